@@ -1,0 +1,43 @@
+# Each target sets up what it needs in .venv, at the versions in requirements.lock.
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/ready
+
+export DO_NOT_TRACK := 1
+# Where a link to an OpenMP runtime goes, on a Linux that has none of its own for LightGBM.
+export LD_LIBRARY_PATH := $(if $(LD_LIBRARY_PATH),$(LD_LIBRARY_PATH):)$(CURDIR)/.venv/openmp
+
+.PHONY: run test lint viz install lock
+
+run: $(READY)
+	$(BIN)/kedro run $(ARGS)
+
+test: lint
+	$(BIN)/pytest -n 2 $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache --no-logo
+
+viz: $(READY)
+	$(BIN)/kedro viz run $(ARGS)
+
+install: $(READY)
+
+lock: $(BIN)/uv
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras \
+		--no-header --no-annotate pyproject.toml --output-file requirements.lock
+
+$(READY): requirements.lock pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python .venv --compile-bytecode -r requirements.lock
+	$(BIN)/uv pip install --quiet --python .venv --no-deps --no-build-isolation --editable .
+	@mkdir -p .venv/openmp
+	@$(BIN)/python -c "import ctypes; ctypes.CDLL('libgomp.so.1')" 2>/dev/null || \
+		find $(CURDIR)/.venv -path '*/scikit_learn.libs/libgomp*' -exec ln -sf {} .venv/openmp/libgomp.so.1 \;
+	@touch $@
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet $$(grep '^uv==' requirements.lock)

@@ -1,0 +1,1 @@
+"""Tables: reading them, checking their columns and labels, and splitting their rows."""

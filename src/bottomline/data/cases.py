@@ -1,0 +1,69 @@
+"""Rows whose outcomes are known, lined up by position."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from bottomline.data.frames import Flags, Floats, Positions, as_frame, name_rows
+from bottomline.errors import InputError
+
+
+@dataclass(frozen=True)
+class Cases:
+    """A table with each row's outcome and, if the user gave any, its weight.
+
+    The frame's index only names rows in messages. Nothing is ever aligned on it.
+    """
+
+    frame: pd.DataFrame
+    outcomes: Flags
+    sample_weight: Floats | None = None
+
+    @classmethod
+    def gather(cls, X: Any, outcomes: Flags, sample_weight: Any = None) -> Self:
+        """Check that the parts describe the same rows, and put them together."""
+        frame = frame_for(X, len(outcomes))
+        weights = None if sample_weight is None else _weights(sample_weight, frame.index)
+        return cls(frame, outcomes, weights)
+
+    def __len__(self) -> int:
+        return len(self.outcomes)
+
+    @property
+    def weights(self) -> Floats:
+        """Each row's weight, which is 1 unless the user said otherwise."""
+        return np.ones(len(self)) if self.sample_weight is None else self.sample_weight
+
+    def take(self, rows: Positions) -> Self:
+        """Return the cases at these positions."""
+        weights = None if self.sample_weight is None else self.sample_weight[rows]
+        return type(self)(self.frame.iloc[rows], self.outcomes[rows], weights)
+
+
+def frame_for(X: Any, rows: int) -> pd.DataFrame:
+    """Return ``X`` as a frame of so many rows. With no ``X`` the frame has no columns."""
+    frame = pd.DataFrame(index=pd.RangeIndex(rows)) if X is None else as_frame(X)
+    if len(frame) != rows:
+        raise InputError(
+            f"X has {len(frame):,} rows, but {rows:,} values came with it. Pass one a row."
+        )
+    return frame
+
+
+def _weights(sample_weight: Any, index: pd.Index) -> Floats:
+    weights = np.asarray(sample_weight, dtype=np.float64)
+    if weights.shape != (len(index),):
+        raise InputError(
+            f"sample_weight has shape {weights.shape}, but there are {len(index):,} rows. "
+            "Pass one weight a row."
+        )
+    if (bad := ~np.isfinite(weights) | (weights < 0)).any():
+        raise InputError(
+            f"sample_weight is {weights[bad][0]} in {name_rows(index, bad)}. "
+            "A weight must be a number, zero or more."
+        )
+    if not weights.any():
+        raise InputError("Every sample weight is zero. At least one must be above zero.")
+    return weights

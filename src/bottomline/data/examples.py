@@ -1,0 +1,65 @@
+"""Example tables that need no file."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+from sklearn.datasets import load_breast_cancer
+
+
+class Example(NamedTuple):
+    """How to make a table, and what to call it wherever it is shown."""
+
+    make: Callable[[], pd.DataFrame]
+    source: str
+
+
+def breast_cancer() -> pd.DataFrame:
+    """Return the Wisconsin diagnostic data that scikit-learn ships, with named labels."""
+    bundle = load_breast_cancer(as_frame=True)
+    return bundle.data.assign(diagnosis=bundle.target_names[bundle.target])
+
+
+def synthetic_transactions(rows: int = 20_000, seed: int = 0) -> pd.DataFrame:
+    """Generate card payments, a few percent of them fraud. No row describes anything real."""
+    rng = np.random.default_rng(seed)
+    shops = pd.Series(
+        {"groceries": -1.0, "fuel": -0.3, "clothes": 0.0, "travel": 0.6, "games": 1.1}
+    )
+    shop = rng.choice(shops.index, rows, p=[0.35, 0.2, 0.2, 0.1, 0.15])
+    amount = np.round(rng.lognormal(3.6 + 1.4 * (shop == "travel"), 1.0), 2)
+    hour = np.round(rng.normal(14, 5, rows)).astype(int) % 24
+    online, abroad = rng.random(rows) < 0.4, rng.random(rows) < 0.08
+    account_days = np.round(rng.exponential(700, rows))
+    payments_today = rng.poisson(1.5, rows)
+    risk = (
+        -6.4
+        + shops[shop].to_numpy()
+        + 0.5 * (np.log1p(amount) - 3.6)
+        + 1.5 * (hour < 6)
+        + 1.2 * online
+        + abroad * (1.0 + 1.5 * online)
+        + 2.5 * np.exp(-account_days / 90)
+        + 0.45 * payments_today
+    )
+    return pd.DataFrame(
+        {
+            "transaction": [f"synthetic-{number:05}" for number in range(rows)],
+            "amount": amount,
+            "shop": shop,
+            "channel": np.where(online, "online", "in person"),
+            "abroad": abroad,
+            "hour": hour,
+            "account_days": np.where(rng.random(rows) < 0.05, np.nan, account_days),
+            "payments_today": payments_today,
+            "fraud": (rng.random(rows) < expit(risk)).astype(int),
+        }
+    )
+
+
+EXAMPLES = {
+    "breast_cancer": Example(breast_cancer, "scikit-learn's breast cancer data"),
+    "synthetic_fraud": Example(synthetic_transactions, "synthetic transactions"),
+}

@@ -1,0 +1,93 @@
+"""Frames from whatever was passed as ``X``, and numbers from their columns."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.utils import check_array
+
+from bottomline.errors import InputError, hint, listing
+
+Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+Positions = NDArray[np.intp]
+
+MOST_SPARSE_CELLS = 200_000_000
+
+
+def as_frame(X: Any) -> pd.DataFrame:
+    """Return ``X`` as a frame. An array's columns are named 0, 1, 2 and so on."""
+    if isinstance(X, pd.DataFrame):
+        if X.columns.has_duplicates:
+            repeated = listing(X.columns[X.columns.duplicated()].unique().tolist())
+            raise InputError(f"More than one column is named {repeated}. Rename or drop one.")
+        return X
+    if sparse.issparse(X):
+        if X.shape[0] * X.shape[1] > MOST_SPARSE_CELLS:
+            raise InputError(
+                f"A sparse matrix of shape {X.shape} is too large to use as a table. "
+                "Pass the columns before they are encoded."
+            )
+        X = X.toarray()
+    if isinstance(X, list):
+        X = np.array(X, dtype=object)  # NumPy would turn the numbers of a mixed row into text.
+    array = check_array(X, dtype=None, ensure_all_finite=False, input_name="X")
+    return pd.DataFrame(array).infer_objects()
+
+
+def column(frame: pd.DataFrame, name: Hashable, user: str) -> pd.Series:
+    """Return the column that ``user`` (a phrase such as "The model") needs."""
+    if name not in frame.columns:
+        advice = hint(name, frame.columns.tolist()) if frame.columns.size else "Pass it in X."
+        raise InputError(f"{user} needs the column {name!r}, which the table lacks. {advice}")
+    return frame[name]
+
+
+def name_rows(index: pd.Index, at_fault: Flags) -> str:
+    """Name the first row at fault by its index label, and count the others."""
+    others = int(at_fault.sum()) - 1
+    return f"row {index[at_fault][0]}" + (f" (and {others:,} more)" if others else "")
+
+
+def gaps(values: pd.Series) -> Flags:
+    """Mark the cells that are missing or hold only spaces."""
+    missing: Flags = values.isna().to_numpy()
+    if pd.api.types.is_numeric_dtype(values):
+        return missing
+    return missing | (values.astype("str").str.strip() == "").to_numpy()
+
+
+def numbers(values: pd.Series) -> Floats:
+    """Return a column as float64 with NaN in its gaps. Text that is no number is an error."""
+    if values.dtype.kind in "mM":
+        raise InputError(f"Column {values.name!r} holds dates or times where numbers are needed.")
+    if not pd.api.types.is_numeric_dtype(values):
+        empty = gaps(values)
+        parsed = pd.to_numeric(values.astype(object).mask(empty), errors="coerce")
+        if (text := parsed.isna().to_numpy() & ~empty).any():
+            raise InputError(
+                f"Column {values.name!r} must hold numbers, but {name_rows(values.index, text)} "
+                f"holds {values[text].iloc[0]!r}. Correct it to a plain number."
+            )
+        values = parsed
+    return values.to_numpy(dtype=np.float64, na_value=np.nan)
+
+
+def refuse_gaps(values: pd.Series, advice: str = "Fill it in, or leave those rows out.") -> None:
+    """Stop on an empty cell in a column that money depends on."""
+    if (empty := gaps(values)).any():
+        rows = name_rows(values.index, empty)
+        raise InputError(f"Column {values.name!r} is empty in {rows}. {advice}")
+
+
+def amounts(values: pd.Series) -> Floats:
+    """Return a column that money depends on: a finite number in every row."""
+    refuse_gaps(values)
+    result = numbers(values)
+    if (infinite := np.isinf(result)).any():
+        rows = name_rows(values.index, infinite)
+        raise InputError(f"Column {values.name!r} is infinite in {rows}. Correct it.")
+    return result

@@ -1,0 +1,77 @@
+"""Which rows train, which validate, and which are held out for the test."""
+
+import copy
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.model_selection import (
+    StratifiedGroupKFold,
+    StratifiedKFold,
+    check_cv,
+    train_test_split,
+)
+
+from bottomline.data.cases import Cases
+from bottomline.data.frames import Flags, Positions
+from bottomline.errors import InputError
+
+
+class Fold(NamedTuple):
+    """The positions of the rows that train a model, and of those that it is judged on."""
+
+    train: Positions
+    validation: Positions
+
+
+def hold_out(outcomes: Flags, test_size: float, seed: int) -> tuple[Positions, Positions]:
+    """Split positions into training and test rows, each with the same share of positives."""
+    try:
+        train, test = train_test_split(
+            np.arange(len(outcomes)), test_size=test_size, stratify=outcomes, random_state=seed
+        )
+    except ValueError as error:
+        raise InputError(
+            f"{len(outcomes):,} rows, {outcomes.sum():,} of them positive, are too few for a "
+            f"test_size of {test_size}. Add rows or change it."
+        ) from error
+    return train, test
+
+
+def make_folds(cv: Any, cases: Cases, groups: Any, seed: int) -> list[Fold]:
+    """Turn a number of folds, a splitter or a list of splits into checked folds."""
+    splitter = _splitter(cv, cases.outcomes, groups is not None, seed)
+    positions = np.arange(len(cases))
+    try:
+        splits = splitter.split(cases.frame, cases.outcomes.astype(int), groups)
+        folds = [Fold(positions[train], positions[validation]) for train, validation in splits]
+    except (ValueError, IndexError) as error:
+        raise InputError(f"`cv` cannot split these {len(cases):,} rows: {error}") from error
+    if not folds:
+        raise InputError("`cv` gave no splits. If it is a generator, pass a list instead.")
+    for number, fold in enumerate(folds):
+        if not fold.validation.size or np.isin(fold.validation, fold.train).any():
+            raise InputError(
+                f"Split {number} of `cv` must validate on some rows, and on none that it trains on."
+            )
+        if np.unique(cases.outcomes[fold.train]).size < 2:
+            raise InputError(
+                f"Split {number} of `cv` trains on one class only. Use fewer or stratified folds."
+            )
+    return folds
+
+
+def _splitter(cv: Any, outcomes: Flags, grouped: bool, seed: int) -> Any:
+    if isinstance(cv, Integral):
+        rarest = int(min(outcomes.sum(), (~outcomes).sum()))
+        if not 2 <= int(cv) <= rarest:
+            raise InputError(
+                f"`cv` is {cv}, and the rarer class has {rarest} rows. Use at least 2 folds, "
+                "and no more folds than that class has rows."
+            )
+        kind = StratifiedGroupKFold if grouped else StratifiedKFold
+        return kind(cv, shuffle=True, random_state=seed)
+    splitter = copy.deepcopy(check_cv(cv))
+    if getattr(splitter, "random_state", seed) is None:
+        splitter.random_state = seed
+    return splitter

@@ -1,0 +1,24 @@
+"""The error that bad input raises, and the wording its messages share."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """Something the user gave cannot be used. The message names the cause and the fix."""
+
+
+def listing(values: Iterable[object], most: int = 12) -> str:
+    """Quote values for a message, cutting a long list short."""
+    quoted = [repr(value) for value in values]
+    rest = f" and {len(quoted) - most} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + rest
+
+
+def hint(wrong: object, known: Iterable[object]) -> str:
+    """Point from a name that was not found to the one that was probably meant."""
+    names = list(known)
+    by_spelling = {str(name).casefold(): name for name in names}
+    if close := get_close_matches(str(wrong).casefold(), by_spelling, n=1, cutoff=0.7):
+        return f"Did you mean {by_spelling[close[0]]!r}?"
+    return f"Choose from {listing(names)}." if names else "Remove it."

@@ -1,0 +1,212 @@
+"""Formulas over columns, such as ``-max(1, 0.02 * `order value`)``.
+
+A formula is parsed with Python's grammar but never run as code: each allowed piece of syntax
+becomes a small NumPy function, and any other piece is refused.
+"""
+
+import ast
+import re
+from collections.abc import Callable
+from functools import reduce
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bottomline.data.frames import (
+    Flags,
+    Floats,
+    amounts,
+    column,
+    gaps,
+    name_rows,
+    numbers,
+    refuse_gaps,
+)
+from bottomline.errors import InputError, hint
+
+ARITHMETIC: dict[type, Callable[..., Any]] = {
+    ast.Add: np.add,
+    ast.Sub: np.subtract,
+    ast.Mult: np.multiply,
+    ast.Div: np.divide,
+    ast.FloorDiv: np.floor_divide,
+    ast.Mod: np.mod,
+    ast.Pow: np.power,
+    ast.USub: np.negative,
+    ast.UAdd: np.positive,
+}
+COMPARISONS: dict[type, Callable[..., Any]] = {
+    ast.Eq: np.equal,
+    ast.NotEq: np.not_equal,
+    ast.Lt: np.less,
+    ast.LtE: np.less_equal,
+    ast.Gt: np.greater,
+    ast.GtE: np.greater_equal,
+}
+
+
+def _where(test: Floats, yes: Floats, no: Floats) -> Floats:
+    return np.where(np.isnan(test), np.nan, np.where(test != 0, yes, no))
+
+
+# Each function with the number of arguments it takes; None is two or more.
+FUNCTIONS: dict[str, tuple[Callable[..., Any], int | None]] = {
+    "min": (lambda *values: reduce(np.minimum, values), None),
+    "max": (lambda *values: reduce(np.maximum, values), None),
+    "abs": (np.abs, 1),
+    "sqrt": (np.sqrt, 1),
+    "log": (np.log, 1),
+    "exp": (np.exp, 1),
+    "floor": (np.floor, 1),
+    "ceil": (np.ceil, 1),
+    "clip": (np.clip, 3),
+    "where": (_where, 3),
+}
+
+# Quoted text is matched too, so that a backtick or a # inside it is left alone.
+QUOTED = re.compile(r""""[^"]*"|'[^']*'|`(?P<name>[^`]+)`|(?P<space>\s+)|(?P<comment>#)""")
+
+Term = Callable[["_Columns"], Any]
+
+
+class Formula:
+    """A number for each row, worked out from that row's columns.
+
+    Examples
+    --------
+    >>> rows = pd.DataFrame({"order value": [10, 400], "tier": ["gold", "basic"]})
+    >>> Formula("-max(1, 0.02 * `order value`) - 5 * (tier == 'gold')").evaluate(rows)
+    array([-6., -8.])
+    """
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self._backticked: dict[str, str] = {}
+        try:
+            self._term = self._compile(ast.parse(QUOTED.sub(self._mask, text).strip(), mode="eval"))
+        except InputError:
+            raise
+        except (SyntaxError, ValueError, OverflowError, RecursionError, MemoryError):
+            raise self._error(
+                "cannot be read. Check its brackets and operators, and put a column name with "
+                "spaces or symbols between backticks."
+            ) from None
+
+    def evaluate(self, frame: pd.DataFrame) -> Floats:
+        """Return a finite number for every row. An empty cell is an error."""
+        values = self._run(_Columns(frame, self.text, allow_gaps=False))
+        if (bad := ~np.isfinite(values)).any():
+            raise self._error(
+                f"gives {values[bad][0]} in {name_rows(frame.index, bad)}. Guard the division, "
+                "power or logarithm, for example with max() or where()."
+            )
+        return values
+
+    def holds(self, frame: pd.DataFrame) -> Flags:
+        """Mark the rows where the formula is true. It is not true of an empty cell."""
+        values = self._run(_Columns(frame, self.text, allow_gaps=True))
+        return np.asarray((values != 0) & ~np.isnan(values))
+
+    def _run(self, columns: "_Columns") -> Floats:
+        with np.errstate(all="ignore"):
+            return np.zeros(len(columns.frame)) + np.asarray(self._term(columns))
+
+    def _error(self, problem: str) -> InputError:
+        shown = self.text if len(self.text) <= 120 else self.text[:120] + "..."
+        return InputError(f"The formula {shown!r} {problem}")
+
+    def _mask(self, match: re.Match[str]) -> str:
+        if match["comment"]:
+            raise SyntaxError
+        if match["name"]:
+            stand_in = f"__backticked_{len(self._backticked)}"
+            self._backticked[stand_in] = match["name"]
+            return f" {stand_in} "
+        return " " if match["space"] else match[0]
+
+    def _name(self, node: ast.Name) -> str:
+        return self._backticked.get(node.id, node.id)
+
+    def _compile(self, node: ast.AST) -> Term:
+        match node:
+            case ast.Expression(body):
+                return self._compile(body)
+            case ast.Constant(int() | float() as number):
+                constant = np.float64(number)
+                return lambda _: constant
+            case ast.Name():
+                name = self._name(node)
+                return lambda columns: columns.number(name)
+            case ast.UnaryOp(operator, operand) if type(operator) in ARITHMETIC:
+                return self._apply(ARITHMETIC[type(operator)], [operand])
+            case ast.BinOp(left, operator, right) if type(operator) in ARITHMETIC:
+                return self._apply(ARITHMETIC[type(operator)], [left, right])
+            case ast.Compare(left, operators, others) if set(map(type, operators)) <= {
+                *COMPARISONS
+            }:
+                pairs = zip(operators, pairwise([left, *others]), strict=True)
+                tests = [self._compare(operator, *pair) for operator, pair in pairs]
+                return lambda columns: reduce(np.multiply, [test(columns) for test in tests])
+            case ast.Call(ast.Name(name), arguments, []):
+                return self._call(name, arguments)
+        raise self._error(
+            "may hold only numbers, columns, + - * / // % **, comparisons and the functions "
+            f"{', '.join(FUNCTIONS)}."
+        )
+
+    def _apply(self, function: Callable[..., Any], operands: list[ast.expr]) -> Term:
+        terms = [self._compile(operand) for operand in operands]
+        return lambda columns: function(*[term(columns) for term in terms])
+
+    def _call(self, name: str, arguments: list[ast.expr]) -> Term:
+        if name not in FUNCTIONS:
+            raise self._error(f"calls {name!r}, which is not a function. {hint(name, FUNCTIONS)}")
+        function, count = FUNCTIONS[name]
+        if len(arguments) != count if count else len(arguments) < 2:
+            raise self._error(
+                f"gives {name}() {len(arguments)} argument(s), but it takes {count or '2 or more'}."
+            )
+        return self._apply(function, arguments)
+
+    def _compare(self, operator: ast.cmpop, left: ast.expr, right: ast.expr) -> Term:
+        compare = COMPARISONS[type(operator)]
+        match (left, right):
+            case (ast.Name() as node, ast.Constant(str() as text)) | (
+                ast.Constant(str() as text),
+                ast.Name() as node,
+            ) if isinstance(operator, ast.Eq | ast.NotEq):
+                name = self._name(node)
+                return lambda columns: _truth(compare, columns.equals(name, text), np.float64(1))
+        return self._apply(lambda a, b: _truth(compare, a, b), [left, right])
+
+
+def _truth(compare: Callable[..., Any], left: Any, right: Any) -> Floats:
+    """Compare as 1 or 0, so that results add up, and keep an unknown unknown."""
+    return np.where(np.isnan(left) | np.isnan(right), np.nan, compare(left, right))
+
+
+class _Columns:
+    """A frame's columns as a formula sees them."""
+
+    def __init__(self, frame: pd.DataFrame, formula: str, *, allow_gaps: bool) -> None:
+        self.frame = frame.rename(columns=str)
+        self._user = f"The formula {formula!r}"
+        self._allow_gaps = allow_gaps
+
+    def number(self, name: str) -> Floats:
+        values = column(self.frame, name, self._user)
+        return numbers(values) if self._allow_gaps else amounts(values)
+
+    def equals(self, name: str, text: str) -> Floats:
+        values = column(self.frame, name, self._user)
+        if not self._allow_gaps:
+            refuse_gaps(values)
+        empty = gaps(values)
+        if pd.api.types.is_numeric_dtype(values) and not empty.all():
+            raise InputError(
+                f"{self._user} compares the numbers in {name!r} with the text {text!r}. "
+                "Remove the quotes."
+            )
+        return np.where(empty, np.nan, values.astype("str") == text)

@@ -1,0 +1,83 @@
+"""The cost of card fraud and of wrongly declined payments."""
+
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bottomline.data.cases import Cases
+from bottomline.data.frames import Floats, amounts, column, name_rows
+from bottomline.errors import InputError
+from bottomline.objectives.payoffs import FLAG, PASS, PayoffObjective
+
+# Chargeback fees can lift the payout above the amount, but 75 is a percentage typed as such.
+LARGEST_SHARES = {"retry_percentage": 1, "interchange_fee": 1, "fraud_payout_percentage": 10}
+
+
+@dataclass
+class FraudCost(PayoffObjective):
+    """The share of the total amount that is lost to fraud and to false declines.
+
+    Parameters
+    ----------
+    retry_percentage : float, default 0.5
+        The share of wrongly declined customers who pay again.
+    interchange_fee : float, default 0.02
+        The share of a payment that you earn.
+    fraud_payout_percentage : float, default 1.0
+        The share of a missed fraud that you lose.
+    amount_col : str, default "amount"
+        The column that holds each payment's amount.
+
+    Examples
+    --------
+    >>> FraudCost().score([0, 0, 1], [1, 0, 0], pd.DataFrame({"amount": [100, 50, 50]}))
+    0.255
+    """
+
+    retry_percentage: float = 0.5
+    interchange_fee: float = 0.02
+    fraud_payout_percentage: float = 1.0
+    amount_col: str | int = "amount"
+
+    name = "Fraud cost"
+    greater_is_better = False
+
+    def __post_init__(self) -> None:
+        for name, largest in LARGEST_SHARES.items():
+            share = getattr(self, name)
+            if not isinstance(share, Real) or not 0 <= float(share) <= largest:
+                raise InputError(
+                    f"`{name}` is {share!r}. Give a share from 0 to {largest}: 2% is 0.02."
+                )
+
+    def payoffs(self, frame: pd.DataFrame) -> Floats:
+        """Return the money earned, by row, action (pass, flag) and outcome (negative, positive)."""
+        amount = self._amounts(frame)
+        table = np.zeros((len(frame), 2, 2))
+        table[:, PASS, 1] -= amount * self.fraud_payout_percentage
+        table[:, FLAG, 0] -= amount * (1 - self.retry_percentage) * self.interchange_fee
+        return table
+
+    def divisor(self, cases: Cases) -> float:
+        """Return minus the total amount, as the score is a share lost."""
+        return -float(self._amounts(cases.frame) @ cases.weights)
+
+    def decision_function(self, ypred_proba: Any, threshold: float = 0.0, X: Any = None) -> Any:
+        """Flag the rows where probability times amount exceeds ``threshold``, a sum of money."""
+        return super().decision_function(ypred_proba, threshold, X)
+
+    def statistic(self, probability: Floats, frame: pd.DataFrame) -> Floats:
+        """Return the amount that each row is expected to lose to fraud."""
+        return probability * self._amounts(frame)
+
+    def _amounts(self, frame: pd.DataFrame) -> Floats:
+        amount = amounts(column(frame, self.amount_col, "FraudCost (`amount_col`)"))
+        if (negative := amount < 0).any():
+            raise InputError(
+                f"Column {self.amount_col!r} is negative in {name_rows(frame.index, negative)}, "
+                "which would make a missed fraud a gain. Leave refunds out, or drop the sign."
+            )
+        return amount

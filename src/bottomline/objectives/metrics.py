@@ -1,0 +1,206 @@
+"""scikit-learn's scorers as objectives: one alone, or several with an ideal value each."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.metrics import get_scorer, get_scorer_names
+
+from bottomline.data.cases import Cases
+from bottomline.data.frames import Flags, Floats
+from bottomline.data.labels import Label, Labels
+from bottomline.errors import InputError, hint
+from bottomline.objectives.base import Objective, Scorer
+
+# The scorers that read probabilities. All others read decisions.
+PROBABILITY_METRICS = (
+    "roc_auc",
+    "average_precision",
+    "top_k_accuracy",
+    "neg_log_loss",
+    "neg_brier_score",
+    "d2_log_loss_score",
+    "d2_brier_score",
+)
+# The scorers that give another value if the two labels swap places.
+ONE_SIDED_METRICS = {"average_precision", "f1", "jaccard", "precision", "recall"}
+ONE_SIDED_METRICS |= {"positive_likelihood_ratio", "neg_negative_likelihood_ratio"}
+
+
+class _Replay(ClassifierMixin, BaseEstimator):
+    """Gives a scorer predictions that were already made."""
+
+    def __init__(self, flags: Flags, probability: Floats) -> None:
+        self.flags, self.probability = flags, probability
+        self.classes_ = np.array([0, 1])
+
+    def predict(self, X: Any) -> Any:
+        return self.flags.astype(int)
+
+    def predict_proba(self, X: Any) -> Floats:
+        return np.column_stack([1 - self.probability, self.probability])
+
+
+def measure(metric: str, cases: Cases, flags: Flags, probability: Floats) -> float:
+    """Return what the scikit-learn scorer of this name makes of these predictions."""
+    weights = {} if cases.sample_weight is None else {"sample_weight": cases.sample_weight}
+    replay = _Replay(flags, probability)
+    return float(get_scorer(metric)(replay, None, cases.outcomes.astype(int), **weights))
+
+
+class MetricObjective(Objective):
+    """An objective made of scorers. A search takes their mean over the folds."""
+
+    @property
+    @abstractmethod
+    def metrics(self) -> list[str]:
+        """The scorers' names."""
+
+    @abstractmethod
+    def combine(self, scores: Mapping[str, float]) -> float:
+        """Make the objective's score from each metric's."""
+
+    def losses(self, scores: Mapping[str, float]) -> dict[str, float]:
+        """Return each metric's part in the loss, where it has one."""
+        return {}
+
+    def column_name(self, metric: str) -> str:
+        """Return what a metric is called in the table of trials."""
+        return metric
+
+    @property
+    def reads_decisions(self) -> bool:
+        """Whether any metric depends on where the cut is."""
+        return not all(metric.startswith(PROBABILITY_METRICS) for metric in self.metrics)
+
+    def labels_of(self, y: Any, positive: Label | None) -> Labels:
+        """Read the two labels off a target. Most metrics do not mind which is positive."""
+        return Labels.find(y, positive, either_will_do=ONE_SIDED_METRICS.isdisjoint(self.metrics))
+
+    def scorer(self, cases: Cases) -> Scorer:
+        """Prepare to score many sets of decisions on the same cases."""
+        return lambda flags, probability: self.combine(
+            {metric: measure(metric, cases, flags, probability) for metric in self.metrics}
+        )
+
+    def check(self, cases: Cases) -> None:
+        """Raise ``InputError`` if a scorer does not apply to two classes."""
+        try:
+            self.scorer(cases)(cases.outcomes, np.where(cases.outcomes, 0.75, 0.25))
+        except (ValueError, TypeError) as error:
+            raise InputError(f"{self.name} cannot score this target: {error}") from error
+
+
+@dataclass
+class Metric(MetricObjective):
+    """One scikit-learn scorer, by name.
+
+    Examples
+    --------
+    >>> Metric("roc_auc").combine({"roc_auc": 0.9})
+    0.9
+    """
+
+    metric: str
+
+    def __post_init__(self) -> None:
+        _check_name(self.metric)
+        self.name = self.metric
+
+    @property
+    def metrics(self) -> list[str]:
+        """The scorer's name."""
+        return [self.metric]
+
+    def combine(self, scores: Mapping[str, float]) -> float:
+        """Return the one score."""
+        return scores[self.metric]
+
+    def column_name(self, metric: str) -> str:
+        """Call a lone metric the score, as scikit-learn does."""
+        return "score"
+
+
+@dataclass
+class MetricTargets(MetricObjective):
+    """The distance of several metrics from their ideal values: the root of ``g @ W @ g``.
+
+    Parameters
+    ----------
+    targets : dict
+        Each scorer's name with its ideal value. ``g`` is ideal minus actual, in this order.
+    weights_matrix : array-like, optional
+        ``W``: symmetric and positive definite. The identity by default.
+
+    Examples
+    --------
+    >>> MetricTargets({"f1": 1, "neg_log_loss": 0}).combine({"f1": 0.625, "neg_log_loss": -0.5})
+    0.625
+    """
+
+    targets: Mapping[str, float]
+    weights_matrix: Any = None
+
+    name = "Metric targets"
+    greater_is_better = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.targets, Mapping) or not self.targets:
+            raise InputError("Metric targets map scorer names to ideal values: {roc_auc: 1}.")
+        for metric, ideal in self.targets.items():
+            _check_name(metric)
+            if not isinstance(ideal, Real) or not math.isfinite(ideal):
+                raise InputError(f"The ideal value of {metric!r} is {ideal!r}. Give a number.")
+        self.targets = {metric: float(ideal) for metric, ideal in self.targets.items()}
+        self.weights_matrix = _checked_matrix(self.weights_matrix, len(self.targets)).tolist()
+
+    @property
+    def metrics(self) -> list[str]:
+        """The scorers' names, in the order of the matrix."""
+        return list(self.targets)
+
+    def combine(self, scores: Mapping[str, float]) -> float:
+        """Return the weighted distance from the ideal."""
+        gap = np.array([ideal - scores[metric] for metric, ideal in self.targets.items()])
+        return float(np.sqrt(gap @ self.weights_matrix @ gap))
+
+    def losses(self, scores: Mapping[str, float]) -> dict[str, float]:
+        """Return each metric's squared gap."""
+        return {metric: (ideal - scores[metric]) ** 2 for metric, ideal in self.targets.items()}
+
+
+@cache
+def _check_name(metric: str) -> None:
+    if metric not in get_scorer_names():
+        raise InputError(
+            f"{metric!r} is no scikit-learn scorer. {hint(metric, get_scorer_names())}"
+        )
+
+
+def _checked_matrix(given: Any, size: int) -> Floats:
+    if given is None:
+        return np.eye(size)
+    wrong_size = InputError(
+        f"`weights_matrix` must be {size} x {size} numbers: a row and a column for each metric."
+    )
+    try:
+        matrix = np.asarray(given, dtype=np.float64)
+    except (TypeError, ValueError):
+        raise wrong_size from None
+    if matrix.shape != (size, size) or not np.isfinite(matrix).all():
+        raise wrong_size
+    if not np.allclose(matrix, matrix.T, rtol=1e-9, atol=0):
+        raise InputError("`weights_matrix` must be symmetric. Make W[i][j] equal W[j][i].")
+    eigenvalues = np.linalg.eigvalsh(matrix)
+    if eigenvalues[0] <= 1e-14 * abs(eigenvalues[-1]):
+        raise InputError(
+            "`weights_matrix` must be positive definite, or some gaps would cost nothing. "
+            "Raise its diagonal."
+        )
+    return matrix
