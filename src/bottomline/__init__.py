@@ -1,0 +1,22 @@
+"""Tune gradient-boosted classifiers for money, not accuracy."""
+
+from bottomline.decisions.policy import Policy, load_policy
+from bottomline.errors import InputError
+from bottomline.objectives import (
+    BinaryClassificationObjective,
+    CostBenefitMatrix,
+    FraudCost,
+    LeadScoring,
+)
+from bottomline.search.bayes_search import BayesSearchCV
+
+__all__ = [
+    "BayesSearchCV",
+    "BinaryClassificationObjective",
+    "CostBenefitMatrix",
+    "FraudCost",
+    "InputError",
+    "LeadScoring",
+    "Policy",
+    "load_policy",
+]

@@ -1,0 +1,1 @@
+"""From probabilities to actions: the rules, and the policy that applies one."""

@@ -1,0 +1,1 @@
+"""From a table to probabilities: column preparation, learners, their blend and calibration."""

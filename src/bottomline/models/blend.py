@@ -1,0 +1,46 @@
+"""Several models that predict as one."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bottomline.data.frames import Floats
+from bottomline.data.labels import Labels
+from bottomline.models.learners import Model
+
+
+@dataclass(frozen=True, repr=False)
+class Blend:
+    """The weighted mean of its models' probabilities, before calibration.
+
+    Like an estimator that was tuned, it takes prepared columns: see ``Policy.prepare``.
+    """
+
+    models: list[Model]
+    weights: list[float]
+    labels: Labels
+
+    def __repr__(self) -> str:
+        return f"Blend({', '.join(model.learner.name for model in self.models)})"
+
+    @property
+    def classes_(self) -> NDArray[Any]:
+        """The two labels, in sorted order."""
+        return self.labels.decode(np.arange(2) == self.labels.positive_index)
+
+    def probability(self, features: Any) -> Floats:
+        """Return each row's probability of being positive."""
+        total = np.zeros(len(features))
+        for model, weight in zip(self.models, self.weights, strict=True):
+            total += weight * model.probability(features)
+        return total / sum(self.weights)
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Return each class's probability, in the order of ``classes_``."""
+        return self.labels.by_class(self.probability(X))
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """Return the likelier label, which takes no account of money."""
+        return self.labels.decode(self.probability(X) > 0.5)

@@ -1,0 +1,55 @@
+"""One adapter for each learner. Nothing outside this package knows a learner's name."""
+
+from typing import Any
+
+from bottomline.errors import InputError, hint
+from bottomline.models.learners.base import Learner, Model, Sample, parts, unfitted_copy
+from bottomline.models.learners.booster import Booster
+from bottomline.models.learners.catboost import CatBoost
+from bottomline.models.learners.lightgbm import LightGBM
+from bottomline.models.learners.xgboost import XGBoost
+
+__all__ = [
+    "BUILT_IN",
+    "Learner",
+    "Model",
+    "Sample",
+    "built_in",
+    "learner_for",
+    "takes_any_labels",
+    "unfitted_copy",
+]
+
+BUILT_IN: dict[str, type[Booster]] = {cls.name: cls for cls in (LightGBM, XGBoost, CatBoost)}
+
+
+def built_in(name: str) -> Learner:
+    """Return the built-in learner of this name."""
+    if name not in BUILT_IN:
+        raise InputError(f"There is no built-in model {name!r}. {hint(name, BUILT_IN)}")
+    return BUILT_IN[name]()
+
+
+def learner_for(estimator: Any) -> Learner:
+    """Return the adapter for a user's estimator."""
+    if isinstance(estimator, type) or not hasattr(estimator, "get_params"):
+        raise InputError(
+            f"`estimator` is {estimator!r}. Give an instance of a classifier, or name built-in "
+            "learners in `models`."
+        )
+    if not hasattr(estimator, "predict_proba"):
+        raise InputError(
+            f"{type(estimator).__name__} has no predict_proba. Use a classifier that has, or "
+            "wrap it in CalibratedClassifierCV."
+        )
+    return _adapter(estimator)(estimator)
+
+
+def takes_any_labels(estimator: Any) -> bool:
+    """Say whether an estimator can be trained on labels other than 0 and 1."""
+    return all(_adapter(part).takes_any_labels for part in parts(estimator))
+
+
+def _adapter(estimator: Any) -> type[Learner]:
+    adapters = (cls for cls in BUILT_IN.values() if isinstance(estimator, cls.estimator_class))
+    return next(adapters, Learner)

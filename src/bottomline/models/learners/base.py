@@ -1,0 +1,175 @@
+"""The adapter for any scikit-learn classifier, which each booster's adapter refines."""
+
+import copy
+import pickle
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import cloudpickle
+import numpy as np
+from sklearn.base import BaseEstimator, clone
+from sklearn.compose import ColumnTransformer
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import FunctionTransformer
+from sklearn.utils import get_tags
+from sklearn.utils.validation import has_fit_parameter
+
+from bottomline.data.frames import Floats
+from bottomline.errors import InputError
+from bottomline.models.preparation import Needs
+
+
+class Sample(NamedTuple):
+    """Prepared rows, with their labels as the learner takes them."""
+
+    features: Any
+    target: Any
+    weights: Floats | None
+
+
+@dataclass(frozen=True)
+class Model:
+    """One fitted model, in the form that a policy keeps.
+
+    ``column`` is the positive class's place among the model's two classes.
+    """
+
+    learner: type["Learner"]
+    fitted: Any
+    column: int
+
+    def probability(self, features: Any) -> Floats:
+        """Return each prepared row's probability of being positive."""
+        second = np.asarray(self.learner.predict(self.fitted, features), dtype=np.float64)
+        return second if self.column else 1 - second
+
+
+class Learner:
+    """Sets up, fits, runs and stores copies of one classifier."""
+
+    name: ClassVar[str] = "estimator"
+    suffix: ClassVar[str] = ".pickle"
+    takes_any_labels: ClassVar[bool] = True
+    built_in = False
+
+    def __init__(self, estimator: Any) -> None:
+        self.estimator = estimator
+
+    @property
+    def needs(self) -> Needs:
+        """The form of columns that suits the estimator, going by the parts it is made of."""
+        steps = [part for part in parts(self.estimator) if _is_transformer(part)]
+        if any(map(_reads_raw_columns, steps)):
+            return Needs(text="as_is")
+        imputes = any(type(step).__module__.startswith("sklearn.impute") for step in steps)
+        tagged = isinstance(self.estimator, BaseEstimator)
+        takes_gaps = imputes or (tagged and get_tags(self.estimator).input_tags.allow_nan)
+        takes_categories = "categorical_features" in self.estimator.get_params()
+        return Needs("category" if takes_categories else "one_hot", fill_gaps=not takes_gaps)
+
+    def default_space(self) -> dict[str, Any]:
+        """Return the space to search if the user gives none."""
+        return {}
+
+    def setting_names(self) -> Collection[str]:
+        """Return the names of the settings that there are."""
+        return list(self.estimator.get_params())
+
+    def accepts(self, name: str) -> bool:
+        """Say whether there is such a setting. A part's own may depend on the part chosen."""
+        names = self.setting_names()
+        return name in names or ("__" in name and name.partition("__")[0] in names)
+
+    def tidy(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        """Return a point of the space with each value in the type that the learner takes."""
+        return dict(params)
+
+    def configure(self, params: Mapping[str, Any], features: Any, seed: int) -> Any:
+        """Return an unfitted copy of the estimator with these settings on top of its own."""
+        estimator = unfitted_copy(self.estimator).set_params(**copy.deepcopy(dict(params)))
+        unseeded = [
+            name
+            for name, value in estimator.get_params().items()
+            if name.rpartition("__")[2] == "random_state" and value is None
+        ]
+        return estimator.set_params(**dict.fromkeys(unseeded, seed))
+
+    def check_weights(self) -> None:
+        """Raise ``InputError`` if the estimator cannot be trained on weighted rows."""
+        _, last = _last_step(self.estimator)
+        if not has_fit_parameter(last, "sample_weight"):
+            raise InputError(
+                f"{type(last).__name__} takes no sample_weight. Use another estimator, "
+                "or fit without weights."
+            )
+
+    def fit(self, estimator: Any, train: Sample, validation: Sample | None) -> int | None:
+        """Fit an estimator. If it stopped early on the validation rows, return its rounds."""
+        prefix, _ = _last_step(estimator)
+        weights = {} if train.weights is None else {f"{prefix}sample_weight": train.weights}
+        estimator.fit(train.features, train.target, **weights)
+        return None
+
+    def without_early_stopping(self, rounds: int) -> dict[str, Any]:
+        """Return the settings that train for exactly so many rounds."""
+        return {}
+
+    def keep(self, estimator: Any, column: int) -> Model:
+        """Return what a policy keeps of a fitted estimator."""
+        return Model(Learner, estimator, column)
+
+    @staticmethod
+    def predict(fitted: Any, features: Any) -> Any:
+        """Return the probability of the second class."""
+        return fitted.predict_proba(features)[:, 1]
+
+    @staticmethod
+    def dump(fitted: Any) -> bytes:
+        """Return the contents of the model's file."""
+        return bytes(cloudpickle.dumps(fitted))
+
+    @staticmethod
+    def load(contents: bytes) -> Any:
+        """Make a model from the contents of its file."""
+        return pickle.loads(contents)
+
+
+def parts(estimator: Any) -> list[Any]:
+    """Return an estimator and every estimator inside it."""
+    inside = [value for value in estimator.get_params().values() if hasattr(value, "fit")]
+    return [estimator, *inside]
+
+
+def unfitted_copy(estimator: Any) -> Any:
+    """Clone an estimator, even one whose constructor copies its lists, which ``clone`` refuses."""
+    if isinstance(estimator, Pipeline):
+        twin = copy.copy(estimator)
+        twin.steps = [(name, unfitted_copy(step)) for name, step in estimator.steps]
+        return twin
+    if isinstance(estimator, BaseEstimator) or not hasattr(estimator, "get_params"):
+        return clone(estimator, safe=False)
+    return type(estimator)(**copy.deepcopy(estimator.get_params(deep=False)))
+
+
+def _last_step(estimator: Any) -> tuple[str, Any]:
+    """Return the classifier that ends a pipeline, and the prefix of its arguments."""
+    if not isinstance(estimator, Pipeline):
+        return "", estimator
+    name, step = estimator.steps[-1]
+    prefix, last = _last_step(step)
+    return f"{name}__{prefix}", last
+
+
+def _is_transformer(part: Any) -> bool:
+    return hasattr(part, "transform") and not hasattr(part, "predict")
+
+
+def _reads_raw_columns(step: Any) -> bool:
+    """Say whether a step shows that the user prepares the columns in a way of their own."""
+    if isinstance(step, ColumnTransformer | FunctionTransformer):
+        return True
+    if not type(step).__module__.startswith("sklearn."):
+        return True
+    tags = get_tags(step).input_tags
+    return bool(tags.categorical or tags.string)

@@ -1,0 +1,80 @@
+"""The adapter for XGBoost."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+import xgboost
+from hyperopt import hp
+
+from bottomline.models.learners.base import Sample
+from bottomline.models.learners.booster import Booster, log_uniform
+
+
+class XGBoost(Booster):
+    """XGBoost, stored in its binary JSON format."""
+
+    name = "xgboost"
+    suffix = ".ubj"
+    takes_any_labels = False
+    estimator_class = xgboost.XGBClassifier
+    built_in_settings: ClassVar[Mapping[str, Any]] = {"n_jobs": 1}
+    synonyms: ClassVar[Mapping[str, str]] = {
+        "eta": "learning_rate",
+        "min_split_loss": "gamma",
+        "alpha": "reg_alpha",
+        "lambda": "reg_lambda",
+        "seed": "random_state",
+        "nthread": "n_jobs",
+    }
+    unlisted = ("rate_drop", "skip_drop", "one_drop", "sample_type", "normalize_type", "updater")
+
+    def space(self) -> dict[str, Any]:
+        """Return the booster's default space."""
+        return {
+            "learning_rate": log_uniform("learning_rate", 0.03, 0.2),
+            "max_depth": hp.quniform("max_depth", 2, 8, 1),
+            "min_child_weight": log_uniform("min_child_weight", 0.5, 30),
+            "subsample": hp.uniform("subsample", 0.6, 1),
+            "colsample_bytree": hp.uniform("colsample_bytree", 0.4, 1),
+            "reg_lambda": log_uniform("reg_lambda", 0.3, 50),
+        }
+
+    def complete(self, settings: dict[str, Any], categories: list[int]) -> dict[str, Any]:
+        """Let categories in."""
+        return settings | ({"enable_categorical": True} if categories else {})
+
+    def fit_stopping_early(self, estimator: Any, train: Sample, validation: Sample) -> int:
+        """Fit, and return the number of rounds that was best on the validation rows."""
+        estimator.fit(
+            train.features,
+            train.target,
+            sample_weight=train.weights,
+            eval_set=[(validation.features, validation.target)],
+            sample_weight_eval_set=None if validation.weights is None else [validation.weights],
+            verbose=False,
+        )
+        return int(estimator.best_iteration) + 1
+
+    def native(self, estimator: Any) -> Any:
+        """Return the trees up to the best round. The file holds no marker for missing values."""
+        standard = estimator.objective == "binary:logistic" and estimator.booster != "gblinear"
+        if not standard or not np.isnan(estimator.missing):
+            return None
+        booster = estimator.get_booster()
+        return booster[: booster.best_iteration + 1] if booster.attr("best_iteration") else booster
+
+    @staticmethod
+    def predict(fitted: Any, features: Any) -> Any:
+        """Return the probability of the second class."""
+        return fitted.inplace_predict(features)
+
+    @staticmethod
+    def dump(fitted: Any) -> bytes:
+        """Return the contents of the model's file."""
+        return bytes(fitted.save_raw("ubj"))
+
+    @staticmethod
+    def load(contents: bytes) -> Any:
+        """Make a model from the contents of its file."""
+        return xgboost.Booster(model_file=bytearray(contents))

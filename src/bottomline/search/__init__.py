@@ -1,0 +1,1 @@
+"""The search: spaces, asking and telling hyperopt, fold runs, and ``BayesSearchCV``."""

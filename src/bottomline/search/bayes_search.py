@@ -1,0 +1,249 @@
+"""``BayesSearchCV``: the search as a scikit-learn estimator."""
+
+import copy
+import math
+import time
+from collections.abc import Collection, Sequence
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+from hyperopt import Trials, tpe
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from bottomline.data.cases import Cases
+from bottomline.data.frames import Floats, as_frame
+from bottomline.data.labels import Label, as_labels
+from bottomline.data.splitting import make_folds
+from bottomline.decisions.policy import Policy
+from bottomline.decisions.rules import Decision
+from bottomline.errors import InputError
+from bottomline.models.learners import unfitted_copy
+from bottomline.models.preparation import Name, Preparation
+from bottomline.objectives.registry import as_objective
+from bottomline.search.finishing import final_models, final_rule
+from bottomline.search.judging import Judge
+from bottomline.search.loop import Loop
+from bottomline.search.spaces import space_for
+from bottomline.search.study import Study
+from bottomline.search.training import Trainer
+from bottomline.search.trials import tabulate
+
+
+class BayesSearchCV(ClassifierMixin, BaseEstimator):
+    """Tune a classifier with hyperopt for what its decisions are worth.
+
+    Parameters
+    ----------
+    estimator : classifier with ``predict_proba``, optional
+        It keeps the settings that the space does not name. With none, ``models`` compete.
+    param_distributions : dict, optional
+        Settings as ``hp`` expressions or constants. With no estimator: one such dict for all the
+        models, or ``{model: dict}``. A booster that is given no space gets its default one.
+    scoring : objective, str or dict, default "neg_log_loss"
+        An objective, a scikit-learn scorer's name, or ``{scorer name: ideal value}``.
+    n_iter : int, optional
+        The number of trials, counting those in ``trials``. Unlimited if only ``timeout`` is set,
+        and 40 more if neither is.
+    weights_matrix : array-like, optional
+        ``W`` in the loss ``sqrt(g @ W @ g)`` of metric targets. The identity by default.
+    cv : int, splitter or list of splits, default 5
+        An int gives shuffled, stratified folds, which keep any ``groups`` whole.
+    random_state : int, RandomState or Generator, optional
+        Seeds the folds, hyperopt, and an estimator that has no seed.
+    algo : ``tpe.suggest``, ``rand.suggest``, "tpe" or "random", default ``tpe.suggest``
+    trials : hyperopt.Trials, optional
+        A warm start from the same space. It is never changed.
+    timeout : float, optional
+        Seconds after which no fold is started, once one trial is complete.
+    n_jobs : int, optional
+        How many folds are fitted at once; -1 for one a core. It does not change the result.
+    models : list of str, optional
+        Some of "lightgbm", "xgboost" and "catboost". All three by default.
+    positive : label, optional
+        The event to act on. Needed unless the labels are 0 and 1, or the scoring is symmetric.
+    ignore : list of column names, optional
+        Columns that the objective may read and no model sees.
+    decision : {"auto", "expected_value", "threshold", "objective"}, default "auto"
+        The rule that turns probabilities into decisions.
+    verbose : bool, default True
+        Whether to show a progress bar.
+
+    Attributes
+    ----------
+    policy_ : Policy
+        Decides new rows, and can be saved.
+    best_estimator_ : estimator
+        The refitted clone of ``estimator``, or the blend of built-in models. It takes
+        ``policy_.prepare(X)``, and knows nothing of calibration or money.
+    best_params_, best_hyperparameters_ : dict
+        The best trial's settings, with ``model`` if it is a built-in one.
+    best_score_ : float
+        The best trial's out-of-fold score, negated if the objective is a cost, so that greater
+        is better. It is optimistic, as the same rows chose the trial.
+    min_loss : float
+        What hyperopt minimised: ``-best_score_``.
+    cv_results_ : DataFrame
+        One row a trial, best first.
+    rule_comparison_ : DataFrame or None
+        Each rule's out-of-fold payoff, if the rules were compared.
+    trials_ : hyperopt.Trials
+        All the trials, to pass as ``trials`` to go on.
+    classes_, n_features_in_, feature_names_in_, n_splits_
+        As in scikit-learn.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_breast_cancer
+    >>> from bottomline import CostBenefitMatrix
+    >>> X, y = load_breast_cancer(return_X_y=True, as_frame=True)
+    >>> costs = CostBenefitMatrix(false_positive=-1, false_negative=-20)
+    >>> search = BayesSearchCV(scoring=costs, n_iter=2, positive=0, random_state=0, verbose=False)
+    >>> search.fit(X, y).policy_.decide(X).columns.tolist()
+    ['probability', 'decision', 'expected_payoff']
+    """
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        param_distributions: Any = None,
+        scoring: Any = "neg_log_loss",
+        n_iter: int | None = None,
+        weights_matrix: Any = None,
+        cv: Any = 5,
+        random_state: Any = None,
+        algo: Any = tpe.suggest,
+        trials: Trials | None = None,
+        *,
+        timeout: float | None = None,
+        n_jobs: int | None = None,
+        models: Sequence[str] | None = None,
+        positive: Label | None = None,
+        ignore: Collection[Name] | None = None,
+        decision: Decision = "auto",
+        verbose: bool = True,
+    ) -> None:
+        self.estimator = estimator
+        self.param_distributions = param_distributions
+        self.scoring = scoring
+        self.n_iter = n_iter
+        self.weights_matrix = weights_matrix
+        self.cv = cv
+        self.random_state = random_state
+        self.algo = algo
+        self.trials = trials
+        self.timeout = timeout
+        self.n_jobs = n_jobs
+        self.models = models
+        self.positive = positive
+        self.ignore = ignore
+        self.decision = decision
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Search, and build the policy. All input is checked before any model is trained."""
+        deadline = self._deadline()
+        seed = _seed(self.random_state)
+        # A copy, so that a later change to the user's objective cannot alter the policy.
+        objective = copy.deepcopy(as_objective(self.scoring, self.weights_matrix))
+        space = space_for(self.estimator, self.param_distributions, self.models)
+        study = Study(space, self.algo, seed, self.trials)
+
+        frame, y = as_frame(X), as_labels(y)
+        labels = objective.labels_of(y, self.positive)
+        cases = Cases.gather(frame, labels.encode(y), sample_weight)
+        objective.check(cases)
+        folds = make_folds(self.cv, cases, groups, seed)
+        judge = Judge(objective, self.decision, cases, folds)
+
+        learner = space.learners[0]  # The built-in learners all take the same columns.
+        ignore = [self.ignore] if isinstance(self.ignore, str) else self.ignore
+        preparation = Preparation.learn(frame, () if ignore is None else ignore, learner.needs)
+        trainer = Trainer.prepare(
+            cases, labels, preparation, learner, folds=folds, seed=seed, n_jobs=self.n_jobs
+        )
+
+        best = Loop(study, trainer, judge).run(self.n_iter, deadline, verbose=self.verbose)
+
+        self.best_estimator_, blend = final_models(best, trainer, labels)
+        rule, self.rule_comparison_ = final_rule(judge, best.verdict, seed)
+        self.policy_ = Policy(preparation, blend, best.verdict.calibration, rule, objective)
+        self.best_params_ = dict(best.trial.params)
+        self.best_score_ = -best.trial.loss
+        self.cv_results_ = tabulate(study.trials)
+        self.trials_ = study.history
+        self.classes_ = blend.classes_
+        self.n_features_in_ = frame.shape[1]
+        self.n_splits_ = len(folds)
+        return self
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """Return the policy's decisions, in the labels that it was fitted on."""
+        check_is_fitted(self)
+        return self.policy_.predict(X)
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Return the calibrated probabilities that the rule uses, in the order of ``classes_``."""
+        check_is_fitted(self)
+        return self.policy_.predict_proba(X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Score the policy by ``scoring``. A cost is negated, so that greater is better."""
+        check_is_fitted(self)
+        objective, cases = self.policy_.objective, self.policy_.cases(X, y, sample_weight)
+        probability, flags = self.policy_.assess(cases.frame)
+        return -objective.loss(objective.scorer(cases)(flags, probability))
+
+    @property
+    def min_loss(self) -> float:
+        """The best trial's loss."""
+        return -self.best_score_
+
+    @property
+    def best_hyperparameters_(self) -> dict[str, Any]:
+        """Another name for ``best_params_``."""
+        return self.best_params_
+
+    @property
+    def feature_names_in_(self) -> NDArray[Any]:
+        """The names of the columns seen in ``fit``, if they were all text."""
+        names = self.policy_.preparation.columns
+        if not all(isinstance(name, str) for name in names):
+            raise AttributeError("The search was fitted on columns without names.")
+        return np.array(names, dtype=object)
+
+    def _deadline(self) -> float:
+        """Check the two limits on the search's length, and start the clock."""
+        if self.n_iter is not None and not (isinstance(self.n_iter, Integral) and self.n_iter > 0):
+            raise InputError(f"`n_iter` is {self.n_iter!r}. Give a whole number, 1 or more.")
+        if self.timeout is None:
+            return math.inf
+        if not (isinstance(self.timeout, Real) and self.timeout > 0):
+            raise InputError(f"`timeout` is {self.timeout!r}. Give a number of seconds above 0.")
+        return time.monotonic() + self.timeout
+
+    def __sklearn_clone__(self) -> Self:
+        # ``clone`` refuses some estimators, and would part the settings that share an expression.
+        plain = copy.copy(self)
+        plain.estimator = plain.param_distributions = None
+        twin: Self = BaseEstimator.__sklearn_clone__(plain)
+        twin.estimator = unfitted_copy(self.estimator)
+        twin.param_distributions = copy.deepcopy(self.param_distributions)
+        return twin
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = True
+        return tags
+
+
+def _seed(random_state: Any) -> int:
+    if isinstance(random_state, Integral) and 0 <= int(random_state) < 2**32:
+        return int(random_state)
+    if isinstance(random_state, np.random.Generator):
+        return int(random_state.integers(2**31))
+    return int(check_random_state(random_state).randint(2**31 - 1))

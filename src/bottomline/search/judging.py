@@ -1,0 +1,91 @@
+"""Scoring a trial's out-of-fold predictions by the objective."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bottomline.data.cases import Cases
+from bottomline.data.frames import Flags, Floats
+from bottomline.data.splitting import Fold
+from bottomline.decisions.rules import Decision, Rule, rule_in_force
+from bottomline.models.calibration import Calibration
+from bottomline.objectives import Objective
+from bottomline.objectives.metrics import MetricObjective, measure
+
+
+class Verdict(NamedTuple):
+    """A trial's loss, and the calibration and rule that it was reached with."""
+
+    loss: float
+    details: dict[str, Any]
+    calibration: Calibration
+    rule: Rule
+    probability: Floats  # Calibrated, for each pooled (row, fold) pair.
+
+
+class Judge:
+    """Scores predictions on the pooled (row, fold) pairs, under the rule in force."""
+
+    def __init__(
+        self, objective: Objective, decision: Decision, cases: Cases, folds: list[Fold]
+    ) -> None:
+        self.objective, self.decision = objective, decision
+        self.rule_name = rule_in_force(objective, decision)
+        self.rows = np.concatenate([fold.validation for fold in folds])
+        self.pooled = cases.take(self.rows)
+        ends = np.cumsum([len(fold.validation) for fold in folds])
+        places = np.split(np.arange(len(self.rows)), ends[:-1])
+        self._folds = [(place, self.pooled.take(place)) for place in places]
+
+    def __call__(self, by_fold: list[Floats]) -> Verdict:
+        """Judge each fold's probabilities for its validation rows."""
+        raw = np.concatenate(by_fold)
+        calibration = Calibration.fit(raw, self.pooled.outcomes, self.pooled.weights)
+        probability = calibration.apply(raw)
+        objective = self.objective
+        if isinstance(objective, MetricObjective) and not (
+            self.decision == "threshold" and objective.reads_decisions
+        ):
+            # As in scikit-learn, a metric judges the model's own cut. The policy keeps that cut.
+            cut = float(calibration.apply(0.5)) if objective.reads_decisions else 0.5
+            rule, flags = Rule("threshold", cut), raw > 0.5
+        else:
+            rule = Rule.fit(self.rule_name, objective, probability, self.pooled)
+            flags = rule.apply(objective, probability, self.pooled.frame)
+        if isinstance(objective, MetricObjective):
+            score, details = self._fold_means(objective, flags, raw)
+        else:
+            score, details = self._pooled_score(flags, probability)
+        columns = {"score": score, "threshold": rule.threshold, **details}
+        return Verdict(objective.loss(score), columns, calibration, rule, probability)
+
+    def _pooled_score(self, flags: Flags, probability: Floats) -> tuple[float, dict[str, float]]:
+        details = {}
+        for number, (place, cases) in enumerate(self._folds):
+            try:
+                score = self.objective.scorer(cases)(flags[place], probability[place])
+            except (ArithmeticError, ValueError):
+                score = math.nan  # One fold may lack what the whole has, such as a flagged row.
+            details[f"split{number}_test_score"] = score
+        return self.objective.scorer(self.pooled)(flags, probability), details
+
+    def _fold_means(
+        self, objective: MetricObjective, flags: Flags, probability: Floats
+    ) -> tuple[float, dict[str, float]]:
+        by_fold = [
+            {
+                name: measure(name, cases, flags[place], probability[place])
+                for name in objective.metrics
+            }
+            for place, cases in self._folds
+        ]
+        means = {
+            name: float(np.mean([fold[name] for fold in by_fold])) for name in objective.metrics
+        }
+        details = {f"{name}_loss": loss for name, loss in objective.losses(means).items()}
+        for name, mean in means.items():
+            suffix = objective.column_name(name)
+            details[f"mean_test_{suffix}"] = mean
+            details |= {f"split{k}_test_{suffix}": fold[name] for k, fold in enumerate(by_fold)}
+        return objective.combine(means), details

@@ -1,0 +1,182 @@
+"""The space that hyperopt searches, and the learner and settings that a point in it means."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from hyperopt import Domain, hp, pyll, space_eval
+from hyperopt.exceptions import DuplicateLabel
+
+from bottomline.errors import InputError, hint
+from bottomline.models.learners import BUILT_IN, Learner, built_in, learner_for
+
+# hyperopt's raw values by label. For a choice that is an index, not the option.
+Point = dict[str, Any]
+
+MODEL = "model"
+QUANTISED = {"quniform", "qloguniform", "qnormal", "qlognormal"}
+
+
+class Candidate(NamedTuple):
+    """A learner with the settings to try."""
+
+    learner: Learner
+    params: dict[str, Any]
+
+
+class Space:
+    """One or more learners, each with its own space. Which learner is part of the search."""
+
+    def __init__(self, learners: Sequence[Learner], spaces: Sequence[Any]) -> None:
+        self.learners = list(learners)
+        several = len(learners) > 1
+        self._branches = []
+        for learner, space in zip(learners, spaces, strict=True):
+            chosen = learner.default_space() if space is None else space
+            branch = _graph(chosen, prefix=f"{learner.name}." if several else "")
+            _check_names(branch, learner)
+            self._branches.append(branch)
+        try:
+            self.domain = Domain(None, hp.choice(MODEL, self._branches) if several else branch)
+        except DuplicateLabel as error:
+            raise InputError(
+                f"Two hp expressions share the label {str(error)!r}. Give each its own."
+            ) from error
+
+    def learner_index(self, point: Point) -> int:
+        """Return the place in ``learners`` of the one that a point is for."""
+        return int(point[MODEL]) if len(self.learners) > 1 else 0
+
+    def decode(self, point: Point) -> Candidate:
+        """Return the learner and the settings that a point stands for."""
+        index = self.learner_index(point)
+        learner = self.learners[index]
+        return Candidate(
+            learner, learner.tidy(_flat(space_eval(self._branches[index], point), learner))
+        )
+
+    def snap(self, label: str, value: Any) -> Any:
+        """Keep a quantised value within its bounds, and rid it of rounding noise."""
+        node = self.domain.params[label]
+        arguments = _constants(node)
+        if node.name not in QUANTISED or "q" not in arguments:
+            return value
+        step = arguments["q"]
+        if {"low", "high"} <= arguments.keys():
+            low, high = arguments["low"], arguments["high"]
+            if node.name == "qloguniform":
+                low, high = math.exp(low), math.exp(high)
+            first, last = math.ceil(low / step - 1e-9), math.floor(high / step + 1e-9)
+            if first <= last:
+                low, high = first * step, last * step
+            value = min(max(value, low), high)
+        return float(f"{value:.12g}")
+
+
+def space_for(estimator: Any, param_distributions: Any, models: Any) -> Space:
+    """Make the space that ``BayesSearchCV``'s arguments of these names describe."""
+    if estimator is not None:
+        if models is not None:
+            raise InputError("Give either an `estimator` or the built-in `models`, not both.")
+        return Space([learner_for(estimator)], [param_distributions])
+    if isinstance(param_distributions, Mapping) and MODEL in param_distributions:
+        # This is how ``best_params_`` names its learner.
+        param_distributions = dict(param_distributions)
+        models = [param_distributions.pop(MODEL)]
+    names = list(BUILT_IN) if models is None else [models] if isinstance(models, str) else models
+    if not names:
+        raise InputError(f"`models` is empty. Name some of {', '.join(BUILT_IN)}.")
+    learners = [built_in(name) for name in dict.fromkeys(names)]
+    if not isinstance(param_distributions, Mapping) or BUILT_IN.keys().isdisjoint(
+        param_distributions
+    ):
+        return Space(learners, [param_distributions] * len(learners))
+    for name in param_distributions:
+        built_in(name)
+    return Space(learners, [param_distributions.get(learner.name) for learner in learners])
+
+
+def _graph(space: Any, prefix: str) -> pyll.Apply:
+    """Copy a user's space into a hyperopt graph, mending what hyperopt would trip on."""
+    if isinstance(space, Mapping):
+        # hyperopt would turn a constant list into a tuple.
+        space = {name: v if _varies(v) else pyll.Literal(v) for name, v in space.items()}
+    elif not isinstance(space, pyll.Apply):
+        raise InputError(
+            f"A space maps settings to hp expressions or constants, but this one is {space!r}."
+        )
+    graph = pyll.clone(pyll.as_apply(space))
+    for node in pyll.dfs(graph):
+        if node.name == "hyperopt_param":
+            node.pos_args[0] = pyll.Literal(prefix + node.pos_args[0].obj)
+        elif node.name == "randint" and node.named_args:
+            # TPE fails on bounds that were given by keyword.
+            bounds = dict(node.named_args)
+            node.pos_args += [bounds[key] for key in ("low", "high", "upper") if key in bounds]
+            node.named_args = []
+        elif node.name == "float" and _steps_by_whole_numbers(node.pos_args[0]):
+            node.name = "int"
+    return graph
+
+
+def _varies(value: Any) -> bool:
+    if isinstance(value, Mapping):
+        return any(map(_varies, value.values()))
+    return (
+        any(map(_varies, value))
+        if isinstance(value, list | tuple)
+        else isinstance(value, pyll.Apply)
+    )
+
+
+def _constants(node: pyll.Apply) -> dict[str, Any]:
+    return {name: arg.obj for name, arg in node.arg.items() if isinstance(arg, pyll.Literal)}
+
+
+def _steps_by_whole_numbers(node: pyll.Apply) -> bool:
+    if node.name != "hyperopt_param" or node.pos_args[1].name not in QUANTISED:
+        return False
+    return float(_constants(node.pos_args[1]).get("q", 0.5)).is_integer()
+
+
+def _is_group(name: str, inner: Any, learner: Learner) -> bool:
+    """Tell a group of settings, as a nested choice gives, from a setting that is a dict."""
+    return all(isinstance(key, str) for key in inner) and (
+        name in inner or not learner.accepts(name)
+    )
+
+
+def _flat(settings: Mapping[str, Any], learner: Learner) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for name, value in settings.items():
+        if isinstance(value, Mapping) and _is_group(name, value, learner):
+            flat |= _flat(value, learner)
+        else:
+            is_number = isinstance(value, np.generic | np.ndarray) and value.ndim == 0
+            flat[name] = value.item() if is_number else value
+    return flat
+
+
+def _options(node: pyll.Apply) -> Iterator[pyll.Apply]:
+    if node.name == "switch":
+        for option in node.pos_args[1:]:
+            yield from _options(option)
+    elif isinstance(node, pyll.Literal) and isinstance(node.obj, dict):
+        yield pyll.as_apply(node.obj)
+    else:
+        yield node
+
+
+def _check_names(space: pyll.Apply, learner: Learner) -> None:
+    """Stop on a setting that the learner does not have, in any branch of the space."""
+    for settings in _options(space):
+        for name, value in settings.named_args:
+            for option in _options(value):
+                if option.name == "dict" and _is_group(name, dict(option.named_args), learner):
+                    _check_names(option, learner)
+                elif not learner.accepts(name):
+                    raise InputError(
+                        f"{type(learner.estimator).__name__} has no setting {name!r}. "
+                        f"{hint(name, learner.setting_names())}"
+                    )
