@@ -1,0 +1,1 @@
+"""A policy on labelled rows: the ledger, and what it adds up to."""

@@ -1,0 +1,46 @@
+"""Loading the configuration so that the catalog follows the parameters."""
+
+from pathlib import Path
+from typing import Any
+
+from kedro.config import MissingConfigException, OmegaConfigLoader
+from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
+
+from bottomline.errors import InputError
+
+
+class ConfigLoader(OmegaConfigLoader):
+    """Kedro's loader, with two globals for the catalog and ``--params`` applied last.
+
+    ``${globals:data}`` is the ``data`` section of the parameters. ``${globals:run}`` is the
+    environment's name, which keeps each environment's results apart.
+
+    Kedro applies ``--params`` to each environment before it merges them. A single key would
+    then take the place of a whole section that only ``base`` defines.
+    """
+
+    def __init__(
+        self,
+        conf_source: str | Path,
+        env: str | None = None,
+        runtime_params: dict[str, Any] | None = None,
+        **options: Any,
+    ) -> None:
+        try:
+            from_files = OmegaConfigLoader(conf_source, env, **options)["parameters"]
+        except (MissingConfigException, OmegaConfBaseException, YAMLError, ValueError) as error:
+            raise InputError(f"The parameters cannot be loaded. {error}") from error
+        super().__init__(conf_source, env, runtime_params, **options)
+        self["parameters"] = parameters = _overridden(from_files, runtime_params or {})
+        run = self.base_env if env in (None, self.default_run_env) else env
+        self["globals"] = self["globals"] | {"run": run, "data": parameters.get("data")}
+
+
+def _overridden(old: Any, new: Any) -> Any:
+    """Merge key by key. A section that is given another ``type`` keeps none of its old keys."""
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return new
+    if new.get("type", old.get("type")) != old.get("type"):
+        return new
+    return old | {key: _overridden(old.get(key), value) for key, value in new.items()}

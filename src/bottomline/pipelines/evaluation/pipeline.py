@@ -1,0 +1,19 @@
+"""The wiring of the evaluation pipeline."""
+
+from kedro.pipeline import Node, Pipeline
+
+from bottomline.pipelines.evaluation import nodes
+
+
+def create_pipeline() -> Pipeline:
+    """Return the pipeline."""
+    return Pipeline(
+        [
+            Node(
+                nodes.evaluate_policy,
+                ["policy", "test_rows", "split_record", "search_record", "params:objective"],
+                ["ledger", "summary"],
+                name="evaluate_policy",
+            )
+        ]
+    )

@@ -1,0 +1,155 @@
+"""What the parameter files may hold."""
+
+from typing import Annotated, Any, Literal, Self
+
+import pandas as pd
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from bottomline.data.cells import Decimal
+from bottomline.data.examples import EXAMPLES
+from bottomline.data.frames import column
+from bottomline.data.labels import Label
+from bottomline.decisions.rules import Decision
+from bottomline.errors import InputError, hint
+from bottomline.objectives import Objective
+from bottomline.objectives.formulas import Formula
+from bottomline.objectives.registry import build_objective
+from bottomline.search.spaces import space_for
+from bottomline.search.yaml_spaces import parse_space
+
+
+def _as_list(value: Any) -> Any:
+    return [] if value is None else value if isinstance(value, list) else [value]
+
+
+Names = Annotated[list[str], BeforeValidator(_as_list)]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+
+
+class DataParameters(_Section):
+    """Where the table comes from, and what its columns are for."""
+
+    path: str | None = None
+    example: str | None = None
+    target: str
+    positive: Label | None = None
+    id: str | None = None
+    ignore: Names = []
+    filter: Names = []
+    encoding: str = "utf-8-sig"
+    decimal: Decimal | None = None
+    text: Names = []
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.path is None) == (self.example is None):
+            raise InputError("Give either a `path` or an `example`.")
+        if self.example is not None and self.example not in EXAMPLES:
+            raise InputError(
+                f"There is no example {self.example!r}. {hint(self.example, EXAMPLES)}"
+            )
+        for condition in self.filter:
+            Formula(condition)
+        return self
+
+    @property
+    def unseen(self) -> list[str]:
+        """The columns, other than the target, that no model sees."""
+        named = [*self.ignore, *([self.id] if self.id else [])]
+        return [name for name in named if name != self.target]
+
+    def separate(self, table: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series]:
+        """Return a table without its target, and the target."""
+        target = column(table, self.target, "`data.target`")
+        return table.drop(columns=self.target), target
+
+
+class ObjectiveParameters(_Section):
+    """An objective's type. The other keys are its class's arguments."""
+
+    model_config = ConfigDict(extra="allow")
+
+    type: str
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        self.build()
+        return self
+
+    def build(self) -> Objective:
+        """Make the objective."""
+        return build_objective(self.type, self.model_extra or {})
+
+
+class SplitParameters(_Section):
+    """How many rows are held out."""
+
+    test_size: float = Field(0.25, gt=0, lt=1)
+
+
+class SearchParameters(_Section):
+    """``BayesSearchCV``'s arguments. One that is left out has the default that it has there."""
+
+    n_iter: int | None = Field(None, gt=0)
+    timeout: float | None = Field(None, gt=0)
+    cv: int | None = Field(None, ge=2)
+    algo: Literal["tpe", "random"] | None = None
+    decision: Decision | None = None
+    models: Annotated[list[str], BeforeValidator(_as_list)] | None = None
+    spaces: dict[str, dict[str, Any]] = {}
+    n_jobs: int = -1
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.n_jobs == 0:
+            raise InputError("`n_jobs` is 0. Give a number of cores, or -1 for all.")
+        for name in self.spaces:
+            space_for(None, self.arguments()["param_distributions"], [name])
+        space_for(None, None, self.models)
+        return self
+
+    def arguments(self) -> dict[str, Any]:
+        """Return the keyword arguments for ``BayesSearchCV``."""
+        spaces = {name: parse_space(space) for name, space in self.spaces.items()}
+        given = self.model_dump(exclude={"spaces"}, exclude_none=True)
+        return given | {"param_distributions": spaces or None}
+
+
+class Parameters(_Section):
+    """All the parameters of a run."""
+
+    data: DataParameters
+    objective: ObjectiveParameters
+    split: SplitParameters
+    search: SearchParameters
+    seed: int = Field(ge=0, lt=2**32, strict=True)
+
+
+def check_parameters(parameters: dict[str, Any]) -> None:
+    """Raise ``InputError``, with a line for each key at fault."""
+    try:
+        Parameters.model_validate(parameters)
+    except ValidationError as error:
+        problems = error.errors()
+        # A misspelt key is also a missing one, and the first message says it all.
+        unknown = [problem for problem in problems if problem["type"] == "extra_forbidden"]
+        raise InputError("\n".join(map(_explain, (unknown or problems)[:5]))) from None
+
+
+def _explain(problem: Any) -> str:
+    place = [str(part) for part in problem["loc"]]
+    key = ".".join(place)
+    match problem["type"]:
+        case "extra_forbidden":
+            section: Any = Parameters.model_fields[place[0]].annotation if place[1:] else Parameters
+            return f"There is no parameter `{key}`. {hint(place[-1], section.model_fields)}"
+        case "missing":
+            return f"The parameter `{key}` is missing. Add it to parameters.yml."
+        case "value_error":
+            return f"In `{key}`: {problem['ctx']['error']}"
+        case "model_type":
+            return f"`{key}` is {problem['input']!r}. Give it keys of its own, or {{}} for none."
+    return f"`{key}` is {problem['input']!r}. {problem['msg']}."

@@ -1,0 +1,57 @@
+"""The nodes of the search pipeline."""
+
+from typing import Any
+
+import pandas as pd
+
+from bottomline.decisions.policy import Policy
+from bottomline.pipelines.parameters import (
+    DataParameters,
+    ObjectiveParameters,
+    Parameters,
+    SearchParameters,
+    SplitParameters,
+)
+from bottomline.pipelines.provenance import require_same_rows, require_unchanged
+from bottomline.search.bayes_search import BayesSearchCV
+from bottomline.search.trials import State
+
+
+def record_configuration(
+    rows: dict[str, Any],
+    data: DataParameters,
+    objective: ObjectiveParameters,
+    split: SplitParameters,
+    search: SearchParameters,
+    seed: int,
+) -> Parameters:
+    """Put together the parameters that the policy is made with, once the rows agree with them."""
+    require_same_rows(rows, data)
+    require_unchanged("split", rows["split"], split.model_dump(), rerun="splitting")
+    return Parameters(data=data, objective=objective, split=split, search=search, seed=seed)
+
+
+def search_for_policy(
+    train_rows: pd.DataFrame, rows: dict[str, Any], configuration: Parameters
+) -> tuple[Policy, pd.DataFrame, dict[str, Any]]:
+    """Run the search. Return its policy, its trials, and a record of what it was run on."""
+    search = BayesSearchCV(
+        scoring=configuration.objective.build(),
+        positive=rows["positive"],
+        ignore=configuration.data.unseen,
+        random_state=configuration.seed,
+        **configuration.search.arguments(),
+    ).fit(*configuration.data.separate(train_rows))
+    trials, rules = search.cv_results_, search.rule_comparison_
+    record = {
+        "rows": rows,
+        "configuration": configuration.model_dump(),
+        "search": {
+            "trials": len(trials),
+            "failed": int((trials["state"] == State.FAILED).sum()),
+            "best_params": search.best_params_,
+            "optimistic_score": float(trials["score"].iloc[0]),
+            "rules": [] if rules is None else rules.to_dict("records"),
+        },
+    }
+    return search.policy_, trials.drop(columns="params"), record

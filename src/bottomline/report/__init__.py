@@ -1,0 +1,1 @@
+"""A run's summary in words, in figures and as a page."""

@@ -1,0 +1,52 @@
+"""The report: one HTML file that needs no script and no network."""
+
+import json
+from typing import Any
+
+import pandas as pd
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from bottomline.report import figures, wording
+
+
+def render_report(summary: dict[str, Any], trials: pd.DataFrame) -> str:
+    """Return the page for a run's summary and its table of trials."""
+    templates = Environment(
+        loader=PackageLoader("bottomline.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {"money": wording.money, "number": wording.number}
+    templates.filters |= {"percent": wording.percent}
+    test = summary["test"]
+    ways = {"This policy": test} | {
+        wording.WAYS[name].capitalize(): baseline for name, baseline in test["baselines"].items()
+    }
+    return templates.get_template("report.html").render(
+        summary,
+        headline=wording.headline(summary),
+        rule=wording.rule_sentence(summary),
+        best_trial=wording.search_sentence(summary),
+        rule_names=wording.RULES,
+        ways=ways,
+        bars=figures.bars([way["gain"] or 0.0 for way in ways.values()]),
+        progress=figures.progress(trials),
+        learners=_learners(trials),
+        record=json.dumps(summary["configuration"], indent=2, ensure_ascii=False),
+    )
+
+
+def _learners(trials: pd.DataFrame) -> list[dict[str, Any]]:
+    """Return a line for each learner, the winner first."""
+    return [
+        {
+            "name": name,
+            "trials": len(own),
+            "failed": int((own["state"] == "failed").sum()),
+            "best": float(own["score"].iloc[0]) if own["score"].notna().any() else None,
+            "seconds": round(float(own["time"].sum()), 1),
+        }
+        for name, own in trials.sort_values(["loss", "trial"]).groupby("param_model", sort=False)
+    ]
