@@ -5,7 +5,8 @@ from typing import Any
 import click
 from kedro.framework.cli.project import run as kedro_run
 
-from bottomline.errors import InputError
+from bottomline.errors import InputError, hint
+from bottomline.pipeline_registry import register_pipelines
 
 
 @click.group(name="bottomline")
@@ -17,6 +18,10 @@ def cli() -> None:
 @click.pass_context
 def run(context: click.Context, /, **options: Any) -> Any:
     """Run the pipelines."""
+    known = register_pipelines()
+    for name in options["pipelines"] or ():
+        if name not in known:
+            raise click.ClickException(f"There is no pipeline {name!r}. {hint(name, known)}")
     try:
         return context.invoke(kedro_run, **options)
     except Exception as error:

@@ -14,6 +14,7 @@ Decimal = Literal[".", ","]
 # Among numbers these mean a gap. Among words they stay, so that the country NA is not lost.
 NO_VALUE = {"na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "."}
 THOUSANDS: dict[Decimal, str] = {".": "[,' \u00a0\u202f\u2019]", ",": "[.' \u00a0\u202f\u2019]"}
+BOOLEANS = {"true": True, "false": False}
 CURRENCY = r"\s*[$€£¥₹]\s*"
 # Leading zeros, or more digits than a float holds.
 CODE = r"0\d+|\d{16,}"
@@ -25,7 +26,7 @@ NUMBER_LIKE = r"[-+(\u2212]?\s*\d[\d.,' ]*\s*[-)%]?"
 def type_columns(
     cells: pd.DataFrame, decimal: Decimal | None, text: Collection[str], *, point_is_usual: bool
 ) -> pd.DataFrame:
-    """Turn the columns that hold numbers into numbers, and leave all others as typed.
+    """Give the columns of numbers or of true and false their type, and leave the rest as typed.
 
     ``1.200`` can be read two ways. Unless ``decimal`` says which, the other columns must.
     """
@@ -36,7 +37,10 @@ def type_columns(
     evident = {mark for found in readings.values() if len(found) == 1 for mark in found}
     table = cells.copy()
     for name, found in readings.items():
-        if found:
+        if cells[name].notna().any() and _are_booleans(cells[name]):
+            flags = cells[name].str.lower().map(BOOLEANS)
+            table[name] = flags.astype(bool if flags.notna().all() else "boolean")
+        elif found:
             numbers = _choose(name, found, evident, point_is_usual=point_is_usual)
             values = cells[name].map(numbers).astype(np.float64)
             whole = values.notna().all() and numbers.index.str.fullmatch(r"-?\d+").all()
@@ -76,6 +80,10 @@ def _readings(values: pd.Series, marks: list[Decimal]) -> dict[Decimal, pd.Serie
 def _number(mark: Decimal) -> str:
     whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{THOUSANDS[mark]}\d{{3}})+)"
     return rf"[-+]?(?:(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+)?|[iI]nf)"
+
+
+def _are_booleans(values: pd.Series) -> bool:
+    return all(spelling.lower() in BOOLEANS for spelling in values.dropna().unique())
 
 
 def _are_dates(spellings: pd.Index) -> bool:

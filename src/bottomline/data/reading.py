@@ -39,9 +39,9 @@ def read_table(
     try:
         if path.suffix.lower() == ".parquet":
             return pd.read_parquet(path).reset_index(drop=True)
-        with path.open("rb") as file:
-            unpack = fsspec.compression.compr[fsspec.utils.infer_compression(path.name)]
-            contents = io.TextIOWrapper(unpack(file, mode="rb"), encoding).read()
+        unpack = fsspec.compression.compr[fsspec.utils.infer_compression(path.name)]
+        with path.open("rb") as file, io.TextIOWrapper(unpack(file, mode="rb"), encoding) as lines:
+            contents = lines.read()
     except (UnicodeError, LookupError) as error:
         raise InputError(
             f"{path.name} is not text in the encoding {encoding}. Save it as UTF-8, or set "
@@ -49,8 +49,8 @@ def read_table(
         ) from error
     except (OSError, EOFError, pa.ArrowInvalid) as error:
         raise InputError(f"{path.name} cannot be read: {error}. Export it again.") from error
-    delimiter, header, lines = _find_header(contents, target, path.name)
-    cells = _cells(contents, delimiter, header, lines, path.name)
+    delimiter, header, skip = _find_header(contents, target, path.name)
+    cells = _cells(contents, delimiter, header, skip, path.name)
     return type_columns(cells, decimal, text, point_is_usual=delimiter == ",")
 
 

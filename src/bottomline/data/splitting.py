@@ -40,7 +40,7 @@ def hold_out(outcomes: Flags, test_size: float, seed: int) -> tuple[Positions, P
 
 def make_folds(cv: Any, cases: Cases, groups: Any, seed: int) -> list[Fold]:
     """Turn a number of folds, a splitter or a list of splits into checked folds."""
-    splitter = _splitter(cv, cases.outcomes, groups is not None, seed)
+    splitter = _splitter(cv, cases, groups is not None, seed)
     positions = np.arange(len(cases))
     try:
         splits = splitter.split(cases.frame, cases.outcomes.astype(int), groups)
@@ -61,17 +61,23 @@ def make_folds(cv: Any, cases: Cases, groups: Any, seed: int) -> list[Fold]:
     return folds
 
 
-def _splitter(cv: Any, outcomes: Flags, grouped: bool, seed: int) -> Any:
+def _splitter(cv: Any, cases: Cases, grouped: bool, seed: int) -> Any:
     if isinstance(cv, Integral):
-        rarest = int(min(outcomes.sum(), (~outcomes).sum()))
+        rarest = int(min(cases.outcomes.sum(), (~cases.outcomes).sum()))
         if not 2 <= int(cv) <= rarest:
             raise InputError(
-                f"`cv` is {cv}, and the rarer class has {rarest} rows. Use at least 2 folds, "
-                "and no more folds than that class has rows."
+                f"`cv` is {cv}, and the rarer class has {rarest} rows (n_samples={len(cases)}, "
+                f"n_features={cases.frame.shape[1]}). Use at least 2 folds, and no more folds "
+                "than that class has rows."
             )
         kind = StratifiedGroupKFold if grouped else StratifiedKFold
         return kind(cv, shuffle=True, random_state=seed)
-    splitter = copy.deepcopy(check_cv(cv))
+    try:
+        splitter = copy.deepcopy(check_cv(cv))
+    except ValueError as error:
+        raise InputError(
+            f"`cv` is {cv!r}. Give a number of folds, a splitter or a list of splits."
+        ) from error
     if getattr(splitter, "random_state", seed) is None:
         splitter.random_state = seed
     return splitter

@@ -9,7 +9,7 @@ from scipy.special import entr, expit, logit
 
 from bottomline.data.frames import Flags, Floats
 
-# A faint pull of the slope towards 1. It keeps the slope finite where the classes are separated.
+# A faint pull of the slope towards 1. It keeps the slope off zero where the features are noise.
 SLOPE_PENALTY = 1e-4
 NEAREST_TO_CERTAIN = 1e-12
 
@@ -34,12 +34,15 @@ class Calibration:
         if spread < 1e-9:
             return cls(1.0, float(logit(rate)) - centre)
         standard, entropy = (odds - centre) / spread, entr(rate) + entr(1 - rate)
+        # Platt's targets: a few rows that happen to separate cleanly do not prove certainty.
+        rows = 1 / share[share > 0].min()
+        target = np.where(outcomes, 1 - 1 / (rows * rate + 2), 1 / (rows * (1 - rate) + 2))
 
         def loss_and_gradient(line: Floats) -> tuple[float, Floats]:
             steepness, stretch = np.exp(line[0]), line[0] - np.log(spread)
             margin = steepness * standard + line[1]
-            loss = share @ (np.logaddexp(0, margin) - outcomes * margin) / entropy
-            error = share * (expit(margin) - outcomes) / entropy
+            loss = share @ (np.logaddexp(0, margin) - target * margin) / entropy
+            error = share * (expit(margin) - target) / entropy
             by_slope = steepness * (error @ standard) + 2 * SLOPE_PENALTY * stretch
             return loss + SLOPE_PENALTY * stretch**2, np.array([by_slope, error.sum()])
 

@@ -71,7 +71,11 @@ class Feature:
 
     def _codes(self, values: pd.Series) -> Positions:
         spelled = _spelled(values)
-        codes = pd.Index(self.levels, dtype="str").get_indexer(spelled)
+        places = {level: place for place, level in enumerate(self.levels)}
+        if pd.api.types.is_numeric_dtype(values):
+            # pandas reads the code 01234 as the number 1234.
+            places = {level.lstrip("0") or "0": place for level, place in places.items()} | places
+        codes = spelled.map(places).fillna(-1).to_numpy(dtype=int)
         other, empty = len(self.levels), len(self.levels) + 1
         return np.select([spelled.isna().to_numpy(), codes < 0], [empty, other], codes)
 

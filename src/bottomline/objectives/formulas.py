@@ -209,4 +209,12 @@ class _Columns:
                 f"{self._user} compares the numbers in {name!r} with the text {text!r}. "
                 "Remove the quotes."
             )
-        return np.where(empty, np.nan, values.astype("str") == text)
+        spelled = values.astype("str").str.strip()
+        same = (spelled == text).to_numpy()
+        if (nearly := (spelled.str.lower() == text.lower()).to_numpy() & ~same).any():
+            raise InputError(
+                f"{self._user} looks for {text!r}, but column {name!r} holds "
+                f"{spelled[nearly].iloc[0]!r} in {name_rows(values.index, nearly)}. "
+                "Spell them one way."
+            )
+        return np.where(empty, np.nan, same)

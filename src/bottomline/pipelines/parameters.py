@@ -104,8 +104,6 @@ class SearchParameters(_Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.n_jobs == 0:
-            raise InputError("`n_jobs` is 0. Give a number of cores, or -1 for all.")
         for name in self.spaces:
             space_for(None, self.arguments()["param_distributions"], [name])
         space_for(None, None, self.models)

@@ -145,7 +145,8 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Search, and build the policy. All input is checked before any model is trained."""
-        deadline = self._deadline()
+        self._check_numbers()
+        deadline = time.monotonic() + (self.timeout or math.inf)
         seed = _seed(self.random_state)
         # A copy, so that a later change to the user's objective cannot alter the policy.
         objective = copy.deepcopy(as_objective(self.scoring, self.weights_matrix))
@@ -215,15 +216,13 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
             raise AttributeError("The search was fitted on columns without names.")
         return np.array(names, dtype=object)
 
-    def _deadline(self) -> float:
-        """Check the two limits on the search's length, and start the clock."""
+    def _check_numbers(self) -> None:
         if self.n_iter is not None and not (isinstance(self.n_iter, Integral) and self.n_iter > 0):
             raise InputError(f"`n_iter` is {self.n_iter!r}. Give a whole number, 1 or more.")
-        if self.timeout is None:
-            return math.inf
-        if not (isinstance(self.timeout, Real) and self.timeout > 0):
+        if self.timeout is not None and not (isinstance(self.timeout, Real) and self.timeout > 0):
             raise InputError(f"`timeout` is {self.timeout!r}. Give a number of seconds above 0.")
-        return time.monotonic() + self.timeout
+        if self.n_jobs is not None and not (isinstance(self.n_jobs, Integral) and self.n_jobs):
+            raise InputError(f"`n_jobs` is {self.n_jobs!r}. Give a number of cores, or -1 for all.")
 
     def __sklearn_clone__(self) -> Self:
         # ``clone`` refuses some estimators, and would part the settings that share an expression.

@@ -38,7 +38,8 @@ class Space:
             _check_names(branch, learner)
             self._branches.append(branch)
         try:
-            self.domain = Domain(None, hp.choice(MODEL, self._branches) if several else branch)
+            # In a list, as hyperopt fails on a graph of one node, which an empty space is.
+            self.domain = Domain(None, [hp.choice(MODEL, self._branches) if several else branch])
         except DuplicateLabel as error:
             raise InputError(
                 f"Two hp expressions share the label {str(error)!r}. Give each its own."

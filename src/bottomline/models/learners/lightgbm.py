@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import lightgbm
+import numpy as np
 from hyperopt import hp
 from lightgbm.basic import _ConfigAliases
 
@@ -52,12 +53,18 @@ class LightGBM(Booster):
 
     def fit_stopping_early(self, estimator: Any, train: Sample, validation: Sample) -> int:
         """Fit, and return the number of rounds that was best on the validation rows."""
+        # LightGBM numbers the training labels 0 and 1, but reads ``eval_y`` as it comes.
+        classes, target = np.unique(train.target, return_inverse=True)
+        if isinstance(by_label := estimator.class_weight, Mapping):
+            estimator.set_params(
+                class_weight={i: by_label.get(c, 1) for i, c in enumerate(classes)}
+            )
         estimator.fit(
             train.features,
-            train.target,
+            target,
             sample_weight=train.weights,
             eval_X=validation.features,
-            eval_y=validation.target,
+            eval_y=np.searchsorted(classes, validation.target),
             eval_sample_weight=None if validation.weights is None else [validation.weights],
         )
         return int(estimator.best_iteration_ or estimator.n_estimators_)

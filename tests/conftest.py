@@ -1,0 +1,58 @@
+import os
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import settings
+from scipy.special import expit
+
+os.environ["DO_NOT_TRACK"] = "1"
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+def make_payments(rows, seed):
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame(
+        {
+            "shop": rng.choice(["fuel", "games", "food"], rows),
+            "risk": rng.normal(size=rows),
+            "noise": rng.normal(size=rows),
+            "amount": np.round(rng.lognormal(3.5, 1, rows), 2),
+        },
+        index=rng.permutation(rows) + 1000,
+    )
+    chance = expit(-2.2 + 2 * X["risk"] + 1.5 * (X["shop"] == "games"))
+    X.loc[rng.random(rows) < 0.05, "shop"] = None
+    X.loc[rng.random(rows) < 0.05, "noise"] = np.nan
+    return X, (chance > rng.random(rows)).astype(int)
+
+
+@pytest.fixture
+def payments():
+    """Synthetic rows with text, gaps, an amount and a shuffled index."""
+    return make_payments(600, seed=0)
+
+
+@pytest.fixture
+def new_payments():
+    return make_payments(200, seed=1)
+
+
+@pytest.fixture
+def numeric(payments):
+    X, y = payments
+    return X[["risk", "amount"]], y
+
+
+@pytest.fixture
+def tune():
+    """Make a small, seeded and quiet search."""
+    from bottomline import BayesSearchCV
+
+    def make(*arguments, **options):
+        quick = {"n_iter": 2, "cv": 3, "random_state": 0, "verbose": False}
+        return BayesSearchCV(*arguments, **quick | options)
+
+    return make

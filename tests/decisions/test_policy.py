@@ -1,0 +1,149 @@
+import json
+import pickle
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import LogisticRegression
+
+from bottomline import CostBenefitMatrix, FraudCost, InputError, LeadScoring, load_policy
+from bottomline.decisions.rules import Rule
+
+COSTS = CostBenefitMatrix(true_positive=-5, false_positive=-5, false_negative="-amount")
+FORMAT_1 = Path(__file__).parent / "format_1"
+
+
+@pytest.fixture
+def policy(tune, payments):
+    X, y = payments
+    search = tune(scoring=COSTS, models=["lightgbm"], n_iter=1, positive="fraud", ignore=["amount"])
+    return search.fit(X, y.map({0: "ok", 1: "fraud"})).policy_
+
+
+def test_decide_gives_the_expected_payoff_of_the_better_action(policy, new_payments):
+    X, _ = new_payments
+    decided = policy.decide(X)
+    at_risk = decided["probability"] * X["amount"]
+    assert decided.index.equals(X.index)
+    assert decided["decision"].tolist() == np.where(at_risk > 5, "fraud", "ok").tolist()
+    assert decided["expected_payoff"].tolist() == pytest.approx(-np.minimum(at_risk, 5))
+    assert policy.predict_proba(X)[:, 0].tolist() == decided["probability"].tolist()
+
+
+def test_a_row_s_decision_does_not_depend_on_how_it_arrives(policy, new_payments):
+    X, _ = new_payments
+    X = X[:25].assign(shop=["unseen", None, *X["shop"][2:25]])
+    decided = policy.decide(X)
+    assert policy.decide(X[X.columns[::-1]].assign(extra=1)).equals(decided)
+    assert pd.concat([policy.decide(X[row : row + 1]) for row in range(25)]).equals(decided)
+    assert policy.decide(X[1:2].assign(shop=np.nan)).equals(decided[1:2])
+    assert policy.predict(X.to_numpy()).tolist() == decided["decision"].tolist()
+    assert policy.decide(X[:0]).empty
+
+
+def test_what_is_missing_from_new_rows_is_named(policy, new_payments):
+    X, _ = new_payments
+    with pytest.raises(InputError, match="needs the column 'risk'"):
+        policy.decide(X.drop(columns="risk"))
+    with pytest.raises(InputError, match="needs the column 'amount'"):
+        policy.decide(X.drop(columns="amount"))
+    with pytest.raises(InputError, match=f"'amount' is empty in row {X.index[0]}"):
+        policy.decide(X.assign(amount=np.nan))
+
+
+def test_no_model_sees_an_ignored_column(policy, new_payments):
+    X, _ = new_payments
+    np.testing.assert_array_equal(
+        policy.predict_proba(X.drop(columns="amount")), policy.predict_proba(X)
+    )
+
+
+@pytest.mark.parametrize(
+    "scoring", [FraudCost(0.4, np.float32(0.25)), LeadScoring("amount", -5), "f1", {"f1": 1}]
+)
+def test_built_in_objectives_are_saved_as_json(scoring, tune, payments, tmp_path):
+    policy = tune(scoring=scoring, n_iter=1).fit(*payments).policy_
+    policy.save(tmp_path)
+    loaded = load_policy(tmp_path)
+    assert not list(tmp_path.glob("*.pickle"))
+    assert loaded.objective == policy.objective
+    assert loaded.decide(payments[0]).equals(policy.decide(payments[0]))
+
+
+def test_a_user_s_own_classes_open_in_another_process(tune, payments, tmp_path):
+    class Cautious(FraudCost):
+        def decision_function(self, ypred_proba, threshold, X):
+            return (ypred_proba > threshold) & (X["amount"] > 5)
+
+    policy = tune(LogisticRegression(), scoring=Cautious(0, 0.2), n_iter=1).fit(*payments).policy_
+    policy.save(tmp_path / "policy")
+    payments[0].to_parquet(tmp_path / "rows.parquet")
+    code = (
+        "import bottomline, pandas; "
+        "print(bottomline.load_policy('policy').predict(pandas.read_parquet('rows.parquet')).tolist())"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path)
+    assert json.loads(printed) == policy.predict(payments[0]).tolist()
+
+
+def test_a_policy_holds_no_training_rows(tune, payments):
+    X, y = payments
+    for model in ("lightgbm", "xgboost", "catboost"):
+        search = tune(None, {"n_estimators": 2, "max_depth": 1}, models=[model], n_iter=1)
+        small = pickle.dumps(search.fit(X, y).policy_)
+        large = pickle.dumps(search.fit(pd.concat([X] * 30), pd.concat([y] * 30)).policy_)
+        assert len(large) < len(small) + 10_000
+
+
+def test_saving_again_replaces_the_policy_and_nothing_else(policy, tune, payments, tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    tune(models=["xgboost"], n_iter=1).fit(*payments).policy_.save(tmp_path)
+    policy.save(tmp_path)
+    assert {file.suffix for file in tmp_path.iterdir()} == {".json", ".txt"}
+    assert (tmp_path / "notes.txt").read_text() == "mine"
+
+
+def test_a_save_that_fails_leaves_the_earlier_policy(policy, tmp_path, monkeypatch):
+    def full_disk(file, contents):
+        with file.open("wb") as opened:
+            opened.write(contents[:10])
+        raise OSError("No space left on device")
+
+    policy.save(tmp_path)
+    before = sorted(tmp_path.iterdir())
+    monkeypatch.setattr(Path, "write_bytes", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        replace(policy, rule=Rule("threshold", 0.9)).save(tmp_path)
+    assert load_policy(tmp_path).rule == policy.rule
+    assert sorted(tmp_path.iterdir()) == before
+
+
+@pytest.mark.parametrize(
+    ("pattern", "contents", "message"),
+    [
+        ("policy.json", None, "There is no policy"),
+        ("policy.json", "{", "damaged"),
+        ("policy.json", '{"format_version": 1}', "damaged"),
+        ("policy.json", '{"format_version": 2}', "Upgrade Bottomline"),
+        ("model-*", None, "is missing"),
+        ("model-*", "tree", "has changed"),
+    ],
+)
+def test_a_damaged_or_newer_policy_is_refused(policy, tmp_path, pattern, contents, message):
+    policy.save(tmp_path)
+    file = next(tmp_path.glob(pattern))
+    file.unlink() if contents is None else file.write_text(contents)
+    with pytest.raises(InputError, match=message):
+        load_policy(tmp_path)
+
+
+@pytest.mark.parametrize("model", ["lightgbm", "xgboost", "catboost"])
+def test_a_policy_stored_in_format_1_still_gives_its_decisions(model):
+    rows = pd.read_csv(FORMAT_1 / "synthetic_rows.csv")
+    decided = load_policy(FORMAT_1 / model).decide(rows)
+    assert decided["decision"].tolist() == rows[f"{model}_decision"].tolist()
+    assert decided["probability"].tolist() == pytest.approx(rows[f"{model}_probability"], rel=1e-5)

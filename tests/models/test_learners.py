@@ -1,0 +1,147 @@
+"""One suite that every booster's adapter passes, and the settings particular to each."""
+
+import numpy as np
+import pytest
+from hyperopt import hp
+from sklearn.metrics import roc_auc_score
+
+from bottomline import InputError, load_policy
+from bottomline.models.learners import BUILT_IN
+
+FEW = {"n_estimators": 10}
+
+
+@pytest.fixture(params=BUILT_IN)
+def model(request):
+    return request.param
+
+
+@pytest.fixture
+def fitted(tune, payments):
+    return lambda model, space: tune(None, space, models=[model], n_iter=1).fit(*payments)
+
+
+def test_the_default_space_learns_stops_early_and_leaves_no_trace(
+    model, fitted, new_payments, tmp_path, monkeypatch, capfd
+):
+    monkeypatch.chdir(tmp_path)
+    search = fitted(model, None)
+    X, y = new_payments
+    assert roc_auc_score(y, search.predict_proba(X)[:, 1]) > 0.8
+    assert 1 <= search.cv_results_["rounds"][0] < 900
+    assert (list(tmp_path.iterdir()), *capfd.readouterr()) == ([], "", "")
+
+
+def test_awkward_columns_train_and_reload_as_native_files(model, tune, payments, tmp_path):
+    X, y = payments
+    X = X.rename(columns={"risk": 'r[<"é]', "noise": "a b", "amount": "a_b"})
+    X = X.assign(huge=np.where(y.index % 7, 1.0, np.inf), empty=np.nan, flag=y.index % 2 == 0)
+    policy = tune(None, FEW, models=[model], n_iter=1).fit(X, y).policy_
+    policy.save(tmp_path)
+    assert {file.suffix for file in tmp_path.iterdir()} == {".json", BUILT_IN[model].suffix}
+    assert load_policy(tmp_path).decide(X).equals(policy.decide(X))
+
+
+def test_a_fixed_number_of_rounds_is_not_cut_short_unless_asked(model, fitted):
+    rounds = {"n_estimators": 200, "learning_rate": 0.5}
+    assert fitted(model, rounds).cv_results_["rounds"].isna().all()
+    assert fitted(model, rounds | {"early_stopping_rounds": 3}).cv_results_["rounds"][0] < 50
+
+
+def test_whole_numbers_are_made_whole(model, fitted):
+    space = {"max_depth": hp.quniform("d", 2, 4, 1), "n_estimators": hp.uniform("n", 5, 9)}
+    params = fitted(model, space).best_params_
+    assert (type(params["max_depth"]), type(params["n_estimators"])) == (int, int)
+
+
+def test_no_rounds_is_a_failed_trial(model, tune, payments):
+    search = tune(None, {"n_estimators": hp.randint("n", 2)}, models=[model], n_iter=6)
+    results = search.fit(*payments).cv_results_
+    assert {*zip(results["param_n_estimators"], results["state"], strict=True)} == {
+        (0, "failed"),
+        (1, "complete"),
+    }
+
+
+def test_a_misspelt_setting_is_named(model, fitted):
+    with pytest.raises(InputError, match="no setting 'learnin_rate'. Did you mean 'learning_rate'"):
+        fitted(model, {"learnin_rate": 0.1})
+
+
+SHARED = [{"learning_rate": 0.02}, {"max_depth": 1}, {"n_estimators": 3}, {"subsample": 0.5}]
+OWN = {
+    "xgboost": [
+        {"min_child_weight": 20},
+        {"colsample_bytree": 0.5},
+        {"colsample_bylevel": 0.5},
+        {"colsample_bynode": 0.5},
+        {"tree_method": "approx"},
+        {"booster": "dart", "rate_drop": 0.5},
+    ],
+    "lightgbm": [
+        {"min_child_weight": 20},
+        {"min_child_samples": 80},
+        {"min_data_in_leaf": 80},
+        {"colsample_bytree": 0.5},
+        {"colsample_bynode": 0.5},
+        {"boosting_type": "dart", "drop_rate": 0.9},
+        {"boosting_type": "goss", "subsample": 0.5, "learning_rate": 0.5},
+    ],
+    "catboost": [
+        {"min_child_samples": 80},
+        {"depth": 2},
+        {"colsample_bylevel": 0.5},
+        {"boosting_type": "Ordered"},
+        {"bootstrap_type": "Bayesian"},
+    ],
+}
+
+
+def test_each_usual_setting_takes_effect(model, fitted):
+    plain = fitted(model, FEW).min_loss
+    for settings in SHARED + OWN[model]:
+        assert fitted(model, FEW | settings).min_loss != plain, settings
+
+
+def test_eval_metric_decides_where_to_stop(model, fitted):
+    metric = {"xgboost": "error", "lightgbm": "binary_error", "catboost": "Accuracy"}[model]
+    rounds = [fitted(model, s).cv_results_["rounds"][0] for s in ({}, {"eval_metric": metric})]
+    assert rounds[0] != rounds[1]
+
+
+@pytest.mark.parametrize("labels", [(0, 1), ("ok", "fraud"), (1, 0)])
+def test_as_a_user_s_estimator_it_stops_early_and_is_refitted(
+    model, labels, tune, payments, tmp_path
+):
+    X, y = payments
+    given = BUILT_IN[model].estimator_class(n_estimators=300, early_stopping_rounds=5, max_depth=2)
+    search = tune(given, {"learning_rate": 0.3}, n_iter=1, positive=labels[1])
+    search.fit(X, y.map(dict(enumerate(labels))))
+    settings = search.best_estimator_.get_params()
+    assert (settings["n_estimators"], settings["max_depth"]) == (search.cv_results_["rounds"][0], 2)
+    assert roc_auc_score(y, search.policy_.decide(X)["probability"]) > 0.8
+    search.policy_.save(tmp_path)
+    assert not list(tmp_path.glob("*.pickle"))
+    assert load_policy(tmp_path).decide(X).equals(search.policy_.decide(X))
+
+
+@pytest.mark.parametrize("labels", [(1, 2), (-1, 1), ("no", "yes")])
+def test_the_spelling_of_the_labels_changes_nothing(model, labels, tune, payments):
+    def loss(negative, positive):
+        weighted = {
+            "lightgbm": {"class_weight": {negative: 1, positive: 3}},
+            "xgboost": {"scale_pos_weight": 3},
+            "catboost": {"class_weights": {negative: 1, positive: 3}},
+        }
+        given = BUILT_IN[model].estimator_class(early_stopping_rounds=3, **weighted[model])
+        search = tune(given, {"learning_rate": 0.3}, n_iter=1, positive=positive)
+        return search.fit(payments[0], payments[1].map({0: negative, 1: positive})).min_loss
+
+    assert loss(*labels) == pytest.approx(loss(0, 1))
+
+
+def test_the_default_space_leaves_an_estimator_s_own_settings(model, tune, payments):
+    given = BUILT_IN[model].estimator_class(n_estimators=5, learning_rate=0.77)
+    search = tune(given, n_iter=1).fit(*payments)
+    assert search.best_estimator_.get_params()["learning_rate"] == 0.77
+    assert "subsample" in search.best_params_

@@ -1,0 +1,59 @@
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from bottomline import InputError
+from bottomline.models.preparation import Needs, Preparation
+
+
+def prepared(train, new=None, **needs):
+    preparation = Preparation.learn(pd.DataFrame(train), (), Needs(**needs))
+    return preparation.apply(pd.DataFrame(train if new is None else new))
+
+
+def test_rare_and_unseen_levels_share_a_code_and_gaps_have_their_own():
+    train = {"shop": ["b", "a", "a", "b", "once"]}
+    codes = prepared(train, {"shop": ["a", "b ", "once", "new", None, " "]})["shop"]
+    assert codes.tolist() == [0, 1, 2, 2, 3, 3]
+
+
+def test_identifiers_are_not_recorded():
+    frame = pd.DataFrame({"email": [f"user{number}@example.com" for number in range(50)]})
+    assert Preparation.learn(frame, (), Needs()).features[0].levels == []
+
+
+def test_a_level_is_the_same_however_pandas_typed_it():
+    train = {"code": pd.Categorical([7, 7, 8, 8]), "zip": ["01234", "01234", "5", "5"]}
+    new = pd.read_csv(io.StringIO("code,zip\n8,01234\n,5\n"))
+    assert prepared(train, new).to_numpy().tolist() == [[1, 0], [3, 1]]
+
+
+def test_amounts_that_a_blank_turned_into_text_are_numbers():
+    np.testing.assert_array_equal(
+        prepared({"total": ["29.85", " ", "7"]}), [[29.85], [np.nan], [7]]
+    )
+
+
+def test_a_plain_estimator_gets_finite_numbers():
+    train = {"x": [1, 3, np.inf, np.nan], "shop": ["a", "a", None, "b"]}
+    table = prepared(train, text="one_hot", fill_gaps=True)
+    assert table.columns.tolist() == ["x", "shop=a", "shop=(other)", "shop=(empty)"]
+    assert table.to_numpy().tolist() == [[1, 1, 0, 0], [3, 1, 0, 0], [2, 0, 0, 1], [2, 0, 1, 0]]
+
+
+def test_dates_and_durations_are_seconds_in_any_unit():
+    train = {"day": pd.to_datetime(["1970-01-02"]).as_unit("ms"), "wait": pd.to_timedelta(["1h"])}
+    assert prepared(train).to_numpy().tolist() == [[86_400, 3_600]]
+    assert prepared(train, train | {"day": ["1970-01-02"]})["day"][0] == 86_400
+
+
+def test_names_that_a_booster_refuses_are_replaced_and_stay_distinct():
+    table = prepared({"a b": [1], "a_b": [2], "x[<1]": [3]}, plain_names=True)
+    assert table.columns.tolist() == ["a_b", "a_b_", "x__1_"]
+
+
+def test_text_in_a_column_of_numbers_is_named():
+    with pytest.raises(InputError, match="'x' must hold numbers, but row 1 holds 'lots'"):
+        prepared({"x": [1.0, 2.0]}, {"x": ["1", "lots"]})

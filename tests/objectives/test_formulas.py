@@ -1,0 +1,130 @@
+import contextlib
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bottomline import InputError
+from bottomline.objectives.formulas import Formula
+
+ROWS = pd.DataFrame(
+    {
+        "a": [1, 4],
+        "b": [2.0, -3.0],
+        "Charge  Amount": [10, 20],
+        "class": [0, 1],
+        "tier": ["x`", "y"],
+    }
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("3", [3, 3]),
+        (" a +\n b * 2", [5, -2]),
+        ("-a ** 2 // 3 % 4", [3, 2]),
+        ("max(b, 0)", [2, 0]),
+        ("min(a, b, 0.5)", [0.5, -3]),
+        ("clip(b, -1, 1) + abs(b) + sqrt(a)", [4, 4]),
+        ("floor(exp(log(a) + 0.1)) + ceil(0.2)", [2, 5]),
+        ("where(b > 0, log(b) * 0, 7)", [0, 7]),
+        ("(a > 0) + (b > 0)", [2, 1]),
+        ("-(a >= 4)", [0, -1]),
+        ("0 < a < 3", [1, 0]),
+        ("`Charge  Amount` / 10 + `class`", [1, 3]),
+        ("(tier == 'x`') * 5 + ('y' != `tier`)", [6, 0]),
+    ],
+)
+def test_values(text, expected):
+    assert Formula(text).evaluate(ROWS).tolist() == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "__import__('os').getcwd()",
+        "open('file')",
+        "a.sum()",
+        "a.real",
+        "a[0]",
+        "sum(a)",
+        "max(a)",
+        "max(a, b, key=a)",
+        "max(*a, b)",
+        "abs(a, b)",
+        "lambda: 1",
+        "[x for x in a]",
+        "a if b else 0",
+        "a and b",
+        "a in b",
+        "a ^ 2",
+        "(c := 1)",
+        "'text'",
+        "'a' * 3",
+        "tier > 'a'",
+        "f'{a}'",
+        "1j",
+        "1,000",
+        "a # - b",
+        "Charge Amount",
+        "",
+        "(" * 500 + "1" + ")" * 500,
+        "1" + "+1" * 5000,
+        "9" * 400,
+    ],
+    ids=lambda text: text[:20],
+)
+def test_anything_else_is_refused(text):
+    with pytest.raises(InputError, match="The formula"):
+        Formula(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("1 / (a - 4)", "gives inf in row 1"),
+        ("log(b) > 0", "gives nan in row 1"),
+        ("9 ** 9 ** 9", "gives inf"),
+        ("`Charge Amount`", "Did you mean 'Charge  Amount'"),
+        ("tier * 2", "'tier' must hold numbers"),
+        ("a == '1'", "Remove the quotes"),
+        ("tier == 'Y'", "holds 'y' in row 1"),
+    ],
+)
+def test_faults_in_the_rows_are_named(text, message):
+    with pytest.raises(InputError, match=message):
+        Formula(text).evaluate(ROWS)
+
+
+def test_a_gap_stops_a_payoff_and_fails_a_condition():
+    rows = pd.DataFrame({"a": [1, np.nan], "tier": ["x", None]})
+    for text in ("a != 0", "tier != 'y'"):
+        assert Formula(text).holds(rows).tolist() == [True, False]
+        with pytest.raises(InputError, match="empty in row 1"):
+            Formula(text).evaluate(rows)
+
+
+expressions = st.recursive(
+    st.sampled_from(["a", "b", "2", "0.5"]),
+    lambda inner: st.one_of(
+        st.builds("({} {} {})".format, inner, st.sampled_from(["+", "-", "*", "<", "=="]), inner),
+        st.builds("{}({}, {})".format, st.sampled_from(["min", "max"]), inner, inner),
+        st.builds("(-abs({}))".format, inner),
+    ),
+    max_leaves=10,
+)
+
+
+@given(expressions)
+def test_a_formula_equals_python_row_by_row(text):
+    by_row = [float(eval(text, {}, row)) for row in ROWS[["a", "b"]].to_dict("records")]
+    assert Formula(text).evaluate(ROWS) == pytest.approx(by_row)
+
+
+@given(st.text("ab1.+-*/()`', <=x\\\0\n_", max_size=12))
+def test_any_text_gives_numbers_or_a_message(text):
+    with contextlib.suppress(InputError):
+        assert np.isfinite(Formula(text).evaluate(ROWS)).tolist() == [True, True]
