@@ -12,8 +12,9 @@ export LD_LIBRARY_PATH := $(if $(LD_LIBRARY_PATH),$(LD_LIBRARY_PATH):)$(CURDIR)/
 run: $(READY)
 	$(BIN)/kedro run $(ARGS)
 
+# One thread a worker: on small tables, more threads only wait for each other.
 test: lint
-	$(BIN)/pytest -n 2 $(ARGS)
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check

@@ -79,7 +79,8 @@ def test_a_user_s_own_classes_open_in_another_process(tune, payments, tmp_path):
         def decision_function(self, ypred_proba, threshold, X):
             return (ypred_proba > threshold) & (X["amount"] > 5)
 
-    policy = tune(LogisticRegression(), scoring=Cautious(0, 0.2), n_iter=1).fit(*payments).policy_
+    estimator = LogisticRegression(max_iter=1000)
+    policy = tune(estimator, scoring=Cautious(0, 0.2), n_iter=1).fit(*payments).policy_
     policy.save(tmp_path / "policy")
     payments[0].to_parquet(tmp_path / "rows.parquet")
     code = (

@@ -64,7 +64,9 @@ def test_no_rounds_is_a_failed_trial(model, tune, payments):
 
 
 def test_a_misspelt_setting_is_named(model, fitted):
-    with pytest.raises(InputError, match="no setting 'learnin_rate'. Did you mean 'learning_rate'"):
+    with pytest.raises(
+        InputError, match=r"no setting 'learnin_rate'. Did you mean 'learning_rate'"
+    ):
         fitted(model, {"learnin_rate": 0.1})
 
 
@@ -105,7 +107,10 @@ def test_each_usual_setting_takes_effect(model, fitted):
 
 def test_eval_metric_decides_where_to_stop(model, fitted):
     metric = {"xgboost": "error", "lightgbm": "binary_error", "catboost": "Accuracy"}[model]
-    rounds = [fitted(model, s).cv_results_["rounds"][0] for s in ({}, {"eval_metric": metric})]
+    slow = {"learning_rate": 0.02}
+    rounds = [
+        fitted(model, s).cv_results_["rounds"][0] for s in (slow, slow | {"eval_metric": metric})
+    ]
     assert rounds[0] != rounds[1]
 
 
@@ -145,3 +150,10 @@ def test_the_default_space_leaves_an_estimator_s_own_settings(model, tune, payme
     search = tune(given, n_iter=1).fit(*payments)
     assert search.best_estimator_.get_params()["learning_rate"] == 0.77
     assert "subsample" in search.best_params_
+
+
+def test_the_same_seed_saves_the_same_files(model, fitted, tmp_path):
+    for name in ("first", "second"):
+        fitted(model, None).policy_.save(tmp_path / name)
+    first, second = (tmp_path / name / "policy.json" for name in ("first", "second"))
+    assert first.read_text() == second.read_text()

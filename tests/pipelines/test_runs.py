@@ -49,6 +49,7 @@ def test_the_bank_task_from_the_command_line(project):
     assert "data/08_reporting/base/report.html" in ending
 
 
+@pytest.mark.filterwarnings("ignore:No proven gain")  # One trial is too few to prove it.
 def test_the_other_environments_keep_their_own_results(project, capsys):
     project.run("cancer", search={"n_iter": 3})
     cancer = project.summary("cancer")
@@ -161,7 +162,7 @@ def test_a_class_of_the_user_s_own_by_dotted_path(project):
         ({"search": {"n_itr": 1}}, "no parameter `search.n_itr`. Did you mean 'n_iter'"),
         ({"search": {"n_iter": "many"}}, "`search.n_iter` is 'many'"),
         ({"search": {"models": ["xgbost"]}}, "Did you mean 'xgboost'"),
-        ({"search": {"spaces": {"lightgbm": {"num_leafs": 3}}}}, "Did you mean 'num_leaves'"),
+        ({"search": {"spaces": {"lightgbm": {"max_dept": 3}}}}, "Did you mean 'max_depth'"),
         ({"search": {"spaces": {"xgboost": {"gamma": {"uniform": [1]}}}}}, "needs 2 numbers"),
         ({"split": {"test_size": 25}}, "`split.test_size` is 25"),
         ({"split": None}, "`split` is None"),

@@ -132,12 +132,17 @@ def test_a_model_that_ranks_perfectly_below_a_half_wins(tune):
 
 
 def test_the_objective_steers_the_search(tune):
-    """One column finds the few large frauds, the other the many small ones."""
-    kind = np.arange(300) % 10
-    y, amount = kind < 4, np.where(kind == 0, 1000, 2)
-    X = pd.DataFrame({"large": 0.1 + 0.8 * (kind == 0), "small": 0.1 + 0.8 * (y & (kind > 0))})
+    """One column knows the few large payments, the other the many small ones."""
+    y, is_large = np.arange(300) % 2, np.arange(300) % 10 < 2
+    sure = 0.1 + 0.8 * y
+    X = pd.DataFrame(
+        {
+            "large": np.where(is_large, sure, 0.5),
+            "small": np.where(is_large, 0.5, sure),
+            "amount": np.where(is_large, 1000, 2),
+        }
+    )
     money = CostBenefitMatrix(false_positive=-20, false_negative="-amount")
-    X["amount"] = np.where(kind >= 7, 1000, amount)
     for scoring, best in ((money, "large"), ("accuracy", "small")):
         space = {"column": hp.choice("c", ["large", "small"])}
         search = tune(Reader(), space, scoring, n_iter=6, ignore=["amount"])

@@ -36,10 +36,11 @@ class Space:
             chosen = learner.default_space() if space is None else space
             branch = _graph(chosen, prefix=f"{learner.name}." if several else "")
             _check_names(branch, learner)
-            self._branches.append(branch)
+            # In a tuple, as hyperopt fails on a graph of one node, which an empty space is.
+            self._branches.append(pyll.as_apply((branch,)))
+        whole = hp.choice(MODEL, self._branches) if several else self._branches[0]
         try:
-            # In a list, as hyperopt fails on a graph of one node, which an empty space is.
-            self.domain = Domain(None, [hp.choice(MODEL, self._branches) if several else branch])
+            self.domain = Domain(None, whole)
         except DuplicateLabel as error:
             raise InputError(
                 f"Two hp expressions share the label {str(error)!r}. Give each its own."
@@ -52,10 +53,8 @@ class Space:
     def decode(self, point: Point) -> Candidate:
         """Return the learner and the settings that a point stands for."""
         index = self.learner_index(point)
-        learner = self.learners[index]
-        return Candidate(
-            learner, learner.tidy(_flat(space_eval(self._branches[index], point), learner))
-        )
+        learner, (settings,) = self.learners[index], space_eval(self._branches[index], point)
+        return Candidate(learner, learner.tidy(_flat(settings, learner)))
 
     def snap(self, label: str, value: Any) -> Any:
         """Keep a quantised value within its bounds, and rid it of rounding noise."""

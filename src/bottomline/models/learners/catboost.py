@@ -14,6 +14,8 @@ from bottomline.models.learners.booster import Booster, log_uniform
 from bottomline.models.preparation import Needs
 
 VERBOSITY = {"verbose", "silent", "logging_level"}
+# Metadata that differ between two fits of the same model.
+OF_ONE_FIT = {"model_guid", "train_finish_time", "training"}
 
 
 class CatBoost(Booster):
@@ -88,10 +90,13 @@ class CatBoost(Booster):
 
     @staticmethod
     def dump(fitted: Any) -> bytes:
-        """Return the contents of the model's file."""
+        """Return the contents of the model's file, which are the same for the same model."""
+        model = fitted.copy()
+        for key in OF_ONE_FIT.intersection(model.get_metadata()):
+            del model.get_metadata()[key]
         with TemporaryDirectory() as folder:
             file = Path(folder, "model.cbm")
-            fitted.save_model(str(file))
+            model.save_model(str(file))
             return file.read_bytes()
 
     @staticmethod
