@@ -1,5 +1,6 @@
 """``kedro run`` as Kedro has it, except that bad input ends in a message and not a traceback."""
 
+import warnings
 from typing import Any
 
 import click
@@ -23,7 +24,9 @@ def run(context: click.Context, /, **options: Any) -> Any:
         if name not in known:
             raise click.ClickException(f"There is no pipeline {name!r}. {hint(name, known)}")
     try:
-        return context.invoke(kedro_run, **options)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda text, *_, **__: click.echo(f"Warning: {text}", err=True)
+            return context.invoke(kedro_run, **options)
     except Exception as error:
         cause: BaseException | None = error
         while cause is not None and not isinstance(cause, InputError):

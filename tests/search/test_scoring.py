@@ -1,5 +1,7 @@
 """What a trial's loss is, and which rule the policy ends up with."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -242,3 +244,24 @@ def test_a_later_change_to_the_objective_leaves_the_policy_alone(tune, numeric):
     search = tune(LogisticRegression(), scoring=cost).fit(*numeric)
     before, cost.interchange_fee = search.score(*numeric), 0.9
     assert search.score(*numeric) == before
+
+
+@pytest.mark.parametrize(
+    "scoring",
+    [CostBenefitMatrix(false_positive=-5, false_negative="-claim"), FraudCost(amount_col="claim")],
+)
+def test_money_that_is_known_only_afterwards_never_steers_a_decision(scoring, tune, payments):
+    X, y = payments
+    X = X.assign(claim=X["amount"] * y)
+    search = tune(scoring=scoring, n_iter=1, ignore=["claim"])
+    with pytest.raises(InputError, match="is 0 on every negative row"):
+        search.fit(X, y)
+    with warnings.catch_warnings(action="ignore"):
+        search.set_params(decision="threshold").fit(X, y)
+    assert search.predict(X).tolist() == search.predict(X.assign(claim=0)).tolist()
+
+
+def test_a_payoff_that_is_often_zero_is_not_taken_for_hindsight(tune, payments):
+    scoring = CostBenefitMatrix(false_positive=-2, false_negative="-max(0, amount - 20)")
+    search = tune(scoring=scoring, n_iter=1).fit(*payments)
+    assert search.policy_.rule.name == "expected_value"

@@ -1,9 +1,9 @@
 """The report: one HTML file that needs no script and no network."""
 
-import json
 from typing import Any
 
 import pandas as pd
+import yaml
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from bottomline.report import figures, wording
@@ -34,7 +34,9 @@ def render_report(summary: dict[str, Any], trials: pd.DataFrame) -> str:
         bars=figures.bars([way["gain"] or 0.0 for way in ways.values()]),
         progress=figures.progress(trials),
         learners=_learners(trials),
-        record=json.dumps(summary["configuration"], indent=2, ensure_ascii=False),
+        record=yaml.safe_dump(
+            summary["configuration"], sort_keys=False, allow_unicode=True, default_flow_style=None
+        ),
     )
 
 
