@@ -213,3 +213,17 @@ def test_kedro_viz_shows_the_graph_by_layer(project):
         "reporting",
     ]
     assert {pipeline["id"] for pipeline in graph["pipelines"]} == {"__default__", *PIPELINES}
+
+
+def test_the_notebook_reaches_the_summary_s_figures(project, monkeypatch):
+    project.run(search={"n_iter": 1, "cv": 2})
+    notebook = json.loads((CONF.parent / "notebooks/after_a_run.ipynb").read_text())
+    (project.folder / "notebooks").mkdir()
+    monkeypatch.chdir(project.folder / "notebooks")
+    names = {}
+    for cell in notebook["cells"]:
+        if cell["cell_type"] == "code":
+            exec("".join(cell["source"]), names)
+    assert names["figures"]["ledger"].tolist() == pytest.approx(
+        names["figures"]["summary"].tolist()
+    )

@@ -1,0 +1,53 @@
+"""The manual's code runs, its YAML is valid, and its links and keys are all there."""
+
+import re
+from pathlib import Path
+
+import pytest
+import yaml
+
+from bottomline.pipelines.parameters import Parameters, check_parameters
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    text = page.read_text(encoding="utf-8")
+    return re.findall(rf"^```{language}\n(.*?)^```", text, flags=re.MULTILINE | re.DOTALL)
+
+
+def pages_with(language):
+    pages = [page for page in PAGES if blocks(page, language)]
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+
+
+@pages_with("python")
+def test_the_code_runs(page, tmp_path, monkeypatch):
+    (tmp_path / "data").symlink_to(ROOT / "data")
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(blocks(page, "python")), {"__name__": "page"})
+
+
+@pages_with("yaml")
+def test_the_parameters_are_valid(page):
+    base = yaml.safe_load((ROOT / "conf/base/parameters.yml").read_text())
+    for block in blocks(page, "yaml"):
+        check_parameters(base | yaml.safe_load(block))
+
+
+def test_every_parameter_is_documented():
+    page = (ROOT / "docs/parameters.md").read_text(encoding="utf-8")
+    keys = {
+        f"{name}.{key}"
+        for name, section in Parameters.model_fields.items()
+        for key in getattr(section.annotation, "model_fields", ())
+    }
+    assert {*re.findall(r"^\| `(\w+\.\w+)`", page, flags=re.MULTILINE)} == keys
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+            text = (page.parent / (file or page.name)).read_text("utf-8").lower()
+            assert not anchor or f"# {anchor.replace('-', ' ')}\n" in text, (page.name, anchor)
