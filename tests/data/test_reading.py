@@ -59,7 +59,9 @@ def test_a_file_as_people_save_it_reads_as_a_clean_one(read, contents):
 
 
 def test_compression_parquet_and_a_named_encoding(read):
-    pd.testing.assert_frame_equal(read(gzip.compress(CLEAN.encode()), "table.csv.gz"), EXPECTED)
+    pd.testing.assert_frame_equal(
+        read(gzip.compress(CLEAN.encode(), mtime=0), "table.csv.gz"), EXPECTED
+    )
     pd.testing.assert_frame_equal(read(EXPECTED.to_parquet(), "table.parquet"), EXPECTED)
     pd.testing.assert_frame_equal(read(CLEAN.encode("cp1252"), encoding="cp1252"), EXPECTED)
 
@@ -96,7 +98,7 @@ def test_an_amount_never_becomes_a_category_in_silence(read):
         ("a,b,y\n1,0\n", "table.csv", "this line has 2"),
         ("a,y\n$1,0\n€2,1\n", "table.csv", "mixes currencies"),
         (CLEAN.encode("cp1252"), "table.csv", "data.encoding"),
-        (gzip.compress(CLEAN.encode())[:-12], "table.csv.gz", "cannot be read"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "table.csv.gz", "cannot be read"),
         (CLEAN, "table.parquet", "cannot be read"),
         (CLEAN, "table.xlsx", "Save its sheet as CSV"),
     ],
