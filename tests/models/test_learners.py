@@ -2,8 +2,13 @@
 
 import numpy as np
 import pytest
+from catboost import CatBoostClassifier
 from hyperopt import hp
 from sklearn.metrics import roc_auc_score
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import FunctionTransformer
+from xgboost import XGBClassifier
+from xgboost.callback import EarlyStopping
 
 from bottomline import InputError, load_policy
 from bottomline.models.learners import BUILT_IN
@@ -78,6 +83,7 @@ OWN = {
         {"colsample_bylevel": 0.5},
         {"colsample_bynode": 0.5},
         {"tree_method": "approx"},
+        {"tree_method": "exact"},
         {"booster": "dart", "rate_drop": 0.5},
     ],
     "lightgbm": [
@@ -94,7 +100,9 @@ OWN = {
         {"depth": 2},
         {"colsample_bylevel": 0.5},
         {"boosting_type": "Ordered"},
+        {"boosting_type": "Ordered", "min_child_samples": 5},
         {"bootstrap_type": "Bayesian"},
+        {"bagging_temperature": 2},
     ],
 }
 
@@ -106,7 +114,7 @@ def test_each_usual_setting_takes_effect(model, fitted):
 
 
 def test_eval_metric_decides_where_to_stop(model, fitted):
-    metric = {"xgboost": "error", "lightgbm": "binary_error", "catboost": "Accuracy"}[model]
+    metric = {"xgboost": "error", "lightgbm": "error", "catboost": "Accuracy"}[model]
     slow = {"learning_rate": 0.02}
     rounds = [
         fitted(model, s).cv_results_["rounds"][0] for s in (slow, slow | {"eval_metric": metric})
@@ -157,3 +165,32 @@ def test_the_same_seed_saves_the_same_files(model, fitted, tmp_path):
         fitted(model, None).policy_.save(tmp_path / name)
     first, second = (tmp_path / name / "policy.json" for name in ("first", "second"))
     assert first.read_text() == second.read_text()
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        CatBoostClassifier(iterations=200, use_best_model=True, bagging_temperature=1),
+        CatBoostClassifier(iterations=200, od_type="Iter", od_wait=3),
+        XGBClassifier(n_estimators=200, callbacks=[EarlyStopping(rounds=3)]),
+    ],
+)
+def test_a_booster_s_other_ways_to_stop_early(given, tune, numeric):
+    search = tune(given, n_iter=1).fit(*numeric)
+    assert (
+        search.best_estimator_.get_params()["n_estimators"] == search.cv_results_["rounds"][0] < 200
+    )
+
+
+def test_at_the_end_of_a_pipeline_it_does_as_it_does_alone(model, tune, numeric):
+    given = BUILT_IN[model].estimator_class(early_stopping_rounds=3, random_state=1)
+    space = {"subsample": 0.5, "max_depth": 2.0, "learning_rate": 0.3}
+    steps = Pipeline([("same", FunctionTransformer()), ("last", given)])
+    weights = 1 + np.arange(600) % 3
+    alone = tune(given, space, n_iter=1).fit(*numeric, weights)
+    piped = tune(steps, {f"last__{name}": space[name] for name in space}, n_iter=1)
+    piped.fit(*numeric, weights)
+    assert piped.min_loss == pytest.approx(alone.min_loss)
+    np.testing.assert_allclose(
+        piped.predict_proba(numeric[0]), alone.predict_proba(numeric[0]), 1e-5
+    )

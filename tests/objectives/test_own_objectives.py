@@ -1,3 +1,5 @@
+from decimal import Decimal
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -69,7 +71,33 @@ def test_an_empty_amount_is_not_summed_over_in_silence():
     assert filling.score(OUTCOMES, DECISIONS, gappy) == 0.255
 
 
+@pytest.mark.parametrize("kind", [float, Decimal, str])
+@pytest.mark.parametrize(
+    "read", [lambda X: X.amount, lambda X: X.iloc[:, 0], lambda X: X.get("amount")]
+)
+def test_an_empty_amount_is_found_however_it_is_stored_and_read(kind, read):
+    gappy = X.assign(amount=[kind(100), kind(50), None])
+    missed = own(lambda self, a, b, X: read(X).astype(float)[a & ~b].sum())
+    assert missed.score(OUTCOMES, DECISIONS, gappy.fillna({"amount": kind(50)})) == 50
+    with pytest.raises(InputError, match="'amount' is empty in row 3"):
+        missed.score(OUTCOMES, DECISIONS, gappy)
+
+
+def test_a_function_s_own_error_is_told_briefly_and_only_when_it_is_true():
+    def strict(self, y_true, y_predicted, X):
+        if "amount" not in X:
+            raise ValueError("No amount.")
+        return lost(y_true, y_predicted, X)
+
+    with pytest.raises(InputError, match=r"of test_own_objectives.py with ValueError: No amount"):
+        own(strict).score(OUTCOMES, DECISIONS, X[["unread"]])
+    with pytest.raises(InputError, match="'amount' is empty"):
+        own(strict).score(OUTCOMES, DECISIONS, X.assign(amount=[1, 2, np.nan]))
+
+
 def test_a_missing_column_is_named():
+    with pytest.raises(InputError, match=r"looks up 'amont'.*Did you mean 'amount'"):
+        own(lambda self, a, b, X: X.amont.sum()).score(OUTCOMES, DECISIONS, X)
     with pytest.raises(InputError, match="looks up 'amount'"):
         own(lambda self, a, b, X: lost(a, b, X)).score(OUTCOMES, DECISIONS, X[["unread"]])
 

@@ -74,6 +74,24 @@ def test_an_environment_inherits_nothing(project, env):
     assert loaded == yaml.safe_load((CONF / env / "parameters.yml").read_text())
 
 
+def test_a_new_table_is_never_priced_or_split_as_the_bank_s_is(project):
+    data = {"path": "payments.csv", "target": "status", "positive": "fraud"}
+    project.configure("mine", data=data)
+    with pytest.raises(InputError, match="`objective` is missing"):
+        project.run("mine")
+    project.configure("mine", data=data, objective={"type": "lead_scoring", "true_positives": 3})
+    project.run("mine", search={"n_iter": 1})
+    assert project.summary()["test"]["rows"] == 150
+
+
+def test_an_environment_without_a_table_adjusts_base(project):
+    project.configure("quick", search={"n_iter": 2})
+    with project.session("quick") as session:
+        loaded = session.load_context().config_loader["parameters"]
+    base = yaml.safe_load((CONF / "base/parameters.yml").read_text())
+    assert loaded == base | {"search": {"n_iter": 2}}
+
+
 def test_the_pipelines_one_by_one_equal_one_run(project):
     project.run("mine")
     whole = project.summary()
@@ -153,6 +171,10 @@ def test_a_class_of_the_user_s_own_by_dotted_path(project):
     assert test["score"] == pytest.approx(amount[fraud & ~flagged].sum() + 3 * flagged.sum())
     assert test["baselines"]["flag_all"]["score"] == 3 * len(ledger)
     assert test["payoff"] is None
+    code = project.folder / "my_costs.py"
+    code.write_text(code.read_text().replace("= fee", "= 2 * fee"))
+    with pytest.raises(InputError, match=r"my_costs\.Lost has changed"):
+        project.run("mine", ["evaluation"], objective={"type": "my_costs.Lost", "fee": 3})
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import time
 import numpy as np
 import pytest
 from hyperopt import Trials, fmin, hp, rand, tpe
+from hyperopt.fmin import generate_trials_to_calculate
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import TimeSeriesSplit
 from xgboost import XGBClassifier
@@ -111,6 +112,41 @@ def test_a_warm_start_from_another_space_is_refused(tune, numeric):
     start = tune(LogisticRegression(), C).fit(*numeric).trials_
     with pytest.raises(InputError, match="differ in 'C', 'tol'"):
         tune(LogisticRegression(), {"tol": hp.uniform("tol", 0, 1)}, trials=start).fit(*numeric)
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [(C["C"], hp.uniform("C", 50, 60)), (hp.randint("C", 1, 5), hp.randint("C", 5, 9))],
+)
+def test_a_warm_start_never_leads_outside_the_space(before, after, tune, numeric):
+    start = tune(LogisticRegression(), {"C": before}).fit(*numeric).trials_
+    with pytest.raises(InputError, match="outside the space"):
+        tune(LogisticRegression(), {"C": after}, trials=start).fit(*numeric)
+
+
+def test_a_changed_option_does_not_take_over_the_old_one_s_loss(tune, numeric):
+    def search(options, **rest):
+        return tune(LogisticRegression(), {"C": hp.choice("C", options)}, n_iter=6, **rest)
+
+    start = search([1e-6, 1]).fit(*numeric).trials_
+    results = search([5, 1], trials=start).fit(*numeric).cv_results_
+    assert {*zip(results["param_C"], results["state"], strict=True)} == {
+        (1, "complete"),
+        (1e-6, "foreign"),
+    }
+
+
+def test_points_that_wait_in_a_warm_start_are_tried_first(tune, numeric):
+    start = generate_trials_to_calculate([{"C": 0.5}, {"C": 1.5}])
+    search = tune(LogisticRegression(), C, n_iter=3, trials=start).fit(*numeric)
+    results = search.cv_results_.sort_values("trial")
+    assert results["param_C"].tolist()[:2] == [0.5, 1.5]
+    assert results["state"].tolist() == ["complete"] * 3
+
+
+def test_a_list_of_candidates_is_pointed_to_a_choice(tune, numeric):
+    with pytest.raises(InputError, match="list for 'C' is one value"):
+        tune(LogisticRegression(), {"C": [1, 2]}).fit(*numeric)
 
 
 def test_a_first_loss_of_nan_is_a_failed_trial(tune, numeric, fits):

@@ -8,7 +8,11 @@ from catboost import CatBoostClassifier
 from hyperopt import hp
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.ensemble import (
+    HistGradientBoostingClassifier,
+    RandomForestClassifier,
+    StackingClassifier,
+)
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
@@ -83,6 +87,9 @@ def test_it_ends_a_pipeline(tune, numeric):
             make_column_transformer((OneHotEncoder(), ["shop"]), ("passthrough", ["risk"])),
             LogisticRegression(),
         ),
+        StackingClassifier([("bayes", GaussianNB())]),
+        XGBClassifier(n_estimators=5, tree_method="exact"),
+        make_pipeline(CatBoostClassifier(cat_features=["shop"], iterations=10, depth=2)),
         CatBoostClassifier(cat_features=[0], iterations=10, depth=2),
         CatBoostClassifier(cat_features=["shop", "code"], iterations=10, class_weights=[1, 2]),
     ],

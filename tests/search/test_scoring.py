@@ -248,17 +248,31 @@ def test_a_later_change_to_the_objective_leaves_the_policy_alone(tune, numeric):
 
 @pytest.mark.parametrize(
     "scoring",
-    [CostBenefitMatrix(false_positive=-5, false_negative="-claim"), FraudCost(amount_col="claim")],
+    [
+        CostBenefitMatrix(false_positive=-5, false_negative="-claim"),
+        CostBenefitMatrix(false_positive=-5, false_negative="-max(claim, 30) - amount"),
+        CostBenefitMatrix(false_positive=-5, false_negative="-50 * claims"),
+        FraudCost(amount_col="claim"),
+    ],
 )
 def test_money_that_is_known_only_afterwards_never_steers_a_decision(scoring, tune, payments):
     X, y = payments
-    X = X.assign(claim=X["amount"] * y)
-    search = tune(scoring=scoring, n_iter=1, ignore=["claim"])
-    with pytest.raises(InputError, match="is 0 on every negative row"):
+    X = X.assign(claim=X["amount"] * y, claims=y)
+    search = tune(scoring=scoring, n_iter=1, ignore=["claim", "claims"])
+    with pytest.raises(InputError, match=r"'claims?' is 0(.0)? in every negative row"):
         search.fit(X, y)
     with warnings.catch_warnings(action="ignore"):
         search.set_params(decision="threshold").fit(X, y)
-    assert search.predict(X).tolist() == search.predict(X.assign(claim=0)).tolist()
+    assert search.predict(X).tolist() == search.predict(X.assign(claim=0, claims=0)).tolist()
+
+
+def test_payoffs_that_make_no_sense_are_refused(tune, payments):
+    with pytest.raises(InputError, match="put a minus before each cost"):
+        tune(scoring=CostBenefitMatrix(1, 0, 2, "1 + amount")).fit(*payments)
+    with pytest.raises(InputError, match="earn the same on every row"):
+        tune(scoring=CostBenefitMatrix()).fit(*payments)
+    gains_only = tune(scoring=CostBenefitMatrix(true_positive=5, true_negative=1), n_iter=1)
+    assert gains_only.fit(*payments).best_score_ > 1
 
 
 def test_a_payoff_that_is_often_zero_is_not_taken_for_hindsight(tune, payments):

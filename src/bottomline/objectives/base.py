@@ -4,6 +4,7 @@ import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -237,7 +238,7 @@ class BinaryClassificationObjective(Objective):
         """Raise ``InputError`` if the user's ``decision_function`` cannot decide these rows."""
         if self.has_own_rule:
             user_code.try_out(
-                lambda rows: self.decider(np.linspace(0.01, 0.99, len(rows)), rows)(threshold),
+                [lambda rows: self.decider(np.linspace(0.01, 0.99, len(rows)), rows)(threshold)],
                 frame,
                 f"The decision_function of {self.name}",
                 self.may_be_empty,
@@ -245,9 +246,13 @@ class BinaryClassificationObjective(Objective):
 
     def check_rows(self, cases: Cases) -> None:
         """Raise ``InputError`` if these cases lack a column or an amount that the score needs."""
-        probability = np.linspace(0.01, 0.99, len(cases))
+        rising = np.linspace(0.01, 0.99, len(cases))
+
+        def score(probability: Floats, rows: pd.DataFrame) -> float:
+            return self.scorer(replace(cases, frame=rows))(probability > 0.5, probability)
+
         user_code.try_out(
-            lambda rows: self.scorer(replace(cases, frame=rows))(probability > 0.5, probability),
+            [partial(score, rising), partial(score, 1 - rising)],  # Each row goes both ways.
             cases.frame,
             f"The objective_function of {self.name}",
             self.may_be_empty,

@@ -68,6 +68,8 @@ FUNCTIONS: dict[str, tuple[Callable[..., Any], int | None]] = {
 # Quoted text is matched too, so that a backtick or a # inside it is left alone.
 QUOTED = re.compile(r""""[^"]*"|'[^']*'|`(?P<name>[^`]+)`|(?P<space>\s+)|(?P<comment>#)""")
 
+COMMA_IN_NUMBER = re.compile(r"\b\d+,\d+")
+
 Term = Callable[["_Columns"], Any]
 
 
@@ -83,6 +85,7 @@ class Formula:
 
     def __init__(self, text: str) -> None:
         self.text = text
+        self.columns: list[str] = []
         self._backticked: dict[str, str] = {}
         try:
             self._term = self._compile(ast.parse(QUOTED.sub(self._mask, text).strip(), mode="eval"))
@@ -127,7 +130,8 @@ class Formula:
         return " " if match["space"] else match[0]
 
     def _name(self, node: ast.Name) -> str:
-        return self._backticked.get(node.id, node.id)
+        self.columns.append(self._backticked.get(node.id, node.id))
+        return self.columns[-1]
 
     def _compile(self, node: ast.AST) -> Term:
         match node:
@@ -167,6 +171,11 @@ class Formula:
         if len(arguments) != count if count else len(arguments) < 2:
             raise self._error(
                 f"gives {name}() {len(arguments)} argument(s), but it takes {count or '2 or more'}."
+            )
+        if count is None and len(arguments) > 2 and (split := COMMA_IN_NUMBER.search(self.text)):
+            raise self._error(
+                f"holds {split[0]}, which may be one number or two. Write a number as 1000.5, and "
+                "put a space after a comma between arguments."
             )
         return self._apply(function, arguments)
 

@@ -61,6 +61,11 @@ class FraudCost(PayoffObjective):
         table[:, FLAG, 0] -= amount * (1 - self.retry_percentage) * self.interchange_fee
         return table
 
+    @property
+    def columns(self) -> list[str]:
+        """The name of the amount's column."""
+        return [str(self.amount_col)]
+
     def divisor(self, cases: Cases) -> float:
         """Return minus the total amount, as the score is a share lost."""
         return -float(self._amounts(cases.frame) @ cases.weights)

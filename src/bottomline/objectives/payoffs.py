@@ -45,6 +45,11 @@ class PayoffObjective(BinaryClassificationObjective):
     def payoffs(self, frame: pd.DataFrame) -> Floats:
         """Return the money earned, by row, action (pass, flag) and outcome (negative, positive)."""
 
+    @property
+    @abstractmethod
+    def columns(self) -> list[str]:
+        """The names, as text, of the columns that the payoffs read."""
+
     def divisor(self, cases: Cases) -> float:
         """Return what the total payoff is divided by to give the score."""
         return float(cases.weights.sum())
@@ -104,6 +109,12 @@ class _CellsObjective(PayoffObjective):
     def __post_init__(self: Any) -> None:
         for field in fields(self):
             _formula(field.name, getattr(self, field.name))
+
+    @property
+    def columns(self: Any) -> list[str]:
+        """The names of the columns that the formulas read."""
+        cells = [_formula(field.name, getattr(self, field.name)) for field in fields(self)]
+        return [name for cell in cells for name in cell.columns]
 
     def _cell(self, name: str, frame: pd.DataFrame) -> Floats:
         return _formula(name, getattr(self, name)).evaluate(frame)

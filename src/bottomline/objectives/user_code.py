@@ -1,14 +1,18 @@
 """Calling the functions that users write, whichever of the usual arguments they take."""
 
 import inspect
-from collections.abc import Callable, Collection
+import traceback
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bottomline.data.frames import Flags, refuse_gaps
-from bottomline.errors import InputError
+from bottomline.errors import InputError, hint
+
+Run = Callable[[pd.DataFrame], object]
 
 
 def caller(function: Callable[..., Any], *names: str) -> Callable[..., Any]:
@@ -52,30 +56,32 @@ def as_decisions(result: Any, rows: int) -> Flags:
     return values.astype(bool)
 
 
-def try_out(
-    run: Callable[[pd.DataFrame], object], frame: pd.DataFrame, what: str, exempt: Collection[str]
-) -> None:
-    """Run a user's function once, and stop if it lacks a column or reads one with empty amounts.
+def try_out(runs: Sequence[Run], frame: pd.DataFrame, what: str, exempt: Collection[str]) -> None:
+    """Run a user's function on made-up decisions, and stop if it fails or reads empty amounts.
 
-    pandas sums over gaps in silence, which would give a wrong figure. To learn whether the
-    function reads a column, it is run with that column renamed.
+    pandas sums over gaps in silence, which would give a wrong figure. The function reads a column
+    if any of ``runs`` turns out otherwise once that column has another name and other values.
     """
-    try:
-        _run_quietly(run, frame)
-    except KeyError as error:
-        raise InputError(
-            f"{what} looks up {error}, which it did not find. Check that the table has that column."
-        ) from error
-    numeric = frame.select_dtypes("number")
-    suspects = [name for name in numeric.columns[numeric.isna().any()] if name not in exempt]
+    failure = _attempt(runs[0], frame)
+    # Made-up decisions may well divide by zero.
+    if isinstance(failure, Exception) and not isinstance(failure, ArithmeticError):
+        raise _explained(failure, what, frame) from failure
+    suspects = [
+        name
+        for name in frame.columns[frame.isna().any()]
+        if name not in exempt and _holds_numbers(frame[name])
+    ]
+
+    def outcomes(rows: pd.DataFrame) -> list[object]:
+        results = [_attempt(run, rows) for run in runs]
+        return [type(r) if isinstance(r, Exception) else np.asarray(r).tobytes() for r in results]
 
     def reads(names: list[str]) -> bool:
-        try:
-            _run_quietly(run, frame.rename(columns={name: f"hidden {name}" for name in names}))
-        except (KeyError, AttributeError, NameError):
-            return True
-        return False
+        disguised = frame.copy(deep=False)
+        disguised[names] = 1e9
+        return outcomes(disguised.rename(columns={n: f"hidden {n}" for n in names})) != plain
 
+    plain = outcomes(frame) if suspects else []
     if suspects and reads(suspects):
         refuse_gaps(
             frame[next((name for name in suspects if reads([name])), suspects[0])],
@@ -84,9 +90,34 @@ def try_out(
         )
 
 
-def _run_quietly(run: Callable[[pd.DataFrame], object], frame: pd.DataFrame) -> None:
+def _attempt(run: Run, frame: pd.DataFrame) -> object:
+    """Return a run's result, or the error that it raised."""
     try:
         with np.errstate(all="ignore"):
-            run(frame)
-    except ArithmeticError:
-        return  # The made-up decisions of a try-out may well divide by zero.
+            return run(frame)
+    except Exception as error:
+        return error
+
+
+def _holds_numbers(values: pd.Series) -> bool:
+    """Go by the values, as a database gives amounts as Decimal and JSON gives gaps as None."""
+    if values.dtype.kind != "O":
+        return values.dtype.kind in "iuf"
+    filled = values.dropna().head(100).astype("str")
+    return bool(pd.to_numeric(filled, errors="coerce").notna().all())
+
+
+def _explained(error: Exception, what: str, frame: pd.DataFrame) -> InputError:
+    if isinstance(error, InputError):
+        return InputError(str(error))
+    by_attribute = isinstance(error, AttributeError) and isinstance(error.obj, pd.DataFrame)
+    if by_attribute or (isinstance(error, KeyError) and error.args):
+        name = getattr(error, "name", None) or error.args[0]
+        advice = hint(name, frame.columns.tolist()) if frame.columns.size else "Pass it in X."
+        return InputError(f"{what} looks up {name!r}, which the table lacks. {advice}")
+    steps = traceback.extract_tb(error.__traceback__)
+    theirs = next((s for s in steps if Path(s.filename).parent != Path(__file__).parent), steps[-1])
+    return InputError(
+        f"{what} fails at line {theirs.lineno} of {Path(theirs.filename).name} with "
+        f"{type(error).__name__}: {error}"
+    )

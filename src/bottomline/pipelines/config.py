@@ -1,5 +1,6 @@
 """Loading the configuration so that the catalog follows the parameters."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -28,13 +29,24 @@ class ConfigLoader(OmegaConfigLoader):
         **options: Any,
     ) -> None:
         try:
-            from_files = OmegaConfigLoader(conf_source, env, **options)["parameters"]
+            from_files = _from_files(conf_source, env, options)
         except (MissingConfigException, OmegaConfBaseException, YAMLError, ValueError) as error:
             raise InputError(f"The parameters cannot be loaded. {error}") from error
         super().__init__(conf_source, env, runtime_params, **options)
         self["parameters"] = parameters = _overridden(from_files, runtime_params or {})
         run = self.base_env if env in (None, self.default_run_env) else env
         self["globals"] = self["globals"] | {"run": run, "data": parameters.get("data")}
+
+
+def _from_files(conf_source: str | Path, env: str | None, options: dict[str, Any]) -> Any:
+    """Load the parameters. An environment that has a table of its own inherits none of them."""
+    loader = OmegaConfigLoader(conf_source, env, **options)
+    merged, name = loader["parameters"], env or loader.default_run_env
+    alone: dict[str, Any] = options | {"base_env": name, "default_run_env": name}
+    with suppress(MissingConfigException):
+        if "data" in (own := OmegaConfigLoader(conf_source, **alone)["parameters"]):
+            return {"split": {}, "search": {}, "seed": 0} | own
+    return merged
 
 
 def _overridden(old: Any, new: Any) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 from bottomline.data.cases import Cases
 from bottomline.data.frames import Flags, Floats
 from bottomline.data.splitting import Fold
-from bottomline.decisions.hindsight import refuse_hindsight
+from bottomline.decisions.plausibility import refuse_hindsight, refuse_senseless_payoffs
 from bottomline.decisions.rules import Decision, Rule, rule_in_force
 from bottomline.models.calibration import Calibration
 from bottomline.objectives import Objective
@@ -34,8 +34,10 @@ class Judge:
     ) -> None:
         self.objective, self.decision = objective, decision
         self.rule_name = rule_in_force(objective, decision)
-        if has_payoffs(objective) and self.rule_name != "threshold" and not objective.has_own_rule:
-            refuse_hindsight(objective, cases)
+        if has_payoffs(objective):
+            refuse_senseless_payoffs(objective, cases)
+            if self.rule_name != "threshold" and not objective.has_own_rule:
+                refuse_hindsight(objective, cases)
         self.rows = np.concatenate([fold.validation for fold in folds])
         self.pooled = cases.take(self.rows)
         ends = np.cumsum([len(fold.validation) for fold in folds])

@@ -141,7 +141,11 @@ class Loop:
     def _all_failed(self, learner: int) -> str:
         failures = self._failures[learner]
         name = type(self._study.space.learners[learner].estimator).__name__
+        lists = [key for key, value in failures[-1].params.items() if isinstance(value, list)]
+        advice = (
+            f" The list for {lists[0]!r} is one value: to search it, use a choice." if lists else ""
+        )
         return (
             f"Every trial of {name} failed ({len(failures)} tried). Check its settings and the "
-            f"objective. The last said: {failures[-1].error}"
+            f"objective.{advice} The last said: {failures[-1].error}"
         )

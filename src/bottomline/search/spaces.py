@@ -56,6 +56,19 @@ class Space:
         learner, (settings,) = self.learners[index], space_eval(self._branches[index], point)
         return Candidate(learner, learner.tidy(_flat(settings, learner)))
 
+    def holds(self, label: str, value: Any) -> bool:
+        """Say whether a raw value is within its bounds, as far as hyperopt itself keeps to them."""
+        node = self.domain.params[label]
+        arguments = _constants(node)
+        low, high = arguments.get("low", -math.inf), arguments.get("high", math.inf)
+        if node.name == "randint":
+            low, high = (0, low) if "high" not in arguments else (low, high)
+            return bool(low <= value < high)
+        if "log" in node.name:
+            low, high = math.exp(low), math.exp(high)
+        slack = arguments.get("q", 0) / 2 + 1e-9 * abs(value)
+        return bool(low - slack <= value <= high + slack)
+
     def snap(self, label: str, value: Any) -> Any:
         """Keep a quantised value within its bounds, and rid it of rounding noise."""
         node = self.domain.params[label]

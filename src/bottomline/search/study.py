@@ -3,12 +3,13 @@
 import copy
 import itertools
 import math
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from hyperopt import JOB_STATE_DONE, STATUS_FAIL, STATUS_OK, Trials, rand, tpe
+from hyperopt import JOB_STATE_DONE, JOB_STATE_NEW, STATUS_FAIL, STATUS_OK, Trials, rand, tpe
 
 from bottomline.errors import InputError, hint, listing
 from bottomline.search.spaces import Point, Space
@@ -31,11 +32,16 @@ class Study:
         self.history = Trials()
         self.points: list[Point] = []
         self.trials: list[Trial] = []
-        for document in [] if warm_start is None else warm_start.trials:
+        self._waiting: list[Point] = []
+        given = Trials() if warm_start is None else copy.deepcopy(warm_start)
+        given.refresh()  # ``generate_trials_to_calculate`` leaves its points unlisted.
+        for document in given.trials:
             self._adopt(document)
 
     def ask(self) -> Point:
         """Return the next point to try. Each learner has a turn before hyperopt chooses."""
+        if self._waiting:
+            return self._waiting.pop(0)
         number, learners = len(self.trials), len(self.space.learners)
         taking_turns = 1 < learners > number
         suggest = rand.suggest if taking_turns else self._suggest
@@ -93,22 +99,38 @@ class Study:
         return {label: self.space.snap(label, found[0]) for label, found in values.items() if found}
 
     def _adopt(self, document: dict[str, Any]) -> None:
-        """Copy in a trial from a warm start, which may come from ``fmin``."""
-        advice = "A warm start must come from the same space."
-        if unshared := document["misc"]["vals"].keys() ^ self.space.domain.params.keys():
-            raise InputError(
-                f"`trials` and the space differ in {listing(sorted(unshared))}. {advice}"
-            )
-        point, result, number = self._point(document), document["result"], len(self.trials)
+        """Copy in a trial from a warm start, which may come from ``fmin`` or be yet to run."""
+        values, result, number = document["misc"]["vals"], document["result"], len(self.trials)
+        waiting, labels = document["state"] == JOB_STATE_NEW, self.space.domain.params.keys()
+        if unshared := values.keys() - labels if waiting else values.keys() ^ labels:
+            raise _another_space(f"and the space differ in {listing(sorted(unshared))}")
+        for label, found in values.items():
+            if found and not self.space.holds(label, found[0]):
+                raise _another_space(f"has a value of {label!r} that is outside the space")
+        point = self._point(document)
         try:
             params = self.describe(point)
         except (IndexError, KeyError) as error:
-            raise InputError(f"`trials` chose an option that the space lacks. {advice}") from error
+            raise _another_space("has a point that the space lacks") from error
+        if waiting:
+            self._waiting.append(point)
+            return
         loss = result.get("loss") if result.get("status") == STATUS_OK else None
         if loss is None or not math.isfinite(loss):
             loss, trial = None, Trial(number, params, State.FAILED)
         else:
             trial = Trial(number, params, State.COMPLETE, float(loss))
-        if isinstance(result.get("trial"), Trial):
-            trial = replace(copy.deepcopy(result["trial"]), number=number, params=params)
+        if isinstance(recorded := result.get("trial"), Trial):
+            same = _plain(recorded.params) == _plain(params)
+            foreign = Trial(number, recorded.params, State.FOREIGN)
+            trial = replace(recorded, number=number) if same else foreign
         self._record(point, trial, loss)
+
+
+def _another_space(problem: str) -> InputError:
+    return InputError(f"`trials` {problem}. A warm start must come from the same space.")
+
+
+def _plain(params: dict[str, Any]) -> dict[str, str]:
+    """Spell settings so that a copy of an object equals the object."""
+    return {name: re.sub(r" at 0x\w+", "", repr(value)) for name, value in params.items()}

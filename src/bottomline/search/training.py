@@ -76,9 +76,10 @@ class Trainer:
     def refit(self, candidate: Candidate, fits: list[FoldFit]) -> tuple[Any, Model]:
         """Fit a candidate on all rows, for as many rounds as its folds took on average."""
         learner, params = candidate
-        if rounds := mean_rounds(fits):
-            params = params | learner.without_early_stopping(rounds)
         estimator = learner.configure(params, self.sample.features, self.seed)
+        if rounds := mean_rounds(fits):
+            params = params | learner.without_early_stopping(estimator, rounds)
+            estimator = learner.configure(params, self.sample.features, self.seed)
         learner.fit(estimator, self.sample, None)
         return estimator, learner.keep(estimator, self.positive_column)
 

@@ -2,11 +2,15 @@
 
 from typing import Any
 
+from sklearn.ensemble import StackingClassifier
+from sklearn.pipeline import Pipeline
+
 from bottomline.errors import InputError, hint
 from bottomline.models.learners.base import Learner, Model, Sample, parts, unfitted_copy
 from bottomline.models.learners.booster import Booster
 from bottomline.models.learners.catboost import CatBoost
 from bottomline.models.learners.lightgbm import LightGBM
+from bottomline.models.learners.pipeline import PipelineLearner
 from bottomline.models.learners.xgboost import XGBoost
 
 __all__ = [
@@ -37,17 +41,25 @@ def learner_for(estimator: Any) -> Learner:
             f"`estimator` is {estimator!r}. Give an instance of a classifier, or name built-in "
             "learners in `models`."
         )
-    if not hasattr(estimator, "predict_proba"):
+    # A stack has no final estimator, and so no predict_proba, until it is fitted.
+    if not hasattr(estimator, "predict_proba") and not isinstance(estimator, StackingClassifier):
         raise InputError(
             f"{type(estimator).__name__} has no predict_proba. Use a classifier that has, or "
             "wrap it in CalibratedClassifierCV."
         )
-    return _adapter(estimator)(estimator)
+    return _adapted(estimator)
 
 
 def takes_any_labels(estimator: Any) -> bool:
     """Say whether an estimator can be trained on labels other than 0 and 1."""
     return all(_adapter(part).takes_any_labels for part in parts(estimator))
+
+
+def _adapted(estimator: Any) -> Learner:
+    # A subclass, such as one that resamples, may fit its steps in a way of its own.
+    if type(estimator) is Pipeline:
+        return PipelineLearner(estimator, _adapted)
+    return _adapter(estimator)(estimator)
 
 
 def _adapter(estimator: Any) -> type[Learner]:

@@ -97,21 +97,19 @@ class Learner:
 
     def check_weights(self) -> None:
         """Raise ``InputError`` if the estimator cannot be trained on weighted rows."""
-        _, last = _last_step(self.estimator)
-        if not has_fit_parameter(last, "sample_weight"):
+        if not has_fit_parameter(self.estimator, "sample_weight"):
             raise InputError(
-                f"{type(last).__name__} takes no sample_weight. Use another estimator, "
+                f"{type(self.estimator).__name__} takes no sample_weight. Use another estimator, "
                 "or fit without weights."
             )
 
     def fit(self, estimator: Any, train: Sample, validation: Sample | None) -> int | None:
         """Fit an estimator. If it stopped early on the validation rows, return its rounds."""
-        prefix, _ = _last_step(estimator)
-        weights = {} if train.weights is None else {f"{prefix}sample_weight": train.weights}
+        weights = {} if train.weights is None else {"sample_weight": train.weights}
         estimator.fit(train.features, train.target, **weights)
         return None
 
-    def without_early_stopping(self, rounds: int) -> dict[str, Any]:
+    def without_early_stopping(self, estimator: Any, rounds: int) -> dict[str, Any]:
         """Return the settings that train for exactly so many rounds."""
         return {}
 
@@ -150,15 +148,6 @@ def unfitted_copy(estimator: Any) -> Any:
     if isinstance(estimator, BaseEstimator) or not hasattr(estimator, "get_params"):
         return clone(estimator, safe=False)
     return type(estimator)(**copy.deepcopy(estimator.get_params(deep=False)))
-
-
-def _last_step(estimator: Any) -> tuple[str, Any]:
-    """Return the classifier that ends a pipeline, and the prefix of its arguments."""
-    if not isinstance(estimator, Pipeline):
-        return "", estimator
-    name, step = estimator.steps[-1]
-    prefix, last = _last_step(step)
-    return f"{name}__{prefix}", last
 
 
 def _is_transformer(part: Any) -> bool:

@@ -14,6 +14,7 @@ from bottomline.models.learners.booster import Booster, log_uniform
 from bottomline.models.preparation import Needs
 
 VERBOSITY = {"verbose", "silent", "logging_level"}
+STOPPING = ("use_best_model", "od_type", "od_pval")
 # Metadata that differ between two fits of the same model.
 OF_ONE_FIT = {"model_guid", "train_finish_time", "training"}
 
@@ -49,7 +50,8 @@ class CatBoost(Booster):
 
     def space(self) -> dict[str, Any]:
         """Return the booster's default space."""
-        bayesian = self._own_settings().get("bootstrap_type") in ("Bayesian", "No")
+        own = self._own_settings()
+        bayesian = own.get("bootstrap_type") in ("Bayesian", "No") or "bagging_temperature" in own
         return {
             "learning_rate": log_uniform("learning_rate", 0.05, 0.25),
             "max_depth": hp.quniform("max_depth", 3, 7, 1),
@@ -64,11 +66,22 @@ class CatBoost(Booster):
             implied["verbose"] = False
         if "subsample" in settings:
             implied["bootstrap_type"] = "Bernoulli"
-        if "min_child_samples" in settings:
+        if "bagging_temperature" in settings:
+            implied["bootstrap_type"] = "Bayesian"
+        # Ordered boosting grows symmetric trees only, which have no least size of a leaf.
+        if "min_child_samples" in settings and settings.get("boosting_type") != "Ordered":
             implied["grow_policy"] = "Depthwise"
         if "num_leaves" in settings:
             implied["grow_policy"] = "Lossguide"
         return implied | settings | ({"cat_features": tuple(categories)} if categories else {})
+
+    def stops_early(self, settings: Mapping[str, Any]) -> bool:
+        """Say whether these settings call for validation rows."""
+        return super().stops_early(settings) or any(map(settings.get, STOPPING))
+
+    def without_early_stopping(self, estimator: Any, rounds: int) -> dict[str, Any]:
+        """Return the settings that train for exactly so many rounds."""
+        return super().without_early_stopping(estimator, rounds) | dict.fromkeys(STOPPING)
 
     def fit_stopping_early(self, estimator: Any, train: Sample, validation: Sample) -> int:
         """Fit, and return the number of rounds that was best on the validation rows."""

@@ -49,6 +49,8 @@ class LightGBM(Booster):
         """Keep quiet, and turn on the bagging without which ``subsample`` does nothing."""
         samples_by_gradient = "goss" in map(settings.get, ("boosting_type", "data_sample_strategy"))
         bags = "subsample" in settings and not samples_by_gradient
+        if settings.get("metric") in ("logloss", "error"):  # As LightGBM's ``fit`` spells them.
+            settings["metric"] = f"binary_{settings['metric']}"
         return {"verbosity": -1} | ({"subsample_freq": 1} if bags else {}) | settings
 
     def fit_stopping_early(self, estimator: Any, train: Sample, validation: Sample) -> int:

@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 import xgboost
 from hyperopt import hp
+from xgboost.callback import EarlyStopping
 
 from bottomline.models.learners.base import Sample
 from bottomline.models.learners.booster import Booster, log_uniform
@@ -44,6 +46,25 @@ class XGBoost(Booster):
         """Let categories in."""
         return settings | ({"enable_categorical": True} if categories else {})
 
+    def stops_early(self, settings: Mapping[str, Any]) -> bool:
+        """Say whether these settings call for validation rows."""
+        callbacks = settings.get("callbacks") or []
+        return super().stops_early(settings) or any(isinstance(c, EarlyStopping) for c in callbacks)
+
+    def without_early_stopping(self, estimator: Any, rounds: int) -> dict[str, Any]:
+        """Return the settings that train for exactly so many rounds."""
+        others = [c for c in estimator.callbacks or [] if not isinstance(c, EarlyStopping)]
+        return super().without_early_stopping(estimator, rounds) | {"callbacks": others or None}
+
+    def fit(self, estimator: Any, train: Sample, validation: Sample | None) -> int | None:
+        """Fit an estimator. The exact method knows no categories, so it splits on their codes."""
+        if estimator.tree_method != "exact" or not estimator.enable_categorical:
+            return super().fit(estimator, train, validation)
+        estimator.enable_categorical = False
+        rounds = super().fit(estimator, _coded(train), _coded(validation) if validation else None)
+        estimator.enable_categorical = True  # In predicting, it then reads them as their codes.
+        return rounds
+
     def fit_stopping_early(self, estimator: Any, train: Sample, validation: Sample) -> int:
         """Fit, and return the number of rounds that was best on the validation rows."""
         estimator.fit(
@@ -78,3 +99,13 @@ class XGBoost(Booster):
     def load(contents: bytes) -> Any:
         """Make a model from the contents of its file."""
         return xgboost.Booster(model_file=bytearray(contents))
+
+
+def _coded(sample: Sample) -> Sample:
+    if not isinstance(sample.features, pd.DataFrame):
+        return sample
+    categories = sample.features.select_dtypes("category")
+    features = sample.features.copy(deep=False)
+    for name in categories:
+        features[name] = categories[name].cat.codes
+    return sample._replace(features=features)

@@ -9,7 +9,7 @@ from bottomline.errors import InputError
 from bottomline.evaluation.ledger import make_ledger
 from bottomline.evaluation.summary import describe_policy, summarise
 from bottomline.pipelines.parameters import DataParameters, ObjectiveParameters
-from bottomline.pipelines.provenance import require_unchanged
+from bottomline.pipelines.provenance import require_same_objective
 
 ROW_FACTS = ("source", "positive", "negative", "rows_read", "rows_kept", "train_rows", "sha256")
 
@@ -23,7 +23,7 @@ def evaluate_policy(
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
     """Decide the test rows. Return the ledger, and the summary of the whole run."""
     configuration = record["configuration"]
-    require_unchanged("objective", configuration["objective"], objective.model_dump(), "search")
+    require_same_objective(record, objective)
     if rows != record["rows"]:
         raise InputError(
             "The rows have changed since the policy was made, so it may have been trained on "

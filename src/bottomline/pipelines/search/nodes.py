@@ -12,7 +12,7 @@ from bottomline.pipelines.parameters import (
     SearchParameters,
     SplitParameters,
 )
-from bottomline.pipelines.provenance import require_same_rows, require_unchanged
+from bottomline.pipelines.provenance import code_digest, require_same_rows, require_unchanged
 from bottomline.search.bayes_search import BayesSearchCV
 from bottomline.search.trials import State
 
@@ -46,6 +46,7 @@ def search_for_policy(
     record = {
         "rows": rows,
         "configuration": configuration.model_dump(),
+        "objective_code": code_digest(configuration.objective),
         "search": {
             "trials": len(trials),
             "failed": int((trials["state"] == State.FAILED).sum()),

@@ -1,0 +1,62 @@
+"""The adapter for a scikit-learn pipeline, which hands its last step to that step's adapter."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from bottomline.models.learners.base import Learner, Sample
+from bottomline.models.preparation import Needs
+
+
+class PipelineLearner(Learner):
+    """A pipeline, in which a booster stops early and takes its settings as it does alone."""
+
+    def __init__(self, estimator: Any, adapt: Callable[[Any], Learner]) -> None:
+        super().__init__(estimator)
+        self._adapt = adapt
+        self._name, last = estimator.steps[-1]
+        self._last, self._alone = adapt(last), len(estimator.steps) == 1
+
+    @property
+    def needs(self) -> Needs:
+        """The form of columns that suits the first steps."""
+        return self._last.needs if self._alone else super().needs
+
+    def tidy(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        """Return a point of the space with each value in the type that its step takes."""
+        return dict(params) | self._prefixed(self._last.tidy(self._of_last(params)))
+
+    def configure(self, params: Mapping[str, Any], features: Any, seed: int) -> Any:
+        """Return an unfitted copy of the pipeline with these settings on top of its own."""
+        of_last = self._of_last(params)
+        others = {name: params[name] for name in params if name not in self._prefixed(of_last)}
+        pipeline = super().configure(others, features, seed)
+        name, step = pipeline.steps[-1]  # The space may have chosen another.
+        seen = features if self._alone else None
+        pipeline.steps[-1] = name, self._adapt(step).configure(of_last, seen, seed)
+        return pipeline
+
+    def check_weights(self) -> None:
+        """Raise ``InputError`` if the last step cannot be trained on weighted rows."""
+        self._last.check_weights()
+
+    def fit(self, estimator: Any, train: Sample, validation: Sample | None) -> int | None:
+        """Fit the first steps on the training rows, and the last on what they make of them."""
+        if len(estimator.steps) > 1:
+            first = estimator[:-1]
+            train = train._replace(features=first.fit_transform(train.features, train.target))
+            if validation is not None:
+                validation = validation._replace(features=first.transform(validation.features))
+            estimator.steps[:-1] = first.steps  # A pipeline with a cache fits clones.
+        return self._adapt(estimator[-1]).fit(estimator[-1], train, validation)
+
+    def without_early_stopping(self, estimator: Any, rounds: int) -> dict[str, Any]:
+        """Return the settings that train for exactly so many rounds."""
+        last = estimator[-1]
+        return self._prefixed(self._adapt(last).without_early_stopping(last, rounds))
+
+    def _of_last(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        prefix = f"{self._name}__"
+        return {name[len(prefix) :]: params[name] for name in params if name.startswith(prefix)}
+
+    def _prefixed(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        return {f"{self._name}__{name}": value for name, value in params.items()}
