@@ -18,7 +18,9 @@ def draw(space, count, estimator=None, models=None, algo="random"):
     study = Study(space_for(estimator, space, models), algo, 0, None)
     for number in range(count):
         point = study.ask()
-        study.tell(point, Trial(number, study.describe(point), State.COMPLETE, number % 7))
+        study.tell(
+            point, Trial(number, study.space.decode(point).reported, State.COMPLETE, number % 7)
+        )
     return [trial.params for trial in study.trials]
 
 

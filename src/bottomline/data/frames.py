@@ -41,9 +41,14 @@ def as_frame(X: Any) -> pd.DataFrame:
 def column(frame: pd.DataFrame, name: Hashable, user: str) -> pd.Series:
     """Return the column that ``user`` (a phrase such as "The model") needs."""
     if name not in frame.columns:
-        advice = hint(name, frame.columns.tolist()) if frame.columns.size else "Pass it in X."
+        advice = column_hint(frame, name)
         raise InputError(f"{user} needs the column {name!r}, which the table lacks. {advice}")
     return frame[name]
+
+
+def column_hint(frame: pd.DataFrame, name: Hashable) -> str:
+    """Say what to do about a column that the frame lacks."""
+    return hint(name, frame.columns.tolist()) if frame.columns.size else "Pass it in X."
 
 
 def name_rows(index: pd.Index, at_fault: Flags) -> str:

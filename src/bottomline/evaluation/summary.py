@@ -15,7 +15,7 @@ from bottomline.decisions.comparison import advantage
 from bottomline.decisions.policy import Policy
 from bottomline.objectives import Objective
 from bottomline.objectives.metrics import MetricObjective, measure
-from bottomline.objectives.payoffs import FLAG, PASS, earned, has_payoffs
+from bottomline.objectives.payoffs import FLAG, best_constant, earned, has_payoffs
 
 USUAL_METRICS = ["accuracy", "balanced_accuracy", "precision", "recall", "f1"]
 USUAL_METRICS += ["roc_auc", "average_precision", "neg_log_loss", "neg_brier_score"]
@@ -39,7 +39,7 @@ def summarise(policy: Policy, cases: Cases, ledger: pd.DataFrame) -> dict[str, A
     objective = policy.objective
     probability, flags = ledger["probability"].to_numpy(), policy.labels.encode(ledger["decision"])
     money = ledger[["payoff_if_passed", "payoff_if_flagged"]].to_numpy()
-    constant = FLAG if money[:, FLAG].sum() > money[:, PASS].sum() else PASS
+    payoffs, constant = ledger["payoff"].to_numpy(), best_constant(money)
     score = objective.scorer(cases)
 
     def figures(decisions: Flags) -> dict[str, Any]:
@@ -57,17 +57,17 @@ def summarise(policy: Policy, cases: Cases, ledger: pd.DataFrame) -> dict[str, A
     own_metrics = _own_metrics(objective)
     if own_metrics or objective.score_needs_proba:
         baselines = {}
-    best_constant = "flag_all" if constant == FLAG else "flag_none"
-    lead = advantage(earned(money, flags) - money[:, constant])
+    constant_name = "flag_all" if constant == FLAG else "flag_none"
+    lead = advantage(payoffs - money[:, constant])
     return {
         "rows": len(cases),
         "positives": int(cases.outcomes.sum()),
         **figures(flags),
-        "best_constant": best_constant if has_payoffs(objective) else None,
+        "best_constant": constant_name if has_payoffs(objective) else None,
         "gain_standard_error": _finite(lead.standard_error),
         "gain_is_clear": lead.is_clear if has_payoffs(objective) else None,
         "baselines": {name: figures(decisions) for name, decisions in baselines.items()},
-        "results": _results(cases.outcomes, flags, earned(money, flags)),
+        "results": _results(cases.outcomes, flags, payoffs),
         "metrics": {
             name: _defined(measure, name, cases, flags, probability)
             for name in dict.fromkeys([*own_metrics, *USUAL_METRICS])
@@ -79,8 +79,8 @@ def _own_metrics(objective: Objective) -> list[str]:
     return objective.metrics if isinstance(objective, MetricObjective) else []
 
 
-def _money(payoffs: Floats, best_constant: Floats) -> dict[str, float | None]:
-    payoff, baseline = float(payoffs.sum()), float(best_constant.sum())
+def _money(payoffs: Floats, of_constant: Floats) -> dict[str, float | None]:
+    payoff, baseline = float(payoffs.sum()), float(of_constant.sum())
     gain = payoff - baseline
     return {
         "payoff": _finite(payoff),

@@ -36,6 +36,11 @@ def earned(by_action: Floats, flags: Flags) -> Floats:
     return by_action[np.arange(len(by_action)), flags.astype(int)]
 
 
+def best_constant(by_action: Floats) -> int:
+    """Return the action that earns most if it is taken on every row. A tie goes to passing."""
+    return FLAG if by_action[:, FLAG].sum() > by_action[:, PASS].sum() else PASS
+
+
 class PayoffObjective(BinaryClassificationObjective):
     """An objective whose score is a fixed multiple of the total payoff."""
 

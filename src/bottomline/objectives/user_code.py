@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bottomline.data.frames import Flags, refuse_gaps
-from bottomline.errors import InputError, hint
+from bottomline.data.frames import Flags, column_hint, refuse_gaps
+from bottomline.errors import InputError
 
 Run = Callable[[pd.DataFrame], object]
 
@@ -113,7 +113,7 @@ def _explained(error: Exception, what: str, frame: pd.DataFrame) -> InputError:
     by_attribute = isinstance(error, AttributeError) and isinstance(error.obj, pd.DataFrame)
     if by_attribute or (isinstance(error, KeyError) and error.args):
         name = getattr(error, "name", None) or error.args[0]
-        advice = hint(name, frame.columns.tolist()) if frame.columns.size else "Pass it in X."
+        advice = column_hint(frame, name)
         return InputError(f"{what} looks up {name!r}, which the table lacks. {advice}")
     steps = traceback.extract_tb(error.__traceback__)
     theirs = next((s for s in steps if Path(s.filename).parent != Path(__file__).parent), steps[-1])

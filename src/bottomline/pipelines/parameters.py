@@ -104,8 +104,9 @@ class SearchParameters(_Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        spaces = self.arguments()["param_distributions"]
         for name in self.spaces:
-            space_for(None, self.arguments()["param_distributions"], [name])
+            space_for(None, spaces, [name])
         space_for(None, None, self.models)
         return self
 

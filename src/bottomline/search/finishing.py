@@ -10,7 +10,7 @@ from bottomline.data.labels import Labels
 from bottomline.decisions.comparison import advantage, compare_rules, winner
 from bottomline.decisions.rules import Rule
 from bottomline.models.blend import Blend
-from bottomline.objectives.payoffs import FLAG, PayoffObjective, earned, has_payoffs
+from bottomline.objectives.payoffs import FLAG, PayoffObjective, best_constant, earned, has_payoffs
 from bottomline.search.judging import Judge, Verdict
 from bottomline.search.loop import Winner
 from bottomline.search.training import Trainer
@@ -53,7 +53,7 @@ def final_rule(judge: Judge, verdict: Verdict, seed: int) -> tuple[Rule, pd.Data
 
 def _say_if_no_gain(objective: PayoffObjective, rule: Rule, judge: Judge, verdict: Verdict) -> None:
     money = objective.money(judge.pooled)
-    constant = int(money.sum(axis=0).argmax())
+    constant = best_constant(money)
     flags = rule.apply(objective, verdict.probability, judge.pooled.frame)
     if not advantage(earned(money, flags) - money[:, constant], judge.rows).is_clear:
         warnings.warn(

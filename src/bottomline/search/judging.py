@@ -43,6 +43,8 @@ class Judge:
         ends = np.cumsum([len(fold.validation) for fold in folds])
         places = np.split(np.arange(len(self.rows)), ends[:-1])
         self._folds = [(place, self.pooled.take(place)) for place in places]
+        self._score_pool = objective.scorer(self.pooled)
+        self._fold_scorers = [(place, objective.scorer(fold)) for place, fold in self._folds]
 
     def __call__(self, by_fold: list[Floats]) -> Verdict:
         """Judge each fold's probabilities for its validation rows."""
@@ -68,13 +70,13 @@ class Judge:
 
     def _pooled_score(self, flags: Flags, probability: Floats) -> tuple[float, dict[str, float]]:
         details = {}
-        for number, (place, cases) in enumerate(self._folds):
+        for number, (place, score_fold) in enumerate(self._fold_scorers):
             try:
-                score = self.objective.scorer(cases)(flags[place], probability[place])
+                score = score_fold(flags[place], probability[place])
             except (ArithmeticError, ValueError):
                 score = math.nan  # One fold may lack what the whole has, such as a flagged row.
             details[f"split{number}_test_score"] = score
-        return self.objective.scorer(self.pooled)(flags, probability), details
+        return self._score_pool(flags, probability), details
 
     def _fold_means(
         self, objective: MetricObjective, flags: Flags, probability: Floats

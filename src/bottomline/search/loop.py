@@ -99,7 +99,7 @@ class Loop:
         if repr(point) in self._tried:
             return replace(self._tried[repr(point)], number=number, time=0.0)
         candidate = self._study.space.decode(point)
-        trial = Trial(number, self._study.describe(point), State.TIMED_OUT)
+        trial = Trial(number, candidate.reported, State.TIMED_OUT)
         try:
             if fits := self._trainer.cross_validate(candidate, deadline):
                 verdict = self._judge([fit.probability for fit in fits])

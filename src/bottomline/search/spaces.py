@@ -24,6 +24,11 @@ class Candidate(NamedTuple):
     learner: Learner
     params: dict[str, Any]
 
+    @property
+    def reported(self) -> dict[str, Any]:
+        """The settings as they are reported, with a built-in learner's name."""
+        return {MODEL: self.learner.name, **self.params} if self.learner.built_in else self.params
+
 
 class Space:
     """One or more learners, each with its own space. Which learner is part of the search."""
@@ -60,12 +65,10 @@ class Space:
         """Say whether a raw value is within its bounds, as far as hyperopt itself keeps to them."""
         node = self.domain.params[label]
         arguments = _constants(node)
-        low, high = arguments.get("low", -math.inf), arguments.get("high", math.inf)
+        low, high = _bounds(node)
         if node.name == "randint":
             low, high = (0, low) if "high" not in arguments else (low, high)
             return bool(low <= value < high)
-        if "log" in node.name:
-            low, high = math.exp(low), math.exp(high)
         slack = arguments.get("q", 0) / 2 + 1e-9 * abs(value)
         return bool(low - slack <= value <= high + slack)
 
@@ -77,9 +80,7 @@ class Space:
             return value
         step = arguments["q"]
         if {"low", "high"} <= arguments.keys():
-            low, high = arguments["low"], arguments["high"]
-            if node.name == "qloguniform":
-                low, high = math.exp(low), math.exp(high)
+            low, high = _bounds(node)
             first, last = math.ceil(low / step - 1e-9), math.floor(high / step + 1e-9)
             if first <= last:
                 low, high = first * step, last * step
@@ -145,6 +146,13 @@ def _varies(value: Any) -> bool:
 
 def _constants(node: pyll.Apply) -> dict[str, Any]:
     return {name: arg.obj for name, arg in node.arg.items() if isinstance(arg, pyll.Literal)}
+
+
+def _bounds(node: pyll.Apply) -> tuple[float, float]:
+    """Return a distribution's ``low`` and ``high`` as values, and not as their logarithms."""
+    arguments = _constants(node)
+    low, high = arguments.get("low", -math.inf), arguments.get("high", math.inf)
+    return (math.exp(low), math.exp(high)) if "log" in node.name else (low, high)
 
 
 def _steps_by_whole_numbers(node: pyll.Apply) -> bool:

@@ -58,11 +58,6 @@ class Study:
         complete = trial.state is State.COMPLETE
         self._record(point, trial, trial.loss if complete else None)
 
-    def describe(self, point: Point) -> dict[str, Any]:
-        """Return a point's settings as they are reported, with a built-in learner's name."""
-        learner, params = self.space.decode(point)
-        return {"model": learner.name, **params} if learner.built_in else params
-
     def best_claim(self) -> int | None:
         """Return the number of the trial with the least loss on hyperopt's books, if any."""
         losses = self.history.losses()
@@ -109,7 +104,7 @@ class Study:
                 raise _another_space(f"has a value of {label!r} that is outside the space")
         point = self._point(document)
         try:
-            params = self.describe(point)
+            params = self.space.decode(point).reported
         except (IndexError, KeyError) as error:
             raise _another_space("has a point that the space lacks") from error
         if waiting:

@@ -109,6 +109,10 @@ class Learner:
         estimator.fit(train.features, train.target, **weights)
         return None
 
+    def stops_early(self, estimator: Any) -> bool:
+        """Say whether an estimator's settings call for validation rows."""
+        return False
+
     def without_early_stopping(self, estimator: Any, rounds: int) -> dict[str, Any]:
         """Return the settings that train for exactly so many rounds."""
         return {}

@@ -107,13 +107,13 @@ class Booster(Learner, ABC):
 
     def fit(self, estimator: Any, train: Sample, validation: Sample | None) -> int | None:
         """Fit an estimator. If it stopped early on the validation rows, return its rounds."""
-        if validation is not None and self.stops_early(estimator.get_params()):
+        if validation is not None and self.stops_early(estimator):
             return self.fit_stopping_early(estimator, train, validation)
         return super().fit(estimator, train, None)
 
-    def stops_early(self, settings: Mapping[str, Any]) -> bool:
-        """Say whether these settings call for validation rows."""
-        return bool(settings.get("early_stopping_rounds"))
+    def stops_early(self, estimator: Any) -> bool:
+        """Say whether an estimator's settings call for validation rows."""
+        return bool(estimator.get_params().get("early_stopping_rounds"))
 
     def without_early_stopping(self, estimator: Any, rounds: int) -> dict[str, Any]:
         """Return the settings that train for exactly so many rounds."""

@@ -75,9 +75,9 @@ class CatBoost(Booster):
             implied["grow_policy"] = "Lossguide"
         return implied | settings | ({"cat_features": tuple(categories)} if categories else {})
 
-    def stops_early(self, settings: Mapping[str, Any]) -> bool:
-        """Say whether these settings call for validation rows."""
-        return super().stops_early(settings) or any(map(settings.get, STOPPING))
+    def stops_early(self, estimator: Any) -> bool:
+        """Say whether an estimator's settings call for validation rows."""
+        return super().stops_early(estimator) or any(map(estimator.get_params().get, STOPPING))
 
     def without_early_stopping(self, estimator: Any, rounds: int) -> dict[str, Any]:
         """Return the settings that train for exactly so many rounds."""

@@ -41,6 +41,8 @@ class PipelineLearner(Learner):
 
     def fit(self, estimator: Any, train: Sample, validation: Sample | None) -> int | None:
         """Fit the first steps on the training rows, and the last on what they make of them."""
+        if not self.stops_early(estimator):
+            validation = None
         if len(estimator.steps) > 1:
             first = estimator[:-1]
             train = train._replace(features=first.fit_transform(train.features, train.target))
@@ -48,6 +50,10 @@ class PipelineLearner(Learner):
                 validation = validation._replace(features=first.transform(validation.features))
             estimator.steps[:-1] = first.steps  # A pipeline with a cache fits clones.
         return self._adapt(estimator[-1]).fit(estimator[-1], train, validation)
+
+    def stops_early(self, estimator: Any) -> bool:
+        """Say whether an estimator's settings call for validation rows."""
+        return self._adapt(estimator[-1]).stops_early(estimator[-1])
 
     def without_early_stopping(self, estimator: Any, rounds: int) -> dict[str, Any]:
         """Return the settings that train for exactly so many rounds."""

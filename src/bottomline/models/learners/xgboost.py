@@ -46,10 +46,10 @@ class XGBoost(Booster):
         """Let categories in."""
         return settings | ({"enable_categorical": True} if categories else {})
 
-    def stops_early(self, settings: Mapping[str, Any]) -> bool:
-        """Say whether these settings call for validation rows."""
-        callbacks = settings.get("callbacks") or []
-        return super().stops_early(settings) or any(isinstance(c, EarlyStopping) for c in callbacks)
+    def stops_early(self, estimator: Any) -> bool:
+        """Say whether an estimator's settings call for validation rows."""
+        by_callback = any(isinstance(c, EarlyStopping) for c in estimator.callbacks or [])
+        return super().stops_early(estimator) or by_callback
 
     def without_early_stopping(self, estimator: Any, rounds: int) -> dict[str, Any]:
         """Return the settings that train for exactly so many rounds."""
