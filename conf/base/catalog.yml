@@ -31,6 +31,11 @@ split_record:
   filepath: data/05_model_input/${globals:run}/split_record.json
   metadata: {kedro-viz: {layer: model_input}}
 
+journal:
+  type: bottomline.pipelines.datasets.JournalDataset
+  filepath: data/06_models/${globals:run}/journal
+  metadata: {kedro-viz: {layer: model_input}}
+
 policy:
   type: bottomline.pipelines.datasets.PolicyDataset
   filepath: data/06_models/${globals:run}/policy

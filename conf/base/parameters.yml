@@ -20,7 +20,6 @@ split:
   test_size: 0.4
 
 search:
-  models: [lightgbm, xgboost, catboost]
   n_iter: 32
 
 seed: 0

@@ -16,7 +16,6 @@ split:
   test_size: 0.25
 
 search:
-  models: [lightgbm, xgboost, catboost]
   n_iter: 24
 
 seed: 0

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from bottomline import CostBenefitMatrix, FraudCost
 from bottomline.data.cases import Cases
-from bottomline.decisions.comparison import advantage, compare_rules, winner
+from bottomline.decisions.comparison import advantage, compare_rules, lead, winner
 from bottomline.decisions.rules import Rule
 
 cell = st.integers(-9, 9)
@@ -46,3 +46,11 @@ def test_a_row_that_is_validated_many_times_is_one_observation():
     repeated = advantage(np.tile(differences, 50), np.tile(np.arange(5), 50))
     assert repeated == pytest.approx([50 * figure for figure in advantage(differences)])
     assert not repeated.is_clear
+
+
+def test_passing_a_few_rows_that_happen_to_be_harmless_is_no_clear_lead():
+    costs, rows = CostBenefitMatrix(-1, 0, -1, -50), np.arange(100)
+    cases, probability = Cases.gather(None, rows >= 80), np.full(100, 0.2)
+    ahead = lead(costs, probability, cases, rows, (rows >= 16, rows >= 0))
+    assert ahead == pytest.approx((16, (16 * 0.2 * 0.8) ** 0.5 * 50))
+    assert not ahead.is_clear

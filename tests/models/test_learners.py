@@ -1,4 +1,4 @@
-"""One suite that every booster's adapter passes, and the settings particular to each."""
+"""One suite that every built-in learner passes, one for the boosters, and each one's settings."""
 
 import numpy as np
 import pytest
@@ -11,7 +11,7 @@ from xgboost import XGBClassifier
 from xgboost.callback import EarlyStopping
 
 from bottomline import InputError, load_policy
-from bottomline.models.learners import BUILT_IN
+from bottomline.models.learners import BOOSTERS, BUILT_IN
 
 FEW = {"n_estimators": 10}
 
@@ -21,19 +21,23 @@ def model(request):
     return request.param
 
 
+@pytest.fixture(params=BOOSTERS)
+def booster(request):
+    return request.param
+
+
 @pytest.fixture
 def fitted(tune, payments):
     return lambda model, space: tune(None, space, models=[model], n_iter=1).fit(*payments)
 
 
-def test_the_default_space_learns_stops_early_and_leaves_no_trace(
+def test_the_default_space_learns_and_leaves_no_trace(
     model, fitted, new_payments, tmp_path, monkeypatch, capfd
 ):
     monkeypatch.chdir(tmp_path)
     search = fitted(model, None)
     X, y = new_payments
     assert roc_auc_score(y, search.predict_proba(X)[:, 1]) > 0.8
-    assert 1 <= search.cv_results_["rounds"][0] < 900
     assert (list(tmp_path.iterdir()), *capfd.readouterr()) == ([], "", "")
 
 
@@ -47,10 +51,11 @@ def test_awkward_columns_train_and_reload_as_native_files(model, tune, payments,
     assert load_policy(tmp_path).decide(X).equals(policy.decide(X))
 
 
-def test_a_fixed_number_of_rounds_is_not_cut_short_unless_asked(model, fitted):
+def test_a_fixed_number_of_rounds_is_not_cut_short_unless_asked(booster, fitted):
+    assert 1 <= fitted(booster, None).cv_results_["rounds"][0] < 900
     rounds = {"n_estimators": 200, "learning_rate": 0.5}
-    assert fitted(model, rounds).cv_results_["rounds"].isna().all()
-    assert fitted(model, rounds | {"early_stopping_rounds": 3}).cv_results_["rounds"][0] < 50
+    assert fitted(booster, rounds).cv_results_["rounds"].isna().all()
+    assert fitted(booster, rounds | {"early_stopping_rounds": 3}).cv_results_["rounds"][0] < 50
 
 
 def test_whole_numbers_are_made_whole(model, fitted):
@@ -69,10 +74,8 @@ def test_no_rounds_is_a_failed_trial(model, tune, payments):
 
 
 def test_a_misspelt_setting_is_named(model, fitted):
-    with pytest.raises(
-        InputError, match=r"no setting 'learnin_rate'. Did you mean 'learning_rate'"
-    ):
-        fitted(model, {"learnin_rate": 0.1})
+    with pytest.raises(InputError, match=r"no setting 'max_dept'. Did you mean 'max_depth'"):
+        fitted(model, {"max_dept": 3})
 
 
 SHARED = [{"learning_rate": 0.02}, {"max_depth": 1}, {"n_estimators": 3}, {"subsample": 0.5}]
@@ -107,27 +110,29 @@ OWN = {
 }
 
 
-def test_each_usual_setting_takes_effect(model, fitted):
-    plain = fitted(model, FEW).min_loss
-    for settings in SHARED + OWN[model]:
-        assert fitted(model, FEW | settings).min_loss != plain, settings
+def test_each_usual_setting_takes_effect(booster, fitted):
+    plain = fitted(booster, FEW).min_loss
+    for settings in SHARED + OWN[booster]:
+        assert fitted(booster, FEW | settings).min_loss != plain, settings
 
 
-def test_eval_metric_decides_where_to_stop(model, fitted):
-    metric = {"xgboost": "error", "lightgbm": "error", "catboost": "Accuracy"}[model]
+def test_eval_metric_decides_where_to_stop(booster, fitted):
+    metric = {"xgboost": "error", "lightgbm": "error", "catboost": "Accuracy"}[booster]
     slow = {"learning_rate": 0.02}
     rounds = [
-        fitted(model, s).cv_results_["rounds"][0] for s in (slow, slow | {"eval_metric": metric})
+        fitted(booster, s).cv_results_["rounds"][0] for s in (slow, slow | {"eval_metric": metric})
     ]
     assert rounds[0] != rounds[1]
 
 
 @pytest.mark.parametrize("labels", [(0, 1), ("ok", "fraud"), (1, 0)])
 def test_as_a_user_s_estimator_it_stops_early_and_is_refitted(
-    model, labels, tune, payments, tmp_path
+    booster, labels, tune, payments, tmp_path
 ):
     X, y = payments
-    given = BUILT_IN[model].estimator_class(n_estimators=300, early_stopping_rounds=5, max_depth=2)
+    given = BUILT_IN[booster].estimator_class(
+        n_estimators=300, early_stopping_rounds=5, max_depth=2
+    )
     search = tune(given, {"learning_rate": 0.3}, n_iter=1, positive=labels[1])
     search.fit(X, y.map(dict(enumerate(labels))))
     settings = search.best_estimator_.get_params()
@@ -139,22 +144,22 @@ def test_as_a_user_s_estimator_it_stops_early_and_is_refitted(
 
 
 @pytest.mark.parametrize("labels", [(1, 2), (-1, 1), ("no", "yes")])
-def test_the_spelling_of_the_labels_changes_nothing(model, labels, tune, payments):
+def test_the_spelling_of_the_labels_changes_nothing(booster, labels, tune, payments):
     def loss(negative, positive):
         weighted = {
             "lightgbm": {"class_weight": {negative: 1, positive: 3}},
             "xgboost": {"scale_pos_weight": 3},
             "catboost": {"class_weights": {negative: 1, positive: 3}},
         }
-        given = BUILT_IN[model].estimator_class(early_stopping_rounds=3, **weighted[model])
+        given = BUILT_IN[booster].estimator_class(early_stopping_rounds=3, **weighted[booster])
         search = tune(given, {"learning_rate": 0.3}, n_iter=1, positive=positive)
         return search.fit(payments[0], payments[1].map({0: negative, 1: positive})).min_loss
 
     assert loss(*labels) == pytest.approx(loss(0, 1))
 
 
-def test_the_default_space_leaves_an_estimator_s_own_settings(model, tune, payments):
-    given = BUILT_IN[model].estimator_class(n_estimators=5, learning_rate=0.77)
+def test_the_default_space_leaves_an_estimator_s_own_settings(booster, tune, payments):
+    given = BUILT_IN[booster].estimator_class(n_estimators=5, learning_rate=0.77)
     search = tune(given, n_iter=1).fit(*payments)
     assert search.best_estimator_.get_params()["learning_rate"] == 0.77
     assert "subsample" in search.best_params_
@@ -182,8 +187,8 @@ def test_a_booster_s_other_ways_to_stop_early(given, tune, numeric):
     )
 
 
-def test_at_the_end_of_a_pipeline_it_does_as_it_does_alone(model, tune, numeric):
-    given = BUILT_IN[model].estimator_class(early_stopping_rounds=3, random_state=1)
+def test_at_the_end_of_a_pipeline_it_does_as_it_does_alone(booster, tune, numeric):
+    given = BUILT_IN[booster].estimator_class(early_stopping_rounds=3, random_state=1)
     space = {"subsample": 0.5, "max_depth": 2.0, "learning_rate": 0.3}
     steps = Pipeline([("same", FunctionTransformer()), ("last", given)])
     weights = 1 + np.arange(600) % 3

@@ -71,6 +71,6 @@ def project(tmp_path, payments):
         data={"path": "payments.csv", "target": "status", "positive": "fraud"},
         objective={"type": "cost_benefit", "false_positive": -5, "false_negative": "-amount"},
         split={"test_size": 0.5},
-        search={"n_iter": 1, "cv": 2},
+        search={"n_iter": 1, "cv": 2, "n_jobs": 1},
     )
     return project

@@ -120,9 +120,9 @@ def test_a_changed_fee_changes_the_decisions_and_the_record(project):
 
 def test_params_change_one_key_or_the_whole_type(project):
     project.configure("local", seed=1)
-    with project.session(search={"n_iter": 2}, objective={"type": "lead_scoring"}) as session:
+    with project.session(search={"cv": 2}, objective={"type": "lead_scoring"}) as session:
         loaded = session.load_context().config_loader["parameters"]
-    assert loaded["search"] == {"models": ["lightgbm", "xgboost", "catboost"], "n_iter": 2}
+    assert loaded["search"] == {"n_iter": 32, "cv": 2}
     assert loaded["objective"] == {"type": "lead_scoring"}
 
 

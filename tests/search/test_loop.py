@@ -1,42 +1,17 @@
-"""Seeds, warm starts, failures and the clock."""
+"""Seeds, warm starts and failures."""
 
 import copy
-import time
 
 import numpy as np
 import pytest
 from hyperopt import Trials, fmin, hp, rand, tpe
 from hyperopt.fmin import generate_trials_to_calculate
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import TimeSeriesSplit
 from xgboost import XGBClassifier
 
 from bottomline import BinaryClassificationObjective, FraudCost, InputError
 
 C = {"C": hp.loguniform("C", -6, 2)}
-
-
-def outcome(search):
-    return search.cv_results_.drop(columns="time")
-
-
-@pytest.fixture
-def fits(monkeypatch):
-    """The settings of every logistic regression that is fitted."""
-    seen, fit = [], LogisticRegression.fit
-
-    def counting(self, X, y):
-        seen.append(self.get_params())
-        return fit(self, X, y)
-
-    monkeypatch.setattr(LogisticRegression, "fit", counting)
-    return seen
-
-
-@pytest.fixture
-def clock(monkeypatch, fits):
-    """A clock on which each fit takes one second."""
-    monkeypatch.setattr(time, "monotonic", lambda: float(len(fits)))
 
 
 def test_a_choice_is_reported_and_refitted_as_its_value(tune, numeric):
@@ -48,7 +23,7 @@ def test_a_choice_is_reported_and_refitted_as_its_value(tune, numeric):
 
 @pytest.mark.parametrize("seed", [int, np.random.RandomState, np.random.default_rng])
 @pytest.mark.parametrize("algo", [tpe.suggest, rand.suggest, "random"])
-def test_the_same_seed_gives_the_same_result(seed, algo, tune, numeric):
+def test_the_same_seed_gives_the_same_result(seed, algo, tune, numeric, outcome):
     first, same, other = (
         tune(LogisticRegression(), C, random_state=seed(n), algo=algo).fit(*numeric)
         for n in (1, 1, 2)
@@ -57,26 +32,20 @@ def test_the_same_seed_gives_the_same_result(seed, algo, tune, numeric):
     assert first.best_params_ != other.best_params_
 
 
-def test_cores_do_not_change_the_result(tune, payments):
-    one, two = (tune(scoring=FraudCost(), n_iter=4, n_jobs=n).fit(*payments) for n in (1, 2))
-    assert outcome(one).equals(outcome(two))
-    assert one.policy_.decide(payments[0]).equals(two.policy_.decide(payments[0]))
-
-
 def test_tpe_learns_from_the_losses(tune, numeric):
     space = {"C": hp.loguniform("C", -20, 0)}
     late = {
         algo: tune(LogisticRegression(), space, n_iter=45, cv=2, algo=algo)
         .fit(*numeric)
-        .cv_results_.query("trial >= 20")["loss"]
-        .mean()
+        .cv_results_.query("trial >= 20")["param_C"]
+        .median()
         for algo in ("tpe", "random")
     }
-    assert late["tpe"] < late["random"]
+    assert late["tpe"] > 10 * late["random"]
 
 
 @pytest.mark.parametrize(("first", "total"), [(5, 10), (22, 26), (5, 5)])
-def test_a_resumed_search_equals_an_unbroken_one(first, total, tune, numeric):
+def test_a_resumed_search_equals_an_unbroken_one(first, total, tune, numeric, outcome):
     whole = tune(LogisticRegression(), C, n_iter=total).fit(*numeric)
     start = tune(LogisticRegression(), C, n_iter=first).fit(*numeric).trials_
     before = repr(start.trials)
@@ -89,14 +58,29 @@ def test_a_resumed_search_equals_an_unbroken_one(first, total, tune, numeric):
     assert repr(start.trials) == before
 
 
-def test_searches_and_refits_share_no_trials(tune, numeric):
+@pytest.mark.parametrize("first", [2, 9])
+def test_so_does_a_resumed_search_of_built_in_learners(first, tune, payments, outcome):
+    whole = tune(n_iter=12).fit(*payments)
+    resumed = tune(n_iter=12, trials=tune(n_iter=first).fit(*payments).trials_).fit(*payments)
+    assert outcome(resumed).equals(outcome(whole))
+    assert resumed.policy_.decide(payments[0]).equals(whole.policy_.decide(payments[0]))
+
+
+def test_a_search_s_own_trials_are_foreign_on_other_rows(tune, numeric):
+    X, y = numeric
+    start = tune(LogisticRegression(), C, n_iter=3).fit(X, y).trials_
+    search = tune(LogisticRegression(), C, n_iter=5, trials=start).fit(X[:400], y[:400])
+    assert search.cv_results_["state"].tolist() == ["complete"] * 2 + ["foreign"] * 3
+
+
+def test_searches_and_refits_share_no_trials(tune, numeric, outcome):
     search = tune(LogisticRegression(), C, n_iter=3, trials=Trials())
     first = copy.copy(search.fit(*numeric))
     assert outcome(search.fit(*numeric)).equals(outcome(first))
     assert (len(search.trials), len(search.trials_)) == (0, 3)
 
 
-def test_losses_from_elsewhere_guide_the_search_but_are_never_reported(tune, numeric):
+def test_losses_from_elsewhere_guide_the_search_but_are_never_reported(tune, numeric, outcome):
     start = Trials()
     best = fmin(lambda p: p["C"] - 99, C, tpe.suggest, 4, trials=start, verbose=False)
     search = tune(LogisticRegression(), C, n_iter=7, trials=start).fit(*numeric)
@@ -130,10 +114,8 @@ def test_a_changed_option_does_not_take_over_the_old_one_s_loss(tune, numeric):
 
     start = search([1e-6, 1]).fit(*numeric).trials_
     results = search([5, 1], trials=start).fit(*numeric).cv_results_
-    assert {*zip(results["param_C"], results["state"], strict=True)} == {
-        (1, "complete"),
-        (1e-6, "foreign"),
-    }
+    assert results["state"].tolist() == ["complete"] + ["foreign"] * 6
+    assert results["loss"].notna().tolist() == [True] + [False] * 6
 
 
 def test_points_that_wait_in_a_warm_start_are_tried_first(tune, numeric):
@@ -173,40 +155,9 @@ def test_a_learner_that_never_worked_is_not_passed_over_in_silence(tune, numeric
         tune(None, {"xgboost": {"tree_method": "quick"}}).fit(*numeric)
 
 
-@pytest.mark.usefixtures("clock")
-def test_a_trial_that_the_clock_ends_cannot_win(tune, numeric, fits):
-    search = tune(LogisticRegression(), C, n_iter=None, timeout=6.5).fit(*numeric)
-    assert search.cv_results_["state"].tolist() == ["complete", "complete", "timed_out"]
-    assert np.isnan(search.cv_results_["loss"].iloc[-1])
-    assert len(fits) == 3 + 3 + 1 + 1
-
-
-@pytest.mark.usefixtures("clock")
-def test_the_first_trial_always_finishes(tune, numeric):
-    search = tune(LogisticRegression(), C, timeout=0.5).fit(*numeric)
-    assert search.cv_results_["state"].tolist() == ["complete"]
-
-
-@pytest.mark.usefixtures("clock")
-def test_the_number_of_trials_without_n_iter(tune, numeric):
-    def trials(space, **options):
-        search = tune(LogisticRegression(), space, n_iter=None, cv=2, algo="random", **options)
-        return len(search.fit(*numeric).cv_results_)
-
-    assert trials(C) == 40
-    assert trials(C, timeout=99) == 50
-    assert trials(None) == 1
-    assert trials({"C": hp.choice("C", [1, 2])}, timeout=99) < 70
-
-
 def test_a_repeated_point_is_not_fitted_again(tune, numeric, fits):
     tune(LogisticRegression(), {"C": hp.choice("C", [1, 2])}, n_iter=10).fit(*numeric)
     assert len(fits) == 2 * 3 + 1
-
-
-def test_fold_models_are_averaged_only_if_they_saw_every_row(tune, numeric):
-    assert len(tune(n_iter=1).fit(*numeric).best_estimator_.models) == 3
-    assert len(tune(n_iter=1, cv=TimeSeriesSplit(3)).fit(*numeric).best_estimator_.models) == 1
 
 
 def test_there_is_a_progress_bar(tune, numeric, capsys):
@@ -228,6 +179,8 @@ def test_there_is_a_progress_bar(tune, numeric, capsys):
         ({"n_iter": 0}, "n_iter"),
         ({"timeout": -1}, "timeout"),
         ({"n_jobs": 0}, "n_jobs"),
+        ({"max_models": 0}, "max_models"),
+        ({"lag": 1.5}, "lag"),
         ({"models": ["xgboost"]}, "not both"),
     ],
 )

@@ -48,11 +48,16 @@ def test_estimator_checks(search, exceptions):
     assert sum(result["status"] == "passed" for result in results) > 50
 
 
-def test_it_pickles_with_all_three_boosters(tune, payments):
-    search = tune(scoring=FraudCost(0, 0.2), n_iter=3).fit(*payments)
+def test_it_pickles_with_all_built_in_learners(tune, payments):
+    search = tune(scoring=FraudCost(0, 0.2), n_iter=4).fit(*payments)
     twin = pickle.loads(pickle.dumps(search))
     assert twin.policy_.decide(payments[0]).equals(search.policy_.decide(payments[0]))
-    assert {*search.cv_results_["param_model"]} == {"lightgbm", "xgboost", "catboost"}
+    assert {*search.cv_results_["param_model"]} == {
+        "lightgbm",
+        "xgboost",
+        "catboost",
+        "extra_trees",
+    }
 
 
 def test_money_inside_cross_validate_equals_the_sum_by_hand(tune, payments):

@@ -8,19 +8,19 @@ from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 
 from bottomline import InputError
+from bottomline.search.shortlist import Shortlist
 from bottomline.search.spaces import space_for
-from bottomline.search.study import Study
+from bottomline.search.study import Study, algorithm
 from bottomline.search.trials import State, Trial
 from bottomline.search.yaml_spaces import parse_space
 
 
 def draw(space, count, estimator=None, models=None, algo="random"):
-    study = Study(space_for(estimator, space, models), algo, 0, None)
+    study = Study(space_for(estimator, space, models), algorithm(algo), 0, [], [])
     for number in range(count):
-        point = study.ask()
-        study.tell(
-            point, Trial(number, study.space.decode(point).reported, State.COMPLETE, number % 7)
-        )
+        point = study.ask([], Shortlist())
+        params = study.space.decode(point).reported
+        study.tell(Trial(number, point, params, State.COMPLETE, number % 7))
     return [trial.params for trial in study.trials]
 
 
@@ -94,9 +94,9 @@ def test_a_setting_that_is_a_dict_stays_one():
 
 def test_each_learner_has_a_turn_and_may_share_labels():
     space = {name: {"max_depth": hp.choice("depth", [3])} for name in ("xgboost", "catboost")}
-    first, second, third = draw(space, 3)
-    assert (first["model"], "num_leaves" in first) == ("lightgbm", True)
-    assert [second, third] == [{"model": name, "max_depth": 3} for name in space]
+    first, second, third = draw(space, 3, models=[*space, "lightgbm"])
+    assert (third["model"], "num_leaves" in third) == ("lightgbm", True)
+    assert [first, second] == [{"model": name, "max_depth": 3} for name in space]
 
 
 @pytest.mark.parametrize(

@@ -90,9 +90,9 @@ def refuse_gaps(values: pd.Series, advice: str = "Fill it in, or leave those row
 
 def amounts(values: pd.Series) -> Floats:
     """Return a column that money depends on: a finite number in every row."""
-    refuse_gaps(values)
     result = numbers(values)
-    if (infinite := np.isinf(result)).any():
-        rows = name_rows(values.index, infinite)
+    if not (finite := np.isfinite(result)).all():
+        refuse_gaps(values)
+        rows = name_rows(values.index, ~finite)
         raise InputError(f"Column {values.name!r} is infinite in {rows}. Correct it.")
     return result

@@ -56,10 +56,13 @@ class Policy:
             labels, and that decision's ``expected_payoff`` (NaN if the objective has no payoffs).
         """
         frame = self.preparation.name_columns(X)
-        probability, flags = self.assess(frame)
-        expected = np.full(len(frame), np.nan)
+        probability = self._probability(frame)
         if has_payoffs(self.objective):
-            expected = earned(expected_payoffs(self.objective, probability, frame), flags)
+            by_action = expected_payoffs(self.objective, probability, frame)
+            flags = self._flags(probability, frame, by_action)
+            expected = earned(by_action, flags)
+        else:
+            flags, expected = self._flags(probability, frame), np.full(len(frame), np.nan)
         decisions = self.labels.decode(flags)
         return pd.DataFrame(
             {"probability": probability, "decision": decisions, "expected_payoff": expected},
@@ -78,9 +81,7 @@ class Policy:
         """Return each row's probability of being positive, and whether it is flagged."""
         frame = self.preparation.name_columns(X)
         probability = self._probability(frame)
-        if not len(frame):
-            return probability, np.zeros(0, dtype=bool)
-        return probability, self.rule.apply(self.objective, probability, frame)
+        return probability, self._flags(probability, frame)
 
     def cases(self, X: Any, y: Any, sample_weight: Any = None) -> Cases:
         """Line up rows with their outcomes, and check that the objective can score them."""
@@ -90,7 +91,7 @@ class Policy:
 
     def prepare(self, X: Any) -> Any:
         """Return the columns as the models, and so ``best_estimator_``, take them."""
-        return self.preparation.apply(self.preparation.name_columns(X))
+        return self.preparation.apply(self.preparation.name_columns(X)).copy()
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the policy to a folder. One already there stays whole until this one is."""
@@ -116,6 +117,13 @@ class Policy:
             "preparation": asdict(self.preparation),
         }
         writer.write(Path(path), description)
+
+    def _flags(
+        self, probability: Floats, frame: pd.DataFrame, expected: Floats | None = None
+    ) -> Flags:
+        if not len(frame):
+            return np.zeros(0, dtype=bool)
+        return self.rule.apply(self.objective, probability, frame, expected)
 
     def _probability(self, frame: pd.DataFrame) -> Floats:
         features = self.preparation.apply(frame)

@@ -42,10 +42,17 @@ class Rule:
             return cls(name, 0.5)
         return cls(name, objective.tune_cut(probability, probability, cases))
 
-    def apply(self, objective: Objective, probability: Floats, frame: pd.DataFrame) -> Flags:
-        """Mark the rows to flag."""
+    def apply(
+        self,
+        objective: Objective,
+        probability: Floats,
+        frame: pd.DataFrame,
+        expected: Floats | None = None,
+    ) -> Flags:
+        """Mark the rows to flag. A caller that has their ``expected_payoffs`` may pass them."""
         if self.threshold is None:
-            expected = expected_payoffs(cast(PayoffObjective, objective), probability, frame)
+            if expected is None:
+                expected = expected_payoffs(cast(PayoffObjective, objective), probability, frame)
             return np.asarray(expected[:, FLAG] > expected[:, PASS])
         if self.name == "objective":
             own = cast(BinaryClassificationObjective, objective)

@@ -23,7 +23,16 @@ class Blend:
     labels: Labels
 
     def __repr__(self) -> str:
-        return f"Blend({', '.join(model.learner.name for model in self.models)})"
+        return f"Blend({', '.join(f'{name} {share:.0%}' for name, share in self.shares.items())})"
+
+    @property
+    def shares(self) -> dict[str, float]:
+        """Each learner's share of the weight, largest first."""
+        shares: dict[str, float] = {}
+        for model, weight in zip(self.models, self.weights, strict=True):
+            name = model.learner.name
+            shares[name] = shares.get(name, 0.0) + weight / sum(self.weights)
+        return dict(sorted(shares.items(), key=lambda item: -item[1]))
 
     @property
     def classes_(self) -> NDArray[Any]:
@@ -33,8 +42,9 @@ class Blend:
     def probability(self, features: Any) -> Floats:
         """Return each row's probability of being positive."""
         total = np.zeros(len(features))
+        inputs = {make: make(features) for make in {model.learner.inputs for model in self.models}}
         for model, weight in zip(self.models, self.weights, strict=True):
-            total += weight * model.probability(features)
+            total += weight * model.probability(inputs[model.learner.inputs])
         return total / sum(self.weights)
 
     def predict_proba(self, X: Any) -> Floats:

@@ -62,5 +62,10 @@ class Calibration:
         return expit(self.slope * _log_odds(probability) + self.intercept)
 
 
+def log_losses(probability: Floats, outcomes: Flags) -> Floats:
+    """Return each row's log loss."""
+    return -np.log(np.where(outcomes, probability, 1 - probability).clip(NEAREST_TO_CERTAIN))
+
+
 def _log_odds(probability: Any) -> Floats:
     return logit(np.clip(probability, NEAREST_TO_CERTAIN, 1 - NEAREST_TO_CERTAIN))

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -16,6 +17,8 @@ Name = str | int
 # A level must recur to be kept, so that a policy never lists identifiers.
 FEWEST_ROWS_A_LEVEL = 2
 MOST_LEVELS = 250
+LARGEST = float(np.finfo(np.float32).max)
+WHOLE_FLOAT = re.compile(r"^(-?\d+)\.0$")
 NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 
 
@@ -45,7 +48,9 @@ class Feature:
             return cls(name, "as_is")
         kind = None if is_category else _measured_as(values)
         if kind is None:
-            counts = _spelled(values).value_counts().sort_index()
+            codes, spellings = _spelled(values)
+            counts = pd.Series(np.bincount(codes, minlength=len(spellings)), spellings)
+            counts = counts.groupby(level=0).sum().drop("", errors="ignore")
             common = counts[counts >= FEWEST_ROWS_A_LEVEL].nlargest(MOST_LEVELS)
             return cls(name, needs.text, levels=sorted(common.index))
         if not needs.fill_gaps:
@@ -55,35 +60,40 @@ class Feature:
 
     def prepare(self, values: pd.Series) -> list[tuple[Name, Any]]:
         """Return the prepared columns that this one becomes, each with its name."""
-        levels = [*self.levels, "(other)", "(empty)"]
         match self.kind:
             case "as_is":
                 return [(self.name, values.array)]
             case "category":
-                return [(self.name, pd.Categorical(self._codes(values), range(len(levels))))]
+                coded = pd.Categorical.from_codes(self._codes(values), dtype=self._dtype)
+                return [(self.name, coded)]
             case "one_hot":
-                codes = self._codes(values)
+                codes, levels = self._codes(values), [*self.levels, "(other)", "(empty)"]
                 return [
                     (f"{self.name}={level}", (codes == code).astype(np.float64))
                     for code, level in enumerate(levels)
                 ]
         return [(self.name, self._measure(values))]
 
+    @cached_property
+    def _dtype(self) -> pd.CategoricalDtype:
+        return pd.CategoricalDtype(range(len(self.levels) + 2))
+
     def _codes(self, values: pd.Series) -> Positions:
-        spelled = _spelled(values)
+        codes, spellings = _spelled(values)
         places = {level: place for place, level in enumerate(self.levels)}
         if pd.api.types.is_numeric_dtype(values):
             # pandas reads the code 01234 as the number 1234.
             places = {level.lstrip("0") or "0": place for level, place in places.items()} | places
-        codes = spelled.map(places).fillna(-1).to_numpy(dtype=int)
         other, empty = len(self.levels), len(self.levels) + 1
-        return np.select([spelled.isna().to_numpy(), codes < 0], [empty, other], codes)
+        return np.array([places.get(text, other) if text else empty for text in spellings])[codes]
 
     def _measure(self, values: pd.Series) -> Floats:
         result = numbers(values if self.kind == "number" else self._seconds(values))
         # Learners work in float32, and some refuse what is infinite there.
-        usable = np.abs(result) <= np.finfo(np.float32).max
-        return np.where(usable, result, np.nan if self.fill is None else self.fill)
+        unusable = np.abs(result) > LARGEST
+        if self.fill is not None:
+            return np.where(unusable | np.isnan(result), self.fill, result)
+        return np.where(unusable, np.nan, result) if unusable.any() else result
 
     def _seconds(self, values: pd.Series) -> pd.Series:
         try:
@@ -152,11 +162,13 @@ class Preparation:
             ),
             strict=True,
         )
-        table = pd.DataFrame(dict(enumerate(arrays)))
+        spelled = [re.sub(r"\W", "_", str(name)) if self.plain_names else name for name in names]
+        # Boosters only read, so they share the user's columns and a large table is not held twice.
+        prepared = dict(zip(_distinct(spelled), arrays, strict=True))
+        table = pd.DataFrame(prepared, copy=not self.plain_names)
         if _are_places(self.columns) and table.select_dtypes("category").columns.empty:
             return table.to_numpy()
-        spelled = [re.sub(r"\W", "_", str(name)) if self.plain_names else name for name in names]
-        return table.set_axis(_distinct(spelled), axis="columns")
+        return table
 
 
 def _measured_as(values: pd.Series) -> Literal["number", "date", "duration"] | None:
@@ -179,10 +191,13 @@ def _are_amounts_read_as_text(values: pd.Series) -> bool:
     return bool(all_numbers and (has_blanks or text.str.contains(".", regex=False).any()))
 
 
-def _spelled(values: pd.Series) -> pd.Series:
-    """Spell levels so that 7, 7.0 and "7" are one, as a gap turns whole numbers into floats."""
-    text = values.astype("str").str.strip().str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
-    return text.mask(text == "")
+def _spelled(values: pd.Series) -> tuple[Positions, list[str]]:
+    """Return each row's place in a list of spellings, in which a gap is the empty text.
+
+    7, 7.0 and "7" are spelt alike, as a gap turns whole numbers into floats.
+    """
+    codes, distinct = (values if values.dtype == "str" else values.astype("str")).array.factorize()
+    return codes + 1, ["", *(WHOLE_FLOAT.sub(r"\1", text.strip()) for text in distinct.tolist())]
 
 
 def _are_places(names: list[Any]) -> bool:

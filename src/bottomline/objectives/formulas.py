@@ -200,7 +200,7 @@ class _Columns:
     """A frame's columns as a formula sees them."""
 
     def __init__(self, frame: pd.DataFrame, formula: str, *, allow_gaps: bool) -> None:
-        self.frame = frame.rename(columns=str)
+        self.frame = frame if frame.columns.inferred_type == "string" else frame.rename(columns=str)
         self._user = f"The formula {formula!r}"
         self._allow_gaps = allow_gaps
 

@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from dataclasses import dataclass, fields
+from functools import lru_cache
 from numbers import Real
 from typing import Any, TypeGuard
 
@@ -24,6 +25,8 @@ from bottomline.objectives.formulas import Formula
 Cell = float | str
 
 PASS, FLAG = 0, 1
+
+_parsed = lru_cache(Formula)
 
 
 def realised(payoffs: Floats, outcomes: Flags) -> Floats:
@@ -187,7 +190,7 @@ class LeadScoring(_CellsObjective):
 
 def _formula(name: str, cell: object) -> Formula:
     if isinstance(cell, str):
-        return Formula(cell)
+        return _parsed(cell)
     if isinstance(cell, bool) or not isinstance(cell, Real) or not math.isfinite(cell):
         raise InputError(f"`{name}` is {cell!r}. Give a number, or a formula over columns as text.")
-    return Formula(repr(float(cell)))
+    return _parsed(repr(float(cell)))

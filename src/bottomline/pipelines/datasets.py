@@ -63,6 +63,28 @@ class PolicyDataset(AbstractDataset[Policy, Policy]):
         return {"filepath": self._filepath}
 
 
+class JournalDataset(AbstractDataset[None, Path]):
+    """A journal's folder. It loads as its path, since the search writes to it while it runs."""
+
+    def __init__(self, filepath: str, metadata: dict[str, Any] | None = None) -> None:
+        self._filepath = Path(filepath)
+        self.metadata = metadata
+
+    def load(self) -> Path:
+        """Return the folder's path."""
+        return self._filepath
+
+    def save(self, data: None) -> None:
+        """Refuse, as only the search adds to its journal."""
+        raise DatasetError("A journal is an input of the search, which writes to it itself.")
+
+    def _exists(self) -> bool:
+        return True
+
+    def _describe(self) -> dict[str, Any]:
+        return {"filepath": self._filepath}
+
+
 class SpreadsheetDataset(CSVDataset):
     """A CSV file in which no text can run as a formula when a spreadsheet opens it."""
 

@@ -53,7 +53,8 @@ class RunHooks:
         lines = []
         if "summary" in pipeline.datasets():
             summary = catalog.load("summary")
-            lines = [wording.search_sentence(summary), *wording.headline(summary)]
+            lines = [wording.search_sentence(summary), wording.blend_sentence(summary)]
+            lines += wording.headline(summary)
         written = pipeline.all_outputs() & self._paths.keys()
         names = [name for name in RESULTS if name in written] or sorted(written)
         width = max(map(len, names), default=0)

@@ -100,7 +100,10 @@ class SearchParameters(_Section):
     decision: Decision | None = None
     models: Annotated[list[str], BeforeValidator(_as_list)] | None = None
     spaces: dict[str, dict[str, Any]] = {}
+    max_models: int | None = Field(None, gt=0)
     n_jobs: int = -1
+    scheduler: str | None = None
+    lag: int | None = Field(None, gt=0)
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -29,6 +29,7 @@ def render_report(summary: dict[str, Any], trials: pd.DataFrame) -> str:
         headline=wording.headline(summary),
         rule=wording.rule_sentence(summary),
         best_trial=wording.search_sentence(summary),
+        blend=wording.blend_sentence(summary),
         rule_names=wording.RULES,
         ways=ways,
         bars=figures.bars([way["gain"] or 0.0 for way in ways.values()]),
@@ -47,6 +48,8 @@ def _learners(trials: pd.DataFrame) -> list[dict[str, Any]]:
             "name": name,
             "trials": len(own),
             "failed": int((own["state"] == "failed").sum()),
+            "dropped": int((own["state"] == "dropped").sum()),
+            "share": float(own["weight"].sum()),
             "best": float(own["score"].iloc[0]) if own["score"].notna().any() else None,
             "seconds": round(float(own["time"].sum()), 1),
         }

@@ -72,8 +72,17 @@ def rule_sentence(summary: dict[str, Any]) -> str:
 def search_sentence(summary: dict[str, Any]) -> str:
     """Say what the search tried, and what won."""
     search = summary["search"]
-    failed = f", {search['failed']:,} failed" if search["failed"] else ""
+    lost = "".join(f", {search[how]:,} {how}" for how in ("dropped", "failed") if search[how])
     return (
-        f"Best of {search['trials']:,} trials{failed}: {search['best_params']['model']}, with an "
+        f"Best of {search['trials']:,} trials{lost}: {search['best_params']['model']}, with an "
         f"out-of-fold score of {number(search['optimistic_score'])} (optimistic)."
     )
+
+
+def blend_sentence(summary: dict[str, Any]) -> str:
+    """Say what the policy's models are."""
+    search = summary["search"]
+    if search["blended"] == 1:
+        return f"The policy is made from one trial of {next(iter(search['shares']))}."
+    shares = ", ".join(f"{name} {share:.0%}" for name, share in search["shares"].items())
+    return f"The policy blends {search['blended']} trials: {shares}."

@@ -1,1 +1,1 @@
-"""The search: spaces, asking and telling hyperopt, fold runs, and ``BayesSearchCV``."""
+"""The search: spaces, ask and tell, fold runs, racing, the journal, and ``BayesSearchCV``."""

@@ -4,7 +4,9 @@ import copy
 import math
 import time
 from collections.abc import Collection, Sequence
+from contextlib import closing
 from numbers import Integral, Real
+from os import PathLike
 from typing import Any, Self
 
 import numpy as np
@@ -24,11 +26,12 @@ from bottomline.errors import InputError
 from bottomline.models.learners import unfitted_copy
 from bottomline.models.preparation import Name, Preparation
 from bottomline.objectives.registry import as_objective
-from bottomline.search.finishing import final_models, final_rule
+from bottomline.search.blending import Blender
+from bottomline.search.finishing import final_rule
 from bottomline.search.judging import Judge
-from bottomline.search.loop import Loop
+from bottomline.search.running import Plan, run_search, workers_for
 from bottomline.search.spaces import space_for
-from bottomline.search.study import Study
+from bottomline.search.study import algorithm
 from bottomline.search.training import Trainer
 from bottomline.search.trials import tabulate
 
@@ -39,10 +42,10 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
     Parameters
     ----------
     estimator : classifier with ``predict_proba``, optional
-        It keeps the settings that the space does not name. With none, ``models`` compete.
+        It keeps the settings that the space does not name. With none, ``models`` are blended.
     param_distributions : dict, optional
         Settings as ``hp`` expressions or constants. With no estimator: one such dict for all the
-        models, or ``{model: dict}``. A booster that is given no space gets its default one.
+        boosters, or ``{model: dict}``. A model that is given no space gets its default one.
     scoring : objective, str or dict, default "neg_log_loss"
         An objective, a scikit-learn scorer's name, or ``{scorer name: ideal value}``.
     n_iter : int, optional
@@ -53,16 +56,26 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
     cv : int, splitter or list of splits, default 5
         An int gives shuffled, stratified folds, which keep any ``groups`` whole.
     random_state : int, RandomState or Generator, optional
-        Seeds the folds, hyperopt, and an estimator that has no seed.
+        Seeds the folds, hyperopt, and an estimator that has no seed. With a ``journal``, the
+        default is 0.
     algo : ``tpe.suggest``, ``rand.suggest``, "tpe" or "random", default ``tpe.suggest``
     trials : hyperopt.Trials, optional
         A warm start from the same space. It is never changed.
     timeout : float, optional
-        Seconds after which no fold is started, once one trial is complete.
+        Seconds for the whole fit. It may run over by the time of one fold's fit.
     n_jobs : int, optional
-        How many folds are fitted at once; -1 for one a core. It does not change the result.
+        How many cores fit folds, each in a process of its own; -1 for all. By default, and with
+        1, folds are fitted in this process. It does not change the result.
+    scheduler : str, optional
+        The address of a Dask scheduler, whose workers then fit the folds.
+    journal : path, optional
+        A folder that keeps each finished trial. The same search goes on from those that it finds.
     models : list of str, optional
-        Some of "lightgbm", "xgboost" and "catboost". All three by default.
+        Some of "xgboost", "extra_trees", "lightgbm" and "catboost". All four by default.
+    max_models : int, default 20
+        The most fitted models that the policy may hold. With 1 it is the best trial, refitted.
+    lag : int, default 4
+        How many trials are under way at once. Trial ``i`` learns from those up to ``i - lag``.
     positive : label, optional
         The event to act on. Needed unless the labels are 0 and 1, or the scoring is symmetric.
     ignore : list of column names, optional
@@ -87,7 +100,7 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
     min_loss : float
         What hyperopt minimised: ``-best_score_``.
     cv_results_ : DataFrame
-        One row a trial, best first.
+        One row a trial, best first. ``weight`` is its share of the policy.
     rule_comparison_ : DataFrame or None
         Each rule's out-of-fold payoff, if the rules were compared.
     trials_ : hyperopt.Trials
@@ -120,7 +133,11 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         *,
         timeout: float | None = None,
         n_jobs: int | None = None,
+        scheduler: str | None = None,
+        journal: str | PathLike[str] | None = None,
         models: Sequence[str] | None = None,
+        max_models: int = 20,
+        lag: int = 4,
         positive: Label | None = None,
         ignore: Collection[Name] | None = None,
         decision: Decision = "auto",
@@ -137,7 +154,11 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         self.trials = trials
         self.timeout = timeout
         self.n_jobs = n_jobs
+        self.scheduler = scheduler
+        self.journal = journal
         self.models = models
+        self.max_models = max_models
+        self.lag = lag
         self.positive = positive
         self.ignore = ignore
         self.decision = decision
@@ -146,12 +167,13 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Search, and build the policy. All input is checked before any model is trained."""
         self._check_numbers()
-        deadline = time.monotonic() + (self.timeout or math.inf)
-        seed = _seed(self.random_state)
+        ends_at = time.monotonic() + (self.timeout or math.inf)
+        # Under a new seed each time, a search would never find its journal again.
+        seed = 0 if self.journal and self.random_state is None else _seed(self.random_state)
         # A copy, so that a later change to the user's objective cannot alter the policy.
         objective = copy.deepcopy(as_objective(self.scoring, self.weights_matrix))
         space = space_for(self.estimator, self.param_distributions, self.models)
-        study = Study(space, self.algo, seed, self.trials)
+        algo = algorithm(self.algo)
 
         frame, y = as_frame(X), as_labels(y)
         labels = objective.labels_of(y, self.positive)
@@ -163,22 +185,22 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         learner = space.learners[0]  # The built-in learners all take the same columns.
         ignore = [self.ignore] if isinstance(self.ignore, str) else self.ignore
         preparation = Preparation.learn(frame, () if ignore is None else ignore, learner.needs)
-        trainer = Trainer.prepare(
-            cases, labels, preparation, learner, folds=folds, seed=seed, n_jobs=self.n_jobs
-        )
+        trainer = Trainer.prepare(cases, labels, preparation, learner, folds=folds, seed=seed)
+        blender = Blender(space, trainer, labels, self.max_models)
 
-        best = Loop(study, trainer, judge).run(self.n_iter, deadline, verbose=self.verbose)
+        plan = Plan(self.n_iter, ends_at, algo, self.lag, self.trials, self.journal)
+        with closing(workers_for(trainer, self.n_jobs, self.scheduler)) as workers:
+            found = run_search(plan, judge, blender, workers, verbose=self.verbose)
 
-        self.best_estimator_, blend = final_models(best, trainer, labels)
-        rule, self.rule_comparison_ = final_rule(judge, best.verdict, seed)
-        self.policy_ = Policy(preparation, blend, best.verdict.calibration, rule, objective)
-        self.best_params_ = dict(best.trial.params)
-        self.best_score_ = -best.trial.loss
-        self.cv_results_ = tabulate(study.trials)
-        self.trials_ = study.history
+        self.best_estimator_, blend, verdict, weights = blender.blend(found.shortlist, found.judge)
+        rule, self.rule_comparison_ = final_rule(found.judge, verdict, seed)
+        self.policy_ = Policy(preparation, blend, verdict.calibration, rule, objective)
+        self.best_params_, self.best_score_ = dict(found.best.params), -found.best.loss
+        self.cv_results_ = tabulate(found.trials, weights)
+        self.trials_ = found.history
         self.classes_ = blend.classes_
         self.n_features_in_ = frame.shape[1]
-        self.n_splits_ = len(folds)
+        self.n_splits_ = found.judge.n_folds
         return self
 
     def predict(self, X: Any) -> NDArray[Any]:
@@ -217,8 +239,12 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         return np.array(names, dtype=object)
 
     def _check_numbers(self) -> None:
-        if self.n_iter is not None and not (isinstance(self.n_iter, Integral) and self.n_iter > 0):
-            raise InputError(f"`n_iter` is {self.n_iter!r}. Give a whole number, 1 or more.")
+        counts = {"max_models": self.max_models, "lag": self.lag}
+        for name, count in (
+            counts | ({} if self.n_iter is None else {"n_iter": self.n_iter})
+        ).items():
+            if not (isinstance(count, Integral) and count > 0):
+                raise InputError(f"`{name}` is {count!r}. Give a whole number, 1 or more.")
         if self.timeout is not None and not (isinstance(self.timeout, Real) and self.timeout > 0):
             raise InputError(f"`timeout` is {self.timeout!r}. Give a number of seconds above 0.")
         if self.n_jobs is not None and not (isinstance(self.n_jobs, Integral) and self.n_jobs):

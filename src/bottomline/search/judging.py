@@ -1,19 +1,24 @@
 """Scoring a trial's out-of-fold predictions by the objective."""
 
+import copy
 import math
-from typing import Any, NamedTuple
+import time
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 
 from bottomline.data.cases import Cases
 from bottomline.data.frames import Flags, Floats
 from bottomline.data.splitting import Fold
 from bottomline.decisions.plausibility import refuse_hindsight, refuse_senseless_payoffs
 from bottomline.decisions.rules import Decision, Rule, rule_in_force
-from bottomline.models.calibration import Calibration
+from bottomline.models.calibration import Calibration, log_losses
 from bottomline.objectives import Objective
 from bottomline.objectives.metrics import MetricObjective, measure
 from bottomline.objectives.payoffs import has_payoffs
+from bottomline.objectives.registry import describe_objective
 
 
 class Verdict(NamedTuple):
@@ -24,6 +29,7 @@ class Verdict(NamedTuple):
     calibration: Calibration
     rule: Rule
     probability: Floats  # Calibrated, for each pooled (row, fold) pair.
+    log_loss: float
 
 
 class Judge:
@@ -38,17 +44,33 @@ class Judge:
             refuse_senseless_payoffs(objective, cases)
             if self.rule_name != "threshold" and not objective.has_own_rule:
                 refuse_hindsight(objective, cases)
+        self.priced_by = _columns_read(objective, cases.frame)
+        self.seconds = 0.0  # What the last verdict took.
         self.rows = np.concatenate([fold.validation for fold in folds])
-        self.pooled = cases.take(self.rows)
+        self.pooled = replace(cases, frame=self.priced_by).take(self.rows)
         ends = np.cumsum([len(fold.validation) for fold in folds])
         places = np.split(np.arange(len(self.rows)), ends[:-1])
         self._folds = [(place, self.pooled.take(place)) for place in places]
-        self._score_pool = objective.scorer(self.pooled)
+        self.score_pool = objective.scorer(self.pooled)
         self._fold_scorers = [(place, objective.scorer(fold)) for place, fold in self._folds]
 
-    def __call__(self, by_fold: list[Floats]) -> Verdict:
-        """Judge each fold's probabilities for its validation rows."""
-        raw = np.concatenate(by_fold)
+    @property
+    def n_folds(self) -> int:
+        """The number of folds that are pooled."""
+        return len(self._folds)
+
+    def first(self, folds: int) -> Self:
+        """Return a judge of the first folds alone."""
+        part = copy.copy(self)
+        part._folds, part._fold_scorers = self._folds[:folds], self._fold_scorers[:folds]
+        pairs = np.concatenate([place for place, _ in part._folds])
+        part.rows, part.pooled = self.rows[pairs], self.pooled.take(pairs)
+        part.score_pool = self.objective.scorer(part.pooled)
+        return part
+
+    def __call__(self, raw: Floats) -> Verdict:
+        """Judge the folds' probabilities for their validation rows, one fold after another."""
+        started = time.monotonic()
         calibration = Calibration.fit(raw, self.pooled.outcomes, self.pooled.weights)
         probability = calibration.apply(raw)
         objective = self.objective
@@ -66,7 +88,10 @@ class Judge:
         else:
             score, details = self._pooled_score(flags, probability)
         columns = {"score": score, "threshold": rule.threshold, **details}
-        return Verdict(objective.loss(score), columns, calibration, rule, probability)
+        losses = log_losses(probability, self.pooled.outcomes)
+        log_loss = float(np.average(losses, weights=self.pooled.weights))
+        self.seconds = time.monotonic() - started
+        return Verdict(objective.loss(score), columns, calibration, rule, probability, log_loss)
 
     def _pooled_score(self, flags: Flags, probability: Floats) -> tuple[float, dict[str, float]]:
         details = {}
@@ -76,7 +101,7 @@ class Judge:
             except (ArithmeticError, ValueError):
                 score = math.nan  # One fold may lack what the whole has, such as a flagged row.
             details[f"split{number}_test_score"] = score
-        return self._score_pool(flags, probability), details
+        return self.score_pool(flags, probability), details
 
     def _fold_means(
         self, objective: MetricObjective, flags: Flags, probability: Floats
@@ -97,3 +122,11 @@ class Judge:
             details[f"mean_test_{suffix}"] = mean
             details |= {f"split{k}_test_{suffix}": fold[name] for k, fold in enumerate(by_fold)}
         return objective.combine(means), details
+
+
+def _columns_read(objective: Objective, frame: pd.DataFrame) -> pd.DataFrame:
+    """Leave out the columns that the objective cannot read, as the pool is a copy of the rows."""
+    if describe_objective(objective) is None:
+        return frame
+    names = objective.columns if has_payoffs(objective) else []
+    return frame[[name for name in frame.columns if str(name) in names]]

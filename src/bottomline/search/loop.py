@@ -1,151 +1,179 @@
-"""The search's loop: ask, fit, judge and tell, until the trials or the time run out."""
+"""The search's loop: plan trials, keep the workers busy, and take in the results in order.
 
-import math
-import sys
+Trial ``i`` is planned at the moment that trial ``i - lag`` is taken in. Its settings and its rival
+therefore depend on the same results however many workers there are, and whichever is quickest.
+"""
+
 import time
 import warnings
+from collections import deque
+from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
 
-from tqdm.auto import tqdm
-
-from bottomline.errors import InputError
-from bottomline.search.judging import Judge, Verdict
-from bottomline.search.spaces import Candidate, Point
+from bottomline.search.failures import Failures
+from bottomline.search.journal import Journal
+from bottomline.search.judging import Judge
+from bottomline.search.racing import Heat
+from bottomline.search.shortlist import Entry, Shortlist
 from bottomline.search.study import Study
-from bottomline.search.training import FoldFit, Trainer, mean_rounds
-from bottomline.search.trials import State, Trial
+from bottomline.search.training import FoldFit, TrialError
+from bottomline.search.trials import Result, State, Trial
+from bottomline.search.warm_start import Start
+from bottomline.search.workers import Workers
 
-DEFAULT_TRIALS = 40
-# A learner that fails so often, and has never worked, is given up on.
-HOPELESS_FAILURES = 8
 # So many repeated points in a row end a search that only the clock would end.
 EXHAUSTED_REPEATS = 50
 
-
-class Winner(NamedTuple):
-    """The best trial, with its fold models."""
-
-    trial: Trial
-    candidate: Candidate
-    fits: list[FoldFit]
-    verdict: Verdict
+# When to stop, given the trials that the policy would be made from and the folds that they have.
+Deadline = Callable[[list[Trial], int], float]
 
 
 class Loop:
-    """Runs trials, and holds on to the models of the best one only."""
+    """Runs a study's trials. ``judge`` and ``shortlist`` are what the policy is then made from."""
 
-    def __init__(self, study: Study, trainer: Trainer, judge: Judge) -> None:
-        self._study, self._trainer, self._judge = study, trainer, judge
-        self._best: Winner | None = None
-        self._tried: dict[str, Trial] = {}
-        self._failures: dict[int, list[Trial]] = {}
-        self._working: set[int] = set()
-        self._cause: Exception | None = None
+    def __init__(
+        self, study: Study, judge: Judge, start: Start, lag: int, journal: Journal | None
+    ) -> None:
+        self.judge, self.shortlist = judge, start.shortlist
+        self._study, self._start, self._lag, self._journal = study, start, lag, journal
+        # Each planned trial is one of: under way, ended, or the repeat of an earlier number.
+        self._planned: dict[int, Trial] = {}
+        self._heats: dict[int, Heat] = {}
+        self._ended: dict[int, Result] = {}
+        self._recent: deque[tuple[Shortlist, Result]] = deque(maxlen=lag)
+        self._failures = Failures(study.space)
+        self._first_at: dict[str, int] = {}
+        self._repeats = 0
+        for trial in study.trials:
+            if trial.state is not State.FOREIGN:
+                self._first_at.setdefault(_key(trial), trial.number)
+                self._failures.note(trial)
 
-    def run(self, n_iter: int | None, deadline: float, *, verbose: bool) -> Winner:
-        """Search until there are ``n_iter`` trials in all, or the deadline has passed.
+    def run(
+        self, workers: Workers, n_iter: int | None, deadline: Deadline, tell: Callable[..., None]
+    ) -> Start:
+        """Search until there are ``n_iter`` trials, the time is up, or Ctrl-C is pressed.
 
-        The clock never stops a search that has no complete trial yet.
+        ``tell`` is given the shortlist after each trial. Return where another search would go on.
         """
-        study = self._study
-        if n_iter is None and deadline == math.inf:
-            n_iter = len(study.trials) + (DEFAULT_TRIALS if study.space.domain.params else 1)
-        self._take_over_warm_start()
-        repeats = 0
-        with tqdm(
-            total=n_iter,
-            initial=len(study.trials),
-            desc="Searching",
-            unit="trial",
-            disable=not verbose,
-            mininterval=0.1 if sys.stderr.isatty() else 5,
-        ) as bar:
-            while len(study.trials) < n_iter if n_iter else repeats < EXHAUSTED_REPEATS:
-                if self._best and time.monotonic() > deadline:
-                    break
-                point = study.ask()
-                repeats = repeats + 1 if repr(point) in self._tried else 0
-                self._tell(point, self._try(point, deadline if self._best else math.inf))
-                if self._best:
-                    bar.set_postfix(best=f"{self._best.trial.details['score']:.5g}", refresh=False)
-                bar.update()
-        return self._conclude()
-
-    def _take_over_warm_start(self) -> None:
-        """Run a warm start's best point again, to get its models and to test its loss.
-
-        If the loss does not come out the same, it was measured on other rows, folds or terms.
-        """
-        study = self._study
-        if (number := study.best_claim()) is None:
-            return
-        claimed, point = study.trials[number], study.points[number]
-        trial = self._try(point, math.inf)
-        if self._best and math.isclose(trial.loss, claimed.loss, rel_tol=1e-9):
-            study.trials[number] = replace(trial, number=number, time=claimed.time or trial.time)
-            self._best = self._best._replace(trial=study.trials[number])
-            self._working = {
-                study.space.learner_index(study.points[earlier.number])
-                for earlier in study.trials
-                if earlier.state is State.COMPLETE
-            }
-        else:
-            study.disown()
-            self._tell(point, trial)
-
-    def _try(self, point: Point, deadline: float) -> Trial:
-        number, started = len(self._study.trials), time.monotonic()
-        if repr(point) in self._tried:
-            return replace(self._tried[repr(point)], number=number, time=0.0)
-        candidate = self._study.space.decode(point)
-        trial = Trial(number, candidate.reported, State.TIMED_OUT)
         try:
-            if fits := self._trainer.cross_validate(candidate, deadline):
-                verdict = self._judge([fit.probability for fit in fits])
-                if not math.isfinite(verdict.loss):
-                    raise ValueError(f"The score is {verdict.details['score']}.")
-                details = verdict.details | {"rounds": mean_rounds(fits)}
-                trial = replace(trial, state=State.COMPLETE, loss=verdict.loss, details=details)
-                if self._best is None or trial.loss < self._best.trial.loss:
-                    self._best = Winner(trial, candidate, fits, verdict)
-        except Exception as error:
-            self._cause = error
-            message = str(error).partition("Stack trace:")[0].strip()
-            trial = replace(trial, state=State.FAILED, error=f"{type(error).__name__}: {message}")
-        self._tried[repr(point)] = replace(trial, time=time.monotonic() - started)
-        return self._tried[repr(point)]
+            self._plan(n_iter)
+            while self._take_in(n_iter, tell) and (seconds := self._time_left(deadline)) > 0:
+                room = workers.room()
+                for heat in self._heats.values():
+                    while room > 0 and (job := heat.next_job()):
+                        workers.start(job)
+                        room -= 1
+                if done := workers.collect(seconds):
+                    self._record(done[0].trial, done[0].fold, done[1])
+        except KeyboardInterrupt:
+            if not self._has_result() and not self._salvageable():
+                raise
+            warnings.warn("Interrupted: the policy is made from the trials so far.", stacklevel=3)
+        resume = self._resume_point()
+        self._wind_up()
+        self._failures.conclude(found=self.shortlist.best is not None)
+        return resume
 
-    def _tell(self, point: Point, trial: Trial) -> None:
-        self._study.tell(point, trial)
-        learner = self._study.space.learner_index(point)
-        if trial.state is State.COMPLETE:
-            self._working.add(learner)
-        elif trial.state is State.FAILED:
-            failures = self._failures.setdefault(learner, [])
-            failures.append(trial)
-            if learner not in self._working and len(failures) >= HOPELESS_FAILURES:
-                raise InputError(self._all_failed(learner)) from self._cause
+    def _plan(self, n_iter: int | None) -> None:
+        """Plan as many trials as the lag allows."""
+        study = self._study
+        while len(self._planned) < self._lag:
+            number = len(study.trials) + len(self._planned)
+            if number >= n_iter if n_iter else self._repeats >= EXHAUSTED_REPEATS:
+                return
+            known = self._start.known.get(number) or (self._journal and self._journal.read(number))
+            pending = [trial.point for trial in self._planned.values()]
+            point = known.trial.point if known else study.ask(pending, self.shortlist)
+            candidate = study.space.decode(point)
+            trial = Trial(number, point, candidate.reported, State.TIMED_OUT)
+            is_repeat = self._first_at.setdefault(_key(trial), number) != number
+            self._repeats = self._repeats + 1 if is_repeat else 0
+            self._planned[number] = trial
+            if known:
+                self._ended[number] = known
+            elif not is_repeat:
+                rival = self.shortlist.rivals.get(study.space.learner_index(point))
+                raced = rival.predictions if rival and number not in study.openings else None
+                self._heats[number] = Heat(trial, candidate, raced, self.judge)
 
-    def _conclude(self) -> Winner:
-        hopeless = [
-            self._all_failed(index) for index in self._failures if index not in self._working
-        ]
-        if self._best is None:
-            problem = hopeless[0] if hopeless else "Every trial in `trials` failed. Raise `n_iter`."
-            raise InputError(problem) from self._cause
-        for problem in hopeless:
-            warnings.warn(problem, stacklevel=4)
-        return self._best
+    def _record(self, number: int, fold: int, fit: FoldFit | TrialError) -> None:
+        heat = self._heats[number]
+        if result := heat.record(fold, fit):
+            self._ended[number] = result
+            self._failures.cause = heat.error or self._failures.cause
+            del self._heats[number]
+            if self._journal:
+                self._journal.write(result)
 
-    def _all_failed(self, learner: int) -> str:
-        failures = self._failures[learner]
-        name = type(self._study.space.learners[learner].estimator).__name__
-        lists = [key for key, value in failures[-1].params.items() if isinstance(value, list)]
-        advice = (
-            f" The list for {lists[0]!r} is one value: to search it, use a choice." if lists else ""
-        )
-        return (
-            f"Every trial of {name} failed ({len(failures)} tried). Check its settings and the "
-            f"objective.{advice} The last said: {failures[-1].error}"
-        )
+    def _take_in(self, n_iter: int | None, tell: Callable[..., None]) -> bool:
+        """Take in the trials that have ended, in order. Say whether any is still under way."""
+        while (number := len(self._study.trials)) in self._planned and number not in self._heats:
+            before, result = self.shortlist, self._result(number)
+            self._settle(result)
+            self._recent.append((before, result))
+            self._failures.stop_if_hopeless()
+            tell(self.shortlist)
+            self._plan(n_iter)
+        return bool(self._heats)
+
+    def _result(self, number: int) -> Result:
+        if number in self._ended:
+            return self._ended[number]
+        if number in self._heats:
+            return Result(self._heats[number].trial)
+        original = self._study.trials[self._first_at[_key(self._planned[number])]]
+        return Result(replace(original, number=number, time=0.0))
+
+    def _settle(self, result: Result) -> None:
+        (trial, predictions), space = result, self._study.space
+        if predictions:
+            entry = Entry(trial, predictions, space.learner_index(trial.point))
+            blends = space.learners[0].built_in
+            self.shortlist = self.shortlist.adding(entry, self.judge.pooled, blends=blends)
+        self._study.tell(trial)
+        self._failures.note(trial)
+        for waiting in (self._planned, self._ended):
+            waiting.pop(trial.number, None)
+
+    def _time_left(self, deadline: Deadline) -> float:
+        """Return the seconds that remain. The time is never up before there can be a policy."""
+        if self._has_result():
+            trials = [member.entry.trial for member in self.shortlist.blend]
+            return deadline(trials, self.judge.n_folds) - time.monotonic()
+        for heat in self._heats.values():
+            if (folds := heat.leading_folds) and deadline([heat.trial], folds) <= time.monotonic():
+                return 0.0 if heat.salvage() else 1.0
+        return 1.0
+
+    def _has_result(self) -> bool:
+        return bool(self.shortlist.best or any(end.predictions for end in self._ended.values()))
+
+    def _salvageable(self) -> Result | None:
+        return next(filter(None, (heat.salvage() for heat in self._heats.values())), None)
+
+    def _resume_point(self) -> Start:
+        """Go back by the lag, as the trials that come next are planned from there on."""
+        recent = {result.trial.number: result for _, result in self._recent}
+        shortlist = self._recent[0][0] if recent else self.shortlist
+        trials = self._study.trials[: min(recent, default=None)]
+        return Start(trials, self._start.queued, shortlist, recent | self._ended)
+
+    def _wind_up(self) -> None:
+        """Take in the trials that ended out of turn, and list those that were cut short."""
+        if not self._has_result() and (salvaged := self._salvageable()):
+            number = salvaged.trial.number
+            folds = self._heats[number].leading_folds
+            warnings.warn(
+                f"There was time for only {folds} of the first trial's {self.judge.n_folds} folds, "
+                "and the policy rests on those. Give the search longer.",
+                stacklevel=4,
+            )
+            self._ended[number], self.judge = salvaged, self.judge.first(folds)
+        begun = [*self._ended, *(number for number, heat in self._heats.items() if heat.started)]
+        for number in range(len(self._study.trials), max(begun, default=-1) + 1):
+            self._settle(self._result(number))
+
+
+def _key(trial: Trial) -> str:
+    return repr(sorted(trial.point.items()))

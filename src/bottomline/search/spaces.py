@@ -9,7 +9,7 @@ from hyperopt import Domain, hp, pyll, space_eval
 from hyperopt.exceptions import DuplicateLabel
 
 from bottomline.errors import InputError, hint
-from bottomline.models.learners import BUILT_IN, Learner, built_in, learner_for
+from bottomline.models.learners import BOOSTERS, BUILT_IN, Learner, built_in, learner_for
 
 # hyperopt's raw values by label. For a choice that is an index, not the option.
 Point = dict[str, Any]
@@ -36,20 +36,33 @@ class Space:
     def __init__(self, learners: Sequence[Learner], spaces: Sequence[Any]) -> None:
         self.learners = list(learners)
         several = len(learners) > 1
-        self._branches = []
-        for learner, space in zip(learners, spaces, strict=True):
-            chosen = learner.default_space() if space is None else space
-            branch = _graph(chosen, prefix=f"{learner.name}." if several else "")
+        prefixes = [f"{learner.name}." if several else "" for learner in learners]
+        self.branches = []
+        for learner, space, prefix in zip(learners, spaces, prefixes, strict=True):
+            branch = _graph(learner.default_space() if space is None else space, prefix)
             _check_names(branch, learner)
             # In a tuple, as hyperopt fails on a graph of one node, which an empty space is.
-            self._branches.append(pyll.as_apply((branch,)))
-        whole = hp.choice(MODEL, self._branches) if several else self._branches[0]
+            self.branches.append(pyll.as_apply((branch,)))
+        whole = hp.choice(MODEL, self.branches) if several else self.branches[0]
         try:
             self.domain = Domain(None, whole)
         except DuplicateLabel as error:
             raise InputError(
                 f"Two hp expressions share the label {str(error)!r}. Give each its own."
             ) from error
+        self.domains = [Domain(None, branch) for branch in self.branches]
+        self.portfolios = [
+            [
+                self.point({prefixes[place] + name: [value] for name, value in row.items()}, place)
+                for row in (learner.portfolio if learner.built_in and spaces[place] is None else ())
+            ]
+            for place, learner in enumerate(learners)
+        ]
+
+    def point(self, values: Mapping[str, Sequence[Any]], learner: int | None = None) -> Point:
+        """Make a point of hyperopt's lists of values, which may be those of one learner alone."""
+        point = {label: self.snap(label, found[0]) for label, found in values.items() if found}
+        return point if learner is None or len(self.learners) == 1 else {MODEL: learner} | point
 
     def learner_index(self, point: Point) -> int:
         """Return the place in ``learners`` of the one that a point is for."""
@@ -58,7 +71,7 @@ class Space:
     def decode(self, point: Point) -> Candidate:
         """Return the learner and the settings that a point stands for."""
         index = self.learner_index(point)
-        learner, (settings,) = self.learners[index], space_eval(self._branches[index], point)
+        learner, (settings,) = self.learners[index], space_eval(self.branches[index], point)
         return Candidate(learner, learner.tidy(_flat(settings, learner)))
 
     def holds(self, label: str, value: Any) -> bool:
@@ -77,7 +90,7 @@ class Space:
         node = self.domain.params[label]
         arguments = _constants(node)
         if node.name not in QUANTISED or "q" not in arguments:
-            return value
+            return int(value) if node.name in ("randint", "categorical") else float(value)
         step = arguments["q"]
         if {"low", "high"} <= arguments.keys():
             low, high = _bounds(node)
@@ -98,13 +111,15 @@ def space_for(estimator: Any, param_distributions: Any, models: Any) -> Space:
         # This is how ``best_params_`` names its learner.
         param_distributions = dict(param_distributions)
         models = [param_distributions.pop(MODEL)]
-    names = list(BUILT_IN) if models is None else [models] if isinstance(models, str) else models
+    by_model = isinstance(param_distributions, Mapping) and BUILT_IN.keys() & param_distributions
+    if models is None:
+        # One space for all is a space of boosters' settings.
+        models = list(BUILT_IN if by_model or param_distributions is None else BOOSTERS)
+    names = [models] if isinstance(models, str) else models
     if not names:
         raise InputError(f"`models` is empty. Name some of {', '.join(BUILT_IN)}.")
     learners = [built_in(name) for name in dict.fromkeys(names)]
-    if not isinstance(param_distributions, Mapping) or BUILT_IN.keys().isdisjoint(
-        param_distributions
-    ):
+    if not by_model:
         return Space(learners, [param_distributions] * len(learners))
     for name in param_distributions:
         built_in(name)
@@ -198,6 +213,6 @@ def _check_names(space: pyll.Apply, learner: Learner) -> None:
                     _check_names(option, learner)
                 elif not learner.accepts(name):
                     raise InputError(
-                        f"{type(learner.estimator).__name__} has no setting {name!r}. "
+                        f"{learner.title} has no setting {name!r}. "
                         f"{hint(name, learner.setting_names())}"
                     )

@@ -1,48 +1,58 @@
-"""Fitting one candidate: on each fold, or on all rows."""
+"""Fitting one candidate: on a fold, or on all rows. This is all that a worker holds and does."""
 
-import math
+import threading
 import time
-from dataclasses import dataclass
+import traceback
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from sklearn.utils.parallel import Parallel, delayed
+from sklearn import config_context, get_config
+from threadpoolctl import ThreadpoolController
 
 from bottomline.data.cases import Cases
-from bottomline.data.frames import Floats, Positions
+from bottomline.data.frames import Floats
 from bottomline.data.labels import Labels
 from bottomline.data.splitting import Fold
-from bottomline.models.learners import Learner, Model, Sample, takes_any_labels
+from bottomline.models.learners import FoldRows, Learner, Model, Sample, takes_any_labels
 from bottomline.models.preparation import Preparation
 from bottomline.search.spaces import Candidate
 
 
 class FoldFit(NamedTuple):
-    """A fold's model, its predictions for the validation rows, and where it stopped early."""
+    """A fold's predictions for its validation rows, its model's file, and what the fit took."""
 
-    model: Model
     probability: Floats
+    model: bytes | None
     rounds: int | None
+    work: float
+    seconds: float
 
 
-@dataclass(frozen=True)
+class TrialError(Exception):
+    """Why a trial failed. It is plain text, as not every error can be sent from a worker."""
+
+    @classmethod
+    def of(cls, error: Exception) -> Self:
+        """Put an error into words, with its traceback as a note."""
+        message = str(error).partition("Stack trace:")[0].strip()
+        told = cls(f"{type(error).__name__}: {message}")
+        told.add_note("".join(traceback.format_tb(error.__traceback__)))
+        return told
+
+
 class Trainer:
     """The prepared rows and their folds, on which any candidate can be fitted."""
 
-    sample: Sample
-    positive_column: int
-    folds: list[Fold]
-    seed: int
-    n_jobs: int | None
+    def __init__(self, sample: Sample, positive_column: int, folds: list[Fold], seed: int) -> None:
+        self.sample, self.positive_column = sample, positive_column
+        self.folds, self.seed = folds, seed
+        self._sklearn_settings = get_config()
+        self._rows: dict[tuple[int, int], FoldRows] = {}
+        self._pools: ThreadpoolController | None = None
 
     @classmethod
     def prepare(
-        cls,
-        cases: Cases,
-        labels: Labels,
-        preparation: Preparation,
-        learner: Learner,
-        **rest: Any,
+        cls, cases: Cases, labels: Labels, preparation: Preparation, learner: Learner, **rest: Any
     ) -> Self:
         """Prepare the columns, and the labels.
 
@@ -60,55 +70,42 @@ class Trainer:
             target, column = cases.outcomes.astype(int), 1
         return cls(Sample(features, target, cases.sample_weight), column, **rest)
 
-    def cross_validate(
-        self, candidate: Candidate, deadline: float = math.inf
-    ) -> list[FoldFit] | None:
-        """Fit a candidate on each fold. Return None if the deadline came before the last began."""
-        # Learners release the interpreter's lock while they train, so threads use all cores.
-        fits = Parallel(self.n_jobs, backend="threading")(
-            delayed(self._fit_fold)(candidate, fold, deadline) for fold in self.folds
+    def fit_fold(self, candidate: Candidate, fold: int) -> FoldFit | TrialError:
+        """Fit a candidate on one fold, on one thread, so that every worker gives the same."""
+        started, (learner, params) = time.monotonic(), candidate
+        self._pools = self._pools or ThreadpoolController()
+        # No library promises that two threads can train on the same bins.
+        rows = self._rows.setdefault(
+            (threading.get_ident(), fold), FoldRows(self.sample, self.folds[fold])
         )
-        for fit in fits:
-            if isinstance(fit, Exception):
-                raise fit
-        return None if any(fit is None for fit in fits) else list(fits)
-
-    def refit(self, candidate: Candidate, fits: list[FoldFit]) -> tuple[Any, Model]:
-        """Fit a candidate on all rows, for as many rounds as its folds took on average."""
-        learner, params = candidate
-        estimator = learner.configure(params, self.sample.features, self.seed)
-        if rounds := mean_rounds(fits):
-            params = params | learner.without_early_stopping(estimator, rounds)
-            estimator = learner.configure(params, self.sample.features, self.seed)
-        learner.fit(estimator, self.sample, None)
-        return estimator, learner.keep(estimator, self.positive_column)
-
-    def _fit_fold(
-        self, candidate: Candidate, fold: Fold, deadline: float
-    ) -> FoldFit | Exception | None:
-        if time.monotonic() > deadline:
-            return None
-        learner, params = candidate
-        validation = self._rows(fold.validation)
         try:
-            estimator = learner.configure(params, self.sample.features, self.seed)
-            rounds = learner.fit(estimator, self._rows(fold.train), validation)
-            model = learner.keep(estimator, self.positive_column)
-            probability = model.probability(validation.features)
-        except Exception as error:  # Returned, so that no other fold is left running behind it.
-            return error
-        if not np.isfinite(probability).all():
-            return ValueError("The model's probabilities are NaN.")
-        return FoldFit(model, probability, rounds)
+            with self._pools.limit(limits=1), config_context(**self._sklearn_settings):
+                seed = self._seed_for(learner, fold)
+                model, rounds, work = learner.fit_fold(params, rows, seed, self.positive_column)
+                held_out = self.sample.take(rows.fold.validation).features
+                probability = model.probability(model.learner.inputs(held_out))
+            if not np.isfinite(probability).all():
+                raise ValueError("The model's probabilities are NaN.")
+            kept = learner.built_in and model.learner is type(learner)
+            file = learner.dump(model.fitted) if kept else None
+        except Exception as error:
+            return TrialError.of(error)
+        return FoldFit(probability, file, rounds, work, time.monotonic() - started)
 
-    def _rows(self, rows: Positions) -> Sample:
-        features, target, weights = self.sample
-        return Sample(
-            features.take(rows, axis=0), target[rows], None if weights is None else weights[rows]
-        )
+    def refit(self, candidate: Candidate, rounds: int | None) -> tuple[Any, Model]:
+        """Fit a candidate on all rows. Return the estimator, and what a policy keeps of it."""
+        learner, params = candidate
+        seed = self._seed_for(learner, 0)
+        return learner.refit(params, self.sample, rounds, seed, self.positive_column)
 
+    def forget_bins(self) -> None:
+        """Free what the learners have made of the folds."""
+        self._rows.clear()
 
-def mean_rounds(fits: list[FoldFit]) -> int | None:
-    """Return the mean round at which the folds stopped early, if they did."""
-    rounds = [fit.rounds for fit in fits if fit.rounds]
-    return round(sum(rounds) / len(rounds)) if rounds else None
+    def __getstate__(self) -> dict[str, Any]:
+        # Dask copies a trainer from one worker to another, and bins cannot be copied.
+        return vars(self) | {"_rows": {}, "_pools": None}
+
+    def _seed_for(self, learner: Learner, fold: int) -> int:
+        """Give each of a built-in learner's folds its own seed, as their models are averaged."""
+        return (self.seed + fold) % 2**31 if learner.built_in else self.seed

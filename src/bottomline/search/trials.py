@@ -1,19 +1,25 @@
 """What is recorded of a trial, and the table of all of them."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
+from bottomline.data.frames import Floats
+from bottomline.search.spaces import Point
+
 
 class State(StrEnum):
-    """How a trial ended. Only a complete one can win."""
+    """How a trial ended. Only a complete one can win, or be blended."""
 
     COMPLETE = "complete"
+    # Clearly behind after its first folds.
+    DROPPED = "dropped"
     FAILED = "failed"
+    # Cut short by the clock or by Ctrl-C.
     TIMED_OUT = "timed_out"
     # From a warm start whose losses were not measured the way that this search measures them.
     FOREIGN = "foreign"
@@ -24,18 +30,37 @@ class Trial:
     """One point of the space, and how it did. ``details`` are further columns of the table."""
 
     number: int
+    point: Point
     params: dict[str, Any]
     state: State
     loss: float = math.nan
     details: dict[str, Any] = field(default_factory=dict)
+    work: float = 0.0
     time: float = 0.0
     error: str | None = None
 
 
-def tabulate(trials: Iterable[Trial]) -> pd.DataFrame:
+class Predictions(NamedTuple):
+    """What racing and blending need of a complete trial."""
+
+    probability: Floats  # Uncalibrated, for each pooled (row, fold) pair.
+    log_loss: float  # Once calibrated.
+    models: Sequence[bytes]  # Each fold's file. There are none of a model that would be a pickle.
+
+
+class Result(NamedTuple):
+    """A trial that has ended, with its predictions if it has any of its own."""
+
+    trial: Trial
+    predictions: Predictions | None = None
+
+
+def tabulate(trials: Iterable[Trial], weights: Mapping[int, float]) -> pd.DataFrame:
     """Return a row for each trial, best first, and of equals the earliest first."""
     table = pd.DataFrame(
-        {"trial": trial.number, "state": trial.state.value, "loss": trial.loss}
+        {"trial": trial.number, "state": trial.state.value}
+        | {"loss": trial.loss if trial.state is State.COMPLETE else math.nan}
+        | {"weight": weights.get(trial.number, 0.0)}
         | trial.details
         | {"time": trial.time, "error": trial.error, "params": trial.params}
         for trial in trials

@@ -6,15 +6,19 @@ from sklearn.ensemble import StackingClassifier
 from sklearn.pipeline import Pipeline
 
 from bottomline.errors import InputError, hint
-from bottomline.models.learners.base import Learner, Model, Sample, parts, unfitted_copy
+from bottomline.models.learners.base import Learner, Model, parts, unfitted_copy
 from bottomline.models.learners.booster import Booster
 from bottomline.models.learners.catboost import CatBoost
+from bottomline.models.learners.extra_trees import ExtraTrees
 from bottomline.models.learners.lightgbm import LightGBM
 from bottomline.models.learners.pipeline import PipelineLearner
+from bottomline.models.learners.rows import FoldRows, Sample
 from bottomline.models.learners.xgboost import XGBoost
 
 __all__ = [
+    "BOOSTERS",
     "BUILT_IN",
+    "FoldRows",
     "Learner",
     "Model",
     "Sample",
@@ -24,7 +28,11 @@ __all__ = [
     "unfitted_copy",
 ]
 
-BUILT_IN: dict[str, type[Booster]] = {cls.name: cls for cls in (LightGBM, XGBoost, CatBoost)}
+# In the order in which they open a search.
+BUILT_IN: dict[str, type[Any]] = {
+    cls.name: cls for cls in (XGBoost, ExtraTrees, LightGBM, CatBoost)
+}
+BOOSTERS = {name: cls for name, cls in BUILT_IN.items() if issubclass(cls, Booster)}
 
 
 def built_in(name: str) -> Learner:
@@ -63,5 +71,5 @@ def _adapted(estimator: Any) -> Learner:
 
 
 def _adapter(estimator: Any) -> type[Learner]:
-    adapters = (cls for cls in BUILT_IN.values() if isinstance(estimator, cls.estimator_class))
+    adapters = (cls for cls in BOOSTERS.values() if isinstance(estimator, cls.estimator_class))
     return next(adapters, Learner)

@@ -1,13 +1,16 @@
 """The adapter for any scikit-learn classifier, which each booster's adapter refines."""
 
 import copy
+import math
 import pickle
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, ClassVar, NamedTuple
 
 import cloudpickle
 import numpy as np
+from hyperopt import hp
 from sklearn.base import BaseEstimator, clone
 from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import Pipeline
@@ -17,15 +20,8 @@ from sklearn.utils.validation import has_fit_parameter
 
 from bottomline.data.frames import Floats
 from bottomline.errors import InputError
+from bottomline.models.learners.rows import FoldRows, Sample
 from bottomline.models.preparation import Needs
-
-
-class Sample(NamedTuple):
-    """Prepared rows, with their labels as the learner takes them."""
-
-    features: Any
-    target: Any
-    weights: Floats | None
 
 
 @dataclass(frozen=True)
@@ -39,10 +35,22 @@ class Model:
     fitted: Any
     column: int
 
-    def probability(self, features: Any) -> Floats:
-        """Return each prepared row's probability of being positive."""
-        second = np.asarray(self.learner.predict(self.fitted, features), dtype=np.float64)
+    def probability(self, inputs: Any) -> Floats:
+        """Return each row's probability of being positive, given the learner's ``inputs``."""
+        second = np.asarray(self.learner.predict(self.fitted, inputs), dtype=np.float64)
         return second if self.column else 1 - second
+
+
+class Fitted(NamedTuple):
+    """A fold's model, the round at which it stopped early, and the work that it took.
+
+    Work is counted from the model and never timed, so it is the same on any machine. A unit is
+    about one level of one boosted tree.
+    """
+
+    model: Model
+    rounds: int | None
+    work: float
 
 
 class Learner:
@@ -51,10 +59,17 @@ class Learner:
     name: ClassVar[str] = "estimator"
     suffix: ClassVar[str] = ".pickle"
     takes_any_labels: ClassVar[bool] = True
+    # Points of the default space that are tried first, in this order.
+    portfolio: ClassVar[Sequence[Mapping[str, float]]] = ()
     built_in = False
 
     def __init__(self, estimator: Any) -> None:
         self.estimator = estimator
+
+    @property
+    def title(self) -> str:
+        """What messages call the learner."""
+        return type(self.estimator).__name__
 
     @property
     def needs(self) -> Needs:
@@ -99,9 +114,31 @@ class Learner:
         """Raise ``InputError`` if the estimator cannot be trained on weighted rows."""
         if not has_fit_parameter(self.estimator, "sample_weight"):
             raise InputError(
-                f"{type(self.estimator).__name__} takes no sample_weight. Use another estimator, "
+                f"{self.title} takes no sample_weight. Use another estimator, "
                 "or fit without weights."
             )
+
+    def fit_fold(self, params: Mapping[str, Any], rows: FoldRows, seed: int, column: int) -> Fitted:
+        """Fit these settings on a fold's training rows."""
+        sample, fold = rows.sample, rows.fold
+        estimator = self.on_one_thread(self.configure(params, sample.features, seed))
+        rounds = self.fit(estimator, sample.take(fold.train), sample.take(fold.validation))
+        return Fitted(self.keep(estimator, column), rounds, 1.0)
+
+    def refit(
+        self, params: Mapping[str, Any], sample: Sample, rounds: int | None, seed: int, column: int
+    ) -> tuple[Any, Model]:
+        """Fit on all rows, for so many rounds. Return the estimator, and a model."""
+        estimator = self.configure(params, sample.features, seed)
+        if rounds:
+            params = {**params, **self.without_early_stopping(estimator, rounds)}
+            estimator = self.configure(params, sample.features, seed)
+        self.fit(estimator, sample, None)
+        return estimator, self.keep(estimator, column)
+
+    def on_one_thread(self, estimator: Any) -> Any:
+        """Keep an estimator from taking every core, unless the user gave it a number of them."""
+        return estimator
 
     def fit(self, estimator: Any, train: Sample, validation: Sample | None) -> int | None:
         """Fit an estimator. If it stopped early on the validation rows, return its rounds."""
@@ -122,9 +159,14 @@ class Learner:
         return Model(Learner, estimator, column)
 
     @staticmethod
-    def predict(fitted: Any, features: Any) -> Any:
+    def inputs(features: Any) -> Any:
+        """Return prepared columns as ``predict`` takes them. The learner's models share these."""
+        return features
+
+    @staticmethod
+    def predict(fitted: Any, inputs: Any) -> Any:
         """Return the probability of the second class."""
-        return fitted.predict_proba(features)[:, 1]
+        return fitted.predict_proba(inputs)[:, 1]
 
     @staticmethod
     def dump(fitted: Any) -> bytes:
@@ -135,6 +177,24 @@ class Learner:
     def load(contents: bytes) -> Any:
         """Make a model from the contents of its file."""
         return pickle.loads(contents)
+
+
+def log_uniform(label: str, low: float, high: float) -> Any:
+    """Return ``hp.loguniform`` between the values themselves."""
+    return hp.loguniform(label, math.log(low), math.log(high))
+
+
+def portfolio(names: str, *rows: Sequence[float]) -> list[dict[str, float]]:
+    """Make points of a table, whose heading is the settings' names with spaces between."""
+    return [dict(zip(names.split(), row, strict=True)) for row in rows]
+
+
+def rounded(params: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
+    """Make whole numbers of the named settings."""
+    return {
+        name: round(value) if name in names and isinstance(value, Real) else value
+        for name, value in params.items()
+    }
 
 
 def parts(estimator: Any) -> list[Any]:

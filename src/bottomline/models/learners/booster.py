@@ -1,15 +1,12 @@
 """What the three boosters' adapters share."""
 
 import copy
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
-from numbers import Real
 from typing import Any, ClassVar
 
-from hyperopt import hp
-
-from bottomline.models.learners.base import Learner, Model, Sample
+from bottomline.models.learners.base import Fitted, Learner, Model, rounded
+from bottomline.models.learners.rows import FoldRows, Sample, category_places
 from bottomline.models.preparation import Needs
 
 MOST_ROUNDS = 1_000
@@ -18,11 +15,10 @@ PATIENCE = 25
 DROPOUT_ROUNDS = 100
 WHOLE_NUMBERS = {"n_estimators", "early_stopping_rounds", "max_depth", "max_bin", "num_leaves"}
 WHOLE_NUMBERS |= {"max_leaves", "min_child_samples", "subsample_freq", "one_hot_max_size"}
-
-
-def log_uniform(label: str, low: float, high: float) -> Any:
-    """Return ``hp.loguniform`` between the values themselves."""
-    return hp.loguniform(label, math.log(low), math.log(high))
+WHOLE_NUMBERS |= {"max_cat_to_onehot"}
+# Settings that every library's own training function reads as its estimator does.
+PLAIN = {"n_estimators", "early_stopping_rounds", "learning_rate", "max_depth", "max_bin"}
+PLAIN |= {"subsample", "reg_lambda", "random_state", "scale_pos_weight"}
 
 
 class Booster(Learner, ABC):
@@ -32,7 +28,10 @@ class Booster(Learner, ABC):
     """
 
     estimator_class: ClassVar[type[Any]]
-    built_in_settings: ClassVar[Mapping[str, Any]]
+    built_in_settings: ClassVar[Mapping[str, Any]] = {}
+    thread_setting: ClassVar[str] = "n_jobs"
+    # Further settings that ``train_binned`` takes. With any other, each fit bins the rows anew.
+    binned_settings: ClassVar[Collection[str]]
     # Other spellings of a setting, each with the one used here.
     synonyms: ClassVar[Mapping[str, str]] = {}
     # Settings that the constructor takes, although ``get_params`` does not list them.
@@ -53,6 +52,18 @@ class Booster(Learner, ABC):
     @abstractmethod
     def fit_stopping_early(self, estimator: Any, train: Sample, validation: Sample) -> int:
         """Fit, and return the number of rounds that was best on the validation rows."""
+
+    @abstractmethod
+    def bin(self, rows: FoldRows, max_bin: int | None) -> Any:
+        """Return a fold's training and validation rows in the library's own form."""
+
+    @abstractmethod
+    def train_binned(self, settings: dict[str, Any], binned: Any) -> tuple[Any, int]:
+        """Return the library's own model, up to its best round, and the number of its rounds."""
+
+    @abstractmethod
+    def levels(self, settings: Mapping[str, Any]) -> float:
+        """Return the work of one round: about the depth of its tree."""
 
     @abstractmethod
     def native(self, estimator: Any) -> Any:
@@ -79,28 +90,32 @@ class Booster(Learner, ABC):
 
     def tidy(self, params: Mapping[str, Any]) -> dict[str, Any]:
         """Round the settings that must be whole numbers."""
-        return {
-            name: round(value)
-            if self.synonyms.get(name, name) in WHOLE_NUMBERS and isinstance(value, Real)
-            else value
-            for name, value in params.items()
-        }
+        return rounded(
+            params, [name for name in params if self.synonyms.get(name, name) in WHOLE_NUMBERS]
+        )
 
     def configure(self, params: Mapping[str, Any], features: Any, seed: int) -> Any:
-        """Return an unfitted estimator with these settings on top of its own.
+        """Return an unfitted estimator with these settings on top of its own."""
+        return type(self.estimator)(**self._settings(params, features, seed))
 
-        Boosters have a fixed seed of their own, which is left so that a fit by hand agrees.
-        """
-        settings = self._own_settings() | self._respelled(params)
-        if self.built_in:
-            settings = {**self.built_in_settings, **self._rounds(settings), **settings}
-        if isinstance(rounds := settings.get("n_estimators"), int) and rounds < 1:
-            raise ValueError(f"n_estimators must be at least 1, not {rounds}.")
-        if not settings.get("early_stopping_rounds"):
-            settings.pop("early_stopping_rounds", None)
-        dtypes = getattr(features, "dtypes", [])
-        categories = [place for place, dtype in enumerate(dtypes) if dtype == "category"]
-        return type(self.estimator)(**self.complete(copy.deepcopy(settings), categories))
+    def fit_fold(self, params: Mapping[str, Any], rows: FoldRows, seed: int, column: int) -> Fitted:
+        """Fit these settings on a fold. A built-in booster bins the fold only the first time."""
+        settings = self._settings(params, rows.sample.features, seed)
+        if self.built_in and self._respelled(params).keys() <= {*PLAIN, *self.binned_settings}:
+            max_bin = settings.get("max_bin")
+            binned = rows.binned(self.name, max_bin, lambda: self.bin(rows, max_bin))
+            native, trees = self.train_binned(dict(settings), binned)
+            model = Model(type(self), native, column)
+            rounds = trees if "early_stopping_rounds" in settings else None
+        else:
+            model, rounds, _ = super().fit_fold(params, rows, seed, column)
+        grown = rounds + PATIENCE if rounds else settings.get("n_estimators") or DROPOUT_ROUNDS
+        return Fitted(model, rounds, grown * self.levels(settings))
+
+    def on_one_thread(self, estimator: Any) -> Any:
+        """Keep an estimator from taking every core, unless the user gave it a number of them."""
+        chosen = estimator.get_params().get(self.thread_setting) not in (None, -1)
+        return estimator if chosen else estimator.set_params(**{self.thread_setting: 1})
 
     def check_weights(self) -> None:
         """Every booster takes weights."""
@@ -125,6 +140,18 @@ class Booster(Learner, ABC):
         return (
             super().keep(estimator, column) if native is None else Model(type(self), native, column)
         )
+
+    def _settings(self, params: Mapping[str, Any], features: Any, seed: int) -> dict[str, Any]:
+        """Return all the settings. A user's booster keeps its seed, so a fit by hand agrees."""
+        settings = self._own_settings() | self._respelled(params)
+        if self.built_in:
+            ours = {self.thread_setting: 1, "random_state": seed, **self._rounds(settings)}
+            settings = {**self.built_in_settings, **ours, **settings}
+        if isinstance(rounds := settings.get("n_estimators"), int) and rounds < 1:
+            raise ValueError(f"n_estimators must be at least 1, not {rounds}.")
+        if not settings.get("early_stopping_rounds"):
+            settings.pop("early_stopping_rounds", None)
+        return self.complete(copy.deepcopy(settings), category_places(features))
 
     def _own_settings(self) -> dict[str, Any]:
         """Return the settings in which the estimator differs from a new one of the library's."""

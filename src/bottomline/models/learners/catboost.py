@@ -9,8 +9,9 @@ from typing import Any, ClassVar
 import catboost
 from hyperopt import hp
 
-from bottomline.models.learners.base import Sample
-from bottomline.models.learners.booster import Booster, log_uniform
+from bottomline.models.learners.base import log_uniform, portfolio
+from bottomline.models.learners.booster import Booster
+from bottomline.models.learners.rows import FoldRows, Sample, as_matrix, category_places
 from bottomline.models.preparation import Needs
 
 VERBOSITY = {"verbose", "silent", "logging_level"}
@@ -25,8 +26,20 @@ class CatBoost(Booster):
     name = "catboost"
     suffix = ".cbm"
     estimator_class = catboost.CatBoostClassifier
-    # Target statistics for small categories cost several times the training time.
-    built_in_settings: ClassVar[Mapping[str, Any]] = {"thread_count": 1, "one_hot_max_size": 32}
+    # Each of these saves a good part of the training time, and loses nothing in the benchmark.
+    built_in_settings: ClassVar[Mapping[str, Any]] = {
+        "one_hot_max_size": 32,
+        "max_ctr_complexity": 1,
+        "leaf_estimation_iterations": 1,
+    }
+    thread_setting = "thread_count"
+    binned_settings = (
+        *("colsample_bylevel", "bagging_temperature", "random_strength"),
+        *("min_child_samples", "num_leaves"),
+    )
+    portfolio = portfolio(
+        "learning_rate max_depth reg_lambda colsample_bylevel subsample", (0.15, 6, 3, 0.5, 0.7)
+    )
     synonyms: ClassVar[Mapping[str, str]] = {
         "eta": "learning_rate",
         "border_count": "max_bin",
@@ -53,10 +66,10 @@ class CatBoost(Booster):
         own = self._own_settings()
         bayesian = own.get("bootstrap_type") in ("Bayesian", "No") or "bagging_temperature" in own
         return {
-            "learning_rate": log_uniform("learning_rate", 0.05, 0.25),
-            "max_depth": hp.quniform("max_depth", 3, 7, 1),
+            "learning_rate": log_uniform("learning_rate", 0.05, 0.2),
+            "max_depth": hp.quniform("max_depth", 3, 8, 1),
             "reg_lambda": log_uniform("reg_lambda", 1, 30),
-            "colsample_bylevel": hp.uniform("colsample_bylevel", 0.4, 1),
+            "colsample_bylevel": hp.uniform("colsample_bylevel", 0.25, 1),
         } | ({} if bayesian else {"subsample": hp.uniform("subsample", 0.6, 1)})
 
     def complete(self, settings: dict[str, Any], categories: list[int]) -> dict[str, Any]:
@@ -85,21 +98,45 @@ class CatBoost(Booster):
 
     def fit_stopping_early(self, estimator: Any, train: Sample, validation: Sample) -> int:
         """Fit, and return the number of rounds that was best on the validation rows."""
-        categories = estimator.get_params().get("cat_features")
-        held_out = catboost.Pool(
-            validation.features, validation.target, categories, weight=validation.weights
-        )
+        held_out = _pool(validation, estimator.get_params().get("cat_features"))
         estimator.fit(train.features, train.target, sample_weight=train.weights, eval_set=held_out)
         return int(estimator.tree_count_)
+
+    def bin(self, rows: FoldRows, max_bin: int | None) -> Any:
+        """Return a fold's training and validation rows as CatBoost's pools."""
+        categories = category_places(rows.sample.features)
+        take = rows.sample.take if categories else rows.sample.take_matrix
+        train = _pool(take(rows.fold.train), categories)
+        train.quantize(border_count=max_bin, random_seed=0)
+        return train, _pool(take(rows.fold.validation), categories)
+
+    def train_binned(self, settings: dict[str, Any], binned: Any) -> tuple[Any, int]:
+        """Return the trees up to the best round, and their number."""
+        train, validation = binned
+        watched = validation if "early_stopping_rounds" in settings else None
+        settings.pop("max_bin", None)
+        trees = catboost.CatBoostClassifier(**settings).fit(train, eval_set=watched)
+        return trees, trees.tree_count_
+
+    def levels(self, settings: Mapping[str, Any]) -> float:
+        """Return the work of one round."""
+        return 1.5 * (settings.get("max_depth") or 6)
 
     def native(self, estimator: Any) -> Any:
         """Return the estimator, which is CatBoost's own model."""
         return estimator
 
     @staticmethod
-    def predict(fitted: Any, features: Any) -> Any:
+    def inputs(features: Any) -> Any:
+        """Return prepared columns as a pool."""
+        if categories := category_places(features):
+            return catboost.Pool(features, cat_features=categories, thread_count=1)
+        return catboost.Pool(as_matrix(features), thread_count=1)
+
+    @staticmethod
+    def predict(fitted: Any, inputs: Any) -> Any:
         """Return the probability of the second class."""
-        return fitted.predict_proba(features, thread_count=1)[:, 1]
+        return fitted.predict_proba(inputs, thread_count=1)[:, 1]
 
     @staticmethod
     def dump(fitted: Any) -> bytes:
@@ -116,3 +153,8 @@ class CatBoost(Booster):
     def load(contents: bytes) -> Any:
         """Make a model from the contents of its file."""
         return catboost.CatBoostClassifier().load_model(blob=contents)
+
+
+def _pool(sample: Sample, categories: Any) -> Any:
+    features, target, weights = sample
+    return catboost.Pool(features, target, categories or None, weight=weights, thread_count=1)

@@ -1,5 +1,6 @@
 """The adapter for LightGBM."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -8,8 +9,9 @@ import numpy as np
 from hyperopt import hp
 from lightgbm.basic import _ConfigAliases
 
-from bottomline.models.learners.base import Sample
-from bottomline.models.learners.booster import Booster, log_uniform
+from bottomline.models.learners.base import log_uniform, portfolio
+from bottomline.models.learners.booster import Booster
+from bottomline.models.learners.rows import FoldRows, Sample, as_matrix, category_places
 
 
 def _synonyms() -> dict[str, str]:
@@ -31,18 +33,31 @@ class LightGBM(Booster):
     name = "lightgbm"
     suffix = ".txt"
     estimator_class = lightgbm.LGBMClassifier
-    built_in_settings: ClassVar[Mapping[str, Any]] = {"n_jobs": 1, "force_col_wise": True}
+    built_in_settings: ClassVar[Mapping[str, Any]] = {"force_col_wise": True}
     synonyms: ClassVar[Mapping[str, str]] = _synonyms()
+    binned_settings = (
+        *("num_leaves", "min_child_samples", "min_child_weight", "min_split_gain", "reg_alpha"),
+        *("subsample_freq", "colsample_bytree", "feature_fraction_bynode", "extra_trees"),
+        *("max_cat_to_onehot", "cat_smooth", "cat_l2", "min_data_per_group", "path_smooth"),
+    )
+    portfolio = portfolio(
+        "learning_rate num_leaves min_child_samples subsample colsample_bytree reg_lambda "
+        "max_cat_to_onehot",
+        (0.1, 8, 5, 1, 0.5, 10, 256),
+        (0.05, 16, 30, 0.8, 0.4, 10, 4),
+    )
+    inputs = staticmethod(as_matrix)
 
     def space(self) -> dict[str, Any]:
         """Return the booster's default space."""
         return {
-            "learning_rate": log_uniform("learning_rate", 0.02, 0.15),
+            "learning_rate": log_uniform("learning_rate", 0.03, 0.15),
             "num_leaves": hp.qloguniform("num_leaves", 1.4, 4.6, 1),
             "min_child_samples": hp.qloguniform("min_child_samples", 1.6, 4.6, 1),
             "subsample": hp.uniform("subsample", 0.6, 1),
             "colsample_bytree": hp.uniform("colsample_bytree", 0.4, 1),
             "reg_lambda": log_uniform("reg_lambda", 0.1, 50),
+            "max_cat_to_onehot": hp.qloguniform("max_cat_to_onehot", 1, 6.5, 1),
         }
 
     def complete(self, settings: dict[str, Any], categories: list[int]) -> dict[str, Any]:
@@ -71,6 +86,39 @@ class LightGBM(Booster):
         )
         return int(estimator.best_iteration_ or estimator.n_estimators_)
 
+    def bin(self, rows: FoldRows, max_bin: int | None) -> Any:
+        """Return a fold's training and validation rows as LightGBM's datasets."""
+        # The filter would drop the columns that only the first trial's leaves are too large for.
+        settings = {"feature_pre_filter": False, "verbosity": -1, "n_jobs": 1}
+        settings |= {"data_random_seed": 1, "max_bin": 255 if max_bin is None else max_bin}
+        sets: list[lightgbm.Dataset] = []
+        for positions in rows.fold:
+            matrix, target, weights = rows.sample.take_matrix(positions)
+            unbinned = lightgbm.Dataset(
+                matrix,
+                target,
+                reference=sets[0] if sets else None,
+                weight=weights,
+                categorical_feature=category_places(rows.sample.features),
+                params=settings,
+            )
+            sets.append(unbinned.construct())
+        return settings, *sets
+
+    def train_binned(self, settings: dict[str, Any], binned: Any) -> tuple[Any, int]:
+        """Return the trees up to the best round, and their number."""
+        of_bins, train, validation = binned
+        watched = [validation] if "early_stopping_rounds" in settings else []
+        trees = lightgbm.train(
+            {"objective": "binary", **of_bins, **settings}, train, valid_sets=watched
+        )
+        return trees, trees.current_iteration()
+
+    def levels(self, settings: Mapping[str, Any]) -> float:
+        """Return the work of one round."""
+        depth, limit = math.log2(settings.get("num_leaves") or 31), settings.get("max_depth") or -1
+        return 1.5 * (min(depth, limit) if limit > 0 else depth)
+
     def native(self, estimator: Any) -> Any:
         """Return the trees up to the best round."""
         if estimator.objective_ != "binary":
@@ -78,9 +126,9 @@ class LightGBM(Booster):
         return self.load(self.dump(estimator.booster_))
 
     @staticmethod
-    def predict(fitted: Any, features: Any) -> Any:
+    def predict(fitted: Any, inputs: Any) -> Any:
         """Return the probability of the second class."""
-        return fitted.predict(features, num_threads=1)
+        return fitted.predict(inputs, num_threads=1)
 
     @staticmethod
     def dump(fitted: Any) -> bytes:

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from bottomline.models.learners.base import Learner, Sample
+from bottomline.models.learners.base import Learner
+from bottomline.models.learners.rows import Sample
 from bottomline.models.preparation import Needs
 
 
@@ -38,6 +39,11 @@ class PipelineLearner(Learner):
     def check_weights(self) -> None:
         """Raise ``InputError`` if the last step cannot be trained on weighted rows."""
         self._last.check_weights()
+
+    def on_one_thread(self, estimator: Any) -> Any:
+        """Keep the last step from taking every core."""
+        self._adapt(estimator[-1]).on_one_thread(estimator[-1])
+        return estimator
 
     def fit(self, estimator: Any, train: Sample, validation: Sample | None) -> int | None:
         """Fit the first steps on the training rows, and the last on what they make of them."""

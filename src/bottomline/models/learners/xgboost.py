@@ -9,8 +9,9 @@ import xgboost
 from hyperopt import hp
 from xgboost.callback import EarlyStopping
 
-from bottomline.models.learners.base import Sample
-from bottomline.models.learners.booster import Booster, log_uniform
+from bottomline.models.learners.base import log_uniform, portfolio
+from bottomline.models.learners.booster import Booster
+from bottomline.models.learners.rows import FoldRows, Sample, as_matrix, category_places
 
 
 class XGBoost(Booster):
@@ -20,7 +21,7 @@ class XGBoost(Booster):
     suffix = ".ubj"
     takes_any_labels = False
     estimator_class = xgboost.XGBClassifier
-    built_in_settings: ClassVar[Mapping[str, Any]] = {"n_jobs": 1}
+    built_in_settings: ClassVar[Mapping[str, Any]] = {"max_cat_to_onehot": 64}
     synonyms: ClassVar[Mapping[str, str]] = {
         "eta": "learning_rate",
         "min_split_loss": "gamma",
@@ -30,15 +31,25 @@ class XGBoost(Booster):
         "nthread": "n_jobs",
     }
     unlisted = ("rate_drop", "skip_drop", "one_drop", "sample_type", "normalize_type", "updater")
+    binned_settings = (
+        *("min_child_weight", "gamma", "reg_alpha", "max_delta_step", "max_cat_to_onehot"),
+        *("colsample_bytree", "colsample_bylevel", "colsample_bynode", "max_leaves", "grow_policy"),
+    )
+    portfolio = portfolio(
+        "learning_rate max_depth min_child_weight subsample colsample_bynode reg_lambda",
+        (0.12, 4, 1, 0.8, 0.4, 5),
+        (0.08, 9, 0.5, 0.8, 0.25, 5),
+    )
+    inputs = staticmethod(as_matrix)
 
     def space(self) -> dict[str, Any]:
         """Return the booster's default space."""
         return {
-            "learning_rate": log_uniform("learning_rate", 0.03, 0.2),
-            "max_depth": hp.quniform("max_depth", 2, 8, 1),
-            "min_child_weight": log_uniform("min_child_weight", 0.5, 30),
+            "learning_rate": log_uniform("learning_rate", 0.03, 0.15),
+            "max_depth": hp.quniform("max_depth", 2, 10, 1),
+            "min_child_weight": log_uniform("min_child_weight", 0.2, 20),
             "subsample": hp.uniform("subsample", 0.6, 1),
-            "colsample_bytree": hp.uniform("colsample_bytree", 0.4, 1),
+            "colsample_bynode": hp.uniform("colsample_bynode", 0.15, 0.8),
             "reg_lambda": log_uniform("reg_lambda", 0.3, 50),
         }
 
@@ -77,6 +88,47 @@ class XGBoost(Booster):
         )
         return int(estimator.best_iteration) + 1
 
+    def bin(self, rows: FoldRows, max_bin: int | None) -> Any:
+        """Return a fold's training and validation rows as XGBoost's matrices."""
+        categories = category_places(rows.sample.features)
+        kinds = ["c" if i in categories else "q" for i in range(rows.sample.features.shape[1])]
+        sets: list[xgboost.QuantileDMatrix] = []
+        for positions in rows.fold:
+            matrix, target, weights = rows.sample.take_matrix(positions)
+            sets.append(
+                xgboost.QuantileDMatrix(
+                    matrix,
+                    target,
+                    weight=weights,
+                    ref=sets[0] if sets else None,
+                    feature_types=kinds,
+                    enable_categorical=True,
+                    max_bin=max_bin,
+                    nthread=1,
+                )
+            )
+        return sets
+
+    def train_binned(self, settings: dict[str, Any], binned: Any) -> tuple[Any, int]:
+        """Return the trees up to the best round, and their number."""
+        train, validation = binned
+        most, patience = settings.pop("n_estimators"), settings.pop("early_stopping_rounds", None)
+        settings.pop("enable_categorical", None)
+        trees = xgboost.train(
+            {"objective": "binary:logistic", **settings},
+            train,
+            most,
+            evals=[(validation, "validation")] if patience else [],
+            early_stopping_rounds=patience,
+            verbose_eval=False,
+        )
+        rounds = trees.best_iteration + 1 if patience else most
+        return trees[:rounds], rounds
+
+    def levels(self, settings: Mapping[str, Any]) -> float:
+        """Return the work of one round."""
+        return float(settings.get("max_depth") or 6)
+
     def native(self, estimator: Any) -> Any:
         """Return the trees up to the best round. The file holds no marker for missing values."""
         standard = estimator.objective == "binary:logistic" and estimator.booster != "gblinear"
@@ -86,9 +138,9 @@ class XGBoost(Booster):
         return booster[: booster.best_iteration + 1] if booster.attr("best_iteration") else booster
 
     @staticmethod
-    def predict(fitted: Any, features: Any) -> Any:
+    def predict(fitted: Any, inputs: Any) -> Any:
         """Return the probability of the second class."""
-        return fitted.inplace_predict(features)
+        return fitted.inplace_predict(inputs, validate_features=False)
 
     @staticmethod
     def dump(fitted: Any) -> bytes:
@@ -98,7 +150,7 @@ class XGBoost(Booster):
     @staticmethod
     def load(contents: bytes) -> Any:
         """Make a model from the contents of its file."""
-        return xgboost.Booster(model_file=bytearray(contents))
+        return xgboost.Booster({"nthread": 1}, model_file=bytearray(contents))
 
 
 def _coded(sample: Sample) -> Sample:

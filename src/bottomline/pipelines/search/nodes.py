@@ -1,5 +1,6 @@
 """The nodes of the search pipeline."""
 
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -32,7 +33,7 @@ def record_configuration(
 
 
 def search_for_policy(
-    train_rows: pd.DataFrame, rows: dict[str, Any], configuration: Parameters
+    train_rows: pd.DataFrame, rows: dict[str, Any], configuration: Parameters, journal: Path
 ) -> tuple[Policy, pd.DataFrame, dict[str, Any]]:
     """Run the search. Return its policy, its trials, and a record of what it was run on."""
     search = BayesSearchCV(
@@ -40,6 +41,7 @@ def search_for_policy(
         positive=rows["positive"],
         ignore=configuration.data.unseen,
         random_state=configuration.seed,
+        journal=journal,
         **configuration.search.arguments(),
     ).fit(*configuration.data.separate(train_rows))
     trials, rules = search.cv_results_, search.rule_comparison_
@@ -50,6 +52,9 @@ def search_for_policy(
         "search": {
             "trials": len(trials),
             "failed": int((trials["state"] == State.FAILED).sum()),
+            "dropped": int((trials["state"] == State.DROPPED).sum()),
+            "blended": int((trials["weight"] > 0).sum()),
+            "shares": search.policy_.blend.shares,
             "best_params": search.best_params_,
             "optimistic_score": float(trials["score"].iloc[0]),
             "rules": [] if rules is None else rules.to_dict("records"),

@@ -1,0 +1,124 @@
+"""Six public tables with money in them, and how each is split.
+
+Each peer's environment imports this module, so it needs nothing but pandas and scikit-learn.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from sklearn.model_selection import train_test_split
+
+COSTS = ["C_TP", "C_FP", "C_FN", "C_TN"]
+MOST_TRAINING_ROWS = 25_000
+
+
+class Task(NamedTuple):
+    """Rows with their outcomes as 0 and 1, and what each of the four results would cost."""
+
+    features: pd.DataFrame
+    outcomes: pd.Series
+    costs: pd.DataFrame
+
+    def split(self, seed: int) -> tuple["Task", "Task"]:
+        """Return the training rows and the test rows."""
+        rows = len(self.outcomes)
+        train, test = train_test_split(
+            np.arange(rows),
+            train_size=min(int(0.6 * rows), MOST_TRAINING_ROWS),
+            stratify=self.outcomes,
+            random_state=seed,
+        )
+        return self.take(train), self.take(test)
+
+    def take(self, rows: Any) -> "Task":
+        """Return the rows at these positions."""
+        return Task(self.features.iloc[rows], self.outcomes.iloc[rows], self.costs.iloc[rows])
+
+    def cost_of(self, flags: Any) -> Any:
+        """Return what each row costs, given whether it is flagged."""
+        tp, fp, fn, tn = self.costs[COSTS].to_numpy().T
+        return np.where(self.outcomes, np.where(flags, tp, fn), np.where(flags, fp, tn))
+
+    def cost_without_a_model(self) -> float:
+        """Return the cost of flagging all rows or none, whichever is less."""
+        return float(min(self.cost_of(True).sum(), self.cost_of(False).sum()))
+
+    def worth_flagging(self, probability: Any) -> Any:
+        """Apply the expected-value rule."""
+        tp, fp, fn, tn = self.costs[COSTS].to_numpy().T
+        chance = np.asarray(probability, dtype=float)
+        return chance * tp + (1 - chance) * fp < chance * fn + (1 - chance) * tn
+
+
+def make_task(features: pd.DataFrame, positive: pd.Series, **costs: Any) -> Task:
+    """Put a task together. A cost that is not named is 0."""
+    table = pd.DataFrame(dict.fromkeys(COSTS, 0.0) | costs, index=features.index, dtype=float)
+    return Task(
+        features.reset_index(drop=True),
+        positive.astype(int).reset_index(drop=True),
+        table.reset_index(drop=True),
+    )
+
+
+def _annuity(yearly_rate: float) -> float:
+    monthly = yearly_rate / 12
+    return float(monthly / (1 - (1 + monthly) ** -24))
+
+
+def _credit(features: pd.DataFrame, default: pd.Series, line: pd.Series) -> Task:
+    """Price loans as Bahnsen, Aouada and Ottersten do (ICMLA 2014)."""
+    margin, rate, mean_line = _annuity(0.0479) / _annuity(0.0294) - 1, default.mean(), line.mean()
+    refused = margin * line - (1 - rate) * margin * mean_line + 0.75 * rate * mean_line
+    return make_task(features, default, C_FN=0.75 * line, C_FP=refused.clip(lower=0))
+
+
+def _bank(folder: Path) -> Task:
+    rows = pd.read_csv(folder / "bank-full.csv.gz", sep=";").query("balance > 0")
+    features = rows.drop(columns=["y", "duration", "contact", "day", "month", "campaign", "pdays"])
+    missed = (0.25 * 0.02463333 * rows["balance"]).clip(lower=1)
+    return make_task(features, rows["y"] == "yes", C_TP=1, C_FP=1, C_FN=missed)
+
+
+def _taiwan(folder: Path) -> Task:
+    rows = pd.read_csv(folder / "taiwan_default.csv.gz").drop(columns="ID")
+    default = rows.pop("default_payment_next_month")
+    return _credit(rows, default, rows["LIMIT_BAL"])
+
+
+def _gmsc(folder: Path) -> Task:
+    rows = pd.read_csv(folder / "give_me_some_credit.csv.gz").drop(columns="id").dropna()
+    rows = rows.query("MonthlyIncome > 0 and DebtRatio < 1").copy()
+    default, income = rows.pop("SeriousDlqin2yrs"), rows["MonthlyIncome"]
+    affordable = income * (1 - rows["DebtRatio"]) / _annuity(0.0479)
+    return _credit(rows, default, np.minimum(3 * income, affordable).clip(upper=25_000))
+
+
+def _fraud(folder: Path) -> Task:
+    rows = pd.read_csv(folder / "ucsd_fico_2009_fraud.csv.gz").drop(columns=["domain1", "total"])
+    fraud = rows.pop("fraud")
+    return make_task(rows, fraud, C_FN=rows["amount"], C_FP=0.01 * rows["amount"])
+
+
+def _tv(folder: Path) -> Task:
+    rows = pd.read_csv(folder / "tv_churn.csv.gz")
+    features = rows.drop(columns=["id", "target", *COSTS])
+    return make_task(features, rows["target"], **rows[COSTS])
+
+
+def _hmeq(folder: Path) -> Task:
+    rows = pd.read_csv(folder / "hmeq_sas_names.csv")
+    default = rows.pop("BAD")
+    return _credit(rows, default, rows["LOAN"])
+
+
+TASKS: dict[str, Callable[[Path], Task]] = {
+    "bank": _bank,
+    "taiwan": _taiwan,
+    "gmsc": _gmsc,
+    "fraud": _fraud,
+    "tv": _tv,
+    "hmeq": _hmeq,
+}

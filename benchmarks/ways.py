@@ -1,0 +1,204 @@
+"""The ways of getting from a table to decisions that are compared.
+
+A way imports its library when it is made, so that importing is not timed, and so that this module
+loads in every environment. It is then fitted on the training rows, and decides the test rows.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.tasks import COSTS, Task
+
+TIME_LIMIT = 30
+FMIN_TRIALS = 100
+
+Decide = Callable[[Task], Any]
+Fit = Callable[[Task, int], Decide]
+
+
+class Way(NamedTuple):
+    """A way's name in tables, how to make it, and what its own environment holds, if it has one."""
+
+    title: str
+    make: Callable[[], Fit]
+    installs: tuple[str, ...] = ()
+
+
+def _categories_of(train: Task) -> Callable[[Task], pd.DataFrame]:
+    """Return a function that gives any rows the training rows' categories."""
+    text = train.features.select_dtypes(exclude="number")
+    levels = {name: text[name].astype("category").cat.categories for name in text}
+
+    def prepare(task: Task) -> pd.DataFrame:
+        coded = {
+            name: pd.Categorical.from_codes(known.get_indexer(task.features[name]), known)
+            for name, known in levels.items()
+        }
+        return task.features.assign(**coded)
+
+    return prepare
+
+
+def _bottomline(timeout: float) -> Fit:
+    from bottomline import BayesSearchCV, CostBenefitMatrix
+
+    payoffs = CostBenefitMatrix("-C_TP", "-C_TN", "-C_FP", "-C_FN")
+
+    def fit(train: Task, seed: int) -> Decide:
+        search = BayesSearchCV(
+            scoring=payoffs, timeout=timeout, ignore=COSTS, random_state=seed, verbose=False
+        )
+        policy = search.fit(train.features.join(train.costs), train.outcomes).policy_
+        return lambda test: policy.decide(pd.concat([test.features, test.costs], axis=1))[
+            "decision"
+        ]
+
+    return fit
+
+
+def _autogluon() -> Fit:
+    from autogluon.tabular import TabularPredictor
+
+    def fit(train: Task, seed: int) -> Decide:
+        predictor = TabularPredictor("outcome", eval_metric="log_loss", path="model", verbosity=0)
+        predictor.fit(
+            train.features.assign(outcome=train.outcomes),
+            time_limit=TIME_LIMIT,
+            included_model_types=["GBM", "CAT", "XGB", "RF", "XT"],
+            num_bag_folds=5,
+            num_cpus=1,
+            ag_args_ensemble={"fold_fitting_strategy": "sequential_local"},
+        )
+        predictor.persist()  # Otherwise it reads its models from disk at each call.
+        return lambda test: test.worth_flagging(predictor.predict_proba(test.features)[1])
+
+    return fit
+
+
+def _flaml() -> Fit:
+    from flaml import AutoML
+
+    def fit(train: Task, seed: int) -> Decide:
+        automl = AutoML(metric="log_loss", time_budget=TIME_LIMIT, n_jobs=1, seed=seed, verbose=0)
+        automl.fit(train.features, train.outcomes, task="classification")
+        return lambda test: test.worth_flagging(automl.predict_proba(test.features)[:, 1])
+
+    return fit
+
+
+def _evalml() -> Fit:
+    from evalml import AutoMLSearch
+
+    def fit(train: Task, seed: int) -> Decide:
+        categories = _categories_of(train)
+
+        def prepare(task: Task) -> pd.DataFrame:
+            # Left to guess the types, EvalML finds others in a few rows, and refuses them.
+            frame = categories(task)
+            text = frame.select_dtypes("category")
+            frame.ww.init(
+                logical_types={n: "Categorical" if n in text else "Double" for n in frame}
+            )
+            return frame
+
+        search = AutoMLSearch(
+            prepare(train),
+            train.outcomes,
+            problem_type="binary",
+            objective="log loss binary",
+            max_time=TIME_LIMIT,
+            sampler_method=None,  # Resampling would bend the probabilities that the rule reads.
+            optimize_thresholds=False,
+            n_jobs=1,
+            random_seed=seed,
+        )
+        search.search()
+        best = search.best_pipeline
+        return lambda test: test.worth_flagging(best.predict_proba(prepare(test))[1])
+
+    return fit
+
+
+def _fmin() -> Fit:
+    from hyperopt import fmin, hp, space_eval, tpe
+    from sklearn.model_selection import StratifiedKFold, cross_val_score
+    from xgboost import XGBClassifier
+
+    space = {
+        "n_estimators": hp.uniformint("n_estimators", 50, 500),
+        "max_depth": hp.uniformint("max_depth", 2, 8),
+        "learning_rate": hp.loguniform("learning_rate", np.log(0.01), np.log(0.3)),
+        "min_child_weight": hp.loguniform("min_child_weight", 0, np.log(30)),
+        "subsample": hp.uniform("subsample", 0.5, 1),
+        "colsample_bytree": hp.uniform("colsample_bytree", 0.4, 1),
+        "reg_lambda": hp.loguniform("reg_lambda", np.log(0.1), np.log(30)),
+    }
+    model = partial(XGBClassifier, enable_categorical=True, n_jobs=1)
+
+    def fit(train: Task, seed: int) -> Decide:
+        prepare, folds = _categories_of(train), StratifiedKFold(5, shuffle=True, random_state=seed)
+        X, y = prepare(train), train.outcomes
+
+        def loss(settings: dict[str, Any]) -> float:
+            scores = cross_val_score(model(**settings), X, y, cv=folds, scoring="neg_log_loss")
+            return float(-scores.mean())
+
+        rng = np.random.default_rng(seed)
+        point = fmin(loss, space, tpe.suggest, FMIN_TRIALS, rstate=rng, verbose=False)
+        best = model(**space_eval(space, point)).fit(X, y)
+        return lambda test: test.worth_flagging(best.predict_proba(prepare(test))[:, 1])
+
+    return fit
+
+
+def _threshold_tuner() -> Fit:
+    from lightgbm import LGBMClassifier
+    from sklearn.metrics import make_scorer
+    from sklearn.model_selection import TunedThresholdClassifierCV
+
+    def fit(train: Task, seed: int) -> Decide:
+        def payoff(outcomes: pd.Series, flags: Any) -> float:
+            rows = train.take(train.outcomes.index.get_indexer(outcomes.index))
+            return float(-rows.cost_of(flags).sum())
+
+        prepare = _categories_of(train)
+        tuner = TunedThresholdClassifierCV(
+            LGBMClassifier(n_jobs=1, verbosity=-1), scoring=make_scorer(payoff), random_state=seed
+        ).fit(prepare(train), train.outcomes)
+        return lambda test: tuner.predict(prepare(test))
+
+    return fit
+
+
+def _lightgbm() -> Fit:
+    from lightgbm import LGBMClassifier
+
+    def fit(train: Task, seed: int) -> Decide:
+        prepare = _categories_of(train)
+        model: Any = LGBMClassifier(n_jobs=1, verbosity=-1).fit(prepare(train), train.outcomes)
+        return lambda test: test.worth_flagging(model.predict_proba(prepare(test))[:, 1])
+
+    return fit
+
+
+OURS = {
+    f"bottomline-{timeout}": Way(f"Bottomline, {timeout} s", partial(_bottomline, timeout))
+    for timeout in (TIME_LIMIT, 10, 5, 2)
+}
+PEERS = {
+    "autogluon": Way(
+        "AutoGluon", _autogluon, ("autogluon.tabular[lightgbm,catboost,xgboost]==1.6.3",)
+    ),
+    "flaml": Way("FLAML", _flaml, ("flaml[automl]==2.8.*", "catboost")),
+    "evalml": Way(
+        "EvalML", _evalml, ("--exclude-newer=2024-06-20", "evalml==0.84.0", "setuptools<70")
+    ),
+    "fmin": Way("fmin loop", _fmin),
+    "lightgbm": Way("Default LightGBM", _lightgbm),
+    "threshold-tuner": Way("Threshold tuner", _threshold_tuner),
+}
+WAYS = OURS | PEERS

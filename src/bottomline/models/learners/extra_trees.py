@@ -1,0 +1,121 @@
+"""The adapter for extra trees, the built-in learner that is least like the boosters."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.tree import ExtraTreeRegressor
+
+from bottomline.data.frames import Positions
+from bottomline.models.forest import Forest, Ranks
+from bottomline.models.learners.base import Fitted, Learner, Model, log_uniform, portfolio, rounded
+from bottomline.models.learners.rows import FoldRows, Sample, as_matrix
+from bottomline.models.preparation import Needs
+
+# Trees that are grown to the end have nodes in proportion to their rows.
+MOST_ROWS = 50_000
+WORK_A_TREE = 25.0
+
+
+@dataclass
+class ExtraTreesSettings(BaseEstimator):
+    """What a space may set. All but ``smoothing`` are as in scikit-learn's extra trees."""
+
+    n_estimators: int = 20
+    max_features: float | str = "sqrt"
+    min_samples_leaf: float = 1
+    min_samples_split: float = 2
+    max_depth: int | None = None
+    smoothing: float = 1.0
+    random_state: int | None = None
+
+
+class ExtraTrees(Learner):
+    """Extremely randomised trees, stored as plain arrays."""
+
+    name = "extra_trees"
+    suffix = ".npz"
+    built_in = True
+    portfolio = portfolio("max_features smoothing", (0.03, 0.2), (0.25, 0.1))
+    inputs = staticmethod(as_matrix)
+
+    def __init__(self) -> None:
+        super().__init__(ExtraTreesSettings())
+
+    @property
+    def title(self) -> str:
+        """What messages call the learner."""
+        return self.name
+
+    @property
+    def needs(self) -> Needs:
+        """The columns that the boosters take. A category is split by its codes."""
+        return Needs(plain_names=True)
+
+    def default_space(self) -> dict[str, Any]:
+        """Return the space to search if the user gives none."""
+        return {
+            "max_features": log_uniform("max_features", 0.02, 0.6),
+            "smoothing": log_uniform("smoothing", 0.02, 20),
+        }
+
+    def tidy(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        """Round the settings that must be whole numbers."""
+        return rounded(params, {"n_estimators", "max_depth"})
+
+    def check_weights(self) -> None:
+        """Extra trees take weights."""
+
+    def fit_fold(self, params: Mapping[str, Any], rows: FoldRows, seed: int, column: int) -> Fitted:
+        """Grow a forest on a fold's training rows."""
+        ranked = rows.binned(self.name, (), lambda: _ranked(rows.sample, rows.fold.train, seed))
+        return self._grow(params, ranked, seed)
+
+    def refit(
+        self, params: Mapping[str, Any], sample: Sample, rounds: int | None, seed: int, column: int
+    ) -> tuple[Any, Model]:
+        """Grow a forest on all rows."""
+        ranked = _ranked(sample, np.arange(len(sample.target)), seed)
+        model = self._grow(params, ranked, seed).model
+        return model.fitted, model
+
+    def _grow(self, params: Mapping[str, Any], ranked: Sample, seed: int) -> Fitted:
+        settings = self.configure(params, None, seed).get_params()
+        count, smoothing = settings.pop("n_estimators"), settings.pop("smoothing")
+        if count < 1 or smoothing < 0:
+            raise ValueError("n_estimators must be at least 1, and smoothing at least 0.")
+        settings["random_state"] = np.random.RandomState(settings["random_state"])
+        ranks, target, weights = ranked
+        # On labels of 0 and 1, a regression tree splits as Gini does, and is quicker.
+        grown = [
+            ExtraTreeRegressor(**settings).fit(ranks.table, target, weights) for _ in range(count)
+        ]
+        forest = Forest.gather([tree.tree_ for tree in grown], ranks, smoothing)
+        share_tried = grown[0].max_features_ / len(ranks.knots)
+        return Fitted(Model(ExtraTrees, forest, 1), None, WORK_A_TREE * count * (1 + share_tried))
+
+    @staticmethod
+    def predict(fitted: Any, inputs: Any) -> Any:
+        """Return the probability of the second class."""
+        return fitted.probability(inputs)
+
+    @staticmethod
+    def dump(fitted: Any) -> bytes:
+        """Return the contents of the model's file."""
+        return bytes(fitted.to_bytes())
+
+    @staticmethod
+    def load(contents: bytes) -> Any:
+        """Make a model from the contents of its file."""
+        return Forest.from_bytes(contents)
+
+
+def _ranked(sample: Sample, rows: Positions, seed: int) -> Sample:
+    if sample.weights is not None:
+        rows = rows[sample.weights[rows] > 0]
+    if len(rows) > MOST_ROWS:
+        rows = np.sort(np.random.default_rng(seed).choice(rows, MOST_ROWS, replace=False))
+    matrix, target, weights = sample.take_matrix(rows)
+    return Sample(Ranks.of(matrix), target.astype(np.float64), weights)

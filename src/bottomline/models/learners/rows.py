@@ -1,0 +1,63 @@
+"""The prepared rows, as a learner is handed them."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from bottomline.data.frames import Floats, Positions
+from bottomline.data.splitting import Fold
+
+Binned = TypeVar("Binned")
+
+
+class Sample(NamedTuple):
+    """Prepared rows, with their labels as the learner takes them."""
+
+    features: Any
+    target: Any
+    weights: Floats | None
+
+    def take(self, rows: Positions) -> "Sample":
+        """Return the rows at these positions."""
+        return self._with(self.features.take(rows, axis=0), rows)
+
+    def take_matrix(self, rows: Positions) -> "Sample":
+        """Return the rows at these positions as float32, with no larger copy along the way."""
+        columns = pd.DataFrame(self.features, copy=False)
+        matrix = np.empty((len(rows), columns.shape[1]), dtype=np.float32, order="F")
+        for place, (_, values) in enumerate(columns.items()):
+            matrix[:, place] = np.asarray(values).take(rows)
+        return self._with(matrix, rows)
+
+    def _with(self, features: Any, rows: Positions) -> "Sample":
+        weights = None if self.weights is None else self.weights[rows]
+        return Sample(features, self.target[rows], weights)
+
+
+class FoldRows:
+    """One fold of a sample, which holds on to what each learner has made of it."""
+
+    def __init__(self, sample: Sample, fold: Fold) -> None:
+        self.sample, self.fold = sample, fold
+        self._binned: dict[str, tuple[Hashable, Any]] = {}
+
+    def binned(self, learner: str, settings: Hashable, make: Callable[[], Binned]) -> Binned:
+        """Return a learner's bins, which are made again only if the settings for them change."""
+        if learner not in self._binned or self._binned[learner][0] != settings:
+            self._binned.pop(learner, None)  # Freed before the next is made.
+            self._binned[learner] = settings, make()
+        return self._binned[learner][1]
+
+
+def as_matrix(features: Any) -> NDArray[np.float64]:
+    """Return prepared columns as numbers. A category's levels are its codes."""
+    return np.ascontiguousarray(pd.DataFrame(features, copy=False).to_numpy(dtype=np.float64))
+
+
+def category_places(features: Any) -> list[int]:
+    """Return the places of the prepared columns that hold categories."""
+    dtypes = getattr(features, "dtypes", [])
+    return [place for place, dtype in enumerate(dtypes) if isinstance(dtype, pd.CategoricalDtype)]

@@ -1,0 +1,102 @@
+"""Workers on this machine's cores.
+
+Each has a pipe of its own, so a crash is pinned on one job, and a worker ends when the search's
+process does, even under ``kill -9``. The standard pool fails every job when one worker dies, and
+loky's restarts a worker whose memory grows, as it does when folds are binned.
+"""
+
+import os
+import pickle
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import IO, Any, cast
+
+import cloudpickle
+
+from bottomline.search.training import FoldFit, Trainer, TrialError
+from bottomline.search.workers import RemoteWorkers, WorkerLostError, carry_out
+
+THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "LOKY_MAX_CPU_COUNT")
+
+
+class Processes(RemoteWorkers):
+    """Up to so many worker processes. Each starts when it is needed, and gets the rows once."""
+
+    def __init__(self, trainer: Trainer, count: int) -> None:
+        super().__init__()
+        self._trainer, self._count = trainer, count
+        self._threads = ThreadPoolExecutor(count)
+        self._workers: dict[int, subprocess.Popen[bytes]] = {}  # By the thread that talks to it.
+        self._starting, self._closed = threading.Lock(), False
+
+    def room(self) -> int:
+        """Return how many more jobs could start now."""
+        return self._count - len(self._running)
+
+    def close(self) -> None:
+        """Kill the workers."""
+        with self._starting:
+            self._closed = True
+            for worker in self._workers.values():
+                worker.kill()
+        self._threads.shutdown(cancel_futures=True)
+        for worker in self._workers.values():
+            _reap(worker)
+
+    def _submit(self, order: bytes) -> Any:
+        return self._threads.submit(self._ask, order)
+
+    def _result(self, future: Any) -> FoldFit | TrialError:
+        return future.result()
+
+    def _ask(self, order: bytes) -> FoldFit | TrialError:
+        thread = threading.get_ident()
+        messages: list[Any] = [order]
+        with self._starting:
+            if self._closed:
+                raise WorkerLostError
+            if thread not in self._workers:
+                self._workers[thread], messages = _launch(), [self._trainer, order]
+        worker = self._workers[thread]
+        try:
+            for message in messages:
+                _send(message, cast(IO[bytes], worker.stdin))
+            return pickle.load(cast(IO[bytes], worker.stdout))
+        except (OSError, EOFError, pickle.UnpicklingError) as error:
+            with self._starting:
+                _reap(self._workers.pop(thread))
+            raise WorkerLostError from error
+
+
+def serve() -> None:
+    """Be a worker: read the trainer, then answer each order until the pipe closes."""
+    orders, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # What a learner prints must not get into the answers.
+    with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError), orders, answers:
+        trainer = pickle.load(orders)
+        while True:
+            _send(carry_out(trainer, pickle.load(orders)), answers)
+
+
+def _launch() -> "subprocess.Popen[bytes]":
+    same_imports = {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
+    return subprocess.Popen(
+        [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        env=os.environ | dict.fromkeys(THREAD_COUNTS, "1") | same_imports,
+        start_new_session=True,  # Ctrl-C is for the search, which then ends its workers.
+    )
+
+
+def _send(message: Any, pipe: IO[bytes]) -> None:
+    cloudpickle.dump(message, pipe)
+    pipe.flush()
+
+
+def _reap(worker: "subprocess.Popen[bytes]") -> None:
+    with suppress(OSError), worker:
+        worker.kill()

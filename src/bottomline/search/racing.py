@@ -1,0 +1,129 @@
+"""A trial under way: its folds as they come in, and whether it is worth finishing."""
+
+import math
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from bottomline.data.frames import Floats
+from bottomline.decisions.comparison import advantage
+from bottomline.models.calibration import Calibration, log_losses
+from bottomline.objectives.payoffs import has_payoffs
+from bottomline.search.judging import Judge
+from bottomline.search.spaces import Candidate
+from bottomline.search.training import FoldFit, TrialError
+from bottomline.search.trials import Predictions, Result, State, Trial
+from bottomline.search.workers import Job
+
+# A trial is held against its rival after each of so many folds. The rest then run side by side.
+RACED_FOLDS = 2
+
+
+class Heat:
+    """One trial's folds. How it ends does not depend on the order in which they come in."""
+
+    def __init__(
+        self, trial: Trial, candidate: Candidate, rival: Predictions | None, judge: Judge
+    ) -> None:
+        self._trial, self._candidate, self._rival, self._judge = trial, candidate, rival, judge
+        self._fits: dict[int, FoldFit] = {}
+        self._errors: dict[int, TrialError] = {}
+        self.started, self._cleared = 0, 1 if rival else judge.n_folds
+
+    @property
+    def trial(self) -> Trial:
+        """The trial as it stands, with the work and the time of its folds so far."""
+        fits = [self._fits[fold] for fold in sorted(self._fits)]
+        work, time = sum(fit.work for fit in fits), sum(fit.seconds for fit in fits)
+        return replace(self._trial, work=work, time=time)
+
+    @property
+    def error(self) -> TrialError | None:
+        """Why the trial failed, if it did: the error of the first fold that had one."""
+        return self._errors[min(self._errors)] if self._errors else None
+
+    @property
+    def leading_folds(self) -> int:
+        """How many folds, from the first on, have been fitted."""
+        return next(fold for fold in range(self.started + 1) if fold not in self._fits)
+
+    def next_job(self) -> Job | None:
+        """Return a fold that may start now, if there is one."""
+        if self._errors or self.started == self._cleared:
+            return None
+        self.started += 1
+        return Job(self._trial.number, self._candidate, self.started - 1)
+
+    def record(self, fold: int, fit: FoldFit | TrialError) -> Result | None:
+        """Take in a fold. Return the trial's result if that ends it."""
+        if isinstance(fit, TrialError):
+            self._errors[fold] = fit
+        else:
+            self._fits[fold] = fit
+        if self._errors:
+            return self._failed() if len(self._fits | self._errors) == self.started else None
+        if (folds := len(self._fits)) < self._cleared:
+            return None
+        if folds == self._judge.n_folds:
+            try:
+                return self._complete(self._judge)
+            except Exception as error:
+                self._errors[folds] = TrialError.of(error)
+                return self._failed()
+        if self._rival and is_behind(self._pooled(folds), self._rival, self._judge, folds):
+            return Result(replace(self.trial, state=State.DROPPED))
+        self._cleared = folds + 1 if folds < RACED_FOLDS else self._judge.n_folds
+        return None
+
+    def salvage(self) -> Result | None:
+        """Return the trial as if its leading folds were all there is, if they can be scored."""
+        with suppress(Exception):
+            if self.leading_folds and not self._errors:
+                return self._complete(self._judge.first(self.leading_folds))
+        return None
+
+    def _pooled(self, folds: int) -> Floats:
+        return np.concatenate([self._fits[fold].probability for fold in range(folds)])
+
+    def _complete(self, judge: Judge) -> Result:
+        fits = [self._fits[fold] for fold in range(judge.n_folds)]
+        probability = self._pooled(judge.n_folds)
+        verdict = judge(probability)
+        if not math.isfinite(verdict.loss):
+            raise ValueError(f"The score is {verdict.details['score']}.")
+        stops = [fit.rounds for fit in fits if fit.rounds]
+        rounds = round(sum(stops) / len(stops)) if stops else None
+        details = verdict.details | {"rounds": rounds}
+        trial = replace(self.trial, state=State.COMPLETE, loss=verdict.loss, details=details)
+        models = [fit.model for fit in fits if fit.model]
+        return Result(trial, Predictions(probability, verdict.log_loss, models))
+
+    def _failed(self) -> Result:
+        # No work is counted, as how many other folds had started depends on the workers.
+        return Result(replace(self.trial, state=State.FAILED, work=0.0, error=str(self.error)))
+
+
+def is_behind(probability: Floats, rival: Predictions, judge: Judge, folds: int) -> bool:
+    """Say whether predictions for the first folds are clearly worse than a rival's.
+
+    Money on a few rows is mostly luck, so this goes by log loss, row for row. Both sides are
+    calibrated first, or a trial with class weights would lose for a shift that never reaches the
+    policy. Other objectives may not follow log loss, so there the trial must also score worse.
+    """
+    pairs = slice(len(probability))
+    outcomes, weights = judge.pooled.outcomes[pairs], judge.pooled.weights[pairs]
+    both = probability, rival.probability[pairs]
+    ours, theirs = (
+        weights * log_losses(Calibration.fit(raw, outcomes, weights).apply(raw), outcomes)
+        for raw in both
+    )
+    if not advantage(ours - theirs, judge.rows[pairs]).is_clear:
+        return False
+    if has_payoffs(judge.objective):
+        return True
+    try:
+        score = judge.first(folds)
+        return score(both[0]).loss > score(both[1]).loss
+    except Exception:  # A part of the rows may lack what the objective needs.
+        return False

@@ -1,0 +1,97 @@
+"""Going on from a hyperopt ``Trials``: a search's own ``trials_``, or one from elsewhere."""
+
+import copy
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from hyperopt import JOB_STATE_NEW, STATUS_OK, Trials
+
+from bottomline.errors import InputError, listing
+from bottomline.search.shortlist import Shortlist
+from bottomline.search.spaces import Point, Space
+from bottomline.search.study import enter
+from bottomline.search.trials import Result, State, Trial
+
+ATTACHMENT = "bottomline"
+
+
+@dataclass(frozen=True)
+class Start:
+    """Where a search begins: after these trials, and with this shortlist.
+
+    ``queued`` points are tried before any other. ``known`` are the results of later trials.
+    """
+
+    trials: Sequence[Trial] = ()
+    queued: Sequence[Point] = ()
+    shortlist: Shortlist = field(default_factory=Shortlist)
+    known: Mapping[int, Result] = field(default_factory=dict)
+
+    @property
+    def count(self) -> int:
+        """How many trials there have been."""
+        return max(self.known, default=len(self.trials) - 1) + 1
+
+    @property
+    def origin(self) -> list[Any]:
+        """What came from outside, and so has a part in every later trial."""
+        foreign = [(t.point, t.loss) for t in self.trials if t.state is State.FOREIGN]
+        return [*foreign, *self.queued]
+
+
+def start_from(given: Trials | None, space: Space, fingerprint: str) -> Start:
+    """Read a warm start. Unless this very search made it, its losses only guide."""
+    if given is None:
+        return Start()
+    if not isinstance(given, Trials):
+        raise InputError("`trials` must be a hyperopt Trials, such as a search's `trials_`.")
+    given = copy.copy(given)
+    given.refresh()  # ``generate_trials_to_calculate`` leaves its points unlisted.
+    made_by, count, start = given.attachments.get(ATTACHMENT, (None, 0, None))
+    if (made_by, count) == (fingerprint, len(given)):
+        return start
+    trials: list[Trial] = []
+    waiting = []
+    for document in given.trials:
+        point, params = _read(document, space)
+        if document["state"] == JOB_STATE_NEW:
+            waiting.append(point)
+            continue
+        result = document["result"]
+        loss = result.get("loss") if result.get("status") == STATUS_OK else None
+        claimed = math.nan if loss is None else float(loss)
+        trials.append(Trial(len(trials), point, params, State.FOREIGN, claimed))
+    scored = [trial for trial in trials if math.isfinite(trial.loss)]
+    best = sorted(scored, key=lambda trial: trial.loss)[:1]
+    return Start(trials, [*(trial.point for trial in best), *waiting])
+
+
+def as_hyperopt(trials: Sequence[Trial], space: Space, fingerprint: str, resume: Start) -> Trials:
+    """Return the trials in hyperopt's form, with what it takes to go on from them."""
+    book = Trials()
+    for trial in trials:
+        enter(trial, book, space.domain)
+    book.attachments[ATTACHMENT] = fingerprint, len(trials), resume
+    return book
+
+
+def _read(document: dict[str, Any], space: Space) -> tuple[Point, dict[str, Any]]:
+    """Return a document's point and its settings, if the space has that point."""
+    values, labels = document["misc"]["vals"], space.domain.params.keys()
+    waiting = document["state"] == JOB_STATE_NEW
+    if unshared := values.keys() - labels if waiting else values.keys() ^ labels:
+        raise _another_space(f"and the space differ in {listing(sorted(unshared))}")
+    for label, found in values.items():
+        if found and not space.holds(label, found[0]):
+            raise _another_space(f"has a value of {label!r} that is outside the space")
+    try:
+        point = space.point(values)
+        return point, space.decode(point).reported
+    except (IndexError, KeyError) as error:
+        raise _another_space("has a point that the space lacks") from error
+
+
+def _another_space(problem: str) -> InputError:
+    return InputError(f"`trials` {problem}. A warm start must come from the same space.")

@@ -1,0 +1,129 @@
+"""Where folds are fitted: what every kind of worker offers, and the one that is this process."""
+
+import pickle
+from abc import ABC, abstractmethod
+from queue import Empty, SimpleQueue
+from typing import Any, NamedTuple
+
+import cloudpickle
+
+from bottomline.errors import InputError
+from bottomline.search.spaces import Candidate
+from bottomline.search.training import FoldFit, Trainer, TrialError
+
+# A worker may die for a reason that is not the trial's, so a fold gets another try.
+TRIES = 2
+LONGEST_WAIT = 1.0
+
+
+class Job(NamedTuple):
+    """One fold of one trial."""
+
+    trial: int
+    candidate: Candidate
+    fold: int
+
+
+Done = tuple[Job, FoldFit | TrialError]
+
+
+class WorkerLostError(Exception):
+    """A worker died while it had a job."""
+
+
+class Workers(ABC):
+    """Fits folds. What a job gives does not depend on where or when it runs."""
+
+    @abstractmethod
+    def room(self) -> int:
+        """Return how many more jobs could start now."""
+
+    @abstractmethod
+    def start(self, job: Job) -> None:
+        """Take on a job."""
+
+    @abstractmethod
+    def collect(self, seconds: float) -> Done | None:
+        """Wait about so long for a job to end, and return it if one does."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Give up the jobs that are still running."""
+
+
+class ThisProcess(Workers):
+    """Fits one fold at a time, here."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        self._trainer = trainer
+        self._jobs: list[Job] = []
+
+    def room(self) -> int:
+        """Return how many more jobs could start now."""
+        return 1 - len(self._jobs)
+
+    def start(self, job: Job) -> None:
+        """Take on a job."""
+        self._jobs.append(job)
+
+    def collect(self, seconds: float) -> Done | None:
+        """Do the job, however long it takes."""
+        job = self._jobs.pop()
+        return job, self._trainer.fit_fold(job.candidate, job.fold)
+
+    def close(self) -> None:
+        """Free the bins."""
+        self._trainer.forget_bins()
+
+
+class RemoteWorkers(Workers):
+    """Workers in other processes, any of which may die."""
+
+    def __init__(self) -> None:
+        self._running: dict[Any, tuple[Job, int]] = {}
+        self._ended: SimpleQueue[Any] = SimpleQueue()
+
+    @abstractmethod
+    def _submit(self, order: bytes) -> Any:
+        """Have ``carry_out`` run on a worker, and return a future."""
+
+    @abstractmethod
+    def _result(self, future: Any) -> FoldFit | TrialError:
+        """Return what a future gave, or raise ``WorkerLostError``."""
+
+    def start(self, job: Job, tries: int = TRIES) -> None:
+        """Send a job to a worker."""
+        try:
+            order = cloudpickle.dumps((job.candidate, job.fold))
+        except (TypeError, pickle.PicklingError) as error:
+            raise InputError(
+                f"{job.candidate.learner.title} cannot be sent to a worker: {error}. "
+                "Leave out `n_jobs` and `scheduler`."
+            ) from error
+        future = self._submit(order)
+        self._running[future] = job, tries - 1
+        future.add_done_callback(self._ended.put)
+
+    def collect(self, seconds: float) -> Done | None:
+        """Wait about so long for a job to end, and return it if one does."""
+        try:
+            future = self._ended.get(timeout=min(max(seconds, 0), LONGEST_WAIT))
+        except Empty:
+            return None
+        job, tries = self._running.pop(future)
+        try:
+            return job, self._result(future)
+        except WorkerLostError:
+            if not tries:
+                return job, TrialError("It crashed its worker, or ran it out of memory.")
+        self.start(job, tries)
+        return None
+
+
+def carry_out(trainer: Trainer, order: bytes) -> FoldFit | TrialError:
+    """Do a job that was sent. One whose classes the worker lacks fails, and says so."""
+    try:
+        candidate, fold = pickle.loads(order)
+    except Exception as error:
+        return TrialError.of(error)
+    return trainer.fit_fold(candidate, fold)

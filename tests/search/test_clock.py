@@ -1,0 +1,94 @@
+"""Stopping on time and on Ctrl-C. The clock here is one on which each fit takes a second."""
+
+import time
+
+import numpy as np
+import pytest
+from hyperopt import hp
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
+from sklearn.model_selection import StratifiedKFold
+
+C = {"C": hp.loguniform("C", -1, 2)}
+
+
+@pytest.fixture(autouse=True)
+def clock(monkeypatch, fits):
+    monkeypatch.setattr(time, "monotonic", lambda: float(len(fits)))
+
+
+@pytest.fixture
+def interrupt(monkeypatch, fits):
+    """Press Ctrl-C once, in the fit of this number."""
+
+    def at(number):
+        fit = LogisticRegression.fit
+
+        def interrupted(self, X, y):
+            fit(self, X, y)
+            if len(fits) == number:
+                raise KeyboardInterrupt
+
+        monkeypatch.setattr(LogisticRegression, "fit", interrupted)
+
+    return at
+
+
+def test_a_trial_that_the_clock_ends_cannot_win(tune, numeric):
+    search = tune(LogisticRegression(), C, n_iter=None, timeout=8).fit(*numeric)
+    assert search.cv_results_["state"].tolist() == ["complete", "complete", "timed_out"]
+    assert np.isnan(search.cv_results_["loss"].iloc[-1])
+
+
+@pytest.mark.parametrize("timeout", [5, 7.5, 12, 30])
+def test_the_timeout_covers_the_refit(timeout, tune, numeric, fits):
+    tune(LogisticRegression(), C, n_iter=None, timeout=timeout).fit(*numeric)
+    assert timeout - 1 <= len(fits) <= timeout + 1
+
+
+def test_with_no_time_for_a_trial_the_policy_rests_on_its_first_folds(tune, numeric, fits):
+    X, y = numeric
+    with pytest.warns(UserWarning, match="only 1 of the first trial's 3 folds"):
+        search = tune(LogisticRegression(), {"C": 2}, timeout=0.5).fit(X, y)
+    assert (len(fits), search.n_splits_, len(search.cv_results_)) == (2, 1, 1)
+    train, held = next(StratifiedKFold(3, shuffle=True, random_state=0).split(X, y))
+    model = LogisticRegression(C=2).fit(X.iloc[train], y.iloc[train])
+    assert search.min_loss == pytest.approx(
+        log_loss(y.iloc[held], model.predict_proba(X.iloc[held]))
+    )
+
+
+def test_a_trial_of_too_few_folds_is_not_gone_on_from(tune, numeric, outcome, tmp_path):
+    with pytest.warns(UserWarning, match="only 1 of"):
+        short = tune(LogisticRegression(), C, timeout=0.5, journal=tmp_path).fit(*numeric)
+    whole = outcome(tune(LogisticRegression(), C).fit(*numeric))
+    for way in ({"journal": tmp_path}, {"trials": short.trials_}):
+        assert outcome(tune(LogisticRegression(), C, **way).fit(*numeric)).equals(whole)
+
+
+def test_the_number_of_trials_without_n_iter(tune, numeric):
+    def trials(space, **options):
+        search = tune(LogisticRegression(), space, n_iter=None, cv=2, algo="random", **options)
+        return len(search.fit(*numeric).cv_results_)
+
+    assert trials(C) == 40
+    assert trials(C, timeout=99) >= 49
+    assert trials(None) == 1
+    assert trials({"C": hp.choice("C", [1, 2])}, timeout=99) < 70
+
+
+def test_ctrl_c_ends_with_the_best_policy_so_far(tune, numeric, interrupt, outcome):
+    interrupt(8)
+    with pytest.warns(UserWarning, match="Interrupted"):
+        search = tune(LogisticRegression(), C, n_iter=9).fit(*numeric)
+    assert search.cv_results_["state"].tolist() == ["complete", "complete", "timed_out"]
+    two = tune(LogisticRegression(), C, n_iter=2).fit(*numeric)
+    assert search.policy_.decide(numeric[0]).equals(two.policy_.decide(numeric[0]))
+    resumed = tune(LogisticRegression(), C, n_iter=9, trials=search.trials_).fit(*numeric)
+    assert outcome(resumed).equals(outcome(tune(LogisticRegression(), C, n_iter=9).fit(*numeric)))
+
+
+def test_ctrl_c_before_any_fold_is_done_is_passed_on(tune, numeric, interrupt):
+    interrupt(1)
+    with pytest.raises(KeyboardInterrupt):
+        tune(LogisticRegression(), C).fit(*numeric)

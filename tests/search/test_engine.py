@@ -1,0 +1,185 @@
+"""The portfolio, the sharing out of work, racing, the lag, and the blend."""
+
+import gc
+
+import lightgbm
+import numpy as np
+import pandas as pd
+import pytest
+from hyperopt import hp, rand
+from hyperopt.fmin import generate_trials_to_calculate
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import TimeSeriesSplit
+
+from bottomline import CostBenefitMatrix
+from bottomline.models.learners import BUILT_IN
+from bottomline.search.shortlist import MOST_BLENDED
+from bottomline.search.trials import Predictions
+
+MONEY = CostBenefitMatrix(false_positive=-5, false_negative="-amount")
+
+
+def in_order(search):
+    return search.cv_results_.sort_values("trial", ignore_index=True)
+
+
+def test_a_search_opens_with_each_learner_s_portfolio_by_turns(tune, payments):
+    opening = [
+        {"model": name} | learner.portfolio[turn]
+        for turn in (0, 1)
+        for name, learner in BUILT_IN.items()
+        if turn < len(learner.portfolio)
+    ]
+    results = in_order(tune(n_iter=len(opening)).fit(*payments))
+    assert results["params"].tolist() == opening
+    assert (results["state"] == "complete").all()
+
+
+def test_the_algorithm_sees_its_learner_s_trials_up_to_the_lag(tune, payments):
+    asked = {}
+
+    def algo(numbers, domain, trials, seed):
+        asked[numbers[0]] = [document["tid"] for document in trials.trials]
+        return rand.suggest(numbers, domain, trials, seed)
+
+    results = in_order(
+        tune(n_iter=9, lag=3, algo=algo, models=["xgboost", "lightgbm"]).fit(*payments)
+    )
+    assert list(asked) == [4, 5, 6, 7, 8]
+    models = results["param_model"]
+    for number, seen in asked.items():
+        assert seen == [i for i in range(number - 3 + 1) if models[i] == models[number]]
+
+
+@pytest.mark.parametrize("weak", ["lightgbm", "xgboost"])
+def test_work_goes_to_the_learner_that_earns_it(weak, tune, payments):
+    def space(name):
+        rate = (1e-4, 2e-4) if name == weak else (0.2, 0.3)
+        return {"n_estimators": 15, "max_depth": 2, "learning_rate": hp.uniform("r", *rate)} | (
+            {"reg_alpha": 1e6} if name == weak else {}
+        )
+
+    models = ["lightgbm", "xgboost"]
+    search = tune(None, {name: space(name) for name in models}, n_iter=24, models=models)
+    assert (search.fit(*payments).cv_results_["param_model"] == weak).sum() <= 24 / 4
+
+
+@pytest.fixture
+def raced(tune):
+    """Race a second setting of a logistic regression against a first."""
+
+    def race(first, second, X, y, scoring):
+        options = {key: hp.choice(key, [first[key], second[key]]) for key in first}
+        order = iter([0, 1])
+
+        def algo(numbers, domain, trials, seed):
+            pick = next(order)
+            return [{"misc": {"vals": {key: [pick] for key in first}}}]
+
+        return tune(LogisticRegression(), options, scoring, algo=algo, lag=1, cv=5).fit(X, y)
+
+    return race
+
+
+@pytest.mark.parametrize("scoring", [MONEY, "roc_auc"])
+def test_a_trial_that_is_clearly_behind_is_dropped_and_never_wins(scoring, raced, numeric, fits):
+    # So strong a penalty leaves only the amount, which says nothing.
+    X = numeric[0].assign(risk=numeric[0]["risk"] / 100)
+    search = raced({"C": 1e6}, {"C": 1e-6}, X, numeric[1], scoring)
+    results = in_order(search)
+    assert results["state"].tolist() == ["complete", "dropped"]
+    assert (results["weight"].tolist(), results["loss"].isna().tolist()) == ([1, 0], [False, True])
+    assert len(fits) == 5 + 1 + 1
+
+
+def test_class_weights_alone_do_not_lose_a_race(raced, numeric):
+    search = raced({"class_weight": None}, {"class_weight": {0: 1, 1: 30}}, *numeric, MONEY)
+    assert in_order(search)["state"].tolist() == ["complete", "complete"]
+
+
+def test_a_trial_that_leads_on_the_user_s_metric_is_not_dropped(raced, numeric):
+    X = numeric[0].assign(risk=numeric[0]["risk"] / 100)
+    good, eager = {"C": 1e6, "class_weight": None}, {"C": 1e-6, "class_weight": {0: 1, 1: 30}}
+    assert raced(good, eager, X, numeric[1], "recall").best_score_ == 1
+
+
+def test_a_point_that_the_user_queued_is_not_raced(tune, numeric):
+    X = numeric[0].assign(risk=numeric[0]["risk"] / 100)
+    queued = generate_trials_to_calculate([{"C": 1e6}, {"C": 1e-6}])
+    search = tune(LogisticRegression(), {"C": hp.uniform("C", 0, 1e6)}, trials=queued, lag=1)
+    assert (search.fit(X, numeric[1]).cv_results_["state"] == "complete").all()
+
+
+def test_each_fold_is_binned_once(tune, payments, monkeypatch):
+    made, make = [], lightgbm.Dataset.__init__
+    monkeypatch.setattr(
+        lightgbm.Dataset, "__init__", lambda *given, **named: made.append(make(*given, **named))
+    )
+    tune(n_iter=4, cv=3, models=["lightgbm"]).fit(*payments)
+    assert len(made) == 3 * 2
+
+
+def test_few_trials_predictions_are_held_however_many_there_are(tune, numeric):
+    held = []
+
+    def algo(*arguments):
+        if arguments[0][0] == 59:
+            gc.collect()
+            held.append(sum(type(thing) is Predictions for thing in gc.get_objects()))
+        return rand.suggest(*arguments)
+
+    gc.collect()
+    before = sum(type(thing) is Predictions for thing in gc.get_objects())
+    space = {"n_estimators": 3, "learning_rate": hp.uniform("r", 0.1, 0.11)}
+    search = tune(None, space, n_iter=60, cv=2, models=["lightgbm"], algo=algo).fit(*numeric)
+    assert (search.cv_results_["state"] == "complete").sum() > 40
+    assert 0 < held[0] - before <= MOST_BLENDED + 2 + search.lag
+
+
+@pytest.fixture
+def two_signals():
+    """Rows on which a smooth trend suits a booster, and recurring customers suit a forest."""
+    rng = np.random.default_rng(0)
+    customers = rng.normal(size=(500, 4))
+    who, trend = rng.integers(500, size=3000), rng.normal(size=3000)
+    X = pd.DataFrame(customers[who], columns=list("abcd")).assign(trend=trend, amount=20)
+    y = rng.random(3000) < 1 / (1 + np.exp(-1.5 * trend - rng.normal(-1, 2, 500)[who]))
+    return X[:2000], y[:2000], X[2000:], y[2000:]
+
+
+def test_the_blend_beats_the_best_trial_on_new_rows(tune, two_signals):
+    X, y, X_new, y_new = two_signals
+    blend, single = (tune(n_iter=4, max_models=most).fit(X, y) for most in (20, 1))
+    assert {"extra_trees"} < blend.policy_.blend.shares.keys()
+    assert blend.score(X_new, y_new) > single.score(X_new, y_new)
+    by_learner = blend.cv_results_.groupby("param_model")["weight"].sum()
+    assert by_learner[by_learner > 0].to_dict() == pytest.approx(blend.policy_.blend.shares)
+
+
+@pytest.mark.parametrize("most", [1, 2, 5, 6, 9])
+def test_a_policy_holds_at_most_max_models(most, tune, two_signals):
+    search = tune(scoring=MONEY, n_iter=4, max_models=most).fit(*two_signals[:2])
+    weights = search.cv_results_["weight"]
+    assert len(search.policy_.blend.models) == (weights > 0).sum() * (3 if most >= 6 else 1) <= most
+    assert weights.sum() == pytest.approx(1)
+    assert most > 1 or weights[0] == 1
+
+
+def test_under_a_metric_a_blend_that_scores_worse_is_not_taken(tune, payments):
+    space = {"n_estimators": 20, "scale_pos_weight": hp.choice("w", [1, 200]), "max_depth": 1}
+    search = tune(None, space, "recall", n_iter=6, models=["xgboost"]).fit(*payments)
+    assert search.best_params_["scale_pos_weight"] == 200
+    assert search.cv_results_["weight"][0] == 1
+
+
+def test_fold_models_are_averaged_only_if_they_saw_every_row(tune, numeric):
+    assert len(tune(n_iter=1).fit(*numeric).best_estimator_.models) == 3
+    assert len(tune(n_iter=1, cv=TimeSeriesSplit(3)).fit(*numeric).best_estimator_.models) == 1
+
+
+@pytest.mark.filterwarnings("ignore:No proven gain")
+@pytest.mark.parametrize("model", BUILT_IN)
+def test_the_reported_settings_give_the_reported_score(model, tune, payments):
+    search = tune(scoring=MONEY, n_iter=4, models=[model]).fit(*payments)
+    for _, trial in search.cv_results_.query("state == 'complete'").iterrows():
+        assert tune(None, trial["params"], MONEY, n_iter=1).fit(*payments).min_loss == trial["loss"]

@@ -1,0 +1,259 @@
+"""Going on from a journal: after a kill, with more trials, and never from another search's."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hyperopt import hp
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+
+from bottomline import BinaryClassificationObjective, CostBenefitMatrix, InputError, load_policy
+from bottomline.search.training import Trainer
+
+C = {"C": hp.loguniform("C", -1, 2)}
+MONEY = CostBenefitMatrix(false_positive=-5, false_negative="-amount")
+FORMAT_1 = Path(__file__).parent / "journal_1"
+
+SCRIPT = """
+import os, signal, sys
+import pandas as pd
+from bottomline import BayesSearchCV, BinaryClassificationObjective
+from bottomline.search.training import Trainer
+
+class Losses(BinaryClassificationObjective):
+    greater_is_better = False
+    def objective_function(self, y_true, y_predicted, X):
+        risky = X["shop"].isin({"games", "fuel", "cash"})
+        return X["amount"][y_true & ~y_predicted].sum() + (5 + risky)[y_predicted].sum()
+
+folds, fit_fold = [], Trainer.fit_fold
+def counting(*arguments):
+    folds.append(1)
+    if len(folds) == int(sys.argv[2]):
+        os.kill(os.getpid(), signal.SIGKILL)
+    return fit_fold(*arguments)
+Trainer.fit_fold = counting
+
+X = pd.read_parquet("rows.parquet")
+y = X.pop("y")
+search = BayesSearchCV(scoring=Losses(), n_iter=11, cv=2, journal=sys.argv[3], verbose=False)
+search.fit(X, y).policy_.save(sys.argv[1])
+search.cv_results_.drop(columns="time").to_csv(sys.argv[1] + ".csv")
+print(len(folds))
+"""
+
+
+def lines(folder):
+    (file,) = folder.glob("*/trials.jsonl")
+    return [json.loads(line) for line in file.read_text().splitlines()]
+
+
+@pytest.fixture
+def folds(monkeypatch):
+    """The folds that are fitted."""
+    seen, fit_fold = [], Trainer.fit_fold
+    monkeypatch.setattr(
+        Trainer, "fit_fold", lambda *given: seen.append(given[2]) or fit_fold(*given)
+    )
+    return seen
+
+
+def test_a_killed_search_and_two_at_once_end_as_an_unbroken_one(payments, tmp_path):
+    X, y = payments
+    X.assign(y=y).to_parquet(tmp_path / "rows.parquet")
+    (tmp_path / "search.py").write_text(SCRIPT)
+
+    def start(name, killed_at, journal):
+        command = [sys.executable, "search.py", name, str(killed_at), journal]
+        return subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True)
+
+    def finish(run):
+        return run.communicate()[0].strip(), run.returncode
+
+    whole, killed = start("whole", 0, "alone"), start("killed", 12, "shared")
+    (fitted, _), (_, code) = finish(whole), finish(killed)
+    assert (code, len(lines(tmp_path / "shared"))) == (-9, 5)
+    for count, code in [finish(run) for run in [start(name, 0, "shared") for name in "ab"]]:
+        assert (code, int(count) <= int(fitted) - 10) == (0, True)
+    assert finish(start("c", 0, "shared")) == ("0", 0)
+    for name in "abc":
+        assert (tmp_path / f"{name}.csv").read_text() == (tmp_path / "whole.csv").read_text()
+        assert (
+            load_policy(tmp_path / name).decide(X).equals(load_policy(tmp_path / "whole").decide(X))
+        )
+
+
+def test_raising_n_iter_extends_a_search_and_lowering_it_fits_nothing(
+    tune, payments, outcome, folds, tmp_path
+):
+    short = tune(scoring=MONEY, n_iter=5, journal=tmp_path).fit(*payments)
+    longer = tune(scoring=MONEY, n_iter=7, journal=tmp_path).fit(*payments)
+    again = tune(scoring=MONEY, n_iter=5, journal=tmp_path).fit(*payments)
+    assert (len(folds), [line["trial"] for line in lines(tmp_path)]) == (21, [*range(7)])
+    assert again.cv_results_.equals(short.cv_results_)
+    assert outcome(longer).equals(outcome(tune(scoring=MONEY, n_iter=7).fit(*payments)))
+
+
+def test_another_size_of_policy_needs_no_new_trials(tune, payments, folds, tmp_path):
+    tune(journal=tmp_path).fit(*payments)
+    assert len(tune(journal=tmp_path, max_models=1).fit(*payments).policy_.blend.models) == 1
+    assert len(folds) == 6
+
+
+def changed_cell(X, name):
+    X = X.copy()
+    X.iloc[7, X.columns.get_loc(name)] += 1
+    return X
+
+
+def scaled_by(factor):
+    return make_pipeline(FunctionTransformer(lambda X: X * factor), LogisticRegression())
+
+
+CHANGES = {
+    "a feature": lambda X, y: {"X": changed_cell(X, "risk")},
+    "an amount that no model sees": lambda X, y: {"X": changed_cell(X, "amount")},
+    "a label": lambda X, y: {"y": y.where(np.arange(len(y)) != 3, 1 - y)},
+    "the weights": lambda X, y: {"sample_weight": 1 + np.arange(len(y)) % 2},
+    "the positive label": lambda X, y: {"positive": 0},
+    "the ignored columns": lambda X, y: {"ignore": []},
+    "the folds": lambda X, y: {"cv": 4},
+    "the seed": lambda X, y: {"random_state": 1},
+    "a bound": lambda X, y: {"param_distributions": {"C": hp.loguniform("C", -1, 3)}},
+    "the estimator": lambda X, y: {"estimator": LogisticRegression(fit_intercept=False)},
+    "a payoff": lambda X, y: {"scoring": CostBenefitMatrix(0, 0, -5.01, "-amount")},
+    "the rule": lambda X, y: {"decision": "threshold"},
+    "the algorithm": lambda X, y: {"algo": "random"},
+    "the lag": lambda X, y: {"lag": 1},
+}
+
+
+@pytest.mark.filterwarnings("ignore:No proven gain")
+@pytest.mark.parametrize("change", CHANGES)
+def test_another_search_reuses_nothing(change, tune, numeric, folds, tmp_path):
+    def fit(X, y, sample_weight=None, **options):
+        usual = {"estimator": LogisticRegression(), "param_distributions": C, "scoring": MONEY}
+        usual |= {"ignore": ["amount"], "journal": tmp_path, "n_iter": 1}
+        folds.clear()
+        tune(**usual | options).fit(X, y, sample_weight)
+        return len(folds)
+
+    rows = dict(zip("Xy", numeric, strict=True))
+    assert fit(**rows) == 3
+    assert fit(**rows | CHANGES[change](*numeric)) >= 3
+    assert fit(**rows) == 0
+
+
+def test_a_change_to_the_user_s_own_code_or_its_constants_reuses_nothing(tune, numeric, tmp_path):
+    fees = {"call": 5}
+
+    class Calls(BinaryClassificationObjective):
+        greater_is_better = False
+
+        def objective_function(self, y_true, y_predicted, X):
+            return X["amount"][y_true & ~y_predicted].sum() + fees["call"] * y_predicted.sum()
+
+    def searches(estimator):
+        tune(estimator, None, Calls(), n_iter=1, journal=tmp_path).fit(*numeric)
+        return len(list(tmp_path.iterdir()))
+
+    squared = make_pipeline(FunctionTransformer(lambda X: X + 1), LogisticRegression())
+    assert [searches(one) for one in (scaled_by(1), scaled_by(1), scaled_by(2), squared)] == [
+        1,
+        1,
+        2,
+        3,
+    ]
+    fees["call"] = 6
+    assert searches(squared) == 4
+
+
+@settings(max_examples=12, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    cut=st.integers(0, 1500), junk=st.binary(max_size=9) | st.sampled_from([b"\n7\n", b"\n{}\n"])
+)
+def test_a_journal_that_was_cut_anywhere_gives_the_same_search(
+    cut, junk, tune, numeric, outcome, folds, tmp_path
+):
+    def search():
+        return outcome(
+            tune(LogisticRegression(), C, MONEY, n_iter=3, journal=tmp_path).fit(*numeric)
+        )
+
+    whole = search()
+    (file,) = tmp_path.glob("*/trials.jsonl")
+    file.write_bytes(file.read_bytes()[:cut] + junk)
+    assert search().equals(whole)
+    folds.clear()
+    assert search().equals(whole)
+    assert folds == []
+    file.unlink()
+
+
+def test_a_trial_whose_file_is_damaged_or_gone_is_run_again(
+    tune, payments, outcome, folds, tmp_path
+):
+    whole = tune(n_iter=3, journal=tmp_path).fit(*payments)
+    first, second, _ = tmp_path.glob("*/*.npz")
+    first.unlink()
+    second.write_bytes(second.read_bytes()[:-1] + b"x")
+    assert outcome(tune(n_iter=3, journal=tmp_path).fit(*payments)).equals(outcome(whole))
+    assert len(folds) == 9 + 6
+
+
+def test_a_failure_of_the_machine_is_not_remembered(tune, numeric, tmp_path, monkeypatch):
+    search = tune(LogisticRegression(), C, journal=tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setattr(LogisticRegression, "fit", lambda *_: bytearray(2**62))
+        with pytest.raises(InputError, match="MemoryError"):
+            search.fit(*numeric)
+    assert [line["state"] for line in lines(tmp_path)] == ["failed"] * 2
+    assert (search.fit(*numeric).cv_results_["state"] == "complete").all()
+
+
+def test_a_journal_that_cannot_be_written_is_an_error_before_training(
+    tune, numeric, folds, tmp_path
+):
+    (tmp_path / "file").touch()
+    with pytest.raises(InputError, match="cannot be written"):
+        tune(journal=tmp_path / "file").fit(*numeric)
+    assert folds == []
+
+
+def stored_search(tune, journal):
+    """The search that made ``journal_1``. Nothing in it depends on a default or a random draw."""
+    row = np.arange(240)
+    X = pd.DataFrame({"risk": row * 37 % 101, "shop": [*"abc"] * 80, "amount": 5.0 + row % 40})
+    y = X["risk"] + row * 13 % 50 > 100
+    few = {"n_estimators": hp.quniform("n", 2, 4, 1), "max_depth": 2}
+    spaces = dict.fromkeys(["xgboost", "extra_trees", "lightgbm", "catboost"], few)
+    halves = [(row[:120], row[120:]), (row[120:], row[:120])]
+    search = tune(
+        None, spaces, MONEY, n_iter=4, cv=halves, lag=4, models=[*spaces], journal=journal
+    )
+    return search.fit(X, y), X, y
+
+
+def test_a_journal_of_format_1_is_gone_on_from(tune, folds, tmp_path):
+    shutil.copytree(FORMAT_1, tmp_path, dirs_exist_ok=True)
+    search, X, y = stored_search(tune, tmp_path)
+    assert folds == []
+    assert search.cv_results_["loss"].tolist() == sorted(line["loss"] for line in lines(FORMAT_1))
+    assert (search.predict(X) == y).mean() > 0.75
+
+
+def test_a_journal_of_a_later_format_is_refused(tune, tmp_path):
+    shutil.copytree(FORMAT_1, tmp_path, dirs_exist_ok=True)
+    (file,) = tmp_path.glob("*/trials.jsonl")
+    file.write_text(file.read_text().replace('"format_version": 1', '"format_version": 2'))
+    with pytest.raises(InputError, match="Upgrade Bottomline"):
+        stored_search(tune, tmp_path)
