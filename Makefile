@@ -7,7 +7,7 @@ export DO_NOT_TRACK := 1
 # Where a link to an OpenMP runtime goes, on a Linux that has none of its own for LightGBM.
 export LD_LIBRARY_PATH := $(if $(LD_LIBRARY_PATH),$(LD_LIBRARY_PATH):)$(CURDIR)/.venv/openmp
 
-.PHONY: run test lint viz install lock
+.PHONY: run test lint viz benchmark install lock
 
 run: $(READY)
 	$(BIN)/kedro run $(ARGS)
@@ -24,6 +24,9 @@ lint: $(READY)
 
 viz: $(READY)
 	$(BIN)/kedro viz run $(ARGS)
+
+benchmark: $(READY)
+	$(BIN)/python -m benchmarks $(DATA) $(ARGS)
 
 install: $(READY)
 

@@ -56,3 +56,16 @@ def tune():
         return BayesSearchCV(*arguments, **quick | options)
 
     return make
+
+
+@pytest.fixture
+def cluster():
+    """A scheduler with two worker processes. A worker that dies is replaced."""
+    from distributed import Client, LocalCluster
+
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 60}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **local) as started,
+        Client(started, set_as_default=False) as client,
+    ):
+        yield client

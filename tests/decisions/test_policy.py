@@ -142,7 +142,7 @@ def test_a_damaged_or_newer_policy_is_refused(policy, tmp_path, pattern, content
         load_policy(tmp_path)
 
 
-@pytest.mark.parametrize("model", ["lightgbm", "xgboost", "catboost"])
+@pytest.mark.parametrize("model", ["lightgbm", "xgboost", "catboost", "extra_trees"])
 def test_a_policy_stored_in_format_1_still_gives_its_decisions(model):
     rows = pd.read_csv(FORMAT_1 / "synthetic_rows.csv")
     decided = load_policy(FORMAT_1 / model).decide(rows)

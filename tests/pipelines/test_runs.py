@@ -249,3 +249,23 @@ def test_the_notebook_reaches_the_summary_s_figures(project, monkeypatch):
     assert names["figures"]["ledger"].tolist() == pytest.approx(
         names["figures"]["summary"].tolist()
     )
+
+
+def test_a_run_goes_on_from_its_journal_unless_a_price_has_changed(project):
+    def run(**params):
+        project.run("mine", **params)
+        return project.table("trials.csv").sort_values("trial")["time"].tolist()
+
+    first, extended = run(), run(search={"n_iter": 2})
+    assert (extended[:1], len(extended)) == (first, 2)
+    assert run(objective={"false_positive": -6}) != first
+    assert len(list(project.file("journal", "mine").iterdir())) == 2
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+def test_the_cluster_environment_gives_what_one_machine_does(project, cluster):
+    quick = {"n_iter": 2, "cv": 2}
+    project.run("cluster", search=quick | {"scheduler": cluster.scheduler.address})
+    project.run(search=quick | {"n_jobs": 1})
+    assert project.summary("cluster")["test"] == project.summary("base")["test"]
+    assert any(event["action"] == "scatter" for _, event in cluster.get_events("all"))

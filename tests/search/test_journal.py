@@ -4,6 +4,8 @@ import json
 import shutil
 import subprocess
 import sys
+import threading
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +14,13 @@ import pytest
 from hyperopt import hp
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from bottomline import BinaryClassificationObjective, CostBenefitMatrix, InputError, load_policy
+from bottomline.search.fingerprint import digest
 from bottomline.search.training import Trainer
 
 C = {"C": hp.loguniform("C", -1, 2)}
@@ -154,27 +158,26 @@ def test_another_search_reuses_nothing(change, tune, numeric, folds, tmp_path):
 
 
 def test_a_change_to_the_user_s_own_code_or_its_constants_reuses_nothing(tune, numeric, tmp_path):
-    fees = {"call": 5}
+    fees = tmp_path / "fee.txt"
+    fees.write_text("5")
+    journal = tmp_path / "journal"
 
     class Calls(BinaryClassificationObjective):
         greater_is_better = False
 
         def objective_function(self, y_true, y_predicted, X):
-            return X["amount"][y_true & ~y_predicted].sum() + fees["call"] * y_predicted.sum()
+            fee = float(fees.read_text())
+            return X["amount"][y_true & ~y_predicted].sum() + fee * y_predicted.sum()
 
     def searches(estimator):
-        tune(estimator, None, Calls(), n_iter=1, journal=tmp_path).fit(*numeric)
-        return len(list(tmp_path.iterdir()))
+        tune(estimator, None, Calls(), n_iter=1, journal=journal).fit(*numeric)
+        return len(list(journal.iterdir()))
 
-    squared = make_pipeline(FunctionTransformer(lambda X: X + 1), LogisticRegression())
-    assert [searches(one) for one in (scaled_by(1), scaled_by(1), scaled_by(2), squared)] == [
-        1,
-        1,
-        2,
-        3,
-    ]
-    fees["call"] = 6
-    assert searches(squared) == 4
+    shifted = make_pipeline(FunctionTransformer(lambda X: X + 1), LogisticRegression())
+    counts = [searches(one) for one in (scaled_by(1), scaled_by(1), scaled_by(2), shifted)]
+    assert counts == [1, 1, 2, 3]
+    fees.write_text("6")
+    assert searches(shifted) == 4
 
 
 @settings(max_examples=12, suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -227,6 +230,18 @@ def test_a_journal_that_cannot_be_written_is_an_error_before_training(
     with pytest.raises(InputError, match="cannot be written"):
         tune(journal=tmp_path / "file").fit(*numeric)
     assert folds == []
+
+
+def test_odd_things_have_a_digest_that_follows_their_contents():
+    def things(number):
+        loop = {"lock": threading.Lock(), "names": {"a", "b", number}}
+        loop["self"] = loop
+        frozen = FrozenEstimator(LogisticRegression().fit([[0], [number]], [0, 1]))
+        lists = pd.DataFrame({"cells": [[number], {"a": None}]})
+        return [loop, frozen, lists, np.random.RandomState(number), partial(max, number)]
+
+    for first, same, other in zip(things(1), things(1), things(2), strict=True):
+        assert digest(first) == digest(same) != digest(other)
 
 
 def stored_search(tune, journal):

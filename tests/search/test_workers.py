@@ -7,10 +7,8 @@ import sys
 import threading
 import time
 
-import dask
 import psutil
 import pytest
-from distributed import Client, LocalCluster
 from hyperopt import hp, rand
 from hyperopt.fmin import generate_trials_to_calculate
 from sklearn.linear_model import LogisticRegression
@@ -24,18 +22,6 @@ SPACES = {"xgboost": {"n_estimators": 20, "max_depth": 2, "gamma": hp.loguniform
 
 # A dying worker's sockets are closed by the collector.
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
-
-
-@pytest.fixture
-def cluster():
-    """A scheduler with two worker processes. A worker that dies is replaced."""
-    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 60}
-    with (
-        dask.config.set({"distributed.scheduler.allowed-failures": 0}),
-        LocalCluster(n_workers=2, threads_per_worker=1, **local) as started,
-        Client(started, set_as_default=False) as client,
-    ):
-        yield client
 
 
 @pytest.fixture
@@ -139,8 +125,9 @@ def test_a_cluster_gives_the_same_result_though_a_worker_is_killed(
     assert outcome(there.fit(*payments)).equals(outcome(here))
     assert there.policy_.decide(payments[0]).equals(here.policy_.decide(payments[0]))
     assert victims == []
-    rows = [[key for key in keys if "Trainer" in key] for keys in held]
-    assert rows[0] == rows[1] and len(rows[0]) == 1  # noqa: PT018
+    assert [sum("Trainer" in key for key in keys) for keys in held] == [1, 1]
+    sent = [event for _, event in cluster.get_events("all") if event["action"] == "scatter"]
+    assert len(sent) in (2, 3)  # The third is for the worker that took the dead one's place.
 
 
 def test_a_trial_that_crashes_a_cluster_s_worker_fails_alone(cluster, fragile, numeric):

@@ -35,7 +35,7 @@ def as_frame(X: Any) -> pd.DataFrame:
     if isinstance(X, list):
         X = np.array(X, dtype=object)  # NumPy would turn the numbers of a mixed row into text.
     array = check_array(X, dtype=None, ensure_all_finite=False, input_name="X")
-    return pd.DataFrame(array).infer_objects()
+    return pd.DataFrame(array, copy=False).infer_objects()
 
 
 def column(frame: pd.DataFrame, name: Hashable, user: str) -> pd.Series:

@@ -16,7 +16,7 @@ GAP_DISTANCE = 0.25
 # Multiples of this add up without rounding, so a row's mean is the same in any batch.
 VALUE_STEP = 2.0**-24
 PAIRS_AT_ONCE = 16_384
-STEPS_BETWEEN_CHECKS = 4
+STEPS_BETWEEN_CHECKS = 6
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,6 @@ Name = str | int
 
 # A level must recur to be kept, so that a policy never lists identifiers.
 FEWEST_ROWS_A_LEVEL = 2
-MOST_LEVELS = 250
 LARGEST = float(np.finfo(np.float32).max)
 WHOLE_FLOAT = re.compile(r"^(-?\d+)\.0$")
 NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
@@ -29,7 +28,12 @@ class Needs:
     text: Literal["category", "one_hot", "as_is"] = "category"
     fill_gaps: bool = False
     plain_names: bool = False
+    most_levels: int = 250
     categories: Collection[Name] = ()  # Columns, by name or position, to treat as text.
+
+
+# Trees split on a category as it is, so they can afford more levels than one-hot columns can.
+FOR_TREES = Needs(plain_names=True, most_levels=1000)
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,7 @@ class Feature:
             codes, spellings = _spelled(values)
             counts = pd.Series(np.bincount(codes, minlength=len(spellings)), spellings)
             counts = counts.groupby(level=0).sum().drop("", errors="ignore")
-            common = counts[counts >= FEWEST_ROWS_A_LEVEL].nlargest(MOST_LEVELS)
+            common = counts[counts >= FEWEST_ROWS_A_LEVEL].nlargest(needs.most_levels)
             return cls(name, needs.text, levels=sorted(common.index))
         if not needs.fill_gaps:
             return cls(name, kind)
@@ -78,9 +82,12 @@ class Feature:
     def _dtype(self) -> pd.CategoricalDtype:
         return pd.CategoricalDtype(range(len(self.levels) + 2))
 
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {level: place for place, level in enumerate(self.levels)}
+
     def _codes(self, values: pd.Series) -> Positions:
-        codes, spellings = _spelled(values)
-        places = {level: place for place, level in enumerate(self.levels)}
+        (codes, spellings), places = _spelled(values), self._places
         if pd.api.types.is_numeric_dtype(values):
             # pandas reads the code 01234 as the number 1234.
             places = {level.lstrip("0") or "0": place for level, place in places.items()} | places

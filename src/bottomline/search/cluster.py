@@ -1,6 +1,11 @@
-"""Workers on a Dask cluster. Only a search that names a scheduler imports this module."""
+"""Workers on a Dask cluster. Only a search that names a scheduler imports this module.
 
-from concurrent.futures import CancelledError
+Each worker is sent a copy of the rows of its own, and each job is tied to a worker. Dask would drop
+the copies of one shared table from idle workers, and their bins with them.
+"""
+
+from collections import Counter
+from concurrent.futures import CancelledError, Future
 from typing import Any
 
 from distributed import Client, KilledWorker
@@ -9,14 +14,18 @@ from bottomline.errors import InputError
 from bottomline.search.training import FoldFit, Trainer, TrialError
 from bottomline.search.workers import RemoteWorkers, WorkerLostError, carry_out
 
+SECONDS_FOR_A_WORKER = 60
+
 
 class Cluster(RemoteWorkers):
-    """The workers of a scheduler, as they come and go. Each gets the rows once."""
+    """The workers of a scheduler, as they come and go."""
 
     def __init__(self, trainer: Trainer, address: str) -> None:
         super().__init__()
         self._trainer, self._address = trainer, address
-        self._sent: Any = None
+        self._threads: dict[str, int] = {}
+        self._rows_on: dict[str, Any] = {}
+        self._worker_of: dict[Any, str] = {}
         try:
             self._client = Client(address, set_as_default=False)
         except (OSError, ValueError) as error:
@@ -24,32 +33,50 @@ class Cluster(RemoteWorkers):
                 f"No Dask scheduler answers at {address!r}: {error}. Start one, or leave out "
                 "`scheduler`."
             ) from error
-
-    def room(self) -> int:
-        """Return how many more jobs could start now.
-
-        No job waits on a worker, as Dask would blame it for the crash of the one before it.
-        """
         try:
-            threads = sum(self._client.nthreads().values())
-        except Exception as error:
+            self._client.wait_for_workers(1, timeout=SECONDS_FOR_A_WORKER)
+        except TimeoutError as error:
+            self.close()
             raise InputError(
-                f"The Dask scheduler at {self._address!r} has gone. Start it, and run again: a "
-                "search with a journal goes on where it stopped."
+                f"The Dask scheduler at {address!r} has no workers. Start some with `dask worker`."
             ) from error
-        return threads - len(self._running)
 
     def close(self) -> None:
         """Leave the cluster, which drops the search's jobs and rows."""
         self._client.close()
 
+    def _capacity(self) -> int:
+        try:
+            self._threads = self._client.nthreads()
+        except Exception as error:
+            raise InputError(
+                f"The Dask scheduler at {self._address!r} has gone. Start it, and run again: a "
+                "search with a journal goes on where it stopped."
+            ) from error
+        for future, worker in self._worker_of.items():
+            if worker not in self._threads and not future.done():
+                future.cancel()
+        return sum(self._threads.values())
+
     def _submit(self, order: bytes) -> Any:
-        # The rows are lost only if every worker that held them has died.
-        if self._sent is None or self._sent.status != "finished":
-            (self._sent,) = self._client.scatter([self._trainer], hash=False)
-        return self._client.submit(carry_out, self._sent, order, pure=False)
+        jobs = Counter(self._worker_of.values())
+        worker = min(self._threads, key=lambda worker: jobs[worker] - self._threads[worker])
+        try:
+            if worker not in self._rows_on or self._rows_on[worker].status != "finished":
+                (self._rows_on[worker],) = self._client.scatter(
+                    [self._trainer], workers=[worker], hash=False, timeout=2
+                )
+        except (OSError, KeyError):  # It died since it was counted.
+            future: Any = Future()
+            future.cancel()
+        else:
+            rows = self._rows_on[worker]
+            future = self._client.submit(carry_out, rows, order, workers=[worker], pure=False)
+        self._worker_of[future] = worker
+        return future
 
     def _result(self, future: Any) -> FoldFit | TrialError:
+        del self._worker_of[future]
         try:
             return future.result()
         except (KilledWorker, CancelledError) as error:

@@ -11,6 +11,7 @@ from hashlib import sha256
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
 import pandas as pd
@@ -39,14 +40,17 @@ def fingerprint(trainer: Trainer, judge: Judge, space: Space, *rest: Any) -> str
 def digest(*things: Any) -> str:
     """Return a short name that changes if any of the things does."""
     hasher = sha256()
-    for piece in _spell(things, ()):
-        hasher.update(piece if isinstance(piece, bytes) else piece.encode(errors="replace"))
-        hasher.update(b"\0")
+    try:
+        for piece in _spell(things, {}):
+            hasher.update(piece if isinstance(piece, bytes) else piece.encode(errors="replace"))
+            hasher.update(b"\0")
+    except RuntimeError:  # Too deep, or changing as it is read. It then equals nothing else.
+        hasher.update(uuid4().bytes)
     return hasher.hexdigest()[:16]
 
 
 def _probe(judge: Judge) -> list[str]:
-    """Score made-up predictions. That shows a change that is not in the code, such as a fee."""
+    """Score made-up predictions. That shows a change outside the code, such as a file of fees."""
     outcomes = judge.pooled.outcomes
     noise = np.random.RandomState(0).uniform(0.01, 0.69, len(outcomes))
     scores = []
@@ -57,34 +61,46 @@ def _probe(judge: Judge) -> list[str]:
     return [f"{score:.8g}" for score in scores]
 
 
-def _spell(thing: Any, within: tuple[int, ...]) -> Iterator[str | bytes]:
+def _spell(thing: Any, seen: dict[int, tuple[int, Any]]) -> Iterator[str | bytes]:
+    """Spell a thing out. One that was seen before is spelt as its place among those seen."""
     if isinstance(thing, np.generic):
         thing = thing.item()
     if isinstance(thing, PLAIN):
         yield repr(thing)
-    elif isinstance(thing, np.ndarray | pd.Series | pd.Index):
-        values = pd.Series(thing.ravel() if isinstance(thing, np.ndarray) else thing, copy=False)
-        try:
-            hashes = pd.util.hash_pandas_object(values, index=False, categorize=False)
-        except (TypeError, ValueError):  # Cells such as lists.
-            hashes = pd.util.hash_pandas_object(values.map(ascii), index=False)
-        yield from (repr(thing.shape), hashes.to_numpy().tobytes())
-    elif id(thing) not in within:
+    elif isinstance(thing, pd.Series | pd.Index):
+        yield _hashed_cells(thing)
+    elif isinstance(thing, np.ndarray) and thing.ndim < 2:
+        yield _hashed_cells(pd.Series(thing.ravel())) if thing.dtype.hasobject else thing.tobytes()
+    elif id(thing) in seen:
+        yield f"#{seen[id(thing)][0]}"
+    else:
+        if not isinstance(thing, tuple):  # Python shares equal tuples when it likes.
+            seen[id(thing)] = len(seen), thing
         yield "("
         for part in _parts(thing):
-            yield from _spell(part, (*within, id(thing)))
+            yield from _spell(part, seen)
         yield ")"
+
+
+def _hashed_cells(values: pd.Series | pd.Index) -> bytes:
+    try:
+        hashes = pd.util.hash_pandas_object(values, index=False, categorize=False)
+    except (TypeError, ValueError):  # Cells such as lists.
+        hashes = pd.util.hash_pandas_object(values.map(ascii), index=False)
+    return bytes(hashes.to_numpy())
 
 
 def _parts(thing: Any) -> list[Any]:
     """Return what a thing is made of."""
     match thing:
         case pd.DataFrame():
-            return [[name, values] for name, values in thing.items()]
+            return [*thing.items()]
+        case np.ndarray():
+            return [*thing.T]
         case Mapping():
-            return sorted(thing.items(), key=lambda item: digest(item[0]))
+            return sorted(thing.items(), key=lambda item: repr(item[0]))
         case Set():
-            return sorted(map(digest, thing))
+            return sorted(thing, key=repr)
         case list() | tuple():
             return [*thing]
         case pyll.Literal():
@@ -101,8 +117,10 @@ def _parts(thing: Any) -> list[Any]:
             return [thing.fget]
         case staticmethod() | classmethod():
             return [thing.__func__]
-    if hasattr(thing, "get_params"):
-        settings = thing.get_params(deep=False)
+    if hasattr(type(thing), "get_params"):
+        # What it has learned counts too, as a frozen estimator is not fitted again.
+        learned = {name: value for name, value in vars(thing).items() if name.endswith("_")}
+        settings = thing.get_params(deep=False) | learned
         return [type(thing), {name: value for name, value in settings.items() if value is not None}]
     try:
         recipe = thing.__reduce_ex__(4)
@@ -113,25 +131,37 @@ def _parts(thing: Any) -> list[Any]:
 
 
 def _own_code(thing: type | FunctionType) -> list[Any]:
-    """Return the code of a user's class or function, and of the functions that it calls."""
-    if isinstance(thing, FunctionType):
-        closure = [cell.cell_contents for cell in thing.__closure__ or ()]
-        settings = [value for value in closure if isinstance(value, (*PLAIN, tuple, FunctionType))]
-        if _is_installed(thing):
-            return [value for value in settings if isinstance(value, FunctionType)]
-        named = map(thing.__globals__.get, thing.__code__.co_names)
-        called = [value for value in named if isinstance(value, FunctionType)]
-        return [thing.__code__, thing.__defaults__, thing.__kwdefaults__, settings, called]
-    code = (FunctionType, property, staticmethod, classmethod)
-    return [
-        {name: value for name, value in vars(owner).items() if isinstance(value, code)}
-        for owner in thing.__mro__
-        if not _is_installed(owner)
-    ]
+    """Return the code of a user's class or function, with the variables that it reads."""
+    if isinstance(thing, type):
+        return [
+            {
+                name: value
+                for name, value in vars(owner).items()
+                if isinstance(value, FunctionType) or not name.startswith("__")
+            }
+            for owner in thing.__mro__
+            if not _is_installed(owner)
+        ]
+    read = []
+    for cell in thing.__closure__ or ():
+        with suppress(ValueError):  # A variable that has no value yet.
+            read.append(cell.cell_contents)
+    if _is_installed(thing):  # It may be a decorator's wrapper around the user's own.
+        return [value for value in read if isinstance(value, FunctionType)]
+    names = _names_in(thing.__code__)
+    read += map(thing.__globals__.get, names)
+    # A list that the code appends to is its log, and no setting.
+    settings = [value for value in read if not (isinstance(value, list) and "append" in names)]
+    return [thing.__code__, thing.__defaults__, thing.__kwdefaults__, settings]
+
+
+def _names_in(code: CodeType) -> list[str]:
+    inner = (value for value in code.co_consts if isinstance(value, CodeType))
+    return [*code.co_names, *(name for part in inner for name in _names_in(part))]
 
 
 def _is_installed(thing: type | FunctionType) -> bool:
-    package = thing.__module__.partition(".")[0]
+    package = str(thing.__module__).partition(".")[0]
     file = getattr(sys.modules.get(thing.__module__), "__file__", None) or ""
     return package in {"bottomline", *sys.stdlib_module_names} or bool(
         INSTALLED.intersection(Path(file).parts)

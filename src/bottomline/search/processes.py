@@ -32,10 +32,6 @@ class Processes(RemoteWorkers):
         self._workers: dict[int, subprocess.Popen[bytes]] = {}  # By the thread that talks to it.
         self._starting, self._closed = threading.Lock(), False
 
-    def room(self) -> int:
-        """Return how many more jobs could start now."""
-        return self._count - len(self._running)
-
     def close(self) -> None:
         """Kill the workers."""
         with self._starting:
@@ -45,6 +41,9 @@ class Processes(RemoteWorkers):
         self._threads.shutdown(cancel_futures=True)
         for worker in self._workers.values():
             _reap(worker)
+
+    def _capacity(self) -> int:
+        return self._count
 
     def _submit(self, order: bytes) -> Any:
         return self._threads.submit(self._ask, order)
@@ -58,6 +57,8 @@ class Processes(RemoteWorkers):
         with self._starting:
             if self._closed:
                 raise WorkerLostError
+            if thread in self._workers and self._workers[thread].poll() is not None:
+                _reap(self._workers.pop(thread))  # It was killed while idle: no job is to blame.
             if thread not in self._workers:
                 self._workers[thread], messages = _launch(), [self._trainer, order]
         worker = self._workers[thread]

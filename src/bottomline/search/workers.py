@@ -11,8 +11,6 @@ from bottomline.errors import InputError
 from bottomline.search.spaces import Candidate
 from bottomline.search.training import FoldFit, Trainer, TrialError
 
-# A worker may die for a reason that is not the trial's, so a fold gets another try.
-TRIES = 2
 LONGEST_WAIT = 1.0
 
 
@@ -77,11 +75,21 @@ class ThisProcess(Workers):
 
 
 class RemoteWorkers(Workers):
-    """Workers in other processes, any of which may die."""
+    """Workers in other processes, any of which may die.
+
+    A job whose worker died is tried once more, with no other job running. If that worker dies
+    too, the job is to blame.
+    """
 
     def __init__(self) -> None:
-        self._running: dict[Any, tuple[Job, int]] = {}
+        self._running: dict[Any, Job] = {}
+        self._suspects: list[Job] = []
+        self._on_last_try = False
         self._ended: SimpleQueue[Any] = SimpleQueue()
+
+    @abstractmethod
+    def _capacity(self) -> int:
+        """Return how many jobs can run at once."""
 
     @abstractmethod
     def _submit(self, order: bytes) -> Any:
@@ -91,7 +99,12 @@ class RemoteWorkers(Workers):
     def _result(self, future: Any) -> FoldFit | TrialError:
         """Return what a future gave, or raise ``WorkerLostError``."""
 
-    def start(self, job: Job, tries: int = TRIES) -> None:
+    def room(self) -> int:
+        """Return how many more jobs could start now."""
+        capacity = self._capacity()
+        return 0 if self._suspects or self._on_last_try else capacity - len(self._running)
+
+    def start(self, job: Job) -> None:
         """Send a job to a worker."""
         try:
             order = cloudpickle.dumps((job.candidate, job.fold))
@@ -101,22 +114,25 @@ class RemoteWorkers(Workers):
                 "Leave out `n_jobs` and `scheduler`."
             ) from error
         future = self._submit(order)
-        self._running[future] = job, tries - 1
+        self._running[future] = job
         future.add_done_callback(self._ended.put)
 
     def collect(self, seconds: float) -> Done | None:
         """Wait about so long for a job to end, and return it if one does."""
+        if self._suspects and not self._running and self._capacity():
+            self._on_last_try = True
+            self.start(self._suspects.pop(0))
         try:
-            future = self._ended.get(timeout=min(max(seconds, 0), LONGEST_WAIT))
+            future = self._ended.get(timeout=min(seconds, LONGEST_WAIT))
         except Empty:
             return None
-        job, tries = self._running.pop(future)
+        job, last_try, self._on_last_try = self._running.pop(future), self._on_last_try, False
         try:
             return job, self._result(future)
         except WorkerLostError:
-            if not tries:
+            if last_try:
                 return job, TrialError("It crashed its worker, or ran it out of memory.")
-        self.start(job, tries)
+        self._suspects.append(job)
         return None
 
 

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from bottomline.models.learners.base import Fitted, Learner, Model, rounded
 from bottomline.models.learners.rows import FoldRows, Sample, category_places
-from bottomline.models.preparation import Needs
+from bottomline.models.preparation import FOR_TREES, Needs
 
 MOST_ROUNDS = 1_000
 PATIENCE = 25
@@ -72,7 +72,7 @@ class Booster(Learner, ABC):
     @property
     def needs(self) -> Needs:
         """Boosters take categories and gaps as they are."""
-        return Needs(plain_names=True)
+        return FOR_TREES
 
     def default_space(self) -> dict[str, Any]:
         """Return the default space, without the settings that the user fixed on the estimator."""

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, ClassVar
@@ -12,7 +13,7 @@ from hyperopt import hp
 from bottomline.models.learners.base import log_uniform, portfolio
 from bottomline.models.learners.booster import Booster
 from bottomline.models.learners.rows import FoldRows, Sample, as_matrix, category_places
-from bottomline.models.preparation import Needs
+from bottomline.models.preparation import FOR_TREES, Needs
 
 VERBOSITY = {"verbose", "silent", "logging_level"}
 STOPPING = ("use_best_model", "od_type", "od_pval")
@@ -59,7 +60,8 @@ class CatBoost(Booster):
     @property
     def needs(self) -> Needs:
         """Categories as they are, with any that the user named in ``cat_features``."""
-        return Needs(categories=self._own_settings().get("cat_features", ()))
+        named = self._own_settings().get("cat_features", ())
+        return replace(FOR_TREES, plain_names=self.built_in, categories=named)
 
     def space(self) -> dict[str, Any]:
         """Return the booster's default space."""

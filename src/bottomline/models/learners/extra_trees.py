@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from hyperopt import hp
 from sklearn.base import BaseEstimator
 from sklearn.tree import ExtraTreeRegressor
 
@@ -12,7 +13,7 @@ from bottomline.data.frames import Positions
 from bottomline.models.forest import Forest, Ranks
 from bottomline.models.learners.base import Fitted, Learner, Model, log_uniform, portfolio, rounded
 from bottomline.models.learners.rows import FoldRows, Sample, as_matrix
-from bottomline.models.preparation import Needs
+from bottomline.models.preparation import FOR_TREES, Needs
 
 # Trees that are grown to the end have nodes in proportion to their rows.
 MOST_ROWS = 50_000
@@ -38,7 +39,7 @@ class ExtraTrees(Learner):
     name = "extra_trees"
     suffix = ".npz"
     built_in = True
-    portfolio = portfolio("max_features smoothing", (0.03, 0.2), (0.25, 0.1))
+    portfolio = portfolio("n_estimators max_features smoothing", (20, 0.03, 0.2), (40, 0.25, 0.2))
     inputs = staticmethod(as_matrix)
 
     def __init__(self) -> None:
@@ -52,13 +53,14 @@ class ExtraTrees(Learner):
     @property
     def needs(self) -> Needs:
         """The columns that the boosters take. A category is split by its codes."""
-        return Needs(plain_names=True)
+        return FOR_TREES
 
     def default_space(self) -> dict[str, Any]:
         """Return the space to search if the user gives none."""
         return {
+            "n_estimators": hp.quniform("n_estimators", 20, 60, 10),
             "max_features": log_uniform("max_features", 0.02, 0.6),
-            "smoothing": log_uniform("smoothing", 0.02, 20),
+            "smoothing": log_uniform("smoothing", 0.05, 10),
         }
 
     def tidy(self, params: Mapping[str, Any]) -> dict[str, Any]:

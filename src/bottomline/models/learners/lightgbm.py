@@ -43,21 +43,21 @@ class LightGBM(Booster):
     portfolio = portfolio(
         "learning_rate num_leaves min_child_samples subsample colsample_bytree reg_lambda "
         "max_cat_to_onehot",
-        (0.1, 8, 5, 1, 0.5, 10, 256),
-        (0.05, 16, 30, 0.8, 0.4, 10, 4),
+        (0.1, 8, 5, 1, 0.5, 10, 1024),
+        (0.06, 16, 30, 0.8, 0.4, 10, 4),
     )
     inputs = staticmethod(as_matrix)
 
     def space(self) -> dict[str, Any]:
         """Return the booster's default space."""
         return {
-            "learning_rate": log_uniform("learning_rate", 0.03, 0.15),
-            "num_leaves": hp.qloguniform("num_leaves", 1.4, 4.6, 1),
+            "learning_rate": log_uniform("learning_rate", 0.05, 0.2),
+            "num_leaves": hp.qloguniform("num_leaves", 1.3, 4, 1),
             "min_child_samples": hp.qloguniform("min_child_samples", 1.6, 4.6, 1),
             "subsample": hp.uniform("subsample", 0.6, 1),
             "colsample_bytree": hp.uniform("colsample_bytree", 0.4, 1),
             "reg_lambda": log_uniform("reg_lambda", 0.1, 50),
-            "max_cat_to_onehot": hp.qloguniform("max_cat_to_onehot", 1, 6.5, 1),
+            "max_cat_to_onehot": hp.qloguniform("max_cat_to_onehot", 1, 7.5, 1),
         }
 
     def complete(self, settings: dict[str, Any], categories: list[int]) -> dict[str, Any]:

@@ -45,7 +45,7 @@ class XGBoost(Booster):
     def space(self) -> dict[str, Any]:
         """Return the booster's default space."""
         return {
-            "learning_rate": log_uniform("learning_rate", 0.03, 0.15),
+            "learning_rate": log_uniform("learning_rate", 0.05, 0.2),
             "max_depth": hp.quniform("max_depth", 2, 10, 1),
             "min_child_weight": log_uniform("min_child_weight", 0.2, 20),
             "subsample": hp.uniform("subsample", 0.6, 1),

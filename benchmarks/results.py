@@ -1,0 +1,84 @@
+"""The runs' results as tables and a plot."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from benchmarks.runs import Run
+from benchmarks.ways import OURS, PEERS, WAYS
+
+TIMES = ["cpu", "wall", "batch", "single"]
+
+
+def collect(runs: Sequence[Run], folder: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return each run's savings and times, and each way's cost by test row.
+
+    A row's cost is a share of its task's cost without a model, averaged over the seeds.
+    """
+    figures, costs, seeds = [], [], len({run.seed for run in runs})
+    for run in runs:
+        with np.load(run.file(folder)) as saved:
+            times = {name: float(saved[name]) for name in TIMES}
+            figures.append(run._asdict() | {"savings": 1 - saved["shares"].sum()} | times)
+            rows = {"row": saved["rows"], "share": saved["shares"] / seeds}
+            costs.append(pd.DataFrame(rows).assign(way=run.way, task=run.task))
+    by_row = pd.concat(costs).pivot_table("share", ["task", "row"], "way", aggfunc="sum")
+    return pd.DataFrame(figures), by_row
+
+
+def standard_error(by_row: pd.DataFrame, way: str, other: str) -> float:
+    """Return the standard error of the difference between two ways' mean savings.
+
+    The ways are paired row by row, and a row that several seeds test is one observation.
+    """
+    by_task = (by_row[way] - by_row[other]).groupby("task")
+    return float(np.sqrt((by_task.var() * by_task.size()).sum()) / by_task.ngroups)
+
+
+def tables(figures: pd.DataFrame, by_row: pd.DataFrame) -> str:
+    """Return the savings, and the times, in Markdown."""
+    savings = figures.pivot_table("savings", "way", "task", sort=False)
+    mean, first = savings.mean(axis="columns"), savings.index[0]
+    times = figures.groupby("way", sort=False)[TIMES].mean()
+    money = savings.map("{:.3f}".format).assign(Mean=mean.map("{:.4f}".format))
+    money["Behind the first"] = [""] + [
+        f"{mean[first] - mean[way]:.4f} ± {standard_error(by_row, first, way):.4f}"
+        for way in savings.index[1:]
+    ]
+    clock = pd.DataFrame(
+        {
+            "CPU s to fit": times["cpu"].map("{:.1f}".format),
+            "Longest fit, s": figures.groupby("way", sort=False)["wall"].max().map("{:.1f}".format),
+            "100,000 rows, s": times["batch"].map("{:.1f}".format),
+            "One row, ms": (1000 * times["single"]).map("{:.1f}".format),
+        }
+    )
+    return f"{_markdown(money)}\n\n{_markdown(clock)}\n"
+
+
+def plot(figures: pd.DataFrame) -> Figure:
+    """Draw mean savings against mean CPU time."""
+    means = figures.groupby("way")[["cpu", "savings"]].mean().sort_values("cpu")
+    ours, peers = means[means.index.isin(OURS)], means[means.index.isin(PEERS)]
+    figure = Figure(figsize=(7, 4), layout="constrained")
+    axes = figure.add_subplot(xscale="log", xlabel="CPU seconds a task", ylabel="Mean savings")
+    axes.plot(ours["cpu"], ours["savings"], "o-", color="#0072b2")
+    axes.plot(peers["cpu"], peers["savings"], "o", color="#555555")
+    named = [(WAYS[way].title, place, -14) for way, place in peers.iterrows()]
+    named += [("Bottomline", place, 8) for _, place in ours.tail(1).iterrows()]
+    for title, place, rise in named:
+        axes.annotate(title, tuple(place), (0, rise), textcoords="offset points", ha="center")
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.margins(0.1)
+    axes.grid(alpha=0.3)
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure
+
+
+def _markdown(table: pd.DataFrame) -> str:
+    lines = [["Way", *table.columns], ["---"] * (1 + table.shape[1])]
+    lines += [[WAYS[way].title, *cells] for way, cells in table.iterrows()]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
