@@ -1,10 +1,11 @@
 """Stopping on time and on Ctrl-C. The clock here is one on which each fit takes a second."""
 
+import signal
 import time
 
 import numpy as np
 import pytest
-from hyperopt import hp
+from hyperopt import hp, rand
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.model_selection import StratifiedKFold
@@ -19,19 +20,27 @@ def clock(monkeypatch, fits):
 
 @pytest.fixture
 def interrupt(monkeypatch, fits):
-    """Press Ctrl-C once, in the fit of this number."""
+    """Press Ctrl-C in the fit of this number. A fit that it reaches may hide it, and go wrong."""
 
-    def at(number):
+    def at(number, presses=1, hidden=False):
         fit = LogisticRegression.fit
 
         def interrupted(self, X, y):
             fit(self, X, y)
-            if len(fits) == number:
-                raise KeyboardInterrupt
+            try:
+                for _ in range(presses if len(fits) == number else 0):
+                    signal.raise_signal(signal.SIGINT)
+            except KeyboardInterrupt:
+                if not hidden:
+                    raise
+                self.coef_ *= -1
+            return self
 
         monkeypatch.setattr(LogisticRegression, "fit", interrupted)
 
-    return at
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield at
+    assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
 
 
 def test_a_trial_that_the_clock_ends_cannot_win(tune, numeric):
@@ -77,8 +86,9 @@ def test_the_number_of_trials_without_n_iter(tune, numeric):
     assert trials({"C": hp.choice("C", [1, 2])}, timeout=99) < 70
 
 
-def test_ctrl_c_ends_with_the_best_policy_so_far(tune, numeric, interrupt, outcome):
-    interrupt(8)
+@pytest.mark.parametrize("press", [(8, 1, True), (9, 2, False), (9, 2, True)])
+def test_ctrl_c_ends_with_the_best_policy_so_far(press, tune, numeric, interrupt, outcome):
+    interrupt(*press)
     with pytest.warns(UserWarning, match="Interrupted"):
         search = tune(LogisticRegression(), C, n_iter=9).fit(*numeric)
     assert search.cv_results_["state"].tolist() == ["complete", "complete", "timed_out"]
@@ -89,6 +99,22 @@ def test_ctrl_c_ends_with_the_best_policy_so_far(tune, numeric, interrupt, outco
 
 
 def test_ctrl_c_before_any_fold_is_done_is_passed_on(tune, numeric, interrupt):
-    interrupt(1)
+    interrupt(1, presses=2)
     with pytest.raises(KeyboardInterrupt):
         tune(LogisticRegression(), C).fit(*numeric)
+
+
+def test_ctrl_c_in_the_refit_lets_it_finish(tune, numeric, interrupt):
+    interrupt(7)
+    assert tune(LogisticRegression(), C).fit(*numeric).score(*numeric) > -0.5
+
+
+def test_repeated_points_do_not_outrun_the_clock(tune, numeric, fits):
+    def slow(*arguments):
+        fits.append("a second to suggest")
+        return rand.suggest(*arguments)
+
+    tune(LogisticRegression(), {"C": hp.choice("C", [1])}, n_iter=500, timeout=20, algo=slow).fit(
+        *numeric
+    )
+    assert len(fits) <= 21

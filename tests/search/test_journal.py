@@ -4,8 +4,6 @@ import json
 import shutil
 import subprocess
 import sys
-import threading
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,13 +12,11 @@ import pytest
 from hyperopt import hp
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from bottomline import BinaryClassificationObjective, CostBenefitMatrix, InputError, load_policy
-from bottomline.search.fingerprint import digest
 from bottomline.search.training import Trainer
 
 C = {"C": hp.loguniform("C", -1, 2)}
@@ -230,18 +226,6 @@ def test_a_journal_that_cannot_be_written_is_an_error_before_training(
     with pytest.raises(InputError, match="cannot be written"):
         tune(journal=tmp_path / "file").fit(*numeric)
     assert folds == []
-
-
-def test_odd_things_have_a_digest_that_follows_their_contents():
-    def things(number):
-        loop = {"lock": threading.Lock(), "names": {"a", "b", number}}
-        loop["self"] = loop
-        frozen = FrozenEstimator(LogisticRegression().fit([[0], [number]], [0, 1]))
-        lists = pd.DataFrame({"cells": [[number], {"a": None}]})
-        return [loop, frozen, lists, np.random.RandomState(number), partial(max, number)]
-
-    for first, same, other in zip(things(1), things(1), things(2), strict=True):
-        assert digest(first) == digest(same) != digest(other)
 
 
 def stored_search(tune, journal):

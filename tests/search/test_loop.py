@@ -66,6 +66,12 @@ def test_so_does_a_resumed_search_of_built_in_learners(first, tune, payments, ou
     assert resumed.policy_.decide(payments[0]).equals(whole.policy_.decide(payments[0]))
 
 
+def test_a_search_without_a_seed_goes_on_from_its_own_trials(tune, numeric):
+    search = tune(LogisticRegression(), C, random_state=None).fit(*numeric)
+    search.set_params(trials=search.trials_, n_iter=3).fit(*numeric)
+    assert search.cv_results_["state"].tolist() == ["complete"] * 3
+
+
 def test_a_search_s_own_trials_are_foreign_on_other_rows(tune, numeric):
     X, y = numeric
     start = tune(LogisticRegression(), C, n_iter=3).fit(X, y).trials_

@@ -9,6 +9,7 @@ import time
 
 import psutil
 import pytest
+from distributed import LocalCluster
 from hyperopt import hp, rand
 from hyperopt.fmin import generate_trials_to_calculate
 from sklearn.linear_model import LogisticRegression
@@ -137,3 +138,11 @@ def test_a_trial_that_crashes_a_cluster_s_worker_fails_alone(cluster, fragile, n
 def test_an_address_that_is_no_scheduler_s_is_named(tune, numeric):
     with pytest.raises(InputError, match="No Dask scheduler answers at 'nothing://"):
         tune(scheduler="nothing://127.0.0.1:1").fit(*numeric)
+
+
+def test_a_cluster_without_workers_is_not_waited_for_past_the_timeout(tune, numeric):
+    with (
+        LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0") as empty,
+        pytest.raises(InputError, match="has no workers"),
+    ):
+        tune(scheduler=empty.scheduler_address, timeout=0.01).fit(*numeric)

@@ -27,13 +27,16 @@ from bottomline.models.learners import unfitted_copy
 from bottomline.models.preparation import Name, Preparation
 from bottomline.objectives.registry import as_objective
 from bottomline.search.blending import Blender
+from bottomline.search.clock import Clock
 from bottomline.search.finishing import final_rule
+from bottomline.search.interrupts import deferring_ctrl_c
 from bottomline.search.judging import Judge
 from bottomline.search.running import Plan, run_search, workers_for
 from bottomline.search.spaces import space_for
 from bottomline.search.study import algorithm
 from bottomline.search.training import Trainer
 from bottomline.search.trials import tabulate
+from bottomline.search.warm_start import seed_of
 
 
 class BayesSearchCV(ClassifierMixin, BaseEstimator):
@@ -56,8 +59,8 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
     cv : int, splitter or list of splits, default 5
         An int gives shuffled, stratified folds, which keep any ``groups`` whole.
     random_state : int, RandomState or Generator, optional
-        Seeds the folds, hyperopt, and an estimator that has no seed. With a ``journal``, the
-        default is 0.
+        Seeds the folds, hyperopt, and an estimator that has no seed. By default it is that of the
+        search that made ``trials``, or 0 with a ``journal``, or random.
     algo : ``tpe.suggest``, ``rand.suggest``, "tpe" or "random", default ``tpe.suggest``
     trials : hyperopt.Trials, optional
         A warm start from the same space. It is never changed.
@@ -168,8 +171,7 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         """Search, and build the policy. All input is checked before any model is trained."""
         self._check_numbers()
         ends_at = time.monotonic() + (self.timeout or math.inf)
-        # Under a new seed each time, a search would never find its journal again.
-        seed = 0 if self.journal and self.random_state is None else _seed(self.random_state)
+        seed = self._seed()
         # A copy, so that a later change to the user's objective cannot alter the policy.
         objective = copy.deepcopy(as_objective(self.scoring, self.weights_matrix))
         space = space_for(self.estimator, self.param_distributions, self.models)
@@ -188,11 +190,15 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         trainer = Trainer.prepare(cases, labels, preparation, learner, folds=folds, seed=seed)
         blender = Blender(space, trainer, labels, self.max_models)
 
-        plan = Plan(self.n_iter, ends_at, algo, self.lag, self.trials, self.journal)
-        with closing(workers_for(trainer, self.n_jobs, self.scheduler)) as workers:
-            found = run_search(plan, judge, blender, workers, verbose=self.verbose)
+        plan = Plan(self.n_iter, bool(self.timeout), algo, self.lag, self.trials, self.journal)
+        workers = workers_for(trainer, self.n_jobs, self.scheduler)
+        with deferring_ctrl_c() as interrupts:
+            with closing(workers):
+                clock = Clock(ends_at, interrupts, judge, blender)
+                found = run_search(plan, clock, workers, verbose=self.verbose)
+            blended = blender.blend(found.shortlist, found.judge)
 
-        self.best_estimator_, blend, verdict, weights = blender.blend(found.shortlist, found.judge)
+        self.best_estimator_, blend, verdict, weights = blended
         rule, self.rule_comparison_ = final_rule(found.judge, verdict, seed)
         self.policy_ = Policy(preparation, blend, verdict.calibration, rule, objective)
         self.best_params_, self.best_score_ = dict(found.best.params), -found.best.loss
@@ -238,6 +244,17 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
             raise AttributeError("The search was fitted on columns without names.")
         return np.array(names, dtype=object)
 
+    def _seed(self) -> int:
+        state = self.random_state
+        # Under a new seed each time, a search could never go on from its own trials.
+        if state is None and (state := seed_of(self.trials)) is None and self.journal:
+            state = 0
+        if isinstance(state, Integral) and 0 <= int(state) < 2**32:
+            return int(state)
+        if isinstance(state, np.random.Generator):
+            return int(state.integers(2**31))
+        return int(check_random_state(state).randint(2**31 - 1))
+
     def _check_numbers(self) -> None:
         counts = {"max_models": self.max_models, "lag": self.lag}
         for name, count in (
@@ -264,11 +281,3 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         tags.classifier_tags.multi_class = False
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = True
         return tags
-
-
-def _seed(random_state: Any) -> int:
-    if isinstance(random_state, Integral) and 0 <= int(random_state) < 2**32:
-        return int(random_state)
-    if isinstance(random_state, np.random.Generator):
-        return int(random_state.integers(2**31))
-    return int(check_random_state(random_state).randint(2**31 - 1))

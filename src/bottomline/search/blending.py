@@ -1,6 +1,7 @@
 """From the shortlist to the policy's models."""
 
 import math
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -52,7 +53,7 @@ class Blender:
         self._bags = self._built_in and bool(seen.all()) and room >= FEWEST_BAGGED
         self._most = room if self._bags else self.max_models if self._built_in else 1
 
-    def refit_seconds(self, trials: list[Trial], folds: int) -> float:
+    def refit_seconds(self, trials: Sequence[Trial], folds: int) -> float:
         """Estimate how long these trials' refits would take, from the time of their first folds."""
         if self._bags:
             return 0.0

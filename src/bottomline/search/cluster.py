@@ -4,6 +4,7 @@ Each worker is sent a copy of the rows of its own, and each job is tied to a wor
 the copies of one shared table from idle workers, and their bins with them.
 """
 
+import time
 from collections import Counter
 from concurrent.futures import CancelledError, Future
 from typing import Any
@@ -33,13 +34,17 @@ class Cluster(RemoteWorkers):
                 f"No Dask scheduler answers at {address!r}: {error}. Start one, or leave out "
                 "`scheduler`."
             ) from error
-        try:
-            self._client.wait_for_workers(1, timeout=SECONDS_FOR_A_WORKER)
-        except TimeoutError as error:
-            self.close()
+        self._last_staffed = time.monotonic()
+
+    def require_any(self, *, at_once: bool) -> None:
+        """Raise ``InputError`` if there is no worker: at once, or after waiting for one."""
+        if self._threads:
+            self._last_staffed = time.monotonic()
+        elif at_once or time.monotonic() - self._last_staffed > SECONDS_FOR_A_WORKER:
             raise InputError(
-                f"The Dask scheduler at {address!r} has no workers. Start some with `dask worker`."
-            ) from error
+                f"The Dask scheduler at {self._address!r} has no workers. Start some with "
+                "`dask worker`."
+            )
 
     def close(self) -> None:
         """Leave the cluster, which drops the search's jobs and rows."""

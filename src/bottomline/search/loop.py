@@ -4,37 +4,34 @@ Trial ``i`` is planned at the moment that trial ``i - lag`` is taken in. Its set
 therefore depend on the same results however many workers there are, and whichever is quickest.
 """
 
-import time
+import math
 import warnings
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 
+from bottomline.search.clock import Clock
 from bottomline.search.failures import Failures
 from bottomline.search.journal import Journal
-from bottomline.search.judging import Judge
 from bottomline.search.racing import Heat
 from bottomline.search.shortlist import Entry, Shortlist
 from bottomline.search.study import Study
 from bottomline.search.training import FoldFit, TrialError
 from bottomline.search.trials import Result, State, Trial
 from bottomline.search.warm_start import Start
-from bottomline.search.workers import Workers
+from bottomline.search.workers import Job, Workers
 
 # So many repeated points in a row end a search that only the clock would end.
 EXHAUSTED_REPEATS = 50
-
-# When to stop, given the trials that the policy would be made from and the folds that they have.
-Deadline = Callable[[list[Trial], int], float]
 
 
 class Loop:
     """Runs a study's trials. ``judge`` and ``shortlist`` are what the policy is then made from."""
 
     def __init__(
-        self, study: Study, judge: Judge, start: Start, lag: int, journal: Journal | None
+        self, study: Study, clock: Clock, start: Start, lag: int, journal: Journal | None
     ) -> None:
-        self.judge, self.shortlist = judge, start.shortlist
+        self.judge, self.shortlist, self._clock = clock.judge, start.shortlist, clock
         self._study, self._start, self._lag, self._journal = study, start, lag, journal
         # Each planned trial is one of: under way, ended, or the repeat of an earlier number.
         self._planned: dict[int, Trial] = {}
@@ -43,33 +40,31 @@ class Loop:
         self._recent: deque[tuple[Shortlist, Result]] = deque(maxlen=lag)
         self._failures = Failures(study.space)
         self._first_at: dict[str, int] = {}
-        self._repeats = 0
+        self._repeats, self._seconds_left = 0, math.inf
         for trial in study.trials:
             if trial.state is not State.FOREIGN:
                 self._first_at.setdefault(_key(trial), trial.number)
                 self._failures.note(trial)
 
-    def run(
-        self, workers: Workers, n_iter: int | None, deadline: Deadline, tell: Callable[..., None]
-    ) -> Start:
+    def run(self, workers: Workers, n_iter: int | None, tell: Callable[..., None]) -> Start:
         """Search until there are ``n_iter`` trials, the time is up, or Ctrl-C is pressed.
 
         ``tell`` is given the shortlist after each trial. Return where another search would go on.
         """
+        interrupts = self._clock.interrupts
         try:
             self._plan(n_iter)
-            while self._take_in(n_iter, tell) and (seconds := self._time_left(deadline)) > 0:
-                room = workers.room()
-                for heat in self._heats.values():
-                    while room > 0 and (job := heat.next_job()):
-                        workers.start(job)
-                        room -= 1
-                if done := workers.collect(seconds):
-                    self._record(done[0].trial, done[0].fold, done[1])
+            while self._take_in(n_iter, tell) and (seconds := self._time_left()):
+                self._hand_out(workers)
+                done = workers.collect(seconds)
+                if done and interrupts.count < 2:  # A second Ctrl-C may have cut the fit short.
+                    self._record(*done)
         except KeyboardInterrupt:
+            interrupts.count += 1
+        if interrupts.count:
             if not self._has_result() and not self._salvageable():
-                raise
-            warnings.warn("Interrupted: the policy is made from the trials so far.", stacklevel=3)
+                raise KeyboardInterrupt
+            warnings.warn("Interrupted: the policy is made from the trials so far.", stacklevel=4)
         resume = self._resume_point()
         self._wind_up()
         self._failures.conclude(found=self.shortlist.best is not None)
@@ -83,6 +78,8 @@ class Loop:
             if number >= n_iter if n_iter else self._repeats >= EXHAUSTED_REPEATS:
                 return
             known = self._start.known.get(number) or (self._journal and self._journal.read(number))
+            if not known and not self._time_left():
+                return
             pending = [trial.point for trial in self._planned.values()]
             point = known.trial.point if known else study.ask(pending, self.shortlist)
             candidate = study.space.decode(point)
@@ -97,9 +94,19 @@ class Loop:
                 raced = rival.predictions if rival and number not in study.openings else None
                 self._heats[number] = Heat(trial, candidate, raced, self.judge)
 
-    def _record(self, number: int, fold: int, fit: FoldFit | TrialError) -> None:
-        heat = self._heats[number]
-        if result := heat.record(fold, fit):
+    def _hand_out(self, workers: Workers) -> None:
+        """Start as many folds as there is room for, those of the earliest trial first."""
+        room = workers.room()
+        for heat in self._heats.values():
+            while room > 0 and (job := heat.next_job()):
+                workers.start(job)
+                room -= 1
+        if not self._has_result():
+            workers.require_any(at_once=self._clock.seconds_left([], 1) <= 0)
+
+    def _record(self, job: Job, fit: FoldFit | TrialError) -> None:
+        number, heat = job.trial, self._heats[job.trial]
+        if result := heat.record(job.fold, fit):
             self._ended[number] = result
             self._failures.cause = heat.error or self._failures.cause
             del self._heats[number]
@@ -136,15 +143,23 @@ class Loop:
         for waiting in (self._planned, self._ended):
             waiting.pop(trial.number, None)
 
-    def _time_left(self, deadline: Deadline) -> float:
-        """Return the seconds that remain. The time is never up before there can be a policy."""
-        if self._has_result():
-            trials = [member.entry.trial for member in self.shortlist.blend]
-            return deadline(trials, self.judge.n_folds) - time.monotonic()
+    def _time_left(self) -> float:
+        """Return the seconds that remain. Once there are none, there never are again."""
+        if self._seconds_left > 0:
+            self._seconds_left = max(self._ask_the_clock(), 0.0)
+        return self._seconds_left
+
+    def _ask_the_clock(self) -> float:
+        """Only Ctrl-C stops a search before there can be a policy."""
+        if self._has_result() or self._clock.interrupts.count:
+            best, blend = self.shortlist.best, [entry for entry, _ in self.shortlist.blend]
+            trials = {entry.trial.number: entry.trial for entry in [*blend, best] if entry}
+            return self._clock.seconds_left([*trials.values()], self.judge.n_folds)
         for heat in self._heats.values():
-            if (folds := heat.leading_folds) and deadline([heat.trial], folds) <= time.monotonic():
-                return 0.0 if heat.salvage() else 1.0
-        return 1.0
+            folds = heat.leading_folds
+            if folds and self._clock.seconds_left([heat.trial], folds) <= 0 and heat.salvage():
+                return 0.0
+        return math.inf
 
     def _has_result(self) -> bool:
         return bool(self.shortlist.best or any(end.predictions for end in self._ended.values()))

@@ -1,6 +1,5 @@
-"""Setting a search going: its workers, its journal, its clock and its progress bar."""
+"""Setting a search going: its workers, its journal and its progress bar."""
 
-import math
 import sys
 from os import PathLike
 from pathlib import Path
@@ -12,8 +11,9 @@ from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
 from bottomline.errors import InputError
-from bottomline.search.blending import Blender
-from bottomline.search.fingerprint import digest, fingerprint
+from bottomline.search.clock import Clock
+from bottomline.search.digests import digest
+from bottomline.search.fingerprint import fingerprint
 from bottomline.search.journal import Journal
 from bottomline.search.judging import Judge
 from bottomline.search.loop import Loop
@@ -23,19 +23,17 @@ from bottomline.search.spaces import Space
 from bottomline.search.study import Algorithm, Study
 from bottomline.search.training import Trainer
 from bottomline.search.trials import Trial
-from bottomline.search.warm_start import Start, as_hyperopt, start_from
+from bottomline.search.warm_start import Attachment, Start, as_hyperopt, start_from
 from bottomline.search.workers import ThisProcess, Workers
 
 DEFAULT_TRIALS = 40
-# Blending, loading the models and comparing the rules take about as long as so many verdicts.
-VERDICTS_TO_FINISH = 8
 
 
 class Plan(NamedTuple):
-    """How a search is to run. ``ends_at`` is on the clock of ``time.monotonic``."""
+    """How a search is to run."""
 
     n_iter: int | None
-    ends_at: float
+    timed: bool
     algo: Algorithm
     lag: int
     warm_start: Trials | None
@@ -68,21 +66,15 @@ def workers_for(trainer: Trainer, n_jobs: int | None, scheduler: str | None) -> 
     return Processes(trainer, min(n_jobs, cores) if n_jobs > 0 else max(cores + 1 + n_jobs, 1))
 
 
-def run_search(
-    plan: Plan, judge: Judge, blender: Blender, workers: Workers, *, verbose: bool
-) -> Found:
-    """Run the trials, and stop in time for the blender to finish by the plan's end."""
-    space, trainer = blender.space, blender.trainer
-    identity = fingerprint(trainer, judge, space, plan.algo, plan.lag)
+def run_search(plan: Plan, clock: Clock, workers: Workers, *, verbose: bool) -> Found:
+    """Run the trials, and stop in time for the policy to be ready when the clock runs out."""
+    space, trainer = clock.blender.space, clock.blender.trainer
+    identity = fingerprint(trainer, clock.judge, space, plan.algo, plan.lag)
     start = start_from(plan.warm_start, space, identity)
     folder = Path(plan.journal, digest(identity, start.origin)) if plan.journal else None
     study = Study(space, plan.algo, trainer.seed, start.trials, start.queued)
-    loop = Loop(study, judge, start, plan.lag, Journal(folder, space) if folder else None)
+    loop = Loop(study, clock, start, plan.lag, Journal(folder, space) if folder else None)
     n_iter = _number_of_trials(plan, start, space)
-
-    def deadline(trials: list[Trial], folds: int) -> float:
-        finishing = VERDICTS_TO_FINISH * judge.seconds + blender.refit_seconds(trials, folds)
-        return plan.ends_at - finishing
 
     bar = tqdm(
         total=n_iter,
@@ -99,9 +91,11 @@ def run_search(
         bar.update()
 
     with bar, threadpool_limits(1):  # The cores are the workers'.
-        resume = loop.run(workers, n_iter, deadline, show)
+        resume = loop.run(workers, n_iter, show)
     assert loop.shortlist.best is not None
-    history = as_hyperopt(study.trials, space, identity, resume)
+    history = as_hyperopt(
+        study.trials, space, Attachment(identity, trainer.seed, len(study.trials), resume)
+    )
     return Found(loop.shortlist.best.trial, loop.shortlist, loop.judge, study.trials, history)
 
 
@@ -110,6 +104,6 @@ def _number_of_trials(plan: Plan, start: Start, space: Space) -> int | None:
         # A warm start's trials all stay, and one from elsewhere needs a trial that can win.
         own = start.shortlist.best or start.known
         return max(plan.n_iter, start.count + (0 if own else 1))
-    if plan.ends_at < math.inf:
+    if plan.timed:
         return None
     return start.count + (DEFAULT_TRIALS if space.domain.params else 1)

@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from hyperopt import JOB_STATE_NEW, STATUS_OK, Trials
 
@@ -41,6 +41,21 @@ class Start:
         return [*foreign, *self.queued]
 
 
+class Attachment(NamedTuple):
+    """What a search attaches to its ``trials_``, so that it can go on from them."""
+
+    fingerprint: str
+    seed: int
+    trials: int
+    resume: Start
+
+
+def seed_of(given: Any) -> int | None:
+    """Return the seed of the search that made a warm start, if a search of ours did."""
+    attached = given.attachments.get(ATTACHMENT) if isinstance(given, Trials) else None
+    return attached.seed if attached else None
+
+
 def start_from(given: Trials | None, space: Space, fingerprint: str) -> Start:
     """Read a warm start. Unless this very search made it, its losses only guide."""
     if given is None:
@@ -49,9 +64,9 @@ def start_from(given: Trials | None, space: Space, fingerprint: str) -> Start:
         raise InputError("`trials` must be a hyperopt Trials, such as a search's `trials_`.")
     given = copy.copy(given)
     given.refresh()  # ``generate_trials_to_calculate`` leaves its points unlisted.
-    made_by, count, start = given.attachments.get(ATTACHMENT, (None, 0, None))
-    if (made_by, count) == (fingerprint, len(given)):
-        return start
+    attached = given.attachments.get(ATTACHMENT)
+    if attached and (attached.fingerprint, attached.trials) == (fingerprint, len(given)):
+        return attached.resume
     trials: list[Trial] = []
     waiting = []
     for document in given.trials:
@@ -68,12 +83,12 @@ def start_from(given: Trials | None, space: Space, fingerprint: str) -> Start:
     return Start(trials, [*(trial.point for trial in best), *waiting])
 
 
-def as_hyperopt(trials: Sequence[Trial], space: Space, fingerprint: str, resume: Start) -> Trials:
+def as_hyperopt(trials: Sequence[Trial], space: Space, attachment: Attachment) -> Trials:
     """Return the trials in hyperopt's form, with what it takes to go on from them."""
     book = Trials()
     for trial in trials:
         enter(trial, book, space.domain)
-    book.attachments[ATTACHMENT] = fingerprint, len(trials), resume
+    book.attachments[ATTACHMENT] = attachment
     return book
 
 

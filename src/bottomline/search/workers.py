@@ -44,6 +44,9 @@ class Workers(ABC):
     def collect(self, seconds: float) -> Done | None:
         """Wait about so long for a job to end, and return it if one does."""
 
+    def require_any(self, *, at_once: bool) -> None:  # noqa: B027
+        """Raise ``InputError`` if there is no worker: at once, or after waiting for one."""
+
     @abstractmethod
     def close(self) -> None:
         """Give up the jobs that are still running."""

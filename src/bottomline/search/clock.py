@@ -1,0 +1,31 @@
+"""When a search has to stop trying, so that its policy is ready in time."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from bottomline.search.blending import Blender
+from bottomline.search.interrupts import Interrupts
+from bottomline.search.judging import Judge
+from bottomline.search.trials import Trial
+
+# Blending, loading the models and comparing the rules take about as long as so many verdicts.
+VERDICTS_TO_FINISH = 8
+
+
+@dataclass(frozen=True)
+class Clock:
+    """``ends_at`` is a reading of ``time.monotonic``. Ctrl-C brings it forward to now."""
+
+    ends_at: float
+    interrupts: Interrupts
+    judge: Judge
+    blender: Blender
+
+    def seconds_left(self, trials: Sequence[Trial], folds: int) -> float:
+        """Return the time for more folds, if the policy is made from so many of these trials'."""
+        if self.interrupts.count:
+            return 0.0
+        finishing = VERDICTS_TO_FINISH * self.judge.seconds
+        refitting = self.blender.refit_seconds(trials, folds)
+        return self.ends_at - finishing - refitting - time.monotonic()
