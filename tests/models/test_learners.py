@@ -11,7 +11,7 @@ from xgboost import XGBClassifier
 from xgboost.callback import EarlyStopping
 
 from bottomline import InputError, load_policy
-from bottomline.models.learners import BOOSTERS, BUILT_IN
+from bottomline.models.learners import BOOSTERS, BUILT_IN, rows, xgboost
 
 FEW = {"n_estimators": 10}
 
@@ -163,6 +163,26 @@ def test_the_default_space_leaves_an_estimator_s_own_settings(booster, tune, pay
     search = tune(given, n_iter=1).fit(*payments)
     assert search.best_estimator_.get_params()["learning_rate"] == 0.77
     assert "subsample" in search.best_params_
+
+
+def test_the_ways_of_saving_memory_on_a_large_table_keep_the_score(tune, payments, monkeypatch):
+    plain = tune(n_iter=7).fit(*payments).cv_results_.sort_values("trial")["loss"].tolist()
+    monkeypatch.setattr(rows, "MOST_CELLS_FOR_ALL_BINS", 0)
+    monkeypatch.setattr(rows, "ROWS_AT_ONCE", 97)
+    assert tune(n_iter=7).fit(*payments).cv_results_.sort_values("trial")["loss"].tolist() == plain
+    monkeypatch.setattr(xgboost, "ROWS_FOR_CUTS", 300)
+    sampled = tune(n_iter=1).fit(*payments).min_loss
+    assert plain[0] != sampled == pytest.approx(plain[0], rel=0.05)
+
+
+def test_on_shared_bins_a_booster_is_what_its_own_estimator_is(
+    booster, tune, payments, monkeypatch
+):
+    weights = 1 + np.arange(600) % 3
+    shared = tune(n_iter=2, models=[booster]).fit(*payments, weights)
+    monkeypatch.setattr(BOOSTERS[booster], "binned_settings", ())
+    own = tune(n_iter=2, models=[booster]).fit(*payments, weights)
+    assert shared.cv_results_["loss"].tolist() == pytest.approx(own.cv_results_["loss"], rel=0.02)
 
 
 def test_the_same_seed_saves_the_same_files(model, fitted, tmp_path):

@@ -105,17 +105,20 @@ class CatBoost(Booster):
         return int(estimator.tree_count_)
 
     def bin(self, rows: FoldRows, max_bin: int | None) -> Any:
-        """Return a fold's training and validation rows as CatBoost's pools."""
+        """Return a fold's training rows as a pool, and a way to get its validation rows as one.
+
+        Those are not kept, as CatBoost takes them unbinned, and so at four times the size.
+        """
         categories = category_places(rows.sample.features)
-        take = rows.sample.take if categories else rows.sample.take_matrix
-        train = _pool(take(rows.fold.train), categories)
+        fold, take = rows.fold, rows.sample.take if categories else rows.sample.take_matrix
+        train = _pool(take(fold.train), categories)
         train.quantize(border_count=max_bin, random_seed=0)
-        return train, _pool(take(rows.fold.validation), categories)
+        return train, lambda: _pool(take(fold.validation), categories)
 
     def train_binned(self, settings: dict[str, Any], binned: Any) -> tuple[Any, int]:
         """Return the trees up to the best round, and their number."""
         train, validation = binned
-        watched = validation if "early_stopping_rounds" in settings else None
+        watched = validation() if "early_stopping_rounds" in settings else None
         settings.pop("max_bin", None)
         trees = catboost.CatBoostClassifier(**settings).fit(train, eval_set=watched)
         return trees, trees.tree_count_

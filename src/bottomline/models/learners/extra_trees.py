@@ -12,7 +12,7 @@ from sklearn.tree import ExtraTreeRegressor
 from bottomline.data.frames import Positions
 from bottomline.models.forest import Forest, Ranks
 from bottomline.models.learners.base import Fitted, Learner, Model, log_uniform, portfolio, rounded
-from bottomline.models.learners.rows import FoldRows, Sample, as_matrix
+from bottomline.models.learners.rows import FoldRows, Sample, as_matrix, at_most
 from bottomline.models.preparation import FOR_TREES, Needs
 
 # Trees that are grown to the end have nodes in proportion to their rows.
@@ -117,7 +117,5 @@ class ExtraTrees(Learner):
 def _ranked(sample: Sample, rows: Positions, seed: int) -> Sample:
     if sample.weights is not None:
         rows = rows[sample.weights[rows] > 0]
-    if len(rows) > MOST_ROWS:
-        rows = np.sort(np.random.default_rng(seed).choice(rows, MOST_ROWS, replace=False))
-    matrix, target, weights = sample.take_matrix(rows)
+    matrix, target, weights = sample.take_matrix(at_most(MOST_ROWS, rows, seed))
     return Sample(Ranks.of(matrix), target.astype(np.float64), weights)

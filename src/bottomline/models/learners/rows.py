@@ -12,6 +12,11 @@ from bottomline.data.splitting import Fold
 
 Binned = TypeVar("Binned")
 
+ROWS_AT_ONCE = 16_384
+# All learners' bins for five folds come to about three times a table of float64. Beyond so many
+# cells that matters more than the time to bin again, and a fold keeps one learner's only.
+MOST_CELLS_FOR_ALL_BINS = 20_000_000
+
 
 class Sample(NamedTuple):
     """Prepared rows, with their labels as the learner takes them."""
@@ -26,10 +31,10 @@ class Sample(NamedTuple):
 
     def take_matrix(self, rows: Positions) -> "Sample":
         """Return the rows at these positions as float32, with no larger copy along the way."""
-        columns = pd.DataFrame(self.features, copy=False)
-        matrix = np.empty((len(rows), columns.shape[1]), dtype=np.float32, order="F")
-        for place, (_, values) in enumerate(columns.items()):
-            matrix[:, place] = np.asarray(values).take(rows)
+        matrix = np.empty((len(rows), self.features.shape[1]), dtype=np.float32)
+        for start in range(0, len(rows), ROWS_AT_ONCE):
+            part = slice(start, start + ROWS_AT_ONCE)
+            matrix[part] = as_matrix(self.features.take(rows[part], axis=0))
         return self._with(matrix, rows)
 
     def _with(self, features: Any, rows: Positions) -> "Sample":
@@ -48,8 +53,17 @@ class FoldRows:
         """Return a learner's bins, which are made again only if the settings for them change."""
         if learner not in self._binned or self._binned[learner][0] != settings:
             self._binned.pop(learner, None)  # Freed before the next is made.
+            if self.sample.features.size > MOST_CELLS_FOR_ALL_BINS:
+                self._binned.clear()
             self._binned[learner] = settings, make()
         return self._binned[learner][1]
+
+
+def at_most(count: int, rows: Positions, seed: int) -> Positions:
+    """Return the positions or, if there are more than ``count``, so many drawn from them."""
+    if len(rows) <= count:
+        return rows
+    return np.sort(np.random.default_rng(seed).choice(rows, count, replace=False))
 
 
 def as_matrix(features: Any) -> NDArray[np.float64]:

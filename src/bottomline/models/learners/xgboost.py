@@ -9,9 +9,13 @@ import xgboost
 from hyperopt import hp
 from xgboost.callback import EarlyStopping
 
+from bottomline.data.frames import Positions
 from bottomline.models.learners.base import log_uniform, portfolio
 from bottomline.models.learners.booster import Booster
-from bottomline.models.learners.rows import FoldRows, Sample, as_matrix, category_places
+from bottomline.models.learners.rows import FoldRows, Sample, as_matrix, at_most, category_places
+
+# Finding the cuts is most of the time that binning takes. LightGBM and CatBoost sample as many.
+ROWS_FOR_CUTS = 200_000
 
 
 class XGBoost(Booster):
@@ -92,22 +96,24 @@ class XGBoost(Booster):
         """Return a fold's training and validation rows as XGBoost's matrices."""
         categories = category_places(rows.sample.features)
         kinds = ["c" if i in categories else "q" for i in range(rows.sample.features.shape[1])]
-        sets: list[xgboost.QuantileDMatrix] = []
-        for positions in rows.fold:
+
+        def binned(positions: Positions, like: Any) -> Any:
             matrix, target, weights = rows.sample.take_matrix(positions)
-            sets.append(
-                xgboost.QuantileDMatrix(
-                    matrix,
-                    target,
-                    weight=weights,
-                    ref=sets[0] if sets else None,
-                    feature_types=kinds,
-                    enable_categorical=True,
-                    max_bin=max_bin,
-                    nthread=1,
-                )
+            return xgboost.QuantileDMatrix(
+                matrix,
+                target,
+                weight=weights,
+                ref=like,
+                feature_types=kinds,
+                enable_categorical=True,
+                max_bin=max_bin,
+                nthread=1,
             )
-        return sets
+
+        train = binned(at_most(ROWS_FOR_CUTS, rows.fold.train, 0), None)
+        if len(rows.fold.train) > ROWS_FOR_CUTS:
+            train = binned(rows.fold.train, train)
+        return train, binned(rows.fold.validation, train)
 
     def train_binned(self, settings: dict[str, Any], binned: Any) -> tuple[Any, int]:
         """Return the trees up to the best round, and their number."""
