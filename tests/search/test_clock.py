@@ -10,6 +10,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.model_selection import StratifiedKFold
 
+from bottomline import BinaryClassificationObjective
+
 C = {"C": hp.loguniform("C", -1, 2)}
 
 
@@ -118,3 +120,15 @@ def test_repeated_points_do_not_outrun_the_clock(tune, numeric, fits):
         *numeric
     )
     assert len(fits) <= 21
+
+
+def test_an_objective_that_is_slow_to_score_neither_overruns_nor_ends_early(tune, numeric, fits):
+    class Slow(BinaryClassificationObjective):
+        greater_is_better, score_needs_proba = False, True
+
+        def objective_function(self, y_true, y_predicted, X):
+            fits.append("a second to score")
+            return (y_true - y_predicted).abs().mean()
+
+    tune(LogisticRegression(), C, Slow(), n_iter=None, timeout=100).fit(*numeric)
+    assert 90 <= len(fits) <= 110

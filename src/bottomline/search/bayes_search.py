@@ -107,7 +107,8 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
     rule_comparison_ : DataFrame or None
         Each rule's out-of-fold payoff, if the rules were compared.
     trials_ : hyperopt.Trials
-        All the trials, to pass as ``trials`` to go on.
+        All the trials, to pass as ``trials`` to go on. It holds the leading trials' models, so a
+        pickled search is larger than a saved policy.
     classes_, n_features_in_, feature_names_in_, n_splits_
         As in scikit-learn.
 
@@ -257,9 +258,9 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
 
     def _check_numbers(self) -> None:
         counts = {"max_models": self.max_models, "lag": self.lag}
-        for name, count in (
-            counts | ({} if self.n_iter is None else {"n_iter": self.n_iter})
-        ).items():
+        if self.n_iter is not None:
+            counts["n_iter"] = self.n_iter
+        for name, count in counts.items():
             if not (isinstance(count, Integral) and count > 0):
                 raise InputError(f"`{name}` is {count!r}. Give a whole number, 1 or more.")
         if self.timeout is not None and not (isinstance(self.timeout, Real) and self.timeout > 0):

@@ -4,13 +4,15 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from bottomline.objectives.payoffs import has_payoffs
 from bottomline.search.blending import Blender
 from bottomline.search.interrupts import Interrupts
 from bottomline.search.judging import Judge
 from bottomline.search.trials import Trial
 
-# Blending, loading the models and comparing the rules take about as long as so many verdicts.
-VERDICTS_TO_FINISH = 8
+# The last steps take about as long as so many verdicts. With payoffs, rules are compared too.
+VERDICTS_TO_BLEND = 1
+VERDICTS_TO_COMPARE_RULES = 7
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,8 @@ class Clock:
         """Return the time for more folds, if the policy is made from so many of these trials'."""
         if self.interrupts.count:
             return 0.0
-        finishing = VERDICTS_TO_FINISH * self.judge.seconds
+        objective = self.judge.objective
+        compares = has_payoffs(objective) and not objective.has_own_rule
+        verdicts = VERDICTS_TO_BLEND + compares * VERDICTS_TO_COMPARE_RULES
         refitting = self.blender.refit_seconds(trials, folds)
-        return self.ends_at - finishing - refitting - time.monotonic()
+        return self.ends_at - verdicts * self.judge.seconds - refitting - time.monotonic()
