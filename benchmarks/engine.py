@@ -3,8 +3,6 @@
 import multiprocessing
 import resource
 import time
-from argparse import ArgumentParser
-from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +12,7 @@ import pandas as pd
 from hyperopt import hp
 from scipy.special import expit
 
+from benchmarks.measures import run_measures
 from benchmarks.tasks import COSTS, TASKS
 from bottomline import BayesSearchCV, CostBenefitMatrix
 
@@ -104,14 +103,5 @@ def trials(_: Path) -> None:
         print(f"{count} trials: the process peaked at {cost.peak / cost.table:.2f} times the table")
 
 
-MEASURES: dict[str, Callable[[Path], None]] = {
-    measure.__name__: measure for measure in (learners, cores, rows, trials)
-}
-
 if __name__ == "__main__":
-    parser = ArgumentParser("python -m benchmarks.engine", description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder that holds the tasks' files")
-    parser.add_argument("--only", nargs="+", choices=MEASURES, default=list(MEASURES))
-    given = parser.parse_args()
-    for name in given.only:
-        MEASURES[name](given.data)
+    run_measures(__doc__, learners, cores, rows, trials)

@@ -1,10 +1,23 @@
 import os
+import warnings
 
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import settings
 from scipy.special import expit
+
+from bottomline import BayesSearchCV, Policy
+from bottomline.data.cases import Cases
+from bottomline.data.probabilities import by_outcome
+from bottomline.decisions.estimates import Estimates
+from bottomline.decisions.out_of_fold import OutOfFold
+from bottomline.decisions.rules import Rule
+from bottomline.decisions.terms import Terms
+from bottomline.models.blend import Blend
+from bottomline.models.calibration import Calibration
+from bottomline.models.learners import Learner, Model
+from bottomline.models.preparation import Needs, Preparation
 
 os.environ["DO_NOT_TRACK"] = "1"
 
@@ -49,7 +62,6 @@ def numeric(payments):
 @pytest.fixture
 def tune():
     """Make a small, seeded and quiet search."""
-    from bottomline import BayesSearchCV
 
     def make(*arguments, **options):
         quick = {"n_iter": 2, "cv": 3, "random_state": 0, "verbose": False}
@@ -69,3 +81,30 @@ def cluster():
         Client(started, set_as_default=False) as client,
     ):
         yield client
+
+
+class Echo:
+    """A model whose probabilities stand in the columns p, or p0, p1 and so on."""
+
+    def predict_proba(self, X):
+        return by_outcome(X["p"].to_numpy()) if "p" in X else X.filter(regex=r"^p\d").to_numpy()
+
+
+@pytest.fixture(scope="session")
+def policy_for():
+    """Make a policy that reads its probabilities off the rows, and tune its rule on those rows."""
+
+    def make(objective, X, y, weights=None, positive=None, **terms):
+        labels = objective.labels_of(y, positive)
+        cases = Cases.gather(X, labels.encode(y), weights)
+        preparation = Preparation.learn(X, terms.get("known_after", ()), Needs())
+        blend, rows = Blend([Model(Learner, Echo(), 1)], [1.0], labels), np.arange(len(X))
+        line = Calibration(1.0, (0.0,) * (len(labels.classes) - 1))
+        table = OutOfFold(cases, rows, rows % 5, line.apply(blend.probability(X)))
+        blank = Terms(objective, labels), Rule("threshold", 0.5), Estimates(), table.stamp
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "No proven gain")
+            policy = Policy(preparation, blend, line, *blank)
+            return policy.reprice(out_of_fold=table.table(labels), **terms)
+
+    return make

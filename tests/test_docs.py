@@ -50,4 +50,5 @@ def test_links_lead_somewhere():
     for page in PAGES:
         for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
             text = (page.parent / (file or page.name)).read_text("utf-8", "replace").lower()
-            assert not anchor or f"# {anchor.replace('-', ' ')}\n" in text, (page.name, anchor)
+            heading = f"# {anchor.replace('-', ' ')}\n"
+            assert not anchor or heading in re.sub("[',]", "", text), (page.name, anchor)

@@ -1,9 +1,15 @@
 # ${globals:run} is the environment's name, so no environment overwrites another's results.
-# ${globals:data} is the `data` section of the parameters.
+# ${globals:data} and ${globals:scoring} are those sections of the parameters.
 
 source_table:
   type: bottomline.pipelines.datasets.SourceDataset
   data: ${globals:data}
+  metadata: {kedro-viz: {layer: raw}}
+
+new_rows:
+  type: bottomline.pipelines.datasets.NewRowsDataset
+  data: ${globals:data}
+  scoring: ${globals:scoring}
   metadata: {kedro-viz: {layer: raw}}
 
 table:
@@ -36,7 +42,7 @@ journal:
   filepath: data/06_models/${globals:run}/journal
   metadata: {kedro-viz: {layer: model_input}}
 
-policy:
+policy: &policy
   type: bottomline.pipelines.datasets.PolicyDataset
   filepath: data/06_models/${globals:run}/policy
   metadata: {kedro-viz: {layer: models}}
@@ -46,10 +52,25 @@ trials:
   filepath: data/06_models/${globals:run}/trials.csv
   metadata: {kedro-viz: {layer: models}}
 
-search_record:
+search_record: &search_record
   type: json.JSONDataset
   filepath: data/06_models/${globals:run}/search_record.json
   metadata: {kedro-viz: {layer: models}}
+
+out_of_fold:
+  type: pandas.ParquetDataset
+  filepath: data/06_models/${globals:run}/out_of_fold.parquet
+  metadata: {kedro-viz: {layer: models}}
+
+# Repricing reads these two and writes them again, and Kedro wants another name for each side.
+saved_policy: *policy
+saved_record: *search_record
+
+decisions:
+  type: bottomline.pipelines.datasets.SpreadsheetDataset
+  filepath: data/07_model_output/${globals:run}/decisions.csv
+  load_args: {dtype: str, keep_default_na: false}
+  metadata: {kedro-viz: {layer: model_output}}
 
 ledger:
   type: bottomline.pipelines.datasets.SpreadsheetDataset

@@ -2,11 +2,14 @@
 
 from bottomline.decisions.policy import Policy, load_policy
 from bottomline.errors import InputError
+from bottomline.evaluation.evaluating import evaluate
 from bottomline.objectives import (
     BinaryClassificationObjective,
     CostBenefitMatrix,
     FraudCost,
     LeadScoring,
+    PayoffTable,
+    SensitivityLowAlert,
 )
 from bottomline.search.bayes_search import BayesSearchCV
 
@@ -17,6 +20,9 @@ __all__ = [
     "FraudCost",
     "InputError",
     "LeadScoring",
+    "PayoffTable",
     "Policy",
+    "SensitivityLowAlert",
+    "evaluate",
     "load_policy",
 ]

@@ -2,11 +2,19 @@
 
 from kedro.pipeline import Pipeline
 
-from bottomline.pipelines import evaluation, ingestion, reporting, search, splitting
+from bottomline.pipelines import (
+    evaluation,
+    ingestion,
+    reporting,
+    repricing,
+    scoring,
+    search,
+    splitting,
+)
 
 
 def register_pipelines() -> dict[str, Pipeline]:
-    """Return each pipeline by name, and all of them as the default."""
+    """Return each pipeline by name, with those from a table to a report as the default."""
     pipelines = {
         "ingestion": ingestion.create_pipeline(),
         "splitting": splitting.create_pipeline(),
@@ -14,4 +22,8 @@ def register_pipelines() -> dict[str, Pipeline]:
         "evaluation": evaluation.create_pipeline(),
         "reporting": reporting.create_pipeline(),
     }
-    return pipelines | {"__default__": Pipeline(list(pipelines.values()))}
+    return pipelines | {
+        "__default__": Pipeline(list(pipelines.values())),
+        "repricing": repricing.create_pipeline() + pipelines["evaluation"] + pipelines["reporting"],
+        "scoring": scoring.create_pipeline(),
+    }

@@ -67,7 +67,7 @@ def test_a_splitter_without_a_seed_gets_the_search_s_and_is_not_changed():
 @pytest.mark.parametrize(
     ("cv", "message"),
     [
-        (11, "rarer class has 10 rows"),
+        (11, "rarest class has 10 rows"),
         (1, "at least 2 folds"),
         ([], "no splits"),
         ([(range(30), range(29, 40))], "none that it trains on"),

@@ -148,3 +148,10 @@ def test_a_policy_stored_in_format_1_still_gives_its_decisions(model):
     decided = load_policy(FORMAT_1 / model).decide(rows)
     assert decided["decision"].tolist() == rows[f"{model}_decision"].tolist()
     assert decided["probability"].tolist() == pytest.approx(rows[f"{model}_probability"], rel=1e-5)
+
+
+def test_so_does_one_with_classes_limits_and_estimates():
+    rows = pd.read_csv(FORMAT_1 / "synthetic_rows.csv")
+    decided = load_policy(FORMAT_1 / "classes").decide(rows)
+    stored = pd.read_csv(FORMAT_1 / "classes_decided.csv")
+    pd.testing.assert_frame_equal(decided, stored, check_dtype=False, rtol=1e-5)

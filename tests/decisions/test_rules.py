@@ -4,33 +4,78 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bottomline import CostBenefitMatrix, FraudCost
+from bottomline import CostBenefitMatrix, FraudCost, PayoffTable
 from bottomline.data.cases import Cases
+from bottomline.data.labels import Labels
 from bottomline.decisions.comparison import advantage, compare_rules, lead, winner
+from bottomline.decisions.estimates import Estimates
+from bottomline.decisions.pool import Pool
+from bottomline.decisions.prospects import Prospects
 from bottomline.decisions.rules import Rule
+from bottomline.decisions.terms import Terms
 
 cell = st.integers(-9, 9)
+FLAGS = Labels((0, 1), 1)
+
+
+def by_expected_value(objective, probability, X, labels=FLAGS):
+    payoffs = Estimates().payoffs(Terms(objective, labels), X)
+    return Rule("expected_value").apply(objective, Prospects(probability, X, payoffs)).tolist()
+
+
+def pooled(objective, outcomes):
+    rows = np.arange(len(outcomes))
+    return Pool.gather(Terms(objective, FLAGS), Cases.gather(None, outcomes), rows, rows, [])
 
 
 @given(st.lists(st.tuples(st.integers(0, 16), cell, cell, cell, cell), min_size=1, max_size=20))
 def test_expected_value_takes_the_better_action(rows):
     X = pd.DataFrame(rows, columns=["p", "tp", "tn", "fp", "fn"])
-    flags = Rule("expected_value").apply(CostBenefitMatrix("tp", "tn", "fp", "fn"), X["p"] / 16, X)
+    flags = by_expected_value(CostBenefitMatrix("tp", "tn", "fp", "fn"), X["p"].to_numpy() / 16, X)
     by_hand = [p * tp + (16 - p) * fp > p * fn + (16 - p) * tn for p, tp, tn, fp, fn in rows]
-    assert flags.tolist() == by_hand
+    assert flags == by_hand
+
+
+@given(
+    seed=st.integers(0, 9999),
+    actions=st.integers(2, 5),
+    outcomes=st.integers(2, 4),
+    unit=st.sampled_from([1, 100, 0.01, 1 / 3, 1.1e9, 7e-9]),
+)
+def test_expected_value_is_brute_force_over_actions_in_any_currency(seed, actions, outcomes, unit):
+    """Small whole numbers make many exact ties, each of which must go to the first action."""
+    rng = np.random.default_rng(seed)
+    tenths = rng.multinomial(10, np.ones(outcomes) / outcomes, 100)
+    cells = rng.integers(-3, 4, (100, actions, outcomes))
+    X = pd.DataFrame({f"c{a}{k}": cells[:, a, k] for a, k in np.ndindex(actions, outcomes)})
+    table = {f"a{a}": {k: f"{unit} * c{a}{k}" for k in range(outcomes)} for a in range(actions)}
+    by_hand = [
+        max(range(actions), key=lambda a: (row[a] @ odds, -a))
+        for row, odds in zip(cells, tenths, strict=True)
+    ]
+    probability = tenths[:, 1] / 10 if outcomes == 2 else tenths / 10
+    labels = Labels.find(range(outcomes), None)
+    assert by_expected_value(PayoffTable(table), probability, X, labels) == by_hand
+
+
+def test_a_small_risk_is_approved_a_middling_one_reviewed_and_a_large_one_declined(policy_for):
+    X = pd.DataFrame({"p": [0.01, 0.3, 0.9]})
+    table = {"decline": {0: -20}, "review": {0: -5, 1: -5}, "approve": {1: -100}}
+    decided = policy_for(PayoffTable(table), X, [0, 0, 1]).decide(X)
+    assert decided["decision"].tolist() == ["approve", "review", "decline"]
+    assert decided["expected_payoff"].tolist() == pytest.approx([-1, -5, -2])
 
 
 def test_under_fraud_cost_expected_value_ignores_the_amount():
     X, p = pd.DataFrame({"amount": [1, 1e6, 1, 1e6]}), np.array([0.0098, 0.0098, 0.01, 0.01])
-    assert Rule("expected_value").apply(FraudCost(), p, X).tolist() == [False, False, True, True]
+    assert by_expected_value(FraudCost(), p, X) == [0, 0, 1, 1]
 
 
 def chosen(seed, distort):
     rng = np.random.default_rng(seed)
     p = rng.beta(1, 4, 3000)
-    cases = Cases.gather(None, rng.random(len(p)) < p)
-    costs = CostBenefitMatrix(false_positive=-1, false_negative=-4)
-    return winner(compare_rules(costs, distort(p), cases, np.arange(len(p)), seed))
+    pool = pooled(CostBenefitMatrix(false_positive=-1, false_negative=-4), rng.random(len(p)) < p)
+    return winner(compare_rules(pool, distort(p), seed))
 
 
 def test_a_threshold_does_not_take_over_from_true_probabilities():
@@ -50,7 +95,6 @@ def test_a_row_that_is_validated_many_times_is_one_observation():
 
 def test_passing_a_few_rows_that_happen_to_be_harmless_is_no_clear_lead():
     costs, rows = CostBenefitMatrix(-1, 0, -1, -50), np.arange(100)
-    cases, probability = Cases.gather(None, rows >= 80), np.full(100, 0.2)
-    ahead = lead(costs, probability, cases, rows, (rows >= 16, rows >= 0))
+    ahead = lead(pooled(costs, rows >= 80), np.full(100, 0.2), rows >= 16, rows >= 0)
     assert ahead == pytest.approx((16, (16 * 0.2 * 0.8) ** 0.5 * 50))
     assert not ahead.is_clear

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 from bottomline.models.calibration import Calibration
 
@@ -17,7 +17,7 @@ def test_a_distortion_is_undone(slope, intercept):
     odds = rng.normal(-2, 1.5, 50_000)
     line = fit(expit((odds - intercept) / slope), rng.random(len(odds)) < expit(odds))
     assert line.slope == pytest.approx(slope, rel=0.05)
-    assert line.intercept == pytest.approx(intercept, abs=0.1)
+    assert line.intercepts == pytest.approx([intercept], abs=0.1)
 
 
 def test_a_weight_repeats_a_row_and_its_unit_does_not_matter():
@@ -38,3 +38,13 @@ def test_a_model_that_knows_nothing_gives_the_base_rate_and_keeps_its_order(p):
     line = fit(p, np.arange(100) < 20)
     assert line.apply(p) == pytest.approx(np.full(100, 0.2), abs=0.01)
     assert line.slope > 0
+
+
+def test_a_distortion_of_several_classes_is_undone():
+    rng = np.random.default_rng(0)
+    odds = rng.normal([0, -1, 1, -2], 1.5, (30_000, 4))
+    true, outcomes = softmax(odds, axis=1), (odds + rng.gumbel(size=odds.shape)).argmax(axis=1)
+    bent = softmax(0.4 * odds + [0, 2, -1, 1], axis=1)
+    calibrated = fit(bent, outcomes).apply(bent)
+    assert np.abs(calibrated - true).max() < 0.02
+    assert calibrated.sum(axis=1) == pytest.approx(1)

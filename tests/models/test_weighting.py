@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 from bottomline.data.cases import Cases
 from bottomline.models.calibration import Calibration, log_losses
@@ -52,3 +52,12 @@ def test_row_weights_count():
     models = [np.where(first, good, noise), np.where(first, noise, good)]
     for place, weights in enumerate([first, ~first]):
         assert blend_weights(models, Cases.gather(None, cases.outcomes, weights), 2)[place] > 0.9
+
+
+def test_with_several_classes_too_the_weights_are_those_of_brute_force():
+    rng = np.random.default_rng(0)
+    odds = rng.normal(0, 2, (2000, 3))
+    cases = Cases.gather(None, (odds + rng.gumbel(size=odds.shape)).argmax(axis=1))
+    one, other = (softmax(odds + rng.normal(0, noise, odds.shape), axis=1) for noise in (1, 1.5))
+    best = min(np.linspace(0, 1, 51), key=lambda w: loss(w * one + (1 - w) * other, cases))
+    assert blend_weights([one, other], cases, 2)[0] == pytest.approx(best, abs=0.03)

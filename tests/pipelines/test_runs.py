@@ -67,11 +67,11 @@ def test_the_other_environments_keep_their_own_results(project, capsys):
         assert "synthetic" in project.file(name, "fraud").read_text()
 
 
-@pytest.mark.parametrize("env", ["cancer", "fraud"])
+@pytest.mark.parametrize("env", ["cancer", "fraud", "review"])
 def test_an_environment_inherits_nothing(project, env):
     with project.session(env) as session:
         loaded = session.load_context().config_loader["parameters"]
-    assert loaded == yaml.safe_load((CONF / env / "parameters.yml").read_text())
+    assert loaded == yaml.safe_load((CONF / env / "parameters.yml").read_text()) | {"scoring": {}}
 
 
 def test_a_new_table_is_never_priced_or_split_as_the_bank_s_is(project):
@@ -89,7 +89,7 @@ def test_an_environment_without_a_table_adjusts_base(project):
     with project.session("quick") as session:
         loaded = session.load_context().config_loader["parameters"]
     base = yaml.safe_load((CONF / "base/parameters.yml").read_text())
-    assert loaded == base | {"search": {"n_iter": 2}}
+    assert loaded == base | {"search": {"n_iter": 2}, "scoring": {}}
 
 
 def test_the_pipelines_one_by_one_equal_one_run(project):
@@ -169,7 +169,7 @@ def test_a_class_of_the_user_s_own_by_dotted_path(project):
     amount = pd.read_csv(project.folder / "payments.csv")["amount"][ledger["row"]].to_numpy()
     flagged, fraud = ledger["decision"] == "fraud", ledger["outcome"] == "fraud"
     assert test["score"] == pytest.approx(amount[fraud & ~flagged].sum() + 3 * flagged.sum())
-    assert test["baselines"]["flag_all"]["score"] == 3 * len(ledger)
+    assert test["baselines"]["always_fraud"]["score"] == 3 * len(ledger)
     assert test["payoff"] is None
     code = project.folder / "my_costs.py"
     code.write_text(code.read_text().replace("= fee", "= 2 * fee"))
@@ -197,6 +197,12 @@ def test_a_class_of_the_user_s_own_by_dotted_path(project):
         ({"data": {"positive": "Fraud"}}, "the labels are 'fraud', 'ok'"),
         ({"data": {"ignore": ["nois"]}}, "Did you mean 'noise'"),
         ({"data": {"filter": "amount < 0"}}, "No row passes"),
+        ({"data": {"weight": "risk"}}, "A weight must be a number, zero or more"),
+        ({"data": {"weight": "noise"}}, "'noise' is empty in row"),
+        ({"data": {"known_after": "amont"}}, "`data.known_after` needs"),
+        ({"data": {"baseline": "amont > 5"}}, "Did you mean 'amount'"),
+        ({"search": {"limits": {"max_share": {"review": 0.1}}}}, "no action"),
+        ({"scoring": {"pth": "new.csv"}}, "Did you mean 'path'"),
     ],
 )
 def test_bad_parameters_stop_the_run_before_anything_is_written(project, params, message):
@@ -234,7 +240,12 @@ def test_kedro_viz_shows_the_graph_by_layer(project):
         "model_output",
         "reporting",
     ]
-    assert {pipeline["id"] for pipeline in graph["pipelines"]} == {"__default__", *PIPELINES}
+    assert {pipeline["id"] for pipeline in graph["pipelines"]} == {
+        "__default__",
+        "repricing",
+        "scoring",
+        *PIPELINES,
+    }
 
 
 def test_the_notebook_reaches_the_summary_s_figures(project, monkeypatch):

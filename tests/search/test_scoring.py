@@ -233,7 +233,7 @@ def test_class_weights_do_not_reach_the_served_probabilities(scoring, tune):
 
 def test_where_flagging_all_is_best_it_does_so_and_says_so(tune, payments):
     X, y = payments[0][["noise"]], payments[1]
-    with pytest.warns(UserWarning, match="No proven gain.* flagging all rows"):
+    with pytest.warns(UserWarning, match="No proven gain.* deciding 1 for every row"):
         search = tune(scoring=CostBenefitMatrix(-1, 0, -1, -50)).fit(X, y)
     assert search.predict(X).all()
     assert search.best_score_ == search.score(X, y) == -1
@@ -259,7 +259,9 @@ def test_money_that_is_known_only_afterwards_never_steers_a_decision(scoring, tu
     X, y = payments
     X = X.assign(claim=X["amount"] * y, claims=y)
     search = tune(scoring=scoring, n_iter=1, ignore=["claim", "claims"])
-    with pytest.raises(InputError, match=r"'claims?' is 0(.0)? in every negative row"):
+    with pytest.raises(
+        InputError, match=r"'claims?' is 0(.0)? in every row labelled 0.*`known_after`"
+    ):
         search.fit(X, y)
     with warnings.catch_warnings(action="ignore"):
         search.set_params(decision="threshold").fit(X, y)

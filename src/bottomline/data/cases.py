@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from bottomline.data.frames import Flags, Floats, Positions, as_frame, name_rows
+from bottomline.data.frames import Codes, Flags, Floats, Positions, as_frame, name_rows
 from bottomline.errors import InputError
 
 
@@ -18,18 +18,23 @@ class Cases:
     """
 
     frame: pd.DataFrame
-    outcomes: Flags
+    outcomes: Codes
     sample_weight: Floats | None = None
 
     @classmethod
-    def gather(cls, X: Any, outcomes: Flags, sample_weight: Any = None) -> Self:
+    def gather(cls, X: Any, outcomes: Codes, sample_weight: Any = None) -> Self:
         """Check that the parts describe the same rows, and put them together."""
         frame = frame_for(X, len(outcomes))
         weights = None if sample_weight is None else _weights(sample_weight, frame.index)
-        return cls(frame, outcomes, weights)
+        return cls(frame, np.asarray(outcomes, dtype=np.int8), weights)
 
     def __len__(self) -> int:
         return len(self.outcomes)
+
+    @property
+    def positive(self) -> Flags:
+        """Marks the rows with the second of two outcomes."""
+        return np.asarray(self.outcomes == 1)
 
     @property
     def weights(self) -> Floats:

@@ -14,6 +14,8 @@ from bottomline.errors import InputError, hint, listing
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 Positions = NDArray[np.intp]
+# For each row, the place of an outcome or an action. Of two, False and True will do for 0 and 1.
+Codes = NDArray[Any]
 
 MOST_SPARSE_CELLS = 200_000_000
 

@@ -1,5 +1,6 @@
-"""The user's two labels, and which of them is the event to act on."""
+"""The user's labels, and which of two is the event to act on."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -8,64 +9,103 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.utils import column_or_1d
 
-from bottomline.data.frames import Flags, Floats, gaps, name_rows
+from bottomline.data.frames import Codes, Flags, Floats, gaps, name_rows
+from bottomline.data.probabilities import by_outcome
 from bottomline.errors import InputError, listing
 
 Label = bool | int | float | str
 
+MOST_CLASSES = 50
 # YAML reads these words as booleans unless they are quoted.
 YAML_BOOLEANS = {True: {"yes", "true", "on"}, False: {"no", "false", "off"}}
 
 
 @dataclass(frozen=True)
 class Labels:
-    """The two classes, in sorted order, and the positive one."""
+    """The classes in sorted order and, if there are two, the positive one.
 
-    classes: tuple[Label, Label]
-    positive: Label
+    It is ``assumed`` if the user did not name it, and the labels do not make it plain.
+    """
+
+    classes: tuple[Label, ...]
+    positive: Label | None
+    assumed: bool = False
 
     @classmethod
     def find(cls, y: Any, positive: Label | None, *, either_will_do: bool = False) -> Self:
         """Read the labels off a target. ``either_will_do`` suits a score that is symmetric."""
-        found = _distinct(as_labels(y))
+        values = as_labels(y)
+        found = _distinct(values)
         if len(found) < 2:
             raise InputError(
                 f"The target has only one class, {listing(found)}. Both outcomes must occur."
             )
-        _refuse_many(found)
-        if positive is None and either_will_do:
-            positive = found[1]
-        return cls((found[0], found[1]), _match(positive, found))
+        if len(found) > 2:
+            _refuse_as_classes(found, positive)
+            return cls(tuple(found), None)
+        if positive is None and either_will_do and not _are_flags(found):
+            first_is_rarer = 2 * (values == found[0]).sum() < len(values)
+            return cls(tuple(found), found[0 if first_is_rarer else 1], assumed=True)
+        return cls(tuple(found), _match(positive, found))
 
     @property
-    def negative(self) -> Label:
-        """The label of a row that needs no action."""
-        return self.classes[1 - self.positive_index]
+    def outcomes(self) -> tuple[Label, ...]:
+        """The labels in the order of their codes. Of two, the positive one is the second."""
+        return self.classes[::-1] if self.positive == self.classes[0] else self.classes
 
-    @property
-    def positive_index(self) -> int:
-        """Where the positive label stands in ``classes``."""
-        return self.classes.index(self.positive)
-
-    def encode(self, y: Any) -> Flags:
-        """Mark the rows that have the positive label."""
+    def encode(self, y: Any) -> Codes:
+        """Return each row's place in ``outcomes``."""
         values = as_labels(y)
         if strangers := [label for label in _distinct(values) if label not in self.classes]:
             raise InputError(
                 f"The target holds {listing(strangers)}, but the policy knows only "
                 f"{listing(self.classes)}. Use the labels that it was trained on."
             )
-        return np.asarray(values.astype(object) == self.positive, dtype=bool)
+        return encode(values, self.outcomes, "The target")
 
-    def decode(self, flags: Flags) -> NDArray[Any]:
-        """Turn flags into the user's own labels."""
-        kind = object if isinstance(self.positive, str) else None
-        return np.array([self.negative, self.positive], dtype=kind)[flags.astype(int)]
+    def decode(self, codes: Codes) -> NDArray[Any]:
+        """Turn codes into the user's own labels."""
+        return decode(codes, self.outcomes)
 
     def by_class(self, probability: Floats) -> Floats:
-        """Turn the positive label's probability into a column for each of ``classes``."""
-        columns = [1 - probability, probability]
-        return np.column_stack(columns if self.positive_index else columns[::-1])
+        """Return a column of probabilities for each of ``classes``."""
+        return by_outcome(probability)[:, [self.outcomes.index(one) for one in self.classes]]
+
+    def require_positive(self, user: str) -> None:
+        """Stop unless there are two labels, and it is known which is the event to act on."""
+        if self.positive is None:
+            raise _not_binary(self.classes, user)
+        if self.assumed:
+            raise InputError(
+                f"The labels are {listing(self.classes)}, and {user} needs to know which is the "
+                "event to act on. Name it with `positive` in the search."
+            )
+
+
+def place_of(name: object, names: Sequence[Label]) -> int | None:
+    """Find a label or an action among others, however YAML, JSON or a file has typed it."""
+    exact = (place for place, other in enumerate(names) if name == other)
+    loose = (place for place, other in enumerate(names) if _means(name, other))
+    return next(exact, next(loose, None))
+
+
+def encode(values: pd.Series, names: Sequence[Label], what: str) -> Codes:
+    """Return the place of each value among ``names``. ``what`` is the values' name in a message."""
+    codes, found = values.factorize()
+    places = [place_of(_plain(name), names) for name in found]
+    if None in places:
+        stranger = places.index(None)
+        raise InputError(
+            f"{what} holds {_plain(found[stranger])!r} in "
+            f"{name_rows(values.index, codes == stranger)}. Use only {listing(names)}."
+        )
+    return np.array(places, dtype=np.int8)[codes]
+
+
+def decode(codes: Codes, names: Sequence[Label]) -> NDArray[Any]:
+    """Turn places into names."""
+    alike = len({*map(type, names)}) == 1 and not isinstance(names[0], str)
+    return np.array(names, dtype=None if alike else object)[codes.astype(np.intp)]
 
 
 def as_labels(y: Any) -> pd.Series:
@@ -87,14 +127,20 @@ def as_flags(y: Any, positive: Label | None) -> Flags:
     """Mark the positive rows of a batch, in which only one label may happen to occur."""
     values = as_labels(y)
     found = _distinct(values)
-    _refuse_many(found)
+    if len(found) > 2:
+        _refuse_as_classes(found, None)
+        raise _not_binary(found, "this objective")
     if positive is not None and len(found) == 1 and not _means(positive, found[0]):
         return np.zeros(len(values), dtype=bool)
     return np.asarray(values.astype(object) == _match(positive, found), dtype=bool)
 
 
+def _plain(name: Any) -> Any:
+    return name.item() if isinstance(name, np.generic) else name
+
+
 def _distinct(values: pd.Series) -> list[Label]:
-    found = [item.item() if isinstance(item, np.generic) else item for item in values.unique()]
+    found = [*map(_plain, values.unique())]
     try:
         return sorted(found)
     except TypeError:
@@ -103,33 +149,48 @@ def _distinct(values: pd.Series) -> list[Label]:
         ) from None
 
 
-def _refuse_many(found: list[Label]) -> None:
-    if len(found) > 2:
-        continuous = any(isinstance(label, float) and not label.is_integer() for label in found)
+def _refuse_as_classes(found: list[Label], positive: Label | None) -> None:
+    continuous = any(isinstance(label, float) and not label.is_integer() for label in found)
+    if continuous or len(found) > MOST_CLASSES:
         raise InputError(
-            f"Only binary classification is supported, but there are {len(found):,} "
-            f"{'continuous values' if continuous else 'labels'}: {listing(found, 6)}. "
-            "Map them to two."
+            f"The target has {len(found):,} {'continuous values' if continuous else 'labels'}: "
+            f"{listing(found, 6)}. Map them to classes, {MOST_CLASSES} at most."
+        )
+    if positive is not None:
+        raise InputError(
+            f"`positive` is one of two labels, but there are {len(found)} labels: "
+            f"{listing(found, 6)}. Map them to two, or leave `positive` out to tell them all apart."
         )
 
 
-def _means(positive: Label, label: Label) -> bool:
-    if isinstance(positive, bool) and isinstance(label, str):
-        return label.casefold() in YAML_BOOLEANS[positive]
-    return positive == label or str(positive) == str(label)
+def _not_binary(found: Sequence[Label], user: str) -> InputError:
+    return InputError(
+        f"There are {len(found)} labels, {listing(found, 6)}, but {user} is for two. Map them "
+        "to two, or use a PayoffTable, which takes any number."
+    )
+
+
+def _means(name: object, label: object) -> bool:
+    for flag, word in ((name, label), (label, name)):
+        if isinstance(flag, bool) and isinstance(word, str):
+            return word.casefold() in YAML_BOOLEANS[flag]
+    return name == label or str(name).removesuffix(".0") == str(label).removesuffix(".0")
+
+
+def _are_flags(found: list[Label]) -> bool:
+    return set(found) <= {0, 1}
 
 
 def _match(positive: Label | None, found: list[Label]) -> Label:
     if positive is None:
-        if not set(found) <= {0, 1}:
+        if not _are_flags(found):
             raise InputError(
                 f"The labels are {listing(found)}: which is the event to act on? "
                 "Name it with `positive`."
             )
         return type(found[0])(1)
-    for label in found:
-        if _means(positive, label):
-            return label
-    raise InputError(
-        f"`positive` is {positive!r}, but the labels are {listing(found)}. Name one of those."
-    )
+    if (place := place_of(positive, found)) is None:
+        raise InputError(
+            f"`positive` is {positive!r}, but the labels are {listing(found)}. Name one of those."
+        )
+    return found[place]

@@ -25,15 +25,17 @@ def read_table(
     encoding: str = "utf-8-sig",
     decimal: Decimal | None = None,
     text: Collection[str] = (),
+    section: str = "data",
 ) -> pd.DataFrame:
     """Read Parquet, or delimited text that may be compressed. Rows are numbered from 0.
 
     The header is the first row that has ``target`` as a cell, which also settles the delimiter.
-    Columns named in ``text`` are never read as numbers.
+    Columns named in ``text`` are never read as numbers. ``section`` is that of the parameters
+    which names the file. For new rows, which have no target, any column will do as ``target``.
     """
     path = Path(path)
     if not path.is_file():
-        raise InputError(f"There is no file {path}. Correct `data.path`.")
+        raise InputError(f"There is no file {path}. Correct `{section}.path`.")
     if path.suffix.lower() in {".xls", ".xlsx"}:
         raise InputError(f"{path.name} is an Excel workbook. Save its sheet as CSV.")
     try:
@@ -49,12 +51,14 @@ def read_table(
         ) from error
     except (OSError, EOFError, pa.ArrowInvalid) as error:
         raise InputError(f"{path.name} cannot be read: {error}. Export it again.") from error
-    delimiter, header, skip = _find_header(contents, target, path.name)
+    delimiter, header, skip = _find_header(contents, target, path.name, section)
     cells = _cells(contents, delimiter, header, skip, path.name)
+    if section != "data":
+        text = [name for name in text if name in cells]
     return type_columns(cells, decimal, text, point_is_usual=delimiter == ",")
 
 
-def _find_header(contents: str, target: str, name: str) -> tuple[str, list[str], int]:
+def _find_header(contents: str, target: str, name: str, section: str) -> tuple[str, list[str], int]:
     """Return the delimiter, the column names, and how many lines the header ends after."""
     widest: list[str] = []
     for delimiter in DELIMITERS:
@@ -70,9 +74,8 @@ def _find_header(contents: str, target: str, name: str) -> tuple[str, list[str],
             continue  # With the wrong delimiter, a quote can swallow the rest of the file.
     if not any(widest):
         raise InputError(f"{name} is empty. Export the table again.")
-    raise InputError(
-        f"`data.target` is {target!r}, but {name} has no such column. {hint(target, widest)}"
-    )
+    wanted = f"`data.target` is {target!r}" if section == "data" else f"The policy needs {target!r}"
+    raise InputError(f"{wanted}, but {name} has no such column. {hint(target, widest)}")
 
 
 def _cells(contents: str, delimiter: str, header: list[str], skip: int, name: str) -> pd.DataFrame:

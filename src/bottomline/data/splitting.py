@@ -13,7 +13,7 @@ from sklearn.model_selection import (
 )
 
 from bottomline.data.cases import Cases
-from bottomline.data.frames import Flags, Positions
+from bottomline.data.frames import Codes, Positions
 from bottomline.errors import InputError
 
 
@@ -24,16 +24,16 @@ class Fold(NamedTuple):
     validation: Positions
 
 
-def hold_out(outcomes: Flags, test_size: float, seed: int) -> tuple[Positions, Positions]:
-    """Split positions into training and test rows, each with the same share of positives."""
+def hold_out(outcomes: Codes, test_size: float, seed: int) -> tuple[Positions, Positions]:
+    """Split positions into training and test rows, each with the same share of each outcome."""
     try:
         train, test = train_test_split(
             np.arange(len(outcomes)), test_size=test_size, stratify=outcomes, random_state=seed
         )
     except ValueError as error:
         raise InputError(
-            f"{len(outcomes):,} rows, {outcomes.sum():,} of them positive, are too few for a "
-            f"test_size of {test_size}. Add rows or change it."
+            f"{len(outcomes):,} rows, {np.bincount(outcomes).min():,} of them in the rarest class, "
+            f"are too few for a test_size of {test_size}. Add rows or change it."
         ) from error
     return train, test
 
@@ -54,19 +54,20 @@ def make_folds(cv: Any, cases: Cases, groups: Any, seed: int) -> list[Fold]:
             raise InputError(
                 f"Split {number} of `cv` must validate on some rows, and on none that it trains on."
             )
-        if np.unique(cases.outcomes[fold.train]).size < 2:
+        if (seen := np.unique(cases.outcomes[fold.train]).size) <= cases.outcomes.max():
+            classes = "one class" if seen == 1 else f"{seen} of the classes"
             raise InputError(
-                f"Split {number} of `cv` trains on one class only. Use fewer or stratified folds."
+                f"Split {number} of `cv` trains on {classes} only. Use fewer or stratified folds."
             )
     return folds
 
 
 def _splitter(cv: Any, cases: Cases, grouped: bool, seed: int) -> Any:
     if isinstance(cv, Integral):
-        rarest = int(min(cases.outcomes.sum(), (~cases.outcomes).sum()))
+        rarest = int(np.bincount(cases.outcomes).min())
         if not 2 <= int(cv) <= rarest:
             raise InputError(
-                f"`cv` is {cv}, and the rarer class has {rarest} rows (n_samples={len(cases)}, "
+                f"`cv` is {cv}, and the rarest class has {rarest} rows (n_samples={len(cases)}, "
                 f"n_features={cases.frame.shape[1]}). Use at least 2 folds, and no more folds "
                 "than that class has rows."
             )

@@ -1,15 +1,20 @@
 """Whether one way of deciding earns clearly more than another on the same rows."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from bottomline.data.cases import Cases
-from bottomline.data.frames import Flags, Floats, Positions
-from bottomline.decisions.rules import Rule, RuleName, rules_for
-from bottomline.objectives.payoffs import FLAG, PASS, PayoffObjective, earned
+from bottomline.data.frames import Codes, Floats, Positions
+from bottomline.data.probabilities import by_outcome
+from bottomline.decisions.pool import PARTS, Pool
+from bottomline.decisions.rules import RuleName
+from bottomline.decisions.terms import Terms
+from bottomline.decisions.tuning import fit_rule
+from bottomline.objectives.payoffs import earned, has_payoffs
+from bottomline.objectives.thresholds import SAME_MONEY
 
-PARTS = 5
 STANDARD_ERRORS = 2.0
 
 
@@ -41,55 +46,65 @@ def advantage(differences: Floats, rows: Positions | None = None) -> Advantage:
     return Advantage(float(differences.sum()), float(spread * np.sqrt(len(differences))))
 
 
-def lead(
-    objective: PayoffObjective,
-    probability: Floats,
-    cases: Cases,
-    rows: Positions,
-    flags: tuple[Flags, Flags],
-) -> Advantage:
+def best_constant(money: Floats, among: Sequence[int] | None = None) -> int:
+    """Return the action that earns most if it is taken on every row, and the first of a tie."""
+    among = range(money.shape[1]) if among is None else among
+    totals, tie = money.sum(axis=0), SAME_MONEY * np.abs(money).sum()
+    return next(one for one in among if totals[one] >= totals[among].max() - tie)
+
+
+def allowed_constants(terms: Terms, cases: Cases) -> list[int]:
+    """Return the actions that the limits allow on every row. Flagging none makes no false alarm."""
+
+    def keeps_limits(action: int) -> bool:
+        everywhere = np.full(len(cases), action)
+        counts = [one.counted(terms.shape, everywhere, cases).sum(axis=1) for one in terms.limits]
+        return all(one.excess(*pair) <= 0 for one, pair in zip(terms.limits, counts, strict=True))
+
+    return [*filter(keeps_limits, range(len(terms.actions)))]
+
+
+def money_of(pool: Pool) -> Floats:
+    """Return what each action would have earned on each pair."""
+    assert has_payoffs(pool.terms.objective)
+    return pool.terms.objective.money(pool.cases)
+
+
+def lead(pool: Pool, probability: Floats, ours: Codes, theirs: Codes) -> Advantage:
     """Return how much more the first of two sets of decisions earned than the second.
 
     Passing a few rows, none of which happens to be a costly miss, shows little spread. So the
     standard error is at least the one that the probabilities imply.
     """
-    money, payoffs = objective.money(cases), objective.payoffs(cases.frame)
-    seen = advantage(earned(money, flags[0]) - earned(money, flags[1]), rows)
-    stake = np.diff(payoffs[:, FLAG] - payoffs[:, PASS])[:, 0] * cases.weights
-    spread = np.sqrt(probability * (1 - probability)) * stake * (flags[0] != flags[1])
-    implied = float(np.linalg.norm(_by_row(spread, rows)))
+    assert pool.payoffs is not None
+    money, chances = money_of(pool), by_outcome(probability)
+    seen = advantage(earned(money, ours) - earned(money, theirs), pool.rows)
+    stakes = earned(pool.payoffs, ours) - earned(pool.payoffs, theirs)
+    surprises = stakes - (stakes * chances).sum(axis=1, keepdims=True)
+    spread = np.sqrt((chances * surprises**2).sum(axis=1)) * pool.cases.weights
+    implied = float(np.linalg.norm(_by_row(spread, pool.rows)))
     return Advantage(seen.total, max(seen.standard_error, implied))
 
 
-def compare_rules(
-    objective: PayoffObjective, probability: Floats, cases: Cases, rows: Positions, seed: int
-) -> list[Standing]:
-    """Compare an objective's rules on out-of-fold probabilities. Its default stands first.
+def compare_rules(pool: Pool, probability: Floats, seed: int) -> list[Standing]:
+    """Compare the rules on out-of-fold probabilities. The default stands first.
 
     A threshold would flatter itself on the rows that tuned it, so each part of the rows is
     decided by a threshold that was tuned on the other parts.
     """
-    distinct, row = np.unique(rows, return_inverse=True)
+    distinct, row = np.unique(pool.rows, return_inverse=True)
     parts = np.random.default_rng(seed).permutation(len(distinct))[row] % PARTS
-    money = objective.money(cases)
-
-    def decisions(name: RuleName) -> Flags:
-        flags = np.zeros(len(cases), dtype=bool)
-        for part in np.unique(parts):
-            tuning, held = np.flatnonzero(parts != part), np.flatnonzero(parts == part)
-            rule = Rule.fit(name, objective, probability[tuning], cases.take(tuning))
-            flags[held] = rule.apply(objective, probability[held], cases.frame.iloc[held])
-        return flags
-
-    by_rule = {name: decisions(name) for name in rules_for(objective)}
-    default = next(iter(by_rule.values()))
+    by_rule = {name: np.zeros(len(parts), dtype=np.int8) for name in pool.terms.rules}
+    for part in np.unique(parts):
+        tuning, held = np.flatnonzero(parts != part), np.flatnonzero(parts == part)
+        tuned_on, prospects = pool.take(tuning), pool.take(held).prospects(probability[held])
+        for name, actions in by_rule.items():
+            rule = fit_rule(name, tuned_on, probability[tuning])
+            actions[held] = rule.apply(pool.terms.objective, prospects)
+    money, default = money_of(pool), by_rule[pool.terms.rules[0]]
     return [
-        Standing(
-            name,
-            float(earned(money, flags).sum()),
-            lead(objective, probability, cases, rows, (flags, default)),
-        )
-        for name, flags in by_rule.items()
+        Standing(name, float(earned(money, own).sum()), lead(pool, probability, own, default))
+        for name, own in by_rule.items()
     ]
 
 

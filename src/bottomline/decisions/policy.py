@@ -1,27 +1,36 @@
 """The policy: everything that it takes to decide a new row."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from bottomline.data.cases import Cases
-from bottomline.data.frames import Flags, Floats
-from bottomline.data.labels import Labels
+from bottomline.data.frames import Codes, Floats
+from bottomline.data.labels import Label, Labels, decode
+from bottomline.data.probabilities import compact
+from bottomline.decisions import storage
+from bottomline.decisions.budgets import spend
+from bottomline.decisions.estimates import Estimates
 from bottomline.decisions.folder import PolicyReader, PolicyWriter
-from bottomline.decisions.rules import Rule, expected_payoffs
+from bottomline.decisions.out_of_fold import OutOfFold, Stamp
+from bottomline.decisions.prospects import Prospects, expected
+from bottomline.decisions.repricing import revised_terms, tune_again
+from bottomline.decisions.rules import Decision, Rule
+from bottomline.decisions.terms import Terms
 from bottomline.errors import InputError
 from bottomline.models.blend import Blend
 from bottomline.models.calibration import Calibration
-from bottomline.models.learners import BUILT_IN, Learner, Model
-from bottomline.models.preparation import Feature, Preparation
+from bottomline.models.preparation import Name, Preparation
 from bottomline.objectives import Objective
-from bottomline.objectives.payoffs import earned, has_payoffs
-from bottomline.objectives.registry import build_objective, describe_objective
+from bottomline.objectives.payoffs import earned
+
+Budget = int | Mapping[Label, int]
 
 
 @dataclass(frozen=True, repr=False)
@@ -35,101 +44,137 @@ class Policy:
     preparation: Preparation
     blend: Blend
     calibration: Calibration
+    terms: Terms
     rule: Rule
-    objective: Objective
+    estimates: Estimates
+    stamp: Stamp
 
     def __repr__(self) -> str:
-        return f"Policy({self.objective.name}, {self.rule}, {self.blend})"
+        limits = "".join(f"{limit}, " for limit in self.terms.limits)
+        return f"Policy({self.objective.name}, {self.rule}, {limits}{self.blend})"
+
+    @property
+    def objective(self) -> Objective:
+        """What the decisions are worth."""
+        return self.terms.objective
 
     @property
     def labels(self) -> Labels:
-        """The two labels, and which is positive."""
-        return self.blend.labels
+        """The target's labels and, of two, which is positive."""
+        return self.terms.labels
 
-    def decide(self, X: Any) -> pd.DataFrame:
+    def decide(self, X: Any, *, budget: Budget | None = None) -> pd.DataFrame:
         """Decide each row.
+
+        Parameters
+        ----------
+        X : table
+            The columns in ``known_after`` may be left out. They are never read.
+        budget : int or {action: int}, optional
+            The most rows of this batch that may be flagged, or get each action. They are the rows
+            that gain most, so a row's decision then depends on the others.
 
         Returns
         -------
         DataFrame
-            On ``X``'s index: ``probability`` of the positive label, ``decision`` in the user's
-            labels, and that decision's ``expected_payoff`` (NaN if the objective has no payoffs).
+            On ``X``'s index: ``probability`` of the positive label (with more than two labels,
+            ``probability_<label>`` for each), ``decision``, and that decision's
+            ``expected_payoff`` (NaN if the objective has no payoffs).
         """
-        frame = self.preparation.name_columns(X)
-        probability = self._probability(frame)
-        if has_payoffs(self.objective):
-            by_action = expected_payoffs(self.objective, probability, frame)
-            flags = self._flags(probability, frame, by_action)
-            expected = earned(by_action, flags)
-        else:
-            flags, expected = self._flags(probability, frame), np.full(len(frame), np.nan)
-        decisions = self.labels.decode(flags)
-        return pd.DataFrame(
-            {"probability": probability, "decision": decisions, "expected_payoff": expected},
-            index=frame.index,
-        )
+        prospects = self._prospects(X, priced=True)
+        (probability, frame, payoffs), actions = prospects, self._actions(prospects, budget)
+        columns: dict[str, Any] = {"probability": probability}
+        if probability.ndim == 2:
+            names = [f"probability_{label}" for label in self.labels.outcomes]
+            columns = dict(zip(names, probability.T, strict=True))
+        worth = np.nan if payoffs is None else earned(expected(payoffs, probability), actions)
+        columns |= {"decision": decode(actions, self.terms.actions), "expected_payoff": worth}
+        return pd.DataFrame(columns, index=frame.index)
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """Return each row's decision, in the user's labels."""
-        return self.labels.decode(self.assess(X)[1])
+        """Return each row's decision: one of the user's labels, or an action's name."""
+        return decode(self.assess(X)[1], self.terms.actions)
 
     def predict_proba(self, X: Any) -> Floats:
         """Return the calibrated probabilities that the rule uses, a column for each class."""
-        return self.labels.by_class(self._probability(self.preparation.name_columns(X)))
+        return self.labels.by_class(self._prospects(X, priced=False).probability)
 
-    def assess(self, X: Any) -> tuple[Floats, Flags]:
-        """Return each row's probability of being positive, and whether it is flagged."""
-        frame = self.preparation.name_columns(X)
-        probability = self._probability(frame)
-        return probability, self._flags(probability, frame)
+    def assess(self, X: Any) -> tuple[Floats, Codes]:
+        """Return each row's probabilities, and the code of its action."""
+        prospects = self._prospects(X, priced=self.rule.name == "expected_value")
+        return prospects.probability, self._actions(prospects, None)
 
     def cases(self, X: Any, y: Any, sample_weight: Any = None) -> Cases:
         """Line up rows with their outcomes, and check that the objective can score them."""
-        cases = Cases.gather(self.preparation.name_columns(X), self.labels.encode(y), sample_weight)
+        cases = Cases.gather(self._named(X), self.labels.encode(y), sample_weight)
         self.objective.check_rows(cases)
         return cases
 
     def prepare(self, X: Any) -> Any:
         """Return the columns as the models, and so ``best_estimator_``, take them."""
-        return self.preparation.apply(self.preparation.name_columns(X)).copy()
+        return self.preparation.apply(self._named(X)).copy()
+
+    def reprice(
+        self,
+        scoring: Any = None,
+        *,
+        limits: Any = None,
+        known_after: Collection[Name] | None = None,
+        decision: Decision | None = None,
+        out_of_fold: pd.DataFrame | None = None,
+    ) -> Self:
+        """Return a policy of the same models for other payoffs or limits. This one is unchanged.
+
+        Parameters
+        ----------
+        scoring, limits, known_after, decision : optional
+            As in ``BayesSearchCV``. What is left out stays; ``limits={}`` lifts the limits.
+        out_of_fold : DataFrame, optional
+            The search's ``out_of_fold_``. Limits, thresholds and estimates are tuned on it.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> from bottomline import BayesSearchCV, CostBenefitMatrix
+        >>> X, y = load_breast_cancer(return_X_y=True, as_frame=True)
+        >>> search = BayesSearchCV(n_iter=1, positive=0, random_state=0, verbose=False).fit(X, y)
+        >>> costs = CostBenefitMatrix(false_positive=-1, false_negative=-20)
+        >>> limits = {"max_share": {0: 0.25}}
+        >>> capped = search.policy_.reprice(costs, limits=limits, out_of_fold=search.out_of_fold_)
+        >>> bool((capped.predict(X) == 0).mean() < (search.predict(X) == 0).mean())
+        True
+        """
+        table = (
+            None if out_of_fold is None else OutOfFold.read(out_of_fold, self.labels, self.stamp)
+        )
+        seen = [feature.name for feature in self.preparation.features]
+        terms = revised_terms(self.terms, table, seen, scoring, limits, known_after, decision)
+        rule, estimates = tune_again(terms, table, seen, self.calibration)
+        return replace(self, terms=terms, rule=rule, estimates=estimates)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the policy to a folder. One already there stays whole until this one is."""
         writer = PolicyWriter()
-        models = [
-            {
-                "learner": model.learner.name,
-                "file": writer.add("model", model.learner.suffix, model.learner.dump(model.fitted)),
-                "positive_column": model.column,
-                "weight": weight,
-            }
-            for model, weight in zip(self.blend.models, self.blend.weights, strict=True)
-        ]
-        objective = describe_objective(self.objective) or {
-            "file": writer.add("objective", Learner.suffix, Learner.dump(self.objective))
-        }
-        description = {
-            "labels": asdict(self.labels),
-            "objective": objective,
-            "rule": asdict(self.rule),
-            "calibration": asdict(self.calibration),
-            "models": models,
-            "preparation": asdict(self.preparation),
-        }
-        writer.write(Path(path), description)
+        writer.write(Path(path), storage.describe(self, writer))
 
-    def _flags(
-        self, probability: Floats, frame: pd.DataFrame, expected: Floats | None = None
-    ) -> Flags:
-        if not len(frame):
-            return np.zeros(0, dtype=bool)
-        return self.rule.apply(self.objective, probability, frame, expected)
+    def _named(self, X: Any) -> pd.DataFrame:
+        return self.preparation.name_columns(X, optional=self.terms.known_after)
 
-    def _probability(self, frame: pd.DataFrame) -> Floats:
+    def _prospects(self, X: Any, *, priced: bool) -> Prospects:
+        frame = self.terms.known(self._named(X))
         features = self.preparation.apply(frame)
         if not len(frame):
-            return np.zeros(0)
-        return self.calibration.apply(self.blend.probability(features))
+            return Prospects(compact(np.zeros((0, self.terms.shape[1]))), frame, None)
+        probability = self.calibration.apply(self.blend.probability(features))
+        payoffs = self.estimates.payoffs(self.terms, frame) if priced else None
+        return Prospects(probability, frame, payoffs)
+
+    def _actions(self, prospects: Prospects, budget: Budget | None) -> Codes:
+        if not len(prospects.frame):
+            return np.zeros(0, dtype=np.intp)
+        if budget is not None:
+            return spend(budget, self.terms, self.rule, prospects)
+        return self.rule.apply(self.objective, prospects)
 
 
 def load_policy(path: str | PathLike[str]) -> Policy:
@@ -152,7 +197,7 @@ def load_policy(path: str | PathLike[str]) -> Policy:
     """
     reader = PolicyReader(Path(path))
     try:
-        return _assemble(reader)
+        return Policy(**storage.assemble(reader))
     except (KeyError, TypeError) as error:
         raise reader.damaged(f"its description is incomplete ({error})") from error
     except ImportError as error:
@@ -160,25 +205,3 @@ def load_policy(path: str | PathLike[str]) -> Policy:
             f"The policy in {path} uses a class of your own, which cannot be imported: {error}. "
             "Make that module importable."
         ) from error
-
-
-def _assemble(reader: PolicyReader) -> Policy:
-    saved = reader.description
-    learners: dict[str, type[Learner]] = {Learner.name: Learner, **BUILT_IN}
-    models = []
-    for entry in saved["models"]:
-        learner = learners[entry["learner"]]
-        fitted = learner.load(reader.read(entry["file"]))
-        models.append(Model(learner, fitted, entry["positive_column"]))
-    labels = Labels(tuple(saved["labels"]["classes"]), saved["labels"]["positive"])
-    features = [Feature(**feature) for feature in saved["preparation"]["features"]]
-    objective = saved["objective"]
-    return Policy(
-        Preparation(**saved["preparation"] | {"features": features}),
-        Blend(models, [entry["weight"] for entry in saved["models"]], labels),
-        Calibration(**saved["calibration"]),
-        Rule(**saved["rule"]),
-        Learner.load(reader.read(objective["file"]))
-        if "file" in objective
-        else build_objective(objective["type"], objective["arguments"]),
-    )

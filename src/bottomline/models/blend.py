@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bottomline.data.frames import Floats
-from bottomline.data.labels import Labels
+from bottomline.data.labels import Labels, decode
+from bottomline.data.probabilities import by_outcome
 from bottomline.models.learners import Model
 
 
@@ -36,15 +37,15 @@ class Blend:
 
     @property
     def classes_(self) -> NDArray[Any]:
-        """The two labels, in sorted order."""
-        return self.labels.decode(np.arange(2) == self.labels.positive_index)
+        """The labels, in sorted order."""
+        return decode(np.arange(len(self.labels.classes)), self.labels.classes)
 
     def probability(self, features: Any) -> Floats:
-        """Return each row's probability of being positive."""
-        total = np.zeros(len(features))
+        """Return each row's probabilities."""
+        total: Any = 0.0
         inputs = {make: make(features) for make in {model.learner.inputs for model in self.models}}
         for model, weight in zip(self.models, self.weights, strict=True):
-            total += weight * model.probability(inputs[model.learner.inputs])
+            total = total + weight * model.probability(inputs[model.learner.inputs])
         return total / sum(self.weights)
 
     def predict_proba(self, X: Any) -> Floats:
@@ -52,5 +53,5 @@ class Blend:
         return self.labels.by_class(self.probability(X))
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """Return the likelier label, which takes no account of money."""
-        return self.labels.decode(self.probability(X) > 0.5)
+        """Return the likeliest label, which takes no account of money."""
+        return self.labels.decode(by_outcome(self.probability(X)).argmax(axis=1))

@@ -57,7 +57,8 @@ class Forest:
     """The nodes of all trees, each tree in depth-first order.
 
     A row goes to the next node if its value in ``column`` is a gap or at most ``cut``, and
-    otherwise to ``right``. A leaf's cut is NaN, and its right is itself.
+    otherwise to ``right``. A leaf's cut is NaN, and its right is itself. ``value`` is the rate of
+    the positive class or, of more than two, has a column for each.
     """
 
     roots: NDArray[np.int32]
@@ -83,11 +84,13 @@ class Forest:
         right = np.where(splits, right + np.repeat(roots, sizes), np.arange(len(right)))
         column = np.where(splits, joined("feature"), 0)
         cut = np.where(splits, ranks.values_at(column, joined("threshold")), np.nan)
-        value, rows, level = joined("value"), joined("n_node_samples"), roots
+        value, level = joined("value").reshape(len(right), -1), roots
+        rows = joined("n_node_samples")[:, None]
         while len(parents := level[splits[level]]):
             level = np.concatenate([parents + 1, right[parents]])
             trust = rows[level] / (rows[level] + smoothing)
-            value[level] = trust * value[level] + (1 - trust) * np.tile(value[parents], 2)
+            value[level] = trust * value[level] + (1 - trust) * np.tile(value[parents], (2, 1))
+        value = value[:, 0] if value.shape[1] == 1 else value
         return cls(
             roots.astype(np.int32),
             column.astype(np.min_scalar_type(len(ranks.knots))),
@@ -98,7 +101,7 @@ class Forest:
 
     def probability(self, matrix: Any) -> Floats:
         """Return the mean of the leaves that each row reaches."""
-        total = np.zeros(len(matrix))
+        total = np.zeros((len(matrix), *self.value.shape[1:]))
         for start in range(0, len(matrix), PAIRS_AT_ONCE):
             rows = matrix[start : start + PAIRS_AT_ONCE].astype(np.float32, order="C")
             rows[np.isnan(rows)] = -np.inf

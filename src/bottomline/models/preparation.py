@@ -144,14 +144,19 @@ class Preparation:
         ]
         return cls(columns, features, needs.plain_names)
 
-    def name_columns(self, X: Any) -> pd.DataFrame:
-        """Return ``X`` as a frame. Columns match by name or, where one side has none, by place."""
-        frame = as_frame(X)
+    def name_columns(self, X: Any, optional: Collection[Name] = ()) -> pd.DataFrame:
+        """Return ``X`` as a frame. Columns match by name or, where one side has none, by place.
+
+        The ``optional`` columns may be left out, but by place only all together.
+        """
+        frame, needed = as_frame(X), [name for name in self.columns if name not in optional]
         unnamed = not isinstance(X, pd.DataFrame) or _are_places(frame.columns.tolist())
         if not unnamed and not _are_places(self.columns):
             return frame
-        if isinstance(X, pd.DataFrame) and {*self.columns} <= {*frame.columns}:
+        if isinstance(X, pd.DataFrame) and {*needed} <= {*frame.columns}:
             return frame
+        if frame.shape[1] == len(needed):
+            return frame.set_axis(needed, axis="columns")
         if frame.shape[1] != len(self.columns):
             raise InputError(
                 f"X has {frame.shape[1]} features, but BayesSearchCV is expecting "
@@ -176,6 +181,13 @@ class Preparation:
         if _are_places(self.columns) and table.select_dtypes("category").columns.empty:
             return table.to_numpy()
         return table
+
+
+def as_names(given: Any) -> tuple[Name, ...]:
+    """Return a list of columns, of which the user may have given one alone, or none."""
+    if given is None:
+        return ()
+    return (given,) if isinstance(given, str | int) else tuple(pd.Index(list(given)).tolist())
 
 
 def _measured_as(values: pd.Series) -> Literal["number", "date", "duration"] | None:

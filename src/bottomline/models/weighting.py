@@ -1,12 +1,14 @@
 """Choosing a blend's weights from out-of-fold predictions."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 from scipy.optimize import minimize
 
 from bottomline.data.cases import Cases
 from bottomline.data.frames import Floats
+from bottomline.data.probabilities import by_outcome
 
 # A smaller share is not worth the time that its models take to predict.
 LEAST_WEIGHT = 0.04
@@ -21,7 +23,9 @@ def blend_weights(probabilities: Sequence[Floats], cases: Cases, most: int) -> l
     The loss is that of the mean once it is calibrated. Otherwise a model that ranks well but is
     timid, as a forest is, would get far too little.
     """
-    matrix, line = np.stack(probabilities), np.array([1.0, 0.0])
+    # By model, outcome and row. The first outcome has whatever the others leave.
+    matrix = np.stack([by_outcome(probability).T[1:] for probability in probabilities])
+    line = np.append(1.0, np.zeros(matrix.shape[1]))
     weights, kept = np.ones(len(matrix)), np.arange(len(matrix))
     while len(kept) > 1:
         line, weights = _solve(matrix, cases, line, weights / weights.sum())
@@ -36,30 +40,40 @@ def blend_weights(probabilities: Sequence[Floats], cases: Cases, most: int) -> l
 
 
 def _solve(matrix: Floats, cases: Cases, line: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    """Improve a calibration's slope and intercept together with the weights."""
-    rows, outcomes = cases.weights / cases.weights.mean(), cases.outcomes.astype(np.float64)
-    rate = rows @ outcomes / len(rows)
-    scale = max(rate * (1 - rate) * len(rows), 1.0)  # This makes the curvature about 1.
+    """Improve a calibration's slope and intercepts together with the weights."""
+    rows, flat = cases.weights / cases.weights.mean(), matrix.reshape(len(matrix), -1)
+    truth = (cases.outcomes == np.arange(1, len(line))[:, None]).astype(np.float64)
+    rates = truth @ rows / len(rows)
+    scale = max(rates @ (1 - rates) * len(rows), 1.0)  # This makes the curvature about 1.
 
     def loss_and_gradient(values: Floats) -> tuple[float, Floats]:
-        (slope, intercept), weights = values[:2], values[2:]
-        mean = (weights @ matrix).clip(NEAREST_TO_CERTAIN, 1 - NEAREST_TO_CERTAIN)
-        odds = np.log(mean / (1 - mean))
-        margin = slope * odds + intercept
-        rise = 1 + np.exp(margin)
-        loss = rows @ (np.log(rise) - outcomes * margin) + EVENNESS * weights @ weights
-        error = rows * (1 - 1 / rise - outcomes)
-        by_weight = slope * (matrix @ (error / (mean * (1 - mean)))) + 2 * EVENNESS * weights
-        return loss / scale, np.array([error @ odds, error.sum(), *by_weight]) / scale
+        slope, intercepts, weights = values[0], values[1 : len(line)], values[len(line) :]
+        mean = (weights @ flat).reshape(truth.shape).clip(NEAREST_TO_CERTAIN)
+        first = (1 - _total(mean)).clip(NEAREST_TO_CERTAIN)
+        odds = np.log(mean / first)
+        margin = slope * odds + intercepts[:, None]
+        rise = np.exp(margin)
+        whole = 1 + _total(rise)
+        loss = rows @ (np.log(whole) - _total(truth * margin)) + EVENNESS * weights @ weights
+        error = rows * (rise / whole - truth)
+        by_mean = error / mean + _total(error) / first
+        by_weight = slope * (flat @ by_mean.ravel()) + 2 * EVENNESS * weights
+        gradient = np.array([np.vdot(error, odds), *error.sum(axis=1), *by_weight])
+        return loss / scale, gradient / scale
 
-    is_weight = np.arange(2 + len(weights)) >= 2
+    is_weight = np.arange(len(line) + len(weights)) >= len(line)
     best = minimize(
         loss_and_gradient,
         [*line, *weights],
         jac=True,
         method="SLSQP",
-        bounds=[(0.05, 10), (-30, 30), *[(0, 1)] * len(weights)],
+        bounds=[(0.05, 10), *[(-30, 30)] * len(truth), *[(0, 1)] * len(weights)],
         constraints={"type": "eq", "fun": lambda v: v @ is_weight - 1, "jac": lambda _: is_weight},
         options={"ftol": 0.003 / scale},
     ).x
-    return best[:2], best[2:]
+    return best[~is_weight], best[is_weight]
+
+
+def _total(by_outcome: Floats) -> Floats:
+    """Sum over the outcomes. Unlike ``sum(axis=0)``, it does not copy a lone one."""
+    return reduce(np.add, by_outcome)

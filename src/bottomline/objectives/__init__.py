@@ -1,9 +1,11 @@
 """What a decision is worth."""
 
-from bottomline.objectives.base import BinaryClassificationObjective, Objective
+from bottomline.objectives.base import Objective
+from bottomline.objectives.binary import BinaryClassificationObjective
 from bottomline.objectives.fraud import FraudCost
 from bottomline.objectives.metrics import Metric, MetricTargets
-from bottomline.objectives.payoffs import CostBenefitMatrix, LeadScoring
+from bottomline.objectives.presets import CostBenefitMatrix, LeadScoring, SensitivityLowAlert
+from bottomline.objectives.table import PayoffTable
 
 __all__ = [
     "BinaryClassificationObjective",
@@ -13,4 +15,6 @@ __all__ = [
     "Metric",
     "MetricTargets",
     "Objective",
+    "PayoffTable",
+    "SensitivityLowAlert",
 ]

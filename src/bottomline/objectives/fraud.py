@@ -2,22 +2,22 @@
 
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from bottomline.data.cases import Cases
 from bottomline.data.frames import Floats, amounts, column, name_rows
 from bottomline.errors import InputError
-from bottomline.objectives.payoffs import FLAG, PASS, PayoffObjective
+from bottomline.objectives.payoffs import Cell, as_cell
+from bottomline.objectives.presets import FlagOrPass
 
 # Chargeback fees can lift the payout above the amount, but 75 is a percentage typed as such.
 LARGEST_SHARES = {"retry_percentage": 1, "interchange_fee": 1, "fraud_payout_percentage": 10}
 
 
 @dataclass
-class FraudCost(PayoffObjective):
+class FraudCost(FlagOrPass):
     """The share of the total amount that is lost to fraud and to false declines.
 
     Parameters
@@ -53,22 +53,17 @@ class FraudCost(PayoffObjective):
                     f"`{name}` is {share!r}. Give a share from 0 to {largest}: 2% is 0.02."
                 )
 
-    def payoffs(self, frame: pd.DataFrame) -> Floats:
-        """Return the money earned, by row, action (pass, flag) and outcome (negative, positive)."""
-        amount = self._amounts(frame)
-        table = np.zeros((len(frame), 2, 2))
-        table[:, PASS, 1] -= amount * self.fraud_payout_percentage
-        table[:, FLAG, 0] -= amount * (1 - self.retry_percentage) * self.interchange_fee
-        return table
-
     @property
-    def columns(self) -> list[str]:
-        """The name of the amount's column."""
-        return [str(self.amount_col)]
+    def cells(self) -> list[list[Cell]]:
+        """The payoff table, by action (pass, flag) and outcome (negative, positive)."""
+        missed = _ShareLost(self.amount_col, float(self.fraud_payout_percentage))
+        fee_lost = (1 - float(self.retry_percentage)) * float(self.interchange_fee)
+        declined = _ShareLost(self.amount_col, fee_lost)
+        return [[as_cell("", 0), missed], [declined, as_cell("", 0)]]
 
     def divisor(self, cases: Cases) -> float:
         """Return minus the total amount, as the score is a share lost."""
-        return -float(self._amounts(cases.frame) @ cases.weights)
+        return -float(_amounts(cases.frame, self.amount_col) @ cases.weights)
 
     def decision_function(self, ypred_proba: Any, threshold: float = 0.0, X: Any = None) -> Any:
         """Flag the rows where probability times amount exceeds ``threshold``, a sum of money."""
@@ -76,13 +71,26 @@ class FraudCost(PayoffObjective):
 
     def statistic(self, probability: Floats, frame: pd.DataFrame) -> Floats:
         """Return the amount that each row is expected to lose to fraud."""
-        return probability * self._amounts(frame)
+        return probability * _amounts(frame, self.amount_col)
 
-    def _amounts(self, frame: pd.DataFrame) -> Floats:
-        amount = amounts(column(frame, self.amount_col, "FraudCost (`amount_col`)"))
-        if (negative := amount < 0).any():
-            raise InputError(
-                f"Column {self.amount_col!r} is negative in {name_rows(frame.index, negative)}, "
-                "which would make a missed fraud a gain. Leave refunds out, or drop the sign."
-            )
-        return amount
+
+class _ShareLost(NamedTuple):
+    amount_col: str | int
+    share: float
+
+    @property
+    def columns(self) -> list[str]:
+        return [str(self.amount_col)]
+
+    def evaluate(self, frame: pd.DataFrame) -> Floats:
+        return 0.0 - _amounts(frame, self.amount_col) * self.share
+
+
+def _amounts(frame: pd.DataFrame, name: str | int) -> Floats:
+    amount = amounts(column(frame, name, "FraudCost (`amount_col`)"))
+    if (negative := amount < 0).any():
+        raise InputError(
+            f"Column {name!r} is negative in {name_rows(frame.index, negative)}, "
+            "which would make a missed fraud a gain. Leave refunds out, or drop the sign."
+        )
+    return amount

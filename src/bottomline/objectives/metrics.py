@@ -6,15 +6,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import get_scorer, get_scorer_names
 
 from bottomline.data.cases import Cases
-from bottomline.data.frames import Flags, Floats
+from bottomline.data.frames import Codes, Floats
 from bottomline.data.labels import Label, Labels
+from bottomline.data.probabilities import by_outcome, leaning_to
 from bottomline.errors import InputError, hint
 from bottomline.objectives.base import Objective, Scorer
 
@@ -31,26 +32,28 @@ PROBABILITY_METRICS = (
 # The scorers that give another value if the two labels swap places.
 ONE_SIDED_METRICS = {"average_precision", "f1", "jaccard", "precision", "recall"}
 ONE_SIDED_METRICS |= {"positive_likelihood_ratio", "neg_negative_likelihood_ratio"}
+FOR_MORE_LABELS = {name: f"{name}_macro" for name in ("f1", "jaccard", "precision", "recall")}
+FOR_MORE_LABELS["roc_auc"] = "roc_auc_ovr"
 
 
 class _Replay(ClassifierMixin, BaseEstimator):
     """Gives a scorer predictions that were already made."""
 
-    def __init__(self, flags: Flags, probability: Floats) -> None:
-        self.flags, self.probability = flags, probability
-        self.classes_ = np.array([0, 1])
+    def __init__(self, predicted: Codes, probability: Floats) -> None:
+        self.predicted, self.probability = predicted, by_outcome(probability)
+        self.classes_ = np.arange(self.probability.shape[1])
 
     def predict(self, X: Any) -> Any:
-        return self.flags.astype(int)
+        return self.predicted.astype(int)
 
     def predict_proba(self, X: Any) -> Floats:
-        return np.column_stack([1 - self.probability, self.probability])
+        return self.probability
 
 
-def measure(metric: str, cases: Cases, flags: Flags, probability: Floats) -> float:
+def measure(metric: str, cases: Cases, predicted: Codes, probability: Floats) -> float:
     """Return what the scikit-learn scorer of this name makes of these predictions."""
     weights = {} if cases.sample_weight is None else {"sample_weight": cases.sample_weight}
-    replay = _Replay(flags, probability)
+    replay = _Replay(predicted, probability)
     return float(get_scorer(metric)(replay, None, cases.outcomes.astype(int), **weights))
 
 
@@ -80,19 +83,32 @@ class MetricObjective(Objective):
         return not all(metric.startswith(PROBABILITY_METRICS) for metric in self.metrics)
 
     def labels_of(self, y: Any, positive: Label | None) -> Labels:
-        """Read the two labels off a target. Most metrics do not mind which is positive."""
+        """Read the labels off a target. Most metrics do not mind which of two is positive."""
         return Labels.find(y, positive, either_will_do=ONE_SIDED_METRICS.isdisjoint(self.metrics))
+
+    def arranged(self, labels: Labels, cases: Cases | None, first: Label | None = None) -> Self:
+        """Return the objective, provided that each metric suits the labels."""
+        for metric in self.metrics:
+            if labels.positive is not None and metric in ONE_SIDED_METRICS:
+                labels.require_positive(metric)
+            elif labels.positive is None and metric in FOR_MORE_LABELS:
+                raise InputError(
+                    f"{metric!r} is for two labels, but there are {len(labels.classes)}. "
+                    f"Use {FOR_MORE_LABELS[metric]!r}."
+                )
+        return self
 
     def scorer(self, cases: Cases) -> Scorer:
         """Prepare to score many sets of decisions on the same cases."""
-        return lambda flags, probability: self.combine(
-            {metric: measure(metric, cases, flags, probability) for metric in self.metrics}
+        return lambda actions, probability: self.combine(
+            {metric: measure(metric, cases, actions, probability) for metric in self.metrics}
         )
 
     def check(self, cases: Cases) -> None:
-        """Raise ``InputError`` if a scorer does not apply to two classes."""
+        """Raise ``InputError`` if a scorer does not apply to these classes."""
+        made_up = leaning_to(cases.outcomes, max(int(cases.outcomes.max()) + 1, 2), 0.5)
         try:
-            self.scorer(cases)(cases.outcomes, np.where(cases.outcomes, 0.75, 0.25))
+            self.scorer(cases)(cases.outcomes, made_up)
         except (ValueError, TypeError) as error:
             raise InputError(f"{self.name} cannot score this target: {error}") from error
 

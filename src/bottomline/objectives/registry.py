@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Mapping
-from dataclasses import asdict
 from pkgutil import resolve_name
 from typing import Any
 
@@ -10,12 +9,15 @@ from bottomline.errors import InputError, hint
 from bottomline.objectives.base import Objective
 from bottomline.objectives.fraud import FraudCost
 from bottomline.objectives.metrics import Metric, MetricTargets
-from bottomline.objectives.payoffs import CostBenefitMatrix, LeadScoring
+from bottomline.objectives.presets import CostBenefitMatrix, LeadScoring, SensitivityLowAlert
+from bottomline.objectives.table import PayoffTable
 
 BUILT_IN: dict[str, type[Any]] = {
     "cost_benefit": CostBenefitMatrix,
     "fraud_cost": FraudCost,
     "lead_scoring": LeadScoring,
+    "sensitivity_low_alert": SensitivityLowAlert,
+    "payoff_table": PayoffTable,
     "metric": Metric,
     "metrics": MetricTargets,
 }
@@ -57,7 +59,7 @@ def describe_objective(objective: Any) -> dict[str, Any] | None:
     """Return what ``build_objective`` needs to make this again, or None if it is a user's."""
     for kind, cls in BUILT_IN.items():
         if type(objective) is cls:
-            return {"type": kind, "arguments": asdict(objective)}
+            return {"type": kind, "arguments": objective.arguments()}
     return None
 
 

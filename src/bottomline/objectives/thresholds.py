@@ -20,24 +20,43 @@ EXHAUSTIVE_ROWS = 1_000
 SURVEY_STEPS = 128
 REFINING_ROUNDS = 32
 GAPS_A_ROUND = 8
+# Sums this close, as a share of their terms, are a tie. Rounding would break it one way in euros
+# and the other way in cents.
+SAME_MONEY = 1e-13
 
 
-def best_cut_by_gain(statistic: Floats, gains: Floats) -> float:
+def best_cut_by_gain(statistic: Floats, gains: Floats, allowed: Flags) -> float:
     """Find the ``t`` for which the rows with ``statistic > t`` gain most, exactly, by one sort.
 
     Tied rows go the same way. Of equally good cuts, the one that flags fewest rows is taken.
+    ``allowed`` marks those of ``cuts_of(statistic)`` that may be.
     """
     values, group = np.unique(statistic, return_inverse=True)
-    gained = np.append(0.0, np.cumsum(np.bincount(group, weights=gains)[::-1]))
-    return float(_cuts(values)[::-1][np.argmax(gained)])
+    gained = np.append(0.0, np.cumsum(np.bincount(group, weights=gains)[::-1]))[::-1][allowed]
+    best = gained >= gained.max() - SAME_MONEY * np.abs(gains).sum()
+    return float(_cuts(values)[allowed][best][-1])
 
 
-def best_cut(statistic: Floats, loss: Loss) -> float:
-    """Find the ``t`` for which the flags ``statistic > t`` have the least loss."""
-    cuts = _cuts(np.unique(statistic))
+def best_cut(statistic: Floats, loss: Loss, allowed: Flags) -> float:
+    """Find the allowed ``t`` for which the flags ``statistic > t`` have the least loss."""
+    cuts = cuts_of(statistic)[allowed]
     survey = _Survey(lambda place: statistic > cuts[place], loss, [0, len(cuts) - 1])
     survey.explore(exhaustive=len(cuts) <= EXHAUSTIVE_ROWS + 1, rows=len(statistic))
     return float(cuts[survey.best_stretch()[-1]])
+
+
+def nearest_cut(statistic: Floats, wanted: float, allowed: Flags) -> float:
+    """Return the wanted cut if it is allowed, and otherwise the nearest one that is."""
+    values = np.unique(statistic)
+    if allowed[np.searchsorted(values, wanted, side="right")]:
+        return wanted
+    cuts = _cuts(values)[allowed]
+    return float(cuts[np.abs(cuts - wanted).argmin()])
+
+
+def cuts_of(statistic: Floats) -> Floats:
+    """Return a cut for each way to divide the rows, from flagging all to flagging none."""
+    return _cuts(np.unique(statistic))
 
 
 def best_threshold(decide: Callable[[float], Flags], loss: Loss, rows: int) -> float:

@@ -8,14 +8,15 @@ from kedro.config import MissingConfigException, OmegaConfigLoader
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
+from bottomline.data.labels import place_of
 from bottomline.errors import InputError
 
 
 class ConfigLoader(OmegaConfigLoader):
-    """Kedro's loader, with two globals for the catalog and ``--params`` applied last.
+    """Kedro's loader, with globals for the catalog and ``--params`` applied last.
 
-    ``${globals:data}`` is the ``data`` section of the parameters. ``${globals:run}`` is the
-    environment's name, which keeps each environment's results apart.
+    ``${globals:data}`` and ``${globals:scoring}`` are those sections of the parameters.
+    ``${globals:run}`` is the environment's name, which keeps each environment's results apart.
 
     Kedro applies ``--params`` to each environment before it merges them. A single key would
     then take the place of a whole section that only ``base`` defines.
@@ -33,9 +34,12 @@ class ConfigLoader(OmegaConfigLoader):
         except (MissingConfigException, OmegaConfBaseException, YAMLError, ValueError) as error:
             raise InputError(f"The parameters cannot be loaded. {error}") from error
         super().__init__(conf_source, env, runtime_params, **options)
-        self["parameters"] = parameters = _overridden(from_files, runtime_params or {})
+        self["parameters"] = parameters = _overridden(
+            {"scoring": {}} | from_files, runtime_params or {}
+        )
         run = self.base_env if env in (None, self.default_run_env) else env
-        self["globals"] = self["globals"] | {"run": run, "data": parameters.get("data")}
+        sections = {name: parameters.get(name) for name in ("data", "scoring")}
+        self["globals"] = self["globals"] | sections | {"run": run}
 
 
 def _from_files(conf_source: str | Path, env: str | None, options: dict[str, Any]) -> Any:
@@ -55,4 +59,10 @@ def _overridden(old: Any, new: Any) -> Any:
         return new
     if new.get("type", old.get("type")) != old.get("type"):
         return new
-    return old | {key: _overridden(old.get(key), value) for key, value in new.items()}
+    merged, keys = dict(old), list(old)
+    for given, value in new.items():
+        # On the command line a key is text, where YAML has read the outcome 1, or yes as true.
+        place = place_of(given, keys)
+        key = given if place is None else keys[place]
+        merged[key] = _overridden(old.get(key), value)
+    return merged

@@ -1,5 +1,6 @@
 """The catalog's own kinds of dataset."""
 
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,13 @@ from bottomline.data.examples import EXAMPLES
 from bottomline.data.reading import read_table
 from bottomline.decisions.folder import DESCRIPTION
 from bottomline.decisions.policy import Policy, load_policy
-from bottomline.pipelines.parameters import DataParameters
+from bottomline.errors import InputError
+from bottomline.pipelines.parameters import DataParameters, ScoringParameters
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+# Reads a table, given a column that its header has and those that hold text.
+Reader = Callable[[str, Collection[str]], pd.DataFrame]
 
 
 class SourceDataset(AbstractDataset[None, pd.DataFrame]):
@@ -28,10 +33,7 @@ class SourceDataset(AbstractDataset[None, pd.DataFrame]):
         data = self._data
         if data.path is None:
             return EXAMPLES[str(data.example)].make()
-        text = [*data.text, *([data.id] if data.id else [])]
-        return read_table(
-            data.path, data.target, encoding=data.encoding, decimal=data.decimal, text=text
-        )
+        return read_table(data.path, data.target, **data.reading())
 
     def save(self, data: None) -> None:
         """Refuse: a run never writes to the user's table."""
@@ -39,6 +41,32 @@ class SourceDataset(AbstractDataset[None, pd.DataFrame]):
 
     def _describe(self) -> dict[str, Any]:
         return {"path": self._data.path, "example": self._data.example}
+
+
+class NewRowsDataset(AbstractDataset[None, Reader]):
+    """The file that ``scoring.path`` names. It loads as a reader, which the policy must guide."""
+
+    def __init__(
+        self, data: dict[str, Any], scoring: dict[str, Any], metadata: dict[str, Any] | None = None
+    ) -> None:
+        self._data = DataParameters.model_validate(data)
+        self._path = ScoringParameters.model_validate(scoring).path
+        self.metadata = metadata
+
+    def load(self) -> Reader:
+        """Return a function that reads the file as the training table was read."""
+        if (path := self._path) is None:
+            raise InputError("Name the rows to decide: add `--params scoring.path=new.csv`.")
+        return lambda column, text: read_table(
+            path, column, section="scoring", **self._data.reading(text)
+        )
+
+    def save(self, data: None) -> None:
+        """Refuse: a run never writes to the user's table."""
+        raise DatasetError("The new rows are read-only.")
+
+    def _describe(self) -> dict[str, Any]:
+        return {"path": self._path}
 
 
 class PolicyDataset(AbstractDataset[Policy, Policy]):

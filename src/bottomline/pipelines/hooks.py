@@ -14,7 +14,7 @@ from bottomline.errors import InputError
 from bottomline.pipelines.parameters import check_parameters
 from bottomline.report import wording
 
-RESULTS = ("report", "policy", "summary", "ledger", "trials")
+RESULTS = ("report", "policy", "summary", "ledger", "trials", "decisions")
 
 
 class RunHooks:
@@ -54,7 +54,9 @@ class RunHooks:
         if "summary" in pipeline.datasets():
             summary = catalog.load("summary")
             lines = [wording.search_sentence(summary), wording.blend_sentence(summary)]
-            lines += wording.headline(summary)
+            lines += wording.headline(summary) + wording.limit_sentences(summary)
+        if "decisions" in pipeline.all_outputs():
+            lines = [wording.decisions_sentence(catalog.load("decisions")["decision"])]
         written = pipeline.all_outputs() & self._paths.keys()
         names = [name for name in RESULTS if name in written] or sorted(written)
         width = max(map(len, names), default=0)

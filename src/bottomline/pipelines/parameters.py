@@ -1,5 +1,6 @@
 """What the parameter files may hold."""
 
+from collections.abc import Collection
 from typing import Annotated, Any, Literal, Self
 
 import pandas as pd
@@ -7,10 +8,11 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from bottomline.data.cells import Decimal
 from bottomline.data.examples import EXAMPLES
-from bottomline.data.frames import column
+from bottomline.data.frames import Floats, amounts, column
 from bottomline.data.labels import Label
 from bottomline.decisions.rules import Decision
 from bottomline.errors import InputError, hint
+from bottomline.evaluation.today import baseline_column
 from bottomline.objectives import Objective
 from bottomline.objectives.formulas import Formula
 from bottomline.objectives.registry import build_objective
@@ -37,7 +39,10 @@ class DataParameters(_Section):
     target: str
     positive: Label | None = None
     id: str | None = None
+    weight: str | None = None
     ignore: Names = []
+    known_after: Names = []
+    baseline: Any = None
     filter: Names = []
     encoding: str = "utf-8-sig"
     decimal: Decimal | None = None
@@ -55,16 +60,29 @@ class DataParameters(_Section):
             Formula(condition)
         return self
 
-    @property
-    def unseen(self) -> list[str]:
-        """The columns, other than the target, that no model sees."""
-        named = [*self.ignore, *([self.id] if self.id else [])]
-        return [name for name in named if name != self.target]
+    def reading(self, text: Collection[str] = ()) -> dict[str, Any]:
+        """Return the keyword arguments for ``read_table``, with these further columns as text."""
+        named = [*self.text, *text, *([self.id] if self.id else [])]
+        return {"encoding": self.encoding, "decimal": self.decimal, "text": named}
 
-    def separate(self, table: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series]:
-        """Return a table without its target, and the target."""
+    def unseen(self, table: pd.DataFrame) -> list[str]:
+        """Return the columns, other than the target, that no model sees."""
+        roles = {"id": self.id, "weight": self.weight, "ignore": self.ignore}
+        roles |= {
+            "known_after": self.known_after,
+            "baseline": baseline_column(self.baseline, table),
+        }
+        named = [(name, role) for role, names in roles.items() for name in _as_list(names)]
+        for name, role in named:
+            if name != self.target:
+                column(table, name, f"`data.{role}`")
+        return [name for name, _ in named if name != self.target]
+
+    def separate(self, table: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series, Floats | None]:
+        """Return a table without its target, the target, and the weights if there are any."""
         target = column(table, self.target, "`data.target`")
-        return table.drop(columns=self.target), target
+        weights = amounts(column(table, self.weight, "`data.weight`")) if self.weight else None
+        return table.drop(columns=self.target), target, weights
 
 
 class ObjectiveParameters(_Section):
@@ -98,6 +116,7 @@ class SearchParameters(_Section):
     cv: int | None = Field(None, ge=2)
     algo: Literal["tpe", "random"] | None = None
     decision: Decision | None = None
+    limits: Annotated[dict[str, Any], BeforeValidator(lambda given: given or {})] = {}
     models: Annotated[list[str], BeforeValidator(_as_list)] | None = None
     spaces: dict[str, dict[str, Any]] = {}
     max_models: int | None = Field(None, gt=0)
@@ -113,11 +132,22 @@ class SearchParameters(_Section):
         space_for(None, None, self.models)
         return self
 
+    def terms(self) -> dict[str, Any]:
+        """Return the keys that shape the policy's rule, and not only the search for its models."""
+        return self.model_dump(include={"decision", "limits"})
+
     def arguments(self) -> dict[str, Any]:
         """Return the keyword arguments for ``BayesSearchCV``."""
         spaces = {name: parse_space(space) for name, space in self.spaces.items()}
         given = self.model_dump(exclude={"spaces"}, exclude_none=True)
         return given | {"param_distributions": spaces or None}
+
+
+class ScoringParameters(_Section):
+    """The new rows, and how many of them can have an action."""
+
+    path: str | None = None
+    budget: Any = None
 
 
 class Parameters(_Section):
@@ -127,6 +157,7 @@ class Parameters(_Section):
     objective: ObjectiveParameters
     split: SplitParameters
     search: SearchParameters
+    scoring: ScoringParameters = Field(default=ScoringParameters(), exclude=True)
     seed: int = Field(ge=0, lt=2**32, strict=True)
 
 

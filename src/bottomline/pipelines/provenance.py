@@ -6,9 +6,14 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
+from bottomline.decisions.policy import Policy
 from bottomline.errors import InputError
 from bottomline.objectives.registry import BUILT_IN
-from bottomline.pipelines.parameters import DataParameters, ObjectiveParameters
+from bottomline.pipelines.parameters import DataParameters, ObjectiveParameters, SearchParameters
+
+REPRICE = "Run the repricing pipeline, or search again."
 
 
 def code_digest(objective: ObjectiveParameters) -> str | None:
@@ -18,29 +23,51 @@ def code_digest(objective: ObjectiveParameters) -> str | None:
     return sha256(Path(inspect.getfile(type(objective.build()))).read_bytes()).hexdigest()
 
 
-def require_same_objective(record: dict[str, Any], objective: ObjectiveParameters) -> None:
-    """Stop if the objective's arguments or code are not those that the policy was tuned for."""
-    recorded = record["configuration"]["objective"]
-    require_unchanged("objective", recorded, objective.model_dump(), rerun="search")
+def require_same_terms(
+    record: dict[str, Any],
+    data: DataParameters,
+    objective: ObjectiveParameters,
+    search: SearchParameters,
+) -> None:
+    """Stop if the policy was made for another objective, other limits or another rule."""
+    recorded, terms = record["configuration"], search.terms()
+    late = {"known_after": recorded["data"]["known_after"]}
+    require_unchanged("data", late, {"known_after": data.known_after}, REPRICE)
+    require_unchanged("objective", recorded["objective"], objective.model_dump(), REPRICE)
+    require_unchanged("search", {key: recorded["search"][key] for key in terms}, terms, REPRICE)
     if record["objective_code"] != code_digest(objective):
         raise InputError(
-            f"The module of {objective.type} has changed since the policy was made. "
-            "Run again from the search pipeline on."
+            f"The module of {objective.type} has changed since the policy was made. {REPRICE}"
         )
 
 
 def require_same_rows(record: dict[str, Any], data: DataParameters) -> None:
-    """Stop if the stored rows were read or chosen otherwise. What models ignore may change."""
-    current = data.model_dump() | {"ignore": record["data"]["ignore"]}
-    require_unchanged("data", record["data"], current, rerun="ingestion")
+    """Stop if the stored rows were read or chosen otherwise. What models see of them may change."""
+    free = {key: record["data"][key] for key in ("ignore", "known_after", "baseline")}
+    require_unchanged("data", record["data"], data.model_dump() | free, rerun_from("ingestion"))
 
 
-def require_unchanged(section: str, recorded: dict[str, Any], current: Any, rerun: str) -> None:
+def require_same_features(policy: Policy, data: DataParameters, table: pd.DataFrame) -> None:
+    """Stop if the policy's models learned from a column that they are now not to see."""
+    seen = {feature.name for feature in policy.preparation.features}
+    if learned := [name for name in data.unseen(table) if name in seen]:
+        raise InputError(
+            f"The policy's models learned from {learned[0]!r}, which `data` now keeps from them. "
+            + rerun_from("search")
+        )
+
+
+def rerun_from(pipeline: str) -> str:
+    """Tell the user to run a pipeline again, and those after it."""
+    return f"Run again from the {pipeline} pipeline on."
+
+
+def require_unchanged(section: str, recorded: dict[str, Any], current: Any, fix: str) -> None:
     """Stop if a parameter is no longer what the stored results were made with."""
-    now = json.loads(json.dumps(current))
+    recorded, now = json.loads(json.dumps([recorded, current]))
     for key in recorded | now:
         if recorded.get(key) != now.get(key):
             raise InputError(
                 f"`{section}.{key}` is {now.get(key)!r}, but the stored results were made with "
-                f"{recorded.get(key)!r}. Run again from the {rerun} pipeline on."
+                f"{recorded.get(key)!r}. {fix}"
             )

@@ -37,9 +37,11 @@ def bars(values: list[float]) -> list[Bar]:
     return [Bar((min(value, 0) - low) * scale, abs(value) * scale) for value in values]
 
 
-def progress(trials: pd.DataFrame) -> Progress:
+def progress(trials: pd.DataFrame) -> Progress | None:
     """Lay out the search, best at the top. The worst tenth sits on the foot, to keep the scale."""
-    complete = trials[trials["state"] == "complete"].sort_values("trial")
+    complete = trials[np.isfinite(trials["loss"])].sort_values("trial")
+    if complete.empty:  # Only the blend keeps the limits.
+        return None
     ranked = complete.sort_values("loss")
     best, worst = ranked.iloc[0], ranked.iloc[int(np.ceil(0.9 * (len(ranked) - 1)))]
     span = (worst["loss"] - best["loss"]) or 1

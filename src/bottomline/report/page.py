@@ -19,15 +19,17 @@ def render_report(summary: dict[str, Any], trials: pd.DataFrame) -> str:
         lstrip_blocks=True,
     )
     templates.filters |= {"money": wording.money, "number": wording.number}
-    templates.filters |= {"percent": wording.percent}
+    templates.filters |= {"percent": wording.percent, "rows": wording.count}
     test = summary["test"]
-    ways = {"This policy": test} | {
-        wording.WAYS[name].capitalize(): baseline for name, baseline in test["baselines"].items()
+    ways = {"this policy": test} | {
+        wording.way(name): baseline for name, baseline in test["baselines"].items()
     }
     return templates.get_template("report.html").render(
         summary,
         headline=wording.headline(summary),
         rule=wording.rule_sentence(summary),
+        limits=wording.limit_sentences(summary),
+        limit_name=wording.limit_name,
         best_trial=wording.search_sentence(summary),
         blend=wording.blend_sentence(summary),
         rule_names=wording.RULES,

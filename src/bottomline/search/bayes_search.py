@@ -3,13 +3,15 @@
 import copy
 import math
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from numbers import Integral, Real
 from os import PathLike
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from hyperopt import Trials, tpe
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -20,15 +22,17 @@ from bottomline.data.cases import Cases
 from bottomline.data.frames import Floats, as_frame
 from bottomline.data.labels import Label, as_labels
 from bottomline.data.splitting import make_folds
+from bottomline.decisions.finishing import final_rule
+from bottomline.decisions.out_of_fold import OutOfFold
 from bottomline.decisions.policy import Policy
 from bottomline.decisions.rules import Decision
+from bottomline.decisions.terms import Terms
 from bottomline.errors import InputError
 from bottomline.models.learners import unfitted_copy
-from bottomline.models.preparation import Name, Preparation
+from bottomline.models.preparation import Name, Preparation, as_names
 from bottomline.objectives.registry import as_objective
 from bottomline.search.blending import Blender
 from bottomline.search.clock import Clock
-from bottomline.search.finishing import final_rule
 from bottomline.search.interrupts import deferring_ctrl_c
 from bottomline.search.judging import Judge
 from bottomline.search.running import Plan, run_search, workers_for
@@ -80,11 +84,18 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
     lag : int, default 4
         How many trials are under way at once. Trial ``i`` learns from those up to ``i - lag``.
     positive : label, optional
-        The event to act on. Needed unless the labels are 0 and 1, or the scoring is symmetric.
+        The event to act on. Needed for two labels other than 0 and 1, unless the scoring
+        treats them alike.
     ignore : list of column names, optional
         Columns that the objective may read and no model sees.
+    known_after : list of column names, optional
+        Columns that price a result but come too late to decide by, such as a claim's size. The
+        rule uses an estimate of each payoff that reads one, and new rows need not have them.
     decision : {"auto", "expected_value", "threshold", "objective"}, default "auto"
         The rule that turns probabilities into decisions.
+    limits : dict, optional
+        Some of ``{"max_share": {action: 0.02}, "min_precision": 0.5, "min_recall": 0.9}``. Every
+        trial is scored within them, and the policy keeps them by prices that are fixed at fit.
     verbose : bool, default True
         Whether to show a progress bar.
 
@@ -106,6 +117,9 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         One row a trial, best first. ``weight`` is its share of the policy.
     rule_comparison_ : DataFrame or None
         Each rule's out-of-fold payoff, if the rules were compared.
+    out_of_fold_ : DataFrame
+        The training rows with their out-of-fold probabilities, for ``Policy.reprice``. A pickled
+        search leaves it out.
     trials_ : hyperopt.Trials
         All the trials, to pass as ``trials`` to go on. It holds the leading trials' models, so a
         pickled search is larger than a saved policy.
@@ -144,7 +158,9 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         lag: int = 4,
         positive: Label | None = None,
         ignore: Collection[Name] | None = None,
+        known_after: Collection[Name] | None = None,
         decision: Decision = "auto",
+        limits: Mapping[str, Any] | None = None,
         verbose: bool = True,
     ) -> None:
         self.estimator = estimator
@@ -165,7 +181,9 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         self.lag = lag
         self.positive = positive
         self.ignore = ignore
+        self.known_after = known_after
         self.decision = decision
+        self.limits = limits
         self.verbose = verbose
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
@@ -173,21 +191,22 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         self._check_numbers()
         ends_at = time.monotonic() + (self.timeout or math.inf)
         seed = self._seed()
-        # A copy, so that a later change to the user's objective cannot alter the policy.
-        objective = copy.deepcopy(as_objective(self.scoring, self.weights_matrix))
+        objective = as_objective(self.scoring, self.weights_matrix)
         space = space_for(self.estimator, self.param_distributions, self.models)
         algo = algorithm(self.algo)
 
         frame, y = as_frame(X), as_labels(y)
         labels = objective.labels_of(y, self.positive)
         cases = Cases.gather(frame, labels.encode(y), sample_weight)
-        objective.check(cases)
+        late = as_names(self.known_after)
+        terms = Terms.settle(
+            objective, labels, cases, limits=self.limits, known_after=late, decision=self.decision
+        )
         folds = make_folds(self.cv, cases, groups, seed)
-        judge = Judge(objective, self.decision, cases, folds)
 
         learner = space.learners[0]  # The built-in learners all take the same columns.
-        ignore = [self.ignore] if isinstance(self.ignore, str) else self.ignore
-        preparation = Preparation.learn(frame, () if ignore is None else ignore, learner.needs)
+        preparation = Preparation.learn(frame, as_names(self.ignore) + late, learner.needs)
+        judge = Judge(terms, cases, folds, [feature.name for feature in preparation.features])
         trainer = Trainer.prepare(cases, labels, preparation, learner, folds=folds, seed=seed)
         blender = Blender(space, trainer, labels, self.max_models)
 
@@ -199,9 +218,15 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
                 found = run_search(plan, clock, workers, verbose=self.verbose)
             blended = blender.blend(found.shortlist, found.judge)
 
-        self.best_estimator_, blend, verdict, weights = blended
-        rule, self.rule_comparison_ = final_rule(found.judge, verdict, seed)
-        self.policy_ = Policy(preparation, blend, verdict.calibration, rule, objective)
+        estimator, blend, verdict, weights = blended
+        pool, probability, calibration = found.judge.pool, verdict.probability, verdict.calibration
+        rule, self.rule_comparison_ = final_rule(pool, probability, calibration, verdict.rule)
+        kept = replace(cases, frame=frame.copy(deep=False))  # Unchanged if the user changes theirs.
+        self._out_of_fold = OutOfFold(kept, pool.rows, found.judge.fold_numbers, probability)
+        self.policy_ = Policy(
+            preparation, blend, calibration, terms, rule, pool.estimates, self._out_of_fold.stamp
+        )
+        self.best_estimator_ = estimator
         self.best_params_, self.best_score_ = dict(found.best.params), -found.best.loss
         self.cv_results_ = tabulate(found.trials, weights)
         self.trials_ = found.history
@@ -211,7 +236,7 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         return self
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """Return the policy's decisions, in the labels that it was fitted on."""
+        """Return the policy's decisions: the labels that it was fitted on, or actions' names."""
         check_is_fitted(self)
         return self.policy_.predict(X)
 
@@ -224,8 +249,18 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         """Score the policy by ``scoring``. A cost is negated, so that greater is better."""
         check_is_fitted(self)
         objective, cases = self.policy_.objective, self.policy_.cases(X, y, sample_weight)
-        probability, flags = self.policy_.assess(cases.frame)
-        return -objective.loss(objective.scorer(cases)(flags, probability))
+        probability, actions = self.policy_.assess(cases.frame)
+        return -objective.loss(objective.scorer(cases)(actions, probability))
+
+    @property
+    def out_of_fold_(self) -> pd.DataFrame:
+        """The table that ``Policy.reprice`` tunes on."""
+        if "_out_of_fold" not in vars(self):
+            raise AttributeError(
+                "Only a search that was fitted here has `out_of_fold_`, as a pickled one holds no "
+                "training rows. Save the table itself, for example with to_parquet."
+            )
+        return self._out_of_fold.table(self.policy_.labels)
 
     @property
     def min_loss(self) -> float:
@@ -268,6 +303,10 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         if self.n_jobs is not None and not (isinstance(self.n_jobs, Integral) and self.n_jobs):
             raise InputError(f"`n_jobs` is {self.n_jobs!r}. Give a number of cores, or -1 for all.")
 
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        return {name: value for name, value in state.items() if name != "_out_of_fold"}
+
     def __sklearn_clone__(self) -> Self:
         # ``clone`` refuses some estimators, and would part the settings that share an expression.
         plain = copy.copy(self)
@@ -279,6 +318,5 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = True
         return tags

@@ -74,10 +74,7 @@ class Blender:
         return Blended(blend if self._built_in else estimator, blend, verdict, shares)
 
     def _choose(self, shortlist: Shortlist, judge: Judge) -> tuple[tuple[Member, ...], Verdict]:
-        """Take the blend, unless the best trial does better alone.
-
-        Money goes by log loss here, as the best trial's lead in money is mostly luck.
-        """
+        """Take the blend, unless the best trial does better alone."""
         best = shortlist.best
         assert best is not None
         if self._most > 1:
@@ -87,11 +84,7 @@ class Blender:
             with suppress(ArithmeticError, ValueError):
                 shares = [weight * one.predictions.probability for one, weight in members]
                 verdict = judge(np.sum(shares, axis=0))
-                if math.isfinite(verdict.loss) and (
-                    verdict.log_loss <= best.predictions.log_loss
-                    if has_payoffs(judge.objective)
-                    else verdict.loss <= best.trial.loss
-                ):
+                if verdict.is_sound and _does_as_well(verdict, best, judge):
                     return members, verdict
         return (Member(best, 1.0),), judge(best.predictions.probability)
 
@@ -102,3 +95,12 @@ class Blender:
             return None, [Model(learner, learner.load(file), 1) for file in files]
         estimator, model = self.trainer.refit(candidate, entry.trial.details["rounds"])
         return estimator, [model]
+
+
+def _does_as_well(blend: Verdict, best: Entry, judge: Judge) -> bool:
+    """Money goes by log loss here, as the best trial's lead in money is mostly luck."""
+    if math.isinf(blend.loss) != math.isinf(best.trial.loss):
+        return math.isinf(best.trial.loss)  # Only one of them keeps the limits.
+    if has_payoffs(judge.objective):
+        return blend.log_loss <= best.predictions.log_loss
+    return blend.loss <= best.trial.loss

@@ -4,7 +4,6 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bottomline.objectives.payoffs import has_payoffs
 from bottomline.search.blending import Blender
 from bottomline.search.interrupts import Interrupts
 from bottomline.search.judging import Judge
@@ -28,8 +27,6 @@ class Clock:
         """Return the time for more folds, if the policy is made from so many of these trials'."""
         if self.interrupts.count:
             return 0.0
-        objective = self.judge.objective
-        compares = has_payoffs(objective) and not objective.has_own_rule
-        verdicts = VERDICTS_TO_BLEND + compares * VERDICTS_TO_COMPARE_RULES
+        verdicts = VERDICTS_TO_BLEND + self.judge.terms.compares_rules * VERDICTS_TO_COMPARE_RULES
         refitting = self.blender.refit_seconds(trials, folds)
         return self.ends_at - verdicts * self.judge.seconds - refitting - time.monotonic()

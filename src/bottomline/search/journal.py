@@ -107,6 +107,7 @@ class Journal:
             details,
             record["work"],
             record["time"],
+            record["error"],
         )
         if trial.state is not State.COMPLETE:
             return Result(trial)

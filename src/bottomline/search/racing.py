@@ -1,6 +1,5 @@
 """A trial under way: its folds as they come in, and whether it is worth finishing."""
 
-import math
 from contextlib import suppress
 from dataclasses import replace
 
@@ -90,12 +89,14 @@ class Heat:
         fits = [self._fits[fold] for fold in range(judge.n_folds)]
         probability = self._pooled(judge.n_folds)
         verdict = judge(probability)
-        if not math.isfinite(verdict.loss):
+        if not verdict.is_sound:
             raise ValueError(f"The score is {verdict.details['score']}.")
         stops = [fit.rounds for fit in fits if fit.rounds]
         rounds = round(sum(stops) / len(stops)) if stops else None
         details = verdict.details | {"rounds": rounds}
         trial = replace(self.trial, state=State.COMPLETE, loss=verdict.loss, details=details)
+        if verdict.rule is None:
+            trial = replace(trial, error="Alone, it cannot keep the limits.")
         models = [fit.model for fit in fits if fit.model]
         return Result(trial, Predictions(probability, verdict.log_loss, models))
 
@@ -118,7 +119,7 @@ def is_behind(probability: Floats, rival: Predictions, judge: Judge, folds: int)
         weights * log_losses(Calibration.fit(raw, outcomes, weights).apply(raw), outcomes)
         for raw in both
     )
-    if not advantage(ours - theirs, judge.rows[pairs]).is_clear:
+    if not advantage(ours - theirs, judge.pool.rows[pairs]).is_clear:
         return False
     if has_payoffs(judge.objective):
         return True

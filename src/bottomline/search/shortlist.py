@@ -1,5 +1,6 @@
 """The few trials whose predictions and models are still of use. All others' are let go."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -17,6 +18,12 @@ class Entry(NamedTuple):
     trial: Trial
     predictions: Predictions
     learner: int
+
+    @property
+    def rank(self) -> tuple[float, float]:
+        """The loss and then, for trials that cannot keep the limits and so have none, log loss."""
+        loss = self.trial.loss
+        return loss, self.predictions.log_loss if math.isinf(loss) else 0.0
 
 
 class Member(NamedTuple):
@@ -36,7 +43,7 @@ class Shortlist:
 
     def adding(self, entry: Entry, pooled: Cases, *, blends: bool) -> "Shortlist":
         """Return the shortlist with one more trial considered."""
-        best = min(self.best or entry, entry, key=lambda one: one.trial.loss)
+        best = min(self.best or entry, entry, key=lambda one: one.rank)
         rival = min(
             self.rivals.get(entry.learner, entry), entry, key=lambda one: one.predictions.log_loss
         )

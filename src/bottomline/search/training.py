@@ -57,18 +57,21 @@ class Trainer:
         """Prepare the columns, and the labels.
 
         A user's estimator gets the user's labels where it can take them, because settings such as
-        ``class_weight`` refer to them. Otherwise the positive label is 1.
+        ``class_weight`` refer to them. Otherwise they are the outcomes' codes.
         """
         if cases.sample_weight is not None:
             learner.check_weights()
-        features, column = preparation.apply(cases.frame), labels.positive_index
-        if not learner.built_in and {*labels.classes} == {0, 1}:
+        features, weights = preparation.apply(cases.frame), cases.sample_weight
+        column = 0 if labels.positive == labels.classes[0] else 1
+        if learner.built_in:
+            target, column, weights = cases.outcomes.astype(int), 1, _in_rows(cases)
+        elif {*labels.classes} == {0, 1}:
             target = labels.decode(cases.outcomes).astype(int)
-        elif not learner.built_in and takes_any_labels(learner.estimator):
+        elif takes_any_labels(learner.estimator):
             target = labels.decode(cases.outcomes)
         else:
             target, column = cases.outcomes.astype(int), 1
-        return cls(Sample(features, target, cases.sample_weight), column, **rest)
+        return cls(Sample(features, target, weights), column, **rest)
 
     def fit_fold(self, candidate: Candidate, fold: int) -> FoldFit | TrialError:
         """Fit a candidate on one fold, on one thread, so that every worker gives the same."""
@@ -109,3 +112,15 @@ class Trainer:
     def _seed_for(self, learner: Learner, fold: int) -> int:
         """Give each of a built-in learner's folds its own seed, as their models are averaged."""
         return (self.seed + fold) % 2**31 if learner.built_in else self.seed
+
+
+def _in_rows(cases: Cases) -> Floats | None:
+    """Scale the weights so that a row of the lightest outcome is about 1, whatever their unit.
+
+    The default spaces count a leaf's size and its penalty in rows.
+    """
+    if cases.sample_weight is None:
+        return None
+    outcomes, weights = cases.outcomes, cases.sample_weight
+    counted = np.unique(outcomes[weights > 0])
+    return weights / min(weights[(outcomes == k) & (weights > 0)].mean() for k in counted)

@@ -59,7 +59,7 @@ def learner_for(estimator: Any) -> Learner:
 
 
 def takes_any_labels(estimator: Any) -> bool:
-    """Say whether an estimator can be trained on labels other than 0 and 1."""
+    """Say whether an estimator can be trained on labels other than 0, 1 and so on."""
     return all(_adapter(part).takes_any_labels for part in parts(estimator))
 
 

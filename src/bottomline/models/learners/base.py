@@ -5,6 +5,7 @@ import math
 import pickle
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from numbers import Real
 from typing import Any, ClassVar, NamedTuple
 
@@ -19,6 +20,7 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
 from bottomline.data.frames import Floats
+from bottomline.data.probabilities import compact
 from bottomline.errors import InputError
 from bottomline.models.learners.rows import FoldRows, Sample
 from bottomline.models.preparation import Needs
@@ -28,7 +30,7 @@ from bottomline.models.preparation import Needs
 class Model:
     """One fitted model, in the form that a policy keeps.
 
-    ``column`` is the positive class's place among the model's two classes.
+    ``column`` is the positive class's place among the model's classes, if they are two.
     """
 
     learner: type["Learner"]
@@ -36,9 +38,13 @@ class Model:
     column: int
 
     def probability(self, inputs: Any) -> Floats:
-        """Return each row's probability of being positive, given the learner's ``inputs``."""
-        second = np.asarray(self.learner.predict(self.fitted, inputs), dtype=np.float64)
-        return second if self.column else 1 - second
+        """Return each row's probabilities, given the learner's ``inputs``."""
+        given = compact(np.asarray(self.learner.predict(self.fitted, inputs), dtype=np.float64))
+        if given.ndim == 2:
+            return (
+                given / reduce(np.add, given.T)[:, None]
+            )  # In float32 they only nearly add up to 1.
+        return given if self.column else 1 - given
 
 
 class Fitted(NamedTuple):
@@ -165,8 +171,8 @@ class Learner:
 
     @staticmethod
     def predict(fitted: Any, inputs: Any) -> Any:
-        """Return the probability of the second class."""
-        return fitted.predict_proba(inputs)[:, 1]
+        """Return each class's probability or, of two, just the second's."""
+        return fitted.predict_proba(inputs)
 
     @staticmethod
     def dump(fitted: Any) -> bytes:

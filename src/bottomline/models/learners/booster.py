@@ -58,7 +58,7 @@ class Booster(Learner, ABC):
         """Return a fold's training and validation rows in the library's own form."""
 
     @abstractmethod
-    def train_binned(self, settings: dict[str, Any], binned: Any) -> tuple[Any, int]:
+    def train_binned(self, settings: dict[str, Any], binned: Any, classes: int) -> tuple[Any, int]:
         """Return the library's own model, up to its best round, and the number of its rounds."""
 
     @abstractmethod
@@ -104,7 +104,7 @@ class Booster(Learner, ABC):
         if self.built_in and self._respelled(params).keys() <= {*PLAIN, *self.binned_settings}:
             max_bin = settings.get("max_bin")
             binned = rows.binned(self.name, max_bin, lambda: self.bin(rows, max_bin))
-            native, trees = self.train_binned(dict(settings), binned)
+            native, trees = self.train_binned(dict(settings), binned, rows.sample.classes)
             model = Model(type(self), native, column)
             rounds = trees if "early_stopping_rounds" in settings else None
         else:

@@ -115,7 +115,7 @@ class CatBoost(Booster):
         train.quantize(border_count=max_bin, random_seed=0)
         return train, lambda: _pool(take(fold.validation), categories)
 
-    def train_binned(self, settings: dict[str, Any], binned: Any) -> tuple[Any, int]:
+    def train_binned(self, settings: dict[str, Any], binned: Any, classes: int) -> tuple[Any, int]:
         """Return the trees up to the best round, and their number."""
         train, validation = binned
         watched = validation() if "early_stopping_rounds" in settings else None
@@ -140,8 +140,8 @@ class CatBoost(Booster):
 
     @staticmethod
     def predict(fitted: Any, inputs: Any) -> Any:
-        """Return the probability of the second class."""
-        return fitted.predict_proba(inputs, thread_count=1)[:, 1]
+        """Return each class's probability or, of two, just the second's."""
+        return fitted.predict_proba(inputs, thread_count=1)
 
     @staticmethod
     def dump(fitted: Any) -> bytes:

@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.tree import ExtraTreeRegressor
 
 from bottomline.data.frames import Positions
+from bottomline.data.probabilities import compact
 from bottomline.models.forest import Forest, Ranks
 from bottomline.models.learners.base import Fitted, Learner, Model, log_uniform, portfolio, rounded
 from bottomline.models.learners.rows import FoldRows, Sample, as_matrix, at_most
@@ -90,7 +91,7 @@ class ExtraTrees(Learner):
             raise ValueError("n_estimators must be at least 1, and smoothing at least 0.")
         settings["random_state"] = np.random.RandomState(settings["random_state"])
         ranks, target, weights = ranked
-        # On labels of 0 and 1, a regression tree splits as Gini does, and is quicker.
+        # On indicators of the classes, a regression tree splits as Gini does, and is quicker.
         grown = [
             ExtraTreeRegressor(**settings).fit(ranks.table, target, weights) for _ in range(count)
         ]
@@ -100,7 +101,7 @@ class ExtraTrees(Learner):
 
     @staticmethod
     def predict(fitted: Any, inputs: Any) -> Any:
-        """Return the probability of the second class."""
+        """Return each class's probability or, of two, just the second's."""
         return fitted.probability(inputs)
 
     @staticmethod
@@ -118,4 +119,4 @@ def _ranked(sample: Sample, rows: Positions, seed: int) -> Sample:
     if sample.weights is not None:
         rows = rows[sample.weights[rows] > 0]
     matrix, target, weights = sample.take_matrix(at_most(MOST_ROWS, rows, seed))
-    return Sample(Ranks.of(matrix), target.astype(np.float64), weights)
+    return Sample(Ranks.of(matrix), compact(np.eye(sample.classes)[target]), weights)

@@ -70,7 +70,7 @@ class LightGBM(Booster):
 
     def fit_stopping_early(self, estimator: Any, train: Sample, validation: Sample) -> int:
         """Fit, and return the number of rounds that was best on the validation rows."""
-        # LightGBM numbers the training labels 0 and 1, but reads ``eval_y`` as it comes.
+        # LightGBM numbers the training labels from 0, but reads ``eval_y`` as it comes.
         classes, target = np.unique(train.target, return_inverse=True)
         if isinstance(by_label := estimator.class_weight, Mapping):
             estimator.set_params(
@@ -105,12 +105,13 @@ class LightGBM(Booster):
             sets.append(unbinned.construct())
         return settings, *sets
 
-    def train_binned(self, settings: dict[str, Any], binned: Any) -> tuple[Any, int]:
+    def train_binned(self, settings: dict[str, Any], binned: Any, classes: int) -> tuple[Any, int]:
         """Return the trees up to the best round, and their number."""
         of_bins, train, validation = binned
         watched = [validation] if "early_stopping_rounds" in settings else []
+        several = {"objective": "multiclass", "num_class": classes} if classes > 2 else {}
         trees = lightgbm.train(
-            {"objective": "binary", **of_bins, **settings}, train, valid_sets=watched
+            {"objective": "binary", **several, **of_bins, **settings}, train, valid_sets=watched
         )
         return trees, trees.current_iteration()
 
@@ -121,13 +122,13 @@ class LightGBM(Booster):
 
     def native(self, estimator: Any) -> Any:
         """Return the trees up to the best round."""
-        if estimator.objective_ != "binary":
+        if estimator.objective_ not in ("binary", "multiclass"):
             return None
         return self.load(self.dump(estimator.booster_))
 
     @staticmethod
     def predict(fitted: Any, inputs: Any) -> Any:
-        """Return the probability of the second class."""
+        """Return each class's probability or, of two, just the second's."""
         return fitted.predict(inputs, num_threads=1)
 
     @staticmethod

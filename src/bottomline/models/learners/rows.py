@@ -25,6 +25,11 @@ class Sample(NamedTuple):
     target: Any
     weights: Floats | None
 
+    @property
+    def classes(self) -> int:
+        """The number of classes, if the labels are their codes."""
+        return int(self.target.max()) + 1
+
     def take(self, rows: Positions) -> "Sample":
         """Return the rows at these positions."""
         return self._with(self.features.take(rows, axis=0), rows)

@@ -115,13 +115,14 @@ class XGBoost(Booster):
             train = binned(rows.fold.train, train)
         return train, binned(rows.fold.validation, train)
 
-    def train_binned(self, settings: dict[str, Any], binned: Any) -> tuple[Any, int]:
+    def train_binned(self, settings: dict[str, Any], binned: Any, classes: int) -> tuple[Any, int]:
         """Return the trees up to the best round, and their number."""
         train, validation = binned
         most, patience = settings.pop("n_estimators"), settings.pop("early_stopping_rounds", None)
         settings.pop("enable_categorical", None)
+        several = {"objective": "multi:softprob", "num_class": classes} if classes > 2 else {}
         trees = xgboost.train(
-            {"objective": "binary:logistic", **settings},
+            {"objective": "binary:logistic", **several, **settings},
             train,
             most,
             evals=[(validation, "validation")] if patience else [],
@@ -137,15 +138,15 @@ class XGBoost(Booster):
 
     def native(self, estimator: Any) -> Any:
         """Return the trees up to the best round. The file holds no marker for missing values."""
-        standard = estimator.objective == "binary:logistic" and estimator.booster != "gblinear"
-        if not standard or not np.isnan(estimator.missing):
+        standard = estimator.objective in ("binary:logistic", "multi:softprob")
+        if not standard or estimator.booster == "gblinear" or not np.isnan(estimator.missing):
             return None
         booster = estimator.get_booster()
         return booster[: booster.best_iteration + 1] if booster.attr("best_iteration") else booster
 
     @staticmethod
     def predict(fitted: Any, inputs: Any) -> Any:
-        """Return the probability of the second class."""
+        """Return each class's probability or, of two, just the second's."""
         return fitted.inplace_predict(inputs, validate_features=False)
 
     @staticmethod

@@ -6,12 +6,16 @@ import pandas as pd
 
 from bottomline.decisions.policy import Policy
 from bottomline.errors import InputError
-from bottomline.evaluation.ledger import make_ledger
-from bottomline.evaluation.summary import describe_policy, summarise
-from bottomline.pipelines.parameters import DataParameters, ObjectiveParameters
-from bottomline.pipelines.provenance import require_same_objective
+from bottomline.evaluation.evaluating import evaluate
+from bottomline.evaluation.summary import describe_policy
+from bottomline.pipelines.parameters import DataParameters, ObjectiveParameters, SearchParameters
+from bottomline.pipelines.provenance import (
+    require_same_features,
+    require_same_rows,
+    require_same_terms,
+)
 
-ROW_FACTS = ("source", "positive", "negative", "rows_read", "rows_kept", "train_rows", "sha256")
+ROW_FACTS = ("source", "rows_read", "rows_kept", "train_rows", "sha256")
 
 
 def evaluate_policy(
@@ -19,25 +23,29 @@ def evaluate_policy(
     test_rows: pd.DataFrame,
     rows: dict[str, Any],
     record: dict[str, Any],
+    data: DataParameters,
     objective: ObjectiveParameters,
+    search: SearchParameters,
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
     """Decide the test rows. Return the ledger, and the summary of the whole run."""
-    configuration = record["configuration"]
-    require_same_objective(record, objective)
+    require_same_terms(record, data, objective, search)
     if rows != record["rows"]:
         raise InputError(
             "The rows have changed since the policy was made, so it may have been trained on "
             "these test rows. Run again from the search pipeline on."
         )
-    data = DataParameters.model_validate(configuration["data"])
-    cases = policy.cases(*data.separate(test_rows))
-    ledger = make_ledger(policy, cases)
+    require_same_rows(rows, data)
+    require_same_features(policy, data, test_rows)
+    ledger, figures = evaluate(policy, *data.separate(test_rows), baseline=data.baseline)
+    configuration = record["configuration"]
+    made_with = {"data": configuration["data"] | {"baseline": data.baseline}}
     summary = {
-        "data": {"target": data.target} | {key: rows[key] for key in ROW_FACTS},
-        "test": summarise(policy, cases, ledger),
+        "data": {"target": data.target, "positive": policy.labels.positive}
+        | {key: rows[key] for key in ROW_FACTS},
+        "test": figures,
         **describe_policy(policy),
         "search": record["search"],
-        "configuration": configuration | {"split_seed": rows["split_seed"]},
+        "configuration": configuration | made_with | {"split_seed": rows["split_seed"]},
     }
     if data.id:
         ledger.insert(0, "id", test_rows[data.id])

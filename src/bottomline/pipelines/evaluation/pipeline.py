@@ -11,7 +11,15 @@ def create_pipeline() -> Pipeline:
         [
             Node(
                 nodes.evaluate_policy,
-                ["policy", "test_rows", "split_record", "search_record", "params:objective"],
+                [
+                    "policy",
+                    "test_rows",
+                    "split_record",
+                    "search_record",
+                    "params:data",
+                    "params:objective",
+                    "params:search",
+                ],
                 ["ledger", "summary"],
                 name="evaluate_policy",
             )

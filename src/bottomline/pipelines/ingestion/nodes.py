@@ -9,37 +9,46 @@ import pandas as pd
 
 from bottomline.data.cases import Cases
 from bottomline.data.examples import EXAMPLES
-from bottomline.data.frames import column
+from bottomline.decisions.terms import Terms
 from bottomline.errors import InputError
+from bottomline.evaluation.today import todays_actions
 from bottomline.objectives.formulas import Formula
-from bottomline.pipelines.parameters import DataParameters, ObjectiveParameters
+from bottomline.pipelines.parameters import DataParameters, ObjectiveParameters, SearchParameters
 
 logger = logging.getLogger(__name__)
 
 
 def select_rows(
-    source: pd.DataFrame, data: DataParameters, objective: ObjectiveParameters
+    source: pd.DataFrame,
+    data: DataParameters,
+    objective: ObjectiveParameters,
+    search: SearchParameters,
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
-    """Keep the rows that pass the filter, and check that every one of them can be scored."""
+    """Keep the rows that pass the filter, and check that each can be decided and scored."""
     table = source
     for condition in data.filter:
         table = table[Formula(condition).holds(table)]
         if table.empty:
             raise InputError(f"No row passes the filter {condition!r}. Correct `data.filter`.")
-    for name in data.unseen:
-        column(table, name, "`data.id`" if name == data.id else "`data.ignore`")
-    X, y = data.separate(table)
-    scoring = objective.build()
+    data.unseen(table)
+    (X, y, weights), scoring = data.separate(table), objective.build()
     labels = scoring.labels_of(y, data.positive)
-    scoring.check(Cases.gather(X, labels.encode(y)))
+    terms = Terms.settle(
+        scoring,
+        labels,
+        Cases.gather(X, labels.encode(y), weights),
+        limits=search.limits,
+        known_after=data.known_after,
+        decision=search.decision or "auto",
+    )
+    if data.baseline is not None:
+        todays_actions(data.baseline, terms, X)
 
     name = PurePath(data.path).name if data.path else EXAMPLES[str(data.example)].source
     logger.info("Kept %s of %s rows of %s.", f"{len(table):,}", f"{len(source):,}", name)
     return table, {
         "data": data.model_dump(),
         "source": name,
-        "positive": labels.positive,
-        "negative": labels.negative,
         "rows_read": len(source),
         "rows_kept": len(table),
         "sha256": sha256(pd.util.hash_pandas_object(table).to_numpy().tobytes()).hexdigest(),

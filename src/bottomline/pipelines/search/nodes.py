@@ -13,7 +13,12 @@ from bottomline.pipelines.parameters import (
     SearchParameters,
     SplitParameters,
 )
-from bottomline.pipelines.provenance import code_digest, require_same_rows, require_unchanged
+from bottomline.pipelines.provenance import (
+    code_digest,
+    require_same_rows,
+    require_unchanged,
+    rerun_from,
+)
 from bottomline.search.bayes_search import BayesSearchCV
 from bottomline.search.trials import State
 
@@ -28,22 +33,24 @@ def record_configuration(
 ) -> Parameters:
     """Put together the parameters that the policy is made with, once the rows agree with them."""
     require_same_rows(rows, data)
-    require_unchanged("split", rows["split"], split.model_dump(), rerun="splitting")
+    require_unchanged("split", rows["split"], split.model_dump(), rerun_from("splitting"))
     return Parameters(data=data, objective=objective, split=split, search=search, seed=seed)
 
 
 def search_for_policy(
     train_rows: pd.DataFrame, rows: dict[str, Any], configuration: Parameters, journal: Path
-) -> tuple[Policy, pd.DataFrame, dict[str, Any]]:
-    """Run the search. Return its policy, its trials, and a record of what it was run on."""
+) -> tuple[Policy, pd.DataFrame, pd.DataFrame, dict[str, Any]]:
+    """Return the search's policy, trials and out-of-fold table, and what it was run on."""
+    data = configuration.data
     search = BayesSearchCV(
         scoring=configuration.objective.build(),
-        positive=rows["positive"],
-        ignore=configuration.data.unseen,
+        positive=data.positive,
+        ignore=data.unseen(train_rows),
+        known_after=data.known_after,
         random_state=configuration.seed,
         journal=journal,
         **configuration.search.arguments(),
-    ).fit(*configuration.data.separate(train_rows))
+    ).fit(*data.separate(train_rows))
     trials, rules = search.cv_results_, search.rule_comparison_
     record = {
         "rows": rows,
@@ -56,8 +63,9 @@ def search_for_policy(
             "blended": int((trials["weight"] > 0).sum()),
             "shares": search.policy_.blend.shares,
             "best_params": search.best_params_,
-            "optimistic_score": float(trials["score"].iloc[0]),
+            "optimistic_score": next(iter(trials["score"].dropna()), None),
+            "repriced": False,
             "rules": [] if rules is None else rules.to_dict("records"),
         },
     }
-    return search.policy_, trials.drop(columns="params"), record
+    return search.policy_, trials.drop(columns="params"), search.out_of_fold_, record

@@ -25,7 +25,7 @@ def create_pipeline() -> Pipeline:
             Node(
                 nodes.search_for_policy,
                 ["train_rows", "split_record", "configuration", "journal"],
-                ["policy", "trials", "search_record"],
+                ["policy", "trials", "out_of_fold", "search_record"],
                 name="search_for_policy",
             ),
         ]

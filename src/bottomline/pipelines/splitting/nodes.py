@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from bottomline.data.labels import as_flags
+from bottomline.data.labels import Labels
 from bottomline.data.splitting import hold_out
 from bottomline.pipelines.parameters import DataParameters, SplitParameters
 from bottomline.pipelines.provenance import require_same_rows
@@ -20,9 +20,11 @@ def split_rows(
     split: SplitParameters,
     seed: int,
 ) -> tuple[pd.DataFrame, pd.DataFrame, dict[str, Any]]:
-    """Hold out the test rows, with the same share of positives as the training rows have."""
+    """Hold out the test rows, with the same share of each outcome as the training rows have."""
     require_same_rows(record, data)
-    train, test = hold_out(as_flags(table[data.target], record["positive"]), split.test_size, seed)
+    target = table[data.target]
+    outcomes = Labels.find(target, data.positive, either_will_do=True).encode(target)
+    train, test = hold_out(outcomes, split.test_size, seed)
     logger.info("Training on %s rows and holding out %s.", f"{len(train):,}", f"{len(test):,}")
     made_with = {"split": split.model_dump(), "split_seed": seed, "train_rows": len(train)}
     return table.iloc[train], table.iloc[test].sort_index(), record | made_with

@@ -1,0 +1,63 @@
+"""From a blend's out-of-fold probabilities to the policy's rule."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+
+from bottomline.data.frames import Floats
+from bottomline.decisions.comparison import (
+    allowed_constants,
+    best_constant,
+    compare_rules,
+    lead,
+    money_of,
+    winner,
+)
+from bottomline.decisions.pool import Pool
+from bottomline.decisions.rules import Rule
+from bottomline.decisions.tuning import explain_unmet, fit_rule, tune_rule, untuned_rule
+from bottomline.models.calibration import Calibration
+from bottomline.objectives.limits import UnmetLimitsError
+
+# Seeds the parts that rules are compared on. It is fixed, so that repricing repeats a search.
+SEED = 0
+
+
+def final_rule(
+    pool: Pool, probability: Floats, calibration: Calibration, tuned: Rule | None = None
+) -> tuple[Rule, pd.DataFrame | None]:
+    """Return the policy's rule and, if the rules were compared, how each of them did.
+
+    ``tuned`` is the rule in force, if the caller has fitted it to these probabilities.
+    """
+    terms, table = pool.terms, None
+    try:
+        rule = (
+            tuned or untuned_rule(terms, calibration) or tune_rule(pool, probability, terms.limits)
+        )
+    except UnmetLimitsError:
+        raise explain_unmet(pool, probability) from None
+    if terms.compares_rules:
+        standings = compare_rules(pool, probability, SEED)
+        rule = fit_rule(winner(standings), pool, probability)
+        table = pd.DataFrame(
+            [(name, payoff, *ahead, name == rule.name) for name, payoff, ahead in standings],
+            columns=["rule", "payoff", "advantage", "standard_error", "chosen"],
+        )
+    if pool.payoffs is not None:
+        _say_if_no_gain(pool, probability, rule)
+    return rule, table
+
+
+def _say_if_no_gain(pool: Pool, probability: Floats, rule: Rule) -> None:
+    if not (allowed := allowed_constants(pool.terms, pool.cases)):
+        return
+    constant = best_constant(money_of(pool), allowed)
+    actions = rule.apply(pool.terms.objective, pool.prospects(probability))
+    if not lead(pool, probability, actions, np.full(len(actions), constant)).is_clear:
+        warnings.warn(
+            "No proven gain: out of fold, the policy does not clearly earn more than deciding "
+            f"{pool.terms.actions[constant]!r} for every row, which needs no model.",
+            stacklevel=4,
+        )

@@ -1,0 +1,60 @@
+"""New terms for models that are already fitted."""
+
+from collections.abc import Collection
+from typing import Any
+
+from bottomline.decisions.estimates import Estimates, late_cells
+from bottomline.decisions.finishing import final_rule
+from bottomline.decisions.out_of_fold import OutOfFold
+from bottomline.decisions.pool import Pool
+from bottomline.decisions.rules import Decision, Rule
+from bottomline.decisions.terms import Terms
+from bottomline.decisions.tuning import untuned_rule
+from bottomline.errors import InputError
+from bottomline.models.calibration import Calibration
+from bottomline.models.preparation import Name, as_names
+from bottomline.objectives.registry import as_objective
+
+
+def revised_terms(
+    old: Terms,
+    table: OutOfFold | None,
+    seen: Collection[Name],
+    scoring: Any,
+    limits: Any,
+    known_after: Collection[Name] | None,
+    decision: Decision | None,
+) -> Terms:
+    """Return the terms with what is given in place of what was. Models have ``seen`` columns."""
+    late = old.known_after if known_after is None else as_names(known_after)
+    if learned := [name for name in late if name in seen]:
+        raise InputError(
+            f"The models learned from {learned[0]!r}, so repricing cannot hide it from them. "
+            "Search again with it in `known_after`."
+        )
+    return Terms.settle(
+        old.objective if scoring is None else as_objective(scoring),
+        old.labels,
+        table.cases if table else None,
+        limits=old.given_limits if limits is None else limits,
+        known_after=late,
+        decision=decision or old.decision,
+        first=old.actions[0],
+    )
+
+
+def tune_again(
+    terms: Terms, table: OutOfFold | None, seen: Collection[Name], calibration: Calibration
+) -> tuple[Rule, Estimates]:
+    """Fit the rule and the estimates as the search would have, had it been given these terms."""
+    if table:
+        pool = Pool.gather(terms, table.cases, table.rows, table.folds, seen)
+        return final_rule(pool, table.probability, calibration)[0], pool.estimates
+    rule = untuned_rule(terms, calibration)
+    if rule is None or late_cells(terms):
+        what = "estimates" if rule else "limits" if terms.limits else "threshold"
+        raise InputError(
+            f"The {what} must be fitted again, and a policy holds no rows to do that on. "
+            "Pass the search's `out_of_fold_` table as `out_of_fold`."
+        )
+    return rule, Estimates()

@@ -1,0 +1,153 @@
+"""Limits on decisions: a largest share of rows for an action, a least precision, a least recall.
+
+Each is a ratio of two counts of rows. Which rows count is a table by action and outcome, of the
+same shape as a payoff table.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, Literal, get_args
+
+import numpy as np
+
+from bottomline.data.cases import Cases
+from bottomline.data.frames import Codes, Flags, Floats
+from bottomline.data.labels import Label, Labels, place_of
+from bottomline.errors import InputError, hint, listing
+
+Kind = Literal["max_share", "min_precision", "min_recall"]
+Shape = tuple[int, int]
+
+# 2 rows of 100 are a share of 0.02, although floats say otherwise.
+ROUNDING = 1e-10
+
+
+class UnmetLimitsError(InputError):
+    """No rule keeps the limits on these rows."""
+
+
+@dataclass(frozen=True)
+class Limit:
+    """A bound on an action, which is named by ``of``. Without one it is on the flagged rows.
+
+    A row is flagged if it gets any action but the first.
+    """
+
+    kind: Kind
+    bound: float
+    of: Label | None = None
+    action: int | None = None
+    outcome: int = 1
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.bound:g}" + ("" if self.of is None else f" of {self.of!r}")
+
+    @property
+    def is_cap(self) -> bool:
+        """Whether the bound is an upper one."""
+        return self.kind == "max_share"
+
+    def covers(self, actions: int) -> Flags:
+        """Mark, among so many actions, those that the limit is on."""
+        places = np.arange(actions)
+        return np.asarray(places > 0 if self.action is None else places == self.action)
+
+    def tables(self, shape: Shape) -> Floats:
+        """Return the rows that count above the line and below it, each by action and outcome."""
+        every = np.ones(shape)
+        acted = every * self.covers(shape[0])[:, None]
+        happened = every * (np.arange(shape[1]) == self.outcome)
+        ratios = {
+            "max_share": (acted, every),
+            "min_precision": (acted * happened, acted),
+            "min_recall": (acted * happened, happened),
+        }
+        return np.array(ratios[self.kind])
+
+    def excess(self, above: Any, below: Any) -> Any:
+        """Return by how many rows the two counts are beyond the bound."""
+        return (above - self.bound * below) * (1 if self.is_cap else -1)
+
+    def holds(self, above: Any, below: Any, rows: float) -> Any:
+        """Say whether two counts among so many rows keep the bound. No rows have no precision."""
+        within = self.excess(above, below) <= ROUNDING * rows
+        return within & (below > ROUNDING * rows) if self.kind == "min_precision" else within
+
+    def counted(self, shape: Shape, actions: Codes, cases: Cases) -> Floats:
+        """Return each row's weight above the line, and below it."""
+        return self.tables(shape)[:, actions.astype(np.intp), cases.outcomes] * cases.weights
+
+
+def read_limits(given: Any, actions: Sequence[Label], labels: Labels) -> tuple[Limit, ...]:
+    """Read ``{kind: share}``, ``{kind: {action: share}}``, or the limits of other actions."""
+    if given is None:
+        return ()
+    if isinstance(given, tuple) and all(isinstance(one, Limit) for one in given):
+        return tuple(_limit(one.kind, one.of, one.bound, actions, labels) for one in given)
+    if not isinstance(given, Mapping):
+        raise InputError(f"`limits` is {given!r}. Give a mapping, such as {{min_recall: 0.9}}.")
+    limits: list[Limit] = []
+    for kind, bounds in given.items():
+        if kind not in get_args(Kind):
+            raise InputError(f"There is no limit {kind!r}. {hint(kind, get_args(Kind))}")
+        named = bounds if isinstance(bounds, Mapping) else {None: bounds}
+        limits += [
+            _limit(kind, name, bound, actions, labels)
+            for name, bound in named.items()
+            if bound is not None
+        ]
+    caps = {one.action: one.bound for one in limits if one.is_cap and one.action is not None}
+    if len(caps) == len(actions) and (total := sum(caps.values())) < 1 - ROUNDING:
+        raise InputError(
+            f"Every row needs an action, but `max_share` adds up to {total:g}. "
+            f"Raise one by {1 - total:g} at least, or leave it out."
+        )
+    return tuple(limits)
+
+
+def cuts_within(limits: Sequence[Limit], statistic: Floats, cases: Cases) -> Flags:
+    """Mark the cuts that keep the limits, from flagging all rows to flagging none."""
+    values, group = np.unique(statistic, return_inverse=True)
+    within = np.ones(len(values) + 1, dtype=bool)
+    for limit in limits:
+        passed, flagged = limit.tables((2, 2))[:, :, cases.outcomes].swapaxes(0, 1) * cases.weights
+        steps = np.array([np.bincount(group, change) for change in flagged - passed])
+        gained = np.pad(steps, ((0, 0), (0, 1)))[:, ::-1].cumsum(axis=1)[:, ::-1]
+        above, below = passed.sum(axis=1)[:, None] + gained
+        within &= limit.holds(above, below, cases.weights.sum())
+    if not within.any():
+        raise unmet(limits)
+    return within
+
+
+def unmet(limits: Sequence[Limit]) -> UnmetLimitsError:
+    """Return the error for limits that no rule was found to keep."""
+    return UnmetLimitsError(f"No rule keeps {' and '.join(map(str, limits))}.")
+
+
+def _limit(kind: Any, name: Any, bound: Any, actions: Sequence[Label], labels: Labels) -> Limit:
+    if isinstance(bound, bool) or not isinstance(bound, Real) or not 0 < float(bound) <= 1:
+        raise InputError(
+            f"`{kind}` is {bound!r}. Give a share above 0 and up to 1: 2% is 0.02."
+            + (" To take so many rows of a batch, give a `budget`." if _is_count(bound) else "")
+        )
+    if name is None:
+        if labels.positive is None:
+            raise InputError(
+                f"With more than two labels, `{kind}` must name one of {listing(actions)}: "
+                f"{{{kind}: {{{actions[-1]}: {bound}}}}}."
+            )
+        labels.require_positive(f"`{kind}`")
+        return Limit(kind, float(bound))
+    if (action := place_of(name, actions)) is None:
+        raise InputError(f"`{kind}` names {name!r}, which is no action. {hint(name, actions)}")
+    outcome = place_of(actions[action], labels.outcomes)
+    if outcome is None and kind != "max_share":
+        labels.require_positive(f"the `{kind}` of an action that is not a label")
+    return Limit(kind, float(bound), actions[action], action, 1 if outcome is None else outcome)
+
+
+def _is_count(bound: Any) -> bool:
+    return isinstance(bound, Real) and 1 < float(bound) < math.inf

@@ -1,0 +1,153 @@
+"""The objective for any actions and any outcomes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from bottomline.data.cases import Cases
+from bottomline.data.labels import Label, Labels, as_labels, encode, place_of
+from bottomline.errors import InputError, hint, listing
+from bottomline.objectives.payoffs import Cell, Payoff, PayoffObjective, as_cell
+
+MOST_ACTIONS = 50
+
+
+@dataclass
+class PayoffTable(PayoffObjective):
+    """The mean payoff per row, from what each action earns under each outcome.
+
+    Parameters
+    ----------
+    table : dict
+        ``{action: {outcome: payoff}}``. The outcomes are the target's labels. A payoff is a number
+        or a formula over columns; gains are positive, costs negative, and one left out is 0.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> table = PayoffTable(
+    ...     {
+    ...         "approve": {"fraud": "-amount"},
+    ...         "review": {"ok": -5, "fraud": "-5 - 0.1 * amount"},
+    ...         "decline": {"ok": "-0.2 * amount"},
+    ...     }
+    ... )
+    >>> table.score(["fraud", "ok"], ["review", "decline"], pd.DataFrame({"amount": [100, 50]}))
+    -12.5
+    """
+
+    table: Mapping[Any, Mapping[Any, Payoff]]
+
+    name = "Payoff table"
+
+    def __post_init__(self) -> None:
+        try:
+            self.table = {
+                _plain(action): {_plain(name): payoff for name, payoff in dict(row or {}).items()}
+                for action, row in dict(self.table).items()
+            }
+        except (TypeError, ValueError):
+            raise InputError(
+                "A payoff table maps each action to its payoffs by outcome: "
+                "{approve: {fraud: -100}, decline: {ok: -20}}."
+            ) from None
+        if not 2 <= len(self.table) <= MOST_ACTIONS:
+            raise InputError(
+                f"The payoff table has {len(self.table)} action(s). Give 2 to {MOST_ACTIONS}, "
+                "and one that earns nothing as {}."
+            )
+        _refuse_twins([*self.table], "actions")
+        _refuse_twins(self._outcomes, "outcomes")
+        _ = self.cells
+
+    @property
+    def cells(self) -> list[list[Cell]]:
+        """The payoff table, by action and outcome."""
+        outcomes = self._outcomes
+        return [
+            [as_cell(f"The payoff of {action!r} for {one!r}", row.get(one, 0)) for one in outcomes]
+            for action, row in self.table.items()
+        ]
+
+    def action_names(self, labels: Labels) -> tuple[Label, ...]:
+        """Return the actions' names, in the order of their codes."""
+        return tuple(self.table)
+
+    def labels_of(self, y: Any, positive: Label | None) -> Labels:
+        """Read the labels off a target. The table names both, so either may be the positive one."""
+        return Labels.find(y, positive, either_will_do=True)
+
+    def arranged(self, labels: Labels, cases: Cases | None, first: Label | None = None) -> Self:
+        """Return the table with its outcomes as the labels are spelt and ordered.
+
+        Of two outcomes, the action that suits a negative row comes first, as any other flags it.
+        That is seen from ``cases`` or, without any, is the one named ``first``.
+        """
+        keys = [self._key_of(label) for label in labels.outcomes]
+        if strangers := [name for name in self._outcomes if name not in keys]:
+            raise InputError(
+                f"The payoff table has the outcome {strangers[0]!r}, which is not a label of the "
+                f"target. {hint(strangers[0], labels.classes)}"
+            )
+        if None in keys:
+            label = labels.outcomes[keys.index(None)]
+            raise InputError(
+                f"The payoff table says nothing of the outcome {label!r}. "
+                "Give it a payoff under some action, even if that is 0."
+            )
+        places = [place_of(action, labels.outcomes) for action in self.table]
+        are_labels = None not in places and len(places) == len(keys)
+        rows = {
+            labels.outcomes[place]
+            if place is not None and (are_labels or isinstance(action, bool))
+            else action: {
+                one: row.get(key, 0) for one, key in zip(labels.outcomes, keys, strict=True)
+            }
+            for (action, row), place in zip(self.table.items(), places, strict=True)
+        }
+        if are_labels:
+            return type(self)({label: rows[label] for label in labels.outcomes})
+        if cases is not None and labels.positive is not None:
+            money = type(self)(rows).money(cases)
+            on_negatives, on_positives = (money[cases.outcomes == k].sum(axis=0) for k in (0, 1))
+            first = [*rows][np.lexsort((on_positives, -on_negatives))[0]]
+        return type(self)(({first: rows[first]} if first in rows else {}) | rows)
+
+    def arguments(self) -> dict[str, Any]:
+        """Return the table as pairs, so that JSON keeps their order and their names' types."""
+        return {"table": [[name, [*map(list, row.items())]] for name, row in self.table.items()]}
+
+    def score(
+        self, y_true: Any, y_predicted: Any, X: Any = None, sample_weight: Any = None
+    ) -> float:
+        """Score actions, given by name, against outcomes. Rows match by position."""
+        self.validate_inputs(y_true, y_predicted)
+        outcomes = encode(as_labels(y_true), self._outcomes, "`y_true`")
+        actions = encode(as_labels(y_predicted), [*self.table], "`y_predicted`")
+        return self.scorer(Cases.gather(X, outcomes, sample_weight))(actions, np.zeros(0))
+
+    @property
+    def _outcomes(self) -> list[Label]:
+        return [*dict.fromkeys(outcome for row in self.table.values() for outcome in row)]
+
+    def _key_of(self, label: Label) -> Label | None:
+        place = place_of(label, self._outcomes)
+        return None if place is None else self._outcomes[place]
+
+
+def _plain(name: Any) -> Label:
+    name = name.item() if isinstance(name, np.generic) else name
+    if not isinstance(name, bool | int | float | str):
+        raise TypeError(name)
+    return name
+
+
+def _refuse_twins(names: Sequence[Label], what: str) -> None:
+    for place, name in enumerate(names):
+        if (twin := place_of(name, names[:place])) is not None:
+            raise InputError(
+                f"The payoff table's {what} {listing([names[twin], name])} read alike. "
+                "Spell them one way, or rename one."
+            )

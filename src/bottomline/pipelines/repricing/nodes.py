@@ -1,0 +1,37 @@
+"""The nodes of the repricing pipeline."""
+
+from typing import Any
+
+import pandas as pd
+
+from bottomline.decisions.policy import Policy
+from bottomline.pipelines.parameters import DataParameters, ObjectiveParameters, SearchParameters
+from bottomline.pipelines.provenance import code_digest, require_same_features, require_same_rows
+
+
+def reprice_policy(
+    policy: Policy,
+    record: dict[str, Any],
+    out_of_fold: pd.DataFrame,
+    data: DataParameters,
+    objective: ObjectiveParameters,
+    search: SearchParameters,
+) -> tuple[Policy, dict[str, Any]]:
+    """Give the saved policy today's objective, limits and rule. Its models stay as they are."""
+    require_same_rows(record["rows"], data)
+    require_same_features(policy, data, out_of_fold)
+    repriced = policy.reprice(
+        objective.build(),
+        limits=search.limits,
+        known_after=data.known_after,
+        decision=search.decision or "auto",
+        out_of_fold=out_of_fold,
+    )
+    configuration = record["configuration"]
+    return repriced, record | {
+        "configuration": configuration
+        | {"data": data.model_dump(), "objective": objective.model_dump()}
+        | {"search": configuration["search"] | search.terms()},
+        "objective_code": code_digest(objective),
+        "search": record["search"] | {"repriced": True, "rules": []},
+    }

@@ -1,0 +1,26 @@
+"""The wiring of the repricing pipeline."""
+
+from kedro.pipeline import Node, Pipeline
+
+from bottomline.pipelines.repricing import nodes
+
+
+def create_pipeline() -> Pipeline:
+    """Return the pipeline."""
+    return Pipeline(
+        [
+            Node(
+                nodes.reprice_policy,
+                [
+                    "saved_policy",
+                    "saved_record",
+                    "out_of_fold",
+                    "params:data",
+                    "params:objective",
+                    "params:search",
+                ],
+                ["policy", "search_record"],
+                name="reprice_policy",
+            )
+        ]
+    )

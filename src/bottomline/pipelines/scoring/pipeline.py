@@ -1,0 +1,27 @@
+"""The wiring of the scoring pipeline."""
+
+from kedro.pipeline import Node, Pipeline
+
+from bottomline.pipelines.scoring import nodes
+
+
+def create_pipeline() -> Pipeline:
+    """Return the pipeline."""
+    return Pipeline(
+        [
+            Node(
+                nodes.decide_rows,
+                [
+                    "policy",
+                    "search_record",
+                    "new_rows",
+                    "params:data",
+                    "params:objective",
+                    "params:search",
+                    "params:scoring",
+                ],
+                "decisions",
+                name="decide_rows",
+            )
+        ]
+    )

@@ -1,0 +1,165 @@
+"""Money that is known only afterwards."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import LogisticRegression
+
+from bottomline import (
+    BinaryClassificationObjective,
+    CostBenefitMatrix,
+    FraudCost,
+    InputError,
+    evaluate,
+    load_policy,
+)
+from bottomline.data.cases import Cases
+from bottomline.data.labels import Labels
+from bottomline.decisions.pool import Pool
+from bottomline.decisions.terms import Terms
+
+CLAIMS = CostBenefitMatrix(true_positive=-60, false_positive=-60, false_negative="-claim")
+
+
+def claims(seed, rows=4000):
+    """A claim is ten times as large on a truck, which is no likelier to have one."""
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame({"p": rng.beta(2, 6, rows), "body": rng.choice(["car", "truck"], rows)})
+    y = rng.random(rows) < X["p"]
+    return X.assign(
+        claim=y * np.where(X["body"] == "truck", 1000, 100) * rng.gamma(4, 0.25, rows)
+    ), y
+
+
+def cost_of_a_miss(policy, X):
+    return -policy.estimates.payoffs(policy.terms, policy.terms.known(X))[:, 0, 1]
+
+
+def test_the_estimate_follows_the_features_and_the_ledger_the_real_amounts(tune, tmp_path):
+    (X, y), (new, outcomes) = claims(0), claims(1)
+    policy = tune(scoring=CLAIMS, known_after=["claim"], n_iter=1).fit(X, y).policy_
+    true = np.where(new["body"] == "truck", 1000, 100)
+    assert np.median(np.abs(cost_of_a_miss(policy, new) / true - 1)) < 0.15
+    ledger, figures = evaluate(policy, new, outcomes)
+    assert figures["payoff"] == pytest.approx(
+        np.where(ledger["decision"], -60, -new["claim"]).sum()
+    )
+    assert figures["payoff"] > 1.05 * np.where(new["p"] * true > 60, -60, -new["claim"]).sum()
+    policy.save(tmp_path)
+    assert not list(tmp_path.glob("*.pickle"))
+    assert load_policy(tmp_path).decide(new).equals(policy.decide(new))
+
+
+@pytest.mark.filterwarnings("ignore:No proven gain")  # A threshold cannot tell cars from trucks.
+@pytest.mark.parametrize("decision", ["auto", "threshold"])
+def test_it_reaches_no_model_and_no_decision(decision, tune):
+    (X, y), (new, _) = claims(0, 1500), claims(1, 30)
+    search = tune(LogisticRegression(), None, CLAIMS, known_after="claim", decision=decision)
+    policy = search.fit(X, y).policy_
+    decided, without = policy.decide(new), new.drop(columns="claim")
+    assert "claim" not in policy.prepare(new)
+    for rows in (without, new.assign(claim=1e9), new.assign(claim="?"), without.to_numpy()):
+        assert policy.decide(rows).equals(decided)
+    assert pd.concat([policy.decide(without[n : n + 1]) for n in range(30)]).equals(decided)
+    with pytest.raises(InputError, match="needs the column 'claim'"):
+        search.score(without, y[:30])
+
+
+def test_out_of_fold_no_row_s_estimate_has_seen_its_own_amount():
+    rng, rows = np.random.default_rng(0), np.arange(1200)
+    X, y = pd.DataFrame(rng.normal(size=(1200, 40))).add_prefix("x"), rows % 2
+    true, luck = 100 * np.exp(X["x0"]), rng.gamma(4, 0.25, 1200)
+    terms = Terms(CLAIMS, Labels((0, 1), 1), known_after=("claim",))
+    cases = Cases.gather(X.assign(claim=y * true * luck), y)
+    pool = Pool.gather(terms, cases, rows, rows % 5, [*X])
+
+    def luck_foreseen(payoffs):
+        return np.corrcoef(np.log(-payoffs[:, 0, 1] / true)[y == 1], luck[y == 1])[0, 1]
+
+    assert luck_foreseen(pool.payoffs) < 0.1 < luck_foreseen(pool.estimates.payoffs(terms, X))
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "-loan * (1 - recovered)",
+        "-min(claim, loan)",
+        "-loan * (status == 'lost')",
+        "-loan * (visits == 3) - 5",
+        "-claim * recovered",
+    ],
+)
+def test_a_cell_is_estimated_as_a_whole_with_what_is_known_of_it(cell, policy_for):
+    rng = np.random.default_rng(0)
+    rows = 6000
+    late = pd.DataFrame({"claim": rng.lognormal(4, 1, rows), "visits": rng.integers(1, 5, rows)})
+    late["recovered"] = late["claim"].rank(pct=True)
+    late["status"] = rng.choice(["lost", "won"], rows, p=[0.3, 0.7])
+    y = np.arange(rows) % 2 == 0
+    X = late.where(pd.Series(y), axis=0).assign(p=0.5, loan=rng.lognormal(4, 1.5, rows))
+    objective = CostBenefitMatrix(false_positive=-20, false_negative=cell)
+    policy = policy_for(objective, X, y, known_after=[*late], decision="expected_value")
+    for loan in (10, 100, 1000):
+        true = -objective.score(y[y], ~y[y], late[y].assign(loan=loan))
+        assert cost_of_a_miss(policy, X[:1].assign(loan=loan))[0] == pytest.approx(true, rel=0.05)
+
+
+def test_weights_count_in_an_estimate(policy_for):
+    X = pd.DataFrame({"p": 0.5, "claim": [0, 0, 0, 100, 100, 500]})
+    policy = policy_for(CLAIMS, X, X["claim"] > 0, [1, 1, 1, 1, 2, 5], known_after=["claim"])
+    assert cost_of_a_miss(policy, X) == pytest.approx(np.full(6, 350))
+
+
+def test_the_currency_changes_no_decision(policy_for):
+    (X, y), (new, _) = claims(0), claims(1)
+
+    def decisions(unit):
+        costs = CostBenefitMatrix(-60 * unit, 0, -60 * unit, "-claim")
+        rows, limits = X.assign(claim=X["claim"] * unit), {"max_share": 0.2}
+        return (
+            policy_for(costs, rows, y, known_after=["claim"], limits=limits).predict(new).tolist()
+        )
+
+    assert decisions(1) == decisions(100) == decisions(1 / 1.37)
+
+
+def test_fraud_cost_s_own_rule_is_not_used_on_a_late_amount(policy_for):
+    X, y = claims(0, 500)
+    late = {"objective": FraudCost(amount_col="claim"), "known_after": ["claim"]}
+    assert policy_for(X=X, y=y, **late).terms.rules == ["expected_value", "threshold"]
+    with pytest.raises(InputError, match="only what is known"):
+        policy_for(X=X, y=y, decision="objective", **late)
+
+
+def test_a_user_s_score_may_read_it_and_their_rule_may_not(policy_for):
+    class Scored(BinaryClassificationObjective):
+        def objective_function(self, y_true, y_predicted, X):
+            return -X["claim"][~y_predicted].sum() - 60 * y_predicted.sum()
+
+    class Peeks(Scored):
+        def decision_function(self, ypred_proba, threshold, X):
+            return X["claim"] > threshold
+
+    class PeeksIfItCan(Scored):
+        def decision_function(self, ypred_proba, threshold, X):
+            return X.get("claim", ypred_proba) > threshold
+
+    X, y = claims(0, 500)
+    plain = policy_for(Scored(), X, y, known_after=["claim"]).predict(X[["p", "body"]])
+    assert (
+        policy_for(PeeksIfItCan(), X, y, known_after=["claim"]).predict(X).tolist()
+        == plain.tolist()
+    )
+    with pytest.raises(InputError, match="reads a column that is in `known_after`"):
+        policy_for(Peeks(), X, y, known_after=["claim"])
+
+
+def test_what_cannot_be_priced_is_named(tune):
+    X, y = claims(0, 500)
+    search = tune(scoring=CLAIMS, known_after=["claim"])
+    with pytest.raises(InputError, match=f"'claim' is empty in row {y.idxmax()}"):
+        search.fit(X.assign(claim=X["claim"].drop(y.idxmax())), y)
+    with pytest.raises(InputError, match=r"`known_after` needs .* Did you mean 'claim'"):
+        search.set_params(known_after=["clam"]).fit(X, y)
+    with pytest.raises(InputError, match=r"'claim' is empty in every row .* `known_after`"):
+        search.set_params(known_after=None).fit(X.assign(claim=X["claim"][y]), y)
