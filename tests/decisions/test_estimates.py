@@ -163,3 +163,21 @@ def test_what_cannot_be_priced_is_named(tune):
         search.set_params(known_after=["clam"]).fit(X, y)
     with pytest.raises(InputError, match=r"'claim' is empty in every row .* `known_after`"):
         search.set_params(known_after=None).fit(X.assign(claim=X["claim"][y]), y)
+
+
+@pytest.mark.parametrize("defaults", [20, 400])
+def test_a_recovery_may_be_an_amount_or_a_share_of_the_loan(defaults, policy_for):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"p": rng.beta(1, 5, 2000), "loan": rng.lognormal(8, 1.5, 2000)})
+    y = X["p"].rank(ascending=False) <= defaults
+    X["recovery"] = (X["loan"] * rng.uniform(0.3, 0.7, 2000)).where(y)
+    costs = CostBenefitMatrix(true_negative="0.1 * loan", false_negative="recovery - loan")
+    policy = policy_for(costs, X, y, known_after=["recovery"], decision="expected_value")
+    assert cost_of_a_miss(policy, X) == pytest.approx(0.5 * X["loan"], rel=0.12, abs=5)
+
+
+def test_a_cell_that_was_always_a_cost_is_never_estimated_as_a_gain(policy_for):
+    X = pd.DataFrame({"p": 0.5, "loan": [100, 200, 100, 200], "recovery": [0, 0, 80, 80]})
+    costs = CostBenefitMatrix(false_positive=-9, false_negative="recovery - loan")
+    policy = policy_for(costs, X, [0, 0, 1, 1], known_after=["recovery"], decision="expected_value")
+    assert cost_of_a_miss(policy, X[:2].assign(loan=[10, 90])).tolist() == [0, 10]

@@ -116,7 +116,7 @@ def test_whatever_a_cut_can_meet_is_met_and_a_threshold_is_the_best_that_does(
             and caught >= limits.get("min_recall", 0) * (w @ y) - 1e-9
             and (
                 "min_precision" not in limits
-                or caught >= limits["min_precision"] * (w @ flags) - 1e-9 > 0
+                or caught >= limits["min_precision"] * (w @ flags) - 1e-9
             )
         )
 
@@ -125,7 +125,7 @@ def test_whatever_a_cut_can_meet_is_met_and_a_threshold_is_the_best_that_does(
     try:
         flags = policy_for(objective, X, y, w, **terms).predict(X)
     except InputError:
-        assert not possible
+        assert not any(flags.any() or "min_precision" not in limits for flags in possible)
         return
     assert keeps(flags)
     assert decision == "auto" or score(flags) == pytest.approx(max(map(score, possible)))
@@ -249,3 +249,26 @@ def test_a_recall_is_never_taken_of_a_label_that_was_only_assumed_to_be_positive
     table = PayoffTable({"call": {"won": 9, "lost": -1}, "skip": {}})
     with pytest.raises(InputError, match="Name it with `positive`"):
         policy_for(table, FOUR, ["won", "won", "won", "lost"], limits={"min_recall": 0.5})
+
+
+def test_the_precision_of_approving_is_the_share_of_approvals_that_are_good(policy_for):
+    X, y = scores(7)
+    approved = policy_for(REVIEW, X, y, limits={"min_precision": {"approve": 0.995}}).predict(X)
+    assert 0.995 <= (~y[approved == "approve"]).mean() < 0.998
+    approved = policy_for(REVIEW, X, y, limits={"min_recall": {"approve": 0.9}}).predict(X)
+    assert 0.9 <= (approved[~y] == "approve").mean() < 0.901
+
+
+def test_a_precision_never_forces_an_action_that_is_not_worth_taking(policy_for):
+    (X, y), table = scores(7), PayoffTable(REVIEW.table | {"decline": {0: -5000, 1: -500}})
+    policy = policy_for(table, X, y, limits={"min_precision": {"decline": 0.5}})
+    assert (policy.rule.prices, "decline" in policy.predict(X)) == ([0], False)
+
+
+def test_actions_that_are_only_spelt_like_the_labels_go_by_their_money(policy_for):
+    X, y = scores(8)
+    lend, limits = {0: "0.1 * amount", 1: "-amount"}, {"max_share": 0.1}
+    named = policy_for(PayoffTable({"lend": lend, "refuse": {}}), X, y * 1, limits=limits)
+    spelt = policy_for(PayoffTable({1: lend, 0: {}}), X, y * 1, limits=limits)
+    assert (spelt.predict(X) == 1).tolist() == (named.predict(X) == "lend").tolist()
+    assert spelt.predict(X).mean() == 0.9

@@ -71,6 +71,8 @@ def test_what_is_left_out_stays_and_is_fitted_again(fit, payments):
         ({"limits": {"min_recall": 0.9}}, "The limits must be fitted again"),
         ({"decision": "threshold"}, "The threshold must be fitted again"),
         ({"scoring": LOSSES, "known_after": ["loss"]}, "The estimates must be fitted again"),
+        ({"scoring": LOSSES}, "never decided by 'loss'"),
+        ({"scoring": REVIEW}, "which of these actions passes"),
         ({"known_after": ["amount"]}, "models learned from 'amount'"),
     ],
 )
@@ -114,3 +116,17 @@ def test_a_pickled_search_holds_no_rows_and_a_change_to_x_leaves_the_table(tune,
     assert b"card-" not in pickle.dumps(search)
     with pytest.raises(AttributeError, match="Save the table itself"):
         _ = pickle.loads(pickle.dumps(search)).out_of_fold_
+
+
+def test_a_late_column_cannot_be_made_known_unchecked(fit):
+    with pytest.raises(InputError, match="never decided by 'loss'"):
+        fit(scoring=LOSSES, known_after=["loss"]).policy_.reprice(known_after=[])
+
+
+def test_the_table_of_an_array_survives_a_file(tune, numeric, tmp_path):
+    (X, y), limits = numeric, {"max_share": 0.1}
+    costs, rows = FraudCost(0, 0.2, amount_col=1), X.to_numpy()
+    search = tune(scoring=costs, n_iter=1, known_after=[1], limits=limits).fit(rows, y)
+    search.out_of_fold_.to_csv(tmp_path / "table.csv")
+    again = search.policy_.reprice(out_of_fold=pd.read_csv(tmp_path / "table.csv"))
+    assert again.predict(rows).tolist() == search.predict(rows).tolist()

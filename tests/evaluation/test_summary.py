@@ -123,8 +123,9 @@ def test_the_first_formula_that_holds_gives_the_action(run):
 
 def test_true_means_flagged_even_where_the_positive_label_is_0(policy_for):
     y, rows = [0, 0, 0, 1, 1], X.assign(flagged=X["value"] > 50, label=[0, 0, 1, 1, 1])
+    rows["word"] = ["Yes", "Yes", "No", "No", "No"]
     policy = policy_for(CALLS, X, y, positive=0)
-    for baseline in ("flagged", "label", "value > 50"):
+    for baseline in ("flagged", "label", "word", "value > 50"):
         ledger, _ = evaluate(policy, rows, y, baseline=baseline)
         assert ledger["decision_today"].tolist() == [0, 0, 1, 1, 1]
 
@@ -139,6 +140,7 @@ def test_true_means_flagged_even_where_the_positive_label_is_0(policy_for):
         ("old", "holds 'hold' in row 2"),
         ("gap", "'gap' is empty in row 0"),
         ({"decline": "late > 0"}, "in `known_after`"),
+        ("late", "in `known_after`"),
         (pd.Series(Y), "Give a column's name"),
     ],
 )

@@ -47,6 +47,8 @@ def test_repricing_trains_nothing_and_gives_what_a_new_search_would(project, mon
     assert repriced["test"]["limits"][0]["value"] > 1.5 * before["test"]["limits"][0]["value"]
     assert repriced["configuration"]["objective"]["table"]["review"]["0"] == -1
     assert "before the policy was repriced" in project.file("report.html", "review").read_text()
+    project.run("review", ["repricing"], search={"limits": {}})
+    assert project.summary("review")["test"]["limits"] == []
     project.run("review", ["repricing"])
     assert project.summary("review")["test"] == before["test"]
     project.run("review", search=QUICK | limits, **change)
@@ -59,6 +61,7 @@ def test_a_repricing_that_fails_leaves_the_policy(project):
     for params, message in [
         ({"search": {"limits": {"max_share": 0.01, "min_recall": 0.9}}}, "nearest that can"),
         ({"data": {"ignore": ["risk"]}}, "learned from 'risk'"),
+        ({"data": {"baseline": "amont > 5"}, "objective": {"false_positive": -1}}, "'amount'"),
     ]:
         with pytest.raises(InputError, match=message):
             project.run("mine", ["repricing"], **params)
@@ -127,7 +130,7 @@ def test_scoring_decides_new_rows_and_keeps_to_a_budget(project, claims):
         ("seed=0", "scoring.path=new.csv"),
         ("scoring.path=none.csv", "Correct `scoring.path`"),
         ("scoring.path=conf/mine/parameters.yml", "The policy needs 'shop'"),
-        ("scoring.path=payments.csv,objective.false_positive=-1", "Run the repricing pipeline"),
+        ("scoring.path=payments.csv,objective.false_positive=-1", "run the repricing pipeline"),
     ],
 )
 def test_scoring_says_what_is_wrong(project, params, message):

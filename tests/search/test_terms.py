@@ -91,7 +91,7 @@ def test_neither_the_currency_nor_the_weights_unit_changes_a_decision(
         search = tune(scoring=review(unit), n_iter=5, limits=limits)
         return search.fit(*payments, weight * (2.0 - payments[1])).predict(new_payments[0]).tolist()
 
-    assert decisions(1, 1) == decisions(100, 1) == decisions(1 / 137, 2**-12)
+    assert decisions(1, 1) == decisions(100, 1) == decisions(1 / 137, 1e-4)
 
 
 def test_negatives_sampled_down_give_the_population_s_decisions_and_totals(tune):

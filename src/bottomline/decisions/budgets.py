@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 from scipy.optimize import linprog
 
-from bottomline.data.frames import Codes, Floats, Positions
+from bottomline.data.frames import Codes, Flags, Floats, Positions
 from bottomline.data.labels import place_of
 from bottomline.data.probabilities import by_outcome
 from bottomline.decisions.prospects import Prospects, expected, first_best, rounding
@@ -17,10 +17,17 @@ from bottomline.decisions.terms import Terms
 from bottomline.errors import InputError, hint, listing
 
 
+class _Ceiling(NamedTuple):
+    """The most rows that may get one of the actions that it covers."""
+
+    covers: Flags
+    rows: int
+
+
 def spend(budget: Any, terms: Terms, rule: Rule, prospects: Prospects) -> Codes:
     """Return the actions that earn most within a budget. Of tied rows, the earlier come first.
 
-    The budget takes the place of a cap on the same action. Other limits are charged for as ever.
+    The budget takes the place of a cap on the same action, and other limits are charged for.
     """
     counts, (probability, _, payoffs) = _read(budget, terms), prospects
     if payoffs is None:
@@ -28,16 +35,26 @@ def spend(budget: Any, terms: Terms, rule: Rule, prospects: Prospects) -> Codes:
         actions = np.full(len(probability), 1 - action)
         actions[_top(by_outcome(probability)[:, action], count)] = action
         return actions
-    budgeted = np.isin(np.arange(len(terms.actions)), [*counts])
+    codes = np.arange(len(terms.actions))
+    ceilings = [_Ceiling(codes == action, count) for action, count in counts.items()]
+    budgeted = np.isin(codes, [*counts])
+    scarce = budgeted.copy()
     for limit, charge in zip(terms.limits, rule.charges, strict=False):
-        if not (limit.is_cap and budgeted[limit.covers(len(budgeted))].all()):
-            payoffs = payoffs - np.array(charge)
+        covered = limit.covers(len(codes))
+        if limit.is_cap and budgeted[covered].all():
+            continue
+        payoffs = payoffs - np.array(charge)
+        if limit.is_cap and not (scarce | covered).all():
+            # Its price did not reckon with the rows that the budget turns away.
+            usual = int(covered[rule.apply(terms.objective, prospects)].sum())
+            ceilings.append(_Ceiling(covered, max(usual, int(limit.bound * len(payoffs)))))
+            scarce |= covered
     values, tie = expected(payoffs, probability), rounding(payoffs, probability)
-    actions = np.flatnonzero(~budgeted)[first_best(values[:, ~budgeted], tie)]
-    gains = values[:, [*counts]] - values[:, ~budgeted].max(axis=1, keepdims=True)
+    actions = codes[~scarce][first_best(values[:, ~scarce], tie)]
+    gains = values - values[:, ~scarce].max(axis=1, keepdims=True)
     gains[gains <= tie[:, None]] = 0
-    rows, columns = _best_matching(gains, [*counts.values()])
-    actions[rows] = np.array([*counts])[columns]
+    rows, chosen = _best_matching(gains, ceilings)
+    actions[rows] = chosen
     return actions
 
 
@@ -73,26 +90,27 @@ def _top(values: Floats, count: int) -> Positions:
     return np.argsort(-np.round(values / scale, 13), kind="stable")[:count]
 
 
-def _best_matching(gains: Floats, counts: list[int]) -> tuple[Positions, Positions]:
-    """Choose cells of the greatest total: one a row at most, and ``counts`` a column at most."""
-
-    def leading(most: list[int]) -> tuple[Positions, Positions]:
-        tops = [_top(gain, count) for gain, count in zip(gains.T, most, strict=True)]
-        rows, columns = np.concatenate(tops), np.repeat(range(len(tops)), [*map(len, tops)])
-        return rows[gains[rows, columns] > 0], columns[gains[rows, columns] > 0]
-
-    rows, columns = leading(counts)
-    if len(np.unique(rows)) == len(rows):
-        return rows, columns
-    # Two actions want one row. A row that is lower than all budgets together is never needed.
-    rows, columns = leading([sum(counts)] * len(counts))
-    distinct, row = np.unique(rows, return_inverse=True)
-    cells = np.arange(len(rows))
-    uses = sparse.coo_array(
-        (np.ones(2 * len(cells)), (np.append(row, len(distinct) + columns), np.tile(cells, 2))),
-        shape=(len(distinct) + len(counts), len(cells)),
+def _best_matching(gains: Floats, ceilings: list[_Ceiling]) -> tuple[Positions, Positions]:
+    """Return the rows, and an action for each, that gain most in all under the ceilings."""
+    covers, most = (
+        np.array([one.covers for one in ceilings]),
+        np.array([one.rows for one in ceilings]),
     )
-    worth = gains[rows, columns] / np.median(gains[rows, columns])
+
+    def leading(counts: Positions) -> tuple[Positions, Positions]:
+        tops = [_top(gain, count) for gain, count in zip(gains.T, counts, strict=True)]
+        rows, actions = np.concatenate(tops), np.repeat(range(len(tops)), [*map(len, tops)])
+        return rows[gains[rows, actions] > 0], actions[gains[rows, actions] > 0]
+
+    rows, actions = leading(np.where(covers, most[:, None], len(gains)).min(axis=0))
+    if len(np.unique(rows)) == len(rows) and (covers[:, actions].sum(axis=1) <= most).all():
+        return rows, actions
+    # The actions compete. A row that is further down than all ceilings together is never needed.
+    rows, actions = leading(np.full(gains.shape[1], most.sum()))
+    distinct, row = np.unique(rows, return_inverse=True)
+    one_each = sparse.coo_array((np.ones(len(rows)), (row, np.arange(len(rows)))))
+    uses = sparse.vstack([one_each, sparse.coo_array(covers[:, actions] * 1.0)])
+    worth = gains[rows, actions] / np.median(gains[rows, actions])
     # The simplex method ends on a corner, and every corner of a matching is whole.
-    taken = linprog(-worth, uses, [*np.ones(len(distinct)), *counts], method="highs-ds").x > 0.5
-    return rows[taken], columns[taken]
+    taken = linprog(-worth, uses, [*np.ones(len(distinct)), *most], method="highs-ds").x > 0.5
+    return rows[taken], actions[taken]

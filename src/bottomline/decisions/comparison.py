@@ -54,7 +54,7 @@ def best_constant(money: Floats, among: Sequence[int] | None = None) -> int:
 
 
 def allowed_constants(terms: Terms, cases: Cases) -> list[int]:
-    """Return the actions that the limits allow on every row. Flagging none makes no false alarm."""
+    """Return the actions that the limits allow on every row."""
 
     def keeps_limits(action: int) -> bool:
         everywhere = np.full(len(cases), action)

@@ -14,62 +14,30 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.cases import Cases
-from bottomline.data.frames import Floats, Positions, numbers
+from bottomline.data.frames import Floats, Positions
+from bottomline.decisions.stand_ins import StandIns
 from bottomline.decisions.terms import Terms
 from bottomline.errors import InputError
 from bottomline.models.preparation import FOR_TREES, Name, Preparation
 from bottomline.models.regression import Regression
 from bottomline.objectives.payoffs import Cell, has_payoffs
 
-MOST_STAND_INS = 16
 # A row on which the stand-ins agree can still be corrected by this share of the usual error.
 LEAST_UNIT = 0.02
 
 
 @dataclass(frozen=True)
-class StandIns:
-    """Values for the late columns, a list for each, with the share of rows that each is for."""
-
-    columns: list[Name]
-    values: list[list[Any]]
-    shares: list[float]
-
-    @classmethod
-    def of(cls, late: pd.DataFrame, weights: Floats) -> Self:
-        """Take the rows' distinct values if they are few, and otherwise those of even slices."""
-        late = pd.DataFrame({name: _typed(values.array) for name, values in late.items()})
-        group = late.groupby([*late.columns]).ngroup().to_numpy()
-        if group.max() >= MOST_STAND_INS:
-            sizes = np.bincount(group, weights)
-            middles = (np.cumsum(sizes) - sizes / 2) / sizes.sum()
-            group = (middles * MOST_STAND_INS).astype(int)[group]
-        slices = [group == number for number in np.unique(group)]
-        return cls(
-            late.columns.tolist(),
-            [[_typical(late[name][rows], weights[rows]) for rows in slices] for name in late],
-            [float(weights[rows].sum() / weights.sum()) for rows in slices],
-        )
-
-    def mean_and_spread(self, cell: Cell, frame: pd.DataFrame) -> tuple[Floats, Floats]:
-        """Return the mean of a cell over the stand-ins, and its standard deviation."""
-        frame, tried = frame.copy(deep=False), []
-        for stand_in in zip(*self.values, strict=True):
-            for name, value in zip(self.columns, stand_in, strict=True):
-                frame[name] = value
-            tried.append(cell.evaluate(frame))
-        pairs = [*zip(self.shares, tried, strict=True)]
-        mean: Any = sum(share * money for share, money in pairs)
-        return mean, np.sqrt(sum(share * (money - mean) ** 2 for share, money in pairs))
-
-
-@dataclass(frozen=True)
 class CellEstimate:
-    """What was learned of one cell. ``error`` is the usual error of the first estimate."""
+    """What was learned of one cell. ``error`` is the usual error of the first estimate.
+
+    ``sign`` is -1 if the cell was never a gain, 1 if it was never a cost, and otherwise 0.
+    """
 
     action: int
     outcome: int
     stand_ins: StandIns
     error: float
+    sign: int
     correction: Regression
 
     @classmethod
@@ -85,9 +53,11 @@ class CellEstimate:
                 f"No validated row is labelled {terms.labels.outcomes[place[1]]!r}, so its payoffs "
                 "cannot be estimated. Use folds that validate some."
             )
-        rows, weights = cases.frame[paid], cases.weights[paid]
-        money = cell.evaluate(rows)
-        stand_ins = StandIns.of(rows[terms.late_columns(cell)], weights)
+        rows = cases.take(np.flatnonzero(paid))
+        money, weights = cell.evaluate(rows.frame), rows.weights
+        known = terms.objective.priced_by(terms.known(rows.frame))
+        stand_ins = StandIns.of(rows.frame[terms.late_columns(cell)], known, weights)
+        sign = int(money.min() >= 0) - int(money.max() <= 0)
         mean, spread = stand_ins.mean_and_spread(cell, cases.frame)
         error = float(np.average(np.abs(money - mean[paid]), weights=weights)) or 1.0
         unit = spread + LEAST_UNIT * error
@@ -100,13 +70,15 @@ class CellEstimate:
             weights * counts,
             parts,
         )
-        return cls(*place, stand_ins, error, correction), mean + unit * held_out
+        return cls(*place, stand_ins, error, sign, correction), _signed(
+            mean + unit * held_out, sign
+        )
 
     def predict(self, cell: Cell, frame: pd.DataFrame, features: Any) -> Floats:
         """Return the estimate for each row."""
         mean, spread = self.stand_ins.mean_and_spread(cell, frame)
         correction = self.correction.predict(_beside(features, mean / self.error))
-        return mean + (spread + LEAST_UNIT * self.error) * correction
+        return _signed(mean + (spread + LEAST_UNIT * self.error) * correction, self.sign)
 
 
 @dataclass(frozen=True)
@@ -136,7 +108,8 @@ class Estimates:
         """Return the payoffs by row, action and outcome, if the objective has any."""
         if not has_payoffs(terms.objective):
             return None
-        cells, features = terms.objective.cells, self.preparation and self.preparation.apply(frame)
+        cells = terms.objective.cells
+        features = None if self.preparation is None else self.preparation.apply(frame)
         estimated = {
             (one.action, one.outcome): one.predict(cells[one.action][one.outcome], frame, features)
             for one in self.cells
@@ -165,21 +138,9 @@ def _table(terms: Terms, frame: pd.DataFrame, estimated: dict[tuple[int, int], F
     return np.moveaxis(table, -1, 0)
 
 
+def _signed(money: Floats, sign: int) -> Floats:
+    return np.where(money * sign < 0, 0.0, money)
+
+
 def _beside(features: Any, first_estimate: Floats) -> pd.DataFrame:
     return pd.DataFrame(features, copy=False).assign(**{"first estimate": first_estimate})
-
-
-def _typed(cells: Any) -> pd.Series:
-    """Return a column as float64 if it holds numbers, and otherwise as text."""
-    values = pd.Series(cells)
-    try:
-        return pd.Series(numbers(values))
-    except InputError:
-        return values.astype("str")
-
-
-def _typical(values: pd.Series, weights: Floats) -> float | str:
-    if values.dtype == "str":
-        return str(values.mode().iloc[0])
-    # The mean of equal numbers must equal them, as a formula may test for it.
-    return float(np.clip(np.average(values, weights=weights), values.min(), values.max()))

@@ -1,5 +1,6 @@
 """A search's out-of-fold table, on which a policy's rule is tuned again."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -11,6 +12,7 @@ from bottomline.data.frames import Floats, Positions, amounts, column
 from bottomline.data.labels import Labels
 from bottomline.data.probabilities import by_outcome, compact
 from bottomline.errors import InputError
+from bottomline.models.preparation import Name
 
 PREFIX = "out_of_fold."
 
@@ -32,8 +34,8 @@ class OutOfFold:
     probability: Floats
 
     @classmethod
-    def read(cls, table: Any, labels: Labels, stamp: Stamp) -> Self:
-        """Undo ``table``, provided that it is the one with this stamp."""
+    def read(cls, table: Any, labels: Labels, stamp: Stamp, columns: Sequence[Name]) -> Self:
+        """Undo ``table``, provided that it has this stamp. A file makes text of the ``columns``."""
         if not isinstance(table, pd.DataFrame):
             raise InputError("`out_of_fold` must be a frame: a search's `out_of_fold_`.")
 
@@ -42,6 +44,7 @@ class OutOfFold:
 
         _, first, rows = np.unique(ours("row"), return_index=True, return_inverse=True)
         frame = table.drop(columns=[name for name in table if str(name).startswith(PREFIX)])
+        frame = frame.rename(columns={str(name): name for name in columns})
         weights = ours("weight") if PREFIX + "weight" in table else None
         cases = Cases.gather(frame, labels.encode(ours("outcome")), weights).take(first)
         chances = [amounts(ours(f"probability_{label}")) for label in labels.outcomes]
@@ -56,8 +59,9 @@ class OutOfFold:
     @property
     def stamp(self) -> Stamp:
         """What a policy keeps of the table."""
-        weighted = self.cases.weights[self.rows] @ self.probability**2
-        return Stamp(len(np.unique(self.rows)), float(np.sum(weighted)))
+        weights = self.cases.weights[self.rows]
+        squares = float(np.sum(weights @ self.probability**2))
+        return Stamp(len(np.unique(self.rows[weights > 0])), squares)
 
     def table(self, labels: Labels) -> pd.DataFrame:
         """Return a line for each pair: the row's own columns, then those of the search."""

@@ -144,9 +144,9 @@ class Policy:
         >>> bool((capped.predict(X) == 0).mean() < (search.predict(X) == 0).mean())
         True
         """
-        table = (
-            None if out_of_fold is None else OutOfFold.read(out_of_fold, self.labels, self.stamp)
-        )
+        table, columns = None, self.preparation.columns
+        if out_of_fold is not None:
+            table = OutOfFold.read(out_of_fold, self.labels, self.stamp, columns)
         seen = [feature.name for feature in self.preparation.features]
         terms = revised_terms(self.terms, table, seen, scoring, limits, known_after, decision)
         rule, estimates = tune_again(terms, table, seen, self.calibration)

@@ -62,5 +62,4 @@ def columns_read(objective: Objective, frame: pd.DataFrame) -> pd.DataFrame:
     """Leave out the columns that the objective cannot read, as the pool is a copy of the rows."""
     if describe_objective(objective) is None:
         return frame
-    names = objective.columns if has_payoffs(objective) else []
-    return frame[[name for name in frame.columns if str(name) in names]]
+    return objective.priced_by(frame) if has_payoffs(objective) else frame[[]]

@@ -75,8 +75,8 @@ class _Market:
         self._values = (values - values.max(axis=0)) / self.unit
         self._tie = rounding(payoffs, probability) / self.unit
         self._tables = np.array([limit.tables(shape) for limit in limits])
-        aims = [_aim(limit, chances, cases) for limit in limits]
-        self.rates = np.array([aim.excess(*aim.tables(shape)) for aim in aims])
+        charged = [_as_charged(limit, chances, cases) for limit in limits]
+        self.rates = np.array([one.excess(*one.tables(shape)) for one in charged])
         self._uses = np.array(
             [expected(np.broadcast_to(rate, payoffs.shape), probability).T for rate in self.rates]
         )
@@ -109,7 +109,8 @@ class _Market:
         """
         count, row = len(self._limits), self._shares.max()
         planes: list[Floats] = []
-        (prices, shift, missed), trust = np.zeros((3, count)), np.ones(count)
+        prices, shift, missed = np.zeros((3, count))
+        trust = np.ones(count)
         for aim in range(MOST_AIMS):
             prices = self._dual_prices(prices, planes, shift)
             # At the optimum some rows are torn between actions. Step off it, always the same way.
@@ -117,8 +118,10 @@ class _Market:
             yield offer
             pairs = zip(self._limits, self.counts(self._choices(offer.prices)), strict=True)
             excess = np.array([limit.excess(*pair) for limit, pair in pairs])
-            miss = np.where(excess > 0, excess + row * aim / 4, excess * (prices > 0))
-            if not offer.overrun and miss.min() >= -row * (1 + aim / 2):
+            # Whole rows may fit only further inside, so each aim settles for a little more room.
+            room = row * aim / 4
+            miss = np.where(excess > 0, excess + room, excess * (prices > 0))
+            if not offer.overrun and miss.min() >= -(row + 2 * room):
                 return
             trust[miss * missed < 0] /= 2
             shift, missed = shift + trust * miss, miss
@@ -128,8 +131,8 @@ class _Market:
         count = len(self._limits)
         for _ in range(MOST_PASSES if count > 1 else 1):
             before = offer
-            for way in range(count + 2 if count > 1 else 1):
-                step = [*np.eye(count), np.ones(count), offer.prices][way]
+            together = [np.ones(count), offer.prices] if count > 1 else []
+            for step in [*np.eye(count), *together]:
                 if step.any():
                     back = (offer.prices[step > 0] / step[step > 0]).min()
                     found = self._best_along(
@@ -228,7 +231,7 @@ def _lowest_point(planes: Floats, shift: Floats) -> tuple[Floats, float]:
     return solved.x[1:].clip(0), solved.x[0] / scale
 
 
-def _aim(limit: Limit, chances: Floats, cases: Cases) -> Limit:
+def _as_charged(limit: Limit, chances: Floats, cases: Cases) -> Limit:
     """Return the limit to charge for.
 
     However high, a price on precision flags the rows whose probability is above the bound. If the
@@ -240,6 +243,7 @@ def _aim(limit: Limit, chances: Floats, cases: Cases) -> Limit:
     allowed = cuts_within(
         [Limit(limit.kind, limit.bound)], chance, replace(cases, outcomes=right * 1)
     )
+    allowed[-1] = False  # Flagging none.
     room = cases.weights * (right - limit.bound)
     cut = best_cut_by_gain(chance, room, allowed)
     enough = room @ (chance > limit.bound) > ENOUGH_ROOM * max(room @ (chance > cut), 0)

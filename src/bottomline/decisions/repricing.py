@@ -13,6 +13,8 @@ from bottomline.decisions.tuning import untuned_rule
 from bottomline.errors import InputError
 from bottomline.models.calibration import Calibration
 from bottomline.models.preparation import Name, as_names
+from bottomline.objectives import Objective, PayoffTable
+from bottomline.objectives.payoffs import has_payoffs
 from bottomline.objectives.registry import as_objective
 
 
@@ -32,14 +34,17 @@ def revised_terms(
             f"The models learned from {learned[0]!r}, so repricing cannot hide it from them. "
             "Search again with it in `known_after`."
         )
+    objective = old.objective if scoring is None else as_objective(scoring)
+    if table is None:
+        _refuse_unchecked_columns(objective, late, old, seen)
     return Terms.settle(
-        old.objective if scoring is None else as_objective(scoring),
+        objective,
         old.labels,
         table.cases if table else None,
         limits=old.given_limits if limits is None else limits,
         known_after=late,
         decision=decision or old.decision,
-        first=old.actions[0],
+        first=old.actions[0] if isinstance(old.objective, PayoffTable) else None,
     )
 
 
@@ -58,3 +63,17 @@ def tune_again(
             "Pass the search's `out_of_fold_` table as `out_of_fold`."
         )
     return rule, Estimates()
+
+
+def _refuse_unchecked_columns(
+    objective: Objective, late: Collection[Name], old: Terms, seen: Collection[Name]
+) -> None:
+    """Stop if the rule would read a column that it never has, and that may give outcomes away."""
+    priced = old.objective.columns if has_payoffs(old.objective) else []
+    safe = {*priced, *map(str, seen)} - {*map(str, old.known_after)} | {*map(str, late)}
+    for name in objective.columns if has_payoffs(objective) else []:
+        if name not in safe:
+            raise InputError(
+                f"The policy has never decided by {name!r}, so that column must be checked on "
+                "rows. Pass the search's `out_of_fold_` table as `out_of_fold`."
+            )

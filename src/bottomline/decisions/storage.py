@@ -4,10 +4,11 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from bottomline.data.labels import Labels
-from bottomline.decisions.estimates import CellEstimate, Estimates, StandIns
+from bottomline.decisions.estimates import CellEstimate, Estimates
 from bottomline.decisions.folder import PolicyReader, PolicyWriter
 from bottomline.decisions.out_of_fold import Stamp
 from bottomline.decisions.rules import Rule
+from bottomline.decisions.stand_ins import StandIns
 from bottomline.decisions.terms import Terms
 from bottomline.models.blend import Blend
 from bottomline.models.calibration import Calibration

@@ -36,7 +36,9 @@ def _verdict(limit: Limit, policy: Policy, cases: Cases, actions: Codes) -> dict
     if not below.any():
         return {"standard_error": None, "state": "undefined"}
     excess = limit.excess(above, below)
-    noise = np.linalg.norm(excess) * np.sqrt(1 + len(cases) / policy.stamp.rows)
+    noise = np.linalg.norm(excess) * np.sqrt(
+        1 + np.count_nonzero(cases.weights) / policy.stamp.rows
+    )
     if limit.holds(above.sum(), below.sum(), cases.weights.sum()):
         state = "held"
     else:

@@ -112,13 +112,13 @@ class _Books:
     def way(self, actions: Codes) -> dict[str, Any]:
         """Return the figures of one way to decide."""
         payoffs = earned(self.money, actions)
-        over_today = self.today is not None and _money(payoffs, earned(self.money, self.today))
+        today = np.nan if self.today is None else earned(self.money, self.today).sum()
         return {
             "flagged": self.count(actions != 0) if self.binary else None,
             "score": _defined(self._score, actions, self._probability),
             "payoff": _finite(payoffs.sum()),
             **_money(payoffs, self.money[:, self.constant]),
-            "gain_over_today": over_today["gain"] if over_today else None,
+            "gain_over_today": _finite(payoffs.sum() - today),
         }
 
     def lead_over(self, actions: Codes) -> dict[str, Any]:

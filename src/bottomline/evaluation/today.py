@@ -23,6 +23,7 @@ def todays_actions(baseline: Any, terms: Terms, frame: pd.DataFrame) -> Codes:
             "or {action: formula}."
         )
     if (name := baseline_column(baseline, frame)) is not None:
+        _refuse_late([str(name)], terms)
         return _recorded(frame[name], terms)
     return _as_actions(_holds(str(baseline), terms, frame), baseline, terms)
 
@@ -42,8 +43,9 @@ def _recorded(values: pd.Series, terms: Terms) -> Codes:
     named = all(place_of(one, terms.actions) is not None for one in found)
     # True equals 1, but says "flagged" even where the positive label is 0.
     booleans = pd.api.types.is_bool_dtype(values) and not isinstance(terms.actions[0], bool | str)
-    if {*found} <= {0, 1} and (booleans or not named):
-        return _as_actions(values.to_numpy(dtype=bool), values.name, terms)
+    are_flags = all(place_of(one, (False, True)) is not None for one in found)
+    if are_flags and (booleans or not named):
+        return _as_actions(encode(values, (False, True), "") == 1, values.name, terms)
     return encode(values, terms.actions, f"The baseline's column {values.name!r}")
 
 
@@ -58,23 +60,29 @@ def _by_formulas(formulas: Mapping[Any, Any], terms: Terms, frame: pd.DataFrame)
             )
         actions[(actions < 0) & _holds(str(formula), terms, frame)] = action
         left = [one for one in left if one != action]
+    if (actions >= 0).all():
+        return actions
     passes = 0 in left and terms.labels.positive is not None and not terms.labels.assumed
-    if (actions < 0).any() and len(left) != 1 and not passes:
+    if len(left) != 1 and not passes:
         raise InputError(
             "`baseline` does not say what the other rows get. End it with an action whose "
             "formula is 1."
         )
-    return np.where(actions < 0, left[:1] or 0, actions)
+    return np.where(actions < 0, left[0], actions)
 
 
 def _holds(text: str, terms: Terms, frame: pd.DataFrame) -> Flags:
     formula = Formula(text)
-    if late := [name for name in terms.known_after if str(name) in formula.columns]:
+    _refuse_late(formula.columns, terms)
+    return formula.holds(frame)
+
+
+def _refuse_late(read: list[str], terms: Terms) -> None:
+    if late := [name for name in terms.known_after if str(name) in read]:
         raise InputError(
             f"`baseline` reads {late[0]!r}, which is in `known_after`, so it cannot be today's "
             "rule. Decide by what is known at the time."
         )
-    return formula.holds(frame)
 
 
 def _as_actions(flags: Flags, baseline: Any, terms: Terms) -> Codes:

@@ -71,9 +71,8 @@ class Limit:
         return (above - self.bound * below) * (1 if self.is_cap else -1)
 
     def holds(self, above: Any, below: Any, rows: float) -> Any:
-        """Say whether two counts among so many rows keep the bound. No rows have no precision."""
-        within = self.excess(above, below) <= ROUNDING * rows
-        return within & (below > ROUNDING * rows) if self.kind == "min_precision" else within
+        """Say whether two counts among so many rows keep the bound."""
+        return self.excess(above, below) <= ROUNDING * rows
 
     def counted(self, shape: Shape, actions: Codes, cases: Cases) -> Floats:
         """Return each row's weight above the line, and below it."""
@@ -108,16 +107,21 @@ def read_limits(given: Any, actions: Sequence[Label], labels: Labels) -> tuple[L
 
 
 def cuts_within(limits: Sequence[Limit], statistic: Floats, cases: Cases) -> Flags:
-    """Mark the cuts that keep the limits, from flagging all rows to flagging none."""
+    """Mark the cuts that keep the limits, from flagging all rows to flagging none.
+
+    Acting on no rows makes no false alarm. But if nothing else keeps a precision, it is not met.
+    """
     values, group = np.unique(statistic, return_inverse=True)
-    within = np.ones(len(values) + 1, dtype=bool)
+    within, in_earnest = np.ones((2, len(values) + 1), dtype=bool)
     for limit in limits:
         passed, flagged = limit.tables((2, 2))[:, :, cases.outcomes].swapaxes(0, 1) * cases.weights
         steps = np.array([np.bincount(group, change) for change in flagged - passed])
         gained = np.pad(steps, ((0, 0), (0, 1)))[:, ::-1].cumsum(axis=1)[:, ::-1]
         above, below = passed.sum(axis=1)[:, None] + gained
         within &= limit.holds(above, below, cases.weights.sum())
-    if not within.any():
+        if limit.kind == "min_precision":
+            in_earnest &= below > ROUNDING * cases.weights.sum()
+    if not (within & in_earnest).any():
         raise unmet(limits)
     return within
 
@@ -143,10 +147,22 @@ def _limit(kind: Any, name: Any, bound: Any, actions: Sequence[Label], labels: L
         return Limit(kind, float(bound))
     if (action := place_of(name, actions)) is None:
         raise InputError(f"`{kind}` names {name!r}, which is no action. {hint(name, actions)}")
-    outcome = place_of(actions[action], labels.outcomes)
-    if outcome is None and kind != "max_share":
-        labels.require_positive(f"the `{kind}` of an action that is not a label")
-    return Limit(kind, float(bound), actions[action], action, 1 if outcome is None else outcome)
+    outcome = 1 if kind == "max_share" else _right_outcome(action, kind, actions, labels)
+    return Limit(kind, float(bound), actions[action], action, outcome)
+
+
+def _right_outcome(action: int, kind: str, actions: Sequence[Label], labels: Labels) -> int:
+    """Return the outcome that an action is meant for: of two, passing is for the negative one."""
+    if labels.positive is not None:
+        if len(actions) > 2:
+            labels.require_positive(f"`{kind}`")
+        return int(action > 0)
+    if (outcome := place_of(actions[action], labels.outcomes)) is None:
+        raise InputError(
+            f"With more than two labels, `{kind}` is for an action that is named after one of "
+            f"them: {listing(labels.classes)}."
+        )
+    return outcome
 
 
 def _is_count(bound: Any) -> bool:

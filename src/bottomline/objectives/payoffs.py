@@ -54,15 +54,19 @@ class PayoffObjective(Objective):
         """Whether the table is the score. It is not if a subclass scores in a way of its own."""
         return True
 
+    def priced_by(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Return those of a frame's columns that the payoffs read."""
+        read = self.columns
+        return frame[[name for name in frame.columns if str(name) in read]]
+
     def money(self, cases: Cases) -> Floats:
         """Return what each action would have earned on each case, weights included.
 
         A row is read only by the cells of its outcome, so a recovery may be empty without a loss.
         """
-        read, cells = self.columns, self.cells
-        frame = cases.frame
-        if {*read} <= {*map(str, frame.columns)}:  # If not, the message needs all the names.
-            frame = frame[[name for name in frame.columns if str(name) in read]]
+        cells, frame = self.cells, self.priced_by(cases.frame)
+        if frame.shape[1] < len(self.columns):
+            frame = cases.frame  # One is missing, and the message suggests another.
         money = np.empty((len(cells), len(cases)))
         for outcome, by_action in enumerate(zip(*cells, strict=True)):
             rows = np.flatnonzero(cases.outcomes == outcome)

@@ -80,40 +80,21 @@ class PayoffTable(PayoffObjective):
         return Labels.find(y, positive, either_will_do=True)
 
     def arranged(self, labels: Labels, cases: Cases | None, first: Label | None = None) -> Self:
-        """Return the table with its outcomes as the labels are spelt and ordered.
+        """Return the table in the spelling and order of the labels, its passing action first.
 
-        Of two outcomes, the action that suits a negative row comes first, as any other flags it.
-        That is seen from ``cases`` or, without any, is the one named ``first``.
+        Of two outcomes, an action passes a row if it earns most on the negative ones. That is seen
+        from ``cases``. Without any, ``first`` must name it.
         """
-        keys = [self._key_of(label) for label in labels.outcomes]
-        if strangers := [name for name in self._outcomes if name not in keys]:
-            raise InputError(
-                f"The payoff table has the outcome {strangers[0]!r}, which is not a label of the "
-                f"target. {hint(strangers[0], labels.classes)}"
-            )
-        if None in keys:
-            label = labels.outcomes[keys.index(None)]
-            raise InputError(
-                f"The payoff table says nothing of the outcome {label!r}. "
-                "Give it a payoff under some action, even if that is 0."
-            )
-        places = [place_of(action, labels.outcomes) for action in self.table]
-        are_labels = None not in places and len(places) == len(keys)
-        rows = {
-            labels.outcomes[place]
-            if place is not None and (are_labels or isinstance(action, bool))
-            else action: {
-                one: row.get(key, 0) for one, key in zip(labels.outcomes, keys, strict=True)
-            }
-            for (action, row), place in zip(self.table.items(), places, strict=True)
-        }
-        if are_labels:
-            return type(self)({label: rows[label] for label in labels.outcomes})
-        if cases is not None and labels.positive is not None:
-            money = type(self)(rows).money(cases)
-            on_negatives, on_positives = (money[cases.outcomes == k].sum(axis=0) for k in (0, 1))
-            first = [*rows][np.lexsort((on_positives, -on_negatives))[0]]
-        return type(self)(({first: rows[first]} if first in rows else {}) | rows)
+        rows = self._respelled(labels)
+        if labels.positive is not None:
+            passing = first if cases is None else _passing(type(self)(rows), labels, cases)
+            if passing not in rows:
+                raise InputError(
+                    "It takes rows to see which of these actions passes a row and which flags it. "
+                    "Pass the search's `out_of_fold_` table as `out_of_fold`."
+                )
+            rows = {passing: rows[passing]} | rows
+        return type(self)(rows)
 
     def arguments(self) -> dict[str, Any]:
         """Return the table as pairs, so that JSON keeps their order and their names' types."""
@@ -132,9 +113,40 @@ class PayoffTable(PayoffObjective):
     def _outcomes(self) -> list[Label]:
         return [*dict.fromkeys(outcome for row in self.table.values() for outcome in row)]
 
-    def _key_of(self, label: Label) -> Label | None:
-        place = place_of(label, self._outcomes)
-        return None if place is None else self._outcomes[place]
+    def _respelled(self, labels: Labels) -> dict[Any, dict[Label, Payoff]]:
+        """Return the table with every cell, and with whatever names a label spelt as that is."""
+        outcomes = {name: place_of(name, labels.outcomes) for name in self._outcomes}
+        if strangers := [name for name, place in outcomes.items() if place is None]:
+            raise InputError(
+                f"The payoff table has the outcome {strangers[0]!r}, which is not a label of the "
+                f"target. {hint(strangers[0], labels.classes)}"
+            )
+        keys = {
+            labels.outcomes[place]: name for name, place in outcomes.items() if place is not None
+        }
+        if missing := [label for label in labels.outcomes if label not in keys]:
+            raise InputError(
+                f"The payoff table says nothing of the outcome {missing[0]!r}. "
+                "Give it a payoff under some action, even if that is 0."
+            )
+        places = [place_of(action, labels.outcomes) for action in self.table]
+        are_labels = None not in places and len(places) == len(keys)
+        rows = {}
+        for (action, row), place in zip(self.table.items(), places, strict=True):
+            # YAML reads an action called yes as true.
+            respell = are_labels or isinstance(action, bool)
+            name = labels.outcomes[place] if respell and place is not None else action
+            rows[name] = {label: row.get(keys[label], 0) for label in labels.outcomes}
+        return {label: rows[label] for label in labels.outcomes} if are_labels else rows
+
+
+def _passing(table: PayoffTable, labels: Labels, cases: Cases) -> Label:
+    """Return the action that earns most on the negative cases, and then least on the positive."""
+    money, actions = table.money(cases), tuple(table.table)
+    if actions == labels.outcomes and money.min() >= 0:
+        return actions[0]  # If errors pay best here, costs were typed as gains, which is refused.
+    on_negatives, on_positives = money[~cases.positive].sum(0), money[cases.positive].sum(0)
+    return actions[np.lexsort((on_positives, -on_negatives))[0]]
 
 
 def _plain(name: Any) -> Label:

@@ -54,7 +54,7 @@ def _from_files(conf_source: str | Path, env: str | None, options: dict[str, Any
 
 
 def _overridden(old: Any, new: Any) -> Any:
-    """Merge key by key. A section that is given another ``type`` keeps none of its old keys."""
+    """Merge key by key. A section that gets another ``type``, or is {}, keeps no old key."""
     if not (isinstance(old, dict) and isinstance(new, dict)):
         return new
     if new.get("type", old.get("type")) != old.get("type"):
@@ -64,5 +64,5 @@ def _overridden(old: Any, new: Any) -> Any:
         # On the command line a key is text, where YAML has read the outcome 1, or yes as true.
         place = place_of(given, keys)
         key = given if place is None else keys[place]
-        merged[key] = _overridden(old.get(key), value)
+        merged[key] = {} if value == {} else _overridden(old.get(key), value)
     return merged

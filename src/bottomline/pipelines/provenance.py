@@ -13,7 +13,7 @@ from bottomline.errors import InputError
 from bottomline.objectives.registry import BUILT_IN
 from bottomline.pipelines.parameters import DataParameters, ObjectiveParameters, SearchParameters
 
-REPRICE = "Run the repricing pipeline, or search again."
+REPRICE = "Pass the `--params` that made them, or run the repricing pipeline."
 
 
 def code_digest(objective: ObjectiveParameters) -> str | None:
@@ -45,6 +45,15 @@ def require_same_rows(record: dict[str, Any], data: DataParameters) -> None:
     """Stop if the stored rows were read or chosen otherwise. What models see of them may change."""
     free = {key: record["data"][key] for key in ("ignore", "known_after", "baseline")}
     require_unchanged("data", record["data"], data.model_dump() | free, rerun_from("ingestion"))
+
+
+def require_same_split(record: dict[str, Any], rows: dict[str, Any]) -> None:
+    """Stop if the stored test rows are not those that the search was kept from."""
+    if rows != record["rows"]:
+        raise InputError(
+            "The rows have changed since the policy was made, so it may have been trained on "
+            f"these test rows. {rerun_from('search')}"
+        )
 
 
 def require_same_features(policy: Policy, data: DataParameters, table: pd.DataFrame) -> None:

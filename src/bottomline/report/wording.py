@@ -125,7 +125,7 @@ def limit_sentences(summary: dict[str, Any]) -> list[str]:
 
 
 def _worth(limit: dict[str, Any]) -> str:
-    if (price := limit["price"]) is None:
+    if (price := limit["price"]) is None or limit["value"] is None:
         return ""
     if price == 0:
         return " It does not bind, so loosening it would earn nothing."

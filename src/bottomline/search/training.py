@@ -123,4 +123,5 @@ def _in_rows(cases: Cases) -> Floats | None:
         return None
     outcomes, weights = cases.outcomes, cases.sample_weight
     counted = np.unique(outcomes[weights > 0])
-    return weights / min(weights[(outcomes == k) & (weights > 0)].mean() for k in counted)
+    scaled = weights / min(weights[(outcomes == k) & (weights > 0)].mean() for k in counted)
+    return scaled.astype(np.float32).astype(np.float64)  # The last bits depend on the unit.

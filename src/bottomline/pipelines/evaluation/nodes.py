@@ -5,13 +5,13 @@ from typing import Any
 import pandas as pd
 
 from bottomline.decisions.policy import Policy
-from bottomline.errors import InputError
 from bottomline.evaluation.evaluating import evaluate
 from bottomline.evaluation.summary import describe_policy
 from bottomline.pipelines.parameters import DataParameters, ObjectiveParameters, SearchParameters
 from bottomline.pipelines.provenance import (
     require_same_features,
     require_same_rows,
+    require_same_split,
     require_same_terms,
 )
 
@@ -29,11 +29,7 @@ def evaluate_policy(
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
     """Decide the test rows. Return the ledger, and the summary of the whole run."""
     require_same_terms(record, data, objective, search)
-    if rows != record["rows"]:
-        raise InputError(
-            "The rows have changed since the policy was made, so it may have been trained on "
-            "these test rows. Run again from the search pipeline on."
-        )
+    require_same_split(record, rows)
     require_same_rows(rows, data)
     require_same_features(policy, data, test_rows)
     ledger, figures = evaluate(policy, *data.separate(test_rows), baseline=data.baseline)

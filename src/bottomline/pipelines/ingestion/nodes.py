@@ -7,12 +7,10 @@ from typing import Any
 
 import pandas as pd
 
-from bottomline.data.cases import Cases
 from bottomline.data.examples import EXAMPLES
-from bottomline.decisions.terms import Terms
 from bottomline.errors import InputError
-from bottomline.evaluation.today import todays_actions
 from bottomline.objectives.formulas import Formula
+from bottomline.pipelines.checking import check_table
 from bottomline.pipelines.parameters import DataParameters, ObjectiveParameters, SearchParameters
 
 logger = logging.getLogger(__name__)
@@ -30,19 +28,7 @@ def select_rows(
         table = table[Formula(condition).holds(table)]
         if table.empty:
             raise InputError(f"No row passes the filter {condition!r}. Correct `data.filter`.")
-    data.unseen(table)
-    (X, y, weights), scoring = data.separate(table), objective.build()
-    labels = scoring.labels_of(y, data.positive)
-    terms = Terms.settle(
-        scoring,
-        labels,
-        Cases.gather(X, labels.encode(y), weights),
-        limits=search.limits,
-        known_after=data.known_after,
-        decision=search.decision or "auto",
-    )
-    if data.baseline is not None:
-        todays_actions(data.baseline, terms, X)
+    check_table(table, data, objective, search)
 
     name = PurePath(data.path).name if data.path else EXAMPLES[str(data.example)].source
     logger.info("Kept %s of %s rows of %s.", f"{len(table):,}", f"{len(source):,}", name)

@@ -5,21 +5,32 @@ from typing import Any
 import pandas as pd
 
 from bottomline.decisions.policy import Policy
+from bottomline.pipelines.checking import check_table
 from bottomline.pipelines.parameters import DataParameters, ObjectiveParameters, SearchParameters
-from bottomline.pipelines.provenance import code_digest, require_same_features, require_same_rows
+from bottomline.pipelines.provenance import (
+    code_digest,
+    require_same_features,
+    require_same_rows,
+    require_same_split,
+)
 
 
 def reprice_policy(
     policy: Policy,
     record: dict[str, Any],
     out_of_fold: pd.DataFrame,
+    table: pd.DataFrame,
+    rows: dict[str, Any],
     data: DataParameters,
     objective: ObjectiveParameters,
     search: SearchParameters,
 ) -> tuple[Policy, dict[str, Any]]:
     """Give the saved policy today's objective, limits and rule. Its models stay as they are."""
-    require_same_rows(record["rows"], data)
-    require_same_features(policy, data, out_of_fold)
+    # What would stop the evaluation must stop this first, while the old policy is still there.
+    require_same_split(record, rows)
+    require_same_rows(rows, data)
+    require_same_features(policy, data, table)
+    check_table(table, data, objective, search)
     repriced = policy.reprice(
         objective.build(),
         limits=search.limits,

@@ -15,6 +15,8 @@ def create_pipeline() -> Pipeline:
                     "saved_policy",
                     "saved_record",
                     "out_of_fold",
+                    "table",
+                    "split_record",
                     "params:data",
                     "params:objective",
                     "params:search",
