@@ -16,10 +16,11 @@ from bottomline.decisions.rules import Rule
 from bottomline.decisions.terms import Terms
 from bottomline.models.blend import Blend
 from bottomline.models.calibration import Calibration
+from bottomline.models.features import Needs
 from bottomline.models.learners import Learner, Model
-from bottomline.models.preparation import Needs, Preparation
+from bottomline.models.preparation import Preparation
 
-os.environ["DO_NOT_TRACK"] = "1"
+os.environ |= {"DO_NOT_TRACK": "1", "MLFLOW_DISABLE_TELEMETRY": "true"}
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

@@ -1,39 +1,50 @@
 # ${globals:run} is the environment's name, so no environment overwrites another's results.
-# ${globals:data} and ${globals:scoring} are those sections of the parameters.
+# ${globals:history} is a folder for this run alone, so no run destroys another's.
+# ${globals:data}, objective and scoring are those sections of the parameters.
+# Kedro takes a key called `path` from the project's folder.
 
+# To train on a query, drop `data.path`, install the `sql` extra, and put this in its place:
+#   source_table: {type: pandas.SQLQueryDataset, sql: SELECT * FROM loans, credentials: db}
+# with `db: {con: "sqlite:///loans.db"}` in conf/local/credentials.yml.
 source_table:
   type: bottomline.pipelines.datasets.SourceDataset
   data: ${globals:data}
   metadata: {kedro-viz: {layer: raw}}
 
+test_file:
+  type: bottomline.pipelines.datasets.TestFileDataset
+  data: ${globals:data}
+  file: {path: "${globals:data.test_path,null}"}
+  metadata: {kedro-viz: {layer: raw}}
+
 new_rows:
   type: bottomline.pipelines.datasets.NewRowsDataset
   data: ${globals:data}
-  scoring: ${globals:scoring}
+  file: {path: "${globals:scoring.path,null}"}
   metadata: {kedro-viz: {layer: raw}}
 
 table:
-  type: pandas.ParquetDataset
+  type: bottomline.pipelines.results.ParquetDataset
   filepath: data/03_primary/${globals:run}/table.parquet
   metadata: {kedro-viz: {layer: primary}}
 
 table_record:
-  type: json.JSONDataset
+  type: bottomline.pipelines.results.JSONDataset
   filepath: data/03_primary/${globals:run}/table_record.json
   metadata: {kedro-viz: {layer: primary}}
 
 train_rows:
-  type: pandas.ParquetDataset
+  type: bottomline.pipelines.results.ParquetDataset
   filepath: data/05_model_input/${globals:run}/train_rows.parquet
   metadata: {kedro-viz: {layer: model_input}}
 
 test_rows:
-  type: pandas.ParquetDataset
+  type: bottomline.pipelines.results.ParquetDataset
   filepath: data/05_model_input/${globals:run}/test_rows.parquet
   metadata: {kedro-viz: {layer: model_input}}
 
 split_record:
-  type: json.JSONDataset
+  type: bottomline.pipelines.results.JSONDataset
   filepath: data/05_model_input/${globals:run}/split_record.json
   metadata: {kedro-viz: {layer: model_input}}
 
@@ -42,48 +53,57 @@ journal:
   filepath: data/06_models/${globals:run}/journal
   metadata: {kedro-viz: {layer: model_input}}
 
-policy: &policy
-  type: bottomline.pipelines.datasets.PolicyDataset
-  filepath: data/06_models/${globals:run}/policy
-  metadata: {kedro-viz: {layer: models}}
-
 trials:
-  type: bottomline.pipelines.datasets.SpreadsheetDataset
+  type: bottomline.pipelines.results.SpreadsheetDataset
   filepath: data/06_models/${globals:run}/trials.csv
-  metadata: {kedro-viz: {layer: models}}
-
-search_record: &search_record
-  type: json.JSONDataset
-  filepath: data/06_models/${globals:run}/search_record.json
+  history: {path: "${globals:history}"}
   metadata: {kedro-viz: {layer: models}}
 
 out_of_fold:
-  type: pandas.ParquetDataset
+  type: bottomline.pipelines.results.ParquetDataset
   filepath: data/06_models/${globals:run}/out_of_fold.parquet
   metadata: {kedro-viz: {layer: models}}
 
-# Repricing reads these two and writes them again, and Kedro wants another name for each side.
-saved_policy: *policy
-saved_record: *search_record
+policy: &policy
+  type: bottomline.pipelines.results.PolicyDataset
+  filepath: data/06_models/${globals:run}/policy
+  history: {path: "${globals:history}"}
+  objective: ${globals:objective}
+  metadata: {kedro-viz: {layer: models}}
 
-decisions:
-  type: bottomline.pipelines.datasets.SpreadsheetDataset
-  filepath: data/07_model_output/${globals:run}/decisions.csv
-  load_args: {dtype: str, keep_default_na: false}
-  metadata: {kedro-viz: {layer: model_output}}
+# Repricing reads the policy and writes it again, and Kedro wants another name for each side.
+saved_policy: *policy
 
 ledger:
-  type: bottomline.pipelines.datasets.SpreadsheetDataset
+  type: bottomline.pipelines.results.SpreadsheetDataset
   filepath: data/07_model_output/${globals:run}/ledger.csv
+  history: {path: "${globals:history}"}
   metadata: {kedro-viz: {layer: model_output}}
 
 summary:
-  type: json.JSONDataset
+  type: bottomline.pipelines.results.JSONDataset
   filepath: data/07_model_output/${globals:run}/summary.json
+  history: {path: "${globals:history}"}
   metadata: {kedro-viz: {layer: model_output}}
 
 report:
-  type: text.TextDataset
+  type: bottomline.pipelines.results.PageDataset
   filepath: data/08_reporting/${globals:run}/report.html
-  fs_args: {open_args_save: {mode: w, encoding: utf-8}, open_args_load: {mode: r, encoding: utf-8}}
+  history: {path: "${globals:history}"}
+  fs_args: {open_args_load: {mode: r, encoding: utf-8}}
   metadata: {kedro-viz: {layer: reporting}}
+
+# What scoring decides by. A policy gets here last, once it has been tested and reported on.
+released_policy:
+  type: bottomline.pipelines.results.PolicyDataset
+  filepath: data/06_models/${globals:run}/released
+  instead: {path: "${globals:scoring.policy,null}"}
+  objective: ${globals:objective}
+  metadata: {kedro-viz: {layer: deployment}}
+
+decisions:
+  type: bottomline.pipelines.results.DecisionsDataset
+  filepath: data/07_model_output/${globals:run}/monitoring.json
+  decisions: decisions.csv
+  history: {path: "${globals:history}"}
+  metadata: {kedro-viz: {layer: deployment}}

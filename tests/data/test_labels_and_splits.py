@@ -1,12 +1,15 @@
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from sklearn.model_selection import KFold
 
 from bottomline import InputError
 from bottomline.data.cases import Cases
 from bottomline.data.examples import synthetic_transactions
 from bottomline.data.labels import Labels
+from bottomline.data.ordering import Order
 from bottomline.data.splitting import hold_out, make_folds
 
 CASES = Cases.gather(np.zeros((40, 1)), np.arange(40) % 4 == 0)
@@ -46,21 +49,23 @@ def test_bad_labels_are_explained(y, positive, message):
 
 
 def test_the_test_rows_are_stratified_and_apart():
-    train, test = hold_out(CASES.outcomes, 0.2, seed=0)
+    train, test = hold_out(CASES.outcomes, 0.2, 0, Order())
     assert sorted([*train, *test]) == list(range(40))
     assert (len(test), CASES.outcomes[test].sum()) == (8, 2)
 
 
 def test_a_number_of_folds_is_stratified_and_keeps_groups_whole():
-    assert {CASES.outcomes[fold.validation].sum() for fold in make_folds(5, CASES, None, 0)} == {2}
+    assert {CASES.outcomes[fold.validation].sum() for fold in make_folds(5, CASES, Order(), 0)} == {
+        2
+    }
     groups = np.arange(40) // 4
-    for train, validation in make_folds(5, CASES, groups, 0):
+    for train, validation in make_folds(5, CASES, Order.of(None, groups, None), 0):
         assert {*groups[train]}.isdisjoint(groups[validation])
 
 
 def test_a_splitter_without_a_seed_gets_the_search_s_and_is_not_changed():
     splitter = KFold(4, shuffle=True)
-    np.testing.assert_array_equal(*(make_folds(splitter, CASES, None, 3)[0].train for _ in "ab"))
+    np.testing.assert_array_equal(*(make_folds(splitter, CASES, Order(), 3)[0].train for _ in "ab"))
     assert splitter.random_state is None
 
 
@@ -78,10 +83,58 @@ def test_a_splitter_without_a_seed_gets_the_search_s_and_is_not_changed():
 )
 def test_bad_folds_are_explained(cv, message):
     with pytest.raises(InputError, match=message):
-        make_folds(cv, CASES, None, 0)
+        make_folds(cv, CASES, Order(), 0)
 
 
 def test_synthetic_transactions_are_seeded_and_say_what_they_are():
     table = synthetic_transactions(500)
     assert table.equals(synthetic_transactions(500))
     assert table["transaction"].str.startswith("synthetic").all()
+
+
+@given(
+    seed=st.integers(0, 999),
+    gap=st.sampled_from([0, 5]),
+    timed=st.booleans(),
+    groups=st.sampled_from([0, 40, 400]),
+)
+def test_no_split_looks_ahead_or_parts_a_group(seed, gap, timed, groups):
+    rng = np.random.default_rng(seed)
+    day, group = rng.integers(100, size=1000), rng.integers(groups or 1, size=1000)
+    time = pd.Series(pd.Timestamp("2025-01-01") + pd.to_timedelta(day, unit="D"))
+    order = Order.of(time if timed else None, group if groups else None, gap * timed)
+    cases = Cases.gather(None, rng.random(1000) < 0.4)
+    held_out = hold_out(cases.outcomes, 0.25, seed, order)
+    for train, test in [held_out, *make_folds(3, cases, order, seed)]:
+        assert len(test) > 0 == len(np.intersect1d(train, test))
+        assert not timed or day[train].max() + gap < day[test].min()
+        assert not groups or {*group[train]}.isdisjoint(group[test])
+    if not (timed and groups):
+        assert len(held_out[1]) == pytest.approx(250, abs=25)
+        assert len(held_out[0]) + len(held_out[1]) >= 1000 - 20 * gap * timed
+
+
+@pytest.mark.parametrize(
+    ("time", "gap", "message"),
+    [
+        (None, 3, "Name a column in `time`"),
+        ([1, None], 0, "empty in row 1"),
+        (["03/04/2025", "05/04/2025"], 0, "holds '03/04/2025'"),
+        (["soon", "later"], 0, "holds 'soon'"),
+        ([1, 2], "3D", "a number in the time's unit"),
+        (["2025-01-01"], "a while", "a number of days"),
+        (["2025-01-01"], -1, "a number of days"),
+    ],
+)
+def test_an_unclear_order_is_explained(time, gap, message):
+    with pytest.raises(InputError, match=message):
+        Order.of(None if time is None else pd.Series(time), None, gap)
+
+
+def test_a_splitter_that_ignores_the_time_is_refused():
+    with pytest.raises(InputError, match="not before its validation rows"):
+        make_folds(KFold(2), CASES, Order.of(pd.Series(range(40)), None, None), 0)
+
+
+def test_a_group_is_one_in_any_case():
+    assert Order.of(None, ["U7@x.com", "u7@x.com ", "u8@x.com"], None).groups.tolist() == [0, 0, 1]

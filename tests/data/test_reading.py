@@ -1,15 +1,20 @@
 import csv
 import gzip
 import io
+from datetime import datetime
+from decimal import Decimal
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from bottomline import InputError
-from bottomline.data.reading import read_table
+from bottomline.data import reading
+from bottomline.data.reading import TableFile
+from bottomline.data.typist import Typist, spelt_alike
 
 CLEAN = "amount,zip,country,y\n1200.5,01234,NA,yes\n,99999,None,no\n3,01234,São Tomé,no\n"
 EXPECTED = pd.DataFrame(
@@ -27,9 +32,13 @@ SEMICOLONS = CLEAN.replace(",", ";")
 def read(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tables")
 
-    def read(contents, name="table.csv", **options):
+    def read(
+        contents, name="table.csv", decimal=None, first=None, text=(), earlier=None, **options
+    ):
         (folder / name).write_bytes(contents.encode() if isinstance(contents, str) else contents)
-        return read_table(folder / name, "y", **options)
+        typist = Typist({"number": decimal, "date": first}, text, earlier)
+        chunks = TableFile(folder / name, ["y"], **options).chunks()
+        return pd.concat(map(typist, chunks))
 
     return read
 
@@ -52,6 +61,10 @@ def read(tmp_path_factory):
         SEMICOLONS.replace("1200.5", "1.200,50"),
         SEMICOLONS.replace("1200.5", "1\u202f200,5 €"),
         EXPECTED.to_csv(),
+        CLEAN.replace("\n", "\r"),
+        "y\n\n" + CLEAN,
+        CLEAN.replace("1200.5", "EUR 1200.5"),
+        CLEAN.replace("\n3,", "\n0003,"),
     ],
 )
 def test_a_file_as_people_save_it_reads_as_a_clean_one(read, contents):
@@ -100,7 +113,12 @@ def test_an_amount_never_becomes_a_category_in_silence(read):
         (CLEAN.encode("cp1252"), "table.csv", "data.encoding"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "table.csv.gz", "cannot be read"),
         (CLEAN, "table.parquet", "cannot be read"),
-        (CLEAN, "table.xlsx", "Save its sheet as CSV"),
+        (CLEAN, "table.xlsx", "cannot be read"),
+        ('a,y\n1,"no\n2,no\n', "table.csv", "quote is never closed"),
+        ("name,a,y\nx,1,0\nTotal,1,\n\n", "table.csv", "seems to be a total"),
+        ("a,,y\n1,9.5,0\n", "table.csv", "Column 2 .* has no name"),
+        ("a,y\n9.99,0\n9.99,0\n5.50,0\n5.50,0\nfree,1\n", "table.csv", "row 4 holds 'free'"),
+        ("a,y\n5%,0\n5%,0\n1.5%,0\n5%,0\n0.07,1\n", "table.csv", "row 4 holds '0.07'"),
     ],
 )
 def test_a_file_that_cannot_be_read_says_why(read, contents, name, message):
@@ -125,3 +143,179 @@ def test_what_a_spreadsheet_writes_reads_back(read, rows, delimiter, marks):
     )
     table = read(file.getvalue())
     assert table.to_numpy().tolist() == [[cents / 100, y] for cents, y in rows]
+
+
+def test_accountants_negatives_and_percentages(read):
+    table = read("a;b;y\n(1.200,50);5%;0\n30,25-;12,5 %;0\n-4;0;1\n")
+    assert table[["a", "b"]].to_numpy().tolist() == [[-1200.5, 0.05], [-30.25, 0.125], [-4, 0]]
+
+
+@given(
+    st.lists(st.datetimes(datetime(1970, 1, 1), datetime(2060, 1, 1)), max_size=6),
+    st.sampled_from(
+        [
+            "%Y-%m-%d",
+            "%Y/%m/%d",
+            "%d/%m/%Y",
+            "%m/%d/%Y",
+            "%d.%m.%y",
+            "%-m/%-d/%y",
+            "%d-%b-%Y",
+            "%-d %B %Y",
+            "%b %-d, %Y",
+            "%d%b%Y",
+        ]
+    ),
+    st.sampled_from(["", " %H:%M", " %H:%M:%S", " %-I:%M %p"]),
+)
+def test_any_spelling_of_a_date_reads_back(read, moments, day, clock):
+    moments = [*moments, datetime(2025, 4, 13, 17, 5)]  # The 13th shows which number is the day.
+    spellings = [moment.strftime(day + clock) for moment in moments]
+    table = read("when;y\n" + "".join(f"{one};0\n" for one in spellings))
+    assert table["when"].tolist() == [
+        datetime.strptime(one, (day + clock).replace("%-", "%")) for one in spellings
+    ]
+
+
+def test_an_ambiguous_date_is_settled_by_the_file_the_user_or_the_training_file(read):
+    april, unclear = pd.Timestamp("2025-04-03"), "a,y\n03/04/2025,0\n,1\n"
+    assert read("a,b,y\n03/04/2025,25/12/2024,0\n")["a"][0] == april
+    assert read(unclear, first="day")["a"][0] == april
+    trained = Typist({})
+    trained(pd.DataFrame({"a": ["13/04/2025"]}))
+    assert read(unclear, earlier=trained.learned)["a"][0] == april
+    assert read("a,y\n04/03/2025,0\n04/13/2025,0\n", earlier=trained.learned)["a"][0] == april
+    with pytest.raises(
+        InputError,
+        match=r"'a' holds '03/04/2025', .* 2025-04-03 or 2025-03-04. Set `data.day_first`",
+    ):
+        read(unclear)
+    with pytest.raises(InputError, match="looks like dates, but row 1 holds '04/14/2025'"):
+        read("a,y\n13/04/2025,0\n04/14/2025,0\n")
+
+
+def test_time_zones_versions_and_names_of_months(read):
+    table = read("at,version,month,y\n2025-04-03T12:00:00+02:00,1.2.10,May,0\n")
+    assert table.iloc[0].tolist() == [pd.Timestamp("2025-04-03 10:00"), "1.2.10", "May", 0]
+
+
+def test_a_column_keeps_its_kind_and_its_spelling_from_chunk_to_chunk(read, monkeypatch):
+    monkeypatch.setattr(reading, "CELLS_A_CHUNK", 1)
+    table = read("zip;amount;y\n01234;1,5;0\n99999;1.200;0\nNA;;1\n")
+    assert table["zip"].tolist() == ["01234", "99999", "NA"]
+    assert (table["amount"][:2].tolist(), table.index.tolist()) == ([1.5, 1200], [0, 1, 2])
+    with pytest.raises(InputError, match=r"row 1 holds '2\.5'"):
+        read("amount;y\n1,5;0\n2.5;0\n")
+
+
+def workbook(**sheets):
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(file)
+    return file.getvalue()
+
+
+def test_a_workbook_reads_as_its_text_does_and_its_numbers_are_never_ambiguous(read):
+    rows = [
+        ["Export"],
+        [],
+        [*EXPECTED],
+        [1200.5, "01234", "NA", "yes "],
+        [],
+        [" ", 99999, "None", "no"],
+        ["3", "01234", "São Tomé", "no"],
+    ]
+    table = read(workbook(notes=[["By finance"]], loans=rows), "table.xlsx")
+    pd.testing.assert_frame_equal(table, EXPECTED)
+    typed = [["a", "day", "flag", "y"], [1.234, datetime(2025, 4, 3), True, 0]]
+    assert read(workbook(one=typed), "table.xlsx", decimal=",").iloc[0].tolist() == typed[1]
+    twice = workbook(one=typed, two=rows)
+    with pytest.raises(InputError, match=r"'one', 'two' each have such a table.*`data.sheet`"):
+        read(twice, "table.xlsx")
+    assert len(read(twice, "table.xlsx", sheet="two")) == 3
+
+
+@pytest.mark.parametrize("name", ["table.csv", "table.parquet"])
+@pytest.mark.parametrize(
+    ("limit", "message"),
+    [("MOST_CELLS", "cells"), ("MOST_COLUMNS", "4 columns"), ("MOST_BYTES", "MB")],
+)
+def test_a_table_beyond_a_limit_is_refused(name, limit, message, tmp_path, monkeypatch):
+    (tmp_path / name).write_bytes(CLEAN.encode() if "csv" in name else EXPECTED.to_parquet())
+    monkeypatch.setattr(reading, limit, 3)
+    with pytest.raises(InputError, match=f"{message}.* limit"):
+        TableFile(tmp_path / name, ["y"]).whole()
+
+
+def test_labels_that_differ_in_case_are_one_label():
+    labels = pd.Series(["Yes", "yes", "NO", "No", "No", None], dtype="str")
+    assert spelt_alike(labels, ["yes"])[:5].tolist() == ["yes", "yes", "No", "No", "No"]
+
+
+def learned(**columns):
+    typist = Typist({})
+    typist(pd.DataFrame(columns))
+    return typist.learned
+
+
+def test_each_column_is_read_as_it_was_in_training_unless_the_file_is_spelt_otherwise(read):
+    earlier = learned(a=["52.52"], b=["1.200,50"])
+    assert read("a;b;y\n48.13;1.250;0\n", earlier=earlier)["b"][0] == 1250
+    earlier = learned(a=["52.52"], b=["1200.50"])
+    assert read("a;b;y\n48,13;1.250;0\n", earlier=earlier)["b"][0] == 1250
+    assert read("a;b;y\n48;1.250;0\n", earlier=earlier)["b"][0] == 1.25
+
+
+def test_a_year_of_two_digits_may_come_first(read):
+    days = pd.date_range("2023-01-01", periods=60, freq="11D")
+    for spelling in ("%y-%m-%d", "%d-%m-%y", "%m/%d/%y"):
+        spelt = days.strftime(spelling)
+        assert read("a,y\n" + ",0\n".join(spelt) + ",0")["a"].tolist() == days.tolist()
+        assert read(f"a,y\n{spelt[1]},0", earlier=learned(a=spelt))["a"][0] == days[1]
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "01/14/2024 21:00:00.000",
+        "2024/01/14 21:00:00+00",
+        "14Jan2024:21:00:00",
+        "14-Jan-24 09.00.00 PM",
+        "Sunday, January 14, 2024 9:00 PM",
+        "2024-01-14 21:00:00 UTC",
+    ],
+)
+def test_a_database_s_timestamp(read, spelling):
+    assert read(f"a;y\n{spelling};0")["a"][0] == pd.Timestamp("2024-01-14 21:00")
+
+
+def test_an_amount_in_any_currency_is_a_number_or_an_error(read):
+    for form in ("US${}.50", "Rs. {}.50", "{}.50 Kč", "₩{}.50", "MXN {}.50"):
+        assert read(f"a;y\n{form.format(12)};0")["a"][0] == 12.5
+    assert read("a;y\n12,-;0\n\u20133;0\n$-;0")["a"].tolist() == [12, -3, 0]
+    assert read("a;y\n050;0\n" + "".join(f"{n * 37};0\n" for n in range(40)))["a"][0] == 50
+    assert read("a;y\n" + "".join(f"Shop {n};0\n" for n in range(40)))["a"][0] == "Shop 0"
+    for contents, earlier, message in [
+        ("a,y\nR 12.50,0", None, "Write a plain number"),
+        ("a,y\n1.200 €,0\n950 €,0", None, "data.decimal"),
+        ("a,y\n¥2000,0", learned(a=["$10"]), "mixes currencies"),
+        ("a,y\n6,0", learned(a=["6.5%"]), "held percentages"),
+        ("id,a,y\n" + "x,5,0\n" * 20 + ",100,", None, "seems to be a total"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            read(contents, earlier=earlier)
+
+
+def test_a_column_of_text_stays_as_typed_in_any_kind_of_file(read):
+    assert read(workbook(one=[["a", "y"], [1.5, 0]]), "table.xlsx", text=["a"])["a"][0] == "1.5"
+    keys = pd.DataFrame({"a": [Decimal(123456789012345001)], "b": [7], "y": pd.Categorical(["6%"])})
+    table = read(keys.to_parquet(), "table.parquet", text=["a", "b"])
+    assert table.iloc[0].tolist() == ["123456789012345001", "7", 0.06]
+
+
+def test_the_header_is_the_row_with_most_of_the_wanted_names(tmp_path):
+    (tmp_path / "t.csv").write_text("city,All\ncity,age,plan\nOslo,30,pro\n")
+    assert [*TableFile(tmp_path / "t.csv", ["city", "age"]).whole()] == ["city", "age", "plan"]

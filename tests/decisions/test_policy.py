@@ -85,7 +85,8 @@ def test_a_user_s_own_classes_open_in_another_process(tune, payments, tmp_path):
     payments[0].to_parquet(tmp_path / "rows.parquet")
     code = (
         "import bottomline, pandas; "
-        "print(bottomline.load_policy('policy').predict(pandas.read_parquet('rows.parquet')).tolist())"
+        "policy = bottomline.load_policy('policy', trust=True); "
+        "print(policy.predict(pandas.read_parquet('rows.parquet')).tolist())"
     )
     printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path)
     assert json.loads(printed) == policy.predict(payments[0]).tolist()
@@ -130,6 +131,7 @@ def test_a_save_that_fails_leaves_the_earlier_policy(policy, tmp_path, monkeypat
         ("policy.json", "{", "damaged"),
         ("policy.json", '{"format_version": 1}', "damaged"),
         ("policy.json", '{"format_version": 2}', "Upgrade Bottomline"),
+        ("policy.json", '["format_version"]', "damaged"),
         ("model-*", None, "is missing"),
         ("model-*", "tree", "has changed"),
     ],
@@ -155,3 +157,39 @@ def test_so_does_one_with_classes_limits_and_estimates():
     decided = load_policy(FORMAT_1 / "classes").decide(rows)
     stored = pd.read_csv(FORMAT_1 / "classes_decided.csv")
     pd.testing.assert_frame_equal(decided, stored, check_dtype=False, rtol=1e-5)
+
+
+def test_a_changed_digit_in_the_description_is_damage(policy, tmp_path):
+    policy.save(tmp_path)
+    file = tmp_path / "policy.json"
+    file.write_text(file.read_text().replace('"false_positive": -5', '"false_positive": -6'))
+    with pytest.raises(InputError, match=r"damaged: policy.json has changed"):
+        load_policy(tmp_path)
+
+
+class Dearer(CostBenefitMatrix):
+    pass
+
+
+def test_nothing_is_unpickled_without_trust(policy, tune, numeric, tmp_path, monkeypatch):
+    policy.save(tmp_path / "built in")
+    own = tune(scoring=Dearer(0, 0, -1, -3), n_iter=1).fit(*numeric).policy_
+    own.save(tmp_path / "objective")
+    tune(LogisticRegression(), n_iter=1).fit(*numeric).policy_.save(tmp_path / "estimator")
+    for name in ("load", "loads", "Unpickler"):
+        monkeypatch.delattr(pickle, name)
+    assert load_policy(tmp_path / "built in").rule == policy.rule
+    for name in ("objective", "estimator"):
+        with pytest.raises(InputError, match=f"holds an {name} .* trust=True"):
+            load_policy(tmp_path / name)
+    lent = load_policy(tmp_path / "objective", objective=Dearer(0, 0, -1, -3))
+    assert lent.decide(numeric[0]).equals(own.decide(numeric[0]))
+
+
+def test_the_reasons_name_what_speaks_for_the_decision(policy, new_payments):
+    X = new_payments[0][:2].assign(risk=[3, -3], shop=["games", "food"], amount=50)
+    decided = policy.decide(X, reasons=4)
+    assert decided["decision"].tolist() == ["fraud", "ok"]
+    assert decided["reason_1"].tolist() == ["risk is 3", "risk is -3"]
+    assert decided["reason_4"].isna().all()
+    assert policy.decide(X[1:], reasons=4).equals(decided[1:])

@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 from bottomline import InputError
-from bottomline.models.preparation import Needs, Preparation
+from bottomline.models.features import Needs
+from bottomline.models.preparation import Preparation
 
 
 def prepared(train, new=None, **needs):
@@ -15,7 +16,7 @@ def prepared(train, new=None, **needs):
 
 def test_rare_and_unseen_levels_share_a_code_and_gaps_have_their_own():
     train = {"shop": ["b", "a", "a", "b", "once"]}
-    codes = prepared(train, {"shop": ["a", "b ", "once", "new", None, " "]})["shop"]
+    codes = prepared(train, {"shop": ["a", "B ", "once", "new", None, " "]})["shop"]
     assert codes.tolist() == [0, 1, 2, 2, 3, 3]
 
 
@@ -57,3 +58,33 @@ def test_names_that_a_booster_refuses_are_replaced_and_stay_distinct():
 def test_text_in_a_column_of_numbers_is_named():
     with pytest.raises(InputError, match="'x' must hold numbers, but row 1 holds 'lots'"):
         prepared({"x": [1.0, 2.0]}, {"x": ["1", "lots"]})
+
+
+def test_a_date_gives_its_calendar_and_its_distance_from_the_latest_date():
+    at = pd.date_range("2023-01-01 08:00", periods=40, freq="263h")
+    train = {"opened": (at - pd.Timedelta(days=900)).strftime("%Y-%m-%d"), "at": at}
+    row = prepared(train, {"opened": ["2025-04-01"], "at": ["2025-04-03 12:00"]}).iloc[0]
+    assert row.drop(["opened", "at"]).to_dict() == {
+        **{"opened day_of_week": 1, "opened day": 1, "opened month": 4, "opened days before": 2.5},
+        **{"at hour": 12, "at day_of_week": 3, "at day": 3, "at month": 4},
+    }
+    assert prepared(train, {"opened": [" "], "at": [None]}).isna().all(axis=None)
+    assert "at month" not in prepared({"at": at[:20]})
+
+
+def test_identifiers_and_constants_are_left_out_unless_they_are_confirmed(tune, payments):
+    X, y = payments
+    rng = np.random.default_rng(0)
+    X = X.assign(serial=X.index, email=X.index.map("{}@example.com".format), same="x", empty=np.nan)
+    X = X.assign(order_id=rng.permutation(10**6)[:600], cents=rng.permutation(10**6)[:600])
+    X["flag"] = np.where(X["risk"] > 0, 1, np.nan)
+    policy = tune(n_iter=1, confirmed=["serial"]).fit(X, y).policy_
+    left_out = {
+        "email": "identifier",
+        "order_id": "identifier",
+        "same": "constant",
+        "empty": "constant",
+    }
+    assert dict(policy.preparation.left_out) == left_out
+    assert policy.decide(X.drop(columns=[*left_out])).equals(policy.decide(X))
+    assert "serial" not in tune(n_iter=1).fit(X, y).policy_.prepare(X)

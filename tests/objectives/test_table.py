@@ -47,14 +47,14 @@ def test_two_by_two_it_is_the_cost_benefit_matrix_however_the_labels_are_typed(
     y = [yes, no, yes, no]
     matrix = policy_for(CostBenefitMatrix(3, 0, -1, -4), X, y, positive=yes).decide(X)
     policy_for(table, X, y, positive=yes).save(tmp_path)
-    assert load_policy(tmp_path).decide(X).equals(matrix)
+    assert load_policy(tmp_path, trust=True).decide(X).equals(matrix)
     assert matrix["decision"].tolist() == [yes, yes, no, no]
 
 
 def test_actions_keep_their_types_when_saved(policy_for, tmp_path):
     discounts = PayoffTable({0: {1: -100}, 10: {0: -10, 1: -40}, "call": {0: -30, 1: -30}})
     policy_for(discounts, X, [1, 0, 1, 0]).save(tmp_path)
-    assert load_policy(tmp_path).predict(X).tolist() == ["call", 10, 0, 0]
+    assert load_policy(tmp_path, trust=True).predict(X).tolist() == ["call", 10, 0, 0]
 
 
 @pytest.mark.parametrize(

@@ -118,7 +118,7 @@ def test_scoring_decides_new_rows_and_keeps_to_a_budget(project, claims):
     done = project.kedro(
         "run", "--env=mine", "--pipelines=scoring", "--params=scoring.path=new.csv,scoring.budget=7"
     )
-    assert "Decided 100 rows: 93 'pay', 7 'inspect'." in done.stdout
+    assert "'inspect': 7 (7.0%, against" in done.stdout
     decided = pd.read_csv(project.file("decisions.csv", "mine"), dtype={"id": str})
     assert decided["id"].tolist() == new["key"].tolist()
     assert decided["decision"].tolist() == policy.decide(new, budget=7)["decision"].tolist()
@@ -129,8 +129,8 @@ def test_scoring_decides_new_rows_and_keeps_to_a_budget(project, claims):
     [
         ("seed=0", "scoring.path=new.csv"),
         ("scoring.path=none.csv", "Correct `scoring.path`"),
-        ("scoring.path=conf/mine/parameters.yml", "The policy needs 'shop'"),
-        ("scoring.path=payments.csv,objective.false_positive=-1", "run the repricing pipeline"),
+        ("scoring.path=conf/mine/parameters.yml", "has no column 'shop'"),
+        ("scoring.path=payments.csv,scoring.policy=data", "There is no policy in"),
     ],
 )
 def test_scoring_says_what_is_wrong(project, params, message):

@@ -68,7 +68,9 @@ def test_metric_targets_are_what_cross_validate_gives(tune, tmp_path):
     gaps = [ideal - scores[f"test_{name}"].mean() for name, ideal in ideals.items()]
     assert search.min_loss == pytest.approx(np.linalg.norm(gaps))
     search.policy_.save(tmp_path)
-    assert load_policy(tmp_path).predict(X).tolist() == given.fit(X, y).predict(X).tolist()
+    assert (
+        load_policy(tmp_path, trust=True).predict(X).tolist() == given.fit(X, y).predict(X).tolist()
+    )
     assert search.predict_proba(X)[:, 0].mean() == pytest.approx((y == "large").mean(), abs=0.01)
 
 

@@ -88,7 +88,9 @@ def test_a_killed_search_and_two_at_once_end_as_an_unbroken_one(payments, tmp_pa
     for name in "abc":
         assert (tmp_path / f"{name}.csv").read_text() == (tmp_path / "whole.csv").read_text()
         assert (
-            load_policy(tmp_path / name).decide(X).equals(load_policy(tmp_path / "whole").decide(X))
+            load_policy(tmp_path / name, trust=True)
+            .decide(X)
+            .equals(load_policy(tmp_path / "whole", trust=True).decide(X))
         )
 
 

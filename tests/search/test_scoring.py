@@ -161,7 +161,11 @@ def test_a_user_s_rule_holds_in_the_search_the_policy_the_ledger_and_after_reloa
     search.policy_.save(tmp_path)
     two = pd.DataFrame({"p": [0.1, 0.9], "amount": [1000, 1]})
     assert search.best_score_ == pytest.approx(0.1)
-    assert search.predict(two).tolist() == load_policy(tmp_path).predict(two).tolist() == [1, 0]
+    assert (
+        search.predict(two).tolist()
+        == load_policy(tmp_path, trust=True).predict(two).tolist()
+        == [1, 0]
+    )
     ledger = make_ledger(search.policy_, search.policy_.cases(two, [0, 1]))
     assert ledger["decision"].tolist() == [1, 0]
     with pytest.raises(InputError, match="'amount' is empty in row 0"):

@@ -25,7 +25,9 @@ class Cases:
     def gather(cls, X: Any, outcomes: Codes, sample_weight: Any = None) -> Self:
         """Check that the parts describe the same rows, and put them together."""
         frame = frame_for(X, len(outcomes))
-        weights = None if sample_weight is None else _weights(sample_weight, frame.index)
+        weights = None if sample_weight is None else checked_weights(sample_weight, frame.index)
+        if weights is not None and not weights.any():
+            raise InputError("Every sample weight is zero. At least one must be above zero.")
         return cls(frame, np.asarray(outcomes, dtype=np.int8), weights)
 
     def __len__(self) -> int:
@@ -57,7 +59,8 @@ def frame_for(X: Any, rows: int) -> pd.DataFrame:
     return frame
 
 
-def _weights(sample_weight: Any, index: pd.Index) -> Floats:
+def checked_weights(sample_weight: Any, index: pd.Index) -> Floats:
+    """Return a weight of zero or more for each of these rows."""
     weights = np.asarray(sample_weight, dtype=np.float64)
     if weights.shape != (len(index),):
         raise InputError(
@@ -69,6 +72,4 @@ def _weights(sample_weight: Any, index: pd.Index) -> Floats:
             f"sample_weight is {weights[bad][0]} in {name_rows(index, bad)}. "
             "A weight must be a number, zero or more."
         )
-    if not weights.any():
-        raise InputError("Every sample weight is zero. At least one must be above zero.")
     return weights

@@ -1,6 +1,7 @@
 """Which rows train, which validate, and which are held out for the test."""
 
 import copy
+from itertools import pairwise
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -13,7 +14,8 @@ from sklearn.model_selection import (
 )
 
 from bottomline.data.cases import Cases
-from bottomline.data.frames import Codes, Positions
+from bottomline.data.frames import Codes, Flags, Positions
+from bottomline.data.ordering import Order
 from bottomline.errors import InputError
 
 
@@ -24,8 +26,22 @@ class Fold(NamedTuple):
     validation: Positions
 
 
-def hold_out(outcomes: Codes, test_size: float, seed: int) -> tuple[Positions, Positions]:
-    """Split positions into training and test rows, each with the same share of each outcome."""
+def hold_out(
+    outcomes: Codes, test_size: float, seed: int, order: Order
+) -> tuple[Positions, Positions]:
+    """Split positions into training and test rows.
+
+    The test rows are the latest, or else whole groups, or else have their share of each outcome.
+    """
+    if order.times is not None:
+        train, test = order.either_side(order.moment_after(1 - test_size), np.inf, seed)
+        return np.flatnonzero(train), np.flatnonzero(test)
+    if order.groups is not None:
+        sizes = np.bincount(order.groups)
+        drawn = np.random.default_rng(seed).permutation(len(sizes))
+        count = np.abs(sizes[drawn].cumsum() / sizes.sum() - test_size).argmin() + 1
+        test = np.isin(order.groups, drawn[:count])
+        return np.flatnonzero(~test), np.flatnonzero(test)
     try:
         train, test = train_test_split(
             np.arange(len(outcomes)), test_size=test_size, stratify=outcomes, random_state=seed
@@ -35,16 +51,21 @@ def hold_out(outcomes: Codes, test_size: float, seed: int) -> tuple[Positions, P
             f"{len(outcomes):,} rows, {np.bincount(outcomes).min():,} of them in the rarest class, "
             f"are too few for a test_size of {test_size}. Add rows or change it."
         ) from error
-    return train, test
+    return np.asarray(train, dtype=np.intp), np.asarray(test, dtype=np.intp)
 
 
-def make_folds(cv: Any, cases: Cases, groups: Any, seed: int) -> list[Fold]:
+def make_folds(cv: Any, cases: Cases, order: Order, seed: int) -> list[Fold]:
     """Turn a number of folds, a splitter or a list of splits into checked folds."""
-    splitter = _splitter(cv, cases, groups is not None, seed)
+    splitter = _splitter(cv, cases, order.groups is not None, seed)
     positions = np.arange(len(cases))
     try:
-        splits = splitter.split(cases.frame, cases.outcomes.astype(int), groups)
+        if order.times is not None and isinstance(cv, Integral):
+            splits = _forwards(int(cv), order, seed)
+        else:
+            splits = splitter.split(cases.frame, cases.outcomes.astype(int), order.groups)
         folds = [Fold(positions[train], positions[validation]) for train, validation in splits]
+    except InputError:
+        raise
     except (ValueError, IndexError) as error:
         raise InputError(f"`cv` cannot split these {len(cases):,} rows: {error}") from error
     if not folds:
@@ -56,10 +77,25 @@ def make_folds(cv: Any, cases: Cases, groups: Any, seed: int) -> list[Fold]:
             )
         if (seen := np.unique(cases.outcomes[fold.train]).size) <= cases.outcomes.max():
             classes = "one class" if seen == 1 else f"{seen} of the classes"
+            advice = "Use fewer or stratified folds."
+            if order.times is not None:
+                advice = "Add earlier rows, or shorten the gap."
+            raise InputError(f"Split {number} of `cv` trains on {classes} only. {advice}")
+        if order.times is not None and not (
+            order.times[fold.train].max() < order.times[fold.validation].min() - order.gap
+        ):
             raise InputError(
-                f"Split {number} of `cv` trains on {classes} only. Use fewer or stratified folds."
+                f"Split {number} of `cv` trains on rows that are not before its validation rows. "
+                "Give `cv` as a number of folds, which then follow `time`."
             )
     return folds
+
+
+def _forwards(count: int, order: Order, seed: int) -> list[tuple[Flags, Flags]]:
+    """Validate the later half of the rows, stretch by stretch, each on what was known before it."""
+    starts = np.unique([order.moment_after((count + step) / (2 * count)) for step in range(count)])
+    sides = [order.either_side(*stretch, seed) for stretch in pairwise([*starts, np.inf])]
+    return [(train, validation) for train, validation in sides if validation.any()]
 
 
 def _splitter(cv: Any, cases: Cases, grouped: bool, seed: int) -> Any:

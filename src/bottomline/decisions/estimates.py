@@ -18,7 +18,8 @@ from bottomline.data.frames import Floats, Positions
 from bottomline.decisions.stand_ins import StandIns
 from bottomline.decisions.terms import Terms
 from bottomline.errors import InputError
-from bottomline.models.preparation import FOR_TREES, Name, Preparation
+from bottomline.models.features import FOR_TREES, Name
+from bottomline.models.preparation import Preparation
 from bottomline.models.regression import Regression
 from bottomline.objectives.payoffs import Cell, has_payoffs
 

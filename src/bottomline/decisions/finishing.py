@@ -1,11 +1,12 @@
 """From a blend's out-of-fold probabilities to the policy's rule."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from bottomline.data.frames import Floats
+from bottomline.data.frames import Codes, Floats
 from bottomline.decisions.comparison import (
     allowed_constants,
     best_constant,
@@ -45,16 +46,17 @@ def final_rule(
             [(name, payoff, *ahead, name == rule.name) for name, payoff, ahead in standings],
             columns=["rule", "payoff", "advantage", "standard_error", "chosen"],
         )
+    actions, weights = rule.apply(terms.objective, pool.prospects(probability)), pool.cases.weights
     if pool.payoffs is not None:
-        _say_if_no_gain(pool, probability, rule)
-    return rule, table
+        _say_if_no_gain(pool, probability, actions)
+    shares = np.bincount(actions, weights, len(terms.actions)) / weights.sum()
+    return replace(rule, shares=shares.tolist()), table
 
 
-def _say_if_no_gain(pool: Pool, probability: Floats, rule: Rule) -> None:
+def _say_if_no_gain(pool: Pool, probability: Floats, actions: Codes) -> None:
     if not (allowed := allowed_constants(pool.terms, pool.cases)):
         return
     constant = best_constant(money_of(pool), allowed)
-    actions = rule.apply(pool.terms.objective, pool.prospects(probability))
     if not lead(pool, probability, actions, np.full(len(actions), constant)).is_clear:
         warnings.warn(
             "No proven gain: out of fold, the policy does not clearly earn more than deciding "

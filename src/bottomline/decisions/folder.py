@@ -22,6 +22,10 @@ def _digest(contents: bytes) -> str:
     return sha256(contents).hexdigest()[:16]
 
 
+def _checksum(description: dict[str, Any]) -> str:
+    return _digest(json.dumps(description, sort_keys=True).encode())
+
+
 class PolicyWriter:
     """Collects a policy's files, then writes them."""
 
@@ -37,7 +41,8 @@ class PolicyWriter:
     def write(self, folder: Path, description: dict[str, Any]) -> None:
         """Write the folder, and clear away the files of the policy that was there."""
         versioned = {"format_version": FORMAT_VERSION, **description}
-        text = json.dumps(versioned, indent=2, allow_nan=False, default=lambda value: value.item())
+        plain = json.loads(json.dumps(versioned, allow_nan=False, default=lambda one: one.item()))
+        text = json.dumps(plain | {"checksum": _checksum(plain)}, indent=2)
         if folder.is_file():
             raise InputError(f"{folder} is a file, and a policy is a folder. Choose another name.")
         for name, contents in [*self._files.items(), (DESCRIPTION, text.encode())]:
@@ -52,7 +57,7 @@ class PolicyReader:
     """Opens a policy's folder, and checks each file that it hands out."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self.folder = folder
         if not (folder / DESCRIPTION).is_file():
             raise InputError(
                 f"There is no policy in {folder}. Name the folder that holds {DESCRIPTION}."
@@ -67,13 +72,15 @@ class PolicyReader:
                 f"The policy in {folder} has format {version}, and this release reads format "
                 f"{FORMAT_VERSION}. Upgrade Bottomline."
             )
+        if self.description.pop("checksum", None) != _checksum(self.description):
+            raise self.damaged(f"{DESCRIPTION} has changed since it was saved")
 
     def read(self, name: str) -> bytes:
         """Return the contents of one of the policy's files."""
         named = OUR_FILE.fullmatch(name)
-        if not named or not (self._folder / name).is_file():
+        if not named or not (self.folder / name).is_file():
             raise self.damaged(f"{name} is missing")
-        contents = (self._folder / name).read_bytes()
+        contents = (self.folder / name).read_bytes()
         if _digest(contents) != named["digest"]:
             raise self.damaged(f"{name} has changed since it was saved")
         return contents
@@ -81,5 +88,5 @@ class PolicyReader:
     def damaged(self, problem: str) -> InputError:
         """Return the error for a policy that is not as it was saved."""
         return InputError(
-            f"The policy in {self._folder} is damaged: {problem}. Copy or save it again."
+            f"The policy in {self.folder} is damaged: {problem}. Copy or save it again."
         )

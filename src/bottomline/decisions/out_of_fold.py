@@ -12,7 +12,7 @@ from bottomline.data.frames import Floats, Positions, amounts, column
 from bottomline.data.labels import Labels
 from bottomline.data.probabilities import by_outcome, compact
 from bottomline.errors import InputError
-from bottomline.models.preparation import Name
+from bottomline.models.features import Name
 
 PREFIX = "out_of_fold."
 

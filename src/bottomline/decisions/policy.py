@@ -1,7 +1,7 @@
 """The policy: everything that it takes to decide a new row."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -20,13 +20,15 @@ from bottomline.decisions.estimates import Estimates
 from bottomline.decisions.folder import PolicyReader, PolicyWriter
 from bottomline.decisions.out_of_fold import OutOfFold, Stamp
 from bottomline.decisions.prospects import Prospects, expected
+from bottomline.decisions.reasons import top_reasons
 from bottomline.decisions.repricing import revised_terms, tune_again
 from bottomline.decisions.rules import Decision, Rule
 from bottomline.decisions.terms import Terms
 from bottomline.errors import InputError
 from bottomline.models.blend import Blend
 from bottomline.models.calibration import Calibration
-from bottomline.models.preparation import Name, Preparation
+from bottomline.models.features import Name
+from bottomline.models.preparation import Preparation
 from bottomline.objectives import Objective
 from bottomline.objectives.payoffs import earned
 
@@ -48,6 +50,10 @@ class Policy:
     rule: Rule
     estimates: Estimates
     stamp: Stamp
+    # What a Kedro run notes: its name and parameters, how its file was read, and how that looked.
+    record: dict[str, Any] = field(default_factory=dict)
+    # Whether the objective was handed to ``load_policy``, in place of a stored class.
+    borrows_objective: bool = False
 
     def __repr__(self) -> str:
         limits = "".join(f"{limit}, " for limit in self.terms.limits)
@@ -63,7 +69,7 @@ class Policy:
         """The target's labels and, of two, which is positive."""
         return self.terms.labels
 
-    def decide(self, X: Any, *, budget: Budget | None = None) -> pd.DataFrame:
+    def decide(self, X: Any, *, budget: Budget | None = None, reasons: int = 0) -> pd.DataFrame:
         """Decide each row.
 
         Parameters
@@ -73,6 +79,8 @@ class Policy:
         budget : int or {action: int}, optional
             The most rows of this batch that may be flagged, or get each action. They are the rows
             that gain most, so a row's decision then depends on the others.
+        reasons : int, default 0
+            Adds so many columns, ``reason_1`` and on, that name what speaks most for the decision.
 
         Returns
         -------
@@ -81,14 +89,21 @@ class Policy:
             ``probability_<label>`` for each), ``decision``, and that decision's
             ``expected_payoff`` (NaN if the objective has no payoffs).
         """
-        prospects = self._prospects(X, priced=True)
-        (probability, frame, payoffs), actions = prospects, self._actions(prospects, budget)
+        prospects = self.prospects(X)
+        return self.tabulate(prospects, self.actions(prospects, budget), reasons)
+
+    def tabulate(self, prospects: Prospects, actions: Codes, reasons: int = 0) -> pd.DataFrame:
+        """Return what ``decide`` does, for actions that are already chosen."""
+        probability, frame, payoffs = prospects
         columns: dict[str, Any] = {"probability": probability}
         if probability.ndim == 2:
             names = [f"probability_{label}" for label in self.labels.outcomes]
             columns = dict(zip(names, probability.T, strict=True))
         worth = np.nan if payoffs is None else earned(expected(payoffs, probability), actions)
         columns |= {"decision": decode(actions, self.terms.actions), "expected_payoff": worth}
+        if reasons and len(frame):
+            towards = (actions != 0) * 1 if probability.ndim == 1 else probability.argmax(axis=1)
+            columns |= top_reasons(self.preparation, self.blend, frame, towards, reasons)
         return pd.DataFrame(columns, index=frame.index)
 
     def predict(self, X: Any) -> NDArray[Any]:
@@ -97,12 +112,12 @@ class Policy:
 
     def predict_proba(self, X: Any) -> Floats:
         """Return the calibrated probabilities that the rule uses, a column for each class."""
-        return self.labels.by_class(self._prospects(X, priced=False).probability)
+        return self.labels.by_class(self.prospects(X, priced=False).probability)
 
     def assess(self, X: Any) -> tuple[Floats, Codes]:
         """Return each row's probabilities, and the code of its action."""
-        prospects = self._prospects(X, priced=self.rule.name == "expected_value")
-        return prospects.probability, self._actions(prospects, None)
+        prospects = self.prospects(X, priced=self.rule.name == "expected_value")
+        return prospects.probability, self.actions(prospects)
 
     def cases(self, X: Any, y: Any, sample_weight: Any = None) -> Cases:
         """Line up rows with their outcomes, and check that the objective can score them."""
@@ -150,7 +165,8 @@ class Policy:
         seen = [feature.name for feature in self.preparation.features]
         terms = revised_terms(self.terms, table, seen, scoring, limits, known_after, decision)
         rule, estimates = tune_again(terms, table, seen, self.calibration)
-        return replace(self, terms=terms, rule=rule, estimates=estimates)
+        record = {key: value for key, value in self.record.items() if key in ("reading", "profile")}
+        return replace(self, terms=terms, rule=rule, estimates=estimates, record=record)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the policy to a folder. One already there stays whole until this one is."""
@@ -160,7 +176,8 @@ class Policy:
     def _named(self, X: Any) -> pd.DataFrame:
         return self.preparation.name_columns(X, optional=self.terms.known_after)
 
-    def _prospects(self, X: Any, *, priced: bool) -> Prospects:
+    def prospects(self, X: Any, *, priced: bool = True) -> Prospects:
+        """Return the rows as the rule sees them."""
         frame = self.terms.known(self._named(X))
         features = self.preparation.apply(frame)
         if not len(frame):
@@ -169,7 +186,8 @@ class Policy:
         payoffs = self.estimates.payoffs(self.terms, frame) if priced else None
         return Prospects(probability, frame, payoffs)
 
-    def _actions(self, prospects: Prospects, budget: Budget | None) -> Codes:
+    def actions(self, prospects: Prospects, budget: Budget | None = None) -> Codes:
+        """Return the code of each row's action."""
         if not len(prospects.frame):
             return np.zeros(0, dtype=np.intp)
         if budget is not None:
@@ -177,11 +195,21 @@ class Policy:
         return self.rule.apply(self.objective, prospects)
 
 
-def load_policy(path: str | PathLike[str]) -> Policy:
+def load_policy(
+    path: str | PathLike[str], *, trust: bool = False, objective: Objective | None = None
+) -> Policy:
     """Open a policy that ``Policy.save`` or ``kedro run`` wrote.
 
-    A user's own objective or estimator is stored as a pickle, and opening a pickle runs code:
-    load only policies that you trust.
+    A policy of built-in learners and objectives opens without running any stored code.
+
+    Parameters
+    ----------
+    path : path
+        The policy's folder.
+    trust : bool, default False
+        Whether to unpickle an objective or an estimator of your own, which runs code.
+    objective : objective, optional
+        Takes the place of an objective of your own, which then needs no trust.
 
     Examples
     --------
@@ -197,7 +225,7 @@ def load_policy(path: str | PathLike[str]) -> Policy:
     """
     reader = PolicyReader(Path(path))
     try:
-        return Policy(**storage.assemble(reader))
+        return Policy(**storage.assemble(reader, objective, trust=trust))
     except (KeyError, TypeError) as error:
         raise reader.damaged(f"its description is incomplete ({error})") from error
     except ImportError as error:

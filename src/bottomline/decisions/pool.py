@@ -12,7 +12,7 @@ from bottomline.data.frames import Floats, Positions
 from bottomline.decisions.estimates import Estimates, late_cells
 from bottomline.decisions.prospects import Prospects
 from bottomline.decisions.terms import Terms
-from bottomline.models.preparation import Name
+from bottomline.models.features import Name
 from bottomline.objectives import Objective
 from bottomline.objectives.payoffs import has_payoffs
 from bottomline.objectives.registry import describe_objective

@@ -12,7 +12,8 @@ from bottomline.decisions.terms import Terms
 from bottomline.decisions.tuning import untuned_rule
 from bottomline.errors import InputError
 from bottomline.models.calibration import Calibration
-from bottomline.models.preparation import Name, as_names
+from bottomline.models.features import Name
+from bottomline.models.preparation import as_names
 from bottomline.objectives import Objective, PayoffTable
 from bottomline.objectives.payoffs import has_payoffs
 from bottomline.objectives.registry import as_objective

@@ -24,13 +24,14 @@ class Rule:
     ``objective`` asks the objective's ``decision_function``.
 
     Each limit has a place in ``prices``, for what a row of it is worth, and in ``charges``, for the
-    table by action and outcome that levies that price.
+    table by action and outcome that levies that price. ``shares`` are the actions' out of fold.
     """
 
     name: RuleName
     threshold: float | list[float] | None = None
     prices: list[float | None] = field(default_factory=list)
     charges: list[Any] = field(default_factory=list)
+    shares: list[float] = field(default_factory=list)
 
     def __str__(self) -> str:
         return self.name + (f" {self.threshold:.4g}" if isinstance(self.threshold, float) else "")

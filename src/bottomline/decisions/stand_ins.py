@@ -8,7 +8,7 @@ import pandas as pd
 
 from bottomline.data.frames import Floats, amounts, column, numbers
 from bottomline.errors import InputError
-from bottomline.models.preparation import Name
+from bottomline.models.features import Name
 from bottomline.objectives.payoffs import Cell
 
 MOST_STAND_INS = 16

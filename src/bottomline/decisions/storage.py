@@ -10,13 +10,17 @@ from bottomline.decisions.out_of_fold import Stamp
 from bottomline.decisions.rules import Rule
 from bottomline.decisions.stand_ins import StandIns
 from bottomline.decisions.terms import Terms
+from bottomline.errors import InputError
 from bottomline.models.blend import Blend
 from bottomline.models.calibration import Calibration
+from bottomline.models.features import Feature
 from bottomline.models.learners import BUILT_IN, Learner, Model
-from bottomline.models.preparation import Feature, Preparation
+from bottomline.models.preparation import Preparation
 from bottomline.models.regression import Regression
+from bottomline.objectives import Objective
 from bottomline.objectives.limits import Limit
-from bottomline.objectives.registry import build_objective, describe_objective
+from bottomline.objectives.registry import BUILT_IN as OBJECTIVES
+from bottomline.objectives.registry import describe_objective
 
 Saved = dict[str, Any]
 
@@ -28,6 +32,7 @@ def describe(policy: Any, writer: PolicyWriter) -> Saved:
         "labels": asdict(terms.labels),
         "objective": describe_objective(terms.objective)
         or {"file": writer.add("objective", Learner.suffix, Learner.dump(terms.objective))},
+        "actions": terms.actions,
         "limits": [asdict(limit) for limit in terms.given_limits],
         "known_after": terms.known_after,
         "decision": terms.decision,
@@ -45,12 +50,20 @@ def describe(policy: Any, writer: PolicyWriter) -> Saved:
         "preparation": asdict(policy.preparation),
         "estimates": _describe_estimates(policy.estimates, writer),
         "out_of_fold": policy.stamp._asdict(),
+        "record": policy.record,
     }
 
 
-def assemble(reader: PolicyReader) -> Saved:
+def assemble(reader: PolicyReader, own: Objective | None, *, trust: bool) -> Saved:
     """Return the parts of the policy that a reader has opened, by their names in ``Policy``."""
     saved = reader.description
+    pickled = ["an estimator"] * any(one["learner"] == Learner.name for one in saved["models"])
+    pickled += ["an objective"] * ("file" in saved["objective"] and own is None)
+    if pickled and not trust:
+        raise InputError(
+            f"The policy in {reader.folder} holds {' and '.join(pickled)} of its maker's own, and "
+            "opening that runs code. If you trust them, use load_policy(path, trust=True)."
+        )
     learners: dict[str, type[Learner]] = {Learner.name: Learner, **BUILT_IN}
     models = []
     for entry in saved["models"]:
@@ -58,15 +71,19 @@ def assemble(reader: PolicyReader) -> Saved:
         fitted = learner.load(reader.read(entry["file"]))
         models.append(Model(learner, fitted, entry["positive_column"]))
     labels = Labels(**saved["labels"] | {"classes": tuple(saved["labels"]["classes"])})
-    objective, line = saved["objective"], saved["calibration"]
+    stored, line = saved["objective"], saved["calibration"]
+    if "file" not in stored:
+        objective = OBJECTIVES[stored["type"]](**stored["arguments"])
+    elif own is None:
+        objective = Learner.load(reader.read(stored["file"]))
+    else:
+        objective = own.arranged(labels, None, saved["actions"][0])
     return {
         "preparation": _preparation(saved["preparation"]),
         "blend": Blend(models, [entry["weight"] for entry in saved["models"]], labels),
         "calibration": Calibration(line["slope"], tuple(line["intercepts"])),
         "terms": Terms(
-            Learner.load(reader.read(objective["file"]))
-            if "file" in objective
-            else build_objective(objective["type"], objective["arguments"]),
+            objective,
             labels,
             tuple(Limit(**limit) for limit in saved["limits"]),
             tuple(saved["known_after"]),
@@ -75,6 +92,8 @@ def assemble(reader: PolicyReader) -> Saved:
         "rule": Rule(**saved["rule"]),
         "estimates": _estimates(saved["estimates"], reader),
         "stamp": Stamp(**saved["out_of_fold"]),
+        "record": saved["record"],
+        "borrows_objective": "file" in stored and own is not None,
     }
 
 

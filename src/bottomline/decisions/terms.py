@@ -14,7 +14,7 @@ from bottomline.data.labels import Label, Labels
 from bottomline.decisions.plausibility import refuse_hindsight, refuse_senseless_payoffs
 from bottomline.decisions.rules import Decision, RuleName
 from bottomline.errors import InputError, hint
-from bottomline.models.preparation import Name
+from bottomline.models.features import Name
 from bottomline.objectives import BinaryClassificationObjective, Objective
 from bottomline.objectives.limits import Limit, Shape, read_limits
 from bottomline.objectives.metrics import MetricObjective

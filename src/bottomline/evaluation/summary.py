@@ -15,6 +15,7 @@ from bottomline.data.frames import Codes, Floats
 from bottomline.data.probabilities import by_outcome
 from bottomline.decisions.comparison import advantage, allowed_constants, best_constant
 from bottomline.decisions.policy import Policy
+from bottomline.decisions.terms import Terms
 from bottomline.evaluation.holding import limits_held
 from bottomline.evaluation.ledger import actions_in, money_in
 from bottomline.objectives import Objective
@@ -34,8 +35,11 @@ def describe_policy(policy: Policy) -> dict[str, Any]:
             "name": str(objective.name),
             "greater_is_better": bool(objective.greater_is_better),
             "metrics": _own_metrics(objective),
+            "counts_errors": _counts_errors(policy.terms),
         },
         "policy": {
+            "name": policy.record.get("name"),
+            "left_out": dict(policy.preparation.left_out),
             "rule": policy.rule.name,
             "threshold": policy.rule.threshold,
             "actions": list(terms.actions),
@@ -160,6 +164,15 @@ class _Books:
             name: _defined(measure, name, self._cases, predicted, self._probability)
             for name in dict.fromkeys([*_own_metrics(terms.objective), *usual])
         }
+
+
+def _counts_errors(terms: Terms) -> bool:
+    """Say whether every wrong label costs 1 and every right one 0, as in a new project."""
+    if not has_payoffs(terms.objective) or terms.objective.columns:
+        return False
+    row = pd.DataFrame(index=[0])
+    table = [[cell.evaluate(row)[0] for cell in cells] for cells in terms.objective.cells]
+    return np.array_equal(table, np.eye(terms.shape[1]) - 1)
 
 
 def _own_metrics(objective: Objective) -> list[str]:

@@ -3,8 +3,14 @@
 import pandas as pd
 
 from bottomline.data.cases import Cases
+from bottomline.data.frames import column
+from bottomline.data.labels import Labels
 from bottomline.decisions.terms import Terms
+from bottomline.errors import InputError, listing
 from bottomline.evaluation.today import todays_actions
+from bottomline.models.features import FOR_TREES
+from bottomline.models.leaks import find_leaks
+from bottomline.models.preparation import Preparation
 from bottomline.pipelines.parameters import DataParameters, ObjectiveParameters, SearchParameters
 
 
@@ -16,6 +22,9 @@ def check_table(
 ) -> None:
     """Raise ``InputError`` unless every row can be decided and scored."""
     data.unseen(table)
+    data.order(table, None)
+    for name in data.confirmed:
+        column(table, name, "`data.confirmed`")
     (X, y, weights), scoring = data.separate(table), objective.build()
     labels = scoring.labels_of(y, data.positive)
     terms = Terms.settle(
@@ -28,3 +37,17 @@ def check_table(
     )
     if data.baseline is not None:
         todays_actions(data.baseline, terms, X)
+
+
+def refuse_leaks(rows: pd.DataFrame, data: DataParameters) -> None:
+    """Stop if a feature alone gives the target away, unless the user has confirmed it."""
+    X, y, _ = data.separate(rows)
+    preparation = Preparation.learn(X, data.unseen(rows), FOR_TREES, data.confirmed)
+    cases = Cases.gather(X, Labels.find(y, data.positive, either_will_do=True).encode(y))
+    if leaks := find_leaks(preparation, cases, data.confirmed):
+        best = max(leaks.values())
+        raise InputError(
+            f"{listing(leaks)} alone gives away {data.target!r} (ROC AUC {best:.3f}). If it is "
+            "filled in after the outcome, list it in `data.ignore`. If you really know it when you "
+            "decide, list it in `data.confirmed`."
+        )

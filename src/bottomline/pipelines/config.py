@@ -1,6 +1,7 @@
 """Loading the configuration so that the catalog follows the parameters."""
 
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,9 @@ from bottomline.errors import InputError
 class ConfigLoader(OmegaConfigLoader):
     """Kedro's loader, with globals for the catalog and ``--params`` applied last.
 
-    ``${globals:data}`` and ``${globals:scoring}`` are those sections of the parameters.
-    ``${globals:run}`` is the environment's name, which keeps each environment's results apart.
+    ``${globals:data}``, ``objective`` and ``scoring`` are those sections of the parameters.
+    ``${globals:run}`` is the environment's name, which keeps each environment's results apart,
+    and ``${globals:history}`` is a folder for this run alone.
 
     Kedro applies ``--params`` to each environment before it merges them. A single key would
     then take the place of a whole section that only ``base`` defines.
@@ -38,8 +40,11 @@ class ConfigLoader(OmegaConfigLoader):
             {"scoring": {}} | from_files, runtime_params or {}
         )
         run = self.base_env if env in (None, self.default_run_env) else env
-        sections = {name: parameters.get(name) for name in ("data", "scoring")}
-        self["globals"] = self["globals"] | sections | {"run": run}
+        history = f"data/09_history/{run}/{datetime.now(UTC):%Y-%m-%dT%H.%M.%S.%fZ}"
+        sections = {
+            name: literal(parameters.get(name)) for name in ("data", "objective", "scoring")
+        }
+        self["globals"] = self["globals"] | sections | {"run": run, "history": history}
 
 
 def _from_files(conf_source: str | Path, env: str | None, options: dict[str, Any]) -> Any:
@@ -51,6 +56,15 @@ def _from_files(conf_source: str | Path, env: str | None, options: dict[str, Any
         if "data" in (own := OmegaConfigLoader(conf_source, **alone)["parameters"]):
             return {"split": {}, "search": {}, "seed": 0} | own
     return merged
+
+
+def literal(value: Any) -> Any:
+    """Keep Kedro from reading ``${...}`` in a column's name as an instruction."""
+    if isinstance(value, dict):
+        return {key: literal(one) for key, one in value.items()}
+    if isinstance(value, list):
+        return [*map(literal, value)]
+    return value.replace("${", r"\${") if isinstance(value, str) else value
 
 
 def _overridden(old: Any, new: Any) -> Any:

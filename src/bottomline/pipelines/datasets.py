@@ -1,4 +1,4 @@
-"""The catalog's own kinds of dataset."""
+"""The catalog's datasets for what a run reads."""
 
 from collections.abc import Callable, Collection
 from pathlib import Path
@@ -6,89 +6,77 @@ from typing import Any
 
 import pandas as pd
 from kedro.io import AbstractDataset, DatasetError
-from kedro_datasets.pandas import CSVDataset
 
 from bottomline.data.examples import EXAMPLES
-from bottomline.data.reading import read_table
-from bottomline.decisions.folder import DESCRIPTION
-from bottomline.decisions.policy import Policy, load_policy
+from bottomline.data.reading import TableFile
 from bottomline.errors import InputError
-from bottomline.pipelines.parameters import DataParameters, ScoringParameters
+from bottomline.pipelines.parameters import DataParameters
 
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-
-# Reads a table, given a column that its header has and those that hold text.
-Reader = Callable[[str, Collection[str]], pd.DataFrame]
-
-
-class SourceDataset(AbstractDataset[None, pd.DataFrame]):
-    """The file or the example that the ``data`` parameters name."""
-
-    def __init__(self, data: dict[str, Any], metadata: dict[str, Any] | None = None) -> None:
-        self._data = DataParameters.model_validate(data)
-        self.metadata = metadata
-
-    def load(self) -> pd.DataFrame:
-        """Return the table."""
-        data = self._data
-        if data.path is None:
-            return EXAMPLES[str(data.example)].make()
-        return read_table(data.path, data.target, **data.reading())
-
-    def save(self, data: None) -> None:
-        """Refuse: a run never writes to the user's table."""
-        raise DatasetError("The source table is read-only.")
-
-    def _describe(self) -> dict[str, Any]:
-        return {"path": self._data.path, "example": self._data.example}
+# Opens a file, given names by which to know its header.
+Opener = Callable[[Collection[str]], TableFile]
+Place = dict[str, Any]
 
 
-class NewRowsDataset(AbstractDataset[None, Reader]):
-    """The file that ``scoring.path`` names. It loads as a reader, which the policy must guide."""
+def path_of(place: Place | None) -> Path | None:
+    """Return the path in a catalog entry's ``{path: ...}``, if it has one."""
+    return Path(str(place["path"])) if place and place["path"] is not None else None
+
+
+class _ReadOnly(AbstractDataset[None, Any]):
+    """Something that the parameters name, and that no run writes to."""
 
     def __init__(
-        self, data: dict[str, Any], scoring: dict[str, Any], metadata: dict[str, Any] | None = None
+        self,
+        data: dict[str, Any],
+        file: Place | None = None,
+        metadata: dict[str, Any] | None = None,
     ) -> None:
         self._data = DataParameters.model_validate(data)
-        self._path = ScoringParameters.model_validate(scoring).path
+        self._path = path_of(file)
         self.metadata = metadata
-
-    def load(self) -> Reader:
-        """Return a function that reads the file as the training table was read."""
-        if (path := self._path) is None:
-            raise InputError("Name the rows to decide: add `--params scoring.path=new.csv`.")
-        return lambda column, text: read_table(
-            path, column, section="scoring", **self._data.reading(text)
-        )
 
     def save(self, data: None) -> None:
-        """Refuse: a run never writes to the user's table."""
-        raise DatasetError("The new rows are read-only.")
+        """Refuse."""
+        raise DatasetError("A run never writes to the user's table.")
+
+    def _file(self, path: str | Path, wanted: Collection[str], key: str) -> TableFile:
+        return TableFile(Path(path), wanted, self._data.encoding, self._data.sheet, key)
 
     def _describe(self) -> dict[str, Any]:
-        return {"path": self._path}
+        return {"target": self._data.target}
 
 
-class PolicyDataset(AbstractDataset[Policy, Policy]):
-    """A policy's folder."""
+class SourceDataset(_ReadOnly):
+    """The file or the example that the ``data`` parameters name."""
 
-    def __init__(self, filepath: str, metadata: dict[str, Any] | None = None) -> None:
-        self._filepath = Path(filepath)
-        self.metadata = metadata
+    def load(self) -> pd.DataFrame:
+        """Return the cells."""
+        data = self._data
+        if data.example is not None:
+            return EXAMPLES[data.example].make()
+        if data.path is None:
+            raise InputError("Name a file in `data.path`.")
+        return self._file(data.path, [data.target], "data.path").whole()
 
-    def load(self) -> Policy:
-        """Open the policy."""
-        return load_policy(self._filepath)
 
-    def save(self, data: Policy) -> None:
-        """Write the policy."""
-        data.save(self._filepath)
+class TestFileDataset(_ReadOnly):
+    """The file that ``data.test_path`` names."""
 
-    def _exists(self) -> bool:
-        return (self._filepath / DESCRIPTION).is_file()
+    def load(self) -> pd.DataFrame:
+        """Return the cells, of which there are none if no file is named."""
+        if (path := self._path) is None:
+            return pd.DataFrame()
+        return self._file(path, [self._data.target], "data.test_path").whole()
 
-    def _describe(self) -> dict[str, Any]:
-        return {"filepath": self._filepath}
+
+class NewRowsDataset(_ReadOnly):
+    """The file that ``scoring.path`` names. Only the policy knows which columns to look for."""
+
+    def load(self) -> Opener:
+        """Return a function that opens the file."""
+        if (path := self._path) is None:
+            raise InputError("Name the rows to decide: add `--params scoring.path=new.csv`.")
+        return lambda wanted: self._file(path, wanted, "scoring.path")
 
 
 class JournalDataset(AbstractDataset[None, Path]):
@@ -111,18 +99,3 @@ class JournalDataset(AbstractDataset[None, Path]):
 
     def _describe(self) -> dict[str, Any]:
         return {"filepath": self._filepath}
-
-
-class SpreadsheetDataset(CSVDataset):
-    """A CSV file in which no text can run as a formula when a spreadsheet opens it."""
-
-    def save(self, data: pd.DataFrame) -> None:
-        """Write the table, with an apostrophe before any text that starts like a formula."""
-        safe = data.rename(columns=_as_text)
-        for name in safe.select_dtypes(exclude=["number", "bool"]):
-            safe[name] = safe[name].astype(object).map(_as_text)
-        super().save(safe)
-
-
-def _as_text(cell: Any) -> Any:
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from pathlib import Path
 from typing import Any
 
 import click
@@ -11,8 +12,10 @@ from kedro.io import DataCatalog
 from kedro.pipeline import Pipeline
 
 from bottomline.errors import InputError
-from bottomline.pipelines.parameters import check_parameters
+from bottomline.pipelines import tracking
+from bottomline.pipelines.parameters import Parameters, check_parameters
 from bottomline.report import wording
+from bottomline.report.monitoring import scoring_sentences
 
 RESULTS = ("report", "policy", "summary", "ledger", "trials", "decisions")
 
@@ -22,13 +25,16 @@ class RunHooks:
 
     def __init__(self) -> None:
         self._paths: dict[str, str] = {}
+        self._parameters: Parameters
 
     @hook_impl
     def after_context_created(self, context: KedroContext) -> None:
         """Check all parameters at once, with a user's objective importable from the project."""
         if str(context.project_path) not in sys.path:
             sys.path.append(str(context.project_path))
-        check_parameters(context.config_loader["parameters"])
+        self._parameters = check_parameters(context.config_loader["parameters"])
+        if self._parameters.mlflow.uri:
+            tracking.import_mlflow()
 
     @hook_impl
     def after_catalog_created(self, conf_catalog: dict[str, Any]) -> None:
@@ -50,15 +56,26 @@ class RunHooks:
     @hook_impl
     def after_pipeline_run(self, pipeline: Pipeline, catalog: DataCatalog) -> None:
         """End on the result, and on where the files are."""
-        lines = []
+        lines, written = [], pipeline.all_outputs() & self._paths.keys()
+        names = [name for name in RESULTS if name in written] or sorted(written)
+        places = {name: os.path.relpath(self._paths[name]) for name in names}
         if "summary" in pipeline.datasets():
             summary = catalog.load("summary")
             lines = [wording.search_sentence(summary), wording.blend_sentence(summary)]
-            lines += wording.headline(summary) + wording.limit_sentences(summary)
-        if "decisions" in pipeline.all_outputs():
-            lines = [wording.decisions_sentence(catalog.load("decisions")["decision"])]
-        written = pipeline.all_outputs() & self._paths.keys()
-        names = [name for name in RESULTS if name in written] or sorted(written)
-        width = max(map(len, names), default=0)
-        lines += [f"  {name:<{width}}  {os.path.relpath(self._paths[name])}" for name in names]
+            lines += wording.data_sentences(summary) + wording.headline(summary)
+            lines += wording.limit_sentences(summary)
+            if "report" in written and self._parameters.mlflow.uri:
+                trials = catalog.load("trials")
+                places["mlflow"] = tracking.log_run(self._parameters, summary, trials, self._paths)
+        if "decisions" in written:
+            lines = scoring_sentences(catalog.load("decisions"))
+            figures = places.pop("decisions")
+            released = os.path.relpath(self._paths["released_policy"])
+            places["policy"] = self._parameters.scoring.policy or released
+            places |= {
+                "decisions": str(Path(figures).with_name("decisions.csv")),
+                "figures": figures,
+            }
+        width = max(map(len, places), default=0)
+        lines += [f"  {name:<{width}}  {place}" for name, place in places.items()]
         click.echo("\n" + "\n".join(lines))

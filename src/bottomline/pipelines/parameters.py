@@ -1,15 +1,15 @@
 """What the parameter files may hold."""
 
-from collections.abc import Collection
 from typing import Annotated, Any, Literal, Self
 
 import pandas as pd
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
-from bottomline.data.cells import Decimal
 from bottomline.data.examples import EXAMPLES
 from bottomline.data.frames import Floats, amounts, column
 from bottomline.data.labels import Label
+from bottomline.data.numerals import Decimal
+from bottomline.data.ordering import Order
 from bottomline.decisions.rules import Decision
 from bottomline.errors import InputError, hint
 from bottomline.evaluation.today import baseline_column
@@ -35,22 +35,28 @@ class DataParameters(_Section):
     """Where the table comes from, and what its columns are for."""
 
     path: str | None = None
+    test_path: str | None = None
     example: str | None = None
     target: str
     positive: Label | None = None
     id: str | None = None
     weight: str | None = None
+    time: str | None = None
+    group: str | None = None
     ignore: Names = []
+    confirmed: Names = []
     known_after: Names = []
     baseline: Any = None
     filter: Names = []
     encoding: str = "utf-8-sig"
     decimal: Decimal | None = None
+    day_first: bool | None = None
+    sheet: str | None = None
     text: Names = []
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if (self.path is None) == (self.example is None):
+        if self.path is not None and self.example is not None:
             raise InputError("Give either a `path` or an `example`.")
         if self.example is not None and self.example not in EXAMPLES:
             raise InputError(
@@ -60,14 +66,27 @@ class DataParameters(_Section):
             Formula(condition)
         return self
 
-    def reading(self, text: Collection[str] = ()) -> dict[str, Any]:
-        """Return the keyword arguments for ``read_table``, with these further columns as text."""
-        named = [*self.text, *text, *([self.id] if self.id else [])]
-        return {"encoding": self.encoding, "decimal": self.decimal, "text": named}
+    @property
+    def ways(self) -> dict[str, str | None]:
+        """How numbers and dates are spelt, as far as the user has said."""
+        first = {True: "day", False: "month", None: None}[self.day_first]
+        return {"number": self.decimal, "date": first}
+
+    @property
+    def as_text(self) -> list[str]:
+        """The columns that stay as they were typed."""
+        return [*self.text, *filter(None, [self.id, self.group])]
+
+    def order(self, table: pd.DataFrame, gap: Any) -> Order:
+        """Return the rows' times and groups."""
+        time = column(table, self.time, "`data.time`") if self.time else None
+        return Order.of(
+            time, column(table, self.group, "`data.group`") if self.group else None, gap
+        )
 
     def unseen(self, table: pd.DataFrame) -> list[str]:
         """Return the columns, other than the target, that no model sees."""
-        roles = {"id": self.id, "weight": self.weight, "ignore": self.ignore}
+        roles = {"id": self.id, "weight": self.weight, "group": self.group, "ignore": self.ignore}
         roles |= {
             "known_after": self.known_after,
             "baseline": baseline_column(self.baseline, table),
@@ -103,9 +122,10 @@ class ObjectiveParameters(_Section):
 
 
 class SplitParameters(_Section):
-    """How many rows are held out."""
+    """How many rows are held out, and how long a label takes to be known."""
 
     test_size: float = Field(0.25, gt=0, lt=1)
+    gap: float | str | None = None
 
 
 class SearchParameters(_Section):
@@ -144,10 +164,19 @@ class SearchParameters(_Section):
 
 
 class ScoringParameters(_Section):
-    """The new rows, and how many of them can have an action."""
+    """The new rows, and what is to be done with them."""
 
     path: str | None = None
+    policy: str | None = None
     budget: Any = None
+    reasons: int = Field(default=0, ge=0, le=20)
+
+
+class MlflowParameters(_Section):
+    """Where a run is logged, if anywhere."""
+
+    uri: str | None = None
+    experiment: str = "bottomline"
 
 
 class Parameters(_Section):
@@ -158,13 +187,14 @@ class Parameters(_Section):
     split: SplitParameters
     search: SearchParameters
     scoring: ScoringParameters = Field(default=ScoringParameters(), exclude=True)
+    mlflow: MlflowParameters = Field(default=MlflowParameters(), exclude=True)
     seed: int = Field(ge=0, lt=2**32, strict=True)
 
 
-def check_parameters(parameters: dict[str, Any]) -> None:
-    """Raise ``InputError``, with a line for each key at fault."""
+def check_parameters(parameters: dict[str, Any]) -> Parameters:
+    """Return the parameters, or raise ``InputError`` with a line for each key at fault."""
     try:
-        Parameters.model_validate(parameters)
+        return Parameters.model_validate(parameters)
     except ValidationError as error:
         problems = error.errors()
         # A misspelt key is also a missing one, and the first message says it all.

@@ -23,13 +23,24 @@ def code_digest(objective: ObjectiveParameters) -> str | None:
     return sha256(Path(inspect.getfile(type(objective.build()))).read_bytes()).hexdigest()
 
 
+def run_of(policy: Policy) -> dict[str, Any]:
+    """Return what the run that made a policy noted of its rows, parameters and search."""
+    if "run" not in policy.record:
+        raise InputError(
+            "This policy was not made by a run, so it cannot be checked against the parameters. "
+            + rerun_from("search")
+        )
+    return dict(policy.record["run"])
+
+
 def require_same_terms(
-    record: dict[str, Any],
+    policy: Policy,
     data: DataParameters,
     objective: ObjectiveParameters,
     search: SearchParameters,
 ) -> None:
     """Stop if the policy was made for another objective, other limits or another rule."""
+    record = run_of(policy)
     recorded, terms = record["configuration"], search.terms()
     late = {"known_after": recorded["data"]["known_after"]}
     require_unchanged("data", late, {"known_after": data.known_after}, REPRICE)
@@ -43,7 +54,7 @@ def require_same_terms(
 
 def require_same_rows(record: dict[str, Any], data: DataParameters) -> None:
     """Stop if the stored rows were read or chosen otherwise. What models see of them may change."""
-    free = {key: record["data"][key] for key in ("ignore", "known_after", "baseline")}
+    free = {key: record["data"][key] for key in ("ignore", "confirmed", "known_after", "baseline")}
     require_unchanged("data", record["data"], data.model_dump() | free, rerun_from("ingestion"))
 
 

@@ -28,6 +28,7 @@ def render_report(summary: dict[str, Any], trials: pd.DataFrame) -> str:
         summary,
         headline=wording.headline(summary),
         rule=wording.rule_sentence(summary),
+        about_the_data=wording.data_sentences(summary),
         limits=wording.limit_sentences(summary),
         limit_name=wording.limit_name,
         best_trial=wording.search_sentence(summary),

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-import pandas as pd
+from bottomline.errors import listing
 
 HELD = {
     "held": "held",
@@ -10,6 +10,7 @@ HELD = {
     "broken": "was broken",
     "undefined": "could not be measured",
 }
+LEFT_OUT = {"identifier": "row identifiers", "constant": "constant"}
 RULES = {
     "expected_value": "Expected value",
     "threshold": "A cut on the probability",
@@ -49,7 +50,7 @@ def percent(value: float | None, digits: int = 1) -> str:
 def headline(summary: dict[str, Any]) -> list[str]:
     """Return the result on the test rows, in a sentence or two."""
     test, objective = summary["test"], summary["objective"]
-    rows = f"On {test['rows']:,} test rows of {summary['data']['source']}"
+    rows = f"On {test['rows']:,} test rows of {summary['data']['test_source']}"
     weighted = f", weighted to {count(test['population'])}," if test["population"] else ""
     if test["payoff"] is None:
         better = "higher" if objective["greater_is_better"] else "lower"
@@ -136,10 +137,31 @@ def _worth(limit: dict[str, Any]) -> str:
     return f" Room for one more false alarm is worth about {money(price * limit['bound'])}."
 
 
-def decisions_sentence(decisions: pd.Series) -> str:
-    """Say how many rows got each action."""
-    counts = ", ".join(f"{rows:,} {action!r}" for action, rows in decisions.value_counts().items())
-    return f"Decided {len(decisions):,} rows: {counts}."
+def data_sentences(summary: dict[str, Any]) -> list[str]:
+    """Say what a reader must know of the rows, the columns and the payoffs to read the result."""
+    test, lines = summary["test"], []
+    for reason, words in LEFT_OUT.items():
+        if names := [name for name, why in summary["policy"]["left_out"].items() if why == reason]:
+            lines.append(f"Left out as {words}: {listing(names)}.")
+    if aside := summary["data"]["set_aside"]:
+        lines.append(f"{aside:,} rows were set aside, to keep the test rows' time or groups apart.")
+    if test["repeats"]:
+        lines.append(f"{test['repeats']:,} test rows repeat a training row.{_without(test)}")
+    if summary["objective"]["counts_errors"]:
+        lines.append(
+            "Every error costs 1, so the figures count errors and not money. "
+            "Fill in `objective` in parameters.yml."
+        )
+    return lines
+
+
+def _without(test: dict[str, Any]) -> str:
+    if not (rest := test["without_repeats"]):
+        return ""
+    if rest["gain"] is None:
+        return f" Without them the score is {number(rest['score'])}."
+    savings = "" if rest["savings"] is None else f" (savings {percent(rest['savings'])})"
+    return f" Without them the gain is {money(rest['gain'])}{savings}."
 
 
 def search_sentence(summary: dict[str, Any]) -> str:

@@ -19,8 +19,9 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from bottomline.data.cases import Cases
-from bottomline.data.frames import Floats, as_frame
+from bottomline.data.frames import Floats, as_frame, column
 from bottomline.data.labels import Label, as_labels
+from bottomline.data.ordering import Order
 from bottomline.data.splitting import make_folds
 from bottomline.decisions.finishing import final_rule
 from bottomline.decisions.out_of_fold import OutOfFold
@@ -28,8 +29,9 @@ from bottomline.decisions.policy import Policy
 from bottomline.decisions.rules import Decision
 from bottomline.decisions.terms import Terms
 from bottomline.errors import InputError
+from bottomline.models.features import Name
 from bottomline.models.learners import unfitted_copy
-from bottomline.models.preparation import Name, Preparation, as_names
+from bottomline.models.preparation import Preparation, as_names
 from bottomline.objectives.registry import as_objective
 from bottomline.search.blending import Blender
 from bottomline.search.clock import Clock
@@ -88,6 +90,12 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         treats them alike.
     ignore : list of column names, optional
         Columns that the objective may read and no model sees.
+    confirmed : list of column names, optional
+        Real features that look like row identifiers, which the built-in learners leave out.
+    time : column name, optional
+        Each fold then validates on later rows than it trains on.
+    gap : float or str, optional
+        How long a label takes to be known, in days or as text such as "12h" if ``time`` is dates.
     known_after : list of column names, optional
         Columns that price a result but come too late to decide by, such as a claim's size. The
         rule uses an estimate of each payoff that reads one, and new rows need not have them.
@@ -158,6 +166,9 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         lag: int = 4,
         positive: Label | None = None,
         ignore: Collection[Name] | None = None,
+        confirmed: Collection[Name] | None = None,
+        time: Name | None = None,
+        gap: float | str | None = None,
         known_after: Collection[Name] | None = None,
         decision: Decision = "auto",
         limits: Mapping[str, Any] | None = None,
@@ -181,6 +192,9 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         self.lag = lag
         self.positive = positive
         self.ignore = ignore
+        self.confirmed = confirmed
+        self.time = time
+        self.gap = gap
         self.known_after = known_after
         self.decision = decision
         self.limits = limits
@@ -202,10 +216,12 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         terms = Terms.settle(
             objective, labels, cases, limits=self.limits, known_after=late, decision=self.decision
         )
-        folds = make_folds(self.cv, cases, groups, seed)
+        times = None if self.time is None else column(frame, self.time, "`time`")
+        folds = make_folds(self.cv, cases, Order.of(times, groups, self.gap), seed)
 
         learner = space.learners[0]  # The built-in learners all take the same columns.
-        preparation = Preparation.learn(frame, as_names(self.ignore) + late, learner.needs)
+        keep = as_names(self.confirmed) if learner.built_in else None
+        preparation = Preparation.learn(frame, as_names(self.ignore) + late, learner.needs, keep)
         judge = Judge(terms, cases, folds, [feature.name for feature in preparation.features])
         trainer = Trainer.prepare(cases, labels, preparation, learner, folds=folds, seed=seed)
         blender = Blender(space, trainer, labels, self.max_models)

@@ -17,7 +17,7 @@ from bottomline.decisions.rules import Rule
 from bottomline.decisions.terms import Terms
 from bottomline.decisions.tuning import tune_rule, untuned_rule
 from bottomline.models.calibration import Calibration, log_losses
-from bottomline.models.preparation import Name
+from bottomline.models.features import Name
 from bottomline.objectives.limits import UnmetLimitsError
 from bottomline.objectives.metrics import MetricObjective, measure
 

@@ -57,7 +57,7 @@ def workers_for(trainer: Trainer, n_jobs: int | None, scheduler: str | None) -> 
             from bottomline.search.cluster import Cluster
         except ImportError as error:
             raise InputError(
-                '`scheduler` needs Dask. In the checkout, run: pip install ".[dask]"'
+                "`scheduler` needs Dask. Install Bottomline again, with its `dask` extra."
             ) from error
         return Cluster(trainer, scheduler)
     if n_jobs is None or n_jobs == 1:

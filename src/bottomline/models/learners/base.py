@@ -22,8 +22,8 @@ from sklearn.utils.validation import has_fit_parameter
 from bottomline.data.frames import Floats
 from bottomline.data.probabilities import compact
 from bottomline.errors import InputError
+from bottomline.models.features import Needs
 from bottomline.models.learners.rows import FoldRows, Sample
-from bottomline.models.preparation import Needs
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from typing import Any, ClassVar
 
+from bottomline.models.features import FOR_TREES, Needs
 from bottomline.models.learners.base import Fitted, Learner, Model, rounded
 from bottomline.models.learners.rows import FoldRows, Sample, category_places
-from bottomline.models.preparation import FOR_TREES, Needs
 
 MOST_ROUNDS = 1_000
 PATIENCE = 25

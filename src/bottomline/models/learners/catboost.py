@@ -10,10 +10,10 @@ from typing import Any, ClassVar
 import catboost
 from hyperopt import hp
 
+from bottomline.models.features import FOR_TREES, Needs
 from bottomline.models.learners.base import log_uniform, portfolio
 from bottomline.models.learners.booster import Booster
 from bottomline.models.learners.rows import FoldRows, Sample, as_matrix, category_places
-from bottomline.models.preparation import FOR_TREES, Needs
 
 VERBOSITY = {"verbose", "silent", "logging_level"}
 STOPPING = ("use_best_model", "od_type", "od_pval")

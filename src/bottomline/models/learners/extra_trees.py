@@ -11,10 +11,10 @@ from sklearn.tree import ExtraTreeRegressor
 
 from bottomline.data.frames import Positions
 from bottomline.data.probabilities import compact
+from bottomline.models.features import FOR_TREES, Needs
 from bottomline.models.forest import Forest, Ranks
 from bottomline.models.learners.base import Fitted, Learner, Model, log_uniform, portfolio, rounded
 from bottomline.models.learners.rows import FoldRows, Sample, as_matrix, at_most
-from bottomline.models.preparation import FOR_TREES, Needs
 
 # Trees that are grown to the end have nodes in proportion to their rows.
 MOST_ROWS = 50_000

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from bottomline.models.features import Needs
 from bottomline.models.learners.base import Learner
 from bottomline.models.learners.rows import Sample
-from bottomline.models.preparation import Needs
 
 
 class PipelineLearner(Learner):

@@ -1,5 +1,6 @@
 """The nodes of the evaluation pipeline."""
 
+from pathlib import PurePath
 from typing import Any
 
 import pandas as pd
@@ -13,30 +14,38 @@ from bottomline.pipelines.provenance import (
     require_same_rows,
     require_same_split,
     require_same_terms,
+    run_of,
 )
 
-ROW_FACTS = ("source", "rows_read", "rows_kept", "train_rows", "sha256")
+ROW_FACTS = ("source", "rows_read", "rows_kept", "train_rows", "set_aside", "sha256")
 
 
 def evaluate_policy(
     policy: Policy,
+    train_rows: pd.DataFrame,
     test_rows: pd.DataFrame,
     rows: dict[str, Any],
-    record: dict[str, Any],
     data: DataParameters,
     objective: ObjectiveParameters,
     search: SearchParameters,
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
     """Decide the test rows. Return the ledger, and the summary of the whole run."""
-    require_same_terms(record, data, objective, search)
+    record = run_of(policy)
+    require_same_terms(policy, data, objective, search)
     require_same_split(record, rows)
     require_same_rows(rows, data)
     require_same_features(policy, data, test_rows)
-    ledger, figures = evaluate(policy, *data.separate(test_rows), baseline=data.baseline)
+    ledger, figures = evaluate(
+        policy,
+        *data.separate(test_rows),
+        baseline=data.baseline,
+        training=data.separate(train_rows)[:2],
+    )
     configuration = record["configuration"]
     made_with = {"data": configuration["data"] | {"baseline": data.baseline}}
     summary = {
         "data": {"target": data.target, "positive": policy.labels.positive}
+        | {"test_source": PurePath(data.test_path).name if data.test_path else rows["source"]}
         | {key: rows[key] for key in ROW_FACTS},
         "test": figures,
         **describe_policy(policy),

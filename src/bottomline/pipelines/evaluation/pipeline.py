@@ -13,9 +13,9 @@ def create_pipeline() -> Pipeline:
                 nodes.evaluate_policy,
                 [
                     "policy",
+                    "train_rows",
                     "test_rows",
                     "split_record",
-                    "search_record",
                     "params:data",
                     "params:objective",
                     "params:search",

@@ -8,6 +8,9 @@ from typing import Any
 import pandas as pd
 
 from bottomline.data.examples import EXAMPLES
+from bottomline.data.frames import column
+from bottomline.data.reading import refuse_repeated, refuse_too_large
+from bottomline.data.typist import Typist, spelt_alike
 from bottomline.errors import InputError
 from bottomline.objectives.formulas import Formula
 from bottomline.pipelines.checking import check_table
@@ -18,24 +21,58 @@ logger = logging.getLogger(__name__)
 
 def select_rows(
     source: pd.DataFrame,
+    test_file: pd.DataFrame,
     data: DataParameters,
     objective: ObjectiveParameters,
     search: SearchParameters,
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
-    """Keep the rows that pass the filter, and check that each can be decided and scored."""
-    table = source
+    """Type the columns, keep the rows that pass the filter, and check that each can be scored.
+
+    The rows of a separate test file come last, numbered as in that file.
+    """
+    name = _name_of(data)
+    refuse_repeated(name, [*map(str, source.columns)])
+    refuse_too_large(name, source.shape[1], source.size)
+    for title in data.text:
+        column(source, title, "`data.text`")
+    typist = Typist(data.ways, data.as_text)
+    table = _kept(typist(source.rename(columns=str).reset_index(drop=True)), data, [data.positive])
+    check_table(table, data, objective, search)
+    logger.info("Kept %s of %s rows of %s.", f"{len(table):,}", f"{len(source):,}", name)
+    own_rows = len(table)
+    if data.test_path is not None:
+        cells = pd.DataFrame(
+            {title: column(test_file, title, "`data.test_path`") for title in table}
+        )
+        cells.attrs = test_file.attrs
+        try:
+            typed = Typist(data.ways, earlier=typist.learned)(cells)
+            table = pd.concat([table, _kept(typed, data, table[data.target].unique())])
+            check_table(table, data, objective, search)
+        except InputError as error:
+            raise InputError(f"In {PurePath(data.test_path).name}: {error}") from error
+    return table, {
+        "data": data.model_dump(),
+        "source": name,
+        "reading": typist.learned,
+        "rows_read": len(source) + len(test_file),
+        "rows_kept": len(table),
+        "test_file_rows": len(table) - own_rows,
+        "sha256": sha256(pd.util.hash_pandas_object(table).to_numpy().tobytes()).hexdigest(),
+    }
+
+
+def _name_of(data: DataParameters) -> str:
+    if data.example is not None:
+        return EXAMPLES[data.example].source
+    return "the catalog's table" if data.path is None else PurePath(data.path).name
+
+
+def _kept(table: pd.DataFrame, data: DataParameters, labels: Any) -> pd.DataFrame:
+    """Return the rows that pass the filter, with each label spelt one way."""
+    table[data.target] = spelt_alike(column(table, data.target, "`data.target`"), labels)
     for condition in data.filter:
         table = table[Formula(condition).holds(table)]
         if table.empty:
             raise InputError(f"No row passes the filter {condition!r}. Correct `data.filter`.")
-    check_table(table, data, objective, search)
-
-    name = PurePath(data.path).name if data.path else EXAMPLES[str(data.example)].source
-    logger.info("Kept %s of %s rows of %s.", f"{len(table):,}", f"{len(source):,}", name)
-    return table, {
-        "data": data.model_dump(),
-        "source": name,
-        "rows_read": len(source),
-        "rows_kept": len(table),
-        "sha256": sha256(pd.util.hash_pandas_object(table).to_numpy().tobytes()).hexdigest(),
-    }
+    return table

@@ -11,7 +11,7 @@ def create_pipeline() -> Pipeline:
         [
             Node(
                 nodes.select_rows,
-                ["source_table", "params:data", "params:objective", "params:search"],
+                ["source_table", "test_file", "params:data", "params:objective", "params:search"],
                 ["table", "table_record"],
                 name="select_rows",
             )

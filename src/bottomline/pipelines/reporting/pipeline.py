@@ -11,9 +11,12 @@ def create_pipeline() -> Pipeline:
         [
             Node(
                 nodes.write_report,
-                ["summary", "trials", "search_record"],
+                ["summary", "trials", "policy"],
                 "report",
                 name="write_report",
-            )
+            ),
+            Node(
+                nodes.release_policy, ["policy", "report"], "released_policy", name="release_policy"
+            ),
         ]
     )

@@ -1,5 +1,6 @@
 """The nodes of the repricing pipeline."""
 
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -12,20 +13,21 @@ from bottomline.pipelines.provenance import (
     require_same_features,
     require_same_rows,
     require_same_split,
+    run_of,
 )
 
 
 def reprice_policy(
     policy: Policy,
-    record: dict[str, Any],
     out_of_fold: pd.DataFrame,
     table: pd.DataFrame,
     rows: dict[str, Any],
     data: DataParameters,
     objective: ObjectiveParameters,
     search: SearchParameters,
-) -> tuple[Policy, dict[str, Any]]:
+) -> Policy:
     """Give the saved policy today's objective, limits and rule. Its models stay as they are."""
+    record = run_of(policy)
     # What would stop the evaluation must stop this first, while the old policy is still there.
     require_same_split(record, rows)
     require_same_rows(rows, data)
@@ -39,10 +41,11 @@ def reprice_policy(
         out_of_fold=out_of_fold,
     )
     configuration = record["configuration"]
-    return repriced, record | {
+    run = record | {
         "configuration": configuration
         | {"data": data.model_dump(), "objective": objective.model_dump()}
         | {"search": configuration["search"] | search.terms()},
         "objective_code": code_digest(objective),
         "search": record["search"] | {"repriced": True, "rules": []},
     }
+    return replace(repriced, record=repriced.record | {"run": run})

@@ -13,7 +13,6 @@ def create_pipeline() -> Pipeline:
                 nodes.reprice_policy,
                 [
                     "saved_policy",
-                    "saved_record",
                     "out_of_fold",
                     "table",
                     "split_record",
@@ -21,7 +20,7 @@ def create_pipeline() -> Pipeline:
                     "params:objective",
                     "params:search",
                 ],
-                ["policy", "search_record"],
+                "policy",
                 name="reprice_policy",
             )
         ]

@@ -1,11 +1,10 @@
 """The nodes of the scoring pipeline."""
 
-from typing import Any
-
-import pandas as pd
+import warnings
 
 from bottomline.decisions.policy import Policy
-from bottomline.pipelines.datasets import Reader
+from bottomline.errors import InputError
+from bottomline.pipelines.datasets import Opener
 from bottomline.pipelines.parameters import (
     DataParameters,
     ObjectiveParameters,
@@ -13,23 +12,23 @@ from bottomline.pipelines.parameters import (
     SearchParameters,
 )
 from bottomline.pipelines.provenance import require_same_terms
+from bottomline.pipelines.scoring.stream import Stream
 
 
 def decide_rows(
     policy: Policy,
-    record: dict[str, Any],
-    read: Reader,
+    opener: Opener,
     data: DataParameters,
     objective: ObjectiveParameters,
     search: SearchParameters,
     scoring: ScoringParameters,
-) -> pd.DataFrame:
-    """Decide the new rows, within the budget if there is one."""
-    require_same_terms(record, data, objective, search)
-    features = policy.preparation.features
-    words = [str(feature.name) for feature in features if feature.kind == "category"]
-    rows = read(str(features[0].name), words)
-    decisions = policy.decide(rows, budget=scoring.budget)
-    if data.id in rows:
-        decisions.insert(0, "id", rows[data.id])
-    return decisions.reset_index(names="row")
+) -> Stream:
+    """Decide the new rows, by the payoffs and limits that the policy was made for."""
+    try:
+        require_same_terms(policy, data, objective, search)
+    except InputError as error:
+        if policy.borrows_objective:
+            raise
+        if scoring.policy is None:
+            warnings.warn(f"The policy keeps its own terms. {error}", stacklevel=1)
+    return Stream(policy, opener, data, scoring)

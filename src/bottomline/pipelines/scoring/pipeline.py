@@ -12,8 +12,7 @@ def create_pipeline() -> Pipeline:
             Node(
                 nodes.decide_rows,
                 [
-                    "policy",
-                    "search_record",
+                    "released_policy",
                     "new_rows",
                     "params:data",
                     "params:objective",

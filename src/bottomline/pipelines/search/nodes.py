@@ -1,11 +1,15 @@
 """The nodes of the search pipeline."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from bottomline.decisions.policy import Policy
+from bottomline.evaluation.drift import profile
+from bottomline.pipelines.checking import refuse_leaks
 from bottomline.pipelines.parameters import (
     DataParameters,
     ObjectiveParameters,
@@ -39,20 +43,25 @@ def record_configuration(
 
 def search_for_policy(
     train_rows: pd.DataFrame, rows: dict[str, Any], configuration: Parameters, journal: Path
-) -> tuple[Policy, pd.DataFrame, pd.DataFrame, dict[str, Any]]:
-    """Return the search's policy, trials and out-of-fold table, and what it was run on."""
+) -> tuple[pd.DataFrame, pd.DataFrame, Policy]:
+    """Return the search's trials, its out-of-fold table, and its policy, which is saved last."""
     data = configuration.data
+    refuse_leaks(train_rows, data)
+    X, y, weights = data.separate(train_rows)
     search = BayesSearchCV(
         scoring=configuration.objective.build(),
         positive=data.positive,
         ignore=data.unseen(train_rows),
+        confirmed=data.confirmed,
+        time=data.time,
+        gap=configuration.split.gap,
         known_after=data.known_after,
         random_state=configuration.seed,
         journal=journal,
         **configuration.search.arguments(),
-    ).fit(*data.separate(train_rows))
+    ).fit(X, y, weights, groups=X[data.group] if data.group else None)
     trials, rules = search.cv_results_, search.rule_comparison_
-    record = {
+    run = {
         "rows": rows,
         "configuration": configuration.model_dump(),
         "objective_code": code_digest(configuration.objective),
@@ -68,4 +77,8 @@ def search_for_policy(
             "rules": [] if rules is None else rules.to_dict("records"),
         },
     }
-    return search.policy_, trials.drop(columns="params"), search.out_of_fold_, record
+    looks = profile(search.policy_.preparation, X, np.ones(len(X)) if weights is None else weights)
+    policy = replace(
+        search.policy_, record={"run": run, "reading": rows["reading"], "profile": looks}
+    )
+    return trials.drop(columns="params"), search.out_of_fold_, policy

@@ -25,7 +25,7 @@ def create_pipeline() -> Pipeline:
             Node(
                 nodes.search_for_policy,
                 ["train_rows", "split_record", "configuration", "journal"],
-                ["policy", "trials", "out_of_fold", "search_record"],
+                ["trials", "out_of_fold", "policy"],
                 name="search_for_policy",
             ),
         ]

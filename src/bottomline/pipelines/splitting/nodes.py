@@ -3,10 +3,12 @@
 import logging
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from bottomline.data.labels import Labels
 from bottomline.data.splitting import hold_out
+from bottomline.errors import InputError
 from bottomline.pipelines.parameters import DataParameters, SplitParameters
 from bottomline.pipelines.provenance import require_same_rows
 
@@ -20,11 +22,23 @@ def split_rows(
     split: SplitParameters,
     seed: int,
 ) -> tuple[pd.DataFrame, pd.DataFrame, dict[str, Any]]:
-    """Hold out the test rows, with the same share of each outcome as the training rows have."""
+    """Hold out the test rows. A row that is too late, or shares their group, trains nothing."""
     require_same_rows(record, data)
-    target = table[data.target]
-    outcomes = Labels.find(target, data.positive, either_will_do=True).encode(target)
-    train, test = hold_out(outcomes, split.test_size, seed)
+    target, order = table[data.target], data.order(table, split.gap)
+    labels = Labels.find(target, data.positive, either_will_do=True)
+    if record["test_file_rows"]:
+        tested = np.arange(len(table)) >= len(table) - record["test_file_rows"]
+        train, test = np.flatnonzero(order.may_train(tested)), np.flatnonzero(tested)
+    else:
+        train, test = hold_out(labels.encode(target), split.test_size, seed, order)
+    if lacking := [label for label in labels.classes if not (target.iloc[train] == label).any()]:
+        raise InputError(
+            f"No row labelled {lacking[0]!r} is left to train on, once the test rows' time and "
+            "groups are kept apart. Hold out fewer rows, or shorten `split.gap`."
+        )
+    if not len(test):
+        raise InputError("No row is left to test on. Raise `split.test_size`.")
     logger.info("Training on %s rows and holding out %s.", f"{len(train):,}", f"{len(test):,}")
     made_with = {"split": split.model_dump(), "split_seed": seed, "train_rows": len(train)}
+    made_with["set_aside"] = len(table) - len(train) - len(test)
     return table.iloc[train], table.iloc[test].sort_index(), record | made_with

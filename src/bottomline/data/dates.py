@@ -1,0 +1,85 @@
+"""Dates as people write them."""
+
+from typing import Literal
+
+import pandas as pd
+
+First = Literal["day", "month", "year"]
+
+MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[A-Za-z]*"
+ISO = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d.*)?"
+DAY = "|".join(
+    [
+        r"\d{4}[-/.]\d\d?[-/.]\d\d?",
+        r"\d\d?[-/.]\d\d?[-/.]\d{4}",
+        r"\d\d?[-/]\d\d?[-/]\d\d",
+        r"\d\d\.\d\d\.\d\d",  # 1.2.10 is more likely a version.
+        rf"\d\d?\.?[-/ ]?{MONTH}[-/ ,.]*(?:\d{{4}}|\d\d)",
+        rf"{MONTH}[-/ .]+\d\d?[-/ ,]+\d{{4}}",
+    ]
+)
+CLOCK = r"\d\d?:\d\d(?::\d\d)?(?: ?[AaPp][Mm])?"
+EITHER_WAY = ["%Y-%m-%d", "%d-%b-%Y", "%d-%b-%y", "%b-%d-%Y"]
+FORMATS = {"day": ["%d-%m-%Y", "%d-%m-%y"], "month": ["%m-%d-%Y", "%m-%d-%y"]}
+FORMATS["year"] = ["%y-%m-%d"]
+CLOCKS = ["%H:%M", "%H:%M:%S", "%I:%M%p", "%I:%M:%S%p"]
+# What databases and spreadsheets add: a weekday, UTC, other separators, and parts of a second.
+RESPELLINGS = {
+    r"^(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? | UTC$": "",
+    r"^(\d{4})/(\d\d)/(\d\d)": r"\1-\2-\3",
+    r"([a-zA-Z]\d{2,4}):(\d\d:\d\d:)": r"\1 \2",
+    r" (\d\d)\.(\d\d)\.(\d\d)": r" \1:\2:\3",
+    r"(:\d\d)\.\d+": r"\1",
+}
+NEARLY_ALL = 0.8
+
+
+def look_like_dates(spellings: pd.Series) -> bool:
+    """Say whether nearly all of these have the shape of a date."""
+    shaped = _plain(spellings).str.fullmatch(f"{ISO}|(?:{DAY})(?:[T, ]+{CLOCK})?")
+    return bool(len(spellings) and shaped.mean() >= NEARLY_ALL)
+
+
+def readings(spellings: pd.Series, first: First) -> pd.Series:
+    """Return each spelling's moment if that part comes first, or NaT where it is none.
+
+    A moment that names its time zone is given in UTC.
+    """
+    spellings = _plain(spellings)
+    is_iso = spellings.str.fullmatch(ISO)
+    zoned = pd.to_datetime(spellings.where(is_iso), format="ISO8601", errors="coerce", utc=True)
+    moments = zoned.dt.tz_localize(None).dt.as_unit("us")
+    rest = spellings[moments.isna()]
+    if rest.empty:
+        return moments
+    day, clock = rest.str.extract(f"^({DAY})(?:[T, ]+({CLOCK}))?$").T.to_numpy()
+    days = pd.Series(day, rest.index, dtype="str")
+    days = days.str.replace(r"([A-Za-z]{3})[A-Za-z]*", r"-\1-", regex=True)
+    days = days.str.replace(r"[-/., ]+", "-", regex=True).str.strip("-")
+    clocks = pd.Series(clock, rest.index, dtype="str").fillna("0:00").str.replace(" ", "")
+    times = _parsed(clocks, CLOCKS)
+    return moments.fillna(
+        _parsed(days, FORMATS[first] + EITHER_WAY) + (times - times.dt.normalize())
+    )
+
+
+def is_year_first(options: dict[str, pd.Series]) -> bool:
+    """Say whether 24-01-14 is in 2024. It is if only that fits, or if it spans far fewer years."""
+    spans = {first: moments.max() - moments.min() for first, moments in options.items()}
+    year = spans.pop("year", None)
+    return year is not None and all(2 * year < other for other in spans.values())
+
+
+def _plain(spellings: pd.Series) -> pd.Series:
+    for pattern, plain in RESPELLINGS.items():
+        spellings = spellings.str.replace(pattern, plain, regex=True)
+    return spellings
+
+
+def _parsed(spellings: pd.Series, formats: list[str]) -> pd.Series:
+    """Read each spelling in the first format that fits it."""
+    moments = pd.Series(pd.NaT, spellings.index, dtype="datetime64[us]")
+    for one in formats:
+        left = spellings[moments.isna()]
+        moments = moments.fillna(pd.to_datetime(left, format=one, errors="coerce").dt.as_unit("us"))
+    return moments

@@ -1,0 +1,75 @@
+"""Whether new rows look like the training rows."""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from bottomline.data.frames import Floats, Positions
+from bottomline.models.features import Feature
+from bottomline.models.preparation import Preparation
+
+BINS = 10
+# The population stability index above which a shift is usually held to matter.
+DRIFTED = 0.2
+
+
+class Bins(NamedTuple):
+    """How a column was spread in training: between ``edges``, or over the codes of ``levels``.
+
+    The last two shares are of other levels, and of gaps.
+    """
+
+    edges: list[float]
+    levels: list[int]
+    shares: list[float]
+
+    @classmethod
+    def of(cls, values: Any, weights: Floats) -> Self:
+        """Find the deciles of numbers, or the commonest levels of categories."""
+        if isinstance(values, pd.Categorical):
+            named = np.bincount(values.codes, weights, len(values.categories))[:-2]
+            bins = cls([], np.argsort(-named, kind="stable")[:BINS].tolist(), [])
+        else:
+            known, steps = ~np.isnan(values) & (weights > 0), np.arange(1, BINS) / BINS
+            deciles = (
+                np.quantile(values[known], steps, weights=weights[known], method="inverted_cdf")
+                if known.any()
+                else []
+            )
+            bins = cls(np.unique(deciles).tolist(), [], [])
+        return bins._replace(shares=(bins.tally(values, weights) / weights.sum()).tolist())
+
+    def tally(self, values: Any, weights: Floats) -> Floats:
+        """Return the weight in each bin."""
+        size = len(self.levels) + 2 if isinstance(values, pd.Categorical) else len(self.edges) + 3
+        return np.asarray(np.bincount(self._places(values, size), weights, size), dtype=np.float64)
+
+    def stability_index(self, counts: Floats, rows: int) -> float:
+        """Return the index, less what so few rows would show without any drift."""
+        old, new = np.array(self.shares), counts / counts.sum()
+        used = old + new > 0
+        old, new = (shares[used] + 0.5 / min(rows, 1_000) for shares in (old, new))
+        return max(float((new - old) @ np.log(new / old)) - 2 * (used.sum() - 1) / rows, 0.0)
+
+    def _places(self, values: Any, size: int) -> Positions:
+        if not isinstance(values, pd.Categorical):
+            return np.where(np.isnan(values), size - 1, np.searchsorted(self.edges, values))
+        places = np.full(len(values.categories), size - 2)
+        places[self.levels], places[-1] = range(len(self.levels)), size - 1
+        return places[values.codes]
+
+
+def watched(preparation: Preparation, frame: pd.DataFrame) -> dict[str, Any]:
+    """Return the columns to watch, as the models see them. Dates move on by nature."""
+
+    def values(feature: Feature) -> Any:
+        return feature.prepare(frame)[0][1]
+
+    kinds = ("number", "duration", "category")
+    return {str(one.name): values(one) for one in preparation.features if one.kind in kinds}
+
+
+def profile(preparation: Preparation, frame: pd.DataFrame, weights: Floats) -> dict[str, Bins]:
+    """Return how each feature is spread in the training rows."""
+    return {name: Bins.of(values, weights) for name, values in watched(preparation, frame).items()}

@@ -1,0 +1,23 @@
+"""A policy as an MLflow model. MLflow imports this module to serve one."""
+
+from typing import Any
+
+import pandas as pd
+
+from bottomline.decisions.policy import Policy, load_policy
+
+
+class Served:
+    """What MLflow calls for each request."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+
+    def predict(self, model_input: Any, params: Any = None) -> pd.DataFrame:
+        """Decide the rows. JSON has no NaN, so a payoff that does not apply is left out."""
+        return self._policy.decide(model_input).dropna(axis="columns", how="all")
+
+
+def _load_pyfunc(path: str) -> Served:
+    # An MLflow model brings its own code, so whoever serves one has already trusted it.
+    return Served(load_policy(path, trust=True))

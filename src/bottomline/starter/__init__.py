@@ -1,0 +1,1 @@
+"""A new project, outside the checkout."""

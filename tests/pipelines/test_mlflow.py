@@ -1,0 +1,76 @@
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from contextlib import suppress
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from bottomline import load_policy
+
+LOGGED = """
+import json, mlflow
+mlflow.set_tracking_uri("sqlite:///mlflow.db")
+(run,) = mlflow.search_runs(experiment_names=["bottomline"], output_format="list")
+client = mlflow.MlflowClient()
+files = [file.path for file in client.list_artifacts(run.info.run_id)]
+trials = client.get_metric_history(run.info.run_id, "trial_score")
+print(json.dumps([run.data.params, run.data.metrics, files, len(trials)]))
+"""
+
+
+def wait_for(server, port):
+    for _ in range(1200):
+        with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+            return
+        assert server.poll() is None
+        time.sleep(0.1)
+
+
+def test_a_run_is_logged_and_its_policy_is_served(project, new_payments):
+    done = project.kedro(
+        "run", "--env=mine", "--params=mlflow.uri=sqlite:///mlflow.db,search.n_iter=2"
+    )
+    name, address = done.stdout.split()[-2:]
+    assert name == "mlflow", done.stdout
+    params, metrics, files, trials = json.loads(
+        project.python("-c", LOGGED).stdout.splitlines()[-1]
+    )
+    assert params["objective.false_negative"] == "-amount"
+    assert metrics["test.gain"] == project.summary()["test"]["gain"]
+    assert ({*files}, trials) == ({"report.html", "summary.json", "trials.csv"}, 2)
+
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    X, tools = new_payments[0], Path(sys.executable).parent
+    command = f"models serve -m {address} --env-manager local --host 127.0.0.1 --port {port}"
+    server = subprocess.Popen(
+        [tools / "mlflow", *command.split()],
+        cwd=project.folder,
+        env=os.environ
+        | {"MLFLOW_TRACKING_URI": "sqlite:///mlflow.db", "PATH": f"{tools}:{os.environ['PATH']}"},
+        start_new_session=True,
+    )
+    try:
+        wait_for(server, port)
+        rows = f'{{"dataframe_records": {X.to_json(orient="records", double_precision=15)}}}'
+        request = urllib.request.Request(
+            f"http://127.0.0.1:{port}/invocations",
+            rows.encode(),
+            {"Content-Type": "application/json"},
+        )
+        # No proxy stands between us and loopback.
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:
+            served = pd.DataFrame(json.load(response)["predictions"])
+    finally:
+        os.killpg(server.pid, signal.SIGKILL)
+        server.wait()
+    decided = load_policy(project.file("policy", "mine")).decide(X)
+    assert served["decision"].tolist() == decided["decision"].tolist()
+    assert served["expected_payoff"].tolist() == pytest.approx(decided["expected_payoff"].tolist())

@@ -1,0 +1,139 @@
+"""From a user's own file, however it was saved, to an honest test figure."""
+
+import sqlite3
+from contextlib import closing
+
+import numpy as np
+import pandas as pd
+import pytest
+from kedro.io import DatasetError
+
+from bottomline import InputError, load_policy
+
+
+@pytest.fixture
+def table(project):
+    """The payments, each with a day and a customer."""
+    table, rng = pd.read_csv(project.folder / "payments.csv"), np.random.default_rng(0)
+    table["day"] = pd.Timestamp("2025-01-01") + pd.to_timedelta(rng.integers(200, size=600), "D")
+    table["customer"] = [f"{number:04}" for number in rng.integers(300, size=600)]
+    table.to_csv(project.folder / "payments.csv", index=False)
+    return table
+
+
+def test_every_way_to_save_a_table_gives_the_same_result(project, table):
+    project.run("mine")
+    clean, folder = project.summary()["test"], project.folder
+    table.to_parquet(folder / "t.parquet")
+    table.to_excel(folder / "t.xlsx", startrow=2, startcol=1, index=False)
+    messy = table.copy()
+    messy.loc[::3, "status"] = table["status"].str.upper() + " "
+    messy.loc[::4, "shop"] = table["shop"].str.title()
+    text = messy.to_csv(sep=";", decimal=",", date_format="%d.%m.%Y", index=False, na_rep=" ")
+    (folder / "t.csv").write_text("Payments für 2025\n\n" + text, "cp1252", newline="\r\n")
+    table.to_csv(folder / "t.tsv.zip", sep="\t", index=False)
+    for name in ("t.parquet", "t.xlsx", "t.csv", "t.tsv.zip"):
+        project.run("mine", data={"path": name, "encoding": "cp1252"})
+        assert project.summary()["test"] == clean, name
+
+    with closing(sqlite3.connect(folder / "payments.db")) as database:
+        table.to_sql("payments", database, index=False)
+    (folder / "conf/mine/credentials.yml").write_text("db: {con: 'sqlite:///payments.db'}")
+    (folder / "conf/mine/catalog.yml").write_text(
+        "source_table: {type: pandas.SQLQueryDataset, sql: SELECT * FROM payments, credentials: db}"
+    )
+    done = project.kedro("run", "--env=mine", "--params=data.path=null")
+    assert "the catalog's table" in done.stdout
+    assert project.summary()["test"] == clean
+
+
+@pytest.mark.parametrize(
+    "leak",
+    [
+        lambda fraud, rng: np.where(fraud, rng.uniform(5, 9, 600), 0),
+        lambda fraud, rng: np.where(fraud, rng.choice(["stolen", "cloned"], 600), "none"),
+        lambda fraud, rng: np.where(fraud, "2025-06-01", ""),
+        lambda fraud, rng: 2 * rng.integers(20, size=600) + fraud,
+        lambda fraud, rng: pd.date_range("2025", periods=600) + pd.to_timedelta(fraud * 9, "h"),
+        lambda fraud, rng: fraud ^ (np.arange(600) == 7),
+    ],
+)
+def test_a_column_that_gives_the_target_away_stops_the_run(leak, project, table):
+    table["later"] = leak(table["status"] == "fraud", np.random.default_rng(0))
+    table.to_csv(project.folder / "payments.csv", index=False)
+    with pytest.raises(InputError, match=r"^'later' alone gives away 'status'.*`data.confirmed`"):
+        project.run("mine")
+    assert not list(project.folder.glob("data/*/mine/journal"))
+    project.run("mine", data={"ignore": "later"})
+    assert project.summary()["test"]["metrics"]["roc_auc"] < 0.95
+    project.run("mine", data={"confirmed": "later"})
+    assert "later" in load_policy(project.file("policy", "mine")).prepare(table)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda t: t.assign(status="fraud"), "only one class"),
+        (
+            lambda t: t.assign(status=np.where(t.index < 2, "fraud", "ok")),
+            "rarest class has 1 rows",
+        ),
+        (lambda t: t.assign(status=t["status"].mask(t.index == 9, " ")), "empty .* in row 9"),
+        (lambda t: t.rename(columns={"noise": "risk"}), "more than one column named 'risk'"),
+    ],
+)
+def test_a_table_that_cannot_be_learned_from_says_why(change, message, project, table):
+    change(table).to_csv(project.folder / "payments.csv", index=False)
+    with pytest.raises((InputError, DatasetError), match=message):
+        project.run("mine")
+
+
+def test_the_report_says_what_was_left_out(project, table):
+    table.assign(serial=table.index, country="NA").to_csv(
+        project.folder / "payments.csv", index=False
+    )
+    project.run("mine")
+    page = project.file("report.html", "mine").read_text().replace("&#39;", "'")
+    assert "Left out as row identifiers: 'serial'." in page
+    assert "Left out as constant: 'country'." in page
+
+
+@pytest.mark.filterwarnings("ignore:No proven gain")
+def test_with_time_and_groups_every_split_looks_backwards_and_keeps_groups_apart(project, table):
+    project.run(
+        "mine", data={"time": "day", "group": "customer"}, split={"gap": 10, "test_size": 0.3}
+    )
+    train, test, pairs = (
+        pd.read_parquet(project.file(f"{name}.parquet", "mine"))
+        for name in ("train_rows", "test_rows", "out_of_fold")
+    )
+    assert test["day"].min() - train["day"].max() > pd.Timedelta(days=10)
+    assert test["day"].min() > table["day"].quantile(0.68)
+    assert {*train["customer"]}.isdisjoint(test["customer"])
+    first, second = (fold["day"] for _, fold in pairs.groupby("out_of_fold.fold"))
+    assert train["day"].quantile(0.45) < first.min() < first.max() < second.min()
+    assert project.summary()["data"]["set_aside"] == 600 - len(train) - len(test) > 0
+    assert "customer" not in load_policy(project.file("policy", "mine")).prepare(test)
+
+
+def test_a_separate_test_file_is_read_alike_and_its_repeats_are_counted(project, table, capsys):
+    table[:400].to_csv(project.folder / "payments.csv", index=False)
+    table[350:][table.columns[::-1]].to_csv(
+        project.folder / "later.csv", sep=";", decimal=",", index=False
+    )
+    project.run("mine", data={"test_path": "later.csv"})
+    test, ledger = project.summary()["test"], project.table("ledger.csv")
+    assert ledger["row"].tolist() == [*range(250)]
+    assert ledger["repeats_training"].tolist() == [True] * 50 + [False] * 200
+    rest = ledger[50:]
+    assert (test["repeats"], test["without_repeats"]["payoff"]) == (
+        50,
+        pytest.approx(rest["payoff"].sum()),
+    )
+    gain = rest["payoff"].sum() - rest.filter(like="payoff_if").sum().max()
+    assert (
+        f"50 test rows repeat a training row. Without them the gain is {gain:,.2f}"
+        in capsys.readouterr().out
+    )
+    with pytest.raises(InputError, match="left to train on"):
+        project.run("mine", data={"test_path": "later.csv", "time": "day"})

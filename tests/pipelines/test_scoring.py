@@ -1,0 +1,181 @@
+"""Deciding new rows, and what is kept from run to run."""
+
+import json
+import re
+import shutil
+import signal
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from bottomline import InputError, load_policy
+from bottomline.data import reading
+
+# Runs Kedro, and at the n-th time that a file takes its place, dies or finds the disk full.
+DOOMED = """
+import errno, os, signal, sys
+from kedro.framework.cli import main
+how, left, replace = sys.argv.pop(), int(sys.argv.pop()), os.replace
+def counting(*paths):
+    global left
+    if (left := left - 1) < 0:
+        if how == "kill":
+            os.kill(os.getpid(), signal.SIGKILL)
+        raise OSError(errno.ENOSPC, "No space left on device")
+    replace(*paths)
+os.replace = counting
+main()
+"""
+
+
+@pytest.fixture
+def score(project):
+    project.run("mine")
+
+    def score(rows, **scoring):
+        rows.to_csv(project.folder / "new.csv", index=False)
+        project.run("mine", ["scoring"], scoring={"path": "new.csv", **scoring})
+        figures = json.loads(project.file("monitoring.json", "mine").read_text())
+        return project.table("decisions.csv"), figures
+
+    return score
+
+
+@pytest.mark.parametrize("options", [{}, {"budget": 30}, {"reasons": 2}])
+def test_chunks_order_extra_columns_and_new_levels_change_nothing(
+    options, project, score, new_payments, monkeypatch
+):
+    X = new_payments[0].reset_index(drop=True)
+    X.loc[3, "shop"] = "never seen"
+    wanted = load_policy(project.file("policy", "mine")).decide(X, **options)
+    monkeypatch.setattr(reading, "CELLS_A_CHUNK", 150)
+    junk = ["03/04/2025"] * 100 + ["1,200"] * 100
+    decided, figures = score(X[X.columns[::-1]].assign(note=junk), **options)
+    pd.testing.assert_frame_equal(decided.set_index("row").rename_axis(None), wanted)
+    assert figures["expected_payoff"] == pytest.approx(wanted["expected_payoff"].sum())
+    assert figures["with_outcomes"] is None
+
+
+def test_a_missing_column_or_a_bad_cell_is_named_and_the_last_decisions_stay(
+    project, score, new_payments
+):
+    X = new_payments[0].reset_index(drop=True)
+    before, _ = score(X)
+    for rows, message in [
+        (X.rename(columns={"risk": "Risk"}), "needs the column 'risk'.* Did you mean 'Risk'"),
+        (X.assign(amount=[*X["amount"][:199], "ask"]), "row 199 holds 'ask'"),
+        (X.assign(amount=[*X["amount"][:199], None]), "'amount' is empty in row 199"),
+    ]:
+        rows.to_csv(project.folder / "new.csv", index=False)
+        done = project.kedro(
+            "run", "--env=mine", "--pipelines=scoring", "--params=scoring.path=new.csv"
+        )
+        assert re.fullmatch(f"Error: .*{message}.*\n", done.stdout), done.stdout
+    assert project.table("decisions.csv").equals(before)
+
+
+def test_drift_and_the_shift_in_actions_are_told_and_chance_is_not(score, new_payments, capsys):
+    X = new_payments[0]
+    for rows in (X, X[:20]):
+        assert not any(one["drifted"] for one in score(rows)[1]["drift"])
+    decided, figures = score(X.assign(risk=X["risk"] + 1.5, shop="games"))
+    assert {one["column"] for one in figures["drift"] if one["drifted"]} == {"risk", "shop"}
+    flagged = figures["actions"][1]
+    assert (
+        flagged["share"]
+        == (decided["decision"] == "fraud").mean()
+        > flagged["training_share"] + 0.2
+    )
+    assert "Drifted from the training rows: 'shop', 'risk'." in capsys.readouterr().out
+
+
+def test_rows_with_outcomes_give_realised_beside_expected_money(score, new_payments):
+    X, y = new_payments
+    status = y.map({0: "OK", 1: "Fraud"}).where(np.arange(200) < 150)
+    decided, figures = score(X.assign(status=status))
+    flagged, fraud = (decided["decision"] == "fraud").to_numpy(), y.to_numpy() == 1
+    paid = np.where(flagged, -5 * ~fraud, -X["amount"] * fraud)
+    known = {
+        "rows": 150,
+        "payoff": paid[:150].sum(),
+        "expected_payoff": decided["expected_payoff"][:150].sum(),
+    }
+    assert figures["with_outcomes"] == pytest.approx(known)
+
+
+@pytest.mark.filterwarnings("ignore:Accessing the")
+def test_an_outcome_that_is_pending_stops_no_decision(score, new_payments):
+    with pytest.warns(UserWarning, match="'status' holds 'pending'"):
+        decided, figures = score(new_payments[0].assign(status=["pending", "ok"] * 100))
+    assert (len(decided), figures["with_outcomes"]["rows"]) == (200, 100)
+
+
+def test_a_user_s_text_does_not_run_in_a_spreadsheet(project, new_payments):
+    table = pd.read_csv(project.folder / "payments.csv").rename(columns={"risk": "=risk"})
+    table.assign(key="=1+1").to_csv(project.folder / "payments.csv", index=False)
+    project.run("mine", data={"id": "key"})
+    project.run(
+        "mine", ["scoring"], data={"id": "key"}, scoring={"path": "payments.csv", "reasons": 1}
+    )
+    decided = project.table("decisions.csv")
+    assert {*decided["id"]} == {"'=1+1"}
+    assert decided["reason_1"].str.startswith("'=risk is").any()
+    assert not decided["reason_1"].str.startswith("=").any()
+
+
+@pytest.mark.filterwarnings("ignore:Accessing the")  # Kedro's, which `warns` raises again.
+def test_no_run_destroys_an_earlier_one_s_policy_or_report_and_scoring_names_its_policy(
+    project, score, new_payments
+):
+    X, (first, figures) = new_payments[0], score(new_payments[0])
+    page = project.file("report.html", "mine").read_text()
+    kept = project.folder / "data/09_history/mine" / figures["policy"]
+    assert figures["policy"] == project.summary()["policy"]["name"]
+    project.run("mine", objective={"false_positive": -30})
+    assert (
+        (kept / "report.html").read_text()
+        == page
+        != project.file("report.html", "mine").read_text()
+    )
+    with pytest.warns(UserWarning, match="keeps its own terms. `objective.false_positive` is -5"):
+        assert score(X)[1]["policy"] > kept.name
+    again, figures = score(X, policy=str(kept / "policy"))
+    assert again.equals(first)
+    assert figures["policy"] == kept.name
+
+
+@pytest.mark.parametrize(("how", "files"), [("kill", 12), ("full", 17), ("kill", 23)])
+def test_a_run_that_is_cut_short_leaves_the_last_good_policy(
+    how, files, project, score, new_payments
+):
+    before = score(new_payments[0])
+    done = project.python("-c", DOOMED, "run", "--env=mine", "--params=seed=1", str(files), how)
+    assert done.returncode == (-signal.SIGKILL if how == "kill" else 1), done.stdout
+    assert how == "kill" or done.stdout.endswith("earlier results are whole.\n")
+    after = score(new_payments[0])
+    assert after[0].equals(before[0])
+    assert after[1] == before[1]
+
+
+def test_a_project_s_own_class_is_never_unpickled_and_no_other_is_trusted(project, new_payments):
+    (project.folder / "own_costs.py").write_text(
+        "from bottomline import CostBenefitMatrix\nclass Mine(CostBenefitMatrix):\n    pass\n"
+    )
+    own = {"type": "own_costs.Mine", "false_positive": -5, "false_negative": "-amount"}
+    project.run("mine", objective=own)
+    shutil.copytree(project.file("policy", "mine"), project.folder / "theirs")
+    next(project.file("policy", "mine").glob("*.pickle")).unlink()
+    project.run("mine", ["scoring"], objective=own, scoring={"path": "payments.csv"})
+    assert len(project.table("decisions.csv")) == 600
+    with pytest.raises(InputError, match=r"made with 'own_costs\.Mine'"):
+        project.run("mine", ["scoring"], scoring={"path": "payments.csv", "policy": "theirs"})
+
+
+def test_a_policy_from_python_can_score_too(project, score, tune, payments):
+    X, y = payments
+    policy = tune(n_iter=1).fit(X, y).policy_
+    policy.save(project.folder / "from_python")
+    decided, figures = score(X, policy="from_python")
+    assert decided["decision"].tolist() == policy.predict(X).tolist()
+    assert (figures["policy"], figures["drift"]) == ("from_python", [])

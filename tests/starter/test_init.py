@@ -1,0 +1,129 @@
+"""A new project in an empty folder, from this checkout and from each way to install it."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import yaml
+from click.testing import CliRunner
+
+from bottomline.cli import main
+
+ROOT, UV = Path(__file__).parents[2], [sys.executable, "-m", "uv", "--quiet"]
+QUICK = "--params=search.n_iter=1,search.cv=2,search.n_jobs=1"
+
+
+def run(*command, cwd):
+    done = subprocess.run(command, cwd=cwd, text=True, capture_output=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def init(*arguments):
+    return CliRunner().invoke(main, ["init", *map(str, arguments)])
+
+
+@pytest.fixture
+def export(tmp_path, payments):
+    X, y = payments
+    table = X.assign(**{"Is it: fraud?": y.map({0: "no", 1: "yes"}), "key": X.index})
+    table.to_csv(tmp_path / "my export.csv", sep=";", decimal=",", index=False)
+    return ["--data", tmp_path / "my export.csv", "--target", "Is it: fraud?", "--positive", "yes"]
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_bottomline_leads_from_a_file_to_decisions(source, export, tmp_path):
+    if source == "wheel":
+        run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=ROOT)
+        package = next(tmp_path.glob("*.whl"))
+    else:  # A repository of the files as they are, committed or not.
+        git = ["git", f"--git-dir={tmp_path / 'repository'}", f"--work-tree={ROOT}"]
+        git += ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+        run("git", "init", "--bare", "repository", cwd=tmp_path)
+        run(*git, "add", ".", cwd=ROOT)
+        run(*git, "commit", "--no-gpg-sign", "--message=test", cwd=ROOT)
+        package = f"git+{(tmp_path / 'repository').as_uri()}"
+    tools, project = tmp_path / "env/bin", tmp_path / "new project"
+    run(*UV, "venv", "--python", sys.executable, "env", cwd=tmp_path)
+    run(
+        *UV,
+        "pip",
+        "install",
+        "--python=env",
+        "-c",
+        ROOT / "requirements.lock",
+        package,
+        cwd=tmp_path,
+    )
+
+    run(tools / "bottomline", "init", project, *(export if source == "wheel" else []), cwd=tmp_path)
+    said = run(tools / "kedro", "run", QUICK, cwd=project)
+    assert ("Every error costs 1" in said) == (source == "wheel")
+    (rows,) = project.glob("data/01_raw/*.csv*")
+    run(tools / "kedro", "run", "--pipelines=scoring", f"--params=scoring.path={rows}", cwd=project)
+    decided = pd.read_csv(project / "data/07_model_output/base/decisions.csv")
+    assert (len(decided), {*decided["decision"]}) == (
+        600 if source == "wheel" else 45_211,
+        {"yes", "no"},
+    )
+    assert (project / ".telemetry").read_text() == "consent: false\n"
+
+
+def test_a_class_beside_the_parameters_is_found_and_viz_draws_the_project(export, tmp_path):
+    project = tmp_path / "project"
+    assert init(project, *export).exit_code == 0
+    parameters = yaml.safe_load((project / "conf/base/parameters.yml").read_text())
+    assert (parameters["data"]["positive"], parameters["data"]["id"]) == ("yes", "key")
+    (project / "beside.py").write_text(
+        "from bottomline import FraudCost\nclass Mine(FraudCost):\n    pass\n"
+    )
+    said = run(
+        sys.executable, "-m", "kedro", "run", QUICK + ",objective.type=beside.Mine", cwd=project
+    )
+    assert "Every error" not in said
+    graph = (
+        "from pathlib import Path; from kedro_viz.server import load_and_populate_data as load;"
+        "from kedro_viz.api.rest.responses.pipelines import get_pipeline_response as graph;"
+        "load(Path.cwd()); print(graph().model_dump_json())"
+    )
+    drawn = json.loads(run(sys.executable, "-c", graph, cwd=project).splitlines()[-1])
+    assert "reporting" in drawn["layers"]
+
+
+def test_several_labels_and_awkward_text_make_parameters_that_run(payments, tmp_path):
+    X, y = payments
+    grades = (y + (X["risk"] + X["noise"].fillna(0) > 0)).map({0: "no", 1: "${x} #1", 2: 'é: "b"'})
+    X.assign(**{"${oc.env:HOME}": grades}).to_csv(tmp_path / "t.csv", index=False)
+    assert (
+        init(tmp_path / "p", "--data", tmp_path / "t.csv", "--target", "${oc.env:HOME}").exit_code
+        == 0
+    )
+    assert "Every error costs 1" in run(
+        sys.executable, "-m", "kedro", "run", QUICK, cwd=tmp_path / "p"
+    )
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda given: given[:4], "Name it with `--positive`"),
+        (lambda given: [*given[:5], "oui"], "the labels are 'no', 'yes'"),
+        (lambda given: [*given[:3], "Is it fraud"], "Did you mean 'Is it: fraud?'"),
+        (lambda given: given[:2], "--data and --target together"),
+        (lambda given: ["--data", "none.csv", *given[2:]], "Correct `--data`"),
+    ],
+)
+def test_a_mistake_is_named_and_nothing_is_written(change, message, export, tmp_path):
+    done = init(tmp_path / "project", *change(export))
+    assert message in done.output
+    assert done.exit_code
+    assert not (tmp_path / "project").exists()
+
+
+def test_no_file_is_overwritten(tmp_path):
+    (tmp_path / "pyproject.toml").write_text("mine")
+    assert "left as it is" in init(tmp_path).output
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["mine"]
