@@ -62,8 +62,8 @@ class RunHooks:
         if "summary" in pipeline.datasets():
             summary = catalog.load("summary")
             lines = [wording.search_sentence(summary), wording.blend_sentence(summary)]
-            lines += wording.data_sentences(summary) + wording.headline(summary)
-            lines += wording.limit_sentences(summary)
+            lines += wording.headline(summary) + wording.limit_sentences(summary)
+            lines += wording.data_sentences(summary)
             if "report" in written and self._parameters.mlflow.uri:
                 trials = catalog.load("trials")
                 places["mlflow"] = tracking.log_run(self._parameters, summary, trials, self._paths)
