@@ -72,7 +72,7 @@ def plot(figures: pd.DataFrame) -> Figure:
     for title, place, rise in named:
         axes.annotate(title, tuple(place), (0, rise), textcoords="offset points", ha="center")
     axes.xaxis.set_major_formatter("{x:g}")
-    axes.margins(0.1)
+    axes.margins(0.15, 0.1)
     axes.grid(alpha=0.3)
     axes.spines[["top", "right"]].set_visible(False)
     return figure
