@@ -1,1 +1,1 @@
-"""Bottomline beside its peers, and the speed of its engine. See docs/figures.md."""
+"""Bottomline beside its peers, and the speed of its engine. See docs/benchmarks.md."""

@@ -1,4 +1,5 @@
 import os
+import shutil
 import warnings
 
 import numpy as np
@@ -109,3 +110,36 @@ def policy_for():
             return policy.reprice(out_of_fold=table.table(labels), **terms)
 
     return make
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Chromium, which can resolve no name. Its event loop must not outlive the module."""
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("Chromium is not installed.")
+    with sync_playwright() as playwright:
+        offline = ["--host-resolver-rules=MAP * ~NOTFOUND"]
+        yield playwright.chromium.launch(executable_path=chromium, args=offline)
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    """Open a page from a file. The test fails if it writes to the console or asks for anything."""
+    pages, heard = [], []
+
+    def open_page(html, width=1280):
+        file = tmp_path / f"page_{len(pages)}.html"
+        file.write_text(html, encoding="utf-8")
+        pages.append(page := browser.new_page(viewport={"width": width, "height": 720}))
+        page.on("console", lambda message: heard.append(message.text))
+        page.on("pageerror", lambda error: heard.append(error))
+        page.on("request", lambda asked: asked.url == file.as_uri() or heard.append(asked.url))
+        page.goto(file.as_uri())
+        return page
+
+    yield open_page
+    for page in pages:
+        page.close()
+    assert heard == []

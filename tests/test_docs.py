@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+import nbclient
+import nbformat
 import pytest
 import yaml
 
@@ -27,6 +29,14 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
     (tmp_path / "data").symlink_to(ROOT / "data")
     monkeypatch.chdir(tmp_path)
     exec("\n".join(blocks(page, "python")), {"__name__": "page"})
+
+
+@pytest.mark.parametrize("file", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda file: file.stem)
+def test_the_notebook_runs_in_a_kernel_and_shows_a_report(file, tmp_path):
+    cells = nbclient.execute(nbformat.read(file, 4), cwd=str(tmp_path)).cells
+    outputs = [output for cell in cells for output in cell.get("outputs", [])]
+    assert sum("<iframe" in one.get("data", {}).get("text/html", "") for one in outputs) == 1
+    assert not [one for one in outputs if "Warning" in one.get("text", "")]
 
 
 @pages_with("yaml")

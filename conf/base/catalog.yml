@@ -48,6 +48,11 @@ split_record:
   filepath: data/05_model_input/${globals:run}/split_record.json
   metadata: {kedro-viz: {layer: model_input}}
 
+configuration:
+  type: MemoryDataset
+  copy_mode: assign
+  metadata: {kedro-viz: {layer: model_input}}
+
 journal:
   type: bottomline.pipelines.datasets.JournalDataset
   filepath: data/06_models/${globals:run}/journal
@@ -91,6 +96,11 @@ report:
   filepath: data/08_reporting/${globals:run}/report.html
   history: {path: "${globals:history}"}
   fs_args: {open_args_load: {mode: r, encoding: utf-8}}
+  metadata: {kedro-viz: {layer: reporting}}
+
+"{name}_chart":
+  type: bottomline.pipelines.results.ChartDataset
+  filepath: data/08_reporting/${globals:run}/charts/{name}.json
   metadata: {kedro-viz: {layer: reporting}}
 
 # What scoring decides by. A policy gets here last, once it has been tested and reported on.

@@ -22,4 +22,8 @@ split:
 search:
   n_iter: 32
 
+report:
+  currency: €
+  segments: [job, balance]
+
 seed: 0

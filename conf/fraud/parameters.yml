@@ -18,4 +18,8 @@ split:
 search:
   n_iter: 24
 
+report:
+  currency: $
+  segments: [shop, amount]
+
 seed: 0

@@ -24,4 +24,8 @@ search:
   limits:
     max_share: {review: 0.02}
 
+report:
+  currency: $
+  segments: [shop, channel]
+
 seed: 0

@@ -2,7 +2,6 @@
 
 from bottomline.decisions.policy import Policy, load_policy
 from bottomline.errors import InputError
-from bottomline.evaluation.evaluating import evaluate
 from bottomline.objectives import (
     BinaryClassificationObjective,
     CostBenefitMatrix,
@@ -11,6 +10,7 @@ from bottomline.objectives import (
     PayoffTable,
     SensitivityLowAlert,
 )
+from bottomline.report.reports import Report, evaluate
 from bottomline.search.bayes_search import BayesSearchCV
 
 __all__ = [
@@ -22,6 +22,7 @@ __all__ = [
     "LeadScoring",
     "PayoffTable",
     "Policy",
+    "Report",
     "SensitivityLowAlert",
     "evaluate",
     "load_policy",

@@ -40,7 +40,8 @@ def test_the_estimate_follows_the_features_and_the_ledger_the_real_amounts(tune,
     policy = tune(scoring=CLAIMS, known_after=["claim"], n_iter=1).fit(X, y).policy_
     true = np.where(new["body"] == "truck", 1000, 100)
     assert np.median(np.abs(cost_of_a_miss(policy, new) / true - 1)) < 0.15
-    ledger, figures = evaluate(policy, new, outcomes)
+    report = evaluate(policy, new, outcomes)
+    ledger, figures = report.ledger, report.figures
     assert figures["payoff"] == pytest.approx(
         np.where(ledger["decision"], -60, -new["claim"]).sum()
     )

@@ -15,11 +15,15 @@ THREE = PayoffTable(
 )
 
 
+def parts(report):
+    return report.ledger, report.figures
+
+
 @pytest.fixture
 def run(policy_for):
     def make(objective, rows=X, weights=None, baseline=None, decision="expected_value", **terms):
         policy = policy_for(objective, X, Y, positive="yes", decision=decision, **terms)
-        return evaluate(policy, rows, Y, weights, baseline=baseline)
+        return parts(evaluate(policy, rows, Y, weights, baseline=baseline))
 
     return make
 
@@ -56,10 +60,10 @@ def test_three_actions_add_up_too(run):
 
 def test_a_weight_counts_as_repeated_rows_in_every_figure(policy_for):
     weights, policy = np.array([1, 3, 2, 0, 5]), policy_for(THREE, X, Y, positive="yes")
-    ledger, weighted = evaluate(policy, X, Y, weights, baseline={"review": "value > 15"})
+    ledger, weighted = parts(evaluate(policy, X, Y, weights, baseline={"review": "value > 15"}))
     rows = np.arange(5).repeat(weights)
-    lines, repeated = evaluate(
-        policy, X.iloc[rows], np.array(Y)[rows], baseline={"review": "value > 15"}
+    lines, repeated = parts(
+        evaluate(policy, X.iloc[rows], np.array(Y)[rows], baseline={"review": "value > 15"})
     )
     for key in ("payoff", "gain", "savings", "flagged", "positives", "results", "baselines"):
         assert weighted[key] == repeated[key], key
@@ -71,7 +75,7 @@ def test_a_weight_counts_as_repeated_rows_in_every_figure(policy_for):
 
 @pytest.mark.parametrize(("leads", "gain"), [(LeadScoring(3, -1), 0), (LeadScoring(1, -3), 1)])
 def test_savings_is_null_unless_the_best_constant_action_is_a_cost(leads, gain, run):
-    test = run(leads, X.assign(p=0.9) if gain == 0 else X).figures
+    _, test = run(leads, X.assign(p=0.9) if gain == 0 else X)
     assert (test["gain"], test["savings"]) == (gain, None)
 
 
@@ -99,13 +103,10 @@ def test_every_money_figure_is_also_given_against_today_s_rule(baseline, column,
     ledger, test = run(CALLS, X.assign(**{"old rule": column}), baseline=baseline)
     assert ledger["decision_today"].tolist() == ["yes", "yes", "no", "no", "yes"]
     assert ledger["payoff_today"].tolist() == [-10, -10, -10, 0, -10]
-    assert test["today"] == {
-        "gain": 10,
-        "savings": 0.25,
-        "gain_standard_error": pytest.approx(10),
-        "gain_is_clear": False,
-    }
-    over_today = {name: way["gain_over_today"] for name, way in test["baselines"].items()}
+    today = [test["today"][key] for key in ("gain", "savings", "gain_standard_error")]
+    assert today == pytest.approx([10, 0.25, 10])
+    assert (test["yardstick"], test["today"]["gain_is_clear"]) == ("today", False)
+    over_today = {name: way["gain_over_yardstick"] for name, way in test["baselines"].items()}
     assert over_today == {"today": 0, "always_no": -150, "always_yes": -10, "likeliest": -70}
     assert sum(cell["payoff_today"] for cell in test["results"]) == -40
 
@@ -126,7 +127,7 @@ def test_true_means_flagged_even_where_the_positive_label_is_0(policy_for):
     rows["word"] = ["Yes", "Yes", "No", "No", "No"]
     policy = policy_for(CALLS, X, y, positive=0)
     for baseline in ("flagged", "label", "word", "value > 50"):
-        ledger, _ = evaluate(policy, rows, y, baseline=baseline)
+        ledger = evaluate(policy, rows, y, baseline=baseline).ledger
         assert ledger["decision_today"].tolist() == [0, 0, 1, 1, 1]
 
 
@@ -152,7 +153,7 @@ def test_a_bad_baseline_is_explained(baseline, message, policy_for):
 
 
 def test_a_constant_that_the_limits_rule_out_is_not_the_only_yardstick(run):
-    test = run(CALLS, limits={"max_share": 0.2}).figures
+    _, test = run(CALLS, limits={"max_share": 0.2})
     assert (test["payoff"], test["best_constant"], test["gain"]) == (-100, "yes", -50)
     assert (test["best_allowed"]["action"], test["best_allowed"]["gain"]) == ("no", 90)
 

@@ -29,8 +29,8 @@ def test_the_review_environment_keeps_its_cap_and_adds_up(project, capsys):
     assert limit["value"] == (ledger["decision"] == "review").mean()
     assert limit["value"] == pytest.approx(0.02, abs=2 * limit["standard_error"])
     for text in (capsys.readouterr().out, project.file("report.html", "review").read_text()):
-        assert f"Room for one more row is worth {limit['price']:.2f}" in text
-        assert f"{test['today']['gain']:,.2f} over today" in text
+        assert f"Room for one more row is worth ${limit['price']:.2f}" in text
+        assert f"s rule is ${test['today']['gain']:,.2f}" in text
 
 
 def test_repricing_trains_nothing_and_gives_what_a_new_search_would(project, monkeypatch):

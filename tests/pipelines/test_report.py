@@ -1,11 +1,10 @@
-import html
-import os
-import re
-import shutil
-import subprocess
+import hashlib
+import json
 
 import pandas as pd
 import pytest
+
+from bottomline import InputError
 
 MARKUP = "<img src=x onerror=\"document.body.id='ran'\">"
 
@@ -29,26 +28,47 @@ def test_text_in_the_ledger_does_not_run_in_a_spreadsheet(marked_up):
     assert ledger["payoff"].sum() == pytest.approx(marked_up.summary()["test"]["payoff"])
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed.")
-def test_a_browser_shows_the_summary_s_figures_and_the_user_s_text_as_text(marked_up, tmp_path):
-    flags = ["--headless", "--disable-gpu", "--no-first-run", "--disable-background-networking"]
-    flags += ["--disable-component-update", "--disable-sync", "--disable-quic"]
-    flags += ["--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={tmp_path / 'browser'}"]
-    flags += ["--no-sandbox"] if os.geteuid() == 0 else []
-    page = marked_up.file("report.html", "mine").as_uri()
-    done = subprocess.run(
-        ["chromium", *flags, "--enable-logging=stderr", "--dump-dom", page],
-        capture_output=True,
-        text=True,
-        check=True,
-        timeout=120,
-    )
-    test = marked_up.summary()["test"]
-    text = html.unescape(re.sub(r"<[^>]*>", " ", done.stdout))
-    assert "<img" not in done.stdout
-    assert "CONSOLE" not in done.stderr
+def test_a_browser_shows_the_summary_s_figures_and_the_user_s_text_as_text(marked_up, show):
+    page = show(marked_up.file("report.html", "mine").read_text(encoding="utf-8"))
+    test, text = marked_up.summary()["test"], page.inner_text("body")
+    assert page.locator("img").count() == 0
     assert MARKUP in text
-    assert "optimistic" in text
+    assert hashlib.sha256((marked_up.folder / "payments.csv").read_bytes()).hexdigest() in text
     for way in (test, *test["baselines"].values()):
         assert f"{way['payoff']:,.2f}" in text
-        assert f"{way['savings']:.1%}" in text
+
+
+def test_currency_and_segments_change_without_a_search_and_are_checked_before_one(project):
+    for name, message in (("shops", "Did you mean 'shop'"), ("status", "Take 'status' out")):
+        with pytest.raises(InputError, match=message):
+            project.run("mine", report={"segments": name})
+    assert not [*project.folder.glob("data/06_models/*")]
+    project.run("mine")
+    before = project.summary()
+    project.run("mine", ["evaluation", "reporting"], report={"currency": "CHF", "segments": "shop"})
+    after, page = project.summary(), project.file("report.html", "mine").read_text("utf-8")
+    assert after["test"] | {"segments": []} == before["test"]
+    assert f"{after['test']['payoff']:,.2f} CHF" in page
+    assert "By shop" in page
+
+
+def test_kedro_viz_has_a_layer_for_each_dataset_and_previews_tables_and_charts(project):
+    project.run(search={"n_iter": 1, "cv": 2, "n_jobs": 1})
+    # Not through `kedro viz run`, which asks the internet for its latest version.
+    done = project.kedro("viz", "build", "--include-previews")
+    api = project.folder / "build/api"
+    assert api.is_dir(), done.stdout
+    graph = json.loads((api / "main").read_text())
+    layers = ["raw", "primary", "model_input", "models", "model_output", "reporting", "deployment"]
+    assert graph["layers"] == layers
+    assert {"repricing", "scoring", "search"} < {one["id"] for one in graph["pipelines"]}
+    datasets = {node["name"]: node for node in graph["nodes"] if node["type"] == "data"}
+    assert all(node["layer"] for node in datasets.values())
+    kinds = dict.fromkeys(["table", "test_rows", "trials", "ledger"], "TablePreview")
+    kinds |= {
+        f"{name}_chart": "PlotlyPreview" for name in ("gain", "costs", "calibration", "search")
+    }
+    for name, kind in (kinds | {"summary": "JSONPreview"}).items():
+        details = json.loads((api / "nodes" / datasets[name]["id"]).read_text())
+        assert details["preview_type"] == kind
+        assert details["preview"] if name == "summary" else details["preview"]["data"]

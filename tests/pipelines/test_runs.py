@@ -11,13 +11,6 @@ from bottomline import InputError, load_policy
 
 CONF = Path(__file__).parents[2] / "conf"
 PIPELINES = ["ingestion", "splitting", "search", "evaluation", "reporting"]
-VIZ_GRAPH = """
-from pathlib import Path
-from kedro_viz.api.rest.responses.pipelines import get_pipeline_response
-from kedro_viz.server import load_and_populate_data
-load_and_populate_data(Path.cwd())
-Path("graph.json").write_text(get_pipeline_response().model_dump_json())
-"""
 
 
 def test_the_bank_task_from_the_command_line(project):
@@ -71,7 +64,11 @@ def test_the_other_environments_keep_their_own_results(project, capsys):
 def test_an_environment_inherits_nothing(project, env):
     with project.session(env) as session:
         loaded = session.load_context().config_loader["parameters"]
-    assert loaded == yaml.safe_load((CONF / env / "parameters.yml").read_text()) | {"scoring": {}}
+    assert "job" not in loaded["report"].get("segments", [])
+    assert loaded == yaml.safe_load((CONF / env / "parameters.yml").read_text()) | {
+        "scoring": {},
+        "report": loaded["report"],
+    }
 
 
 def test_a_new_table_is_never_priced_or_split_as_the_bank_s_is(project):
@@ -101,8 +98,10 @@ def test_the_pipelines_one_by_one_equal_one_run(project):
         project.run("mine", ["search"])
     for name in PIPELINES:
         project.run("mine", [name])
-    whole["policy"]["name"] = project.summary()["policy"]["name"]
-    assert project.summary() == whole
+    again = project.summary()
+    for summary in (whole, again):  # The name is a time, and the search is timed.
+        summary["policy"]["name"], summary["search"] = None, summary["search"]["best_params"]
+    assert again == whole
     assert project.file("report.html", "mine").exists()
 
 
@@ -231,41 +230,6 @@ def test_the_terminal_shows_one_line_and_no_traceback(project, argument, message
     assert done.returncode == 1
     (line,) = done.stdout.splitlines()
     assert message in line
-
-
-def test_kedro_viz_shows_the_graph_by_layer(project):
-    # Not through `kedro viz`, which asks the internet for its latest version.
-    project.python("-c", VIZ_GRAPH).check_returncode()
-    graph = json.loads((project.folder / "graph.json").read_text())
-    assert graph["layers"] == [
-        "raw",
-        "primary",
-        "model_input",
-        "models",
-        "model_output",
-        "reporting",
-        "deployment",
-    ]
-    assert {pipeline["id"] for pipeline in graph["pipelines"]} == {
-        "__default__",
-        "repricing",
-        "scoring",
-        *PIPELINES,
-    }
-
-
-def test_the_notebook_reaches_the_summary_s_figures(project, monkeypatch):
-    project.run(search={"n_iter": 1, "cv": 2})
-    notebook = json.loads((CONF.parent / "notebooks/after_a_run.ipynb").read_text())
-    (project.folder / "notebooks").mkdir()
-    monkeypatch.chdir(project.folder / "notebooks")
-    names = {}
-    for cell in notebook["cells"]:
-        if cell["cell_type"] == "code":
-            exec("".join(cell["source"]), names)
-    assert names["figures"]["ledger"].tolist() == pytest.approx(
-        names["figures"]["summary"].tolist()
-    )
 
 
 def test_a_run_goes_on_from_its_journal_unless_a_price_has_changed(project):

@@ -24,9 +24,9 @@ from bottomline import (
     CostBenefitMatrix,
     FraudCost,
     InputError,
+    evaluate,
     load_policy,
 )
-from bottomline.evaluation.ledger import make_ledger
 
 FOLDS = StratifiedKFold(3, shuffle=True, random_state=0)
 COSTS = CostBenefitMatrix(true_positive=-5, false_positive=-5, false_negative="-amount")
@@ -166,7 +166,7 @@ def test_a_user_s_rule_holds_in_the_search_the_policy_the_ledger_and_after_reloa
         == load_policy(tmp_path, trust=True).predict(two).tolist()
         == [1, 0]
     )
-    ledger = make_ledger(search.policy_, search.policy_.cases(two, [0, 1]))
+    ledger = evaluate(search, two, [0, 1]).ledger
     assert ledger["decision"].tolist() == [1, 0]
     with pytest.raises(InputError, match="'amount' is empty in row 0"):
         search.predict(two.assign(amount=[np.nan, 1]))

@@ -1,6 +1,8 @@
 """Frames from whatever was passed as ``X``, and numbers from their columns."""
 
+import math
 from collections.abc import Hashable
+from hashlib import sha256
 from typing import Any
 
 import numpy as np
@@ -51,6 +53,22 @@ def column(frame: pd.DataFrame, name: Hashable, user: str) -> pd.Series:
 def column_hint(frame: pd.DataFrame, name: Hashable) -> str:
     """Say what to do about a column that the frame lacks."""
     return hint(name, frame.columns.tolist()) if frame.columns.size else "Pass it in X."
+
+
+def totals_by(codes: Codes, values: Any, size: int = 0) -> Floats:
+    """Add up the values of each code, for ``size`` codes at least."""
+    return np.asarray(np.bincount(codes, values, size), dtype=np.float64)
+
+
+def digest_of(frame: pd.DataFrame, *beside: NDArray[Any]) -> str:
+    """Return a hash of a frame's cells, and of any arrays that go with its rows."""
+    rows = pd.util.hash_pandas_object(frame, index=False).to_numpy()
+    return sha256(b"".join(one.tobytes() for one in (rows, *beside))).hexdigest()
+
+
+def finite(value: Any) -> float | None:
+    """Return a number as JSON holds it: None if it is not finite, and no sign on a zero."""
+    return float(value) + 0.0 if math.isfinite(value) else None
 
 
 def name_rows(index: pd.Index, at_fault: Flags) -> str:

@@ -41,7 +41,9 @@ class Order:
         refuse_gaps(time, "Give every row a time.")
         if pd.api.types.is_numeric_dtype(time):
             return cls(amounts(time), codes, _length(gap, in_days=False))
-        return cls(_seconds(time), codes, _length(gap, in_days=True))
+        moments = as_moments(time)
+        seconds = (moments - moments.min()).dt.total_seconds().to_numpy(np.float64)
+        return cls(seconds, codes, _length(gap, in_days=True))
 
     def moment_after(self, share: float) -> float:
         """Return the time from which rows are later than about that share of them."""
@@ -76,17 +78,18 @@ class Order:
         return allowed
 
 
-def _seconds(time: pd.Series) -> Floats:
-    if time.dtype.kind != "M":
-        spellings = time.astype("str").str.strip().reset_index(drop=True)
-        moments, *others = (dates.readings(spellings, first) for first in ("day", "month", "year"))
-        if (unclear := ((moments != others[0]) | (moments != others[1])).to_numpy()).any():
-            raise InputError(
-                f"Column {time.name!r} holds {time[unclear].iloc[0]!r} in "
-                f"{name_rows(time.index, unclear)}. Give times as numbers or as dates: 2025-04-03."
-            )
-        time = moments
-    return np.asarray((time - time.min()).dt.total_seconds(), dtype=np.float64)
+def as_moments(time: pd.Series) -> pd.Series:
+    """Return a column of dates, or of text that can be read as dates in only one way."""
+    if time.dtype.kind == "M":
+        return time
+    spellings = time.astype("str").str.strip().reset_index(drop=True)
+    moments, *others = (dates.readings(spellings, first) for first in ("day", "month", "year"))
+    if (unclear := ((moments != others[0]) | (moments != others[1])).to_numpy()).any():
+        raise InputError(
+            f"Column {time.name!r} holds {time[unclear].iloc[0]!r} in "
+            f"{name_rows(time.index, unclear)}. Give times as numbers or as dates: 2025-04-03."
+        )
+    return moments
 
 
 def _length(gap: Any, *, in_days: bool) -> float:

@@ -3,6 +3,7 @@
 import csv
 import datetime
 import decimal
+import hashlib
 import io
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -51,14 +52,17 @@ class TableFile:
     key: str = "data.path"
 
     def whole(self) -> pd.DataFrame:
-        """Return all the rows, unless they are too many to train on."""
+        """Return all the rows, unless they are too many. ``attrs`` has the file's ``sha256``."""
         self._refuse_larger(MOST_BYTES, "Train on a sample of its rows.")
         chunks, cells = [], 0
         for chunk in self.chunks():
             cells = chunk.attrs.get("cells") or cells + chunk.size
             refuse_too_large(self.path.name, chunk.shape[1], cells)
             chunks.append(chunk)
-        return pd.concat(chunks)
+        table = pd.concat(chunks)
+        with self.path.open("rb") as file:
+            table.attrs |= {"sha256": hashlib.file_digest(file, "sha256").hexdigest()}
+        return table
 
     def chunks(self) -> Iterator[pd.DataFrame]:
         """Yield the rows, a few at a time."""

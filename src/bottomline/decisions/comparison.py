@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from bottomline.data.cases import Cases
-from bottomline.data.frames import Codes, Floats, Positions
+from bottomline.data.frames import Codes, Floats, Positions, totals_by
 from bottomline.data.probabilities import by_outcome
 from bottomline.decisions.pool import PARTS, Pool
+from bottomline.decisions.prospects import Prospects
 from bottomline.decisions.rules import RuleName
 from bottomline.decisions.terms import Terms
 from bottomline.decisions.tuning import fit_rule
@@ -76,14 +77,20 @@ def lead(pool: Pool, probability: Floats, ours: Codes, theirs: Codes) -> Advanta
     Passing a few rows, none of which happens to be a costly miss, shows little spread. So the
     standard error is at least the one that the probabilities imply.
     """
-    assert pool.payoffs is not None
-    money, chances = money_of(pool), by_outcome(probability)
+    money = money_of(pool)
     seen = advantage(earned(money, ours) - earned(money, theirs), pool.rows)
-    stakes = earned(pool.payoffs, ours) - earned(pool.payoffs, theirs)
-    surprises = stakes - (stakes * chances).sum(axis=1, keepdims=True)
-    spread = np.sqrt((chances * surprises**2).sum(axis=1)) * pool.cases.weights
-    implied = float(np.linalg.norm(_by_row(spread, pool.rows)))
+    spreads = implied_spreads(pool.prospects(probability), ours, theirs) * pool.cases.weights
+    implied = float(np.linalg.norm(_by_row(spreads, pool.rows)))
     return Advantage(seen.total, max(seen.standard_error, implied))
+
+
+def implied_spreads(prospects: Prospects, ours: Codes, theirs: Codes) -> Floats:
+    """Return how much each row's lead could have varied, going by its probabilities."""
+    assert prospects.payoffs is not None
+    chances = by_outcome(prospects.probability)
+    stakes = earned(prospects.payoffs, ours) - earned(prospects.payoffs, theirs)
+    surprises = stakes - (stakes * chances).sum(axis=1, keepdims=True)
+    return np.sqrt((chances * surprises**2).sum(axis=1))
 
 
 def compare_rules(pool: Pool, probability: Floats, seed: int) -> list[Standing]:
@@ -115,4 +122,4 @@ def winner(standings: list[Standing]) -> RuleName:
 
 
 def _by_row(values: Floats, rows: Positions) -> Floats:
-    return np.asarray(np.bincount(rows, values), dtype=np.float64)[np.bincount(rows) > 0]
+    return totals_by(rows, values)[np.bincount(rows) > 0]

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,7 @@ from bottomline.decisions.comparison import (
 from bottomline.decisions.pool import Pool
 from bottomline.decisions.rules import Rule
 from bottomline.decisions.tuning import explain_unmet, fit_rule, tune_rule, untuned_rule
+from bottomline.decisions.validation import validation_figures
 from bottomline.models.calibration import Calibration
 from bottomline.objectives.limits import UnmetLimitsError
 
@@ -25,13 +27,18 @@ from bottomline.objectives.limits import UnmetLimitsError
 SEED = 0
 
 
+class Finish(NamedTuple):
+    """The rule, how it did out of fold and, if the rules were compared, how each of them did."""
+
+    rule: Rule
+    validation: dict[str, Any]
+    comparison: pd.DataFrame | None
+
+
 def final_rule(
     pool: Pool, probability: Floats, calibration: Calibration, tuned: Rule | None = None
-) -> tuple[Rule, pd.DataFrame | None]:
-    """Return the policy's rule and, if the rules were compared, how each of them did.
-
-    ``tuned`` is the rule in force, if the caller has fitted it to these probabilities.
-    """
+) -> Finish:
+    """Fit the policy's rule. ``tuned`` is the one in force, if the caller has fitted it."""
     terms, table = pool.terms, None
     try:
         rule = (
@@ -50,7 +57,9 @@ def final_rule(
     if pool.payoffs is not None:
         _say_if_no_gain(pool, probability, actions)
     shares = np.bincount(actions, weights, len(terms.actions)) / weights.sum()
-    return replace(rule, shares=shares.tolist()), table
+    validation = validation_figures(pool, probability, rule, actions)
+    validation["comparison"] = [] if table is None else table.to_dict("records")
+    return Finish(replace(rule, shares=shares.tolist()), validation, table)
 
 
 def _say_if_no_gain(pool: Pool, probability: Floats, actions: Codes) -> None:

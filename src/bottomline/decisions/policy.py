@@ -33,6 +33,8 @@ from bottomline.objectives import Objective
 from bottomline.objectives.payoffs import earned
 
 Budget = int | Mapping[Label, int]
+# The parts of a record that no longer hold once the policy is repriced.
+OF_THE_TERMS = ("name", "run", "validation")
 
 
 @dataclass(frozen=True, repr=False)
@@ -50,7 +52,7 @@ class Policy:
     rule: Rule
     estimates: Estimates
     stamp: Stamp
-    # What a Kedro run notes: its name and parameters, how its file was read, and how that looked.
+    # How it was made, for its report and for scoring. No decision depends on it.
     record: dict[str, Any] = field(default_factory=dict)
     # Whether the objective was handed to ``load_policy``, in place of a stored class.
     borrows_objective: bool = False
@@ -162,11 +164,11 @@ class Policy:
         table, columns = None, self.preparation.columns
         if out_of_fold is not None:
             table = OutOfFold.read(out_of_fold, self.labels, self.stamp, columns)
-        seen = [feature.name for feature in self.preparation.features]
+        seen = self.preparation.seen
         terms = revised_terms(self.terms, table, seen, scoring, limits, known_after, decision)
-        rule, estimates = tune_again(terms, table, seen, self.calibration)
-        record = {key: value for key, value in self.record.items() if key in ("reading", "profile")}
-        return replace(self, terms=terms, rule=rule, estimates=estimates, record=record)
+        rule, estimates, noted = tune_again(terms, table, seen, self.calibration)
+        kept = {key: value for key, value in self.record.items() if key not in OF_THE_TERMS}
+        return replace(self, terms=terms, rule=rule, estimates=estimates, record=kept | noted)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the policy to a folder. One already there stays whole until this one is."""

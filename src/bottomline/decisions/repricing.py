@@ -51,11 +51,12 @@ def revised_terms(
 
 def tune_again(
     terms: Terms, table: OutOfFold | None, seen: Collection[Name], calibration: Calibration
-) -> tuple[Rule, Estimates]:
-    """Fit the rule and the estimates as the search would have, had it been given these terms."""
+) -> tuple[Rule, Estimates, dict[str, Any]]:
+    """Fit the rule and the estimates as the search would have. Also return what it would note."""
     if table:
         pool = Pool.gather(terms, table.cases, table.rows, table.folds, seen)
-        return final_rule(pool, table.probability, calibration)[0], pool.estimates
+        finish = final_rule(pool, table.probability, calibration)
+        return finish.rule, pool.estimates, {"validation": finish.validation}
     rule = untuned_rule(terms, calibration)
     if rule is None or late_cells(terms):
         what = "estimates" if rule else "limits" if terms.limits else "threshold"
@@ -63,7 +64,7 @@ def tune_again(
             f"The {what} must be fitted again, and a policy holds no rows to do that on. "
             "Pass the search's `out_of_fold_` table as `out_of_fold`."
         )
-    return rule, Estimates()
+    return rule, Estimates(), {}
 
 
 def _refuse_unchecked_columns(

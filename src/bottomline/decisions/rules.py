@@ -5,7 +5,7 @@ from typing import Any, Literal, cast
 
 import numpy as np
 
-from bottomline.data.frames import Codes
+from bottomline.data.frames import Codes, Floats
 from bottomline.decisions.prospects import Prospects, best_actions
 from bottomline.objectives import BinaryClassificationObjective, Objective
 
@@ -36,13 +36,16 @@ class Rule:
     def __str__(self) -> str:
         return self.name + (f" {self.threshold:.4g}" if isinstance(self.threshold, float) else "")
 
+    def charged(self, payoffs: Floats) -> Floats:
+        """Return payoffs less what the limits charge."""
+        return payoffs - np.sum(self.charges, axis=0) if self.charges else payoffs
+
     def apply(self, objective: Objective, prospects: Prospects) -> Codes:
         """Return each row's action."""
         probability, frame, payoffs = prospects
         if self.threshold is None:
             assert payoffs is not None
-            charged = payoffs - np.sum(self.charges, axis=0) if self.charges else payoffs
-            return best_actions(charged, probability)
+            return best_actions(self.charged(payoffs), probability)
         if isinstance(self.threshold, list):
             return (probability / self.threshold).argmax(axis=1)
         if self.name == "objective":

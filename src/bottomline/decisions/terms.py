@@ -77,9 +77,22 @@ class Terms:
         return self.objective.own_limits + self.given_limits
 
     @property
+    def possible_rules(self) -> list[RuleName]:
+        """The rules that the objective allows, whatever ``decision`` says."""
+        objective = self.objective
+        if objective.has_own_rule:
+            return ["objective"]
+        read = objective.columns if isinstance(objective, PayoffObjective) else []
+        reads_late = any(str(name) in read for name in self.known_after)
+        own: list[RuleName] = ["objective"] if objective.has_rule and not reads_late else []
+        if not has_payoffs(objective):
+            return [*own, "threshold"]
+        return ["expected_value", "threshold", *own] if self.shape == (2, 2) else ["expected_value"]
+
+    @property
     def rules(self) -> list[RuleName]:
         """The rules to choose from, starting with the one that trials are scored under."""
-        possible = self._possible_rules()
+        possible = self.possible_rules
         if self.decision == "auto":
             return possible
         # The inherited decision_function is a threshold.
@@ -96,6 +109,12 @@ class Terms:
         tuned = self.limits or (self.decision == "threshold" and self.objective.reads_decisions)
         return isinstance(self.objective, MetricObjective) and not tuned
 
+    @property
+    def known_prices(self) -> list[str]:
+        """The names, as text, of the columns that payoffs read and that are known in time."""
+        read = self.objective.columns if has_payoffs(self.objective) else []
+        return [name for name in read if name not in map(str, self.known_after)]
+
     def late_columns(self, cell: Cell) -> list[Name]:
         """Return the columns that a cell reads and that are known only afterwards."""
         return [name for name in self.known_after if str(name) in cell.columns]
@@ -105,17 +124,6 @@ class Terms:
         if late := [name for name in self.known_after if name in frame.columns]:
             return frame.drop(columns=late)
         return frame
-
-    def _possible_rules(self) -> list[RuleName]:
-        objective = self.objective
-        if objective.has_own_rule:
-            return ["objective"]
-        read = objective.columns if isinstance(objective, PayoffObjective) else []
-        reads_late = any(str(name) in read for name in self.known_after)
-        own: list[RuleName] = ["objective"] if objective.has_rule and not reads_late else []
-        if not has_payoffs(objective):
-            return [*own, "threshold"]
-        return ["expected_value", "threshold", *own] if self.shape == (2, 2) else ["expected_value"]
 
     def _check_rule(self) -> None:
         objective, decision = self.objective, self.decision
@@ -133,7 +141,7 @@ class Terms:
             raise InputError(
                 "A threshold is for two actions and two labels. Set `decision` to 'auto'."
             )
-        if decision in ("auto", *self._possible_rules()):
+        if decision in ("auto", *self.possible_rules):
             return
         if objective.has_own_rule:
             warnings.warn(
@@ -155,13 +163,13 @@ class Terms:
     def _check_cases(self, cases: Cases) -> None:
         objective = self.objective
         if has_payoffs(objective):
-            late = {*map(str, self.known_after)}
-            known = [name for name in objective.columns if name not in late]
             if self.rules[0] != "threshold" and not objective.has_own_rule:
-                refuse_hindsight(known, cases, self.labels)
+                refuse_hindsight(self.known_prices, cases, self.labels)
             objective.check(cases)
             columns = cases.frame.rename(columns=str)
-            for name in known:  # The rule reads these on every row, whatever its outcome.
+            for (
+                name
+            ) in self.known_prices:  # The rule reads these on every row, whatever its outcome.
                 refuse_gaps(columns[name])
             refuse_senseless_payoffs(
                 objective, cases, predicts=self.actions == self.labels.outcomes

@@ -1,1 +1,1 @@
-"""A policy on labelled rows: the ledger, and what it adds up to."""
+"""A policy on labelled rows: the ledger, what it adds up to, and how far to trust that."""

@@ -1,12 +1,13 @@
 """Whether new rows look like the training rows."""
 
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
-from bottomline.data.frames import Floats, Positions
-from bottomline.models.features import Feature
+from bottomline.data.cases import Cases
+from bottomline.data.frames import Floats, Positions, totals_by
 from bottomline.models.preparation import Preparation
 
 BINS = 10
@@ -43,7 +44,7 @@ class Bins(NamedTuple):
     def tally(self, values: Any, weights: Floats) -> Floats:
         """Return the weight in each bin."""
         size = len(self.levels) + 2 if isinstance(values, pd.Categorical) else len(self.edges) + 3
-        return np.asarray(np.bincount(self._places(values, size), weights, size), dtype=np.float64)
+        return totals_by(self._places(values, size), weights, size)
 
     def stability_index(self, counts: Floats, rows: int) -> float:
         """Return the index, less what so few rows would show without any drift."""
@@ -60,16 +61,41 @@ class Bins(NamedTuple):
         return places[values.codes]
 
 
-def watched(preparation: Preparation, frame: pd.DataFrame) -> dict[str, Any]:
-    """Return the columns to watch, as the models see them. Dates move on by nature."""
+class Drift:
+    """Tallies rows, chunk after chunk, against a ``profile`` of the training rows."""
 
-    def values(feature: Feature) -> Any:
-        return feature.prepare(frame)[0][1]
+    def __init__(self, preparation: Preparation, profile: Mapping[str, Any]) -> None:
+        self._preparation, self._rows = preparation, 0
+        self._bins = {name: Bins(*bins) for name, bins in profile.items()}
+        self._counts = {name: np.zeros(len(bins.shares)) for name, bins in self._bins.items()}
 
-    kinds = ("number", "duration", "category")
-    return {str(one.name): values(one) for one in preparation.features if one.kind in kinds}
+    def add(self, frame: pd.DataFrame, weights: Floats) -> None:
+        """Take in rows."""
+        self._rows += len(frame)
+        for name, values in _watched(self._preparation, frame) if self._bins else ():
+            self._counts[name] += self._bins[name].tally(values, weights)
+
+    def figures(self) -> list[dict[str, Any]]:
+        """Return each column's stability index, the highest first."""
+        indices = {
+            name: self._bins[name].stability_index(counts, self._rows)
+            for name, counts in self._counts.items()
+            if counts.any()
+        }
+        return [
+            {"column": name, "stability_index": index, "drifted": bool(index > DRIFTED)}
+            for name, index in sorted(indices.items(), key=lambda item: -item[1])
+        ]
 
 
-def profile(preparation: Preparation, frame: pd.DataFrame, weights: Floats) -> dict[str, Bins]:
+def profile(preparation: Preparation, training: Cases) -> dict[str, Bins]:
     """Return how each feature is spread in the training rows."""
-    return {name: Bins.of(values, weights) for name, values in watched(preparation, frame).items()}
+    columns = _watched(preparation, training.frame)
+    return {name: Bins.of(values, training.weights) for name, values in columns}
+
+
+def _watched(preparation: Preparation, frame: pd.DataFrame) -> Iterator[tuple[str, Any]]:
+    """Yield the columns to watch, as the models see them. Dates move on by nature."""
+    for feature in preparation.features:
+        if feature.kind in ("number", "duration", "category"):
+            yield str(feature.name), feature.prepare(frame)[0][1]

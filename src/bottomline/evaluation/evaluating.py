@@ -1,74 +1,74 @@
-"""Evaluation as one call."""
+"""From labelled rows to their ledger and all of their figures."""
 
-from typing import Any, NamedTuple
+from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bottomline.data.cases import Cases
+from bottomline.data.frames import column
+from bottomline.data.ordering import Order
 from bottomline.decisions.policy import Policy
-from bottomline.evaluation.ledger import make_ledger
-from bottomline.evaluation.summary import summarise
+from bottomline.errors import InputError
+from bottomline.evaluation.bands import Bands
+from bottomline.evaluation.books import Books
+from bottomline.evaluation.breakdown import by_band, gain_curve, segments
+from bottomline.evaluation.checks import data_checks, repeats
+from bottomline.evaluation.curves import curves
+from bottomline.evaluation.effects import feature_effects
+from bottomline.evaluation.holding import limits_held
+from bottomline.evaluation.sensitivity import sensitivity
+from bottomline.evaluation.summary import Figures, headline, totals
+from bottomline.models.features import Name
 
-HEADLINE = ("rows", "score", "payoff", "gain", "savings", "gain_is_clear", "best_constant")
 
-
-class Evaluation(NamedTuple):
-    """A line for each row, and the figures that a run writes under ``test`` in its summary."""
-
-    ledger: pd.DataFrame
-    figures: dict[str, Any]
-
-
-def evaluate(
+def evaluate_cases(
     policy: Policy,
-    X: Any,
-    y: Any,
-    sample_weight: Any = None,
-    *,
-    baseline: Any = None,
-    training: tuple[Any, Any] | None = None,
-) -> Evaluation:
-    """Work out what a policy earns on rows whose outcomes are known.
-
-    Parameters
-    ----------
-    policy : Policy
-    X, y, sample_weight
-        Rows that the search never saw. ``X`` includes the columns in ``known_after``.
-    baseline : str or dict, optional
-        Today's rule: the name of a column of decisions, a formula that holds where a row is
-        flagged, or ``{action: formula}``.
-    training : (X, y), optional
-        The search's rows. The figures are then also given without the rows that repeat one.
-
-    Examples
-    --------
-    >>> from sklearn.datasets import load_breast_cancer
-    >>> from bottomline import BayesSearchCV, CostBenefitMatrix
-    >>> X, y = load_breast_cancer(return_X_y=True, as_frame=True)
-    >>> costs = CostBenefitMatrix(false_positive=-1, false_negative=-5)
-    >>> search = BayesSearchCV(scoring=costs, n_iter=1, positive=0, random_state=0, verbose=False)
-    >>> policy = search.fit(X[::2], y[::2]).policy_
-    >>> ledger, figures = evaluate(policy, X[1::2], y[1::2], baseline="`mean radius` > 15")
-    >>> figures["today"]["gain"] == float((ledger["payoff"] - ledger["payoff_today"]).sum()) > 0
-    True
-    """
-    cases = policy.cases(X, y, sample_weight)
-    ledger = make_ledger(policy, cases, baseline)
-    figures = summarise(policy, cases, ledger) | {"repeats": None, "without_repeats": None}
+    cases: Cases,
+    training: Cases | None,
+    order: Order,
+    time: Name | None,
+    baseline: Any,
+    by: Collection[Name],
+) -> tuple[pd.DataFrame, Figures]:
+    """Return the ledger, and the figures that a summary holds under ``test``."""
+    columns = [column(cases.frame, name, "`segments`") for name in by]
+    books = Books.open(policy, cases, baseline, order)
+    ledger, figures = books.ledger(), headline(books) | totals(books)
+    figures |= {"limits": limits_held(books), "repeats": None, "without_repeats": None}
     if training is not None:
-        repeats = np.isin(_digests(policy, X, y), _digests(policy, *training))
-        ledger["repeats_training"], figures["repeats"] = repeats, int(repeats.sum())
-        if repeats.any() and cases.weights[~repeats].any():
-            rest = summarise(policy, cases.take(np.flatnonzero(~repeats)), ledger[~repeats])
-            figures["without_repeats"] = {key: rest[key] for key in HEADLINE}
-    return Evaluation(ledger, figures)
+        ledger["repeats_training"] = repeated = repeats(policy, cases, training)
+        figures["repeats"] = int(repeated.sum())
+        if repeated.any() and cases.weights[~repeated].any():
+            figures["without_repeats"] = headline(books.take(np.flatnonzero(~repeated)))
+    return ledger, figures | {
+        "gain_curve": gain_curve(books),
+        "segments": segments(books, columns),
+        "periods": [] if time is None else by_band(books, Bands.of_times(cases.frame[time])),
+        "sensitivity": sensitivity(books),
+        "curves": curves(books),
+        "effects": feature_effects(books),
+        "checks": data_checks(policy, cases, training),
+    }
 
 
-def _digests(policy: Policy, X: Any, y: Any) -> Any:
-    """Return a number for each row, which is the same if its features and its outcome are."""
-    frame = policy.preparation.name_columns(X, optional=policy.terms.known_after)
-    seen = frame[[feature.name for feature in policy.preparation.features]].reset_index(drop=True)
-    seen = seen.astype(dict.fromkeys(seen.select_dtypes(["number", "bool"]), np.float64))
-    rows = pd.DataFrame({"row": pd.util.hash_pandas_object(seen, index=False)})
-    return pd.util.hash_pandas_object(rows.assign(outcome=policy.labels.encode(y)), index=False)
+def order_of(
+    policy: Policy, frame: pd.DataFrame, groups: Any, time: Name | None
+) -> tuple[Order, dict[str, Any]]:
+    """Read the rows' times and groups, and name their columns. By default they are the search's."""
+    fitted = policy.record.get("order", {})
+    time = fitted.get("time") if time is None else time
+    if groups is None and (groups := fitted.get("group")) is True:
+        raise InputError(
+            "The search kept groups of rows together, and the interval must too. Pass `groups`."
+        )
+    named = {"time": time, "group": groups if isinstance(groups, str | int) else None}
+    if named["group"] is not None:
+        groups = column(frame, groups, "`groups`")
+    if groups is not None and np.shape(groups) != (len(frame),):
+        raise InputError(
+            f"`groups` has shape {np.shape(groups)}, but there are {len(frame):,} rows. "
+            "Pass one group a row, or a column's name."
+        )
+    return Order.of(None if time is None else column(frame, time, "`time`"), groups, None), named

@@ -4,43 +4,40 @@ from typing import Any
 
 import numpy as np
 
-from bottomline.data.cases import Cases
-from bottomline.data.frames import Codes
+from bottomline.data.frames import Codes, finite
 from bottomline.decisions.comparison import STANDARD_ERRORS
-from bottomline.decisions.policy import Policy
+from bottomline.evaluation.books import Books
 from bottomline.objectives.limits import Limit
 
 
-def limits_held(
-    policy: Policy, cases: Cases, actions: Codes, today: Codes | None
-) -> list[dict[str, Any]]:
+def limits_held(books: Books) -> list[dict[str, Any]]:
     """Return the figures of each limit, with those of today's rule if there is one."""
 
     def value(limit: Limit, decisions: Codes | None) -> float | None:
         if decisions is None:
             return None
-        above, below = limit.counted(policy.terms.shape, decisions, cases).sum(axis=1)
+        above, below = limit.counted(books.terms.shape, decisions, books.cases).sum(axis=1)
         return float(above / below) if below else None
 
     return [
-        {"kind": limit.kind, "of": limit.of, "bound": limit.bound, "value": value(limit, actions)}
-        | _verdict(limit, policy, cases, actions)
-        | {"price": price, "today": value(limit, today)}
-        for limit, price in zip(policy.terms.limits, policy.rule.prices, strict=True)
+        {"kind": limit.kind, "of": limit.of, "bound": limit.bound}
+        | {"value": value(limit, books.actions), **_verdict(limit, books)}
+        | {"price": price, "today": value(limit, books.today)}
+        for limit, price in zip(books.terms.limits, books.policy.rule.prices, strict=True)
     ]
 
 
-def _verdict(limit: Limit, policy: Policy, cases: Cases, actions: Codes) -> dict[str, Any]:
+def _verdict(limit: Limit, books: Books) -> dict[str, Any]:
     """Say whether a limit held. Its price is as much a sample as these rows are, and both count."""
-    above, below = limit.counted(policy.terms.shape, actions, cases)
+    weights = books.cases.weights
+    above, below = limit.counted(books.terms.shape, books.actions, books.cases)
     if not below.any():
         return {"standard_error": None, "state": "undefined"}
     excess = limit.excess(above, below)
-    noise = np.linalg.norm(excess) * np.sqrt(
-        1 + np.count_nonzero(cases.weights) / policy.stamp.rows
-    )
-    if limit.holds(above.sum(), below.sum(), cases.weights.sum()):
+    noise = books.clusters.interval(excess).standard_error
+    noise *= np.sqrt(1 + np.count_nonzero(weights) / books.policy.stamp.rows)
+    if limit.holds(above.sum(), below.sum(), weights.sum()):
         state = "held"
     else:
         state = "within_error" if excess.sum() <= STANDARD_ERRORS * noise else "broken"
-    return {"standard_error": float(noise / below.sum()), "state": state}
+    return {"standard_error": finite(noise / below.sum()), "state": state}

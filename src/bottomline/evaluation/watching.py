@@ -10,7 +10,7 @@ from bottomline.data.cases import Cases
 from bottomline.data.frames import Codes, Floats, gaps
 from bottomline.decisions.policy import Policy
 from bottomline.errors import listing
-from bottomline.evaluation.drift import DRIFTED, Bins, watched
+from bottomline.evaluation.drift import Drift
 from bottomline.objectives.payoffs import earned, has_payoffs
 
 
@@ -19,8 +19,7 @@ class Watch:
 
     def __init__(self, policy: Policy) -> None:
         self._policy, self._rows = policy, 0
-        self._bins = {name: Bins(*bins) for name, bins in policy.record.get("profile", {}).items()}
-        self._counts = {name: np.zeros(len(bins.shares)) for name, bins in self._bins.items()}
+        self._drift = Drift(policy.preparation, policy.record.get("profile", {}))
         self._actions = np.zeros(len(policy.terms.actions))
         self._expected = 0.0
         self._known = dict.fromkeys(["rows", "expected_payoff", "payoff"], 0.0)
@@ -38,9 +37,7 @@ class Watch:
         self._rows += len(frame)
         self._actions += np.bincount(actions, weights, len(self._actions))
         self._expected += float(worth @ weights)
-        if self._bins:
-            for name, values in watched(policy.preparation, frame).items():
-                self._counts[name] += self._bins[name].tally(values, weights)
+        self._drift.add(frame, weights)
         if y is None or not has_payoffs(policy.objective):
             return
         known = y.isin(policy.labels.classes).to_numpy()
@@ -61,11 +58,6 @@ class Watch:
         """Return the totals so far."""
         terms, shares = self._policy.terms, self._actions / (self._actions.sum() or 1)
         trained: list[Any] = [*self._policy.rule.shares] or [None] * len(shares)
-        indices = {
-            name: self._bins[name].stability_index(counts, self._rows)
-            for name, counts in self._counts.items()
-            if counts.any()
-        }
         known = {name: float(total) for name, total in self._known.items()}
         return {
             "rows": self._rows,
@@ -77,8 +69,5 @@ class Watch:
             ],
             "expected_payoff": float(self._expected) if has_payoffs(terms.objective) else None,
             "with_outcomes": known | {"rows": int(known["rows"])} if known["rows"] else None,
-            "drift": [
-                {"column": name, "stability_index": index, "drifted": bool(index > DRIFTED)}
-                for name, index in sorted(indices.items(), key=lambda item: -item[1])
-            ],
+            "drift": self._drift.figures(),
         }

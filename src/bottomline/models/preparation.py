@@ -62,6 +62,11 @@ class Preparation:
         features = _with_intervals([one for one in features if one.name not in reasons])
         return cls(columns, features, needs.plain_names, [*map(list, reasons.items())])
 
+    @property
+    def seen(self) -> list[Name]:
+        """The names of the columns that the models see."""
+        return [feature.name for feature in self.features]
+
     def name_columns(self, X: Any, optional: Collection[Name] = ()) -> pd.DataFrame:
         """Return ``X`` as a frame. Columns match by name or, where one side has none, by place.
 

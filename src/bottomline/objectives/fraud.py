@@ -79,6 +79,10 @@ class _ShareLost(NamedTuple):
     share: float
 
     @property
+    def text(self) -> str:
+        return f"-{self.share:.12g} * {self.amount_col}"
+
+    @property
     def columns(self) -> list[str]:
         return [str(self.amount_col)]
 

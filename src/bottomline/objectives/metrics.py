@@ -1,8 +1,9 @@
 """scikit-learn's scorers as objectives: one alone, or several with an ideal value each."""
 
 import math
+import warnings
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from numbers import Real
@@ -10,10 +11,11 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.metrics import get_scorer, get_scorer_names
 
 from bottomline.data.cases import Cases
-from bottomline.data.frames import Codes, Floats
+from bottomline.data.frames import Codes, Floats, finite
 from bottomline.data.labels import Label, Labels
 from bottomline.data.probabilities import by_outcome, leaning_to
 from bottomline.errors import InputError, hint
@@ -57,6 +59,17 @@ def measure(metric: str, cases: Cases, predicted: Codes, probability: Floats) ->
     return float(get_scorer(metric)(replay, None, cases.outcomes.astype(int), **weights))
 
 
+def defined(compute: Callable[..., float], *arguments: Any) -> float | None:
+    """Return a score, or None where it has no value, as precision has none without flags."""
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("error", UndefinedMetricWarning)
+        warnings.filterwarnings("error", "y_pred contains classes|A single label")
+        try:
+            return finite(compute(*arguments))
+        except (ArithmeticError, ValueError, UserWarning):
+            return None
+
+
 class MetricObjective(Objective):
     """An objective made of scorers. A search takes their mean over the folds."""
 
@@ -70,7 +83,7 @@ class MetricObjective(Objective):
         """Make the objective's score from each metric's."""
 
     def losses(self, scores: Mapping[str, float]) -> dict[str, float]:
-        """Return each metric's part in the loss, where it has one."""
+        """Return each metric's squared gap, where it has an ideal value."""
         return {}
 
     def column_name(self, metric: str) -> str:
@@ -111,6 +124,11 @@ class MetricObjective(Objective):
             self.scorer(cases)(cases.outcomes, made_up)
         except (ValueError, TypeError) as error:
             raise InputError(f"{self.name} cannot score this target: {error}") from error
+
+
+def own_metrics(objective: Objective) -> list[str]:
+    """Return the scorers that an objective is made of, if it is made of any."""
+    return objective.metrics if isinstance(objective, MetricObjective) else []
 
 
 @dataclass
@@ -189,6 +207,18 @@ class MetricTargets(MetricObjective):
     def losses(self, scores: Mapping[str, float]) -> dict[str, float]:
         """Return each metric's squared gap."""
         return {metric: (ideal - scores[metric]) ** 2 for metric, ideal in self.targets.items()}
+
+
+def metric_parts(objective: Objective, scores: Mapping[str, Any]) -> dict[str, dict[str, float]]:
+    """Share out the loss of metric targets by the terms of ``g @ W @ g``, one for each metric."""
+    if not isinstance(objective, MetricTargets) or None in map(scores.get, objective.targets):
+        return {}
+    gap = np.array([ideal - scores[metric] for metric, ideal in objective.targets.items()])
+    terms = gap * (objective.weights_matrix @ gap)
+    return {
+        metric: {"ideal": ideal, "value": scores[metric], "share": float(term / (terms.sum() or 1))}
+        for (metric, ideal), term in zip(objective.targets.items(), terms, strict=True)
+    }
 
 
 @cache

@@ -27,6 +27,10 @@ class Cell(Protocol):
     """The money that one action earns under one outcome."""
 
     @property
+    def text(self) -> str:
+        """The number or the formula, to show to a reader."""
+
+    @property
     def columns(self) -> list[str]:
         """The names, as text, of the columns that it reads."""
 
@@ -120,4 +124,4 @@ def as_cell(name: str, payoff: object) -> Formula:
         return _parsed(payoff)
     if isinstance(payoff, bool) or not isinstance(payoff, Real) or not math.isfinite(payoff):
         raise InputError(f"{name} is {payoff!r}. Give a number, or a formula over columns as text.")
-    return _parsed(repr(float(payoff)))
+    return _parsed(repr(float(payoff)).removesuffix(".0"))

@@ -11,7 +11,12 @@ from bottomline.evaluation.today import todays_actions
 from bottomline.models.features import FOR_TREES
 from bottomline.models.leaks import find_leaks
 from bottomline.models.preparation import Preparation
-from bottomline.pipelines.parameters import DataParameters, ObjectiveParameters, SearchParameters
+from bottomline.pipelines.parameters import (
+    DataParameters,
+    ObjectiveParameters,
+    ReportParameters,
+    SearchParameters,
+)
 
 
 def check_table(
@@ -37,6 +42,16 @@ def check_table(
     )
     if data.baseline is not None:
         todays_actions(data.baseline, terms, X)
+
+
+def check_segments(table: pd.DataFrame, data: DataParameters, report: ReportParameters) -> None:
+    """Raise ``InputError`` now, and not after the search, if a segment is no column."""
+    for name in report.segments:
+        if name == data.target:
+            raise InputError(
+                f"The report always shows the target. Take {name!r} out of `report.segments`."
+            )
+        column(table, name, "`report.segments`")
 
 
 def refuse_leaks(rows: pd.DataFrame, data: DataParameters) -> None:

@@ -37,7 +37,7 @@ class ConfigLoader(OmegaConfigLoader):
             raise InputError(f"The parameters cannot be loaded. {error}") from error
         super().__init__(conf_source, env, runtime_params, **options)
         self["parameters"] = parameters = _overridden(
-            {"scoring": {}} | from_files, runtime_params or {}
+            {"report": {}, "scoring": {}} | from_files, runtime_params or {}
         )
         run = self.base_env if env in (None, self.default_run_env) else env
         history = f"data/09_history/{run}/{datetime.now(UTC):%Y-%m-%dT%H.%M.%S.%fZ}"

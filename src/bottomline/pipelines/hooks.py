@@ -14,7 +14,7 @@ from kedro.pipeline import Pipeline
 from bottomline.errors import InputError
 from bottomline.pipelines import tracking
 from bottomline.pipelines.parameters import Parameters, check_parameters
-from bottomline.report import wording
+from bottomline.report import findings, wording
 from bottomline.report.monitoring import scoring_sentences
 
 RESULTS = ("report", "policy", "summary", "ledger", "trials", "decisions")
@@ -63,12 +63,12 @@ class RunHooks:
             summary = catalog.load("summary")
             lines = [wording.search_sentence(summary), wording.blend_sentence(summary)]
             lines += wording.headline(summary) + wording.limit_sentences(summary)
-            lines += wording.data_sentences(summary)
+            lines += findings.for_the_terminal(summary)
             if "report" in written and self._parameters.mlflow.uri:
                 trials = catalog.load("trials")
                 places["mlflow"] = tracking.log_run(self._parameters, summary, trials, self._paths)
         if "decisions" in written:
-            lines = scoring_sentences(catalog.load("decisions"))
+            lines = scoring_sentences(catalog.load("decisions"), self._parameters.report.currency)
             figures = places.pop("decisions")
             released = os.path.relpath(self._paths["released_policy"])
             places["policy"] = self._parameters.scoring.policy or released

@@ -163,6 +163,13 @@ class SearchParameters(_Section):
         return given | {"param_distributions": spaces or None}
 
 
+class ReportParameters(_Section):
+    """How the results are told. These choose nothing, so they can change after the search."""
+
+    currency: str | None = None
+    segments: Names = []
+
+
 class ScoringParameters(_Section):
     """The new rows, and what is to be done with them."""
 
@@ -186,6 +193,7 @@ class Parameters(_Section):
     objective: ObjectiveParameters
     split: SplitParameters
     search: SearchParameters
+    report: ReportParameters = Field(default=ReportParameters(), exclude=True)
     scoring: ScoringParameters = Field(default=ScoringParameters(), exclude=True)
     mlflow: MlflowParameters = Field(default=MlflowParameters(), exclude=True)
     seed: int = Field(ge=0, lt=2**32, strict=True)

@@ -69,8 +69,7 @@ def require_same_split(record: dict[str, Any], rows: dict[str, Any]) -> None:
 
 def require_same_features(policy: Policy, data: DataParameters, table: pd.DataFrame) -> None:
     """Stop if the policy's models learned from a column that they are now not to see."""
-    seen = {feature.name for feature in policy.preparation.features}
-    if learned := [name for name in data.unseen(table) if name in seen]:
+    if learned := [name for name in data.unseen(table) if name in policy.preparation.seen]:
         raise InputError(
             f"The policy's models learned from {learned[0]!r}, which `data` now keeps from them. "
             + rerun_from("search")

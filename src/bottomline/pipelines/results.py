@@ -16,6 +16,7 @@ from kedro.io import AbstractDataset
 from kedro_datasets import json as kedro_json
 from kedro_datasets import pandas as kedro_pandas
 from kedro_datasets import text as kedro_text
+from kedro_datasets._typing import PlotlyPreview
 
 from bottomline.data.files import replacing
 from bottomline.decisions.folder import DESCRIPTION
@@ -57,6 +58,14 @@ class JSONDataset(_Kept, kedro_json.JSONDataset):
     def save(self, data: Any) -> None:
         """Write it."""
         self._publish(lambda file: _write_json(data, file))
+
+
+class ChartDataset(JSONDataset):
+    """A figure in Plotly's JSON."""
+
+    def preview(self) -> PlotlyPreview:
+        """Hand it to Kedro-Viz, which goes by the name of this method's return type."""
+        return PlotlyPreview(self.load())
 
 
 class PageDataset(_Kept, kedro_text.TextDataset):

@@ -1,1 +1,1 @@
-"""A run's summary in words, in figures and as a page."""
+"""An evaluation in words, in charts and as a page."""

@@ -1,60 +1,40 @@
-"""The report: one HTML file that needs no script and no network."""
+"""The report's page: one HTML file that needs no script and no network."""
 
-from typing import Any
+from functools import partial
 
-import pandas as pd
 import yaml
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from bottomline.report import figures, wording
+from bottomline.report import charts, findings, layout, numbers, wording
+from bottomline.report.wording import Summary
 
 
-def render_report(summary: dict[str, Any], trials: pd.DataFrame) -> str:
-    """Return the page for a run's summary and its table of trials."""
+def render_page(summary: Summary) -> str:
+    """Return the page. It shows what the summary holds, and works out no figure of its own."""
     templates = Environment(
         loader=PackageLoader("bottomline.report"),
         autoescape=True,
         undefined=StrictUndefined,
-        trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"money": wording.money, "number": wording.number}
-    templates.filters |= {"percent": wording.percent, "rows": wording.count}
-    test = summary["test"]
-    ways = {"this policy": test} | {
-        wording.way(name): baseline for name, baseline in test["baselines"].items()
+    templates.filters |= {
+        "money": partial(numbers.money, currency=summary["currency"]),
+        "number": numbers.number,
+        "percent": numbers.percent,
+        "rows": numbers.count,
+        "change": numbers.change,
+        "sentence": lambda words: words[:1].upper() + words[1:],
+        "yaml": partial(yaml.safe_dump, sort_keys=False, allow_unicode=True),
     }
-    return templates.get_template("report.html").render(
-        summary,
-        headline=wording.headline(summary),
-        rule=wording.rule_sentence(summary),
-        about_the_data=wording.data_sentences(summary),
-        limits=wording.limit_sentences(summary),
-        limit_name=wording.limit_name,
-        best_trial=wording.search_sentence(summary),
-        blend=wording.blend_sentence(summary),
-        rule_names=wording.RULES,
-        ways=ways,
-        bars=figures.bars([way["gain"] or 0.0 for way in ways.values()]),
-        progress=figures.progress(trials),
-        learners=_learners(trials),
-        record=yaml.safe_dump(
-            summary["configuration"], sort_keys=False, allow_unicode=True, default_flow_style=None
-        ),
-    )
-
-
-def _learners(trials: pd.DataFrame) -> list[dict[str, Any]]:
-    """Return a line for each learner, the winner first."""
-    return [
-        {
-            "name": name,
-            "trials": len(own),
-            "failed": int((own["state"] == "failed").sum()),
-            "dropped": int((own["state"] == "dropped").sum()),
-            "share": float(own["weight"].sum()),
-            "best": float(own["score"].iloc[0]) if own["score"].notna().any() else None,
-            "seconds": round(float(own["time"].sum()), 1),
-        }
-        for name, own in trials.sort_values(["loss", "trial"]).groupby("param_model", sort=False)
-    ]
+    templates.globals |= summary | {
+        "summary": summary,
+        "priced": summary["test"]["payoff"] is not None,
+        "binary": summary["test"]["flagged"] is not None,
+        "charts": charts.charts_of(summary),
+        "shown_actions": charts.shown_actions(summary),
+        "most_series": charts.MOST_SERIES,
+        "findings": findings,
+        "layout": layout,
+        "wording": wording,
+    }
+    return templates.get_template("report.html").render().lstrip()

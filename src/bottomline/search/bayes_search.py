@@ -43,6 +43,7 @@ from bottomline.search.study import algorithm
 from bottomline.search.training import Trainer
 from bottomline.search.trials import tabulate
 from bottomline.search.warm_start import seed_of
+from bottomline.versions import versions
 
 
 class BayesSearchCV(ClassifierMixin, BaseEstimator):
@@ -222,7 +223,7 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         learner = space.learners[0]  # The built-in learners all take the same columns.
         keep = as_names(self.confirmed) if learner.built_in else None
         preparation = Preparation.learn(frame, as_names(self.ignore) + late, learner.needs, keep)
-        judge = Judge(terms, cases, folds, [feature.name for feature in preparation.features])
+        judge = Judge(terms, cases, folds, preparation.seen)
         trainer = Trainer.prepare(cases, labels, preparation, learner, folds=folds, seed=seed)
         blender = Blender(space, trainer, labels, self.max_models)
 
@@ -236,11 +237,14 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
 
         estimator, blend, verdict, weights = blended
         pool, probability, calibration = found.judge.pool, verdict.probability, verdict.calibration
-        rule, self.rule_comparison_ = final_rule(pool, probability, calibration, verdict.rule)
+        finish = final_rule(pool, probability, calibration, verdict.rule)
         kept = replace(cases, frame=frame.copy(deep=False))  # Unchanged if the user changes theirs.
         self._out_of_fold = OutOfFold(kept, pool.rows, found.judge.fold_numbers, probability)
+        record = {"seed": seed, "versions": dict(versions()), "validation": finish.validation}
+        record["order"] = {"time": self.time, "group": _group_column(groups, frame)}
+        stamp, self.rule_comparison_ = self._out_of_fold.stamp, finish.comparison
         self.policy_ = Policy(
-            preparation, blend, calibration, terms, rule, pool.estimates, self._out_of_fold.stamp
+            preparation, blend, calibration, terms, finish.rule, pool.estimates, stamp, record
         )
         self.best_estimator_ = estimator
         self.best_params_, self.best_score_ = dict(found.best.params), -found.best.loss
@@ -277,6 +281,12 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
                 "training rows. Save the table itself, for example with to_parquet."
             )
         return self._out_of_fold.table(self.policy_.labels)
+
+    @property
+    def training_rows_(self) -> Cases | None:
+        """The rows that ``evaluate`` checks the test rows against. A pickled search has none."""
+        check_is_fitted(self)
+        return self._out_of_fold.cases if "_out_of_fold" in vars(self) else None
 
     @property
     def min_loss(self) -> float:
@@ -336,3 +346,11 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = True
         return tags
+
+
+def _group_column(groups: Any, frame: pd.DataFrame) -> Any:
+    """Return the name of the column that holds the groups, or True if no column does."""
+    if groups is None:
+        return None
+    name = getattr(groups, "name", None)
+    return name if name in frame.columns and np.array_equal(frame[name], groups) else True

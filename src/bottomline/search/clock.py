@@ -10,7 +10,7 @@ from bottomline.search.judging import Judge
 from bottomline.search.trials import Trial
 
 # The last steps take about as long as so many verdicts. With payoffs, rules are compared too.
-VERDICTS_TO_BLEND = 1
+VERDICTS_TO_BLEND = 2
 VERDICTS_TO_COMPARE_RULES = 7
 
 

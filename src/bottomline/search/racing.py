@@ -12,7 +12,7 @@ from bottomline.objectives.payoffs import has_payoffs
 from bottomline.search.judging import Judge
 from bottomline.search.spaces import Candidate
 from bottomline.search.training import FoldFit, TrialError
-from bottomline.search.trials import Predictions, Result, State, Trial
+from bottomline.search.trials import FIRST_FOLD, Predictions, Result, State, Trial
 from bottomline.search.workers import Job
 
 # A trial is held against its rival after each of so many folds. The rest then run side by side.
@@ -71,7 +71,7 @@ class Heat:
                 self._errors[folds] = TrialError.of(error)
                 return self._failed()
         if self._rival and is_behind(self._pooled(folds), self._rival, self._judge, folds):
-            return Result(replace(self.trial, state=State.DROPPED))
+            return Result(replace(self.trial, state=State.DROPPED, details=self._first_fold()))
         self._cleared = folds + 1 if folds < RACED_FOLDS else self._judge.n_folds
         return None
 
@@ -85,6 +85,12 @@ class Heat:
     def _pooled(self, folds: int) -> Floats:
         return np.concatenate([self._fits[fold].probability for fold in range(folds)])
 
+    def _first_fold(self) -> dict[str, float]:
+        """Return the one figure by which dropped and complete trials can be compared."""
+        losses = _weighted_losses(self._pooled(1), self._judge)
+        weight = self._judge.pooled.weights[: len(losses)].sum()
+        return {FIRST_FOLD: float(losses.sum() / weight)} if weight else {}
+
     def _complete(self, judge: Judge) -> Result:
         fits = [self._fits[fold] for fold in range(judge.n_folds)]
         probability = self._pooled(judge.n_folds)
@@ -93,7 +99,7 @@ class Heat:
             raise ValueError(f"The score is {verdict.details['score']}.")
         stops = [fit.rounds for fit in fits if fit.rounds]
         rounds = round(sum(stops) / len(stops)) if stops else None
-        details = verdict.details | {"rounds": rounds}
+        details = verdict.details | {"rounds": rounds} | self._first_fold()
         trial = replace(self.trial, state=State.COMPLETE, loss=verdict.loss, details=details)
         if verdict.rule is None:
             trial = replace(trial, error="Alone, it cannot keep the limits.")
@@ -113,12 +119,8 @@ def is_behind(probability: Floats, rival: Predictions, judge: Judge, folds: int)
     policy. Other objectives may not follow log loss, so there the trial must also score worse.
     """
     pairs = slice(len(probability))
-    outcomes, weights = judge.pooled.outcomes[pairs], judge.pooled.weights[pairs]
     both = probability, rival.probability[pairs]
-    ours, theirs = (
-        weights * log_losses(Calibration.fit(raw, outcomes, weights).apply(raw), outcomes)
-        for raw in both
-    )
+    ours, theirs = (_weighted_losses(raw, judge) for raw in both)
     if not advantage(ours - theirs, judge.pool.rows[pairs]).is_clear:
         return False
     if has_payoffs(judge.objective):
@@ -128,3 +130,9 @@ def is_behind(probability: Floats, rival: Predictions, judge: Judge, folds: int)
         return score(both[0]).loss > score(both[1]).loss
     except Exception:  # A part of the rows may lack what the objective needs.
         return False
+
+
+def _weighted_losses(raw: Floats, judge: Judge) -> Floats:
+    """Return the log loss of each of the first pairs, once they are calibrated."""
+    outcomes, weights = judge.pooled.outcomes[: len(raw)], judge.pooled.weights[: len(raw)]
+    return weights * log_losses(Calibration.fit(raw, outcomes, weights).apply(raw), outcomes)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from hyperopt import Trials
 from joblib import cpu_count
 from threadpoolctl import threadpool_limits
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from bottomline.errors import InputError
 from bottomline.search.clock import Clock

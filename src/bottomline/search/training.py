@@ -85,8 +85,9 @@ class Trainer:
             with self._pools.limit(limits=1), config_context(**self._sklearn_settings):
                 seed = self._seed_for(learner, fold)
                 model, rounds, work = learner.fit_fold(params, rows, seed, self.positive_column)
-                held_out = self.sample.take(rows.fold.validation).features
-                probability = model.probability(model.learner.inputs(held_out))
+                probability = np.concatenate(
+                    [model.probability(model.learner.inputs(part)) for part in rows.held_out()]
+                )
             if not np.isfinite(probability).all():
                 raise ValueError("The model's probabilities are NaN.")
             kept = learner.built_in and model.learner is type(learner)

@@ -11,6 +11,8 @@ import pandas as pd
 from bottomline.data.frames import Floats
 from bottomline.search.spaces import Point
 
+FIRST_FOLD = "first_fold_log_loss"
+
 
 class State(StrEnum):
     """How a trial ended. Only a complete one can win, or be blended."""

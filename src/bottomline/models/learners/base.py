@@ -46,6 +46,14 @@ class Model:
             )  # In float32 they only nearly add up to 1.
         return given if self.column else 1 - given
 
+    def contributions(self, inputs: Any) -> Floats | None:
+        """Return SHAP values by row, class and column. Of two, just the positive class's."""
+        if (given := self.learner.shap_values(self.fitted, inputs)) is None:
+            return None
+        values = np.asarray(given, dtype=np.float64)
+        values = (values if values.ndim == 3 else values[:, None])[..., :-1]
+        return values if self.column or values.shape[1] > 1 else -values
+
 
 class Fitted(NamedTuple):
     """A fold's model, the round at which it stopped early, and the work that it took.
@@ -173,6 +181,11 @@ class Learner:
     def predict(fitted: Any, inputs: Any) -> Any:
         """Return each class's probability or, of two, just the second's."""
         return fitted.predict_proba(inputs)
+
+    @staticmethod
+    def shap_values(fitted: Any, inputs: Any) -> Any:
+        """Return the library's own SHAP values, with the base value last, if it has any."""
+        return None
 
     @staticmethod
     def dump(fitted: Any) -> bytes:

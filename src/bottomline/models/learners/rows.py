@@ -1,6 +1,6 @@
 """The prepared rows, as a learner is handed them."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -53,6 +53,12 @@ class FoldRows:
     def __init__(self, sample: Sample, fold: Fold) -> None:
         self.sample, self.fold = sample, fold
         self._binned: dict[str, tuple[Hashable, Any]] = {}
+
+    def held_out(self) -> Iterator[Any]:
+        """Yield the validation rows' features a part at a time, as each is copied to predict it."""
+        rows = self.fold.validation
+        for start in range(0, len(rows), ROWS_AT_ONCE):
+            yield self.sample.features.take(rows[start : start + ROWS_AT_ONCE], axis=0)
 
     def binned(self, learner: str, settings: Hashable, make: Callable[[], Binned]) -> Binned:
         """Return a learner's bins, which are made again only if the settings for them change."""

@@ -6,9 +6,12 @@ from typing import Any
 import pandas as pd
 
 from bottomline.decisions.policy import Policy
-from bottomline.evaluation.evaluating import evaluate
-from bottomline.evaluation.summary import describe_policy
-from bottomline.pipelines.parameters import DataParameters, ObjectiveParameters, SearchParameters
+from bottomline.pipelines.parameters import (
+    DataParameters,
+    ObjectiveParameters,
+    ReportParameters,
+    SearchParameters,
+)
 from bottomline.pipelines.provenance import (
     require_same_features,
     require_same_rows,
@@ -16,8 +19,10 @@ from bottomline.pipelines.provenance import (
     require_same_terms,
     run_of,
 )
+from bottomline.report.reports import evaluate
 
-ROW_FACTS = ("source", "rows_read", "rows_kept", "train_rows", "set_aside", "sha256")
+ROW_FACTS = ["source", "rows_read", "rows_kept", "train_rows", "set_aside", "test_file_rows"]
+ROW_FACTS += ["sha256", "file_sha256", "test_file_sha256"]
 
 
 def evaluate_policy(
@@ -28,6 +33,7 @@ def evaluate_policy(
     data: DataParameters,
     objective: ObjectiveParameters,
     search: SearchParameters,
+    report: ReportParameters,
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
     """Decide the test rows. Return the ledger, and the summary of the whole run."""
     record = run_of(policy)
@@ -35,22 +41,23 @@ def evaluate_policy(
     require_same_split(record, rows)
     require_same_rows(rows, data)
     require_same_features(policy, data, test_rows)
-    ledger, figures = evaluate(
+    evaluated = evaluate(
         policy,
         *data.separate(test_rows),
         baseline=data.baseline,
-        training=data.separate(train_rows)[:2],
+        currency=report.currency,
+        segments=report.segments,
+        training=data.separate(train_rows),
     )
-    configuration = record["configuration"]
-    made_with = {"data": configuration["data"] | {"baseline": data.baseline}}
-    summary = {
-        "data": {"target": data.target, "positive": policy.labels.positive}
-        | {"test_source": PurePath(data.test_path).name if data.test_path else rows["source"]}
-        | {key: rows[key] for key in ROW_FACTS},
-        "test": figures,
-        **describe_policy(policy),
-        "search": record["search"],
-        "configuration": configuration | made_with | {"split_seed": rows["split_seed"]},
+    summary, ledger, configuration = evaluated.summary, evaluated.ledger, record["configuration"]
+    summary["data"] |= {key: rows[key] for key in ROW_FACTS} | {
+        "test_source": PurePath(data.test_path).name if data.test_path else rows["source"],
+        "confirmed": configuration["data"]["confirmed"],
+    }
+    summary["configuration"] = configuration | {
+        "data": configuration["data"] | {"baseline": data.baseline},
+        "report": report.model_dump(),
+        "split_seed": rows["split_seed"],
     }
     if data.id:
         ledger.insert(0, "id", test_rows[data.id])

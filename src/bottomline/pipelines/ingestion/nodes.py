@@ -1,20 +1,24 @@
 """The nodes of the ingestion pipeline."""
 
 import logging
-from hashlib import sha256
 from pathlib import PurePath
 from typing import Any
 
 import pandas as pd
 
 from bottomline.data.examples import EXAMPLES
-from bottomline.data.frames import column
+from bottomline.data.frames import column, digest_of
 from bottomline.data.reading import refuse_repeated, refuse_too_large
 from bottomline.data.typist import Typist, spelt_alike
 from bottomline.errors import InputError
 from bottomline.objectives.formulas import Formula
-from bottomline.pipelines.checking import check_table
-from bottomline.pipelines.parameters import DataParameters, ObjectiveParameters, SearchParameters
+from bottomline.pipelines.checking import check_segments, check_table
+from bottomline.pipelines.parameters import (
+    DataParameters,
+    ObjectiveParameters,
+    ReportParameters,
+    SearchParameters,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -25,6 +29,7 @@ def select_rows(
     data: DataParameters,
     objective: ObjectiveParameters,
     search: SearchParameters,
+    report: ReportParameters,
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
     """Type the columns, keep the rows that pass the filter, and check that each can be scored.
 
@@ -38,6 +43,7 @@ def select_rows(
     typist = Typist(data.ways, data.as_text)
     table = _kept(typist(source.rename(columns=str).reset_index(drop=True)), data, [data.positive])
     check_table(table, data, objective, search)
+    check_segments(table, data, report)
     logger.info("Kept %s of %s rows of %s.", f"{len(table):,}", f"{len(source):,}", name)
     own_rows = len(table)
     if data.test_path is not None:
@@ -58,7 +64,9 @@ def select_rows(
         "rows_read": len(source) + len(test_file),
         "rows_kept": len(table),
         "test_file_rows": len(table) - own_rows,
-        "sha256": sha256(pd.util.hash_pandas_object(table).to_numpy().tobytes()).hexdigest(),
+        "sha256": digest_of(table, table.index.to_numpy()),
+        "file_sha256": source.attrs.get("sha256"),
+        "test_file_sha256": test_file.attrs.get("sha256"),
     }
 
 

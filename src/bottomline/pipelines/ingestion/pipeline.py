@@ -11,7 +11,14 @@ def create_pipeline() -> Pipeline:
         [
             Node(
                 nodes.select_rows,
-                ["source_table", "test_file", "params:data", "params:objective", "params:search"],
+                [
+                    "source_table",
+                    "test_file",
+                    "params:data",
+                    "params:objective",
+                    "params:search",
+                    "params:report",
+                ],
                 ["table", "table_record"],
                 name="select_rows",
             )

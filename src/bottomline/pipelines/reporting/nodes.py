@@ -2,20 +2,28 @@
 
 from typing import Any
 
-import pandas as pd
-
 from bottomline.decisions.policy import Policy
 from bottomline.errors import InputError
-from bottomline.report.page import render_report
+from bottomline.report.charts import charts_of
+from bottomline.report.page import render_page
+from bottomline.report.plotly import as_plotly
+
+PREVIEWED = ("gain", "costs", "calibration", "search")
 
 
-def write_report(summary: dict[str, Any], trials: pd.DataFrame, policy: Policy) -> str:
+def write_report(summary: dict[str, Any], policy: Policy) -> str:
     """Return the report's page, provided that the summary is of the latest search."""
     if summary["policy"]["name"] != policy.record.get("name"):
         raise InputError(
             "The summary is of an earlier search. Run again from the evaluation pipeline on."
         )
-    return render_report(summary, trials)
+    return render_page(summary)
+
+
+def draw_charts(summary: dict[str, Any]) -> list[dict[str, Any]]:
+    """Return the report's main charts, for Kedro-Viz to show."""
+    charts = charts_of(summary)
+    return [as_plotly(charts.get(name)) for name in PREVIEWED]
 
 
 def release_policy(policy: Policy, report: str) -> Policy:

@@ -6,8 +6,13 @@ from typing import Any
 import pandas as pd
 
 from bottomline.decisions.policy import Policy
-from bottomline.pipelines.checking import check_table
-from bottomline.pipelines.parameters import DataParameters, ObjectiveParameters, SearchParameters
+from bottomline.pipelines.checking import check_segments, check_table
+from bottomline.pipelines.parameters import (
+    DataParameters,
+    ObjectiveParameters,
+    ReportParameters,
+    SearchParameters,
+)
 from bottomline.pipelines.provenance import (
     code_digest,
     require_same_features,
@@ -25,6 +30,7 @@ def reprice_policy(
     data: DataParameters,
     objective: ObjectiveParameters,
     search: SearchParameters,
+    report: ReportParameters,
 ) -> Policy:
     """Give the saved policy today's objective, limits and rule. Its models stay as they are."""
     record = run_of(policy)
@@ -33,6 +39,7 @@ def reprice_policy(
     require_same_rows(rows, data)
     require_same_features(policy, data, table)
     check_table(table, data, objective, search)
+    check_segments(table, data, report)
     repriced = policy.reprice(
         objective.build(),
         limits=search.limits,
@@ -46,6 +53,6 @@ def reprice_policy(
         | {"data": data.model_dump(), "objective": objective.model_dump()}
         | {"search": configuration["search"] | search.terms()},
         "objective_code": code_digest(objective),
-        "search": record["search"] | {"repriced": True, "rules": []},
+        "search": record["search"] | {"repriced": True},
     }
     return replace(repriced, record=repriced.record | {"run": run})

@@ -19,6 +19,7 @@ def create_pipeline() -> Pipeline:
                     "params:data",
                     "params:objective",
                     "params:search",
+                    "params:report",
                 ],
                 "policy",
                 name="reprice_policy",

@@ -25,7 +25,7 @@ class Stream:
         self, policy: Policy, opener: Opener, data: DataParameters, scoring: ScoringParameters
     ) -> None:
         self._policy, self._data, self._scoring = policy, data, scoring
-        self._file = opener([str(feature.name) for feature in policy.preparation.features])
+        self._file = opener([*map(str, policy.preparation.seen)])
         self._watch = Watch(policy)
 
     def chunks(self) -> Iterator[pd.DataFrame]:
@@ -70,7 +70,7 @@ class Stream:
         """Yield the columns that matter, typed as in training. Nothing in another can go wrong."""
         policy, data = self._policy, self._data
         features = policy.preparation.features
-        needed = {data.id, data.target, data.weight, *(one.name for one in features)}
+        needed = {data.id, data.target, data.weight, *policy.preparation.seen}
         if describe_objective(policy.objective) is None:
             needed |= {*policy.preparation.columns}
         elif has_payoffs(policy.objective):

@@ -4,7 +4,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from bottomline.decisions.policy import Policy
@@ -23,8 +22,8 @@ from bottomline.pipelines.provenance import (
     require_unchanged,
     rerun_from,
 )
+from bottomline.search.account import account_of
 from bottomline.search.bayes_search import BayesSearchCV
-from bottomline.search.trials import State
 
 
 def record_configuration(
@@ -60,25 +59,13 @@ def search_for_policy(
         journal=journal,
         **configuration.search.arguments(),
     ).fit(X, y, weights, groups=X[data.group] if data.group else None)
-    trials, rules = search.cv_results_, search.rule_comparison_
+    policy, trials = search.policy_, search.cv_results_
     run = {
         "rows": rows,
         "configuration": configuration.model_dump(),
         "objective_code": code_digest(configuration.objective),
-        "search": {
-            "trials": len(trials),
-            "failed": int((trials["state"] == State.FAILED).sum()),
-            "dropped": int((trials["state"] == State.DROPPED).sum()),
-            "blended": int((trials["weight"] > 0).sum()),
-            "shares": search.policy_.blend.shares,
-            "best_params": search.best_params_,
-            "optimistic_score": next(iter(trials["score"].dropna()), None),
-            "repriced": False,
-            "rules": [] if rules is None else rules.to_dict("records"),
-        },
+        "search": account_of(trials, None),
     }
-    looks = profile(search.policy_.preparation, X, np.ones(len(X)) if weights is None else weights)
-    policy = replace(
-        search.policy_, record={"run": run, "reading": rows["reading"], "profile": looks}
-    )
-    return trials.drop(columns="params"), search.out_of_fold_, policy
+    looks = profile(policy.preparation, policy.cases(X, y, weights))
+    record = policy.record | {"run": run, "reading": rows["reading"], "profile": looks}
+    return trials.drop(columns="params"), search.out_of_fold_, replace(policy, record=record)

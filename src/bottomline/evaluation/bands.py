@@ -1,0 +1,90 @@
+"""Dividing a column into a few bands that a reader can name."""
+
+from itertools import pairwise
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from bottomline.data.frames import Floats, Positions, gaps, numbers
+from bottomline.data.ordering import as_moments
+
+MOST_LEVELS, QUANTILES, MOST_PERIODS = 12, 5, 16
+# Calendar periods from short to long, each with the way that its start is written.
+PERIODS = {
+    "min": "%Y-%m-%d %H:%M",
+    "h": "%Y-%m-%d %H:%M",
+    "D": "%Y-%m-%d",
+    "W": "Week of %Y-%m-%d",
+    "M": "%Y-%m",
+    "Q": "Quarter from %Y-%m",
+    "Y": "%Y",
+}
+
+
+class Bands(NamedTuple):
+    """Each row's place among the ``names``."""
+
+    codes: Positions
+    names: list[str]
+
+    @classmethod
+    def of_values(cls, values: pd.Series) -> Self:
+        """Band a column by its values if they are few, and else by fifths or the commonest."""
+        empty = gaps(values)
+        known, codes = values[~empty], np.zeros(len(values), dtype=np.intp)
+        if known.empty:
+            bands = cls(codes[:0], [])
+        elif known.dtype.kind == "M":
+            bands = cls.of_times(known)
+        elif known.dtype.kind in "iuf":
+            bands = cls._of_numbers(numbers(known), QUANTILES)
+        else:
+            bands = cls._of_levels(known.astype("str").str.strip())
+        codes[~empty], codes[empty] = bands.codes, len(bands.names)
+        return cls(codes, [*bands.names, "(empty)"])
+
+    @classmethod
+    def of_times(cls, times: pd.Series) -> Self:
+        """Band dates by the shortest calendar period that gives few enough, and numbers evenly."""
+        if pd.api.types.is_numeric_dtype(times):
+            return cls._of_numbers(numbers(times), MOST_LEVELS)
+        moments = as_moments(times).dt.tz_localize(None)
+        first, last = moments.min(), moments.max()
+        whole_days = (moments == moments.dt.normalize()).all()
+        for unit in [*PERIODS][2 * whole_days :]:
+            if (last.to_period(unit) - first.to_period(unit)).n < MOST_PERIODS:
+                codes, periods = moments.dt.to_period(unit).factorize(sort=True)
+                return cls(codes, periods.start_time.strftime(PERIODS[unit]).tolist())
+        return cls._of_numbers(numbers(moments.dt.year), MOST_LEVELS)
+
+    @classmethod
+    def _of_numbers(cls, values: Floats, count: int) -> Self:
+        ordered = np.sort(values)
+        if len(starts := np.unique(ordered)) > MOST_LEVELS:
+            marks = ordered[np.arange(count) * len(ordered) // count]
+            # A value that fills a band by itself, as zero often does, shares it with no other.
+            after = np.searchsorted(starts, marks[1:][marks[1:] == marks[:-1]], side="right")
+            starts = np.union1d(marks, starts[after.clip(max=len(starts) - 1)])
+        edges = [*np.searchsorted(ordered, starts), len(ordered)]
+        ends = [_written(ordered[start], ordered[end - 1]) for start, end in pairwise(edges)]
+        return cls(np.searchsorted(starts, values, side="right") - 1, ends)
+
+    @classmethod
+    def _of_levels(cls, text: pd.Series) -> Self:
+        """Put the commonest first, in its commonest spelling. Case makes no difference."""
+        spellings = text.value_counts()
+        levels = spellings.groupby(spellings.index.str.lower())
+        ranked = levels.sum().sort_values(ascending=False, kind="stable").index
+        shown = len(ranked) if len(ranked) <= MOST_LEVELS else MOST_LEVELS - 1
+        names = [levels.get_group(level).index[0] for level in ranked[:shown]]
+        codes = ranked.get_indexer(text.str.lower()).clip(max=shown)
+        return cls(codes, [*names, f"({len(ranked) - shown:,} others)"])
+
+
+def _written(low: float, high: float) -> str:
+    ends = (
+        f"{end:.2f}".removesuffix(".00") if abs(end) >= 100 else f"{end + 0.0:.4g}"
+        for end in (low, high)
+    )
+    return " to ".join(dict.fromkeys(ends))

@@ -1,0 +1,136 @@
+"""What the policy decided on each labelled row, and what that and every other action earned."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from bottomline.data.cases import Cases
+from bottomline.data.frames import Codes, Floats, Positions, totals_by
+from bottomline.data.labels import decode
+from bottomline.data.ordering import Order
+from bottomline.decisions.comparison import allowed_constants, best_constant
+from bottomline.decisions.policy import Policy
+from bottomline.decisions.prospects import Prospects
+from bottomline.decisions.terms import Terms
+from bottomline.evaluation.intervals import Clusters
+from bottomline.evaluation.today import todays_actions
+from bottomline.objectives.base import Scorer
+from bottomline.objectives.payoffs import earned, has_payoffs
+
+
+@dataclass(frozen=True)
+class Books:
+    """Every figure is a sum over these. ``money`` is weighted, and NaN if there are no payoffs."""
+
+    policy: Policy
+    cases: Cases
+    prospects: Prospects
+    actions: Codes
+    money: Floats
+    today: Codes | None
+    clusters: Clusters
+
+    @classmethod
+    def open(cls, policy: Policy, cases: Cases, baseline: Any, order: Order) -> Self:
+        """Decide the cases, by the policy and by today's rule if there is one."""
+        terms, prospects = policy.terms, policy.prospects(cases.frame)
+        money = np.full((len(cases), len(terms.actions)), np.nan)
+        if has_payoffs(policy.objective):
+            money = policy.objective.money(cases)
+        today = None if baseline is None else todays_actions(baseline, terms, cases.frame)
+        clusters = Clusters.of(order, cases.weights)
+        return cls(policy, cases, prospects, policy.actions(prospects), money, today, clusters)
+
+    def take(self, rows: Positions) -> Self:
+        """Return the books of the rows at these positions."""
+        probability, frame, payoffs = self.prospects
+        return replace(
+            self,
+            cases=self.cases.take(rows),
+            prospects=Prospects(
+                probability[rows], frame.iloc[rows], None if payoffs is None else payoffs[rows]
+            ),
+            actions=self.actions[rows],
+            money=self.money[rows],
+            today=None if self.today is None else self.today[rows],
+            clusters=self.clusters.take(rows),
+        )
+
+    def ledger(self) -> pd.DataFrame:
+        """Return a line for each row, from which the payoff and every baseline can be added up."""
+        terms, ledger = self.terms, self.policy.tabulate(self.prospects, self.actions)
+        ledger["expected_payoff"] *= self.cases.weights
+        ledger["outcome"] = terms.labels.decode(self.cases.outcomes)
+        if self.cases.sample_weight is not None:
+            ledger["weight"] = self.cases.sample_weight
+        ledger["payoff"] = self.payoffs
+        if self.today is not None:
+            ledger["decision_today"] = decode(self.today, terms.actions)
+            ledger["payoff_today"] = earned(self.money, self.today)
+        ledger[[f"payoff_if_{action}" for action in terms.actions]] = self.money
+        return ledger
+
+    @property
+    def terms(self) -> Terms:
+        """The policy's."""
+        return self.policy.terms
+
+    @property
+    def priced(self) -> bool:
+        """Whether there is money on each row."""
+        return has_payoffs(self.policy.objective)
+
+    @property
+    def binary(self) -> bool:
+        """Whether there are two outcomes, so that any action but the first flags a row."""
+        return self.terms.labels.positive is not None
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        """The objective, ready to score decisions on these rows."""
+        return self.terms.objective.scorer(self.cases)
+
+    @cached_property
+    def payoffs(self) -> Floats:
+        """What the policy earned on each row."""
+        return earned(self.money, self.actions)
+
+    @cached_property
+    def constant(self) -> int:
+        """The action that earns most if it is taken on every row."""
+        return best_constant(self.money) if self.priced else 0
+
+    @cached_property
+    def simple_rules(self) -> list[int]:
+        """The actions that the limits allow on every row or, if they allow none, all of them."""
+        return allowed_constants(self.terms, self.cases) or [*range(len(self.terms.actions))]
+
+    @cached_property
+    def yardstick(self) -> Codes:
+        """The decisions that the headline is against: today's, or the best simple rule's."""
+        if self.today is not None:
+            return self.today
+        return self.always(best_constant(self.money, self.simple_rules) if self.priced else 0)
+
+    @cached_property
+    def gains(self) -> Floats:
+        """What the policy earned on each row, less what the yardstick did."""
+        return self.payoffs - earned(self.money, self.yardstick)
+
+    def always(self, action: int) -> Codes:
+        """Return one action for every row."""
+        return np.full(len(self.cases), action)
+
+    def count(self, rows: Any) -> float:
+        """Count the marked rows, by their weights if they have any."""
+        total = (self.cases.weights * rows).sum()
+        return int(total) if self.cases.sample_weight is None else float(total)
+
+    def by_cell(self, actions: Codes, values: Floats) -> Floats:
+        """Add up values by action and outcome."""
+        shape = self.terms.shape
+        cells = actions.astype(np.intp) * shape[1] + self.cases.outcomes
+        return totals_by(cells, values, shape[0] * shape[1]).reshape(shape)

@@ -1,0 +1,49 @@
+"""What in the rows themselves could make the test figures mislead."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bottomline.data.cases import Cases
+from bottomline.data.frames import Flags
+from bottomline.decisions.policy import Policy
+from bottomline.evaluation.drift import Drift, profile
+
+
+def data_checks(policy: Policy, test: Cases, training: Cases | None) -> dict[str, Any]:
+    """Count each outcome's rows and, given the training rows, set the two side by side."""
+    outcomes, drift = policy.labels.outcomes, None
+
+    def shares(cases: Cases | None) -> list[Any]:
+        if cases is None:
+            return [None] * len(outcomes)
+        sizes = np.bincount(cases.outcomes, cases.weights, len(outcomes))
+        return (sizes / sizes.sum()).tolist()
+
+    if training is not None:
+        drift = Drift(policy.preparation, profile(policy.preparation, training))
+        drift.add(test.frame, test.weights)
+    rows = np.bincount(test.outcomes[test.weights > 0], minlength=len(outcomes)).tolist()
+    return {
+        "outcomes": [
+            {"outcome": outcome, "rows": count, "share": now, "training_share": then}
+            for outcome, count, now, then in zip(
+                outcomes, rows, shares(test), shares(training), strict=True
+            )
+        ],
+        "drift": None if drift is None else drift.figures(),
+    }
+
+
+def repeats(policy: Policy, test: Cases, training: Cases) -> Flags:
+    """Mark the test rows that have the features and the outcome of a training row."""
+    ours, theirs = (_digests(policy, cases) for cases in (test, training))
+    return np.asarray(ours.isin(theirs))
+
+
+def _digests(policy: Policy, cases: Cases) -> pd.Series:
+    seen = cases.frame[policy.preparation.seen]
+    seen = seen.astype(dict.fromkeys(seen.select_dtypes(["number", "bool"]), np.float64))
+    rows = {"row": pd.util.hash_pandas_object(seen, index=False).array, "outcome": cases.outcomes}
+    return pd.util.hash_pandas_object(pd.DataFrame(rows), index=False)

@@ -1,0 +1,172 @@
+"""What each chart shows. The page and Kedro-Viz both draw these."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Literal, NamedTuple
+
+from bottomline.evaluation.breakdown import CLOSE_UP
+from bottomline.report.wording import Summary, cost_name, outcome_name, way, yardstick
+
+# As many as there are colours that can be told apart.
+MOST_SERIES = 6
+
+
+class Axis(NamedTuple):
+    """An axis of numbers or, if it has ``names``, of their places. It reaches ``includes``."""
+
+    title: str
+    unit: Literal["number", "money", "share", "change"] = "number"
+    includes: Sequence[float] = ()
+    names: Sequence[str] = ()
+
+
+class Series(NamedTuple):
+    """Points with a name. A ``guide`` is a faint line, and a ``mark`` is the policy's own point."""
+
+    name: str
+    x: Sequence[float]
+    y: Sequence[float]
+    style: Literal["line", "dots", "joined", "guide", "mark"] = "line"
+
+
+class Chart(NamedTuple):
+    """Series on two axes."""
+
+    title: str
+    x: Axis
+    y: Axis
+    series: list[Series]
+
+
+def charts_of(summary: Summary) -> dict[str, Chart]:
+    """Return the charts that apply, by name."""
+    test, charts = summary["test"], {}
+    if test["gain_curve"]:
+        charts["gain"] = _gain(summary)
+    if test["sensitivity"] and test["sensitivity"]["costs"]:
+        charts["costs"] = _costs(summary)
+    if len(test["periods"]) > 1:
+        charts |= _over_time(summary)
+    if test["curves"]:
+        charts |= _of_probabilities(summary)
+    if summary["search"] and summary["search"]["progress"]:
+        charts["search"] = _search(summary)
+    return charts
+
+
+def shown_actions(summary: Summary) -> list[int]:
+    """Return the places of the actions whose rates are shown: the commonest, but not passing."""
+    test = summary["test"]
+    places = range(test["flagged"] is not None, len(test["actions"]))
+    return sorted(sorted(places, key=lambda place: -test["actions"][place]["rows"])[:4])
+
+
+def _gain_axis(summary: Summary) -> Axis:
+    return Axis(f"Gain over {way(summary['test']['yardstick'])}", "money", [0])
+
+
+def _gain(summary: Summary) -> Chart:
+    curve = summary["test"]["gain_curve"]
+    own, reach = curve["policy"], CLOSE_UP * curve["policy"]["share"] or 1
+    end = max(sum(share <= reach for share in curve["share"]), 2)
+    return Chart(
+        "If more or fewer rows were flagged",
+        Axis("Share of rows flagged", "share"),
+        _gain_axis(summary),
+        [
+            Series("Flagging in the rule's order", curve["share"][:end], curve["gain"][:end]),
+            Series("This policy", [own["share"]], [own["gain"]], "mark"),
+        ],
+    )
+
+
+def _costs(summary: Summary) -> Chart:
+    changes, costs = (summary["test"]["sensitivity"][key] for key in ("changes", "costs"))
+    lines = [Series(cost_name(summary, one), changes, one["gain"]) for one in costs[:MOST_SERIES]]
+    x = Axis("Change in one payoff's size", "change")
+    y = Axis(f"Gain over {yardstick(summary)}", "money", [0])
+    return Chart("The gain if one payoff is misjudged", x, y, lines)
+
+
+def _over_time(summary: Summary) -> dict[str, Chart]:
+    test, periods = summary["test"], summary["test"]["periods"]
+    places = range(len(periods))
+    x = Axis(str(summary["data"]["time"]), names=[period["name"] for period in periods])
+    rates = [
+        Series(
+            f"Decided '{test['actions'][action]['action']}'",
+            places,
+            [period["action_shares"][action] for period in periods],
+            "joined",
+        )
+        for action in shown_actions(summary)
+    ]
+    if test["positives"] is not None:
+        name = outcome_name(summary, summary["data"]["positive"])
+        rates.append(Series(name, places, [one["positive_share"] for one in periods], "guide"))
+    charts = {
+        "rates_over_time": Chart("Rates over time", x, Axis("Share of rows", "share", [0]), rates)
+    }
+    if test["payoff"] is not None:
+        gains = Series("Gain", places, [period["gain"] for period in periods], "joined")
+        charts["gain_over_time"] = Chart("Gain in each period", x, _gain_axis(summary), [gains])
+    return charts
+
+
+def _of_probabilities(summary: Summary) -> dict[str, Chart]:
+    curves = {outcome_name(summary, one["outcome"]): one for one in summary["test"]["curves"]}
+
+    def lines(x: str, y: str, *start: float) -> list[Series]:
+        drawn = [Series(name, [*start, *one[x]], [*start, *one[y]]) for name, one in curves.items()]
+        points = [one["policy"] for one in curves.values() if one["policy"]]
+        return drawn + [Series("This policy", [one[x]], [one[y]], "mark") for one in points]
+
+    def whole(title: str) -> Axis:
+        return Axis(title, "share", [0, 1])
+
+    bins = [
+        Series(name, one["calibration"]["predicted"], one["calibration"]["observed"], "joined")
+        for name, one in curves.items()
+    ]
+    top = max(max(*one.x, *one.y) for one in bins)
+    return {
+        "calibration": Chart(
+            "Calibration",
+            Axis("Predicted chance", "share"),
+            Axis("How often it happened", "share"),
+            [*bins, Series("As predicted", [0, top], [0, top], "guide")],
+        ),
+        "roc": Chart(
+            "ROC",
+            whole("False positive rate"),
+            whole("Recall"),
+            [*lines("false_positive_rate", "recall", 0), Series("Chance", [0, 1], [0, 1], "guide")],
+        ),
+        "precision_recall": Chart(
+            "Precision and recall",
+            whole("Recall"),
+            whole("Precision"),
+            lines("recall", "precision"),
+        ),
+    }
+
+
+def _search(summary: Summary) -> Chart:
+    """Leave out the worst tenth of the trials, which would flatten the others."""
+    search, higher = summary["search"], summary["objective"]["greater_is_better"]
+    ranked = sorted(search["progress"], key=lambda one: one["score"], reverse=higher)
+    trials = sorted(ranked[: len(ranked) - len(ranked) // 10], key=lambda one: one["trial"])
+    best = [*accumulate((one["score"] for one in trials), max if higher else min)]
+    moments = [*(one["seconds"] for one in trials), search["seconds"]]
+    series = []
+    for learner in search["learners"]:
+        own = [one for one in trials if one["learner"] == learner["name"]]
+        x, y = ([one[key] for one in own] for key in ("seconds", "score"))
+        series.append(Series(learner["name"], x, y, "dots"))
+    steps = sorted(moments * 2)[1:-1], [score for score in best for _ in range(2)]
+    return Chart(
+        "The best score so far",
+        Axis("Seconds of fitting, on all cores together", includes=[0]),
+        Axis(f"Out-of-fold score (optimistic; {'higher' if higher else 'lower'} is better)"),
+        [*series, Series("Best so far", *steps, "guide")],
+    )

@@ -1,0 +1,146 @@
+"""The interval's coverage, by simulation. `benchmarks/report.py` does the same on real tables."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+from scipy.signal import lfilter
+
+from bottomline import CostBenefitMatrix, InputError, evaluate
+from bottomline.data.ordering import Order
+from bottomline.evaluation.books import Books
+from bottomline.evaluation.intervals import Clusters
+from bottomline.evaluation.summary import headline
+
+ROWS = 1_200
+COSTS = CostBenefitMatrix(false_positive=-1, false_negative="-amount")
+
+
+def plain(rng):
+    return rng.normal(size=ROWS), Order()
+
+
+def skewed(rng):
+    return rng.lognormal(0, 1.5, ROWS) - np.exp(1.5**2 / 2), Order()
+
+
+def grouped(rng):
+    sizes = 1 / np.arange(2, 42)
+    groups = rng.choice(40, ROWS, p=sizes / sizes.sum())
+    return rng.normal(size=ROWS) + rng.normal(size=40)[groups], Order(groups=groups)
+
+
+def in_spells(rng):
+    days = rng.integers(120, size=ROWS)
+    spells = lfilter([0.7], [1, -0.7], rng.normal(size=150))[30:]
+    return rng.normal(size=ROWS) + spells[days], Order(times=days * 1.0)
+
+
+def both(rng):
+    (by_group, one), (by_day, other) = grouped(rng), in_spells(rng)
+    return by_group + by_day, Order(other.times, one.groups)
+
+
+@pytest.mark.parametrize("world", [plain, skewed, grouped, in_spells, both])
+def test_the_interval_holds_the_truth_95_times_in_100(world):
+    rng, ours, naive = np.random.default_rng(0), [], []
+    for _ in range(1_000):
+        values, order = world(rng)
+        _, low, high = Clusters.of(order, np.ones(ROWS)).interval(values)
+        ours.append(low <= 0 <= high)
+        naive.append(abs(values.sum()) <= 1.96 * values.std() * ROWS**0.5)
+    assert 0.93 <= np.mean(ours) <= 0.985
+    assert world in (plain, skewed) or np.mean(naive) < 0.5
+
+
+def test_a_rare_large_loss_that_did_not_happen_proves_no_gain(policy_for):
+    """Passing a row saves 1, and one time in 500 costs 499. On average it gains nothing."""
+    rng, rows = np.random.default_rng(0), pd.DataFrame({"p": [0.002] * 500, "amount": 498.9})
+    policy, proven, textbook = policy_for(COSTS, rows, np.arange(500) < 1), [], []
+    for _ in range(200):
+        cases = policy.cases(rows, rng.random(500) < 0.002)
+        books = Books.open(policy, cases, {True: 1}, Order())
+        proven.append(headline(books)["today"]["gain_is_clear"])
+        textbook.append(books.gains.sum() > 1.96 * books.gains.std() * 500**0.5)
+    assert np.mean(proven) <= 0.025
+    assert np.mean(textbook) > 0.25
+
+
+def test_with_nothing_to_widen_it_the_interval_is_student_s():
+    values = np.array([-3.0, -1, 1, 3, 5, 7])
+    error, *bounds = Clusters(np.ones(6)).interval(values)
+    assert error == pytest.approx(6 * stats.sem(values))
+    assert bounds == pytest.approx(6 * np.array(stats.ttest_1samp(values, 0).confidence_interval()))
+
+
+@given(
+    st.lists(st.tuples(st.integers(-999, 999), st.integers(0, 4), st.integers(0, 9)), min_size=2),
+    st.sampled_from([0.01, 100]),
+)
+def test_clusters_only_widen_it_and_the_currency_does_not_matter(lines, rate):
+    values, groups, times = np.array(lines).T
+    ones = np.ones(len(values))
+    clusters = Clusters.of(Order(times * 1.0, groups), ones)
+    alone, together = Clusters(ones).interval(values * 1.0), clusters.interval(values * 1.0)
+    assert together.low - 1e-6 <= alone.low <= values.sum() <= alone.high <= together.high + 1e-6
+    converted = clusters.interval(values * rate * 1.0)
+    assert converted == pytest.approx([rate * one for one in together], abs=1e-6)
+
+
+@pytest.fixture
+def visits(payments):
+    X, y = payments
+    return X.assign(customer=np.arange(len(X)) % 30, day=np.arange(len(X)) // 10), y
+
+
+def test_copies_of_a_customer_s_rows_are_no_more_evidence(policy_for):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"p": rng.random(40), "amount": 2, "customer": range(40)})
+    y = rng.random(40) < X["p"]
+    policy, copies = policy_for(COSTS, X, y), np.arange(40).repeat(100)
+    once = evaluate(policy, X, y, baseline="p > 0.5").figures["today"]
+    many = X.iloc[copies], y[copies]
+    as_rows = evaluate(policy, *many, baseline="p > 0.5").figures["today"]
+    as_groups = evaluate(policy, *many, baseline="p > 0.5", groups="customer").figures["today"]
+    assert as_rows["gain_standard_error"] < 20 * once["gain_standard_error"]
+    assert as_groups["gain_standard_error"] > 70 * once["gain_standard_error"]
+
+
+def test_the_search_s_groups_and_time_are_the_default(visits, tune):
+    X, y = visits
+    search = tune(scoring=COSTS, n_iter=1, time="day", ignore=["customer"])
+    with pytest.warns(match="No proven gain"):
+        search.fit(X, y, groups=X["customer"])
+    figures = evaluate(search.policy_.reprice(), X, y).figures
+    assert (figures["groups"], figures["stretches"], len(figures["periods"])) == (30, 6, 12)
+
+
+@pytest.mark.filterwarnings("ignore:No proven gain")
+def test_groups_that_are_no_column_must_be_passed_again(visits, tune):
+    X, y = visits
+    groups = X.pop("customer").to_numpy()
+    search = tune(scoring=COSTS, n_iter=1).fit(X, y, groups=groups)
+    with pytest.raises(InputError, match="Pass `groups`"):
+        evaluate(search, X, y)
+    with pytest.raises(InputError, match="Pass one group a row"):
+        evaluate(search, X, y, groups=groups[1:])
+    assert evaluate(search, X, y, groups=groups).figures["groups"] == 30
+
+
+def test_one_group_gives_no_interval_and_so_no_proof(policy_for):
+    X, y = pd.DataFrame({"p": [0.01, 0.99] * 50, "amount": 2}), [0, 1] * 50
+    report = evaluate(policy_for(COSTS, X, y), X, y, groups=[7] * 100)
+    assert (report.figures["gain"], report.figures["gain_interval"]) == (50, None)
+    assert "No proven gain" in report.html
+
+
+def test_a_simple_rule_that_lost_only_by_luck_leaves_the_gain_unproven(policy_for):
+    """Flagging all is surely worse by 99. Passing all is worse by more, but on one row."""
+    X = pd.DataFrame({"p": [0.0001] * 99 + [0.5], "amount": [1] * 99 + [200]})
+    y = [0] * 99 + [1]
+    figures = evaluate(policy_for(COSTS, X, y), X, y).figures
+    assert (figures["best_constant"], figures["gain"]) == (1, 99)
+    assert figures["gain"] > 10 * figures["gain_standard_error"]
+    assert not figures["gain_is_clear"]
