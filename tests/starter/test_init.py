@@ -10,7 +10,7 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
-from bottomline.cli import main
+from bottomline.starter.command import main
 
 ROOT, UV = Path(__file__).parents[2], [sys.executable, "-m", "uv", "--quiet"]
 QUICK = "--params=search.n_iter=1,search.cv=2,search.n_jobs=1"
