@@ -5,7 +5,15 @@ from difflib import get_close_matches
 
 
 class InputError(ValueError):
-    """Something the user gave cannot be used. The message names the cause and the fix."""
+    """Something the user gave cannot be used. The message names the cause and the fix.
+
+    Examples
+    --------
+    >>> from bottomline import FraudCost
+    >>> FraudCost(interchange_fee=2)
+    Traceback (most recent call last):
+    bottomline.errors.InputError: `interchange_fee` is 2. Give a share from 0 to 1: 2% is 0.02.
+    """
 
 
 def listing(values: Iterable[object], most: int = 12) -> str:

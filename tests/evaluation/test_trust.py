@@ -140,4 +140,11 @@ def test_rows_unlike_the_training_rows_get_a_caution_and_like_ones_none(policy_f
     rate, drift = cautions(evaluate(policy, new, drawn(4, lie=2)[1], training=(X, y)).summary)
     assert f"against {y.mean():.1%} of the training rows" in rate
     assert drift == "Drifted from the training rows: 'noise'."
-    assert "3,000 test rows repeat" in repr(evaluate(policy, X, y, training=(X, y)))
+    assert "repeated in 3,000 test rows" in repr(evaluate(policy, X, y, training=(X, y)))
+
+
+def test_a_leak_is_a_caution_until_it_is_confirmed(payments, new_payments, tune):
+    train, test = ((X.assign(refund=y * X["amount"]), y) for X, y in (payments, new_payments))
+    for confirmed in ([], ["refund"]):
+        search = tune(scoring=COSTS, n_iter=1, confirmed=confirmed).fit(*train)
+        assert ("'refund' alone gives" in repr(evaluate(search, *test))) == (not confirmed)

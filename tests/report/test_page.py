@@ -33,6 +33,16 @@ MARKUP = "</text></svg></title><img src=x onerror=\"console.log('ran')\">{{ 7 * 
 REVIEW = {"approve": {1: "-amount"}, "review": {0: -3, 1: -3}, "decline": {0: "-0.25 * amount"}}
 GRADES = {a: {b: -abs(ord(a) - ord(b)) * (1 + (b > a)) for b in "abcdef"} for a in "abcdef"}
 ALWAYS = {"Where the money comes from", "What if the costs are wrong"}
+TORN_SIGNS = r"""() => {
+    const texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
+    let loose = 0;
+    while (texts.nextNode()) {
+        const {data, parentElement} = texts.currentNode;
+        loose += /-€/.test(data) && getComputedStyle(parentElement).whiteSpace != 'nowrap'
+            && parentElement.tagName != 'text';
+    }
+    return loose;
+}"""
 
 
 class Own(BinaryClassificationObjective):
@@ -118,7 +128,7 @@ def test_every_number_on_the_page_is_in_the_summary(report, show):
 def test_the_first_screen_has_the_result_and_the_ledger_adds_up_to_it(report, show):
     test, ledger, page = report.figures, report.ledger, show(report.html, width=390)
     headings = {*page.locator("h2").all_inner_texts()}
-    assert page.locator(".rule").bounding_box()["y"] < 640
+    assert page.locator(".rule").bounding_box()["y"] < 500
     assert {"Can the model be trusted", "The search", "For the record"} < headings
     if test["payoff"] is None:
         assert numbers.number(test["score"]) in page.inner_text("h1")
@@ -146,6 +156,7 @@ def test_it_fits_a_laptop_a_phone_and_a_sheet_of_paper(width, media, report, sho
         return mark.left < box.left - 2 || mark.right > box.right + 2 || mark.bottom > box.bottom;
     }).map(one => one.outerHTML)"""
     assert page.evaluate(outside) == []
+    assert page.evaluate(TORN_SIGNS) == 0
     assert not re.search(
         r"\b(None|nan|inf)\b", page.inner_text("header") + page.inner_text("#money")
     )

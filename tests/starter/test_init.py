@@ -59,7 +59,8 @@ def test_an_installed_bottomline_leads_from_a_file_to_decisions(source, export, 
         cwd=tmp_path,
     )
 
-    run(tools / "bottomline", "init", project, *(export if source == "wheel" else []), cwd=tmp_path)
+    given = export if source == "wheel" else []
+    assert run(tools / "bottomline", "init", project, *given, cwd=tmp_path).startswith("Wrote")
     said = run(tools / "kedro", "run", QUICK, cwd=project)
     assert ("Every error costs 1" in said) == (source == "wheel")
     (rows,) = project.glob("data/01_raw/*.csv*")

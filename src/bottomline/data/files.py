@@ -1,7 +1,8 @@
-"""Writing a file so that a failure never costs the one that was there."""
+"""Writing files so that a failure never costs one that was there, and damage shows."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from hashlib import sha256
 from pathlib import Path
 from uuid import uuid4
 
@@ -16,3 +17,8 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def short_digest(contents: bytes) -> str:
+    """Return what names a file after its contents."""
+    return sha256(contents).hexdigest()[:16]

@@ -88,10 +88,7 @@ class Typist:
 
     def _read(self, name: str, values: pd.Series) -> list[pd.Series]:
         """Return a column's one reading, or two that differ."""
-        if (self._kinds.get(name), self._ways.get(name)) == (
-            "number",
-            ".",
-        ) and name not in self._units:
+        if self._ways.get(name) == "." and name not in self._units:
             with suppress(ValueError):  # Plain numbers, as most are, take a fraction of the time.
                 return [values.astype("float64[pyarrow]").astype(np.float64)]
         if self._kinds.get(name) == "text":
@@ -104,20 +101,8 @@ class Typist:
             )
         if (kind := self._kinds[name]) == "text":
             return [values]
-        if kind == "boolean":
-            options = {"": spellings.str.lower().map(BOOLEANS).astype("boolean")}
-        else:
-            fixed = self._told.get(kind) or self._ways.get(name)
-            ways = [fixed] if fixed else [*SPELT[kind].ways, *["year"] * (kind == "date")]
-            options = {way: SPELT[kind].readings(spellings, way) for way in ways}
-        whole = {way: option for way, option in options.items() if option.notna().all()}
-        if "year" in whole and len(found):
-            known = self._earlier_ways.get(name)
-            if known == "year" if known and len(whole) > 1 else dates.is_year_first(whole):
-                whole = {"year": whole["year"]}
-        if len(whole) > 1:
-            whole.pop("year", None)
-        if not whole:
+        options = self._options(name, spellings)
+        if not (whole := self._fitting(name, options)):
             unread = max(options.values(), key=pd.Series.count).isna().to_numpy()
             raise _unreadable(name, kind, values, np.append(unread, False)[codes])
         if kind == "number":
@@ -127,6 +112,24 @@ class Typist:
         first, *others = whole.values()
         distinct = [first, *(other for other in others if not other.equals(first))]
         return [_by_row(option, codes, values.index) for option in distinct]
+
+    def _options(self, name: str, spellings: pd.Series) -> dict[str, pd.Series]:
+        """Read a column's spellings in each way that is still open."""
+        if (kind := self._kinds[name]) == "boolean":
+            return {"": spellings.str.lower().map(BOOLEANS).astype("boolean")}
+        fixed = self._told.get(kind) or self._ways.get(name)
+        ways = [fixed] if fixed else [*SPELT[kind].ways, *["year"] * (kind == "date")]
+        return {way: SPELT[kind].readings(spellings, way) for way in ways}
+
+    def _fitting(self, name: str, options: dict[str, pd.Series]) -> dict[str, pd.Series]:
+        """Keep the ways that read every spelling. The year comes first only on evidence."""
+        whole = {way: option for way, option in options.items() if option.notna().all()}
+        if len(whole) < 2 or "year" not in whole:
+            return whole
+        known = self._earlier_ways.get(name)
+        if len(whole["year"]) and (known == "year" if known else dates.is_year_first(whole)):
+            return {"year": whole["year"]}
+        return {way: option for way, option in whole.items() if way != "year"}
 
     def _choose(
         self, name: str, cells: pd.Series, both: Sequence[pd.Series], file: Mapping[str, Any]

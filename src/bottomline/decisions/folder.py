@@ -6,11 +6,10 @@ therefore leaves the earlier policy whole.
 
 import json
 import re
-from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from bottomline.data.files import replacing
+from bottomline.data.files import replacing, short_digest
 from bottomline.errors import InputError
 
 FORMAT_VERSION = 1
@@ -18,12 +17,8 @@ DESCRIPTION = "policy.json"
 OUR_FILE = re.compile(r"[a-z]+-(?P<digest>[0-9a-f]{16})\.[a-z]+")
 
 
-def _digest(contents: bytes) -> str:
-    return sha256(contents).hexdigest()[:16]
-
-
 def _checksum(description: dict[str, Any]) -> str:
-    return _digest(json.dumps(description, sort_keys=True).encode())
+    return short_digest(json.dumps(description, sort_keys=True).encode())
 
 
 class PolicyWriter:
@@ -34,7 +29,7 @@ class PolicyWriter:
 
     def add(self, kind: str, suffix: str, contents: bytes) -> str:
         """Take in a file, and return the name that it will have."""
-        name = f"{kind}-{_digest(contents)}{suffix}"
+        name = f"{kind}-{short_digest(contents)}{suffix}"
         self._files[name] = contents
         return name
 
@@ -81,7 +76,7 @@ class PolicyReader:
         if not named or not (self.folder / name).is_file():
             raise self.damaged(f"{name} is missing")
         contents = (self.folder / name).read_bytes()
-        if _digest(contents) != named["digest"]:
+        if short_digest(contents) != named["digest"]:
             raise self.damaged(f"{name} has changed since it was saved")
         return contents
 

@@ -42,7 +42,7 @@ class Policy:
     """Column preparation, models, calibration, a rule and an objective, as one thing.
 
     A row gets the same decision alone, in a batch and after reloading. A search makes a policy:
-    see ``BayesSearchCV.policy_`` and ``load_policy``.
+    see the examples of ``BayesSearchCV`` and ``load_policy``.
     """
 
     preparation: Preparation
@@ -175,9 +175,6 @@ class Policy:
         writer = PolicyWriter()
         writer.write(Path(path), storage.describe(self, writer))
 
-    def _named(self, X: Any) -> pd.DataFrame:
-        return self.preparation.name_columns(X, optional=self.terms.known_after)
-
     def prospects(self, X: Any, *, priced: bool = True) -> Prospects:
         """Return the rows as the rule sees them."""
         frame = self.terms.known(self._named(X))
@@ -195,6 +192,9 @@ class Policy:
         if budget is not None:
             return spend(budget, self.terms, self.rule, prospects)
         return self.rule.apply(self.objective, prospects)
+
+    def _named(self, X: Any) -> pd.DataFrame:
+        return self.preparation.name_columns(X, optional=self.terms.known_after)
 
 
 def load_policy(

@@ -8,6 +8,7 @@ import pandas as pd
 
 from bottomline.data.frames import Floats, Positions, gaps, numbers
 from bottomline.data.ordering import as_moments
+from bottomline.data.typist import spelt_alike
 
 MOST_LEVELS, QUANTILES, MOST_PERIODS = 12, 5, 16
 # Calendar periods from short to long, each with the way that its start is written.
@@ -40,7 +41,7 @@ class Bands(NamedTuple):
         elif known.dtype.kind in "iuf":
             bands = cls._of_numbers(numbers(known), QUANTILES)
         else:
-            bands = cls._of_levels(known.astype("str").str.strip())
+            bands = cls._of_levels(spelt_alike(known.astype("str").str.strip(), ()))
         codes[~empty], codes[empty] = bands.codes, len(bands.names)
         return cls(codes, [*bands.names, "(empty)"])
 
@@ -72,14 +73,10 @@ class Bands(NamedTuple):
 
     @classmethod
     def _of_levels(cls, text: pd.Series) -> Self:
-        """Put the commonest first, in its commonest spelling. Case makes no difference."""
-        spellings = text.value_counts()
-        levels = spellings.groupby(spellings.index.str.lower())
-        ranked = levels.sum().sort_values(ascending=False, kind="stable").index
+        ranked = text.value_counts().index
         shown = len(ranked) if len(ranked) <= MOST_LEVELS else MOST_LEVELS - 1
-        names = [levels.get_group(level).index[0] for level in ranked[:shown]]
-        codes = ranked.get_indexer(text.str.lower()).clip(max=shown)
-        return cls(codes, [*names, f"({len(ranked) - shown:,} others)"])
+        names = [*ranked[:shown], f"({len(ranked) - shown:,} others)"]
+        return cls(ranked.get_indexer(text).clip(max=shown), names)
 
 
 def _written(low: float, high: float) -> str:

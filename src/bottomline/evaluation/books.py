@@ -134,3 +134,7 @@ class Books:
         shape = self.terms.shape
         cells = actions.astype(np.intp) * shape[1] + self.cases.outcomes
         return totals_by(cells, values, shape[0] * shape[1]).reshape(shape)
+
+    def money_by_cell(self, actions: Codes) -> Floats:
+        """Add up what these decisions earned, by action and outcome."""
+        return self.by_cell(actions, earned(self.money, actions))

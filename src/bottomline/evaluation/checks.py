@@ -1,5 +1,6 @@
 """What in the rows themselves could make the test figures mislead."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,11 @@ from bottomline.data.cases import Cases
 from bottomline.data.frames import Flags
 from bottomline.decisions.policy import Policy
 from bottomline.evaluation.drift import Drift, profile
+from bottomline.models.leaks import find_leaks
 
 
 def data_checks(policy: Policy, test: Cases, training: Cases | None) -> dict[str, Any]:
-    """Count each outcome's rows and, given the training rows, set the two side by side."""
+    """Look for leaks, and count each outcome's rows. Set any training rows beside them."""
     outcomes, drift = policy.labels.outcomes, None
 
     def shares(cases: Cases | None) -> list[Any]:
@@ -24,6 +26,9 @@ def data_checks(policy: Policy, test: Cases, training: Cases | None) -> dict[str
     if training is not None:
         drift = Drift(policy.preparation, profile(policy.preparation, training))
         drift.add(test.frame, test.weights)
+    searched = test if training is None else training
+    seen = replace(searched, frame=searched.frame[policy.preparation.seen])
+    confirmed = policy.record.get("confirmed", [])
     rows = np.bincount(test.outcomes[test.weights > 0], minlength=len(outcomes)).tolist()
     return {
         "outcomes": [
@@ -32,6 +37,8 @@ def data_checks(policy: Policy, test: Cases, training: Cases | None) -> dict[str
                 outcomes, rows, shares(test), shares(training), strict=True
             )
         ],
+        "leaks": find_leaks(seen, confirmed),
+        "confirmed": confirmed,
         "drift": None if drift is None else drift.figures(),
     }
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from bottomline.data.frames import Codes, Flags, Floats
+from bottomline.data.frames import Flags, Floats
 from bottomline.evaluation.books import Books
-from bottomline.objectives.payoffs import earned, has_payoffs
+from bottomline.objectives.payoffs import has_payoffs
 from bottomline.objectives.thresholds import SAME_MONEY
 
 CHANGES = np.linspace(-0.5, 0.5, 21).round(2)
@@ -23,7 +23,7 @@ def sensitivity(books: Books) -> dict[str, Any] | None:
     objective, terms = books.terms.objective, books.terms
     if not has_payoffs(objective):
         return None
-    ours, rivals = _by_cell(books, books.actions), _rivals(books)
+    ours, rivals = books.money_by_cell(books.actions), _rivals(books)
     leads, tie = ours - rivals, SAME_MONEY * np.abs(books.money).sum()
     totals, costs, cells = leads.sum(axis=(1, 2)), [], objective.cells
     for action, outcome, moved in _payoffs(books):
@@ -42,15 +42,11 @@ def sensitivity(books: Books) -> dict[str, Any] | None:
     return {"changes": CHANGES.tolist(), "costs": costs}
 
 
-def _by_cell(books: Books, actions: Codes) -> Floats:
-    return books.by_cell(actions, earned(books.money, actions))
-
-
 def _rivals(books: Books) -> Floats:
     """Return the money by action and outcome of today's rule, or else of each simple rule."""
     if books.today is not None:
-        return _by_cell(books, books.today)[None]
-    return np.array([_by_cell(books, books.always(action)) for action in books.simple_rules])
+        return books.money_by_cell(books.today)[None]
+    return np.array([books.money_by_cell(books.always(action)) for action in books.simple_rules])
 
 
 def _payoffs(books: Books) -> Iterator[tuple[int, int | None, Flags]]:

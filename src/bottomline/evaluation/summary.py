@@ -54,12 +54,7 @@ def totals(books: Books) -> Figures:
         "expected_payoff": finite(foreseen),
         "baselines": {name: _way(books, own) for name, own in _simpler_ways(books).items()},
         "rules": _rules(books),
-        "actions": [
-            {"action": name, "rows": books.count(books.actions == action)}
-            | {"payoff": finite((books.payoffs * (books.actions == action)).sum())}
-            for action, name in enumerate(books.terms.actions)
-        ],
-        "results": _results(books),
+        **_results(books),
         "largest_rows": _largest_rows(books),
         "metrics": metrics,
         "metric_parts": metric_parts(books.terms.objective, metrics),
@@ -137,23 +132,28 @@ def _lead(books: Books, best: Codes, rivals: Iterable[Codes]) -> Figures:
     }
 
 
-def _results(books: Books) -> list[Figures]:
-    """Return the rows and the payoff of each action under each outcome, and those of today."""
-    terms, plain = books.terms, books.cases.sample_weight is None
-    cells: dict[tuple[int, ...], Figures] = {
-        place: {"action": terms.actions[place[0]], "outcome": terms.labels.outcomes[place[1]]}
-        | dict.fromkeys(["rows", "payoff", "rows_today", "payoff_today"])
-        for place in np.ndindex(terms.shape)
-    }
+def _results(books: Books) -> Figures:
+    """Return the rows and the payoff of each action, in all and by outcome, and those of today."""
+    terms, tables = books.terms, {}
     for suffix, actions in (("", books.actions), ("_today", books.today)):
-        if actions is None:
-            continue
-        rows = books.by_cell(actions, books.cases.weights).astype(int if plain else float)
-        money = books.by_cell(actions, earned(books.money, actions))
-        for place, cell in cells.items():
-            cell[f"rows{suffix}"] = rows[place].item()
-            cell[f"payoff{suffix}"] = finite(money[place]) if books.priced else None
-    return [*cells.values()]
+        if actions is not None:
+            rows = books.by_cell(actions, books.cases.weights)
+            tables[f"rows{suffix}"] = rows.astype(type(books.count(True)))
+        if actions is not None and books.priced:
+            tables[f"payoff{suffix}"] = books.money_by_cell(actions)
+
+    def sums(place: Any) -> Figures:
+        found = {name: table[place].sum().item() for name, table in tables.items()}
+        return dict.fromkeys(["rows", "payoff", "rows_today", "payoff_today"]) | found
+
+    return {
+        "actions": [{"action": name} | sums(action) for action, name in enumerate(terms.actions)],
+        "results": [
+            {"action": terms.actions[action], "outcome": terms.labels.outcomes[outcome]}
+            | sums((action, outcome))
+            for action, outcome in np.ndindex(terms.shape)
+        ],
+    }
 
 
 def _largest_rows(books: Books) -> Figures | None:

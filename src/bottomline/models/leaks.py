@@ -10,7 +10,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 from bottomline.data.cases import Cases
 from bottomline.data.frames import Flags, Floats
-from bottomline.models.features import Feature, Name
+from bottomline.models.features import FOR_TREES, Feature, Name
 from bottomline.models.learners.rows import at_most
 from bottomline.models.preparation import Preparation
 
@@ -20,19 +20,18 @@ TOO_GOOD = 0.99
 FEWEST_ROWS, MOST_ROWS = 10, 5_000
 
 
-def find_leaks(
-    preparation: Preparation, cases: Cases, exempt: Collection[Name]
-) -> dict[Name, float]:
-    """Return the features that each tell all the outcomes apart, with their ROC AUC."""
+def find_leaks(cases: Cases, exempt: Collection[Name]) -> dict[Name, float] | None:
+    """Return the columns that each tell the outcomes apart, with their ROC AUC, if rows allow."""
     by_outcome = [np.flatnonzero(cases.outcomes == k) for k in np.unique(cases.outcomes)]
-    if min(map(len, by_outcome)) < FEWEST_ROWS:
-        return {}
+    if len(by_outcome) < 2 or min(map(len, by_outcome)) < FEWEST_ROWS:
+        return None
     rng = np.random.default_rng(0)
     drawn = cases.take(
         np.concatenate([rng.permutation(at_most(MOST_ROWS, one, 0)) for one in by_outcome])
     )
+    preparation = Preparation.learn(cases.frame, (), FOR_TREES, exempt)
     # Of two outcomes, one says it all.
-    targets = [drawn.outcomes == k for k in range(len(by_outcome) == 2, len(by_outcome))]
+    targets = [drawn.outcomes == k for k in np.unique(cases.outcomes)[len(by_outcome) == 2 :]]
 
     def leaks(features: list[Feature]) -> dict[Name, float]:
         scores = {

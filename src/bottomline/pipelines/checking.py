@@ -8,9 +8,7 @@ from bottomline.data.labels import Labels
 from bottomline.decisions.terms import Terms
 from bottomline.errors import InputError, listing
 from bottomline.evaluation.today import todays_actions
-from bottomline.models.features import FOR_TREES
 from bottomline.models.leaks import find_leaks
-from bottomline.models.preparation import Preparation
 from bottomline.pipelines.parameters import (
     DataParameters,
     ObjectiveParameters,
@@ -38,7 +36,7 @@ def check_table(
         Cases.gather(X, labels.encode(y), weights),
         limits=search.limits,
         known_after=data.known_after,
-        decision=search.decision or "auto",
+        decision=search.decision,
     )
     if data.baseline is not None:
         todays_actions(data.baseline, terms, X)
@@ -57,9 +55,9 @@ def check_segments(table: pd.DataFrame, data: DataParameters, report: ReportPara
 def refuse_leaks(rows: pd.DataFrame, data: DataParameters) -> None:
     """Stop if a feature alone gives the target away, unless the user has confirmed it."""
     X, y, _ = data.separate(rows)
-    preparation = Preparation.learn(X, data.unseen(rows), FOR_TREES, data.confirmed)
-    cases = Cases.gather(X, Labels.find(y, data.positive, either_will_do=True).encode(y))
-    if leaks := find_leaks(preparation, cases, data.confirmed):
+    outcomes = Labels.find(y, data.positive, either_will_do=True).encode(y)
+    cases = Cases.gather(X.drop(columns=data.unseen(rows)), outcomes)
+    if leaks := find_leaks(cases, data.confirmed):
         best = max(leaks.values())
         raise InputError(
             f"{listing(leaks)} alone gives away {data.target!r} (ROC AUC {best:.3f}). If it is "

@@ -10,12 +10,15 @@ from bottomline.data.frames import Floats, amounts, column
 from bottomline.data.labels import Label
 from bottomline.data.numerals import Decimal
 from bottomline.data.ordering import Order
+from bottomline.data.reading import TableFile
 from bottomline.decisions.rules import Decision
 from bottomline.errors import InputError, hint
 from bottomline.evaluation.today import baseline_column
+from bottomline.models.learners import BUILT_IN
 from bottomline.objectives import Objective
 from bottomline.objectives.formulas import Formula
 from bottomline.objectives.registry import build_objective
+from bottomline.search.bayes_search import BayesSearchCV
 from bottomline.search.spaces import space_for
 from bottomline.search.yaml_spaces import parse_space
 
@@ -25,6 +28,7 @@ def _as_list(value: Any) -> Any:
 
 
 Names = Annotated[list[str], BeforeValidator(_as_list)]
+_DEFAULT = BayesSearchCV()
 
 
 class _Section(BaseModel):
@@ -48,7 +52,7 @@ class DataParameters(_Section):
     known_after: Names = []
     baseline: Any = None
     filter: Names = []
-    encoding: str = "utf-8-sig"
+    encoding: str = TableFile.encoding
     decimal: Decimal | None = None
     day_first: bool | None = None
     sheet: str | None = None
@@ -129,20 +133,27 @@ class SplitParameters(_Section):
 
 
 class SearchParameters(_Section):
-    """``BayesSearchCV``'s arguments. One that is left out has the default that it has there."""
+    """``BayesSearchCV``'s arguments, with its defaults filled in for the record."""
 
     n_iter: int | None = Field(None, gt=0)
     timeout: float | None = Field(None, gt=0)
-    cv: int | None = Field(None, ge=2)
-    algo: Literal["tpe", "random"] | None = None
-    decision: Decision | None = None
-    limits: Annotated[dict[str, Any], BeforeValidator(lambda given: given or {})] = {}
-    models: Annotated[list[str], BeforeValidator(_as_list)] | None = None
+    cv: int = Field(_DEFAULT.cv, ge=2)
+    algo: Literal["tpe", "random"] = "tpe"
+    decision: Decision = _DEFAULT.decision
+    limits: dict[str, Any] = {}
+    models: Names = [*BUILT_IN]
     spaces: dict[str, dict[str, Any]] = {}
-    max_models: int | None = Field(None, gt=0)
+    max_models: int = Field(_DEFAULT.max_models, gt=0)
     n_jobs: int = -1
     scheduler: str | None = None
-    lag: int | None = Field(None, gt=0)
+    lag: int = Field(_DEFAULT.lag, gt=0)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_is_the_default(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        return {k: one for k, one in given.items() if one is not None or k not in cls.model_fields}
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -159,8 +170,7 @@ class SearchParameters(_Section):
     def arguments(self) -> dict[str, Any]:
         """Return the keyword arguments for ``BayesSearchCV``."""
         spaces = {name: parse_space(space) for name, space in self.spaces.items()}
-        given = self.model_dump(exclude={"spaces"}, exclude_none=True)
-        return given | {"param_distributions": spaces or None}
+        return self.model_dump(exclude={"spaces"}) | {"param_distributions": spaces or None}
 
 
 class ReportParameters(_Section):

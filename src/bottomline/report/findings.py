@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from bottomline.errors import listing
-from bottomline.report.numbers import money, number, percent
+from bottomline.report.numbers import money, number, percent, rows
 from bottomline.report.wording import Summary, lead, outcome_name
 
 LEFT_OUT = {"identifier": "row identifiers", "constant": "constant"}
@@ -31,7 +31,7 @@ def cautions(summary: Summary) -> list[str]:
     """Return what qualifies the headline."""
     test, lines = summary["test"], [one.found for one in findings(summary) if one.caution]
     if (largest := test["largest_rows"]) and largest["share"] > 0.5 and lead(test)["gain_is_clear"]:
-        lines.append(f"Just {largest['rows']} rows make {percent(largest['share'])} of the gain.")
+        lines.append(f"Just {rows(largest['rows'])} made {percent(largest['share'])} of the gain.")
     if summary["objective"]["counts_errors"]:
         lines.append(
             "Every error costs 1, so the figures count errors and not money. "
@@ -59,11 +59,13 @@ def _split(summary: Summary) -> Iterator[Finding]:
 
 
 def _leaks(summary: Summary) -> Iterator[Finding]:
-    if (exempt := summary["data"].get("confirmed")) is None:
-        yield Finding("Leaks", "Not checked. Only a project's run looks for a column that leaks.")
-    else:
-        others = f" {listing(exempt)} was confirmed as known in time." if exempt else ""
-        yield Finding("Leaks", f"No checked column alone gives the outcome away.{others}")
+    leaks, exempt = (summary["test"]["checks"][key] for key in ("leaks", "confirmed"))
+    if leaks:
+        found = f"{listing(leaks)} alone gives the outcome away. If it is filled in afterwards, "
+        yield Finding("Leaks", found + "these figures cannot be earned: ignore it.", caution=True)
+    elif leaks is not None:
+        others = f", other than {listing(exempt)}, which was confirmed," if exempt else ""
+        yield Finding("Leaks", f"No column{others} alone gives the outcome away.")
 
 
 def _left_out(summary: Summary) -> Iterator[Finding]:
@@ -81,7 +83,7 @@ def _repeats(summary: Summary) -> Iterator[Finding]:
         yield Finding("Repeats", "No test row repeats a training row.")
     if not repeats:
         return
-    found = f"{repeats:,} test rows repeat a training row."
+    found = f"A training row is repeated in {rows(repeats, 'test')}."
     if rest and rest["gain"] is None:
         found += f" Without them the score is {number(rest['score'])}."
     elif rest:
@@ -92,15 +94,16 @@ def _repeats(summary: Summary) -> Iterator[Finding]:
 
 
 def _outcomes(summary: Summary) -> Iterator[Finding]:
-    rows, outcomes = summary["test"]["rows"], summary["test"]["checks"]["outcomes"]
+    tested, outcomes = summary["test"]["rows"], summary["test"]["checks"]["outcomes"]
     rarest = min(outcomes, key=lambda one: one["rows"])
     few = rarest["rows"] < FEW_ROWS
-    found = f"{rarest['rows']:,} test rows have {outcome_name(summary, rarest['outcome'])}"
-    yield Finding("Rarest outcome", f"Only {found}." if few else f"{found}.", few)
+    found = f"{'only ' * few}{rows(rarest['rows'], 'test')}"
+    name = outcome_name(summary, rarest["outcome"])
+    yield Finding("Rarest outcome", f"The figures rest on {found} with {name}.", few)
     for one in outcomes if len(outcomes) > 2 else [rarest]:
         if not (then := one["training_share"]):
             continue
-        now, error = one["share"], (then * (1 - then) / rows) ** 0.5
+        now, error = one["share"], (then * (1 - then) / tested) ** 0.5
         shifted = not 1 / SHIFT < now / then < SHIFT and abs(now - then) > SHIFT_ERRORS * error
         if shifted or one is rarest:
             found = f"The share of {outcome_name(summary, one['outcome'])} is {percent(now)} of "

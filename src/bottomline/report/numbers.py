@@ -37,11 +37,14 @@ def number(value: Any) -> str:
     return NOT_APPLICABLE if value is None else str(value)
 
 
-def count(rows: float | None) -> str:
+def count(value: float) -> str:
     """Write a number of rows, which weights can make a fraction."""
-    if rows is None:
-        return NOT_APPLICABLE
-    return f"{rows:,.0f}" if rows >= 100 else f"{rows:.3g}"
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def rows(value: float, kind: str = "") -> str:
+    """Write a number of rows, with the word."""
+    return " ".join(filter(None, [count(value), kind, "row" if value == 1 else "rows"]))
 
 
 def percent(value: float | None, digits: int = 1) -> str:

@@ -1,12 +1,16 @@
 """The report's page: one HTML file that needs no script and no network."""
 
+import re
 from functools import partial
 
 import yaml
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
 
 from bottomline.report import charts, findings, layout, numbers, wording
 from bottomline.report.wording import Summary
+
+NEGATIVE = re.compile(r"(?<!\S)(-\S{0,4}?\d[\d,.]*)")
 
 
 def render_page(summary: Summary) -> str:
@@ -18,10 +22,12 @@ def render_page(summary: Summary) -> str:
         lstrip_blocks=True,
     )
     templates.filters |= {
-        "money": partial(numbers.money, currency=summary["currency"]),
+        "money": lambda value: _prose(numbers.money(value, summary["currency"])),
+        "prose": _prose,
         "number": numbers.number,
         "percent": numbers.percent,
-        "rows": numbers.count,
+        "count": numbers.count,
+        "rows": numbers.rows,
         "change": numbers.change,
         "sentence": lambda words: words[:1].upper() + words[1:],
         "yaml": partial(yaml.safe_dump, sort_keys=False, allow_unicode=True),
@@ -38,3 +44,10 @@ def render_page(summary: Summary) -> str:
         "wording": wording,
     }
     return templates.get_template("report.html").render().lstrip()
+
+
+def _prose(text: str) -> Markup:
+    """Keep each minus on one line with its sum, which would otherwise read as a gain."""
+    parts = enumerate(NEGATIVE.split(text))
+    whole = Markup('<span class="sum">{}</span>')
+    return Markup().join(whole.format(part) if place % 2 else escape(part) for place, part in parts)

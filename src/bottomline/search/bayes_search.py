@@ -92,7 +92,8 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
     ignore : list of column names, optional
         Columns that the objective may read and no model sees.
     confirmed : list of column names, optional
-        Real features that look like row identifiers, which the built-in learners leave out.
+        Real features that look like row identifiers, which the built-in learners leave out, or
+        like leaks, of which the report warns.
     time : column name, optional
         Each fold then validates on later rows than it trains on.
     gap : float or str, optional
@@ -242,6 +243,7 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         self._out_of_fold = OutOfFold(kept, pool.rows, found.judge.fold_numbers, probability)
         record = {"seed": seed, "versions": dict(versions()), "validation": finish.validation}
         record["order"] = {"time": self.time, "group": _group_column(groups, frame)}
+        record["confirmed"] = [*as_names(self.confirmed)]
         stamp, self.rule_comparison_ = self._out_of_fold.stamp, finish.comparison
         self.policy_ = Policy(
             preparation, blend, calibration, terms, finish.rule, pool.estimates, stamp, record

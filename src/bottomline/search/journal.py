@@ -11,14 +11,13 @@ import math
 import re
 from collections import defaultdict
 from contextlib import suppress
-from hashlib import sha256
 from io import BytesIO
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from bottomline.data.files import replacing
+from bottomline.data.files import replacing, short_digest
 from bottomline.errors import InputError
 from bottomline.search.spaces import Space
 from bottomline.search.trials import Predictions, Result, State, Trial
@@ -127,7 +126,7 @@ class Journal:
 
 
 def _name_for(contents: bytes) -> str:
-    return f"{sha256(contents).hexdigest()[:16]}.npz"
+    return f"{short_digest(contents)}.npz"
 
 
 def _as_json(number: Any) -> Any:

@@ -51,8 +51,7 @@ def evaluate_policy(
     )
     summary, ledger, configuration = evaluated.summary, evaluated.ledger, record["configuration"]
     summary["data"] |= {key: rows[key] for key in ROW_FACTS} | {
-        "test_source": PurePath(data.test_path).name if data.test_path else rows["source"],
-        "confirmed": configuration["data"]["confirmed"],
+        "test_source": PurePath(data.test_path).name if data.test_path else rows["source"]
     }
     summary["configuration"] = configuration | {
         "data": configuration["data"] | {"baseline": data.baseline},

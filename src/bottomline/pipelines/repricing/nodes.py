@@ -44,7 +44,7 @@ def reprice_policy(
         objective.build(),
         limits=search.limits,
         known_after=data.known_after,
-        decision=search.decision or "auto",
+        decision=search.decision,
         out_of_fold=out_of_fold,
     )
     configuration = record["configuration"]
