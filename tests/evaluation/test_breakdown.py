@@ -1,3 +1,6 @@
+from datetime import date
+from decimal import Decimal
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -101,10 +104,11 @@ def test_the_three_rules_earn_what_a_policy_of_each_would(policy_for):
             assert rule["payoff"] == evaluate(alone, X, y).figures["payoff"]
 
 
-def test_no_rule_is_shown_that_would_decide_by_hindsight(policy_for):
+def test_under_a_threshold_too_no_figure_is_foreseen_by_hindsight(policy_for):
     X, y, _ = drawn(5)
     X["amount"] *= y
-    assert evaluate(policy_for(CALLS, X, y, decision="threshold"), X, y).figures["rules"] == []
+    with pytest.raises(InputError, match="List it in `known_after`"):
+        policy_for(CALLS, X, y, decision="threshold")
 
 
 @pytest.mark.parametrize("baseline", [None, {"review": "amount > 50"}])
@@ -147,6 +151,13 @@ def test_a_changed_cost_gives_the_gain_that_the_ledger_then_would(baseline, limi
     [
         ([3, 1, 1, np.nan], ["3", "1", "1", "(empty)"]),
         ([True, False], ["True", "False"]),
+        ([48.8501, 48.8502, 12345.6], ["48.8501", "48.8502", "12345.6"]),
+        ([Decimal("1.50"), None], ["1.5", "(empty)"]),
+        (["29.85", " "], ["29.85", "(empty)"]),
+        *(
+            (pd.Series([date(2026, 1, 5), date(2026, 9, 1)], dtype=dtype), ["2026-01", "2026-09"])
+            for dtype in (object, "date32[pyarrow]", "timestamp[ns][pyarrow]")
+        ),
         (pd.Categorical([2, 10]), ["2", "10"]),
         ([None, " "], ["(empty)", "(empty)"]),
         (

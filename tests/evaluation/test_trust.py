@@ -138,7 +138,7 @@ def test_rows_unlike_the_training_rows_get_a_caution_and_like_ones_none(policy_f
     assert cautions(evaluate(policy, new, outcomes, training=(X, y)).summary) == []
     new["noise"] += 200
     rate, drift = cautions(evaluate(policy, new, drawn(4, lie=2)[1], training=(X, y)).summary)
-    assert f"against {y.mean():.1%} of the training rows" in rate
+    assert f"the training rows had {y.mean():.1%}" in rate
     assert drift == "Drifted from the training rows: 'noise'."
     assert "repeated in 3,000 test rows" in repr(evaluate(policy, X, y, training=(X, y)))
 

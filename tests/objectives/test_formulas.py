@@ -131,3 +131,14 @@ def test_a_formula_equals_python_row_by_row(text):
 def test_any_text_gives_numbers_or_a_message(text):
     with contextlib.suppress(InputError):
         assert np.isfinite(Formula(text).evaluate(ROWS)).tolist() == [True, True]
+
+
+def test_fillna_gives_a_value_for_the_gaps_of_one_column():
+    rows = pd.DataFrame({"value": [10, None, " "], "units": [1, 2, None]})
+    assert Formula("-fillna(value, 3 * fillna(units, 5))").evaluate(rows).tolist() == [-10, -6, -15]
+    assert Formula("fillna(value, 0) == 0").holds(rows).tolist() == [False, True, True]
+    for text in ("fillna(value, 1) + value", "fillna(units, value)"):
+        with pytest.raises(InputError, match=r"'value' is empty in row 1 .* fillna\(value, 100\)"):
+            Formula(text).evaluate(rows)
+    with pytest.raises(InputError, match="a column first"):
+        Formula("fillna(2 * value, 0)")

@@ -136,3 +136,23 @@ def test_a_separate_test_file_is_read_alike_and_its_repeats_are_counted(project,
     )
     with pytest.raises(InputError, match="left to train on"):
         project.run("mine", data={"test_path": "later.csv", "time": "day"})
+
+
+def test_empty_amounts_are_all_counted_and_can_be_filled_or_filtered(project, table, capsys):
+    empty = table.index[table["status"] == "fraud"][:20].union([0, 1, 2])
+    table.loc[empty, "amount"] = None
+    table.to_csv(project.folder / "payments.csv", index=False)
+    with pytest.raises(InputError, match=rf"empty in row 0 \(and {len(empty) - 1} more\)"):
+        project.run("mine")
+    project.run("mine", data={"filter": "amount > 0"})
+    assert (
+        f"The filter left out {len(empty)} rows, 20 of them with status = fraud"
+        in capsys.readouterr().out
+    )
+
+    filled = {"false_negative": "-fillna(amount, 77)"}
+    project.run("mine", objective=filled)
+    ledger = project.table("ledger.csv").query("row in @empty and outcome == 'fraud'")
+    assert {*ledger["payoff_if_ok"]} == {-77}
+    project.run("mine", ["scoring"], objective=filled, scoring={"path": "payments.csv"})
+    assert len(project.table("decisions.csv")) == len(table)

@@ -48,7 +48,7 @@ def test_currency_and_segments_change_without_a_search_and_are_checked_before_on
     project.run("mine", ["evaluation", "reporting"], report={"currency": "CHF", "segments": "shop"})
     after, page = project.summary(), project.file("report.html", "mine").read_text("utf-8")
     assert after["test"] | {"segments": []} == before["test"]
-    assert f"{after['test']['payoff']:,.2f} CHF" in page
+    assert f"{after['test']['gain']:,.2f} CHF" in page
     assert "By shop" in page
 
 

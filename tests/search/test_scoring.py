@@ -268,7 +268,7 @@ def test_money_that_is_known_only_afterwards_never_steers_a_decision(scoring, tu
     ):
         search.fit(X, y)
     with warnings.catch_warnings(action="ignore"):
-        search.set_params(decision="threshold").fit(X, y)
+        search.set_params(known_after=["claim", "claims"]).fit(X, y)
     assert search.predict(X).tolist() == search.predict(X.assign(claim=0, claims=0)).tolist()
 
 

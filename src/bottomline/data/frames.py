@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable
 from hashlib import sha256
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ Positions = NDArray[np.intp]
 Codes = NDArray[Any]
 
 MOST_SPARSE_CELLS = 200_000_000
+FILL_IT_IN = "Fill it in, or leave those rows out."
 
 
 def as_frame(X: Any) -> pd.DataFrame:
@@ -60,10 +62,20 @@ def totals_by(codes: Codes, values: Any, size: int = 0) -> Floats:
     return np.asarray(np.bincount(codes, values, size), dtype=np.float64)
 
 
+def hashes_of(values: pd.Series | pd.Index) -> NDArray[np.uint64]:
+    """Return a number for each cell, which is the same in every process."""
+    try:
+        return pd.util.hash_pandas_object(values, index=False, categorize=False).to_numpy()
+    except (TypeError, ValueError):  # Cells such as lists.
+        return pd.util.hash_pandas_object(values.map(ascii), index=False).to_numpy()
+
+
 def digest_of(frame: pd.DataFrame, *beside: NDArray[Any]) -> str:
     """Return a hash of a frame's cells, and of any arrays that go with its rows."""
-    rows = pd.util.hash_pandas_object(frame, index=False).to_numpy()
-    return sha256(b"".join(one.tobytes() for one in (rows, *beside))).hexdigest()
+    digest = sha256()
+    for part in chain((hashes_of(values) for _, values in frame.items()), beside):
+        digest.update(part.tobytes())
+    return digest.hexdigest()
 
 
 def finite(value: Any) -> float | None:
@@ -85,6 +97,13 @@ def gaps(values: pd.Series) -> Flags:
     return missing | (values.astype("str").str.strip() == "").to_numpy()
 
 
+def numpy_backed(times: pd.Series) -> pd.Series:
+    """Return dates or durations in NumPy's form, as Arrow's lacks much of pandas' arithmetic."""
+    if not isinstance(times.dtype, pd.ArrowDtype) or times.dtype.kind not in "mM":
+        return times
+    return (pd.to_datetime if times.dtype.kind == "M" else pd.to_timedelta)(times.astype(object))
+
+
 def numbers(values: pd.Series) -> Floats:
     """Return a column as float64 with NaN in its gaps. Text that is no number is an error."""
     if values.dtype.kind in "mM":
@@ -101,18 +120,18 @@ def numbers(values: pd.Series) -> Floats:
     return values.to_numpy(dtype=np.float64, na_value=np.nan)
 
 
-def refuse_gaps(values: pd.Series, advice: str = "Fill it in, or leave those rows out.") -> None:
+def refuse_gaps(values: pd.Series, advice: str = FILL_IT_IN) -> None:
     """Stop on an empty cell in a column that money depends on."""
     if (empty := gaps(values)).any():
         rows = name_rows(values.index, empty)
         raise InputError(f"Column {values.name!r} is empty in {rows}. {advice}")
 
 
-def amounts(values: pd.Series) -> Floats:
+def amounts(values: pd.Series, advice: str = FILL_IT_IN) -> Floats:
     """Return a column that money depends on: a finite number in every row."""
     result = numbers(values)
     if not (finite := np.isfinite(result)).all():
-        refuse_gaps(values)
+        refuse_gaps(values, advice)
         rows = name_rows(values.index, ~finite)
         raise InputError(f"Column {values.name!r} is infinite in {rows}. Correct it.")
     return result

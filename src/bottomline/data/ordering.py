@@ -8,7 +8,15 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data import dates
-from bottomline.data.frames import Flags, Floats, Positions, amounts, name_rows, refuse_gaps
+from bottomline.data.frames import (
+    Flags,
+    Floats,
+    Positions,
+    amounts,
+    name_rows,
+    numpy_backed,
+    refuse_gaps,
+)
 from bottomline.errors import InputError
 
 SECONDS_A_DAY = 86_400
@@ -81,7 +89,7 @@ class Order:
 def as_moments(time: pd.Series) -> pd.Series:
     """Return a column of dates, or of text that can be read as dates in only one way."""
     if time.dtype.kind == "M":
-        return time
+        return numpy_backed(time)
     spellings = time.astype("str").str.strip().reset_index(drop=True)
     moments, *others = (dates.readings(spellings, first) for first in ("day", "month", "year"))
     if (unclear := ((moments != others[0]) | (moments != others[1])).to_numpy()).any():

@@ -13,6 +13,7 @@ from bottomline.decisions.prospects import Prospects
 from bottomline.decisions.rules import RuleName
 from bottomline.decisions.terms import Terms
 from bottomline.decisions.tuning import fit_rule
+from bottomline.objectives.limits import Limit
 from bottomline.objectives.payoffs import earned, has_payoffs
 from bottomline.objectives.thresholds import SAME_MONEY
 
@@ -54,15 +55,23 @@ def best_constant(money: Floats, among: Sequence[int] | None = None) -> int:
     return next(one for one in among if totals[one] >= totals[among].max() - tie)
 
 
-def allowed_constants(terms: Terms, cases: Cases) -> list[int]:
-    """Return the actions that the limits allow on every row."""
+def keeps(limits: Sequence[Limit], terms: Terms, actions: Codes, cases: Cases) -> bool:
+    """Say whether decisions keep these limits."""
 
-    def keeps_limits(action: int) -> bool:
-        everywhere = np.full(len(cases), action)
-        counts = [one.counted(terms.shape, everywhere, cases).sum(axis=1) for one in terms.limits]
-        return all(one.excess(*pair) <= 0 for one, pair in zip(terms.limits, counts, strict=True))
+    def holds(limit: Limit) -> bool:
+        above, below = limit.counted(terms.shape, actions, cases).sum(axis=1)
+        return bool(limit.holds(above, below, cases.weights.sum()))
 
-    return [*filter(keeps_limits, range(len(terms.actions)))]
+    return all(map(holds, limits))
+
+
+def simple_rules(terms: Terms, cases: Cases) -> list[int]:
+    """Return the actions that the limits allow on every row. Failing any, capacity alone counts."""
+    every = [*range(len(terms.actions))]
+    for limits in (terms.limits, [one for one in terms.limits if one.is_cap]):
+        if kept := [one for one in every if keeps(limits, terms, np.full(len(cases), one), cases)]:
+            return kept
+    return every
 
 
 def money_of(pool: Pool) -> Floats:

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.cases import Cases
-from bottomline.data.frames import Floats, Positions
+from bottomline.data.frames import Floats, Positions, refuse_gaps
 from bottomline.decisions.stand_ins import StandIns
 from bottomline.decisions.terms import Terms
 from bottomline.errors import InputError
@@ -56,8 +56,11 @@ class CellEstimate:
             )
         rows = cases.take(np.flatnonzero(paid))
         money, weights = cell.evaluate(rows.frame), rows.weights
-        known = terms.objective.priced_by(terms.known(rows.frame))
-        stand_ins = StandIns.of(rows.frame[terms.late_columns(cell)], known, weights)
+        late, known = rows.frame[terms.late_columns(cell)], terms.known(rows.frame)
+        for _, values in late.items():
+            refuse_gaps(values, "Fill it in, as it is to be estimated, or leave those rows out.")
+        sizes = known[[name for name in known if str(name) in terms.objective.never_empty]]
+        stand_ins = StandIns.of(late, sizes, weights)
         sign = int(money.min() >= 0) - int(money.max() <= 0)
         mean, spread = stand_ins.mean_and_spread(cell, cases.frame)
         error = float(np.average(np.abs(money - mean[paid]), weights=weights)) or 1.0

@@ -9,11 +9,12 @@ import pandas as pd
 
 from bottomline.data.frames import Codes, Floats
 from bottomline.decisions.comparison import (
-    allowed_constants,
     best_constant,
     compare_rules,
+    keeps,
     lead,
     money_of,
+    simple_rules,
     winner,
 )
 from bottomline.decisions.pool import Pool
@@ -63,12 +64,13 @@ def final_rule(
 
 
 def _say_if_no_gain(pool: Pool, probability: Floats, actions: Codes) -> None:
-    if not (allowed := allowed_constants(pool.terms, pool.cases)):
-        return
-    constant = best_constant(money_of(pool), allowed)
-    if not lead(pool, probability, actions, np.full(len(actions), constant)).is_clear:
+    terms, cases = pool.terms, pool.cases
+    constant = best_constant(money_of(pool), simple_rules(terms, cases))
+    always = np.full(len(actions), constant)
+    allowed = keeps(terms.limits, terms, always, cases)
+    if allowed and not lead(pool, probability, actions, always).is_clear:
         warnings.warn(
             "No proven gain: out of fold, the policy does not clearly earn more than deciding "
-            f"{pool.terms.actions[constant]!r} for every row, which needs no model.",
+            f"{terms.actions[constant]!r} for every row, which needs no model.",
             stacklevel=4,
         )

@@ -16,6 +16,7 @@ from bottomline.decisions.rules import Decision, RuleName
 from bottomline.errors import InputError, hint
 from bottomline.models.features import Name
 from bottomline.objectives import BinaryClassificationObjective, Objective
+from bottomline.objectives.formulas import gap_advice
 from bottomline.objectives.limits import Limit, Shape, read_limits
 from bottomline.objectives.metrics import MetricObjective
 from bottomline.objectives.payoffs import Cell, PayoffObjective, has_payoffs
@@ -163,14 +164,11 @@ class Terms:
     def _check_cases(self, cases: Cases) -> None:
         objective = self.objective
         if has_payoffs(objective):
-            if self.rules[0] != "threshold" and not objective.has_own_rule:
-                refuse_hindsight(self.known_prices, cases, self.labels)
+            refuse_hindsight(self.known_prices, cases, self.labels)
+            for name, values in cases.frame.items():  # The rule reads these whatever the outcome.
+                if str(name) in objective.never_empty and name not in self.known_after:
+                    refuse_gaps(values, gap_advice(str(name)))
             objective.check(cases)
-            columns = cases.frame.rename(columns=str)
-            for (
-                name
-            ) in self.known_prices:  # The rule reads these on every row, whatever its outcome.
-                refuse_gaps(columns[name])
             refuse_senseless_payoffs(
                 objective, cases, predicts=self.actions == self.labels.outcomes
             )

@@ -101,7 +101,9 @@ def _worth(limit: Limit, rule: Rule, pool: Pool, probability: Floats) -> float |
     action, cases = int(limit.covers(2).argmax()), pool.cases
     actions = rule.apply(pool.terms.objective, pool.prospects(probability))
     waiting = np.flatnonzero((actions != action) & (cases.weights > 0))
-    line = waiting[np.argsort(probability[waiting] * (-1 if action else 1))[:NEXT_IN_LINE]]
+    places = probability[waiting] * (-1 if action else 1)
+    # Tied rows go in together, so room for only some of them is no room.
+    line = waiting[places <= np.sort(places)[:NEXT_IN_LINE].max(initial=-np.inf)]
     room = -limit.excess(*limit.counted((2, 2), actions, cases).sum(axis=1))
     if room >= cases.weights[line].sum():
         return 0.0

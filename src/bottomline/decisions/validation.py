@@ -6,13 +6,11 @@ from typing import Any
 
 from bottomline.data.cases import Cases
 from bottomline.data.frames import Codes, Floats, finite
-from bottomline.decisions.comparison import allowed_constants, best_constant, money_of
-from bottomline.decisions.plausibility import refuse_hindsight
+from bottomline.decisions.comparison import best_constant, money_of, simple_rules
 from bottomline.decisions.pool import Pool
 from bottomline.decisions.rules import Rule
 from bottomline.decisions.terms import Terms
 from bottomline.decisions.tuning import fit_rule
-from bottomline.errors import InputError
 from bottomline.objectives.limits import UnmetLimitsError
 from bottomline.objectives.metrics import defined, measure, metric_parts, own_metrics
 from bottomline.objectives.payoffs import earned, has_payoffs
@@ -34,7 +32,7 @@ def validation_figures(
     if not has_payoffs(terms.objective):
         return figures
     money = money_of(pool)
-    simplest = best_constant(money, allowed_constants(terms, cases) or None)
+    simplest = best_constant(money, simple_rules(terms, cases))
     figures |= gain_over(earned(money, actions), money[:, simplest], cases.weights)
     return figures | {"rules": [*map(asdict, _rivals(pool, probability, rule))]}
 
@@ -66,10 +64,6 @@ def measured(
 def _rivals(pool: Pool, probability: Floats, chosen: Rule) -> list[Rule]:
     """Fit each rule that the objective allows, and that can keep the limits."""
     terms, rules = pool.terms, []
-    try:  # Under a threshold, nothing has yet checked that the payoffs are known in time.
-        refuse_hindsight(terms.known_prices, pool.cases, terms.labels)
-    except InputError:
-        return []
     for name in terms.possible_rules:
         with suppress(UnmetLimitsError):
             own = name == chosen.name

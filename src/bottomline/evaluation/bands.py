@@ -9,6 +9,7 @@ import pandas as pd
 from bottomline.data.frames import Floats, Positions, gaps, numbers
 from bottomline.data.ordering import as_moments
 from bottomline.data.typist import spelt_alike
+from bottomline.models.features import measured_as
 
 MOST_LEVELS, QUANTILES, MOST_PERIODS = 12, 5, 16
 # Calendar periods from short to long, each with the way that its start is written.
@@ -34,14 +35,14 @@ class Bands(NamedTuple):
         """Band a column by its values if they are few, and else by fifths or the commonest."""
         empty = gaps(values)
         known, codes = values[~empty], np.zeros(len(values), dtype=np.intp)
-        if known.empty:
-            bands = cls(codes[:0], [])
-        elif known.dtype.kind == "M":
-            bands = cls.of_times(known)
-        elif known.dtype.kind in "iuf":
-            bands = cls._of_numbers(numbers(known), QUANTILES)
-        else:
-            bands = cls._of_levels(spelt_alike(known.astype("str").str.strip(), ()))
+        is_flag = pd.api.types.infer_dtype(known) == "boolean"
+        match None if known.empty or is_flag else measured_as(values):
+            case "date":
+                bands = cls.of_times(known)
+            case "number":
+                bands = cls._of_numbers(numbers(known), QUANTILES)
+            case _:
+                bands = cls._of_levels(spelt_alike(known.astype("str").str.strip(), ()))
         codes[~empty], codes[empty] = bands.codes, len(bands.names)
         return cls(codes, [*bands.names, "(empty)"])
 
@@ -68,8 +69,10 @@ class Bands(NamedTuple):
             after = np.searchsorted(starts, marks[1:][marks[1:] == marks[:-1]], side="right")
             starts = np.union1d(marks, starts[after.clip(max=len(starts) - 1)])
         edges = [*np.searchsorted(ordered, starts), len(ordered)]
-        ends = [_written(ordered[start], ordered[end - 1]) for start, end in pairwise(edges)]
-        return cls(np.searchsorted(starts, values, side="right") - 1, ends)
+        ends = [(ordered[start], ordered[end - 1]) for start, end in pairwise(edges)]
+        written = _written({end for pair in ends for end in pair})
+        names = [" to ".join(dict.fromkeys(map(written.__getitem__, pair))) for pair in ends]
+        return cls(np.searchsorted(starts, values, side="right") - 1, names)
 
     @classmethod
     def _of_levels(cls, text: pd.Series) -> Self:
@@ -79,9 +82,11 @@ class Bands(NamedTuple):
         return cls(ranked.get_indexer(text).clip(max=shown), names)
 
 
-def _written(low: float, high: float) -> str:
-    ends = (
-        f"{end:.2f}".removesuffix(".00") if abs(end) >= 100 else f"{end + 0.0:.4g}"
-        for end in (low, high)
-    )
-    return " to ".join(dict.fromkeys(ends))
+def _written(ends: set[float]) -> dict[float, str]:
+    """Write numbers with four digits, or as many as tell them apart. Whole parts stay whole."""
+
+    def plain(end: float, digits: int) -> str:
+        return f"{end:.0f}" if 10 ** (digits - 1) <= abs(end) < 1e15 else f"{end + 0.0:.{digits}g}"
+
+    digits = next(n for n in range(4, 18) if len({plain(end, n) for end in ends}) == len(ends))
+    return {end: plain(end, digits) for end in ends}

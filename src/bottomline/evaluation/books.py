@@ -11,7 +11,7 @@ from bottomline.data.cases import Cases
 from bottomline.data.frames import Codes, Floats, Positions, totals_by
 from bottomline.data.labels import decode
 from bottomline.data.ordering import Order
-from bottomline.decisions.comparison import allowed_constants, best_constant
+from bottomline.decisions.comparison import best_constant, simple_rules
 from bottomline.decisions.policy import Policy
 from bottomline.decisions.prospects import Prospects
 from bottomline.decisions.terms import Terms
@@ -105,8 +105,8 @@ class Books:
 
     @cached_property
     def simple_rules(self) -> list[int]:
-        """The actions that the limits allow on every row or, if they allow none, all of them."""
-        return allowed_constants(self.terms, self.cases) or [*range(len(self.terms.actions))]
+        """The actions that the limits allow on every row, as far as any does."""
+        return simple_rules(self.terms, self.cases)
 
     @cached_property
     def yardstick(self) -> Codes:

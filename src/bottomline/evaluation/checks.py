@@ -7,14 +7,17 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.cases import Cases
-from bottomline.data.frames import Flags
+from bottomline.data.frames import Flags, hashes_of
+from bottomline.data.probabilities import by_outcome
 from bottomline.decisions.policy import Policy
+from bottomline.evaluation.books import Books
 from bottomline.evaluation.drift import Drift, profile
 from bottomline.models.leaks import find_leaks
 
 
-def data_checks(policy: Policy, test: Cases, training: Cases | None) -> dict[str, Any]:
+def data_checks(books: Books, training: Cases | None) -> dict[str, Any]:
     """Look for leaks, and count each outcome's rows. Set any training rows beside them."""
+    policy, test = books.policy, books.cases
     outcomes, drift = policy.labels.outcomes, None
 
     def shares(cases: Cases | None) -> list[Any]:
@@ -30,13 +33,11 @@ def data_checks(policy: Policy, test: Cases, training: Cases | None) -> dict[str
     seen = replace(searched, frame=searched.frame[policy.preparation.seen])
     confirmed = policy.record.get("confirmed", [])
     rows = np.bincount(test.outcomes[test.weights > 0], minlength=len(outcomes)).tolist()
+    chances = np.average(by_outcome(books.prospects.probability), axis=0, weights=test.weights)
+    lines = zip(outcomes, rows, shares(test), chances.tolist(), shares(training), strict=True)
+    keys = ("outcome", "rows", "share", "predicted_share", "training_share")
     return {
-        "outcomes": [
-            {"outcome": outcome, "rows": count, "share": now, "training_share": then}
-            for outcome, count, now, then in zip(
-                outcomes, rows, shares(test), shares(training), strict=True
-            )
-        ],
+        "outcomes": [dict(zip(keys, line, strict=True)) for line in lines],
         "leaks": find_leaks(seen, confirmed),
         "confirmed": confirmed,
         "drift": None if drift is None else drift.figures(),
@@ -52,5 +53,7 @@ def repeats(policy: Policy, test: Cases, training: Cases) -> Flags:
 def _digests(policy: Policy, cases: Cases) -> pd.Series:
     seen = cases.frame[policy.preparation.seen]
     seen = seen.astype(dict.fromkeys(seen.select_dtypes(["number", "bool"]), np.float64))
-    rows = {"row": pd.util.hash_pandas_object(seen, index=False).array, "outcome": cases.outcomes}
-    return pd.util.hash_pandas_object(pd.DataFrame(rows), index=False)
+    hashes = [hashes_of(values) for _, values in seen.items()]
+    return pd.util.hash_pandas_object(
+        pd.DataFrame(dict(enumerate([*hashes, cases.outcomes]))), index=False
+    )

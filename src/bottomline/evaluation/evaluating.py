@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.cases import Cases
-from bottomline.data.frames import column
+from bottomline.data.frames import column, finite
 from bottomline.data.ordering import Order
 from bottomline.decisions.policy import Policy
 from bottomline.errors import InputError
@@ -21,6 +21,9 @@ from bottomline.evaluation.holding import limits_held
 from bottomline.evaluation.sensitivity import sensitivity
 from bottomline.evaluation.summary import Figures, headline, totals
 from bottomline.models.features import Name
+from bottomline.models.preparation import as_names
+
+WITHOUT_REPEATS = ("rows", "score", "payoff", "gain", "savings", "gain_over_yardstick")
 
 
 def evaluate_cases(
@@ -41,7 +44,9 @@ def evaluate_cases(
         ledger["repeats_training"] = repeated = repeats(policy, cases, training)
         figures["repeats"] = int(repeated.sum())
         if repeated.any() and cases.weights[~repeated].any():
-            figures["without_repeats"] = headline(books.take(np.flatnonzero(~repeated)))
+            rest = headline(books.take(np.flatnonzero(~repeated)))
+            rest["gain_over_yardstick"] = finite(books.gains[~repeated].sum())
+            figures["without_repeats"] = {key: rest[key] for key in WITHOUT_REPEATS}
     return ledger, figures | {
         "gain_curve": gain_curve(books),
         "segments": segments(books, columns),
@@ -49,7 +54,7 @@ def evaluate_cases(
         "sensitivity": sensitivity(books),
         "curves": curves(books),
         "effects": feature_effects(books),
-        "checks": data_checks(policy, cases, training),
+        "checks": data_checks(books, training),
     }
 
 
@@ -58,7 +63,8 @@ def order_of(
 ) -> tuple[Order, dict[str, Any]]:
     """Read the rows' times and groups, and name their columns. By default they are the search's."""
     fitted = policy.record.get("order", {})
-    time = fitted.get("time") if time is None else time
+    time = next(iter(as_names(time)), fitted.get("time"))
+    groups = groups.item() if isinstance(groups, np.generic) else groups
     if groups is None and (groups := fitted.get("group")) is True:
         raise InputError(
             "The search kept groups of rows together, and the interval must too. Pass `groups`."

@@ -7,12 +7,17 @@ import numpy as np
 
 from bottomline.data.frames import Codes, finite
 from bottomline.data.probabilities import by_outcome
-from bottomline.decisions.comparison import best_constant, implied_spreads
+from bottomline.decisions.comparison import best_constant, implied_spreads, keeps
 from bottomline.decisions.prospects import expected
 from bottomline.decisions.rules import Rule
 from bottomline.decisions.validation import gain_over, measured, ranking_metrics
 from bottomline.evaluation.books import Books
-from bottomline.objectives.metrics import MetricObjective, defined, metric_parts
+from bottomline.objectives.metrics import (
+    MetricObjective,
+    defined,
+    metric_parts,
+    reads_probabilities,
+)
 from bottomline.objectives.payoffs import earned
 
 Figures = dict[str, Any]
@@ -84,11 +89,14 @@ def _simpler_ways(books: Books) -> dict[str, Codes]:
 def _way(books: Books, actions: Codes) -> Figures:
     """Return the figures of one way to decide."""
     payoffs = earned(books.money, actions)
+    # Only the policy has probabilities, which some scores read.
+    scored = actions is books.actions or not reads_probabilities(books.terms.objective)
     flagged = books.count(actions != 0) if books.binary else None
     return {
         "flagged": flagged,
         "flagged_share": None if flagged is None else flagged / books.count(True),
-        "score": defined(books.scorer, actions, books.prospects.probability),
+        "keeps_limits": keeps(books.terms.limits, books.terms, actions, books.cases),
+        "score": defined(books.scorer, actions, books.prospects.probability) if scored else None,
         "payoff": finite(payoffs.sum()),
         **gain_over(payoffs, books.money[:, books.constant], books.cases.weights),
         "gain_over_yardstick": finite(payoffs.sum() - earned(books.money, books.yardstick).sum()),
@@ -148,6 +156,10 @@ def _results(books: Books) -> Figures:
 
     return {
         "actions": [{"action": name} | sums(action) for action, name in enumerate(terms.actions)],
+        "outcomes": [
+            {"outcome": name} | sums((..., outcome))
+            for outcome, name in enumerate(terms.labels.outcomes)
+        ],
         "results": [
             {"action": terms.actions[action], "outcome": terms.labels.outcomes[outcome]}
             | sums((action, outcome))

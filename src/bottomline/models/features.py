@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.dates import ISO
-from bottomline.data.frames import Floats, Positions, column, gaps, numbers
+from bottomline.data.frames import Floats, Positions, column, gaps, numbers, numpy_backed
 from bottomline.data.ordering import SECONDS_A_DAY
 from bottomline.errors import InputError
 
@@ -61,7 +61,7 @@ class Feature:
         """Decide what a column is."""
         if needs.text == "as_is":
             return cls(name, "as_is")
-        kind = None if is_category else _measured_as(values)
+        kind = None if is_category else measured_as(values)
         if kind is None:
             codes, spellings = _spelled(values)
             counts = pd.Series(np.bincount(codes, minlength=len(spellings)), spellings)
@@ -122,7 +122,7 @@ class Feature:
         return np.array([places.get(text, other) if text else empty for text in spellings])[codes]
 
     def _measure(self, values: pd.Series) -> Floats:
-        result = numbers(values if self.kind == "number" else self._seconds(values))
+        result = numbers(values if self.kind == "number" else self._seconds(numpy_backed(values)))
         # Learners work in float32, and some refuse what is infinite there.
         unusable = np.abs(result) > LARGEST
         if self.fill is not None:
@@ -146,7 +146,7 @@ class Feature:
         return (moments - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
 
 
-def _measured_as(values: pd.Series) -> Literal["number", "date", "duration"] | None:
+def measured_as(values: pd.Series) -> Literal["number", "date", "duration"] | None:
     """Say what kind of quantity a column holds, or None if it holds categories."""
     found = pd.api.types.infer_dtype(values, skipna=True)
     if found in NUMERIC:

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 
 from bottomline.data.frames import as_frame
@@ -106,7 +107,7 @@ def as_names(given: Any) -> tuple[Name, ...]:
     """Return a list of columns, of which the user may have given one alone, or none."""
     if given is None:
         return ()
-    return (given,) if isinstance(given, str | int) else tuple(pd.Index(list(given)).tolist())
+    return tuple(pd.Index([given] if np.isscalar(given) else list(given)).tolist())
 
 
 def _useless(feature: Feature, frame: pd.DataFrame) -> str | None:

@@ -63,6 +63,7 @@ FUNCTIONS: dict[str, tuple[Callable[..., Any], int | None]] = {
     "ceil": (np.ceil, 1),
     "clip": (np.clip, 3),
     "where": (_where, 3),
+    "fillna": (lambda value, other: np.where(np.isnan(value), other, value), 2),
 }
 
 # Quoted text is matched too, so that a backtick or a # inside it is left alone.
@@ -86,6 +87,7 @@ class Formula:
     def __init__(self, text: str) -> None:
         self.text = text
         self.columns: list[str] = []
+        self.never_empty: list[str] = []
         self._backticked: dict[str, str] = {}
         try:
             self._term = self._compile(ast.parse(QUOTED.sub(self._mask, text).strip(), mode="eval"))
@@ -131,6 +133,7 @@ class Formula:
 
     def _name(self, node: ast.Name) -> str:
         self.columns.append(self._backticked.get(node.id, node.id))
+        self.never_empty.append(self.columns[-1])
         return self.columns[-1]
 
     def _compile(self, node: ast.AST) -> Term:
@@ -177,7 +180,14 @@ class Formula:
                 f"holds {split[0]}, which may be one number or two. Write a number as 1000.5, and "
                 "put a space after a comma between arguments."
             )
-        return self._apply(function, arguments)
+        if name != "fillna":
+            return self._apply(function, arguments)
+        if not isinstance(arguments[0], ast.Name):
+            raise self._error("must give fillna() a column first, as in fillna(amount, 100).")
+        filled = self._name(arguments[0])
+        self.never_empty.pop()
+        other = self._compile(arguments[1])
+        return lambda columns: function(numbers(columns.named(filled)), other(columns))
 
     def _compare(self, operator: ast.cmpop, left: ast.expr, right: ast.expr) -> Term:
         compare = COMPARISONS[type(operator)]
@@ -189,6 +199,15 @@ class Formula:
                 name = self._name(node)
                 return lambda columns: _truth(compare, columns.equals(name, text), np.float64(1))
         return self._apply(lambda a, b: _truth(compare, a, b), [left, right])
+
+
+def gap_advice(name: str) -> str:
+    """Say what to do about empty cells in a column that a payoff reads."""
+    spelled = name if name.isidentifier() else f"`{name}`"
+    return (
+        f"Fill it in, give the payoffs a value to use, as in fillna({spelled}, 100), or leave "
+        f"those rows out, as `data.filter: {spelled} > 0` does in training."
+    )
 
 
 def _truth(compare: Callable[..., Any], left: Any, right: Any) -> Floats:
@@ -204,12 +223,15 @@ class _Columns:
         self._user = f"The formula {formula!r}"
         self._allow_gaps = allow_gaps
 
+    def named(self, name: str) -> pd.Series:
+        return column(self.frame, name, self._user)
+
     def number(self, name: str) -> Floats:
-        values = column(self.frame, name, self._user)
-        return numbers(values) if self._allow_gaps else amounts(values)
+        values = self.named(name)
+        return numbers(values) if self._allow_gaps else amounts(values, gap_advice(name))
 
     def equals(self, name: str, text: str) -> Floats:
-        values = column(self.frame, name, self._user)
+        values = self.named(name)
         if not self._allow_gaps:
             refuse_gaps(values)
         empty = gaps(values)

@@ -86,6 +86,10 @@ class _ShareLost(NamedTuple):
     def columns(self) -> list[str]:
         return [str(self.amount_col)]
 
+    @property
+    def never_empty(self) -> list[str]:
+        return self.columns
+
     def evaluate(self, frame: pd.DataFrame) -> Floats:
         return 0.0 - _amounts(frame, self.amount_col) * self.share
 

@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import UndefinedMetricWarning
-from sklearn.metrics import get_scorer, get_scorer_names
+from sklearn.metrics import get_scorer, get_scorer_names, log_loss
 
 from bottomline.data.cases import Cases
 from bottomline.data.frames import Codes, Floats, finite
@@ -56,6 +56,10 @@ def measure(metric: str, cases: Cases, predicted: Codes, probability: Floats) ->
     """Return what the scikit-learn scorer of this name makes of these predictions."""
     weights = {} if cases.sample_weight is None else {"sample_weight": cases.sample_weight}
     replay = _Replay(predicted, probability)
+    if metric == "neg_log_loss":  # Its scorer fails if a class happens to be absent.
+        return -float(
+            log_loss(cases.outcomes, replay.probability, labels=replay.classes_, **weights)
+        )
     return float(get_scorer(metric)(replay, None, cases.outcomes.astype(int), **weights))
 
 
@@ -124,6 +128,12 @@ class MetricObjective(Objective):
             self.scorer(cases)(cases.outcomes, made_up)
         except (ValueError, TypeError) as error:
             raise InputError(f"{self.name} cannot score this target: {error}") from error
+
+
+def reads_probabilities(objective: Objective) -> bool:
+    """Say whether decisions alone cannot be scored."""
+    reading = (metric.startswith(PROBABILITY_METRICS) for metric in own_metrics(objective))
+    return objective.score_needs_proba or any(reading)
 
 
 def own_metrics(objective: Objective) -> list[str]:

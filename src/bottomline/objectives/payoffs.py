@@ -34,6 +34,10 @@ class Cell(Protocol):
     def columns(self) -> list[str]:
         """The names, as text, of the columns that it reads."""
 
+    @property
+    def never_empty(self) -> list[str]:
+        """Those of its columns whose gaps it does not fill."""
+
     def evaluate(self, frame: pd.DataFrame) -> Floats:
         """Return the money for each row."""
 
@@ -52,6 +56,11 @@ class PayoffObjective(Objective):
     def columns(self) -> list[str]:
         """The names, as text, of the columns that the payoffs read."""
         return [*dict.fromkeys(name for row in self.cells for cell in row for name in cell.columns)]
+
+    @property
+    def never_empty(self) -> set[str]:
+        """Those of the columns whose gaps some payoff does not fill."""
+        return {name for row in self.cells for cell in row for name in cell.never_empty}
 
     @property
     def table_is_score(self) -> bool:

@@ -9,6 +9,8 @@ from bottomline.report.wording import Summary, cost_name, outcome_name, way, yar
 
 # As many as there are colours that can be told apart.
 MOST_SERIES = 6
+# A loss is drawn up to so many times the best gain.
+DEEPEST = 2
 
 
 class Axis(NamedTuple):
@@ -66,15 +68,20 @@ def _gain_axis(summary: Summary) -> Axis:
 
 
 def _gain(summary: Summary) -> Chart:
+    """Show the stretch around the policy's point, as a huge loss elsewhere would flatten it."""
     curve = summary["test"]["gain_curve"]
-    own, reach = curve["policy"], CLOSE_UP * curve["policy"]["share"] or 1
-    end = max(sum(share <= reach for share in curve["share"]), 2)
+    own, shares, gains = curve["policy"], curve["share"], curve["gain"]
+    place, reach = shares.index(own["share"]), CLOSE_UP * own["share"] or 1
+    floor = min(own["gain"], 0) - DEEPEST * max(abs(own["gain"]), *gains)
+    beyond = [at for at, gain in enumerate(gains) if gain < floor or shares[at] > reach]
+    start = max((at + 1 for at in beyond if at < place - 1), default=0)
+    end = min((at for at in beyond if at > place + 1), default=None)
     return Chart(
         "If more or fewer rows were flagged",
-        Axis("Share of rows flagged", "share"),
+        Axis("Share of rows flagged", "share", [0]),
         _gain_axis(summary),
         [
-            Series("Flagging in the rule's order", curve["share"][:end], curve["gain"][:end]),
+            Series("Flagging in the rule's order", shares[start:end], gains[start:end]),
             Series("This policy", [own["share"]], [own["gain"]], "mark"),
         ],
     )

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from bottomline.errors import listing
 from bottomline.report.numbers import money, number, percent, rows
-from bottomline.report.wording import Summary, lead, outcome_name
+from bottomline.report.wording import Summary, lead, outcome_name, way
 
 LEFT_OUT = {"identifier": "row identifiers", "constant": "constant"}
 FEW_ROWS = 30
@@ -23,7 +23,7 @@ class Finding(NamedTuple):
 
 def findings(summary: Summary) -> list[Finding]:
     """Return those of the checks that could be made."""
-    checks = (_split, _leaks, _left_out, _repeats, _outcomes, _drift)
+    checks = (_split, _filter, _leaks, _left_out, _repeats, _rarest, _rates, _drift)
     return [finding for check in checks for finding in check(summary)]
 
 
@@ -31,7 +31,10 @@ def cautions(summary: Summary) -> list[str]:
     """Return what qualifies the headline."""
     test, lines = summary["test"], [one.found for one in findings(summary) if one.caution]
     if (largest := test["largest_rows"]) and largest["share"] > 0.5 and lead(test)["gain_is_clear"]:
-        lines.append(f"Just {rows(largest['rows'])} made {percent(largest['share'])} of the gain.")
+        part = f"{percent(largest['share'])} of the gain over {way(test['yardstick'])}"
+        lines.append(f"Just {rows(largest['rows'])} made {part}.")
+    if test["yardstick"] and not test["baselines"][test["yardstick"]]["keeps_limits"]:
+        lines.append(f"The policy is held to the limits, which {way(test['yardstick'])} breaks.")
     if summary["objective"]["counts_errors"]:
         lines.append(
             "Every error costs 1, so the figures count errors and not money. "
@@ -56,6 +59,16 @@ def _split(summary: Summary) -> Iterator[Finding]:
         kept.append(f"share no {data['group']!r} with the training rows")
     drawn = "come from a file of their own" if data["test_file_rows"] else "were drawn at random"
     yield Finding("The split", f"The test rows {' and '.join(kept) or drawn}.")
+
+
+def _filter(summary: Summary) -> Iterator[Finding]:
+    if not (dropped := summary["data"].get("filtered_out")):
+        return
+    rarest, total = _rarest_outcome(summary), dropped["rows"]
+    theirs = dropped["outcomes"].get(str(rarest["outcome"]), 0)
+    found = f"The filter left out {rows(total)}, {theirs:,} of them with "
+    found += f"{outcome_name(summary, rarest['outcome'])}. No figure counts those."
+    yield Finding("The filter", found, theirs >= max(5, 2 * rarest["share"] * total))
 
 
 def _leaks(summary: Summary) -> Iterator[Finding]:
@@ -83,32 +96,47 @@ def _repeats(summary: Summary) -> Iterator[Finding]:
         yield Finding("Repeats", "No test row repeats a training row.")
     if not repeats:
         return
-    found = f"A training row is repeated in {rows(repeats, 'test')}."
+    found = f"In all that the models see, a training row is repeated in {rows(repeats, 'test')}."
     if rest and rest["gain"] is None:
         found += f" Without them the score is {number(rest['score'])}."
     elif rest:
-        gain, savings = lead(rest)["gain"], lead(rest)["savings"]
-        found += f" Without them the gain is {money(gain, summary['currency'])}"
-        found += "." if savings is None else f" (savings {percent(savings)})."
+        gain, before = (
+            money(one["gain_over_yardstick"], summary["currency"])
+            for one in (rest, summary["test"])
+        )
+        found += f" Without them the gain is {'the same' if gain == before else gain}."
     yield Finding("Repeats", found, caution=repeats >= 0.01 * summary["test"]["rows"])
 
 
-def _outcomes(summary: Summary) -> Iterator[Finding]:
-    tested, outcomes = summary["test"]["rows"], summary["test"]["checks"]["outcomes"]
-    rarest = min(outcomes, key=lambda one: one["rows"])
-    few = rarest["rows"] < FEW_ROWS
-    found = f"{'only ' * few}{rows(rarest['rows'], 'test')}"
-    name = outcome_name(summary, rarest["outcome"])
-    yield Finding("Rarest outcome", f"The figures rest on {found} with {name}.", few)
+def _rarest_outcome(summary: Summary) -> Summary:
+    return dict(min(summary["test"]["checks"]["outcomes"], key=lambda one: one["rows"]))
+
+
+def _rarest(summary: Summary) -> Iterator[Finding]:
+    rarest = _rarest_outcome(summary)
+    name, few = outcome_name(summary, rarest["outcome"]), rarest["rows"] < FEW_ROWS
+    found = f"The figures rest on {'only ' * few}{rows(rarest['rows'], 'test')} with {name}."
+    yield Finding("Rarest outcome", found if rarest["rows"] else f"No test row has {name}.", few)
+
+
+def _rates(summary: Summary) -> Iterator[Finding]:
+    """Hold the rarest outcome's rate against what was expected, and any other's that is far off."""
+    rarest, outcomes = _rarest_outcome(summary), summary["test"]["checks"]["outcomes"]
     for one in outcomes if len(outcomes) > 2 else [rarest]:
-        if not (then := one["training_share"]):
-            continue
-        now, error = one["share"], (then * (1 - then) / tested) ** 0.5
-        shifted = not 1 / SHIFT < now / then < SHIFT and abs(now - then) > SHIFT_ERRORS * error
-        if shifted or one is rarest:
+        now, then, foreseen = one["share"], one["training_share"], one["predicted_share"]
+        shifted = any(_is_far(now, other, summary["test"]["rows"]) for other in (then, foreseen))
+        if shifted or one == rarest:
             found = f"The share of {outcome_name(summary, one['outcome'])} is {percent(now)} of "
-            found += f"the test rows, against {percent(then)} of the training rows."
+            found += f"the test rows, where the policy predicted {percent(foreseen)}"
+            found += "." if then is None else f" and the training rows had {percent(then)}."
             yield Finding("Outcome rate", found, shifted)
+
+
+def _is_far(share: float, expected: float | None, tested: int) -> bool:
+    if not expected:
+        return False
+    error = (expected * (1 - expected) / tested) ** 0.5
+    return not 1 / SHIFT < share / expected < SHIFT and abs(share - expected) > SHIFT_ERRORS * error
 
 
 def _drift(summary: Summary) -> Iterator[Finding]:

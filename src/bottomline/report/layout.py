@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from bottomline.report.charts import Axis, Chart
+from bottomline.report.charts import DEEPEST, Axis, Chart
 from bottomline.report.numbers import in_currency
 
 MULTIPLES = {"T": 1e12, "B": 1e9, "M": 1e6, "k": 1e3}
@@ -36,6 +36,13 @@ def bar(start: float, end: float, among: Iterable[float]) -> Bar:
     scale = Scale(min(values), max(values) if any(values) else 1, {})
     left, right = sorted(map(scale.at, (start, end)))
     return Bar(left, round(right - left, 2), scale.at(0))
+
+
+def bar_from_zero(value: float, among: Iterable[float]) -> tuple[Bar, bool]:
+    """Lay out one of a column's bars, and say whether it is cut short to keep the others' scale."""
+    values = [*among]
+    floor = -DEEPEST * max(values) if max(values) > 0 else -math.inf
+    return bar(0, max(value, floor), (max(one, floor) for one in values)), value < floor
 
 
 def scales(chart: Chart, currency: str | None) -> tuple[Scale, Scale]:

@@ -30,7 +30,9 @@ def render_page(summary: Summary) -> str:
         "rows": numbers.rows,
         "change": numbers.change,
         "sentence": lambda words: words[:1].upper() + words[1:],
-        "yaml": partial(yaml.safe_dump, sort_keys=False, allow_unicode=True),
+        "yaml": partial(
+            yaml.safe_dump, sort_keys=False, allow_unicode=True, default_flow_style=None
+        ),
     }
     templates.globals |= summary | {
         "summary": summary,

@@ -48,9 +48,17 @@ def verdict(summary: Summary) -> str:
             f"The policy scores {number(test['score'])} ({objective['name']}; {better} is better)"
         )
     other = yardstick(summary)
+    gain = money(abs(lead(test)["gain"]), summary["currency"])
+    if is_loss(lead(test)):
+        return f"No proven gain: the policy earns {gain} less than {other}"
     if not lead(test)["gain_is_clear"]:
         return f"No proven gain over {other}"
-    return f"The policy earns {money(lead(test)['gain'], summary['currency'])} more than {other}"
+    return f"The policy earns {gain} more than {other}"
+
+
+def is_loss(figures: dict[str, Any]) -> bool:
+    """Say whether a gain's interval is wholly below zero."""
+    return bool(figures["gain_interval"] and figures["gain_interval"][1] < 0)
 
 
 def headline(summary: Summary) -> list[str]:
@@ -61,7 +69,9 @@ def headline(summary: Summary) -> list[str]:
     if test["payoff"] is None:
         return [f"{rows} the policy scores {number(test['score'])}.", *_other_scores(summary)]
     currency, constant = summary["currency"], way(f"always_{test['best_constant']}")
-    lines = [f"{rows} the policy's payoff is {money(test['payoff'], currency)}."]
+    theirs = money(test["baselines"][test["yardstick"]]["payoff"], currency)
+    ours = f"the policy's payoff is {money(test['payoff'], currency)}"
+    lines = [f"{rows} {ours}, against {theirs} for {way(test['yardstick'])}."]
     if test["today"]:
         lines.append(_gain(test["today"], way("today"), currency))
     if not (allowed := test["best_allowed"]):
@@ -83,6 +93,8 @@ def _gain(figures: dict[str, Any], other: str, currency: str | None) -> str:
         interval = f"Its 95% interval is {' to '.join(money(one, currency) for one in bounds)}."
     if figures["gain_is_clear"]:
         return f"The gain over {other} is {gain}. {interval}"
+    if is_loss(figures):
+        return f"The policy does clearly worse than {other}: the difference is {gain}. {interval}"
     return f"There is no proven gain over {other}: the difference is {gain}. {interval}"
 
 
@@ -93,7 +105,7 @@ def _other_scores(summary: Summary) -> list[str]:
     choose = max if objective["greater_is_better"] else min
     own = [f"{name} {number(test['metrics'][name])}" for name in objective["metrics"]]
     lines = [f"Its metrics there: {', '.join(own)}."] if len(own) > 1 else []
-    if "today" in scores:
+    if scores.get("today") is not None:
         lines.append(f"Today's rule scores {number(scores['today'])}.")
     if constants and not test["limits"]:
         best = choose(constants, key=scores.__getitem__)
@@ -170,6 +182,8 @@ def limit_sentences(summary: Summary) -> list[str]:
 
 
 def _worth(limit: dict[str, Any], currency: str | None) -> str:
+    if limit["state"] == "broken":
+        return " The figures were earned outside it."
     if (price := limit["price"]) is None or limit["value"] is None:
         return ""
     if price == 0:
@@ -202,7 +216,7 @@ def blend_sentence(summary: Summary) -> str:
     if search["blended"] == 1:
         return f"The policy is made from one trial of {used[0]['name']}."
     shares = ", ".join(f"{one['name']} {percent(one['share'], 0)}" for one in used)
-    return f"The policy blends {search['blended']} trials: {shares}."
+    return f"The policy blends {search['blended']} trials. By learner: {shares}."
 
 
 def _quoted(name: Any) -> str:

@@ -37,6 +37,7 @@ from bottomline.search.blending import Blender
 from bottomline.search.clock import Clock
 from bottomline.search.interrupts import deferring_ctrl_c
 from bottomline.search.judging import Judge
+from bottomline.search.recording import plain
 from bottomline.search.running import Plan, run_search, workers_for
 from bottomline.search.spaces import space_for
 from bottomline.search.study import algorithm
@@ -242,7 +243,7 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         kept = replace(cases, frame=frame.copy(deep=False))  # Unchanged if the user changes theirs.
         self._out_of_fold = OutOfFold(kept, pool.rows, found.judge.fold_numbers, probability)
         record = {"seed": seed, "versions": dict(versions()), "validation": finish.validation}
-        record["order"] = {"time": self.time, "group": _group_column(groups, frame)}
+        record["order"] = plain({"time": self.time, "group": _group_column(groups, frame)})
         record["confirmed"] = [*as_names(self.confirmed)]
         stamp, self.rule_comparison_ = self._out_of_fold.stamp, finish.comparison
         self.policy_ = Policy(

@@ -20,6 +20,8 @@ import numpy as np
 import pandas as pd
 from hyperopt import pyll
 
+from bottomline.data.frames import hashes_of
+
 PLAIN = (type(None), bool, int, float, complex, str, bytes)
 LOADS = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF"}
 INSTALLED = {"site-packages", "dist-packages"}
@@ -44,9 +46,9 @@ def _spell(thing: Any, seen: dict[int, tuple[int, Any]]) -> Iterator[str | bytes
     if isinstance(thing, PLAIN):
         yield repr(thing)
     elif isinstance(thing, pd.Series | pd.Index):
-        yield _hashed_cells(thing)
+        yield hashes_of(thing).tobytes()
     elif isinstance(thing, np.ndarray) and thing.ndim < 2:
-        yield _hashed_cells(pd.Series(thing.ravel())) if thing.dtype.hasobject else thing.tobytes()
+        yield (hashes_of(pd.Series(thing.ravel())) if thing.dtype.hasobject else thing).tobytes()
     elif id(thing) in seen:
         yield f"#{seen[id(thing)][0]}"
     else:
@@ -56,14 +58,6 @@ def _spell(thing: Any, seen: dict[int, tuple[int, Any]]) -> Iterator[str | bytes
         for part in _parts(thing):
             yield from _spell(part, seen)
         yield ")"
-
-
-def _hashed_cells(values: pd.Series | pd.Index) -> bytes:
-    try:
-        hashes = pd.util.hash_pandas_object(values, index=False, categorize=False)
-    except (TypeError, ValueError):  # Cells such as lists.
-        hashes = pd.util.hash_pandas_object(values.map(ascii), index=False)
-    return bytes(hashes.to_numpy())
 
 
 def _parts(thing: Any) -> list[Any]:

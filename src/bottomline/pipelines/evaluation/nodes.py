@@ -22,7 +22,7 @@ from bottomline.pipelines.provenance import (
 from bottomline.report.reports import evaluate
 
 ROW_FACTS = ["source", "rows_read", "rows_kept", "train_rows", "set_aside", "test_file_rows"]
-ROW_FACTS += ["sha256", "file_sha256", "test_file_sha256"]
+ROW_FACTS += ["filtered_out", "sha256", "file_sha256", "test_file_sha256"]
 
 
 def evaluate_policy(
@@ -58,6 +58,7 @@ def evaluate_policy(
         "report": report.model_dump(),
         "split_seed": rows["split_seed"],
     }
-    if data.id:
-        ledger.insert(0, "id", test_rows[data.id])
+    for role, name in {"group": data.group, "id": data.id}.items():
+        if name:
+            ledger.insert(0, role, test_rows[name])
     return ledger.reset_index(names="row"), summary

@@ -41,7 +41,9 @@ def select_rows(
     for title in data.text:
         column(source, title, "`data.text`")
     typist = Typist(data.ways, data.as_text)
-    table = _kept(typist(source.rename(columns=str).reset_index(drop=True)), data, [data.positive])
+    whole = typist(source.rename(columns=str).reset_index(drop=True))
+    table = _kept(whole, data, [data.positive])
+    dropped = whole[data.target].drop(table.index)
     check_table(table, data, objective, search)
     check_segments(table, data, report)
     logger.info("Kept %s of %s rows of %s.", f"{len(table):,}", f"{len(source):,}", name)
@@ -63,6 +65,7 @@ def select_rows(
         "reading": typist.learned,
         "rows_read": len(source) + len(test_file),
         "rows_kept": len(table),
+        "filtered_out": _tally(dropped, table[data.target]),
         "test_file_rows": len(table) - own_rows,
         "sha256": digest_of(table, table.index.to_numpy()),
         "file_sha256": source.attrs.get("sha256"),
@@ -74,6 +77,12 @@ def _name_of(data: DataParameters) -> str:
     if data.example is not None:
         return EXAMPLES[data.example].source
     return "the catalog's table" if data.path is None else PurePath(data.path).name
+
+
+def _tally(dropped: pd.Series, kept: pd.Series) -> dict[str, Any] | None:
+    """Count the rows that the filter left out, and those with each of the kept rows' labels."""
+    outcomes = {str(label): int(dropped.isin([label]).sum()) for label in kept.unique()}
+    return {"rows": len(dropped), "outcomes": outcomes} if len(dropped) else None
 
 
 def _kept(table: pd.DataFrame, data: DataParameters, labels: Any) -> pd.DataFrame:
