@@ -140,7 +140,7 @@ def test_rows_unlike_the_training_rows_get_a_caution_and_like_ones_none(policy_f
     rate, drift = cautions(evaluate(policy, new, drawn(4, lie=2)[1], training=(X, y)).summary)
     assert f"the training rows had {y.mean():.1%}" in rate
     assert drift == "Drifted from the training rows: 'noise'."
-    assert "repeated in 3,000 test rows" in repr(evaluate(policy, X, y, training=(X, y)))
+    assert "3,000 test rows had the features" in repr(evaluate(policy, X, y, training=(X, y)))
 
 
 def test_a_leak_is_a_caution_until_it_is_confirmed(payments, new_payments, tune):

@@ -96,7 +96,7 @@ def _repeats(summary: Summary) -> Iterator[Finding]:
         yield Finding("Repeats", "No test row repeats a training row.")
     if not repeats:
         return
-    found = f"In all that the models see, a training row is repeated in {rows(repeats, 'test')}."
+    found = f"{rows(repeats, 'test')} had the features and the outcome of a training row."
     if rest and rest["gain"] is None:
         found += f" Without them the score is {number(rest['score'])}."
     elif rest:

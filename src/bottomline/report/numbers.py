@@ -58,4 +58,5 @@ def percent(value: float | None, digits: int = 1) -> str:
 
 def change(value: float) -> str:
     """Write by what share something moves."""
-    return f"{value:+,.0%}" if abs(value) >= 0.01 else f"{value:+.1%}"
+    nearly_whole = 0 < min(abs(value), abs(value + 1)) < 0.01
+    return f"{value:+,.{int(nearly_whole)}%}"
