@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from sklearn.linear_model import LogisticRegression
 
-from bottomline import CostBenefitMatrix, FraudCost, InputError, LeadScoring, load_policy
+from bottomline import CostBenefitMatrix, FraudCost, InputError, LeadScoring, evaluate, load_policy
 from bottomline.decisions.rules import Rule
 
 COSTS = CostBenefitMatrix(true_positive=-5, false_positive=-5, false_negative="-amount")
@@ -157,6 +157,15 @@ def test_so_does_one_with_classes_limits_and_estimates():
     decided = load_policy(FORMAT_1 / "classes").decide(rows)
     stored = pd.read_csv(FORMAT_1 / "classes_decided.csv")
     pd.testing.assert_frame_equal(decided, stored, check_dtype=False, rtol=1e-5)
+
+
+def test_a_project_s_policy_of_format_1_still_gives_its_whole_report():
+    rows = pd.read_csv(FORMAT_1 / "synthetic_rows.csv")
+    report = evaluate(load_policy(FORMAT_1 / "project"), rows, rows["lightgbm_decision"])
+    payoffs = [rule["payoff"] for rule in report.figures["rules"]]
+    assert payoffs == pytest.approx([-46.3375, -46.3375, -203.17])
+    for part in ("Cross-validated beside tested", "The learners", "synthetic.csv"):
+        assert part in report.html
 
 
 def test_a_changed_digit_in_the_description_is_damage(policy, tmp_path):

@@ -132,7 +132,8 @@ def test_a_separate_test_file_is_read_alike_and_its_repeats_are_counted(project,
     )
     gain = rest["payoff"].sum() - rest.filter(like="payoff_if").sum().max()
     assert (
-        f"the outcome of a training row. Without them the gain is {gain:,.2f}" in capsys.readouterr().out
+        f"the outcome of a training row. Without them the gain is {gain:,.2f}"
+        in capsys.readouterr().out
     )
     with pytest.raises(InputError, match="left to train on"):
         project.run("mine", data={"test_path": "later.csv", "time": "day"})
