@@ -98,7 +98,7 @@ class _Market:
     def offer(self, prices: Floats) -> _Offer:
         """Let the rows choose at these prices."""
         actions = self._choices(prices)
-        value = self._values[actions, self._rows] @ self._shares
+        value = float(self._values[actions, self._rows] @ self._shares)
         return _Offer(prices, float(self.overrun(self.counts(actions))), value)
 
     def near_the_optimum(self) -> Iterator[_Offer]:

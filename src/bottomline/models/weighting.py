@@ -59,7 +59,7 @@ def _solve(matrix: Floats, cases: Cases, line: Floats, weights: Floats) -> tuple
         by_mean = error / mean + _total(error) / first
         by_weight = slope * (flat @ by_mean.ravel()) + 2 * EVENNESS * weights
         gradient = np.array([np.vdot(error, odds), *error.sum(axis=1), *by_weight])
-        return loss / scale, gradient / scale
+        return float(loss / scale), gradient / scale
 
     is_weight = np.arange(len(line) + len(weights)) >= len(line)
     best = minimize(
