@@ -109,11 +109,14 @@ class Books:
         return simple_rules(self.terms, self.cases)
 
     @cached_property
+    def simplest(self) -> int:
+        """The simple rule that earns most."""
+        return best_constant(self.money, self.simple_rules) if self.priced else 0
+
+    @cached_property
     def yardstick(self) -> Codes:
         """The decisions that the headline is against: today's, or the best simple rule's."""
-        if self.today is not None:
-            return self.today
-        return self.always(best_constant(self.money, self.simple_rules) if self.priced else 0)
+        return self.always(self.simplest) if self.today is None else self.today
 
     @cached_property
     def gains(self) -> Floats:

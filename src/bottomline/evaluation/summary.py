@@ -7,7 +7,7 @@ import numpy as np
 
 from bottomline.data.frames import Codes, finite
 from bottomline.data.probabilities import by_outcome
-from bottomline.decisions.comparison import best_constant, implied_spreads, keeps
+from bottomline.decisions.comparison import implied_spreads, keeps
 from bottomline.decisions.prospects import expected
 from bottomline.decisions.rules import Rule
 from bottomline.decisions.validation import gain_over, measured, ranking_metrics
@@ -33,14 +33,13 @@ def headline(books: Books) -> Figures:
     figures |= dict.fromkeys([*OF_LUCK, "best_constant", "best_allowed", "today", "yardstick"])
     if not books.priced:
         return figures
-    figures |= _lead_over_constants(books, [*range(len(actions))])
+    figures |= _lead_over_constants(books, books.constant, range(len(actions)))
     figures["best_constant"] = actions[books.constant]
-    simplest = best_constant(books.money, books.simple_rules)
     if books.constant not in books.simple_rules:
-        lead = _lead_over_constants(books, books.simple_rules)
-        figures["best_allowed"] = {"action": actions[simplest]} | lead
+        lead = _lead_over_constants(books, books.simplest, books.simple_rules)
+        figures["best_allowed"] = {"action": actions[books.simplest]} | lead
     if books.today is None:
-        return figures | {"yardstick": f"always_{actions[simplest]}"}
+        return figures | {"yardstick": f"always_{actions[books.simplest]}"}
     return figures | {"yardstick": "today", "today": _lead(books, books.today, [books.today])}
 
 
@@ -115,9 +114,8 @@ def _rules(books: Books) -> list[Figures]:
     return lines
 
 
-def _lead_over_constants(books: Books, among: list[int]) -> Figures:
-    best = books.always(best_constant(books.money, among))
-    return _lead(books, best, map(books.always, among))
+def _lead_over_constants(books: Books, best: int, among: Iterable[int]) -> Figures:
+    return _lead(books, books.always(best), map(books.always, among))
 
 
 def _lead(books: Books, best: Codes, rivals: Iterable[Codes]) -> Figures:

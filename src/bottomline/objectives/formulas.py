@@ -131,10 +131,12 @@ class Formula:
             return f" {stand_in} "
         return " " if match["space"] else match[0]
 
-    def _name(self, node: ast.Name) -> str:
-        self.columns.append(self._backticked.get(node.id, node.id))
-        self.never_empty.append(self.columns[-1])
-        return self.columns[-1]
+    def _name(self, node: ast.Name, *, may_be_empty: bool = False) -> str:
+        name = self._backticked.get(node.id, node.id)
+        self.columns.append(name)
+        if not may_be_empty:
+            self.never_empty.append(name)
+        return name
 
     def _compile(self, node: ast.AST) -> Term:
         match node:
@@ -184,8 +186,7 @@ class Formula:
             return self._apply(function, arguments)
         if not isinstance(arguments[0], ast.Name):
             raise self._error("must give fillna() a column first, as in fillna(amount, 100).")
-        filled = self._name(arguments[0])
-        self.never_empty.pop()
+        filled = self._name(arguments[0], may_be_empty=True)
         other = self._compile(arguments[1])
         return lambda columns: function(numbers(columns.named(filled)), other(columns))
 
