@@ -65,10 +65,8 @@ def test_an_environment_inherits_nothing(project, env):
     with project.session(env) as session:
         loaded = session.load_context().config_loader["parameters"]
     assert "job" not in loaded["report"].get("segments", [])
-    assert loaded == yaml.safe_load((CONF / env / "parameters.yml").read_text()) | {
-        "scoring": {},
-        "report": loaded["report"],
-    }
+    own = yaml.safe_load((CONF / env / "parameters.yml").read_text())
+    assert loaded == {"report": {}} | own | {"scoring": {}}
 
 
 def test_a_new_table_is_never_priced_or_split_as_the_bank_s_is(project):
@@ -100,7 +98,10 @@ def test_the_pipelines_one_by_one_equal_one_run(project):
         project.run("mine", [name])
     again = project.summary()
     for summary in (whole, again):  # The name is a time, and the search is timed.
-        summary["policy"]["name"], summary["search"] = None, summary["search"]["best_params"]
+        search = summary["search"]
+        summary["policy"]["name"] = None
+        for timed in (search, *search["learners"], *search["progress"]):
+            del timed["seconds"]
     assert again == whole
     assert project.file("report.html", "mine").exists()
 

@@ -112,8 +112,8 @@ def test_negatives_sampled_down_give_the_population_s_decisions_and_totals(tune)
     assert ours.ledger["probability"].mean() == pytest.approx(test[1].mean(), rel=0.06)
     assert (ours.ledger["decision"] == whole.ledger["decision"]).mean() > 0.97
     assert ours.figures["limits"][0]["value"] == pytest.approx(0.05, abs=0.006)
-    assert ours.figures["payoff"] == pytest.approx(whole.figures["payoff"], rel=0.05)
-    assert estimated["payoff"] == pytest.approx(ours.figures["payoff"], rel=0.05)
+    assert ours.figures["payoff"] == pytest.approx(whole.figures["payoff"], rel=0.03)
+    assert estimated["payoff"] == pytest.approx(ours.figures["payoff"], rel=0.03)
     assert estimated["population"] == pytest.approx(60_000, rel=0.01)
     unweighted = search.fit(*sampled(*train)[:2]).predict_proba(test[0])[:, 1]
     assert unweighted.mean() > 3 * test[1].mean()
