@@ -30,12 +30,14 @@ benchmark: $(READY)
 
 install: $(READY)
 
+# XGBoost needs NCCL, which is 300 MB, only to train on several GPUs.
 lock: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras \
+		--no-emit-package nvidia-nccl-cu12 --no-emit-package nvidia-nccl-cu13 \
 		--no-header --no-annotate pyproject.toml --output-file requirements.lock
 
 $(READY): requirements.lock pyproject.toml | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --python .venv --compile-bytecode -r requirements.lock
+	$(BIN)/uv pip install --quiet --python .venv --no-deps --compile-bytecode -r requirements.lock
 	$(BIN)/uv pip install --quiet --python .venv --no-deps --no-build-isolation --editable .
 	@mkdir -p .venv/openmp
 	@$(BIN)/python -c "import ctypes; ctypes.CDLL('libgomp.so.1')" 2>/dev/null || \

@@ -13,7 +13,6 @@ from benchmarks.measures import run_measures
 from benchmarks.tasks import TASKS
 from bottomline import BayesSearchCV, CostBenefitMatrix, PayoffTable, evaluate
 from bottomline.data.cases import Cases
-from bottomline.decisions.comparison import advantage
 from bottomline.decisions.prices import price_limits
 from bottomline.objectives.limits import Limit
 
@@ -52,7 +51,7 @@ def review(data: Path) -> None:
             policy = searched(X, y, seed, scoring=table, limits=limits).policy_
             results[left_out] = evaluate(policy, new, outcomes)
         three, two = results.pop(None), max(results.values(), key=lambda one: one.figures["payoff"])
-        lead = advantage((three.ledger["payoff"] - two.ledger["payoff"]).to_numpy())
+        lead = three.ledger["payoff"] - two.ledger["payoff"]
         (cap,) = three.figures["limits"]
         others = ", ".join(
             f"no {name} {one.figures['payoff']:.0f}" for name, one in results.items()
@@ -60,7 +59,7 @@ def review(data: Path) -> None:
         print(
             f"seed {seed}: reviews {cap['value']:.2%} ± {cap['standard_error']:.2%} at a price of "
             f"{cap['price']:.2f}; payoff {three.figures['payoff']:.0f}, {others}; "
-            f"lead {lead.total:.0f} ± {lead.standard_error:.0f}"
+            f"lead {lead.sum():.0f} ± {lead.sem() * len(lead):.0f}"
         )
 
 

@@ -3,6 +3,7 @@
 import time
 import warnings
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -26,17 +27,19 @@ search = partial(BayesSearchCV, n_iter=1, max_models=1, random_state=0, verbose=
 
 def print_coverage(name: str, draws: Iterable[Books]) -> None:
     """Print how often each interval holds the draws' mean gain, and how often it is above it."""
-    leads, bounds = [], []
+    leads, bounds, too_short = [], [], []
     for books in draws:
         gain, error = books.gains.sum(), books.gains.std(ddof=1) * np.sqrt(len(books.gains))
         leads.append(books.payoffs.sum() - books.money.sum(axis=0))
         bounds.append([headline(books)["gain_interval"], gain + error * np.array([-1.96, 1.96])])
+        too_short.append(books.clusters.is_too_short(books.gains))
     truth, (low, high) = np.mean(leads, axis=0).min(), np.transpose(bounds)
     held, above = ((low <= truth) & (truth <= high)).mean(axis=1), (low > truth).mean(axis=1)
     widths = np.median(high - low, axis=1)
     print(
         f"{name}: holds {held[0]:.1%} (textbook {held[1]:.1%}), overstates {above[0]:.1%} "
-        f"(textbook {above[1]:.1%}), {widths[0] / widths[1]:.2f} times as wide"
+        f"(textbook {above[1]:.1%}), {widths[0] / widths[1]:.2f} times as wide, "
+        f"too short {np.mean(too_short):.1%}"
     )
 
 
@@ -48,7 +51,7 @@ def tasks(data: Path) -> None:
             (part.features.join(part.costs), part.outcomes) for part in load(data).split(0)
         )
         policy = search(scoring=payoffs, ignore=COSTS).fit(X, y).policy_
-        books = Books.open(policy, policy.cases(X_new, y_new), None, Order())
+        books = Books.open(policy, policy.cases(X_new, y_new))
         for rows in (300, 3_000):
             draws = (books.take(rng.integers(len(y_new), size=rows)) for _ in range(DRAWS))
             print_coverage(f"{name}, {rows:,} rows", draws)
@@ -76,16 +79,16 @@ class World(NamedTuple):
         rows = self.rows(3_000, rng)
         days = rows["day"] if self.by_day else None
         order = Order.of(days, rows["customer"] if self.by_customer else None, None)
-        return Books.open(policy, policy.cases(rows, rows["y"]), None, order)
+        return Books.open(policy, replace(policy.cases(rows, rows["y"]), order=order))
 
 
 WORLDS = {
     "independent rows": World(),
     "customers": World(by_customer=1),
     "days": World(by_day=0.7),
-    "spells of about 5 days": World(by_day=0.7, memory=0.8),
-    "spells of about 20 days": World(by_day=0.7, memory=0.95),
-    "customers, and spells of about 5 days": World(1, 0.7, 0.8),
+    "runs of about 5 days": World(by_day=0.7, memory=0.8),
+    "runs of about 20 days": World(by_day=0.7, memory=0.95),
+    "customers, and runs of about 5 days": World(1, 0.7, 0.8),
 }
 
 

@@ -11,10 +11,12 @@ from scipy.special import expit
 from bottomline import BayesSearchCV, Policy
 from bottomline.data.cases import Cases
 from bottomline.data.probabilities import by_outcome
+from bottomline.data.schema import Schema
 from bottomline.decisions.estimates import Estimates
 from bottomline.decisions.out_of_fold import OutOfFold
 from bottomline.decisions.rules import Rule
 from bottomline.decisions.terms import Terms
+from bottomline.decisions.training_summary import TrainingSummary
 from bottomline.models.blend import Blend
 from bottomline.models.calibration import Calibration
 from bottomline.models.features import Needs
@@ -100,13 +102,16 @@ def policy_for():
         labels = objective.labels_of(y, positive)
         cases = Cases.gather(X, labels.encode(y), weights)
         preparation = Preparation.learn(X, terms.get("known_after", ()), Needs())
-        blend, rows = Blend([Model(Learner, Echo(), 1)], [1.0], labels), np.arange(len(X))
+        model = Model(Learner, Echo(), tuple(range(len(labels.classes))))
+        blend, rows = Blend([model], [1.0], labels), np.arange(len(X))
         line = Calibration(1.0, (0.0,) * (len(labels.classes) - 1))
         table = OutOfFold(cases, rows, rows % 5, line.apply(blend.probability(X)))
         blank = Terms(objective, labels), Rule("threshold", 0.5), Estimates(), table.stamp
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "No proven gain")
-            policy = Policy(preparation, blend, line, *blank)
+            warnings.filterwarnings("ignore", "No proven gain|The policy loses money")
+            rates = np.bincount(cases.outcomes, cases.weights) / cases.weights.sum()
+            training = TrainingSummary(tuple(rates.tolist()), leaks={})
+            policy = Policy(Schema.infer(X)[0], preparation, blend, line, *blank, training=training)
             return policy.reprice(out_of_fold=table.table(labels), **terms)
 
     return make

@@ -16,6 +16,17 @@ class InputError(ValueError):
     """
 
 
+class RowError(InputError):
+    """Some rows cannot be used, although the others can.
+
+    ``rows`` are their index labels, and ``status`` is the cause as batch scoring writes it.
+    """
+
+    def __init__(self, message: str, rows: Iterable[object] = (), status: str = "") -> None:
+        super().__init__(message)
+        self.rows, self.status = rows, status
+
+
 def listing(values: Iterable[object], most: int = 12) -> str:
     """Quote values for a message, cutting a long list short."""
     quoted = [repr(value) for value in values]

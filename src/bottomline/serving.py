@@ -14,8 +14,15 @@ class Served:
         self._policy = policy
 
     def predict(self, model_input: Any, params: Any = None) -> pd.DataFrame:
-        """Decide the rows. JSON has no NaN, so a payoff that does not apply is left out."""
-        return self._policy.decide(model_input).dropna(axis="columns", how="all")
+        """Decide the rows. JSON has no NaN, so a payoff that does not apply is left out or null."""
+        lines = self._policy.decide(model_input)
+        if "status" not in lines:
+            return lines.dropna(axis="columns", how="all")
+        return (
+            lines.astype(object).where(lines.notna(), None)
+            if lines.isna().any(axis=None)
+            else lines
+        )
 
 
 def _load_pyfunc(path: str) -> Served:

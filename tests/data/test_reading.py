@@ -1,8 +1,10 @@
 import csv
 import gzip
 import io
+import zipfile
 from datetime import datetime
 from decimal import Decimal
+from pathlib import Path
 
 import numpy as np
 import openpyxl
@@ -14,7 +16,8 @@ from hypothesis import strategies as st
 from bottomline import InputError
 from bottomline.data import reading
 from bottomline.data.reading import TableFile
-from bottomline.data.typist import Typist, spelt_alike
+from bottomline.data.schema import ColumnCheck, Schema
+from bottomline.data.spelling import unify_spellings
 
 CLEAN = "amount,zip,country,y\n1200.5,01234,NA,yes\n,99999,None,no\n3,01234,São Tomé,no\n"
 EXPECTED = pd.DataFrame(
@@ -36,9 +39,19 @@ def read(tmp_path_factory):
         contents, name="table.csv", decimal=None, first=None, text=(), earlier=None, **options
     ):
         (folder / name).write_bytes(contents.encode() if isinstance(contents, str) else contents)
-        typist = Typist({"number": decimal, "date": first}, text, earlier)
-        chunks = TableFile(folder / name, ["y"], **options).chunks()
-        return pd.concat(map(typist, chunks))
+        formats, file = (
+            {"number": decimal, "date": first},
+            TableFile(folder / name, ["y"], **options),
+        )
+        if earlier is None:
+            return Schema.infer(file.whole(), formats, text=text)[1]
+        parser, check = (
+            earlier.parser(earlier.columns, formats),
+            ColumnCheck(earlier, (), earlier.columns),
+        )
+        check.add(table := pd.concat(map(parser.parse, file.chunks())))
+        check.check()
+        return table
 
     return read
 
@@ -89,7 +102,7 @@ def test_an_ambiguous_number_is_settled_by_the_file_or_by_the_user(read):
     assert read("a;b;y\n1.200;0.5;0\n")["a"][0] == 1.2
     assert read("a;y\n1.200;0\n", decimal=",")["a"][0] == 1200
     for contents in ("a;y\n1.200;0\n", 'a,y\n"1,200",0\n'):
-        with pytest.raises(InputError, match=r"Column 'a' holds .* Set `data.decimal`"):
+        with pytest.raises(InputError, match=r"Column 'a' holds .* Set `decimal`"):
             read(contents)
 
 
@@ -105,17 +118,16 @@ def test_an_amount_never_becomes_a_category_in_silence(read):
     [
         ("", "table.csv", "is empty"),
         ("a,y\n", "table.csv", "no rows"),
-        ("a,Y\n1,2\n", "table.csv", "Did you mean 'Y'"),
+        ("a,b\n1,2\n", "table.csv", "no column 'y'. Choose from 'a', 'b'"),
         ("a,a,y\n1,2,3\n", "table.csv", "more than one column named 'a'"),
         ("a,y\n1,200,0\n", "table.csv", "this line has 3: '1,200,0'"),
         ("a,b,y\n1,0\n", "table.csv", "this line has 2"),
         ("a,y\n$1,0\n€2,1\n", "table.csv", "mixes currencies"),
-        (CLEAN.encode("cp1252"), "table.csv", "data.encoding"),
+        (b"a,y\n\x81\x8d\x90,1\n", "table.csv", "data.encoding"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "table.csv.gz", "cannot be read"),
         (CLEAN, "table.parquet", "cannot be read"),
         (CLEAN, "table.xlsx", "cannot be read"),
         ('a,y\n1,"no\n2,no\n', "table.csv", "quote is never closed"),
-        ("name,a,y\nx,1,0\nTotal,1,\n\n", "table.csv", "seems to be a total"),
         ("a,,y\n1,9.5,0\n", "table.csv", "Column 2 .* has no name"),
         ("a,y\n9.99,0\n9.99,0\n5.50,0\n5.50,0\nfree,1\n", "table.csv", "row 4 holds 'free'"),
         ("a,y\n5%,0\n5%,0\n1.5%,0\n5%,0\n0.07,1\n", "table.csv", "row 4 holds '0.07'"),
@@ -181,16 +193,15 @@ def test_an_ambiguous_date_is_settled_by_the_file_the_user_or_the_training_file(
     april, unclear = pd.Timestamp("2025-04-03"), "a,y\n03/04/2025,0\n,1\n"
     assert read("a,b,y\n03/04/2025,25/12/2024,0\n")["a"][0] == april
     assert read(unclear, first="day")["a"][0] == april
-    trained = Typist({})
-    trained(pd.DataFrame({"a": ["13/04/2025"]}))
-    assert read(unclear, earlier=trained.learned)["a"][0] == april
-    assert read("a,y\n04/03/2025,0\n04/13/2025,0\n", earlier=trained.learned)["a"][0] == april
+    trained = learned(a=["13/04/2025"])
+    assert read(unclear, earlier=trained)["a"][0] == april
+    assert read("a,y\n04/03/2025,0\n04/13/2025,0\n", earlier=trained)["a"][0] == april
     with pytest.raises(
         InputError,
-        match=r"'a' holds '03/04/2025', .* 2025-04-03 or 2025-03-04. Set `data.day_first`",
+        match=r"'a' holds '03/04/2025', .* 2025-04-03 or 2025-03-04. Set `day_first`",
     ):
         read(unclear)
-    with pytest.raises(InputError, match="looks like dates, but row 1 holds '04/14/2025'"):
+    with pytest.raises(InputError, match="must hold dates, but row 1 holds '04/14/2025'"):
         read("a,y\n13/04/2025,0\n04/14/2025,0\n")
 
 
@@ -201,11 +212,12 @@ def test_time_zones_versions_and_names_of_months(read):
 
 def test_a_column_keeps_its_kind_and_its_spelling_from_chunk_to_chunk(read, monkeypatch):
     monkeypatch.setattr(reading, "CELLS_A_CHUNK", 1)
-    table = read("zip;amount;y\n01234;1,5;0\n99999;1.200;0\nNA;;1\n")
+    earlier = learned(zip=["01234", "99999", "NA"] * 2, amount=[2.5] * 6)
+    table = read("zip;amount;y\n01234;1,5;0\n99999;1.200;0\nNA;;1\n", earlier=earlier)
     assert table["zip"].tolist() == ["01234", "99999", "NA"]
     assert (table["amount"][:2].tolist(), table.index.tolist()) == ([1.5, 1200], [0, 1, 2])
     with pytest.raises(InputError, match=r"row 1 holds '2\.5'"):
-        read("amount;y\n1,5;0\n2.5;0\n")
+        read("amount;y\n1,5;0\n2.5;0\n", earlier=earlier)
 
 
 def workbook(**sheets):
@@ -252,13 +264,11 @@ def test_a_table_beyond_a_limit_is_refused(name, limit, message, tmp_path, monke
 
 def test_labels_that_differ_in_case_are_one_label():
     labels = pd.Series(["Yes", "yes", "NO", "No", "No", None], dtype="str")
-    assert spelt_alike(labels, ["yes"])[:5].tolist() == ["yes", "yes", "No", "No", "No"]
+    assert unify_spellings(labels, ["yes"])[:5].tolist() == ["yes", "yes", "No", "No", "No"]
 
 
 def learned(**columns):
-    typist = Typist({})
-    typist(pd.DataFrame(columns))
-    return typist.learned
+    return Schema.infer(pd.DataFrame(columns))[0]
 
 
 def test_each_column_is_read_as_it_was_in_training_unless_the_file_is_spelt_otherwise(read):
@@ -300,7 +310,7 @@ def test_an_amount_in_any_currency_is_a_number_or_an_error(read):
     assert read("a;y\n" + "".join(f"Shop {n};0\n" for n in range(40)))["a"][0] == "Shop 0"
     for contents, earlier, message in [
         ("a,y\nR 12.50,0", None, "Write a plain number"),
-        ("a,y\n1.200 €,0\n950 €,0", None, "data.decimal"),
+        ("a,y\n1.200 €,0\n950 €,0", None, "`decimal`"),
         ("a,y\n¥2000,0", learned(a=["$10"]), "mixes currencies"),
         ("a,y\n6,0", learned(a=["6.5%"]), "held percentages"),
         ("id,a,y\n" + "x,5,0\n" * 20 + ",100,", None, "seems to be a total"),
@@ -319,3 +329,122 @@ def test_a_column_of_text_stays_as_typed_in_any_kind_of_file(read):
 def test_the_header_is_the_row_with_most_of_the_wanted_names(tmp_path):
     (tmp_path / "t.csv").write_text("city,All\ncity,age,plan\nOslo,30,pro\n")
     assert [*TableFile(tmp_path / "t.csv", ["city", "age"]).whole()] == ["city", "age", "plan"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le"])
+@pytest.mark.parametrize("named", [{}, {"encoding": "cp1252"}, {"encoding": "utf-16"}])
+def test_each_file_is_decoded_on_its_own(read, encoding, named):
+    pd.testing.assert_frame_equal(read(CLEAN.encode(encoding), **named), EXPECTED)
+
+
+@given(
+    st.lists(st.text("aeiouáãçèéñöøüßÉÖ€ ", min_size=1, max_size=9).map("w{}w".format), min_size=1),
+    st.sampled_from(["utf-8", "utf-8-sig", "cp1252", "utf-16"]),
+    st.sampled_from([0, 20_000]),
+)
+def test_accents_read_back_however_late_in_the_file_they_come(read, words, encoding, plain):
+    words = [*["plain"] * plain, *words]
+    contents = "name,y\r\n" + "".join(f"{word},0\r\n" for word in words)
+    file = read(contents.encode(encoding), text=["name"], earlier=Schema())
+    assert file["name"].tolist() == words
+
+
+def test_another_encoding_can_be_named(read):
+    assert (
+        read("name,y\n\u0416\u0443\u043a,0".encode("cp1251"), encoding="cp1251")["name"][0]
+        == "\u0416\u0443\u043a"
+    )
+
+
+@pytest.mark.parametrize(
+    "footer",
+    [
+        "Total,,,\n",
+        "1203.5,,Total,\n",
+        ",,Grand total:,\n",
+        "\nSource: the ledger\n",
+        "Exported on 2025-04-03 by finance,,,\n",
+        "1203.5,,TOTAL,\n\nNotes\n* Amounts are in dollars, before tax\n",
+        "\n(3 rows affected)\n",
+        "\nRows:,3\n",
+    ],
+)
+def test_a_footer_is_no_row(read, footer):
+    pd.testing.assert_frame_equal(read(CLEAN + footer), EXPECTED)
+    rows = [*csv.reader(io.StringIO(CLEAN + footer))]
+    pd.testing.assert_frame_equal(read(workbook(one=rows), "table.xlsx"), EXPECTED)
+
+
+@pytest.mark.parametrize(
+    "last", ["Total,fuel,9,no", "Total Energies,fuel,,no", "Cy Young,,,", "C17,,,", ",,9,no"]
+)
+def test_a_last_row_of_data_is_no_footer(read, last):
+    assert len(read(f"name,shop,amount,y\nAnn Lee,fuel,5,no\nBo Ek,food,7,yes\n{last}\n")) == 3
+
+
+def test_joined_files_may_repeat_the_header(read):
+    pd.testing.assert_frame_equal(
+        read(CLEAN.replace("yes\n", "yes\namount,zip,country,y\n")), EXPECTED
+    )
+
+
+def test_excel_s_accounting_zero_is_zero_and_a_bare_dash_is_missing(read):
+    table = read('a,b,y\n" 1,200.50 ",5,0\n -   ,-,0\n" - ",7,1\n')
+    assert table["a"].tolist() == [1200.5, 0, 0]
+    assert table["b"].isna().tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize("first", ["12.5,fuel,y", "12.5,fuel,n"])
+def test_a_file_without_a_header_says_so(read, first):
+    with pytest.raises(InputError, match="The header is missing"):
+        read(f"{first}\n3,food,n\n7.25,fuel,y\n")
+
+
+def zipped(*names):
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w") as archive:
+        for name in names:
+            archive.writestr(name, CLEAN)
+    return file.getvalue()
+
+
+def test_a_zip_must_hold_one_table(read):
+    pd.testing.assert_frame_equal(read(zipped("a.csv", "__MACOSX/._a.csv"), "t.zip"), EXPECTED)
+    with pytest.raises(InputError, match=r"holds 2 files: 'a.csv', 'b.csv'"):
+        read(zipped("a.csv", "b.csv"), "t.zip")
+
+
+def test_sas_is_read_and_other_formats_are_told_what_is(read):
+    sas = (Path(__file__).parent / "clean.sas7bdat").read_bytes()  # CLEAN, as ReadStat writes it.
+    pd.testing.assert_frame_equal(read(sas, "loans.sas7bdat"), EXPECTED)
+    with pytest.raises(InputError, match="cannot be read"):
+        read(sas[:500], "loans.sas7bdat")
+    for name in ("loans.arff", "loans.json.gz"):
+        with pytest.raises(InputError, match=r"does not read .* CSV, Parquet, .* SAS"):
+            read("@relation loans", name)
+
+
+def test_the_first_of_each_month_is_never_taken_for_a_year(read):
+    months = "a,y\n" + "".join(
+        f"01.{month:02}.{year},0\n" for year in (20, 21) for month in range(1, 13)
+    )
+    assert read(months, first="day")["a"][1] == pd.Timestamp("2020-02-01")
+    for spelling in (months, months.replace(".", "-")):
+        with pytest.raises(InputError, match="Set `day_first`"):
+            read(spelling)
+
+
+def test_between_commas_a_point_is_decimal_whatever_training_had(read):
+    earlier = learned(a=["1.200,50"])
+    assert read("a,y\n12.345,0", earlier=earlier)["a"][0] == 12.345
+    assert read("a,y\n12.345,0\n1.5,0", earlier=earlier)["a"][0] == 12.345
+
+
+def test_one_stray_cell_does_not_change_how_the_others_are_read(read):
+    with pytest.raises(InputError, match="row 40 holds '12,5'"):
+        read("a;y\n" + "1.250;0\n" * 40 + "12,5;0", earlier=learned(a=["0.125"]))
+
+
+def test_a_spreadsheet_s_serial_numbers_are_dates_in_a_column_named_so(read):
+    table = read("paid_at,income,y\n45750.5,45750,0\n")
+    assert table.iloc[0].tolist() == [pd.Timestamp("2025-04-03 12:00"), 45750, 0]

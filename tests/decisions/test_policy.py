@@ -10,11 +10,11 @@ import pandas as pd
 import pytest
 from sklearn.linear_model import LogisticRegression
 
-from bottomline import CostBenefitMatrix, FraudCost, InputError, LeadScoring, evaluate, load_policy
+from bottomline import CostBenefitMatrix, FraudCost, InputError, LeadScoring, load_policy
 from bottomline.decisions.rules import Rule
+from bottomline.models.learners import BUILT_IN
 
 COSTS = CostBenefitMatrix(true_positive=-5, false_positive=-5, false_negative="-amount")
-FORMAT_1 = Path(__file__).parent / "format_1"
 
 
 @pytest.fixture
@@ -130,7 +130,7 @@ def test_a_save_that_fails_leaves_the_earlier_policy(policy, tmp_path, monkeypat
         ("policy.json", None, "There is no policy"),
         ("policy.json", "{", "damaged"),
         ("policy.json", '{"format_version": 1}', "damaged"),
-        ("policy.json", '{"format_version": 2}', "Upgrade Bottomline"),
+        ("policy.json", '{"format_version": 3}', "Upgrade Bottomline"),
         ("policy.json", '["format_version"]', "damaged"),
         ("model-*", None, "is missing"),
         ("model-*", "tree", "has changed"),
@@ -144,28 +144,22 @@ def test_a_damaged_or_newer_policy_is_refused(policy, tmp_path, pattern, content
         load_policy(tmp_path)
 
 
-@pytest.mark.parametrize("model", ["lightgbm", "xgboost", "catboost", "extra_trees"])
-def test_a_policy_stored_in_format_1_still_gives_its_decisions(model):
-    rows = pd.read_csv(FORMAT_1 / "synthetic_rows.csv")
-    decided = load_policy(FORMAT_1 / model).decide(rows)
-    assert decided["decision"].tolist() == rows[f"{model}_decision"].tolist()
-    assert decided["probability"].tolist() == pytest.approx(rows[f"{model}_probability"], rel=1e-5)
-
-
-def test_so_does_one_with_classes_limits_and_estimates():
-    rows = pd.read_csv(FORMAT_1 / "synthetic_rows.csv")
-    decided = load_policy(FORMAT_1 / "classes").decide(rows)
-    stored = pd.read_csv(FORMAT_1 / "classes_decided.csv")
-    pd.testing.assert_frame_equal(decided, stored, check_dtype=False, rtol=1e-5)
-
-
-def test_a_project_s_policy_of_format_1_still_gives_its_whole_report():
-    rows = pd.read_csv(FORMAT_1 / "synthetic_rows.csv")
-    report = evaluate(load_policy(FORMAT_1 / "project"), rows, rows["lightgbm_decision"])
-    payoffs = [rule["payoff"] for rule in report.figures["rules"]]
-    assert payoffs == pytest.approx([-46.3375, -46.3375, -203.17])
-    for part in ("Cross-validated beside tested", "The learners", "synthetic.csv"):
-        assert part in report.html
+@pytest.mark.parametrize("model", BUILT_IN)
+def test_a_library_that_reads_a_model_otherwise_is_found_out(
+    model, tune, payments, tmp_path, monkeypatch
+):
+    X, y = payments
+    X = X.assign(
+        member=np.where(X["noise"] > 0, "yes", "no"), opened=pd.date_range("2020", periods=600)
+    )
+    tune(models=[model], n_iter=1).fit(X, y).policy_.save(tmp_path)
+    learner, predict = BUILT_IN[model], BUILT_IN[model].predict
+    monkeypatch.setattr(learner, "predict", staticmethod(lambda *given: predict(*given) ** 1.05))
+    with pytest.raises(InputError, match=rf"is off by .* Install {learner.library} \d"):
+        load_policy(tmp_path)
+    monkeypatch.setattr(learner, "load", staticmethod(lambda contents: 1 / 0))
+    with pytest.raises(InputError, match="cannot open a model"):
+        load_policy(tmp_path)
 
 
 def test_a_changed_digit_in_the_description_is_damage(policy, tmp_path):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from bottomline import CostBenefitMatrix, FraudCost, PayoffTable
 from bottomline.data.cases import Cases
 from bottomline.data.labels import Labels
-from bottomline.decisions.comparison import advantage, compare_rules, lead, winner
+from bottomline.decisions.comparison import Comparison, compare_rules, winner
 from bottomline.decisions.estimates import Estimates
 from bottomline.decisions.pool import Pool
 from bottomline.decisions.prospects import Prospects
@@ -87,14 +87,21 @@ def test_a_threshold_takes_over_from_misleading_probabilities():
 
 
 def test_a_row_that_is_validated_many_times_is_one_observation():
-    differences = np.array([3.0, -2, 1, -1, 2])
-    repeated = advantage(np.tile(differences, 50), np.tile(np.arange(5), 50))
-    assert repeated == pytest.approx([50 * figure for figure in advantage(differences)])
-    assert not repeated.is_clear
+    outcomes = np.array([1, 0, 1, 1, 0, 1])
+    pool = pooled(CostBenefitMatrix(false_positive=-1, false_negative=-2), outcomes)
+
+    def gain(times):
+        pairs = np.tile(np.arange(6), times)
+        comparison = Comparison.out_of_fold(pool.take(pairs), np.full(len(pairs), 0.9))
+        return comparison.gain(pairs >= 0, pairs < 0)
+
+    assert gain(50)[:2] == pytest.approx([50 * figure for figure in gain(1)[:2]])
+    assert not gain(50).is_clear
 
 
 def test_passing_a_few_rows_that_happen_to_be_harmless_is_no_clear_lead():
     costs, rows = CostBenefitMatrix(-1, 0, -1, -50), np.arange(100)
-    ahead = lead(pooled(costs, rows >= 80), np.full(100, 0.2), rows >= 16, rows >= 0)
-    assert ahead == pytest.approx((16, (16 * 0.2 * 0.8) ** 0.5 * 50))
+    comparison = Comparison.out_of_fold(pooled(costs, rows >= 80), np.full(100, 0.2))
+    ahead = comparison.gain(rows >= 16, rows >= 0)
+    assert ahead[:2] == pytest.approx((16, (16 * 0.2 * 0.8) ** 0.5 * 50))
     assert not ahead.is_clear

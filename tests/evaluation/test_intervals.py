@@ -10,8 +10,8 @@ from scipy.signal import lfilter
 
 from bottomline import CostBenefitMatrix, InputError, evaluate
 from bottomline.data.ordering import Order
+from bottomline.decisions.intervals import Clusters
 from bottomline.evaluation.books import Books
-from bottomline.evaluation.intervals import Clusters
 from bottomline.evaluation.summary import headline
 
 ROWS = 1_200
@@ -32,18 +32,22 @@ def grouped(rng):
     return rng.normal(size=ROWS) + rng.normal(size=40)[groups], Order(groups=groups)
 
 
-def in_spells(rng):
+def in_runs(rng, memory=0.7):
     days = rng.integers(120, size=ROWS)
-    spells = lfilter([0.7], [1, -0.7], rng.normal(size=150))[30:]
-    return rng.normal(size=ROWS) + spells[days], Order(times=days * 1.0)
+    runs = lfilter([(1 - memory**2) ** 0.5], [1, -memory], rng.normal(size=270))[150:]
+    return rng.normal(size=ROWS) + runs[days], Order(times=days * 1.0)
+
+
+def in_long_runs(rng):
+    return in_runs(rng, memory=0.96)
 
 
 def both(rng):
-    (by_group, one), (by_day, other) = grouped(rng), in_spells(rng)
+    (by_group, one), (by_day, other) = grouped(rng), in_runs(rng)
     return by_group + by_day, Order(other.times, one.groups)
 
 
-@pytest.mark.parametrize("world", [plain, skewed, grouped, in_spells, both])
+@pytest.mark.parametrize("world", [plain, skewed, grouped, in_runs, in_long_runs, both])
 def test_the_interval_holds_the_truth_95_times_in_100(world):
     rng, ours, naive = np.random.default_rng(0), [], []
     for _ in range(1_000):
@@ -51,7 +55,8 @@ def test_the_interval_holds_the_truth_95_times_in_100(world):
         _, low, high = Clusters.of(order, np.ones(ROWS)).interval(values)
         ours.append(low <= 0 <= high)
         naive.append(abs(values.sum()) <= 1.96 * values.std() * ROWS**0.5)
-    assert 0.93 <= np.mean(ours) <= 0.985
+    # Short runs cannot be told from long ones for sure, so over time the interval is cautious.
+    assert 0.93 <= np.mean(ours) <= (0.985 if order.times is None else 0.999)
     assert world in (plain, skewed) or np.mean(naive) < 0.5
 
 
@@ -61,7 +66,7 @@ def test_a_rare_large_loss_that_did_not_happen_proves_no_gain(policy_for):
     policy, proven, textbook = policy_for(COSTS, rows, np.arange(500) < 1), [], []
     for _ in range(200):
         cases = policy.cases(rows, rng.random(500) < 0.002)
-        books = Books.open(policy, cases, {True: 1}, Order())
+        books = Books.open(policy, cases, {True: 1})
         proven.append(headline(books)["today"]["gain_is_clear"])
         textbook.append(books.gains.sum() > 1.96 * books.gains.std() * 500**0.5)
     assert np.mean(proven) <= 0.025

@@ -35,6 +35,7 @@ def test_every_figure_equals_the_sum_by_hand(run):
     assert (test["payoff"], test["gain"], test["savings"], test["score"]) == (-30, 20, 0.4, -6)
     assert (test["best_constant"], test["today"], test["best_allowed"]) == ("yes", None, None)
     assert {name: (way["payoff"], way["savings"]) for name, way in test["baselines"].items()} == {
+        "no_model": (-40, 0.2),  # At a rate of 60%, it calls the three values above 16.7.
         "always_yes": (-50, 0),
         "always_no": (-190, -2.8),
         "likeliest": (-110, -1.2),
@@ -107,7 +108,8 @@ def test_every_money_figure_is_also_given_against_today_s_rule(baseline, column,
     assert today == pytest.approx([10, 0.25, 10])
     assert (test["yardstick"], test["today"]["gain_is_clear"]) == ("today", False)
     over_today = {name: way["gain_over_yardstick"] for name, way in test["baselines"].items()}
-    assert over_today == {"today": 0, "always_no": -150, "always_yes": -10, "likeliest": -70}
+    constants = {"always_no": -150, "always_yes": -10}
+    assert over_today == {"today": 0, "no_model": 0, "likeliest": -70, **constants}
     assert sum(cell["payoff_today"] for cell in test["results"]) == -40
 
 

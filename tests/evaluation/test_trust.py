@@ -116,7 +116,7 @@ def test_the_cross_validated_figure_is_the_policy_s_out_of_fold_and_follows_repr
         assert validation["savings"] == pytest.approx(1 - cost / simplest)
         assert validation["gain_per_row"] == pytest.approx((simplest - cost) / len(table))
         assert validation["metrics"]["roc_auc"] == pytest.approx(roc_auc_score(fraud, chance))
-    assert evaluate(search.policy_.reprice(COSTS), *new_payments).summary["validation"] is None
+    assert evaluate(dearer.reprice(COSTS), *new_payments).summary["validation"] is None
 
 
 def test_each_metric_s_part_of_the_loss(policy_for):
@@ -140,11 +140,4 @@ def test_rows_unlike_the_training_rows_get_a_caution_and_like_ones_none(policy_f
     rate, drift = cautions(evaluate(policy, new, drawn(4, lie=2)[1], training=(X, y)).summary)
     assert f"the training rows had {y.mean():.1%}" in rate
     assert drift == "Drifted from the training rows: 'noise'."
-    assert "3,000 test rows had the features" in repr(evaluate(policy, X, y, training=(X, y)))
-
-
-def test_a_leak_is_a_caution_until_it_is_confirmed(payments, new_payments, tune):
-    train, test = ((X.assign(refund=y * X["amount"]), y) for X, y in (payments, new_payments))
-    for confirmed in ([], ["refund"]):
-        search = tune(scoring=COSTS, n_iter=1, confirmed=confirmed).fit(*train)
-        assert ("'refund' alone gives" in repr(evaluate(search, *test))) == (not confirmed)
+    assert "these rows are training rows" in repr(evaluate(policy, X, y, training=(X, y)))

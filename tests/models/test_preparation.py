@@ -5,13 +5,17 @@ import pandas as pd
 import pytest
 
 from bottomline import InputError
+from bottomline.data.schema import Schema
 from bottomline.models.features import Needs
 from bottomline.models.preparation import Preparation
 
 
 def prepared(train, new=None, **needs):
-    preparation = Preparation.learn(pd.DataFrame(train), (), Needs(**needs))
-    return preparation.apply(pd.DataFrame(train if new is None else new))
+    schema, table = Schema.infer(pd.DataFrame(train))
+    preparation = Preparation.learn(table, (), Needs(**needs))
+    return preparation.apply(
+        table if new is None else schema.parser(train).parse(pd.DataFrame(new))
+    )
 
 
 def test_rare_and_unseen_levels_share_a_code_and_gaps_have_their_own():

@@ -142,3 +142,15 @@ def test_fillna_gives_a_value_for_the_gaps_of_one_column():
             Formula(text).evaluate(rows)
     with pytest.raises(InputError, match="a column first"):
         Formula("fillna(2 * value, 0)")
+
+
+def test_nested_chains_of_comparisons_work_out_each_part_once():
+    text = "x"
+    for _ in range(60):  # Twice the work at each level would never end.
+        text = f"(0 < {text} < 2)"
+    assert Formula(text).evaluate(pd.DataFrame({"x": [1, 5]})).tolist() == [1, 0]
+
+
+def test_accents_match_in_either_unicode_form():
+    rows = pd.DataFrame({"town": ["Zu\u0308rich", "Z\u00fcrich", "Zurich"]})
+    assert Formula("town == 'Z\u00fcrich'").evaluate(rows).tolist() == [1, 1, 0]

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from bottomline import FraudCost, InputError
-from bottomline.objectives import MetricTargets
+from bottomline.data.cases import Cases
+from bottomline.objectives import Metric, MetricTargets, thresholds
 from bottomline.objectives.registry import as_objective, build_objective
 
 TARGETS = {"f1": 1, "neg_log_loss": 0}
@@ -48,3 +49,24 @@ def test_a_bad_matrix_is_refused(matrix, message):
 def test_a_wrong_name_is_explained(make, message):
     with pytest.raises(InputError, match=message):
         make()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    "objective",
+    [
+        *map(Metric, ("f1", "precision", "recall", "jaccard", "accuracy", "balanced_accuracy")),
+        *map(Metric, ("matthews_corrcoef", "f1_macro", "precision_weighted", "jaccard_micro")),
+        MetricTargets({"f1": 1, "roc_auc": 1, "recall": 0.9}, [[2, 1, 0], [1, 2, 0], [0, 0, 1]]),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("seed", range(3))
+def test_the_threshold_from_one_sort_is_the_best_by_scikit_learn(objective, seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    p = rng.random(60).round(1)
+    cases = Cases.gather(None, rng.random(60) < p, rng.integers(1, 4, 60))
+    score = objective.scorer(cases)
+    best = min(objective.loss(score(p > cut, p)) for cut in np.arange(-0.05, 1.1, 0.1))
+    monkeypatch.delattr(thresholds, "best_cut")
+    assert objective.loss(score(p > objective.tune_cut(p, p, cases, ()), p)) == pytest.approx(best)

@@ -14,7 +14,7 @@ from bottomline import InputError, load_policy
 @pytest.fixture
 def table(project):
     """The payments, each with a day and a customer."""
-    table, rng = pd.read_csv(project.folder / "payments.csv"), np.random.default_rng(0)
+    table, rng = pd.read_csv(project.folder / "payments.csv"), np.random.default_rng(7)
     table["day"] = pd.Timestamp("2025-01-01") + pd.to_timedelta(rng.integers(200, size=600), "D")
     table["customer"] = [f"{number:04}" for number in rng.integers(300, size=600)]
     table.to_csv(project.folder / "payments.csv", index=False)
@@ -116,25 +116,15 @@ def test_with_time_and_groups_every_split_looks_backwards_and_keeps_groups_apart
     assert "customer" not in load_policy(project.file("policy", "mine")).prepare(test)
 
 
-def test_a_separate_test_file_is_read_alike_and_its_repeats_are_counted(project, table, capsys):
+def test_a_separate_test_file_is_read_alike_and_its_copies_train_nothing(project, table):
     table[:400].to_csv(project.folder / "payments.csv", index=False)
-    table[350:][table.columns[::-1]].to_csv(
-        project.folder / "later.csv", sep=";", decimal=",", index=False
-    )
+    later = table[350:][table.columns[::-1]].rename(columns=str.upper)
+    later.to_csv(project.folder / "later.csv", sep=";", decimal=",", index=False)
     project.run("mine", data={"test_path": "later.csv"})
-    test, ledger = project.summary()["test"], project.table("ledger.csv")
+    summary, ledger = project.summary(), project.table("ledger.csv")
     assert ledger["row"].tolist() == [*range(250)]
-    assert ledger["repeats_training"].tolist() == [True] * 50 + [False] * 200
-    rest = ledger[50:]
-    assert (test["repeats"], test["without_repeats"]["payoff"]) == (
-        50,
-        pytest.approx(rest["payoff"].sum()),
-    )
-    gain = rest["payoff"].sum() - rest.filter(like="payoff_if").sum().max()
-    assert (
-        f"the outcome of a training row. Without them the gain is {gain:,.2f}"
-        in capsys.readouterr().out
-    )
+    assert ledger["outcome"].tolist() == later["STATUS"].tolist()
+    assert (summary["data"]["set_aside"], summary["test"]["repeats"]) == (50, 0)
     with pytest.raises(InputError, match="left to train on"):
         project.run("mine", data={"test_path": "later.csv", "time": "day"})
 

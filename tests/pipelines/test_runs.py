@@ -130,7 +130,7 @@ def test_params_change_one_key_or_the_whole_type(project):
 def test_test_rows_choose_nothing(project):
     def made():
         saved = json.loads(project.file("policy/policy.json", "mine").read_text())
-        return saved | {"checksum": None, "record": saved["record"]["profile"]}
+        return saved | {"checksum": None, "record": None}
 
     project.run("mine", search={"n_iter": 3})
     policy = made()
@@ -220,7 +220,7 @@ def test_bad_parameters_stop_the_run_before_anything_is_written(project, params,
     ("argument", "message"),
     [
         ("--params=serch.n_iter=1", "There is no parameter `serch`"),
-        ("--params=data.target=Status", "Did you mean 'status'"),
+        ("--params=data.target=statuss", "Did you mean 'status'"),
         ("--params=objective.false_negative=-noise", "Column 'noise' is empty in row"),
         ("--env=nowhere", "conf/nowhere"),
         ("--pipelines=serch", "Did you mean 'search'"),

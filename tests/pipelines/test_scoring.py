@@ -52,20 +52,22 @@ def test_chunks_order_extra_columns_and_new_levels_change_nothing(
     monkeypatch.setattr(reading, "CELLS_A_CHUNK", 150)
     junk = ["03/04/2025"] * 100 + ["1,200"] * 100
     decided, figures = score(X[X.columns[::-1]].assign(note=junk), **options)
-    pd.testing.assert_frame_equal(decided.set_index("row").rename_axis(None), wanted)
+    pd.testing.assert_frame_equal(
+        decided.set_index("row").rename_axis(None), wanted.assign(status="decided")
+    )
     assert figures["expected_payoff"] == pytest.approx(wanted["expected_payoff"].sum())
     assert figures["with_outcomes"] is None
 
 
-def test_a_missing_column_or_a_bad_cell_is_named_and_the_last_decisions_stay(
+def test_a_missing_column_or_many_bad_cells_are_named_and_the_last_decisions_stay(
     project, score, new_payments
 ):
     X = new_payments[0].reset_index(drop=True)
     before, _ = score(X)
     for rows, message in [
-        (X.rename(columns={"risk": "Risk"}), "needs the column 'risk'.* Did you mean 'Risk'"),
-        (X.assign(amount=[*X["amount"][:199], "ask"]), "row 199 holds 'ask'"),
-        (X.assign(amount=[*X["amount"][:199], None]), "'amount' is empty in row 199"),
+        (X.rename(columns={"risk": "risks"}), "needs the column 'risk'.* Did you mean 'risks'"),
+        (X.assign(amount=[*X["amount"][:150], *["ask"] * 50]), "row 150 .* holds 'ask'"),
+        (X.assign(amount=X["amount"][:150]), "'amount' is empty in row 150.* 50 of 200 rows"),
     ]:
         rows.to_csv(project.folder / "new.csv", index=False)
         done = project.kedro(
@@ -178,4 +180,5 @@ def test_a_policy_from_python_can_score_too(project, score, tune, payments):
     policy.save(project.folder / "from_python")
     decided, figures = score(X, policy="from_python")
     assert decided["decision"].tolist() == policy.predict(X).tolist()
-    assert (figures["policy"], figures["drift"]) == ("from_python", [])
+    assert (figures["policy"], figures["training_rows"]) == ("from_python", 600)
+    assert {one["column"] for one in figures["drift"] if not one["drifted"]} == {*X}

@@ -71,7 +71,7 @@ KINDS = {
 def table(seed, graded=False):
     X = synthetic_transactions(3_000, seed).drop(columns="transaction")
     y = X.pop("fraud")
-    X["paid"] = pd.Timestamp("2026-01-01") + pd.to_timedelta(np.arange(len(X)) * 2, "h")
+    X["paid"] = pd.Timestamp("2026-01-01") + pd.to_timedelta(2 * (X.index + seed * 3_000), "h")
     return X, (X["payments_today"] + y + X["abroad"]).clip(0, 5).map(
         "abcdef".__getitem__
     ) if graded else y
@@ -207,7 +207,7 @@ def test_the_smallest_and_dullest_test_sets_still_give_a_page(rows, chance, poli
     y = pd.Series([0, 1] * 5)
     policy = policy_for(CostBenefitMatrix(0, 0, -1, "-amount"), X, y)
     report = evaluate(policy, X.assign(p=chance)[rows], y[rows], time="day", segments="p")
-    assert "No proven gain" in report.html
+    assert re.search("<h1>(No proven gain|The policy loses money)", report.html)
     assert json.loads(json.dumps(report.summary, allow_nan=False))["test"]["gain"] <= 0
 
 
@@ -232,7 +232,7 @@ def test_arrays_a_pickled_search_and_a_file(numeric, tune, tmp_path):
     report = evaluate(pickle.loads(pickle.dumps(search)), X, y, segments=0)
     report.save(tmp_path / "new" / "report.html")
     assert (tmp_path / "new/report.html").read_text(encoding="utf-8") == report.html
-    assert (report.summary["seed"], report.figures["repeats"]) == (0, None)
+    assert (report.summary["seed"], report.figures["repeats"]) == (0, 600)
     assert report.summary["configuration"]["cv"] == "1 given splits"
     digest = report.summary["data"]["test_sha256"]
     assert digest == evaluate(search.policy_, X, y).summary["data"]["test_sha256"]

@@ -20,11 +20,16 @@ def drawn(seed, rows=2_000, shift=0):
     return X, (rng.random(rows) < X["p"]) * 1
 
 
-def test_a_cap_that_a_tied_group_does_not_fit_under_still_binds(policy_for):
-    X, y = drawn(0)
-    X["p"] = np.where(X["p"] > 0.25, 0.5, 0.1)
-    policy = policy_for(COSTS, X, y, decision="threshold", limits={"max_share": 0.2})
-    assert "Room for one more row is worth 2.00." in repr(evaluate(policy, X, y))
+def test_capacity_that_is_left_unused_is_worth_nothing(policy_for):
+    policy = policy_for(COSTS, *drawn(0), limits={"max_share": 0.05})
+    assert "Room for one more row is worth" in repr(evaluate(policy, *drawn(1)))
+    X, y = drawn(1, 1_500)
+    X["p"] = np.where(X.index < 23, 0.95, X["p"] / 2)
+    report = evaluate(policy, X, y)
+    (limit,) = report.figures["limits"]
+    assert (limit["unused"], limit["price"]) == (pytest.approx(52), 0)
+    assert limit["shadow_price"] == policy.rule.prices[0] > 1
+    assert "Room for 52 rows was left unused, so more room is worth nothing." in repr(report)
 
 
 def test_if_no_simple_rule_keeps_the_limits_the_yardstick_keeps_the_cap(policy_for):
@@ -38,7 +43,8 @@ def test_a_clear_loss_is_called_one_and_so_is_a_rival_that_breaks_the_limits(pol
     policy = policy_for(COSTS, *drawn(0), limits={"max_share": 0.05})
     report = evaluate(policy, *drawn(1), baseline="p > 0.2")
     loss = -report.figures["today"]["gain"]
-    assert f"No proven gain: the policy earns {loss:,.2f} less than" in report.html
+    assert f"The policy loses money: it earns {loss:,.2f} less than" in report.html
+    assert "proven gain" not in report.html
     assert "the limits, which today's rule breaks" in repr(report)
     assert "stays above zero" not in report.html
 
@@ -58,14 +64,16 @@ def test_today_s_rule_is_not_scored_on_the_policy_s_probabilities(objective, pol
     assert "Today's rule scores" not in repr(report)
 
 
-def test_the_gain_without_repeats_is_over_the_headline_s_yardstick(policy_for):
+def test_the_headline_is_of_the_rows_that_are_new(policy_for):
     (X, y), (new, outcomes) = drawn(0), drawn(1, 600)
     rows, labels = pd.concat([new, X[y == 0]]), pd.concat([outcomes, y[y == 0]])
     report = evaluate(policy_for(COSTS, X, y), rows, labels, training=(X, y))
     rest = report.ledger[:600]
     assert report.figures["yardstick"] == "always_0"
     assert rest["payoff_if_1"].sum() > rest["payoff_if_0"].sum()
-    assert f"gain is {(rest['payoff'] - rest['payoff_if_0']).sum():,.2f}." in repr(report)
+    gain = (rest["payoff"] - rest["payoff_if_1"]).sum()
+    assert "On the 600 new test rows" in repr(report)
+    assert f"The gain over always deciding '1' is {gain:,.2f} " in repr(report)
 
 
 def test_probabilities_that_run_high_get_a_caution(policy_for):

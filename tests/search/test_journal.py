@@ -1,13 +1,11 @@
 """Going on from a journal: after a kill, with more trials, and never from another search's."""
 
+import importlib
 import json
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 from hyperopt import hp
 from hypothesis import HealthCheck, given, settings
@@ -21,7 +19,6 @@ from bottomline.search.training import Trainer
 
 C = {"C": hp.loguniform("C", -1, 2)}
 MONEY = CostBenefitMatrix(false_positive=-5, false_negative="-amount")
-FORMAT_1 = Path(__file__).parent / "journal_1"
 
 SCRIPT = """
 import os, signal, sys
@@ -230,31 +227,64 @@ def test_a_journal_that_cannot_be_written_is_an_error_before_training(
     assert folds == []
 
 
-def stored_search(tune, journal):
-    """The search that made ``journal_1``. Nothing in it depends on a default or a random draw."""
-    row = np.arange(240)
-    X = pd.DataFrame({"risk": row * 37 % 101, "shop": [*"abc"] * 80, "amount": 5.0 + row % 40})
-    y = X["risk"] + row * 13 % 50 > 100
-    few = {"n_estimators": hp.quniform("n", 2, 4, 1), "max_depth": 2}
-    spaces = dict.fromkeys(["xgboost", "extra_trees", "lightgbm", "catboost"], few)
-    halves = [(row[:120], row[120:]), (row[120:], row[:120])]
-    search = tune(
-        None, spaces, MONEY, n_iter=4, cv=halves, lag=4, models=[*spaces], journal=journal
-    )
-    return search.fit(X, y), X, y
-
-
-def test_a_journal_of_format_1_is_gone_on_from(tune, folds, tmp_path):
-    shutil.copytree(FORMAT_1, tmp_path, dirs_exist_ok=True)
-    search, X, y = stored_search(tune, tmp_path)
-    assert folds == []
-    assert search.cv_results_["loss"].tolist() == sorted(line["loss"] for line in lines(FORMAT_1))
-    assert (search.predict(X) == y).mean() > 0.75
-
-
-def test_a_journal_of_a_later_format_is_refused(tune, tmp_path):
-    shutil.copytree(FORMAT_1, tmp_path, dirs_exist_ok=True)
+def test_a_journal_of_a_later_format_is_refused(tune, numeric, tmp_path):
+    tune(n_iter=1, journal=tmp_path).fit(*numeric)
     (file,) = tmp_path.glob("*/trials.jsonl")
-    file.write_text(file.read_text().replace('"format_version": 1', '"format_version": 2'))
+    file.write_text(file.read_text().replace('"format_version": 2', '"format_version": 3'))
     with pytest.raises(InputError, match="Upgrade Bottomline"):
-        stored_search(tune, tmp_path)
+        tune(n_iter=1, journal=tmp_path).fit(*numeric)
+
+
+def contents(folder):
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+@pytest.mark.parametrize("library", ["xgboost", "lightgbm", "catboost"])
+def test_another_version_of_a_booster_reuses_nothing_and_leaves_the_journal_whole(
+    library, tune, numeric, folds, tmp_path, monkeypatch
+):
+    search = tune(models=[library], n_iter=1, journal=tmp_path).fit(*numeric)
+    before, trials = contents(tmp_path), search.trials_
+    with monkeypatch.context() as patch:
+        patch.setattr(sys.modules[library], "__version__", "99.0")
+        for _ in range(2):
+            search.fit(*numeric)
+        assert len(folds) == 3 + 3
+        warm = tune(models=[library], n_iter=1, trials=trials).fit(*numeric)
+        assert "foreign" in {*warm.cv_results_["state"]}
+    folds.clear()
+    search.fit(*numeric)
+    assert (folds, before.items() <= contents(tmp_path).items()) == ([], True)
+
+
+INSTALLED = """
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+from team_model.scale import SCALE
+
+class Model(LogisticRegression):
+    def fit(self, X, y):
+        return super().fit(np.asarray(X) * SCALE, y)
+
+    def predict_proba(self, X):
+        return super().predict_proba(np.asarray(X) * SCALE)
+"""
+
+
+def test_a_change_to_an_installed_estimator_s_code_reuses_nothing(
+    tune, numeric, tmp_path, monkeypatch
+):
+    package = tmp_path / "site-packages/team_model"
+    package.mkdir(parents=True)
+    (package / "__init__.py").write_text(INSTALLED)
+    monkeypatch.syspath_prepend(package.parent)
+
+    def score(scale, journal):
+        (package / "scale.py").write_text(f"SCALE = {scale}")
+        for name in ("team_model", "team_model.scale"):
+            monkeypatch.delitem(sys.modules, name, raising=False)
+        estimator = importlib.import_module("team_model").Model()
+        return tune(estimator, n_iter=1, journal=journal).fit(*numeric).best_score_
+
+    first = score("1", tmp_path / "journal")
+    assert score("[0, 1]", tmp_path / "journal") == score("[0, 1]", None) < first - 0.05

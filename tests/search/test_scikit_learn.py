@@ -60,6 +60,7 @@ def test_it_pickles_with_all_built_in_learners(tune, payments):
     }
 
 
+@pytest.mark.filterwarnings("ignore:No proven gain")
 def test_money_inside_cross_validate_equals_the_sum_by_hand(tune, payments):
     X, y = payments
     search = tune(LogisticRegression(), C, FraudCost(0, 0.2), ignore=["amount"])

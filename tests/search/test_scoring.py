@@ -128,7 +128,8 @@ def test_a_model_that_ranks_perfectly_below_a_half_wins(tune):
         {"a": 0.1 + 0.1 * y, "b": np.where(np.arange(60) % 10 < 2, 0.9 - 0.8 * y, 0.1 + 0.8 * y)}
     )
     for scoring in (Accuracy(), CostBenefitMatrix(1, 1)):
-        search = tune(Reader(), {"column": hp.choice("c", ["a", "b"])}, scoring, n_iter=6).fit(X, y)
+        search = tune(Reader(), {"column": hp.choice("c", ["a", "b"])}, scoring, n_iter=6)
+        search.set_params(confirmed=["a", "b"]).fit(X, y)
         assert (search.best_params_, search.best_score_) == ({"column": "a"}, 1)
         assert search.predict(X).tolist() == y.tolist()
 

@@ -84,6 +84,7 @@ def test_other_limits_never_reuse_a_journal_s_trials(tune, payments, tmp_path):
 
 
 @pytest.mark.parametrize("limits", [{}, {"max_share": {"review": 0.05}, "min_recall": 0.8}])
+@pytest.mark.filterwarnings("ignore:No proven gain")
 def test_neither_the_currency_nor_the_weights_unit_changes_a_decision(
     limits, tune, payments, new_payments
 ):

@@ -1,13 +1,14 @@
 """Rows whose outcomes are known, lined up by position."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from bottomline.data.frames import Codes, Flags, Floats, Positions, as_frame, name_rows
-from bottomline.errors import InputError
+from bottomline.data.ordering import Order
+from bottomline.errors import InputError, RowError
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Cases:
     frame: pd.DataFrame
     outcomes: Codes
     sample_weight: Floats | None = None
+    order: Order = field(default_factory=Order)
 
     @classmethod
     def gather(cls, X: Any, outcomes: Codes, sample_weight: Any = None) -> Self:
@@ -46,7 +48,9 @@ class Cases:
     def take(self, rows: Positions) -> Self:
         """Return the cases at these positions."""
         weights = None if self.sample_weight is None else self.sample_weight[rows]
-        return type(self)(self.frame.iloc[rows], self.outcomes[rows], weights)
+        return type(self)(
+            self.frame.iloc[rows], self.outcomes[rows], weights, self.order.take(rows)
+        )
 
 
 def frame_for(X: Any, rows: int) -> pd.DataFrame:
@@ -68,8 +72,10 @@ def checked_weights(sample_weight: Any, index: pd.Index) -> Floats:
             "Pass one weight a row."
         )
     if (bad := ~np.isfinite(weights) | (weights < 0)).any():
-        raise InputError(
+        raise RowError(
             f"sample_weight is {weights[bad][0]} in {name_rows(index, bad)}. "
-            "A weight must be a number, zero or more."
+            "A weight must be a number, zero or more.",
+            index[bad],
+            "the weight is not a number of zero or more",
         )
     return weights

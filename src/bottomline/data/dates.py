@@ -7,7 +7,7 @@ import pandas as pd
 First = Literal["day", "month", "year"]
 
 MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[A-Za-z]*"
-ISO = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d.*)?"
+ISO = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d.*)?|(?:19|20)\d\d-(?:0[1-9]|1[0-2])"
 DAY = "|".join(
     [
         r"\d{4}[-/.]\d\d?[-/.]\d\d?",
@@ -32,6 +32,10 @@ RESPELLINGS = {
     r"(:\d\d)\.\d+": r"\1",
 }
 NEARLY_ALL = 0.8
+# Spreadsheets count days from here. Those of the years 1990 to 2050 are taken for dates.
+SERIAL_ORIGIN, SERIALS = "1899-12-30", (32_874, 55_153)
+# So many different values show that a part of a date is the day, and not the year.
+MANY_DAYS = 8
 
 
 def look_like_dates(spellings: pd.Series) -> bool:
@@ -49,6 +53,9 @@ def readings(spellings: pd.Series, first: First) -> pd.Series:
     is_iso = spellings.str.fullmatch(ISO)
     zoned = pd.to_datetime(spellings.where(is_iso), format="ISO8601", errors="coerce", utc=True)
     moments = zoned.dt.tz_localize(None).dt.as_unit("us")
+    if moments.isna().any() and (serials := _serials(spellings)).notna().any():
+        elapsed = pd.to_timedelta((serials * 86_400).round(), unit="s").dt.as_unit("us")
+        moments = moments.fillna(pd.Timestamp(SERIAL_ORIGIN).as_unit("us") + elapsed)
     rest = spellings[moments.isna()]
     if rest.empty:
         return moments
@@ -63,11 +70,30 @@ def readings(spellings: pd.Series, first: First) -> pd.Series:
     )
 
 
-def is_year_first(options: dict[str, pd.Series]) -> bool:
-    """Say whether 24-01-14 is in 2024. It is if only that fits, or if it spans far fewer years."""
-    spans = {first: moments.max() - moments.min() for first, moments in options.items()}
-    year = spans.pop("year", None)
-    return year is not None and all(2 * year < other for other in spans.values())
+def are_serials(values: pd.Series) -> bool:
+    """Say whether numbers, or text, may all be a spreadsheet's serial numbers of days."""
+    filled = values.dropna()
+    return bool(len(filled) and _serials(filled).notna().all())
+
+
+def plausible_orders(
+    spellings: pd.Series, by_order: dict[str, pd.Series], known: str | None
+) -> list[str]:
+    """Narrow down the orders that all fit dates such as 24-01-14, one of which is year first."""
+    others = [order for order in by_order if order != "year"]
+    year, other = by_order["year"], by_order[others[0]]
+    if known or year.equals(other) or spellings.str.match(r"\d\d\.").all():
+        return ["year"] if known == "year" else others
+    spans = {order: moments.max() - moments.min() for order, moments in by_order.items()}
+    if year.dt.day.nunique() >= MANY_DAYS and all(2 * spans["year"] < spans[o] for o in others):
+        return ["year"]
+    is_usual = year.dt.year.nunique() >= MANY_DAYS or spellings.str.contains("/").all()
+    return others if is_usual else [*by_order]
+
+
+def _serials(values: pd.Series) -> pd.Series:
+    days = pd.to_numeric(values.astype(object), errors="coerce").astype("float64")
+    return days.where(days.between(*SERIALS))
 
 
 def _plain(spellings: pd.Series) -> pd.Series:

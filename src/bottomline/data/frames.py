@@ -1,19 +1,22 @@
 """Frames from whatever was passed as ``X``, and numbers from their columns."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from hashlib import sha256
 from itertools import chain
 from typing import Any
 
+import narwhals
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils import check_array
 
-from bottomline.errors import InputError, hint, listing
+from bottomline.errors import InputError, RowError, hint, listing
 
+Name = str | int
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 Positions = NDArray[np.intp]
@@ -25,7 +28,15 @@ FILL_IT_IN = "Fill it in, or leave those rows out."
 
 
 def as_frame(X: Any) -> pd.DataFrame:
-    """Return ``X`` as a frame. An array's columns are named 0, 1, 2 and so on."""
+    """Return any table as a pandas frame. An array's columns are named 0, 1, 2 and so on."""
+    if isinstance(X, pa.Table | pa.RecordBatch):
+        X = from_arrow(X)
+    elif isinstance(X, list) and X and isinstance(X[0], Mapping):
+        X = pd.DataFrame(X)
+    elif not isinstance(X, pd.DataFrame):
+        table = narwhals.from_native(X, pass_through=True)
+        if isinstance(table, narwhals.DataFrame | narwhals.LazyFrame):
+            X = from_arrow(table.lazy().collect().to_arrow())
     if isinstance(X, pd.DataFrame):
         if X.columns.has_duplicates:
             repeated = listing(X.columns[X.columns.duplicated()].unique().tolist())
@@ -42,6 +53,38 @@ def as_frame(X: Any) -> pd.DataFrame:
         X = np.array(X, dtype=object)  # NumPy would turn the numbers of a mixed row into text.
     array = check_array(X, dtype=None, ensure_all_finite=False, input_name="X")
     return pd.DataFrame(array, copy=False).infer_objects()
+
+
+def from_arrow(table: Any) -> pd.DataFrame:
+    """Return an Arrow table as a frame, in which a missing value costs no integer its digits."""
+    frame = table.to_pandas()
+    for place, values in enumerate(table.columns):
+        name = table.column_names[place]
+        if pa.types.is_integer(values.type) and values.null_count and name in frame:
+            frame[name] = pd.arrays.ArrowExtensionArray(values)
+    return frame
+
+
+def as_series(values: Any) -> Any:
+    """Return a Polars or an Arrow column as a pandas one, and anything else as it is."""
+    if isinstance(values, pd.Series):
+        return values
+    found = narwhals.from_native(values, series_only=True, pass_through=True)
+    if not isinstance(found, narwhals.Series):
+        return values
+    return from_arrow(pa.table({"": found.to_arrow()}))[""].rename(found.name or None)
+
+
+def as_names(given: Any) -> tuple[Name, ...]:
+    """Return a list of columns, of which the user may have given one alone, or none."""
+    if given is None:
+        return ()
+    return tuple(pd.Index([given] if np.isscalar(given) else list(given)).tolist())
+
+
+def are_positions(names: list[Any]) -> bool:
+    """Say whether columns are only numbered, as an array's are."""
+    return names == list(range(len(names)))
 
 
 def column(frame: pd.DataFrame, name: Hashable, user: str) -> pd.Series:
@@ -92,7 +135,7 @@ def name_rows(index: pd.Index, at_fault: Flags) -> str:
 def gaps(values: pd.Series) -> Flags:
     """Mark the cells that are missing or hold only spaces."""
     missing: Flags = values.isna().to_numpy()
-    if pd.api.types.is_numeric_dtype(values):
+    if values.dtype.kind in "biufmM":
         return missing
     return missing | (values.astype("str").str.strip() == "").to_numpy()
 
@@ -112,9 +155,11 @@ def numbers(values: pd.Series) -> Floats:
         empty = gaps(values)
         parsed = pd.to_numeric(values.astype(object).mask(empty), errors="coerce")
         if (text := parsed.isna().to_numpy() & ~empty).any():
-            raise InputError(
+            raise RowError(
                 f"Column {values.name!r} must hold numbers, but {name_rows(values.index, text)} "
-                f"holds {values[text].iloc[0]!r}. Correct it to a plain number."
+                f"holds {values[text].iloc[0]!r}. Correct it to a plain number.",
+                values.index[text],
+                f"{values.name} is not a number",
             )
         values = parsed
     return values.to_numpy(dtype=np.float64, na_value=np.nan)
@@ -123,8 +168,8 @@ def numbers(values: pd.Series) -> Floats:
 def refuse_gaps(values: pd.Series, advice: str = FILL_IT_IN) -> None:
     """Stop on an empty cell in a column that money depends on."""
     if (empty := gaps(values)).any():
-        rows = name_rows(values.index, empty)
-        raise InputError(f"Column {values.name!r} is empty in {rows}. {advice}")
+        message = f"Column {values.name!r} is empty in {name_rows(values.index, empty)}. {advice}"
+        raise RowError(message, values.index[empty], f"{values.name} is empty")
 
 
 def amounts(values: pd.Series, advice: str = FILL_IT_IN) -> Floats:
@@ -133,5 +178,6 @@ def amounts(values: pd.Series, advice: str = FILL_IT_IN) -> Floats:
     if not (finite := np.isfinite(result)).all():
         refuse_gaps(values, advice)
         rows = name_rows(values.index, ~finite)
-        raise InputError(f"Column {values.name!r} is infinite in {rows}. Correct it.")
+        message = f"Column {values.name!r} is infinite in {rows}. Correct it."
+        raise RowError(message, values.index[~finite], f"{values.name} is infinite")
     return result

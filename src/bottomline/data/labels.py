@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any, Self
 
 import numpy as np
@@ -9,8 +10,9 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.utils import column_or_1d
 
-from bottomline.data.frames import Codes, Flags, Floats, gaps, name_rows
+from bottomline.data.frames import Codes, Flags, Floats, as_series, gaps, name_rows
 from bottomline.data.probabilities import by_outcome
+from bottomline.data.spelling import TRUTH, Categories, unify_spellings
 from bottomline.errors import InputError, listing
 
 Label = bool | int | float | str
@@ -34,7 +36,7 @@ class Labels:
     @classmethod
     def find(cls, y: Any, positive: Label | None, *, either_will_do: bool = False) -> Self:
         """Read the labels off a target. ``either_will_do`` suits a score that is symmetric."""
-        values = as_labels(y)
+        values = as_labels(y, positive)
         found = _distinct(values)
         if len(found) < 2:
             raise InputError(
@@ -56,12 +58,27 @@ class Labels:
     def encode(self, y: Any) -> Codes:
         """Return each row's place in ``outcomes``."""
         values = as_labels(y)
-        if strangers := [label for label in _distinct(values) if label not in self.classes]:
+        if (unknown := (codes := self.recognize(values)) < 0).any():
             raise InputError(
-                f"The target holds {listing(strangers)}, but the policy knows only "
-                f"{listing(self.classes)}. Use the labels that it was trained on."
+                f"The target holds {listing(map(_plain, values[unknown].unique()))}, but the "
+                f"policy knows only {listing(self.classes)}. Use the labels that it was trained on."
             )
-        return encode(values, self.outcomes, "The target")
+        return codes
+
+    def recognize(self, values: pd.Series) -> Codes:
+        """Return each row's place in ``outcomes``, however its label is spelled, or else -1."""
+        known, places = Categories.of(self.outcomes), [*map(str, self.outcomes)]
+
+        def place(label: Any) -> int:
+            if label in self.outcomes:
+                return self.outcomes.index(label)
+            # Where the positive label is "no", 1 may mean either of the two.
+            unclear = TRUTH.get(str(self.positive).lower()) is False and not isinstance(label, str)
+            found = None if unclear else known.find(str(label))
+            return -1 if found is None else places.index(found)
+
+        codes, distinct = values.factorize()
+        return np.array([*map(place, map(_plain, distinct)), -1], dtype=np.int8)[codes]
 
     def decode(self, codes: Codes) -> NDArray[Any]:
         """Turn codes into the user's own labels."""
@@ -92,7 +109,10 @@ def place_of(name: object, names: Sequence[Label]) -> int | None:
 def encode(values: pd.Series, names: Sequence[Label], what: str) -> Codes:
     """Return the place of each value among ``names``. ``what`` is the values' name in a message."""
     codes, found = values.factorize()
+    known = Categories.of(names)
     places = [place_of(_plain(name), names) for name in found]
+    for at in (at for at, place in enumerate(places) if place is None):
+        places[at] = place_of(known.find(found[at]), names) if isinstance(found[at], str) else None
     if None in places:
         stranger = places.index(None)
         raise InputError(
@@ -108,8 +128,9 @@ def decode(codes: Codes, names: Sequence[Label]) -> NDArray[Any]:
     return np.array(names, dtype=None if alike else object)[codes.astype(np.intp)]
 
 
-def as_labels(y: Any) -> pd.Series:
-    """Return a target as a Series that has a label in every row."""
+def as_labels(y: Any, positive: Label | None = None) -> pd.Series:
+    """Return a target as a Series that has a label in every row, each in one spelling."""
+    y = as_series(y)
     if not isinstance(y, pd.Series):
         y = pd.Series(column_or_1d(np.array(y, dtype=object), warn=True)).infer_objects()
     if y.empty:
@@ -120,12 +141,18 @@ def as_labels(y: Any) -> pd.Series:
             f"{target} is empty (NaN) in {name_rows(y.index, empty)}. "
             "Label those rows or leave them out."
         )
-    return y
+    if y.dtype.kind in "biuf":
+        return y.sparse.to_dense() if isinstance(y.dtype, pd.SparseDtype) else y
+    if pd.api.types.infer_dtype(y) != "string":
+        y = y.astype(object).map(_plain)
+    return unify_spellings(
+        y, [positive] if isinstance(positive, str) and (y == positive).any() else []
+    )
 
 
 def as_flags(y: Any, positive: Label | None) -> Flags:
     """Mark the positive rows of a batch, in which only one label may happen to occur."""
-    values = as_labels(y)
+    values = as_labels(y, positive)
     found = _distinct(values)
     if len(found) > 2:
         _refuse_as_classes(found, None)
@@ -136,7 +163,11 @@ def as_flags(y: Any, positive: Label | None) -> Flags:
 
 
 def _plain(name: Any) -> Any:
-    return name.item() if isinstance(name, np.generic) else name
+    """Return a label in a type that JSON holds. Any other, such as an interval, becomes text."""
+    name = name.item() if isinstance(name, np.generic) else name
+    if isinstance(name, Decimal):
+        return int(name) if name == int(name) else float(name)
+    return name if isinstance(name, Label) else str(name)
 
 
 def _distinct(values: pd.Series) -> list[Label]:

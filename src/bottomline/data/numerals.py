@@ -1,9 +1,15 @@
 """Numbers as people write them."""
 
+import decimal
+import re
 from typing import Literal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bottomline.data.frames import Floats
 
 Decimal = Literal[".", ","]
 
@@ -11,8 +17,13 @@ THOUSANDS: dict[Decimal, str] = {".": "[,' \u00a0\u202f\u2019]", ",": "[.' \u00a
 SPACE = "[ \u00a0\u202f]*"
 CODES = "USD EUR GBP CHF CAD AUD NZD JPY CNY INR BRL MXN ZAR SEK NOK DKK PLN CZK HUF TRY SGD HKD"
 CURRENCY = "|".join([r"[A-Z]{0,2}\$", "[£¥\u20a0-\u20c0]", r"Rs\.?|kr\.?|zł|Kč", *CODES.split()])
+# A number that needs no cleaning, with either decimal mark.
+PLAIN = r"[-+]?\d+(?:[.,]\d+)?(?:[eE][-+]?\d+)?"
+USUAL_BLANKS = pa.array(["", "NA", "N/A", "NULL", "null", "None", "?"])
+EXACT = re.compile(r"-?\d+e-\d+")
 # More digits than a float holds.
 LONG = r"\d{16,}"
+FULL_WIDTH = "[\uff01-\uff5e]"
 FRACTION = r"\d[.,]\d"
 UNIT = r"\s*[%kKmM]$| [^\d ]{1,4}$|^[^\d ]{1,4} "
 # A column with so many different values, or with fractions, was meant to hold numbers if nearly
@@ -22,15 +33,70 @@ MANY_VALUES, NEARLY_ALL = 10, 0.8
 
 def readings(spellings: pd.Series, mark: Decimal) -> pd.Series:
     """Return each spelling's number under a decimal mark, or NaN where it is none."""
-    bare = _bare(spellings)
-    percent = bare.str.endswith("%")
-    bare = bare.str.replace(f"{SPACE}%$", "", regex=True)
+    bare, divisor = spellings, np.ones(len(spellings))
+    if not are_plain(spellings):
+        bare = _bare(spellings)
+        divisor = np.where(bare.str.endswith("%"), 100.0, 1.0)
+        bare = bare.str.replace(f"{SPACE}%$", "", regex=True)
     whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{THOUSANDS[mark]}\d{{2,3}})*{THOUSANDS[mark]}\d{{3}})"
-    number = rf"[-+]?(?:(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+)?|[iI]nf)"
-    # Is 5 among percentages 5%, or 500%?
-    fits = bare.str.fullmatch(number) & ((percent == percent.any()) | (bare == "0"))
-    plain = bare.where(fits).str.replace(THOUSANDS[mark], "", regex=True).str.replace(",", ".")
-    return plain.astype(np.float64) / (100 if percent.any() else 1)
+    number = (
+        rf"[-+]?(?:(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+)?|(?i:inf(?:inity)?))"
+    )
+    # Arrow's own functions take a fraction of pandas' time, which counts on thousands of columns.
+    text = pa.array(bare, pa.large_string(), from_pandas=True)
+    text = pc.if_else(pc.match_substring_regex(text, f"^(?:{number})$"), text, None)
+    plain = pc.replace_substring(pc.replace_substring_regex(text, THOUSANDS[mark], ""), ",", ".")
+    values = pc.cast(pc.utf8_ltrim(plain, "+"), pa.float64()).to_numpy(zero_copy_only=False)
+    return pd.Series(values / divisor, spellings.index)
+
+
+def plain_readings(cells: pd.Series) -> tuple[Floats, Decimal | None] | None:
+    """Return a column's numbers and their decimal mark, if any, when nothing in it is in doubt.
+
+    Most columns are like that, and this takes a fraction of the time that ``readings`` does.
+    """
+    if cells.dtype != "str":
+        return None
+    text = pa.array(cells, from_pandas=True)
+    text = pc.if_else(pc.is_in(text, USUAL_BLANKS), None, text)
+
+    def count(pattern: str) -> int:
+        return int(pc.sum(pc.match_substring_regex(text, pattern), min_count=0).as_py())
+
+    marks = {mark: found for mark in THOUSANDS if (found := count(f"[{mark}]"))}
+    # All marks may be those of thousands, or the digits may be codes.
+    if len(marks) > 1 or count(r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$") in marks.values():
+        return None
+    if count(r"^0\d|^\d{16}"):
+        return None
+    try:
+        values = pc.cast(pc.replace_substring(text, ",", "."), pa.float64())
+    except pa.ArrowInvalid:
+        return None
+    return values.to_numpy(zero_copy_only=False), next(iter(marks), None)
+
+
+def each_is_plain(spellings: pd.Series) -> pd.Series:
+    """Mark the spellings that are digits alone, with a sign and a decimal mark at most."""
+    return spellings.str.fullmatch(PLAIN)
+
+
+def are_plain(spellings: pd.Series) -> bool:
+    """Say whether every spelling is plain."""
+    return bool(each_is_plain(spellings).all())
+
+
+def exact_spelling(number: float) -> str:
+    """Spell a number so that it can be read in only one way: 1.234 as 1234e-3."""
+    if number.is_integer():
+        return str(int(number))
+    sign, digits, exponent = decimal.Decimal(repr(number)).as_tuple()
+    return f"{'-' * sign}{''.join(map(str, digits))}e{exponent}"
+
+
+def from_exact_spelling(text: str) -> str:
+    """Undo ``exact_spelling``."""
+    return repr(float(text)) if EXACT.fullmatch(text) else text
 
 
 def are_codes(spellings: pd.Series) -> bool:
@@ -43,7 +109,11 @@ def are_codes(spellings: pd.Series) -> bool:
 
 
 def look_like_numbers(spellings: pd.Series, rows: pd.Series) -> bool:
-    """Say whether a column that is not all numbers was meant to be. ``rows`` counts each one."""
+    """Say whether a column is numbers, or was meant to be. ``rows`` counts each spelling."""
+    if not spellings.str.contains(f"[0-9]|{FULL_WIDTH}").any():
+        return False
+    if (readings(spellings, ".").notna() | readings(spellings, ",").notna()).all():
+        return True
     plain = spellings.str.replace(UNIT, "", regex=True)
     numeric = readings(plain, ".").notna() | readings(plain, ",").notna()
     fractions = spellings[numeric].str.contains(FRACTION).any()
@@ -54,10 +124,12 @@ def look_like_numbers(spellings: pd.Series, rows: pd.Series) -> bool:
     return bool(fractions and rows[numeric].sum() >= NEARLY_ALL * rows.sum())
 
 
-def units(spellings: pd.Series) -> set[str]:
-    """Return the currencies, and the percent sign, that numbers are written with."""
-    marked = spellings[spellings.str.contains(f"{CURRENCY}|%")]
-    return {*marked.str.extract(f"({CURRENCY}|%)")[0]}
+def units(spellings: pd.Series) -> pd.Series:
+    """Return the currency or the percent sign that each number is written with, or ``""``."""
+    found = pd.Series("", spellings.index, dtype=object)
+    if (marked := spellings.str.contains(f"{CURRENCY}|%")).any():
+        found[marked] = spellings[marked].str.extract(f"({CURRENCY}|%)")[0]
+    return found
 
 
 def _bare(spellings: pd.Series) -> pd.Series:
@@ -66,6 +138,8 @@ def _bare(spellings: pd.Series) -> pd.Series:
     Their $- is 0, and 12,- is 12.
     """
     bare = spellings.str.replace(f"{SPACE}(?:{CURRENCY}){SPACE}", "", regex=True)
+    if bare.str.contains(FULL_WIDTH).any():
+        bare = bare.str.normalize("NFKC")
     bare = bare.str.replace("[\u2212\u2013]", "-", regex=True).mask(lambda text: text == "-", "0")
     bare = bare.str.replace("[.,]-$", "", regex=True).str.replace(
         r"^\((\d.*)\)$", r"-\1", regex=True

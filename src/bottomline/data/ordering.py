@@ -1,6 +1,6 @@
 """What a split must respect besides the outcomes: the order of time, and groups of rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, Self
 
@@ -17,41 +17,66 @@ from bottomline.data.frames import (
     numpy_backed,
     refuse_gaps,
 )
+from bottomline.data.spelling import text_key
 from bottomline.errors import InputError
 
 SECONDS_A_DAY = 86_400
 # Of the groups with rows on both sides of a moment, this share keeps its later rows.
 LATER_SHARE = 1 / 3
+REAL_YEARS = (1901, 2198)
 
 
 @dataclass(frozen=True)
 class Order:
-    """Each row's time and its group's code, if it has them, and how long labels take to mature."""
+    """Each row's time and its group's code, if it has them, and how long labels take to mature.
+
+    ``groups`` joins the ``named_groups`` that the user gave, any repeated ids, and the ``links``
+    between copies. Dates are in seconds since 1970.
+    """
 
     times: Floats | None = None
     groups: Positions | None = None
     gap: float = 0.0
+    named_groups: Any = None
+    links: Positions | None = None
 
     @classmethod
-    def of(cls, time: pd.Series | None, groups: Any, gap: Any) -> Self:
-        """Read a column of times and one of groups. For dates, a plain ``gap`` is in days."""
-        codes = None
+    def of(
+        cls, time: pd.Series | None, groups: Any, gap: Any, *, may_be_missing: bool = False
+    ) -> Self:
+        """Read a column of times and one of groups. For dates, a plain ``gap`` is in days.
+
+        A row whose date is unknown counts as the earliest, so that it is never tested on.
+        """
+        codes = named = None
         if groups is not None:
             groups = groups if isinstance(groups, pd.Series) else pd.Series(groups, name="groups")
             refuse_gaps(groups, "Give every row a group.")
             if not pd.api.types.is_numeric_dtype(groups):
-                groups = groups.astype("str").str.strip().str.lower()
-            codes = groups.factorize(sort=True)[0]
+                text = groups.astype("str")
+                groups = text.map({one: text_key(one) for one in text.unique()})
+            codes, named = groups.factorize(sort=True)[0], groups.to_numpy()
         if time is None:
             if gap:
                 raise InputError("A `gap` needs the order of the rows. Name a column in `time`.")
-            return cls(None, codes)
-        refuse_gaps(time, "Give every row a time.")
+            return cls(None, codes, named_groups=named)
+        if not may_be_missing:
+            refuse_gaps(time, "Give every row a time.")
         if pd.api.types.is_numeric_dtype(time):
-            return cls(amounts(time), codes, _length(gap, in_days=False))
-        moments = as_moments(time)
-        seconds = (moments - moments.min()).dt.total_seconds().to_numpy(np.float64)
-        return cls(seconds, codes, _length(gap, in_days=True))
+            return cls(amounts(time), codes, _length(gap, in_days=False), named)
+        seconds = pd.Series(seconds_of(without_placeholders(as_moments(time))))
+        times = seconds.fillna(seconds.min()).fillna(0).to_numpy()
+        return cls(times, codes, _length(gap, in_days=True), named)
+
+    @property
+    def each_stands_alone(self) -> bool:
+        """Whether the user gave each row a group of its own, and so says that none is a copy."""
+        return self.named_groups is not None and pd.Index(self.named_groups).is_unique
+
+    def take(self, rows: Positions) -> Self:
+        """Return the rows at these positions."""
+        parts = {name: getattr(self, name) for name in ("times", "groups", "named_groups", "links")}
+        return replace(self, **{name: one[rows] for name, one in parts.items() if one is not None})
 
     def moment_after(self, share: float) -> float:
         """Return the time from which rows are later than about that share of them."""
@@ -92,12 +117,32 @@ def as_moments(time: pd.Series) -> pd.Series:
         return numpy_backed(time)
     spellings = time.astype("str").str.strip().reset_index(drop=True)
     moments, *others = (dates.readings(spellings, first) for first in ("day", "month", "year"))
-    if (unclear := ((moments != others[0]) | (moments != others[1])).to_numpy()).any():
+    differs = (moments != others[0]) | (moments != others[1])
+    if (unclear := (differs & spellings.notna()).to_numpy()).any():
         raise InputError(
             f"Column {time.name!r} holds {time[unclear].iloc[0]!r} in "
             f"{name_rows(time.index, unclear)}. Give times as numbers or as dates: 2025-04-03."
         )
     return moments
+
+
+def periods_of(times: Floats, weights: Floats, count: int) -> Positions:
+    """Cut time into so many periods of about equal weight. Rows of one moment stay together."""
+    moment = np.unique(times, return_inverse=True)[1]
+    sizes = np.bincount(moment, weights)
+    middles = (sizes.cumsum() - sizes / 2) / sizes.sum()
+    return (middles * count).astype(np.intp).clip(max=count - 1)[moment]
+
+
+def seconds_of(moments: pd.Series) -> Floats:
+    """Return the seconds since 1970 in UTC, for any year from 1 to 9999, with NaN for NaT."""
+    plain = pd.to_datetime(moments, utc=True).dt.tz_localize(None).to_numpy("datetime64[us]")
+    return np.asarray((plain - np.datetime64(0, "us")) / np.timedelta64(1, "s"))
+
+
+def without_placeholders(moments: pd.Series) -> pd.Series:
+    """Make missing values of dates such as 9999-12-31, which databases write for "unknown"."""
+    return moments.where(moments.dt.year.between(*REAL_YEARS))
 
 
 def _length(gap: Any, *, in_days: bool) -> float:

@@ -4,6 +4,8 @@ As in scikit-learn's metrics, two outcomes have one number a row: the positive o
 More outcomes have a column each.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from bottomline.data.frames import Codes, Floats
@@ -17,6 +19,11 @@ def by_outcome(probability: Floats) -> Floats:
 def compact(columns: Floats) -> Floats:
     """Undo ``by_outcome``."""
     return columns[:, 1] if columns.ndim == 2 and columns.shape[1] == 2 else columns
+
+
+def the_same_for_all(rates: Sequence[float], rows: int) -> Floats:
+    """Return the outcomes' rates as the probabilities of so many rows."""
+    return compact(np.tile(np.asarray(rates, dtype=np.float64), (rows, 1)))
 
 
 def leaning_to(outcomes: Codes, count: int, strength: float) -> Floats:

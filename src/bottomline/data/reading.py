@@ -1,53 +1,71 @@
-"""Finding the table in a file, and handing out its cells as they were typed."""
+"""Reading the table in a file, and handing out its cells as they were typed."""
 
 import csv
 import datetime
-import decimal
 import hashlib
 import io
-import re
+import logging
+import zipfile
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, islice
-from pathlib import Path
-from typing import Any
+from lzma import LZMAError
+from pathlib import Path, PurePath
+from typing import IO, Any
 
+import charset_normalizer
 import fsspec
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet
 from python_calamine import CalamineError, CalamineWorkbook
 
+from bottomline.data.frames import from_arrow
+from bottomline.data.layout import MOST_ROWS_ABOVE_HEADER, Row, body, find_header, looks_like_data
+from bottomline.data.numerals import exact_spelling
+from bottomline.data.spelling import with_names
 from bottomline.errors import InputError, hint, listing
+
+logger = logging.getLogger(__name__)
 
 DELIMITERS = ",;\t| "
 WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
-MOST_ROWS_ABOVE_HEADER = 50
+OTHER_FORMATS = ".arff .json .jsonl .ndjson .xml .html .pdf .feather .arrow .orc .avro .dta .xpt "
+OTHER_FORMATS += ".sav .rds .rdata .mat .npy .npz .h5 .pkl .pickle .db .sqlite .tar .tgz .7z .rar"
+READABLE = "delimited text such as CSV, Parquet, an Excel or ODS workbook, or SAS's .sas7bdat"
 FEW_ROWS = 10
-CELLS_A_CHUNK = 500_000
+CELLS_A_CHUNK, ROWS_A_SAS_CHUNK, BYTES_A_BLOCK = 500_000, 10_000, 2**16
 # A table to train on is held in memory, and so is any workbook.
 MOST_COLUMNS, MOST_CELLS = 5_000, 200_000_000
 MOST_BYTES, MOST_WORKBOOK_BYTES = 2 * 10**9, 10**8
 # Follows the last line, to show whether a quote has swallowed it.
 END = "\x1a\x1a"
-BLANK = " \t\u00a0\x1a"
-TOTAL = re.compile(r"(grand )?(totals?|sum)\b", re.IGNORECASE)
-
-Row = Sequence[str]
+DAMAGE = (
+    OSError,
+    EOFError,
+    csv.Error,
+    pa.ArrowInvalid,
+    CalamineError,
+    zipfile.BadZipFile,
+    LZMAError,
+)
 
 
 @dataclass(frozen=True)
 class TableFile:
-    """Parquet, a workbook, or delimited text that may be compressed.
+    """Parquet, a SAS file, a workbook, or delimited text that may be compressed.
 
     The header is the first row with the most ``wanted`` names as cells, which also settles
-    the delimiter or the sheet. ``key`` is the parameter that names the file. Rows are numbered
-    from 0.
+    the delimiter or the sheet. ``encoding`` is that of text which is not in UTF-8 or UTF-16, and
+    ``key`` is the parameter that names the file. Rows are numbered from 0.
     """
 
     path: Path
     wanted: Collection[str]
-    encoding: str = "utf-8-sig"
+    encoding: str = "cp1252"
     sheet: str | None = None
     key: str = "data.path"
 
@@ -56,6 +74,11 @@ class TableFile:
         self._refuse_larger(MOST_BYTES, "Train on a sample of its rows.")
         chunks, cells = [], 0
         for chunk in self.chunks():
+            for problem in chunk.attrs.get("malformed", {}).values():
+                raise InputError(
+                    f"In {self.path.name}, {problem}. Remove that line, or quote the cells that "
+                    "hold the delimiter."
+                )
             cells = chunk.attrs.get("cells") or cells + chunk.size
             refuse_too_large(self.path.name, chunk.shape[1], cells)
             chunks.append(chunk)
@@ -65,22 +88,28 @@ class TableFile:
         return table
 
     def chunks(self) -> Iterator[pd.DataFrame]:
-        """Yield the rows, a few at a time."""
+        """Yield the rows, a few at a time.
+
+        ``attrs["malformed"]`` says, by row, what is wrong with any line of the wrong length.
+        """
         name, suffix, rows = self.path.name, self.path.suffix.lower(), 0
+        self._require_file()
+        self._refuse_other_formats(name)
         if suffix in WORKBOOKS:
             self._refuse_larger(MOST_WORKBOOK_BYTES, "Save the sheet as CSV.")
-        read = self._workbook if suffix in WORKBOOKS else self._text
-        self._require_file()
+        readers = {".parquet": self._parquet, ".pq": self._parquet, ".sas7bdat": self._sas}
+        read = self._workbook if suffix in WORKBOOKS else readers.get(suffix, self._text)
         try:
-            for chunk in self._parquet() if suffix == ".parquet" else read():
+            for chunk in read():
                 if len(chunk):
-                    yield chunk.set_axis(pd.RangeIndex(rows, rows := rows + len(chunk)))
+                    chunk.index = pd.RangeIndex(rows, rows := rows + len(chunk))
+                    yield with_names(chunk, self.wanted)
         except (UnicodeError, LookupError) as error:
             raise InputError(
-                f"{name} is not text in the encoding {self.encoding}. Save it as UTF-8, or set "
-                "`data.encoding`, for example to cp1252 or utf-16."
+                f"{name} is not text in UTF-8, UTF-16 or {self.encoding}. If it is text, name its "
+                f"encoding in `data.encoding`. Otherwise save it as {READABLE}."
             ) from error
-        except (OSError, EOFError, csv.Error, pa.ArrowInvalid, CalamineError) as error:
+        except DAMAGE as error:
             raise InputError(f"{name} cannot be read: {error}. Export it again.") from error
         if not rows:
             raise InputError(f"{name} has a header but no rows. Export the table again.")
@@ -88,6 +117,14 @@ class TableFile:
     def _require_file(self) -> None:
         if not self.path.is_file():
             raise InputError(f"There is no file {self.path}. Correct `{self.key}`.")
+
+    def _refuse_other_formats(self, name: str) -> None:
+        packed = fsspec.utils.infer_compression(name.lower())
+        suffix = PurePath(PurePath(name).stem if packed else name).suffix.lower()
+        if suffix in OTHER_FORMATS.split():
+            raise InputError(f"Bottomline does not read {suffix} files. Save {name} as {READABLE}.")
+        if packed and suffix in {*WORKBOOKS, ".sas7bdat", ".parquet"}:
+            raise InputError(f"Only text is read compressed. Unpack {self.path.name}.")
 
     def _refuse_larger(self, most: int, advice: str) -> None:
         self._require_file()
@@ -102,10 +139,19 @@ class TableFile:
             names = file.schema_arrow.names
             refuse_repeated(self.path.name, names)
             for batch in file.iter_batches(CELLS_A_CHUNK // max(len(names), 1) + 1):
-                chunk = batch.to_pandas()
+                chunk = from_arrow(batch)
                 chunk = chunk.reset_index(drop=not any(chunk.index.names))
                 chunk.attrs["cells"] = file.metadata.num_rows * len(names)
                 yield chunk
+
+    def _sas(self) -> Iterator[pd.DataFrame]:
+        try:
+            with pd.read_sas(self.path, encoding="infer", chunksize=ROWS_A_SAS_CHUNK) as chunks:
+                for chunk in chunks:
+                    refuse_repeated(self.path.name, chunk.columns)
+                    yield chunk
+        except ValueError as error:
+            raise OSError(str(error).rstrip(".")) from error
 
     def _workbook(self) -> Iterator[pd.DataFrame]:
         with CalamineWorkbook.from_path(self.path) as book:
@@ -122,48 +168,87 @@ class TableFile:
             name: [[*map(_as_typed, row)] for row in rows[:MOST_ROWS_ABOVE_HEADER]]
             for name, rows in sheets.items()
         }
-        found = {name: at for name, top in tops.items() if (at := self._header_in(top)) is not None}
+        places = {name: find_header(top, self.wanted) for name, top in tops.items()}
+        found = {name: at for name, at in places.items() if at is not None}
         if len(found) > 1:
             raise InputError(
                 f"In {self.path.name}, the sheets {listing(found)} each have such a table. "
                 "Name one in `data.sheet`."
             )
         if not found:
-            raise self._no_header(chain(*tops.values()))
+            raise self._no_header(tops.values())
         ((name, at),) = found.items()
+        self._require_header(tops[name], at)
         rows = ([*map(_as_typed, row)] for row in sheets[name][at + 1 :])
-        yield from self._frames(tops[name][at], rows, point_is_usual=False, in_workbook=True)
+        yield from self._frames(tops[name][at], rows, delimiter=None, in_workbook=True)
+
+    @contextmanager
+    def _unpacked(self) -> Iterator[IO[bytes]]:
+        if self.path.suffix.lower() != ".zip":
+            unpack = fsspec.compression.compr[
+                fsspec.utils.infer_compression(self.path.name.lower())
+            ]
+            with self.path.open("rb") as file:
+                yield unpack(file, mode="rb")
+            return
+        with zipfile.ZipFile(self.path) as archive:
+            # macOS adds hidden files of its own.
+            paths = (one for one in archive.namelist() if not one.endswith("/"))
+            names = [one for one in paths if not PurePath(one).name.startswith(".")]
+            if len(names) != 1:
+                raise InputError(
+                    f"{self.path.name} holds {len(names)} files: {listing(names)}. "
+                    "Unpack it, and name one file that has all the rows."
+                )
+            self._refuse_other_formats(f"{names[0]}.zip")
+            with archive.open(names[0]) as member:
+                yield member
+
+    def _detect_encoding(self) -> str:
+        """Return the encoding of the first part of the file that is more than ASCII."""
+        with self._unpacked() as file:
+            blocks = iter(partial(file.read, BYTES_A_BLOCK), b"")
+            telling = next((one for one in blocks if not one.isascii() or b"\0" in one), b"")
+            sample = telling + file.readline()
+        sample += b"\n" * (len(sample) % 2)  # In UTF-16, a line's end is two bytes.
+        other = TableFile.encoding if self.encoding.lower().startswith("utf") else self.encoding
+        candidates = ["utf_8", "utf_16", "utf_16_le", self.encoding, other]
+        match = charset_normalizer.from_bytes(sample, cp_isolation=candidates, threshold=1).best()
+        if match is None:
+            raise UnicodeError
+        return "utf-8-sig" if match.encoding == "utf_8" else match.encoding
 
     def _text(self) -> Iterator[pd.DataFrame]:
-        unpack = fsspec.compression.compr[fsspec.utils.infer_compression(self.path.name)]
-        with (
-            self.path.open("rb") as file,
-            io.TextIOWrapper(unpack(file, mode="rb"), self.encoding) as lines,
-        ):
+        encoding = self._detect_encoding()
+        with self._unpacked() as file, io.TextIOWrapper(file, encoding) as lines:
             top = [*islice(lines, 2 * MOST_ROWS_ABOVE_HEADER)]
             tried = {delimiter: _first_rows(top, delimiter) for delimiter in DELIMITERS}
-            found = {one: at for one in tried if (at := self._header_in(tried[one])) is not None}
-            if not found:
-                raise self._no_header(chain(*(tried[one] for one in DELIMITERS if one != " ")))
+            places = {one: find_header(rows, self.wanted) for one, rows in tried.items()}
+            if not (found := {one: at for one, at in places.items() if at is not None}):
+                raise self._no_header(tried[one] for one in DELIMITERS if one != " ")
             # A title has few cells, and a wrong delimiter leaves most of a header in one.
             delimiter = max(found, key=lambda one: (one != " ", len(tried[one][found[one]])))
+            self._require_header(tried[delimiter], found[delimiter])
             rows = _split(chain(top, lines, ["\n", END]), delimiter)
             header = next(islice(rows, found[delimiter], None))
-            yield from self._frames(header, self._ended(rows), point_is_usual=delimiter == ",")
+            yield from self._frames(header, self._ended(rows), delimiter=delimiter)
 
-    def _header_in(self, rows: Sequence[Row]) -> int | None:
-        """Return the header's place. A name alone on its line is a title, if any line has more."""
-        names = [{cell.strip() for cell in row} - {""} for row in rows]
-        fewest = min(2, max(map(len, names), default=0))
-        found = [len(row.intersection(self.wanted)) * (len(row) >= fewest) for row in names]
-        return found.index(max(found)) if any(found) else None
+    def _require_header(self, rows: Sequence[Row], at: int) -> None:
+        if looks_like_data(rows[at], rows):
+            raise InputError(
+                f"The header is missing from {self.path.name}: it has only values, such as "
+                f"{listing(rows[at], 4)}. Add a first row that names the columns."
+            )
 
-    def _no_header(self, rows: Iterable[Row]) -> InputError:
-        widest = [cell.strip() for cell in max(rows, key=len, default=[])]
-        if not any(widest):
+    def _no_header(self, tables: Iterable[Sequence[Row]]) -> InputError:
+        rows = max(tables, key=lambda table: max(map(len, table), default=0), default=[])
+        widest = max(rows, key=len, default=[])
+        if not "".join(widest).strip():
             return InputError(f"{self.path.name} is empty. Export the table again.")
+        self._require_header(rows, rows.index(widest))
         name = next(iter(self.wanted))
-        return InputError(f"{self.path.name} has no column {name!r}. {hint(name, widest)}")
+        advice = hint(name, map(str.strip, widest))
+        return InputError(f"{self.path.name} has no column {name!r}. {advice}")
 
     def _ended(self, rows: Iterator[Row]) -> Iterator[Row]:
         row: Row = []
@@ -174,45 +259,41 @@ class TableFile:
                 f"In {self.path.name} a quote is never closed, from {row[-1][:40]!r} on. Close it."
             )
 
-    def _frames(self, header: Row, rows: Iterator[Row], **facts: bool) -> Iterator[pd.DataFrame]:
-        """Yield the rows under a header as trimmed text, leaving out those that are empty.
-
-        The ``facts`` go with them, for whoever gives the cells their types.
-        """
-        header = [title.strip() for title in header]
+    def _frames(self, header: Row, rows: Iterator[Row], **facts: Any) -> Iterator[pd.DataFrame]:
+        """Yield the rows under a header as text. The ``facts`` go with them, for the parser."""
+        footer: list[Row] = []
+        rows, header = body(rows, header, footer), [title.strip() for title in header]
         refuse_repeated(self.path.name, [*filter(None, header)])
         width = max(place for place, title in enumerate(header) if title) + 1
-        rows = (row for row in rows if "".join(row).strip(BLANK))
-        gaps, count = 0, 0
+        missing, count = 0, 0
         while batch := [*islice(rows, CELLS_A_CHUNK // width + 1)]:
-            even = [row if len(row) == width else self._fitted(row, width) for row in batch]
-            columns = (
-                pd.Series(cells, dtype="str").str.strip() for cells in zip(*even, strict=True)
-            )
-            cells = pd.concat(columns, axis="columns").set_axis(header[:width], axis="columns")
-            cells = self._named(cells.mask(cells == ""))
-            cells.attrs = facts
-            gaps, count = gaps + cells.isna().sum(), count + len(cells)
+            malformed = {}
+            for place, row in enumerate(batch):
+                if len(row) != width:
+                    batch[place] = [*row, *[""] * width][:width]
+                    if len(row) < width or "".join(row[width:]).strip():
+                        malformed[count + place] = (
+                            f"the header has {width} cells, but this line has {len(row)}: "
+                            f"{','.join(row)[:60]!r}"
+                        )
+            cells = self._named(_as_frame(batch, header[:width]))
+            missing, count = missing + cells.isna().sum(), count + len(cells)
+            cells.attrs = facts | {"malformed": malformed}
             yield cells
-        if count and _is_total(cells.iloc[-1], gaps, count):
+        if count and not malformed and _is_unnamed_total(cells.iloc[-1], missing, count):
             raise InputError(
-                f"The last row of {self.path.name} seems to be a total or a note. Remove it."
+                f"The last row of {self.path.name} seems to be a total. Remove it, or write "
+                "Total in its first cell."
             )
-
-    def _fitted(self, row: Row, width: int) -> Row:
-        """Return a row of another width, if it only has empty cells to spare."""
-        if len(row) > width and not "".join(row[width:]).strip():
-            return row[:width]
-        raise InputError(
-            f"The header of {self.path.name} has {width} cells, but this line has {len(row)}: "
-            f"{','.join(row)[:60]!r}. Remove it, or quote the cells that hold the delimiter."
-        )
+        if footer:
+            lines = listing((" ".join(filter(None, row))[:60] for row in footer), 3)
+            logger.info("Left out the footer of %s: %s.", self.path.name, lines)
 
     def _named(self, cells: pd.DataFrame) -> pd.DataFrame:
         """Drop the columns without a name, which must be empty or, if first, row numbers."""
-        for place, (title, values) in enumerate(cells.items()):
-            filled = values.dropna()
-            if not title and len(filled) and (place or not filled.str.isdecimal().all()):
+        for place in (place for place, title in enumerate(cells.columns) if not title):
+            filled = cells.iloc[:, place].dropna()
+            if len(filled) and (place or not filled.str.isdecimal().all()):
                 raise InputError(
                     f"Column {place + 1} of {self.path.name} holds {filled.iloc[0]!r} but has no "
                     "name. Name it, or remove it."
@@ -241,12 +322,20 @@ def refuse_too_large(source: str, columns: int, cells: int) -> None:
         )
 
 
-def _is_total(last: pd.Series, gaps: pd.Series, rows: int) -> bool:
-    """Say whether the last row is called a total, or is mostly empty where no other row is."""
-    alone = int((last.isna() & (gaps == 1)).sum())
-    if alone and TOTAL.match(next(iter(last.dropna()), "")):
-        return True
-    return rows > FEW_ROWS and alone >= max(2, len(last) / 2)
+def _as_frame(rows: Sequence[Row], names: Row) -> pd.DataFrame:
+    """Return cells without the spaces around them, but for a lone dash's, which make it zero."""
+    typed = pa.array([*chain(*zip(*rows, strict=True))], pa.large_string())
+    text = pc.utf8_trim_whitespace(typed)
+    text = pc.if_else(pc.equal(text, "-"), typed, pc.if_else(pc.equal(text, ""), None, text))
+    columns = [text.slice(start, len(rows)) for start in range(0, len(text), len(rows))]
+    frame = pd.DataFrame(dict(enumerate(pd.array(one, dtype="str") for one in columns)), copy=False)
+    return frame.set_axis(names, axis="columns")
+
+
+def _is_unnamed_total(last: pd.Series, missing: pd.Series, rows: int) -> bool:
+    """Say whether the last row is mostly empty where no other row is, from its first cell on."""
+    alone = last.isna() & (missing == 1)
+    return bool(rows > FEW_ROWS and alone.iloc[0] and alone.sum() >= max(2, len(last) / 2))
 
 
 def _split(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
@@ -261,10 +350,7 @@ def _first_rows(lines: list[str], delimiter: str) -> list[Row]:
 
 
 def _as_typed(cell: Any) -> str:
-    """Spell a workbook's cell so that it can be read only one way: 1.234 as 1234e-3."""
+    """Spell a workbook's cell so that it can be read in only one way."""
     if isinstance(cell, float):
-        if cell.is_integer():
-            return str(int(cell))
-        sign, digits, exponent = decimal.Decimal(repr(cell)).as_tuple()
-        return f"{'-' * sign}{''.join(map(str, digits))}e{exponent}"
+        return exact_spelling(cell)
     return cell.isoformat() if isinstance(cell, datetime.date) else str(cell)

@@ -1,6 +1,7 @@
 """Which rows train, which validate, and which are held out for the test."""
 
 import copy
+from dataclasses import replace
 from itertools import pairwise
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -16,7 +17,10 @@ from sklearn.model_selection import (
 from bottomline.data.cases import Cases
 from bottomline.data.frames import Codes, Flags, Positions
 from bottomline.data.ordering import Order
+from bottomline.data.repeats import LARGEST_SHARE, first_of_group
 from bottomline.errors import InputError
+
+DEFAULT_FOLDS = 5
 
 
 class Fold(NamedTuple):
@@ -36,7 +40,7 @@ def hold_out(
     if order.times is not None:
         train, test = order.either_side(order.moment_after(1 - test_size), np.inf, seed)
         return np.flatnonzero(train), np.flatnonzero(test)
-    if order.groups is not None:
+    if order.groups is not None and _needs_group_splitter(order):
         sizes = np.bincount(order.groups)
         drawn = np.random.default_rng(seed).permutation(len(sizes))
         count = np.abs(sizes[drawn].cumsum() / sizes.sum() - test_size).argmin() + 1
@@ -51,18 +55,29 @@ def hold_out(
             f"{len(outcomes):,} rows, {np.bincount(outcomes).min():,} of them in the rarest class, "
             f"are too few for a test_size of {test_size}. Add rows or change it."
         ) from error
-    return np.asarray(train, dtype=np.intp), np.asarray(test, dtype=np.intp)
+    return _with_whole_groups(Fold(train, test), order.groups)
 
 
-def make_folds(cv: Any, cases: Cases, order: Order, seed: int) -> list[Fold]:
-    """Turn a number of folds, a splitter or a list of splits into checked folds."""
-    splitter = _splitter(cv, cases, order.groups is not None, seed)
+def make_folds(
+    cv: Any, cases: Cases, order: Order, seed: int, *, time_inferred: bool = False
+) -> list[Fold]:
+    """Turn a number of folds, a splitter or a list of splits into checked folds.
+
+    A user's own splits need not follow a time that the user did not name.
+    """
+    cv = DEFAULT_FOLDS if cv is None else cv
+    splitter = _splitter(cv, cases, _needs_group_splitter(order), seed)
     positions = np.arange(len(cases))
+    is_own = not isinstance(cv, Integral)
+    if is_own and time_inferred:
+        order = replace(order, times=None)
+    grouped = order.named_groups is not None if is_own else _needs_group_splitter(order)
     try:
-        if order.times is not None and isinstance(cv, Integral):
+        if order.times is not None and not is_own:
             splits = _forwards(int(cv), order, seed)
         else:
-            splits = splitter.split(cases.frame, cases.outcomes.astype(int), order.groups)
+            groups = order.groups if grouped else None
+            splits = splitter.split(cases.frame, cases.outcomes.astype(int), groups)
         folds = [Fold(positions[train], positions[validation]) for train, validation in splits]
     except InputError:
         raise
@@ -70,6 +85,11 @@ def make_folds(cv: Any, cases: Cases, order: Order, seed: int) -> list[Fold]:
         raise InputError(f"`cv` cannot split these {len(cases):,} rows: {error}") from error
     if not folds:
         raise InputError("`cv` gave no splits. If it is a generator, pass a list instead.")
+    if order.times is None:
+        # As in scikit-learn, it is up to a user's own splitter what to make of the user's groups.
+        together = order.groups if order.named_groups is None else order.links
+        folds = [_with_whole_groups(fold, together) for fold in folds]
+        folds = [fold for fold in folds if fold.validation.size] or folds
     for number, fold in enumerate(folds):
         if not fold.validation.size or np.isin(fold.validation, fold.train).any():
             raise InputError(
@@ -80,6 +100,11 @@ def make_folds(cv: Any, cases: Cases, order: Order, seed: int) -> list[Fold]:
             advice = "Use fewer or stratified folds."
             if order.times is not None:
                 advice = "Add earlier rows, or shorten the gap."
+            if order.times is not None and time_inferred:
+                advice = (
+                    "The folds follow a date column, as the outcome moves with it. If that is an "
+                    "ordinary feature, list it in `confirmed`."
+                )
             raise InputError(f"Split {number} of `cv` trains on {classes} only. {advice}")
         if order.times is not None and not (
             order.times[fold.train].max() < order.times[fold.validation].min() - order.gap
@@ -89,6 +114,21 @@ def make_folds(cv: Any, cases: Cases, order: Order, seed: int) -> list[Fold]:
                 "Give `cv` as a number of folds, which then follow `time`."
             )
     return folds
+
+
+def _needs_group_splitter(order: Order) -> bool:
+    """Small groups that the user did not name, such as copies, can follow an ordinary split."""
+    if order.groups is None or order.named_groups is not None:
+        return order.groups is not None
+    return bool(np.bincount(order.groups).max() > LARGEST_SHARE * len(order.groups))
+
+
+def _with_whole_groups(fold: Fold, groups: Positions | None) -> Fold:
+    """Move each row to the side of the split that the first row of its group is on."""
+    if groups is None:
+        return fold
+    first = first_of_group(groups)
+    return Fold(*(np.flatnonzero(np.isin(first, side)) for side in fold))
 
 
 def _forwards(count: int, order: Order, seed: int) -> list[tuple[Flags, Flags]]:
@@ -110,7 +150,7 @@ def _splitter(cv: Any, cases: Cases, grouped: bool, seed: int) -> Any:
         kind = StratifiedGroupKFold if grouped else StratifiedKFold
         return kind(cv, shuffle=True, random_state=seed)
     try:
-        splitter = copy.deepcopy(check_cv(cv))
+        splitter = copy.deepcopy(check_cv(cv, cases.outcomes, classifier=True))
     except ValueError as error:
         raise InputError(
             f"`cv` is {cv!r}. Give a number of folds, a splitter or a list of splits."

@@ -1,13 +1,15 @@
-"""Whether one way of deciding earns clearly more than another on the same rows."""
+"""Whether one set of decisions earns clearly more than another on the same rows."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from bottomline.data.cases import Cases
 from bottomline.data.frames import Codes, Floats, Positions, totals_by
 from bottomline.data.probabilities import by_outcome
+from bottomline.decisions.intervals import Clusters
 from bottomline.decisions.pool import PARTS, Pool
 from bottomline.decisions.prospects import Prospects
 from bottomline.decisions.rules import RuleName
@@ -17,35 +19,71 @@ from bottomline.objectives.limits import Limit
 from bottomline.objectives.payoffs import earned, has_payoffs
 from bottomline.objectives.thresholds import SAME_MONEY
 
-STANDARD_ERRORS = 2.0
 
-
-class Advantage(NamedTuple):
-    """How much more one way earned than another in all, and how far that could be luck."""
+class Gain(NamedTuple):
+    """How much more some decisions earned than others, with its 95% interval."""
 
     total: float
     standard_error: float
+    low: float
+    high: float
 
     @property
     def is_clear(self) -> bool:
-        """Whether the advantage is too large to put down to luck."""
-        return self.total > STANDARD_ERRORS * self.standard_error
+        """Whether the gain is too large to put down to luck."""
+        return self.low > 0
 
 
-class Standing(NamedTuple):
-    """How a rule did out of fold, and by how much it led the rule in force."""
+@dataclass(frozen=True)
+class Comparison:
+    """The one test of a gain, which the search and the report share.
+
+    ``money`` is what each action earned on each row, weights included. ``rows`` numbers the rows
+    if some were validated more than once.
+    """
+
+    money: Floats
+    prospects: Prospects
+    clusters: Clusters
+    rows: Positions | None = None
+
+    @classmethod
+    def out_of_fold(cls, pool: Pool, probability: Floats) -> Self:
+        """Compare on the rows that a search validated."""
+        return cls(money_of(pool), pool.prospects(probability), pool.clusters, pool.rows)
+
+    def gain(self, ours: Codes, theirs: Codes, rivals: Iterable[Codes] = ()) -> Gain:
+        """Return the gain over ``theirs``.
+
+        If those are the best of some ``rivals``, other rows may have another best. Each bound is
+        then the lowest against any of them.
+        """
+        own = self._against(ours, theirs)
+        others = [self._against(ours, one) for one in rivals if not np.array_equal(one, theirs)]
+        _, _, low, high = np.min([own, *others], axis=0).tolist()
+        return own._replace(low=low, high=high)
+
+    def _against(self, ours: Codes, theirs: Codes) -> Gain:
+        """Return the gain, with a standard error of at least what the probabilities imply.
+
+        Passing a few rows, none of which happens to be a costly miss, shows too little spread.
+        """
+        assert self.prospects.payoffs is not None
+        chances = by_outcome(self.prospects.probability)
+        stakes = earned(self.prospects.payoffs, ours) - earned(self.prospects.payoffs, theirs)
+        surprises = stakes - (stakes * chances).sum(axis=1, keepdims=True)
+        spreads = np.sqrt((chances * surprises**2).sum(axis=1)) * self.clusters.weights
+        least = np.linalg.norm(spreads if self.rows is None else totals_by(self.rows, spreads))
+        differences = earned(self.money, ours) - earned(self.money, theirs)
+        return Gain(float(differences.sum()), *self.clusters.interval(differences, float(least)))
+
+
+class RuleResult(NamedTuple):
+    """How a rule did out of fold, and its gain over the default rule."""
 
     rule: RuleName
     payoff: float
-    advantage: Advantage
-
-
-def advantage(differences: Floats, rows: Positions | None = None) -> Advantage:
-    """Sum up paired differences. Those that share a row number are one observation."""
-    if rows is not None:
-        differences = _by_row(differences, rows)
-    spread = differences.std(ddof=1) if len(differences) > 1 else np.inf
-    return Advantage(float(differences.sum()), float(spread * np.sqrt(len(differences))))
+    gain: Gain
 
 
 def best_constant(money: Floats, among: Sequence[int] | None = None) -> int:
@@ -80,55 +118,30 @@ def money_of(pool: Pool) -> Floats:
     return pool.terms.objective.money(pool.cases)
 
 
-def lead(pool: Pool, probability: Floats, ours: Codes, theirs: Codes) -> Advantage:
-    """Return how much more the first of two sets of decisions earned than the second.
-
-    Passing a few rows, none of which happens to be a costly miss, shows little spread. So the
-    standard error is at least the one that the probabilities imply.
-    """
-    money = money_of(pool)
-    seen = advantage(earned(money, ours) - earned(money, theirs), pool.rows)
-    spreads = implied_spreads(pool.prospects(probability), ours, theirs) * pool.cases.weights
-    implied = float(np.linalg.norm(_by_row(spreads, pool.rows)))
-    return Advantage(seen.total, max(seen.standard_error, implied))
-
-
-def implied_spreads(prospects: Prospects, ours: Codes, theirs: Codes) -> Floats:
-    """Return how much each row's lead could have varied, going by its probabilities."""
-    assert prospects.payoffs is not None
-    chances = by_outcome(prospects.probability)
-    stakes = earned(prospects.payoffs, ours) - earned(prospects.payoffs, theirs)
-    surprises = stakes - (stakes * chances).sum(axis=1, keepdims=True)
-    return np.sqrt((chances * surprises**2).sum(axis=1))
-
-
-def compare_rules(pool: Pool, probability: Floats, seed: int) -> list[Standing]:
-    """Compare the rules on out-of-fold probabilities. The default stands first.
+def compare_rules(pool: Pool, probability: Floats, seed: int) -> list[RuleResult]:
+    """Compare the rules on out-of-fold probabilities. The default comes first.
 
     A threshold would flatter itself on the rows that tuned it, so each part of the rows is
     decided by a threshold that was tuned on the other parts.
     """
-    distinct, row = np.unique(pool.rows, return_inverse=True)
+    groups = pool.cases.order.groups
+    distinct, row = np.unique(pool.rows if groups is None else groups, return_inverse=True)
     parts = np.random.default_rng(seed).permutation(len(distinct))[row] % PARTS
     by_rule = {name: np.zeros(len(parts), dtype=np.int8) for name in pool.terms.rules}
-    for part in np.unique(parts):
+    for part in np.unique(parts) if len(distinct) > 1 else ():
         tuning, held = np.flatnonzero(parts != part), np.flatnonzero(parts == part)
         tuned_on, prospects = pool.take(tuning), pool.take(held).prospects(probability[held])
         for name, actions in by_rule.items():
             rule = fit_rule(name, tuned_on, probability[tuning])
             actions[held] = rule.apply(pool.terms.objective, prospects)
-    money, default = money_of(pool), by_rule[pool.terms.rules[0]]
+    comparison, default = Comparison.out_of_fold(pool, probability), by_rule[pool.terms.rules[0]]
     return [
-        Standing(name, float(earned(money, own).sum()), lead(pool, probability, own, default))
+        RuleResult(name, float(earned(comparison.money, own).sum()), comparison.gain(own, default))
         for name, own in by_rule.items()
     ]
 
 
-def winner(standings: list[Standing]) -> RuleName:
+def winner(results: list[RuleResult]) -> RuleName:
     """Return the default rule, unless another is clearly better."""
-    clear = [standing for standing in standings if standing.advantage.is_clear]
-    return max(clear, key=lambda standing: standing.payoff, default=standings[0]).rule
-
-
-def _by_row(values: Floats, rows: Positions) -> Floats:
-    return totals_by(rows, values)[np.bincount(rows) > 0]
+    clear = [result for result in results if result.gain.is_clear]
+    return max(clear, key=lambda result: result.payoff, default=results[0]).rule

@@ -14,11 +14,11 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.cases import Cases
-from bottomline.data.frames import Floats, Positions, refuse_gaps
+from bottomline.data.frames import Floats, Name, Positions, refuse_gaps
 from bottomline.decisions.stand_ins import StandIns
 from bottomline.decisions.terms import Terms
 from bottomline.errors import InputError
-from bottomline.models.features import FOR_TREES, Name
+from bottomline.models.features import FOR_TREES
 from bottomline.models.preparation import Preparation
 from bottomline.models.regression import Regression
 from bottomline.objectives.payoffs import Cell, has_payoffs

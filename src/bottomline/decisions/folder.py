@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from bottomline.data.files import replacing, short_digest
+from bottomline.decisions.migrations import MIGRATIONS
 from bottomline.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DESCRIPTION = "policy.json"
 OUR_FILE = re.compile(r"[a-z]+-(?P<digest>[0-9a-f]{16})\.[a-z]+")
 
@@ -49,7 +50,7 @@ class PolicyWriter:
 
 
 class PolicyReader:
-    """Opens a policy's folder, and checks each file that it hands out."""
+    """Opens a policy's folder in any released format, and checks each file that it hands out."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -62,13 +63,15 @@ class PolicyReader:
             version = self.description["format_version"]
         except (ValueError, KeyError, TypeError) as error:
             raise self.damaged(f"{DESCRIPTION} cannot be read") from error
-        if version != FORMAT_VERSION:
+        if version not in range(1, FORMAT_VERSION + 1):
             raise InputError(
-                f"The policy in {folder} has format {version}, and this release reads format "
+                f"The policy in {folder} has format {version}, and this release reads up to format "
                 f"{FORMAT_VERSION}. Upgrade Bottomline."
             )
         if self.description.pop("checksum", None) != _checksum(self.description):
             raise self.damaged(f"{DESCRIPTION} has changed since it was saved")
+        for earlier in range(version, FORMAT_VERSION):
+            self.description = MIGRATIONS[earlier](self.description)
 
     def read(self, name: str) -> bytes:
         """Return the contents of one of the policy's files."""

@@ -1,18 +1,18 @@
 """A search's out-of-fold table, on which a policy's rule is tuned again."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from bottomline.data.cases import Cases
-from bottomline.data.frames import Floats, Positions, amounts, column
+from bottomline.data.frames import Floats, Name, Positions, amounts, column
 from bottomline.data.labels import Labels
+from bottomline.data.ordering import Order
 from bottomline.data.probabilities import by_outcome, compact
 from bottomline.errors import InputError
-from bottomline.models.features import Name
 
 PREFIX = "out_of_fold."
 
@@ -46,7 +46,12 @@ class OutOfFold:
         frame = table.drop(columns=[name for name in table if str(name).startswith(PREFIX)])
         frame = frame.rename(columns={str(name): name for name in columns})
         weights = ours("weight") if PREFIX + "weight" in table else None
-        cases = Cases.gather(frame, labels.encode(ours("outcome")), weights).take(first)
+        times, groups, links = (
+            ours(name).to_numpy() if PREFIX + name in table else None
+            for name in ("time", "group", "link")
+        )
+        cases = Cases.gather(frame, labels.encode(ours("outcome")), weights)
+        cases = replace(cases, order=Order(times, groups, links=links)).take(first)
         chances = [amounts(ours(f"probability_{label}")) for label in labels.outcomes]
         read = cls(cases, rows, ours("fold").to_numpy(), compact(np.array(chances).T))
         if not np.allclose(read.stamp, stamp, rtol=1e-10, atol=0):
@@ -67,8 +72,9 @@ class OutOfFold:
         """Return a line for each pair: the row's own columns, then those of the search."""
         pairs = self.cases.take(self.rows)
         ours = {"row": self.rows, "fold": self.folds, "outcome": labels.decode(pairs.outcomes)}
-        if pairs.sample_weight is not None:
-            ours["weight"] = pairs.sample_weight
+        optional: dict[str, Any] = {"weight": pairs.sample_weight, "time": pairs.order.times}
+        optional |= {"group": pairs.order.groups, "link": pairs.order.links}
+        ours |= {name: values for name, values in optional.items() if values is not None}
         for label, chance in zip(labels.outcomes, by_outcome(self.probability).T, strict=True):
             ours[f"probability_{label}"] = chance
         return pairs.frame.assign(**{PREFIX + name: values for name, values in ours.items()})

@@ -1,18 +1,20 @@
-"""Refusing payoffs that add up, but to a figure that nobody could earn."""
+"""Refusing payoffs and columns that would give a figure which nobody could earn."""
 
-from collections.abc import Sequence
+from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
 
 from bottomline.data.cases import Cases
+from bottomline.data.frames import Floats, Name, are_positions, name_rows, numbers
 from bottomline.data.labels import Labels
-from bottomline.errors import InputError
+from bottomline.errors import InputError, listing
+from bottomline.models.leaks import Leak, find_leaks
 from bottomline.objectives.payoffs import PayoffObjective, earned
 
-# With fewer rows of either outcome, a pattern could be chance.
-FEWEST_TO_TELL = 10
-NEARLY_ALL = 0.9
+MANY_ROWS = 0.1
+# scikit-learn's estimator checks fit arrays this small, which one column separates.
+TOY_ROWS = 300
 
 
 def refuse_senseless_payoffs(objective: PayoffObjective, cases: Cases, *, predicts: bool) -> None:
@@ -33,28 +35,90 @@ def refuse_senseless_payoffs(objective: PayoffObjective, cases: Cases, *, predic
         )
 
 
-def refuse_hindsight(names: Sequence[str], cases: Cases, labels: Labels) -> None:
-    """Stop if one of these columns gives the outcome away, as a claim's size does.
+def refuse_rescaled_money(
+    objective: PayoffObjective, frame: pd.DataFrame, names: Collection[Name], payoffs: Floats | None
+) -> None:
+    """Stop if the named columns of the payoffs are no longer money, as after a scaler.
 
-    A rule that decides by it would earn, on past rows, what it never can on new ones.
+    ``payoffs`` are by row, action and outcome, if all of them are known when a row is decided.
     """
-    for name, values in cases.frame.items():
-        for outcome, label in enumerate(labels.outcomes if str(name) in names else ()):
-            fixed, others = values[cases.outcomes == outcome], values[cases.outcomes != outcome]
-            if _gives_away(fixed, others):
-                value = "empty" if fixed.isna().all() else fixed.iloc[0]
-                raise InputError(
-                    f"Column {name!r} is {value} in every row labelled {label!r} and something "
-                    "else in the others, so it seems to be known only after the outcome. List it "
-                    "in `known_after`, and the rule will use an estimate instead."
-                )
+    advice = (
+        "Pass the amounts as they are, and put any scaler inside `estimator`. If they are right, "
+        "list the columns in `confirmed`."
+    )
+    if names and payoffs is not None:
+        # For each outcome, the right action is the one that is best on most of the rows.
+        best = payoffs.argmax(axis=1)
+        right = [np.bincount(by_row).argmax() for by_row in best.T]
+        own = payoffs[:, right, range(len(right))]
+        inverted = ((own <= payoffs.min(axis=1)) & (own < payoffs.max(axis=1))).all(axis=1)
+        if inverted.mean() >= MANY_ROWS:
+            raise InputError(
+                f"Under {objective.name}, every mistake pays better than the right decision in "
+                f"{inverted.mean():.0%} of the rows, such as {name_rows(frame.index, inverted)}. "
+                f"Has {listing(names)} been rescaled? {advice}"
+            )
+    for name in (name for name in names if frame[name].dtype.kind == "f"):
+        values = pd.Series(numbers(frame[name]))
+        if (
+            abs(values.mean()) < 1e-6
+            and abs(values.std(ddof=0) - 1) < 1e-3
+            and values.nunique() > 2
+        ):
+            raise InputError(
+                f"Column {name!r} has been standardized, so payoffs in it are not money. {advice}"
+            )
 
 
-def _gives_away(fixed: pd.Series, others: pd.Series) -> bool:
-    if min(len(fixed), len(others)) < FEWEST_TO_TELL or fixed.nunique(dropna=False) > 1:
-        return False
-    if fixed.isna().all():
-        return bool(others.notna().mean() >= NEARLY_ALL)
-    value = fixed.iloc[0]
-    two_prices = others.nunique() == 1 and value != 0
-    return not two_prices and bool((others != value).mean() >= NEARLY_ALL)
+def refuse_hindsight(names: Collection[Name], cases: Cases, labels: Labels) -> None:
+    """Stop if one of these columns, which a rule reads, gives the outcome away.
+
+    A rule that decides by a claim's size would earn, on past rows, what it never can on new ones.
+    """
+    for name, leak in (find_leaks(cases, names) or {}).items():
+        raise InputError(
+            f"Column {name!r} {_pattern(name, cases, labels) or _evidence(leak, labels, None)}, so "
+            "it seems to be known only after the outcome. List it in `known_after`, and the rule "
+            "will use an estimate instead. If you really know it when you decide, list it in "
+            "`confirmed`."
+        )
+
+
+def check_leaks(
+    cases: Cases, names: Collection[Name], labels: Labels, target: Name | None
+) -> dict[Name, float] | None:
+    """Stop if one of these features gives the outcome away.
+
+    In a toy array, return each such column's ROC AUC instead. Return None if rows are too few.
+    """
+    leaks = find_leaks(cases, names)
+    if leaks and not (are_positions(cases.frame.columns.tolist()) and len(cases) <= TOY_ROWS):
+        (name, leak), *others = leaks.items()
+        also = f" So does {listing(dict(others))}." if others else ""
+        raise InputError(
+            f"{name!r} {_evidence(leak, labels, target)}.{also} If it is filled in after the "
+            "outcome, list it in `ignore`. If you really know it when you decide, list it in "
+            "`confirmed`."
+        )
+    return None if leaks is None else {name: leak.roc_auc for name, leak in leaks.items()}
+
+
+def _evidence(leak: Leak, labels: Labels, target: Name | None) -> str:
+    words = f"alone gives away {'the outcome' if target is None else repr(target)}"
+    if leak.outcome is None:
+        return f"{words} (ROC AUC {leak.roc_auc:.3f})"
+    return (
+        f"{words}: {leak.share:.0%} of the rows labelled {labels.outcomes[leak.outcome]!r} have "
+        "values that hardly any other row has"
+    )
+
+
+def _pattern(name: Name, cases: Cases, labels: Labels) -> str | None:
+    """Describe a column that has one value in nearly all the rows of an outcome, if it does."""
+    for outcome, label in enumerate(labels.outcomes):
+        shares = cases.frame[name][cases.outcomes == outcome].value_counts(True, dropna=False)
+        if len(shares) and shares.iloc[0] >= 1 - MANY_ROWS:
+            value = "empty" if pd.isna(shares.index[0]) else shares.index[0]
+            every = "every" if len(shares) == 1 else "nearly every"
+            return f"is {value} in {every} row labelled {label!r}, unlike in the others"
+    return None

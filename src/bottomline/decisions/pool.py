@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.cases import Cases
-from bottomline.data.frames import Floats, Positions
+from bottomline.data.frames import Floats, Name, Positions
 from bottomline.decisions.estimates import Estimates, late_cells
+from bottomline.decisions.intervals import Clusters
 from bottomline.decisions.prospects import Prospects
 from bottomline.decisions.terms import Terms
-from bottomline.models.features import Name
 from bottomline.objectives import Objective
 from bottomline.objectives.payoffs import has_payoffs
 from bottomline.objectives.registry import describe_objective
@@ -52,6 +52,14 @@ class Pool:
         """Return the pairs at these positions."""
         payoffs = None if self.payoffs is None else self.payoffs[pairs]
         return replace(self, cases=self.cases.take(pairs), rows=self.rows[pairs], payoffs=payoffs)
+
+    @property
+    def clusters(self) -> Clusters:
+        """The pairs that go up and down together. Those of one row always do."""
+        order = self.cases.order
+        if order.groups is None and len(np.unique(self.rows)) < len(self.rows):
+            order = replace(order, groups=self.rows)
+        return Clusters.of(order, self.cases.weights)
 
     def prospects(self, probability: Floats) -> Prospects:
         """Return the pairs as a rule sees them."""

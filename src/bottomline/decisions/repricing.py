@@ -1,8 +1,10 @@
 """New terms for models that are already fitted."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import Any
 
+from bottomline.data.frames import Name, as_names
 from bottomline.decisions.estimates import Estimates, late_cells
 from bottomline.decisions.finishing import final_rule
 from bottomline.decisions.out_of_fold import OutOfFold
@@ -12,11 +14,9 @@ from bottomline.decisions.terms import Terms
 from bottomline.decisions.tuning import untuned_rule
 from bottomline.errors import InputError
 from bottomline.models.calibration import Calibration
-from bottomline.models.features import Name
-from bottomline.models.preparation import as_names
 from bottomline.objectives import Objective, PayoffTable
 from bottomline.objectives.payoffs import has_payoffs
-from bottomline.objectives.registry import as_objective
+from bottomline.objectives.registry import as_objective, describe_objective
 
 
 def revised_terms(
@@ -27,6 +27,7 @@ def revised_terms(
     limits: Any,
     known_after: Collection[Name] | None,
     decision: Decision | None,
+    confirmed: Collection[Name],
 ) -> Terms:
     """Return the terms with what is given in place of what was. Models have ``seen`` columns."""
     late = old.known_after if known_after is None else as_names(known_after)
@@ -46,16 +47,28 @@ def revised_terms(
         known_after=late,
         decision=decision or old.decision,
         first=old.actions[0] if isinstance(old.objective, PayoffTable) else None,
+        confirmed=confirmed,
     )
 
 
+def are_the_same(new: Terms, old: Terms) -> bool:
+    """Say whether revised terms change nothing. A user's own objective always may."""
+    described = describe_objective(new.objective)
+    is_same = described is not None and described == describe_objective(old.objective)
+    return is_same and replace(new, objective=old.objective) == old
+
+
 def tune_again(
-    terms: Terms, table: OutOfFold | None, seen: Collection[Name], calibration: Calibration
+    terms: Terms,
+    table: OutOfFold | None,
+    seen: Collection[Name],
+    calibration: Calibration,
+    base_rates: Sequence[float],
 ) -> tuple[Rule, Estimates, dict[str, Any]]:
     """Fit the rule and the estimates as the search would have. Also return what it would note."""
     if table:
         pool = Pool.gather(terms, table.cases, table.rows, table.folds, seen)
-        finish = final_rule(pool, table.probability, calibration)
+        finish = final_rule(pool, table.probability, calibration, base_rates)
         return finish.rule, pool.estimates, {"validation": finish.validation}
     rule = untuned_rule(terms, calibration)
     if rule is None or late_cells(terms):

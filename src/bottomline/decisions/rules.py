@@ -1,7 +1,7 @@
 """The three rules that turn probabilities into actions."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, cast
+from typing import Any, Literal, Self, cast
 
 import numpy as np
 
@@ -35,6 +35,16 @@ class Rule:
 
     def __str__(self) -> str:
         return self.name + (f" {self.threshold:.4g}" if isinstance(self.threshold, float) else "")
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the rule as a policy stores it."""
+        of_limits = {"prices": self.prices, "charges": self.charges}
+        return {"name": self.name, "threshold": self.threshold, **of_limits, "shares": self.shares}
+
+    @classmethod
+    def from_dict(cls, saved: dict[str, Any]) -> Self:
+        """Undo ``to_dict``."""
+        return cls(*(saved[key] for key in ("name", "threshold", "prices", "charges", "shares")))
 
     def charged(self, payoffs: Floats) -> Floats:
         """Return payoffs less what the limits charge."""

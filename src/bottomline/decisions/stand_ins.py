@@ -6,9 +6,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from bottomline.data.frames import Floats, amounts, column, numbers
+from bottomline.data.frames import Floats, Name, amounts, column, numbers
 from bottomline.errors import InputError
-from bottomline.models.features import Name
 from bottomline.objectives.payoffs import Cell
 
 MOST_STAND_INS = 16

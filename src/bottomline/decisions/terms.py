@@ -6,15 +6,20 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Self, get_args
 
+import numpy as np
 import pandas as pd
 
 from bottomline.data.cases import Cases
-from bottomline.data.frames import column, refuse_gaps
+from bottomline.data.frames import Name, column, refuse_gaps
 from bottomline.data.labels import Label, Labels
-from bottomline.decisions.plausibility import refuse_hindsight, refuse_senseless_payoffs
+from bottomline.decisions.plausibility import (
+    refuse_hindsight,
+    refuse_rescaled_money,
+    refuse_senseless_payoffs,
+)
 from bottomline.decisions.rules import Decision, RuleName
 from bottomline.errors import InputError, hint
-from bottomline.models.features import Name
+from bottomline.models.leaks import find_leaks
 from bottomline.objectives import BinaryClassificationObjective, Objective
 from bottomline.objectives.formulas import gap_advice
 from bottomline.objectives.limits import Limit, Shape, read_limits
@@ -43,10 +48,11 @@ class Terms:
         known_after: Collection[Name] = (),
         decision: Decision = "auto",
         first: Label | None = None,
+        confirmed: Collection[Name] = (),
     ) -> Self:
         """Check that the parts fit together and, if there are cases, that they can be decided.
 
-        ``first`` is as for the objective's ``arranged``.
+        ``first`` is as for the objective's ``arranged``. The ``confirmed`` columns are not doubted.
         """
         if decision not in get_args(Decision):
             raise InputError(f"`decision` is {decision!r}. {hint(decision, get_args(Decision))}")
@@ -59,7 +65,7 @@ class Terms:
         terms = cls(objective, labels, given, tuple(known_after), decision)
         terms._check_rule()
         if cases is not None:
-            terms._check_cases(cases)
+            terms._check_cases(cases, confirmed)
         return terms
 
     @property
@@ -161,18 +167,34 @@ class Terms:
                 "decide. Set `decision` to 'auto'."
             )
 
-    def _check_cases(self, cases: Cases) -> None:
-        objective = self.objective
+    def _check_cases(self, cases: Cases, confirmed: Collection[Name]) -> None:
+        objective, known = self.objective, self.known(cases.frame)
+        doubted = [name for name in known.columns if name not in confirmed]
         if has_payoffs(objective):
-            refuse_hindsight(self.known_prices, cases, self.labels)
-            for name, values in cases.frame.items():  # The rule reads these whatever the outcome.
-                if str(name) in objective.never_empty and name not in self.known_after:
-                    refuse_gaps(values, gap_advice(str(name)))
+            prices = [name for name in doubted if str(name) in self.known_prices]
+            refuse_hindsight(prices, cases, self.labels)
+            required = objective.never_empty
+            for name in (name for name in known.columns if str(name) in required):
+                refuse_gaps(known[name], gap_advice(str(name)))  # Whatever the row's outcome.
             objective.check(cases)
             refuse_senseless_payoffs(
                 objective, cases, predicts=self.actions == self.labels.outcomes
             )
+            payoffs = None
+            if not any(self.late_columns(cell) for row in objective.cells for cell in row):
+                by_cell = [[cell.evaluate(known) for cell in row] for row in objective.cells]
+                payoffs = np.moveaxis(np.array(by_cell), -1, 0)
+            refuse_rescaled_money(objective, known, prices, payoffs)
         else:
             objective.check(cases)
-        if self.known_after and isinstance(objective, BinaryClassificationObjective):
-            objective.check_rule_on(self.known(cases.frame))
+        if not isinstance(objective, BinaryClassificationObjective):
+            return
+        if self.known_after and not objective.decides_without(known, ()):
+            raise InputError(
+                f"The decision_function of {objective.name} reads a column that is in "
+                "`known_after`. Decide by what is known at the time."
+            )
+        if objective.has_own_rule:
+            leaks = find_leaks(cases, doubted) or {}
+            read = [name for name in leaks if not objective.decides_without(known, [name])]
+            refuse_hindsight(read, cases, self.labels)

@@ -8,7 +8,7 @@ from typing import cast
 import numpy as np
 
 from bottomline.data.frames import Floats
-from bottomline.data.probabilities import compact
+from bottomline.data.probabilities import compact, the_same_for_all
 from bottomline.decisions.pool import Pool
 from bottomline.decisions.prices import price_limits
 from bottomline.decisions.prospects import expected
@@ -58,6 +58,18 @@ def fit_rule(name: RuleName, pool: Pool, probability: Floats, limits: Sequence[L
     else:
         rule = Rule(name, objective.tune_cut(probability, probability, cases, limits))
     return replace(rule, prices=[_worth(one, rule, pool, probability) for one in limits])
+
+
+def no_model_rule(pool: Pool, base_rates: Sequence[float]) -> Rule:
+    """Fit the expected-value rule to rows that all have the base rates as their probabilities.
+
+    It keeps the limits or, if that takes a model, those on capacity, or else none.
+    """
+    probability = the_same_for_all(base_rates, len(pool.rows))
+    for limits in (pool.terms.limits, [one for one in pool.terms.limits if one.is_cap]):
+        with suppress(UnmetLimitsError):
+            return fit_rule("expected_value", pool, probability, limits)
+    return Rule("expected_value")
 
 
 def explain_unmet(pool: Pool, probability: Floats) -> UnmetLimitsError:

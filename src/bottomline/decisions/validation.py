@@ -1,7 +1,6 @@
 """How a policy did out of fold, which its report sets beside how it does on the test rows."""
 
 from contextlib import suppress
-from dataclasses import asdict
 from typing import Any
 
 from bottomline.data.cases import Cases
@@ -34,7 +33,7 @@ def validation_figures(
     money = money_of(pool)
     simplest = best_constant(money, simple_rules(terms, cases))
     figures |= gain_over(earned(money, actions), money[:, simplest], cases.weights)
-    return figures | {"rules": [*map(asdict, _rivals(pool, probability, rule))]}
+    return figures | {"rules": [one.to_dict() for one in _rivals(pool, probability, rule)]}
 
 
 def gain_over(payoffs: Floats, of_other: Floats, weights: Floats) -> dict[str, float | None]:

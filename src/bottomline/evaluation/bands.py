@@ -6,10 +6,10 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
+from bottomline.data.column_schema import kind_of
 from bottomline.data.frames import Floats, Positions, gaps, numbers
-from bottomline.data.ordering import as_moments
-from bottomline.data.typist import spelt_alike
-from bottomline.models.features import measured_as
+from bottomline.data.ordering import as_moments, without_placeholders
+from bottomline.data.spelling import unify_spellings
 
 MOST_LEVELS, QUANTILES, MOST_PERIODS = 12, 5, 16
 # Calendar periods from short to long, each with the way that its start is written.
@@ -35,14 +35,13 @@ class Bands(NamedTuple):
         """Band a column by its values if they are few, and else by fifths or the commonest."""
         empty = gaps(values)
         known, codes = values[~empty], np.zeros(len(values), dtype=np.intp)
-        is_flag = pd.api.types.infer_dtype(known) == "boolean"
-        match None if known.empty or is_flag else measured_as(values):
+        match None if known.empty else kind_of(values):
             case "date":
                 bands = cls.of_times(known)
             case "number":
                 bands = cls._of_numbers(numbers(known), QUANTILES)
             case _:
-                bands = cls._of_levels(spelt_alike(known.astype("str").str.strip(), ()))
+                bands = cls._of_levels(unify_spellings(known.astype("str")))
         codes[~empty], codes[empty] = bands.codes, len(bands.names)
         return cls(codes, [*bands.names, "(empty)"])
 
@@ -51,7 +50,14 @@ class Bands(NamedTuple):
         """Band dates by the shortest calendar period that gives few enough, and numbers evenly."""
         if pd.api.types.is_numeric_dtype(times):
             return cls._of_numbers(numbers(times), MOST_LEVELS)
-        moments = as_moments(times).dt.tz_localize(None)
+        moments = without_placeholders(as_moments(times).dt.tz_localize(None))
+        if (unknown := moments.isna().to_numpy()).any():
+            known = (
+                cls(np.zeros(0, np.intp), []) if unknown.all() else cls.of_times(moments.dropna())
+            )
+            codes = np.full(len(times), len(known.names))
+            codes[~unknown] = known.codes
+            return cls(codes, [*known.names, "(unknown)"])
         first, last = moments.min(), moments.max()
         whole_days = (moments == moments.dt.normalize()).all()
         for unit in [*PERIODS][2 * whole_days :]:

@@ -10,12 +10,13 @@ import pandas as pd
 from bottomline.data.cases import Cases
 from bottomline.data.frames import Codes, Floats, Positions, totals_by
 from bottomline.data.labels import decode
-from bottomline.data.ordering import Order
-from bottomline.decisions.comparison import best_constant, simple_rules
+from bottomline.data.probabilities import the_same_for_all
+from bottomline.decisions.comparison import Comparison, best_constant, simple_rules
+from bottomline.decisions.intervals import Clusters
 from bottomline.decisions.policy import Policy
 from bottomline.decisions.prospects import Prospects
+from bottomline.decisions.rules import Rule
 from bottomline.decisions.terms import Terms
-from bottomline.evaluation.intervals import Clusters
 from bottomline.evaluation.today import todays_actions
 from bottomline.objectives.base import Scorer
 from bottomline.objectives.payoffs import earned, has_payoffs
@@ -31,18 +32,20 @@ class Books:
     actions: Codes
     money: Floats
     today: Codes | None
+    no_model: Codes | None
     clusters: Clusters
 
     @classmethod
-    def open(cls, policy: Policy, cases: Cases, baseline: Any, order: Order) -> Self:
-        """Decide the cases, by the policy and by today's rule if there is one."""
+    def open(cls, policy: Policy, cases: Cases, baseline: Any = None) -> Self:
+        """Decide the cases, by the policy, without its models, and by any rule of today's."""
         terms, prospects = policy.terms, policy.prospects(cases.frame)
         money = np.full((len(cases), len(terms.actions)), np.nan)
         if has_payoffs(policy.objective):
             money = policy.objective.money(cases)
         today = None if baseline is None else todays_actions(baseline, terms, cases.frame)
-        clusters = Clusters.of(order, cases.weights)
-        return cls(policy, cases, prospects, policy.actions(prospects), money, today, clusters)
+        actions, no_model = policy.actions(prospects), _without_a_model(policy, prospects)
+        clusters = Clusters.of(cases.order, cases.weights)
+        return cls(policy, cases, prospects, actions, money, today, no_model, clusters)
 
     def take(self, rows: Positions) -> Self:
         """Return the books of the rows at these positions."""
@@ -56,6 +59,7 @@ class Books:
             actions=self.actions[rows],
             money=self.money[rows],
             today=None if self.today is None else self.today[rows],
+            no_model=None if self.no_model is None else self.no_model[rows],
             clusters=self.clusters.take(rows),
         )
 
@@ -67,9 +71,10 @@ class Books:
         if self.cases.sample_weight is not None:
             ledger["weight"] = self.cases.sample_weight
         ledger["payoff"] = self.payoffs
-        if self.today is not None:
-            ledger["decision_today"] = decode(self.today, terms.actions)
-            ledger["payoff_today"] = earned(self.money, self.today)
+        for name, actions in {"today": self.today, "no_model": self.no_model}.items():
+            if actions is not None:
+                ledger[f"decision_{name}"] = decode(actions, terms.actions)
+                ledger[f"payoff_{name}"] = earned(self.money, actions)
         ledger[[f"payoff_if_{action}" for action in terms.actions]] = self.money
         return ledger
 
@@ -87,6 +92,11 @@ class Books:
     def binary(self) -> bool:
         """Whether there are two outcomes, so that any action but the first flags a row."""
         return self.terms.labels.positive is not None
+
+    @property
+    def comparison(self) -> Comparison:
+        """The test of a gain on these rows."""
+        return Comparison(self.money, self.prospects, self.clusters)
 
     @cached_property
     def scorer(self) -> Scorer:
@@ -141,3 +151,13 @@ class Books:
     def money_by_cell(self, actions: Codes) -> Floats:
         """Add up what these decisions earned, by action and outcome."""
         return self.by_cell(actions, earned(self.money, actions))
+
+
+def _without_a_model(policy: Policy, prospects: Prospects) -> Codes | None:
+    """Decide by the payoffs alone, with the base rates as every row's probabilities."""
+    rates, fitted = policy.training.base_rates, policy.record.get("validation", {}).get("no_model")
+    if prospects.payoffs is None or not rates or (policy.terms.limits and not fitted):
+        return None
+    rule = Rule.from_dict(fitted) if fitted else Rule("expected_value")
+    alike = the_same_for_all(rates, len(prospects.frame))
+    return rule.apply(policy.objective, prospects._replace(probability=alike))

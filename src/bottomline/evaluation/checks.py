@@ -1,59 +1,41 @@
 """What in the rows themselves could make the test figures mislead."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from bottomline.data.cases import Cases
-from bottomline.data.frames import Flags, hashes_of
 from bottomline.data.probabilities import by_outcome
-from bottomline.decisions.policy import Policy
 from bottomline.evaluation.books import Books
-from bottomline.evaluation.drift import Drift, profile
+from bottomline.models.drift import Drift, profile
 from bottomline.models.leaks import find_leaks
 
 
 def data_checks(books: Books, training: Cases | None) -> dict[str, Any]:
-    """Look for leaks, and count each outcome's rows. Set any training rows beside them."""
+    """Count each outcome's rows, beside what is known of the training rows, and name any leaks."""
     policy, test = books.policy, books.cases
-    outcomes, drift = policy.labels.outcomes, None
-
-    def shares(cases: Cases | None) -> list[Any]:
-        if cases is None:
-            return [None] * len(outcomes)
-        sizes = np.bincount(cases.outcomes, cases.weights, len(outcomes))
-        return (sizes / sizes.sum()).tolist()
-
+    outcomes, summary, confirmed = policy.labels.outcomes, policy.training, policy.roles.confirmed
+    trained: list[Any] = [*summary.base_rates] or [None] * len(outcomes)
+    spread, leaks = summary.profile, summary.leaks
     if training is not None:
-        drift = Drift(policy.preparation, profile(policy.preparation, training))
-        drift.add(test.frame, test.weights)
-    searched = test if training is None else training
-    seen = replace(searched, frame=searched.frame[policy.preparation.seen])
-    confirmed = policy.record.get("confirmed", [])
+        sizes = np.bincount(training.outcomes, training.weights, len(outcomes))
+        trained, spread = (sizes / sizes.sum()).tolist(), profile(policy.preparation, training)
+    drift = Drift(policy.preparation, spread)
+    drift.add(test.frame, test.weights)
+    if leaks is None:  # The search had too few rows to tell, or a policy of format 1 did not say.
+        doubted = [name for name in policy.preparation.seen if name not in confirmed]
+        found = find_leaks(test if training is None else training, doubted)
+        leaks = None if found is None else {name: leak.roc_auc for name, leak in found.items()}
     rows = np.bincount(test.outcomes[test.weights > 0], minlength=len(outcomes)).tolist()
     chances = np.average(by_outcome(books.prospects.probability), axis=0, weights=test.weights)
-    lines = zip(outcomes, rows, shares(test), chances.tolist(), shares(training), strict=True)
+    tested = np.bincount(test.outcomes, test.weights, len(outcomes))
+    lines = zip(
+        outcomes, rows, (tested / tested.sum()).tolist(), chances.tolist(), trained, strict=True
+    )
     keys = ("outcome", "rows", "share", "predicted_share", "training_share")
     return {
         "outcomes": [dict(zip(keys, line, strict=True)) for line in lines],
-        "leaks": find_leaks(seen, confirmed),
-        "confirmed": confirmed,
-        "drift": None if drift is None else drift.figures(),
+        "leaks": leaks,
+        "confirmed": [*confirmed],
+        "drift": drift.figures() if spread else None,
     }
-
-
-def repeats(policy: Policy, test: Cases, training: Cases) -> Flags:
-    """Mark the test rows that have the features and the outcome of a training row."""
-    ours, theirs = (_digests(policy, cases) for cases in (test, training))
-    return np.asarray(ours.isin(theirs))
-
-
-def _digests(policy: Policy, cases: Cases) -> pd.Series:
-    seen = cases.frame[policy.preparation.seen]
-    seen = seen.astype(dict.fromkeys(seen.select_dtypes(["number", "bool"]), np.float64))
-    hashes = [hashes_of(values) for _, values in seen.items()]
-    return pd.util.hash_pandas_object(
-        pd.DataFrame(dict(enumerate([*hashes, cases.outcomes]))), index=False
-    )

@@ -36,9 +36,11 @@ def describe_policy(policy: Policy) -> dict[str, Any]:
             "actions": list(terms.actions),
             "outcomes": list(terms.labels.outcomes),
             "estimated": [*dict.fromkeys(n for one in estimated for n in one.stand_ins.columns)],
+            "base_rates": [*policy.training.base_rates] or None,
             "left_out": dict(policy.preparation.left_out),
         },
-        "validation": validation and {key: validation[key] for key in validation if key != "rules"},
+        "validation": validation
+        and {key: validation[key] for key in validation if key not in ("rules", "no_model")},
     }
 
 

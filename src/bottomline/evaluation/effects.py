@@ -25,8 +25,9 @@ def feature_effects(books: Books) -> dict[str, Any] | None:
     values, share = books.policy.blend.contributions(preparation.apply(frame))
     if not share:
         return None
-    widths = [len(feature.prepare(frame)) for feature in preparation.features]
-    by_feature = np.add.reduceat(values, np.cumsum([0, *widths[:-1]]), axis=-1)
+    places = {name: place for place, name in enumerate(preparation.seen)}
+    by_feature = np.zeros((*values.shape[:2], len(places)))
+    np.add.at(by_feature.T, [places[name] for name in preparation.sources], values.T)
     sizes = np.average(np.abs(by_feature).mean(axis=1), axis=0, weights=weights)
     features = [
         {"column": str(name), "effect": float(sizes[place])}

@@ -1,52 +1,53 @@
 """From labelled rows to their ledger and all of their figures."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bottomline.data.cases import Cases
-from bottomline.data.frames import column, finite
-from bottomline.data.ordering import Order
+from bottomline.data.frames import Name, as_names, column
+from bottomline.data.roles import Roles
 from bottomline.decisions.policy import Policy
 from bottomline.errors import InputError
 from bottomline.evaluation.bands import Bands
 from bottomline.evaluation.books import Books
 from bottomline.evaluation.breakdown import by_band, gain_curve, segments
-from bottomline.evaluation.checks import data_checks, repeats
+from bottomline.evaluation.checks import data_checks
 from bottomline.evaluation.curves import curves
 from bottomline.evaluation.effects import feature_effects
 from bottomline.evaluation.holding import limits_held
+from bottomline.evaluation.overlap import find_overlap
 from bottomline.evaluation.sensitivity import sensitivity
 from bottomline.evaluation.summary import Figures, headline, totals
-from bottomline.models.features import Name
-from bottomline.models.preparation import as_names
-
-WITHOUT_REPEATS = ("rows", "score", "payoff", "gain", "savings", "gain_over_yardstick")
 
 
 def evaluate_cases(
     policy: Policy,
     cases: Cases,
     training: Cases | None,
-    order: Order,
     time: Name | None,
     baseline: Any,
     by: Collection[Name],
 ) -> tuple[pd.DataFrame, Figures]:
     """Return the ledger, and the figures that a summary holds under ``test``."""
     columns = [column(cases.frame, name, "`segments`") for name in by]
-    books = Books.open(policy, cases, baseline, order)
+    overlap, cases = find_overlap(policy, cases, training)
+    books, repeated = Books.open(policy, cases, baseline), overlap.any
     ledger, figures = books.ledger(), headline(books) | totals(books)
-    figures |= {"limits": limits_held(books), "repeats": None, "without_repeats": None}
-    if training is not None:
-        ledger["repeats_training"] = repeated = repeats(policy, cases, training)
-        figures["repeats"] = int(repeated.sum())
-        if repeated.any() and cases.weights[~repeated].any():
-            rest = headline(books.take(np.flatnonzero(~repeated)))
-            rest["gain_over_yardstick"] = finite(books.gains[~repeated].sum())
-            figures["without_repeats"] = {key: rest[key] for key in WITHOUT_REPEATS}
+    ledger["repeats_training"] = repeated
+    figures |= {"limits": limits_held(books), "checks": data_checks(books, training)}
+    is_checked = training is not None or bool(policy.training.digests)
+    figures |= {"repeats": int(repeated.sum()) if is_checked else None, "without_repeats": None}
+    figures["repeats_by_reason"] = overlap.counts()
+    if repeated.any() and cases.weights[~repeated].any():
+        figures["without_repeats"] = headline(books.take(np.flatnonzero(~repeated)))
+    if figures["checks"]["leaks"]:
+        _limit_claims(figures, None)
+    elif repeated.any():
+        _limit_claims(figures, figures["without_repeats"])
     return ledger, figures | {
         "gain_curve": gain_curve(books),
         "segments": segments(books, columns),
@@ -54,27 +55,29 @@ def evaluate_cases(
         "sensitivity": sensitivity(books),
         "curves": curves(books),
         "effects": feature_effects(books),
-        "checks": data_checks(books, training),
     }
 
 
-def order_of(
-    policy: Policy, frame: pd.DataFrame, groups: Any, time: Name | None
-) -> tuple[Order, dict[str, Any]]:
-    """Read the rows' times and groups, and name their columns. By default they are the search's."""
-    fitted = policy.record.get("order", {})
-    time = next(iter(as_names(time)), fitted.get("time"))
-    groups = groups.item() if isinstance(groups, np.generic) else groups
-    if groups is None and (groups := fitted.get("group")) is True:
+def roles_for(policy: Policy, frame: pd.DataFrame, groups: Any, time: Name | None) -> Roles:
+    """Return the policy's roles of columns, with a time and a group column that are given."""
+    roles, seen = policy.roles, {*policy.preparation.seen}
+    if (time := next(iter(as_names(time)), roles.time)) != roles.time:
+        roles = replace(roles, time=time, time_inferred=False)
+    if np.isscalar(groups):
+        roles = replace(roles, group=as_names(groups)[0])
+    elif groups is not None:
+        roles = replace(roles, group=None)
+    elif roles.grouped and roles.group is None:
         raise InputError(
             "The search kept groups of rows together, and the interval must too. Pass `groups`."
         )
-    named = {"time": time, "group": groups if isinstance(groups, str | int) else None}
-    if named["group"] is not None:
-        groups = column(frame, groups, "`groups`")
-    if groups is not None and np.shape(groups) != (len(frame),):
-        raise InputError(
-            f"`groups` has shape {np.shape(groups)}, but there are {len(frame):,} rows. "
-            "Pass one group a row, or a column's name."
-        )
-    return Order.of(None if time is None else column(frame, time, "`time`"), groups, None), named
+    return replace(roles, hidden=tuple(name for name in frame.columns if name not in seen))
+
+
+def _limit_claims(figures: Figures, proof: Figures | None) -> None:
+    """Call a gain clear only if it also is in the ``proof``: the figures of the rows that count."""
+    for key in ("today", "best_allowed", "no_model", None):
+        ours = figures if key is None else figures[key]
+        if ours and ours["gain_is_clear"]:
+            theirs = proof and (proof if key is None else proof[key])
+            ours["gain_is_clear"] = bool(theirs and theirs["gain_is_clear"])

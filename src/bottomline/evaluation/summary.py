@@ -7,7 +7,7 @@ import numpy as np
 
 from bottomline.data.frames import Codes, finite
 from bottomline.data.probabilities import by_outcome
-from bottomline.decisions.comparison import implied_spreads, keeps
+from bottomline.decisions.comparison import keeps
 from bottomline.decisions.prospects import expected
 from bottomline.decisions.rules import Rule
 from bottomline.decisions.validation import gain_over, measured, ranking_metrics
@@ -31,6 +31,7 @@ def headline(books: Books) -> Figures:
     actions = books.terms.actions
     figures = {"rows": len(books.cases), **_way(books, books.actions)}
     figures |= dict.fromkeys([*OF_LUCK, "best_constant", "best_allowed", "today", "yardstick"])
+    figures["no_model"] = None
     if not books.priced:
         return figures
     figures |= _lead_over_constants(books, books.constant, range(len(actions)))
@@ -38,9 +39,11 @@ def headline(books: Books) -> Figures:
     if books.constant not in books.simple_rules:
         lead = _lead_over_constants(books, books.simplest, books.simple_rules)
         figures["best_allowed"] = {"action": actions[books.simplest]} | lead
+    if books.no_model is not None:
+        figures["no_model"] = _over_no_model(books, books.no_model)
     if books.today is None:
         return figures | {"yardstick": f"always_{actions[books.simplest]}"}
-    return figures | {"yardstick": "today", "today": _lead(books, books.today, [books.today])}
+    return figures | {"yardstick": "today", "today": _lead(books, books.today)}
 
 
 def totals(books: Books) -> Figures:
@@ -54,7 +57,8 @@ def totals(books: Books) -> Figures:
         "population": None if cases.sample_weight is None else books.count(True),
         "positives": books.count(cases.positive) if books.binary else None,
         "groups": books.clusters.count(books.clusters.groups),
-        "stretches": books.clusters.count(books.clusters.stretches),
+        "stretches": books.clusters.count(books.clusters.time_blocks),
+        "period_too_short": books.priced and books.clusters.is_too_short(books.gains),
         "expected_payoff": finite(foreseen),
         "baselines": {name: _way(books, own) for name, own in _simpler_ways(books).items()},
         "rules": _rules(books),
@@ -79,6 +83,8 @@ def _simpler_ways(books: Books) -> dict[str, Codes]:
     ways = {} if books.today is None else {"today": books.today}
     if isinstance(terms.objective, MetricObjective) or terms.objective.score_needs_proba:
         return ways
+    if books.no_model is not None:
+        ways["no_model"] = books.no_model
     ways |= {f"always_{name}": books.always(code) for code, name in enumerate(terms.actions)}
     if terms.actions == terms.labels.outcomes:
         ways["likeliest"] = by_outcome(books.prospects.probability).argmax(axis=1)
@@ -106,7 +112,7 @@ def _rules(books: Books) -> list[Figures]:
     """Return what each rule earns here. All were fitted, and one was chosen, on training rows."""
     lines = []
     for rival in books.policy.record.get("validation", {}).get("rules", []):
-        rule = Rule(**rival)
+        rule = Rule.from_dict(rival)
         actions = rule.apply(books.terms.objective, books.prospects)
         chosen = rule.name == books.policy.rule.name
         lines.append({"rule": rule.name, "threshold": rule.threshold, "chosen": chosen})
@@ -114,27 +120,31 @@ def _rules(books: Books) -> list[Figures]:
     return lines
 
 
+def _over_no_model(books: Books, no_model: Codes) -> Figures:
+    """Return what the model adds, and what the payoffs and the base rates gain without it."""
+    theirs, baseline = earned(books.money, no_model), earned(books.money, books.yardstick)
+    added, free = _lead(books, no_model), gain_over(theirs, baseline, books.cases.weights)
+    cost = -float(baseline.sum())
+    return added | {
+        "gain_without_model": free["gain"],
+        "savings_without_model": free["savings"],
+        "savings_added": added["gain"] / cost if cost > 0 else None,
+    }
+
+
 def _lead_over_constants(books: Books, best: int, among: Iterable[int]) -> Figures:
     return _lead(books, books.always(best), map(books.always, among))
 
 
-def _lead(books: Books, best: Codes, rivals: Iterable[Codes]) -> Figures:
-    """Return the gain over the best of some ways to decide, and how far that could be luck.
-
-    Other rows may have another best, so each bound is the lowest against any of the ``rivals``.
-    """
-    error, low, high = np.inf, np.inf, np.inf
-    for theirs in rivals:
-        spreads = implied_spreads(books.prospects, books.actions, theirs) * books.cases.weights
-        least = float(np.linalg.norm(spreads))
-        found = books.clusters.interval(books.payoffs - earned(books.money, theirs), least)
-        low, high = min(low, found.low), min(high, found.high)
-        if np.array_equal(theirs, best):
-            error = found.standard_error
-    return gain_over(books.payoffs, earned(books.money, best), books.cases.weights) | {
-        "gain_standard_error": finite(error),
-        "gain_interval": [low + 0.0, high + 0.0] if np.isfinite(high - low) else None,
-        "gain_is_clear": bool(low > 0),
+def _lead(books: Books, theirs: Codes, rivals: Iterable[Codes] = ()) -> Figures:
+    """Return the gain over other decisions, and how far that could be luck."""
+    gain = books.comparison.gain(books.actions, theirs, rivals)
+    return gain_over(books.payoffs, earned(books.money, theirs), books.cases.weights) | {
+        "gain_standard_error": finite(gain.standard_error),
+        "gain_interval": [gain.low + 0.0, gain.high + 0.0]
+        if np.isfinite(gain.high - gain.low)
+        else None,
+        "gain_is_clear": gain.is_clear,
     }
 
 

@@ -1,6 +1,7 @@
 """Today's rule: a column of current decisions, or formulas that say when each action is taken."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,17 @@ def baseline_column(baseline: Any, frame: pd.DataFrame) -> Any:
         return None
     spelled = str(baseline).strip().strip("`")
     return next((name for name in frame.columns if str(name) == spelled), None)
+
+
+def baseline_columns(baseline: Any) -> list[Any]:
+    """Return every name that a baseline may mean as a column."""
+    names: list[Any] = []
+    for text in baseline.values() if isinstance(baseline, Mapping) else [baseline]:
+        if isinstance(text, str):
+            names.append(text.strip().strip("`"))
+            with suppress(InputError):
+                names += Formula(text).columns
+    return [*dict.fromkeys(names)]
 
 
 def _recorded(values: pd.Series, terms: Terms) -> Codes:

@@ -1,12 +1,13 @@
 """Several models that predict as one."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bottomline.data.frames import Floats
+from bottomline.data.frames import Floats, Name
 from bottomline.data.labels import Labels, decode
 from bottomline.data.probabilities import by_outcome
 from bottomline.models.learners import Model
@@ -22,6 +23,8 @@ class Blend:
     models: list[Model]
     weights: list[float]
     labels: Labels
+    # The prepared columns in the order that the models take them, if they have names.
+    names: Sequence[Name] = ()
 
     def __repr__(self) -> str:
         return f"Blend({', '.join(f'{name} {share:.0%}' for name, share in self.shares.items())})"
@@ -43,6 +46,7 @@ class Blend:
     def probability(self, features: Any) -> Floats:
         """Return each row's probabilities."""
         total: Any = 0.0
+        features = self._in_order(features)
         inputs = {make: make(features) for make in {model.learner.inputs for model in self.models}}
         for model, weight in zip(self.models, self.weights, strict=True):
             total = total + weight * model.probability(inputs[model.learner.inputs])
@@ -51,7 +55,7 @@ class Blend:
     def contributions(self, features: Any) -> tuple[Floats, float]:
         """Return the mean SHAP values of the models that have any, and those models' share."""
         total: Any = 0.0
-        explained = 0.0
+        features, explained = self._in_order(features), 0.0
         for model, weight in zip(self.models, self.weights, strict=True):
             if (values := model.contributions(model.learner.inputs(features))) is not None:
                 total, explained = total + weight * values, explained + weight
@@ -64,3 +68,7 @@ class Blend:
     def predict(self, X: Any) -> NDArray[Any]:
         """Return the likeliest label, which takes no account of money."""
         return self.labels.decode(by_outcome(self.probability(X)).argmax(axis=1))
+
+    def _in_order(self, features: Any) -> Any:
+        given = [*getattr(features, "columns", self.names)]
+        return features[[*self.names]] if self.names and given != [*self.names] else features

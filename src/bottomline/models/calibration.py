@@ -1,6 +1,6 @@
 """Making a model's probabilities mean what they say."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, Self
 
@@ -14,6 +14,7 @@ from bottomline.data.probabilities import by_outcome
 # A faint pull of the slope towards 1. It keeps the slope off zero where the features are noise.
 SLOPE_PENALTY = 1e-4
 NEAREST_TO_CERTAIN = 1e-12
+MOST_STEPS = 30
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,15 @@ class Calibration:
         ).x
         slope = float(np.exp(line[0]) / spread)
         return cls(slope, tuple((line[1:] - slope * centre).tolist()))
+
+    def levelled(self, probability: Floats, outcomes: Codes, weights: Floats) -> Self:
+        """Move the intercepts until the mean probabilities are these weighted rows' rates."""
+        count, line = len(self.intercepts) + 1, self
+        rates = np.bincount(outcomes, weights, count) + weights.mean() / count
+        for _ in range(MOST_STEPS):
+            step = np.log(rates / (weights @ by_outcome(line.apply(probability))))
+            line = replace(line, intercepts=tuple((line.intercepts + step[1:] - step[0]).tolist()))
+        return line
 
     def apply(self, probability: Any) -> Floats:
         """Return the calibrated probabilities."""

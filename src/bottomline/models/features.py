@@ -1,28 +1,24 @@
 """One of a user's columns: what kind it is, and what a learner is given of it."""
 
-import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, Self
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
 
-from bottomline.data.dates import ISO
-from bottomline.data.frames import Floats, Positions, column, gaps, numbers, numpy_backed
-from bottomline.data.ordering import SECONDS_A_DAY
-from bottomline.errors import InputError
+from bottomline.data.column_schema import FEWEST_ROWS_A_CATEGORY, kind_of
+from bottomline.data.frames import Floats, Name, Positions, column, numbers, numpy_backed
+from bottomline.data.ordering import SECONDS_A_DAY, seconds_of
+from bottomline.data.spelling import NA_WORDS, TRUTH, WHOLE_FLOAT, are_yes_and_no
 
-Name = str | int
-
-# A level must recur to be kept, so that a policy never lists identifiers.
-FEWEST_ROWS_A_LEVEL = 2
 LARGEST = float(np.finfo(np.float32).max)
+# From this size on, float32 may not tell a column's values apart.
+LARGE = 2.0**20
 # The parts of a date, with the days of each one's cycle.
 CYCLES = {"hour": 1, "day_of_week": 7, "day": 31, "month": 366}
-WHOLE_FLOAT = re.compile(r"^(-?\d+)\.0$")
-NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 
 
 @dataclass(frozen=True)
@@ -33,7 +29,8 @@ class Needs:
     fill_gaps: bool = False
     plain_names: bool = False
     most_levels: int = 250
-    categories: Collection[Name] = ()  # Columns, by name or position, to treat as text.
+    categories: Collection[Name] = ()  # Columns to treat as text.
+    reads_words: bool = True  # Whether yes and no are a number, and "None" a missing value.
 
 
 # Trees split on a category as it is, so they can afford more levels than one-hot columns can.
@@ -45,65 +42,87 @@ class Feature:
     """What was learned about one column.
 
     A date gives its calendar ``parts`` too, and the days from it ``until`` another date column.
-    ``typical`` is the median, or the commonest level.
+    ``typical`` is the median, or the commonest level. A ``flag`` is yes or no, given as 1 or 0.
+    Numbers are given less their ``origin``, and a date without ``raw`` gives only what is derived.
     """
 
     name: Name
-    kind: Literal["number", "date", "duration", "category", "one_hot", "as_is"]
+    kind: Literal["number", "flag", "date", "duration", "category", "one_hot", "as_is"]
     levels: list[str] = field(default_factory=list)
     fill: float | None = None
     typical: float | str | None = None
     parts: list[str] = field(default_factory=list)
     until: Name | None = None
+    origin: float = 0.0
+    raw: bool = True
 
     @classmethod
     def learn(cls, name: Name, values: pd.Series, needs: Needs, *, is_category: bool) -> Self:
         """Decide what a column is."""
         if needs.text == "as_is":
             return cls(name, "as_is")
-        kind = None if is_category else measured_as(values)
-        if kind is None:
+        found = None if is_category else kind_of(values)
+        kind: Any = "number" if found == "boolean" else found
+        if kind not in ("number", "date", "duration"):
             codes, spellings = _spelled(values)
             counts = pd.Series(np.bincount(codes, minlength=len(spellings)), spellings)
-            counts = counts.groupby(level=0).sum().drop("", errors="ignore")
-            common = counts[counts >= FEWEST_ROWS_A_LEVEL].nlargest(needs.most_levels)
+            counts = counts.groupby(level=0).sum()
+            counts = counts.drop(["", *(NA_WORDS if needs.reads_words else ())], errors="ignore")
+            common = counts[counts >= FEWEST_ROWS_A_CATEGORY].nlargest(needs.most_levels)
             typical = common.index[0] if len(common) else None
+            if needs.reads_words and found == "text" and are_yes_and_no(counts.index):
+                fill = float(TRUTH[counts.idxmax()]) if needs.fill_gaps else None
+                return cls(name, "flag", fill=fill, typical=counts.idxmax())
             return cls(name, needs.text, levels=sorted(common.index), typical=typical)
-        measures = pd.Series(cls(name, kind)._measure(values))
-        if np.isnan(median := float(measures.median()) if measures.notna().any() else np.nan):
+        measures = cls(name, kind)._measure(values)
+        if not (known := measures[~np.isnan(measures)]).size:
             return cls(name, kind, fill=0.0 if needs.fill_gaps else None)
+        median = float(np.median(known))
         fill = median if needs.fill_gaps else None
         if kind == "number":
-            return cls(name, kind, fill=fill, typical=median)
+            return cls(name, kind, fill=fill, typical=median, origin=_origin(known, median))
         if kind == "duration":
             return cls(name, kind, fill=fill, typical=str(pd.Timedelta(seconds=median)))
         typical = pd.Timestamp(round(median), unit="s").isoformat()
-        return cls(name, kind, fill=fill, typical=typical, parts=_telling_parts(measures.dropna()))
+        parts, origin = _telling_parts(known, cycles=1), _origin(known, median)
+        return cls(name, kind, fill=fill, typical=typical, parts=parts, origin=origin)
 
-    def prepare(self, frame: pd.DataFrame) -> list[tuple[Name, Any]]:
-        """Return the prepared columns that this one becomes, each with its name."""
+    @property
+    def is_one_number(self) -> bool:
+        """Whether the column is prepared as numbers that all rise with it."""
+        return self.kind not in ("category", "one_hot") and not self.parts and self.until is None
+
+    def without_trend(self, values: pd.Series) -> Self:
+        """Return a date as a feature that cannot tell one period of time from another."""
+        seconds = self._measure(values)
+        return replace(self, raw=False, parts=_telling_parts(seconds[~np.isnan(seconds)], cycles=3))
+
+    @property
+    def names(self) -> list[Name]:
+        """The names of the prepared columns that this one becomes."""
+        if self.kind == "one_hot":
+            return [f"{self.name}={level}" for level in (*self.levels, "(other)", "(empty)")]
+        derived = [*self.parts, *["days before"] * (self.until is not None)]
+        return [*[self.name] * self.raw, *(f"{self.name} {part}" for part in derived)]
+
+    def prepare(self, frame: pd.DataFrame) -> list[Any]:
+        """Return the values of the prepared columns."""
         values = column(frame, self.name, "The model")
         match self.kind:
             case "as_is":
-                return [(self.name, values.array)]
+                return [values.array]
             case "category":
-                coded = pd.Categorical.from_codes(self._codes(values), dtype=self._dtype)
-                return [(self.name, coded)]
+                return [pd.Categorical.from_codes(self._codes(values), dtype=self._dtype)]
             case "one_hot":
-                codes, levels = self._codes(values), [*self.levels, "(other)", "(empty)"]
-                return [
-                    (f"{self.name}={level}", (codes == code).astype(np.float64))
-                    for code, level in enumerate(levels)
-                ]
+                codes = self._codes(values)
+                return [(codes == code).astype(np.float64) for code in range(len(self.names))]
         measures = self._measure(values)
-        return [(self.name, measures), *self._of_a_date(measures, frame)]
-
-    def _of_a_date(self, seconds: Floats, frame: pd.DataFrame) -> Iterator[tuple[Name, Floats]]:
-        for part in self.parts:
-            yield f"{self.name} {part}", _calendar(seconds, part)
+        prepared = [measures - self.origin if self.origin else measures] * self.raw
+        prepared += [_calendar(measures, part) for part in self.parts]
         if self.until is not None:
-            later = replace(self, name=self.until)._measure(column(frame, self.until, "The model"))
-            yield f"{self.name} days before", (later - seconds) / SECONDS_A_DAY
+            later = self._measure(column(frame, self.until, "The model"))
+            prepared.append((later - measures) / SECONDS_A_DAY)
+        return prepared
 
     @cached_property
     def _dtype(self) -> pd.CategoricalDtype:
@@ -111,77 +130,55 @@ class Feature:
 
     @cached_property
     def _places(self) -> dict[str, int]:
-        places = {level: place for place, level in enumerate(self.levels)}
-        # pandas and spreadsheets read the code 01234 as the number 1234.
-        digits = {level.lstrip("0") or "0": at for level, at in places.items() if level.isdecimal()}
-        return digits | places
+        places = {normalize("NFKC", level): place for place, level in enumerate(self.levels)}
+        return dict.fromkeys(["", *NA_WORDS], len(self.levels) + 1) | places
 
     def _codes(self, values: pd.Series) -> Positions:
         (codes, spellings), places = _spelled(values), self._places
-        other, empty = len(self.levels), len(self.levels) + 1
-        return np.array([places.get(text, other) if text else empty for text in spellings])[codes]
+        return np.array([places.get(text, len(self.levels)) for text in spellings])[codes]
 
     def _measure(self, values: pd.Series) -> Floats:
-        result = numbers(values if self.kind == "number" else self._seconds(numpy_backed(values)))
+        match self.kind:
+            case "flag":
+                codes, spellings = _spelled(values)
+                result = np.array([TRUTH.get(text, np.nan) for text in spellings], float)[codes]
+            case "date":
+                result = seconds_of(numpy_backed(values))
+            case "duration":
+                result = numbers(pd.to_timedelta(numpy_backed(values)).dt.total_seconds())
+            case _:
+                result = numbers(values)
         # Learners work in float32, and some refuse what is infinite there.
         unusable = np.abs(result) > LARGEST
         if self.fill is not None:
             return np.where(unusable | np.isnan(result), self.fill, result)
         return np.where(unusable, np.nan, result) if unusable.any() else result
 
-    def _seconds(self, values: pd.Series) -> pd.Series:
-        try:
-            if self.kind == "duration":
-                return pd.to_timedelta(values).dt.total_seconds()
-            moments = pd.to_datetime(
-                values.mask(gaps(values)) if values.dtype.kind != "M" else values,
-                utc=True,
-                format="ISO8601",
-            )
-        except (ValueError, TypeError) as error:
-            raise InputError(
-                f"Column {self.name!r} held a {self.kind} in training, and now does not. "
-                "Convert it with pandas first."
-            ) from error
-        return (moments - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
 
-
-def measured_as(values: pd.Series) -> Literal["number", "date", "duration"] | None:
-    """Say what kind of quantity a column holds, or None if it holds categories."""
-    found = pd.api.types.infer_dtype(values, skipna=True)
-    if found in NUMERIC:
-        return "number"
-    if found in {"datetime64", "datetime", "date"}:
-        return "date"
-    if found in {"timedelta64", "timedelta"}:
-        return "duration"
-    if found == "categorical":
-        return None
-    if _are_amounts_read_as_text(values):
-        return "number"
-    text = values[~gaps(values)].astype("str")
-    return "date" if all(part.str.fullmatch(ISO).all() for part in (text.head(), text)) else None
+def _origin(values: Floats, median: float) -> float:
+    """Return what to take off numbers such as 20240130, so that float32 keeps them distinct."""
+    if abs(median) < LARGE:
+        return 0.0
+    distinct, origin = np.unique(values), float(round(median))
+    # The cuts between values must fit in float32 as well, so two of its 24 bits are kept spare.
+    fractions, exponents = np.frexp([distinct, distinct - origin])
+    plain, shifted = (
+        len(np.unique(one)) for one in np.ldexp(np.round(fractions * 2**22), exponents)
+    )
+    return origin if shifted > 1.01 * plain else 0.0
 
 
 def _calendar(seconds: Any, part: str) -> Floats:
-    moments = pd.DatetimeIndex(pd.to_datetime(np.floor(np.asarray(seconds)), unit="s"))
+    moments = pd.DatetimeIndex(np.floor(seconds).astype("datetime64[s]"))
     return np.asarray(getattr(moments, part), dtype=np.float64)
 
 
-def _telling_parts(seconds: pd.Series) -> list[str]:
-    """Return the parts that vary, and whose cycle has come round: otherwise they only tell time."""
-    days = (seconds.max() - seconds.min()) / SECONDS_A_DAY
+def _telling_parts(seconds: Floats, cycles: int) -> list[str]:
+    """Return the parts that vary, and that come round so often. Otherwise they only tell time."""
+    days = np.ptp(seconds) / SECONDS_A_DAY / cycles
     return [
         part for part, cycle in CYCLES.items() if days > cycle and np.ptp(_calendar(seconds, part))
     ]
-
-
-def _are_amounts_read_as_text(values: pd.Series) -> bool:
-    """Spot decimals that became text, as one cell of spaces makes them. Digits alone are codes."""
-    text = pd.Series(values[~gaps(values)].astype("str").unique())
-    all_numbers = pd.to_numeric(text, errors="coerce").notna().all()
-    has_blanks = (gaps(values) & values.notna()).any()
-    return bool(all_numbers and (has_blanks or text.str.contains(".", regex=False).any()))
 
 
 def _spelled(values: pd.Series) -> tuple[Positions, list[str]]:
@@ -190,7 +187,5 @@ def _spelled(values: pd.Series) -> tuple[Positions, list[str]]:
     Yes and yes are spelt alike. So are 7, 7.0 and "7", as a gap turns whole numbers into floats.
     """
     codes, distinct = (values if values.dtype == "str" else values.astype("str")).array.factorize()
-    return codes + 1, [
-        "",
-        *(WHOLE_FLOAT.sub(r"\1", text.strip().lower()) for text in distinct.tolist()),
-    ]
+    plain = (normalize("NFKC", text).strip().lower() for text in distinct.tolist())
+    return codes + 1, ["", *(WHOLE_FLOAT.sub(r"\1", text) for text in plain)]

@@ -94,7 +94,7 @@ class Forest:
         return cls(
             roots.astype(np.int32),
             column.astype(np.min_scalar_type(len(ranks.knots))),
-            cut.astype(np.float32),
+            _rounded_down(cut),
             right.astype(np.int32),
             (np.round(value / VALUE_STEP) * VALUE_STEP).astype(np.float32),
         )
@@ -136,3 +136,9 @@ class Forest:
             walking = np.flatnonzero(self.right.take(node) != node)
             node, start, pair = node.take(walking), start.take(walking), pair.take(walking)
         return leaves.reshape(len(roots), len(rows))
+
+
+def _rounded_down(cuts: Floats) -> NDArray[np.float32]:
+    """Return cuts as float32. One that was rounded up could reach the value above it."""
+    nearest = cuts.astype(np.float32)
+    return np.where(nearest > cuts, np.nextafter(nearest, np.float32(-np.inf)), nearest)

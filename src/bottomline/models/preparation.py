@@ -3,15 +3,20 @@
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from bottomline.data.frames import as_frame
-from bottomline.errors import InputError, hint
-from bottomline.models.columns import is_constant, is_identifier
-from bottomline.models.features import Feature, Name, Needs
+from bottomline.data.columns import is_constant, is_identifier
+from bottomline.data.frames import Name, are_positions
+from bottomline.data.spelling import name_key
+from bottomline.errors import InputError
+from bottomline.models.features import Feature, Needs
+
+# A date that is so closely correlated with the time column tells the time as well.
+TELLS_THE_TIME = 0.95
 
 
 @dataclass(frozen=True)
@@ -35,21 +40,13 @@ class Preparation:
 
         Given a list to ``keep``, even an empty one, leave out any other identifier or constant.
         """
-        columns = frame.columns.tolist()
-        if odd := [name for name in columns if not isinstance(name, str | int)]:
-            raise InputError(f"A column is named {odd[0]!r}. Name it with text or a whole number.")
-        if unknown := [name for name in ignore if name not in columns]:
-            raise InputError(
-                f"`ignore` names {unknown[0]!r}, which is not a column. {hint(unknown[0], columns)}"
-            )
-        seen = [name for name in columns if name not in ignore]
+        columns, hidden = frame.columns.tolist(), {*ignore}
+        seen = [name for name in columns if name not in hidden]
         if not seen:
             raise InputError("No column is left to learn from. Add some, or ignore fewer.")
         features = [
-            Feature.learn(
-                name, frame[name], needs, is_category=bool({name, place} & {*needs.categories})
-            )
-            for place, name in enumerate(seen)
+            Feature.learn(name, frame[name], needs, is_category=name in needs.categories)
+            for name in seen
         ]
         reasons = {
             feature.name: reason
@@ -68,46 +65,72 @@ class Preparation:
         """The names of the columns that the models see."""
         return [feature.name for feature in self.features]
 
-    def name_columns(self, X: Any, optional: Collection[Name] = ()) -> pd.DataFrame:
-        """Return ``X`` as a frame. Columns match by name or, where one side has none, by place.
+    def without_trend(self, frame: pd.DataFrame, time: Name, keep: Collection[Name]) -> Self:
+        """Keep from the models which period a row is in, which says nothing of later periods.
 
-        The ``optional`` columns may be left out, but by place only all together.
+        Trees would give every future row the rate of the last few days that they saw. The hour,
+        the weekday and the days between two dates stay.
         """
-        frame, needed = as_frame(X), [name for name in self.columns if name not in optional]
-        unnamed = not isinstance(X, pd.DataFrame) or _are_places(frame.columns.tolist())
-        if not unnamed and not _are_places(self.columns):
-            return frame
-        if isinstance(X, pd.DataFrame) and {*needed} <= {*frame.columns}:
-            return frame
-        if frame.shape[1] == len(needed):
-            return frame.set_axis(needed, axis="columns")
-        if frame.shape[1] != len(self.columns):
-            raise InputError(
-                f"X has {frame.shape[1]} features, but BayesSearchCV is expecting "
-                f"{len(self.columns)} features as input. Pass the columns that it was fitted on."
+        ranks = frame[time].rank()
+
+        def tells_the_time(one: Feature) -> bool:
+            if one.name in keep or one.kind == "as_is":
+                return False
+            is_dated = one.kind == "date" and one.typical is not None and ranks.nunique() > 1
+            return one.name == time or (
+                is_dated and ranks.corr(frame[one.name].rank()) >= TELLS_THE_TIME
             )
-        return frame.set_axis(self.columns, axis="columns")
+
+        measured_to = {one.until for one in self.features}
+        features, left_out = [], [*self.left_out]
+        for one in self.features:
+            if not tells_the_time(one):
+                features.append(one)
+                continue
+            rest = one.without_trend(frame[one.name]) if one.kind == "date" else None
+            if rest and (rest.parts or rest.until is not None or rest.name in measured_to):
+                features.append(rest)
+            else:
+                left_out.append([one.name, "time"])
+        return replace(self, features=features, left_out=left_out) if features else self
+
+    def sorted_by_name(self) -> Self:
+        """Return the features in an order that does not depend on the table's."""
+        if are_positions(self.columns):
+            return self
+        return replace(
+            self,
+            features=sorted(self.features, key=lambda one: (not one.levels, name_key(one.name))),
+        )
+
+    @property
+    def sources(self) -> list[Name]:
+        """The input column that each prepared one comes from."""
+        return [feature.name for feature in self.features for _ in feature.names]
+
+    @cached_property
+    def names(self) -> list[Name]:
+        """The names of the prepared columns."""
+        names = [name for feature in self.features for name in feature.names]
+        return _distinct(
+            [re.sub(r"\W", "_", str(one)) for one in names] if self.plain_names else names
+        )
+
+    def in_table_order(self, prepared: Any) -> Any:
+        """Return a copy of prepared columns, in the order that their inputs had in the table."""
+        places = {name: place for place, name in enumerate(self.columns)}
+        order = np.argsort([places[name] for name in self.sources], kind="stable")
+        return prepared.take(order, axis=1).copy()
 
     def apply(self, frame: pd.DataFrame) -> Any:
         """Return what the models take: a frame, or an array if they were given one of numbers."""
-        names, arrays = zip(
-            *(prepared for feature in self.features for prepared in feature.prepare(frame)),
-            strict=True,
-        )
-        spelled = [re.sub(r"\W", "_", str(name)) if self.plain_names else name for name in names]
+        arrays = (values for feature in self.features for values in feature.prepare(frame))
         # Boosters only read, so they share the user's columns and a large table is not held twice.
-        prepared = dict(zip(_distinct(spelled), arrays, strict=True))
+        prepared = dict(zip(self.names, arrays, strict=True))
         table = pd.DataFrame(prepared, copy=not self.plain_names)
-        if _are_places(self.columns) and table.select_dtypes("category").columns.empty:
+        if are_positions(self.columns) and table.select_dtypes("category").columns.empty:
             return table.to_numpy()
         return table
-
-
-def as_names(given: Any) -> tuple[Name, ...]:
-    """Return a list of columns, of which the user may have given one alone, or none."""
-    if given is None:
-        return ()
-    return tuple(pd.Index([given] if np.isscalar(given) else list(given)).tolist())
 
 
 def _useless(feature: Feature, frame: pd.DataFrame) -> str | None:
@@ -121,15 +144,11 @@ def _useless(feature: Feature, frame: pd.DataFrame) -> str | None:
 def _with_intervals(features: list[Feature]) -> list[Feature]:
     """Have each date measured against the one that is usually latest, as an age is."""
     dated = [one for one in features if one.kind == "date" and one.typical]
-    latest = max(dated, key=lambda one: str(one.typical), default=None)
+    latest = max(dated, key=lambda one: (one.typical, str(one.name)), default=None)
     return [
         replace(one, until=latest.name) if latest and one in dated and one is not latest else one
         for one in features
     ]
-
-
-def _are_places(names: list[Any]) -> bool:
-    return names == list(range(len(names)))
 
 
 def _distinct(names: list[Name]) -> list[Name]:

@@ -203,15 +203,13 @@ class BinaryClassificationObjective(Objective):
                 self.may_be_empty,
             )
 
-    def check_rule_on(self, known: pd.DataFrame) -> None:
-        """Raise ``InputError`` if the user's rule needs more than the ``known`` columns."""
+    def decides_without(self, frame: pd.DataFrame, names: Collection[Any]) -> bool:
+        """Say whether the user's rule can decide these rows without the named columns."""
         try:
-            self.check_rule(known, self._default_threshold())
-        except InputError as error:
-            raise InputError(
-                f"The decision_function of {self.name} reads a column that is in `known_after`. "
-                "Decide by what is known at the time."
-            ) from error
+            self.check_rule(frame.drop(columns=[*names]), self._default_threshold())
+        except InputError:
+            return False
+        return True
 
     def check_rows(self, cases: Cases) -> None:
         """Raise ``InputError`` if these cases lack a column or an amount that the score needs."""

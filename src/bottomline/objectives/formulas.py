@@ -10,6 +10,7 @@ from collections.abc import Callable
 from functools import reduce
 from itertools import pairwise
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -24,7 +25,7 @@ from bottomline.data.frames import (
     numbers,
     refuse_gaps,
 )
-from bottomline.errors import InputError, hint
+from bottomline.errors import InputError, RowError, hint
 
 ARITHMETIC: dict[type, Callable[..., Any]] = {
     ast.Add: np.add,
@@ -103,10 +104,11 @@ class Formula:
         """Return a finite number for every row. An empty cell is an error."""
         values = self._run(_Columns(frame, self.text, allow_gaps=False))
         if (bad := ~np.isfinite(values)).any():
-            raise self._error(
+            error = self._error(
                 f"gives {values[bad][0]} in {name_rows(frame.index, bad)}. Guard the division, "
                 "power or logarithm, for example with max() or where()."
             )
+            raise RowError(str(error), frame.index[bad], "a payoff is not a finite number")
         return values
 
     def holds(self, frame: pd.DataFrame) -> Flags:
@@ -155,9 +157,7 @@ class Formula:
             case ast.Compare(left, operators, others) if set(map(type, operators)) <= {
                 *COMPARISONS
             }:
-                pairs = zip(operators, pairwise([left, *others]), strict=True)
-                tests = [self._compare(operator, *pair) for operator, pair in pairs]
-                return lambda columns: reduce(np.multiply, [test(columns) for test in tests])
+                return self._chain(operators, [left, *others])
             case ast.Call(ast.Name(name), arguments, []):
                 return self._call(name, arguments)
         raise self._error(
@@ -190,7 +190,19 @@ class Formula:
         other = self._compile(arguments[1])
         return lambda columns: function(numbers(columns.named(filled)), other(columns))
 
-    def _compare(self, operator: ast.cmpop, left: ast.expr, right: ast.expr) -> Term:
+    def _chain(self, operators: list[ast.cmpop], operands: list[ast.expr]) -> Term:
+        """Compile ``a < b < c``, in which each operand is worked out once."""
+        if len(operators) == 1 and (test := self._text_test(operators[0], *operands)):
+            return test
+        compares = [COMPARISONS[type(operator)] for operator in operators]
+
+        def holds(*values: Any) -> Floats:
+            tests = zip(compares, pairwise(values), strict=True)
+            return reduce(np.multiply, [_truth(compare, *pair) for compare, pair in tests])
+
+        return self._apply(holds, operands)
+
+    def _text_test(self, operator: ast.cmpop, left: ast.expr, right: ast.expr) -> Term | None:
         compare = COMPARISONS[type(operator)]
         match (left, right):
             case (ast.Name() as node, ast.Constant(str() as text)) | (
@@ -199,7 +211,7 @@ class Formula:
             ) if isinstance(operator, ast.Eq | ast.NotEq):
                 name = self._name(node)
                 return lambda columns: _truth(compare, columns.equals(name, text), np.float64(1))
-        return self._apply(lambda a, b: _truth(compare, a, b), [left, right])
+        return None
 
 
 def gap_advice(name: str) -> str:
@@ -241,7 +253,9 @@ class _Columns:
                 f"{self._user} compares the numbers in {name!r} with the text {text!r}. "
                 "Remove the quotes."
             )
-        spelled = values.astype("str").str.strip()
+        spelled, text = values.astype("str").str.strip(), normalize("NFKC", text)
+        spelled = spelled.map({one: normalize("NFKC", one) for one in spelled.dropna().unique()})
+        spelled = spelled.astype("str")
         same = (spelled == text).to_numpy()
         if (nearly := (spelled.str.lower() == text.lower()).to_numpy() & ~same).any():
             raise InputError(

@@ -8,7 +8,7 @@ import pandas as pd
 
 from bottomline.data.cases import Cases
 from bottomline.data.frames import Floats, amounts, column, name_rows
-from bottomline.errors import InputError
+from bottomline.errors import InputError, RowError
 from bottomline.objectives.payoffs import Cell, as_cell
 from bottomline.objectives.presets import FlagOrPass
 
@@ -97,8 +97,10 @@ class _ShareLost(NamedTuple):
 def _amounts(frame: pd.DataFrame, name: str | int) -> Floats:
     amount = amounts(column(frame, name, "FraudCost (`amount_col`)"))
     if (negative := amount < 0).any():
-        raise InputError(
+        raise RowError(
             f"Column {name!r} is negative in {name_rows(frame.index, negative)}, "
-            "which would make a missed fraud a gain. Leave refunds out, or drop the sign."
+            "which would make a missed fraud a gain. Leave refunds out, or drop the sign.",
+            frame.index[negative],
+            f"{name} is negative",
         )
     return amount

@@ -8,7 +8,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, Literal, get_args
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 
@@ -43,6 +43,16 @@ class Limit:
 
     def __str__(self) -> str:
         return f"{self.kind} {self.bound:g}" + ("" if self.of is None else f" of {self.of!r}")
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the limit as a policy stores it, and as a journal's name digests it."""
+        named = {"kind": self.kind, "bound": self.bound, "of": self.of}
+        return named | {"action": self.action, "outcome": self.outcome}
+
+    @classmethod
+    def from_dict(cls, saved: Mapping[str, Any]) -> Self:
+        """Undo ``to_dict``."""
+        return cls(saved["kind"], saved["bound"], saved["of"], saved["action"], saved["outcome"])
 
     @property
     def is_cap(self) -> bool:

@@ -3,7 +3,7 @@
 import math
 import warnings
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from numbers import Real
@@ -19,7 +19,10 @@ from bottomline.data.frames import Codes, Floats, finite
 from bottomline.data.labels import Label, Labels
 from bottomline.data.probabilities import by_outcome, leaning_to
 from bottomline.errors import InputError, hint
+from bottomline.objectives import thresholds
 from bottomline.objectives.base import Objective, Scorer
+from bottomline.objectives.confusion import Confusion
+from bottomline.objectives.limits import Limit, cuts_within
 
 # The scorers that read probabilities. All others read decisions.
 PROBABILITY_METRICS = (
@@ -31,6 +34,8 @@ PROBABILITY_METRICS = (
     "d2_log_loss_score",
     "d2_brier_score",
 )
+# The scorers that have no value on rows that lack a class.
+NEED_EVERY_CLASS = ("roc_auc", "average_precision", "d2_", "top_k_accuracy")
 # The scorers that give another value if the two labels swap places.
 ONE_SIDED_METRICS = {"average_precision", "f1", "jaccard", "precision", "recall"}
 ONE_SIDED_METRICS |= {"positive_likelihood_ratio", "neg_negative_likelihood_ratio"}
@@ -83,8 +88,8 @@ class MetricObjective(Objective):
         """The scorers' names."""
 
     @abstractmethod
-    def combine(self, scores: Mapping[str, float]) -> float:
-        """Make the objective's score from each metric's."""
+    def combine(self, scores: Mapping[str, Any]) -> Any:
+        """Make the objective's score from each metric's, or an array of them from arrays."""
 
     def losses(self, scores: Mapping[str, float]) -> dict[str, float]:
         """Return each metric's squared gap, where it has an ideal value."""
@@ -120,6 +125,24 @@ class MetricObjective(Objective):
         return lambda actions, probability: self.combine(
             {metric: measure(metric, cases, actions, probability) for metric in self.metrics}
         )
+
+    def tune_cut(
+        self, statistic: Floats, probability: Floats, cases: Cases, limits: Sequence[Limit]
+    ) -> float:
+        """Find the best ``t`` for the rule ``statistic > t``. The usual metrics take one sort."""
+        counts = Confusion.by_threshold(statistic, cases)
+        scores = {
+            metric: np.full(len(counts.tp), measure(metric, cases, cases.outcomes, probability))
+            if metric.startswith(PROBABILITY_METRICS)
+            else counts.metric(metric)
+            for metric in self.metrics
+        }
+        if not self.reads_decisions or any(values is None for values in scores.values()):
+            return super().tune_cut(statistic, probability, cases, limits)
+        allowed = cuts_within(limits, statistic, cases)
+        losses = np.asarray(self.combine(scores))[allowed] * self.loss(1)
+        # Of equally good cuts, the one that flags fewest rows.
+        return float(thresholds.cuts_of(statistic)[allowed][::-1][losses[::-1].argmin()])
 
     def check(self, cases: Cases) -> None:
         """Raise ``InputError`` if a scorer does not apply to these classes."""
@@ -162,7 +185,7 @@ class Metric(MetricObjective):
         """The scorer's name."""
         return [self.metric]
 
-    def combine(self, scores: Mapping[str, float]) -> float:
+    def combine(self, scores: Mapping[str, Any]) -> Any:
         """Return the one score."""
         return scores[self.metric]
 
@@ -209,10 +232,10 @@ class MetricTargets(MetricObjective):
         """The scorers' names, in the order of the matrix."""
         return list(self.targets)
 
-    def combine(self, scores: Mapping[str, float]) -> float:
+    def combine(self, scores: Mapping[str, Any]) -> Any:
         """Return the weighted distance from the ideal."""
         gap = np.array([ideal - scores[metric] for metric, ideal in self.targets.items()])
-        return float(np.sqrt(gap @ self.weights_matrix @ gap))
+        return np.sqrt((gap * (self.weights_matrix @ gap)).sum(axis=0)).tolist()
 
     def losses(self, scores: Mapping[str, float]) -> dict[str, float]:
         """Return each metric's squared gap."""

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.frames import Flags, column_hint, refuse_gaps
-from bottomline.errors import InputError
+from bottomline.errors import InputError, RowError
 
 Run = Callable[[pd.DataFrame], object]
 
@@ -108,6 +108,8 @@ def _holds_numbers(values: pd.Series) -> bool:
 
 
 def _explained(error: Exception, what: str, frame: pd.DataFrame) -> InputError:
+    if isinstance(error, RowError):
+        return RowError(str(error), error.rows, error.status)
     if isinstance(error, InputError):
         return InputError(str(error))
     by_attribute = isinstance(error, AttributeError) and isinstance(error.obj, pd.DataFrame)

@@ -1,14 +1,15 @@
 """Checking a table against the parameters, before anything is trained or saved."""
 
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import pandas as pd
 
-from bottomline.data.cases import Cases
 from bottomline.data.frames import column
-from bottomline.data.labels import Labels
 from bottomline.decisions.terms import Terms
-from bottomline.errors import InputError, listing
+from bottomline.errors import InputError
 from bottomline.evaluation.today import todays_actions
-from bottomline.models.leaks import find_leaks
 from bottomline.pipelines.parameters import (
     DataParameters,
     ObjectiveParameters,
@@ -16,7 +17,25 @@ from bottomline.pipelines.parameters import (
     SearchParameters,
 )
 
+# The section of the parameters that each of the library's settings is in.
+SECTIONS = dict.fromkeys(
+    ["ignore", "confirmed", "text", "decimal", "day_first", "time", "id"], "data"
+)
+SECTIONS["max_errors"] = "scoring"
 
+
+@contextmanager
+def naming_parameters() -> Iterator[None]:
+    """Have the library's errors name a project's keys, such as `data.ignore` for `ignore`."""
+    try:
+        yield
+    except InputError as error:
+        settings = re.compile(f"`({'|'.join(SECTIONS)})`")
+        error.args = (settings.sub(lambda key: f"`{SECTIONS[key[1]]}.{key[1]}`", str(error)),)
+        raise
+
+
+@naming_parameters()
 def check_table(
     table: pd.DataFrame,
     data: DataParameters,
@@ -24,22 +43,20 @@ def check_table(
     search: SearchParameters,
 ) -> None:
     """Raise ``InputError`` unless every row can be decided and scored."""
-    data.unseen(table)
-    data.order(table, None)
-    for name in data.confirmed:
-        column(table, name, "`data.confirmed`")
-    (X, y, weights), scoring = data.separate(table), objective.build()
-    labels = scoring.labels_of(y, data.positive)
+    scoring = objective.build()
+    labels = scoring.labels_of(data.separate(table)[1], data.positive)
+    cases, _ = data.cases(table, labels)
     terms = Terms.settle(
         scoring,
         labels,
-        Cases.gather(X, labels.encode(y), weights),
+        cases,
         limits=search.limits,
         known_after=data.known_after,
         decision=search.decision,
+        confirmed=data.confirmed,
     )
     if data.baseline is not None:
-        todays_actions(data.baseline, terms, X)
+        todays_actions(data.baseline, terms, cases.frame)
 
 
 def check_segments(table: pd.DataFrame, data: DataParameters, report: ReportParameters) -> None:
@@ -50,17 +67,3 @@ def check_segments(table: pd.DataFrame, data: DataParameters, report: ReportPara
                 f"The report always shows the target. Take {name!r} out of `report.segments`."
             )
         column(table, name, "`report.segments`")
-
-
-def refuse_leaks(rows: pd.DataFrame, data: DataParameters) -> None:
-    """Stop if a feature alone gives the target away, unless the user has confirmed it."""
-    X, y, _ = data.separate(rows)
-    outcomes = Labels.find(y, data.positive, either_will_do=True).encode(y)
-    cases = Cases.gather(X.drop(columns=data.unseen(rows)), outcomes)
-    if leaks := find_leaks(cases, data.confirmed):
-        best = max(leaks.values())
-        raise InputError(
-            f"{listing(leaks)} alone gives away {data.target!r} (ROC AUC {best:.3f}). If it is "
-            "filled in after the outcome, list it in `data.ignore`. If you really know it when you "
-            "decide, list it in `data.confirmed`."
-        )

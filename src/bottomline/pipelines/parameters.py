@@ -1,20 +1,24 @@
 """What the parameter files may hold."""
 
+from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
 import pandas as pd
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
+from bottomline.data.cases import Cases
 from bottomline.data.examples import EXAMPLES
 from bottomline.data.frames import Floats, amounts, column
-from bottomline.data.labels import Label
+from bottomline.data.labels import Label, Labels
 from bottomline.data.numerals import Decimal
-from bottomline.data.ordering import Order
 from bottomline.data.reading import TableFile
+from bottomline.data.roles import Roles
+from bottomline.data.schema import set_formats
 from bottomline.decisions.rules import Decision
 from bottomline.errors import InputError, hint
+from bottomline.evaluation.batch import MOST_ERRORS
 from bottomline.evaluation.today import baseline_column
-from bottomline.models.learners import BUILT_IN
+from bottomline.models.learners import BUILT_IN, built_in
 from bottomline.objectives import Objective
 from bottomline.objectives.formulas import Formula
 from bottomline.objectives.registry import build_objective
@@ -25,6 +29,11 @@ from bottomline.search.yaml_spaces import parse_space
 
 def _as_list(value: Any) -> Any:
     return [] if value is None else value if isinstance(value, list) else [value]
+
+
+def _as_conditions(value: Any) -> Any:
+    """Tell no filter from one that was not given. On the command line, [] is text."""
+    return None if value is None else [] if value == "[]" else _as_list(value)
 
 
 Names = Annotated[list[str], BeforeValidator(_as_list)]
@@ -71,22 +80,24 @@ class DataParameters(_Section):
         return self
 
     @property
-    def ways(self) -> dict[str, str | None]:
-        """How numbers and dates are spelt, as far as the user has said."""
-        first = {True: "day", False: "month", None: None}[self.day_first]
-        return {"number": self.decimal, "date": first}
+    def formats(self) -> dict[str, str | None]:
+        """How numbers and dates are written, as far as the user has said."""
+        return set_formats(self.decimal, self.day_first)
 
     @property
     def as_text(self) -> list[str]:
         """The columns that stay as they were typed."""
         return [*self.text, *filter(None, [self.id, self.group])]
 
-    def order(self, table: pd.DataFrame, gap: Any) -> Order:
-        """Return the rows' times and groups."""
-        time = column(table, self.time, "`data.time`") if self.time else None
-        return Order.of(
-            time, column(table, self.group, "`data.group`") if self.group else None, gap
-        )
+    def cases(self, table: pd.DataFrame, labels: Labels, gap: Any = None) -> tuple[Cases, Roles]:
+        """Return a table's rows with their times and groups, and the roles that those go by."""
+        X, y, weights = self.separate(table)
+        hidden, confirmed = tuple(self.unseen(table)), tuple(self.confirmed)
+        roles = Roles(hidden, confirmed, id=self.id, group=self.group, time=self.time)
+        roles.check(X)
+        cases = Cases.gather(X, labels.encode(y), weights)
+        roles = roles.with_inferred_time(X, cases.outcomes)
+        return replace(cases, order=roles.order(X, cases.outcomes, gap=gap)), roles
 
     def unseen(self, table: pd.DataFrame) -> list[str]:
         """Return the columns, other than the target, that no model sees."""
@@ -100,6 +111,12 @@ class DataParameters(_Section):
             if name != self.target:
                 column(table, name, f"`data.{role}`")
         return [name for name, _ in named if name != self.target]
+
+    @property
+    def filter_in_use(self) -> tuple[str, ...]:
+        """The conditions that apply to new rows: those that read no outcome, and not the time."""
+        late = {self.target, self.time, *self.known_after}
+        return tuple(one for one in self.filter if late.isdisjoint(Formula(one).columns))
 
     def separate(self, table: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series, Floats | None]:
         """Return a table without its target, the target, and the weights if there are any."""
@@ -159,8 +176,8 @@ class SearchParameters(_Section):
     def _check(self) -> Self:
         spaces = self.arguments()["param_distributions"]
         for name in self.spaces:
-            space_for(None, spaces, [name])
-        space_for(None, None, self.models)
+            built_in(name)
+        space_for(None, spaces, self.models)
         return self
 
     def terms(self) -> dict[str, Any]:
@@ -187,6 +204,8 @@ class ScoringParameters(_Section):
     policy: str | None = None
     budget: Any = None
     reasons: int = Field(default=0, ge=0, le=20)
+    filter: Annotated[list[str] | None, BeforeValidator(_as_conditions)] = None
+    max_errors: float = Field(default=MOST_ERRORS, ge=0, le=1)
 
 
 class MlflowParameters(_Section):

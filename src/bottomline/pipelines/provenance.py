@@ -55,6 +55,7 @@ def require_same_terms(
 def require_same_rows(record: dict[str, Any], data: DataParameters) -> None:
     """Stop if the stored rows were read or chosen otherwise. What models see of them may change."""
     free = {key: record["data"][key] for key in ("ignore", "confirmed", "known_after", "baseline")}
+    free["encoding"] = record["data"]["encoding"]
     require_unchanged("data", record["data"], data.model_dump() | free, rerun_from("ingestion"))
 
 

@@ -5,12 +5,14 @@ there, in a folder of this run's own, so that no later run can destroy it.
 """
 
 import json
+import re
 import shutil
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 
+import numpy as np
 import pandas as pd
 from kedro.io import AbstractDataset
 from kedro_datasets import json as kedro_json
@@ -26,6 +28,8 @@ from bottomline.pipelines.datasets import Place, path_of
 from bottomline.pipelines.parameters import ObjectiveParameters
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+# Such as a telephone number, which cannot run as a formula.
+SIGNED_NUMBER = re.compile(r"[-+]\d+(\.\d+)?")
 
 
 class _Kept:
@@ -155,9 +159,10 @@ def _write_csv(chunks: Iterable[pd.DataFrame], file: Path) -> None:
         for number, chunk in enumerate(chunks):
             safe = chunk.rename(columns=_as_text)
             for name in safe.select_dtypes(exclude=["number", "bool"]):
-                safe[name] = safe[name].astype(object).map(_as_text)
+                safe[name] = np.array([*map(_as_text, safe[name])], dtype=object)
             safe.to_csv(opened, index=False, header=not number)
 
 
 def _as_text(cell: Any) -> Any:
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell
+    is_formula = isinstance(cell, str) and cell.startswith(FORMULA_STARTS)
+    return f"'{cell}" if is_formula and not SIGNED_NUMBER.fullmatch(cell) else cell

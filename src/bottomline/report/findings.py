@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from bottomline.errors import listing
-from bottomline.report.numbers import money, number, percent, rows
-from bottomline.report.wording import Summary, lead, outcome_name, way
+from bottomline.report.numbers import percent, rows
+from bottomline.report.wording import Summary, lead, objection, outcome_name, repeats_sentence, way
 
-LEFT_OUT = {"identifier": "row identifiers", "constant": "constant"}
+LEFT_OUT = {"identifier": "row identifiers", "constant": "constant", "time": "the time"}
 FEW_ROWS = 30
 # An outcome's share has shifted if it is off by this factor, and by so many standard errors.
 SHIFT, SHIFT_ERRORS = 1.25, 3
@@ -23,14 +23,15 @@ class Finding(NamedTuple):
 
 def findings(summary: Summary) -> list[Finding]:
     """Return those of the checks that could be made."""
-    checks = (_split, _filter, _leaks, _left_out, _repeats, _rarest, _rates, _drift)
+    checks = (_split, _time, _period, _filter, _leaks, _left_out, _repeats, _rarest, _rates, _drift)
     return [finding for check in checks for finding in check(summary)]
 
 
 def cautions(summary: Summary) -> list[str]:
     """Return what qualifies the headline."""
     test, lines = summary["test"], [one.found for one in findings(summary) if one.caution]
-    if (largest := test["largest_rows"]) and largest["share"] > 0.5 and lead(test)["gain_is_clear"]:
+    is_claimed = lead(test)["gain_is_clear"] and not objection(test)
+    if (largest := test["largest_rows"]) and largest["share"] > 0.5 and is_claimed:
         part = f"{percent(largest['share'])} of the gain over {way(test['yardstick'])}"
         lines.append(f"Just {rows(largest['rows'])} made {part}.")
     if test["yardstick"] and not test["baselines"][test["yardstick"]]["keeps_limits"]:
@@ -45,7 +46,7 @@ def cautions(summary: Summary) -> list[str]:
 
 def for_the_terminal(summary: Summary) -> list[str]:
     """Return the cautions, after what was left out of the training."""
-    left_out = [one.found for one in _left_out(summary)]
+    left_out = [one.found for check in (_time, _left_out) for one in check(summary)]
     return left_out + cautions(summary)
 
 
@@ -57,8 +58,24 @@ def _split(summary: Summary) -> Iterator[Finding]:
         kept.append(f"are later in {data['time']!r} than the training rows")
     if data["group"] is not None:
         kept.append(f"share no {data['group']!r} with the training rows")
+    if data.get("linked"):
+        kept.append("share no id and no copy with the training rows")
     drawn = "come from a file of their own" if data["test_file_rows"] else "were drawn at random"
     yield Finding("The split", f"The test rows {' and '.join(kept) or drawn}.")
+
+
+def _time(summary: Summary) -> Iterator[Finding]:
+    if summary["data"]["time_inferred"]:
+        found = f"The outcome's rate moves with the date, so {summary['data']['time']!r} was taken "
+        yield Finding(
+            "Time", found + "as the time. If it is an ordinary feature, list it in `confirmed`."
+        )
+
+
+def _period(summary: Summary) -> Iterator[Finding]:
+    if summary["test"]["period_too_short"]:
+        found = "The test period is too short to show how the gain changes over time, so the "
+        yield Finding("Test period", found + "interval may be too narrow.", caution=True)
 
 
 def _filter(summary: Summary) -> Iterator[Finding]:
@@ -86,26 +103,19 @@ def _left_out(summary: Summary) -> Iterator[Finding]:
         if names := [name for name, why in summary["policy"]["left_out"].items() if why == reason]:
             yield Finding("Columns", f"Left out as {words}: {listing(names)}.")
     if aside := summary["data"].get("set_aside"):
-        why = "to keep the test rows' time or groups apart"
+        why = "to keep the test rows' time, groups or copies apart"
         yield Finding("Rows", f"{aside:,} rows were set aside, {why}.")
 
 
 def _repeats(summary: Summary) -> Iterator[Finding]:
-    repeats, rest = summary["test"]["repeats"], summary["test"]["without_repeats"]
-    if repeats == 0:
-        yield Finding("Repeats", "No test row repeats a training row.")
-    if not repeats:
-        return
-    found = f"{rows(repeats, 'test')} had the features and the outcome of a training row."
-    if rest and rest["gain"] is None:
-        found += f" Without them the score is {number(rest['score'])}."
-    elif rest:
-        gain, before = (
-            money(one["gain_over_yardstick"], summary["currency"])
-            for one in (rest, summary["test"])
-        )
-        found += f" Without them the gain is {'the same' if gain == before else gain}."
-    yield Finding("Repeats", found, caution=repeats >= 0.01 * summary["test"]["rows"])
+    test = summary["test"]
+    if test["repeats"] == 0:
+        yield Finding("Repeats", "No test row is a training row, or a copy of one.")
+    elif test["repeats"] and objection(test):  # The headline has said so.
+        yield Finding("Repeats", repeats_sentence(summary))
+    elif test["repeats"]:
+        scope = " The headline is of the new rows, and the tables and charts are of all rows."
+        yield Finding("Repeats", repeats_sentence(summary) + scope, caution=True)
 
 
 def _rarest_outcome(summary: Summary) -> Summary:

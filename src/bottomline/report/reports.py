@@ -1,24 +1,26 @@
 """``evaluate``: the evaluation and its report as one call."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from html import escape
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from bottomline.data.cases import Cases
 from bottomline.data.files import replacing
-from bottomline.data.frames import digest_of
+from bottomline.data.frames import Name, as_names, digest_of
+from bottomline.data.ordering import Order
 from bottomline.decisions.policy import Policy
-from bottomline.errors import InputError
+from bottomline.decisions.statuses import DECIDED, filter_statuses
+from bottomline.errors import InputError, listing
 from bottomline.evaluation.description import describe_policy
-from bottomline.evaluation.evaluating import evaluate_cases, order_of
-from bottomline.models.features import Name
-from bottomline.models.preparation import as_names
+from bottomline.evaluation.evaluating import evaluate_cases, roles_for
+from bottomline.evaluation.today import baseline_columns
 from bottomline.report import findings, wording
 from bottomline.report.page import render_page
 from bottomline.search.account import account_of
@@ -91,7 +93,8 @@ def evaluate(
     model : BayesSearchCV or Policy
         Given a fitted search, the report also tells of its trials and its training rows.
     X, y, sample_weight
-        Rows that the search never saw. ``X`` includes the columns in ``known_after``.
+        Rows that the search never saw: no gain is claimed on any that it did. ``X`` includes the
+        columns in ``known_after``.
     baseline : str or dict, optional
         Today's rule: the name of a column of decisions, a formula that holds where a row is
         flagged, or ``{action: formula}``.
@@ -102,9 +105,9 @@ def evaluate(
     groups : column name or array-like, optional
         Rows of one group count as one observation in the interval. By default, as in the search.
     time : column name, optional
-        The interval then allows for good and bad spells. By default, as in the search.
+        The interval then allows for good and bad periods. By default, as in the search.
     training : (X, y) or (X, y, sample_weight), optional
-        The search's rows, to check for drift and for rows that repeat.
+        The search's rows. With them, a policy can also tell which rows share their groups.
 
     Returns
     -------
@@ -124,21 +127,43 @@ def evaluate(
     if currency is not None and not isinstance(currency, str):
         raise InputError(f"`currency` is {currency!r}. Give a symbol or a code, such as 'EUR'.")
     policy, trained_on, made = _origins(model)
-    cases = policy.cases(X, y, sample_weight)
+    by, group = as_names(segments), as_names(groups) if np.isscalar(groups) else ()
+    named = [*by, *group, *as_names(time), *baseline_columns(baseline)]
+    cases = policy.cases(X, y, sample_weight, also=named)
+    roles = roles_for(policy, cases.frame, groups, time)
+    cases = replace(
+        cases, order=roles.order(cases.frame, cases.outcomes, None if group else groups)
+    )
+    cases, filtered_out = _within_filter(policy, cases)
+    policy.objective.check_rows(cases)
     if training is not None:
         trained_on = policy.cases(*training)
-    order, named = order_of(policy, cases.frame, groups, time)
-    ledger, figures = evaluate_cases(
-        policy, cases, trained_on, order, named["time"], baseline, as_names(segments)
-    )
+        if policy.roles.group in trained_on.frame:
+            trained_on = replace(
+                trained_on, order=Order.of(None, trained_on.frame[policy.roles.group], None)
+            )
+    ledger, figures = evaluate_cases(policy, cases, trained_on, roles.time, baseline, by)
     data = {"target": plain(getattr(y, "name", None)), "positive": policy.labels.positive}
-    data |= {"source": None, "test_source": None, **named}
+    data |= {"source": None, "test_source": None, "filtered_out": filtered_out}
+    data |= {"time": roles.time, "time_inferred": roles.time_inferred, "group": roles.group}
     data |= {"test_sha256": digest_of(cases.frame, cases.outcomes, cases.weights)}
     summary = {"data": data, "currency": currency, "test": figures, **describe_policy(policy)}
     made_with = {"search": policy.record.get("versions"), "evaluation": dict(versions())}
     return Report(
         summary | made | {"seed": policy.record.get("seed"), "versions": made_with}, ledger
     )
+
+
+def _within_filter(policy: Policy, cases: Cases) -> tuple[Cases, dict[str, Any] | None]:
+    """Leave out the rows that the policy does not decide, and count them."""
+    kept = (filter_statuses(cases.frame, policy.schema.filter) == DECIDED).to_numpy()
+    if kept.all():
+        return cases, None
+    if not kept.any():
+        raise InputError(f"No row meets the policy's filter, {listing(policy.schema.filter)}.")
+    counts = np.bincount(cases.outcomes[~kept], minlength=len(policy.labels.classes)).tolist()
+    outcomes = dict(zip(map(str, policy.labels.outcomes), counts, strict=True))
+    return cases.take(np.flatnonzero(kept)), {"rows": sum(counts), "outcomes": outcomes}
 
 
 def _origins(model: Any) -> tuple[Policy, Cases | None, dict[str, Any]]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from bottomline.errors import listing
-from bottomline.report.numbers import count, money, number, percent
+from bottomline.report.numbers import count, money, number, percent, rows
 
 Summary = dict[str, Any]
 
@@ -19,18 +19,58 @@ RULES = {
     "threshold": "A cut on the probability",
     "objective": "The objective's decision function",
 }
+NOT_NEW = {
+    "training_rows": "are training rows, or copies of them",
+    "shared_group": "share a group, such as a customer, with training rows",
+    "not_later": "are not later than the training rows",
+}
 # By action and outcome, where each action predicts one of two labels.
 RESULTS = [["true negative", "false negative"], ["false positive", "true positive"]]
 
 
+def counted(test: dict[str, Any]) -> dict[str, Any]:
+    """Return the figures of the test rows that can prove a gain: those that are new."""
+    return dict(test["without_repeats"] or test)
+
+
 def lead(test: dict[str, Any]) -> dict[str, Any]:
     """Return the gain that the headline is of: over today's rule, or the best simple one."""
-    return dict(test["today"] or test["best_allowed"] or test)
+    new = counted(test)
+    return dict(new["today"] or new["best_allowed"] or new)
+
+
+def objection(test: dict[str, Any]) -> str | None:
+    """Say why these rows cannot prove anything, if they cannot."""
+    if leaks := test["checks"]["leaks"]:
+        return f"{listing(leaks)} gives the outcome away"
+    if test["repeats"] and not test["without_repeats"]:
+        reason = max(NOT_NEW, key=test["repeats_by_reason"].get)
+        return f"these rows {NOT_NEW[reason]}"
+    return None
+
+
+def repeats_sentence(summary: Summary) -> str:
+    """Say which test rows are not new, and what can be done about it."""
+    test = summary["test"]
+    counts = {reason: size for reason, size in test["repeats_by_reason"].items() if size}
+    found = _series([f"{size:,} {NOT_NEW[reason]}" for reason, size in counts.items()])
+    return f"Of the {rows(test['rows'], 'test')}, {found}. {_repeats_advice(summary)}"
+
+
+def _repeats_advice(summary: Summary) -> str:
+    data, words = summary["data"], "Only rows that are new to the policy can prove a gain."
+    if summary["test"]["repeats_by_reason"]["not_later"] and data["time_inferred"]:
+        words += (
+            f" The outcome moves with {data['time']!r}, so test on later rows. If that date is an "
+            "ordinary feature, list it in `confirmed`."
+        )
+    return words
 
 
 def way(name: str) -> str:
     """Name a simpler way to decide, given its key in the summary."""
     named = {"today": "today's rule", "likeliest": "the likeliest label"}
+    named["no_model"] = "the no-model baseline"
     return named.get(name) or f"always deciding {_quoted(name.removeprefix('always_'))}"
 
 
@@ -42,15 +82,16 @@ def yardstick(summary: Summary) -> str:
 def verdict(summary: Summary) -> str:
     """Give the result in a line."""
     test, objective = summary["test"], summary["objective"]
+    if reason := objection(test):
+        return f"No gain is claimed: {reason}"
     if test["payoff"] is None:
         better = "higher" if objective["greater_is_better"] else "lower"
-        return (
-            f"The policy scores {number(test['score'])} ({objective['name']}; {better} is better)"
-        )
+        score = number(counted(test)["score"])
+        return f"The policy scores {score} ({objective['name']}; {better} is better)"
     other = yardstick(summary)
     gain = money(abs(lead(test)["gain"]), summary["currency"])
     if is_loss(lead(test)):
-        return f"No proven gain: the policy earns {gain} less than {other}"
+        return f"The policy loses money: it earns {gain} less than {other}"
     if not lead(test)["gain_is_clear"]:
         return f"No proven gain over {other}"
     return f"The policy earns {gain} more than {other}"
@@ -63,38 +104,76 @@ def is_loss(figures: dict[str, Any]) -> bool:
 
 def headline(summary: Summary) -> list[str]:
     """Return the result on the test rows, in a few sentences."""
-    test, source = summary["test"], summary["data"]["test_source"]
-    rows = f"On {test['rows']:,} test rows" + (f" of {source}" if source else "")
-    rows += f", weighted to {count(test['population'])}," if test["population"] else ""
+    whole, source = summary["test"], summary["data"]["test_source"]
+    if reason := objection(whole):
+        advice = [] if whole["checks"]["leaks"] else [_repeats_advice(summary)]
+        return [f"No gain is claimed: {reason}.", *advice]
+    test, is_part = counted(whole), bool(whole["without_repeats"])
+    tested = f"On {'the ' * is_part}{test['rows']:,} {'new ' * is_part}test rows"
+    tested += f" of {source}" if source else ""
+    tested += (
+        f", weighted to {count(whole['population'])}," * (not is_part)
+        if whole["population"]
+        else ""
+    )
     if test["payoff"] is None:
-        return [f"{rows} the policy scores {number(test['score'])}.", *_other_scores(summary)]
+        others = [] if is_part else _other_scores(summary)
+        return [f"{tested} the policy scores {number(test['score'])}.", *others]
     currency, constant = summary["currency"], way(f"always_{test['best_constant']}")
-    theirs = money(test["baselines"][test["yardstick"]]["payoff"], currency)
+    theirs = money(test["payoff"] - test["gain_over_yardstick"], currency)
     ours = f"the policy's payoff is {money(test['payoff'], currency)}"
-    lines = [f"{rows} {ours}, against {theirs} for {way(test['yardstick'])}."]
+    lines = [f"{tested} {ours}, against {theirs} for {way(test['yardstick'])}."]
     if test["today"]:
         lines.append(_gain(test["today"], way("today"), currency))
     if not (allowed := test["best_allowed"]):
-        return [*lines, _gain(test, constant, currency)]
+        return [*lines, _gain(test, constant, currency), *_model_gain(summary)]
     beyond = money(test["gain"], currency)
     return [
         *lines,
         _gain(allowed, way(f"always_{allowed['action']}"), currency),
         f"Against {constant}, which the limits rule out, the gain is {beyond}.",
+        *_model_gain(summary),
     ]
+
+
+def _model_gain(summary: Summary) -> list[str]:
+    """Split the headline's gain into the part that needs no model, and the part that does."""
+    added, currency = counted(summary["test"])["no_model"], summary["currency"]
+    if not added:
+        return []
+
+    def amount(gain: float, savings: float | None) -> str:
+        share = "" if savings is None else f" (savings {percent(savings)})"
+        return money(gain, currency) + share
+
+    free = amount(added["gain_without_model"], added["savings_without_model"])
+    ours = amount(added["gain"], added["savings_added"])
+    first = "With no model, the payoffs and the base rate alone gain " + (
+        f"{free}." if added["gain_without_model"] else "nothing."
+    )
+    if added["gain_is_clear"]:
+        second = f"The model adds {ours}."
+    elif is_loss(added):
+        second = f"The model loses money against that: the difference is {ours}."
+    else:
+        second = f"The model adds nothing proven: the difference is {ours}."
+    return [f"{first} {second} {_interval(added, currency)}"]
+
+
+def _interval(figures: dict[str, Any], currency: str | None) -> str:
+    if not (bounds := figures["gain_interval"]):
+        return "There are too few rows or groups for an interval."
+    return f"Its 95% interval is {' to '.join(money(one, currency) for one in bounds)}."
 
 
 def _gain(figures: dict[str, Any], other: str, currency: str | None) -> str:
     savings = "" if figures["savings"] is None else f" (savings {percent(figures['savings'])})"
     gain = f"{money(figures['gain'], currency)}{savings}"
-    if not (bounds := figures["gain_interval"]):
-        interval = "There are too few rows or groups for an interval."
-    else:
-        interval = f"Its 95% interval is {' to '.join(money(one, currency) for one in bounds)}."
+    interval = _interval(figures, currency)
     if figures["gain_is_clear"]:
         return f"The gain over {other} is {gain}. {interval}"
     if is_loss(figures):
-        return f"The policy does clearly worse than {other}: the difference is {gain}. {interval}"
+        return f"The policy loses money against {other}: the difference is {gain}. {interval}"
     return f"There is no proven gain over {other}: the difference is {gain}. {interval}"
 
 
@@ -186,6 +265,9 @@ def _worth(limit: dict[str, Any], currency: str | None) -> str:
         return " The figures were earned outside it."
     if (price := limit["price"]) is None or limit["value"] is None:
         return ""
+    if limit["unused"] and limit["shadow_price"] and limit["kind"] == "max_share":
+        unused = rows(round(limit["unused"]))
+        return f" Room for {unused} was left unused, so more room is worth nothing."
     if price == 0:
         return " It does not bind, so loosening it would earn nothing."
     if limit["kind"] == "max_share":

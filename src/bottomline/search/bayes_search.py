@@ -5,7 +5,6 @@ import math
 import time
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing
-from dataclasses import replace
 from numbers import Integral, Real
 from os import PathLike
 from typing import Any, Self
@@ -19,29 +18,32 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from bottomline.data.cases import Cases
-from bottomline.data.frames import Floats, as_frame, column
-from bottomline.data.labels import Label, as_labels
-from bottomline.data.ordering import Order
+from bottomline.data.frames import Floats, Name, as_frame, as_names, column
+from bottomline.data.labels import Label
+from bottomline.data.roles import Roles
+from bottomline.data.schema import set_formats
 from bottomline.data.splitting import make_folds
 from bottomline.decisions.finishing import final_rule
 from bottomline.decisions.out_of_fold import OutOfFold
+from bottomline.decisions.plausibility import check_leaks
 from bottomline.decisions.policy import Policy
 from bottomline.decisions.rules import Decision
 from bottomline.decisions.terms import Terms
+from bottomline.decisions.training_summary import TrainingSummary
 from bottomline.errors import InputError
-from bottomline.models.features import Name
 from bottomline.models.learners import unfitted_copy
-from bottomline.models.preparation import Preparation, as_names
+from bottomline.models.recency import recency_weights
 from bottomline.objectives.registry import as_objective
 from bottomline.search.blending import Blender
 from bottomline.search.clock import Clock
 from bottomline.search.interrupts import deferring_ctrl_c
+from bottomline.search.journal import holds_format_1
 from bottomline.search.judging import Judge
-from bottomline.search.recording import plain
-from bottomline.search.running import Plan, run_search, workers_for
+from bottomline.search.running import Plan, has_journal, run_search, workers_for
 from bottomline.search.spaces import space_for
 from bottomline.search.study import algorithm
 from bottomline.search.training import Trainer
+from bottomline.search.training_data import TrainingData
 from bottomline.search.trials import tabulate
 from bottomline.search.warm_start import seed_of
 from bottomline.versions import versions
@@ -65,7 +67,7 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
     weights_matrix : array-like, optional
         ``W`` in the loss ``sqrt(g @ W @ g)`` of metric targets. The identity by default.
     cv : int, splitter or list of splits, default 5
-        An int gives shuffled, stratified folds, which keep any ``groups`` whole.
+        An int gives shuffled, stratified folds, which keep groups and copies of a row together.
     random_state : int, RandomState or Generator, optional
         Seeds the folds, hyperopt, and an estimator that has no seed. By default it is that of the
         search that made ``trials``, or 0 with a ``journal``, or random.
@@ -92,11 +94,20 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         treats them alike.
     ignore : list of column names, optional
         Columns that the objective may read and no model sees.
+    id : column name, optional
+        It names the rows, and no model sees it. Rows that share an id are a group.
     confirmed : list of column names, optional
-        Real features that look like row identifiers, which the built-in learners leave out, or
-        like leaks, of which the report warns.
+        Columns that are right as they are, although a check takes them for a leak, an identifier
+        or the time, or finds new categories in them.
+    text : list of column names, optional
+        Columns that are categories, although they look like numbers or dates.
+    decimal : {".", ","}, optional
+        The decimal mark of numbers that are text, if their cells do not show it.
+    day_first : bool, optional
+        Whether the text 03/04/2025 is in April, if the other cells do not show it.
     time : column name, optional
-        Each fold then validates on later rows than it trains on.
+        Each fold then validates on later rows than it trains on. By default it is a date column
+        with which the outcome's rate moves, if there is one.
     gap : float or str, optional
         How long a label takes to be known, in days or as text such as "12h" if ``time`` is dates.
     known_after : list of column names, optional
@@ -169,7 +180,11 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         lag: int = 4,
         positive: Label | None = None,
         ignore: Collection[Name] | None = None,
+        id: Name | None = None,
         confirmed: Collection[Name] | None = None,
+        text: Collection[Name] | None = None,
+        decimal: str | None = None,
+        day_first: bool | None = None,
         time: Name | None = None,
         gap: float | str | None = None,
         known_after: Collection[Name] | None = None,
@@ -195,7 +210,11 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         self.lag = lag
         self.positive = positive
         self.ignore = ignore
+        self.id = id
         self.confirmed = confirmed
+        self.text = text
+        self.decimal = decimal
+        self.day_first = day_first
         self.time = time
         self.gap = gap
         self.known_after = known_after
@@ -212,24 +231,46 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         space = space_for(self.estimator, self.param_distributions, self.models)
         algo = algorithm(self.algo)
 
-        frame, y = as_frame(X), as_labels(y)
-        labels = objective.labels_of(y, self.positive)
-        cases = Cases.gather(frame, labels.encode(y), sample_weight)
-        late = as_names(self.known_after)
-        terms = Terms.settle(
-            objective, labels, cases, limits=self.limits, known_after=late, decision=self.decision
-        )
-        times = None if self.time is None else column(frame, self.time, "`time`")
-        folds = make_folds(self.cv, cases, Order.of(times, groups, self.gap), seed)
-
+        plan = Plan(self.n_iter, self.timeout, algo, self.lag, self.trials, self.journal)
         learner = space.learners[0]  # The built-in learners all take the same columns.
-        keep = as_names(self.confirmed) if learner.built_in else None
-        preparation = Preparation.learn(frame, as_names(self.ignore) + late, learner.needs, keep)
-        judge = Judge(terms, cases, folds, preparation.seen)
-        trainer = Trainer.prepare(cases, labels, preparation, learner, folds=folds, seed=seed)
-        blender = Blender(space, trainer, labels, self.max_models)
+        late, confirmed = as_names(self.known_after), as_names(self.confirmed)
+        X = as_frame(X)
+        for name in late:
+            column(X, name, "`known_after`")
+        data = TrainingData.read(
+            X,
+            y,
+            sample_weight,
+            groups,
+            objective=objective,
+            learner=learner,
+            roles=self._roles(),
+            positive=self.positive,
+            gap=self.gap,
+            formats=set_formats(self.decimal, self.day_first),
+            text=as_names(self.text),
+        )
+        cases, labels, preparation = data.cases, data.labels, data.preparation(learner)
+        rules: dict[str, Any] = {"limits": self.limits, "decision": self.decision}
+        terms = Terms.settle(
+            objective, labels, cases, known_after=late, confirmed=confirmed, **rules
+        )
+        folds = make_folds(
+            self.cv, cases, cases.order, seed, time_inferred=data.roles.time_inferred
+        )
+        doubted = [name for name in preparation.seen if name not in confirmed]
+        leaks = check_leaks(cases, doubted, labels, data.target)
 
-        plan = Plan(self.n_iter, bool(self.timeout), algo, self.lag, self.trials, self.journal)
+        judge = Judge(terms, cases, folds, preparation.seen)
+        if holds_format_1(self.journal):
+            earlier = data.preparation(learner, as_in_format_1=True)
+            if has_journal(
+                plan, Trainer.prepare(data, earlier, learner, folds, seed), judge, space
+            ):
+                preparation = earlier
+        trainer = Trainer.prepare(data, preparation, learner, folds, seed)
+        blender = Blender(space, trainer, labels, self.max_models)
+        training = TrainingSummary.of(cases, preparation, leaks)
         workers = workers_for(trainer, self.n_jobs, self.scheduler)
         with deferring_ctrl_c() as interrupts:
             with closing(workers):
@@ -239,22 +280,33 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
 
         estimator, blend, verdict, weights = blended
         pool, probability, calibration = found.judge.pool, verdict.probability, verdict.calibration
-        finish = final_rule(pool, probability, calibration, verdict.rule)
-        kept = replace(cases, frame=frame.copy(deep=False))  # Unchanged if the user changes theirs.
-        self._out_of_fold = OutOfFold(kept, pool.rows, found.judge.fold_numbers, probability)
-        record = {"seed": seed, "versions": dict(versions()), "validation": finish.validation}
-        record["order"] = plain({"time": self.time, "group": _group_column(groups, frame)})
-        record["confirmed"] = [*as_names(self.confirmed)]
-        stamp, self.rule_comparison_ = self._out_of_fold.stamp, finish.comparison
+        rule = verdict.rule
+        if (recency := recency_weights(cases)) is not None:
+            recent = pool.cases.weights * recency[pool.rows]
+            calibration = calibration.levelled(verdict.raw, pool.cases.outcomes, recent)
+            probability, rule = calibration.apply(verdict.raw), None
+        finish = final_rule(pool, probability, calibration, training.base_rates, rule)
+        self._out_of_fold = OutOfFold(cases, pool.rows, found.judge.fold_numbers, probability)
+        self.rule_comparison_ = finish.comparison
         self.policy_ = Policy(
-            preparation, blend, calibration, terms, finish.rule, pool.estimates, stamp, record
+            data.schema,
+            preparation,
+            blend,
+            calibration,
+            terms,
+            finish.rule,
+            pool.estimates,
+            self._out_of_fold.stamp,
+            data.roles,
+            training,
+            {"seed": seed, "versions": dict(versions()), "validation": finish.validation},
         )
         self.best_estimator_ = estimator
         self.best_params_, self.best_score_ = dict(found.best.params), -found.best.loss
         self.cv_results_ = tabulate(found.trials, weights)
         self.trials_ = found.history
         self.classes_ = blend.classes_
-        self.n_features_in_ = frame.shape[1]
+        self.n_features_in_ = cases.frame.shape[1]
         self.n_splits_ = found.judge.n_folds
         return self
 
@@ -272,6 +324,7 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         """Score the policy by ``scoring``. A cost is negated, so that greater is better."""
         check_is_fitted(self)
         objective, cases = self.policy_.objective, self.policy_.cases(X, y, sample_weight)
+        objective.check_rows(cases)
         probability, actions = self.policy_.assess(cases.frame)
         return -objective.loss(objective.scorer(cases)(actions, probability))
 
@@ -308,6 +361,11 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         if not all(isinstance(name, str) for name in names):
             raise AttributeError("The search was fitted on columns without names.")
         return np.array(names, dtype=object)
+
+    def _roles(self) -> Roles:
+        id, time = (next(iter(as_names(name)), None) for name in (self.id, self.time))
+        hidden = as_names(self.ignore) + as_names(self.known_after)
+        return Roles(hidden, as_names(self.confirmed), id=id, time=time)
 
     def _seed(self) -> int:
         state = self.random_state
@@ -349,11 +407,3 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = True
         return tags
-
-
-def _group_column(groups: Any, frame: pd.DataFrame) -> Any:
-    """Return the name of the column that holds the groups, or True if no column does."""
-    if groups is None:
-        return None
-    name = getattr(groups, "name", None)
-    return name if name in frame.columns and np.array_equal(frame[name], groups) else True

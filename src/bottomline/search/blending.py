@@ -69,7 +69,9 @@ class Blender:
             estimator, own = self._models(entry)
             models += own
             weights += [weight / len(own)] * len(own)
-        blend = Blend(models, weights, self.labels)
+        blend = Blend(
+            models, weights, self.labels, [*getattr(self.trainer.sample.features, "columns", ())]
+        )
         shares = {entry.trial.number: weight for entry, weight in members}
         return Blended(blend if self._built_in else estimator, blend, verdict, shares)
 
@@ -90,9 +92,8 @@ class Blender:
 
     def _models(self, entry: Entry) -> tuple[Any, list[Model]]:
         candidate = self.space.decode(entry.trial.point)
-        learner, files = type(candidate.learner), entry.predictions.models
-        if self._bags and files:
-            return None, [Model(learner, learner.load(file), 1) for file in files]
+        if self._bags and (files := entry.predictions.models):
+            return None, [self.trainer.open_model(candidate.learner, file) for file in files]
         estimator, model = self.trainer.refit(candidate, entry.trial.details["rounds"])
         return estimator, [model]
 

@@ -6,6 +6,7 @@ order of its sets differs from run to run.
 
 import dis
 import sys
+from collections import deque
 from collections.abc import Iterator, Mapping, Set
 from contextlib import suppress
 from hashlib import sha256
@@ -21,10 +22,12 @@ import pandas as pd
 from hyperopt import pyll
 
 from bottomline.data.frames import hashes_of
+from bottomline.versions import LIBRARIES
 
 PLAIN = (type(None), bool, int, float, complex, str, bytes)
 LOADS = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF"}
 INSTALLED = {"site-packages", "dist-packages"}
+OURS_OR_PYTHON_S = {"bottomline", *sys.stdlib_module_names}
 
 
 def digest(*things: Any) -> str:
@@ -37,6 +40,29 @@ def digest(*things: Any) -> str:
     except RuntimeError:  # Too deep, or changing as it is read. It then equals nothing else.
         hasher.update(uuid4().bytes)
     return hasher.hexdigest()[:16]
+
+
+def installed_code(*things: Any) -> dict[str, str]:
+    """Return the version of each installed package that the things use, with a digest of its code.
+
+    ``digest`` knows such code by its name alone. Our own libraries go by their versions.
+    """
+    seen: dict[int, tuple[int, Any]] = {}
+    with suppress(RuntimeError):
+        deque(_spell(things, seen), maxlen=0)
+    code = [one for _, one in seen.values() if isinstance(one, type | FunctionType | ModuleType)]
+    code += [base for one in code if isinstance(one, type) for base in one.__mro__]
+    names = {_module_of(one).partition(".")[0] for one in code if _is_installed(one)}
+    found = {}
+    for name in sorted(names.intersection(sys.modules) - OURS_OR_PYTHON_S):
+        package = sys.modules[name]
+        files = [
+            file for path in getattr(package, "__path__", []) for file in Path(path).rglob("*.py")
+        ]
+        files = [] if name in LIBRARIES else sorted(files) or [Path(str(package.__file__))]
+        source = digest([file.read_bytes() for file in files if file.is_file()])
+        found[name] = f"{vars(package).get('__version__')} {source}"
+    return found
 
 
 def _spell(thing: Any, seen: dict[int, tuple[int, Any]]) -> Iterator[str | bytes]:
@@ -146,8 +172,13 @@ def _read(code: CodeType, variables: dict[str, Any]) -> list[Any]:
     return [*values, *inner]
 
 
+def _module_of(thing: type | FunctionType | ModuleType) -> str:
+    return thing.__name__ if isinstance(thing, ModuleType) else str(thing.__module__)
+
+
 def _is_installed(thing: type | FunctionType | ModuleType) -> bool:
-    module = thing.__name__ if isinstance(thing, ModuleType) else str(thing.__module__)
+    module = _module_of(thing)
     file = getattr(sys.modules.get(module), "__file__", None) or ""
-    ours_or_python_s = module.partition(".")[0] in {"bottomline", *sys.stdlib_module_names}
-    return ours_or_python_s or not INSTALLED.isdisjoint(Path(file).parts)
+    return module.partition(".")[0] in OURS_OR_PYTHON_S or not INSTALLED.isdisjoint(
+        Path(file).parts
+    )

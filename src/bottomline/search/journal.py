@@ -4,16 +4,21 @@ A search has a folder of its own, named after its fingerprint. ``trials.jsonl`` 
 trial, in one write at the end of the file. A complete trial's predictions and models are written
 before its line, to a file that is named after its contents. So nothing is ever changed, a line
 that was cut short spoils no other, and two runs at once need no lock.
+
+Each line names the installed code that ran its trial. Under other code, a search starts a folder
+of its own, as neither the old scores nor the old models would be true of it.
 """
 
 import json
 import math
 import re
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from io import BytesIO
+from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -22,16 +27,20 @@ from bottomline.errors import InputError
 from bottomline.search.spaces import Space
 from bottomline.search.trials import Predictions, Result, State, Trial
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 LINES = "trials.jsonl"
 OUR_FILE = re.compile(r"[0-9a-f]{16}\.npz")
+STORED_STATES = {State.COMPLETE: "complete", State.DROPPED: "dropped", State.FAILED: "failed"}
+
+# Says whether today's code gives a trial's stored predictions.
+Reproduces = Callable[[Result], bool]
 
 
 class Journal:
     """The trials of one search."""
 
-    def __init__(self, folder: Path, space: Space) -> None:
-        self._folder, self._space = folder, space
+    def __init__(self, folder: Path, space: Space, code: str) -> None:
+        self._folder, self._space, self._code = folder, space, code
         try:
             folder.mkdir(parents=True, exist_ok=True)
             (folder / LINES).touch()
@@ -43,12 +52,29 @@ class Journal:
             with suppress(ValueError, KeyError, TypeError):
                 record = json.loads(line)
                 self._records[record["trial"]].append(record)
-        for record in (records[-1] for records in self._records.values()):
-            if record.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
-                raise InputError(
-                    f"The journal in {folder} has format {record['format_version']}, and this "
-                    f"release reads format {FORMAT_VERSION}. Upgrade Bottomline."
-                )
+        for records in self._records.values():
+            records[:] = map(self._migrated, records)
+
+    @classmethod
+    def open(cls, folder: Path, space: Space, code: str, reproduces: Reproduces) -> Self:
+        """Return the journal in a search's folder or, if other code wrote that, one beside it."""
+        beside = folder.with_name(short_digest(f"{folder.name} {code}".encode()))
+        if not beside.exists() and (first := cls(folder, space, code)).is_usable(reproduces):
+            return first
+        return cls(beside, space, code)
+
+    def is_usable(self, reproduces: Reproduces) -> bool:
+        """Say whether today's code wrote the trials.
+
+        Where the lines do not say, it must reproduce the first complete trial of each learner.
+        """
+        if named := {one["code"] for lines in self._records.values() for one in lines} - {None}:
+            return named == {self._code}
+        first: dict[int, Result] = {}
+        for number in self._records:
+            if (result := self.read(number)) and result.predictions:
+                first.setdefault(self._space.learner_index(result.trial.point), result)
+        return all(map(reproduces, first.values()))
 
     def read(self, number: int) -> Result | None:
         """Return a trial's result, if it is there and whole.
@@ -57,7 +83,7 @@ class Journal:
         """
         for record in self._records.get(number, []):
             with suppress(OSError, ValueError, LookupError, TypeError):
-                if record["state"] != State.FAILED:
+                if record["state"] != STORED_STATES[State.FAILED]:
                     return self._result(record)
         return None
 
@@ -66,8 +92,9 @@ class Journal:
         trial, predictions = result
         record = {
             "format_version": FORMAT_VERSION,
+            "code": self._code,
             "trial": trial.number,
-            "state": trial.state,
+            "state": STORED_STATES[trial.state],
             "point": trial.point,
             "loss": _as_json(trial.loss),
             "details": {name: _as_json(value) for name, value in trial.details.items()},
@@ -86,6 +113,15 @@ class Journal:
         except OSError as error:
             raise self._unwritable(error) from error
 
+    def _migrated(self, record: dict[str, Any]) -> dict[str, Any]:
+        """Return a line in today's format. Format 1 did not name the code."""
+        if (version := record.get("format_version", 1)) not in range(1, FORMAT_VERSION + 1):
+            raise InputError(
+                f"The journal in {self._folder} has format {version}, and this release reads up "
+                f"to format {FORMAT_VERSION}. Upgrade Bottomline."
+            )
+        return {"code": None} | record
+
     def _store(self, predictions: Predictions) -> str:
         file = BytesIO()
         models = [np.frombuffer(model, dtype=np.uint8) for model in predictions.models]
@@ -101,7 +137,7 @@ class Journal:
             record["trial"],
             record["point"],
             self._space.decode(record["point"]).reported,
-            State(record["state"]),
+            {stored: state for state, stored in STORED_STATES.items()}[record["state"]],
             _from_json(record["loss"]),
             details,
             record["work"],
@@ -123,6 +159,15 @@ class Journal:
             f"The journal in {self._folder.parent} cannot be written: {error.strerror}. Make room, "
             "or name another folder. The trials that it holds are kept."
         )
+
+
+def holds_format_1(journal: str | PathLike[str] | None) -> bool:
+    """Say whether any search in a journal began in format 1."""
+    for file in Path(journal).glob(f"*/{LINES}") if journal else ():
+        with file.open("rb") as lines:
+            if lines.readline().startswith(b'{"format_version": 1,'):
+                return True
+    return False
 
 
 def _name_for(contents: bytes) -> str:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from bottomline.data.cases import Cases
-from bottomline.data.frames import Codes, Floats, Positions
+from bottomline.data.frames import Codes, Floats, Name, Positions
 from bottomline.data.probabilities import by_outcome
 from bottomline.data.splitting import Fold
 from bottomline.decisions.pool import Pool, columns_read
@@ -17,9 +17,8 @@ from bottomline.decisions.rules import Rule
 from bottomline.decisions.terms import Terms
 from bottomline.decisions.tuning import tune_rule, untuned_rule
 from bottomline.models.calibration import Calibration, log_losses
-from bottomline.models.features import Name
 from bottomline.objectives.limits import UnmetLimitsError
-from bottomline.objectives.metrics import MetricObjective, measure
+from bottomline.objectives.metrics import NEED_EVERY_CLASS, MetricObjective, measure
 
 
 class Verdict(NamedTuple):
@@ -34,6 +33,7 @@ class Verdict(NamedTuple):
     rule: Rule | None
     probability: Floats  # Calibrated, for each pooled (row, fold) pair.
     log_loss: float
+    raw: Floats  # The same before calibration.
 
     @property
     def is_sound(self) -> bool:
@@ -100,7 +100,7 @@ class Judge:
             details = self._scores(rule, raw, probability)
             loss = self.objective.loss(details["score"])
         self.seconds = time.monotonic() - started
-        return Verdict(loss, details, calibration, rule, probability, log_loss)
+        return Verdict(loss, details, calibration, rule, probability, log_loss, raw)
 
     def _scores(self, rule: Rule, raw: Floats, probability: Floats) -> dict[str, Any]:
         if self.terms.keeps_own_cut:
@@ -127,19 +127,24 @@ class Judge:
     def _fold_means(
         self, objective: MetricObjective, actions: Codes, probability: Floats
     ) -> tuple[float, dict[str, float]]:
+        def on_fold(name: str, place: Positions, cases: Cases) -> float:
+            present = np.unique(cases.outcomes[cases.weights > 0]).size
+            if name.startswith(NEED_EVERY_CLASS) and present < self.terms.shape[1]:
+                return math.nan
+            return measure(name, cases, actions[place], probability[place])
+
+        def mean(name: str) -> float:
+            """Leave out the folds that lack a class. If all do, score their rows together."""
+            scores = [fold[name] for fold in by_fold if not math.isnan(fold[name])]
+            return float(np.mean(scores or measure(name, self.pooled, actions, probability)))
+
         by_fold = [
-            {
-                name: measure(name, cases, actions[place], probability[place])
-                for name in objective.metrics
-            }
-            for place, cases in self._folds
+            {name: on_fold(name, *fold) for name in objective.metrics} for fold in self._folds
         ]
-        means = {
-            name: float(np.mean([fold[name] for fold in by_fold])) for name in objective.metrics
-        }
+        means = {name: mean(name) for name in objective.metrics}
         details = {f"{name}_loss": loss for name, loss in objective.losses(means).items()}
-        for name, mean in means.items():
+        for name, value in means.items():
             suffix = objective.column_name(name)
-            details[f"mean_test_{suffix}"] = mean
+            details[f"mean_test_{suffix}"] = value
             details |= {f"split{k}_test_{suffix}": fold[name] for k, fold in enumerate(by_fold)}
         return objective.combine(means), details

@@ -4,9 +4,9 @@ from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
+from scipy import stats
 
-from bottomline.data.frames import Floats
-from bottomline.decisions.comparison import advantage
+from bottomline.data.frames import Floats, totals_by
 from bottomline.models.calibration import Calibration, log_losses
 from bottomline.objectives.payoffs import has_payoffs
 from bottomline.search.judging import Judge
@@ -17,6 +17,8 @@ from bottomline.search.workers import Job
 
 # A trial is held against its rival after each of so many folds. The rest then run side by side.
 RACED_FOLDS = 2
+# Pruning only saves time and claims nothing, so it need not allow for groups or periods.
+STANDARD_ERRORS = 2
 
 
 class Heat:
@@ -121,7 +123,9 @@ def is_behind(probability: Floats, rival: Predictions, judge: Judge, folds: int)
     pairs = slice(len(probability))
     both = probability, rival.probability[pairs]
     ours, theirs = (_weighted_losses(raw, judge) for raw in both)
-    if not advantage(ours - theirs, judge.pool.rows[pairs]).is_clear:
+    rows = judge.pool.rows[pairs]
+    by_row = totals_by(rows, ours - theirs)[np.unique(rows)]
+    if len(by_row) < 2 or by_row.mean() <= STANDARD_ERRORS * stats.sem(by_row):
         return False
     if has_payoffs(judge.objective):
         return True

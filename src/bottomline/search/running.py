@@ -1,28 +1,30 @@
 """Setting a search going: its workers, its journal and its progress bar."""
 
-import sys
+from contextlib import closing, suppress
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 from hyperopt import Trials
 from joblib import cpu_count
 from threadpoolctl import threadpool_limits
-from tqdm import tqdm
 
 from bottomline.errors import InputError
 from bottomline.search.clock import Clock
 from bottomline.search.digests import digest
-from bottomline.search.fingerprint import fingerprint
+from bottomline.search.fingerprint import code_fingerprint, fingerprint
 from bottomline.search.journal import Journal
 from bottomline.search.judging import Judge
 from bottomline.search.loop import Loop
 from bottomline.search.processes import Processes
+from bottomline.search.progress import Progress
 from bottomline.search.shortlist import Shortlist
 from bottomline.search.spaces import Space
 from bottomline.search.study import Algorithm, Study
-from bottomline.search.training import Trainer
-from bottomline.search.trials import Trial
+from bottomline.search.training import FoldFit, Trainer
+from bottomline.search.trials import Result, Trial
 from bottomline.search.warm_start import Attachment, Start, as_hyperopt, start_from
 from bottomline.search.workers import ThisProcess, Workers
 
@@ -33,7 +35,7 @@ class Plan(NamedTuple):
     """How a search is to run."""
 
     n_iter: int | None
-    timed: bool
+    timeout: float | None
     algo: Algorithm
     lag: int
     warm_start: Trials | None
@@ -70,33 +72,48 @@ def run_search(plan: Plan, clock: Clock, workers: Workers, *, verbose: bool) -> 
     """Run the trials, and stop in time for the policy to be ready when the clock runs out."""
     space, trainer = clock.blender.space, clock.blender.trainer
     identity = fingerprint(trainer, clock.judge, space, plan.algo, plan.lag)
-    start = start_from(plan.warm_start, space, identity)
-    folder = Path(plan.journal, digest(identity, start.origin)) if plan.journal else None
+    code = code_fingerprint(clock.judge, space)
+    start = start_from(plan.warm_start, space, digest(identity, code))
+    journal = None
+    if plan.journal:
+        folder = Path(plan.journal, digest(identity, start.origin))
+        journal = Journal.open(folder, space, code, partial(_reproduces, trainer, space))
     study = Study(space, plan.algo, trainer.seed, start.trials, start.queued)
-    loop = Loop(study, clock, start, plan.lag, Journal(folder, space) if folder else None)
+    loop = Loop(study, clock, start, plan.lag, journal)
     n_iter = _number_of_trials(plan, start, space)
-
-    bar = tqdm(
-        total=n_iter,
-        initial=len(start.trials),
-        desc="Searching",
-        unit="trial",
-        disable=not verbose,
-        mininterval=0.1 if sys.stderr.isatty() else 5,
-    )
-
-    def show(shortlist: Shortlist) -> None:
-        if shortlist.best:
-            bar.set_postfix(best=f"{shortlist.best.trial.details['score']:.5g}", refresh=False)
-        bar.update()
-
-    with bar, threadpool_limits(1):  # The cores are the workers'.
-        resume = loop.run(workers, n_iter, show)
+    progress = Progress(len(start.trials), n_iter, plan.timeout, clock.ends_at, shown=verbose)
+    with closing(progress), threadpool_limits(1):  # The cores are the workers'.
+        resume = loop.run(workers, n_iter, progress.add_trial)
     assert loop.shortlist.best is not None
     history = as_hyperopt(
-        study.trials, space, Attachment(identity, trainer.seed, len(study.trials), resume)
+        study.trials,
+        space,
+        Attachment(digest(identity, code), trainer.seed, len(study.trials), resume),
     )
     return Found(loop.shortlist.best.trial, loop.shortlist, loop.judge, study.trials, history)
+
+
+def has_journal(plan: Plan, trainer: Trainer, judge: Judge, space: Space) -> bool:
+    """Say whether the plan's journal holds trials of this search that can be reused."""
+    identity = fingerprint(trainer, judge, space, plan.algo, plan.lag)
+    folder = Path(plan.journal or "", digest(identity, Start().origin))
+    if not folder.is_dir():
+        return False
+    journal = Journal(folder, space, code_fingerprint(judge, space))
+    return journal.is_usable(partial(_reproduces, trainer, space))
+
+
+def _reproduces(trainer: Trainer, space: Space, result: Result) -> bool:
+    """Predict a trial's first fold again: by its stored model, or else by fitting that fold."""
+    assert result.predictions is not None
+    candidate, (stored, _, files) = space.decode(result.trial.point), result.predictions
+    with suppress(Exception):  # A library may refuse another version's file in any way.
+        if files:
+            today = trainer.predict_fold(trainer.open_model(candidate.learner, files[0]), 0)
+            return np.allclose(today, stored[: len(today)], atol=1e-5)
+        if isinstance(fit := trainer.fit_fold(candidate, 0), FoldFit):
+            return np.allclose(fit.probability, stored[: len(fit.probability)], atol=1e-5)
+    return False
 
 
 def _number_of_trials(plan: Plan, start: Start, space: Space) -> int | None:
@@ -104,6 +121,6 @@ def _number_of_trials(plan: Plan, start: Start, space: Space) -> int | None:
         # A warm start's trials all stay, and one from elsewhere needs a trial that can win.
         own = start.shortlist.best or start.known
         return max(plan.n_iter, start.count + (0 if own else 1))
-    if plan.timed:
+    if plan.timeout:
         return None
     return start.count + (DEFAULT_TRIALS if space.domain.params else 1)

@@ -122,7 +122,11 @@ def space_for(estimator: Any, param_distributions: Any, models: Any) -> Space:
     if not by_model:
         return Space(learners, [param_distributions] * len(learners))
     for name in param_distributions:
-        built_in(name)
+        if built_in(name).name not in names:
+            raise InputError(
+                f"There is a space for {name!r}, which is not in `models`. Add it there, or "
+                "remove its space."
+            )
     return Space(learners, [param_distributions.get(learner.name) for learner in learners])
 
 

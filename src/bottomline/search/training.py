@@ -3,6 +3,7 @@
 import threading
 import time
 import traceback
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,11 +12,12 @@ from threadpoolctl import ThreadpoolController
 
 from bottomline.data.cases import Cases
 from bottomline.data.frames import Floats
-from bottomline.data.labels import Labels
+from bottomline.data.labels import decode
 from bottomline.data.splitting import Fold
-from bottomline.models.learners import FoldRows, Learner, Model, Sample, takes_any_labels
+from bottomline.models.learners import FoldRows, Layout, Learner, Model, Sample, takes_any_labels
 from bottomline.models.preparation import Preparation
 from bottomline.search.spaces import Candidate
+from bottomline.search.training_data import TrainingData
 
 
 class FoldFit(NamedTuple):
@@ -43,35 +45,45 @@ class TrialError(Exception):
 class Trainer:
     """The prepared rows and their folds, on which any candidate can be fitted."""
 
-    def __init__(self, sample: Sample, positive_column: int, folds: list[Fold], seed: int) -> None:
-        self.sample, self.positive_column = sample, positive_column
-        self.folds, self.seed = folds, seed
+    def __init__(self, sample: Sample, folds: list[Fold], seed: int) -> None:
+        self.sample, self.folds, self.seed = sample, folds, seed
         self._sklearn_settings = get_config()
         self._rows: dict[tuple[int, int], FoldRows] = {}
         self._pools: ThreadpoolController | None = None
 
     @classmethod
     def prepare(
-        cls, cases: Cases, labels: Labels, preparation: Preparation, learner: Learner, **rest: Any
+        cls,
+        data: TrainingData,
+        preparation: Preparation,
+        learner: Learner,
+        folds: list[Fold],
+        seed: int,
     ) -> Self:
         """Prepare the columns, and the labels.
 
         A user's estimator gets the user's labels where it can take them, because settings such as
         ``class_weight`` refer to them. Otherwise they are the outcomes' codes.
         """
+        cases, labels = data.cases, data.labels
         if cases.sample_weight is not None:
             learner.check_weights()
         features, weights = preparation.apply(cases.frame), cases.sample_weight
-        column = 0 if labels.positive == labels.classes[0] else 1
+        trained: Sequence[Any] = range(len(labels.classes))
         if learner.built_in:
-            target, column, weights = cases.outcomes.astype(int), 1, _in_rows(cases)
+            weights = _in_rows(cases)
         elif {*labels.classes} == {0, 1}:
-            target = labels.decode(cases.outcomes).astype(int)
+            trained = [*map(int, labels.outcomes)]
         elif takes_any_labels(learner.estimator):
-            target = labels.decode(cases.outcomes)
-        else:
-            target, column = cases.outcomes.astype(int), 1
-        return cls(Sample(features, target, weights), column, **rest)
+            trained = labels.outcomes
+        layout = Layout(
+            dict(zip(labels.outcomes, trained, strict=True)),
+            preparation.columns,
+            data.counted,
+            [] if learner.needs.text == "as_is" else preparation.sources,
+            [one.name for one in preparation.features if not one.is_one_number],
+        )
+        return cls(Sample(features, decode(cases.outcomes, trained), weights, layout), folds, seed)
 
     def fit_fold(self, candidate: Candidate, fold: int) -> FoldFit | TrialError:
         """Fit a candidate on one fold, on one thread, so that every worker gives the same."""
@@ -84,23 +96,35 @@ class Trainer:
         try:
             with self._pools.limit(limits=1), config_context(**self._sklearn_settings):
                 seed = self._seed_for(learner, fold)
-                model, rounds, work = learner.fit_fold(params, rows, seed, self.positive_column)
-                probability = np.concatenate(
-                    [model.probability(model.learner.inputs(part)) for part in rows.held_out()]
-                )
+                model, rounds, work = learner.fit_fold(params, rows, seed)
+                probability = self.predict_fold(model, fold)
             if not np.isfinite(probability).all():
                 raise ValueError("The model's probabilities are NaN.")
-            kept = learner.built_in and model.learner is type(learner)
+            if (np.abs(probability - 0.5) > 0.5 + 1e-6).any():
+                raise ValueError(
+                    f"predict_proba gives values from {probability.min():.3g} to "
+                    f"{probability.max():.3g}. Make it return probabilities, and not margins."
+                )
+            kept = learner.built_in and model.learner is type(learner) and model.is_plain
             file = learner.dump(model.fitted) if kept else None
         except Exception as error:
             return TrialError.of(error)
         return FoldFit(probability, file, rounds, work, time.monotonic() - started)
 
+    def predict_fold(self, model: Model, fold: int) -> Floats:
+        """Return a model's probabilities for a fold's validation rows."""
+        parts = FoldRows(self.sample, self.folds[fold]).held_out()
+        return np.concatenate([model.probability(model.learner.inputs(part)) for part in parts])
+
+    def open_model(self, learner: Learner, file: bytes) -> Model:
+        """Return the model in a file that ``fit_fold`` gave."""
+        return Model(type(learner), learner.load(file), tuple(range(self.sample.classes)))
+
     def refit(self, candidate: Candidate, rounds: int | None) -> tuple[Any, Model]:
         """Fit a candidate on all rows. Return the estimator, and what a policy keeps of it."""
         learner, params = candidate
         seed = self._seed_for(learner, 0)
-        return learner.refit(params, self.sample, rounds, seed, self.positive_column)
+        return learner.refit(params, self.sample, rounds, seed)
 
     def forget_bins(self) -> None:
         """Free what the learners have made of the folds."""

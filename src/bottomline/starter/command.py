@@ -22,7 +22,11 @@ def main() -> None:
 @click.option("--data", type=click.Path(path_type=Path), help="Your table. Without it, an example.")
 @click.option("--target", help="The column of outcomes.")
 @click.option("--positive", help="Which of two labels is the event to act on.")
-@click.option("--encoding", default=TableFile.encoding, help="That of a text file, if not UTF-8.")
+@click.option(
+    "--encoding",
+    default=TableFile.encoding,
+    help="That of a text file, if not UTF-8, UTF-16 or cp1252.",
+)
 @click.option("--sheet", help="The sheet of a workbook, if several have the target.")
 def init(
     folder: Path,

@@ -1,6 +1,7 @@
 """Writing a new project's files."""
 
 import json
+import re
 import shutil
 from functools import partial
 from importlib.metadata import version
@@ -9,15 +10,19 @@ from pathlib import Path
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from bottomline.data.columns import is_identifier
 from bottomline.data.frames import column
 from bottomline.data.labels import Labels
 from bottomline.data.reading import TableFile
-from bottomline.data.typist import Typist, spelt_alike
+from bottomline.data.roles import event_dates
+from bottomline.data.schema import Schema
+from bottomline.data.spelling import unify_spellings
 from bottomline.errors import InputError
-from bottomline.models.columns import is_identifier
 from bottomline.pipelines.config import literal
 
 PARAMETERS, RAW = "conf/base/parameters.yml", "data/01_raw"
+NAMED_AS_ID = re.compile(r"(?i:(^|[\W_])(id|customer|client|account|user|patient))$|[a-z](ID|Id)$")
+FEWEST_IDS, MOST_ROWS_AN_ID = 50, 20
 PYPROJECT = """\
 [tool.kedro]
 package_name = "bottomline"
@@ -65,15 +70,22 @@ def _shipped(name: str) -> Path:
 
 def _parameters(table: TableFile, positive: str | None) -> str:
     (target,), cells = table.wanted, table.whole()
-    outcomes = Typist({})(column(cells, target, "`--target`").to_frame())[target]
-    labels = Labels.find(spelt_alike(outcomes, [positive]), positive)
+    # A column that cannot be parsed stays text. The run will say which setting it needs.
+    parsed = Schema.infer(cells, unused=cells.columns)[1]
+    labels = Labels.find(
+        unify_spellings(column(parsed, target, "`--target`"), [positive]), positive
+    )
+    features = parsed.drop(columns=target)
     data = {
         "path": f"{RAW}/{table.path.name}",
         "encoding": None if table.encoding == TableFile.encoding else table.encoding,
         "sheet": table.sheet,
         "target": target,
         "positive": labels.positive,
-        "id": next((name for name, values in cells.items() if _names_rows(values)), None),
+        "id": next((name for name, values in features.items() if _names_rows(values)), None),
+        "time": next(
+            (n for n in event_dates(features, features) if features[n].notna().all()), None
+        ),
     }
     templates = Environment(
         loader=PackageLoader("bottomline.starter", ""),
@@ -86,8 +98,9 @@ def _parameters(table: TableFile, positive: str | None) -> str:
     return templates.get_template("parameters.yml.jinja").render(data=given, classes=labels.classes)
 
 
-def _names_rows(cells: pd.Series) -> bool:
-    try:
-        return cells.is_unique and is_identifier(Typist({})(cells.to_frame()).iloc[:, 0])
-    except InputError:
-        return False  # The run will say which setting the column needs.
+def _names_rows(values: pd.Series) -> bool:
+    """Say whether a column is an id: one for each row, or one for each customer's few rows."""
+    if values.is_unique:
+        return is_identifier(values)
+    has_many = values.nunique() >= max(FEWEST_IDS, len(values) / MOST_ROWS_AN_ID)
+    return bool(has_many and NAMED_AS_ID.search(str(values.name)))

@@ -10,6 +10,7 @@ from bottomline.models.learners.base import Learner, Model, parts, unfitted_copy
 from bottomline.models.learners.booster import Booster
 from bottomline.models.learners.catboost import CatBoost
 from bottomline.models.learners.extra_trees import ExtraTrees
+from bottomline.models.learners.layout import Layout
 from bottomline.models.learners.lightgbm import LightGBM
 from bottomline.models.learners.pipeline import PipelineLearner
 from bottomline.models.learners.rows import FoldRows, Sample
@@ -19,6 +20,7 @@ __all__ = [
     "BOOSTERS",
     "BUILT_IN",
     "FoldRows",
+    "Layout",
     "Learner",
     "Model",
     "Sample",

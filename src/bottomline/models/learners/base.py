@@ -1,10 +1,11 @@
 """The adapter for any scikit-learn classifier, which each booster's adapter refines."""
 
 import copy
+import inspect
 import math
 import pickle
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from numbers import Real
 from typing import Any, ClassVar, NamedTuple
@@ -12,17 +13,20 @@ from typing import Any, ClassVar, NamedTuple
 import cloudpickle
 import numpy as np
 from hyperopt import hp
-from sklearn.base import BaseEstimator, clone
+from scipy.special import expit, softmax
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, clone
 from sklearn.compose import ColumnTransformer
+from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import get_tags
-from sklearn.utils.validation import has_fit_parameter
 
 from bottomline.data.frames import Floats
+from bottomline.data.labels import place_of
 from bottomline.data.probabilities import compact
-from bottomline.errors import InputError
+from bottomline.errors import InputError, listing
 from bottomline.models.features import Needs
+from bottomline.models.learners.layout import as_columns
 from bottomline.models.learners.rows import FoldRows, Sample
 
 
@@ -30,29 +34,39 @@ from bottomline.models.learners.rows import FoldRows, Sample
 class Model:
     """One fitted model, in the form that a policy keeps.
 
-    ``column`` is the positive class's place among the model's classes, if they are two.
+    ``columns`` has each outcome's place among the model's classes. ``margins`` says that its
+    outputs are log-odds or other scores, and not probabilities.
     """
 
     learner: type["Learner"]
     fitted: Any
-    column: int
+    columns: tuple[int, ...]
+    margins: bool = False
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the outputs are probabilities in the outcomes' order."""
+        return not self.margins and self.columns == tuple(range(len(self.columns)))
 
     def probability(self, inputs: Any) -> Floats:
         """Return each row's probabilities, given the learner's ``inputs``."""
         given = compact(np.asarray(self.learner.predict(self.fitted, inputs), dtype=np.float64))
-        if given.ndim == 2:
-            return (
-                given / reduce(np.add, given.T)[:, None]
-            )  # In float32 they only nearly add up to 1.
-        return given if self.column else 1 - given
+        if self.margins:
+            given = expit(given) if given.ndim == 1 else softmax(given, axis=1)
+        if given.ndim == 1:
+            return given if self.columns[1] else 1 - given
+        # In float32 they only nearly add up to 1.
+        return (given / reduce(np.add, given.T)[:, None])[:, self.columns]
 
     def contributions(self, inputs: Any) -> Floats | None:
-        """Return SHAP values by row, class and column. Of two, just the positive class's."""
+        """Return SHAP values by row, outcome and column. Of two, just the positive one's."""
         if (given := self.learner.shap_values(self.fitted, inputs)) is None:
             return None
         values = np.asarray(given, dtype=np.float64)
         values = (values if values.ndim == 3 else values[:, None])[..., :-1]
-        return values if self.column or values.shape[1] > 1 else -values
+        if values.shape[1] > 1:
+            return values[:, self.columns]
+        return values if self.columns[1] else -values
 
 
 class Fitted(NamedTuple):
@@ -75,6 +89,8 @@ class Learner:
     takes_any_labels: ClassVar[bool] = True
     # Points of the default space that are tried first, in this order.
     portfolio: ClassVar[Sequence[Mapping[str, float]]] = ()
+    # The package whose version a built-in learner's results depend on.
+    library: ClassVar[str] = "sklearn"
     built_in = False
 
     def __init__(self, estimator: Any) -> None:
@@ -89,13 +105,18 @@ class Learner:
     def needs(self) -> Needs:
         """The form of columns that suits the estimator, going by the parts it is made of."""
         steps = [part for part in parts(self.estimator) if _is_transformer(part)]
-        if any(map(_reads_raw_columns, steps)):
+        is_frozen = any(isinstance(part, FrozenEstimator) for part in parts(self.estimator))
+        if is_frozen or any(map(_reads_raw_columns, steps)):
             return Needs(text="as_is")
         imputes = any(type(step).__module__.startswith("sklearn.impute") for step in steps)
         tagged = isinstance(self.estimator, BaseEstimator)
         takes_gaps = imputes or (tagged and get_tags(self.estimator).input_tags.allow_nan)
-        takes_categories = "categorical_features" in self.estimator.get_params()
-        return Needs("category" if takes_categories else "one_hot", fill_gaps=not takes_gaps)
+        settings = self.estimator.get_params()
+        if "categorical_features" not in settings:
+            return Needs("one_hot", fill_gaps=not takes_gaps)
+        return Needs(
+            fill_gaps=not takes_gaps, categories=as_columns(settings["categorical_features"])
+        )
 
     def default_space(self) -> dict[str, Any]:
         """Return the space to search if the user gives none."""
@@ -114,41 +135,48 @@ class Learner:
         """Return a point of the space with each value in the type that the learner takes."""
         return dict(params)
 
-    def configure(self, params: Mapping[str, Any], features: Any, seed: int) -> Any:
+    def configure(self, params: Mapping[str, Any], sample: Sample, seed: int) -> Any:
         """Return an unfitted copy of the estimator with these settings on top of its own."""
-        estimator = unfitted_copy(self.estimator).set_params(**copy.deepcopy(dict(params)))
+        estimator = unfitted_copy(self.estimator)
+        estimator.set_params(**copy.deepcopy(dict(params)))
+        layout = sample.layout if keeps_columns(estimator) else replace(sample.layout, sources=())
+        estimator.set_params(**layout.translate(estimator.get_params()))
         unseeded = [
             name
             for name, value in estimator.get_params().items()
             if name.rpartition("__")[2] == "random_state" and value is None
         ]
-        return estimator.set_params(**dict.fromkeys(unseeded, seed))
+        estimator.set_params(**dict.fromkeys(unseeded, seed))
+        return estimator
 
     def check_weights(self) -> None:
         """Raise ``InputError`` if the estimator cannot be trained on weighted rows."""
-        if not has_fit_parameter(self.estimator, "sample_weight"):
+        own = inspect.signature(self.estimator.fit).parameters
+        # An ensemble hands further arguments on to its members.
+        hands_on = any(one.kind is one.VAR_KEYWORD for one in own.values())
+        if "sample_weight" not in own and (not hands_on or isinstance(self.estimator, Pipeline)):
             raise InputError(
                 f"{self.title} takes no sample_weight. Use another estimator, "
                 "or fit without weights."
             )
 
-    def fit_fold(self, params: Mapping[str, Any], rows: FoldRows, seed: int, column: int) -> Fitted:
+    def fit_fold(self, params: Mapping[str, Any], rows: FoldRows, seed: int) -> Fitted:
         """Fit these settings on a fold's training rows."""
         sample, fold = rows.sample, rows.fold
-        estimator = self.on_one_thread(self.configure(params, sample.features, seed))
+        estimator = self.on_one_thread(self.configure(params, sample, seed))
         rounds = self.fit(estimator, sample.take(fold.train), sample.take(fold.validation))
-        return Fitted(self.keep(estimator, column), rounds, 1.0)
+        return Fitted(self.keep(estimator, sample), rounds, 1.0)
 
     def refit(
-        self, params: Mapping[str, Any], sample: Sample, rounds: int | None, seed: int, column: int
+        self, params: Mapping[str, Any], sample: Sample, rounds: int | None, seed: int
     ) -> tuple[Any, Model]:
         """Fit on all rows, for so many rounds. Return the estimator, and a model."""
-        estimator = self.configure(params, sample.features, seed)
+        estimator = self.configure(params, sample, seed)
         if rounds:
             params = {**params, **self.without_early_stopping(estimator, rounds)}
-            estimator = self.configure(params, sample.features, seed)
+            estimator = self.configure(params, sample, seed)
         self.fit(estimator, sample, None)
-        return estimator, self.keep(estimator, column)
+        return estimator, self.keep(estimator, sample)
 
     def on_one_thread(self, estimator: Any) -> Any:
         """Keep an estimator from taking every core, unless the user gave it a number of them."""
@@ -168,9 +196,22 @@ class Learner:
         """Return the settings that train for exactly so many rounds."""
         return {}
 
-    def keep(self, estimator: Any, column: int) -> Model:
-        """Return what a policy keeps of a fitted estimator."""
-        return Model(Learner, estimator, column)
+    def keep(self, estimator: Any, sample: Sample) -> Model:
+        """Return what a policy keeps of an estimator that was fitted on rows of this sample."""
+        labels = [*sample.layout.labels.values()]
+        classes = self.classes_of(estimator) or sorted(labels)
+        places = [place for label in labels if (place := place_of(label, classes)) is not None]
+        if not len(places) == len(labels) == len(classes):
+            raise ValueError(f"Its classes are {listing(classes)}, and not {listing(labels)}.")
+        return Model(Learner, estimator, tuple(places), self.gives_margins(estimator))
+
+    def classes_of(self, estimator: Any) -> list[Any]:
+        """Return the labels in the order of an estimator's outputs, or none if that is sorted."""
+        return np.asarray(getattr(estimator, "classes_", [])).tolist()
+
+    def gives_margins(self, estimator: Any) -> bool:
+        """Say whether a fitted estimator's ``predict_proba`` gives scores, despite its name."""
+        return False
 
     @staticmethod
     def inputs(features: Any) -> Any:
@@ -231,6 +272,15 @@ def unfitted_copy(estimator: Any) -> Any:
     if isinstance(estimator, BaseEstimator) or not hasattr(estimator, "get_params"):
         return clone(estimator, safe=False)
     return type(estimator)(**copy.deepcopy(estimator.get_params(deep=False)))
+
+
+def keeps_columns(estimator: Any) -> bool:
+    """Say whether each step inside an estimator gives one column for each that it gets."""
+    return all(
+        isinstance(step, OneToOneFeatureMixin) or type(step).__module__.startswith("sklearn.impute")
+        for step in parts(estimator)
+        if _is_transformer(step)
+    )
 
 
 def _is_transformer(part: Any) -> bool:

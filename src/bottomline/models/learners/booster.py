@@ -3,10 +3,12 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from bottomline.models.features import FOR_TREES, Needs
 from bottomline.models.learners.base import Fitted, Learner, Model, rounded
+from bottomline.models.learners.layout import as_columns
 from bottomline.models.learners.rows import FoldRows, Sample, category_places
 
 MOST_ROUNDS = 1_000
@@ -30,6 +32,8 @@ class Booster(Learner, ABC):
     estimator_class: ClassVar[type[Any]]
     built_in_settings: ClassVar[Mapping[str, Any]] = {}
     thread_setting: ClassVar[str] = "n_jobs"
+    # The setting that makes categories of columns, if there is one.
+    category_setting: ClassVar[str] = ""
     # Further settings that ``train_binned`` takes. With any other, each fit bins the rows anew.
     binned_settings: ClassVar[Collection[str]]
     # Other spellings of a setting, each with the one used here.
@@ -71,8 +75,9 @@ class Booster(Learner, ABC):
 
     @property
     def needs(self) -> Needs:
-        """Boosters take categories and gaps as they are."""
-        return FOR_TREES
+        """Boosters take missing values and categories, with any that the user has named."""
+        named = self._own_settings().get(self.category_setting)
+        return replace(FOR_TREES, categories=as_columns(named))
 
     def default_space(self) -> dict[str, Any]:
         """Return the default space, without the settings that the user fixed on the estimator."""
@@ -94,21 +99,21 @@ class Booster(Learner, ABC):
             params, [name for name in params if self.synonyms.get(name, name) in WHOLE_NUMBERS]
         )
 
-    def configure(self, params: Mapping[str, Any], features: Any, seed: int) -> Any:
+    def configure(self, params: Mapping[str, Any], sample: Sample, seed: int) -> Any:
         """Return an unfitted estimator with these settings on top of its own."""
-        return type(self.estimator)(**self._settings(params, features, seed))
+        return type(self.estimator)(**self._settings(params, sample, seed))
 
-    def fit_fold(self, params: Mapping[str, Any], rows: FoldRows, seed: int, column: int) -> Fitted:
+    def fit_fold(self, params: Mapping[str, Any], rows: FoldRows, seed: int) -> Fitted:
         """Fit these settings on a fold. A built-in booster bins the fold only the first time."""
-        settings = self._settings(params, rows.sample.features, seed)
+        settings = self._settings(params, rows.sample, seed)
         if self.built_in and self._respelled(params).keys() <= {*PLAIN, *self.binned_settings}:
             max_bin = settings.get("max_bin")
             binned = rows.binned(self.name, max_bin, lambda: self.bin(rows, max_bin))
             native, trees = self.train_binned(dict(settings), binned, rows.sample.classes)
-            model = Model(type(self), native, column)
+            model = Model(type(self), native, tuple(range(rows.sample.classes)))
             rounds = trees if "early_stopping_rounds" in settings else None
         else:
-            model, rounds, _ = super().fit_fold(params, rows, seed, column)
+            model, rounds, _ = super().fit_fold(params, rows, seed)
         grown = rounds + PATIENCE if rounds else settings.get("n_estimators") or DROPOUT_ROUNDS
         return Fitted(model, rounds, grown * self.levels(settings))
 
@@ -134,16 +139,20 @@ class Booster(Learner, ABC):
         """Return the settings that train for exactly so many rounds."""
         return {"n_estimators": rounds, "early_stopping_rounds": None}
 
-    def keep(self, estimator: Any, column: int) -> Model:
+    def keep(self, estimator: Any, sample: Sample) -> Model:
         """Keep the library's own model, unless the user's class or code has a part in it."""
+        model = super().keep(estimator, sample)
         native = self.native(estimator) if type(estimator) is self.estimator_class else None
-        return (
-            super().keep(estimator, column) if native is None else Model(type(self), native, column)
-        )
+        return model if native is None else replace(model, learner=type(self), fitted=native)
 
-    def _settings(self, params: Mapping[str, Any], features: Any, seed: int) -> dict[str, Any]:
+    def _settings(self, params: Mapping[str, Any], sample: Sample, seed: int) -> dict[str, Any]:
         """Return all the settings. A user's booster keeps its seed, so a fit by hand agrees."""
         settings = self._own_settings() | self._respelled(params)
+        if sample.features is not None:
+            if self.category_setting in self._respelled(params):
+                raise ValueError(f"Name categories in `text`, and not in {self.category_setting}.")
+            settings.pop(self.category_setting, None)  # They have been prepared as such.
+        settings |= sample.layout.translate(settings)
         if self.built_in:
             ours = {self.thread_setting: 1, "random_state": seed, **self._rounds(settings)}
             settings = {**self.built_in_settings, **ours, **settings}
@@ -151,7 +160,7 @@ class Booster(Learner, ABC):
             raise ValueError(f"n_estimators must be at least 1, not {rounds}.")
         if not settings.get("early_stopping_rounds"):
             settings.pop("early_stopping_rounds", None)
-        return self.complete(copy.deepcopy(settings), category_places(features))
+        return self.complete(copy.deepcopy(settings), category_places(sample.features))
 
     def _own_settings(self) -> dict[str, Any]:
         """Return the settings in which the estimator differs from a new one of the library's."""

@@ -10,9 +10,10 @@ from typing import Any, ClassVar
 import catboost
 from hyperopt import hp
 
-from bottomline.models.features import FOR_TREES, Needs
+from bottomline.models.features import Needs
 from bottomline.models.learners.base import log_uniform, portfolio
 from bottomline.models.learners.booster import Booster
+from bottomline.models.learners.layout import PER_COLUMN
 from bottomline.models.learners.rows import FoldRows, Sample, as_matrix, category_places
 
 VERBOSITY = {"verbose", "silent", "logging_level"}
@@ -24,7 +25,7 @@ OF_ONE_FIT = {"model_guid", "train_finish_time", "training"}
 class CatBoost(Booster):
     """CatBoost, stored in its binary format."""
 
-    name = "catboost"
+    name = library = "catboost"
     suffix = ".cbm"
     estimator_class = catboost.CatBoostClassifier
     # Each of these saves a good part of the training time, and loses nothing in the benchmark.
@@ -34,6 +35,7 @@ class CatBoost(Booster):
         "leaf_estimation_iterations": 1,
     }
     thread_setting = "thread_count"
+    category_setting = "cat_features"
     binned_settings = (
         *("colsample_bylevel", "bagging_temperature", "random_strength"),
         *("min_child_samples", "num_leaves"),
@@ -59,9 +61,8 @@ class CatBoost(Booster):
 
     @property
     def needs(self) -> Needs:
-        """Categories as they are, with any that the user named in ``cat_features``."""
-        named = self._own_settings().get("cat_features", ())
-        return replace(FOR_TREES, plain_names=self.built_in, categories=named)
+        """CatBoost takes any name for a column, so a user's own estimator gets the user's."""
+        return replace(super().needs, plain_names=self.built_in)
 
     def space(self) -> dict[str, Any]:
         """Return the booster's default space."""
@@ -88,6 +89,9 @@ class CatBoost(Booster):
             implied["grow_policy"] = "Depthwise"
         if "num_leaves" in settings:
             implied["grow_policy"] = "Lossguide"
+        settings |= {
+            name: [*settings[name]] for name in PER_COLUMN if type(settings.get(name)) is tuple
+        }
         return implied | settings | ({"cat_features": tuple(categories)} if categories else {})
 
     def stops_early(self, estimator: Any) -> bool:
@@ -166,5 +170,5 @@ class CatBoost(Booster):
 
 
 def _pool(sample: Sample, categories: Any) -> Any:
-    features, target, weights = sample
+    features, target, weights, _ = sample
     return catboost.Pool(features, target, categories or None, weight=weights, thread_count=1)

@@ -71,13 +71,13 @@ class ExtraTrees(Learner):
     def check_weights(self) -> None:
         """Extra trees take weights."""
 
-    def fit_fold(self, params: Mapping[str, Any], rows: FoldRows, seed: int, column: int) -> Fitted:
+    def fit_fold(self, params: Mapping[str, Any], rows: FoldRows, seed: int) -> Fitted:
         """Grow a forest on a fold's training rows."""
         ranked = rows.binned(self.name, (), lambda: _ranked(rows.sample, rows.fold.train, seed))
         return self._grow(params, ranked, seed)
 
     def refit(
-        self, params: Mapping[str, Any], sample: Sample, rounds: int | None, seed: int, column: int
+        self, params: Mapping[str, Any], sample: Sample, rounds: int | None, seed: int
     ) -> tuple[Any, Model]:
         """Grow a forest on all rows."""
         ranked = _ranked(sample, np.arange(len(sample.target)), seed)
@@ -85,19 +85,22 @@ class ExtraTrees(Learner):
         return model.fitted, model
 
     def _grow(self, params: Mapping[str, Any], ranked: Sample, seed: int) -> Fitted:
-        settings = self.configure(params, None, seed).get_params()
+        settings = self.configure(params, ranked, seed).get_params()
         count, smoothing = settings.pop("n_estimators"), settings.pop("smoothing")
         if count < 1 or smoothing < 0:
             raise ValueError("n_estimators must be at least 1, and smoothing at least 0.")
         settings["random_state"] = np.random.RandomState(settings["random_state"])
-        ranks, target, weights = ranked
+        ranks, target, weights, _ = ranked
         # On indicators of the classes, a regression tree splits as Gini does, and is quicker.
         grown = [
             ExtraTreeRegressor(**settings).fit(ranks.table, target, weights) for _ in range(count)
         ]
         forest = Forest.gather([tree.tree_ for tree in grown], ranks, smoothing)
         share_tried = grown[0].max_features_ / len(ranks.knots)
-        return Fitted(Model(ExtraTrees, forest, 1), None, WORK_A_TREE * count * (1 + share_tried))
+        outcomes = tuple(range(target.shape[1] if target.ndim == 2 else 2))
+        return Fitted(
+            Model(ExtraTrees, forest, outcomes), None, WORK_A_TREE * count * (1 + share_tried)
+        )
 
     @staticmethod
     def predict(fitted: Any, inputs: Any) -> Any:
@@ -118,5 +121,5 @@ class ExtraTrees(Learner):
 def _ranked(sample: Sample, rows: Positions, seed: int) -> Sample:
     if sample.weights is not None:
         rows = rows[sample.weights[rows] > 0]
-    matrix, target, weights = sample.take_matrix(at_most(MOST_ROWS, rows, seed))
+    matrix, target, weights, _ = sample.take_matrix(at_most(MOST_ROWS, rows, seed))
     return Sample(Ranks.of(matrix), compact(np.eye(sample.classes)[target]), weights)

@@ -13,6 +13,11 @@ from bottomline.models.learners.base import log_uniform, portfolio
 from bottomline.models.learners.booster import Booster
 from bottomline.models.learners.rows import FoldRows, Sample, as_matrix, category_places
 
+# The objectives whose outputs are probabilities, in each of their spellings.
+PROBABILITY_OBJECTIVES = {"binary", "cross_entropy", "xentropy", "multiclass", "softmax"}
+PROBABILITY_OBJECTIVES |= {"multiclassova", "multiclass_ova", "ova", "ovr"}
+BAGGING = {"subsample", "pos_bagging_fraction", "neg_bagging_fraction"}
+
 
 def _synonyms() -> dict[str, str]:
     """Map each spelling of each setting to the one that the estimator's constructor uses.
@@ -30,9 +35,10 @@ def _synonyms() -> dict[str, str]:
 class LightGBM(Booster):
     """LightGBM, stored in its text format."""
 
-    name = "lightgbm"
+    name = library = "lightgbm"
     suffix = ".txt"
     estimator_class = lightgbm.LGBMClassifier
+    category_setting = "categorical_feature"
     built_in_settings: ClassVar[Mapping[str, Any]] = {"force_col_wise": True}
     synonyms: ClassVar[Mapping[str, str]] = _synonyms()
     binned_settings = (
@@ -61,9 +67,9 @@ class LightGBM(Booster):
         }
 
     def complete(self, settings: dict[str, Any], categories: list[int]) -> dict[str, Any]:
-        """Keep quiet, and turn on the bagging without which ``subsample`` does nothing."""
+        """Keep quiet, and turn on the bagging without which no share of rows is drawn."""
         samples_by_gradient = "goss" in map(settings.get, ("boosting_type", "data_sample_strategy"))
-        bags = "subsample" in settings and not samples_by_gradient
+        bags = not BAGGING.isdisjoint(settings) and not samples_by_gradient
         if settings.get("metric") in ("logloss", "error"):  # As LightGBM's ``fit`` spells them.
             settings["metric"] = f"binary_{settings['metric']}"
         return {"verbosity": -1} | ({"subsample_freq": 1} if bags else {}) | settings
@@ -93,7 +99,7 @@ class LightGBM(Booster):
         settings |= {"data_random_seed": 1, "max_bin": 255 if max_bin is None else max_bin}
         sets: list[lightgbm.Dataset] = []
         for positions in rows.fold:
-            matrix, target, weights = rows.sample.take_matrix(positions)
+            matrix, target, weights, _ = rows.sample.take_matrix(positions)
             unbinned = lightgbm.Dataset(
                 matrix,
                 target,
@@ -120,10 +126,16 @@ class LightGBM(Booster):
         depth, limit = math.log2(settings.get("num_leaves") or 31), settings.get("max_depth") or -1
         return 1.5 * (min(depth, limit) if limit > 0 else depth)
 
+    def classes_of(self, estimator: Any) -> list[Any]:
+        """Return none, as LightGBM sorts the labels, and ``fit_stopping_early`` renames them."""
+        return []
+
+    def gives_margins(self, estimator: Any) -> bool:
+        """Say whether the outputs are scores, as they are for a function of the user's own."""
+        return callable(estimator.objective_) or estimator.objective_ not in PROBABILITY_OBJECTIVES
+
     def native(self, estimator: Any) -> Any:
         """Return the trees up to the best round."""
-        if estimator.objective_ not in ("binary", "multiclass"):
-            return None
         return self.load(self.dump(estimator.booster_))
 
     @staticmethod

@@ -1,10 +1,12 @@
 """The adapter for a scikit-learn pipeline, which hands its last step to that step's adapter."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from bottomline.models.features import Needs
-from bottomline.models.learners.base import Learner
+from bottomline.models.learners.base import Learner, keeps_columns
+from bottomline.models.learners.layout import Layout
 from bottomline.models.learners.rows import Sample
 
 
@@ -26,14 +28,16 @@ class PipelineLearner(Learner):
         """Return a point of the space with each value in the type that its step takes."""
         return dict(params) | self._prefixed(self._last.tidy(self._of_last(params)))
 
-    def configure(self, params: Mapping[str, Any], features: Any, seed: int) -> Any:
+    def configure(self, params: Mapping[str, Any], sample: Sample, seed: int) -> Any:
         """Return an unfitted copy of the pipeline with these settings on top of its own."""
         of_last = self._of_last(params)
         others = {name: params[name] for name in params if name not in self._prefixed(of_last)}
-        pipeline = super().configure(others, features, seed)
+        pipeline = super().configure(others, sample._replace(layout=Layout()), seed)
         name, step = pipeline.steps[-1]  # The space may have chosen another.
-        seen = features if self._alone else None
-        pipeline.steps[-1] = name, self._adapt(step).configure(of_last, seen, seed)
+        if not self._alone:
+            sources = sample.layout.sources if keeps_columns(pipeline) else ()
+            sample = sample._replace(features=None, layout=replace(sample.layout, sources=sources))
+        pipeline.steps[-1] = name, self._adapt(step).configure(of_last, sample, seed)
         return pipeline
 
     def check_weights(self) -> None:
@@ -65,6 +69,14 @@ class PipelineLearner(Learner):
         """Return the settings that train for exactly so many rounds."""
         last = estimator[-1]
         return self._prefixed(self._adapt(last).without_early_stopping(last, rounds))
+
+    def classes_of(self, estimator: Any) -> list[Any]:
+        """Return the labels in the order of the last step's outputs."""
+        return self._adapt(estimator[-1]).classes_of(estimator[-1])
+
+    def gives_margins(self, estimator: Any) -> bool:
+        """Say whether the last step gives scores, and not probabilities."""
+        return self._adapt(estimator[-1]).gives_margins(estimator[-1])
 
     def _of_last(self, params: Mapping[str, Any]) -> dict[str, Any]:
         prefix = f"{self._name}__"

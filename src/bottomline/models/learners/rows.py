@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from bottomline.data.frames import Floats, Positions
 from bottomline.data.splitting import Fold
+from bottomline.models.learners.layout import Layout
 
 Binned = TypeVar("Binned")
 
@@ -24,6 +25,7 @@ class Sample(NamedTuple):
     features: Any
     target: Any
     weights: Floats | None
+    layout: Layout = Layout()
 
     @property
     def classes(self) -> int:
@@ -44,7 +46,7 @@ class Sample(NamedTuple):
 
     def _with(self, features: Any, rows: Positions) -> "Sample":
         weights = None if self.weights is None else self.weights[rows]
-        return Sample(features, self.target[rows], weights)
+        return Sample(features, self.target[rows], weights, self.layout)
 
 
 class FoldRows:

@@ -16,12 +16,13 @@ from bottomline.models.learners.rows import FoldRows, Sample, as_matrix, at_most
 
 # Finding the cuts is most of the time that binning takes. LightGBM and CatBoost sample as many.
 ROWS_FOR_CUTS = 200_000
+PROBABILITY_OBJECTIVES = ("binary:logistic", "reg:logistic", "multi:softprob", "multi:softmax")
 
 
 class XGBoost(Booster):
     """XGBoost, stored in its binary JSON format."""
 
-    name = "xgboost"
+    name = library = "xgboost"
     suffix = ".ubj"
     takes_any_labels = False
     estimator_class = xgboost.XGBClassifier
@@ -58,7 +59,10 @@ class XGBoost(Booster):
         }
 
     def complete(self, settings: dict[str, Any], categories: list[int]) -> dict[str, Any]:
-        """Let categories in."""
+        """Let categories in, and give positions of columns in the form that XGBoost reads."""
+        if isinstance(groups := settings.get("interaction_constraints"), list):
+            by_position = all(isinstance(one, int) for group in groups for one in group)
+            settings["interaction_constraints"] = str(groups) if by_position else groups
         return settings | ({"enable_categorical": True} if categories else {})
 
     def stops_early(self, estimator: Any) -> bool:
@@ -98,7 +102,7 @@ class XGBoost(Booster):
         kinds = ["c" if i in categories else "q" for i in range(rows.sample.features.shape[1])]
 
         def binned(positions: Positions, like: Any) -> Any:
-            matrix, target, weights = rows.sample.take_matrix(positions)
+            matrix, target, weights, _ = rows.sample.take_matrix(positions)
             return xgboost.QuantileDMatrix(
                 matrix,
                 target,
@@ -136,9 +140,15 @@ class XGBoost(Booster):
         """Return the work of one round."""
         return float(settings.get("max_depth") or 6)
 
+    def gives_margins(self, estimator: Any) -> bool:
+        """Say whether the outputs are scores. Those of a user's function are made probabilities."""
+        return (
+            not callable(estimator.objective) and estimator.objective not in PROBABILITY_OBJECTIVES
+        )
+
     def native(self, estimator: Any) -> Any:
         """Return the trees up to the best round. The file holds no marker for missing values."""
-        standard = estimator.objective in ("binary:logistic", "multi:softprob")
+        standard = estimator.objective in ("binary:logistic", "binary:logitraw", "multi:softprob")
         if not standard or estimator.booster == "gblinear" or not np.isnan(estimator.missing):
             return None
         booster = estimator.get_booster()

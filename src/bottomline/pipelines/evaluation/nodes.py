@@ -1,11 +1,13 @@
 """The nodes of the evaluation pipeline."""
 
+from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
 
 import pandas as pd
 
 from bottomline.decisions.policy import Policy
+from bottomline.pipelines.checking import naming_parameters
 from bottomline.pipelines.parameters import (
     DataParameters,
     ObjectiveParameters,
@@ -25,6 +27,7 @@ ROW_FACTS = ["source", "rows_read", "rows_kept", "train_rows", "set_aside", "tes
 ROW_FACTS += ["filtered_out", "sha256", "file_sha256", "test_file_sha256"]
 
 
+@naming_parameters()
 def evaluate_policy(
     policy: Policy,
     train_rows: pd.DataFrame,
@@ -41,6 +44,8 @@ def evaluate_policy(
     require_same_split(record, rows)
     require_same_rows(rows, data)
     require_same_features(policy, data, test_rows)
+    if data.test_path is None:  # The rows are of the training file, so no column has changed.
+        policy = replace(policy, schema=policy.schema.allowing_new(policy.schema.columns))
     evaluated = evaluate(
         policy,
         *data.separate(test_rows),
@@ -51,7 +56,8 @@ def evaluate_policy(
     )
     summary, ledger, configuration = evaluated.summary, evaluated.ledger, record["configuration"]
     summary["data"] |= {key: rows[key] for key in ROW_FACTS} | {
-        "test_source": PurePath(data.test_path).name if data.test_path else rows["source"]
+        "linked": rows.get("linked"),
+        "test_source": PurePath(data.test_path).name if data.test_path else rows["source"],
     }
     summary["configuration"] = configuration | {
         "data": configuration["data"] | {"baseline": data.baseline},

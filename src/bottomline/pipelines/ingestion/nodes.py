@@ -8,11 +8,15 @@ import pandas as pd
 
 from bottomline.data.examples import EXAMPLES
 from bottomline.data.frames import column, digest_of
+from bottomline.data.labels import Labels
 from bottomline.data.reading import refuse_repeated, refuse_too_large
-from bottomline.data.typist import Typist, spelt_alike
+from bottomline.data.schema import Schema
+from bottomline.data.spelling import unify_spellings, with_names
 from bottomline.errors import InputError
+from bottomline.evaluation.today import baseline_columns
 from bottomline.objectives.formulas import Formula
-from bottomline.pipelines.checking import check_segments, check_table
+from bottomline.objectives.payoffs import has_payoffs
+from bottomline.pipelines.checking import check_segments, check_table, naming_parameters
 from bottomline.pipelines.parameters import (
     DataParameters,
     ObjectiveParameters,
@@ -23,6 +27,7 @@ from bottomline.pipelines.parameters import (
 logger = logging.getLogger(__name__)
 
 
+@naming_parameters()
 def select_rows(
     source: pd.DataFrame,
     test_file: pd.DataFrame,
@@ -31,17 +36,32 @@ def select_rows(
     search: SearchParameters,
     report: ReportParameters,
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
-    """Type the columns, keep the rows that pass the filter, and check that each can be scored.
+    """Parse the columns, keep the rows that pass the filter, and check that each can be scored.
 
     The rows of a separate test file come last, numbered as in that file.
     """
     name = _name_of(data)
     refuse_repeated(name, [*map(str, source.columns)])
     refuse_too_large(name, source.shape[1], source.size)
+    scoring = objective.build()
+    read = {name for condition in data.filter for name in Formula(condition).columns}
+    read |= {
+        *(scoring.columns if has_payoffs(scoring) else ()),
+        *filter(None, [data.time, data.weight]),
+    }
+    hidden = {data.target, *data.ignore, *data.known_after, *filter(None, [data.id, data.group])}
+    named = {
+        *read,
+        *hidden,
+        *data.confirmed,
+        *data.text,
+        *report.segments,
+        *baseline_columns(data.baseline),
+    }
+    cells = with_names(source.rename(columns=str).reset_index(drop=True), named)
     for title in data.text:
-        column(source, title, "`data.text`")
-    typist = Typist(data.ways, data.as_text)
-    whole = typist(source.rename(columns=str).reset_index(drop=True))
+        column(cells, title, "`data.text`")
+    schema, whole = Schema.infer(cells, data.formats, text=data.as_text, unused=hidden - read)
     table = _kept(whole, data, [data.positive])
     dropped = whole[data.target].drop(table.index)
     check_table(table, data, objective, search)
@@ -49,20 +69,26 @@ def select_rows(
     logger.info("Kept %s of %s rows of %s.", f"{len(table):,}", f"{len(source):,}", name)
     own_rows = len(table)
     if data.test_path is not None:
-        cells = pd.DataFrame(
-            {title: column(test_file, title, "`data.test_path`") for title in table}
-        )
-        cells.attrs = test_file.attrs
+        cells = with_names(test_file, table.columns)
+        for title in table:
+            column(cells, title, "`data.test_path`")
         try:
-            typed = Typist(data.ways, earlier=typist.learned)(cells)
-            table = pd.concat([table, _kept(typed, data, table[data.target].unique())])
+            parser = schema.parser(table.columns, data.formats)
+            typed = parser.parse(cells[table.columns], optional=hidden - read)
+            labels = Labels.find(table[data.target], data.positive, either_will_do=True)
+            typed = _kept(typed, data, [])
+            typed[data.target] = labels.decode(labels.encode(typed[data.target]))
+            table = pd.concat([table, typed]).astype({data.target: table[data.target].dtype})
             check_table(table, data, objective, search)
         except InputError as error:
             raise InputError(f"In {PurePath(data.test_path).name}: {error}") from error
     return table, {
         "data": data.model_dump(),
         "source": name,
-        "reading": typist.learned,
+        "columns": {
+            name: {"kind": one.kind, "format": one.format, "unit": one.unit}
+            for name, one in schema.columns.items()
+        },
         "rows_read": len(source) + len(test_file),
         "rows_kept": len(table),
         "filtered_out": _tally(dropped, table[data.target]),
@@ -86,8 +112,8 @@ def _tally(dropped: pd.Series, kept: pd.Series) -> dict[str, Any] | None:
 
 
 def _kept(table: pd.DataFrame, data: DataParameters, labels: Any) -> pd.DataFrame:
-    """Return the rows that pass the filter, with each label spelt one way."""
-    table[data.target] = spelt_alike(column(table, data.target, "`data.target`"), labels)
+    """Return the rows that pass the filter, with each label in one spelling."""
+    table[data.target] = unify_spellings(column(table, data.target, "`data.target`"), labels)
     for condition in data.filter:
         table = table[Formula(condition).holds(table)]
         if table.empty:

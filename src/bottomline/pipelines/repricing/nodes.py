@@ -40,6 +40,7 @@ def reprice_policy(
     require_same_features(policy, data, table)
     check_table(table, data, objective, search)
     check_segments(table, data, report)
+    policy = replace(policy, roles=replace(policy.roles, confirmed=tuple(data.confirmed)))
     repriced = policy.reprice(
         objective.build(),
         limits=search.limits,

@@ -1,9 +1,15 @@
 """The nodes of the scoring pipeline."""
 
 import warnings
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import pandas as pd
 
 from bottomline.decisions.policy import Policy
 from bottomline.errors import InputError
+from bottomline.evaluation.batch import BatchOptions, BatchScorer
+from bottomline.pipelines.checking import naming_parameters
 from bottomline.pipelines.datasets import Opener
 from bottomline.pipelines.parameters import (
     DataParameters,
@@ -12,7 +18,22 @@ from bottomline.pipelines.parameters import (
     SearchParameters,
 )
 from bottomline.pipelines.provenance import require_same_terms
-from bottomline.pipelines.scoring.stream import Stream
+
+
+class Decisions(NamedTuple):
+    """A file's decisions, which are made as the dataset writes them."""
+
+    scorer: BatchScorer
+    made_from: dict[str, Any]
+
+    def chunks(self) -> Iterator[pd.DataFrame]:
+        """Yield a line for each row."""
+        with naming_parameters():
+            yield from self.scorer.chunks()
+
+    def figures(self) -> dict[str, Any]:
+        """Return what was decided, and by which policy."""
+        return self.made_from | self.scorer.figures()
 
 
 def decide_rows(
@@ -22,7 +43,7 @@ def decide_rows(
     objective: ObjectiveParameters,
     search: SearchParameters,
     scoring: ScoringParameters,
-) -> Stream:
+) -> Decisions:
     """Decide the new rows, by the payoffs and limits that the policy was made for."""
     try:
         require_same_terms(policy, data, objective, search)
@@ -31,4 +52,19 @@ def decide_rows(
             raise
         if scoring.policy is None:
             warnings.warn(f"The policy keeps its own terms. {error}", stacklevel=1)
-    return Stream(policy, opener, data, scoring)
+    needed = {*policy.inputs()}
+    file = opener([str(name) for name in policy.schema.columns if name in needed])
+    trained_on = policy.schema.filter or data.filter_in_use
+    options = BatchOptions(
+        id=data.id,
+        target=data.target,
+        weight=data.weight,
+        formats=data.formats,
+        filter=trained_on if scoring.filter is None else scoring.filter,
+        confirmed=data.confirmed,
+        budget=scoring.budget,
+        reasons=scoring.reasons,
+        max_errors=scoring.max_errors,
+    )
+    made_from = {"policy": policy.record.get("name") or scoring.policy, "source": file.path.name}
+    return Decisions(BatchScorer(policy, file.chunks, options), made_from)

@@ -7,8 +7,8 @@ from typing import Any
 import pandas as pd
 
 from bottomline.decisions.policy import Policy
-from bottomline.evaluation.drift import profile
-from bottomline.pipelines.checking import refuse_leaks
+from bottomline.errors import InputError
+from bottomline.pipelines.checking import naming_parameters
 from bottomline.pipelines.parameters import (
     DataParameters,
     ObjectiveParameters,
@@ -36,21 +36,29 @@ def record_configuration(
 ) -> Parameters:
     """Put together the parameters that the policy is made with, once the rows agree with them."""
     require_same_rows(rows, data)
+    if "columns" not in rows:
+        raise InputError(f"An earlier release stored these rows. {rerun_from('ingestion')}")
+    if rows["inferred_time"] in (*data.ignore, *data.confirmed):
+        raise InputError(
+            f"The rows were split by {rows['inferred_time']!r}. {rerun_from('splitting')}"
+        )
     require_unchanged("split", rows["split"], split.model_dump(), rerun_from("splitting"))
     return Parameters(data=data, objective=objective, split=split, search=search, seed=seed)
 
 
+@naming_parameters()
 def search_for_policy(
     train_rows: pd.DataFrame, rows: dict[str, Any], configuration: Parameters, journal: Path
 ) -> tuple[pd.DataFrame, pd.DataFrame, Policy]:
     """Return the search's trials, its out-of-fold table, and its policy, which is saved last."""
     data = configuration.data
-    refuse_leaks(train_rows, data)
     X, y, weights = data.separate(train_rows)
     search = BayesSearchCV(
         scoring=configuration.objective.build(),
         positive=data.positive,
         ignore=data.unseen(train_rows),
+        id=data.id,
+        text=[name for name in X if rows["columns"][name]["kind"] == "text"],
         confirmed=data.confirmed,
         time=data.time,
         gap=configuration.split.gap,
@@ -66,6 +74,6 @@ def search_for_policy(
         "objective_code": code_digest(configuration.objective),
         "search": account_of(trials, None),
     }
-    looks = profile(policy.preparation, policy.cases(X, y, weights))
-    record = policy.record | {"run": run, "reading": rows["reading"], "profile": looks}
-    return trials.drop(columns="params"), search.out_of_fold_, replace(policy, record=record)
+    schema = replace(policy.schema.with_formats(rows["columns"]), filter=data.filter_in_use)
+    policy = replace(policy, schema=schema, record=policy.record | {"run": run})
+    return trials.drop(columns="params"), search.out_of_fold_, policy

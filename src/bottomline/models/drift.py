@@ -8,9 +8,10 @@ import pandas as pd
 
 from bottomline.data.cases import Cases
 from bottomline.data.frames import Floats, Positions, totals_by
+from bottomline.models.learners.rows import at_most
 from bottomline.models.preparation import Preparation
 
-BINS = 10
+BINS, MOST_ROWS = 10, 100_000
 # The population stability index above which a shift is usually held to matter.
 DRIFTED = 0.2
 
@@ -64,9 +65,9 @@ class Bins(NamedTuple):
 class Drift:
     """Tallies rows, chunk after chunk, against a ``profile`` of the training rows."""
 
-    def __init__(self, preparation: Preparation, profile: Mapping[str, Any]) -> None:
+    def __init__(self, preparation: Preparation, profile: Mapping[str, Bins]) -> None:
         self._preparation, self._rows = preparation, 0
-        self._bins = {name: Bins(*bins) for name, bins in profile.items()}
+        self._bins = profile
         self._counts = {name: np.zeros(len(bins.shares)) for name, bins in self._bins.items()}
 
     def add(self, frame: pd.DataFrame, weights: Floats) -> None:
@@ -90,6 +91,7 @@ class Drift:
 
 def profile(preparation: Preparation, training: Cases) -> dict[str, Bins]:
     """Return how each feature is spread in the training rows."""
+    training = training.take(at_most(MOST_ROWS, np.flatnonzero(training.weights), 0))
     columns = _watched(preparation, training.frame)
     return {name: Bins.of(values, training.weights) for name, values in columns}
 
@@ -97,5 +99,5 @@ def profile(preparation: Preparation, training: Cases) -> dict[str, Bins]:
 def _watched(preparation: Preparation, frame: pd.DataFrame) -> Iterator[tuple[str, Any]]:
     """Yield the columns to watch, as the models see them. Dates move on by nature."""
     for feature in preparation.features:
-        if feature.kind in ("number", "duration", "category"):
-            yield str(feature.name), feature.prepare(frame)[0][1]
+        if feature.kind in ("number", "flag", "duration", "category"):
+            yield str(feature.name), feature.prepare(frame)[0]

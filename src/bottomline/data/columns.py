@@ -2,7 +2,10 @@
 
 import re
 
+import numpy as np
 import pandas as pd
+
+from bottomline.data.column_schema import kind_of
 
 # With fewer rows, values can all differ by chance.
 FEWEST_ROWS = 50
@@ -14,9 +17,7 @@ NAMED_AS_KEY = re.compile(r"(?i:(^|[\W_])(id|key|no|nr|number|ref))$|[a-z](ID|Id
 
 def is_identifier(values: pd.Series) -> bool:
     """Say whether a column names its rows: text that hardly repeats, or a serial number."""
-    if len(values) < FEWEST_ROWS or not (
-        values.dtype.kind in "iu" or values.dtype in ("str", object)
-    ):
+    if len(values) < FEWEST_ROWS or not (values.dtype.kind in "iu" or kind_of(values) == "text"):
         return False
     if values.dtype.kind not in "iu":
         return bool(values.astype("str").nunique() >= NEARLY_ALL * len(values))
@@ -26,5 +27,7 @@ def is_identifier(values: pd.Series) -> bool:
 
 def is_constant(values: pd.Series) -> bool:
     """Say whether a column is the same in every row, gaps included."""
+    if isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf":
+        return len(pd.unique(values.to_numpy())) == 1
     first = values.head(100).astype("str")  # Most columns show by then that they are not.
     return first.nunique(dropna=False) == 1 == values.astype("str").nunique(dropna=False)

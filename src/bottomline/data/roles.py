@@ -1,0 +1,152 @@
+"""What each column is for, and what that means for a split. Python and projects share this."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from bottomline.data.column_schema import kind_of
+from bottomline.data.frames import Codes, Name, as_series, column
+from bottomline.data.ordering import Order, as_moments, seconds_of
+from bottomline.data.repeats import codes_of, first_of_group, linked_rows, merged
+from bottomline.errors import InputError, hint
+
+# Such a date describes the customer, as an age or a tenure does, and not when the row arose.
+NAMED_AS_ATTRIBUTE = re.compile(
+    r"birth|born|dob|sign.?up|join|since|regist|enrol|hire|member|expir|open", re.IGNORECASE
+)
+# The outcome moves with a date if its rate differs between so many periods, at this level.
+PERIODS, LEVEL = (4, 16, 64), 0.001
+FEWEST_EXPECTED = 5
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The columns that are more, or less, than features. ``hidden`` ones reach no model."""
+
+    hidden: tuple[Name, ...] = ()
+    confirmed: tuple[Name, ...] = ()
+    id: Name | None = None
+    group: Name | None = None
+    # Whether the rows were in groups, which need not be a column.
+    grouped: bool = False
+    time: Name | None = None
+    # Whether the time column was found, as the user named none.
+    time_inferred: bool = False
+
+    def check(self, frame: pd.DataFrame) -> None:
+        """Raise ``InputError`` if a role names a column that the table lacks."""
+        if odd := [name for name in frame.columns if not isinstance(name, str | int)]:
+            raise InputError(f"A column is named {odd[0]!r}. Name it with text or a whole number.")
+        for role, name in {"id": self.id, "time": self.time}.items():
+            if name is not None:
+                column(frame, name, f"`{role}`")
+        for role, names in {"ignore": self.hidden, "confirmed": self.confirmed}.items():
+            if unknown := [name for name in names if name not in frame.columns]:
+                advice = hint(unknown[0], frame.columns.tolist())
+                raise InputError(f"`{role}` names {unknown[0]!r}, which is not a column. {advice}")
+
+    def hiding_arguments(
+        self, frame: pd.DataFrame, y: pd.Series, weights: Any, groups: Any
+    ) -> Self:
+        """Hide the id, and the columns that were also passed as the target, weights or groups."""
+        named = [*_same_as(frame, groups)]
+        passed = [*named, *_same_as(frame, weights)]
+        passed += [name for name in _same_as(frame, y) if name == y.name]
+        hidden = [*self.hidden, *(name for name in passed if name not in self.confirmed)]
+        hidden += [] if self.id is None else [self.id]
+        group, grouped = next(iter(named), None), groups is not None
+        return replace(self, hidden=tuple(dict.fromkeys(hidden)), group=group, grouped=grouped)
+
+    def features(self, frame: pd.DataFrame) -> list[Name]:
+        """Return the columns that are not hidden."""
+        hidden = {*self.hidden}
+        return [name for name in frame.columns if name not in hidden]
+
+    def with_inferred_time(self, frame: pd.DataFrame, outcomes: Codes) -> Self:
+        """Take the latest date column as the time, if the outcome's rate moves with the dates.
+
+        On a random split, a model would earn by knowing each period's rate, which new rows lack.
+        """
+        if self.time is not None:
+            return self
+        dates = event_dates(
+            frame, (one for one in self.features(frame) if one not in self.confirmed)
+        )
+        if any(_moves_with(frame[name], outcomes) for name in dates):
+            return replace(self, time=dates[0], time_inferred=True)
+        return self
+
+    def order(
+        self, frame: pd.DataFrame, outcomes: Codes, groups: Any = None, gap: Any = None
+    ) -> Order:
+        """Return the rows' times, and groups that also hold together repeated ids and copies."""
+        time = None if self.time is None else column(frame, self.time, "`time`")
+        if groups is None and self.group is not None:
+            groups = column(frame, self.group, "`groups`")
+        if groups is not None and np.shape(groups := as_series(groups)) != (len(frame),):
+            raise InputError(
+                f"`groups` has shape {np.shape(groups)}, but there are {len(frame):,} rows. "
+                "Pass one group a row, or a column's name."
+            )
+        order = Order.of(time, groups, gap, may_be_missing=self.time_inferred)
+        if order.each_stands_alone:
+            return order
+        ids = self._repeated_ids(frame)
+        compared = frame.drop(columns=[self.id], errors="ignore") if ids is None else frame
+        links = linked_rows(compared, self.features(frame), outcomes, self.confirmed)
+        return replace(order, groups=merged([order.groups, ids, links]), links=links)
+
+    def _repeated_ids(self, frame: pd.DataFrame) -> Any:
+        if self.id is None or self.id not in frame.columns:
+            return None
+        codes = codes_of(frame[self.id])
+        codes = pd.factorize(np.where(codes, codes, -1 - np.arange(len(codes))))[0]
+        # One value in every row names the table, and not its rows.
+        return codes if 0 < codes.max() < len(codes) - 1 else None
+
+
+def event_dates(frame: pd.DataFrame, names: Iterable[Name]) -> list[Name]:
+    """Return those of the columns that may say when a row arose, from the latest on."""
+    dated = [
+        name
+        for name in names
+        if kind_of(frame[name]) == "date"
+        and not NAMED_AS_ATTRIBUTE.search(str(name))
+        and frame[name].notna().mean() >= 0.9
+        and frame[name].nunique() > 1
+    ]
+    return sorted(dated, key=lambda name: -np.nanmedian(seconds_of(as_moments(frame[name]))))
+
+
+def _moves_with(dates: pd.Series, outcomes: Codes) -> bool:
+    """Test whether the outcomes' shares differ between periods of about equal size."""
+    seconds = seconds_of(as_moments(dates))
+    known = ~np.isnan(seconds)
+    ranks, outcomes = stats.rankdata(seconds[known], "min") - 1, outcomes[known]
+    rarest = np.unique(outcomes, return_counts=True)[1].min()
+    for periods in {min(count, max(rarest // FEWEST_EXPECTED, 2)) for count in PERIODS}:
+        table = stats.contingency.crosstab(ranks * periods // len(ranks), outcomes).count
+        if min(table.shape) > 1 and stats.chi2_contingency(table).pvalue < LEVEL:
+            return True
+    return False
+
+
+def _same_as(frame: pd.DataFrame, given: Any) -> Iterator[Name]:
+    """Yield the columns that hold the given values. A namesake may spell them otherwise."""
+    if given is None or (array := np.asarray(given := as_series(given))).shape != (len(frame),):
+        return
+    values = pd.Series(array)
+    first = first_of_group(codes_of(values))
+    for name, other in frame.items():
+        if name == getattr(given, "name", None):
+            same = np.array_equal(first, first_of_group(codes_of(other)))
+        else:
+            same = bool(first.any()) and other.head().tolist() == values.head().tolist()
+            same = same and other.tolist() == values.tolist()
+        if same:
+            yield name

@@ -1,0 +1,69 @@
+"""The searches behind the stored policies and journals, which need only the public API.
+
+To store a release's formats, run this file under that release: `python recipes.py <version>`.
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from hyperopt import hp
+from sklearn.linear_model import LogisticRegression
+
+from bottomline import BayesSearchCV, BinaryClassificationObjective, CostBenefitMatrix, FraudCost
+
+MONEY = CostBenefitMatrix(false_positive=-5, false_negative="-amount")
+FEW = {"n_estimators": hp.quniform("n", 2, 4, 1), "max_depth": 2}
+LEARNERS = ["xgboost", "extra_trees", "lightgbm", "catboost"]
+
+
+class ReviewCost(BinaryClassificationObjective):
+    greater_is_better = False
+
+    def objective_function(self, y_true, y_predicted, X):
+        return X["amount"][y_true & ~y_predicted].sum() + 5 * y_predicted.sum()
+
+    def decision_function(self, ypred_proba, threshold, X):
+        return ypred_proba * X["amount"] > threshold
+
+
+class Cautious(FraudCost):
+    pass
+
+
+def table(start=0):
+    """Return 240 rows that depend on no random generator."""
+    row = np.arange(start, start + 240)
+    X = pd.DataFrame({"risk": row * 37 % 101, "shop": ["Fuel", "games", "Café"] * 80})
+    X["member"] = np.where(row * 7 % 5 < 2, "yes", "no")
+    X["amount"] = 5.0 + row % 41
+    return X, (X["risk"] + row * 13 % 50 + 20 * (X["member"] == "yes") > 110).astype(int)
+
+
+def fit(name, journal=None):
+    linear = {"estimator": LogisticRegression(max_iter=1000), "scoring": MONEY, "n_iter": 2}
+    options = {
+        "limits": {"scoring": MONEY, "limits": {"max_share": 0.3, "min_recall": 0.2}},
+        "own_objective": {"scoring": ReviewCost(), "n_iter": 1},
+        "own_subclass": {"scoring": Cautious(0, 0.2), "n_iter": 1},
+        "own_estimator": linear | {"param_distributions": {"C": hp.loguniform("C", -2, 0)}},
+    }[name]
+    row = np.arange(240)
+    usual = {"param_distributions": dict.fromkeys(LEARNERS, FEW), "n_iter": 4, "max_models": 8}
+    usual |= {"cv": [(row[:120], row[120:]), (row[120:], row[:120])], "random_state": 0}
+    return BayesSearchCV(**usual | options, journal=journal, verbose=False).fit(*table())
+
+
+NAMES = ["limits", "own_objective", "own_subclass", "own_estimator"]
+
+if __name__ == "__main__":
+    import recipes  # So that a pickle names this module, and not __main__.
+
+    here, version = Path(__file__).parent, sys.argv[1]
+    for name in NAMES:
+        journal = here / f"journal_{version}" / name if name in NAMES[::3] else None
+        policy = recipes.fit(name, journal).policy_
+        policy.save(here / f"policy_{version}" / name)
+        decided = policy.decide(table(240)[0][:40])
+        decided.to_csv(here / f"policy_{version}" / f"{name}_decided.csv", index=False)

@@ -1,0 +1,155 @@
+"""What each release stored opens, and gives what was recorded. `recipes.py` made most of it."""
+
+import importlib
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hyperopt import hp
+from sklearn.linear_model import LogisticRegression
+
+from bottomline import InputError, evaluate, load_policy
+from bottomline.versions import versions
+
+HERE = Path(__file__).parent
+FORMAT_1 = HERE / "policy_1"
+NAMES = ["limits", "own_objective", "own_subclass", "own_estimator"]
+
+pytestmark = pytest.mark.filterwarnings("ignore:Trying to unpickle estimator")
+
+
+@pytest.fixture
+def recipes(monkeypatch):
+    monkeypatch.syspath_prepend(HERE)
+    return importlib.import_module("recipes")
+
+
+@pytest.mark.parametrize("model", ["lightgbm", "xgboost", "catboost", "extra_trees"])
+def test_a_policy_of_each_learner_in_format_1_still_gives_its_decisions(model):
+    rows = pd.read_csv(FORMAT_1 / "synthetic_rows.csv")
+    decided = load_policy(FORMAT_1 / model).decide(rows)
+    assert decided["decision"].tolist() == rows[f"{model}_decision"].tolist()
+    assert decided["probability"].tolist() == pytest.approx(rows[f"{model}_probability"], rel=1e-5)
+
+
+def test_so_does_one_with_classes_limits_and_estimates(tmp_path):
+    rows = pd.read_csv(FORMAT_1 / "synthetic_rows.csv")
+    load_policy(FORMAT_1 / "classes").save(tmp_path)
+    stored = pd.read_csv(FORMAT_1 / "classes_decided.csv")
+    for folder in (FORMAT_1 / "classes", tmp_path):
+        decided = load_policy(folder).decide(rows)
+        pd.testing.assert_frame_equal(decided, stored, check_dtype=False, rtol=1e-5)
+
+
+def test_a_project_s_policy_of_format_1_still_gives_its_whole_report():
+    rows = pd.read_csv(FORMAT_1 / "synthetic_rows.csv")
+    report = evaluate(load_policy(FORMAT_1 / "project"), rows, rows["lightgbm_decision"])
+    payoffs = [rule["payoff"] for rule in report.figures["rules"]]
+    assert payoffs == pytest.approx([-46.3375, -46.3375, -203.17])
+    assert len(report.figures["checks"]["drift"]) == 4
+    for part in ("Cross-validated beside tested", "The learners", "synthetic.csv"):
+        assert part in report.html
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("name", NAMES)
+def test_a_stored_policy_decides_as_recorded_also_once_saved_again(
+    name, version, recipes, tmp_path
+):
+    folder, X = HERE / f"policy_{version}" / name, recipes.table(240)[0][:40]
+    stored = pd.read_csv(folder.with_name(f"{name}_decided.csv"))
+    load_policy(folder, trust=True).save(tmp_path)
+    for policy in (load_policy(one, trust=True) for one in (folder, tmp_path)):
+        pd.testing.assert_frame_equal(policy.decide(X), stored, check_dtype=False, rtol=1e-5)
+
+
+def test_a_policy_of_format_1_gains_the_schema(recipes):
+    policy, X = load_policy(FORMAT_1 / "limits"), recipes.table(240)[0]
+    other = X.assign(member=X["member"] == "yes", shop=X["shop"].str.normalize("NFD"))
+    assert policy.decide(other.rename(columns=str.upper)).equals(policy.decide(X))
+    with pytest.raises(InputError, match="'shop', 240 of 240 values are new"):
+        policy.decide(X.assign(shop="another"))
+
+
+def test_today_s_format_has_the_stored_keys(recipes, tmp_path):
+    def keys(value):
+        if isinstance(value, dict):
+            return {key: keys(one) for key, one in value.items() if key != "record"}
+        return (
+            [keys(one) for one in value if isinstance(one, dict)][:1]
+            if isinstance(value, list)
+            else None
+        )
+
+    recipes.fit("limits").policy_.save(tmp_path)
+    now, then = (
+        json.loads((one / "policy.json").read_text())
+        for one in (tmp_path, HERE / "policy_2/limits")
+    )
+    assert keys(now) == keys(then)
+
+
+def lines(folder):
+    return [
+        json.loads(line)
+        for file in folder.glob("*/*.jsonl")
+        for line in file.read_text().splitlines()
+    ]
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("name", ["limits", "own_estimator"])
+def test_a_stored_journal_is_gone_on_from(name, version, recipes, tmp_path):
+    stored = HERE / f"journal_{version}" / name
+    made_with = json.loads((HERE / f"policy_{version}" / name / "policy.json").read_text())[
+        "record"
+    ]["versions"]
+    if (name, version) != ("limits", 1) and any(
+        made_with[one] != versions()[one] for one in ("sklearn", "xgboost", "lightgbm", "catboost")
+    ):
+        pytest.skip("Under other libraries, the trials are rightly run again.")
+    shutil.copytree(stored, tmp_path, dirs_exist_ok=True)
+    search = recipes.fit(name, tmp_path)
+    assert lines(tmp_path) == lines(stored)
+    assert sorted(search.cv_results_["time"]) == sorted(line["time"] for line in lines(stored))
+    decided = search.policy_.decide(recipes.table(240)[0][:40])
+    recorded = pd.read_csv(HERE / f"policy_{version}" / f"{name}_decided.csv")
+    pd.testing.assert_frame_equal(decided, recorded, check_dtype=False, rtol=1e-4)
+
+    trials = search.n_iter
+    for _ in ("extended", "read again"):
+        assert (
+            len(search.set_params(n_iter=trials + 2).fit(*recipes.table()).cv_results_)
+            == trials + 2
+        )
+    assert (len([*tmp_path.iterdir()]), lines(tmp_path)[:trials]) == (1, lines(stored))
+
+
+def test_so_is_one_without_limits(tune, recipes, tmp_path):
+    row = np.arange(240)
+    X = pd.DataFrame({"risk": row * 37 % 101, "shop": [*"abc"] * 80, "amount": 5.0 + row % 40})
+    y = X["risk"] + row * 13 % 50 > 100
+    few = {"n_estimators": hp.quniform("n", 2, 4, 1), "max_depth": 2}
+    halves = [(row[:120], row[120:]), (row[120:], row[:120])]
+    shutil.copytree(HERE / "journal_1/plain", tmp_path, dirs_exist_ok=True)
+    spaces = dict.fromkeys(recipes.LEARNERS, few)
+    search = tune(None, spaces, recipes.MONEY, n_iter=4, cv=halves, journal=tmp_path).fit(X, y)
+    assert lines(tmp_path) == lines(HERE / "journal_1/plain")
+    assert search.cv_results_["loss"].tolist() == sorted(line["loss"] for line in lines(tmp_path))
+
+
+def test_a_journal_of_format_1_is_not_reused_by_code_that_predicts_otherwise(
+    recipes, tmp_path, monkeypatch
+):
+    stored, predict = HERE / "journal_1/own_estimator", LogisticRegression.predict_proba
+    shutil.copytree(stored, tmp_path, dirs_exist_ok=True)
+    monkeypatch.setattr(LogisticRegression, "predict_proba", lambda self, X: predict(self, X * 0.3))
+    assert (
+        recipes.fit("own_estimator", tmp_path).best_score_
+        == recipes.fit("own_estimator").best_score_
+    )
+    (file,) = stored.glob("*/*.jsonl")
+    assert (tmp_path / file.relative_to(stored)).read_bytes() == file.read_bytes()
