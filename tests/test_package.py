@@ -25,3 +25,9 @@ def test_the_lock_file_pins_every_dependency_and_holds_no_address():
         assert versions, wanted
         assert all(version in wanted.specifier for version in versions), wanted
     assert "://" not in lock
+
+
+def test_installing_leaves_a_user_s_xgboost_alone():
+    needed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    boosters = [one for one in map(Requirement, needed) if one.name.startswith("xgboost")]
+    assert [(one.name, one.marker) for one in boosters] == [("xgboost", None)]

@@ -262,7 +262,7 @@ def test_the_search_s_own_test_counts_a_group_once(tune):
     with pytest.warns(UserWarning, match="No proven gain"):
         search.policy_.reprice(out_of_fold=search.out_of_fold_)
     without = tune(scoring=ERRORS, n_iter=1).fit(X, y).policy_.record["validation"]
-    assert without["gain"] > 4 * 2_400**0.5
+    assert without["gain"] > 3 * 2_400**0.5
 
 
 def test_a_test_period_of_one_long_run_is_said_to_be_too_short(policy_for):

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from kedro.io import DatasetError
 
-from bottomline import InputError, load_policy
+from bottomline import BayesSearchCV, CostBenefitMatrix, InputError, load_policy
 
 
 @pytest.fixture
@@ -147,3 +147,86 @@ def test_empty_amounts_are_all_counted_and_can_be_filled_or_filtered(project, ta
     assert {*ledger["payoff_if_ok"]} == {-77}
     project.run("mine", ["scoring"], objective=filled, scoring={"path": "payments.csv"})
     assert len(project.table("decisions.csv")) == len(table)
+
+
+def test_a_policy_keeps_how_its_file_was_written(project, table):
+    table["day"] = table["day"].dt.strftime("%d.%m.%Y")
+    table["rate"] = [f"{row % 20},5%" for row in table.index]
+    table["shop"] = table["shop"].replace({"food": "Épicerie", "fuel": "None"})
+    table = table.rename(columns={"customer": "numéro"})
+    table.to_csv(
+        project.folder / "payments.csv", sep=";", decimal=",", index=False, encoding="cp1252"
+    )
+    data = {"id": "numéro", "encoding": "cp1252"}
+    project.run("mine", data=data)
+    new = table[:30].assign(day="03.04.2025", rate="12%", amount=12.345).drop(columns="status")
+    new.to_csv(project.folder / "new.csv", index=False)
+    project.run("mine", ["scoring"], data=data, scoring={"path": "new.csv"})
+    policy, decided = load_policy(project.file("policy", "mine")), project.table("decisions.csv")
+    clean = policy.decide(new.assign(day=pd.Timestamp("2025-04-03"), rate=0.12))
+    assert decided["id"].tolist() == new["numéro"].astype(int).tolist()
+    for other in (decided, policy.decide(pd.read_csv(project.folder / "new.csv"))):
+        assert other["expected_payoff"].tolist() == pytest.approx(clean["expected_payoff"].tolist())
+    with pytest.raises(InputError, match="'rate' held percentages"):
+        policy.decide(new.assign(rate=12))
+
+
+def noise(kind, seed):
+    rng, rows = np.random.default_rng(seed), np.arange(400).repeat(3)
+    table = pd.DataFrame(rng.normal(size=(400, 3)), columns=[*"abc"]).iloc[rows]
+    is_fraud = (rng.random(400) < 0.5)[rows]
+    if kind == "coarse copies":
+        table = table.round().clip(-2, 2)
+    if kind == "ids":
+        table = (table + rng.normal(0, 0.01, table.shape)).assign(
+            customer=rng.permutation(400)[rows]
+        )
+    if kind == "dates":
+        days = rng.integers(360, size=1_200)
+        table = pd.DataFrame(
+            {"a": rng.normal(size=1_200), "day": pd.Timestamp("2025") + pd.to_timedelta(days, "D")}
+        )
+        is_fraud = rng.random(1_200) < rng.permutation([0.1, 0.8] * 6)[days // 30]
+    return table.assign(status=np.where(is_fraud, "fraud", "ok")).sample(frac=1, random_state=seed)
+
+
+@pytest.mark.filterwarnings("ignore:No proven gain", "ignore:The policy loses money")
+@pytest.mark.parametrize("kind", ["copies", "coarse copies", "ids", "dates"])
+def test_noise_gives_no_clear_gain_in_a_project(kind, project):
+    options = {"objective": {"false_positive": -1, "false_negative": -1}}
+    options |= {
+        "search": {"models": "extra_trees"},
+        "data": {"id": "customer"} if kind == "ids" else {"id": None},
+    }
+    for seed in range(3):
+        noise(kind, seed).to_csv(project.folder / "payments.csv", index=False)
+        project.run("mine", **options)
+        summary = project.summary()
+        assert (summary["test"]["gain_is_clear"], summary["test"]["repeats"]) == (False, 0)
+        assert summary["validation"]["savings"] < 0.2
+    train, test, pairs = (
+        pd.read_parquet(project.file(f"{name}.parquet", "mine"))
+        for name in ("train_rows", "test_rows", "out_of_fold")
+    )
+    if kind == "dates":
+        assert train["day"].max() < test["day"].min()
+    elif kind != "coarse copies":
+        key = "customer" if kind == "ids" else "a"
+        assert {*train[key]}.isdisjoint(test[key])
+        assert pairs.groupby(key)["out_of_fold.fold"].nunique().max() == 1
+
+
+def test_a_project_and_python_make_the_same_policy_of_the_same_text(project, table):
+    table["amount"] = table["amount"].map("${:,.2f}".format)
+    table["day"] = table["day"].dt.strftime("%d/%m/%Y")
+    table.to_csv(project.folder / "payments.csv", index=False)
+    project.run("mine", data={"id": "customer"})
+    train = table.loc[pd.read_parquet(project.file("train_rows.parquet", "mine")).index]
+    costs = CostBenefitMatrix(false_positive=-5, false_negative="-amount")
+    search = BayesSearchCV(
+        scoring=costs, n_iter=1, cv=2, random_state=0, positive="fraud", id="customer"
+    )
+    search.fit(train, train["status"])
+    assert search.policy_.decide(table).equals(
+        load_policy(project.file("policy", "mine")).decide(table)
+    )

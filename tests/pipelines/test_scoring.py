@@ -7,10 +7,14 @@ import signal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
 import pytest
+from kedro.io import DatasetError
 
-from bottomline import InputError, load_policy
+from bottomline import InputError, evaluate, load_policy
 from bottomline.data import reading
+from bottomline.serving import Served
 
 # Runs Kedro, and at the n-th time that a file takes its place, dies or finds the disk full.
 DOOMED = """
@@ -75,6 +79,100 @@ def test_a_missing_column_or_many_bad_cells_are_named_and_the_last_decisions_sta
         )
         assert re.fullmatch(f"Error: .*{message}.*\n", done.stdout), done.stdout
     assert project.table("decisions.csv").equals(before)
+
+
+@pytest.mark.parametrize("options", [{}, {"budget": 30}])
+def test_every_row_gets_a_line_and_a_bad_one_stops_no_other(
+    options, project, score, new_payments, monkeypatch, capsys
+):
+    X = new_payments[0].reset_index(drop=True)
+    cells = X.astype({"amount": object, "risk": object})
+    cells.loc[[3, 70, 199], "amount"], cells.loc[120, "risk"] = [None, "12%", "inf"], "high"
+    lines = cells.to_csv(index=False).splitlines()
+    lines[1 + 150] += ",extra"
+    (project.folder / "new.csv").write_text("\n".join(lines))
+    monkeypatch.setattr(reading, "CELLS_A_CHUNK", 150)
+    project.run("mine", ["scoring"], scoring={"path": "new.csv", **options})
+    decided = project.table("decisions.csv").set_index("row").rename_axis(None)
+    errors = {
+        3: "error: amount is empty",
+        70: "error: amount is in another unit",
+        120: "error: risk is not a number",
+        150: "error: the line has the wrong number of cells",
+        199: "error: amount is infinite",
+    }
+    assert decided["status"].tolist() == [errors.get(row, "decided") for row in range(200)]
+    assert decided.loc[[*errors]].drop(columns="status").isna().all(axis=None)
+    wanted = load_policy(project.file("policy", "mine")).decide(X.drop([*errors]), **options)
+    pd.testing.assert_frame_equal(decided.drop([*errors]).drop(columns="status"), wanted)
+    assert "not decided (error: amount is empty): 1" in capsys.readouterr().out
+    many = X.assign(amount=X["amount"][:100])
+    assert score(many, max_errors=0.5)[1]["statuses"] == {"decided": 100, errors[3]: 100}
+
+
+def test_a_row_that_the_filter_keeps_out_of_training_gets_no_decision(project, new_payments):
+    data = {"filter": ["amount > 0", "status != 'disputed'"]}
+    project.run("mine", data=data)
+    X, y = (part.reset_index(drop=True) for part in new_payments)
+    X.loc[:59, "amount"] *= -1
+    X.to_csv(project.folder / "new.csv", index=False)
+    project.run("mine", ["scoring"], data=data, scoring={"path": "new.csv"})
+    decided, policy = project.table("decisions.csv"), load_policy(project.file("policy", "mine"))
+    assert decided["status"].tolist() == ["filtered out: amount > 0"] * 60 + ["decided"] * 140
+    assert decided["decision"].isna().tolist() == [True] * 60 + [False] * 140
+    figures = json.loads(project.file("monitoring.json", "mine").read_text())
+    assert figures["expected_payoff"] == pytest.approx(
+        policy.decide(X[60:])["expected_payoff"].sum()
+    )
+    pd.testing.assert_frame_equal(policy.decide(X), decided.drop(columns="row"), check_dtype=False)
+    assert evaluate(policy, X, y.map({0: "ok", 1: "fraud"})).ledger.index.tolist() == [
+        *range(60, 200)
+    ]
+    served = Served(policy).predict(X).to_dict("records")
+    assert json.loads(json.dumps(served, allow_nan=False))[0]["decision"] is None
+    project.run("mine", ["scoring"], data=data, scoring={"path": "new.csv", "filter": "[]"})
+    assert {*project.table("decisions.csv")["status"]} == {"decided"}
+
+
+def test_ids_come_out_as_they_went_in(project, new_payments):
+    table = pd.read_csv(project.folder / "payments.csv")
+    table.assign(key=table.index).to_csv(project.folder / "payments.csv", index=False)
+    project.run("mine", data={"id": "key"})
+
+    def ids(name):
+        project.run("mine", ["scoring"], data={"id": "key"}, scoring={"path": name})
+        file = project.file("decisions.csv", "mine")
+        return pd.read_csv(file, dtype=str, keep_default_na=False)["id"].tolist()
+
+    X, large = new_payments[0][:6], [2**60 + 1, 2**60 + 2, None, 2**60 + 3, 4, -5]
+    rows = pa.Table.from_pandas(X, preserve_index=False).append_column("key", [pa.array(large)])
+    pyarrow.parquet.write_table(rows.replace_schema_metadata(), project.folder / "new.parquet")
+    assert ids("new.parquet") == [str(one or "") for one in large]
+    typed = ["+447700900123", "007", "NA", "ab1", "AB1", "1.50"]
+    X.assign(KEY=typed).to_csv(project.folder / "new.csv", index=False)
+    assert ids("new.csv") == typed
+    X.assign(keys=typed).to_csv(project.folder / "new.csv", index=False)
+    with pytest.raises(DatasetError, match=r"`data.id` needs the column 'key'.* mean 'keys'"):
+        ids("new.csv")
+
+
+def test_a_column_with_another_meaning_fails_the_file_whatever_its_chunks(
+    project, score, new_payments, monkeypatch
+):
+    X = new_payments[0].reset_index(drop=True)
+    monkeypatch.setattr(reading, "CELLS_A_CHUNK", 100)
+    before, _ = score(X.assign(shop=X["shop"].mask(X.index < 60, "toys")))
+    with pytest.raises(DatasetError, match=r"'shop', .* are new.* `data.confirmed`"):
+        score(X.assign(shop="toys"))
+    assert project.table("decisions.csv").equals(before)
+    project.run("mine", ["scoring"], data={"confirmed": "shop"}, scoring={"path": "new.csv"})
+
+
+def test_training_rows_are_said_to_be_such_and_earn_nothing(project, score, capsys):
+    _, figures = score(pd.read_csv(project.folder / "payments.csv"))
+    assert (figures["training_rows"], figures["with_outcomes"]["rows"]) == (300, 300)
+    assert figures["with_outcomes"]["payoff"] == pytest.approx(project.summary()["test"]["payoff"])
+    assert "300 are training rows" in capsys.readouterr().out
 
 
 def test_drift_and_the_shift_in_actions_are_told_and_chance_is_not(score, new_payments, capsys):

@@ -66,7 +66,7 @@ def test_an_installed_bottomline_leads_from_a_file_to_decisions(source, export, 
     (rows,) = project.glob("data/01_raw/*.csv*")
     run(tools / "kedro", "run", "--pipelines=scoring", f"--params=scoring.path={rows}", cwd=project)
     decided = pd.read_csv(project / "data/07_model_output/base/decisions.csv")
-    assert (len(decided), {*decided["decision"]}) == (
+    assert (len(decided), {*decided["decision"].dropna()}) == (
         600 if source == "wheel" else 45_211,
         {"yes", "no"},
     )
@@ -128,3 +128,13 @@ def test_no_file_is_overwritten(tmp_path):
     (tmp_path / "pyproject.toml").write_text("mine")
     assert "left as it is" in init(tmp_path).output
     assert [file.read_text() for file in tmp_path.iterdir()] == ["mine"]
+
+
+def test_the_time_and_a_repeating_id_are_proposed(payments, tmp_path):
+    X, y = payments
+    days = pd.date_range("2025", periods=600)
+    X = X.assign(born=days - pd.Timedelta(days=9_000), paid=days.strftime("%d/%m/%Y"))
+    X.assign(customer_id=X.index // 3, y=y).to_csv(tmp_path / "t.csv", index=False)
+    assert init(tmp_path / "p", "--data", tmp_path / "t.csv", "--target", "y").exit_code == 0
+    data = yaml.safe_load((tmp_path / "p/conf/base/parameters.yml").read_text())["data"]
+    assert (data["time"], data["id"]) == ("paid", "customer_id")

@@ -5,6 +5,7 @@ import datetime
 import hashlib
 import io
 import logging
+import math
 import zipfile
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,12 +16,13 @@ from lzma import LZMAError
 from pathlib import Path, PurePath
 from typing import IO, Any
 
-import charset_normalizer
 import fsspec
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
+from charset_normalizer import from_bytes
+from charset_normalizer.utils import iana_name
 from python_calamine import CalamineError, CalamineWorkbook
 
 from bottomline.data.frames import from_arrow
@@ -208,15 +210,17 @@ class TableFile:
         """Return the encoding of the first part of the file that is more than ASCII."""
         with self._unpacked() as file:
             blocks = iter(partial(file.read, BYTES_A_BLOCK), b"")
-            telling = next((one for one in blocks if not one.isascii() or b"\0" in one), b"")
+            telling = next((one for one in blocks if not one.isascii()), b"")
             sample = telling + file.readline()
         sample += b"\n" * (len(sample) % 2)  # In UTF-16, a line's end is two bytes.
         other = TableFile.encoding if self.encoding.lower().startswith("utf") else self.encoding
-        candidates = ["utf_8", "utf_16", "utf_16_le", self.encoding, other]
-        match = charset_normalizer.from_bytes(sample, cp_isolation=candidates, threshold=1).best()
-        if match is None:
+        candidates = ["utf_8", "utf_16", iana_name(other, strict=False)]
+        # A table is no prose, so the candidates go by their order and not by how natural they read.
+        matches = from_bytes(sample, cp_isolation=candidates, threshold=math.inf)
+        fitting = {name for match in matches for name in match.could_be_from_charset}
+        if not (found := next((name for name in candidates if name in fitting), None)):
             raise UnicodeError
-        return "utf-8-sig" if match.encoding == "utf_8" else match.encoding
+        return "utf-8-sig" if found == "utf_8" else found
 
     def _text(self) -> Iterator[pd.DataFrame]:
         encoding = self._detect_encoding()

@@ -169,7 +169,8 @@ class BatchScorer:
     def _refuse_many_undecided(self) -> None:
         rows, decided = self._statuses.total(), self._statuses[DECIDED]
         errors = sum(count for status, count in self._statuses.items() if status.startswith(ERROR))
-        if errors > max(self._options.max_errors * rows, 1 if decided else 0):
+        share = self._options.max_errors  # However short the table, one bad row is not many.
+        if errors > (max(share * rows, 1) if share and decided else 0):
             raise InputError(
                 f"{self._first_error} In all, {errors:,} of {rows:,} rows have an error, so no "
                 "decisions are written. To decide the other rows anyway, raise `max_errors`."

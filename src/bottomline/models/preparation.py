@@ -98,10 +98,8 @@ class Preparation:
         """Return the features in an order that does not depend on the table's."""
         if are_positions(self.columns):
             return self
-        return replace(
-            self,
-            features=sorted(self.features, key=lambda one: (not one.levels, name_key(one.name))),
-        )
+        features = sorted(self.features, key=lambda one: name_key(one.name), reverse=True)
+        return replace(self, features=features)
 
     @property
     def sources(self) -> list[Name]:
