@@ -135,6 +135,17 @@ def test_each_of_those_columns_matters(policy):
         assert (policy.predict(shuffled) != policy.predict(X)).any(), name
 
 
+def test_a_hyphen_a_lone_no_and_a_compact_date_are_spellings_too():
+    X, y = customers(0)
+    X["home town"] = X["home town"].replace({"Oslo": "No", "Zürich": "Month-to-month"})
+    policy, respelt = fitted(X, y).policy_, {"No": "FALSE", "Month-to-month": "month to month"}
+    other = X.assign(born=X["born"].dt.strftime("%Y%m%d").astype(int)).replace(
+        {"home town": respelt}
+    )
+    assert policy.decide(other).equals(policy.decide(X))
+    assert policy.decide(X.iloc[0].to_dict()).equals(policy.decide(X[:1]))
+
+
 def test_what_pandas_makes_of_a_file_gives_the_same_decisions(policy):
     X = customers(1)[0]
     read = pd.read_csv(io.StringIO(X.to_csv(index=False)))
@@ -161,6 +172,8 @@ def test_labels_may_be_spelled_otherwise_too(policy, spelling):
         ({"rate": lambda X: X["rate"].astype(str) + "%"}, "'rate' .* plain numbers in training"),
         ({"rate": lambda X: X["born"]}, "'rate' must hold numbers"),
         ({"born": lambda X: X["born"].dt.year}, "'born' must hold dates"),
+        ({"zip": lambda X: X["zip"].replace(customers(0)[0]["zip"].mode()[0], "7")}, "'zip'.* new"),
+        ({"amount": "9.000"}, "'amount' holds '9.000', which may be 9.0 or 9000.0"),
         ({"zip": None}, "'zip' is empty in all 600 rows"),
     ],
 )

@@ -113,11 +113,36 @@ def test_training_rows_prove_no_gain_even_to_a_saved_policy(payments, new_paymen
     assert repr(mixed).splitlines()[1] == repr(evaluate(policy, X_new, y_new)).splitlines()[1]
 
 
+@pytest.mark.parametrize("spelling", ["%Y%m%d", "%Y%m", "%b %Y", "%b-%y", "%Y-%m", "%m/%Y"])
+def test_a_date_is_found_however_it_is_written(spelling):
+    X, y, _ = drifting(np.random.default_rng(0))
+    X["date"] = X["date"].dt.strftime(spelling)
+    search = remembering().fit(X[:600], y[:600])
+    assert "rows are not later than the training rows" in repr(evaluate(search, X[600:], y[600:]))
+
+
+def test_a_saved_policy_knows_its_customers_and_rows_that_were_rounded(tmp_path):
+    X, y, _ = named_customers(np.random.default_rng(0))
+    train, test = np.flatnonzero(np.arange(900) % 3), np.arange(0, 900, 3)
+    for options, groups in (({"id": "customer"}, None), ({}, X["customer"].iloc[train[:400]])):
+        search = remembering(**options).fit(X.iloc[train[:400]], y[train[:400]], groups=groups)
+        search.policy_.save(tmp_path)
+        ledger = evaluate(load_policy(tmp_path), X.iloc[test], y[test]).ledger
+        assert ledger["repeats_training"].tolist() == [True] * 200 + [False] * 100
+    rounded = X.iloc[train[:400]].astype({"a": "float32"}).assign(customer=[*map(str, range(400))])
+    assert evaluate(load_policy(tmp_path), rounded, y[train[:400]]).figures["repeats"] == 400
+
+
+def test_customers_that_no_setting_names_are_expected_to_be_new():
+    (X, y, _), (new, _, _) = (customers(np.random.default_rng(seed)) for seed in (0, 1))
+    assert len(remembering().fit(X, y).predict(new.assign(customer="N" + new["customer"]))) == 900
+
+
 def test_a_date_with_which_the_rate_moves_becomes_the_time_unless_it_is_a_feature():
     X, y, _ = drifting(np.random.default_rng(0))
     search = remembering().fit(X[:600], y[:600])
     assert "date" not in search.policy_.prepare(X)
-    assert "list it in `confirmed`" in repr(evaluate(search, X[600:], y[600:]))
+    assert "list them all in `confirmed`" in repr(evaluate(search, X[600:], y[600:]))
     born = X.rename(columns={"date": "date of birth"})
     for rows, options in ((X, {"confirmed": "date"}), (born, {})):
         search = remembering(**options).fit(rows[:600], y[:600])

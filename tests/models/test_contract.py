@@ -116,6 +116,11 @@ def test_a_built_in_learner_s_class_weights_name_the_user_s_labels(
         assert (search.best_estimator_.predict(search.policy_.prepare(X)) == heavy).mean() > 0.6
 
 
+def test_class_weights_for_other_labels_are_told_the_right_ones(tune):
+    with pytest.raises(InputError, match=r"names 0, which is no label\. Choose from 'No', 'Yes'"):
+        tune(LGBMClassifier(class_weight={0: 1, 1: 9}), {}, n_iter=1).fit(*graded(("No", "Yes")))
+
+
 def logistic(y, margin):
     return expit(margin) - y, expit(margin) * (1 - expit(margin))
 
@@ -233,6 +238,12 @@ def test_other_settings_find_the_user_s_column_too(estimator, tune):
     plain = search.predict_proba(X)
     assert np.allclose(search.predict_proba(X.assign(**{"total debt": 1.0})), plain)
     assert not np.allclose(search.predict_proba(X.assign(age=1.0)), plain)
+
+
+def test_such_a_mistake_stops_the_search_although_other_learners_work(tune):
+    spaces = {"xgboost": {"monotone_constraints": {"debt": 1}}, "lightgbm": FEW}
+    with pytest.raises(InputError, match="names the column 'debt'"):
+        tune(None, spaces, models=[*spaces]).fit(*loans())
 
 
 def test_xgboost_s_interaction_constraints_take_the_user_s_names(tune):

@@ -118,7 +118,10 @@ def test_a_row_that_the_filter_keeps_out_of_training_gets_no_decision(project, n
     X.to_csv(project.folder / "new.csv", index=False)
     project.run("mine", ["scoring"], data=data, scoring={"path": "new.csv"})
     decided, policy = project.table("decisions.csv"), load_policy(project.file("policy", "mine"))
-    assert decided["status"].tolist() == ["filtered out: amount > 0"] * 60 + ["decided"] * 140
+    assert (
+        decided["status"].tolist()
+        == ["filtered out: does not meet amount > 0"] * 60 + ["decided"] * 140
+    )
     assert decided["decision"].isna().tolist() == [True] * 60 + [False] * 140
     figures = json.loads(project.file("monitoring.json", "mine").read_text())
     assert figures["expected_payoff"] == pytest.approx(

@@ -24,9 +24,11 @@ KINDS: dict[str, Kind] = {
 }
 # Among numbers or dates, these are missing values.
 NO_VALUE = [*NA_WORDS, "", "nat", "?", "."]
-NAMED_AS_DATE = re.compile(r"(?i:date$|^date[\W_]|(^|[\W_])(day|dt)$|[\W_](at|on)$)")
+NAMED_AS_DATE = re.compile(r"(?i:date$|^date[\W_]|(^|[\W_])(day|dt|month|period)$|[\W_](at|on)$)")
 # A category must recur to be stored, so that a policy never lists identifiers.
 FEWEST_ROWS_A_CATEGORY, MOST_CATEGORIES = 2, 1_000
+# Categories with fewer rows on average, such as customers, keep getting new ones.
+ROWS_A_USUAL_CATEGORY = 10
 
 
 @dataclass(frozen=True)
@@ -66,15 +68,21 @@ class ColumnSchema:
     case: Literal["unified", "verbatim", "lower"] = "unified"
 
     @classmethod
-    def infer(cls, name: Name, values: pd.Series, *, verbatim: bool = False) -> Self:
-        """Decide a column's kind. ``verbatim`` text stays text, whatever it looks like."""
+    def infer(
+        cls, name: Name, values: pd.Series, *, verbatim: bool = False, plain: bool = False
+    ) -> Self:
+        """Decide a column's kind.
+
+        ``verbatim`` text stays text, and ``plain`` numbers are never taken for dates.
+        """
         kind = kind_of(values)
         if verbatim:
             mixed = kind == "text" and pd.api.types.infer_dtype(values).startswith("mixed")
             return cls(name, "other" if mixed else kind, case="verbatim")
         if kind == "text":
             kind = _kind_of_text(values)
-        if kind == "number" and NAMED_AS_DATE.search(str(name)) and dates.are_serials(values):
+        may_be_date = kind == "number" and not plain and NAMED_AS_DATE.search(str(name))
+        if may_be_date and dates.are_serials(values):
             kind = "date"
         return cls(name, kind)
 
@@ -115,7 +123,7 @@ class ColumnSchema:
             categories=tuple(kept.index),
             missing_as=na_words[0] if na_words and not ambiguous else None,
             complete=not missing.any() and not na_words,
-            closed=bool(kept.sum() > len(text) / 2),
+            closed=bool(kept.sum() >= max(0.9 * len(text), ROWS_A_USUAL_CATEGORY * len(kept), 1)),
         )
 
 

@@ -18,6 +18,7 @@ DAY = "|".join(
         rf"{MONTH}[-/ .]+\d\d?[-/ ,]+\d{{4}}",
     ]
 )
+COMPACT = r"(?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d"
 CLOCK = r"\d\d?:\d\d(?::\d\d)?(?: ?[AaPp][Mm])?"
 EITHER_WAY = ["%Y-%m-%d", "%d-%b-%Y", "%d-%b-%y", "%b-%d-%Y"]
 FORMATS = {"day": ["%d-%m-%Y", "%d-%m-%y"], "month": ["%m-%d-%Y", "%m-%d-%y"]}
@@ -27,6 +28,8 @@ CLOCKS = ["%H:%M", "%H:%M:%S", "%I:%M%p", "%I:%M:%S%p"]
 RESPELLINGS = {
     r"^(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? | UTC$": "",
     r"^(\d{4})/(\d\d)/(\d\d)": r"\1-\2-\3",
+    rf"^({MONTH})[-/ .]+(\d{{4}}|\d\d)$": r"1 \1 \2",
+    r"^(0[1-9]|1[0-2])/(\d{4})$": r"\2-\1",
     r"([a-zA-Z]\d{2,4}):(\d\d:\d\d:)": r"\1 \2",
     r" (\d\d)\.(\d\d)\.(\d\d)": r" \1:\2:\3",
     r"(:\d\d)\.\d+": r"\1",
@@ -56,6 +59,8 @@ def readings(spellings: pd.Series, first: First) -> pd.Series:
     if moments.isna().any() and (serials := _serials(spellings)).notna().any():
         elapsed = pd.to_timedelta((serials * 86_400).round(), unit="s").dt.as_unit("us")
         moments = moments.fillna(pd.Timestamp(SERIAL_ORIGIN).as_unit("us") + elapsed)
+    if (digits := spellings.where(moments.isna() & spellings.str.fullmatch(COMPACT))).notna().any():
+        moments = moments.fillna(_parsed(digits, ["%Y%m%d"]))
     rest = spellings[moments.isna()]
     if rest.empty:
         return moments
@@ -74,6 +79,15 @@ def are_serials(values: pd.Series) -> bool:
     """Say whether numbers, or text, may all be a spreadsheet's serial numbers of days."""
     filled = values.dropna()
     return bool(len(filled) and _serials(filled).notna().all())
+
+
+def are_compact(values: pd.Series) -> bool:
+    """Say whether numbers such as 20240130 or 202401 are dates, of three months or more."""
+    if (found := values.dropna().astype("float64")).empty or (found % 1).any():
+        return False
+    months = found // 100 if found.min() > 10**7 else found
+    is_valid = (months // 100).between(1900, 2100) & (months % 100).between(1, 12)
+    return bool(is_valid.all() and months.nunique() >= 3)
 
 
 def plausible_orders(

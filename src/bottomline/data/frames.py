@@ -33,6 +33,8 @@ def as_frame(X: Any) -> pd.DataFrame:
         X = from_arrow(X)
     elif isinstance(X, list) and X and isinstance(X[0], Mapping):
         X = pd.DataFrame(X)
+    elif isinstance(X, dict) and not sparse.issparse(X):
+        X = pd.DataFrame(X if any(map(pd.api.types.is_list_like, X.values())) else [X])
     elif not isinstance(X, pd.DataFrame):
         table = narwhals.from_native(X, pass_through=True)
         if isinstance(table, narwhals.DataFrame | narwhals.LazyFrame):
@@ -150,7 +152,10 @@ def numpy_backed(times: pd.Series) -> pd.Series:
 def numbers(values: pd.Series) -> Floats:
     """Return a column as float64 with NaN in its gaps. Text that is no number is an error."""
     if values.dtype.kind in "mM":
-        raise InputError(f"Column {values.name!r} holds dates or times where numbers are needed.")
+        raise InputError(
+            f"Column {values.name!r} holds dates or times where numbers are needed. If they are "
+            "plain numbers that were taken for dates, list the column in `confirmed`."
+        )
     if not pd.api.types.is_numeric_dtype(values):
         empty = gaps(values)
         parsed = pd.to_numeric(values.astype(object).mask(empty), errors="coerce")

@@ -160,7 +160,8 @@ class Parser:
             [trained[column.name]] if as_trained and column.name in trained else [],
             {*shown.values()},
             {*trained.values()},
-            ["."] if plain and "delimiter" not in file else [],
+            # Outside a file, a point is decimal if thousands would be beyond all of training's.
+            ["."] if plain and "delimiter" not in file and (column.scale or 1_000) < 1_000 else [],
         ]
         if found := [next(iter(formats)) for formats in candidates if len(formats) == 1]:
             return str(found[0])
@@ -168,9 +169,11 @@ class Parser:
             str(readings.by_format[name][place]).removesuffix(" 00:00:00")
             for name in (first, other)
         )
+        advice = f"Set {SETTINGS[column.kind]}{', or write years in full' * ('year' in possible)}."
+        if (column.scale or column.complete) and "delimiter" not in file:
+            advice += " For a policy that is already fitted in Python, convert the column instead."
         raise InputError(
-            f"Column {column.name!r} holds {spelling!r}, which may be {one} or {another}. Set "
-            f"{SETTINGS[column.kind]}{', or write years in full' * ('year' in possible)}."
+            f"Column {column.name!r} holds {spelling!r}, which may be {one} or {another}. {advice}"
         )
 
     def _check_units(self, column: ColumnSchema, readings: _Readings, values: pd.Series) -> None:
@@ -274,6 +277,8 @@ def _whole_if_possible(values: pd.Series) -> pd.Series:
 def _unreadable(column: ColumnSchema, cells: pd.Series, odd: Flags) -> RowError:
     kind, held = column.kind, f"{name_rows(cells.index, odd)} holds {cells[odd].tolist()[0]!r}"
     advice = f"Write a plain {kind} or, if the column is text, list it in `text` when you train."
+    if kind == "date":
+        advice = advice.replace("a plain date", "a date such as 2025-04-13")
     if kind == "boolean":
         advice = f"Write one of {listing(TRUTH)}."
     message = f"Column {column.name!r} must hold {kind}s, but {held}. {advice}"

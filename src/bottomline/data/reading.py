@@ -27,7 +27,7 @@ from python_calamine import CalamineError, CalamineWorkbook
 
 from bottomline.data.frames import from_arrow
 from bottomline.data.layout import MOST_ROWS_ABOVE_HEADER, Row, body, find_header, looks_like_data
-from bottomline.data.numerals import exact_spelling
+from bottomline.data.numerals import exact_spelling, from_exact_spelling
 from bottomline.data.spelling import with_names
 from bottomline.errors import InputError, hint, listing
 
@@ -290,7 +290,9 @@ class TableFile:
                 "Total in its first cell."
             )
         if footer:
-            lines = listing((" ".join(filter(None, row))[:60] for row in footer), 3)
+            lines = listing(
+                (" ".join(map(from_exact_spelling, filter(None, row)))[:60] for row in footer), 3
+            )
             logger.info("Left out the footer of %s: %s.", self.path.name, lines)
 
     def _named(self, cells: pd.DataFrame) -> pd.DataFrame:

@@ -24,7 +24,8 @@ LARGEST_SHARE, LARGEST_IN_A_SMALL_TABLE = 0.02, 10
 # The share of the equal rows that chance must leave unexplained, and how closely their outcomes
 # must agree on a scale from 0, which is chance, to 1.
 COPIES_BEYOND_CHANCE, COPIES_AGREE, ENTITIES_AGREE = 1 / 3, 0.5, 0.8
-FEWEST_ROWS = 10
+FEWEST_ROWS, SMALLEST_TABLE = 10, 100
+LARGEST = 1e38
 
 
 def linked_rows(
@@ -35,12 +36,14 @@ def linked_rows(
     Copies are equal in the ``features``, or in all columns, apart from any row identifiers. An
     entity is marked by any one column that is not ``exempt``.
     """
-    size, seen = len(frame), {*features}
+    if (size := len(frame)) < SMALLEST_TABLE:
+        return None
+    seen = {*features}
     digests, chances = np.zeros(size, dtype=np.uint64), np.ones(size)
     found: list[Positions | None] = []
     entity, closest = None, 0.0
     names = sorted(frame.columns, key=lambda name: (name not in seen, name_key(name)))
-    for place, name in enumerate(names if size > 1 else []):
+    for place, name in enumerate(names):
         codes = codes_of(frame[name])
         sizes = np.bincount(codes)[codes]
         if np.median(sizes) > 1 or not is_identifier(frame[name]):
@@ -89,12 +92,18 @@ def row_digests(frame: pd.DataFrame, names: Collection[Name]) -> NDArray[np.uint
     return (digests >> np.uint64(32)).astype(np.uint32)
 
 
+def group_digests(groups: Any) -> NDArray[np.uint32]:
+    """Return four bytes for each row's group, which are the same for 7 and for "7"."""
+    return row_digests(pd.DataFrame({0: pd.Series(groups).astype("str").array}), [0])
+
+
 def _hashed(values: pd.Series) -> NDArray[np.uint64]:
     kind = kind_of(values)
     if kind in ("number", "boolean"):
-        # The last bits are left out, as reading a number from text can change them.
-        bits = np.nan_to_num(numbers(values) + 0.0, nan=-1.5e300).view(np.uint64)
-        return pd.util.hash_array((bits + np.uint64(2**15)) >> np.uint64(16))
+        # Fractions are rounded to float32, as saving or reading them can change their last bits.
+        exact = np.nan_to_num(numbers(values), nan=-LARGEST, posinf=LARGEST, neginf=-LARGEST)
+        rounded = np.where(exact % 1 == 0, exact, exact.clip(-LARGEST, LARGEST).astype(np.float32))
+        return pd.util.hash_array(rounded + 0.0)
     if kind == "date":
         return hashes_of(pd.to_datetime(values, utc=True).dt.as_unit("s"))
     codes, found = values.astype("str").array.factorize()

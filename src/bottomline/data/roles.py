@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from bottomline.data.column_schema import kind_of
-from bottomline.data.frames import Codes, Name, as_series, column
+from bottomline.data.column_schema import NAMED_AS_DATE, kind_of
+from bottomline.data.dates import are_compact
+from bottomline.data.frames import Codes, Floats, Name, as_series, column, numbers
 from bottomline.data.ordering import Order, as_moments, seconds_of
 from bottomline.data.repeats import codes_of, first_of_group, linked_rows, merged
 from bottomline.errors import InputError, hint
@@ -115,21 +116,33 @@ def event_dates(frame: pd.DataFrame, names: Iterable[Name]) -> list[Name]:
     dated = [
         name
         for name in names
-        if kind_of(frame[name]) == "date"
+        if (kind_of(frame[name]) == "date" or _is_compact_date(frame[name]))
         and not NAMED_AS_ATTRIBUTE.search(str(name))
         and frame[name].notna().mean() >= 0.9
         and frame[name].nunique() > 1
     ]
-    return sorted(dated, key=lambda name: -np.nanmedian(seconds_of(as_moments(frame[name]))))
+    return sorted(dated, key=lambda name: -np.nanmedian(_in_order(frame[name])))
+
+
+def _is_compact_date(values: pd.Series) -> bool:
+    is_named = NAMED_AS_DATE.search(str(values.name)) and kind_of(values) == "number"
+    return bool(is_named and values.notna().all() and are_compact(values))
+
+
+def _in_order(dates: pd.Series) -> Floats:
+    """Return numbers that rise with the dates."""
+    return numbers(dates) if kind_of(dates) == "number" else seconds_of(as_moments(dates))
 
 
 def _moves_with(dates: pd.Series, outcomes: Codes) -> bool:
     """Test whether the outcomes' shares differ between periods of about equal size."""
-    seconds = seconds_of(as_moments(dates))
+    seconds = _in_order(dates)
     known = ~np.isnan(seconds)
     ranks, outcomes = stats.rankdata(seconds[known], "min") - 1, outcomes[known]
     rarest = np.unique(outcomes, return_counts=True)[1].min()
-    for periods in {min(count, max(rarest // FEWEST_EXPECTED, 2)) for count in PERIODS}:
+    # Whole numbers that only look like dates may be codes, each with a rate of its own.
+    counts = PERIODS[:-1] if kind_of(dates) == "number" else PERIODS
+    for periods in {min(count, max(rarest // FEWEST_EXPECTED, 2)) for count in counts}:
         table = stats.contingency.crosstab(ranks * periods // len(ranks), outcomes).count
         if min(table.shape) > 1 and stats.chi2_contingency(table).pvalue < LEVEL:
             return True

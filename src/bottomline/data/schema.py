@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.column_schema import ColumnSchema, kind_of
-from bottomline.data.frames import Floats, Name, are_positions, as_frame, gaps, numbers
+from bottomline.data.frames import Flags, Name, are_positions, as_frame, gaps, numbers
 from bottomline.data.parsing import Parser
 from bottomline.data.spelling import with_names
 from bottomline.errors import InputError, listing
 
 # With fewer rows, all of them may be new or empty by chance.
-FEWEST_ROWS_ALL_NEW, FEWEST_ROWS_ALL_EMPTY = 20, 100
+FEWEST_ROWS_ALL_NEW, MANY_ROWS, FEW_CATEGORIES = 20, 100, 10
 NEARLY_ALL = 0.9
 
 
@@ -34,19 +34,22 @@ class Schema:
         *,
         text: Collection[Name] = (),
         verbatim: Collection[Name] = (),
+        plain: Collection[Name] = (),
         unused: Collection[Name] = (),
     ) -> tuple[Self, pd.DataFrame]:
         """Learn the schema of a table, and parse the table by it.
 
         ``text`` columns are categories whatever they look like. ``verbatim`` ones go to a user's
-        own encoder. Nothing is known to read the ``unused`` ones, so they may hold anything, and
-        none of their values is stored.
+        own encoder. The numbers of ``plain`` ones are never taken for dates. Nothing is known to
+        read the ``unused`` ones, so they may hold anything, and none of their values is stored.
         """
         parser = Parser(
             (
                 ColumnSchema(name, "text", case="verbatim" if name in verbatim else "unified")
                 if name in text
-                else ColumnSchema.infer(name, values, verbatim=name in verbatim)
+                else ColumnSchema.infer(
+                    name, values, verbatim=name in verbatim, plain=name in plain
+                )
                 for name, values in table.items()
             ),
             set_formats,
@@ -76,11 +79,10 @@ class Schema:
         opened = {name: replace(self.columns[name], closed=False, complete=False) for name in names}
         return replace(self, columns={**self.columns, **opened})
 
-    def changing_over_time(self, table: pd.DataFrame, times: Floats) -> list[Name]:
-        """Return the columns in which the latest rows often have categories of their own."""
-        late = times > np.quantile(times, 0.75)
-        closed = [name for name, one in self.columns.items() if one.closed and late.any()]
-        known = {name: table[name][late].isin(table[name][~late].unique()) for name in closed}
+    def with_own_categories(self, table: pd.DataFrame, rows: Flags) -> list[Name]:
+        """Return the columns in which the marked rows often have categories that no other has."""
+        closed = [name for name, one in self.columns.items() if one.closed and rows.any()]
+        known = {name: table[name][rows].isin(table[name][~rows].unique()) for name in closed}
         return [name for name in closed if known[name].mean() < NEARLY_ALL]
 
     def name_columns(self, X: Any, optional: Collection[Name] = ()) -> pd.DataFrame:
@@ -126,6 +128,7 @@ class ColumnCheck:
         self._rows = 0
         self._filled: Counter[Name] = Counter()
         self._odd: Counter[Name] = Counter()
+        self._usual: Counter[Name] = Counter()
         self._examples: dict[Name, Any] = {}
 
     def add(self, table: pd.DataFrame) -> None:
@@ -139,6 +142,7 @@ class ColumnCheck:
                     one for one in values[filled].unique() if column.known.find(str(one)) is None
                 ]
                 odd = values.isin(new).to_numpy()
+                self._usual[column.name] += int((values == column.categories[0]).sum())
             elif column.unit == "%":
                 sizes = np.abs(numbers(values))
                 filled, odd = sizes > 0, sizes > 2 * (column.scale or 0.5)
@@ -154,19 +158,22 @@ class ColumnCheck:
         for column in (one for one in self._columns if one.name in self._filled):
             name = column.name
             filled, odd, example = self._filled[name], self._odd[name], self._examples.get(name)
+            # New values have taken the place of the most frequent of a few categories.
+            is_renamed = filled >= MANY_ROWS and odd >= filled / 4 and not self._usual[name]
+            is_renamed &= len(column.categories) <= FEW_CATEGORIES and column.case != "lower"
             if column.unit == "%":
                 if odd > filled / 2:
                     raise InputError(
                         f"Column {name!r} held percentages in training, and now holds numbers "
                         f"such as {example:g}, far above any of those. Write 6% or 0.06."
                     )
-            elif filled >= FEWEST_ROWS_ALL_NEW and odd >= NEARLY_ALL * filled:
+            elif (filled >= FEWEST_ROWS_ALL_NEW and odd >= NEARLY_ALL * filled) or is_renamed:
                 raise InputError(
                     f"In column {name!r}, {odd:,} of {filled:,} values are new, such as "
                     f"{example!r}. Training had {listing(column.categories, 4)}. Use those "
                     "categories or, if new ones are expected, list the column in `confirmed`."
                 )
-            elif column.complete and self._rows >= FEWEST_ROWS_ALL_EMPTY and not filled:
+            elif column.complete and self._rows >= MANY_ROWS and not filled:
                 raise InputError(
                     f"Column {name!r} is empty in all {self._rows:,} rows, and never was in "
                     "training. Fill it in or, if that is expected, list it in `confirmed`."

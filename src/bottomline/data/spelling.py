@@ -11,6 +11,7 @@ TRUTH = dict.fromkeys(["yes", "y", "true", "t", "1"], True)
 TRUTH |= dict.fromkeys(["no", "n", "false", "f", "0"], False)
 # pandas.read_csv makes missing values of these, so no model may tell them from missing values.
 NA_WORDS = {"na", "n/a", "#n/a", "#na", "<na>", "nan", "null", "none"}
+BETWEEN_WORDS = re.compile(r"(?<=[^\W\d_])[-_](?=[^\W\d_])")
 WHOLE_FLOAT = re.compile(r"^(-?\d+)\.0$")
 
 
@@ -55,9 +56,13 @@ class Categories:
         keys = {text_key(one): one for one in reversed(known)}
         # pandas and spreadsheets read the code 01234 as the number 1234.
         self._by_key = {key.lstrip("0") or "0": keys[key] for key in keys if key.isdecimal()}
+        self._by_key |= {_unhyphenated(key): one for key, one in keys.items()}
         truths = {TRUTH[key]: one for key, one in keys.items() if key in TRUTH}
         if len(truths) == 2 == len(keys.keys() & TRUTH):
             self._by_key |= {word: truths[truth] for word, truth in TRUTH.items()}
+        for pair in (("yes", "true"), ("no", "false")):  # No, beside DSL and Fibre.
+            if found := keys.keys() & pair:
+                self._by_key |= dict.fromkeys(pair, keys[min(found)])
         self._by_key |= keys
 
     @classmethod
@@ -67,7 +72,13 @@ class Categories:
 
     def find(self, text: str) -> str | None:
         """Return the category, or None if the text is a new one."""
-        return text if text in self._exact else self._by_key.get(text_key(text))
+        if text in self._exact:
+            return text
+        return self._by_key.get(key := text_key(text)) or self._by_key.get(_unhyphenated(key))
+
+
+def _unhyphenated(key: str) -> str:
+    return BETWEEN_WORDS.sub(" ", key)
 
 
 def count_spellings(values: pd.Series) -> pd.Series:

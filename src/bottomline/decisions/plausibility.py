@@ -93,8 +93,8 @@ def check_leaks(
     """
     leaks = find_leaks(cases, names)
     if leaks and not (are_positions(cases.frame.columns.tolist()) and len(cases) <= TOY_ROWS):
-        (name, leak), *others = leaks.items()
-        also = f" So does {listing(dict(others))}." if others else ""
+        (name, leak), *others = sorted(leaks.items(), key=lambda one: str(one[0]))
+        also = f" So {'do' if others[1:] else 'does'} {listing(dict(others))}." if others else ""
         raise InputError(
             f"{name!r} {_evidence(leak, labels, target)}.{also} If it is filled in after the "
             "outcome, list it in `ignore`. If you really know it when you decide, list it in "

@@ -11,7 +11,7 @@ from bottomline.objectives.formulas import Formula
 
 Result = TypeVar("Result")
 
-DECIDED, FILTERED, ERROR = "decided", "filtered out: ", "error: "
+DECIDED, FILTERED, ERROR = "decided", "filtered out: does not meet ", "error: "
 
 
 def filter_statuses(frame: pd.DataFrame, conditions: Iterable[str]) -> pd.Series:

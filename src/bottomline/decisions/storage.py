@@ -186,21 +186,23 @@ def _preparation(saved: Saved) -> Preparation:
 
 
 def _describe_training(training: TrainingSummary, writer: PolicyWriter) -> Saved:
-    digests = b64encode(training.digests).decode()
+    digests = [b64encode(one).decode() for one in (training.digests, training.groups)]
     return TRAINING.to_dict(training) | {
         "profile": {
             name: [one.edges, one.levels, one.shares] for name, one in training.profile.items()
         },
-        "digests": _add_json(writer, "digests", digests) if digests else None,
+        "digests": _add_json(writer, "digests", digests) if training.digests else None,
         "leaks": None if training.leaks is None else [*training.leaks.items()],
     }
 
 
 def _training(saved: Saved, reader: PolicyReader) -> TrainingSummary:
+    rows, groups = json.loads(reader.read(saved["digests"])) if saved["digests"] else ("", "")
     return TRAINING.from_dict(
         saved,
         profile={name: Bins(*bins) for name, bins in saved["profile"].items()},
-        digests=b64decode(json.loads(reader.read(saved["digests"]))) if saved["digests"] else b"",
+        digests=b64decode(rows),
+        groups=b64decode(groups),
         leaks=None if saved["leaks"] is None else dict(saved["leaks"]),
     )
 

@@ -37,7 +37,8 @@ class Overlap(NamedTuple):
 def find_overlap(policy: Policy, test: Cases, training: Cases | None) -> tuple[Overlap, Cases]:
     """Mark the test rows that are not new. Also return them with the groups that this shows."""
     summary, order, seen = policy.training, test.order, policy.preparation.seen
-    copies, shared, earlier = np.zeros((3, len(test)), dtype=bool)
+    copies, earlier = np.zeros((2, len(test)), dtype=bool)
+    shared = summary.shares_a_group(test, policy.roles)
     digests = row_digests(test.frame, seen)
     matching = summary.matches(digests)
     if summary.last_time is not None and policy.roles.time in test.frame:
@@ -46,7 +47,7 @@ def find_overlap(policy: Policy, test: Cases, training: Cases | None) -> tuple[O
         matching &= earlier  # A later row is new, however like an earlier one it is.
     if summary.are_training_rows(int(matching.sum()), len(test), int(digests.sum(dtype=np.uint64))):
         copies = matching
-    if training is None:
+    if training is None or training.order.each_stands_alone:
         return Overlap(copies, shared, earlier), test
 
     names = [name for name in training.frame if name in test.frame and name != policy.roles.id]
@@ -54,24 +55,14 @@ def find_overlap(policy: Policy, test: Cases, training: Cases | None) -> tuple[O
     outcomes, size = np.append(training.outcomes, test.outcomes), len(training)
     features = [name for name in names if name in seen or name == policy.roles.time]
     exempt = [*policy.roles.confirmed, *policy.terms.known_after]
-    stands_alone = training.order.each_stands_alone
-    if not stands_alone and (links := linked_rows(both, features, outcomes, exempt)) is not None:
-        shared = np.isin(links[size:], links[:size])
-        copies = copies | (shared & np.isin(digests, row_digests(training.frame, seen)))
+    if (links := linked_rows(both, features, outcomes, exempt)) is not None:
+        if np.isin(links[size:], links[:size]).any():
+            # The split parted copies. Among coarse rows it is unknown which, so take it as random.
+            mixed = np.random.default_rng(0).permutation(len(both))
+            again = linked_rows(both.iloc[mixed], features, outcomes[mixed], exempt)
+            links = links if again is None else again[np.argsort(mixed)]
+        linked = np.isin(links[size:], links[:size])
+        copies = copies | (linked & np.isin(digests, row_digests(training.frame, seen)))
+        shared = shared | linked
         test = replace(test, order=replace(order, groups=merged([order.groups, links[size:]])))
-    # A later row of a known customer is what the policy will meet in use.
-    if summary.last_time is None and not stands_alone:
-        shared = shared | _share_a_name(policy, test, training)
     return Overlap(copies, shared, earlier), test
-
-
-def _share_a_name(policy: Policy, test: Cases, training: Cases) -> Flags:
-    """Mark the test rows whose group, or whose id if ids repeat, is also in the training rows."""
-    shared, name = np.zeros(len(test), dtype=bool), policy.roles.id
-    if test.order.named_groups is not None and training.order.named_groups is not None:
-        shared |= pd.Series(test.order.named_groups).isin(training.order.named_groups).to_numpy()
-    if name in test.frame and name in training.frame:
-        ids = training.frame[name].dropna()
-        if 1 < ids.nunique() < len(ids):
-            shared |= test.frame[name].isin(ids).to_numpy()
-    return shared

@@ -112,10 +112,9 @@ class DataParameters(_Section):
                 column(table, name, f"`data.{role}`")
         return [name for name, _ in named if name != self.target]
 
-    @property
-    def filter_in_use(self) -> tuple[str, ...]:
-        """The conditions that apply to new rows: those that read no outcome, and not the time."""
-        late = {self.target, self.time, *self.known_after}
+    def filter_in_use(self, time: Any) -> tuple[str, ...]:
+        """Return the conditions that apply to new rows: those on no outcome, and not the time."""
+        late = {self.target, time, *self.known_after}
         return tuple(one for one in self.filter if late.isdisjoint(Formula(one).columns))
 
     def separate(self, table: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series, Floats | None]:

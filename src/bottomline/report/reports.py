@@ -107,7 +107,7 @@ def evaluate(
     time : column name, optional
         The interval then allows for good and bad periods. By default, as in the search.
     training : (X, y) or (X, y, sample_weight), optional
-        The search's rows. With them, a policy can also tell which rows share their groups.
+        The search's rows. With them, a policy can also find customers that no column names.
 
     Returns
     -------

@@ -20,7 +20,7 @@ RULES = {
     "objective": "The objective's decision function",
 }
 NOT_NEW = {
-    "training_rows": "are training rows, or copies of them",
+    "training_rows": "are training rows or their copies",
     "shared_group": "share a group, such as a customer, with training rows",
     "not_later": "are not later than the training rows",
 }
@@ -61,8 +61,8 @@ def _repeats_advice(summary: Summary) -> str:
     data, words = summary["data"], "Only rows that are new to the policy can prove a gain."
     if summary["test"]["repeats_by_reason"]["not_later"] and data["time_inferred"]:
         words += (
-            f" The outcome moves with {data['time']!r}, so test on later rows. If that date is an "
-            "ordinary feature, list it in `confirmed`."
+            f" The outcome moves with {data['time']!r}, so test on later rows. If your dates are "
+            "ordinary features, list them all in `confirmed`."
         )
     return words
 
@@ -146,13 +146,14 @@ def _model_gain(summary: Summary) -> list[str]:
         share = "" if savings is None else f" (savings {percent(savings)})"
         return money(gain, currency) + share
 
-    free = amount(added["gain_without_model"], added["savings_without_model"])
-    ours = amount(added["gain"], added["savings_added"])
-    first = "With no model, the payoffs and the base rate alone gain " + (
-        f"{free}." if added["gain_without_model"] else "nothing."
-    )
+    free, first = added["gain_without_model"], "With no model, the payoffs and the base rate alone"
+    if free > 0:
+        first += f" gain {amount(free, added['savings_without_model'])}."
+    else:
+        first += f" lose {money(-free, currency)}." if free else " gain nothing."
+    ours = amount(added["gain"], added["savings_added"] if free >= 0 else None)
     if added["gain_is_clear"]:
-        second = f"The model adds {ours}."
+        second = f"Over that, the model adds {ours}."
     elif is_loss(added):
         second = f"The model loses money against that: the difference is {ours}."
     else:

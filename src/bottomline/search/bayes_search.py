@@ -31,15 +31,15 @@ from bottomline.decisions.rules import Decision
 from bottomline.decisions.terms import Terms
 from bottomline.decisions.training_summary import TrainingSummary
 from bottomline.errors import InputError
-from bottomline.models.learners import unfitted_copy
+from bottomline.models.learners import Learner, unfitted_copy
 from bottomline.models.recency import recency_weights
+from bottomline.objectives import Objective
 from bottomline.objectives.registry import as_objective
 from bottomline.search.blending import Blender
 from bottomline.search.clock import Clock
 from bottomline.search.interrupts import deferring_ctrl_c
-from bottomline.search.journal import holds_format_1
 from bottomline.search.judging import Judge
-from bottomline.search.running import Plan, has_journal, run_search, workers_for
+from bottomline.search.running import Plan, preparation_of_format_1, run_search, workers_for
 from bottomline.search.spaces import space_for
 from bottomline.search.study import algorithm
 from bottomline.search.training import Trainer
@@ -230,47 +230,30 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         objective = as_objective(self.scoring, self.weights_matrix)
         space = space_for(self.estimator, self.param_distributions, self.models)
         algo = algorithm(self.algo)
-
         plan = Plan(self.n_iter, self.timeout, algo, self.lag, self.trials, self.journal)
+
         learner = space.learners[0]  # The built-in learners all take the same columns.
-        late, confirmed = as_names(self.known_after), as_names(self.confirmed)
-        X = as_frame(X)
-        for name in late:
-            column(X, name, "`known_after`")
-        data = TrainingData.read(
-            X,
-            y,
-            sample_weight,
-            groups,
-            objective=objective,
-            learner=learner,
-            roles=self._roles(),
-            positive=self.positive,
-            gap=self.gap,
-            formats=set_formats(self.decimal, self.day_first),
-            text=as_names(self.text),
-        )
-        cases, labels, preparation = data.cases, data.labels, data.preparation(learner)
-        rules: dict[str, Any] = {"limits": self.limits, "decision": self.decision}
+        data = self._read(X, y, sample_weight, groups, objective, learner)
+        cases, labels, roles = data.cases, data.labels, data.roles
         terms = Terms.settle(
-            objective, labels, cases, known_after=late, confirmed=confirmed, **rules
+            objective,
+            labels,
+            cases,
+            limits=self.limits,
+            known_after=as_names(self.known_after),
+            decision=self.decision,
+            confirmed=roles.confirmed,
         )
-        folds = make_folds(
-            self.cv, cases, cases.order, seed, time_inferred=data.roles.time_inferred
-        )
-        doubted = [name for name in preparation.seen if name not in confirmed]
+        folds = make_folds(self.cv, cases, cases.order, seed, time_inferred=roles.time_inferred)
+        preparation = data.preparation(learner)
+        doubted = [name for name in preparation.seen if name not in roles.confirmed]
         leaks = check_leaks(cases, doubted, labels, data.target)
 
         judge = Judge(terms, cases, folds, preparation.seen)
-        if holds_format_1(self.journal):
-            earlier = data.preparation(learner, as_in_format_1=True)
-            if has_journal(
-                plan, Trainer.prepare(data, earlier, learner, folds, seed), judge, space
-            ):
-                preparation = earlier
+        preparation = preparation_of_format_1(plan, data, judge, space, folds, seed) or preparation
         trainer = Trainer.prepare(data, preparation, learner, folds, seed)
         blender = Blender(space, trainer, labels, self.max_models)
-        training = TrainingSummary.of(cases, preparation, leaks)
+        training = TrainingSummary.of(cases, roles, preparation, leaks)
         workers = workers_for(trainer, self.n_jobs, self.scheduler)
         with deferring_ctrl_c() as interrupts:
             with closing(workers):
@@ -297,7 +280,7 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
             finish.rule,
             pool.estimates,
             self._out_of_fold.stamp,
-            data.roles,
+            roles,
             training,
             {"seed": seed, "versions": dict(versions()), "validation": finish.validation},
         )
@@ -362,10 +345,26 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
             raise AttributeError("The search was fitted on columns without names.")
         return np.array(names, dtype=object)
 
-    def _roles(self) -> Roles:
+    def _read(
+        self, X: Any, y: Any, weights: Any, groups: Any, objective: Objective, learner: Learner
+    ) -> TrainingData:
+        frame, late = as_frame(X), as_names(self.known_after)
+        for name in late:
+            column(frame, name, "`known_after`")
         id, time = (next(iter(as_names(name)), None) for name in (self.id, self.time))
-        hidden = as_names(self.ignore) + as_names(self.known_after)
-        return Roles(hidden, as_names(self.confirmed), id=id, time=time)
+        return TrainingData.read(
+            frame,
+            y,
+            weights,
+            groups,
+            objective=objective,
+            learner=learner,
+            roles=Roles(as_names(self.ignore) + late, as_names(self.confirmed), id=id, time=time),
+            positive=self.positive,
+            gap=self.gap,
+            formats=set_formats(self.decimal, self.day_first),
+            text=as_names(self.text),
+        )
 
     def _seed(self) -> int:
         state = self.random_state

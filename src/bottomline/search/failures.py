@@ -35,9 +35,12 @@ class Failures:
                 raise InputError(self._explain(learner)) from self.cause
 
     def conclude(self, *, found: bool) -> None:
-        """Warn of each learner that never worked. If no trial did, that is an error."""
-        for learner in self._failed:
-            if not found:
+        """Warn of each learner that never worked.
+
+        It is an error if no trial did, or if a setting names a column or a label that is not there.
+        """
+        for learner, failed in self._failed.items():
+            if not found or str(failed[-1].error).startswith(InputError.__name__):
                 raise InputError(self._explain(learner)) from self.cause
             warnings.warn(self._explain(learner), stacklevel=4)
 

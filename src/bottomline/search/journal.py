@@ -161,9 +161,9 @@ class Journal:
         )
 
 
-def holds_format_1(journal: str | PathLike[str] | None) -> bool:
+def holds_format_1(journal: str | PathLike[str]) -> bool:
     """Say whether any search in a journal began in format 1."""
-    for file in Path(journal).glob(f"*/{LINES}") if journal else ():
+    for file in Path(journal).glob(f"*/{LINES}"):
         with file.open("rb") as lines:
             if lines.readline().startswith(b'{"format_version": 1,'):
                 return True

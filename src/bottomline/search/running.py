@@ -11,11 +11,13 @@ from hyperopt import Trials
 from joblib import cpu_count
 from threadpoolctl import threadpool_limits
 
+from bottomline.data.splitting import Fold
 from bottomline.errors import InputError
+from bottomline.models.preparation import Preparation
 from bottomline.search.clock import Clock
 from bottomline.search.digests import digest
 from bottomline.search.fingerprint import code_fingerprint, fingerprint
-from bottomline.search.journal import Journal
+from bottomline.search.journal import Journal, holds_format_1
 from bottomline.search.judging import Judge
 from bottomline.search.loop import Loop
 from bottomline.search.processes import Processes
@@ -24,6 +26,7 @@ from bottomline.search.shortlist import Shortlist
 from bottomline.search.spaces import Space
 from bottomline.search.study import Algorithm, Study
 from bottomline.search.training import FoldFit, Trainer
+from bottomline.search.training_data import TrainingData
 from bottomline.search.trials import Result, Trial
 from bottomline.search.warm_start import Attachment, Start, as_hyperopt, start_from
 from bottomline.search.workers import ThisProcess, Workers
@@ -93,14 +96,19 @@ def run_search(plan: Plan, clock: Clock, workers: Workers, *, verbose: bool) -> 
     return Found(loop.shortlist.best.trial, loop.shortlist, loop.judge, study.trials, history)
 
 
-def has_journal(plan: Plan, trainer: Trainer, judge: Judge, space: Space) -> bool:
-    """Say whether the plan's journal holds trials of this search that can be reused."""
+def preparation_of_format_1(
+    plan: Plan, data: TrainingData, judge: Judge, space: Space, folds: list[Fold], seed: int
+) -> Preparation | None:
+    """Return the features that the search began with, if it goes on from a journal of format 1."""
+    if not plan.journal or not holds_format_1(plan.journal):
+        return None
+    preparation = data.preparation(learner := space.learners[0], as_in_format_1=True)
+    trainer = Trainer.prepare(data, preparation, learner, folds, seed)
     identity = fingerprint(trainer, judge, space, plan.algo, plan.lag)
-    folder = Path(plan.journal or "", digest(identity, Start().origin))
-    if not folder.is_dir():
-        return False
+    if not (folder := Path(plan.journal, digest(identity, Start().origin))).is_dir():
+        return None
     journal = Journal(folder, space, code_fingerprint(judge, space))
-    return journal.is_usable(partial(_reproduces, trainer, space))
+    return preparation if journal.is_usable(partial(_reproduces, trainer, space)) else None
 
 
 def _reproduces(trainer: Trainer, space: Space, result: Result) -> bool:

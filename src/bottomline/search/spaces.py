@@ -10,6 +10,7 @@ from hyperopt.exceptions import DuplicateLabel
 
 from bottomline.errors import InputError, hint
 from bottomline.models.learners import BOOSTERS, BUILT_IN, Learner, built_in, learner_for
+from bottomline.models.learners.layout import CLASS_WEIGHTS, PER_COLUMN
 
 # hyperopt's raw values by label. For a choice that is an index, not the option.
 Point = dict[str, Any]
@@ -183,7 +184,7 @@ def _steps_by_whole_numbers(node: pyll.Apply) -> bool:
 def _is_group(name: str, inner: Any, learner: Learner) -> bool:
     """Tell a group of settings, as a nested choice gives, from a setting that is a dict."""
     return all(isinstance(key, str) for key in inner) and (
-        name in inner or not learner.accepts(name)
+        name in inner or not (learner.accepts(name) or name in {*PER_COLUMN, *CLASS_WEIGHTS})
     )
 
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, Self
 
+import numpy as np
+
 from bottomline.data.cases import Cases
 from bottomline.data.frames import Name, as_frame, as_series, column
 from bottomline.data.labels import Label, Labels, as_labels
@@ -63,12 +65,19 @@ class TrainingData:
             formats,
             text=text,
             verbatim={n for n in counted if own_encoder and str(n) not in priced},
+            plain={n for n in frame.columns if str(n) in priced or n in roles.confirmed},
             unused={n for n in roles.hidden if str(n) not in priced and n != roles.time},
         )
         roles = roles.with_inferred_time(frame, cases.outcomes)
         order = roles.order(frame, cases.outcomes, groups, gap)
-        changing = [] if order.times is None else schema.changing_over_time(frame, order.times)
-        schema = schema.allowing_new([*roles.confirmed, *changing])
+        expected = [*roles.confirmed]
+        if order.times is not None:
+            expected += schema.with_own_categories(
+                frame, order.times > np.quantile(order.times, 0.75)
+            )
+        if order.groups is not None:
+            expected += schema.with_own_categories(frame, order.groups % 4 == 0)
+        schema = schema.allowing_new(expected)
         return cls(replace(cases, frame=frame, order=order), labels, schema, roles, counted, y.name)
 
     def preparation(self, learner: Learner, *, as_in_format_1: bool = False) -> Preparation:

@@ -50,7 +50,8 @@ class Layout:
             name = key.rpartition("__")[2]
             if value is None or (isinstance(value, str) and value.isidentifier()):
                 continue  # A word such as "balanced" names nothing.
-            if key in CLASS_WEIGHTS and any(own != given for own, given in self.labels.items()):
+            is_recoded = any(own != given for own, given in self.labels.items())
+            if key in CLASS_WEIGHTS and self.labels and (is_recoded or isinstance(value, Mapping)):
                 changed[key] = self._by_label(key, value)
             elif self.sources and name in PER_COLUMN:
                 changed[key] = self._by_column(name, _parsed(value))
@@ -67,7 +68,8 @@ class Layout:
         by_label = dict.fromkeys(sorted(self.labels.values()), 1)
         for label, weight in weights.items():
             if (place := place_of(label, classes)) is None:
-                raise InputError(f"`{setting}` names the label {label!r}. {hint(label, classes)}")
+                advice = hint(label, classes)
+                raise InputError(f"`{setting}` names {label!r}, which is no label. {advice}")
             by_label[self.labels[classes[place]]] = weight
         return by_label
 
@@ -97,7 +99,8 @@ class Layout:
         if isinstance(name, Integral) and 0 <= int(name) < len(self.counted):
             return self.counted[int(name)]
         if name not in self.columns:
-            raise InputError(f"`{setting}` names the column {name!r}. {hint(name, self.columns)}")
+            advice = hint(name, self.columns)
+            raise InputError(f"`{setting}` names the column {name!r}, which X lacks. {advice}")
         return name
 
 

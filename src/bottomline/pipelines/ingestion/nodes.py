@@ -45,10 +45,8 @@ def select_rows(
     refuse_too_large(name, source.shape[1], source.size)
     scoring = objective.build()
     read = {name for condition in data.filter for name in Formula(condition).columns}
-    read |= {
-        *(scoring.columns if has_payoffs(scoring) else ()),
-        *filter(None, [data.time, data.weight]),
-    }
+    priced = scoring.columns if has_payoffs(scoring) else []
+    read |= {*priced, *filter(None, [data.time, data.weight])}
     hidden = {data.target, *data.ignore, *data.known_after, *filter(None, [data.id, data.group])}
     named = {
         *read,
@@ -61,7 +59,13 @@ def select_rows(
     cells = with_names(source.rename(columns=str).reset_index(drop=True), named)
     for title in data.text:
         column(cells, title, "`data.text`")
-    schema, whole = Schema.infer(cells, data.formats, text=data.as_text, unused=hidden - read)
+    schema, whole = Schema.infer(
+        cells,
+        data.formats,
+        text=data.as_text,
+        plain=[*priced, *data.confirmed],
+        unused=hidden - read,
+    )
     table = _kept(whole, data, [data.positive])
     dropped = whole[data.target].drop(table.index)
     check_table(table, data, objective, search)

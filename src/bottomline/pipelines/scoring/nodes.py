@@ -54,7 +54,7 @@ def decide_rows(
             warnings.warn(f"The policy keeps its own terms. {error}", stacklevel=1)
     needed = {*policy.inputs()}
     file = opener([str(name) for name in policy.schema.columns if name in needed])
-    trained_on = policy.schema.filter or data.filter_in_use
+    trained_on = policy.schema.filter or data.filter_in_use(policy.roles.time)
     options = BatchOptions(
         id=data.id,
         target=data.target,

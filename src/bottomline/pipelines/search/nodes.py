@@ -74,6 +74,8 @@ def search_for_policy(
         "objective_code": code_digest(configuration.objective),
         "search": account_of(trials, None),
     }
-    schema = replace(policy.schema.with_formats(rows["columns"]), filter=data.filter_in_use)
+    schema = replace(
+        policy.schema.with_formats(rows["columns"]), filter=data.filter_in_use(policy.roles.time)
+    )
     policy = replace(policy, schema=schema, record=policy.record | {"run": run})
     return trials.drop(columns="params"), search.out_of_fold_, policy
