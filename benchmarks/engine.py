@@ -5,6 +5,7 @@ import resource
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,8 @@ from scipy.special import expit
 from benchmarks.measures import run_measures
 from benchmarks.tasks import COSTS, TASKS
 from bottomline import BayesSearchCV, CostBenefitMatrix
+from bottomline.data.reading import TableFile
+from bottomline.decisions.rules import Decision
 
 COLUMNS = 50
 # Early stopping would let the larger table grow more trees, so these are the same at both sizes.
@@ -103,5 +106,38 @@ def trials(_: Path) -> None:
         print(f"{count} trials: the process peaked at {cost.peak / cost.table:.2f} times the table")
 
 
+def columns(_: Path) -> None:
+    """Print how the time to read a CSV file, check it and fit one tree grows with its columns."""
+    seconds = {}
+    for count in (200, 2_000):
+        table = pd.DataFrame(np.random.default_rng(0).normal(size=(500, count)).round(4))
+        with TemporaryDirectory() as folder:
+            table.add_prefix("x").to_csv(file := Path(folder, "wide.csv"), index=False)
+            started = time.perf_counter()
+            X = TableFile(file, ["x0"]).whole()
+            one_tree = {"model": "lightgbm", "n_estimators": 1}
+            BayesSearchCV(None, one_tree, n_iter=1, cv=2, verbose=False).fit(X, X.index % 2)
+            seconds[count] = time.perf_counter() - started
+    print(
+        f"{seconds[2_000] / seconds[200]:.1f} times as long for ten times the columns, "
+        f"which is {seconds[2_000] / 2:.1f} ms a column"
+    )
+
+
+def thresholds(data: Path) -> None:
+    """Print how much longer a search for F1 takes if it also tunes the threshold."""
+    train, _ = TASKS["bank"](data).split(0)
+    rules: list[Decision] = ["auto", "threshold"]
+    plain, tuned = (
+        timed(
+            BayesSearchCV(scoring="f1", decision=rule, n_iter=4, random_state=0, verbose=False),
+            train.features,
+            train.outcomes,
+        )
+        for rule in rules
+    )
+    print(f"{plain:.1f} s, then {tuned:.1f} s: {tuned / plain:.2f} times")
+
+
 if __name__ == "__main__":
-    run_measures(__doc__, learners, cores, rows, trials)
+    run_measures(__doc__, learners, cores, rows, trials, columns, thresholds)

@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bottomline import InputError
-from bottomline.data import reading
+from bottomline.data import numerals, reading
 from bottomline.data.reading import TableFile
 from bottomline.data.schema import ColumnCheck, Schema
 from bottomline.data.spelling import unify_spellings
@@ -448,3 +448,14 @@ def test_one_stray_cell_does_not_change_how_the_others_are_read(read):
 def test_a_spreadsheet_s_serial_numbers_are_dates_in_a_column_named_so(read):
     table = read("paid_at,income,y\n45750.5,45750,0\n")
     assert table.iloc[0].tolist() == [pd.Timestamp("2025-04-03 12:00"), 45750, 0]
+
+
+def test_a_wide_table_of_plain_numbers_skips_the_slow_parser(read, monkeypatch):
+    """How long it takes is measured in `benchmarks/engine.py`."""
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(20, 2_000)).round(2)).add_prefix("c")
+    table = table.mask(table > 2).assign(y=0.5)
+    monkeypatch.delattr(numerals, "readings")
+    for options in ({}, {"sep": ";", "decimal": ","}):
+        pd.testing.assert_frame_equal(
+            read(table.to_csv(index=False, na_rep="NA", **options)), table
+        )

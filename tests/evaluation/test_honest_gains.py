@@ -1,5 +1,7 @@
 """A gain is claimed only if new rows would give it too."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -98,6 +100,14 @@ def test_honest_rows_with_coarse_features_are_no_copies(levels, tmp_path):
         figures = evaluate(model, X[2_000:], y[2_000:]).figures
         assert (figures["repeats"], figures["groups"], figures["gain_is_clear"]) == (0, None, True)
         assert not evaluate(model, X[:2_000], y[:2_000]).figures["gain_is_clear"]
+
+
+def test_an_ignored_column_that_follows_the_outcome_makes_no_copies():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.integers(30, size=(3_000, 2)), columns=[*"ab"]).eval("c = a // 2")
+    y = rng.random(3_000) < 0.3
+    X["rating"] = np.where(y, 1, 5)
+    assert "out_of_fold.group" not in remembering(ignore="rating").fit(X, y).out_of_fold_
 
 
 def test_training_rows_prove_no_gain_even_to_a_saved_policy(payments, new_payments, tmp_path):
@@ -248,6 +258,16 @@ def test_later_rows_get_the_lasting_rate_and_not_that_of_the_last_days(level, tu
     search = tune(time="paid_at", n_iter=1).fit(X[:12_000], y[:12_000])
     predicted = search.predict_proba(X[12_000:])[:, 1].mean()
     assert predicted == pytest.approx(chance[12_000:].mean(), rel=0.12)
+
+
+def test_the_bank_s_rising_rate_is_followed(tune):
+    bank = pd.read_csv(Path(__file__).parents[2] / "data/01_raw/bank-full.csv.gz", sep=";")
+    X = bank[["age", "job", "balance", "housing"]]
+    X = X.assign(called_on=pd.Timestamp("2008-05-05") + pd.to_timedelta(X.index // 50, "D"))
+    y, cut = bank["y"] == "yes", 34_000
+    search = tune(time="called_on", n_iter=1).fit(X[:cut], y[:cut])
+    predicted = search.predict_proba(X[cut:])[:, 1].mean()
+    assert 2 * y[:cut].mean() < predicted < y[cut:].mean()
 
 
 def test_the_report_splits_the_gain_between_the_payoffs_and_the_model(payments, new_payments, tune):

@@ -2,7 +2,6 @@
 
 import re
 
-import numpy as np
 import pandas as pd
 
 from bottomline.data.column_schema import kind_of
@@ -27,7 +26,5 @@ def is_identifier(values: pd.Series) -> bool:
 
 def is_constant(values: pd.Series) -> bool:
     """Say whether a column is the same in every row, gaps included."""
-    if isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf":
-        return len(pd.unique(values.to_numpy())) == 1
-    first = values.head(100).astype("str")  # Most columns show by then that they are not.
-    return first.nunique(dropna=False) == 1 == values.astype("str").nunique(dropna=False)
+    # Most columns show in their first rows that they are not.
+    return all(len(part.astype("str").unique()) == 1 for part in (values.iloc[:100], values))

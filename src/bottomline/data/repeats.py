@@ -25,6 +25,7 @@ LARGEST_SHARE, LARGEST_IN_A_SMALL_TABLE = 0.02, 10
 # must agree on a scale from 0, which is chance, to 1.
 COPIES_BEYOND_CHANCE, COPIES_AGREE, ENTITIES_AGREE = 1 / 3, 0.5, 0.8
 FEWEST_ROWS, SMALLEST_TABLE = 10, 100
+MOST_ROWS = 0.8
 LARGEST = 1e38
 
 
@@ -33,8 +34,8 @@ def linked_rows(
 ) -> Positions | None:
     """Return a code that linked rows share, or None if no rows are linked.
 
-    Copies are equal in the ``features``, or in all columns, apart from any row identifiers. An
-    entity is marked by any one column that is not ``exempt``.
+    Copies are equal in the ``features``, or in those and the other fine-grained columns. Row
+    identifiers do not count. An entity is marked by any one column that is not ``exempt``.
     """
     if (size := len(frame)) < SMALLEST_TABLE:
         return None
@@ -46,7 +47,9 @@ def linked_rows(
     for place, name in enumerate(names):
         codes = codes_of(frame[name])
         sizes = np.bincount(codes)[codes]
-        if np.median(sizes) > 1 or not is_identifier(frame[name]):
+        # A coarse column that no model sees may be the outcome by another name, such as a rating.
+        tells_rows_apart = name in seen or _are_few(sizes).mean() >= MOST_ROWS
+        if tells_rows_apart and (np.median(sizes) > 1 or not is_identifier(frame[name])):
             digests = pd.util.hash_array(digests + codes.astype(np.uint64))
             chances *= (sizes - 1) / (size - 1)
         agreement = 0.0 if name in exempt else _entity_agreement(codes, sizes, outcomes)
@@ -133,7 +136,7 @@ def _copies(codes: Positions, chances: Floats, outcomes: Codes) -> Positions | N
 def _entity_agreement(codes: Positions, sizes: Positions, outcomes: Codes) -> float:
     """Return how closely a column's values fix the outcome if they mark entities, and else 0."""
     few = _are_few(sizes) & (codes > 0)
-    if few.sum() < ENTITIES_AGREE * np.count_nonzero(codes):
+    if few.sum() < MOST_ROWS * np.count_nonzero(codes):
         return 0.0
     agreements = []
     for outcome, rows in enumerate(np.bincount(outcomes)):

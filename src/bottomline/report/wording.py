@@ -153,7 +153,7 @@ def _model_gain(summary: Summary) -> list[str]:
         first += f" lose {money(-free, currency)}." if free else " gain nothing."
     ours = amount(added["gain"], added["savings_added"] if free >= 0 else None)
     if added["gain_is_clear"]:
-        second = f"Over that, the model adds {ours}."
+        second = f"The model adds {ours}."
     elif is_loss(added):
         second = f"The model loses money against that: the difference is {ours}."
     else:

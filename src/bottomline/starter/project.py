@@ -21,7 +21,9 @@ from bottomline.errors import InputError
 from bottomline.pipelines.config import literal
 
 PARAMETERS, RAW = "conf/base/parameters.yml", "data/01_raw"
-NAMED_AS_ID = re.compile(r"(?i:(^|[\W_])(id|customer|client|account|user|patient))$|[a-z](ID|Id)$")
+NAMED_AS_CUSTOMER = re.compile(
+    r"(?i)id|(customer|cust|client|account|user|patient|member)[\W_]?(id|no|nr|number|key)?"
+)
 FEWEST_IDS, MOST_ROWS_AN_ID = 50, 20
 PYPROJECT = """\
 [tool.kedro]
@@ -82,7 +84,7 @@ def _parameters(table: TableFile, positive: str | None) -> str:
         "sheet": table.sheet,
         "target": target,
         "positive": labels.positive,
-        "id": next((name for name, values in features.items() if _names_rows(values)), None),
+        "id": _id_column(features),
         "time": next(
             (n for n in event_dates(features, features) if features[n].notna().all()), None
         ),
@@ -98,9 +100,9 @@ def _parameters(table: TableFile, positive: str | None) -> str:
     return templates.get_template("parameters.yml.jinja").render(data=given, classes=labels.classes)
 
 
-def _names_rows(values: pd.Series) -> bool:
-    """Say whether a column is an id: one for each row, or one for each customer's few rows."""
-    if values.is_unique:
-        return is_identifier(values)
-    has_many = values.nunique() >= max(FEWEST_IDS, len(values) / MOST_ROWS_AN_ID)
-    return bool(has_many and NAMED_AS_ID.search(str(values.name)))
+def _id_column(table: pd.DataFrame) -> str | None:
+    """Return a column with an id for each row or, failing that, one for each customer's rows."""
+    many = max(FEWEST_IDS, len(table) / MOST_ROWS_AN_ID)
+    of_rows = (name for name, values in table.items() if values.is_unique and is_identifier(values))
+    named = (name for name in table if NAMED_AS_CUSTOMER.fullmatch(name))
+    return next(of_rows, None) or next((one for one in named if table[one].nunique() >= many), None)
