@@ -74,6 +74,11 @@ def test_a_policy_of_format_1_gains_the_schema(recipes):
         policy.decide(X.assign(shop="another"))
 
 
+def test_a_policy_of_format_2_knows_its_training_rows(recipes):
+    X, y = recipes.table()
+    assert evaluate(load_policy(HERE / "policy_2/limits"), X[:50], y[:50]).figures["repeats"] == 50
+
+
 def test_today_s_format_has_the_stored_keys(recipes, tmp_path):
     def keys(value):
         if isinstance(value, dict):

@@ -88,7 +88,10 @@ def codes_of(values: pd.Series) -> Positions:
 
 
 def row_digests(frame: pd.DataFrame, names: Collection[Name]) -> NDArray[np.uint32]:
-    """Return four bytes for each parsed row, which are the same however it was saved."""
+    """Return four bytes for each parsed row, which are the same however it was saved.
+
+    Policies store these, so a change here is a change of their format.
+    """
     digests = np.zeros(len(frame), dtype=np.uint64)
     for name in sorted(names, key=name_key):
         digests = pd.util.hash_array(digests + _hashed(frame[name]))

@@ -111,11 +111,8 @@ def headline(summary: Summary) -> list[str]:
     test, is_part = counted(whole), bool(whole["without_repeats"])
     tested = f"On {'the ' * is_part}{test['rows']:,} {'new ' * is_part}test rows"
     tested += f" of {source}" if source else ""
-    tested += (
-        f", weighted to {count(whole['population'])}," * (not is_part)
-        if whole["population"]
-        else ""
-    )
+    if whole["population"] and not is_part:
+        tested += f", weighted to {count(whole['population'])},"
     if test["payoff"] is None:
         others = [] if is_part else _other_scores(summary)
         return [f"{tested} the policy scores {number(test['score'])}.", *others]
