@@ -126,7 +126,7 @@ def _evalml() -> Fit:
 def _fmin() -> Fit:
     from hyperopt import fmin, hp, space_eval, tpe
     from sklearn.model_selection import StratifiedKFold, cross_val_score
-    from xgboost import XGBClassifier
+    from xgboost.sklearn import XGBClassifier
 
     space = {
         "n_estimators": hp.uniformint("n_estimators", 50, 500),

@@ -31,7 +31,7 @@ def recency_weights(cases: Cases) -> Floats | None:
         for now in at[len(at) // 4 :]:
             decay, ahead = 0.5 ** (np.arange(now)[::-1] / half_life), slice(now, now + HORIZON)
             forecast = decay @ hits[:now] / (decay @ sizes[:now])
-            total += (hits[ahead].sum() - forecast * sizes[ahead].sum()) ** 2
+            total += float(hits[ahead].sum() - forecast * sizes[ahead].sum()) ** 2
         return total
 
     best = min(HALF_LIVES, key=error)

@@ -8,6 +8,7 @@ import pandas as pd
 import xgboost
 from hyperopt import hp
 from xgboost.callback import EarlyStopping
+from xgboost.sklearn import XGBClassifier
 
 from bottomline.data.frames import Positions
 from bottomline.models.learners.base import log_uniform, portfolio
@@ -25,7 +26,7 @@ class XGBoost(Booster):
     name = library = "xgboost"
     suffix = ".ubj"
     takes_any_labels = False
-    estimator_class = xgboost.XGBClassifier
+    estimator_class = XGBClassifier
     built_in_settings: ClassVar[Mapping[str, Any]] = {"max_cat_to_onehot": 64}
     synonyms: ClassVar[Mapping[str, str]] = {
         "eta": "learning_rate",
