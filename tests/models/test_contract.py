@@ -145,12 +145,15 @@ def test_margins_are_calibrated(options, positive, tune, tmp_path):
     assert_follows_classes(search.fit(*graded((0, 1))), (0, 1), tmp_path)
     X, y = graded((0, 1), seed=1)
     assert roc_auc_score(y, search.predict_proba(X)[:, 1]) > roc_auc_score(y, X["x"]) - 0.02
+    assert search.policy_.calibration.slope == pytest.approx(1, abs=0.5)
 
 
 def test_margins_from_any_other_estimator_are_refused(tune):
-    margins = VotingClassifier(
-        [("one", XGBClassifier(**FEW, objective="binary:logitraw"))], voting="soft"
-    )
+    class Scores(LogisticRegression):
+        def predict_proba(self, X):
+            return self.decision_function(X)
+
+    margins = Scores()
     with pytest.raises(InputError, match="probabilities, and not margins"):
         tune(margins, {}, n_iter=1).fit(*graded((0, 1)))
 

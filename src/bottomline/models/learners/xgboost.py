@@ -1,6 +1,7 @@
 """The adapter for XGBoost."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,12 +12,13 @@ from xgboost.callback import EarlyStopping
 from xgboost.sklearn import XGBClassifier
 
 from bottomline.data.frames import Positions
-from bottomline.models.learners.base import log_uniform, portfolio
+from bottomline.models.learners.base import Model, log_uniform, portfolio
 from bottomline.models.learners.booster import Booster
 from bottomline.models.learners.rows import FoldRows, Sample, as_matrix, at_most, category_places
 
 # Finding the cuts is most of the time that binning takes. LightGBM and CatBoost sample as many.
 ROWS_FOR_CUTS = 200_000
+RAW = "binary:logitraw"
 PROBABILITY_OBJECTIVES = ("binary:logistic", "reg:logistic", "multi:softprob", "multi:softmax")
 
 
@@ -142,14 +144,27 @@ class XGBoost(Booster):
         return float(settings.get("max_depth") or 6)
 
     def gives_margins(self, estimator: Any) -> bool:
-        """Say whether the outputs are scores. Those of a user's function are made probabilities."""
-        return (
-            not callable(estimator.objective) and estimator.objective not in PROBABILITY_OBJECTIVES
+        """Say whether ``predict_proba`` gives scores. A user's function gets probabilities."""
+        if estimator.objective != RAW:
+            return not (
+                callable(estimator.objective) or estimator.objective in PROBABILITY_OBJECTIVES
+            )
+        # Only later versions of XGBoost turn these margins into probabilities.
+        row = np.zeros((1, estimator.n_features_in_))
+        given = estimator.predict_proba(row, validate_features=False)[:, 1]
+        return np.allclose(
+            given, estimator.predict(row, output_margin=True, validate_features=False)
         )
+
+    def keep(self, estimator: Any, sample: Sample) -> Model:
+        """Keep a model. XGBoost's own gives the margins of ``binary:logitraw`` in any version."""
+        model = super().keep(estimator, sample)
+        is_raw = model.learner is XGBoost and estimator.objective == RAW
+        return replace(model, margins=True) if is_raw else model
 
     def native(self, estimator: Any) -> Any:
         """Return the trees up to the best round. The file holds no marker for missing values."""
-        standard = estimator.objective in ("binary:logistic", "binary:logitraw", "multi:softprob")
+        standard = estimator.objective in ("binary:logistic", RAW, "multi:softprob")
         if not standard or estimator.booster == "gblinear" or not np.isnan(estimator.missing):
             return None
         booster = estimator.get_booster()
