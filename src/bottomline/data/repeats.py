@@ -54,7 +54,7 @@ def linked_rows(
             chances *= (sizes - 1) / (size - 1)
         agreement = 0.0 if name in exempt else _entity_agreement(codes, sizes, outcomes)
         if agreement > closest and not _predicts(frame[name], codes, outcomes):
-            entity, closest = _only(codes, _are_few(sizes) & (codes > 0)), agreement
+            entity, closest = grouping_only(codes, _are_few(sizes) & (codes > 0)), agreement
         if place + 1 in (len(seen), len(names)):
             found.append(_copies(pd.factorize(digests)[0], chances, outcomes))
     return merged([*found, entity])
@@ -71,6 +71,11 @@ def merged(groupings: Iterable[Positions | None]) -> Positions | None:
         (np.ones(len(firsts)), (np.tile(rows, len(given)), firsts)), (size,) * 2
     )
     return np.asarray(connected_components(edges, directed=False)[1], dtype=np.intp)
+
+
+def grouping_only(codes: Positions, linked: Flags) -> Any:
+    """Keep the ``linked`` rows in their groups, and give each other row a code of its own."""
+    return pd.factorize(np.where(linked, codes, -1 - np.arange(len(codes))))[0]
 
 
 def first_of_group(codes: Positions) -> Positions:
@@ -127,7 +132,7 @@ def _copies(codes: Positions, chances: Floats, outcomes: Codes) -> Positions | N
         differing, expected = _disagreement(codes, sizes, outcomes, repeated)
         agree = expected >= FEWEST_ROWS / 2 and differing <= (1 - COPIES_AGREE) * expected
         if agree and by_chance <= 1 - COPIES_BEYOND_CHANCE:
-            return _only(codes, few)
+            return grouping_only(codes, few)
     # However coarse its rows, a table that was stacked on itself has each a multiple of times.
     cells = pd.factorize(codes * (int(outcomes.max()) + 1) + outcomes)[0]
     counts = np.bincount(cells)
@@ -177,8 +182,3 @@ def _disagreement(
 
 def _are_few(sizes: Positions) -> Flags:
     return sizes <= max(LARGEST_SHARE * len(sizes), LARGEST_IN_A_SMALL_TABLE)
-
-
-def _only(codes: Positions, linked: Flags) -> Any:
-    """Give each row that is not ``linked`` a code of its own."""
-    return pd.factorize(np.where(linked, codes, -1 - np.arange(len(codes))))[0]

@@ -13,7 +13,7 @@ from bottomline.data.column_schema import NAMED_AS_DATE, kind_of
 from bottomline.data.dates import are_compact
 from bottomline.data.frames import Codes, Floats, Name, as_series, column, numbers
 from bottomline.data.ordering import Order, as_moments, seconds_of
-from bottomline.data.repeats import codes_of, first_of_group, linked_rows, merged
+from bottomline.data.repeats import codes_of, first_of_group, grouping_only, linked_rows, merged
 from bottomline.errors import InputError, hint
 
 # Such a date describes the customer, as an age or a tenure does, and not when the row arose.
@@ -106,7 +106,7 @@ class Roles:
         if self.id is None or self.id not in frame.columns:
             return None
         codes = codes_of(frame[self.id])
-        codes = pd.factorize(np.where(codes, codes, -1 - np.arange(len(codes))))[0]
+        codes = grouping_only(codes, codes > 0)
         # One value in every row names the table, and not its rows.
         return codes if 0 < codes.max() < len(codes) - 1 else None
 

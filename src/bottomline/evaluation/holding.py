@@ -43,9 +43,7 @@ def _verdict(limit: Limit, price: float | None, books: Books) -> dict[str, Any]:
         state = "within_error" if excess.sum() <= STANDARD_ERRORS * noise else "broken"
     # Room that is clearly left over cannot be worth more of the same.
     room = -float(excess.sum())
-    is_unused = room >= weights.mean() and not room <= STANDARD_ERRORS * np.nan_to_num(
-        noise, posinf=0
-    )
+    is_unused = room >= weights.mean() and room > STANDARD_ERRORS * np.nan_to_num(noise, posinf=0)
     return {
         "standard_error": finite(noise / below.sum()),
         "state": state,

@@ -76,7 +76,8 @@ def run_search(plan: Plan, clock: Clock, workers: Workers, *, verbose: bool) -> 
     space, trainer = clock.blender.space, clock.blender.trainer
     identity = fingerprint(trainer, clock.judge, space, plan.algo, plan.lag)
     code = code_fingerprint(clock.judge, space)
-    start = start_from(plan.warm_start, space, digest(identity, code))
+    with_code = digest(identity, code)
+    start = start_from(plan.warm_start, space, with_code)
     journal = None
     if plan.journal:
         folder = Path(plan.journal, digest(identity, start.origin))
@@ -89,9 +90,7 @@ def run_search(plan: Plan, clock: Clock, workers: Workers, *, verbose: bool) -> 
         resume = loop.run(workers, n_iter, progress.add_trial)
     assert loop.shortlist.best is not None
     history = as_hyperopt(
-        study.trials,
-        space,
-        Attachment(digest(identity, code), trainer.seed, len(study.trials), resume),
+        study.trials, space, Attachment(with_code, trainer.seed, len(study.trials), resume)
     )
     return Found(loop.shortlist.best.trial, loop.shortlist, loop.judge, study.trials, history)
 

@@ -46,11 +46,11 @@ class Layout:
     def translate(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         """Return those of the settings that must change, with their new values."""
         changed: dict[str, Any] = {}
+        is_recoded = any(own != given for own, given in self.labels.items())
         for key, value in settings.items():
             name = key.rpartition("__")[2]
             if value is None or (isinstance(value, str) and value.isidentifier()):
                 continue  # A word such as "balanced" names nothing.
-            is_recoded = any(own != given for own, given in self.labels.items())
             if key in CLASS_WEIGHTS and self.labels and (is_recoded or isinstance(value, Mapping)):
                 changed[key] = self._by_label(key, value)
             elif self.sources and name in PER_COLUMN:
