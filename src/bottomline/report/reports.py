@@ -107,7 +107,8 @@ def evaluate(
     time : column name, optional
         The interval then allows for good and bad periods. By default, as in the search.
     training : (X, y) or (X, y, sample_weight), optional
-        The search's rows. With them, a policy can also find customers that no column names.
+        The rows that the search was fitted on. They help to find test rows of the same customers
+        when no ``id`` or ``groups`` was given.
 
     Returns
     -------

@@ -97,8 +97,8 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
     id : column name, optional
         It names the rows, and no model sees it. Rows that share an id are a group.
     confirmed : list of column names, optional
-        Columns that are right as they are, although a check takes them for a leak, an identifier
-        or the time, or finds new categories in them.
+        Columns that you know to be valid features. They are never treated as a leak, an identifier
+        or the time, and new rows may bring new categories in them.
     text : list of column names, optional
         Columns that are categories, although they look like numbers or dates.
     decimal : {".", ","}, optional

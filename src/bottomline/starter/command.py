@@ -25,7 +25,7 @@ def main() -> None:
 @click.option(
     "--encoding",
     default=TableFile.encoding,
-    help="That of a text file, if not UTF-8, UTF-16 or cp1252.",
+    help="The text file's encoding. UTF-8, UTF-16 and cp1252 are read without this option.",
 )
 @click.option("--sheet", help="The sheet of a workbook, if several have the target.")
 def init(
