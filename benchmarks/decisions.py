@@ -12,9 +12,11 @@ from sklearn.model_selection import train_test_split
 from benchmarks.measures import run_measures
 from benchmarks.tasks import TASKS
 from bottomline import BayesSearchCV, CostBenefitMatrix, PayoffTable, evaluate
-from bottomline.data.cases import Cases
-from bottomline.decisions.prices import price_limits
-from bottomline.objectives.limits import Limit
+from bottomline.data.dataset import Dataset
+from bottomline.data.labels import by_outcome
+from bottomline.objectives.constraints import Constraint
+from bottomline.policy.lagrangian import constrained_rule
+from bottomline.tasks.classification import Prediction
 
 SEEDS, TRIALS = (0, 1, 2), 10
 # The review environment's cells, with a fee that suits payments of 26 on average.
@@ -103,15 +105,13 @@ def speed(data: Path) -> None:
 
     rng, rows = np.random.default_rng(0), 10**6
     chance, amount = rng.beta(0.3, 8, rows), pd.DataFrame({"amount": rng.lognormal(4, 1, rows)})
-    cells = [[cell.evaluate(amount) for cell in row] for row in PayoffTable(CELLS).cells]
-    payoffs, cases = (
-        np.moveaxis(np.array(cells), -1, 0),
-        Cases.gather(None, rng.random(rows) < chance),
-    )
-    limits = [Limit("max_share", 0.05, "review", 1), Limit("min_recall", 0.7)]
-    limits, sort = [*limits, Limit("min_precision", 0.12)], seconds(np.argsort, chance)
+    payoffs = PayoffTable(CELLS).payoff_matrix().evaluate(amount)
+    prediction = Prediction(by_outcome(chance), amount, payoffs)
+    dataset = Dataset.from_xy(None, rng.random(rows) < chance)
+    limits = [Constraint("max_share", 0.05, "review", 1), Constraint("min_recall", 0.7)]
+    limits, sort = [*limits, Constraint("min_precision", 0.12)], seconds(np.argsort, chance)
     for count in (1, 2, 3):
-        took = seconds(price_limits, limits[:count], payoffs, chance, cases)
+        took = seconds(constrained_rule, limits[:count], prediction, dataset)
         print(f"{count} limit(s) on {rows:,} rows: {took:.1f} s, or {took / sort:.0f} sorts")
 
 

@@ -17,22 +17,28 @@ from benchmarks.measures import run_measures
 from benchmarks.tasks import COSTS, TASKS
 from bottomline import BayesSearchCV, CostBenefitMatrix, FraudCost, Policy, evaluate
 from bottomline.data.examples import synthetic_transactions
-from bottomline.data.ordering import Order
-from bottomline.evaluation.books import Books
+from bottomline.data.split_keys import SplitKeys
+from bottomline.evaluation.evaluation import Evaluation
 from bottomline.evaluation.summary import headline
+from bottomline.policy.policy import reader_of
 
 DRAWS = 1_000
 search = partial(BayesSearchCV, n_iter=1, max_models=1, random_state=0, verbose=False)
 
 
-def print_coverage(name: str, draws: Iterable[Books]) -> None:
+def print_coverage(name: str, draws: Iterable[Evaluation]) -> None:
     """Print how often each interval holds the draws' mean gain, and how often it is above it."""
     leads, bounds, too_short = [], [], []
-    for books in draws:
-        gain, error = books.gains.sum(), books.gains.std(ddof=1) * np.sqrt(len(books.gains))
-        leads.append(books.payoffs.sum() - books.money.sum(axis=0))
-        bounds.append([headline(books)["gain_interval"], gain + error * np.array([-1.96, 1.96])])
-        too_short.append(books.clusters.is_too_short(books.gains))
+    for evaluation in draws:
+        gain, error = (
+            evaluation.gains.sum(),
+            evaluation.gains.std(ddof=1) * np.sqrt(len(evaluation.gains)),
+        )
+        leads.append(evaluation.payoffs.sum() - evaluation.ledger.realized.sum(axis=0))
+        bounds.append(
+            [headline(evaluation)["gain_interval"], gain + error * np.array([-1.96, 1.96])]
+        )
+        too_short.append(evaluation.ledger.clusters.is_too_short(evaluation.gains))
     truth, (low, high) = np.mean(leads, axis=0).min(), np.transpose(bounds)
     held, above = ((low <= truth) & (truth <= high)).mean(axis=1), (low > truth).mean(axis=1)
     widths = np.median(high - low, axis=1)
@@ -51,9 +57,9 @@ def tasks(data: Path) -> None:
             (part.features.join(part.costs), part.outcomes) for part in load(data).split(0)
         )
         policy = search(scoring=payoffs, ignore=COSTS).fit(X, y).policy_
-        books = Books.open(policy, policy.cases(X_new, y_new))
+        evaluation = Evaluation.build(policy, reader_of(policy).dataset(X_new, y_new))
         for rows in (300, 3_000):
-            draws = (books.take(rng.integers(len(y_new), size=rows)) for _ in range(DRAWS))
+            draws = (evaluation.take(rng.integers(len(y_new), size=rows)) for _ in range(DRAWS))
             print_coverage(f"{name}, {rows:,} rows", draws)
 
 
@@ -74,12 +80,14 @@ class World(NamedTuple):
         risk += self.by_day * lfilter([1], [1, -self.memory], shocks)[-90:][X["day"]]
         return X.assign(y=rng.random(count) < expit(1.5 * X["x"] - 2.5 + risk))
 
-    def books(self, policy: Policy, rng: np.random.Generator) -> Books:
+    def evaluation(self, policy: Policy, rng: np.random.Generator) -> Evaluation:
         """Draw a test set, and decide it."""
         rows = self.rows(3_000, rng)
         days = rows["day"] if self.by_day else None
-        order = Order.of(days, rows["customer"] if self.by_customer else None, None)
-        return Books.open(policy, replace(policy.cases(rows, rows["y"]), order=order))
+        order = SplitKeys.of(days, rows["customer"] if self.by_customer else None, None)
+        return Evaluation.build(
+            policy, replace(reader_of(policy).dataset(rows, rows["y"]), split_keys=order)
+        )
 
 
 WORLDS = {
@@ -99,7 +107,7 @@ def clusters(_: Path) -> None:
     for name, world in WORLDS.items():
         rows = pd.concat([world.rows(1_000, rng) for _ in range(20)])
         policy = search(scoring=payoffs).fit(rows[["x", "amount"]], rows["y"]).policy_
-        print_coverage(name, (world.books(policy, rng) for _ in range(DRAWS)))
+        print_coverage(name, (world.evaluation(policy, rng) for _ in range(DRAWS)))
 
 
 def size(_: Path) -> None:

@@ -8,20 +8,19 @@ import pytest
 from hypothesis import settings
 from scipy.special import expit
 
-from bottomline import BayesSearchCV, Policy
-from bottomline.data.cases import Cases
-from bottomline.data.probabilities import by_outcome
+from bottomline import BayesSearchCV
+from bottomline.data.dataset import Dataset
+from bottomline.data.labels import by_outcome
 from bottomline.data.schema import Schema
-from bottomline.decisions.estimates import Estimates
-from bottomline.decisions.out_of_fold import OutOfFold
-from bottomline.decisions.rules import Rule
-from bottomline.decisions.terms import Terms
-from bottomline.decisions.training_summary import TrainingSummary
-from bottomline.models.blend import Blend
-from bottomline.models.calibration import Calibration
-from bottomline.models.features import Needs
+from bottomline.features.encoders import InputSpec
+from bottomline.features.pipeline import FeaturePipeline
+from bottomline.models.ensemble import Ensemble, Predictor
 from bottomline.models.learners import Learner, Model
-from bottomline.models.preparation import Preparation
+from bottomline.policy.metadata import PolicyMetadata, TrainingSummary
+from bottomline.policy.out_of_fold import OutOfFoldPredictions
+from bottomline.policy.policy import build_policy
+from bottomline.policy.problem import DecisionProblem
+from bottomline.tasks.calibration import Calibration
 
 os.environ |= {"DO_NOT_TRACK": "1", "MLFLOW_DISABLE_TELEMETRY": "true"}
 
@@ -96,23 +95,28 @@ class Echo:
 
 @pytest.fixture(scope="session")
 def policy_for():
-    """Make a policy that reads its probabilities off the rows, and tune its rule on those rows."""
+    """Make a policy that reads its probabilities off the rows, and tune its rule on those rows.
 
-    def make(objective, X, y, weights=None, positive=None, **terms):
-        labels = objective.labels_of(y, positive)
-        cases = Cases.gather(X, labels.encode(y), weights)
-        preparation = Preparation.learn(X, terms.get("known_after", ()), Needs())
-        model = Model(Learner, Echo(), tuple(range(len(labels.classes))))
-        blend, rows = Blend([model], [1.0], labels), np.arange(len(X))
-        line = Calibration(1.0, (0.0,) * (len(labels.classes) - 1))
-        table = OutOfFold(cases, rows, rows % 5, line.apply(blend.probability(X)))
-        blank = Terms(objective, labels), Rule("threshold", 0.5), Estimates(), table.stamp
+    Unlike `fit_policy` it does not calibrate them, so that a test can work out each figure by hand.
+    """
+
+    def make(objective, X, y, weights=None, positive=None, **options):
+        labels, rows = objective.labels_of(y, positive), np.arange(len(X))
+        dataset = Dataset.from_xy(X, labels.encode(y), weights)
+        predictor = Predictor(
+            FeaturePipeline.fit(X, options.get("known_after", ()), InputSpec()),
+            Ensemble([Model(Learner, Echo(), tuple(range(len(labels.classes))))], [1.0], labels),
+            Calibration(1.0, (0.0,) * (len(labels.classes) - 1)),
+        )
+        held_out = OutOfFoldPredictions(dataset, rows, rows % 5, predictor.predict(X))
+        problem = DecisionProblem.validate(objective, labels, dataset, **options)
+        ledger = held_out.ledger(problem, predictor.features.input_names)
+        rates = np.bincount(dataset.outcomes, dataset.weights) / dataset.weights.sum()
+        training = TrainingSummary(tuple(rates.tolist()), leaks={})
+        metadata = PolicyMetadata(training=training, checksum=held_out.checksum)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "No proven gain|The policy loses money")
-            rates = np.bincount(cases.outcomes, cases.weights) / cases.weights.sum()
-            training = TrainingSummary(tuple(rates.tolist()), leaks={})
-            policy = Policy(Schema.infer(X)[0], preparation, blend, line, *blank, training=training)
-            return policy.reprice(out_of_fold=table.table(labels), **terms)
+            return build_policy(Schema.infer(X)[0], predictor, ledger, metadata)
 
     return make
 

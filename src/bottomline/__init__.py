@@ -1,6 +1,5 @@
 """Tune gradient-boosted classifiers for money, not accuracy."""
 
-from bottomline.decisions.policy import Policy, load_policy
 from bottomline.errors import InputError
 from bottomline.objectives import (
     BinaryClassificationObjective,
@@ -10,6 +9,8 @@ from bottomline.objectives import (
     PayoffTable,
     SensitivityLowAlert,
 )
+from bottomline.policy.fitting import fit_policy
+from bottomline.policy.policy import Policy, load_policy
 from bottomline.report.reports import Report, evaluate
 from bottomline.search.bayes_search import BayesSearchCV
 
@@ -25,5 +26,6 @@ __all__ = [
     "Report",
     "SensitivityLowAlert",
     "evaluate",
+    "fit_policy",
     "load_policy",
 ]

@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from bottomline.decisions.policy import Policy, load_policy
+from bottomline.policy.policy import Policy, load_policy
 
 
 class Served:

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,13 +8,13 @@ from hypothesis import strategies as st
 from sklearn.model_selection import KFold
 
 from bottomline import InputError
-from bottomline.data.cases import Cases
+from bottomline.data.dataset import Dataset
 from bottomline.data.examples import synthetic_transactions
 from bottomline.data.labels import Labels
-from bottomline.data.ordering import Order
+from bottomline.data.split_keys import SplitKeys
 from bottomline.data.splitting import hold_out, make_folds
 
-CASES = Cases.gather(np.zeros((40, 1)), np.arange(40) % 4 == 0)
+DATASET = Dataset.from_xy(np.zeros((40, 1)), np.arange(40) % 4 == 0)
 
 
 @pytest.mark.parametrize(
@@ -49,23 +51,23 @@ def test_bad_labels_are_explained(y, positive, message):
 
 
 def test_the_test_rows_are_stratified_and_apart():
-    train, test = hold_out(CASES.outcomes, 0.2, 0, Order())
+    train, test = hold_out(DATASET.outcomes, 0.2, 0, SplitKeys())
     assert sorted([*train, *test]) == list(range(40))
-    assert (len(test), CASES.outcomes[test].sum()) == (8, 2)
+    assert (len(test), DATASET.outcomes[test].sum()) == (8, 2)
 
 
 def test_a_number_of_folds_is_stratified_and_keeps_groups_whole():
-    assert {CASES.outcomes[fold.validation].sum() for fold in make_folds(5, CASES, Order(), 0)} == {
-        2
-    }
+    assert {DATASET.outcomes[fold.validation].sum() for fold in make_folds(5, DATASET, 0)} == {2}
     groups = np.arange(40) // 4
-    for train, validation in make_folds(5, CASES, Order.of(None, groups, None), 0):
+    for train, validation in make_folds(
+        5, replace(DATASET, split_keys=SplitKeys.of(None, groups, None)), 0
+    ):
         assert {*groups[train]}.isdisjoint(groups[validation])
 
 
 def test_a_splitter_without_a_seed_gets_the_search_s_and_is_not_changed():
     splitter = KFold(4, shuffle=True)
-    np.testing.assert_array_equal(*(make_folds(splitter, CASES, Order(), 3)[0].train for _ in "ab"))
+    np.testing.assert_array_equal(*(make_folds(splitter, DATASET, 3)[0].train for _ in "ab"))
     assert splitter.random_state is None
 
 
@@ -83,7 +85,7 @@ def test_a_splitter_without_a_seed_gets_the_search_s_and_is_not_changed():
 )
 def test_bad_folds_are_explained(cv, message):
     with pytest.raises(InputError, match=message):
-        make_folds(cv, CASES, Order(), 0)
+        make_folds(cv, DATASET, 0)
 
 
 def test_synthetic_transactions_are_seeded_and_say_what_they_are():
@@ -102,10 +104,10 @@ def test_no_split_looks_ahead_or_parts_a_group(seed, gap, timed, groups):
     rng = np.random.default_rng(seed)
     day, group = rng.integers(100, size=1000), rng.integers(groups or 1, size=1000)
     time = pd.Series(pd.Timestamp("2025-01-01") + pd.to_timedelta(day, unit="D"))
-    order = Order.of(time if timed else None, group if groups else None, gap * timed)
-    cases = Cases.gather(None, rng.random(1000) < 0.4)
-    held_out = hold_out(cases.outcomes, 0.25, seed, order)
-    for train, test in [held_out, *make_folds(3, cases, order, seed)]:
+    order = SplitKeys.of(time if timed else None, group if groups else None, gap * timed)
+    dataset = Dataset.from_xy(None, rng.random(1000) < 0.4)
+    held_out = hold_out(dataset.outcomes, 0.25, seed, order)
+    for train, test in [held_out, *make_folds(3, replace(dataset, split_keys=order), seed)]:
         assert len(test) > 0 == len(np.intersect1d(train, test))
         assert not timed or day[train].max() + gap < day[test].min()
         assert not groups or {*group[train]}.isdisjoint(group[test])
@@ -128,13 +130,19 @@ def test_no_split_looks_ahead_or_parts_a_group(seed, gap, timed, groups):
 )
 def test_an_unclear_order_is_explained(time, gap, message):
     with pytest.raises(InputError, match=message):
-        Order.of(None if time is None else pd.Series(time), None, gap)
+        SplitKeys.of(None if time is None else pd.Series(time), None, gap)
 
 
 def test_a_splitter_that_ignores_the_time_is_refused():
     with pytest.raises(InputError, match="not before its validation rows"):
-        make_folds(KFold(2), CASES, Order.of(pd.Series(range(40)), None, None), 0)
+        make_folds(
+            KFold(2), replace(DATASET, split_keys=SplitKeys.of(pd.Series(range(40)), None, None)), 0
+        )
 
 
 def test_a_group_is_one_in_any_case():
-    assert Order.of(None, ["U7@x.com", "u7@x.com ", "u8@x.com"], None).groups.tolist() == [0, 0, 1]
+    assert SplitKeys.of(None, ["U7@x.com", "u7@x.com ", "u8@x.com"], None).groups.tolist() == [
+        0,
+        0,
+        1,
+    ]

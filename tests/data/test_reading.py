@@ -197,8 +197,7 @@ def test_an_ambiguous_date_is_settled_by_the_file_the_user_or_the_training_file(
     assert read(unclear, earlier=trained)["a"][0] == april
     assert read("a,y\n04/03/2025,0\n04/13/2025,0\n", earlier=trained)["a"][0] == april
     with pytest.raises(
-        InputError,
-        match=r"'a' holds '03/04/2025', .* 2025-04-03 or 2025-03-04. Set `day_first`",
+        InputError, match=r"'a' holds '03/04/2025', .* 2025-04-03 or 2025-03-04. Set `day_first`"
     ):
         read(unclear)
     with pytest.raises(InputError, match="must hold dates, but row 1 holds '04/14/2025'"):

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bottomline import CostBenefitMatrix, FraudCost, InputError, PayoffTable, evaluate
-from bottomline.evaluation.bands import Bands
+from bottomline.evaluation.bins import Bins
 
 CALLS = CostBenefitMatrix(-10, 0, -10, "-amount")
 REVIEW = {"approve": {1: "-amount"}, "review": {0: -4, 1: -4}, "decline": {0: -30}}
@@ -41,19 +41,19 @@ def test_segments_and_periods_equal_the_ledger_s_own_sums(baseline, policy_for):
     ledger["reviewed"] = ledger["weight"] * (ledger["decision"] == "review")
     shops, amounts = (segment["bands"] for segment in test["segments"])
     names = X["shop"].str.strip().str.lower().fillna("(empty)"), X["paid"].dt.strftime("%Y-%m")
-    for bands, by in zip((shops, test["periods"]), names, strict=True):
+    for bins, by in zip((shops, test["periods"]), names, strict=True):
         sums = ledger.groupby(by.to_numpy())[["weight", "payoff", "gain", "reviewed"]].sum()
-        assert len(bands) == len(sums)
-        for band in bands:
+        assert len(bins) == len(sums)
+        for place in bins:
             ours = (
-                band["rows"],
-                band["payoff"],
-                band["gain"],
-                band["action_shares"][1] * band["rows"],
+                place["rows"],
+                place["payoff"],
+                place["gain"],
+                place["action_shares"][1] * place["rows"],
             )
-            assert ours == pytest.approx(sums.loc[band["name"].lower()].tolist())
+            assert ours == pytest.approx(sums.loc[place["name"].lower()].tolist())
     assert len(amounts) == 5
-    assert sum(band["payoff"] for band in amounts) == pytest.approx(test["payoff"])
+    assert sum(place["payoff"] for place in amounts) == pytest.approx(test["payoff"])
     assert sum(one["payoff"] for one in test["actions"]) == pytest.approx(test["payoff"])
     largest = ledger["gain"].nlargest(10).sum()
     assert test["largest_rows"]["share"] == pytest.approx(largest / ledger["gain"].sum())
@@ -66,7 +66,7 @@ def test_a_segment_that_is_no_column_is_named(policy_for):
 
 
 @pytest.mark.parametrize(
-    ("objective", "terms", "urgency"),
+    ("objective", "problem", "urgency"),
     [
         (CALLS, {"decision": "expected_value"}, lambda X: (X["p"] * X["amount"]).round(9)),
         (CALLS, {"decision": "threshold"}, lambda X: X["p"]),
@@ -74,9 +74,9 @@ def test_a_segment_that_is_no_column_is_named(policy_for):
         (CALLS, {"limits": {"max_share": 0.05}}, lambda X: (X["p"] * X["amount"]).round(9)),
     ],
 )
-def test_each_point_of_the_gain_curve_is_a_way_to_decide(objective, terms, urgency, policy_for):
+def test_each_point_of_the_gain_curve_is_a_way_to_decide(objective, problem, urgency, policy_for):
     X, y, _ = drawn(1)
-    report = evaluate(policy_for(objective, *drawn(2)[:2], **terms), X, y)
+    report = evaluate(policy_for(objective, *drawn(2)[:2], **problem), X, y)
     test, ledger, curve = report.figures, report.ledger, report.figures["gain_curve"]
     other = ledger[f"payoff_if_{test['yardstick'][-1]}"].sum()
     ranks = urgency(X).rank(ascending=False, method="max").to_numpy()
@@ -172,21 +172,21 @@ def test_a_changed_cost_gives_the_gain_that_the_ledger_then_would(baseline, limi
     ],
 )
 def test_bands_have_names_that_a_reader_knows(values, names):
-    bands = Bands.of_values(pd.Series(values))
-    assert [bands.names[code] for code in bands.codes] == names
+    bins = Bins.of_values(pd.Series(values))
+    assert [bins.names[code] for code in bins.codes] == names
 
 
 def test_many_levels_end_in_one_band_and_a_common_number_gets_its_own():
-    codes, names = Bands.of_values(pd.Series([f"shop {n}" for n in range(30)] + ["shop 7"] * 5))
+    codes, names = Bins.of_values(pd.Series([f"shop {n}" for n in range(30)] + ["shop 7"] * 5))
     assert (names[0], names[codes.max()], codes.max()) == ("shop 7", "(19 others)", 11)
-    codes, names = Bands.of_values(pd.Series([0] * 80 + [*range(1, 21)]))
+    codes, names = Bins.of_values(pd.Series([0] * 80 + [*range(1, 21)]))
     assert [names[code] for code in np.unique(codes)] == ["0", "1 to 20"]
 
 
 @given(st.lists(st.one_of(st.integers(-20, 20), st.floats(width=32)), min_size=1, max_size=80))
 def test_bands_of_numbers_are_few_and_in_order(numbers):
     values = pd.Series(numbers, dtype=float)
-    codes, names = Bands.of_values(values)
+    codes, names = Bins.of_values(values)
     known = codes[np.argsort(values.to_numpy())][: values.count()]
     assert (np.diff(known) >= 0).all()
     assert values.groupby(codes).nunique().sum() == values.nunique()

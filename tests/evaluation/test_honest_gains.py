@@ -264,10 +264,10 @@ def test_the_bank_s_rising_rate_is_followed(tune):
     bank = pd.read_csv(Path(__file__).parents[2] / "data/01_raw/bank-full.csv.gz", sep=";")
     X = bank[["age", "job", "balance", "housing"]]
     X = X.assign(called_on=pd.Timestamp("2008-05-05") + pd.to_timedelta(X.index // 50, "D"))
-    y, cut = bank["y"] == "yes", 34_000
-    search = tune(time="called_on", n_iter=1).fit(X[:cut], y[:cut])
-    predicted = search.predict_proba(X[cut:])[:, 1].mean()
-    assert 2 * y[:cut].mean() < predicted < y[cut:].mean()
+    y, threshold = bank["y"] == "yes", 34_000
+    search = tune(time="called_on", n_iter=1).fit(X[:threshold], y[:threshold])
+    predicted = search.predict_proba(X[threshold:])[:, 1].mean()
+    assert 2 * y[:threshold].mean() < predicted < y[threshold:].mean()
 
 
 def test_the_report_splits_the_gain_between_the_payoffs_and_the_model(payments, new_payments, tune):
@@ -306,8 +306,8 @@ def test_the_search_s_own_test_counts_a_group_once(tune):
         search = tune(scoring=ERRORS, n_iter=1, cv=KFold(3)).fit(X, y, groups=groups)
     with pytest.warns(UserWarning, match="No proven gain"):
         search.policy_.reprice(out_of_fold=search.out_of_fold_)
-    without = tune(scoring=ERRORS, n_iter=1).fit(X, y).policy_.record["validation"]
-    assert without["gain"] > 3 * 2_400**0.5
+    without = tune(scoring=ERRORS, n_iter=1).fit(X, y).policy_.metadata.validation
+    assert without.gain > 3 * 2_400**0.5
 
 
 def test_a_test_period_of_one_long_run_is_said_to_be_too_short(policy_for):

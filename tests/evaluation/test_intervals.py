@@ -9,33 +9,34 @@ from scipy import stats
 from scipy.signal import lfilter
 
 from bottomline import CostBenefitMatrix, InputError, evaluate
-from bottomline.data.ordering import Order
-from bottomline.decisions.intervals import Clusters
-from bottomline.evaluation.books import Books
+from bottomline.data.split_keys import SplitKeys
+from bottomline.evaluation.evaluation import Evaluation
 from bottomline.evaluation.summary import headline
+from bottomline.policy.intervals import Clusters
+from bottomline.policy.policy import reader_of
 
 ROWS = 1_200
 COSTS = CostBenefitMatrix(false_positive=-1, false_negative="-amount")
 
 
 def plain(rng):
-    return rng.normal(size=ROWS), Order()
+    return rng.normal(size=ROWS), SplitKeys()
 
 
 def skewed(rng):
-    return rng.lognormal(0, 1.5, ROWS) - np.exp(1.5**2 / 2), Order()
+    return rng.lognormal(0, 1.5, ROWS) - np.exp(1.5**2 / 2), SplitKeys()
 
 
 def grouped(rng):
     sizes = 1 / np.arange(2, 42)
     groups = rng.choice(40, ROWS, p=sizes / sizes.sum())
-    return rng.normal(size=ROWS) + rng.normal(size=40)[groups], Order(groups=groups)
+    return rng.normal(size=ROWS) + rng.normal(size=40)[groups], SplitKeys(groups=groups)
 
 
 def in_runs(rng, memory=0.7):
     days = rng.integers(120, size=ROWS)
     runs = lfilter([(1 - memory**2) ** 0.5], [1, -memory], rng.normal(size=270))[150:]
-    return rng.normal(size=ROWS) + runs[days], Order(times=days * 1.0)
+    return rng.normal(size=ROWS) + runs[days], SplitKeys(times=days * 1.0)
 
 
 def in_long_runs(rng):
@@ -44,7 +45,7 @@ def in_long_runs(rng):
 
 def both(rng):
     (by_group, one), (by_day, other) = grouped(rng), in_runs(rng)
-    return by_group + by_day, Order(other.times, one.groups)
+    return by_group + by_day, SplitKeys(other.times, one.groups)
 
 
 @pytest.mark.parametrize("world", [plain, skewed, grouped, in_runs, in_long_runs, both])
@@ -65,10 +66,10 @@ def test_a_rare_large_loss_that_did_not_happen_proves_no_gain(policy_for):
     rng, rows = np.random.default_rng(0), pd.DataFrame({"p": [0.002] * 500, "amount": 498.9})
     policy, proven, textbook = policy_for(COSTS, rows, np.arange(500) < 1), [], []
     for _ in range(200):
-        cases = policy.cases(rows, rng.random(500) < 0.002)
-        books = Books.open(policy, cases, {True: 1})
-        proven.append(headline(books)["today"]["gain_is_clear"])
-        textbook.append(books.gains.sum() > 1.96 * books.gains.std() * 500**0.5)
+        dataset = reader_of(policy).dataset(rows, rng.random(500) < 0.002)
+        evaluation = Evaluation.build(policy, dataset, np.ones(500, dtype=int))
+        proven.append(headline(evaluation)["today"]["gain_is_clear"])
+        textbook.append(evaluation.gains.sum() > 1.96 * evaluation.gains.std() * 500**0.5)
     assert np.mean(proven) <= 0.025
     assert np.mean(textbook) > 0.25
 
@@ -87,7 +88,7 @@ def test_with_nothing_to_widen_it_the_interval_is_student_s():
 def test_clusters_only_widen_it_and_the_currency_does_not_matter(lines, rate):
     values, groups, times = np.array(lines).T
     ones = np.ones(len(values))
-    clusters = Clusters.of(Order(times * 1.0, groups), ones)
+    clusters = Clusters.of(SplitKeys(times * 1.0, groups), ones)
     alone, together = Clusters(ones).interval(values * 1.0), clusters.interval(values * 1.0)
     assert together.low - 1e-6 <= alone.low <= values.sum() <= alone.high <= together.high + 1e-6
     converted = clusters.interval(values * rate * 1.0)

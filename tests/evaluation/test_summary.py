@@ -21,8 +21,8 @@ def parts(report):
 
 @pytest.fixture
 def run(policy_for):
-    def make(objective, rows=X, weights=None, baseline=None, decision="expected_value", **terms):
-        policy = policy_for(objective, X, Y, positive="yes", decision=decision, **terms)
+    def make(objective, rows=X, weights=None, baseline=None, decision="expected_value", **problem):
+        policy = policy_for(objective, X, Y, positive="yes", decision=decision, **problem)
         return parts(evaluate(policy, rows, Y, weights, baseline=baseline))
 
     return make
@@ -154,7 +154,7 @@ def test_a_bad_baseline_is_explained(baseline, message, policy_for):
         evaluate(policy, rows, Y, baseline=baseline)
 
 
-def test_a_constant_that_the_limits_rule_out_is_not_the_only_yardstick(run):
+def test_a_constant_that_the_limits_rule_out_is_not_the_only_baseline(run):
     _, test = run(CALLS, limits={"max_share": 0.2})
     assert (test["payoff"], test["best_constant"], test["gain"]) == (-100, "yes", -50)
     assert (test["best_allowed"]["action"], test["best_allowed"]["gain"]) == ("no", 90)

@@ -66,11 +66,15 @@ def test_shap_values_add_up_to_the_log_odds_and_find_the_cause(options, payments
     policy = load_policy(tmp_path)
     features = policy.prepare(X)
     values, share = policy.blend.contributions(features)
-    base = logit(policy.blend.probability(features)) - values.sum(axis=(1, 2))
+    base = logit(policy.blend.probability(features)[:, 1]) - values.sum(axis=(1, 2))
     assert (share, np.ptp(base)) == (1, pytest.approx(0, abs=1e-3))
     first = evaluate(policy, X, y).figures["effects"]["features"][0]
     higher, lower = (first[key].startswith("-") for key in ("raises", "lowers"))
-    assert (first["column"], higher, lower) == ("risk", not policy.labels.positive, not higher)
+    assert (first["column"], higher, lower) == (
+        "risk",
+        not policy.problem.labels.positive,
+        not higher,
+    )
 
 
 @pytest.mark.parametrize("name", BOOSTERS)
@@ -123,9 +127,9 @@ def test_each_metric_s_part_of_the_loss(policy_for):
     X, y, _ = drawn(2)
     targets = MetricTargets({"roc_auc": 1, "neg_brier_score": 0}, [[1, 0], [0, 4]])
     test = evaluate(policy_for(targets, X, y), X, y).figures
-    gaps = 1 - roc_auc_score(y, X["p"]), ((X["p"] - y) ** 2).mean()
+    is_missing = 1 - roc_auc_score(y, X["p"]), ((X["p"] - y) ** 2).mean()
     shares = [part["share"] for part in test["metric_parts"].values()]
-    assert shares == pytest.approx(np.square(gaps) * [1, 4] / test["score"] ** 2)
+    assert shares == pytest.approx(np.square(is_missing) * [1, 4] / test["score"] ** 2)
     assert sum(shares) == pytest.approx(1)
 
 

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.tree import ExtraTreeRegressor
 
-from bottomline.models import forest
-from bottomline.models.forest import Forest, Ranks
+from bottomline.models.learners import extra_trees
+from bottomline.models.learners.extra_trees import Forest, Ranks
 
 
 def table(seed, rows=200):
@@ -22,7 +22,7 @@ def grown(X, y, smoothing, count=3, **settings):
     trees = [
         ExtraTreeRegressor(random_state=n, **settings).fit(ranks.table, y) for n in range(count)
     ]
-    return Forest.gather([tree.tree_ for tree in trees], ranks, smoothing), trees, ranks
+    return Forest.from_trees([tree.tree_ for tree in trees], ranks, smoothing), trees, ranks
 
 
 @given(seed=st.integers(0, 999), least=st.integers(1, 20))
@@ -43,7 +43,7 @@ def test_a_row_gets_the_same_bits_alone_in_any_batch_and_from_the_file(monkeypat
     ours, new = grown(*table(0), 0.3, count=30)[0], table(1)[0]
     whole = ours.probability(new).tolist()
     assert [ours.probability(row[None])[0] for row in new] == whole
-    monkeypatch.setattr(forest, "PAIRS_AT_ONCE", 64)
+    monkeypatch.setattr(extra_trees, "PAIRS_AT_ONCE", 64)
     assert Forest.from_bytes(ours.to_bytes()).probability(new).tolist() == whole
 
 

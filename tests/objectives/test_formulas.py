@@ -105,7 +105,7 @@ def test_faults_in_the_rows_are_named(text, message):
 def test_a_gap_stops_a_payoff_and_fails_a_condition():
     rows = pd.DataFrame({"a": [1, np.nan], "tier": ["x", None]})
     for text in ("a != 0", "tier != 'y'"):
-        assert Formula(text).holds(rows).tolist() == [True, False]
+        assert Formula(text).is_true(rows).tolist() == [True, False]
         with pytest.raises(InputError, match="empty in row 1"):
             Formula(text).evaluate(rows)
 
@@ -133,10 +133,10 @@ def test_any_text_gives_numbers_or_a_message(text):
         assert np.isfinite(Formula(text).evaluate(ROWS)).tolist() == [True, True]
 
 
-def test_fillna_gives_a_value_for_the_gaps_of_one_column():
+def test_fillna_gives_a_value_for_the_missing_values_of_one_column():
     rows = pd.DataFrame({"value": [10, None, " "], "units": [1, 2, None]})
     assert Formula("-fillna(value, 3 * fillna(units, 5))").evaluate(rows).tolist() == [-10, -6, -15]
-    assert Formula("fillna(value, 0) == 0").holds(rows).tolist() == [False, True, True]
+    assert Formula("fillna(value, 0) == 0").is_true(rows).tolist() == [False, True, True]
     for text in ("fillna(value, 1) + value", "fillna(units, value)"):
         with pytest.raises(InputError, match=r"'value' is empty in row 1 .* fillna\(value, 100\)"):
             Formula(text).evaluate(rows)

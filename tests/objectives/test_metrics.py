@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from bottomline import FraudCost, InputError
-from bottomline.data.cases import Cases
+from bottomline.data.dataset import Dataset
+from bottomline.data.labels import by_outcome
 from bottomline.objectives import Metric, MetricTargets, thresholds
 from bottomline.objectives.registry import as_objective, build_objective
 
@@ -65,8 +66,12 @@ def test_a_wrong_name_is_explained(make, message):
 def test_the_threshold_from_one_sort_is_the_best_by_scikit_learn(objective, seed, monkeypatch):
     rng = np.random.default_rng(seed)
     p = rng.random(60).round(1)
-    cases = Cases.gather(None, rng.random(60) < p, rng.integers(1, 4, 60))
-    score = objective.scorer(cases)
-    best = min(objective.loss(score(p > cut, p)) for cut in np.arange(-0.05, 1.1, 0.1))
-    monkeypatch.delattr(thresholds, "best_cut")
-    assert objective.loss(score(p > objective.tune_cut(p, p, cases, ()), p)) == pytest.approx(best)
+    dataset = Dataset.from_xy(None, rng.random(60) < p, rng.integers(1, 4, 60))
+    score, both = objective.scorer(dataset), by_outcome(p)
+    best = min(
+        objective.loss(score(p > threshold, both)) for threshold in np.arange(-0.05, 1.1, 0.1)
+    )
+    monkeypatch.delattr(thresholds, "best_threshold")
+    assert objective.loss(
+        score(p > objective.tune_threshold(p, both, dataset, ()), both)
+    ) == pytest.approx(best)

@@ -39,7 +39,9 @@ def achieved(objective, p, y, X):
 
 def brute_force(objective, statistic, y, X):
     best = max if objective.greater_is_better else min
-    return best(objective.score(y, statistic > cut, X) for cut in {-math.inf, *statistic})
+    return best(
+        objective.score(y, statistic > threshold, X) for threshold in {-math.inf, *statistic}
+    )
 
 
 # Few distinct values, so that ties are common.
@@ -103,7 +105,7 @@ def test_large_inputs_take_few_calls_and_come_close(objective):
     rng = np.random.default_rng(0)
     p, amount = rng.beta(0.3, 8, 50_000), rng.lognormal(3, 1, 50_000)
     y, X = rng.random(len(p)) < p, pd.DataFrame({"amount": amount})
-    order = np.argsort(-p * (amount if objective.has_rule else 1))
+    order = np.argsort(-p * (amount if objective.decision_rule() else 1))
     exact = (amount @ y - np.cumsum(np.where(y, amount, -5)[order])).min()
     assert exact * (1 - 1e-9) <= achieved(objective, p, y, X) <= exact * 1.001
     assert objective.calls < 700

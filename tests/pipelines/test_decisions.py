@@ -25,11 +25,11 @@ def test_the_review_environment_keeps_its_cap_and_adds_up(project, capsys):
     today = np.select([amount > 2000, amount > 500], ["decline", "review"], "approve")
     assert test["payoff"] == pytest.approx(money(ledger["decision"])) == ledger["payoff"].sum()
     assert test["today"]["gain"] == pytest.approx(test["payoff"] - money(today))
-    (limit,) = test["limits"]
-    assert limit["value"] == (ledger["decision"] == "review").mean()
-    assert limit["value"] == pytest.approx(0.02, abs=2 * limit["standard_error"])
+    (constraint,) = test["limits"]
+    assert constraint["value"] == (ledger["decision"] == "review").mean()
+    assert constraint["value"] == pytest.approx(0.02, abs=2 * constraint["standard_error"])
     for text in (capsys.readouterr().out, project.file("report.html", "review").read_text()):
-        assert f"Room for one more row is worth ${limit['price']:.2f}" in text
+        assert f"Room for one more row is worth ${constraint['price']:.2f}" in text
         assert f"s rule is ${test['today']['gain']:,.2f}" in text
 
 

@@ -26,8 +26,7 @@ from bottomline import (
 )
 from bottomline.data.examples import synthetic_transactions
 from bottomline.report import layout, numbers, wording
-from bottomline.report.charts import Axis, Chart, Series, charts_of
-from bottomline.report.plotly import as_plotly
+from bottomline.report.charts import Axis, Chart, Series, as_plotly, charts_of
 
 MARKUP = "</text></svg></title><img src=x onerror=\"console.log('ran')\">{{ 7 * 7 }}"
 REVIEW = {"approve": {1: "-amount"}, "review": {0: -3, 1: -3}, "decline": {0: "-0.25 * amount"}}
@@ -118,8 +117,8 @@ def test_every_number_on_the_page_is_in_the_summary(report, show):
             forms += [numbers.percent(value, digits) for digits in range(3)]
             forms += [numbers.change(value), f"{value:.1f}", f"{value:.3f}"]
         known |= numerals(" ".join(forms))
-    for limit in summary["test"]["limits"]:
-        known |= numerals(numbers.money((limit["price"] or 0) * limit["bound"]))
+    for constraint in summary["test"]["limits"]:
+        known |= numerals(numbers.money((constraint["price"] or 0) * constraint["bound"]))
     shown = numerals(page.inner_text("body"))
     assert len(shown) > 60
     assert shown - known == set()
@@ -239,7 +238,7 @@ def test_arrays_a_pickled_search_and_a_file(numeric, tune, tmp_path):
     assert digest != evaluate(search, X, 1 - y).summary["data"]["test_sha256"]
     with pytest.raises(InputError, match="is a folder"):
         report.save(tmp_path)
-    with pytest.raises(InputError, match="Pass a BayesSearchCV or its policy"):
+    with pytest.raises(InputError, match="Make a policy of it with fit_policy"):
         evaluate(search.best_estimator_, X, y)
     with pytest.raises(NotFittedError):
         evaluate(tune(), X, y)

@@ -26,20 +26,20 @@ def test_capacity_that_is_left_unused_is_worth_nothing(policy_for):
     X, y = drawn(1, 1_500)
     X["p"] = np.where(X.index < 23, 0.95, X["p"] / 2)
     report = evaluate(policy, X, y)
-    (limit,) = report.figures["limits"]
-    assert (limit["unused"], limit["price"]) == (pytest.approx(52), 0)
-    assert limit["shadow_price"] == policy.rule.prices[0] > 1
+    (constraint,) = report.figures["limits"]
+    assert (constraint["unused"], constraint["price"]) == (pytest.approx(52), 0)
+    assert constraint["shadow_price"] == policy.rule.shadow_prices[0] > 1
     assert "Room for 52 rows was left unused, so more room is worth nothing." in repr(report)
 
 
-def test_if_no_simple_rule_keeps_the_limits_the_yardstick_keeps_the_cap(policy_for):
+def test_if_no_simple_rule_keeps_the_limits_the_baseline_keeps_the_cap(policy_for):
     limits = {"max_share": 0.5, "min_recall": 0.2}
     report = evaluate(policy_for(FraudCost(), *drawn(0), limits=limits), *drawn(1))
     assert (report.figures["best_constant"], report.figures["yardstick"]) == (1, "always_0")
     assert "the limits, which always deciding '0' breaks" in repr(report)
 
 
-def test_a_clear_loss_is_called_one_and_so_is_a_rival_that_breaks_the_limits(policy_for):
+def test_a_clear_loss_is_called_one_and_so_is_a_incumbent_that_breaks_the_limits(policy_for):
     policy = policy_for(COSTS, *drawn(0), limits={"max_share": 0.05})
     report = evaluate(policy, *drawn(1), baseline="p > 0.2")
     loss = -report.figures["today"]["gain"]

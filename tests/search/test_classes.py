@@ -65,8 +65,8 @@ def test_metric_targets_are_what_cross_validate_gives(tune, tmp_path):
     folds = StratifiedKFold(3, shuffle=True, random_state=0)
     search = tune(given, None, ideals, n_iter=1, cv=folds).fit(X, y)
     scores = cross_validate(given, X, y, cv=folds, scoring=[*ideals])
-    gaps = [ideal - scores[f"test_{name}"].mean() for name, ideal in ideals.items()]
-    assert search.min_loss == pytest.approx(np.linalg.norm(gaps))
+    is_missing = [ideal - scores[f"test_{name}"].mean() for name, ideal in ideals.items()]
+    assert search.min_loss == pytest.approx(np.linalg.norm(is_missing))
     search.policy_.save(tmp_path)
     assert (
         load_policy(tmp_path, trust=True).predict(X).tolist() == given.fit(X, y).predict(X).tolist()

@@ -13,7 +13,7 @@ from sklearn.model_selection import TimeSeriesSplit
 
 from bottomline import CostBenefitMatrix
 from bottomline.models.learners import BUILT_IN
-from bottomline.search.shortlist import MOST_BLENDED
+from bottomline.search.leaderboard import MOST_MEMBERS
 from bottomline.search.trials import Predictions
 
 MONEY = CostBenefitMatrix(false_positive=-5, false_negative="-amount")
@@ -65,7 +65,7 @@ def test_work_goes_to_the_learner_that_earns_it(weak, tune, payments):
 
 
 @pytest.fixture
-def raced(tune):
+def compared(tune):
     """Race a second setting of a logistic regression against a first."""
 
     def race(first, second, X, y, scoring):
@@ -82,28 +82,28 @@ def raced(tune):
 
 
 @pytest.mark.parametrize("scoring", [MONEY, "roc_auc"])
-def test_a_trial_that_is_clearly_behind_is_dropped_and_never_wins(scoring, raced, numeric, fits):
+def test_a_trial_that_is_clearly_behind_is_pruned_and_never_wins(scoring, compared, numeric, fits):
     # So strong a penalty leaves only the amount, which says nothing.
     X = numeric[0].assign(risk=numeric[0]["risk"] / 100)
-    search = raced({"C": 1e6}, {"C": 1e-6}, X, numeric[1], scoring)
+    search = compared({"C": 1e6}, {"C": 1e-6}, X, numeric[1], scoring)
     results = in_order(search)
     assert results["state"].tolist() == ["complete", "dropped"]
     assert (results["weight"].tolist(), results["loss"].isna().tolist()) == ([1, 0], [False, True])
     assert len(fits) == 5 + 1 + 1
 
 
-def test_class_weights_alone_do_not_lose_a_race(raced, numeric):
-    search = raced({"class_weight": None}, {"class_weight": {0: 1, 1: 30}}, *numeric, MONEY)
+def test_class_weights_alone_do_not_lose_a_race(compared, numeric):
+    search = compared({"class_weight": None}, {"class_weight": {0: 1, 1: 30}}, *numeric, MONEY)
     assert in_order(search)["state"].tolist() == ["complete", "complete"]
 
 
-def test_a_trial_that_leads_on_the_user_s_metric_is_not_dropped(raced, numeric):
+def test_a_trial_that_leads_on_the_user_s_metric_is_not_pruned(compared, numeric):
     X = numeric[0].assign(risk=numeric[0]["risk"] / 100)
     good, eager = {"C": 1e6, "class_weight": None}, {"C": 1e-6, "class_weight": {0: 1, 1: 30}}
-    assert raced(good, eager, X, numeric[1], "recall").best_score_ == 1
+    assert compared(good, eager, X, numeric[1], "recall").best_score_ == 1
 
 
-def test_a_point_that_the_user_queued_is_not_raced(tune, numeric):
+def test_a_point_that_the_user_queued_is_not_pruned(tune, numeric):
     X = numeric[0].assign(risk=numeric[0]["risk"] / 100)
     queued = generate_trials_to_calculate([{"C": 1e6}, {"C": 1e-6}])
     search = tune(LogisticRegression(), {"C": hp.uniform("C", 0, 1e6)}, trials=queued, lag=1)
@@ -133,7 +133,7 @@ def test_few_trials_predictions_are_held_however_many_there_are(tune, numeric):
     space = {"n_estimators": 3, "learning_rate": hp.uniform("r", 0.1, 0.11)}
     search = tune(None, space, n_iter=60, cv=2, models=["lightgbm"], algo=algo).fit(*numeric)
     assert (search.cv_results_["state"] == "complete").sum() > 40
-    assert 0 < held[0] - before <= MOST_BLENDED + 2 + search.lag
+    assert 0 < held[0] - before <= MOST_MEMBERS + 2 + search.lag
 
 
 @pytest.fixture
@@ -149,11 +149,11 @@ def two_signals():
 
 def test_the_blend_beats_the_best_trial_on_new_rows(tune, two_signals):
     X, y, X_new, y_new = two_signals
-    blend, single = (tune(n_iter=4, max_models=most).fit(X, y) for most in (20, 1))
-    assert {"extra_trees"} < blend.policy_.blend.shares.keys()
-    assert blend.score(X_new, y_new) > single.score(X_new, y_new)
-    by_learner = blend.cv_results_.groupby("param_model")["weight"].sum()
-    assert by_learner[by_learner > 0].to_dict() == pytest.approx(blend.policy_.blend.shares)
+    ensemble, single = (tune(n_iter=4, max_models=most).fit(X, y) for most in (20, 1))
+    assert {"extra_trees"} < ensemble.policy_.blend.shares.keys()
+    assert ensemble.score(X_new, y_new) > single.score(X_new, y_new)
+    by_learner = ensemble.cv_results_.groupby("param_model")["weight"].sum()
+    assert by_learner[by_learner > 0].to_dict() == pytest.approx(ensemble.policy_.blend.shares)
 
 
 @pytest.mark.parametrize("most", [1, 2, 5, 6, 9])

@@ -101,7 +101,7 @@ def test_it_ends_a_pipeline(tune, numeric):
     ],
     ids=lambda estimator: type(estimator).__name__,
 )
-def test_any_classifier_takes_text_gaps_and_text_labels(estimator, tune, payments):
+def test_any_classifier_takes_text_missing_values_and_text_labels(estimator, tune, payments):
     X, y = payments
     X = X.assign(code=X.index % 3)
     search = clone(tune(estimator, {}, n_iter=1, positive="fraud"))

@@ -27,6 +27,7 @@ from bottomline import (
     evaluate,
     load_policy,
 )
+from bottomline.data.labels import by_outcome
 
 FOLDS = StratifiedKFold(3, shuffle=True, random_state=0)
 COSTS = CostBenefitMatrix(true_positive=-5, false_positive=-5, false_negative="-amount")
@@ -100,7 +101,7 @@ def test_money_is_scored_on_pooled_calibrated_out_of_fold_predictions(tune, nume
     X, y = numeric
     search = tune(LogisticRegression(), scoring=COSTS, n_iter=1).fit(X, y)
     raw = cross_val_predict(LogisticRegression(), X, y, cv=FOLDS, method="predict_proba")[:, 1]
-    flagged = search.policy_.calibration.apply(raw) * X["amount"] > 5
+    flagged = search.policy_.predictor.calibration.apply(by_outcome(raw))[:, 1] * X["amount"] > 5
     assert search.best_score_ == pytest.approx(np.where(flagged, -5, -X["amount"] * y).mean())
 
 
@@ -182,7 +183,7 @@ def test_a_user_s_rule_holds_in_the_search_the_policy_the_ledger_and_after_reloa
 def test_each_rule_decides_as_it_says(decision, rule, tune, numeric):
     X, y = numeric
     search = tune(LogisticRegression(), scoring=FraudCost(0, 0.2), decision=decision).fit(X, y)
-    p, threshold = search.predict_proba(X)[:, 1], search.policy_.rule.threshold
+    p, threshold = search.predict_proba(X)[:, 1], search.policy_.rule.to_dict()["threshold"]
     by_hand = {
         "expected_value": lambda: p > 0.2 * (1 - p),
         "threshold": lambda: p > threshold,

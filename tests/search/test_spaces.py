@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 
 from bottomline import InputError
-from bottomline.search.shortlist import Shortlist
+from bottomline.search.leaderboard import Leaderboard
 from bottomline.search.spaces import space_for
 from bottomline.search.study import Study, algorithm
 from bottomline.search.trials import State, Trial
@@ -18,7 +18,7 @@ from bottomline.search.yaml_spaces import parse_space
 def draw(space, count, estimator=None, models=None, algo="random"):
     study = Study(space_for(estimator, space, models), algorithm(algo), 0, [], [])
     for number in range(count):
-        point = study.ask([], Shortlist())
+        point = study.ask([], Leaderboard())
         params = study.space.decode(point).reported
         study.tell(Trial(number, point, params, State.COMPLETE, number % 7))
     return [trial.params for trial in study.trials]

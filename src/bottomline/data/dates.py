@@ -2,7 +2,11 @@
 
 from typing import Literal
 
+import numpy as np
 import pandas as pd
+
+from bottomline.data.frames import Floats, name_rows, numpy_backed
+from bottomline.errors import InputError
 
 First = Literal["day", "month", "year"]
 
@@ -39,6 +43,8 @@ NEARLY_ALL = 0.8
 SERIAL_ORIGIN, SERIALS = "1899-12-30", (32_874, 55_153)
 # So many different values show that a part of a date is the day, and not the year.
 MANY_DAYS = 8
+SECONDS_A_DAY = 86_400
+REAL_YEARS = (1901, 2198)
 
 
 def look_like_dates(spellings: pd.Series) -> bool:
@@ -123,3 +129,29 @@ def _parsed(spellings: pd.Series, formats: list[str]) -> pd.Series:
         left = spellings[moments.isna()]
         moments = moments.fillna(pd.to_datetime(left, format=one, errors="coerce").dt.as_unit("us"))
     return moments
+
+
+def as_moments(time: pd.Series) -> pd.Series:
+    """Return a column of dates, or of text that can be read as dates in only one way."""
+    if time.dtype.kind == "M":
+        return numpy_backed(time)
+    spellings = time.astype("str").str.strip().reset_index(drop=True)
+    moments, *others = (readings(spellings, first) for first in ("day", "month", "year"))
+    differs = (moments != others[0]) | (moments != others[1])
+    if (unclear := (differs & spellings.notna()).to_numpy()).any():
+        raise InputError(
+            f"Column {time.name!r} holds {time[unclear].iloc[0]!r} in "
+            f"{name_rows(time.index, unclear)}. Give times as numbers or as dates: 2025-04-03."
+        )
+    return moments
+
+
+def seconds_of(moments: pd.Series) -> Floats:
+    """Return the seconds since 1970 in UTC, for any year from 1 to 9999, with NaN for NaT."""
+    plain = pd.to_datetime(moments, utc=True).dt.tz_localize(None).to_numpy("datetime64[us]")
+    return np.asarray((plain - np.datetime64(0, "us")) / np.timedelta64(1, "s"))
+
+
+def without_placeholders(moments: pd.Series) -> pd.Series:
+    """Make missing values of dates such as 9999-12-31, which databases write for "unknown"."""
+    return moments.where(moments.dt.year.between(*REAL_YEARS))

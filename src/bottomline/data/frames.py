@@ -134,7 +134,7 @@ def name_rows(index: pd.Index, at_fault: Flags) -> str:
     return f"row {index[at_fault][0]}" + (f" (and {others:,} more)" if others else "")
 
 
-def gaps(values: pd.Series) -> Flags:
+def is_missing(values: pd.Series) -> Flags:
     """Mark the cells that are missing or hold only spaces."""
     missing: Flags = values.isna().to_numpy()
     if values.dtype.kind in "biufmM":
@@ -150,14 +150,14 @@ def numpy_backed(times: pd.Series) -> pd.Series:
 
 
 def numbers(values: pd.Series) -> Floats:
-    """Return a column as float64 with NaN in its gaps. Text that is no number is an error."""
+    """Return a column as float64 with NaN where it is missing. Any other text is an error."""
     if values.dtype.kind in "mM":
         raise InputError(
             f"Column {values.name!r} holds dates or times where numbers are needed. If they are "
             "plain numbers that were taken for dates, list the column in `confirmed`."
         )
     if not pd.api.types.is_numeric_dtype(values):
-        empty = gaps(values)
+        empty = is_missing(values)
         parsed = pd.to_numeric(values.astype(object).mask(empty), errors="coerce")
         if (text := parsed.isna().to_numpy() & ~empty).any():
             raise RowError(
@@ -170,9 +170,9 @@ def numbers(values: pd.Series) -> Floats:
     return values.to_numpy(dtype=np.float64, na_value=np.nan)
 
 
-def refuse_gaps(values: pd.Series, advice: str = FILL_IT_IN) -> None:
+def check_no_missing(values: pd.Series, advice: str = FILL_IT_IN) -> None:
     """Stop on an empty cell in a column that money depends on."""
-    if (empty := gaps(values)).any():
+    if (empty := is_missing(values)).any():
         message = f"Column {values.name!r} is empty in {name_rows(values.index, empty)}. {advice}"
         raise RowError(message, values.index[empty], f"{values.name} is empty")
 
@@ -181,7 +181,7 @@ def amounts(values: pd.Series, advice: str = FILL_IT_IN) -> Floats:
     """Return a column that money depends on: a finite number in every row."""
     result = numbers(values)
     if not (finite := np.isfinite(result)).all():
-        refuse_gaps(values, advice)
+        check_no_missing(values, advice)
         rows = name_rows(values.index, ~finite)
         message = f"Column {values.name!r} is infinite in {rows}. Correct it."
         raise RowError(message, values.index[~finite], f"{values.name} is infinite")

@@ -10,8 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.utils import column_or_1d
 
-from bottomline.data.frames import Codes, Flags, Floats, as_series, gaps, name_rows
-from bottomline.data.probabilities import by_outcome
+from bottomline.data.frames import Codes, Flags, Floats, as_series, is_missing, name_rows
 from bottomline.data.spelling import TRUTH, Categories, unify_spellings
 from bottomline.errors import InputError, listing
 
@@ -43,7 +42,7 @@ class Labels:
                 f"The target has only one class, {listing(found)}. Both outcomes must occur."
             )
         if len(found) > 2:
-            _refuse_as_classes(found, positive)
+            _check_classes(found, positive)
             return cls(tuple(found), None)
         if positive is None and either_will_do and not _are_flags(found):
             first_is_rarer = 2 * (values == found[0]).sum() < len(values)
@@ -86,7 +85,7 @@ class Labels:
 
     def by_class(self, probability: Floats) -> Floats:
         """Return a column of probabilities for each of ``classes``."""
-        return by_outcome(probability)[:, [self.outcomes.index(one) for one in self.classes]]
+        return probability[:, [self.outcomes.index(one) for one in self.classes]]
 
     def require_positive(self, user: str) -> None:
         """Stop unless there are two labels, and it is known which is the event to act on."""
@@ -135,7 +134,7 @@ def as_labels(y: Any, positive: Label | None = None) -> pd.Series:
         y = pd.Series(column_or_1d(np.array(y, dtype=object), warn=True)).infer_objects()
     if y.empty:
         raise InputError("There are no rows. Pass at least one.")
-    if (empty := gaps(y)).any():
+    if (empty := is_missing(y)).any():
         target = "The target" if y.name is None else f"The target {y.name!r}"
         raise InputError(
             f"{target} is empty (NaN) in {name_rows(y.index, empty)}. "
@@ -155,7 +154,7 @@ def as_flags(y: Any, positive: Label | None) -> Flags:
     values = as_labels(y, positive)
     found = _distinct(values)
     if len(found) > 2:
-        _refuse_as_classes(found, None)
+        _check_classes(found, None)
         raise _not_binary(found, "this objective")
     if positive is not None and len(found) == 1 and not _means(positive, found[0]):
         return np.zeros(len(values), dtype=bool)
@@ -180,7 +179,7 @@ def _distinct(values: pd.Series) -> list[Label]:
         ) from None
 
 
-def _refuse_as_classes(found: list[Label], positive: Label | None) -> None:
+def _check_classes(found: list[Label], positive: Label | None) -> None:
     continuous = any(isinstance(label, float) and not label.is_integer() for label in found)
     if continuous or len(found) > MOST_CLASSES:
         raise InputError(
@@ -225,3 +224,16 @@ def _match(positive: Label | None, found: list[Label]) -> Label:
             f"`positive` is {positive!r}, but the labels are {listing(found)}. Name one of those."
         )
     return found[place]
+
+
+def by_outcome(probability: Floats) -> Floats:
+    """Return probabilities with a column for each outcome, which is their shape everywhere inside.
+
+    Of two outcomes, libraries, files and users' functions give only the positive one's.
+    """
+    return np.stack([1 - probability, probability]).T if probability.ndim == 1 else probability
+
+
+def compact(columns: Floats) -> Floats:
+    """Undo ``by_outcome``."""
+    return columns[:, 1].copy() if columns.ndim == 2 and columns.shape[1] == 2 else columns

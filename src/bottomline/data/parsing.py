@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data import dates, numerals
-from bottomline.data.column_schema import ColumnSchema, distinct_text, kind_of
+from bottomline.data.columns import ColumnSchema, distinct_text, kind_of
 from bottomline.data.frames import Flags, Name, Positions, name_rows, numpy_backed
 from bottomline.data.spelling import TRUTH, text_key
 from bottomline.errors import InputError, RowError, listing

@@ -73,7 +73,7 @@ class TableFile:
 
     def whole(self) -> pd.DataFrame:
         """Return all the rows, unless they are too many. ``attrs`` has the file's ``sha256``."""
-        self._refuse_larger(MOST_BYTES, "Train on a sample of its rows.")
+        self._check_file_size(MOST_BYTES, "Train on a sample of its rows.")
         chunks, cells = [], 0
         for chunk in self.chunks():
             for problem in chunk.attrs.get("malformed", {}).values():
@@ -82,7 +82,7 @@ class TableFile:
                     "hold the delimiter."
                 )
             cells = chunk.attrs.get("cells") or cells + chunk.size
-            refuse_too_large(self.path.name, chunk.shape[1], cells)
+            check_size(self.path.name, chunk.shape[1], cells)
             chunks.append(chunk)
         table = pd.concat(chunks)
         with self.path.open("rb") as file:
@@ -96,9 +96,9 @@ class TableFile:
         """
         name, suffix, rows = self.path.name, self.path.suffix.lower(), 0
         self._require_file()
-        self._refuse_other_formats(name)
+        self._check_format(name)
         if suffix in WORKBOOKS:
-            self._refuse_larger(MOST_WORKBOOK_BYTES, "Save the sheet as CSV.")
+            self._check_file_size(MOST_WORKBOOK_BYTES, "Save the sheet as CSV.")
         readers = {".parquet": self._parquet, ".pq": self._parquet, ".sas7bdat": self._sas}
         read = self._workbook if suffix in WORKBOOKS else readers.get(suffix, self._text)
         try:
@@ -120,7 +120,7 @@ class TableFile:
         if not self.path.is_file():
             raise InputError(f"There is no file {self.path}. Correct `{self.key}`.")
 
-    def _refuse_other_formats(self, name: str) -> None:
+    def _check_format(self, name: str) -> None:
         packed = fsspec.utils.infer_compression(name.lower())
         suffix = PurePath(PurePath(name).stem if packed else name).suffix.lower()
         if suffix in OTHER_FORMATS.split():
@@ -128,7 +128,7 @@ class TableFile:
         if packed and suffix in {*WORKBOOKS, ".sas7bdat", ".parquet"}:
             raise InputError(f"Only text is read compressed. Unpack {self.path.name}.")
 
-    def _refuse_larger(self, most: int, advice: str) -> None:
+    def _check_file_size(self, most: int, advice: str) -> None:
         self._require_file()
         if (size := self.path.stat().st_size) > most:
             raise InputError(
@@ -139,7 +139,7 @@ class TableFile:
     def _parquet(self) -> Iterator[pd.DataFrame]:
         with pyarrow.parquet.ParquetFile(self.path) as file:
             names = file.schema_arrow.names
-            refuse_repeated(self.path.name, names)
+            check_unique_names(self.path.name, names)
             for batch in file.iter_batches(CELLS_A_CHUNK // max(len(names), 1) + 1):
                 chunk = from_arrow(batch)
                 chunk = chunk.reset_index(drop=not any(chunk.index.names))
@@ -150,7 +150,7 @@ class TableFile:
         try:
             with pd.read_sas(self.path, encoding="infer", chunksize=ROWS_A_SAS_CHUNK) as chunks:
                 for chunk in chunks:
-                    refuse_repeated(self.path.name, chunk.columns)
+                    check_unique_names(self.path.name, chunk.columns)
                     yield chunk
         except ValueError as error:
             raise OSError(str(error).rstrip(".")) from error
@@ -202,7 +202,7 @@ class TableFile:
                     f"{self.path.name} holds {len(names)} files: {listing(names)}. "
                     "Unpack it, and name one file that has all the rows."
                 )
-            self._refuse_other_formats(f"{names[0]}.zip")
+            self._check_format(f"{names[0]}.zip")
             with archive.open(names[0]) as member:
                 yield member
 
@@ -267,7 +267,7 @@ class TableFile:
         """Yield the rows under a header as text. The ``facts`` go with them, for the parser."""
         footer: list[Row] = []
         rows, header = body(rows, header, footer), [title.strip() for title in header]
-        refuse_repeated(self.path.name, [*filter(None, header)])
+        check_unique_names(self.path.name, [*filter(None, header)])
         width = max(place for place, title in enumerate(header) if title) + 1
         missing, count = 0, 0
         while batch := [*islice(rows, CELLS_A_CHUNK // width + 1)]:
@@ -307,7 +307,7 @@ class TableFile:
         return cells.loc[:, cells.columns != ""]
 
 
-def refuse_repeated(source: str, names: Sequence[str]) -> None:
+def check_unique_names(source: str, names: Sequence[str]) -> None:
     """Stop if a table has two columns of one name."""
     if repeated := pd.Index(names)[pd.Index(names).duplicated()].unique().tolist():
         raise InputError(
@@ -315,7 +315,7 @@ def refuse_repeated(source: str, names: Sequence[str]) -> None:
         )
 
 
-def refuse_too_large(source: str, columns: int, cells: int) -> None:
+def check_size(source: str, columns: int, cells: int) -> None:
     """Stop if a table is too large to train on."""
     if columns > MOST_COLUMNS:
         raise InputError(

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from bottomline.data.column_schema import NAMED_AS_DATE, kind_of
-from bottomline.data.dates import are_compact
+from bottomline.data.columns import NAMED_AS_DATE, kind_of
+from bottomline.data.dates import are_compact, as_moments, seconds_of
+from bottomline.data.duplicates import codes_of, first_of_group, grouping_only, linked_rows, merged
 from bottomline.data.frames import Codes, Floats, Name, as_series, column, numbers
-from bottomline.data.ordering import Order, as_moments, seconds_of
-from bottomline.data.repeats import codes_of, first_of_group, grouping_only, linked_rows, merged
+from bottomline.data.split_keys import SplitKeys
 from bottomline.errors import InputError, hint
 
 # Such a date describes the customer, as an age or a tenure does, and not when the row arose.
@@ -82,9 +82,9 @@ class Roles:
             return replace(self, time=dates[0], time_inferred=True)
         return self
 
-    def order(
+    def split_keys(
         self, frame: pd.DataFrame, outcomes: Codes, groups: Any = None, gap: Any = None
-    ) -> Order:
+    ) -> SplitKeys:
         """Return the rows' times, and groups that also hold together repeated ids and copies."""
         time = None if self.time is None else column(frame, self.time, "`time`")
         if groups is None and self.group is not None:
@@ -94,13 +94,13 @@ class Roles:
                 f"`groups` has shape {np.shape(groups)}, but there are {len(frame):,} rows. "
                 "Pass one group a row, or a column's name."
             )
-        order = Order.of(time, groups, gap, may_be_missing=self.time_inferred)
-        if order.each_stands_alone:
-            return order
+        keys = SplitKeys.of(time, groups, gap, may_be_missing=self.time_inferred)
+        if keys.each_stands_alone:
+            return keys
         ids = self._repeated_ids(frame)
         compared = frame.drop(columns=[self.id], errors="ignore") if ids is None else frame
         links = linked_rows(compared, self.features(frame), outcomes, self.confirmed)
-        return replace(order, groups=merged([order.groups, ids, links]), links=links)
+        return replace(keys, groups=merged([keys.groups, ids, links]), links=links)
 
     def _repeated_ids(self, frame: pd.DataFrame) -> Any:
         if self.id is None or self.id not in frame.columns:

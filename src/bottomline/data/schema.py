@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from bottomline.data.column_schema import ColumnSchema, kind_of
-from bottomline.data.frames import Flags, Name, are_positions, as_frame, gaps, numbers
+from bottomline.data.columns import ColumnSchema, kind_of
+from bottomline.data.frames import Flags, Name, are_positions, as_frame, is_missing, numbers
 from bottomline.data.parsing import Parser
 from bottomline.data.spelling import with_names
 from bottomline.errors import InputError, listing
@@ -136,7 +136,9 @@ class ColumnCheck:
         self._rows += len(table)
         for column in (one for one in self._columns if one.name in table):
             values = table[column.name]
-            filled = odd = ~gaps(values) if column.kind == "text" else values.notna().to_numpy()
+            filled = odd = (
+                ~is_missing(values) if column.kind == "text" else values.notna().to_numpy()
+            )
             if column.closed:
                 new = [
                     one for one in values[filled].unique() if column.known.find(str(one)) is None

@@ -14,37 +14,37 @@ from sklearn.model_selection import (
     train_test_split,
 )
 
-from bottomline.data.cases import Cases
+from bottomline.data.dataset import Dataset
+from bottomline.data.duplicates import LARGEST_SHARE, first_of_group
 from bottomline.data.frames import Codes, Flags, Positions
-from bottomline.data.ordering import Order
-from bottomline.data.repeats import LARGEST_SHARE, first_of_group
+from bottomline.data.split_keys import SplitKeys
 from bottomline.errors import InputError
 
 DEFAULT_FOLDS = 5
 
 
 class Fold(NamedTuple):
-    """The positions of the rows that train a model, and of those that it is judged on."""
+    """The positions of the rows that train a model, and of those that it is validated on."""
 
     train: Positions
     validation: Positions
 
 
 def hold_out(
-    outcomes: Codes, test_size: float, seed: int, order: Order
+    outcomes: Codes, test_size: float, seed: int, keys: SplitKeys
 ) -> tuple[Positions, Positions]:
     """Split positions into training and test rows.
 
     The test rows are the latest, or else whole groups, or else have their share of each outcome.
     """
-    if order.times is not None:
-        train, test = order.either_side(order.moment_after(1 - test_size), np.inf, seed)
+    if keys.times is not None:
+        train, test = keys.either_side(keys.moment_after(1 - test_size), np.inf, seed)
         return np.flatnonzero(train), np.flatnonzero(test)
-    if order.groups is not None and _needs_group_splitter(order):
-        sizes = np.bincount(order.groups)
+    if keys.groups is not None and _needs_group_splitter(keys):
+        sizes = np.bincount(keys.groups)
         drawn = np.random.default_rng(seed).permutation(len(sizes))
         count = np.abs(sizes[drawn].cumsum() / sizes.sum() - test_size).argmin() + 1
-        test = np.isin(order.groups, drawn[:count])
+        test = np.isin(keys.groups, drawn[:count])
         return np.flatnonzero(~test), np.flatnonzero(test)
     try:
         train, test = train_test_split(
@@ -55,39 +55,38 @@ def hold_out(
             f"{len(outcomes):,} rows, {np.bincount(outcomes).min():,} of them in the rarest class, "
             f"are too few for a test_size of {test_size}. Add rows or change it."
         ) from error
-    return _with_whole_groups(Fold(train, test), order.groups)
+    return _with_whole_groups(Fold(train, test), keys.groups)
 
 
-def make_folds(
-    cv: Any, cases: Cases, order: Order, seed: int, *, time_inferred: bool = False
-) -> list[Fold]:
+def make_folds(cv: Any, dataset: Dataset, seed: int) -> list[Fold]:
     """Turn a number of folds, a splitter or a list of splits into checked folds.
 
     A user's own splits need not follow a time that the user did not name.
     """
+    keys, time_inferred = dataset.split_keys, dataset.roles.time_inferred
     cv = DEFAULT_FOLDS if cv is None else cv
-    splitter = _splitter(cv, cases, _needs_group_splitter(order), seed)
-    positions = np.arange(len(cases))
+    splitter = _splitter(cv, dataset, _needs_group_splitter(keys), seed)
+    positions = np.arange(len(dataset))
     is_own = not isinstance(cv, Integral)
     if is_own and time_inferred:
-        order = replace(order, times=None)
-    grouped = order.named_groups is not None if is_own else _needs_group_splitter(order)
+        keys = replace(keys, times=None)
+    grouped = keys.named_groups is not None if is_own else _needs_group_splitter(keys)
     try:
-        if order.times is not None and not is_own:
-            splits = _forwards(int(cv), order, seed)
+        if keys.times is not None and not is_own:
+            splits = _forwards(int(cv), keys, seed)
         else:
-            groups = order.groups if grouped else None
-            splits = splitter.split(cases.frame, cases.outcomes.astype(int), groups)
+            groups = keys.groups if grouped else None
+            splits = splitter.split(dataset.frame, dataset.outcomes.astype(int), groups)
         folds = [Fold(positions[train], positions[validation]) for train, validation in splits]
     except InputError:
         raise
     except (ValueError, IndexError) as error:
-        raise InputError(f"`cv` cannot split these {len(cases):,} rows: {error}") from error
+        raise InputError(f"`cv` cannot split these {len(dataset):,} rows: {error}") from error
     if not folds:
         raise InputError("`cv` gave no splits. If it is a generator, pass a list instead.")
-    if order.times is None:
+    if keys.times is None:
         # As in scikit-learn, it is up to a user's own splitter what to make of the user's groups.
-        together = order.groups if order.named_groups is None else order.links
+        together = keys.groups if keys.named_groups is None else keys.links
         folds = [_with_whole_groups(fold, together) for fold in folds]
         folds = [fold for fold in folds if fold.validation.size] or folds
     for number, fold in enumerate(folds):
@@ -95,19 +94,19 @@ def make_folds(
             raise InputError(
                 f"Split {number} of `cv` must validate on some rows, and on none that it trains on."
             )
-        if (seen := np.unique(cases.outcomes[fold.train]).size) <= cases.outcomes.max():
+        if (seen := np.unique(dataset.outcomes[fold.train]).size) <= dataset.outcomes.max():
             classes = "one class" if seen == 1 else f"{seen} of the classes"
             advice = "Use fewer or stratified folds."
-            if order.times is not None:
+            if keys.times is not None:
                 advice = "Add earlier rows, or shorten the gap."
-            if order.times is not None and time_inferred:
+            if keys.times is not None and time_inferred:
                 advice = (
                     "The folds follow a date column, as the outcome moves with it. If that is an "
                     "ordinary feature, list it in `confirmed`."
                 )
             raise InputError(f"Split {number} of `cv` trains on {classes} only. {advice}")
-        if order.times is not None and not (
-            order.times[fold.train].max() < order.times[fold.validation].min() - order.gap
+        if keys.times is not None and not (
+            keys.times[fold.train].max() < keys.times[fold.validation].min() - keys.gap
         ):
             raise InputError(
                 f"Split {number} of `cv` trains on rows that are not before its validation rows. "
@@ -116,11 +115,11 @@ def make_folds(
     return folds
 
 
-def _needs_group_splitter(order: Order) -> bool:
+def _needs_group_splitter(keys: SplitKeys) -> bool:
     """Small groups that the user did not name, such as copies, can follow an ordinary split."""
-    if order.groups is None or order.named_groups is not None:
-        return order.groups is not None
-    return bool(np.bincount(order.groups).max() > LARGEST_SHARE * len(order.groups))
+    if keys.groups is None or keys.named_groups is not None:
+        return keys.groups is not None
+    return bool(np.bincount(keys.groups).max() > LARGEST_SHARE * len(keys.groups))
 
 
 def _with_whole_groups(fold: Fold, groups: Positions | None) -> Fold:
@@ -131,26 +130,26 @@ def _with_whole_groups(fold: Fold, groups: Positions | None) -> Fold:
     return Fold(*(np.flatnonzero(np.isin(first, side)) for side in fold))
 
 
-def _forwards(count: int, order: Order, seed: int) -> list[tuple[Flags, Flags]]:
-    """Validate the later half of the rows, stretch by stretch, each on what was known before it."""
-    starts = np.unique([order.moment_after((count + step) / (2 * count)) for step in range(count)])
-    sides = [order.either_side(*stretch, seed) for stretch in pairwise([*starts, np.inf])]
+def _forwards(count: int, keys: SplitKeys, seed: int) -> list[tuple[Flags, Flags]]:
+    """Validate the later half of the rows, period by period, each on what was known before it."""
+    starts = np.unique([keys.moment_after((count + step) / (2 * count)) for step in range(count)])
+    sides = [keys.either_side(*period, seed) for period in pairwise([*starts, np.inf])]
     return [(train, validation) for train, validation in sides if validation.any()]
 
 
-def _splitter(cv: Any, cases: Cases, grouped: bool, seed: int) -> Any:
+def _splitter(cv: Any, dataset: Dataset, grouped: bool, seed: int) -> Any:
     if isinstance(cv, Integral):
-        rarest = int(np.bincount(cases.outcomes).min())
+        rarest = int(np.bincount(dataset.outcomes).min())
         if not 2 <= int(cv) <= rarest:
             raise InputError(
-                f"`cv` is {cv}, and the rarest class has {rarest} rows (n_samples={len(cases)}, "
-                f"n_features={cases.frame.shape[1]}). Use at least 2 folds, and no more folds "
+                f"`cv` is {cv}, and the rarest class has {rarest} rows (n_samples={len(dataset)}, "
+                f"n_features={dataset.frame.shape[1]}). Use at least 2 folds, and no more folds "
                 "than that class has rows."
             )
         kind = StratifiedGroupKFold if grouped else StratifiedKFold
         return kind(cv, shuffle=True, random_state=seed)
     try:
-        splitter = copy.deepcopy(check_cv(cv, cases.outcomes, classifier=True))
+        splitter = copy.deepcopy(check_cv(cv, dataset.outcomes, classifier=True))
     except ValueError as error:
         raise InputError(
             f"`cv` is {cv!r}. Give a number of folds, a splitter or a list of splits."
@@ -158,3 +157,10 @@ def _splitter(cv: Any, cases: Cases, grouped: bool, seed: int) -> Any:
     if getattr(splitter, "random_state", seed) is None:
         splitter.random_state = seed
     return splitter
+
+
+def subsample(count: int, rows: Positions, seed: int) -> Positions:
+    """Return the positions or, if there are more than ``count``, so many drawn from them."""
+    if len(rows) <= count:
+        return rows
+    return np.sort(np.random.default_rng(seed).choice(rows, count, replace=False))

@@ -1,1 +1,1 @@
-"""A policy on labelled rows: the ledger, what it adds up to, and how far to trust that."""
+"""A policy on labelled rows: what it earned, and how far to trust that."""

@@ -1,36 +1,55 @@
-"""What in the rows themselves could make the test figures mislead."""
+"""What in the test rows could make the figures mislead: rows that are not new, leaks and drift."""
 
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from bottomline.data.cases import Cases
-from bottomline.data.probabilities import by_outcome
-from bottomline.evaluation.books import Books
-from bottomline.models.drift import Drift, profile
-from bottomline.models.leaks import find_leaks
+from bottomline.data.dataset import Dataset
+from bottomline.data.duplicates import linked_rows, merged, row_digests
+from bottomline.data.frames import Flags
+from bottomline.data.split_keys import SplitKeys
+from bottomline.evaluation.evaluation import Evaluation
+from bottomline.features.drift import Drift, profile
+from bottomline.features.leaks import find_leaks
+from bottomline.policy.policy import Policy
 
 
-def data_checks(books: Books, training: Cases | None) -> dict[str, Any]:
+def data_checks(evaluation: Evaluation, training: Dataset | None) -> dict[str, Any]:
     """Count each outcome's rows, beside what is known of the training rows, and name any leaks."""
-    policy, test = books.policy, books.cases
-    outcomes, summary, confirmed = policy.labels.outcomes, policy.training, policy.roles.confirmed
+    policy, test = evaluation.policy, evaluation.dataset
+    outcomes, summary, confirmed = (
+        policy.problem.labels.outcomes,
+        policy.metadata.training,
+        policy.metadata.roles.confirmed,
+    )
     trained: list[Any] = [*summary.base_rates] or [None] * len(outcomes)
     spread, leaks = summary.profile, summary.leaks
     if training is not None:
         sizes = np.bincount(training.outcomes, training.weights, len(outcomes))
-        trained, spread = (sizes / sizes.sum()).tolist(), profile(policy.preparation, training)
-    drift = Drift(policy.preparation, spread)
+        trained, spread = (
+            (sizes / sizes.sum()).tolist(),
+            profile(policy.predictor.features, training),
+        )
+    drift = Drift(policy.predictor.features, spread)
     drift.add(test.frame, test.weights)
     if leaks is None:  # The search had too few rows to tell, or a policy of format 1 did not say.
-        doubted = [name for name in policy.preparation.seen if name not in confirmed]
+        doubted = [name for name in policy.predictor.features.input_names if name not in confirmed]
         found = find_leaks(test if training is None else training, doubted)
         leaks = None if found is None else {name: leak.roc_auc for name, leak in found.items()}
     rows = np.bincount(test.outcomes[test.weights > 0], minlength=len(outcomes)).tolist()
-    chances = np.average(by_outcome(books.prospects.probability), axis=0, weights=test.weights)
+    probabilities = np.average(
+        evaluation.ledger.prediction.probability, axis=0, weights=test.weights
+    )
     tested = np.bincount(test.outcomes, test.weights, len(outcomes))
     lines = zip(
-        outcomes, rows, (tested / tested.sum()).tolist(), chances.tolist(), trained, strict=True
+        outcomes,
+        rows,
+        (tested / tested.sum()).tolist(),
+        probabilities.tolist(),
+        trained,
+        strict=True,
     )
     keys = ("outcome", "rows", "share", "predicted_share", "training_share")
     return {
@@ -39,3 +58,68 @@ def data_checks(books: Books, training: Cases | None) -> dict[str, Any]:
         "confirmed": [*confirmed],
         "drift": drift.figures() if spread else None,
     }
+
+
+class Overlap(NamedTuple):
+    """Marks on the test rows, by the reason why a model finds them easier than new rows."""
+
+    training_rows: Flags
+    shared_group: Flags
+    not_later: Flags
+
+    @property
+    def any(self) -> Flags:
+        """Marks the rows that are not new, for any reason."""
+        return self.training_rows | self.shared_group | self.not_later
+
+    def counts(self) -> dict[str, int]:
+        """Count the rows of each reason, each row under the first that applies to it."""
+        counted, counts = np.zeros(len(self.any), dtype=bool), {}
+        for reason, marked in self._asdict().items():
+            counts[reason] = int((marked & ~counted).sum())
+            counted |= marked
+        return counts
+
+
+def find_overlap(
+    policy: Policy, test: Dataset, training: Dataset | None
+) -> tuple[Overlap, Dataset]:
+    """Mark the test rows that are not new. Also return them with the groups that this shows."""
+    summary, keys, seen = (
+        policy.metadata.training,
+        test.split_keys,
+        policy.predictor.features.input_names,
+    )
+    copies, earlier = np.zeros((2, len(test)), dtype=bool)
+    shared = summary.shares_a_group(test, policy.metadata.roles)
+    digests = row_digests(test.frame, seen)
+    matching = summary.matches(digests)
+    if summary.last_time is not None and policy.metadata.roles.time in test.frame:
+        times = SplitKeys.of(
+            test.frame[policy.metadata.roles.time], None, None, may_be_missing=True
+        ).times
+        earlier = np.asarray(times) <= summary.last_time
+        matching &= earlier  # A later row is new, however like an earlier one it is.
+    if summary.are_training_rows(int(matching.sum()), len(test), int(digests.sum(dtype=np.uint64))):
+        copies = matching
+    if training is None or training.split_keys.each_stands_alone:
+        return Overlap(copies, shared, earlier), test
+
+    names = [
+        name for name in training.frame if name in test.frame and name != policy.metadata.roles.id
+    ]
+    both = pd.concat([training.frame[names], test.frame[names]], ignore_index=True)
+    outcomes, size = np.append(training.outcomes, test.outcomes), len(training)
+    features = [name for name in names if name in seen or name == policy.metadata.roles.time]
+    exempt = [*policy.metadata.roles.confirmed, *policy.problem.known_after]
+    if (links := linked_rows(both, features, outcomes, exempt)) is not None:
+        if np.isin(links[size:], links[:size]).any():
+            # The split parted copies. Among coarse rows it is unknown which, so take it as random.
+            mixed = np.random.default_rng(0).permutation(len(both))
+            again = linked_rows(both.iloc[mixed], features, outcomes[mixed], exempt)
+            links = links if again is None else again[np.argsort(mixed)]
+        linked = np.isin(links[size:], links[:size])
+        copies = copies | (linked & np.isin(digests, row_digests(training.frame, seen)))
+        shared = shared | linked
+        test = replace(test, split_keys=replace(keys, groups=merged([keys.groups, links[size:]])))
+    return Overlap(copies, shared, earlier), test

@@ -5,42 +5,43 @@ from typing import Any
 import numpy as np
 
 from bottomline.data.frames import Flags, Floats
-from bottomline.data.probabilities import by_outcome
-from bottomline.evaluation.books import Books
+from bottomline.evaluation.evaluation import Evaluation
 
 BINS, POINTS, MOST_OUTCOMES = 10, 80, 6
 
 
-def curves(books: Books) -> list[dict[str, Any]]:
-    """Return the curves of the positive label or, of more than two, of the commonest ones."""
-    cases, chances = books.cases, by_outcome(books.prospects.probability)
-    sizes = np.bincount(cases.outcomes, cases.weights, chances.shape[1])
-    shown = [1] if books.binary else np.sort(np.argsort(-sizes, kind="stable")[:MOST_OUTCOMES])
-    counted = cases.weights > 0
+def curves(evaluation: Evaluation) -> list[dict[str, Any]]:
+    """Return the curves of the positive label or, of more than two, of the most frequent ones."""
+    dataset, probabilities = evaluation.dataset, evaluation.ledger.prediction.probability
+    sizes = np.bincount(dataset.outcomes, dataset.weights, probabilities.shape[1])
+    shown = [1] if evaluation.binary else np.sort(np.argsort(-sizes, kind="stable")[:MOST_OUTCOMES])
+    counted = dataset.weights > 0
     return [
-        {"outcome": books.terms.labels.outcomes[outcome]}
+        {"outcome": evaluation.problem.labels.outcomes[outcome]}
         | _curves(
-            chances[counted, outcome], cases.outcomes[counted] == outcome, cases.weights[counted]
+            probabilities[counted, outcome],
+            dataset.outcomes[counted] == outcome,
+            dataset.weights[counted],
         )
-        | {"policy": _operating_point(books)}
+        | {"policy": _operating_point(evaluation)}
         for outcome in shown
         if 0 < sizes[outcome] < sizes.sum()
     ]
 
 
-def _curves(chance: Floats, happened: Flags, weights: Floats) -> dict[str, Any]:
-    values, group = np.unique(chance, return_inverse=True)
+def _curves(probability: Floats, happened: Flags, weights: Floats) -> dict[str, Any]:
+    values, group = np.unique(probability, return_inverse=True)
     rows, hits = np.bincount(group, weights)[::-1], np.bincount(group, weights * happened)[::-1]
-    foreseen = rows * values[::-1]
+    predicted = rows * values[::-1]
     recall, alarms = hits.cumsum() / hits.sum(), (rows - hits).cumsum() / (rows - hits).sum()
     # Even steps along the ROC curve, which are fine where the first positives are found.
     kept = np.unique(
         np.searchsorted(recall + alarms, np.linspace(0, 2, POINTS)[1:]).clip(0, len(rows) - 1)
     )
     # A bin's size counts its expected positives as well as its rows, as positives are often rare.
-    sizes = rows / rows.sum() + foreseen / (foreseen.sum() or 1)
+    sizes = rows / rows.sum() + predicted / (predicted.sum() or 1)
     bins = np.unique(((sizes.cumsum() - sizes / 2) * BINS / 2).astype(int), return_inverse=True)[1]
-    in_bin, expected, seen = (np.bincount(bins, one)[::-1] for one in (rows, foreseen, hits))
+    in_bin, expected, seen = (np.bincount(bins, one)[::-1] for one in (rows, predicted, hits))
     return {
         "calibration": {
             "rows": in_bin.tolist(),
@@ -53,9 +54,13 @@ def _curves(chance: Floats, happened: Flags, weights: Floats) -> dict[str, Any]:
     }
 
 
-def _operating_point(books: Books) -> dict[str, float] | None:
-    weights, positive, flagged = books.cases.weights, books.cases.positive, books.actions != 0
-    if not books.binary or not weights @ flagged:
+def _operating_point(evaluation: Evaluation) -> dict[str, float] | None:
+    weights, positive, flagged = (
+        evaluation.dataset.weights,
+        evaluation.dataset.positive,
+        evaluation.actions != 0,
+    )
+    if not evaluation.binary or not weights @ flagged:
         return None
     hits, alarms = weights @ (flagged & positive), weights @ (flagged & ~positive)
     return {

@@ -5,57 +5,50 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bottomline.decisions.policy import Policy
-from bottomline.decisions.terms import Terms
+from bottomline.data.frames import Floats
 from bottomline.objectives.metrics import own_metrics
-from bottomline.objectives.payoffs import has_payoffs
+from bottomline.policy.policy import Policy
+from bottomline.policy.rules import ExpectedValueRule, Rule
+from bottomline.policy.storage import VALIDATION
 
 
 def describe_policy(policy: Policy) -> dict[str, Any]:
     """Return a summary's ``objective``, ``policy`` and ``validation``."""
-    terms, objective = policy.terms, policy.objective
-    fixed, estimated = _fixed_payoffs(terms), policy.estimates.cells
-    validation = policy.record.get("validation")
+    problem, objective, metadata = policy.problem, policy.objective, policy.metadata
+    matrix, fixed = problem.payoffs, None
+    if matrix and not matrix.columns:
+        fixed = matrix.evaluate(pd.DataFrame(index=[0]))[0]
+    regressors = problem.payoff_model.regressors if problem.payoff_model else []
     return {
         "objective": {
             "name": str(objective.name),
             "greater_is_better": bool(objective.greater_is_better),
             "metrics": own_metrics(objective),
-            "has_rule": objective.has_rule,
-            "counts_errors": np.array_equal(fixed, np.eye(terms.shape[1]) - 1),
-            "columns": objective.columns if has_payoffs(objective) else [],
-            "payoffs": [[cell.text for cell in row] for row in objective.cells]
-            if has_payoffs(objective)
-            else None,
+            "has_rule": objective.decision_rule() is not None,
+            "counts_errors": fixed is not None
+            and np.array_equal(fixed, np.eye(problem.shape[1]) - 1),
+            "columns": objective.payoff_columns(),
+            "payoffs": matrix and [[expr.text for expr in row] for row in matrix.exprs],
         },
         "policy": {
-            "name": policy.record.get("name"),
+            "name": metadata.name,
             "rule": policy.rule.name,
-            "threshold": policy.rule.threshold,
-            "break_even": _break_even(policy, fixed),
-            "actions": list(terms.actions),
-            "outcomes": list(terms.labels.outcomes),
-            "estimated": [*dict.fromkeys(n for one in estimated for n in one.stand_ins.columns)],
-            "base_rates": [*policy.training.base_rates] or None,
-            "left_out": dict(policy.preparation.left_out),
+            "threshold": policy.rule.to_dict()["threshold"],
+            "break_even": _break_even(policy.rule, fixed),
+            "actions": list(problem.actions),
+            "outcomes": list(problem.labels.outcomes),
+            "estimated": [*dict.fromkeys(n for one in regressors for n in one.scenarios.columns)],
+            "base_rates": [*metadata.training.base_rates] or None,
+            "left_out": dict(policy.predictor.features.left_out),
         },
-        "validation": validation
-        and {key: validation[key] for key in validation if key not in ("rules", "no_model")},
+        "validation": metadata.validation and VALIDATION.to_dict(metadata.validation),
     }
 
 
-def _fixed_payoffs(terms: Terms) -> Any:
-    """Return the payoff table, if it is the same for every row."""
-    if not has_payoffs(terms.objective) or terms.objective.columns:
-        return None
-    row = pd.DataFrame(index=[0])
-    return np.array([[cell.evaluate(row)[0] for cell in cells] for cells in terms.objective.cells])
-
-
-def _break_even(policy: Policy, fixed: Any) -> float | None:
+def _break_even(rule: Rule, fixed: Floats | None) -> float | None:
     """Return the probability above which expected value flags a row, if all rows share it."""
-    if fixed is None or fixed.shape != (2, 2) or policy.rule.name != "expected_value":
+    if fixed is None or fixed.shape != (2, 2) or not isinstance(rule, ExpectedValueRule):
         return None
-    passed, flagged = policy.rule.charged(fixed)
+    passed, flagged = fixed - np.sum(rule.penalties, axis=0)
     wasted, saved = passed[0] - flagged[0], flagged[1] - passed[1]
     return float(wasted / (wasted + saved)) if wasted > 0 and saved > 0 else None

@@ -1,8 +1,8 @@
 """What the gain would have been, had a payoff been misjudged.
 
 The decisions stay as they are, since they were made in the wrong belief. The gain over any fixed
-way to decide is then a straight line in the payoff, and the gain over the best of several ways is
-the lowest of their lines.
+baseline is then a straight line in the payoff, and the gain over the best of several is the lowest
+of their lines.
 """
 
 from collections.abc import Iterator
@@ -11,49 +11,53 @@ from typing import Any
 import numpy as np
 
 from bottomline.data.frames import Flags, Floats
-from bottomline.evaluation.books import Books
-from bottomline.objectives.payoffs import has_payoffs
+from bottomline.evaluation.evaluation import Evaluation
 from bottomline.objectives.thresholds import SAME_MONEY
 
 CHANGES = np.linspace(-0.5, 0.5, 21).round(2)
 
 
-def sensitivity(books: Books) -> dict[str, Any] | None:
+def sensitivity(evaluation: Evaluation) -> dict[str, Any] | None:
     """Return the gain at each change of each payoff, starting with the one that matters most."""
-    objective, terms = books.terms.objective, books.terms
-    if not has_payoffs(objective):
+    problem = evaluation.problem
+    if not (matrix := problem.payoffs):
         return None
-    ours, rivals = books.money_by_cell(books.actions), _rivals(books)
-    leads, tie = ours - rivals, SAME_MONEY * np.abs(books.money).sum()
-    totals, costs, cells = leads.sum(axis=(1, 2)), [], objective.cells
-    for action, outcome, moved in _payoffs(books):
-        slopes = leads[:, moved].sum(axis=1)
-        slopes[np.abs(slopes) <= tie] = 0
+    ours, others = evaluation.payoffs_by_result(evaluation.actions), _baselines(evaluation)
+    gains, tolerance = ours - others, SAME_MONEY * np.abs(evaluation.ledger.realized).sum()
+    totals, costs, exprs = gains.sum(axis=(1, 2)), [], matrix.exprs
+    for action, outcome, moved in _payoffs(evaluation):
+        slopes = gains[:, moved].sum(axis=1)
+        slopes[np.abs(slopes) <= tolerance] = 0
         costs.append(
             {
-                "action": terms.actions[action],
-                "outcome": None if outcome is None else terms.labels.outcomes[outcome],
-                "formula": None if outcome is None else cells[action][outcome].text,
+                "action": problem.actions[action],
+                "outcome": None if outcome is None else problem.labels.outcomes[outcome],
+                "formula": None if outcome is None else exprs[action][outcome].text,
                 "gain": (totals + np.outer(CHANGES, slopes)).min(axis=1).tolist(),
-                "break_even": _break_even(np.where(np.abs(totals) <= tie, 0, totals), slopes),
+                "break_even": _break_even(np.where(np.abs(totals) <= tolerance, 0, totals), slopes),
             }
         )
     costs.sort(key=lambda cost: -np.ptp(cost["gain"]))
     return {"changes": CHANGES.tolist(), "costs": costs}
 
 
-def _rivals(books: Books) -> Floats:
-    """Return the money by action and outcome of today's rule, or else of each simple rule."""
-    if books.today is not None:
-        return books.money_by_cell(books.today)[None]
-    return np.array([books.money_by_cell(books.always(action)) for action in books.simple_rules])
+def _baselines(evaluation: Evaluation) -> Floats:
+    """Return the money by action and outcome of the current rule, or else of each constant."""
+    if evaluation.current is not None:
+        return evaluation.payoffs_by_result(evaluation.current)[None]
+    return np.array(
+        [
+            evaluation.payoffs_by_result(evaluation.ledger.always(action))
+            for action in evaluation.ledger.allowed_constants
+        ]
+    )
 
 
-def _payoffs(books: Books) -> Iterator[tuple[int, int | None, Flags]]:
-    """Yield each cell that holds money, then each action's cells together, as one fee moves."""
-    actions, outcomes = np.indices(books.terms.shape)
-    for action, money in enumerate(books.money.T):
-        paid = np.unique(books.cases.outcomes[money != 0]).tolist()
+def _payoffs(evaluation: Evaluation) -> Iterator[tuple[int, int | None, Flags]]:
+    """Yield each payoff that holds money, then each action's payoffs together, as one fee moves."""
+    actions, outcomes = np.indices(evaluation.problem.shape)
+    for action, realized in enumerate(evaluation.ledger.realized.T):
+        paid = np.unique(evaluation.dataset.outcomes[realized != 0]).tolist()
         for outcome in paid:
             yield action, outcome, (actions == action) & (outcomes == outcome)
         if len(paid) > 1:

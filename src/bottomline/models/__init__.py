@@ -1,1 +1,1 @@
-"""From a table to probabilities: column preparation, learners, their blend and calibration."""
+"""From features to predictions: the learners, their ensemble, and models that users bring."""

@@ -3,17 +3,25 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
-from bottomline.data.cases import Cases
-from bottomline.data.frames import Codes, Floats
+import pandas as pd
+
+from bottomline.data.dataset import Dataset
+from bottomline.data.frames import Floats
 from bottomline.data.labels import Label, Labels
 from bottomline.errors import InputError
 from bottomline.objectives import thresholds
-from bottomline.objectives.limits import Limit, cuts_within
+from bottomline.objectives.constraints import Constraint, feasible_thresholds
+from bottomline.objectives.payoffs import PayoffMatrix, Scorer
+from bottomline.objectives.user_code import UserRule
 
-# Scores fixed cases, given each one's action and its probabilities.
-Scorer = Callable[[Codes, Floats], float]
+
+class BuiltInRule(NamedTuple):
+    """A built-in decision function, which flags where a statistic of these columns is high."""
+
+    statistic: Callable[[Floats, pd.DataFrame], Floats]
+    columns: list[str]
 
 
 class Objective(ABC):
@@ -28,14 +36,28 @@ class Objective(ABC):
             cls.name = cls.__name__
 
     @abstractmethod
-    def scorer(self, cases: Cases) -> Scorer:
-        """Prepare to score many sets of decisions on the same cases."""
+    def scorer(self, dataset: Dataset) -> Scorer:
+        """Prepare to score many sets of decisions on the same rows."""
 
     @abstractmethod
     def labels_of(self, y: Any, positive: Label | None) -> Labels:
         """Read the labels off a target."""
 
-    def arranged(self, labels: Labels, cases: Cases | None, first: Label | None = None) -> Self:
+    def payoff_matrix(self) -> PayoffMatrix | None:
+        """Return the payoffs, if the score is made of money that is earned on each row."""
+        return None
+
+    def decision_rule(self) -> BuiltInRule | UserRule | None:
+        """Return the decision function, if it is more than a threshold on the probability."""
+        return None
+
+    def payoff_columns(self) -> list[str]:
+        """Return the names, as text, of the columns that the payoffs read."""
+        return matrix.columns if (matrix := self.payoff_matrix()) else []
+
+    def align_labels(
+        self, labels: Labels, dataset: Dataset | None, first: Label | None = None
+    ) -> Self:
         """Return the objective in the form that scores these labels' codes."""
         return self
 
@@ -43,12 +65,14 @@ class Objective(ABC):
         """Return the actions' names, in the order of their codes. Most predict a label."""
         return labels.outcomes
 
-    def check(self, cases: Cases) -> None:
-        """Raise ``InputError`` if a search on these cases could not decide and score them."""
-        self.check_rows(cases)
+    def check(self, dataset: Dataset) -> None:
+        """Raise ``InputError`` if a search on these rows could not decide and score them."""
+        self.check_rows(dataset)
 
-    def check_rows(self, cases: Cases) -> None:  # noqa: B027
-        """Raise ``InputError`` if these cases lack a column or an amount that the score needs."""
+    def check_rows(self, dataset: Dataset) -> None:
+        """Raise ``InputError`` if the rows lack a column or an amount that the score needs."""
+        if matrix := self.payoff_matrix():
+            matrix.realized(dataset)
 
     def validate_inputs(self, y_true: Any, y_predicted: Any) -> None:
         """Check that there is one prediction for each outcome."""
@@ -59,23 +83,13 @@ class Objective(ABC):
             )
 
     @property
-    def has_own_rule(self) -> bool:
-        """Whether the user wrote a ``decision_function``."""
-        return False
-
-    @property
-    def has_rule(self) -> bool:
-        """Whether there is a ``decision_function`` that is more than a cut on the probability."""
-        return False
-
-    @property
     def reads_decisions(self) -> bool:
-        """Whether the score depends on where a cut is."""
+        """Whether the score depends on where a threshold is."""
         return not self.score_needs_proba
 
     @property
-    def own_limits(self) -> tuple[Limit, ...]:
-        """The limits that are a part of the objective."""
+    def own_constraints(self) -> tuple[Constraint, ...]:
+        """The constraints that are a part of the objective."""
         return ()
 
     def arguments(self: Any) -> dict[str, Any]:
@@ -86,20 +100,30 @@ class Objective(ABC):
         """Turn a score into a number to minimise."""
         return -score if self.greater_is_better else score
 
-    def tune_cut(
-        self, statistic: Floats, probability: Floats, cases: Cases, limits: Sequence[Limit]
+    def tune_threshold(
+        self,
+        statistic: Floats,
+        probability: Floats,
+        dataset: Dataset,
+        constraints: Sequence[Constraint],
     ) -> float:
-        """Find the best ``t`` for the rule ``statistic > t``, among those that keep the limits.
+        """Find the best ``t`` for the rule ``statistic > t``, within the constraints.
 
         If the score does not depend on it, that is the one nearest to a half.
         """
-        if not self.reads_decisions and not limits:
+        if not self.reads_decisions and not constraints:
             return 0.5
-        allowed = cuts_within(limits, statistic, cases)
+        allowed = feasible_thresholds(constraints, statistic, dataset)
+        if matrix := self.payoff_matrix():
+            passed, flagged = matrix.realized(dataset).T
+            return thresholds.best_threshold_by_gain(statistic, flagged - passed, allowed)
         if not self.reads_decisions:
-            return thresholds.nearest_cut(statistic, 0.5, allowed)
-        return thresholds.best_cut(statistic, self._loss_of_flags(probability, cases), allowed)
+            return thresholds.nearest_threshold(statistic, 0.5, allowed)
+        return thresholds.best_threshold(
+            statistic, self.loss_of_flags(probability, dataset), allowed
+        )
 
-    def _loss_of_flags(self, probability: Floats, cases: Cases) -> thresholds.Loss:
-        score = self.scorer(cases)
+    def loss_of_flags(self, probability: Floats, dataset: Dataset) -> thresholds.Loss:
+        """Prepare to find the loss of many ways to flag the same rows."""
+        score = self.scorer(dataset)
         return lambda flags: self.loss(score(flags, probability))

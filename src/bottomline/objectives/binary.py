@@ -1,28 +1,27 @@
 """The class that users derive their own objectives from."""
 
-import inspect
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
-from functools import partial
+from collections.abc import Collection, Sequence
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from bottomline.data.cases import Cases, frame_for
-from bottomline.data.frames import Flags, Floats
-from bottomline.data.labels import Label, Labels, as_flags, as_labels
+from bottomline.data.dataset import Dataset, frame_for
+from bottomline.data.frames import Flags, Floats, Name
+from bottomline.data.labels import Label, Labels, as_flags, as_labels, by_outcome
 from bottomline.errors import InputError
-from bottomline.objectives import thresholds, user_code
-from bottomline.objectives.base import Objective, Scorer
-from bottomline.objectives.limits import Limit
+from bottomline.objectives import thresholds
+from bottomline.objectives.base import BuiltInRule, Objective
+from bottomline.objectives.constraints import Constraint
+from bottomline.objectives.payoffs import Scorer
+from bottomline.objectives.user_code import UserRule, UserScore, default_threshold, overrides
 
 
 class BinaryClassificationObjective(Objective):
     """The base class for an objective of your own.
 
-    Write ``objective_function`` and, to decide by more than a cut on the probability,
+    Write ``objective_function`` and, to decide by more than a threshold on the probability,
     ``decision_function``. Both get pandas objects that share the index 0, 1, 2...
 
     Attributes
@@ -34,8 +33,8 @@ class BinaryClassificationObjective(Objective):
     score_needs_proba : bool
         True if ``y_predicted`` should hold probabilities instead of decisions.
     may_be_empty : collection of str
-        Numeric columns whose gaps your functions deal with. A gap in any other numeric column
-        that they read is an error.
+        Numeric columns whose missing values your functions deal with. A missing value in any other
+        numeric column that they read is an error.
 
     Examples
     --------
@@ -59,14 +58,14 @@ class BinaryClassificationObjective(Objective):
 
     def decision_function(self, ypred_proba: Any, threshold: float = 0.5, X: Any = None) -> Any:
         """Say which rows to flag. A row's answer must not depend on the other rows."""
-        probability = as_probabilities(ypred_proba)
-        frame = frame_for(X, len(probability))
+        positive = as_probabilities(ypred_proba)
+        frame = frame_for(X, len(positive))
         index = ypred_proba.index if isinstance(ypred_proba, pd.Series) else frame.index
-        return pd.Series(self.statistic(probability, frame) > threshold, index=index)
+        return pd.Series(self._statistic(positive, frame) > threshold, index=index)
 
-    def statistic(self, probability: Floats, frame: pd.DataFrame) -> Floats:
-        """Return what the built-in ``decision_function`` holds against its threshold."""
-        return probability
+    def _statistic(self, positive: Floats, frame: pd.DataFrame) -> Floats:
+        """Return what the built-in ``decision_function`` compares with its threshold."""
+        return positive
 
     def score(
         self,
@@ -88,9 +87,9 @@ class BinaryClassificationObjective(Objective):
         else:
             outcomes, flags = outcomes_and_flags(y_true, y_predicted, positive)
             probability = flags.astype(np.float64)
-        cases = Cases.gather(X, outcomes, sample_weight)
-        self.check_rows(cases)
-        return self.scorer(cases)(flags, probability)
+        dataset = Dataset.from_xy(X, outcomes, sample_weight)
+        self.check_rows(dataset)
+        return self.scorer(dataset)(flags, by_outcome(probability))
 
     def optimize_threshold(
         self,
@@ -105,24 +104,15 @@ class BinaryClassificationObjective(Objective):
         if self.score_needs_proba:
             raise InputError(f"{self.name} scores probabilities, so it has no threshold to tune.")
         self.validate_inputs(y_true, ypred_proba)
-        cases = Cases.gather(X, as_flags(y_true, positive), sample_weight)
-        self.check(cases)
-        return self.tune_threshold(as_probabilities(ypred_proba), cases, self.own_limits)
+        dataset = Dataset.from_xy(X, as_flags(y_true, positive), sample_weight)
+        self.check(dataset)
+        probability = by_outcome(as_probabilities(ypred_proba))
+        return self.tune_decision_function(probability, dataset, self.own_constraints)
 
     @staticmethod
     def _standardize_input_type(values: Any) -> pd.Series | pd.DataFrame:
         """Make a pandas object. Classes written for EvalML call this."""
         return pd.DataFrame(values) if np.ndim(values) == 2 else pd.Series(values)
-
-    @property
-    def has_own_rule(self) -> bool:
-        """Whether the user wrote a ``decision_function``."""
-        return self._user_wrote("decision_function")
-
-    @property
-    def has_rule(self) -> bool:
-        """Whether ``decision_function`` is more than a cut on the probability."""
-        return type(self).decision_function is not BinaryClassificationObjective.decision_function
 
     def labels_of(self, y: Any, positive: Label | None) -> Labels:
         """Read the two labels off a target."""
@@ -130,122 +120,70 @@ class BinaryClassificationObjective(Objective):
         labels.require_positive(self.name)
         return labels
 
-    def arranged(self, labels: Labels, cases: Cases | None, first: Label | None = None) -> Self:
+    def align_labels(
+        self, labels: Labels, dataset: Dataset | None, first: Label | None = None
+    ) -> Self:
         """Return the objective, provided that it is known which label is the positive one."""
         labels.require_positive(self.name)
         return self
 
-    def scorer(self, cases: Cases) -> Scorer:
-        """Prepare to score many sets of decisions on the same cases."""
-        weights = cases.sample_weight
-        if weights is not None and not user_code.takes(self.objective_function, "sample_weight"):
-            raise InputError(
-                f"Rows have weights, which {self.name} would ignore. Give its objective_function "
-                "a `sample_weight` argument and use it."
-            )
-        call = user_code.caller(self.objective_function, "y_true", "y_predicted", "X")
-        return lambda flags, probability: float(
-            call(
-                y_true=pd.Series(cases.positive),
-                y_predicted=pd.Series(probability if self.score_needs_proba else flags != 0),
-                X=cases.frame.reset_index(drop=True),
-                y_train=None,
-                sample_weight=None if weights is None else pd.Series(weights),
-            )
-        )
+    def decision_rule(self) -> BuiltInRule | UserRule | None:
+        """Return the user's ``decision_function``, if there is one."""
+        if overrides(self, BinaryClassificationObjective.decision_function):
+            return UserRule(self.decision_function, self.name, self.may_be_empty)
+        return None
 
-    def decider(self, probability: Floats, frame: pd.DataFrame) -> Callable[[float], Flags]:
-        """Prepare to apply ``decision_function`` to the same rows at many thresholds."""
-        if not self.has_own_rule:
-            statistic = self.statistic(probability, frame)
-            return lambda threshold: statistic > threshold
-        call = user_code.caller(self.decision_function, "ypred_proba", "threshold", "X")
-        return lambda threshold: user_code.as_decisions(
-            call(
-                ypred_proba=pd.Series(probability),
-                threshold=threshold,
-                X=frame.reset_index(drop=True),
-            ),
-            len(frame),
-        )
+    def scorer(self, dataset: Dataset) -> Scorer:
+        """Prepare to score many sets of decisions on the same rows."""
+        return self._user_score().scorer(dataset)
 
-    def tune_threshold(
-        self, probability: Floats, cases: Cases, limits: Sequence[Limit], late: Collection[Any] = ()
+    def tune_decision_function(
+        self,
+        probability: Floats,
+        dataset: Dataset,
+        constraints: Sequence[Constraint],
+        known_after: Collection[Name] = (),
     ) -> float:
-        """Find the best threshold for ``decision_function``. A user's own takes no limits.
+        """Find the best threshold for ``decision_function``. A user's own takes no constraints."""
+        if self.score_needs_proba and not constraints:
+            return default_threshold(self.decision_function)
+        if not isinstance(rule := self.decision_rule(), UserRule):
+            statistic = self._statistic(probability[:, 1], dataset.frame)
+            return self.tune_threshold(statistic, probability, dataset, constraints)
+        decide = rule.decider(probability[:, 1], dataset.frame.drop(columns=[*known_after]))
+        loss = self.loss_of_flags(probability, dataset)
+        return thresholds.best_function_threshold(decide, loss, len(dataset))
 
-        The ``late`` columns are for the score alone.
-        """
-        if self.score_needs_proba and not limits:
-            return self._default_threshold()
-        if not self.has_own_rule:
-            statistic = self.statistic(probability, cases.frame)
-            return self.tune_cut(statistic, probability, cases, limits)
-        return thresholds.best_threshold(
-            self.decider(probability, cases.frame.drop(columns=[*late])),
-            self._loss_of_flags(probability, cases),
-            len(cases),
+    def check(self, dataset: Dataset) -> None:
+        """Raise ``InputError`` if these rows cannot be decided and scored."""
+        self.check_rows(dataset)
+        self._check_direction(dataset)
+        if isinstance(rule := self.decision_rule(), UserRule):
+            rule.check(dataset.frame)
+
+    def check_rows(self, dataset: Dataset) -> None:
+        """Raise ``InputError`` if the rows lack a column or an amount that the score needs."""
+        if self.payoff_matrix():
+            super().check_rows(dataset)
+        else:
+            self._user_score().check(dataset)
+
+    def _user_score(self) -> UserScore:
+        return UserScore(
+            self.objective_function, self.name, self.score_needs_proba, self.may_be_empty
         )
 
-    def check(self, cases: Cases) -> None:
-        """Raise ``InputError`` if these cases cannot be decided and scored."""
-        self.check_rows(cases)
-        self._check_direction(cases)
-        self.check_rule(cases.frame, self._default_threshold())
-
-    def check_rule(self, frame: pd.DataFrame, threshold: float) -> None:
-        """Raise ``InputError`` if the user's ``decision_function`` cannot decide these rows."""
-        if self.has_own_rule:
-            user_code.try_out(
-                [lambda rows: self.decider(np.linspace(0.01, 0.99, len(rows)), rows)(threshold)],
-                frame,
-                f"The decision_function of {self.name}",
-                self.may_be_empty,
-            )
-
-    def decides_without(self, frame: pd.DataFrame, names: Collection[Any]) -> bool:
-        """Say whether the user's rule can decide these rows without the named columns."""
-        try:
-            self.check_rule(frame.drop(columns=[*names]), self._default_threshold())
-        except InputError:
-            return False
-        return True
-
-    def check_rows(self, cases: Cases) -> None:
-        """Raise ``InputError`` if these cases lack a column or an amount that the score needs."""
-        rising = np.linspace(0.01, 0.99, len(cases))
-
-        def score(probability: Floats, rows: pd.DataFrame) -> float:
-            return self.scorer(replace(cases, frame=rows))(probability > 0.5, probability)
-
-        user_code.try_out(
-            [partial(score, rising), partial(score, 1 - rising)],  # Each row goes both ways.
-            cases.frame,
-            f"The objective_function of {self.name}",
-            self.may_be_empty,
-        )
-
-    def _check_direction(self, cases: Cases) -> None:
+    def _check_direction(self, dataset: Dataset) -> None:
         """Keep a cost from being maximised because its class did not say that it is one."""
         declaring = [owner for owner in (self, *type(self).__mro__) if owner is not Objective]
         if any("greater_is_better" in vars(owner) for owner in declaring):
             return
-        score, truth = self.scorer(cases), np.where(cases.positive, 0.99, 0.01)
-        if score(cases.positive, truth) < score(~cases.positive, 1 - truth):
+        score, truth = self.scorer(dataset), by_outcome(np.where(dataset.positive, 0.99, 0.01))
+        if score(dataset.positive, truth) < score(~dataset.positive, 1 - truth):
             raise InputError(
                 f"{self.name} scores right decisions lower than wrong ones. If it is a cost, "
                 "set `greater_is_better = False` in the class."
             )
-
-    def _default_threshold(self) -> float:
-        declared = inspect.signature(self.decision_function).parameters.get("threshold")
-        default = declared.default if declared else None
-        return float(default) if isinstance(default, int | float) else 0.5
-
-    def _user_wrote(self, method: str) -> bool:
-        """Say whether the method in force comes from outside this package."""
-        owner = next(cls for cls in type(self).__mro__ if method in vars(cls))
-        return not owner.__module__.startswith("bottomline.objectives.")
 
 
 def as_probabilities(values: Any) -> Floats:

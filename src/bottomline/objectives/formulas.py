@@ -19,11 +19,11 @@ from bottomline.data.frames import (
     Flags,
     Floats,
     amounts,
+    check_no_missing,
     column,
-    gaps,
+    is_missing,
     name_rows,
     numbers,
-    refuse_gaps,
 )
 from bottomline.errors import InputError, RowError, hint
 
@@ -72,7 +72,7 @@ QUOTED = re.compile(r""""[^"]*"|'[^']*'|`(?P<name>[^`]+)`|(?P<space>\s+)|(?P<com
 
 COMMA_IN_NUMBER = re.compile(r"\b\d+,\d+")
 
-Term = Callable[["_Columns"], Any]
+Operation = Callable[["_Columns"], Any]
 
 
 class Formula:
@@ -88,10 +88,12 @@ class Formula:
     def __init__(self, text: str) -> None:
         self.text = text
         self.columns: list[str] = []
-        self.never_empty: list[str] = []
+        self.required_columns: list[str] = []
         self._backticked: dict[str, str] = {}
         try:
-            self._term = self._compile(ast.parse(QUOTED.sub(self._mask, text).strip(), mode="eval"))
+            self._operation = self._compile(
+                ast.parse(QUOTED.sub(self._mask, text).strip(), mode="eval")
+            )
         except InputError:
             raise
         except (SyntaxError, ValueError, OverflowError, RecursionError, MemoryError):
@@ -102,7 +104,7 @@ class Formula:
 
     def evaluate(self, frame: pd.DataFrame) -> Floats:
         """Return a finite number for every row. An empty cell is an error."""
-        values = self._run(_Columns(frame, self.text, allow_gaps=False))
+        values = self._run(_Columns(frame, self.text, allow_missing=False))
         if (bad := ~np.isfinite(values)).any():
             error = self._error(
                 f"gives {values[bad][0]} in {name_rows(frame.index, bad)}. Guard the division, "
@@ -111,14 +113,14 @@ class Formula:
             raise RowError(str(error), frame.index[bad], "a payoff is not a finite number")
         return values
 
-    def holds(self, frame: pd.DataFrame) -> Flags:
+    def is_true(self, frame: pd.DataFrame) -> Flags:
         """Mark the rows where the formula is true. It is not true of an empty cell."""
-        values = self._run(_Columns(frame, self.text, allow_gaps=True))
+        values = self._run(_Columns(frame, self.text, allow_missing=True))
         return np.asarray((values != 0) & ~np.isnan(values))
 
     def _run(self, columns: "_Columns") -> Floats:
         with np.errstate(all="ignore"):
-            return np.zeros(len(columns.frame)) + np.asarray(self._term(columns))
+            return np.zeros(len(columns.frame)) + np.asarray(self._operation(columns))
 
     def _error(self, problem: str) -> InputError:
         shown = self.text if len(self.text) <= 120 else self.text[:120] + "..."
@@ -128,19 +130,19 @@ class Formula:
         if match["comment"]:
             raise SyntaxError
         if match["name"]:
-            stand_in = f"__backticked_{len(self._backticked)}"
-            self._backticked[stand_in] = match["name"]
-            return f" {stand_in} "
+            placeholder = f"__backticked_{len(self._backticked)}"
+            self._backticked[placeholder] = match["name"]
+            return f" {placeholder} "
         return " " if match["space"] else match[0]
 
     def _name(self, node: ast.Name, *, may_be_empty: bool = False) -> str:
         name = self._backticked.get(node.id, node.id)
         self.columns.append(name)
         if not may_be_empty:
-            self.never_empty.append(name)
+            self.required_columns.append(name)
         return name
 
-    def _compile(self, node: ast.AST) -> Term:
+    def _compile(self, node: ast.AST) -> Operation:
         match node:
             case ast.Expression(body):
                 return self._compile(body)
@@ -165,11 +167,11 @@ class Formula:
             f"{', '.join(FUNCTIONS)}."
         )
 
-    def _apply(self, function: Callable[..., Any], operands: list[ast.expr]) -> Term:
-        terms = [self._compile(operand) for operand in operands]
-        return lambda columns: function(*[term(columns) for term in terms])
+    def _apply(self, function: Callable[..., Any], operands: list[ast.expr]) -> Operation:
+        operations = [self._compile(operand) for operand in operands]
+        return lambda columns: function(*[operation(columns) for operation in operations])
 
-    def _call(self, name: str, arguments: list[ast.expr]) -> Term:
+    def _call(self, name: str, arguments: list[ast.expr]) -> Operation:
         if name not in FUNCTIONS:
             raise self._error(f"calls {name!r}, which is not a function. {hint(name, FUNCTIONS)}")
         function, count = FUNCTIONS[name]
@@ -190,19 +192,19 @@ class Formula:
         other = self._compile(arguments[1])
         return lambda columns: function(numbers(columns.named(filled)), other(columns))
 
-    def _chain(self, operators: list[ast.cmpop], operands: list[ast.expr]) -> Term:
+    def _chain(self, operators: list[ast.cmpop], operands: list[ast.expr]) -> Operation:
         """Compile ``a < b < c``, in which each operand is worked out once."""
         if len(operators) == 1 and (test := self._text_test(operators[0], *operands)):
             return test
         compares = [COMPARISONS[type(operator)] for operator in operators]
 
-        def holds(*values: Any) -> Floats:
+        def is_true(*values: Any) -> Floats:
             tests = zip(compares, pairwise(values), strict=True)
             return reduce(np.multiply, [_truth(compare, *pair) for compare, pair in tests])
 
-        return self._apply(holds, operands)
+        return self._apply(is_true, operands)
 
-    def _text_test(self, operator: ast.cmpop, left: ast.expr, right: ast.expr) -> Term | None:
+    def _text_test(self, operator: ast.cmpop, left: ast.expr, right: ast.expr) -> Operation | None:
         compare = COMPARISONS[type(operator)]
         match (left, right):
             case (ast.Name() as node, ast.Constant(str() as text)) | (
@@ -214,7 +216,7 @@ class Formula:
         return None
 
 
-def gap_advice(name: str) -> str:
+def missing_advice(name: str) -> str:
     """Say what to do about empty cells in a column that a payoff reads."""
     spelled = name if name.isidentifier() else f"`{name}`"
     return (
@@ -231,23 +233,23 @@ def _truth(compare: Callable[..., Any], left: Any, right: Any) -> Floats:
 class _Columns:
     """A frame's columns as a formula sees them."""
 
-    def __init__(self, frame: pd.DataFrame, formula: str, *, allow_gaps: bool) -> None:
+    def __init__(self, frame: pd.DataFrame, formula: str, *, allow_missing: bool) -> None:
         self.frame = frame if frame.columns.inferred_type == "string" else frame.rename(columns=str)
         self._user = f"The formula {formula!r}"
-        self._allow_gaps = allow_gaps
+        self._allow_missing = allow_missing
 
     def named(self, name: str) -> pd.Series:
         return column(self.frame, name, self._user)
 
     def number(self, name: str) -> Floats:
         values = self.named(name)
-        return numbers(values) if self._allow_gaps else amounts(values, gap_advice(name))
+        return numbers(values) if self._allow_missing else amounts(values, missing_advice(name))
 
     def equals(self, name: str, text: str) -> Floats:
         values = self.named(name)
-        if not self._allow_gaps:
-            refuse_gaps(values)
-        empty = gaps(values)
+        if not self._allow_missing:
+            check_no_missing(values)
+        empty = is_missing(values)
         if pd.api.types.is_numeric_dtype(values) and not empty.all():
             raise InputError(
                 f"{self._user} compares the numbers in {name!r} with the text {text!r}. "

@@ -6,18 +6,20 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from bottomline.data.cases import Cases
+from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Floats, amounts, column, name_rows
 from bottomline.errors import InputError, RowError
-from bottomline.objectives.payoffs import Cell, as_cell
-from bottomline.objectives.presets import FlagOrPass
+from bottomline.objectives.base import BuiltInRule
+from bottomline.objectives.payoffs import PayoffExpr, as_payoff
+from bottomline.objectives.presets import BinaryPayoff
+from bottomline.objectives.user_code import UserRule, overrides
 
 # Chargeback fees can lift the payout above the amount, but 75 is a percentage typed as such.
 LARGEST_SHARES = {"retry_percentage": 1, "interchange_fee": 1, "fraud_payout_percentage": 10}
 
 
 @dataclass
-class FraudCost(FlagOrPass):
+class FraudCost(BinaryPayoff):
     """The share of the total amount that is lost to fraud and to false declines.
 
     Parameters
@@ -53,25 +55,29 @@ class FraudCost(FlagOrPass):
                     f"`{name}` is {share!r}. Give a share from 0 to {largest}: 2% is 0.02."
                 )
 
-    @property
-    def cells(self) -> list[list[Cell]]:
-        """The payoff table, by action (pass, flag) and outcome (negative, positive)."""
+    def _payoffs(self) -> list[list[PayoffExpr]]:
         missed = _ShareLost(self.amount_col, float(self.fraud_payout_percentage))
         fee_lost = (1 - float(self.retry_percentage)) * float(self.interchange_fee)
         declined = _ShareLost(self.amount_col, fee_lost)
-        return [[as_cell("", 0), missed], [declined, as_cell("", 0)]]
+        return [[as_payoff("", 0), missed], [declined, as_payoff("", 0)]]
 
-    def divisor(self, cases: Cases) -> float:
+    def _divisor(self, dataset: Dataset) -> float:
         """Return minus the total amount, as the score is a share lost."""
-        return -float(_amounts(cases.frame, self.amount_col) @ cases.weights)
+        return -float(_amounts(dataset.frame, self.amount_col) @ dataset.weights)
 
     def decision_function(self, ypred_proba: Any, threshold: float = 0.0, X: Any = None) -> Any:
         """Flag the rows where probability times amount exceeds ``threshold``, a sum of money."""
         return super().decision_function(ypred_proba, threshold, X)
 
-    def statistic(self, probability: Floats, frame: pd.DataFrame) -> Floats:
+    def decision_rule(self) -> BuiltInRule | UserRule | None:
+        """Return the rule on probability times amount, unless a subclass has its own."""
+        if overrides(self, FraudCost.decision_function):
+            return super().decision_rule()
+        return BuiltInRule(self._statistic, [str(self.amount_col)])
+
+    def _statistic(self, positive: Floats, frame: pd.DataFrame) -> Floats:
         """Return the amount that each row is expected to lose to fraud."""
-        return probability * _amounts(frame, self.amount_col)
+        return positive * _amounts(frame, self.amount_col)
 
 
 class _ShareLost(NamedTuple):
@@ -87,7 +93,7 @@ class _ShareLost(NamedTuple):
         return [str(self.amount_col)]
 
     @property
-    def never_empty(self) -> list[str]:
+    def required_columns(self) -> list[str]:
         return self.columns
 
     def evaluate(self, frame: pd.DataFrame) -> Floats:

@@ -14,15 +14,15 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.metrics import get_scorer, get_scorer_names, log_loss
 
-from bottomline.data.cases import Cases
+from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Codes, Floats, finite
 from bottomline.data.labels import Label, Labels
-from bottomline.data.probabilities import by_outcome, leaning_to
 from bottomline.errors import InputError, hint
 from bottomline.objectives import thresholds
-from bottomline.objectives.base import Objective, Scorer
-from bottomline.objectives.confusion import Confusion
-from bottomline.objectives.limits import Limit, cuts_within
+from bottomline.objectives.base import Objective
+from bottomline.objectives.constraints import Constraint, feasible_thresholds
+from bottomline.objectives.payoffs import Scorer
+from bottomline.objectives.thresholds import Confusion
 
 # The scorers that read probabilities. All others read decisions.
 PROBABILITY_METRICS = (
@@ -47,7 +47,7 @@ class _Replay(ClassifierMixin, BaseEstimator):
     """Gives a scorer predictions that were already made."""
 
     def __init__(self, predicted: Codes, probability: Floats) -> None:
-        self.predicted, self.probability = predicted, by_outcome(probability)
+        self.predicted, self.probability = predicted, probability
         self.classes_ = np.arange(self.probability.shape[1])
 
     def predict(self, X: Any) -> Any:
@@ -57,15 +57,15 @@ class _Replay(ClassifierMixin, BaseEstimator):
         return self.probability
 
 
-def measure(metric: str, cases: Cases, predicted: Codes, probability: Floats) -> float:
+def measure(metric: str, dataset: Dataset, predicted: Codes, probability: Floats) -> float:
     """Return what the scikit-learn scorer of this name makes of these predictions."""
-    weights = {} if cases.sample_weight is None else {"sample_weight": cases.sample_weight}
+    weights = {} if dataset.sample_weight is None else {"sample_weight": dataset.sample_weight}
     replay = _Replay(predicted, probability)
     if metric == "neg_log_loss":  # Its scorer fails if a class happens to be absent.
         return -float(
-            log_loss(cases.outcomes, replay.probability, labels=replay.classes_, **weights)
+            log_loss(dataset.outcomes, replay.probability, labels=replay.classes_, **weights)
         )
-    return float(get_scorer(metric)(replay, None, cases.outcomes.astype(int), **weights))
+    return float(get_scorer(metric)(replay, None, dataset.outcomes.astype(int), **weights))
 
 
 def defined(compute: Callable[..., float], *arguments: Any) -> float | None:
@@ -92,7 +92,7 @@ class MetricObjective(Objective):
         """Make the objective's score from each metric's, or an array of them from arrays."""
 
     def losses(self, scores: Mapping[str, float]) -> dict[str, float]:
-        """Return each metric's squared gap, where it has an ideal value."""
+        """Return each metric's squared distance from its ideal, where it has an ideal value."""
         return {}
 
     def column_name(self, metric: str) -> str:
@@ -101,14 +101,16 @@ class MetricObjective(Objective):
 
     @property
     def reads_decisions(self) -> bool:
-        """Whether any metric depends on where the cut is."""
+        """Whether any metric depends on where the threshold is."""
         return not all(metric.startswith(PROBABILITY_METRICS) for metric in self.metrics)
 
     def labels_of(self, y: Any, positive: Label | None) -> Labels:
         """Read the labels off a target. Most metrics do not mind which of two is positive."""
         return Labels.find(y, positive, either_will_do=ONE_SIDED_METRICS.isdisjoint(self.metrics))
 
-    def arranged(self, labels: Labels, cases: Cases | None, first: Label | None = None) -> Self:
+    def align_labels(
+        self, labels: Labels, dataset: Dataset | None, first: Label | None = None
+    ) -> Self:
         """Return the objective, provided that each metric suits the labels."""
         for metric in self.metrics:
             if labels.positive is not None and metric in ONE_SIDED_METRICS:
@@ -120,35 +122,42 @@ class MetricObjective(Objective):
                 )
         return self
 
-    def scorer(self, cases: Cases) -> Scorer:
-        """Prepare to score many sets of decisions on the same cases."""
+    def scorer(self, dataset: Dataset) -> Scorer:
+        """Prepare to score many sets of decisions on the same rows."""
         return lambda actions, probability: self.combine(
-            {metric: measure(metric, cases, actions, probability) for metric in self.metrics}
+            {metric: measure(metric, dataset, actions, probability) for metric in self.metrics}
         )
 
-    def tune_cut(
-        self, statistic: Floats, probability: Floats, cases: Cases, limits: Sequence[Limit]
+    def tune_threshold(
+        self,
+        statistic: Floats,
+        probability: Floats,
+        dataset: Dataset,
+        constraints: Sequence[Constraint],
     ) -> float:
         """Find the best ``t`` for the rule ``statistic > t``. The usual metrics take one sort."""
-        counts = Confusion.by_threshold(statistic, cases)
+        counts = Confusion.by_threshold(statistic, dataset)
         scores = {
-            metric: np.full(len(counts.tp), measure(metric, cases, cases.outcomes, probability))
+            metric: np.full(len(counts.tp), measure(metric, dataset, dataset.outcomes, probability))
             if metric.startswith(PROBABILITY_METRICS)
             else counts.metric(metric)
             for metric in self.metrics
         }
         if not self.reads_decisions or any(values is None for values in scores.values()):
-            return super().tune_cut(statistic, probability, cases, limits)
-        allowed = cuts_within(limits, statistic, cases)
+            return super().tune_threshold(statistic, probability, dataset, constraints)
+        allowed = feasible_thresholds(constraints, statistic, dataset)
         losses = np.asarray(self.combine(scores))[allowed] * self.loss(1)
-        # Of equally good cuts, the one that flags fewest rows.
-        return float(thresholds.cuts_of(statistic)[allowed][::-1][losses[::-1].argmin()])
+        # Of equally good thresholds, the one that flags fewest rows.
+        return float(
+            thresholds.candidate_thresholds(statistic)[allowed][::-1][losses[::-1].argmin()]
+        )
 
-    def check(self, cases: Cases) -> None:
+    def check(self, dataset: Dataset) -> None:
         """Raise ``InputError`` if a scorer does not apply to these classes."""
-        made_up = leaning_to(cases.outcomes, max(int(cases.outcomes.max()) + 1, 2), 0.5)
+        count = max(int(dataset.outcomes.max()) + 1, 2)
+        made_up = (np.eye(count)[dataset.outcomes] + 1 / count) / 2
         try:
-            self.scorer(cases)(cases.outcomes, made_up)
+            self.scorer(dataset)(dataset.outcomes, made_up)
         except (ValueError, TypeError) as error:
             raise InputError(f"{self.name} cannot score this target: {error}") from error
 
@@ -234,11 +243,11 @@ class MetricTargets(MetricObjective):
 
     def combine(self, scores: Mapping[str, Any]) -> Any:
         """Return the weighted distance from the ideal."""
-        gap = np.array([ideal - scores[metric] for metric, ideal in self.targets.items()])
-        return np.sqrt((gap * (self.weights_matrix @ gap)).sum(axis=0)).tolist()
+        distance = np.array([ideal - scores[metric] for metric, ideal in self.targets.items()])
+        return np.sqrt((distance * (self.weights_matrix @ distance)).sum(axis=0)).tolist()
 
     def losses(self, scores: Mapping[str, float]) -> dict[str, float]:
-        """Return each metric's squared gap."""
+        """Return each metric's squared distance from its ideal."""
         return {metric: (ideal - scores[metric]) ** 2 for metric, ideal in self.targets.items()}
 
 
@@ -246,11 +255,11 @@ def metric_parts(objective: Objective, scores: Mapping[str, Any]) -> dict[str, d
     """Share out the loss of metric targets by the terms of ``g @ W @ g``, one for each metric."""
     if not isinstance(objective, MetricTargets) or None in map(scores.get, objective.targets):
         return {}
-    gap = np.array([ideal - scores[metric] for metric, ideal in objective.targets.items()])
-    terms = gap * (objective.weights_matrix @ gap)
+    distance = np.array([ideal - scores[metric] for metric, ideal in objective.targets.items()])
+    parts = distance * (objective.weights_matrix @ distance)
     return {
-        metric: {"ideal": ideal, "value": scores[metric], "share": float(term / (terms.sum() or 1))}
-        for (metric, ideal), term in zip(objective.targets.items(), terms, strict=True)
+        metric: {"ideal": ideal, "value": scores[metric], "share": float(part / (parts.sum() or 1))}
+        for (metric, ideal), part in zip(objective.targets.items(), parts, strict=True)
     }
 
 
@@ -279,7 +288,7 @@ def _checked_matrix(given: Any, size: int) -> Floats:
     eigenvalues = np.linalg.eigvalsh(matrix)
     if eigenvalues[0] <= 1e-14 * abs(eigenvalues[-1]):
         raise InputError(
-            "`weights_matrix` must be positive definite, or some gaps would cost nothing. "
+            "`weights_matrix` must be positive definite, or missing a target may cost nothing. "
             "Raise its diagonal."
         )
     return matrix

@@ -1,62 +1,76 @@
 """Ready-made objectives for flagging or passing a row."""
 
+from abc import abstractmethod
 from dataclasses import dataclass, fields
 from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
 
-from bottomline.data.cases import Cases
+from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Floats
+from bottomline.data.labels import by_outcome
 from bottomline.errors import InputError
 from bottomline.objectives import thresholds
-from bottomline.objectives.base import Scorer
 from bottomline.objectives.binary import BinaryClassificationObjective, outcomes_and_flags
-from bottomline.objectives.limits import Limit, cuts_within
-from bottomline.objectives.payoffs import Cell, Payoff, PayoffObjective, as_cell
+from bottomline.objectives.constraints import Constraint, feasible_thresholds
+from bottomline.objectives.payoffs import Payoff, PayoffExpr, PayoffMatrix, Scorer, as_payoff
+from bottomline.objectives.user_code import overrides
 
 
-class FlagOrPass(PayoffObjective, BinaryClassificationObjective):
-    """A payoff table of two by two, whose functions a user's subclass may replace."""
+class BinaryPayoff(BinaryClassificationObjective):
+    """A payoff matrix of two by two, whose functions a user's subclass may replace."""
 
-    @property
-    def table_is_score(self) -> bool:
-        """Whether the table is the score. It is not if a subclass scores in a way of its own."""
-        return not self._user_wrote("objective_function")
+    greater_is_better = True
+
+    @abstractmethod
+    def _payoffs(self) -> list[list[PayoffExpr]]:
+        """Return the payoffs, by action (pass, flag) and outcome (negative, positive)."""
+
+    def _divisor(self, dataset: Dataset) -> float:
+        """Return what the total payoff is divided by to give the score."""
+        return float(dataset.weights.sum())
+
+    def payoff_matrix(self) -> PayoffMatrix | None:
+        """Return the payoffs, unless a subclass scores in a way of its own."""
+        is_replaced = overrides(self, BinaryPayoff.objective_function)
+        return None if is_replaced else PayoffMatrix(self._payoffs())
 
     def objective_function(
         self, y_true: Any, y_predicted: Any, X: Any = None, sample_weight: Any = None
     ) -> float:
-        """Score decisions by the payoff table."""
+        """Score decisions by their payoffs."""
         self.validate_inputs(y_true, y_predicted)
         outcomes, flags = outcomes_and_flags(y_true, y_predicted, None)
-        score = PayoffObjective.scorer(self, Cases.gather(X, outcomes, sample_weight))
-        return score(flags, flags.astype(np.float64))
+        dataset = Dataset.from_xy(X, outcomes, sample_weight)
+        score = PayoffMatrix(self._payoffs()).scorer(dataset, self._divisor(dataset))
+        return score(flags, by_outcome(flags.astype(np.float64)))
 
-    def scorer(self, cases: Cases) -> Scorer:
-        """Prepare to score many sets of decisions on the same cases."""
-        owner = PayoffObjective if self.table_is_score else BinaryClassificationObjective
-        return owner.scorer(self, cases)
+    def scorer(self, dataset: Dataset) -> Scorer:
+        """Prepare to score many sets of decisions on the same rows."""
+        if matrix := self.payoff_matrix():
+            return matrix.scorer(dataset, self._divisor(dataset))
+        return super().scorer(dataset)
 
 
-class _NamedCells(FlagOrPass):
+class _NamedPayoffs(BinaryPayoff):
     """A dataclass whose fields are numbers, or formulas over columns."""
 
-    # The field of each cell, by action (pass, flag) and outcome (negative, positive).
+    # Each payoff's field, by action and outcome. One without a field is 0.
     layout: ClassVar[list[list[str]]]
 
     def __post_init__(self: Any) -> None:
         for field in fields(self):
-            as_cell(f"`{field.name}`", getattr(self, field.name))
+            as_payoff(f"`{field.name}`", getattr(self, field.name))
 
-    @property
-    def cells(self) -> list[list[Cell]]:
-        """The payoff table, by action and outcome. A cell without a field earns nothing."""
-        return [[as_cell(f"`{one}`", getattr(self, one, 0)) for one in row] for row in self.layout]
+    def _payoffs(self) -> list[list[PayoffExpr]]:
+        return [
+            [as_payoff(f"`{one}`", getattr(self, one, 0)) for one in row] for row in self.layout
+        ]
 
 
 @dataclass
-class CostBenefitMatrix(_NamedCells):
+class CostBenefitMatrix(_NamedPayoffs):
     """The mean payoff per row, from what each of the four results earns.
 
     Parameters
@@ -82,7 +96,7 @@ class CostBenefitMatrix(_NamedCells):
 
 
 @dataclass
-class LeadScoring(_NamedCells):
+class LeadScoring(_NamedPayoffs):
     """The mean payoff per lead, where only the leads that are called earn or cost anything.
 
     Parameters
@@ -109,7 +123,7 @@ class LeadScoring(_NamedCells):
 class SensitivityLowAlert(BinaryClassificationObjective):
     """The recall of alerts on a small share of the rows.
 
-    The share is a limit, so it becomes a cut on the probability when the policy is fitted.
+    The share is a constraint, which sets the threshold when the policy is fitted.
 
     Parameters
     ----------
@@ -138,20 +152,26 @@ class SensitivityLowAlert(BinaryClassificationObjective):
             )
 
     @property
-    def own_limits(self) -> tuple[Limit, ...]:
+    def own_constraints(self) -> tuple[Constraint, ...]:
         """The alert rate."""
-        return (Limit("max_share", float(self.alert_rate)),)
+        return (Constraint("max_share", float(self.alert_rate)),)
 
     def objective_function(
         self, y_true: Any, y_predicted: Any, X: Any = None, sample_weight: Any = None
     ) -> float:
         """Return the share of the positive rows that are alerted on, or NaN if there are none."""
         outcomes, flags = outcomes_and_flags(y_true, y_predicted, None)
-        weights = Cases.gather(None, outcomes, sample_weight).weights * outcomes
+        weights = Dataset.from_xy(None, outcomes, sample_weight).weights * outcomes
         return float(weights @ flags / weights.sum()) if weights.any() else np.nan
 
-    def tune_cut(self, statistic: Floats, probability: Floats, cases: Cases, limits: Any) -> float:
-        """Take the lowest cut that keeps the limits, as a further alert never lowers the recall."""
-        if self._user_wrote("objective_function"):
-            return super().tune_cut(statistic, probability, cases, limits)
-        return float(thresholds.cuts_of(statistic)[cuts_within(limits, statistic, cases)][0])
+    def tune_threshold(
+        self, statistic: Floats, probability: Floats, dataset: Dataset, constraints: Any
+    ) -> float:
+        """Take the lowest feasible threshold, as a further alert never lowers the recall."""
+        if overrides(self, SensitivityLowAlert.objective_function):
+            return super().tune_threshold(statistic, probability, dataset, constraints)
+        return float(
+            thresholds.candidate_thresholds(statistic)[
+                feasible_thresholds(constraints, statistic, dataset)
+            ][0]
+        )

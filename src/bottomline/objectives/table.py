@@ -6,16 +6,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from bottomline.data.cases import Cases
+from bottomline.data.dataset import Dataset
 from bottomline.data.labels import Label, Labels, as_labels, encode, place_of
 from bottomline.errors import InputError, hint, listing
-from bottomline.objectives.payoffs import Cell, Payoff, PayoffObjective, as_cell
+from bottomline.objectives.base import Objective
+from bottomline.objectives.payoffs import Payoff, PayoffMatrix, Scorer, as_payoff
 
 MOST_ACTIONS = 50
 
 
 @dataclass
-class PayoffTable(PayoffObjective):
+class PayoffTable(Objective):
     """The mean payoff per row, from what each action earns under each outcome.
 
     Parameters
@@ -58,18 +59,26 @@ class PayoffTable(PayoffObjective):
                 f"The payoff table has {len(self.table)} action(s). Give 2 to {MOST_ACTIONS}, "
                 "and one that earns nothing as {}."
             )
-        _refuse_twins([*self.table], "actions")
-        _refuse_twins(self._outcomes, "outcomes")
-        _ = self.cells
+        _check_distinct([*self.table], "actions")
+        _check_distinct(self._outcomes, "outcomes")
+        self.payoff_matrix()
 
-    @property
-    def cells(self) -> list[list[Cell]]:
-        """The payoff table, by action and outcome."""
+    def payoff_matrix(self) -> PayoffMatrix:
+        """Return the payoffs, by action and outcome."""
         outcomes = self._outcomes
-        return [
-            [as_cell(f"The payoff of {action!r} for {one!r}", row.get(one, 0)) for one in outcomes]
-            for action, row in self.table.items()
-        ]
+        return PayoffMatrix(
+            [
+                [
+                    as_payoff(f"The payoff of {action!r} for {one!r}", row.get(one, 0))
+                    for one in outcomes
+                ]
+                for action, row in self.table.items()
+            ]
+        )
+
+    def scorer(self, dataset: Dataset) -> Scorer:
+        """Prepare to score many sets of decisions on the same rows."""
+        return self.payoff_matrix().scorer(dataset, float(dataset.weights.sum()))
 
     def action_names(self, labels: Labels) -> tuple[Label, ...]:
         """Return the actions' names, in the order of their codes."""
@@ -79,15 +88,17 @@ class PayoffTable(PayoffObjective):
         """Read the labels off a target. The table names both, so either may be the positive one."""
         return Labels.find(y, positive, either_will_do=True)
 
-    def arranged(self, labels: Labels, cases: Cases | None, first: Label | None = None) -> Self:
+    def align_labels(
+        self, labels: Labels, dataset: Dataset | None, first: Label | None = None
+    ) -> Self:
         """Return the table in the spelling and order of the labels, its passing action first.
 
         Of two outcomes, an action passes a row if it earns most on the negative ones. That is seen
-        from ``cases``. Without any, ``first`` must name it.
+        from ``dataset``. Without any, ``first`` must name it.
         """
         rows = self._respelled(labels)
         if labels.positive is not None:
-            passing = first if cases is None else _passing(type(self)(rows), labels, cases)
+            passing = first if dataset is None else _passing(type(self)(rows), labels, dataset)
             if passing not in rows:
                 raise InputError(
                     "It takes rows to see which of these actions passes a row and which flags it. "
@@ -107,14 +118,14 @@ class PayoffTable(PayoffObjective):
         self.validate_inputs(y_true, y_predicted)
         outcomes = encode(as_labels(y_true), self._outcomes, "`y_true`")
         actions = encode(as_labels(y_predicted), [*self.table], "`y_predicted`")
-        return self.scorer(Cases.gather(X, outcomes, sample_weight))(actions, np.zeros(0))
+        return self.scorer(Dataset.from_xy(X, outcomes, sample_weight))(actions, np.zeros(0))
 
     @property
     def _outcomes(self) -> list[Label]:
         return [*dict.fromkeys(outcome for row in self.table.values() for outcome in row)]
 
     def _respelled(self, labels: Labels) -> dict[Any, dict[Label, Payoff]]:
-        """Return the table with every cell, and with whatever names a label spelt as that is."""
+        """Return the table with every payoff, and with whatever names a label spelt as that is."""
         outcomes = {name: place_of(name, labels.outcomes) for name in self._outcomes}
         if strangers := [name for name, place in outcomes.items() if place is None]:
             raise InputError(
@@ -140,12 +151,12 @@ class PayoffTable(PayoffObjective):
         return {label: rows[label] for label in labels.outcomes} if are_labels else rows
 
 
-def _passing(table: PayoffTable, labels: Labels, cases: Cases) -> Label:
-    """Return the action that earns most on the negative cases, and then least on the positive."""
-    money, actions = table.money(cases), tuple(table.table)
+def _passing(table: PayoffTable, labels: Labels, dataset: Dataset) -> Label:
+    """Return the action that earns most on the negative rows, and then least on the positive."""
+    money, actions = table.payoff_matrix().realized(dataset), tuple(table.table)
     if actions == labels.outcomes and money.min() >= 0:
         return actions[0]  # If errors pay best here, costs were typed as gains, which is refused.
-    on_negatives, on_positives = money[~cases.positive].sum(0), money[cases.positive].sum(0)
+    on_negatives, on_positives = money[~dataset.positive].sum(0), money[dataset.positive].sum(0)
     return actions[np.lexsort((on_positives, -on_negatives))[0]]
 
 
@@ -156,7 +167,7 @@ def _plain(name: Any) -> Label:
     return name
 
 
-def _refuse_twins(names: Sequence[Label], what: str) -> None:
+def _check_distinct(names: Sequence[Label], what: str) -> None:
     for place, name in enumerate(names):
         if (twin := place_of(name, names[:place])) is not None:
             raise InputError(

@@ -1,21 +1,113 @@
-"""Calling the functions that users write, whichever of the usual arguments they take."""
+"""The adapter for the functions that users write in EvalML's style. Nothing else calls them."""
 
 import inspect
 import traceback
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bottomline.data.frames import Flags, column_hint, refuse_gaps
+from bottomline.data.dataset import Dataset
+from bottomline.data.frames import Flags, Floats, Name, check_no_missing, column_hint
+from bottomline.data.labels import by_outcome
 from bottomline.errors import InputError, RowError
+from bottomline.objectives.payoffs import Scorer
 
 Run = Callable[[pd.DataFrame], object]
 
 
-def caller(function: Callable[..., Any], *names: str) -> Callable[..., Any]:
+@dataclass(frozen=True)
+class UserScore:
+    """The ``objective_function`` of the objective called ``name``."""
+
+    function: Callable[..., Any]
+    name: str
+    needs_proba: bool
+    may_be_empty: Collection[str]
+
+    def scorer(self, dataset: Dataset) -> Scorer:
+        """Prepare to score many sets of decisions on the same rows."""
+        weights = dataset.sample_weight
+        if (
+            weights is not None
+            and "sample_weight" not in inspect.signature(self.function).parameters
+        ):
+            raise InputError(
+                f"Rows have weights, which {self.name} would ignore. Give its objective_function "
+                "a `sample_weight` argument and use it."
+            )
+        call = _caller(self.function, "y_true", "y_predicted", "X")
+        return lambda flags, probability: float(
+            call(
+                y_true=pd.Series(dataset.positive),
+                y_predicted=pd.Series(probability[:, 1] if self.needs_proba else flags != 0),
+                X=dataset.frame.reset_index(drop=True),
+                y_train=None,
+                sample_weight=None if weights is None else pd.Series(weights),
+            )
+        )
+
+    def check(self, dataset: Dataset) -> None:
+        """Raise ``InputError`` if the rows lack a column or an amount that the function reads."""
+        rising = np.linspace(0.01, 0.99, len(dataset))
+
+        def score(positive: Floats, rows: pd.DataFrame) -> float:
+            return self.scorer(replace(dataset, frame=rows))(positive > 0.5, by_outcome(positive))
+
+        runs = [partial(score, rising), partial(score, 1 - rising)]  # Each row goes both ways.
+        _try_out(runs, dataset.frame, f"The objective_function of {self.name}", self.may_be_empty)
+
+
+@dataclass(frozen=True)
+class UserRule:
+    """The ``decision_function`` of the objective called ``name``."""
+
+    function: Callable[..., Any]
+    name: str
+    may_be_empty: Collection[str]
+
+    def decider(self, positive: Floats, frame: pd.DataFrame) -> Callable[[float], Flags]:
+        """Prepare to decide the same rows at many thresholds, given the positive probabilities."""
+        call, rows = _caller(self.function, "ypred_proba", "threshold", "X"), len(frame)
+        return lambda threshold: _as_decisions(
+            call(
+                ypred_proba=pd.Series(positive), threshold=threshold, X=frame.reset_index(drop=True)
+            ),
+            rows,
+        )
+
+    def check(self, frame: pd.DataFrame, threshold: float | None = None) -> None:
+        """Raise ``InputError`` if the function cannot decide these rows."""
+        at = default_threshold(self.function) if threshold is None else threshold
+        runs = [lambda rows: self.decider(np.linspace(0.01, 0.99, len(rows)), rows)(at)]
+        _try_out(runs, frame, f"The decision_function of {self.name}", self.may_be_empty)
+
+    def decides_without(self, frame: pd.DataFrame, names: Collection[Name]) -> bool:
+        """Say whether the function can decide these rows without the named columns."""
+        try:
+            self.check(frame.drop(columns=[*names]))
+        except InputError:
+            return False
+        return True
+
+
+def overrides(objective: object, method: Callable[..., Any]) -> bool:
+    """Say whether an objective's class has replaced this method."""
+    return getattr(type(objective), method.__name__) is not method
+
+
+def default_threshold(function: Callable[..., Any]) -> float:
+    """Return the default of a decision function's threshold, or else a half."""
+    declared = inspect.signature(function).parameters.get("threshold")
+    default = declared.default if declared else None
+    return float(default) if isinstance(default, int | float) else 0.5
+
+
+def _caller(function: Callable[..., Any], *names: str) -> Callable[..., Any]:
     """Wrap a function so that it gets those of the keyword arguments that it has a place for.
 
     ``names`` are the arguments that, if the function calls them otherwise, go by position.
@@ -41,12 +133,7 @@ def caller(function: Callable[..., Any], *names: str) -> Callable[..., Any]:
     return call
 
 
-def takes(function: Callable[..., Any], name: str) -> bool:
-    """Say whether a function names this argument."""
-    return name in inspect.signature(function).parameters
-
-
-def as_decisions(result: Any, rows: int) -> Flags:
+def _as_decisions(result: Any, rows: int) -> Flags:
     """Check what a ``decision_function`` returned, and make flags of it."""
     if isinstance(result, pd.Series) and result.index.dtype.kind == "i":
         result = result.sort_index()  # The function got rows 0, 1, 2... and may have sorted them.
@@ -56,11 +143,11 @@ def as_decisions(result: Any, rows: int) -> Flags:
     return values.astype(bool)
 
 
-def try_out(runs: Sequence[Run], frame: pd.DataFrame, what: str, exempt: Collection[str]) -> None:
+def _try_out(runs: Sequence[Run], frame: pd.DataFrame, what: str, exempt: Collection[str]) -> None:
     """Run a user's function on made-up decisions, and stop if it fails or reads empty amounts.
 
-    pandas sums over gaps in silence, which would give a wrong figure. The function reads a column
-    if any of ``runs`` turns out otherwise once that column has another name and other values.
+    pandas skips missing values in silence, which would give a wrong figure. The function reads a
+    column if any of ``runs`` turns out otherwise once it has another name and other values.
     """
     failure = _attempt(runs[0], frame)
     # Made-up decisions may well divide by zero.
@@ -83,9 +170,9 @@ def try_out(runs: Sequence[Run], frame: pd.DataFrame, what: str, exempt: Collect
 
     plain = outcomes(frame) if suspects else []
     if suspects and reads(suspects):
-        refuse_gaps(
+        check_no_missing(
             frame[next((name for name in suspects if reads([name])), suspects[0])],
-            f"{what} reads it: fill it in or, if your code deals with the gaps, "
+            f"{what} reads it: fill it in or, if your code deals with missing values, "
             "list the column in the class's `may_be_empty`.",
         )
 
@@ -100,7 +187,7 @@ def _attempt(run: Run, frame: pd.DataFrame) -> object:
 
 
 def _holds_numbers(values: pd.Series) -> bool:
-    """Go by the values, as a database gives amounts as Decimal and JSON gives gaps as None."""
+    """Go by the values, as a database gives amounts as Decimal and JSON gives NaN as None."""
     if values.dtype.kind != "O":
         return values.dtype.kind in "iuf"
     filled = values.dropna().head(100).astype("str")

@@ -7,15 +7,15 @@ from contextlib import contextmanager
 import pandas as pd
 
 from bottomline.data.frames import column
-from bottomline.decisions.terms import Terms
 from bottomline.errors import InputError
-from bottomline.evaluation.today import todays_actions
+from bottomline.evaluation.baselines import baseline_actions
 from bottomline.pipelines.parameters import (
     DataParameters,
     ObjectiveParameters,
     ReportParameters,
     SearchParameters,
 )
+from bottomline.policy.problem import DecisionProblem
 
 # The section of the parameters that each of the library's settings is in.
 SECTIONS = dict.fromkeys(
@@ -45,18 +45,17 @@ def check_table(
     """Raise ``InputError`` unless every row can be decided and scored."""
     scoring = objective.build()
     labels = scoring.labels_of(data.separate(table)[1], data.positive)
-    cases, _ = data.cases(table, labels)
-    terms = Terms.settle(
+    dataset, _ = data.dataset(table, labels)
+    problem = DecisionProblem.validate(
         scoring,
         labels,
-        cases,
+        dataset,
         limits=search.limits,
         known_after=data.known_after,
         decision=search.decision,
-        confirmed=data.confirmed,
     )
     if data.baseline is not None:
-        todays_actions(data.baseline, terms, cases.frame)
+        baseline_actions(data.baseline, problem, dataset.frame)
 
 
 def check_segments(table: pd.DataFrame, data: DataParameters, report: ReportParameters) -> None:

@@ -11,11 +11,11 @@ from kedro.framework.hooks import hook_impl
 from kedro.io import DataCatalog
 from kedro.pipeline import Pipeline
 
+from bottomline.deploy.monitoring import scoring_sentences
 from bottomline.errors import InputError
 from bottomline.pipelines import tracking
 from bottomline.pipelines.parameters import Parameters, check_parameters
 from bottomline.report import findings, wording
-from bottomline.report.monitoring import scoring_sentences
 
 RESULTS = ("report", "policy", "summary", "ledger", "trials", "decisions")
 

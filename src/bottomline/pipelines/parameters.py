@@ -1,12 +1,11 @@
 """What the parameter files may hold."""
 
-from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
 import pandas as pd
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
-from bottomline.data.cases import Cases
+from bottomline.data.dataset import Dataset
 from bottomline.data.examples import EXAMPLES
 from bottomline.data.frames import Floats, amounts, column
 from bottomline.data.labels import Label, Labels
@@ -14,14 +13,14 @@ from bottomline.data.numerals import Decimal
 from bottomline.data.reading import TableFile
 from bottomline.data.roles import Roles
 from bottomline.data.schema import set_formats
-from bottomline.decisions.rules import Decision
+from bottomline.deploy.batch import MOST_ERRORS
 from bottomline.errors import InputError, hint
-from bottomline.evaluation.batch import MOST_ERRORS
-from bottomline.evaluation.today import baseline_column
+from bottomline.evaluation.baselines import baseline_column
 from bottomline.models.learners import BUILT_IN, built_in
 from bottomline.objectives import Objective
 from bottomline.objectives.formulas import Formula
 from bottomline.objectives.registry import build_objective
+from bottomline.policy.rules import Decision
 from bottomline.search.bayes_search import BayesSearchCV
 from bottomline.search.spaces import space_for
 from bottomline.search.yaml_spaces import parse_space
@@ -89,15 +88,17 @@ class DataParameters(_Section):
         """The columns that stay as they were typed."""
         return [*self.text, *filter(None, [self.id, self.group])]
 
-    def cases(self, table: pd.DataFrame, labels: Labels, gap: Any = None) -> tuple[Cases, Roles]:
+    def dataset(
+        self, table: pd.DataFrame, labels: Labels, gap: Any = None
+    ) -> tuple[Dataset, Roles]:
         """Return a table's rows with their times and groups, and the roles that those go by."""
         X, y, weights = self.separate(table)
         hidden, confirmed = tuple(self.unseen(table)), tuple(self.confirmed)
         roles = Roles(hidden, confirmed, id=self.id, group=self.group, time=self.time)
         roles.check(X)
-        cases = Cases.gather(X, labels.encode(y), weights)
-        roles = roles.with_inferred_time(X, cases.outcomes)
-        return replace(cases, order=roles.order(X, cases.outcomes, gap=gap)), roles
+        dataset = Dataset.from_xy(X, labels.encode(y), weights)
+        roles = roles.with_inferred_time(X, dataset.outcomes)
+        return dataset.with_roles(roles, gap=gap), roles
 
     def unseen(self, table: pd.DataFrame) -> list[str]:
         """Return the columns, other than the target, that no model sees."""
@@ -179,7 +180,7 @@ class SearchParameters(_Section):
         space_for(None, spaces, self.models)
         return self
 
-    def terms(self) -> dict[str, Any]:
+    def problem(self) -> dict[str, Any]:
         """Return the keys that shape the policy's rule, and not only the search for its models."""
         return self.model_dump(include={"decision", "limits"})
 

@@ -8,10 +8,11 @@ from typing import Any
 
 import pandas as pd
 
-from bottomline.decisions.policy import Policy
 from bottomline.errors import InputError
 from bottomline.objectives.registry import BUILT_IN
 from bottomline.pipelines.parameters import DataParameters, ObjectiveParameters, SearchParameters
+from bottomline.policy.metadata import RunRecord
+from bottomline.policy.policy import Policy
 
 REPRICE = "Pass the `--params` that made them, or run the repricing pipeline."
 
@@ -23,30 +24,27 @@ def code_digest(objective: ObjectiveParameters) -> str | None:
     return sha256(Path(inspect.getfile(type(objective.build()))).read_bytes()).hexdigest()
 
 
-def run_of(policy: Policy) -> dict[str, Any]:
+def run_of(policy: Policy) -> RunRecord:
     """Return what the run that made a policy noted of its rows, parameters and search."""
-    if "run" not in policy.record:
+    if policy.metadata.run is None:
         raise InputError(
             "This policy was not made by a run, so it cannot be checked against the parameters. "
             + rerun_from("search")
         )
-    return dict(policy.record["run"])
+    return policy.metadata.run
 
 
 def require_same_terms(
-    policy: Policy,
-    data: DataParameters,
-    objective: ObjectiveParameters,
-    search: SearchParameters,
+    policy: Policy, data: DataParameters, objective: ObjectiveParameters, search: SearchParameters
 ) -> None:
     """Stop if the policy was made for another objective, other limits or another rule."""
     record = run_of(policy)
-    recorded, terms = record["configuration"], search.terms()
+    recorded, problem = record.configuration, search.problem()
     late = {"known_after": recorded["data"]["known_after"]}
     require_unchanged("data", late, {"known_after": data.known_after}, REPRICE)
     require_unchanged("objective", recorded["objective"], objective.model_dump(), REPRICE)
-    require_unchanged("search", {key: recorded["search"][key] for key in terms}, terms, REPRICE)
-    if record["objective_code"] != code_digest(objective):
+    require_unchanged("search", {key: recorded["search"][key] for key in problem}, problem, REPRICE)
+    if record.objective_code != code_digest(objective):
         raise InputError(
             f"The module of {objective.type} has changed since the policy was made. {REPRICE}"
         )
@@ -59,9 +57,9 @@ def require_same_rows(record: dict[str, Any], data: DataParameters) -> None:
     require_unchanged("data", record["data"], data.model_dump() | free, rerun_from("ingestion"))
 
 
-def require_same_split(record: dict[str, Any], rows: dict[str, Any]) -> None:
+def require_same_split(record: RunRecord, rows: dict[str, Any]) -> None:
     """Stop if the stored test rows are not those that the search was kept from."""
-    if rows != record["rows"]:
+    if rows != record.rows:
         raise InputError(
             "The rows have changed since the policy was made, so it may have been trained on "
             f"these test rows. {rerun_from('search')}"
@@ -70,7 +68,9 @@ def require_same_split(record: dict[str, Any], rows: dict[str, Any]) -> None:
 
 def require_same_features(policy: Policy, data: DataParameters, table: pd.DataFrame) -> None:
     """Stop if the policy's models learned from a column that they are now not to see."""
-    if learned := [name for name in data.unseen(table) if name in policy.preparation.seen]:
+    if learned := [
+        name for name in data.unseen(table) if name in policy.predictor.features.input_names
+    ]:
         raise InputError(
             f"The policy's models learned from {learned[0]!r}, which `data` now keeps from them. "
             + rerun_from("search")

@@ -21,11 +21,11 @@ from kedro_datasets import text as kedro_text
 from kedro_datasets._typing import PlotlyPreview
 
 from bottomline.data.files import replacing
-from bottomline.decisions.folder import DESCRIPTION
-from bottomline.decisions.policy import Policy, load_policy
 from bottomline.objectives import Objective
 from bottomline.pipelines.datasets import Place, path_of
 from bottomline.pipelines.parameters import ObjectiveParameters
+from bottomline.policy.folder import DESCRIPTION
+from bottomline.policy.policy import Policy, load_policy
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 # Such as a telephone number, which cannot run as a formula.
@@ -135,7 +135,7 @@ class PolicyDataset(AbstractDataset[Policy, Policy]):
     def save(self, data: Policy) -> None:
         """Write the policy, under the name of this run."""
         if self._history:
-            data = replace(data, record=data.record | {"name": self._history.name})
+            data = replace(data, metadata=replace(data.metadata, name=self._history.name))
             data.save(Path(self._history, self._filepath.name))
         data.save(self._filepath)
 

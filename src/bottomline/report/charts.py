@@ -1,8 +1,9 @@
 """What each chart shows. The page and Kedro-Viz both draw these."""
 
 from collections.abc import Sequence
+from html import escape
 from itertools import accumulate
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from bottomline.evaluation.breakdown import CLOSE_UP
 from bottomline.report.wording import Summary, cost_name, outcome_name, way, yardstick
@@ -11,6 +12,14 @@ from bottomline.report.wording import Summary, cost_name, outcome_name, way, yar
 MOST_SERIES = 6
 # A loss is drawn up to so many times the best gain.
 DEEPEST = 2
+STYLES: dict[str, dict[str, Any]] = {
+    "line": {"mode": "lines"},
+    "dots": {"mode": "markers"},
+    "joined": {"mode": "lines+markers"},
+    "guide": {"mode": "lines", "line": {"dash": "dot", "color": "grey"}},
+    "mark": {"mode": "markers", "marker": {"size": 12}},
+}
+FORMATS = {"share": "~%", "change": "+~%"}
 
 
 class Axis(NamedTuple):
@@ -177,3 +186,25 @@ def _search(summary: Summary) -> Chart:
         Axis(f"Out-of-fold score (optimistic; {'higher' if higher else 'lower'} is better)"),
         [*series, Series("Best so far", *steps, "guide")],
     )
+
+
+def as_plotly(chart: Chart | None) -> dict[str, Any]:
+    """Return a figure. Without a chart, it says that there is none."""
+    if chart is None:
+        return {"data": [], "layout": {"title": {"text": "This chart does not apply to this run"}}}
+    traces = [
+        {"type": "scatter", "name": _text(one.name), "x": [*one.x], "y": [*one.y]}
+        | STYLES[one.style]
+        for one in chart.series
+    ]
+    axes = {"xaxis": _axis(chart.x), "yaxis": _axis(chart.y)}
+    return {"data": traces, "layout": {"title": {"text": chart.title}, **axes}}
+
+
+def _axis(axis: Axis) -> dict[str, Any]:
+    return {"title": {"text": _text(axis.title)}, "tickformat": FORMATS.get(axis.unit, "")}
+
+
+def _text(words: str) -> str:
+    """Keep Plotly from reading tags and links in a label."""
+    return escape(words, quote=False)

@@ -1,32 +1,23 @@
 """``evaluate``: the evaluation and its report as one call."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from html import escape
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from sklearn.utils.validation import check_is_fitted
+from sklearn.pipeline import Pipeline
 
-from bottomline.data.cases import Cases
 from bottomline.data.files import replacing
-from bottomline.data.frames import Name, as_names, digest_of
-from bottomline.data.ordering import Order
-from bottomline.decisions.policy import Policy
-from bottomline.decisions.statuses import DECIDED, filter_statuses
-from bottomline.errors import InputError, listing
-from bottomline.evaluation.description import describe_policy
-from bottomline.evaluation.evaluating import evaluate_cases, roles_for
-from bottomline.evaluation.today import baseline_columns
+from bottomline.data.frames import Name, as_names
+from bottomline.errors import InputError
+from bottomline.evaluation.evaluate import EvaluationOptions, summarize
+from bottomline.policy.policy import Policy
 from bottomline.report import findings, wording
 from bottomline.report.page import render_page
-from bottomline.search.account import account_of
 from bottomline.search.bayes_search import BayesSearchCV
-from bottomline.search.recording import plain
-from bottomline.versions import versions
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -74,7 +65,7 @@ class Report:
 
 
 def evaluate(
-    model: BayesSearchCV | Policy,
+    model: BayesSearchCV | Policy | Pipeline,
     X: Any,
     y: Any,
     sample_weight: Any = None,
@@ -90,14 +81,15 @@ def evaluate(
 
     Parameters
     ----------
-    model : BayesSearchCV or Policy
-        Given a fitted search, the report also tells of its trials and its training rows.
+    model : BayesSearchCV, Policy or Pipeline
+        Given a fitted search, the report also tells of its trials and its training rows. A
+        scikit-learn ``Pipeline`` must end in a search.
     X, y, sample_weight
         Rows that the search never saw: no gain is claimed on any that it did. ``X`` includes the
         columns in ``known_after``.
-    baseline : str or dict, optional
-        Today's rule: the name of a column of decisions, a formula that holds where a row is
-        flagged, or ``{action: formula}``.
+    baseline : str, dict, Policy or fitted model, optional
+        How rows are decided now: the name of a column of decisions, a formula that holds where a
+        row is flagged, ``{action: formula}``, another policy, or a model, by its ``predict``.
     currency : str, optional
         A symbol or a code for the payoffs' unit, such as "$" or "EUR".
     segments : list of column names, optional
@@ -127,59 +119,6 @@ def evaluate(
     """
     if currency is not None and not isinstance(currency, str):
         raise InputError(f"`currency` is {currency!r}. Give a symbol or a code, such as 'EUR'.")
-    policy, trained_on, made = _origins(model)
-    by, group = as_names(segments), as_names(groups) if np.isscalar(groups) else ()
-    named = [*by, *group, *as_names(time), *baseline_columns(baseline)]
-    cases = policy.cases(X, y, sample_weight, also=named)
-    roles = roles_for(policy, cases.frame, groups, time)
-    cases = replace(
-        cases, order=roles.order(cases.frame, cases.outcomes, None if group else groups)
-    )
-    cases, filtered_out = _within_filter(policy, cases)
-    policy.objective.check_rows(cases)
-    if training is not None:
-        trained_on = policy.cases(*training)
-        if policy.roles.group in trained_on.frame:
-            trained_on = replace(
-                trained_on, order=Order.of(None, trained_on.frame[policy.roles.group], None)
-            )
-    ledger, figures = evaluate_cases(policy, cases, trained_on, roles.time, baseline, by)
-    data = {"target": plain(getattr(y, "name", None)), "positive": policy.labels.positive}
-    data |= {"source": None, "test_source": None, "filtered_out": filtered_out}
-    data |= {"time": roles.time, "time_inferred": roles.time_inferred, "group": roles.group}
-    data |= {"test_sha256": digest_of(cases.frame, cases.outcomes, cases.weights)}
-    summary = {"data": data, "currency": currency, "test": figures, **describe_policy(policy)}
-    made_with = {"search": policy.record.get("versions"), "evaluation": dict(versions())}
-    return Report(
-        summary | made | {"seed": policy.record.get("seed"), "versions": made_with}, ledger
-    )
-
-
-def _within_filter(policy: Policy, cases: Cases) -> tuple[Cases, dict[str, Any] | None]:
-    """Leave out the rows that the policy does not decide, and count them."""
-    kept = (filter_statuses(cases.frame, policy.schema.filter) == DECIDED).to_numpy()
-    if kept.all():
-        return cases, None
-    if not kept.any():
-        raise InputError(f"No row meets the policy's filter, {listing(policy.schema.filter)}.")
-    counts = np.bincount(cases.outcomes[~kept], minlength=len(policy.labels.classes)).tolist()
-    outcomes = dict(zip(map(str, policy.labels.outcomes), counts, strict=True))
-    return cases.take(np.flatnonzero(kept)), {"rows": sum(counts), "outcomes": outcomes}
-
-
-def _origins(model: Any) -> tuple[Policy, Cases | None, dict[str, Any]]:
-    """Return the policy, its training rows, and what is known of the search that made it."""
-    if isinstance(model, Policy):
-        run = model.record.get("run", {})
-        return model, None, {key: run.get(key) for key in ("search", "configuration")}
-    if not isinstance(model, BayesSearchCV):
-        raise InputError(
-            f"A {type(model).__name__} cannot be evaluated. Pass a BayesSearchCV or its policy."
-        )
-    check_is_fitted(model)
-    arguments = model.get_params(deep=False)
-    if not isinstance(model.cv, int) and not hasattr(model.cv, "split"):
-        arguments["cv"] = f"{model.n_splits_} given splits"
-    given = {name: value for name, value in arguments.items() if name not in ("trials", "verbose")}
-    made = {"search": account_of(model.cv_results_, model.estimator), "configuration": plain(given)}
-    return model.policy_, model.training_rows_, made
+    options = EvaluationOptions(baseline, as_names(segments), groups, time, training)
+    summary, ledger = summarize(model, X, y, sample_weight, options)
+    return Report(summary | {"currency": currency}, ledger)

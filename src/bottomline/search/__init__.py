@@ -1,1 +1,1 @@
-"""The search: spaces, ask and tell, fold runs, racing, the journal, and ``BayesSearchCV``."""
+"""The search: spaces, scheduling, pruning, the journal, the workers, and ``BayesSearchCV``."""

@@ -4,7 +4,7 @@ import copy
 import math
 import time
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import closing
+from dataclasses import fields
 from numbers import Integral, Real
 from os import PathLike
 from typing import Any, Self
@@ -17,36 +17,33 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from bottomline.data.cases import Cases
-from bottomline.data.frames import Floats, Name, as_frame, as_names, column
+from bottomline.data.dataset import Dataset
+from bottomline.data.frames import Floats, Name
 from bottomline.data.labels import Label
-from bottomline.data.roles import Roles
-from bottomline.data.schema import set_formats
-from bottomline.data.splitting import make_folds
-from bottomline.decisions.finishing import final_rule
-from bottomline.decisions.out_of_fold import OutOfFold
-from bottomline.decisions.plausibility import check_leaks
-from bottomline.decisions.policy import Policy
-from bottomline.decisions.rules import Decision
-from bottomline.decisions.terms import Terms
-from bottomline.decisions.training_summary import TrainingSummary
 from bottomline.errors import InputError
-from bottomline.models.learners import Learner, unfitted_copy
-from bottomline.models.recency import recency_weights
-from bottomline.objectives import Objective
+from bottomline.models.learners import unfitted_copy
 from bottomline.objectives.registry import as_objective
-from bottomline.search.blending import Blender
-from bottomline.search.clock import Clock
-from bottomline.search.interrupts import deferring_ctrl_c
-from bottomline.search.judging import Judge
-from bottomline.search.running import Plan, preparation_of_format_1, run_search, workers_for
+from bottomline.policy.explanations import permutation_importances
+from bottomline.policy.out_of_fold import OutOfFoldPredictions
+from bottomline.policy.policy import reader_of
+from bottomline.policy.rules import Decision
+from bottomline.policy.training_data import DataOptions, TrainingData
+from bottomline.search.running import SearchConfig, run_search
 from bottomline.search.spaces import space_for
 from bottomline.search.study import algorithm
-from bottomline.search.training import Trainer
-from bottomline.search.training_data import TrainingData
-from bottomline.search.trials import tabulate
 from bottomline.search.warm_start import seed_of
-from bottomline.versions import versions
+
+AS_GIVEN = (
+    "cv",
+    "n_iter",
+    "timeout",
+    "lag",
+    "journal",
+    "max_models",
+    "n_jobs",
+    "scheduler",
+    "verbose",
+)
 
 
 class BayesSearchCV(ClassifierMixin, BaseEstimator):
@@ -55,7 +52,8 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
     Parameters
     ----------
     estimator : classifier with ``predict_proba``, optional
-        It keeps the settings that the space does not name. With none, ``models`` are blended.
+        It keeps the settings that the space does not name. With none, the best trials of the
+        built-in ``models`` are combined into an ensemble.
     param_distributions : dict, optional
         Settings as ``hp`` expressions or constants. With no estimator: one such dict for all the
         boosters, or ``{model: dict}``. A model that is given no space gets its default one.
@@ -111,13 +109,13 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
     gap : float or str, optional
         How long a label takes to be known, in days or as text such as "12h" if ``time`` is dates.
     known_after : list of column names, optional
-        Columns that price a result but come too late to decide by, such as a claim's size. The
-        rule uses an estimate of each payoff that reads one, and new rows need not have them.
+        Columns that a payoff reads but that come too late to decide by, such as a claim's size.
+        The rule uses an estimate of each such payoff, and new rows need not have the columns.
     decision : {"auto", "expected_value", "threshold", "objective"}, default "auto"
         The rule that turns probabilities into decisions.
     limits : dict, optional
         Some of ``{"max_share": {action: 0.02}, "min_precision": 0.5, "min_recall": 0.9}``. Every
-        trial is scored within them, and the policy keeps them by prices that are fixed at fit.
+        trial is scored within them, and the policy meets these constraints by shadow prices.
     verbose : bool, default True
         Whether to show a progress bar.
 
@@ -126,7 +124,7 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
     policy_ : Policy
         Decides new rows, and can be saved.
     best_estimator_ : estimator
-        The refitted clone of ``estimator``, or the blend of built-in models. It takes
+        The refitted clone of ``estimator``, or the ensemble of built-in models. It takes
         ``policy_.prepare(X)``, and knows nothing of calibration or money.
     best_params_, best_hyperparameters_ : dict
         The best trial's settings, with ``model`` if it is a built-in one.
@@ -145,6 +143,9 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
     trials_ : hyperopt.Trials
         All the trials, to pass as ``trials`` to go on. It holds the leading trials' models, so a
         pickled search is larger than a saved policy.
+    feature_importances_ : ndarray
+        For each column of ``X``, its share of how far the probabilities move when one column is
+        shuffled, on 500 training rows. It is worked out on request, and a pickled search lacks it.
     classes_, n_features_in_, feature_names_in_, n_splits_
         As in scikit-learn.
 
@@ -224,73 +225,22 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Search, and build the policy. All input is checked before any model is trained."""
-        self._check_numbers()
-        ends_at = time.monotonic() + (self.timeout or math.inf)
-        seed = self._seed()
-        objective = as_objective(self.scoring, self.weights_matrix)
-        space = space_for(self.estimator, self.param_distributions, self.models)
-        algo = algorithm(self.algo)
-        plan = Plan(self.n_iter, self.timeout, algo, self.lag, self.trials, self.journal)
-
-        learner = space.learners[0]  # The built-in learners all take the same columns.
-        data = self._read(X, y, sample_weight, groups, objective, learner)
-        cases, labels, roles = data.cases, data.labels, data.roles
-        terms = Terms.settle(
-            objective,
-            labels,
-            cases,
-            limits=self.limits,
-            known_after=as_names(self.known_after),
-            decision=self.decision,
-            confirmed=roles.confirmed,
-        )
-        folds = make_folds(self.cv, cases, cases.order, seed, time_inferred=roles.time_inferred)
-        preparation = data.preparation(learner)
-        doubted = [name for name in preparation.seen if name not in roles.confirmed]
-        leaks = check_leaks(cases, doubted, labels, data.target)
-
-        judge = Judge(terms, cases, folds, preparation.seen)
-        preparation = preparation_of_format_1(plan, data, judge, space, folds, seed) or preparation
-        trainer = Trainer.prepare(data, preparation, learner, folds, seed)
-        blender = Blender(space, trainer, labels, self.max_models)
-        training = TrainingSummary.of(cases, roles, preparation, leaks)
-        workers = workers_for(trainer, self.n_jobs, self.scheduler)
-        with deferring_ctrl_c() as interrupts:
-            with closing(workers):
-                clock = Clock(ends_at, interrupts, judge, blender)
-                found = run_search(plan, clock, workers, verbose=self.verbose)
-            blended = blender.blend(found.shortlist, found.judge)
-
-        estimator, blend, verdict, weights = blended
-        pool, probability, calibration = found.judge.pool, verdict.probability, verdict.calibration
-        rule = verdict.rule
-        if (recency := recency_weights(cases)) is not None:
-            recent = pool.cases.weights * recency[pool.rows]
-            calibration = calibration.levelled(verdict.raw, pool.cases.outcomes, recent)
-            probability, rule = calibration.apply(verdict.raw), None
-        finish = final_rule(pool, probability, calibration, training.base_rates, rule)
-        self._out_of_fold = OutOfFold(cases, pool.rows, found.judge.fold_numbers, probability)
-        self.rule_comparison_ = finish.comparison
-        self.policy_ = Policy(
-            data.schema,
-            preparation,
-            blend,
-            calibration,
-            terms,
-            finish.rule,
-            pool.estimates,
-            self._out_of_fold.stamp,
-            roles,
-            training,
-            {"seed": seed, "versions": dict(versions()), "validation": finish.validation},
-        )
-        self.best_estimator_ = estimator
-        self.best_params_, self.best_score_ = dict(found.best.params), -found.best.loss
-        self.cv_results_ = tabulate(found.trials, weights)
-        self.trials_ = found.history
-        self.classes_ = blend.classes_
-        self.n_features_in_ = cases.frame.shape[1]
-        self.n_splits_ = found.judge.n_folds
+        config, objective = self._config(), as_objective(self.scoring, self.weights_matrix)
+        options = DataOptions(**{one.name: getattr(self, one.name) for one in fields(DataOptions)})
+        # The built-in learners all take the same columns.
+        verbatim = config.space.learners[0].input_spec.text == "as_is"
+        data = TrainingData.read(X, y, sample_weight, groups, objective, options, verbatim=verbatim)
+        result = run_search(data, config)
+        self.policy_, self._out_of_fold = result.policy, result.out_of_fold
+        self.best_estimator_ = result.estimator
+        self.best_params_, self.best_score_ = dict(result.best.params), -result.best.loss
+        self.cv_results_, self.trials_ = result.table, result.history
+        validation = result.policy.metadata.validation
+        compared = validation and validation.comparison
+        self.rule_comparison_ = pd.DataFrame(compared) if compared else None
+        self.classes_ = result.policy.blend.classes_
+        self.n_features_in_ = data.dataset.frame.shape[1]
+        self.n_splits_ = result.n_folds
         return self
 
     def predict(self, X: Any) -> NDArray[Any]:
@@ -306,26 +256,23 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Score the policy by ``scoring``. A cost is negated, so that greater is better."""
         check_is_fitted(self)
-        objective, cases = self.policy_.objective, self.policy_.cases(X, y, sample_weight)
-        objective.check_rows(cases)
-        probability, actions = self.policy_.assess(cases.frame)
-        return -objective.loss(objective.scorer(cases)(actions, probability))
+        policy, objective = self.policy_, self.policy_.objective
+        dataset = reader_of(policy).dataset(X, y, sample_weight)
+        objective.check_rows(dataset)
+        prediction = policy.problem.predict(policy.predictor, dataset.frame)
+        actions = policy.rule.apply(objective, prediction)
+        return -objective.loss(objective.scorer(dataset)(actions, prediction.probability))
 
     @property
     def out_of_fold_(self) -> pd.DataFrame:
         """The table that ``Policy.reprice`` tunes on."""
-        if "_out_of_fold" not in vars(self):
-            raise AttributeError(
-                "Only a search that was fitted here has `out_of_fold_`, as a pickled one holds no "
-                "training rows. Save the table itself, for example with to_parquet."
-            )
-        return self._out_of_fold.table(self.policy_.labels)
+        return self._with_rows("out_of_fold_").table(self.policy_.problem.labels)
 
     @property
-    def training_rows_(self) -> Cases | None:
-        """The rows that ``evaluate`` checks the test rows against. A pickled search has none."""
-        check_is_fitted(self)
-        return self._out_of_fold.cases if "_out_of_fold" in vars(self) else None
+    def feature_importances_(self) -> Floats:
+        """Each input column's share of how far the probabilities move when one is shuffled."""
+        dataset = self._with_rows("feature_importances_").dataset
+        return permutation_importances(self.policy_.predictor, dataset)
 
     @property
     def min_loss(self) -> float:
@@ -340,30 +287,29 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
     @property
     def feature_names_in_(self) -> NDArray[Any]:
         """The names of the columns seen in ``fit``, if they were all text."""
-        names = self.policy_.preparation.columns
+        names = self.policy_.predictor.features.columns
         if not all(isinstance(name, str) for name in names):
             raise AttributeError("The search was fitted on columns without names.")
         return np.array(names, dtype=object)
 
-    def _read(
-        self, X: Any, y: Any, weights: Any, groups: Any, objective: Objective, learner: Learner
-    ) -> TrainingData:
-        frame, late = as_frame(X), as_names(self.known_after)
-        for name in late:
-            column(frame, name, "`known_after`")
-        id, time = (next(iter(as_names(name)), None) for name in (self.id, self.time))
-        return TrainingData.read(
-            frame,
-            y,
-            weights,
-            groups,
-            objective=objective,
-            learner=learner,
-            roles=Roles(as_names(self.ignore) + late, as_names(self.confirmed), id=id, time=time),
-            positive=self.positive,
-            gap=self.gap,
-            formats=set_formats(self.decimal, self.day_first),
-            text=as_names(self.text),
+    def _with_rows(self, attribute: str) -> OutOfFoldPredictions:
+        check_is_fitted(self)
+        if "_out_of_fold" not in vars(self):
+            raise AttributeError(
+                f"Only a search that was fitted here has `{attribute}`, as a pickled one holds no "
+                "training rows. Save that attribute itself before you pickle the search."
+            )
+        return self._out_of_fold
+
+    def _config(self) -> SearchConfig:
+        self._check_numbers()
+        return SearchConfig(
+            ends_at=time.monotonic() + (self.timeout or math.inf),
+            seed=self._seed(),
+            space=space_for(self.estimator, self.param_distributions, self.models),
+            algo=algorithm(self.algo),
+            warm_start=self.trials,
+            **{name: getattr(self, name) for name in AS_GIVEN},
         )
 
     def _seed(self) -> int:
@@ -406,3 +352,8 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = True
         return tags
+
+
+def training_rows_of(search: BayesSearchCV) -> Dataset | None:
+    """Return the rows that a search was fitted on. A pickled search has none."""
+    return search._out_of_fold.dataset if "_out_of_fold" in vars(search) else None

@@ -13,7 +13,7 @@ from distributed import Client, KilledWorker
 
 from bottomline.errors import InputError
 from bottomline.search.training import FoldFit, Trainer, TrialError
-from bottomline.search.workers import RemoteWorkers, WorkerLostError, carry_out
+from bottomline.search.workers import RemoteWorkers, WorkerLostError, run_job
 
 SECONDS_FOR_A_WORKER = 60
 
@@ -63,7 +63,7 @@ class Cluster(RemoteWorkers):
                 future.cancel()
         return sum(self._threads.values())
 
-    def _submit(self, order: bytes) -> Any:
+    def _submit(self, message: bytes) -> Any:
         jobs = Counter(self._worker_of.values())
         worker = min(self._threads, key=lambda worker: jobs[worker] - self._threads[worker])
         try:
@@ -76,7 +76,7 @@ class Cluster(RemoteWorkers):
             future.cancel()
         else:
             rows = self._rows_on[worker]
-            future = self._client.submit(carry_out, rows, order, workers=[worker], pure=False)
+            future = self._client.submit(run_job, rows, message, workers=[worker], pure=False)
         self._worker_of[future] = worker
         return future
 

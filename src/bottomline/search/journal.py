@@ -30,7 +30,7 @@ from bottomline.search.trials import Predictions, Result, State, Trial
 FORMAT_VERSION = 2
 LINES = "trials.jsonl"
 OUR_FILE = re.compile(r"[0-9a-f]{16}\.npz")
-STORED_STATES = {State.COMPLETE: "complete", State.DROPPED: "dropped", State.FAILED: "failed"}
+STORED_STATES = {State.COMPLETE: "complete", State.PRUNED: "dropped", State.FAILED: "failed"}
 
 # Says whether today's code gives a trial's stored predictions.
 Reproduces = Callable[[Result], bool]
@@ -98,7 +98,7 @@ class Journal:
             "point": trial.point,
             "loss": _as_json(trial.loss),
             "details": {name: _as_json(value) for name, value in trial.details.items()},
-            "work": trial.work,
+            "work": trial.cost,
             "time": trial.time,
             "error": trial.error,
         }
@@ -125,7 +125,7 @@ class Journal:
     def _store(self, predictions: Predictions) -> str:
         file = BytesIO()
         models = [np.frombuffer(model, dtype=np.uint8) for model in predictions.models]
-        np.savez(file, predictions.probability, *models)
+        np.savez(file, predictions.stored, *models)
         name = _name_for(file.getvalue())
         with replacing(self._folder / name) as draft:
             draft.write_bytes(file.getvalue())

@@ -17,7 +17,7 @@ from typing import IO, Any, cast
 import cloudpickle
 
 from bottomline.search.training import FoldFit, Trainer, TrialError
-from bottomline.search.workers import RemoteWorkers, WorkerLostError, carry_out
+from bottomline.search.workers import RemoteWorkers, WorkerLostError, run_job
 
 THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "LOKY_MAX_CPU_COUNT")
 
@@ -45,22 +45,22 @@ class Processes(RemoteWorkers):
     def _capacity(self) -> int:
         return self._count
 
-    def _submit(self, order: bytes) -> Any:
-        return self._threads.submit(self._ask, order)
+    def _submit(self, message: bytes) -> Any:
+        return self._threads.submit(self._ask, message)
 
     def _result(self, future: Any) -> FoldFit | TrialError:
         return future.result()
 
-    def _ask(self, order: bytes) -> FoldFit | TrialError:
+    def _ask(self, message: bytes) -> FoldFit | TrialError:
         thread = threading.get_ident()
-        messages: list[Any] = [order]
+        messages: list[Any] = [message]
         with self._starting:
             if self._closed:
                 raise WorkerLostError
             if thread in self._workers and self._workers[thread].poll() is not None:
                 _reap(self._workers.pop(thread))  # It was killed while idle: no job is to blame.
             if thread not in self._workers:
-                self._workers[thread], messages = _launch(), [self._trainer, order]
+                self._workers[thread], messages = _launch(), [self._trainer, message]
         worker = self._workers[thread]
         try:
             for message in messages:
@@ -74,12 +74,12 @@ class Processes(RemoteWorkers):
 
 def serve() -> None:
     """Be a worker: read the trainer, then answer each order until the pipe closes."""
-    orders, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    messages, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What a learner prints must not get into the answers.
-    with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError), orders, answers:
-        trainer = pickle.load(orders)
+    with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError), messages, answers:
+        trainer = pickle.load(messages)
         while True:
-            _send(carry_out(trainer, pickle.load(orders)), answers)
+            _send(run_job(trainer, pickle.load(messages)), answers)
 
 
 def _launch() -> "subprocess.Popen[bytes]":

@@ -1,61 +1,133 @@
-"""Setting a search going: its workers, its journal and its progress bar."""
+"""A search from start to finish: its folds, workers, journal and progress bar, then its policy."""
 
+import sys
+import time
 from contextlib import closing, suppress
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from hyperopt import Trials
 from joblib import cpu_count
 from threadpoolctl import threadpool_limits
+from tqdm import tqdm
 
 from bottomline.data.splitting import Fold
 from bottomline.errors import InputError
-from bottomline.models.preparation import Preparation
-from bottomline.search.clock import Clock
-from bottomline.search.digests import digest
-from bottomline.search.fingerprint import code_fingerprint, fingerprint
+from bottomline.features.pipeline import FeaturePipeline
+from bottomline.policy.metadata import TrainingSummary
+from bottomline.policy.out_of_fold import OutOfFoldPredictions
+from bottomline.policy.policy import Policy
+from bottomline.policy.training_data import TrainingData
+from bottomline.search.fingerprint import code_fingerprint, digest, fingerprint
 from bottomline.search.journal import Journal, holds_format_1
-from bottomline.search.judging import Judge
-from bottomline.search.loop import Loop
+from bottomline.search.leaderboard import EnsembleBuilder, Leaderboard
 from bottomline.search.processes import Processes
-from bottomline.search.progress import Progress
-from bottomline.search.shortlist import Shortlist
+from bottomline.search.scheduler import Scheduler
+from bottomline.search.scoring import TrialScorer
 from bottomline.search.spaces import Space
 from bottomline.search.study import Algorithm, Study
-from bottomline.search.training import FoldFit, Trainer
-from bottomline.search.training_data import TrainingData
-from bottomline.search.trials import Result, Trial
-from bottomline.search.warm_start import Attachment, Start, as_hyperopt, start_from
+from bottomline.search.time_budget import TimeBudget, deferring_ctrl_c
+from bottomline.search.training import FoldFit, Trainer, features_for
+from bottomline.search.trials import Result, Trial, tabulate
+from bottomline.search.warm_start import ResumeState, WarmStartMetadata, as_hyperopt, start_from
 from bottomline.search.workers import ThisProcess, Workers
 
 DEFAULT_TRIALS = 40
+FORMAT = "Searching: {percentage:3.0f}%|{bar}| {desc} [{elapsed}<{remaining}{postfix}]"
 
 
-class Plan(NamedTuple):
-    """How a search is to run."""
+class SearchConfig(NamedTuple):
+    """How a search is to run. ``ends_at`` is the reading of ``time.monotonic`` at its timeout."""
 
+    space: Space
+    cv: Any
+    seed: int
     n_iter: int | None
     timeout: float | None
+    ends_at: float
     algo: Algorithm
     lag: int
     warm_start: Trials | None
     journal: str | PathLike[str] | None
+    max_models: int
+    n_jobs: int | None
+    scheduler: str | None
+    verbose: bool
 
 
-class Found(NamedTuple):
-    """What a search found, and the judge of the folds that it found it on."""
+class SearchResult(NamedTuple):
+    """What a search made and found. ``history`` is its trials in hyperopt's form."""
 
+    policy: Policy
+    out_of_fold: OutOfFoldPredictions
+    estimator: Any
     best: Trial
-    shortlist: Shortlist
-    judge: Judge
-    trials: list[Trial]
+    table: pd.DataFrame
     history: Trials
+    n_folds: int
 
 
-def workers_for(trainer: Trainer, n_jobs: int | None, scheduler: str | None) -> Workers:
+def run_search(data: TrainingData, config: SearchConfig) -> SearchResult:
+    """Run the trials, and make a policy of the best. Nothing is trained until all is checked."""
+    space, problem, learner = config.space, data.problem, config.space.learners[0]
+    folds = problem.task.folds(config.cv, data.dataset, config.seed)
+    features = features_for(data, learner)
+    leaks = data.check_leaks(features)
+    scorer = TrialScorer(problem, data.dataset, folds, features.input_names)
+    features = _features_of_format_1(data, config, scorer, folds) or features
+    trainer = Trainer.prepare(data, features, learner, folds, config.seed)
+    builder = EnsembleBuilder(space, trainer, problem.labels, config.max_models)
+    training = TrainingSummary.of(data.dataset, features, leaks)
+    workers = _workers(trainer, config.n_jobs, config.scheduler)
+    with deferring_ctrl_c() as interrupts:
+        with closing(workers):
+            budget = TimeBudget(config.ends_at, interrupts, scorer, builder)
+            scheduler, history = _run_trials(config, trainer, scorer, budget, workers)
+        scorer = scorer.first(scheduler.n_folds)
+        estimator, ensemble, raw, weights = builder.build(scheduler.leaderboard, scorer)
+    held_out = replace(scorer.out_of_fold, probability=raw)
+    made = data.make_policy(features, ensemble, held_out, scorer.ledger, training, config.seed)
+    assert scheduler.leaderboard.best is not None
+    table = tabulate(scheduler.study.trials, weights)
+    return SearchResult(
+        *made, estimator, scheduler.leaderboard.best.trial, table, history, scorer.n_folds
+    )
+
+
+def _run_trials(
+    config: SearchConfig,
+    trainer: Trainer,
+    scorer: TrialScorer,
+    budget: TimeBudget,
+    workers: Workers,
+) -> tuple[Scheduler, Trials]:
+    """Go on from any warm start and journal, until the trials or the time are used up."""
+    space = config.space
+    identity = fingerprint(trainer, scorer, space, config.algo, config.lag)
+    code = code_fingerprint(scorer, space)
+    with_code = digest(identity, code)
+    start, journal = start_from(config.warm_start, space, with_code), None
+    if config.journal:
+        folder = Path(config.journal, digest(identity, start.origin))
+        journal = Journal.open(folder, space, code, partial(_reproduces, trainer, space))
+    study = Study(space, config.algo, config.seed, start.trials, start.queued)
+    scheduler = Scheduler(study, scorer, budget, start, config.lag, journal)
+    n_iter = _number_of_trials(config, start, space)
+    progress = Progress(
+        len(start.trials), n_iter, config.timeout, config.ends_at, shown=config.verbose
+    )
+    with closing(progress), threadpool_limits(1):  # The cores are the workers'.
+        resume = scheduler.run(workers, n_iter, progress.add_trial)
+    metadata = WarmStartMetadata(with_code, config.seed, len(study.trials), resume)
+    return scheduler, as_hyperopt(study.trials, space, metadata)
+
+
+def _workers(trainer: Trainer, n_jobs: int | None, scheduler: str | None) -> Workers:
     """Return the workers that ``BayesSearchCV``'s arguments of these names ask for."""
     if scheduler is not None:
         try:
@@ -71,49 +143,27 @@ def workers_for(trainer: Trainer, n_jobs: int | None, scheduler: str | None) -> 
     return Processes(trainer, min(n_jobs, cores) if n_jobs > 0 else max(cores + 1 + n_jobs, 1))
 
 
-def run_search(plan: Plan, clock: Clock, workers: Workers, *, verbose: bool) -> Found:
-    """Run the trials, and stop in time for the policy to be ready when the clock runs out."""
-    space, trainer = clock.blender.space, clock.blender.trainer
-    identity = fingerprint(trainer, clock.judge, space, plan.algo, plan.lag)
-    code = code_fingerprint(clock.judge, space)
-    with_code = digest(identity, code)
-    start = start_from(plan.warm_start, space, with_code)
-    journal = None
-    if plan.journal:
-        folder = Path(plan.journal, digest(identity, start.origin))
-        journal = Journal.open(folder, space, code, partial(_reproduces, trainer, space))
-    study = Study(space, plan.algo, trainer.seed, start.trials, start.queued)
-    loop = Loop(study, clock, start, plan.lag, journal)
-    n_iter = _number_of_trials(plan, start, space)
-    progress = Progress(len(start.trials), n_iter, plan.timeout, clock.ends_at, shown=verbose)
-    with closing(progress), threadpool_limits(1):  # The cores are the workers'.
-        resume = loop.run(workers, n_iter, progress.add_trial)
-    assert loop.shortlist.best is not None
-    history = as_hyperopt(
-        study.trials, space, Attachment(with_code, trainer.seed, len(study.trials), resume)
-    )
-    return Found(loop.shortlist.best.trial, loop.shortlist, loop.judge, study.trials, history)
-
-
-def preparation_of_format_1(
-    plan: Plan, data: TrainingData, judge: Judge, space: Space, folds: list[Fold], seed: int
-) -> Preparation | None:
+def _features_of_format_1(
+    data: TrainingData, config: SearchConfig, scorer: TrialScorer, folds: list[Fold]
+) -> FeaturePipeline | None:
     """Return the features that the search began with, if it goes on from a journal of format 1."""
-    if not plan.journal or not holds_format_1(plan.journal):
+    if not config.journal or not holds_format_1(config.journal):
         return None
-    preparation = data.preparation(learner := space.learners[0], as_in_format_1=True)
-    trainer = Trainer.prepare(data, preparation, learner, folds, seed)
-    identity = fingerprint(trainer, judge, space, plan.algo, plan.lag)
-    if not (folder := Path(plan.journal, digest(identity, Start().origin))).is_dir():
+    space, learner = config.space, config.space.learners[0]
+    features = features_for(data, learner, as_in_format_1=True)
+    trainer = Trainer.prepare(data, features, learner, folds, config.seed)
+    identity = fingerprint(trainer, scorer, space, config.algo, config.lag)
+    if not (folder := Path(config.journal, digest(identity, ResumeState().origin))).is_dir():
         return None
-    journal = Journal(folder, space, code_fingerprint(judge, space))
-    return preparation if journal.is_usable(partial(_reproduces, trainer, space)) else None
+    journal = Journal(folder, space, code_fingerprint(scorer, space))
+    return features if journal.is_usable(partial(_reproduces, trainer, space)) else None
 
 
 def _reproduces(trainer: Trainer, space: Space, result: Result) -> bool:
     """Predict a trial's first fold again: by its stored model, or else by fitting that fold."""
     assert result.predictions is not None
-    candidate, (stored, _, files) = space.decode(result.trial.point), result.predictions
+    candidate = space.decode(result.trial.point)
+    stored, files = result.predictions.probability, result.predictions.models
     with suppress(Exception):  # A library may refuse another version's file in any way.
         if files:
             today = trainer.predict_fold(trainer.open_model(candidate.learner, files[0]), 0)
@@ -123,11 +173,51 @@ def _reproduces(trainer: Trainer, space: Space, result: Result) -> bool:
     return False
 
 
-def _number_of_trials(plan: Plan, start: Start, space: Space) -> int | None:
-    if plan.n_iter is not None:
+def _number_of_trials(config: SearchConfig, start: ResumeState, space: Space) -> int | None:
+    if config.n_iter is not None:
         # A warm start's trials all stay, and one from elsewhere needs a trial that can win.
-        own = start.shortlist.best or start.known
-        return max(plan.n_iter, start.count + (0 if own else 1))
-    if plan.timeout:
+        own = start.leaderboard.best or start.known
+        return max(config.n_iter, start.count + (0 if own else 1))
+    if config.timeout:
         return None
     return start.count + (DEFAULT_TRIALS if space.domain.params else 1)
+
+
+class Progress:
+    """Shows how near the search is to whichever ends it first: ``n_iter`` or the ``timeout``."""
+
+    def __init__(
+        self, trials: int, n_iter: int | None, timeout: float | None, ends_at: float, *, shown: bool
+    ) -> None:
+        self._trials, self._n_iter, self._timeout, self._ends_at = trials, n_iter, timeout, ends_at
+        self._bar = tqdm(
+            total=1.0,
+            initial=self._share_done(),
+            desc=self._count(),
+            bar_format=FORMAT,
+            disable=not shown,
+            mininterval=0.1 if sys.stderr.isatty() else 5,
+            miniters=0,
+            smoothing=0,
+        )
+
+    def add_trial(self, leaderboard: Leaderboard) -> None:
+        """Count a trial that has ended."""
+        self._trials += 1
+        if leaderboard.best:
+            score = leaderboard.best.trial.details["score"]
+            self._bar.set_postfix(best=f"{score:.5g}", refresh=False)
+        self._bar.set_description_str(self._count(), refresh=False)
+        self._bar.update(self._share_done() - self._bar.n)
+
+    def close(self) -> None:
+        """End the bar's line."""
+        self._bar.close()
+
+    def _share_done(self) -> float:
+        by_trials = self._trials / self._n_iter if self._n_iter else 0.0
+        by_clock = 1 - (self._ends_at - time.monotonic()) / self._timeout if self._timeout else 0.0
+        return min(max(by_trials, by_clock), 1.0)
+
+    def _count(self) -> str:
+        return f"{self._trials}" + ("" if self._timeout else f"/{self._n_iter}") + " trials"

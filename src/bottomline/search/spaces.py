@@ -75,7 +75,7 @@ class Space:
         learner, (settings,) = self.learners[index], space_eval(self.branches[index], point)
         return Candidate(learner, learner.tidy(_flat(settings, learner)))
 
-    def holds(self, label: str, value: Any) -> bool:
+    def contains(self, label: str, value: Any) -> bool:
         """Say whether a raw value is within its bounds, as far as hyperopt itself keeps to them."""
         node = self.domain.params[label]
         arguments = _constants(node)

@@ -1,7 +1,8 @@
-"""Asking for a point, and telling the result."""
+"""Choosing the next trial's learner and settings, and recording each result for hyperopt."""
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -10,8 +11,7 @@ import numpy as np
 from hyperopt import JOB_STATE_DONE, STATUS_FAIL, STATUS_OK, Domain, Trials, rand, tpe
 
 from bottomline.errors import InputError, hint
-from bottomline.search.allocation import next_learner
-from bottomline.search.shortlist import Shortlist
+from bottomline.search.leaderboard import Leaderboard
 from bottomline.search.spaces import Point, Space
 from bottomline.search.trials import State, Trial
 
@@ -20,6 +20,9 @@ ALGORITHMS = {"tpe": tpe.suggest, "random": rand.suggest}
 RANDOM_STARTS = 10
 
 Algorithm = Callable[..., Any]
+# Claims on the cost, beside a learner's share of the ensemble: for any, and for the best trial's.
+LEAST_CLAIM = 0.08
+LEADER_S_CLAIM = 0.15
 
 
 def algorithm(algo: Any) -> Algorithm:
@@ -46,18 +49,18 @@ class Study:
     ) -> None:
         self.space, self._algo, self._seed = space, algo, seed
         self.trials: list[Trial] = []
-        self._books = [Trials() for _ in space.learners]
+        self._hyperopt_trials = [Trials() for _ in space.learners]
         for trial in trials:
             self.tell(trial)
-        first = sum(trial.state is State.FOREIGN for trial in trials)
-        self.openings = dict(enumerate([*queued, *self._portfolio()], start=first))
+        first = sum(trial.state is State.IMPORTED for trial in trials)
+        self.initial_points = dict(enumerate([*queued, *self._portfolio()], start=first))
 
-    def ask(self, pending: Sequence[Point], shortlist: Shortlist) -> Point:
+    def ask(self, pending: Sequence[Point], leaderboard: Leaderboard) -> Point:
         """Return the point to try after the ``pending`` ones, whose results are not in yet."""
         number = len(self.trials) + len(pending)
-        if number in self.openings:
-            return self.openings[number]
-        learner = next_learner(self.space, self.trials, pending, shortlist)
+        if number in self.initial_points:
+            return self.initial_points[number]
+        learner = next_learner(self.space, self.trials, pending, leaderboard)
         suggest = self._algo
         if suggest is tpe.suggest:
             starts = len(self.space.portfolios[learner]) or RANDOM_STARTS
@@ -67,7 +70,7 @@ class Study:
     def tell(self, trial: Trial) -> None:
         """Record how a trial did. To TPE, one without a loss is among the worst."""
         learner = self.space.learner_index(trial.point)
-        enter(trial, self._books[learner], self.space.domains[learner])
+        add_trial(trial, self._hyperopt_trials[learner], self.space.domains[learner])
         self.trials.append(trial)
 
     def _portfolio(self) -> list[Point]:
@@ -81,12 +84,14 @@ class Study:
 
     def _suggested(self, suggest: Algorithm, learner: int, number: int) -> Point:
         seed = int(np.random.default_rng([self._seed, number, learner]).integers(2**31))
-        (document,) = suggest([number], self.space.domains[learner], self._books[learner], seed)
+        (document,) = suggest(
+            [number], self.space.domains[learner], self._hyperopt_trials[learner], seed
+        )
         return self.space.point(document["misc"]["vals"], learner)
 
 
-def enter(trial: Trial, book: Trials, domain: Domain) -> None:
-    """Add a trial to hyperopt's books."""
+def add_trial(trial: Trial, hyperopt_trials: Trials, domain: Domain) -> None:
+    """Add a trial to hyperopt's ``Trials``."""
     point, number = trial.point, trial.number
     misc = {
         "tid": number,
@@ -97,6 +102,32 @@ def enter(trial: Trial, book: Trials, domain: Domain) -> None:
     }
     scored = math.isfinite(trial.loss)
     result = {"status": STATUS_OK, "loss": trial.loss} if scored else {"status": STATUS_FAIL}
-    (document,) = book.new_trial_docs([number], [None], [result], [misc])
-    book.insert_trial_doc(document | {"state": JOB_STATE_DONE})
-    book.refresh()
+    (document,) = hyperopt_trials.new_trial_docs([number], [None], [result], [misc])
+    hyperopt_trials.insert_trial_doc(document | {"state": JOB_STATE_DONE})
+    hyperopt_trials.refresh()
+
+
+def next_learner(
+    space: Space, trials: Sequence[Trial], pending: Sequence[Point], leaderboard: Leaderboard
+) -> int:
+    """Return the learner that has had the least cost for what it has earned.
+
+    A trial that has not ended, or that failed, counts as the learner's average one.
+    """
+    places = range(len(space.learners))
+    claims = [LEAST_CLAIM for _ in places]
+    for scored, weight in leaderboard.ensemble:
+        claims[scored.learner] += weight
+    if leaderboard.best:
+        claims[leaderboard.best.learner] += LEADER_S_CLAIM
+    turns = Counter(map(space.learner_index, [*(trial.point for trial in trials), *pending]))
+    counted = [(space.learner_index(trial.point), trial.cost) for trial in trials if trial.cost]
+
+    def cost_for_claim(place: int) -> float:
+        costs = [cost for owner, cost in counted if owner == place]
+        costs = costs or [cost for _, cost in counted] or [1.0]
+        return (turns[place] + 0.5) * sum(costs) / len(costs) / claims[place]
+
+    # A learner with nothing to search has had its one trial.
+    searchable = [place for place in places if space.domains[place].params]
+    return min(searchable or places, key=cost_for_claim)

@@ -4,20 +4,22 @@ import threading
 import time
 import traceback
 from collections.abc import Sequence
+from dataclasses import replace
+from numbers import Integral
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn import config_context, get_config
 from threadpoolctl import ThreadpoolController
 
-from bottomline.data.cases import Cases
+from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Floats
 from bottomline.data.labels import decode
 from bottomline.data.splitting import Fold
+from bottomline.features.pipeline import FeaturePipeline
 from bottomline.models.learners import FoldRows, Layout, Learner, Model, Sample, takes_any_labels
-from bottomline.models.preparation import Preparation
+from bottomline.policy.training_data import TrainingData
 from bottomline.search.spaces import Candidate
-from bottomline.search.training_data import TrainingData
 
 
 class FoldFit(NamedTuple):
@@ -26,7 +28,7 @@ class FoldFit(NamedTuple):
     probability: Floats
     model: bytes | None
     rounds: int | None
-    work: float
+    cost: float
     seconds: float
 
 
@@ -37,9 +39,9 @@ class TrialError(Exception):
     def of(cls, error: Exception) -> Self:
         """Put an error into words, with its traceback as a note."""
         message = str(error).partition("Stack trace:")[0].strip()
-        told = cls(f"{type(error).__name__}: {message}")
-        told.add_note("".join(traceback.format_tb(error.__traceback__)))
-        return told
+        described = cls(f"{type(error).__name__}: {message}")
+        described.add_note("".join(traceback.format_tb(error.__traceback__)))
+        return described
 
 
 class Trainer:
@@ -55,7 +57,7 @@ class Trainer:
     def prepare(
         cls,
         data: TrainingData,
-        preparation: Preparation,
+        features: FeaturePipeline,
         learner: Learner,
         folds: list[Fold],
         seed: int,
@@ -65,25 +67,25 @@ class Trainer:
         A user's estimator gets the user's labels where it can take them, because settings such as
         ``class_weight`` refer to them. Otherwise they are the outcomes' codes.
         """
-        cases, labels = data.cases, data.labels
-        if cases.sample_weight is not None:
+        dataset, labels = data.dataset, data.problem.labels
+        if dataset.sample_weight is not None:
             learner.check_weights()
-        features, weights = preparation.apply(cases.frame), cases.sample_weight
+        encoded, weights = features.transform(dataset.frame), dataset.sample_weight
         trained: Sequence[Any] = range(len(labels.classes))
         if learner.built_in:
-            weights = _in_rows(cases)
+            weights = _in_rows(dataset)
         elif {*labels.classes} == {0, 1}:
             trained = [*map(int, labels.outcomes)]
         elif takes_any_labels(learner.estimator):
             trained = labels.outcomes
         layout = Layout(
             dict(zip(labels.outcomes, trained, strict=True)),
-            preparation.columns,
+            features.columns,
             data.counted,
-            [] if learner.needs.text == "as_is" else preparation.sources,
-            [one.name for one in preparation.features if not one.is_one_number],
+            [] if learner.input_spec.text == "as_is" else features.sources,
+            [one.name for one in features.encoders if not one.is_one_number],
         )
-        return cls(Sample(features, decode(cases.outcomes, trained), weights, layout), folds, seed)
+        return cls(Sample(encoded, decode(dataset.outcomes, trained), weights, layout), folds, seed)
 
     def fit_fold(self, candidate: Candidate, fold: int) -> FoldFit | TrialError:
         """Fit a candidate on one fold, on one thread, so that every worker gives the same."""
@@ -96,7 +98,7 @@ class Trainer:
         try:
             with self._pools.limit(limits=1), config_context(**self._sklearn_settings):
                 seed = self._seed_for(learner, fold)
-                model, rounds, work = learner.fit_fold(params, rows, seed)
+                model, rounds, cost = learner.fit_fold(params, rows, seed)
                 probability = self.predict_fold(model, fold)
             if not np.isfinite(probability).all():
                 raise ValueError("The model's probabilities are NaN.")
@@ -109,7 +111,7 @@ class Trainer:
             file = learner.dump(model.fitted) if kept else None
         except Exception as error:
             return TrialError.of(error)
-        return FoldFit(probability, file, rounds, work, time.monotonic() - started)
+        return FoldFit(probability, file, rounds, cost, time.monotonic() - started)
 
     def predict_fold(self, model: Model, fold: int) -> Floats:
         """Return a model's probabilities for a fold's validation rows."""
@@ -139,14 +141,34 @@ class Trainer:
         return (self.seed + fold) % 2**31 if learner.built_in else self.seed
 
 
-def _in_rows(cases: Cases) -> Floats | None:
+def features_for(
+    data: TrainingData, learner: Learner, *, as_in_format_1: bool = False
+) -> FeaturePipeline:
+    """Decide what a learner gets of each column.
+
+    A journal of format 1 holds trials on columns in the table's order, with yes and no as
+    categories. Its search goes on in that form.
+    """
+    frame, roles, spec = data.dataset.frame, data.dataset.roles, learner.input_spec
+    by_position = dict(enumerate(data.counted))
+    named = [by_position.get(int(n), n) if isinstance(n, Integral) else n for n in spec.categories]
+    spec = replace(spec, categories=named, reads_words=not as_in_format_1)
+    features = FeaturePipeline.fit(
+        frame, roles.hidden, spec, roles.confirmed if learner.built_in else None
+    )
+    if roles.time is not None:
+        features = features.without_trend(frame, roles.time, roles.confirmed)
+    return features.sorted_by_name() if learner.built_in and not as_in_format_1 else features
+
+
+def _in_rows(dataset: Dataset) -> Floats | None:
     """Scale the weights so that a row of the lightest outcome is about 1, whatever their unit.
 
     The default spaces count a leaf's size and its penalty in rows.
     """
-    if cases.sample_weight is None:
+    if dataset.sample_weight is None:
         return None
-    outcomes, weights = cases.outcomes, cases.sample_weight
+    outcomes, weights = dataset.outcomes, dataset.sample_weight
     counted = np.unique(outcomes[weights > 0])
     scaled = weights / min(weights[(outcomes == k) & (weights > 0)].mean() for k in counted)
     return scaled.astype(np.float32).astype(np.float64)  # The last bits depend on the unit.

@@ -9,22 +9,23 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from bottomline.data.frames import Floats
+from bottomline.data.labels import by_outcome
 from bottomline.search.spaces import Point
 
 FIRST_FOLD = "first_fold_log_loss"
 
 
 class State(StrEnum):
-    """How a trial ended. Only a complete one can win, or be blended."""
+    """How a trial ended. Only a complete one can win, or be combined into an ensemble."""
 
     COMPLETE = "complete"
     # Clearly behind after its first folds.
-    DROPPED = "dropped"
+    PRUNED = "dropped"
     FAILED = "failed"
-    # Cut short by the clock or by Ctrl-C.
+    # Cut short by the timeout or by Ctrl-C.
     TIMED_OUT = "timed_out"
     # From a warm start whose losses were not measured the way that this search measures them.
-    FOREIGN = "foreign"
+    IMPORTED = "foreign"
 
 
 @dataclass(frozen=True)
@@ -37,17 +38,22 @@ class Trial:
     state: State
     loss: float = math.nan
     details: dict[str, Any] = field(default_factory=dict)
-    work: float = 0.0
+    cost: float = 0.0
     time: float = 0.0
     error: str | None = None
 
 
 class Predictions(NamedTuple):
-    """What racing and blending need of a complete trial."""
+    """What pruning and the ensemble need of a complete trial."""
 
-    probability: Floats  # Uncalibrated, for each pooled (row, fold) pair.
+    stored: Floats  # The probabilities in their compact form, as many trials' are kept.
     log_loss: float  # Once calibrated.
     models: Sequence[bytes]  # Each fold's file. There are none of a model that would be a pickle.
+
+    @property
+    def probability(self) -> Floats:
+        """The uncalibrated probabilities of each fold's validation rows, one fold after another."""
+        return by_outcome(self.stored)
 
 
 class Result(NamedTuple):

@@ -9,24 +9,24 @@ from typing import Any, NamedTuple
 from hyperopt import JOB_STATE_NEW, STATUS_OK, Trials
 
 from bottomline.errors import InputError, listing
-from bottomline.search.shortlist import Shortlist
+from bottomline.search.leaderboard import Leaderboard
 from bottomline.search.spaces import Point, Space
-from bottomline.search.study import enter
+from bottomline.search.study import add_trial
 from bottomline.search.trials import Result, State, Trial
 
 ATTACHMENT = "bottomline"
 
 
 @dataclass(frozen=True)
-class Start:
-    """Where a search begins: after these trials, and with this shortlist.
+class ResumeState:
+    """Where a search begins: after these trials, and with this leaderboard.
 
     ``queued`` points are tried before any other. ``known`` are the results of later trials.
     """
 
     trials: Sequence[Trial] = ()
     queued: Sequence[Point] = ()
-    shortlist: Shortlist = field(default_factory=Shortlist)
+    leaderboard: Leaderboard = field(default_factory=Leaderboard)
     known: Mapping[int, Result] = field(default_factory=dict)
 
     @property
@@ -37,17 +37,17 @@ class Start:
     @property
     def origin(self) -> list[Any]:
         """What came from outside, and so has a part in every later trial."""
-        foreign = [(t.point, t.loss) for t in self.trials if t.state is State.FOREIGN]
-        return [*foreign, *self.queued]
+        imported = [(t.point, t.loss) for t in self.trials if t.state is State.IMPORTED]
+        return [*imported, *self.queued]
 
 
-class Attachment(NamedTuple):
+class WarmStartMetadata(NamedTuple):
     """What a search attaches to its ``trials_``, so that it can go on from them."""
 
     fingerprint: str
     seed: int
     trials: int
-    resume: Start
+    resume: ResumeState
 
 
 def seed_of(given: Any) -> int | None:
@@ -56,10 +56,10 @@ def seed_of(given: Any) -> int | None:
     return attached.seed if attached else None
 
 
-def start_from(given: Trials | None, space: Space, fingerprint: str) -> Start:
+def start_from(given: Trials | None, space: Space, fingerprint: str) -> ResumeState:
     """Read a warm start. Unless this very search made it, its losses only guide."""
     if given is None:
-        return Start()
+        return ResumeState()
     if not isinstance(given, Trials):
         raise InputError("`trials` must be a hyperopt Trials, such as a search's `trials_`.")
     given = copy.copy(given)
@@ -77,19 +77,19 @@ def start_from(given: Trials | None, space: Space, fingerprint: str) -> Start:
         result = document["result"]
         loss = result.get("loss") if result.get("status") == STATUS_OK else None
         claimed = math.nan if loss is None else float(loss)
-        trials.append(Trial(len(trials), point, params, State.FOREIGN, claimed))
+        trials.append(Trial(len(trials), point, params, State.IMPORTED, claimed))
     scored = [trial for trial in trials if math.isfinite(trial.loss)]
     best = sorted(scored, key=lambda trial: trial.loss)[:1]
-    return Start(trials, [*(trial.point for trial in best), *waiting])
+    return ResumeState(trials, [*(trial.point for trial in best), *waiting])
 
 
-def as_hyperopt(trials: Sequence[Trial], space: Space, attachment: Attachment) -> Trials:
+def as_hyperopt(trials: Sequence[Trial], space: Space, attachment: WarmStartMetadata) -> Trials:
     """Return the trials in hyperopt's form, with what it takes to go on from them."""
-    book = Trials()
+    hyperopt_trials = Trials()
     for trial in trials:
-        enter(trial, book, space.domain)
-    book.attachments[ATTACHMENT] = attachment
-    return book
+        add_trial(trial, hyperopt_trials, space.domain)
+    hyperopt_trials.attachments[ATTACHMENT] = attachment
+    return hyperopt_trials
 
 
 def _read(document: dict[str, Any], space: Space) -> tuple[Point, dict[str, Any]]:
@@ -99,7 +99,7 @@ def _read(document: dict[str, Any], space: Space) -> tuple[Point, dict[str, Any]
     if unshared := values.keys() - labels if waiting else values.keys() ^ labels:
         raise _another_space(f"and the space differ in {listing(sorted(unshared))}")
     for label, found in values.items():
-        if found and not space.holds(label, found[0]):
+        if found and not space.contains(label, found[0]):
             raise _another_space(f"has a value of {label!r} that is outside the space")
     try:
         point = space.point(values)

@@ -95,8 +95,8 @@ class RemoteWorkers(Workers):
         """Return how many jobs can run at once."""
 
     @abstractmethod
-    def _submit(self, order: bytes) -> Any:
-        """Have ``carry_out`` run on a worker, and return a future."""
+    def _submit(self, message: bytes) -> Any:
+        """Have ``run_job`` run on a worker, and return a future."""
 
     @abstractmethod
     def _result(self, future: Any) -> FoldFit | TrialError:
@@ -110,13 +110,13 @@ class RemoteWorkers(Workers):
     def start(self, job: Job) -> None:
         """Send a job to a worker."""
         try:
-            order = cloudpickle.dumps((job.candidate, job.fold))
+            message = cloudpickle.dumps((job.candidate, job.fold))
         except (TypeError, pickle.PicklingError) as error:
             raise InputError(
                 f"{job.candidate.learner.title} cannot be sent to a worker: {error}. "
                 "Leave out `n_jobs` and `scheduler`."
             ) from error
-        future = self._submit(order)
+        future = self._submit(message)
         self._running[future] = job
         future.add_done_callback(self._ended.put)
 
@@ -139,10 +139,10 @@ class RemoteWorkers(Workers):
         return None
 
 
-def carry_out(trainer: Trainer, order: bytes) -> FoldFit | TrialError:
+def run_job(trainer: Trainer, message: bytes) -> FoldFit | TrialError:
     """Do a job that was sent. One whose classes the worker lacks fails, and says so."""
     try:
-        candidate, fold = pickle.loads(order)
+        candidate, fold = pickle.loads(message)
     except Exception as error:
         return TrialError.of(error)
     return trainer.fit_fold(candidate, fold)

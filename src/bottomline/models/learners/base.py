@@ -22,10 +22,9 @@ from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import get_tags
 
 from bottomline.data.frames import Floats
-from bottomline.data.labels import place_of
-from bottomline.data.probabilities import compact
+from bottomline.data.labels import by_outcome, compact, place_of
 from bottomline.errors import InputError, listing
-from bottomline.models.features import Needs
+from bottomline.features.encoders import InputSpec
 from bottomline.models.learners.layout import as_columns
 from bottomline.models.learners.rows import FoldRows, Sample
 
@@ -54,7 +53,7 @@ class Model:
         if self.margins:
             given = expit(given) if given.ndim == 1 else softmax(given, axis=1)
         if given.ndim == 1:
-            return given if self.columns[1] else 1 - given
+            return by_outcome(given if self.columns[1] else 1 - given)
         # In float32 they only nearly add up to 1.
         return (given / reduce(np.add, given.T)[:, None])[:, self.columns]
 
@@ -70,15 +69,15 @@ class Model:
 
 
 class Fitted(NamedTuple):
-    """A fold's model, the round at which it stopped early, and the work that it took.
+    """A fold's model, the round at which it stopped early, and the cost that it took.
 
-    Work is counted from the model and never timed, so it is the same on any machine. A unit is
+    Cost is counted from the model and never timed, so it is the same on any machine. A unit is
     about one level of one boosted tree.
     """
 
     model: Model
     rounds: int | None
-    work: float
+    cost: float
 
 
 class Learner:
@@ -87,6 +86,8 @@ class Learner:
     name: ClassVar[str] = "estimator"
     suffix: ClassVar[str] = ".pickle"
     takes_any_labels: ClassVar[bool] = True
+    # Whether a fitted estimator can be given text, or only pandas categories.
+    takes_text: ClassVar[bool] = True
     # Points of the default space that are tried first, in this order.
     portfolio: ClassVar[Sequence[Mapping[str, float]]] = ()
     # The package whose version a built-in learner's results depend on.
@@ -102,20 +103,20 @@ class Learner:
         return type(self.estimator).__name__
 
     @property
-    def needs(self) -> Needs:
+    def input_spec(self) -> InputSpec:
         """The form of columns that suits the estimator, going by the parts it is made of."""
         steps = [part for part in parts(self.estimator) if _is_transformer(part)]
         is_frozen = any(isinstance(part, FrozenEstimator) for part in parts(self.estimator))
         if is_frozen or any(map(_reads_raw_columns, steps)):
-            return Needs(text="as_is")
+            return InputSpec(text="as_is")
         imputes = any(type(step).__module__.startswith("sklearn.impute") for step in steps)
         tagged = isinstance(self.estimator, BaseEstimator)
-        takes_gaps = imputes or (tagged and get_tags(self.estimator).input_tags.allow_nan)
+        takes_missing = imputes or (tagged and get_tags(self.estimator).input_tags.allow_nan)
         settings = self.estimator.get_params()
         if "categorical_features" not in settings:
-            return Needs("one_hot", fill_gaps=not takes_gaps)
-        return Needs(
-            fill_gaps=not takes_gaps, categories=as_columns(settings["categorical_features"])
+            return InputSpec("one_hot", impute=not takes_missing)
+        return InputSpec(
+            impute=not takes_missing, categories=as_columns(settings["categorical_features"])
         )
 
     def default_space(self) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
 
-from bottomline.models.features import FOR_TREES, Needs
+from bottomline.features.encoders import FOR_TREES, InputSpec
 from bottomline.models.learners.base import Fitted, Learner, Model, rounded
 from bottomline.models.learners.layout import as_columns
 from bottomline.models.learners.rows import FoldRows, Sample, category_places
@@ -67,14 +67,14 @@ class Booster(Learner, ABC):
 
     @abstractmethod
     def levels(self, settings: Mapping[str, Any]) -> float:
-        """Return the work of one round: about the depth of its tree."""
+        """Return the cost of one round: about the depth of its tree."""
 
     @abstractmethod
     def native(self, estimator: Any) -> Any:
         """Return the library's own model, or None if it alone would predict differently."""
 
     @property
-    def needs(self) -> Needs:
+    def input_spec(self) -> InputSpec:
         """Boosters take missing values and categories, with any that the user has named."""
         named = self._own_settings().get(self.category_setting)
         return replace(FOR_TREES, categories=as_columns(named))

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import catboost
 from hyperopt import hp
 
-from bottomline.models.features import Needs
+from bottomline.features.encoders import InputSpec
 from bottomline.models.learners.base import log_uniform, portfolio
 from bottomline.models.learners.booster import Booster
 from bottomline.models.learners.layout import PER_COLUMN
@@ -60,9 +60,9 @@ class CatBoost(Booster):
     unlisted = tuple(inspect.signature(catboost.CatBoostClassifier).parameters)
 
     @property
-    def needs(self) -> Needs:
+    def input_spec(self) -> InputSpec:
         """CatBoost takes any name for a column, so a user's own estimator gets the user's."""
-        return replace(super().needs, plain_names=self.built_in)
+        return replace(super().input_spec, plain_names=self.built_in)
 
     def space(self) -> dict[str, Any]:
         """Return the booster's default space."""
@@ -128,7 +128,7 @@ class CatBoost(Booster):
         return trees, trees.tree_count_
 
     def levels(self, settings: Mapping[str, Any]) -> float:
-        """Return the work of one round."""
+        """Return the cost of one round."""
         return 1.5 * (settings.get("max_depth") or 6)
 
     def native(self, estimator: Any) -> Any:

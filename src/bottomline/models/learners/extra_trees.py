@@ -1,24 +1,33 @@
-"""The adapter for extra trees, the built-in learner that is least like the boosters."""
+"""Extra trees, the built-in learner that is least like the boosters, stored as plain arrays."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from io import BytesIO
+from typing import Any, Self
 
 import numpy as np
 from hyperopt import hp
+from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 from sklearn.tree import ExtraTreeRegressor
 
-from bottomline.data.frames import Positions
-from bottomline.data.probabilities import compact
-from bottomline.models.features import FOR_TREES, Needs
-from bottomline.models.forest import Forest, Ranks
+from bottomline.data.frames import Floats, Positions
+from bottomline.data.labels import compact
+from bottomline.data.splitting import subsample
+from bottomline.features.encoders import FOR_TREES, InputSpec
 from bottomline.models.learners.base import Fitted, Learner, Model, log_uniform, portfolio, rounded
-from bottomline.models.learners.rows import FoldRows, Sample, as_matrix, at_most
+from bottomline.models.learners.rows import FoldRows, Sample, as_matrix
 
 # Trees that are grown to the end have nodes in proportion to their rows.
-MOST_ROWS = 50_000
-WORK_A_TREE = 25.0
+MOST_ROWS_A_FOREST = 50_000
+COST_A_TREE = 25.0
+MOST_KNOTS = 4096
+# Missing values stand this far below a column's least value, as a share of its range.
+MISSING_DISTANCE = 0.25
+# Multiples of this add up without rounding, so a row's mean is the same in any batch.
+VALUE_STEP = 2.0**-24
+PAIRS_AT_ONCE = 16_384
+STEPS_BETWEEN_CHECKS = 6
 
 
 @dataclass
@@ -52,7 +61,7 @@ class ExtraTrees(Learner):
         return self.name
 
     @property
-    def needs(self) -> Needs:
+    def input_spec(self) -> InputSpec:
         """The columns that the boosters take. A category is split by its codes."""
         return FOR_TREES
 
@@ -95,11 +104,11 @@ class ExtraTrees(Learner):
         grown = [
             ExtraTreeRegressor(**settings).fit(ranks.table, target, weights) for _ in range(count)
         ]
-        forest = Forest.gather([tree.tree_ for tree in grown], ranks, smoothing)
+        forest = Forest.from_trees([tree.tree_ for tree in grown], ranks, smoothing)
         share_tried = grown[0].max_features_ / len(ranks.knots)
         outcomes = tuple(range(target.shape[1] if target.ndim == 2 else 2))
         return Fitted(
-            Model(ExtraTrees, forest, outcomes), None, WORK_A_TREE * count * (1 + share_tried)
+            Model(ExtraTrees, forest, outcomes), None, COST_A_TREE * count * (1 + share_tried)
         )
 
     @staticmethod
@@ -121,5 +130,130 @@ class ExtraTrees(Learner):
 def _ranked(sample: Sample, rows: Positions, seed: int) -> Sample:
     if sample.weights is not None:
         rows = rows[sample.weights[rows] > 0]
-    matrix, target, weights, _ = sample.take_matrix(at_most(MOST_ROWS, rows, seed))
+    matrix, target, weights, _ = sample.take_matrix(subsample(MOST_ROWS_A_FOREST, rows, seed))
     return Sample(Ranks.of(matrix), compact(np.eye(sample.classes)[target]), weights)
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """Columns as places among their own quantiles.
+
+    A cut is drawn evenly between a node's least and greatest value. On a skewed column, such as
+    an amount, nearly every cut would otherwise fall among a few outliers.
+    """
+
+    knots: list[Floats]
+    table: NDArray[np.float32]
+
+    @classmethod
+    def of(cls, matrix: Any) -> Self:
+        """Rank each column of a matrix."""
+        knots, table = [], np.empty(matrix.shape, dtype=np.float32, order="F")
+        for place, values in enumerate(matrix.T):
+            missing = np.isnan(values)
+            known = np.sort(values[~missing]) if not missing.all() else np.zeros(1)
+            spread = np.linspace(0, len(known) - 1, MOST_KNOTS).astype(int)
+            knots.append(np.unique(known[spread]).astype(np.float64))
+            ranks = np.interp(values, knots[-1], np.arange(len(knots[-1])))
+            table[:, place] = np.where(missing, -MISSING_DISTANCE * len(knots[-1]), ranks)
+        return cls(knots, table)
+
+    def values_at(self, column: Any, rank: Floats) -> Floats:
+        """Turn cuts on the ranks into cuts on the columns themselves."""
+        starts = np.cumsum([0, *map(len, self.knots)])
+        knots = np.concatenate(self.knots)
+        return np.where(
+            rank < 0, -np.inf, np.interp(starts[column] + rank, np.arange(len(knots)), knots)
+        )
+
+
+@dataclass(frozen=True)
+class Forest:
+    """The nodes of all trees, each tree in depth-first order.
+
+    A row goes to the next node if its value in ``column`` is missing or at most ``cut``, and
+    otherwise to ``right``. A leaf's cut is NaN, and its right is itself. ``value`` is the rate of
+    the positive class or, of more than two, has a column for each.
+    """
+
+    roots: NDArray[np.int32]
+    column: NDArray[np.unsignedinteger]
+    cut: NDArray[np.float32]
+    right: NDArray[np.int32]
+    value: NDArray[np.float32]
+
+    @classmethod
+    def from_trees(cls, trees: Sequence[Any], ranks: Ranks, smoothing: float) -> Self:
+        """Copy scikit-learn's regression trees, which were grown on ``ranks``.
+
+        Each node's rate is drawn towards its parent's, which counts as ``smoothing`` rows. A leaf
+        of one row would otherwise claim certainty.
+        """
+
+        def joined(name: str) -> Any:
+            return np.concatenate([getattr(tree, name).ravel() for tree in trees])
+
+        sizes = [tree.node_count for tree in trees]
+        roots, right = np.cumsum([0, *sizes[:-1]]), joined("children_right")
+        splits = right >= 0
+        right = np.where(splits, right + np.repeat(roots, sizes), np.arange(len(right)))
+        column = np.where(splits, joined("feature"), 0)
+        cut = np.where(splits, ranks.values_at(column, joined("threshold")), np.nan)
+        value, level = joined("value").reshape(len(right), -1), roots
+        rows = joined("n_node_samples")[:, None]
+        while len(parents := level[splits[level]]):
+            level = np.concatenate([parents + 1, right[parents]])
+            trust = rows[level] / (rows[level] + smoothing)
+            value[level] = trust * value[level] + (1 - trust) * np.tile(value[parents], (2, 1))
+        value = value[:, 0] if value.shape[1] == 1 else value
+        return cls(
+            roots.astype(np.int32),
+            column.astype(np.min_scalar_type(len(ranks.knots))),
+            _rounded_down(cut),
+            right.astype(np.int32),
+            (np.round(value / VALUE_STEP) * VALUE_STEP).astype(np.float32),
+        )
+
+    def probability(self, matrix: Any) -> Floats:
+        """Return the mean of the leaves that each row reaches."""
+        total = np.zeros((len(matrix), *self.value.shape[1:]))
+        for start in range(0, len(matrix), PAIRS_AT_ONCE):
+            rows = matrix[start : start + PAIRS_AT_ONCE].astype(np.float32, order="C")
+            rows[np.isnan(rows)] = -np.inf
+            together = PAIRS_AT_ONCE // len(rows)
+            for first in range(0, len(self.roots), together):
+                leaves = self._leaves(rows, self.roots[first : first + together])
+                total[start : start + len(rows)] += self.value[leaves].sum(0, dtype=np.float64)
+        return total / len(self.roots)
+
+    def to_bytes(self) -> bytes:
+        """Return the arrays as an ``.npz`` file."""
+        file = BytesIO()
+        np.savez(file, **asdict(self))
+        return file.getvalue()
+
+    @classmethod
+    def from_bytes(cls, contents: bytes) -> Self:
+        """Read an ``.npz`` file."""
+        return cls(**np.load(BytesIO(contents), allow_pickle=False))
+
+    def _leaves(self, rows: Any, roots: Any) -> Any:
+        """Walk each row down each tree, setting aside now and then the pairs that have arrived."""
+        cells, node = rows.ravel(), np.repeat(roots, len(rows))
+        start = np.tile(np.arange(len(rows)) * rows.shape[1], len(roots))
+        leaves, pair = np.empty_like(node), np.arange(len(node))
+        while len(node):
+            for _ in range(STEPS_BETWEEN_CHECKS):
+                left = cells.take(start + self.column.take(node)) <= self.cut.take(node)
+                right = self.right.take(node)
+                node = right + left * (node + 1 - right)  # Faster than a choice by ``where``.
+            leaves[pair] = node
+            walking = np.flatnonzero(self.right.take(node) != node)
+            node, start, pair = node.take(walking), start.take(walking), pair.take(walking)
+        return leaves.reshape(len(roots), len(rows))
+
+
+def _rounded_down(cuts: Floats) -> NDArray[np.float32]:
+    """Return cuts as float32. One that was rounded up could reach the value above it."""
+    nearest = cuts.astype(np.float32)
+    return np.where(nearest > cuts, np.nextafter(nearest, np.float32(-np.inf)), nearest)

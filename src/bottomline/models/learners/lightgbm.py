@@ -37,6 +37,7 @@ class LightGBM(Booster):
 
     name = library = "lightgbm"
     suffix = ".txt"
+    takes_text = False
     estimator_class = lightgbm.LGBMClassifier
     category_setting = "categorical_feature"
     built_in_settings: ClassVar[Mapping[str, Any]] = {"force_col_wise": True}
@@ -122,7 +123,7 @@ class LightGBM(Booster):
         return trees, trees.current_iteration()
 
     def levels(self, settings: Mapping[str, Any]) -> float:
-        """Return the work of one round."""
+        """Return the cost of one round."""
         depth, limit = math.log2(settings.get("num_leaves") or 31), settings.get("max_depth") or -1
         return 1.5 * (min(depth, limit) if limit > 0 else depth)
 

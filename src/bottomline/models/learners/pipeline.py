@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from bottomline.models.features import Needs
+from bottomline.features.encoders import InputSpec
 from bottomline.models.learners.base import Learner, keeps_columns
 from bottomline.models.learners.layout import Layout
 from bottomline.models.learners.rows import Sample
@@ -20,9 +20,9 @@ class PipelineLearner(Learner):
         self._last, self._alone = adapt(last), len(estimator.steps) == 1
 
     @property
-    def needs(self) -> Needs:
+    def input_spec(self) -> InputSpec:
         """The form of columns that suits the first steps."""
-        return self._last.needs if self._alone else super().needs
+        return self._last.input_spec if self._alone else super().input_spec
 
     def tidy(self, params: Mapping[str, Any]) -> dict[str, Any]:
         """Return a point of the space with each value in the type that its step takes."""

@@ -72,13 +72,6 @@ class FoldRows:
         return self._binned[learner][1]
 
 
-def at_most(count: int, rows: Positions, seed: int) -> Positions:
-    """Return the positions or, if there are more than ``count``, so many drawn from them."""
-    if len(rows) <= count:
-        return rows
-    return np.sort(np.random.default_rng(seed).choice(rows, count, replace=False))
-
-
 def as_matrix(features: Any) -> NDArray[np.float64]:
     """Return prepared columns as numbers. A category's levels are its codes."""
     return np.ascontiguousarray(pd.DataFrame(features, copy=False).to_numpy(dtype=np.float64))

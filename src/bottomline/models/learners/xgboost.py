@@ -12,9 +12,10 @@ from xgboost.callback import EarlyStopping
 from xgboost.sklearn import XGBClassifier
 
 from bottomline.data.frames import Positions
+from bottomline.data.splitting import subsample
 from bottomline.models.learners.base import Model, log_uniform, portfolio
 from bottomline.models.learners.booster import Booster
-from bottomline.models.learners.rows import FoldRows, Sample, as_matrix, at_most, category_places
+from bottomline.models.learners.rows import FoldRows, Sample, as_matrix, category_places
 
 # Finding the cuts is most of the time that binning takes. LightGBM and CatBoost sample as many.
 ROWS_FOR_CUTS = 200_000
@@ -28,6 +29,7 @@ class XGBoost(Booster):
     name = library = "xgboost"
     suffix = ".ubj"
     takes_any_labels = False
+    takes_text = False
     estimator_class = XGBClassifier
     built_in_settings: ClassVar[Mapping[str, Any]] = {"max_cat_to_onehot": 64}
     synonyms: ClassVar[Mapping[str, str]] = {
@@ -117,7 +119,7 @@ class XGBoost(Booster):
                 nthread=1,
             )
 
-        train = binned(at_most(ROWS_FOR_CUTS, rows.fold.train, 0), None)
+        train = binned(subsample(ROWS_FOR_CUTS, rows.fold.train, 0), None)
         if len(rows.fold.train) > ROWS_FOR_CUTS:
             train = binned(rows.fold.train, train)
         return train, binned(rows.fold.validation, train)
@@ -140,7 +142,7 @@ class XGBoost(Booster):
         return trees[:rounds], rounds
 
     def levels(self, settings: Mapping[str, Any]) -> float:
-        """Return the work of one round."""
+        """Return the cost of one round."""
         return float(settings.get("max_depth") or 6)
 
     def gives_margins(self, estimator: Any) -> bool:

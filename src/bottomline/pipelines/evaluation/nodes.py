@@ -6,7 +6,6 @@ from typing import Any
 
 import pandas as pd
 
-from bottomline.decisions.policy import Policy
 from bottomline.pipelines.checking import naming_parameters
 from bottomline.pipelines.parameters import (
     DataParameters,
@@ -21,6 +20,7 @@ from bottomline.pipelines.provenance import (
     require_same_terms,
     run_of,
 )
+from bottomline.policy.policy import Policy
 from bottomline.report.reports import evaluate
 
 ROW_FACTS = ["source", "rows_read", "rows_kept", "train_rows", "set_aside", "test_file_rows"]
@@ -54,7 +54,7 @@ def evaluate_policy(
         segments=report.segments,
         training=data.separate(train_rows),
     )
-    summary, ledger, configuration = evaluated.summary, evaluated.ledger, record["configuration"]
+    summary, ledger, configuration = evaluated.summary, evaluated.ledger, record.configuration
     summary["data"] |= {key: rows[key] for key in ROW_FACTS} | {
         "linked": rows.get("linked"),
         "test_source": PurePath(data.test_path).name if data.test_path else rows["source"],

@@ -9,13 +9,12 @@ import pandas as pd
 from bottomline.data.examples import EXAMPLES
 from bottomline.data.frames import column, digest_of
 from bottomline.data.labels import Labels
-from bottomline.data.reading import refuse_repeated, refuse_too_large
+from bottomline.data.reading import check_size, check_unique_names
 from bottomline.data.schema import Schema
 from bottomline.data.spelling import unify_spellings, with_names
 from bottomline.errors import InputError
-from bottomline.evaluation.today import baseline_columns
+from bottomline.evaluation.baselines import baseline_columns
 from bottomline.objectives.formulas import Formula
-from bottomline.objectives.payoffs import has_payoffs
 from bottomline.pipelines.checking import check_segments, check_table, naming_parameters
 from bottomline.pipelines.parameters import (
     DataParameters,
@@ -41,11 +40,11 @@ def select_rows(
     The rows of a separate test file come last, numbered as in that file.
     """
     name = _name_of(data)
-    refuse_repeated(name, [*map(str, source.columns)])
-    refuse_too_large(name, source.shape[1], source.size)
+    check_unique_names(name, [*map(str, source.columns)])
+    check_size(name, source.shape[1], source.size)
     scoring = objective.build()
     read = {name for condition in data.filter for name in Formula(condition).columns}
-    priced = scoring.columns if has_payoffs(scoring) else []
+    priced = scoring.payoff_columns()
     read |= {*priced, *filter(None, [data.time, data.weight])}
     hidden = {data.target, *data.ignore, *data.known_after, *filter(None, [data.id, data.group])}
     named = {
@@ -119,7 +118,7 @@ def _kept(table: pd.DataFrame, data: DataParameters, labels: Any) -> pd.DataFram
     """Return the rows that pass the filter, with each label in one spelling."""
     table[data.target] = unify_spellings(column(table, data.target, "`data.target`"), labels)
     for condition in data.filter:
-        table = table[Formula(condition).holds(table)]
+        table = table[Formula(condition).is_true(table)]
         if table.empty:
             raise InputError(f"No row passes the filter {condition!r}. Correct `data.filter`.")
     return table

@@ -2,19 +2,18 @@
 
 from typing import Any
 
-from bottomline.decisions.policy import Policy
 from bottomline.errors import InputError
 from bottomline.pipelines.provenance import rerun_from
-from bottomline.report.charts import charts_of
+from bottomline.policy.policy import Policy
+from bottomline.report.charts import as_plotly, charts_of
 from bottomline.report.page import render_page
-from bottomline.report.plotly import as_plotly
 
 PREVIEWED = ("gain", "costs", "calibration", "search")
 
 
 def write_report(summary: dict[str, Any], policy: Policy) -> str:
     """Return the report's page, provided that the summary is of the latest search."""
-    if summary["policy"]["name"] != policy.record.get("name"):
+    if summary["policy"]["name"] != policy.metadata.name:
         raise InputError(f"The summary is of an earlier search. {rerun_from('evaluation')}")
     if "no_model" not in summary["test"]:
         raise InputError(f"An earlier release made the summary. {rerun_from('evaluation')}")

@@ -5,7 +5,6 @@ from typing import Any
 
 import pandas as pd
 
-from bottomline.decisions.policy import Policy
 from bottomline.pipelines.checking import check_segments, check_table
 from bottomline.pipelines.parameters import (
     DataParameters,
@@ -20,6 +19,8 @@ from bottomline.pipelines.provenance import (
     require_same_split,
     run_of,
 )
+from bottomline.policy.metadata import RunRecord
+from bottomline.policy.policy import Policy
 
 
 def reprice_policy(
@@ -40,7 +41,8 @@ def reprice_policy(
     require_same_features(policy, data, table)
     check_table(table, data, objective, search)
     check_segments(table, data, report)
-    policy = replace(policy, roles=replace(policy.roles, confirmed=tuple(data.confirmed)))
+    roles = replace(policy.metadata.roles, confirmed=tuple(data.confirmed))
+    policy = replace(policy, metadata=replace(policy.metadata, roles=roles))
     repriced = policy.reprice(
         objective.build(),
         limits=search.limits,
@@ -48,12 +50,11 @@ def reprice_policy(
         decision=search.decision,
         out_of_fold=out_of_fold,
     )
-    configuration = record["configuration"]
-    run = record | {
-        "configuration": configuration
-        | {"data": data.model_dump(), "objective": objective.model_dump()}
-        | {"search": configuration["search"] | search.terms()},
-        "objective_code": code_digest(objective),
-        "search": record["search"] | {"repriced": True},
+    configuration = record.configuration | {
+        "data": data.model_dump(),
+        "objective": objective.model_dump(),
     }
-    return replace(repriced, record=repriced.record | {"run": run})
+    configuration["search"] = configuration["search"] | search.problem()
+    trials = record.search and record.search | {"repriced": True}
+    run = RunRecord(record.rows, configuration, code_digest(objective), trials)
+    return replace(repriced, metadata=replace(repriced.metadata, run=run))

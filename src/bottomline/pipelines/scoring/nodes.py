@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from bottomline.decisions.policy import Policy
+from bottomline.deploy.batch import BatchOptions, BatchScorer
 from bottomline.errors import InputError
-from bottomline.evaluation.batch import BatchOptions, BatchScorer
 from bottomline.pipelines.checking import naming_parameters
 from bottomline.pipelines.datasets import Opener
 from bottomline.pipelines.parameters import (
@@ -18,6 +17,7 @@ from bottomline.pipelines.parameters import (
     SearchParameters,
 )
 from bottomline.pipelines.provenance import require_same_terms
+from bottomline.policy.policy import Policy, reader_of
 
 
 class Decisions(NamedTuple):
@@ -48,13 +48,13 @@ def decide_rows(
     try:
         require_same_terms(policy, data, objective, search)
     except InputError as error:
-        if policy.borrows_objective:
+        if policy.metadata.borrows_objective:
             raise
         if scoring.policy is None:
             warnings.warn(f"The policy keeps its own terms. {error}", stacklevel=1)
-    needed = {*policy.inputs()}
+    needed = {*reader_of(policy).columns()}
     file = opener([str(name) for name in policy.schema.columns if name in needed])
-    trained_on = policy.schema.filter or data.filter_in_use(policy.roles.time)
+    trained_on = policy.schema.filter or data.filter_in_use(policy.metadata.roles.time)
     options = BatchOptions(
         id=data.id,
         target=data.target,
@@ -66,5 +66,5 @@ def decide_rows(
         reasons=scoring.reasons,
         max_errors=scoring.max_errors,
     )
-    made_from = {"policy": policy.record.get("name") or scoring.policy, "source": file.path.name}
+    made_from = {"policy": policy.metadata.name or scoring.policy, "source": file.path.name}
     return Decisions(BatchScorer(policy, file.chunks, options), made_from)

@@ -6,7 +6,6 @@ from typing import Any
 
 import pandas as pd
 
-from bottomline.decisions.policy import Policy
 from bottomline.errors import InputError
 from bottomline.pipelines.checking import naming_parameters
 from bottomline.pipelines.parameters import (
@@ -22,8 +21,10 @@ from bottomline.pipelines.provenance import (
     require_unchanged,
     rerun_from,
 )
-from bottomline.search.account import account_of
+from bottomline.policy.metadata import RunRecord
+from bottomline.policy.policy import Policy
 from bottomline.search.bayes_search import BayesSearchCV
+from bottomline.search.summary import summarize_trials
 
 
 def record_configuration(
@@ -68,14 +69,11 @@ def search_for_policy(
         **configuration.search.arguments(),
     ).fit(X, y, weights, groups=X[data.group] if data.group else None)
     policy, trials = search.policy_, search.cv_results_
-    run = {
-        "rows": rows,
-        "configuration": configuration.model_dump(),
-        "objective_code": code_digest(configuration.objective),
-        "search": account_of(trials, None),
-    }
+    code = code_digest(configuration.objective)
+    run = RunRecord(rows, configuration.model_dump(), code, summarize_trials(trials, None))
     schema = replace(
-        policy.schema.with_formats(rows["columns"]), filter=data.filter_in_use(policy.roles.time)
+        policy.schema.with_formats(rows["columns"]),
+        filter=data.filter_in_use(policy.metadata.roles.time),
     )
-    policy = replace(policy, schema=schema, record=policy.record | {"run": run})
+    policy = replace(policy, schema=schema, metadata=replace(policy.metadata, run=run))
     return trials.drop(columns="params"), search.out_of_fold_, policy

@@ -28,13 +28,13 @@ def split_rows(
     require_same_rows(record, data)
     target = table[data.target]
     labels = Labels.find(target, data.positive, either_will_do=True)
-    cases, roles = data.cases(table, labels, split.gap)
-    order = cases.order
+    dataset, roles = data.dataset(table, labels, split.gap)
+    keys = dataset.split_keys
     if record["test_file_rows"]:
         tested = np.arange(len(table)) >= len(table) - record["test_file_rows"]
-        train, test = np.flatnonzero(order.may_train(tested)), np.flatnonzero(tested)
+        train, test = np.flatnonzero(keys.may_train(tested)), np.flatnonzero(tested)
     else:
-        train, test = hold_out(cases.outcomes, split.test_size, seed, order)
+        train, test = hold_out(dataset.outcomes, split.test_size, seed, keys)
     if lacking := [label for label in labels.classes if not (target.iloc[train] == label).any()]:
         advice = "Hold out fewer rows, or shorten `split.gap`."
         if roles.time_inferred:
@@ -52,7 +52,5 @@ def split_rows(
     made_with = {"split": split.model_dump(), "split_seed": seed, "train_rows": len(train)}
     made_with["set_aside"] = len(table) - len(train) - len(test)
     made_with["inferred_time"] = roles.time if roles.time_inferred else None
-    made_with["linked"] = order.groups is not None and (
-        data.group is None or order.links is not None
-    )
+    made_with["linked"] = keys.groups is not None and (data.group is None or keys.links is not None)
     return table.iloc[train], table.iloc[test].sort_index(), record | made_with

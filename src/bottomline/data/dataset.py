@@ -1,0 +1,87 @@
+"""Rows whose outcomes are known."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from bottomline.data.frames import Codes, Flags, Floats, Positions, as_frame, name_rows
+from bottomline.data.roles import Roles
+from bottomline.data.split_keys import SplitKeys
+from bottomline.errors import InputError, RowError
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """A table with each row's outcome and weight, and what its columns are for.
+
+    Rows match by position. The frame's index only names rows in messages.
+    """
+
+    frame: pd.DataFrame
+    outcomes: Codes
+    sample_weight: Floats | None = None
+    split_keys: SplitKeys = field(default_factory=SplitKeys)
+    roles: Roles = field(default_factory=Roles)
+
+    @classmethod
+    def from_xy(cls, X: Any, outcomes: Codes, sample_weight: Any = None) -> Self:
+        """Check that the parts describe the same rows, and put them together."""
+        frame = frame_for(X, len(outcomes))
+        weights = None if sample_weight is None else checked_weights(sample_weight, frame.index)
+        if weights is not None and not weights.any():
+            raise InputError("Every sample weight is zero. At least one must be above zero.")
+        return cls(frame, np.asarray(outcomes, dtype=np.int8), weights)
+
+    def __len__(self) -> int:
+        return len(self.outcomes)
+
+    @property
+    def positive(self) -> Flags:
+        """Marks the rows with the second of two outcomes."""
+        return np.asarray(self.outcomes == 1)
+
+    @property
+    def weights(self) -> Floats:
+        """Each row's weight, which is 1 unless the user said otherwise."""
+        return np.ones(len(self)) if self.sample_weight is None else self.sample_weight
+
+    def with_roles(self, roles: Roles, groups: Any = None, gap: Any = None) -> Self:
+        """Return the dataset with these column roles, and the times and groups that they give."""
+        keys = roles.split_keys(self.frame, self.outcomes, groups, gap)
+        return replace(self, roles=roles, split_keys=keys)
+
+    def take(self, rows: Positions) -> Self:
+        """Return the rows at these positions."""
+        weights = None if self.sample_weight is None else self.sample_weight[rows]
+        keys = self.split_keys.take(rows)
+        return type(self)(self.frame.iloc[rows], self.outcomes[rows], weights, keys, self.roles)
+
+
+def frame_for(X: Any, rows: int) -> pd.DataFrame:
+    """Return ``X`` as a frame of so many rows. With no ``X`` the frame has no columns."""
+    frame = pd.DataFrame(index=pd.RangeIndex(rows)) if X is None else as_frame(X)
+    if len(frame) != rows:
+        raise InputError(
+            f"X has {len(frame):,} rows, but {rows:,} values came with it. Pass one a row."
+        )
+    return frame
+
+
+def checked_weights(sample_weight: Any, index: pd.Index) -> Floats:
+    """Return a weight of zero or more for each of these rows."""
+    weights = np.asarray(sample_weight, dtype=np.float64)
+    if weights.shape != (len(index),):
+        raise InputError(
+            f"sample_weight has shape {weights.shape}, but there are {len(index):,} rows. "
+            "Pass one weight a row."
+        )
+    if (bad := ~np.isfinite(weights) | (weights < 0)).any():
+        raise RowError(
+            f"sample_weight is {weights[bad][0]} in {name_rows(index, bad)}. "
+            "A weight must be a number, zero or more.",
+            index[bad],
+            "the weight is not a number of zero or more",
+        )
+    return weights

@@ -1,1 +1,0 @@
-"""From probabilities to actions: the rules, and the policy that applies one."""

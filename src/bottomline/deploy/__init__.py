@@ -1,0 +1,1 @@
+"""A policy in use: scoring a file, and monitoring what it decides."""

@@ -1,0 +1,145 @@
+"""The decisions to compare a policy with: a column, formulas, another policy, or a model."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bottomline.data.frames import Codes, Flags, are_positions, check_no_missing, column
+from bottomline.data.labels import encode, place_of
+from bottomline.errors import InputError, hint, listing
+from bottomline.models.fitted import explaining_failure, feature_names, for_frames, input_columns
+from bottomline.objectives.formulas import Formula
+from bottomline.policy.policy import Policy, reader_of
+from bottomline.policy.problem import DecisionProblem
+
+
+def baseline_actions(baseline: Any, problem: DecisionProblem, frame: pd.DataFrame) -> Codes:
+    """Return the action that a column or formulas give each row."""
+    if isinstance(baseline, Mapping):
+        return _by_formulas(baseline, problem, frame)
+    if not isinstance(baseline, str | int):
+        raise InputError(
+            f"`baseline` is a {type(baseline).__name__}. Give a column's name, a formula, "
+            "{action: formula}, a policy or a fitted model."
+        )
+    if (name := baseline_column(baseline, frame)) is not None:
+        _check_known_in_time([str(name)], problem)
+        return _recorded(frame[name], problem)
+    return _as_actions(_holds(str(baseline), problem, frame), baseline, problem)
+
+
+def model_actions(model: Any, problem: DecisionProblem, X: pd.DataFrame) -> Codes:
+    """Return the action that a policy, or a fitted model's ``predict``, gives each row."""
+    policy, labels = getattr(model, "policy_", model), problem.labels
+    if isinstance(policy, Policy):
+        _check_known_in_time([*map(str, reader_of(policy).columns())], problem)
+        decisions = pd.Series(policy.predict(X), X.index)
+    else:
+        names = input_columns(model, X)
+        if feature_names(model) is None:
+            names = [name for name in names if name not in problem.known_after]
+        _check_known_in_time([*map(str, names)], problem)
+        inputs = pd.concat([column(X, name, "`baseline`") for name in names], axis="columns")
+        with explaining_failure(model, names):
+            given = inputs.to_numpy() if are_positions(names) else inputs
+            decisions = pd.Series(np.ravel(for_frames(model).predict(given)), X.index)
+    check_no_missing(decisions.rename("baseline"), "Leave out the rows that it does not decide.")
+    found = decisions.unique().tolist()
+    if all(place_of(one, problem.actions) is not None for one in found):
+        return encode(decisions, problem.actions, "`baseline`")
+    # Of two actions, the second is for the positive label, whatever either side calls them.
+    if isinstance(policy, Policy) and policy.problem.shape == (2, 2):
+        theirs = encode(decisions, policy.problem.actions, "`baseline`")
+        decisions = pd.Series(policy.problem.labels.decode(theirs))
+    outcomes = labels.recognize(decisions)
+    if (outcomes < 0).all() and {*found} <= {0, 1} and labels.positive == labels.classes[-1]:
+        outcomes = decisions.to_numpy(dtype=np.int8)  # As flags or as sorted codes, 1 is positive.
+    if problem.shape != (2, 2) or (outcomes < 0).any():
+        raise InputError(
+            f"`baseline` decides {listing(sorted(found, key=str))}, but the actions are "
+            f"{listing(problem.actions)}. Map its decisions to those in a column of X, and name "
+            "that column as `baseline`."
+        )
+    return outcomes
+
+
+def baseline_column(baseline: Any, frame: pd.DataFrame) -> Any:
+    """Return the column of current decisions, if that is what the baseline names."""
+    if not isinstance(baseline, str | int):
+        return None
+    spelled = str(baseline).strip().strip("`")
+    return next((name for name in frame.columns if str(name) == spelled), None)
+
+
+def baseline_columns(baseline: Any) -> list[Any]:
+    """Return every name that a baseline may mean as a column."""
+    names: list[Any] = []
+    for text in baseline.values() if isinstance(baseline, Mapping) else [baseline]:
+        if isinstance(text, str):
+            names.append(text.strip().strip("`"))
+            with suppress(InputError):
+                names += Formula(text).columns
+    return [*dict.fromkeys(names)]
+
+
+def _recorded(values: pd.Series, problem: DecisionProblem) -> Codes:
+    """Read actions by name or, where they are not names, as whether a row is flagged."""
+    check_no_missing(values, "Fill in today's decision, or leave those rows out.")
+    found = values.unique().tolist()
+    named = all(place_of(one, problem.actions) is not None for one in found)
+    # True equals 1, but says "flagged" even where the positive label is 0.
+    booleans = pd.api.types.is_bool_dtype(values) and not isinstance(problem.actions[0], bool | str)
+    are_flags = all(place_of(one, (False, True)) is not None for one in found)
+    if are_flags and (booleans or not named):
+        return _as_actions(encode(values, (False, True), "") == 1, values.name, problem)
+    return encode(values, problem.actions, f"The baseline's column {values.name!r}")
+
+
+def _by_formulas(
+    formulas: Mapping[Any, Any], problem: DecisionProblem, frame: pd.DataFrame
+) -> Codes:
+    """Give each row the first action whose formula holds, or else the one that has no formula."""
+    actions = np.full(len(frame), -1)
+    left = [*range(len(problem.actions))]
+    for name, formula in formulas.items():
+        if (action := place_of(name, problem.actions)) is None:
+            raise InputError(
+                f"`baseline` names {name!r}, which is no action. {hint(name, problem.actions)}"
+            )
+        actions[(actions < 0) & _holds(str(formula), problem, frame)] = action
+        left = [one for one in left if one != action]
+    if (actions >= 0).all():
+        return actions
+    passes = 0 in left and problem.labels.positive is not None and not problem.labels.assumed
+    if len(left) != 1 and not passes:
+        raise InputError(
+            "`baseline` does not say what the other rows get. End it with an action whose "
+            "formula is 1."
+        )
+    return np.where(actions < 0, left[0], actions)
+
+
+def _holds(text: str, problem: DecisionProblem, frame: pd.DataFrame) -> Flags:
+    formula = Formula(text)
+    _check_known_in_time(formula.columns, problem)
+    return formula.is_true(frame)
+
+
+def _check_known_in_time(read: list[str], problem: DecisionProblem) -> None:
+    if post_outcome := [name for name in problem.known_after if str(name) in read]:
+        raise InputError(
+            f"`baseline` reads {post_outcome[0]!r}, which is in `known_after`, so it cannot "
+            "decide new rows. Decide by what is known at the time."
+        )
+
+
+def _as_actions(flags: Flags, baseline: Any, problem: DecisionProblem) -> Codes:
+    if len(problem.actions) > 2 or problem.labels.positive is None or problem.labels.assumed:
+        raise InputError(
+            f"`baseline` says when to act, but not with which of {listing(problem.actions)}. "
+            f"Name it: {{{problem.actions[-1]}: {baseline}}}."
+        )
+    return flags.astype(np.intp)

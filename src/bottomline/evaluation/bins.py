@@ -1,0 +1,98 @@
+"""Dividing a column into a few bins that a reader can name."""
+
+from itertools import pairwise
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from bottomline.data.columns import kind_of
+from bottomline.data.dates import as_moments, without_placeholders
+from bottomline.data.frames import Floats, Positions, is_missing, numbers
+from bottomline.data.spelling import unify_spellings
+
+MOST_LEVELS, QUANTILES, MOST_PERIODS = 12, 5, 16
+# Calendar periods from short to long, each with the way that its start is written.
+PERIODS = {
+    "min": "%Y-%m-%d %H:%M",
+    "h": "%Y-%m-%d %H:%M",
+    "D": "%Y-%m-%d",
+    "W": "Week of %Y-%m-%d",
+    "M": "%Y-%m",
+    "Q": "Quarter from %Y-%m",
+    "Y": "%Y",
+}
+
+
+class Bins(NamedTuple):
+    """Each row's place among the ``names``."""
+
+    codes: Positions
+    names: list[str]
+
+    @classmethod
+    def of_values(cls, values: pd.Series) -> Self:
+        """Bin a column by its values if they are few, and else by fifths or the most frequent."""
+        empty = is_missing(values)
+        known, codes = values[~empty], np.zeros(len(values), dtype=np.intp)
+        match None if known.empty else kind_of(values):
+            case "date":
+                bins = cls.of_times(known)
+            case "number":
+                bins = cls._of_numbers(numbers(known), QUANTILES)
+            case _:
+                bins = cls._of_levels(unify_spellings(known.astype("str")))
+        codes[~empty], codes[empty] = bins.codes, len(bins.names)
+        return cls(codes, [*bins.names, "(empty)"])
+
+    @classmethod
+    def of_times(cls, times: pd.Series) -> Self:
+        """Bin dates by the shortest calendar period that gives few enough, and numbers evenly."""
+        if pd.api.types.is_numeric_dtype(times):
+            return cls._of_numbers(numbers(times), MOST_LEVELS)
+        moments = without_placeholders(as_moments(times).dt.tz_localize(None))
+        if (unknown := moments.isna().to_numpy()).any():
+            known = (
+                cls(np.zeros(0, np.intp), []) if unknown.all() else cls.of_times(moments.dropna())
+            )
+            codes = np.full(len(times), len(known.names))
+            codes[~unknown] = known.codes
+            return cls(codes, [*known.names, "(unknown)"])
+        first, last = moments.min(), moments.max()
+        whole_days = (moments == moments.dt.normalize()).all()
+        for unit in [*PERIODS][2 * whole_days :]:
+            if (last.to_period(unit) - first.to_period(unit)).n < MOST_PERIODS:
+                codes, periods = moments.dt.to_period(unit).factorize(sort=True)
+                return cls(codes, periods.start_time.strftime(PERIODS[unit]).tolist())
+        return cls._of_numbers(numbers(moments.dt.year), MOST_LEVELS)
+
+    @classmethod
+    def _of_numbers(cls, values: Floats, count: int) -> Self:
+        ordered = np.sort(values)
+        if len(starts := np.unique(ordered)) > MOST_LEVELS:
+            marks = ordered[np.arange(count) * len(ordered) // count]
+            # A value that fills a bin by itself, as zero often does, shares it with no other.
+            after = np.searchsorted(starts, marks[1:][marks[1:] == marks[:-1]], side="right")
+            starts = np.union1d(marks, starts[after.clip(max=len(starts) - 1)])
+        edges = [*np.searchsorted(ordered, starts), len(ordered)]
+        ends = [(ordered[start], ordered[end - 1]) for start, end in pairwise(edges)]
+        written = _written({end for pair in ends for end in pair})
+        names = [" to ".join(dict.fromkeys(map(written.__getitem__, pair))) for pair in ends]
+        return cls(np.searchsorted(starts, values, side="right") - 1, names)
+
+    @classmethod
+    def _of_levels(cls, text: pd.Series) -> Self:
+        ranked = text.value_counts().index
+        shown = len(ranked) if len(ranked) <= MOST_LEVELS else MOST_LEVELS - 1
+        names = [*ranked[:shown], f"({len(ranked) - shown:,} others)"]
+        return cls(ranked.get_indexer(text).clip(max=shown), names)
+
+
+def _written(ends: set[float]) -> dict[float, str]:
+    """Write numbers with four digits, or as many as tell them apart. Whole parts stay whole."""
+
+    def plain(end: float, digits: int) -> str:
+        return f"{end:.0f}" if 10 ** (digits - 1) <= abs(end) < 1e15 else f"{end + 0.0:.{digits}g}"
+
+    digits = next(n for n in range(4, 18) if len({plain(end, n) for end in ends}) == len(ends))
+    return {end: plain(end, digits) for end in ends}

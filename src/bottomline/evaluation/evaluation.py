@@ -1,0 +1,124 @@
+"""A policy's decisions on labelled rows, beside those of its baselines."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from bottomline.data.dataset import Dataset
+from bottomline.data.frames import Codes, Floats, Positions, totals_by
+from bottomline.data.labels import decode
+from bottomline.objectives.payoffs import Scorer
+from bottomline.policy.ledger import Ledger
+from bottomline.policy.policy import Policy
+from bottomline.policy.problem import DecisionProblem
+from bottomline.policy.rules import ExpectedValueRule
+from bottomline.tasks.classification import Prediction
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """The test rows' ledger, with the actions of the policy, the ``current`` rule and no model."""
+
+    policy: Policy
+    ledger: Ledger
+    actions: Codes
+    current: Codes | None
+    no_model: Codes | None
+
+    @classmethod
+    def build(cls, policy: Policy, dataset: Dataset, current: Codes | None = None) -> Self:
+        """Decide the rows by the policy, and by its payoffs and base rates alone."""
+        prediction = policy.problem.predict(policy.predictor, dataset.frame)
+        ledger = Ledger.build(policy.problem, dataset, prediction)
+        return cls(
+            policy, ledger, ledger.decide(policy.rule), current, _without_model(policy, prediction)
+        )
+
+    def take(self, rows: Positions) -> Self:
+        """Return the evaluation of the rows at these positions."""
+        current, no_model = (
+            None if one is None else one[rows] for one in (self.current, self.no_model)
+        )
+        return type(self)(
+            self.policy, self.ledger.take(rows), self.actions[rows], current, no_model
+        )
+
+    def table(self) -> pd.DataFrame:
+        """Return a line for each row, from which the payoff and every baseline can be added up."""
+        problem, dataset = self.problem, self.dataset
+        table = problem.tabulate(self.ledger.prediction, self.actions)
+        table["expected_payoff"] *= dataset.weights
+        table["outcome"] = problem.labels.decode(dataset.outcomes)
+        if dataset.sample_weight is not None:
+            table["weight"] = dataset.sample_weight
+        table["payoff"] = self.payoffs
+        for name, actions in {"today": self.current, "no_model": self.no_model}.items():
+            if actions is not None:
+                table[f"decision_{name}"] = decode(actions, problem.actions)
+                table[f"payoff_{name}"] = self.ledger.payoffs(actions)
+        table[[f"payoff_if_{action}" for action in problem.actions]] = self.ledger.realized
+        return table
+
+    @property
+    def problem(self) -> DecisionProblem:
+        """The policy's decision problem."""
+        return self.ledger.problem
+
+    @property
+    def dataset(self) -> Dataset:
+        """The test rows."""
+        return self.ledger.dataset
+
+    @property
+    def binary(self) -> bool:
+        """Whether there are two outcomes, so that any action but the first flags a row."""
+        return self.problem.labels.positive is not None
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        """The objective, ready to score decisions on these rows."""
+        return self.problem.objective.scorer(self.dataset)
+
+    @cached_property
+    def payoffs(self) -> Floats:
+        """What the policy earned on each row."""
+        return self.ledger.payoffs(self.actions)
+
+    @cached_property
+    def baseline(self) -> Codes:
+        """The decisions that the headline is against: the current ones, or the best constant's."""
+        return (
+            self.ledger.always(self.ledger.best_allowed) if self.current is None else self.current
+        )
+
+    @cached_property
+    def gains(self) -> Floats:
+        """What the policy earned on each row, less what the baseline did."""
+        return self.payoffs - self.ledger.payoffs(self.baseline)
+
+    def count(self, rows: Any) -> float:
+        """Count the marked rows, by their weights if they have any."""
+        total = (self.dataset.weights * rows).sum()
+        return int(total) if self.dataset.sample_weight is None else float(total)
+
+    def by_result(self, actions: Codes, values: Floats) -> Floats:
+        """Add up values by action and outcome."""
+        shape = self.problem.shape
+        results = actions.astype(np.intp) * shape[1] + self.dataset.outcomes
+        return totals_by(results, values, shape[0] * shape[1]).reshape(shape)
+
+    def payoffs_by_result(self, actions: Codes) -> Floats:
+        """Add up what these decisions earned, by action and outcome."""
+        return self.by_result(actions, self.ledger.payoffs(actions))
+
+
+def _without_model(policy: Policy, prediction: Prediction) -> Codes | None:
+    """Decide by the payoffs alone, with the base rates as every row's probabilities."""
+    rates, validation = policy.metadata.training.base_rates, policy.metadata.validation
+    fitted = validation.no_model if validation else None
+    if prediction.payoffs is None or not rates or (policy.problem.constraints and not fitted):
+        return None
+    return (fitted or ExpectedValueRule()).apply(policy.objective, prediction.without_model(rates))

@@ -1,0 +1,50 @@
+"""Which columns move the probabilities, by the SHAP values of the learners that have their own."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bottomline.data.frames import Floats
+from bottomline.evaluation.bins import Bins
+from bottomline.evaluation.evaluation import Evaluation
+
+# A row's exact SHAP values take as long as some hundreds of predictions.
+MOST_ROWS = 400
+FEWEST_ROWS_A_BIN = 5
+
+
+def feature_effects(evaluation: Evaluation) -> dict[str, Any] | None:
+    """Return each column's mean effect on the log-odds, largest first, from a sample of rows."""
+    features, weights = evaluation.policy.predictor.features, evaluation.dataset.weights
+    rows = np.flatnonzero(weights)
+    if len(rows) > MOST_ROWS:
+        rows = np.random.default_rng(0).choice(len(weights), MOST_ROWS, p=weights / weights.sum())
+        weights = np.ones(len(weights))  # They were drawn by weight.
+    frame, weights = evaluation.ledger.prediction.frame.iloc[rows], weights[rows]
+    values, share = evaluation.policy.predictor.ensemble.contributions(features.transform(frame))
+    if not share:
+        return None
+    places = {name: place for place, name in enumerate(features.input_names)}
+    by_feature = np.zeros((*values.shape[:2], len(places)))
+    np.add.at(by_feature.T, [places[name] for name in features.sources], values.T)
+    sizes = np.average(np.abs(by_feature).mean(axis=1), axis=0, weights=weights)
+    effects = [
+        {"column": str(name), "effect": float(sizes[place])}
+        | _extremes(frame[name], by_feature[:, :, place], weights)
+        for place, name in sorted(enumerate(features.input_names), key=lambda one: -sizes[one[0]])
+    ]
+    return {"rows": len(rows), "share_of_policy": share, "features": effects}
+
+
+def _extremes(values: pd.Series, effects: Floats, weights: Floats) -> dict[str, str | None]:
+    """Name the bins of a column that most raise and lower the positive label's odds."""
+    codes, names = Bins.of_values(values)
+    means = {
+        names[place]: np.average(effects[codes == place, 0], weights=weights[codes == place])
+        for place in np.flatnonzero(np.bincount(codes) >= FEWEST_ROWS_A_BIN)
+    }
+    ranked = sorted(means, key=means.__getitem__)
+    if effects.shape[1] > 1 or not ranked or means[ranked[0]] == means[ranked[-1]]:
+        return {"raises": None, "lowers": None}
+    return {"raises": ranked[-1], "lowers": ranked[0]}

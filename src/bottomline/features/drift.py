@@ -1,0 +1,103 @@
+"""Whether new rows look like the training rows."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from bottomline.data.dataset import Dataset
+from bottomline.data.frames import Floats, Positions, totals_by
+from bottomline.data.splitting import subsample
+from bottomline.features.pipeline import FeaturePipeline
+
+BINS, MOST_ROWS = 10, 100_000
+# The population stability index above which a shift is usually held to matter.
+DRIFTED = 0.2
+
+
+class Histogram(NamedTuple):
+    """How a column was spread in training: between ``edges``, or over the codes of ``levels``.
+
+    The last two shares are of other levels, and of missing values.
+    """
+
+    edges: list[float]
+    levels: list[int]
+    shares: list[float]
+
+    @classmethod
+    def of(cls, values: Any, weights: Floats) -> Self:
+        """Find the deciles of numbers, or the most frequent levels of categories."""
+        if isinstance(values, pd.Categorical):
+            named = np.bincount(values.codes, weights, len(values.categories))[:-2]
+            bins = cls([], np.argsort(-named, kind="stable")[:BINS].tolist(), [])
+        else:
+            known, steps = ~np.isnan(values) & (weights > 0), np.arange(1, BINS) / BINS
+            deciles = (
+                np.quantile(values[known], steps, weights=weights[known], method="inverted_cdf")
+                if known.any()
+                else []
+            )
+            bins = cls(np.unique(deciles).tolist(), [], [])
+        return bins._replace(shares=(bins.tally(values, weights) / weights.sum()).tolist())
+
+    def tally(self, values: Any, weights: Floats) -> Floats:
+        """Return the weight in each bin."""
+        size = len(self.levels) + 2 if isinstance(values, pd.Categorical) else len(self.edges) + 3
+        return totals_by(self._places(values, size), weights, size)
+
+    def stability_index(self, counts: Floats, rows: int) -> float:
+        """Return the index, less what so few rows would show without any drift."""
+        old, new = np.array(self.shares), counts / counts.sum()
+        used = old + new > 0
+        old, new = (shares[used] + 0.5 / min(rows, 1_000) for shares in (old, new))
+        return max(float((new - old) @ np.log(new / old)) - 2 * (used.sum() - 1) / rows, 0.0)
+
+    def _places(self, values: Any, size: int) -> Positions:
+        if not isinstance(values, pd.Categorical):
+            return np.where(np.isnan(values), size - 1, np.searchsorted(self.edges, values))
+        places = np.full(len(values.categories), size - 2)
+        places[self.levels], places[-1] = range(len(self.levels)), size - 1
+        return places[values.codes]
+
+
+class Drift:
+    """Tallies rows, chunk after chunk, against a ``profile`` of the training rows."""
+
+    def __init__(self, features: FeaturePipeline, profile: Mapping[str, Histogram]) -> None:
+        self._features, self._rows = features, 0
+        self._bins = profile
+        self._counts = {name: np.zeros(len(bins.shares)) for name, bins in self._bins.items()}
+
+    def add(self, frame: pd.DataFrame, weights: Floats) -> None:
+        """Take in rows."""
+        self._rows += len(frame)
+        for name, values in _watched(self._features, frame) if self._bins else ():
+            self._counts[name] += self._bins[name].tally(values, weights)
+
+    def figures(self) -> list[dict[str, Any]]:
+        """Return each column's stability index, the highest first."""
+        indices = {
+            name: self._bins[name].stability_index(counts, self._rows)
+            for name, counts in self._counts.items()
+            if counts.any()
+        }
+        return [
+            {"column": name, "stability_index": index, "drifted": bool(index > DRIFTED)}
+            for name, index in sorted(indices.items(), key=lambda item: -item[1])
+        ]
+
+
+def profile(features: FeaturePipeline, training: Dataset) -> dict[str, Histogram]:
+    """Return how each feature is spread in the training rows."""
+    training = training.take(subsample(MOST_ROWS, np.flatnonzero(training.weights), 0))
+    columns = _watched(features, training.frame)
+    return {name: Histogram.of(values, training.weights) for name, values in columns}
+
+
+def _watched(features: FeaturePipeline, frame: pd.DataFrame) -> Iterator[tuple[str, Any]]:
+    """Yield the columns to watch, as the models see them. Dates move on by nature."""
+    for encoder in features.encoders:
+        if encoder.kind in ("number", "flag", "duration", "category"):
+            yield str(encoder.name), encoder.transform(frame)[0]

@@ -1,0 +1,207 @@
+"""Encoding one input column as the features that a learner is given."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal, Self
+from unicodedata import normalize
+
+import numpy as np
+import pandas as pd
+
+from bottomline.data.columns import FEWEST_ROWS_A_CATEGORY, kind_of
+from bottomline.data.dates import SECONDS_A_DAY, seconds_of
+from bottomline.data.frames import Floats, Name, Positions, column, numbers, numpy_backed
+from bottomline.data.spelling import NA_WORDS, TRUTH, WHOLE_FLOAT, are_yes_and_no
+
+LARGEST = float(np.finfo(np.float32).max)
+# From this size on, float32 may not tell a column's values apart.
+LARGE = 2.0**20
+# The parts of a date, with the days of each one's cycle.
+CYCLES = {"hour": 1, "day_of_week": 7, "day": 31, "month": 366}
+
+
+@dataclass(frozen=True)
+class InputSpec:
+    """The form in which a learner wants its columns."""
+
+    text: Literal["category", "one_hot", "as_is"] = "category"
+    impute: bool = False
+    plain_names: bool = False
+    most_levels: int = 250
+    categories: Collection[Name] = ()  # Columns to treat as text.
+    reads_words: bool = True  # Whether yes and no are a number, and "None" a missing value.
+
+
+# Trees split on a category as it is, so they can afford more levels than one-hot columns can.
+FOR_TREES = InputSpec(plain_names=True, most_levels=1000)
+
+
+@dataclass(frozen=True)
+class ColumnEncoder:
+    """What was learned about one column.
+
+    A date gives its calendar ``parts`` too, and the days until the column ``reference_date``.
+    ``reference_value`` is the median or the mode. A ``flag`` is yes or no, given as 1 or 0.
+    Numbers are given less their ``origin``, and a date without ``raw`` gives only what is derived.
+    """
+
+    name: Name
+    kind: Literal[
+        "number", "flag", "date", "duration", "category", "one_hot", "as_is", "pandas_category"
+    ]
+    levels: list[Any] = field(default_factory=list)
+    fill: float | None = None
+    reference_value: float | str | None = None
+    parts: list[str] = field(default_factory=list)
+    reference_date: Name | None = None
+    origin: float = 0.0
+    raw: bool = True
+
+    @classmethod
+    def fit(
+        cls, name: Name, values: pd.Series, input_spec: InputSpec, *, is_category: bool
+    ) -> Self:
+        """Decide what a column is."""
+        if input_spec.text == "as_is":
+            return cls(name, "as_is")
+        found = None if is_category else kind_of(values)
+        kind: Any = "number" if found == "boolean" else found
+        if kind not in ("number", "date", "duration"):
+            codes, spellings = _spelled(values)
+            counts = pd.Series(np.bincount(codes, minlength=len(spellings)), spellings)
+            counts = counts.groupby(level=0).sum()
+            counts = counts.drop(
+                ["", *(NA_WORDS if input_spec.reads_words else ())], errors="ignore"
+            )
+            common = counts[counts >= FEWEST_ROWS_A_CATEGORY].nlargest(input_spec.most_levels)
+            reference_value = common.index[0] if len(common) else None
+            if input_spec.reads_words and found == "text" and are_yes_and_no(counts.index):
+                fill = float(TRUTH[counts.idxmax()]) if input_spec.impute else None
+                return cls(name, "flag", fill=fill, reference_value=counts.idxmax())
+            return cls(
+                name, input_spec.text, levels=sorted(common.index), reference_value=reference_value
+            )
+        measures = cls(name, kind)._measure(values)
+        if not (known := measures[~np.isnan(measures)]).size:
+            return cls(name, kind, fill=0.0 if input_spec.impute else None)
+        median = float(np.median(known))
+        fill = median if input_spec.impute else None
+        if kind == "number":
+            return cls(name, kind, fill=fill, reference_value=median, origin=_origin(known, median))
+        if kind == "duration":
+            return cls(name, kind, fill=fill, reference_value=str(pd.Timedelta(seconds=median)))
+        reference_value = pd.Timestamp(round(median), unit="s").isoformat()
+        parts, origin = _telling_parts(known, cycles=1), _origin(known, median)
+        return cls(
+            name, kind, fill=fill, reference_value=reference_value, parts=parts, origin=origin
+        )
+
+    @property
+    def is_one_number(self) -> bool:
+        """Whether the column is prepared as numbers that all rise with it."""
+        return (
+            self.kind not in ("category", "one_hot")
+            and not self.parts
+            and self.reference_date is None
+        )
+
+    def without_trend(self, values: pd.Series) -> Self:
+        """Return a date as a feature that cannot tell one period of time from another."""
+        seconds = self._measure(values)
+        return replace(self, raw=False, parts=_telling_parts(seconds[~np.isnan(seconds)], cycles=3))
+
+    @property
+    def names(self) -> list[Name]:
+        """The names of the prepared columns that this one becomes."""
+        if self.kind == "one_hot":
+            return [f"{self.name}={level}" for level in (*self.levels, "(other)", "(empty)")]
+        derived = [*self.parts, *["days before"] * (self.reference_date is not None)]
+        return [*[self.name] * self.raw, *(f"{self.name} {part}" for part in derived)]
+
+    def transform(self, frame: pd.DataFrame) -> list[Any]:
+        """Return the values of the prepared columns."""
+        values = column(frame, self.name, "The model")
+        match self.kind:
+            case "as_is":
+                return [values.array]
+            case "pandas_category":  # Without levels, the library matches categories by name.
+                return [pd.Categorical(values.astype(object), self.levels or None)]
+            case "category":
+                return [pd.Categorical.from_codes(self._codes(values), dtype=self._dtype)]
+            case "one_hot":
+                codes = self._codes(values)
+                return [(codes == code).astype(np.float64) for code in range(len(self.names))]
+        measures = self._measure(values)
+        prepared = [measures - self.origin if self.origin else measures] * self.raw
+        prepared += [_calendar(measures, part) for part in self.parts]
+        if self.reference_date is not None:
+            later = self._measure(column(frame, self.reference_date, "The model"))
+            prepared.append((later - measures) / SECONDS_A_DAY)
+        return prepared
+
+    @cached_property
+    def _dtype(self) -> pd.CategoricalDtype:
+        return pd.CategoricalDtype(range(len(self.levels) + 2))
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        places = {normalize("NFKC", level): place for place, level in enumerate(self.levels)}
+        return dict.fromkeys(["", *NA_WORDS], len(self.levels) + 1) | places
+
+    def _codes(self, values: pd.Series) -> Positions:
+        (codes, spellings), places = _spelled(values), self._places
+        return np.array([places.get(text, len(self.levels)) for text in spellings])[codes]
+
+    def _measure(self, values: pd.Series) -> Floats:
+        match self.kind:
+            case "flag":
+                codes, spellings = _spelled(values)
+                result = np.array([TRUTH.get(text, np.nan) for text in spellings], float)[codes]
+            case "date":
+                result = seconds_of(numpy_backed(values))
+            case "duration":
+                result = numbers(pd.to_timedelta(numpy_backed(values)).dt.total_seconds())
+            case _:
+                result = numbers(values)
+        # Learners work in float32, and some refuse what is infinite there.
+        unusable = np.abs(result) > LARGEST
+        if self.fill is not None:
+            return np.where(unusable | np.isnan(result), self.fill, result)
+        return np.where(unusable, np.nan, result) if unusable.any() else result
+
+
+def _origin(values: Floats, median: float) -> float:
+    """Return what to take off numbers such as 20240130, so that float32 keeps them distinct."""
+    if abs(median) < LARGE:
+        return 0.0
+    distinct, origin = np.unique(values), float(round(median))
+    # The cuts between values must fit in float32 as well, so two of its 24 bits are kept spare.
+    fractions, exponents = np.frexp([distinct, distinct - origin])
+    plain, shifted = (
+        len(np.unique(one)) for one in np.ldexp(np.round(fractions * 2**22), exponents)
+    )
+    return origin if shifted > 1.01 * plain else 0.0
+
+
+def _calendar(seconds: Any, part: str) -> Floats:
+    moments = pd.DatetimeIndex(np.floor(seconds).astype("datetime64[s]"))
+    return np.asarray(getattr(moments, part), dtype=np.float64)
+
+
+def _telling_parts(seconds: Floats, cycles: int) -> list[str]:
+    """Return the parts that vary, and that come round so often. Otherwise they only tell time."""
+    days = np.ptp(seconds) / SECONDS_A_DAY / cycles
+    return [
+        part for part, cycle in CYCLES.items() if days > cycle and np.ptp(_calendar(seconds, part))
+    ]
+
+
+def _spelled(values: pd.Series) -> tuple[Positions, list[str]]:
+    """Return each row's place in a list of spellings, in which a missing value is empty text.
+
+    Yes and yes are spelt alike. So are 7, 7.0 and "7", as a NaN turns whole numbers into floats.
+    """
+    codes, distinct = (values if values.dtype == "str" else values.astype("str")).array.factorize()
+    plain = (normalize("NFKC", text).strip().lower() for text in distinct.tolist())
+    return codes + 1, ["", *(WHOLE_FLOAT.sub(r"\1", text) for text in plain)]

@@ -1,0 +1,136 @@
+"""Finding a column that gives the outcome away, and so cannot be known when a row is decided."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bottomline.data.dataset import Dataset
+from bottomline.data.duplicates import first_of_group
+from bottomline.data.frames import Flags, Floats, Name, Positions
+from bottomline.data.splitting import subsample
+from bottomline.features.encoders import FOR_TREES, ColumnEncoder
+from bottomline.features.pipeline import FeaturePipeline
+
+# The ROC AUC, on held-out rows, from which a column is too good to be true.
+TOO_GOOD = 0.99
+# With fewer rows of an outcome, that could be chance.
+FEWEST_ROWS, MOST_ROWS = 10, 5_000
+BINS = 32
+# Values belong to one outcome if they are so many times as frequent there, and nearly always right.
+TIMES_AS_FREQUENT, PRECISION = 50, 0.95
+# They are a leak once they mark a share of its rows: a small one if the other outcomes all have
+# one value, a large one if they are merely some of the categories, and nearly all if the outcome is
+# the usual one, which often has safe segments.
+SHARE_IF_FILLED_IN, SHARE_IF_CATEGORIES, SHARE_IF_USUAL = 0.25, 0.75, 0.9
+
+
+class Leak(NamedTuple):
+    """A column's ROC AUC alone and, if its values mark one outcome, which and how much of it."""
+
+    roc_auc: float
+    outcome: int | None = None
+    share: float = 0.0
+
+
+def find_leaks(dataset: Dataset, names: Collection[Name]) -> dict[Name, Leak] | None:
+    """Return those of the columns that give the outcome away, or None if there are too few rows."""
+    if dataset.split_keys.links is not None:  # Copies would give away each other's outcomes.
+        dataset = dataset.take(np.unique(first_of_group(dataset.split_keys.links)))
+    present, sizes = np.unique(dataset.outcomes, return_counts=True)
+    if (tested := present[sizes >= FEWEST_ROWS]).size < 2:
+        return None
+    if not names:
+        return {}
+    rng = np.random.default_rng(0)
+    by_outcome = [np.flatnonzero(dataset.outcomes == outcome) for outcome in tested]
+    drawn = [rng.permutation(subsample(MOST_ROWS, rows, 0)) for rows in by_outcome]
+    sample = replace(dataset, frame=dataset.frame[[*names]]).take(np.concatenate(drawn))
+    pairs = zip(by_outcome, drawn, strict=True)
+    weights = np.concatenate([np.full(len(some), len(all) / len(some)) for all, some in pairs])
+    tester = _Tester({int(one): sample.outcomes == one for one in tested}, weights)
+
+    def leaks(encoders: list[ColumnEncoder]) -> dict[Name, Leak]:
+        found = {one.name: tester.test(_views(one, sample.frame)) for one in encoders}
+        return {name: leak for name, leak in found.items() if leak}
+
+    # The days until a date that leaks would leak too, through no fault of the other date.
+    encoders = FeaturePipeline.fit(sample.frame, (), FOR_TREES).encoders
+    intervals = [one for one in encoders if one.reference_date is not None]
+    return leaks([replace(one, reference_date=None) for one in encoders]) or leaks(intervals)
+
+
+def _views(encoder: ColumnEncoder, frame: pd.DataFrame) -> Iterator[tuple[Positions, bool]]:
+    """Yield all that a model gets of a column, as codes. Those of numbers are in their order."""
+    for values in encoder.transform(frame):
+        if isinstance(values, pd.Categorical):
+            yield values.codes.astype(np.intp), False
+        else:
+            yield np.unique(values, return_inverse=True)[1], True
+
+
+class _Tester:
+    """Tests columns against the same rows' outcomes. Each row stands for ``weights`` rows."""
+
+    def __init__(self, outcomes: dict[int, Flags], weights: Floats) -> None:
+        self._outcomes, self._weights = outcomes, weights
+        self._targets = [*outcomes.values()][len(outcomes) == 2 :]  # Of two, one says it all.
+        self._balanced = sum(rows / rows.sum() for rows in outcomes.values()) / len(outcomes)
+        self._even = np.arange(len(weights)) % 2 == 0
+
+    def test(self, views: Iterator[tuple[Positions, bool]]) -> Leak | None:
+        best, marked = 0.0, None
+        for codes, ordered in views:
+            # Numbers may be codes, so they are tried as categories too.
+            for groups in (codes, self._bins(codes)) if ordered else (codes,):
+                scores = [_roc_auc(self._held_out(groups, one), one) for one in self._targets]
+                best = max(best, float(np.mean(scores)))
+            marked = marked or self._marked_outcome(codes, ordered=ordered)
+        if best >= TOO_GOOD:
+            return Leak(best)
+        return marked and Leak(best, *marked)
+
+    def _bins(self, codes: Positions) -> Positions:
+        shares = np.bincount(codes, self._balanced)
+        return ((shares.cumsum() - shares / 2) * BINS).astype(np.intp)[codes]
+
+    def _held_out(self, codes: Positions, target: Flags) -> Floats:
+        """Learn each code's rate on every other row, and give it to the rest, both ways."""
+        rates = np.empty(len(codes))
+        for taught in (self._even, ~self._even):
+            rows, hits = (np.bincount(codes, taught * one) for one in (1.0, target))
+            rates[~taught] = ((hits + target.mean()) / (rows + 1))[codes[~taught]]
+        return rates
+
+    def _marked_outcome(self, codes: Positions, *, ordered: bool) -> tuple[int, float] | None:
+        """Find an outcome that has values of its own, as only leavers have a reason for leaving.
+
+        A strong honest measurement has an extreme range that is all one outcome. So numbers count
+        only if the other outcomes nearly all have one value, such as 0 or a missing value.
+        """
+        weights, sizes = self._weights, np.bincount(codes)
+        for outcome, ours in self._outcomes.items():
+            tried = [(codes != np.bincount(codes[~ours]).argmax(), SHARE_IF_FILLED_IN)]
+            if not ordered:
+                rows, hits = np.bincount(codes, weights), np.bincount(codes, weights * ours)
+                theirs = (hits >= PRECISION * rows) & (sizes >= FEWEST_ROWS)
+                tried.append((theirs[codes], SHARE_IF_CATEGORIES))
+            is_usual = weights @ ours > 0.6 * weights.sum()
+            for marked, least in tried:
+                share, wrongly = marked[ours].mean(), marked[~ours].mean()
+                if (
+                    share >= max(SHARE_IF_USUAL if is_usual else least, TIMES_AS_FREQUENT * wrongly)
+                    and min((marked & ours).sum(), share * (~ours).sum()) >= 2 * FEWEST_ROWS
+                    and weights @ (marked & ours) >= PRECISION * (weights @ marked)
+                ):
+                    return outcome, float(share)
+        return None
+
+
+def _roc_auc(scores: Floats, target: Flags) -> float:
+    """Return what scikit-learn's function does, whose checks take too long for a wide table."""
+    codes = np.unique(scores, return_inverse=True)[1]
+    hits, misses = np.bincount(codes, target), np.bincount(codes, ~target)
+    return float(hits @ (misses.cumsum() - misses / 2) / (hits.sum() * misses.sum()))

@@ -1,0 +1,231 @@
+"""What a user already has, as a policy's one model: a fitted classifier, or a column of scores."""
+
+import copy
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import minimize
+from scipy.special import expit, logit, ndtri
+from sklearn.base import BaseEstimator
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+
+from bottomline.data.columns import kind_of
+from bottomline.data.dataset import Dataset
+from bottomline.data.frames import Flags, Floats, Name, are_positions
+from bottomline.data.labels import Label, Labels, place_of
+from bottomline.data.spelling import name_key
+from bottomline.errors import InputError, listing
+from bottomline.features.encoders import ColumnEncoder
+from bottomline.features.pipeline import FeaturePipeline
+from bottomline.models.learners import learner_for
+from bottomline.models.learners.base import Learner, Model
+from bottomline.models.learners.layout import Layout
+from bottomline.models.learners.rows import Sample, as_matrix
+
+# What the boosters call the columns of an array.
+GENERATED_NAME = re.compile(r"(Column_|f)?\d+")
+# A score's curve is stored at so many quantiles. It bends once for so many rows of the rarer label.
+KNOTS, ROWS_A_BEND, MOST_BENDS = 257, 100, 5
+
+
+class ScoreColumn(Learner):
+    """A monotone curve from a score to log-odds, with a separate rate for a missing score."""
+
+    name, suffix, library = "score", ".json", "numpy"
+    inputs = staticmethod(as_matrix)
+
+    @staticmethod
+    def predict(fitted: Any, inputs: Any) -> Any:
+        """Return the positive label's probability."""
+        log_odds = np.interp(inputs[:, 0], fitted["scores"], fitted["log_odds"])
+        return expit(np.where(np.isnan(inputs[:, 0]), fitted["missing"], log_odds))
+
+    @staticmethod
+    def dump(fitted: Any) -> bytes:
+        """Return the contents of the model's file."""
+        return json.dumps(fitted).encode()
+
+    @staticmethod
+    def load(contents: bytes) -> Any:
+        """Make a model from the contents of its file."""
+        return json.loads(contents)
+
+
+def score_model(name: Name, dataset: Dataset, labels: Labels) -> tuple[FeaturePipeline, Model]:
+    """Learn what probability each value of a score column stands for, and in which direction."""
+    if labels.positive is None:
+        raise InputError(
+            f"One score cannot tell {len(labels.classes)} labels apart. Pass a fitted classifier."
+        )
+    (scores,) = ColumnEncoder(name, "number").transform(dataset.frame)
+    missing, weights = np.isnan(scores), dataset.weights / dataset.weights.mean()
+    known = ~missing & (weights > 0)
+    if len(np.unique(scores[known])) < 2 or len(np.unique(dataset.outcomes[known])) < 2:
+        raise InputError(
+            f"Column {name!r} cannot rank the rows: it needs two or more different scores, and "
+            "scores for both labels. Name the column that holds the score."
+        )
+    knots, log_odds = _monotone_curve(scores[known], dataset.positive[known], weights[known])
+    # The base rate counts as two rows, and so is used alone where no score was missing.
+    hits = weights @ (missing & dataset.positive) + 2 * (weights @ dataset.positive) / len(weights)
+    curve = {"scores": knots.tolist(), "log_odds": log_odds.tolist()}
+    model = Model(
+        ScoreColumn, curve | {"missing": float(logit(hits / (weights @ missing + 2)))}, (0, 1)
+    )
+    encoder = ColumnEncoder(name, "number", reference_value=float(np.median(scores[known])))
+    return FeaturePipeline(dataset.frame.columns.tolist(), [encoder]), model
+
+
+def fitted_model(
+    estimator: Any, names: Sequence[Name], dataset: Dataset, labels: Labels
+) -> tuple[FeaturePipeline, Model]:
+    """Return a copy of a fitted classifier, and the features that hand it the named columns.
+
+    A booster on numbers alone is kept in its library's own format, and anything else is pickled.
+    """
+    frame, estimator = dataset.frame, copy.deepcopy(estimator)
+    learner = learner_for(estimator) if hasattr(estimator, "get_params") else Learner(estimator)
+    encoders = [_unchanged(name, frame[name], takes_text=learner.takes_text) for name in names]
+    features = FeaturePipeline(frame.columns.tolist(), encoders)
+    inputs, classes = features.transform(frame), _classes_for(estimator, labels)
+    trained_on = Sample(
+        None, None, None, Layout(dict(zip(labels.outcomes, classes or (0, 1), strict=True)))
+    )
+    model = replace(Learner.keep(learner, estimator, trained_on), fitted=for_frames(estimator))
+    with explaining_failure(estimator, names):
+        probability = model.probability(inputs)
+    if not (np.abs(probability - 0.5) <= 0.5 + 1e-6).all():
+        raise InputError(
+            "The model's predict_proba gives values that are not probabilities. Put its scores in "
+            "a column of X, and pass that column's name."
+        )
+    with suppress(Exception):  # A library refuses columns that are not numbers in its own way.
+        native = learner.keep(estimator, trained_on)
+        is_numeric = all(frame[name].dtype.kind in "biuf" for name in names)
+        if is_numeric and native.learner is not Learner:
+            same = np.allclose(
+                native.probability(native.learner.inputs(inputs)), probability, atol=1e-6
+            )
+            model = native if same else model
+    if classes is None and np.corrcoef(probability[:, 1], dataset.positive)[0, 1] < 0:
+        model = replace(model, columns=model.columns[::-1])
+    return features, model
+
+
+def feature_names(estimator: Any) -> list[str] | None:
+    """Return the names of the columns that a model was fitted on, if it was given any."""
+    names = getattr(estimator, "feature_names_in_", getattr(estimator, "feature_names_", None))
+    is_named = names is not None and not all(GENERATED_NAME.fullmatch(str(one)) for one in names)
+    return [*map(str, names)] if is_named and names is not None else None
+
+
+def input_columns(estimator: Any, frame: pd.DataFrame) -> list[Name]:
+    """Return the columns that a model reads, in its order. Without names, it reads them all."""
+    if (names := feature_names(estimator)) is None or are_positions(frame.columns.tolist()):
+        return frame.columns.tolist()
+    spelled = {name_key(name): name for name in frame.columns}  # LightGBM writes _ for a space.
+    return [name if name in frame else spelled.get(name_key(name), name) for name in names]
+
+
+def for_frames(estimator: Any) -> Any:
+    """Return a model that takes a frame, even if it was fitted on an array."""
+    is_unnamed = hasattr(estimator, "n_features_in_") and feature_names(estimator) is None
+    if is_unnamed and isinstance(estimator, BaseEstimator):
+        return make_pipeline(FunctionTransformer(np.asarray), estimator)
+    return estimator
+
+
+@contextmanager
+def explaining_failure(estimator: Any, names: Sequence[Name]) -> Iterator[None]:
+    """Turn whatever a user's model raises into an error that says which columns it was given."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        said = " ".join(str(error).partition("Stack trace:")[0].split())[:300].rstrip(".")
+        raise InputError(
+            f"{type(estimator).__name__} cannot predict from the columns {listing(names, 8)}: "
+            f"{said}. Pass a fitted model, and its columns in the form that it was fitted on."
+        ) from error
+
+
+def _unchanged(name: Name, values: pd.Series, *, takes_text: bool) -> ColumnEncoder:
+    """Return an encoder that hands a column on as it is. A file's text becomes categories."""
+    typical = (
+        next(iter(values.dropna().mode().tolist()), None) if kind_of(values) == "text" else None
+    )
+    if values.dtype.kind in "biuf" and values.notna().any():
+        typical = values.dropna().sort_values().tolist()[values.count() // 2]
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        levels = values.cat.categories.tolist()
+        if all(isinstance(one, Label) for one in levels):
+            return ColumnEncoder(
+                name, "pandas_category", levels, reference_value=values.mode().tolist()[0]
+            )
+    is_category = kind_of(values) == "text" and not takes_text
+    return ColumnEncoder(
+        name, "pandas_category" if is_category else "as_is", reference_value=typical
+    )
+
+
+def _classes_for(estimator: Any, labels: Labels) -> list[Any] | None:
+    """Return the model's class for each outcome, or None if it has 0 and 1 for two other labels."""
+    classes = np.asarray(getattr(estimator, "classes_", labels.classes)).tolist()
+    places = [place for one in labels.outcomes if (place := place_of(one, classes)) is not None]
+    if len(places) == len(classes) == len(labels.classes):
+        return [classes[place] for place in places]
+    if classes == [0, 1] and labels.positive is not None:
+        return None
+    raise InputError(
+        f"The model's classes are {listing(classes)}, but the labels in y are "
+        f"{listing(labels.classes)}. Pass y in the model's own labels, with rows of each."
+    )
+
+
+def _monotone_curve(scores: Floats, positive: Flags, weights: Floats) -> tuple[Floats, Floats]:
+    """Return knots and their log-odds, which all rise or all fall.
+
+    A score may be points, a probability or a skewed amount, so each of those scales is tried. On
+    each, a few straight pieces are fitted by logistic regression.
+    """
+    knots = np.unique(np.quantile(scores, np.linspace(0, 1, KNOTS)))
+    ordered = np.sort(scores)
+    ranks = np.searchsorted(ordered, knots) + np.searchsorted(ordered, knots, side="right")
+    scales = [knots, ndtri(ranks / (2 * len(scores)))]
+    if knots[0] >= 0 and knots[-1] <= 1:
+        scales.append(logit(knots.clip(1e-6, 1 - 1e-6)))
+    bends = min(min(positive.sum(), (~positive).sum()) // ROWS_A_BEND, MOST_BENDS)
+    fits = []
+    for scale in scales:
+        values = np.interp(scores, knots, scale)
+        edges = np.unique(np.quantile(values, np.linspace(0, 1, bends + 2)))
+        at_rows, at_knots = (one[:, None].clip(edges[:-1], edges[1:]) for one in (values, scale))
+        centre = at_rows.mean(axis=0)
+        for unit in (values.std(), -values.std()) if len(edges) > 1 else ():
+            loss, line = _rising_fit((at_rows - centre) / unit, positive, weights)
+            fits.append((loss, line[0] + (at_knots - centre) / unit @ line[1:]))
+    return knots, min(fits, key=lambda fit: fit[0])[1]
+
+
+def _rising_fit(pieces: Floats, positive: Flags, weights: Floats) -> tuple[float, Floats]:
+    """Return the log loss, and an intercept with a slope above zero for each piece."""
+    design, shares = np.column_stack([np.ones(len(pieces)), pieces]), weights / weights.sum()
+
+    def loss_and_gradient(line: Floats) -> tuple[float, Floats]:
+        margin = design @ line
+        loss = shares @ (np.logaddexp(0, margin) - positive * margin)
+        return float(loss), (shares * (expit(margin) - positive)) @ design
+
+    bounds = [(-20, 20), *[(0.01, 20)] * pieces.shape[1]]
+    best = minimize(
+        loss_and_gradient, [0, *np.ones(pieces.shape[1])], jac=True, bounds=bounds, tol=1e-12
+    )
+    return float(best.fun), best.x

@@ -1,0 +1,1 @@
+"""From predictions to decisions: the problem, its rules, the ledger, and the policy."""

@@ -1,0 +1,130 @@
+"""Refusing payoffs and columns that would give a figure which nobody could earn."""
+
+from collections.abc import Collection
+
+import numpy as np
+import pandas as pd
+
+from bottomline.data.dataset import Dataset
+from bottomline.data.frames import Floats, Name, are_positions, name_rows, numbers
+from bottomline.data.labels import Labels
+from bottomline.errors import InputError, listing
+from bottomline.features.leaks import Leak, find_leaks
+from bottomline.objectives.payoffs import select_action
+
+MANY_ROWS = 0.1
+# scikit-learn's estimator checks fit arrays this small, which one column separates.
+TOY_ROWS = 300
+
+
+def check_payoffs_matter(
+    objective: str, realized: Floats, dataset: Dataset, *, predicts: bool
+) -> None:
+    """Stop if no decision matters, or if costs were typed as gains so that errors pay best.
+
+    Only where each action ``predicts`` a label is it known which decisions are errors.
+    """
+    if not np.ptp(realized, axis=1).any():
+        raise InputError(
+            f"Under {objective}, all actions earn the same on every row. "
+            "Say what a wrong decision costs, or what a right one earns."
+        )
+    if (
+        predicts
+        and realized.min() >= 0
+        and (select_action(realized, dataset.outcomes) == realized.min(axis=1)).all()
+    ):
+        raise InputError(
+            f"Under {objective}, wrong decisions earn more than right ones. "
+            "Gains are positive and costs are negative: put a minus before each cost."
+        )
+
+
+def check_money_is_unscaled(
+    objective: str, frame: pd.DataFrame, names: Collection[Name], payoffs: Floats | None
+) -> None:
+    """Stop if the named columns of the payoffs are no longer money, as after a scaler.
+
+    ``payoffs`` are by row, action and outcome, if all of them are known when a row is decided.
+    """
+    advice = (
+        "Pass the amounts as they are, and put any scaler inside `estimator`. If they are right, "
+        "list the columns in `confirmed`."
+    )
+    if names and payoffs is not None:
+        # For each outcome, the right action is the one that is best on most of the rows.
+        best = payoffs.argmax(axis=1)
+        right = [np.bincount(by_row).argmax() for by_row in best.T]
+        own = payoffs[:, right, range(len(right))]
+        inverted = ((own <= payoffs.min(axis=1)) & (own < payoffs.max(axis=1))).all(axis=1)
+        if inverted.mean() >= MANY_ROWS:
+            raise InputError(
+                f"Under {objective}, every mistake pays better than the right decision in "
+                f"{inverted.mean():.0%} of the rows, such as {name_rows(frame.index, inverted)}. "
+                f"Has {listing(names)} been rescaled? {advice}"
+            )
+    for name in (name for name in names if frame[name].dtype.kind == "f"):
+        values = pd.Series(numbers(frame[name]))
+        if (
+            abs(values.mean()) < 1e-6
+            and abs(values.std(ddof=0) - 1) < 1e-3
+            and values.nunique() > 2
+        ):
+            raise InputError(
+                f"Column {name!r} has been standardized, so payoffs in it are not money. {advice}"
+            )
+
+
+def check_known_in_time(names: Collection[Name], dataset: Dataset, labels: Labels) -> None:
+    """Stop if one of these columns, which a rule reads, gives the outcome away.
+
+    A rule that decides by a claim's size would earn, on past rows, what it never can on new ones.
+    """
+    for name, leak in (find_leaks(dataset, names) or {}).items():
+        evidence = _pattern(name, dataset, labels) or _evidence(leak, labels, None)
+        raise InputError(
+            f"Column {name!r} {evidence}, so "
+            "it seems to be known only after the outcome. List it in `known_after`, and the rule "
+            "will use an estimate instead. If you really know it when you decide, list it in "
+            "`confirmed`."
+        )
+
+
+def check_leaks(
+    dataset: Dataset, names: Collection[Name], labels: Labels, target: Name | None
+) -> dict[Name, float] | None:
+    """Stop if one of these features gives the outcome away.
+
+    In a toy array, return each such column's ROC AUC instead. Return None if rows are too few.
+    """
+    leaks = find_leaks(dataset, names)
+    if leaks and not (are_positions(dataset.frame.columns.tolist()) and len(dataset) <= TOY_ROWS):
+        (name, leak), *others = sorted(leaks.items(), key=lambda one: str(one[0]))
+        also = f" So {'do' if others[1:] else 'does'} {listing(dict(others))}." if others else ""
+        raise InputError(
+            f"{name!r} {_evidence(leak, labels, target)}.{also} If it is filled in after the "
+            "outcome, list it in `ignore`. If you really know it when you decide, list it in "
+            "`confirmed`."
+        )
+    return None if leaks is None else {name: leak.roc_auc for name, leak in leaks.items()}
+
+
+def _evidence(leak: Leak, labels: Labels, target: Name | None) -> str:
+    words = f"alone gives away {'the outcome' if target is None else repr(target)}"
+    if leak.outcome is None:
+        return f"{words} (ROC AUC {leak.roc_auc:.3f})"
+    return (
+        f"{words}: {leak.share:.0%} of the rows labelled {labels.outcomes[leak.outcome]!r} have "
+        "values that hardly any other row has"
+    )
+
+
+def _pattern(name: Name, dataset: Dataset, labels: Labels) -> str | None:
+    """Describe a column that has one value in nearly all the rows of an outcome, if it does."""
+    for outcome, label in enumerate(labels.outcomes):
+        shares = dataset.frame[name][dataset.outcomes == outcome].value_counts(True, dropna=False)
+        if len(shares) and shares.iloc[0] >= 1 - MANY_ROWS:
+            value = "empty" if pd.isna(shares.index[0]) else shares.index[0]
+            every = "every" if len(shares) == 1 else "nearly every"
+            return f"is {value} in {every} row labelled {label!r}, unlike in the others"
+    return None

@@ -1,0 +1,64 @@
+"""Which columns move a predictor's probabilities: for one row, and for a whole table."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bottomline.data.dataset import Dataset
+from bottomline.data.frames import Codes, Floats
+from bottomline.data.labels import by_outcome, compact
+from bottomline.data.splitting import subsample
+from bottomline.models.ensemble import Predictor
+from bottomline.tasks.classification import Prediction
+
+ROWS_FOR_IMPORTANCES = 500
+
+
+def top_reasons(
+    predictor: Predictor, prediction: Prediction, actions: Codes, count: int
+) -> dict[str, Any]:
+    """Name the columns, and their values, that speak most for each row's decision.
+
+    A column's part is how much less probable the outcome is with a typical value in its place.
+    """
+    frame, encoders = prediction.frame, predictor.features.encoders
+    if not count or not len(frame):
+        return {}
+    is_binary = prediction.probability.shape[1] == 2
+    outcomes = (actions != 0) * 1 if is_binary else prediction.probability.argmax(axis=1)
+
+    def probability(rows: pd.DataFrame) -> Floats:
+        return by_outcome(compact(predictor.predict_raw(rows)))[np.arange(len(rows)), outcomes]
+
+    plain, parts = probability(frame), np.zeros((len(frame), len(encoders)))
+    for place, encoder in enumerate(encoders):
+        changed = frame.copy(deep=False)
+        changed[encoder.name] = encoder.reference_value
+        parts[:, place] = plain - probability(changed)
+    order, reasons = np.argsort(-parts, axis=1, kind="stable"), {}
+    for rank in range(count):
+        words = pd.Series(None, frame.index, dtype="str")
+        for place, encoder in enumerate(encoders if rank < len(encoders) else []):
+            chosen = (order[:, rank] == place) & (parts[:, place] > 0)
+            values = (
+                frame[encoder.name][chosen].astype("str").str.removesuffix(".0").fillna("empty")
+            )
+            words[chosen] = (f"{encoder.name} is " + values).to_numpy()
+        reasons[f"reason_{rank + 1}"] = words.array
+    return reasons
+
+
+def permutation_importances(predictor: Predictor, dataset: Dataset) -> Floats:
+    """Return each input column's share of how far the probabilities move when one is shuffled."""
+    sample = dataset.take(subsample(ROWS_FOR_IMPORTANCES, np.flatnonzero(dataset.weights), 0))
+    plain, shuffled = (
+        predictor.predict(sample.frame),
+        np.random.default_rng(0).permutation(len(sample)),
+    )
+    moves = dict.fromkeys(predictor.features.columns, 0.0)
+    for name in predictor.features.input_names:
+        changed = sample.frame.copy(deep=False)
+        changed[name] = changed[name].array[shuffled]
+        moves[name] = float(sample.weights @ np.abs(predictor.predict(changed) - plain).sum(axis=1))
+    return np.array([*moves.values()]) / (sum(moves.values()) or 1)

@@ -1,0 +1,168 @@
+"""What a policy keeps of how it was made. It holds no row, and no decision depends on it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import stats
+
+from bottomline.data.dataset import Dataset
+from bottomline.data.duplicates import group_digests, row_digests
+from bottomline.data.frames import Flags, Name, totals_by
+from bottomline.data.roles import Roles
+from bottomline.features.drift import Histogram, profile
+from bottomline.features.pipeline import FeaturePipeline
+from bottomline.policy.rules import Rule
+
+# New rows may equal training rows this much more often than those equal each other.
+MARGIN, LEVEL = 1.25, 0.001
+
+
+@dataclass(frozen=True)
+class TrainingSummary:
+    """The outcomes' shares, each feature's spread, and a digest of each distinct row.
+
+    Attributes
+    ----------
+    digests : bytes
+        Four bytes for each distinct row, sorted and little-endian.
+    groups : bytes
+        The same for each group and each repeated id, if a model could look their outcomes up.
+    total : int
+        The sum of all rows' digests, by which even a table of coarse rows is known as a whole.
+    chance : float
+        The share of new rows that can be expected to equal a training row all the same.
+    last_time : float, optional
+        The time of the latest row, if the rows had times.
+    leaks : dict, optional
+        The ROC AUC of each feature that gives the outcome away, if they were checked.
+    """
+
+    base_rates: tuple[float, ...] = ()
+    profile: dict[str, Histogram] = field(default_factory=dict)
+    digests: bytes = b""
+    groups: bytes = b""
+    total: int | None = None
+    chance: float = 0.0
+    last_time: float | None = None
+    leaks: dict[Name, float] | None = None
+
+    @classmethod
+    def of(
+        cls, dataset: Dataset, features: FeaturePipeline, leaks: dict[Name, float] | None
+    ) -> Self:
+        """Sum up the training rows."""
+        digests, keys = row_digests(dataset.frame, features.input_names), dataset.split_keys
+        groups = np.arange(len(dataset)) if keys.groups is None else keys.groups
+        shared = pd.Series(groups).groupby(digests).transform("nunique") > 1
+        rates = totals_by(dataset.outcomes, dataset.weights) / dataset.weights.sum()
+        return cls(
+            tuple(rates.tolist()),
+            profile(features, dataset),
+            _packed([digests]),
+            _packed(
+                [*_named_groups(dataset, dataset.roles, repeated=True)]
+                if keys.times is None
+                else []
+            ),
+            int(digests.sum(dtype=np.uint64)),
+            float((shared.sum() + 1) / (len(dataset) + 1)),
+            None if keys.times is None else float(keys.times.max()),
+            leaks,
+        )
+
+    def matches(self, digests: NDArray[np.uint32]) -> Flags:
+        """Mark the rows whose features are those of a training row."""
+        return _are_among(digests, self.digests)
+
+    def shares_a_group(self, dataset: Dataset, roles: Roles) -> Flags:
+        """Mark the rows whose group, or whose id, also had training rows."""
+        marks = [
+            _are_among(one, self.groups) for one in _named_groups(dataset, roles, repeated=False)
+        ]
+        return np.asarray(np.any([np.zeros(len(dataset), dtype=bool), *marks], axis=0))
+
+    def are_training_rows(self, matching: int, rows: int, total: int) -> bool:
+        """Say whether more rows match than chance explains. ``total`` sums their digests."""
+        chance = min(MARGIN * self.chance, (1 + self.chance) / 2)
+        return total == self.total or bool(stats.binom.sf(matching - 1, rows, chance) < LEVEL)
+
+
+class OofChecksum(NamedTuple):
+    """Enough to know a policy's own table by: its distinct rows, and a sum of its probabilities."""
+
+    rows: int
+    squares: float
+
+
+@dataclass(frozen=True)
+class Validation:
+    """How the policy did out of fold, which its report sets beside how it does on the test rows.
+
+    ``rules`` are the rules that it could have used, and ``comparison`` has a line for each that
+    was compared. ``no_model`` is the rule of the baseline that uses no model.
+    """
+
+    score: float | None
+    gain: float | None
+    gain_per_row: float | None
+    savings: float | None
+    metrics: dict[str, float | None]
+    metric_parts: dict[str, dict[str, float]]
+    comparison: list[dict[str, Any]]
+    rules: list[Rule]
+    no_model: Rule | None
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    """What a project's run adds: its rows, parameters, objective's code digest and trials."""
+
+    rows: dict[str, Any]
+    configuration: dict[str, Any]
+    objective_code: str | None
+    search: dict[str, Any] | None
+
+
+@dataclass(frozen=True)
+class PolicyMetadata:
+    """How a policy was made, for its report and for monitoring."""
+
+    roles: Roles = field(default_factory=Roles)
+    training: TrainingSummary = field(default_factory=TrainingSummary)
+    checksum: OofChecksum = field(default=OofChecksum(0, 0.0))
+    seed: int | None = None
+    versions: dict[str, str] | None = None
+    validation: Validation | None = None
+    name: str | None = None
+    run: RunRecord | None = None
+    # Whether the objective was handed to ``load_policy``, in place of a stored class.
+    borrows_objective: bool = False
+
+
+def _named_groups(
+    dataset: Dataset, roles: Roles, *, repeated: bool
+) -> Iterator[NDArray[np.uint32]]:
+    """Yield the digests of the rows' groups and ids, or only those of a ``repeated`` kind."""
+    groups = (
+        dataset.frame.get(roles.group, dataset.split_keys.named_groups) if roles.grouped else None
+    )
+    for kind, values in enumerate([groups, dataset.frame.get(roles.id)]):
+        if values is not None and (
+            not repeated or 1 < pd.Series(values).nunique() < pd.notna(values).sum()
+        ):
+            digests = group_digests(values) ^ np.uint32(kind)  # Group 7 is not the id 7.
+            yield digests[np.asarray(pd.notna(values))] if repeated else digests
+
+
+def _packed(digests: list[NDArray[np.uint32]]) -> bytes:
+    return np.unique(np.concatenate(digests)).astype("<u4").tobytes() if digests else b""
+
+
+def _are_among(digests: NDArray[np.uint32], packed: bytes) -> Flags:
+    if not (known := np.frombuffer(packed, dtype="<u4")).size:
+        return np.zeros(len(digests), dtype=bool)
+    return np.asarray(known[np.searchsorted(known, digests) % known.size] == digests)

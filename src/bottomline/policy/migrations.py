@@ -1,0 +1,79 @@
+"""Bringing the description of a policy that an earlier release saved up to today's format."""
+
+from collections.abc import Callable
+from typing import Any
+
+Saved = dict[str, Any]
+
+# So few categories that all of them were kept, and new ones are unusual.
+FEW_CATEGORIES = 100
+
+
+def _from_format_1(saved: Saved) -> Saved:
+    """Format 1 had no schema, roles, training summary or model check, and one class order."""
+    record, count = dict(saved["record"]), len(saved["labels"]["classes"])
+    order, reading = record.pop("order", {}), record.pop("reading", None)
+    profile, confirmed = record.pop("profile", {}), record.pop("confirmed", [])
+    features = {one["name"]: one for one in saved["preparation"]["features"]}
+    columns = [
+        _column_of_format_1(name, features.get(name), reading, profile.get(str(name)))
+        for name in saved["preparation"]["columns"]
+    ]
+
+    def model(entry: Saved) -> Saved:
+        positive = entry.pop("positive_column")
+        places = [1 - positive, positive] if count == 2 else [*range(count)]
+        return entry | {"columns": places, "margins": False}
+
+    def with_origins(entry: Saved) -> Saved:
+        return entry | {
+            "features": [one | {"origin": 0.0, "raw": True} for one in entry["features"]]
+        }
+
+    estimates, group = saved["estimates"], order.get("group")
+    return saved | {
+        "schema": {"columns": columns, "filter": []},
+        "roles": {"confirmed": confirmed, "id": None, "time": order.get("time")}
+        | {"group": None if group is True else group, "grouped": group is not None}
+        | {"time_inferred": False},
+        "training": {"base_rates": [], "profile": profile, "digests": None, "total": None}
+        | {"chance": 0.0, "last_time": None, "leaks": None},
+        "models": [*map(model, saved["models"])],
+        "preparation": with_origins(saved["preparation"]),
+        "estimates": estimates
+        and estimates | {"preparation": with_origins(estimates["preparation"])},
+        "model_check": None,
+        "record": record,
+    }
+
+
+def _column_of_format_1(
+    name: Any, feature: Saved | None, reading: Saved | None, spread: Any
+) -> Saved:
+    """Rebuild a column's schema from its feature and, in a project, from how its file was read."""
+    reading = reading or {"kinds": {}, "ways": {}, "units": {}}
+    feature = feature or {"kind": None, "levels": [], "typical": None}
+    kinds = {"number": "number", "date": "date", "duration": "duration"}
+    kinds |= {"category": "text", "one_hot": "text"}
+    kind = kinds.get(feature["kind"]) or reading["kinds"].get(name, "other")
+    levels, unit = feature["levels"], reading["units"].get(name)
+    # Only a project's profile shows that no value was missing, beside a category such as None.
+    words = [one for one in ("none", "na", "n/a", "null") if one in levels]
+    is_complete = spread is not None and spread[2][-1] == 0
+    is_plain_number = feature["kind"] == "number" and unit != "%"
+    return {
+        "name": name,
+        "kind": kind,
+        "format": reading["ways"].get(name),
+        "unit": unit,
+        "scale": max(abs(feature["typical"] or 0), 1) if is_plain_number else None,
+        "categories": levels,
+        "missing_as": words[0] if len(words) == 1 and is_complete else None,
+        "complete": False,
+        "closed": 0 < len(levels) < FEW_CATEGORIES,
+        "case": "lower",
+    }
+
+
+# Each step takes a description of its format, and returns one of the next.
+MIGRATIONS: dict[int, Callable[[Saved], Saved]] = {1: _from_format_1}

@@ -1,0 +1,291 @@
+"""The policy: everything that it takes to decide a new row."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from numpy.typing import NDArray
+
+from bottomline.data.dataset import Dataset
+from bottomline.data.frames import Floats, Name, as_names
+from bottomline.data.labels import decode
+from bottomline.data.schema import Schema
+from bottomline.errors import InputError
+from bottomline.models.ensemble import Ensemble, Predictor
+from bottomline.objectives.base import Objective
+from bottomline.objectives.registry import as_objective, describe_objective
+from bottomline.objectives.table import PayoffTable
+from bottomline.policy import storage
+from bottomline.policy.budgets import Budget, choose_actions
+from bottomline.policy.explanations import top_reasons
+from bottomline.policy.folder import PolicyReader, PolicyWriter
+from bottomline.policy.inputs import DECIDED, InputReader, filter_statuses, with_statuses
+from bottomline.policy.ledger import Ledger
+from bottomline.policy.metadata import PolicyMetadata
+from bottomline.policy.out_of_fold import OutOfFoldPredictions
+from bottomline.policy.problem import DecisionProblem
+from bottomline.policy.rule_selection import select_rule, untuned_rule
+from bottomline.policy.rules import Decision, ExpectedValueRule, Rule
+
+PASS_THE_TABLE = "Pass the `out_of_fold_` table that it was made with as `out_of_fold`."
+
+
+@dataclass(frozen=True, repr=False)
+class Policy:
+    """Decides new rows. It comes from ``BayesSearchCV``, ``fit_policy`` or ``load_policy``.
+
+    It holds the input schema, the predictor, the decision problem and the rule. A row gets the same
+    decision alone, in a batch and after reloading. Use the methods below, as those parts may change
+    between releases.
+    """
+
+    schema: Schema
+    predictor: Predictor
+    problem: DecisionProblem
+    rule: Rule
+    metadata: PolicyMetadata
+    _out_of_fold: OutOfFoldPredictions | None = field(default=None, compare=False)
+
+    def __repr__(self) -> str:
+        constraints = "".join(f"{one}, " for one in self.problem.constraints)
+        return f"Policy({self.objective.name}, {self.rule}, {constraints}{self.blend})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_out_of_fold": None}
+
+    @property
+    def objective(self) -> Objective:
+        """What the decisions are worth."""
+        return self.problem.objective
+
+    @property
+    def blend(self) -> Ensemble:
+        """The ensemble, with its fitted ``models`` and each learner's share in ``shares``."""
+        return self.predictor.ensemble
+
+    @property
+    def out_of_fold_(self) -> pd.DataFrame:
+        """The rows that ``fit_policy`` was given, with their probabilities, for ``reprice``.
+
+        A policy that was saved or pickled does not have them.
+        """
+        if self._out_of_fold is None:
+            raise AttributeError(
+                "Only a policy that fit_policy has just made has `out_of_fold_`. A search keeps "
+                "the table itself, and a saved policy holds no rows."
+            )
+        return self._out_of_fold.table(self.problem.labels)
+
+    def decide(self, X: Any, *, budget: Budget | None = None, reasons: int = 0) -> pd.DataFrame:
+        """Decide each row.
+
+        Parameters
+        ----------
+        X : table
+            A pandas, Polars or Arrow table, or an array. The columns in ``known_after`` may be
+            left out. They are never read.
+        budget : int or {action: int}, optional
+            The most rows of this batch that may be flagged, or get each action. They are the rows
+            that gain most, so a row's decision then depends on the others.
+        reasons : int, default 0
+            Adds so many columns, ``reason_1`` and on, that name what speaks most for the decision.
+
+        Returns
+        -------
+        DataFrame
+            On ``X``'s index: ``probability`` of the positive label (with more than two labels,
+            ``probability_<label>`` for each), ``decision``, and that decision's
+            ``expected_payoff`` (NaN if the objective has no payoffs). If a project's
+            filter chose the training rows there is also a ``status``, and a row that does not
+            meet the filter gets no decision.
+        """
+        reader, conditions = reader_of(self), self.schema.filter
+        frame = reader.parse(X, reader.columns(conditions))
+        statuses = filter_statuses(frame, conditions) if conditions else None
+        if statuses is not None:
+            frame = frame[(statuses == DECIDED).to_numpy()]
+        prediction = self.problem.predict(self.predictor, reader.checked(frame))
+        actions = choose_actions(self.problem, self.rule, prediction, budget)
+        lines = self.problem.tabulate(prediction, actions)
+        lines = lines.assign(**top_reasons(self.predictor, prediction, actions, reasons))
+        return lines if statuses is None else with_statuses(lines, statuses)
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """Return each row's decision: one of your labels, or an action's name."""
+        if self.schema.filter:
+            return self.decide(X)["decision"].to_numpy()
+        reader, with_payoffs = reader_of(self), isinstance(self.rule, ExpectedValueRule)
+        frame = reader.checked(reader.parse(X, reader.columns()))
+        prediction = self.problem.predict(self.predictor, frame, with_payoffs=with_payoffs)
+        return decode(choose_actions(self.problem, self.rule, prediction), self.problem.actions)
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Return the calibrated probabilities that the rule uses, a column for each class."""
+        reader = reader_of(self)
+        frame = reader.checked(reader.parse(X, reader.features))
+        return self.problem.labels.by_class(self.predictor.predict(frame))
+
+    def prepare(self, X: Any) -> Any:
+        """Return the features as the models, and so ``best_estimator_``, take them."""
+        features = self.predictor.features
+        return features.in_table_order(
+            features.transform(reader_of(self).parse(X, features.input_names))
+        )
+
+    def reprice(
+        self,
+        scoring: Any = None,
+        *,
+        limits: Any = None,
+        known_after: Collection[Name] | None = None,
+        decision: Decision | None = None,
+        out_of_fold: pd.DataFrame | None = None,
+    ) -> "Policy":
+        """Return a policy of the same models for other payoffs or constraints, and keep this one.
+
+        Parameters
+        ----------
+        scoring, limits, known_after, decision : optional
+            As in ``BayesSearchCV``. What is left out stays; ``limits={}`` lifts all constraints.
+        out_of_fold : DataFrame, optional
+            The search's ``out_of_fold_``. Constraints, thresholds and estimates are tuned on it.
+            A policy that ``fit_policy`` has just made uses its own.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> from bottomline import BayesSearchCV, CostBenefitMatrix
+        >>> X, y = load_breast_cancer(return_X_y=True, as_frame=True)
+        >>> search = BayesSearchCV(n_iter=1, positive=0, random_state=0, verbose=False).fit(X, y)
+        >>> costs = CostBenefitMatrix(false_positive=-1, false_negative=-20)
+        >>> limits = {"max_share": {0: 0.25}}
+        >>> capped = search.policy_.reprice(costs, limits=limits, out_of_fold=search.out_of_fold_)
+        >>> bool((capped.predict(X) == 0).mean() < (search.predict(X) == 0).mean())
+        True
+        """
+        if all(one is None for one in (scoring, limits, known_after, decision, out_of_fold)):
+            return replace(self)
+        table, features = self._out_of_fold, self.predictor.features
+        if out_of_fold is not None:
+            table = OutOfFoldPredictions.read(
+                out_of_fold, self.problem.labels, self.metadata, features.columns
+            )
+        problem = self._revised(
+            table.dataset if table else None, scoring, limits, known_after, decision
+        )
+        metadata = replace(self.metadata, name=None, run=None, validation=None)
+        if table:
+            ledger = table.ledger(problem, features.input_names)
+            repriced = build_policy(self.schema, self.predictor, ledger, metadata)
+            return replace(repriced, _out_of_fold=self._out_of_fold)
+        described = describe_objective(problem.objective)  # A user's own may always have changed.
+        is_same = described and described == describe_objective(self.objective)
+        if is_same and replace(problem, objective=self.objective) == self.problem:
+            return replace(self)
+        rule = untuned_rule(problem, self.predictor.calibration)
+        if rule is None or problem.estimates_payoffs:
+            what = "estimates" if rule else "shadow prices" if problem.constraints else "threshold"
+            raise InputError(
+                f"The {what} must be fitted again, and a policy holds no rows to do that on. "
+                + PASS_THE_TABLE
+            )
+        return replace(self, problem=problem, rule=rule, metadata=metadata)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the policy to a folder. One already there stays whole until this one is."""
+        writer = PolicyWriter()
+        parts = self.schema, self.predictor, self.problem, self.rule, self.metadata
+        writer.write(Path(path), storage.describe(*parts, writer))
+
+    def _revised(
+        self,
+        dataset: Dataset | None,
+        scoring: Any,
+        limits: Any,
+        known_after: Collection[Name] | None,
+        decision: Decision | None,
+    ) -> DecisionProblem:
+        """Return the decision problem, with what is given in place of what was."""
+        old, inputs = self.problem, self.predictor.features.input_names
+        post_outcome = old.known_after if known_after is None else as_names(known_after)
+        if learned := [name for name in post_outcome if name in inputs]:
+            raise InputError(
+                f"The models learned from {learned[0]!r}, so repricing cannot hide it from them. "
+                "Search again with it in `known_after`."
+            )
+        objective = old.objective if scoring is None else as_objective(scoring)
+        # A column that the rule has never read may give the outcome away.
+        checked = {*old.known_payoff_columns, *map(str, [*inputs, *post_outcome])}
+        if dataset is None and (
+            new := [one for one in objective.payoff_columns() if one not in checked]
+        ):
+            raise InputError(
+                f"The policy has never decided by {new[0]!r}, so that column must be checked on "
+                f"rows. {PASS_THE_TABLE}"
+            )
+        return DecisionProblem.validate(
+            objective,
+            old.labels,
+            dataset,
+            limits=old.given_constraints if limits is None else limits,
+            known_after=post_outcome,
+            decision=decision or old.decision,
+            first=old.actions[0] if isinstance(old.objective, PayoffTable) else None,
+        )
+
+
+def build_policy(
+    schema: Schema, predictor: Predictor, ledger: Ledger, metadata: PolicyMetadata
+) -> Policy:
+    """Make a policy of a predictor, and the ledger of its held-out predictions under a problem.
+
+    The search, ``fit_policy`` and repricing all end here.
+    """
+    rule, validation = select_rule(ledger, predictor.calibration, metadata.training.base_rates)
+    return Policy(schema, predictor, ledger.problem, rule, replace(metadata, validation=validation))
+
+
+def reader_of(policy: Policy) -> InputReader:
+    """Return what parses a policy's input."""
+    return InputReader(policy.schema, policy.problem, policy.predictor.features.input_names)
+
+
+def load_policy(
+    path: str | PathLike[str], *, trust: bool = False, objective: Objective | None = None
+) -> Policy:
+    """Open a policy that ``Policy.save`` or ``kedro run`` wrote.
+
+    A policy of built-in learners and objectives opens without running any stored code.
+
+    Parameters
+    ----------
+    path : path
+        The policy's folder.
+    trust : bool, default False
+        Whether to unpickle an objective or an estimator of your own, which runs code.
+    objective : objective, optional
+        Takes the place of an objective of your own, which then needs no trust.
+
+    Examples
+    --------
+    >>> from tempfile import TemporaryDirectory
+    >>> from sklearn.datasets import load_breast_cancer
+    >>> from bottomline import BayesSearchCV
+    >>> X, y = load_breast_cancer(return_X_y=True, as_frame=True)
+    >>> search = BayesSearchCV(n_iter=1, random_state=0, verbose=False).fit(X, y)
+    >>> with TemporaryDirectory() as folder:
+    ...     search.policy_.save(folder)
+    ...     load_policy(folder).decide(X).equals(search.policy_.decide(X))
+    True
+    """
+    reader = PolicyReader(Path(path))
+    try:
+        return Policy(*storage.assemble(reader, objective, trust=trust))
+    except ImportError as error:
+        raise InputError(
+            f"The policy in {path} uses a class of your own, which cannot be imported: {error}. "
+            "Make that module importable."
+        ) from error

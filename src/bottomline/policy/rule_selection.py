@@ -1,0 +1,261 @@
+"""Fitting rules to out-of-fold predictions, and selecting the policy's."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from bottomline.data.frames import Codes, finite, totals_by
+from bottomline.objectives.binary import BinaryClassificationObjective
+from bottomline.objectives.constraints import Constraint, InfeasibleError
+from bottomline.objectives.metrics import defined, measure, metric_parts, own_metrics
+from bottomline.policy.lagrangian import constrained_rule
+from bottomline.policy.ledger import Ledger, PairedDifference
+from bottomline.policy.metadata import Validation
+from bottomline.policy.out_of_fold import PARTS
+from bottomline.policy.problem import DecisionProblem
+from bottomline.policy.rules import (
+    ExpectedValueRule,
+    MostProbableRule,
+    ObjectiveRule,
+    Rule,
+    RuleName,
+    ThresholdRule,
+)
+from bottomline.tasks.calibration import Calibration
+
+# Seeds the parts that rules are compared on. It is fixed, so that repricing repeats a search.
+SEED = 0
+# The nearest constraint that can be met is found to one part in so many.
+STEPS = 10_000
+# Under a threshold, more capacity is valued by so many of the rows that would be flagged next.
+NEXT_ROWS = 50
+
+
+class RuleResult(NamedTuple):
+    """How a rule did out of fold, and its gain over the default rule."""
+
+    rule: RuleName
+    payoff: float
+    gain: PairedDifference
+
+
+def select_rule(
+    ledger: Ledger, calibration: Calibration, base_rates: Sequence[float]
+) -> tuple[Rule, Validation]:
+    """Fit the policy's rule. Also return how it did out of fold."""
+    problem, dataset, probability = ledger.problem, ledger.dataset, ledger.prediction.probability
+    results = compare_rules(ledger, SEED) if problem.compares_rules else []
+    try:
+        rule = (
+            fit_rule(best_rule(results), ledger) if results else default_rule(ledger, calibration)
+        )
+    except InfeasibleError:
+        raise _explain_infeasible(ledger) from None
+    actions = ledger.decide(rule)
+    if problem.payoffs:
+        _warn_if_no_gain(ledger, actions)
+    metrics = metrics_of(ledger, actions, ranking_metrics(problem))
+    validation = Validation(
+        score=defined(problem.objective.scorer(dataset), actions, probability),
+        **ledger.gain(actions, ledger.always(ledger.best_allowed)),
+        metrics=metrics,
+        metric_parts=metric_parts(problem.objective, metrics),
+        comparison=[
+            {"rule": name, "payoff": payoff, "advantage": gain.total}
+            | {"standard_error": finite(gain.standard_error), "chosen": name == rule.name}
+            for name, payoff, gain in results
+        ],
+        rules=_alternatives(ledger, rule) if problem.payoffs else [],
+        no_model=_no_model_rule(ledger, base_rates) if problem.payoffs and base_rates else None,
+    )
+    shares = totals_by(actions, dataset.weights, len(problem.actions)) / dataset.weights.sum()
+    return replace(rule, shares=shares.tolist()), validation
+
+
+def default_rule(ledger: Ledger, calibration: Calibration) -> Rule:
+    """Return the rule that trials are scored under."""
+    return untuned_rule(ledger.problem, calibration) or _first_feasible(
+        ledger, ledger.problem.constraints
+    )
+
+
+def untuned_rule(problem: DecisionProblem, calibration: Calibration) -> Rule | None:
+    """Return the default rule, if it takes no rows to fit it."""
+    if not problem.scores_raw_predictions:
+        is_free = problem.rules[0] == "expected_value" and not problem.constraints
+        return ExpectedValueRule() if is_free else None
+    even = np.full((1, problem.shape[1]), 1 / problem.shape[1])
+    thresholds = (calibration.apply(even) if problem.objective.reads_decisions else even)[
+        0
+    ].tolist()
+    return ThresholdRule(thresholds[1]) if len(thresholds) == 2 else MostProbableRule(thresholds)
+
+
+def fit_rule(name: RuleName, ledger: Ledger, constraints: Sequence[Constraint] = ()) -> Rule:
+    """Fit one rule."""
+    problem, dataset, probability = ledger.problem, ledger.dataset, ledger.prediction.probability
+    if name == "expected_value":
+        return (
+            constrained_rule(constraints, ledger.prediction, dataset)
+            if constraints
+            else ExpectedValueRule()
+        )
+    if name == "objective":
+        own = cast(BinaryClassificationObjective, problem.objective)
+        threshold = own.tune_decision_function(
+            probability, dataset, constraints, problem.known_after
+        )
+        return ObjectiveRule(threshold, shadow_prices=[None] * len(constraints))
+    threshold = problem.objective.tune_threshold(
+        probability[:, 1], probability, dataset, constraints
+    )
+    prices = [_shadow_price(one, ThresholdRule(threshold), ledger) for one in constraints]
+    return ThresholdRule(threshold, shadow_prices=prices)
+
+
+def compare_rules(ledger: Ledger, seed: int) -> list[RuleResult]:
+    """Compare the rules that the problem allows. The default comes first.
+
+    A threshold would flatter itself on the rows that tuned it, so each part of the rows is
+    decided by a threshold that was tuned on the other parts.
+    """
+    groups, names = ledger.dataset.split_keys.groups, ledger.problem.rules
+    distinct, row = np.unique(ledger.rows if groups is None else groups, return_inverse=True)
+    parts = np.random.default_rng(seed).permutation(len(distinct))[row] % PARTS
+    by_rule = {name: np.zeros(len(parts), dtype=np.int8) for name in names}
+    for part in np.unique(parts) if len(distinct) > 1 else ():
+        tuning, held_out = (
+            ledger.take(np.flatnonzero(rows)) for rows in (parts != part, parts == part)
+        )
+        for name, actions in by_rule.items():
+            actions[parts == part] = held_out.decide(fit_rule(name, tuning))
+    return [
+        RuleResult(name, float(ledger.payoffs(own).sum()), ledger.compare(own, by_rule[names[0]]))
+        for name, own in by_rule.items()
+    ]
+
+
+def best_rule(results: list[RuleResult]) -> RuleName:
+    """Return the default rule, unless another is significantly better."""
+    better = [result for result in results if result.gain.is_significant]
+    return max(better, key=lambda result: result.payoff, default=results[0]).rule
+
+
+def ranking_metrics(problem: DecisionProblem) -> list[str]:
+    """Return the two metrics that score the probabilities, whatever the decisions."""
+    return ["roc_auc" if problem.shape[1] == 2 else "roc_auc_ovr", "neg_log_loss"]
+
+
+def metrics_of(ledger: Ledger, actions: Codes, names: list[str]) -> dict[str, float | None]:
+    """Return the objective's own metrics, and these. Any action but the first of two is a flag."""
+    predicted = actions != 0 if ledger.problem.shape[1] == 2 else actions
+    return {
+        name: defined(measure, name, ledger.dataset, predicted, ledger.prediction.probability)
+        for name in dict.fromkeys([*own_metrics(ledger.problem.objective), *names])
+    }
+
+
+def _first_feasible(ledger: Ledger, constraints: Sequence[Constraint]) -> Rule:
+    *preferred, last = ledger.problem.rules
+    for name in preferred:
+        with suppress(InfeasibleError):
+            return fit_rule(name, ledger, constraints)
+    return fit_rule(last, ledger, constraints)
+
+
+def _alternatives(ledger: Ledger, chosen: Rule) -> list[Rule]:
+    """Fit each rule that the objective allows, and that can meet the constraints."""
+    problem, rules = ledger.problem, []
+    for name in problem.possible_rules:
+        with suppress(InfeasibleError):
+            rules.append(
+                chosen if name == chosen.name else fit_rule(name, ledger, problem.constraints)
+            )
+    return rules if len(rules) > 1 else []
+
+
+def _no_model_rule(ledger: Ledger, base_rates: Sequence[float]) -> Rule:
+    """Fit the expected-value rule to rows that all have the base rates as their probabilities.
+
+    It meets the constraints or, if that takes a model, those on capacity, or else none.
+    """
+    ledger = replace(ledger, prediction=ledger.prediction.without_model(base_rates))
+    given = ledger.problem.constraints
+    for constraints in (given, [one for one in given if one.is_cap]):
+        with suppress(InfeasibleError):
+            return fit_rule("expected_value", ledger, constraints)
+    return ExpectedValueRule()
+
+
+def _warn_if_no_gain(ledger: Ledger, actions: Codes) -> None:
+    problem, constant = ledger.problem, ledger.always(ledger.best_allowed)
+    gain = ledger.compare(actions, constant)
+    if ledger.satisfies(constant, problem.constraints) and not gain.is_significant:
+        found = "No proven gain: out of fold, the policy does not clearly earn more"
+        if gain.high < 0:
+            found = "The policy loses money: out of fold, it earns clearly less"
+        action = problem.actions[ledger.best_allowed]
+        warnings.warn(
+            f"{found} than deciding {action!r} for every row, which needs no model.", stacklevel=6
+        )
+
+
+def _explain_infeasible(ledger: Ledger) -> InfeasibleError:
+    """Return the error for constraints that cannot be met, with the nearest that can."""
+    given, words = ledger.problem.constraints, []
+    kept: list[Constraint] = []
+
+    def can_meet(another: Constraint) -> bool:
+        with suppress(InfeasibleError):
+            return bool(_first_feasible(ledger, [*kept, another]))
+        return False
+
+    for constraint in sorted(given, key=lambda one: one.kind):  # Capacity gives way last.
+        nearest = _nearest(constraint, can_meet)
+        kept.extend(nearest)
+        words.append(str(nearest[0]) if nearest else f"no {constraint.kind}")
+    return InfeasibleError(
+        f"Out of fold, {' and '.join(map(str, given))} cannot be met. "
+        f"The nearest that can is {' and '.join(words)}."
+    )
+
+
+def _nearest(constraint: Constraint, can_meet: Callable[[Constraint], bool]) -> list[Constraint]:
+    """Return the constraint, loosened as little as will do, or nothing if no bound will."""
+    if can_meet(constraint):
+        return [constraint]
+    fails, holds = round(constraint.bound * STEPS), STEPS if constraint.is_cap else 1
+    if not can_meet(replace(constraint, bound=holds / STEPS)):
+        return []
+    while abs(holds - fails) > 1:
+        middle = (holds + fails) // 2
+        met = can_meet(replace(constraint, bound=middle / STEPS))
+        fails, holds = (fails, middle) if met else (middle, holds)
+    return [replace(constraint, bound=holds / STEPS)]
+
+
+def _shadow_price(constraint: Constraint, rule: ThresholdRule, ledger: Ledger) -> float | None:
+    """Return what one more row of a capped action would gain under a threshold."""
+    if not ledger.problem.payoffs or not constraint.is_cap:
+        return None
+    action, weights, actions = (
+        int(constraint.covers(2).argmax()),
+        ledger.dataset.weights,
+        ledger.decide(rule),
+    )
+    others = np.flatnonzero((actions != action) & (weights > 0))
+    places = ledger.prediction.probability[others, 1] * (-1 if action else 1)
+    # Tied rows are flagged together, so capacity for only some of them is of no use.
+    following = others[places <= np.sort(places)[:NEXT_ROWS].max(initial=-np.inf)]
+    if (
+        -constraint.excess(*ledger.counts(constraint, actions).sum(axis=1))
+        >= weights[following].sum()
+    ):
+        return 0.0
+    expected = ledger.prediction.take(following).expected_payoffs
+    gains = expected[:, action] - expected[:, 1 - action]
+    return max(float(np.average(gains, weights=weights[following])), 0.0)

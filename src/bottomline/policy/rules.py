@@ -1,0 +1,150 @@
+"""The rules that turn predictions into actions. Every decision is made by one of these."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from bottomline.data.frames import Codes, Floats
+from bottomline.objectives.base import BuiltInRule, Objective
+from bottomline.objectives.payoffs import select_action
+from bottomline.objectives.user_code import UserRule
+from bottomline.tasks.classification import Prediction
+
+RuleName = Literal["expected_value", "threshold", "objective"]
+Decision = Literal["auto", RuleName]
+
+
+@dataclass(frozen=True)
+class Rule(ABC):
+    """A way to decide, with whatever was tuned for it.
+
+    ``shadow_prices`` has what one more row of each constraint is worth, and ``shares`` has each
+    action's share of the rows, out of fold.
+    """
+
+    name: ClassVar[RuleName]
+    shadow_prices: list[float | None] = field(default_factory=list, kw_only=True)
+    shares: list[float] = field(default_factory=list, kw_only=True)
+
+    def __str__(self) -> str:
+        threshold = self.to_dict()["threshold"]
+        return self.name + (f" {threshold:.4g}" if isinstance(threshold, float) else "")
+
+    @abstractmethod
+    def apply(self, objective: Objective, prediction: Prediction) -> Codes:
+        """Return each row's action."""
+
+    def ranking(self, objective: Objective, prediction: Prediction) -> tuple[Floats, Codes]:
+        """Return a number that is highest for the rows to flag first, and each row's flag."""
+        return prediction.probability[:, 1], np.ones(len(prediction), dtype=np.intp)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the rule as a policy stores it."""
+        tuned = {"threshold": None, "prices": self.shadow_prices, "charges": []}
+        return {"name": self.name, **tuned, "shares": self.shares}
+
+    @staticmethod
+    def from_dict(saved: dict[str, Any]) -> "Rule":
+        """Undo ``to_dict``."""
+        threshold, common = (
+            saved["threshold"],
+            {"shadow_prices": saved["prices"], "shares": saved["shares"]},
+        )
+        if saved["name"] == "expected_value":
+            return ExpectedValueRule(saved["charges"], **common)
+        if isinstance(threshold, list):
+            return MostProbableRule(threshold, **common)
+        kind = ObjectiveRule if saved["name"] == "objective" else ThresholdRule
+        return kind(threshold, **common)
+
+
+@dataclass(frozen=True)
+class ExpectedValueRule(Rule):
+    """Takes the action with the highest expected payoff, and the first of those that tie.
+
+    Each constraint has a table by action and outcome in ``penalties``, which charges its shadow
+    price. Penalties only steer decisions, and are in no reported payoff.
+    """
+
+    name = "expected_value"
+    penalties: list[Any] = field(default_factory=list)
+
+    def apply(self, objective: Objective, prediction: Prediction) -> Codes:
+        """Return each row's action."""
+        prediction = self.penalized(prediction)
+        return first_best(prediction.expected_payoffs, prediction.tolerance)
+
+    def penalized(self, prediction: Prediction) -> Prediction:
+        """Return the prediction with the penalties taken off its payoffs."""
+        return prediction.less(np.sum(self.penalties, axis=0)) if self.penalties else prediction
+
+    def ranking(self, objective: Objective, prediction: Prediction) -> tuple[Floats, Codes]:
+        """Return what each row's best flag is expected to gain over passing it, and that flag."""
+        prediction = self.penalized(prediction)
+        expected = prediction.expected_payoffs
+        flag = 1 + first_best(expected[:, 1:], prediction.tolerance)
+        return select_action(expected, flag) - expected[:, 0], flag
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the rule as a policy stores it."""
+        return super().to_dict() | {"charges": self.penalties}
+
+
+@dataclass(frozen=True)
+class ThresholdRule(Rule):
+    """Flags the rows whose probability of the positive label is above the threshold."""
+
+    name: ClassVar[RuleName] = "threshold"
+    threshold: float
+
+    def apply(self, objective: Objective, prediction: Prediction) -> Codes:
+        """Return each row's action."""
+        return self.ranking(objective, prediction)[0] > self.threshold
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the rule as a policy stores it."""
+        return super().to_dict() | {"threshold": self.threshold}
+
+
+@dataclass(frozen=True)
+class ObjectiveRule(ThresholdRule):
+    """Asks the objective's ``decision_function``, at a tuned threshold."""
+
+    name = "objective"
+
+    def apply(self, objective: Objective, prediction: Prediction) -> Codes:
+        """Return each row's action."""
+        if not isinstance(function := objective.decision_rule(), UserRule):
+            return super().apply(objective, prediction)
+        function.check(prediction.frame, self.threshold)
+        return function.decider(prediction.probability[:, 1], prediction.frame)(self.threshold)
+
+    def ranking(self, objective: Objective, prediction: Prediction) -> tuple[Floats, Codes]:
+        """Return what a built-in function compares with the threshold, or else the probability."""
+        positive, flag = super().ranking(objective, prediction)
+        if isinstance(function := objective.decision_rule(), BuiltInRule):
+            return function.statistic(positive, prediction.frame), flag
+        return positive, flag
+
+
+@dataclass(frozen=True)
+class MostProbableRule(Rule):
+    """Of more than two outcomes, takes the one that is the largest multiple of its threshold."""
+
+    name = "threshold"
+    thresholds: list[float]
+
+    def apply(self, objective: Objective, prediction: Prediction) -> Codes:
+        """Return each row's action."""
+        return (prediction.probability / self.thresholds).argmax(axis=1)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the rule as a policy stores it."""
+        return super().to_dict() | {"threshold": self.thresholds}
+
+
+def first_best(values: Floats, tolerance: Floats) -> Codes:
+    """Return the place of each row's greatest value. Of those that tie, it is the first."""
+    return (values >= (values.max(axis=1) - tolerance)[:, None]).argmax(axis=1)

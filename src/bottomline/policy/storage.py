@@ -1,0 +1,286 @@
+"""A policy's parts to and from ``policy.json`` and the files beside it.
+
+The keys here are the file format. They are written out, so that renaming a field in the code
+cannot change a file. A change to them needs a new ``FORMAT_VERSION`` and a migration.
+"""
+
+import json
+from base64 import b64decode, b64encode
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from bottomline.data.columns import ColumnSchema
+from bottomline.data.labels import Labels
+from bottomline.data.roles import Roles
+from bottomline.data.schema import Schema
+from bottomline.errors import InputError
+from bottomline.features.drift import Histogram
+from bottomline.features.encoders import ColumnEncoder
+from bottomline.features.pipeline import FeaturePipeline
+from bottomline.models.ensemble import Ensemble, Predictor
+from bottomline.models.fitted import ScoreColumn
+from bottomline.models.learners import BUILT_IN, Learner, Model
+from bottomline.models.model_check import ModelCheck
+from bottomline.models.regression import Regression
+from bottomline.objectives import Objective
+from bottomline.objectives.constraints import Constraint
+from bottomline.objectives.registry import BUILT_IN as OBJECTIVES
+from bottomline.objectives.registry import describe_objective
+from bottomline.policy.folder import PolicyReader, PolicyWriter
+from bottomline.policy.metadata import (
+    OofChecksum,
+    PolicyMetadata,
+    RunRecord,
+    TrainingSummary,
+    Validation,
+)
+from bottomline.policy.migrations import Saved
+from bottomline.policy.payoff_model import PayoffModel, PayoffRegressor, Scenarios
+from bottomline.policy.problem import DecisionProblem
+from bottomline.policy.rules import Rule
+from bottomline.tasks.calibration import Calibration
+from bottomline.versions import versions
+
+
+class _Record:
+    """The stored keys of a flat record. ``key:field`` gives a key whose field has another name."""
+
+    def __init__(self, make: Callable[..., Any], keys: str, tuples: str = "") -> None:
+        pairs = (key.partition(":") for key in keys.split())
+        self._make, self._fields = make, {key: field or key for key, _, field in pairs}
+        self._tuples = tuples.split()
+
+    def to_dict(self, record: Any) -> Saved:
+        return {key: getattr(record, field) for key, field in self._fields.items()}
+
+    def from_dict(self, saved: Mapping[str, Any], **others: Any) -> Any:
+        values = {**saved, **{key: tuple(saved[key]) for key in self._tuples}}
+        return self._make(**{field: values[key] for key, field in self._fields.items()}, **others)
+
+
+LEARNERS = BUILT_IN | {ScoreColumn.name: ScoreColumn}
+LABELS = _Record(Labels, "classes positive assumed", tuples="classes")
+COLUMN = _Record(
+    ColumnSchema,
+    "name kind format unit scale categories missing_as complete closed case",
+    tuples="categories",
+)
+ROLES = _Record(Roles, "confirmed id group grouped time time_inferred", tuples="confirmed")
+ENCODER = _Record(
+    ColumnEncoder,
+    "name kind levels fill typical:reference_value parts until:reference_date origin raw",
+)
+FEATURES = _Record(FeaturePipeline, "columns plain_names left_out")
+MODEL = _Record(Model, "columns margins", tuples="columns")
+CALIBRATION = _Record(Calibration, "slope intercepts", tuples="intercepts")
+CHECKSUM = _Record(OofChecksum, "rows squares")
+TRAINING = _Record(TrainingSummary, "base_rates total chance last_time", tuples="base_rates")
+MODEL_CHECK = _Record(ModelCheck, "values outputs")
+REGRESSOR = _Record(PayoffRegressor, "action outcome error sign")
+SCENARIOS = _Record(Scenarios, "columns per values shares")
+VALIDATION = _Record(Validation, "score gain gain_per_row savings metrics metric_parts comparison")
+RUN = _Record(RunRecord, "rows configuration objective_code search")
+REGRESSION = _Record(Regression, "origin scale most")
+
+
+def describe(
+    schema: Schema,
+    predictor: Predictor,
+    problem: DecisionProblem,
+    rule: Rule,
+    metadata: PolicyMetadata,
+    writer: PolicyWriter,
+) -> Saved:
+    """Hand a policy's files to the writer, and return the description that names them."""
+    ensemble = predictor.ensemble
+    check = ModelCheck.of(ensemble.models, predictor.features, schema)
+    return {
+        "schema": {
+            "columns": [*map(COLUMN.to_dict, schema.columns.values())],
+            "filter": schema.filter,
+        },
+        "roles": ROLES.to_dict(metadata.roles),
+        "labels": LABELS.to_dict(problem.labels),
+        "objective": describe_objective(problem.objective)
+        or {"file": writer.add("objective", Learner.suffix, Learner.dump(problem.objective))},
+        "actions": problem.actions,
+        "limits": [constraint.to_dict() for constraint in problem.given_constraints],
+        "known_after": problem.known_after,
+        "decision": problem.decision,
+        "rule": rule.to_dict(),
+        "calibration": CALIBRATION.to_dict(predictor.calibration),
+        "models": [
+            {
+                "learner": model.learner.name,
+                "file": writer.add("model", model.learner.suffix, model.learner.dump(model.fitted)),
+                "weight": weight,
+                **MODEL.to_dict(model),
+            }
+            for model, weight in zip(ensemble.models, ensemble.weights, strict=True)
+        ],
+        "model_check": check and _add_json(writer, "check", MODEL_CHECK.to_dict(check)),
+        "preparation": _describe_features(predictor.features),
+        "estimates": problem.payoff_model and _describe_payoff_model(problem.payoff_model, writer),
+        "training": _describe_training(metadata.training, writer),
+        "out_of_fold": CHECKSUM.to_dict(metadata.checksum),
+        "record": _describe_record(metadata),
+    }
+
+
+def assemble(
+    reader: PolicyReader, own: Objective | None, *, trust: bool
+) -> tuple[Schema, Predictor, DecisionProblem, Rule, PolicyMetadata]:
+    """Return the parts of the policy that a reader has opened."""
+    saved = reader.description
+    pickled = ["an estimator"] * any(one["learner"] == Learner.name for one in saved["models"])
+    pickled += ["an objective"] * ("file" in saved["objective"] and own is None)
+    if pickled and not trust:
+        raise InputError(
+            f"The policy in {reader.folder} holds {' and '.join(pickled)} of its maker's own, and "
+            "opening that runs code. If you trust them, use load_policy(path, trust=True)."
+        )
+    labels, stored = LABELS.from_dict(saved["labels"]), saved["objective"]
+    if "file" not in stored:
+        objective = OBJECTIVES[stored["type"]](**stored["arguments"])
+    elif own is None:
+        objective = Learner.load(reader.read(stored["file"]))
+    else:
+        objective = own.align_labels(labels, None, saved["actions"][0])
+    features, columns = (
+        _features(saved["preparation"]),
+        map(COLUMN.from_dict, saved["schema"]["columns"]),
+    )
+    weights = [entry["weight"] for entry in saved["models"]]
+    ensemble = Ensemble(_models(reader, features), weights, labels, features.names)
+    return (
+        Schema({one.name: one for one in columns}, tuple(saved["schema"]["filter"])),
+        Predictor(features, ensemble, CALIBRATION.from_dict(saved["calibration"])),
+        DecisionProblem(
+            objective,
+            labels,
+            tuple(map(Constraint.from_dict, saved["limits"])),
+            tuple(saved["known_after"]),
+            saved["decision"],
+            saved["estimates"] and _payoff_model(saved["estimates"], reader),
+        ),
+        Rule.from_dict(saved["rule"]),
+        replace(_metadata(reader), borrows_objective="file" in stored and own is not None),
+    )
+
+
+def _describe_record(metadata: PolicyMetadata) -> Saved:
+    record: Saved = {"seed": metadata.seed, "versions": metadata.versions, "name": metadata.name}
+    record["run"] = metadata.run and RUN.to_dict(metadata.run)
+    if validation := metadata.validation:
+        rules: Saved = {"rules": [rule.to_dict() for rule in validation.rules]}
+        if validation.no_model:
+            rules["no_model"] = validation.no_model.to_dict()
+        record["validation"] = VALIDATION.to_dict(validation) | rules
+    return {key: value for key, value in record.items() if value is not None}
+
+
+def _metadata(reader: PolicyReader) -> PolicyMetadata:
+    saved, record = reader.description, reader.description["record"]
+    if validation := record.get("validation"):
+        rules, no_model = [*map(Rule.from_dict, validation["rules"])], validation.get("no_model")
+        validation = VALIDATION.from_dict(
+            validation, rules=rules, no_model=no_model and Rule.from_dict(no_model)
+        )
+    return PolicyMetadata(
+        ROLES.from_dict(saved["roles"]),
+        _training(saved["training"], reader),
+        CHECKSUM.from_dict(saved["out_of_fold"]),
+        record.get("seed"),
+        record.get("versions"),
+        validation,
+        record.get("name"),
+        RUN.from_dict(record["run"]) if "run" in record else None,
+    )
+
+
+def _models(reader: PolicyReader, features: FeaturePipeline) -> list[Model]:
+    """Open the models, and check that the installed libraries read them as they were saved."""
+    saved, models = reader.description, []
+
+    def misread(learner: type[Learner], how: str) -> InputError:
+        then = saved["record"].get("versions", {}).get(learner.library, "the version that saved it")
+        return InputError(
+            f"{learner.library} {versions()[learner.library]} {how} a model of the policy in "
+            f"{reader.folder}. Install {learner.library} {then}, or train the policy again."
+        )
+
+    for entry in saved["models"]:
+        learner, contents = LEARNERS.get(entry["learner"], Learner), reader.read(entry["file"])
+        try:
+            models.append(MODEL.from_dict(entry, learner=learner, fitted=learner.load(contents)))
+        except Exception as error:
+            if learner is Learner:
+                raise
+            raise misread(learner, "cannot open") from error
+    if saved["model_check"]:
+        check = MODEL_CHECK.from_dict(json.loads(reader.read(saved["model_check"])))
+        if changed := check.first_changed(models, features):
+            raise misread(changed[0].learner, f"is off by {changed[1]:.2g} in the probabilities of")
+    return models
+
+
+def _add_json(writer: PolicyWriter, kind: str, contents: Any) -> str:
+    return writer.add(kind, ".json", json.dumps(contents).encode())
+
+
+def _describe_features(features: FeaturePipeline) -> Saved:
+    encoders = [*map(ENCODER.to_dict, features.encoders)]
+    return FEATURES.to_dict(features) | {"features": encoders}
+
+
+def _features(saved: Saved) -> FeaturePipeline:
+    return FEATURES.from_dict(saved, encoders=[*map(ENCODER.from_dict, saved["features"])])
+
+
+def _describe_training(training: TrainingSummary, writer: PolicyWriter) -> Saved:
+    digests = [b64encode(one).decode() for one in (training.digests, training.groups)]
+    return TRAINING.to_dict(training) | {
+        "profile": {
+            name: [one.edges, one.levels, one.shares] for name, one in training.profile.items()
+        },
+        "digests": _add_json(writer, "digests", digests) if training.digests else None,
+        "leaks": None if training.leaks is None else [*training.leaks.items()],
+    }
+
+
+def _training(saved: Saved, reader: PolicyReader) -> TrainingSummary:
+    rows, groups = json.loads(reader.read(saved["digests"])) if saved["digests"] else ("", "")
+    return TRAINING.from_dict(
+        saved,
+        profile={name: Histogram(*bins) for name, bins in saved["profile"].items()},
+        digests=b64decode(rows),
+        groups=b64decode(groups),
+        leaks=None if saved["leaks"] is None else dict(saved["leaks"]),
+    )
+
+
+def _describe_payoff_model(model: PayoffModel, writer: PolicyWriter) -> Saved:
+    def entry(regressor: PayoffRegressor) -> Saved:
+        contents = regressor.correction.dump()
+        trees = contents and writer.add("estimate", ".txt", contents)
+        return REGRESSOR.to_dict(regressor) | {
+            "stand_ins": SCENARIOS.to_dict(regressor.scenarios),
+            "correction": REGRESSION.to_dict(regressor.correction) | {"trees": trees},
+        }
+
+    return {
+        "preparation": _describe_features(model.features),
+        "cells": [*map(entry, model.regressors)],
+    }
+
+
+def _payoff_model(saved: Saved, reader: PolicyReader) -> PayoffModel:
+    def regressor(entry: Saved) -> PayoffRegressor:
+        correction = REGRESSION.from_dict(entry["correction"])
+        if trees := entry["correction"]["trees"]:
+            correction = correction.with_trees(reader.read(trees))
+        scenarios = SCENARIOS.from_dict(entry["stand_ins"])
+        return REGRESSOR.from_dict(entry, scenarios=scenarios, correction=correction)
+
+    return PayoffModel(_features(saved["preparation"]), [*map(regressor, saved["cells"])])

@@ -1,0 +1,153 @@
+"""From what a user passes to ``fit`` or ``fit_policy``, to checked rows and then to a policy."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from bottomline.data.dataset import Dataset
+from bottomline.data.frames import Name, as_frame, as_names, as_series, column
+from bottomline.data.labels import Label, as_labels
+from bottomline.data.roles import Roles
+from bottomline.data.schema import Schema, set_formats
+from bottomline.features.pipeline import FeaturePipeline
+from bottomline.models.ensemble import Ensemble, Predictor
+from bottomline.objectives.base import Objective
+from bottomline.policy.checks import check_leaks
+from bottomline.policy.ledger import Ledger
+from bottomline.policy.metadata import PolicyMetadata, TrainingSummary
+from bottomline.policy.out_of_fold import OutOfFoldPredictions
+from bottomline.policy.policy import Policy, build_policy
+from bottomline.policy.problem import DecisionProblem
+from bottomline.policy.rules import Decision
+from bottomline.tasks.calibration import recency_weights
+from bottomline.versions import versions
+
+
+@dataclass(frozen=True)
+class DataOptions:
+    """The arguments of ``BayesSearchCV`` and ``fit_policy`` about the table and the rule."""
+
+    positive: Label | None = None
+    ignore: Collection[Name] | None = None
+    id: Name | None = None
+    confirmed: Collection[Name] | None = None
+    text: Collection[Name] | None = None
+    decimal: str | None = None
+    day_first: bool | None = None
+    time: Name | None = None
+    gap: float | str | None = None
+    known_after: Collection[Name] | None = None
+    decision: Decision = "auto"
+    limits: Mapping[str, Any] | None = None
+
+    def roles(self, frame: pd.DataFrame) -> Roles:
+        """Return the roles that the options give to a table's columns, all of which must exist."""
+        for role in ("known_after", "text"):
+            for name in as_names(getattr(self, role)):
+                column(frame, name, f"`{role}`")
+        id, time = (next(iter(as_names(name)), None) for name in (self.id, self.time))
+        hidden = as_names(self.ignore) + as_names(self.known_after)
+        roles = Roles(hidden, as_names(self.confirmed), id=id, time=time)
+        roles.check(frame)
+        return roles
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    """The parsed rows, how they were read, and the decision problem on them.
+
+    ``counted`` are the columns that a position in a learner's setting counts.
+    """
+
+    dataset: Dataset
+    schema: Schema
+    problem: DecisionProblem
+    counted: list[Name]
+    target: Name | None
+
+    @classmethod
+    def read(
+        cls,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        groups: Any,
+        objective: Objective,
+        options: DataOptions,
+        *,
+        verbatim: bool,
+    ) -> Self:
+        """Parse the columns, find the rows' times and groups, and check the problem on them.
+
+        A model with an encoder of its own gets its columns ``verbatim``.
+        """
+        frame, y = as_frame(X), as_labels(y, options.positive)
+        roles, labels = options.roles(frame), objective.labels_of(y, options.positive)
+        dataset = Dataset.from_xy(frame, labels.encode(y), as_series(sample_weight))
+        counted = [name for name in roles.features(frame) if name != roles.id]
+        roles = roles.hiding_arguments(frame, y, sample_weight, groups)
+        amounts = {*objective.payoff_columns()}
+        schema, frame = Schema.infer(
+            frame,
+            set_formats(options.decimal, options.day_first),
+            text=as_names(options.text),
+            verbatim={n for n in counted if verbatim and str(n) not in amounts},
+            plain={n for n in frame.columns if str(n) in amounts or n in roles.confirmed},
+            unused={n for n in roles.hidden if str(n) not in amounts and n != roles.time},
+        )
+        roles = roles.with_inferred_time(frame, dataset.outcomes)
+        dataset = replace(dataset, frame=frame).with_roles(roles, groups, options.gap)
+        keys, changing = dataset.split_keys, [*roles.confirmed]
+        if keys.times is not None:
+            changing += schema.with_own_categories(
+                frame, keys.times > np.quantile(keys.times, 0.75)
+            )
+        if keys.groups is not None:
+            changing += schema.with_own_categories(frame, keys.groups % 4 == 0)
+        problem = DecisionProblem.validate(
+            objective,
+            labels,
+            dataset,
+            limits=options.limits,
+            known_after=as_names(options.known_after),
+            decision=options.decision,
+        )
+        return cls(dataset, schema.allowing_new(changing), problem, counted, y.name)
+
+    def check_leaks(self, features: FeaturePipeline) -> dict[Name, float] | None:
+        """Stop if a feature gives the outcome away. See ``checks.check_leaks`` for the result."""
+        doubted = [
+            name for name in features.input_names if name not in self.dataset.roles.confirmed
+        ]
+        return check_leaks(self.dataset, doubted, self.problem.labels, self.target)
+
+    def make_policy(
+        self,
+        features: FeaturePipeline,
+        ensemble: Ensemble,
+        raw: OutOfFoldPredictions,
+        ledger: Ledger,
+        training: TrainingSummary,
+        seed: int | None = None,
+    ) -> tuple[Policy, OutOfFoldPredictions]:
+        """Calibrate an ensemble on its ``raw`` held-out predictions, and make a policy of it.
+
+        ``ledger`` is that of the held-out rows. Also return the calibrated predictions.
+        """
+        held_out = ledger.dataset
+        calibration = self.problem.task.calibrate(raw.probability, held_out)
+        if (recency := recency_weights(self.dataset)) is not None:
+            recent = held_out.weights * recency[raw.rows]
+            calibration = calibration.levelled(raw.probability, held_out.outcomes, recent)
+        calibrated = replace(raw, probability=calibration.apply(raw.probability))
+        metadata = PolicyMetadata(
+            self.dataset.roles, training, calibrated.checksum, seed, dict(versions())
+        )
+        predictor, ledger = (
+            Predictor(features, ensemble, calibration),
+            ledger.with_probability(calibrated.probability),
+        )
+        return build_policy(self.schema, predictor, ledger, metadata), calibrated

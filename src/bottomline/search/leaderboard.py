@@ -1,0 +1,167 @@
+"""The leading trials, whose predictions and models are kept, and the ensemble made of them."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bottomline.data.frames import Floats
+from bottomline.data.labels import Labels, by_outcome
+from bottomline.models.ensemble import Ensemble
+from bottomline.models.learners import Model
+from bottomline.policy.ledger import Ledger
+from bottomline.search.scoring import TrialScore, TrialScorer
+from bottomline.search.spaces import Space
+from bottomline.search.training import Trainer
+from bottomline.search.trials import Predictions, Trial
+
+MOST_MEMBERS = 8
+# With room for fewer trials' fold models than this, more trials with a model each do better.
+FEWEST_BAGGED = 2
+
+
+class ScoredTrial(NamedTuple):
+    """A complete trial, and the place of its learner in the space."""
+
+    trial: Trial
+    predictions: Predictions
+    learner: int
+
+    @property
+    def rank(self) -> tuple[float, float]:
+        """The loss and then, for trials that cannot meet the constraints, the log loss."""
+        loss = self.trial.loss
+        return loss, self.predictions.log_loss if math.isinf(loss) else 0.0
+
+
+class EnsembleMember(NamedTuple):
+    """A trial with its share of an ensemble."""
+
+    scored: ScoredTrial
+    weight: float
+
+
+@dataclass(frozen=True)
+class Leaderboard:
+    """The best trial by the objective, each learner's best by log loss, and the best ensemble."""
+
+    best: ScoredTrial | None = None
+    incumbents: Mapping[int, ScoredTrial] = field(default_factory=dict)
+    ensemble: tuple[EnsembleMember, ...] = ()
+
+    def adding(self, scored: ScoredTrial, ledger: Ledger, *, combines: bool) -> "Leaderboard":
+        """Return the leaderboard with one more trial considered."""
+        best = min(self.best or scored, scored, key=lambda one: one.rank)
+        incumbent = min(
+            self.incumbents.get(scored.learner, scored),
+            scored,
+            key=lambda one: one.predictions.log_loss,
+        )
+        incumbents = {**self.incumbents, scored.learner: incumbent}
+        if not combines:
+            return Leaderboard(best, incumbents, (EnsembleMember(best, 1.0),))
+        trials = [*(member.scored for member in self.ensemble), *incumbents.values(), scored]
+        return Leaderboard(best, incumbents, ensemble_of(trials, ledger, MOST_MEMBERS))
+
+
+def ensemble_of(
+    trials: Iterable[ScoredTrial], ledger: Ledger, most: int
+) -> tuple[EnsembleMember, ...]:
+    """Return the best ensemble of at most so many of these trials."""
+    by_number = {scored.trial.number: scored for scored in trials}
+    distinct = [by_number[number] for number in sorted(by_number)]
+    raws = (scored.predictions.probability for scored in distinct)
+    weights = ledger.problem.task.ensemble_weights(raws, ledger.dataset, most)
+    return tuple(EnsembleMember(*pair) for pair in zip(distinct, weights, strict=True) if pair[1])
+
+
+class BuiltEnsemble(NamedTuple):
+    """The policy's models, their out-of-fold predictions, and each trial's share by its number."""
+
+    estimator: Any
+    ensemble: Ensemble
+    raw: Floats
+    weights: dict[int, float]
+
+
+@dataclass
+class EnsembleBuilder:
+    """Chooses the trials that a policy is made from, and gets their models.
+
+    A trial brings its fold models if there is room for them and they have seen every row between
+    them. Otherwise, and for a user's estimator, it is refitted on all rows.
+    """
+
+    space: Space
+    trainer: Trainer
+    labels: Labels
+    max_models: int
+
+    def __post_init__(self) -> None:
+        folds, seen = self.trainer.folds, np.zeros(len(self.trainer.sample.target), dtype=bool)
+        for fold in folds:
+            seen[fold.train] = True
+        self._built_in = self.space.learners[0].built_in
+        room = self.max_models // len(folds)
+        self._bags = self._built_in and bool(seen.all()) and room >= FEWEST_BAGGED
+        self._most = room if self._bags else self.max_models if self._built_in else 1
+
+    def refit_seconds(self, trials: Sequence[Trial], folds: int) -> float:
+        """Estimate how long these trials' refits would take, from the time of their first folds."""
+        if self._bags:
+            return 0.0
+        trained = sum(len(fold.train) for fold in self.trainer.folds[:folds])
+        slowest = sorted(trial.time for trial in trials)[-self._most :]
+        return sum(slowest) * len(self.trainer.sample.target) / trained
+
+    def build(self, leaderboard: Leaderboard, scorer: TrialScorer) -> BuiltEnsemble:
+        """Return the policy's models."""
+        members, raw = self._choose(leaderboard, scorer)
+        models, weights, estimator = [], [], None
+        for scored, weight in members:
+            estimator, own = self._models(scored)
+            models += own
+            weights += [weight / len(own)] * len(own)
+        ensemble = Ensemble(
+            models, weights, self.labels, [*getattr(self.trainer.sample.features, "columns", ())]
+        )
+        shares = {scored.trial.number: weight for scored, weight in members}
+        return BuiltEnsemble(ensemble if self._built_in else estimator, ensemble, raw, shares)
+
+    def _choose(
+        self, leaderboard: Leaderboard, scorer: TrialScorer
+    ) -> tuple[tuple[EnsembleMember, ...], Floats]:
+        """Take the ensemble, unless the best trial does better alone."""
+        best = leaderboard.best
+        assert best is not None
+        if self._most > 1:
+            members = leaderboard.ensemble
+            if len(members) > self._most:
+                members = ensemble_of(
+                    [member.scored for member in members], scorer.ledger, self._most
+                )
+            with suppress(ArithmeticError, ValueError):
+                shares = [weight * one.predictions.stored for one, weight in members]
+                score = scorer(raw := by_outcome(np.sum(shares, axis=0)))
+                if score.is_sound and _does_as_well(score, best, scorer):
+                    return members, raw
+        return (EnsembleMember(best, 1.0),), best.predictions.probability
+
+    def _models(self, scored: ScoredTrial) -> tuple[Any, list[Model]]:
+        candidate = self.space.decode(scored.trial.point)
+        if self._bags and (files := scored.predictions.models):
+            return None, [self.trainer.open_model(candidate.learner, file) for file in files]
+        estimator, model = self.trainer.refit(candidate, scored.trial.details["rounds"])
+        return estimator, [model]
+
+
+def _does_as_well(ensemble: TrialScore, best: ScoredTrial, scorer: TrialScorer) -> bool:
+    """Money goes by log loss here, as the best trial's lead in money is mostly luck."""
+    if math.isinf(ensemble.loss) != math.isinf(best.trial.loss):
+        return math.isinf(best.trial.loss)  # Only one of them meets the constraints.
+    if scorer.problem.payoffs:
+        return ensemble.log_loss <= best.predictions.log_loss
+    return ensemble.loss <= best.trial.loss

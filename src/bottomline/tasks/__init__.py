@@ -1,0 +1,1 @@
+"""What depends on the kind of outcome. A task fills the expected and the realized payoffs."""

@@ -1,0 +1,80 @@
+"""Choosing an ensemble's weights from out-of-fold predictions."""
+
+from collections.abc import Iterable
+from functools import reduce
+
+import numpy as np
+from scipy.optimize import minimize
+
+from bottomline.data.dataset import Dataset
+from bottomline.data.frames import Floats
+
+# A smaller share is not worth the time that its models take to predict.
+LEAST_WEIGHT = 0.04
+# A pull towards equal weights, in units of one row's log loss. It decides only among near ties.
+EVENNESS = 2.0
+NEAREST_TO_CERTAIN = 1e-6
+
+
+def ensemble_weights(probabilities: Iterable[Floats], dataset: Dataset, most: int) -> list[float]:
+    """Return the weights whose mean has the least log loss. At most ``most`` are above zero.
+
+    The loss is that of the mean once it is calibrated. Otherwise a model that ranks well but is
+    timid, as a forest is, would get far too little.
+    """
+    # By model, outcome and row. The first outcome has whatever the others leave.
+    matrix = np.stack([probability.T[1:].copy() for probability in probabilities])
+    shares = np.zeros(len(matrix))
+    line = np.append(1.0, np.zeros(matrix.shape[1]))
+    weights, kept = np.ones(len(matrix)), np.arange(len(matrix))
+    while len(kept) > 1:
+        line, weights = _solve(matrix, dataset, line, weights / weights.sum())
+        smallest = weights.argmin()
+        if len(kept) <= most and weights[smallest] >= LEAST_WEIGHT:
+            break
+        stays = (weights > 1e-3) & (np.arange(len(kept)) != smallest)
+        matrix, weights, kept = matrix[stays], weights[stays], kept[stays]
+    shares[kept] = weights / weights.sum()
+    return shares.tolist()
+
+
+def _solve(
+    matrix: Floats, dataset: Dataset, line: Floats, weights: Floats
+) -> tuple[Floats, Floats]:
+    """Improve a calibration's slope and intercepts together with the weights."""
+    rows, flat = dataset.weights / dataset.weights.mean(), matrix.reshape(len(matrix), -1)
+    truth = (dataset.outcomes == np.arange(1, len(line))[:, None]).astype(np.float64)
+    rates = truth @ rows / len(rows)
+    scale = max(rates @ (1 - rates) * len(rows), 1.0)  # This makes the curvature about 1.
+
+    def loss_and_gradient(values: Floats) -> tuple[float, Floats]:
+        slope, intercepts, weights = values[0], values[1 : len(line)], values[len(line) :]
+        mean = (weights @ flat).reshape(truth.shape).clip(NEAREST_TO_CERTAIN)
+        first = (1 - _total(mean)).clip(NEAREST_TO_CERTAIN)
+        odds = np.log(mean / first)
+        margin = slope * odds + intercepts[:, None]
+        rise = np.exp(margin)
+        whole = 1 + _total(rise)
+        loss = rows @ (np.log(whole) - _total(truth * margin)) + EVENNESS * weights @ weights
+        error = rows * (rise / whole - truth)
+        by_mean = error / mean + _total(error) / first
+        by_weight = slope * (flat @ by_mean.ravel()) + 2 * EVENNESS * weights
+        gradient = np.array([np.vdot(error, odds), *error.sum(axis=1), *by_weight])
+        return float(loss / scale), gradient / scale
+
+    is_weight = np.arange(len(line) + len(weights)) >= len(line)
+    best = minimize(
+        loss_and_gradient,
+        [*line, *weights],
+        jac=True,
+        method="SLSQP",
+        bounds=[(0.05, 10), *[(-30, 30)] * len(truth), *[(0, 1)] * len(weights)],
+        constraints={"type": "eq", "fun": lambda v: v @ is_weight - 1, "jac": lambda _: is_weight},
+        options={"ftol": 0.003 / scale},
+    ).x
+    return best[~is_weight], best[is_weight]
+
+
+def _total(by_outcome: Floats) -> Floats:
+    """Sum over the outcomes. Unlike ``sum(axis=0)``, it does not copy a lone one."""
+    return reduce(np.add, by_outcome)
