@@ -7,13 +7,13 @@ export DO_NOT_TRACK := 1
 # Where a link to an OpenMP runtime goes, on a Linux that has none of its own for LightGBM.
 export LD_LIBRARY_PATH := $(if $(LD_LIBRARY_PATH),$(LD_LIBRARY_PATH):)$(CURDIR)/.venv/openmp
 
-.PHONY: run test lint viz benchmark install lock
+.PHONY: run test lint docs viz benchmark install lock
 
 run: $(READY)
 	$(BIN)/kedro run $(ARGS)
 
 # One thread a worker: on small tables, more threads only wait for each other.
-test: lint
+test: lint docs
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 $(ARGS)
 
 lint: $(READY)
@@ -21,6 +21,10 @@ lint: $(READY)
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache --no-logo
+
+# Builds the manual into site/. A broken link or reference fails the build.
+docs: $(READY)
+	$(BIN)/mkdocs build --strict
 
 viz: $(READY)
 	$(BIN)/kedro viz run $(ARGS)
