@@ -62,8 +62,7 @@ if __name__ == "__main__":
 
     here, version = Path(__file__).parent, sys.argv[1]
     for name in NAMES:
-        journal = here / f"journal_{version}" / name if name in NAMES[::3] else None
-        policy = recipes.fit(name, journal).policy_
+        policy = recipes.fit(name, here / f"journal_{version}" / name).policy_
         policy.save(here / f"policy_{version}" / name)
         decided = policy.decide(table(240)[0][:40])
         decided.to_csv(here / f"policy_{version}" / f"{name}_decided.csv", index=False)

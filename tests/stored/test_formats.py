@@ -3,6 +3,7 @@
 import importlib
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -105,8 +106,9 @@ def lines(folder):
     ]
 
 
-@pytest.mark.parametrize("version", [1, 2])
-@pytest.mark.parametrize("name", ["limits", "own_estimator"])
+@pytest.mark.parametrize(
+    ("name", "version"), [*((name, 1) for name in NAMES), ("limits", 2), ("own_estimator", 2)]
+)
 def test_a_stored_journal_is_gone_on_from(name, version, recipes, tmp_path):
     stored = HERE / f"journal_{version}" / name
     made_with = json.loads((HERE / f"policy_{version}" / name / "policy.json").read_text())[
@@ -116,6 +118,8 @@ def test_a_stored_journal_is_gone_on_from(name, version, recipes, tmp_path):
         made_with[one] != versions()[one] for one in ("sklearn", "xgboost", "lightgbm", "catboost")
     ):
         pytest.skip("Under other libraries, the trials are rightly run again.")
+    if name in NAMES[1:3] and sys.version_info[:2] != (3, 11):
+        pytest.skip("A user's code is known by its bytecode, which each Python version changes.")
     shutil.copytree(stored, tmp_path, dirs_exist_ok=True)
     search = recipes.fit(name, tmp_path)
     assert lines(tmp_path) == lines(stored)

@@ -46,7 +46,7 @@ def fingerprint(trainer: Trainer, scorer: TrialScorer, space: Space, *rest: Any)
     positive_column = sorted(trained).index(trained[1]) if len(trained) == 2 else 1
     return digest(
         [
-            [features, target, weights],
+            (features, target, weights),  # A list here would change the digests of stored journals.
             positive_column,
             columns_read(scorer.objective, scorer.out_of_fold.dataset.frame),
             trainer.folds,
