@@ -92,13 +92,32 @@ def test_a_user_s_own_classes_open_in_another_process(tune, payments, tmp_path):
     assert json.loads(printed) == policy.predict(payments[0]).tolist()
 
 
-def test_a_policy_holds_no_training_rows(tune, payments):
-    X, y = payments
-    for model in ("lightgbm", "xgboost", "catboost"):
-        search = tune(None, {"n_estimators": 2, "max_depth": 1}, models=[model], n_iter=1)
-        small = pickle.dumps(search.fit(X, y).policy_)
-        large = pickle.dumps(search.fit(pd.concat([X] * 30), pd.concat([y] * 30)).policy_)
-        assert len(large) < len(small) + 10_000
+@pytest.mark.parametrize("model", BUILT_IN)
+def test_a_policy_holds_no_training_rows(model, tune, tmp_path):
+    """A model may cut at a row's value, but no row may be left whole, as numbers or as text."""
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(1000, 100, (400, 6)).astype(np.float32)).add_prefix("x")
+    X["name"] = [f"person-{row}" for row in range(400)]
+    search = tune(models=[model], n_iter=1).fit(X, X["x0"] + rng.normal(0, 100, 400) > 1000)
+    search.policy_.save(tmp_path)
+
+    def rows_found_in(contents):
+        def is_found(value):
+            forms = (
+                np.float32(value).tobytes(),
+                np.float64(value).tobytes(),
+                f"{value:.9f}"[:8].encode(),
+            )
+            return any(form in contents for form in forms)
+
+        return X.drop(columns="name").map(is_found).all(axis=1).sum()
+
+    assert rows_found_in(pickle.dumps(X)) == 400
+    for contents in (
+        pickle.dumps(search.policy_),
+        b"".join(one.read_bytes() for one in tmp_path.iterdir()),
+    ):
+        assert (rows_found_in(contents), b"person-" in contents) == (0, False)
 
 
 def test_saving_again_replaces_the_policy_and_nothing_else(policy, tune, payments, tmp_path):

@@ -1,8 +1,8 @@
 """The portfolio, the sharing out of work, racing, the lag, and the blend."""
 
 import gc
+import tracemalloc
 
-import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,9 +12,10 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import TimeSeriesSplit
 
 from bottomline import CostBenefitMatrix
+from bottomline.data.splitting import Fold
 from bottomline.models.learners import BUILT_IN
-from bottomline.search.leaderboard import MOST_MEMBERS
-from bottomline.search.trials import Predictions
+from bottomline.models.learners.lightgbm import LightGBM
+from bottomline.models.learners.rows import FoldRows, Sample
 
 MONEY = CostBenefitMatrix(false_positive=-5, false_negative="-amount")
 
@@ -110,30 +111,42 @@ def test_a_point_that_the_user_queued_is_not_pruned(tune, numeric):
     assert (search.fit(X, numeric[1]).cv_results_["state"] == "complete").all()
 
 
-def test_each_fold_is_binned_once(tune, payments, monkeypatch):
-    made, make = [], lightgbm.Dataset.__init__
+def test_a_fold_s_bins_are_kept_until_a_trial_needs_other_ones():
+    rows = FoldRows(Sample(np.zeros((4, 1)), np.arange(4) % 2, None), Fold([0, 1], [2, 3]))
+    first, other = (rows.binned(learner, 255, object) for learner in ("lightgbm", "xgboost"))
+    assert rows.binned("lightgbm", 255, object) is first is not other
+    assert rows.binned("lightgbm", 63, object) is not first
+
+
+def test_more_trials_bin_no_more_folds(tune, payments, monkeypatch):
+    binned, make = [], LightGBM.bin
     monkeypatch.setattr(
-        lightgbm.Dataset, "__init__", lambda *given, **named: made.append(make(*given, **named))
+        LightGBM, "bin", lambda *given: binned.append(given[1].fold) or make(*given)
     )
-    tune(n_iter=4, cv=3, models=["lightgbm"]).fit(*payments)
-    assert len(made) == 3 * 2
+    search = tune(n_iter=4, cv=3, models=["lightgbm"]).fit(*payments)
+    validated = np.concatenate([fold.validation for fold in binned])
+    assert (len(search.cv_results_), sorted(validated)) == (4, [*range(len(payments[1]))])
 
 
-def test_few_trials_predictions_are_held_however_many_there_are(tune, numeric):
-    held = []
+def test_memory_does_not_grow_with_the_number_of_trials(tune):
+    rng, used = np.random.default_rng(0), {}
+    X = rng.normal(size=(20_000, 1))
 
-    def algo(*arguments):
-        if arguments[0][0] == 59:
+    def algo(numbers, *rest):
+        if numbers[0] in (15, 45):
             gc.collect()
-            held.append(sum(type(thing) is Predictions for thing in gc.get_objects()))
-        return rand.suggest(*arguments)
+        used[numbers[0]] = tracemalloc.get_traced_memory()[0]
+        return rand.suggest(numbers, *rest)
 
-    gc.collect()
-    before = sum(type(thing) is Predictions for thing in gc.get_objects())
-    space = {"n_estimators": 3, "learning_rate": hp.uniform("r", 0.1, 0.11)}
-    search = tune(None, space, n_iter=60, cv=2, models=["lightgbm"], algo=algo).fit(*numeric)
-    assert (search.cv_results_["state"] == "complete").sum() > 40
-    assert 0 < held[0] - before <= MOST_MEMBERS + 2 + search.lag
+    space = {"C": hp.uniform("C", 1, 1.01)}
+    tracemalloc.start()
+    try:
+        search = tune(LogisticRegression(), space, n_iter=46, cv=2, algo=algo)
+        search.fit(X, X[:, 0] + rng.normal(size=len(X)) > 0)
+    finally:
+        tracemalloc.stop()
+    assert (search.cv_results_["state"] == "complete").sum() > 25
+    assert used[45] - used[15] < 8 * X.nbytes  # One trial's predictions take as much as X.
 
 
 @pytest.fixture

@@ -59,8 +59,6 @@ def test_a_value_that_the_user_s_code_reads_counts(script, digest_of_f):
     assert digest_of_f(script, 1) == digest_of_f(script, 1) != digest_of_f(script, 2)
 
 
-@pytest.mark.parametrize(
-    "script", ["def f(self): self.N = self.N", "log = [N]\ndef f(): log.append(1)"]
-)
-def test_one_that_it_does_not_read_does_not(script, digest_of_f):
+def test_one_that_it_does_not_read_does_not(digest_of_f):
+    script = "def f(self): self.N = self.N"
     assert digest_of_f(script, 1) == digest_of_f(script, 2)

@@ -147,3 +147,11 @@ def test_a_classifier_without_probabilities_or_weights_is_explained(tune, numeri
         tune(LinearSVC()).fit(*numeric)
     with pytest.raises(InputError, match="takes no sample_weight"):
         tune(KNeighborsClassifier()).fit(*numeric, sample_weight=np.ones(600))
+
+
+@pytest.mark.parametrize("estimator", [None, LogisticRegression()])
+def test_feature_importances_follow_the_input_columns(estimator, payments, tune):
+    search = tune(estimator, n_iter=1, ignore=["amount"]).fit(*payments)
+    shares = dict(zip(search.feature_names_in_, search.feature_importances_, strict=True))
+    assert shares["risk"] > shares["shop"] > shares["noise"] > shares["amount"] == 0
+    assert sum(shares.values()) == pytest.approx(1)

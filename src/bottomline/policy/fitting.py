@@ -22,6 +22,9 @@ from bottomline.policy.policy import Policy
 from bottomline.policy.rules import Decision
 from bottomline.policy.training_data import DataOptions, TrainingData
 
+# A model that makes fewer errors than this share of the rarest label's rows has likely seen them.
+FEW_ERRORS = 0.02
+
 
 def fit_policy(
     model: Any,
@@ -107,10 +110,11 @@ def fit_policy(
     training = TrainingSummary.of(dataset, features, data.check_leaks(features))
     ensemble = Ensemble([fitted], [1.0], labels, features.names)
     raw, rows = ensemble.probability(features.transform(dataset.frame)), np.arange(len(dataset))
-    if not is_score and (raw.argmax(axis=1) == dataset.outcomes).all():
+    rarest = np.bincount(dataset.outcomes).min()
+    if not is_score and (raw.argmax(axis=1) != dataset.outcomes).sum() < FEW_ERRORS * rarest:
         warnings.warn(
-            "The model is right on every row, as if it had been trained on them. Its probabilities "
-            "would then be too confident on new rows. Pass rows that it has not seen.",
+            "The model is right on nearly every row, as if it had been trained on them. If it was, "
+            "the policy will be too confident on new rows: pass rows that the model has not seen.",
             stacklevel=2,
         )
     units = rows if dataset.split_keys.groups is None else dataset.split_keys.groups

@@ -1,0 +1,95 @@
+"""`evaluate` on a pipeline, and against a baseline that is a policy or a fitted model."""
+
+import numpy as np
+import pytest
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
+
+from bottomline import CostBenefitMatrix, InputError, PayoffTable, evaluate, fit_policy
+
+COSTS = CostBenefitMatrix(false_positive=-5, false_negative="-amount")
+ERRORS = CostBenefitMatrix(false_positive=-1, false_negative=-3)
+CELLS = {"decline": {0: -5}, "approve": {1: "-amount"}}
+
+
+def payoff(flags, X, y):
+    return -np.where(flags, 5 * (1 - y), y * X["amount"]).sum()
+
+
+def test_a_pipeline_is_evaluated_as_its_search_is_on_the_transformed_rows(
+    payments, new_payments, tune
+):
+    step = FunctionTransformer(lambda X: X.assign(risk=-X["risk"]).drop(columns="shop"))
+    pipeline = make_pipeline(step, tune(scoring=COSTS, n_iter=1)).fit(*payments)
+    X, y = new_payments
+    report = evaluate(pipeline, X, y, segments="shop", baseline="risk > 1", training=payments)
+    assert report.ledger["decision"].tolist() == pipeline.predict(X).tolist()
+    assert report.figures["gain"] == evaluate(pipeline[-1], step.transform(X), y).figures["gain"]
+    # The baseline and the segments name the columns as the pipeline is given them.
+    assert report.ledger["payoff_today"].sum() == pytest.approx(payoff(X["risk"] > 1, X, y))
+    assert {one["name"] for one in report.figures["segments"][0]["bands"]} > {"fuel", "games"}
+
+
+def test_a_pipeline_may_hand_its_search_an_array(payments, new_payments, tune):
+    scaled = make_column_transformer((StandardScaler(), ["risk", "amount"]))
+    pipeline = make_pipeline(scaled, make_pipeline(tune(scoring=ERRORS, n_iter=1))).fit(*payments)
+    X, y = new_payments
+    ledger = evaluate(pipeline, X, y, groups=X.index // 2, segments="amount").ledger
+    assert (ledger.index.equals(X.index), ledger["decision"].tolist()) == (
+        True,
+        [*pipeline.predict(X)],
+    )
+
+
+@pytest.mark.parametrize("ours", [COSTS, PayoffTable(CELLS)], ids=["labels", "named actions"])
+@pytest.mark.parametrize("kind", ["model", "search", "policy", "policy with named actions"])
+def test_the_gain_over_another_model_is_the_difference_of_the_payoffs(
+    ours, kind, payments, new_payments, tune
+):
+    (X, y), (X_new, y_new) = payments, new_payments
+    if kind == "model":
+        other = LogisticRegression().fit(X[["risk"]], y)
+        flags = other.predict(X_new[["risk"]]) == 1
+    elif kind == "search":
+        other = tune(scoring=ERRORS, n_iter=1).fit(X, y)
+        flags = other.predict(X_new) == 1
+    else:
+        scoring = ERRORS if kind == "policy" else PayoffTable({"stop": {0: -9}, "go": {1: -20}})
+        other = fit_policy("risk", X, y, scoring=scoring)
+        flags = [one in (1, "stop") for one in other.predict(X_new)]
+    figures = evaluate(fit_policy("risk", X, y, scoring=ours), X_new, y_new, baseline=other).figures
+    assert figures["today"]["gain"] == pytest.approx(
+        figures["payoff"] - payoff(flags, X_new, y_new)
+    )
+
+
+def test_a_model_s_zeros_and_ones_count_only_if_they_can_mean_one_thing(payments, new_payments):
+    (X, y), (X_new, y_new) = payments, new_payments
+    model = LogisticRegression().fit(X[["risk"]], y)
+
+    def against_the_model(names):
+        policy = fit_policy("risk", X, y.map(names), scoring=COSTS, positive=names[1])
+        return (
+            evaluate(policy, X_new, y_new.map(names), baseline=model).ledger["payoff_today"].sum()
+        )
+
+    flags = model.predict(X_new[["risk"]])
+    assert against_the_model({0: "fine", 1: "fraud"}) == pytest.approx(payoff(flags, X_new, y_new))
+    with pytest.raises(
+        InputError, match="`baseline` decides 0, 1, but the actions are 'good', 'bad'"
+    ):
+        against_the_model({0: "good", 1: "bad"})
+
+
+def test_a_baseline_that_cannot_be_used_says_why(payments, new_payments):
+    X, y = payments
+    policy = fit_policy("risk", X, y, scoring=COSTS, known_after="amount")
+    with pytest.raises(InputError, match="reads 'amount', which is in `known_after`"):
+        evaluate(policy, *new_payments, baseline=LogisticRegression().fit(X[["amount"]], y))
+    with pytest.raises(InputError, match="`baseline` needs the column 'other'"):
+        evaluate(policy, *new_payments, baseline=LogisticRegression().fit(y.to_frame("other"), y))
+    three = fit_policy("risk", X, y, scoring=PayoffTable(CELLS | {"review": {0: -2, 1: -2}}))
+    with pytest.raises(InputError, match="Map its decisions to those in a column"):
+        evaluate(three, *new_payments, baseline=LogisticRegression().fit(X[["risk"]], y))
