@@ -30,10 +30,8 @@ def print_coverage(name: str, draws: Iterable[Evaluation]) -> None:
     """Print how often each interval holds the draws' mean gain, and how often it is above it."""
     leads, bounds, too_short = [], [], []
     for evaluation in draws:
-        gain, error = (
-            evaluation.gains.sum(),
-            evaluation.gains.std(ddof=1) * np.sqrt(len(evaluation.gains)),
-        )
+        gain = evaluation.gains.sum()
+        error = evaluation.gains.std(ddof=1) * np.sqrt(len(evaluation.gains))
         leads.append(evaluation.payoffs.sum() - evaluation.ledger.realized.sum(axis=0))
         bounds.append(
             [headline(evaluation)["gain_interval"], gain + error * np.array([-1.96, 1.96])]

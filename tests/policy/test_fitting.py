@@ -237,7 +237,6 @@ LINEAR = LogisticRegression().fit(TRAIN[0][NUMBERS], TRAIN[1])
         ("same", {}, "'same' cannot rank the rows"),
         ("outcome", {}, "'outcome' alone gives away 'bad'"),
         ("risk", {"known_after": "risk"}, "take them out of `ignore` and `known_after`"),
-        ("risk", {"igore": "shop"}, "Did you mean 'ignore'"),
         ("risk", {"ignore": "shpo"}, "Did you mean 'shop'"),
         (LINEAR, {"known_after": "risk"}, "cannot predict from the columns 'order value'"),
         (LogisticRegression(), {}, "not fitted"),

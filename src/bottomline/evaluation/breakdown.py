@@ -1,11 +1,12 @@
 """Where the gain comes from: by how many rows are flagged, by segment, and over time."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bottomline.data.frames import Floats, finite, totals_by
+from bottomline.data.frames import Floats, Name, column, finite, totals_by
 from bottomline.evaluation.bins import Bins
 from bottomline.evaluation.evaluation import Evaluation
 
@@ -21,26 +22,22 @@ def gain_curve(evaluation: Evaluation) -> dict[str, Any] | None:
     """
     if not (evaluation.problem.payoffs and evaluation.binary):
         return None
-    priority, flag = evaluation.policy.rule.ranking(
-        evaluation.problem.objective, evaluation.ledger.prediction
-    )
-    flagged, weights = (
-        evaluation.actions != 0,
-        evaluation.dataset.weights / evaluation.dataset.weights.sum(),
-    )
+    ledger, flagged = evaluation.ledger, evaluation.actions != 0
+    priority, flag = evaluation.policy.rule.ranking(ledger.problem.objective, ledger.prediction)
+    weights = ledger.dataset.weights / ledger.dataset.weights.sum()
     order = np.lexsort((-priority, ~flagged))
     steps = (np.diff(priority[order]) != 0) | np.diff(flagged[order])
-    candidates = np.concatenate([[0], np.flatnonzero(steps) + 1, [len(order)]])
+    ends = np.concatenate([[0], np.flatnonzero(steps) + 1, [len(order)]])
 
     def running(values: Floats) -> Floats:
-        return np.append(0, values[order].cumsum())[candidates]
+        return np.append(0, values[order].cumsum())[ends]
 
-    passing = evaluation.ledger.realized[:, 0]
-    extra = evaluation.ledger.payoffs(np.where(flagged, evaluation.actions, flag)) - passing
-    gains = running(extra) + (passing - evaluation.ledger.payoffs(evaluation.baseline)).sum()
-    shares, own = running(weights), int(np.searchsorted(candidates, flagged.sum()))
+    passing = ledger.realized[:, 0]
+    extra = ledger.payoffs(np.where(flagged, evaluation.actions, flag)) - passing
+    gains = running(extra) + (passing - ledger.payoffs(evaluation.baseline)).sum()
+    shares, own = running(weights), int(np.searchsorted(ends, flagged.sum()))
     wanted = np.linspace(0, [1, min(1, CLOSE_UP * shares[own])], POINTS + 1).ravel()
-    kept = np.unique([0, own, *np.searchsorted(shares, wanted).clip(max=len(candidates) - 1)])
+    kept = np.unique([0, own, *np.searchsorted(shares, wanted).clip(max=len(ends) - 1)])
     return {
         "share": shares[kept].tolist(),
         "gain": gains[kept].tolist(),
@@ -56,9 +53,8 @@ def by_bin(evaluation: Evaluation, bins: Bins) -> list[dict[str, Any]]:
         return totals_by(bins.codes, values, count)
 
     rows, payoff, gain = total(weights), total(evaluation.payoffs), total(evaluation.gains)
-    actions = [
-        total(weights * (evaluation.actions == one)) for one in range(evaluation.problem.shape[0])
-    ]
+    codes = range(len(evaluation.problem.actions))
+    actions = [total(weights * (evaluation.actions == code)) for code in codes]
     positives = total(weights * evaluation.dataset.positive)
     return [
         {
@@ -74,9 +70,9 @@ def by_bin(evaluation: Evaluation, bins: Bins) -> list[dict[str, Any]]:
     ]
 
 
-def segments(evaluation: Evaluation, columns: list[pd.Series]) -> list[dict[str, Any]]:
+def segments(
+    evaluation: Evaluation, frame: pd.DataFrame, names: Iterable[Name]
+) -> list[dict[str, Any]]:
     """Break the figures down by each of these columns."""
-    return [
-        {"column": str(values.name), "bands": by_bin(evaluation, Bins.of_values(values))}
-        for values in columns
-    ]
+    bins = {str(name): Bins.of_values(column(frame, name, "`segments`")) for name in names}
+    return [{"column": name, "bands": by_bin(evaluation, one)} for name, one in bins.items()]

@@ -18,46 +18,30 @@ from bottomline.policy.policy import Policy
 
 def data_checks(evaluation: Evaluation, training: Dataset | None) -> dict[str, Any]:
     """Count each outcome's rows, beside what is known of the training rows, and name any leaks."""
-    policy, test = evaluation.policy, evaluation.dataset
-    outcomes, summary, confirmed = (
-        policy.problem.labels.outcomes,
-        policy.metadata.training,
-        policy.metadata.roles.confirmed,
-    )
-    trained: list[Any] = [*summary.base_rates] or [None] * len(outcomes)
-    spread, leaks = summary.profile, summary.leaks
+    test, task = evaluation.dataset, evaluation.problem.task
+    features, summary = evaluation.policy.predictor.features, evaluation.policy.metadata.training
+    rates, histograms, leaks = summary.base_rates, summary.profile, summary.leaks
     if training is not None:
-        sizes = np.bincount(training.outcomes, training.weights, len(outcomes))
-        trained, spread = (
-            (sizes / sizes.sum()).tolist(),
-            profile(policy.predictor.features, training),
-        )
-    drift = Drift(policy.predictor.features, spread)
+        rates, histograms = task.base_rates(training), profile(features, training)
+    drift = Drift(features, histograms)
     drift.add(test.frame, test.weights)
     if leaks is None:  # The search had too few rows to tell, or a policy of format 1 did not say.
-        doubted = [name for name in policy.predictor.features.input_names if name not in confirmed]
+        doubted = [name for name in features.input_names if name not in test.roles.confirmed]
         found = find_leaks(test if training is None else training, doubted)
         leaks = None if found is None else {name: leak.roc_auc for name, leak in found.items()}
-    rows = np.bincount(test.outcomes[test.weights > 0], minlength=len(outcomes)).tolist()
-    probabilities = np.average(
-        evaluation.ledger.prediction.probability, axis=0, weights=test.weights
-    )
-    tested = np.bincount(test.outcomes, test.weights, len(outcomes))
-    lines = zip(
-        outcomes,
-        rows,
-        (tested / tested.sum()).tolist(),
-        probabilities.tolist(),
-        trained,
-        strict=True,
-    )
-    keys = ("outcome", "rows", "share", "predicted_share", "training_share")
-    return {
-        "outcomes": [dict(zip(keys, line, strict=True)) for line in lines],
-        "leaks": leaks,
-        "confirmed": [*confirmed],
-        "drift": drift.figures() if spread else None,
-    }
+    predicted = np.average(evaluation.ledger.prediction.probability, axis=0, weights=test.weights)
+    outcomes = [
+        {
+            "outcome": task.labels.outcomes[code],
+            "rows": int(np.count_nonzero(test.weights[test.outcomes == code])),
+            "share": share,
+            "predicted_share": float(predicted[code]),
+            "training_share": rates[code] if rates else None,
+        }
+        for code, share in enumerate(task.base_rates(test))
+    ]
+    checks = {"outcomes": outcomes, "leaks": leaks, "confirmed": [*test.roles.confirmed]}
+    return checks | {"drift": drift.figures() if histograms else None}
 
 
 class Overlap(NamedTuple):
@@ -85,19 +69,14 @@ def find_overlap(
     policy: Policy, test: Dataset, training: Dataset | None
 ) -> tuple[Overlap, Dataset]:
     """Mark the test rows that are not new. Also return them with the groups that this shows."""
-    summary, keys, seen = (
-        policy.metadata.training,
-        test.split_keys,
-        policy.predictor.features.input_names,
-    )
+    summary, roles = policy.metadata.training, policy.metadata.roles
+    keys, seen = test.split_keys, policy.predictor.features.input_names
     copies, earlier = np.zeros((2, len(test)), dtype=bool)
-    shared = summary.shares_a_group(test, policy.metadata.roles)
+    shared = summary.shares_a_group(test, roles)
     digests = row_digests(test.frame, seen)
     matching = summary.matches(digests)
-    if summary.last_time is not None and policy.metadata.roles.time in test.frame:
-        times = SplitKeys.of(
-            test.frame[policy.metadata.roles.time], None, None, may_be_missing=True
-        ).times
+    if summary.last_time is not None and roles.time in test.frame:
+        times = SplitKeys.of(test.frame[roles.time], None, None, may_be_missing=True).times
         earlier = np.asarray(times) <= summary.last_time
         matching &= earlier  # A later row is new, however like an earlier one it is.
     if summary.are_training_rows(int(matching.sum()), len(test), int(digests.sum(dtype=np.uint64))):
@@ -105,13 +84,11 @@ def find_overlap(
     if training is None or training.split_keys.each_stands_alone:
         return Overlap(copies, shared, earlier), test
 
-    names = [
-        name for name in training.frame if name in test.frame and name != policy.metadata.roles.id
-    ]
+    names = [name for name in training.frame if name in test.frame and name != roles.id]
     both = pd.concat([training.frame[names], test.frame[names]], ignore_index=True)
     outcomes, size = np.append(training.outcomes, test.outcomes), len(training)
-    features = [name for name in names if name in seen or name == policy.metadata.roles.time]
-    exempt = [*policy.metadata.roles.confirmed, *policy.problem.known_after]
+    features = [name for name in names if name in seen or name == roles.time]
+    exempt = [*roles.confirmed, *policy.problem.known_after]
     if (links := linked_rows(both, features, outcomes, exempt)) is not None:
         if np.isin(links[size:], links[:size]).any():
             # The split parted copies. Among coarse rows it is unknown which, so take it as random.

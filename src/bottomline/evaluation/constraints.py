@@ -20,16 +20,12 @@ def constraint_figures(evaluation: Evaluation) -> list[dict[str, Any]]:
         numerator, denominator = evaluation.ledger.counts(constraint, decisions).sum(axis=1)
         return float(numerator / denominator) if denominator else None
 
+    constraints, prices = evaluation.problem.constraints, evaluation.policy.rule.shadow_prices
     return [
-        {"kind": constraint.kind, "of": constraint.of, "bound": constraint.bound}
-        | {
-            "value": value(constraint, evaluation.actions),
-            "today": value(constraint, evaluation.current),
-        }
-        | {"shadow_price": price, **_state(constraint, price, evaluation)}
-        for constraint, price in zip(
-            evaluation.problem.constraints, evaluation.policy.rule.shadow_prices, strict=True
-        )
+        {"kind": one.kind, "of": one.of, "bound": one.bound}
+        | {"value": value(one, evaluation.actions), "today": value(one, evaluation.current)}
+        | {"shadow_price": price, **_state(one, price, evaluation)}
+        for one, price in zip(constraints, prices, strict=True)
     ]
 
 
@@ -40,18 +36,18 @@ def _state(constraint: Constraint, price: float | None, evaluation: Evaluation) 
     if not denominator.any():
         return {"standard_error": None, "state": "undefined", "price": price, "unused": None}
     excess = constraint.excess(numerator, denominator)
-    noise = evaluation.ledger.clusters.interval(excess).standard_error
-    noise *= np.sqrt(1 + np.count_nonzero(weights) / evaluation.policy.metadata.checksum.rows)
+    error = evaluation.ledger.clusters.interval(excess).standard_error
+    error *= np.sqrt(1 + np.count_nonzero(weights) / evaluation.policy.metadata.checksum.rows)
     if constraint.is_satisfied(numerator.sum(), denominator.sum(), weights.sum()):
         state = "held"
     else:
-        state = "within_error" if excess.sum() <= STANDARD_ERRORS * noise else "broken"
-    # Room that is clearly left over cannot be worth more of the same.
-    room = -float(excess.sum())
-    is_unused = room >= weights.mean() and room > STANDARD_ERRORS * np.nan_to_num(noise, posinf=0)
+        state = "within_error" if excess.sum() <= STANDARD_ERRORS * error else "broken"
+    # Capacity that is clearly left over cannot be worth more of the same.
+    slack = -float(excess.sum())
+    is_unused = slack >= weights.mean() and slack > STANDARD_ERRORS * np.nan_to_num(error, posinf=0)
     return {
-        "standard_error": finite(noise / denominator.sum()),
+        "standard_error": finite(error / denominator.sum()),
         "state": state,
         "price": 0.0 if is_unused and price is not None else price,
-        "unused": room if is_unused else None,
+        "unused": slack if is_unused else None,
     }

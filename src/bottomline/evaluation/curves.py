@@ -16,13 +16,10 @@ def curves(evaluation: Evaluation) -> list[dict[str, Any]]:
     sizes = np.bincount(dataset.outcomes, dataset.weights, probabilities.shape[1])
     shown = [1] if evaluation.binary else np.sort(np.argsort(-sizes, kind="stable")[:MOST_OUTCOMES])
     counted = dataset.weights > 0
+    outcomes, weights = dataset.outcomes[counted], dataset.weights[counted]
     return [
         {"outcome": evaluation.problem.labels.outcomes[outcome]}
-        | _curves(
-            probabilities[counted, outcome],
-            dataset.outcomes[counted] == outcome,
-            dataset.weights[counted],
-        )
+        | _curves(probabilities[counted, outcome], outcomes == outcome, weights)
         | {"policy": _operating_point(evaluation)}
         for outcome in shown
         if 0 < sizes[outcome] < sizes.sum()
@@ -55,11 +52,9 @@ def _curves(probability: Floats, happened: Flags, weights: Floats) -> dict[str, 
 
 
 def _operating_point(evaluation: Evaluation) -> dict[str, float] | None:
-    weights, positive, flagged = (
-        evaluation.dataset.weights,
-        evaluation.dataset.positive,
-        evaluation.actions != 0,
-    )
+    weights = evaluation.dataset.weights
+    positive = evaluation.dataset.positive
+    flagged = evaluation.actions != 0
     if not evaluation.binary or not weights @ flagged:
         return None
     hits, alarms = weights @ (flagged & positive), weights @ (flagged & ~positive)

@@ -1,8 +1,8 @@
 """From labelled rows to their ledger and all of their figures."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import replace
-from functools import partial, reduce
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from bottomline.data.dataset import Dataset
-from bottomline.data.frames import Codes, Name, Positions, as_frame, as_names, column, digest_of
+from bottomline.data.frames import Name, Positions, as_frame, as_names, digest_of
 from bottomline.data.roles import Roles
 from bottomline.data.schema import Schema
 from bottomline.data.split_keys import SplitKeys
@@ -19,7 +19,7 @@ from bottomline.errors import InputError, listing
 from bottomline.evaluation.baselines import baseline_actions, baseline_columns, model_actions
 from bottomline.evaluation.bins import Bins
 from bottomline.evaluation.breakdown import by_bin, gain_curve, segments
-from bottomline.evaluation.checks import data_checks, find_overlap
+from bottomline.evaluation.checks import Overlap, data_checks, find_overlap
 from bottomline.evaluation.constraints import constraint_figures
 from bottomline.evaluation.curves import curves
 from bottomline.evaluation.description import describe_policy
@@ -55,91 +55,95 @@ def summarize(
     model: Any, X: Any, y: Any, sample_weight: Any, options: EvaluationOptions
 ) -> tuple[dict[str, Any], pd.DataFrame]:
     """Return the summary of what a policy earns on these rows, and its ledger as a table."""
-    model, transform = _last_step(model)
+    model, steps = _last_step(model)
     policy, training, made = _origins(model)
-    reader, problem, given = reader_of(policy), policy.problem, as_frame(X)
-    dataset = reader.dataset(transform(X) if transform else X, y, sample_weight, options.columns)
-    shown = dataset.frame
-    if transform:  # The options name columns as they were before the pipeline's first steps.
-        named = given[[name for name in options.columns if name in given]]
-        named, frame = Schema.infer(named, unused=named.columns)[1], shown.set_axis(given.index)
-        dataset = replace(
-            dataset, frame=_with_columns(frame, named.drop(columns=frame.columns, errors="ignore"))
-        )
-        shown = _with_columns(frame, named)
+    given, reader, labels = as_frame(X), reader_of(policy), policy.problem.labels
+    dataset = reader.dataset(_transformed(X, steps), y, sample_weight, options.columns)
+    named = dataset.frame
+    if steps:
+        dataset, named = _before_steps(dataset, given, options.columns)
     roles = _roles_for(policy, dataset.frame, options.groups, options.time)
     dataset = dataset.with_roles(roles, None if np.isscalar(options.groups) else options.groups)
     kept, filtered_out = _within_filter(policy, dataset)
     if filtered_out:
-        dataset, given, shown = dataset.take(kept), given.iloc[kept], shown.iloc[kept]
+        dataset, given, named = dataset.take(kept), given.iloc[kept], named.iloc[kept]
     policy.objective.check_rows(dataset)
     if options.training is not None:
-        X_train, *rest = options.training
-        training = reader.dataset(transform(X_train) if transform else X_train, *rest)
+        training = reader.dataset(_transformed(options.training[0], steps), *options.training[1:])
         if (group := policy.metadata.roles.group) in training.frame:
             training = replace(training, split_keys=SplitKeys.of(None, training.frame[group], None))
     current = None
     if hasattr(options.baseline, "predict"):
-        current = model_actions(options.baseline, problem, given)
+        current = model_actions(options.baseline, policy.problem, given)
     elif options.baseline is not None:
-        current = baseline_actions(options.baseline, problem, shown)
-    by = [column(shown, name, "`segments`") for name in options.segments]
-    table, figures = _figures(policy, dataset, training, current, by)
-    data = {"target": to_jsonable(getattr(y, "name", None)), "positive": problem.labels.positive}
+        current = baseline_actions(options.baseline, policy.problem, named)
+    overlap, dataset = find_overlap(policy, dataset, training)
+    evaluation = Evaluation.build(policy, dataset, current)
+    figures = _figures(evaluation, overlap, training)
+    figures["segments"] = segments(evaluation, named, options.segments)
+    data = {"target": to_jsonable(getattr(y, "name", None)), "positive": labels.positive}
     data |= {"source": None, "test_source": None, "filtered_out": filtered_out}
     data |= {"time": roles.time, "time_inferred": roles.time_inferred, "group": roles.group}
     data |= {"test_sha256": digest_of(dataset.frame, dataset.outcomes, dataset.weights)}
     made_with = {"search": policy.metadata.versions, "evaluation": dict(versions())}
     summary = {"data": data, "test": figures, **describe_policy(policy), **made}
+    table = evaluation.table().assign(repeats_training=overlap.any)
     return summary | {"seed": policy.metadata.seed, "versions": made_with}, table
 
 
-def _figures(
-    policy: Policy,
-    dataset: Dataset,
-    training: Dataset | None,
-    current: Codes | None,
-    by: list[pd.Series],
-) -> tuple[pd.DataFrame, Figures]:
-    """Return the ledger as a table, and the figures that a summary holds under ``test``."""
-    overlap, dataset = find_overlap(policy, dataset, training)
-    evaluation, repeated, time = (
-        Evaluation.build(policy, dataset, current),
-        overlap.any,
-        dataset.roles.time,
-    )
-    table, figures = evaluation.table(), headline(evaluation) | totals(evaluation)
-    table["repeats_training"] = repeated
-    figures |= {
+def _figures(evaluation: Evaluation, overlap: Overlap, training: Dataset | None) -> Figures:
+    """Return the figures that a summary holds under ``test``."""
+    dataset, repeated, time = evaluation.dataset, overlap.any, evaluation.dataset.roles.time
+    is_checked = training is not None or bool(evaluation.policy.metadata.training.digests)
+    new = np.flatnonzero(~repeated)
+    is_mixed = repeated.any() and dataset.weights[new].any()
+    figures = {
+        **headline(evaluation),
+        **totals(evaluation),
         "limits": constraint_figures(evaluation),
         "checks": data_checks(evaluation, training),
-    }
-    is_checked = training is not None or bool(policy.metadata.training.digests)
-    figures |= {"repeats": int(repeated.sum()) if is_checked else None, "without_repeats": None}
-    figures["repeats_by_reason"] = overlap.counts()
-    if repeated.any() and dataset.weights[~repeated].any():
-        figures["without_repeats"] = headline(evaluation.take(np.flatnonzero(~repeated)))
-    if figures["checks"]["leaks"]:
-        _limit_claims(figures, None)
-    elif repeated.any():
-        _limit_claims(figures, figures["without_repeats"])
-    return table, figures | {
+        "repeats": int(repeated.sum()) if is_checked else None,
+        "repeats_by_reason": overlap.counts(),
+        "without_repeats": headline(evaluation.take(new)) if is_mixed else None,
         "gain_curve": gain_curve(evaluation),
-        "segments": segments(evaluation, by),
         "periods": [] if time is None else by_bin(evaluation, Bins.of_times(dataset.frame[time])),
         "sensitivity": sensitivity(evaluation),
         "curves": curves(evaluation),
         "effects": feature_effects(evaluation),
     }
+    if figures["checks"]["leaks"]:
+        _limit_claims(figures, None)
+    elif repeated.any():
+        _limit_claims(figures, figures["without_repeats"])
+    return figures
 
 
-def _last_step(model: Any) -> tuple[Any, Callable[[Any], Any] | None]:
-    """Return the model at the end of a pipeline, and what its other steps do to rows."""
+def _last_step(model: Any) -> tuple[Any, list[Pipeline]]:
+    """Return the model at the end of a pipeline, and the steps that come before it."""
     steps = []
     while isinstance(model, Pipeline):
         steps += [model[:-1]] if len(model) > 1 else []
         model = model[-1]
-    return model, partial(reduce, lambda X, step: step.transform(X), steps) if steps else None
+    return model, steps
+
+
+def _transformed(X: Any, steps: list[Pipeline]) -> Any:
+    return reduce(lambda rows, step: step.transform(rows), steps, X)
+
+
+def _before_steps(
+    dataset: Dataset, given: pd.DataFrame, names: list[Name]
+) -> tuple[Dataset, pd.DataFrame]:
+    """Restore those of the named columns that a pipeline's steps dropped.
+
+    Also return the rows with all the named columns as they were before those steps.
+    """
+    cells = given[[name for name in names if name in given]]
+    frame, named = dataset.frame.set_axis(given.index), dataset.frame.set_axis(given.index)
+    for name, values in Schema.infer(cells, unused=cells.columns)[1].items():
+        named[name] = values.array
+        frame[name] = frame.get(name, values).array
+    return replace(dataset, frame=frame), named
 
 
 def _origins(model: Any) -> tuple[Policy, Dataset | None, dict[str, Any]]:
@@ -163,13 +167,6 @@ def _origins(model: Any) -> tuple[Policy, Dataset | None, dict[str, Any]]:
     given = {name: value for name, value in arguments.items() if name not in ("trials", "verbose")}
     made = {"search": summarize_trials(model.cv_results_, model.estimator)}
     return model.policy_, training_rows_of(model), made | {"configuration": to_jsonable(given)}
-
-
-def _with_columns(frame: pd.DataFrame, others: pd.DataFrame) -> pd.DataFrame:
-    frame = frame.copy(deep=False)
-    for name, values in others.items():
-        frame[name] = values.array
-    return frame
 
 
 def _within_filter(policy: Policy, dataset: Dataset) -> tuple[Positions, dict[str, Any] | None]:

@@ -1,6 +1,6 @@
 """What the ledger adds up to, beside what each baseline would have earned."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -19,32 +19,27 @@ from bottomline.policy.rule_selection import metrics_of, ranking_metrics
 Figures = dict[str, Any]
 
 LARGEST_ROWS = 10
-OF_THE_INTERVAL = ("gain_standard_error", "gain_interval", "gain_is_clear")
+ONLY_WITH_PAYOFFS = ["gain_standard_error", "gain_interval", "gain_is_clear", "best_constant"]
+ONLY_WITH_PAYOFFS += ["best_allowed", "today", "yardstick", "no_model"]
 
 
 def headline(evaluation: Evaluation) -> Figures:
     """Return the score and the money. A figure that does not apply, or is undefined, is None."""
-    actions = evaluation.problem.actions
-    figures = {"rows": len(evaluation.dataset), **_strategy(evaluation, evaluation.actions)}
-    figures |= dict.fromkeys(
-        [*OF_THE_INTERVAL, "best_constant", "best_allowed", "today", "yardstick"]
-    )
-    figures["no_model"] = None
-    if not evaluation.problem.payoffs:
+    ledger, actions = evaluation.ledger, evaluation.problem.actions
+    figures = {"rows": len(ledger.dataset), **_strategy(evaluation, evaluation.actions)}
+    figures |= dict.fromkeys(ONLY_WITH_PAYOFFS)
+    if not ledger.problem.payoffs:
         return figures
-    figures |= _gain_over_constants(
-        evaluation, evaluation.ledger.best_constant, range(len(actions))
-    )
-    figures["best_constant"] = actions[evaluation.ledger.best_constant]
-    if evaluation.ledger.best_constant not in evaluation.ledger.allowed_constants:
-        gain = _gain_over_constants(
-            evaluation, evaluation.ledger.best_allowed, evaluation.ledger.allowed_constants
-        )
-        figures["best_allowed"] = {"action": actions[evaluation.ledger.best_allowed]} | gain
+    constants, allowed = [*map(ledger.always, range(len(actions)))], ledger.allowed_constants
+    figures |= _gain(evaluation, constants[ledger.best_constant], constants)
+    figures["best_constant"] = actions[ledger.best_constant]
+    if ledger.best_constant not in allowed:
+        gain = _gain(evaluation, constants[ledger.best_allowed], map(ledger.always, allowed))
+        figures["best_allowed"] = {"action": actions[ledger.best_allowed]} | gain
     if evaluation.no_model is not None:
         figures["no_model"] = _over_no_model(evaluation, evaluation.no_model)
     if evaluation.current is None:
-        return figures | {"yardstick": f"always_{actions[evaluation.ledger.best_allowed]}"}
+        return figures | {"yardstick": f"always_{actions[ledger.best_allowed]}"}
     return figures | {"yardstick": "today", "today": _gain(evaluation, evaluation.current)}
 
 
@@ -53,9 +48,7 @@ def totals(evaluation: Evaluation) -> Figures:
     ledger, dataset, clusters = evaluation.ledger, evaluation.dataset, evaluation.ledger.clusters
     expected: Any = np.nan
     if has_payoffs := bool(evaluation.problem.payoffs):
-        expected = (
-            select_action(ledger.prediction.expected_payoffs, evaluation.actions) @ dataset.weights
-        )
+        expected = select_action(ledger.prediction.expected_payoffs, evaluation.actions)
     metrics = metrics_of(ledger, evaluation.actions, _usual_metrics(evaluation))
     return {
         "population": None if dataset.sample_weight is None else evaluation.count(True),
@@ -63,10 +56,8 @@ def totals(evaluation: Evaluation) -> Figures:
         "groups": clusters.count(clusters.groups),
         "stretches": clusters.count(clusters.time_blocks),
         "period_too_short": has_payoffs and clusters.is_too_short(evaluation.gains),
-        "expected_payoff": finite(expected),
-        "baselines": {
-            name: _strategy(evaluation, own) for name, own in _baselines(evaluation).items()
-        },
+        "expected_payoff": finite(np.sum(expected * dataset.weights)),
+        "baselines": {name: _strategy(evaluation, one) for name, one in _baselines(evaluation)},
         "rules": _rules(evaluation),
         **_results(evaluation),
         "largest_rows": _largest_rows(evaluation),
@@ -84,25 +75,25 @@ def _usual_metrics(evaluation: Evaluation) -> list[str]:
     return ([*accuracies, "f1_macro"] if predicts else []) + ranking_metrics(problem)
 
 
-def _baselines(evaluation: Evaluation) -> dict[str, Codes]:
-    problem = evaluation.problem
-    baselines = {} if evaluation.current is None else {"today": evaluation.current}
+def _baselines(evaluation: Evaluation) -> Iterator[tuple[str, Codes]]:
+    """Yield each baseline's key in the summary, with its decisions."""
+    ledger, problem = evaluation.ledger, evaluation.problem
+    if evaluation.current is not None:
+        yield "today", evaluation.current
     if isinstance(problem.objective, MetricObjective) or problem.objective.score_needs_proba:
-        return baselines
+        return
     if evaluation.no_model is not None:
-        baselines["no_model"] = evaluation.no_model
-    baselines |= {
-        f"always_{name}": evaluation.ledger.always(code)
-        for code, name in enumerate(problem.actions)
-    }
+        yield "no_model", evaluation.no_model
+    for code, name in enumerate(problem.actions):
+        yield f"always_{name}", ledger.always(code)
     if problem.actions == problem.labels.outcomes:
-        baselines["likeliest"] = evaluation.ledger.prediction.probability.argmax(axis=1)
-    return baselines
+        yield "likeliest", ledger.prediction.probability.argmax(axis=1)
 
 
 def _strategy(evaluation: Evaluation, actions: Codes) -> Figures:
     """Return the figures of the policy's decisions, or of any others."""
     ledger, problem = evaluation.ledger, evaluation.problem
+    probability = ledger.prediction.probability
     # Only the policy has probabilities, which some scores read.
     scored = actions is evaluation.actions or not reads_probabilities(problem.objective)
     flagged = evaluation.count(actions != 0) if evaluation.binary else None
@@ -110,9 +101,7 @@ def _strategy(evaluation: Evaluation, actions: Codes) -> Figures:
         "flagged": flagged,
         "flagged_share": None if flagged is None else flagged / evaluation.count(True),
         "keeps_limits": ledger.satisfies(actions, problem.constraints),
-        "score": defined(evaluation.scorer, actions, ledger.prediction.probability)
-        if scored
-        else None,
+        "score": defined(evaluation.scorer, actions, probability) if scored else None,
         "payoff": finite(ledger.payoffs(actions).sum()),
         **ledger.gain(actions, ledger.always(ledger.best_constant)),
         "gain_over_yardstick": ledger.gain(actions, evaluation.baseline)["gain"],
@@ -138,10 +127,6 @@ def _over_no_model(evaluation: Evaluation, no_model: Codes) -> Figures:
         "savings_without_model": free["savings"],
         "savings_added": added["gain"] / cost if cost > 0 else None,
     }
-
-
-def _gain_over_constants(evaluation: Evaluation, best: int, among: Iterable[int]) -> Figures:
-    return _gain(evaluation, evaluation.ledger.always(best), map(evaluation.ledger.always, among))
 
 
 def _gain(evaluation: Evaluation, theirs: Codes, others: Iterable[Codes] = ()) -> Figures:

@@ -126,6 +126,18 @@ def feature_names(estimator: Any) -> list[str] | None:
     return [*map(str, names)] if is_named and names is not None else None
 
 
+def named_like(estimator: Any, frame: pd.DataFrame) -> pd.DataFrame:
+    """Check that a model gives probabilities, and give an array's columns the model's names."""
+    if isinstance(estimator, type) or not hasattr(estimator, "predict_proba"):
+        raise InputError(
+            f"`model` is a {type(estimator).__name__}, which has no predict_proba. Pass a fitted "
+            "classifier that has, or put the scores in a column of X and pass its name."
+        )
+    names = feature_names(estimator)
+    is_array = are_positions(frame.columns.tolist()) and len(names or ()) == frame.shape[1]
+    return frame.set_axis(names, axis="columns") if is_array else frame
+
+
 def input_columns(estimator: Any, frame: pd.DataFrame) -> list[Name]:
     """Return the columns that a model reads, in its order. Without names, it reads them all."""
     if (names := feature_names(estimator)) is None or are_positions(frame.columns.tolist()):

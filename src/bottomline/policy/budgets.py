@@ -108,10 +108,8 @@ def _top(values: Floats, count: int) -> Positions:
 
 def _best_matching(gains: Floats, ceilings: list[_Ceiling]) -> tuple[Positions, Positions]:
     """Return the rows, and an action for each, that gain most in all under the ceilings."""
-    covers, most = (
-        np.array([one.covers for one in ceilings]),
-        np.array([one.rows for one in ceilings]),
-    )
+    covers = np.array([one.covers for one in ceilings])
+    most = np.array([one.rows for one in ceilings])
 
     def leading(counts: Positions) -> tuple[Positions, Positions]:
         tops = [_top(gain, count) for gain, count in zip(gains.T, counts, strict=True)]

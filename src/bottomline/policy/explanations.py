@@ -52,10 +52,8 @@ def top_reasons(
 def permutation_importances(predictor: Predictor, dataset: Dataset) -> Floats:
     """Return each input column's share of how far the probabilities move when one is shuffled."""
     sample = dataset.take(subsample(ROWS_FOR_IMPORTANCES, np.flatnonzero(dataset.weights), 0))
-    plain, shuffled = (
-        predictor.predict(sample.frame),
-        np.random.default_rng(0).permutation(len(sample)),
-    )
+    plain = predictor.predict(sample.frame)
+    shuffled = np.random.default_rng(0).permutation(len(sample))
     moves = dict.fromkeys(predictor.features.columns, 0.0)
     for name in predictor.features.input_names:
         changed = sample.frame.copy(deep=False)

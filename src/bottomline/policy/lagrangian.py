@@ -240,10 +240,8 @@ def _as_penalized(constraint: Constraint, probabilities: Floats, dataset: Datase
     """
     if constraint.kind != "min_precision":
         return constraint
-    probability, right = (
-        probabilities[:, constraint.outcome],
-        dataset.outcomes == constraint.outcome,
-    )
+    probability = probabilities[:, constraint.outcome]
+    right = dataset.outcomes == constraint.outcome
     allowed = feasible_thresholds(
         [Constraint(constraint.kind, constraint.bound)],
         probability,

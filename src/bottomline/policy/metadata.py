@@ -11,7 +11,7 @@ from scipy import stats
 
 from bottomline.data.dataset import Dataset
 from bottomline.data.duplicates import group_digests, row_digests
-from bottomline.data.frames import Flags, Name, totals_by
+from bottomline.data.frames import Flags, Name
 from bottomline.data.roles import Roles
 from bottomline.features.drift import Histogram, profile
 from bottomline.features.pipeline import FeaturePipeline
@@ -52,15 +52,18 @@ class TrainingSummary:
 
     @classmethod
     def of(
-        cls, dataset: Dataset, features: FeaturePipeline, leaks: dict[Name, float] | None
+        cls,
+        dataset: Dataset,
+        features: FeaturePipeline,
+        rates: tuple[float, ...],
+        leaks: dict[Name, float] | None,
     ) -> Self:
         """Sum up the training rows."""
         digests, keys = row_digests(dataset.frame, features.input_names), dataset.split_keys
         groups = np.arange(len(dataset)) if keys.groups is None else keys.groups
         shared = pd.Series(groups).groupby(digests).transform("nunique") > 1
-        rates = totals_by(dataset.outcomes, dataset.weights) / dataset.weights.sum()
         return cls(
-            tuple(rates.tolist()),
+            rates,
             profile(features, dataset),
             _packed([digests]),
             _packed(

@@ -94,10 +94,8 @@ class OutOfFoldPredictions:
                 inputs=inputs,
                 parts=parts % PARTS,
             )
-            problem, prediction = (
-                replace(problem, payoff_model=model),
-                Prediction(self.probability, known, held_out[place]),
-            )
+            problem = replace(problem, payoff_model=model)
+            prediction = Prediction(self.probability, known, held_out[place])
         else:
             prediction = Prediction(
                 self.probability, known, matrix.evaluate(known) if matrix else None

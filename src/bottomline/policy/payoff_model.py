@@ -171,10 +171,8 @@ class PayoffModel:
         """Learn from the ``inputs``. Also return the rows' payoffs, each held out by its part."""
         unseen = [name for name in dataset.frame if name not in inputs]
         features = FeaturePipeline.fit(dataset.frame, unseen, FOR_TREES)
-        encoded, known = (
-            features.transform(dataset.frame),
-            dataset.frame.drop(columns=[*known_after]),
-        )
+        encoded = features.transform(dataset.frame)
+        known = dataset.frame.drop(columns=[*known_after])
         sizes = [name for name in known if str(name) in matrix.required_columns]
         regressors, held_out = [], {}
         for action, outcome in np.ndindex(len(matrix.exprs), len(labels.outcomes)):

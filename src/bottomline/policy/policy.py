@@ -131,9 +131,8 @@ class Policy:
     def prepare(self, X: Any) -> Any:
         """Return the features as the models, and so ``best_estimator_``, take them."""
         features = self.predictor.features
-        return features.in_table_order(
-            features.transform(reader_of(self).parse(X, features.input_names))
-        )
+        frame = reader_of(self).parse(X, features.input_names)
+        return features.in_table_order(features.transform(frame))
 
     def reprice(
         self,
@@ -168,14 +167,11 @@ class Policy:
         """
         if all(one is None for one in (scoring, limits, known_after, decision, out_of_fold)):
             return replace(self)
-        table, features = self._out_of_fold, self.predictor.features
+        table, features, labels = self._out_of_fold, self.predictor.features, self.problem.labels
         if out_of_fold is not None:
-            table = OutOfFoldPredictions.read(
-                out_of_fold, self.problem.labels, self.metadata, features.columns
-            )
-        problem = self._revised(
-            table.dataset if table else None, scoring, limits, known_after, decision
-        )
+            table = OutOfFoldPredictions.read(out_of_fold, labels, self.metadata, features.columns)
+        dataset = table.dataset if table else None
+        problem = self._revised(dataset, scoring, limits, known_after, decision)
         metadata = replace(self.metadata, name=None, run=None, validation=None)
         if table:
             ledger = table.ledger(problem, features.input_names)
@@ -219,9 +215,8 @@ class Policy:
         objective = old.objective if scoring is None else as_objective(scoring)
         # A column that the rule has never read may give the outcome away.
         checked = {*old.known_payoff_columns, *map(str, [*inputs, *post_outcome])}
-        if dataset is None and (
-            new := [one for one in objective.payoff_columns() if one not in checked]
-        ):
+        new = [name for name in objective.payoff_columns() if name not in checked]
+        if new and dataset is None:
             raise InputError(
                 f"The policy has never decided by {new[0]!r}, so that column must be checked on "
                 f"rows. {PASS_THE_TABLE}"

@@ -178,11 +178,9 @@ class DecisionProblem:
         return any(str(name) in columns for name in self.known_after)
 
     def _check_rule(self) -> None:
-        objective, decision, function = (
-            self.objective,
-            self.decision,
-            self.objective.decision_rule(),
-        )
+        objective = self.objective
+        decision = self.decision
+        function = self.objective.decision_rule()
         if self.constraints and not self.payoffs and self.shape != (2, 2):
             raise InputError(
                 "With more than two labels, `limits` need a payoff for each row. "

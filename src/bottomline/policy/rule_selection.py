@@ -242,11 +242,9 @@ def _shadow_price(constraint: Constraint, rule: ThresholdRule, ledger: Ledger) -
     """Return what one more row of a capped action would gain under a threshold."""
     if not ledger.problem.payoffs or not constraint.is_cap:
         return None
-    action, weights, actions = (
-        int(constraint.covers(2).argmax()),
-        ledger.dataset.weights,
-        ledger.decide(rule),
-    )
+    action = int(constraint.covers(2).argmax())
+    weights = ledger.dataset.weights
+    actions = ledger.decide(rule)
     others = np.flatnonzero((actions != action) & (weights > 0))
     places = ledger.prediction.probability[others, 1] * (-1 if action else 1)
     # Tied rows are flagged together, so capacity for only some of them is of no use.

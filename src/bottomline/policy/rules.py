@@ -48,10 +48,8 @@ class Rule(ABC):
     @staticmethod
     def from_dict(saved: dict[str, Any]) -> "Rule":
         """Undo ``to_dict``."""
-        threshold, common = (
-            saved["threshold"],
-            {"shadow_prices": saved["prices"], "shares": saved["shares"]},
-        )
+        threshold = saved["threshold"]
+        common = {"shadow_prices": saved["prices"], "shares": saved["shares"]}
         if saved["name"] == "expected_value":
             return ExpectedValueRule(saved["charges"], **common)
         if isinstance(threshold, list):

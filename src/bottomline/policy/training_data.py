@@ -117,12 +117,12 @@ class TrainingData:
         )
         return cls(dataset, schema.allowing_new(changing), problem, counted, y.name)
 
-    def check_leaks(self, features: FeaturePipeline) -> dict[Name, float] | None:
-        """Stop if a feature gives the outcome away. See ``checks.check_leaks`` for the result."""
-        doubted = [
-            name for name in features.input_names if name not in self.dataset.roles.confirmed
-        ]
-        return check_leaks(self.dataset, doubted, self.problem.labels, self.target)
+    def summarize(self, features: FeaturePipeline) -> TrainingSummary:
+        """Return what a policy keeps of the rows. Stop if a feature gives the outcome away."""
+        dataset, problem = self.dataset, self.problem
+        doubted = [name for name in features.input_names if name not in dataset.roles.confirmed]
+        leaks = check_leaks(dataset, doubted, problem.labels, self.target)
+        return TrainingSummary.of(dataset, features, problem.task.base_rates(dataset), leaks)
 
     def make_policy(
         self,
@@ -146,8 +146,6 @@ class TrainingData:
         metadata = PolicyMetadata(
             self.dataset.roles, training, calibrated.checksum, seed, dict(versions())
         )
-        predictor, ledger = (
-            Predictor(features, ensemble, calibration),
-            ledger.with_probability(calibrated.probability),
-        )
+        predictor = Predictor(features, ensemble, calibration)
+        ledger = ledger.with_probability(calibrated.probability)
         return build_policy(self.schema, predictor, ledger, metadata), calibrated

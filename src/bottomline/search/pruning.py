@@ -26,12 +26,10 @@ class RunningTrial:
     def __init__(
         self, trial: Trial, candidate: Candidate, incumbent: Predictions | None, scorer: TrialScorer
     ) -> None:
-        self._trial, self._candidate, self._incumbent, self._scorer = (
-            trial,
-            candidate,
-            incumbent,
-            scorer,
-        )
+        self._trial = trial
+        self._candidate = candidate
+        self._incumbent = incumbent
+        self._scorer = scorer
         self._fits: dict[int, FoldFit] = {}
         self._errors: dict[int, TrialError] = {}
         self.started, self._cleared = 0, 1 if incumbent else scorer.n_folds
@@ -83,7 +81,7 @@ class RunningTrial:
         self._cleared = folds + 1 if folds < PRUNING_FOLDS else self._scorer.n_folds
         return None
 
-    def salvage(self) -> Result | None:
+    def partial_result(self) -> Result | None:
         """Return the trial as if its leading folds were all there is, if they can be scored."""
         with suppress(Exception):
             if self.leading_folds and not self._errors:

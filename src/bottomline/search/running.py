@@ -19,7 +19,6 @@ from tqdm import tqdm
 from bottomline.data.splitting import Fold
 from bottomline.errors import InputError
 from bottomline.features.pipeline import FeaturePipeline
-from bottomline.policy.metadata import TrainingSummary
 from bottomline.policy.out_of_fold import OutOfFoldPredictions
 from bottomline.policy.policy import Policy
 from bottomline.policy.training_data import TrainingData
@@ -77,12 +76,12 @@ def run_search(data: TrainingData, config: SearchConfig) -> SearchResult:
     space, problem, learner = config.space, data.problem, config.space.learners[0]
     folds = problem.task.folds(config.cv, data.dataset, config.seed)
     features = features_for(data, learner)
-    leaks = data.check_leaks(features)
+    training = data.summarize(features)
     scorer = TrialScorer(problem, data.dataset, folds, features.input_names)
-    features = _features_of_format_1(data, config, scorer, folds) or features
+    if earlier := _features_of_format_1(data, config, scorer, folds):
+        features, training = earlier, data.summarize(earlier)
     trainer = Trainer.prepare(data, features, learner, folds, config.seed)
     builder = EnsembleBuilder(space, trainer, problem.labels, config.max_models)
-    training = TrainingSummary.of(data.dataset, features, leaks)
     workers = _workers(trainer, config.n_jobs, config.scheduler)
     with deferring_ctrl_c() as interrupts:
         with closing(workers):
@@ -92,11 +91,9 @@ def run_search(data: TrainingData, config: SearchConfig) -> SearchResult:
         estimator, ensemble, raw, weights = builder.build(scheduler.leaderboard, scorer)
     held_out = replace(scorer.out_of_fold, probability=raw)
     made = data.make_policy(features, ensemble, held_out, scorer.ledger, training, config.seed)
-    assert scheduler.leaderboard.best is not None
-    table = tabulate(scheduler.study.trials, weights)
-    return SearchResult(
-        *made, estimator, scheduler.leaderboard.best.trial, table, history, scorer.n_folds
-    )
+    table, best = tabulate(scheduler.study.trials, weights), scheduler.leaderboard.best
+    assert best is not None
+    return SearchResult(*made, estimator, best.trial, table, history, scorer.n_folds)
 
 
 def _run_trials(

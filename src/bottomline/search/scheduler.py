@@ -26,7 +26,7 @@ from bottomline.search.workers import Job, Workers
 # So many repeated points in a row end a search that only the timeout would end.
 EXHAUSTED_REPEATS = 50
 # A learner that fails so often, and has never worked, is given up on.
-HOPELESS_FAILURES = 8
+MOST_FAILURES = 8
 
 
 class Scheduler:
@@ -55,29 +55,29 @@ class Scheduler:
         for trial in study.trials:
             if trial.state is not State.IMPORTED:
                 self._first_at.setdefault(_key(trial), trial.number)
-                self._failures.note(trial)
+                self._failures.add(trial)
 
-    def run(self, workers: Workers, n_iter: int | None, tell: Callable[..., None]) -> ResumeState:
+    def run(self, workers: Workers, n_iter: int | None, report: Callable[..., None]) -> ResumeState:
         """Search until there are ``n_iter`` trials, the time is up, or Ctrl-C is pressed.
 
-        ``tell`` is given the leaderboard after each trial. Return where another search would go on.
+        ``report`` gets the leaderboard after each trial. Return where another search would go on.
         """
         interrupts = self._budget.interrupts
         try:
             self._plan(n_iter)
-            while self._take_in(n_iter, tell) and (seconds := self._time_left()):
-                self._hand_out(workers)
+            while self._collect_in_order(n_iter, report) and (seconds := self._time_left()):
+                self._dispatch(workers)
                 done = workers.collect(seconds)
                 if done and interrupts.count < 2:  # A second Ctrl-C may have cut the fit short.
                     self._record(*done)
         except KeyboardInterrupt:
             interrupts.count += 1
         if interrupts.count:
-            if not self._has_result() and not self._salvageable():
+            if not self._has_result() and not self._partial_result():
                 raise KeyboardInterrupt
             warnings.warn("Interrupted: the policy is made from the trials so far.", stacklevel=4)
         resume = self._resume_point()
-        self._wind_up()
+        self._finish()
         self._failures.conclude(found=self.leaderboard.best is not None)
         return resume
 
@@ -102,14 +102,11 @@ class Scheduler:
                 self._ended[number] = known
             elif not is_repeat:
                 incumbent = self.leaderboard.incumbents.get(study.space.learner_index(point))
-                compared = (
-                    incumbent.predictions
-                    if incumbent and number not in study.initial_points
-                    else None
-                )
+                may_prune = number not in study.initial_points
+                compared = incumbent.predictions if incumbent and may_prune else None
                 self._running[number] = RunningTrial(trial, candidate, compared, self._scorer)
 
-    def _hand_out(self, workers: Workers) -> None:
+    def _dispatch(self, workers: Workers) -> None:
         """Start as many folds as there is room for, those of the earliest trial first."""
         room = workers.room()
         for running in self._running.values():
@@ -128,14 +125,14 @@ class Scheduler:
             if self._journal:
                 self._journal.write(result)
 
-    def _take_in(self, n_iter: int | None, tell: Callable[..., None]) -> bool:
+    def _collect_in_order(self, n_iter: int | None, report: Callable[..., None]) -> bool:
         """Take in the trials that have ended, in order. Say whether any is still under way."""
         while (number := len(self.study.trials)) in self._planned and number not in self._running:
             before, result = self.leaderboard, self._result(number)
-            self._settle(result)
+            self._add_result(result)
             self._recent.append((before, result))
-            self._failures.stop_if_hopeless()
-            tell(self.leaderboard)
+            self._failures.check()
+            report(self.leaderboard)
             self._plan(n_iter)
         return bool(self._running)
 
@@ -147,16 +144,14 @@ class Scheduler:
         original = self.study.trials[self._first_at[_key(self._planned[number])]]
         return Result(replace(original, number=number, time=0.0))
 
-    def _settle(self, result: Result) -> None:
+    def _add_result(self, result: Result) -> None:
         (trial, predictions), space = result, self.study.space
         if predictions:
             scored = ScoredTrial(trial, predictions, space.learner_index(trial.point))
-            combines = space.learners[0].built_in
-            self.leaderboard = self.leaderboard.adding(
-                scored, self._scorer.ledger, combines=combines
-            )
+            ledger, built_in = self._scorer.ledger, space.learners[0].built_in
+            self.leaderboard = self.leaderboard.adding(scored, ledger, combines=built_in)
         self.study.tell(trial)
-        self._failures.note(trial)
+        self._failures.add(trial)
         for waiting in (self._planned, self._ended):
             waiting.pop(trial.number, None)
 
@@ -169,27 +164,24 @@ class Scheduler:
     def _seconds_in_budget(self) -> float:
         """Only Ctrl-C stops a search before there can be a policy."""
         if self._has_result() or self._budget.interrupts.count:
-            best, ensemble = (
-                self.leaderboard.best,
-                [scored for scored, _ in self.leaderboard.ensemble],
-            )
+            best = self.leaderboard.best
+            ensemble = [scored for scored, _ in self.leaderboard.ensemble]
             trials = {scored.trial.number: scored.trial for scored in [*ensemble, best] if scored}
             return self._budget.seconds_left([*trials.values()], self.n_folds)
         for running in self._running.values():
             folds = running.leading_folds
-            if (
-                folds
-                and self._budget.seconds_left([running.trial], folds) <= 0
-                and running.salvage()
-            ):
+            is_late = folds and self._budget.seconds_left([running.trial], folds) <= 0
+            if is_late and running.partial_result():
                 return 0.0
         return math.inf
 
     def _has_result(self) -> bool:
         return bool(self.leaderboard.best or any(end.predictions for end in self._ended.values()))
 
-    def _salvageable(self) -> Result | None:
-        return next(filter(None, (running.salvage() for running in self._running.values())), None)
+    def _partial_result(self) -> Result | None:
+        return next(
+            filter(None, (running.partial_result() for running in self._running.values())), None
+        )
 
     def _resume_point(self) -> ResumeState:
         """Go back by the lag, as the trials that come next are planned from there on."""
@@ -198,23 +190,20 @@ class Scheduler:
         trials = self.study.trials[: min(recent, default=None)]
         return ResumeState(trials, self._start.queued, leaderboard, recent | self._ended)
 
-    def _wind_up(self) -> None:
+    def _finish(self) -> None:
         """Take in the trials that ended out of turn, and list those that were cut short."""
-        if not self._has_result() and (salvaged := self._salvageable()):
-            number = salvaged.trial.number
+        if not self._has_result() and (partial := self._partial_result()):
+            number = partial.trial.number
             folds = self._running[number].leading_folds
             warnings.warn(
                 f"There was time for only {folds} of the first trial's {self.n_folds} folds, "
                 "and the policy rests on those. Give the search longer.",
                 stacklevel=4,
             )
-            self._ended[number], self.n_folds = salvaged, folds
-        begun = [
-            *self._ended,
-            *(number for number, running in self._running.items() if running.started),
-        ]
+            self._ended[number], self.n_folds = partial, folds
+        begun = [*self._ended, *(number for number, one in self._running.items() if one.started)]
         for number in range(len(self.study.trials), max(begun, default=-1) + 1):
-            self._settle(self._result(number))
+            self._add_result(self._result(number))
 
 
 def _key(trial: Trial) -> str:
@@ -230,7 +219,7 @@ class Failures:
         self._working: set[int] = set()
         self.cause: Exception | None = None
 
-    def note(self, trial: Trial) -> None:
+    def add(self, trial: Trial) -> None:
         """Take account of a trial that has ended."""
         learner = self._space.learner_index(trial.point)
         if trial.state is State.COMPLETE:
@@ -239,10 +228,10 @@ class Failures:
         elif trial.state is State.FAILED and learner not in self._working:
             self._failed.setdefault(learner, []).append(trial)
 
-    def stop_if_hopeless(self) -> None:
+    def check(self) -> None:
         """Raise ``InputError`` if more trials of some learner would only fail as well."""
         for learner, failed in self._failed.items():
-            if len(failed) >= HOPELESS_FAILURES:
+            if len(failed) >= MOST_FAILURES:
                 raise InputError(self._explain(learner)) from self.cause
 
     def conclude(self, *, found: bool) -> None:

@@ -18,11 +18,12 @@ from bottomline.search.trials import State, Trial
 ALGORITHMS = {"tpe": tpe.suggest, "random": rand.suggest}
 # TPE draws at random until a learner has had so many trials. A portfolio takes their place.
 RANDOM_STARTS = 10
+# A learner's share of the training cost is its weight in the ensemble, plus a base share, plus a
+# bonus if it has the best trial.
+BASE_SHARE = 0.08
+LEADER_BONUS = 0.15
 
 Algorithm = Callable[..., Any]
-# Claims on the cost, beside a learner's share of the ensemble: for any, and for the best trial's.
-LEAST_CLAIM = 0.08
-LEADER_S_CLAIM = 0.15
 
 
 def algorithm(algo: Any) -> Algorithm:
@@ -49,7 +50,7 @@ class Study:
     ) -> None:
         self.space, self._algo, self._seed = space, algo, seed
         self.trials: list[Trial] = []
-        self._hyperopt_trials = [Trials() for _ in space.learners]
+        self._histories = [Trials() for _ in space.learners]
         for trial in trials:
             self.tell(trial)
         first = sum(trial.state is State.IMPORTED for trial in trials)
@@ -70,11 +71,11 @@ class Study:
     def tell(self, trial: Trial) -> None:
         """Record how a trial did. To TPE, one without a loss is among the worst."""
         learner = self.space.learner_index(trial.point)
-        add_trial(trial, self._hyperopt_trials[learner], self.space.domains[learner])
+        add_trial(trial, self._histories[learner], self.space.domains[learner])
         self.trials.append(trial)
 
     def _portfolio(self) -> list[Point]:
-        """Return the opening points. Among several learners, one with no portfolio gets a draw."""
+        """Return the initial points. Among several learners, one with no portfolio gets a draw."""
         several = len(self.space.learners) > 1
         turns = [
             points or ([self._suggested(rand.suggest, learner, 0)] if several else [])
@@ -84,13 +85,11 @@ class Study:
 
     def _suggested(self, suggest: Algorithm, learner: int, number: int) -> Point:
         seed = int(np.random.default_rng([self._seed, number, learner]).integers(2**31))
-        (document,) = suggest(
-            [number], self.space.domains[learner], self._hyperopt_trials[learner], seed
-        )
+        (document,) = suggest([number], self.space.domains[learner], self._histories[learner], seed)
         return self.space.point(document["misc"]["vals"], learner)
 
 
-def add_trial(trial: Trial, hyperopt_trials: Trials, domain: Domain) -> None:
+def add_trial(trial: Trial, history: Trials, domain: Domain) -> None:
     """Add a trial to hyperopt's ``Trials``."""
     point, number = trial.point, trial.number
     misc = {
@@ -102,32 +101,32 @@ def add_trial(trial: Trial, hyperopt_trials: Trials, domain: Domain) -> None:
     }
     scored = math.isfinite(trial.loss)
     result = {"status": STATUS_OK, "loss": trial.loss} if scored else {"status": STATUS_FAIL}
-    (document,) = hyperopt_trials.new_trial_docs([number], [None], [result], [misc])
-    hyperopt_trials.insert_trial_doc(document | {"state": JOB_STATE_DONE})
-    hyperopt_trials.refresh()
+    (document,) = history.new_trial_docs([number], [None], [result], [misc])
+    history.insert_trial_doc(document | {"state": JOB_STATE_DONE})
+    history.refresh()
 
 
 def next_learner(
     space: Space, trials: Sequence[Trial], pending: Sequence[Point], leaderboard: Leaderboard
 ) -> int:
-    """Return the learner that has had the least cost for what it has earned.
+    """Return the learner whose trials have cost least so far, relative to its share.
 
     A trial that has not ended, or that failed, counts as the learner's average one.
     """
     places = range(len(space.learners))
-    claims = [LEAST_CLAIM for _ in places]
+    shares = [BASE_SHARE for _ in places]
     for scored, weight in leaderboard.ensemble:
-        claims[scored.learner] += weight
+        shares[scored.learner] += weight
     if leaderboard.best:
-        claims[leaderboard.best.learner] += LEADER_S_CLAIM
+        shares[leaderboard.best.learner] += LEADER_BONUS
     turns = Counter(map(space.learner_index, [*(trial.point for trial in trials), *pending]))
     counted = [(space.learner_index(trial.point), trial.cost) for trial in trials if trial.cost]
 
-    def cost_for_claim(place: int) -> float:
+    def cost_per_share(place: int) -> float:
         costs = [cost for owner, cost in counted if owner == place]
         costs = costs or [cost for _, cost in counted] or [1.0]
-        return (turns[place] + 0.5) * sum(costs) / len(costs) / claims[place]
+        return (turns[place] + 0.5) * sum(costs) / len(costs) / shares[place]
 
     # A learner with nothing to search has had its one trial.
     searchable = [place for place in places if space.domains[place].params]
-    return min(searchable or places, key=cost_for_claim)
+    return min(searchable or places, key=cost_per_share)

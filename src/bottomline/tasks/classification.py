@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.dataset import Dataset
-from bottomline.data.frames import Codes, Floats, Positions
+from bottomline.data.frames import Codes, Floats, Positions, totals_by
 from bottomline.data.labels import Labels, by_outcome, compact
 from bottomline.data.splitting import Fold, make_folds
 from bottomline.objectives.payoffs import PayoffMatrix, select_action
@@ -90,6 +90,11 @@ class Classification:
     def folds(self, cv: Any, dataset: Dataset, seed: int) -> list[Fold]:
         """Return the folds, which are stratified unless they follow time."""
         return make_folds(cv, dataset, seed)
+
+    def base_rates(self, dataset: Dataset) -> tuple[float, ...]:
+        """Return each outcome's share of the rows, which is all that is known without a model."""
+        totals = totals_by(dataset.outcomes, dataset.weights, len(self.labels.classes))
+        return tuple((totals / dataset.weights.sum()).tolist())
 
     def losses(self, probability: Floats, dataset: Dataset) -> Floats:
         """Return each row's training loss, which is its log loss."""
