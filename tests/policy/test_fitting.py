@@ -76,6 +76,15 @@ def test_a_missing_score_has_a_rate_of_its_own_or_else_the_base_rate():
     assert thin.predict_proba(unknown)[0, 1] == pytest.approx(0.6, abs=0.01)
 
 
+@pytest.mark.parametrize("code", [-9, 0, 9999])
+def test_a_bureau_s_code_for_no_record_is_not_read_as_a_score(code):
+    X, y = scored(HELD_OUT, lambda odds: (650 - 40 * odds).round())
+    X.loc[:399, "score"] = code
+    found = fit_policy("score", X, y, scoring=COSTS).predict_proba(X)[:, 1]
+    assert found[0] == pytest.approx(y[:400].mean(), abs=0.01)
+    assert np.abs(found - HELD_OUT[2])[400:].mean() < 0.015
+
+
 def test_weights_undo_sampling_down_the_negatives():
     X, y = scored(loans(20_000, 3), lambda odds: -odds)
     kept = (y == 1) | (y.index % 5 == 0)

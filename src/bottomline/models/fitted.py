@@ -33,10 +33,11 @@ from bottomline.models.learners.rows import Sample, as_matrix
 GENERATED_NAME = re.compile(r"(Column_|f)?\d+")
 # A score's curve is stored at so many quantiles. It bends once for so many rows of the rarer label.
 KNOTS, ROWS_A_BEND, MOST_BENDS = 257, 100, 5
+FEWEST_ROWS_A_CODE = 20
 
 
 class ScoreColumn(Learner):
-    """A monotone curve from a score to log-odds, with a separate rate for a missing score."""
+    """A monotone curve from a score to log-odds. Missing values and codes have their own rates."""
 
     name, suffix, library = "score", ".json", "numpy"
     inputs = staticmethod(as_matrix)
@@ -44,8 +45,11 @@ class ScoreColumn(Learner):
     @staticmethod
     def predict(fitted: Any, inputs: Any) -> Any:
         """Return the positive label's probability."""
-        log_odds = np.interp(inputs[:, 0], fitted["scores"], fitted["log_odds"])
-        return expit(np.where(np.isnan(inputs[:, 0]), fitted["missing"], log_odds))
+        scores = inputs[:, 0]
+        log_odds = np.interp(scores, fitted["scores"], fitted["log_odds"])
+        for code, own in fitted["codes"]:
+            log_odds[scores == code] = own
+        return expit(np.where(np.isnan(scores), fitted["missing"], log_odds))
 
     @staticmethod
     def dump(fitted: Any) -> bytes:
@@ -65,20 +69,27 @@ def score_model(name: Name, dataset: Dataset, labels: Labels) -> tuple[FeaturePi
             f"One score cannot tell {len(labels.classes)} labels apart. Pass a fitted classifier."
         )
     (scores,) = ColumnEncoder(name, "number").transform(dataset.frame)
-    missing, weights = np.isnan(scores), dataset.weights / dataset.weights.mean()
-    known = ~missing & (weights > 0)
+    codes, weights = _special_codes(scores), dataset.weights / dataset.weights.mean()
+    known = ~np.isnan(scores) & ~np.isin(scores, codes) & (weights > 0)
     if len(np.unique(scores[known])) < 2 or len(np.unique(dataset.outcomes[known])) < 2:
         raise InputError(
             f"Column {name!r} cannot rank the rows: it needs two or more different scores, and "
             "scores for both labels. Name the column that holds the score."
         )
+
+    def log_odds_of(rows: Flags) -> float:
+        # The base rate counts as two more rows, and so is used alone where there are none.
+        prior = 2 * np.average(dataset.positive, weights=weights)
+        return float(logit((weights @ (rows & dataset.positive) + prior) / (weights @ rows + 2)))
+
     knots, log_odds = _monotone_curve(scores[known], dataset.positive[known], weights[known])
-    # The base rate counts as two rows, and so is used alone where no score was missing.
-    hits = weights @ (missing & dataset.positive) + 2 * (weights @ dataset.positive) / len(weights)
-    curve = {"scores": knots.tolist(), "log_odds": log_odds.tolist()}
-    model = Model(
-        ScoreColumn, curve | {"missing": float(logit(hits / (weights @ missing + 2)))}, (0, 1)
-    )
+    curve = {
+        "scores": knots.tolist(),
+        "log_odds": log_odds.tolist(),
+        "codes": [[code, log_odds_of(scores == code)] for code in codes],
+        "missing": log_odds_of(np.isnan(scores)),
+    }
+    model = Model(ScoreColumn, curve, (0, 1))
     encoder = ColumnEncoder(name, "number", reference_value=float(np.median(scores[known])))
     return FeaturePipeline(dataset.frame.columns.tolist(), [encoder]), model
 
@@ -200,6 +211,14 @@ def _classes_for(estimator: Any, labels: Labels) -> list[Any] | None:
         f"The model's classes are {listing(classes)}, but the labels in y are "
         f"{listing(labels.classes)}. Pass y in the model's own labels, with rows of each."
     )
+
+
+def _special_codes(scores: Floats) -> list[float]:
+    """Return the values that recur far from all others, as a bureau's -9 or 9999 for no record."""
+    values, rows = np.unique(scores[~np.isnan(scores)], return_counts=True)
+    low, high = np.quantile(values, [0.25, 0.75]) if len(values) else (0, 0)
+    is_far = np.abs(values - (low + high) / 2) > 1.4 * (high - low)
+    return values[is_far & (rows >= FEWEST_ROWS_A_CODE)].tolist()
 
 
 def _monotone_curve(scores: Floats, positive: Flags, weights: Floats) -> tuple[Floats, Floats]:

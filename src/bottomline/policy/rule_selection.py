@@ -200,7 +200,7 @@ def _warn_if_no_gain(ledger: Ledger, actions: Codes) -> None:
             found = "The policy loses money: out of fold, it earns clearly less"
         action = problem.actions[ledger.best_allowed]
         warnings.warn(
-            f"{found} than deciding {action!r} for every row, which needs no model.", stacklevel=6
+            f"{found} than deciding {action!r} for every row, which needs no model.", stacklevel=7
         )
 
 
