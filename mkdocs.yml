@@ -67,5 +67,9 @@ plugins:
             inherited_members: [score, optimize_threshold]
             filters:
               - "!^_"
-              # Members that only Bottomline itself uses
-              - "!^(actions|assess|cases|inputs|labels|optional_inputs|prospects|read|tabulate|training_rows_)$"
+              # Members that only Bottomline itself uses: a policy's, then an objective's.
+              - "!^(actions|assess|cases|inputs|labels|optional_inputs|prospects|read|tabulate)$"
+              - "!^(action_names|arguments|arranged|cells|decider|decides_without|divisor|labels_of)$"
+              - "!^(check(_rows|_rule)?|has(_own)?_rule|own_limits|scorer|statistic|tune_(cut|threshold))$"
+              # A search's properties are already among the attributes in its docstring.
+              - "!^(best_hyperparameters_|feature_names_in_|min_loss|out_of_fold_|training_rows_)$"
