@@ -15,6 +15,7 @@ nav:
       - guides/checks.md
       - guides/payoffs.md
       - guides/constraints.md
+      - guides/own-model.md
       - guides/objectives.md
       - guides/search.md
       - guides/long-searches.md
@@ -65,11 +66,7 @@ plugins:
             separate_signature: true
             merge_init_into_class: true
             inherited_members: [score, optimize_threshold]
-            filters:
-              - "!^_"
-              # Members that only Bottomline itself uses: a policy's, then an objective's.
-              - "!^(actions|assess|cases|inputs|labels|optional_inputs|prospects|read|tabulate)$"
-              - "!^(action_names|arguments|arranged|cells|decider|decides_without|divisor|labels_of)$"
-              - "!^(check(_rows|_rule)?|has(_own)?_rule|own_limits|scorer|statistic|tune_(cut|threshold))$"
-              # A search's properties are already among the attributes in its docstring.
-              - "!^(best_hyperparameters_|feature_names_in_|min_loss|out_of_fold_|training_rows_)$"
+            filters: # The public classes and functions, then their public members.
+              - "^([A-Z][a-z]\\w+|evaluate|fit_policy|load_policy)$"
+              - "^(fit|predict|predict_proba|score|decide|prepare|reprice|save|objective|blend)$"
+              - "^(objective_function|decision_function|optimize_threshold|figures|html|charts)$"

@@ -1,1 +1,1 @@
-"""Bottomline beside its peers, and the speed of its engine. See docs/benchmarks.md."""
+"""Bottomline beside its peers, and the speed of its engine. See docs/methods/benchmarks.md."""

@@ -29,7 +29,7 @@ def main() -> None:
         for task in given.tasks:
             TASKS[task](given.data)
     except FileNotFoundError as error:
-        sys.exit(f"{error.filename} is missing. docs/benchmarks.md lists the tasks' files.")
+        sys.exit(f"{error.filename} is missing. docs/methods/benchmarks.md lists the tasks' files.")
 
     runs = list(starmap(Run, product(given.ways, given.tasks, given.seeds)))
     run_missing(runs, given.data, given.out)

@@ -51,17 +51,19 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
 
     Parameters
     ----------
-    estimator : classifier with ``predict_proba``, optional
-        It keeps the settings that the space does not name. With none, the best trials of the
-        built-in ``models`` are combined into an ensemble.
+    estimator : classifier, optional
+        Your own estimator to tune, which needs ``predict_proba``. It keeps the hyperparameters that
+        the space does not name. By default, the built-in ``models`` are tuned, and their best
+        trials are combined into an ensemble.
     param_distributions : dict, optional
-        Settings as ``hp`` expressions or constants. With no estimator: one such dict for all the
-        boosters, or ``{model: dict}``. A model that is given no space gets its default one.
+        The search space, which maps hyperparameters to ``hp`` expressions or constants. Without an
+        estimator, give one space for all the boosters, or ``{model: space}``. A model that is given
+        no space gets its default one.
     scoring : objective, str or dict, default "neg_log_loss"
         An objective, a scikit-learn scorer's name, or ``{scorer name: ideal value}``.
     n_iter : int, optional
-        The number of trials, counting those in ``trials``. Unlimited if only ``timeout`` is set,
-        and 40 more if neither is.
+        The number of trials, counting those in ``trials``. By default 40 new trials are run or, if
+        there is a ``timeout``, as many as fit in it.
     weights_matrix : array-like, optional
         ``W`` in the loss ``sqrt(g @ W @ g)`` of metric targets. The identity by default.
     cv : int, splitter or list of splits, default 5
@@ -69,7 +71,9 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
     random_state : int, RandomState or Generator, optional
         Seeds the folds, hyperopt, and an estimator that has no seed. By default it is that of the
         search that made ``trials``, or 0 with a ``journal``, or random.
-    algo : ``tpe.suggest``, ``rand.suggest``, "tpe" or "random", default ``tpe.suggest``
+    algo : callable or str, default tpe.suggest
+        How hyperopt suggests hyperparameters: ``tpe.suggest`` or "tpe", or else ``rand.suggest``
+        or "random".
     trials : hyperopt.Trials, optional
         A warm start from the same space. It is never changed.
     timeout : float, optional
@@ -127,7 +131,7 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         The refitted clone of ``estimator``, or the ensemble of built-in models. It takes
         ``policy_.prepare(X)``, and knows nothing of calibration or money.
     best_params_, best_hyperparameters_ : dict
-        The best trial's settings, with ``model`` if it is a built-in one.
+        The best trial's hyperparameters, with ``model`` if it is a built-in one.
     best_score_ : float
         The best trial's out-of-fold score, negated if the objective is a cost, so that greater
         is better. It is optimistic, as the same rows chose the trial.
@@ -224,7 +228,11 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         self.verbose = verbose
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Search, and build the policy. All input is checked before any model is trained."""
+        """Search, and build the policy. All input is checked before any model is trained.
+
+        ``sample_weight`` says how many rows each row stands for. ``groups`` gives each row's group,
+        such as its customer, and a group is never on two sides of a split.
+        """
         config, objective = self._config(), as_objective(self.scoring, self.weights_matrix)
         options = DataOptions(**{one.name: getattr(self, one.name) for one in fields(DataOptions)})
         # The built-in learners all take the same columns.
