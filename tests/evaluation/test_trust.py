@@ -142,6 +142,6 @@ def test_rows_unlike_the_training_rows_get_a_caution_and_like_ones_none(policy_f
     assert cautions(evaluate(policy, new, outcomes, training=(X, y)).summary) == []
     new["noise"] += 200
     rate, drift = cautions(evaluate(policy, new, drawn(4, lie=2)[1], training=(X, y)).summary)
-    assert f"the training rows had {y.mean():.1%}" in rate
-    assert drift == "Drifted from the training rows: 'noise'."
-    assert "these rows are training rows" in repr(evaluate(policy, X, y, training=(X, y)))
+    assert f"It was {y.mean():.1%} in the calibration rows" in rate
+    assert drift == "These columns have drifted since the policy was fitted: 'noise'."
+    assert "these rows are calibration rows" in repr(evaluate(policy, X, y, training=(X, y)))

@@ -27,11 +27,12 @@ from bottomline import (
 from bottomline.data.examples import synthetic_transactions
 from bottomline.report import layout, numbers, wording
 from bottomline.report.charts import Axis, Chart, Series, as_plotly, charts_of
+from bottomline.report.summary import FORMAT_VERSION, Summary, headline_gain
 
 MARKUP = "</text></svg></title><img src=x onerror=\"console.log('ran')\">{{ 7 * 7 }}"
 REVIEW = {"approve": {1: "-amount"}, "review": {0: -3, 1: -3}, "decline": {0: "-0.25 * amount"}}
 GRADES = {a: {b: -abs(ord(a) - ord(b)) * (1 + (b > a)) for b in "abcdef"} for a in "abcdef"}
-ALWAYS = {"Where the money comes from", "What if the costs are wrong"}
+ALWAYS = {"Where the money comes from", "What if the payoffs are wrong?"}
 TORN_SIGNS = r"""() => {
     const texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
     let loose = 0;
@@ -87,6 +88,7 @@ def reported(X, y, X_new, y_new, options, **asked):
 def report(request):
     graded, today = "grades" in request.param, {"review": {"review": "amount > 300"}}
     asked = {"baseline": today.get(request.param), "currency": "€", "segments": ["shop", "hour"]}
+    asked |= {"yearly_volume": 250_000, "outcome_names": {"a": "top grade"} if graded else None}
     if request.param == "leads":
         asked |= {"sample_weight": np.arange(3_000) % 3 / 2, "groups": np.arange(3_000) % 50}
     return reported(*table(0, graded), *table(1, graded), KINDS[request.param], **asked)
@@ -128,7 +130,7 @@ def test_the_first_screen_has_the_result_and_the_ledger_adds_up_to_it(report, sh
     test, ledger, page = report.figures, report.ledger, show(report.html, width=390)
     headings = {*page.locator("h2").all_inner_texts()}
     assert page.locator(".rule").bounding_box()["y"] < 500
-    assert {"Can the model be trusted", "The search", "For the record"} < headings
+    assert {"Can the model be trusted?", "How the model was chosen", "For the record"} < headings
     if test["payoff"] is None:
         assert numbers.number(test["score"]) in page.inner_text("h1")
         assert "€" not in page.inner_text("body")
@@ -137,7 +139,7 @@ def test_the_first_screen_has_the_result_and_the_ledger_adds_up_to_it(report, sh
     other = "payoff_today" if test["today"] else test["yardstick"].replace("always", "payoff_if")
     gain, (low, high) = (
         (ledger["payoff"] - ledger[other]).sum(),
-        wording.lead(test)["gain_interval"],
+        headline_gain(test)["gain_interval"],
     )
     for figure in (ledger["payoff"].sum(), gain, low, high):
         assert f"{'-' * int(figure < 0)}€{abs(figure):,.2f}" in page.inner_text(".lead")
@@ -171,6 +173,7 @@ def test_the_user_s_text_stays_text_everywhere(show):
     costs = PayoffTable({"pass": {MARKUP: "-amount"}, MARKUP: {"a" * 150: -5}})
     costs.name = MARKUP
     asked = {"segments": MARKUP, "currency": MARKUP[:9], "time": f"{MARKUP} day"}
+    asked["outcome_names"] = {MARKUP: f"{MARKUP} by name"}
     options = {"scoring": costs, "positive": MARKUP}
     report = reported(*marked(*table(0)), *marked(*table(1)), options, **asked)
     page = show(report.html, width=390)
@@ -178,6 +181,10 @@ def test_the_user_s_text_stays_text_everywhere(show):
     assert page.evaluate("document.documentElement.scrollWidth") == 390
     for place in (".kicker", ".rule", ".legend", ".axis", "th", "td", "h3"):
         assert any(MARKUP in text for text in page.locator(place).all_inner_texts()), place
+    assert f"{MARKUP} by name" in page.inner_text(".rule")
+    alone = show(report.charts["calibration"]._repr_html_())
+    assert alone.locator("img").count() == 0
+    assert f"{MARKUP} by name" in alone.inner_text(".legend")
     drawn = json.dumps([*map(as_plotly, charts_of(report.summary).values())])
     assert "&lt;img" in drawn
     assert "<" not in drawn
@@ -185,6 +192,40 @@ def test_the_user_s_text_stays_text_everywhere(show):
     framed = show(f"<!doctype html><h2>A notebook</h2>{report._repr_html_()}")
     assert framed.frame_locator("iframe").locator("h1").inner_text() == page.inner_text("h1")
     assert framed.locator("h1, img").count() == 0
+
+
+def test_the_summary_has_the_declared_keys_and_a_version(report):
+    assert {*report.summary} == {*Summary.__annotations__}
+    assert report.summary["format_version"] == FORMAT_VERSION == 1
+
+
+def test_each_chart_looks_the_same_alone_and_leaves_the_notebook_s_style_alone(
+    report, show, tmp_path
+):
+    looks = """figure => [...figure.querySelectorAll('polyline, circle, text, line')].map(one => {
+        const {stroke, fill, fontSize} = getComputedStyle(one);
+        return [one.outerHTML, stroke, fill, fontSize];
+    })"""
+    notebook = '<!doctype html><figure id="theirs" class="mark">A notebook</figure>'
+    drawn = [one.evaluate(looks) for one in show(report.html).locator("figure").all()]
+    assert len(drawn) == len(report.charts) > 2
+    cells = show(notebook + "".join(one._repr_html_() for one in report.charts.values()), width=390)
+    alone = cells.locator(".bottomline figure").all()
+    assert sorted(one.evaluate(looks) for one in alone) == sorted(drawn)
+    assert all(one.locator(".plot > svg").bounding_box()["height"] > 200 for one in alone)
+    assert cells.evaluate("[document.scripts.length, document.body.scrollWidth <= 390]") == [0, 1]
+    style = """[theirs, document.body].map(one => getComputedStyle(one))
+        .map(one => [one.color, one.font, one.margin])"""
+    assert cells.evaluate(style) == show(notebook).evaluate(style)
+
+    report.charts["roc"].save(tmp_path / "roc.html")
+    saved = show((tmp_path / "roc.html").read_text(encoding="utf-8"))
+    assert saved.title() == "ROC curve"
+    assert saved.locator("figure").evaluate(looks) in drawn
+    with pytest.raises(InputError, match=r"must end in \.html"):
+        report.charts["roc"].save(tmp_path / "roc.png")
+    with pytest.raises(InputError, match="Did you mean 'calibration'"):
+        report.charts["calibraton"]
 
 
 def test_the_page_does_not_grow_with_the_rows(policy_for):
@@ -200,12 +241,12 @@ def test_the_page_does_not_grow_with_the_rows(policy_for):
 
 
 @pytest.mark.parametrize("rows", [slice(1), slice(2), slice(1, None, 2)])
-@pytest.mark.parametrize("chance", [1e-6, 0.999])
-def test_the_smallest_and_dullest_test_sets_still_give_a_page(rows, chance, policy_for):
+@pytest.mark.parametrize("probability", [1e-6, 0.999])
+def test_the_smallest_and_dullest_test_sets_still_give_a_page(rows, probability, policy_for):
     X = pd.DataFrame({"p": [0.1, 0.9] * 5, "amount": 10.0, "day": 3})
     y = pd.Series([0, 1] * 5)
     policy = policy_for(CostBenefitMatrix(0, 0, -1, "-amount"), X, y)
-    report = evaluate(policy, X.assign(p=chance)[rows], y[rows], time="day", segments="p")
+    report = evaluate(policy, X.assign(p=probability)[rows], y[rows], time="day", segments="p")
     assert re.search("<h1>(No proven gain|The policy loses money)", report.html)
     assert json.loads(json.dumps(report.summary, allow_nan=False))["test"]["gain"] <= 0
 
@@ -218,11 +259,11 @@ def test_the_rule_is_a_sentence_that_gives_the_policy_s_decisions(policy_for):
             CostBenefitMatrix(-1, 0, -2, -7), X, y, limits=limits, decision="expected_value"
         )
         sentence = wording.rule_sentence(evaluate(policy, X, y).summary)
-        (cut,) = re.findall(
-            r"^Decide '1' where the chance of churn = 1 is above (.*)%, and '0'", sentence
+        (threshold,) = re.findall(
+            r"^The policy flags a row when the probability of churn = 1 is above (.*)%\.$", sentence
         )
-        assert limits or cut == "25.00"
-        assert policy.predict(X).tolist() == (X["p"] > float(cut) / 100).tolist()
+        assert limits or threshold == "25.00"
+        assert policy.predict(X).tolist() == (X["p"] > float(threshold) / 100).tolist()
 
 
 def test_arrays_a_pickled_search_and_a_file(numeric, tune, tmp_path):

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.frames import Floats
+from bottomline.models.fitted import ScoreColumn
 from bottomline.objectives.metrics import own_metrics
 from bottomline.policy.policy import Policy
 from bottomline.policy.rules import ExpectedValueRule, Rule
@@ -32,6 +33,7 @@ def describe_policy(policy: Policy) -> dict[str, Any]:
         },
         "policy": {
             "name": metadata.name,
+            "origin": _origin(policy),
             "rule": policy.rule.name,
             "threshold": policy.rule.to_dict()["threshold"],
             "break_even": _break_even(policy.rule, fixed),
@@ -43,6 +45,14 @@ def describe_policy(policy: Policy) -> dict[str, Any]:
         },
         "validation": metadata.validation and VALIDATION.to_dict(metadata.validation),
     }
+
+
+def _origin(policy: Policy) -> str:
+    """Say whether the probabilities come from a search, or from a user's model or score."""
+    if policy.predictor.ensemble.models[0].learner.name == ScoreColumn.name:
+        return "score"
+    # A search always records its seed, unless its policy is too old to have recorded anything.
+    return "model" if policy.metadata.seed is None and policy.metadata.validation else "search"
 
 
 def _break_even(rule: Rule, fixed: Floats | None) -> float | None:

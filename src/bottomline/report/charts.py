@@ -6,7 +6,9 @@ from itertools import accumulate
 from typing import Any, Literal, NamedTuple
 
 from bottomline.evaluation.breakdown import CLOSE_UP
-from bottomline.report.wording import Summary, cost_name, outcome_name, way, yardstick
+from bottomline.report import wording
+from bottomline.report.summary import Summary
+from bottomline.report.wording import action_words, outcome_name, payoff_name
 
 # As many as there are colours that can be told apart.
 MOST_SERIES = 6
@@ -60,24 +62,25 @@ def charts_of(summary: Summary) -> dict[str, Chart]:
         charts |= _over_time(summary)
     if test["curves"]:
         charts |= _of_probabilities(summary)
-    if summary["search"] and summary["search"]["progress"]:
-        charts["search"] = _search(summary)
+    if (search := summary["search"]) and search["progress"]:
+        charts["search"] = _search(search, higher=summary["objective"]["greater_is_better"])
     return charts
 
 
 def shown_actions(summary: Summary) -> list[int]:
-    """Return the places of the actions whose rates are shown: the commonest, but not passing."""
+    """Return the places of the actions to show rates for: the most frequent, but not passing."""
     test = summary["test"]
     places = range(test["flagged"] is not None, len(test["actions"]))
     return sorted(sorted(places, key=lambda place: -test["actions"][place]["rows"])[:4])
 
 
 def _gain_axis(summary: Summary) -> Axis:
-    return Axis(f"Gain over {way(summary['test']['yardstick'])}", "money", [0])
+    baseline = wording.baseline_name(summary, summary["test"]["yardstick"])
+    return Axis(f"Gain over {baseline}", "money", [0])
 
 
 def _gain(summary: Summary) -> Chart:
-    """Show the stretch around the policy's point, as a huge loss elsewhere would flatten it."""
+    """Show the range around the policy's point, as a huge loss elsewhere would flatten it."""
     curve = summary["test"]["gain_curve"]
     own, shares, gains = curve["policy"], curve["share"], curve["gain"]
     place, reach = shares.index(own["share"]), CLOSE_UP * own["share"] or 1
@@ -86,11 +89,11 @@ def _gain(summary: Summary) -> Chart:
     start = max((at + 1 for at in beyond if at < place - 1), default=0)
     end = min((at for at in beyond if at > place + 1), default=None)
     return Chart(
-        "If more or fewer rows were flagged",
+        "Gain as more rows are flagged, most valuable first",
         Axis("Share of rows flagged", "share", [0]),
         _gain_axis(summary),
         [
-            Series("Flagging in the rule's order", shares[start:end], gains[start:end]),
+            Series("Gain at each share of rows", shares[start:end], gains[start:end]),
             Series("This policy", [own["share"]], [own["gain"]], "mark"),
         ],
     )
@@ -98,10 +101,10 @@ def _gain(summary: Summary) -> Chart:
 
 def _costs(summary: Summary) -> Chart:
     changes, costs = (summary["test"]["sensitivity"][key] for key in ("changes", "costs"))
-    lines = [Series(cost_name(summary, one), changes, one["gain"]) for one in costs[:MOST_SERIES]]
-    x = Axis("Change in one payoff's size", "change")
-    y = Axis(f"Gain over {yardstick(summary)}", "money", [0])
-    return Chart("The gain if one payoff is misjudged", x, y, lines)
+    lines = [Series(payoff_name(summary, one), changes, one["gain"]) for one in costs[:MOST_SERIES]]
+    x = Axis("Change in the size of one payoff", "change")
+    y = Axis(f"Gain over {wording.baseline_kind(summary)}", "money", [0])
+    return Chart("Gain if one payoff is larger or smaller than assumed", x, y, lines)
 
 
 def _over_time(summary: Summary) -> dict[str, Chart]:
@@ -110,7 +113,7 @@ def _over_time(summary: Summary) -> dict[str, Chart]:
     x = Axis(str(summary["data"]["time"]), names=[period["name"] for period in periods])
     rates = [
         Series(
-            f"Decided '{test['actions'][action]['action']}'",
+            f"Rows {action_words(summary, test['actions'][action]['action']).done}",
             places,
             [period["action_shares"][action] for period in periods],
             "joined",
@@ -118,11 +121,10 @@ def _over_time(summary: Summary) -> dict[str, Chart]:
         for action in shown_actions(summary)
     ]
     if test["positives"] is not None:
-        name = outcome_name(summary, summary["data"]["positive"])
+        name = f"Rows with {outcome_name(summary, summary['data']['positive'])}"
         rates.append(Series(name, places, [one["positive_share"] for one in periods], "guide"))
-    charts = {
-        "rates_over_time": Chart("Rates over time", x, Axis("Share of rows", "share", [0]), rates)
-    }
+    y = Axis("Share of rows", "share", [0])
+    charts = {"rates_over_time": Chart("Decisions and outcomes in each period", x, y, rates)}
     if test["payoff"] is not None:
         gains = Series("Gain", places, [period["gain"] for period in periods], "joined")
         charts["gain_over_time"] = Chart("Gain in each period", x, _gain_axis(summary), [gains])
@@ -144,19 +146,20 @@ def _of_probabilities(summary: Summary) -> dict[str, Chart]:
         Series(name, one["calibration"]["predicted"], one["calibration"]["observed"], "joined")
         for name, one in curves.items()
     ]
+    guessing = Series("Random guessing", [0, 1], [0, 1], "guide")
     top = max(max(*one.x, *one.y) for one in bins)
     return {
         "calibration": Chart(
             "Calibration",
-            Axis("Predicted chance", "share"),
-            Axis("How often it happened", "share"),
-            [*bins, Series("As predicted", [0, top], [0, top], "guide")],
+            Axis("Predicted probability", "share"),
+            Axis("Observed rate", "share"),
+            [*bins, Series("Perfect calibration", [0, top], [0, top], "guide")],
         ),
         "roc": Chart(
-            "ROC",
+            "ROC curve",
             whole("False positive rate"),
             whole("Recall"),
-            [*lines("false_positive_rate", "recall", 0), Series("Chance", [0, 1], [0, 1], "guide")],
+            [*lines("false_positive_rate", "recall", 0), guessing],
         ),
         "precision_recall": Chart(
             "Precision and recall",
@@ -167,9 +170,8 @@ def _of_probabilities(summary: Summary) -> dict[str, Chart]:
     }
 
 
-def _search(summary: Summary) -> Chart:
+def _search(search: dict[str, Any], *, higher: bool) -> Chart:
     """Leave out the worst tenth of the trials, which would flatten the others."""
-    search, higher = summary["search"], summary["objective"]["greater_is_better"]
     ranked = sorted(search["progress"], key=lambda one: one["score"], reverse=higher)
     trials = sorted(ranked[: len(ranked) - len(ranked) // 10], key=lambda one: one["trial"])
     best = [*accumulate((one["score"] for one in trials), max if higher else min)]
@@ -181,10 +183,10 @@ def _search(summary: Summary) -> Chart:
         series.append(Series(learner["name"], x, y, "dots"))
     steps = sorted(moments * 2)[1:-1], [score for score in best for _ in range(2)]
     return Chart(
-        "The best score so far",
-        Axis("Seconds of fitting, on all cores together", includes=[0]),
-        Axis(f"Out-of-fold score (optimistic; {'higher' if higher else 'lower'} is better)"),
-        [*series, Series("Best so far", *steps, "guide")],
+        "Each trial's score as the search went on",
+        Axis("Seconds of training, added up over all cores", includes=[0]),
+        Axis(f"Cross-validated score (optimistic; {'higher' if higher else 'lower'} is better)"),
+        [*series, Series("Best score so far", *steps, "guide")],
     )
 
 

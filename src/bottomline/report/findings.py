@@ -4,10 +4,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from bottomline.errors import listing
+from bottomline.evaluation.summary import Figures
+from bottomline.report import wording
 from bottomline.report.numbers import percent, rows
-from bottomline.report.wording import Summary, lead, objection, outcome_name, repeats_sentence, way
+from bottomline.report.summary import Summary, headline_gain, may_claim_gain
+from bottomline.report.wording import fitted_rows, outcome_name, repeats_sentence
 
-LEFT_OUT = {"identifier": "row identifiers", "constant": "constant", "time": "the time"}
+LEFT_OUT = {"identifier": "identify rows", "constant": "never vary", "time": "give the time"}
 FEW_ROWS = 30
 # An outcome's share has shifted if it is off by this factor, and by so many standard errors.
 SHIFT, SHIFT_ERRORS = 1.25, 3
@@ -30,46 +33,46 @@ def findings(summary: Summary) -> list[Finding]:
 def cautions(summary: Summary) -> list[str]:
     """Return what qualifies the headline."""
     test, lines = summary["test"], [one.found for one in findings(summary) if one.caution]
-    is_claimed = lead(test)["gain_is_clear"] and not objection(test)
+    is_claimed = headline_gain(test)["gain_is_clear"] and may_claim_gain(test)
+    baseline = test["yardstick"] and wording.baseline_name(summary, test["yardstick"])
     if (largest := test["largest_rows"]) and largest["share"] > 0.5 and is_claimed:
-        part = f"{percent(largest['share'])} of the gain over {way(test['yardstick'])}"
+        part = f"{percent(largest['share'])} of the gain over {baseline}"
         lines.append(f"Just {rows(largest['rows'])} made {part}.")
-    if test["yardstick"] and not test["baselines"][test["yardstick"]]["keeps_limits"]:
-        lines.append(f"The policy is held to the limits, which {way(test['yardstick'])} breaks.")
+    if baseline and not test["baselines"][test["yardstick"]]["keeps_limits"]:
+        lines.append(f"The policy has to meet the constraints, which {baseline} violates.")
     if summary["objective"]["counts_errors"]:
         lines.append(
             "Every error costs 1, so the figures count errors and not money. "
-            "Fill in the `objective`."
+            "To see money, put your own payoffs in the `objective`."
         )
     return lines
 
 
 def for_the_terminal(summary: Summary) -> list[str]:
-    """Return the cautions, after what was left out of the training."""
+    """Return the cautions, after the columns and rows that were left out."""
     left_out = [one.found for check in (_time, _left_out) for one in check(summary)]
     return left_out + cautions(summary)
 
 
 def _split(summary: Summary) -> Iterator[Finding]:
-    data, kept = summary["data"], []
+    data, fitted, kept = summary["data"], fitted_rows(summary), []
     if "train_rows" not in data:  # The user made the split.
         return
     if data["time"] is not None:
-        kept.append(f"are later in {data['time']!r} than the training rows")
+        kept.append(f"are later in {data['time']!r} than the {fitted}")
     if data["group"] is not None:
-        kept.append(f"share no {data['group']!r} with the training rows")
+        kept.append(f"share no {data['group']!r} with the {fitted}")
     if data.get("linked"):
-        kept.append("share no id and no copy with the training rows")
-    drawn = "come from a file of their own" if data["test_file_rows"] else "were drawn at random"
-    yield Finding("The split", f"The test rows {' and '.join(kept) or drawn}.")
+        kept.append(f"neither copy the {fitted} nor share an id with them")
+    drawn = "come from a separate file" if data["test_file_rows"] else "were drawn at random"
+    yield Finding("Test rows", f"The test rows {' and '.join(kept) or drawn}.")
 
 
 def _time(summary: Summary) -> Iterator[Finding]:
     if summary["data"]["time_inferred"]:
-        found = f"The outcome's rate moves with the date, so {summary['data']['time']!r} was taken "
-        yield Finding(
-            "Time", found + "as the time. If it is an ordinary feature, list it in `confirmed`."
-        )
+        found = f"The outcome rate changes with {summary['data']['time']!r}, so that column was "
+        found += "used as the time. If it is an ordinary feature, list it in `confirmed`."
+        yield Finding("Time", found)
 
 
 def _period(summary: Summary) -> Iterator[Finding]:
@@ -79,46 +82,54 @@ def _period(summary: Summary) -> Iterator[Finding]:
 
 
 def _filter(summary: Summary) -> Iterator[Finding]:
-    if not (dropped := summary["data"].get("filtered_out")):
+    if not (excluded := summary["data"].get("filtered_out")):
         return
-    rarest, total = _rarest_outcome(summary), dropped["rows"]
-    theirs = dropped["outcomes"].get(str(rarest["outcome"]), 0)
+    rarest, total = _rarest_outcome(summary), excluded["rows"]
+    theirs = excluded["outcomes"].get(str(rarest["outcome"]), 0)
     found = f"The filter left out {rows(total)}, {theirs:,} of them with "
-    found += f"{outcome_name(summary, rarest['outcome'])}. No figure counts those."
-    yield Finding("The filter", found, theirs >= max(5, 2 * rarest["share"] * total))
+    found += f"{outcome_name(summary, rarest['outcome'])}. No figure includes those rows."
+    yield Finding("Filter", found, theirs >= max(5, 2 * rarest["share"] * total))
 
 
 def _leaks(summary: Summary) -> Iterator[Finding]:
     leaks, exempt = (summary["test"]["checks"][key] for key in ("leaks", "confirmed"))
     if leaks:
-        found = f"{listing(leaks)} alone gives the outcome away. If it is filled in afterwards, "
-        yield Finding("Leaks", found + "these figures cannot be earned: ignore it.", caution=True)
+        found = f"{listing(leaks)} gives the outcome away on its own. If it is filled in after the "
+        found += "decision, the policy cannot earn these figures, so list it in `ignore`."
+        yield Finding("Leaks", found, caution=True)
     elif leaks is not None:
-        others = f", other than {listing(exempt)}, which was confirmed," if exempt else ""
-        yield Finding("Leaks", f"No column{others} alone gives the outcome away.")
+        others = (
+            f", other than {listing(exempt)}, which is listed in `confirmed`," if exempt else ""
+        )
+        yield Finding("Leaks", f"No column{others} gives the outcome away on its own.")
 
 
 def _left_out(summary: Summary) -> Iterator[Finding]:
     for reason, words in LEFT_OUT.items():
         if names := [name for name, why in summary["policy"]["left_out"].items() if why == reason]:
-            yield Finding("Columns", f"Left out as {words}: {listing(names)}.")
+            yield Finding("Columns", f"Columns that {words} were left out: {listing(names)}.")
     if aside := summary["data"].get("set_aside"):
-        why = "to keep the test rows' time, groups or copies apart"
-        yield Finding("Rows", f"{aside:,} rows were set aside, {why}.")
+        why = (
+            f"so that the test rows share no period, group or copy with the {fitted_rows(summary)}"
+        )
+        yield Finding("Rows", f"The split set aside {rows(aside)}, {why}.")
 
 
 def _repeats(summary: Summary) -> Iterator[Finding]:
     test = summary["test"]
     if test["repeats"] == 0:
-        yield Finding("Repeats", "No test row is a training row, or a copy of one.")
-    elif test["repeats"] and objection(test):  # The headline has said so.
-        yield Finding("Repeats", repeats_sentence(summary))
+        yield Finding("Repeated rows", f"No test row repeats one of the {fitted_rows(summary)}.")
+    elif test["repeats"] and not may_claim_gain(test):  # The headline has said so.
+        yield Finding("Repeated rows", repeats_sentence(summary))
     elif test["repeats"]:
-        scope = " The headline is of the new rows, and the tables and charts are of all rows."
-        yield Finding("Repeats", repeats_sentence(summary) + scope, caution=True)
+        scope = " The headline uses only the new rows, but the tables and charts use all rows."
+        yield Finding("Repeated rows", repeats_sentence(summary) + scope, caution=True)
+    if wording.has_own_model(summary):
+        found = "The rows that the existing model or score was built from are unknown. If they "
+        yield Finding("Existing model", found + "include test rows, the figures are too good.")
 
 
-def _rarest_outcome(summary: Summary) -> Summary:
+def _rarest_outcome(summary: Summary) -> Figures:
     return dict(min(summary["test"]["checks"]["outcomes"], key=lambda one: one["rows"]))
 
 
@@ -130,15 +141,17 @@ def _rarest(summary: Summary) -> Iterator[Finding]:
 
 
 def _rates(summary: Summary) -> Iterator[Finding]:
-    """Hold the rarest outcome's rate against what was expected, and any other's that is far off."""
+    """Compare the rarest outcome's rate with what was expected, and any other's that is far off."""
     rarest, outcomes = _rarest_outcome(summary), summary["test"]["checks"]["outcomes"]
     for one in outcomes if len(outcomes) > 2 else [rarest]:
         now, then, foreseen = one["share"], one["training_share"], one["predicted_share"]
         shifted = any(_is_far(now, other, summary["test"]["rows"]) for other in (then, foreseen))
         if shifted or one == rarest:
-            found = f"The share of {outcome_name(summary, one['outcome'])} is {percent(now)} of "
-            found += f"the test rows, where the policy predicted {percent(foreseen)}"
-            found += "." if then is None else f" and the training rows had {percent(then)}."
+            found = f"The rate of {outcome_name(summary, one['outcome'])} is {percent(now)} in "
+            found += f"the test rows, and the policy predicted {percent(foreseen)}."
+            found += (
+                "" if then is None else f" It was {percent(then)} in the {fitted_rows(summary)}."
+            )
             yield Finding("Outcome rate", found, shifted)
 
 
@@ -154,8 +167,8 @@ def _drift(summary: Summary) -> Iterator[Finding]:
         yield Finding("Drift", drift_sentence(drift), any(one["drifted"] for one in drift))
 
 
-def drift_sentence(drift: list[Summary]) -> str:
+def drift_sentence(drift: list[Figures]) -> str:
     """Name the columns that have drifted."""
     if drifted := [one["column"] for one in drift if one["drifted"]]:
-        return f"Drifted from the training rows: {listing(drifted)}."
-    return "No column has clearly drifted from the training rows."
+        return f"These columns have drifted since the policy was fitted: {listing(drifted)}."
+    return "No column has clearly drifted since the policy was fitted."

@@ -39,14 +39,14 @@ def bar(start: float, end: float, among: Iterable[float]) -> Bar:
 
 
 def bar_from_zero(value: float, among: Iterable[float]) -> tuple[Bar, bool]:
-    """Lay out one of a column's bars, and say whether it is cut short to keep the others' scale."""
+    """Lay out one of a column's bars, and say whether it is clipped to keep the others' scale."""
     values = [*among]
     floor = -DEEPEST * max(values) if max(values) > 0 else -math.inf
     return bar(0, max(value, floor), (max(one, floor) for one in values)), value < floor
 
 
 def scales(chart: Chart, currency: str | None) -> tuple[Scale, Scale]:
-    """Return a chart's two scales. The upright one ends on round numbers."""
+    """Return a chart's two scales. The vertical one ends on round numbers."""
     across = [value for one in chart.series for value in one.x]
     up = [value for one in chart.series for value in one.y]
     return _scale(chart.x, across, currency, pad=False), _scale(chart.y, up, currency, pad=True)

@@ -1,4 +1,4 @@
-"""The report's page: one HTML file that needs no script and no network."""
+"""The report's page, and each chart alone, as HTML that needs no script and no network."""
 
 import re
 from functools import partial
@@ -8,13 +8,40 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from bottomline.report import charts, findings, layout, numbers, wording
-from bottomline.report.wording import Summary
+from bottomline.report.summary import Summary, headline_gain, is_loss, may_claim_gain, new_rows
 
 NEGATIVE = re.compile(r"(?<!\S)(-\S{0,4}?\d[\d,.]*)")
 
 
 def render_page(summary: Summary) -> str:
     """Return the page. It shows what the summary holds, and works out no figure of its own."""
+    test = summary["test"]
+    names = dict(summary) | {
+        "summary": summary,
+        "priced": test["payoff"] is not None,
+        "binary": test["flagged"] is not None,
+        "new_rows": new_rows(test),
+        "gain": headline_gain(test),
+        "is_loss": is_loss(headline_gain(test)),
+        "may_claim_gain": may_claim_gain(test),
+        "baseline": test["yardstick"],
+        "time_blocks": test["stretches"] or 0,
+        "fitted_rows": wording.fitted_rows(summary),
+        "charts": charts.charts_of(summary),
+        "shown_actions": charts.shown_actions(summary),
+        "most_series": charts.MOST_SERIES,
+        "findings": findings,
+        "wording": wording,
+    }
+    return _render("report.html", summary["currency"], names)
+
+
+def render_chart(chart: charts.Chart, currency: str | None, *, as_page: bool) -> str:
+    """Return a chart with its style, as a page of its own or as a part of another."""
+    return _render("chart.html", currency, {"chart": chart, "as_page": as_page})
+
+
+def _render(template: str, currency: str | None, names: dict[str, object]) -> str:
     templates = Environment(
         loader=PackageLoader("bottomline.report"),
         autoescape=True,
@@ -22,7 +49,7 @@ def render_page(summary: Summary) -> str:
         lstrip_blocks=True,
     )
     templates.filters |= {
-        "money": lambda value: _prose(numbers.money(value, summary["currency"])),
+        "money": lambda value: _prose(numbers.money(value, currency)),
         "prose": _prose,
         "number": numbers.number,
         "percent": numbers.percent,
@@ -34,18 +61,8 @@ def render_page(summary: Summary) -> str:
             yaml.safe_dump, sort_keys=False, allow_unicode=True, default_flow_style=None
         ),
     }
-    templates.globals |= summary | {
-        "summary": summary,
-        "priced": summary["test"]["payoff"] is not None,
-        "binary": summary["test"]["flagged"] is not None,
-        "charts": charts.charts_of(summary),
-        "shown_actions": charts.shown_actions(summary),
-        "most_series": charts.MOST_SERIES,
-        "findings": findings,
-        "layout": layout,
-        "wording": wording,
-    }
-    return templates.get_template("report.html").render().lstrip()
+    templates.globals |= names | {"currency": currency, "layout": layout}
+    return templates.get_template(template).render().lstrip()
 
 
 def _prose(text: str) -> Markup:

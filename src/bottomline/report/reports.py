@@ -1,23 +1,52 @@
 """``evaluate``: the evaluation and its report as one call."""
 
-from collections.abc import Collection
+import math
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from html import escape
+from numbers import Real
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn, cast
 
 import pandas as pd
 from sklearn.pipeline import Pipeline
 
 from bottomline.data.files import replacing
 from bottomline.data.frames import Name, as_names
-from bottomline.errors import InputError
+from bottomline.errors import InputError, hint
 from bottomline.evaluation.evaluate import EvaluationOptions, summarize
 from bottomline.policy.policy import Policy
 from bottomline.report import findings, wording
-from bottomline.report.page import render_page
+from bottomline.report.charts import Chart, charts_of
+from bottomline.report.page import render_chart, render_page
+from bottomline.report.summary import FORMAT_VERSION, Summary, names_by_label, yearly_gain
 from bottomline.search.bayes_search import BayesSearchCV
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class ReportChart:
+    """One of a report's charts, which a notebook shows on its own."""
+
+    _chart: Chart
+    _currency: str | None
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the chart to an HTML file, which opens offline."""
+        if Path(path).suffix.lower() not in (".html", ".htm"):
+            raise InputError(f"A chart is saved as HTML, so {path} must end in .html.")
+        _write(render_chart(self._chart, self._currency, as_page=True), path)
+
+    def __repr__(self) -> str:
+        return f"<Chart: {self._chart.title}>"
+
+    def _repr_html_(self) -> str:
+        return render_chart(self._chart, self._currency, as_page=False)
+
+
+class _Charts(dict[str, ReportChart]):
+    def __missing__(self, name: str) -> NoReturn:
+        raise InputError(f"This report has no chart {name!r}. {hint(name, self)}")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -32,7 +61,7 @@ class Report:
         A line for each row. Its ``payoff`` adds up to the summary's.
     """
 
-    summary: dict[str, Any]
+    summary: Summary
     ledger: pd.DataFrame
 
     @property
@@ -45,12 +74,15 @@ class Report:
         """The page."""
         return render_page(self.summary)
 
+    @property
+    def charts(self) -> Mapping[str, ReportChart]:
+        """The page's charts by name. A notebook shows each alone, and each has ``save(path)``."""
+        charts, currency = charts_of(self.summary), self.summary["currency"]
+        return _Charts({name: ReportChart(chart, currency) for name, chart in charts.items()})
+
     def save(self, path: str | PathLike[str]) -> None:
         """Write the page to a file, which opens offline."""
-        if Path(path).is_dir():
-            raise InputError(f"{path} is a folder. Name a file, such as report.html.")
-        with replacing(Path(path)) as draft:
-            draft.write_text(self.html, encoding="utf-8")
+        _write(self.html, path)
 
     def __repr__(self) -> str:
         lines = wording.headline(self.summary) + wording.limit_sentences(self.summary)
@@ -62,6 +94,13 @@ class Report:
         return (
             f'<iframe title="Report" sandbox style="{style}" srcdoc="{escape(self.html)}"></iframe>'
         )
+
+
+def _write(html: str, path: str | PathLike[str]) -> None:
+    if Path(path).is_dir():
+        raise InputError(f"{path} is a folder. Name a file, such as report.html.")
+    with replacing(Path(path)) as draft:
+        draft.write_text(html, encoding="utf-8")
 
 
 def evaluate(
@@ -76,6 +115,8 @@ def evaluate(
     groups: Any = None,
     time: Name | None = None,
     training: tuple[Any, ...] | None = None,
+    outcome_names: Mapping[Any, str] | None = None,
+    yearly_volume: float | None = None,
 ) -> Report:
     """Work out what a policy earns on rows whose outcomes are known, and report on it.
 
@@ -101,6 +142,10 @@ def evaluate(
     training : (X, y) or (X, y, sample_weight), optional
         The rows that the search was fitted on. They help to find test rows of the same customers
         when no ``id`` or ``groups`` was given.
+    outcome_names : dict, optional
+        A noun for any of the labels, such as ``{1: "default"}``, for the report to use.
+    yearly_volume : float, optional
+        How many rows the policy decides in a year. The headline then gives the gain a year too.
 
     Returns
     -------
@@ -119,6 +164,16 @@ def evaluate(
     """
     if currency is not None and not isinstance(currency, str):
         raise InputError(f"`currency` is {currency!r}. Give a symbol or a code, such as 'EUR'.")
+    if not isinstance(outcome_names, Mapping | None):
+        raise InputError(f"`outcome_names` is {outcome_names!r}. Give a dict: {{1: 'default'}}.")
+    is_number = isinstance(yearly_volume, Real) and not isinstance(yearly_volume, bool)
+    if yearly_volume is not None and not (is_number and 0 < yearly_volume < math.inf):
+        raise InputError(f"`yearly_volume` is {yearly_volume!r}. Give a positive number of rows.")
     options = EvaluationOptions(baseline, as_names(segments), groups, time, training)
     summary, ledger = summarize(model, X, y, sample_weight, options)
-    return Report(summary | {"currency": currency}, ledger)
+    summary |= {
+        "currency": currency,
+        "outcome_names": names_by_label(outcome_names or {}, summary["policy"]["outcomes"]),
+        "yearly": yearly_gain(summary["test"], ledger, yearly_volume),
+    }
+    return Report(cast("Summary", {"format_version": FORMAT_VERSION} | summary), ledger)

@@ -1,59 +1,235 @@
 """A summary in plain words, the same in the terminal and on the page."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from bottomline.errors import listing
+from bottomline.evaluation.summary import Figures
 from bottomline.report.numbers import count, money, number, percent, rows
+from bottomline.report.summary import Summary, headline_gain, is_loss, may_claim_gain, new_rows
 
-Summary = dict[str, Any]
-
-HELD = {
-    "held": "held",
-    "within_error": "held within sampling error",
-    "broken": "was broken",
+CONSTRAINT_STATES = {
+    "held": "was met",
+    "within_error": "was missed by no more than sampling error",
+    "broken": "was violated",
     "undefined": "could not be measured",
 }
 RULES = {
-    "expected_value": "Expected value",
-    "threshold": "A cut on the probability",
-    "objective": "The objective's decision function",
+    "expected_value": "the expected-value rule",
+    "threshold": "the probability threshold",
+    "objective": "the objective's own decision function",
+}
+BASELINES = {
+    "today": "the current rule",
+    "likeliest": "predicting the most probable outcome",
+    "no_model": "the no-model baseline",
 }
 NOT_NEW = {
-    "training_rows": "are training rows or their copies",
-    "shared_group": "share a group, such as a customer, with training rows",
-    "not_later": "are not later than the training rows",
+    "training_rows": "are {} or copies of them",
+    "shared_group": "share a group, such as a customer, with {}",
+    "not_later": "are not later than the {}",
 }
-# By action and outcome, where each action predicts one of two labels.
-RESULTS = [["true negative", "false negative"], ["false positive", "true positive"]]
 
 
-def counted(test: dict[str, Any]) -> dict[str, Any]:
-    """Return the figures of the test rows that can prove a gain: those that are new."""
-    return dict(test["without_repeats"] or test)
+class ActionWords(NamedTuple):
+    """An action as a heading, as done to one row, as done to every row, and as a row's state."""
+
+    name: str
+    doing: str
+    always: str
+    done: str
 
 
-def lead(test: dict[str, Any]) -> dict[str, Any]:
-    """Return the gain that the headline is of: over today's rule, or the best simple one."""
-    new = counted(test)
-    return dict(new["today"] or new["best_allowed"] or new)
+def has_own_model(summary: Summary) -> bool:
+    """Say whether the policy calibrates a user's model or score, and so trained nothing."""
+    return summary["policy"].get("origin", "search") != "search"
 
 
-def objection(test: dict[str, Any]) -> str | None:
-    """Say why these rows cannot prove anything, if they cannot."""
+def fitted_rows(summary: Summary) -> str:
+    """Name the rows that the policy was made from."""
+    return "calibration rows" if has_own_model(summary) else "training rows"
+
+
+def outcome_name(summary: Summary, outcome: Any) -> str:
+    """Name an outcome as the user does, or else as a value of the target."""
+    names, data = summary.get("outcome_names", {}), summary["data"]
+    if str(outcome) in names:
+        return names[str(outcome)]
+    if data["positive"] is not None and str(data["positive"]) in names:
+        return f"no {names[str(data['positive'])]}"
+    return f"{data['target']} = {outcome}" if data["target"] else f"outcome {outcome}"
+
+
+def only_flags(summary: Summary) -> bool:
+    """Say whether the actions are two labels, of which the second flags a row."""
+    policy = summary["policy"]
+    return len(policy["actions"]) == 2 and policy["actions"] == policy["outcomes"]
+
+
+def action_words(summary: Summary, action: Any) -> ActionWords:
+    """Word an action. One that is only a label flags a row, or predicts that outcome."""
+    if only_flags(summary) and action == summary["policy"]["actions"][1]:
+        return ActionWords("flag", "flagging", "flagging every row", "flagged")
+    if only_flags(summary):
+        return ActionWords("do not flag", "not flagging", "flagging no rows", "not flagged")
+    if {*summary["policy"]["actions"]} == {*summary["policy"]["outcomes"]}:
+        name = outcome_name(summary, action)
+        doing = f"predicting {name}"
+        return ActionWords(
+            f"predict {name}", f"{doing} for", f"always {doing}", f"classed as {name}"
+        )
+    doing = f"choosing '{action}'"
+    return ActionWords(str(action), f"{doing} for", f"always {doing}", f"given '{action}'")
+
+
+def baseline_name(summary: Summary, key: str) -> str:
+    """Name a baseline, given its key in the summary."""
+    constants = {f"always_{action}": action for action in summary["policy"]["actions"]}
+    return BASELINES.get(key) or action_words(summary, constants[key]).always
+
+
+def baseline_kind(summary: Summary) -> str:
+    """Say which kind of baseline the headline uses."""
+    return BASELINES["today"] if summary["test"]["today"] else "the best simple rule"
+
+
+def payoff_name(summary: Summary, payoff: Figures) -> str:
+    """Name a cell of the payoff table, or all the cells of one action."""
+    doing, outcome = action_words(summary, payoff["action"]).doing, payoff["outcome"]
+    row = "any row" if outcome is None else f"a row with {outcome_name(summary, outcome)}"
+    return f"{doing[0].upper()}{doing[1:]} {row}"
+
+
+def verdict(summary: Summary) -> str:
+    """Give the result in a line."""
+    test, objective = summary["test"], summary["objective"]
     if leaks := test["checks"]["leaks"]:
-        return f"{listing(leaks)} gives the outcome away"
-    if test["repeats"] and not test["without_repeats"]:
-        reason = max(NOT_NEW, key=test["repeats_by_reason"].get)
-        return f"these rows {NOT_NEW[reason]}"
-    return None
+        return f"No gain is claimed: {listing(leaks)} gives the outcome away"
+    if not may_claim_gain(test):
+        reason = NOT_NEW[max(NOT_NEW, key=test["repeats_by_reason"].get)]
+        return f"No gain is claimed: these rows {reason.format(fitted_rows(summary))}"
+    if test["payoff"] is None:
+        better = "higher" if objective["greater_is_better"] else "lower"
+        score = number(new_rows(test)["score"])
+        return f"The policy scores {score} ({objective['name']}; {better} is better)"
+    baseline, gain = baseline_kind(summary), headline_gain(test)
+    amount = money(abs(gain["gain"]), summary["currency"])
+    if is_loss(gain):
+        return f"The policy loses money: it earns {amount} less than {baseline}"
+    if not gain["gain_is_clear"]:
+        return f"No proven gain over {baseline}"
+    return f"The policy earns {amount} more than {baseline}"
+
+
+def headline(summary: Summary) -> list[str]:
+    """Return the result on the test rows, in a few sentences."""
+    whole, source, currency = summary["test"], summary["data"]["test_source"], summary["currency"]
+    if not may_claim_gain(whole):
+        advice = [] if whole["checks"]["leaks"] else [_repeats_advice(summary)]
+        return [f"{verdict(summary)}.", *advice]
+    test, is_part = new_rows(whole), bool(whole["without_repeats"])
+    tested = f"On the {rows(test['rows'], 'new test' if is_part else 'test')}"
+    tested += f" of {source}" if source else ""
+    if whole["population"] and not is_part:
+        tested += f", weighted to represent {rows(whole['population'])}"
+    if test["payoff"] is None:
+        others = [] if is_part else _other_scores(summary)
+        return [f"{tested}, the policy scores {number(test['score'])}.", *others]
+    baseline = baseline_name(summary, test["yardstick"])
+    lines = [
+        f"{tested}, the policy's payoff is {money(test['payoff'], currency)}, compared with "
+        f"{money(test['payoff'] - test['gain_over_yardstick'], currency)} for {baseline}.",
+        _gain(headline_gain(whole), baseline, currency),
+        *_yearly(summary),
+    ]
+    allowed, best = test["best_allowed"], baseline_name(summary, f"always_{test['best_constant']}")
+    if test["today"]:
+        simple = baseline_name(summary, f"always_{allowed['action']}") if allowed else best
+        lines.append(_gain(allowed or test, simple, currency))
+    if allowed:
+        difference = money(test["gain"], currency)
+        lines.append(
+            f"Against {best}, which the constraints rule out, the difference is {difference}."
+        )
+    return [*lines, *_model_gain(summary)]
+
+
+def _amount(gain: float, savings: float | None, currency: str | None) -> str:
+    return money(gain, currency) + (f" (savings of {percent(savings)})" if savings else "")
+
+
+def _interval(gain: Figures, currency: str | None) -> str:
+    if not (bounds := gain["gain_interval"]):
+        return ", but there are too few rows or groups for an interval."
+    return f", with a 95% interval from {' to '.join(money(one, currency) for one in bounds)}."
+
+
+def _gain(gain: Figures, baseline: str, currency: str | None) -> str:
+    savings = gain["savings"] if gain["gain_is_clear"] else None
+    amount = _amount(gain["gain"], savings, currency) + _interval(gain, currency)
+    if gain["gain_is_clear"]:
+        return f"The gain over {baseline} is {amount}"
+    result = "The policy loses money against" if is_loss(gain) else "There is no proven gain over"
+    return f"{result} {baseline}: the difference is {amount}"
+
+
+def _yearly(summary: Summary) -> Iterator[str]:
+    if not (yearly := summary.get("yearly")):
+        return
+    result = "the gain is"
+    if not yearly["gain_is_clear"]:
+        result = "the policy loses money" if is_loss(yearly) else "there is no proven gain"
+        result += ": the difference is"
+    test, volume, currency = summary["test"], count(yearly["volume"]), summary["currency"]
+    tested = "new test" if test["without_repeats"] else "test"
+    divisor = f"the total weight of the {tested} rows, {count(yearly['population'])},"
+    yield (
+        f"At {rows(yearly['volume'])} a year, {result} {money(yearly['gain'], currency)} a year"
+        f"{_interval(yearly, currency)} This is {money(headline_gain(test)['gain'], currency)} "
+        f"divided by {divisor if test['population'] else rows(yearly['population'], tested)} and "
+        f"multiplied by {volume}, so it assumes that the year's rows are like the test rows."
+    )
+
+
+def _model_gain(summary: Summary) -> Iterator[str]:
+    """Split the headline's gain into the part that needs no model, and the part that does."""
+    if not (added := new_rows(summary["test"])["no_model"]):
+        return
+    free, currency = added["gain_without_model"], summary["currency"]
+    without = f"lose {money(-free, currency)}" if free else "gain nothing"
+    if free > 0:
+        without = f"gain {_amount(free, added['savings_without_model'], currency)}"
+    result, savings = "adds", added["savings_added"] if free >= 0 else None
+    if not added["gain_is_clear"]:
+        result = "does worse than that" if is_loss(added) else "adds nothing proven"
+        result, savings = f"{result}: the difference is", None
+    amount = _amount(added["gain"], savings, currency)
+    yield (
+        "Without a model, deciding from the payoffs and the overall outcome rates alone would "
+        f"{without}. The model {result} {amount}{_interval(added, currency)}"
+    )
+
+
+def _other_scores(summary: Summary) -> Iterator[str]:
+    test, objective = summary["test"], summary["objective"]
+    scores = {name: one["score"] for name, one in test["baselines"].items()}
+    constants = [name for name in scores if name.startswith("always_") and scores[name] is not None]
+    own = [f"{name} is {number(test['metrics'][name])}" for name in objective["metrics"]]
+    if len(own) > 1:
+        yield f"On those rows, {_series(own)}."
+    if scores.get("today") is not None:
+        yield f"The current rule scores {number(scores['today'])}."
+    if constants and not test["limits"]:
+        best = (max if objective["greater_is_better"] else min)(constants, key=scores.__getitem__)
+        name = baseline_name(summary, best)
+        yield f"The best simple rule is {name}, which scores {number(scores[best])}."
 
 
 def repeats_sentence(summary: Summary) -> str:
     """Say which test rows are not new, and what can be done about it."""
-    test = summary["test"]
+    test, fitted = summary["test"], fitted_rows(summary)
     counts = {reason: size for reason, size in test["repeats_by_reason"].items() if size}
-    found = _series([f"{size:,} {NOT_NEW[reason]}" for reason, size in counts.items()])
+    found = _series([f"{size:,} {NOT_NEW[key].format(fitted)}" for key, size in counts.items()])
     return f"Of the {rows(test['rows'], 'test')}, {found}. {_repeats_advice(summary)}"
 
 
@@ -61,246 +237,110 @@ def _repeats_advice(summary: Summary) -> str:
     data, words = summary["data"], "Only rows that are new to the policy can prove a gain."
     if summary["test"]["repeats_by_reason"]["not_later"] and data["time_inferred"]:
         words += (
-            f" The outcome moves with {data['time']!r}, so test on later rows. If your dates are "
-            "ordinary features, list them all in `confirmed`."
+            f" The outcome rate changes with {data['time']!r}, so test on later rows. If your "
+            "dates are ordinary features, list them all in `confirmed`."
         )
     return words
 
 
-def way(name: str) -> str:
-    """Name a simpler way to decide, given its key in the summary."""
-    named = {"today": "today's rule", "likeliest": "the likeliest label"}
-    named["no_model"] = "the no-model baseline"
-    return named.get(name) or f"always deciding {_quoted(name.removeprefix('always_'))}"
-
-
-def yardstick(summary: Summary) -> str:
-    """Say what kind of way the headline is against."""
-    return "today's rule" if summary["test"]["today"] else "the best simple rule"
-
-
-def verdict(summary: Summary) -> str:
-    """Give the result in a line."""
-    test, objective = summary["test"], summary["objective"]
-    if reason := objection(test):
-        return f"No gain is claimed: {reason}"
-    if test["payoff"] is None:
-        better = "higher" if objective["greater_is_better"] else "lower"
-        score = number(counted(test)["score"])
-        return f"The policy scores {score} ({objective['name']}; {better} is better)"
-    other = yardstick(summary)
-    gain = money(abs(lead(test)["gain"]), summary["currency"])
-    if is_loss(lead(test)):
-        return f"The policy loses money: it earns {gain} less than {other}"
-    if not lead(test)["gain_is_clear"]:
-        return f"No proven gain over {other}"
-    return f"The policy earns {gain} more than {other}"
-
-
-def is_loss(figures: dict[str, Any]) -> bool:
-    """Say whether a gain's interval is wholly below zero."""
-    return bool(figures["gain_interval"] and figures["gain_interval"][1] < 0)
-
-
-def headline(summary: Summary) -> list[str]:
-    """Return the result on the test rows, in a few sentences."""
-    whole, source = summary["test"], summary["data"]["test_source"]
-    if reason := objection(whole):
-        advice = [] if whole["checks"]["leaks"] else [_repeats_advice(summary)]
-        return [f"No gain is claimed: {reason}.", *advice]
-    test, is_part = counted(whole), bool(whole["without_repeats"])
-    tested = f"On {'the ' * is_part}{test['rows']:,} {'new ' * is_part}test rows"
-    tested += f" of {source}" if source else ""
-    if whole["population"] and not is_part:
-        tested += f", weighted to {count(whole['population'])},"
-    if test["payoff"] is None:
-        others = [] if is_part else _other_scores(summary)
-        return [f"{tested} the policy scores {number(test['score'])}.", *others]
-    currency, constant = summary["currency"], way(f"always_{test['best_constant']}")
-    theirs = money(test["payoff"] - test["gain_over_yardstick"], currency)
-    ours = f"the policy's payoff is {money(test['payoff'], currency)}"
-    lines = [f"{tested} {ours}, against {theirs} for {way(test['yardstick'])}."]
-    if test["today"]:
-        lines.append(_gain(test["today"], way("today"), currency))
-    if not (allowed := test["best_allowed"]):
-        return [*lines, _gain(test, constant, currency), *_model_gain(summary)]
-    beyond = money(test["gain"], currency)
-    return [
-        *lines,
-        _gain(allowed, way(f"always_{allowed['action']}"), currency),
-        f"Against {constant}, which the limits rule out, the gain is {beyond}.",
-        *_model_gain(summary),
-    ]
-
-
-def _model_gain(summary: Summary) -> list[str]:
-    """Split the headline's gain into the part that needs no model, and the part that does."""
-    added, currency = counted(summary["test"])["no_model"], summary["currency"]
-    if not added:
-        return []
-
-    def amount(gain: float, savings: float | None) -> str:
-        share = "" if savings is None else f" (savings {percent(savings)})"
-        return money(gain, currency) + share
-
-    free, first = added["gain_without_model"], "With no model, the payoffs and the base rate alone"
-    if free > 0:
-        first += f" gain {amount(free, added['savings_without_model'])}."
-    else:
-        first += f" lose {money(-free, currency)}." if free else " gain nothing."
-    ours = amount(added["gain"], added["savings_added"] if free >= 0 else None)
-    if added["gain_is_clear"]:
-        second = f"The model adds {ours}."
-    elif is_loss(added):
-        second = f"The model loses money against that: the difference is {ours}."
-    else:
-        second = f"The model adds nothing proven: the difference is {ours}."
-    return [f"{first} {second} {_interval(added, currency)}"]
-
-
-def _interval(figures: dict[str, Any], currency: str | None) -> str:
-    if not (bounds := figures["gain_interval"]):
-        return "There are too few rows or groups for an interval."
-    return f"Its 95% interval is {' to '.join(money(one, currency) for one in bounds)}."
-
-
-def _gain(figures: dict[str, Any], other: str, currency: str | None) -> str:
-    savings = "" if figures["savings"] is None else f" (savings {percent(figures['savings'])})"
-    gain = f"{money(figures['gain'], currency)}{savings}"
-    interval = _interval(figures, currency)
-    if figures["gain_is_clear"]:
-        return f"The gain over {other} is {gain}. {interval}"
-    if is_loss(figures):
-        return f"The policy loses money against {other}: the difference is {gain}. {interval}"
-    return f"There is no proven gain over {other}: the difference is {gain}. {interval}"
-
-
-def _other_scores(summary: Summary) -> list[str]:
-    test, objective = summary["test"], summary["objective"]
-    scores = {name: one["score"] for name, one in test["baselines"].items()}
-    constants = [name for name in scores if name.startswith("always_") and scores[name] is not None]
-    choose = max if objective["greater_is_better"] else min
-    own = [f"{name} {number(test['metrics'][name])}" for name in objective["metrics"]]
-    lines = [f"Its metrics there: {', '.join(own)}."] if len(own) > 1 else []
-    if scores.get("today") is not None:
-        lines.append(f"Today's rule scores {number(scores['today'])}.")
-    if constants and not test["limits"]:
-        best = choose(constants, key=scores.__getitem__)
-        lines.append(f"The best simple rule, {way(best)}, scores {number(scores[best])}.")
-    return lines
-
-
 def rule_sentence(summary: Summary) -> str:
-    """Say how the policy picks a row's action."""
-    policy, actions = summary["policy"], [*map(_quoted, summary["policy"]["actions"])]
+    """Say how the policy chooses a row's action."""
+    policy = summary["policy"]
+    actions = [f"'{action_words(summary, action).name}'" for action in policy["actions"]]
     if isinstance(policy["threshold"], list):
-        return "Decide the label that the models find likeliest."
-    flag, otherwise = f"Decide {actions[1]}", f"and {actions[0]} otherwise."
+        return "The policy predicts the most probable outcome for each row."
+    acts, otherwise = f"The policy chooses {actions[1]}", f", and {actions[0]} otherwise."
+    if only_flags(summary):
+        acts, otherwise = "The policy flags a row", "."
     if policy["rule"] == "objective":
-        at = f"at the threshold {number(policy['threshold'])}"
-        return f"{flag} where the objective's own decision function says so {at}, {otherwise}"
-    chance = "the chance of each outcome"
+        at = f"at a threshold of {number(policy['threshold'])}"
+        return f"{acts} when {RULES['objective']} says so {at}{otherwise}"
+    probability = "the probability of each outcome"
     if len(policy["outcomes"]) == 2:
-        chance = f"the chance of {outcome_name(summary, policy['outcomes'][1])}"
-    cut = policy["threshold"] if policy["rule"] == "threshold" else policy["break_even"]
-    if cut is not None:
-        return f"{flag} where {chance} is above {percent(cut, 2)}, {otherwise}"
-    going_by = _series([chance, *_stakes(summary)])
+        probability = f"the probability of {outcome_name(summary, policy['outcomes'][1])}"
+    threshold = policy["threshold"] if policy["rule"] == "threshold" else policy["break_even"]
+    if threshold is not None:
+        return f"{acts} when {probability} is above {percent(threshold, 2)}{otherwise}"
+    inputs = f"It takes into account {_series([probability, *_rule_inputs(summary)])}."
     if len(actions) == 2:
-        return f"{flag} where that is expected to earn more than {actions[0]}, going by {going_by}."
-    choices = _series(actions) if len(actions) <= 6 else f"the {len(actions)} actions"
-    return f"Of {choices}, take what is expected to earn most, going by {going_by}."
+        return f"{acts} when doing so has the higher expected payoff{otherwise} {inputs}"
+    return f"For each row, the policy chooses the action with the highest expected payoff. {inputs}"
 
 
-def _stakes(summary: Summary) -> Iterator[str]:
-    late = summary["policy"]["estimated"]
-    if known := [name for name in summary["objective"]["columns"] if name not in map(str, late)]:
+def _rule_inputs(summary: Summary) -> Iterator[str]:
+    estimated, columns = summary["policy"]["estimated"], summary["objective"]["columns"]
+    if known := [name for name in columns if name not in map(str, estimated)]:
         yield f"the row's {listing(known, 4)}"
-    if late:
-        yield f"an estimate of its {listing(late, 4)}"
+    if estimated:
+        yield f"an estimate of the row's {listing(estimated, 4)}"
     if summary["test"]["limits"]:
-        yield "a price that keeps the limits"
+        yield "the shadow price of each constraint"
 
 
-def outcome_name(summary: Summary, outcome: Any) -> str:
-    """Name an outcome, with the target that it is a value of."""
-    target = summary["data"]["target"]
-    return f"{target} = {outcome}" if target else f"the outcome {_quoted(outcome)}"
-
-
-def cost_name(summary: Summary, cost: dict[str, Any]) -> str:
-    """Name a cell of the payoff table, or all the cells of one action."""
-    actions, outcomes = summary["policy"]["actions"], summary["policy"]["outcomes"]
-    if cost["outcome"] is None:
-        return f"Deciding {_quoted(cost['action'])}, whatever the outcome"
-    if actions == outcomes and len(actions) == 2:
-        result = RESULTS[actions.index(cost["action"])][outcomes.index(cost["outcome"])]
-        return f"A {result}"
-    return f"Deciding {_quoted(cost['action'])} on {outcome_name(summary, cost['outcome'])}"
-
-
-def limit_name(limit: dict[str, Any]) -> str:
-    """Say what a limit asks for."""
-    bound, named = f"{100 * limit['bound']:g}%", limit["of"] is not None
-    if limit["kind"] == "max_share":
-        return f"{_quoted(limit['of']) if named else 'flags'} on at most {bound} of rows"
-    of = f" for {_quoted(limit['of'])}" if named else ""
-    return f"{limit['kind'].removeprefix('min_')} of at least {bound}{of}"
+def constraint_name(summary: Summary, constraint: Figures) -> str:
+    """Say what a constraint requires."""
+    bound, action = f"{100 * constraint['bound']:g}%", constraint["of"]
+    done = "flagged" if action is None else action_words(summary, action).done
+    if constraint["kind"] == "max_share":
+        return f"at most {bound} of rows are {done}"
+    of = "" if action is None else f" of the rows {done}"
+    return f"the {constraint['kind'].removeprefix('min_')}{of} is at least {bound}"
 
 
 def limit_sentences(summary: Summary) -> list[str]:
-    """Say how each limit held on the test rows, and what it costs."""
+    """Say whether each constraint was met on the test rows, and what it costs."""
     return [
-        f"The limit ({limit_name(limit)}) {HELD[limit['state']]}"
-        + ("." if limit["value"] is None else f", at {percent(limit['value'], 2)}.")
-        + _worth(limit, summary["currency"])
-        for limit in summary["test"]["limits"]
+        f"The constraint that {constraint_name(summary, one)} {CONSTRAINT_STATES[one['state']]}"
+        + ("." if one["value"] is None else f": the test rows gave {percent(one['value'], 2)}.")
+        + _constraint_cost(one, summary["currency"])
+        for one in summary["test"]["limits"]
     ]
 
 
-def _worth(limit: dict[str, Any], currency: str | None) -> str:
-    if limit["state"] == "broken":
-        return " The figures were earned outside it."
-    if (price := limit["price"]) is None or limit["value"] is None:
+def _constraint_cost(constraint: Figures, currency: str | None) -> str:
+    if constraint["state"] == "broken":
+        return " The policy may earn less if it has to meet this constraint."
+    if (price := constraint["price"]) is None or constraint["value"] is None:
         return ""
-    if limit["unused"] and limit["shadow_price"] and limit["kind"] == "max_share":
-        unused = rows(round(limit["unused"]))
-        return f" Room for {unused} was left unused, so more room is worth nothing."
+    if constraint["unused"] and constraint["shadow_price"] and constraint["kind"] == "max_share":
+        unused = rows(round(constraint["unused"]))
+        return f" Capacity for {unused} was left unused, so more capacity would earn nothing."
     if price == 0:
-        return " It does not bind, so loosening it would earn nothing."
-    if limit["kind"] == "max_share":
-        return f" Room for one more row is worth {money(price, currency)}."
-    if limit["kind"] == "min_recall":
-        return f" Each further row that must be caught costs {money(price, currency)}."
-    worth = money(price * limit["bound"], currency)
-    return f" Room for one more false alarm is worth about {worth}."
+        return " It does not restrict the policy, so relaxing it would earn nothing."
+    if constraint["kind"] == "max_share":
+        return f" Capacity for one more row is worth {money(price, currency)}."
+    if constraint["kind"] == "min_recall":
+        return f" Having to catch one more row would cost {money(price, currency)}."
+    worth = money(price * constraint["bound"], currency)
+    return f" Allowing one more false positive is worth about {worth}."
 
 
 def search_sentence(summary: Summary) -> str:
-    """Say what the search tried, and what won."""
-    search = summary["search"]
-    lost = "".join(f", {search[how]:,} {how}" for how in ("dropped", "failed") if search[how])
+    """Say what the search tried and which trial was best, or that there was no search."""
+    if not (search := summary["search"]):
+        origin = summary["policy"].get("origin", "search")
+        source = {"score": "an existing score", "model": "an existing model"}.get(origin)
+        return f"The policy gets its probabilities from {source or 'the models that it trained'}."
+    stopped = {"pruned": search["dropped"], "failed": search["failed"]}
+    counts = ", ".join(f"{size:,} {how}" for how, size in stopped.items() if size)
     return (
-        f"Best of {search['trials']:,} trials{lost}: {search['best_learner']}, with an "
-        f"out-of-fold score of {number(search['optimistic_score'])} (optimistic)"
+        f"The search ran {search['trials']:,} trial{'s' * (search['trials'] != 1)}"
+        f"{counts and f' ({counts})'}. The best one used {search['best_learner']}, and had an "
+        f"optimistic cross-validated score of {number(search['optimistic_score'])}"
         + (" before the policy was repriced." if search["repriced"] else ".")
     )
 
 
 def blend_sentence(summary: Summary) -> str:
     """Say what the policy's models are."""
-    search = summary["search"]
-    used = sorted(
-        (one for one in search["learners"] if one["share"]), key=lambda one: -one["share"]
-    )
+    if not (search := summary["search"]):
+        return f"The probabilities and the decision rule were fitted to the {fitted_rows(summary)}."
+    ranked = sorted(search["learners"], key=lambda one: -one["share"])
     if search["blended"] == 1:
-        return f"The policy is made from one trial of {used[0]['name']}."
-    shares = ", ".join(f"{one['name']} {percent(one['share'], 0)}" for one in used)
-    return f"The policy blends {search['blended']} trials. By learner: {shares}."
-
-
-def _quoted(name: Any) -> str:
-    return f"'{name}'"
+        return f"The policy uses a single trial of {ranked[0]['name']}."
+    shares = [f"{percent(one['share'], 0)} on {one['name']}" for one in ranked if one["share"]]
+    size = search["blended"]
+    return f"The policy is an ensemble of {size} trials, which puts a weight of {_series(shares)}."
 
 
 def _series(words: list[str]) -> str:
