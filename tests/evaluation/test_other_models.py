@@ -93,3 +93,15 @@ def test_a_baseline_that_cannot_be_used_says_why(payments, new_payments):
     three = fit_policy("risk", X, y, scoring=PayoffTable(CELLS | {"review": {0: -2, 1: -2}}))
     with pytest.raises(InputError, match="Map its decisions to those in a column"):
         evaluate(three, *new_payments, baseline=LogisticRegression().fit(X[["risk"]], y))
+
+
+def test_rows_that_the_baseline_was_trained_on_do_not_count(payments, new_payments, tune):
+    X, y = new_payments
+    policy, other = (
+        fit_policy("risk", *payments, scoring=COSTS),
+        tune(n_iter=1).fit(X[:120], y[:120]),
+    )
+    figures = evaluate(policy, X, y, baseline=other).figures
+    fair = evaluate(policy, X[120:], y[120:], baseline=other).figures
+    assert (figures["repeats"], fair["repeats"]) == (120, 0)
+    assert figures["without_repeats"]["today"]["gain"] == pytest.approx(fair["today"]["gain"])

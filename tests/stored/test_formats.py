@@ -51,7 +51,11 @@ def test_a_project_s_policy_of_format_1_still_gives_its_whole_report():
     payoffs = [rule["payoff"] for rule in report.figures["rules"]]
     assert payoffs == pytest.approx([-46.3375, -46.3375, -203.17])
     assert len(report.figures["checks"]["drift"]) == 4
-    for part in ("Cross-validated beside tested", "The learners", "synthetic.csv"):
+    for part in (
+        "Results on the training rows and on the test rows",
+        "The learners",
+        "synthetic.csv",
+    ):
         assert part in report.html
 
 

@@ -78,6 +78,10 @@ def summarize(
     elif options.baseline is not None:
         current = baseline_actions(options.baseline, policy.problem, named)
     overlap, dataset = find_overlap(policy, dataset, training)
+    if isinstance(other := getattr(options.baseline, "policy_", options.baseline), Policy):
+        # Rows that only the baseline was trained on would flatter it, so they prove nothing either.
+        theirs = replace(dataset, frame=reader_of(other).parse(given, (), other.schema.columns))
+        overlap = Overlap(*np.logical_or(overlap, find_overlap(other, theirs, None)[0]))
     evaluation = Evaluation.build(policy, dataset, current)
     figures = _figures(evaluation, overlap, training)
     figures["segments"] = segments(evaluation, named, options.segments)
