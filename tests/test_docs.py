@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 import bottomline
-from bottomline.pipelines.parameters import Parameters, check_parameters
+from bottomline.workflow.parameters import Parameters, check_parameters
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]

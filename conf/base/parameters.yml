@@ -1,4 +1,4 @@
-# Which of a bank's customers to call about a term deposit. Every key is in docs/parameters.md.
+# Which of a bank's customers to call about a term deposit. Every key is in docs/reference/parameters.md.
 
 data:
   path: data/01_raw/bank-full.csv.gz

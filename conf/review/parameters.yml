@@ -5,7 +5,7 @@ data:
   example: synthetic_fraud
   target: fraud
   id: transaction
-  baseline: {decline: amount > 2000, review: amount > 500} # Today's rule. Other rows are approved.
+  baseline: {decline: amount > 2000, review: amount > 500} # The current rule. Other rows are approved.
 
 # A review costs 3, and the analyst catches nine frauds in ten. Declining a good customer loses a
 # quarter of the amount, counting their later payments.

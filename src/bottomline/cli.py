@@ -4,9 +4,10 @@ from typing import Any
 
 import click
 from kedro.framework.cli.project import run as kedro_run
+from kedro.framework.project import pipelines
+from kedro.io import DatasetError
 
-from bottomline.errors import hint
-from bottomline.pipeline_registry import register_pipelines
+from bottomline.errors import InputError, hint
 from bottomline.terminal import plain_errors
 
 
@@ -19,9 +20,8 @@ def cli() -> None:
 @click.pass_context
 def run(context: click.Context, /, **options: Any) -> Any:
     """Run the pipelines."""
-    known = register_pipelines()
-    for name in options["pipelines"] or ():
-        if name not in known:
-            raise click.ClickException(f"There is no pipeline {name!r}. {hint(name, known)}")
-    with plain_errors():
+    with plain_errors(DatasetError):
+        for name in options["pipelines"] or ():
+            if name not in pipelines:
+                raise InputError(f"There is no pipeline {name!r}. {hint(name, pipelines)}")
         return context.invoke(kedro_run, **options)

@@ -1,12 +1,7 @@
-"""Kedro's settings for the project."""
-
-import warnings
+"""Kedro's settings for the repository, and for a project that release 0.1.0 made."""
 
 from bottomline.pipelines.config import ConfigLoader
 from bottomline.pipelines.hooks import RunHooks
-
-# Kedro's own use of OmegaConf, which a user can do nothing about.
-warnings.filterwarnings("ignore", message=r"register_new_resolver\(\) is deprecated")
 
 HOOKS = (RunHooks(),)
 DISABLE_HOOKS_FOR_PLUGINS = ("kedro-telemetry", "kedro-viz")

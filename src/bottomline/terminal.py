@@ -13,8 +13,8 @@ NO_ROOM = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
 
 
 @contextmanager
-def plain_errors() -> Iterator[None]:
-    """Give a message in place of a traceback, if the user can put it right."""
+def plain_errors(*also: type[Exception]) -> Iterator[None]:
+    """Give a message in place of a traceback, if the user can put it right, as with ``also``."""
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda text, *_, **__: click.echo(f"Warning: {text}", err=True)
@@ -28,4 +28,6 @@ def plain_errors() -> Iterator[None]:
                 message = "The disk is full. Make room and run again: earlier results are whole."
                 raise click.ClickException(message) from error
             cause = cause.__cause__
+        if isinstance(error, also):
+            raise click.ClickException(str(error)) from error
         raise

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -7,8 +8,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import yaml
-from kedro.framework.project import configure_project
 from kedro.framework.session import KedroSession
+from kedro.framework.startup import bootstrap_project
 
 ROOT = Path(__file__).parents[2]
 
@@ -20,7 +21,6 @@ class Project:
         self.folder = folder
         shutil.copytree(ROOT / "conf", folder / "conf", ignore=shutil.ignore_patterns("local"))
         (folder / "conf/local").mkdir()
-        (folder / "src").mkdir()
         (folder / "data/01_raw").mkdir(parents=True)
         for name in ("pyproject.toml", ".telemetry", "data/01_raw/bank-full.csv.gz"):
             shutil.copy(ROOT / name, folder / name)
@@ -30,12 +30,24 @@ class Project:
         (self.folder / "conf" / env / "parameters.yml").write_text(yaml.safe_dump(sections))
 
     def session(self, env=None, **params):
-        configure_project("bottomline")
+        bootstrap_project(self.folder)
         return KedroSession.create(self.folder, env=env, runtime_params=params)
 
-    def run(self, env=None, pipelines=None, **params):
+    def run(self, env=None, pipelines=None, options=None, **params):
         with self.session(env, **params) as session:
-            session.run(pipeline_names=pipelines)
+            session.run(pipeline_names=pipelines, **options or {})
+
+    def edit_catalog(self, env="mine", **changes):
+        """Give an environment some of base's entries, with other values for some keys."""
+        base = yaml.safe_load((self.folder / "conf/base/catalog.yml").read_text())
+        entries = {name: base.get(name, {}) | keys for name, keys in changes.items()}
+        (self.folder / "conf" / env / "catalog.yml").write_text(yaml.safe_dump(entries))
+
+    def decided(self, rows, env="mine", **params):
+        rows.to_csv(self.folder / "new.csv", index=False)
+        scoring = {"path": "new.csv"} | params.pop("scoring", {})
+        self.run(env, ["scoring"], scoring=scoring, **params)
+        return self.table("decisions.csv", env)
 
     def kedro(self, *arguments):
         return self.python("-m", "kedro", *arguments)
@@ -61,8 +73,10 @@ class Project:
 
 
 @pytest.fixture
-def project(tmp_path, payments):
+def project(tmp_path, payments, monkeypatch):
     """A project with a small environment, `mine`, beside those that it ships with."""
+    monkeypatch.setattr(sys, "path", [*sys.path])  # Kedro adds the project to both.
+    monkeypatch.setenv("PYTHONPATH", os.environ.get("PYTHONPATH", ""))
     project = Project(tmp_path)
     X, y = payments
     X.assign(status=y.map({0: "ok", 1: "fraud"})).to_csv(tmp_path / "payments.csv", index=False)
@@ -73,4 +87,15 @@ def project(tmp_path, payments):
         split={"test_size": 0.5},
         search={"n_iter": 1, "cv": 2, "n_jobs": 1},
     )
+    return project
+
+
+@pytest.fixture
+def trained(project, tmp_path_factory):
+    """The project after a plain run of `mine`, which all the tests share."""
+    shared = tmp_path_factory.getbasetemp() / "results of mine"
+    if not shared.exists():
+        project.run("mine")
+        shutil.copytree(project.folder / "data", shared)
+    shutil.copytree(shared, project.folder / "data", dirs_exist_ok=True)
     return project

@@ -55,8 +55,7 @@ def test_repricing_trains_nothing_and_gives_what_a_new_search_would(project, mon
     assert project.summary("review")["test"] == repriced["test"]
 
 
-def test_a_repricing_that_fails_leaves_the_policy(project):
-    project.run("mine")
+def test_a_repricing_that_fails_leaves_the_policy(project, trained):
     policy = project.file("policy/policy.json", "mine").read_text()
     for params, message in [
         ({"search": {"limits": {"max_share": 0.01, "min_recall": 0.9}}}, "nearest that can"),
@@ -133,8 +132,7 @@ def test_scoring_decides_new_rows_and_keeps_to_a_budget(project, claims):
         ("scoring.path=payments.csv,scoring.policy=data", "There is no policy in"),
     ],
 )
-def test_scoring_says_what_is_wrong(project, params, message):
-    project.run("mine")
+def test_scoring_says_what_is_wrong(project, trained, params, message):
     done = project.kedro("run", "--env=mine", "--pipelines=scoring", f"--params={params}")
     assert (done.returncode, message in done.stdout.splitlines()[-1]) == (1, True), done.stdout
 

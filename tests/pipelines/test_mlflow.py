@@ -60,7 +60,6 @@ def test_a_run_is_logged_and_its_policy_is_served(project, new_payments):
     try:
         wait_for(server, port)
         sent = X.assign(amount=X["amount"].map("${:,.2f}".format), shop=X["shop"].str.upper())
-        sent = sent.rename(columns=str.title)
         rows = f'{{"dataframe_records": {sent.to_json(orient="records", double_precision=15)}}}'
         request = urllib.request.Request(
             f"http://127.0.0.1:{port}/invocations",

@@ -6,7 +6,6 @@ from contextlib import closing
 import numpy as np
 import pandas as pd
 import pytest
-from kedro.io import DatasetError
 
 from bottomline import BayesSearchCV, CostBenefitMatrix, InputError, load_policy
 
@@ -84,7 +83,7 @@ def test_a_column_that_gives_the_target_away_stops_the_run(leak, project, table)
 )
 def test_a_table_that_cannot_be_learned_from_says_why(change, message, project, table):
     change(table).to_csv(project.folder / "payments.csv", index=False)
-    with pytest.raises((InputError, DatasetError), match=message):
+    with pytest.raises(InputError, match=message):
         project.run("mine")
 
 

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import yaml
+from kedro.io import DatasetError
 from sklearn.model_selection import train_test_split
 
 from bottomline import InputError, load_policy
@@ -63,10 +64,8 @@ def test_the_other_environments_keep_their_own_results(project, capsys):
 @pytest.mark.parametrize("env", ["cancer", "fraud", "review"])
 def test_an_environment_inherits_nothing(project, env):
     with project.session(env) as session:
-        loaded = session.load_context().config_loader["parameters"]
-    assert "job" not in loaded["report"].get("segments", [])
-    own = yaml.safe_load((CONF / env / "parameters.yml").read_text())
-    assert loaded == {"report": {}} | own | {"scoring": {}}
+        loaded = session.load_context().config_loader["parameters"]["bottomline"]
+    assert loaded == yaml.safe_load((CONF / env / "parameters.yml").read_text())
 
 
 def test_a_new_table_is_never_priced_or_split_as_the_bank_s_is(project):
@@ -82,17 +81,16 @@ def test_a_new_table_is_never_priced_or_split_as_the_bank_s_is(project):
 def test_an_environment_without_a_table_adjusts_base(project):
     project.configure("quick", search={"n_iter": 2})
     with project.session("quick") as session:
-        loaded = session.load_context().config_loader["parameters"]
+        loaded = session.load_context().config_loader["parameters"]["bottomline"]
     base = yaml.safe_load((CONF / "base/parameters.yml").read_text())
-    assert loaded == base | {"search": {"n_iter": 2}, "scoring": {}}
+    assert loaded == base | {"search": {"n_iter": 2}}
 
 
-def test_the_pipelines_one_by_one_equal_one_run(project):
-    project.run("mine")
+def test_the_pipelines_one_by_one_equal_one_run(project, trained):
     whole = project.summary()
     for folder in project.folder.glob("data/*/mine"):
         folder.rename(folder.with_name("earlier"))
-    with pytest.raises(InputError, match="Run the pipelines that come before"):
+    with pytest.raises(DatasetError, match="Run the pipelines that come before"):
         project.run("mine", ["search"])
     for name in PIPELINES:
         project.run("mine", [name])
@@ -106,8 +104,7 @@ def test_the_pipelines_one_by_one_equal_one_run(project):
     assert project.file("report.html", "mine").exists()
 
 
-def test_a_changed_fee_changes_the_decisions_and_the_record(project):
-    project.run("mine")
+def test_a_changed_fee_changes_the_decisions_and_the_record(project, trained):
     before = project.summary()
     assert (
         project.kedro("run", "--env=mine", "--params=objective.false_positive=-30").returncode == 0
@@ -145,8 +142,7 @@ def test_test_rows_choose_nothing(project):
     assert "No proven gain" in project.file("report.html", "mine").read_text()
 
 
-def test_stale_results_are_never_mixed_with_new_ones(project):
-    project.run("mine")
+def test_stale_results_are_never_mixed_with_new_ones(project, trained):
     with pytest.raises(InputError, match=r"`objective.false_positive` is -1, but .* with -5"):
         project.run("mine", ["evaluation"], objective={"false_positive": -1})
     with pytest.raises(InputError, match="from the ingestion pipeline"):
@@ -186,6 +182,12 @@ def test_a_class_of_the_user_s_own_by_dotted_path(project):
     ("params", "message"),
     [
         ({"serch": {"n_iter": 1}}, "no parameter `serch`. Did you mean 'search'"),
+        ({"limits": {"max_share": 0.1}}, "no parameter `limits`. Did you mean 'search.limits'"),
+        ({"model": {"path": "model.joblib"}}, "runs code.* add `trust: true`"),
+        ({"model": {"path": "none.joblib", "trust": True}}, "no file .*none.joblib"),
+        ({"model": {"path": "payments.csv", "trust": True}}, "payments.csv cannot be opened"),
+        ({"model": {"path": "a", "score": "risk"}}, "either a `score` or a `path`"),
+        ({"model": {"score": "risks"}}, "`model.score` needs .* Did you mean 'risk'"),
         ({"search": {"n_itr": 1}}, "no parameter `search.n_itr`. Did you mean 'n_iter'"),
         ({"search": {"n_iter": "many"}}, "`search.n_iter` is 'many'"),
         ({"search": {"models": ["xgbost"]}}, "Did you mean 'xgboost'"),

@@ -1,42 +1,42 @@
 """Deciding new rows, and what is kept from run to run."""
 
 import json
+import os
 import re
 import shutil
 import signal
+import weakref
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
-from kedro.io import DatasetError
 
 from bottomline import InputError, evaluate, load_policy
 from bottomline.data import reading
-from bottomline.serving import Served
+from bottomline.deploy.batch import BatchScorer
+from bottomline.deploy.serving import Served
 
-# Runs Kedro, and at the n-th time that a file takes its place, dies or finds the disk full.
+# Runs Kedro, and just before a file takes its place, dies or finds the disk full.
 DOOMED = """
 import errno, os, signal, sys
 from kedro.framework.cli import main
-how, left, replace = sys.argv.pop(), int(sys.argv.pop()), os.replace
-def counting(*paths):
-    global left
-    if (left := left - 1) < 0:
+how, file, replace = sys.argv.pop(), sys.argv.pop(), os.replace
+def failing(*paths):
+    if str(paths[1]).endswith(file):
         if how == "kill":
             os.kill(os.getpid(), signal.SIGKILL)
         raise OSError(errno.ENOSPC, "No space left on device")
     replace(*paths)
-os.replace = counting
+os.replace = failing
 main()
 """
 
 
 @pytest.fixture
-def score(project):
-    project.run("mine")
-
+def score(project, trained):
     def score(rows, **scoring):
         rows.to_csv(project.folder / "new.csv", index=False)
         project.run("mine", ["scoring"], scoring={"path": "new.csv", **scoring})
@@ -79,6 +79,7 @@ def test_a_missing_column_or_many_bad_cells_are_named_and_the_last_decisions_sta
         )
         assert re.fullmatch(f"Error: .*{message}.*\n", done.stdout), done.stdout
     assert project.table("decisions.csv").equals(before)
+    assert not [*project.folder.rglob(".draft*")]
 
 
 @pytest.mark.parametrize("options", [{}, {"budget": 30}])
@@ -155,7 +156,7 @@ def test_ids_come_out_as_they_went_in(project, new_payments):
     X.assign(KEY=typed).to_csv(project.folder / "new.csv", index=False)
     assert ids("new.csv") == typed
     X.assign(keys=typed).to_csv(project.folder / "new.csv", index=False)
-    with pytest.raises(DatasetError, match=r"`data.id` needs the column 'key'.* mean 'keys'"):
+    with pytest.raises(InputError, match=r"`data.id` needs the column 'key'.* mean 'keys'"):
         ids("new.csv")
 
 
@@ -165,7 +166,7 @@ def test_a_column_with_another_meaning_fails_the_file_whatever_its_chunks(
     X = new_payments[0].reset_index(drop=True)
     monkeypatch.setattr(reading, "CELLS_A_CHUNK", 100)
     before, _ = score(X.assign(shop=X["shop"].mask(X.index < 60, "toys")))
-    with pytest.raises(DatasetError, match=r"'shop', .* are new.* `data.confirmed`"):
+    with pytest.raises(InputError, match=r"'shop', .* are new.* `data.confirmed`"):
         score(X.assign(shop="toys"))
     assert project.table("decisions.csv").equals(before)
     project.run("mine", ["scoring"], data={"confirmed": "shop"}, scoring={"path": "new.csv"})
@@ -241,24 +242,71 @@ def test_no_run_destroys_an_earlier_one_s_policy_or_report_and_scoring_names_its
         == page
         != project.file("report.html", "mine").read_text()
     )
-    with pytest.warns(UserWarning, match="keeps its own terms. `objective.false_positive` is -5"):
+    with pytest.warns(
+        UserWarning, match="keeps its own payoffs and constraints. `objective.false_positive` is -5"
+    ):
         assert score(X)[1]["policy"] > kept.name
     again, figures = score(X, policy=str(kept / "policy"))
     assert again.equals(first)
     assert figures["policy"] == kept.name
 
 
-@pytest.mark.parametrize(("how", "files"), [("kill", 12), ("full", 17), ("kill", 23)])
-def test_a_run_that_is_cut_short_leaves_the_last_good_policy(
-    how, files, project, score, new_payments
+def test_at_every_moment_of_a_run_the_results_are_whole_and_the_release_comes_last(
+    project, trained, new_payments, monkeypatch
+):
+    X, released, seen = new_payments[0], project.file("released", "mine"), []
+    before, replace = load_policy(released).decide(X), os.replace
+
+    def checking(draft, file):  # A run that is killed now leaves exactly these files.
+        assert load_policy(released).decide(X).equals(before) != (seen[-1:] == [description])
+        load_policy(released.with_name("policy"))
+        assert project.summary()["test"]["rows"] == len(project.table("ledger.csv"))
+        seen.append(Path(file))
+        replace(draft, file)
+
+    description = released / "policy.json"
+    monkeypatch.setattr(os, "replace", checking)
+    project.run("mine", seed=1)
+    assert seen[-1] == description
+    assert {"report.html", "ledger.csv", "table.parquet"} < {file.name for file in seen}
+    assert not load_policy(released).decide(X).equals(before)
+
+
+@pytest.mark.parametrize(
+    ("how", "file", "arguments"),
+    [
+        ("kill", "released/policy.json", ["--params=seed=1"]),
+        ("full", "mine/report.html", ["--params=seed=1"]),
+        ("full", "/decisions.csv", ["--pipelines=scoring", "--params=scoring.path=payments.csv"]),
+    ],
+)
+def test_a_run_that_is_cut_short_leaves_the_last_good_results(
+    how, file, arguments, project, score, new_payments
 ):
     before = score(new_payments[0])
-    done = project.python("-c", DOOMED, "run", "--env=mine", "--params=seed=1", str(files), how)
+    done = project.python("-c", DOOMED, "run", "--env=mine", *arguments, file, how)
     assert done.returncode == (-signal.SIGKILL if how == "kill" else 1), done.stdout
     assert how == "kill" or done.stdout.endswith("earlier results are whole.\n")
+    assert project.table("decisions.csv").equals(before[0])
     after = score(new_payments[0])
     assert after[0].equals(before[0])
     assert after[1] == before[1]
+
+
+def test_scoring_holds_only_a_few_chunks_at_a_time(project, trained, monkeypatch):
+    made, alive, chunks = [], [], BatchScorer.chunks
+
+    def counting(scorer):
+        for lines in chunks(scorer):
+            made.append(weakref.ref(lines))
+            alive.append(sum(one() is not None for one in made))
+            yield lines
+
+    monkeypatch.setattr(BatchScorer, "chunks", counting)
+    monkeypatch.setattr(reading, "CELLS_A_CHUNK", 150)
+    project.run("mine", ["scoring"], scoring={"path": "payments.csv"})
+    assert project.table("decisions.csv")["row"].tolist() == [*range(600)]
+    assert max(alive) <= 4 < 15 < len(made)
 
 
 def test_a_project_s_own_class_is_never_unpickled_and_no_other_is_trusted(project, new_payments):

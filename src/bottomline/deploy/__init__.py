@@ -1,1 +1,1 @@
-"""A policy in use: scoring a file, and monitoring what it decides."""
+"""A policy in use: scoring a file, monitoring what it decides, and serving it."""

@@ -30,6 +30,7 @@ class BatchOptions:
     """The columns that a batch may have besides the policy's, and what is to be done with it.
 
     ``max_errors`` is the share of the rows that may have an error before the whole batch fails.
+    ``compute`` makes the ``computed`` columns from the others, once those are parsed.
     """
 
     id: Name | None = None
@@ -41,6 +42,8 @@ class BatchOptions:
     budget: Budget | None = None
     reasons: int = 0
     max_errors: float = MOST_ERRORS
+    computed: Collection[Name] = ()
+    compute: Callable[[pd.DataFrame], pd.DataFrame] | None = None
 
 
 class _Screened(NamedTuple):
@@ -116,11 +119,13 @@ class BatchScorer:
             *self._required,
             *self._reader.optional_columns,
             *policy.problem.known_after,
-        }
+            *(policy.schema.columns if options.compute else ()),
+        }.difference(options.computed)
         for chunk in self._read():
             cells = with_names(chunk, wanted)
             for name in self._reader.columns():  # Here, a misspelt name can still be suggested.
-                column(cells, name, "The policy")
+                if name in wanted:
+                    column(cells, name, "The policy")
             if options.id is not None:
                 column(cells, options.id, "`id`")
             yield cells[[name for name in cells if name in wanted]]
@@ -130,6 +135,8 @@ class BatchScorer:
         policy, options = self._policy, self._options
         parser = self._parser = self._parser or self._parser_for(cells)
         optional = {*cells.columns}.difference(self._required, [options.weight])
+        if options.compute:  # It may read any column that is known when deciding.
+            optional &= {options.target, *policy.problem.known_after}
         malformed = cells.attrs.get("malformed", {})
         errors = [
             RowError(f"In row {row}, {problem}.", [row], "the line has the wrong number of cells")
@@ -139,6 +146,9 @@ class BatchScorer:
         rows = on_usable_rows(
             lambda some: parser.parse(some, optional), cells.drop([*malformed]), errors
         )
+        if compute := options.compute:
+            of_new = policy.schema.parser(options.computed)
+            rows = on_usable_rows(lambda some: some.join(of_new.parse(compute(some))), rows, errors)
         statuses = filter_statuses(rows, options.filter).reindex(cells.index)
 
         def decide(some: pd.DataFrame) -> _Screened:

@@ -1,7 +1,6 @@
-"""Loading the configuration so that the catalog follows the parameters."""
+"""Loading the configuration of a project that is all about one Bottomline policy."""
 
-from contextlib import suppress
-from datetime import UTC, datetime
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +10,33 @@ from yaml import YAMLError
 
 from bottomline.data.labels import place_of
 from bottomline.errors import InputError
+from bottomline.pipelines import PARAMETER
+from bottomline.workflow.parameters import Parameters
+from bottomline.workflow.steps import run_name
+
+# Kedro's own use of OmegaConf, which a user can do nothing about.
+warnings.filterwarnings("ignore", message=r"register_new_resolver\(\) is deprecated")
+
+SECTIONS = [*Parameters.model_fields]
+DATASETS = "bottomline.pipelines.datasets."
+# The dataset that each of release 0.1.0's classes wrapped.
+WRAPPED = {
+    "ParquetDataset": "pandas.ParquetDataset",
+    "SpreadsheetDataset": "pandas.CSVDataset",
+    "JSONDataset": "json.JSONDataset",
+    "PageDataset": "text.TextDataset",
+    "ChartDataset": DATASETS + "ChartDataset",
+}
 
 
 class ConfigLoader(OmegaConfigLoader):
-    """Kedro's loader, with globals for the catalog and ``--params`` applied last.
+    """Kedro's loader, with rules that keep one table's payoffs and results from another's.
 
-    ``${globals:data}``, ``objective`` and ``scoring`` are those sections of the parameters.
-    ``${globals:run}`` is the environment's name, which keeps each environment's results apart,
-    and ``${globals:history}`` is a folder for this run alone.
+    An environment with its own ``data`` inherits none of Bottomline's sections. ``--params``
+    changes single keys, where Kedro would drop the rest of a section that is inherited.
 
-    Kedro applies ``--params`` to each environment before it merges them. A single key would
-    then take the place of a whole section that only ``base`` defines.
+    The catalog gets four sections as globals, such as ``${globals:data.path}``. ``${globals:run}``
+    is the environment's name, and ``${globals:history}`` is a folder for this run alone.
     """
 
     def __init__(
@@ -31,31 +46,35 @@ class ConfigLoader(OmegaConfigLoader):
         runtime_params: dict[str, Any] | None = None,
         **options: Any,
     ) -> None:
+        given = runtime_params or {}
         try:
-            from_files = _from_files(conf_source, env, options)
+            kedro = OmegaConfigLoader(conf_source, env, **options)
+            shared, names = kedro["globals"], (kedro.base_env, env or kedro.default_run_env)
+            base, own = (_read(conf_source, name, given, shared, options) for name in names)
         except (MissingConfigException, OmegaConfBaseException, YAMLError, ValueError) as error:
             raise InputError(f"The parameters cannot be loaded. {error}") from error
+        if "data" in own:
+            base = {key: one for key, one in base.items() if key not in SECTIONS}
+        parameters = _overridden(base | own, given)
+        ours = {key: parameters[key] for key in SECTIONS if key in parameters}
         super().__init__(conf_source, env, runtime_params, **options)
-        self["parameters"] = parameters = _overridden(
-            {"report": {}, "scoring": {}} | from_files, runtime_params or {}
-        )
         run = self.base_env if env in (None, self.default_run_env) else env
-        history = f"data/09_history/{run}/{datetime.now(UTC):%Y-%m-%dT%H.%M.%S.%fZ}"
+        folders = {"run": run, "history": f"data/09_history/{run}/{run_name()}"}
+        self["parameters"] = parameters | {PARAMETER: ours}
         sections = {
-            name: literal(parameters.get(name)) for name in ("data", "objective", "scoring")
+            key: ours[key] for key in ours.keys() & {"data", "objective", "model", "scoring"}
         }
-        self["globals"] = self["globals"] | sections | {"run": run, "history": history}
+        self["globals"] = literal(_overridden(shared, sections)) | folders
 
-
-def _from_files(conf_source: str | Path, env: str | None, options: dict[str, Any]) -> Any:
-    """Load the parameters. An environment that has a table of its own inherits none of them."""
-    loader = OmegaConfigLoader(conf_source, env, **options)
-    merged, name = loader["parameters"], env or loader.default_run_env
-    alone: dict[str, Any] = options | {"base_env": name, "default_run_env": name}
-    with suppress(MissingConfigException):
-        if "data" in (own := OmegaConfigLoader(conf_source, **alone)["parameters"]):
-            return {"split": {}, "search": {}, "seed": 0} | own
-    return merged
+    def __getitem__(self, key: str) -> dict[str, Any]:
+        config = super().__getitem__(key)
+        if key != "catalog":
+            return config
+        model, scoring = (self["parameters"].get(name) or {} for name in ("model", "scoring"))
+        config = {name: _upgraded(entry, model, scoring) for name, entry in config.items()}
+        return {
+            "model_file": {"type": DATASETS + "PathDataset", "path": model.get("path")}
+        } | config
 
 
 def literal(value: Any) -> Any:
@@ -65,6 +84,21 @@ def literal(value: Any) -> Any:
     if isinstance(value, list):
         return [*map(literal, value)]
     return value.replace("${", r"\${") if isinstance(value, str) else value
+
+
+def _read(source: str | Path, env: str, given: Any, shared: Any, options: Any) -> dict[str, Any]:
+    """Load one environment's parameters, with the ``given`` ones in its ``${...}`` only."""
+    alone = options | {"base_env": env, "default_run_env": env}
+    loader = OmegaConfigLoader(source, env, given, **alone)
+    loader["globals"] = literal(shared)
+    # Under any other name than "parameters", Kedro merges nothing into them.
+    loader.config_patterns["written"] = loader.config_patterns["parameters"]
+    written = loader["written"]
+    # A plain ${fee} follows `--params fee=2` too. The resolver has kept all the given ones.
+    loader.runtime_params = {
+        key: one for key, one in given.items() if key in written.keys() - SECTIONS or key[0] == "_"
+    }
+    return loader["parameters"] if loader.runtime_params else written
 
 
 def _overridden(old: Any, new: Any) -> Any:
@@ -80,3 +114,20 @@ def _overridden(old: Any, new: Any) -> Any:
         key = given if place is None else keys[place]
         merged[key] = {} if value == {} else _overridden(old.get(key), value)
     return merged
+
+
+def _upgraded(entry: Any, model: dict[str, Any], scoring: dict[str, Any]) -> Any:
+    """Return an entry of release 0.1.0's catalog as today's, and any other as it is."""
+    module, _, name = str(entry.get("type") if isinstance(entry, dict) else "").rpartition(".")
+    if module == "bottomline.pipelines.results":
+        if name in WRAPPED:
+            return entry | {"type": DATASETS + "AtomicDataset", "dataset": WRAPPED[name]}
+        if "instead" in entry:
+            entry = entry | {"instead": {"trust": scoring.get("trust")} | entry["instead"]}
+        trust = {"trust": model.get("trust")} if name == "PolicyDataset" else {}
+        return trust | entry | {"type": DATASETS + name}
+    inputs = ("SourceDataset", "TestFileDataset", "NewRowsDataset", "JournalDataset")
+    if f"{module}." == DATASETS and name in inputs:
+        path = entry.get("filepath") or (entry.get("file") or entry["data"]).get("path")
+        return {"type": DATASETS + "PathDataset", "path": path, "metadata": entry.get("metadata")}
+    return entry

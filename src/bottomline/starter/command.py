@@ -1,15 +1,40 @@
 """The ``bottomline`` command. It keeps clear of Kedro's own, which logs as it is imported."""
 
+import json
+import keyword
 import re
 import shlex
+import shutil
+from functools import partial
+from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import click
+import pandas as pd
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from bottomline.data.columns import is_identifier
+from bottomline.data.frames import column
+from bottomline.data.labels import Labels
 from bottomline.data.reading import TableFile
+from bottomline.data.roles import event_dates
+from bottomline.data.schema import Schema
+from bottomline.data.spelling import unify_spellings
 from bottomline.errors import InputError
-from bottomline.starter.project import PARAMETERS, write_project
+from bottomline.pipelines.config import literal
 from bottomline.terminal import plain_errors
+
+PARAMETERS, RAW = "conf/base/parameters.yml", "data/01_raw"
+NAMED_AS_CUSTOMER = re.compile(
+    r"(?i)id|(customer|cust|client|account|user|patient|member)[\W_]?(id|no|nr|number|key)?"
+)
+FEWEST_IDS, MOST_ROWS_AN_ID = 50, 20
+# A project's files that come from a template, each of which is named after its file.
+TEMPLATED = ["pyproject.toml", "{}/__main__.py", "{}/cli.py", "{}/features.py"]
+TEMPLATED += ["{}/pipeline_registry.py", "{}/settings.py"]
+GITIGNORE = "# Credentials, your rows and every result\nconf/local/*\n!conf/local/.gitkeep\ndata/\n"
 
 
 @click.group()
@@ -28,6 +53,13 @@ def main() -> None:
     help="The text file's encoding. UTF-8, UTF-16 and cp1252 are read without this option.",
 )
 @click.option("--sheet", help="The sheet of a workbook, if several have the target.")
+@click.option("--score", help="A column of scores to decide by, in place of a search.")
+@click.option(
+    "--model",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="A fitted model's joblib or pickle file to decide by, in place of a search.",
+)
+@click.option("--trust", is_flag=True, help="Allow the --model file to be opened, which runs code.")
 def init(
     folder: Path,
     data: Path | None,
@@ -35,16 +67,119 @@ def init(
     positive: str | None,
     encoding: str,
     sheet: str | None,
+    score: str | None,
+    model: Path | None,
+    trust: bool,
 ) -> None:
     """Write a Kedro project to FOLDER."""
-    if (data is None) != (target is None) or (data is None and positive is not None):
+    if (data is None) != (target is None) or (data is None and (positive or score or model)):
         raise click.UsageError("Give --data and --target together.")
+    if score and model:
+        raise click.UsageError("Give either --score or --model.")
+    if bool(model) != trust:
+        raise click.UsageError("Opening a model runs code, so give --model and --trust together.")
     table = TableFile(data, [target], encoding, sheet, "--data") if data and target else None
     with plain_errors():
         try:
-            write_project(folder, table, positive)
+            write_project(folder, table, positive, score or model)
         except InputError as error:  # There are no parameters yet, so name the options.
             words = re.sub(r"`(?:data\.)?(positive|encoding|sheet)`", r"`--\1`", str(error))
             raise InputError(words) from error
     click.echo(f"Wrote {folder}. Say what a decision is worth in {folder / PARAMETERS}, then run")
     click.echo(f"  cd {shlex.quote(str(folder))} && kedro run")
+
+
+def write_project(
+    folder: Path, table: TableFile | None, positive: str | None, model: str | Path | None
+) -> None:
+    """Write a project for a table, or for the bank example. No file is ever overwritten."""
+    title = folder.resolve().name
+    facts = {"title": title, "package": _package_name(title), "kedro": version("kedro")}
+    texts = {one.format(facts["package"]): _render(Path(one).name, **facts) for one in TEMPLATED}
+    texts |= {
+        f"{facts['package']}/__init__.py": "",
+        ".telemetry": "consent: false\n",
+        ".gitignore": GITIGNORE,
+        "conf/local/.gitkeep": "",
+    }
+    copies = {name: _shipped(name) for name in ("conf/base/catalog.yml", "conf/logging.yml")}
+    if table is None:
+        names = (PARAMETERS, f"{RAW}/bank-full.csv.gz", f"{RAW}/README.md")
+        copies |= {name: _shipped(name) for name in names}
+    else:
+        texts[PARAMETERS] = _parameters(table, positive, model)
+        copies[f"{RAW}/{table.path.name}"] = table.path
+        if isinstance(model, Path):
+            copies[f"{RAW}/{model.name}"] = model
+    if folder.is_file():
+        raise InputError(f"{folder} is a file. Name a new folder.")
+    for name in texts | copies:
+        if (folder / name).exists():
+            raise InputError(f"{folder / name} exists, and is left as it is. Name a new folder.")
+    for name in texts | copies:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        if name in texts:
+            (folder / name).write_text(texts[name], encoding="utf-8")
+        else:
+            shutil.copyfile(copies[name], folder / name)
+
+
+def _package_name(title: str) -> str:
+    """Return a name for the project's package that hides no installed one."""
+    name = "_".join(re.findall(r"[a-z0-9]+", title.lower()))
+    is_free = name.isidentifier() and not keyword.iskeyword(name) and name not in ("conf", "data")
+    installed = is_free and (found := find_spec(name)) and found.origin
+    return name if is_free and not installed else f"my_{name or 'project'}"
+
+
+def _render(name: str, **values: Any) -> str:
+    templates = Environment(
+        loader=PackageLoader("bottomline.starter"),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    templates.filters |= {"literal": literal, "quoted": partial(json.dumps, ensure_ascii=False)}
+    return templates.get_template(f"{name}.jinja").render(values)
+
+
+def _shipped(name: str) -> Path:
+    """Return a file of the checkout, of which a wheel carries a copy."""
+    in_wheel = Path(__file__).parent / "files"
+    return (in_wheel if in_wheel.is_dir() else Path(__file__).parents[3]) / name
+
+
+def _parameters(table: TableFile, positive: str | None, model: str | Path | None) -> str:
+    (target,), cells = table.wanted, table.whole()
+    # A column that cannot be parsed stays text. The run will say which setting it needs.
+    parsed = Schema.infer(cells, unused=cells.columns)[1]
+    labels = Labels.find(
+        unify_spellings(column(parsed, target, "`--target`"), [positive]), positive
+    )
+    features = parsed.drop(columns=target)
+    data = {
+        "path": f"{RAW}/{table.path.name}",
+        "encoding": None if table.encoding == TableFile.encoding else table.encoding,
+        "sheet": table.sheet,
+        "target": target,
+        "positive": labels.positive,
+        "id": _id_column(features),
+        "time": next(
+            (n for n in event_dates(features, features) if features[n].notna().all()), None
+        ),
+    }
+    given = {key: value for key, value in data.items() if value is not None}
+    own: dict[str, Any] = {}
+    if isinstance(model, Path):
+        own = {"path": f"{RAW}/{model.name}", "trust": True}
+    elif model is not None:
+        own = {"score": column(features, model, "`--score`").name}
+    return _render("parameters.yml", data=given, classes=labels.classes, model=own)
+
+
+def _id_column(table: pd.DataFrame) -> str | None:
+    """Return a column with an id for each row or, failing that, one for each customer's rows."""
+    many = max(FEWEST_IDS, len(table) / MOST_ROWS_AN_ID)
+    of_rows = (name for name, values in table.items() if values.is_unique and is_identifier(values))
+    named = (name for name in table if NAMED_AS_CUSTOMER.fullmatch(name))
+    return next(of_rows, None) or next((one for one in named if table[one].nunique() >= many), None)

@@ -1,4 +1,4 @@
-"""Keeping a pipeline that runs alone from building on results that other parameters made."""
+"""Keeping a step that runs alone from building on results that other parameters made."""
 
 import inspect
 import json
@@ -10,9 +10,9 @@ import pandas as pd
 
 from bottomline.errors import InputError
 from bottomline.objectives.registry import BUILT_IN
-from bottomline.pipelines.parameters import DataParameters, ObjectiveParameters, SearchParameters
 from bottomline.policy.metadata import RunRecord
 from bottomline.policy.policy import Policy
+from bottomline.workflow.parameters import DataParameters, ObjectiveParameters, Parameters
 
 REPRICE = "Pass the `--params` that made them, or run the repricing pipeline."
 
@@ -34,16 +34,14 @@ def run_of(policy: Policy) -> RunRecord:
     return policy.metadata.run
 
 
-def require_same_terms(
-    policy: Policy, data: DataParameters, objective: ObjectiveParameters, search: SearchParameters
-) -> None:
-    """Stop if the policy was made for another objective, other limits or another rule."""
-    record = run_of(policy)
-    recorded, problem = record.configuration, search.problem()
-    late = {"known_after": recorded["data"]["known_after"]}
-    require_unchanged("data", late, {"known_after": data.known_after}, REPRICE)
+def require_same_problem(policy: Policy, parameters: Parameters) -> None:
+    """Stop if the policy was made for another objective, other constraints or another rule."""
+    record, objective = run_of(policy), parameters.objective
+    recorded, rule = record.configuration, parameters.search.rule_settings()
+    before = {"known_after": recorded["data"]["known_after"]}
+    require_unchanged("data", before, {"known_after": parameters.data.known_after}, REPRICE)
     require_unchanged("objective", recorded["objective"], objective.model_dump(), REPRICE)
-    require_unchanged("search", {key: recorded["search"][key] for key in problem}, problem, REPRICE)
+    require_unchanged("search", {key: recorded["search"][key] for key in rule}, rule, REPRICE)
     if record.objective_code != code_digest(objective):
         raise InputError(
             f"The module of {objective.type} has changed since the policy was made. {REPRICE}"
@@ -57,24 +55,53 @@ def require_same_rows(record: dict[str, Any], data: DataParameters) -> None:
     require_unchanged("data", record["data"], data.model_dump() | free, rerun_from("ingestion"))
 
 
-def require_same_split(record: RunRecord, rows: dict[str, Any]) -> None:
-    """Stop if the stored test rows are not those that the search was kept from."""
+def require_same_split(rows: dict[str, Any], parameters: Parameters) -> None:
+    """Stop if the stored training rows are not those that the parameters give."""
+    data, again = parameters.data, rerun_from("ingestion")
+    require_same_rows(rows, data)
+    if "columns" not in rows:
+        raise InputError(f"An earlier release stored these rows. {again}")
+    before = {"path": rows.get("model", {}).get("path")}
+    require_unchanged("model", before, {"path": parameters.model.path}, again)
+    if rows["inferred_time"] in (*data.ignore, *data.confirmed):
+        raise InputError(
+            f"The rows were split by {rows['inferred_time']!r}. {rerun_from('splitting')}"
+        )
+    require_unchanged(
+        "split", rows["split"], parameters.split.model_dump(), rerun_from("splitting")
+    )
+
+
+def require_same_models(
+    policy: Policy, parameters: Parameters, rows: dict[str, Any], table: pd.DataFrame
+) -> None:
+    """Stop if the policy's models are not those that the stored rows and the parameters give."""
+    record, inputs = run_of(policy), policy.predictor.features.input_names
     if rows != record.rows:
         raise InputError(
             "The rows have changed since the policy was made, so it may have been trained on "
             f"these test rows. {rerun_from('search')}"
         )
-
-
-def require_same_features(policy: Policy, data: DataParameters, table: pd.DataFrame) -> None:
-    """Stop if the policy's models learned from a column that they are now not to see."""
-    if learned := [
-        name for name in data.unseen(table) if name in policy.predictor.features.input_names
-    ]:
+    require_same_rows(rows, parameters.data)
+    model = parameters.configuration().get("model", {})
+    require_unchanged("model", record.configuration.get("model", {}), model, rerun_from("search"))
+    if learned := [name for name in parameters.data.unseen(table) if name in inputs]:
         raise InputError(
             f"The policy's models learned from {learned[0]!r}, which `data` now keeps from them. "
             + rerun_from("search")
         )
+
+
+def computed_columns(policy: Policy, digest: str | None) -> list[str]:
+    """Return the policy's columns that feature nodes made, unless those nodes have changed."""
+    if not (features := policy.metadata.run and policy.metadata.run.rows.get("features")):
+        return []
+    if features["digest"] != digest:
+        raise InputError(
+            "The feature nodes or their parameters have changed since the policy was made. Undo "
+            "that change, or make a new policy with `kedro run`."
+        )
+    return [*features["columns"]]
 
 
 def rerun_from(pipeline: str) -> str:

@@ -1,5 +1,9 @@
 """What the parameter files may hold."""
 
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
 from typing import Annotated, Any, Literal, Self
 
 import pandas as pd
@@ -37,6 +41,12 @@ def _as_conditions(value: Any) -> Any:
 
 Names = Annotated[list[str], BeforeValidator(_as_list)]
 _DEFAULT = BayesSearchCV()
+# The section of the parameters that each of the library's settings is in.
+_SECTION_OF = (
+    dict.fromkeys(["ignore", "confirmed", "text", "decimal", "day_first", "time", "id"], "data")
+    | dict.fromkeys(["outcome_names", "yearly_volume"], "report")
+    | {"max_errors": "scoring"}
+)
 
 
 class _Section(BaseModel):
@@ -145,25 +155,25 @@ class ObjectiveParameters(_Section):
 class SplitParameters(_Section):
     """How many rows are held out, and how long a label takes to be known."""
 
-    test_size: float = Field(0.25, gt=0, lt=1)
+    test_size: float = Field(default=0.25, gt=0, lt=1)
     gap: float | str | None = None
 
 
 class SearchParameters(_Section):
     """``BayesSearchCV``'s arguments, with its defaults filled in for the record."""
 
-    n_iter: int | None = Field(None, gt=0)
-    timeout: float | None = Field(None, gt=0)
-    cv: int = Field(_DEFAULT.cv, ge=2)
+    n_iter: int | None = Field(default=None, gt=0)
+    timeout: float | None = Field(default=None, gt=0)
+    cv: int = Field(default=_DEFAULT.cv, ge=2)
     algo: Literal["tpe", "random"] = "tpe"
     decision: Decision = _DEFAULT.decision
     limits: dict[str, Any] = {}
     models: Names = [*BUILT_IN]
     spaces: dict[str, dict[str, Any]] = {}
-    max_models: int = Field(_DEFAULT.max_models, gt=0)
+    max_models: int = Field(default=_DEFAULT.max_models, gt=0)
     n_jobs: int = -1
     scheduler: str | None = None
-    lag: int = Field(_DEFAULT.lag, gt=0)
+    lag: int = Field(default=_DEFAULT.lag, gt=0)
 
     @model_validator(mode="before")
     @classmethod
@@ -180,7 +190,7 @@ class SearchParameters(_Section):
         space_for(None, spaces, self.models)
         return self
 
-    def problem(self) -> dict[str, Any]:
+    def rule_settings(self) -> dict[str, Any]:
         """Return the keys that shape the policy's rule, and not only the search for its models."""
         return self.model_dump(include={"decision", "limits"})
 
@@ -190,8 +200,26 @@ class SearchParameters(_Section):
         return self.model_dump(exclude={"spaces"}) | {"param_distributions": spaces or None}
 
 
+class ModelParameters(_Section):
+    """A column of scores or a fitted model's file, which takes the place of the search."""
+
+    score: str | None = None
+    path: str | None = None
+    trust: bool = False
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.score is not None and self.path is not None:
+            raise InputError("Give either a `score` or a `path`.")
+        if self.path is not None and not self.trust:
+            raise InputError(
+                f"Opening {self.path} runs code. If you trust whoever made it, add `trust: true`."
+            )
+        return self
+
+
 class ReportParameters(_Section):
-    """How the results are told. These choose nothing, so they can change after the search."""
+    """How the results are reported. These choose nothing, so they can change after the search."""
 
     currency: str | None = None
     segments: Names = []
@@ -202,6 +230,7 @@ class ScoringParameters(_Section):
 
     path: str | None = None
     policy: str | None = None
+    trust: bool = False
     budget: Any = None
     reasons: int = Field(default=0, ge=0, le=20)
     filter: Annotated[list[str] | None, BeforeValidator(_as_conditions)] = None
@@ -214,18 +243,40 @@ class MlflowParameters(_Section):
     uri: str | None = None
     experiment: str = "bottomline"
 
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.uri and not find_spec("mlflow"):
+            raise InputError("`uri` needs MLflow. Install Bottomline with its `mlflow` extra.")
+        return self
+
 
 class Parameters(_Section):
     """All the parameters of a run."""
 
     data: DataParameters
     objective: ObjectiveParameters
-    split: SplitParameters
-    search: SearchParameters
+    split: SplitParameters = SplitParameters()
+    search: SearchParameters = SearchParameters()
+    model: ModelParameters = ModelParameters()
     report: ReportParameters = Field(default=ReportParameters(), exclude=True)
     scoring: ScoringParameters = Field(default=ScoringParameters(), exclude=True)
     mlflow: MlflowParameters = Field(default=MlflowParameters(), exclude=True)
-    seed: int = Field(ge=0, lt=2**32, strict=True)
+    seed: int = Field(default=0, ge=0, lt=2**32, strict=True)
+
+    def configuration(self) -> dict[str, Any]:
+        """Return the sections that a policy is made with, for its record."""
+        return self.model_dump(exclude=None if self.model.score or self.model.path else {"model"})
+
+
+@contextmanager
+def naming_parameters() -> Iterator[None]:
+    """Have the library's errors name a project's keys, such as `data.ignore` for `ignore`."""
+    try:
+        yield
+    except InputError as error:
+        settings = re.compile(f"`({'|'.join(_SECTION_OF)})`")
+        error.args = (settings.sub(lambda key: f"`{_SECTION_OF[key[1]]}.{key[1]}`", str(error)),)
+        raise
 
 
 def check_parameters(parameters: dict[str, Any]) -> Parameters:
