@@ -23,6 +23,28 @@ files = [file.path for file in client.list_artifacts(run.info.run_id)]
 trials = client.get_metric_history(run.info.run_id, "trial_score")
 print(json.dumps([run.data.params, run.data.metrics, files, len(trials)]))
 """
+IN_A_RUN = """
+import json, sys, mlflow
+from kedro.framework.session import KedroSession
+from kedro.framework.startup import bootstrap_project
+bootstrap_project(".")
+mlflow.set_tracking_uri(sys.argv[1])
+params = {"mlflow": {"uri": "sqlite:///mlflow.db"}}
+with mlflow.start_run() as own, KedroSession.create(env="mine", runtime_params=params) as session:
+    address = session.run(pipeline_names=["reporting"])["mlflow_model"].load()
+    mlflow.log_metric("own", 1)
+    undisturbed = mlflow.get_run(own.info.run_id).data.metrics == {"own": 1}
+mlflow.set_tracking_uri(params["mlflow"]["uri"])
+model, row = mlflow.pyfunc.load_model(address), {"shop": "games", "risk": 1, "noise": None}
+row["amount"] = "$1,200.50"
+forms = [row, [row], {name: [value] for name, value in row.items()}]
+signature = model.metadata.signature
+print(json.dumps({
+    "undisturbed": undisturbed, "row": row,
+    "inputs": signature.inputs.input_names(), "outputs": signature.outputs.input_names(),
+    "served": [model.predict(form).to_dict("records") for form in forms],
+}))
+"""
 
 
 def wait_for(server, port):
@@ -75,3 +97,16 @@ def test_a_run_is_logged_and_its_policy_is_served(project, new_payments):
     decided = load_policy(project.file("policy", "mine")).decide(X)
     assert served["decision"].tolist() == decided["decision"].tolist()
     assert served["expected_payoff"].tolist() == pytest.approx(decided["expected_payoff"].tolist())
+
+
+@pytest.mark.parametrize("store", ["mlflow.db", "another.db"])
+def test_an_active_run_stays_active_and_the_model_has_a_signature(store, project, trained):
+    done = project.python("-c", IN_A_RUN, f"sqlite:///{store}")
+    assert done.returncode == 0, done.stdout
+    found = json.loads(done.stdout.splitlines()[-1])
+    assert found["undisturbed"]
+    assert sorted(found["inputs"]) == ["amount", "noise", "risk", "shop"]
+    decided = load_policy(project.file("policy", "mine")).decide(pd.DataFrame([found["row"]]))
+    assert found["outputs"] == [*decided]
+    for served in found["served"]:
+        assert served == decided.to_dict("records")

@@ -1,0 +1,193 @@
+"""Kedro's features work as Kedro documents them."""
+
+import json
+import shutil
+from pathlib import Path
+
+import fsspec
+import pandas as pd
+import pytest
+import yaml
+
+from bottomline import load_policy
+
+HERE = Path(__file__).parent
+
+
+@pytest.fixture
+def memory():
+    files = fsspec.filesystem("memory")
+    yield files
+    files.rm("/out", recursive=True)
+
+
+def test_every_input_and_result_may_have_an_fsspec_address(project, trained, memory, new_payments):
+    X, wanted = new_payments[0], project.decided(new_payments[0])
+    catalog = project.folder / "conf/base/catalog.yml"
+    text = catalog.read_text().replace("path: data/", "path: memory://out/")
+    catalog.write_text(text.replace('"${globals:history}"', '"memory://out/${globals:history}"'))
+    shutil.rmtree(project.folder / "data")
+    memory.pipe("/out/payments.csv", (project.folder / "payments.csv").read_bytes())
+    memory.pipe("/out/new.csv", X.to_csv(index=False).encode())
+    data = {"path": "memory://out/payments.csv"}
+
+    def times():
+        return pd.read_csv("memory://out/06_models/mine/trials.csv")["time"].tolist()
+
+    project.run("mine", data=data)
+    first = times()
+    project.run("mine", data=data)
+    assert times() == first  # The second run went on from the journal.
+    earliest = "memory:/" + min(memory.glob("/out/data/09_history/mine/*/policy"))
+    for policy in (None, earliest):
+        scoring = {"path": "memory://out/new.csv", "policy": policy}
+        project.run("mine", ["scoring"], data=data, scoring=scoring)
+        assert pd.read_csv("memory://out/07_model_output/mine/decisions.csv").equals(wanted)
+    project.run("mine", ["repricing"], data=data, objective={"false_positive": -30})
+    summary = json.loads(memory.cat("/out/07_model_output/mine/summary.json"))
+    assert summary["configuration"]["objective"]["false_positive"] == -30
+    assert not [*project.folder.glob("memory*"), *project.folder.glob("data")]
+    assert not [name for name in memory.find("/out") if ".draft" in name]
+
+
+def test_every_result_may_be_versioned_and_an_earlier_version_loaded(project, new_payments):
+    base = yaml.safe_load((project.folder / "conf/base/catalog.yml").read_text())
+    project.edit_catalog(**{key: {"versioned": True} for key in base if "filepath" in base[key]})
+    project.run("mine")
+    project.run("mine", ["repricing"], objective={"false_positive": -30})
+    older, newer = sorted(project.file("released", "mine").iterdir())
+    assert len([*project.file("report.html", "mine").glob("*/report.html")]) == 2
+    X = new_payments[0]
+    X.to_csv(project.folder / "new.csv", index=False)
+    for version, options, fee in [
+        (newer, {}, -30),
+        (older, {"load_versions": {"released_policy": older.name}}, -5),
+    ]:
+        params = {"scoring": {"path": "new.csv"}, "objective": {"false_positive": fee}}
+        project.run("mine", ["scoring"], options, **params)
+        decided = pd.read_csv(max(project.file("decisions.csv", "mine").glob("*/decisions.csv")))
+        policy = load_policy(version / "released")
+        assert policy.objective.false_positive == fee
+        assert decided["decision"].tolist() == policy.predict(X).tolist()
+
+
+def test_save_args_reach_the_files(project, trained, monkeypatch):
+    german = {"sep": ";", "decimal": ",", "encoding": "utf-8-sig"}
+    ledger = project.table("ledger.csv")
+    project.edit_catalog(
+        ledger={"save_args": german},
+        decisions={"save_args": german},
+        summary={"save_args": {"indent": None}},
+    )
+    monkeypatch.setattr("bottomline.data.reading.CELLS_A_CHUNK", 1_000)
+    project.run("mine", ["evaluation"])
+    project.run("mine", ["scoring"], scoring={"path": "payments.csv"})
+    assert pd.read_csv(project.file("ledger.csv", "mine"), **german).equals(ledger)
+    assert pd.read_csv(project.file("decisions.csv", "mine"), **german)["row"].sum() == 599 * 300
+    assert "\n" not in project.file("summary.json", "mine").read_text()
+
+
+def test_a_result_may_be_one_of_kedro_s_own_datasets(project, trained):
+    ledger = project.table("ledger.csv")
+    entry = {"type": "pandas.ParquetDataset", "filepath": "ledger.parquet"}
+    (project.folder / "conf/mine/catalog.yml").write_text(yaml.safe_dump({"ledger": entry}))
+    project.run("mine", ["evaluation"])
+    payoffs = pd.read_parquet(project.folder / "ledger.parquet")["payoff"]
+    assert payoffs.tolist() == pytest.approx(ledger["payoff"].tolist())
+
+
+def test_runtime_parameters_globals_and_templates_reach_the_parameters(project):
+    conf = project.folder / "conf"
+    (conf / "base/globals.yml").write_text("{file: payments.csv, folds: 5, data: {out: here}}")
+    (conf / "mine/globals.yml").write_text("folds: 2")
+    (conf / "mine/catalog.yml").write_text(
+        'report: {type: text.TextDataset, filepath: "${globals:data.out}/report.html"}'
+    )
+    (conf / "mine/parameters.yml").write_text("""
+        _fee: -1
+        own: {rate: 3, base: "${runtime_params:search.n_jobs}"}
+        data: {path: "${globals:file}", target: status, positive: fraud}
+        objective: {type: cost_benefit, false_positive: "${_fee}", false_negative: -amount}
+        search: {n_iter: "${runtime_params:n_iter, 9}", cv: "${globals:folds}"}
+    """)
+    given = {"n_iter": 1, "_fee": -7, "search": {"n_jobs": 1}}
+    project.run("mine", **given)
+    made_with = project.summary()["configuration"]
+    assert (made_with["search"]["n_iter"], made_with["search"]["cv"]) == (1, 2)
+    assert (made_with["objective"]["false_positive"], made_with["seed"]) == (-7, 0)
+    assert (project.folder / "here/report.html").exists()
+    with project.session("mine", **given) as session:
+        assert session.load_context().catalog.load("params:own") == {"rate": 3, "base": 1}
+
+
+def test_a_project_may_leave_out_every_section_but_the_data_and_the_objective(project):
+    mine = yaml.safe_load((project.folder / "conf/mine/parameters.yml").read_text())
+    project.configure("base", data=mine["data"], objective=mine["objective"])
+    project.run(options={"to_nodes": ["split_rows"]})
+    assert len(pd.read_parquet(project.file("test_rows.parquet", "base"))) == 150
+    project.configure("local", model={"score": "risk"})
+    project.run()
+    assert project.summary("base")["configuration"]["search"]["cv"] == 5
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["--runner=ParallelRunner", "--params=search.n_jobs=2"],
+        ["--runner=ThreadRunner"],
+        ["--async"],
+    ],
+)
+def test_each_runner_gives_the_same_results(arguments, project, trained, new_payments):
+    test, decided = project.summary()["test"], project.decided(new_payments[0])
+    shutil.rmtree(project.folder / "data")
+    done = project.kedro("run", "--env=mine", *arguments)
+    assert done.returncode == 0, done.stdout
+    assert project.summary()["test"] == test
+    scoring = ["--pipelines=scoring", "--params=scoring.path=new.csv"]
+    done = project.kedro("run", "--env=mine", arguments[0], *scoring)
+    assert "decided 200 rows" in done.stdout
+    assert project.table("decisions.csv").equals(decided)
+
+
+def test_a_parallel_run_ends_on_a_message_too(project):
+    done = project.kedro("run", "--env=mine", "--runner=ParallelRunner", "--pipelines=search")
+    assert done.stdout.endswith("with `kedro run`.\n")
+    assert "Traceback" not in done.stdout
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"from_nodes": ["search_for_policy"]},
+        {"from_inputs": ["policy"]},
+        {"only_missing_outputs": True},
+    ],
+)
+def test_a_run_may_start_in_the_middle(options, project, trained):
+    test, table = project.summary()["test"], project.file("table.parquet", "mine")
+    written = table.stat().st_mtime_ns
+    for name in ("summary.json", "report.html"):
+        project.file(name, "mine").unlink()
+    project.run("mine", options=options)
+    assert project.summary()["test"] == test
+    assert project.file("report.html", "mine").exists()
+    assert table.stat().st_mtime_ns == written
+
+
+def test_a_project_of_release_0_1_runs_scores_and_reprices_unchanged(project, new_payments):
+    shutil.rmtree(project.folder / "conf/base")
+    shutil.copytree(HERE / "release_0_1", project.folder, dirs_exist_ok=True)
+    shutil.copy(project.folder / "payments.csv", project.folder / "data/01_raw")
+    quick = {"search": {"n_iter": 1, "cv": 2, "n_jobs": 1}}
+    project.run(**quick)
+    X, before = new_payments[0], project.summary("base")
+    assert (project.folder / "data/09_history/base" / before["policy"]["name"] / "policy").is_dir()
+    cautious = project.decided(X, "base", **quick)["decision"]
+    dearer = {"objective": {"false_negative": "-amount"}}
+    project.run(None, ["repricing"], **quick, **dearer)
+    decided = project.decided(X, "base", **quick, **dearer)["decision"]
+    assert decided.tolist() == load_policy(project.file("policy", "base")).predict(X).tolist()
+    assert (decided == "fraud").sum() > (cautious == "fraud").sum()
+    project.run("mine", model={"score": "risk"})
+    assert project.summary()["configuration"]["objective"]["false_positive"] == -5
