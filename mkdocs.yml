@@ -21,6 +21,7 @@ nav:
       - guides/long-searches.md
       - guides/report.md
       - guides/deploying.md
+      - guides/kedro.md
       - guides/migrating.md
   - Methods:
       - methods/decisions.md

@@ -24,4 +24,6 @@ def run(context: click.Context, /, **options: Any) -> Any:
         for name in options["pipelines"] or ():
             if name not in pipelines:
                 raise InputError(f"There is no pipeline {name!r}. {hint(name, pipelines)}")
+        if "scoring" in (options["pipelines"] or ()):
+            options["is_async"] = False  # Kedro cannot save a generator node's chunks that way.
         return context.invoke(kedro_run, **options)

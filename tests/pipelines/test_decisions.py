@@ -29,8 +29,8 @@ def test_the_review_environment_keeps_its_cap_and_adds_up(project, capsys):
     assert constraint["value"] == (ledger["decision"] == "review").mean()
     assert constraint["value"] == pytest.approx(0.02, abs=2 * constraint["standard_error"])
     for text in (capsys.readouterr().out, project.file("report.html", "review").read_text()):
-        assert f"Room for one more row is worth ${constraint['price']:.2f}" in text
-        assert f"s rule is ${test['today']['gain']:,.2f}" in text
+        assert f"Capacity for one more row is worth ${constraint['price']:.2f}" in text
+        assert f"current rule is ${test['today']['gain']:,.2f}" in text
 
 
 def test_repricing_trains_nothing_and_gives_what_a_new_search_would(project, monkeypatch):

@@ -8,6 +8,7 @@ import fsspec
 import pandas as pd
 import pytest
 import yaml
+from kedro_datasets.pandas import CSVDataset
 
 from bottomline import load_policy
 
@@ -18,36 +19,43 @@ HERE = Path(__file__).parent
 def memory():
     files = fsspec.filesystem("memory")
     yield files
-    files.rm("/out", recursive=True)
+    files.rm(files.find("/"))
 
 
 def test_every_input_and_result_may_have_an_fsspec_address(project, trained, memory, new_payments):
     X, wanted = new_payments[0], project.decided(new_payments[0])
     catalog = project.folder / "conf/base/catalog.yml"
-    text = catalog.read_text().replace("path: data/", "path: memory://out/")
-    catalog.write_text(text.replace('"${globals:history}"', '"memory://out/${globals:history}"'))
+    text = catalog.read_text().replace("path: data/", "path: memory:///out/")
+    catalog.write_text(text.replace('"${globals:history}"', '"memory:///out/${globals:history}"'))
     shutil.rmtree(project.folder / "data")
     memory.pipe("/out/payments.csv", (project.folder / "payments.csv").read_bytes())
     memory.pipe("/out/new.csv", X.to_csv(index=False).encode())
-    data = {"path": "memory://out/payments.csv"}
+    data = {"path": "memory:///out/payments.csv"}
 
     def times():
-        return pd.read_csv("memory://out/06_models/mine/trials.csv")["time"].tolist()
+        return pd.read_csv("memory:///out/06_models/mine/trials.csv")["time"].tolist()
 
     project.run("mine", data=data)
     first = times()
     project.run("mine", data=data)
     assert times() == first  # The second run went on from the journal.
-    earliest = "memory:/" + min(memory.glob("/out/data/09_history/mine/*/policy"))
+    earliest = "memory://" + min(memory.glob("/out/data/09_history/mine/*/policy"))
     for policy in (None, earliest):
-        scoring = {"path": "memory://out/new.csv", "policy": policy}
+        scoring = {"path": "memory:///out/new.csv", "policy": policy}
         project.run("mine", ["scoring"], data=data, scoring=scoring)
-        assert pd.read_csv("memory://out/07_model_output/mine/decisions.csv").equals(wanted)
+        assert pd.read_csv("memory:///out/07_model_output/mine/decisions.csv").equals(wanted)
     project.run("mine", ["repricing"], data=data, objective={"false_positive": -30})
     summary = json.loads(memory.cat("/out/07_model_output/mine/summary.json"))
     assert summary["configuration"]["objective"]["false_positive"] == -30
     assert not [*project.folder.glob("memory*"), *project.folder.glob("data")]
     assert not [name for name in memory.find("/out") if ".draft" in name]
+
+
+def test_an_address_means_what_it_means_to_kedro_s_own_datasets(project, trained, memory):
+    address = "memory://out/ledger.csv"
+    project.edit_catalog(ledger={"filepath": address})
+    project.run("mine", ["evaluation"])
+    assert CSVDataset(filepath=address).load().equals(project.table("ledger.csv"))
 
 
 def test_every_result_may_be_versioned_and_an_earlier_version_loaded(project, new_payments):
@@ -175,6 +183,7 @@ def test_a_run_may_start_in_the_middle(options, project, trained):
     assert table.stat().st_mtime_ns == written
 
 
+@pytest.mark.filterwarnings("ignore:No proven gain")
 def test_a_project_of_release_0_1_runs_scores_and_reprices_unchanged(project, new_payments):
     shutil.rmtree(project.folder / "conf/base")
     shutil.copytree(HERE / "release_0_1", project.folder, dirs_exist_ok=True)

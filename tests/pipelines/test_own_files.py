@@ -93,8 +93,8 @@ def test_the_report_says_what_was_left_out(project, table):
     )
     project.run("mine")
     page = project.file("report.html", "mine").read_text().replace("&#39;", "'")
-    assert "Left out as row identifiers: 'serial'." in page
-    assert "Left out as constant: 'country'." in page
+    assert "Columns that identify rows were left out: 'serial'." in page
+    assert "Columns that never vary were left out: 'country'." in page
 
 
 @pytest.mark.filterwarnings("ignore:No proven gain")

@@ -30,7 +30,7 @@ def test_a_score_is_evaluated_scored_and_repriced_without_a_search(project, new_
     assert project.summary()["search"] is None
     assert project.table("trials.csv").empty
     decided = project.decided(X[["risk", "amount"]], model=model)
-    assert decided["probability"].tolist() == pytest.approx(wanted.predict_proba(X)[:, 1])
+    assert decided["probability"].tolist() == pytest.approx(wanted.predict_proba(X)[:, 0])
     limits = {"max_share": 0.1}
     project.run("mine", ["repricing"], model=model, search={"limits": limits})
     capped = load_policy(project.file("released", "mine")).predict(X)
@@ -41,18 +41,25 @@ def test_a_score_is_evaluated_scored_and_repriced_without_a_search(project, new_
 
 @pytest.mark.filterwarnings("ignore:No proven gain")
 @pytest.mark.parametrize(
-    ("dates", "time"), [("%d/%m/%Y", None), ("%Y-%m-%d", "day"), ("%d/%m/%Y", "day")]
+    ("dates", "data", "time"),
+    [
+        ("%d/%m/%Y", {"confirmed": "day"}, None),
+        ("%Y-%m-%d", {"time": "day"}, "day"),
+        ("%Y-%m-%d", {}, "day"),
+    ],
 )
-def test_a_model_gets_its_columns_as_pandas_read_them(dates, time, project):
-    file, rng = project.folder / "payments.csv", np.random.default_rng(0)
+def test_a_model_gets_its_columns_as_pandas_read_them(dates, data, time, project):
+    file, rng = project.folder / "payments.csv", np.random.default_rng(5)
     table = pd.read_csv(file).assign(
         day=rng.choice(pd.date_range("2025-01-05", periods=20).strftime(dates), 600),
-        plan=rng.choice(["None", "Gold", "gold", "NA"], 600),
+        plan=rng.choice(["None", "Gold", "gold", "NA", " Basic"], 600),
         fee=rng.choice(["$1,200", "$5"], 600),
         zip=rng.choice(["01234", "09999"], 600),
         member=rng.choice(["yes", "no"], 600),
         online=rng.choice(["TRUE", "FALSE"], 600),
     )
+    bad_day = pd.Timestamp("2025-01-15").strftime(dates)
+    table.loc[table.query("status == 'fraud'").index[:40], "day"] = bad_day
     table.to_csv(file, index=False)
     table = pd.read_csv(file)
     coded = ["shop", "day", "plan", "fee", "zip", "member", "online"]
@@ -60,7 +67,7 @@ def test_a_model_gets_its_columns_as_pandas_read_them(dates, time, project):
     model = make_pipeline(columns, LogisticRegression())
     model.fit(table[[*coded, "risk"]], table["status"])
     joblib.dump(model, project.folder / "model.joblib")
-    params = {"model": MODEL, "data": {"time": time}}
+    params = {"model": MODEL, "data": data}
     project.run("mine", **params)
     project.run("mine", ["scoring"], scoring={"path": "payments.csv"}, **params)
     own, decided = (

@@ -49,7 +49,17 @@ def test_currency_and_segments_change_without_a_search_and_are_checked_before_on
     after, page = project.summary(), project.file("report.html", "mine").read_text("utf-8")
     assert after["test"] | {"segments": []} == before["test"]
     assert f"{after['test']['gain']:,.2f} CHF" in page
-    assert "By shop" in page
+    assert "Results by shop" in page
+
+
+def test_outcomes_can_be_named_and_the_gain_given_for_a_year(project, trained):
+    with pytest.raises(InputError, match=r"`report\.outcome_names` .* Did you mean 'fraud'"):
+        project.run("mine", ["ingestion"], report={"outcome_names": {"frod": "a chargeback"}})
+    report = {"outcome_names": {"fraud": "chargeback"}, "yearly_volume": 3_000}
+    project.run("mine", ["evaluation", "reporting"], report=report)
+    summary = project.summary()
+    assert summary["yearly"]["gain"] == pytest.approx(10 * summary["test"]["gain"])
+    assert "chargeback" in project.file("report.html", "mine").read_text("utf-8").split("<pre>")[0]
 
 
 def test_kedro_viz_has_a_layer_for_each_dataset_and_previews_tables_and_charts(project):
@@ -63,7 +73,7 @@ def test_kedro_viz_has_a_layer_for_each_dataset_and_previews_tables_and_charts(p
     assert graph["layers"] == layers
     assert {"repricing", "scoring", "search"} < {one["id"] for one in graph["pipelines"]}
     datasets = {node["name"]: node for node in graph["nodes"] if node["type"] == "data"}
-    assert all(node["layer"] for node in datasets.values())
+    assert [name for name, node in datasets.items() if not node["layer"]] == ["mlflow_model"]
     kinds = dict.fromkeys(["table", "test_rows", "trials", "ledger"], "TablePreview")
     kinds |= {
         f"{name}_chart": "PlotlyPreview" for name in ("gain", "costs", "calibration", "search")

@@ -39,7 +39,7 @@ def test_the_bank_task_from_the_command_line(project):
     assert "duration" not in policy.prepare(rows)
     assert project.table("trials.csv", "base")["param_model"].nunique() == 3
     ending = "\n".join(done.stdout.splitlines()[-8:])
-    assert f"savings {test['savings']:.1%}" in ending
+    assert f"savings of {test['savings']:.1%}" in ending
     assert "data/08_reporting/base/report.html" in ending
 
 

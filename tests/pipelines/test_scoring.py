@@ -191,7 +191,7 @@ def test_drift_and_the_shift_in_actions_are_told_and_chance_is_not(score, new_pa
         == (decided["decision"] == "fraud").mean()
         > flagged["training_share"] + 0.2
     )
-    assert "Drifted from the training rows: 'shop', 'risk'." in capsys.readouterr().out
+    assert "drifted since the policy was fitted: 'shop', 'risk'." in capsys.readouterr().out
 
 
 def test_rows_with_outcomes_give_realised_beside_expected_money(score, new_payments):

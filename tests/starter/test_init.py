@@ -1,6 +1,7 @@
 """A new project in an empty folder, from this checkout and from each way to install it."""
 
 import json
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ import pandas as pd
 import pytest
 import yaml
 from click.testing import CliRunner
+from sklearn.linear_model import LogisticRegression
 
 from bottomline.starter.command import main
 
@@ -73,6 +75,51 @@ def test_an_installed_bottomline_leads_from_a_file_to_decisions(source, export, 
     assert (project / ".telemetry").read_text() == "consent: false\n"
 
 
+def test_a_packaged_project_runs_elsewhere(export, tmp_path):
+    project, elsewhere = tmp_path / "fraud", tmp_path / "elsewhere"
+    assert init(project, *export, "--score", "risk").exit_code == 0
+    run(sys.executable, "-m", "kedro", "package", cwd=project)
+    (wheel,), (conf,) = project.glob("dist/*.whl"), project.glob("dist/*.tar.gz")
+    run(
+        *UV,
+        "pip",
+        "install",
+        "--python",
+        sys.executable,
+        "--target",
+        elsewhere,
+        wheel,
+        cwd=tmp_path,
+    )
+    (project / "data").rename(elsewhere / "data")
+    command = [sys.executable, "-m", "fraud", "--conf-source", conf]
+    assert "existing score" in run(*command, cwd=elsewhere)
+    assert (elsewhere / "data/08_reporting/base/report.html").exists()
+    done = subprocess.run(
+        [*command, "--params=seed=x"], cwd=elsewhere, text=True, capture_output=True
+    )
+    assert done.stderr.startswith("Error: `seed` is 'x'")
+
+
+def test_a_project_may_start_from_a_model(payments, tmp_path):
+    X, y = payments
+    X.assign(y=y).to_csv(tmp_path / "t.csv", index=False)
+    (tmp_path / "m.pkl").write_bytes(pickle.dumps(LogisticRegression().fit(X[["risk"]], y)))
+    given = ["--data", tmp_path / "t.csv", "--target", "y", "--model", tmp_path / "m.pkl"]
+    assert "--model and --trust together" in init(tmp_path / "p", *given).output
+    assert init(tmp_path / "p", *given, "--trust").exit_code == 0
+    assert "existing model" in run(sys.executable, "-m", "kedro", "run", cwd=tmp_path / "p")
+
+
+@pytest.mark.parametrize(
+    ("folder", "package"),
+    [("Q3 loans", "q3_loans"), ("json", "my_json"), ("data", "my_data"), ("2025", "my_2025")],
+)
+def test_the_package_hides_no_other(folder, package, tmp_path):
+    assert init(tmp_path / folder).exit_code == 0
+    assert (tmp_path / folder / package / "settings.py").exists()
+
+
 def test_a_class_beside_the_parameters_is_found_and_viz_draws_the_project(export, tmp_path):
     project = tmp_path / "project"
     assert init(project, *export).exit_code == 0
@@ -113,6 +160,7 @@ def test_several_labels_and_awkward_text_make_parameters_that_run(payments, tmp_
         (lambda given: given[:4], "Name it with `--positive`"),
         (lambda given: [*given[:5], "oui"], "the labels are 'no', 'yes'"),
         (lambda given: [*given[:3], "Is it fraud"], "Did you mean 'Is it: fraud?'"),
+        (lambda given: [*given, "--score", "risks"], "`--score` needs the column 'risks'"),
         (lambda given: given[:2], "--data and --target together"),
         (lambda given: ["--data", "none.csv", *given[2:]], "Correct `--data`"),
     ],

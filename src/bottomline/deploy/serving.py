@@ -45,7 +45,8 @@ def log_run(
     os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
     import mlflow
 
-    earlier_uri = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
+    was_set = mlflow.is_tracking_uri_set()  # type: ignore[no-untyped-call]
+    earlier_uri = mlflow.get_tracking_uri() if was_set else None
     try:
         mlflow.set_tracking_uri(uri)
         found = mlflow.get_experiment_by_name(experiment)

@@ -1,5 +1,6 @@
 """The catalog's datasets. Each takes any address that fsspec knows."""
 
+import codecs
 import re
 import shutil
 import weakref
@@ -30,6 +31,7 @@ Options = dict[str, Any]
 # Kedro-Viz goes by the name of a preview's type.
 PlotlyPreview = NewType("PlotlyPreview", dict[str, Any])
 
+WITHOUT_MARK = {"utf-8-sig": "utf-8", "utf-16": "utf-16-le"}
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 # Such as a telephone number, which cannot run as a formula.
 SIGNED_NUMBER = re.compile(r"[-+]\d+(\.\d+)?")
@@ -205,8 +207,11 @@ class AtomicDataset(_Result):
         arguments, opening = self._arguments, self._open_args()
         if issubclass(self._type, CSVDataset):
             data, opening = _spreadsheet_safe(data), {"open_args_save": {"mode": "ab"}}
-            if draft.exists():
-                arguments = {"save_args": arguments.get("save_args", {}) | {"header": False}}
+            if draft.exists():  # The header and any byte-order mark come only once.
+                given = arguments.get("save_args", {})
+                encoding = codecs.lookup(given.get("encoding") or "utf-8").name
+                later = {"header": False, "encoding": WITHOUT_MARK.get(encoding, encoding)}
+                arguments = {"save_args": given | later}
         self._type(filepath=str(draft), fs_args=opening, **arguments).save(data)
 
     def _stored(self) -> Any:

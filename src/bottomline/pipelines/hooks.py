@@ -53,8 +53,7 @@ class RunHooks:
         places = {name: self._paths[name] for name in names}
         if "summary" in pipeline.datasets() and catalog.exists("summary"):
             summary = catalog.load("summary")
-            if summary["search"]:
-                lines = [wording.search_sentence(summary), wording.blend_sentence(summary)]
+            lines = [wording.search_sentence(summary), wording.blend_sentence(summary)]
             lines += wording.headline(summary) + wording.limit_sentences(summary)
             lines += findings.for_the_terminal(summary)
         if "mlflow_model" in pipeline.outputs() and self._parameters.mlflow.uri:

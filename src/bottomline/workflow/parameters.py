@@ -223,6 +223,8 @@ class ReportParameters(_Section):
 
     currency: str | None = None
     segments: Names = []
+    outcome_names: dict[Label, str] = {}
+    yearly_volume: float | None = Field(default=None, gt=0, allow_inf_nan=False)
 
 
 class ScoringParameters(_Section):

@@ -24,6 +24,7 @@ from bottomline.evaluation.baselines import baseline_actions, baseline_columns
 from bottomline.models.fitted import input_columns
 from bottomline.objectives.formulas import Formula
 from bottomline.policy.problem import DecisionProblem
+from bottomline.report.summary import names_by_label
 from bottomline.workflow.parameters import DataParameters, Parameters, naming_parameters
 from bottomline.workflow.provenance import require_same_rows
 
@@ -104,7 +105,8 @@ def select_rows(
         }
     if parameters.model.path is not None:
         read = input_columns(load_model(model_file), parsed.cells[0])
-        tables, as_text = _as_pandas_reads(parameters, parsed.cells, tables, read)
+        cells = [*map(_with_spaces, parsed.cells, [source, test_file])]
+        tables, as_text = _as_pandas_reads(parameters, cells, tables, read)
         record["model"] = {"path": parameters.model.path, "text": as_text}
     table = _kept(tables[0], data, [data.positive])
     dropped, own_rows = tables[0][data.target].drop(table.index), len(table)
@@ -179,6 +181,7 @@ def check_table(parameters: Parameters, table: pd.DataFrame, record: dict[str, A
     )
     if data.baseline is not None:
         baseline_actions(data.baseline, problem, dataset.frame)
+    names_by_label(parameters.report.outcome_names, labels.outcomes)
     for name in parameters.report.segments:
         if name == data.target:
             raise InputError(
@@ -274,6 +277,16 @@ def _read_as_values(parameters: Parameters) -> set[str]:
     data = parameters.data
     filtered = (name for condition in data.filter for name in Formula(condition).columns)
     return {*filtered, *parameters.objective.build().payoff_columns(), *filter(None, [data.weight])}
+
+
+def _with_spaces(cells: pd.DataFrame, source: Source) -> pd.DataFrame:
+    """Put back the spaces around a text file's cells, which pandas keeps."""
+    if isinstance(source, Path) and (delimiter := cells.attrs.get("delimiter")):
+        with suppress(ValueError):  # A model cannot have been fitted on what pandas cannot read.
+            typed = pd.read_csv(source, sep=delimiter, dtype="str", encoding_errors="replace")
+            typed = with_names(typed, cells.columns).reindex_like(cells).astype("str")
+            return cells.mask(typed.apply(lambda one: one.str.strip()) == cells, typed)
+    return cells
 
 
 def _as_pandas_reads(
