@@ -45,7 +45,7 @@ def test_a_score_is_evaluated_scored_and_repriced_without_a_search(project, new_
     [
         ("%d/%m/%Y", {"confirmed": "day"}, None),
         ("%Y-%m-%d", {"time": "day"}, "day"),
-        ("%Y-%m-%d", {}, "day"),
+        ("%Y-%m-%d", {"time": None}, "day"),
     ],
 )
 def test_a_model_gets_its_columns_as_pandas_read_them(dates, data, time, project):

@@ -1,4 +1,4 @@
-"""The Kedro pipelines. Each node is a function of ``bottomline.workflow``."""
+"""The Kedro pipelines, which wire the functions of ``bottomline.workflow``."""
 
 import ast
 import inspect
@@ -8,10 +8,10 @@ from functools import partial, update_wrapper
 from pathlib import Path
 from typing import Any
 
-import joblib
 import pandas as pd
 from kedro.pipeline import Node, Pipeline
 
+from bottomline.data.files import short_digest
 from bottomline.errors import InputError, hint
 from bottomline.workflow import rows, steps
 from bottomline.workflow.parameters import Parameters
@@ -47,130 +47,78 @@ def create_pipelines(
         raise InputError(f"`inputs` has the key {unknown[0]!r}. {hint(unknown[0], INPUTS)}")
     if features.nodes and (ROWS not in features.inputs() or len(features.outputs()) != 1):
         raise InputError(f"The feature nodes must start from {ROWS!r} and end in one dataset.")
-    absent = [name for name in OPTIONAL if namespace and name not in inputs]
-    parts = _parts(features, absent, follows_parameters=not namespace)
-    renamed = inputs | {name: name for name in features.inputs() - {ROWS}}
+    absent = {name for name in OPTIONAL if namespace and name not in inputs}
+    absent |= set() if features.nodes else {"features", "with_features"}
+    parts = _parts(features, absent, namespaced=bool(namespace))
+    renamed = inputs | {name: name for name in features.inputs() - {ROWS, "parameters"}}
     renamed[f"params:{PARAMETER}"] = f"params:{namespace or PARAMETER}"
     for name, part in parts.items():
-        own = {key: one for key, one in renamed.items() if key in part.inputs() - {"parameters"}}
+        own = {key: one for key, one in renamed.items() if key in part.inputs()}
         parameters = {key: own.pop(key) for key in [*own] if key.startswith("params:")}
         parts[name] = Pipeline(part, inputs=own, parameters=parameters, namespace=namespace)
-    training = Pipeline(
-        [one for name, one in parts.items() if name not in ("repricing", "scoring")]
-    )
+    training = Pipeline([parts[name] for name in parts if name not in ("repricing", "scoring")])
     parts["repricing"] += parts["evaluation"] + parts["reporting"]
     named = {f"{namespace}.{name}" if namespace else name: one for name, one in parts.items()}
     return named | {namespace or "__default__": training}
 
 
-def _parts(
-    features: Pipeline, absent: list[str], *, follows_parameters: bool
-) -> dict[str, Pipeline]:
-    def node(function: Callable[..., Any], inputs: str, outputs: str, **options: Any) -> Node:
-        """Wire a function, which takes each dataset as the argument of the same name."""
-        wired = {name: name for name in inputs.split() if name not in absent}
-        wired = {"parameters": f"params:{PARAMETER}"} | wired | options.pop("more", {})
-        taken = inspect.signature(function).parameters
-        wired = {key: one for key, one in wired.items() if key != "parameters" or key in taken}
-        made = outputs.split() if " " in outputs else outputs
-        return Node(function, wired, made, name=function.__name__, **options)
+def _parts(features: Pipeline, absent: set[str], *, namespaced: bool) -> dict[str, Pipeline]:
+    datasets = {"parameters": f"params:{PARAMETER}"}
+    datasets["with_features"] = min(features.outputs(), default="")
 
-    extra = {f"input_{at}": name for at, name in enumerate(sorted(features.inputs() - {ROWS}))}
-    featured = dict(zip(["with_features"], features.outputs(), strict=False)) | extra
-    charts = " ".join(f"{name}_chart" for name in steps.MAIN_CHARTS)
-    read = [node(rows.read_rows, "source_table test_file", ROWS), *features.nodes]
-    select = _bound(select_rows, features=features)
-    decide = _bound(decide_rows, features=features, follows_parameters=follows_parameters)
+    def node(function: Callable[..., Any], *outputs: str, confirms: str | None = None) -> Node:
+        """Wire a function, each of whose arguments takes the dataset of the same name."""
+        arguments = inspect.signature(function).parameters.values()
+        names = [one.name for one in arguments if one.kind is not one.KEYWORD_ONLY]
+        inputs = {name: datasets.get(name, name) for name in names if name not in absent}
+        made = [*outputs] if outputs[1:] else outputs[0]
+        return Node(function, inputs, made, name=function.__name__, confirms=confirms)
+
+    collect, compute = [], []
+    if features.nodes:
+        extra = sorted(features.inputs() - {ROWS})
+        function = _bound(collect_features, features=features)
+        collect = [Node(function, extra, "features", name="collect_features")]
+        compute = [node(rows.read_rows, ROWS), *features.nodes]
+    journal = None if "journal" in absent else "journal"
+    decide = _bound(steps.decide_rows, namespaced=namespaced)
     nodes = {
-        "ingestion": [
-            *(read if features.nodes else []),
-            node(select, "source_table test_file model_file", "table table_record", more=featured),
-        ],
-        "splitting": [
-            node(rows.split_rows, "table table_record", "train_rows test_rows split_record")
-        ],
+        "ingestion": [*collect, *compute, node(rows.select_rows, "table", "table_record")],
+        "splitting": [node(rows.split_rows, "train_rows", "test_rows", "split_record")],
         "search": [
-            node(
-                steps.search_for_policy,
-                "train_rows split_record journal model_file",
-                "trials out_of_fold policy",
-                confirms=None if "journal" in absent else "journal",
-            )
+            node(steps.search_for_policy, "trials", "out_of_fold", "policy", confirms=journal)
         ],
-        "evaluation": [
-            node(
-                steps.evaluate_policy, "policy train_rows test_rows split_record", "ledger summary"
-            )
-        ],
+        "evaluation": [node(steps.evaluate_policy, "ledger", "summary")],
         "reporting": [
-            node(steps.write_report, "summary policy", "report"),
-            node(steps.draw_charts, "summary", charts),
-            node(steps.release_policy, "policy report", "released_policy"),
-            node(steps.track_run, "policy summary report trials", "mlflow_model"),
+            node(steps.write_report, "report"),
+            node(steps.draw_charts, *(f"{name}_chart" for name in steps.MAIN_CHARTS)),
+            node(steps.release_policy, "released_policy"),
+            node(steps.track_run, "mlflow_model"),
         ],
-        "repricing": [
-            node(steps.reprice_policy, "saved_policy out_of_fold table split_record", "policy")
-        ],
-        "scoring": [node(decide, "released_policy new_rows", "decisions", more=extra)],
+        "repricing": [node(steps.reprice_policy, "policy")],
+        "scoring": [*collect, node(decide, "decisions")],
     }
     return {name: Pipeline(some) for name, some in nodes.items()}
 
 
-def select_rows(
-    parameters: Parameters,
-    source_table: rows.Source,
-    test_file: rows.Source = None,
-    model_file: Path | None = None,
-    with_features: Any = None,
-    *,
-    features: Pipeline,
-    **extra: Any,
-) -> tuple[pd.DataFrame, dict[str, Any]]:
-    """Return the checked rows that pass the filter, with the columns of any feature nodes."""
-    own = _as_function(features, extra)
-    return rows.select_rows(parameters, source_table, test_file, model_file, own, with_features)
+def collect_features(*inputs: Any, features: Pipeline) -> rows.Features:
+    """Return the feature nodes as one function of the rows, given their other ``inputs``."""
+    given = dict(zip(sorted(features.inputs() - {ROWS}), inputs, strict=True))
+    settings = {name: one for name, one in given.items() if name.startswith("params:")}
+    code = sorted(_code_of(node.func) for node in features.nodes)
+    digest = short_digest(repr((code, settings)).encode())
+    return rows.Features(partial(_run, features.nodes, given), digest)
 
 
-def decide_rows(
-    parameters: Parameters,
-    released_policy: Any,
-    new_rows: rows.Source,
-    *,
-    features: Pipeline,
-    follows_parameters: bool,
-    **extra: Any,
-) -> Iterator[Any]:
-    """Yield the decisions chunk by chunk, with the feature nodes run on each chunk."""
-    if not follows_parameters and (parameters.scoring.path or parameters.scoring.policy):
-        raise InputError(
-            "Under a namespace, the catalog names the new rows and the policy. Remove "
-            "`scoring.path` and `scoring.policy`."
-        )
-    yield from steps.decide_rows(
-        parameters, released_policy, new_rows, _as_function(features, extra)
-    )
+def _run(nodes: list[Node], given: dict[str, Any], table: pd.DataFrame) -> Any:
+    datasets = given | {ROWS: table}
+    for node in nodes:
+        datasets |= node.run({name: datasets[name] for name in node.inputs})
+    return datasets[min(Pipeline(nodes).outputs())]
 
 
 def _bound(function: Callable[..., Any], **arguments: Any) -> Callable[..., Any]:
     return update_wrapper(partial(function, **arguments), function)
-
-
-def _as_function(features: Pipeline, extra: dict[str, Any]) -> rows.Features | None:
-    """Return feature nodes as one function of the rows, given their ``extra`` inputs."""
-    if not features.nodes:
-        return None
-    names = sorted(features.inputs() - {ROWS})
-    given = {name: extra[f"input_{at}"] for at, name in enumerate(names)}
-
-    def run(table: pd.DataFrame) -> Any:
-        datasets = given | {ROWS: table}
-        for node in features.nodes:
-            datasets |= node.run({name: datasets[name] for name in node.inputs})
-        return datasets[min(features.outputs())]
-
-    settings = {name: one for name, one in given.items() if name.startswith("params:")}
-    code = sorted(_code_of(node.func) for node in features.nodes)
-    return rows.Features(run, joblib.hash(repr((code, settings))))
 
 
 def _code_of(function: Any) -> str:

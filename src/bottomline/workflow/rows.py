@@ -82,7 +82,7 @@ def read_rows(
 @naming_parameters()
 def select_rows(
     parameters: Parameters,
-    source: Source,
+    source_table: Source,
     test_file: Source = None,
     model_file: Path | None = None,
     features: Features | None = None,
@@ -93,7 +93,7 @@ def select_rows(
     ``with_features`` is what ``features`` made of ``read_rows``. The rows of a separate test file
     come last, numbered as in that file.
     """
-    data, parsed = parameters.data, _parse(parameters, source, test_file)
+    data, parsed = parameters.data, _parse(parameters, source_table, test_file)
     tables, record = parsed.tables, parsed.record
     if features:
         new = features.checked(pd.concat(tables, ignore_index=True), with_features, data)
@@ -105,7 +105,7 @@ def select_rows(
         }
     if parameters.model.path is not None:
         read = input_columns(load_model(model_file), parsed.cells[0])
-        cells = [*map(_with_spaces, parsed.cells, [source, test_file])]
+        cells = [*map(_with_spaces, parsed.cells, [source_table, test_file])]
         tables, as_text = _as_pandas_reads(parameters, cells, tables, read)
         record["model"] = {"path": parameters.model.path, "text": as_text}
     table = _kept(tables[0], data, [data.positive])

@@ -192,10 +192,20 @@ def track_run(
 
 
 def decide_rows(
-    parameters: Parameters, policy: Policy, new_rows: Source, features: Features | None = None
+    parameters: Parameters,
+    released_policy: Policy,
+    new_rows: Source,
+    features: Features | None = None,
+    *,
+    namespaced: bool = False,
 ) -> Iterator[pd.DataFrame | dict[str, Any]]:
     """Yield the decisions chunk by chunk, and last their figures."""
-    data, scoring = parameters.data, parameters.scoring
+    data, scoring, policy = parameters.data, parameters.scoring, released_policy
+    if namespaced and (scoring.path or scoring.policy):
+        raise InputError(
+            "Under a namespace, the catalog names the new rows and the policy. Remove "
+            "`scoring.path` and `scoring.policy`."
+        )
     try:
         provenance.require_same_problem(policy, parameters)
     except InputError as error:
