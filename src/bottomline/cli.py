@@ -26,4 +26,9 @@ def run(context: click.Context, /, **options: Any) -> Any:
                 raise InputError(f"There is no pipeline {name!r}. {hint(name, pipelines)}")
         if "scoring" in (options["pipelines"] or ()):
             options["is_async"] = False  # Kedro cannot save a generator node's chunks that way.
-        return context.invoke(kedro_run, **options)
+        try:
+            return context.invoke(kedro_run, **options)
+        except ValueError as error:
+            if str(error).startswith(("Pipeline does not contain", "Pipeline contains no nodes")):
+                raise InputError(f"{error} Check the names that select nodes.") from error
+            raise

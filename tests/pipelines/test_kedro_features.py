@@ -8,6 +8,7 @@ import fsspec
 import pandas as pd
 import pytest
 import yaml
+from kedro.io import DataCatalog
 from kedro_datasets.pandas import CSVDataset
 
 from bottomline import load_policy
@@ -102,6 +103,15 @@ def test_a_result_may_be_one_of_kedro_s_own_datasets(project, trained):
     project.run("mine", ["evaluation"])
     payoffs = pd.read_parquet(project.folder / "ledger.parquet")["payoff"]
     assert payoffs.tolist() == pytest.approx(ledger["payoff"].tolist())
+
+
+def test_the_catalog_can_be_made_again_from_its_own_configuration(project, trained):
+    with project.session("mine") as session:
+        catalog = session.load_context().catalog
+    datasets = {name: repr(one) for name, one in catalog.items() if "param" not in name}
+    again = DataCatalog.from_config(*catalog.to_config())
+    assert {name: repr(again[name]) for name in datasets} == datasets
+    assert again.load("summary")["policy"]["name"] == again.load("policy").metadata.name
 
 
 def test_runtime_parameters_globals_and_templates_reach_the_parameters(project):

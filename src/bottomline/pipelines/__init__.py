@@ -3,9 +3,8 @@
 import ast
 import inspect
 import textwrap
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial, update_wrapper
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -14,7 +13,6 @@ from kedro.pipeline import Node, Pipeline
 from bottomline.data.files import short_digest
 from bottomline.errors import InputError, hint
 from bottomline.workflow import rows, steps
-from bottomline.workflow.parameters import Parameters
 
 # The parameter that holds all of ours, where no namespace does.
 PARAMETER = "bottomline"

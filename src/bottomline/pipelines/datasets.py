@@ -126,11 +126,11 @@ class _Result(AbstractVersionedDataset[Any, Any]):
     def __init__(
         self,
         filepath: str,
-        history: Options | None = None,
-        version: Version | None = None,
-        credentials: Options | None = None,
-        fs_args: Options | None = None,
-        metadata: Options | None = None,
+        history: Options | None,
+        version: Version | None,
+        credentials: Options | None,
+        fs_args: Options | None,
+        metadata: Options | None,
     ) -> None:
         self._options: Options = {"credentials": credentials, "fs_args": fs_args or {}}
         self._storage, path = _Storage.of(filepath, credentials, fs_args)
@@ -170,12 +170,17 @@ class AtomicDataset(_Result):
 
     def __init__(
         self,
+        filepath: str,
         dataset: str,
         load_args: Options | None = None,
         save_args: Options | None = None,
-        **options: Any,
+        history: Options | None = None,
+        version: Version | None = None,
+        credentials: Options | None = None,
+        fs_args: Options | None = None,
+        metadata: Options | None = None,
     ) -> None:
-        super().__init__(**options)
+        super().__init__(filepath, history, version, credentials, fs_args, metadata)
         self._type: Any = parse_dataset_definition({"type": dataset})[0]
         given = {"load_args": load_args, "save_args": save_args}
         self._arguments: Options = {key: one for key, one in given.items() if one}
@@ -245,14 +250,17 @@ class DecisionsDataset(AbstractDataset[pd.DataFrame | Options, Options]):
         filepath: str,
         decisions: str = "decisions.csv",
         save_args: Options | None = None,
-        **options: Any,
+        history: Options | None = None,
+        version: Version | None = None,
+        credentials: Options | None = None,
+        fs_args: Options | None = None,
+        metadata: Options | None = None,
     ) -> None:
         beside = f"{filepath.rpartition('/')[0] or '.'}/{decisions}"
-        self._lines = AtomicDataset(
-            "pandas.CSVDataset", None, save_args, filepath=beside, **options
-        )
-        self._figures = AtomicDataset("json.JSONDataset", filepath=filepath, **options)
-        self._open, self.metadata = ExitStack(), options.get("metadata")
+        shared = history, version, credentials, fs_args
+        self._lines = AtomicDataset(beside, "pandas.CSVDataset", None, save_args, *shared)
+        self._figures = AtomicDataset(filepath, "json.JSONDataset", None, None, *shared)
+        self._open, self.metadata = ExitStack(), metadata
         self._draft: Path | None = None
 
     def load(self) -> Options:
@@ -286,12 +294,17 @@ class PolicyDataset(_Result):
 
     def __init__(
         self,
+        filepath: str,
         objective: Options | None = None,
         instead: Options | None = None,
         trust: bool = False,
-        **options: Any,
+        history: Options | None = None,
+        version: Version | None = None,
+        credentials: Options | None = None,
+        fs_args: Options | None = None,
+        metadata: Options | None = None,
     ) -> None:
-        super().__init__(**options)
+        super().__init__(filepath, history, version, credentials, fs_args, metadata)
         self._objective, self._trust = objective, trust
         self._instead = instead if instead and instead["path"] is not None else None
 
