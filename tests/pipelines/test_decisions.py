@@ -167,4 +167,4 @@ def test_an_alert_rate_from_yaml(project, capsys):
     test = project.summary()["test"]
     assert test["score"] == test["metrics"]["recall"] > 2 * test["limits"][0]["value"]
     assert test["limits"][0]["value"] == pytest.approx(0.1, abs=0.05)
-    assert "flags on at most 10% of rows" in capsys.readouterr().out
+    assert "at most 10% of rows are flagged" in capsys.readouterr().out

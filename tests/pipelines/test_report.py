@@ -53,7 +53,7 @@ def test_currency_and_segments_change_without_a_search_and_are_checked_before_on
 
 
 def test_outcomes_can_be_named_and_the_gain_given_for_a_year(project, trained):
-    with pytest.raises(InputError, match=r"`report\.outcome_names` .* Did you mean 'fraud'"):
+    with pytest.raises(InputError, match=r"`report\.outcome_names` has the unknown label 'frod'"):
         project.run("mine", ["ingestion"], report={"outcome_names": {"frod": "a chargeback"}})
     report = {"outcome_names": {"fraud": "chargeback"}, "yearly_volume": 3_000}
     project.run("mine", ["evaluation", "reporting"], report=report)

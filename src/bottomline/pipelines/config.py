@@ -117,7 +117,7 @@ def _overridden(old: Any, new: Any) -> Any:
 
 
 def _upgraded(entry: Any, model: dict[str, Any], scoring: dict[str, Any]) -> Any:
-    """Return an entry of release 0.1.0's catalog as today's, and any other as it is."""
+    """Return an entry of release 0.1.0's catalog in its current form, and any other as it is."""
     module, _, name = str(entry.get("type") if isinstance(entry, dict) else "").rpartition(".")
     if module == "bottomline.pipelines.results":
         if name in WRAPPED:
