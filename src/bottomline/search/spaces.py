@@ -132,7 +132,7 @@ def space_for(estimator: Any, param_distributions: Any, models: Any) -> Space:
 
 
 def _graph(space: Any, prefix: str) -> pyll.Apply:
-    """Copy a user's space into a hyperopt graph, mending what hyperopt would trip on."""
+    """Copy a user's space into a hyperopt graph, with ``prefix`` before each label."""
     if isinstance(space, Mapping):
         # hyperopt would turn a constant list into a tuple.
         space = {name: v if _varies(v) else pyll.Literal(v) for name, v in space.items()}
@@ -140,18 +140,21 @@ def _graph(space: Any, prefix: str) -> pyll.Apply:
         raise InputError(
             f"A space maps settings to hp expressions or constants, but this one is {space!r}."
         )
-    graph = pyll.clone(pyll.as_apply(space))
-    for node in pyll.dfs(graph):
-        if node.name == "hyperopt_param":
-            node.pos_args[0] = pyll.Literal(prefix + node.pos_args[0].obj)
-        elif node.name == "randint" and node.named_args:
-            # TPE fails on bounds that were given by keyword.
-            bounds = dict(node.named_args)
-            node.pos_args += [bounds[key] for key in ("low", "high", "upper") if key in bounds]
-            node.named_args = []
-        elif node.name == "float" and _steps_by_whole_numbers(node.pos_args[0]):
-            node.name = "int"
-    return graph
+    copies: dict[pyll.Apply, pyll.Apply] = {}
+    for node in pyll.dfs(graph := pyll.as_apply(space)):
+        copies[node] = _corrected(node.clone_from_inputs([*map(copies.get, node.inputs())]), prefix)
+    return copies[graph]
+
+
+def _corrected(node: pyll.Apply, prefix: str) -> pyll.Apply:
+    if node.name == "hyperopt_param":
+        return pyll.scope.hyperopt_param(prefix + node.pos_args[0].obj, *node.pos_args[1:])
+    if node.name == "randint":  # TPE fails on bounds that were given by keyword.
+        named = dict(node.named_args)
+        bounds = [named[key] for key in ("low", "high", "upper") if key in named]
+        return pyll.scope.randint(*node.pos_args, *bounds)
+    is_whole = node.name == "float" and _steps_by_whole_numbers(node.pos_args[0])
+    return pyll.scope.int(*node.pos_args) if is_whole else node
 
 
 def _varies(value: Any) -> bool:

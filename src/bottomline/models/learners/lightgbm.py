@@ -1,13 +1,14 @@
 """The adapter for LightGBM."""
 
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
+from functools import cache
 from typing import Any, ClassVar
 
 import lightgbm
 import numpy as np
 from hyperopt import hp
-from lightgbm.basic import _ConfigAliases
 
 from bottomline.models.learners.base import log_uniform, portfolio
 from bottomline.models.learners.booster import Booster
@@ -17,19 +18,34 @@ from bottomline.models.learners.rows import FoldRows, Sample, as_matrix, categor
 PROBABILITY_OBJECTIVES = {"binary", "cross_entropy", "xentropy", "multiclass", "softmax"}
 PROBABILITY_OBJECTIVES |= {"multiclassova", "multiclass_ova", "ova", "ovr"}
 BAGGING = {"subsample", "pos_bagging_fraction", "neg_bagging_fraction"}
-
-
-def _synonyms() -> dict[str, str]:
-    """Map each spelling of each setting to the one that the estimator's constructor uses.
-
-    LightGBM passes over a misspelt setting in silence, and has no public list of the right ones.
-    """
-    preferred = {*lightgbm.LGBMClassifier().get_params(), "early_stopping_rounds"}
-    return {"eval_metric": "metric"} | {
-        spelling: next((other for other in spellings if other in preferred), main)
-        for main, spellings in _ConfigAliases._get_all_param_aliases().items()
-        for spelling in spellings
-    }
+# LightGBM documents its aliases, but has no public function that lists them. Each group starts with
+# the spelling that is used here. Those for its command line and for clusters are left out.
+ALIASES = """
+n_estimators num_iterations num_iteration n_iter num_tree num_trees num_round num_rounds nrounds
+num_boost_round max_iter; learning_rate eta shrinkage_rate; boosting_type boosting boost;
+early_stopping_rounds early_stopping_round early_stopping n_iter_no_change; max_bin max_bins;
+num_leaves num_leaf max_leaves max_leaf max_leaf_nodes; min_split_gain min_gain_to_split;
+min_child_samples min_data_in_leaf min_data_per_leaf min_data min_samples_leaf;
+min_child_weight min_sum_hessian_in_leaf min_sum_hessian_per_leaf min_sum_hessian min_hessian;
+reg_alpha lambda_l1 l1_regularization; reg_lambda lambda_l2 lambda l2_regularization;
+max_delta_step max_tree_output max_leaf_output; subsample bagging_fraction bagging sub_row;
+pos_bagging_fraction pos_bagging pos_sub_row pos_subsample; subsample_freq bagging_freq;
+neg_bagging_fraction neg_bagging neg_sub_row neg_subsample; bagging_seed bagging_fraction_seed;
+colsample_bytree feature_fraction sub_feature; extra_trees extra_tree; linear_tree linear_trees;
+feature_fraction_bynode colsample_bynode sub_feature_bynode; drop_rate rate_drop; top_k topk;
+monotone_constraints monotone_constraint monotonic_cst mc; num_class num_classes;
+monotone_constraints_method monotone_constraining_method mc_method; device_type device;
+monotone_penalty monotone_splits_penalty ms_penalty mc_penalty; data_random_seed data_seed;
+feature_contri feature_contrib feature_penalty fc fp; random_state seed random_seed;
+categorical_feature categorical_features categorical_column cat_feature cat_column;
+objective objective_type app application loss; metric metrics metric_types eval_metric;
+is_unbalance unbalance unbalanced_sets; subsample_for_bin bin_construct_sample_cnt;
+n_jobs num_threads num_thread nthread nthreads; tree_learner tree tree_type tree_learner_type;
+forcedsplits_filename forced_splits_filename forced_splits_file forced_splits fs;
+is_enable_sparse is_sparse enable_sparse sparse; enable_bundle is_enable_bundle bundle;
+histogram_pool_size hist_pool_size; verbosity verbose; metric_freq output_freq;
+is_provide_training_metric training_metric is_training_metric train_metric
+"""
 
 
 class LightGBM(Booster):
@@ -41,7 +57,9 @@ class LightGBM(Booster):
     estimator_class = lightgbm.LGBMClassifier
     category_setting = "categorical_feature"
     built_in_settings: ClassVar[Mapping[str, Any]] = {"force_col_wise": True}
-    synonyms: ClassVar[Mapping[str, str]] = _synonyms()
+    synonyms: ClassVar[Mapping[str, str]] = {
+        alias: group.split()[0] for group in ALIASES.split(";") for alias in group.split()
+    }
     binned_settings = (
         *("num_leaves", "min_child_samples", "min_child_weight", "min_split_gain", "reg_alpha"),
         *("subsample_freq", "colsample_bytree", "feature_fraction_bynode", "extra_trees"),
@@ -67,8 +85,12 @@ class LightGBM(Booster):
             "max_cat_to_onehot": hp.qloguniform("max_cat_to_onehot", 1, 7.5, 1),
         }
 
+    def setting_names(self) -> Collection[str]:
+        """Return the names of all settings, as LightGBM itself ignores a misspelt one."""
+        return [*super().setting_names(), *_recorded_settings()]
+
     def complete(self, settings: dict[str, Any], categories: list[int]) -> dict[str, Any]:
-        """Keep quiet, and turn on the bagging without which no share of rows is drawn."""
+        """Turn logging off, and set ``subsample_freq``, without which ``subsample`` is ignored."""
         samples_by_gradient = "goss" in map(settings.get, ("boosting_type", "data_sample_strategy"))
         bags = not BAGGING.isdisjoint(settings) and not samples_by_gradient
         if settings.get("metric") in ("logloss", "error"):  # As LightGBM's ``fit`` spells them.
@@ -95,7 +117,7 @@ class LightGBM(Booster):
 
     def bin(self, rows: FoldRows, max_bin: int | None) -> Any:
         """Return a fold's training and validation rows as LightGBM's datasets."""
-        # The filter would drop the columns that only the first trial's leaves are too large for.
+        # The filter would drop columns by the first trial's leaf size, and later trials need them.
         settings = {"feature_pre_filter": False, "verbosity": -1, "n_jobs": 1}
         settings |= {"data_random_seed": 1, "max_bin": 255 if max_bin is None else max_bin}
         sets: list[lightgbm.Dataset] = []
@@ -161,3 +183,11 @@ class LightGBM(Booster):
     def load(contents: bytes) -> Any:
         """Make a model from the contents of its file."""
         return lightgbm.Booster(model_str=contents.decode())
+
+
+@cache
+def _recorded_settings() -> list[str]:
+    """Return the settings of the installed version, which it lists in every model's file."""
+    quiet = {"verbosity": -1, "num_threads": 1}
+    empty = lightgbm.Booster(quiet, lightgbm.Dataset(np.zeros((2, 1)), [0, 1], params=quiet))
+    return re.findall(r"^\[(\w+):", empty.model_to_string(), re.MULTILINE)

@@ -9,7 +9,6 @@ import pandas as pd
 import xgboost
 from hyperopt import hp
 from xgboost.callback import EarlyStopping
-from xgboost.sklearn import XGBClassifier
 
 from bottomline.data.frames import Positions
 from bottomline.data.splitting import subsample
@@ -30,7 +29,7 @@ class XGBoost(Booster):
     suffix = ".ubj"
     takes_any_labels = False
     takes_text = False
-    estimator_class = XGBClassifier
+    estimator_class = xgboost.XGBClassifier
     built_in_settings: ClassVar[Mapping[str, Any]] = {"max_cat_to_onehot": 64}
     synonyms: ClassVar[Mapping[str, str]] = {
         "eta": "learning_rate",
