@@ -1,15 +1,18 @@
 """The versions that a policy or a report was made with."""
 
 import platform
-from functools import cache
-from importlib import import_module
-from importlib.metadata import version
+import sys
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
 
 LIBRARIES = ("xgboost", "lightgbm", "catboost", "hyperopt", "sklearn", "pandas", "numpy", "scipy")
 
 
-@cache
 def versions() -> dict[str, str]:
-    """Return those of Bottomline, of Python, and of each library that has a part in a figure."""
-    ours = {"bottomline": version("bottomline"), "python": platform.python_version()}
-    return ours | {name: import_module(name).__version__ for name in LIBRARIES}
+    """Return the versions of Bottomline, Python and the libraries, without importing any."""
+    found = {"bottomline": version("bottomline"), "python": platform.python_version()}
+    for name in LIBRARIES:
+        # A loaded library may be installed under another name, such as xgboost-cpu.
+        with suppress(PackageNotFoundError):
+            found[name] = getattr(sys.modules.get(name), "__version__", None) or version(name)
+    return found

@@ -3,11 +3,10 @@
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-import lightgbm
 import numpy as np
 
 from bottomline.data.frames import Flags, Floats, Positions
-from bottomline.models.learners.lightgbm import LightGBM
+from bottomline.models.learners import BUILT_IN
 from bottomline.models.learners.rows import as_matrix, category_places
 
 # Amounts such as claims are few and skewed, so the trees are small and errors count in proportion.
@@ -22,7 +21,7 @@ STANDARD_ERRORS = 1.5
 
 @dataclass(frozen=True)
 class Regression:
-    """``origin + scale * trees``, where the trees give ``most`` at most. Without trees they give 1.
+    """Predicts ``origin + scale * min(trees, most)`` or, without trees, ``origin + scale``.
 
     The origin is the end of the amounts' range that is away from their long tail.
     """
@@ -36,7 +35,7 @@ class Regression:
     def fit(
         cls, features: Any, known: Flags, amounts: Floats, weights: Floats, parts: Positions
     ) -> tuple[Self, Floats]:
-        """Learn from the ``known`` rows, which ``amounts`` and ``weights`` are of.
+        """Learn from the ``known`` rows. ``amounts`` and ``weights`` cover only those rows.
 
         Also return a prediction for every row, by trees that saw no row of the same part.
         """
@@ -59,22 +58,24 @@ class Regression:
         """Return each row's mean."""
         if self.trees is None:
             return np.full(len(features), self.origin + self.scale)
-        multiple = LightGBM.predict(self.trees, as_matrix(features))
+        multiple = self.trees.predict(as_matrix(features), num_threads=1)
         return self.origin + self.scale * np.minimum(multiple, self.most)
 
     def dump(self) -> bytes | None:
         """Return the contents of the trees' file, if there are trees."""
-        return None if self.trees is None else LightGBM.dump(self.trees)
+        return None if self.trees is None else BUILT_IN["lightgbm"].dump(self.trees)
 
     def with_trees(self, contents: bytes) -> Self:
         """Return the regression with the trees of a file."""
-        return replace(self, trees=LightGBM.load(contents))
+        return replace(self, trees=BUILT_IN["lightgbm"].load(contents))
 
 
 def _cross_fit(
     features: Any, known: Flags, target: Floats, weights: Floats, parts: Positions
 ) -> tuple[Any, Floats]:
     """Return trees for all the known rows, and each row's prediction from the other parts."""
+    import lightgbm  # Here, so that a policy without such trees never imports it.
+
     matrix, own = as_matrix(features), parts[known]
     rows = lightgbm.Dataset(
         matrix[known], target, weight=weights, categorical_feature=category_places(features)
@@ -89,7 +90,7 @@ def _cross_fit(
         return_cvbooster=True,
     )["cvbooster"]
     rounds = tried.best_iteration if tried.best_iteration > 0 else MOST_ROUNDS
-    whole = LightGBM.load(LightGBM.dump(lightgbm.train(SETTINGS, rows, rounds)))
+    whole = lightgbm.train(SETTINGS, rows, rounds)
     without, held_out = dict(zip(np.unique(own), tried.boosters, strict=True)), np.empty(len(parts))
     for part in np.unique(parts):
         trees, theirs = without.get(part, whole), parts == part
@@ -98,5 +99,5 @@ def _cross_fit(
 
 
 def _deviance(target: Floats, mean: Floats) -> Floats:
-    """Return the loss that the trees minimise, but for a constant."""
+    """Return the Tweedie loss that the trees minimise, up to a constant factor."""
     return np.sqrt(mean) + target / np.sqrt(mean)

@@ -59,7 +59,6 @@ class _Record:
         return self._make(**{field: values[key] for key, field in self._fields.items()}, **others)
 
 
-LEARNERS = BUILT_IN | {ScoreColumn.name: ScoreColumn}
 LABELS = _Record(Labels, "classes positive assumed", tuples="classes")
 COLUMN = _Record(
     ColumnSchema,
@@ -147,10 +146,8 @@ def assemble(
         objective = Learner.load(reader.read(stored["file"]))
     else:
         objective = own.align_labels(labels, None, saved["actions"][0])
-    features, columns = (
-        _features(saved["preparation"]),
-        map(COLUMN.from_dict, saved["schema"]["columns"]),
-    )
+    features = _features(saved["preparation"])
+    columns = map(COLUMN.from_dict, saved["schema"]["columns"])
     weights = [entry["weight"] for entry in saved["models"]]
     ensemble = Ensemble(_models(reader, features), weights, labels, features.names)
     return (
@@ -211,7 +208,8 @@ def _models(reader: PolicyReader, features: FeaturePipeline) -> list[Model]:
         )
 
     for entry in saved["models"]:
-        learner, contents = LEARNERS.get(entry["learner"], Learner), reader.read(entry["file"])
+        name, contents = entry["learner"], reader.read(entry["file"])
+        learner = ScoreColumn if name == ScoreColumn.name else BUILT_IN.get(name, Learner)
         try:
             models.append(MODEL.from_dict(entry, learner=learner, fitted=learner.load(contents)))
         except Exception as error:

@@ -1,5 +1,7 @@
 """One adapter for each learner. Nothing outside this package knows a learner's name."""
 
+from collections.abc import Iterator, Mapping
+from pkgutil import resolve_name
 from typing import Any
 
 from sklearn.ensemble import StackingClassifier
@@ -7,14 +9,9 @@ from sklearn.pipeline import Pipeline
 
 from bottomline.errors import InputError, hint
 from bottomline.models.learners.base import Learner, Model, parts, unfitted_copy
-from bottomline.models.learners.booster import Booster
-from bottomline.models.learners.catboost import CatBoost
-from bottomline.models.learners.extra_trees import ExtraTrees
 from bottomline.models.learners.layout import Layout
-from bottomline.models.learners.lightgbm import LightGBM
 from bottomline.models.learners.pipeline import PipelineLearner
 from bottomline.models.learners.rows import FoldRows, Sample
-from bottomline.models.learners.xgboost import XGBoost
 
 __all__ = [
     "BOOSTERS",
@@ -30,11 +27,34 @@ __all__ = [
     "unfitted_copy",
 ]
 
-# In the order in which they open a search.
-BUILT_IN: dict[str, type[Any]] = {
-    cls.name: cls for cls in (XGBoost, ExtraTrees, LightGBM, CatBoost)
+# Each learner's name, which is also its module's, with its adapter and whether it is a booster.
+# A booster is named after its library. A search starts with the learners in this order.
+REGISTRY = {
+    "xgboost": ("XGBoost", True),
+    "extra_trees": ("ExtraTrees", False),
+    "lightgbm": ("LightGBM", True),
+    "catboost": ("CatBoost", True),
 }
-BOOSTERS = {name: cls for name, cls in BUILT_IN.items() if issubclass(cls, Booster)}
+
+
+class _Adapters(Mapping[str, type[Any]]):
+    """Adapters by name. Each is imported, along with its library, when it is first looked up."""
+
+    def __init__(self, classes: dict[str, str]) -> None:
+        self._classes = classes
+
+    def __getitem__(self, name: str) -> type[Any]:
+        return resolve_name(f"{__name__}.{name}:{self._classes[name]}")
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._classes)
+
+    def __len__(self) -> int:
+        return len(self._classes)
+
+
+BUILT_IN = _Adapters({name: cls for name, (cls, _) in REGISTRY.items()})
+BOOSTERS = _Adapters({name: cls for name, (cls, is_booster) in REGISTRY.items() if is_booster})
 
 
 def built_in(name: str) -> Learner:
@@ -73,5 +93,6 @@ def _adapted(estimator: Any) -> Learner:
 
 
 def _adapter(estimator: Any) -> type[Learner]:
-    adapters = (cls for cls in BOOSTERS.values() if isinstance(estimator, cls.estimator_class))
-    return next(adapters, Learner)
+    libraries = {cls.__module__.partition(".")[0] for cls in type(estimator).__mro__}
+    adapters = (BOOSTERS[name] for name in BOOSTERS if name in libraries)
+    return next((cls for cls in adapters if isinstance(estimator, cls.estimator_class)), Learner)
