@@ -1,5 +1,9 @@
 """One suite that every built-in learner passes, one for the boosters, and each one's settings."""
 
+import re
+from contextlib import suppress
+
+import lightgbm
 import numpy as np
 import pytest
 from catboost import CatBoostClassifier
@@ -78,6 +82,7 @@ def test_a_misspelt_setting_is_named(model, fitted):
         fitted(model, {"max_dept": 3})
 
 
+# Each entry is one setting, after any others that it needs.
 SHARED = [{"learning_rate": 0.02}, {"max_depth": 1}, {"n_estimators": 3}, {"subsample": 0.5}]
 OWN = {
     "xgboost": [
@@ -92,28 +97,85 @@ OWN = {
     "lightgbm": [
         {"min_child_weight": 20},
         {"min_child_samples": 80},
-        {"min_data_in_leaf": 80},
         {"colsample_bytree": 0.5},
         {"colsample_bynode": 0.5},
+        {"n_estimators": 40, "boosting_type": "dart"},
         {"boosting_type": "dart", "drop_rate": 0.9},
-        {"boosting_type": "goss", "subsample": 0.5, "learning_rate": 0.5},
+        {"learning_rate": 0.5, "boosting_type": "goss"},
     ],
     "catboost": [
         {"min_child_samples": 80},
-        {"depth": 2},
+        {"grow_policy": "Depthwise", "min_child_samples": 80},
         {"colsample_bylevel": 0.5},
         {"boosting_type": "Ordered"},
-        {"boosting_type": "Ordered", "min_child_samples": 5},
         {"bootstrap_type": "Bayesian"},
-        {"bagging_temperature": 2},
+        {"bootstrap_type": "Bayesian", "bagging_temperature": 2},
     ],
 }
 
 
-def test_each_usual_setting_takes_effect(booster, fitted):
-    plain = fitted(booster, FEW).min_loss
-    for settings in SHARED + OWN[booster]:
-        assert fitted(booster, FEW | settings).min_loss != plain, settings
+@pytest.fixture
+def loss(fitted, monkeypatch):
+    """Score settings, always on bins of their own, so that only the settings make a difference."""
+    monkeypatch.setattr("bottomline.models.learners.booster.PLAIN", set())
+    return lambda booster, settings: fitted(booster, FEW | settings).min_loss
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"), [(name, one) for name in OWN for one in SHARED + OWN[name]], ids=str
+)
+def test_each_usual_setting_takes_effect(name, settings, loss):
+    assert loss(name, settings) != loss(name, dict([*settings.items()][:-1]))
+
+
+def test_on_shared_bins_each_of_them_does_too(booster, fitted):
+    def loss(settings):
+        return fitted(booster, FEW | settings).min_loss
+
+    plain = loss({})
+    for settings in SHARED + [one for one in OWN[booster] if len(one) == 1]:
+        assert loss(settings) != plain, settings
+
+
+@pytest.mark.parametrize(
+    ("name", "needed", "ignored"),
+    [
+        ("lightgbm", {"learning_rate": 0.5, "boosting_type": "goss"}, {"subsample": 0.5}),
+        ("catboost", {"boosting_type": "Ordered"}, {"min_child_samples": 80}),
+    ],
+)
+def test_a_setting_that_does_not_apply_is_accepted_and_changes_nothing(name, needed, ignored, loss):
+    assert loss(name, needed | ignored) == loss(name, needed)
+
+
+@pytest.mark.parametrize(
+    ("name", "alias", "usual", "value"),
+    [
+        ("xgboost", "eta", "learning_rate", 0.02),
+        ("lightgbm", "min_data_in_leaf", "min_child_samples", 80),
+        ("lightgbm", "bagging_fraction", "subsample", 0.5),
+        ("lightgbm", "num_round", "n_estimators", 3),
+        ("catboost", "depth", "max_depth", 2),
+    ],
+)
+def test_an_alias_means_the_same(name, alias, usual, value, loss):
+    assert loss(name, {alias: value}) == loss(name, {usual: value}) != loss(name, {})
+
+
+def test_lightgbm_agrees_with_the_table_of_its_aliases(capfd):
+    """Given two spellings of one setting, LightGBM says which of them it ignores."""
+    rows = lightgbm.Dataset(np.zeros((2, 1)), [0, 1], params={"verbosity": -1}).construct()
+    for alias, usual in BOOSTERS["lightgbm"].synonyms.items():
+        if alias not in (usual, "eval_metric", "verbose"):
+            with suppress(lightgbm.basic.LightGBMError):
+                lightgbm.Booster({"verbosity": 1, alias: 1, usual: 2}, rows)
+            assert re.search("will be (ignored|overridden)", capfd.readouterr().out), alias
+
+
+def test_lightgbm_s_rarer_settings_are_known_too(fitted):
+    assert fitted("lightgbm", FEW | {"min_data_in_bin": 5}).best_params_["min_data_in_bin"] == 5
+    with pytest.raises(InputError, match="Did you mean 'min_data_in_bin'"):
+        fitted("lightgbm", {"min_data_in_bim": 5})
 
 
 def test_eval_metric_decides_where_to_stop(booster, fitted):
