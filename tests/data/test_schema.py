@@ -1,6 +1,7 @@
 """The same row means the same thing, in any table and any spelling."""
 
 import io
+from datetime import date
 from decimal import Decimal
 
 import numpy as np
@@ -16,7 +17,18 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, OneHotEncoder, StandardScaler
 
-from bottomline import BayesSearchCV, CostBenefitMatrix, InputError, evaluate, load_policy
+from bottomline import (
+    BayesSearchCV,
+    BinaryClassificationObjective,
+    CostBenefitMatrix,
+    InputError,
+    evaluate,
+    load_policy,
+)
+from bottomline.data.frames import TEXT
+from bottomline.data.numerals import plain_readings, readings
+from bottomline.data.schema import Schema
+from bottomline.objectives.formulas import Formula
 
 MONEY = CostBenefitMatrix(false_positive=-150, false_negative="-amount * rate / 20")
 
@@ -306,3 +318,93 @@ def test_every_dtype_as_a_feature_and_as_a_label(dtype, tune, tmp_path):
     report = evaluate(policy, X[300:], y[300:], segments="opened")
     assert report.figures["score"] == (codes == outcomes)[300:].mean()
     assert "opened" in report.html
+
+
+class Meddling(BinaryClassificationObjective):
+    """Writes into everything that it is given."""
+
+    greater_is_better = False
+
+    def objective_function(self, y_true, y_predicted, X, sample_weight):
+        cost = (sample_weight * np.where(y_predicted, 150, y_true * X["amount"] / 2)).sum()
+        X.loc[:, "amount"] = sample_weight.iloc[:] = 0.0
+        return cost
+
+    def decision_function(self, ypred_proba, threshold, X):
+        flags = ypred_proba * X["amount"] > threshold
+        X.loc[:, "amount"] = ypred_proba.iloc[:] = 0.0
+        return flags
+
+
+@pytest.mark.parametrize(
+    "options", [{"scoring": Meddling()}, {"known_after": ["rate"]}, {"estimator": "in place"}]
+)
+def test_the_user_s_table_is_never_changed(options):
+    X, y = customers(0, 300)
+    X, weights = X.assign(member=X["member"].where(X["rate"] > 3)), np.linspace(1, 2, 300)
+    if "estimator" in options:
+        X = X[["amount", "rate"]].astype(float)
+        options = {"estimator": make_pipeline(StandardScaler(copy=False), LogisticRegression())}
+    given = X.copy(), y.copy(), weights.copy()
+    few = {} if "estimator" in options else {"models": ["extra_trees"]}
+    search = BayesSearchCV(**{"scoring": MONEY, "positive": "yes", "n_iter": 1} | few | options)
+    search.set_params(cv=2, random_state=0, verbose=False).fit(X, y, weights)
+    decided = search.policy_.decide(X, reasons=1)
+    assert decided["probability"].min() > 0
+    ledger = evaluate(search, X, y, weights, segments="rate").ledger
+    for table in (decided, ledger, search.out_of_fold_, search.policy_.prepare(X)):
+        table.loc[:, table.dtypes == "float64"] = 0.0
+    assert X.equals(given[0])
+    assert y.equals(given[1])
+    assert (weights == given[2]).all()
+
+
+def test_changing_the_table_after_a_search_does_not_change_what_the_search_kept(tune, numeric):
+    X, y = numeric[0].copy(), numeric[1]
+    money = CostBenefitMatrix(false_positive=-5, false_negative="-amount")
+    search = tune(scoring=money, models=["extra_trees"], n_iter=1).fit(X, y)
+    amounts = sorted(X["amount"])
+    X.loc[:, "amount"] = 0.0
+    assert sorted(search.out_of_fold_["amount"]) == amounts
+
+
+@pytest.mark.parametrize("missing", [None, np.nan, pd.NA])
+def test_a_missing_value_never_becomes_text(missing):
+    table = pd.DataFrame({"tier": [" gold", "gold", missing] * 2, "fee": ["1,5", missing, "2"] * 2})
+    schema, parsed = Schema.infer(table.astype(object))
+    assert schema.columns["tier"].categories == ("gold",)
+    assert parsed.isna().to_numpy().tolist() == table.isna().to_numpy().tolist()
+    assert Formula("tier != 'gold'").is_true(table).tolist() == [False] * 6
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["2025-04-13", "9999-12-31", "1600-02-29", None],
+        ["13/04/2025", "31/12/9999", "29/02/1600", None],
+        ["13Apr2025", "31Dec9999", "29Feb1600", None],
+        [date(2025, 4, 13), date(9999, 12, 31), date(1600, 2, 29), None],
+        pd.array(
+            [date(2025, 4, 13), date(9999, 12, 31), date(1600, 2, 29), None], "date32[pyarrow]"
+        ),
+    ],
+)
+def test_dates_of_any_year_are_read(cells):
+    parsed = Schema.infer(pd.DataFrame({"ends": cells}))[1]["ends"]
+    assert parsed.to_numpy().astype("datetime64[D]").tolist() == [
+        date(2025, 4, 13),
+        date(9999, 12, 31),
+        date(1600, 2, 29),
+        None,
+    ]
+
+
+def test_text_that_only_starts_as_a_date_does_stays_text():
+    table = pd.DataFrame({"batch": ["2025-04-13-a", "2025-04-13-b"]})
+    assert Schema.infer(table)[0].columns["batch"].kind == "text"
+
+
+def test_a_slice_of_text_is_read_as_the_same_numbers():
+    cells = pd.DataFrame({"fee": ["1.5", "NA", "2.5", "3.25", "NA", "4"]}, dtype=TEXT)
+    np.testing.assert_array_equal(plain_readings(cells["fee"][2:])[0], [2.5, 3.25, np.nan, 4])
+    np.testing.assert_array_equal(readings(cells["fee"][2:4], "."), [2.5, 3.25])

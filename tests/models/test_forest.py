@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from sklearn.tree import ExtraTreeRegressor
 
 from bottomline.models.learners import extra_trees
-from bottomline.models.learners.extra_trees import Forest, Ranks
+from bottomline.models.learners.extra_trees import ExtraTrees, Forest, Ranks
 
 
 def table(seed, rows=200):
@@ -44,7 +44,7 @@ def test_a_row_gets_the_same_bits_alone_in_any_batch_and_from_the_file(monkeypat
     whole = ours.probability(new).tolist()
     assert [ours.probability(row[None])[0] for row in new] == whole
     monkeypatch.setattr(extra_trees, "PAIRS_AT_ONCE", 64)
-    assert Forest.from_bytes(ours.to_bytes()).probability(new).tolist() == whole
+    assert ExtraTrees.load(ExtraTrees.dump(ours)).probability(new).tolist() == whole
 
 
 def test_no_cut_is_a_training_value():

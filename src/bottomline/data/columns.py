@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data import dates, numerals
-from bottomline.data.frames import Name, is_missing, numbers
+from bottomline.data.frames import TEXT, Name, is_missing, numbers
 from bottomline.data.spelling import NA_WORDS, Categories, count_spellings, text_key
 
 # Columns of any other type, such as intervals or lists, are passed on as they come.
@@ -119,7 +119,7 @@ class ColumnSchema:
 
     def _with_categories(self, values: pd.Series) -> Self:
         missing, verbatim = is_missing(values), self.case == "verbatim"
-        text = values[~missing].astype("str")
+        text = values[~missing].astype(TEXT)
         counts = text.value_counts() if verbatim else count_spellings(text.str.strip())
         kept = counts[(counts >= FEWEST_ROWS_A_CATEGORY) | (len(counts) == 2)][:MOST_CATEGORIES]
         na_words = [one for one in kept.index if text_key(one) in NA_WORDS]
@@ -146,8 +146,8 @@ def kind_of(values: pd.Series) -> Kind:
 
 def distinct_text(values: pd.Series) -> tuple[Any, pd.Series]:
     """Return each row's place among the spellings of a column's numbers or dates, or -1."""
-    codes, found = values.astype("str").array.factorize()
-    spellings = pd.Series(found, dtype="str")
+    codes, found = values.astype(TEXT).array.factorize()
+    spellings = pd.Series(found, dtype=TEXT)
     # Excel's accounting format writes zero as a dash with spaces after it.
     spellings = spellings.str.replace(r"^\s*-\s+$", "0", regex=True).str.strip()
     filled = ~spellings.str.lower().isin(NO_VALUE).to_numpy()
@@ -186,7 +186,7 @@ def is_identifier(values: pd.Series) -> bool:
     ):
         return False
     if values.dtype.kind not in "iu":
-        return bool(values.astype("str").nunique() >= NEARLY_ALL * len(values))
+        return bool(values.astype(TEXT).nunique() >= NEARLY_ALL * len(values))
     dense = len(values) >= DENSE * (float(values.max()) - float(values.min()) + 1)
     return bool((dense or NAMED_AS_KEY.search(str(values.name))) and values.is_unique)
 
@@ -194,4 +194,4 @@ def is_identifier(values: pd.Series) -> bool:
 def is_constant(values: pd.Series) -> bool:
     """Say whether a column is the same in every row, missing values included."""
     # Most columns show in their first rows that they are not.
-    return all(len(part.astype("str").unique()) == 1 for part in (values.iloc[:100], values))
+    return all(len(part.astype(TEXT).unique()) == 1 for part in (values.iloc[:100], values))

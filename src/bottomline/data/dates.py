@@ -5,13 +5,13 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from bottomline.data.frames import Floats, name_rows, numpy_backed
+from bottomline.data.frames import TEXT, Floats, name_rows
 from bottomline.errors import InputError
 
 First = Literal["day", "month", "year"]
 
 MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[A-Za-z]*"
-ISO = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d.*)?|(?:19|20)\d\d-(?:0[1-9]|1[0-2])"
+ISO = r"(?:\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d.*)?|(?:19|20)\d\d-(?:0[1-9]|1[0-2]))"
 DAY = "|".join(
     [
         r"\d{4}[-/.]\d\d?[-/.]\d\d?",
@@ -45,11 +45,13 @@ SERIAL_ORIGIN, SERIALS = "1899-12-30", (32_874, 55_153)
 MANY_DAYS = 8
 SECONDS_A_DAY = 86_400
 REAL_YEARS = (1901, 2198)
+# The calendar repeats itself after 400 years.
+FOUR_CENTURIES = np.timedelta64(146_097, "D")
 
 
 def look_like_dates(spellings: pd.Series) -> bool:
     """Say whether nearly all of these have the shape of a date."""
-    shaped = _plain(spellings).str.fullmatch(f"{ISO}|(?:{DAY})(?:[T, ]+{CLOCK})?")
+    shaped = _plain(spellings).str.fullmatch(f"(?:{ISO}|(?:{DAY})(?:[T, ]+{CLOCK})?)")
     return bool(len(spellings) and shaped.mean() >= NEARLY_ALL)
 
 
@@ -58,27 +60,37 @@ def readings(spellings: pd.Series, first: First) -> pd.Series:
 
     A moment that names its time zone is given in UTC.
     """
-    spellings = _plain(spellings)
-    is_iso = spellings.str.fullmatch(ISO)
+    moments = _readings(_plain(spellings), first)
+    # pandas 2 reads only the years 1678 to 2261, so others are moved into that range and back.
+    parts = spellings[moments.isna()].str.extract(r"^(|.*?\D)(\d{4})(|\D.*)$").dropna()
+    years = parts[1].astype(int)
+    if (years := years[(years > 0) & ~years.between(1678, 2261)]).empty:
+        return moments
+    cycles = (years - 1800) // 400
+    moved = (parts[0] + (years - 400 * cycles).astype(TEXT) + parts[2]).dropna().astype(TEXT)
+    return moments.fillna(_readings(_plain(moved), first) + cycles.to_numpy() * FOUR_CENTURIES)
+
+
+def _readings(spellings: pd.Series, first: First) -> pd.Series:
+    is_iso = spellings.str.fullmatch(ISO, na=False)
     zoned = pd.to_datetime(spellings.where(is_iso), format="ISO8601", errors="coerce", utc=True)
     moments = zoned.dt.tz_localize(None).dt.as_unit("us")
     if moments.isna().any() and (serials := _serials(spellings)).notna().any():
-        elapsed = pd.to_timedelta((serials * 86_400).round(), unit="s").dt.as_unit("us")
+        elapsed = pd.to_timedelta((serials * SECONDS_A_DAY).round(), unit="s").dt.as_unit("us")
         moments = moments.fillna(pd.Timestamp(SERIAL_ORIGIN).as_unit("us") + elapsed)
-    if (digits := spellings.where(moments.isna() & spellings.str.fullmatch(COMPACT))).notna().any():
-        moments = moments.fillna(_parsed(digits, ["%Y%m%d"]))
+    if (is_compact := moments.isna() & spellings.str.fullmatch(COMPACT, na=False)).any():
+        moments = moments.fillna(_parsed(spellings.where(is_compact), ["%Y%m%d"]))
     rest = spellings[moments.isna()]
     if rest.empty:
         return moments
     day, clock = rest.str.extract(f"^({DAY})(?:[T, ]+({CLOCK}))?$").T.to_numpy()
-    days = pd.Series(day, rest.index, dtype="str")
+    days = pd.Series(day, rest.index, dtype=TEXT)
     days = days.str.replace(r"([A-Za-z]{3})[A-Za-z]*", r"-\1-", regex=True)
     days = days.str.replace(r"[-/., ]+", "-", regex=True).str.strip("-")
-    clocks = pd.Series(clock, rest.index, dtype="str").fillna("0:00").str.replace(" ", "")
+    clocks = pd.Series(clock, rest.index, dtype=TEXT).fillna("0:00").str.replace(" ", "")
     times = _parsed(clocks, CLOCKS)
-    return moments.fillna(
-        _parsed(days, FORMATS[first] + EITHER_WAY) + (times - times.dt.normalize())
-    )
+    midnights = _parsed(days, FORMATS[first] + EITHER_WAY)
+    return moments.fillna(midnights + (times - times.dt.normalize()))
 
 
 def are_serials(values: pd.Series) -> bool:
@@ -134,8 +146,8 @@ def _parsed(spellings: pd.Series, formats: list[str]) -> pd.Series:
 def as_moments(time: pd.Series) -> pd.Series:
     """Return a column of dates, or of text that can be read as dates in only one way."""
     if time.dtype.kind == "M":
-        return numpy_backed(time)
-    spellings = time.astype("str").str.strip().reset_index(drop=True)
+        return in_utc(time) if isinstance(time.dtype, pd.ArrowDtype) else time
+    spellings = time.astype(TEXT).str.strip().reset_index(drop=True)
     moments, *others = (readings(spellings, first) for first in ("day", "month", "year"))
     differs = (moments != others[0]) | (moments != others[1])
     if (unclear := (differs & spellings.notna()).to_numpy()).any():
@@ -146,10 +158,19 @@ def as_moments(time: pd.Series) -> pd.Series:
     return moments
 
 
+def in_utc(moments: pd.Series) -> pd.Series:
+    """Return dates of any type as ``datetime64[us]`` in UTC, for any year from 1 to 9999."""
+    values = moments.astype(object) if isinstance(moments.dtype, pd.ArrowDtype) else moments
+    try:
+        return pd.to_datetime(values, utc=True).dt.tz_localize(None).dt.as_unit("us")
+    except pd.errors.OutOfBoundsDatetime:  # pandas 2 converts such years only one at a time.
+        each = [pd.Timestamp(one).to_datetime64() for one in values.where(values.notna(), None)]
+        return pd.Series(np.array(each, "datetime64[us]"), moments.index)
+
+
 def seconds_of(moments: pd.Series) -> Floats:
-    """Return the seconds since 1970 in UTC, for any year from 1 to 9999, with NaN for NaT."""
-    plain = pd.to_datetime(moments, utc=True).dt.tz_localize(None).to_numpy("datetime64[us]")
-    return np.asarray((plain - np.datetime64(0, "us")) / np.timedelta64(1, "s"))
+    """Return the seconds since 1970 in UTC, with NaN for NaT."""
+    return (in_utc(moments).to_numpy() - np.datetime64(0, "us")) / np.timedelta64(1, "s")
 
 
 def without_placeholders(moments: pd.Series) -> pd.Series:

@@ -15,7 +15,8 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from bottomline.data.columns import is_identifier, kind_of
-from bottomline.data.frames import Codes, Flags, Floats, Name, Positions, hashes_of, numbers
+from bottomline.data.dates import in_utc
+from bottomline.data.frames import TEXT, Codes, Flags, Floats, Name, Positions, hashes_of, numbers
 from bottomline.data.spelling import NA_WORDS, TRUTH, name_key, text_key
 
 # A value or a row that fills more than this share of a table is a common case, and no copy.
@@ -64,11 +65,9 @@ def merged(groupings: Iterable[Positions | None]) -> Positions | None:
     given = [codes for codes in groupings if codes is not None]
     if len(given) < 2:
         return given[0] if given else None
-    rows = np.arange(size := len(given[0]))
+    rows = np.tile(np.arange(size := len(given[0])), len(given))
     firsts = np.concatenate([first_of_group(codes) for codes in given])
-    edges = sparse.coo_array(
-        (np.ones(len(firsts)), (np.tile(rows, len(given)), firsts)), (size,) * 2
-    )
+    edges = sparse.coo_array((np.ones(len(firsts)), (rows, firsts)), (size, size))
     return np.asarray(connected_components(edges, directed=False)[1], dtype=np.intp)
 
 
@@ -104,7 +103,7 @@ def row_digests(frame: pd.DataFrame, names: Collection[Name]) -> NDArray[np.uint
 
 def group_digests(groups: Any) -> NDArray[np.uint32]:
     """Return four bytes for each row's group, which are the same for 7 and for "7"."""
-    return row_digests(pd.DataFrame({0: pd.Series(groups).astype("str").array}), [0])
+    return row_digests(pd.DataFrame({0: pd.Series(groups).astype(TEXT).array}), [0])
 
 
 def _hashed(values: pd.Series) -> NDArray[np.uint64]:
@@ -115,8 +114,8 @@ def _hashed(values: pd.Series) -> NDArray[np.uint64]:
         rounded = np.where(exact % 1 == 0, exact, exact.clip(-LARGEST, LARGEST).astype(np.float32))
         return pd.util.hash_array(rounded + 0.0)
     if kind == "date":
-        return hashes_of(pd.to_datetime(values, utc=True).dt.as_unit("s"))
-    codes, found = values.astype("str").array.factorize()
+        return hashes_of(in_utc(values).dt.as_unit("s"))
+    codes, found = values.astype(TEXT).array.factorize()
     keys = [text_key(text) for text in found.tolist()]
     plain = ["" if key in NA_WORDS else str(TRUTH.get(key, key)) for key in keys]
     return pd.util.hash_array(np.array([*plain, ""], dtype=object))[codes]
@@ -132,7 +131,7 @@ def _copies(codes: Positions, chances: Floats, outcomes: Codes) -> Positions | N
         agree = expected >= FEWEST_ROWS / 2 and differing <= (1 - COPIES_AGREE) * expected
         if agree and by_chance <= 1 - COPIES_BEYOND_CHANCE:
             return grouping_only(codes, few)
-    # However coarse its rows, a table that was stacked on itself has each a multiple of times.
+    # If a table was stacked on itself, each distinct row's count is a multiple of one number.
     cells = pd.factorize(codes * (int(outcomes.max()) + 1) + outcomes)[0]
     counts = np.bincount(cells)
     if len(counts) < 2 * FEWEST_ROWS or np.ptp(counts) == 0 or (times := np.gcd.reduce(counts)) < 2:

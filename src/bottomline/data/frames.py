@@ -20,9 +20,12 @@ Name = str | int
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 Positions = NDArray[np.intp]
-# For each row, the place of an outcome or an action. Of two, False and True will do for 0 and 1.
+# Each row's outcome or action, as an index. If there are only two, it may be a boolean.
 Codes = NDArray[Any]
 
+PANDAS = tuple(map(int, pd.__version__.split(".")[:2]))
+# The dtype of all text, which pandas 3 calls "str". Before that, "str" turns NaN into "nan".
+TEXT = pd.StringDtype("pyarrow", np.nan) if PANDAS >= (2, 3) else pd.StringDtype("pyarrow_numpy")
 MOST_SPARSE_CELLS = 200_000_000
 FILL_IT_IN = "Fill it in, or leave those rows out."
 
@@ -59,9 +62,14 @@ def as_frame(X: Any) -> pd.DataFrame:
 
 def from_arrow(table: Any) -> pd.DataFrame:
     """Return an Arrow table as a frame, in which a missing value costs no integer its digits."""
+    table = pa.table(table)
+    for place, field in enumerate(table.schema):
+        # Polars numbers its categories with unsigned integers, which older pyarrow cannot convert.
+        if pa.types.is_dictionary(kind := field.type):
+            signed = pa.dictionary(pa.int64(), kind.value_type, kind.ordered)
+            table = table.set_column(place, field.with_type(signed), table[place].cast(signed))
     frame = table.to_pandas()
-    for place, values in enumerate(table.columns):
-        name = table.column_names[place]
+    for name, values in zip(table.column_names, table.columns, strict=True):
         if pa.types.is_integer(values.type) and values.null_count and name in frame:
             frame[name] = pd.arrays.ArrowExtensionArray(values)
     return frame
@@ -90,7 +98,7 @@ def are_positions(names: list[Any]) -> bool:
 
 
 def column(frame: pd.DataFrame, name: Hashable, user: str) -> pd.Series:
-    """Return the column that ``user`` (a phrase such as "The model") needs."""
+    """Return a column. If it is absent, the error says that ``user`` ("The model") needs it."""
     if name not in frame.columns:
         advice = column_hint(frame, name)
         raise InputError(f"{user} needs the column {name!r}, which the table lacks. {advice}")
@@ -109,6 +117,8 @@ def totals_by(codes: Codes, values: Any, size: int = 0) -> Floats:
 
 def hashes_of(values: pd.Series | pd.Index) -> NDArray[np.uint64]:
     """Return a number for each cell, which is the same in every process."""
+    if PANDAS < (3, 0) and pd.api.types.infer_dtype(values) == "string":
+        values = pd.Series(values.to_numpy(object, na_value=np.nan))  # None hashes unlike NaN.
     try:
         return pd.util.hash_pandas_object(values, index=False, categorize=False).to_numpy()
     except (TypeError, ValueError):  # Cells such as lists.
@@ -139,14 +149,7 @@ def is_missing(values: pd.Series) -> Flags:
     missing: Flags = values.isna().to_numpy()
     if values.dtype.kind in "biufmM":
         return missing
-    return missing | (values.astype("str").str.strip() == "").to_numpy()
-
-
-def numpy_backed(times: pd.Series) -> pd.Series:
-    """Return dates or durations in NumPy's form, as Arrow's lacks much of pandas' arithmetic."""
-    if not isinstance(times.dtype, pd.ArrowDtype) or times.dtype.kind not in "mM":
-        return times
-    return (pd.to_datetime if times.dtype.kind == "M" else pd.to_timedelta)(times.astype(object))
+    return missing | (values.astype(TEXT).str.strip() == "").to_numpy()
 
 
 def numbers(values: pd.Series) -> Floats:

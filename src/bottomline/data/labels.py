@@ -66,7 +66,7 @@ class Labels:
 
     def recognize(self, values: pd.Series) -> Codes:
         """Return each row's place in ``outcomes``, however its label is spelled, or else -1."""
-        known, places = Categories.of(self.outcomes), [*map(str, self.outcomes)]
+        known, places = Categories(self.outcomes), [*map(str, self.outcomes)]
 
         def place(label: Any) -> int:
             if label in self.outcomes:
@@ -108,15 +108,15 @@ def place_of(name: object, names: Sequence[Label]) -> int | None:
 def encode(values: pd.Series, names: Sequence[Label], what: str) -> Codes:
     """Return the place of each value among ``names``. ``what`` is the values' name in a message."""
     codes, found = values.factorize()
-    known = Categories.of(names)
+    known = Categories(names)
     places = [place_of(_plain(name), names) for name in found]
     for at in (at for at, place in enumerate(places) if place is None):
         places[at] = place_of(known.find(found[at]), names) if isinstance(found[at], str) else None
     if None in places:
-        stranger = places.index(None)
+        unknown = places.index(None)
         raise InputError(
-            f"{what} holds {_plain(found[stranger])!r} in "
-            f"{name_rows(values.index, codes == stranger)}. Use only {listing(names)}."
+            f"{what} holds {_plain(found[unknown])!r} in "
+            f"{name_rows(values.index, codes == unknown)}. Use only {listing(names)}."
         )
     return np.array(places, dtype=np.int8)[codes]
 

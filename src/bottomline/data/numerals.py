@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bottomline.data.frames import Floats
+from bottomline.data.frames import TEXT, Floats
 
 Decimal = Literal[".", ","]
 
@@ -44,10 +44,9 @@ def readings(spellings: pd.Series, mark: Decimal) -> pd.Series:
     )
     # Arrow's own functions take a fraction of pandas' time, which counts on thousands of columns.
     text = pa.array(bare, pa.large_string(), from_pandas=True)
-    text = pc.if_else(pc.match_substring_regex(text, f"^(?:{number})$"), text, None)
-    plain = pc.replace_substring(pc.replace_substring_regex(text, THOUSANDS[mark], ""), ",", ".")
-    values = pc.cast(pc.utf8_ltrim(plain, "+"), pa.float64()).to_numpy(zero_copy_only=False)
-    return pd.Series(values / divisor, spellings.index)
+    fits = pc.match_substring_regex(text, f"^(?:{number})$")
+    plain = pc.utf8_ltrim(pc.replace_substring_regex(text, THOUSANDS[mark], ""), "+")
+    return pd.Series(_floats(plain, fits) / divisor, spellings.index)
 
 
 def plain_readings(cells: pd.Series) -> tuple[Floats, Decimal | None] | None:
@@ -55,25 +54,29 @@ def plain_readings(cells: pd.Series) -> tuple[Floats, Decimal | None] | None:
 
     Most columns are like that, and this takes a fraction of the time that ``readings`` does.
     """
-    if cells.dtype != "str":
+    if pd.api.types.infer_dtype(cells) != "string":
         return None
-    text = pa.array(cells, from_pandas=True)
-    text = pc.if_else(pc.is_in(text, USUAL_BLANKS), None, text)
+    text = pa.array(cells.astype(TEXT), from_pandas=True)
 
     def count(pattern: str) -> int:
         return int(pc.sum(pc.match_substring_regex(text, pattern), min_count=0).as_py())
 
     marks = {mark: found for mark in THOUSANDS if (found := count(f"[{mark}]"))}
-    # All marks may be those of thousands, or the digits may be codes.
+    # The marks may all be thousands separators, and a leading zero or 16 digits may be a code.
     if len(marks) > 1 or count(r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$") in marks.values():
         return None
     if count(r"^0\d|^\d{16}"):
         return None
     try:
-        values = pc.cast(pc.replace_substring(text, ",", "."), pa.float64())
+        return _floats(text, pc.invert(pc.is_in(text, USUAL_BLANKS))), next(iter(marks), None)
     except pa.ArrowInvalid:
         return None
-    return values.to_numpy(zero_copy_only=False), next(iter(marks), None)
+
+
+def _floats(text: pa.Array, wanted: pa.Array) -> Floats:
+    # The replacement comes first, as it copies: pyarrow 23's if_else garbles a slice of text.
+    text = pc.if_else(wanted, pc.replace_substring(text, ",", "."), None)
+    return pc.cast(text, pa.float64()).to_numpy(zero_copy_only=False)
 
 
 def each_is_plain(spellings: pd.Series) -> pd.Series:
@@ -141,7 +144,6 @@ def _bare(spellings: pd.Series) -> pd.Series:
     if bare.str.contains(FULL_WIDTH).any():
         bare = bare.str.normalize("NFKC")
     bare = bare.str.replace("[\u2212\u2013]", "-", regex=True).mask(lambda text: text == "-", "0")
-    bare = bare.str.replace("[.,]-$", "", regex=True).str.replace(
-        r"^\((\d.*)\)$", r"-\1", regex=True
-    )
+    bare = bare.str.replace("[.,]-$", "", regex=True)
+    bare = bare.str.replace(r"^\((\d.*)\)$", r"-\1", regex=True)
     return bare.str.replace(r"^(\d.*\d|\d)-$", r"-\1", regex=True)

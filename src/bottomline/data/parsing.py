@@ -11,7 +11,7 @@ import pandas as pd
 
 from bottomline.data import dates, numerals
 from bottomline.data.columns import ColumnSchema, distinct_text, kind_of
-from bottomline.data.frames import Flags, Name, Positions, name_rows, numpy_backed
+from bottomline.data.frames import PANDAS, TEXT, Flags, Name, Positions, name_rows
 from bottomline.data.spelling import TRUTH, text_key
 from bottomline.errors import InputError, RowError, listing
 
@@ -64,7 +64,8 @@ class Parser:
 
     def parse(self, cells: pd.DataFrame, optional: Collection[Name] = ()) -> pd.DataFrame:
         """Return the table with each known column parsed. An ``optional`` one may stay as it is."""
-        file, table = cells.attrs, cells.copy(deep=False)
+        # Without pandas 3's copy-on-write, the user's later edits would reach the rows we keep.
+        file, table = cells.attrs, cells.copy(deep=PANDAS < (3, 0))
         table.attrs = {}
         present = [self._columns[name] for name in table.columns if name in self._columns]
         plain = {one.name: self._read_plain(one, table[one.name]) for one in present}
@@ -132,8 +133,8 @@ class Parser:
         self, column: ColumnSchema, readings: _Readings, file: Mapping[str, Any]
     ) -> pd.Series:
         first, *others = readings.by_format
-        if torn := [one for one in others if readings.differing(first, one).any()]:
-            first = self._chosen[column.name] = self._choose(column, readings, torn[0], file)
+        if differing := [one for one in others if readings.differing(first, one).any()]:
+            first = self._chosen[column.name] = self._choose(column, readings, differing[0], file)
         values, cells = readings.by_format[first], readings.cells
         if (unread := readings.rows(values.isna())).any():
             raise _unreadable(column, cells, unread)
@@ -160,7 +161,7 @@ class Parser:
             [trained[column.name]] if as_trained and column.name in trained else [],
             {*shown.values()},
             {*trained.values()},
-            # Outside a file, a point is decimal if thousands would be beyond all of training's.
+            # Outside a file, a point is a decimal mark if training's values were below 1,000.
             ["."] if plain and "delimiter" not in file and (column.scale or 1_000) < 1_000 else [],
         ]
         if found := [next(iter(formats)) for formats in candidates if len(formats) == 1]:
@@ -232,8 +233,7 @@ def _converted(column: ColumnSchema, values: pd.Series, file: Mapping[str, Any])
     if column.kind != kind_of(values) and column.kind != "number":
         raise _unreadable(column, values, values.notna().to_numpy())
     if column.kind == "date" and values.dtype != "datetime64[us]":
-        moments = pd.to_datetime(numpy_backed(values), utc=True)
-        return moments.dt.tz_localize(None).dt.as_unit("us")
+        return dates.in_utc(values)
     if column.kind == "number" and values.dtype.kind == "O":
         return pd.to_numeric(values.astype(object))
     return values.sparse.to_dense() if isinstance(values.dtype, pd.SparseDtype) else values
@@ -241,7 +241,7 @@ def _converted(column: ColumnSchema, values: pd.Series, file: Mapping[str, Any])
 
 def _as_categories(column: ColumnSchema, values: pd.Series, *, in_workbook: bool) -> pd.Series:
     """Return a column as text, with each category spelled as in training."""
-    codes, found = values.astype("str").array.factorize()
+    codes, found = values.astype(TEXT).array.factorize()
     typed = spelled = found.tolist()
     if values.dtype.kind == "f":  # A missing value turns whole numbers into floats.
         spelled = [text.removesuffix(".0") for text in typed]
@@ -254,18 +254,16 @@ def _as_categories(column: ColumnSchema, values: pd.Series, *, in_workbook: bool
     fills = column.missing_as is not None and (codes < 0).any()
     if spelled == typed and not fills and kind_of(values) == "text":
         return values
-    text = pd.array([*spelled, column.missing_as], dtype="str")[codes]
-    return pd.Series(text, values.index, "category" if values.dtype == "category" else "str")
+    text = pd.array([*spelled, column.missing_as], dtype=TEXT)[codes]
+    return pd.Series(text, values.index, "category" if values.dtype == "category" else TEXT)
 
 
 def _by_row(values: pd.Series, codes: Positions, index: pd.Index) -> pd.Series:
     """Spread each spelling's value over its rows, as plain integers or booleans if it can be."""
     rows = pd.Series(values.array.take(codes, allow_fill=True), index)
-    return (
-        rows.astype(bool)
-        if rows.dtype == "boolean" and not rows.hasnans
-        else _whole_if_possible(rows)
-    )
+    if rows.dtype == "boolean" and not rows.hasnans:
+        return rows.astype(bool)
+    return _whole_if_possible(rows)
 
 
 def _whole_if_possible(values: pd.Series) -> pd.Series:

@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, filterfalse, islice
 from lzma import LZMAError
 from pathlib import Path, PurePath
 from typing import IO, Any
@@ -22,10 +22,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 from charset_normalizer import from_bytes
-from charset_normalizer.utils import iana_name
 from python_calamine import CalamineError, CalamineWorkbook
 
-from bottomline.data.frames import from_arrow
+from bottomline.data.frames import TEXT, from_arrow
 from bottomline.data.layout import MOST_ROWS_ABOVE_HEADER, Row, body, find_header, looks_like_data
 from bottomline.data.numerals import exact_spelling, from_exact_spelling
 from bottomline.data.spelling import with_names
@@ -187,11 +186,11 @@ class TableFile:
     @contextmanager
     def _unpacked(self) -> Iterator[IO[bytes]]:
         if self.path.suffix.lower() != ".zip":
-            unpack = fsspec.compression.compr[
-                fsspec.utils.infer_compression(self.path.name.lower())
-            ]
-            with self.path.open("rb") as file:
-                yield unpack(file, mode="rb")
+            packed = fsspec.utils.infer_compression(self.path.name.lower())
+            local, path = fsspec.filesystem("file"), str(self.path.absolute())
+            with fsspec.core.OpenFile(local, path, compression=packed) as file:
+                yield file
+            return
             return
         with zipfile.ZipFile(self.path) as archive:
             # macOS adds hidden files of its own.
@@ -207,20 +206,14 @@ class TableFile:
                 yield member
 
     def _detect_encoding(self) -> str:
-        """Return the encoding of the first part of the file that is more than ASCII."""
+        """Return UTF-8 or UTF-16 if the first block beyond ASCII fits it, or else ``encoding``."""
         with self._unpacked() as file:
             blocks = iter(partial(file.read, BYTES_A_BLOCK), b"")
-            telling = next((one for one in blocks if not one.isascii()), b"")
-            sample = telling + file.readline()
+            sample = next(filterfalse(bytes.isascii, blocks), b"") + file.readline()
         sample += b"\n" * (len(sample) % 2)  # In UTF-16, a line's end is two bytes.
-        other = TableFile.encoding if self.encoding.lower().startswith("utf") else self.encoding
-        candidates = ["utf_8", "utf_16", iana_name(other, strict=False)]
-        # A table is no prose, so the candidates go by their order and not by how natural they read.
-        matches = from_bytes(sample, cp_isolation=candidates, threshold=math.inf)
-        fitting = {name for match in matches for name in match.could_be_from_charset}
-        if not (found := next((name for name in candidates if name in fitting), None)):
-            raise UnicodeError
-        return "utf-8-sig" if found == "utf_8" else found
+        if found := from_bytes(sample, cp_isolation=["utf_8", "utf_16"], threshold=math.inf).best():
+            return "utf-16" if found.encoding == "utf_16" else "utf-8-sig"
+        return TableFile.encoding if self.encoding.lower().startswith("utf") else self.encoding
 
     def _text(self) -> Iterator[pd.DataFrame]:
         encoding = self._detect_encoding()
@@ -290,10 +283,8 @@ class TableFile:
                 "Total in its first cell."
             )
         if footer:
-            lines = listing(
-                (" ".join(map(from_exact_spelling, filter(None, row)))[:60] for row in footer), 3
-            )
-            logger.info("Left out the footer of %s: %s.", self.path.name, lines)
+            lines = (" ".join(map(from_exact_spelling, filter(None, row)))[:60] for row in footer)
+            logger.info("Left out the footer of %s: %s.", self.path.name, listing(lines, 3))
 
     def _named(self, cells: pd.DataFrame) -> pd.DataFrame:
         """Drop the columns without a name, which must be empty or, if first, row numbers."""
@@ -309,10 +300,8 @@ class TableFile:
 
 def check_unique_names(source: str, names: Sequence[str]) -> None:
     """Stop if a table has two columns of one name."""
-    if repeated := pd.Index(names)[pd.Index(names).duplicated()].unique().tolist():
-        raise InputError(
-            f"{source} has more than one column named {listing(repeated)}. Rename one."
-        )
+    if repeated := listing(pd.Index(names)[pd.Index(names).duplicated()].unique().tolist()):
+        raise InputError(f"{source} has more than one column named {repeated}. Rename one.")
 
 
 def check_size(source: str, columns: int, cells: int) -> None:
@@ -329,12 +318,12 @@ def check_size(source: str, columns: int, cells: int) -> None:
 
 
 def _as_frame(rows: Sequence[Row], names: Row) -> pd.DataFrame:
-    """Return cells without the spaces around them, but for a lone dash's, which make it zero."""
+    """Return the cells trimmed. A lone dash keeps its spaces, as those make it mean zero."""
     typed = pa.array([*chain(*zip(*rows, strict=True))], pa.large_string())
     text = pc.utf8_trim_whitespace(typed)
     text = pc.if_else(pc.equal(text, "-"), typed, pc.if_else(pc.equal(text, ""), None, text))
     columns = [text.slice(start, len(rows)) for start in range(0, len(text), len(rows))]
-    frame = pd.DataFrame(dict(enumerate(pd.array(one, dtype="str") for one in columns)), copy=False)
+    frame = pd.DataFrame(dict(enumerate(pd.array(one, dtype=TEXT) for one in columns)), copy=False)
     return frame.set_axis(names, axis="columns")
 
 

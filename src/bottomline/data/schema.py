@@ -43,17 +43,13 @@ class Schema:
         own encoder. The numbers of ``plain`` ones are never taken for dates. Nothing is known to
         read the ``unused`` ones, so they may hold anything, and none of their values is stored.
         """
-        parser = Parser(
-            (
-                ColumnSchema(name, "text", case="verbatim" if name in verbatim else "unified")
-                if name in text
-                else ColumnSchema.infer(
-                    name, values, verbatim=name in verbatim, plain=name in plain
-                )
-                for name, values in table.items()
-            ),
-            set_formats,
+        inferred = (
+            ColumnSchema(name, "text", case="verbatim" if name in verbatim else "unified")
+            if name in text
+            else ColumnSchema.infer(name, values, verbatim=name in verbatim, plain=name in plain)
+            for name, values in table.items()
         )
+        parser = Parser(inferred, set_formats)
         parsed, columns = parser.parse(table, optional=unused), {}
         for name, values in parsed.items():
             column = parser.column(name)
@@ -136,13 +132,10 @@ class ColumnCheck:
         self._rows += len(table)
         for column in (one for one in self._columns if one.name in table):
             values = table[column.name]
-            filled = odd = (
-                ~is_missing(values) if column.kind == "text" else values.notna().to_numpy()
-            )
+            filled = ~is_missing(values) if column.kind == "text" else values.notna().to_numpy()
             if column.closed:
-                new = [
-                    one for one in values[filled].unique() if column.known.find(str(one)) is None
-                ]
+                found = values[filled].unique()
+                new = [one for one in found if column.known.find(str(one)) is None]
                 odd = values.isin(new).to_numpy()
                 self._usual[column.name] += int((values == column.categories[0]).sum())
             elif column.unit == "%":

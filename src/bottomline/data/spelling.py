@@ -1,11 +1,13 @@
 """Which spellings of a category, a label or a column's name mean the same."""
 
 import re
-from collections.abc import Collection, Hashable, Iterable, Sequence
-from typing import Any, Self
+from collections.abc import Collection, Hashable, Iterable
+from typing import Any
 from unicodedata import normalize
 
 import pandas as pd
+
+from bottomline.data.frames import TEXT
 
 TRUTH = dict.fromkeys(["yes", "y", "true", "t", "1"], True)
 TRUTH |= dict.fromkeys(["no", "n", "false", "f", "0"], False)
@@ -51,7 +53,8 @@ def are_yes_and_no(keys: Iterable[str]) -> bool:
 class Categories:
     """Finds the known category that a text is a spelling of."""
 
-    def __init__(self, known: Sequence[str]) -> None:
+    def __init__(self, categories: Iterable[Any]) -> None:
+        known = [*map(str, categories)]
         self._exact = {*known}
         keys = {text_key(one): one for one in reversed(known)}
         # pandas and spreadsheets read the code 01234 as the number 1234.
@@ -60,15 +63,10 @@ class Categories:
         truths = {TRUTH[key]: one for key, one in keys.items() if key in TRUTH}
         if len(truths) == 2 == len(keys.keys() & TRUTH):
             self._by_key |= {word: truths[truth] for word, truth in TRUTH.items()}
-        for pair in (("yes", "true"), ("no", "false")):  # No, beside DSL and Fibre.
+        for pair in (("yes", "true"), ("no", "false")):  # Even among others: No, DSL, Fibre.
             if found := keys.keys() & pair:
                 self._by_key |= dict.fromkeys(pair, keys[min(found)])
         self._by_key |= keys
-
-    @classmethod
-    def of(cls, labels: Iterable[Any]) -> Self:
-        """Know labels of any type by their text."""
-        return cls([*map(str, labels)])
 
     def find(self, text: str) -> str | None:
         """Return the category, or None if the text is a new one."""
@@ -98,7 +96,7 @@ def unify_spellings(values: pd.Series, preferred: Collection[Any] = ()) -> pd.Se
     """Give each category of text one spelling: a ``preferred`` one, or its most frequent."""
     if pd.api.types.infer_dtype(values) != "string":
         return values
-    text = values.astype("str").str.strip()
+    text = values.astype(TEXT).str.strip()
     asked = {text_key(one): one for one in preferred if isinstance(one, str)}
     known = Categories([asked.get(text_key(one), one) for one in count_spellings(text).index])
-    return text.map({one: known.find(one) or one for one in text.dropna().unique()}).astype("str")
+    return text.map({one: known.find(one) or one for one in text.dropna().unique()}).astype(TEXT)

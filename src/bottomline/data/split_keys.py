@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.dates import SECONDS_A_DAY, as_moments, seconds_of, without_placeholders
-from bottomline.data.frames import Flags, Floats, Positions, amounts, check_no_missing
+from bottomline.data.frames import TEXT, Flags, Floats, Positions, amounts, check_no_missing
 from bottomline.data.spelling import text_key
 from bottomline.errors import InputError
 
@@ -43,7 +43,7 @@ class SplitKeys:
             groups = groups if isinstance(groups, pd.Series) else pd.Series(groups, name="groups")
             check_no_missing(groups, "Give every row a group.")
             if not pd.api.types.is_numeric_dtype(groups):
-                text = groups.astype("str")
+                text = groups.astype(TEXT)
                 groups = text.map({one: text_key(one) for one in text.unique()})
             codes, named = groups.factorize(sort=True)[0], groups.to_numpy()
         if time is None:
@@ -85,11 +85,10 @@ class SplitKeys:
         earlier, later = self.times < start - self.gap, (self.times >= start) & (self.times < end)
         if self.groups is None:
             return earlier, later
-        torn = np.isin(self.groups, np.intersect1d(self.groups[earlier], self.groups[later]))
-        goes_on = (np.random.default_rng(seed).random(self.groups.max() + 1) < LATER_SHARE)[
-            self.groups
-        ]
-        return earlier & ~(torn & goes_on), later & ~(torn & ~goes_on)
+        on_both = np.isin(self.groups, np.intersect1d(self.groups[earlier], self.groups[later]))
+        draws = np.random.default_rng(seed).random(self.groups.max() + 1)
+        keeps_later = draws[self.groups] < LATER_SHARE
+        return earlier & ~(on_both & keeps_later), later & ~(on_both & ~keeps_later)
 
     def may_train(self, tested: Flags) -> Flags:
         """Mark the rows that are before all ``tested`` ones, and in none of their groups."""

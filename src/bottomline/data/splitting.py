@@ -7,12 +7,7 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.model_selection import (
-    StratifiedGroupKFold,
-    StratifiedKFold,
-    check_cv,
-    train_test_split,
-)
+from sklearn import model_selection
 
 from bottomline.data.dataset import Dataset
 from bottomline.data.duplicates import LARGEST_SHARE, first_of_group
@@ -47,7 +42,7 @@ def hold_out(
         test = np.isin(keys.groups, drawn[:count])
         return np.flatnonzero(~test), np.flatnonzero(test)
     try:
-        train, test = train_test_split(
+        train, test = model_selection.train_test_split(
             np.arange(len(outcomes)), test_size=test_size, stratify=outcomes, random_state=seed
         )
     except ValueError as error:
@@ -146,10 +141,10 @@ def _splitter(cv: Any, dataset: Dataset, grouped: bool, seed: int) -> Any:
                 f"n_features={dataset.frame.shape[1]}). Use at least 2 folds, and no more folds "
                 "than that class has rows."
             )
-        kind = StratifiedGroupKFold if grouped else StratifiedKFold
+        kind = model_selection.StratifiedGroupKFold if grouped else model_selection.StratifiedKFold
         return kind(cv, shuffle=True, random_state=seed)
     try:
-        splitter = copy.deepcopy(check_cv(cv, dataset.outcomes, classifier=True))
+        splitter = copy.deepcopy(model_selection.check_cv(cv, dataset.outcomes, classifier=True))
     except ValueError as error:
         raise InputError(
             f"`cv` is {cv!r}. Give a number of folds, a splitter or a list of splits."

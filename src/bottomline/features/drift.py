@@ -33,12 +33,11 @@ class Histogram(NamedTuple):
             named = np.bincount(values.codes, weights, len(values.categories))[:-2]
             bins = cls([], np.argsort(-named, kind="stable")[:BINS].tolist(), [])
         else:
-            known, steps = ~np.isnan(values) & (weights > 0), np.arange(1, BINS) / BINS
-            deciles = (
-                np.quantile(values[known], steps, weights=weights[known], method="inverted_cdf")
-                if known.any()
-                else []
-            )
+            known = ~np.isnan(values) & (weights > 0)
+            order = np.argsort(values[known])
+            below = weights[known][order].cumsum()
+            places = np.searchsorted(below / below[-1:], np.arange(1, BINS) / BINS)
+            deciles = values[known][order[places]] if known.any() else []
             bins = cls(np.unique(deciles).tolist(), [], [])
         return bins._replace(shares=(bins.tally(values, weights) / weights.sum()).tolist())
 
@@ -66,8 +65,7 @@ class Drift:
     """Tallies rows, chunk after chunk, against a ``profile`` of the training rows."""
 
     def __init__(self, features: FeaturePipeline, profile: Mapping[str, Histogram]) -> None:
-        self._features, self._rows = features, 0
-        self._bins = profile
+        self._features, self._bins, self._rows = features, profile, 0
         self._counts = {name: np.zeros(len(bins.shares)) for name, bins in self._bins.items()}
 
     def add(self, frame: pd.DataFrame, weights: Floats) -> None:

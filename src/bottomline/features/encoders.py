@@ -11,7 +11,15 @@ import pandas as pd
 
 from bottomline.data.columns import FEWEST_ROWS_A_CATEGORY, kind_of
 from bottomline.data.dates import SECONDS_A_DAY, seconds_of
-from bottomline.data.frames import Floats, Name, Positions, column, numbers, numpy_backed
+from bottomline.data.frames import (
+    PANDAS,
+    TEXT,
+    Floats,
+    Name,
+    Positions,
+    column,
+    numbers,
+)
 from bottomline.data.spelling import NA_WORDS, TRUTH, WHOLE_FLOAT, are_yes_and_no
 
 LARGEST = float(np.finfo(np.float32).max)
@@ -43,7 +51,7 @@ class ColumnEncoder:
 
     A date gives its calendar ``parts`` too, and the days until the column ``reference_date``.
     ``reference_value`` is the median or the mode. A ``flag`` is yes or no, given as 1 or 0.
-    Numbers are given less their ``origin``, and a date without ``raw`` gives only what is derived.
+    ``origin`` is subtracted from numbers. A date without ``raw`` gives only its derived features.
     """
 
     name: Name
@@ -70,18 +78,14 @@ class ColumnEncoder:
         if kind not in ("number", "date", "duration"):
             codes, spellings = _spelled(values)
             counts = pd.Series(np.bincount(codes, minlength=len(spellings)), spellings)
-            counts = counts.groupby(level=0).sum()
-            counts = counts.drop(
-                ["", *(NA_WORDS if input_spec.reads_words else ())], errors="ignore"
-            )
+            missing = ["", *(NA_WORDS if input_spec.reads_words else ())]
+            counts = counts.groupby(level=0).sum().drop(missing, errors="ignore")
             common = counts[counts >= FEWEST_ROWS_A_CATEGORY].nlargest(input_spec.most_levels)
-            reference_value = common.index[0] if len(common) else None
             if input_spec.reads_words and found == "text" and are_yes_and_no(counts.index):
                 fill = float(TRUTH[counts.idxmax()]) if input_spec.impute else None
                 return cls(name, "flag", fill=fill, reference_value=counts.idxmax())
-            return cls(
-                name, input_spec.text, levels=sorted(common.index), reference_value=reference_value
-            )
+            mode = common.index[0] if len(common) else None
+            return cls(name, input_spec.text, levels=sorted(common.index), reference_value=mode)
         measures = cls(name, kind)._measure(values)
         if not (known := measures[~np.isnan(measures)]).size:
             return cls(name, kind, fill=0.0 if input_spec.impute else None)
@@ -91,25 +95,20 @@ class ColumnEncoder:
             return cls(name, kind, fill=fill, reference_value=median, origin=_origin(known, median))
         if kind == "duration":
             return cls(name, kind, fill=fill, reference_value=str(pd.Timedelta(seconds=median)))
-        reference_value = pd.Timestamp(round(median), unit="s").isoformat()
-        parts, origin = _telling_parts(known, cycles=1), _origin(known, median)
-        return cls(
-            name, kind, fill=fill, reference_value=reference_value, parts=parts, origin=origin
-        )
+        moment = pd.Timestamp(round(median), unit="s").isoformat()
+        parts, origin = _cyclic_parts(known, cycles=1), _origin(known, median)
+        return cls(name, kind, fill=fill, reference_value=moment, parts=parts, origin=origin)
 
     @property
     def is_one_number(self) -> bool:
         """Whether the column is prepared as numbers that all rise with it."""
-        return (
-            self.kind not in ("category", "one_hot")
-            and not self.parts
-            and self.reference_date is None
-        )
+        is_derived = self.parts or self.reference_date is not None
+        return self.kind not in ("category", "one_hot") and not is_derived
 
     def without_trend(self, values: pd.Series) -> Self:
         """Return a date as a feature that cannot tell one period of time from another."""
         seconds = self._measure(values)
-        return replace(self, raw=False, parts=_telling_parts(seconds[~np.isnan(seconds)], cycles=3))
+        return replace(self, raw=False, parts=_cyclic_parts(seconds[~np.isnan(seconds)], cycles=3))
 
     @property
     def names(self) -> list[Name]:
@@ -124,7 +123,9 @@ class ColumnEncoder:
         values = column(frame, self.name, "The model")
         match self.kind:
             case "as_is":
-                return [values.array]
+                # Under pandas 2, a user's own steps expect text to have the dtype object.
+                is_text = PANDAS < (3, 0) and values.dtype == TEXT
+                return [(values.astype(object) if is_text else values).array]
             case "pandas_category":  # Without levels, the library matches categories by name.
                 return [pd.Categorical(values.astype(object), self.levels or None)]
             case "category":
@@ -159,9 +160,11 @@ class ColumnEncoder:
                 codes, spellings = _spelled(values)
                 result = np.array([TRUTH.get(text, np.nan) for text in spellings], float)[codes]
             case "date":
-                result = seconds_of(numpy_backed(values))
+                result = seconds_of(values)
             case "duration":
-                result = numbers(pd.to_timedelta(numpy_backed(values)).dt.total_seconds())
+                is_arrow = isinstance(values.dtype, pd.ArrowDtype)
+                durations = pd.to_timedelta(values.astype(object) if is_arrow else values)
+                result = numbers(durations.dt.total_seconds())
             case _:
                 result = numbers(values)
         # Learners work in float32, and some refuse what is infinite there.
@@ -189,8 +192,8 @@ def _calendar(seconds: Any, part: str) -> Floats:
     return np.asarray(getattr(moments, part), dtype=np.float64)
 
 
-def _telling_parts(seconds: Floats, cycles: int) -> list[str]:
-    """Return the parts that vary, and that come round so often. Otherwise they only tell time."""
+def _cyclic_parts(seconds: Floats, cycles: int) -> list[str]:
+    """Return the parts of a date that vary, and whose cycle the dates span ``cycles`` times."""
     days = np.ptp(seconds) / SECONDS_A_DAY / cycles
     return [
         part for part, cycle in CYCLES.items() if days > cycle and np.ptp(_calendar(seconds, part))
@@ -200,8 +203,8 @@ def _telling_parts(seconds: Floats, cycles: int) -> list[str]:
 def _spelled(values: pd.Series) -> tuple[Positions, list[str]]:
     """Return each row's place in a list of spellings, in which a missing value is empty text.
 
-    Yes and yes are spelt alike. So are 7, 7.0 and "7", as a NaN turns whole numbers into floats.
+    Yes and yes are spelled alike. So are 7, 7.0 and "7", as a NaN turns whole numbers into floats.
     """
-    codes, distinct = (values if values.dtype == "str" else values.astype("str")).array.factorize()
+    codes, distinct = values.astype(TEXT).array.factorize()
     plain = (normalize("NFKC", text).strip().lower() for text in distinct.tolist())
     return codes + 1, ["", *(WHOLE_FLOAT.sub(r"\1", text) for text in plain)]

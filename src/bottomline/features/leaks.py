@@ -21,9 +21,8 @@ FEWEST_ROWS, MOST_ROWS = 10, 5_000
 BINS = 32
 # Values belong to one outcome if they are so many times as frequent there, and nearly always right.
 TIMES_AS_FREQUENT, PRECISION = 50, 0.95
-# They are a leak once they mark a share of its rows: a small one if the other outcomes all have
-# one value, a large one if they are merely some of the categories, and nearly all if the outcome is
-# the usual one, which often has safe segments.
+# They are a leak once they mark this share of that outcome's rows: if the other outcomes all have
+# one value, if they are only some of the categories, and if the outcome is the majority class.
 SHARE_IF_FILLED_IN, SHARE_IF_CATEGORIES, SHARE_IF_USUAL = 0.25, 0.75, 0.9
 
 
@@ -99,9 +98,9 @@ class _Tester:
     def _held_out(self, codes: Positions, target: Flags) -> Floats:
         """Learn each code's rate on every other row, and give it to the rest, both ways."""
         rates = np.empty(len(codes))
-        for taught in (self._even, ~self._even):
-            rows, hits = (np.bincount(codes, taught * one) for one in (1.0, target))
-            rates[~taught] = ((hits + target.mean()) / (rows + 1))[codes[~taught]]
+        for train in (self._even, ~self._even):
+            rows, hits = (np.bincount(codes, train * one) for one in (1.0, target))
+            rates[~train] = ((hits + target.mean()) / (rows + 1))[codes[~train]]
         return rates
 
     def _marked_outcome(self, codes: Positions, *, ordered: bool) -> tuple[int, float] | None:

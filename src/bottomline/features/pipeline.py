@@ -15,8 +15,8 @@ from bottomline.data.spelling import name_key
 from bottomline.errors import InputError
 from bottomline.features.encoders import ColumnEncoder, InputSpec
 
-# A date that is so closely correlated with the time column tells the time as well.
-TELLS_THE_TIME = 0.95
+# A date with this rank correlation to the time column has the same trend.
+TREND_CORRELATION = 0.95
 
 
 @dataclass(frozen=True)
@@ -50,13 +50,8 @@ class FeaturePipeline:
             )
             for name in seen
         ]
-        reasons = {
-            encoder.name: reason
-            for encoder in encoders
-            if keep is not None
-            and encoder.name not in keep
-            and (reason := _useless(encoder, frame))
-        }
+        optional = [one for one in encoders if keep is not None and one.name not in keep]
+        reasons = {one.name: reason for one in optional if (reason := _useless(one, frame))}
         if len(reasons) == len(encoders):
             reasons = {}
         encoders = _with_intervals([one for one in encoders if one.name not in reasons])
@@ -75,20 +70,17 @@ class FeaturePipeline:
         """
         ranks = frame[time].rank()
 
-        def tells_the_time(one: ColumnEncoder) -> bool:
+        def has_trend(one: ColumnEncoder) -> bool:
             if one.name in keep or one.kind == "as_is":
                 return False
-            is_dated = (
-                one.kind == "date" and one.reference_value is not None and ranks.nunique() > 1
-            )
-            return one.name == time or (
-                is_dated and ranks.corr(frame[one.name].rank()) >= TELLS_THE_TIME
-            )
+            if one.kind != "date" or one.reference_value is None or ranks.nunique() < 2:
+                return one.name == time
+            return ranks.corr(frame[one.name].rank()) >= TREND_CORRELATION
 
         measured_to = {one.reference_date for one in self.encoders}
         encoders, left_out = [], [*self.left_out]
         for one in self.encoders:
-            if not tells_the_time(one):
+            if not has_trend(one):
                 encoders.append(one)
                 continue
             rest = one.without_trend(frame[one.name]) if one.kind == "date" else None
@@ -114,9 +106,9 @@ class FeaturePipeline:
     def names(self) -> list[Name]:
         """The names of the prepared columns."""
         names = [name for encoder in self.encoders for name in encoder.names]
-        return _distinct(
-            [re.sub(r"\W", "_", str(one)) for one in names] if self.plain_names else names
-        )
+        if self.plain_names:
+            names = [re.sub(r"\W", "_", str(one)) for one in names]
+        return _distinct(names)
 
     def in_table_order(self, prepared: Any) -> Any:
         """Return a copy of prepared columns, in the order that their inputs had in the table."""
@@ -147,12 +139,8 @@ def _with_intervals(encoders: list[ColumnEncoder]) -> list[ColumnEncoder]:
     """Have each date measured against the one that is usually latest, as an age is."""
     dated = [one for one in encoders if one.kind == "date" and one.reference_value]
     latest = max(dated, key=lambda one: (one.reference_value, str(one.name)), default=None)
-    return [
-        replace(one, reference_date=latest.name)
-        if latest and one in dated and one is not latest
-        else one
-        for one in encoders
-    ]
+    earlier = {one.name: latest.name for one in dated if latest and one is not latest}
+    return [replace(one, reference_date=earlier.get(one.name)) for one in encoders]
 
 
 def _distinct(names: list[Name]) -> list[Name]:

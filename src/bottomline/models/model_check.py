@@ -51,10 +51,8 @@ def _outputs(
 ) -> list[Floats | None]:
     inputs = features.transform(pd.DataFrame(dict(zip(features.input_names, values, strict=True))))
     return [
-        None
-        if model.learner is Learner
-        else compact(model.probability(model.learner.inputs(inputs)))
-        for model in models
+        None if one.learner is Learner else compact(one.probability(one.learner.inputs(inputs)))
+        for one in models
     ]
 
 

@@ -1,12 +1,11 @@
 """The mean of an amount, given the prepared columns."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
 from bottomline.data.frames import Flags, Floats, Positions
-from bottomline.models.learners import BUILT_IN
 from bottomline.models.learners.rows import as_matrix, category_places
 
 # Amounts such as claims are few and skewed, so the trees are small and errors count in proportion.
@@ -60,14 +59,6 @@ class Regression:
             return np.full(len(features), self.origin + self.scale)
         multiple = self.trees.predict(as_matrix(features), num_threads=1)
         return self.origin + self.scale * np.minimum(multiple, self.most)
-
-    def dump(self) -> bytes | None:
-        """Return the contents of the trees' file, if there are trees."""
-        return None if self.trees is None else BUILT_IN["lightgbm"].dump(self.trees)
-
-    def with_trees(self, contents: bytes) -> Self:
-        """Return the regression with the trees of a file."""
-        return replace(self, trees=BUILT_IN["lightgbm"].load(contents))
 
 
 def _cross_fit(

@@ -119,9 +119,8 @@ class Objective(ABC):
             return thresholds.best_threshold_by_gain(statistic, flagged - passed, allowed)
         if not self.reads_decisions:
             return thresholds.nearest_threshold(statistic, 0.5, allowed)
-        return thresholds.best_threshold(
-            statistic, self.loss_of_flags(probability, dataset), allowed
-        )
+        loss = self.loss_of_flags(probability, dataset)
+        return thresholds.best_threshold(statistic, loss, allowed)
 
     def loss_of_flags(self, probability: Floats, dataset: Dataset) -> thresholds.Loss:
         """Prepare to find the loss of many ways to flag the same rows."""

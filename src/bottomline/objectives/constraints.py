@@ -65,7 +65,7 @@ class Constraint:
         return np.asarray(places > 0 if self.action is None else places == self.action)
 
     def tables(self, shape: Shape) -> Floats:
-        """Return the rows that count above the line and below it, each by action and outcome."""
+        """Return which rows count in the numerator and the denominator, by action and outcome."""
         every = np.ones(shape)
         acted = every * self.covers(shape[0])[:, None]
         happened = every * (np.arange(shape[1]) == self.outcome)
@@ -85,7 +85,7 @@ class Constraint:
         return self.excess(numerator, denominator) <= ROUNDING * rows
 
     def counted(self, shape: Shape, actions: Codes, dataset: Dataset) -> Floats:
-        """Return each row's weight above the line, and below it."""
+        """Return each row's weight in the numerator and in the denominator."""
         return self.tables(shape)[:, actions.astype(np.intp), dataset.outcomes] * dataset.weights
 
 
@@ -96,7 +96,7 @@ def read_constraints(
     if given is None:
         return ()
     if isinstance(given, tuple) and all(isinstance(one, Constraint) for one in given):
-        return tuple(_limit(one.kind, one.of, one.bound, actions, labels) for one in given)
+        return tuple(_constraint(one.kind, one.of, one.bound, actions, labels) for one in given)
     if not isinstance(given, Mapping):
         raise InputError(f"`limits` is {given!r}. Give a mapping, such as {{min_recall: 0.9}}.")
     constraints: list[Constraint] = []
@@ -105,7 +105,7 @@ def read_constraints(
             raise InputError(f"There is no constraint {kind!r}. {hint(kind, get_args(Kind))}")
         named = bounds if isinstance(bounds, Mapping) else {None: bounds}
         constraints += [
-            _limit(kind, name, bound, actions, labels)
+            _constraint(kind, name, bound, actions, labels)
             for name, bound in named.items()
             if bound is not None
         ]
@@ -123,10 +123,10 @@ def feasible_thresholds(
 ) -> Flags:
     """Mark the thresholds that meet the constraints, from flagging all rows to flagging none.
 
-    Acting on no rows makes no false alarm. But if nothing else keeps a precision, it is not met.
+    Flagging no rows satisfies a minimum precision, but only counts if another threshold does too.
     """
     values, group = np.unique(statistic, return_inverse=True)
-    within, in_earnest = np.ones((2, len(values) + 1), dtype=bool)
+    within, acts = np.ones((2, len(values) + 1), dtype=bool)
     for constraint in constraints:
         passed, flagged = (
             constraint.tables((2, 2))[:, :, dataset.outcomes].swapaxes(0, 1) * dataset.weights
@@ -136,8 +136,8 @@ def feasible_thresholds(
         numerator, denominator = passed.sum(axis=1)[:, None] + gained
         within &= constraint.is_satisfied(numerator, denominator, dataset.weights.sum())
         if constraint.kind == "min_precision":
-            in_earnest &= denominator > ROUNDING * dataset.weights.sum()
-    if not (within & in_earnest).any():
+            acts &= denominator > ROUNDING * dataset.weights.sum()
+    if not (within & acts).any():
         raise infeasible(constraints)
     return within
 
@@ -147,13 +147,14 @@ def infeasible(constraints: Sequence[Constraint]) -> InfeasibleError:
     return InfeasibleError(f"No rule meets {' and '.join(map(str, constraints))}.")
 
 
-def _limit(
+def _constraint(
     kind: Any, name: Any, bound: Any, actions: Sequence[Label], labels: Labels
 ) -> Constraint:
     if isinstance(bound, bool) or not isinstance(bound, Real) or not 0 < float(bound) <= 1:
+        is_count = isinstance(bound, Real) and 1 < float(bound) < math.inf
         raise InputError(
             f"`{kind}` is {bound!r}. Give a share above 0 and up to 1: 2% is 0.02."
-            + (" To take so many rows of a batch, give a `budget`." if _is_count(bound) else "")
+            + (" To take so many rows of a batch, give a `budget`." if is_count else "")
         )
     if name is None:
         if labels.positive is None:
@@ -181,7 +182,3 @@ def _right_outcome(action: int, kind: str, actions: Sequence[Label], labels: Lab
             f"them: {listing(labels.classes)}."
         )
     return outcome
-
-
-def _is_count(bound: Any) -> bool:
-    return isinstance(bound, Real) and 1 < float(bound) < math.inf

@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.frames import (
+    TEXT,
     Flags,
     Floats,
     amounts,
@@ -91,9 +92,8 @@ class Formula:
         self.required_columns: list[str] = []
         self._backticked: dict[str, str] = {}
         try:
-            self._operation = self._compile(
-                ast.parse(QUOTED.sub(self._mask, text).strip(), mode="eval")
-            )
+            tree = ast.parse(QUOTED.sub(self._mask, text).strip(), mode="eval")
+            self._operation = self._compile(tree.body)
         except InputError:
             raise
         except (SyntaxError, ValueError, OverflowError, RecursionError, MemoryError):
@@ -144,8 +144,6 @@ class Formula:
 
     def _compile(self, node: ast.AST) -> Operation:
         match node:
-            case ast.Expression(body):
-                return self._compile(body)
             case ast.Constant(int() | float() as number):
                 constant = np.float64(number)
                 return lambda _: constant
@@ -156,10 +154,8 @@ class Formula:
                 return self._apply(ARITHMETIC[type(operator)], [operand])
             case ast.BinOp(left, operator, right) if type(operator) in ARITHMETIC:
                 return self._apply(ARITHMETIC[type(operator)], [left, right])
-            case ast.Compare(left, operators, others) if set(map(type, operators)) <= {
-                *COMPARISONS
-            }:
-                return self._chain(operators, [left, *others])
+            case ast.Compare(left, signs, others) if all(type(one) in COMPARISONS for one in signs):
+                return self._chain(signs, [left, *others])
             case ast.Call(ast.Name(name), arguments, []):
                 return self._call(name, arguments)
         raise self._error(
@@ -226,7 +222,7 @@ def missing_advice(name: str) -> str:
 
 
 def _truth(compare: Callable[..., Any], left: Any, right: Any) -> Floats:
-    """Compare as 1 or 0, so that results add up, and keep an unknown unknown."""
+    """Compare as 1 or 0, so that results add up, and give NaN where either side is missing."""
     return np.where(np.isnan(left) | np.isnan(right), np.nan, compare(left, right))
 
 
@@ -255,9 +251,9 @@ class _Columns:
                 f"{self._user} compares the numbers in {name!r} with the text {text!r}. "
                 "Remove the quotes."
             )
-        spelled, text = values.astype("str").str.strip(), normalize("NFKC", text)
-        spelled = spelled.map({one: normalize("NFKC", one) for one in spelled.dropna().unique()})
-        spelled = spelled.astype("str")
+        spelled, text = values.astype(TEXT).str.strip(), normalize("NFKC", text)
+        normalized = {one: normalize("NFKC", one) for one in spelled.dropna().unique()}
+        spelled = spelled.map(normalized).astype(TEXT)
         same = (spelled == text).to_numpy()
         if (nearly := (spelled.str.lower() == text.lower()).to_numpy() & ~same).any():
             raise InputError(

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 
@@ -80,21 +80,11 @@ class FraudCost(BinaryPayoff):
         return positive * _amounts(frame, self.amount_col)
 
 
-class _ShareLost(NamedTuple):
-    amount_col: str | int
-    share: float
-
-    @property
-    def text(self) -> str:
-        return f"-{self.share:.12g} * {self.amount_col}"
-
-    @property
-    def columns(self) -> list[str]:
-        return [str(self.amount_col)]
-
-    @property
-    def required_columns(self) -> list[str]:
-        return self.columns
+class _ShareLost:
+    def __init__(self, amount_col: str | int, share: float) -> None:
+        self.amount_col, self.share = amount_col, share
+        self.text = f"-{share:.12g} * {amount_col}"
+        self.columns = self.required_columns = [str(amount_col)]
 
     def evaluate(self, frame: pd.DataFrame) -> Floats:
         return 0.0 - _amounts(frame, self.amount_col) * self.share

@@ -62,9 +62,7 @@ def measure(metric: str, dataset: Dataset, predicted: Codes, probability: Floats
     weights = {} if dataset.sample_weight is None else {"sample_weight": dataset.sample_weight}
     replay = _Replay(predicted, probability)
     if metric == "neg_log_loss":  # Its scorer fails if a class happens to be absent.
-        return -float(
-            log_loss(dataset.outcomes, replay.probability, labels=replay.classes_, **weights)
-        )
+        return -float(log_loss(dataset.outcomes, probability, labels=replay.classes_, **weights))
     return float(get_scorer(metric)(replay, None, dataset.outcomes.astype(int), **weights))
 
 
@@ -147,10 +145,8 @@ class MetricObjective(Objective):
             return super().tune_threshold(statistic, probability, dataset, constraints)
         allowed = feasible_thresholds(constraints, statistic, dataset)
         losses = np.asarray(self.combine(scores))[allowed] * self.loss(1)
-        # Of equally good thresholds, the one that flags fewest rows.
-        return float(
-            thresholds.candidate_thresholds(statistic)[allowed][::-1][losses[::-1].argmin()]
-        )
+        candidates = thresholds.candidate_thresholds(statistic)[allowed]
+        return float(candidates[::-1][losses[::-1].argmin()])  # A tie goes to fewer flags.
 
     def check(self, dataset: Dataset) -> None:
         """Raise ``InputError`` if a scorer does not apply to these classes."""
@@ -265,10 +261,8 @@ def metric_parts(objective: Objective, scores: Mapping[str, Any]) -> dict[str, d
 
 @cache
 def _check_name(metric: str) -> None:
-    if metric not in get_scorer_names():
-        raise InputError(
-            f"{metric!r} is no scikit-learn scorer. {hint(metric, get_scorer_names())}"
-        )
+    if metric not in (names := get_scorer_names()):
+        raise InputError(f"{metric!r} is no scikit-learn scorer. {hint(metric, names)}")
 
 
 def _checked_matrix(given: Any, size: int) -> Floats:

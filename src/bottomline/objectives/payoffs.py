@@ -25,17 +25,9 @@ _parsed = lru_cache(4096)(Formula)
 class PayoffExpr(Protocol):
     """The money that one action earns under one outcome."""
 
-    @property
-    def text(self) -> str:
-        """The number or the formula, to show to a reader."""
-
-    @property
-    def columns(self) -> list[str]:
-        """The names, as text, of the columns that it reads."""
-
-    @property
-    def required_columns(self) -> list[str]:
-        """Those of its columns whose missing values it does not fill."""
+    text: str  # The number or the formula, to show to a reader.
+    columns: list[str]  # The names, as text, of the columns that it reads.
+    required_columns: list[str]  # Those whose missing values it does not fill.
 
     def evaluate(self, frame: pd.DataFrame) -> Floats:
         """Return the money for each row."""

@@ -170,8 +170,5 @@ class SensitivityLowAlert(BinaryClassificationObjective):
         """Take the lowest feasible threshold, as a further alert never lowers the recall."""
         if overrides(self, SensitivityLowAlert.objective_function):
             return super().tune_threshold(statistic, probability, dataset, constraints)
-        return float(
-            thresholds.candidate_thresholds(statistic)[
-                feasible_thresholds(constraints, statistic, dataset)
-            ][0]
-        )
+        allowed = feasible_thresholds(constraints, statistic, dataset)
+        return float(thresholds.candidate_thresholds(statistic)[allowed][0])

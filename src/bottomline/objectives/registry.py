@@ -51,8 +51,7 @@ def build_objective(kind: str, arguments: Mapping[str, Any]) -> Objective:
         else:
             problem = f"is {error}. Add it."
         raise InputError(f"The objective {kind!r} {problem}") from None
-    objective: Objective = cls(**arguments)
-    return objective
+    return cls(**arguments)
 
 
 def describe_objective(objective: Any) -> dict[str, Any] | None:

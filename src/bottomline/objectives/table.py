@@ -125,12 +125,12 @@ class PayoffTable(Objective):
         return [*dict.fromkeys(outcome for row in self.table.values() for outcome in row)]
 
     def _respelled(self, labels: Labels) -> dict[Any, dict[Label, Payoff]]:
-        """Return the table with every payoff, and with whatever names a label spelt as that is."""
+        """Return the table with 0 for each payoff left out, and the labels spelled as in y."""
         outcomes = {name: place_of(name, labels.outcomes) for name in self._outcomes}
-        if strangers := [name for name, place in outcomes.items() if place is None]:
+        if unknown := [name for name, place in outcomes.items() if place is None]:
             raise InputError(
-                f"The payoff table has the outcome {strangers[0]!r}, which is not a label of the "
-                f"target. {hint(strangers[0], labels.classes)}"
+                f"The payoff table has the outcome {unknown[0]!r}, which is not a label of the "
+                f"target. {hint(unknown[0], labels.classes)}"
             )
         keys = {
             labels.outcomes[place]: name for name, place in outcomes.items() if place is not None
@@ -169,8 +169,8 @@ def _plain(name: Any) -> Label:
 
 def _check_distinct(names: Sequence[Label], what: str) -> None:
     for place, name in enumerate(names):
-        if (twin := place_of(name, names[:place])) is not None:
+        if (earlier := place_of(name, names[:place])) is not None:
             raise InputError(
-                f"The payoff table's {what} {listing([names[twin], name])} read alike. "
+                f"The payoff table's {what} {listing([names[earlier], name])} read alike. "
                 "Spell them one way, or rename one."
             )

@@ -30,12 +30,12 @@ def best_threshold_by_gain(statistic: Floats, gains: Floats, allowed: Flags) -> 
     """Find the ``t`` for which the rows with ``statistic > t`` gain most, exactly, by one sort.
 
     Tied rows go the same way. Of equally good thresholds, the one that flags fewest rows is taken.
-    ``allowed`` marks those of ``candidate_thresholds(statistic)`` that may be.
+    ``allowed`` marks which of ``candidate_thresholds(statistic)`` may be chosen.
     """
     values, group = np.unique(statistic, return_inverse=True)
     gained = np.append(0.0, np.cumsum(np.bincount(group, weights=gains)[::-1]))[::-1][allowed]
     best = gained >= gained.max() - SAME_MONEY * np.abs(gains).sum()
-    return float(_thresholds_between(values)[allowed][best][-1])
+    return float(candidate_thresholds(values)[allowed][best][-1])
 
 
 def best_threshold(statistic: Floats, loss: Loss, allowed: Flags) -> float:
@@ -53,13 +53,17 @@ def nearest_threshold(statistic: Floats, wanted: float, allowed: Flags) -> float
     values = np.unique(statistic)
     if allowed[np.searchsorted(values, wanted, side="right")]:
         return wanted
-    candidates = _thresholds_between(values)[allowed]
+    candidates = candidate_thresholds(values)[allowed]
     return float(candidates[np.abs(candidates - wanted).argmin()])
 
 
 def candidate_thresholds(statistic: Floats) -> Floats:
     """Return a threshold for each way to divide the rows, from flagging all to flagging none."""
-    return _thresholds_between(np.unique(statistic))
+    values = np.unique(statistic)
+    middles = values[:-1] / 2 + values[1:] / 2
+    between = np.where(middles < values[1:], middles, values[:-1])
+    below = 0.0 if values[0] > 0 else 2 * values[0] - 1
+    return np.concatenate([[below], between, [max(1.0, values[-1])]])
 
 
 def best_function_threshold(decide: Callable[[float], Flags], loss: Loss, rows: int) -> float:
@@ -83,14 +87,6 @@ def best_function_threshold(decide: Callable[[float], Flags], loss: Loss, rows: 
         return min(best, key=abs)
     middle = best[0] / 2 + best[-1] / 2
     return middle if np.array_equal(decide(middle), decide(best[0])) else best[0]
-
-
-def _thresholds_between(values: Floats) -> Floats:
-    """One below all of the sorted values, one between each two, and one that none exceeds."""
-    middles = values[:-1] / 2 + values[1:] / 2
-    between = np.where(middles < values[1:], middles, values[:-1])
-    below = 0.0 if values[0] > 0 else 2 * values[0] - 1
-    return np.concatenate([[below], between, [max(1.0, values[-1])]])
 
 
 def _place_of(number: float) -> int:
@@ -118,35 +114,33 @@ class _ThresholdSearch:
         self._probes: dict[int, _Probe] = {}
         self._losses: dict[bytes, float] = {}
         self._changes: dict[tuple[int, int], int] = {}
-        self._refusal: Exception | None = None
+        self._error: Exception | None = None
         self._probe(starts)
 
     def explore(self, *, exhaustive: bool, rows: int) -> None:
         while wide := self._intervals(more_than=1 if exhaustive else rows // COARSE_STEPS):
             self._probe([sum(interval) // 2 for interval in wide])
         for _ in range(REFINING_ROUNDS):
-            open_intervals = self._intervals(more_than=1)
-            open_intervals.sort(
-                key=lambda interval: min(self._probes[end].loss for end in interval)
-            )
-            self._probe([sum(interval) // 2 for interval in open_intervals[:INTERVALS_A_ROUND]])
+            intervals = self._intervals(more_than=1)
+            intervals.sort(key=lambda ends: min(self._probes[end].loss for end in ends))
+            self._probe([sum(interval) // 2 for interval in intervals[:INTERVALS_A_ROUND]])
 
     def best_range(self) -> list[int]:
         """Return the places, in order, that make the best decisions found."""
         places = sorted(self._probes)
         best = min((self._probes[place] for place in reversed(places)), key=lambda p: p.loss)
         if best.loss == math.inf:
-            raise self._refusal or InputError("The objective's score is NaN at every threshold.")
+            raise self._error or InputError("The objective's score is NaN at every threshold.")
         return [place for place in places if self._probes[place].flags == best.flags]
 
     def _probe(self, places: list[int]) -> None:
-        # Extreme thresholds are tried on purpose: what a function says of them is no news.
+        # Extreme thresholds are tried on purpose: warnings about them would only be noise.
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
             for place in places:
                 try:
                     self._probes[place] = self._measure(self._decide(place))
                 except (ArithmeticError, ValueError) as error:
-                    self._probes[place], self._refusal = _Probe(b"", math.inf), error
+                    self._probes[place], self._error = _Probe(b"", math.inf), error
 
     def _measure(self, flags: Flags) -> _Probe:
         packed = np.packbits(flags).tobytes()
@@ -154,7 +148,7 @@ class _ThresholdSearch:
             try:
                 loss = self._loss(flags)
             except (ArithmeticError, ValueError) as error:
-                loss, self._refusal = math.inf, error
+                loss, self._error = math.inf, error
             self._losses[packed] = math.inf if math.isnan(loss) else loss
         return _Probe(packed, self._losses[packed])
 

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.dataset import Dataset
-from bottomline.data.frames import Flags, Floats, Name, check_no_missing, column_hint
+from bottomline.data.frames import TEXT, Flags, Floats, Name, check_no_missing, column_hint
 from bottomline.data.labels import by_outcome
 from bottomline.errors import InputError, RowError
 from bottomline.objectives.payoffs import Scorer
@@ -32,10 +32,8 @@ class UserScore:
     def scorer(self, dataset: Dataset) -> Scorer:
         """Prepare to score many sets of decisions on the same rows."""
         weights = dataset.sample_weight
-        if (
-            weights is not None
-            and "sample_weight" not in inspect.signature(self.function).parameters
-        ):
+        takes_weights = "sample_weight" in inspect.signature(self.function).parameters
+        if weights is not None and not takes_weights:
             raise InputError(
                 f"Rows have weights, which {self.name} would ignore. Give its objective_function "
                 "a `sample_weight` argument and use it."
@@ -44,10 +42,10 @@ class UserScore:
         return lambda flags, probability: float(
             call(
                 y_true=pd.Series(dataset.positive),
-                y_predicted=pd.Series(probability[:, 1] if self.needs_proba else flags != 0),
+                y_predicted=pd.Series(probability[:, 1].copy() if self.needs_proba else flags != 0),
                 X=dataset.frame.reset_index(drop=True),
                 y_train=None,
-                sample_weight=None if weights is None else pd.Series(weights),
+                sample_weight=None if weights is None else pd.Series(weights.copy()),
             )
         )
 
@@ -72,13 +70,13 @@ class UserRule:
 
     def decider(self, positive: Floats, frame: pd.DataFrame) -> Callable[[float], Flags]:
         """Prepare to decide the same rows at many thresholds, given the positive probabilities."""
-        call, rows = _caller(self.function, "ypred_proba", "threshold", "X"), len(frame)
-        return lambda threshold: _as_decisions(
-            call(
-                ypred_proba=pd.Series(positive), threshold=threshold, X=frame.reset_index(drop=True)
-            ),
-            rows,
-        )
+        call = _caller(self.function, "ypred_proba", "threshold", "X")
+
+        def decide(threshold: float) -> Flags:
+            given = {"ypred_proba": pd.Series(positive.copy()), "X": frame.reset_index(drop=True)}
+            return _as_decisions(call(threshold=threshold, **given), len(frame))
+
+        return decide
 
     def check(self, frame: pd.DataFrame, threshold: float | None = None) -> None:
         """Raise ``InputError`` if the function cannot decide these rows."""
@@ -164,9 +162,9 @@ def _try_out(runs: Sequence[Run], frame: pd.DataFrame, what: str, exempt: Collec
         return [type(r) if isinstance(r, Exception) else np.asarray(r).tobytes() for r in results]
 
     def reads(names: list[str]) -> bool:
-        disguised = frame.copy(deep=False)
-        disguised[names] = 1e9
-        return outcomes(disguised.rename(columns={n: f"hidden {n}" for n in names})) != plain
+        altered = frame.copy(deep=False)
+        altered[names] = 1e9
+        return outcomes(altered.rename(columns={n: f"hidden {n}" for n in names})) != plain
 
     plain = outcomes(frame) if suspects else []
     if suspects and reads(suspects):
@@ -190,7 +188,7 @@ def _holds_numbers(values: pd.Series) -> bool:
     """Go by the values, as a database gives amounts as Decimal and JSON gives NaN as None."""
     if values.dtype.kind != "O":
         return values.dtype.kind in "iuf"
-    filled = values.dropna().head(100).astype("str")
+    filled = values.dropna().head(100).astype(TEXT)
     return bool(pd.to_numeric(filled, errors="coerce").notna().all())
 
 

@@ -260,11 +260,11 @@ def _training(saved: Saved, reader: PolicyReader) -> TrainingSummary:
 
 def _describe_payoff_model(model: PayoffModel, writer: PolicyWriter) -> Saved:
     def entry(regressor: PayoffRegressor) -> Saved:
-        contents = regressor.correction.dump()
-        trees = contents and writer.add("estimate", ".txt", contents)
+        trees = regressor.correction.trees
+        file = trees and writer.add("estimate", ".txt", BUILT_IN["lightgbm"].dump(trees))
         return REGRESSOR.to_dict(regressor) | {
             "stand_ins": SCENARIOS.to_dict(regressor.scenarios),
-            "correction": REGRESSION.to_dict(regressor.correction) | {"trees": trees},
+            "correction": REGRESSION.to_dict(regressor.correction) | {"trees": file},
         }
 
     return {
@@ -275,9 +275,9 @@ def _describe_payoff_model(model: PayoffModel, writer: PolicyWriter) -> Saved:
 
 def _payoff_model(saved: Saved, reader: PolicyReader) -> PayoffModel:
     def regressor(entry: Saved) -> PayoffRegressor:
-        correction = REGRESSION.from_dict(entry["correction"])
-        if trees := entry["correction"]["trees"]:
-            correction = correction.with_trees(reader.read(trees))
+        file = entry["correction"]["trees"]
+        trees = file and BUILT_IN["lightgbm"].load(reader.read(file))
+        correction = REGRESSION.from_dict(entry["correction"], trees=trees)
         scenarios = SCENARIOS.from_dict(entry["stand_ins"])
         return REGRESSOR.from_dict(entry, scenarios=scenarios, correction=correction)
 

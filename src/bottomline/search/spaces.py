@@ -160,11 +160,9 @@ def _corrected(node: pyll.Apply, prefix: str) -> pyll.Apply:
 def _varies(value: Any) -> bool:
     if isinstance(value, Mapping):
         return any(map(_varies, value.values()))
-    return (
-        any(map(_varies, value))
-        if isinstance(value, list | tuple)
-        else isinstance(value, pyll.Apply)
-    )
+    if isinstance(value, list | tuple):
+        return any(map(_varies, value))
+    return isinstance(value, pyll.Apply)
 
 
 def _constants(node: pyll.Apply) -> dict[str, Any]:
@@ -220,7 +218,5 @@ def _check_names(space: pyll.Apply, learner: Learner) -> None:
                 if option.name == "dict" and _is_group(name, dict(option.named_args), learner):
                     _check_names(option, learner)
                 elif not learner.accepts(name):
-                    raise InputError(
-                        f"{learner.title} has no setting {name!r}. "
-                        f"{hint(name, learner.setting_names())}"
-                    )
+                    advice = hint(name, learner.setting_names())
+                    raise InputError(f"{learner.title} has no setting {name!r}. {advice}")

@@ -44,7 +44,10 @@ class _Adapters(Mapping[str, type[Any]]):
         self._classes = classes
 
     def __getitem__(self, name: str) -> type[Any]:
-        return resolve_name(f"{__name__}.{name}:{self._classes[name]}")
+        try:
+            return resolve_name(f"{__name__}.{name}:{self._classes[name]}")
+        except ImportError as error:
+            raise InputError(f"{name} cannot be imported: {error}. Install {name}.") from error
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._classes)

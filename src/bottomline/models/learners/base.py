@@ -58,7 +58,7 @@ class Model:
         return (given / reduce(np.add, given.T)[:, None])[:, self.columns]
 
     def contributions(self, inputs: Any) -> Floats | None:
-        """Return SHAP values by row, outcome and column. Of two, just the positive one's."""
+        """Return SHAP values by row, outcome and column. Of two outcomes, only the positive."""
         if (given := self.learner.shap_values(self.fitted, inputs)) is None:
             return None
         values = np.asarray(given, dtype=np.float64)
@@ -115,9 +115,8 @@ class Learner:
         settings = self.estimator.get_params()
         if "categorical_features" not in settings:
             return InputSpec("one_hot", impute=not takes_missing)
-        return InputSpec(
-            impute=not takes_missing, categories=as_columns(settings["categorical_features"])
-        )
+        categories = as_columns(settings["categorical_features"])
+        return InputSpec(impute=not takes_missing, categories=categories)
 
     def default_space(self) -> dict[str, Any]:
         """Return the space to search if the user gives none."""
@@ -128,7 +127,7 @@ class Learner:
         return list(self.estimator.get_params())
 
     def accepts(self, name: str) -> bool:
-        """Say whether there is such a setting. A part's own may depend on the part chosen."""
+        """Say whether there is such a setting. Any ``step__name`` passes, as a step may vary."""
         names = self.setting_names()
         return name in names or ("__" in name and name.partition("__")[0] in names)
 
@@ -156,10 +155,8 @@ class Learner:
         # An ensemble hands further arguments on to its members.
         hands_on = any(one.kind is one.VAR_KEYWORD for one in own.values())
         if "sample_weight" not in own and (not hands_on or isinstance(self.estimator, Pipeline)):
-            raise InputError(
-                f"{self.title} takes no sample_weight. Use another estimator, "
-                "or fit without weights."
-            )
+            advice = "Use another estimator, or fit without weights."
+            raise InputError(f"{self.title} takes no sample_weight. {advice}")
 
     def fit_fold(self, params: Mapping[str, Any], rows: FoldRows, seed: int) -> Fitted:
         """Fit these settings on a fold's training rows."""

@@ -51,7 +51,7 @@ class Booster(Learner, ABC):
 
     @abstractmethod
     def complete(self, settings: dict[str, Any], categories: list[int]) -> dict[str, Any]:
-        """Add the settings without which others would be refused or do nothing."""
+        """Add the settings that the given ones need in order to take effect."""
 
     @abstractmethod
     def fit_stopping_early(self, estimator: Any, train: Sample, validation: Sample) -> int:
@@ -71,7 +71,7 @@ class Booster(Learner, ABC):
 
     @abstractmethod
     def native(self, estimator: Any) -> Any:
-        """Return the library's own model, or None if it alone would predict differently."""
+        """Return the library's own model, or None if that predicts unlike the estimator."""
 
     @property
     def input_spec(self) -> InputSpec:
@@ -86,18 +86,12 @@ class Booster(Learner, ABC):
 
     def setting_names(self) -> Collection[str]:
         """Return the names of the settings that there are."""
-        return [
-            *self.estimator.get_params(),
-            *self.synonyms,
-            *self.synonyms.values(),
-            *self.unlisted,
-        ]
+        return [*super().setting_names(), *self.synonyms, *self.synonyms.values(), *self.unlisted]
 
     def tidy(self, params: Mapping[str, Any]) -> dict[str, Any]:
         """Round the settings that must be whole numbers."""
-        return rounded(
-            params, [name for name in params if self.synonyms.get(name, name) in WHOLE_NUMBERS]
-        )
+        whole = [name for name in params if self.synonyms.get(name, name) in WHOLE_NUMBERS]
+        return rounded(params, whole)
 
     def configure(self, params: Mapping[str, Any], sample: Sample, seed: int) -> Any:
         """Return an unfitted estimator with these settings on top of its own."""
@@ -121,9 +115,6 @@ class Booster(Learner, ABC):
         """Keep an estimator from taking every core, unless the user gave it a number of them."""
         chosen = estimator.get_params().get(self.thread_setting) not in (None, -1)
         return estimator if chosen else estimator.set_params(**{self.thread_setting: 1})
-
-    def check_weights(self) -> None:
-        """Every booster takes weights."""
 
     def fit(self, estimator: Any, train: Sample, validation: Sample | None) -> int | None:
         """Fit an estimator. If it stopped early on the validation rows, return its rounds."""
@@ -165,13 +156,11 @@ class Booster(Learner, ABC):
     def _own_settings(self) -> dict[str, Any]:
         """Return the settings in which the estimator differs from a new one of the library's."""
         defaults = self.estimator_class().get_params()
-        return self._respelled(
-            {
-                name: value
-                for name, value in self.estimator.get_params().items()
-                if name not in defaults or repr(value) != repr(defaults[name])
-            }
-        )
+        return {
+            self.synonyms.get(name, name): value
+            for name, value in self.estimator.get_params().items()
+            if name not in defaults or repr(value) != repr(defaults[name])
+        }
 
     def _respelled(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         return {self.synonyms.get(name, name): value for name, value in settings.items()}

@@ -84,7 +84,7 @@ class CatBoost(Booster):
             implied["bootstrap_type"] = "Bernoulli"
         if "bagging_temperature" in settings:
             implied["bootstrap_type"] = "Bayesian"
-        # Ordered boosting grows symmetric trees only, which have no least size of a leaf.
+        # Ordered boosting grows symmetric trees only, which have no minimum leaf size.
         if "min_child_samples" in settings and settings.get("boosting_type") != "Ordered":
             implied["grow_policy"] = "Depthwise"
         if "num_leaves" in settings:
@@ -111,7 +111,7 @@ class CatBoost(Booster):
     def bin(self, rows: FoldRows, max_bin: int | None) -> Any:
         """Return a fold's training rows as a pool, and a way to get its validation rows as one.
 
-        Those are not kept, as CatBoost takes them unbinned, and so at four times the size.
+        CatBoost takes validation rows unbinned, at four times the size, so they are not kept.
         """
         categories = category_places(rows.sample.features)
         fold, take = rows.fold, rows.sample.take if categories else rows.sample.take_matrix

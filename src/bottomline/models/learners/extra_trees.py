@@ -107,9 +107,8 @@ class ExtraTrees(Learner):
         forest = Forest.from_trees([tree.tree_ for tree in grown], ranks, smoothing)
         share_tried = grown[0].max_features_ / len(ranks.knots)
         outcomes = tuple(range(target.shape[1] if target.ndim == 2 else 2))
-        return Fitted(
-            Model(ExtraTrees, forest, outcomes), None, COST_A_TREE * count * (1 + share_tried)
-        )
+        cost = COST_A_TREE * count * (1 + share_tried)
+        return Fitted(Model(ExtraTrees, forest, outcomes), None, cost)
 
     @staticmethod
     def predict(fitted: Any, inputs: Any) -> Any:
@@ -119,12 +118,14 @@ class ExtraTrees(Learner):
     @staticmethod
     def dump(fitted: Any) -> bytes:
         """Return the contents of the model's file."""
-        return bytes(fitted.to_bytes())
+        file = BytesIO()
+        np.savez(file, **asdict(fitted))
+        return file.getvalue()
 
     @staticmethod
     def load(contents: bytes) -> Any:
         """Make a model from the contents of its file."""
-        return Forest.from_bytes(contents)
+        return Forest(**np.load(BytesIO(contents), allow_pickle=False))
 
 
 def _ranked(sample: Sample, rows: Positions, seed: int) -> Sample:
@@ -225,17 +226,6 @@ class Forest:
                 leaves = self._leaves(rows, self.roots[first : first + together])
                 total[start : start + len(rows)] += self.value[leaves].sum(0, dtype=np.float64)
         return total / len(self.roots)
-
-    def to_bytes(self) -> bytes:
-        """Return the arrays as an ``.npz`` file."""
-        file = BytesIO()
-        np.savez(file, **asdict(self))
-        return file.getvalue()
-
-    @classmethod
-    def from_bytes(cls, contents: bytes) -> Self:
-        """Read an ``.npz`` file."""
-        return cls(**np.load(BytesIO(contents), allow_pickle=False))
 
     def _leaves(self, rows: Any, roots: Any) -> Any:
         """Walk each row down each tree, setting aside now and then the pairs that have arrived."""

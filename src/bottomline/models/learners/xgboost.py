@@ -147,18 +147,16 @@ class XGBoost(Booster):
     def gives_margins(self, estimator: Any) -> bool:
         """Say whether ``predict_proba`` gives scores. A user's function gets probabilities."""
         if estimator.objective != RAW:
-            return not (
-                callable(estimator.objective) or estimator.objective in PROBABILITY_OBJECTIVES
-            )
+            is_own = callable(estimator.objective)
+            return not is_own and estimator.objective not in PROBABILITY_OBJECTIVES
         # Only later versions of XGBoost turn these margins into probabilities.
         row = np.zeros((1, estimator.n_features_in_))
         given = estimator.predict_proba(row, validate_features=False)[:, 1]
-        return np.allclose(
-            given, estimator.predict(row, output_margin=True, validate_features=False)
-        )
+        margin = estimator.predict(row, output_margin=True, validate_features=False)
+        return np.allclose(given, margin)
 
     def keep(self, estimator: Any, sample: Sample) -> Model:
-        """Keep a model. XGBoost's own gives the margins of ``binary:logitraw`` in any version."""
+        """Keep a model. For ``binary:logitraw``, the native one gives margins in any version."""
         model = super().keep(estimator, sample)
         is_raw = model.learner is XGBoost and estimator.objective == RAW
         return replace(model, margins=True) if is_raw else model
