@@ -146,3 +146,9 @@ def test_a_group_is_one_in_any_case():
         0,
         1,
     ]
+
+
+def test_weights_on_one_class_alone_are_refused(tune, numeric):
+    X, y = numeric
+    with pytest.raises(InputError, match="Only one class has a sample weight"):
+        tune().fit(X, y, sample_weight=y)

@@ -61,6 +61,8 @@ def make_folds(cv: Any, dataset: Dataset, seed: int) -> list[Fold]:
     keys, time_inferred = dataset.split_keys, dataset.roles.time_inferred
     cv = DEFAULT_FOLDS if cv is None else cv
     splitter = _splitter(cv, dataset, _needs_group_splitter(keys), seed)
+    if np.ptp(dataset.outcomes[dataset.weights > 0]) == 0:
+        raise InputError("Only one class has a sample weight above zero. Give the others some.")
     positions = np.arange(len(dataset))
     is_own = not isinstance(cv, Integral)
     if is_own and time_inferred:
