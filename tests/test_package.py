@@ -58,7 +58,7 @@ def test_payoff_estimates_import_lightgbm_only_for_trees(
     curved, needed, payments, boosters_to_decide
 ):
     X, y = payments
-    rows = X.assign(loss=np.where(X["shop"] == "games", 900.0, 30.0) if curved else 100.0)
+    rows = X.assign(loss=np.where(X["risk"] > 1, 900.0, 30.0) if curved else 100.0)
     money = CostBenefitMatrix(false_positive=-20, false_negative="-loss")
     policy = fit_policy("risk", rows, y, scoring=money, known_after=["loss"])
     assert boosters_to_decide(policy, X) == needed
