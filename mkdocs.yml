@@ -38,6 +38,7 @@ nav:
       - reference/spaces.md
       - reference/outputs.md
       - reference/report.md
+      - reference/versions.md
       - reference/formats.md
 
 validation:
