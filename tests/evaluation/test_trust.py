@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from catboost import CatBoostClassifier
 from lightgbm import LGBMClassifier
+from scipy.integrate import trapezoid
 from scipy.special import logit, softmax
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import precision_recall_curve, roc_auc_score, roc_curve
@@ -34,7 +35,7 @@ def test_the_curves_are_scikit_learn_s(policy_for):
     ):
         points = {*map(tuple, np.round(theirs, 9).T)}
         assert {*map(tuple, np.round([ours["recall"], ours[key]], 9).T)} <= points
-    area = np.trapezoid([0, *ours["recall"]], [0, *ours["false_positive_rate"]])
+    area = trapezoid([0, *ours["recall"]], [0, *ours["false_positive_rate"]])
     assert area == pytest.approx(roc_auc_score(y, X["p"], sample_weight=weights), abs=0.003)
     for key in ("recall", "precision"):
         assert ours["policy"][key] == pytest.approx(test["metrics"][key])

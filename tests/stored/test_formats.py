@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from hyperopt import hp
+from packaging.version import Version
 from sklearn.linear_model import LogisticRegression
 
 from bottomline import InputError, evaluate, load_policy
@@ -64,6 +65,8 @@ def test_a_project_s_policy_of_format_1_still_gives_its_whole_report():
 def test_a_stored_policy_decides_as_recorded_also_once_saved_again(
     name, version, recipes, tmp_path
 ):
+    if name == "own_estimator" and Version(versions()["sklearn"]) < Version("1.9"):
+        pytest.skip("A pickled estimator does not open in an older scikit-learn.")
     folder, X = HERE / f"policy_{version}" / name, recipes.table(240)[0][:40]
     stored = pd.read_csv(folder.with_name(f"{name}_decided.csv"))
     load_policy(folder, trust=True).save(tmp_path)

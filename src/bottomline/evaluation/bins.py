@@ -8,7 +8,7 @@ import pandas as pd
 
 from bottomline.data.columns import kind_of
 from bottomline.data.dates import as_moments, without_placeholders
-from bottomline.data.frames import Floats, Positions, is_missing, numbers
+from bottomline.data.frames import TEXT, Floats, Positions, is_missing, numbers
 from bottomline.data.spelling import unify_spellings
 
 MOST_LEVELS, QUANTILES, MOST_PERIODS = 12, 5, 16
@@ -41,7 +41,7 @@ class Bins(NamedTuple):
             case "number":
                 bins = cls._of_numbers(numbers(known), QUANTILES)
             case _:
-                bins = cls._of_levels(unify_spellings(known.astype("str")))
+                bins = cls._of_levels(unify_spellings(known.astype(TEXT)))
         codes[~empty], codes[empty] = bins.codes, len(bins.names)
         return cls(codes, [*bins.names, "(empty)"])
 

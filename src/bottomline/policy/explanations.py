@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.dataset import Dataset
-from bottomline.data.frames import Codes, Floats
+from bottomline.data.frames import TEXT, Codes, Floats
 from bottomline.data.labels import by_outcome, compact
 from bottomline.data.splitting import subsample
 from bottomline.models.ensemble import Predictor
@@ -38,12 +38,10 @@ def top_reasons(
         parts[:, place] = plain - probability(changed)
     order, reasons = np.argsort(-parts, axis=1, kind="stable"), {}
     for rank in range(count):
-        words = pd.Series(None, frame.index, dtype="str")
+        words = pd.Series(None, frame.index, dtype=TEXT)
         for place, encoder in enumerate(encoders if rank < len(encoders) else []):
             chosen = (order[:, rank] == place) & (parts[:, place] > 0)
-            values = (
-                frame[encoder.name][chosen].astype("str").str.removesuffix(".0").fillna("empty")
-            )
+            values = frame[encoder.name][chosen].astype(TEXT).str.removesuffix(".0").fillna("empty")
             words[chosen] = (f"{encoder.name} is " + values).to_numpy()
         reasons[f"reason_{rank + 1}"] = words.array
     return reasons

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.dataset import Dataset
-from bottomline.data.frames import Name
+from bottomline.data.frames import TEXT, Name
 from bottomline.data.schema import ColumnCheck, Schema
 from bottomline.data.spelling import with_names
 from bottomline.errors import RowError
@@ -101,4 +101,4 @@ def with_statuses(lines: pd.DataFrame, statuses: pd.Series) -> pd.DataFrame:
     decided = np.flatnonzero(statuses == DECIDED)
     if len(decided) < len(statuses):
         lines = lines.astype({"decision": object}).set_axis(decided).reindex(range(len(statuses)))
-    return lines.set_axis(statuses.index).assign(status=statuses.astype("str").array)
+    return lines.set_axis(statuses.index).assign(status=statuses.astype(TEXT).array)

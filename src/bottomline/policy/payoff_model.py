@@ -15,6 +15,7 @@ import pandas as pd
 
 from bottomline.data.dataset import Dataset
 from bottomline.data.frames import (
+    TEXT,
     Floats,
     Name,
     Positions,
@@ -216,7 +217,7 @@ def _scales_with(values: pd.Series, known: pd.DataFrame) -> Name | None:
     def unsteadiness(amounts: pd.Series) -> float:
         return float((amounts - amounts.mean()).abs().mean() / amounts.abs().mean())
 
-    if values.dtype == "str" or not values.any():
+    if values.dtype == TEXT or not values.any():
         return None
     options: dict[Name | None, float] = {None: CLEARLY_LESS * unsteadiness(values)}
     for name, size in known.select_dtypes("number").items():
@@ -231,11 +232,11 @@ def _typed(cells: pd.Series) -> pd.Series:
     try:
         return pd.Series(numbers(values))
     except InputError:
-        return values.astype("str")
+        return values.astype(TEXT)
 
 
 def _typical(values: pd.Series, weights: Floats) -> float | str:
-    if values.dtype == "str":
+    if values.dtype == TEXT:
         return str(values.mode().iloc[0])
     # The mean of equal numbers must equal them, as a formula may test for it.
     return float(np.clip(np.average(values, weights=weights), values.min(), values.max()))

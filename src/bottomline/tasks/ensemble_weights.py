@@ -1,5 +1,6 @@
 """Choosing an ensemble's weights from out-of-fold predictions."""
 
+import warnings
 from collections.abc import Iterable
 from functools import reduce
 
@@ -28,7 +29,9 @@ def ensemble_weights(probabilities: Iterable[Floats], dataset: Dataset, most: in
     line = np.append(1.0, np.zeros(matrix.shape[1]))
     weights, kept = np.ones(len(matrix)), np.arange(len(matrix))
     while len(kept) > 1:
-        line, weights = _solve(matrix, dataset, line, weights / weights.sum())
+        with warnings.catch_warnings():  # Older SciPy warns of a step that it has itself corrected.
+            warnings.filterwarnings("ignore", "Values in x were outside bounds")
+            line, weights = _solve(matrix, dataset, line, weights / weights.sum())
         smallest = weights.argmin()
         if len(kept) <= most and weights[smallest] >= LEAST_WEIGHT:
             break

@@ -12,7 +12,7 @@ import pandas as pd
 
 from bottomline.data.columns import ColumnSchema, kind_of
 from bottomline.data.examples import EXAMPLES
-from bottomline.data.frames import Name, as_frame, column, digest_of, numbers
+from bottomline.data.frames import TEXT, Name, as_frame, column, digest_of, numbers
 from bottomline.data.labels import Labels
 from bottomline.data.parsing import Parser
 from bottomline.data.reading import TableFile, check_size, check_unique_names
@@ -283,8 +283,8 @@ def _with_spaces(cells: pd.DataFrame, source: Source) -> pd.DataFrame:
     """Put back the spaces around a text file's cells, which pandas keeps."""
     if isinstance(source, Path) and (delimiter := cells.attrs.get("delimiter")):
         with suppress(ValueError):  # A model cannot have been fitted on what pandas cannot read.
-            typed = pd.read_csv(source, sep=delimiter, dtype="str", encoding_errors="replace")
-            typed = with_names(typed, cells.columns).reindex_like(cells).astype("str")
+            typed = pd.read_csv(source, sep=delimiter, dtype=TEXT, encoding_errors="replace")
+            typed = with_names(typed, cells.columns).reindex_like(cells).astype(TEXT)
             return cells.mask(typed.apply(lambda one: one.str.strip()) == cells, typed)
     return cells
 
