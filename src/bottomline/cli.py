@@ -1,5 +1,6 @@
 """``kedro run`` with messages in place of tracebacks."""
 
+import re
 from typing import Any
 
 import click
@@ -31,4 +32,7 @@ def run(context: click.Context, /, **options: Any) -> Any:
         except ValueError as error:
             if str(error).startswith(("Pipeline does not contain", "Pipeline contains no nodes")):
                 raise InputError(f"{error} Check the names that select nodes.") from error
+            if lacking := re.match(r"Pipeline input\(s\) \{(.*)\} not found", str(error)):
+                advice = "Add each to parameters.yml, without `params:`, or to catalog.yml."
+                raise InputError(f"A node needs {lacking[1]}. {advice}") from error
             raise

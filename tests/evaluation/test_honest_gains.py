@@ -293,7 +293,7 @@ def test_on_noise_the_payoffs_gain_and_the_model_adds_nothing(tune):
         baseline = report.figures["baselines"]["no_model"]
         assert baseline["flagged_share"] == pytest.approx(0.1 if limits else 0.3, abs=0.03)
         assert report.figures["gain_is_clear"]
-        assert "The model adds nothing proven" in repr(report)
+        assert "the model adds no proven gain" in repr(report)
 
 
 @pytest.mark.filterwarnings("ignore:The groups parameter is ignored")

@@ -88,7 +88,7 @@ def test_a_baseline_that_cannot_be_used_says_why(payments, new_payments):
     policy = fit_policy("risk", X, y, scoring=COSTS, known_after="amount")
     with pytest.raises(InputError, match="reads 'amount', which is in `known_after`"):
         evaluate(policy, *new_payments, baseline=LogisticRegression().fit(X[["amount"]], y))
-    with pytest.raises(InputError, match="`baseline` needs the column 'other'"):
+    with pytest.raises(InputError, match="needs the column 'other'"):
         evaluate(policy, *new_payments, baseline=LogisticRegression().fit(y.to_frame("other"), y))
     three = fit_policy("risk", X, y, scoring=PayoffTable(CELLS | {"review": {0: -2, 1: -2}}))
     with pytest.raises(InputError, match="Map its decisions to those in a column"):
@@ -105,3 +105,37 @@ def test_rows_that_the_baseline_was_trained_on_do_not_count(payments, new_paymen
     fair = evaluate(policy, X[120:], y[120:], baseline=other).figures
     assert (figures["repeats"], fair["repeats"]) == (120, 0)
     assert figures["without_repeats"]["today"]["gain"] == pytest.approx(fair["today"]["gain"])
+
+
+@pytest.mark.parametrize("scale", [np.log1p, lambda amounts: amounts / 500])
+def test_a_pipeline_that_rescales_the_money_is_refused(scale, payments, new_payments, tune):
+    step = FunctionTransformer(lambda X: X.assign(amount=scale(X["amount"])))
+    costs = CostBenefitMatrix(false_positive="-amount", false_negative="-3 * amount")
+    pipeline = make_pipeline(step, tune(scoring=costs, n_iter=1)).fit(*payments)
+    with pytest.raises(
+        InputError, match="steps change 'amount', so payoffs in it are no longer money"
+    ):
+        evaluate(pipeline, *new_payments)
+
+
+def test_options_may_name_a_column_in_another_letter_case(payments, new_payments):
+    policy = fit_policy("risk", *payments, scoring=COSTS, known_after="amount")
+    exact = evaluate(policy, *new_payments, segments="risk", baseline="risk > 1").figures
+    other = evaluate(policy, *new_payments, segments="Risk", baseline="RISK > 1").figures
+    assert other["today"] == exact["today"]
+    assert other["segments"][0]["bands"] == exact["segments"][0]["bands"]
+    with pytest.raises(InputError, match="which is in `known_after`"):
+        evaluate(policy, *new_payments, baseline="Amount > 50")
+
+
+@pytest.mark.parametrize(("share", "violates"), [(0.105, False), (0.3, True)])
+def test_the_current_rule_is_allowed_the_same_sampling_error(
+    share, violates, payments, new_payments
+):
+    policy, (X, y) = (
+        fit_policy("risk", *payments, scoring=COSTS, limits={"max_share": 0.1}),
+        new_payments,
+    )
+    report = evaluate(policy, X.assign(old=np.arange(len(X)) < share * len(X)), y, baseline="old")
+    assert report.figures["limits"][0]["today"] == pytest.approx(share)
+    assert ("which the current rule violates" in repr(report)) == violates

@@ -17,6 +17,7 @@ from sklearn.svm import LinearSVC
 from xgboost import XGBClassifier
 
 from bottomline import CostBenefitMatrix, InputError, PayoffTable, evaluate, fit_policy, load_policy
+from bottomline.deploy.batch import BatchOptions, BatchScorer
 
 COSTS = CostBenefitMatrix(false_positive=-10, false_negative="-amount")
 NUMBERS = ["risk", "order value"]
@@ -242,6 +243,7 @@ LINEAR = LogisticRegression().fit(TRAIN[0][NUMBERS], TRAIN[1])
     ("model", "options", "message"),
     [
         ("riks", {}, "Did you mean 'risk'"),
+        ("model.joblib", {}, "Load it first"),
         ("shop", {}, "'shop' must hold numbers"),
         ("same", {}, "'same' cannot rank the rows"),
         ("outcome", {}, "'outcome' alone gives away 'bad'"),
@@ -259,3 +261,68 @@ def test_a_mistake_is_named(model, options, message):
         fit_policy(
             model, X.assign(same=1, outcome=5 * y + X["risk"] / 9), y, scoring=COSTS, **options
         )
+
+
+@pytest.mark.parametrize(
+    "model",
+    [LGBMClassifier(num_leaves=3, verbose=-1), XGBClassifier(max_depth=1, enable_categorical=True)],
+    ids=["lightgbm", "xgboost"],
+)
+def test_numbers_and_text_become_the_categories_that_a_booster_was_fitted_on(model):
+    def graded(X):
+        return X.assign(grade=(X["risk"] * 2).round().clip(-3, 3).astype(int))
+
+    def cast(X):
+        return graded(X)[["order value", "grade", "shop"]].astype(
+            {"grade": "category", "shop": "category"}
+        )
+
+    model.fit(cast(TRAIN[0]), TRAIN[1])
+    policy, new = fit_policy(model, graded(HELD_OUT[0]), HELD_OUT[1], scoring=COSTS), graded(NEW[0])
+    own, found = model.predict_proba(cast(new))[:, 1], policy.predict_proba(new)[:, 1]
+    assert np.corrcoef(logit(own), logit(found))[0, 1] == pytest.approx(1)
+    with_missing = policy.predict_proba(new.assign(grade=new["grade"].where(new.index > 0)))
+    assert with_missing[1:, 1] == pytest.approx(found[1:])
+    ledger = evaluate(policy, new, NEW[1], baseline=model).ledger
+    assert ledger["decision_today"].tolist() == model.predict(cast(new)).tolist()
+
+
+def test_columns_with_names_like_a_booster_s_own_are_still_matched_by_name():
+    X, y, _ = HELD_OUT
+    named = X[["amount", *NUMBERS]].set_axis(["amount", "f1", "f0"], axis="columns")
+    model = LogisticRegression().fit(named[["f0", "f1"]][:999], y[:999])
+    found = fit_policy(model, named[999:], y[999:], scoring=COSTS).predict_proba(named)[:, 1]
+    assert np.corrcoef(found, HELD_OUT[2])[0, 1] > 0.85
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "message"), [("risk", np.nan, "a missing value"), ("shop", "toys", "'toys'")]
+)
+def test_a_value_that_the_model_refuses_is_named_and_costs_only_its_own_rows(name, value, message):
+    policy, X = fit_policy(encoded().fit(*TRAIN[:2]), *HELD_OUT[:2], scoring=COSTS), NEW[0][:300]
+    broken = X.assign(**{name: X[name].mask(X.index.isin([7, 250]), value)})
+    with pytest.raises(
+        InputError, match=rf"take {message} in column '{name}', as in row 7 \(and 1 more"
+    ):
+        policy.decide(broken)
+    (lines,) = BatchScorer(policy, lambda: [broken], BatchOptions()).chunks()
+    assert lines["row"][lines["status"] != "decided"].tolist() == [7, 250]
+    assert lines["decision"].dropna().tolist() == policy.predict(X.drop([7, 250])).tolist()
+
+
+def test_scores_on_another_scale_are_refused():
+    X, y = scored(HELD_OUT, lambda odds: (650 - 40 * odds).round())
+    X.loc[:199, "score"] = -9
+    policy = fit_policy("score", X, y, scoring=COSTS)
+    assert len(policy.decide(X[:200])) == 200
+    with pytest.raises(InputError, match="outside the range that the policy was fitted on"):
+        policy.decide(X.assign(score=X["score"] / 1000))
+
+
+def test_labels_in_another_order_than_the_rows_are_refused():
+    X, y = (part[100:].sample(frac=1, random_state=0) for part in HELD_OUT[:2])
+    with pytest.raises(InputError, match="same index in a different order"):
+        fit_policy("risk", X, y.sort_index(), scoring=COSTS)
+    policy = fit_policy("risk", X, y.reset_index(drop=True), scoring=COSTS)
+    with pytest.raises(InputError, match="same index in a different order"):
+        evaluate(policy, X, y.sort_index())

@@ -223,7 +223,7 @@ def test_a_policy_without_a_search_is_not_said_to_have_had_one(origin):
     model = LogisticRegression().fit(*drawn(2)) if origin == "model" else "p"
     policy = fit_policy(model, *drawn(0), scoring=COSTS, limits={"max_share": 0.5})
     for report in (evaluate(policy, *drawn(1)), evaluate(policy, *drawn(0))):
-        said = wording.search_sentence(report.summary) + wording.blend_sentence(report.summary)
+        said = wording.search_sentence(report.summary) + wording.ensemble_sentence(report.summary)
         assert f"from an existing {origin}" in report.html
         assert "calibration rows" in said
         assert not re.findall(r"(?i)trial|fold|\btrain|cross-valid|search|seed", report.html + said)

@@ -148,8 +148,9 @@ def as_moments(time: pd.Series) -> pd.Series:
     if time.dtype.kind == "M":
         return in_utc(time) if isinstance(time.dtype, pd.ArrowDtype) else time
     spellings = time.astype(TEXT).str.strip().reset_index(drop=True)
-    moments, *others = (readings(spellings, first) for first in ("day", "month", "year"))
-    differs = (moments != others[0]) | (moments != others[1])
+    tried = [readings(spellings, first) for first in ("day", "month", "year")]
+    moments, *others = [one for one in tried if one.count() == max(map(pd.Series.count, tried))]
+    differs = moments.isna() | np.any([moments != one for one in others], axis=0)
     if (unclear := (differs & spellings.notna()).to_numpy()).any():
         raise InputError(
             f"Column {time.name!r} holds {time[unclear].iloc[0]!r} in "

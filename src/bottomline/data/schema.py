@@ -1,7 +1,7 @@
 """The input schema: learned from the training rows, stored in the policy, applied to all rows."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.columns import ColumnSchema, kind_of
-from bottomline.data.frames import Flags, Name, are_positions, as_frame, is_missing, numbers
+from bottomline.data.frames import Flags, Floats, Name, are_positions, as_frame, is_missing, numbers
 from bottomline.data.parsing import Parser
 from bottomline.data.spelling import with_names
 from bottomline.errors import InputError, listing
@@ -112,13 +112,22 @@ class Schema:
 class ColumnCheck:
     """Finds a column that no longer means what it meant in training, which no one cell shows."""
 
-    def __init__(self, schema: Schema, features: Collection[Name], read: Collection[Name]) -> None:
-        """Watch the models' ``features``, and any percentages among the columns ``read``."""
-        features, read = {*features}, {*read}
+    def __init__(
+        self,
+        schema: Schema,
+        features: Collection[Name],
+        read: Collection[Name],
+        is_in_range: Callable[[Floats], Flags] | None = None,
+    ) -> None:
+        """Watch the models' ``features``, and any percentages among the columns ``read``.
+
+        If the one feature is a score, ``is_in_range`` marks those on the scale that it had.
+        """
+        features, read, self._is_in_range = {*features}, {*read}, is_in_range
         self._columns = [
             one
             for name, one in schema.columns.items()
-            if (name in features and (one.complete or one.closed))
+            if (name in features and (one.complete or one.closed or is_in_range))
             or (name in read and one.unit == "%")
         ]
         self._rows = 0
@@ -141,6 +150,8 @@ class ColumnCheck:
             elif column.unit == "%":
                 sizes = np.abs(numbers(values))
                 filled, odd = sizes > 0, sizes > 2 * (column.scale or 0.5)
+            elif self._is_in_range:
+                odd = filled & ~self._is_in_range(numbers(values))
             else:
                 odd = np.zeros(len(values), dtype=bool)
             self._filled[column.name] += int(filled.sum())
@@ -156,13 +167,19 @@ class ColumnCheck:
             # New values have taken the place of the most frequent of a few categories.
             is_renamed = filled >= MANY_ROWS and odd >= filled / 4 and not self._usual[name]
             is_renamed &= len(column.categories) <= FEW_CATEGORIES and column.case != "lower"
+            is_all_new = filled >= FEWEST_ROWS_ALL_NEW and odd >= NEARLY_ALL * filled
             if column.unit == "%":
                 if odd > filled / 2:
                     raise InputError(
                         f"Column {name!r} held percentages in training, and now holds numbers "
                         f"such as {example:g}, far above any of those. Write 6% or 0.06."
                     )
-            elif (filled >= FEWEST_ROWS_ALL_NEW and odd >= NEARLY_ALL * filled) or is_renamed:
+            elif self._is_in_range and filled >= MANY_ROWS and odd >= NEARLY_ALL * filled:
+                raise InputError(
+                    f"In column {name!r}, {odd:,} of {filled:,} scores, such as {example:g}, are "
+                    "outside the range that the policy was fitted on. Convert them to that scale."
+                )
+            elif column.closed and (is_all_new or is_renamed):
                 raise InputError(
                     f"In column {name!r}, {odd:,} of {filled:,} values are new, such as "
                     f"{example!r}. Training had {listing(column.categories, 4)}. Use those "

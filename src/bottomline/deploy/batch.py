@@ -12,7 +12,6 @@ from bottomline.data.columns import ColumnSchema
 from bottomline.data.dataset import checked_weights
 from bottomline.data.frames import Codes, Floats, Name, amounts, column
 from bottomline.data.parsing import Parser
-from bottomline.data.schema import ColumnCheck
 from bottomline.data.spelling import with_names
 from bottomline.deploy.monitoring import Monitor
 from bottomline.errors import InputError, RowError, listing
@@ -77,10 +76,7 @@ class BatchScorer:
     def chunks(self) -> Iterator[pd.DataFrame]:
         """Yield a line for each row. Raise ``InputError`` last if the table as a whole is wrong."""
         policy, options = self._policy, self._options
-        doubted = [
-            name for name in policy.predictor.features.input_names if name not in options.confirmed
-        ]
-        check = ColumnCheck(policy.schema, doubted, self._required)
+        check = self._reader.column_check(options.confirmed, options.filter)
         within_budget = None if options.budget is None else self._allocate(options.budget)
         for cells in self._named_chunks():
             statuses, rows, weights, prediction, actions = self._screen(cells)

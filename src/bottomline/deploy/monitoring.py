@@ -112,7 +112,8 @@ def scoring_sentences(figures: dict[str, Any], currency: str | None) -> list[str
         shift = "" if before is None else f", against {percent(before)} in training"
         lines.append(f"  {one['action']!r}: {count(one['rows'])} ({percent(one['share'])}{shift})")
     if figures["expected_payoff"] is not None:
-        lines.append(f"Their expected payoff is {money(figures['expected_payoff'], currency)}.")
+        total = money(figures["expected_payoff"], currency)
+        lines.append(f"The expected payoff of all the decided rows is {total}.")
     if figures["training_rows"]:
         lines.append(
             f"Of these, {figures['training_rows']:,} are training rows. What the policy earns on "

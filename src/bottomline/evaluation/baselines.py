@@ -7,10 +7,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bottomline.data.frames import Codes, Flags, are_positions, check_no_missing, column
-from bottomline.data.labels import encode, place_of
+from bottomline.data.frames import Codes, Flags, check_no_missing
+from bottomline.data.labels import MOST_CLASSES, encode, place_of
+from bottomline.data.spelling import name_key
 from bottomline.errors import InputError, hint, listing
-from bottomline.models.fitted import explaining_failure, feature_names, for_frames, input_columns
+from bottomline.models.fitted import (
+    explaining_failure,
+    feature_names,
+    features_as_fitted,
+    for_frames,
+    input_columns,
+)
 from bottomline.objectives.formulas import Formula
 from bottomline.policy.policy import Policy, reader_of
 from bottomline.policy.problem import DecisionProblem
@@ -42,13 +49,12 @@ def model_actions(model: Any, problem: DecisionProblem, X: pd.DataFrame) -> Code
         if feature_names(model) is None:
             names = [name for name in names if name not in problem.known_after]
         _check_known_in_time([*map(str, names)], problem)
-        inputs = pd.concat([column(X, name, "`baseline`") for name in names], axis="columns")
+        inputs = features_as_fitted(model, names, X).transform(X)
         with explaining_failure(model, names):
-            given = inputs.to_numpy() if are_positions(names) else inputs
-            decisions = pd.Series(np.ravel(for_frames(model).predict(given)), X.index)
+            decisions = pd.Series(np.ravel(for_frames(model).predict(inputs)), X.index)
     check_no_missing(decisions.rename("baseline"), "Leave out the rows that it does not decide.")
     found = decisions.unique().tolist()
-    if all(place_of(one, problem.actions) is not None for one in found):
+    if all(one in problem.actions for one in found):
         return encode(decisions, problem.actions, "`baseline`")
     # Of two actions, the second is for the positive label, whatever either side calls them.
     if isinstance(policy, Policy) and policy.problem.shape == (2, 2):
@@ -95,6 +101,11 @@ def _recorded(values: pd.Series, problem: DecisionProblem) -> Codes:
     are_flags = all(place_of(one, (False, True)) is not None for one in found)
     if are_flags and (booleans or not named):
         return _as_actions(encode(values, (False, True), "") == 1, values.name, problem)
+    if values.dtype.kind in "iuf" and len(found) > MOST_CLASSES:
+        raise InputError(
+            f"The baseline's column {values.name!r} holds numbers, and not decisions. Give a "
+            f"formula such as '{values.name} > 500', or make a policy of a score with fit_policy."
+        )
     return encode(values, problem.actions, f"The baseline's column {values.name!r}")
 
 
@@ -129,7 +140,9 @@ def _holds(text: str, problem: DecisionProblem, frame: pd.DataFrame) -> Flags:
 
 
 def _check_known_in_time(read: list[str], problem: DecisionProblem) -> None:
-    if post_outcome := [name for name in problem.known_after if str(name) in read]:
+    if post_outcome := [
+        name for name in problem.known_after if name_key(name) in map(name_key, read)
+    ]:
         raise InputError(
             f"`baseline` reads {post_outcome[0]!r}, which is in `known_after`, so it cannot "
             "decide new rows. Decide by what is known at the time."

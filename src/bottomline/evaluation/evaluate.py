@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import replace
 from functools import reduce
+from os import PathLike
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,8 +11,9 @@ import pandas as pd
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
+from bottomline.data.columns import kind_of
 from bottomline.data.dataset import Dataset
-from bottomline.data.frames import Name, Positions, as_frame, as_names, digest_of
+from bottomline.data.frames import Name, Positions, as_frame, as_names, digest_of, numbers
 from bottomline.data.roles import Roles
 from bottomline.data.schema import Schema
 from bottomline.data.split_keys import SplitKeys
@@ -61,6 +63,7 @@ def summarize(
     dataset = reader.dataset(_transformed(X, steps), y, sample_weight, options.columns)
     named = dataset.frame
     if steps:
+        _check_amounts_unchanged(policy, dataset.frame, given)
         dataset, named = _before_steps(dataset, given, options.columns)
     roles = _roles_for(policy, dataset.frame, options.groups, options.time)
     dataset = dataset.with_roles(roles, None if np.isscalar(options.groups) else options.groups)
@@ -135,6 +138,19 @@ def _transformed(X: Any, steps: list[Pipeline]) -> Any:
     return reduce(lambda rows, step: step.transform(rows), steps, X)
 
 
+def _check_amounts_unchanged(policy: Policy, frame: pd.DataFrame, given: pd.DataFrame) -> None:
+    """Stop if a pipeline's steps have rescaled a column that the payoffs read."""
+    for name in {*policy.objective.payoff_columns()} - {*policy.metadata.roles.confirmed}:
+        if name in given and kind_of(given[name]) == kind_of(frame[name]) == "number":
+            before, after = numbers(given[name]), numbers(frame[name])
+            if not np.allclose(before[~np.isnan(before)], after[~np.isnan(before)]):
+                raise InputError(
+                    f"The pipeline's steps change {name!r}, so payoffs in it are no longer money. "
+                    "Pass it through unchanged, and put any scaler inside `estimator`. "
+                    "If the new values are the right amounts, list the column in `confirmed`."
+                )
+
+
 def _before_steps(
     dataset: Dataset, given: pd.DataFrame, names: list[Name]
 ) -> tuple[Dataset, pd.DataFrame]:
@@ -158,6 +174,10 @@ def _origins(model: Any) -> tuple[Policy, Dataset | None, dict[str, Any]]:
             model,
             None,
             {"search": run and run.search, "configuration": run and run.configuration},
+        )
+    if isinstance(model, str | PathLike):
+        raise InputError(
+            f"`model` is the text {str(model)!r}. Open a saved policy with load_policy."
         )
     if not isinstance(model, BayesSearchCV):
         raise InputError(

@@ -127,7 +127,8 @@ class ColumnEncoder:
                 is_text = PANDAS < (3, 0) and values.dtype == TEXT
                 return [(values.astype(object) if is_text else values).array]
             case "pandas_category":  # Without levels, the library matches categories by name.
-                return [pd.Categorical(values.astype(object), self.levels or None)]
+                levels = self.levels or values.dropna().convert_dtypes().unique().tolist()
+                return [pd.Categorical(values.astype(object).where(values.isin(levels)), levels)]
             case "category":
                 return [pd.Categorical.from_codes(self._codes(values), dtype=self._dtype)]
             case "one_hot":

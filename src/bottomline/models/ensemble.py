@@ -1,6 +1,7 @@
 """Several models that predict as one, and the predictor that a policy makes of them."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,10 +9,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bottomline.data.frames import Floats, Name
+from bottomline.data.frames import Floats, Name, name_rows
 from bottomline.data.labels import Labels, decode
+from bottomline.errors import InputError, RowError
 from bottomline.features.pipeline import FeaturePipeline
 from bottomline.models.learners import Model
+from bottomline.models.learners.base import Learner
 from bottomline.tasks.calibration import Calibration
 
 
@@ -94,8 +97,38 @@ class Predictor:
         features = self.features.transform(frame)
         if not len(frame):
             return np.zeros((0, len(self.ensemble.classes_)))
-        return self.ensemble.probability(features)
+        try:
+            return self.ensemble.probability(features)
+        except Exception as error:
+            if self.ensemble.models[0].learner is not Learner:
+                raise
+            raise self._refusal(frame, error) from error
 
     def predict(self, frame: pd.DataFrame) -> Floats:
         """Return each row's probabilities."""
         return self.calibration.apply(self.predict_raw(frame))
+
+    def _refusal(self, frame: pd.DataFrame, error: Exception) -> InputError:
+        """Find the value that a user's model fails on: first a row, by halving, then its column."""
+
+        def fails(rows: pd.DataFrame) -> bool:
+            with suppress(Exception):
+                return self.ensemble.probability(self.features.transform(rows)) is None
+            return True
+
+        row, said = frame, str(error).partition("\n")[0].rstrip(".")
+        while len(row) > 1:
+            row = first if fails(first := row.iloc[: len(row) // 2]) else row.iloc[len(first) :]
+        values = {one.name: one.reference_value for one in self.features.encoders}
+        typical = pd.DataFrame([values], row.index)
+        for name in () if fails(typical) else values:
+            alone = typical.copy()
+            alone[name] = row[name]
+            if fails(alone):
+                cells, value = frame[name], row[name].tolist()[0]
+                same = (cells.isna() if pd.isna(value) else cells.isin([value])).to_numpy()
+                what = "a missing value" if pd.isna(value) else repr(value)
+                message = f"The model cannot take {what} in column {name!r}, as in "
+                message += f"{name_rows(frame.index, same)}: {said}. Correct those rows."
+                return RowError(message, frame.index[same], f"the model cannot take this {name}")
+        return InputError(f"The model fails on these rows: {said}. Check their columns.")

@@ -2,7 +2,6 @@
 
 import copy
 import json
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -18,19 +17,17 @@ from sklearn.preprocessing import FunctionTransformer
 
 from bottomline.data.columns import kind_of
 from bottomline.data.dataset import Dataset
-from bottomline.data.frames import Flags, Floats, Name, are_positions
+from bottomline.data.frames import Flags, Floats, Name, are_positions, column
 from bottomline.data.labels import Label, Labels, place_of
 from bottomline.data.spelling import name_key
 from bottomline.errors import InputError, listing
 from bottomline.features.encoders import ColumnEncoder
 from bottomline.features.pipeline import FeaturePipeline
-from bottomline.models.learners import learner_for
+from bottomline.models.learners import adapted
 from bottomline.models.learners.base import Learner, Model
 from bottomline.models.learners.layout import Layout
 from bottomline.models.learners.rows import Sample, as_matrix
 
-# What the boosters call the columns of an array.
-GENERATED_NAME = re.compile(r"(Column_|f)?\d+")
 # A score's curve is stored at so many quantiles. It bends once for so many rows of the rarer label.
 KNOTS, ROWS_A_BEND, MOST_BENDS = 257, 100, 5
 FEWEST_ROWS_A_CODE = 20
@@ -50,6 +47,12 @@ class ScoreColumn(Learner):
         for code, own in fitted["codes"]:
             log_odds[scores == code] = own
         return expit(np.where(np.isnan(scores), fitted["missing"], log_odds))
+
+    @staticmethod
+    def is_in_range(fitted: Any, scores: Floats) -> Flags:
+        """Mark the scores that are on the curve, or are a known code."""
+        is_code = np.isin(scores, [code for code, _ in fitted["codes"]])
+        return is_code | ((scores >= fitted["scores"][0]) & (scores <= fitted["scores"][-1]))
 
     @staticmethod
     def dump(fitted: Any) -> bytes:
@@ -102,13 +105,10 @@ def fitted_model(
     A booster on numbers alone is kept in its library's own format, and anything else is pickled.
     """
     frame, estimator = dataset.frame, copy.deepcopy(estimator)
-    learner = learner_for(estimator) if hasattr(estimator, "get_params") else Learner(estimator)
-    encoders = [_unchanged(name, frame[name], takes_text=learner.takes_text) for name in names]
-    features = FeaturePipeline(frame.columns.tolist(), encoders)
+    learner, features = adapted(estimator), features_as_fitted(estimator, names, frame)
     inputs, classes = features.transform(frame), _classes_for(estimator, labels)
-    trained_on = Sample(
-        None, None, None, Layout(dict(zip(labels.outcomes, classes or (0, 1), strict=True)))
-    )
+    layout = Layout(dict(zip(labels.outcomes, classes or (0, 1), strict=True)))
+    trained_on = Sample(None, None, None, layout)
     model = replace(Learner.keep(learner, estimator, trained_on), fitted=for_frames(estimator))
     with explaining_failure(estimator, names):
         probability = model.probability(inputs)
@@ -119,22 +119,34 @@ def fitted_model(
         )
     with suppress(Exception):  # A library refuses columns that are not numbers in its own way.
         native = learner.keep(estimator, trained_on)
-        is_numeric = all(frame[name].dtype.kind in "biuf" for name in names)
+        is_numeric = all(one.kind in "biuf" for one in pd.DataFrame(inputs).dtypes)
         if is_numeric and native.learner is not Learner:
-            same = np.allclose(
-                native.probability(native.learner.inputs(inputs)), probability, atol=1e-6
-            )
-            model = native if same else model
+            natively = native.probability(native.learner.inputs(inputs))
+            model = native if np.allclose(natively, probability, atol=1e-6) else model
     if classes is None and np.corrcoef(probability[:, 1], dataset.positive)[0, 1] < 0:
         model = replace(model, columns=model.columns[::-1])
     return features, model
 
 
+def features_as_fitted(
+    estimator: Any, names: Sequence[Name], frame: pd.DataFrame
+) -> FeaturePipeline:
+    """Return the features that hand a model the named columns, in the form that it knows."""
+    categories = adapted(estimator).pandas_categories(estimator)
+    encoders = [
+        _unchanged(name, column(frame, name, "The model"), is_category=place in categories)
+        for place, name in enumerate(names)
+    ]
+    return FeaturePipeline(frame.columns.tolist(), encoders)
+
+
 def feature_names(estimator: Any) -> list[str] | None:
     """Return the names of the columns that a model was fitted on, if it was given any."""
-    names = getattr(estimator, "feature_names_in_", getattr(estimator, "feature_names_", None))
-    is_named = names is not None and not all(GENERATED_NAME.fullmatch(str(one)) for one in names)
-    return [*map(str, names)] if is_named and names is not None else None
+    found = getattr(estimator, "feature_names_in_", getattr(estimator, "feature_names_", None))
+    names = [] if found is None else [*map(str, found)]
+    # The boosters number the columns of an array.
+    numbers = [name.removeprefix("Column_") for name in names]
+    return None if numbers == [*map(str, range(len(names)))] else names
 
 
 def named_like(estimator: Any, frame: pd.DataFrame) -> pd.DataFrame:
@@ -142,7 +154,7 @@ def named_like(estimator: Any, frame: pd.DataFrame) -> pd.DataFrame:
     if isinstance(estimator, type) or not hasattr(estimator, "predict_proba"):
         raise InputError(
             f"`model` is a {type(estimator).__name__}, which has no predict_proba. Pass a fitted "
-            "classifier that has, or put the scores in a column of X and pass its name."
+            "classifier, or put its scores in a column of X and pass that column's name."
         )
     names = feature_names(estimator)
     is_array = are_positions(frame.columns.tolist()) and len(names or ()) == frame.shape[1]
@@ -180,22 +192,19 @@ def explaining_failure(estimator: Any, names: Sequence[Name]) -> Iterator[None]:
         ) from error
 
 
-def _unchanged(name: Name, values: pd.Series, *, takes_text: bool) -> ColumnEncoder:
-    """Return an encoder that hands a column on as it is. A file's text becomes categories."""
-    typical = (
-        next(iter(values.dropna().mode().tolist()), None) if kind_of(values) == "text" else None
-    )
-    if values.dtype.kind in "biuf" and values.notna().any():
-        typical = values.dropna().sort_values().tolist()[values.count() // 2]
-    if isinstance(values.dtype, pd.CategoricalDtype):
-        levels = values.cat.categories.tolist()
-        if all(isinstance(one, Label) for one in levels):
-            return ColumnEncoder(
-                name, "pandas_category", levels, reference_value=values.mode().tolist()[0]
-            )
-    is_category = kind_of(values) == "text" and not takes_text
+def _unchanged(name: Name, values: pd.Series, *, is_category: bool) -> ColumnEncoder:
+    """Return an encoder that hands a column on as it is, or as pandas categories again."""
+    levels = values.cat.categories.tolist() if values.dtype == "category" else []
+    known = values.dropna().sort_values() if values.dtype.kind in "biuf" else values.dropna()
+    typical = None
+    if len(known) and values.dtype.kind in "biuf":
+        typical = known.tolist()[len(known) // 2]
+    elif len(known) and (levels or kind_of(values) == "text"):
+        typical = known.mode().tolist()[0]
+    if (is_category or levels) and all(isinstance(one, Label) for one in levels):
+        return ColumnEncoder(name, "pandas_category", levels, reference_value=typical)
     return ColumnEncoder(
-        name, "pandas_category" if is_category else "as_is", reference_value=typical
+        name, "as_is", reference_value=typical if isinstance(typical, Label) else None
     )
 
 
@@ -203,10 +212,10 @@ def _classes_for(estimator: Any, labels: Labels) -> list[Any] | None:
     """Return the model's class for each outcome, or None if it has 0 and 1 for two other labels."""
     classes = np.asarray(getattr(estimator, "classes_", labels.classes)).tolist()
     places = [place for one in labels.outcomes if (place := place_of(one, classes)) is not None]
+    if classes == [0, 1] and labels.positive is not None and [*labels.classes] != classes:
+        return None
     if len(places) == len(classes) == len(labels.classes):
         return [classes[place] for place in places]
-    if classes == [0, 1] and labels.positive is not None:
-        return None
     raise InputError(
         f"The model's classes are {listing(classes)}, but the labels in y are "
         f"{listing(labels.classes)}. Pass y in the model's own labels, with rows of each."

@@ -154,7 +154,7 @@ def _constraint(
         is_count = isinstance(bound, Real) and 1 < float(bound) < math.inf
         raise InputError(
             f"`{kind}` is {bound!r}. Give a share above 0 and up to 1: 2% is 0.02."
-            + (" To take so many rows of a batch, give a `budget`." if is_count else "")
+            + (" To cap the number of rows in a batch, use `budget`." if is_count else "")
         )
     if name is None:
         if labels.positive is None:

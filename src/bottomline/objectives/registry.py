@@ -25,6 +25,8 @@ BUILT_IN: dict[str, type[Any]] = {
 
 def as_objective(scoring: Any, weights_matrix: Any = None) -> Objective:
     """Make an objective of an objective, a scorer's name or ``{metric: ideal value}``."""
+    if isinstance(scoring, Mapping) and any(isinstance(one, Mapping) for one in scoring.values()):
+        raise InputError("`scoring` is a plain dict of payoffs. Wrap it: PayoffTable({...}).")
     if isinstance(scoring, Mapping):
         return MetricTargets(scoring, weights_matrix)
     if weights_matrix is not None:

@@ -130,7 +130,7 @@ class PayoffTable(Objective):
         if unknown := [name for name, place in outcomes.items() if place is None]:
             raise InputError(
                 f"The payoff table has the outcome {unknown[0]!r}, which is not a label of the "
-                f"target. {hint(unknown[0], labels.classes)}"
+                f"target. Write {{action: {{outcome: payoff}}}}. {hint(unknown[0], labels.classes)}"
             )
         keys = {
             labels.outcomes[place]: name for name, place in outcomes.items() if place is not None

@@ -53,8 +53,8 @@ class RunHooks:
         places = {name: self._paths[name] for name in names}
         if "summary" in pipeline.datasets() and catalog.exists("summary"):
             summary = catalog.load("summary")
-            lines = [wording.search_sentence(summary), wording.blend_sentence(summary)]
-            lines += wording.headline(summary) + wording.limit_sentences(summary)
+            lines = [wording.search_sentence(summary), wording.ensemble_sentence(summary)]
+            lines += wording.headline(summary) + wording.constraint_sentences(summary)
             lines += findings.for_the_terminal(summary)
         if "mlflow_model" in pipeline.outputs() and self._parameters.mlflow.uri:
             places["mlflow"] = catalog.load("mlflow_model")

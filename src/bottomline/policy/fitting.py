@@ -4,6 +4,8 @@ import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from numbers import Integral
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -80,6 +82,8 @@ def fit_policy(
     """
     options = DataOptions(positive, ignore, id, confirmed, text, decimal, day_first, time)
     options = replace(options, known_after=known_after, decision=decision, limits=limits)
+    if isinstance(model, str | PathLike) and Path(model).suffix in (".joblib", ".pkl", ".pickle"):
+        raise InputError(f"`model` is the file {model}. Load it first, as with joblib.load.")
     is_score, objective = isinstance(model, str | Integral), as_objective(scoring)
     frame = with_names(as_frame(X), [model]) if is_score else named_like(model, as_frame(X))
     if np.isscalar(groups):

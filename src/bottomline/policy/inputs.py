@@ -2,16 +2,19 @@
 
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from bottomline.data.dataset import Dataset
+from bottomline.data.dataset import Dataset, check_same_order
 from bottomline.data.frames import TEXT, Name
 from bottomline.data.schema import ColumnCheck, Schema
-from bottomline.data.spelling import with_names
+from bottomline.data.spelling import name_key, with_names
 from bottomline.errors import RowError
+from bottomline.models.ensemble import Predictor
+from bottomline.models.fitted import ScoreColumn
 from bottomline.objectives.formulas import Formula
 from bottomline.objectives.registry import describe_objective
 from bottomline.policy.problem import DecisionProblem
@@ -23,11 +26,16 @@ DECIDED, FILTERED, ERROR = "decided", "filtered out: does not meet ", "error: "
 
 @dataclass(frozen=True)
 class InputReader:
-    """Parses the columns that a policy reads. ``features`` are those that its models see."""
+    """Parses the columns that a policy reads."""
 
     schema: Schema
     problem: DecisionProblem
-    features: list[Name]
+    predictor: Predictor
+
+    @property
+    def features(self) -> list[Name]:
+        """The columns that the models see."""
+        return self.predictor.features.input_names
 
     def columns(self, conditions: Iterable[str] = ()) -> list[Name]:
         """Return the columns that the models, the payoffs and any ``conditions`` read."""
@@ -49,9 +57,18 @@ class InputReader:
         rest = {*optional, *self.optional_columns}.difference(required)
         return self.schema.parser([*required, *rest]).parse(with_names(frame, required), rest)
 
+    def column_check(
+        self, confirmed: Collection[Name] = (), conditions: Iterable[str] = ()
+    ) -> ColumnCheck:
+        """Return the check that each column, unless ``confirmed``, has kept its meaning."""
+        model, doubted = self.predictor.ensemble.models[0], {*self.features} - {*confirmed}
+        is_score = model.learner is ScoreColumn
+        is_in_range = partial(ScoreColumn.is_in_range, model.fitted) if is_score else None
+        return ColumnCheck(self.schema, doubted, self.columns(conditions), is_in_range)
+
     def checked(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Return parsed rows, unless a column no longer means what it meant in training."""
-        check = ColumnCheck(self.schema, self.features, self.columns())
+        check = self.column_check()
         check.add(frame)
         check.check()
         return frame
@@ -64,12 +81,18 @@ class InputReader:
         Columns that the policy does not read are parsed if they can be, and so are those that
         it never saw but that are named in ``also``.
         """
-        frame = with_names(
-            self.parse(X, self.columns(self.schema.filter), self.schema.columns), also
+        frame = self.parse(X, self.columns(self.schema.filter), self.schema.columns).copy(
+            deep=False
         )
-        if new := [name for name in also if name in frame and name not in self.schema.columns]:
-            frame = frame.copy(deep=False)
-            frame[new] = Schema.infer(frame[new], unused=new)[1]
+        check_same_order(frame, y)
+        given = frame.columns
+        for name in also:
+            if name not in (named := with_names(frame[[*given]], [name])):
+                continue
+            is_parsed = name_key(name) in map(name_key, self.schema.columns)
+            frame[name] = (named if is_parsed else Schema.infer(named[[name]], unused=[name])[1])[
+                name
+            ]
         return Dataset.from_xy(self.checked(frame), self.problem.labels.encode(y), sample_weight)
 
 

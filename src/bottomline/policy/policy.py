@@ -185,7 +185,7 @@ class Policy:
         if rule is None or problem.estimates_payoffs:
             what = "estimates" if rule else "shadow prices" if problem.constraints else "threshold"
             raise InputError(
-                f"The {what} must be fitted again, and a policy holds no rows to do that on. "
+                f"The {what} must be fitted again, and this policy has no rows for that. "
                 + PASS_THE_TABLE
             )
         return replace(self, problem=problem, rule=rule, metadata=metadata)
@@ -245,7 +245,7 @@ def build_policy(
 
 def reader_of(policy: Policy) -> InputReader:
     """Return what parses a policy's input."""
-    return InputReader(policy.schema, policy.problem, policy.predictor.features.input_names)
+    return InputReader(policy.schema, policy.problem, policy.predictor)
 
 
 def load_policy(

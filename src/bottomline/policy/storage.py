@@ -136,8 +136,9 @@ def assemble(
     pickled += ["an objective"] * ("file" in saved["objective"] and own is None)
     if pickled and not trust:
         raise InputError(
-            f"The policy in {reader.folder} holds {' and '.join(pickled)} of its maker's own, and "
-            "opening that runs code. If you trust them, use load_policy(path, trust=True)."
+            f"The policy in {reader.folder} contains {' and '.join(pickled)} in a pickle, and "
+            "loading that can run code. If you trust its source, use "
+            "load_policy(path, trust=True)."
         )
     labels, stored = LABELS.from_dict(saved["labels"]), saved["objective"]
     if "file" not in stored:

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from bottomline.data.dataset import Dataset
+from bottomline.data.dataset import Dataset, check_same_order
 from bottomline.data.frames import Name, as_frame, as_names, as_series, column
 from bottomline.data.labels import Label, as_labels
 from bottomline.data.roles import Roles
@@ -85,6 +85,7 @@ class TrainingData:
         A model with an encoder of its own gets its columns ``verbatim``.
         """
         frame, y = as_frame(X), as_labels(y, options.positive)
+        check_same_order(frame, y)
         roles, labels = options.roles(frame), objective.labels_of(y, options.positive)
         dataset = Dataset.from_xy(frame, labels.encode(y), as_series(sample_weight))
         counted = [name for name in roles.features(frame) if name != roles.id]

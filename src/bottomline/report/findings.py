@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from bottomline.errors import listing
+from bottomline.evaluation.constraints import STANDARD_ERRORS
 from bottomline.evaluation.summary import Figures
+from bottomline.objectives.constraints import ROUNDING
 from bottomline.report import wording
 from bottomline.report.numbers import percent, rows
 from bottomline.report.summary import Summary, headline_gain, may_claim_gain
@@ -38,7 +40,7 @@ def cautions(summary: Summary) -> list[str]:
     if (largest := test["largest_rows"]) and largest["share"] > 0.5 and is_claimed:
         part = f"{percent(largest['share'])} of the gain over {baseline}"
         lines.append(f"Just {rows(largest['rows'])} made {part}.")
-    if baseline and not test["baselines"][test["yardstick"]]["keeps_limits"]:
+    if baseline and _baseline_violates(test):
         lines.append(f"The policy has to meet the constraints, which {baseline} violates.")
     if summary["objective"]["counts_errors"]:
         lines.append(
@@ -46,6 +48,18 @@ def cautions(summary: Summary) -> list[str]:
             "To see money, put your own payoffs in the `objective`."
         )
     return lines
+
+
+def _baseline_violates(test: Figures) -> bool:
+    """Say whether the baseline violates a constraint, allowing it the policy's sampling error."""
+    if test["yardstick"] != "today":
+        return not test["baselines"][test["yardstick"]]["keeps_limits"]
+    return any(
+        (one["today"] - one["bound"]) * (1 if one["kind"] == "max_share" else -1)
+        > STANDARD_ERRORS * (one["standard_error"] or 0) + ROUNDING
+        for one in test["limits"]
+        if one["today"] is not None
+    )
 
 
 def for_the_terminal(summary: Summary) -> list[str]:

@@ -81,11 +81,13 @@ class Report:
         return _Charts({name: ReportChart(chart, currency) for name, chart in charts.items()})
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write the page to a file, which opens offline."""
+        """Write the page to an HTML file, which opens offline."""
+        if Path(path).suffix.lower() in (".pdf", ".png", ".docx", ".xlsx", ".pptx"):
+            raise InputError("A report is saved as HTML. Name it .html, and print that for a PDF.")
         _write(self.html, path)
 
     def __repr__(self) -> str:
-        lines = wording.headline(self.summary) + wording.limit_sentences(self.summary)
+        lines = wording.headline(self.summary) + wording.constraint_sentences(self.summary)
         return "\n".join(lines + findings.cautions(self.summary))
 
     def _repr_html_(self) -> str:
@@ -123,7 +125,7 @@ def evaluate(
     Parameters
     ----------
     model : BayesSearchCV, Policy or Pipeline
-        Given a fitted search, the report also tells of its trials and its training rows. A
+        Given a fitted search, the report also describes its trials and its training rows. A
         scikit-learn ``Pipeline`` must end in a search.
     X, y, sample_weight
         Rows that the search never saw: no gain is claimed on any that it did. ``X`` includes the

@@ -10,7 +10,7 @@ from bottomline.report.summary import Summary, headline_gain, is_loss, may_claim
 
 CONSTRAINT_STATES = {
     "held": "was met",
-    "within_error": "was missed by no more than sampling error",
+    "within_error": "was missed, but only by an amount that could be luck",
     "broken": "was violated",
     "undefined": "could not be measured",
 }
@@ -56,7 +56,8 @@ def outcome_name(summary: Summary, outcome: Any) -> str:
     if str(outcome) in names:
         return names[str(outcome)]
     if data["positive"] is not None and str(data["positive"]) in names:
-        return f"no {names[str(data['positive'])]}"
+        positive = names[str(data["positive"])]
+        return "the other outcome" if positive.startswith(("no ", "no-")) else f"no {positive}"
     return f"{data['target']} = {outcome}" if data["target"] else f"outcome {outcome}"
 
 
@@ -147,10 +148,8 @@ def headline(summary: Summary) -> list[str]:
         simple = baseline_name(summary, f"always_{allowed['action']}") if allowed else best
         lines.append(_gain(allowed or test, simple, currency))
     if allowed:
-        difference = money(test["gain"], currency)
-        lines.append(
-            f"Against {best}, which the constraints rule out, the difference is {difference}."
-        )
+        other = money(test["payoff"] - test["gain"], currency)
+        lines.append(f"The payoff of {best} would be {other}, but the constraints rule that out.")
     return [*lines, *_model_gain(summary)]
 
 
@@ -196,17 +195,19 @@ def _model_gain(summary: Summary) -> Iterator[str]:
     if not (added := new_rows(summary["test"])["no_model"]):
         return
     free, currency = added["gain_without_model"], summary["currency"]
-    without = f"lose {money(-free, currency)}" if free else "gain nothing"
+    baseline = baseline_name(summary, summary["test"]["yardstick"])
+    without = f"earn {money(-free, currency)} less than" if free else "earn the same as"
     if free > 0:
-        without = f"gain {_amount(free, added['savings_without_model'], currency)}"
+        without = f"gain {_amount(free, added['savings_without_model'], currency)} over"
     result, savings = "adds", added["savings_added"] if free >= 0 else None
     if not added["gain_is_clear"]:
-        result = "does worse than that" if is_loss(added) else "adds nothing proven"
+        result = "does worse" if is_loss(added) else "adds no proven gain"
         result, savings = f"{result}: the difference is", None
     amount = _amount(added["gain"], savings, currency)
     yield (
         "Without a model, deciding from the payoffs and the overall outcome rates alone would "
-        f"{without}. The model {result} {amount}{_interval(added, currency)}"
+        f"{without} {baseline}. Compared with that, the model {result} {amount}"
+        + _interval(added, currency)
     )
 
 
@@ -287,7 +288,7 @@ def constraint_name(summary: Summary, constraint: Figures) -> str:
     return f"the {constraint['kind'].removeprefix('min_')}{of} is at least {bound}"
 
 
-def limit_sentences(summary: Summary) -> list[str]:
+def constraint_sentences(summary: Summary) -> list[str]:
     """Say whether each constraint was met on the test rows, and what it costs."""
     return [
         f"The constraint that {constraint_name(summary, one)} {CONSTRAINT_STATES[one['state']]}"
@@ -331,7 +332,7 @@ def search_sentence(summary: Summary) -> str:
     )
 
 
-def blend_sentence(summary: Summary) -> str:
+def ensemble_sentence(summary: Summary) -> str:
     """Say what the policy's models are."""
     if not (search := summary["search"]):
         return f"The probabilities and the decision rule were fitted to the {fitted_rows(summary)}."

@@ -161,7 +161,7 @@ def split_rows(
         )
     if not len(test):
         raise InputError("No row is left to test on. Raise `split.test_size`.")
-    logger.info("Training on %s rows and holding out %s.", f"{len(train):,}", f"{len(test):,}")
+    logger.info("Fitting on %s rows and holding out %s.", f"{len(train):,}", f"{len(test):,}")
     made_with = {"split": split.model_dump(), "split_seed": seed, "train_rows": len(train)}
     made_with["set_aside"] = len(table) - len(train) - len(test)
     made_with["inferred_time"] = roles.time if roles.time_inferred else None

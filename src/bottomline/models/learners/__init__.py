@@ -80,7 +80,7 @@ def learner_for(estimator: Any) -> Learner:
             f"{type(estimator).__name__} has no predict_proba. Use a classifier that has, or "
             "wrap it in CalibratedClassifierCV."
         )
-    return _adapted(estimator)
+    return adapted(estimator)
 
 
 def takes_any_labels(estimator: Any) -> bool:
@@ -88,10 +88,11 @@ def takes_any_labels(estimator: Any) -> bool:
     return all(_adapter(part).takes_any_labels for part in parts(estimator))
 
 
-def _adapted(estimator: Any) -> Learner:
+def adapted(estimator: Any) -> Learner:
+    """Return the adapter for any estimator, fitted or not."""
     # A subclass, such as one that resamples, may fit its steps in a way of its own.
     if type(estimator) is Pipeline:
-        return PipelineLearner(estimator, _adapted)
+        return PipelineLearner(estimator, adapted)
     return _adapter(estimator)(estimator)
 
 

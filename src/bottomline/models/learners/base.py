@@ -86,8 +86,6 @@ class Learner:
     name: ClassVar[str] = "estimator"
     suffix: ClassVar[str] = ".pickle"
     takes_any_labels: ClassVar[bool] = True
-    # Whether a fitted estimator can be given text, or only pandas categories.
-    takes_text: ClassVar[bool] = True
     # Points of the default space that are tried first, in this order.
     portfolio: ClassVar[Sequence[Mapping[str, float]]] = ()
     # The package whose version a built-in learner's results depend on.
@@ -206,6 +204,10 @@ class Learner:
     def classes_of(self, estimator: Any) -> list[Any]:
         """Return the labels in the order of an estimator's outputs, or none if that is sorted."""
         return np.asarray(getattr(estimator, "classes_", [])).tolist()
+
+    def pandas_categories(self, estimator: Any) -> Collection[int]:
+        """Return the places of the columns that a fitted estimator needs as pandas categories."""
+        return ()
 
     def gives_margins(self, estimator: Any) -> bool:
         """Say whether a fitted estimator's ``predict_proba`` gives scores, despite its name."""

@@ -53,7 +53,6 @@ class LightGBM(Booster):
 
     name = library = "lightgbm"
     suffix = ".txt"
-    takes_text = False
     estimator_class = lightgbm.LGBMClassifier
     category_setting = "categorical_feature"
     built_in_settings: ClassVar[Mapping[str, Any]] = {"force_col_wise": True}
@@ -152,6 +151,16 @@ class LightGBM(Booster):
     def classes_of(self, estimator: Any) -> list[Any]:
         """Return none, as LightGBM sorts the labels, and ``fit_stopping_early`` renames them."""
         return []
+
+    def pandas_categories(self, estimator: Any) -> Collection[int]:
+        """Return the places of the columns that were pandas categories when it was fitted."""
+        booster = getattr(estimator, "booster_", None)
+        if booster is None or not booster.pandas_categorical:
+            return ()
+        # The key is the second in a model that has been copied or unpickled.
+        return booster.params.get(
+            "categorical_column", booster.params.get(self.category_setting, ())
+        )
 
     def gives_margins(self, estimator: Any) -> bool:
         """Say whether the outputs are scores, as they are for a function of the user's own."""

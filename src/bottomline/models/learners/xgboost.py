@@ -1,6 +1,6 @@
 """The adapter for XGBoost."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -28,7 +28,6 @@ class XGBoost(Booster):
     name = library = "xgboost"
     suffix = ".ubj"
     takes_any_labels = False
-    takes_text = False
     estimator_class = xgboost.XGBClassifier
     built_in_settings: ClassVar[Mapping[str, Any]] = {"max_cat_to_onehot": 64}
     synonyms: ClassVar[Mapping[str, str]] = {
@@ -143,6 +142,15 @@ class XGBoost(Booster):
     def levels(self, settings: Mapping[str, Any]) -> float:
         """Return the cost of one round."""
         return float(settings.get("max_depth") or 6)
+
+    def pandas_categories(self, estimator: Any) -> Collection[int]:
+        """Return the places of the columns that were pandas categories when it was fitted."""
+        kinds = (
+            estimator.get_booster().feature_types
+            if hasattr(estimator, "feature_names_in_")
+            else None
+        )
+        return [place for place, kind in enumerate(kinds or []) if kind == "c"]
 
     def gives_margins(self, estimator: Any) -> bool:
         """Say whether ``predict_proba`` gives scores. A user's function gets probabilities."""
