@@ -123,9 +123,9 @@ class ColumnEncoder:
         values = column(frame, self.name, "The model")
         match self.kind:
             case "as_is":
-                # Under pandas 2, a user's own steps expect text to have the dtype object.
-                is_text = PANDAS < (3, 0) and values.dtype == TEXT
-                return [(values.astype(object) if is_text else values).array]
+                # Under pandas 2, a user's own steps expect text as objects, and NaN if missing.
+                is_text = PANDAS < (3, 0) and isinstance(values.dtype, pd.StringDtype)
+                return [values.to_numpy(object, na_value=np.nan) if is_text else values.array]
             case "pandas_category":  # Without levels, the library matches categories by name.
                 levels = self.levels or values.dropna().convert_dtypes().unique().tolist()
                 return [pd.Categorical(values.astype(object).where(values.isin(levels)), levels)]
