@@ -3,19 +3,23 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 OLDEST ?= .venv/oldest
+# For each test worker: on small tables, more threads only wait for each other.
+ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 
 export DO_NOT_TRACK := 1
 # Where a link to an OpenMP runtime goes, on a Linux that has none of its own for LightGBM.
 export LD_LIBRARY_PATH := $(if $(LD_LIBRARY_PATH),$(LD_LIBRARY_PATH):)$(CURDIR)/.venv/openmp
 
-.PHONY: run test test-oldest lint docs viz benchmark install lock
+.PHONY: run check test test-oldest lint docs viz benchmark install lock
 
 run: $(READY)
 	$(BIN)/kedro run $(ARGS)
 
-# One thread a worker: on small tables, more threads only wait for each other.
+check: lint
+	$(ONE_THREAD) $(BIN)/pytest -n 2 -m "not slow" $(ARGS)
+
 test: lint docs
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 $(ARGS)
+	$(ONE_THREAD) $(BIN)/pytest -n 2 $(ARGS)
 
 # Runs the tests on the lowest versions that pyproject.toml allows, in an environment of their own.
 test-oldest: $(READY)
@@ -23,7 +27,7 @@ test-oldest: $(READY)
 	$(BIN)/uv pip compile --quiet --python $(OLDEST) --resolution lowest-direct pyproject.toml \
 		--extra dask --extra mlflow --extra sql --extra viz --output-file $(OLDEST)/floors.txt
 	$(BIN)/uv pip install --quiet --python $(OLDEST) -r $(OLDEST)/floors.txt --editable '.[dev]'
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(OLDEST)/bin/pytest -n 2 $(ARGS)
+	$(ONE_THREAD) $(OLDEST)/bin/pytest -n 2 $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check

@@ -14,6 +14,8 @@ import yaml
 import bottomline
 from bottomline.workflow.parameters import Parameters, check_parameters
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 # A block of Python, and the block of output that directly follows it, if there is one.

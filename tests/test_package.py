@@ -14,6 +14,8 @@ from packaging.utils import canonicalize_name
 
 from bottomline import CostBenefitMatrix, InputError, fit_policy, load_policy
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 EXTRAS = PROJECT["optional-dependencies"]

@@ -24,7 +24,10 @@ COSTS = CostBenefitMatrix(false_positive=-5, false_negative="-amount")
 # A learner that remembers its rows, and so gains from any that a split lets through.
 MEMORY = {"model": "extra_trees", "n_estimators": 5, "smoothing": 0.05}
 
-pytestmark = pytest.mark.filterwarnings("ignore:No proven gain", "ignore:The policy loses money")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore:No proven gain", "ignore:The policy loses money"),
+]
 
 
 def remembering(**options):

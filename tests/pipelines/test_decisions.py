@@ -8,6 +8,8 @@ from bottomline import InputError, load_policy
 from bottomline.data.examples import synthetic_transactions
 from bottomline.search.training import Trainer
 
+pytestmark = pytest.mark.slow
+
 QUICK = {"n_iter": 1, "cv": 2, "n_jobs": 1}
 
 

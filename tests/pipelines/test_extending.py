@@ -17,6 +17,8 @@ from bottomline import InputError, load_policy
 from bottomline.pipelines import create_pipelines
 from bottomline.starter.command import main
 
+pytestmark = pytest.mark.slow
+
 GUIDE = (Path(__file__).parents[2] / "docs/guides/kedro.md").read_text(encoding="utf-8")
 FEATURES, REGISTRY, PARAMETERS, CATALOG = re.findall(r"(?ms)^```(?:py|yml)\n(.*?)^```", GUIDE)
 OWN_REGISTRY = f"""

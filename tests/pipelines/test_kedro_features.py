@@ -13,6 +13,8 @@ from kedro_datasets.pandas import CSVDataset
 
 from bottomline import load_policy
 
+pytestmark = pytest.mark.slow
+
 HERE = Path(__file__).parent
 
 

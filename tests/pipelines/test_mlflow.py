@@ -14,6 +14,8 @@ import pytest
 
 from bottomline import load_policy
 
+pytestmark = pytest.mark.slow
+
 LOGGED = """
 import json, mlflow
 mlflow.set_tracking_uri("sqlite:///mlflow.db")

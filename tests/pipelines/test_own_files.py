@@ -9,6 +9,8 @@ import pytest
 
 from bottomline import BayesSearchCV, CostBenefitMatrix, InputError, load_policy
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def table(project):

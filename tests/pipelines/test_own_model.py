@@ -14,6 +14,8 @@ from sklearn.preprocessing import OneHotEncoder
 
 from bottomline import CostBenefitMatrix, InputError, fit_policy, load_policy
 
+pytestmark = pytest.mark.slow
+
 COSTS = CostBenefitMatrix(false_positive=-5, false_negative="-amount")
 MODEL = {"path": "model.joblib", "trust": True}
 

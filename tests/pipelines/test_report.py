@@ -6,6 +6,8 @@ import pytest
 
 from bottomline import InputError
 
+pytestmark = pytest.mark.slow
+
 MARKUP = "<img src=x onerror=\"document.body.id='ran'\">"
 
 

@@ -10,6 +10,8 @@ from sklearn.model_selection import train_test_split
 
 from bottomline import InputError, load_policy
 
+pytestmark = pytest.mark.slow
+
 CONF = Path(__file__).parents[2] / "conf"
 PIPELINES = ["ingestion", "splitting", "search", "evaluation", "reporting"]
 
@@ -131,10 +133,8 @@ def test_test_rows_choose_nothing(project):
 
     project.run("mine", search={"n_iter": 3})
     policy = made()
-    table, test_rows = (
-        pd.read_csv(project.folder / "payments.csv"),
-        project.table("ledger.csv")["row"],
-    )
+    table = pd.read_csv(project.folder / "payments.csv", dtype=object)
+    test_rows = project.table("ledger.csv")["row"]
     table.loc[test_rows, ["risk", "amount", "shop"]] = [9.0, 9999.0, "new"]
     table.to_csv(project.folder / "payments.csv", index=False)
     project.run("mine", search={"n_iter": 3})

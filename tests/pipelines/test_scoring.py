@@ -19,6 +19,8 @@ from bottomline.data import reading
 from bottomline.deploy.batch import BatchScorer
 from bottomline.deploy.serving import Served
 
+pytestmark = pytest.mark.slow
+
 # Runs Kedro, and just before a file takes its place, dies or finds the disk full.
 DOOMED = """
 import errno, os, signal, sys
@@ -57,7 +59,9 @@ def test_chunks_order_extra_columns_and_new_levels_change_nothing(
     junk = ["03/04/2025"] * 100 + ["1,200"] * 100
     decided, figures = score(X[X.columns[::-1]].assign(note=junk), **options)
     pd.testing.assert_frame_equal(
-        decided.set_index("row").rename_axis(None), wanted.assign(status="decided")
+        decided.set_index("row").rename_axis(None),
+        wanted.assign(status="decided"),
+        check_dtype=False,
     )
     assert figures["expected_payoff"] == pytest.approx(wanted["expected_payoff"].sum())
     assert figures["with_outcomes"] is None

@@ -29,6 +29,8 @@ from bottomline.report import layout, numbers, wording
 from bottomline.report.charts import Axis, Chart, Series, as_plotly, charts_of
 from bottomline.report.summary import FORMAT_VERSION, Summary, headline_gain
 
+pytestmark = pytest.mark.slow
+
 MARKUP = "</text></svg></title><img src=x onerror=\"console.log('ran')\">{{ 7 * 7 }}"
 REVIEW = {"approve": {1: "-amount"}, "review": {0: -3, 1: -3}, "decline": {0: "-0.25 * amount"}}
 GRADES = {a: {b: -abs(ord(a) - ord(b)) * (1 + (b > a)) for b in "abcdef"} for a in "abcdef"}

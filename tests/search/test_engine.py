@@ -17,6 +17,8 @@ from bottomline.models.learners import BUILT_IN
 from bottomline.models.learners.lightgbm import LightGBM
 from bottomline.models.learners.rows import FoldRows, Sample
 
+pytestmark = pytest.mark.slow
+
 MONEY = CostBenefitMatrix(false_positive=-5, false_negative="-amount")
 
 

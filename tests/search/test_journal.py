@@ -17,6 +17,8 @@ from sklearn.preprocessing import FunctionTransformer
 from bottomline import BinaryClassificationObjective, CostBenefitMatrix, InputError, load_policy
 from bottomline.search.training import Trainer
 
+pytestmark = pytest.mark.slow
+
 C = {"C": hp.loguniform("C", -1, 2)}
 MONEY = CostBenefitMatrix(false_positive=-5, false_negative="-amount")
 

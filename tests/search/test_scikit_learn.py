@@ -27,6 +27,8 @@ from xgboost import XGBClassifier
 
 from bottomline import BayesSearchCV, FraudCost, InputError
 
+pytestmark = pytest.mark.slow
+
 C = {"C": hp.loguniform("C", -1, 1)}
 ROUNDS = {"model": "xgboost", "n_estimators": hp.randint("n_estimators", 5, 10)}
 WEIGHTS_ARE_NOT_ROWS = dict.fromkeys(

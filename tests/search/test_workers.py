@@ -22,7 +22,7 @@ MONEY = CostBenefitMatrix(false_positive=-5, false_negative="-amount")
 SPACES = {"xgboost": {"n_estimators": 20, "max_depth": 2, "gamma": hp.loguniform("gamma", 0, 6)}}
 
 # A dying worker's sockets are closed by the collector.
-pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::ResourceWarning")]
 
 
 @pytest.fixture

@@ -14,6 +14,8 @@ from sklearn.linear_model import LogisticRegression
 
 from bottomline.starter.command import main
 
+pytestmark = pytest.mark.slow
+
 ROOT, UV = Path(__file__).parents[2], [sys.executable, "-m", "uv", "--quiet"]
 QUICK = "--params=search.n_iter=1,search.cv=2,search.n_jobs=1"
 
