@@ -25,5 +25,6 @@ search:
 report:
   currency: €
   segments: [job, balance]
+  outcome_names: {"yes": subscription}
 
 seed: 0

@@ -202,7 +202,7 @@ def test_nothing_is_unpickled_without_trust(policy, tune, numeric, tmp_path, mon
         monkeypatch.delattr(pickle, name)
     assert load_policy(tmp_path / "built in").rule == policy.rule
     for name in ("objective", "estimator"):
-        with pytest.raises(InputError, match=f"holds an {name} .* trust=True"):
+        with pytest.raises(InputError, match=f"contains an {name} .* trust=True"):
             load_policy(tmp_path / name)
     lent = load_policy(tmp_path / "objective", objective=Dearer(0, 0, -1, -3))
     assert lent.decide(numeric[0]).equals(own.decide(numeric[0]))
