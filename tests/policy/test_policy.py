@@ -12,6 +12,7 @@ from sklearn.linear_model import LogisticRegression
 
 from bottomline import CostBenefitMatrix, FraudCost, InputError, LeadScoring, load_policy
 from bottomline.models.learners import BUILT_IN
+from bottomline.models.learners.base import Learner
 from bottomline.policy.rules import ThresholdRule
 
 COSTS = CostBenefitMatrix(true_positive=-5, false_positive=-5, false_negative="-amount")
@@ -215,3 +216,13 @@ def test_the_reasons_name_what_speaks_for_the_decision(policy, new_payments):
     assert decided["reason_1"].tolist() == ["risk is 3", "risk is -3"]
     assert decided["reason_4"].isna().all()
     assert policy.decide(X[1:], reasons=4).equals(decided[1:])
+
+
+def test_a_pickle_under_another_learner_s_name_is_not_opened(tune, numeric, tmp_path, monkeypatch):
+    own = tune(LogisticRegression(), n_iter=1).fit(*numeric).policy_
+    with monkeypatch.context() as patch:
+        patch.setattr(Learner, "name", "of_a_later_release")
+        own.save(tmp_path)
+    monkeypatch.delattr(pickle, "loads")
+    with pytest.raises(InputError, match="learner 'of_a_later_release', which this release lacks"):
+        load_policy(tmp_path)

@@ -132,7 +132,8 @@ def assemble(
 ) -> tuple[Schema, Predictor, DecisionProblem, Rule, PolicyMetadata]:
     """Return the parts of the policy that a reader has opened."""
     saved = reader.description
-    pickled = ["an estimator"] * any(one["learner"] == Learner.name for one in saved["models"])
+    learners = [_learner(entry["learner"], reader) for entry in saved["models"]]
+    pickled = ["an estimator"] * any(learner.load is Learner.load for learner in learners)
     pickled += ["an objective"] * ("file" in saved["objective"] and own is None)
     if pickled and not trust:
         raise InputError(
@@ -197,6 +198,17 @@ def _metadata(reader: PolicyReader) -> PolicyMetadata:
     )
 
 
+def _learner(name: str, reader: PolicyReader) -> type[Learner]:
+    """Return the adapter that opens a stored model. An unknown one is never taken for a pickle."""
+    others = {learner.name: learner for learner in (Learner, ScoreColumn)}
+    if name not in [*BUILT_IN, *others]:
+        raise InputError(
+            f"The policy in {reader.folder} has a model of the learner {name!r}, which this "
+            "release lacks. Upgrade Bottomline."
+        )
+    return others.get(name) or BUILT_IN[name]
+
+
 def _models(reader: PolicyReader, features: FeaturePipeline) -> list[Model]:
     """Open the models, and check that the installed libraries read them as they were saved."""
     saved, models = reader.description, []
@@ -209,8 +221,7 @@ def _models(reader: PolicyReader, features: FeaturePipeline) -> list[Model]:
         )
 
     for entry in saved["models"]:
-        name, contents = entry["learner"], reader.read(entry["file"])
-        learner = ScoreColumn if name == ScoreColumn.name else BUILT_IN.get(name, Learner)
+        learner, contents = _learner(entry["learner"], reader), reader.read(entry["file"])
         try:
             models.append(MODEL.from_dict(entry, learner=learner, fitted=learner.load(contents)))
         except Exception as error:
