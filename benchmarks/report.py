@@ -18,8 +18,8 @@ from benchmarks.tasks import COSTS, TASKS
 from bottomline import BayesSearchCV, CostBenefitMatrix, FraudCost, Policy, evaluate
 from bottomline.data.examples import synthetic_transactions
 from bottomline.data.split_keys import SplitKeys
-from bottomline.evaluation.evaluation import Evaluation
-from bottomline.evaluation.summary import headline
+from bottomline.evaluation.decisions import Evaluation
+from bottomline.evaluation.totals import headline
 from bottomline.policy.policy import reader_of
 
 DRAWS = 1_000

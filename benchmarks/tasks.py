@@ -12,7 +12,7 @@ import pandas as pd
 from sklearn.model_selection import train_test_split
 
 COSTS = ["C_TP", "C_FP", "C_FN", "C_TN"]
-MOST_TRAINING_ROWS = 25_000
+MAX_TRAINING_ROWS = 25_000
 
 
 class Task(NamedTuple):
@@ -27,7 +27,7 @@ class Task(NamedTuple):
         rows = len(self.outcomes)
         train, test = train_test_split(
             np.arange(rows),
-            train_size=min(int(0.6 * rows), MOST_TRAINING_ROWS),
+            train_size=min(int(0.6 * rows), MAX_TRAINING_ROWS),
             stratify=self.outcomes,
             random_state=seed,
         )

@@ -212,7 +212,7 @@ def test_time_zones_versions_and_names_of_months(read):
 
 
 def test_a_column_keeps_its_kind_and_its_spelling_from_chunk_to_chunk(read, monkeypatch):
-    monkeypatch.setattr(reading, "CELLS_A_CHUNK", 1)
+    monkeypatch.setattr(reading, "CELLS_PER_CHUNK", 1)
     earlier = learned(zip=["01234", "99999", "NA"] * 2, amount=[2.5] * 6)
     table = read("zip;amount;y\n01234;1,5;0\n99999;1.200;0\nNA;;1\n", earlier=earlier)
     assert table["zip"].tolist() == ["01234", "99999", "NA"]
@@ -254,7 +254,7 @@ def test_a_workbook_reads_as_its_text_does_and_its_numbers_are_never_ambiguous(r
 @pytest.mark.parametrize("name", ["table.csv", "table.parquet"])
 @pytest.mark.parametrize(
     ("limit", "message"),
-    [("MOST_CELLS", "cells"), ("MOST_COLUMNS", "4 columns"), ("MOST_BYTES", "MB")],
+    [("MAX_CELLS", "cells"), ("MAX_COLUMNS", "4 columns"), ("MAX_BYTES", "MB")],
 )
 def test_a_table_beyond_a_limit_is_refused(name, limit, message, tmp_path, monkeypatch):
     (tmp_path / name).write_bytes(CLEAN.encode() if "csv" in name else EXPECTED.to_parquet())

@@ -10,8 +10,8 @@ from scipy.signal import lfilter
 
 from bottomline import CostBenefitMatrix, InputError, evaluate
 from bottomline.data.split_keys import SplitKeys
-from bottomline.evaluation.evaluation import Evaluation
-from bottomline.evaluation.summary import headline
+from bottomline.evaluation.decisions import Evaluation
+from bottomline.evaluation.totals import headline
 from bottomline.policy.intervals import Clusters
 from bottomline.policy.policy import reader_of
 

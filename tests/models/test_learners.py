@@ -30,6 +30,11 @@ def booster(request):
     return request.param
 
 
+@pytest.fixture(params=[*BOOSTERS, "extra_trees"])
+def trees(request):
+    return request.param
+
+
 @pytest.fixture
 def fitted(tune, payments):
     return lambda model, space: tune(None, space, models=[model], n_iter=1).fit(*payments)
@@ -49,7 +54,7 @@ def test_awkward_columns_train_and_reload_as_native_files(model, tune, payments,
     X, y = payments
     X = X.rename(columns={"risk": 'r[<"é]', "noise": "a b", "amount": "a_b"})
     X = X.assign(huge=np.where(y.index % 7, 1.0, np.inf), empty=np.nan, flag=y.index % 2 == 0)
-    policy = tune(None, FEW, models=[model], n_iter=1).fit(X, y).policy_
+    policy = tune(models=[model], n_iter=1).fit(X, y).policy_
     policy.save(tmp_path)
     assert {file.suffix for file in tmp_path.iterdir()} == {".json", BUILT_IN[model].suffix}
     assert load_policy(tmp_path).decide(X).equals(policy.decide(X))
@@ -62,14 +67,14 @@ def test_a_fixed_number_of_rounds_is_not_cut_short_unless_asked(booster, fitted)
     assert fitted(booster, rounds | {"early_stopping_rounds": 3}).cv_results_["rounds"][0] < 50
 
 
-def test_whole_numbers_are_made_whole(model, fitted):
+def test_whole_numbers_are_made_whole(trees, fitted):
     space = {"max_depth": hp.quniform("d", 2, 4, 1), "n_estimators": hp.uniform("n", 5, 9)}
-    params = fitted(model, space).best_params_
+    params = fitted(trees, space).best_params_
     assert (type(params["max_depth"]), type(params["n_estimators"])) == (int, int)
 
 
-def test_no_rounds_is_a_failed_trial(model, tune, payments):
-    search = tune(None, {"n_estimators": hp.randint("n", 2)}, models=[model], n_iter=6)
+def test_no_rounds_is_a_failed_trial(trees, tune, payments):
+    search = tune(None, {"n_estimators": hp.randint("n", 2)}, models=[trees], n_iter=6)
     results = search.fit(*payments).cv_results_
     assert {*zip(results["param_n_estimators"], results["state"], strict=True)} == {
         (0, "failed"),
@@ -77,9 +82,9 @@ def test_no_rounds_is_a_failed_trial(model, tune, payments):
     }
 
 
-def test_a_misspelt_setting_is_named(model, fitted):
+def test_a_misspelt_setting_is_named(trees, fitted):
     with pytest.raises(InputError, match=r"no setting 'max_dept'. Did you mean 'max_depth'"):
-        fitted(model, {"max_dept": 3})
+        fitted(trees, {"max_dept": 3})
 
 
 # Each entry is one setting, after any others that it needs.
@@ -229,7 +234,7 @@ def test_the_default_space_leaves_an_estimator_s_own_settings(booster, tune, pay
 
 def test_the_ways_of_saving_memory_on_a_large_table_keep_the_score(tune, payments, monkeypatch):
     plain = tune(n_iter=7).fit(*payments).cv_results_.sort_values("trial")["loss"].tolist()
-    monkeypatch.setattr(rows, "MOST_CELLS_FOR_ALL_BINS", 0)
+    monkeypatch.setattr(rows, "MAX_CELLS_FOR_ALL_BINS", 0)
     monkeypatch.setattr(rows, "ROWS_AT_ONCE", 97)
     assert tune(n_iter=7).fit(*payments).cv_results_.sort_values("trial")["loss"].tolist() == plain
     monkeypatch.setattr(xgboost, "ROWS_FOR_CUTS", 300)

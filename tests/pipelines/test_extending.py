@@ -66,7 +66,7 @@ def test_a_feature_node_reaches_training_and_scoring(extended, new_payments, mon
     X = new_payments[0].reset_index(drop=True)
     assert {"exposure", "is_large"} < {*policy.prepare(with_features(X))}
 
-    monkeypatch.setattr("bottomline.data.reading.CELLS_A_CHUNK", 150)
+    monkeypatch.setattr("bottomline.data.reading.CELLS_PER_CHUNK", 150)
     typed = X.assign(amount=X["amount"].map("${:,.2f}".format), exposure=0).astype({"risk": object})
     typed.loc[7, "risk"] = "high"
     decided = extended.decided(typed, **params)

@@ -90,7 +90,7 @@ def test_save_args_reach_the_files(project, trained, monkeypatch):
         decisions={"save_args": german},
         summary={"save_args": {"indent": None}},
     )
-    monkeypatch.setattr("bottomline.data.reading.CELLS_A_CHUNK", 1_000)
+    monkeypatch.setattr("bottomline.data.reading.CELLS_PER_CHUNK", 1_000)
     project.run("mine", ["evaluation"])
     project.run("mine", ["scoring"], scoring={"path": "payments.csv"})
     assert pd.read_csv(project.file("ledger.csv", "mine"), **german).equals(ledger)

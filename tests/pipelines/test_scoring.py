@@ -55,7 +55,7 @@ def test_chunks_order_extra_columns_and_new_levels_change_nothing(
     X = new_payments[0].reset_index(drop=True)
     X.loc[3, "shop"] = "never seen"
     wanted = load_policy(project.file("policy", "mine")).decide(X, **options)
-    monkeypatch.setattr(reading, "CELLS_A_CHUNK", 150)
+    monkeypatch.setattr(reading, "CELLS_PER_CHUNK", 150)
     junk = ["03/04/2025"] * 100 + ["1,200"] * 100
     decided, figures = score(X[X.columns[::-1]].assign(note=junk), **options)
     pd.testing.assert_frame_equal(
@@ -96,7 +96,7 @@ def test_every_row_gets_a_line_and_a_bad_one_stops_no_other(
     lines = cells.to_csv(index=False).splitlines()
     lines[1 + 150] += ",extra"
     (project.folder / "new.csv").write_text("\n".join(lines))
-    monkeypatch.setattr(reading, "CELLS_A_CHUNK", 150)
+    monkeypatch.setattr(reading, "CELLS_PER_CHUNK", 150)
     project.run("mine", ["scoring"], scoring={"path": "new.csv", **options})
     decided = project.table("decisions.csv").set_index("row").rename_axis(None)
     errors = {
@@ -168,7 +168,7 @@ def test_a_column_with_another_meaning_fails_the_file_whatever_its_chunks(
     project, score, new_payments, monkeypatch
 ):
     X = new_payments[0].reset_index(drop=True)
-    monkeypatch.setattr(reading, "CELLS_A_CHUNK", 100)
+    monkeypatch.setattr(reading, "CELLS_PER_CHUNK", 100)
     before, _ = score(X.assign(shop=X["shop"].mask(X.index < 60, "toys")))
     with pytest.raises(InputError, match=r"'shop', .* are new.* `data.confirmed`"):
         score(X.assign(shop="toys"))
@@ -307,7 +307,7 @@ def test_scoring_holds_only_a_few_chunks_at_a_time(project, trained, monkeypatch
             yield lines
 
     monkeypatch.setattr(BatchScorer, "chunks", counting)
-    monkeypatch.setattr(reading, "CELLS_A_CHUNK", 150)
+    monkeypatch.setattr(reading, "CELLS_PER_CHUNK", 150)
     project.run("mine", ["scoring"], scoring={"path": "payments.csv"})
     assert project.table("decisions.csv")["row"].tolist() == [*range(600)]
     assert max(alive) <= 4 < 15 < len(made)

@@ -15,7 +15,7 @@ from bottomline import CostBenefitMatrix
 from bottomline.data.splitting import Fold
 from bottomline.models.learners import BUILT_IN
 from bottomline.models.learners.lightgbm import LightGBM
-from bottomline.models.learners.rows import FoldRows, Sample
+from bottomline.models.learners.rows import FoldRows, TrainingSet
 
 pytestmark = pytest.mark.slow
 
@@ -114,7 +114,7 @@ def test_a_point_that_the_user_queued_is_not_pruned(tune, numeric):
 
 
 def test_a_fold_s_bins_are_kept_until_a_trial_needs_other_ones():
-    rows = FoldRows(Sample(np.zeros((4, 1)), np.arange(4) % 2, None), Fold([0, 1], [2, 3]))
+    rows = FoldRows(TrainingSet(np.zeros((4, 1)), np.arange(4) % 2, None), Fold([0, 1], [2, 3]))
     first, other = (rows.binned(learner, 255, object) for learner in ("lightgbm", "xgboost"))
     assert rows.binned("lightgbm", 255, object) is first is not other
     assert rows.binned("lightgbm", 63, object) is not first

@@ -8,7 +8,7 @@ from sklearn.metrics import log_loss
 from bottomline.data.dataset import Dataset
 from bottomline.data.labels import by_outcome
 from bottomline.tasks.calibration import Calibration
-from bottomline.tasks.ensemble_weights import LEAST_WEIGHT, ensemble_weights
+from bottomline.tasks.ensemble_weights import MIN_WEIGHT, ensemble_weights
 
 
 def guesses(seed, noises, rows=3000):
@@ -40,7 +40,7 @@ def test_weights_are_shares_of_few_models(seed, noises, most, rows):
     weights = np.array(ensemble_weights(*guesses(seed, noises, rows), most))
     assert weights.sum() == pytest.approx(1)
     assert 1 <= (weights > 0).sum() <= most
-    assert weights[weights != 0].min() >= LEAST_WEIGHT
+    assert weights[weights != 0].min() >= MIN_WEIGHT
 
 
 def test_a_timid_model_that_ranks_well_is_not_passed_over():

@@ -26,11 +26,11 @@ KINDS: dict[str, Kind] = {
 NO_VALUE = [*NA_WORDS, "", "nat", "?", "."]
 NAMED_AS_DATE = re.compile(r"(?i:date$|^date[\W_]|(^|[\W_])(day|dt|month|period)$|[\W_](at|on)$)")
 # A category must recur to be stored, so that a policy never lists identifiers.
-FEWEST_ROWS_A_CATEGORY, MOST_CATEGORIES = 2, 1_000
+MIN_ROWS_PER_CATEGORY, MAX_CATEGORIES = 2, 1_000
 # Categories with fewer rows on average, such as customers, keep getting new ones.
-ROWS_A_USUAL_CATEGORY = 10
+ROWS_PER_USUAL_CATEGORY = 10
 # With fewer rows, values can all differ by chance.
-FEWEST_ROWS_AN_IDENTIFIER = 50
+MIN_ROWS_FOR_IDENTIFIER = 50
 NEARLY_ALL = 0.95
 # Whole numbers that all differ, and fill this share of their range, were handed out in turn.
 DENSE = 0.25
@@ -121,7 +121,7 @@ class ColumnSchema:
         missing, verbatim = is_missing(values), self.case == "verbatim"
         text = values[~missing].astype(TEXT)
         counts = text.value_counts() if verbatim else count_spellings(text.str.strip())
-        kept = counts[(counts >= FEWEST_ROWS_A_CATEGORY) | (len(counts) == 2)][:MOST_CATEGORIES]
+        kept = counts[(counts >= MIN_ROWS_PER_CATEGORY) | (len(counts) == 2)][:MAX_CATEGORIES]
         na_words = [one for one in kept.index if text_key(one) in NA_WORDS]
         ambiguous = verbatim and (missing.any() or len(na_words) > 1)
         return replace(
@@ -129,7 +129,7 @@ class ColumnSchema:
             categories=tuple(kept.index),
             missing_as=na_words[0] if na_words and not ambiguous else None,
             complete=not missing.any() and not na_words,
-            closed=bool(kept.sum() >= max(0.9 * len(text), ROWS_A_USUAL_CATEGORY * len(kept), 1)),
+            closed=bool(kept.sum() >= max(0.9 * len(text), ROWS_PER_USUAL_CATEGORY * len(kept), 1)),
         )
 
 
@@ -181,7 +181,7 @@ def _kind_of_text(values: pd.Series) -> Kind:
 
 def is_identifier(values: pd.Series) -> bool:
     """Say whether a column names its rows: text that hardly repeats, or a serial number."""
-    if len(values) < FEWEST_ROWS_AN_IDENTIFIER or not (
+    if len(values) < MIN_ROWS_FOR_IDENTIFIER or not (
         values.dtype.kind in "iu" or kind_of(values) == "text"
     ):
         return False

@@ -43,7 +43,7 @@ NEARLY_ALL = 0.8
 SERIAL_ORIGIN, SERIALS = "1899-12-30", (32_874, 55_153)
 # So many different values show that a part of a date is the day, and not the year.
 MANY_DAYS = 8
-SECONDS_A_DAY = 86_400
+SECONDS_PER_DAY = 86_400
 REAL_YEARS = (1901, 2198)
 # The calendar repeats itself after 400 years.
 FOUR_CENTURIES = np.timedelta64(146_097, "D")
@@ -76,7 +76,7 @@ def _readings(spellings: pd.Series, first: First) -> pd.Series:
     zoned = pd.to_datetime(spellings.where(is_iso), format="ISO8601", errors="coerce", utc=True)
     moments = zoned.dt.tz_localize(None).dt.as_unit("us")
     if moments.isna().any() and (serials := _serials(spellings)).notna().any():
-        elapsed = pd.to_timedelta((serials * SECONDS_A_DAY).round(), unit="s").dt.as_unit("us")
+        elapsed = pd.to_timedelta((serials * SECONDS_PER_DAY).round(), unit="s").dt.as_unit("us")
         moments = moments.fillna(pd.Timestamp(SERIAL_ORIGIN).as_unit("us") + elapsed)
     if (is_compact := moments.isna() & spellings.str.fullmatch(COMPACT, na=False)).any():
         moments = moments.fillna(_parsed(spellings.where(is_compact), ["%Y%m%d"]))

@@ -20,12 +20,12 @@ from bottomline.data.frames import TEXT, Codes, Flags, Floats, Name, Positions, 
 from bottomline.data.spelling import NA_WORDS, TRUTH, name_key, text_key
 
 # A value or a row that fills more than this share of a table is a common case, and no copy.
-LARGEST_SHARE, LARGEST_IN_A_SMALL_TABLE = 0.02, 10
+LARGEST_SHARE, LARGEST_IN_PER_SMALL_TABLE = 0.02, 10
 # The share of the equal rows that chance must leave unexplained, and how closely their outcomes
 # must agree on a scale from 0, which is chance, to 1.
 COPIES_BEYOND_CHANCE, COPIES_AGREE, ENTITIES_AGREE = 1 / 3, 0.5, 0.8
-FEWEST_ROWS, SMALLEST_TABLE = 10, 100
-MOST_ROWS = 0.8
+MIN_ROWS, SMALLEST_TABLE = 10, 100
+MAX_ROWS = 0.8
 LARGEST = 1e38
 
 
@@ -48,7 +48,7 @@ def linked_rows(
         codes = codes_of(frame[name])
         sizes = np.bincount(codes)[codes]
         # A coarse column that no model sees may be the outcome by another name, such as a rating.
-        tells_rows_apart = name in seen or _are_few(sizes).mean() >= MOST_ROWS
+        tells_rows_apart = name in seen or _are_few(sizes).mean() >= MAX_ROWS
         if tells_rows_apart and (np.median(sizes) > 1 or not is_identifier(frame[name])):
             digests = pd.util.hash_array(digests + codes.astype(np.uint64))
             chances *= (sizes - 1) / (size - 1)
@@ -125,16 +125,16 @@ def _copies(codes: Positions, chances: Floats, outcomes: Codes) -> Positions | N
     """Return the codes of copies. ``chances`` are that another row equals each row by chance."""
     sizes = np.bincount(codes)[codes]
     few = _are_few(sizes)
-    if codes.max() >= 2 * FEWEST_ROWS and (repeated := few & (sizes > 1)).any():
+    if codes.max() >= 2 * MIN_ROWS and (repeated := few & (sizes > 1)).any():
         by_chance = (len(codes) - 1) * chances[few].sum() / (sizes[few] - 1).sum()
         differing, expected = _disagreement(codes, sizes, outcomes, repeated)
-        agree = expected >= FEWEST_ROWS / 2 and differing <= (1 - COPIES_AGREE) * expected
+        agree = expected >= MIN_ROWS / 2 and differing <= (1 - COPIES_AGREE) * expected
         if agree and by_chance <= 1 - COPIES_BEYOND_CHANCE:
             return grouping_only(codes, few)
     # If a table was stacked on itself, each distinct row's count is a multiple of one number.
     cells = pd.factorize(codes * (int(outcomes.max()) + 1) + outcomes)[0]
     counts = np.bincount(cells)
-    if len(counts) < 2 * FEWEST_ROWS or np.ptp(counts) == 0 or (times := np.gcd.reduce(counts)) < 2:
+    if len(counts) < 2 * MIN_ROWS or np.ptp(counts) == 0 or (times := np.gcd.reduce(counts)) < 2:
         return None
     return np.argsort(np.argsort(cells, kind="stable")) // times
 
@@ -142,14 +142,14 @@ def _copies(codes: Positions, chances: Floats, outcomes: Codes) -> Positions | N
 def _entity_agreement(codes: Positions, sizes: Positions, outcomes: Codes) -> float:
     """Return how closely a column's values fix the outcome if they mark entities, and else 0."""
     few = _are_few(sizes) & (codes > 0)
-    if few.sum() < MOST_ROWS * np.count_nonzero(codes):
+    if few.sum() < MAX_ROWS * np.count_nonzero(codes):
         return 0.0
     agreements = []
     for outcome, rows in enumerate(np.bincount(outcomes)):
-        if rows < FEWEST_ROWS:
+        if rows < MIN_ROWS:
             continue
         repeated = few & (sizes > 1) & (outcomes == outcome)
-        if repeated.sum() < max(2 * FEWEST_ROWS, rows / 5):
+        if repeated.sum() < max(2 * MIN_ROWS, rows / 5):
             return 0.0
         differing, expected = _disagreement(codes, sizes, outcomes, repeated)
         if differing >= (1 - ENTITIES_AGREE) * expected:
@@ -179,4 +179,4 @@ def _disagreement(
 
 
 def _are_few(sizes: Positions) -> Flags:
-    return sizes <= max(LARGEST_SHARE * len(sizes), LARGEST_IN_A_SMALL_TABLE)
+    return sizes <= max(LARGEST_SHARE * len(sizes), LARGEST_IN_PER_SMALL_TABLE)

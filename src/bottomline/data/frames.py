@@ -26,7 +26,7 @@ Codes = NDArray[Any]
 PANDAS = tuple(map(int, pd.__version__.split(".")[:2]))
 # The dtype of all text, which pandas 3 calls "str". Before that, "str" turns NaN into "nan".
 TEXT = pd.StringDtype("pyarrow", np.nan) if PANDAS >= (2, 3) else pd.StringDtype("pyarrow_numpy")
-MOST_SPARSE_CELLS = 200_000_000
+MAX_SPARSE_CELLS = 200_000_000
 FILL_IT_IN = "Fill it in, or leave those rows out."
 
 
@@ -48,7 +48,7 @@ def as_frame(X: Any) -> pd.DataFrame:
             raise InputError(f"More than one column is named {repeated}. Rename or drop one.")
         return X
     if sparse.issparse(X):
-        if X.shape[0] * X.shape[1] > MOST_SPARSE_CELLS:
+        if X.shape[0] * X.shape[1] > MAX_SPARSE_CELLS:
             raise InputError(
                 f"A sparse matrix of shape {X.shape} is too large to use as a table. "
                 "Pass the columns before they are encoded."

@@ -16,7 +16,7 @@ from bottomline.errors import InputError, listing
 
 Label = bool | int | float | str
 
-MOST_CLASSES = 50
+MAX_CLASSES = 50
 # YAML reads these words as booleans unless they are quoted.
 YAML_BOOLEANS = {True: {"yes", "true", "on"}, False: {"no", "false", "off"}}
 
@@ -98,7 +98,7 @@ class Labels:
             )
 
 
-def place_of(name: object, names: Sequence[Label]) -> int | None:
+def index_of(name: object, names: Sequence[Label]) -> int | None:
     """Find a label or an action among others, however YAML, JSON or a file has typed it."""
     exact = (place for place, other in enumerate(names) if name == other)
     loose = (place for place, other in enumerate(names) if _means(name, other))
@@ -109,9 +109,9 @@ def encode(values: pd.Series, names: Sequence[Label], what: str) -> Codes:
     """Return the place of each value among ``names``. ``what`` is the values' name in a message."""
     codes, found = values.factorize()
     known = Categories(names)
-    places = [place_of(_plain(name), names) for name in found]
+    places = [index_of(_plain(name), names) for name in found]
     for at in (at for at, place in enumerate(places) if place is None):
-        places[at] = place_of(known.find(found[at]), names) if isinstance(found[at], str) else None
+        places[at] = index_of(known.find(found[at]), names) if isinstance(found[at], str) else None
     if None in places:
         unknown = places.index(None)
         raise InputError(
@@ -181,10 +181,10 @@ def _distinct(values: pd.Series) -> list[Label]:
 
 def _check_classes(found: list[Label], positive: Label | None) -> None:
     continuous = any(isinstance(label, float) and not label.is_integer() for label in found)
-    if continuous or len(found) > MOST_CLASSES:
+    if continuous or len(found) > MAX_CLASSES:
         raise InputError(
             f"The target has {len(found):,} {'continuous values' if continuous else 'labels'}: "
-            f"{listing(found, 6)}. Map them to classes, {MOST_CLASSES} at most."
+            f"{listing(found, 6)}. Map them to classes, {MAX_CLASSES} at most."
         )
     if positive is not None:
         raise InputError(
@@ -219,7 +219,7 @@ def _match(positive: Label | None, found: list[Label]) -> Label:
                 "Name it with `positive`."
             )
         return type(found[0])(1)
-    if (place := place_of(positive, found)) is None:
+    if (place := index_of(positive, found)) is None:
         raise InputError(
             f"`positive` is {positive!r}, but the labels are {listing(found)}. Name one of those."
         )

@@ -10,7 +10,7 @@ from bottomline.data.spelling import name_key
 
 Row = Sequence[str]
 
-MOST_ROWS_ABOVE_HEADER, MOST_FOOTER_ROWS = 50, 30
+MAX_ROWS_ABOVE_HEADER, MAX_FOOTER_ROWS = 50, 30
 BLANK = " \t\u00a0\x1a"
 TOTAL = re.compile(r"(?i:(grand |sub-?)?(totals?|sum|summe|gesamt|totaal|totale|average))\b")
 NUMBER = re.compile(r"[-+]?\d+([.,]\d+|e-\d+)?")
@@ -46,7 +46,7 @@ def body(rows: Iterable[Row], header: Row, footer: list[Row]) -> Iterator[Row]:
     Empty rows are left out, and so is the header where joined files repeat it.
     """
     last: deque[Row] = deque()
-    set_apart: deque[bool] = deque(maxlen=2 * MOST_FOOTER_ROWS)
+    set_apart: deque[bool] = deque(maxlen=2 * MAX_FOOTER_ROWS)
     after_empty = False
     for row in rows:
         if not "".join(row).strip(BLANK) or (row == header and len(row) > 1):
@@ -55,9 +55,9 @@ def body(rows: Iterable[Row], header: Row, footer: list[Row]) -> Iterator[Row]:
         last.append(row)
         set_apart.append(after_empty)
         after_empty = False
-        if len(last) > 2 * MOST_FOOTER_ROWS:
+        if len(last) > 2 * MAX_FOOTER_ROWS:
             yield last.popleft()
-    while len(last) > 1 and len(footer) < MOST_FOOTER_ROWS:
+    while len(last) > 1 and len(footer) < MAX_FOOTER_ROWS:
         row, is_apart = last.pop(), set_apart.pop()
         if not (_is_total(row, last) or _is_note(row, last, len(header), is_apart=is_apart)):
             last.append(row)

@@ -18,7 +18,7 @@ from bottomline.errors import InputError, RowError, listing
 FORMATS = {"number": (".", ","), "date": ("day", "month", "year")}
 SETTINGS = {"number": "`decimal` to '.' or ','", "date": "`day_first` to true or false"}
 # A few cells in another format than training's may be typing errors, and prove nothing.
-LEAST_EVIDENCE = 0.05
+MIN_EVIDENCE = 0.05
 
 
 class _Readings(NamedTuple):
@@ -121,7 +121,7 @@ class Parser:
             best = dates.plausible_orders(spellings, {one: by_format[one] for one in best}, known)
         if (usual := column.format or "") in read and usual not in best:
             evidence = read[best[0]] - read[usual]
-            if evidence < LEAST_EVIDENCE * readings.differing(best[0], usual).sum():
+            if evidence < MIN_EVIDENCE * readings.differing(best[0], usual).sum():
                 return readings._replace(by_format={usual: by_format[usual]})
         if len(best) == 1 < len(by_format):
             self._shown.setdefault(column.name, best[0])

@@ -25,7 +25,7 @@ from charset_normalizer import from_bytes
 from python_calamine import CalamineError, CalamineWorkbook
 
 from bottomline.data.frames import TEXT, from_arrow
-from bottomline.data.layout import MOST_ROWS_ABOVE_HEADER, Row, body, find_header, looks_like_data
+from bottomline.data.layout import MAX_ROWS_ABOVE_HEADER, Row, body, find_header, looks_like_data
 from bottomline.data.numerals import exact_spelling, from_exact_spelling
 from bottomline.data.spelling import with_names
 from bottomline.errors import InputError, hint, listing
@@ -38,10 +38,10 @@ OTHER_FORMATS = ".arff .json .jsonl .ndjson .xml .html .pdf .feather .arrow .orc
 OTHER_FORMATS += ".sav .rds .rdata .mat .npy .npz .h5 .pkl .pickle .db .sqlite .tar .tgz .7z .rar"
 READABLE = "delimited text such as CSV, Parquet, an Excel or ODS workbook, or SAS's .sas7bdat"
 FEW_ROWS = 10
-CELLS_A_CHUNK, ROWS_A_SAS_CHUNK, BYTES_A_BLOCK = 500_000, 10_000, 2**16
+CELLS_PER_CHUNK, ROWS_PER_SAS_CHUNK, BYTES_PER_BLOCK = 500_000, 10_000, 2**16
 # A table to train on is held in memory, and so is any workbook.
-MOST_COLUMNS, MOST_CELLS = 5_000, 200_000_000
-MOST_BYTES, MOST_WORKBOOK_BYTES = 2 * 10**9, 10**8
+MAX_COLUMNS, MAX_CELLS = 5_000, 200_000_000
+MAX_BYTES, MAX_WORKBOOK_BYTES = 2 * 10**9, 10**8
 # Follows the last line, to show whether a quote has swallowed it.
 END = "\x1a\x1a"
 DAMAGE = (
@@ -72,7 +72,7 @@ class TableFile:
 
     def whole(self) -> pd.DataFrame:
         """Return all the rows, unless they are too many. ``attrs`` has the file's ``sha256``."""
-        self._check_file_size(MOST_BYTES, "Train on a sample of its rows.")
+        self._check_file_size(MAX_BYTES, "Train on a sample of its rows.")
         chunks, cells = [], 0
         for chunk in self.chunks():
             for problem in chunk.attrs.get("malformed", {}).values():
@@ -97,7 +97,7 @@ class TableFile:
         self._require_file()
         self._check_format(name)
         if suffix in WORKBOOKS:
-            self._check_file_size(MOST_WORKBOOK_BYTES, "Save the sheet as CSV.")
+            self._check_file_size(MAX_WORKBOOK_BYTES, "Save the sheet as CSV.")
         readers = {".parquet": self._parquet, ".pq": self._parquet, ".sas7bdat": self._sas}
         read = self._workbook if suffix in WORKBOOKS else readers.get(suffix, self._text)
         try:
@@ -139,7 +139,7 @@ class TableFile:
         with pyarrow.parquet.ParquetFile(self.path) as file:
             names = file.schema_arrow.names
             check_unique_names(self.path.name, names)
-            for batch in file.iter_batches(CELLS_A_CHUNK // max(len(names), 1) + 1):
+            for batch in file.iter_batches(CELLS_PER_CHUNK // max(len(names), 1) + 1):
                 chunk = from_arrow(batch)
                 chunk = chunk.reset_index(drop=not any(chunk.index.names))
                 chunk.attrs["cells"] = file.metadata.num_rows * len(names)
@@ -147,7 +147,7 @@ class TableFile:
 
     def _sas(self) -> Iterator[pd.DataFrame]:
         try:
-            with pd.read_sas(self.path, encoding="infer", chunksize=ROWS_A_SAS_CHUNK) as chunks:
+            with pd.read_sas(self.path, encoding="infer", chunksize=ROWS_PER_SAS_CHUNK) as chunks:
                 for chunk in chunks:
                     check_unique_names(self.path.name, chunk.columns)
                     yield chunk
@@ -166,7 +166,7 @@ class TableFile:
                 for name in (names if self.sheet is None else [self.sheet])
             }
         tops = {
-            name: [[*map(_as_typed, row)] for row in rows[:MOST_ROWS_ABOVE_HEADER]]
+            name: [[*map(_as_typed, row)] for row in rows[:MAX_ROWS_ABOVE_HEADER]]
             for name, rows in sheets.items()
         }
         places = {name: find_header(top, self.wanted) for name, top in tops.items()}
@@ -208,7 +208,7 @@ class TableFile:
     def _detect_encoding(self) -> str:
         """Return UTF-8 or UTF-16 if the first block beyond ASCII fits it, or else ``encoding``."""
         with self._unpacked() as file:
-            blocks = iter(partial(file.read, BYTES_A_BLOCK), b"")
+            blocks = iter(partial(file.read, BYTES_PER_BLOCK), b"")
             sample = next(filterfalse(bytes.isascii, blocks), b"") + file.readline()
         sample += b"\n" * (len(sample) % 2)  # In UTF-16, a line's end is two bytes.
         if found := from_bytes(sample, cp_isolation=["utf_8", "utf_16"], threshold=math.inf).best():
@@ -218,7 +218,7 @@ class TableFile:
     def _text(self) -> Iterator[pd.DataFrame]:
         encoding = self._detect_encoding()
         with self._unpacked() as file, io.TextIOWrapper(file, encoding) as lines:
-            top = [*islice(lines, 2 * MOST_ROWS_ABOVE_HEADER)]
+            top = [*islice(lines, 2 * MAX_ROWS_ABOVE_HEADER)]
             tried = {delimiter: _first_rows(top, delimiter) for delimiter in DELIMITERS}
             places = {one: find_header(rows, self.wanted) for one, rows in tried.items()}
             if not (found := {one: at for one, at in places.items() if at is not None}):
@@ -263,7 +263,7 @@ class TableFile:
         check_unique_names(self.path.name, [*filter(None, header)])
         width = max(place for place, title in enumerate(header) if title) + 1
         missing, count = 0, 0
-        while batch := [*islice(rows, CELLS_A_CHUNK // width + 1)]:
+        while batch := [*islice(rows, CELLS_PER_CHUNK // width + 1)]:
             malformed = {}
             for place, row in enumerate(batch):
                 if len(row) != width:
@@ -306,13 +306,13 @@ def check_unique_names(source: str, names: Sequence[str]) -> None:
 
 def check_size(source: str, columns: int, cells: int) -> None:
     """Stop if a table is too large to train on."""
-    if columns > MOST_COLUMNS:
+    if columns > MAX_COLUMNS:
         raise InputError(
-            f"{source} has {columns:,} columns, and the limit is {MOST_COLUMNS:,}. Export fewer."
+            f"{source} has {columns:,} columns, and the limit is {MAX_COLUMNS:,}. Export fewer."
         )
-    if cells > MOST_CELLS:
+    if cells > MAX_CELLS:
         raise InputError(
-            f"{source} has more than {MOST_CELLS:,} cells, which is the limit. Sample the commoner "
+            f"{source} has more than {MAX_CELLS:,} cells, which is the limit. Sample the commoner "
             "outcome down, and name a column of weights in `data.weight`."
         )
 
@@ -339,7 +339,7 @@ def _split(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
 
 def _first_rows(lines: list[str], delimiter: str) -> list[Row]:
     try:
-        return [*islice(_split(lines, delimiter), MOST_ROWS_ABOVE_HEADER)]
+        return [*islice(_split(lines, delimiter), MAX_ROWS_ABOVE_HEADER)]
     except csv.Error:
         return []
 

@@ -22,7 +22,7 @@ NAMED_AS_ATTRIBUTE = re.compile(
 )
 # The outcome moves with a date if its rate differs between so many periods, at this level.
 PERIODS, LEVEL = (4, 16, 64), 0.001
-FEWEST_EXPECTED = 5
+MIN_EXPECTED = 5
 
 
 @dataclass(frozen=True)
@@ -142,7 +142,7 @@ def _moves_with(dates: pd.Series, outcomes: Codes) -> bool:
     rarest = np.unique(outcomes, return_counts=True)[1].min()
     # Whole numbers that only look like dates may be codes, each with a rate of its own.
     counts = PERIODS[:-1] if kind_of(dates) == "number" else PERIODS
-    for periods in {min(count, max(rarest // FEWEST_EXPECTED, 2)) for count in counts}:
+    for periods in {min(count, max(rarest // MIN_EXPECTED, 2)) for count in counts}:
         table = stats.contingency.crosstab(ranks * periods // len(ranks), outcomes).count
         if min(table.shape) > 1 and stats.chi2_contingency(table).pvalue < LEVEL:
             return True

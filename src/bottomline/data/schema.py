@@ -15,7 +15,7 @@ from bottomline.data.spelling import with_names
 from bottomline.errors import InputError, listing
 
 # With fewer rows, all of them may be new or empty by chance.
-FEWEST_ROWS_ALL_NEW, MANY_ROWS, FEW_CATEGORIES = 20, 100, 10
+MIN_ROWS_ALL_NEW, MANY_ROWS, FEW_CATEGORIES = 20, 100, 10
 NEARLY_ALL = 0.9
 
 
@@ -167,7 +167,7 @@ class ColumnCheck:
             # New values have taken the place of the most frequent of a few categories.
             is_renamed = filled >= MANY_ROWS and odd >= filled / 4 and not self._usual[name]
             is_renamed &= len(column.categories) <= FEW_CATEGORIES and column.case != "lower"
-            is_all_new = filled >= FEWEST_ROWS_ALL_NEW and odd >= NEARLY_ALL * filled
+            is_all_new = filled >= MIN_ROWS_ALL_NEW and odd >= NEARLY_ALL * filled
             if column.unit == "%":
                 if odd > filled / 2:
                     raise InputError(

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from bottomline.data.dates import SECONDS_A_DAY, as_moments, seconds_of, without_placeholders
+from bottomline.data.dates import SECONDS_PER_DAY, as_moments, seconds_of, without_placeholders
 from bottomline.data.frames import TEXT, Flags, Floats, Positions, amounts, check_no_missing
 from bottomline.data.spelling import text_key
 from bottomline.errors import InputError
@@ -113,7 +113,7 @@ def _length(gap: Any, *, in_days: bool) -> float:
         return 0.0
     length = np.nan
     if isinstance(gap, Real):
-        length = float(gap) * (SECONDS_A_DAY if in_days else 1)
+        length = float(gap) * (SECONDS_PER_DAY if in_days else 1)
     elif in_days and not str(gap).strip().isdecimal():
         length = pd.to_timedelta(gap, errors="coerce").total_seconds()
     if not length >= 0:

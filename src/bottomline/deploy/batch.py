@@ -15,13 +15,13 @@ from bottomline.data.parsing import Parser
 from bottomline.data.spelling import with_names
 from bottomline.deploy.monitoring import Monitor
 from bottomline.errors import InputError, RowError, listing
-from bottomline.policy.budgets import Budget, choose_actions
+from bottomline.policy.budgets import Budget
 from bottomline.policy.explanations import top_reasons
 from bottomline.policy.inputs import DECIDED, ERROR, filter_statuses, on_usable_rows, with_statuses
-from bottomline.policy.policy import Policy, reader_of
+from bottomline.policy.policy import Policy, choose_actions, reader_of
 from bottomline.tasks.classification import Prediction
 
-MOST_ERRORS = 0.1
+MAX_ERRORS = 0.1
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class BatchOptions:
     confirmed: Collection[Name] = ()
     budget: Budget | None = None
     reasons: int = 0
-    max_errors: float = MOST_ERRORS
+    max_errors: float = MAX_ERRORS
     computed: Collection[Name] = ()
     compute: Callable[[pd.DataFrame], pd.DataFrame] | None = None
 

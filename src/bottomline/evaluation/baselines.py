@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.frames import Codes, Flags, check_no_missing
-from bottomline.data.labels import MOST_CLASSES, encode, place_of
+from bottomline.data.labels import MAX_CLASSES, encode, index_of
 from bottomline.data.spelling import name_key
 from bottomline.errors import InputError, hint, listing
 from bottomline.models.fitted import (
@@ -95,13 +95,13 @@ def _recorded(values: pd.Series, problem: DecisionProblem) -> Codes:
     """Read actions by name or, where they are not names, as whether a row is flagged."""
     check_no_missing(values, "Fill in today's decision, or leave those rows out.")
     found = values.unique().tolist()
-    named = all(place_of(one, problem.actions) is not None for one in found)
+    named = all(index_of(one, problem.actions) is not None for one in found)
     # True equals 1, but says "flagged" even where the positive label is 0.
     booleans = pd.api.types.is_bool_dtype(values) and not isinstance(problem.actions[0], bool | str)
-    are_flags = all(place_of(one, (False, True)) is not None for one in found)
+    are_flags = all(index_of(one, (False, True)) is not None for one in found)
     if are_flags and (booleans or not named):
         return _as_actions(encode(values, (False, True), "") == 1, values.name, problem)
-    if values.dtype.kind in "iuf" and len(found) > MOST_CLASSES:
+    if values.dtype.kind in "iuf" and len(found) > MAX_CLASSES:
         raise InputError(
             f"The baseline's column {values.name!r} holds numbers, and not decisions. Give a "
             f"formula such as '{values.name} > 500', or make a policy of a score with fit_policy."
@@ -116,7 +116,7 @@ def _by_formulas(
     actions = np.full(len(frame), -1)
     left = [*range(len(problem.actions))]
     for name, formula in formulas.items():
-        if (action := place_of(name, problem.actions)) is None:
+        if (action := index_of(name, problem.actions)) is None:
             raise InputError(
                 f"`baseline` names {name!r}, which is no action. {hint(name, problem.actions)}"
             )

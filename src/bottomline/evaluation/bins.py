@@ -11,7 +11,7 @@ from bottomline.data.dates import as_moments, without_placeholders
 from bottomline.data.frames import TEXT, Floats, Positions, is_missing, numbers
 from bottomline.data.spelling import unify_spellings
 
-MOST_LEVELS, QUANTILES, MOST_PERIODS = 12, 5, 16
+MAX_LEVELS, QUANTILES, MAX_PERIODS = 12, 5, 16
 # Calendar periods from short to long, each with the way that its start is written.
 PERIODS = {
     "min": "%Y-%m-%d %H:%M",
@@ -49,7 +49,7 @@ class Bins(NamedTuple):
     def of_times(cls, times: pd.Series) -> Self:
         """Bin dates by the shortest calendar period that gives few enough, and numbers evenly."""
         if pd.api.types.is_numeric_dtype(times):
-            return cls._of_numbers(numbers(times), MOST_LEVELS)
+            return cls._of_numbers(numbers(times), MAX_LEVELS)
         moments = without_placeholders(as_moments(times).dt.tz_localize(None))
         if (unknown := moments.isna().to_numpy()).any():
             known = (
@@ -61,15 +61,15 @@ class Bins(NamedTuple):
         first, last = moments.min(), moments.max()
         whole_days = (moments == moments.dt.normalize()).all()
         for unit in [*PERIODS][2 * whole_days :]:
-            if (last.to_period(unit) - first.to_period(unit)).n < MOST_PERIODS:
+            if (last.to_period(unit) - first.to_period(unit)).n < MAX_PERIODS:
                 codes, periods = moments.dt.to_period(unit).factorize(sort=True)
                 return cls(codes, periods.start_time.strftime(PERIODS[unit]).tolist())
-        return cls._of_numbers(numbers(moments.dt.year), MOST_LEVELS)
+        return cls._of_numbers(numbers(moments.dt.year), MAX_LEVELS)
 
     @classmethod
     def _of_numbers(cls, values: Floats, count: int) -> Self:
         ordered = np.sort(values)
-        if len(starts := np.unique(ordered)) > MOST_LEVELS:
+        if len(starts := np.unique(ordered)) > MAX_LEVELS:
             marks = ordered[np.arange(count) * len(ordered) // count]
             # A value that fills a bin by itself, as zero often does, shares it with no other.
             after = np.searchsorted(starts, marks[1:][marks[1:] == marks[:-1]], side="right")
@@ -83,7 +83,7 @@ class Bins(NamedTuple):
     @classmethod
     def _of_levels(cls, text: pd.Series) -> Self:
         ranked = text.value_counts().index
-        shown = len(ranked) if len(ranked) <= MOST_LEVELS else MOST_LEVELS - 1
+        shown = len(ranked) if len(ranked) <= MAX_LEVELS else MAX_LEVELS - 1
         names = [*ranked[:shown], f"({len(ranked) - shown:,} others)"]
         return cls(ranked.get_indexer(text).clip(max=shown), names)
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from bottomline.data.frames import Floats, Name, column, finite, totals_by
 from bottomline.evaluation.bins import Bins
-from bottomline.evaluation.evaluation import Evaluation
+from bottomline.evaluation.decisions import Evaluation
 
 # The curve is finer up to so many times the share that the policy flags.
 CLOSE_UP = 4

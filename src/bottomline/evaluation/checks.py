@@ -10,7 +10,7 @@ from bottomline.data.dataset import Dataset
 from bottomline.data.duplicates import linked_rows, merged, row_digests
 from bottomline.data.frames import Flags
 from bottomline.data.split_keys import SplitKeys
-from bottomline.evaluation.evaluation import Evaluation
+from bottomline.evaluation.decisions import Evaluation
 from bottomline.features.drift import Drift, profile
 from bottomline.features.leaks import find_leaks
 from bottomline.policy.policy import Policy

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from bottomline.data.frames import Codes, finite
-from bottomline.evaluation.evaluation import Evaluation
+from bottomline.evaluation.decisions import Evaluation
 from bottomline.objectives.constraints import Constraint
 
 STANDARD_ERRORS = 2

@@ -5,16 +5,16 @@ from typing import Any
 import numpy as np
 
 from bottomline.data.frames import Flags, Floats
-from bottomline.evaluation.evaluation import Evaluation
+from bottomline.evaluation.decisions import Evaluation
 
-BINS, POINTS, MOST_OUTCOMES = 10, 80, 6
+BINS, POINTS, MAX_OUTCOMES = 10, 80, 6
 
 
 def curves(evaluation: Evaluation) -> list[dict[str, Any]]:
     """Return the curves of the positive label or, of more than two, of the most frequent ones."""
     dataset, probabilities = evaluation.dataset, evaluation.ledger.prediction.probability
     sizes = np.bincount(dataset.outcomes, dataset.weights, probabilities.shape[1])
-    shown = [1] if evaluation.binary else np.sort(np.argsort(-sizes, kind="stable")[:MOST_OUTCOMES])
+    shown = [1] if evaluation.binary else np.sort(np.argsort(-sizes, kind="stable")[:MAX_OUTCOMES])
     counted = dataset.weights > 0
     outcomes, weights = dataset.outcomes[counted], dataset.weights[counted]
     return [

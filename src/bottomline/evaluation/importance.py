@@ -7,19 +7,19 @@ import pandas as pd
 
 from bottomline.data.frames import Floats
 from bottomline.evaluation.bins import Bins
-from bottomline.evaluation.evaluation import Evaluation
+from bottomline.evaluation.decisions import Evaluation
 
 # A row's exact SHAP values take as long as some hundreds of predictions.
-MOST_ROWS = 400
-FEWEST_ROWS_A_BIN = 5
+MAX_ROWS = 400
+MIN_ROWS_PER_BIN = 5
 
 
 def feature_effects(evaluation: Evaluation) -> dict[str, Any] | None:
     """Return each column's mean effect on the log-odds, largest first, from a sample of rows."""
     features, weights = evaluation.policy.predictor.features, evaluation.dataset.weights
     rows = np.flatnonzero(weights)
-    if len(rows) > MOST_ROWS:
-        rows = np.random.default_rng(0).choice(len(weights), MOST_ROWS, p=weights / weights.sum())
+    if len(rows) > MAX_ROWS:
+        rows = np.random.default_rng(0).choice(len(weights), MAX_ROWS, p=weights / weights.sum())
         weights = np.ones(len(weights))  # They were drawn by weight.
     frame, weights = evaluation.ledger.prediction.frame.iloc[rows], weights[rows]
     values, share = evaluation.policy.predictor.ensemble.contributions(features.transform(frame))
@@ -42,7 +42,7 @@ def _extremes(values: pd.Series, effects: Floats, weights: Floats) -> dict[str, 
     codes, names = Bins.of_values(values)
     means = {
         names[place]: np.average(effects[codes == place, 0], weights=weights[codes == place])
-        for place in np.flatnonzero(np.bincount(codes) >= FEWEST_ROWS_A_BIN)
+        for place in np.flatnonzero(np.bincount(codes) >= MIN_ROWS_PER_BIN)
     }
     ranked = sorted(means, key=means.__getitem__)
     if effects.shape[1] > 1 or not ranked or means[ranked[0]] == means[ranked[-1]]:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from bottomline.data.frames import Flags, Floats
-from bottomline.evaluation.evaluation import Evaluation
+from bottomline.evaluation.decisions import Evaluation
 from bottomline.objectives.thresholds import SAME_MONEY
 
 CHANGES = np.linspace(-0.5, 0.5, 21).round(2)

@@ -1,182 +1,229 @@
-"""What the ledger adds up to, beside what each baseline would have earned."""
+"""From labelled rows to their ledger and all of their figures."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Collection
+from dataclasses import replace
+from functools import reduce
+from os import PathLike
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
 
-from bottomline.data.frames import Codes, finite
-from bottomline.evaluation.evaluation import Evaluation
-from bottomline.objectives.metrics import (
-    MetricObjective,
-    defined,
-    metric_parts,
-    reads_probabilities,
-)
-from bottomline.objectives.payoffs import select_action
-from bottomline.policy.rule_selection import metrics_of, ranking_metrics
-
-Figures = dict[str, Any]
-
-LARGEST_ROWS = 10
-ONLY_WITH_PAYOFFS = ["gain_standard_error", "gain_interval", "gain_is_clear", "best_constant"]
-ONLY_WITH_PAYOFFS += ["best_allowed", "today", "yardstick", "no_model"]
-
-
-def headline(evaluation: Evaluation) -> Figures:
-    """Return the score and the money. A figure that does not apply, or is undefined, is None."""
-    ledger, actions = evaluation.ledger, evaluation.problem.actions
-    figures = {"rows": len(ledger.dataset), **_strategy(evaluation, evaluation.actions)}
-    figures |= dict.fromkeys(ONLY_WITH_PAYOFFS)
-    if not ledger.problem.payoffs:
-        return figures
-    constants, allowed = [*map(ledger.always, range(len(actions)))], ledger.allowed_constants
-    figures |= _gain(evaluation, constants[ledger.best_constant], constants)
-    figures["best_constant"] = actions[ledger.best_constant]
-    if ledger.best_constant not in allowed:
-        gain = _gain(evaluation, constants[ledger.best_allowed], map(ledger.always, allowed))
-        figures["best_allowed"] = {"action": actions[ledger.best_allowed]} | gain
-    if evaluation.no_model is not None:
-        figures["no_model"] = _over_no_model(evaluation, evaluation.no_model)
-    if evaluation.current is None:
-        return figures | {"yardstick": f"always_{actions[ledger.best_allowed]}"}
-    return figures | {"yardstick": "today", "today": _gain(evaluation, evaluation.current)}
+from bottomline.data.columns import kind_of
+from bottomline.data.dataset import Dataset
+from bottomline.data.frames import Name, Positions, as_frame, as_names, digest_of, numbers
+from bottomline.data.roles import Roles
+from bottomline.data.schema import Schema
+from bottomline.data.split_keys import SplitKeys
+from bottomline.errors import InputError, listing
+from bottomline.evaluation.baselines import baseline_actions, baseline_columns, model_actions
+from bottomline.evaluation.bins import Bins
+from bottomline.evaluation.breakdown import by_bin, gain_curve, segments
+from bottomline.evaluation.checks import Overlap, data_checks, find_overlap
+from bottomline.evaluation.constraints import constraint_figures
+from bottomline.evaluation.curves import curves
+from bottomline.evaluation.decisions import Evaluation
+from bottomline.evaluation.description import describe_policy
+from bottomline.evaluation.importance import feature_effects
+from bottomline.evaluation.sensitivity import sensitivity
+from bottomline.evaluation.totals import Figures, headline, totals
+from bottomline.policy.inputs import DECIDED, filter_statuses
+from bottomline.policy.policy import Policy, reader_of
+from bottomline.search.bayes_search import BayesSearchCV, training_rows_of
+from bottomline.search.summary import summarize_trials, to_jsonable
+from bottomline.versions import versions
 
 
-def totals(evaluation: Evaluation) -> Figures:
-    """Return the counts and sums that stand behind the headline."""
-    ledger, dataset, clusters = evaluation.ledger, evaluation.dataset, evaluation.ledger.clusters
-    expected: Any = np.nan
-    if has_payoffs := bool(evaluation.problem.payoffs):
-        expected = select_action(ledger.prediction.expected_payoffs, evaluation.actions)
-    metrics = metrics_of(ledger, evaluation.actions, _usual_metrics(evaluation))
-    return {
-        "population": None if dataset.sample_weight is None else evaluation.count(True),
-        "positives": evaluation.count(dataset.positive) if evaluation.binary else None,
-        "groups": clusters.count(clusters.groups),
-        "stretches": clusters.count(clusters.time_blocks),
-        "period_too_short": has_payoffs and clusters.is_too_short(evaluation.gains),
-        "expected_payoff": finite(np.sum(expected * dataset.weights)),
-        "baselines": {name: _strategy(evaluation, one) for name, one in _baselines(evaluation)},
-        "rules": _rules(evaluation),
-        **_results(evaluation),
-        "largest_rows": _largest_rows(evaluation),
-        "metrics": metrics,
-        "metric_parts": metric_parts(evaluation.problem.objective, metrics),
+class EvaluationOptions(NamedTuple):
+    """The arguments of ``evaluate`` that have these names."""
+
+    baseline: Any
+    segments: Collection[Name]
+    groups: Any
+    time: Name | None
+    training: tuple[Any, ...] | None
+
+    @property
+    def columns(self) -> list[Name]:
+        """The columns that the options name, which the policy may never have seen."""
+        group = as_names(self.groups) if np.isscalar(self.groups) else ()
+        named = [*self.segments, *group, *as_names(self.time), *baseline_columns(self.baseline)]
+        return [*dict.fromkeys(named)]
+
+
+def summarize(
+    model: Any, X: Any, y: Any, sample_weight: Any, options: EvaluationOptions
+) -> tuple[dict[str, Any], pd.DataFrame]:
+    """Return the summary of what a policy earns on these rows, and its ledger as a table."""
+    model, steps = _last_step(model)
+    policy, training, made = _origins(model)
+    given, reader, labels = as_frame(X), reader_of(policy), policy.problem.labels
+    dataset = reader.dataset(_transformed(X, steps), y, sample_weight, options.columns)
+    named = dataset.frame
+    if steps:
+        _check_amounts_unchanged(policy, dataset.frame, given)
+        dataset, named = _before_steps(dataset, given, options.columns)
+    roles = _roles_for(policy, dataset.frame, options.groups, options.time)
+    dataset = dataset.with_roles(roles, None if np.isscalar(options.groups) else options.groups)
+    kept, filtered_out = _within_filter(policy, dataset)
+    if filtered_out:
+        dataset, given, named = dataset.take(kept), given.iloc[kept], named.iloc[kept]
+    policy.objective.check_rows(dataset)
+    if options.training is not None:
+        training = reader.dataset(_transformed(options.training[0], steps), *options.training[1:])
+        if (group := policy.metadata.roles.group) in training.frame:
+            training = replace(training, split_keys=SplitKeys.of(None, training.frame[group], None))
+    current = None
+    if hasattr(options.baseline, "predict"):
+        current = model_actions(options.baseline, policy.problem, given)
+    elif options.baseline is not None:
+        current = baseline_actions(options.baseline, policy.problem, named)
+    overlap, dataset = find_overlap(policy, dataset, training)
+    if isinstance(other := getattr(options.baseline, "policy_", options.baseline), Policy):
+        # Rows that only the baseline was trained on would flatter it, so they prove nothing either.
+        theirs = replace(dataset, frame=reader_of(other).parse(given, (), other.schema.columns))
+        overlap = Overlap(*np.logical_or(overlap, find_overlap(other, theirs, None)[0]))
+    evaluation = Evaluation.build(policy, dataset, current)
+    figures = _figures(evaluation, overlap, training)
+    figures["segments"] = segments(evaluation, named, options.segments)
+    data = {"target": to_jsonable(getattr(y, "name", None)), "positive": labels.positive}
+    data |= {"source": None, "test_source": None, "filtered_out": filtered_out}
+    data |= {"time": roles.time, "time_inferred": roles.time_inferred, "group": roles.group}
+    data |= {"test_sha256": digest_of(dataset.frame, dataset.outcomes, dataset.weights)}
+    made_with = {"search": policy.metadata.versions, "evaluation": dict(versions())}
+    summary = {"data": data, "test": figures, **describe_policy(policy), **made}
+    table = evaluation.table().assign(repeats_training=overlap.any)
+    return summary | {"seed": policy.metadata.seed, "versions": made_with}, table
+
+
+def _figures(evaluation: Evaluation, overlap: Overlap, training: Dataset | None) -> Figures:
+    """Return the figures that a summary holds under ``test``."""
+    dataset, repeated, time = evaluation.dataset, overlap.any, evaluation.dataset.roles.time
+    is_checked = training is not None or bool(evaluation.policy.metadata.training.digests)
+    new = np.flatnonzero(~repeated)
+    is_mixed = repeated.any() and dataset.weights[new].any()
+    figures = {
+        **headline(evaluation),
+        **totals(evaluation),
+        "limits": constraint_figures(evaluation),
+        "checks": data_checks(evaluation, training),
+        "repeats": int(repeated.sum()) if is_checked else None,
+        "repeats_by_reason": overlap.counts(),
+        "without_repeats": headline(evaluation.take(new)) if is_mixed else None,
+        "gain_curve": gain_curve(evaluation),
+        "periods": [] if time is None else by_bin(evaluation, Bins.of_times(dataset.frame[time])),
+        "sensitivity": sensitivity(evaluation),
+        "curves": curves(evaluation),
+        "effects": feature_effects(evaluation),
     }
+    if figures["checks"]["leaks"]:
+        _limit_claims(figures, None)
+    elif repeated.any():
+        _limit_claims(figures, figures["without_repeats"])
+    return figures
 
 
-def _usual_metrics(evaluation: Evaluation) -> list[str]:
-    problem, accuracies = evaluation.problem, ["accuracy", "balanced_accuracy"]
-    if evaluation.binary:
-        ranking = [*ranking_metrics(problem), "average_precision", "neg_brier_score"]
-        return [*accuracies, "precision", "recall", "f1", *ranking]
-    predicts = problem.actions == problem.labels.outcomes
-    return ([*accuracies, "f1_macro"] if predicts else []) + ranking_metrics(problem)
+def _last_step(model: Any) -> tuple[Any, list[Pipeline]]:
+    """Return the model at the end of a pipeline, and the steps that come before it."""
+    steps = []
+    while isinstance(model, Pipeline):
+        steps += [model[:-1]] if len(model) > 1 else []
+        model = model[-1]
+    return model, steps
 
 
-def _baselines(evaluation: Evaluation) -> Iterator[tuple[str, Codes]]:
-    """Yield each baseline's key in the summary, with its decisions."""
-    ledger, problem = evaluation.ledger, evaluation.problem
-    if evaluation.current is not None:
-        yield "today", evaluation.current
-    if isinstance(problem.objective, MetricObjective) or problem.objective.score_needs_proba:
-        return
-    if evaluation.no_model is not None:
-        yield "no_model", evaluation.no_model
-    for code, name in enumerate(problem.actions):
-        yield f"always_{name}", ledger.always(code)
-    if problem.actions == problem.labels.outcomes:
-        yield "likeliest", ledger.prediction.probability.argmax(axis=1)
+def _transformed(X: Any, steps: list[Pipeline]) -> Any:
+    return reduce(lambda rows, step: step.transform(rows), steps, X)
 
 
-def _strategy(evaluation: Evaluation, actions: Codes) -> Figures:
-    """Return the figures of the policy's decisions, or of any others."""
-    ledger, problem = evaluation.ledger, evaluation.problem
-    probability = ledger.prediction.probability
-    # Only the policy has probabilities, which some scores read.
-    scored = actions is evaluation.actions or not reads_probabilities(problem.objective)
-    flagged = evaluation.count(actions != 0) if evaluation.binary else None
-    return {
-        "flagged": flagged,
-        "flagged_share": None if flagged is None else flagged / evaluation.count(True),
-        "keeps_limits": ledger.satisfies(actions, problem.constraints),
-        "score": defined(evaluation.scorer, actions, probability) if scored else None,
-        "payoff": finite(ledger.payoffs(actions).sum()),
-        **ledger.gain(actions, ledger.always(ledger.best_constant)),
-        "gain_over_yardstick": ledger.gain(actions, evaluation.baseline)["gain"],
-    }
+def _check_amounts_unchanged(policy: Policy, frame: pd.DataFrame, given: pd.DataFrame) -> None:
+    """Stop if a pipeline's steps have rescaled a column that the payoffs read."""
+    for name in {*policy.objective.payoff_columns()} - {*policy.metadata.roles.confirmed}:
+        if name in given and kind_of(given[name]) == kind_of(frame[name]) == "number":
+            before, after = numbers(given[name]), numbers(frame[name])
+            if not np.allclose(before[~np.isnan(before)], after[~np.isnan(before)]):
+                raise InputError(
+                    f"The pipeline's steps change {name!r}, so payoffs in it are no longer money. "
+                    "Pass it through unchanged, and put any scaler inside `estimator`. "
+                    "If the new values are the right amounts, list the column in `confirmed`."
+                )
 
 
-def _rules(evaluation: Evaluation) -> list[Figures]:
-    """Return what each rule earns here. All were fitted, and one was chosen, on training rows."""
-    validation, chosen = evaluation.policy.metadata.validation, evaluation.policy.rule.name
-    return [
-        {"rule": rule.name, "threshold": rule.to_dict()["threshold"], "chosen": rule.name == chosen}
-        | _strategy(evaluation, evaluation.ledger.decide(rule))
-        for rule in (validation.rules if validation else [])
-    ]
+def _before_steps(
+    dataset: Dataset, given: pd.DataFrame, names: list[Name]
+) -> tuple[Dataset, pd.DataFrame]:
+    """Restore those of the named columns that a pipeline's steps dropped.
+
+    Also return the rows with all the named columns as they were before those steps.
+    """
+    cells = given[[name for name in names if name in given]]
+    frame, named = dataset.frame.set_axis(given.index), dataset.frame.set_axis(given.index)
+    for name, values in Schema.infer(cells, unused=cells.columns)[1].items():
+        named[name] = values.array
+        frame[name] = frame.get(name, values).array
+    return replace(dataset, frame=frame), named
 
 
-def _over_no_model(evaluation: Evaluation, no_model: Codes) -> Figures:
-    """Return what the model adds, and what the payoffs and the base rates gain without it."""
-    added, free = _gain(evaluation, no_model), evaluation.ledger.gain(no_model, evaluation.baseline)
-    cost = -float(evaluation.ledger.payoffs(evaluation.baseline).sum())
-    return added | {
-        "gain_without_model": free["gain"],
-        "savings_without_model": free["savings"],
-        "savings_added": added["gain"] / cost if cost > 0 else None,
-    }
+def _origins(model: Any) -> tuple[Policy, Dataset | None, dict[str, Any]]:
+    """Return the policy, its training rows, and what is known of the search that made it."""
+    if isinstance(model, Policy):
+        run = model.metadata.run
+        return (
+            model,
+            None,
+            {"search": run and run.search, "configuration": run and run.configuration},
+        )
+    if isinstance(model, str | PathLike):
+        raise InputError(
+            f"`model` is the text {str(model)!r}. Open a saved policy with load_policy."
+        )
+    if not isinstance(model, BayesSearchCV):
+        raise InputError(
+            f"A {type(model).__name__} has no payoffs to be evaluated by. Make a policy of it with "
+            "fit_policy, or pass a BayesSearchCV."
+        )
+    check_is_fitted(model)
+    arguments = model.get_params(deep=False)
+    if not isinstance(model.cv, int) and not hasattr(model.cv, "split"):
+        arguments["cv"] = f"{model.n_splits_} given splits"
+    given = {name: value for name, value in arguments.items() if name not in ("trials", "verbose")}
+    made = {"search": summarize_trials(model.cv_results_, model.estimator)}
+    return model.policy_, training_rows_of(model), made | {"configuration": to_jsonable(given)}
 
 
-def _gain(evaluation: Evaluation, theirs: Codes, others: Iterable[Codes] = ()) -> Figures:
-    """Return the gain over other decisions, with its interval."""
-    gain = evaluation.ledger.compare(evaluation.actions, theirs, others)
-    interval = [gain.low + 0.0, gain.high + 0.0] if np.isfinite(gain.high - gain.low) else None
-    return evaluation.ledger.gain(evaluation.actions, theirs) | {
-        "gain_standard_error": finite(gain.standard_error),
-        "gain_interval": interval,
-        "gain_is_clear": gain.is_significant,
-    }
+def _within_filter(policy: Policy, dataset: Dataset) -> tuple[Positions, dict[str, Any] | None]:
+    """Return the rows that the policy decides, and a count of any others."""
+    kept = (filter_statuses(dataset.frame, policy.schema.filter) == DECIDED).to_numpy()
+    if not kept.any():
+        raise InputError(f"No row meets the policy's filter, {listing(policy.schema.filter)}.")
+    labels = policy.problem.labels.outcomes
+    counts = np.bincount(dataset.outcomes[~kept], minlength=len(labels)).tolist()
+    others = {"rows": sum(counts), "outcomes": dict(zip(map(str, labels), counts, strict=True))}
+    return np.flatnonzero(kept), None if kept.all() else others
 
 
-def _results(evaluation: Evaluation) -> Figures:
-    """Return the rows and the payoff of each action, in all and by outcome, and those of today."""
-    problem, tables = evaluation.problem, {}
-    for suffix, actions in (("", evaluation.actions), ("_today", evaluation.current)):
-        if actions is not None:
-            rows = evaluation.by_result(actions, evaluation.dataset.weights)
-            tables[f"rows{suffix}"] = rows.astype(type(evaluation.count(True)))
-        if actions is not None and evaluation.problem.payoffs:
-            tables[f"payoff{suffix}"] = evaluation.payoffs_by_result(actions)
-
-    def sums(place: Any) -> Figures:
-        found = {name: table[place].sum().item() for name, table in tables.items()}
-        return dict.fromkeys(["rows", "payoff", "rows_today", "payoff_today"]) | found
-
-    return {
-        "actions": [{"action": name} | sums(action) for action, name in enumerate(problem.actions)],
-        "outcomes": [
-            {"outcome": name} | sums((..., outcome))
-            for outcome, name in enumerate(problem.labels.outcomes)
-        ],
-        "results": [
-            {"action": problem.actions[action], "outcome": problem.labels.outcomes[outcome]}
-            | sums((action, outcome))
-            for action, outcome in np.ndindex(problem.shape)
-        ],
-    }
+def _roles_for(policy: Policy, frame: pd.DataFrame, groups: Any, time: Name | None) -> Roles:
+    """Return the policy's roles of columns, with a time and a group column that are given."""
+    roles, seen = policy.metadata.roles, {*policy.predictor.features.input_names}
+    if (time := next(iter(as_names(time)), roles.time)) != roles.time:
+        roles = replace(roles, time=time, time_inferred=False)
+    if np.isscalar(groups):
+        roles = replace(roles, group=as_names(groups)[0])
+    elif groups is not None:
+        roles = replace(roles, group=None)
+    elif roles.grouped and roles.group is None:
+        raise InputError(
+            "The search kept groups of rows together, and the interval must too. Pass `groups`."
+        )
+    return replace(roles, hidden=tuple(name for name in frame.columns if name not in seen))
 
 
-def _largest_rows(evaluation: Evaluation) -> Figures | None:
-    """Return how much of the gain over the baseline a few rows make."""
-    if not (gain := evaluation.gains.sum()) > 0:
-        return None
-    largest = np.sort(evaluation.gains[evaluation.gains > 0])[-LARGEST_ROWS:]
-    theirs = float(largest.sum())
-    return {
-        "rows": len(largest),
-        "gain": theirs,
-        "share": theirs / float(gain),
-        "gain_of_the_rest": float(gain) - theirs,
-    }
+def _limit_claims(figures: Figures, of_new_rows: Figures | None) -> None:
+    """Call a gain significant only if it also is on the rows that are new to the policy."""
+    for key in ("today", "best_allowed", "no_model", None):
+        ours = figures if key is None else figures[key]
+        if ours and ours["gain_is_clear"]:
+            theirs = of_new_rows and (of_new_rows if key is None else of_new_rows[key])
+            ours["gain_is_clear"] = bool(theirs and theirs["gain_is_clear"])

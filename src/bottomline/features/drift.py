@@ -11,7 +11,7 @@ from bottomline.data.frames import Floats, Positions, totals_by
 from bottomline.data.splitting import subsample
 from bottomline.features.pipeline import FeaturePipeline
 
-BINS, MOST_ROWS = 10, 100_000
+BINS, MAX_ROWS = 10, 100_000
 # The population stability index above which a shift is usually held to matter.
 DRIFTED = 0.2
 
@@ -89,7 +89,7 @@ class Drift:
 
 def profile(features: FeaturePipeline, training: Dataset) -> dict[str, Histogram]:
     """Return how each feature is spread in the training rows."""
-    training = training.take(subsample(MOST_ROWS, np.flatnonzero(training.weights), 0))
+    training = training.take(subsample(MAX_ROWS, np.flatnonzero(training.weights), 0))
     columns = _watched(features, training.frame)
     return {name: Histogram.of(values, training.weights) for name, values in columns}
 

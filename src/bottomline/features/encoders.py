@@ -9,8 +9,8 @@ from unicodedata import normalize
 import numpy as np
 import pandas as pd
 
-from bottomline.data.columns import FEWEST_ROWS_A_CATEGORY, kind_of
-from bottomline.data.dates import SECONDS_A_DAY, seconds_of
+from bottomline.data.columns import MIN_ROWS_PER_CATEGORY, kind_of
+from bottomline.data.dates import SECONDS_PER_DAY, seconds_of
 from bottomline.data.frames import (
     PANDAS,
     TEXT,
@@ -80,7 +80,7 @@ class ColumnEncoder:
             counts = pd.Series(np.bincount(codes, minlength=len(spellings)), spellings)
             missing = ["", *(NA_WORDS if input_spec.reads_words else ())]
             counts = counts.groupby(level=0).sum().drop(missing, errors="ignore")
-            common = counts[counts >= FEWEST_ROWS_A_CATEGORY].nlargest(input_spec.most_levels)
+            common = counts[counts >= MIN_ROWS_PER_CATEGORY].nlargest(input_spec.most_levels)
             if input_spec.reads_words and found == "text" and are_yes_and_no(counts.index):
                 fill = float(TRUTH[counts.idxmax()]) if input_spec.impute else None
                 return cls(name, "flag", fill=fill, reference_value=counts.idxmax())
@@ -139,7 +139,7 @@ class ColumnEncoder:
         prepared += [_calendar(measures, part) for part in self.parts]
         if self.reference_date is not None:
             later = self._measure(column(frame, self.reference_date, "The model"))
-            prepared.append((later - measures) / SECONDS_A_DAY)
+            prepared.append((later - measures) / SECONDS_PER_DAY)
         return prepared
 
     @cached_property
@@ -195,7 +195,7 @@ def _calendar(seconds: Any, part: str) -> Floats:
 
 def _cyclic_parts(seconds: Floats, cycles: int) -> list[str]:
     """Return the parts of a date that vary, and whose cycle the dates span ``cycles`` times."""
-    days = np.ptp(seconds) / SECONDS_A_DAY / cycles
+    days = np.ptp(seconds) / SECONDS_PER_DAY / cycles
     return [
         part for part, cycle in CYCLES.items() if days > cycle and np.ptp(_calendar(seconds, part))
     ]

@@ -17,7 +17,7 @@ from bottomline.features.pipeline import FeaturePipeline
 # The ROC AUC, on held-out rows, from which a column is too good to be true.
 TOO_GOOD = 0.99
 # With fewer rows of an outcome, that could be chance.
-FEWEST_ROWS, MOST_ROWS = 10, 5_000
+MIN_ROWS, MAX_ROWS = 10, 5_000
 BINS = 32
 # Values belong to one outcome if they are so many times as frequent there, and nearly always right.
 TIMES_AS_FREQUENT, PRECISION = 50, 0.95
@@ -39,13 +39,13 @@ def find_leaks(dataset: Dataset, names: Collection[Name]) -> dict[Name, Leak] | 
     if dataset.split_keys.links is not None:  # Copies would give away each other's outcomes.
         dataset = dataset.take(np.unique(first_of_group(dataset.split_keys.links)))
     present, sizes = np.unique(dataset.outcomes, return_counts=True)
-    if (tested := present[sizes >= FEWEST_ROWS]).size < 2:
+    if (tested := present[sizes >= MIN_ROWS]).size < 2:
         return None
     if not names:
         return {}
     rng = np.random.default_rng(0)
     by_outcome = [np.flatnonzero(dataset.outcomes == outcome) for outcome in tested]
-    drawn = [rng.permutation(subsample(MOST_ROWS, rows, 0)) for rows in by_outcome]
+    drawn = [rng.permutation(subsample(MAX_ROWS, rows, 0)) for rows in by_outcome]
     sample = replace(dataset, frame=dataset.frame[[*names]]).take(np.concatenate(drawn))
     pairs = zip(by_outcome, drawn, strict=True)
     weights = np.concatenate([np.full(len(some), len(all) / len(some)) for all, some in pairs])
@@ -114,14 +114,14 @@ class _Tester:
             tried = [(codes != np.bincount(codes[~ours]).argmax(), SHARE_IF_FILLED_IN)]
             if not ordered:
                 rows, hits = np.bincount(codes, weights), np.bincount(codes, weights * ours)
-                theirs = (hits >= PRECISION * rows) & (sizes >= FEWEST_ROWS)
+                theirs = (hits >= PRECISION * rows) & (sizes >= MIN_ROWS)
                 tried.append((theirs[codes], SHARE_IF_CATEGORIES))
             is_usual = weights @ ours > 0.6 * weights.sum()
             for marked, least in tried:
                 share, wrongly = marked[ours].mean(), marked[~ours].mean()
                 if (
                     share >= max(SHARE_IF_USUAL if is_usual else least, TIMES_AS_FREQUENT * wrongly)
-                    and min((marked & ours).sum(), share * (~ours).sum()) >= 2 * FEWEST_ROWS
+                    and min((marked & ours).sum(), share * (~ours).sum()) >= 2 * MIN_ROWS
                     and weights @ (marked & ours) >= PRECISION * (weights @ marked)
                 ):
                     return outcome, float(share)

@@ -18,7 +18,7 @@ from sklearn.preprocessing import FunctionTransformer
 from bottomline.data.columns import kind_of
 from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Flags, Floats, Name, are_positions, column
-from bottomline.data.labels import Label, Labels, place_of
+from bottomline.data.labels import Label, Labels, index_of
 from bottomline.data.spelling import name_key
 from bottomline.errors import InputError, listing
 from bottomline.features.encoders import ColumnEncoder
@@ -26,11 +26,11 @@ from bottomline.features.pipeline import FeaturePipeline
 from bottomline.models.learners import adapted
 from bottomline.models.learners.base import Learner, Model
 from bottomline.models.learners.layout import Layout
-from bottomline.models.learners.rows import Sample, as_matrix
+from bottomline.models.learners.rows import TrainingSet, as_matrix
 
 # A score's curve is stored at so many quantiles. It bends once for so many rows of the rarer label.
-KNOTS, ROWS_A_BEND, MOST_BENDS = 257, 100, 5
-FEWEST_ROWS_A_CODE = 20
+KNOTS, ROWS_PER_BEND, MAX_BENDS = 257, 100, 5
+MIN_ROWS_PER_CODE = 20
 
 
 class ScoreColumn(Learner):
@@ -108,8 +108,8 @@ def fitted_model(
     learner, features = adapted(estimator), features_as_fitted(estimator, names, frame)
     inputs, classes = features.transform(frame), _classes_for(estimator, labels)
     layout = Layout(dict(zip(labels.outcomes, classes or (0, 1), strict=True)))
-    trained_on = Sample(None, None, None, layout)
-    model = replace(Learner.keep(learner, estimator, trained_on), fitted=for_frames(estimator))
+    trained_on = TrainingSet(None, None, None, layout)
+    model = replace(Learner.to_model(learner, estimator, trained_on), fitted=for_frames(estimator))
     with explaining_failure(estimator, names):
         probability = model.probability(inputs)
     if not (np.abs(probability - 0.5) <= 0.5 + 1e-6).all():
@@ -118,7 +118,7 @@ def fitted_model(
             "a column of X, and pass that column's name."
         )
     with suppress(Exception):  # A library refuses columns that are not numbers in its own way.
-        native = learner.keep(estimator, trained_on)
+        native = learner.to_model(estimator, trained_on)
         is_numeric = all(one.kind in "biuf" for one in pd.DataFrame(inputs).dtypes)
         if is_numeric and native.learner is not Learner:
             natively = native.probability(native.learner.inputs(inputs))
@@ -211,7 +211,7 @@ def _unchanged(name: Name, values: pd.Series, *, is_category: bool) -> ColumnEnc
 def _classes_for(estimator: Any, labels: Labels) -> list[Any] | None:
     """Return the model's class for each outcome, or None if it has 0 and 1 for two other labels."""
     classes = np.asarray(getattr(estimator, "classes_", labels.classes)).tolist()
-    places = [place for one in labels.outcomes if (place := place_of(one, classes)) is not None]
+    places = [place for one in labels.outcomes if (place := index_of(one, classes)) is not None]
     if classes == [0, 1] and labels.positive is not None and [*labels.classes] != classes:
         return None
     if len(places) == len(classes) == len(labels.classes):
@@ -227,7 +227,7 @@ def _special_codes(scores: Floats) -> list[float]:
     values, rows = np.unique(scores[~np.isnan(scores)], return_counts=True)
     low, high = np.quantile(values, [0.25, 0.75]) if len(values) else (0, 0)
     is_far = np.abs(values - (low + high) / 2) > 1.4 * (high - low)
-    return values[is_far & (rows >= FEWEST_ROWS_A_CODE)].tolist()
+    return values[is_far & (rows >= MIN_ROWS_PER_CODE)].tolist()
 
 
 def _monotone_curve(scores: Floats, positive: Flags, weights: Floats) -> tuple[Floats, Floats]:
@@ -242,7 +242,7 @@ def _monotone_curve(scores: Floats, positive: Flags, weights: Floats) -> tuple[F
     scales = [knots, ndtri(ranks / (2 * len(scores)))]
     if knots[0] >= 0 and knots[-1] <= 1:
         scales.append(logit(knots.clip(1e-6, 1 - 1e-6)))
-    bends = min(min(positive.sum(), (~positive).sum()) // ROWS_A_BEND, MOST_BENDS)
+    bends = min(min(positive.sum(), (~positive).sum()) // ROWS_PER_BEND, MAX_BENDS)
     fits = []
     for scale in scales:
         values = np.interp(scores, knots, scale)

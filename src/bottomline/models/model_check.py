@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from bottomline.data.dates import SECONDS_A_DAY
+from bottomline.data.dates import SECONDS_PER_DAY
 from bottomline.data.frames import Floats
 from bottomline.data.labels import compact
 from bottomline.data.schema import Schema
@@ -63,7 +63,7 @@ def _made_up(encoder: ColumnEncoder, scale: float | None, rng: np.random.RandomS
     if encoder.kind == "number" or isinstance(reference_value, int | float):
         return [*((reference_value or 0) + steps * (scale or 1)).tolist(), None]
     if encoder.kind == "date" and reference_value:
-        days = (steps * 365 * SECONDS_A_DAY).astype("timedelta64[s]")
+        days = (steps * 365 * SECONDS_PER_DAY).astype("timedelta64[s]")
         return [*(np.datetime64(reference_value) + days).astype(str).tolist(), None]
     levels = ["no", "yes"] if encoder.kind == "flag" else encoder.levels or [reference_value]
     return [*(levels[place] for place in rng.randint(len(levels), size=ROWS - 1)), None]

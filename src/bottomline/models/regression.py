@@ -12,8 +12,8 @@ from bottomline.models.learners.rows import as_matrix, category_places
 SETTINGS = {"objective": "tweedie", "tweedie_variance_power": 1.5, "learning_rate": 0.08}
 SETTINGS |= {"num_leaves": 4, "min_data_in_leaf": 15, "min_data_per_group": 15, "lambda_l2": 5}
 SETTINGS |= {"seed": 0, "num_threads": 1, "force_col_wise": True, "verbosity": -1}
-MOST_ROUNDS, PATIENCE = 500, 20
-FEWEST_ROWS = 50
+MAX_ROUNDS, PATIENCE = 500, 20
+MIN_ROWS = 50
 # The trees are used only if, on held-out rows, they beat the mean by so many standard errors.
 STANDARD_ERRORS = 1.5
 
@@ -41,7 +41,7 @@ class Regression:
         weights, mean = weights / weights.mean(), float(np.average(amounts, weights=weights))
         origin = float(amounts.min() if weights @ (amounts - mean) ** 3 >= 0 else amounts.max())
         plain = cls(origin, mean - origin), np.full(len(known), mean)
-        if len(amounts) < FEWEST_ROWS or np.ptp(parts[known]) == 0 or np.ptp(amounts) < 1e-9:
+        if len(amounts) < MIN_ROWS or np.ptp(parts[known]) == 0 or np.ptp(amounts) < 1e-9:
             return plain
         target = (amounts - origin) / (mean - origin)
         trees, held_out = _cross_fit(features, known, target, weights, parts)
@@ -74,13 +74,13 @@ def _cross_fit(
     tried: Any = lightgbm.cv(
         SETTINGS | {"early_stopping_rounds": PATIENCE},
         rows,
-        MOST_ROUNDS,
+        MAX_ROUNDS,
         folds=[
             (np.flatnonzero(own != part), np.flatnonzero(own == part)) for part in np.unique(own)
         ],
         return_cvbooster=True,
     )["cvbooster"]
-    rounds = tried.best_iteration if tried.best_iteration > 0 else MOST_ROUNDS
+    rounds = tried.best_iteration if tried.best_iteration > 0 else MAX_ROUNDS
     whole = lightgbm.train(SETTINGS, rows, rounds)
     without, held_out = dict(zip(np.unique(own), tried.boosters, strict=True)), np.empty(len(parts))
     for part in np.unique(parts):

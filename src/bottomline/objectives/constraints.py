@@ -14,7 +14,7 @@ import numpy as np
 
 from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Codes, Flags, Floats
-from bottomline.data.labels import Label, Labels, place_of
+from bottomline.data.labels import Label, Labels, index_of
 from bottomline.errors import InputError, hint, listing
 
 Kind = Literal["max_share", "min_precision", "min_recall"]
@@ -164,7 +164,7 @@ def _constraint(
             )
         labels.require_positive(f"`{kind}`")
         return Constraint(kind, float(bound))
-    if (action := place_of(name, actions)) is None:
+    if (action := index_of(name, actions)) is None:
         raise InputError(f"`{kind}` names {name!r}, which is no action. {hint(name, actions)}")
     outcome = 1 if kind == "max_share" else _right_outcome(action, kind, actions, labels)
     return Constraint(kind, float(bound), actions[action], action, outcome)
@@ -176,7 +176,7 @@ def _right_outcome(action: int, kind: str, actions: Sequence[Label], labels: Lab
         if len(actions) > 2:
             labels.require_positive(f"`{kind}`")
         return int(action > 0)
-    if (outcome := place_of(actions[action], labels.outcomes)) is None:
+    if (outcome := index_of(actions[action], labels.outcomes)) is None:
         raise InputError(
             f"With more than two labels, `{kind}` is for an action that is named after one of "
             f"them: {listing(labels.classes)}."

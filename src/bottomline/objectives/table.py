@@ -7,12 +7,12 @@ from typing import Any, Self
 import numpy as np
 
 from bottomline.data.dataset import Dataset
-from bottomline.data.labels import Label, Labels, as_labels, encode, place_of
+from bottomline.data.labels import Label, Labels, as_labels, encode, index_of
 from bottomline.errors import InputError, hint, listing
 from bottomline.objectives.base import Objective
 from bottomline.objectives.payoffs import Payoff, PayoffMatrix, Scorer, as_payoff
 
-MOST_ACTIONS = 50
+MAX_ACTIONS = 50
 
 
 @dataclass
@@ -54,9 +54,9 @@ class PayoffTable(Objective):
                 "A payoff table maps each action to its payoffs by outcome: "
                 "{approve: {fraud: -100}, decline: {ok: -20}}."
             ) from None
-        if not 2 <= len(self.table) <= MOST_ACTIONS:
+        if not 2 <= len(self.table) <= MAX_ACTIONS:
             raise InputError(
-                f"The payoff table has {len(self.table)} action(s). Give 2 to {MOST_ACTIONS}, "
+                f"The payoff table has {len(self.table)} action(s). Give 2 to {MAX_ACTIONS}, "
                 "and one that earns nothing as {}."
             )
         _check_distinct([*self.table], "actions")
@@ -126,7 +126,7 @@ class PayoffTable(Objective):
 
     def _respelled(self, labels: Labels) -> dict[Any, dict[Label, Payoff]]:
         """Return the table with 0 for each payoff left out, and the labels spelled as in y."""
-        outcomes = {name: place_of(name, labels.outcomes) for name in self._outcomes}
+        outcomes = {name: index_of(name, labels.outcomes) for name in self._outcomes}
         if unknown := [name for name, place in outcomes.items() if place is None]:
             raise InputError(
                 f"The payoff table has the outcome {unknown[0]!r}, which is not a label of the "
@@ -140,7 +140,7 @@ class PayoffTable(Objective):
                 f"The payoff table says nothing of the outcome {missing[0]!r}. "
                 "Give it a payoff under some action, even if that is 0."
             )
-        places = [place_of(action, labels.outcomes) for action in self.table]
+        places = [index_of(action, labels.outcomes) for action in self.table]
         are_labels = None not in places and len(places) == len(keys)
         rows = {}
         for (action, row), place in zip(self.table.items(), places, strict=True):
@@ -169,7 +169,7 @@ def _plain(name: Any) -> Label:
 
 def _check_distinct(names: Sequence[Label], what: str) -> None:
     for place, name in enumerate(names):
-        if (earlier := place_of(name, names[:place])) is not None:
+        if (earlier := index_of(name, names[:place])) is not None:
             raise InputError(
                 f"The payoff table's {what} {listing([names[earlier], name])} read alike. "
                 "Spell them one way, or rename one."

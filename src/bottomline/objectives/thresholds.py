@@ -20,7 +20,7 @@ EXHAUSTIVE_ROWS = 1_000
 # Beyond it: so many even steps, then rounds that halve the most promising intervals.
 COARSE_STEPS = 128
 REFINING_ROUNDS = 32
-INTERVALS_A_ROUND = 8
+INTERVALS_PER_ROUND = 8
 # Sums this close, as a share of their terms, are a tie. Rounding would break it one way in euros
 # and the other way in cents.
 SAME_MONEY = 1e-13
@@ -123,7 +123,7 @@ class _ThresholdSearch:
         for _ in range(REFINING_ROUNDS):
             intervals = self._intervals(more_than=1)
             intervals.sort(key=lambda ends: min(self._probes[end].loss for end in ends))
-            self._probe([sum(interval) // 2 for interval in intervals[:INTERVALS_A_ROUND]])
+            self._probe([sum(interval) // 2 for interval in intervals[:INTERVALS_PER_ROUND]])
 
     def best_range(self) -> list[int]:
         """Return the places, in order, that make the best decisions found."""

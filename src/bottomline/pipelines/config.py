@@ -8,7 +8,7 @@ from kedro.config import MissingConfigException, OmegaConfigLoader
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
-from bottomline.data.labels import place_of
+from bottomline.data.labels import index_of
 from bottomline.errors import InputError
 from bottomline.pipelines import PARAMETER
 from bottomline.workflow.parameters import Parameters
@@ -110,7 +110,7 @@ def _overridden(old: Any, new: Any) -> Any:
     merged, keys = dict(old), list(old)
     for given, value in new.items():
         # On the command line a key is text, where YAML has read the outcome 1, or yes as true.
-        place = place_of(given, keys)
+        place = index_of(given, keys)
         key = given if place is None else keys[place]
         merged[key] = {} if value == {} else _overridden(old.get(key), value)
     return merged

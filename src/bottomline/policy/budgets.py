@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.optimize import linprog
 
 from bottomline.data.frames import Codes, Flags, Floats, Positions
-from bottomline.data.labels import Label, place_of
+from bottomline.data.labels import Label, index_of
 from bottomline.errors import InputError, hint, listing
 from bottomline.objectives.user_code import UserRule
 from bottomline.policy.problem import DecisionProblem
@@ -26,24 +26,14 @@ class _Ceiling(NamedTuple):
     rows: int
 
 
-def choose_actions(
-    problem: DecisionProblem, rule: Rule, prediction: Prediction, budget: Budget | None = None
-) -> Codes:
-    """Return the code of each row's action: by the rule alone, or within a budget."""
-    if not len(prediction):
-        return np.zeros(0, dtype=np.intp)
-    if budget is None:
-        return rule.apply(problem.objective, prediction)
-    return _allocate_budget(_read(budget, problem), problem, rule, prediction)
-
-
-def _allocate_budget(
-    counts: dict[int, int], problem: DecisionProblem, rule: Rule, prediction: Prediction
+def allocate_budget(
+    budget: Budget, problem: DecisionProblem, rule: Rule, prediction: Prediction
 ) -> Codes:
     """Return the actions that earn most within a budget. Of tied rows, the earlier come first.
 
     The budget takes the place of a cap on the same action. Other constraints keep their penalties.
     """
+    counts = _read(budget, problem)
     if prediction.payoffs is None:
         ((action, count),) = counts.items()
         actions = np.full(len(prediction), 1 - action)
@@ -88,7 +78,7 @@ def _read(budget: Any, problem: DecisionProblem) -> dict[int, int]:
         budget = {actions[1]: budget}
     counts = {}
     for name, count in budget.items():
-        if (action := place_of(name, actions)) is None:
+        if (action := index_of(name, actions)) is None:
             raise InputError(
                 f"The budget names {name!r}, which is no action. {hint(name, actions)}"
             )
@@ -125,6 +115,6 @@ def _best_matching(gains: Floats, ceilings: list[_Ceiling]) -> tuple[Positions, 
     one_each = sparse.coo_array((np.ones(len(rows)), (row, np.arange(len(rows)))))
     uses = sparse.vstack([one_each, sparse.coo_array(covers[:, actions] * 1.0)])
     worth = gains[rows, actions] / np.median(gains[rows, actions])
-    # The simplex method ends on a corner, and every corner of a matching is whole.
+    # The simplex method ends on a vertex, and a matching problem's vertices are integral.
     taken = linprog(-worth, uses, [*np.ones(len(distinct)), *most], method="highs-ds").x > 0.5
     return rows[taken], actions[taken]

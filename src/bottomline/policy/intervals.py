@@ -1,8 +1,8 @@
-"""How far a total of paired differences could be luck.
+"""Confidence intervals for a sum of paired differences.
 
 Three things make the textbook interval too short for money, and each widens this one. Rows of one
-group, or of one period of time, go up and down together. A rare, large loss may not have happened
-on these rows. And amounts are skewed, so a total that is low by luck also looks steady.
+group, or of one period of time, are correlated. A rare, large loss may not have happened
+on these rows. And amounts are skewed, so a total that is low by chance also has a low variance.
 """
 
 import math
@@ -16,13 +16,17 @@ from bottomline.data.frames import Floats, Positions, totals_by
 from bottomline.data.split_keys import SplitKeys, periods_of
 
 CONFIDENCE = 0.95
-# Few and long, so that what lingers from one into the next matters little.
+# Few and long, so that the correlation between neighbouring blocks matters little.
 TIME_BLOCKS = 6
-# Shorter periods show how long a good or a bad run of rows lasts.
+# Shorter periods show how long the autocorrelation lasts.
 PERIODS = 4 * TIME_BLOCKS
-# The runs that are considered: their length in periods, and their variance as a multiple of the
-# periods' own. That there are no runs at all is given this much of the prior probability.
-RUN_LENGTHS, RUN_SIZES, NO_RUNS = np.geomspace(0.4, PERIODS, 7), np.geomspace(0.1, 30, 10), 0.4
+# The autoregressive processes that are considered: their length in periods, and their variance as
+# a multiple of the periods' own. Last, the prior probability that there is no autocorrelation.
+CORRELATION_LENGTHS, VARIANCE_RATIOS, PRIOR_OF_NONE = (
+    np.geomspace(0.4, PERIODS, 7),
+    np.geomspace(0.1, 30, 10),
+    0.4,
+)
 
 
 class Interval(NamedTuple):
@@ -34,18 +38,18 @@ class Interval(NamedTuple):
 
 
 class _Spread(NamedTuple):
-    """A total's standard error, the distance to its bounds, and its skewness."""
+    """A total's standard error, the half-width of its interval, and its skewness."""
 
     error: float
-    reach: float
+    half_width: float
     skew: float = 0.0
 
 
-class _Runs(NamedTuple):
-    """The distance to a total's bounds, and whether runs seem to last for much of the time."""
+class _Autocorrelation(NamedTuple):
+    """An interval's half-width, and whether the autocorrelation spans much of the rows' time."""
 
-    reach: float
-    are_long: bool
+    half_width: float
+    is_long: bool
 
 
 @dataclass(frozen=True)
@@ -58,7 +62,7 @@ class Clusters:
 
     @classmethod
     def of(cls, keys: SplitKeys, weights: Floats) -> Self:
-        """Find the clusters of rows that have this order."""
+        """Build the clusters from the rows' groups and times."""
         periods = None if keys.times is None else periods_of(keys.times, weights, PERIODS)
         return cls(weights, keys.groups, periods)
 
@@ -76,32 +80,35 @@ class Clusters:
         """Return how many of the groups, or of the blocks of time, have any weight."""
         return None if codes is None else int(np.count_nonzero(np.bincount(codes, self.weights)))
 
-    def interval(self, values: Floats, least_error: float = 0.0) -> Interval:
-        """Bound what the weighted ``values`` would add up to, on average, in as many other rows."""
-        rows = _spread(values, self.weights)
-        if least_error > rows.error:
-            rows = _Spread(least_error, least_error * _quantile(len(values)), rows.skew)
+    def interval(self, values: Floats, min_error: float = 0.0) -> Interval:
+        """Return the 95% interval for the expected sum of the weighted ``values``."""
+        rows = _jackknife(values, self.weights)
+        if min_error > rows.error:
+            rows = _Spread(min_error, min_error * _quantile(len(values)), rows.skew)
         wider, skews = [], [0.0, rows.skew]
         if self.groups is not None:
             wider.append(self._by(self.groups, values))
             skews.append(wider[0].skew)
         if (self.count(self.time_blocks) or 0) > 1:
-            blocks, runs = self._by(self.time_blocks, values), self._runs(values)
-            wider.append(blocks._replace(reach=max(blocks.reach, runs.reach)))
-        error = _together(rows.error, [one.error for one in wider])
-        reach = _together(rows.reach, [one.reach for one in wider])
+            blocks, correlated = self._by(self.time_blocks, values), self._autocorrelation(values)
+            wider.append(blocks._replace(half_width=max(blocks.half_width, correlated.half_width)))
+        error = _in_quadrature(rows.error, [one.error for one in wider])
+        half_width = _in_quadrature(rows.half_width, [one.half_width for one in wider])
         total = float(values.sum())
-        low, high = total - reach * _lean(-min(skews)), total + reach * _lean(max(skews))
+        low, high = (
+            total - half_width * _skew_factor(-min(skews)),
+            total + half_width * _skew_factor(max(skews)),
+        )
         return Interval(error, low, high)
 
     def is_too_short(self, values: Floats) -> bool:
         """Say whether the rows span too little time to show how the values change over it."""
         if self.periods is None:
             return False
-        return self.count(self.time_blocks) == 1 or self._runs(values).are_long
+        return self.count(self.time_blocks) == 1 or self._autocorrelation(values).is_long
 
-    def _runs(self, values: Floats) -> _Runs:
-        """Allow for runs that outlast a block, and so make the blocks look steadier than they are.
+    def _autocorrelation(self, values: Floats) -> _Autocorrelation:
+        """Allow for autocorrelation longer than a block, which hides the blocks' true variance.
 
         The periods' means are taken as a level, plus an autoregressive process, plus the noise of
         their rows. The process's length and size are averaged over, by their likelihood.
@@ -116,8 +123,10 @@ class Clusters:
         means, shares = means[at], sizes[at] / sizes.sum()
         noise = squares.sum() / sizes.sum() / sizes[at]
         if not (unit := max(means.var(ddof=1), noise.mean())) > 0:
-            return _Runs(0.0, are_long=False)
-        lengths, variances = (one.ravel() for one in np.meshgrid(RUN_LENGTHS, [0, *RUN_SIZES]))
+            return _Autocorrelation(0.0, is_long=False)
+        lengths, variances = (
+            one.ravel() for one in np.meshgrid(CORRELATION_LENGTHS, [0, *VARIANCE_RATIOS])
+        )
         correlations = np.exp(-np.abs(at[:, None] - at) / lengths[:, None, None])
         covariances = variances[:, None, None] * correlations + np.diag(noise / unit + 1e-9)
         inverses, scaled = np.linalg.inv(covariances), (means - means.mean()) / math.sqrt(unit)
@@ -125,25 +134,25 @@ class Clusters:
         residuals = scaled - (inverses.sum(axis=1) @ scaled / precisions)[:, None]
         misfits = np.einsum("ki,kij,kj->k", residuals, inverses, residuals)
         deviances = np.linalg.slogdet(covariances)[1] + np.log(precisions) + misfits
-        priors = np.where(variances, (1 - NO_RUNS) / len(RUN_SIZES), NO_RUNS)
-        chances = priors * np.exp((deviances.min() - deviances) / 2)
-        chances /= chances.sum()
+        priors = np.where(variances, (1 - PRIOR_OF_NONE) / len(VARIANCE_RATIOS), PRIOR_OF_NONE)
+        posterior = priors * np.exp((deviances.min() - deviances) / 2)
+        posterior /= posterior.sum()
         errors = np.sqrt(unit * (covariances @ shares) @ shares) * sizes.sum()
-        reach = optimize.brentq(
-            lambda far: chances @ special.erf(far / errors / math.sqrt(2)) - CONFIDENCE,
+        half_width = optimize.brentq(
+            lambda bound: posterior @ special.erf(bound / errors / math.sqrt(2)) - CONFIDENCE,
             errors.min(),
             3 * errors.max(),
         )
         long = (variances > 0) & (lengths > PERIODS / TIME_BLOCKS)
-        return _Runs(float(reach), are_long=bool(chances @ long > 0.7))
+        return _Autocorrelation(float(half_width), is_long=bool(posterior @ long > 0.7))
 
     def _by(self, codes: Positions | None, values: Floats) -> _Spread:
         assert codes is not None
-        return _spread(totals_by(codes, values), totals_by(codes, self.weights))
+        return _jackknife(totals_by(codes, values), totals_by(codes, self.weights))
 
 
-def _spread(totals: Floats, weights: Floats) -> _Spread:
-    """Leave out each part in turn, which is safer than the plain formula if parts are unequal."""
+def _jackknife(totals: Floats, weights: Floats) -> _Spread:
+    """Return the jackknife's standard error, which is safer than the usual if parts are unequal."""
     totals, shares = totals[weights > 0], weights[weights > 0] / weights.sum()
     if (count := len(totals)) < 2 or shares.max() == 1:
         return _Spread(math.inf, math.inf)
@@ -158,13 +167,13 @@ def _quantile(parts: int) -> float:
     return float(stats.t.ppf((1 + CONFIDENCE) / 2, parts - 1))
 
 
-def _together(of_rows: float, of_clusters: list[float]) -> float:
+def _in_quadrature(of_rows: float, of_clusters: list[float]) -> float:
     """Add to the rows' own spread whatever each way of clustering has beyond it."""
     beyond = sum(one**2 - of_rows**2 for one in of_clusters if one > of_rows)
     return math.sqrt(of_rows**2 + beyond)
 
 
-def _lean(skew: float) -> float:
+def _skew_factor(skew: float) -> float:
     """Return the factor for the bound on the long tail's side: a Cornish-Fisher term."""
     z = stats.norm.ppf((1 + CONFIDENCE) / 2)
     return float(1 + skew * (2 * z**2 + 1) / (6 * z))

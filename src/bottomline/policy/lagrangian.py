@@ -22,12 +22,13 @@ from bottomline.objectives.thresholds import best_threshold_by_gain
 from bottomline.policy.rules import ExpectedValueRule, first_best
 from bottomline.tasks.classification import Prediction
 
-# Prices and payoffs are in units of a row's usual stake, so the currency makes no difference.
+# Prices and payoffs are divided by the mean range of a row's expected payoffs over the actions, so
+# the currency makes no difference.
 HIGHEST_PRICE = 1e5
 SAME_PRICE, SAME_VALUE = 1e-8, 1e-12
-MOST_PLANES, MOST_ATTEMPTS, MOST_PASSES = 120, 16, 4
+MAX_PLANES, MAX_ATTEMPTS, MAX_PASSES = 120, 16, 4
 ENOUGH_SLACK = 0.8
-NEGLIGIBLE = 0.05  # Of a row's usual stake.
+NEGLIGIBLE = 0.05
 
 
 def constrained_rule(
@@ -42,7 +43,7 @@ def constrained_rule(
     prices = point.prices * solver.unit
     penalties = prices[:, None, None] * solver.rates
     rule = ExpectedValueRule(penalties.tolist(), shadow_prices=prices.tolist())
-    # The very sums that the policy will do, as no rounding may let a tied group break a constraint.
+    # Check again with the policy's own arithmetic, as rounding could flip a group of tied rows.
     penalized = rule.penalized(prediction)
     if solver.violation(solver.counts(first_best(penalized.expected_payoffs, penalized.tolerance))):
         raise infeasible(constraints)
@@ -112,7 +113,7 @@ class _DualSolver:
         planes: list[Floats] = []
         prices, shift, missed = np.zeros((3, count))
         trust = np.ones(count)
-        for attempt in range(MOST_ATTEMPTS):
+        for attempt in range(MAX_ATTEMPTS):
             prices = self._dual_prices(prices, planes, shift)
             # At the optimum some rows are torn between actions. Step off it, always the same way.
             point = self.point(prices * (1 + 1e-6 * np.sqrt(np.arange(2, count + 2))))
@@ -130,7 +131,7 @@ class _DualSolver:
     def improve(self, point: _DualPoint) -> _DualPoint:
         """Move the prices one at a time, then together, for as long as that helps."""
         count = len(self._constraints)
-        for _ in range(MOST_PASSES if count > 1 else 1):
+        for _ in range(MAX_PASSES if count > 1 else 1):
             before = point
             together = [np.ones(count), point.prices] if count > 1 else []
             for step in [*np.eye(count), *together]:
@@ -148,7 +149,7 @@ class _DualSolver:
     def _dual_prices(self, prices: Floats, planes: list[Floats], shift: Floats) -> Floats:
         """Minimise the dual by cutting planes, with the bounds tightened by ``shift``."""
         floor = -np.inf
-        for _ in range(MOST_PLANES):
+        for _ in range(MAX_PLANES):
             plane = self._plane(self._choices(prices))
             if plane[0] - prices @ (plane[1:] + shift) <= floor + 1e-10 * (1 + prices.sum()):
                 break

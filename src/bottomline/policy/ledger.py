@@ -97,8 +97,8 @@ class Ledger:
     def compare(self, ours: Codes, theirs: Codes, others: Iterable[Codes] = ()) -> PairedDifference:
         """Return the gain over ``theirs`` with its interval. This is the one test of a gain.
 
-        If they are the best of some ``others``, new rows may have another best. Each bound is then
-        the lowest against any of them.
+        If ``theirs`` were chosen on these rows as the best of some ``others``, each bound is the
+        lowest against any of those candidates.
         """
         own = self._paired(ours, theirs)
         rest = [self._paired(ours, one) for one in others if not np.array_equal(one, theirs)]

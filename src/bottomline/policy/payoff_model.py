@@ -32,8 +32,8 @@ from bottomline.models.regression import Regression
 from bottomline.objectives.payoffs import PayoffExpr, PayoffMatrix
 
 # A row on which the scenarios agree can still be corrected by this share of the usual error.
-LEAST_UNIT = 0.02
-MOST_SCENARIOS = 16
+MIN_UNIT = 0.02
+MAX_SCENARIOS = 16
 CLEARLY_LESS = 0.9
 
 
@@ -61,10 +61,10 @@ class Scenarios:
             if size is not None:
                 post_outcome[name] /= known[size]
         group = post_outcome.groupby([*post_outcome.columns]).ngroup().to_numpy()
-        if group.max() >= MOST_SCENARIOS:
+        if group.max() >= MAX_SCENARIOS:
             sizes = np.bincount(group, weights)
             middles = (np.cumsum(sizes) - sizes / 2) / sizes.sum()
-            group = (middles * MOST_SCENARIOS).astype(int)[group]
+            group = (middles * MAX_SCENARIOS).astype(int)[group]
         slices = [group == number for number in np.unique(group)]
         return cls(
             post_outcome.columns.tolist(),
@@ -130,7 +130,7 @@ class PayoffRegressor:
         sign = int(payoffs.min() >= 0) - int(payoffs.max() <= 0)
         mean, spread = scenarios.mean_and_spread(expr, dataset.frame)
         error = float(np.average(np.abs(payoffs - mean[paid]), weights=weights)) or 1.0
-        unit = spread + LEAST_UNIT * error
+        unit = spread + MIN_UNIT * error
         # A row counts by its money, up to a point, so that the few largest do not decide alone.
         counts = unit[paid].clip(max=np.quantile(unit[paid], 0.9))
         correction, held_out = Regression.fit(
@@ -148,7 +148,7 @@ class PayoffRegressor:
         """Return the estimate for each row."""
         mean, spread = self.scenarios.mean_and_spread(expr, frame)
         correction = self.correction.predict(_beside(features, mean / self.error))
-        return _signed(mean + (spread + LEAST_UNIT * self.error) * correction, self.sign)
+        return _signed(mean + (spread + MIN_UNIT * self.error) * correction, self.sign)
 
 
 @dataclass(frozen=True)

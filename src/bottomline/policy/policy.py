@@ -6,11 +6,12 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from bottomline.data.dataset import Dataset
-from bottomline.data.frames import Floats, Name, as_names
+from bottomline.data.frames import Codes, Floats, Name, as_names
 from bottomline.data.labels import decode
 from bottomline.data.schema import Schema
 from bottomline.errors import InputError
@@ -19,7 +20,7 @@ from bottomline.objectives.base import Objective
 from bottomline.objectives.registry import as_objective, describe_objective
 from bottomline.objectives.table import PayoffTable
 from bottomline.policy import storage
-from bottomline.policy.budgets import Budget, choose_actions
+from bottomline.policy.budgets import Budget, allocate_budget
 from bottomline.policy.explanations import top_reasons
 from bottomline.policy.folder import PolicyReader, PolicyWriter
 from bottomline.policy.inputs import DECIDED, InputReader, filter_statuses, with_statuses
@@ -29,6 +30,7 @@ from bottomline.policy.out_of_fold import OutOfFoldPredictions
 from bottomline.policy.problem import DecisionProblem
 from bottomline.policy.rule_selection import select_rule, untuned_rule
 from bottomline.policy.rules import Decision, ExpectedValueRule, Rule
+from bottomline.tasks.classification import Prediction
 
 PASS_THE_TABLE = "Pass the `out_of_fold_` table that it was made with as `out_of_fold`."
 
@@ -232,10 +234,21 @@ class Policy:
         )
 
 
+def choose_actions(
+    problem: DecisionProblem, rule: Rule, prediction: Prediction, budget: Budget | None = None
+) -> Codes:
+    """Return the code of each row's action: by the rule alone, or within a budget."""
+    if not len(prediction):
+        return np.zeros(0, dtype=np.intp)
+    if budget is None:
+        return rule.apply(problem.objective, prediction)
+    return allocate_budget(budget, problem, rule, prediction)
+
+
 def build_policy(
     schema: Schema, predictor: Predictor, ledger: Ledger, metadata: PolicyMetadata
 ) -> Policy:
-    """Make a policy of a predictor, and the ledger of its held-out predictions under a problem.
+    """Fit the rule to the ledger of a predictor's held-out predictions, and return the policy.
 
     The search, ``fit_policy`` and repricing all end here.
     """

@@ -1,4 +1,4 @@
-"""The rules that turn predictions into actions. Every decision is made by one of these."""
+"""The rules that turn predictions into actions. One of them decides each row, but for a budget."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
@@ -20,8 +20,8 @@ Decision = Literal["auto", RuleName]
 class Rule(ABC):
     """A way to decide, with whatever was tuned for it.
 
-    ``shadow_prices`` has what one more row of each constraint is worth, and ``shares`` has each
-    action's share of the rows, out of fold.
+    ``shadow_prices`` has the payoff of relaxing each constraint by one row, and ``shares`` has
+    each action's share of the rows, out of fold.
     """
 
     name: ClassVar[RuleName]
@@ -129,7 +129,7 @@ class ObjectiveRule(ThresholdRule):
 
 @dataclass(frozen=True)
 class MostProbableRule(Rule):
-    """Of more than two outcomes, takes the one that is the largest multiple of its threshold."""
+    """Of more than two outcomes, takes the highest ratio of probability to threshold."""
 
     name = "threshold"
     thresholds: list[float]

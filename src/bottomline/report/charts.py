@@ -11,7 +11,7 @@ from bottomline.report.summary import Summary
 from bottomline.report.wording import action_words, outcome_name, payoff_name
 
 # As many as there are colours that can be told apart.
-MOST_SERIES = 6
+MAX_SERIES = 6
 # A loss is drawn up to so many times the best gain.
 DEEPEST = 2
 STYLES: dict[str, dict[str, Any]] = {
@@ -101,7 +101,7 @@ def _gain(summary: Summary) -> Chart:
 
 def _costs(summary: Summary) -> Chart:
     changes, costs = (summary["test"]["sensitivity"][key] for key in ("changes", "costs"))
-    lines = [Series(payoff_name(summary, one), changes, one["gain"]) for one in costs[:MOST_SERIES]]
+    lines = [Series(payoff_name(summary, one), changes, one["gain"]) for one in costs[:MAX_SERIES]]
     x = Axis("Change in the size of one payoff", "change")
     y = Axis(f"Gain over {wording.baseline_kind(summary)}", "money", [0])
     return Chart("Gain if one payoff is larger or smaller than assumed", x, y, lines)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from bottomline.errors import listing
 from bottomline.evaluation.constraints import STANDARD_ERRORS
-from bottomline.evaluation.summary import Figures
+from bottomline.evaluation.totals import Figures
 from bottomline.objectives.constraints import ROUNDING
 from bottomline.report import wording
 from bottomline.report.numbers import percent, rows

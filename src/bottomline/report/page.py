@@ -29,7 +29,7 @@ def render_page(summary: Summary) -> str:
         "fitted_rows": wording.fitted_rows(summary),
         "charts": charts.charts_of(summary),
         "shown_actions": charts.shown_actions(summary),
-        "most_series": charts.MOST_SERIES,
+        "most_series": charts.MAX_SERIES,
         "findings": findings,
         "wording": wording,
     }

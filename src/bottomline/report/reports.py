@@ -15,7 +15,7 @@ from sklearn.pipeline import Pipeline
 from bottomline.data.files import replacing
 from bottomline.data.frames import Name, as_names
 from bottomline.errors import InputError, hint
-from bottomline.evaluation.evaluate import EvaluationOptions, summarize
+from bottomline.evaluation.summary import EvaluationOptions, summarize
 from bottomline.policy.policy import Policy
 from bottomline.report import findings, wording
 from bottomline.report.charts import Chart, charts_of
@@ -66,7 +66,11 @@ class Report:
 
     @property
     def figures(self) -> dict[str, Any]:
-        """The summary's ``test``: ``payoff``, ``gain``, ``gain_interval`` and the rest."""
+        """The summary's ``test``: ``payoff``, ``gain``, ``gain_interval`` and the rest.
+
+        ``gain`` is over the best constant action. With a ``baseline``, the headline's gain is under
+        ``today``. If the constraints rule that action out, it is under ``best_allowed``.
+        """
         return self.summary["test"]
 
     @property

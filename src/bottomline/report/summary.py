@@ -6,9 +6,9 @@ from typing import Any, TypedDict
 
 import pandas as pd
 
-from bottomline.data.labels import Label, place_of
+from bottomline.data.labels import Label, index_of
 from bottomline.errors import InputError, hint
-from bottomline.evaluation.summary import Figures
+from bottomline.evaluation.totals import Figures
 
 # Raised when a key is removed or changes its meaning, and not when one is added.
 FORMAT_VERSION = 1
@@ -73,7 +73,7 @@ def names_by_label(given: Mapping[Any, str], labels: Sequence[Label]) -> dict[st
     """Check the names that a user gave to outcomes, and key them by each real label's text."""
     names: dict[str, str] = {}
     for label, name in given.items():
-        if (place := place_of(label, labels)) is None:
+        if (place := index_of(label, labels)) is None:
             raise InputError(
                 f"`outcome_names` has the unknown label {label!r}. {hint(label, labels)}"
             )

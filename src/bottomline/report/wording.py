@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from bottomline.errors import listing
-from bottomline.evaluation.summary import Figures
+from bottomline.evaluation.totals import Figures
 from bottomline.report.numbers import count, money, number, percent, rows
 from bottomline.report.summary import Summary, headline_gain, is_loss, may_claim_gain, new_rows
 

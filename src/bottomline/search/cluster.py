@@ -15,7 +15,7 @@ from bottomline.errors import InputError
 from bottomline.search.training import FoldFit, Trainer, TrialError
 from bottomline.search.workers import RemoteWorkers, WorkerLostError, run_job
 
-SECONDS_FOR_A_WORKER = 60
+SECONDS_FOR_PER_WORKER = 60
 
 
 class Cluster(RemoteWorkers):
@@ -40,7 +40,7 @@ class Cluster(RemoteWorkers):
         """Raise ``InputError`` if there is no worker: at once, or after waiting for one."""
         if self._threads:
             self._last_staffed = time.monotonic()
-        elif at_once or time.monotonic() - self._last_staffed > SECONDS_FOR_A_WORKER:
+        elif at_once or time.monotonic() - self._last_staffed > SECONDS_FOR_PER_WORKER:
             raise InputError(
                 f"The Dask scheduler at {self._address!r} has no workers. Start some with "
                 "`dask worker`."

@@ -18,9 +18,9 @@ from bottomline.search.spaces import Space
 from bottomline.search.training import Trainer
 from bottomline.search.trials import Predictions, Trial
 
-MOST_MEMBERS = 8
+MAX_MEMBERS = 8
 # With room for fewer trials' fold models than this, more trials with a model each do better.
-FEWEST_BAGGED = 2
+MIN_BAGGED = 2
 
 
 class ScoredTrial(NamedTuple):
@@ -64,7 +64,7 @@ class Leaderboard:
         if not combines:
             return Leaderboard(best, incumbents, (EnsembleMember(best, 1.0),))
         trials = [*(member.scored for member in self.ensemble), *incumbents.values(), scored]
-        return Leaderboard(best, incumbents, ensemble_of(trials, ledger, MOST_MEMBERS))
+        return Leaderboard(best, incumbents, ensemble_of(trials, ledger, MAX_MEMBERS))
 
 
 def ensemble_of(
@@ -106,7 +106,7 @@ class EnsembleBuilder:
             seen[fold.train] = True
         self._built_in = self.space.learners[0].built_in
         room = self.max_models // len(folds)
-        self._bags = self._built_in and bool(seen.all()) and room >= FEWEST_BAGGED
+        self._bags = self._built_in and bool(seen.all()) and room >= MIN_BAGGED
         self._most = room if self._bags else self.max_models if self._built_in else 1
 
     def refit_seconds(self, trials: Sequence[Trial], folds: int) -> float:

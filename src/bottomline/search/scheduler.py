@@ -26,7 +26,7 @@ from bottomline.search.workers import Job, Workers
 # So many repeated points in a row end a search that only the timeout would end.
 EXHAUSTED_REPEATS = 50
 # A learner that fails so often, and has never worked, is given up on.
-MOST_FAILURES = 8
+MAX_FAILURES = 8
 
 
 class Scheduler:
@@ -231,7 +231,7 @@ class Failures:
     def check(self) -> None:
         """Raise ``InputError`` if more trials of some learner would only fail as well."""
         for learner, failed in self._failed.items():
-            if len(failed) >= MOST_FAILURES:
+            if len(failed) >= MAX_FAILURES:
                 raise InputError(self._explain(learner)) from self.cause
 
     def conclude(self, *, found: bool) -> None:

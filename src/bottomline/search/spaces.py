@@ -73,7 +73,7 @@ class Space:
         """Return the learner and the settings that a point stands for."""
         index = self.learner_index(point)
         learner, (settings,) = self.learners[index], space_eval(self.branches[index], point)
-        return Candidate(learner, learner.tidy(_flat(settings, learner)))
+        return Candidate(learner, learner.coerce_params(_flat(settings, learner)))
 
     def contains(self, label: str, value: Any) -> bool:
         """Say whether a raw value is within its bounds, as far as hyperopt itself keeps to them."""

@@ -15,7 +15,7 @@ from bottomline.objectives.registry import describe_objective
 from bottomline.search.spaces import MODEL
 from bottomline.search.trials import State
 
-MOST_ERRORS_SHOWN = 5
+MAX_ERRORS_SHOWN = 5
 
 
 def summarize_trials(trials: pd.DataFrame, estimator: Any) -> dict[str, Any]:
@@ -38,7 +38,7 @@ def summarize_trials(trials: pd.DataFrame, estimator: Any) -> dict[str, Any]:
         ],
         "errors": [
             {"learner": name, "error": error, "trials": int(count)}
-            for (name, error), count in failed.head(MOST_ERRORS_SHOWN).items()
+            for (name, error), count in failed.head(MAX_ERRORS_SHOWN).items()
         ],
         "progress": [
             {"trial": one.trial, "learner": one.learner, "seconds": seconds, "score": one.score}

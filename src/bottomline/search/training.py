@@ -17,7 +17,14 @@ from bottomline.data.frames import Floats
 from bottomline.data.labels import decode
 from bottomline.data.splitting import Fold
 from bottomline.features.pipeline import FeaturePipeline
-from bottomline.models.learners import FoldRows, Layout, Learner, Model, Sample, takes_any_labels
+from bottomline.models.learners import (
+    FoldRows,
+    Layout,
+    Learner,
+    Model,
+    TrainingSet,
+    takes_any_labels,
+)
 from bottomline.policy.training_data import TrainingData
 from bottomline.search.spaces import Candidate
 
@@ -47,7 +54,7 @@ class TrialError(Exception):
 class Trainer:
     """The prepared rows and their folds, on which any candidate can be fitted."""
 
-    def __init__(self, sample: Sample, folds: list[Fold], seed: int) -> None:
+    def __init__(self, sample: TrainingSet, folds: list[Fold], seed: int) -> None:
         self.sample, self.folds, self.seed = sample, folds, seed
         self._sklearn_settings = get_config()
         self._rows: dict[tuple[int, int], FoldRows] = {}
@@ -73,7 +80,7 @@ class Trainer:
         encoded, weights = features.transform(dataset.frame), dataset.sample_weight
         trained: Sequence[Any] = range(len(labels.classes))
         if learner.built_in:
-            weights = _in_rows(dataset)
+            weights = _normalized_weights(dataset)
         elif {*labels.classes} == {0, 1}:
             trained = [*map(int, labels.outcomes)]
         elif takes_any_labels(learner.estimator):
@@ -85,7 +92,9 @@ class Trainer:
             [] if learner.input_spec.text == "as_is" else features.sources,
             [one.name for one in features.encoders if not one.is_one_number],
         )
-        return cls(Sample(encoded, decode(dataset.outcomes, trained), weights, layout), folds, seed)
+        return cls(
+            TrainingSet(encoded, decode(dataset.outcomes, trained), weights, layout), folds, seed
+        )
 
     def fit_fold(self, candidate: Candidate, fold: int) -> FoldFit | TrialError:
         """Fit a candidate on one fold, on one thread, so that every worker gives the same."""
@@ -161,7 +170,7 @@ def features_for(
     return features.sorted_by_name() if learner.built_in and not as_in_format_1 else features
 
 
-def _in_rows(dataset: Dataset) -> Floats | None:
+def _normalized_weights(dataset: Dataset) -> Floats | None:
     """Scale the weights so that a row of the lightest outcome is about 1, whatever their unit.
 
     The default spaces count a leaf's size and its penalty in rows.

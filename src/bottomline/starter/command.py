@@ -30,7 +30,7 @@ PARAMETERS, RAW = "conf/base/parameters.yml", "data/01_raw"
 NAMED_AS_CUSTOMER = re.compile(
     r"(?i)id|(customer|cust|client|account|user|patient|member)[\W_]?(id|no|nr|number|key)?"
 )
-FEWEST_IDS, MOST_ROWS_AN_ID = 50, 20
+MIN_IDS, MAX_ROWS_PER_ID = 50, 20
 # A project's files that come from a template, each of which is named after its file.
 TEMPLATED = ["pyproject.toml", "{}/__main__.py", "{}/cli.py", "{}/features.py"]
 TEMPLATED += ["{}/pipeline_registry.py", "{}/settings.py"]
@@ -179,7 +179,7 @@ def _parameters(table: TableFile, positive: str | None, model: str | Path | None
 
 def _id_column(table: pd.DataFrame) -> str | None:
     """Return a column with an id for each row or, failing that, one for each customer's rows."""
-    many = max(FEWEST_IDS, len(table) / MOST_ROWS_AN_ID)
+    many = max(MIN_IDS, len(table) / MAX_ROWS_PER_ID)
     of_rows = (name for name, values in table.items() if values.is_unique and is_identifier(values))
     named = (name for name in table if NAMED_AS_CUSTOMER.fullmatch(name))
     return next(of_rows, None) or next((one for one in named if table[one].nunique() >= many), None)

@@ -17,12 +17,12 @@ from bottomline.data.split_keys import periods_of
 # A faint pull of the slope towards 1. It keeps the slope off zero where the features are noise.
 SLOPE_PENALTY = 1e-4
 NEAREST_TO_CERTAIN = 1e-12
-MOST_STEPS = 30
+MAX_STEPS = 30
 # In periods: how far ahead a rate is forecast, and the half-lives of a row's weight that are tried.
 PERIODS, HORIZON, HALF_LIVES = 24, 6, (6, 3, 1.5)
 # Recent rows count for more only if that takes this share off the forecasts' squared error, and
 # if the rate also rises or falls throughout at this level of significance.
-LEAST_IMPROVEMENT, TREND_LEVEL = 1 / 3, 0.01
+MIN_IMPROVEMENT, TREND_LEVEL = 1 / 3, 0.01
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Calibration:
         """Move the intercepts until the mean probabilities are these weighted rows' rates."""
         count, line = len(self.intercepts) + 1, self
         rates = np.bincount(outcomes, weights, count) + weights.mean() / count
-        for _ in range(MOST_STEPS):
+        for _ in range(MAX_STEPS):
             step = np.log(rates / (weights @ line.apply(probability)))
             line = replace(line, intercepts=tuple((line.intercepts + step[1:] - step[0]).tolist()))
         return line
@@ -128,6 +128,6 @@ def recency_weights(dataset: Dataset) -> Floats | None:
         return total
 
     best = min(HALF_LIVES, key=error)
-    if error(best) > (1 - LEAST_IMPROVEMENT) * error(np.inf):
+    if error(best) > (1 - MIN_IMPROVEMENT) * error(np.inf):
         return None
     return np.asarray(0.5 ** ((at[-1] - period) / best))

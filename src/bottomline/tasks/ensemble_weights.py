@@ -11,7 +11,7 @@ from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Floats
 
 # A smaller share is not worth the time that its models take to predict.
-LEAST_WEIGHT = 0.04
+MIN_WEIGHT = 0.04
 # A pull towards equal weights, in units of one row's log loss. It decides only among near ties.
 EVENNESS = 2.0
 NEAREST_TO_CERTAIN = 1e-6
@@ -33,7 +33,7 @@ def ensemble_weights(probabilities: Iterable[Floats], dataset: Dataset, most: in
             warnings.filterwarnings("ignore", "Values in x were outside bounds")
             line, weights = _solve(matrix, dataset, line, weights / weights.sum())
         smallest = weights.argmin()
-        if len(kept) <= most and weights[smallest] >= LEAST_WEIGHT:
+        if len(kept) <= most and weights[smallest] >= MIN_WEIGHT:
             break
         stays = (weights > 1e-3) & (np.arange(len(kept)) != smallest)
         matrix, weights, kept = matrix[stays], weights[stays], kept[stays]

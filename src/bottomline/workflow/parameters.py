@@ -17,7 +17,7 @@ from bottomline.data.numerals import Decimal
 from bottomline.data.reading import TableFile
 from bottomline.data.roles import Roles
 from bottomline.data.schema import set_formats
-from bottomline.deploy.batch import MOST_ERRORS
+from bottomline.deploy.batch import MAX_ERRORS
 from bottomline.errors import InputError, hint
 from bottomline.evaluation.baselines import baseline_column
 from bottomline.models.learners import BUILT_IN, built_in
@@ -236,7 +236,7 @@ class ScoringParameters(_Section):
     budget: Any = None
     reasons: int = Field(default=0, ge=0, le=20)
     filter: Annotated[list[str] | None, BeforeValidator(_as_conditions)] = None
-    max_errors: float = Field(default=MOST_ERRORS, ge=0, le=1)
+    max_errors: float = Field(default=MAX_ERRORS, ge=0, le=1)
 
 
 class MlflowParameters(_Section):

@@ -1,4 +1,4 @@
-"""One adapter for each learner. Nothing outside this package knows a learner's name."""
+"""One adapter for each learner."""
 
 from collections.abc import Iterator, Mapping
 from pkgutil import resolve_name
@@ -11,7 +11,7 @@ from bottomline.errors import InputError, hint
 from bottomline.models.learners.base import Learner, Model, parts, unfitted_copy
 from bottomline.models.learners.layout import Layout
 from bottomline.models.learners.pipeline import PipelineLearner
-from bottomline.models.learners.rows import FoldRows, Sample
+from bottomline.models.learners.rows import FoldRows, TrainingSet
 
 __all__ = [
     "BOOSTERS",
@@ -20,7 +20,7 @@ __all__ = [
     "Layout",
     "Learner",
     "Model",
-    "Sample",
+    "TrainingSet",
     "built_in",
     "learner_for",
     "takes_any_labels",
@@ -47,6 +47,8 @@ class _Adapters(Mapping[str, type[Any]]):
         try:
             return resolve_name(f"{__name__}.{name}:{self._classes[name]}")
         except ImportError as error:
+            if str(error.name).startswith(__name__):  # The adapter is missing, not its library.
+                raise
             raise InputError(f"{name} cannot be imported: {error}. Install {name}.") from error
 
     def __iter__(self) -> Iterator[str]:

@@ -22,18 +22,18 @@ from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import get_tags
 
 from bottomline.data.frames import Floats
-from bottomline.data.labels import by_outcome, compact, place_of
+from bottomline.data.labels import by_outcome, compact, index_of
 from bottomline.errors import InputError, listing
-from bottomline.features.encoders import InputSpec
+from bottomline.features.encoders import FOR_TREES, InputSpec
 from bottomline.models.learners.layout import as_columns
-from bottomline.models.learners.rows import FoldRows, Sample
+from bottomline.models.learners.rows import FoldRows, TrainingSet
 
 
 @dataclass(frozen=True)
 class Model:
     """One fitted model, in the form that a policy keeps.
 
-    ``columns`` has each outcome's place among the model's classes. ``margins`` says that its
+    ``columns`` has each outcome's index among the model's classes. ``margins`` says that its
     outputs are log-odds or other scores, and not probabilities.
     """
 
@@ -69,7 +69,7 @@ class Model:
 
 
 class Fitted(NamedTuple):
-    """A fold's model, the round at which it stopped early, and the cost that it took.
+    """A fold's model, the round at which it stopped early, and the cost of fitting it.
 
     Cost is counted from the model and never timed, so it is the same on any machine. A unit is
     about one level of one boosted tree.
@@ -81,7 +81,11 @@ class Fitted(NamedTuple):
 
 
 class Learner:
-    """Sets up, fits, runs and stores copies of one classifier."""
+    """Sets up, fits, runs and stores copies of one classifier.
+
+    As it stands, it adapts a user's own estimator. CONTRIBUTING.md lists what a built-in learner
+    has to override.
+    """
 
     name: ClassVar[str] = "estimator"
     suffix: ClassVar[str] = ".pickle"
@@ -98,11 +102,13 @@ class Learner:
     @property
     def title(self) -> str:
         """What messages call the learner."""
-        return type(self.estimator).__name__
+        return self.name if self.built_in else type(self.estimator).__name__
 
     @property
     def input_spec(self) -> InputSpec:
         """The form of columns that suits the estimator, going by the parts it is made of."""
+        if self.built_in:  # One ensemble's models share their features.
+            return FOR_TREES
         steps = [part for part in parts(self.estimator) if _is_transformer(part)]
         is_frozen = any(isinstance(part, FrozenEstimator) for part in parts(self.estimator))
         if is_frozen or any(map(_reads_raw_columns, steps)):
@@ -121,7 +127,7 @@ class Learner:
         return {}
 
     def setting_names(self) -> Collection[str]:
-        """Return the names of the settings that there are."""
+        """Return the names of the valid hyperparameters."""
         return list(self.estimator.get_params())
 
     def accepts(self, name: str) -> bool:
@@ -129,11 +135,11 @@ class Learner:
         names = self.setting_names()
         return name in names or ("__" in name and name.partition("__")[0] in names)
 
-    def tidy(self, params: Mapping[str, Any]) -> dict[str, Any]:
+    def coerce_params(self, params: Mapping[str, Any]) -> dict[str, Any]:
         """Return a point of the space with each value in the type that the learner takes."""
         return dict(params)
 
-    def configure(self, params: Mapping[str, Any], sample: Sample, seed: int) -> Any:
+    def configure(self, params: Mapping[str, Any], sample: TrainingSet, seed: int) -> Any:
         """Return an unfitted copy of the estimator with these settings on top of its own."""
         estimator = unfitted_copy(self.estimator)
         estimator.set_params(**copy.deepcopy(dict(params)))
@@ -161,10 +167,10 @@ class Learner:
         sample, fold = rows.sample, rows.fold
         estimator = self.on_one_thread(self.configure(params, sample, seed))
         rounds = self.fit(estimator, sample.take(fold.train), sample.take(fold.validation))
-        return Fitted(self.keep(estimator, sample), rounds, 1.0)
+        return Fitted(self.to_model(estimator, sample), rounds, 1.0)
 
     def refit(
-        self, params: Mapping[str, Any], sample: Sample, rounds: int | None, seed: int
+        self, params: Mapping[str, Any], sample: TrainingSet, rounds: int | None, seed: int
     ) -> tuple[Any, Model]:
         """Fit on all rows, for so many rounds. Return the estimator, and a model."""
         estimator = self.configure(params, sample, seed)
@@ -172,13 +178,13 @@ class Learner:
             params = {**params, **self.without_early_stopping(estimator, rounds)}
             estimator = self.configure(params, sample, seed)
         self.fit(estimator, sample, None)
-        return estimator, self.keep(estimator, sample)
+        return estimator, self.to_model(estimator, sample)
 
     def on_one_thread(self, estimator: Any) -> Any:
         """Keep an estimator from taking every core, unless the user gave it a number of them."""
         return estimator
 
-    def fit(self, estimator: Any, train: Sample, validation: Sample | None) -> int | None:
+    def fit(self, estimator: Any, train: TrainingSet, validation: TrainingSet | None) -> int | None:
         """Fit an estimator. If it stopped early on the validation rows, return its rounds."""
         weights = {} if train.weights is None else {"sample_weight": train.weights}
         estimator.fit(train.features, train.target, **weights)
@@ -192,14 +198,15 @@ class Learner:
         """Return the settings that train for exactly so many rounds."""
         return {}
 
-    def keep(self, estimator: Any, sample: Sample) -> Model:
+    def to_model(self, estimator: Any, sample: TrainingSet) -> Model:
         """Return what a policy keeps of an estimator that was fitted on rows of this sample."""
         labels = [*sample.layout.labels.values()]
         classes = self.classes_of(estimator) or sorted(labels)
-        places = [place for label in labels if (place := place_of(label, classes)) is not None]
+        places = [place for label in labels if (place := index_of(label, classes)) is not None]
         if not len(places) == len(labels) == len(classes):
             raise ValueError(f"Its classes are {listing(classes)}, and not {listing(labels)}.")
-        return Model(Learner, estimator, tuple(places), self.gives_margins(estimator))
+        adapter = type(self) if self.built_in else Learner
+        return Model(adapter, estimator, tuple(places), self.gives_margins(estimator))
 
     def classes_of(self, estimator: Any) -> list[Any]:
         """Return the labels in the order of an estimator's outputs, or none if that is sorted."""
@@ -220,7 +227,7 @@ class Learner:
 
     @staticmethod
     def predict(fitted: Any, inputs: Any) -> Any:
-        """Return each class's probability or, of two, just the second's."""
+        """Return each class's probability. For two classes, only the second's will do."""
         return fitted.predict_proba(inputs)
 
     @staticmethod
@@ -245,7 +252,7 @@ def log_uniform(label: str, low: float, high: float) -> Any:
 
 
 def portfolio(names: str, *rows: Sequence[float]) -> list[dict[str, float]]:
-    """Make points of a table, whose heading is the settings' names with spaces between."""
+    """Build a dict of hyperparameters from each row. ``names`` are separated by spaces."""
     return [dict(zip(names.split(), row, strict=True)) for row in rows]
 
 

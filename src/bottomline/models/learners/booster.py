@@ -9,9 +9,9 @@ from typing import Any, ClassVar
 from bottomline.features.encoders import FOR_TREES, InputSpec
 from bottomline.models.learners.base import Fitted, Learner, Model, rounded
 from bottomline.models.learners.layout import as_columns
-from bottomline.models.learners.rows import FoldRows, Sample, category_places
+from bottomline.models.learners.rows import FoldRows, TrainingSet, category_places
 
-MOST_ROUNDS = 1_000
+MAX_ROUNDS = 1_000
 PATIENCE = 25
 # Dropout rewrites earlier trees, so there is no best round to go back to.
 DROPOUT_ROUNDS = 100
@@ -19,8 +19,14 @@ WHOLE_NUMBERS = {"n_estimators", "early_stopping_rounds", "max_depth", "max_bin"
 WHOLE_NUMBERS |= {"max_leaves", "min_child_samples", "subsample_freq", "one_hot_max_size"}
 WHOLE_NUMBERS |= {"max_cat_to_onehot"}
 # Settings that every library's own training function reads as its estimator does.
-PLAIN = {"n_estimators", "early_stopping_rounds", "learning_rate", "max_depth", "max_bin"}
-PLAIN |= {"subsample", "reg_lambda", "random_state", "scale_pos_weight"}
+NATIVE_API_SETTINGS = {
+    "n_estimators",
+    "early_stopping_rounds",
+    "learning_rate",
+    "max_depth",
+    "max_bin",
+}
+NATIVE_API_SETTINGS |= {"subsample", "reg_lambda", "random_state", "scale_pos_weight"}
 
 
 class Booster(Learner, ABC):
@@ -54,7 +60,9 @@ class Booster(Learner, ABC):
         """Add the settings that the given ones need in order to take effect."""
 
     @abstractmethod
-    def fit_stopping_early(self, estimator: Any, train: Sample, validation: Sample) -> int:
+    def fit_stopping_early(
+        self, estimator: Any, train: TrainingSet, validation: TrainingSet
+    ) -> int:
         """Fit, and return the number of rounds that was best on the validation rows."""
 
     @abstractmethod
@@ -66,12 +74,17 @@ class Booster(Learner, ABC):
         """Return the library's own model, up to its best round, and the number of its rounds."""
 
     @abstractmethod
-    def levels(self, settings: Mapping[str, Any]) -> float:
+    def cost_per_round(self, settings: Mapping[str, Any]) -> float:
         """Return the cost of one round: about the depth of its tree."""
 
     @abstractmethod
     def native(self, estimator: Any) -> Any:
         """Return the library's own model, or None if that predicts unlike the estimator."""
+
+    @property
+    def title(self) -> str:
+        """What messages call the learner."""
+        return type(self.estimator).__name__
 
     @property
     def input_spec(self) -> InputSpec:
@@ -85,22 +98,25 @@ class Booster(Learner, ABC):
         return {name: value for name, value in self.space().items() if name not in fixed}
 
     def setting_names(self) -> Collection[str]:
-        """Return the names of the settings that there are."""
+        """Return the names of the valid hyperparameters."""
         return [*super().setting_names(), *self.synonyms, *self.synonyms.values(), *self.unlisted]
 
-    def tidy(self, params: Mapping[str, Any]) -> dict[str, Any]:
+    def coerce_params(self, params: Mapping[str, Any]) -> dict[str, Any]:
         """Round the settings that must be whole numbers."""
         whole = [name for name in params if self.synonyms.get(name, name) in WHOLE_NUMBERS]
         return rounded(params, whole)
 
-    def configure(self, params: Mapping[str, Any], sample: Sample, seed: int) -> Any:
+    def configure(self, params: Mapping[str, Any], sample: TrainingSet, seed: int) -> Any:
         """Return an unfitted estimator with these settings on top of its own."""
         return type(self.estimator)(**self._settings(params, sample, seed))
 
     def fit_fold(self, params: Mapping[str, Any], rows: FoldRows, seed: int) -> Fitted:
         """Fit these settings on a fold. A built-in booster bins the fold only the first time."""
         settings = self._settings(params, rows.sample, seed)
-        if self.built_in and self._respelled(params).keys() <= {*PLAIN, *self.binned_settings}:
+        if self.built_in and self._without_aliases(params).keys() <= {
+            *NATIVE_API_SETTINGS,
+            *self.binned_settings,
+        }:
             max_bin = settings.get("max_bin")
             binned = rows.binned(self.name, max_bin, lambda: self.bin(rows, max_bin))
             native, trees = self.train_binned(dict(settings), binned, rows.sample.classes)
@@ -109,14 +125,14 @@ class Booster(Learner, ABC):
         else:
             model, rounds, _ = super().fit_fold(params, rows, seed)
         grown = rounds + PATIENCE if rounds else settings.get("n_estimators") or DROPOUT_ROUNDS
-        return Fitted(model, rounds, grown * self.levels(settings))
+        return Fitted(model, rounds, grown * self.cost_per_round(settings))
 
     def on_one_thread(self, estimator: Any) -> Any:
         """Keep an estimator from taking every core, unless the user gave it a number of them."""
         chosen = estimator.get_params().get(self.thread_setting) not in (None, -1)
         return estimator if chosen else estimator.set_params(**{self.thread_setting: 1})
 
-    def fit(self, estimator: Any, train: Sample, validation: Sample | None) -> int | None:
+    def fit(self, estimator: Any, train: TrainingSet, validation: TrainingSet | None) -> int | None:
         """Fit an estimator. If it stopped early on the validation rows, return its rounds."""
         if validation is not None and self.stops_early(estimator):
             return self.fit_stopping_early(estimator, train, validation)
@@ -130,17 +146,21 @@ class Booster(Learner, ABC):
         """Return the settings that train for exactly so many rounds."""
         return {"n_estimators": rounds, "early_stopping_rounds": None}
 
-    def keep(self, estimator: Any, sample: Sample) -> Model:
+    def to_model(self, estimator: Any, sample: TrainingSet) -> Model:
         """Keep the library's own model, unless the user's class or code has a part in it."""
-        model = super().keep(estimator, sample)
+        model = super().to_model(estimator, sample)
         native = self.native(estimator) if type(estimator) is self.estimator_class else None
-        return model if native is None else replace(model, learner=type(self), fitted=native)
+        if native is None:
+            return replace(model, learner=Learner)
+        return replace(model, learner=type(self), fitted=native)
 
-    def _settings(self, params: Mapping[str, Any], sample: Sample, seed: int) -> dict[str, Any]:
+    def _settings(
+        self, params: Mapping[str, Any], sample: TrainingSet, seed: int
+    ) -> dict[str, Any]:
         """Return all the settings. A user's booster keeps its seed, so a fit by hand agrees."""
-        settings = self._own_settings() | self._respelled(params)
+        settings = self._own_settings() | self._without_aliases(params)
         if sample.features is not None:
-            if self.category_setting in self._respelled(params):
+            if self.category_setting in self._without_aliases(params):
                 raise ValueError(f"Name categories in `text`, and not in {self.category_setting}.")
             settings.pop(self.category_setting, None)  # They have been prepared as such.
         settings |= sample.layout.translate(settings)
@@ -162,7 +182,7 @@ class Booster(Learner, ABC):
             if name not in defaults or repr(value) != repr(defaults[name])
         }
 
-    def _respelled(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+    def _without_aliases(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         return {self.synonyms.get(name, name): value for name, value in settings.items()}
 
     @staticmethod
@@ -172,4 +192,4 @@ class Booster(Learner, ABC):
             return {}
         if "dart" in (settings.get("booster"), settings.get("boosting_type")):
             return {"n_estimators": DROPOUT_ROUNDS}
-        return {"n_estimators": MOST_ROUNDS, "early_stopping_rounds": PATIENCE}
+        return {"n_estimators": MAX_ROUNDS, "early_stopping_rounds": PATIENCE}

@@ -14,7 +14,7 @@ from bottomline.features.encoders import InputSpec
 from bottomline.models.learners.base import log_uniform, portfolio
 from bottomline.models.learners.booster import Booster
 from bottomline.models.learners.layout import PER_COLUMN
-from bottomline.models.learners.rows import FoldRows, Sample, as_matrix, category_places
+from bottomline.models.learners.rows import FoldRows, TrainingSet, as_matrix, category_places
 
 VERBOSITY = {"verbose", "silent", "logging_level"}
 STOPPING = ("use_best_model", "od_type", "od_pval")
@@ -102,7 +102,9 @@ class CatBoost(Booster):
         """Return the settings that train for exactly so many rounds."""
         return super().without_early_stopping(estimator, rounds) | dict.fromkeys(STOPPING)
 
-    def fit_stopping_early(self, estimator: Any, train: Sample, validation: Sample) -> int:
+    def fit_stopping_early(
+        self, estimator: Any, train: TrainingSet, validation: TrainingSet
+    ) -> int:
         """Fit, and return the number of rounds that was best on the validation rows."""
         held_out = _pool(validation, estimator.get_params().get("cat_features"))
         estimator.fit(train.features, train.target, sample_weight=train.weights, eval_set=held_out)
@@ -127,7 +129,7 @@ class CatBoost(Booster):
         trees = catboost.CatBoostClassifier(**settings).fit(train, eval_set=watched)
         return trees, trees.tree_count_
 
-    def levels(self, settings: Mapping[str, Any]) -> float:
+    def cost_per_round(self, settings: Mapping[str, Any]) -> float:
         """Return the cost of one round."""
         return 1.5 * (settings.get("max_depth") or 6)
 
@@ -144,7 +146,7 @@ class CatBoost(Booster):
 
     @staticmethod
     def predict(fitted: Any, inputs: Any) -> Any:
-        """Return each class's probability or, of two, just the second's."""
+        """Return each class's probability. For two classes, only the second's will do."""
         return fitted.predict_proba(inputs, thread_count=1)
 
     @staticmethod
@@ -169,6 +171,6 @@ class CatBoost(Booster):
         return catboost.CatBoostClassifier().load_model(blob=contents)
 
 
-def _pool(sample: Sample, categories: Any) -> Any:
+def _pool(sample: TrainingSet, categories: Any) -> Any:
     features, target, weights, _ = sample
     return catboost.Pool(features, target, categories or None, weight=weights, thread_count=1)

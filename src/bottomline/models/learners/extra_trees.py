@@ -14,14 +14,13 @@ from sklearn.tree import ExtraTreeRegressor
 from bottomline.data.frames import Floats, Positions
 from bottomline.data.labels import compact
 from bottomline.data.splitting import subsample
-from bottomline.features.encoders import FOR_TREES, InputSpec
 from bottomline.models.learners.base import Fitted, Learner, Model, log_uniform, portfolio, rounded
-from bottomline.models.learners.rows import FoldRows, Sample, as_matrix
+from bottomline.models.learners.rows import FoldRows, TrainingSet, as_matrix
 
 # Trees that are grown to the end have nodes in proportion to their rows.
-MOST_ROWS_A_FOREST = 50_000
-COST_A_TREE = 25.0
-MOST_KNOTS = 4096
+MAX_ROWS_PER_FOREST = 50_000
+COST_PER_TREE = 25.0
+MAX_KNOTS = 4096
 # Missing values stand this far below a column's least value, as a share of its range.
 MISSING_DISTANCE = 0.25
 # Multiples of this add up without rounding, so a row's mean is the same in any batch.
@@ -55,16 +54,6 @@ class ExtraTrees(Learner):
     def __init__(self) -> None:
         super().__init__(ExtraTreesSettings())
 
-    @property
-    def title(self) -> str:
-        """What messages call the learner."""
-        return self.name
-
-    @property
-    def input_spec(self) -> InputSpec:
-        """The columns that the boosters take. A category is split by its codes."""
-        return FOR_TREES
-
     def default_space(self) -> dict[str, Any]:
         """Return the space to search if the user gives none."""
         return {
@@ -73,7 +62,7 @@ class ExtraTrees(Learner):
             "smoothing": log_uniform("smoothing", 0.05, 10),
         }
 
-    def tidy(self, params: Mapping[str, Any]) -> dict[str, Any]:
+    def coerce_params(self, params: Mapping[str, Any]) -> dict[str, Any]:
         """Round the settings that must be whole numbers."""
         return rounded(params, {"n_estimators", "max_depth"})
 
@@ -86,14 +75,14 @@ class ExtraTrees(Learner):
         return self._grow(params, ranked, seed)
 
     def refit(
-        self, params: Mapping[str, Any], sample: Sample, rounds: int | None, seed: int
+        self, params: Mapping[str, Any], sample: TrainingSet, rounds: int | None, seed: int
     ) -> tuple[Any, Model]:
         """Grow a forest on all rows."""
         ranked = _ranked(sample, np.arange(len(sample.target)), seed)
         model = self._grow(params, ranked, seed).model
         return model.fitted, model
 
-    def _grow(self, params: Mapping[str, Any], ranked: Sample, seed: int) -> Fitted:
+    def _grow(self, params: Mapping[str, Any], ranked: TrainingSet, seed: int) -> Fitted:
         settings = self.configure(params, ranked, seed).get_params()
         count, smoothing = settings.pop("n_estimators"), settings.pop("smoothing")
         if count < 1 or smoothing < 0:
@@ -107,12 +96,12 @@ class ExtraTrees(Learner):
         forest = Forest.from_trees([tree.tree_ for tree in grown], ranks, smoothing)
         share_tried = grown[0].max_features_ / len(ranks.knots)
         outcomes = tuple(range(target.shape[1] if target.ndim == 2 else 2))
-        cost = COST_A_TREE * count * (1 + share_tried)
+        cost = COST_PER_TREE * count * (1 + share_tried)
         return Fitted(Model(ExtraTrees, forest, outcomes), None, cost)
 
     @staticmethod
     def predict(fitted: Any, inputs: Any) -> Any:
-        """Return each class's probability or, of two, just the second's."""
+        """Return each class's probability. For two classes, only the second's will do."""
         return fitted.probability(inputs)
 
     @staticmethod
@@ -128,11 +117,11 @@ class ExtraTrees(Learner):
         return Forest(**np.load(BytesIO(contents), allow_pickle=False))
 
 
-def _ranked(sample: Sample, rows: Positions, seed: int) -> Sample:
+def _ranked(sample: TrainingSet, rows: Positions, seed: int) -> TrainingSet:
     if sample.weights is not None:
         rows = rows[sample.weights[rows] > 0]
-    matrix, target, weights, _ = sample.take_matrix(subsample(MOST_ROWS_A_FOREST, rows, seed))
-    return Sample(Ranks.of(matrix), compact(np.eye(sample.classes)[target]), weights)
+    matrix, target, weights, _ = sample.take_matrix(subsample(MAX_ROWS_PER_FOREST, rows, seed))
+    return TrainingSet(Ranks.of(matrix), compact(np.eye(sample.classes)[target]), weights)
 
 
 @dataclass(frozen=True)
@@ -153,7 +142,7 @@ class Ranks:
         for place, values in enumerate(matrix.T):
             missing = np.isnan(values)
             known = np.sort(values[~missing]) if not missing.all() else np.zeros(1)
-            spread = np.linspace(0, len(known) - 1, MOST_KNOTS).astype(int)
+            spread = np.linspace(0, len(known) - 1, MAX_KNOTS).astype(int)
             knots.append(np.unique(known[spread]).astype(np.float64))
             ranks = np.interp(values, knots[-1], np.arange(len(knots[-1])))
             table[:, place] = np.where(missing, -MISSING_DISTANCE * len(knots[-1]), ranks)

@@ -7,7 +7,7 @@ from numbers import Integral
 from typing import Any
 
 from bottomline.data.frames import Name
-from bottomline.data.labels import Label, place_of
+from bottomline.data.labels import Label, index_of
 from bottomline.errors import InputError, hint
 
 MONOTONE = {"monotone_constraints", "monotonic_cst"}
@@ -67,7 +67,7 @@ class Layout:
         weights = given if isinstance(given, Mapping) else dict(zip(classes, given, strict=True))
         by_label = dict.fromkeys(sorted(self.labels.values()), 1)
         for label, weight in weights.items():
-            if (place := place_of(label, classes)) is None:
+            if (place := index_of(label, classes)) is None:
                 advice = hint(label, classes)
                 raise InputError(f"`{setting}` names {label!r}, which is no label. {advice}")
             by_label[self.labels[classes[place]]] = weight

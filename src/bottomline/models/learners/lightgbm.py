@@ -12,7 +12,7 @@ from hyperopt import hp
 
 from bottomline.models.learners.base import log_uniform, portfolio
 from bottomline.models.learners.booster import Booster
-from bottomline.models.learners.rows import FoldRows, Sample, as_matrix, category_places
+from bottomline.models.learners.rows import FoldRows, TrainingSet, as_matrix, category_places
 
 # The objectives whose outputs are probabilities, in each of their spellings.
 PROBABILITY_OBJECTIVES = {"binary", "cross_entropy", "xentropy", "multiclass", "softmax"}
@@ -96,7 +96,9 @@ class LightGBM(Booster):
             settings["metric"] = f"binary_{settings['metric']}"
         return {"verbosity": -1} | ({"subsample_freq": 1} if bags else {}) | settings
 
-    def fit_stopping_early(self, estimator: Any, train: Sample, validation: Sample) -> int:
+    def fit_stopping_early(
+        self, estimator: Any, train: TrainingSet, validation: TrainingSet
+    ) -> int:
         """Fit, and return the number of rounds that was best on the validation rows."""
         # LightGBM numbers the training labels from 0, but reads ``eval_y`` as it comes.
         classes, target = np.unique(train.target, return_inverse=True)
@@ -143,7 +145,7 @@ class LightGBM(Booster):
         )
         return trees, trees.current_iteration()
 
-    def levels(self, settings: Mapping[str, Any]) -> float:
+    def cost_per_round(self, settings: Mapping[str, Any]) -> float:
         """Return the cost of one round."""
         depth, limit = math.log2(settings.get("num_leaves") or 31), settings.get("max_depth") or -1
         return 1.5 * (min(depth, limit) if limit > 0 else depth)
@@ -172,7 +174,7 @@ class LightGBM(Booster):
 
     @staticmethod
     def predict(fitted: Any, inputs: Any) -> Any:
-        """Return each class's probability or, of two, just the second's."""
+        """Return each class's probability. For two classes, only the second's will do."""
         return fitted.predict(inputs, num_threads=1)
 
     @staticmethod

@@ -7,7 +7,7 @@ from typing import Any
 from bottomline.features.encoders import InputSpec
 from bottomline.models.learners.base import Learner, keeps_columns
 from bottomline.models.learners.layout import Layout
-from bottomline.models.learners.rows import Sample
+from bottomline.models.learners.rows import TrainingSet
 
 
 class PipelineLearner(Learner):
@@ -24,11 +24,11 @@ class PipelineLearner(Learner):
         """The form of columns that suits the first steps."""
         return self._last.input_spec if self._alone else super().input_spec
 
-    def tidy(self, params: Mapping[str, Any]) -> dict[str, Any]:
+    def coerce_params(self, params: Mapping[str, Any]) -> dict[str, Any]:
         """Return a point of the space with each value in the type that its step takes."""
-        return dict(params) | self._prefixed(self._last.tidy(self._of_last(params)))
+        return dict(params) | self._prefixed(self._last.coerce_params(self._of_last(params)))
 
-    def configure(self, params: Mapping[str, Any], sample: Sample, seed: int) -> Any:
+    def configure(self, params: Mapping[str, Any], sample: TrainingSet, seed: int) -> Any:
         """Return an unfitted copy of the pipeline with these settings on top of its own."""
         of_last = self._of_last(params)
         others = {name: params[name] for name in params if name not in self._prefixed(of_last)}
@@ -49,7 +49,7 @@ class PipelineLearner(Learner):
         self._adapt(estimator[-1]).on_one_thread(estimator[-1])
         return estimator
 
-    def fit(self, estimator: Any, train: Sample, validation: Sample | None) -> int | None:
+    def fit(self, estimator: Any, train: TrainingSet, validation: TrainingSet | None) -> int | None:
         """Fit the first steps on the training rows, and the last on what they make of them."""
         if not self.stops_early(estimator):
             validation = None

@@ -16,10 +16,10 @@ Binned = TypeVar("Binned")
 ROWS_AT_ONCE = 16_384
 # All learners' bins for five folds come to about three times a table of float64. Beyond so many
 # cells that matters more than the time to bin again, and a fold keeps one learner's only.
-MOST_CELLS_FOR_ALL_BINS = 20_000_000
+MAX_CELLS_FOR_ALL_BINS = 20_000_000
 
 
-class Sample(NamedTuple):
+class TrainingSet(NamedTuple):
     """Prepared rows, with their labels as the learner takes them."""
 
     features: Any
@@ -32,11 +32,11 @@ class Sample(NamedTuple):
         """The number of classes, if the labels are their codes."""
         return int(self.target.max()) + 1
 
-    def take(self, rows: Positions) -> "Sample":
+    def take(self, rows: Positions) -> "TrainingSet":
         """Return the rows at these positions."""
         return self._with(self.features.take(rows, axis=0), rows)
 
-    def take_matrix(self, rows: Positions) -> "Sample":
+    def take_matrix(self, rows: Positions) -> "TrainingSet":
         """Return the rows at these positions as float32, with no larger copy along the way."""
         matrix = np.empty((len(rows), self.features.shape[1]), dtype=np.float32)
         for start in range(0, len(rows), ROWS_AT_ONCE):
@@ -44,15 +44,15 @@ class Sample(NamedTuple):
             matrix[part] = as_matrix(self.features.take(rows[part], axis=0))
         return self._with(matrix, rows)
 
-    def _with(self, features: Any, rows: Positions) -> "Sample":
+    def _with(self, features: Any, rows: Positions) -> "TrainingSet":
         weights = None if self.weights is None else self.weights[rows]
-        return Sample(features, self.target[rows], weights, self.layout)
+        return TrainingSet(features, self.target[rows], weights, self.layout)
 
 
 class FoldRows:
     """One fold of a sample, which holds on to what each learner has made of it."""
 
-    def __init__(self, sample: Sample, fold: Fold) -> None:
+    def __init__(self, sample: TrainingSet, fold: Fold) -> None:
         self.sample, self.fold = sample, fold
         self._binned: dict[str, tuple[Hashable, Any]] = {}
 
@@ -66,7 +66,7 @@ class FoldRows:
         """Return a learner's bins, which are made again only if the settings for them change."""
         if learner not in self._binned or self._binned[learner][0] != settings:
             self._binned.pop(learner, None)  # Freed before the next is made.
-            if self.sample.features.size > MOST_CELLS_FOR_ALL_BINS:
+            if self.sample.features.size > MAX_CELLS_FOR_ALL_BINS:
                 self._binned.clear()
             self._binned[learner] = settings, make()
         return self._binned[learner][1]

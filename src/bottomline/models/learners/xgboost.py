@@ -14,7 +14,7 @@ from bottomline.data.frames import Positions
 from bottomline.data.splitting import subsample
 from bottomline.models.learners.base import Model, log_uniform, portfolio
 from bottomline.models.learners.booster import Booster
-from bottomline.models.learners.rows import FoldRows, Sample, as_matrix, category_places
+from bottomline.models.learners.rows import FoldRows, TrainingSet, as_matrix, category_places
 
 # Finding the cuts is most of the time that binning takes. LightGBM and CatBoost sample as many.
 ROWS_FOR_CUTS = 200_000
@@ -78,7 +78,7 @@ class XGBoost(Booster):
         others = [c for c in estimator.callbacks or [] if not isinstance(c, EarlyStopping)]
         return super().without_early_stopping(estimator, rounds) | {"callbacks": others or None}
 
-    def fit(self, estimator: Any, train: Sample, validation: Sample | None) -> int | None:
+    def fit(self, estimator: Any, train: TrainingSet, validation: TrainingSet | None) -> int | None:
         """Fit an estimator. The exact method knows no categories, so it splits on their codes."""
         if estimator.tree_method != "exact" or not estimator.enable_categorical:
             return super().fit(estimator, train, validation)
@@ -87,7 +87,9 @@ class XGBoost(Booster):
         estimator.enable_categorical = True  # In predicting, it then reads them as their codes.
         return rounds
 
-    def fit_stopping_early(self, estimator: Any, train: Sample, validation: Sample) -> int:
+    def fit_stopping_early(
+        self, estimator: Any, train: TrainingSet, validation: TrainingSet
+    ) -> int:
         """Fit, and return the number of rounds that was best on the validation rows."""
         estimator.fit(
             train.features,
@@ -139,7 +141,7 @@ class XGBoost(Booster):
         rounds = trees.best_iteration + 1 if patience else most
         return trees[:rounds], rounds
 
-    def levels(self, settings: Mapping[str, Any]) -> float:
+    def cost_per_round(self, settings: Mapping[str, Any]) -> float:
         """Return the cost of one round."""
         return float(settings.get("max_depth") or 6)
 
@@ -163,9 +165,9 @@ class XGBoost(Booster):
         margin = estimator.predict(row, output_margin=True, validate_features=False)
         return np.allclose(given, margin)
 
-    def keep(self, estimator: Any, sample: Sample) -> Model:
+    def to_model(self, estimator: Any, sample: TrainingSet) -> Model:
         """Keep a model. For ``binary:logitraw``, the native one gives margins in any version."""
-        model = super().keep(estimator, sample)
+        model = super().to_model(estimator, sample)
         is_raw = model.learner is XGBoost and estimator.objective == RAW
         return replace(model, margins=True) if is_raw else model
 
@@ -179,7 +181,7 @@ class XGBoost(Booster):
 
     @staticmethod
     def predict(fitted: Any, inputs: Any) -> Any:
-        """Return each class's probability or, of two, just the second's."""
+        """Return each class's probability. For two classes, only the second's will do."""
         return fitted.inplace_predict(inputs, validate_features=False)
 
     @staticmethod
@@ -199,7 +201,7 @@ class XGBoost(Booster):
         return xgboost.Booster({"nthread": 1}, model_file=bytearray(contents))
 
 
-def _coded(sample: Sample) -> Sample:
+def _coded(sample: TrainingSet) -> TrainingSet:
     if not isinstance(sample.features, pd.DataFrame):
         return sample
     categories = sample.features.select_dtypes("category")

@@ -1,0 +1,182 @@
+"""What the ledger adds up to, beside what each baseline would have earned."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from bottomline.data.frames import Codes, finite
+from bottomline.evaluation.decisions import Evaluation
+from bottomline.objectives.metrics import (
+    MetricObjective,
+    defined,
+    metric_parts,
+    reads_probabilities,
+)
+from bottomline.objectives.payoffs import select_action
+from bottomline.policy.rule_selection import metrics_of, ranking_metrics
+
+Figures = dict[str, Any]
+
+LARGEST_ROWS = 10
+ONLY_WITH_PAYOFFS = ["gain_standard_error", "gain_interval", "gain_is_clear", "best_constant"]
+ONLY_WITH_PAYOFFS += ["best_allowed", "today", "yardstick", "no_model"]
+
+
+def headline(evaluation: Evaluation) -> Figures:
+    """Return the score and the money. A figure that does not apply, or is undefined, is None."""
+    ledger, actions = evaluation.ledger, evaluation.problem.actions
+    figures = {"rows": len(ledger.dataset), **_strategy(evaluation, evaluation.actions)}
+    figures |= dict.fromkeys(ONLY_WITH_PAYOFFS)
+    if not ledger.problem.payoffs:
+        return figures
+    constants, allowed = [*map(ledger.always, range(len(actions)))], ledger.allowed_constants
+    figures |= _gain(evaluation, constants[ledger.best_constant], constants)
+    figures["best_constant"] = actions[ledger.best_constant]
+    if ledger.best_constant not in allowed:
+        gain = _gain(evaluation, constants[ledger.best_allowed], map(ledger.always, allowed))
+        figures["best_allowed"] = {"action": actions[ledger.best_allowed]} | gain
+    if evaluation.no_model is not None:
+        figures["no_model"] = _over_no_model(evaluation, evaluation.no_model)
+    if evaluation.current is None:
+        return figures | {"yardstick": f"always_{actions[ledger.best_allowed]}"}
+    return figures | {"yardstick": "today", "today": _gain(evaluation, evaluation.current)}
+
+
+def totals(evaluation: Evaluation) -> Figures:
+    """Return the counts and sums that stand behind the headline."""
+    ledger, dataset, clusters = evaluation.ledger, evaluation.dataset, evaluation.ledger.clusters
+    expected: Any = np.nan
+    if has_payoffs := bool(evaluation.problem.payoffs):
+        expected = select_action(ledger.prediction.expected_payoffs, evaluation.actions)
+    metrics = metrics_of(ledger, evaluation.actions, _usual_metrics(evaluation))
+    return {
+        "population": None if dataset.sample_weight is None else evaluation.count(True),
+        "positives": evaluation.count(dataset.positive) if evaluation.binary else None,
+        "groups": clusters.count(clusters.groups),
+        "stretches": clusters.count(clusters.time_blocks),
+        "period_too_short": has_payoffs and clusters.is_too_short(evaluation.gains),
+        "expected_payoff": finite(np.sum(expected * dataset.weights)),
+        "baselines": {name: _strategy(evaluation, one) for name, one in _baselines(evaluation)},
+        "rules": _rules(evaluation),
+        **_results(evaluation),
+        "largest_rows": _largest_rows(evaluation),
+        "metrics": metrics,
+        "metric_parts": metric_parts(evaluation.problem.objective, metrics),
+    }
+
+
+def _usual_metrics(evaluation: Evaluation) -> list[str]:
+    problem, accuracies = evaluation.problem, ["accuracy", "balanced_accuracy"]
+    if evaluation.binary:
+        ranking = [*ranking_metrics(problem), "average_precision", "neg_brier_score"]
+        return [*accuracies, "precision", "recall", "f1", *ranking]
+    predicts = problem.actions == problem.labels.outcomes
+    return ([*accuracies, "f1_macro"] if predicts else []) + ranking_metrics(problem)
+
+
+def _baselines(evaluation: Evaluation) -> Iterator[tuple[str, Codes]]:
+    """Yield each baseline's key in the summary, with its decisions."""
+    ledger, problem = evaluation.ledger, evaluation.problem
+    if evaluation.current is not None:
+        yield "today", evaluation.current
+    if isinstance(problem.objective, MetricObjective) or problem.objective.score_needs_proba:
+        return
+    if evaluation.no_model is not None:
+        yield "no_model", evaluation.no_model
+    for code, name in enumerate(problem.actions):
+        yield f"always_{name}", ledger.always(code)
+    if problem.actions == problem.labels.outcomes:
+        yield "likeliest", ledger.prediction.probability.argmax(axis=1)
+
+
+def _strategy(evaluation: Evaluation, actions: Codes) -> Figures:
+    """Return the figures of the policy's decisions, or of any others."""
+    ledger, problem = evaluation.ledger, evaluation.problem
+    probability = ledger.prediction.probability
+    # Only the policy has probabilities, which some scores read.
+    scored = actions is evaluation.actions or not reads_probabilities(problem.objective)
+    flagged = evaluation.count(actions != 0) if evaluation.binary else None
+    return {
+        "flagged": flagged,
+        "flagged_share": None if flagged is None else flagged / evaluation.count(True),
+        "keeps_limits": ledger.satisfies(actions, problem.constraints),
+        "score": defined(evaluation.scorer, actions, probability) if scored else None,
+        "payoff": finite(ledger.payoffs(actions).sum()),
+        **ledger.gain(actions, ledger.always(ledger.best_constant)),
+        "gain_over_yardstick": ledger.gain(actions, evaluation.baseline)["gain"],
+    }
+
+
+def _rules(evaluation: Evaluation) -> list[Figures]:
+    """Return what each rule earns here. All were fitted, and one was chosen, on training rows."""
+    validation, chosen = evaluation.policy.metadata.validation, evaluation.policy.rule.name
+    return [
+        {"rule": rule.name, "threshold": rule.to_dict()["threshold"], "chosen": rule.name == chosen}
+        | _strategy(evaluation, evaluation.ledger.decide(rule))
+        for rule in (validation.rules if validation else [])
+    ]
+
+
+def _over_no_model(evaluation: Evaluation, no_model: Codes) -> Figures:
+    """Return what the model adds, and what the payoffs and the base rates gain without it."""
+    added, free = _gain(evaluation, no_model), evaluation.ledger.gain(no_model, evaluation.baseline)
+    cost = -float(evaluation.ledger.payoffs(evaluation.baseline).sum())
+    return added | {
+        "gain_without_model": free["gain"],
+        "savings_without_model": free["savings"],
+        "savings_added": added["gain"] / cost if cost > 0 else None,
+    }
+
+
+def _gain(evaluation: Evaluation, theirs: Codes, others: Iterable[Codes] = ()) -> Figures:
+    """Return the gain over other decisions, with its interval."""
+    gain = evaluation.ledger.compare(evaluation.actions, theirs, others)
+    interval = [gain.low + 0.0, gain.high + 0.0] if np.isfinite(gain.high - gain.low) else None
+    return evaluation.ledger.gain(evaluation.actions, theirs) | {
+        "gain_standard_error": finite(gain.standard_error),
+        "gain_interval": interval,
+        "gain_is_clear": gain.is_significant,
+    }
+
+
+def _results(evaluation: Evaluation) -> Figures:
+    """Return the rows and the payoff of each action, in all and by outcome, and those of today."""
+    problem, tables = evaluation.problem, {}
+    for suffix, actions in (("", evaluation.actions), ("_today", evaluation.current)):
+        if actions is not None:
+            rows = evaluation.by_result(actions, evaluation.dataset.weights)
+            tables[f"rows{suffix}"] = rows.astype(type(evaluation.count(True)))
+        if actions is not None and evaluation.problem.payoffs:
+            tables[f"payoff{suffix}"] = evaluation.payoffs_by_result(actions)
+
+    def sums(place: Any) -> Figures:
+        found = {name: table[place].sum().item() for name, table in tables.items()}
+        return dict.fromkeys(["rows", "payoff", "rows_today", "payoff_today"]) | found
+
+    return {
+        "actions": [{"action": name} | sums(action) for action, name in enumerate(problem.actions)],
+        "outcomes": [
+            {"outcome": name} | sums((..., outcome))
+            for outcome, name in enumerate(problem.labels.outcomes)
+        ],
+        "results": [
+            {"action": problem.actions[action], "outcome": problem.labels.outcomes[outcome]}
+            | sums((action, outcome))
+            for action, outcome in np.ndindex(problem.shape)
+        ],
+    }
+
+
+def _largest_rows(evaluation: Evaluation) -> Figures | None:
+    """Return how much of the gain over the baseline a few rows make."""
+    if not (gain := evaluation.gains.sum()) > 0:
+        return None
+    largest = np.sort(evaluation.gains[evaluation.gains > 0])[-LARGEST_ROWS:]
+    theirs = float(largest.sum())
+    return {
+        "rows": len(largest),
+        "gain": theirs,
+        "share": theirs / float(gain),
+        "gain_of_the_rest": float(gain) - theirs,
+    }
