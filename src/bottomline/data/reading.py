@@ -191,7 +191,6 @@ class TableFile:
             with fsspec.core.OpenFile(local, path, compression=packed) as file:
                 yield file
             return
-            return
         with zipfile.ZipFile(self.path) as archive:
             # macOS adds hidden files of its own.
             paths = (one for one in archive.namelist() if not one.endswith("/"))
