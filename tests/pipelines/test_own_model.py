@@ -91,9 +91,9 @@ def test_trust_in_the_project_s_model_is_no_trust_in_another_policy(project, pay
     joblib.dump(LogisticRegression().fit(X[["risk"]], y), project.folder / "model.joblib")
     project.run("mine", model=MODEL)
     shutil.copytree(project.file("policy", "mine"), project.folder / "theirs")
-    with pytest.raises(DatasetError, match=r"runs code.* set `model\.trust` to true"):
+    with pytest.raises(DatasetError, match=r"run code.* set `model\.trust` to true"):
         project.decided(X)
-    with pytest.raises(DatasetError, match=r"runs code.* set `scoring\.trust` to true"):
+    with pytest.raises(DatasetError, match=r"run code.* set `scoring\.trust` to true"):
         project.decided(X, model=MODEL, scoring={"policy": "theirs"})
     trusted = project.decided(X, model=MODEL, scoring={"policy": "theirs", "trust": True})
     assert trusted.equals(project.decided(X, model=MODEL))
