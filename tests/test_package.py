@@ -67,7 +67,8 @@ def test_payoff_estimates_import_lightgbm_only_for_trees(
 
 
 def test_a_policy_whose_booster_is_not_installed_says_so(monkeypatch):
-    monkeypatch.setitem(sys.modules, "bottomline.models.learners.catboost", None)
+    monkeypatch.delitem(sys.modules, "bottomline.models.learners.catboost", raising=False)
+    monkeypatch.setitem(sys.modules, "catboost", None)
     with pytest.raises(InputError, match="Install catboost"):
         load_policy(ROOT / "tests/stored/policy_1/catboost")
 

@@ -32,7 +32,7 @@ from bottomline.objectives.formulas import Formula
 
 MONEY = CostBenefitMatrix(false_positive=-150, false_negative="-amount * rate / 20")
 
-pytestmark = pytest.mark.filterwarnings("ignore:No proven gain")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:No proven gain")]
 
 
 def customers(seed, rows=600):

@@ -15,6 +15,8 @@ from bottomline.evaluation.totals import headline
 from bottomline.policy.intervals import Clusters
 from bottomline.policy.policy import reader_of
 
+pytestmark = pytest.mark.slow
+
 ROWS = 1_200
 COSTS = CostBenefitMatrix(false_positive=-1, false_negative="-amount")
 

@@ -122,7 +122,7 @@ OWN = {
 @pytest.fixture
 def loss(fitted, monkeypatch):
     """Score settings, always on bins of their own, so that only the settings make a difference."""
-    monkeypatch.setattr("bottomline.models.learners.booster.PLAIN", set())
+    monkeypatch.setattr("bottomline.models.learners.booster.NATIVE_API_SETTINGS", set())
     return lambda booster, settings: fitted(booster, FEW | settings).min_loss
 
 

@@ -25,7 +25,7 @@ files = [file.path for file in client.list_artifacts(run.info.run_id)]
 trials = client.get_metric_history(run.info.run_id, "trial_score")
 print(json.dumps([run.data.params, run.data.metrics, files, len(trials)]))
 """
-IN_PER_RUN = """
+INSIDE_A_RUN = """
 import json, sys, mlflow
 from kedro.framework.session import KedroSession
 from kedro.framework.startup import bootstrap_project
@@ -103,7 +103,7 @@ def test_a_run_is_logged_and_its_policy_is_served(project, new_payments):
 
 @pytest.mark.parametrize("store", ["mlflow.db", "another.db"])
 def test_an_active_run_stays_active_and_the_model_has_a_signature(store, project, trained):
-    done = project.python("-c", IN_PER_RUN, f"sqlite:///{store}")
+    done = project.python("-c", INSIDE_A_RUN, f"sqlite:///{store}")
     assert done.returncode == 0, done.stdout
     found = json.loads(done.stdout.splitlines()[-1])
     assert found["undisturbed"]

@@ -11,6 +11,8 @@ from xgboost import XGBClassifier
 
 from bottomline import BinaryClassificationObjective, FraudCost, InputError
 
+pytestmark = pytest.mark.slow
+
 C = {"C": hp.loguniform("C", -6, 2)}
 
 

@@ -13,6 +13,8 @@ from sklearn.model_selection import StratifiedKFold
 
 from bottomline import BinaryClassificationObjective
 
+pytestmark = pytest.mark.slow
+
 C = {"C": hp.loguniform("C", -1, 2)}
 
 

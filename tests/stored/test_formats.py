@@ -20,7 +20,7 @@ HERE = Path(__file__).parent
 FORMAT_1 = HERE / "policy_1"
 NAMES = ["limits", "own_objective", "own_subclass", "own_estimator"]
 
-pytestmark = pytest.mark.filterwarnings("ignore:Trying to unpickle estimator")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:Trying to unpickle estimator")]
 
 
 @pytest.fixture
