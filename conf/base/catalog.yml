@@ -1,6 +1,6 @@
 # ${globals:run} is the environment's name, so no environment overwrites another's results.
 # ${globals:history} is a folder for this run alone, so no run destroys another's.
-# ${globals:data}, objective, model and scoring are those sections of the parameters.
+# ${globals:data}, objective, model, scoring and monitoring are those sections of the parameters.
 # Kedro takes a key called `path` from the project's folder.
 # AtomicDataset saves with the Kedro dataset that it names, and never leaves half a file. It takes
 # that dataset's usual keys, such as `versioned`, `save_args` and `credentials`.
@@ -21,6 +21,11 @@ test_file:
 new_rows:
   type: bottomline.pipelines.datasets.PathDataset
   path: ${globals:scoring.path,null}
+  metadata: {kedro-viz: {layer: raw}}
+
+outcomes:
+  type: bottomline.pipelines.datasets.PathDataset
+  path: ${globals:monitoring.path,null}
   metadata: {kedro-viz: {layer: raw}}
 
 model_file:
@@ -77,7 +82,7 @@ out_of_fold:
   metadata: {kedro-viz: {layer: models}}
 
 policy: &policy
-  type: bottomline.pipelines.datasets.PolicyDataset
+  type: bottomline.pipelines.policies.PolicyDataset
   filepath: data/06_models/${globals:run}/policy
   history: {path: "${globals:history}"}
   objective: ${globals:objective}
@@ -114,18 +119,53 @@ report:
   filepath: data/08_reporting/${globals:run}/charts/{name}.json
   metadata: {kedro-viz: {layer: reporting}}
 
-# What scoring decides by. A policy gets here last, once it has been tested and reported on.
-released_policy:
-  type: bottomline.pipelines.datasets.PolicyDataset
-  filepath: data/06_models/${globals:run}/released
-  instead: {path: "${globals:scoring.policy,null}", trust: "${globals:scoring.trust,false}"}
+# Each run adds a candidate. `bottomline promote` makes one live, and copies it to `released`.
+registry:
+  type: bottomline.pipelines.policies.RegistryDataset
+  path: data/06_models/${globals:run}/registry
+  released: {path: "data/06_models/${globals:run}/released"}
+  name: ${globals:run}
   objective: ${globals:objective}
   trust: ${globals:model.trust,false}
-  metadata: {kedro-viz: {layer: deployment}}
+  metadata: {kedro-viz: {layer: raw}}
+
+other_policy:
+  type: bottomline.pipelines.policies.OtherPolicyDataset
+  path: ${globals:scoring.policy,null}
+  objective: ${globals:objective}
+  trust: ${globals:scoring.trust,false}
+  metadata: {kedro-viz: {layer: raw}}
 
 decisions:
   type: bottomline.pipelines.datasets.DecisionsDataset
   filepath: data/07_model_output/${globals:run}/monitoring.json
   decisions: decisions.csv
+  format: ${globals:scoring.format,csv}
+  history: {path: "${globals:history}"}
+  metadata: {kedro-viz: {layer: deployment}}
+
+decision_log:
+  type: bottomline.pipelines.policies.DecisionLogDataset
+  path: data/07_model_output/${globals:run}/decision_log
+  metadata: {kedro-viz: {layer: raw}}
+
+monitoring_ledger:
+  type: bottomline.pipelines.datasets.AtomicDataset
+  dataset: pandas.CSVDataset
+  filepath: data/07_model_output/${globals:run}/monitoring_ledger.csv
+  history: {path: "${globals:history}"}
+  metadata: {kedro-viz: {layer: deployment}}
+
+monitoring_summary:
+  type: bottomline.pipelines.datasets.AtomicDataset
+  dataset: json.JSONDataset
+  filepath: data/07_model_output/${globals:run}/monitoring_summary.json
+  history: {path: "${globals:history}"}
+  metadata: {kedro-viz: {layer: deployment}}
+
+monitoring_page:
+  type: bottomline.pipelines.datasets.AtomicDataset
+  dataset: text.TextDataset
+  filepath: data/08_reporting/${globals:run}/monitoring.html
   history: {path: "${globals:history}"}
   metadata: {kedro-viz: {layer: deployment}}

@@ -14,8 +14,8 @@ from kedro.framework.project import pipelines
 from kedro.pipeline import Node, Pipeline
 
 from bottomline import InputError, load_policy
+from bottomline.command import main
 from bottomline.pipelines import create_pipelines
-from bottomline.starter.command import main
 
 pytestmark = pytest.mark.slow
 

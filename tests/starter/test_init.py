@@ -12,7 +12,7 @@ import yaml
 from click.testing import CliRunner
 from sklearn.linear_model import LogisticRegression
 
-from bottomline.starter.command import main
+from bottomline.command import main
 
 pytestmark = pytest.mark.slow
 

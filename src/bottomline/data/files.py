@@ -6,12 +6,14 @@ from hashlib import sha256
 from pathlib import Path
 from uuid import uuid4
 
+DRAFT = ".draft-"
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Give a draft to write to, which takes the place of ``path`` only once it is complete."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".draft-{uuid4().hex}{path.suffix}")
+    draft = path.with_name(f"{DRAFT}{uuid4().hex[:12]}-{path.name[-180:]}")
     try:
         yield draft
         draft.replace(path)

@@ -1,199 +1,182 @@
-"""Deciding a table of any length, chunk by chunk. Every row gets a line with a status."""
+"""Deciding tables of any length: in order, in flat memory, on this machine's cores or a cluster."""
 
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from functools import partial, reduce
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
-import numpy as np
 import pandas as pd
+from joblib import cpu_count
 
-from bottomline.data.columns import ColumnSchema
-from bottomline.data.dataset import checked_weights
-from bottomline.data.frames import Codes, Floats, Name, amounts, column
-from bottomline.data.parsing import Parser
-from bottomline.data.spelling import with_names
-from bottomline.deploy.monitoring import Monitor
-from bottomline.errors import InputError, RowError, listing
-from bottomline.policy.budgets import Budget
-from bottomline.policy.explanations import top_reasons
-from bottomline.policy.inputs import DECIDED, ERROR, filter_statuses, on_usable_rows, with_statuses
-from bottomline.policy.policy import Policy, choose_actions, reader_of
-from bottomline.tasks.classification import Prediction
+from bottomline.deploy.chunks import ChunkScorer, ParsedChunk, RowOptions, ScoredChunk
+from bottomline.deploy.totals import BatchTotals
+from bottomline.errors import InputError
+from bottomline.models.learners import Learner
+from bottomline.objectives.registry import describe_objective
+from bottomline.policy.budgets import Allocation, Budget
+from bottomline.policy.policy import Policy
 
 MAX_ERRORS = 0.1
+# A worker holds a file and its decisions in memory, so a larger file is sent in chunks.
+MAX_BYTES_SENT_WHOLE = 32 * 2**20
+
+Table: TypeAlias = Path | pd.DataFrame
+Read = Callable[[Table], Iterable[pd.DataFrame]]
+# What is done with each parsed chunk: ``ChunkScorer.shortlist`` or ``ChunkScorer.decide``.
+Step = Callable[[ChunkScorer, ParsedChunk], Any]
+Job = Callable[[ChunkScorer], list[Any]]
 
 
-@dataclass(frozen=True)
-class BatchOptions:
-    """The columns that a batch may have besides the policy's, and what is to be done with it.
+class Workers(Protocol):
+    """What runs the jobs."""
 
-    ``max_errors`` is the share of the rows that may have an error before the whole batch fails.
-    ``compute`` makes the ``computed`` columns from the others, once those are parsed.
+    reads_files: bool
+
+    def run(self, scorer: ChunkScorer, jobs: Iterable[Job]) -> Iterator[list[Any]]:
+        """Yield each job's results in order, with only a few jobs under way at a time."""
+
+    def close(self) -> None:
+        """Drop any jobs that are left."""
+
+
+class BatchOptions(NamedTuple):
+    """What applies to a batch as a whole, and where it is decided.
+
+    ``max_errors`` is the share of the rows that may have an error before the batch fails.
     """
 
-    id: Name | None = None
-    target: Name | None = None
-    weight: Name | None = None
-    formats: Mapping[str, str | None] = field(default_factory=dict)
-    filter: Sequence[str] = ()
-    confirmed: Collection[Name] = ()
     budget: Budget | None = None
-    reasons: int = 0
     max_errors: float = MAX_ERRORS
-    computed: Collection[Name] = ()
-    compute: Callable[[pd.DataFrame], pd.DataFrame] | None = None
-
-
-class _Screened(NamedTuple):
-    """Each row's status and, for the rows that can be decided, what it takes to do so."""
-
-    statuses: pd.Series
-    rows: pd.DataFrame
-    weights: Floats
-    prediction: Prediction
-    actions: Codes
+    n_jobs: int = 1
+    scheduler: str | None = None
 
 
 class BatchScorer:
-    """A table's decisions, made as they are asked for.
+    """The decisions of some tables, made as they are asked for.
 
-    ``read`` yields the table's chunks, whose rows are numbered from 0. Under a budget it is called
-    twice.
+    ``read`` yields a table's chunks, whose rows are numbered from 0. Under a budget, each table is
+    read twice.
     """
 
     def __init__(
-        self, policy: Policy, read: Callable[[], Iterable[pd.DataFrame]], options: BatchOptions
+        self,
+        policy: Policy,
+        tables: Sequence[Table],
+        read: Read,
+        rows: RowOptions,
+        options: BatchOptions,
     ) -> None:
-        self._policy, self._read, self._options = policy, read, options
-        self._reader = reader_of(policy)
-        self._required = self._reader.columns(options.filter)
-        self._parser: Parser | None = None
-        self._monitor = Monitor(policy)
-        self._statuses: Counter[str] = Counter()
-        self._first_error: str | None = None
+        self._scorer, self._options = ChunkScorer(policy, rows), options
+        self._tables, self._read = tables, read
+        self.totals = BatchTotals(policy)
 
-    def chunks(self) -> Iterator[pd.DataFrame]:
-        """Yield a line for each row. Raise ``InputError`` last if the table as a whole is wrong."""
-        policy, options = self._policy, self._options
-        check = self._reader.column_check(options.confirmed, options.filter)
-        within_budget = None if options.budget is None else self._allocate(options.budget)
-        for cells in self._named_chunks():
-            statuses, rows, weights, prediction, actions = self._screen(cells)
-            if within_budget is not None:
-                actions, within_budget = np.split(within_budget, [len(rows)])
-            lines = policy.problem.tabulate(prediction, actions)
-            lines = lines.assign(
-                **top_reasons(policy.predictor, prediction, actions, options.reasons)
-            )
-            check.add(rows)
-            self._statuses.update(statuses.value_counts().to_dict())
-            outcomes = rows.get(options.target)
-            self._monitor.add(rows, actions, lines["expected_payoff"].to_numpy(), weights, outcomes)
-            lines = with_statuses(lines, statuses)
-            if options.id is not None:
-                ids = Parser([ColumnSchema(options.id, "text")]).parse(cells[[options.id]])
-                lines.insert(0, "id", ids[options.id])
-            yield lines.reset_index(names="row")
-        self._check_enough_decided()
-        check.check()
+    def chunks(self) -> Iterator[ScoredChunk]:
+        """Yield the chunks in order. Raise ``InputError`` last if the batch as a whole is wrong."""
+        scorer, budget, warned = self._scorer, self._options.budget, False
+        with closing(self._workers()) as workers:
+            if budget is not None:
+                allocation = Allocation(budget, scorer.policy.problem, scorer.policy.rule)
+                scorer = replace(scorer, allocation=allocation)
+                shortlists = self._each_chunk(workers, scorer, ChunkScorer.shortlist)
+                chosen = allocation.choose(reduce(allocation.merged, shortlists))
+                scorer = replace(scorer, chosen=chosen)
+            for chunk in self._each_chunk(workers, scorer, ChunkScorer.decide):
+                if chunk.first_error and len(self._tables) > 1:
+                    named = f"In {self._tables[chunk.table].name}: {chunk.first_error}"
+                    chunk = chunk._replace(first_error=named)
+                if chunk.warning and not warned:
+                    warnings.warn(chunk.warning, stacklevel=1)
+                    warned = True
+                self.totals.add(chunk)
+                yield chunk
+        self.totals.check(self._options.max_errors)
 
-    def figures(self) -> dict[str, Any]:
-        """Return the totals of the rows so far."""
-        counts = {
-            "rows_read": self._statuses.total(),
-            "statuses": dict(self._statuses.most_common()),
-        }
-        return counts | self._monitor.figures()
+    def _workers(self) -> Workers:
+        n_jobs, policy = self._options.n_jobs, self._scorer.policy
+        if (address := self._options.scheduler) is not None:
+            try:
+                from bottomline.deploy.cluster import ClusterWorkers
+            except ImportError as error:
+                raise InputError(
+                    "`scheduler` needs Dask. Install Bottomline again, with its `dask` extra."
+                ) from error
+            return ClusterWorkers(address)
+        has_own_model = any(one.learner is Learner for one in policy.predictor.ensemble.models)
+        if has_own_model or not describe_objective(policy.objective):
+            return Threads(1)  # A user's own code need not be safe in threads.
+        return Threads(min(n_jobs, cpu_count()) if n_jobs > 0 else max(cpu_count() + 1 + n_jobs, 1))
 
-    def _named_chunks(self) -> Iterator[pd.DataFrame]:
-        """Yield the columns that matter, under their names. Nothing in another can go wrong."""
-        policy, options = self._policy, self._options
-        roles = [name for name in (options.id, options.target, options.weight) if name is not None]
-        wanted = {
-            *roles,
-            *self._required,
-            *self._reader.optional_columns,
-            *policy.problem.known_after,
-            *(policy.schema.columns if options.compute else ()),
-        }.difference(options.computed)
-        for chunk in self._read():
-            cells = with_names(chunk, wanted)
-            for name in self._reader.columns():  # Here, a misspelt name can still be suggested.
-                if name in wanted:
-                    column(cells, name, "The policy")
-            if options.id is not None:
-                column(cells, options.id, "`id`")
-            yield cells[[name for name in cells if name in wanted]]
+    def _each_chunk(self, workers: Workers, scorer: ChunkScorer, step: Step) -> Iterator[Any]:
+        for results in workers.run(scorer, self._jobs(scorer, step, workers.reads_files)):
+            yield from results
 
-    def _screen(self, cells: pd.DataFrame) -> _Screened:
-        """Decide those of a chunk's rows that can be decided."""
-        policy, options = self._policy, self._options
-        parser = self._parser = self._parser or self._parser_for(cells)
-        optional = {*cells.columns}.difference(self._required, [options.weight])
-        if options.compute:  # It may read any column that is known when deciding.
-            optional &= {options.target, *policy.problem.known_after}
-        malformed = cells.attrs.get("malformed", {})
-        errors = [
-            RowError(f"In row {row}, {problem}.", [row], "the line has the wrong number of cells")
-            for row, problem in malformed.items()
-        ]
-        cells.attrs.pop("malformed", None)  # pandas would copy it at every step.
-        rows = on_usable_rows(
-            lambda some: parser.parse(some, optional), cells.drop([*malformed]), errors
-        )
-        if compute := options.compute:
-            of_new = policy.schema.parser(options.computed)
-            rows = on_usable_rows(lambda some: some.join(of_new.parse(compute(some))), rows, errors)
-        statuses = filter_statuses(rows, options.filter).reindex(cells.index)
+    def _jobs(self, scorer: ChunkScorer, step: Step, whole_files: bool) -> Iterator[Job]:
+        is_several = len(self._tables) > 1
+        for number, table in enumerate(self._tables):
+            if whole_files and is_several and table.stat().st_size <= MAX_BYTES_SENT_WHOLE:
+                yield partial(_on_file, step, self._read, number, table.name, table.read_bytes())
+                continue
+            with _naming(table.name if is_several else None):
+                for chunk in scorer.parse(self._read(table), number):
+                    yield partial(_on_chunk, step, chunk)
 
-        def decide(some: pd.DataFrame) -> _Screened:
-            weights = np.ones(len(some))
-            if options.weight in some:
-                weights = checked_weights(amounts(some[options.weight]), some.index)
-            prediction = policy.problem.predict(policy.predictor, some)
-            actions = choose_actions(policy.problem, policy.rule, prediction)
-            return _Screened(statuses, some, weights, prediction, actions)
 
-        screened = on_usable_rows(decide, rows[statuses[rows.index] == DECIDED], errors)
-        for error in errors:
-            statuses[[*error.rows]] = ERROR + error.status
-            self._first_error = self._first_error or str(error)
-        return screened
+class Threads:
+    """Threads on this machine's cores, which the models can share as they release the GIL."""
 
-    def _parser_for(self, cells: pd.DataFrame) -> Parser:
-        """Return a parser by the policy's schema. A column that it says nothing of is inferred."""
-        known, columns = self._policy.schema.columns, []
-        for name, values in cells.items():
-            if name in known and known[name].kind != "other":
-                columns.append(known[name])
-            elif name != self._options.id:
-                columns.append(ColumnSchema.infer(name, values))
-        return Parser(columns, self._options.formats)
+    reads_files = False
 
-    def _allocate(self, budget: Budget) -> Codes:
-        """Return the actions of all the rows that can be decided, from a few numbers of each."""
-        probabilities, payoffs = [], []
-        for cells in self._named_chunks():
-            prediction = self._screen(cells).prediction
-            probabilities.append(prediction.probability)
-            payoffs += [] if prediction.payoffs is None else [prediction.payoffs]
-        probability = np.concatenate(probabilities)
-        rows = pd.DataFrame(index=range(len(probability)))
-        batch = Prediction(probability, rows, np.concatenate(payoffs) if payoffs else None)
-        return choose_actions(self._policy.problem, self._policy.rule, batch, budget)
+    def __init__(self, count: int) -> None:
+        self._count, self._threads = count, ThreadPoolExecutor(count)
 
-    def _check_enough_decided(self) -> None:
-        rows, decided = self._statuses.total(), self._statuses[DECIDED]
-        errors = sum(count for status, count in self._statuses.items() if status.startswith(ERROR))
-        share = self._options.max_errors  # However short the table, one bad row is not many.
-        if errors > (max(share * rows, 1) if share and decided else 0):
-            raise InputError(
-                f"{self._first_error} In all, {errors:,} of {rows:,} rows have an error, so no "
-                "decisions are written. To decide the other rows anyway, raise `max_errors`."
-            )
-        if not decided:
-            raise InputError(
-                f"No row can be decided: {listing(self._statuses, 3)}. If the filter is for "
-                "training only, set `scoring.filter` to []."
-            )
+    def run(self, scorer: ChunkScorer, jobs: Iterable[Job]) -> Iterator[list[Any]]:
+        """Yield each job's results in order, with only a few jobs under way at a time."""
+        if self._count == 1:
+            return (job(scorer) for job in jobs)
+        futures = (self._threads.submit(job, scorer) for job in jobs)
+        return (future.result() for future in ahead(futures, lambda: self._count + 1))
+
+    def close(self) -> None:
+        """Drop any jobs that are left."""
+        self._threads.shutdown(cancel_futures=True)
+
+
+def ahead(futures: Iterable[Any], count: Callable[[], int]) -> Iterator[Any]:
+    """Yield each future once so many later ones have been started."""
+    started: deque[Any] = deque()
+    for future in futures:
+        started.append(future)
+        while len(started) > count():
+            yield started.popleft()
+    while started:
+        yield started.popleft()
+
+
+def _on_chunk(step: Step, chunk: ParsedChunk, scorer: ChunkScorer) -> list[Any]:
+    return [step(scorer, chunk)]
+
+
+def _on_file(
+    step: Step, read: Read, number: int, name: str, contents: bytes, scorer: ChunkScorer
+) -> list[Any]:
+    """Read a file that was sent whole, as a worker need not see the project's folders."""
+    with TemporaryDirectory() as folder, _naming(name):
+        (file := Path(folder, name)).write_bytes(contents)
+        return [step(scorer, chunk) for chunk in scorer.parse(read(file), number)]
+
+
+@contextmanager
+def _naming(file: str | None) -> Iterator[None]:
+    """Have an error say which of several files it is in."""
+    try:
+        yield
+    except InputError as error:
+        if file is None or file in str(error):
+            raise
+        raise InputError(f"In {file}: {error}") from error

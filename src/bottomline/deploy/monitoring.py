@@ -1,130 +1,231 @@
-"""Running totals of the rows that a policy decides: their drift, their actions and their money."""
+"""What logged decisions earned against what was expected, by period and by policy.
 
-import warnings
+An interval says how much of a difference could be luck, if the policy's probabilities were right.
+"""
+
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bottomline.data.dataset import Dataset
-from bottomline.data.duplicates import row_digests
-from bottomline.data.frames import Codes, Flags, Floats, is_missing
-from bottomline.errors import listing
+from bottomline.data.frames import Flags, Floats, finite
+from bottomline.data.labels import decode, index_of
+from bottomline.deploy.decision_log import BIN, PAYOFF, PROBABILITY, LoggedRun, by_outcome_code
+from bottomline.deploy.outcomes import Joined
+from bottomline.deploy.registry import RUN_NAME
+from bottomline.deploy.retraining import advice
+from bottomline.evaluation.bins import MAX_PERIODS, Bins
+from bottomline.evaluation.curves import MAX_OUTCOMES, calibration_curve
+from bottomline.evaluation.totals import Figures
 from bottomline.features.drift import Drift
 from bottomline.objectives.payoffs import select_action
-from bottomline.policy.inputs import DECIDED, on_usable_rows
-from bottomline.policy.policy import Policy
-from bottomline.report.findings import drift_sentence
-from bottomline.report.numbers import count, money, percent
+from bottomline.policy.intervals import Clusters
+from bottomline.tasks.calibration import NEAREST_TO_CERTAIN
+
+FORMAT_VERSION = 1
 
 
-class Monitor:
-    """Adds up chunk after chunk, in memory that does not grow."""
+def monitor(joined: Joined) -> tuple[pd.DataFrame, Figures]:
+    """Return the ledger of the decisions that have outcomes, and the figures of all decisions."""
+    runs = {one.run.name: one.run for one in joined.runs}
+    lines = pd.concat([_scored(*one) for one in joined.runs]).reset_index(names="position")
+    periods = _periods(lines, runs)
+    lines["period"] = periods.codes
+    drifts = _drifts(lines, runs)
+    by_policy = dict(iter(lines.groupby("policy", sort=False)))
+    run_of = {run.record["policy"]: run for run in runs.values()}
 
-    def __init__(self, policy: Policy) -> None:
-        self._policy, self._rows = policy, 0
-        self._drift = Drift(policy.predictor.features, policy.metadata.training.profile)
-        self._actions = np.zeros(len(policy.problem.actions))
-        self._expected = 0.0
-        self._matching, self._digests = 0, 0
-        # Rows, expected payoff and payoff: of the rows that match no training row, then the others.
-        self._with_outcomes = np.zeros((2, 3))
+    def figures(policy: str, some: pd.DataFrame) -> Figures:
+        drift = sum((drifts[policy, one] for one in some["period"].unique()), Drift({}))
+        return {"policy": policy, **_figures(some, run_of[policy]), "drift": drift.figures()}
 
-    def add(
-        self,
-        frame: pd.DataFrame,
-        actions: Codes,
-        worth: Floats,
-        weights: Floats,
-        y: pd.Series | None,
-    ) -> None:
-        """Take in rows, their actions and those actions' expected ``worth``, and any outcomes."""
-        policy, labels = self._policy, self._policy.problem.labels
-        self._rows += len(frame)
-        self._actions += np.bincount(actions, weights, len(self._actions))
-        self._expected += float(worth @ weights)
-        self._drift.add(frame, weights)
-        digests = row_digests(frame, policy.predictor.features.input_names)
-        matching = policy.metadata.training.matches(digests)
-        self._matching += int(matching.sum())
-        self._digests += int(digests.sum(dtype=np.uint64))
-        if y is not None and all(name in frame for name in policy.problem.known_after):
-            dataset = Dataset(frame, labels.recognize(y), weights)
-            if (odd := (dataset.outcomes < 0) & ~is_missing(y)).any():
-                warnings.warn(
-                    f"Column {y.name!r} holds {y[odd].iloc[0]!r}, which is none of "
-                    f"{listing(labels.classes)}. Such rows count as having no outcome yet.",
-                    stacklevel=1,
-                )
-            self._add_outcomes(dataset, actions, worth, matching)
-
-    def figures(self) -> dict[str, Any]:
-        """Return the totals so far. Training rows have no part in the money that was earned."""
-        problem, shares = self._policy.problem, self._actions / (self._actions.sum() or 1)
-        trained: list[Any] = [*self._policy.rule.shares] or [None] * len(shares)
-        known = self._policy.metadata.training.are_training_rows(
-            self._matching, self._rows, self._digests
-        )
-        rows, expected, payoff = self._with_outcomes[: 1 if known else 2].sum(axis=0).tolist()
-        money = {"rows": int(rows), "expected_payoff": expected, "payoff": payoff}
-        return {
-            "rows": self._rows,
-            "training_rows": self._matching if known else 0,
-            "actions": [
-                {"action": action, "rows": float(rows), "share": float(now), "training_share": then}
-                for action, rows, now, then in zip(
-                    problem.actions, self._actions, shares, trained, strict=True
-                )
-            ],
-            "expected_payoff": float(self._expected) if problem.payoffs else None,
-            "with_outcomes": money if rows else None,
-            "drift": self._drift.figures(),
-        }
-
-    def _add_outcomes(
-        self, dataset: Dataset, actions: Codes, worth: Floats, matching: Flags
-    ) -> None:
-        """Add what the rows earned. One that lacks a ``known_after`` amount has no outcome yet."""
-        if not (matrix := self._policy.problem.payoffs):
-            return
-
-        def add(rows: pd.DataFrame) -> None:
-            at = dataset.frame.index.get_indexer(rows.index)
-            payoffs = select_action(matrix.realized(dataset.take(at)), actions[at])
-            for place, values in enumerate(
-                (np.ones(len(at)), (worth * dataset.weights)[at], payoffs)
-            ):
-                self._with_outcomes[:, place] += np.bincount(matching[at], values, 2)
-
-        on_usable_rows(add, dataset.frame[dataset.outcomes >= 0], [])
-
-
-def scoring_sentences(figures: dict[str, Any], currency: str | None) -> list[str]:
-    """Say what was decided and by which policy, what has drifted, and what it earned."""
-    lines = [
-        f"The policy {figures['policy']} decided {figures['rows']:,} rows of {figures['source']}."
+    policies = [
+        figures(name, own) | {"calibration": _calibration(own, run_of[name])}
+        for name, own in by_policy.items()
     ]
-    for status, rows in figures["statuses"].items():
-        if status != DECIDED:
-            lines.append(f"  not decided ({status}): {rows:,}")
-    for one in figures["actions"]:
-        before = one["training_share"]
-        shift = "" if before is None else f", against {percent(before)} in training"
-        lines.append(f"  {one['action']!r}: {count(one['rows'])} ({percent(one['share'])}{shift})")
-    if figures["expected_payoff"] is not None:
-        total = money(figures["expected_payoff"], currency)
-        lines.append(f"The expected payoff of all the decided rows is {total}.")
-    if figures["training_rows"]:
-        lines.append(
-            f"Of these, {figures['training_rows']:,} are training rows. What the policy earns on "
-            "them proves no gain, and is not counted."
-        )
-    if known := figures["with_outcomes"]:
-        real, foreseen = (money(known[key], currency) for key in ("payoff", "expected_payoff"))
-        rows = known["rows"]
-        lines.append(
-            f"The {rows:,} rows with outcomes earned {real}, where {foreseen} was expected."
-        )
-    if figures["drift"]:
-        lines.append(drift_sentence(figures["drift"]))
-    return lines
+    live = [run for run in runs.values() if run.record["is_live"]] or [*runs.values()]
+    name = live[-1].record["policy"]
+    judged = by_policy[name][~by_policy[name]["is_training_row"]]
+    summary = {"format_version": FORMAT_VERSION, "total": _counts(lines) | _money(lines)}
+    summary |= {
+        "left_out": joined.counts,
+        "period_names": periods.names,
+        "policies": policies,
+        "periods": [
+            {"period": int(period)} | figures(policy, own)
+            for (period, policy), own in lines.groupby(["period", "policy"])
+        ],
+        "runs": [_run_figures(runs[run], own) for run, own in lines.groupby("run")],
+        "retraining": {"policy": name} | advice(judged, lambda some: figures(name, some)),
+    }
+    shown = ["run", "policy", "period", "id", "decision", "weight", "outcome_label"]
+    ledger = lines.loc[lines["outcome"] >= 0, [*shown, "expected_payoff", "payoff"]]
+    ledger["period"] = np.array(periods.names)[ledger["period"]]
+    return ledger.rename(columns={"outcome_label": "outcome"}).reset_index(drop=True), summary
+
+
+def _scored(run: LoggedRun, lines: pd.DataFrame) -> pd.DataFrame:
+    """Add each decision's weighted money, and the spread that its probabilities gave that money."""
+    probability, payoffs = (by_outcome_code(lines, prefix) for prefix in (PROBABILITY, PAYOFF))
+    deviations = payoffs - lines["expected_payoff"].to_numpy()[:, None]
+    labels = decode(lines["outcome"].to_numpy(), run.labels.outcomes).astype(object)
+    return lines.assign(
+        run=run.name,
+        policy=run.record["policy"],
+        outcome_label=labels,
+        expected_payoff=lines["expected_payoff"] * lines["weight"],
+        payoff=lines["payoff"] * lines["weight"],
+        variance=(probability * deviations**2).sum(axis=1) * lines["weight"] ** 2,
+        is_training_row=lines["matches_training"] & run.record["has_training_rows"],
+    )
+
+
+def _periods(lines: pd.DataFrame, runs: dict[str, LoggedRun]) -> Bins:
+    """Go by the rows' own times if nearly all have one, and otherwise by when they were scored."""
+    times, kinds = lines["time"], {(run.record["time"] or {}).get("kind") for run in runs.values()}
+    if times.notna().mean() > 0.9 and kinds <= {"date", None}:
+        return Bins.of_times(pd.to_datetime(times, unit="s"))
+    if times.notna().all():
+        return Bins.of_times(times)
+    started = pd.to_datetime(lines["run"], format=RUN_NAME)
+    if len(runs) > MAX_PERIODS:
+        return Bins.of_times(started)
+    names = [f"{run.record['source']} ({name[:10]})" for name, run in runs.items()]
+    return Bins(pd.Index(runs).get_indexer(lines["run"]), names)
+
+
+def _drifts(lines: pd.DataFrame, runs: dict[str, LoggedRun]) -> dict[tuple[str, int], Drift]:
+    """Tally the features by policy and period, with one run's in memory at a time."""
+    drifts: dict[tuple[str, int], Drift] = {}
+    for name, own in lines.groupby("run"):
+        run = runs[name]
+        bins = run.lines(BIN)
+        for period, some in own.groupby("period"):
+            drift = drifts.setdefault((run.record["policy"], period), Drift(run.profile))
+            at = some["position"].to_numpy()
+            places = {one: bins[BIN + one].to_numpy()[at] for one in drift.columns}
+            drift.add(places, some["weight"].to_numpy())
+    return drifts
+
+
+def _figures(lines: pd.DataFrame, run: LoggedRun) -> Figures:
+    """Return the figures of some of one policy's decisions."""
+    known, labels, actions = lines[lines["outcome"] >= 0], run.labels, run.record["actions"]
+    probability = by_outcome_code(known, PROBABILITY)[:, : len(labels.classes)]
+    outcomes = known["outcome"].to_numpy()
+    losses = -np.log(probability.clip(NEAREST_TO_CERTAIN))
+    expected = (probability * losses).sum(axis=1)
+    spread = (probability * losses**2).sum(axis=1) - expected**2
+    return {
+        **_counts(lines),
+        **_money(lines),
+        "log_loss": _mean(known, select_action(losses, outcomes), expected, spread),
+        "outcomes": [
+            {"outcome": labels.outcomes[code]}
+            | _mean(known, outcomes == code, chance, chance * (1 - chance))
+            for code in _shown_outcomes(run)
+            for chance in [probability[:, code]]
+        ],
+        "actions": [
+            {"action": name, "unknown": int((taken & (lines["outcome"] < 0)).sum())}
+            | _share(lines, taken)
+            for code, name in enumerate(actions)
+            for taken in [lines["action"].to_numpy() == code]
+        ],
+        "limits": [*_constraints(lines, run)],
+    }
+
+
+def _counts(lines: pd.DataFrame) -> Figures:
+    known = lines["outcome"] >= 0
+    counts = {"decisions": len(lines), "known": int(known.sum()), "unknown": int((~known).sum())}
+    return counts | {"training_rows": int((known & lines["is_training_row"]).sum())}
+
+
+def _money(lines: pd.DataFrame) -> Figures:
+    """Return what the decisions with outcomes earned, and what those same ones were to earn."""
+    priced = lines[lines["payoff"].notna()]
+    if priced.empty:
+        return dict.fromkeys(["payoff", "expected_payoff", "difference", "difference_interval"])
+    differences = (priced["payoff"] - priced["expected_payoff"]).to_numpy()
+    return {
+        "payoff": float(priced["payoff"].sum()) + 0.0,
+        "expected_payoff": float(priced["expected_payoff"].sum()) + 0.0,
+        "difference": float(differences.sum()),
+        "difference_interval": _interval(priced, differences, priced["variance"].sum()),
+    }
+
+
+def _mean(lines: pd.DataFrame, observed: Any, expected: Floats, variances: Floats) -> Figures:
+    """Return a mean, what was expected of it, and its interval."""
+    weights = lines["weight"].to_numpy()
+    if not (total := weights.sum()):
+        return dict.fromkeys(["observed", "expected", "interval"])
+    bounds = _interval(lines, weights * (observed - expected), weights**2 @ variances)
+    centre = float(weights @ expected / total)
+    return {
+        "observed": float(weights @ observed / total),
+        "expected": centre,
+        "interval": bounds and [max(centre + one / total, 0.0) for one in bounds],
+    }
+
+
+def _share(lines: pd.DataFrame, marked: Flags) -> Figures:
+    share = _mean(lines, marked, np.zeros(len(lines)), np.zeros(len(lines)))
+    bounds = share["interval"] and [min(one, 1.0) for one in share["interval"]]
+    return {"share": share["observed"], "interval": bounds}
+
+
+def _constraints(lines: pd.DataFrame, run: LoggedRun) -> Iterator[Figures]:
+    """Measure each cap on all decisions, and any other constraint on those with outcomes."""
+    shape = len(run.record["actions"]), len(run.labels.classes)
+    for constraint in run.constraints:
+        some = lines if constraint.is_cap else lines[lines["outcome"] >= 0]
+        above, below = constraint.tables(shape)[:, some["action"], some["outcome"]] > 0
+        named = {"kind": constraint.kind, "of": constraint.of, "bound": constraint.bound}
+        yield named | _share(some[below], above[below])
+
+
+def _interval(lines: pd.DataFrame, values: Floats, variance: float) -> list[float] | None:
+    """Return a total's 95% interval. The rows of a group, or of one id, are one observation."""
+    if not (weights := lines["weight"].to_numpy()).any():
+        return None
+    groups = None
+    for name in ("group", "id"):
+        if groups is None and lines[name].notna().all() and 1 < lines[name].nunique() < len(lines):
+            groups = lines[name].factorize()[0]
+    _, low, high = Clusters(weights, groups).interval(values, np.sqrt(max(variance, 0)))
+    return [low + 0.0, high + 0.0] if finite(high - low) is not None else None
+
+
+def _calibration(lines: pd.DataFrame, run: LoggedRun) -> list[Figures]:
+    known = lines[(lines["outcome"] >= 0) & (lines["weight"] > 0)]
+    outcomes, weights = known["outcome"].to_numpy(), known["weight"].to_numpy()
+    return [
+        {"outcome": run.labels.outcomes[code]}
+        | calibration_curve(known[f"{PROBABILITY}{code}"].to_numpy(), outcomes == code, weights)
+        for code in (_shown_outcomes(run) if len(known) else [])
+    ]
+
+
+def _run_figures(run: LoggedRun, lines: pd.DataFrame) -> Figures:
+    """Return a scoring run's own figures, with the use of its budget."""
+    actions, budget = run.record["actions"], run.record["budget"]
+    budgets = budget if isinstance(budget, dict) else {} if budget is None else {actions[1]: budget}
+    codes = {name: index_of(name, actions) for name in budgets}
+    used = [
+        {
+            "action": actions[code],
+            "budget": budgets[name],
+            "used": int((lines["action"] == code).sum()),
+        }
+        for name, code in codes.items()
+    ]
+    named = {"run": run.name, "source": run.record["source"], "policy": run.record["policy"]}
+    return named | _counts(lines) | _money(lines) | {"budgets": used}
+
+
+def _shown_outcomes(run: LoggedRun) -> list[int]:
+    count = len(run.labels.classes)
+    return [1] if count == 2 else [*range(min(count, MAX_OUTCOMES))]

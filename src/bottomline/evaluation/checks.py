@@ -11,7 +11,7 @@ from bottomline.data.duplicates import linked_rows, merged, row_digests
 from bottomline.data.frames import Flags
 from bottomline.data.split_keys import SplitKeys
 from bottomline.evaluation.decisions import Evaluation
-from bottomline.features.drift import Drift, profile
+from bottomline.features.drift import Drift, bins_of, profile
 from bottomline.features.leaks import find_leaks
 from bottomline.policy.policy import Policy
 
@@ -23,8 +23,8 @@ def data_checks(evaluation: Evaluation, training: Dataset | None) -> dict[str, A
     rates, histograms, leaks = summary.base_rates, summary.profile, summary.leaks
     if training is not None:
         rates, histograms = task.base_rates(training), profile(features, training)
-    drift = Drift(features, histograms)
-    drift.add(test.frame, test.weights)
+    drift = Drift(histograms)
+    drift.add(bins_of(features, histograms, test.frame), test.weights)
     if leaks is None:  # The search had too few rows to tell, or a policy of format 1 did not say.
         doubted = [name for name in features.input_names if name not in test.roles.confirmed]
         found = find_leaks(test if training is None else training, doubted)

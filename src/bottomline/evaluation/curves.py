@@ -26,25 +26,32 @@ def curves(evaluation: Evaluation) -> list[dict[str, Any]]:
     ]
 
 
-def _curves(probability: Floats, happened: Flags, weights: Floats) -> dict[str, Any]:
+def calibration_curve(probability: Floats, happened: Flags, weights: Floats) -> dict[str, Any]:
+    """Return the rows, the mean probability and the observed rate of each bin."""
     values, group = np.unique(probability, return_inverse=True)
     rows, hits = np.bincount(group, weights)[::-1], np.bincount(group, weights * happened)[::-1]
     predicted = rows * values[::-1]
-    recall, alarms = hits.cumsum() / hits.sum(), (rows - hits).cumsum() / (rows - hits).sum()
-    # Even steps along the ROC curve, which are fine where the first positives are found.
-    kept = np.unique(
-        np.searchsorted(recall + alarms, np.linspace(0, 2, POINTS)[1:]).clip(0, len(rows) - 1)
-    )
     # A bin's size counts its expected positives as well as its rows, as positives are often rare.
     sizes = rows / rows.sum() + predicted / (predicted.sum() or 1)
     bins = np.unique(((sizes.cumsum() - sizes / 2) * BINS / 2).astype(int), return_inverse=True)[1]
     in_bin, expected, seen = (np.bincount(bins, one)[::-1] for one in (rows, predicted, hits))
     return {
-        "calibration": {
-            "rows": in_bin.tolist(),
-            "predicted": (expected / in_bin).tolist(),
-            "observed": (seen / in_bin).tolist(),
-        },
+        "rows": in_bin.tolist(),
+        "predicted": (expected / in_bin).tolist(),
+        "observed": (seen / in_bin).tolist(),
+    }
+
+
+def _curves(probability: Floats, happened: Flags, weights: Floats) -> dict[str, Any]:
+    group = np.unique(probability, return_inverse=True)[1]
+    rows, hits = np.bincount(group, weights)[::-1], np.bincount(group, weights * happened)[::-1]
+    recall, alarms = hits.cumsum() / hits.sum(), (rows - hits).cumsum() / (rows - hits).sum()
+    # Even steps along the ROC curve, which are fine where the first positives are found.
+    kept = np.unique(
+        np.searchsorted(recall + alarms, np.linspace(0, 2, POINTS)[1:]).clip(0, len(rows) - 1)
+    )
+    return {
+        "calibration": calibration_curve(probability, happened, weights),
         "recall": recall[kept].tolist(),
         "false_positive_rate": alarms[kept].tolist(),
         "precision": (hits.cumsum() / rows.cumsum())[kept].tolist(),

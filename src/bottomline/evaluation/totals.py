@@ -31,16 +31,16 @@ def headline(evaluation: Evaluation) -> Figures:
     if not ledger.problem.payoffs:
         return figures
     constants, allowed = [*map(ledger.always, range(len(actions)))], ledger.allowed_constants
-    figures |= _gain(evaluation, constants[ledger.best_constant], constants)
+    figures |= gain_over(evaluation, constants[ledger.best_constant], constants)
     figures["best_constant"] = actions[ledger.best_constant]
     if ledger.best_constant not in allowed:
-        gain = _gain(evaluation, constants[ledger.best_allowed], map(ledger.always, allowed))
+        gain = gain_over(evaluation, constants[ledger.best_allowed], map(ledger.always, allowed))
         figures["best_allowed"] = {"action": actions[ledger.best_allowed]} | gain
     if evaluation.no_model is not None:
         figures["no_model"] = _over_no_model(evaluation, evaluation.no_model)
     if evaluation.current is None:
         return figures | {"yardstick": f"always_{actions[ledger.best_allowed]}"}
-    return figures | {"yardstick": "today", "today": _gain(evaluation, evaluation.current)}
+    return figures | {"yardstick": "today", "today": gain_over(evaluation, evaluation.current)}
 
 
 def totals(evaluation: Evaluation) -> Figures:
@@ -120,7 +120,10 @@ def _rules(evaluation: Evaluation) -> list[Figures]:
 
 def _over_no_model(evaluation: Evaluation, no_model: Codes) -> Figures:
     """Return what the model adds, and what the payoffs and the base rates gain without it."""
-    added, free = _gain(evaluation, no_model), evaluation.ledger.gain(no_model, evaluation.baseline)
+    added, free = (
+        gain_over(evaluation, no_model),
+        evaluation.ledger.gain(no_model, evaluation.baseline),
+    )
     cost = -float(evaluation.ledger.payoffs(evaluation.baseline).sum())
     return added | {
         "gain_without_model": free["gain"],
@@ -129,7 +132,7 @@ def _over_no_model(evaluation: Evaluation, no_model: Codes) -> Figures:
     }
 
 
-def _gain(evaluation: Evaluation, theirs: Codes, others: Iterable[Codes] = ()) -> Figures:
+def gain_over(evaluation: Evaluation, theirs: Codes, others: Iterable[Codes] = ()) -> Figures:
     """Return the gain over other decisions, with its interval."""
     gain = evaluation.ledger.compare(evaluation.actions, theirs, others)
     interval = [gain.low + 0.0, gain.high + 0.0] if np.isfinite(gain.high - gain.low) else None

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.dataset import Dataset
-from bottomline.data.frames import Floats, Positions, totals_by
+from bottomline.data.frames import Codes, Floats, Positions, totals_by
 from bottomline.data.splitting import subsample
 from bottomline.features.pipeline import FeaturePipeline
 
@@ -39,12 +39,19 @@ class Histogram(NamedTuple):
             places = np.searchsorted(below / below[-1:], np.arange(1, BINS) / BINS)
             deciles = values[known][order[places]] if known.any() else []
             bins = cls(np.unique(deciles).tolist(), [], [])
-        return bins._replace(shares=(bins.tally(values, weights) / weights.sum()).tolist())
+        size = len(bins.levels) + 2 if isinstance(values, pd.Categorical) else len(bins.edges) + 3
+        shares = totals_by(bins.places(values), weights, size) / weights.sum()
+        return bins._replace(shares=shares.tolist())
 
-    def tally(self, values: Any, weights: Floats) -> Floats:
-        """Return the weight in each bin."""
-        size = len(self.levels) + 2 if isinstance(values, pd.Categorical) else len(self.edges) + 3
-        return totals_by(self._places(values, size), weights, size)
+    def places(self, values: Any) -> Positions:
+        """Return each value's bin."""
+        if not isinstance(values, pd.Categorical):
+            size = len(self.edges) + 3
+            return np.where(np.isnan(values), size - 1, np.searchsorted(self.edges, values))
+        size = len(self.levels) + 2
+        places = np.full(len(values.categories), size - 2)
+        places[self.levels], places[-1] = range(len(self.levels)), size - 1
+        return places[values.codes]
 
     def stability_index(self, counts: Floats, rows: int) -> float:
         """Return the index, less what so few rows would show without any drift."""
@@ -53,26 +60,32 @@ class Histogram(NamedTuple):
         old, new = (shares[used] + 0.5 / min(rows, 1_000) for shares in (old, new))
         return max(float((new - old) @ np.log(new / old)) - 2 * (used.sum() - 1) / rows, 0.0)
 
-    def _places(self, values: Any, size: int) -> Positions:
-        if not isinstance(values, pd.Categorical):
-            return np.where(np.isnan(values), size - 1, np.searchsorted(self.edges, values))
-        places = np.full(len(values.categories), size - 2)
-        places[self.levels], places[-1] = range(len(self.levels)), size - 1
-        return places[values.codes]
-
 
 class Drift:
     """Tallies rows, chunk after chunk, against a ``profile`` of the training rows."""
 
-    def __init__(self, features: FeaturePipeline, profile: Mapping[str, Histogram]) -> None:
-        self._features, self._bins, self._rows = features, profile, 0
+    def __init__(self, profile: Mapping[str, Histogram]) -> None:
+        self._bins, self._rows = profile, 0
         self._counts = {name: np.zeros(len(bins.shares)) for name, bins in self._bins.items()}
 
-    def add(self, frame: pd.DataFrame, weights: Floats) -> None:
-        """Take in rows."""
-        self._rows += len(frame)
-        for name, values in _watched(self._features, frame) if self._bins else ():
-            self._counts[name] += self._bins[name].tally(values, weights)
+    def __add__(self, other: "Drift") -> "Drift":
+        both = Drift(other._bins)
+        both._rows = self._rows + other._rows
+        both._counts = {
+            name: one + self._counts.get(name, 0) for name, one in other._counts.items()
+        }
+        return both
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that are watched."""
+        return [*self._bins]
+
+    def add(self, bins: Mapping[str, Codes], weights: Floats) -> None:
+        """Take in rows, given the bin of each in each column."""
+        self._rows += len(weights)
+        for name, counts in self._counts.items():
+            counts += totals_by(bins[name], weights, len(counts))
 
     def figures(self) -> list[dict[str, Any]]:
         """Return each column's stability index, the highest first."""
@@ -92,6 +105,14 @@ def profile(features: FeaturePipeline, training: Dataset) -> dict[str, Histogram
     training = training.take(subsample(MAX_ROWS, np.flatnonzero(training.weights), 0))
     columns = _watched(features, training.frame)
     return {name: Histogram.of(values, training.weights) for name, values in columns}
+
+
+def bins_of(
+    features: FeaturePipeline, profile: Mapping[str, Histogram], frame: pd.DataFrame
+) -> dict[str, Codes]:
+    """Return each row's bin in each column of a profile."""
+    watched = _watched(features, frame) if profile else ()
+    return {name: profile[name].places(values).astype(np.uint8) for name, values in watched}
 
 
 def _watched(features: FeaturePipeline, frame: pd.DataFrame) -> Iterator[tuple[str, Any]]:

@@ -12,11 +12,12 @@ from kedro.pipeline import Node, Pipeline
 
 from bottomline.data.files import short_digest
 from bottomline.errors import InputError, hint
-from bottomline.workflow import rows, steps
+from bottomline.workflow import reporting, rows, scoring, training
 
 # The parameter that holds all of ours, where no namespace does.
 PARAMETER = "bottomline"
-ROWS, OPTIONAL = "rows", ("test_file", "model_file", "journal")
+ROWS, OPTIONAL = "rows", ("test_file", "model_file", "journal", "outcomes")
+ON_REQUEST = ("repricing", "scoring", "monitoring")
 INPUTS = ("source_table", "new_rows", *OPTIONAL)
 
 
@@ -38,7 +39,7 @@ def create_pipelines(
         The pipeline from a table to a report then has this name, and is not the default.
     inputs : dict, optional
         With a namespace, your own dataset for ``source_table`` and ``new_rows``, and for any of
-        ``test_file``, ``model_file`` and ``journal``.
+        ``test_file``, ``model_file``, ``journal`` and ``outcomes``.
     """
     inputs, features = dict(inputs or {}), features or Pipeline([])
     if unknown := [name for name in inputs if name not in INPUTS]:
@@ -47,6 +48,7 @@ def create_pipelines(
         raise InputError(f"The feature nodes must start from {ROWS!r} and end in one dataset.")
     absent = {name for name in OPTIONAL if namespace and name not in inputs}
     absent |= set() if features.nodes else {"features", "with_features"}
+    absent |= {"other_policy"} if namespace else set()
     parts = _parts(features, absent, namespaced=bool(namespace))
     renamed = inputs | {name: name for name in features.inputs() - {ROWS, "parameters"}}
     renamed[f"params:{PARAMETER}"] = f"params:{namespace or PARAMETER}"
@@ -54,10 +56,10 @@ def create_pipelines(
         own = {key: one for key, one in renamed.items() if key in part.inputs()}
         parameters = {key: own.pop(key) for key in [*own] if key.startswith("params:")}
         parts[name] = Pipeline(part, inputs=own, parameters=parameters, namespace=namespace)
-    training = Pipeline([parts[name] for name in parts if name not in ("repricing", "scoring")])
+    default = Pipeline([parts[name] for name in parts if name not in ON_REQUEST])
     parts["repricing"] += parts["evaluation"] + parts["reporting"]
     named = {f"{namespace}.{name}" if namespace else name: one for name, one in parts.items()}
-    return named | {namespace or "__default__": training}
+    return named | {namespace or "__default__": default}
 
 
 def _parts(features: Pipeline, absent: set[str], *, namespaced: bool) -> dict[str, Pipeline]:
@@ -79,23 +81,28 @@ def _parts(features: Pipeline, absent: set[str], *, namespaced: bool) -> dict[st
         collect = [Node(function, extra, "features", name="collect_features")]
         compute = [node(rows.read_rows, ROWS), *features.nodes]
     journal = None if "journal" in absent else "journal"
-    decide = _bound(steps.decide_rows, namespaced=namespaced)
+    decide = _bound(scoring.decide_rows, namespaced=namespaced)
     nodes = {
         "ingestion": [*collect, *compute, node(rows.select_rows, "table", "table_record")],
         "splitting": [node(rows.split_rows, "train_rows", "test_rows", "split_record")],
         "search": [
-            node(steps.search_for_policy, "trials", "out_of_fold", "policy", confirms=journal)
+            node(training.search_for_policy, "trials", "out_of_fold", "policy", confirms=journal)
         ],
-        "evaluation": [node(steps.evaluate_policy, "ledger", "summary")],
+        "evaluation": [node(reporting.evaluate_policy, "ledger", "summary")],
         "reporting": [
-            node(steps.write_report, "report"),
-            node(steps.draw_charts, *(f"{name}_chart" for name in steps.MAIN_CHARTS)),
-            node(steps.release_policy, "released_policy"),
-            node(steps.track_run, "mlflow_model"),
+            node(reporting.write_report, "report"),
+            node(reporting.draw_charts, *(f"{name}_chart" for name in reporting.MAIN_CHARTS)),
+            node(reporting.store_candidate, "candidate"),
+            node(reporting.track_run, "mlflow_model"),
         ],
-        "repricing": [node(steps.reprice_policy, "policy")],
+        "repricing": [node(training.reprice_policy, "policy")],
         "scoring": [*collect, node(decide, "decisions")],
     }
+    if "outcomes" not in absent:
+        nodes["monitoring"] = [
+            node(scoring.monitor_outcomes, "monitoring_ledger", "monitoring_summary"),
+            node(scoring.write_monitoring_page, "monitoring_page"),
+        ]
     return {name: Pipeline(some) for name, some in nodes.items()}
 
 

@@ -9,24 +9,17 @@ from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 from bottomline.data.labels import index_of
+from bottomline.deploy.registry import EarlierResults, run_name
 from bottomline.errors import InputError
 from bottomline.pipelines import PARAMETER
+from bottomline.pipelines.migrations import upgraded_catalog
 from bottomline.workflow.parameters import Parameters
-from bottomline.workflow.steps import run_name
 
 # Kedro's own use of OmegaConf, which a user can do nothing about.
 warnings.filterwarnings("ignore", message=r"register_new_resolver\(\) is deprecated")
 
 SECTIONS = [*Parameters.model_fields]
-DATASETS = "bottomline.pipelines.datasets."
-# The dataset that each of release 0.1.0's classes wrapped.
-WRAPPED = {
-    "ParquetDataset": "pandas.ParquetDataset",
-    "SpreadsheetDataset": "pandas.CSVDataset",
-    "JSONDataset": "json.JSONDataset",
-    "PageDataset": "text.TextDataset",
-    "ChartDataset": DATASETS + "ChartDataset",
-}
+GLOBAL_SECTIONS = {"data", "objective", "model", "scoring", "monitoring"}
 
 
 class ConfigLoader(OmegaConfigLoader):
@@ -35,7 +28,7 @@ class ConfigLoader(OmegaConfigLoader):
     An environment with its own ``data`` inherits none of Bottomline's sections. ``--params``
     changes single keys, where Kedro would drop the rest of a section that is inherited.
 
-    The catalog gets four sections as globals, such as ``${globals:data.path}``. ``${globals:run}``
+    The catalog gets five sections as globals, such as ``${globals:data.path}``. ``${globals:run}``
     is the environment's name, and ``${globals:history}`` is a folder for this run alone.
     """
 
@@ -61,20 +54,21 @@ class ConfigLoader(OmegaConfigLoader):
         run = self.base_env if env in (None, self.default_run_env) else env
         folders = {"run": run, "history": f"data/09_history/{run}/{run_name()}"}
         self["parameters"] = parameters | {PARAMETER: ours}
-        sections = {
-            key: ours[key] for key in ours.keys() & {"data", "objective", "model", "scoring"}
-        }
+        sections = {key: ours[key] for key in ours.keys() & GLOBAL_SECTIONS}
         self["globals"] = literal(_overridden(shared, sections)) | folders
 
     def __getitem__(self, key: str) -> dict[str, Any]:
         config = super().__getitem__(key)
         if key != "catalog":
             return config
-        model, scoring = (self["parameters"].get(name) or {} for name in ("model", "scoring"))
-        config = {name: _upgraded(entry, model, scoring) for name, entry in config.items()}
-        return {
-            "model_file": {"type": DATASETS + "PathDataset", "path": model.get("path")}
-        } | config
+        if "released_policy" in config:  # Release 0.1.0 wrote it.
+            config = upgraded_catalog(config, self["parameters"], self["globals"]["run"])
+        files = {name: config.get(name, {}).get("filepath") for name in EarlierResults._fields}
+        files["history"] = self["globals"]["history"].rpartition("/")[0]
+        if "registry" in config and all(files.values()):
+            earlier = {name: {"path": file} for name, file in files.items()}
+            config = config | {"registry": {"earlier": earlier} | config["registry"]}
+        return config
 
 
 def literal(value: Any) -> Any:
@@ -114,20 +108,3 @@ def _overridden(old: Any, new: Any) -> Any:
         key = given if place is None else keys[place]
         merged[key] = {} if value == {} else _overridden(old.get(key), value)
     return merged
-
-
-def _upgraded(entry: Any, model: dict[str, Any], scoring: dict[str, Any]) -> Any:
-    """Return an entry of release 0.1.0's catalog in its current form, and any other as it is."""
-    module, _, name = str(entry.get("type") if isinstance(entry, dict) else "").rpartition(".")
-    if module == "bottomline.pipelines.results":
-        if name in WRAPPED:
-            return entry | {"type": DATASETS + "AtomicDataset", "dataset": WRAPPED[name]}
-        if "instead" in entry:
-            entry = entry | {"instead": {"trust": scoring.get("trust")} | entry["instead"]}
-        trust = {"trust": model.get("trust")} if name == "PolicyDataset" else {}
-        return trust | entry | {"type": DATASETS + name}
-    inputs = ("SourceDataset", "TestFileDataset", "NewRowsDataset", "JournalDataset")
-    if f"{module}." == DATASETS and name in inputs:
-        path = entry.get("filepath") or (entry.get("file") or entry["data"]).get("path")
-        return {"type": DATASETS + "PathDataset", "path": path, "metadata": entry.get("metadata")}
-    return entry

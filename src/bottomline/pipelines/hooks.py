@@ -1,7 +1,9 @@
-"""What happens around a run: the parameters are checked first, and the result is printed last."""
+"""Around a run: the parameters are checked first, and the results are published last."""
 
 import os
 import re
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -10,24 +12,33 @@ import click
 from kedro.framework.context import KedroContext
 from kedro.framework.hooks import hook_impl
 from kedro.framework.project import pipelines
-from kedro.io import DataCatalog
+from kedro.io import DataCatalog, DatasetError
 from kedro.pipeline import Pipeline
 
-from bottomline.deploy.monitoring import scoring_sentences
+from bottomline.deploy.registry import run_name
+from bottomline.deploy.runs import Run, own_output
+from bottomline.deploy.totals import scoring_sentences
 from bottomline.errors import InputError
 from bottomline.pipelines import PARAMETER
-from bottomline.report import findings, wording
+from bottomline.pipelines.datasets import DecisionsDataset, Result
+from bottomline.report import findings, promotion, wording
+from bottomline.report.monitoring import monitoring_sentences
 from bottomline.workflow.parameters import Parameters, check_parameters
 
-RESULTS = ("report", "policy", "summary", "ledger", "trials")
+# The results that a run ends by naming, with their labels.
+SHOWN = {name: name for name in ("report", "policy", "summary", "ledger", "trials")}
+SHOWN |= {f"monitoring_{name}": name for name in ("page", "summary", "ledger")}
+MARKERS = "data/.runs"
 
 
 class RunHooks:
     """The hooks of a project whose settings name ``ConfigLoader``."""
 
     def __init__(self) -> None:
-        self._paths: dict[str, str] = {}
         self._parameters: Parameters
+        self._project: Path
+        # By the catalog's identity, as one process may have several sessions at once.
+        self._runs: dict[int, Run] = {}
 
     @hook_impl
     def after_context_created(self, context: KedroContext) -> None:
@@ -35,40 +46,109 @@ class RunHooks:
         parameters = context.config_loader["parameters"]
         _check_other_keys(parameters, Path(context.config_loader.conf_source))
         self._parameters = check_parameters(parameters[PARAMETER])
+        self._project = context.project_path
 
     @hook_impl
-    def after_catalog_created(self, conf_catalog: dict[str, Any]) -> None:
-        """Note where each dataset's file is."""
-        paths = {
-            name: str(one["filepath"]) for name, one in conf_catalog.items() if "filepath" in one
-        }
-        self._paths = {k: one if "://" in one else os.path.relpath(one) for k, one in paths.items()}
-        self._decisions = conf_catalog.get("decisions", {}).get("decisions", "decisions.csv")
+    def before_pipeline_run(self, pipeline: Pipeline, catalog: DataCatalog) -> None:
+        """Give the run files of its own, so that no other run can mix with it."""
+        results = _results(pipeline.datasets(), catalog)
+        name = next((one.history.name for one in results.values() if one.history), None)
+        run = Run(name or run_name(), markers_folder(self._project, catalog))
+        if "registry" in catalog:  # It takes over any released policy while its rows are there.
+            catalog.load("registry")
+        inputs = [one.location for key, one in results.items() if key in pipeline.inputs()]
+        self._runs[id(catalog)] = run
+        try:
+            run.begin(inputs, [one.location for one in results.values()])
+        except BaseException:
+            self._runs.pop(id(catalog)).discard()
+            raise
+        for result in results.values():
+            result.run = run.name
+
+    @hook_impl
+    def on_pipeline_error(self, pipeline: Pipeline, catalog: DataCatalog) -> None:
+        """Keep the earlier results, unless the run failed only after it had stored a candidate."""
+        is_stored = False
+        with suppress(DatasetError, InputError):  # The run's own error is the one to show.
+            if "candidate" in pipeline.all_outputs():
+                name = catalog.load("summary")["policy"]["name"]
+                is_stored = bool(catalog.load("registry").version(name))
+        run, outputs = self._ended(pipeline, catalog), _results(pipeline.all_outputs(), catalog)
+        if is_stored and all(
+            own_output(one.location, run.name).exists() for one in outputs.values()
+        ):
+            run.publish()
+        else:
+            run.discard()
 
     @hook_impl
     def after_pipeline_run(self, pipeline: Pipeline, catalog: DataCatalog) -> None:
-        """End on the result, and on where the files are."""
-        lines, written = [], pipeline.all_outputs() & self._paths.keys()
-        names = [name for name in RESULTS if name in written] or sorted(written)
-        places = {name: self._paths[name] for name in names}
-        if "summary" in pipeline.datasets() and catalog.exists("summary"):
-            summary = catalog.load("summary")
-            lines = [wording.search_sentence(summary), wording.ensemble_sentence(summary)]
-            lines += wording.headline(summary) + wording.constraint_sentences(summary)
-            lines += findings.for_the_terminal(summary)
+        """Publish the run's results. End on what they say, and on where the files are."""
+        lines = [*self._sentences(pipeline, catalog)]
+        is_latest = self._ended(pipeline, catalog).publish()
+        places = _places(pipeline.all_outputs(), catalog, in_history=not is_latest)
+        if not is_latest:
+            lines.append(
+                "Another run has finished meanwhile, so this one's files are in the history."
+            )
         if "mlflow_model" in pipeline.outputs() and self._parameters.mlflow.uri:
             places["mlflow"] = catalog.load("mlflow_model")
-        if "decisions" in written:
-            lines = scoring_sentences(catalog.load("decisions"), self._parameters.report.currency)
-            figures = self._paths["decisions"]
-            places = {
-                "policy": self._parameters.scoring.policy or self._paths["released_policy"],
-                "decisions": figures.removesuffix(Path(figures).name) + self._decisions,
-                "figures": figures,
-            }
         width = max(map(len, places), default=0)
         lines += [f"  {name:<{width}}  {place}" for name, place in places.items()]
         click.echo("\n" + "\n".join(lines))
+
+    def _ended(self, pipeline: Pipeline, catalog: DataCatalog) -> Run:
+        for result in _results(pipeline.datasets(), catalog).values():
+            result.run = None
+        return self._runs.pop(id(catalog))
+
+    def _sentences(self, pipeline: Pipeline, catalog: DataCatalog) -> Iterator[str]:
+        if "summary" in pipeline.datasets() and catalog.exists("summary"):
+            summary = catalog.load("summary")
+            yield from (wording.search_sentence(summary), wording.ensemble_sentence(summary))
+            yield from wording.headline(summary) + wording.constraint_sentences(summary)
+            yield from findings.for_the_terminal(summary)
+            if "candidate" in pipeline.all_outputs():
+                yield from promotion.for_the_terminal(summary)
+        if "decisions" in pipeline.all_outputs():
+            yield from scoring_sentences(
+                catalog.load("decisions"), self._parameters.report.currency
+            )
+        if "monitoring_summary" in pipeline.all_outputs() and catalog.exists("monitoring_summary"):
+            yield from monitoring_sentences(catalog.load("monitoring_summary"))
+
+
+def markers_folder(project: Path, catalog: DataCatalog) -> Path:
+    """Return the local folder in which a project's runs show that they are under way."""
+    registry = getattr(catalog.get("registry"), "location", None)
+    return (
+        registry.folder_for_locks() / "runs"
+        if registry and not registry.is_local
+        else project / MARKERS
+    )
+
+
+def _results(names: Collection[str], catalog: DataCatalog) -> dict[str, Result]:
+    datasets = {name: catalog.get(name) for name in sorted(names)}
+    return {
+        k: one for k, one in datasets.items() if isinstance(one, Result) and not one.is_versioned
+    }
+
+
+def _places(written: Collection[str], catalog: DataCatalog, *, in_history: bool) -> dict[str, str]:
+    """Return the files to point the user to."""
+    results = {
+        name: one for name in sorted(written) if isinstance(one := catalog.get(name), Result)
+    }
+    shown = {label: results[name] for name, label in SHOWN.items() if name in results}
+    if isinstance(decisions := results.get("decisions"), DecisionsDataset):
+        shown = {"decisions": decisions.lines, "figures": decisions}
+    places = {}
+    for label, one in (shown or results).items():
+        if file := one.history and one.history / one.location.name if in_history else one.location:
+            places[label] = os.path.relpath(file.path) if file.is_local else str(file)
+    return places
 
 
 def _check_other_keys(parameters: dict[str, Any], conf: Path) -> None:

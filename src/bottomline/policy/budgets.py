@@ -26,41 +26,115 @@ class _Ceiling(NamedTuple):
     rows: int
 
 
+class Shortlist(NamedTuple):
+    """The rows that may deserve a scarce action, in order, with what each action gains there.
+
+    ``size`` counts all the rows that were considered, and ``usual`` those that the rule alone would
+    give each action.
+    """
+
+    rows: Positions
+    gains: Floats
+    size: int
+    usual: Positions
+
+
+class Chosen(NamedTuple):
+    """The rows that get a scarce action, in order, and that action."""
+
+    rows: Positions
+    actions: Positions
+
+
+class Allocation:
+    """Shares out a budget so that it earns most, in a batch that may come a chunk at a time.
+
+    The budget takes the place of a cap on the same action. Other constraints keep their penalties.
+    Of tied rows, the earlier come first.
+    """
+
+    def __init__(self, budget: Budget, problem: DecisionProblem, rule: Rule) -> None:
+        self._problem, self._rule = problem, rule
+        codes, counts = np.arange(len(problem.actions)), _read(budget, problem)
+        self._ceilings = [_Ceiling(codes == action, count) for action, count in counts.items()]
+        budgeted = np.isin(codes, [*counts])
+        self._scarce, self._penalties, self._caps = budgeted.copy(), [], []
+        penalties = rule.penalties if isinstance(rule, ExpectedValueRule) else []
+        for constraint, penalty in zip(problem.constraints, penalties, strict=False):
+            covered = constraint.covers(len(codes))
+            if constraint.is_cap and budgeted[covered].all():
+                continue
+            self._penalties.append(np.array(penalty))
+            if constraint.is_cap and not (self._scarce | covered).all():
+                # Its shadow price did not allow for the rows that the budget turns away.
+                self._caps.append(constraint)
+                self._scarce |= covered
+
+    def shortlist(self, prediction: Prediction, rows: Positions) -> Shortlist:
+        """Return the shortlist of some rows, whose places in the batch are ``rows``."""
+        count = len(self._scarce)
+        if not len(prediction):
+            return Shortlist(rows, np.zeros((0, count)), 0, np.zeros(count, dtype=np.intp))
+        usual = self._rule.apply(self._problem.objective, prediction) if self._caps else rows[:0]
+        gains = self._gains(prediction)[1]
+        return self._pruned(Shortlist(rows, gains, len(rows), np.bincount(usual, minlength=count)))
+
+    def merged(self, first: Shortlist, later: Shortlist) -> Shortlist:
+        """Return the shortlist of two parts of a batch."""
+        rows, gains = np.append(first.rows, later.rows), np.vstack([first.gains, later.gains])
+        return self._pruned(
+            Shortlist(rows, gains, first.size + later.size, first.usual + later.usual)
+        )
+
+    def choose(self, shortlist: Shortlist) -> Chosen:
+        """Return the rows of the whole batch that get a scarce action."""
+        ceilings = [*self._ceilings]
+        for cap in self._caps:
+            covered = cap.covers(len(self._scarce))
+            most = max(int(shortlist.usual[covered].sum()), int(cap.bound * shortlist.size))
+            ceilings.append(_Ceiling(covered, most))
+        places, actions = _best_matching(shortlist.gains, ceilings)
+        order = np.argsort(places)
+        return Chosen(shortlist.rows[places[order]], actions[order])
+
+    def actions(self, prediction: Prediction, rows: Positions, chosen: Chosen) -> Codes:
+        """Return some rows' actions. A row that was not chosen gets its best other one."""
+        if not len(prediction):
+            return np.zeros(0, dtype=np.intp)
+        actions = self._gains(prediction)[0]
+        among = slice(*np.searchsorted(chosen.rows, [rows[0], rows[-1] + 1]))
+        actions[np.searchsorted(rows, chosen.rows[among])] = chosen.actions[among]
+        return actions
+
+    def _gains(self, prediction: Prediction) -> tuple[Codes, Floats]:
+        """Return each row's best action that is not scarce, and what each action gains over it."""
+        free = np.flatnonzero(~self._scarce)
+        if prediction.payoffs is None:
+            return np.full(len(prediction), free[0]), prediction.probability * self._scarce
+        for penalty in self._penalties:
+            prediction = prediction.less(penalty)
+        expected, tolerance = prediction.expected_payoffs, prediction.tolerance
+        gains = expected - expected[:, free].max(axis=1, keepdims=True)
+        gains[gains <= tolerance[:, None]] = 0
+        return free[first_best(expected[:, free], tolerance)], gains
+
+    def _pruned(self, shortlist: Shortlist) -> Shortlist:
+        """Drop the rows that are further down than all ceilings together, if those are known."""
+        kept = np.asarray(shortlist.gains.any(axis=1))
+        if not self._caps:
+            most = sum(one.rows for one in self._ceilings)
+            tops = [_top(gain, most) for gain in shortlist.gains.T[self._scarce]]
+            kept &= np.isin(np.arange(len(kept)), tops)
+        return shortlist._replace(rows=shortlist.rows[kept], gains=shortlist.gains[kept])
+
+
 def allocate_budget(
     budget: Budget, problem: DecisionProblem, rule: Rule, prediction: Prediction
 ) -> Codes:
-    """Return the actions that earn most within a budget. Of tied rows, the earlier come first.
-
-    The budget takes the place of a cap on the same action. Other constraints keep their penalties.
-    """
-    counts = _read(budget, problem)
-    if prediction.payoffs is None:
-        ((action, count),) = counts.items()
-        actions = np.full(len(prediction), 1 - action)
-        actions[_top(prediction.probability[:, action], count)] = action
-        return actions
-    codes = np.arange(len(problem.actions))
-    ceilings = [_Ceiling(codes == action, count) for action, count in counts.items()]
-    budgeted = np.isin(codes, [*counts])
-    scarce, penalized = budgeted.copy(), prediction
-    penalties = rule.penalties if isinstance(rule, ExpectedValueRule) else []
-    for constraint, penalty in zip(problem.constraints, penalties, strict=False):
-        covered = constraint.covers(len(codes))
-        if constraint.is_cap and budgeted[covered].all():
-            continue
-        penalized = penalized.less(np.array(penalty))
-        if constraint.is_cap and not (scarce | covered).all():
-            # Its shadow price did not allow for the rows that the budget turns away.
-            usual = int(covered[rule.apply(problem.objective, prediction)].sum())
-            ceilings.append(_Ceiling(covered, max(usual, int(constraint.bound * len(prediction)))))
-            scarce |= covered
-    expected, tolerance = penalized.expected_payoffs, penalized.tolerance
-    actions = codes[~scarce][first_best(expected[:, ~scarce], tolerance)]
-    gains = expected - expected[:, ~scarce].max(axis=1, keepdims=True)
-    gains[gains <= tolerance[:, None]] = 0
-    rows, chosen = _best_matching(gains, ceilings)
-    actions[rows] = chosen
-    return actions
+    """Return the actions that earn most within a budget, for a batch that is in memory."""
+    allocation, rows = Allocation(budget, problem, rule), np.arange(len(prediction))
+    chosen = allocation.choose(allocation.shortlist(prediction, rows))
+    return allocation.actions(prediction, rows, chosen)
 
 
 def _read(budget: Any, problem: DecisionProblem) -> dict[int, int]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from bottomline.data.files import replacing, short_digest
+from bottomline.data.locations import Location
 from bottomline.errors import InputError
 from bottomline.policy.migrations import MIGRATIONS
 
@@ -88,3 +89,14 @@ class PolicyReader:
         return InputError(
             f"The policy in {self.folder} is damaged: {problem}. Copy or save it again."
         )
+
+
+def install_policy(source: Location, target: Location, *, move: bool = False) -> None:
+    """Put a saved policy in a folder, in which an earlier one stays whole until this one is."""
+    files = [one for one in source.children() if OUR_FILE.fullmatch(one.name)]
+    for file in [*files, *filter(Location.exists, [source / DESCRIPTION])]:
+        file.move_to(target / file.name) if move else file.copy_to(target / file.name)
+    description = (target / DESCRIPTION).read_bytes() if (target / DESCRIPTION).exists() else b""
+    for file in target.children():
+        if OUR_FILE.fullmatch(file.name) and file.name.encode() not in description:
+            file.remove()

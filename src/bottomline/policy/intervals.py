@@ -6,6 +6,7 @@ on these rows. And amounts are skewed, so a total that is low by chance also has
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -18,6 +19,8 @@ from bottomline.data.split_keys import SplitKeys, periods_of
 CONFIDENCE = 0.95
 # Few and long, so that the correlation between neighbouring blocks matters little.
 TIME_BLOCKS = 6
+# A score that is no sum over rows is worked out so many times, each without one part of the rows.
+PARTS = 20
 # Shorter periods show how long the autocorrelation lasts.
 PERIODS = 4 * TIME_BLOCKS
 # The autoregressive processes that are considered: their length in periods, and their variance as
@@ -100,6 +103,22 @@ class Clusters:
             total + half_width * _skew_factor(max(skews)),
         )
         return Interval(error, low, high)
+
+    def interval_of(self, statistic: Callable[[Positions], float]) -> Interval:
+        """Return the jackknife's 95% interval for any statistic of the rows at some positions."""
+        parts = self.time_blocks
+        if parts is None or (self.count(parts) or 0) < 2:
+            units = np.arange(len(self.weights)) if self.groups is None else self.groups
+            units = np.unique(units, return_inverse=True)[1]
+            parts = np.random.default_rng(0).permutation(units.max() + 1)[units] % PARTS
+        others = [np.flatnonzero(parts != part) for part in np.unique(parts)]
+        values = np.array([statistic(rows) for rows in others if len(rows)])
+        whole, values = statistic(np.arange(len(parts))), values[~np.isnan(values)]
+        if len(values) < 2:
+            return Interval(math.inf, -math.inf, math.inf)
+        error = math.sqrt((len(values) - 1) * values.var())
+        half_width = error * _quantile(len(values))
+        return Interval(error, whole - half_width, whole + half_width)
 
     def is_too_short(self, values: Floats) -> bool:
         """Say whether the rows span too little time to show how the values change over it."""

@@ -7,7 +7,7 @@ import yaml
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from bottomline.report import charts, findings, layout, numbers, wording
+from bottomline.report import charts, findings, layout, numbers, promotion, wording
 from bottomline.report.summary import Summary, headline_gain, is_loss, may_claim_gain, new_rows
 
 NEGATIVE = re.compile(r"(?<!\S)(-\S{0,4}?\d[\d,.]*)")
@@ -32,16 +32,18 @@ def render_page(summary: Summary) -> str:
         "most_series": charts.MAX_SERIES,
         "findings": findings,
         "wording": wording,
+        "promotion_wording": promotion,
     }
-    return _render("report.html", summary["currency"], names)
+    return render("report.html", summary["currency"], names)
 
 
 def render_chart(chart: charts.Chart, currency: str | None, *, as_page: bool) -> str:
     """Return a chart with its style, as a page of its own or as a part of another."""
-    return _render("chart.html", currency, {"chart": chart, "as_page": as_page})
+    return render("chart.html", currency, {"chart": chart, "as_page": as_page})
 
 
-def _render(template: str, currency: str | None, names: dict[str, object]) -> str:
+def render(template: str, currency: str | None, names: dict[str, object]) -> str:
+    """Fill in one of the templates."""
     templates = Environment(
         loader=PackageLoader("bottomline.report"),
         autoescape=True,

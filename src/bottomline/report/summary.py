@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import pandas as pd
 
@@ -30,6 +30,9 @@ class Summary(TypedDict):
     versions: dict[str, dict[str, str] | None]
     currency: str | None
     outcome_names: dict[str, str]
+    # Only in a project.
+    promotion: NotRequired[Figures]
+    refit: NotRequired[Figures | None]
 
 
 def new_rows(test: Figures) -> Figures:

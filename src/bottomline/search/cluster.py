@@ -15,7 +15,25 @@ from bottomline.errors import InputError
 from bottomline.search.training import FoldFit, Trainer, TrialError
 from bottomline.search.workers import RemoteWorkers, WorkerLostError, run_job
 
-SECONDS_FOR_PER_WORKER = 60
+SECONDS_TO_WAIT_FOR_WORKERS = 60
+
+
+def connect(address: str) -> Client:
+    """Return a client of the scheduler at an address."""
+    try:
+        return Client(address, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"No Dask scheduler answers at {address!r}: {error}. Start one, or leave out "
+            "`scheduler`."
+        ) from error
+
+
+def no_workers(address: str) -> InputError:
+    """Return the error for a cluster that has nothing to run a job on."""
+    return InputError(
+        f"The Dask scheduler at {address!r} has no workers. Start some with `dask worker`."
+    )
 
 
 class Cluster(RemoteWorkers):
@@ -27,24 +45,15 @@ class Cluster(RemoteWorkers):
         self._threads: dict[str, int] = {}
         self._rows_on: dict[str, Any] = {}
         self._worker_of: dict[Any, str] = {}
-        try:
-            self._client = Client(address, set_as_default=False)
-        except (OSError, ValueError) as error:
-            raise InputError(
-                f"No Dask scheduler answers at {address!r}: {error}. Start one, or leave out "
-                "`scheduler`."
-            ) from error
+        self._client = connect(address)
         self._last_staffed = time.monotonic()
 
     def require_any(self, *, at_once: bool) -> None:
         """Raise ``InputError`` if there is no worker: at once, or after waiting for one."""
         if self._threads:
             self._last_staffed = time.monotonic()
-        elif at_once or time.monotonic() - self._last_staffed > SECONDS_FOR_PER_WORKER:
-            raise InputError(
-                f"The Dask scheduler at {self._address!r} has no workers. Start some with "
-                "`dask worker`."
-            )
+        elif at_once or time.monotonic() - self._last_staffed > SECONDS_TO_WAIT_FOR_WORKERS:
+            raise no_workers(self._address)
 
     def close(self) -> None:
         """Leave the cluster, which drops the search's jobs and rows."""

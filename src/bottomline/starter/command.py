@@ -1,4 +1,4 @@
-"""The ``bottomline`` command. It keeps clear of Kedro's own, which logs as it is imported."""
+"""``bottomline init``, which writes a project."""
 
 import json
 import keyword
@@ -37,12 +37,7 @@ TEMPLATED += ["{}/pipeline_registry.py", "{}/settings.py"]
 GITIGNORE = "# Credentials, your rows and every result\nconf/local/*\n!conf/local/.gitkeep\ndata/\n"
 
 
-@click.group()
-def main() -> None:
-    """Tune classifiers for money, not accuracy."""
-
-
-@main.command()
+@click.command()
 @click.argument("folder", type=click.Path(path_type=Path))
 @click.option("--data", type=click.Path(path_type=Path), help="Your table. Without it, an example.")
 @click.option("--target", help="The column of outcomes.")
@@ -85,7 +80,9 @@ def init(
         except InputError as error:  # There are no parameters yet, so name the options.
             words = re.sub(r"`(?:data\.)?(positive|encoding|sheet)`", r"`--\1`", str(error))
             raise InputError(words) from error
-    click.echo(f"Wrote {folder}. Say what a decision is worth in {folder / PARAMETERS}, then run")
+    click.echo(
+        f"Wrote the project. Say what a decision is worth in {folder / PARAMETERS}, then run"
+    )
     click.echo(f"  cd {shlex.quote(str(folder))} && kedro run")
 
 

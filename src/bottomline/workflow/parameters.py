@@ -45,7 +45,7 @@ _DEFAULT = BayesSearchCV()
 _SECTION_OF = (
     dict.fromkeys(["ignore", "confirmed", "text", "decimal", "day_first", "time", "id"], "data")
     | dict.fromkeys(["outcome_names", "yearly_volume"], "report")
-    | {"max_errors": "scoring"}
+    | {"max_errors": "scoring", "runs": "monitoring", "repeats": "monitoring"}
 )
 
 
@@ -153,10 +153,11 @@ class ObjectiveParameters(_Section):
 
 
 class SplitParameters(_Section):
-    """How many rows are held out, and how long a label takes to be known."""
+    """How many rows are held out, how long a label takes to be known, and whether to refit."""
 
     test_size: float = Field(default=0.25, gt=0, lt=1)
     gap: float | str | None = None
+    refit: bool | None = Field(default=None, exclude=True)  # It does not change the split.
 
 
 class SearchParameters(_Section):
@@ -207,6 +208,11 @@ class ModelParameters(_Section):
     path: str | None = None
     trust: bool = False
 
+    @property
+    def is_given(self) -> bool:
+        """Whether there is a score or a model."""
+        return self.score is not None or self.path is not None
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.score is not None and self.path is not None:
@@ -237,6 +243,24 @@ class ScoringParameters(_Section):
     reasons: int = Field(default=0, ge=0, le=20)
     filter: Annotated[list[str] | None, BeforeValidator(_as_conditions)] = None
     max_errors: float = Field(default=MAX_ERRORS, ge=0, le=1)
+    format: Literal["csv", "parquet"] = "csv"
+    log: bool = True
+    n_jobs: int = -1
+    scheduler: str | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.n_jobs:
+            raise InputError("`n_jobs` is 0. Give a number of cores, or -1 for all.")
+        return self
+
+
+class MonitoringParameters(_Section):
+    """The late outcomes, and the logged decisions that they belong to."""
+
+    path: str | None = None
+    runs: Names = []
+    repeats: Literal["first", "last", "all"] | None = None
 
 
 class MlflowParameters(_Section):
@@ -244,6 +268,7 @@ class MlflowParameters(_Section):
 
     uri: str | None = None
     experiment: str = "bottomline"
+    model: str | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -262,12 +287,13 @@ class Parameters(_Section):
     model: ModelParameters = ModelParameters()
     report: ReportParameters = Field(default=ReportParameters(), exclude=True)
     scoring: ScoringParameters = Field(default=ScoringParameters(), exclude=True)
+    monitoring: MonitoringParameters = Field(default=MonitoringParameters(), exclude=True)
     mlflow: MlflowParameters = Field(default=MlflowParameters(), exclude=True)
     seed: int = Field(default=0, ge=0, lt=2**32, strict=True)
 
     def configuration(self) -> dict[str, Any]:
         """Return the sections that a policy is made with, for its record."""
-        return self.model_dump(exclude=None if self.model.score or self.model.path else {"model"})
+        return self.model_dump(exclude=None if self.model.is_given else {"model"})
 
 
 @contextmanager

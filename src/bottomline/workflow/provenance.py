@@ -2,6 +2,7 @@
 
 import inspect
 import json
+from collections.abc import Iterator
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from bottomline.policy.metadata import RunRecord
 from bottomline.policy.policy import Policy
 from bottomline.workflow.parameters import DataParameters, ObjectiveParameters, Parameters
 
+CODE = "the digest of the objective's module"
 REPRICE = "Pass the `--params` that made them, or run the repricing pipeline."
 
 
@@ -34,17 +36,45 @@ def run_of(policy: Policy) -> RunRecord:
     return policy.metadata.run
 
 
-def require_same_problem(policy: Policy, parameters: Parameters) -> None:
-    """Stop if the policy was made for another objective, other constraints or another rule."""
-    record, objective = run_of(policy), parameters.objective
-    recorded, rule = record.configuration, parameters.search.rule_settings()
-    before = {"known_after": recorded["data"]["known_after"]}
-    require_unchanged("data", before, {"known_after": parameters.data.known_after}, REPRICE)
-    require_unchanged("objective", recorded["objective"], objective.model_dump(), REPRICE)
-    require_unchanged("search", {key: recorded["search"][key] for key in rule}, rule, REPRICE)
-    if record.objective_code != code_digest(objective):
+def planned_run(parameters: Parameters) -> RunRecord:
+    """Return the parameters' part of the record that a run would make now."""
+    return RunRecord({}, parameters.configuration(), code_digest(parameters.objective), None)
+
+
+def changed_terms(live: RunRecord | None, candidate: RunRecord | None) -> list[dict[str, Any]]:
+    """Return each parameter of the objective, the constraints or the rule that differs."""
+    before, after = _terms(live), _terms(candidate)
+    return [
+        {"key": key, "live": before.get(key), "candidate": after.get(key)}
+        for key in before | after
+        if before.get(key) != after.get(key)
+    ]
+
+
+def require_same_problem(record: RunRecord, parameters: Parameters) -> None:
+    """Stop if a policy was made for another objective, other constraints or another rule."""
+    for change in changed_terms(record, planned_run(parameters)):
+        if change["key"] == CODE:
+            raise InputError(
+                f"The module of {parameters.objective.type} has changed since the policy was "
+                f"made. {REPRICE}"
+            )
         raise InputError(
-            f"The module of {objective.type} has changed since the policy was made. {REPRICE}"
+            _not_as_stored(change["key"], change["candidate"], change["live"], REPRICE)
+        )
+
+
+def require_same_class(policy: Policy, parameters: Parameters) -> None:
+    """Stop if a policy's objective is a class of the user's that is no longer as it was."""
+    if not policy.metadata.borrows_objective:
+        return
+    record, now = run_of(policy), parameters.objective
+    advice = "Undo that change, or make a new policy with `kedro run` and promote it."
+    if (then := record.configuration["objective"]["type"]) != now.type:
+        raise InputError(_not_as_stored("objective.type", now.type, then, advice))
+    if record.objective_code != code_digest(now):
+        raise InputError(
+            f"The module of {now.type} has changed since the policy was made. {advice}"
         )
 
 
@@ -99,7 +129,7 @@ def computed_columns(policy: Policy, digest: str | None) -> list[str]:
     if features["digest"] != digest:
         raise InputError(
             "The feature nodes or their parameters have changed since the policy was made. Undo "
-            "that change, or make a new policy with `kedro run`."
+            "that change, or make a new policy with `kedro run` and promote it."
         )
     return [*features["columns"]]
 
@@ -115,6 +145,28 @@ def require_unchanged(section: str, recorded: dict[str, Any], current: Any, fix:
     for key in recorded | now:
         if recorded.get(key) != now.get(key):
             raise InputError(
-                f"`{section}.{key}` is {now.get(key)!r}, but the stored results were made with "
-                f"{recorded.get(key)!r}. {fix}"
+                _not_as_stored(f"{section}.{key}", now.get(key), recorded.get(key), fix)
             )
+
+
+def _not_as_stored(key: str, now: Any, then: Any, fix: str) -> str:
+    return f"`{key}` is {now!r}, but the stored results were made with {then!r}. {fix}"
+
+
+def _terms(record: RunRecord | None) -> dict[str, Any]:
+    """Return the parameters that say what a decision is worth and what is allowed, by full key."""
+    if record is None:
+        return {}
+    made_with = json.loads(json.dumps(record.configuration))
+    rule = {key: made_with["search"][key] for key in ("decision", "limits")}
+    nested = {"data": {"known_after": made_with["data"]["known_after"]}}
+    nested |= {"objective": made_with["objective"], "search": rule}
+    return dict(_flattened(nested)) | {CODE: record.objective_code and record.objective_code[:12]}
+
+
+def _flattened(nested: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in nested.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value

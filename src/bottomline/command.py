@@ -1,0 +1,82 @@
+"""The ``bottomline`` command. Kedro logs as it is imported, so `init` keeps clear of it."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import wraps
+from os.path import relpath
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from bottomline.deploy import runs
+from bottomline.starter.command import init
+from bottomline.terminal import plain_errors
+from bottomline.workflow import promotion
+
+if TYPE_CHECKING:
+    from bottomline.pipelines.project import Project
+
+
+@click.group(commands=[init])
+def main() -> None:
+    """Tune classifiers for money, not accuracy."""
+
+
+def in_project(command: Callable[..., Iterable[str]]) -> Callable[..., None]:
+    """Open the project that the current folder is in for a command, and print what it yields."""
+
+    @click.option("--env", "-e", help="The environment, as for `kedro run`.")
+    @click.option("--params", default="", help="Parameters to change, as for `kedro run`.")
+    @click.option(
+        "--conf-source", help="The configuration's folder or archive, as for `kedro run`."
+    )
+    @click.option("--namespace", help="The namespace that was given to create_pipelines.")
+    @wraps(command)
+    def opened(env: str, params: str, conf_source: str, namespace: str, **options: Any) -> None:
+        from kedro.io import DatasetError
+
+        from bottomline.pipelines.project import open_project
+
+        with plain_errors(DatasetError), open_project(env, params, conf_source, namespace) as found:
+            for line in command(found, **options):
+                click.echo(line)
+
+    return opened
+
+
+@main.command()
+@in_project
+def policies(project: "Project") -> Iterable[str]:
+    """List every policy with its gain, and show which one is live."""
+    return promotion.list_policies(project.registry)
+
+
+@main.command()
+@click.argument("name", required=False)
+@click.option("--force", is_flag=True, help="Promote it even if it fails the check.")
+@in_project
+def promote(project: "Project", name: str | None, force: bool) -> Iterable[str]:
+    """Make the policy NAME live, by default the newest, if it passes the check."""
+    return promotion.promote(project.parameters, project.registry, name, force=force)
+
+
+@main.command()
+@in_project
+def rollback(project: "Project") -> Iterable[str]:
+    """Undo the latest promotion."""
+    return promotion.rollback(project.parameters, project.registry)
+
+
+@main.command()
+@click.option(
+    "--keep", type=click.IntRange(1), default=5, show_default=True, help="How many runs to keep."
+)
+@click.option("--dry-run", is_flag=True, help="Only list what would be removed.")
+@in_project
+def prune(project: "Project", keep: int, dry_run: bool) -> Iterator[str]:
+    """Remove old runs and journals. The live policy and the one before it always stay."""
+    removed = runs.prune(project.registry, project.folders, keep, dry_run=dry_run)
+    for folder in removed:
+        shown = relpath(folder.path) if folder.is_local else folder
+        yield f"{'Would remove' if dry_run else 'Removed'} {shown}"
+    if not removed:
+        yield "There is nothing to remove."

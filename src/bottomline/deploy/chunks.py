@@ -1,0 +1,246 @@
+"""Parsing and deciding one chunk of a batch. Every row gets a line with a status."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bottomline.data.columns import ColumnSchema
+from bottomline.data.dataset import Dataset, checked_weights
+from bottomline.data.duplicates import row_digests
+from bottomline.data.frames import TEXT, Codes, Floats, Name, Positions, amounts, column, is_missing
+from bottomline.data.parsing import Parser
+from bottomline.data.spelling import with_names
+from bottomline.deploy.decision_log import as_ids, log_lines
+from bottomline.errors import RowError, listing
+from bottomline.objectives.payoffs import select_action
+from bottomline.policy.budgets import Allocation, Chosen, Shortlist
+from bottomline.policy.explanations import top_reasons
+from bottomline.policy.inputs import DECIDED, ERROR, filter_statuses, on_usable_rows, with_statuses
+from bottomline.policy.policy import Policy, choose_actions, reader_of
+from bottomline.tasks.classification import Prediction
+
+# A row's place in a batch is its number, plus its table's number times this.
+ROWS_PER_TABLE = 2**40
+
+
+@dataclass(frozen=True)
+class RowOptions:
+    """The columns that a batch may have besides the policy's, and how its rows are decided.
+
+    ``compute`` makes the ``computed`` columns from the others, once those are parsed. Ids come out
+    as text, unless ``typed_ids`` says that every table has a type for them.
+    """
+
+    id: Name | None = None
+    target: Name | None = None
+    weight: Name | None = None
+    group: Name | None = None
+    typed_ids: bool = False
+    formats: Mapping[str, str | None] = field(default_factory=dict)
+    filter: Sequence[str] = ()
+    confirmed: Collection[Name] = ()
+    reasons: int = 0
+    computed: Collection[Name] = ()
+    compute: Callable[[pd.DataFrame], pd.DataFrame] | None = None
+
+
+class ParsedChunk(NamedTuple):
+    """The rows that can be decided so far, and the status and the id of every row."""
+
+    table: int
+    rows: pd.DataFrame
+    statuses: pd.Series
+    ids: pd.Series | None
+    errors: list[RowError]
+
+
+class ScoredChunk(NamedTuple):
+    """A line for every row and, for those that were decided, a line of the decision log.
+
+    ``payoffs`` are NaN where a row came without its outcome, and ``digests`` sums the rows' own.
+    """
+
+    table: int
+    lines: pd.DataFrame
+    log: pd.DataFrame
+    payoffs: Floats
+    digests: int
+    first_error: str | None
+    warning: str | None
+
+
+class _Predicted(NamedTuple):
+    rows: pd.DataFrame
+    weights: Floats
+    prediction: Prediction
+    actions: Codes
+
+
+@dataclass(frozen=True)
+class ChunkScorer:
+    """All that a thread or a cluster's worker needs. Under a budget, it decides as ``chosen``."""
+
+    policy: Policy
+    options: RowOptions
+    allocation: Allocation | None = None
+    chosen: Chosen | None = None
+
+    def parse(self, chunks: Iterable[pd.DataFrame], table: int) -> Iterator[ParsedChunk]:
+        """Parse one table's chunks, in order, as the earlier ones settle how the later are read.
+
+        Raise ``InputError`` last if a column no longer means what it meant in training.
+        """
+        options, parser = self.options, None
+        check = reader_of(self.policy).column_check(options.confirmed, options.filter)
+        for cells in map(self._named, chunks):
+            parser = parser or self._parser_for(cells)
+            parsed = self._parsed(cells, parser, table)
+            check.add(parsed.rows)
+            yield parsed
+        check.check()
+
+    def shortlist(self, chunk: ParsedChunk) -> Shortlist:
+        """Return the rows that may be worth a place in the budget."""
+        assert self.allocation is not None
+        rows, _, prediction, _ = self._predicted(chunk.rows, [])
+        return self.allocation.shortlist(prediction, _places(chunk.table, rows))
+
+    def decide(self, chunk: ParsedChunk) -> ScoredChunk:
+        """Decide those of a chunk's rows that can be decided."""
+        policy, options = self.policy, self.options
+        statuses, errors = chunk.statuses.copy(), [*chunk.errors]
+        rows, weights, prediction, actions = self._predicted(chunk.rows, errors)
+        if self.allocation and self.chosen:
+            actions = self.allocation.actions(prediction, _places(chunk.table, rows), self.chosen)
+        for error in errors:
+            statuses[[*error.rows]] = ERROR + error.status
+        lines = policy.problem.tabulate(prediction, actions)
+        outcomes, warning = self._outcomes(rows)
+        dataset = Dataset(rows, outcomes, weights)
+        digests = row_digests(rows, policy.predictor.features.input_names)
+        ids = None if chunk.ids is None else as_ids(chunk.ids)[rows.index]
+        log = log_lines(policy, dataset, prediction, actions, digests, ids, options.group)
+        lines = lines.assign(**top_reasons(policy.predictor, prediction, actions, options.reasons))
+        lines = self._typed(with_statuses(lines, statuses))
+        if chunk.ids is not None:
+            lines.insert(0, "id", chunk.ids if options.typed_ids else as_ids(chunk.ids))
+        return ScoredChunk(
+            chunk.table,
+            lines.reset_index(names="row"),
+            log,
+            self._payoffs(dataset, actions),
+            int(digests.sum(dtype=np.uint64)),
+            str(errors[0]) if errors else None,
+            warning,
+        )
+
+    def _named(self, chunk: pd.DataFrame) -> pd.DataFrame:
+        """Return the columns that matter, under their names. Nothing in another can go wrong."""
+        policy, options, reader = self.policy, self.options, reader_of(self.policy)
+        wanted = {
+            *(options.id, options.target, options.weight, options.group),
+            policy.metadata.roles.time,
+            *reader.columns(options.filter),
+            *reader.optional_columns,
+            *policy.problem.known_after,
+            *(policy.schema.columns if options.compute else ()),
+        }.difference([None, *options.computed])
+        cells = with_names(chunk, wanted)
+        for name in reader.columns():  # Here, a misspelt name can still be suggested.
+            if name in wanted:
+                column(cells, name, "The policy")
+        if options.id is not None:
+            column(cells, options.id, "`id`")
+        return cells[[name for name in cells if name in wanted]]
+
+    def _parser_for(self, cells: pd.DataFrame) -> Parser:
+        """Return a parser by the policy's schema. A column that it says nothing of is inferred."""
+        known, columns = self.policy.schema.columns, []
+        read = {*reader_of(self.policy).columns(self.options.filter)}
+        is_plain = not self.options.compute and not reader_of(self.policy).optional_columns
+        for name, values in cells.items():
+            if name in (self.options.id, self.options.group) and name not in read and is_plain:
+                continue
+            if name in known and known[name].kind != "other":
+                columns.append(known[name])
+            elif name != self.options.id:
+                columns.append(ColumnSchema.infer(name, values))
+        return Parser(columns, self.options.formats)
+
+    def _parsed(self, cells: pd.DataFrame, parser: Parser, table: int) -> ParsedChunk:
+        policy, options = self.policy, self.options
+        required = reader_of(policy).columns(options.filter)
+        optional = {*cells.columns}.difference(required, [options.weight])
+        if options.compute:  # It may read any column that is known when deciding.
+            optional &= {options.target, *policy.problem.known_after}
+        malformed = cells.attrs.pop("malformed", {})  # pandas would copy it at every step.
+        errors = [
+            RowError(f"In row {row}, {problem}.", [row], "the line has the wrong number of cells")
+            for row, problem in malformed.items()
+        ]
+        whole = cells.drop([*malformed]) if malformed else cells
+        rows = on_usable_rows(lambda some: parser.parse(some, optional), whole, errors)
+        if compute := options.compute:
+            of_new = policy.schema.parser(options.computed)
+            rows = on_usable_rows(lambda some: some.join(of_new.parse(compute(some))), rows, errors)
+        statuses = filter_statuses(rows, options.filter)
+        if options.filter:
+            rows = rows[(statuses == DECIDED).to_numpy()]
+        ids = None if options.id is None else cells[options.id]
+        return ParsedChunk(table, rows, statuses.reindex(cells.index), ids, errors)
+
+    def _predicted(self, rows: pd.DataFrame, errors: list[RowError]) -> _Predicted:
+        policy, weight = self.policy, self.options.weight
+
+        def predict(some: pd.DataFrame) -> _Predicted:
+            weights = np.ones(len(some))
+            if weight in some:
+                weights = checked_weights(amounts(some[weight]), some.index)
+            prediction = policy.problem.predict(policy.predictor, some)
+            actions = choose_actions(policy.problem, policy.rule, prediction)
+            return _Predicted(some, weights, prediction, actions)
+
+        return on_usable_rows(predict, rows, errors)
+
+    def _typed(self, lines: pd.DataFrame) -> pd.DataFrame:
+        """Give every chunk the same columns and types, even one in which no row is decided."""
+        actions = pd.array(self.policy.problem.actions)
+        reasons = [f"reason_{rank + 1}" for rank in range(self.options.reasons)]
+        lines = lines.reindex(
+            columns=[*lines.columns.drop([*reasons, "status"], errors="ignore"), *reasons, "status"]
+        )
+        decision = actions.dtype if actions.dtype.kind in "biuf" else TEXT
+        return lines.astype({"decision": decision} | dict.fromkeys(reasons, TEXT))
+
+    def _outcomes(self, rows: pd.DataFrame) -> tuple[Codes, str | None]:
+        """Return the code of any outcome that came with a row, or else -1. Also any warning."""
+        labels = self.policy.problem.labels
+        if (y := rows.get(self.options.target)) is None:
+            return np.full(len(rows), -1), None
+        if not (odd := ((outcomes := labels.recognize(y)) < 0) & ~is_missing(y)).any():
+            return outcomes, None
+        return outcomes, (
+            f"Column {y.name!r} holds {y[odd].iloc[0]!r}, which is none of "
+            f"{listing(labels.classes)}. Such rows count as having no outcome yet."
+        )
+
+    def _payoffs(self, dataset: Dataset, actions: Codes) -> Floats:
+        """Return what the rows earn. One that lacks a ``known_after`` amount has no outcome yet."""
+        problem, payoffs = self.policy.problem, np.full(len(dataset), np.nan)
+        known, matrix = dataset.outcomes >= 0, problem.payoffs
+
+        def fill(rows: pd.DataFrame) -> None:
+            assert matrix is not None
+            at = dataset.frame.index.get_indexer(rows.index)
+            payoffs[at] = select_action(matrix.realized(dataset.take(at)), actions[at])
+
+        if matrix and known.any() and all(name in dataset.frame for name in problem.known_after):
+            on_usable_rows(fill, dataset.frame[known], [])
+        return payoffs
+
+
+def _places(table: int, rows: pd.DataFrame) -> Positions:
+    return table * ROWS_PER_TABLE + rows.index.to_numpy(dtype=np.int64)

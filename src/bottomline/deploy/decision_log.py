@@ -1,0 +1,190 @@
+"""The decision log: every decision that scoring has made, kept until its outcome is known.
+
+Each run adds a Parquet file with a line for each decided row, and then a JSON file that describes
+the run. Only a run with both counts. They hold all that monitoring needs, so the log outlives its
+policies. The names of the columns and of the keys here are a file format.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from bottomline.data.columns import kind_of
+from bottomline.data.dataset import Dataset
+from bottomline.data.dates import as_moments, seconds_of, without_placeholders
+from bottomline.data.duplicates import group_digests
+from bottomline.data.frames import TEXT, Codes, Floats, Name, numbers
+from bottomline.data.labels import Labels
+from bottomline.data.locations import Location
+from bottomline.data.numerals import from_exact_spelling
+from bottomline.data.writing import ParquetChunks
+from bottomline.errors import InputError
+from bottomline.features.drift import Histogram, bins_of
+from bottomline.objectives.constraints import Constraint
+from bottomline.objectives.payoffs import select_action
+from bottomline.objectives.registry import describe_objective
+from bottomline.policy.policy import Policy
+from bottomline.policy.storage import COLUMN, LABELS
+from bottomline.tasks.classification import Prediction
+
+FORMAT_VERSION = 1
+# These start the names of columns that end in an outcome's code, or in an input column's name.
+PROBABILITY, PAYOFF, BIN, INPUT = "probability.", "payoff.", "bin.", "input."
+
+
+@dataclass(frozen=True)
+class LoggedRun:
+    """One scoring run, given the file that describes it."""
+
+    file: Location
+
+    @property
+    def name(self) -> str:
+        """The run's name, which is its time."""
+        return self.file.name.removesuffix(".json")
+
+    @cached_property
+    def record(self) -> dict[str, Any]:
+        """What the run decided, and by which policy."""
+        record: dict[str, Any] = self.file.read_json()
+        if record["format_version"] > FORMAT_VERSION:
+            raise InputError(f"A later release wrote {self.file}. Upgrade Bottomline.")
+        return record
+
+    @property
+    def labels(self) -> Labels:
+        """The policy's labels."""
+        return LABELS.from_dict(self.record["labels"])
+
+    @property
+    def constraints(self) -> list[Constraint]:
+        """The policy's constraints."""
+        return [*map(Constraint.from_dict, self.record["limits"])]
+
+    @property
+    def profile(self) -> dict[str, Histogram]:
+        """How the policy's features were spread over their bins in training."""
+        return {name: Histogram([], [], one) for name, one in self.record["profile"].items()}
+
+    def lines(self, *starts: str) -> pd.DataFrame:
+        """Return the columns whose names start with one of these."""
+        file = self.file.parent / f"{self.name}.parquet"
+        if not file.exists():
+            raise InputError(f"{file} is missing. Restore it, or remove {self.file.name} too.")
+        names = [name for name in self.record["columns"] if name.startswith(starts)]
+        with file.fs.open(str(file.path)) as opened:
+            return pd.read_parquet(opened, columns=names)
+
+
+@dataclass(frozen=True)
+class DecisionLog:
+    """The scoring runs in a folder."""
+
+    folder: Location
+
+    def runs(self) -> list[LoggedRun]:
+        """Return the runs, the earliest first."""
+        files = (one for one in self.folder.children() if not one.name.startswith("."))
+        return [LoggedRun(one) for one in files if one.name.endswith(".json")]
+
+    @contextmanager
+    def adding(
+        self, name: str, policy: Policy, facts: Callable[[], dict[str, Any]]
+    ) -> Iterator[ParquetChunks]:
+        """Give a writer for a run's lines. If all goes well, describe it with its ``facts``."""
+        with (self.folder / f"{name}.parquet").replacing() as draft, ParquetChunks(draft) as lines:
+            yield lines
+        record = {"format_version": FORMAT_VERSION, "columns": lines.columns} | facts()
+        (self.folder / f"{name}.json").write_json(record | _described(policy))
+
+
+def as_ids(values: pd.Series) -> pd.Series:
+    """Return ids as text, as they were typed."""
+    text = values.astype(TEXT).str.strip()
+    if values.dtype.kind == "f":  # A missing value turns whole numbers into floats.
+        text = text.str.removesuffix(".0")
+    if values.attrs.get("in_workbook"):
+        text = text.map(from_exact_spelling, na_action="ignore").astype(TEXT)
+    return text.mask(text == "")
+
+
+def as_times(values: pd.Series | None, rows: int) -> Floats:
+    """Return parsed times as numbers, and dates as seconds since 1970. Any others are NaN."""
+    match None if values is None else kind_of(values):
+        case "date":
+            return seconds_of(without_placeholders(as_moments(values)))
+        case "number":
+            return numbers(values)
+    return np.full(rows, np.nan)
+
+
+def log_lines(
+    policy: Policy,
+    dataset: Dataset,
+    prediction: Prediction,
+    actions: Codes,
+    digests: NDArray[np.uint32],
+    ids: pd.Series | None,
+    group: Name | None,
+) -> pd.DataFrame:
+    """Return a line for each decided row. A row that came without an outcome has the code -1."""
+    rows, size, training = dataset.frame, len(dataset), policy.metadata.training
+    times = as_times(rows.get(policy.metadata.roles.time), size)
+    is_later = times > (np.inf if training.last_time is None else training.last_time)
+    lines: dict[str, Any] = {
+        "row": rows.index.to_numpy(dtype=np.int64),
+        "id": pd.array([None] * size, dtype=TEXT) if ids is None else ids.array,
+        "time": times,
+        "group": group_digests(rows[group]) if group in rows else np.zeros(size, np.uint32),
+        "weight": dataset.weights,
+        "action": actions.astype(np.int16),
+        "decision": pd.array([*map(str, policy.problem.actions)], dtype=TEXT)[actions.astype(int)],
+        "expected_payoff": np.full(size, np.nan),
+        "had_outcome": dataset.outcomes >= 0,
+        "matches_training": training.matches(digests) & ~is_later,
+    }
+    payoffs = np.full(prediction.probability.shape, np.nan)
+    if prediction.payoffs is not None:
+        payoffs = select_action(prediction.payoffs, actions)
+        lines["expected_payoff"] = select_action(prediction.expected_payoffs, actions)
+    for prefix, by_outcome in ((PROBABILITY, prediction.probability), (PAYOFF, payoffs)):
+        lines |= {f"{prefix}{code}": values for code, values in enumerate(by_outcome.T)}
+    bins = bins_of(policy.predictor.features, training.profile, rows)
+    lines |= {BIN + name: codes for name, codes in bins.items()}
+    if policy.problem.estimates_payoffs:  # The payoffs will be worked out again.
+        for name in policy.problem.known_payoff_columns:
+            (original,) = (one for one in rows if str(one) == name)
+            is_number = policy.schema.columns[original].kind in ("number", "boolean")
+            lines[INPUT + name] = (
+                numbers(rows[original]) if is_number else rows[original].astype(TEXT).array
+            )
+    return pd.DataFrame(lines, copy=False)
+
+
+def _described(policy: Policy) -> dict[str, Any]:
+    """Return what monitoring needs to know of a policy."""
+    problem, columns, time = policy.problem, policy.schema.columns, policy.metadata.roles.time
+    read = [name for name in problem.known_after if str(name) in problem.objective.payoff_columns()]
+    run = policy.metadata.run
+    return {
+        "labels": LABELS.to_dict(problem.labels),
+        "actions": problem.actions,
+        "has_payoffs": bool(problem.payoffs),
+        "objective": describe_objective(problem.objective),
+        "own_objective": run and [run.configuration["objective"], run.objective_code],
+        "known_after": [COLUMN.to_dict(columns[name]) for name in read],
+        "time": None if time is None else COLUMN.to_dict(columns[time]),
+        "limits": [constraint.to_dict() for constraint in problem.constraints],
+        "profile": {name: one.shares for name, one in policy.metadata.training.profile.items()},
+    }
+
+
+def by_outcome_code(lines: pd.DataFrame, prefix: str) -> Floats:
+    """Return the probabilities or the payoffs of logged lines, by row and outcome."""
+    return lines[[name for name in lines if name.startswith(prefix)]].to_numpy()

@@ -1,0 +1,277 @@
+"""Joining late outcomes to the logged decisions that were taken."""
+
+import json
+from collections.abc import Collection, Mapping
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bottomline.data.dataset import Dataset
+from bottomline.data.frames import TEXT, Codes, Floats, Name, column, hashes_of, is_missing
+from bottomline.data.parsing import Parser
+from bottomline.data.spelling import NA_WORDS, with_names
+from bottomline.deploy.decision_log import (
+    INPUT,
+    PAYOFF,
+    PROBABILITY,
+    DecisionLog,
+    LoggedRun,
+    as_ids,
+    as_times,
+    by_outcome_code,
+)
+from bottomline.errors import InputError, RowError, hint, listing
+from bottomline.objectives.payoffs import select_action
+from bottomline.objectives.registry import build_objective
+from bottomline.policy.inputs import on_usable_rows
+from bottomline.policy.storage import COLUMN
+
+NOT_KNOWN_YET = {*NA_WORDS, "pending", "unknown", "?"}
+# What a spreadsheet, or a round trip through numbers, adds to an id or takes off it.
+AROUND_AN_ID = r"^'?\+?0*|\.0$"
+
+
+class JoinOptions(NamedTuple):
+    """The outcomes' columns, and which decisions they belong to.
+
+    ``runs`` names scoring runs, or files that were scored. ``own_objective`` is the project's
+    objective and its module's digest, for payoffs that a class of the user's own works out.
+    """
+
+    id: Name
+    target: Name
+    formats: Mapping[str, str | None]
+    runs: Collection[str] = ()
+    repeats: Literal["first", "last", "all"] | None = None
+    own_objective: Any = None
+
+
+class JoinedRun(NamedTuple):
+    """A run's decisions that count, on their positions in its log.
+
+    Beside the log's columns they have an ``outcome``, which is -1 if unknown, and a ``payoff``.
+    """
+
+    run: LoggedRun
+    lines: pd.DataFrame
+
+
+class Joined(NamedTuple):
+    """The runs' decisions, and how many decisions and outcomes had no part in the join."""
+
+    runs: list[JoinedRun]
+    counts: dict[str, int]
+
+
+def join_outcomes(
+    log: DecisionLog, tables: Mapping[str, pd.DataFrame], options: JoinOptions
+) -> Joined:
+    """Give each outcome in some tables to the one decision that was taken for its row."""
+    runs = _selected(log.runs(), options.runs)
+    logged = pd.concat([_keys(run, number) for number, run in enumerate(runs)], ignore_index=True)
+    outcomes = pd.concat(
+        [_parsed(name, table, runs, options) for name, table in tables.items()], ignore_index=True
+    )
+    if logged["id"].isna().all():
+        raise InputError("The logged decisions have no ids, as they were scored without `data.id`.")
+    outcomes["id"] = _as_logged(outcomes["id"], logged["id"])
+    decisions = _taken(logged, options.repeats)
+    # An id that was decided at several times, such as a customer's, is joined by the time too.
+    times = decisions.groupby("id")["time"].nunique()
+    timed = times.index[times > 1] if outcomes["time"].notna().any() else []
+    for table in (decisions, outcomes):
+        table["case"] = table["time"].where(table["id"].isin(timed)).fillna(-np.inf)
+    outcomes = _distinct(outcomes, runs[-1], options)
+    decisions = decisions.merge(
+        outcomes[["id", "case"]].reset_index(names="found"), "left", on=["id", "case"]
+    )
+    if decisions["found"].isna().all():
+        raise InputError(
+            f"No outcome belongs to a logged decision. The outcomes have ids such as "
+            f"{listing(outcomes['id'].head(2))}, and the decisions such as "
+            f"{listing(logged['id'].dropna().tail(2))}. Check the column {options.id!r}."
+        )
+    decisions = _one_for_each(decisions, runs, options)
+    joined = [
+        JoinedRun(runs[number], _with_outcomes(runs[number], own, outcomes, options))
+        for number, own in decisions.groupby("run")
+    ]
+    counts = {"repeated_decisions": len(logged) - len(decisions)}
+    counts["outcomes_without_decision"] = len(outcomes) - int(decisions["found"].nunique())
+    return Joined(joined, counts)
+
+
+def _selected(runs: list[LoggedRun], wanted: Collection[str]) -> list[LoggedRun]:
+    if not runs:
+        raise InputError("No decision has been logged yet. Run the scoring pipeline first.")
+    names = [name for run in runs for name in (run.name, run.record["source"])]
+    if unknown := [name for name in wanted if name not in names]:
+        raise InputError(
+            f"`runs` names {unknown[0]!r}, which is no scoring run and no file that was scored. "
+            + hint(unknown[0], dict.fromkeys(reversed(names)))
+        )
+    return [run for run in runs if not wanted or {run.name, run.record["source"]} & {*wanted}]
+
+
+def _keys(run: LoggedRun, number: int) -> pd.DataFrame:
+    """Return what identifies each of a run's decisions, and a hash of what it would earn."""
+    terms = ("decision", "weight", PAYOFF, INPUT)
+    lines = run.lines("id", "time", "table", "row", "had_outcome", *terms)
+    digests = np.array([int(digest[:15], 16) for _, digest in run.record["tables"]])
+    earnings = np.zeros(len(lines), dtype=np.uint64)
+    for name in (name for name in lines if name.startswith(terms)):
+        earnings = pd.util.hash_array(earnings + hashes_of(lines[name]))
+    return lines[["time", "row"]].assign(
+        id=lines["id"].astype(TEXT),
+        run=number,
+        position=np.arange(len(lines)),
+        source=digests[lines["table"]],
+        # One that came after its outcome, or from another policy than the live one, was a trial.
+        doubt=2 * lines["had_outcome"] + (not run.record["is_live"]),
+        earnings=earnings,
+    )
+
+
+def _parsed(
+    name: str, table: pd.DataFrame, runs: list[LoggedRun], options: JoinOptions
+) -> pd.DataFrame:
+    """Return the id, the time, the label and any late amounts of each row that has an outcome."""
+    late = {one["name"]: one for run in runs for one in run.record["known_after"]}
+    time = runs[-1].record["time"]
+    columns = [*map(COLUMN.from_dict, [*late.values(), *filter(None, [time])])]
+    table = with_names(table, [options.id, options.target, *(one.name for one in columns)])
+    try:
+        ids = as_ids(column(table, options.id, "`id`"))
+        labels = column(table, options.target, "`data.target`")
+        for amount in late:
+            column(table, amount, "A payoff")
+        parsed = Parser(columns, options.formats).parse(table, [time["name"]] if time else [])
+    except InputError as error:
+        raise InputError(f"In {name}: {error}") from error
+    text = as_ids(labels)  # As ids are, labels are numbers or text as they were typed.
+    is_label = runs[-1].labels.recognize(labels) >= 0
+    is_known = is_label | ~(is_missing(labels) | text.str.lower().isin(NOT_KNOWN_YET).to_numpy())
+    if (nameless := is_known & ids.isna().to_numpy()).any():
+        raise InputError(
+            f"In {name}, row {table.index[nameless][0]} has an outcome but no {options.id!r}. "
+            "Fill it in, or remove the row."
+        )
+    if not is_known.any():
+        raise InputError(f"In {name}, the column {options.target!r} holds no outcome yet.")
+    times = as_times(parsed.get(time["name"]) if time else None, len(table))
+    label = labels.astype(object) if labels.dtype.kind in "biuf" else text.astype(object)
+    amounts = {f"{INPUT}{amount}": parsed[amount] for amount in late}
+    return pd.DataFrame({"id": ids, "time": times, "label": label, **amounts})[is_known]
+
+
+def _as_logged(ids: pd.Series, logged: pd.Series) -> pd.Series:
+    """Spell ids as the log does, where a spreadsheet has changed them and only one id fits."""
+    known = pd.Index(logged.dropna().unique())
+    if not (unmatched := known.get_indexer(ids) < 0).any():
+        return ids
+
+    def plain(some: Any) -> Any:
+        return some.str.replace(AROUND_AN_ID, "", regex=True).str.upper()
+
+    spellings = pd.Series(known, plain(known))
+    spellings = spellings[~spellings.index.duplicated(keep=False)]
+    return ids.mask(unmatched, plain(ids[unmatched]).map(spellings).astype(TEXT)).fillna(ids)
+
+
+def _taken(logged: pd.DataFrame, repeats: str | None) -> pd.DataFrame:
+    """Leave out the decisions that were only trials, and those of a file that was scored again."""
+    by_row = logged.sort_values(["doubt", "run"], ascending=[True, repeats == "first"])
+    decisions = by_row.drop_duplicates(["source", "row"]).sort_index()
+    least = decisions.groupby(["id", "time"], dropna=False)["doubt"].transform("min")
+    return decisions[(decisions["doubt"] == least) | decisions["id"].isna()].copy()
+
+
+def _distinct(outcomes: pd.DataFrame, run: LoggedRun, options: JoinOptions) -> pd.DataFrame:
+    """Return one outcome for each row that was decided, unless the tables contradict each other."""
+    codes = run.labels.recognize(outcomes["label"])
+    outcomes["code"] = np.where(codes < 0, -1 - outcomes["label"].factorize()[0], codes)
+    amounts = [name for name in outcomes if name.startswith(INPUT)]
+    outcomes = outcomes.drop_duplicates(["id", "case", "code", *amounts])
+    if (twice := outcomes.duplicated(["id", "case"])).any():
+        raise InputError(
+            f"The {options.id!r} {outcomes['id'][twice].iloc[0]!r} has more than one outcome, and "
+            "they differ. Keep one line for each row that was decided."
+        )
+    return outcomes.reset_index(drop=True)
+
+
+def _one_for_each(
+    decisions: pd.DataFrame, runs: list[LoggedRun], options: JoinOptions
+) -> pd.DataFrame:
+    """Keep one decision for each outcome. Stop if it matters which, and the user has not said."""
+    if options.repeats == "all":
+        return decisions
+    found = decisions[decisions["found"].notna()]
+    differing = found.drop_duplicates(["found", "time", "earnings"])
+    if options.repeats is None and (twice := differing.duplicated("found", keep=False)).any():
+        first = differing[differing["found"] == differing["found"][twice].iloc[0]]
+        sources = dict.fromkeys(runs[number].record["source"] for number in first["run"])
+        time = runs[-1].record["time"]
+        by_time = f"Add the column {time['name']!r} to the outcomes. Or name" if time else "Name"
+        raise InputError(
+            f"The {options.id!r} {first['id'].iloc[0]!r} has {len(first)} different decisions, in "
+            f"{listing(sources, 3)}, so it is unclear which its outcome belongs to. {by_time} the "
+            "scored files that the outcomes are for in `runs`, or set `repeats` to first, last "
+            "or all."
+        )
+    keep = options.repeats or "last"
+    has_outcome = decisions["found"].notna()
+    with_outcome = decisions.duplicated("found", keep=keep) & has_outcome
+    without = decisions.duplicated(["id", "time", "earnings"], keep=keep) & decisions["id"].notna()
+    return decisions[~(with_outcome | (without & ~has_outcome))]
+
+
+def _with_outcomes(
+    run: LoggedRun, decisions: pd.DataFrame, outcomes: pd.DataFrame, options: JoinOptions
+) -> pd.DataFrame:
+    names = ("id", "time", "group", "weight", "action", "decision", "expected_payoff", "matches")
+    lines = run.lines(*names, PROBABILITY, PAYOFF, INPUT).iloc[decisions["position"]]
+    theirs = outcomes.reindex(decisions["found"]).set_axis(lines.index)
+    codes = run.labels.recognize(theirs["label"])
+    if (odd := (codes < 0) & theirs["label"].notna().to_numpy()).any():
+        raise InputError(
+            f"Column {options.target!r} holds {theirs['label'][odd].iloc[0]!r}, which is none of "
+            f"{listing(run.labels.classes)}. Use those labels, and leave the cell empty if the "
+            "outcome is not known yet."
+        )
+    payoffs = select_action(by_outcome_code(lines, PAYOFF), codes)
+    if run.record["known_after"]:
+        payoffs = _late_payoffs(run, lines, theirs, codes, options)
+        codes = np.where(np.isnan(payoffs), -1, codes)
+    return lines.assign(outcome=codes, payoff=np.where(codes < 0, np.nan, payoffs))
+
+
+def _late_payoffs(
+    run: LoggedRun, lines: pd.DataFrame, theirs: pd.DataFrame, codes: Codes, options: JoinOptions
+) -> Floats:
+    """Work out payoffs from amounts that came with the outcomes. Without its amount, one is NaN."""
+    if described := run.record["objective"]:
+        objective = build_objective(described["type"], described["arguments"])
+    elif run.record["own_objective"] == json.loads(json.dumps(options.own_objective)):
+        arguments = dict(options.own_objective[0])
+        objective = build_objective(arguments.pop("type"), arguments)
+    else:
+        raise InputError(
+            f"The objective's class or its parameters have changed since the run {run.name}, so "
+            "its payoffs cannot be worked out. Undo that change, or name later runs in `runs`."
+        )
+    matrix = objective.align_labels(run.labels, None, run.record["actions"][0]).payoff_matrix()
+    late = [f"{INPUT}{one['name']}" for one in run.record["known_after"]]
+    frame = lines[[name for name in lines if name.startswith(INPUT)]].join(theirs[late])
+    frame = frame.rename(columns=lambda name: name.removeprefix(INPUT)).reset_index(drop=True)
+    payoffs, actions = np.full(len(lines), np.nan), lines["action"].to_numpy()
+
+    def fill(rows: pd.DataFrame) -> None:
+        assert matrix is not None
+        at = rows.index.to_numpy()
+        payoffs[at] = select_action(matrix.realized(Dataset(rows, codes[at])), actions[at])
+
+    errors: list[RowError] = []
+    on_usable_rows(fill, frame[codes >= 0], errors)
+    return payoffs

@@ -1,0 +1,306 @@
+"""The registry: every version of a policy, which of them is live, and how that came to be.
+
+A version is a folder that is never rewritten. ``log.json`` lists each change of the live version,
+and its last entry says which one is live, so replacing that one file both makes and logs a change.
+The keys here are a file format.
+"""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple, Self
+
+from bottomline.data.locations import Location
+from bottomline.errors import InputError, hint
+from bottomline.policy.folder import DESCRIPTION, install_policy
+from bottomline.policy.metadata import RunRecord
+from bottomline.policy.policy import Policy
+from bottomline.policy.storage import RUN
+from bottomline.report.summary import headline_gain
+
+FORMAT_VERSION = 1
+RUN_NAME = "%Y-%m-%dT%H.%M.%S.%fZ"
+
+
+def run_name() -> str:
+    """Return the name for a run that starts now, which is the time in UTC."""
+    return datetime.now(UTC).strftime(RUN_NAME)
+
+
+class Check(NamedTuple):
+    """What a run found of a candidate, while the version ``live`` was live.
+
+    ``refusals`` are the reasons not to promote it, and ``comparison`` says how it did against the
+    live one. ``refit`` identifies the models of a policy that was refitted on all rows.
+    """
+
+    live: str | None
+    refusals: list[str]
+    comparison: list[str]
+    gain: float | None
+    gain_interval: list[float] | None
+    score: float | None
+    currency: str | None
+    refit: str | None
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the check as it is stored."""
+        return {"format_version": FORMAT_VERSION} | dict(zip(CHECK_KEYS, self, strict=True))
+
+    @classmethod
+    def from_dict(cls, saved: dict[str, Any]) -> Self:
+        """Undo ``to_dict``."""
+        return cls(*(saved[key] for key in CHECK_KEYS))
+
+
+CHECK_KEYS = [
+    "live",
+    "refusals",
+    "comparison",
+    "gain",
+    "gain_interval",
+    "score",
+    "currency",
+    "refit",
+]
+
+
+class EarlierResults(NamedTuple):
+    """Where a project that has no registry yet keeps what it knows of its released policy."""
+
+    history: Location
+    train_rows: Location
+    split_record: Location
+
+
+@dataclass(frozen=True)
+class Version:
+    """One stored policy."""
+
+    folder: Location
+
+    @property
+    def name(self) -> str:
+        """The name of the run that made it."""
+        return self.folder.name
+
+    @property
+    def policy_folder(self) -> Location:
+        """The folder that ``load_policy`` opens."""
+        return self.folder / "policy"
+
+    @property
+    def train_rows(self) -> Location:
+        """The rows that a policy of format 1 was trained on, as it cannot recognize them itself."""
+        return self.folder / "train_rows.parquet"
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether it was stored to the end. The policy's description comes last."""
+        return (self.policy_folder / DESCRIPTION).exists()
+
+    @cached_property
+    def run(self) -> RunRecord | None:
+        """The rows and the parameters that it was made with."""
+        return run_in(self.policy_folder)
+
+    @cached_property
+    def checks(self) -> list[Check]:
+        """The result of each run that evaluated it, the latest first."""
+        files = (one for one in self.folder.children() if one.name.startswith("check-"))
+        return [Check.from_dict(_current(file)) for file in files][::-1]
+
+    def refusals(self, live: str | None) -> list[str]:
+        """Return the reasons not to let it replace the version ``live``."""
+        if check := next((one for one in self.checks if one.live == live), None):
+            return check.refusals
+        return [
+            f"It cannot be compared with the live policy {live}, which went live after it was "
+            "tested. Test it again with `kedro run`."
+        ]
+
+
+@dataclass(frozen=True)
+class Registry:
+    """The versions in a folder. ``released`` is another folder, which gets a copy of the live one.
+
+    ``open_policy`` loads a policy's folder, and ``name`` is that of the environment.
+    """
+
+    folder: Location
+    open_policy: Callable[[Location], Policy]
+    released: Location | None = None
+    name: str | None = None
+
+    def versions(self) -> list[Version]:
+        """Return the versions, the oldest first."""
+        folders = (one for one in (self.folder / "versions").children())
+        return [version for version in map(Version, folders) if version.is_complete]
+
+    def version(self, name: str | None = None) -> Version:
+        """Return the version of this name, or else the newest."""
+        if not (versions := {one.name: one for one in self.versions()}):
+            raise InputError("There is no policy yet. Make one with `kedro run`.")
+        if name is not None and name not in versions:
+            raise InputError(f"There is no policy {name!r}. {hint(name, reversed(versions))}")
+        return versions[name or [*versions][-1]]
+
+    def log(self) -> list[dict[str, Any]]:
+        """Return each change of the live version, the oldest first."""
+        file = self.folder / "log.json"
+        return _current(file)["changes"] if file.exists() else []
+
+    def promoted(self) -> list[str]:
+        """Return the versions that went live and were not rolled back. The last one is live."""
+        names: list[str] = []
+        for change in self.log():
+            names = names[:-1] if change["action"] == "rollback" else [*names, change["live"]]
+        return names
+
+    def live(self) -> Version | None:
+        """Return the version that scoring uses."""
+        return self._named(names[-1]) if (names := self.promoted()) else None
+
+    def add(self, policy: Policy, check: Check) -> Version:
+        """Store a candidate. One that is there already only gets the new check."""
+        assert policy.metadata.name is not None
+        version = self._named(policy.metadata.name)
+        with TemporaryDirectory() as scratch, self.folder.lock():
+            if version.is_complete and version.checks[0].refit != check.refit:
+                raise InputError(
+                    f"The policy {version.name} was stored with another `split.refit`, and a "
+                    "stored policy never changes. Make a new one with `kedro run`."
+                )
+            (version.folder / f"check-{run_name()}.json").write_json(check.to_dict())
+            if not version.is_complete:
+                policy.save(scratch)
+                install_policy(Location.local(scratch), version.policy_folder)
+        return self._named(version.name)
+
+    def promote(self, name: str, *, force: bool = False) -> list[str]:
+        """Make a version live, if it passes the check. Return the refusals that were overridden."""
+        with self._changing() as live:
+            version = self.version(name)
+            if name == live:
+                return []
+            if (refusals := version.refusals(live)) and not force:
+                lines = [f"The policy {name} is not promoted.", *refusals]
+                raise InputError("\n  ".join(lines) + "\nTo promote it anyway, add --force.")
+            self._record("promote", version, live, refusals)
+            return refusals
+
+    def adopt(self, name: str) -> bool:
+        """Make a version live if none is yet, and say whether that was so."""
+        with self._changing() as live:
+            if live is None:
+                self._record("adopt", self.version(name), None)
+            return live is None
+
+    def rollback(self) -> Version:
+        """Undo the latest promotion, and return the version that is live again."""
+        with self._changing() as live:
+            if len(names := self.promoted()) < 2:
+                raise InputError(
+                    "No earlier policy was live, so there is none to roll back to. Name another "
+                    "one with `bottomline promote`."
+                )
+            if not (version := self._named(names[-2])).is_complete:
+                raise InputError(
+                    f"The policy {version.name}, which was live before, has been pruned. Name "
+                    "another one with `bottomline promote`."
+                )
+            self._record("rollback", version, live)
+            return version
+
+    def prune(self, keep: Sequence[str], *, dry_run: bool = False) -> list[Location]:
+        """Remove all versions but these, the live one and the one before it. Return the folders."""
+        with self.folder.lock():
+            kept = {*keep, *self.protected()}
+            folders = [one for one in (self.folder / "versions").children() if one.name not in kept]
+            for folder in () if dry_run else folders:
+                (Version(folder).policy_folder / DESCRIPTION).remove()  # It stops being listed.
+                folder.remove()
+        return folders
+
+    def protected(self) -> set[str]:
+        """Return the live version, the one that it replaced, and the one that a rollback gives."""
+        replaced = [change["before"] for change in self.log()[-1:] if change["before"]]
+        return {*self.promoted()[-2:], *replaced}
+
+    def settle(self, earlier: EarlierResults | None = None) -> None:
+        """Bring ``released`` and the registry into step.
+
+        In a project that had no registry, the released policy becomes the live one. Otherwise the
+        copy is out of date only if a change was cut short.
+        """
+        if self.released is None or _is_same_policy(self.released, self.live()):
+            return
+        with self._changing() as live:
+            if live is None:
+                self._record("import", self._import(self.released, earlier), None)
+
+    def _import(self, released: Location, earlier: EarlierResults | None) -> Version:
+        name = (released / DESCRIPTION).read_json()["record"].get("name") or run_name()
+        version, run = self._named(name), run_in(released)
+        figures: dict[str, Any] = {}
+        if earlier and (summary := earlier.history / name / "summary.json").exists():
+            stored = summary.read_json()
+            figures = stored | stored["test"] | headline_gain(stored["test"])
+        stored_rows = earlier and earlier.split_record.exists() and earlier.train_rows.exists()
+        if earlier and stored_rows and run and earlier.split_record.read_json() == run.rows:
+            earlier.train_rows.copy_to(version.train_rows)
+        check = Check.from_dict({key: figures.get(key) for key in CHECK_KEYS})
+        check = check._replace(refusals=[], comparison=[])
+        (version.folder / f"check-{run_name()}.json").write_json(check.to_dict())
+        install_policy(released, version.policy_folder)
+        return version
+
+    @contextmanager
+    def _changing(self) -> Iterator[str | None]:
+        """Hold the lock, give the live version's name, and afterwards update its copy."""
+        with self.folder.lock():
+            yield next(reversed(self.promoted()), None)
+            live = self.live()
+            if self.released and live and not _is_same_policy(self.released, live):
+                try:
+                    install_policy(live.policy_folder, self.released)
+                except OSError as error:  # The change is made, and the next command tries again.
+                    warnings.warn(f"{self.released} is not up to date: {error}.", stacklevel=1)
+
+    def _record(
+        self, action: str, version: Version, before: str | None, overridden: Sequence[str] = ()
+    ) -> None:
+        change = {"time": f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC", "action": action}
+        changes = [*self.log(), change | {"live": version.name, "before": before}]
+        changes[-1]["overridden"] = [*overridden]
+        (self.folder / "log.json").write_json(
+            {"format_version": FORMAT_VERSION, "changes": changes}
+        )
+
+    def _named(self, name: str) -> Version:
+        return Version(self.folder / "versions" / name)
+
+
+def run_in(folder: Location) -> RunRecord | None:
+    """Return the record of the run that made a saved policy, without opening its models."""
+    file = folder / DESCRIPTION
+    record = file.read_json().get("record", {}) if file.exists() else {}
+    return RUN.from_dict(record["run"]) if "run" in record else None
+
+
+def _is_same_policy(released: Location, live: Version | None) -> bool:
+    copy = released / DESCRIPTION
+    if live is None or not live.is_complete:
+        return live is not None or not copy.exists()
+    return copy.exists() and copy.read_bytes() == (live.policy_folder / DESCRIPTION).read_bytes()
+
+
+def _current(file: Location) -> dict[str, Any]:
+    saved: dict[str, Any] = file.read_json()
+    if saved["format_version"] > FORMAT_VERSION:
+        raise InputError(f"A later release wrote {file}. Upgrade Bottomline.")
+    return saved

@@ -1,0 +1,86 @@
+"""Whether it is time to retrain a policy, going by its monitoring figures."""
+
+from collections.abc import Callable, Iterator
+
+import pandas as pd
+
+from bottomline.deploy.decision_log import PROBABILITY, by_outcome_code
+from bottomline.evaluation.totals import Figures
+from bottomline.objectives.payoffs import select_action
+
+# Several figures are checked at once, so each must be this much further out than its 95% interval.
+STRICTNESS = 1.5
+# It must also be off by this share of what was expected.
+TOLERANCES = {"payoff": 0.1, "log_loss": 0.1, "rate": 0.2, "constraint": 0.1}
+# The latest periods that hold this share of a policy's rows are also judged alone.
+RECENT = 0.25
+MIN_OUTCOMES, MIN_OF_OTHER_LABELS = 100, 10
+
+
+def advice(lines: pd.DataFrame, figures: Callable[[pd.DataFrame], Figures]) -> Figures:
+    """Judge all of one policy's decisions, and the latest. ``figures`` sums some of them up."""
+    known, state = lines[lines["outcome"] >= 0], "not_yet"
+    findings: dict[tuple[object, ...], Figures] = {}
+
+    def add(window: str, found: Iterator[Figures]) -> None:
+        for one in found:
+            key = one["kind"], one.get("outcome"), one.get("of")
+            findings.setdefault(key, {"window": window} | one)
+
+    if len(known) < MIN_OUTCOMES:
+        state = "too_few_outcomes"
+    elif _lacks_labels(known):
+        state = "one_label"
+    else:
+        add("all", _of_outcomes(figures(known)))
+        if len(recent := _recent(known)) >= MIN_OUTCOMES:
+            add("recent", _of_outcomes(figures(recent)))
+    if len(recent := _recent(lines)) >= MIN_OUTCOMES:
+        add("recent", _of_decisions(figures(recent)))
+    return {"state": "retrain" if findings else state, "findings": [*findings.values()]}
+
+
+def _of_outcomes(figures: Figures) -> Iterator[Figures]:
+    """Yield each way in which the outcomes were not as expected."""
+    real, expected, bounds = (
+        figures["payoff"],
+        figures["expected_payoff"],
+        figures["difference_interval"],
+    )
+    if bounds and _side("payoff", real, [expected + one for one in bounds], expected) < 0:
+        yield {"kind": "payoff", "observed": real, "expected": expected}
+    if _side("log_loss", **figures["log_loss"]) > 0:
+        yield {"kind": "log_loss"} | figures["log_loss"]
+    for one in figures["outcomes"]:
+        if _side("rate", one["observed"], one["interval"], one["expected"]):
+            yield {"kind": "rate"} | one
+    yield from (one for one in figures["limits"] if one["kind"] != "max_share" and _beyond(one) < 0)
+
+
+def _of_decisions(figures: Figures) -> Iterator[Figures]:
+    """Yield the findings that need no outcomes."""
+    yield from (one for one in figures["limits"] if one["kind"] == "max_share" and _beyond(one) > 0)
+    if drifted := [one["column"] for one in figures["drift"] if one["drifted"]]:
+        yield {"kind": "drift", "columns": drifted}
+
+
+def _beyond(constraint: Figures) -> int:
+    return _side("constraint", constraint["share"], constraint["interval"], constraint["bound"])
+
+
+def _side(kind: str, observed: float, interval: list[float] | None, expected: float) -> int:
+    """Return 1 or -1 if a figure is clearly, and by enough, above or below what was expected."""
+    if not interval or abs(observed - expected) <= TOLERANCES[kind] * abs(expected):
+        return 0
+    low, high = (observed + STRICTNESS * (bound - observed) for bound in interval)
+    return (expected < low) - (expected > high)
+
+
+def _lacks_labels(known: pd.DataFrame) -> bool:
+    """Say whether only one label was reported, as in a file that lists only chargebacks."""
+    own = select_action(by_outcome_code(known, PROBABILITY), known["outcome"].to_numpy())
+    return known["outcome"].nunique() == 1 and bool((1 - own).sum() >= MIN_OF_OTHER_LABELS)
+
+
+def _recent(lines: pd.DataFrame) -> pd.DataFrame:
+    return lines[lines["period"] >= lines["period"].quantile(1 - RECENT, interpolation="lower")]

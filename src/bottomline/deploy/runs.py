@@ -1,0 +1,168 @@
+"""Keeping each run's results apart from any other's, and pruning those of old runs.
+
+A run writes each result to a hidden file beside its usual place, and reads its own files back. When
+it has written them all, it renames them under a lock. Its marker file says where they are and
+whether the renaming has begun, so that the next run can finish or discard what a killed one left.
+"""
+
+import json
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from filelock import FileLock, Timeout
+
+from bottomline.data.files import DRAFT, replacing
+from bottomline.data.locations import Location
+from bottomline.deploy.registry import RUN_NAME, Registry
+from bottomline.policy.folder import DESCRIPTION, install_policy
+from bottomline.search.journal import LINES
+
+
+def own_output(result: Location, run: str) -> Location:
+    """Return where a run keeps a result until it publishes it."""
+    return result.parent / f".run-{run}-out-{result.name}"
+
+
+def own_input(result: Location, run: str) -> Location:
+    """Return where a run keeps its copy of an earlier result that it builds on."""
+    return result.parent / f".run-{run}-in-{result.name}"
+
+
+class Run:
+    """One run's hidden files. ``markers`` is a local folder that all of a project's runs share."""
+
+    def __init__(self, name: str, markers: Path) -> None:
+        self.name, self._markers = name, markers
+        self._marker = markers / f"{name}.json"
+        self._alive = FileLock(markers / f"{name}.lock", thread_local=False)
+        self._folders: list[Location] = []
+        self._built_on: dict[Location, Any] = {}
+
+    def begin(self, inputs: Collection[Location], outputs: Collection[Location]) -> None:
+        """Copy the stored results that the run reads, as they all are at this moment."""
+        self._folders = [*dict.fromkeys(one.parent for one in [*inputs, *outputs])]
+        with FileLock(self._markers / ".lock"):
+            self._recover_others()
+            self._alive.acquire()
+            self._mark(publishing=False)
+            for result in (one for one in inputs if one.exists()):
+                self._built_on[result] = _stamp(result)
+                copy = own_input(result, self.name)
+                install_policy(result, copy) if result.is_folder() else result.copy_to(copy)
+
+    def publish(self) -> bool:
+        """Make the run's results the latest, unless another has replaced what they build on."""
+        with FileLock(self._markers / ".lock"):
+            self._recover_others()
+            is_current = all(_stamp(one) == stamp for one, stamp in self._built_on.items())
+            if is_current:
+                self._mark(publishing=True)
+            self._finish(publishing=is_current)
+        return is_current
+
+    def discard(self) -> None:
+        """Remove the run's hidden files, and leave the latest results as they were."""
+        with FileLock(self._markers / ".lock"):
+            self._finish(publishing=False)
+
+    def _mark(self, *, publishing: bool) -> None:
+        folders = [[one.protocol, str(one.path)] for one in self._folders]
+        with replacing(self._marker) as draft:
+            draft.write_text(json.dumps({"publishing": publishing, "folders": folders}), "utf-8")
+
+    def _finish(self, *, publishing: bool) -> None:
+        own, output = f".run-{self.name}-", f".run-{self.name}-out-"
+        try:
+            for folder in self._folders:
+                for file in (one for one in folder.children() if own in one.name):
+                    if publishing and file.name.startswith(output):
+                        result = folder / file.name.removeprefix(output)
+                        if file.is_folder():
+                            install_policy(file, result, move=True)
+                        else:
+                            file.move_to(result)
+                    file.remove()
+            self._marker.unlink(missing_ok=True)
+        finally:
+            self._alive.release()
+        Path(self._alive.lock_file).unlink(missing_ok=True)
+
+    def _recover_others(self) -> None:
+        systems = {one.protocol: one for one in self._folders} | {"file": Location.local("")}
+        for marker in sorted(self._markers.glob("[!.]*.json")):
+            other = Run(marker.stem, self._markers)
+            if other.name == self.name or other.is_running():
+                continue
+            left = json.loads(marker.read_bytes())
+            if all(protocol in systems for protocol, _ in left["folders"]):
+                other._folders = [systems[protocol].at(path) for protocol, path in left["folders"]]
+                other._finish(publishing=left["publishing"])
+
+    def is_running(self) -> bool:
+        """Say whether a process holds the run's lock."""
+        with suppress(Timeout), self._alive.acquire(timeout=0):
+            return False
+        return True
+
+
+class RunFolders(NamedTuple):
+    """Where a project's runs leave their history, their journals and their markers."""
+
+    history: Location | None
+    journals: Location | None
+    markers: Path
+
+
+def prune(registry: Registry, where: RunFolders, keep: int, *, dry_run: bool) -> list[Location]:
+    """Remove all but the latest ``keep`` runs that made a policy, and as many other runs.
+
+    The live policy, the one before it and any run that is under way always stay. A journal goes
+    if no run since the earliest of those latest ones has used it. Return what was removed.
+    """
+    history, journals, markers = where
+    with FileLock(markers / ".lock"):  # No run can begin meanwhile.
+        marked = (Run(marker.stem, markers) for marker in markers.glob("[!.]*.json"))
+        running = [run.name for run in marked if run.is_running()]
+        folders = [one for one in (history.children() if history else []) if _start_of(one.name)]
+        versions = [one.name for one in registry.versions()]
+        trained = sorted({*versions, *(one.name for one in folders if (one / "policy").exists())})
+        others = [one.name for one in folders if one.name not in trained]
+        # A run that failed has a folder but no version, and must not crowd a version out.
+        latest = [*trained[-keep:], *versions[-keep:], *running]
+        removed = registry.prune(latest, dry_run=dry_run)
+        kept = {*latest, *others[-keep:], *registry.protected()}
+        old = [one for one in folders if one.name not in kept]
+        if journals and len(trained) > keep:
+            old += _unused_since(journals, filter(None, map(_start_of, latest)))
+        for folder in () if dry_run else old:
+            # Under its own name, a folder is whole or absent.
+            hidden = folder.parent / f"{DRAFT}{folder.name}" if folder.is_local else folder
+            if hidden != folder:
+                hidden.remove()
+                folder.move_to(hidden)
+            hidden.remove()
+    return [*removed, *old]
+
+
+def _unused_since(journals: Location, starts: Iterable[datetime]) -> Iterator[Location]:
+    """Yield the journals that no search has opened since the earliest of these moments."""
+    since = min(starts)
+    for folder in journals.children():
+        lines = folder / LINES
+        if lines.exists() and lines.fs.modified(str(lines.path)).timestamp() < since.timestamp():
+            yield folder
+
+
+def _start_of(run: str) -> datetime | None:
+    with suppress(ValueError):
+        return datetime.strptime(run, RUN_NAME).replace(tzinfo=UTC)
+    return None
+
+
+def _stamp(result: Location) -> Any:
+    """Return what changes whenever a result is replaced."""
+    file = result / DESCRIPTION if result.is_folder() else result
+    return file.exists() and file.fs.ukey(str(file.path))

@@ -1,0 +1,127 @@
+"""Running totals of a batch: its rows' statuses, their drift, their actions and their money."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from bottomline.deploy.chunks import ScoredChunk
+from bottomline.deploy.decision_log import BIN
+from bottomline.errors import InputError, listing
+from bottomline.features.drift import Drift
+from bottomline.policy.inputs import DECIDED, ERROR
+from bottomline.policy.policy import Policy
+from bottomline.report.findings import drift_sentence
+from bottomline.report.numbers import count, money, percent
+
+
+class BatchTotals:
+    """Adds up chunk after chunk, in memory that does not grow."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._policy, self._drift = policy, Drift(policy.metadata.training.profile)
+        self._statuses: Counter[str] = Counter()
+        self._first_error: str | None = None
+        self._actions = np.zeros(len(policy.problem.actions))
+        self._expected = 0.0
+        self._matching, self._digests = 0, 0
+        # Rows, expected payoff and payoff: of the rows that match no training row, then the others.
+        self._with_outcomes = np.zeros((2, 3))
+
+    def add(self, chunk: ScoredChunk) -> None:
+        """Take in a chunk."""
+        log = chunk.log
+        weights, matching = log["weight"].to_numpy(), log["matches_training"].to_numpy()
+        worth = log["expected_payoff"].to_numpy() * weights
+        self._statuses.update(chunk.lines["status"].value_counts().to_dict())
+        self._first_error = self._first_error or chunk.first_error
+        self._actions += np.bincount(log["action"], weights, len(self._actions))
+        self._expected += float(worth.sum())
+        self._drift.add({name: log[BIN + name].to_numpy() for name in self._drift.columns}, weights)
+        self._matching += int(matching.sum())
+        self._digests += chunk.digests
+        known = ~np.isnan(chunk.payoffs)
+        for place, values in enumerate((np.ones(len(log)), worth, chunk.payoffs)):
+            self._with_outcomes[:, place] += np.bincount(matching[known], values[known], 2)
+
+    def check(self, max_errors: float) -> None:
+        """Raise ``InputError`` if more than this share of the rows have errors, or none is left."""
+        rows, decided = self._statuses.total(), self._statuses[DECIDED]
+        errors = sum(count for status, count in self._statuses.items() if status.startswith(ERROR))
+        # However short the table, one bad row is not many.
+        if errors > (max(max_errors * rows, 1) if max_errors and decided else 0):
+            raise InputError(
+                f"{self._first_error} In all, {errors:,} of {rows:,} rows have an error, so no "
+                "decisions are written. To decide the other rows anyway, raise `max_errors`."
+            )
+        if not decided:
+            raise InputError(
+                f"No row can be decided: {listing(self._statuses, 3)}. If the filter is for "
+                "training only, set `scoring.filter` to []."
+            )
+
+    def figures(self) -> dict[str, Any]:
+        """Return the totals so far. Training rows have no part in the money with outcomes."""
+        problem, shares = self._policy.problem, self._actions / (self._actions.sum() or 1)
+        trained: list[Any] = [*self._policy.rule.shares] or [None] * len(shares)
+        known = self._policy.metadata.training.are_training_rows(
+            self._matching, self._statuses[DECIDED], self._digests
+        )
+        rows, expected, payoff = self._with_outcomes[: 1 if known else 2].sum(axis=0).tolist()
+        money = {"rows": int(rows), "expected_payoff": expected, "payoff": payoff}
+        return {
+            "rows_read": self._statuses.total(),
+            "statuses": dict(self._statuses.most_common()),
+            "rows": self._statuses[DECIDED],
+            "training_rows": self._matching if known else 0,
+            "actions": [
+                {"action": action, "rows": float(rows), "share": float(now), "training_share": then}
+                for action, rows, now, then in zip(
+                    problem.actions, self._actions, shares, trained, strict=True
+                )
+            ],
+            "expected_payoff": float(self._expected) if problem.payoffs else None,
+            "with_outcomes": money if rows else None,
+            "drift": self._drift.figures(),
+        }
+
+
+def scoring_sentences(figures: dict[str, Any], currency: str | None) -> list[str]:
+    """Say what was decided and by which policy, what has drifted, and what is waiting."""
+    name, lines = figures["policy"], []
+    if figures["adopted"]:
+        lines.append(
+            f"No policy was live, so scoring adopted {name}, which passes the promotion check. "
+            "From now on, only `bottomline promote` and `rollback` change the live policy."
+        )
+    lines.append(f"The policy {name} decided {figures['rows']:,} rows of {figures['source']}.")
+    for status, rows in figures["statuses"].items():
+        if status != DECIDED:
+            lines.append(f"  not decided ({status}): {rows:,}")
+    for one in figures["actions"]:
+        before = one["training_share"]
+        shift = "" if before is None else f", against {percent(before)} in training"
+        lines.append(f"  {one['action']!r}: {count(one['rows'])} ({percent(one['share'])}{shift})")
+    if figures["expected_payoff"] is not None:
+        total = money(figures["expected_payoff"], currency)
+        lines.append(f"The expected payoff of all the decided rows is {total}.")
+    if figures["training_rows"]:
+        lines.append(
+            f"Of these, {figures['training_rows']:,} are training rows. What the policy earns on "
+            "them proves no gain, and is not counted."
+        )
+    if known := figures["with_outcomes"]:
+        real, foreseen = (money(known[key], currency) for key in ("payoff", "expected_payoff"))
+        lines.append(
+            f"On the {known['rows']:,} rows with outcomes, these decisions would have earned "
+            f"{real}, where {foreseen} was expected. For what the decisions that were taken did "
+            "earn, run the monitoring pipeline."
+        )
+    if figures["drift"]:
+        lines.append(drift_sentence(figures["drift"]))
+    if newer := figures["waiting"]:
+        advice = "It fails the promotion check: `bottomline policies` says why."
+        if newer["passes"]:
+            advice = "To use it, run `bottomline promote`."
+        lines.append(f"A newer candidate, {newer['policy']}, is waiting. {advice}")
+    return lines

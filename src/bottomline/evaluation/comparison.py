@@ -1,0 +1,145 @@
+"""A candidate against the live policy, on rows that neither of them was trained on."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bottomline.data.dataset import Dataset
+from bottomline.data.frames import Codes, Flags, Floats, Positions, finite
+from bottomline.data.labels import decode
+from bottomline.errors import InputError, listing
+from bottomline.evaluation.checks import find_overlap
+from bottomline.evaluation.decisions import Evaluation
+from bottomline.evaluation.totals import Figures, gain_over
+from bottomline.objectives.metrics import defined
+from bottomline.policy.inputs import DECIDED, filter_statuses
+from bottomline.policy.metadata import TrainingSummary
+from bottomline.policy.policy import Policy, reader_of
+
+# X, y and the weights.
+Rows = tuple[pd.DataFrame, pd.Series, Floats | None]
+# With fewer rows, nothing could show that a candidate is worse. Half of a small test set will do.
+MIN_ROWS = 100
+
+
+def compare_with_live(
+    candidate: Policy, live: Policy, rows: Rows, is_new: Flags
+) -> tuple[Figures, pd.DataFrame]:
+    """Return the comparison's figures, and its columns of the ledger.
+
+    Each policy decides by its own rule, and both are valued by the candidate's objective. Only rows
+    that are marked as new count. If the two cannot be compared, an ``InputError`` says why.
+    """
+    problem = candidate.problem
+    for what, ours, theirs in (
+        ("labels", problem.labels.outcomes, live.problem.labels.outcomes),
+        ("actions", problem.actions, live.problem.actions),
+    ):
+        if {*ours} != {*theirs}:
+            raise InputError(f"Its {what} are {listing(theirs)}, and not {listing(ours)}.")
+    if not live.metadata.training.digests:
+        raise InputError("It does not record which rows it was trained on.")
+    dataset, for_live = (_dataset(policy, rows) for policy in (candidate, live))
+    usable = is_new & (filter_statuses(for_live.frame, live.schema.filter) == DECIDED).to_numpy()
+    for policy, parsed in ((candidate, dataset), (live, for_live)):
+        usable &= ~find_overlap(policy, parsed, None)[0].any
+    at = np.flatnonzero(usable & (dataset.weights > 0))
+    if len(at) < min(MIN_ROWS, len(dataset) / 2):
+        raise InputError(
+            f"Only {len(at):,} of the {len(dataset):,} test rows are new to both policies. Add "
+            "rows that are newer than the live policy."
+        )
+    prediction = live.problem.predict(live.predictor, for_live.frame.iloc[at])
+    by_name = np.array([problem.actions.index(name) for name in live.problem.actions])
+    actions = by_name[live.rule.apply(live.objective, prediction).astype(np.intp)]
+    evaluation = Evaluation.build(candidate, dataset.take(at), actions)
+    figures = {"rows": len(at), "left_out": len(dataset) - len(at), **_changes(evaluation, actions)}
+    lines = pd.DataFrame(index=at)
+    for name, own in (("candidate", evaluation.actions), ("live", actions)):
+        lines[f"decision_{name}"] = decode(own, problem.actions).astype(object)
+        lines[f"payoff_{name}"] = evaluation.ledger.payoffs(own)
+        figures[name] = finite(lines[f"payoff_{name}"].to_numpy().sum())
+    if problem.payoffs:
+        figures |= gain_over(evaluation, actions)
+    else:
+        order = [live.problem.labels.outcomes.index(one) for one in problem.labels.outcomes]
+        scores = _score_gain(evaluation, actions, prediction.probability[:, order])
+        figures |= scores | {"live": scores.pop("other")}
+    if not figures["gain_interval"]:
+        raise InputError("The rows that are new to both policies are too few for an interval.")
+    return figures, lines.reindex(range(len(dataset)))
+
+
+def score_over_no_model(policy: Policy, rows: Rows, is_new: Flags) -> Figures | None:
+    """Compare a score with that of the base rates and the best constant action, if it has one."""
+    evaluation = Evaluation.build(policy, _dataset(policy, rows).take(np.flatnonzero(is_new)))
+    ledger, loss = evaluation.ledger, policy.objective.loss
+    rates = policy.metadata.training.base_rates or ledger.problem.task.base_rates(ledger.dataset)
+    probability = ledger.prediction.without_model(rates).probability
+    scores = {
+        action: score
+        for action in ledger.allowed_constants
+        if (score := defined(evaluation.scorer, ledger.always(action), probability)) is not None
+    }
+    if not scores:
+        return None
+    best = min(scores, key=lambda action: loss(scores[action]))
+    return _score_gain(evaluation, ledger.always(best), probability)
+
+
+def knowing_its_rows(policy: Policy, training: Rows) -> Policy:
+    """Return a policy of format 1 as one that recognizes the rows that it was trained on."""
+    summary = TrainingSummary.of(_dataset(policy, training), policy.predictor.features, (), None)
+    return replace(policy, metadata=replace(policy.metadata, training=summary))
+
+
+def _dataset(policy: Policy, rows: Rows) -> Dataset:
+    dataset, seen = reader_of(policy).dataset(*rows), policy.predictor.features.input_names
+    hidden = tuple(name for name in dataset.frame.columns if name not in seen)
+    return dataset.with_roles(replace(policy.metadata.roles, hidden=hidden))
+
+
+def _changes(evaluation: Evaluation, live: Codes) -> Figures:
+    """Count the rows whose decision would change, and add up what each kind of change earns."""
+    names, ours = evaluation.problem.actions, evaluation.actions.astype(np.intp)
+    changes: list[dict[str, Any]] = []
+    for before, after in np.unique(np.column_stack([live, ours])[live != ours], axis=0):
+        rows = (live == before) & (ours == after)
+        positives = evaluation.count(rows & evaluation.dataset.positive)
+        changes.append(
+            {"live": names[before], "candidate": names[after], "rows": evaluation.count(rows)}
+            | {"positives": positives if evaluation.binary else None}
+            | {"gain": finite(evaluation.gains[rows].sum())}
+        )
+    return {
+        "changed_share": evaluation.count(live != ours) / evaluation.count(True),
+        "changes": sorted(changes, key=lambda one: -one["rows"]),
+    }
+
+
+def _score_gain(evaluation: Evaluation, actions: Codes, probability: Floats) -> Figures:
+    """Return by how much the policy's score is better than that of other predictions."""
+    objective, dataset = evaluation.problem.objective, evaluation.dataset
+    sides = (evaluation.actions, evaluation.ledger.prediction.probability), (actions, probability)
+
+    def scores(rows: Positions) -> list[float | None]:
+        scorer = objective.scorer(dataset.take(rows))
+        return [defined(scorer, decided[rows], predicted[rows]) for decided, predicted in sides]
+
+    def gain(rows: Positions) -> float:
+        ours, theirs = scores(rows)
+        if ours is None or theirs is None:
+            return np.nan
+        return objective.loss(theirs) - objective.loss(ours)
+
+    ours, theirs = scores(every := np.arange(len(dataset)))
+    _, low, high = evaluation.ledger.clusters.interval_of(gain)
+    return {
+        "candidate": ours,
+        "other": theirs,
+        "gain": finite(gain(every)),
+        "gain_interval": [low, high] if np.isfinite(high - low) else None,
+        "gain_is_clear": bool(low > 0),
+    }

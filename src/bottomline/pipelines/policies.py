@@ -1,0 +1,157 @@
+"""The catalog's datasets for policies: one policy, the registry, and the decision log."""
+
+from dataclasses import replace
+from functools import partial
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from kedro.io import AbstractDataset, DatasetError, Version
+
+from bottomline.data.locations import Location
+from bottomline.deploy.decision_log import DecisionLog
+from bottomline.deploy.registry import EarlierResults, Registry, run_in
+from bottomline.errors import InputError
+from bottomline.pipelines.datasets import Options, PathDataset, Result, locate, locate_beside
+from bottomline.policy.folder import DESCRIPTION, install_policy
+from bottomline.policy.policy import Policy, load_policy
+from bottomline.workflow.parameters import ObjectiveParameters
+
+
+class PolicyDataset(Result):
+    """A policy's folder.
+
+    A user's objective is made anew from its parameters, if the project's ``objective`` is of the
+    same class. Anything else of theirs is unpickled only with ``trust``.
+    """
+
+    def __init__(
+        self,
+        filepath: str,
+        objective: Options | None = None,
+        trust: bool = False,
+        history: Options | None = None,
+        version: Version | None = None,
+        credentials: Options | None = None,
+        fs_args: Options | None = None,
+        metadata: Options | None = None,
+    ) -> None:
+        super().__init__(filepath, history, version, credentials, fs_args, metadata)
+        self._open = partial(_open_policy, objective=objective, trust=trust)
+
+    def load(self) -> Policy:
+        """Open the policy."""
+        return self._open(self._existing())
+
+    def save(self, data: Policy) -> None:
+        """Write the policy. With a history, it takes the name of that folder."""
+        folders = [self._target()]
+        if self.history:
+            data = replace(data, metadata=replace(data.metadata, name=self.history.name))
+            folders.insert(0, self.history / self.location.name)
+        with TemporaryDirectory() as scratch:
+            data.save(scratch)
+            for folder in folders:
+                install_policy(Location.local(scratch), folder)
+
+    def _is_complete(self, path: str) -> bool:
+        return super()._is_complete(f"{path}/{DESCRIPTION}")
+
+
+class _Folder(AbstractDataset[None, Any]):
+    """A folder that a node is handed an object for."""
+
+    def __init__(
+        self,
+        path: str,
+        credentials: Options | None = None,
+        fs_args: Options | None = None,
+        metadata: Options | None = None,
+    ) -> None:
+        self.location, self.metadata = locate(path, credentials, fs_args), metadata
+
+    def save(self, data: None) -> None:
+        """Refuse."""
+        raise DatasetError(f"{self.location} is only added to, and never replaced.")
+
+    def _exists(self) -> bool:
+        return True
+
+    def _describe(self) -> Options:
+        return {"path": str(self.location)}
+
+
+class RegistryDataset(_Folder):
+    """The registry in the folder ``path``. ``objective`` and ``trust`` are as for a policy.
+
+    ``released: {path: folder}`` gets a copy of the live policy, and ``name`` is part of the model's
+    name in MLflow. ``earlier`` has the same form for each of a project's ``EarlierResults``.
+    """
+
+    def __init__(
+        self,
+        path: str,
+        released: Options | None = None,
+        name: str | None = None,
+        objective: Options | None = None,
+        trust: bool = False,
+        earlier: Options | None = None,
+        credentials: Options | None = None,
+        fs_args: Options | None = None,
+        metadata: Options | None = None,
+    ) -> None:
+        super().__init__(path, credentials, fs_args, metadata)
+        copy = locate_beside(self.location, released["path"]) if released else None
+        opening = partial(_open_policy, objective=objective, trust=trust)
+        self._registry, self._earlier = Registry(self.location, opening, copy, name), None
+        if earlier:
+            found = {key: locate_beside(self.location, one["path"]) for key, one in earlier.items()}
+            self._earlier = EarlierResults(**found)
+
+    def load(self) -> Registry:
+        """Return the registry."""
+        self._registry.settle(self._earlier)
+        return self._registry
+
+
+class DecisionLogDataset(_Folder):
+    """The decision log in the folder ``path``."""
+
+    def load(self) -> DecisionLog:
+        """Return the log."""
+        return DecisionLog(self.location)
+
+
+class OtherPolicyDataset(PathDataset):
+    """The folder that ``scoring.policy`` names. It loads as that policy, or as None."""
+
+    def __init__(
+        self,
+        path: str | None,
+        objective: Options | None = None,
+        trust: bool = False,
+        credentials: Options | None = None,
+        fs_args: Options | None = None,
+        metadata: Options | None = None,
+    ) -> None:
+        super().__init__(path, credentials, fs_args, metadata)
+        self._open = partial(_open_policy, objective=objective, trust=trust, key="scoring.trust")
+
+    def load(self) -> Any:
+        """Open the policy."""
+        return self.location and self._open(self.location)
+
+
+def _open_policy(
+    folder: Location, objective: Options | None, trust: bool, key: str | None = None
+) -> Policy:
+    """Open a policy. No class is imported unless the project's own ``objective`` names it."""
+    made_with = (run := run_in(folder)) and run.configuration["objective"]
+    if objective and made_with and made_with["type"] == objective["type"]:
+        objective = made_with
+    own = ObjectiveParameters(**objective).build() if objective else None
+    try:
+        return load_policy(folder.fetch(folder), trust=trust is True, objective=own)
+    except InputError as error:
+        key = key or ("model.trust" if own else "trust")
+        advice = str(error).replace("use load_policy(path, trust=True)", f"set `{key}` to true")
+        raise InputError(advice) from error

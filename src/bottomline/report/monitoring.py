@@ -1,0 +1,145 @@
+"""The monitoring figures as sentences, charts and a page."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from bottomline.errors import listing
+from bottomline.evaluation.totals import Figures
+from bottomline.report.charts import MAX_SERIES, Axis, Chart, Series
+from bottomline.report.numbers import money, number, percent
+from bottomline.report.page import render
+
+VERDICTS = {
+    "retrain": "It is time to retrain",
+    "not_yet": "It is not yet time to retrain",
+    "too_few_outcomes": "Too few outcomes are known to say whether to retrain",
+    "one_label": "These outcomes cannot show whether to retrain",
+}
+WINDOWS = {"all": "Over all of its decisions", "recent": "In its latest decisions"}
+
+
+def render_monitoring(summary: Figures) -> str:
+    """Return the page. It shows what the summary holds, and works out no figure of its own."""
+    names = summary | {
+        "verdict": VERDICTS[summary["retraining"]["state"]],
+        "full_verdict": _verdict(summary),
+        "totals": [*_totals(summary)],
+        "reasons": [*_reasons(summary)],
+        "cautions": [*_cautions(summary)],
+        "charts": _charts(summary),
+        "outcome_name": lambda outcome: _outcome_name(summary, outcome),
+        "constraint_name": _constraint_name,
+    }
+    return render("monitoring.html", summary["currency"], names)
+
+
+def monitoring_sentences(summary: Figures) -> list[str]:
+    """Say what the decisions earned, what is still unknown, and whether to retrain."""
+    verdict = f"{_verdict(summary)}."
+    return [*_totals(summary), *_cautions(summary), verdict, *_reasons(summary)]
+
+
+def _verdict(summary: Figures) -> str:
+    retraining = summary["retraining"]
+    return f"{VERDICTS[retraining['state']]} the policy {retraining['policy']}"
+
+
+def _totals(summary: Figures) -> Iterator[str]:
+    total, currency = summary["total"], summary["currency"]
+    known = f"{total['known']:,} decisions with known outcomes"
+    if total["payoff"] is None:
+        yield f"There are {known}. The objective has no payoffs, so there is no money to add up."
+    else:
+        real, expected = (money(total[key], currency) for key in ("payoff", "expected_payoff"))
+        yield f"The {known} earned a total payoff of {real}, where {expected} was expected."
+        if bounds := total["difference_interval"]:
+            low, high = (money(one, currency) for one in bounds)
+            difference = money(total["difference"], currency)
+            yield f"The difference is {difference}, with a 95% interval from {low} to {high}."
+    yield f"Outcomes are still unknown for {total['unknown']:,} of {total['decisions']:,} decisions."
+
+
+def _cautions(summary: Figures) -> Iterator[str]:
+    left_out, total = summary["left_out"], summary["total"]
+    if size := left_out["outcomes_without_decision"]:
+        yield f"Outcomes that belong to no logged decision are left out: {size:,}."
+    if size := left_out["repeated_decisions"]:
+        yield f"Each row counts once, so decisions that repeat another are left out: {size:,}."
+    if size := total["training_rows"]:
+        yield (
+            f"Of the decisions with outcomes, {size:,} are on a policy's own training rows. What "
+            "it earns on them proves no gain, and has no part in the advice on retraining."
+        )
+    if total["payoff"] is not None and any(
+        one["known"] and one["payoff"] is None for one in summary["policies"]
+    ):
+        yield "The money leaves out the decisions of any policy whose objective has no payoffs."
+
+
+def _reasons(summary: Figures) -> Iterator[str]:
+    retraining = summary["retraining"]
+    if retraining["state"] == "one_label":
+        yield (
+            "All of its outcomes have the same label, so those with any other seem to be missing. "
+            "Add the other rows' outcomes too."
+        )
+    for one in retraining["findings"]:
+        yield f"{WINDOWS[one['window']]}, {_finding(summary, one)}."
+
+
+def _finding(summary: Figures, one: Figures) -> str:
+    def against(written: Any) -> str:
+        return f"{written(one['observed'])}, where {written(one['expected'])} was expected"
+
+    match one["kind"]:
+        case "payoff":
+            return f"it earned {against(lambda value: money(value, summary['currency']))}"
+        case "rate":
+            return f"the rate of {_outcome_name(summary, one['outcome'])} was {against(percent)}"
+        case "log_loss":
+            return f"its predictions had a log loss of {against(number)}"
+        case "drift":
+            return f"these columns have drifted: {listing(one['columns'])}"
+    return f"it missed the constraint of {_constraint_name(one)}, with {percent(one['share'], 2)}"
+
+
+def _outcome_name(summary: Figures, outcome: Any) -> str:
+    return str(summary["outcome_names"].get(str(outcome), f"{summary['target']} = {outcome}"))
+
+
+def _constraint_name(constraint: Figures) -> str:
+    bound = f"{100 * constraint['bound']:g}%"
+    rows = "flagged rows" if constraint["of"] is None else f"'{constraint['of']}'"
+    if constraint["kind"] == "max_share":
+        return f"at most {bound} {rows}"
+    return f"a {constraint['kind'].removeprefix('min_')} of at least {bound} for {rows}"
+
+
+def _charts(summary: Figures) -> dict[str, Chart]:
+    charts, x = {}, Axis("Period", names=summary["period_names"])
+    priced = [one for one in summary["periods"] if one["payoff"] is not None]
+    if len(periods := sorted({one["period"] for one in priced})) > 1:
+        real, expected = (
+            [sum(one[key] for one in priced if one["period"] == period) for period in periods]
+            for key in ("payoff", "expected_payoff")
+        )
+        series = [Series("Realized", periods, real, "joined")]
+        series.append(Series("Expected", periods, expected, "guide"))
+        y = Axis("Payoff of the decisions with outcomes", "money", [0])
+        charts["money"] = Chart("Realized and expected payoff in each period", x, y, series)
+    curves = [
+        Series(
+            f"{_outcome_name(summary, one['outcome'])}, by {policy['policy']}",
+            one["predicted"],
+            one["observed"],
+            "joined",
+        )
+        for policy in summary["policies"]
+        for one in policy["calibration"]
+    ][-MAX_SERIES:]
+    if curves:
+        top = max(max(*one.x, *one.y) for one in curves)
+        curves.append(Series("Perfect calibration", [0, top], [0, top], "guide"))
+        axes = Axis("Predicted probability", "share"), Axis("Observed rate", "share")
+        charts["calibration"] = Chart("Calibration", *axes, curves)
+    return charts

@@ -1,0 +1,79 @@
+"""Training a tested policy's models again, on its training rows and on later ones."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bottomline.data.frames import Positions
+from bottomline.features.pipeline import FeaturePipeline
+from bottomline.models.ensemble import Ensemble
+from bottomline.models.learners import built_in
+from bottomline.policy.out_of_fold import PREFIX, OutOfFoldPredictions
+from bottomline.policy.policy import Policy
+from bottomline.policy.training_data import TrainingData
+from bottomline.search.spaces import MODEL, Candidate
+from bottomline.search.summary import to_jsonable
+from bottomline.search.training import Trainer, features_for
+from bottomline.tasks.calibration import Calibration
+
+
+def members_of(trials: pd.DataFrame) -> list[dict[str, Any]]:
+    """Return what it takes to train each built-in trial of the ensemble again, as JSON holds it."""
+    return [
+        {"params": to_jsonable(one.params), "weight": float(one.weight)}
+        | {"rounds": None if pd.isna(one.rounds) else int(one.rounds)}
+        for one in trials[trials["weight"] > 0].sort_values("trial").itertuples()
+    ]
+
+
+def refit_models(
+    members: Sequence[Mapping[str, Any]], data: TrainingData, seed: int
+) -> tuple[FeaturePipeline, Ensemble]:
+    """Train each member on all of these rows, with its own hyperparameters and weight."""
+    settings = [dict(member["params"]) for member in members]
+    candidates = [Candidate(built_in(params.pop(MODEL)), params) for params in settings]
+    features = features_for(data, candidates[0].learner)
+    trainer = Trainer.prepare(data, features, candidates[0].learner, [], seed)
+    models = [
+        trainer.refit(candidate, member["rounds"])[1]
+        for candidate, member in zip(candidates, members, strict=True)
+    ]
+    weights = [member["weight"] for member in members]
+    return features, Ensemble(models, weights, data.problem.labels, features.names)
+
+
+def refitted_policy(
+    tested: Policy,
+    out_of_fold: pd.DataFrame,
+    data: TrainingData,
+    test: Positions,
+    models: tuple[FeaturePipeline, Ensemble],
+) -> Policy:
+    """Make a policy of refitted ``models``, as the search would have with one more fold.
+
+    ``data`` starts with the training rows of the ``tested`` policy, whose predictions for the rows
+    at ``test`` are that last fold's. So the calibration and the rule learn from the newest rows,
+    and still only from predictions for rows that a model had not seen.
+    """
+    features, ensemble = models
+    before, labels = tested.predictor, tested.problem.labels
+    earlier = OutOfFoldPredictions.read(
+        out_of_fold, labels, tested.metadata, before.features.columns
+    )
+    slope, intercepts = before.calibration.slope, before.calibration.intercepts
+    undone = Calibration(1 / slope, tuple(-one / slope for one in intercepts))
+    held_out = OutOfFoldPredictions(
+        data.dataset,
+        np.append(out_of_fold[PREFIX + "row"], test),
+        np.append(earlier.folds, np.full(len(test), earlier.folds.max() + 1)),
+        np.vstack(
+            [undone.apply(earlier.probability), before.predict_raw(data.dataset.frame.iloc[test])]
+        ),
+    )
+    ledger = held_out.ledger(data.problem, features.input_names)
+    training, seed = data.summarize(features), tested.metadata.seed
+    policy, _ = data.make_policy(features, ensemble, held_out, ledger, training, seed)
+    return replace(policy, metadata=replace(policy.metadata, name=tested.metadata.name))
