@@ -127,14 +127,21 @@ registry:
   name: ${globals:run}
   objective: ${globals:objective}
   trust: ${globals:model.trust,false}
-  metadata: {kedro-viz: {layer: raw}}
+  metadata: {kedro-viz: {layer: models}}
+
+# The name of the latest run's candidate.
+candidate:
+  type: bottomline.pipelines.datasets.AtomicDataset
+  dataset: text.TextDataset
+  filepath: data/06_models/${globals:run}/candidate.txt
+  metadata: {kedro-viz: {layer: deployment}}
 
 other_policy:
   type: bottomline.pipelines.policies.OtherPolicyDataset
   path: ${globals:scoring.policy,null}
   objective: ${globals:objective}
   trust: ${globals:scoring.trust,false}
-  metadata: {kedro-viz: {layer: raw}}
+  metadata: {kedro-viz: {layer: models}}
 
 decisions:
   type: bottomline.pipelines.datasets.DecisionsDataset
@@ -147,7 +154,7 @@ decisions:
 decision_log:
   type: bottomline.pipelines.policies.DecisionLogDataset
   path: data/07_model_output/${globals:run}/decision_log
-  metadata: {kedro-viz: {layer: raw}}
+  metadata: {kedro-viz: {layer: deployment}}
 
 monitoring_ledger:
   type: bottomline.pipelines.datasets.AtomicDataset

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import shutil
@@ -5,11 +6,17 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import yaml
+from click.testing import CliRunner
 from kedro.framework.session import KedroSession
 from kedro.framework.startup import bootstrap_project
+from scipy.special import expit
+
+from bottomline import load_policy
+from bottomline.command import main
 
 ROOT = Path(__file__).parents[2]
 
@@ -48,6 +55,19 @@ class Project:
         scoring = {"path": "new.csv"} | params.pop("scoring", {})
         self.run(env, ["scoring"], scoring=scoring, **params)
         return self.table("decisions.csv", env)
+
+    def command(self, *arguments, env="mine"):
+        """Run the `bottomline` command in the project's folder."""
+        with contextlib.chdir(self.folder):
+            options = [f"--env={env}"] if env else []
+            return CliRunner().invoke(main, [*arguments, *options], catch_exceptions=False)
+
+    def registry(self, env="mine"):
+        with self.session(env) as session:
+            return session.load_context().catalog.load("registry")
+
+    def live_policy(self, env="mine"):
+        return load_policy(self.file("released", env))
 
     def kedro(self, *arguments):
         return self.python("-m", "kedro", *arguments)
@@ -99,3 +119,41 @@ def trained(project, tmp_path_factory):
         shutil.copytree(project.folder / "data", shared)
     shutil.copytree(shared, project.folder / "data", dirs_exist_ok=True)
     return project
+
+
+@pytest.fixture
+def live(trained):
+    """The trained project, with its one policy promoted."""
+    assert trained.command("promote").exit_code == 0
+    return trained
+
+
+@pytest.fixture
+def months(project):
+    """A project of payments with ids and times, and a function that makes any month's rows."""
+
+    def month(number, rows=1500, weight=2.0):
+        rng = np.random.default_rng(number)
+        table = pd.DataFrame(
+            {
+                "key": [f"{number}{row:05}" for row in range(rows)],
+                "at": pd.date_range(f"2025-{number:02}-01", f"2025-{number:02}-28", rows).round(
+                    "s"
+                ),
+                "risk": rng.normal(size=rows),
+                "other": rng.normal(size=rows),
+                "amount": np.round(rng.uniform(10, 90, rows), 2),
+            }
+        )
+        is_fraud = expit(-2 + weight * table["risk"]) > rng.random(rows)
+        return table.assign(status=np.where(is_fraud, "fraud", "ok"))
+
+    month(1, 3000).to_csv(project.folder / "payments.csv", index=False)
+    data = {"path": "payments.csv", "target": "status", "positive": "fraud"}
+    project.configure(
+        "mine",
+        data=data | {"id": "key", "time": "at"},
+        objective={"type": "cost_benefit", "false_positive": -5, "false_negative": "-amount"},
+        search={"n_iter": 1, "cv": 2, "n_jobs": 1, "models": ["lightgbm"]},
+    )
+    return month

@@ -40,7 +40,9 @@ def test_repricing_trains_nothing_and_gives_what_a_new_search_would(project, mon
     before = project.summary("review")
     change = {"objective": {"table": {"review": {"0": -1}}}}  # As --params spells the outcome.
     limits = {"limits": {"max_share": {"review": 0.05}}}
-    with pytest.raises(InputError, match=r"`search.limits` is .* repricing pipeline"):
+    with pytest.raises(
+        InputError, match=r"`search.limits.max_share.review` is .* repricing pipeline"
+    ):
         project.run("review", ["evaluation"], search=limits)
     with monkeypatch.context() as patch:
         patch.delattr(Trainer, "prepare")
@@ -112,7 +114,8 @@ def test_weights_late_money_and_today_s_column_reach_the_figures_and_no_model(pr
 def test_scoring_decides_new_rows_and_keeps_to_a_budget(project, claims):
     new = claims[["amount", "key", "noise", "risk", "shop"]][:100]
     new.to_csv(project.folder / "new.csv", sep=";", decimal=",", index=False)
-    policy = load_policy(project.file("policy", "mine"))
+    project.command("promote", "--force")
+    policy = project.live_policy()
     project.run("mine", ["scoring"], scoring={"path": "new.csv"})
     assert project.table("decisions.csv")["decision"].tolist() == policy.predict(new).tolist()
 

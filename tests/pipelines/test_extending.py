@@ -62,7 +62,7 @@ def test_a_feature_node_reaches_training_and_scoring(extended, new_payments, mon
     params = {"report": {"segments": "is_large"}, "data": {"ignore": "risk"}}
     extended.run("mine", **params)
     assert any(node.func.__name__ == "add_features" for node in pipelines["__default__"].nodes)
-    policy = load_policy(extended.file("released", "mine"))
+    policy = load_policy(extended.file("policy", "mine"))
     X = new_payments[0].reset_index(drop=True)
     assert {"exposure", "is_large"} < {*policy.prepare(with_features(X))}
 
@@ -154,9 +154,11 @@ def test_an_existing_project_keeps_its_own_settings_and_parameters(project, trai
     )
     kept |= {"split_record": "json.JSONDataset", "trials": "pandas.CSVDataset"}
     entries = {f"fraud.{name}": {"type": one, "filepath": name} for name, one in kept.items()}
-    policy = {"type": "bottomline.pipelines.datasets.PolicyDataset", "filepath": "policy"}
+    policy = {"type": "bottomline.pipelines.policies.PolicyDataset", "filepath": "policy"}
     entries |= {"fraud.policy": policy, "fraud.saved_policy": {**policy}}
     (folder / "conf/local/catalog.yml").write_text(yaml.safe_dump(entries))
     project.run(None, ["fraud"], fraud=fraud)
     project.run(None, ["fraud.repricing"], fraud=fraud | {"objective": {"false_positive": -30}})
-    assert load_policy(folder / "data/06_models/fraud").objective.false_positive == -30
+    assert "Add `--namespace fraud`" in project.command("promote", env=None).output
+    promoted = project.command("promote", "--namespace=fraud", "--force", env=None)
+    assert "`objective.false_positive` changes from -5 to -30" in promoted.output

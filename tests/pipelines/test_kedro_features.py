@@ -28,7 +28,11 @@ def memory():
 def test_every_input_and_result_may_have_an_fsspec_address(project, trained, memory, new_payments):
     X, wanted = new_payments[0], project.decided(new_payments[0])
     catalog = project.folder / "conf/base/catalog.yml"
-    text = catalog.read_text().replace("path: data/", "path: memory:///out/")
+    text = (
+        catalog.read_text()
+        .replace("path: data/", "path: memory:///out/")
+        .replace('"data/', '"memory:///out/')
+    )
     catalog.write_text(text.replace('"${globals:history}"', '"memory:///out/${globals:history}"'))
     shutil.rmtree(project.folder / "data")
     memory.pipe("/out/payments.csv", (project.folder / "payments.csv").read_bytes())
@@ -51,7 +55,7 @@ def test_every_input_and_result_may_have_an_fsspec_address(project, trained, mem
     summary = json.loads(memory.cat("/out/07_model_output/mine/summary.json"))
     assert summary["configuration"]["objective"]["false_positive"] == -30
     assert not [*project.folder.glob("memory*"), *project.folder.glob("data")]
-    assert not [name for name in memory.find("/out") if ".draft" in name]
+    assert not [name for name in memory.find("/out") if "/." in name]
 
 
 def test_an_address_means_what_it_means_to_kedro_s_own_datasets(project, trained, memory):
@@ -66,20 +70,17 @@ def test_every_result_may_be_versioned_and_an_earlier_version_loaded(project, ne
     project.edit_catalog(**{key: {"versioned": True} for key in base if "filepath" in base[key]})
     project.run("mine")
     project.run("mine", ["repricing"], objective={"false_positive": -30})
-    older, newer = sorted(project.file("released", "mine").iterdir())
+    older, newer = sorted(project.file("policy", "mine").iterdir())
     assert len([*project.file("report.html", "mine").glob("*/report.html")]) == 2
-    X = new_payments[0]
-    X.to_csv(project.folder / "new.csv", index=False)
-    for version, options, fee in [
-        (newer, {}, -30),
-        (older, {"load_versions": {"released_policy": older.name}}, -5),
-    ]:
-        params = {"scoring": {"path": "new.csv"}, "objective": {"false_positive": fee}}
-        project.run("mine", ["scoring"], options, **params)
-        decided = pd.read_csv(max(project.file("decisions.csv", "mine").glob("*/decisions.csv")))
-        policy = load_policy(version / "released")
-        assert policy.objective.false_positive == fee
-        assert decided["decision"].tolist() == policy.predict(X).tolist()
+    for version, fee in [(newer, -30), (older, -5)]:
+        assert load_policy(version / "policy").objective.false_positive == fee
+    project.run("mine", ["evaluation"], {"load_versions": {"policy": older.name}})
+    summary = json.loads(max(project.file("summary.json", "mine").glob("*/*")).read_text())
+    assert summary["policy"]["name"] == load_policy(older / "policy").metadata.name
+    new_payments[0].to_csv(project.folder / "new.csv", index=False)
+    project.run("mine", ["scoring"], scoring={"path": "new.csv"})
+    decided = pd.read_csv(max(project.file("decisions.csv", "mine").glob("*/decisions.csv")))
+    assert decided["decision"].tolist() == project.live_policy().predict(new_payments[0]).tolist()
 
 
 def test_save_args_reach_the_files(project, trained, monkeypatch):
@@ -207,6 +208,7 @@ def test_a_project_of_release_0_1_runs_scores_and_reprices_unchanged(project, ne
     cautious = project.decided(X, "base", **quick)["decision"]
     dearer = {"objective": {"false_negative": "-amount"}}
     project.run(None, ["repricing"], **quick, **dearer)
+    assert project.command("promote", env=None).exit_code == 0
     decided = project.decided(X, "base", **quick, **dearer)["decision"]
     assert decided.tolist() == load_policy(project.file("policy", "base")).predict(X).tolist()
     assert (decided == "fraud").sum() > (cautious == "fraud").sum()

@@ -35,7 +35,7 @@ def test_a_score_is_evaluated_scored_and_repriced_without_a_search(project, new_
     assert decided["probability"].tolist() == pytest.approx(wanted.predict_proba(X)[:, 0])
     limits = {"max_share": 0.1}
     project.run("mine", ["repricing"], model=model, search={"limits": limits})
-    capped = load_policy(project.file("released", "mine")).predict(X)
+    capped = load_policy(project.file("policy", "mine")).predict(X)
     assert capped.tolist() == wanted.reprice(limits=limits).predict(X).tolist()
     with pytest.raises(InputError, match=r"`model\.score` is 'noise'.* from the search pipeline"):
         project.run("mine", ["repricing"], model={"score": "noise"})
@@ -70,7 +70,8 @@ def test_a_model_gets_its_columns_as_pandas_read_them(dates, data, time, project
     model.fit(table[[*coded, "risk"]], table["status"])
     joblib.dump(model, project.folder / "model.joblib")
     params = {"model": MODEL, "data": data}
-    project.run("mine", **params)
+    project.run("mine", split={"refit": False}, **params)
+    project.command("promote", "--force", "--params=model.trust=true")
     project.run("mine", ["scoring"], scoring={"path": "payments.csv"}, **params)
     own, decided = (
         model.predict_proba(table[[*coded, "risk"]])[:, 0],
@@ -91,7 +92,7 @@ def test_trust_in_the_project_s_model_is_no_trust_in_another_policy(project, pay
     joblib.dump(LogisticRegression().fit(X[["risk"]], y), project.folder / "model.joblib")
     project.run("mine", model=MODEL)
     shutil.copytree(project.file("policy", "mine"), project.folder / "theirs")
-    with pytest.raises(DatasetError, match=r"run code.* set `model\.trust` to true"):
+    with pytest.raises(InputError, match=r"run code.* set `model\.trust` to true"):
         project.decided(X)
     with pytest.raises(DatasetError, match=r"run code.* set `scoring\.trust` to true"):
         project.decided(X, model=MODEL, scoring={"policy": "theirs"})

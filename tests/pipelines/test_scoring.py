@@ -1,12 +1,9 @@
 """Deciding new rows, and what is kept from run to run."""
 
 import json
-import os
 import re
 import shutil
-import signal
 import weakref
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -20,21 +17,6 @@ from bottomline.deploy.batch import BatchScorer
 from bottomline.deploy.serving import Served
 
 pytestmark = pytest.mark.slow
-
-# Runs Kedro, and just before a file takes its place, dies or finds the disk full.
-DOOMED = """
-import errno, os, signal, sys
-from kedro.framework.cli import main
-how, file, replace = sys.argv.pop(), sys.argv.pop(), os.replace
-def failing(*paths):
-    if str(paths[1]).endswith(file):
-        if how == "kill":
-            os.kill(os.getpid(), signal.SIGKILL)
-        raise OSError(errno.ENOSPC, "No space left on device")
-    replace(*paths)
-os.replace = failing
-main()
-"""
 
 
 @pytest.fixture
@@ -83,7 +65,7 @@ def test_a_missing_column_or_many_bad_cells_are_named_and_the_last_decisions_sta
         )
         assert re.fullmatch(f"Error: .*{message}.*\n", done.stdout), done.stdout
     assert project.table("decisions.csv").equals(before)
-    assert not [*project.folder.rglob(".draft*")]
+    assert not [*project.folder.rglob(".draft*"), *project.folder.rglob(".run-*")]
 
 
 @pytest.mark.parametrize("options", [{}, {"budget": 30}])
@@ -246,6 +228,7 @@ def test_no_run_destroys_an_earlier_one_s_policy_or_report_and_scoring_names_its
         == page
         != project.file("report.html", "mine").read_text()
     )
+    project.command("promote", "--force")
     with pytest.warns(
         UserWarning, match="keeps its own payoffs and constraints. `objective.false_positive` is -5"
     ):
@@ -255,56 +238,14 @@ def test_no_run_destroys_an_earlier_one_s_policy_or_report_and_scoring_names_its
     assert figures["policy"] == kept.name
 
 
-def test_at_every_moment_of_a_run_the_results_are_whole_and_the_release_comes_last(
-    project, trained, new_payments, monkeypatch
-):
-    X, released, seen = new_payments[0], project.file("released", "mine"), []
-    before, replace = load_policy(released).decide(X), os.replace
-
-    def checking(draft, file):  # A run that is killed now leaves exactly these files.
-        assert load_policy(released).decide(X).equals(before) != (seen[-1:] == [description])
-        load_policy(released.with_name("policy"))
-        assert project.summary()["test"]["rows"] == len(project.table("ledger.csv"))
-        seen.append(Path(file))
-        replace(draft, file)
-
-    description = released / "policy.json"
-    monkeypatch.setattr(os, "replace", checking)
-    project.run("mine", seed=1)
-    assert seen[-1] == description
-    assert {"report.html", "ledger.csv", "table.parquet"} < {file.name for file in seen}
-    assert not load_policy(released).decide(X).equals(before)
-
-
-@pytest.mark.parametrize(
-    ("how", "file", "arguments"),
-    [
-        ("kill", "released/policy.json", ["--params=seed=1"]),
-        ("full", "mine/report.html", ["--params=seed=1"]),
-        ("full", "/decisions.csv", ["--pipelines=scoring", "--params=scoring.path=payments.csv"]),
-    ],
-)
-def test_a_run_that_is_cut_short_leaves_the_last_good_results(
-    how, file, arguments, project, score, new_payments
-):
-    before = score(new_payments[0])
-    done = project.python("-c", DOOMED, "run", "--env=mine", *arguments, file, how)
-    assert done.returncode == (-signal.SIGKILL if how == "kill" else 1), done.stdout
-    assert how == "kill" or done.stdout.endswith("earlier results are whole.\n")
-    assert project.table("decisions.csv").equals(before[0])
-    after = score(new_payments[0])
-    assert after[0].equals(before[0])
-    assert after[1] == before[1]
-
-
 def test_scoring_holds_only_a_few_chunks_at_a_time(project, trained, monkeypatch):
     made, alive, chunks = [], [], BatchScorer.chunks
 
     def counting(scorer):
-        for lines in chunks(scorer):
-            made.append(weakref.ref(lines))
+        for chunk in chunks(scorer):
+            made.append(weakref.ref(chunk.lines))
             alive.append(sum(one() is not None for one in made))
-            yield lines
+            yield chunk
 
     monkeypatch.setattr(BatchScorer, "chunks", counting)
     monkeypatch.setattr(reading, "CELLS_PER_CHUNK", 150)

@@ -1,4 +1,5 @@
 import itertools
+from functools import reduce
 
 import numpy as np
 import pandas as pd
@@ -7,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bottomline import CostBenefitMatrix, InputError, PayoffTable, SensitivityLowAlert
+from bottomline.policy.budgets import Allocation
 
 CALLS = CostBenefitMatrix(true_positive="value - 10", false_positive=-10)
 X = pd.DataFrame(
@@ -86,3 +88,24 @@ def test_rows_that_are_turned_away_push_no_other_action_over_its_cap(cap, policy
     counts = policy.decide(rows, budget={"review": 30})["decision"].value_counts()
     assert counts["review"] == 30
     assert 0 < counts["decline"] <= (170 if cap == 0.2 else 20)
+
+
+@given(
+    seed=st.integers(0, 999),
+    size=st.integers(1, 20),
+    budget=st.dictionaries(st.sampled_from(["mail", "call"]), st.integers(0, 9), min_size=1),
+    limits=st.sampled_from([None, {"max_share": {"mail": 0.2}}]),
+)
+def test_a_budget_over_chunks_equals_one_over_the_whole(seed, size, budget, limits, policy_for):
+    rng = np.random.default_rng(seed)
+    rows = pd.DataFrame({"p": rng.integers(1, 5, 60) / 5, "m": rng.integers(1, 9, 60), "c": 9})
+    policy = policy_for(THREE, rows, Y * 10, limits=limits)
+    prediction = policy.problem.predict(policy.predictor, rows)
+    allocation = Allocation(budget, policy.problem, policy.rule)
+    chunks = [(prediction.take(at), at) for at in np.array_split(np.arange(60), size)]
+    shortlist = reduce(allocation.merged, (allocation.shortlist(*chunk) for chunk in chunks))
+    chosen = allocation.choose(shortlist)
+    actions = np.concatenate([allocation.actions(*chunk, chosen) for chunk in chunks])
+    decided = policy.decide(rows, budget=budget)["decision"]
+    assert [policy.problem.actions[one] for one in actions] == decided.tolist()
+    assert limits or len(shortlist.rows) <= len(budget) * sum(budget.values())

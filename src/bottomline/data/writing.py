@@ -60,6 +60,12 @@ def spreadsheet_safe(table: pd.DataFrame) -> pd.DataFrame:
     return safe
 
 
+def append_csv(path: Path, chunk: pd.DataFrame) -> None:
+    """Add rows to the end of a CSV file, or start one with them."""
+    with path.open("ab") as file:
+        file.write(csv_lines(spreadsheet_safe(chunk), header=not file.tell()))
+
+
 def csv_lines(table: pd.DataFrame, *, header: bool) -> bytes:
     """Return a table as pandas writes it by default, in a fraction of the time."""
     columns = [_cells(values) for _, values in table.items()]

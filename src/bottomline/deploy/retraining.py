@@ -73,7 +73,7 @@ def _side(kind: str, observed: float, interval: list[float] | None, expected: fl
     if not interval or abs(observed - expected) <= TOLERANCES[kind] * abs(expected):
         return 0
     low, high = (observed + STRICTNESS * (bound - observed) for bound in interval)
-    return (expected < low) - (expected > high)
+    return int(expected < low) - int(expected > high)
 
 
 def _lacks_labels(known: pd.DataFrame) -> bool:

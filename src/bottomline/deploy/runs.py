@@ -36,7 +36,11 @@ class Run:
 
     def __init__(self, name: str, markers: Path) -> None:
         self.name, self._markers = name, markers
-        self._marker = markers / f"{name}.json"
+        # Renaming the marker takes no room, so a full disk cannot stop the publishing.
+        self._writing, self._publishing = (
+            markers / f"{name}.writing",
+            markers / f"{name}.publishing",
+        )
         self._alive = FileLock(markers / f"{name}.lock", thread_local=False)
         self._folders: list[Location] = []
         self._built_on: dict[Location, Any] = {}
@@ -47,7 +51,9 @@ class Run:
         with FileLock(self._markers / ".lock"):
             self._recover_others()
             self._alive.acquire()
-            self._mark(publishing=False)
+            with replacing(self._writing) as draft:
+                folders = [[one.protocol, str(one.path)] for one in self._folders]
+                draft.write_text(json.dumps(folders), encoding="utf-8")
             for result in (one for one in inputs if one.exists()):
                 self._built_on[result] = _stamp(result)
                 copy = own_input(result, self.name)
@@ -59,21 +65,17 @@ class Run:
             self._recover_others()
             is_current = all(_stamp(one) == stamp for one, stamp in self._built_on.items())
             if is_current:
-                self._mark(publishing=True)
-            self._finish(publishing=is_current)
+                self._writing.replace(self._publishing)
+            self._finish()
         return is_current
 
     def discard(self) -> None:
         """Remove the run's hidden files, and leave the latest results as they were."""
         with FileLock(self._markers / ".lock"):
-            self._finish(publishing=False)
+            self._finish()
 
-    def _mark(self, *, publishing: bool) -> None:
-        folders = [[one.protocol, str(one.path)] for one in self._folders]
-        with replacing(self._marker) as draft:
-            draft.write_text(json.dumps({"publishing": publishing, "folders": folders}), "utf-8")
-
-    def _finish(self, *, publishing: bool) -> None:
+    def _finish(self) -> None:
+        publishing = self._publishing.exists()
         own, output = f".run-{self.name}-", f".run-{self.name}-out-"
         try:
             for folder in self._folders:
@@ -85,21 +87,21 @@ class Run:
                         else:
                             file.move_to(result)
                     file.remove()
-            self._marker.unlink(missing_ok=True)
+            (self._publishing if publishing else self._writing).unlink(missing_ok=True)
         finally:
             self._alive.release()
         Path(self._alive.lock_file).unlink(missing_ok=True)
 
     def _recover_others(self) -> None:
         systems = {one.protocol: one for one in self._folders} | {"file": Location.local("")}
-        for marker in sorted(self._markers.glob("[!.]*.json")):
+        for marker in _markers_in(self._markers):
             other = Run(marker.stem, self._markers)
             if other.name == self.name or other.is_running():
                 continue
             left = json.loads(marker.read_bytes())
-            if all(protocol in systems for protocol, _ in left["folders"]):
-                other._folders = [systems[protocol].at(path) for protocol, path in left["folders"]]
-                other._finish(publishing=left["publishing"])
+            if all(protocol in systems for protocol, _ in left):
+                other._folders = [systems[protocol].at(path) for protocol, path in left]
+                other._finish()
 
     def is_running(self) -> bool:
         """Say whether a process holds the run's lock."""
@@ -124,7 +126,7 @@ def prune(registry: Registry, where: RunFolders, keep: int, *, dry_run: bool) ->
     """
     history, journals, markers = where
     with FileLock(markers / ".lock"):  # No run can begin meanwhile.
-        marked = (Run(marker.stem, markers) for marker in markers.glob("[!.]*.json"))
+        marked = (Run(marker.stem, markers) for marker in _markers_in(markers))
         running = [run.name for run in marked if run.is_running()]
         folders = [one for one in (history.children() if history else []) if _start_of(one.name)]
         versions = [one.name for one in registry.versions()]
@@ -145,6 +147,10 @@ def prune(registry: Registry, where: RunFolders, keep: int, *, dry_run: bool) ->
                 folder.move_to(hidden)
             hidden.remove()
     return [*removed, *old]
+
+
+def _markers_in(folder: Path) -> list[Path]:
+    return sorted([*folder.glob("[!.]*.writing"), *folder.glob("*.publishing")])
 
 
 def _unused_since(journals: Location, starts: Iterable[datetime]) -> Iterator[Location]:

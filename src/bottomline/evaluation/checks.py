@@ -8,7 +8,7 @@ import pandas as pd
 
 from bottomline.data.dataset import Dataset
 from bottomline.data.duplicates import linked_rows, merged, row_digests
-from bottomline.data.frames import Flags
+from bottomline.data.frames import Flags, column
 from bottomline.data.split_keys import SplitKeys
 from bottomline.evaluation.decisions import Evaluation
 from bottomline.features.drift import Drift, bins_of, profile
@@ -71,6 +71,8 @@ def find_overlap(
     """Mark the test rows that are not new. Also return them with the groups that this shows."""
     summary, roles = policy.metadata.training, policy.metadata.roles
     keys, seen = test.split_keys, policy.predictor.features.input_names
+    for name in seen:
+        column(test.frame, name, "The model")
     copies, earlier = np.zeros((2, len(test)), dtype=bool)
     shared = summary.shares_a_group(test, roles)
     digests = row_digests(test.frame, seen)

@@ -16,7 +16,7 @@ from kedro_datasets.pandas import CSVDataset
 from kedro_datasets.text import TextDataset
 
 from bottomline.data.locations import Location
-from bottomline.data.writing import ParquetChunks, csv_lines, spreadsheet_safe
+from bottomline.data.writing import ParquetChunks, append_csv, spreadsheet_safe
 from bottomline.deploy.runs import own_input, own_output
 from bottomline.errors import InputError
 
@@ -243,6 +243,8 @@ class DecisionsDataset(AtomicDataset):
         self.lines = AtomicDataset(
             f"{folder}/{name}", "pandas.CSVDataset", None, save_args, *shared
         )
+        other = name.with_suffix(".csv" if self._is_parquet else ".parquet")
+        self.in_other_format = self.location.parent / str(other)
         self._save_args, self._open = save_args or {}, ExitStack()
         self._add: Callable[[pd.DataFrame], None] | None = None
 
@@ -264,7 +266,4 @@ class DecisionsDataset(AtomicDataset):
             return self._open.enter_context(ParquetChunks(draft, **self._save_args)).add
         if self._save_args or draft.suffix != ".csv":
             return partial(self.lines.write, draft=draft)
-        file = self._open.enter_context(draft.open("wb"))
-        return lambda chunk: file.writelines(
-            [csv_lines(spreadsheet_safe(chunk), header=not file.tell())]
-        )
+        return partial(append_csv, draft)

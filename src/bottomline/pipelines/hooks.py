@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ import click
 from kedro.framework.context import KedroContext
 from kedro.framework.hooks import hook_impl
 from kedro.framework.project import pipelines
-from kedro.io import DataCatalog, DatasetError
+from kedro.io import DataCatalog
 from kedro.pipeline import Pipeline
 
 from bottomline.deploy.registry import run_name
@@ -69,15 +68,9 @@ class RunHooks:
     @hook_impl
     def on_pipeline_error(self, pipeline: Pipeline, catalog: DataCatalog) -> None:
         """Keep the earlier results, unless the run failed only after it had stored a candidate."""
-        is_stored = False
-        with suppress(DatasetError, InputError):  # The run's own error is the one to show.
-            if "candidate" in pipeline.all_outputs():
-                name = catalog.load("summary")["policy"]["name"]
-                is_stored = bool(catalog.load("registry").version(name))
         run, outputs = self._ended(pipeline, catalog), _results(pipeline.all_outputs(), catalog)
-        if is_stored and all(
-            own_output(one.location, run.name).exists() for one in outputs.values()
-        ):
+        written = (own_output(one.location, run.name).exists() for one in outputs.values())
+        if "candidate" in outputs and all(written):
             run.publish()
         else:
             run.discard()
@@ -88,6 +81,11 @@ class RunHooks:
         lines = [*self._sentences(pipeline, catalog)]
         is_latest = self._ended(pipeline, catalog).publish()
         places = _places(pipeline.all_outputs(), catalog, in_history=not is_latest)
+        if isinstance(
+            decisions := _results(pipeline.all_outputs(), catalog).get("decisions"),
+            DecisionsDataset,
+        ):
+            decisions.in_other_format.remove()  # An earlier run's, which the history keeps.
         if not is_latest:
             lines.append(
                 "Another run has finished meanwhile, so this one's files are in the history."

@@ -27,11 +27,15 @@ def upgraded_catalog(catalog: Catalog, parameters: dict[str, Any], run: str) -> 
     opening = {"objective": released.get("objective"), "trust": model.get("trust")}
 
     def beside(name: str, file: str) -> str:
-        return f"{(catalog.get(name) or released)['filepath'].rpartition('/')[0]}/{file}"
+        like = catalog.get(name, {}).get("filepath", released["filepath"])
+        return f"{like.rpartition('/')[0]}/{file}"
 
     def result(like: str, file: str, dataset: str) -> Catalog:
         entry = {"type": DATASETS + "AtomicDataset", "dataset": WRAPPED[dataset]}
-        return entry | {"filepath": beside(like, file), "history": catalog[like].get("history")}
+        return entry | {
+            "filepath": beside(like, file),
+            "history": catalog.get(like, {}).get("history"),
+        }
 
     return {
         "model_file": {"type": DATASETS + "PathDataset", "path": model.get("path")},
@@ -44,6 +48,7 @@ def upgraded_catalog(catalog: Catalog, parameters: dict[str, Any], run: str) -> 
             "type": POLICIES + "DecisionLogDataset",
             "path": beside("decisions", "decision_log"),
         },
+        "candidate": result("trials", "candidate.txt", "PageDataset") | {"history": None},
         "monitoring_ledger": result("ledger", "monitoring_ledger.csv", "SpreadsheetDataset"),
         "monitoring_summary": result("summary", "monitoring_summary.json", "JSONDataset"),
         "monitoring_page": result("report", "monitoring.html", "PageDataset"),

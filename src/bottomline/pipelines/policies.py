@@ -5,7 +5,7 @@ from functools import partial
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from kedro.io import AbstractDataset, DatasetError, Version
+from kedro.io import Version
 
 from bottomline.data.locations import Location
 from bottomline.deploy.decision_log import DecisionLog
@@ -57,30 +57,7 @@ class PolicyDataset(Result):
         return super()._is_complete(f"{path}/{DESCRIPTION}")
 
 
-class _Folder(AbstractDataset[None, Any]):
-    """A folder that a node is handed an object for."""
-
-    def __init__(
-        self,
-        path: str,
-        credentials: Options | None = None,
-        fs_args: Options | None = None,
-        metadata: Options | None = None,
-    ) -> None:
-        self.location, self.metadata = locate(path, credentials, fs_args), metadata
-
-    def save(self, data: None) -> None:
-        """Refuse."""
-        raise DatasetError(f"{self.location} is only added to, and never replaced.")
-
-    def _exists(self) -> bool:
-        return True
-
-    def _describe(self) -> Options:
-        return {"path": str(self.location)}
-
-
-class RegistryDataset(_Folder):
+class RegistryDataset(PathDataset):
     """The registry in the folder ``path``. ``objective`` and ``trust`` are as for a policy.
 
     ``released: {path: folder}`` gets a copy of the live policy, and ``name`` is part of the model's
@@ -100,25 +77,36 @@ class RegistryDataset(_Folder):
         metadata: Options | None = None,
     ) -> None:
         super().__init__(path, credentials, fs_args, metadata)
-        copy = locate_beside(self.location, released["path"]) if released else None
+        folder = locate(path, credentials, fs_args)
+        copy = locate_beside(folder, released["path"]) if released else None
         opening = partial(_open_policy, objective=objective, trust=trust)
-        self._registry, self._earlier = Registry(self.location, opening, copy, name), None
+        self._registry, self._earlier = Registry(folder, opening, copy, name), None
         if earlier:
-            found = {key: locate_beside(self.location, one["path"]) for key, one in earlier.items()}
+            found = {key: locate_beside(folder, one["path"]) for key, one in earlier.items()}
             self._earlier = EarlierResults(**found)
 
-    def load(self) -> Registry:
+    def load(self) -> Any:
         """Return the registry."""
         self._registry.settle(self._earlier)
         return self._registry
 
 
-class DecisionLogDataset(_Folder):
+class DecisionLogDataset(PathDataset):
     """The decision log in the folder ``path``."""
 
-    def load(self) -> DecisionLog:
+    def __init__(
+        self,
+        path: str,
+        credentials: Options | None = None,
+        fs_args: Options | None = None,
+        metadata: Options | None = None,
+    ) -> None:
+        super().__init__(path, credentials, fs_args, metadata)
+        self._log = DecisionLog(locate(path, credentials, fs_args))
+
+    def load(self) -> Any:
         """Return the log."""
-        return DecisionLog(self.location)
+        return self._log
 
 
 class OtherPolicyDataset(PathDataset):

@@ -56,7 +56,8 @@ def _totals(summary: Figures) -> Iterator[str]:
             low, high = (money(one, currency) for one in bounds)
             difference = money(total["difference"], currency)
             yield f"The difference is {difference}, with a 95% interval from {low} to {high}."
-    yield f"Outcomes are still unknown for {total['unknown']:,} of {total['decisions']:,} decisions."
+    unknown, logged = total["unknown"], total["decisions"]
+    yield f"The outcome is still unknown for {unknown:,} of the {logged:,} logged decisions."
 
 
 def _cautions(summary: Figures) -> Iterator[str]:
