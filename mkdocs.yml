@@ -20,6 +20,7 @@ nav:
       - guides/search.md
       - guides/long-searches.md
       - guides/report.md
+      - guides/monthly-cycle.md
       - guides/deploying.md
       - guides/kedro.md
       - guides/migrating.md
@@ -27,6 +28,7 @@ nav:
       - methods/decisions.md
       - methods/search.md
       - methods/evaluation.md
+      - methods/production.md
       - methods/benchmarks.md
       - methods/glossary.md
   - Reference:
@@ -70,5 +72,5 @@ plugins:
             inherited_members: [score, optimize_threshold]
             filters: # The public classes and functions, then their public members.
               - "^([A-Z][a-z]\\w+|evaluate|fit_policy|load_policy)$"
-              - "^(fit|predict|predict_proba|score|decide|prepare|reprice|save|objective|blend)$"
+              - "^(fit|predict|predict_proba|score|decide|decide_one|prepare|reprice|save|objective|blend)$"
               - "^(objective_function|decision_function|optimize_threshold|figures|html|charts)$"

@@ -1,6 +1,7 @@
 """The manual's code prints what the pages show, its YAML is valid, and nothing is left out."""
 
 import math
+import os
 import re
 import subprocess
 import sys
@@ -22,6 +23,8 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 EXAMPLE = re.compile(
     r"^```python\n(.*?)^```\n(?:\s*^```text\n(.*?)^```)?", re.MULTILINE | re.DOTALL
 )
+SESSION = re.compile(r"^```sh\n(.*?)^```\n(?:\s*^```text\n(.*?)^```)?", re.MULTILINE | re.DOTALL)
+POLICY = re.compile(r"\d{4}-\d\d-\d\dT[\d.]+Z")
 NUMBER = re.compile(r"(\d+(?:,\d{3})*(?:\.\d+)?)")
 # Each Python version gets other versions of the learners, which fit slightly different models.
 TOLERANCE = 0.15
@@ -76,6 +79,38 @@ def test_the_code_prints_what_the_page_shows(page, tmp_path, monkeypatch, capsys
         exec(code, names)
         printed = capsys.readouterr().out
         assert same_output(shown, printed), f"{code}\nshows\n{shown}\nbut prints\n{printed}"
+
+
+def test_the_monthly_cycle_runs_as_it_is_written(tmp_path):
+    page = ROOT / "docs/guides/monthly-cycle.md"
+    (setup,) = blocks(page, "python")
+    subprocess.run([sys.executable, "-c", setup], cwd=tmp_path, check=True)
+    tools = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    names = {}, {}
+
+    def lines(text, known):
+        """Number the policies, whose names are times, in the order of their first mention."""
+        text = POLICY.sub(lambda name: "ABCDE"[known.setdefault(name[0], len(known))], text)
+        return text.splitlines()
+
+    steps = SESSION.findall(page.read_text(encoding="utf-8"))
+    for commands, shown in steps:
+        done = subprocess.run(
+            ["bash", "-e", "-c", commands.replace(" && ", "\n")],
+            cwd=tmp_path,
+            env=os.environ | tools,
+            text=True,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+        )
+        assert done.returncode == 0, done.stdout
+        printed = lines(done.stdout, names[0])
+        for line in lines(shown, names[1]):
+            assert any(same_output(line, one) for one in printed), (
+                f"{line}\nis not in\n{done.stdout}"
+            )
+    assert len(steps) == len(blocks(page, "sh"))
+    assert len([*tmp_path.glob("data/06_models/base/registry/versions/*")]) == 3
 
 
 @pytest.mark.parametrize("file", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda file: file.stem)

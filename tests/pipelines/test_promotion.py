@@ -103,7 +103,7 @@ def test_both_policies_are_valued_by_the_new_payoffs_on_rows_that_neither_has_se
     [
         ({"data": BLIND}, "No proven gain"),
         ({"data": {"ignore": "risk"}}, "clearly worse than the live policy"),
-        ({"split": {"test_size": 0.25}, "data": {"path": "trained_on.csv"}}, "Only 0 of the 75"),
+        ({"split": {"test_size": 0.25}, "data": {"path": "trained_on.csv"}}, "None of the 75"),
         (
             {
                 "objective": {
@@ -268,7 +268,7 @@ def test_a_refitted_live_policy_is_compared_on_later_rows_with_a_candidate_as_re
     project.run("mine")
     project.command("promote", "--force")
     project.run("mine")
-    assert "Only 0 of the" in project.command("promote").output
+    assert "None of the" in project.command("promote").output
     with (project.folder / "payments.csv").open("a") as file:
         months(3, 600, weight=-2.0).to_csv(file, header=False, index=False)
     project.run("mine")

@@ -175,7 +175,8 @@ def _described(policy: Policy) -> dict[str, Any]:
     return {
         "labels": LABELS.to_dict(problem.labels),
         "actions": problem.actions,
-        "has_payoffs": bool(problem.payoffs),
+        "shares": policy.rule.shares,
+        "calibration_rows": policy.metadata.checksum.rows,
         "objective": describe_objective(problem.objective),
         "own_objective": run and [run.configuration["objective"], run.objective_code],
         "known_after": [COLUMN.to_dict(columns[name]) for name in read],

@@ -114,12 +114,15 @@ def _figures(lines: pd.DataFrame, run: LoggedRun) -> Figures:
     known, labels, actions = lines[lines["outcome"] >= 0], run.labels, run.record["actions"]
     probability = by_outcome_code(known, PROBABILITY)[:, : len(labels.classes)]
     outcomes = known["outcome"].to_numpy()
+    only_flags = len(actions) == 2 and (*actions,) == labels.outcomes
+    shares = run.record["shares"] or [None] * len(actions)
     losses = -np.log(probability.clip(NEAREST_TO_CERTAIN))
     expected = (probability * losses).sum(axis=1)
     spread = (probability * losses**2).sum(axis=1) - expected**2
     return {
         **_counts(lines),
         **_money(lines),
+        "calibration_rows": run.record["calibration_rows"],
         "log_loss": _mean(known, select_action(losses, outcomes), expected, spread),
         "outcomes": [
             {"outcome": labels.outcomes[code]}
@@ -129,6 +132,7 @@ def _figures(lines: pd.DataFrame, run: LoggedRun) -> Figures:
         ],
         "actions": [
             {"action": name, "unknown": int((taken & (lines["outcome"] < 0)).sum())}
+            | {"flags": bool(code) if only_flags else None, "training_share": shares[code]}
             | _share(lines, taken)
             for code, name in enumerate(actions)
             for taken in [lines["action"].to_numpy() == code]

@@ -1,6 +1,8 @@
 """Whether it is time to retrain a policy, going by its monitoring figures."""
 
+import math
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import pandas as pd
 
@@ -9,7 +11,7 @@ from bottomline.evaluation.totals import Figures
 from bottomline.objectives.payoffs import select_action
 
 # Several figures are checked at once, so each must be this much further out than its 95% interval.
-STRICTNESS = 1.5
+STRICTNESS = 1.4
 # It must also be off by this share of what was expected.
 TOLERANCES = {"payoff": 0.1, "log_loss": 0.1, "rate": 0.2, "constraint": 0.1}
 # The latest periods that hold this share of a policy's rows are also judged alone.
@@ -42,37 +44,43 @@ def advice(lines: pd.DataFrame, figures: Callable[[pd.DataFrame], Figures]) -> F
 
 def _of_outcomes(figures: Figures) -> Iterator[Figures]:
     """Yield each way in which the outcomes were not as expected."""
-    real, expected, bounds = (
-        figures["payoff"],
-        figures["expected_payoff"],
-        figures["difference_interval"],
-    )
-    if bounds and _side("payoff", real, [expected + one for one in bounds], expected) < 0:
+    side = partial(_side, _widening(figures["known"], figures))
+    real, expected = figures["payoff"], figures["expected_payoff"]
+    bounds = [expected + one for one in figures["difference_interval"] or []]
+    if side("payoff", real, bounds, expected) < 0:
         yield {"kind": "payoff", "observed": real, "expected": expected}
-    if _side("log_loss", **figures["log_loss"]) > 0:
+    if side("log_loss", **figures["log_loss"]) > 0:
         yield {"kind": "log_loss"} | figures["log_loss"]
     for one in figures["outcomes"]:
-        if _side("rate", one["observed"], one["interval"], one["expected"]):
+        if side("rate", one["observed"], one["interval"], one["expected"]):
             yield {"kind": "rate"} | one
-    yield from (one for one in figures["limits"] if one["kind"] != "max_share" and _beyond(one) < 0)
+    for one in (one for one in figures["limits"] if one["kind"] != "max_share"):
+        if side("constraint", one["share"], one["interval"], one["bound"]) < 0:
+            yield one
 
 
 def _of_decisions(figures: Figures) -> Iterator[Figures]:
     """Yield the findings that need no outcomes."""
-    yield from (one for one in figures["limits"] if one["kind"] == "max_share" and _beyond(one) > 0)
+    side = partial(_side, _widening(figures["decisions"], figures))
+    for one in (one for one in figures["limits"] if one["kind"] == "max_share"):
+        if side("constraint", one["share"], one["interval"], one["bound"]) > 0:
+            yield one
     if drifted := [one["column"] for one in figures["drift"] if one["drifted"]]:
         yield {"kind": "drift", "columns": drifted}
 
 
-def _beyond(constraint: Figures) -> int:
-    return _side("constraint", constraint["share"], constraint["interval"], constraint["bound"])
+def _widening(rows: int, figures: Figures) -> float:
+    """Return the factor for an interval. What was expected was estimated from a sample too."""
+    return STRICTNESS * math.sqrt(1 + rows / (figures["calibration_rows"] or math.inf))
 
 
-def _side(kind: str, observed: float, interval: list[float] | None, expected: float) -> int:
+def _side(
+    widening: float, kind: str, observed: float, interval: list[float] | None, expected: float
+) -> int:
     """Return 1 or -1 if a figure is clearly, and by enough, above or below what was expected."""
     if not interval or abs(observed - expected) <= TOLERANCES[kind] * abs(expected):
         return 0
-    low, high = (observed + STRICTNESS * (bound - observed) for bound in interval)
+    low, high = (observed + widening * (bound - observed) for bound in interval)
     return int(expected < low) - int(expected > high)
 
 

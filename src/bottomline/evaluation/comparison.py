@@ -47,8 +47,9 @@ def compare_with_live(
         usable &= ~find_overlap(policy, parsed, None)[0].any
     at = np.flatnonzero(usable & (dataset.weights > 0))
     if len(at) < min(MIN_ROWS, len(dataset) / 2):
+        few = f"Only {len(at):,}" if len(at) else "None"
         raise InputError(
-            f"Only {len(at):,} of the {len(dataset):,} test rows are new to both policies. Add "
+            f"{few} of the {len(dataset):,} test rows are new to both policies. Add "
             "rows that are newer than the live policy."
         )
     prediction = live.problem.predict(live.predictor, for_live.frame.iloc[at])

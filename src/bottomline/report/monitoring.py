@@ -57,7 +57,8 @@ def _totals(summary: Figures) -> Iterator[str]:
             difference = money(total["difference"], currency)
             yield f"The difference is {difference}, with a 95% interval from {low} to {high}."
     unknown, logged = total["unknown"], total["decisions"]
-    yield f"The outcome is still unknown for {unknown:,} of the {logged:,} logged decisions."
+    some = f"{unknown:,}" if unknown else "none"
+    yield f"The outcome is still unknown for {some} of the {logged:,} logged decisions."
 
 
 def _cautions(summary: Figures) -> Iterator[str]:
