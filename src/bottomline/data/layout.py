@@ -2,13 +2,21 @@
 
 import re
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import pairwise
+from typing import Any, TypeAlias
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bottomline.data.frames import Flags
 from bottomline.data.numerals import CURRENCY
 from bottomline.data.spelling import name_key
 
 Row = Sequence[str]
+# Many rows at once, with a column of text for each cell of the header.
+Block: TypeAlias = pa.Table
 
 MAX_ROWS_ABOVE_HEADER, MAX_FOOTER_ROWS = 50, 30
 BLANK = " \t\u00a0\x1a"
@@ -40,7 +48,12 @@ def looks_like_data(row: Row, rows: Sequence[Row]) -> bool:
     return bool(cells) and 2 * len({*numeric, *recurring}) > len(cells)
 
 
-def body(rows: Iterable[Row], header: Row, footer: list[Row]) -> Iterator[Row]:
+def width_of(header: Row) -> int:
+    """Return the number of columns, up to the last one that has a name."""
+    return max(place for place, title in enumerate(header) if title.strip()) + 1
+
+
+def body(rows: Iterable[Row | Block], header: Row, footer: list[Row]) -> Iterator[Row | Block]:
     """Yield the rows of data. Totals and notes at the end go to ``footer`` instead.
 
     Empty rows are left out, and so is the header where joined files repeat it.
@@ -48,7 +61,12 @@ def body(rows: Iterable[Row], header: Row, footer: list[Row]) -> Iterator[Row]:
     last: deque[Row] = deque()
     set_apart: deque[bool] = deque(maxlen=2 * MAX_FOOTER_ROWS)
     after_empty = False
-    for row in rows:
+    for row in _with_ends_as_rows(rows, header):
+        if isinstance(row, pa.Table):
+            yield from last
+            last.clear()
+            yield row
+            continue
         if not "".join(row).strip(BLANK) or (row == header and len(row) > 1):
             after_empty = True
             continue
@@ -64,6 +82,34 @@ def body(rows: Iterable[Row], header: Row, footer: list[Row]) -> Iterator[Row]:
             break
         footer.insert(0, row)
     yield from last
+
+
+def _with_ends_as_rows(rows: Iterable[Row | Block], header: Row) -> Iterator[Row | Block]:
+    """Leave only data in each block, and follow it with all the rows that a footer depends on."""
+    for one in rows:
+        if not isinstance(one, pa.Table):
+            yield one
+            continue
+        skipped = _in_every_column(one, lambda cells, _: pc.equal(pc.utf8_trim(cells, BLANK), ""))
+        if len(header) > 1:
+            skipped |= _in_every_column(one, lambda cells, place: pc.equal(cells, header[place]))
+        kept, held = np.flatnonzero(~skipped), 2 * MAX_FOOTER_ROWS + 1
+        end = int(kept[-held]) if len(kept) > held else 0
+        if end:
+            start = one.slice(0, end)
+            yield start.filter(~skipped[:end]) if skipped.any() else start
+        columns = (cells.to_numpy() for cells in one.slice(end).columns)
+        yield from map(list, zip(*columns, strict=True))
+
+
+def _in_every_column(block: Block, test: Callable[[pa.ChunkedArray, int], Any]) -> Flags:
+    """Mark the rows whose cells all pass a test. The first column usually rules out every row."""
+    marked = np.ones(len(block), dtype=bool)
+    for place, cells in enumerate(block.columns):
+        marked &= test(cells, place).to_numpy()
+        if not marked.any():
+            break
+    return marked
 
 
 def _is_total(row: Row, above: Collection[Row]) -> bool:

@@ -19,13 +19,22 @@ from typing import IO, Any
 import fsspec
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet
 from charset_normalizer import from_bytes
 from python_calamine import CalamineError, CalamineWorkbook
 
-from bottomline.data.frames import TEXT, from_arrow
-from bottomline.data.layout import MAX_ROWS_ABOVE_HEADER, Row, body, find_header, looks_like_data
+from bottomline.data.chunking import text_chunks
+from bottomline.data.delimited import split, split_in_blocks
+from bottomline.data.frames import from_arrow
+from bottomline.data.layout import (
+    MAX_ROWS_ABOVE_HEADER,
+    Block,
+    Row,
+    body,
+    find_header,
+    looks_like_data,
+    width_of,
+)
 from bottomline.data.numerals import exact_spelling, from_exact_spelling
 from bottomline.data.spelling import with_names
 from bottomline.errors import InputError, hint, listing
@@ -225,8 +234,9 @@ class TableFile:
             # A title has few cells, and a wrong delimiter leaves most of a header in one.
             delimiter = max(found, key=lambda one: (one != " ", len(tried[one][found[one]])))
             self._require_header(tried[delimiter], found[delimiter])
-            rows = _split(chain(top, lines, ["\n", END]), delimiter)
-            header = next(islice(rows, found[delimiter], None))
+            rest = chain(top, lines, ["\n", END])
+            header = next(islice(split(rest, delimiter), found[delimiter], None))
+            rows = split_in_blocks(rest, delimiter, header, CELLS_PER_CHUNK // len(header) + 1)
             yield from self._frames(header, self._ended(rows), delimiter=delimiter)
 
     def _require_header(self, rows: Sequence[Row], at: int) -> None:
@@ -246,7 +256,7 @@ class TableFile:
         advice = hint(name, map(str.strip, widest))
         return InputError(f"{self.path.name} has no column {name!r}. {advice}")
 
-    def _ended(self, rows: Iterator[Row]) -> Iterator[Row]:
+    def _ended(self, rows: Iterator[Row | Block]) -> Iterator[Row | Block]:
         row: Row = []
         for row in rows:
             yield row
@@ -255,24 +265,16 @@ class TableFile:
                 f"In {self.path.name} a quote is never closed, from {row[-1][:40]!r} on. Close it."
             )
 
-    def _frames(self, header: Row, rows: Iterator[Row], **facts: Any) -> Iterator[pd.DataFrame]:
+    def _frames(
+        self, header: Row, rows: Iterator[Row | Block], **facts: Any
+    ) -> Iterator[pd.DataFrame]:
         """Yield the rows under a header as text. The ``facts`` go with them, for the parser."""
         footer: list[Row] = []
         rows, header = body(rows, header, footer), [title.strip() for title in header]
         check_unique_names(self.path.name, [*filter(None, header)])
-        width = max(place for place, title in enumerate(header) if title) + 1
-        missing, count = 0, 0
-        while batch := [*islice(rows, CELLS_PER_CHUNK // width + 1)]:
-            malformed = {}
-            for place, row in enumerate(batch):
-                if len(row) != width:
-                    batch[place] = [*row, *[""] * width][:width]
-                    if len(row) < width or "".join(row[width:]).strip():
-                        malformed[count + place] = (
-                            f"the header has {width} cells, but this line has {len(row)}: "
-                            f"{','.join(row)[:60]!r}"
-                        )
-            cells = self._named(_as_frame(batch, header[:width]))
+        width, missing, count = width_of(header), 0, 0
+        for typed, malformed in text_chunks(rows, header[:width], CELLS_PER_CHUNK // width + 1):
+            cells = self._named(typed)
             missing, count = missing + cells.isna().sum(), count + len(cells)
             cells.attrs = facts | {"malformed": malformed}
             yield cells
@@ -316,29 +318,15 @@ def check_size(source: str, columns: int, cells: int) -> None:
         )
 
 
-def _as_frame(rows: Sequence[Row], names: Row) -> pd.DataFrame:
-    """Return the cells trimmed. A lone dash keeps its spaces, as those make it mean zero."""
-    typed = pa.array([*chain(*zip(*rows, strict=True))], pa.large_string())
-    text = pc.utf8_trim_whitespace(typed)
-    text = pc.if_else(pc.equal(text, "-"), typed, pc.if_else(pc.equal(text, ""), None, text))
-    columns = [text.slice(start, len(rows)) for start in range(0, len(text), len(rows))]
-    frame = pd.DataFrame(dict(enumerate(pd.array(one, dtype=TEXT) for one in columns)), copy=False)
-    return frame.set_axis(names, axis="columns")
-
-
 def _is_unnamed_total(last: pd.Series, missing: pd.Series, rows: int) -> bool:
     """Say whether the last row is mostly empty where no other row is, from its first cell on."""
     alone = last.isna() & (missing == 1)
     return bool(rows > FEW_ROWS and alone.iloc[0] and alone.sum() >= max(2, len(last) / 2))
 
 
-def _split(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
-    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-
-
 def _first_rows(lines: list[str], delimiter: str) -> list[Row]:
     try:
-        return [*islice(_split(lines, delimiter), MAX_ROWS_ABOVE_HEADER)]
+        return [*islice(split(lines, delimiter), MAX_ROWS_ABOVE_HEADER)]
     except csv.Error:
         return []
 
