@@ -2,14 +2,15 @@
 
 import decimal
 import re
-from typing import Literal
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from bottomline.data.frames import TEXT, Floats
+from bottomline.data.frames import TEXT, Flags, Floats
 
 Decimal = Literal[".", ","]
 
@@ -56,21 +57,76 @@ def plain_readings(cells: pd.Series) -> tuple[Floats, Decimal | None] | None:
     """
     if pd.api.types.infer_dtype(cells) != "string":
         return None
-    text = pa.array(cells.astype(TEXT), from_pandas=True)
-
-    def count(pattern: str) -> int:
-        return int(pc.sum(pc.match_substring_regex(text, pattern), min_count=0).as_py())
-
-    marks = {mark: found for mark in THOUSANDS if (found := count(f"[{mark}]"))}
-    # The marks may all be thousands separators, and a leading zero or 16 digits may be a code.
-    if len(marks) > 1 or count(r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$") in marks.values():
-        return None
-    if count(r"^0\d|^\d{16}"):
+    text = pa.array(cells.astype(TEXT), from_pandas=True).cast(pa.large_string())
+    if isinstance(text, pa.ChunkedArray):
+        text = text.combine_chunks()
+    numbers = np.full(len(text), np.nan)
+    filled = text.is_valid().to_numpy(zero_copy_only=False)
+    spelled = _Bytes.of(text := text.drop_null())
+    if spelled.may_have_blanks():
+        is_number = pc.invert(pc.is_in(text, USUAL_BLANKS))
+        filled[np.flatnonzero(filled)] = is_number.to_numpy(zero_copy_only=False)
+        spelled = _Bytes.of(text := text.filter(is_number))
+    marks = [mark for mark in THOUSANDS if ord(mark) in spelled.data]
+    mark = next(iter(marks), None)
+    if len(marks) > 1 or spelled.may_be_code() or (mark and _may_be_thousands(text, spelled, mark)):
         return None
     try:
-        return _floats(text, pc.invert(pc.is_in(text, USUAL_BLANKS))), next(iter(marks), None)
+        values = (pc.replace_substring(text, ",", ".") if mark == "," else text).cast(pa.float64())
     except pa.ArrowInvalid:
         return None
+    numbers[filled] = values.to_numpy()
+    return numbers, mark
+
+
+class _Bytes(NamedTuple):
+    """The bytes of a column of text, and where each cell starts and ends among them.
+
+    NumPy answers simple questions about these many times faster than a regular expression does.
+    """
+
+    data: NDArray[np.uint8]
+    starts: NDArray[np.int64]
+    ends: NDArray[np.int64]
+
+    @classmethod
+    def of(cls, text: pa.LargeStringArray) -> Self:
+        if not len(text):  # An empty array need not have buffers.
+            return cls(np.empty(0, np.uint8), np.empty(0, np.int64), np.empty(0, np.int64))
+        _, offsets, data = text.buffers()
+        edges = np.frombuffer(offsets, np.int64, len(text) + 1, 8 * text.offset)
+        own = np.frombuffer(data or b"", np.uint8)[edges[0] : edges[-1]]
+        edges = edges - edges[0]
+        return cls(own, edges[:-1], edges[1:])
+
+    def may_have_blanks(self) -> bool:
+        """Say whether a cell is empty, or has a character such as those of the usual blanks."""
+        return bool((self.starts == self.ends).any() or (self.data > ord("9")).any())
+
+    def may_be_code(self) -> bool:
+        """Say whether a cell starts with a zero and another digit, or with 16 digits."""
+        lengths = self.ends - self.starts
+        padded = (self.data.take(self.starts) == ord("0")) & (lengths > 1)
+        return self._has_digits(padded, 2) or self._has_digits(lengths >= 16, 16)
+
+    def _has_digits(self, cells: Flags, count: int) -> bool:
+        """Say whether any of the marked cells starts with ``count`` digits."""
+        places = self.starts[cells]
+        for _ in range(count):
+            if not len(places):
+                break
+            found = self.data.take(places)
+            places = places[(found >= ord("0")) & (found <= ord("9"))] + 1
+        return len(places) > 0
+
+
+def _may_be_thousands(text: pa.Array, spelled: _Bytes, mark: Decimal) -> bool:
+    """Say whether each mark may be a thousands separator."""
+    marks = np.count_nonzero(spelled.data == ord(mark))
+    if np.count_nonzero(spelled.data.take(spelled.ends - 4, mode="clip") == ord(mark)) < marks:
+        return False
+    grouped = pc.match_substring_regex(text, r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$")
+    return bool(pc.sum(grouped).as_py() == marks)
 
 
 def _floats(text: pa.Array, wanted: pa.Array) -> Floats:
