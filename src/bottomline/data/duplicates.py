@@ -108,10 +108,13 @@ def group_digests(groups: Any) -> NDArray[np.uint32]:
 
 def _hashed(values: pd.Series) -> NDArray[np.uint64]:
     kind = kind_of(values)
+    if isinstance(values.dtype, np.dtype) and values.dtype.kind in "biu":
+        return pd.util.hash_array(values.to_numpy(np.float64))
     if kind in ("number", "boolean"):
         # Fractions are rounded to float32, as saving or reading them can change their last bits.
         exact = np.nan_to_num(numbers(values), nan=-LARGEST, posinf=LARGEST, neginf=-LARGEST)
-        rounded = np.where(exact % 1 == 0, exact, exact.clip(-LARGEST, LARGEST).astype(np.float32))
+        is_whole = np.trunc(exact) == exact
+        rounded = np.where(is_whole, exact, exact.clip(-LARGEST, LARGEST).astype(np.float32))
         return pd.util.hash_array(rounded + 0.0)
     if kind == "date":
         return hashes_of(in_utc(values).dt.as_unit("s"))
