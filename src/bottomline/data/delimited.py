@@ -17,9 +17,11 @@ from bottomline.data.layout import Block, Row, width_of
 
 # With fewer lines, Arrow's cost for each column outweighs its speed.
 MIN_LINES_PER_BLOCK = 200
+# An irregular block is tried again in parts, so that one odd line slows only its neighbours.
+PARTS = 16
 # Arrow counts a block's bytes in 31 bits, and a character takes up to four.
 MAX_CHARACTERS_PER_BLOCK = 2**28
-# The reader marks the end of a file with two lines, which are no part of its table.
+# A block's last lines go to the csv module, as they may be the two that mark the file's end.
 LAST_LINES = 2
 
 
@@ -46,15 +48,29 @@ def split_in_blocks(
             taken = taken or [next(lines)]
         if not taken:
             return
-        if len(taken) >= MIN_LINES_PER_BLOCK:
-            block = _as_block("".join(taken[:-LAST_LINES]), delimiter, header)
+        yield from _split_taken(taken, lines, delimiter, header)
+
+
+def _split_taken(
+    taken: list[str], rest: Iterator[str], delimiter: str, header: Row
+) -> Iterator[Row | Block]:
+    """Yield the rows that start in the ``taken`` lines. A quoted cell may end in the ``rest``."""
+    count, smaller = len(taken), len(taken) // PARTS + 1
+    while taken:
+        by_csv = count = min(count, len(taken))
+        if count >= MIN_LINES_PER_BLOCK:
+            block = _as_block("".join(taken[: count - LAST_LINES]), delimiter, header)
             if block is not None:
                 yield block
-                del taken[:-LAST_LINES]
-        # A quoted cell may go on beyond the lines that were taken.
-        rows = split(chain(taken, lines), delimiter)
-        while rows.line_num < len(taken):
+                del taken[: count - LAST_LINES]
+                by_csv = LAST_LINES
+            elif count > smaller:
+                count = smaller
+                continue
+        rows = split(chain(taken, rest), delimiter)
+        while rows.line_num < by_csv:
             yield next(rows)
+        del taken[: rows.line_num]
 
 
 def _raising(error: Exception) -> Iterator[str]:
@@ -64,7 +80,8 @@ def _raising(error: Exception) -> Iterator[str]:
 
 def _as_block(text: str, delimiter: str, header: Row) -> Block | None:
     """Return the cells of whole lines, or None unless each line fits the header or is empty."""
-    # Arrow takes each space for a delimiter, may stop its search at a NUL, and drops a BOM.
+    # Unlike the csv module, Arrow splits at each of several spaces and drops a byte order mark.
+    # A NUL is left to the csv module too, as text rarely has one and C code may stop at it.
     if delimiter == " " or "\0" in text or text.startswith("\ufeff"):
         return None
     if len(text) > MAX_CHARACTERS_PER_BLOCK:
