@@ -105,6 +105,8 @@ class ColumnSchema:
 
     def respell(self, text: str) -> str | None:
         """Return a value as training spelled it, or None if it is missing."""
+        if not self.categories and not self.missing_as:
+            return text if self.case == "verbatim" else text.strip() or None
         known = self.known.find(text)
         if self.case == "verbatim":
             return known or text

@@ -4,6 +4,7 @@ from typing import Literal
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from bottomline.data.frames import TEXT, Floats, name_rows
 from bottomline.errors import InputError
@@ -171,7 +172,12 @@ def in_utc(moments: pd.Series) -> pd.Series:
 
 def seconds_of(moments: pd.Series) -> Floats:
     """Return the seconds since 1970 in UTC, with NaN for NaT."""
-    return (in_utc(moments).to_numpy() - np.datetime64(0, "us")) / np.timedelta64(1, "s")
+    return epoch_seconds(in_utc(moments).to_numpy())
+
+
+def epoch_seconds(moments: NDArray[np.datetime64]) -> Floats:
+    """Return the seconds since 1970 of dates that are already in UTC."""
+    return (moments - np.datetime64(0, "us")) / np.timedelta64(1, "s")
 
 
 def without_placeholders(moments: pd.Series) -> pd.Series:

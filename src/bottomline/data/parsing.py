@@ -247,10 +247,7 @@ def _as_categories(column: ColumnSchema, values: pd.Series, *, in_workbook: bool
         spelled = [text.removesuffix(".0") for text in typed]
     if in_workbook:
         spelled = [*map(numerals.from_exact_spelling, typed)]
-    if column.categories or column.missing_as:
-        spelled = [*map(column.respell, spelled)]
-    elif column.case != "verbatim":
-        spelled = [text.strip() or None for text in spelled]
+    spelled = [*map(column.respell, spelled)]
     fills = column.missing_as is not None and (codes < 0).any()
     if spelled == typed and not fills and kind_of(values) == "text":
         return values

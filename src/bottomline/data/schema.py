@@ -136,6 +136,11 @@ class ColumnCheck:
         self._usual: Counter[Name] = Counter()
         self._examples: dict[Name, Any] = {}
 
+    @property
+    def columns_one_row_can_fail(self) -> list[Name]:
+        """The percentages, as it takes many rows to show any other change."""
+        return [one.name for one in self._columns if one.unit == "%"]
+
     def add(self, table: pd.DataFrame) -> None:
         """Take in parsed rows."""
         self._rows += len(table)

@@ -1,6 +1,6 @@
 """Encoding one input column as the features that a learner is given."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, Self
@@ -9,8 +9,8 @@ from unicodedata import normalize
 import numpy as np
 import pandas as pd
 
-from bottomline.data.columns import MIN_ROWS_PER_CATEGORY, kind_of
-from bottomline.data.dates import SECONDS_PER_DAY, seconds_of
+from bottomline.data.columns import MIN_ROWS_PER_CATEGORY, Kind, kind_of
+from bottomline.data.dates import SECONDS_PER_DAY, epoch_seconds, seconds_of
 from bottomline.data.frames import (
     PANDAS,
     TEXT,
@@ -20,6 +20,7 @@ from bottomline.data.frames import (
     column,
     numbers,
 )
+from bottomline.data.scalars import Scalar
 from bottomline.data.spelling import NA_WORDS, TRUTH, WHOLE_FLOAT, are_yes_and_no
 
 LARGEST = float(np.finfo(np.float32).max)
@@ -27,6 +28,14 @@ LARGEST = float(np.finfo(np.float32).max)
 LARGE = 2.0**20
 # The parts of a date, with the days of each one's cycle.
 CYCLES = {"hour": 1, "day_of_week": 7, "day": 31, "month": 366}
+# The kinds of encoder that take one value at a time, with the kinds of column that it may be from.
+SCALAR_KINDS = {
+    "number": ("number", "boolean"),
+    "as_is": ("number", "boolean"),
+    "date": ("date",),
+    "flag": ("text",),
+    "category": ("text",),
+}
 
 
 @dataclass(frozen=True)
@@ -134,12 +143,30 @@ class ColumnEncoder:
             case "one_hot":
                 codes = self._codes(values)
                 return [(codes == code).astype(np.float64) for code in range(len(self.names))]
-        measures = self._measure(values)
+        return self._numbers(lambda name: self._measure(column(frame, name, "The model")))
+
+    def takes_scalars_of(self, kind: Kind) -> bool:
+        """Say whether ``transform_scalars`` can encode a value from a column of this kind."""
+        return kind in SCALAR_KINDS.get(self.kind, ())
+
+    def transform_scalars(self, row: Mapping[Name, Scalar]) -> list[Any]:
+        """Return what ``transform`` does for one parsed row, with a category as its code."""
+        value: Any = row[self.name]
+        if self.kind == "category":
+            return [self._code(_spelling(value))]
+        if self.kind == "as_is":
+            return [value]
+        if self.kind == "number" and abs(value) <= LARGEST:  # NumPy is slow on a single number.
+            return [value - self.origin]
+        return [one[0] for one in self._numbers(lambda name: self._measure_scalar(row[name]))]
+
+    def _numbers(self, measure: Callable[[Name], Floats]) -> list[Floats]:
+        """Return the prepared columns, given a function that reads a column as numbers."""
+        measures = measure(self.name)
         prepared = [measures - self.origin if self.origin else measures] * self.raw
-        prepared += [_calendar(measures, part) for part in self.parts]
+        prepared += _calendar(measures, self.parts)
         if self.reference_date is not None:
-            later = self._measure(column(frame, self.reference_date, "The model"))
-            prepared.append((later - measures) / SECONDS_PER_DAY)
+            prepared.append((measure(self.reference_date) - measures) / SECONDS_PER_DAY)
         return prepared
 
     @cached_property
@@ -152,8 +179,11 @@ class ColumnEncoder:
         return dict.fromkeys(["", *NA_WORDS], len(self.levels) + 1) | places
 
     def _codes(self, values: pd.Series) -> Positions:
-        (codes, spellings), places = _spelled(values), self._places
-        return np.array([places.get(text, len(self.levels)) for text in spellings])[codes]
+        codes, spellings = _spelled(values)
+        return np.array([*map(self._code, spellings)])[codes]
+
+    def _code(self, spelling: str) -> int:
+        return self._places.get(spelling, len(self.levels))
 
     def _measure(self, values: pd.Series) -> Floats:
         match self.kind:
@@ -168,11 +198,20 @@ class ColumnEncoder:
                 result = numbers(durations.dt.total_seconds())
             case _:
                 result = numbers(values)
+        return self._usable(result)
+
+    def _measure_scalar(self, value: Scalar) -> Floats:
+        if self.kind == "date":
+            return self._usable(epoch_seconds(np.array([value])))
+        number = TRUTH.get(_spelling(value), np.nan) if self.kind == "flag" else value
+        return self._usable(np.array([number], float))
+
+    def _usable(self, result: Floats) -> Floats:
         # Learners work in float32, and some refuse what is infinite there.
         unusable = np.abs(result) > LARGEST
         if self.fill is not None:
             return np.where(unusable | np.isnan(result), self.fill, result)
-        return np.where(unusable, np.nan, result) if unusable.any() else result
+        return np.where(unusable, np.nan, result) if np.count_nonzero(unusable) else result
 
 
 def _origin(values: Floats, median: float) -> float:
@@ -188,24 +227,29 @@ def _origin(values: Floats, median: float) -> float:
     return origin if shifted > 1.01 * plain else 0.0
 
 
-def _calendar(seconds: Any, part: str) -> Floats:
+def _calendar(seconds: Any, parts: Collection[str]) -> list[Floats]:
+    if not parts:
+        return []
     moments = pd.DatetimeIndex(np.floor(seconds).astype("datetime64[s]"))
-    return np.asarray(getattr(moments, part), dtype=np.float64)
+    return [np.asarray(getattr(moments, part), dtype=np.float64) for part in parts]
 
 
 def _cyclic_parts(seconds: Floats, cycles: int) -> list[str]:
     """Return the parts of a date that vary, and whose cycle the dates span ``cycles`` times."""
     days = np.ptp(seconds) / SECONDS_PER_DAY / cycles
-    return [
-        part for part, cycle in CYCLES.items() if days > cycle and np.ptp(_calendar(seconds, part))
-    ]
+    parts = [part for part, cycle in CYCLES.items() if days > cycle]
+    return [part for part, one in zip(parts, _calendar(seconds, parts), strict=True) if np.ptp(one)]
 
 
 def _spelled(values: pd.Series) -> tuple[Positions, list[str]]:
-    """Return each row's place in a list of spellings, in which a missing value is empty text.
+    """Return each row's place in a list of spellings."""
+    codes, distinct = values.astype(TEXT).array.factorize()
+    return codes + 1, [*map(_spelling, [None, *distinct.tolist()])]
+
+
+def _spelling(text: Any) -> str:
+    """Return the one spelling of a text, which is empty for a missing value.
 
     Yes and yes are spelled alike. So are 7, 7.0 and "7", as a NaN turns whole numbers into floats.
     """
-    codes, distinct = values.astype(TEXT).array.factorize()
-    plain = (normalize("NFKC", text).strip().lower() for text in distinct.tolist())
-    return codes + 1, ["", *(WHOLE_FLOAT.sub(r"\1", text) for text in plain)]
+    return WHOLE_FLOAT.sub(r"\1", normalize("NFKC", text or "").strip().lower())

@@ -1,7 +1,7 @@
 """Turning a user's columns into a learner's: decided at fit, recorded, and replayed after."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.columns import is_constant, is_identifier
-from bottomline.data.frames import Name, are_positions
+from bottomline.data.frames import Floats, Name, are_positions
+from bottomline.data.scalars import Scalar
 from bottomline.data.spelling import name_key
 from bottomline.errors import InputError
 from bottomline.features.encoders import ColumnEncoder, InputSpec
@@ -102,6 +103,12 @@ class FeaturePipeline:
         """The input column that each prepared one comes from."""
         return [encoder.name for encoder in self.encoders for _ in encoder.names]
 
+    @property
+    def category_places(self) -> list[int]:
+        """The places of the prepared columns that hold the codes of categories."""
+        kinds = [encoder.kind for encoder in self.encoders for _ in encoder.names]
+        return [place for place, kind in enumerate(kinds) if kind == "category"]
+
     @cached_property
     def names(self) -> list[Name]:
         """The names of the prepared columns."""
@@ -125,6 +132,11 @@ class FeaturePipeline:
         if are_positions(self.columns) and table.select_dtypes("category").columns.empty:
             return table.to_numpy()
         return table
+
+    def transform_scalars(self, row: Mapping[Name, Scalar]) -> Floats:
+        """Return one parsed row as a matrix of prepared columns."""
+        values = [value for encoder in self.encoders for value in encoder.transform_scalars(row)]
+        return np.array([values], dtype=np.float64)
 
 
 def _useless(encoder: ColumnEncoder, frame: pd.DataFrame) -> str | None:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.dataset import Dataset, check_same_order
-from bottomline.data.frames import TEXT, Name
+from bottomline.data.frames import TEXT, Flags, Name
 from bottomline.data.schema import ColumnCheck, Schema
 from bottomline.data.spelling import name_key, with_names
 from bottomline.errors import RowError
@@ -53,9 +53,12 @@ class InputReader:
         self, X: Any, required: Collection[Name], optional: Iterable[Name] = ()
     ) -> pd.DataFrame:
         """Return ``X`` with the schema's names, and these columns parsed by it."""
-        frame = self.schema.name_columns(X, optional=self.problem.known_after)
         rest = {*optional, *self.optional_columns}.difference(required)
-        return self.schema.parser([*required, *rest]).parse(with_names(frame, required), rest)
+        return self.schema.parser([*required, *rest]).parse(self.named(X, required), rest)
+
+    def named(self, X: Any, required: Collection[Name]) -> pd.DataFrame:
+        """Return ``X`` as a frame, with the schema's names and the ``required`` ones."""
+        return with_names(self.schema.name_columns(X, self.problem.known_after), required)
 
     def column_check(
         self, confirmed: Collection[Name] = (), conditions: Iterable[str] = ()
@@ -97,12 +100,17 @@ class InputReader:
 
 
 def filter_statuses(frame: pd.DataFrame, conditions: Iterable[str]) -> pd.Series:
-    """Return each row's status under a filter. A condition on an absent column cannot apply."""
-    statuses, present = np.full(len(frame), DECIDED, dtype=object), {*map(str, frame.columns)}
+    """Return each row's status under a filter."""
+    statuses = np.full(len(frame), DECIDED, dtype=object)
     for formula in map(Formula, conditions):
-        if present.issuperset(formula.columns):
-            statuses[(statuses == DECIDED) & ~formula.is_true(frame)] = FILTERED + formula.text
+        statuses[(statuses == DECIDED) & ~meets(frame, formula)] = FILTERED + formula.text
     return pd.Series(statuses, frame.index, dtype=object)
+
+
+def meets(frame: pd.DataFrame, condition: Formula) -> Flags:
+    """Mark the rows that meet a condition. One on an absent column cannot apply, so all do."""
+    applies = {*map(str, frame.columns)}.issuperset(condition.columns)
+    return condition.is_true(frame) if applies else np.ones(len(frame), dtype=bool)
 
 
 def on_usable_rows(

@@ -1,7 +1,8 @@
 """The policy: everything that it takes to decide a new row."""
 
-from collections.abc import Collection
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,7 @@ from bottomline.policy.out_of_fold import OutOfFoldPredictions
 from bottomline.policy.problem import DecisionProblem
 from bottomline.policy.rule_selection import select_rule, untuned_rule
 from bottomline.policy.rules import Decision, ExpectedValueRule, Rule
+from bottomline.policy.single_row import RowDecider
 from bottomline.tasks.classification import Prediction
 
 PASS_THE_TABLE = "Pass the `out_of_fold_` table that it was made with as `out_of_fold`."
@@ -56,7 +58,7 @@ class Policy:
         return f"Policy({self.objective.name}, {self.rule}, {constraints}{self.blend})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_out_of_fold": None}
+        return {one.name: getattr(self, one.name) for one in fields(self)} | {"_out_of_fold": None}
 
     @property
     def objective(self) -> Objective:
@@ -114,6 +116,42 @@ class Policy:
         lines = self.problem.tabulate(prediction, actions)
         lines = lines.assign(**top_reasons(self.predictor, prediction, actions, reasons))
         return lines if statuses is None else with_statuses(lines, statuses)
+
+    def decide_one(self, row: Mapping[Any, Any]) -> dict[str, Any]:
+        """Decide one row, with exactly the result or the error of ``decide``, in less time.
+
+        It is quickest on numbers, booleans, categories, missing values, and dates as objects or in
+        ISO 8601. A row with any other value, such as "$1,200.50", takes as long as in ``decide``.
+        So does every row if the policy estimates payoffs, or holds code of your own.
+
+        Parameters
+        ----------
+        row : dict
+            Each column's value, by the column's name.
+
+        Returns
+        -------
+        dict
+            The columns of ``decide``, with plain Python values.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> from bottomline import BayesSearchCV
+        >>> X, y = load_breast_cancer(return_X_y=True, as_frame=True)
+        >>> policy = BayesSearchCV(n_iter=1, random_state=0, verbose=False).fit(X, y).policy_
+        >>> policy.decide_one(X.iloc[0].to_dict())["decision"]
+        0
+        """
+        if not isinstance(row, Mapping):
+            raise InputError(
+                f"`row` is a {type(row).__name__}. Give a dict of each column's value, or pass a "
+                "table to `decide`."
+            )
+        if line := self._row_decider.decide(row):
+            return line
+        (line,) = self.decide(pd.DataFrame([dict(row)])).to_dict("records")
+        return line
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Return each row's decision: one of your labels, or an action's name."""
@@ -197,6 +235,10 @@ class Policy:
         writer = PolicyWriter()
         parts = self.schema, self.predictor, self.problem, self.rule, self.metadata
         writer.write(Path(path), storage.describe(*parts, writer))
+
+    @cached_property
+    def _row_decider(self) -> RowDecider:
+        return RowDecider(reader_of(self), self.rule)
 
     def _revised(
         self,

@@ -8,9 +8,10 @@ from typing import Any, Self, get_args
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from bottomline.data.dataset import Dataset
-from bottomline.data.frames import Codes, Name, check_no_missing, column
+from bottomline.data.frames import Codes, Floats, Name, check_no_missing, column
 from bottomline.data.labels import Label, Labels, decode
 from bottomline.errors import InputError, hint
 from bottomline.features.leaks import find_leaks
@@ -157,9 +158,15 @@ class DecisionProblem:
         self, predictor: Predictor, frame: pd.DataFrame, *, with_payoffs: bool = True
     ) -> Prediction:
         """Return parsed rows as a rule sees them."""
-        frame, matrix = self.known(frame), self.payoffs
+        frame = self.known(frame)
         probability = predictor.predict(frame)
-        if matrix is None or not with_payoffs or not len(frame):
+        if not with_payoffs:
+            return Prediction(probability, frame, None)
+        return self.prediction(probability, frame)
+
+    def prediction(self, probability: Floats, frame: pd.DataFrame) -> Prediction:
+        """Return the probabilities of some rows together with those rows' payoffs."""
+        if (matrix := self.payoffs) is None or not len(frame):
             return Prediction(probability, frame, None)
         model = self.payoff_model
         payoffs = model.predict(matrix, frame) if model else matrix.evaluate(frame)
@@ -167,12 +174,15 @@ class DecisionProblem:
 
     def tabulate(self, prediction: Prediction, actions: Codes) -> pd.DataFrame:
         """Return each row's prediction, its decision, and that decision's expected payoff."""
-        expected: Any = np.nan
+        return pd.DataFrame(self.outputs(prediction, actions), index=prediction.frame.index)
+
+    def outputs(self, prediction: Prediction, actions: Codes) -> dict[str, NDArray[Any]]:
+        """Return the columns of ``tabulate``."""
+        expected = np.full(len(prediction), np.nan)
         if prediction.payoffs is not None:
             expected = select_action(prediction.expected_payoffs, actions)
         decided = {"decision": decode(actions, self.actions), "expected_payoff": expected}
-        columns = self.task.columns(prediction.probability) | decided
-        return pd.DataFrame(columns, index=prediction.frame.index)
+        return self.task.columns(prediction.probability) | decided
 
     def _reads_known_after(self, columns: Collection[str]) -> bool:
         return any(str(name) in columns for name in self.known_after)

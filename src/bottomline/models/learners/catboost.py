@@ -14,7 +14,13 @@ from bottomline.features.encoders import InputSpec
 from bottomline.models.learners.base import log_uniform, portfolio
 from bottomline.models.learners.booster import Booster
 from bottomline.models.learners.layout import PER_COLUMN
-from bottomline.models.learners.rows import FoldRows, TrainingSet, as_matrix, category_places
+from bottomline.models.learners.rows import (
+    FeatureMatrix,
+    FoldRows,
+    TrainingSet,
+    as_matrix,
+    category_places,
+)
 
 VERBOSITY = {"verbose", "silent", "logging_level"}
 STOPPING = ("use_best_model", "od_type", "od_pval")
@@ -140,9 +146,12 @@ class CatBoost(Booster):
     @staticmethod
     def inputs(features: Any) -> Any:
         """Return prepared columns as a pool."""
-        if categories := category_places(features):
-            return catboost.Pool(features, cat_features=categories, thread_count=1)
-        return catboost.Pool(as_matrix(features), thread_count=1)
+        if not (categories := category_places(features)):
+            return catboost.Pool(as_matrix(features), thread_count=1)
+        if isinstance(features, FeatureMatrix):  # CatBoost refuses a category that is a float.
+            codes, features = features.values[:, categories], features.values.astype(object)
+            features[:, categories] = codes.astype(int)
+        return catboost.Pool(features, cat_features=categories, thread_count=1)
 
     @staticmethod
     def predict(fitted: Any, inputs: Any) -> Any:

@@ -19,6 +19,13 @@ ROWS_AT_ONCE = 16_384
 MAX_CELLS_FOR_ALL_BINS = 20_000_000
 
 
+class FeatureMatrix(NamedTuple):
+    """Prepared columns without a frame, with the places of those that hold categories' codes."""
+
+    values: Floats
+    categories: list[int]
+
+
 class TrainingSet(NamedTuple):
     """Prepared rows, with their labels as the learner takes them."""
 
@@ -74,10 +81,14 @@ class FoldRows:
 
 def as_matrix(features: Any) -> NDArray[np.float64]:
     """Return prepared columns as numbers. A category's levels are its codes."""
+    if isinstance(features, FeatureMatrix):
+        return features.values
     return np.ascontiguousarray(pd.DataFrame(features, copy=False).to_numpy(dtype=np.float64))
 
 
 def category_places(features: Any) -> list[int]:
     """Return the places of the prepared columns that hold categories."""
+    if isinstance(features, FeatureMatrix):
+        return features.categories
     dtypes = getattr(features, "dtypes", [])
     return [place for place, dtype in enumerate(dtypes) if isinstance(dtype, pd.CategoricalDtype)]

@@ -1,0 +1,91 @@
+"""Parsing one value without pandas, where its meaning does not depend on any other cell."""
+
+import math
+import re
+from collections.abc import Callable
+from datetime import UTC, date, datetime, time
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bottomline.data.columns import ColumnSchema, Kind
+
+# A number or a boolean, a date in UTC, or text. Missing values are NaN, NaT and None.
+Scalar = float | np.datetime64 | str | None
+
+# Floats hold every whole number below this, and print it without an exponent.
+MAX_WHOLE_FLOAT = 1e15
+INT64 = range(-(2**63), 2**63)
+# Every supported version of pandas reads these years in the same way.
+YEARS = range(1700, 2200)
+CLOCK = r"(?:[01]\d|2[0-3]):[0-5]\d"
+ISO_8601 = re.compile(
+    rf"\d{{4}}-\d\d-\d\d(?:[T ]{CLOCK}(?::[0-5]\d(?:\.\d+)?)?(?:Z|[-+]{CLOCK})?)?", re.ASCII
+)
+
+
+class NeedsParserError(Exception):
+    """The value is not a plain one, so only a ``Parser`` can read it or say what is wrong."""
+
+
+def parse_scalar(column: ColumnSchema, value: Any) -> Scalar:
+    """Return what a ``Parser`` makes of a column that holds only this value."""
+    if isinstance(value, np.float64 | np.integer | np.bool_ | np.str_):
+        value = value.item()
+    if type(value) is float and math.isnan(value):
+        value = None
+    if column.kind not in BY_KIND or (type(value) is int and value not in INT64):
+        raise NeedsParserError
+    return BY_KIND[column.kind](column, value)
+
+
+def _number(_: ColumnSchema, value: Any) -> float:
+    if value is None:
+        return math.nan
+    if type(value) not in (float, int, bool):
+        raise NeedsParserError
+    return float(value)
+
+
+def _boolean(column: ColumnSchema, value: Any) -> float:
+    if value is not None and type(value) is not bool:
+        raise NeedsParserError
+    return _number(column, value)
+
+
+def _text(column: ColumnSchema, value: Any) -> str | None:
+    if value is None:
+        return column.missing_as
+    if type(value) is float and value.is_integer() and abs(value) < MAX_WHOLE_FLOAT:
+        return column.respell(f"{value:.0f}")
+    if type(value) not in (str, int, bool):
+        raise NeedsParserError
+    return column.respell(str(value))
+
+
+def _date(_: ColumnSchema, value: Any) -> np.datetime64:
+    if value is None or value is pd.NaT:
+        return np.datetime64("NaT", "us")
+    if type(value) is str and ISO_8601.fullmatch(value):
+        try:
+            value = datetime.fromisoformat(value).replace(microsecond=0)  # As all text is read.
+        except ValueError:
+            raise NeedsParserError from None
+    elif type(value) is date:
+        value = datetime.combine(value, time())
+    elif type(value) is pd.Timestamp and not value.nanosecond and value.year in YEARS:
+        value = value.to_pydatetime()
+    if type(value) is not datetime or value.year not in YEARS:
+        raise NeedsParserError
+    if value.tzinfo is not None:
+        value = value.astimezone(UTC).replace(tzinfo=None)
+    return np.datetime64(value, "us")
+
+
+BY_KIND: dict[Kind, Callable[[ColumnSchema, Any], Scalar]] = {
+    "number": _number,
+    "boolean": _boolean,
+    "text": _text,
+    "date": _date,
+}
