@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.tree import ExtraTreeRegressor
 
-from bottomline.models.learners import extra_trees
+from bottomline.models.learners import forest_predictor
 from bottomline.models.learners.extra_trees import ExtraTrees, Forest, Ranks
 
 
@@ -43,7 +43,7 @@ def test_a_row_gets_the_same_bits_alone_in_any_batch_and_from_the_file(monkeypat
     ours, new = grown(*table(0), 0.3, count=30)[0], table(1)[0]
     whole = ours.probability(new).tolist()
     assert [ours.probability(row[None])[0] for row in new] == whole
-    monkeypatch.setattr(extra_trees, "PAIRS_AT_ONCE", 64)
+    monkeypatch.setattr(forest_predictor, "PAIRS_AT_ONCE", 64)
     assert ExtraTrees.load(ExtraTrees.dump(ours)).probability(new).tolist() == whole
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from io import BytesIO
 from typing import Any, Self
 
@@ -15,6 +16,7 @@ from bottomline.data.frames import Floats, Positions
 from bottomline.data.labels import compact
 from bottomline.data.splitting import subsample
 from bottomline.models.learners.base import Fitted, Learner, Model, log_uniform, portfolio, rounded
+from bottomline.models.learners.forest_predictor import ForestPredictor
 from bottomline.models.learners.rows import FoldRows, TrainingSet, as_matrix
 
 # Trees that are grown to the end have nodes in proportion to their rows.
@@ -25,8 +27,6 @@ MAX_KNOTS = 4096
 MISSING_DISTANCE = 0.25
 # Multiples of this add up without rounding, so a row's mean is the same in any batch.
 VALUE_STEP = 2.0**-24
-PAIRS_AT_ONCE = 16_384
-STEPS_BETWEEN_CHECKS = 6
 
 
 @dataclass
@@ -206,30 +206,14 @@ class Forest:
 
     def probability(self, matrix: Any) -> Floats:
         """Return the mean of the leaves that each row reaches."""
-        total = np.zeros((len(matrix), *self.value.shape[1:]))
-        for start in range(0, len(matrix), PAIRS_AT_ONCE):
-            rows = matrix[start : start + PAIRS_AT_ONCE].astype(np.float32, order="C")
-            rows[np.isnan(rows)] = -np.inf
-            together = PAIRS_AT_ONCE // len(rows)
-            for first in range(0, len(self.roots), together):
-                leaves = self._leaves(rows, self.roots[first : first + together])
-                total[start : start + len(rows)] += self.value[leaves].sum(0, dtype=np.float64)
-        return total / len(self.roots)
+        return self._predictor.mean(matrix)
 
-    def _leaves(self, rows: Any, roots: Any) -> Any:
-        """Walk each row down each tree, setting aside now and then the pairs that have arrived."""
-        cells, node = rows.ravel(), np.repeat(roots, len(rows))
-        start = np.tile(np.arange(len(rows)) * rows.shape[1], len(roots))
-        leaves, pair = np.empty_like(node), np.arange(len(node))
-        while len(node):
-            for _ in range(STEPS_BETWEEN_CHECKS):
-                left = cells.take(start + self.column.take(node)) <= self.cut.take(node)
-                right = self.right.take(node)
-                node = right + left * (node + 1 - right)  # Faster than a choice by ``where``.
-            leaves[pair] = node
-            walking = np.flatnonzero(self.right.take(node) != node)
-            node, start, pair = node.take(walking), start.take(walking), pair.take(walking)
-        return leaves.reshape(len(roots), len(rows))
+    @cached_property
+    def _predictor(self) -> ForestPredictor:
+        return ForestPredictor(self.roots, self.column, self.cut, self.right, self.value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_predictor"}
 
 
 def _rounded_down(cuts: Floats) -> NDArray[np.float32]:
