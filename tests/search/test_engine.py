@@ -188,8 +188,23 @@ def test_under_a_metric_a_blend_that_scores_worse_is_not_taken(tune, payments):
 
 
 def test_fold_models_are_averaged_only_if_they_saw_every_row(tune, numeric):
-    assert len(tune(n_iter=1).fit(*numeric).best_estimator_.models) == 3
-    assert len(tune(n_iter=1, cv=TimeSeriesSplit(3)).fit(*numeric).best_estimator_.models) == 1
+    search = tune(n_iter=1, max_models=20)
+    assert len(search.fit(*numeric).best_estimator_.models) == 3
+    assert len(search.set_params(cv=TimeSeriesSplit(3)).fit(*numeric).best_estimator_.models) == 1
+
+
+def test_by_default_each_trial_in_the_policy_is_one_model(tune, two_signals):
+    search = tune(n_iter=7).fit(*two_signals[:2])
+    assert 1 < len(search.policy_.blend.models) == (search.cv_results_["weight"] > 0).sum() <= 4
+
+
+def test_of_trials_that_predict_alike_the_policy_takes_the_quicker(tune, two_signals):
+    # No split gains as much as gamma in the later rounds, so those trees add only time.
+    space = {"n_estimators": hp.choice("n", [60, 600]), "gamma": 8, "max_depth": 6}
+    search = tune(None, space | {"learning_rate": 0.5}, n_iter=8, models=["xgboost"], algo="random")
+    trials = search.fit(*two_signals[:2]).cv_results_
+    assert {*trials.query("state == 'complete'")["param_n_estimators"]} == {60, 600}
+    assert [one.fitted.num_boosted_rounds() for one in search.policy_.blend.models] == [60]
 
 
 @pytest.mark.filterwarnings("ignore:No proven gain")

@@ -30,6 +30,16 @@ def test_two_models_get_the_weights_that_brute_force_finds(seed):
     assert ensemble_weights([one, other], dataset, 2)[0] == pytest.approx(best, abs=0.03)
 
 
+@pytest.mark.parametrize("penalty", [0.005, 0.02])
+def test_so_do_they_with_a_penalty_on_one(penalty):
+    (one, other), dataset = guesses(0, [1, 1.5])
+    best = min(
+        np.linspace(0, 1, 51), key=lambda w: loss(w * one + (1 - w) * other, dataset) + w * penalty
+    )
+    weights = ensemble_weights([one, other], dataset, 2, np.array([penalty, 0]))
+    assert weights[0] == pytest.approx(best, abs=0.03)
+
+
 @given(
     seed=st.integers(0, 99),
     noises=st.lists(st.sampled_from([0, 0.5, 1, 30]), min_size=1, max_size=7),

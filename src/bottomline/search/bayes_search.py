@@ -87,8 +87,9 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         A folder that keeps each finished trial. The same search goes on from those that it finds.
     models : list of str, optional
         Some of "xgboost", "extra_trees", "lightgbm" and "catboost". All four by default.
-    max_models : int, default 20
+    max_models : int, default 4
         The most fitted models that the policy may hold. With 1 it is the best trial, refitted.
+        With room for two trials' fold models, such as 20 for five folds, it holds those instead.
     lag : int, default 4
         How many trials are under way at once. Trial ``i`` learns from those up to ``i - lag``.
     positive : label, optional
@@ -181,7 +182,7 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         scheduler: str | None = None,
         journal: str | PathLike[str] | None = None,
         models: Sequence[str] | None = None,
-        max_models: int = 20,
+        max_models: int = 4,
         lag: int = 4,
         positive: Label | None = None,
         ignore: Collection[Name] | None = None,

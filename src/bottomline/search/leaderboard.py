@@ -1,7 +1,7 @@
 """The leading trials, whose predictions and models are kept, and the ensemble made of them."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -21,6 +21,11 @@ from bottomline.search.trials import Predictions, Trial
 MAX_MEMBERS = 8
 # With room for fewer trials' fold models than this, more trials with a model each do better.
 MIN_BAGGED = 2
+# The cost of predicting with LightGBM's default model, which has 100 trees of 31 leaves.
+UNIT_COST = 750
+# As shares of the log loss: what a unit of prediction cost must gain, and the most that any trial
+# must, so that a search of large models does not give up much for speed.
+PENALTY_PER_UNIT, MAX_PENALTY = 0.002, 0.005
 
 
 class ScoredTrial(NamedTuple):
@@ -68,13 +73,24 @@ class Leaderboard:
 
 
 def ensemble_of(
-    trials: Iterable[ScoredTrial], ledger: Ledger, most: int
+    trials: Iterable[ScoredTrial],
+    ledger: Ledger,
+    most: int,
+    cost: Callable[[ScoredTrial], float] | None = None,
 ) -> tuple[EnsembleMember, ...]:
-    """Return the best ensemble of at most so many of these trials."""
+    """Return the best ensemble of at most so many of these trials.
+
+    Given each trial's ``cost`` of predicting, it prefers the cheaper of trials that do alike.
+    """
     by_number = {scored.trial.number: scored for scored in trials}
     distinct = [by_number[number] for number in sorted(by_number)]
     raws = (scored.predictions.probability for scored in distinct)
-    weights = ledger.problem.task.ensemble_weights(raws, ledger.dataset, most)
+    penalties = None
+    if cost:
+        shares = PENALTY_PER_UNIT / UNIT_COST * np.array([*map(cost, distinct)])
+        least = min(scored.predictions.log_loss for scored in distinct)
+        penalties = least * shares / max(shares.max() / MAX_PENALTY, 1)
+    weights = ledger.problem.task.ensemble_weights(raws, ledger.dataset, most, penalties)
     return tuple(EnsembleMember(*pair) for pair in zip(distinct, weights, strict=True) if pair[1])
 
 
@@ -92,7 +108,8 @@ class EnsembleBuilder:
     """Chooses the trials that a policy is made from, and gets their models.
 
     A trial brings its fold models if there is room for them and they have seen every row between
-    them. Otherwise, and for a user's estimator, it is refitted on all rows.
+    them. Otherwise, and for a user's estimator, it is refitted on all rows. Room for
+    fold models shows that speed matters little, so only refitted trials are charged for it.
     """
 
     space: Space
@@ -139,16 +156,22 @@ class EnsembleBuilder:
         assert best is not None
         if self._most > 1:
             members = leaderboard.ensemble
-            if len(members) > self._most:
-                members = ensemble_of(
-                    [member.scored for member in members], scorer.ledger, self._most
-                )
+            trials = [member.scored for member in members]
+            if not self._bags:
+                members = ensemble_of(trials, scorer.ledger, self._most, self._prediction_cost)
+            elif len(members) > self._most:
+                members = ensemble_of(trials, scorer.ledger, self._most)
             with suppress(ArithmeticError, ValueError):
                 shares = [weight * one.predictions.stored for one, weight in members]
                 score = scorer(raw := by_outcome(np.sum(shares, axis=0)))
                 if score.is_sound and _does_as_well(score, best, scorer):
                     return members, raw
         return (EnsembleMember(best, 1.0),), best.predictions.probability
+
+    def _prediction_cost(self, scored: ScoredTrial) -> float:
+        """Return the cost of one of a trial's models. It is counted, and so is never timed."""
+        per_model = scored.trial.cost / len(self.trainer.folds)
+        return per_model * self.space.learners[scored.learner].prediction_cost
 
     def _models(self, scored: ScoredTrial) -> tuple[Any, list[Model]]:
         candidate = self.space.decode(scored.trial.point)

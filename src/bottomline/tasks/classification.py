@@ -105,9 +105,11 @@ class Classification:
         """Fit a calibration to predictions for rows that the model never saw."""
         return Calibration.fit(raw, dataset.outcomes, dataset.weights)
 
-    def ensemble_weights(self, raws: Iterable[Floats], dataset: Dataset, most: int) -> list[float]:
+    def ensemble_weights(
+        self, raws: Iterable[Floats], dataset: Dataset, most: int, penalties: Floats | None = None
+    ) -> list[float]:
         """Return the weights with which at most ``most`` of these predictions have least loss."""
-        return ensemble_weights(raws, dataset, most)
+        return ensemble_weights(raws, dataset, most, penalties)
 
     def realized_payoffs(self, matrix: PayoffMatrix, dataset: Dataset) -> Floats:
         """Return what each action earns at each row's observed class, weights included."""

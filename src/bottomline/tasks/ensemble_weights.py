@@ -17,21 +17,25 @@ EVENNESS = 2.0
 NEAREST_TO_CERTAIN = 1e-6
 
 
-def ensemble_weights(probabilities: Iterable[Floats], dataset: Dataset, most: int) -> list[float]:
+def ensemble_weights(
+    probabilities: Iterable[Floats], dataset: Dataset, most: int, penalties: Floats | None = None
+) -> list[float]:
     """Return the weights whose mean has the least log loss. At most ``most`` are above zero.
 
     The loss is that of the mean once it is calibrated. Otherwise a model that ranks well but is
-    timid, as a forest is, would get far too little.
+    timid, as a forest is, would get far too little. Each model's weight times its
+    entry in ``penalties`` is added to the mean loss.
     """
     # By model, outcome and row. The first outcome has whatever the others leave.
     matrix = np.stack([probability.T[1:].copy() for probability in probabilities])
     shares = np.zeros(len(matrix))
+    penalties = np.zeros(len(matrix)) if penalties is None else penalties
     line = np.append(1.0, np.zeros(matrix.shape[1]))
     weights, kept = np.ones(len(matrix)), np.arange(len(matrix))
     while len(kept) > 1:
         with warnings.catch_warnings():  # Older SciPy warns of a step that it has itself corrected.
             warnings.filterwarnings("ignore", "Values in x were outside bounds")
-            line, weights = _solve(matrix, dataset, line, weights / weights.sum())
+            line, weights = _solve(matrix, dataset, penalties[kept], line, weights / weights.sum())
         smallest = weights.argmin()
         if len(kept) <= most and weights[smallest] >= MIN_WEIGHT:
             break
@@ -42,7 +46,7 @@ def ensemble_weights(probabilities: Iterable[Floats], dataset: Dataset, most: in
 
 
 def _solve(
-    matrix: Floats, dataset: Dataset, line: Floats, weights: Floats
+    matrix: Floats, dataset: Dataset, penalties: Floats, line: Floats, weights: Floats
 ) -> tuple[Floats, Floats]:
     """Improve a calibration's slope and intercepts together with the weights."""
     rows, flat = dataset.weights / dataset.weights.mean(), matrix.reshape(len(matrix), -1)
@@ -59,9 +63,12 @@ def _solve(
         rise = np.exp(margin)
         whole = 1 + _total(rise)
         loss = rows @ (np.log(whole) - _total(truth * margin)) + EVENNESS * weights @ weights
+        loss += len(rows) * penalties @ weights
         error = rows * (rise / whole - truth)
         by_mean = error / mean + _total(error) / first
-        by_weight = slope * (flat @ by_mean.ravel()) + 2 * EVENNESS * weights
+        by_weight = (
+            slope * (flat @ by_mean.ravel()) + 2 * EVENNESS * weights + len(rows) * penalties
+        )
         gradient = np.array([np.vdot(error, odds), *error.sum(axis=1), *by_weight])
         return float(loss / scale), gradient / scale
 

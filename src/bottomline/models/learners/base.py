@@ -94,6 +94,8 @@ class Learner:
     portfolio: ClassVar[Sequence[Mapping[str, float]]] = ()
     # The package whose version a built-in learner's results depend on.
     library: ClassVar[str] = "sklearn"
+    # The cost of predicting with a model for each unit of its ``Fitted.cost``. LightGBM's is 1.
+    prediction_cost: ClassVar[float] = 1.0
     built_in = False
 
     def __init__(self, estimator: Any) -> None:

@@ -40,6 +40,7 @@ class CatBoost(Booster):
         "max_ctr_complexity": 1,
         "leaf_estimation_iterations": 1,
     }
+    prediction_cost = 0.03
     thread_setting = "thread_count"
     category_setting = "cat_features"
     binned_settings = (

@@ -49,6 +49,7 @@ class ExtraTrees(Learner):
     suffix = ".npz"
     built_in = True
     portfolio = portfolio("n_estimators max_features smoothing", (20, 0.03, 0.2), (40, 0.25, 0.2))
+    prediction_cost = 0.5
     inputs = staticmethod(as_matrix)
 
     def __init__(self) -> None:

@@ -28,6 +28,7 @@ class XGBoost(Booster):
     name = library = "xgboost"
     suffix = ".ubj"
     takes_any_labels = False
+    prediction_cost = 0.5
     estimator_class = xgboost.XGBClassifier
     built_in_settings: ClassVar[Mapping[str, Any]] = {"max_cat_to_onehot": 64}
     synonyms: ClassVar[Mapping[str, str]] = {
