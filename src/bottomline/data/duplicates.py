@@ -20,7 +20,7 @@ from bottomline.data.frames import TEXT, Codes, Flags, Floats, Name, Positions, 
 from bottomline.data.spelling import NA_WORDS, TRUTH, name_key, text_key
 
 # A value or a row that fills more than this share of a table is a common case, and no copy.
-LARGEST_SHARE, LARGEST_IN_PER_SMALL_TABLE = 0.02, 10
+LARGEST_SHARE, LARGEST_IN_A_SMALL_TABLE = 0.02, 10
 # The share of the equal rows that chance must leave unexplained, and how closely their outcomes
 # must agree on a scale from 0, which is chance, to 1.
 COPIES_BEYOND_CHANCE, COPIES_AGREE, ENTITIES_AGREE = 1 / 3, 0.5, 0.8
@@ -182,4 +182,4 @@ def _disagreement(
 
 
 def _are_few(sizes: Positions) -> Flags:
-    return sizes <= max(LARGEST_SHARE * len(sizes), LARGEST_IN_PER_SMALL_TABLE)
+    return sizes <= max(LARGEST_SHARE * len(sizes), LARGEST_IN_A_SMALL_TABLE)
