@@ -47,6 +47,15 @@ print(json.dumps({
     "served": [model.predict(form).to_dict("records") for form in forms],
 }))
 """
+REGISTERED = """
+import json, mlflow
+mlflow.set_tracking_uri("sqlite:///mlflow.db")
+names = sorted(one.tags["bottomline.policy"] for one in mlflow.search_model_versions())
+live = mlflow.MlflowClient().get_model_version_by_alias("bottomline-mine", "live")
+row = {"shop": "games", "risk": 0, "noise": 0, "amount": 50}
+decided = mlflow.pyfunc.load_model("models:/bottomline-mine@live").predict(row)
+print(json.dumps([names, live.tags["bottomline.policy"], row, decided["expected_payoff"][0]]))
+"""
 
 
 def wait_for(server, port):
@@ -112,3 +121,20 @@ def test_an_active_run_stays_active_and_the_model_has_a_signature(store, project
     assert found["outputs"] == [*decided]
     for served in found["served"]:
         assert served == decided.to_dict("records")
+
+
+def test_the_model_registry_has_each_version_and_its_alias_follows_the_live_one(live):
+    def command(*arguments):
+        main = "from bottomline.command import main; main()"
+        done = live.python("-c", main, *arguments, "--env=mine", f"--params={store}")
+        assert done.returncode == 0, done.stdout
+        return json.loads(live.python("-c", REGISTERED).stdout.splitlines()[-1])
+
+    store = "mlflow.uri=sqlite:///mlflow.db"
+    repricing = ["--pipelines=repricing", f"--params={store},objective.false_positive=-30"]
+    assert live.kedro("run", "--env=mine", *repricing).returncode == 0
+    versions = [one.name for one in live.registry().versions()]
+    for action, name in [("promote", versions[1]), ("rollback", versions[0])]:
+        names, alias, row, worth = command(action)
+        assert (names, alias) == (versions, name)
+        assert worth == live.live_policy().decide_one(row)["expected_payoff"]

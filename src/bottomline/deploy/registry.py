@@ -6,7 +6,7 @@ The keys here are a file format.
 """
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -216,15 +216,16 @@ class Registry:
             self._record("rollback", version, live)
             return version
 
-    def prune(self, keep: Sequence[str], *, dry_run: bool = False) -> list[Location]:
-        """Remove all versions but these, the live one and the one before it. Return the folders."""
+    def prune(self, names: Collection[str], *, dry_run: bool) -> list[Location]:
+        """Remove these versions unless they are protected, and any that were never completed."""
         with self.folder.lock():
-            kept = {*keep, *self.protected()}
-            folders = [one for one in (self.folder / "versions").children() if one.name not in kept]
-            for folder in () if dry_run else folders:
-                (Version(folder).policy_folder / DESCRIPTION).remove()  # It stops being listed.
-                folder.remove()
-        return folders
+            versions, kept = map(Version, (self.folder / "versions").children()), self.protected()
+            old = [one for one in versions if one.name in names or not one.is_complete]
+            old = [one for one in old if one.name not in kept]
+            for version in () if dry_run else old:
+                (version.policy_folder / DESCRIPTION).remove()  # It stops being listed.
+                version.folder.remove()
+        return [version.folder for version in old]
 
     def protected(self) -> set[str]:
         """Return the live version, the one that it replaced, and the one that a rollback gives."""

@@ -134,7 +134,7 @@ def prune(registry: Registry, where: RunFolders, keep: int, *, dry_run: bool) ->
         others = [one.name for one in folders if one.name not in trained]
         # A run that failed has a folder but no version, and must not crowd a version out.
         latest = [*trained[-keep:], *versions[-keep:], *running]
-        removed = registry.prune(latest, dry_run=dry_run)
+        removed = registry.prune({*versions} - {*latest}, dry_run=dry_run)
         kept = {*latest, *others[-keep:], *registry.protected()}
         old = [one for one in folders if one.name not in kept]
         if journals and len(trained) > keep:

@@ -54,7 +54,8 @@ class Tracker:
             self._set_alias(mlflow)
 
     def _set_alias(self, mlflow: Any) -> None:
-        with self.registry.folder.lock():  # Of two changes at once, the later one sets it last.
+        # Of two changes at once, the later sets it last. A slow server must not hold up a rollback.
+        with (self.registry.folder / "mlflow").lock():
             if (live := self.registry.live()) is None:
                 return
             if self._number_of(mlflow, live) is None:
