@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from itertools import chain, groupby
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -60,10 +61,27 @@ def _batches(rows: Iterable[Row | Block], size: int) -> Iterator[list[Row | Bloc
 
 def _as_frame(typed: pa.Array, names: Row) -> pd.DataFrame:
     """Return the cells trimmed. A lone dash keeps its spaces, as those make it mean zero."""
-    text = pc.utf8_trim_whitespace(typed)
-    text = pc.if_else(pc.equal(text, "-"), typed, pc.if_else(pc.equal(text, ""), None, text))
+    if (text := _without_padding(typed)) is None:
+        text = pc.utf8_trim_whitespace(typed)
+        text = pc.if_else(pc.equal(text, "-"), typed, pc.if_else(pc.equal(text, ""), None, text))
     columns = (pd.array(one, dtype=TEXT) for one in _columns(text, len(names)))
     return pd.DataFrame(dict(enumerate(columns)), copy=False).set_axis(names, axis="columns")
+
+
+def _without_padding(typed: pa.Array) -> pa.Array | None:
+    """Mark empty cells as missing, if all others start and end in visible ASCII, as is usual."""
+    _, offsets, data = typed.buffers()
+    edges = np.frombuffer(offsets, np.int64, len(typed) + 1)
+    if not edges[-1]:
+        return None
+    # An empty cell's edges fall on its neighbours' ends.
+    characters = np.frombuffer(data, np.uint8, edges[-1])
+    for places in (edges, edges - 1):
+        ends = characters.take(places, mode="clip")
+        if ends.min() <= ord(" ") or ends.max() > ord("~"):
+            return None
+    is_filled = pa.py_buffer(np.packbits(edges[1:] > edges[:-1], bitorder="little"))
+    return pa.Array.from_buffers(typed.type, len(typed), [is_filled, offsets, data])
 
 
 def _columns(cells: pa.Array, width: int) -> list[pa.Array]:

@@ -47,7 +47,7 @@ OTHER_FORMATS = ".arff .json .jsonl .ndjson .xml .html .pdf .feather .arrow .orc
 OTHER_FORMATS += ".sav .rds .rdata .mat .npy .npz .h5 .pkl .pickle .db .sqlite .tar .tgz .7z .rar"
 READABLE = "delimited text such as CSV, Parquet, an Excel or ODS workbook, or SAS's .sas7bdat"
 FEW_ROWS = 10
-CELLS_PER_CHUNK, ROWS_PER_SAS_CHUNK, BYTES_PER_BLOCK = 500_000, 10_000, 2**16
+CELLS_PER_CHUNK, ROWS_PER_SAS_CHUNK, BYTES_PER_BLOCK = 1_000_000, 10_000, 2**16
 # A table to train on is held in memory, and so is any workbook.
 MAX_COLUMNS, MAX_CELLS = 5_000, 200_000_000
 MAX_BYTES, MAX_WORKBOOK_BYTES = 2 * 10**9, 10**8

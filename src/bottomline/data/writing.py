@@ -11,6 +11,7 @@ import pyarrow.parquet
 from bottomline.data.frames import TEXT
 from bottomline.errors import InputError
 
+ROWS_SAMPLED = 1_000
 FORMULA = r"^[-=+@\t\r]"
 # Such as a telephone number, which cannot run as a formula.
 SIGNED_NUMBER = r"^[-+]\d+(\.\d+)?$"
@@ -40,12 +41,14 @@ class ParquetChunks:
         table = pa.Table.from_pandas(chunk, preserve_index=False, nthreads=1)
         table = table.replace_schema_metadata()
         if self._writer is None:
-            # A dictionary of distinct floats takes long to build, and saves nothing.
-            repeating = [one.name for one in table.schema if not pa.types.is_floating(one.type)]
+            # A dictionary of distinct values takes long to build, and saves nothing.
+            sample = chunk.iloc[:ROWS_SAMPLED]
+            repeating = [name for name in sample if sample[name].nunique() < len(sample) / 2]
             options = {"use_dictionary": repeating} | self._options
             self._writer = pyarrow.parquet.ParquetWriter(self._path, table.schema, **options)
         try:
-            self._writer.write_table(table.cast(self._writer.schema))
+            is_same = table.schema == self._writer.schema
+            self._writer.write_table(table if is_same else table.cast(self._writer.schema))
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
             raise InputError(
                 f"The files' ids are of different types: {error}. Save them all in one way."

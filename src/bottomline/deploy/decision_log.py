@@ -98,7 +98,10 @@ class DecisionLog:
         self, name: str, policy: Policy, facts: Callable[[], dict[str, Any]]
     ) -> Iterator[ParquetChunks]:
         """Give a writer for a run's lines. If all goes well, describe it with its ``facts``."""
-        with (self.folder / f"{name}.parquet").replacing() as draft, ParquetChunks(draft) as lines:
+        with (
+            (self.folder / f"{name}.parquet").replacing() as draft,
+            ParquetChunks(draft, write_statistics=False) as lines,
+        ):
             yield lines
         record = {"format_version": FORMAT_VERSION, "columns": lines.columns} | facts()
         (self.folder / f"{name}.json").write_json(record | _described(policy))

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.dataset import Dataset
-from bottomline.data.frames import Codes, Floats, Positions, totals_by
+from bottomline.data.frames import Codes, Floats, totals_by
 from bottomline.data.splitting import subsample
 from bottomline.features.pipeline import FeaturePipeline
 
@@ -43,13 +43,15 @@ class Histogram(NamedTuple):
         shares = totals_by(bins.places(values), weights, size) / weights.sum()
         return bins._replace(shares=shares.tolist())
 
-    def places(self, values: Any) -> Positions:
+    def places(self, values: Any) -> Codes:
         """Return each value's bin."""
         if not isinstance(values, pd.Categorical):
-            size = len(self.edges) + 3
-            return np.where(np.isnan(values), size - 1, np.searchsorted(self.edges, values))
+            places = np.isnan(values) * np.uint8(len(self.edges) + 2)
+            for edge in self.edges:  # With so few, this is quicker than a search.
+                places += values > edge
+            return places
         size = len(self.levels) + 2
-        places = np.full(len(values.categories), size - 2)
+        places = np.full(len(values.categories), size - 2, dtype=np.uint8)
         places[self.levels], places[-1] = range(len(self.levels)), size - 1
         return places[values.codes]
 
@@ -112,7 +114,7 @@ def bins_of(
 ) -> dict[str, Codes]:
     """Return each row's bin in each column of a profile."""
     watched = _watched(features, frame) if profile else ()
-    return {name: profile[name].places(values).astype(np.uint8) for name, values in watched}
+    return {name: profile[name].places(values) for name, values in watched}
 
 
 def _watched(features: FeaturePipeline, frame: pd.DataFrame) -> Iterator[tuple[str, Any]]:
