@@ -80,7 +80,9 @@ def advice_on(parameters: Parameters, policy: Policy, month: pd.DataFrame) -> st
             parameters, registry, log, month.drop(columns="fraud"), policy
         ):
             pass
-        return str(scoring.monitor_outcomes(parameters, log, month)[1]["retraining"]["state"])
+        return str(
+            scoring.monitor_outcomes(parameters, registry, log, month)[1]["retraining"]["state"]
+        )
 
 
 def retraining(_: Path) -> None:

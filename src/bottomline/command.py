@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import wraps
-from os.path import relpath
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -76,7 +75,6 @@ def prune(project: "Project", keep: int, dry_run: bool) -> Iterator[str]:
     """Remove old runs and journals. The live policy and the one before it always stay."""
     removed = runs.prune(project.registry, project.folders, keep, dry_run=dry_run)
     for folder in removed:
-        shown = relpath(folder.path) if folder.is_local else folder
-        yield f"{'Would remove' if dry_run else 'Removed'} {shown}"
+        yield f"{'Would remove' if dry_run else 'Removed'} {folder.shown}"
     if not removed:
         yield "There is nothing to remove."

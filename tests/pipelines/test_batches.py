@@ -37,6 +37,7 @@ def rows(project, months, monkeypatch):
 def scored(project, **scoring):
     project.run("mine", ["scoring"], scoring={"path": "new", **scoring})
     figures = json.loads(project.file("monitoring.json", "mine").read_text()) | {"run": None}
+    del figures["scored_before"]
     figures["expected_payoff"] = round(figures["expected_payoff"], 6)
     log = pd.read_parquet(max(project.file("decision_log", "mine").glob("*.parquet")))
     return project.file("decisions.csv", "mine").read_text(), figures, log.to_csv()

@@ -98,7 +98,25 @@ def test_it_says_whether_to_retrain(change, state, kinds, months, score, monitor
 
 def test_a_file_of_frauds_alone_is_no_reason_to_retrain(months, score, monitor):
     score(rows := months(2))
-    assert monitor(rows.query("status == 'fraud'"))["retraining"]["state"] == "one_label"
+    frauds = rows.query("status == 'fraud'")
+    assert monitor(frauds)["retraining"]["state"] == "one_label"
+    score(whole := months(3))
+    advice = monitor(pd.concat([frauds, whole]))["retraining"]
+    assert (advice["state"], len(advice["runs_with_one_label"])) == ("not_yet", 1)
+
+
+def test_a_later_policy_does_not_displace_the_decisions_on_its_own_training_rows(
+    project, months, score, monitor
+):
+    first, old = score(rows := months(2)), project.registry().live().name
+    with (project.folder / "payments.csv").open("a") as file:
+        rows.to_csv(file, header=False, index=False)
+    project.run("mine")
+    project.command("promote", "--force")
+    score(rows)
+    summary = monitor(rows)
+    assert summary["total"]["payoff"] == pytest.approx(paid(first, rows).sum())
+    assert summary["retraining"]["policy"] == old != summary["retraining"]["live"]
 
 
 def test_the_use_of_a_cap_and_of_a_budget_is_shown(project, months, monitor):
@@ -125,8 +143,17 @@ def test_a_file_that_is_scored_again_counts_once(project, months, score, monitor
     score(rows, scoring={"policy": "data/06_models/mine/policy"})
     assert monitor(rows)["total"]["payoff"] == pytest.approx(paid(first, rows).sum())
     again = score(rows := months(3), scoring={"budget": 5}), score(rows, scoring={"budget": 50})
-    for repeats, decided in zip(("first", None), again, strict=True):
-        total = monitor(rows, monitoring={"repeats": repeats})["total"]
+    last = max(project.file("decision_log", "mine").glob("*.json")).stem
+    with pytest.raises(
+        InputError, match=f"2 different decisions.* {last} .*`monitoring.ignore_runs`"
+    ):
+        monitor(rows)
+    for options, which in [
+        ({"repeats": "first"}, 0),
+        ({"repeats": "last"}, 1),
+        ({"ignore_runs": last}, 0),
+    ]:
+        total, decided = monitor(rows, monitoring=options)["total"], again[which]
         assert (total["known"], total["payoff"]) == (1500, pytest.approx(paid(decided, rows).sum()))
 
 
@@ -140,6 +167,17 @@ def test_an_id_that_comes_back_needs_its_time_or_its_run(project, months, score,
     assert both == pytest.approx(paid(first, february).sum() + paid(second, march).sum())
     named = monitor(february, monitoring={"runs": runs[0].stem})["total"]["payoff"]
     assert named == pytest.approx(paid(first, february).sum())
+    never = months(4).assign(key=february["key"])
+    timed = pd.concat([february, never, months(5).assign(key=february["key"])])
+    some = monitor(timed, ["key", "at", "status"], monitoring={"runs": runs[0].stem})
+    assert (some["total"]["payoff"], some["left_out"]["outcomes_without_decision"]) == (named, 3000)
+    days = february.assign(at=february["at"].dt.date)
+    by_day = monitor(days, ["key", "at", "status"], monitoring={"runs": runs[0].stem})
+    assert by_day["total"]["payoff"] == named
+    with pytest.raises(InputError, match=r"No outcome belongs.* 'at' is as it was scored"):
+        monitor(never, ["key", "at", "status"], monitoring={"runs": runs[0].stem})
+    with pytest.raises(InputError, match=r"`data\.day_first`"):
+        monitor(february.assign(at="01/02/2025"), ["key", "at", "status"])
     every = monitor(february, monitoring={"repeats": "all"})["total"]
     assert every["known"] == 3000
 
@@ -191,11 +229,19 @@ def test_weights_and_amounts_that_come_with_the_outcomes_count(project, months, 
     flagged = (
         project.decided(rows.drop(columns=["status", "loss"]), **params)["decision"] == "fraud"
     )
-    rows.loc[late := rows["loss"].first_valid_index(), "loss"] = None
+    is_late = (rows.index < 700) & (rows["status"] == "fraud")
+    rows.loc[is_late, "loss"] = None
     cost = np.where(flagged, rows["amount"] / 10 * (rows["status"] == "ok"), rows["loss"].fillna(0))
-    total = monitor(rows, ["key", "status", "loss"])["total"]
-    assert total["payoff"] == pytest.approx(-(cost * rows["n"]).drop(late).sum())
-    assert total["unknown"] == 1
+    summary = monitor(rows, ["key", "status", "loss"])
+    total, (rate,) = summary["total"], summary["policies"][0]["outcomes"]
+    assert total["payoff"] == pytest.approx(-(cost * rows["n"]).sum())
+    assert total["estimated"] == (is_late & ~flagged).sum() > 0 > total["estimated_payoff"]
+    assert total["payoff"] + total["estimated_payoff"] - total["expected_payoff"] == pytest.approx(
+        total["difference"]
+    )
+    assert rate["observed"] == pytest.approx(
+        np.average(rows["status"] == "fraud", weights=rows["n"])
+    )
     with pytest.raises(InputError, match="payoff needs the column 'loss'"):
         monitor(rows)
 

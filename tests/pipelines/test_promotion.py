@@ -195,6 +195,16 @@ def test_a_command_says_what_is_wrong(trained, tmp_path_factory):
     assert "in no Kedro project" in trained.command("rollback").output
 
 
+def test_a_live_policy_whose_folder_is_deleted_comes_back_from_its_copy(live, new_payments):
+    before, folder = live.decided(new_payments[0]), live.registry().live().folder.path
+    shutil.rmtree(folder)
+    assert live.decided(new_payments[0]).equals(before)
+    for gone in (folder, live.file("released", "mine")):
+        shutil.rmtree(gone)
+    with pytest.warns(UserWarning, match="folder .* is missing"):
+        live.registry()
+
+
 def test_a_live_policy_keeps_the_parameters_of_a_user_s_own_class(project, new_payments):
     (project.folder / "fees.py").write_text(
         "from bottomline import CostBenefitMatrix\nclass Mine(CostBenefitMatrix):\n    pass\n"

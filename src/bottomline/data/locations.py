@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from os.path import relpath
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory, gettempdir, mkdtemp
 from typing import Any, Self
@@ -46,6 +47,11 @@ class Location:
     def name(self) -> str:
         """The last part of the path."""
         return self.path.name
+
+    @property
+    def shown(self) -> str:
+        """How a message names it."""
+        return relpath(self.path) if self.is_local else str(self)
 
     @property
     def parent(self) -> Self:

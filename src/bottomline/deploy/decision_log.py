@@ -5,7 +5,7 @@ the run. Only a run with both counts. They hold all that monitoring needs, so th
 policies. The names of the columns and of the keys here are a file format.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -92,6 +92,13 @@ class DecisionLog:
         """Return the runs, the earliest first."""
         files = (one for one in self.folder.children() if not one.name.startswith("."))
         return [LoggedRun(one) for one in files if one.name.endswith(".json")]
+
+    def latest_of(self, digests: Collection[str]) -> str | None:
+        """Return the latest run that scored a table with one of these digests."""
+        for run in reversed(self.runs() if digests else []):
+            if any(digest in digests for _, digest in run.record["tables"]):
+                return run.name
+        return None
 
     @contextmanager
     def adding(

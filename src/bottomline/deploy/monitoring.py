@@ -26,8 +26,11 @@ from bottomline.tasks.calibration import NEAREST_TO_CERTAIN
 FORMAT_VERSION = 1
 
 
-def monitor(joined: Joined) -> tuple[pd.DataFrame, Figures]:
-    """Return the ledger of the decisions that have outcomes, and the figures of all decisions."""
+def monitor(joined: Joined, live: str | None) -> tuple[pd.DataFrame, Figures]:
+    """Return the ledger of the decisions that have outcomes, and the figures of all decisions.
+
+    The advice is about the ``live`` policy or, if that has decided nothing yet, the latest one.
+    """
     runs = {one.run.name: one.run for one in joined.runs}
     lines = pd.concat([_scored(*one) for one in joined.runs]).reset_index(names="position")
     periods = _periods(lines, runs)
@@ -44,12 +47,15 @@ def monitor(joined: Joined) -> tuple[pd.DataFrame, Figures]:
         figures(name, own) | {"calibration": _calibration(own, run_of[name])}
         for name, own in by_policy.items()
     ]
-    live = [run for run in runs.values() if run.record["is_live"]] or [*runs.values()]
-    name = live[-1].record["policy"]
+    in_use = [run for run in runs.values() if run.record["is_live"]] or [*runs.values()]
+    name = live if live and live in by_policy else in_use[-1].record["policy"]
     judged = by_policy[name][~by_policy[name]["is_training_row"]]
     summary = {"format_version": FORMAT_VERSION, "total": _counts(lines) | _money(lines)}
     summary |= {
         "left_out": joined.counts,
+        "known_after": sorted(
+            {one["name"] for run in runs.values() for one in run.record["known_after"]}
+        ),
         "period_names": periods.names,
         "policies": policies,
         "periods": [
@@ -57,10 +63,13 @@ def monitor(joined: Joined) -> tuple[pd.DataFrame, Figures]:
             for (period, policy), own in lines.groupby(["period", "policy"])
         ],
         "runs": [_run_figures(runs[run], own) for run, own in lines.groupby("run")],
-        "retraining": {"policy": name} | advice(judged, lambda some: figures(name, some)),
+        "retraining": {"policy": name, "live": live}
+        | advice(judged, lambda some: figures(name, some)),
     }
     shown = ["run", "policy", "period", "id", "decision", "weight", "outcome_label"]
-    ledger = lines.loc[lines["outcome"] >= 0, [*shown, "expected_payoff", "payoff"]]
+    ledger = lines.loc[
+        lines["outcome"] >= 0, [*shown, "expected_payoff", "payoff", "estimated_payoff"]
+    ]
     ledger["period"] = np.array(periods.names)[ledger["period"]]
     return ledger.rename(columns={"outcome_label": "outcome"}).reset_index(drop=True), summary
 
@@ -76,6 +85,7 @@ def _scored(run: LoggedRun, lines: pd.DataFrame) -> pd.DataFrame:
         outcome_label=labels,
         expected_payoff=lines["expected_payoff"] * lines["weight"],
         payoff=lines["payoff"] * lines["weight"],
+        estimated_payoff=lines["estimated_payoff"] * lines["weight"],
         variance=(probability * deviations**2).sum(axis=1) * lines["weight"] ** 2,
         is_training_row=lines["matches_training"] & run.record["has_training_rows"],
     )
@@ -148,16 +158,19 @@ def _counts(lines: pd.DataFrame) -> Figures:
 
 
 def _money(lines: pd.DataFrame) -> Figures:
-    """Return what the decisions with outcomes earned, and what those same ones were to earn."""
-    priced = lines[lines["payoff"].notna()]
-    if priced.empty:
-        return dict.fromkeys(["payoff", "expected_payoff", "difference", "difference_interval"])
-    differences = (priced["payoff"] - priced["expected_payoff"]).to_numpy()
-    return {
-        "payoff": float(priced["payoff"].sum()) + 0.0,
-        "expected_payoff": float(priced["expected_payoff"].sum()) + 0.0,
-        "difference": float(differences.sum()),
+    """Return what the decisions with outcomes earned, and what those same ones were to earn.
+
+    Only losses wait for an amount, so leaving them out would flatter the difference. It counts them
+    at the policy's estimate.
+    """
+    earned = lines["payoff"].fillna(lines["estimated_payoff"])
+    priced = lines[earned.notna()]
+    differences = (earned - lines["expected_payoff"]).dropna().to_numpy()
+    sums = {name: priced[name].sum() for name in ("payoff", "estimated_payoff", "expected_payoff")}
+    sums["difference"] = differences.sum()
+    return {key: float(one) + 0.0 if len(priced) else None for key, one in sums.items()} | {
         "difference_interval": _interval(priced, differences, priced["variance"].sum()),
+        "estimated": int(priced["estimated_payoff"].count()),
     }
 
 

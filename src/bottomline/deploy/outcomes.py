@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Collection, Mapping
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from bottomline.data.dataset import Dataset
+from bottomline.data.dates import SECONDS_PER_DAY
 from bottomline.data.frames import TEXT, Codes, Floats, Name, column, hashes_of, is_missing
 from bottomline.data.parsing import Parser
 from bottomline.data.spelling import NA_WORDS, with_names
@@ -21,8 +22,8 @@ from bottomline.deploy.decision_log import (
     as_times,
     by_outcome_code,
 )
-from bottomline.errors import InputError, RowError, hint, listing
-from bottomline.objectives.payoffs import select_action
+from bottomline.errors import InputError, hint, listing
+from bottomline.objectives.payoffs import PayoffExpr, select_action
 from bottomline.objectives.registry import build_objective
 from bottomline.policy.inputs import on_usable_rows
 from bottomline.policy.storage import COLUMN
@@ -35,14 +36,15 @@ AROUND_AN_ID = r"^'?\+?0*|\.0$"
 class JoinOptions(NamedTuple):
     """The outcomes' columns, and which decisions they belong to.
 
-    ``runs`` names scoring runs, or files that were scored. ``own_objective`` is the project's
-    objective and its module's digest, for payoffs that a class of the user's own works out.
+    ``runs`` and ``ignore_runs`` name scoring runs, or files that were scored. ``own_objective`` is
+    the project's objective and its module's digest, for a class of the user's own.
     """
 
     id: Name
     target: Name
     formats: Mapping[str, str | None]
     runs: Collection[str] = ()
+    ignore_runs: Collection[str] = ()
     repeats: Literal["first", "last", "all"] | None = None
     own_objective: Any = None
 
@@ -50,7 +52,8 @@ class JoinOptions(NamedTuple):
 class JoinedRun(NamedTuple):
     """A run's decisions that count, on their positions in its log.
 
-    Beside the log's columns they have an ``outcome``, which is -1 if unknown, and a ``payoff``.
+    Beside the log's columns they have an ``outcome``, which is -1 if unknown, and a ``payoff``. If
+    that waits for an amount, it is NaN and the policy's ``estimated_payoff`` stands beside it.
     """
 
     run: LoggedRun
@@ -68,56 +71,64 @@ def join_outcomes(
     log: DecisionLog, tables: Mapping[str, pd.DataFrame], options: JoinOptions
 ) -> Joined:
     """Give each outcome in some tables to the one decision that was taken for its row."""
-    runs = _selected(log.runs(), options.runs)
+    runs = _selected(log.runs(), options)
     logged = pd.concat([_keys(run, number) for number, run in enumerate(runs)], ignore_index=True)
-    outcomes = pd.concat(
+    if logged["id"].isna().all():
+        raise InputError(
+            "The logged decisions have no ids. Score those files again, with `data.id` set and by "
+            "the same policy."
+        )
+    given = pd.concat(
         [_parsed(name, table, runs, options) for name, table in tables.items()], ignore_index=True
     )
-    if logged["id"].isna().all():
-        raise InputError("The logged decisions have no ids, as they were scored without `data.id`.")
-    outcomes["id"] = _as_logged(outcomes["id"], logged["id"])
-    decisions = _taken(logged, options.repeats)
-    # An id that was decided at several times, such as a customer's, is joined by the time too.
-    times = decisions.groupby("id")["time"].nunique()
-    timed = times.index[times > 1] if outcomes["time"].notna().any() else []
-    for table in (decisions, outcomes):
-        table["case"] = table["time"].where(table["id"].isin(timed)).fillna(-np.inf)
-    outcomes = _distinct(outcomes, runs[-1], options)
-    decisions = decisions.merge(
-        outcomes[["id", "case"]].reset_index(names="found"), "left", on=["id", "case"]
-    )
-    if decisions["found"].isna().all():
+    given["id"] = _as_logged(given["id"], logged["id"])
+    decisions, given = _with_cases(_without_trials(logged), given, runs[-1])
+    cases = decisions[["id", "case"]].drop_duplicates()
+    if (outcomes := given.merge(cases)).empty:
+        time = runs[-1].record["time"] if given["time"].notna().any() else None
         raise InputError(
             f"No outcome belongs to a logged decision. The outcomes have ids such as "
-            f"{listing(outcomes['id'].head(2))}, and the decisions such as "
-            f"{listing(logged['id'].dropna().tail(2))}. Check the column {options.id!r}."
+            f"{listing(given['id'].head(2))}, and the decisions such as "
+            f"{listing(logged['id'].dropna().tail(2))}. Check the column {options.id!r}"
+            + (f", and that {time['name']!r} is as it was scored." if time else ".")
         )
+    outcomes = _distinct(outcomes, runs[-1], options)
+    decisions = decisions.merge(outcomes[["id", "case"]].reset_index(names="found"), "left")
     decisions = _one_for_each(decisions, runs, options)
     joined = [
         JoinedRun(runs[number], _with_outcomes(runs[number], own, outcomes, options))
         for number, own in decisions.groupby("run")
     ]
+    unmatched = len(given.drop_duplicates(["id", "case"])) - len(outcomes)
     counts = {"repeated_decisions": len(logged) - len(decisions)}
-    counts["outcomes_without_decision"] = len(outcomes) - int(decisions["found"].nunique())
-    return Joined(joined, counts)
+    return Joined(joined, counts | {"outcomes_without_decision": unmatched})
 
 
-def _selected(runs: list[LoggedRun], wanted: Collection[str]) -> list[LoggedRun]:
+def _selected(runs: list[LoggedRun], options: JoinOptions) -> list[LoggedRun]:
     if not runs:
         raise InputError("No decision has been logged yet. Run the scoring pipeline first.")
     names = [name for run in runs for name in (run.name, run.record["source"])]
-    if unknown := [name for name in wanted if name not in names]:
-        raise InputError(
-            f"`runs` names {unknown[0]!r}, which is no scoring run and no file that was scored. "
-            + hint(unknown[0], dict.fromkeys(reversed(names)))
-        )
-    return [run for run in runs if not wanted or {run.name, run.record["source"]} & {*wanted}]
+    for key, wanted in {"runs": options.runs, "ignore_runs": options.ignore_runs}.items():
+        if unknown := [name for name in wanted if name not in names]:
+            raise InputError(
+                f"`{key}` names {unknown[0]!r}, which is no scoring run and no file that was "
+                f"scored. {hint(unknown[0], dict.fromkeys(reversed(names)))}"
+            )
+
+    def is_among(run: LoggedRun, some: Collection[str]) -> bool:
+        return run.name in some or run.record["source"] in some
+
+    runs = [run for run in runs if is_among(run, options.runs or names)]
+    if not (runs := [run for run in runs if not is_among(run, options.ignore_runs)]):
+        raise InputError("`ignore_runs` leaves no scoring run to monitor. Name fewer.")
+    return runs
 
 
 def _keys(run: LoggedRun, number: int) -> pd.DataFrame:
     """Return what identifies each of a run's decisions, and a hash of what it would earn."""
     terms = ("decision", "weight", PAYOFF, INPUT)
-    lines = run.lines("id", "time", "table", "row", "had_outcome", *terms)
+    lines = run.lines("id", "time", "table", "row", "had_outcome", "matches_training", *terms)
+    is_late = lines["had_outcome"] | (lines["matches_training"] & run.record["has_training_rows"])
     digests = np.array([int(digest[:15], 16) for _, digest in run.record["tables"]])
     earnings = np.zeros(len(lines), dtype=np.uint64)
     for name in (name for name in lines if name.startswith(terms)):
@@ -128,7 +139,7 @@ def _keys(run: LoggedRun, number: int) -> pd.DataFrame:
         position=np.arange(len(lines)),
         source=digests[lines["table"]],
         # One that came after its outcome, or from another policy than the live one, was a trial.
-        doubt=2 * lines["had_outcome"] + (not run.record["is_live"]),
+        doubt=2 * is_late + (not run.record["is_live"]),
         earnings=earnings,
     )
 
@@ -146,7 +157,7 @@ def _parsed(
         labels = column(table, options.target, "`data.target`")
         for amount in late:
             column(table, amount, "A payoff")
-        parsed = Parser(columns, options.formats).parse(table, [time["name"]] if time else [])
+        parsed = Parser(columns, options.formats).parse(table)
     except InputError as error:
         raise InputError(f"In {name}: {error}") from error
     text = as_ids(labels)  # As ids are, labels are numbers or text as they were typed.
@@ -179,12 +190,28 @@ def _as_logged(ids: pd.Series, logged: pd.Series) -> pd.Series:
     return ids.mask(unmatched, plain(ids[unmatched]).map(spellings).astype(TEXT)).fillna(ids)
 
 
-def _taken(logged: pd.DataFrame, repeats: str | None) -> pd.DataFrame:
-    """Leave out the decisions that were only trials, and those of a file that was scored again."""
-    by_row = logged.sort_values(["doubt", "run"], ascending=[True, repeats == "first"])
-    decisions = by_row.drop_duplicates(["source", "row"]).sort_index()
-    least = decisions.groupby(["id", "time"], dropna=False)["doubt"].transform("min")
-    return decisions[(decisions["doubt"] == least) | decisions["id"].isna()].copy()
+def _without_trials(logged: pd.DataFrame) -> pd.DataFrame:
+    """Leave out each decision that nobody can have acted on, if its row has a likelier one."""
+    least = logged.groupby(["id", "time"], dropna=False)["doubt"].transform("min")
+    return logged[(logged["doubt"] == least) | logged["id"].isna()]
+
+
+def _with_cases(
+    decisions: pd.DataFrame, outcomes: pd.DataFrame, run: LoggedRun
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Add to both tables the ``case`` that, with the id, says which row is meant.
+
+    It is the time, if both have one. An id that occurs only once may have lost its time of day.
+    """
+    if outcomes["time"].isna().all():
+        return decisions.assign(case=-np.inf), outcomes.assign(case=-np.inf)
+    times = decisions.groupby("id")["time"].agg(["nunique", "first"]).reindex(outcomes["id"])
+    times = times.set_axis(outcomes.index)
+    is_only = (times["nunique"] <= 1) & (outcomes.groupby("id")["time"].transform("nunique") <= 1)
+    slack = SECONDS_PER_DAY if run.record["time"]["kind"] == "date" else 0
+    is_same = is_only & ~((outcomes["time"] - times["first"]).abs() > max(slack - 1, 0))
+    cases = outcomes["time"].mask(is_same, times["first"]).fillna(-np.inf)
+    return decisions.assign(case=decisions["time"].fillna(-np.inf)), outcomes.assign(case=cases)
 
 
 def _distinct(outcomes: pd.DataFrame, run: LoggedRun, options: JoinOptions) -> pd.DataFrame:
@@ -205,22 +232,24 @@ def _one_for_each(
     decisions: pd.DataFrame, runs: list[LoggedRun], options: JoinOptions
 ) -> pd.DataFrame:
     """Keep one decision for each outcome. Stop if it matters which, and the user has not said."""
-    if options.repeats == "all":
-        return decisions
-    found = decisions[decisions["found"].notna()]
-    differing = found.drop_duplicates(["found", "time", "earnings"])
+    differing = decisions.dropna(subset="found").drop_duplicates(["found", "time", "earnings"])
     if options.repeats is None and (twice := differing.duplicated("found", keep=False)).any():
         first = differing[differing["found"] == differing["found"][twice].iloc[0]]
-        sources = dict.fromkeys(runs[number].record["source"] for number in first["run"])
-        time = runs[-1].record["time"]
-        by_time = f"Add the column {time['name']!r} to the outcomes. Or name" if time else "Name"
+        made_by = [runs[number] for number in first["run"].unique()[:3]]
+        where = " and ".join(f"{run.name} ({run.record['source']})" for run in made_by)
+        advice = "Name a run that nobody acted on in `ignore_runs`"
+        if first["time"].nunique() > 1:
+            advice = f"Add the column {runs[-1].record['time']['name']!r} to the outcomes"
         raise InputError(
-            f"The {options.id!r} {first['id'].iloc[0]!r} has {len(first)} different decisions, in "
-            f"{listing(sources, 3)}, so it is unclear which its outcome belongs to. {by_time} the "
-            "scored files that the outcomes are for in `runs`, or set `repeats` to first, last "
+            f"The {options.id!r} {first['id'].iloc[0]!r} has {len(first)} different decisions, by "
+            f"the scoring runs {where}, so it is unclear which its outcome belongs to. {advice}, "
+            "or name the runs that the outcomes are for in `runs`, or set `repeats` to first, last "
             "or all."
         )
-    keep = options.repeats or "last"
+    keep = "first" if options.repeats == "first" else "last"
+    decisions = decisions.drop_duplicates(["source", "row"], keep=keep)
+    if options.repeats == "all":
+        return decisions
     has_outcome = decisions["found"].notna()
     with_outcome = decisions.duplicated("found", keep=keep) & has_outcome
     without = decisions.duplicated(["id", "time", "earnings"], keep=keep) & decisions["id"].notna()
@@ -240,11 +269,13 @@ def _with_outcomes(
             f"{listing(run.labels.classes)}. Use those labels, and leave the cell empty if the "
             "outcome is not known yet."
         )
-    payoffs = select_action(by_outcome_code(lines, PAYOFF), codes)
+    payoffs = logged = np.where(
+        codes < 0, np.nan, select_action(by_outcome_code(lines, PAYOFF), codes)
+    )
     if run.record["known_after"]:
         payoffs = _late_payoffs(run, lines, theirs, codes, options)
-        codes = np.where(np.isnan(payoffs), -1, codes)
-    return lines.assign(outcome=codes, payoff=np.where(codes < 0, np.nan, payoffs))
+    estimated = np.where(np.isnan(payoffs), logged, np.nan)
+    return lines.assign(outcome=codes, payoff=payoffs, estimated_payoff=estimated)
 
 
 def _late_payoffs(
@@ -267,11 +298,11 @@ def _late_payoffs(
     frame = frame.rename(columns=lambda name: name.removeprefix(INPUT)).reset_index(drop=True)
     payoffs, actions = np.full(len(lines), np.nan), lines["action"].to_numpy()
 
-    def fill(rows: pd.DataFrame) -> None:
-        assert matrix is not None
-        at = rows.index.to_numpy()
-        payoffs[at] = select_action(matrix.realized(Dataset(rows, codes[at])), actions[at])
+    def fill(expr: PayoffExpr, rows: pd.DataFrame) -> None:
+        payoffs[rows.index] = expr.evaluate(rows)
 
-    errors: list[RowError] = []
-    on_usable_rows(fill, frame[codes >= 0], errors)
+    assert matrix is not None
+    for action, outcome in np.ndindex(len(matrix.exprs), len(matrix.exprs[0])):
+        rows = frame[(actions == action) & (codes == outcome)]
+        on_usable_rows(partial(fill, matrix.exprs[action][outcome]), rows, [])
     return payoffs

@@ -144,7 +144,10 @@ class Registry:
     def version(self, name: str | None = None) -> Version:
         """Return the version of this name, or else the newest."""
         if not (versions := {one.name: one for one in self.versions()}):
-            raise InputError("There is no policy yet. Make one with `kedro run`.")
+            env = "" if self.name in (None, "base") else f" --env {self.name}"
+            raise InputError(f"There is no policy yet. Make one with `kedro run{env}`.")
+        if name not in versions and any(name == change["live"] for change in self.log()):
+            raise InputError(f"The policy {name} has been pruned or removed. Name another one.")
         if name is not None and name not in versions:
             raise InputError(f"There is no policy {name!r}. {hint(name, reversed(versions))}")
         return versions[name or [*versions][-1]]
@@ -236,16 +239,23 @@ class Registry:
         """Bring ``released`` and the registry into step.
 
         In a project that had no registry, the released policy becomes the live one. Otherwise the
-        copy is out of date only if a change was cut short.
+        two differ only if a change was cut short, or if one of them was deleted.
         """
-        if self.released is None or _is_same_policy(self.released, self.live()):
-            return
-        with self._changing() as live:
-            if live is None:
-                self._record("import", self._import(self.released, earlier), None)
+        if self.released and not _is_same_policy(self.released, self.live()):
+            with self._changing() as name:
+                copied = _name_in(self.released)
+                if name is None and copied:
+                    self._record("import", self._import(self.released, copied, earlier), None)
+                elif name and name == copied and not self._named(name).is_complete:
+                    self._import(self.released, name, earlier)
+        if (live := self.live()) and not live.is_complete:
+            warnings.warn(
+                f"The live policy's folder {live.folder} is missing. Restore it, or run "
+                "`bottomline rollback` or `bottomline promote --force`.",
+                stacklevel=1,
+            )
 
-    def _import(self, released: Location, earlier: EarlierResults | None) -> Version:
-        name = (released / DESCRIPTION).read_json()["record"].get("name") or run_name()
+    def _import(self, released: Location, name: str, earlier: EarlierResults | None) -> Version:
         version, run = self._named(name), run_in(released)
         figures: dict[str, Any] = {}
         if earlier and (summary := earlier.history / name / "summary.json").exists():
@@ -266,7 +276,12 @@ class Registry:
         with self.folder.lock():
             yield next(reversed(self.promoted()), None)
             live = self.live()
-            if self.released and live and not _is_same_policy(self.released, live):
+            if (
+                self.released
+                and live
+                and live.is_complete
+                and not _is_same_policy(self.released, live)
+            ):
                 try:
                     install_policy(live.policy_folder, self.released)
                 except OSError as error:  # The change is made, and the next command tries again.
@@ -293,10 +308,16 @@ def run_in(folder: Location) -> RunRecord | None:
     return RUN.from_dict(record["run"]) if "run" in record else None
 
 
+def _name_in(folder: Location) -> str | None:
+    """Return the name of any saved policy. One that no run made gets a new name."""
+    file = folder / DESCRIPTION
+    return (file.read_json()["record"].get("name") or run_name()) if file.exists() else None
+
+
 def _is_same_policy(released: Location, live: Version | None) -> bool:
     copy = released / DESCRIPTION
     if live is None or not live.is_complete:
-        return live is not None or not copy.exists()
+        return not copy.exists()
     return copy.exists() and copy.read_bytes() == (live.policy_folder / DESCRIPTION).read_bytes()
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import pandas as pd
 
@@ -22,6 +23,8 @@ MIN_OUTCOMES, MIN_OF_OTHER_LABELS = 100, 10
 def advice(lines: pd.DataFrame, figures: Callable[[pd.DataFrame], Figures]) -> Figures:
     """Judge all of one policy's decisions, and the latest. ``figures`` sums some of them up."""
     known, state = lines[lines["outcome"] >= 0], "not_yet"
+    one_sided = [name for name, own in known.groupby("run") if _lacks_labels(own)]
+    known = known[~known["run"].isin(one_sided)]
     findings: dict[tuple[object, ...], Figures] = {}
 
     def add(window: str, found: Iterator[Figures]) -> None:
@@ -30,22 +33,22 @@ def advice(lines: pd.DataFrame, figures: Callable[[pd.DataFrame], Figures]) -> F
             findings.setdefault(key, {"window": window} | one)
 
     if len(known) < MIN_OUTCOMES:
-        state = "too_few_outcomes"
-    elif _lacks_labels(known):
-        state = "one_label"
+        state = "one_label" if one_sided else "too_few_outcomes"
     else:
         add("all", _of_outcomes(figures(known)))
         if len(recent := _recent(known)) >= MIN_OUTCOMES:
             add("recent", _of_outcomes(figures(recent)))
     if len(recent := _recent(lines)) >= MIN_OUTCOMES:
         add("recent", _of_decisions(figures(recent)))
-    return {"state": "retrain" if findings else state, "findings": [*findings.values()]}
+    state = "retrain" if findings else state
+    return {"state": state, "findings": [*findings.values()], "runs_with_one_label": one_sided}
 
 
 def _of_outcomes(figures: Figures) -> Iterator[Figures]:
     """Yield each way in which the outcomes were not as expected."""
     side = partial(_side, _widening(figures["known"], figures))
-    real, expected = figures["payoff"], figures["expected_payoff"]
+    expected = figures["expected_payoff"]
+    real = None if expected is None else expected + figures["difference"]
     bounds = [expected + one for one in figures["difference_interval"] or []]
     if side("payoff", real, bounds, expected) < 0:
         yield {"kind": "payoff", "observed": real, "expected": expected}
@@ -75,7 +78,7 @@ def _widening(rows: int, figures: Figures) -> float:
 
 
 def _side(
-    widening: float, kind: str, observed: float, interval: list[float] | None, expected: float
+    widening: float, kind: str, observed: Any, interval: list[float] | None, expected: float
 ) -> int:
     """Return 1 or -1 if a figure is clearly, and by enough, above or below what was expected."""
     if not interval or abs(observed - expected) <= TOLERANCES[kind] * abs(expected):

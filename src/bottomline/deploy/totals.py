@@ -23,7 +23,7 @@ class BatchTotals:
         self._statuses: Counter[str] = Counter()
         self._first_error: str | None = None
         self._actions = np.zeros(len(policy.problem.actions))
-        self._expected = 0.0
+        self._expected, self._blank_ids, self._is_weighted = 0.0, 0, False
         self._matching, self._digests = 0, 0
         # Rows, expected payoff and payoff: of the rows that match no training row, then the others.
         self._with_outcomes = np.zeros((2, 3))
@@ -40,6 +40,8 @@ class BatchTotals:
         self._drift.add({name: log[BIN + name].to_numpy() for name in self._drift.columns}, weights)
         self._matching += int(matching.sum())
         self._digests += chunk.digests
+        self._blank_ids += int(log["id"].isna().sum()) if "id" in chunk.lines else 0
+        self._is_weighted |= bool((weights != 1).any())
         known = ~np.isnan(chunk.payoffs)
         for place, values in enumerate((np.ones(len(log)), worth, chunk.payoffs)):
             self._with_outcomes[:, place] += np.bincount(matching[known], values[known], 2)
@@ -73,6 +75,13 @@ class BatchTotals:
             "rows_read": self._statuses.total(),
             "statuses": dict(self._statuses.most_common()),
             "rows": self._statuses[DECIDED],
+            "blank_ids": self._blank_ids,
+            "is_weighted": self._is_weighted,
+            "caps": [
+                {"of": one.of, "bound": one.bound, "share": float(one.covers(len(shares)) @ shares)}
+                for one in problem.constraints
+                if one.is_cap
+            ],
             "training_rows": self._matching if known else 0,
             "actions": [
                 {"action": action, "rows": float(rows), "share": float(now), "training_share": then}
@@ -100,8 +109,15 @@ def scoring_sentences(figures: dict[str, Any], currency: str | None) -> list[str
             lines.append(f"  not decided ({status}): {rows:,}")
     for one in figures["actions"]:
         before = one["training_share"]
-        shift = "" if before is None else f", against {percent(before)} in training"
-        lines.append(f"  {one['action']!r}: {count(one['rows'])} ({percent(one['share'])}{shift})")
+        shift = "" if before is None else f", against {percent(before)} in validation"
+        size = count(one["rows"]) + " by weight" * figures["is_weighted"]
+        lines.append(f"  {one['action']!r}: {size} ({percent(one['share'])}{shift})")
+    for cap in (one for one in figures["caps"] if one["share"] > one["bound"]):
+        rows = "flagged rows" if cap["of"] is None else repr(cap["of"])
+        lines.append(
+            f"The share of {rows} is {percent(cap['share'], 2)}, which is above the cap of "
+            f"{100 * cap['bound']:g}%. For a hard limit, set `scoring.budget`."
+        )
     if figures["expected_payoff"] is not None:
         total = money(figures["expected_payoff"], currency)
         lines.append(f"The expected payoff of all the decided rows is {total}.")
@@ -119,9 +135,17 @@ def scoring_sentences(figures: dict[str, Any], currency: str | None) -> list[str
         )
     if figures["drift"]:
         lines.append(drift_sentence(figures["drift"]))
+    if size := figures["blank_ids"]:
+        lines.append(f"Rows with an empty id can never be joined to an outcome: {size:,}.")
+    if earlier := figures["scored_before"]:
+        lines.append(
+            f"The run {earlier} has already scored these rows. If its decisions differ from this "
+            f"run's, {figures['run']}, monitoring will ask which of them were taken."
+        )
     if newer := figures["waiting"]:
         advice = "It fails the promotion check: `bottomline policies` says why."
         if newer["passes"]:
             advice = "To use it, run `bottomline promote`."
-        lines.append(f"A newer candidate, {newer['policy']}, is waiting. {advice}")
+        other = " with other payoffs or constraints" * newer["has_other_terms"]
+        lines.append(f"A newer candidate{other}, {newer['policy']}, is waiting. {advice}")
     return lines

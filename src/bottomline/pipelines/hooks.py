@@ -1,6 +1,5 @@
 """Around a run: the parameters are checked first, and the results are published last."""
 
-import os
 import re
 from collections.abc import Collection, Iterator
 from difflib import get_close_matches
@@ -86,6 +85,7 @@ class RunHooks:
             DecisionsDataset,
         ):
             decisions.in_other_format.remove()  # An earlier run's, which the history keeps.
+            places |= {"this run's copy": decisions.history.shown} if decisions.history else {}
         if not is_latest:
             lines.append(
                 "Another run has finished meanwhile, so this one's files are in the history."
@@ -145,7 +145,7 @@ def _places(written: Collection[str], catalog: DataCatalog, *, in_history: bool)
     places = {}
     for label, one in (shown or results).items():
         if file := one.history and one.history / one.location.name if in_history else one.location:
-            places[label] = os.path.relpath(file.path) if file.is_local else str(file)
+            places[label] = file.shown
     return places
 
 

@@ -51,14 +51,25 @@ def _totals(summary: Figures) -> Iterator[str]:
         yield f"There are {known}. The objective has no payoffs, so there is no money to add up."
     else:
         real, expected = (money(total[key], currency) for key in ("payoff", "expected_payoff"))
-        yield f"The {known} earned a total payoff of {real}, where {expected} was expected."
+        if size := total["estimated"]:
+            estimate = money(total["estimated_payoff"], currency)
+            both = money(total["payoff"] + total["estimated_payoff"], currency)
+            yield (
+                f"The {known} have earned a total payoff of {real} so far. For {size:,} of them, "
+                f"{listing(summary['known_after'])} is still empty, and the policy estimates their "
+                f"payoff at {estimate}. Together that is {both}, where {expected} was expected."
+            )
+        else:
+            yield f"The {known} earned a total payoff of {real}, where {expected} was expected."
         if bounds := total["difference_interval"]:
             low, high = (money(one, currency) for one in bounds)
             difference = money(total["difference"], currency)
             yield f"The difference is {difference}, with a 95% interval from {low} to {high}."
     unknown, logged = total["unknown"], total["decisions"]
-    some = f"{unknown:,}" if unknown else "none"
-    yield f"The outcome is still unknown for {some} of the {logged:,} logged decisions."
+    if unknown:
+        yield f"The outcome is still unknown for {unknown:,} of the {logged:,} logged decisions."
+    else:
+        yield "No outcome is still unknown."
 
 
 def _cautions(summary: Figures) -> Iterator[str]:
@@ -67,6 +78,12 @@ def _cautions(summary: Figures) -> Iterator[str]:
         yield f"Outcomes that belong to no logged decision are left out: {size:,}."
     if size := left_out["repeated_decisions"]:
         yield f"Each row counts once, so decisions that repeat another are left out: {size:,}."
+    one_sided = summary["retraining"]["runs_with_one_label"]
+    if sources := [one["source"] for one in summary["runs"] if one["run"] in one_sided]:
+        yield (
+            f"The outcomes for {listing(sources, 3)} all have one label, so the other rows' seem "
+            "to be missing. That distorts the difference, and the advice leaves them out."
+        )
     if size := total["training_rows"]:
         yield (
             f"Of the decisions with outcomes, {size:,} are on a policy's own training rows. What "
@@ -80,11 +97,8 @@ def _cautions(summary: Figures) -> Iterator[str]:
 
 def _reasons(summary: Figures) -> Iterator[str]:
     retraining = summary["retraining"]
-    if retraining["state"] == "one_label":
-        yield (
-            "All of its outcomes have the same label, so those with any other seem to be missing. "
-            "Add the other rows' outcomes too."
-        )
+    if retraining["live"] not in (None, retraining["policy"]):
+        yield f"The live policy is now {retraining['live']}, which has no decisions here yet."
     for one in retraining["findings"]:
         yield f"{WINDOWS[one['window']]}, {_finding(summary, one)}."
 

@@ -51,6 +51,7 @@ def comparison_sentences(summary: Summary) -> list[str]:
         f"{written(found['live'])} for the live policy {promotion['live']}.",
         f"{result}: its {'gain' if priced else 'lead'} is {written(found['gain'])}, with a 95% "
         f"interval from {low} to {high}.",
+        *["Both are valued by this policy's payoffs."] * (priced and bool(promotion["changes"])),
         f"It would change {percent(found['changed_share'])} of the decisions.",
     ]
 

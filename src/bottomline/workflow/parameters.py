@@ -45,7 +45,8 @@ _DEFAULT = BayesSearchCV()
 _SECTION_OF = (
     dict.fromkeys(["ignore", "confirmed", "text", "decimal", "day_first", "time", "id"], "data")
     | dict.fromkeys(["outcome_names", "yearly_volume"], "report")
-    | {"max_errors": "scoring", "runs": "monitoring", "repeats": "monitoring"}
+    | dict.fromkeys(["runs", "ignore_runs", "repeats"], "monitoring")
+    | {"max_errors": "scoring"}
 )
 
 
@@ -260,6 +261,7 @@ class MonitoringParameters(_Section):
 
     path: str | None = None
     runs: Names = []
+    ignore_runs: Names = []
     repeats: Literal["first", "last", "all"] | None = None
 
 

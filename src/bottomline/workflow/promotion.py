@@ -93,7 +93,12 @@ def waiting(registry: Registry, live: Version) -> dict[str, object] | None:
     newest = registry.version()
     if newest.name <= live.name or any(one["live"] == newest.name for one in registry.log()):
         return None
-    return {"policy": newest.name, "passes": not newest.refusals(live.name)}
+    differs = bool(provenance.changed_terms(live.run, newest.run))
+    return {
+        "policy": newest.name,
+        "passes": not newest.refusals(live.name),
+        "has_other_terms": differs,
+    }
 
 
 def tracker_for(parameters: Parameters, registry: Registry) -> Tracker | None:

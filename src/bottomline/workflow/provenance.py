@@ -43,6 +43,8 @@ def planned_run(parameters: Parameters) -> RunRecord:
 
 def changed_terms(live: RunRecord | None, candidate: RunRecord | None) -> list[dict[str, Any]]:
     """Return each parameter of the objective, the constraints or the rule that differs."""
+    if live is None or candidate is None:
+        return []
     before, after = _terms(live), _terms(candidate)
     return [
         {"key": key, "live": before.get(key), "candidate": after.get(key)}
@@ -153,10 +155,8 @@ def _not_as_stored(key: str, now: Any, then: Any, fix: str) -> str:
     return f"`{key}` is {now!r}, but the stored results were made with {then!r}. {fix}"
 
 
-def _terms(record: RunRecord | None) -> dict[str, Any]:
+def _terms(record: RunRecord) -> dict[str, Any]:
     """Return the parameters that say what a decision is worth and what is allowed, by full key."""
-    if record is None:
-        return {}
     made_with = json.loads(json.dumps(record.configuration))
     rule = {key: made_with["search"][key] for key in ("decision", "limits")}
     nested = {"data": {"known_after": made_with["data"]["known_after"]}}

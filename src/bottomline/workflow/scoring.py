@@ -66,15 +66,19 @@ def decide_rows(
     tables = _tables(new_rows, "scoring.path")
     scorer, name = _scorer(parameters, policy, tables, features), run_name()
     is_folder = isinstance(new_rows, Path) and new_rows.is_dir()
-    made_from = {"policy": version.name if version else policy.metadata.name or scoring.policy}
+    made_from: dict[str, Any] = {
+        "policy": version.name if version else policy.metadata.name or scoring.policy
+    }
     made_from |= {"source": source_name(new_rows), "run": name}
+
+    digests = [*map(_digest, tables)] if scoring.log else []
+    made_from["scored_before"] = decision_log.latest_of(digests)
 
     def facts() -> dict[str, Any]:
         is_live = bool(version or (live and live.name == made_from["policy"]))
-        names = [source_name(table) for table in tables]
         return made_from | {
             "is_live": is_live,
-            "tables": [*zip(names, map(_digest, tables), strict=True)],
+            "tables": [*zip(map(source_name, tables), digests, strict=True)],
             "budget": scoring.budget,
             "has_training_rows": bool(scorer.totals.figures()["training_rows"]),
         }
@@ -99,7 +103,7 @@ def decide_rows(
 
 @naming_parameters()
 def monitor_outcomes(
-    parameters: Parameters, decision_log: DecisionLog, outcomes: Source
+    parameters: Parameters, registry: Registry, decision_log: DecisionLog, outcomes: Source
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
     """Join late outcomes to the logged decisions. Return their ledger, and its figures."""
     data, monitoring = parameters.data, parameters.monitoring
@@ -113,10 +117,19 @@ def monitor_outcomes(
     read = _Reader([data.id, data.target], data, "monitoring.path")
     own = [parameters.objective.model_dump(), provenance.code_digest(parameters.objective)]
     options = JoinOptions(
-        data.id, data.target, data.formats, monitoring.runs, monitoring.repeats, own
+        data.id,
+        data.target,
+        data.formats,
+        monitoring.runs,
+        monitoring.ignore_runs,
+        monitoring.repeats,
+        own,
     )
     tables = {source_name(one): read.whole(one) for one in _tables(outcomes, "monitoring.path")}
-    ledger, figures = monitor(join_outcomes(decision_log, tables, options))
+    live = registry.live()
+    ledger, figures = monitor(
+        join_outcomes(decision_log, tables, options), live.name if live else None
+    )
     report = parameters.report
     names = {str(label): name for label, name in report.outcome_names.items()}
     words = {"source": source_name(outcomes), "target": data.target, "outcome_names": names}
@@ -198,5 +211,7 @@ def _tables(source: Source, key: str) -> list[Table]:
 def _digest(table: Table) -> str:
     if not isinstance(table, Path):
         return digest_of(table)
+    if not table.is_file():
+        raise InputError(f"There is no file {table}. Correct `scoring.path`.")
     with table.open("rb") as file:
         return file_digest(file, "sha256").hexdigest()
