@@ -272,5 +272,6 @@ def test_a_stored_registry_and_decision_log_of_format_1_open_whole(project, mont
     )
     rows = pd.read_csv(project.folder / "decided.csv")
     assert monitor(rows)["total"]["payoff"] == pytest.approx(paid(rows, rows).sum())
-    assert "passes the check" in project.command("policies").output
+    listed = project.command("policies").output.splitlines()
+    assert [line.split("  ")[-1] for line in listed[1:3]] == ["live", "rolled back"]
     assert project.decided(rows)["decision"].equals(rows["decision"])
