@@ -265,8 +265,8 @@ def _by_row(values: pd.Series, codes: Positions, index: pd.Index) -> pd.Series:
 
 def _whole_if_possible(values: pd.Series) -> pd.Series:
     plain = values.to_numpy()
-    is_whole = plain.dtype.kind == "f" and (np.abs(plain) < 2**53).all() and (plain % 1 == 0).all()
-    return values.astype(np.int64) if is_whole else values
+    is_whole = plain.dtype.kind == "f" and (np.trunc(plain) == plain).all()
+    return values.astype(np.int64) if is_whole and (np.abs(plain) < 2**53).all() else values
 
 
 def _unreadable(column: ColumnSchema, cells: pd.Series, odd: Flags) -> RowError:
