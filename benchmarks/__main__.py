@@ -7,16 +7,20 @@ from pathlib import Path
 
 from benchmarks import results
 from benchmarks.runs import Run, run_missing
-from benchmarks.tasks import TASKS
-from benchmarks.ways import WAYS
+from benchmarks.tasks import ALL_TASKS, FEATURE_TASKS, FLAT_TASKS, MAX_TRAINING_ROWS
+from benchmarks.ways import FEATURE_WAYS, FLAT_WAYS, WAYS
 
 
 def main() -> None:
     """Do what the command line asks."""
     parser = ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds the tasks' files")
-    parser.add_argument("--ways", nargs="+", choices=WAYS, default=list(WAYS))
-    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
+    parser.add_argument(
+        "--features", action="store_true", help="run the tasks with text or history"
+    )
+    parser.add_argument("--rows", type=int, default=MAX_TRAINING_ROWS, help="the most to train on")
+    parser.add_argument("--ways", nargs="+", choices=WAYS)
+    parser.add_argument("--tasks", nargs="+", choices=ALL_TASKS)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument(
         "--out",
@@ -25,13 +29,15 @@ def main() -> None:
         help="where the results go; a run that has one there is not done again",
     )
     given = parser.parse_args()
+    ways = given.ways or (FEATURE_WAYS if given.features else FLAT_WAYS)
+    tasks = given.tasks or (FEATURE_TASKS if given.features else FLAT_TASKS)
     try:
-        for task in given.tasks:
-            TASKS[task](given.data)
+        for task in tasks:
+            ALL_TASKS[task](given.data)
     except FileNotFoundError as error:
         sys.exit(f"{error.filename} is missing. docs/methods/benchmarks.md lists the tasks' files.")
 
-    runs = list(starmap(Run, product(given.ways, given.tasks, given.seeds)))
+    runs = list(starmap(Run, product(ways, tasks, given.seeds, [given.rows])))
     run_missing(runs, given.data, given.out)
     if failed := [run for run in runs if not run.file(given.out).exists()]:
         sys.exit(f"{len(failed)} of the runs failed, as shown above. The others are kept.")

@@ -8,7 +8,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from benchmarks.runs import Run
-from benchmarks.ways import OURS, PEERS, WAYS
+from benchmarks.tasks import WITH_COPIES
+from benchmarks.ways import WAYS
 
 TIMES = ["cpu", "wall", "batch", "single"]
 
@@ -21,7 +22,7 @@ def collect(runs: Sequence[Run], folder: Path) -> tuple[pd.DataFrame, pd.DataFra
     figures, costs, seeds = [], [], len({run.seed for run in runs})
     for run in runs:
         with np.load(run.file(folder)) as saved:
-            times = {name: float(saved[name]) for name in TIMES}
+            times = {name: float(saved[name]) for name in [*TIMES, "log_loss", "excess"]}
             figures.append(run._asdict() | {"savings": 1 - saved["shares"].sum()} | times)
             rows = {"row": saved["rows"], "share": saved["shares"] / seeds}
             costs.append(pd.DataFrame(rows).assign(way=run.way, task=run.task))
@@ -34,20 +35,30 @@ def standard_error(by_row: pd.DataFrame, way: str, other: str) -> float:
 
     The ways are paired row by row, and a row that several seeds test is one observation.
     """
-    by_task = (by_row[way] - by_row[other]).groupby("task")
+    by_task = (by_row[way] - by_row[other]).drop(WITH_COPIES, errors="ignore").groupby("task")
     return float(np.sqrt((by_task.var() * by_task.size()).sum()) / by_task.ngroups)
 
 
 def tables(figures: pd.DataFrame, by_row: pd.DataFrame) -> str:
-    """Return the savings, and the times, in Markdown."""
+    """Return the savings, the log loss and the times, in Markdown."""
     savings = figures.pivot_table("savings", "way", "task", sort=False)
-    mean, first = savings.mean(axis="columns"), savings.index[0]
+    losses = figures.pivot_table("log_loss", "way", "task", sort=False)
+    counted, first = figures[figures["task"] != WITH_COPIES], savings.index[0]
+    means = counted.groupby("way", sort=False)[["savings", "log_loss", "excess"]].mean()
+    mean = means["savings"]
+    # Each task's mean difference is uncertain by the spread of its seeds.
+    by_run = counted.pivot_table("savings", ["task", "seed"], "way")
+    behind = by_run.rsub(by_run[first], axis="index").groupby("task")
+    over_seeds = np.sqrt((behind.sem() ** 2).sum()) / behind.ngroups
+    fit = losses.map("{:.4f}".format).assign(Mean=means["log_loss"].map("{:.4f}".format))
+    fit["Excess near the boundary"] = means["excess"].map("{:+.4f}".format)
     times = figures.groupby("way", sort=False)[TIMES].mean()
     money = savings.map("{:.3f}".format).assign(Mean=mean.map("{:.4f}".format))
     money["Behind the first"] = [""] + [
         f"{mean[first] - mean[way]:.4f} ± {standard_error(by_row, first, way):.4f}"
         for way in savings.index[1:]
     ]
+    money["± over seeds"] = over_seeds.drop(first).map("{:.4f}".format)
     clock = pd.DataFrame(
         {
             "CPU s to fit": times["cpu"].map("{:.1f}".format),
@@ -56,13 +67,19 @@ def tables(figures: pd.DataFrame, by_row: pd.DataFrame) -> str:
             "One row, ms": (1000 * times["single"]).map("{:.1f}".format),
         }
     )
-    return f"{_markdown(money)}\n\n{_markdown(clock)}\n"
+    return "\n\n".join(map(_markdown, [money.fillna(""), fit, clock])) + "\n"
 
 
 def plot(figures: pd.DataFrame) -> Figure:
     """Draw mean savings against mean CPU time."""
-    means = figures.groupby("way")[["cpu", "savings"]].mean().sort_values("cpu")
-    ours, peers = means[means.index.isin(OURS)], means[means.index.isin(PEERS)]
+    means = (
+        figures[figures["task"] != WITH_COPIES]
+        .groupby("way")[["cpu", "savings"]]
+        .mean()
+        .sort_values("cpu")
+    )
+    is_ours = means.index.str.startswith("bottomline")
+    ours, peers = means[is_ours], means[~is_ours]
     figure = Figure(figsize=(7, 4), layout="constrained")
     axes = figure.add_subplot(xscale="log", xlabel="CPU seconds a task", ylabel="Mean savings")
     axes.plot(ours["cpu"], ours["savings"], "o-", color="#0072b2")

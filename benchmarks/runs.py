@@ -17,22 +17,26 @@ ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_
 
 
 class Run(NamedTuple):
-    """A way on one split of a task."""
+    """A way on one split of a task, which trains on at ``most`` so many rows."""
 
     way: str
     task: str
     seed: int
+    most: int
 
     def file(self, folder: Path) -> Path:
         """Return where its result is kept."""
-        return folder / "runs" / f"{self.way}_{self.task}_{self.seed}.npz"
+        return folder / "runs" / f"{self.way}_{self.task}_{self.seed}_{self.most}.npz"
 
 
 def python_for(way: str) -> Path:
     """Return the interpreter that runs a way, after installing the way if it is a peer's."""
     if not (installs := WAYS[way].installs):
         return Path(sys.executable)
-    folder, uv = Path(sys.prefix, "peers", way), [sys.executable, "-m", "uv", "--quiet"]
+    folder, uv = (
+        Path(sys.prefix, "peers", way.partition("-")[0]),
+        [sys.executable, "-m", "uv", "--quiet"],
+    )
     subprocess.run([*uv, "venv", "--allow-existing", "--python", "3.11", folder], check=True)
     subprocess.run([*uv, "pip", "install", "--python", folder, *installs], check=True)
     return folder / "bin" / "python"

@@ -76,7 +76,7 @@ def prepare(project: Path, task: Task) -> Task:
 
 def write_rows(file: Path, test: Task, rows: int) -> None:
     """Repeat the test rows, each time with new ids."""
-    part = test.take(np.arange(ROWS_PER_PART) % len(test.outcomes))
+    part = test.repeated(ROWS_PER_PART)
     table = pd.concat([part.features, part.costs], axis="columns")
     header, *lines = table.to_csv(index=False).splitlines(keepends=True)
     with file.open("w", encoding="utf-8") as text:

@@ -44,8 +44,7 @@ def measure(policy: Policy, train: Task, test: Task) -> dict[str, float]:
     """Return a policy's savings, and its times beside those of LightGBM."""
     peer = WAYS["lightgbm"].make()(train, 0)
     flags = policy.decide(test.features.join(test.costs))["decision"].to_numpy(dtype=bool)
-    repeated = test.take(np.arange(BATCH) % len(flags))
-    batch = Task._make(part.reset_index(drop=True) for part in repeated)
+    batch = test.repeated(BATCH)
     table = batch.features.join(batch.costs)
     singles = [batch.take([row]) for row in range(SINGLE_ROWS)]
     records = table[:SINGLE_ROWS].to_dict("records")

@@ -1,4 +1,4 @@
-"""Six public tables with money in them, and how each is split.
+"""Public tables with money in them, and how each is split.
 
 Each peer's environment imports this module, so it needs nothing but pandas and scikit-learn.
 """
@@ -16,18 +16,25 @@ MAX_TRAINING_ROWS = 25_000
 
 
 class Task(NamedTuple):
-    """Rows with their outcomes as 0 and 1, and what each of the four results would cost."""
+    """Rows with their outcomes as 0 and 1, and what each of the four results would cost.
+
+    ``history`` has the ``time``, ``entities`` and ``gap`` of a task that is split by time.
+    """
 
     features: pd.DataFrame
     outcomes: pd.Series
     costs: pd.DataFrame
+    history: dict[str, Any] | None = None
 
-    def split(self, seed: int) -> tuple["Task", "Task"]:
+    def split(self, seed: int, most: int = MAX_TRAINING_ROWS) -> tuple["Task", "Task"]:
         """Return the training rows and the test rows."""
         rows = len(self.outcomes)
+        if self.history:
+            order = np.argsort(self.features[self.history["time"]].to_numpy(), kind="stable")
+            return self.take(order[: int(0.7 * rows)]), self.take(order[int(0.7 * rows) :])
         train, test = train_test_split(
             np.arange(rows),
-            train_size=min(int(0.6 * rows), MAX_TRAINING_ROWS),
+            train_size=min(int(0.6 * rows), most),
             stratify=self.outcomes,
             random_state=seed,
         )
@@ -35,7 +42,14 @@ class Task(NamedTuple):
 
     def take(self, rows: Any) -> "Task":
         """Return the rows at these positions."""
-        return Task(self.features.iloc[rows], self.outcomes.iloc[rows], self.costs.iloc[rows])
+        parts = self.features.iloc[rows], self.outcomes.iloc[rows], self.costs.iloc[rows]
+        return Task(*parts, self.history)
+
+    def repeated(self, size: int) -> "Task":
+        """Return so many rows, by going through these again and again."""
+        rows = self.take(np.arange(size) % len(self.outcomes))
+        costs = rows.costs.reset_index(drop=True)
+        return make_task(rows.features.reset_index(drop=True), rows.outcomes, **costs)
 
     def cost_of(self, flags: Any) -> Any:
         """Return what each row costs, given whether it is flagged."""
@@ -114,6 +128,50 @@ def _hmeq(folder: Path) -> Task:
     return _credit(rows, default, rows["LOAN"])
 
 
+def _adult(folder: Path) -> Task:
+    rows = pd.read_csv(folder / "adult.csv.gz").drop(columns="split")
+    earns_more = rows.pop("income").str.startswith(">")
+    return make_task(rows, earns_more, C_TP=1, C_FP=1, C_FN=3)
+
+
+def _heloc(folder: Path) -> Task:
+    rows = pd.read_csv(folder / "fico_heloc.csv.gz")
+    bad = rows.pop("RiskPerformance") == "Bad"
+    return make_task(rows.rename(columns=lambda name: name.replace("/", "_")), bad, C_FP=1, C_FN=2)
+
+
+def _telco(folder: Path) -> Task:
+    rows = pd.read_csv(folder / "telco_churn.csv", na_values=" ").drop(columns="customerID")
+    churn, monthly = rows.pop("Churn") == "Yes", rows["MonthlyCharges"]
+    return make_task(rows, churn, C_FP=2 * monthly, C_FN=12 * monthly)
+
+
+def _handbook(folder: Path) -> Task:
+    rows = pd.read_csv(folder / "handbook_simulated.csv.gz", parse_dates=["TX_DATETIME"])
+    rows, entities = rows[rows["TX_DATETIME"] < "2018-05-21"], ["CUSTOMER_ID", "TERMINAL_ID"]
+    features = rows[["TX_DATETIME", *entities, "TX_AMOUNT"]]
+    task = make_task(features, rows["TX_FRAUD"], C_TP=3, C_FP=3, C_FN=rows["TX_AMOUNT"])
+    return task._replace(history={"time": "TX_DATETIME", "entities": entities, "gap": 7})
+
+
+def _no_shows(folder: Path) -> Task:
+    rows = pd.read_csv(folder / "medical_no_shows.csv.gz")
+    day, booked = (
+        pd.to_datetime(rows.pop(name)).dt.tz_localize(None).dt.normalize()
+        for name in ("AppointmentDay", "ScheduledDay")
+    )
+    missed = rows.pop("No-show") == "Yes"
+    features = rows.drop(columns=["AppointmentID", "SMS_received"])
+    features = features.assign(AppointmentDay=day, days_ahead=(day - booked).dt.days)
+    task = make_task(features, missed, C_TP=1, C_FP=1, C_FN=4)
+    return task._replace(history={"time": "AppointmentDay", "entities": ["PatientId"], "gap": 1})
+
+
+def _reviews(folder: Path) -> Task:
+    rows = pd.read_csv(folder / "clothing_reviews.csv.gz").drop(columns="Rating")
+    return make_task(rows, rows.pop("Recommended IND") == 0, C_TP=1, C_FP=1, C_FN=5)
+
+
 TASKS: dict[str, Callable[[Path], Task]] = {
     "bank": _bank,
     "taiwan": _taiwan,
@@ -122,3 +180,9 @@ TASKS: dict[str, Callable[[Path], Task]] = {
     "tv": _tv,
     "hmeq": _hmeq,
 }
+# No default was chosen on the last three.
+FLAT_TASKS = TASKS | {"adult": _adult, "heloc": _heloc, "telco": _telco}
+FEATURE_TASKS = {"handbook": _handbook, "no_shows": _no_shows, "reviews": _reviews}
+ALL_TASKS = FLAT_TASKS | FEATURE_TASKS
+# Its rows have near-copies, which reward a model for remembering them. It is in no mean.
+WITH_COPIES = "hmeq"

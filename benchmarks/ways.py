@@ -13,10 +13,12 @@ import pandas as pd
 
 from benchmarks.tasks import COSTS, Task
 
-TIME_LIMIT = 30
+TIME_LIMIT, WITH_FEATURES = 30, 60
 FMIN_TRIALS = 100
+AUTOGLUON = ("autogluon.tabular[lightgbm,catboost,xgboost]==1.6.3",)
 
-Decide = Callable[[Task], Any]
+# It gives each row's flag, and its probability if the way decides by that.
+Decide = Callable[[Task], tuple[Any, Any]]
 Fit = Callable[[Task, int], Decide]
 
 
@@ -30,7 +32,7 @@ class Way(NamedTuple):
 
 def _categories_of(train: Task) -> Callable[[Task], pd.DataFrame]:
     """Return a function that gives any rows the training rows' categories."""
-    text = train.features.select_dtypes(exclude="number")
+    text = train.features.select_dtypes(exclude=["number", "datetime"])
     levels = {name: text[name].astype("category").cat.categories for name in text}
 
     def prepare(task: Task) -> pd.DataFrame:
@@ -38,9 +40,13 @@ def _categories_of(train: Task) -> Callable[[Task], pd.DataFrame]:
             name: pd.Categorical.from_codes(known.get_indexer(task.features[name]), known)
             for name, known in levels.items()
         }
-        return task.features.assign(**coded)
+        return task.features.assign(**coded).select_dtypes(exclude="datetime")
 
     return prepare
+
+
+def _by_expected_value(probability: Callable[[Task], Any]) -> Decide:
+    return lambda test: (test.worth_flagging(chance := probability(test)), chance)
 
 
 def _bottomline(timeout: float) -> Fit:
@@ -52,29 +58,34 @@ def _bottomline(timeout: float) -> Fit:
         search = BayesSearchCV(
             scoring=payoffs, timeout=timeout, ignore=COSTS, random_state=seed, verbose=False
         )
-        policy = search.fit(train.features.join(train.costs), train.outcomes).policy_
-        return lambda test: policy.decide(pd.concat([test.features, test.costs], axis=1))[
-            "decision"
-        ]
+        past = train.features.join(train.costs), train.outcomes
+        policy = search.set_params(**train.history or {}).fit(*past).policy_.with_history(*past)
+
+        def decide(test: Task) -> tuple[Any, Any]:
+            rows = pd.concat([test.features, test.costs], axis=1)
+            lines = policy.decide(rows, history=(rows, test.outcomes))
+            return lines["decision"], lines["probability"]
+
+        return decide
 
     return fit
 
 
-def _autogluon() -> Fit:
+def _autogluon(time_limit: int) -> Fit:
     from autogluon.tabular import TabularPredictor
 
     def fit(train: Task, seed: int) -> Decide:
         predictor = TabularPredictor("outcome", eval_metric="log_loss", path="model", verbosity=0)
         predictor.fit(
             train.features.assign(outcome=train.outcomes),
-            time_limit=TIME_LIMIT,
+            time_limit=time_limit,
             included_model_types=["GBM", "CAT", "XGB", "RF", "XT"],
             num_bag_folds=5,
             num_cpus=1,
             ag_args_ensemble={"fold_fitting_strategy": "sequential_local"},
         )
         predictor.persist()  # Otherwise it reads its models from disk at each call.
-        return lambda test: test.worth_flagging(predictor.predict_proba(test.features)[1])
+        return _by_expected_value(lambda test: predictor.predict_proba(test.features)[1])
 
     return fit
 
@@ -85,7 +96,7 @@ def _flaml() -> Fit:
     def fit(train: Task, seed: int) -> Decide:
         automl = AutoML(metric="log_loss", time_budget=TIME_LIMIT, n_jobs=1, seed=seed, verbose=0)
         automl.fit(train.features, train.outcomes, task="classification")
-        return lambda test: test.worth_flagging(automl.predict_proba(test.features)[:, 1])
+        return _by_expected_value(lambda test: automl.predict_proba(test.features)[:, 1])
 
     return fit
 
@@ -118,7 +129,7 @@ def _evalml() -> Fit:
         )
         search.search()
         best = search.best_pipeline
-        return lambda test: test.worth_flagging(best.predict_proba(prepare(test))[1])
+        return _by_expected_value(lambda test: best.predict_proba(prepare(test))[1])
 
     return fit
 
@@ -150,7 +161,7 @@ def _fmin() -> Fit:
         rng = np.random.default_rng(seed)
         point = fmin(loss, space, tpe.suggest, FMIN_TRIALS, rstate=rng, verbose=False)
         best = model(**space_eval(space, point)).fit(X, y)
-        return lambda test: test.worth_flagging(best.predict_proba(prepare(test))[:, 1])
+        return _by_expected_value(lambda test: best.predict_proba(prepare(test))[:, 1])
 
     return fit
 
@@ -169,7 +180,7 @@ def _threshold_tuner() -> Fit:
         tuner = TunedThresholdClassifierCV(
             LGBMClassifier(n_jobs=1, verbosity=-1), scoring=make_scorer(payoff), random_state=seed
         ).fit(prepare(train), train.outcomes)
-        return lambda test: tuner.predict(prepare(test))
+        return lambda test: (tuner.predict(prepare(test)), None)
 
     return fit
 
@@ -180,7 +191,30 @@ def _lightgbm() -> Fit:
     def fit(train: Task, seed: int) -> Decide:
         prepare = _categories_of(train)
         model: Any = LGBMClassifier(n_jobs=1, verbosity=-1).fit(prepare(train), train.outcomes)
-        return lambda test: test.worth_flagging(model.predict_proba(prepare(test))[:, 1])
+        return _by_expected_value(lambda test: model.predict_proba(prepare(test))[:, 1])
+
+    return fit
+
+
+def _purpose_built() -> Fit:
+    from lightgbm import LGBMClassifier, early_stopping
+
+    from benchmarks.purpose_built import text_features, window_features
+
+    def fit(train: Task, seed: int) -> Decide:
+        built, for_test = window_features(train) if train.history else text_features(train)
+        prepare = _categories_of(train._replace(features=built))
+        X, y = prepare(train._replace(features=built)), train.outcomes
+        cut, stopping = int(0.8 * len(y)), early_stopping(50, verbose=False)
+        model: Any = LGBMClassifier(
+            n_estimators=2000, learning_rate=0.03, min_child_samples=50, reg_lambda=5, n_jobs=1
+        ).set_params(subsample=0.8, subsample_freq=1, colsample_bytree=0.8, random_state=seed)
+        model.set_params(verbosity=-1)
+        model.fit(X[:cut], y[:cut], eval_X=X[cut:], eval_y=y[cut:], callbacks=[stopping])
+        model.set_params(n_estimators=model.best_iteration_).fit(X, y)
+        return _by_expected_value(
+            lambda test: model.predict_proba(prepare(test._replace(features=for_test(test))))[:, 1]
+        )
 
     return fit
 
@@ -190,9 +224,7 @@ OURS = {
     for timeout in (TIME_LIMIT, 10, 5, 2)
 }
 PEERS = {
-    "autogluon": Way(
-        "AutoGluon", _autogluon, ("autogluon.tabular[lightgbm,catboost,xgboost]==1.6.3",)
-    ),
+    "autogluon": Way("AutoGluon", partial(_autogluon, TIME_LIMIT), AUTOGLUON),
     "flaml": Way("FLAML", _flaml, ("flaml[automl]==2.8.*", "catboost")),
     "evalml": Way(
         "EvalML", _evalml, ("--exclude-newer=2024-06-20", "evalml==0.84.0", "setuptools<70")
@@ -201,4 +233,10 @@ PEERS = {
     "lightgbm": Way("Default LightGBM", _lightgbm),
     "threshold-tuner": Way("Threshold tuner", _threshold_tuner),
 }
-WAYS = OURS | PEERS
+FLAT_WAYS = OURS | PEERS
+FEATURE_WAYS = {
+    "bottomline-60": Way("Bottomline, 60 s", partial(_bottomline, WITH_FEATURES)),
+    "purpose-built": Way("Purpose-built features and LightGBM", _purpose_built),
+    "autogluon-60": Way("AutoGluon, 60 s", partial(_autogluon, WITH_FEATURES), AUTOGLUON),
+}
+WAYS = FLAT_WAYS | FEATURE_WAYS

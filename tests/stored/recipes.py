@@ -55,6 +55,26 @@ def fit(name, journal=None):
     return BayesSearchCV(**usual | options, journal=journal, verbose=False).fit(*table())
 
 
+def table_with_features():
+    """Return 480 rows with free text, and with cards that recur."""
+    X, y = (pd.concat(parts, ignore_index=True) for parts in zip(table(), table(240), strict=True))
+    row, words = np.arange(480), np.array(["late", "fine", "torn", "soft", "large", "plain", "red"])
+    X["at"], X["card"] = pd.date_range("2025-01-01", periods=480, freq="2h"), row * row % 127
+    X["note"] = [" ".join(["it was", *words[[n % 7, n // 7 % 7, X["risk"][n] // 15]]]) for n in row]
+    return X, y
+
+
+def store_features(folder):
+    """Store a policy of format 3 or later, which reads text and a history."""
+    X, y = table_with_features()
+    search = BayesSearchCV(scoring=MONEY, n_iter=1, cv=2, random_state=0, models=["lightgbm"])
+    search.set_params(time="at", entities=["card"], gap=1, ignore=["risk"], verbose=False)
+    policy = search.fit(X[:440], y[:440]).policy_
+    policy.save(folder / "features")
+    policy.decide(X[440:], history=(X, y)).to_csv(folder / "features_decided.csv", index=False)
+    policy.prepare(X[440:], history=(X, y)).to_csv(folder / "features_prepared.csv", index=False)
+
+
 NAMES = ["limits", "own_objective", "own_subclass", "own_estimator"]
 
 if __name__ == "__main__":

@@ -169,3 +169,14 @@ def test_a_journal_of_format_1_is_not_reused_by_code_that_predicts_otherwise(
     )
     (file,) = stored.glob("*/*.jsonl")
     assert (tmp_path / file.relative_to(stored)).read_bytes() == file.read_bytes()
+
+
+def test_a_policy_of_format_3_reads_its_text_and_its_history_as_recorded(recipes):
+    (X, y), folder = recipes.table_with_features(), HERE / "policy_3"
+    policy = load_policy(folder / "features").with_history(X, y)
+    for name, found in {
+        "decided": policy.decide(X[440:]),
+        "prepared": policy.prepare(X[440:]),
+    }.items():
+        stored = pd.read_csv(folder / f"features_{name}.csv")
+        np.testing.assert_allclose(found.to_numpy(float), stored, rtol=1e-6)

@@ -10,6 +10,7 @@ import pandas as pd
 
 from bottomline.data import dates, numerals
 from bottomline.data.frames import TEXT, Name, is_missing, numbers
+from bottomline.data.free_text import is_free_text, is_personal
 from bottomline.data.spelling import NA_WORDS, Categories, count_spellings, text_key
 
 # Columns of any other type, such as intervals or lists, are passed on as they come.
@@ -120,6 +121,8 @@ class ColumnSchema:
         return Categories(self.categories)
 
     def _with_categories(self, values: pd.Series) -> Self:
+        if is_free_text(values) or is_personal(values):  # No such value may be stored.
+            return replace(self, complete=not is_missing(values).any())
         missing, verbatim = is_missing(values), self.case == "verbatim"
         text = values[~missing].astype(TEXT)
         counts = text.value_counts() if verbatim else count_spellings(text.str.strip())

@@ -59,7 +59,40 @@ def synthetic_transactions(rows: int = 20_000, seed: int = 0) -> pd.DataFrame:
     )
 
 
+def synthetic_payments(rows: int = 40_000, seed: int = 0, days: int = 120) -> pd.DataFrame:
+    """Generate payments by cards at terminals, in the order of time. None is real.
+
+    A stolen card makes a burst of large payments, and a hacked terminal stays so for three weeks.
+    """
+    rng = np.random.default_rng(seed)
+    cards, terminals = max(rows // 50, 2), max(rows // 100, 2)
+    card, terminal = rng.integers(cards, size=rows), rng.integers(terminals, size=rows)
+    day, online = rng.uniform(0, days, rows), rng.random(rows) < 0.4
+    stolen, thefts = rng.random(rows) < 0.015, max(rows // 400, 1)
+    theft = rng.integers(thefts, size=rows)
+    card = np.where(stolen, rng.integers(cards, size=thefts)[theft], card)
+    day = np.where(stolen, rng.uniform(0, days - 2, thefts)[theft] + 2 * rng.random(rows), day)
+    since_hack = day - rng.uniform(-21, 6 * days, terminals)[terminal]
+    hacked = (since_hack > 0) & (since_hack < 21) & (rng.random(rows) < 0.6)
+    usual = rng.normal(3.6, 0.7, cards)[card]
+    table = pd.DataFrame(
+        {
+            "paid_at": pd.Timestamp("2026-01-01") + pd.to_timedelta(np.round(day * 86_400), "s"),
+            "card": np.char.add("card-", card.astype(str)),
+            "terminal": np.char.add("terminal-", terminal.astype(str)),
+            "amount": np.round(rng.lognormal(usual + 1.0 * stolen, 0.5), 2),
+            "channel": np.where(
+                online | (stolen & (rng.random(rows) < 0.5)), "online", "in person"
+            ),
+            "fraud": (stolen | hacked | (rng.random(rows) < 0.002)).astype(int),
+        }
+    ).sort_values("paid_at", kind="stable", ignore_index=True)
+    table.insert(0, "payment", [f"synthetic-{number:05}" for number in range(rows)])
+    return table
+
+
 EXAMPLES = {
     "breast_cancer": Example(breast_cancer, "scikit-learn's breast cancer data"),
     "synthetic_fraud": Example(synthetic_transactions, "synthetic transactions"),
+    "synthetic_payments": Example(synthetic_payments, "synthetic payments"),
 }

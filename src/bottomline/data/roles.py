@@ -23,6 +23,7 @@ NAMED_AS_ATTRIBUTE = re.compile(
 # The outcome moves with a date if its rate differs between so many periods, at this level.
 PERIODS, LEVEL = (4, 16, 64), 0.001
 MIN_EXPECTED = 5
+FEW_ENTITIES = 50
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,10 @@ class Roles:
     time: Name | None = None
     # Whether the time column was found, as the user named none.
     time_inferred: bool = False
+    # The columns, such as a card or a shop, whose past rows become features.
+    entities: tuple[Name, ...] = ()
+    # The columns that were computed from other rows, and so say nothing of which row this is.
+    derived: tuple[Name, ...] = ()
 
     def check(self, frame: pd.DataFrame) -> None:
         """Raise ``InputError`` if a role names a column that the table lacks."""
@@ -46,7 +51,12 @@ class Roles:
         for role, name in {"id": self.id, "time": self.time}.items():
             if name is not None:
                 column(frame, name, f"`{role}`")
-        for role, names in {"ignore": self.hidden, "confirmed": self.confirmed}.items():
+        if self.entities and self.time in (None, *self.entities):
+            raise InputError(
+                "`entities` need the order of the rows. Name another column in `time`."
+            )
+        listed = {"ignore": self.hidden, "confirmed": self.confirmed, "entities": self.entities}
+        for role, names in listed.items():
             if unknown := [name for name in names if name not in frame.columns]:
                 advice = hint(unknown[0], frame.columns.tolist())
                 raise InputError(f"`{role}` names {unknown[0]!r}, which is not a column. {advice}")
@@ -62,6 +72,12 @@ class Roles:
         hidden += [] if self.id is None else [self.id]
         group, grouped = next(iter(named), None), groups is not None
         return replace(self, hidden=tuple(dict.fromkeys(hidden)), group=group, grouped=grouped)
+
+    def hiding_entities(self, frame: pd.DataFrame) -> Self:
+        """Hide the entities that have too many values to be categories, as those are ids."""
+        doubted = (name for name in self.entities if name not in (*self.confirmed, *self.hidden))
+        ids = (name for name in doubted if codes_of(frame[name]).max(initial=0) > FEW_ENTITIES)
+        return replace(self, hidden=(*self.hidden, *ids))
 
     def features(self, frame: pd.DataFrame) -> list[Name]:
         """Return the columns that are not hidden."""
@@ -98,12 +114,15 @@ class Roles:
         if keys.each_stands_alone:
             return keys
         ids = self._repeated_ids(frame)
-        compared = frame.drop(columns=[self.id], errors="ignore") if ids is None else frame
-        links = linked_rows(compared, self.features(frame), outcomes, self.confirmed)
+        unique = [self.id] if ids is None and self.id not in self.entities else []
+        compared = frame.drop(columns=[*unique, *self.derived], errors="ignore")
+        # An entity's earlier outcomes are there to be learned from, and do not link its rows.
+        seen = [*dict.fromkeys([*self.features(frame), *self.entities])]
+        links = linked_rows(compared, seen, outcomes, [*self.confirmed, *self.entities])
         return replace(keys, groups=merged([keys.groups, ids, links]), links=links)
 
     def _repeated_ids(self, frame: pd.DataFrame) -> Any:
-        if self.id is None or self.id not in frame.columns:
+        if self.id is None or self.id not in frame.columns or self.id in self.entities:
             return None
         codes = codes_of(frame[self.id])
         codes = grouping_only(codes, codes > 0)

@@ -53,10 +53,10 @@ class SplitKeys:
         if not may_be_missing:
             check_no_missing(time, "Give every row a time.")
         if pd.api.types.is_numeric_dtype(time):
-            return cls(amounts(time), codes, _length(gap, in_days=False), named)
+            return cls(amounts(time), codes, length_of(gap, "gap", in_days=False), named)
         seconds = pd.Series(seconds_of(without_placeholders(as_moments(time))))
         times = seconds.fillna(seconds.min()).fillna(0).to_numpy()
-        return cls(times, codes, _length(gap, in_days=True), named)
+        return cls(times, codes, length_of(gap, "gap", in_days=True), named)
 
     @property
     def each_stands_alone(self) -> bool:
@@ -108,7 +108,8 @@ def periods_of(times: Floats, weights: Floats, count: int) -> Positions:
     return (middles * count).astype(np.intp).clip(max=count - 1)[moment]
 
 
-def _length(gap: Any, *, in_days: bool) -> float:
+def length_of(gap: Any, setting: str, *, in_days: bool) -> float:
+    """Return a setting's duration, in seconds if the times are dates."""
     if gap is None:
         return 0.0
     length = np.nan
@@ -118,5 +119,5 @@ def _length(gap: Any, *, in_days: bool) -> float:
         length = pd.to_timedelta(gap, errors="coerce").total_seconds()
     if not length >= 0:
         form = "a number of days, or text such as 12h" if in_days else "a number in the time's unit"
-        raise InputError(f"`gap` is {gap!r}. Give {form}.")
+        raise InputError(f"`{setting}` is {gap!r}. Give {form}.")
     return length

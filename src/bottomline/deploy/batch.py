@@ -15,6 +15,7 @@ import pandas as pd
 from joblib import cpu_count
 
 from bottomline.deploy.chunks import ChunkScorer, ParsedChunk, RowOptions, ScoredChunk
+from bottomline.deploy.history import ProjectHistory
 from bottomline.deploy.totals import BatchTotals
 from bottomline.errors import InputError
 from bottomline.models.learners import Learner
@@ -61,7 +62,7 @@ class BatchScorer:
     """The decisions of some tables, made as they are asked for.
 
     ``read`` yields a table's chunks, whose rows are numbered from 0. Under a budget, each table is
-    read twice.
+    read once more. So it is for a ``history``, whose features are then held for the whole batch.
     """
 
     def __init__(
@@ -71,14 +72,20 @@ class BatchScorer:
         read: Read,
         rows: RowOptions,
         options: BatchOptions,
+        history: ProjectHistory | None = None,
     ) -> None:
         self._scorer, self._options = ChunkScorer(policy, rows), options
-        self._tables, self._read = tables, read
+        self._tables, self._read, self._history = tables, read, history
+        self._features: list[pd.DataFrame] = []
         self.totals = BatchTotals(policy)
 
     def chunks(self) -> Iterator[ScoredChunk]:
         """Yield the chunks in order. Raise ``InputError`` last if the batch as a whole is wrong."""
         scorer, budget, warned = self._scorer, self._options.budget, False
+        if self._history:
+            places = range(len(self._tables))
+            rows = [pd.concat(map(scorer.for_history, self._parsed(place))) for place in places]
+            self._features = self._history.features_of(rows)
         with closing(self._workers()) as workers:
             if budget is not None:
                 allocation = Allocation(budget, scorer.policy.problem, scorer.policy.rule)
@@ -113,18 +120,24 @@ class BatchScorer:
         return Threads(min(n_jobs, cpu_count()) if n_jobs > 0 else max(cpu_count() + 1 + n_jobs, 1))
 
     def _each_chunk(self, workers: Workers, scorer: ChunkScorer, step: Step) -> Iterator[Any]:
-        for results in workers.run(scorer, self._jobs(scorer, step, workers.reads_files)):
+        for results in workers.run(scorer, self._jobs(step, workers.reads_files)):
             yield from results
 
-    def _jobs(self, scorer: ChunkScorer, step: Step, whole_files: bool) -> Iterator[Job]:
-        is_several = len(self._tables) > 1
+    def _jobs(self, step: Step, reads_files: bool) -> Iterator[Job]:
+        sends_files = reads_files and len(self._tables) > 1 and not self._history
         for number, table in enumerate(self._tables):
-            if whole_files and is_several and table.stat().st_size <= MAX_BYTES_SENT_WHOLE:
+            if sends_files and table.stat().st_size <= MAX_BYTES_SENT_WHOLE:
                 yield partial(_on_file, step, self._read, number, table.name, table.read_bytes())
                 continue
-            with _naming(table.name if is_several else None):
-                for chunk in scorer.parse(self._read(table), number):
-                    yield partial(_on_chunk, step, chunk)
+            for chunk in self._parsed(number):
+                if self._features:
+                    chunk = chunk._replace(rows=chunk.rows.join(self._features[number]))
+                yield partial(_on_chunk, step, chunk)
+
+    def _parsed(self, number: int) -> Iterator[ParsedChunk]:
+        table = self._tables[number]
+        with _naming(table.name if len(self._tables) > 1 else None):
+            yield from self._scorer.parse(self._read(table), number)
 
 
 class Threads:

@@ -14,6 +14,7 @@ from bottomline.data.frames import TEXT, Codes, Floats, Name, Positions, amounts
 from bottomline.data.parsing import Parser
 from bottomline.data.spelling import with_names
 from bottomline.deploy.decision_log import as_ids, log_lines
+from bottomline.deploy.history import history_rows
 from bottomline.errors import RowError, listing
 from bottomline.objectives.payoffs import select_action
 from bottomline.policy.budgets import Allocation, Chosen, Shortlist
@@ -102,6 +103,10 @@ class ChunkScorer:
             yield parsed
         check.check()
 
+    def for_history(self, chunk: ParsedChunk) -> pd.DataFrame:
+        """Return what a policy's history keeps of a chunk's rows."""
+        return history_rows(self.policy, chunk.rows, self._outcomes(chunk.rows)[0])
+
     def shortlist(self, chunk: ParsedChunk) -> Shortlist:
         """Return the rows that may be worth a place in the budget."""
         assert self.allocation is not None
@@ -120,7 +125,7 @@ class ChunkScorer:
         lines = policy.problem.tabulate(prediction, actions)
         outcomes, warning = self._outcomes(rows)
         dataset = Dataset(rows, outcomes, weights)
-        digests = row_digests(rows, policy.predictor.features.input_names)
+        digests = row_digests(rows, policy.predictor.features.needed)
         ids = None if chunk.ids is None else as_ids(chunk.ids)[rows.index]
         log = log_lines(policy, dataset, prediction, actions, digests, ids, options.group)
         lines = lines.assign(**top_reasons(policy.predictor, prediction, actions, options.reasons))
@@ -186,6 +191,10 @@ class ChunkScorer:
         if compute := options.compute:
             of_new = policy.schema.parser(options.computed)
             rows = on_usable_rows(lambda some: some.join(of_new.parse(compute(some))), rows, errors)
+        if history := policy.predictor.features.history:
+            rows = on_usable_rows(
+                lambda some: some[np.isfinite(history.times_of(some))], rows, errors
+            )
         statuses = filter_statuses(rows, options.filter)
         if options.filter:
             rows = rows[(statuses == DECIDED).to_numpy()]

@@ -72,9 +72,13 @@ class LoggedRun:
         """How the policy's features were spread over their bins in training."""
         return {name: Histogram([], [], one) for name, one in self.record["profile"].items()}
 
+    def beside(self, ending: str) -> Location:
+        """Return another of the run's files."""
+        return self.file.parent / f"{self.name}.{ending}"
+
     def lines(self, *starts: str) -> pd.DataFrame:
         """Return the columns whose names start with one of these."""
-        file = self.file.parent / f"{self.name}.parquet"
+        file = self.beside("parquet")
         if not file.exists():
             raise InputError(f"{file} is missing. Restore it, or remove {self.file.name} too.")
         names = [name for name in self.record["columns"] if name.startswith(starts)]

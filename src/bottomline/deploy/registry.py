@@ -14,6 +14,8 @@ from functools import cached_property
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple, Self
 
+import pandas as pd
+
 from bottomline.data.locations import Location
 from bottomline.errors import InputError, hint
 from bottomline.policy.folder import DESCRIPTION, install_policy
@@ -99,6 +101,11 @@ class Version:
         return self.folder / "train_rows.parquet"
 
     @property
+    def history(self) -> Location:
+        """What the history has of the training table, if the policy reads one."""
+        return self.folder / "history.parquet"
+
+    @property
     def is_complete(self) -> bool:
         """Whether it was stored to the end. The policy's description comes last."""
         return (self.policy_folder / DESCRIPTION).exists()
@@ -168,7 +175,7 @@ class Registry:
         """Return the version that scoring uses."""
         return self._named(names[-1]) if (names := self.promoted()) else None
 
-    def add(self, policy: Policy, check: Check) -> Version:
+    def add(self, policy: Policy, check: Check, history: pd.DataFrame | None = None) -> Version:
         """Store a candidate. One that is there already only gets the new check."""
         assert policy.metadata.name is not None
         version = self._named(policy.metadata.name)
@@ -180,6 +187,9 @@ class Registry:
                 )
             (version.folder / f"check-{run_name()}.json").write_json(check.to_dict())
             if not version.is_complete:
+                if history is not None:
+                    with version.history.replacing() as draft:
+                        history.to_parquet(draft, index=False)
                 policy.save(scratch)
                 install_policy(Location.local(scratch), version.policy_folder)
         return self._named(version.name)

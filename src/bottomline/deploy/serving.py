@@ -4,6 +4,7 @@ from typing import Any
 
 import pandas as pd
 
+from bottomline.errors import InputError
 from bottomline.policy.policy import Policy, load_policy
 
 
@@ -15,6 +16,11 @@ class Served:
 
     def predict(self, model_input: Any, params: Any = None) -> pd.DataFrame:
         """Decide the rows. JSON has no NaN, so a payoff that does not apply is left out or null."""
+        if self._policy.predictor.features.history:
+            raise InputError(
+                "This policy needs a history, which MLflow's requests cannot bring. Open it with "
+                "load_policy, and give it one with `with_history`."
+            )
         lines = self._policy.decide(model_input)
         if "status" not in lines:
             return lines.dropna(axis="columns", how="all")

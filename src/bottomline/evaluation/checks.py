@@ -9,6 +9,7 @@ import pandas as pd
 from bottomline.data.dataset import Dataset
 from bottomline.data.duplicates import linked_rows, merged, row_digests
 from bottomline.data.frames import Flags, column
+from bottomline.data.roles import Roles
 from bottomline.data.split_keys import SplitKeys
 from bottomline.evaluation.decisions import Evaluation
 from bottomline.features.drift import Drift, bins_of, profile
@@ -26,7 +27,7 @@ def data_checks(evaluation: Evaluation, training: Dataset | None) -> dict[str, A
     drift = Drift(histograms)
     drift.add(bins_of(features, histograms, test.frame), test.weights)
     if leaks is None:  # The search had too few rows to tell, or a policy of format 1 did not say.
-        doubted = [name for name in features.input_names if name not in test.roles.confirmed]
+        doubted = features.doubted(test.roles.confirmed)
         found = find_leaks(test if training is None else training, doubted)
         leaks = None if found is None else {name: leak.roc_auc for name, leak in found.items()}
     predicted = np.average(evaluation.ledger.prediction.probability, axis=0, weights=test.weights)
@@ -70,7 +71,7 @@ def find_overlap(
 ) -> tuple[Overlap, Dataset]:
     """Mark the test rows that are not new. Also return them with the groups that this shows."""
     summary, roles = policy.metadata.training, policy.metadata.roles
-    keys, seen = test.split_keys, policy.predictor.features.input_names
+    keys, seen = test.split_keys, policy.predictor.features.needed
     for name in seen:
         column(test.frame, name, "The model")
     copies, earlier = np.zeros((2, len(test)), dtype=bool)
@@ -86,11 +87,12 @@ def find_overlap(
     if training is None or training.split_keys.each_stands_alone:
         return Overlap(copies, shared, earlier), test
 
-    names = [name for name in training.frame if name in test.frame and name != roles.id]
+    others = {roles.id, *policy.predictor.features.derived}
+    names = [name for name in training.frame if name in test.frame and name not in others]
     both = pd.concat([training.frame[names], test.frame[names]], ignore_index=True)
     outcomes, size = np.append(training.outcomes, test.outcomes), len(training)
     features = [name for name in names if name in seen or name == roles.time]
-    exempt = [*roles.confirmed, *policy.problem.known_after]
+    exempt = [*roles.confirmed, *roles.entities, *policy.problem.known_after]
     if (links := linked_rows(both, features, outcomes, exempt)) is not None:
         if np.isin(links[size:], links[:size]).any():
             # The split parted copies. Among coarse rows it is unknown which, so take it as random.
@@ -102,3 +104,10 @@ def find_overlap(
         shared = shared | linked
         test = replace(test, split_keys=replace(keys, groups=merged([keys.groups, links[size:]])))
     return Overlap(copies, shared, earlier), test
+
+
+def for_interval(policy: Policy, roles: Roles, frame: pd.DataFrame) -> Roles:
+    """Return the roles by which test rows are linked. Here, an entity may link its rows too."""
+    features = policy.predictor.features
+    hidden = tuple(name for name in frame.columns if name not in features.needed)
+    return replace(roles, hidden=hidden, entities=(), derived=tuple(features.derived))

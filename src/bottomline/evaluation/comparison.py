@@ -10,7 +10,7 @@ from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Codes, Flags, Floats, Positions, finite
 from bottomline.data.labels import decode
 from bottomline.errors import InputError, listing
-from bottomline.evaluation.checks import find_overlap
+from bottomline.evaluation.checks import find_overlap, for_interval
 from bottomline.evaluation.decisions import Evaluation
 from bottomline.evaluation.totals import Figures, gain_over
 from bottomline.objectives.metrics import defined
@@ -97,9 +97,8 @@ def knowing_its_rows(policy: Policy, training: Rows) -> Policy:
 
 
 def _dataset(policy: Policy, rows: Rows) -> Dataset:
-    dataset, seen = reader_of(policy).dataset(*rows), policy.predictor.features.input_names
-    hidden = tuple(name for name in dataset.frame.columns if name not in seen)
-    return dataset.with_roles(replace(policy.metadata.roles, hidden=hidden))
+    dataset = reader_of(policy).dataset(*rows)
+    return dataset.with_roles(for_interval(policy, policy.metadata.roles, dataset.frame))
 
 
 def _changes(evaluation: Evaluation, live: Codes) -> Figures:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.frames import Floats
+from bottomline.features.history import HistoryFeatures
 from bottomline.models.fitted import ScoreColumn
 from bottomline.objectives.metrics import own_metrics
 from bottomline.policy.policy import Policy
@@ -19,6 +20,7 @@ def describe_policy(policy: Policy) -> dict[str, Any]:
     matrix, fixed = problem.payoffs, None
     if matrix and not matrix.columns:
         fixed = matrix.evaluate(pd.DataFrame(index=[0]))[0]
+    features = policy.predictor.features
     regressors = problem.payoff_model.regressors if problem.payoff_model else []
     return {
         "objective": {
@@ -41,9 +43,19 @@ def describe_policy(policy: Policy) -> dict[str, Any]:
             "outcomes": list(problem.labels.outcomes),
             "estimated": [*dict.fromkeys(n for one in regressors for n in one.scenarios.columns)],
             "base_rates": [*metadata.training.base_rates] or None,
-            "left_out": dict(policy.predictor.features.left_out),
+            "left_out": dict(features.left_out),
+            "text": [one.name for one in features.encoders if one.kind == "text"],
+            "history": features.history and _history(features.history),
         },
         "validation": metadata.validation and VALIDATION.to_dict(metadata.validation),
+    }
+
+
+def _history(history: HistoryFeatures) -> dict[str, Any]:
+    return {
+        "entities": [*history.entities],
+        "windows": [*map(history.duration, history.windows)],
+        "gap": None if history.gap is None else history.duration(history.gap),
     }
 
 

@@ -8,6 +8,8 @@ import pandas as pd
 from bottomline.data.frames import Floats
 from bottomline.evaluation.bins import Bins
 from bottomline.evaluation.decisions import Evaluation
+from bottomline.features.encoders import ColumnEncoder
+from bottomline.features.text import TextEncoder, texts_of
 
 # A row's exact SHAP values take as long as some hundreds of predictions.
 MAX_ROWS = 400
@@ -30,15 +32,21 @@ def feature_effects(evaluation: Evaluation) -> dict[str, Any] | None:
     np.add.at(by_feature.T, [places[name] for name in features.sources], values.T)
     sizes = np.average(np.abs(by_feature).mean(axis=1), axis=0, weights=weights)
     effects = [
-        {"column": str(name), "effect": float(sizes[place])}
-        | _extremes(frame[name], by_feature[:, :, place], weights)
-        for place, name in sorted(enumerate(features.input_names), key=lambda one: -sizes[one[0]])
+        {"column": str(encoder.name), "effect": float(sizes[place])}
+        | _extremes(encoder, frame[encoder.name], by_feature[:, :, place], weights)
+        for place, encoder in sorted(enumerate(features.encoders), key=lambda one: -sizes[one[0]])
     ]
     return {"rows": len(rows), "share_of_policy": share, "features": effects}
 
 
-def _extremes(values: pd.Series, effects: Floats, weights: Floats) -> dict[str, str | None]:
-    """Name the bins of a column that most raise and lower the positive label's odds."""
+def _extremes(
+    encoder: ColumnEncoder, values: pd.Series, effects: Floats, weights: Floats
+) -> dict[str, str | None]:
+    """Name the bins, or the words, that most raise and lower the positive label's odds."""
+    if isinstance(encoder, TextEncoder):
+        texts, is_binary = texts_of(values), effects.shape[1] == 1
+        raises, lowers = (encoder.quote(texts, code) if is_binary else None for code in (1, 0))
+        return {"raises": raises, "lowers": lowers}
     codes, names = Bins.of_values(values)
     means = {
         names[place]: np.average(effects[codes == place, 0], weights=weights[codes == place])

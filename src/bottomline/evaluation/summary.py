@@ -21,7 +21,7 @@ from bottomline.errors import InputError, listing
 from bottomline.evaluation.baselines import baseline_actions, baseline_columns, model_actions
 from bottomline.evaluation.bins import Bins
 from bottomline.evaluation.breakdown import by_bin, gain_curve, segments
-from bottomline.evaluation.checks import Overlap, data_checks, find_overlap
+from bottomline.evaluation.checks import Overlap, data_checks, find_overlap, for_interval
 from bottomline.evaluation.constraints import constraint_figures
 from bottomline.evaluation.curves import curves
 from bottomline.evaluation.decisions import Evaluation
@@ -29,9 +29,10 @@ from bottomline.evaluation.description import describe_policy
 from bottomline.evaluation.importance import feature_effects
 from bottomline.evaluation.sensitivity import sensitivity
 from bottomline.evaluation.totals import Figures, headline, totals
+from bottomline.policy.history import as_pair
 from bottomline.policy.inputs import DECIDED, filter_statuses
 from bottomline.policy.policy import Policy, reader_of
-from bottomline.search.bayes_search import BayesSearchCV, training_rows_of
+from bottomline.search.bayes_search import BayesSearchCV, policy_of, training_rows_of
 from bottomline.search.summary import summarize_trials, to_jsonable
 from bottomline.versions import versions
 
@@ -44,6 +45,7 @@ class EvaluationOptions(NamedTuple):
     groups: Any
     time: Name | None
     training: tuple[Any, ...] | None
+    history: Any
 
     @property
     def columns(self) -> list[Name]:
@@ -58,7 +60,10 @@ def summarize(
 ) -> tuple[dict[str, Any], pd.DataFrame]:
     """Return the summary of what a policy earns on these rows, and its ledger as a table."""
     model, steps = _last_step(model)
-    policy, training, made = _origins(model)
+    history = options.history
+    if history is not None and steps:
+        history = _transformed(as_pair(history)[0], steps), history[1]
+    policy, training, made = _origins(model, history)
     given, reader, labels = as_frame(X), reader_of(policy), policy.problem.labels
     dataset = reader.dataset(_transformed(X, steps), y, sample_weight, options.columns)
     named = dataset.frame
@@ -72,12 +77,14 @@ def summarize(
         dataset, given, named = dataset.take(kept), given.iloc[kept], named.iloc[kept]
     policy.objective.check_rows(dataset)
     if options.training is not None:
-        training = reader.dataset(_transformed(options.training[0], steps), *options.training[1:])
+        rows = _transformed(options.training[0], steps)
+        lenient = replace(reader, past=reader.past and reader.past.allowing(np.inf))
+        training = lenient.dataset(rows, *options.training[1:])
         if (group := policy.metadata.roles.group) in training.frame:
             training = replace(training, split_keys=SplitKeys.of(None, training.frame[group], None))
     current = None
     if hasattr(options.baseline, "predict"):
-        current = model_actions(options.baseline, policy.problem, given)
+        current = model_actions(_informed(options, X, y), policy.problem, given)
     elif options.baseline is not None:
         current = baseline_actions(options.baseline, policy.problem, named)
     overlap, dataset = find_overlap(policy, dataset, training)
@@ -96,6 +103,17 @@ def summarize(
     summary = {"data": data, "test": figures, **describe_policy(policy), **made}
     table = evaluation.table().assign(repeats_training=overlap.any)
     return summary | {"seed": policy.metadata.seed, "versions": made_with}, table
+
+
+def _informed(options: EvaluationOptions, X: Any, y: Any) -> Any:
+    """Return the baseline with the history and the test rows, if it is a policy that reads them."""
+    baseline = options.baseline
+    if isinstance(baseline, BayesSearchCV):
+        baseline = policy_of(baseline, options.history)
+    elif isinstance(baseline, Policy) and options.history is not None:
+        baseline = baseline.with_history(*as_pair(options.history))
+    has_history = isinstance(baseline, Policy) and reader_of(baseline).past
+    return baseline.with_history(X, y) if has_history else baseline
 
 
 def _figures(evaluation: Evaluation, overlap: Overlap, training: Dataset | None) -> Figures:
@@ -166,12 +184,12 @@ def _before_steps(
     return replace(dataset, frame=frame), named
 
 
-def _origins(model: Any) -> tuple[Policy, Dataset | None, dict[str, Any]]:
+def _origins(model: Any, history: Any) -> tuple[Policy, Dataset | None, dict[str, Any]]:
     """Return the policy, its training rows, and what is known of the search that made it."""
     if isinstance(model, Policy):
         run = model.metadata.run
         return (
-            model,
+            model if history is None else model.with_history(*as_pair(history)),
             None,
             {"search": run and run.search, "configuration": run and run.configuration},
         )
@@ -190,7 +208,11 @@ def _origins(model: Any) -> tuple[Policy, Dataset | None, dict[str, Any]]:
         arguments["cv"] = f"{model.n_splits_} given splits"
     given = {name: value for name, value in arguments.items() if name not in ("trials", "verbose")}
     made = {"search": summarize_trials(model.cv_results_, model.estimator)}
-    return model.policy_, training_rows_of(model), made | {"configuration": to_jsonable(given)}
+    return (
+        policy_of(model, history),
+        training_rows_of(model),
+        made | {"configuration": to_jsonable(given)},
+    )
 
 
 def _within_filter(policy: Policy, dataset: Dataset) -> tuple[Positions, dict[str, Any] | None]:
@@ -206,7 +228,7 @@ def _within_filter(policy: Policy, dataset: Dataset) -> tuple[Positions, dict[st
 
 def _roles_for(policy: Policy, frame: pd.DataFrame, groups: Any, time: Name | None) -> Roles:
     """Return the policy's roles of columns, with a time and a group column that are given."""
-    roles, seen = policy.metadata.roles, {*policy.predictor.features.input_names}
+    roles = policy.metadata.roles
     if (time := next(iter(as_names(time)), roles.time)) != roles.time:
         roles = replace(roles, time=time, time_inferred=False)
     if np.isscalar(groups):
@@ -217,7 +239,7 @@ def _roles_for(policy: Policy, frame: pd.DataFrame, groups: Any, time: Name | No
         raise InputError(
             "The search kept groups of rows together, and the interval must too. Pass `groups`."
         )
-    return replace(roles, hidden=tuple(name for name in frame.columns if name not in seen))
+    return for_interval(policy, roles, frame)
 
 
 def _limit_claims(figures: Figures, of_new_rows: Figures | None) -> None:

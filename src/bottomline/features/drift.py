@@ -1,6 +1,6 @@
 """Whether new rows look like the training rows."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -103,22 +103,25 @@ class Drift:
 
 
 def profile(features: FeaturePipeline, training: Dataset) -> dict[str, Histogram]:
-    """Return how each feature is spread in the training rows."""
+    """Return how each feature is spread in the training rows.
+
+    The first rows have a short past, so a feature of the history is taken from the later ones.
+    """
     training = training.take(subsample(MAX_ROWS, np.flatnonzero(training.weights), 0))
-    columns = _watched(features, training.frame)
-    return {name: Histogram.of(values, training.weights) for name, values in columns}
+    weights = later = training.weights
+    if history := features.history:
+        times = history.times_of(training.frame)
+        later = weights * (times >= min(history.start + history.lookback, np.quantile(times, 0.9)))
+    return {
+        name: Histogram.of(values, later if encoder.name in features.derived else weights)
+        for encoder in features.encoders
+        for name, values in encoder.watched(training.frame)
+    }
 
 
 def bins_of(
     features: FeaturePipeline, profile: Mapping[str, Histogram], frame: pd.DataFrame
 ) -> dict[str, Codes]:
     """Return each row's bin in each column of a profile."""
-    watched = _watched(features, frame) if profile else ()
+    watched = (one for encoder in features.encoders if profile for one in encoder.watched(frame))
     return {name: profile[name].places(values) for name, values in watched}
-
-
-def _watched(features: FeaturePipeline, frame: pd.DataFrame) -> Iterator[tuple[str, Any]]:
-    """Yield the columns to watch, as the models see them. Dates move on by nature."""
-    for encoder in features.encoders:
-        if encoder.kind in ("number", "flag", "duration", "category"):
-            yield str(encoder.name), encoder.transform(frame)[0]

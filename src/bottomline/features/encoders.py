@@ -1,6 +1,6 @@
 """Encoding one input column as the features that a learner is given."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, Self
@@ -47,7 +47,7 @@ class InputSpec:
     plain_names: bool = False
     most_levels: int = 250
     categories: Collection[Name] = ()  # Columns to treat as text.
-    reads_words: bool = True  # Whether yes and no are a number, and "None" a missing value.
+    reads_words: bool = True  # Whether free text, yes and no, and "None" are more than categories.
 
 
 # Trees split on a category as it is, so they can afford more levels than one-hot columns can.
@@ -65,7 +65,15 @@ class ColumnEncoder:
 
     name: Name
     kind: Literal[
-        "number", "flag", "date", "duration", "category", "one_hot", "as_is", "pandas_category"
+        "number",
+        "flag",
+        "date",
+        "duration",
+        "category",
+        "one_hot",
+        "as_is",
+        "pandas_category",
+        "text",
     ]
     levels: list[Any] = field(default_factory=list)
     fill: float | None = None
@@ -126,6 +134,11 @@ class ColumnEncoder:
             return [f"{self.name}={level}" for level in (*self.levels, "(other)", "(empty)")]
         derived = [*self.parts, *["days before"] * (self.reference_date is not None)]
         return [*[self.name] * self.raw, *(f"{self.name} {part}" for part in derived)]
+
+    def watched(self, frame: pd.DataFrame) -> Iterator[tuple[str, Any]]:
+        """Yield what to watch for drift, by name. Dates move on by nature."""
+        if self.kind in ("number", "flag", "duration", "category"):
+            yield str(self.name), self.transform(frame)[0]
 
     def transform(self, frame: pd.DataFrame) -> list[Any]:
         """Return the values of the prepared columns."""

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from sklearn.feature_selection import chi2
 
 from bottomline.data.dataset import Dataset
 from bottomline.data.duplicates import first_of_group
@@ -13,12 +14,13 @@ from bottomline.data.frames import Flags, Floats, Name, Positions
 from bottomline.data.splitting import subsample
 from bottomline.features.encoders import FOR_TREES, ColumnEncoder
 from bottomline.features.pipeline import FeaturePipeline
+from bottomline.features.text import TextEncoder, TextTrainer
 
 # The ROC AUC, on held-out rows, from which a column is too good to be true.
 TOO_GOOD = 0.99
 # With fewer rows of an outcome, that could be chance.
 MIN_ROWS, MAX_ROWS = 10, 5_000
-BINS = 32
+BINS, WORDS_TRIED = 32, 10
 # Values belong to one outcome if they are so many times as frequent there, and nearly always right.
 TIMES_AS_FREQUENT, PRECISION = 50, 0.95
 # They are a leak once they mark this share of that outcome's rows: if the other outcomes all have
@@ -46,13 +48,13 @@ def find_leaks(dataset: Dataset, names: Collection[Name]) -> dict[Name, Leak] | 
     rng = np.random.default_rng(0)
     by_outcome = [np.flatnonzero(dataset.outcomes == outcome) for outcome in tested]
     drawn = [rng.permutation(subsample(MAX_ROWS, rows, 0)) for rows in by_outcome]
-    sample = replace(dataset, frame=dataset.frame[[*names]]).take(np.concatenate(drawn))
+    sample = Dataset(dataset.frame[[*names]], dataset.outcomes).take(np.concatenate(drawn))
     pairs = zip(by_outcome, drawn, strict=True)
     weights = np.concatenate([np.full(len(some), len(all) / len(some)) for all, some in pairs])
     tester = _Tester({int(one): sample.outcomes == one for one in tested}, weights)
 
     def leaks(encoders: list[ColumnEncoder]) -> dict[Name, Leak]:
-        found = {one.name: tester.test(_views(one, sample.frame)) for one in encoders}
+        found = {one.name: tester.test(_views(one, sample)) for one in encoders}
         return {name: leak for name, leak in found.items() if leak}
 
     # The days until a date that leaks would leak too, through no fault of the other date.
@@ -61,13 +63,29 @@ def find_leaks(dataset: Dataset, names: Collection[Name]) -> dict[Name, Leak] | 
     return leaks([replace(one, reference_date=None) for one in encoders]) or leaks(intervals)
 
 
-def _views(encoder: ColumnEncoder, frame: pd.DataFrame) -> Iterator[tuple[Positions, bool]]:
+def _views(encoder: ColumnEncoder, sample: Dataset) -> Iterator[tuple[Positions, bool]]:
     """Yield all that a model gets of a column, as codes. Those of numbers are in their order."""
-    for values in encoder.transform(frame):
+    if isinstance(encoder, TextEncoder):
+        yield from _views_of_words(sample, encoder.name)
+    for values in encoder.transform(sample.frame):
         if isinstance(values, pd.Categorical):
             yield values.codes.astype(np.intp), False
         else:
             yield np.unique(values, return_inverse=True)[1], True
+
+
+def _views_of_words(sample: Dataset, name: Name) -> Iterator[tuple[Positions, bool]]:
+    """Yield a text's held-out scores, and whether it has each of the most telling words."""
+    if not (text := TextTrainer(sample, name)).words:
+        return
+    rows, halves = np.arange(len(sample)), np.arange(len(sample)) // 2 % 2
+    for scores in text.cross_fitted(rows, halves).T:
+        ranks = np.unique(scores, return_inverse=True)[1]
+        yield ranks, True
+        yield ranks * BINS // (ranks.max() + 1), False
+    has_word = (text.matrix > 0).tocsc()
+    for word in np.argsort(-np.nan_to_num(chi2(has_word, sample.outcomes)[0]))[:WORDS_TRIED]:
+        yield has_word[:, [word]].toarray().ravel().astype(np.intp), True
 
 
 class _Tester:

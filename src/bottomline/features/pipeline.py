@@ -1,7 +1,7 @@
 """Turning a user's columns into a learner's: decided at fit, recorded, and replayed after."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -9,12 +9,15 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from bottomline.data.columns import is_constant, is_identifier
+from bottomline.data.columns import is_constant, is_identifier, kind_of
 from bottomline.data.frames import Floats, Name, are_positions
+from bottomline.data.free_text import is_free_text, is_personal
 from bottomline.data.scalars import Scalar
 from bottomline.data.spelling import name_key
 from bottomline.errors import InputError
 from bottomline.features.encoders import ColumnEncoder, InputSpec
+from bottomline.features.history import Feature, HistoryFeatures
+from bottomline.features.text import TextEncoder
 
 # A date with this rank correlation to the time column has the same trend.
 TREND_CORRELATION = 0.95
@@ -28,6 +31,8 @@ class FeaturePipeline:
     encoders: list[ColumnEncoder]
     plain_names: bool = False
     left_out: list[Any] = field(default_factory=list)  # Each name, with the reason.
+    # Its features are columns of the parsed rows, which the encoders take like any other.
+    history: HistoryFeatures | None = None
 
     @classmethod
     def fit(
@@ -46,13 +51,15 @@ class FeaturePipeline:
         if not seen:
             raise InputError("No column is left to learn from. Add some, or ignore fewer.")
         encoders = [
-            ColumnEncoder.fit(
+            TextEncoder(name, "text", fill=0.0 if input_spec.impute else None)
+            if _is_read_as_text(frame[name], input_spec)
+            else ColumnEncoder.fit(
                 name, frame[name], input_spec, is_category=name in input_spec.categories
             )
             for name in seen
         ]
         optional = [one for one in encoders if keep is not None and one.name not in keep]
-        reasons = {one.name: reason for one in optional if (reason := _useless(one, frame))}
+        reasons = {one.name: why for one in optional if (why := _useless(one, frame, input_spec))}
         if len(reasons) == len(encoders):
             reasons = {}
         encoders = _with_intervals([one for one in encoders if one.name not in reasons])
@@ -62,6 +69,29 @@ class FeaturePipeline:
     def input_names(self) -> list[Name]:
         """The names of the columns that the models see."""
         return [encoder.name for encoder in self.encoders]
+
+    @cached_property
+    def needed(self) -> list[Name]:
+        """The user's columns that the features are made from."""
+        own = (name for name in self.input_names if name not in self.derived)
+        return [*dict.fromkeys([*own, *(self.history.columns if self.history else ())])]
+
+    @cached_property
+    def derived(self) -> dict[Name, Feature]:
+        """The features of the history, by name."""
+        return self.history.by_name if self.history else {}
+
+    def doubted(self, confirmed: Collection[Name]) -> list[Name]:
+        """Return the columns that could give the outcome away, which the history cannot."""
+        exempt = {*confirmed, *self.derived}
+        return [name for name in self.input_names if name not in exempt]
+
+    def with_history(self, history: HistoryFeatures) -> Self:
+        """Return the pipeline, knowing that its last columns are not the user's own."""
+        derived = history.by_name
+        columns = [name for name in self.columns if name not in derived]
+        left_out = [one for one in self.left_out if one[0] not in derived]
+        return replace(self, columns=columns, left_out=left_out, history=history)
 
     def without_trend(self, frame: pd.DataFrame, time: Name, keep: Collection[Name]) -> Self:
         """Keep from the models which period a row is in, which says nothing of later periods.
@@ -120,12 +150,15 @@ class FeaturePipeline:
     def in_table_order(self, prepared: Any) -> Any:
         """Return a copy of prepared columns, in the order that their inputs had in the table."""
         places = {name: place for place, name in enumerate(self.columns)}
-        order = np.argsort([places[name] for name in self.sources], kind="stable")
+        order = np.argsort([places.get(name, len(places)) for name in self.sources], kind="stable")
         return prepared.take(order, axis=1).copy()
 
     def transform(self, frame: pd.DataFrame) -> Any:
         """Return what the models take: a frame, or an array if they were given one of numbers."""
-        arrays = (values for encoder in self.encoders for values in encoder.transform(frame))
+        return self.as_table(values for one in self.encoders for values in one.transform(frame))
+
+    def as_table(self, arrays: Iterable[Any]) -> Any:
+        """Put the values of the prepared columns together."""
         # Boosters only read, so they share the user's columns and a large table is not held twice.
         prepared = dict(zip(self.names, arrays, strict=True))
         table = pd.DataFrame(prepared, copy=not self.plain_names)
@@ -139,12 +172,19 @@ class FeaturePipeline:
         return np.array([values], dtype=np.float64)
 
 
-def _useless(encoder: ColumnEncoder, frame: pd.DataFrame) -> str | None:
+def _is_read_as_text(values: pd.Series, spec: InputSpec) -> bool:
+    is_wanted = spec.reads_words and spec.text != "as_is" and values.name not in spec.categories
+    return is_wanted and kind_of(values) == "text" and is_free_text(values)
+
+
+def _useless(encoder: ColumnEncoder, frame: pd.DataFrame, spec: InputSpec) -> str | None:
     values = frame[encoder.name]
     if is_constant(values):
         return "constant"
-    may_name_rows = encoder.kind == "category" or values.dtype.kind in "iu"
-    return "identifier" if may_name_rows and is_identifier(values) else None
+    is_category = encoder.kind == "category"
+    if (is_category or values.dtype.kind in "iu") and is_identifier(values):
+        return "identifier"
+    return "personal" if is_category and spec.reads_words and is_personal(values) else None
 
 
 def _with_intervals(encoders: list[ColumnEncoder]) -> list[ColumnEncoder]:

@@ -113,6 +113,11 @@ class Formula:
             raise RowError(str(error), frame.index[bad], "a payoff is not a finite number")
         return values
 
+    def is_met(self, frame: pd.DataFrame) -> Flags:
+        """Mark the rows that meet a filter. One on an absent column cannot apply, so all do."""
+        applies = {*map(str, frame.columns)}.issuperset(self.columns)
+        return self.is_true(frame) if applies else np.ones(len(frame), dtype=bool)
+
     def is_true(self, frame: pd.DataFrame) -> Flags:
         """Mark the rows where the formula is true. It is not true of an empty cell."""
         values = self._run(_Columns(frame, self.text, allow_missing=True))

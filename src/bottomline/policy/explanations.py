@@ -6,9 +6,11 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.dataset import Dataset
-from bottomline.data.frames import TEXT, Codes, Floats
+from bottomline.data.frames import TEXT, Codes, Floats, Name
 from bottomline.data.labels import by_outcome, compact
 from bottomline.data.splitting import subsample
+from bottomline.features.encoders import ColumnEncoder
+from bottomline.features.text import TextEncoder, texts_of
 from bottomline.models.ensemble import Predictor
 from bottomline.tasks.classification import Prediction
 
@@ -41,10 +43,27 @@ def top_reasons(
         words = pd.Series(None, frame.index, dtype=TEXT)
         for place, encoder in enumerate(encoders if rank < len(encoders) else []):
             chosen = (order[:, rank] == place) & (parts[:, place] > 0)
-            values = frame[encoder.name][chosen].astype(TEXT).str.removesuffix(".0").fillna("empty")
-            words[chosen] = (f"{encoder.name} is " + values).to_numpy()
+            values = frame[encoder.name][chosen]
+            if encoder.name in predictor.features.derived:
+                values = values.map(
+                    lambda one: float(f"{one:.4g}" if abs(one) < 1e3 else f"{one:.0f}")
+                )
+            words[chosen] = _as_reasons(encoder, values, outcomes[chosen])
         reasons[f"reason_{rank + 1}"] = words.array
     return reasons
+
+
+def _as_reasons(encoder: ColumnEncoder, values: pd.Series, outcomes: Codes) -> Any:
+    """Give each row's value. Of free text, give only words that many training rows had too."""
+    if not isinstance(encoder, TextEncoder):
+        spelled = values.astype(TEXT).str.removesuffix(".0").fillna("empty")
+        return (f"{encoder.name} is " + spelled).to_numpy()
+    return [
+        f"{encoder.name} says {words}"
+        if (words := encoder.quote([text], outcome))
+        else f"{encoder.name} has {len(text)} characters"
+        for text, outcome in zip(texts_of(values), outcomes, strict=True)
+    ]
 
 
 def permutation_importances(predictor: Predictor, dataset: Dataset) -> Floats:
@@ -52,9 +71,13 @@ def permutation_importances(predictor: Predictor, dataset: Dataset) -> Floats:
     sample = dataset.take(subsample(ROWS_FOR_IMPORTANCES, np.flatnonzero(dataset.weights), 0))
     plain = predictor.predict(sample.frame)
     shuffled = np.random.default_rng(0).permutation(len(sample))
-    moves = dict.fromkeys(predictor.features.columns, 0.0)
-    for name in predictor.features.input_names:
+    moves, derived = dict.fromkeys(predictor.features.columns, 0.0), predictor.features.derived
+    together: dict[Name, list[Name]] = {}
+    for name in predictor.features.input_names:  # An entity answers for the features of its past.
+        together.setdefault(derived[name].entity if name in derived else name, []).append(name)
+    for name, own in together.items():
         changed = sample.frame.copy(deep=False)
-        changed[name] = changed[name].array[shuffled]
+        for one in own:
+            changed[one] = changed[one].array[shuffled]
         moves[name] = float(sample.weights @ np.abs(predictor.predict(changed) - plain).sum(axis=1))
     return np.array([*moves.values()]) / (sum(moves.values()) or 1)

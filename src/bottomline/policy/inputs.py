@@ -1,7 +1,7 @@
 """Reading new rows as a policy's training rows were read, and setting aside any that cannot be."""
 
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -9,14 +9,15 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.dataset import Dataset, check_same_order
-from bottomline.data.frames import TEXT, Flags, Name
+from bottomline.data.frames import TEXT, Codes, Name
 from bottomline.data.schema import ColumnCheck, Schema
 from bottomline.data.spelling import name_key, with_names
-from bottomline.errors import RowError
+from bottomline.errors import InputError, RowError, listing
 from bottomline.models.ensemble import Predictor
 from bottomline.models.fitted import ScoreColumn
 from bottomline.objectives.formulas import Formula
 from bottomline.objectives.registry import describe_objective
+from bottomline.policy.history import PastRows
 from bottomline.policy.problem import DecisionProblem
 
 Result = TypeVar("Result")
@@ -31,11 +32,12 @@ class InputReader:
     schema: Schema
     problem: DecisionProblem
     predictor: Predictor
+    past: PastRows | None = None
 
     @property
     def features(self) -> list[Name]:
-        """The columns that the models see."""
-        return self.predictor.features.input_names
+        """The columns that the models' features are made from."""
+        return self.predictor.features.needed
 
     def columns(self, conditions: Iterable[str] = ()) -> list[Name]:
         """Return the columns that the models, the payoffs and any ``conditions`` read."""
@@ -76,6 +78,17 @@ class InputReader:
         check.check()
         return frame
 
+    def with_past(self, frame: pd.DataFrame, outcomes: Codes | None = None) -> pd.DataFrame:
+        """Return parsed rows with any features of their history."""
+        if (history := self.predictor.features.history) is None:
+            return frame
+        if self.past is None:
+            raise InputError(
+                f"This policy reads the past of each {listing(history.entities)}, and has been "
+                "given none. Pass the earlier rows and their outcomes: history=(X_past, y_past)."
+            )
+        return self.past.joined(frame, outcomes)
+
     def dataset(
         self, X: Any, y: Any, sample_weight: Any = None, also: Collection[Name] = ()
     ) -> Dataset:
@@ -96,21 +109,16 @@ class InputReader:
             frame[name] = (named if is_parsed else Schema.infer(named[[name]], unused=[name])[1])[
                 name
             ]
-        return Dataset.from_xy(self.checked(frame), self.problem.labels.encode(y), sample_weight)
+        dataset = Dataset.from_xy(self.checked(frame), self.problem.labels.encode(y), sample_weight)
+        return replace(dataset, frame=self.with_past(dataset.frame, dataset.outcomes))
 
 
 def filter_statuses(frame: pd.DataFrame, conditions: Iterable[str]) -> pd.Series:
     """Return each row's status under a filter."""
     statuses = np.full(len(frame), DECIDED, dtype=object)
     for formula in map(Formula, conditions):
-        statuses[(statuses == DECIDED) & ~meets(frame, formula)] = FILTERED + formula.text
+        statuses[(statuses == DECIDED) & ~formula.is_met(frame)] = FILTERED + formula.text
     return pd.Series(statuses, frame.index, dtype=object)
-
-
-def meets(frame: pd.DataFrame, condition: Formula) -> Flags:
-    """Mark the rows that meet a condition. One on an absent column cannot apply, so all do."""
-    applies = {*map(str, frame.columns)}.issuperset(condition.columns)
-    return condition.is_true(frame) if applies else np.ones(len(frame), dtype=bool)
 
 
 def on_usable_rows(

@@ -59,7 +59,7 @@ class TrainingSummary:
         leaks: dict[Name, float] | None,
     ) -> Self:
         """Sum up the training rows."""
-        digests, keys = row_digests(dataset.frame, features.input_names), dataset.split_keys
+        digests, keys = row_digests(dataset.frame, features.needed), dataset.split_keys
         groups = np.arange(len(dataset)) if keys.groups is None else keys.groups
         shared = pd.Series(groups).groupby(digests).transform("nunique") > 1
         return cls(

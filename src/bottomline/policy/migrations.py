@@ -75,5 +75,16 @@ def _column_of_format_1(
     }
 
 
+def _from_format_2(saved: Saved) -> Saved:
+    """Format 2 had no free text and no history."""
+
+    def without_history(part: Saved) -> Saved:
+        return part | {"preparation": part["preparation"] | {"history": None}}
+
+    estimates = saved["estimates"] and without_history(saved["estimates"])
+    roles = saved["roles"] | {"entities": []}
+    return without_history(saved) | {"roles": roles, "estimates": estimates}
+
+
 # Each step takes a description of its format, and returns one of the next.
-MIGRATIONS: dict[int, Callable[[Saved], Saved]] = {1: _from_format_1}
+MIGRATIONS: dict[int, Callable[[Saved], Saved]] = {1: _from_format_1, 2: _from_format_2}

@@ -24,6 +24,7 @@ from bottomline.policy import storage
 from bottomline.policy.budgets import Budget, allocate_budget
 from bottomline.policy.explanations import top_reasons
 from bottomline.policy.folder import PolicyReader, PolicyWriter
+from bottomline.policy.history import PastRows, Snapshot, as_pair
 from bottomline.policy.inputs import DECIDED, InputReader, filter_statuses, with_statuses
 from bottomline.policy.ledger import Ledger
 from bottomline.policy.metadata import PolicyMetadata
@@ -52,13 +53,14 @@ class Policy:
     rule: Rule
     metadata: PolicyMetadata
     _out_of_fold: OutOfFoldPredictions | None = field(default=None, compare=False)
+    _past: PastRows | None = field(default=None, compare=False)
 
     def __repr__(self) -> str:
         constraints = "".join(f"{one}, " for one in self.problem.constraints)
         return f"Policy({self.objective.name}, {self.rule}, {constraints}{self.blend})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {one.name: getattr(self, one.name) for one in fields(self)} | {"_out_of_fold": None}
+        return {one.name: getattr(self, one.name) if one.compare else None for one in fields(self)}
 
     @property
     def objective(self) -> Objective:
@@ -83,7 +85,9 @@ class Policy:
             )
         return self._out_of_fold.table(self.problem.labels)
 
-    def decide(self, X: Any, *, budget: Budget | None = None, reasons: int = 0) -> pd.DataFrame:
+    def decide(
+        self, X: Any, *, budget: Budget | None = None, reasons: int = 0, history: Any = None
+    ) -> pd.DataFrame:
         """Decide each row.
 
         Parameters
@@ -96,6 +100,9 @@ class Policy:
             that gain most, so a row's decision then depends on the others.
         reasons : int, default 0
             Adds so many columns, ``reason_1`` and on, that name what speaks most for the decision.
+        history : (X_past, y_past), optional
+            For a policy with ``entities``: the earlier rows, and their outcomes, which are missing
+            where they are not known yet. A row also sees the earlier rows of ``X`` itself.
 
         Returns
         -------
@@ -106,28 +113,30 @@ class Policy:
             filter chose the training rows there is also a ``status``, and a row that does not
             meet the filter gets no decision.
         """
-        reader, conditions = reader_of(self), self.schema.filter
+        reader, conditions = reader_of(self._given(history)), self.schema.filter
         frame = reader.parse(X, reader.columns(conditions))
         statuses = filter_statuses(frame, conditions) if conditions else None
         if statuses is not None:
             frame = frame[(statuses == DECIDED).to_numpy()]
-        prediction = self.problem.predict(self.predictor, reader.checked(frame))
+        prediction = self.problem.predict(self.predictor, reader.with_past(reader.checked(frame)))
         actions = choose_actions(self.problem, self.rule, prediction, budget)
         lines = self.problem.tabulate(prediction, actions)
         lines = lines.assign(**top_reasons(self.predictor, prediction, actions, reasons))
         return lines if statuses is None else with_statuses(lines, statuses)
 
-    def decide_one(self, row: Mapping[Any, Any]) -> dict[str, Any]:
+    def decide_one(self, row: Mapping[Any, Any], *, history: Any = None) -> dict[str, Any]:
         """Decide one row, with exactly the result or the error of ``decide``, in less time.
 
         It is quickest on numbers, booleans, categories, missing values, and dates as objects or in
         ISO 8601. A row with any other value, such as "$1,200.50", takes as long as in ``decide``.
-        So does every row if the policy estimates payoffs, or holds code of your own.
+        So does every row if the policy has a history, estimates payoffs, or holds code of your own.
 
         Parameters
         ----------
         row : dict
             Each column's value, by the column's name.
+        history : (X_past, y_past), optional
+            As in ``decide``. In a service, give it once to ``with_history`` instead.
 
         Returns
         -------
@@ -150,29 +159,52 @@ class Policy:
             )
         if line := self._row_decider.decide(row):
             return line
-        (line,) = self.decide(pd.DataFrame([dict(row)])).to_dict("records")
+        (line,) = self.decide(pd.DataFrame([dict(row)]), history=history).to_dict("records")
         return line
 
-    def predict(self, X: Any) -> NDArray[Any]:
+    def predict(self, X: Any, *, history: Any = None) -> NDArray[Any]:
         """Return each row's decision: one of your labels, or an action's name."""
         if self.schema.filter:
-            return self.decide(X)["decision"].to_numpy()
-        reader, with_payoffs = reader_of(self), isinstance(self.rule, ExpectedValueRule)
-        frame = reader.checked(reader.parse(X, reader.columns()))
+            return self.decide(X, history=history)["decision"].to_numpy()
+        reader, with_payoffs = (
+            reader_of(self._given(history)),
+            isinstance(self.rule, ExpectedValueRule),
+        )
+        frame = reader.with_past(reader.checked(reader.parse(X, reader.columns())))
         prediction = self.problem.predict(self.predictor, frame, with_payoffs=with_payoffs)
         return decode(choose_actions(self.problem, self.rule, prediction), self.problem.actions)
 
-    def predict_proba(self, X: Any) -> Floats:
+    def predict_proba(self, X: Any, *, history: Any = None) -> Floats:
         """Return the calibrated probabilities that the rule uses, a column for each class."""
-        reader = reader_of(self)
-        frame = reader.checked(reader.parse(X, reader.features))
+        reader = reader_of(self._given(history))
+        frame = reader.with_past(reader.checked(reader.parse(X, reader.features)))
         return self.problem.labels.by_class(self.predictor.predict(frame))
 
-    def prepare(self, X: Any) -> Any:
+    def prepare(self, X: Any, *, history: Any = None) -> Any:
         """Return the features as the models, and so ``best_estimator_``, take them."""
-        features = self.predictor.features
-        frame = reader_of(self).parse(X, features.input_names)
+        features, reader = self.predictor.features, reader_of(self._given(history))
+        frame = reader.with_past(reader.parse(X, reader.features))
         return features.in_table_order(features.transform(frame))
+
+    def with_history(self, X: Any, y: Any = None, *, max_pause: Any = None) -> "Policy":
+        """Return the policy with past rows at hand, so that its methods need no ``history``.
+
+        The rows are indexed, and each decision then reads only those of its own entities. They are
+        added to any that the policy has, and a row that it has already counts once. They are never
+        saved or pickled with it. A policy without ``entities`` has no use for them.
+
+        Parameters
+        ----------
+        X, y
+            Earlier rows and their outcomes, which are missing where they are not known yet.
+        max_pause : float or str, optional
+            The longest time without any row that is no sign of missing rows, given as ``gap`` is.
+        """
+        if (features := self.predictor.features.history) is None:
+            return self
+        labels, id = self.problem.labels, self.metadata.roles.id
+        past = self._past or PastRows.none(features, self.schema, labels, id)
+        return replace(self, _past=past.adding(X, y).allowing(max_pause))
 
     def reprice(
         self,
@@ -216,7 +248,7 @@ class Policy:
         if table:
             ledger = table.ledger(problem, features.input_names)
             repriced = build_policy(self.schema, self.predictor, ledger, metadata)
-            return replace(repriced, _out_of_fold=self._out_of_fold)
+            return replace(repriced, _out_of_fold=self._out_of_fold, _past=self._past)
         described = describe_objective(problem.objective)  # A user's own may always have changed.
         is_same = described and described == describe_objective(self.objective)
         if is_same and replace(problem, objective=self.objective) == self.problem:
@@ -240,6 +272,15 @@ class Policy:
     def _row_decider(self) -> RowDecider:
         return RowDecider(reader_of(self), self.rule)
 
+    def _given(self, history: Any) -> "Policy":
+        """Return the policy with a ``history`` argument, which is indexed again if it changes."""
+        if history is None or self.predictor.features.history is None:
+            return self
+        snapshot, last = Snapshot(*as_pair(history)), vars(self).get("_last_given")
+        if last is None or last[0] != snapshot:
+            last = vars(self)["_last_given"] = snapshot, self.with_history(*history)
+        return last[1]
+
     def _revised(
         self,
         dataset: Dataset | None,
@@ -251,7 +292,7 @@ class Policy:
         """Return the decision problem, with what is given in place of what was."""
         old, inputs = self.problem, self.predictor.features.input_names
         post_outcome = old.known_after if known_after is None else as_names(known_after)
-        if learned := [name for name in post_outcome if name in inputs]:
+        if learned := [name for name in post_outcome if name in self.predictor.features.needed]:
             raise InputError(
                 f"The models learned from {learned[0]!r}, so repricing cannot hide it from them. "
                 "Search again with it in `known_after`."
@@ -300,7 +341,7 @@ def build_policy(
 
 def reader_of(policy: Policy) -> InputReader:
     """Return what parses a policy's input."""
-    return InputReader(policy.schema, policy.problem, policy.predictor)
+    return InputReader(policy.schema, policy.problem, policy.predictor, policy._past)
 
 
 def load_policy(

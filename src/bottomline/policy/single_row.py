@@ -17,7 +17,7 @@ from bottomline.errors import InputError
 from bottomline.models.learners import Learner
 from bottomline.models.learners.rows import FeatureMatrix
 from bottomline.objectives.formulas import Formula
-from bottomline.policy.inputs import DECIDED, InputReader, meets
+from bottomline.policy.inputs import DECIDED, InputReader
 from bottomline.policy.rules import Rule
 
 MAX_CACHED_HEADERS = 64
@@ -53,7 +53,7 @@ class RowDecider:
         problem, predictor, columns = reader.problem, reader.predictor, reader.schema.columns
         values = {name: parse_scalar(columns[name], row[key]) for name, key in keys.items()}
         frame = _frame([values[name] for name in in_frame], in_frame)
-        if not all(meets(frame, condition)[0] for condition in self._conditions):
+        if not all(condition.is_met(frame)[0] for condition in self._conditions):
             return None
         if self._checked:
             reader.checked(frame)
@@ -77,7 +77,7 @@ class RowDecider:
 def _takes_scalars(reader: InputReader) -> bool:
     """Say whether nothing needs all the columns in a frame, as a user's code and estimates do."""
     predictor, columns = reader.predictor, reader.schema.columns
-    if reader.optional_columns or reader.problem.payoff_model:
+    if reader.optional_columns or reader.problem.payoff_model or predictor.features.history:
         return False
     return all(model.learner is not Learner for model in predictor.ensemble.models) and all(
         one.name in columns and one.takes_scalars_of(columns[one.name].kind)

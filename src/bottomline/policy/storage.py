@@ -8,7 +8,10 @@ import json
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from bottomline.data.columns import ColumnSchema
 from bottomline.data.labels import Labels
@@ -17,7 +20,9 @@ from bottomline.data.schema import Schema
 from bottomline.errors import InputError
 from bottomline.features.drift import Histogram
 from bottomline.features.encoders import ColumnEncoder
+from bottomline.features.history import HistoryFeatures
 from bottomline.features.pipeline import FeaturePipeline
+from bottomline.features.text import TextEncoder, TextModel
 from bottomline.models.ensemble import Ensemble, Predictor
 from bottomline.models.fitted import ScoreColumn
 from bottomline.models.learners import BUILT_IN, Learner, Model
@@ -65,12 +70,21 @@ COLUMN = _Record(
     "name kind format unit scale categories missing_as complete closed case",
     tuples="categories",
 )
-ROLES = _Record(Roles, "confirmed id group grouped time time_inferred", tuples="confirmed")
+ROLES = _Record(
+    Roles, "confirmed id group grouped time time_inferred entities", tuples="confirmed entities"
+)
 ENCODER = _Record(
     ColumnEncoder,
     "name kind levels fill typical:reference_value parts until:reference_date origin raw",
 )
 FEATURES = _Record(FeaturePipeline, "columns plain_names left_out")
+TEXT_ENCODER = _Record(partial(TextEncoder, kind="text"), "name fill")
+HISTORY = _Record(
+    HistoryFeatures,
+    "time is_dated time_decimals entities amounts amount_decimals windows gap outcomes start "
+    "max_pause",
+    tuples="entities amounts amount_decimals windows outcomes",
+)
 MODEL = _Record(Model, "columns margins", tuples="columns")
 CALIBRATION = _Record(Calibration, "slope intercepts", tuples="intercepts")
 CHECKSUM = _Record(OofChecksum, "rows squares")
@@ -119,7 +133,7 @@ def describe(
             for model, weight in zip(ensemble.models, ensemble.weights, strict=True)
         ],
         "model_check": check and _add_json(writer, "check", MODEL_CHECK.to_dict(check)),
-        "preparation": _describe_features(predictor.features),
+        "preparation": _describe_features(predictor.features, writer),
         "estimates": problem.payoff_model and _describe_payoff_model(problem.payoff_model, writer),
         "training": _describe_training(metadata.training, writer),
         "out_of_fold": CHECKSUM.to_dict(metadata.checksum),
@@ -148,7 +162,7 @@ def assemble(
         objective = Learner.load(reader.read(stored["file"]))
     else:
         objective = own.align_labels(labels, None, saved["actions"][0])
-    features = _features(saved["preparation"])
+    features = _features(saved["preparation"], reader)
     columns = map(COLUMN.from_dict, saved["schema"]["columns"])
     weights = [entry["weight"] for entry in saved["models"]]
     ensemble = Ensemble(_models(reader, features), weights, labels, features.names)
@@ -239,13 +253,37 @@ def _add_json(writer: PolicyWriter, kind: str, contents: Any) -> str:
     return writer.add(kind, ".json", json.dumps(contents).encode())
 
 
-def _describe_features(features: FeaturePipeline) -> Saved:
-    encoders = [*map(ENCODER.to_dict, features.encoders)]
-    return FEATURES.to_dict(features) | {"features": encoders}
+def _describe_features(features: FeaturePipeline, writer: PolicyWriter) -> Saved:
+    def entry(encoder: ColumnEncoder) -> Saved:
+        if not isinstance(encoder, TextEncoder):
+            return ENCODER.to_dict(encoder)
+        file = None
+        if model := encoder.model:
+            weights = {"idf": model.idf, "coefficients": model.coefficients}
+            weights |= {"intercepts": model.intercepts}
+            lists = {key: one.tolist() for key, one in weights.items()}
+            file = _add_json(writer, "text", {"words": model.words, **lists})
+        return TEXT_ENCODER.to_dict(encoder) | {"kind": "text", "file": file}
+
+    return FEATURES.to_dict(features) | {
+        "features": [*map(entry, features.encoders)],
+        "history": features.history and HISTORY.to_dict(features.history),
+    }
 
 
-def _features(saved: Saved) -> FeaturePipeline:
-    return FEATURES.from_dict(saved, encoders=[*map(ENCODER.from_dict, saved["features"])])
+def _features(saved: Saved, reader: PolicyReader) -> FeaturePipeline:
+    def encoder(entry: Saved) -> ColumnEncoder:
+        if entry["kind"] != "text":
+            return ENCODER.from_dict(entry)
+        model = None
+        if entry["file"]:
+            text = json.loads(reader.read(entry["file"]))
+            weights = (np.array(text[key]) for key in ("idf", "coefficients", "intercepts"))
+            model = TextModel(text["words"], *weights)
+        return TEXT_ENCODER.from_dict(entry, model=model)
+
+    history = saved["history"] and HISTORY.from_dict(saved["history"])
+    return FEATURES.from_dict(saved, encoders=[*map(encoder, saved["features"])], history=history)
 
 
 def _describe_training(training: TrainingSummary, writer: PolicyWriter) -> Saved:
@@ -280,7 +318,7 @@ def _describe_payoff_model(model: PayoffModel, writer: PolicyWriter) -> Saved:
         }
 
     return {
-        "preparation": _describe_features(model.features),
+        "preparation": _describe_features(model.features, writer),
         "cells": [*map(entry, model.regressors)],
     }
 
@@ -293,4 +331,4 @@ def _payoff_model(saved: Saved, reader: PolicyReader) -> PayoffModel:
         scenarios = SCENARIOS.from_dict(entry["stand_ins"])
         return REGRESSOR.from_dict(entry, scenarios=scenarios, correction=correction)
 
-    return PayoffModel(_features(saved["preparation"]), [*map(regressor, saved["cells"])])
+    return PayoffModel(_features(saved["preparation"], reader), [*map(regressor, saved["cells"])])

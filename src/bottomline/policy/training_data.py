@@ -1,5 +1,6 @@
 """From what a user passes to ``fit`` or ``fit_policy``, to checked rows and then to a policy."""
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -12,10 +13,13 @@ from bottomline.data.frames import Name, as_frame, as_names, as_series, column
 from bottomline.data.labels import Label, as_labels
 from bottomline.data.roles import Roles
 from bottomline.data.schema import Schema, set_formats
+from bottomline.errors import InputError
+from bottomline.features.history import HistoryFeatures
 from bottomline.features.pipeline import FeaturePipeline
 from bottomline.models.ensemble import Ensemble, Predictor
 from bottomline.objectives.base import Objective
 from bottomline.policy.checks import check_leaks
+from bottomline.policy.history import PastRows
 from bottomline.policy.ledger import Ledger
 from bottomline.policy.metadata import PolicyMetadata, TrainingSummary
 from bottomline.policy.out_of_fold import OutOfFoldPredictions
@@ -42,6 +46,7 @@ class DataOptions:
     known_after: Collection[Name] | None = None
     decision: Decision = "auto"
     limits: Mapping[str, Any] | None = None
+    entities: Collection[Name] | None = None
 
     def roles(self, frame: pd.DataFrame) -> Roles:
         """Return the roles that the options give to a table's columns, all of which must exist."""
@@ -50,8 +55,11 @@ class DataOptions:
                 column(frame, name, f"`{role}`")
         id, time = (next(iter(as_names(name)), None) for name in (self.id, self.time))
         hidden = as_names(self.ignore) + as_names(self.known_after)
-        roles = Roles(hidden, as_names(self.confirmed), id=id, time=time)
+        entities = tuple(dict.fromkeys(as_names(self.entities)))
+        roles = Roles(hidden, as_names(self.confirmed), id=id, time=time, entities=entities)
         roles.check(frame)
+        if late := [name for name in entities if name in as_names(self.known_after)]:
+            raise InputError(f"{late[0]!r} is in `known_after`, so take it out of `entities`.")
         return roles
 
 
@@ -67,6 +75,7 @@ class TrainingData:
     problem: DecisionProblem
     counted: list[Name]
     target: Name | None
+    history: HistoryFeatures | None = None
 
     @classmethod
     def read(
@@ -89,19 +98,19 @@ class TrainingData:
         roles, labels = options.roles(frame), objective.labels_of(y, options.positive)
         dataset = Dataset.from_xy(frame, labels.encode(y), as_series(sample_weight))
         counted = [name for name in roles.features(frame) if name != roles.id]
-        roles = roles.hiding_arguments(frame, y, sample_weight, groups)
+        roles = roles.hiding_arguments(frame, y, sample_weight, groups).hiding_entities(frame)
         amounts = {*objective.payoff_columns()}
         schema, frame = Schema.infer(
             frame,
             set_formats(options.decimal, options.day_first),
-            text=as_names(options.text),
+            text={*as_names(options.text), *roles.entities},
             verbatim={n for n in counted if verbatim and str(n) not in amounts},
             plain={n for n in frame.columns if str(n) in amounts or n in roles.confirmed},
             unused={n for n in roles.hidden if str(n) not in amounts and n != roles.time},
         )
         roles = roles.with_inferred_time(frame, dataset.outcomes)
         dataset = replace(dataset, frame=frame).with_roles(roles, groups, options.gap)
-        keys, changing = dataset.split_keys, [*roles.confirmed]
+        keys, changing = dataset.split_keys, [*roles.confirmed, *roles.entities]
         if keys.times is not None:
             changing += schema.with_own_categories(
                 frame, keys.times > np.quantile(keys.times, 0.75)
@@ -118,11 +127,30 @@ class TrainingData:
         )
         return cls(dataset, schema.allowing_new(changing), problem, counted, y.name)
 
+    def choose_history(self, gap: Any) -> HistoryFeatures:
+        """Choose the features of the entities' past. Without a ``gap``, none reads an outcome."""
+        dataset, target = self.dataset, "outcome" if self.target is None else self.target
+        return HistoryFeatures.fit(
+            dataset,
+            self.problem.known_payoff_columns,
+            None if gap is None else dataset.split_keys.gap,
+            [f"{target} = {label}" for label in self.problem.labels.outcomes[1:]],
+        )
+
+    def with_history(self, features: HistoryFeatures, others: tuple[Any, Any] | None) -> Self:
+        """Add the features as columns. Each row sees the earlier ones, and any ``others``."""
+        dataset = self.dataset
+        past = PastRows.none(features, self.schema, self.problem.labels, dataset.roles.id)
+        past = (past.adding(*others) if others else past).allowing(math.inf)
+        frame = past.joined(dataset.frame, dataset.outcomes)
+        return replace(self, dataset=replace(dataset, frame=frame), history=features)
+
     def summarize(self, features: FeaturePipeline) -> TrainingSummary:
         """Return what a policy keeps of the rows. Stop if a feature gives the outcome away."""
         dataset, problem = self.dataset, self.problem
-        doubted = [name for name in features.input_names if name not in dataset.roles.confirmed]
-        leaks = check_leaks(dataset, doubted, problem.labels, self.target)
+        leaks = check_leaks(
+            dataset, features.doubted(dataset.roles.confirmed), problem.labels, self.target
+        )
         return TrainingSummary.of(dataset, features, problem.task.base_rates(dataset), leaks)
 
     def make_policy(

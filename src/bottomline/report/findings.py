@@ -13,6 +13,7 @@ from bottomline.report.summary import Summary, headline_gain, may_claim_gain
 from bottomline.report.wording import fitted_rows, outcome_name, repeats_sentence
 
 LEFT_OUT = {"identifier": "identify rows", "constant": "never vary", "time": "give the time"}
+LEFT_OUT |= {"personal": "hold names or addresses"}
 FEW_ROWS = 30
 # An outcome's share has shifted if it is off by this factor, and by so many standard errors.
 SHIFT, SHIFT_ERRORS = 1.25, 3
@@ -28,7 +29,19 @@ class Finding(NamedTuple):
 
 def findings(summary: Summary) -> list[Finding]:
     """Return those of the checks that could be made."""
-    checks = (_split, _time, _period, _filter, _leaks, _left_out, _repeats, _rarest, _rates, _drift)
+    checks = (
+        _split,
+        _time,
+        _period,
+        _filter,
+        _leaks,
+        _left_out,
+        _features,
+        _repeats,
+        _rarest,
+        _rates,
+        _drift,
+    )
     return [finding for check in checks for finding in check(summary)]
 
 
@@ -64,7 +77,7 @@ def _baseline_violates(test: Figures) -> bool:
 
 def for_the_terminal(summary: Summary) -> list[str]:
     """Return the cautions, after the columns and rows that were left out."""
-    left_out = [one.found for check in (_time, _left_out) for one in check(summary)]
+    left_out = [one.found for check in (_time, _left_out, _features) for one in check(summary)]
     return left_out + cautions(summary)
 
 
@@ -127,6 +140,18 @@ def _left_out(summary: Summary) -> Iterator[Finding]:
             f"so that the test rows share no period, group or copy with the {fitted_rows(summary)}"
         )
         yield Finding("Rows", f"The split set aside {rows(aside)}, {why}.")
+
+
+def _features(summary: Summary) -> Iterator[Finding]:
+    if text := summary["policy"].get("text"):
+        yield Finding("Free text", f"The models read the words in {listing(text)}.")
+    if history := summary["policy"].get("history"):
+        outcomes = "They read no earlier outcome, as no `gap` says how long one takes to be known."
+        if history["gap"]:
+            outcomes = f"The figures assume that each outcome is known after {history['gap']}."
+        entities = " and ".join(map(repr, history["entities"]))
+        past = f"The models read the last {history['windows'][-1]} of each {entities}."
+        yield Finding("History", f"{past} {outcomes}")
 
 
 def _repeats(summary: Summary) -> Iterator[Finding]:

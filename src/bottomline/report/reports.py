@@ -121,6 +121,7 @@ def evaluate(
     groups: Any = None,
     time: Name | None = None,
     training: tuple[Any, ...] | None = None,
+    history: tuple[Any, Any] | None = None,
     outcome_names: Mapping[Any, str] | None = None,
     yearly_volume: float | None = None,
 ) -> Report:
@@ -148,6 +149,9 @@ def evaluate(
     training : (X, y) or (X, y, sample_weight), optional
         The rows that the search was fitted on. They help to find test rows of the same customers
         when no ``id`` or ``groups`` was given.
+    history : (X_past, y_past), optional
+        For a policy with ``entities``: the rows before these. Given a search, they are its training
+        rows by default. Each test row also sees the earlier ones, and their outcomes after ``gap``.
     outcome_names : dict, optional
         A noun for any of the labels, such as ``{1: "default"}``, for the report to use.
     yearly_volume : float, optional
@@ -175,7 +179,7 @@ def evaluate(
     is_number = isinstance(yearly_volume, Real) and not isinstance(yearly_volume, bool)
     if yearly_volume is not None and not (is_number and 0 < yearly_volume < math.inf):
         raise InputError(f"`yearly_volume` is {yearly_volume!r}. Give a positive number of rows.")
-    options = EvaluationOptions(baseline, as_names(segments), groups, time, training)
+    options = EvaluationOptions(baseline, as_names(segments), groups, time, training, history)
     summary, ledger = summarize(model, X, y, sample_weight, options)
     summary |= {
         "currency": currency,

@@ -24,8 +24,9 @@ from bottomline.errors import InputError
 from bottomline.models.learners import unfitted_copy
 from bottomline.objectives.registry import as_objective
 from bottomline.policy.explanations import permutation_importances
+from bottomline.policy.history import as_pair
 from bottomline.policy.out_of_fold import OutOfFoldPredictions
-from bottomline.policy.policy import reader_of
+from bottomline.policy.policy import Policy, reader_of
 from bottomline.policy.rules import Decision
 from bottomline.policy.training_data import DataOptions, TrainingData
 from bottomline.search.running import SearchConfig, run_search
@@ -113,6 +114,9 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         with which the outcome's rate moves, if there is one.
     gap : float or str, optional
         How long a label takes to be known, in days or as text such as "12h" if ``time`` is dates.
+    entities : list of column names, optional
+        Columns such as a card or a shop. With ``time``, each entity's earlier rows become features,
+        and with ``gap`` so do their outcomes. The policy then needs a history to decide.
     known_after : list of column names, optional
         Columns that a payoff reads but that come too late to decide by, such as a claim's size.
         The rule uses an estimate of each such payoff, and new rows need not have the columns.
@@ -193,6 +197,7 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         day_first: bool | None = None,
         time: Name | None = None,
         gap: float | str | None = None,
+        entities: Collection[Name] | None = None,
         known_after: Collection[Name] | None = None,
         decision: Decision = "auto",
         limits: Mapping[str, Any] | None = None,
@@ -223,22 +228,30 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         self.day_first = day_first
         self.time = time
         self.gap = gap
+        self.entities = entities
         self.known_after = known_after
         self.decision = decision
         self.limits = limits
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, history: Any = None
+    ) -> Self:
         """Search, and build the policy. All input is checked before any model is trained.
 
         ``sample_weight`` says how many rows each row stands for. ``groups`` gives each row's group,
-        such as its customer, and a group is never on two sides of a split.
+        such as its customer, and a group is never on two sides of a split. With ``entities``,
+        ``history`` is a pair of other rows and their outcomes, which count but are not trained on.
         """
         config, objective = self._config(), as_objective(self.scoring, self.weights_matrix)
         options = DataOptions(**{one.name: getattr(self, one.name) for one in fields(DataOptions)})
         # The built-in learners all take the same columns.
         verbatim = config.space.learners[0].input_spec.text == "as_is"
         data = TrainingData.read(X, y, sample_weight, groups, objective, options, verbatim=verbatim)
+        if data.dataset.roles.entities:
+            data = data.with_history(
+                data.choose_history(self.gap), history if history is None else as_pair(history)
+            )
         result = run_search(data, config)
         self.policy_, self._out_of_fold = result.policy, result.out_of_fold
         self.best_estimator_ = result.estimator
@@ -248,24 +261,21 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         compared = validation and validation.comparison
         self.rule_comparison_ = pd.DataFrame(compared) if compared else None
         self.classes_ = result.policy.blend.classes_
-        self.n_features_in_ = data.dataset.frame.shape[1]
+        self.n_features_in_ = len(result.policy.predictor.features.columns)
         self.n_splits_ = result.n_folds
         return self
 
-    def predict(self, X: Any) -> NDArray[Any]:
+    def predict(self, X: Any, *, history: Any = None) -> NDArray[Any]:
         """Return the policy's decisions: the labels that it was fitted on, or actions' names."""
-        check_is_fitted(self)
-        return self.policy_.predict(X)
+        return policy_of(self, history).predict(X)
 
-    def predict_proba(self, X: Any) -> Floats:
+    def predict_proba(self, X: Any, *, history: Any = None) -> Floats:
         """Return the calibrated probabilities that the rule uses, in the order of ``classes_``."""
-        check_is_fitted(self)
-        return self.policy_.predict_proba(X)
+        return policy_of(self, history).predict_proba(X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Score the policy by ``scoring``. A cost is negated, so that greater is better."""
-        check_is_fitted(self)
-        policy, objective = self.policy_, self.policy_.objective
+        policy, objective = policy_of(self, None), self.policy_.objective
         dataset = reader_of(policy).dataset(X, y, sample_weight)
         objective.check_rows(dataset)
         prediction = policy.problem.predict(policy.predictor, dataset.frame)
@@ -366,3 +376,14 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
 def training_rows_of(search: BayesSearchCV) -> Dataset | None:
     """Return the rows that a search was fitted on. A pickled search has none."""
     return search._out_of_fold.dataset if "_out_of_fold" in vars(search) else None
+
+
+def policy_of(search: BayesSearchCV, history: Any) -> Policy:
+    """Return a search's policy with a history, which by default is the training rows."""
+    check_is_fitted(search)
+    policy, rows = search.policy_, training_rows_of(search)
+    if history is not None:
+        return policy.with_history(*as_pair(history))
+    if rows is None or not rows.roles.entities:
+        return policy
+    return policy.with_history(rows.frame, policy.problem.labels.decode(rows.outcomes))

@@ -35,8 +35,8 @@ def refit_models(
     """Train each member on all of these rows, with its own hyperparameters and weight."""
     settings = [dict(member["params"]) for member in members]
     candidates = [Candidate(built_in(params.pop(MODEL)), params) for params in settings]
-    features = features_for(data, candidates[0].learner)
-    trainer = Trainer.prepare(data, features, candidates[0].learner, [], seed)
+    learner = candidates[0].learner
+    trainer, features = Trainer.prepare(data, features_for(data, learner), learner, [], seed)
     models = [
         trainer.refit(candidate, member["rounds"])[1]
         for candidate, member in zip(candidates, members, strict=True)

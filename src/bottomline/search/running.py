@@ -80,7 +80,7 @@ def run_search(data: TrainingData, config: SearchConfig) -> SearchResult:
     scorer = TrialScorer(problem, data.dataset, folds, features.input_names)
     if earlier := _features_of_format_1(data, config, scorer, folds):
         features, training = earlier, data.summarize(earlier)
-    trainer = Trainer.prepare(data, features, learner, folds, config.seed)
+    trainer, features = Trainer.prepare(data, features, learner, folds, config.seed)
     builder = EnsembleBuilder(space, trainer, problem.labels, config.max_models)
     workers = _workers(trainer, config.n_jobs, config.scheduler)
     with deferring_ctrl_c() as interrupts:
@@ -148,7 +148,7 @@ def _features_of_format_1(
         return None
     space, learner = config.space, config.space.learners[0]
     features = features_for(data, learner, as_in_format_1=True)
-    trainer = Trainer.prepare(data, features, learner, folds, config.seed)
+    trainer, _ = Trainer.prepare(data, features, learner, folds, config.seed)
     identity = fingerprint(trainer, scorer, space, config.algo, config.lag)
     if not (folder := Path(config.journal, digest(identity, ResumeState().origin))).is_dir():
         return None

@@ -16,6 +16,7 @@ from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Floats
 from bottomline.data.labels import decode
 from bottomline.data.splitting import Fold
+from bottomline.features.cross_fitting import cross_fit, with_columns
 from bottomline.features.pipeline import FeaturePipeline
 from bottomline.models.learners import (
     FoldRows,
@@ -52,10 +53,19 @@ class TrialError(Exception):
 
 
 class Trainer:
-    """The prepared rows and their folds, on which any candidate can be fitted."""
+    """The prepared rows and their folds, on which any candidate can be fitted.
 
-    def __init__(self, sample: TrainingSet, folds: list[Fold], seed: int) -> None:
-        self.sample, self.folds, self.seed = sample, folds, seed
+    ``by_fold`` has each fold's own values for the columns that are learned from outcomes.
+    """
+
+    def __init__(
+        self,
+        sample: TrainingSet,
+        folds: list[Fold],
+        seed: int,
+        by_fold: Sequence[dict[int, Floats]] = (),
+    ) -> None:
+        self.sample, self.folds, self.seed, self._by_fold = sample, folds, seed, by_fold
         self._sklearn_settings = get_config()
         self._rows: dict[tuple[int, int], FoldRows] = {}
         self._pools: ThreadpoolController | None = None
@@ -68,8 +78,8 @@ class Trainer:
         learner: Learner,
         folds: list[Fold],
         seed: int,
-    ) -> Self:
-        """Prepare the columns, and the labels.
+    ) -> tuple[Self, FeaturePipeline]:
+        """Prepare the columns and the labels. Also return the features, with any text's models.
 
         A user's estimator gets the user's labels where it can take them, because settings such as
         ``class_weight`` refer to them. Otherwise they are the outcomes' codes.
@@ -77,7 +87,8 @@ class Trainer:
         dataset, labels = data.dataset, data.problem.labels
         if dataset.sample_weight is not None:
             learner.check_weights()
-        encoded, weights = features.transform(dataset.frame), dataset.sample_weight
+        features, encoded, by_fold = cross_fit(features, dataset, folds)
+        weights = dataset.sample_weight
         trained: Sequence[Any] = range(len(labels.classes))
         if learner.built_in:
             weights = _normalized_weights(dataset)
@@ -85,25 +96,25 @@ class Trainer:
             trained = [*map(int, labels.outcomes)]
         elif takes_any_labels(learner.estimator):
             trained = labels.outcomes
+        # A constraint on an amount must also hold for the features that rise with it.
+        tied = {name: one.rises_with for name, one in features.derived.items() if one.rises_with}
+        sources = [tied.get(name, name) for name in features.sources]
         layout = Layout(
             dict(zip(labels.outcomes, trained, strict=True)),
             features.columns,
             data.counted,
-            [] if learner.input_spec.text == "as_is" else features.sources,
+            [] if learner.input_spec.text == "as_is" else sources,
             [one.name for one in features.encoders if not one.is_one_number],
         )
-        return cls(
-            TrainingSet(encoded, decode(dataset.outcomes, trained), weights, layout), folds, seed
-        )
+        sample = TrainingSet(encoded, decode(dataset.outcomes, trained), weights, layout)
+        return cls(sample, folds, seed, by_fold), features
 
     def fit_fold(self, candidate: Candidate, fold: int) -> FoldFit | TrialError:
         """Fit a candidate on one fold, on one thread, so that every worker gives the same."""
         started, (learner, params) = time.monotonic(), candidate
         self._pools = self._pools or ThreadpoolController()
         # No library promises that two threads can train on the same bins.
-        rows = self._rows.setdefault(
-            (threading.get_ident(), fold), FoldRows(self.sample, self.folds[fold])
-        )
+        rows = self._rows.setdefault((threading.get_ident(), fold), self._rows_of(fold))
         try:
             with self._pools.limit(limits=1), config_context(**self._sklearn_settings):
                 seed = self._seed_for(learner, fold)
@@ -124,7 +135,7 @@ class Trainer:
 
     def predict_fold(self, model: Model, fold: int) -> Floats:
         """Return a model's probabilities for a fold's validation rows."""
-        parts = FoldRows(self.sample, self.folds[fold]).held_out()
+        parts = self._rows_of(fold).held_out()
         return np.concatenate([model.probability(model.learner.inputs(part)) for part in parts])
 
     def open_model(self, learner: Learner, file: bytes) -> Model:
@@ -144,6 +155,10 @@ class Trainer:
     def __getstate__(self) -> dict[str, Any]:
         # Dask copies a trainer from one worker to another, and bins cannot be copied.
         return vars(self) | {"_rows": {}, "_pools": None}
+
+    def _rows_of(self, fold: int) -> FoldRows:
+        own = with_columns(self.sample.features, self._by_fold[fold] if self._by_fold else {})
+        return FoldRows(self.sample._replace(features=own), self.folds[fold])
 
     def _seed_for(self, learner: Learner, fold: int) -> int:
         """Give each of a built-in learner's folds its own seed, as their models are averaged."""
@@ -165,6 +180,8 @@ def features_for(
     features = FeaturePipeline.fit(
         frame, roles.hidden, spec, roles.confirmed if learner.built_in else None
     )
+    if data.history is not None:
+        features = features.with_history(data.history)
     if roles.time is not None:
         features = features.without_trend(frame, roles.time, roles.confirmed)
     return features.sorted_by_name() if learner.built_in and not as_in_format_1 else features

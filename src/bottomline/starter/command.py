@@ -15,11 +15,11 @@ import click
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from bottomline.data.columns import is_identifier
+from bottomline.data.columns import NAMED_AS_KEY, is_identifier, kind_of
 from bottomline.data.frames import column
 from bottomline.data.labels import Labels
 from bottomline.data.reading import TableFile
-from bottomline.data.roles import event_dates
+from bottomline.data.roles import FEW_ENTITIES, event_dates
 from bottomline.data.schema import Schema
 from bottomline.data.spelling import unify_spellings
 from bottomline.errors import InputError
@@ -30,6 +30,11 @@ PARAMETERS, RAW = "conf/base/parameters.yml", "data/01_raw"
 NAMED_AS_CUSTOMER = re.compile(
     r"(?i)id|(customer|cust|client|account|user|patient|member)[\W_]?(id|no|nr|number|key)?"
 )
+NAMED_AS_ENTITY = re.compile(
+    r"(?i)card|terminal|merchant|device|store|shop|seller|supplier|vendor|agent|customer|client"
+    r"|account|user|patient|member|product"
+)
+MIN_ROWS_PER_ENTITY, MAX_ENTITIES = 1.25, 3
 MIN_IDS, MAX_ROWS_PER_ID = 50, 20
 # A project's files that come from a template, each of which is named after its file.
 TEMPLATED = ["pyproject.toml", "{}/__main__.py", "{}/cli.py", "{}/features.py"]
@@ -166,12 +171,15 @@ def _parameters(table: TableFile, positive: str | None, model: str | Path | None
         ),
     }
     given = {key: value for key, value in data.items() if value is not None}
+    entities = _entity_columns(features) if data["time"] and model is None else []
     own: dict[str, Any] = {}
     if isinstance(model, Path):
         own = {"path": f"{RAW}/{model.name}", "trust": True}
     elif model is not None:
         own = {"score": column(features, model, "`--score`").name}
-    return _render("parameters.yml", data=given, classes=labels.classes, model=own)
+    return _render(
+        "parameters.yml", data=given, classes=labels.classes, model=own, entities=entities
+    )
 
 
 def _id_column(table: pd.DataFrame) -> str | None:
@@ -180,3 +188,15 @@ def _id_column(table: pd.DataFrame) -> str | None:
     of_rows = (name for name, values in table.items() if values.is_unique and is_identifier(values))
     named = (name for name in table if NAMED_AS_CUSTOMER.fullmatch(name))
     return next(of_rows, None) or next((one for one in named if table[one].nunique() >= many), None)
+
+
+def _entity_columns(table: pd.DataFrame) -> list[str]:
+    """Return the columns of many ids that recur, whose past may be worth learning from."""
+
+    def is_entity(name: str, values: pd.Series) -> bool:
+        is_id = NAMED_AS_KEY.search(name) or NAMED_AS_ENTITY.fullmatch(name)
+        if not (is_id or (NAMED_AS_ENTITY.search(name) and kind_of(values) == "text")):
+            return False
+        return bool(FEW_ENTITIES < values.nunique() <= values.count() / MIN_ROWS_PER_ENTITY)
+
+    return [name for name, values in table.items() if is_entity(name, values)][:MAX_ENTITIES]

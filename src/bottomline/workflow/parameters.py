@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from importlib.util import find_spec
 from typing import Annotated, Any, Literal, Self
 
@@ -34,19 +35,21 @@ def _as_list(value: Any) -> Any:
     return [] if value is None else value if isinstance(value, list) else [value]
 
 
-def _as_conditions(value: Any) -> Any:
-    """Tell no filter from one that was not given. On the command line, [] is text."""
+def _as_optional_list(value: Any) -> Any:
+    """Tell an empty list from one that was not given. On the command line, [] is text."""
     return None if value is None else [] if value == "[]" else _as_list(value)
 
 
 Names = Annotated[list[str], BeforeValidator(_as_list)]
+OptionalList = Annotated[list[str] | None, BeforeValidator(_as_optional_list)]
 _DEFAULT = BayesSearchCV()
 # The section of the parameters that each of the library's settings is in.
 _SECTION_OF = (
     dict.fromkeys(["ignore", "confirmed", "text", "decimal", "day_first", "time", "id"], "data")
+    | {"entities": "data", "gap": "split"}
     | dict.fromkeys(["outcome_names", "yearly_volume"], "report")
     | dict.fromkeys(["runs", "ignore_runs", "repeats"], "monitoring")
-    | {"max_errors": "scoring"}
+    | dict.fromkeys(["max_errors", "max_pause"], "scoring")
 )
 
 
@@ -66,6 +69,7 @@ class DataParameters(_Section):
     weight: str | None = None
     time: str | None = None
     group: str | None = None
+    entities: OptionalList = None
     ignore: Names = []
     confirmed: Names = []
     known_after: Names = []
@@ -97,7 +101,7 @@ class DataParameters(_Section):
     @property
     def as_text(self) -> list[str]:
         """The columns that stay as they were typed."""
-        return [*self.text, *filter(None, [self.id, self.group])]
+        return [*self.text, *(self.entities or ()), *filter(None, [self.id, self.group])]
 
     def dataset(
         self, table: pd.DataFrame, labels: Labels, gap: Any = None
@@ -106,9 +110,10 @@ class DataParameters(_Section):
         X, y, weights = self.separate(table)
         hidden, confirmed = tuple(self.unseen(table)), tuple(self.confirmed)
         roles = Roles(hidden, confirmed, id=self.id, group=self.group, time=self.time)
+        roles = replace(roles, entities=tuple(self.entities or ()))
         roles.check(X)
         dataset = Dataset.from_xy(X, labels.encode(y), weights)
-        roles = roles.with_inferred_time(X, dataset.outcomes)
+        roles = roles.hiding_entities(X).with_inferred_time(X, dataset.outcomes)
         return dataset.with_roles(roles, gap=gap), roles
 
     def unseen(self, table: pd.DataFrame) -> list[str]:
@@ -242,8 +247,9 @@ class ScoringParameters(_Section):
     trust: bool = False
     budget: Any = None
     reasons: int = Field(default=0, ge=0, le=20)
-    filter: Annotated[list[str] | None, BeforeValidator(_as_conditions)] = None
+    filter: OptionalList = None
     max_errors: float = Field(default=MAX_ERRORS, ge=0, le=1)
+    max_pause: float | str | None = None
     format: Literal["csv", "parquet"] = "csv"
     log: bool = True
     n_jobs: int = -1
@@ -293,6 +299,14 @@ class Parameters(_Section):
     mlflow: MlflowParameters = Field(default=MlflowParameters(), exclude=True)
     seed: int = Field(default=0, ge=0, lt=2**32, strict=True)
 
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.data.entities and self.model.is_given:
+            raise InputError(
+                "Only a search can learn from `data.entities`. Remove them or `model`."
+            )
+        return self
+
     def configuration(self) -> dict[str, Any]:
         """Return the sections that a policy is made with, for its record."""
         return self.model_dump(exclude=None if self.model.is_given else {"model"})
@@ -330,7 +344,7 @@ def _explain(problem: Any) -> str:
         case "missing":
             return f"The parameter `{key}` is missing. Add it to parameters.yml."
         case "value_error":
-            return f"In `{key}`: {problem['ctx']['error']}"
+            return f"In `{key}`: " * bool(key) + str(problem["ctx"]["error"])
         case "model_type":
             return f"`{key}` is {problem['input']!r}. Give it keys of its own, or {{}} for none."
     return f"`{key}` is {problem['input']!r}. {problem['msg']}."

@@ -1,5 +1,6 @@
 """From a policy to its figures, its report, and a candidate in the registry."""
 
+import math
 from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from bottomline.data.frames import Flags
+from bottomline.deploy.history import history_rows
 from bottomline.deploy.registry import Check, Registry, Version
 from bottomline.errors import InputError
 from bottomline.evaluation.comparison import (
@@ -52,8 +54,10 @@ def evaluate_policy(
         "report": options.model_dump(),
         "split_seed": split_record["split_seed"],
     }
+    refit = Refit(parameters, policy, table, train_rows, test_rows, out_of_fold)
+    tested = _for_test_rows(policy, refit)
     report = evaluate(
-        with_metadata(_for_test_rows(policy), run=replace(record, configuration=configuration)),
+        with_metadata(tested, run=replace(record, configuration=configuration)),
         *data.separate(test_rows),
         baseline=data.baseline,
         training=data.separate(train_rows),
@@ -67,13 +71,12 @@ def evaluate_policy(
     for role, name in {"group": data.group, "id": data.id}.items():
         if name:
             report.ledger.insert(0, role, test_rows[name])
-    refit = Refit(parameters, policy, table, train_rows, test_rows, out_of_fold)
     is_new = ~report.ledger["repeats_training"].to_numpy()
     figures, lines = _against_live(refit, registry, is_new)
     figures["over_no_model"] = None
     if not policy.problem.payoffs and may_claim_gain(report.figures):
         rows = data.separate(test_rows)
-        figures["over_no_model"] = score_over_no_model(_for_test_rows(policy), rows, is_new)
+        figures["over_no_model"] = score_over_no_model(tested, rows, is_new)
     summary = {**report.summary, "data": report.summary["data"] | facts, "promotion": figures}
     summary["refit"] = {"rows": len(table)} if refit.is_wanted else None
     return report.ledger.reset_index(names="row").join(lines), summary
@@ -130,7 +133,11 @@ def store_candidate(
         currency=summary["currency"],
         refit=digest,
     )
-    return registry.add(policy, check).name
+    history = None
+    if policy.predictor.features.history:
+        X, y, _ = parameters.data.separate(table)
+        history = history_rows(policy, X, policy.problem.labels.recognize(y))
+    return registry.add(policy, check, history).name
 
 
 def track_run(
@@ -158,7 +165,7 @@ def _against_live(refit: Refit, registry: Registry, is_new: Flags) -> tuple[Figu
         # A live policy that has seen later rows would win for that reason alone.
         candidate, size = refit.until(live.metadata.training.last_time) or (refit.tested, None)
         rows = refit.parameters.data.separate(refit.test_rows)
-        found, lines = compare_with_live(_for_test_rows(candidate), live, rows, is_new)
+        found, lines = compare_with_live(_for_test_rows(candidate, refit), live, rows, is_new)
     except InputError as error:
         return figures | {"not_compared": str(error)}, pd.DataFrame()
     return figures | {"comparison": found | {"refitted_rows": size}}, lines
@@ -173,11 +180,18 @@ def _open_live(refit: Refit, registry: Registry, version: Version) -> Policy:
     if not live.metadata.training.digests and version.train_rows.exists():
         rows = pd.read_parquet(version.train_rows.fetch(version))
         live = knowing_its_rows(live, data.separate(rows))
-    return live
+    return _with_table(live, refit)
 
 
-def _for_test_rows(policy: Policy) -> Policy:
+def _with_table(policy: Policy, refit: Refit) -> Policy:
+    """Give a policy the table as its history, with whatever pauses that has."""
+    X, y, _ = refit.parameters.data.separate(refit.table)
+    return policy.with_history(X, y, max_pause=math.inf)
+
+
+def _for_test_rows(policy: Policy, refit: Refit) -> Policy:
     """Turn the checks for changed columns off, if the test rows are of the training file."""
+    policy = _with_table(policy, refit)
     if provenance.run_of(policy).rows["test_file_rows"]:
         return policy
     return replace(policy, schema=policy.schema.allowing_new(policy.schema.columns))

@@ -237,7 +237,7 @@ def _parse(parameters: Parameters, source: Source, test_file: Source) -> _Parsed
     check_size(name, files[0].shape[1], files[0].size)
     read = _read_as_values(parameters) | {*filter(None, [data.time])}
     hidden = {data.target, *data.ignore, *data.known_after, *filter(None, [data.id, data.group])}
-    named = {*read, *hidden, *data.confirmed, *data.text, *parameters.report.segments}
+    named = {*read, *hidden, *data.confirmed, *data.as_text, *parameters.report.segments}
     named |= {*baseline_columns(data.baseline), *filter(None, [parameters.model.score])}
     cells = [with_names(files[0].rename(columns=str).reset_index(drop=True), named)]
     plain = [*parameters.objective.build().payoff_columns(), *data.confirmed]

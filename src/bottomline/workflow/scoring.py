@@ -17,6 +17,7 @@ from bottomline.data.reading import TableFile
 from bottomline.deploy.batch import BatchOptions, BatchScorer, Table
 from bottomline.deploy.chunks import RowOptions
 from bottomline.deploy.decision_log import DecisionLog
+from bottomline.deploy.history import ProjectHistory, store_outcomes
 from bottomline.deploy.monitoring import monitor
 from bottomline.deploy.outcomes import JoinOptions, join_outcomes
 from bottomline.deploy.registry import Registry, run_name
@@ -64,7 +65,10 @@ def decide_rows(
             stacklevel=1,
         )
     tables = _tables(new_rows, "scoring.path")
-    scorer, name = _scorer(parameters, policy, tables, features), run_name()
+    history = None
+    if policy.predictor.features.history:
+        history = ProjectHistory(policy, version, registry, decision_log, scoring.max_pause)
+    scorer, name = _scorer(parameters, policy, tables, features, history), run_name()
     is_folder = isinstance(new_rows, Path) and new_rows.is_dir()
     made_from: dict[str, Any] = {
         "policy": version.name if version else policy.metadata.name or scoring.policy
@@ -74,14 +78,20 @@ def decide_rows(
     digests = [*map(_digest, tables)] if scoring.log else []
     made_from["scored_before"] = decision_log.latest_of(digests)
 
+    stored: dict[str, Any] = {}
+
     def facts() -> dict[str, Any]:
         is_live = bool(version or (live and live.name == made_from["policy"]))
-        return made_from | {
-            "is_live": is_live,
-            "tables": [*zip(map(source_name, tables), digests, strict=True)],
-            "budget": scoring.budget,
-            "has_training_rows": bool(scorer.totals.figures()["training_rows"]),
-        }
+        return (
+            made_from
+            | stored
+            | {
+                "is_live": is_live,
+                "tables": [*zip(map(source_name, tables), digests, strict=True)],
+                "budget": scoring.budget,
+                "has_training_rows": bool(scorer.totals.figures()["training_rows"]),
+            }
+        )
 
     with ExitStack() as stack, naming_parameters():
         log = scoring.log and stack.enter_context(decision_log.adding(name, policy, facts))
@@ -91,6 +101,8 @@ def decide_rows(
             if is_folder:
                 chunk.lines.insert(0, "file", tables[chunk.table].name)
             yield chunk.lines
+        if history and log:
+            stored |= history.store(name)
         adopted = bool(version and not live and registry.adopt(version.name))
         newer = version and promotion.waiting(registry, version)
         yield made_from | {"adopted": adopted, "waiting": newer} | scorer.totals.figures()
@@ -127,9 +139,9 @@ def monitor_outcomes(
     )
     tables = {source_name(one): read.whole(one) for one in _tables(outcomes, "monitoring.path")}
     live = registry.live()
-    ledger, figures = monitor(
-        join_outcomes(decision_log, tables, options), live.name if live else None
-    )
+    joined = join_outcomes(decision_log, tables, options)
+    ledger, figures = monitor(joined, live.name if live else None)
+    store_outcomes(joined.runs)
     report = parameters.report
     names = {str(label): name for label, name in report.outcome_names.items()}
     words = {"source": source_name(outcomes), "target": data.target, "outcome_names": names}
@@ -165,7 +177,11 @@ class _Reader:
 
 
 def _scorer(
-    parameters: Parameters, policy: Policy, tables: list[Table], features: Features | None
+    parameters: Parameters,
+    policy: Policy,
+    tables: list[Table],
+    features: Features | None,
+    history: ProjectHistory | None,
 ) -> BatchScorer:
     data, scoring, run = parameters.data, parameters.scoring, policy.metadata.run
     trained_on = policy.schema.filter or data.filter_in_use(policy.metadata.roles.time)
@@ -189,7 +205,7 @@ def _scorer(
     as_text = run.rows.get("model", {}).get("text", []) if run else []
     read = _Reader(header, data, "scoring.path", tuple(as_text))
     options = BatchOptions(scoring.budget, scoring.max_errors, scoring.n_jobs, scoring.scheduler)
-    return BatchScorer(policy, tables, read, rows, options)
+    return BatchScorer(policy, tables, read, rows, options, history)
 
 
 def _tables(source: Source, key: str) -> list[Table]:

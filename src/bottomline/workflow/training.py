@@ -33,8 +33,12 @@ def search_for_policy(
     split_record: dict[str, Any],
     journal: Path | None = None,
     model_file: Path | None = None,
+    table: pd.DataFrame | None = None,
 ) -> tuple[pd.DataFrame, pd.DataFrame, Policy]:
-    """Return the trials, the out-of-fold table and the policy. A user's model needs no trials."""
+    """Return the trials, the out-of-fold table and the policy. A user's model needs no trials.
+
+    The whole ``table`` is the history, as the split may have set earlier rows aside.
+    """
     provenance.require_same_split(split_record, parameters)
     model, scoring = parameters.model, parameters.objective.build()
     X, y, weights, groups = _arguments(parameters, train_rows)
@@ -46,9 +50,10 @@ def search_for_policy(
         trials = pd.DataFrame(columns=["trial", "score", "params"])
     else:
         options |= parameters.search.arguments()
+        history = None if table is None else parameters.data.separate(table)[:2]
         search = BayesSearchCV(
             scoring=scoring, random_state=parameters.seed, journal=journal, **options
-        ).fit(X, y, weights, groups)
+        ).fit(X, y, weights, groups, history)
         policy, out_of_fold, trials = search.policy_, search.out_of_fold_, search.cv_results_
         summary = summarize_trials(trials, None) | {"members": members_of(trials)}
     run = RunRecord(
@@ -155,6 +160,8 @@ class Refit:
             hidden = [name for name in rows if name not in (*seen, parameters.data.target)]
             options = replace(options, ignore=hidden)
         data = TrainingData.read(*_arguments(parameters, rows), scoring, options, verbatim=is_model)
+        if history := tested.predictor.features.history:
+            data = data.with_history(history, parameters.data.separate(self.table)[:2])
         if earlier:
             models = earlier.predictor.features, earlier.predictor.ensemble
         else:
@@ -184,7 +191,8 @@ def _options(parameters: Parameters, rows: pd.DataFrame, record: dict[str, Any])
     options = data.model_dump(include={"positive", "id", "confirmed", "known_after"})
     options |= parameters.search.rule_settings() | {"ignore": data.unseen(rows)}
     if not parameters.model.is_given:
-        return options | {"text": text, "time": data.time, "gap": parameters.split.gap}
+        options |= data.model_dump(include={"time", "entities"})
+        return options | {"text": text, "gap": parameters.split.gap}
     as_text = [name for name in text if rows[name].dtype.kind == "O"]
     return options | {"text": as_text, "time": data.time or record["inferred_time"]}
 

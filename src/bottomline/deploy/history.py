@@ -1,0 +1,146 @@
+"""A project's history: its training tables, the rows that it has scored, and their late outcomes.
+
+Each is stored where it arises, in a version's folder or beside a run of the decision log, and is
+never changed. They hold the columns that the history reads, under their own names, and the columns
+that are named here. Those names are a file format.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bottomline.data.frames import TEXT, Codes
+from bottomline.data.labels import Labels
+from bottomline.data.locations import Location
+from bottomline.deploy.decision_log import DecisionLog, LoggedRun, as_ids
+from bottomline.deploy.outcomes import JoinedRun
+from bottomline.deploy.registry import Registry, Version, run_name
+from bottomline.features.history import HistoryFeatures
+from bottomline.policy.policy import Policy, reader_of
+
+OUTCOME, TABLE, ROW = "history.outcome", "history.table", "history.row"
+
+
+def history_rows(policy: Policy, rows: pd.DataFrame, outcomes: Codes) -> pd.DataFrame:
+    """Return what is stored of parsed rows. The outcome -1 is not known."""
+    history = _features(policy)
+    stored = rows[history.columns].copy()
+    for name in (*history.entities, policy.metadata.roles.id):
+        if name in rows and name not in (history.time, *history.amounts):
+            stored[name] = as_ids(rows[name])
+    return stored.assign(**{OUTCOME: _as_text(policy.problem.labels, outcomes)})
+
+
+@dataclass
+class ProjectHistory:
+    """Gives a batch its features from all that the project has stored, and then stores the batch.
+
+    ``version`` is that of the policy, if it is one of the registry's.
+    """
+
+    policy: Policy
+    version: Version | None
+    registry: Registry
+    log: DecisionLog
+    max_pause: Any = None
+    _batch: Sequence[pd.DataFrame] = field(default=(), init=False)
+
+    def features_of(self, tables: Sequence[pd.DataFrame]) -> list[pd.DataFrame]:
+        """Return the features for each table of ``history_rows``."""
+        policy, history, self._batch = self.policy, _features(self.policy), tables
+        labels, earliest = policy.problem.labels, self._span[0] - history.lookback
+        policy = policy.with_history(tables[0][:0], max_pause=self.max_pause)
+        for rows in self._stored(earliest):
+            if {*history.columns} <= {*rows.columns}:
+                known = rows[OUTCOME].where(labels.recognize(rows[OUTCOME]) >= 0)
+                policy = policy.with_history(rows, known)
+        past = reader_of(policy).past
+        assert past is not None
+        return past.features_of([(rows, labels.recognize(rows[OUTCOME])) for rows in tables])
+
+    def store(self, run: str) -> dict[str, Any]:
+        """Write the batch beside a run's log, and return what the run's record says of it."""
+        tables = pd.concat(self._batch, keys=range(len(self._batch)), names=[TABLE, ROW])
+        with (self.log.folder / f"{run}.history.parquet").replacing() as draft:
+            tables.reset_index().to_parquet(draft)
+        return {"history": {"last_time": self._span[1]}}
+
+    @property
+    def _span(self) -> tuple[float, float]:
+        times = np.concatenate([_features(self.policy).times_of(rows) for rows in self._batch])
+        return float(times.min(initial=np.inf)), float(times.max(initial=-np.inf))
+
+    def _stored(self, earliest: float) -> Iterator[pd.DataFrame]:
+        """Yield the stored tables. Where they differ about a row, the later one is right.
+
+        A newer candidate may be an experiment, so its table only fills in what the others lack.
+        """
+        own = self.version
+        target = (run := self.policy.metadata.run) and run.configuration["data"]["target"]
+        newer = [
+            one
+            for one in self.registry.versions()
+            if one.history.exists()
+            and one.run
+            and one.run.configuration["data"]["target"] == target
+        ]
+        if newer and (own is None or newer[-1].name != own.name):
+            yield _read(newer[-1].history)
+        runs = [run for run in self.log.runs() if "history" in run.record]
+        runs = [run for run in runs if run.record["history"]["last_time"] >= earliest]
+        scored = [
+            (run, _read(run.beside("history.parquet")).set_index([TABLE, ROW])) for run in runs
+        ]
+        for _, rows in scored:
+            yield from (table for _, table in rows.groupby(TABLE))
+        if own and own.history.exists():
+            yield _read(own.history)
+        for run, rows in scored:
+            if len(late := _late_outcomes(run)):
+                rows = rows.assign(**{OUTCOME: late.reindex(rows.index)})
+                yield from (table for _, table in rows.groupby(TABLE))
+
+
+def store_outcomes(joined: Sequence[JoinedRun]) -> None:
+    """Add to the history those outcomes of logged decisions that it does not have yet."""
+    for run, lines in (one for one in joined if "history" in one.run.record):
+        known = lines[lines["outcome"] >= 0]
+        places = pd.MultiIndex.from_frame(
+            run.lines("table", "row").iloc[known.index][["table", "row"]]
+        )
+        outcomes = pd.Series(
+            _as_text(run.labels, known["outcome"].to_numpy()), places, name=OUTCOME
+        )
+        new = outcomes[outcomes != _late_outcomes(run).reindex(places)]
+        if len(new):
+            with run.beside(f"outcomes-{run_name()}.parquet").replacing() as draft:
+                new.rename_axis([TABLE, ROW]).reset_index().to_parquet(draft)
+
+
+def _late_outcomes(run: LoggedRun) -> pd.Series:
+    """Return the latest outcome that monitoring has found for each of a run's rows."""
+    start = run.beside("outcomes-").name
+    parts = [_read(one) for one in run.file.parent.children() if one.name.startswith(start)]
+    table = pd.concat(parts) if parts else pd.DataFrame(columns=[TABLE, ROW, OUTCOME])
+    return (
+        table.drop_duplicates([TABLE, ROW], keep="last")
+        .set_index([TABLE, ROW])[OUTCOME]
+        .astype(TEXT)
+    )
+
+
+def _features(policy: Policy) -> HistoryFeatures:
+    assert policy.predictor.features.history is not None
+    return policy.predictor.features.history
+
+
+def _as_text(labels: Labels, outcomes: Codes) -> Any:
+    return pd.array([*map(str, labels.outcomes), None], dtype=TEXT)[outcomes.astype(np.intp)]
+
+
+def _read(file: Location) -> pd.DataFrame:
+    with file.fs.open(str(file.path)) as opened:
+        return pd.read_parquet(opened)

@@ -1,0 +1,215 @@
+"""Each entity's past, as it stood when a row was decided.
+
+A row at time ``t`` sees its entity's rows from ``t - window`` until just before ``t``. It sees the
+outcomes of those at least ``gap`` old. Times and amounts are whole numbers here, so a sum does not
+depend on the order of the rows, or on where the history starts.
+"""
+
+import math
+import re
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from operator import methodcaller
+from typing import TYPE_CHECKING, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from bottomline.data.columns import kind_of
+from bottomline.data.dataset import Dataset
+from bottomline.data.dates import SECONDS_PER_DAY, as_moments, seconds_of, without_placeholders
+from bottomline.data.frames import Floats, Name, amounts, check_no_missing, column, numbers
+from bottomline.data.spelling import name_key
+from bottomline.errors import InputError
+
+if TYPE_CHECKING:
+    from bottomline.features.windows import EntityPast
+
+DAY = SECONDS_PER_DAY
+UNITS = {"day": DAY, "hour": 3600, "minute": 60, "second": 1}
+WINDOWS = (60, 3600, DAY, 7 * DAY, 30 * DAY, 90 * DAY, 365 * DAY)
+# For rows that come once a month, as 30 days do not always reach the month before.
+MONTHLY_WINDOWS = (31 * DAY, 92 * DAY, 184 * DAY, 366 * DAY)
+MAX_WINDOWS, MAX_AMOUNTS = 4, 2
+NAMED_AS_AMOUNT = re.compile(r"(?i)amount|amt|price|value|spend|total|paid|revenue|sales|quantity")
+
+
+class Feature(NamedTuple):
+    """One feature of an entity's past. It may rise with a column of the row itself."""
+
+    name: str
+    entity: Name
+    compute: Callable[["EntityPast"], Floats]
+    rises_with: Name | None = None
+
+
+@dataclass(frozen=True)
+class HistoryFeatures:
+    """Which features are made of the entities' past. Durations are in seconds if ``is_dated``.
+
+    Attributes
+    ----------
+    amounts : tuple
+        The columns that are summed, to so many ``amount_decimals``.
+    gap : float or None
+        How long an outcome takes to be known. If the user has not said, no outcome is read.
+    outcomes : tuple of str
+        What to call each outcome but the first, whose shares are features.
+    start : float
+        The time of the first row that training saw.
+    max_pause : float
+        The longest time without any row that does not show that rows are missing.
+    """
+
+    time: Name
+    is_dated: bool
+    time_decimals: int
+    entities: tuple[Name, ...]
+    amounts: tuple[Name, ...]
+    amount_decimals: tuple[int, ...]
+    windows: tuple[float, ...]
+    gap: float | None
+    outcomes: tuple[str, ...]
+    start: float
+    max_pause: float
+
+    @classmethod
+    def fit(
+        cls, dataset: Dataset, priced: Collection[str], gap: float | None, outcomes: Collection[str]
+    ) -> Self:
+        """Choose the windows from the rows' times. The columns that are ``priced`` are amounts."""
+        frame, roles = dataset.frame, dataset.roles
+        assert roles.time is not None
+        assert dataset.split_keys.times is not None
+        times = np.unique(dataset.split_keys.times)
+        is_dated, pauses = kind_of(frame[roles.time]) != "number", np.diff(times)
+        if not len(pauses):
+            raise InputError("Every row has the same time, so no row has a history. Name another.")
+        windows = _windows(times[-1] - times[0], pauses.min(), is_dated=is_dated)
+        at_least = min(2 * DAY, windows[-1]) if is_dated else windows[0]
+        summed = _amounts(dataset, priced)
+        return cls(
+            roles.time,
+            is_dated,
+            6 if is_dated else _decimals(np.abs(times).max(), 14),
+            roles.entities,
+            summed,
+            tuple(_decimals(_usual_size(frame[name]), 8) for name in summed),
+            windows,
+            gap,
+            tuple(outcomes),
+            float(times[0]),
+            float(max(2 * pauses.max(), windows[-1] / 10, at_least)),
+        )
+
+    @property
+    def columns(self) -> list[Name]:
+        """The input columns that the features are made from."""
+        return [self.time, *self.entities, *self.amounts]
+
+    @property
+    def amount_columns(self) -> list[tuple[Name, int]]:
+        """Each amount, with its decimal places."""
+        return [*zip(self.amounts, self.amount_decimals, strict=True)]
+
+    @property
+    def lookback(self) -> float:
+        """How far back the features of a row look."""
+        return self.windows[-1] + (self.gap or 0)
+
+    @property
+    def by_name(self) -> dict[Name, Feature]:
+        """The features, entity by entity."""
+        return {one.name: one for entity in self.entities for one in self._features_of(entity)}
+
+    def times_of(self, frame: pd.DataFrame) -> Floats:
+        """Return the times of parsed rows, each of which must have one."""
+        times = column(frame, self.time, "The history")
+        if not self.is_dated:
+            return amounts(times, "Give every row a time.")
+        moments = without_placeholders(as_moments(times)).rename(self.time).set_axis(frame.index)
+        check_no_missing(moments, "Give every row a time.")
+        return seconds_of(moments)
+
+    def moment(self, ticks: int) -> str:
+        """Put an event's time into words."""
+        time = ticks / 10.0**self.time_decimals
+        if not self.is_dated:
+            return f"{self.time} {time:.12g}"
+        return str(pd.Timestamp(round(time), unit="s")).removesuffix(" 00:00:00")
+
+    def ticks(self, time: float) -> int:
+        """Return a time or a duration as the whole number that events hold."""
+        return round(time * 10.0**self.time_decimals)
+
+    def duration(self, length: float) -> str:
+        """Put a duration into words."""
+        if not self.is_dated:
+            return f"{length:g} units of {self.time}"
+        unit = next((unit for unit, size in UNITS.items() if length >= size), "day")
+        count = f"{length / UNITS[unit]:.1f}".removesuffix(".0")
+        return f"{count} {unit}" + "s" * (count != "1")
+
+    def _features_of(self, entity: Name) -> Iterator[Feature]:
+        def feature(name: str, method: str, *arguments: float) -> Feature:
+            return Feature(name, entity, methodcaller(method, *arguments))
+
+        this, longest = f"this {entity}", self.ticks(self.windows[-1])
+        periods = {self.ticks(one): self.duration(one).removeprefix("1 ") for one in self.windows}
+        for window, period in periods.items():
+            recent = f"for {this} in the last {period}"
+            yield feature(f"rows {recent}", "count", window)
+            for place, (amount, decimals) in enumerate(self.amount_columns):
+                yield feature(f"total {amount} {recent}", "total", window, place, decimals)
+            if self.gap is not None and (len(self.outcomes) == 1 or window == longest):
+                known = f"for {this} in the last {period} of known outcomes"
+                for code, outcome in enumerate(self.outcomes, 1):
+                    name = f"share of {outcome} {known}"
+                    yield feature(name, "share", window, self.ticks(self.gap), code)
+        unit, size = ("days", DAY) if self.is_dated else (f"units of {self.time}", 1)
+        name = f"{unit} since the last row for {this}"
+        yield feature(name, "since_last", longest, size * 10.0**self.time_decimals)
+        recent = f"for {this} in the last {periods[longest]}"
+        for place, amount in enumerate(self.amounts):
+            name = f"{amount} divided by its mean {recent}"
+            yield feature(name, "against_mean", longest, place)._replace(rises_with=amount)
+        for place, other in enumerate(self.entities):
+            if other != entity:
+                yield feature(f"distinct {other} values {recent}", "distinct", longest, place)
+
+
+def _windows(span: float, step: float, *, is_dated: bool) -> tuple[float, ...]:
+    """Return lengths that reach an earlier row, and that the rows span."""
+    if is_dated:
+        usual: Collection[float] = MONTHLY_WINDOWS if step >= 28 * DAY else WINDOWS
+    else:
+        usual = sorted({float(f"{span / 2 / 5**power:.1g}") for power in range(MAX_WINDOWS)})
+    fitting = [one for one in usual if step <= one <= span] or [step]
+    if len(fitting) > MAX_WINDOWS and fitting[-1] == WINDOWS[-1]:
+        fitting.remove(WINDOWS[-2])  # With years of rows, the last day still matters most.
+    return tuple(map(float, fitting[-MAX_WINDOWS:]))
+
+
+def _amounts(dataset: Dataset, priced: Collection[str]) -> tuple[Name, ...]:
+    """Return the features that the payoffs read, and then those that are named as amounts."""
+    frame, roles = dataset.frame, dataset.roles
+    names = [
+        name
+        for name in roles.features(frame)
+        if name not in (roles.time, *roles.entities)
+        and kind_of(frame[name]) == "number"
+        and (str(name) in priced or NAMED_AS_AMOUNT.search(str(name)))
+    ]
+    names.sort(key=lambda name: (str(name) not in priced, name_key(name)))
+    return tuple(names[:MAX_AMOUNTS])
+
+
+def _usual_size(values: pd.Series) -> float:
+    sizes = np.abs(numbers(values))
+    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+    return float(np.median(sizes)) if len(sizes) else 1.0
+
+
+def _decimals(size: float, digits: int) -> int:
+    """Return the decimal places that leave so many digits to a number of this size."""
+    return digits - math.ceil(math.log10(size))

@@ -1,0 +1,215 @@
+"""Free text as features: its length, and the score of a TF-IDF logistic regression."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import pairwise
+from typing import Any
+from unicodedata import normalize
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer, TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+
+from bottomline.data.columns import Kind
+from bottomline.data.dataset import Dataset
+from bottomline.data.duplicates import codes_of
+from bottomline.data.frames import TEXT, Floats, Name, Positions, column
+from bottomline.data.free_text import WORD
+from bottomline.data.scalars import Scalar
+from bottomline.data.spelling import NA_WORDS
+from bottomline.data.splitting import subsample
+from bottomline.features.encoders import ColumnEncoder
+
+# A word is kept only if so many different texts have it, from so many groups and entities. A rarer
+# one can be personal data.
+MIN_TEXTS = 10
+MAX_WORDS, MAX_ROWS, MAX_CHARACTERS = 50_000, 50_000, 20_000
+INVERSE_PENALTY = 4.0
+WORDS_QUOTED = 3
+# E-mail addresses, links and codes. Policies store words, so a change here changes their format.
+IDENTIFYING = re.compile(r"@|://|www\.|[0-9]")
+
+
+@dataclass(frozen=True, eq=False)
+class TextModel:
+    """The words and pairs of words that were kept, and their weights in each outcome's score.
+
+    With two outcomes, only the second has a score.
+    """
+
+    words: list[str]
+    idf: Floats
+    coefficients: Floats
+    intercepts: Floats
+
+    def scores(self, texts: list[str]) -> Floats:
+        """Return log-odds by row and outcome, which are missing where there is no text."""
+        if not texts:
+            return np.zeros((0, len(self.intercepts)))
+        scores = self._vectorizer.transform(texts) @ self.coefficients + self.intercepts
+        return np.where(np.array([*map(bool, texts)])[:, None], scores, np.nan)
+
+    def strongest(self, texts: list[str], outcome: int, count: int) -> list[str]:
+        """Return the words of these texts that speak most for an outcome."""
+        is_binary = len(self.intercepts) == 1
+        weights = self.coefficients[:, 0 if is_binary else outcome]
+        weights = -weights if is_binary and not outcome else weights
+        # Squared, so that a telling word comes before one that is merely in every text.
+        parts = np.ravel(self._vectorizer.transform(texts).sum(axis=0)) * weights * np.abs(weights)
+        places = np.flatnonzero(parts > 0)
+        return [self.words[place] for place in places[np.argsort(-parts[places])[:count]]]
+
+    @cached_property
+    def _vectorizer(self) -> TfidfVectorizer:
+        vectorizer = TfidfVectorizer(analyzer=terms_of, vocabulary=self.words, sublinear_tf=True)
+        vectorizer.idf_ = self.idf
+        return vectorizer
+
+
+@dataclass(frozen=True)
+class TextEncoder(ColumnEncoder):
+    """A column of free text. Until it has a ``model``, it gives only its length."""
+
+    model: TextModel | None = None
+
+    @property
+    def is_one_number(self) -> bool:
+        """Text has no order."""
+        return False
+
+    @property
+    def names(self) -> list[Name]:
+        """The names of the prepared columns: the length, and then the scores."""
+        count = len(self.model.intercepts) if self.model else 0
+        scores = (f"{self.name} score" + f" {place}" * (count > 1) for place in range(count))
+        return [f"length of {self.name}", *scores]
+
+    def transform(self, frame: pd.DataFrame) -> list[Any]:
+        """Return the values of the prepared columns."""
+        return self._encoded(texts_of(column(frame, self.name, "The model")))
+
+    def watched(self, frame: pd.DataFrame) -> Iterator[tuple[str, Any]]:
+        """Yield the length. The training rows' own scores are surer than new rows' would be."""
+        yield str(self.names[0]), replace(self, model=None).transform(frame)[0]
+
+    def quote(self, texts: list[str], outcome: int) -> str | None:
+        """Quote the words of these texts that speak most for an outcome, if any does."""
+        words = self.model.strongest(texts, outcome, WORDS_QUOTED) if self.model else []
+        return ", ".join(f'"{word}"' for word in words) or None
+
+    def filled(self, scores: Floats) -> list[Floats]:
+        """Return the columns of scores, without missing values if the learner takes none."""
+        return [*(scores if self.fill is None else np.nan_to_num(scores, nan=self.fill)).T]
+
+    def takes_scalars_of(self, kind: Kind) -> bool:
+        """Say whether ``transform_scalars`` can encode a value from a column of this kind."""
+        return kind == "text"
+
+    def transform_scalars(self, row: Mapping[Name, Scalar]) -> list[Any]:
+        """Return what ``transform`` does for one parsed row."""
+        return [one[0] for one in self._encoded([_tidied(row[self.name])])]
+
+    def _encoded(self, texts: list[str]) -> list[Floats]:
+        lengths = np.array([*map(len, texts)], dtype=np.float64)
+        return [lengths, *(self.filled(self.model.scores(texts)) if self.model else ())]
+
+
+class TextTrainer:
+    """A column's words, from which a model can be fitted on any of the rows.
+
+    Which words are kept, and how rare each is, does not depend on any outcome.
+    """
+
+    def __init__(self, dataset: Dataset, name: Name) -> None:
+        self._dataset, texts = dataset, texts_of(dataset.frame[name])
+        self._is_filled = np.array([*map(bool, texts)])
+        self._models: dict[bytes, TextModel] = {}
+        self.words, counts = _common_words(texts, dataset)
+        if self.words:
+            self._tfidf = TfidfTransformer(sublinear_tf=True)
+            self.matrix = self._tfidf.fit_transform(counts)
+
+    def model(self, rows: Positions) -> TextModel:
+        """Return the model of these rows. Folds share many, so each is fitted once."""
+        if (key := np.packbits(np.bincount(rows) > 0).tobytes()) not in self._models:
+            self._models[key] = self._fit(np.unique(rows))
+        return self._models[key]
+
+    def scores(self, train: Positions, rows: Positions) -> Floats:
+        """Return the scores that the model of the ``train`` rows gives to other ``rows``."""
+        model = self.model(train)
+        scores = self.matrix[rows] @ model.coefficients + model.intercepts
+        return np.where(self._is_filled[rows, None], scores, np.nan)
+
+    def cross_fitted(self, rows: Positions, parts: Positions) -> Floats:
+        """Score each of these rows by a model of those of them that are in other ``parts``."""
+        scores = np.full((len(rows), len(self._targets)), np.nan)
+        for part in np.unique(own := parts[rows]):
+            scores[own == part] = self.scores(rows[own != part], rows[own == part])
+        return scores
+
+    @cached_property
+    def _targets(self) -> range:
+        count = int(self._dataset.outcomes.max()) + 1
+        return range(count == 2, count)
+
+    def _fit(self, rows: Positions) -> TextModel:
+        weights = self._dataset.weights
+        rows = subsample(MAX_ROWS, rows[self._is_filled[rows] & (weights[rows] > 0)], 0)
+        coefficients = np.zeros((len(self.words), len(self._targets)))
+        intercepts, matrix = np.zeros(len(self._targets)), self.matrix[rows]
+        regression = partial(LogisticRegression, solver="liblinear", tol=1e-3, random_state=0)
+        for place, outcome in enumerate(self._targets):
+            if 0 < (target := self._dataset.outcomes[rows] == outcome).sum() < len(rows):
+                fitted = regression(C=INVERSE_PENALTY)
+                fitted.fit(matrix, target, weights[rows] / weights[rows].mean())
+                coefficients[:, place], intercepts[place] = fitted.coef_[0], fitted.intercept_[0]
+        return TextModel(self.words, self._tfidf.idf_, coefficients, intercepts)
+
+
+def texts_of(values: pd.Series) -> list[str]:
+    """Return a column's texts in one spelling. A missing one is empty."""
+    codes, distinct = values.astype(TEXT).array.factorize()
+    tidied = [*map(_tidied, distinct.tolist()), ""]
+    return [tidied[code] for code in codes]
+
+
+def terms_of(text: str) -> list[str]:
+    """Return a text's words, and each pair of neighbouring words.
+
+    Examples
+    --------
+    >>> terms_of("not mine, ask jo@example.org about card 4417")
+    ['not', 'mine', 'ask', 'about', 'card', 'not mine', 'mine ask', 'ask about', 'about card']
+    """
+    words = WORD.findall(" ".join(one for one in text.split() if not IDENTIFYING.search(one)))
+    return [*words, *map(" ".join, pairwise(words))]
+
+
+def _tidied(text: Any) -> str:
+    tidied = " ".join(normalize("NFKC", (text or "")[:MAX_CHARACTERS]).lower().split())
+    return "" if tidied in NA_WORDS else tidied
+
+
+def _common_words(texts: list[str], dataset: Dataset) -> tuple[list[str], Any]:
+    """Return the words that are common enough to keep, and each row's counts of them."""
+    rows = subsample(MAX_ROWS, np.arange(len(texts)), 0)
+    counter = CountVectorizer(analyzer=terms_of, min_df=MIN_TEXTS, max_features=MAX_WORDS)
+    try:
+        counts = counter.fit_transform([texts[row] for row in rows])
+    except ValueError:  # No word is common enough.
+        return [], None
+    named = (dataset.frame[name] for name in dataset.roles.entities)
+    owners = [pd.Series(one) for one in (dataset.split_keys.groups, *named) if one is not None]
+    # An entity with few values, such as a country, is not a person.
+    owners = [pd.Series(texts), *(one for one in owners if one.nunique() >= 10 * MIN_TEXTS)]
+    is_common = np.ones(counts.shape[1], dtype=bool)
+    for codes in (codes_of(one)[rows] for one in owners):
+        members = sparse.csr_array((np.ones(len(rows)), (codes, np.arange(len(rows)))))
+        is_common &= np.ravel((members @ counts > 0).sum(axis=0)) >= MIN_TEXTS
+    counts = counts if len(rows) == len(texts) else counter.transform(texts)
+    return counter.get_feature_names_out()[is_common].tolist(), counts[:, is_common]

@@ -1,0 +1,150 @@
+"""Giving rows their history features, from the past rows that a user passes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+
+from bottomline.data.dataset import check_same_order
+from bottomline.data.frames import PANDAS, Codes, Name, as_series, is_missing, name_rows
+from bottomline.data.labels import Labels
+from bottomline.data.schema import Schema
+from bottomline.data.spelling import with_names
+from bottomline.data.split_keys import length_of
+from bottomline.errors import InputError, listing
+from bottomline.features.history import HistoryFeatures
+from bottomline.objectives.formulas import Formula
+
+if TYPE_CHECKING:
+    from bottomline.features.events import History
+
+
+@dataclass(frozen=True)
+class PastRows:
+    """A policy's history, and how tables are read into it. Polars is imported only if needed."""
+
+    history: "History"
+    schema: Schema
+    labels: Labels
+    id: Name | None
+    max_pause: float
+
+    @classmethod
+    def none(
+        cls, features: HistoryFeatures, schema: Schema, labels: Labels, id: Name | None
+    ) -> Self:
+        """Return a history without any row."""
+        from bottomline.features.events import History
+
+        return cls(History(features), schema, labels, id, features.max_pause)
+
+    def allowing(self, max_pause: Any) -> Self:
+        """Allow another time without rows, given as ``gap`` is."""
+        if max_pause is None:
+            return self
+        is_dated = self.history.features.is_dated
+        return replace(self, max_pause=length_of(max_pause, "max_pause", in_days=is_dated))
+
+    def adding(self, X: Any, y: Any) -> Self:
+        """Return the history with more rows. ``y`` is missing where it is not known yet."""
+        read = [*self.history.features.columns, *filter(None, [self.id])]
+        read += [name for one in self.schema.filter for name in Formula(one).columns]
+        try:
+            frame = with_names(self.schema.name_columns(X), read)
+            frame = self.schema.parser(read).parse(frame[[one for one in frame if one in read]])
+            _, counted = self._events(frame, self._outcomes(frame, y))
+        except InputError as error:
+            raise InputError(f"In `history`: {error}") from error
+        return replace(self, history=self.history.adding(counted))
+
+    def joined(self, frame: pd.DataFrame, outcomes: Codes | None = None) -> pd.DataFrame:
+        """Return parsed rows with their features. Each also sees the earlier ones among them."""
+        features = self.features_of([(frame, outcomes)])[0]
+        own = frame.drop(columns=features.columns, errors="ignore")
+        return pd.concat([own, features], axis="columns")
+
+    def features_of(
+        self, tables: Sequence[tuple[pd.DataFrame, Codes | None]]
+    ) -> list[pd.DataFrame]:
+        """Return the features of each table's parsed rows, which see those of all the tables."""
+        asked, counted = zip(*(self._events(*table) for table in tables), strict=True)
+        columns = self.history.features_of(asked, counted, self.max_pause)
+        ends = np.cumsum([0, *map(len, asked)])
+        whole = pd.DataFrame(columns, copy=False)
+        return [
+            whole.iloc[start:end].set_axis(frame.index)
+            for (frame, _), (start, end) in zip(tables, pairwise(ends), strict=True)
+        ]
+
+    def _events(self, frame: pd.DataFrame, outcomes: Codes | None) -> tuple[Any, Any]:
+        """Return all the events, and those that count: training saw only the rows of its filter."""
+        from bottomline.features.events import events_of
+
+        events = events_of(self.history.features, frame, outcomes, self.id)
+        kept = [Formula(one).is_met(frame) for one in self.schema.filter]
+        return events, events.filter(np.all(kept, axis=0)) if kept else events
+
+    def _outcomes(self, frame: pd.DataFrame, y: Any) -> Codes | None:
+        if y is None:
+            return None
+        values = as_series(y)
+        values = values.squeeze("columns") if isinstance(values, pd.DataFrame) else values
+        if np.ndim(values) != 1 or len(values) != len(frame):
+            raise InputError(
+                f"X has {len(frame):,} rows, but y has the shape {np.shape(values)}. Give an "
+                "outcome for each row, and a missing value where it is not known yet."
+            )
+        check_same_order(frame, values)
+        codes = self.labels.recognize(values := pd.Series(values))
+        if (odd := (codes < 0) & ~is_missing(values)).any():
+            raise InputError(
+                f"y is {values[odd].tolist()[0]!r} in {name_rows(frame.index, odd)}, which is none "
+                f"of {listing(self.labels.classes)}. Leave it missing if it is not known yet."
+            )
+        return codes
+
+
+def as_pair(history: Any) -> tuple[Any, Any]:
+    """Return the rows and the outcomes of a ``history`` argument."""
+    if not isinstance(history, tuple | list) or len(history) != 2:
+        raise InputError(
+            "`history` must be a pair of the earlier rows and their outcomes: (X_past, y_past)."
+        )
+    return history[0], history[1]
+
+
+class Snapshot:
+    """Equal to another if both are of the same, unchanged history. It reads no pandas column.
+
+    pandas 3 moves a column to other memory before it changes one that is also held here.
+    """
+
+    def __init__(self, X: Any, y: Any) -> None:
+        is_known = PANDAS >= (3, 0) and isinstance(X, pd.DataFrame)
+        self._held = [values for _, values in X.items()] if is_known else []
+        self._marks = [(one.name, _memory_of(one)) for one in self._held] or [object()]
+        if isinstance(y, pd.Series):
+            self._held.append(y.copy(deep=False))
+            self._marks.append(_memory_of(y))
+        elif y is not None:
+            self._held.append(np.array(y))
+            self._marks.append(self._held[-1].tobytes())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Snapshot) and self._marks == other._marks
+
+
+def _memory_of(values: pd.Series) -> Any:
+    """Return where a column's values are, or else something that equals nothing."""
+    array = values.values
+    if isinstance(array, pd.Categorical):
+        return _memory_of(pd.Series(array.codes, copy=False)), id(array.categories)
+    if isinstance(array, np.ndarray):
+        return array.__array_interface__["data"][0], array.dtype, array.shape, array.strides
+    if isinstance(array, pd.arrays.ArrowExtensionArray):
+        chunks = array.__arrow_array__().chunks
+        return [(one.offset, len(one), [b and b.address for b in one.buffers()]) for one in chunks]
+    return object()

@@ -1,0 +1,169 @@
+"""Free text is learned from without any row seeing its own outcome, and no person is stored."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+
+from bottomline import CostBenefitMatrix, InputError, evaluate, load_policy
+from bottomline.data.dataset import Dataset
+from bottomline.data.free_text import is_free_text, is_personal
+from bottomline.data.splitting import make_folds
+from bottomline.features.cross_fitting import cross_fit
+from bottomline.features.encoders import FOR_TREES
+from bottomline.features.pipeline import FeaturePipeline
+from bottomline.features.text import terms_of, texts_of
+
+FILLER = "the parcel came on time and my order was in a box with some paper for it".split()
+SYLLABLES = [one + other for one in "bdfgklmnprst" for other in "aeiou"]
+COSTS = CostBenefitMatrix(false_positive=-1, false_negative=-2)
+
+
+def made_up_words(count, seed):
+    return ["".join(one) for one in np.random.default_rng(seed).choice(SYLLABLES, (count, 3))]
+
+
+def notes(rows=900, seed=0):
+    """Complaints say "broken" more often than other notes do."""
+    rng = np.random.default_rng(seed)
+    y = (rng.random(rows) < 0.3).astype(int)
+    words = np.where(rng.random(rows) < np.where(y, 0.85, 0.15), "broken", "lovely")
+    texts = [" ".join([*rng.choice(FILLER, 6), word]).capitalize() for word in words]
+    return pd.DataFrame({"note": texts, "size": rng.normal(size=rows)}), y
+
+
+def saved_bytes(policy, folder):
+    policy.save(folder)
+    return b"".join(file.read_bytes() for file in folder.iterdir()).lower()
+
+
+FIRST, LAST, MIDDLE = (pd.Series(made_up_words(300, seed)) for seed in range(3))
+NAMES = (FIRST + " " + LAST).str.title()
+
+
+@pytest.mark.parametrize(
+    ("header", "values", "expected"),
+    [
+        ("x", notes()[0]["note"], True),
+        ("x", notes()[0]["note"].str.upper(), True),
+        ("x", notes()[0]["note"].where(np.arange(900) % 4 == 0), True),
+        ("x", ["".join(chr(0x4E00 + n * k % 97) for k in range(8)) for n in range(90)], True),
+        ("description", NAMES, True),
+        ("x", NAMES, False),
+        ("x", NAMES.str.lower(), False),
+        ("x", NAMES.str.upper() + " " + MIDDLE.str.upper(), False),
+        ("x", (LAST + ", mrs. " + FIRST + " (" + MIDDLE + " " + LAST + ")").str.title(), False),
+        ("Name", FIRST + " de la " + LAST + " " + MIDDLE, False),
+        ("x", "12 " + FIRST.str.title() + " Street, " + LAST.str.title(), False),
+        ("x", "12 " + FIRST + " street, " + LAST + " north", False),
+        ("x", FIRST + "." + LAST + "@example.org", False),
+        ("x", "https://example.org/" + FIRST + "/" + LAST, False),
+        ("notes", FIRST + "-4f2a-" + LAST, False),
+        ("x", notes()[0]["note"][:60].repeat(20), False),
+    ],
+)
+def test_prose_is_told_from_names_codes_and_categories(header, values, expected):
+    assert is_free_text(pd.Series(values, name=header)) == expected
+
+
+def test_a_few_categories_are_not_personal_whatever_their_header():
+    assert not is_personal(pd.Series(["Dresses", "Knits"] * 100, name="name"))
+
+
+@given(st.text())
+def test_no_term_holds_a_digit_or_an_address(text):
+    (tidied,) = texts_of(pd.Series([f"{text} zq.xq@example.org".encode(errors="ignore").decode()]))
+    terms = " ".join(terms_of(tidied))
+    assert not {*terms} & {*"0123456789@"}
+    assert terms == " ".join(terms_of(tidied.removesuffix("zq.xq@example.org")))
+
+
+@pytest.mark.parametrize("count", [3, 5])
+def test_no_feature_of_a_fold_reads_the_outcomes_of_its_validation_rows(count):
+    X, y = notes(300)
+    dataset, features = Dataset(X, y), FeaturePipeline.fit(X, (), FOR_TREES)
+    folds, flipped = make_folds(count, dataset, 0), y.copy()
+    flipped[folds[0].validation] ^= 1
+    before, after = (cross_fit(features, Dataset(X, one), folds).by_fold for one in (y, flipped))
+    np.testing.assert_array_equal(before[0][1], after[0][1])
+    assert not np.allclose(before[1][1], after[1][1])
+
+
+def test_text_without_signal_shows_none_in_training(tune):
+    rng, words = np.random.default_rng(0), made_up_words(400, 0)
+    X = pd.DataFrame({"note": [" ".join(rng.choice(words, 20)) for _ in range(600)]})
+    y = rng.integers(2, size=600)
+    fitted = cross_fit(FeaturePipeline.fit(X, (), FOR_TREES), Dataset(X, y), [])
+    assert roc_auc_score(y, fitted.prepared["note_score"]) < 0.57
+    assert roc_auc_score(y, fitted.features.transform(X)["note_score"]) > 0.8
+    assert tune(n_iter=1).fit(X, y).best_score_ < -0.68
+
+
+def test_a_policy_earns_from_text_and_decides_alike_everywhere(tune, tmp_path):
+    search, (X, y) = tune(scoring=COSTS).fit(*notes()), notes(600, seed=1)
+    X.loc[:3, "note"] = [None, "", "N/A", "wholly unknown words ✓"]
+    search.policy_.save(tmp_path)
+    decided, report = load_policy(tmp_path).decide(X, reasons=1), evaluate(search, X, y)
+    assert (decided["decision"] == X["note"].str.contains("broken", na=False)).mean() > 0.95
+    assert decided["probability"].equals(report.ledger["probability"])
+    alone = [search.policy_.decide_one(row)["probability"] for row in X[:8].to_dict("records")]
+    assert alone == decided["probability"][:8].tolist()
+    assert search.policy_.prepare(X[:3])["note_score"].isna().all()
+    assert decided.query("decision == 1")["reason_1"].str.match('note says "broken"').mean() > 0.9
+    effect = report.figures["effects"]["features"][0]
+    assert (effect["column"], effect["raises"][:8], effect["lowers"][:8]) == (
+        "note",
+        '"broken"',
+        '"lovely"',
+    )
+    assert "length of note" in [one["column"] for one in report.figures["checks"]["drift"]]
+
+
+def test_text_works_with_several_classes_an_array_and_an_own_estimator(tune):
+    X, y = notes()
+    y = np.where(X["size"] > 1, 2, y)
+    X.loc[::9, "note"] = None
+    search = tune(LogisticRegression(max_iter=2000), n_iter=1).fit(X.to_numpy(), y)
+    assert (search.predict(X.to_numpy()) == y).mean() > 0.75
+
+
+def test_a_policy_stores_no_text_no_rare_word_and_no_person(tune, tmp_path):
+    X, y = notes()
+    customer = np.arange(len(X)) % 300
+    X = X.assign(
+        full_name=NAMES.to_numpy()[customer], login=(FIRST + "@example.org").to_numpy()[customer]
+    )
+    X.loc[:8, "note"] += " says Quenneville"
+    X.loc[20:60, "note"] = "Please ring Zabriskie about this order"
+    X.loc[100:200, "note"] += " write to help@oddsite.example or 0171555"
+    customer[300:330] = 7
+    X.loc[300:329, "note"] += " yours Okonkwo"
+    policy = tune(scoring=COSTS, n_iter=1).fit(X, y, groups=customer).policy_
+    stored = saved_bytes(policy, tmp_path)
+    assert b'"broken"' in stored
+    private = [
+        "quenneville",
+        "zabriskie",
+        "oddsite",
+        "0171555",
+        "okonkwo",
+        *NAMES.str.lower(),
+        "@example",
+    ]
+    assert [word for word in private if word.encode() in stored] == []
+    assert dict(policy.predictor.features.left_out) == {
+        "full_name": "personal",
+        "login": "personal",
+    }
+
+
+@pytest.mark.parametrize("share", [1.0, 0.4])
+def test_text_that_gives_the_outcome_away_is_a_leak(tune, share):
+    X, y = notes()
+    X.loc[(y == 1) & (np.arange(len(y)) % 10 < 10 * share), "note"] += " refund issued"
+    with pytest.raises(InputError, match="'note' alone gives away"):
+        tune(scoring=COSTS).fit(X, y)
+    tune(scoring=COSTS, n_iter=1, confirmed=["note"]).fit(X, y)

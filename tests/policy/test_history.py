@@ -1,0 +1,180 @@
+"""A policy with entities gets the same features in use as in training, or stops."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import LogisticRegression
+
+from bottomline import BayesSearchCV, CostBenefitMatrix, InputError, evaluate, load_policy
+from bottomline.data.examples import synthetic_payments
+from bottomline.data.frames import PANDAS
+from bottomline.features import events
+
+pytestmark = pytest.mark.filterwarnings("ignore:No proven gain")
+
+ROLES = {"time": "paid_at", "entities": ["card", "terminal"], "gap": "3D", "id": "payment"}
+TABLE = synthetic_payments(8000, days=60)
+X, y = TABLE.drop(columns="fraud"), TABLE["fraud"]
+PAST, NEW, DAY = (X[:6000], y[:6000]), (X[6000:], y[6000:]), X[6000:6100]
+
+
+def searched(*rows, **options):
+    usual = {"n_iter": 1, "cv": 2, "random_state": 0, "verbose": False, "models": ["lightgbm"]}
+    costs = CostBenefitMatrix(false_positive=-10, false_negative="-amount")
+    return BayesSearchCV(scoring=costs, **usual | ROLES | options).fit(*rows or PAST)
+
+
+@pytest.fixture(scope="module")
+def search():
+    return searched()
+
+
+@pytest.fixture
+def policy(search):
+    return search.policy_
+
+
+def test_the_history_earns_money_that_the_columns_alone_cannot(search):
+    flat = searched(entities=None, ignore=["card", "terminal"])
+    gain = evaluate(search, *NEW, baseline=flat).figures["today"]
+    assert gain["gain"] > 0.2 * abs(evaluate(flat, *NEW).figures["payoff"])
+    same = evaluate(flat, *NEW, baseline=search.policy_, history=PAST).figures["today"]
+    assert same["gain"] == pytest.approx(-gain["gain"])
+
+
+def test_a_row_is_decided_alike_alone_in_a_batch_in_the_report_and_after_saving(policy, tmp_path):
+    policy.save(tmp_path)
+    together = load_policy(tmp_path).decide(DAY[::-1], history=PAST)[::-1]
+    reported = evaluate(policy, *NEW, history=PAST).ledger
+    assert together["probability"].tolist() == reported["probability"][:100].tolist()
+    serving = policy.with_history(*PAST)
+    for label, row in DAY[:20].to_dict("index").items():
+        assert serving.decide_one(row) == together.loc[label].to_dict()
+        assert policy.decide_one(row, history=(X, y)) == together.loc[label].to_dict()
+        serving = serving.with_history([row])
+
+
+def test_rows_scored_later_get_the_features_that_they_had_in_training(search, policy):
+    trained = search.out_of_fold_.tail(50)
+    before = X["paid_at"] < trained["paid_at"].min()
+    known = y[before].where(X["paid_at"] <= trained["paid_at"].max() - pd.Timedelta("3D"))
+    prepared = policy.prepare(trained[X.columns], history=(X[before], known))
+    expected = policy.predictor.features.in_table_order(
+        policy.predictor.features.transform(trained)
+    )
+    pd.testing.assert_frame_equal(prepared, expected, check_exact=True)
+
+
+def test_a_history_from_a_file_gives_the_same(policy, tmp_path):
+    TABLE[:6000].sample(frac=1, random_state=0).to_csv(tmp_path / "past.csv", index=False)
+    text = pd.read_csv(tmp_path / "past.csv", dtype=str).rename(columns=str.upper)
+    history = text[["PAID_AT", "CARD", "TERMINAL", "AMOUNT"]], text["FRAUD"]
+    assert policy.decide(DAY, history=history).equals(policy.decide(DAY, history=PAST))
+
+
+def test_a_new_or_missing_entity_is_decided(policy):
+    rows = DAY[:2].assign(card=["never seen", None])
+    assert policy.decide(rows, history=PAST)["probability"].between(0, 1).all()
+    counts = policy.prepare(rows, history=PAST)["rows_for_this_card_in_the_last_7_days"]
+    np.testing.assert_array_equal(counts, [0, np.nan])
+
+
+@pytest.mark.parametrize(
+    ("history", "words"),
+    [
+        (None, "has been given none"),
+        (PAST[0], "must be a pair"),
+        ((X[:4000], y[:4000]), "no row between 2026-01-3"),
+        ((X[5800:6000], y[5800:6000]), "look back 33 days"),
+        ((X[:0], y[:0]), "look back 33 days"),
+        ((PAST[0], y), "y has the shape"),
+        ((PAST[0], PAST[1].replace(1, 2)), "y is 2 in row"),
+        ((PAST[0].drop(columns="card"), PAST[1]), "In `history`.*'card'"),
+        ((PAST[0].assign(paid_at=pd.NaT), PAST[1]), "In `history`.*Give every row a time"),
+    ],
+)
+def test_a_history_that_would_give_wrong_features_stops(policy, history, words):
+    with pytest.raises(InputError, match=words):
+        policy.decide(DAY, history=history)
+    with pytest.raises(InputError, match=words):
+        evaluate(policy, *NEW, history=history)
+
+
+def test_a_real_pause_can_be_allowed_and_missing_outcomes_are_pointed_out(policy):
+    with pytest.warns(UserWarning, match="no outcome after 2026-01-3"):
+        policy.decide(DAY, history=(PAST[0], y[:4000].reindex(range(6000))))
+    assert len(policy.with_history(X[:4000], y[:4000], max_pause="20D").decide(DAY)) == 100
+
+
+def test_a_history_that_is_changed_in_place_is_read_again(policy, monkeypatch):
+    rows, outcomes, read = PAST[0].copy(), PAST[1].copy(), []
+    real = events.events_of
+    monkeypatch.setattr(
+        events, "events_of", lambda *given: read.append(len(given[1])) or real(*given)
+    )
+
+    def prepared():
+        return policy.prepare(DAY[:1], history=(rows, outcomes))
+
+    first = prepared()
+    assert prepared().equals(first)
+    assert read.count(6000) == (1 if PANDAS >= (3, 0) else 2)
+    outcomes.iloc[:] = 1
+    assert (
+        prepared().filter(like="share").max(axis=None)
+        == 1
+        > first.filter(like="share").max(axis=None)
+    )
+    rows.loc[:, "card"] = "another"
+    assert prepared().filter(like="rows_for_this_card").sum(axis=None).sum() == 0
+
+
+def test_no_entity_is_saved_or_pickled_with_the_policy(policy, tmp_path):
+    informed = policy.with_history(*PAST)
+    informed.save(tmp_path)
+    assert not any(b"card-" in file.read_bytes() for file in tmp_path.iterdir())
+    with pytest.raises(InputError, match="given none"):
+        pickle.loads(pickle.dumps(informed)).decide(DAY)
+
+
+def test_without_a_gap_no_outcome_is_read():
+    search = searched(gap=None)
+    assert not search.policy_.prepare(DAY, history=PAST).filter(like="share").size
+    assert "They read no earlier outcome" in evaluate(search, *NEW).html
+
+
+def test_importance_reasons_and_drift_name_the_features_in_words(search, policy):
+    figures = evaluate(search, *NEW).figures
+    share = "share of fraud = 1 for this terminal in the last 7 days of known outcomes"
+    assert share in [one["column"] for one in figures["effects"]["features"]]
+    drift = {one["column"]: one["drifted"] for one in figures["checks"]["drift"]}
+    assert not drift["rows for this card in the last 30 days"]
+    reasons = policy.decide(NEW[0], history=(X, y), reasons=1).query("decision == 1")["reason_1"]
+    assert reasons.str.contains("for this (?:card|terminal) in the last").any()
+    importances = dict(zip(search.feature_names_in_, search.feature_importances_, strict=True))
+    assert [*importances] == [*X.columns]
+    assert importances["terminal"] > importances["channel"]
+
+
+def test_repricing_keeps_the_history_and_an_own_estimator_gets_it_too(search, policy):
+    limits = {"max_share": 0.01}
+    capped = policy.with_history(X, y).reprice(limits=limits, out_of_fold=search.out_of_fold_)
+    assert capped.predict(NEW[0]).mean() < policy.predict(NEW[0], history=(X, y)).mean()
+    linear = searched(estimator=LogisticRegression(solver="liblinear"), models=None)
+    assert linear.policy_.prepare(DAY, history=PAST).filter(like="this card").notna().all(axis=None)
+    assert linear.best_estimator_.n_features_in_ > 20
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"time": None, "gap": None}, "`entities` need the order"),
+        ({"entities": ["crad"]}, "Did you mean 'card'"),
+        ({"known_after": ["card"]}, "take it out of `entities`"),
+    ],
+)
+def test_wrong_entities_are_named(options, words):
+    with pytest.raises(InputError, match=words):
+        searched(**options)
