@@ -13,6 +13,8 @@ nav:
   - Guides:
       - guides/data.md
       - guides/checks.md
+      - guides/text.md
+      - guides/history.md
       - guides/payoffs.md
       - guides/constraints.md
       - guides/own-model.md
@@ -26,6 +28,7 @@ nav:
       - guides/migrating.md
   - Methods:
       - methods/decisions.md
+      - methods/features.md
       - methods/search.md
       - methods/evaluation.md
       - methods/production.md
@@ -72,5 +75,5 @@ plugins:
             inherited_members: [score, optimize_threshold]
             filters: # The public classes and functions, then their public members.
               - "^([A-Z][a-z]\\w+|evaluate|fit_policy|load_policy)$"
-              - "^(fit|predict|predict_proba|score|decide|decide_one|prepare|reprice|save|objective|blend)$"
+              - "^(fit|predict|predict_proba|score|decide|decide_one|with_history|prepare|reprice|save|objective|blend)$"
               - "^(objective_function|decision_function|optimize_threshold|figures|html|charts)$"

@@ -45,7 +45,7 @@ def split(file: Path, target: str, seed: int) -> list[Any]:
 def review(data: Path) -> None:
     """Print how a 2% cap holds on the fraud task, and what a third action adds."""
     for seed in SEEDS:
-        (X, y, _), (new, outcomes, _) = TASKS["fraud"](data).split(seed)
+        (X, y, *_), (new, outcomes, *_) = TASKS["fraud"](data).split(seed)
         results = {}
         for left_out in (None, "review", "decline"):
             table = PayoffTable({name: row for name, row in CELLS.items() if name != left_out})
@@ -97,7 +97,7 @@ def speed(data: Path) -> None:
         function(*arguments, **options)
         return time.process_time() - started
 
-    (X, y, _), _ = TASKS["fraud"](data).split(0)
+    (X, y, *_), _ = TASKS["fraud"](data).split(0)
     search = BayesSearchCV(scoring=PayoffTable(CELLS), random_state=0, verbose=False)
     whole, cap = seconds(search.fit, X, y), {"max_share": {"review": 0.02}}
     again = seconds(search.policy_.reprice, limits=cap, out_of_fold=search.out_of_fold_)

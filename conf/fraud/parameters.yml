@@ -1,9 +1,11 @@
-# Which payments to decline. The transactions are synthetic: generated from a fixed seed.
+# Which payments to decline. The payments are synthetic: generated from a fixed seed.
 
 data:
-  example: synthetic_fraud
+  example: synthetic_payments
   target: fraud
-  id: transaction
+  id: payment
+  time: paid_at
+  entities: [card, terminal] # The models learn from each one's earlier payments.
 
 objective:
   type: fraud_cost
@@ -14,12 +16,13 @@ objective:
 
 split:
   test_size: 0.25
+  gap: 7D # A fraud takes a week to be reported.
 
 search:
   n_iter: 24
 
 report:
   currency: $
-  segments: [shop, amount]
+  segments: [channel, amount]
 
 seed: 0

@@ -80,7 +80,7 @@ def test_every_value_equals_a_brute_force_count(table, gap):
 
 @given(TABLES, TABLES, GAPS, st.data())
 def test_no_row_sees_its_own_moment_a_later_one_or_an_unknown_outcome(table, others, gap, data):
-    place = data.draw(st.sampled_from(table.index))
+    place = data.draw(st.integers(0, len(table) - 1))
     now, spec = table["at"][place], spec_for(gap)
     changed = table[(table["at"] < now) | (table.index == place)].copy()
     unknown = (changed["at"] > now - gap) | (changed.index == place)

@@ -7,7 +7,7 @@ import pytest
 from bottomline import InputError
 from bottomline.data.examples import synthetic_payments
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:No proven gain")]
 
 TABLE = synthetic_payments(12_000, days=90)
 DAYS = (TABLE["paid_at"] - pd.Timestamp("2026-01-01")).dt.days

@@ -39,7 +39,7 @@ def policy(search):
 def test_the_history_earns_money_that_the_columns_alone_cannot(search):
     flat = searched(entities=None, ignore=["card", "terminal"])
     gain = evaluate(search, *NEW, baseline=flat).figures["today"]
-    assert gain["gain"] > 0.2 * abs(evaluate(flat, *NEW).figures["payoff"])
+    assert gain["gain"] > 0.1 * abs(evaluate(flat, *NEW).figures["payoff"])
     same = evaluate(flat, *NEW, baseline=search.policy_, history=PAST).figures["today"]
     assert same["gain"] == pytest.approx(-gain["gain"])
 

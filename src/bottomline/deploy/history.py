@@ -79,7 +79,7 @@ class ProjectHistory:
         A newer candidate may be an experiment, so its table only fills in what the others lack.
         """
         own = self.version
-        target = (run := self.policy.metadata.run) and run.configuration["data"]["target"]
+        target = (made := self.policy.metadata.run) and made.configuration["data"]["target"]
         newer = [
             one
             for one in self.registry.versions()

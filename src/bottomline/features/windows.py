@@ -74,8 +74,8 @@ class EntityPast:
     def distinct(self, window: int, other: int) -> Floats:
         """Return the number of another entity column's values in the window.
 
-        That is the number of its events, less the repeats of a value. Two successive events of a value
-        are a repeat if they are close enough to share a window, and the window holds them both.
+        That is the number of its events, less the pairs of successive events of one value that it
+        holds. Only a pair that is no longer than a window can be among those.
         """
         name = ENTITY.format(other)
         earlier = pl.col("position").shift(1).over("base", name)

@@ -125,7 +125,7 @@ class Snapshot:
     def __init__(self, X: Any, y: Any) -> None:
         is_known = PANDAS >= (3, 0) and isinstance(X, pd.DataFrame)
         self._held = [values for _, values in X.items()] if is_known else []
-        self._marks = [(one.name, _memory_of(one)) for one in self._held] or [object()]
+        self._marks: list[Any] = [(one.name, _memory_of(one)) for one in self._held] or [object()]
         if isinstance(y, pd.Series):
             self._held.append(y.copy(deep=False))
             self._marks.append(_memory_of(y))
