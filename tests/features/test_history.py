@@ -47,17 +47,21 @@ def features(spec, table, *earlier):
 def by_hand(rows, row, entity, other, gap):
     """Return one row's features for an entity, from the words of their names."""
     past = [one for one in rows if one[entity] == row[entity] and one["at"] < row["at"]]
-    found = {}
+    found, means = {}, []
     for window in (1, 4):
         recent = [one for one in past if row["at"] - one["at"] <= window]
         amounts = [one["amount"] for one in recent if not math.isnan(one["amount"])]
         ages = range(max(gap, 1), max(gap, 1) + window)
         known = [one["y"] for one in past if row["at"] - one["at"] in ages and one["y"] >= 0]
-        words = f"for this {entity} in the last {window} units of at".replace("last 1 ", "last ")
+        words = f"for this {entity} in the last {window} units of at"
+        words = words.replace("last 1 units", "last unit")
+        means.append(round(np.mean(amounts), 12) if amounts else np.nan)
         found[f"rows {words}"] = len(recent)
         found[f"total amount {words}"] = sum(amounts)
         found[f"share of bad {words} of known outcomes"] = np.mean(known) if known else np.nan
-    usual = np.mean(amounts) if sum(amounts) > 1e-9 else np.nan
+    usual = means[1] if means[1] > 0 else np.nan
+    shorter = f"mean amount for this {entity} in the last unit of at"
+    found[f"{shorter}, divided by that in the last 4 units of at"] = means[0] / usual
     found[f"amount divided by its mean {words}"] = row["amount"] / usual
     found[f"distinct {other} values {words}"] = len(
         {o[other] for o in recent if pd.notna(o[other])}

@@ -13,6 +13,7 @@ from click.testing import CliRunner
 from sklearn.linear_model import LogisticRegression
 
 from bottomline.command import main
+from bottomline.data.examples import synthetic_payments
 
 pytestmark = pytest.mark.slow
 
@@ -188,3 +189,12 @@ def test_the_time_and_a_repeating_id_are_proposed(payments, tmp_path):
     assert init(tmp_path / "p", "--data", tmp_path / "t.csv", "--target", "y").exit_code == 0
     data = yaml.safe_load((tmp_path / "p/conf/base/parameters.yml").read_text())["data"]
     assert (data["time"], data["id"]) == ("paid", "customer_id")
+
+
+def test_ids_that_recur_are_proposed_as_entities(tmp_path):
+    synthetic_payments(3_000).to_csv(tmp_path / "t.csv", index=False)
+    assert init(tmp_path / "p", "--data", tmp_path / "t.csv", "--target", "fraud").exit_code == 0
+    text = (tmp_path / "p/conf/base/parameters.yml").read_text()
+    assert "entities" not in yaml.safe_load(text)["data"]
+    uncommented = yaml.safe_load(text.replace("# entities:", "entities:"))
+    assert uncommented["data"]["entities"] == ["card", "terminal"]

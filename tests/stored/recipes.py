@@ -60,7 +60,8 @@ def table_with_features():
     X, y = (pd.concat(parts, ignore_index=True) for parts in zip(table(), table(240), strict=True))
     row, words = np.arange(480), np.array(["late", "fine", "torn", "soft", "large", "plain", "red"])
     X["at"], X["card"] = pd.date_range("2025-01-01", periods=480, freq="2h"), row * row % 127
-    X["note"] = [" ".join(["it was", *words[[n % 7, n // 7 % 7, X["risk"][n] // 15]]]) for n in row]
+    chosen = np.array([row % 7, row // 7 % 7, row // 49 % 7, X["risk"] // 15]).T
+    X["note"] = [" ".join(["it was", *words[places]]) for places in chosen]
     return X, y
 
 
@@ -71,6 +72,7 @@ def store_features(folder):
     search.set_params(time="at", entities=["card"], gap=1, ignore=["risk"], verbose=False)
     policy = search.fit(X[:440], y[:440]).policy_
     policy.save(folder / "features")
+    fit("limits").policy_.save(folder / "limits")
     policy.decide(X[440:], history=(X, y)).to_csv(folder / "features_decided.csv", index=False)
     policy.prepare(X[440:], history=(X, y)).to_csv(folder / "features_prepared.csv", index=False)
 

@@ -100,7 +100,7 @@ def test_today_s_format_has_the_stored_keys(recipes, tmp_path):
     recipes.fit("limits").policy_.save(tmp_path)
     now, then = (
         json.loads((one / "policy.json").read_text())
-        for one in (tmp_path, HERE / "policy_2/limits")
+        for one in (tmp_path, HERE / "policy_3/limits")
     )
     assert keys(now) == keys(then)
 
@@ -174,6 +174,7 @@ def test_a_journal_of_format_1_is_not_reused_by_code_that_predicts_otherwise(
 def test_a_policy_of_format_3_reads_its_text_and_its_history_as_recorded(recipes):
     (X, y), folder = recipes.table_with_features(), HERE / "policy_3"
     policy = load_policy(folder / "features").with_history(X, y)
+    assert "note_score" in policy.prepare(X[440:])
     for name, found in {
         "decided": policy.decide(X[440:]),
         "prepared": policy.prepare(X[440:]),

@@ -145,7 +145,7 @@ class HistoryFeatures:
     def duration(self, length: float) -> str:
         """Put a duration into words."""
         if not self.is_dated:
-            return f"{length:g} units of {self.time}"
+            return f"{length:g} unit{'s' * (length != 1)} of {self.time}"
         unit = next((unit for unit, size in UNITS.items() if length >= size), "day")
         count = f"{length / UNITS[unit]:.1f}".removesuffix(".0")
         return f"{count} {unit}" + "s" * (count != "1")
@@ -173,6 +173,10 @@ class HistoryFeatures:
         for place, amount in enumerate(self.amounts):
             name = f"{amount} divided by its mean {recent}"
             yield feature(name, "against_mean", longest, place)._replace(rises_with=amount)
+            for window in [*periods][-3:-1]:
+                name = f"mean {amount} for {this} in the last {periods[window]}"
+                name += f", divided by that in the last {periods[longest]}"
+                yield feature(name, "change_in_mean", window, longest, place)
         for place, other in enumerate(self.entities):
             if other != entity:
                 yield feature(f"distinct {other} values {recent}", "distinct", longest, place)

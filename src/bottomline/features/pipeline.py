@@ -51,7 +51,7 @@ class FeaturePipeline:
         if not seen:
             raise InputError("No column is left to learn from. Add some, or ignore fewer.")
         encoders = [
-            TextEncoder(name, "text", fill=0.0 if input_spec.impute else None)
+            TextEncoder.of(name, frame[name], impute=input_spec.impute)
             if _is_read_as_text(frame[name], input_spec)
             else ColumnEncoder.fit(
                 name, frame[name], input_spec, is_category=name in input_spec.categories

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self
 from unicodedata import normalize
 
 import numpy as np
@@ -29,7 +29,7 @@ from bottomline.features.encoders import ColumnEncoder
 MIN_TEXTS = 10
 MAX_WORDS, MAX_ROWS, MAX_CHARACTERS = 50_000, 50_000, 20_000
 INVERSE_PENALTY = 4.0
-WORDS_QUOTED = 3
+WORDS_QUOTED, LEAST_SHARE_QUOTED = 3, 0.1
 # E-mail addresses, links and codes. Policies store words, so a change here changes their format.
 IDENTIFYING = re.compile(r"@|://|www\.|[0-9]")
 
@@ -60,7 +60,7 @@ class TextModel:
         weights = -weights if is_binary and not outcome else weights
         # Squared, so that a telling word comes before one that is merely in every text.
         parts = np.ravel(self._vectorizer.transform(texts).sum(axis=0)) * weights * np.abs(weights)
-        places = np.flatnonzero(parts > 0)
+        places = np.flatnonzero(parts > max(parts.max(), 0) * LEAST_SHARE_QUOTED)
         return [self.words[place] for place in places[np.argsort(-parts[places])[:count]]]
 
     @cached_property
@@ -75,6 +75,12 @@ class TextEncoder(ColumnEncoder):
     """A column of free text. Until it has a ``model``, it gives only its length."""
 
     model: TextModel | None = None
+
+    @classmethod
+    def of(cls, name: Name, values: pd.Series, *, impute: bool) -> Self:
+        """Start an encoder. Its reference value has the usual length, and no word that is kept."""
+        usual = int(np.median([len(text) for text in texts_of(values.head(MAX_ROWS)) if text] or 1))
+        return cls(name, "text", fill=0.0 if impute else None, reference_value="0" * usual)
 
     @property
     def is_one_number(self) -> bool:

@@ -53,11 +53,13 @@ class EntityPast:
 
     def against_mean(self, window: int, amount: int) -> Floats:
         """Return the row's own amount, divided by its mean over the window if that is positive."""
-        name = AMOUNT.format(amount)
-        sums, counts = (
-            self._sum(one, window) for one in (pl.col(name), pl.col(name).is_not_null())
-        )
-        return _ratio(self._result(self._asked[name]) * self._result(counts), self._result(sums))
+        sums, counts = self._amounts(window, amount)
+        return _ratio(self._result(self._asked[AMOUNT.format(amount)]) * counts, sums)
+
+    def change_in_mean(self, window: int, longer: int, amount: int) -> Floats:
+        """Return an amount's mean over a window, divided by its mean over a longer one."""
+        recent, usual = (_ratio(*self._amounts(one, amount)) for one in (window, longer))
+        return _ratio(recent, usual)
 
     def share(self, window: int, gap: int, outcome: int) -> Floats:
         """Return an outcome's share of the known ones, in the window that ends ``gap`` ago."""
@@ -87,6 +89,12 @@ class EntityPast:
         begun = pairs["earlier"].cast(pl.Int64).sort().search_sorted(self._position(window), "left")
         repeats = ended.cast(pl.Int64) - begun.cast(pl.Int64)
         return self._result(self._sum(pl.col(name) != 0, window) - repeats)
+
+    def _amounts(self, window: int, amount: int) -> tuple[Floats, Floats]:
+        """Return the sum of an amount over the window, and the number of rows that have one."""
+        values = pl.col(AMOUNT.format(amount))
+        sums, counts = (self._sum(one, window) for one in (values, values.is_not_null()))
+        return self._result(sums), self._result(counts)
 
     def _position(self, age: int) -> pl.Series:
         """Return the place of the entity's first event that is not more than so old."""

@@ -78,7 +78,7 @@ ENCODER = _Record(
     "name kind levels fill typical:reference_value parts until:reference_date origin raw",
 )
 FEATURES = _Record(FeaturePipeline, "columns plain_names left_out")
-TEXT_ENCODER = _Record(partial(TextEncoder, kind="text"), "name fill")
+TEXT_ENCODER = _Record(partial(TextEncoder, kind="text"), "name fill typical:reference_value")
 HISTORY = _Record(
     HistoryFeatures,
     "time is_dated time_decimals entities amounts amount_decimals windows gap outcomes start "
