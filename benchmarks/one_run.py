@@ -47,7 +47,7 @@ def main(way: str, task: str, seed: int, most: int, data: Path, result: Path) ->
     cpu, wall = cpu_seconds() - cpu, time.perf_counter() - wall
     # The outcomes are hidden from whatever decides, unless later rows may learn of them in time.
     given = test if test.history else test._replace(outcomes=test.outcomes * 0)
-    flags, probability = decide(given)
+    flags, probability, expected_loss = decide(given)
     batch = single = np.nan
     if task in FLAT_TASKS and most == MAX_TRAINING_ROWS:
         batch = seconds_to_decide(decide, given.repeated(BATCH))
@@ -57,6 +57,7 @@ def main(way: str, task: str, seed: int, most: int, data: Path, result: Path) ->
         rows=test.outcomes.index,
         shares=test.cost_of(np.asarray(flags, dtype=bool)) / test.cost_without_a_model(),
         log_loss=np.nan if probability is None else log_loss(test.outcomes, probability),
+        expected_loss=expected_loss,
         excess=np.nan if probability is None else excess_near_the_boundary(test, probability),
         cpu=cpu,
         wall=wall,

@@ -12,6 +12,7 @@ from benchmarks.tasks import WITH_COPIES
 from benchmarks.ways import WAYS
 
 TIMES = ["cpu", "wall", "batch", "single"]
+FIT = ["log_loss", "expected_loss", "excess"]
 
 
 def collect(runs: Sequence[Run], folder: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -22,7 +23,7 @@ def collect(runs: Sequence[Run], folder: Path) -> tuple[pd.DataFrame, pd.DataFra
     figures, costs, seeds = [], [], len({run.seed for run in runs})
     for run in runs:
         with np.load(run.file(folder)) as saved:
-            times = {name: float(saved[name]) for name in [*TIMES, "log_loss", "excess"]}
+            times = {name: float(saved.get(name, np.nan)) for name in [*TIMES, *FIT]}
             figures.append(run._asdict() | {"savings": 1 - saved["shares"].sum()} | times)
             rows = {"row": saved["rows"], "share": saved["shares"] / seeds}
             costs.append(pd.DataFrame(rows).assign(way=run.way, task=run.task))
@@ -44,7 +45,7 @@ def tables(figures: pd.DataFrame, by_row: pd.DataFrame) -> str:
     savings = figures.pivot_table("savings", "way", "task", sort=False)
     losses = figures.pivot_table("log_loss", "way", "task", sort=False)
     counted, first = figures[figures["task"] != WITH_COPIES], savings.index[0]
-    means = counted.groupby("way", sort=False)[["savings", "log_loss", "excess"]].mean()
+    means = counted.groupby("way", sort=False)[["savings", *FIT]].mean()
     mean = means["savings"]
     # Each task's mean difference is uncertain by the spread of its seeds.
     by_run = counted.pivot_table("savings", ["task", "seed"], "way")
@@ -52,6 +53,8 @@ def tables(figures: pd.DataFrame, by_row: pd.DataFrame) -> str:
     over_seeds = np.sqrt((behind.sem() ** 2).sum()) / behind.ngroups
     fit = losses.map("{:.4f}".format).assign(Mean=means["log_loss"].map("{:.4f}".format))
     fit["Excess near the boundary"] = means["excess"].map("{:+.4f}".format)
+    optimism = (counted["log_loss"] / counted["expected_loss"] - 1).groupby(counted["way"]).mean()
+    fit["Above the out-of-fold loss"] = optimism.dropna().map("{:+.2%}".format)
     times = figures.groupby("way", sort=False)[TIMES].mean()
     money = savings.map("{:.3f}".format).assign(Mean=mean.map("{:.4f}".format))
     money["Behind the first"] = [""] + [
@@ -67,7 +70,7 @@ def tables(figures: pd.DataFrame, by_row: pd.DataFrame) -> str:
             "One row, ms": (1000 * times["single"]).map("{:.1f}".format),
         }
     )
-    return "\n\n".join(map(_markdown, [money.fillna(""), fit, clock])) + "\n"
+    return "\n\n".join(map(_markdown, [money.fillna(""), fit.fillna(""), clock])) + "\n"
 
 
 def plot(figures: pd.DataFrame) -> Figure:

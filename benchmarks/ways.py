@@ -17,8 +17,16 @@ TIME_LIMIT, WITH_FEATURES = 30, 60
 FMIN_TRIALS = 100
 AUTOGLUON = ("autogluon.tabular[lightgbm,catboost,xgboost]==1.6.3",)
 
-# It gives each row's flag, and its probability if the way decides by that.
-Decide = Callable[[Task], tuple[Any, Any]]
+
+class Decided(NamedTuple):
+    """Each row's flag, its probability if the way decides by that, and the log loss it expects."""
+
+    flags: Any
+    probability: Any = None
+    expected_loss: float = np.nan
+
+
+Decide = Callable[[Task], Decided]
 Fit = Callable[[Task, int], Decide]
 
 
@@ -46,7 +54,7 @@ def _categories_of(train: Task) -> Callable[[Task], pd.DataFrame]:
 
 
 def _by_expected_value(probability: Callable[[Task], Any]) -> Decide:
-    return lambda test: (test.worth_flagging(chance := probability(test)), chance)
+    return lambda test: Decided(test.worth_flagging(chance := probability(test)), chance)
 
 
 def _bottomline(timeout: float) -> Fit:
@@ -60,11 +68,13 @@ def _bottomline(timeout: float) -> Fit:
         )
         past = train.features.join(train.costs), train.outcomes
         policy = search.set_params(**train.history or {}).fit(*past).policy_.with_history(*past)
+        validation = policy.metadata.validation
+        score = (validation.metrics["neg_log_loss"] if validation else None) or np.nan
 
-        def decide(test: Task) -> tuple[Any, Any]:
+        def decide(test: Task) -> Decided:
             rows = pd.concat([test.features, test.costs], axis=1)
             lines = policy.decide(rows, history=(rows, test.outcomes))
-            return lines["decision"], lines["probability"]
+            return Decided(lines["decision"], lines["probability"], -score)
 
         return decide
 
@@ -180,7 +190,7 @@ def _threshold_tuner() -> Fit:
         tuner = TunedThresholdClassifierCV(
             LGBMClassifier(n_jobs=1, verbosity=-1), scoring=make_scorer(payoff), random_state=seed
         ).fit(prepare(train), train.outcomes)
-        return lambda test: (tuner.predict(prepare(test)), None)
+        return lambda test: Decided(tuner.predict(prepare(test)))
 
     return fit
 

@@ -90,6 +90,7 @@ def test_the_monthly_cycle_runs_as_it_is_written(tmp_path):
 
     def lines(text, known):
         """Number the policies, whose names are times, in the order of their first mention."""
+        text = re.sub(r"data/09_history/\S+", "", text)  # Runs that score have such names too.
         text = POLICY.sub(lambda name: "ABCDE"[known.setdefault(name[0], len(known))], text)
         return text.splitlines()
 

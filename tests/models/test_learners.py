@@ -41,10 +41,10 @@ def fitted(tune, payments):
 
 
 def test_the_default_space_learns_and_leaves_no_trace(
-    model, fitted, new_payments, tmp_path, monkeypatch, capfd
+    model, tune, payments, new_payments, tmp_path, monkeypatch, capfd
 ):
     monkeypatch.chdir(tmp_path)
-    search = fitted(model, None)
+    search = tune(None, None, models=[model], n_iter=2).fit(*payments)
     X, y = new_payments
     assert roc_auc_score(y, search.predict_proba(X)[:, 1]) > 0.8
     assert (list(tmp_path.iterdir()), *capfd.readouterr()) == ([], "", "")

@@ -78,8 +78,12 @@ def test_every_result_may_be_versioned_and_an_earlier_version_loaded(project, ne
     summary = json.loads(max(project.file("summary.json", "mine").glob("*/*")).read_text())
     assert summary["policy"]["name"] == load_policy(older / "policy").metadata.name
     new_payments[0].to_csv(project.folder / "new.csv", index=False)
-    project.run("mine", ["scoring"], scoring={"path": "new.csv"})
-    decided = pd.read_csv(max(project.file("decisions.csv", "mine").glob("*/decisions.csv")))
+    for _ in range(2):
+        project.run("mine", ["scoring"], scoring={"path": "new.csv"})
+    files = sorted(project.file("decisions.csv", "mine").glob("*/decisions.csv"))
+    figures = sorted(project.file("monitoring.json", "mine").iterdir())
+    assert [one.parent.name for one in files] == [one.name for one in figures]
+    _, decided = map(pd.read_csv, files)
     assert decided["decision"].tolist() == project.live_policy().predict(new_payments[0]).tolist()
 
 
@@ -208,7 +212,7 @@ def test_a_project_of_release_0_1_runs_scores_and_reprices_unchanged(project, ne
     cautious = project.decided(X, "base", **quick)["decision"]
     dearer = {"objective": {"false_negative": "-amount"}}
     project.run(None, ["repricing"], **quick, **dearer)
-    assert project.command("promote", env=None).exit_code == 0
+    assert project.command("promote", "--force", env=None).exit_code == 0
     decided = project.decided(X, "base", **quick, **dearer)["decision"]
     assert decided.tolist() == load_policy(project.file("policy", "base")).predict(X).tolist()
     assert (decided == "fraud").sum() > (cautious == "fraud").sum()

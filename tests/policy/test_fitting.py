@@ -18,6 +18,7 @@ from xgboost import XGBClassifier
 
 from bottomline import CostBenefitMatrix, InputError, PayoffTable, evaluate, fit_policy, load_policy
 from bottomline.deploy.batch import BatchOptions, BatchScorer
+from bottomline.deploy.chunks import RowOptions
 
 COSTS = CostBenefitMatrix(false_positive=-10, false_negative="-amount")
 NUMBERS = ["risk", "order value"]
@@ -305,7 +306,8 @@ def test_a_value_that_the_model_refuses_is_named_and_costs_only_its_own_rows(nam
         InputError, match=rf"take {message} in column '{name}', as in row 7 \(and 1 more"
     ):
         policy.decide(broken)
-    (lines,) = BatchScorer(policy, lambda: [broken], BatchOptions()).chunks()
+    scorer = BatchScorer(policy, [broken], lambda table: [table], RowOptions(), BatchOptions())
+    (lines,) = (chunk.lines for chunk in scorer.chunks())
     assert lines["row"][lines["status"] != "decided"].tolist() == [7, 250]
     assert lines["decision"].dropna().tolist() == policy.predict(X.drop([7, 250])).tolist()
 

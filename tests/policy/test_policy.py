@@ -150,7 +150,7 @@ def test_a_save_that_fails_leaves_the_earlier_policy(policy, tmp_path, monkeypat
         ("policy.json", None, "There is no policy"),
         ("policy.json", "{", "damaged"),
         ("policy.json", '{"format_version": 1}', "damaged"),
-        ("policy.json", '{"format_version": 3}', "Upgrade Bottomline"),
+        ("policy.json", '{"format_version": 99}', "Upgrade Bottomline"),
         ("policy.json", '["format_version"]', "damaged"),
         ("model-*", None, "is missing"),
         ("model-*", "tree", "has changed"),

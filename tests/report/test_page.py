@@ -197,7 +197,7 @@ def test_the_user_s_text_stays_text_everywhere(show):
 
 
 def test_the_summary_has_the_declared_keys_and_a_version(report):
-    assert {*report.summary} == {*Summary.__annotations__}
+    assert {*report.summary} == Summary.__required_keys__
     assert report.summary["format_version"] == FORMAT_VERSION == 1
 
 

@@ -192,7 +192,7 @@ def test_the_time_and_a_repeating_id_are_proposed(payments, tmp_path):
 
 
 def test_ids_that_recur_are_proposed_as_entities(tmp_path):
-    synthetic_payments(3_000).to_csv(tmp_path / "t.csv", index=False)
+    synthetic_payments(6_000).to_csv(tmp_path / "t.csv", index=False)
     assert init(tmp_path / "p", "--data", tmp_path / "t.csv", "--target", "fraud").exit_code == 0
     text = (tmp_path / "p/conf/base/parameters.yml").read_text()
     assert "entities" not in yaml.safe_load(text)["data"]

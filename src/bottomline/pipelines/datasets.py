@@ -259,6 +259,10 @@ class DecisionsDataset(AtomicDataset):
             self.write(data, draft)
             self._open.close()
 
+    def resolve_load_version(self) -> str | None:
+        """Name the draft's version while there is one, as Kedro asks for it after each chunk."""
+        return self.resolve_save_version() if self._add else super().resolve_load_version()
+
     def _start(self) -> Callable[[pd.DataFrame], None]:
         self.lines.run = self.run
         draft = self._open.enter_context(self.lines.replacing())
