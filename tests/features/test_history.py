@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from bottomline.data.dataset import Dataset
 from bottomline.data.roles import Roles
-from bottomline.features.events import MAX_ROWS_LOOKED_UP, History, events_of
+from bottomline.features.event_index import MAX_ROWS_LOOKED_UP
+from bottomline.features.events import History, events_of
 from bottomline.features.history import DAY, HistoryFeatures
 
 COLUMNS = ["at", "card", "shop", "amount", "y"]

@@ -69,6 +69,26 @@ def test_prose_is_told_from_names_codes_and_categories(header, values, expected)
     assert is_free_text(pd.Series(values, name=header)) == expected
 
 
+@pytest.mark.parametrize(
+    ("header", "values", "expected"),
+    [
+        ("x", NAMES[:9] + " <" + FIRST[:9] + "@example.org>", True),
+        ("x", [f"+44 7700 900{number:03}" for number in range(9)], True),
+        ("x", [f"(555) 010-{number:04}" for number in range(9)], True),
+        ("x", "19 " + FIRST + " Street, " + LAST, True),
+        ("Mobile", [f"07700 900{number:03}" for number in range(90)], True),
+        ("CUSTNAME", NAMES, True),
+        ("Reviewer", NAMES, True),
+        ("customer", "C-" + FIRST, False),
+        ("town", NAMES, False),
+        ("x", FIRST + ".example.org", False),
+        ("x", notes()[0]["note"] + " and so please write back to me at jo@example.org", False),
+    ],
+)
+def test_personal_data_is_found_even_if_it_recurs(header, values, expected):
+    assert is_personal(pd.Series(values, name=header).repeat(10)) == expected
+
+
 def test_a_few_categories_are_not_personal_whatever_their_header():
     assert not is_personal(pd.Series(["Dresses", "Knits"] * 100, name="name"))
 

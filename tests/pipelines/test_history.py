@@ -46,12 +46,30 @@ def test_the_cycle_needs_no_extra_step_and_no_row_counts_twice(cards):
     first, second = days(70, 73).sample(frac=1, random_state=0), days(73, 76)
     for rows in (first, first, days(68, 72)):
         assert_as_with_the_whole_past(cards, rows, scored(cards, rows))
+    with pytest.warns(UserWarning, match="no outcome after 2026-03-11"):
+        too_early = scored(cards, second, log=False)
     with pytest.raises(AssertionError):
-        assert_as_with_the_whole_past(cards, second, scored(cards, second, log=False))
+        assert_as_with_the_whole_past(cards, second, too_early)
     first[["payment", "fraud"]].to_csv(cards.folder / "outcomes.csv", index=False)
     for _ in range(2):
         cards.run("mine", ["monitoring"], monitoring={"path": "outcomes.csv", "repeats": "first"})
     assert len([*cards.file("decision_log", "mine").glob("*.outcomes-*")]) == 1
+    assert_as_with_the_whole_past(cards, second, scored(cards, second))
+
+
+def test_a_corrected_file_replaces_the_wrong_one_and_keeps_its_outcomes(cards):
+    first, second = days(70, 73), days(73, 76)
+    scored(cards, first.assign(amount=first["amount"] * 2))
+    first[["payment", "fraud"]].to_csv(cards.folder / "outcomes.csv", index=False)
+    cards.run("mine", ["monitoring"], monitoring={"path": "outcomes.csv"})
+    scored(cards, first)
+    assert_as_with_the_whole_past(cards, second, scored(cards, second, log=False))
+    scored(cards, first.assign(amount=first["amount"] * 2))
+    days(0, 73).assign(fraud=TABLE["fraud"].where(DAYS < 70, 0)).to_csv(
+        cards.folder / "payments.csv", index=False
+    )
+    cards.run("mine")
+    assert cards.command("promote", "--force").exit_code == 0
     assert_as_with_the_whole_past(cards, second, scored(cards, second))
 
 

@@ -74,6 +74,26 @@ def test_a_history_from_a_file_gives_the_same(policy, tmp_path):
     assert policy.decide(DAY, history=history).equals(policy.decide(DAY, history=PAST))
 
 
+def test_overlapping_exports_count_each_row_once(policy):
+    rows, outcomes = (pd.concat([one, one[3000:]], ignore_index=True) for one in PAST)
+    prepared = policy.prepare(DAY, history=(rows, outcomes.mask(outcomes.index < 6000, None)))
+    expected = policy.prepare(DAY, history=(PAST[0], PAST[1].mask(PAST[1].index < 3000)))
+    pd.testing.assert_frame_equal(prepared, expected)
+
+
+def test_times_with_a_zone_are_the_same_moments(policy):
+    def zoned(rows):
+        return rows.assign(paid_at=rows["paid_at"].dt.tz_localize("UTC").dt.tz_convert("CET"))
+
+    decided = policy.decide(DAY, history=(zoned(PAST[0]), PAST[1]))
+    assert decided.equals(policy.decide(DAY, history=PAST))
+
+
+def test_entities_that_are_all_written_otherwise_are_pointed_out(policy):
+    with pytest.warns(UserWarning, match="values of 'card' is in the history"):
+        policy.decide(DAY.assign(card=DAY["card"].str.removeprefix("card-")), history=PAST)
+
+
 def test_a_new_or_missing_entity_is_decided(policy):
     rows = DAY[:2].assign(card=["never seen", None])
     assert policy.decide(rows, history=PAST)["probability"].between(0, 1).all()
@@ -88,6 +108,12 @@ def test_a_new_or_missing_entity_is_decided(policy):
         (PAST[0], "must be a pair"),
         ((X[:4000], y[:4000]), "no row between 2026-01-3"),
         ((X[5800:6000], y[5800:6000]), "look back 33 days"),
+        (PAST[::-1], "must be a pair"),
+        ((PAST[0][::-1], PAST[1]), "same index in a different order"),
+        (tuple(one.drop(range(3000, 4500)) for one in PAST), "no row between 2026-01-2.*2026-02-0"),
+        ((PAST[0].assign(card=None), PAST[1]), "'card' is empty in all of the history"),
+        ((PAST[0].assign(amount=np.nan), PAST[1]), "'amount' is empty in all of the history"),
+        ((PAST[0], PAST[1].replace(0, np.nan)), "only outcome in the history is fraud = 1"),
         ((X[:0], y[:0]), "look back 33 days"),
         ((PAST[0], y), "y has the shape"),
         ((PAST[0], PAST[1].replace(1, 2)), "y is 2 in row"),
@@ -105,7 +131,7 @@ def test_a_history_that_would_give_wrong_features_stops(policy, history, words):
 def test_a_real_pause_can_be_allowed_and_missing_outcomes_are_pointed_out(policy):
     with pytest.warns(UserWarning, match="no outcome after 2026-01-3"):
         policy.decide(DAY, history=(PAST[0], y[:4000].reindex(range(6000))))
-    assert len(policy.with_history(X[:4000], y[:4000], max_pause="20D").decide(DAY)) == 100
+    assert len(policy.with_history(X[:4000], y[:4000], max_pause="30D").decide(DAY)) == 100
 
 
 def test_a_history_that_is_changed_in_place_is_read_again(policy, monkeypatch):
@@ -172,6 +198,7 @@ def test_repricing_keeps_the_history_and_an_own_estimator_gets_it_too(search, po
     [
         ({"time": None, "gap": None}, "`entities` need the order"),
         ({"entities": ["crad"]}, "Did you mean 'card'"),
+        ({"entities": ["payment"]}, "No value of 'payment' occurs twice"),
         ({"known_after": ["card"]}, "take it out of `entities`"),
     ],
 )

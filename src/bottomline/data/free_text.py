@@ -10,11 +10,18 @@ ROWS_LOOKED_AT, MIN_DISTINCT = 2_000, 50
 # Scripts without spaces are read character by character. Those of India have marks inside words.
 UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 WORD = re.compile(rf"[{UNSPACED}]|(?:(?![{UNSPACED}])[^\W\d_]|[\u0900-\u0963\u0970-\u0dff])+")
-EMAIL = r"[^\s@]+@[^\s@]+\.\w+"
+# An e-mail address, a telephone or social security number, or a street address.
+CONTACT = (
+    r"[^\s@]+@[^\s@]+\.\w+|^\+\d[\d ().-]{8,}$|^\(?\d{3}\)?[ .-]\d{2,3}[ .-]\d{4}$"
+    r"|^\d+\w?,? .+ (?:street|st|road|rd|avenue|ave|lane|drive|way|boulevard|blvd)\b"
+)
+PERSON = (
+    r"(user|cust|customer|client|patient|applicant|borrower|employee|member|contact|reviewer|author"
+    r"|sender|recipient|owner|buyer|guest|passenger|person|(card|account|policy)holder)"
+)
 NAMED_AS_PERSONAL = re.compile(
-    r"(first|last|full|given|family|middle|sur|user|customer|client|patient|applicant|borrower"
-    r"|employee|member|contact|(card|account|policy)holder)?(name|nombre|nom|naam)s?"
-    r"|.*(address|street|email|phone|phonenumber|iban|passport)(line)?\d?"
+    rf"{PERSON}?(first|last|full|given|family|middle|sur)?(name|nombre|nom|naam)s?|(ship|bill)to"
+    r"|.*(address|street|email|phone|phonenumber|iban|passport)(line)?\d?|(mobile|tel)(no|number)?"
 )
 NAMED_AS_PROSE = re.compile(r"note|comment|review|descr|title|text|message|subject|summary|remark")
 # The mean number of words from which text is prose: if its header says so, if its capitals show
@@ -25,13 +32,15 @@ WORDS_IF_ONE_CASE = 3.5
 
 
 def is_personal(values: pd.Series) -> bool:
-    """Say whether a column of text holds people's names, addresses or e-mail addresses."""
-    sample = _sample(values)
-    if sample.nunique() < MIN_DISTINCT:
-        return False
-    if sample.str.fullmatch(EMAIL).mean() > 0.5:
-        return True
-    return bool(NAMED_AS_PERSONAL.fullmatch(_header(values))) and _words(sample) < WORDS_ALWAYS
+    """Say whether a column of text holds people's names, addresses or other contact details."""
+    sample, header = _sample(values), _header(values)
+    if sample.str.contains(CONTACT, case=False).mean() <= 0.5:
+        if sample.nunique() < MIN_DISTINCT:
+            return False
+        is_name = re.fullmatch(PERSON, header) and sample.str.fullmatch(r"\D+\s\D+").mean() > 0.5
+        if not (is_name or NAMED_AS_PERSONAL.fullmatch(header)):
+            return False
+    return len(sample) > 0 and _words(sample) < WORDS_ALWAYS
 
 
 def is_free_text(values: pd.Series) -> bool:

@@ -91,17 +91,23 @@ class ProjectHistory:
             yield _read(newer[-1].history)
         runs = [run for run in self.log.runs() if "history" in run.record]
         runs = [run for run in runs if run.record["history"]["last_time"] >= earliest]
-        scored = [
-            (run, _read(run.beside("history.parquet")).set_index([TABLE, ROW])) for run in runs
-        ]
-        for _, rows in scored:
-            yield from (table for _, table in rows.groupby(TABLE))
+        older = [run for run in runs if own and run.name < own.name]
+        # The training table corrects what was scored before it, but outcomes can come later still.
+        yield from _scored(older, only_with_outcomes=False)
         if own and own.history.exists():
-            yield _read(own.history)
-        for run, rows in scored:
-            if len(late := _late_outcomes(run)):
-                rows = rows.assign(**{OUTCOME: late.reindex(rows.index)})
-                yield from (table for _, table in rows.groupby(TABLE))
+            yield (table := _read(own.history))
+            if corrected := [*_scored(older, only_with_outcomes=True)]:
+                yield from (*corrected, table.assign(**{OUTCOME: None}))
+        yield from _scored([run for run in runs if run not in older], only_with_outcomes=False)
+
+
+def _scored(runs: Sequence[LoggedRun], *, only_with_outcomes: bool) -> Iterator[pd.DataFrame]:
+    """Yield the tables that some runs scored, with the outcomes that have arrived since."""
+    for run in runs:
+        if len(late := _late_outcomes(run)) or not only_with_outcomes:
+            rows = _read(run.beside("history.parquet")).set_index([TABLE, ROW])
+            rows[OUTCOME] = late.reindex(rows.index).fillna(rows[OUTCOME])
+            yield from (table for _, table in rows.groupby(TABLE))
 
 
 def store_outcomes(joined: Sequence[JoinedRun]) -> None:

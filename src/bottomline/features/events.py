@@ -1,9 +1,7 @@
-"""The past rows that history features are computed from, indexed by time and by entity."""
+"""The past rows that history features are computed from, each of which counts once."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -11,9 +9,9 @@ import pandas as pd
 import polars as pl
 from numpy.typing import NDArray
 
-from bottomline.data.frames import TEXT, Codes, Floats, Name, Positions, column, numbers
+from bottomline.data.frames import TEXT, Codes, Floats, Name, column, numbers
 from bottomline.data.spelling import NA_WORDS
-from bottomline.errors import InputError
+from bottomline.features.event_index import EventIndex, check_complete
 from bottomline.features.history import HistoryFeatures
 from bottomline.features.windows import AMOUNT, ENTITY, OUTCOME, TIME, EntityPast, Timeline
 
@@ -21,8 +19,6 @@ from bottomline.features.windows import AMOUNT, ENTITY, OUTCOME, TIME, EntityPas
 BY_VALUES, BY_ID = "by values", "by id"
 # Running totals may wrap around, which their differences undo. No window's own total may.
 LARGEST_AMOUNT, LARGEST_TIME = 2.0**44, 2.0**61
-# For more rows than this, it is quicker to take a whole period than to look each entity up.
-MAX_ROWS_LOOKED_UP = 200
 
 
 def events_of(
@@ -32,47 +28,27 @@ def events_of(
     times = features.times_of(frame) * 10.0**features.time_decimals
     columns = {TIME: _whole(times, LARGEST_TIME)}
     for place, name in enumerate(features.entities):
-        columns[ENTITY.format(place)] = pl.Series(_keys(column(frame, name, "The history")))
+        columns[ENTITY.format(place)] = pl.Series(_keys(column(frame, name, "The policy")))
     identifying = [*columns.values()]
     for place, (name, decimals) in enumerate(features.amount_columns):
-        values = numbers(column(frame, name, "The history")) * 10.0**decimals
+        values = numbers(column(frame, name, "The policy")) * 10.0**decimals
         columns[AMOUNT.format(place)] = _whole(values, LARGEST_AMOUNT)
-    columns[BY_VALUES] = _row_keys([*columns.values()])
+    contents = _hashes([*columns.values()])
+    columns[BY_VALUES] = _row_keys([contents])
     ids = _keys(frame[id]) if id in frame.columns else np.zeros(1, np.uint64)
     missing = pl.repeat(None, len(frame), dtype=pl.UInt64, eager=True)
     has_ids = ids.all() and id not in features.entities
-    columns[BY_ID] = _row_keys([*identifying, pl.Series(ids)]) if has_ids else missing
+    columns[BY_ID] = _row_keys([*identifying, pl.Series(ids)], contents) if has_ids else missing
     codes = np.full(len(frame), -1) if outcomes is None else outcomes
     return pl.DataFrame(columns | {OUTCOME: pl.Series(codes.astype(np.int8)).replace(-1, None)})
 
 
-class _Index:
-    """Events in the order of time, and for each entity column in the order of its keys."""
-
-    def __init__(self, events: pl.DataFrame) -> None:
-        self.events = events.sort(TIME).rechunk()
-        self.times: NDArray[np.int64] = self.events[TIME].to_numpy()
-        self.last_outcome = self.events[TIME].filter(self.events[OUTCOME].is_not_null()).max()
-
-    def around(self, asked: pl.DataFrame, lookback: int) -> pl.DataFrame:
-        """Return at least those events that the asked ones can see."""
-        times = asked[TIME].to_numpy()
-        start, end = np.searchsorted(self.times, [times.min() - lookback, times.max() + 1])
-        if len(asked) > MAX_ROWS_LOOKED_UP:
-            return self.events[start:end]
-        found = [np.zeros(0, np.intp)]
-        for name, (keys, order) in self._by_entity.items():
-            for key in filter(None, np.unique(asked[name].to_numpy())):
-                own = order[keys.searchsorted(key, "left") : keys.searchsorted(key, "right")]
-                found.append(own[slice(*own.searchsorted([start, end]))])
-        return self.events[np.unique(np.concatenate(found))]
-
-    @cached_property
-    def _by_entity(self) -> dict[str, tuple[NDArray[np.uint64], Positions]]:
-        names = [name for name in self.events.columns if name.startswith(ENTITY.format(""))]
-        keys = {name: self.events[name].to_numpy() for name in names}
-        orders = {name: np.argsort(one, kind="stable") for name, one in keys.items()}
-        return {name: (keys[name][order], order) for name, order in orders.items()}
+def without_copies(events: pl.DataFrame) -> pl.DataFrame:
+    """Keep one of the events that have the same id and values, as overlapping exports give."""
+    if events[BY_ID].has_nulls() or events[BY_ID].n_unique() == len(events):
+        return events
+    known = pl.col(OUTCOME).drop_nulls().last().over(BY_ID)
+    return events.with_columns(known).unique(BY_ID, keep="first")
 
 
 @dataclass(frozen=True)
@@ -80,7 +56,7 @@ class History:
     """Past rows, each of which counts once however often it is added."""
 
     features: HistoryFeatures
-    _indexes: tuple[_Index, ...] = ()
+    _indexes: tuple[EventIndex, ...] = ()
 
     def adding(self, events: pl.DataFrame) -> Self:
         """Return the history with more events, which correct any that it has of the same rows.
@@ -90,7 +66,7 @@ class History:
         indexes = [*self._indexes]
         while indexes and len(indexes[-1].events) <= 2 * len(events):
             events = _merged([indexes.pop().events, events])
-        return type(self)(self.features, (*indexes, _Index(events)))
+        return type(self)(self.features, (*indexes, EventIndex(events)))
 
     def features_of(
         self, tables: Sequence[pl.DataFrame], counted: Sequence[pl.DataFrame], max_pause: float
@@ -100,7 +76,7 @@ class History:
         if asked.is_empty():
             return {name: np.zeros(0) for name in spec.by_name}
         if max_pause < np.inf:
-            self._check_covers(asked, max_pause)
+            check_complete(spec, self._indexes, asked, max_pause)
         lookback = spec.ticks(spec.lookback) + 1
         events = _merged([*(one.around(asked, lookback) for one in self._indexes), *counted])
         timeline, features = Timeline(events, asked), spec.by_name.values()
@@ -109,41 +85,6 @@ class History:
             past = EntityPast(timeline, place)
             columns |= {one.name: one.compute(past) for one in features if one.entity == entity}
         return columns
-
-    def _check_covers(self, asked: pl.DataFrame, max_pause: float) -> None:
-        """Stop if rows seem to be missing before the asked ones, and warn if outcomes are."""
-        spec, times = self.features, np.unique(asked[TIME].to_numpy())
-        pause, stored = spec.ticks(max_pause), [one for one in self._indexes if len(one.times)]
-        first = min([times[0], *(one.times[0] for one in stored)])
-        if first - pause > (
-            needed := max(times[0] - spec.ticks(spec.lookback), spec.ticks(spec.start))
-        ):
-            raise InputError(
-                f"The history starts at {spec.moment(first)}, but these rows look back "
-                f"{spec.duration(spec.lookback)}. Add the rows from {spec.moment(needed)} on."
-            )
-        before = np.append(min(first, times[0]), times[:-1])
-        for index in stored:
-            places = index.times.searchsorted(times)
-            before = np.where(places > 0, np.maximum(before, index.times[places - 1]), before)
-        if (late := np.flatnonzero(times - before > pause)).size:
-            raise InputError(
-                f"The history has no row between {spec.moment(before[late[0]])} and "
-                f"{spec.moment(times[late[0]])}, where the rows to decide go on. Add the rows in "
-                "between or, if there were none, set `max_pause` to a longer time."
-            )
-        own = asked[TIME].filter(asked[OUTCOME].is_not_null()).max()
-        known = [
-            one for one in (own, *(one.last_outcome for one in stored)) if isinstance(one, int)
-        ]
-        if spec.gap is not None and max([first, *known]) + pause < times[-1] - spec.ticks(spec.gap):
-            since = f"after {spec.moment(max(known))}" if known else "at all"
-            warnings.warn(
-                f"The history has no outcome {since}, but the policy was trained to know each one "
-                f"after {spec.duration(spec.gap)}. It may earn less than its report says. Add the "
-                "outcomes or, if they do come later, train with a longer `gap`.",
-                stacklevel=1,
-            )
 
 
 def _merged(tables: Sequence[pl.DataFrame]) -> pl.DataFrame:
@@ -174,10 +115,15 @@ def _whole(values: Floats, largest: float) -> pl.Series:
     return pl.Series(np.round(finite), nan_to_null=True).cast(pl.Int64)
 
 
-def _row_keys(columns: Sequence[pl.Series]) -> pl.Series:
-    """Return a hash of each row. Equal rows of one table are told apart by their order."""
-    hashes = pl.DataFrame({str(place): one for place, one in enumerate(columns)}).hash_rows()
-    repeat = pl.int_range(pl.len(), dtype=pl.UInt64).over("hash")
+def _hashes(columns: Sequence[pl.Series]) -> pl.Series:
+    return pl.DataFrame({str(place): one for place, one in enumerate(columns)}).hash_rows()
+
+
+def _row_keys(columns: Sequence[pl.Series], contents: pl.Series | None = None) -> pl.Series:
+    """Return a hash of each row. Equal rows are told apart by ``contents``, or else by order."""
+    hashes = _hashes(columns)
     if hashes.n_unique() == len(hashes):
         return hashes
-    return hashes.to_frame("hash").select(pl.col("hash") + repeat).to_series()
+    repeat = pl.int_range(pl.len()) if contents is None else pl.col("contents").rank("dense") - 1
+    table = hashes.to_frame("hash").with_columns(contents=contents)
+    return table.select(pl.col("hash") + repeat.over("hash").cast(pl.UInt64)).to_series()

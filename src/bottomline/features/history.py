@@ -124,7 +124,7 @@ class HistoryFeatures:
 
     def times_of(self, frame: pd.DataFrame) -> Floats:
         """Return the times of parsed rows, each of which must have one."""
-        times = column(frame, self.time, "The history")
+        times = column(frame, self.time, "The policy")
         if not self.is_dated:
             return amounts(times, "Give every row a time.")
         moments = without_placeholders(as_moments(times)).rename(self.time).set_axis(frame.index)

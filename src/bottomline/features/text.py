@@ -11,13 +11,18 @@ from unicodedata import normalize
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer, TfidfVectorizer
+from sklearn.feature_extraction.text import (
+    ENGLISH_STOP_WORDS,
+    CountVectorizer,
+    TfidfTransformer,
+    TfidfVectorizer,
+)
 from sklearn.linear_model import LogisticRegression
 
 from bottomline.data.columns import Kind
 from bottomline.data.dataset import Dataset
 from bottomline.data.duplicates import codes_of
-from bottomline.data.frames import TEXT, Floats, Name, Positions, column
+from bottomline.data.frames import TEXT, Flags, Floats, Name, Positions, column
 from bottomline.data.free_text import WORD
 from bottomline.data.scalars import Scalar
 from bottomline.data.spelling import NA_WORDS
@@ -30,6 +35,8 @@ MIN_TEXTS = 10
 MAX_WORDS, MAX_ROWS, MAX_CHARACTERS = 50_000, 50_000, 20_000
 INVERSE_PENALTY = 4.0
 WORDS_QUOTED, LEAST_SHARE_QUOTED = 3, 0.1
+# Words such as "was" and "with" tell a reader little, so they are quoted only if no other will do.
+FILLER_WEIGHT = 1e-3
 # E-mail addresses, links and codes. Policies store words, so a change here changes their format.
 IDENTIFYING = re.compile(r"@|://|www\.|[0-9]")
 
@@ -60,8 +67,13 @@ class TextModel:
         weights = -weights if is_binary and not outcome else weights
         # Squared, so that a telling word comes before one that is merely in every text.
         parts = np.ravel(self._vectorizer.transform(texts).sum(axis=0)) * weights * np.abs(weights)
+        parts[self._is_filler] *= FILLER_WEIGHT
         places = np.flatnonzero(parts > max(parts.max(), 0) * LEAST_SHARE_QUOTED)
         return [self.words[place] for place in places[np.argsort(-parts[places])[:count]]]
+
+    @cached_property
+    def _is_filler(self) -> Flags:
+        return np.array([ENGLISH_STOP_WORDS.issuperset(one.split()) for one in self.words])
 
     @cached_property
     def _vectorizer(self) -> TfidfVectorizer:

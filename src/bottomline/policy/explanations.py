@@ -45,12 +45,16 @@ def top_reasons(
             chosen = (order[:, rank] == place) & (parts[:, place] > 0)
             values = frame[encoder.name][chosen]
             if encoder.name in predictor.features.derived:
-                values = values.map(
-                    lambda one: float(f"{one:.4g}" if abs(one) < 1e3 else f"{one:.0f}")
-                )
+                values = values.map(_rounded).astype(TEXT).fillna("not known")
+            elif values.dtype == np.float64:
+                values = values.map(lambda one: float(f"{one:.15g}"))
             words[chosen] = _as_reasons(encoder, values, outcomes[chosen])
         reasons[f"reason_{rank + 1}"] = words.array
     return reasons
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.4g}" if abs(value) < 1e3 else f"{value:.0f}")
 
 
 def _as_reasons(encoder: ColumnEncoder, values: pd.Series, outcomes: Codes) -> Any:

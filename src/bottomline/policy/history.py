@@ -81,11 +81,11 @@ class PastRows:
 
     def _events(self, frame: pd.DataFrame, outcomes: Codes | None) -> tuple[Any, Any]:
         """Return all the events, and those that count: training saw only the rows of its filter."""
-        from bottomline.features.events import events_of
+        from bottomline.features.events import events_of, without_copies
 
         events = events_of(self.history.features, frame, outcomes, self.id)
         kept = [Formula(one).is_met(frame) for one in self.schema.filter]
-        return events, events.filter(np.all(kept, axis=0)) if kept else events
+        return events, without_copies(events.filter(np.all(kept, axis=0)) if kept else events)
 
     def _outcomes(self, frame: pd.DataFrame, y: Any) -> Codes | None:
         if y is None:
@@ -97,7 +97,7 @@ class PastRows:
                 f"X has {len(frame):,} rows, but y has the shape {np.shape(values)}. Give an "
                 "outcome for each row, and a missing value where it is not known yet."
             )
-        check_same_order(frame, values)
+        check_same_order(frame, values, strict=True)
         codes = self.labels.recognize(values := pd.Series(values))
         if (odd := (codes < 0) & ~is_missing(values)).any():
             raise InputError(
@@ -109,7 +109,8 @@ class PastRows:
 
 def as_pair(history: Any) -> tuple[Any, Any]:
     """Return the rows and the outcomes of a ``history`` argument."""
-    if not isinstance(history, tuple | list) or len(history) != 2:
+    is_pair = isinstance(history, tuple | list) and len(history) == 2
+    if not is_pair or getattr(history[0], "ndim", None) == 1:
         raise InputError(
             "`history` must be a pair of the earlier rows and their outcomes: (X_past, y_past)."
         )
@@ -139,7 +140,9 @@ class Snapshot:
 
 def _memory_of(values: pd.Series) -> Any:
     """Return where a column's values are, or else something that equals nothing."""
-    array = values.values
+    if isinstance(values.dtype, pd.DatetimeTZDtype):
+        return _memory_of(pd.Series(values.array.view("int64"), copy=False)), values.dtype
+    array = values.to_numpy() if isinstance(values.dtype, np.dtype) else values.array
     if isinstance(array, pd.Categorical):
         return _memory_of(pd.Series(array.codes, copy=False)), id(array.categories)
     if isinstance(array, np.ndarray):

@@ -140,6 +140,12 @@ class TrainingData:
     def with_history(self, features: HistoryFeatures, others: tuple[Any, Any] | None) -> Self:
         """Add the features as columns. Each row sees the earlier ones, and any ``others``."""
         dataset = self.dataset
+        for name in () if others else features.entities:
+            if dataset.frame[name].dropna().is_unique:
+                raise InputError(
+                    f"No value of {name!r} occurs twice, so it has no past to learn from. Remove "
+                    "it from `entities`, which is for ids that recur, such as a card's."
+                )
         past = PastRows.none(features, self.schema, self.problem.labels, dataset.roles.id)
         past = (past.adding(*others) if others else past).allowing(math.inf)
         frame = past.joined(dataset.frame, dataset.outcomes)

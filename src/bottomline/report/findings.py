@@ -13,7 +13,7 @@ from bottomline.report.summary import Summary, headline_gain, may_claim_gain
 from bottomline.report.wording import fitted_rows, outcome_name, repeats_sentence
 
 LEFT_OUT = {"identifier": "identify rows", "constant": "never vary", "time": "give the time"}
-LEFT_OUT |= {"personal": "hold names or addresses"}
+LEFT_OUT |= {"personal": "hold names or contact details"}
 FEW_ROWS = 30
 # An outcome's share has shifted if it is off by this factor, and by so many standard errors.
 SHIFT, SHIFT_ERRORS = 1.25, 3
