@@ -46,10 +46,8 @@ def test_the_cycle_needs_no_extra_step_and_no_row_counts_twice(cards):
     first, second = days(70, 73).sample(frac=1, random_state=0), days(73, 76)
     for rows in (first, first, days(68, 72)):
         assert_as_with_the_whole_past(cards, rows, scored(cards, rows))
-    with pytest.warns(UserWarning, match="no outcome after 2026-03-11"):
-        too_early = scored(cards, second, log=False)
-    with pytest.raises(AssertionError):
-        assert_as_with_the_whole_past(cards, second, too_early)
+    with pytest.raises(UserWarning, match="no outcome after 2026-03-11"):
+        scored(cards, second, log=False)
     first[["payment", "fraud"]].to_csv(cards.folder / "outcomes.csv", index=False)
     for _ in range(2):
         cards.run("mine", ["monitoring"], monitoring={"path": "outcomes.csv", "repeats": "first"})

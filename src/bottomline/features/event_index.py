@@ -117,9 +117,10 @@ def _check_outcomes(
     counts = sum((one.outcomes for one in stored), Counter[int | None]())
     unknown = counts.pop(None, 0)
     if len(counts) == 1 and 0 not in counts and MANY <= counts.total() < unknown:
+        only = spec.outcomes[max(filter(None, counts)) - 1]
         raise InputError(
-            f"The only outcome in the history is {spec.outcomes[(min(counts) or 0) - 1]}, so every "
-            "entity would seem to have had no other. Give the other rows their outcomes too."
+            f"The only outcome in the history is {only}, so every entity would seem to have had "
+            "no other. Give the other rows their outcomes too."
         )
     own = asked[TIME].filter(asked[OUTCOME].is_not_null()).max()
     known = [one for one in (own, *(one.last_outcome for one in stored)) if isinstance(one, int)]
