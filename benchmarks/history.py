@@ -1,6 +1,5 @@
 """Measure what history features cost: beside a trial, as rows grow, and for a single decision."""
 
-import time
 from functools import partial
 from pathlib import Path
 
@@ -24,10 +23,10 @@ def payments(rows: int) -> tuple[pd.DataFrame, pd.Series]:
 
 
 def search_on(X: pd.DataFrame, y: pd.Series) -> BayesSearchCV:
-    """Run the default search's first trial."""
+    """Run the default search's first trial of LightGBM, which is the quickest booster."""
     costs = CostBenefitMatrix(-2, 0, -2, "-amount")
     search = BayesSearchCV(scoring=costs, n_iter=1, random_state=0, verbose=False)
-    return search.set_params(**ROLES).fit(X, y)
+    return search.set_params(models=["lightgbm"], **ROLES).fit(X, y)
 
 
 def features_of(policy: Policy, X: pd.DataFrame, y: pd.Series) -> None:
@@ -45,9 +44,8 @@ def building(_: Path) -> None:
         f"Features: {seconds[1]:.0f} s, or {seconds[1] / seconds[0]:.1f} times a tenth's",
         flush=True,
     )
-    started, trial = time.process_time(), search_on(X, y).cv_results_["time"].iloc[0]
+    trial = search_on(X, y).cv_results_["time"].iloc[0]
     print(f"They take {seconds[1] / trial:.2f} of a trial's {trial:.0f} s")
-    print(f"The whole fit takes {time.process_time() - started:.0f} s")
 
 
 def deciding(_: Path) -> None:
