@@ -12,6 +12,7 @@ from bottomline.data.examples import synthetic_payments
 from bottomline.policy.policy import reader_of
 
 SIZES, SMALL, DECISIONS = (500_000, 5_000_000), 50_000, 20
+QUICK = {"n_estimators": 100, "num_leaves": 8}
 ROLES = {"time": "paid_at", "entities": ["card", "terminal", "merchant"], "gap": "7D"}
 
 
@@ -23,10 +24,10 @@ def payments(rows: int) -> tuple[pd.DataFrame, pd.Series]:
 
 
 def search_on(X: pd.DataFrame, y: pd.Series) -> BayesSearchCV:
-    """Run the default search's first trial of LightGBM, which is the quickest booster."""
+    """Run a quick trial: 100 small trees of LightGBM, where a search's own may grow 1,000."""
     costs = CostBenefitMatrix(-2, 0, -2, "-amount")
     search = BayesSearchCV(scoring=costs, n_iter=1, random_state=0, verbose=False)
-    return search.set_params(models=["lightgbm"], **ROLES).fit(X, y)
+    return search.set_params(models=["lightgbm"], param_distributions=QUICK, **ROLES).fit(X, y)
 
 
 def features_of(policy: Policy, X: pd.DataFrame, y: pd.Series) -> None:

@@ -1,4 +1,4 @@
-# Which payments to decline. The payments are synthetic: generated from a fixed seed.
+# Which payments to check. The payments are synthetic: generated from a fixed seed.
 
 data:
   example: synthetic_payments
@@ -8,11 +8,10 @@ data:
   entities: [card, terminal] # The models learn from each one's earlier payments.
 
 objective:
-  type: fraud_cost
-  retry_percentage: 0.5
-  interchange_fee: 0.02
-  fraud_payout_percentage: 1.0
-  amount_col: amount
+  type: cost_benefit
+  true_positive: -3 # A check costs $3, and stops a fraud.
+  false_positive: -3
+  false_negative: -amount
 
 split:
   test_size: 0.25

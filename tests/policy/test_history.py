@@ -154,7 +154,7 @@ def test_a_history_that_is_changed_in_place_is_read_again(policy, monkeypatch):
         > first.filter(like="share").max(axis=None)
     )
     rows.loc[:, "card"] = "another"
-    assert prepared().filter(like="rows_for_this_card").sum(axis=None).sum() == 0
+    assert prepared().filter(like="rows_for_this_card").max(axis=None) == 0
 
 
 def test_no_entity_is_saved_or_pickled_with_the_policy(policy, tmp_path):

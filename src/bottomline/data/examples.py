@@ -68,13 +68,13 @@ def synthetic_payments(rows: int = 40_000, seed: int = 0, days: int = 120) -> pd
     cards, terminals = max(rows // 50, 2), max(rows // 100, 2)
     card, terminal = rng.integers(cards, size=rows), rng.integers(terminals, size=rows)
     day, online = rng.uniform(0, days, rows), rng.random(rows) < 0.4
-    stolen, thefts = rng.random(rows) < 0.015, max(rows // 400, 1)
+    stolen, thefts = rng.random(rows) < 0.015, max(rows // 200, 1)
     theft = rng.integers(thefts, size=rows)
     card = np.where(stolen, rng.integers(cards, size=thefts)[theft], card)
     day = np.where(stolen, rng.uniform(0, days - 2, thefts)[theft] + 2 * rng.random(rows), day)
     since_hack = day - rng.uniform(-21, 6 * days, terminals)[terminal]
     hacked = (since_hack > 0) & (since_hack < 21) & (rng.random(rows) < 0.6)
-    usual = rng.normal(3.6, 0.7, cards)[card]
+    usual = rng.normal(3.8, 0.4, cards)[card]
     table = pd.DataFrame(
         {
             "paid_at": pd.Timestamp("2026-01-01") + pd.to_timedelta(np.round(day * 86_400), "s"),

@@ -90,7 +90,7 @@ def _as_plain_text(values: pd.Series) -> pd.Series:
 
 def _cells(values: pd.Series) -> Any:
     is_number = values.dtype.kind in "iuf"
-    text = pa.chunked_array(pa.table({"": values if is_number else values.astype(TEXT)})[""])
+    text = pa.table({"": values if is_number else values.astype(TEXT)})[""]
     text = pc.fill_null(text.cast(pa.large_string()), "").combine_chunks()
     if values.dtype.kind == "f":
         is_whole = pc.ascii_is_decimal(pc.ascii_ltrim(text, "-"))
