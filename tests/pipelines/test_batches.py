@@ -56,7 +56,8 @@ def test_a_folder_is_one_batch_whatever_the_threads_and_the_format(options, proj
     ]
     project.run("mine", ["scoring"], scoring={"path": "new", "format": "parquet", **options})
     stored = pd.read_parquet(project.file("decisions.parquet", "mine"))
-    pd.testing.assert_frame_equal(stored.astype({"id": int}), decided, check_dtype=False)
+    stored = stored.astype({"id": int}).mask(stored.isna())  # pandas 2 reads missing text as None.
+    pd.testing.assert_frame_equal(stored, decided, check_dtype=False)
     assert not [*project.folder.glob("data/07*/mine/decisions.csv")]
 
 
