@@ -103,9 +103,9 @@ def test_a_budget_over_chunks_equals_one_over_the_whole(seed, size, budget, limi
     prediction = policy.problem.predict(policy.predictor, rows)
     allocation = Allocation(budget, policy.problem, policy.rule)
     chunks = [(prediction.take(at), at) for at in np.array_split(np.arange(60), size)]
-    shortlist = reduce(allocation.merged, (allocation.shortlist(*chunk) for chunk in chunks))
-    chosen = allocation.choose(shortlist)
+    top_rows = reduce(allocation.merged, (allocation.top_rows(*chunk) for chunk in chunks))
+    chosen = allocation.choose(top_rows)
     actions = np.concatenate([allocation.actions(*chunk, chosen) for chunk in chunks])
     decided = policy.decide(rows, budget=budget)["decision"]
     assert [policy.problem.actions[one] for one in actions] == decided.tolist()
-    assert limits or len(shortlist.rows) <= len(budget) * sum(budget.values())
+    assert limits or len(top_rows.rows) <= len(budget) * sum(budget.values())

@@ -29,7 +29,7 @@ MAX_BYTES_SENT_WHOLE = 32 * 2**20
 
 Table: TypeAlias = Path | pd.DataFrame
 Read = Callable[[Table], Iterable[pd.DataFrame]]
-# What is done with each parsed chunk: ``ChunkScorer.shortlist`` or ``ChunkScorer.decide``.
+# What is done with each parsed chunk: ``ChunkScorer.top_rows`` or ``ChunkScorer.decide``.
 Step = Callable[[ChunkScorer, ParsedChunk], Any]
 Job = Callable[[ChunkScorer], list[Any]]
 
@@ -90,8 +90,8 @@ class BatchScorer:
             if budget is not None:
                 allocation = Allocation(budget, scorer.policy.problem, scorer.policy.rule)
                 scorer = replace(scorer, allocation=allocation)
-                shortlists = self._each_chunk(workers, scorer, ChunkScorer.shortlist)
-                chosen = allocation.choose(reduce(allocation.merged, shortlists))
+                tops = self._each_chunk(workers, scorer, ChunkScorer.top_rows)
+                chosen = allocation.choose(reduce(allocation.merged, tops))
                 scorer = replace(scorer, chosen=chosen)
             for chunk in self._each_chunk(workers, scorer, ChunkScorer.decide):
                 if chunk.first_error and len(self._tables) > 1:

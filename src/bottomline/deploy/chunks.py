@@ -17,7 +17,7 @@ from bottomline.deploy.decision_log import as_ids, log_lines
 from bottomline.deploy.history import history_rows
 from bottomline.errors import RowError, listing
 from bottomline.objectives.payoffs import select_action
-from bottomline.policy.budgets import Allocation, Chosen, Shortlist
+from bottomline.policy.budgets import Allocation, Chosen, TopRows
 from bottomline.policy.explanations import top_reasons
 from bottomline.policy.inputs import DECIDED, ERROR, filter_statuses, on_usable_rows, with_statuses
 from bottomline.policy.policy import Policy, choose_actions, reader_of
@@ -107,11 +107,11 @@ class ChunkScorer:
         """Return what a policy's history keeps of a chunk's rows."""
         return history_rows(self.policy, chunk.rows, self._outcomes(chunk.rows)[0])
 
-    def shortlist(self, chunk: ParsedChunk) -> Shortlist:
+    def top_rows(self, chunk: ParsedChunk) -> TopRows:
         """Return the rows that may be worth a place in the budget."""
         assert self.allocation is not None
         rows, _, prediction, _ = self._predicted(chunk.rows, [])
-        return self.allocation.shortlist(prediction, _places(chunk.table, rows))
+        return self.allocation.top_rows(prediction, _places(chunk.table, rows))
 
     def decide(self, chunk: ParsedChunk) -> ScoredChunk:
         """Decide those of a chunk's rows that can be decided."""

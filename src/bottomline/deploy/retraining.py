@@ -21,7 +21,7 @@ MIN_OUTCOMES, MIN_OF_OTHER_LABELS = 100, 10
 
 
 def advice(lines: pd.DataFrame, figures: Callable[[pd.DataFrame], Figures]) -> Figures:
-    """Judge all of one policy's decisions, and the latest. ``figures`` sums some of them up."""
+    """Assess all of one policy's decisions, and the latest. ``figures`` sums some of them up."""
     known, state = lines[lines["outcome"] >= 0], "not_yet"
     one_sided = [name for name, own in known.groupby("run") if _lacks_labels(own)]
     known = known[~known["run"].isin(one_sided)]

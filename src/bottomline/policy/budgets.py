@@ -26,7 +26,7 @@ class _Ceiling(NamedTuple):
     rows: int
 
 
-class Shortlist(NamedTuple):
+class TopRows(NamedTuple):
     """The rows that may deserve a scarce action, in order, with what each action gains there.
 
     ``size`` counts all the rows that were considered, and ``usual`` those that the rule alone would
@@ -70,32 +70,32 @@ class Allocation:
                 self._caps.append(constraint)
                 self._scarce |= covered
 
-    def shortlist(self, prediction: Prediction, rows: Positions) -> Shortlist:
-        """Return the shortlist of some rows, whose places in the batch are ``rows``."""
+    def top_rows(self, prediction: Prediction, rows: Positions) -> TopRows:
+        """Return the top rows of some rows, whose places in the batch are ``rows``."""
         count = len(self._scarce)
         if not len(prediction):
-            return Shortlist(rows, np.zeros((0, count)), 0, np.zeros(count, dtype=np.intp))
+            return TopRows(rows, np.zeros((0, count)), 0, np.zeros(count, dtype=np.intp))
         usual = self._rule.apply(self._problem.objective, prediction) if self._caps else rows[:0]
         gains = self._gains(prediction)[1]
-        return self._pruned(Shortlist(rows, gains, len(rows), np.bincount(usual, minlength=count)))
+        return self._pruned(TopRows(rows, gains, len(rows), np.bincount(usual, minlength=count)))
 
-    def merged(self, first: Shortlist, later: Shortlist) -> Shortlist:
-        """Return the shortlist of two parts of a batch."""
+    def merged(self, first: TopRows, later: TopRows) -> TopRows:
+        """Return the top rows of two parts of a batch."""
         rows, gains = np.append(first.rows, later.rows), np.vstack([first.gains, later.gains])
         return self._pruned(
-            Shortlist(rows, gains, first.size + later.size, first.usual + later.usual)
+            TopRows(rows, gains, first.size + later.size, first.usual + later.usual)
         )
 
-    def choose(self, shortlist: Shortlist) -> Chosen:
+    def choose(self, top_rows: TopRows) -> Chosen:
         """Return the rows of the whole batch that get a scarce action."""
         ceilings = [*self._ceilings]
         for cap in self._caps:
             covered = cap.covers(len(self._scarce))
-            most = max(int(shortlist.usual[covered].sum()), int(cap.bound * shortlist.size))
+            most = max(int(top_rows.usual[covered].sum()), int(cap.bound * top_rows.size))
             ceilings.append(_Ceiling(covered, most))
-        places, actions = _best_matching(shortlist.gains, ceilings)
+        places, actions = _best_matching(top_rows.gains, ceilings)
         order = np.argsort(places)
-        return Chosen(shortlist.rows[places[order]], actions[order])
+        return Chosen(top_rows.rows[places[order]], actions[order])
 
     def actions(self, prediction: Prediction, rows: Positions, chosen: Chosen) -> Codes:
         """Return some rows' actions. A row that was not chosen gets its best other one."""
@@ -118,14 +118,14 @@ class Allocation:
         gains[gains <= tolerance[:, None]] = 0
         return free[first_best(expected[:, free], tolerance)], gains
 
-    def _pruned(self, shortlist: Shortlist) -> Shortlist:
+    def _pruned(self, top_rows: TopRows) -> TopRows:
         """Drop the rows that are further down than all ceilings together, if those are known."""
-        kept = np.asarray(shortlist.gains.any(axis=1))
+        kept = np.asarray(top_rows.gains.any(axis=1))
         if not self._caps:
             most = sum(one.rows for one in self._ceilings)
-            tops = [_top(gain, most) for gain in shortlist.gains.T[self._scarce]]
+            tops = [_top(gain, most) for gain in top_rows.gains.T[self._scarce]]
             kept &= np.isin(np.arange(len(kept)), tops)
-        return shortlist._replace(rows=shortlist.rows[kept], gains=shortlist.gains[kept])
+        return top_rows._replace(rows=top_rows.rows[kept], gains=top_rows.gains[kept])
 
 
 def allocate_budget(
@@ -133,7 +133,7 @@ def allocate_budget(
 ) -> Codes:
     """Return the actions that earn most within a budget, for a batch that is in memory."""
     allocation, rows = Allocation(budget, problem, rule), np.arange(len(prediction))
-    chosen = allocation.choose(allocation.shortlist(prediction, rows))
+    chosen = allocation.choose(allocation.top_rows(prediction, rows))
     return allocation.actions(prediction, rows, chosen)
 
 
