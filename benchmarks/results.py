@@ -23,7 +23,7 @@ def collect(runs: Sequence[Run], folder: Path) -> tuple[pd.DataFrame, pd.DataFra
     figures, costs, seeds = [], [], len({run.seed for run in runs})
     for run in runs:
         with np.load(run.file(folder)) as saved:
-            times = {name: float(saved.get(name, np.nan)) for name in [*TIMES, *FIT]}
+            times = {name: float(saved[name]) for name in [*TIMES, *FIT]}
             figures.append(run._asdict() | {"savings": 1 - saved["shares"].sum()} | times)
             rows = {"row": saved["rows"], "share": saved["shares"] / seeds}
             costs.append(pd.DataFrame(rows).assign(way=run.way, task=run.task))

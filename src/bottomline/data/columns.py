@@ -198,7 +198,6 @@ def is_identifier(values: pd.Series) -> bool:
 
 def is_constant(values: pd.Series) -> bool:
     """Say whether a column is the same in every row, missing values included."""
-    if values.dtype.kind in "biuf":
-        return len(values.unique()) == 1
+    dtype = values.dtype if values.dtype.kind in "biuf" else TEXT
     # Most columns show in their first rows that they are not.
-    return all(len(part.astype(TEXT).unique()) == 1 for part in (values.iloc[:100], values))
+    return all(len(part.astype(dtype).unique()) == 1 for part in (values.iloc[:100], values))

@@ -34,13 +34,12 @@ WORDS_IF_ONE_CASE = 3.5
 def is_personal(values: pd.Series) -> bool:
     """Say whether a column of text holds people's names, addresses or other contact details."""
     sample, header = _sample(values), _header(values)
-    if sample.str.contains(CONTACT, case=False).mean() <= 0.5:
-        if sample.nunique() < MIN_DISTINCT:
-            return False
-        is_name = re.fullmatch(PERSON, header) and sample.str.fullmatch(r"\D+\s\D+").mean() > 0.5
-        if not (is_name or NAMED_AS_PERSONAL.fullmatch(header)):
-            return False
-    return len(sample) > 0 and _words(sample) < WORDS_ALWAYS
+    if sample.empty or _words(sample) >= WORDS_ALWAYS:
+        return False
+    if sample.str.contains(CONTACT, case=False).mean() > 0.5:
+        return True
+    is_name = re.fullmatch(PERSON, header) and sample.str.fullmatch(r"\D+\s\D+").mean() > 0.5
+    return sample.nunique() >= MIN_DISTINCT and bool(is_name or NAMED_AS_PERSONAL.fullmatch(header))
 
 
 def is_free_text(values: pd.Series) -> bool:

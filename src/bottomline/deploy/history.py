@@ -91,23 +91,25 @@ class ProjectHistory:
             yield _read(newer[-1].history)
         runs = [run for run in self.log.runs() if "history" in run.record]
         runs = [run for run in runs if run.record["history"]["last_time"] >= earliest]
-        older = [run for run in runs if own and run.name < own.name]
+        corrected = []
+        for run in (one for one in runs if own and one.name < own.name):
+            tables, has_late_outcomes = _scored(run)
+            corrected += tables if has_late_outcomes else []
+            yield from tables
         # The training table corrects what was scored before it, but outcomes can come later still.
-        yield from _scored(older, only_with_outcomes=False)
         if own and own.history.exists():
             yield (table := _read(own.history))
-            if corrected := [*_scored(older, only_with_outcomes=True)]:
+            if corrected:
                 yield from (*corrected, table.assign(**{OUTCOME: None}))
-        yield from _scored([run for run in runs if run not in older], only_with_outcomes=False)
+        for run in (one for one in runs if not own or one.name >= own.name):
+            yield from _scored(run)[0]
 
 
-def _scored(runs: Sequence[LoggedRun], *, only_with_outcomes: bool) -> Iterator[pd.DataFrame]:
-    """Yield the tables that some runs scored, with the outcomes that have arrived since."""
-    for run in runs:
-        if len(late := _late_outcomes(run)) or not only_with_outcomes:
-            rows = _read(run.beside("history.parquet")).set_index([TABLE, ROW])
-            rows[OUTCOME] = late.reindex(rows.index).fillna(rows[OUTCOME])
-            yield from (table for _, table in rows.groupby(TABLE))
+def _scored(run: LoggedRun) -> tuple[list[pd.DataFrame], bool]:
+    """Return a run's tables with the outcomes that have arrived since, and whether any has."""
+    rows, late = _read(run.beside("history.parquet")).set_index([TABLE, ROW]), _late_outcomes(run)
+    rows[OUTCOME] = late.reindex(rows.index).fillna(rows[OUTCOME])
+    return [table for _, table in rows.groupby(TABLE)], len(late) > 0
 
 
 def store_outcomes(joined: Sequence[JoinedRun]) -> None:

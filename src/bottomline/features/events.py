@@ -34,11 +34,13 @@ def events_of(
         values = numbers(column(frame, name, "The policy")) * 10.0**decimals
         columns[AMOUNT.format(place)] = _whole(values, LARGEST_AMOUNT)
     contents = _hashes([*columns.values()])
-    columns[BY_VALUES] = _row_keys([contents])
+    columns[BY_VALUES] = _row_keys(contents)
     ids = _keys(frame[id]) if id in frame.columns else np.zeros(1, np.uint64)
     missing = pl.repeat(None, len(frame), dtype=pl.UInt64, eager=True)
     has_ids = ids.all() and id not in features.entities
-    columns[BY_ID] = _row_keys([*identifying, pl.Series(ids)], contents) if has_ids else missing
+    columns[BY_ID] = (
+        _row_keys(_hashes([*identifying, pl.Series(ids)]), contents) if has_ids else missing
+    )
     codes = np.full(len(frame), -1) if outcomes is None else outcomes
     return pl.DataFrame(columns | {OUTCOME: pl.Series(codes.astype(np.int8)).replace(-1, None)})
 
@@ -119,9 +121,8 @@ def _hashes(columns: Sequence[pl.Series]) -> pl.Series:
     return pl.DataFrame({str(place): one for place, one in enumerate(columns)}).hash_rows()
 
 
-def _row_keys(columns: Sequence[pl.Series], contents: pl.Series | None = None) -> pl.Series:
-    """Return a hash of each row. Equal rows are told apart by ``contents``, or else by order."""
-    hashes = _hashes(columns)
+def _row_keys(hashes: pl.Series, contents: pl.Series | None = None) -> pl.Series:
+    """Return a key for each row. Equal hashes are told apart by ``contents``, or by order."""
     if hashes.n_unique() == len(hashes):
         return hashes
     repeat = pl.int_range(pl.len()) if contents is None else pl.col("contents").rank("dense") - 1

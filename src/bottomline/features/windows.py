@@ -41,6 +41,7 @@ class EntityPast:
         self._asked = asked.sort("base", "by time")
         self._timeline, self._is_named = timeline, self._asked[name] != 0
         self._positions: dict[int, pl.Series] = {}
+        self._totals: dict[tuple[int, int], tuple[Floats, Floats]] = {}
 
     def count(self, window: int) -> Floats:
         """Return the number of rows in the window."""
@@ -92,9 +93,11 @@ class EntityPast:
 
     def _amounts(self, window: int, amount: int) -> tuple[Floats, Floats]:
         """Return the sum of an amount over the window, and the number of rows that have one."""
-        values = pl.col(AMOUNT.format(amount))
-        sums, counts = (self._sum(one, window) for one in (values, values.is_not_null()))
-        return self._result(sums), self._result(counts)
+        if (window, amount) not in self._totals:
+            values = pl.col(AMOUNT.format(amount))
+            sums, counts = (self._sum(one, window) for one in (values, values.is_not_null()))
+            self._totals[window, amount] = self._result(sums), self._result(counts)
+        return self._totals[window, amount]
 
     def _position(self, age: int) -> pl.Series:
         """Return the place of the entity's first event that is not more than so old."""
