@@ -52,7 +52,7 @@ def tables(figures: pd.DataFrame, by_row: pd.DataFrame) -> str:
     behind = by_run.rsub(by_run[first], axis="index").groupby("task")
     over_seeds = np.sqrt((behind.sem() ** 2).sum()) / behind.ngroups
     fit = losses.map("{:.4f}".format).assign(Mean=means["log_loss"].map("{:.4f}".format))
-    fit["Excess near the boundary"] = means["excess"].map("{:+.4f}".format)
+    fit["Calibration error near the boundary"] = means["excess"].map("{:+.4f}".format)
     optimism = (counted["log_loss"] / counted["expected_loss"] - 1).groupby(counted["way"]).mean()
     fit["Above the out-of-fold loss"] = optimism.dropna().map("{:+.2%}".format)
     times = figures.groupby("way", sort=False)[TIMES].mean()

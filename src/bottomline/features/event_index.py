@@ -119,8 +119,8 @@ def _check_outcomes(
     if len(counts) == 1 and 0 not in counts and MANY <= counts.total() < unknown:
         only = spec.outcomes[max(filter(None, counts)) - 1]
         raise InputError(
-            f"The only outcome in the history is {only}, so every entity would seem to have had "
-            "no other. Give the other rows their outcomes too."
+            f"The only outcome in the history is {only}, which makes its rate 100% for every "
+            "entity. Add the outcomes of the other rows too."
         )
     own = asked[TIME].filter(asked[OUTCOME].is_not_null()).max()
     known = [one for one in (own, *(one.last_outcome for one in stored)) if isinstance(one, int)]

@@ -84,8 +84,8 @@ class InputReader:
             return frame
         if self.past is None:
             raise InputError(
-                f"This policy reads the past of {listing(history.entities)}, and has been given "
-                "none. Pass the earlier rows and their outcomes: history=(X_past, y_past)."
+                f"This policy needs the history of {listing(history.entities)}, and has been "
+                "given none. Pass the earlier rows and their outcomes: history=(X_past, y_past)."
             )
         return self.past.joined(frame, outcomes)
 
