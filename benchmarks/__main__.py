@@ -7,17 +7,15 @@ from pathlib import Path
 
 from benchmarks import results
 from benchmarks.runs import Run, run_missing
-from benchmarks.tasks import ALL_TASKS, FEATURE_TASKS, FLAT_TASKS, MAX_TRAINING_ROWS
-from benchmarks.ways import FEATURE_WAYS, FLAT_WAYS, WAYS
+from benchmarks.suites import ALL_TASKS, SUITES, WAYS
+from benchmarks.tasks import MAX_TRAINING_ROWS
 
 
 def main() -> None:
     """Do what the command line asks."""
     parser = ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds the tasks' files")
-    parser.add_argument(
-        "--features", action="store_true", help="run the tasks with text or history"
-    )
+    parser.add_argument("--suite", choices=SUITES, default="flat", help="the tasks and their ways")
     parser.add_argument("--rows", type=int, default=MAX_TRAINING_ROWS, help="the most to train on")
     parser.add_argument("--ways", nargs="+", choices=WAYS)
     parser.add_argument("--tasks", nargs="+", choices=ALL_TASKS)
@@ -29,8 +27,8 @@ def main() -> None:
         help="where the results go; a run that has one there is not done again",
     )
     given = parser.parse_args()
-    ways = given.ways or (FEATURE_WAYS if given.features else FLAT_WAYS)
-    tasks = given.tasks or (FEATURE_TASKS if given.features else FLAT_TASKS)
+    suite = SUITES[given.suite]
+    ways, tasks = given.ways or suite.ways, given.tasks or suite.tasks
     try:
         for task in tasks:
             ALL_TASKS[task](given.data)

@@ -10,8 +10,9 @@ import numpy as np
 from scipy.special import logit
 from sklearn.metrics import log_loss
 
-from benchmarks.tasks import ALL_TASKS, COSTS, FLAT_TASKS, MAX_TRAINING_ROWS, Task
-from benchmarks.ways import WAYS, Decide
+from benchmarks.suites import ALL_TASKS, WAYS
+from benchmarks.tasks import COSTS, FLAT_TASKS, MAX_TRAINING_ROWS, Task
+from benchmarks.ways import Decide
 
 BATCH = 100_000
 SINGLE_ROWS = 15
@@ -47,7 +48,7 @@ def main(way: str, task: str, seed: int, most: int, data: Path, result: Path) ->
     cpu, wall = cpu_seconds() - cpu, time.perf_counter() - wall
     # The outcomes are hidden from whatever decides, unless later rows may learn of them in time.
     given = test if test.history else test._replace(outcomes=test.outcomes * 0)
-    flags, probability, expected_loss = decide(given)
+    decisions, probability, expected_loss = decide(given)
     batch = single = np.nan
     if task in FLAT_TASKS and most == MAX_TRAINING_ROWS:
         batch = seconds_to_decide(decide, given.repeated(BATCH))
@@ -55,7 +56,7 @@ def main(way: str, task: str, seed: int, most: int, data: Path, result: Path) ->
     np.savez_compressed(
         result,
         rows=test.outcomes.index,
-        shares=test.cost_of(np.asarray(flags, dtype=bool)) / test.cost_without_a_model(),
+        shares=test.cost_of(decisions) / test.cost_without_a_model(),
         log_loss=np.nan if probability is None else log_loss(test.outcomes, probability),
         expected_loss=expected_loss,
         excess=np.nan if probability is None else excess_near_the_boundary(test, probability),

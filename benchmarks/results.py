@@ -8,8 +8,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from benchmarks.runs import Run
+from benchmarks.suites import WAYS
 from benchmarks.tasks import WITH_COPIES
-from benchmarks.ways import WAYS
 
 TIMES = ["cpu", "wall", "batch", "single"]
 FIT = ["log_loss", "expected_loss", "excess"]

@@ -10,7 +10,7 @@ from queue import Queue
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from benchmarks.ways import WAYS
+from benchmarks.suites import WAYS
 
 ROOT = Path(__file__).parents[1]
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")

@@ -15,8 +15,9 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from benchmarks.one_run import BATCH
+from benchmarks.suites import WAYS
 from benchmarks.tasks import COSTS, TASKS, Task
-from benchmarks.ways import TIME_LIMIT, WAYS
+from benchmarks.ways import TIME_LIMIT
 from bottomline import BayesSearchCV, CostBenefitMatrix, Policy
 
 BATCH_TURNS, ROW_TURNS, SINGLE_ROWS = 3, 7, 50

@@ -54,6 +54,7 @@ class Task(NamedTuple):
     def cost_of(self, flags: Any) -> Any:
         """Return what each row costs, given whether it is flagged."""
         tp, fp, fn, tn = self.costs[COSTS].to_numpy().T
+        flags = np.asarray(flags, dtype=bool)
         return np.where(self.outcomes, np.where(flags, tp, fn), np.where(flags, fp, tn))
 
     def cost_without_a_model(self) -> float:
@@ -183,6 +184,5 @@ TASKS: dict[str, Callable[[Path], Task]] = {
 # No default was chosen on the last three.
 FLAT_TASKS = TASKS | {"adult": _adult, "heloc": _heloc, "telco": _telco}
 FEATURE_TASKS = {"handbook": _handbook, "no_shows": _no_shows, "reviews": _reviews}
-ALL_TASKS = FLAT_TASKS | FEATURE_TASKS
 # Its rows have near-copies, which reward a model for remembering them. It is in no mean.
 WITH_COPIES = "hmeq"

@@ -19,9 +19,9 @@ AUTOGLUON = ("autogluon.tabular[lightgbm,catboost,xgboost]==1.6.3",)
 
 
 class Decided(NamedTuple):
-    """Each row's flag, its probability if the way decides by that, and the log loss it expects."""
+    """Each row's decision, its probability if the way uses one, and the log loss it expects."""
 
-    flags: Any
+    decisions: Any
     probability: Any = None
     expected_loss: float = np.nan
 
@@ -34,23 +34,28 @@ class Way(NamedTuple):
     """A way's name in tables, how to make it, and what its own environment holds, if it has one."""
 
     title: str
-    make: Callable[[], Fit]
+    make: Callable[[], Any]
     installs: tuple[str, ...] = ()
 
 
-def _categories_of(train: Task) -> Callable[[Task], pd.DataFrame]:
+def categories_of(train: pd.DataFrame) -> Callable[[pd.DataFrame], pd.DataFrame]:
     """Return a function that gives any rows the training rows' categories."""
-    text = train.features.select_dtypes(exclude=["number", "datetime"])
+    text = train.select_dtypes(exclude=["number", "datetime"])
     levels = {name: text[name].astype("category").cat.categories for name in text}
 
-    def prepare(task: Task) -> pd.DataFrame:
+    def prepare(rows: pd.DataFrame) -> pd.DataFrame:
         coded = {
-            name: pd.Categorical.from_codes(known.get_indexer(task.features[name]), known)
+            name: pd.Categorical.from_codes(known.get_indexer(rows[name]), known)
             for name, known in levels.items()
         }
-        return task.features.assign(**coded).select_dtypes(exclude="datetime")
+        return rows.assign(**coded).select_dtypes(exclude="datetime")
 
     return prepare
+
+
+def _categories_of(train: Task) -> Callable[[Task], pd.DataFrame]:
+    prepare = categories_of(train.features)
+    return lambda task: prepare(task.features)
 
 
 def _by_expected_value(probability: Callable[[Task], Any]) -> Decide:
@@ -249,4 +254,3 @@ FEATURE_WAYS = {
     "purpose-built": Way("Purpose-built features and LightGBM", _purpose_built),
     "autogluon-60": Way("AutoGluon, 60 s", partial(_autogluon, WITH_FEATURES), AUTOGLUON),
 }
-WAYS = FLAT_WAYS | FEATURE_WAYS

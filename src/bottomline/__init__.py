@@ -1,4 +1,4 @@
-"""Tune gradient-boosted classifiers for money, not accuracy."""
+"""Tune gradient-boosted models for money, not accuracy."""
 
 from bottomline.errors import InputError
 from bottomline.objectives import (
@@ -6,7 +6,10 @@ from bottomline.objectives import (
     CostBenefitMatrix,
     FraudCost,
     LeadScoring,
+    Newsvendor,
     PayoffTable,
+    QuantityPayoff,
+    RegressionObjective,
     SensitivityLowAlert,
 )
 from bottomline.policy.fitting import fit_policy
@@ -21,8 +24,11 @@ __all__ = [
     "FraudCost",
     "InputError",
     "LeadScoring",
+    "Newsvendor",
     "PayoffTable",
     "Policy",
+    "QuantityPayoff",
+    "RegressionObjective",
     "Report",
     "SensitivityLowAlert",
     "evaluate",

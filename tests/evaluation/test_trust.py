@@ -67,7 +67,7 @@ def test_shap_values_add_up_to_the_log_odds_and_find_the_cause(options, payments
     policy = load_policy(tmp_path)
     features = policy.prepare(X)
     values, share = policy.blend.contributions(features)
-    base = logit(policy.blend.probability(features)[:, 1]) - values.sum(axis=(1, 2))
+    base = logit(policy.blend.outputs(features)[:, 1]) - values.sum(axis=(1, 2))
     assert (share, np.ptp(base)) == (1, pytest.approx(0, abs=1e-3))
     first = evaluate(policy, X, y).figures["effects"]["features"][0]
     higher, lower = (first[key].startswith("-") for key in ("raises", "lowers"))
@@ -84,7 +84,7 @@ def test_shap_values_of_three_classes_add_up_too(name, payments, tune):
     X = X.assign(opened=pd.date_range("2020", periods=len(X), freq="41h"))
     policy = tune(models=[name], n_iter=1, max_models=1).fit(X, y := y + (X["risk"] > -0.5)).policy_
     features = policy.prepare(X)
-    ratios = policy.blend.probability(features) / softmax(
+    ratios = policy.blend.outputs(features) / softmax(
         policy.blend.contributions(features)[0].sum(axis=2), axis=1
     )
     assert np.ptp(np.log(ratios[:, 1:] / ratios[:, :1]), axis=0) == pytest.approx([0, 0], abs=1e-3)

@@ -181,7 +181,7 @@ BY_POSITION, BY_NAME = [0, 0, 0, 1, 0], {"total debt": 1}
             for given in (BY_POSITION, BY_NAME, "(0,0,0,1,0)", [0, *BY_POSITION])
         ),
         *(
-            {"estimator": cls.estimator_class(**FEW, monotone_constraints=given)}
+            {"estimator": cls.classifier_class(**FEW, monotone_constraints=given)}
             for cls in BOOSTERS.values()
             for given in (BY_POSITION, BY_NAME)
         ),

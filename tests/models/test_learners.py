@@ -197,7 +197,7 @@ def test_as_a_user_s_estimator_it_stops_early_and_is_refitted(
     booster, labels, tune, payments, tmp_path
 ):
     X, y = payments
-    given = BUILT_IN[booster].estimator_class(
+    given = BUILT_IN[booster].classifier_class(
         n_estimators=300, early_stopping_rounds=5, max_depth=2
     )
     search = tune(given, {"learning_rate": 0.3}, n_iter=1, positive=labels[1])
@@ -218,7 +218,7 @@ def test_the_spelling_of_the_labels_changes_nothing(booster, labels, tune, payme
             "xgboost": {"scale_pos_weight": 3},
             "catboost": {"class_weights": {negative: 1, positive: 3}},
         }
-        given = BUILT_IN[booster].estimator_class(early_stopping_rounds=3, **weighted[booster])
+        given = BUILT_IN[booster].classifier_class(early_stopping_rounds=3, **weighted[booster])
         search = tune(given, {"learning_rate": 0.3}, n_iter=1, positive=positive)
         return search.fit(payments[0], payments[1].map({0: negative, 1: positive})).min_loss
 
@@ -226,7 +226,7 @@ def test_the_spelling_of_the_labels_changes_nothing(booster, labels, tune, payme
 
 
 def test_the_default_space_leaves_an_estimator_s_own_settings(booster, tune, payments):
-    given = BUILT_IN[booster].estimator_class(n_estimators=5, learning_rate=0.77)
+    given = BUILT_IN[booster].classifier_class(n_estimators=5, learning_rate=0.77)
     search = tune(given, n_iter=1).fit(*payments)
     assert search.best_estimator_.get_params()["learning_rate"] == 0.77
     assert "subsample" in search.best_params_
@@ -275,7 +275,7 @@ def test_a_booster_s_other_ways_to_stop_early(given, tune, numeric):
 
 
 def test_at_the_end_of_a_pipeline_it_does_as_it_does_alone(booster, tune, numeric):
-    given = BUILT_IN[booster].estimator_class(early_stopping_rounds=3, random_state=1)
+    given = BUILT_IN[booster].classifier_class(early_stopping_rounds=3, random_state=1)
     space = {"subsample": 0.5, "max_depth": 2.0, "learning_rate": 0.3}
     steps = Pipeline([("same", FunctionTransformer()), ("last", given)])
     weights = 1 + np.arange(600) % 3

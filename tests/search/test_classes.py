@@ -50,7 +50,9 @@ def test_each_learner_and_their_blend_take_the_cheapest_action(models, tune, tmp
 @pytest.mark.parametrize("booster", BOOSTERS)
 def test_a_user_s_booster_stops_early_and_is_stored_as_its_own_file(booster, tune, tmp_path):
     X, y, true = jobs(0)
-    given = BOOSTERS[booster].estimator_class(n_estimators=99, early_stopping_rounds=3, max_depth=2)
+    given = BOOSTERS[booster].classifier_class(
+        n_estimators=99, early_stopping_rounds=3, max_depth=2
+    )
     search = tune(given, {"learning_rate": 0.5}, COSTS, n_iter=1).fit(X, y)
     assert search.cv_results_["rounds"][0] < 99
     search.policy_.save(tmp_path)

@@ -77,6 +77,25 @@ def store_features(folder):
     policy.prepare(X[440:], history=(X, y)).to_csv(folder / "features_prepared.csv", index=False)
 
 
+def table_with_claims():
+    """Return 960 rows whose claims, which are known afterwards, rise with the risk."""
+    X, y = (
+        pd.concat(one, ignore_index=True)
+        for one in zip(*map(table, range(0, 960, 240)), strict=True)
+    )
+    return X.assign(claim=y * (1 + X["risk"] // 20) ** 3 * (1 + X.index % 7)), y
+
+
+def store_estimates(folder):
+    """Store a policy whose estimates of a payoff have trees."""
+    X, y = table_with_claims()
+    costs = CostBenefitMatrix(false_positive=-300, false_negative="-claim")
+    search = BayesSearchCV(scoring=costs, n_iter=1, cv=2, random_state=0, models=["lightgbm"])
+    policy = search.set_params(known_after=["claim"], verbose=False).fit(X, y).policy_
+    policy.save(folder / "estimates")
+    policy.decide(X[:60]).to_csv(folder / "estimates_decided.csv", index=False)
+
+
 NAMES = ["limits", "own_objective", "own_subclass", "own_estimator"]
 
 if __name__ == "__main__":

@@ -32,10 +32,22 @@ class Dataset:
         weights = None if sample_weight is None else checked_weights(sample_weight, frame.index)
         if weights is not None and not weights.any():
             raise InputError("Every sample weight is zero. At least one must be above zero.")
-        return cls(frame, np.asarray(outcomes, dtype=np.int8), weights)
+        return cls(
+            frame, outcomes if outcomes.dtype.kind == "f" else outcomes.astype(np.int8), weights
+        )
 
     def __len__(self) -> int:
         return len(self.outcomes)
+
+    @property
+    def is_numeric(self) -> bool:
+        """Whether the outcomes are numbers, and not the codes of classes."""
+        return self.outcomes.dtype.kind == "f"
+
+    @property
+    def classes(self) -> Codes:
+        """Each row's column in a table by action and outcome. Numbers all share one column."""
+        return np.zeros(len(self), dtype=np.int8) if self.is_numeric else self.outcomes
 
     @property
     def positive(self) -> Flags:

@@ -17,6 +17,7 @@ from scipy.sparse.csgraph import connected_components
 from bottomline.data.columns import is_identifier, kind_of
 from bottomline.data.dates import in_utc
 from bottomline.data.frames import TEXT, Codes, Flags, Floats, Name, Positions, hashes_of, numbers
+from bottomline.data.labels import strata_of
 from bottomline.data.spelling import NA_WORDS, TRUTH, name_key, text_key
 
 # A value or a row that fills more than this share of a table is a common case, and no copy.
@@ -39,7 +40,9 @@ def linked_rows(
     """
     if (size := len(frame)) < SMALLEST_TABLE:
         return None
-    seen = {*features}
+    seen, strata = {*features}, strata_of(outcomes)
+    if outcomes.dtype.kind == "f":  # A shop's sales are alike from day to day, but are no copies.
+        outcomes = pd.factorize(outcomes)[0]
     digests, chances = np.zeros(size, dtype=np.uint64), np.ones(size)
     found: list[Positions | None] = []
     entity, closest = None, 0.0
@@ -53,7 +56,7 @@ def linked_rows(
             digests = pd.util.hash_array(digests + codes.astype(np.uint64))
             chances *= (sizes - 1) / (size - 1)
         agreement = 0.0 if name in exempt else _entity_agreement(codes, sizes, outcomes)
-        if agreement > closest and not _predicts(frame[name], codes, outcomes):
+        if agreement > closest and not _predicts(frame[name], codes, strata):
             entity, closest = grouping_only(codes, _are_few(sizes) & (codes > 0)), agreement
         if place + 1 in (len(seen), len(names)):
             found.append(_copies(pd.factorize(digests)[0], chances, outcomes))
@@ -175,7 +178,7 @@ def _disagreement(
     codes: Positions, sizes: Positions, outcomes: Codes, rows: Flags
 ) -> tuple[float, float]:
     """Count how often another row of the same code has another outcome, and how often any would."""
-    cells = codes * (int(outcomes.max()) + 1) + outcomes
+    cells = pd.factorize(codes * (int(outcomes.max()) + 1) + outcomes)[0]
     alike, shares = np.bincount(cells)[cells[rows]], np.bincount(outcomes) / len(outcomes)
     differing = (sizes[rows] - alike) / (sizes[rows] - 1)
     return float(differing.sum()), float((1 - shares[outcomes[rows]]).sum())

@@ -1,6 +1,7 @@
 """Example tables that need no file."""
 
 from collections.abc import Callable
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -91,8 +92,36 @@ def synthetic_payments(rows: int = 40_000, seed: int = 0, days: int = 120) -> pd
     return table
 
 
+def synthetic_stock(days: int = 360, seed: int = 0, shops: int = 8) -> pd.DataFrame:
+    """Generate each day's demand for fresh products in some shops. None of it is real.
+
+    Each item's popularity wanders from week to week, and a promotion makes demand less certain.
+    """
+    rng = np.random.default_rng(seed)
+    products = pd.DataFrame(
+        {"product": ["bread", "croissant", "salad", "sushi", "cake"], "usual": [40, 25, 10, 6, 3]}
+    ).assign(price=[3.0, 1.8, 6.0, 9.0, 14.0], cost=[0.7, 0.4, 3.0, 6.0, 4.0])
+    items = pd.DataFrame({"shop": [f"shop {number + 1}" for number in range(shops)]})
+    items = items.merge(products, how="cross")
+    dates = pd.DataFrame({"day": pd.date_range("2025-12-25", periods=days + 7)})
+    table = dates.assign(rain=rng.random(days + 7) < 0.3).merge(items, how="cross")
+    steps = rng.normal(0, 0.06, (days + 7, len(items)))
+    wander = np.array([*accumulate(steps, lambda level, step: 0.97 * level + step)])
+    popularity = np.exp(wander + rng.normal(0, 0.3, len(items))).ravel()
+    promotion, weekend = rng.random(len(table)) < 0.1, table["day"].dt.weekday >= 5
+    mean = table.pop("usual") * popularity * (1 + 0.5 * weekend) * (1 - 0.2 * table["rain"])
+    noise = rng.lognormal(0.5 * promotion, 0.15 + 0.25 * promotion)
+    demand = pd.Series(rng.poisson(mean * noise))
+    table = table.assign(item=table["shop"] + " " + table["product"], promotion=promotion)
+    table = table.assign(last_week=demand.shift(7 * len(items)), demand=demand)
+    table = table.dropna().reset_index(drop=True)
+    table.insert(0, "order", [f"synthetic-{number:05}" for number in range(len(table))])
+    return table
+
+
 EXAMPLES = {
     "breast_cancer": Example(breast_cancer, "scikit-learn's breast cancer data"),
     "synthetic_fraud": Example(synthetic_transactions, "synthetic transactions"),
     "synthetic_payments": Example(synthetic_payments, "synthetic payments"),
+    "synthetic_stock": Example(synthetic_stock, "synthetic demand"),
 }

@@ -20,7 +20,8 @@ Name = str | int
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 Positions = NDArray[np.intp]
-# Each row's outcome or action, as an index. If there are only two, it may be a boolean.
+# Each row's outcome or action, as an index. If there are only two, it may be a boolean. A numeric
+# outcome, or a quantity, is the number itself, as a float.
 Codes = NDArray[Any]
 
 PANDAS = tuple(map(int, pd.__version__.split(".")[:2]))

@@ -17,6 +17,7 @@ from bottomline.errors import InputError, listing
 Label = bool | int | float | str
 
 MAX_CLASSES = 50
+MIN_ROWS_PER_STRATUM = 20
 # YAML reads these words as booleans unless they are quoted.
 YAML_BOOLEANS = {True: {"yes", "true", "on"}, False: {"no", "false", "off"}}
 
@@ -52,7 +53,16 @@ class Labels:
     @property
     def outcomes(self) -> tuple[Label, ...]:
         """The labels in the order of their codes. Of two, the positive one is the second."""
-        return self.classes[::-1] if self.positive == self.classes[0] else self.classes
+        return self.classes[::-1] if self.classes[:1] == (self.positive,) else self.classes
+
+    @property
+    def not_one(self) -> str:
+        """What a message calls a value that is no outcome."""
+        return f"none of {listing(self.classes)}"
+
+    def unknown(self, rows: int) -> Codes:
+        """Return so many outcomes that are not known yet."""
+        return np.full(rows, -1)
 
     def encode(self, y: Any) -> Codes:
         """Return each row's place in ``outcomes``."""
@@ -98,6 +108,20 @@ class Labels:
             )
 
 
+def are_known(outcomes: Codes) -> Flags:
+    """Mark the outcomes that are known. An unknown class is -1, and an unknown number is NaN."""
+    return ~np.isnan(outcomes) if outcomes.dtype.kind == "f" else outcomes >= 0
+
+
+def strata_of(outcomes: Codes) -> Codes:
+    """Return classes as they are, and numbers as the codes of their quarters if those are large."""
+    if outcomes.dtype.kind != "f":
+        return outcomes
+    quarters = np.searchsorted(np.unique(np.quantile(outcomes, [0.25, 0.5, 0.75])), outcomes)
+    _, strata, sizes = np.unique(quarters, return_inverse=True, return_counts=True)
+    return strata * (sizes.min() >= MIN_ROWS_PER_STRATUM)
+
+
 def index_of(name: object, names: Sequence[Label]) -> int | None:
     """Find a label or an action among others, however YAML, JSON or a file has typed it."""
     exact = (place for place, other in enumerate(names) if name == other)
@@ -127,8 +151,8 @@ def decode(codes: Codes, names: Sequence[Label]) -> NDArray[Any]:
     return np.array(names, dtype=None if alike else object)[codes.astype(np.intp)]
 
 
-def as_labels(y: Any, positive: Label | None = None) -> pd.Series:
-    """Return a target as a Series that has a label in every row, each in one spelling."""
+def as_target(y: Any) -> pd.Series:
+    """Return a target as a Series that has a value in every row."""
     y = as_series(y)
     if not isinstance(y, pd.Series):
         y = pd.Series(column_or_1d(np.array(y, dtype=object), warn=True)).infer_objects()
@@ -140,6 +164,12 @@ def as_labels(y: Any, positive: Label | None = None) -> pd.Series:
             f"{target} is empty (NaN) in {name_rows(y.index, empty)}. "
             "Label those rows or leave them out."
         )
+    return y
+
+
+def as_labels(y: Any, positive: Label | None = None) -> pd.Series:
+    """Return a target as a Series that has a label in every row, each in one spelling."""
+    y = as_target(y)
     if y.dtype.kind in "biuf":
         return y.sparse.to_dense() if isinstance(y.dtype, pd.SparseDtype) else y
     if pd.api.types.infer_dtype(y) != "string":
@@ -184,7 +214,8 @@ def _check_classes(found: list[Label], positive: Label | None) -> None:
     if continuous or len(found) > MAX_CLASSES:
         raise InputError(
             f"The target has {len(found):,} {'continuous values' if continuous else 'labels'}: "
-            f"{listing(found, 6)}. Map them to classes, {MAX_CLASSES} at most."
+            f"{listing(found, 6)}. Map them to classes, {MAX_CLASSES} at most. For a numeric "
+            "outcome, use an objective such as Newsvendor, or a metric such as 'r2'."
         )
     if positive is not None:
         raise InputError(
@@ -196,7 +227,8 @@ def _check_classes(found: list[Label], positive: Label | None) -> None:
 def _not_binary(found: Sequence[Label], user: str) -> InputError:
     return InputError(
         f"There are {len(found)} labels, {listing(found, 6)}, but {user} is for two. Map them "
-        "to two, or use a PayoffTable, which takes any number."
+        "to two, or use a PayoffTable, which takes any number. For a numeric outcome, use an "
+        "objective such as Newsvendor."
     )
 
 

@@ -13,6 +13,7 @@ from bottomline.data.columns import NAMED_AS_DATE, kind_of
 from bottomline.data.dates import are_compact, as_moments, seconds_of
 from bottomline.data.duplicates import codes_of, first_of_group, grouping_only, linked_rows, merged
 from bottomline.data.frames import Codes, Floats, Name, as_series, column, numbers
+from bottomline.data.labels import strata_of
 from bottomline.data.split_keys import SplitKeys
 from bottomline.errors import InputError, hint
 
@@ -94,7 +95,7 @@ class Roles:
         dates = event_dates(
             frame, (one for one in self.features(frame) if one not in self.confirmed)
         )
-        if any(_moves_with(frame[name], outcomes) for name in dates):
+        if any(_moves_with(frame[name], strata_of(outcomes)) for name in dates):
             return replace(self, time=dates[0], time_inferred=True)
         return self
 

@@ -12,6 +12,7 @@ from sklearn import model_selection
 from bottomline.data.dataset import Dataset
 from bottomline.data.duplicates import LARGEST_SHARE, first_of_group
 from bottomline.data.frames import Codes, Flags, Positions
+from bottomline.data.labels import strata_of
 from bottomline.data.split_keys import SplitKeys
 from bottomline.errors import InputError
 
@@ -41,6 +42,7 @@ def hold_out(
         count = np.abs(sizes[drawn].cumsum() / sizes.sum() - test_size).argmin() + 1
         test = np.isin(keys.groups, drawn[:count])
         return np.flatnonzero(~test), np.flatnonzero(test)
+    outcomes = strata_of(outcomes)
     try:
         train, test = model_selection.train_test_split(
             np.arange(len(outcomes)), test_size=test_size, stratify=outcomes, random_state=seed
@@ -62,7 +64,8 @@ def make_folds(cv: Any, dataset: Dataset, seed: int) -> list[Fold]:
     cv = DEFAULT_FOLDS if cv is None else cv
     splitter = _splitter(cv, dataset, _needs_group_splitter(keys), seed)
     if np.ptp(dataset.outcomes[dataset.weights > 0]) == 0:
-        raise InputError("Only one class has a sample weight above zero. Give the others some.")
+        kind = "outcome" if dataset.is_numeric else "class"
+        raise InputError(f"Only one {kind} has a sample weight above zero. Give the others some.")
     positions = np.arange(len(dataset))
     is_own = not isinstance(cv, Integral)
     if is_own and time_inferred:
@@ -73,7 +76,7 @@ def make_folds(cv: Any, dataset: Dataset, seed: int) -> list[Fold]:
             splits = _forwards(int(cv), keys, seed)
         else:
             groups = keys.groups if grouped else None
-            splits = splitter.split(dataset.frame, dataset.outcomes.astype(int), groups)
+            splits = splitter.split(dataset.frame, strata_of(dataset.outcomes).astype(int), groups)
         folds = [Fold(positions[train], positions[validation]) for train, validation in splits]
     except InputError:
         raise
@@ -91,8 +94,8 @@ def make_folds(cv: Any, dataset: Dataset, seed: int) -> list[Fold]:
             raise InputError(
                 f"Split {number} of `cv` must validate on some rows, and on none that it trains on."
             )
-        if (seen := np.unique(dataset.outcomes[fold.train]).size) <= dataset.outcomes.max():
-            classes = "one class" if seen == 1 else f"{seen} of the classes"
+        if (seen := np.unique(dataset.classes[fold.train]).size) <= dataset.classes.max():
+            classes = {0: "no rows", 1: "one class only"}.get(seen, f"{seen} of the classes only")
             advice = "Use fewer or stratified folds."
             if keys.times is not None:
                 advice = "Add earlier rows, or shorten the gap."
@@ -101,7 +104,7 @@ def make_folds(cv: Any, dataset: Dataset, seed: int) -> list[Fold]:
                     "The folds follow a date column, as the outcome moves with it. If that is an "
                     "ordinary feature, list it in `confirmed`."
                 )
-            raise InputError(f"Split {number} of `cv` trains on {classes} only. {advice}")
+            raise InputError(f"Split {number} of `cv` trains on {classes}. {advice}")
         if keys.times is not None and not (
             keys.times[fold.train].max() < keys.times[fold.validation].min() - keys.gap
         ):
@@ -136,7 +139,12 @@ def _forwards(count: int, keys: SplitKeys, seed: int) -> list[tuple[Flags, Flags
 
 def _splitter(cv: Any, dataset: Dataset, grouped: bool, seed: int) -> Any:
     if isinstance(cv, Integral):
-        rarest = int(np.bincount(dataset.outcomes).min())
+        rarest = int(np.bincount(strata_of(dataset.outcomes)).min())
+        if dataset.is_numeric and not 2 <= int(cv) <= rarest:
+            raise InputError(
+                f"`cv` is {cv} for {len(dataset)} rows (n_samples={len(dataset)}). Use at least 2 "
+                f"folds, and at most {rarest}."
+            )
         if not 2 <= int(cv) <= rarest:
             raise InputError(
                 f"`cv` is {cv}, and the rarest class has {rarest} rows (n_samples={len(dataset)}, "
@@ -146,7 +154,7 @@ def _splitter(cv: Any, dataset: Dataset, grouped: bool, seed: int) -> Any:
         kind = model_selection.StratifiedGroupKFold if grouped else model_selection.StratifiedKFold
         return kind(cv, shuffle=True, random_state=seed)
     try:
-        splitter = copy.deepcopy(model_selection.check_cv(cv, dataset.outcomes, classifier=True))
+        splitter = copy.deepcopy(model_selection.check_cv(cv))
     except ValueError as error:
         raise InputError(
             f"`cv` is {cv!r}. Give a number of folds, a splitter or a list of splits."

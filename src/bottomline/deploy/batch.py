@@ -20,7 +20,7 @@ from bottomline.deploy.totals import BatchTotals
 from bottomline.errors import InputError
 from bottomline.models.learners import Learner
 from bottomline.objectives.registry import describe_objective
-from bottomline.policy.budgets import Allocation, Budget
+from bottomline.policy.budgets import Budget, allocation_for
 from bottomline.policy.policy import Policy
 
 MAX_ERRORS = 0.1
@@ -88,7 +88,7 @@ class BatchScorer:
             self._features = self._history.features_of(rows)
         with closing(self._workers()) as workers:
             if budget is not None:
-                allocation = Allocation(budget, scorer.policy.problem, scorer.policy.rule)
+                allocation = allocation_for(budget, scorer.policy.problem, scorer.policy.rule)
                 scorer = replace(scorer, allocation=allocation)
                 tops = self._each_chunk(workers, scorer, ChunkScorer.top_rows)
                 chosen = allocation.choose(reduce(allocation.merged, tops))

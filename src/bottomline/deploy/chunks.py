@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,17 +11,19 @@ from bottomline.data.columns import ColumnSchema
 from bottomline.data.dataset import Dataset, checked_weights
 from bottomline.data.duplicates import row_digests
 from bottomline.data.frames import TEXT, Codes, Floats, Name, Positions, amounts, column, is_missing
+from bottomline.data.labels import are_known
 from bottomline.data.parsing import Parser
 from bottomline.data.spelling import with_names
 from bottomline.deploy.decision_log import as_ids, log_lines
 from bottomline.deploy.history import history_rows
-from bottomline.errors import RowError, listing
-from bottomline.objectives.payoffs import select_action
-from bottomline.policy.budgets import Allocation, Chosen, TopRows
+from bottomline.errors import RowError
+from bottomline.policy.budgets import Allocation
 from bottomline.policy.explanations import top_reasons
 from bottomline.policy.inputs import DECIDED, ERROR, filter_statuses, on_usable_rows, with_statuses
 from bottomline.policy.policy import Policy, choose_actions, reader_of
+from bottomline.policy.quantity_limits import QuantityAllocation
 from bottomline.tasks.classification import Prediction
+from bottomline.tasks.numeric import INTERVAL
 
 # A row's place in a batch is its number, plus its table's number times this.
 ROWS_PER_TABLE = 2**40
@@ -44,6 +46,7 @@ class RowOptions:
     filter: Sequence[str] = ()
     confirmed: Collection[Name] = ()
     reasons: int = 0
+    interval: float = INTERVAL
     computed: Collection[Name] = ()
     compute: Callable[[pd.DataFrame], pd.DataFrame] | None = None
 
@@ -86,8 +89,8 @@ class ChunkScorer:
 
     policy: Policy
     options: RowOptions
-    allocation: Allocation | None = None
-    chosen: Chosen | None = None
+    allocation: Allocation | QuantityAllocation | None = None
+    chosen: Any = None
 
     def parse(self, chunks: Iterable[pd.DataFrame], table: int) -> Iterator[ParsedChunk]:
         """Parse one table's chunks, in order, as the earlier ones settle how the later are read.
@@ -107,7 +110,7 @@ class ChunkScorer:
         """Return what a policy's history keeps of a chunk's rows."""
         return history_rows(self.policy, chunk.rows, self._outcomes(chunk.rows)[0])
 
-    def top_rows(self, chunk: ParsedChunk) -> TopRows:
+    def top_rows(self, chunk: ParsedChunk) -> Any:
         """Return the rows that may be worth a place in the budget."""
         assert self.allocation is not None
         rows, _, prediction, _ = self._predicted(chunk.rows, [])
@@ -122,7 +125,7 @@ class ChunkScorer:
             actions = self.allocation.actions(prediction, _places(chunk.table, rows), self.chosen)
         for error in errors:
             statuses[[*error.rows]] = ERROR + error.status
-        lines = policy.problem.tabulate(prediction, actions)
+        lines = policy.problem.tabulate(prediction, actions, options.interval)
         outcomes, warning = self._outcomes(rows)
         dataset = Dataset(rows, outcomes, weights)
         digests = row_digests(rows, policy.predictor.features.needed)
@@ -216,7 +219,7 @@ class ChunkScorer:
 
     def _typed(self, lines: pd.DataFrame) -> pd.DataFrame:
         """Give every chunk the same columns and types, even one in which no row is decided."""
-        actions = pd.array(self.policy.problem.actions)
+        actions = pd.array(self.policy.problem.actions or [0.5])
         reasons = [f"reason_{rank + 1}" for rank in range(self.options.reasons)]
         lines = lines.reindex(
             columns=[*lines.columns.drop([*reasons, "status"], errors="ignore"), *reasons, "status"]
@@ -225,28 +228,29 @@ class ChunkScorer:
         return lines.astype({"decision": decision} | dict.fromkeys(reasons, TEXT))
 
     def _outcomes(self, rows: pd.DataFrame) -> tuple[Codes, str | None]:
-        """Return the code of any outcome that came with a row, or else -1. Also any warning."""
+        """Return the outcomes that came with the rows, which may be unknown. Also any warning."""
         labels = self.policy.problem.labels
         if (y := rows.get(self.options.target)) is None:
-            return np.full(len(rows), -1), None
-        if not (odd := ((outcomes := labels.recognize(y)) < 0) & ~is_missing(y)).any():
+            return labels.unknown(len(rows)), None
+        if not (odd := ~are_known(outcomes := labels.recognize(y)) & ~is_missing(y)).any():
             return outcomes, None
         return outcomes, (
-            f"Column {y.name!r} holds {y[odd].iloc[0]!r}, which is none of "
-            f"{listing(labels.classes)}. Such rows count as having no outcome yet."
+            f"Column {y.name!r} holds {y[odd].iloc[0]!r}, which is {labels.not_one}. Such rows "
+            "count as having no outcome yet."
         )
 
     def _payoffs(self, dataset: Dataset, actions: Codes) -> Floats:
         """Return what the rows earn. One that lacks a ``known_after`` amount has no outcome yet."""
         problem, payoffs = self.policy.problem, np.full(len(dataset), np.nan)
-        known, matrix = dataset.outcomes >= 0, problem.payoffs
+        known, matrix = are_known(dataset.outcomes), problem.payoffs
 
         def fill(rows: pd.DataFrame) -> None:
             assert matrix is not None
             at = dataset.frame.index.get_indexer(rows.index)
-            payoffs[at] = select_action(matrix.realized(dataset.take(at)), actions[at])
+            payoffs[at] = matrix.earned(dataset.take(at), actions[at])
 
-        if matrix and known.any() and all(name in dataset.frame for name in problem.known_after):
+        needed = () if dataset.is_numeric else problem.known_after
+        if matrix and known.any() and all(name in dataset.frame for name in needed):
             on_usable_rows(fill, dataset.frame[known], [])
         return payoffs
 

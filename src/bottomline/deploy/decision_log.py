@@ -20,22 +20,28 @@ from bottomline.data.dataset import Dataset
 from bottomline.data.dates import as_moments, seconds_of, without_placeholders
 from bottomline.data.duplicates import group_digests
 from bottomline.data.frames import TEXT, Codes, Floats, Name, numbers
-from bottomline.data.labels import Labels
+from bottomline.data.labels import Labels, are_known
 from bottomline.data.locations import Location
 from bottomline.data.numerals import from_exact_spelling
 from bottomline.data.writing import ParquetChunks
 from bottomline.errors import InputError
 from bottomline.features.drift import Histogram, bins_of
 from bottomline.objectives.constraints import Constraint
+from bottomline.objectives.numeric_payoffs import QUANTITY, SPEND
 from bottomline.objectives.payoffs import select_action
 from bottomline.objectives.registry import describe_objective
 from bottomline.policy.policy import Policy
-from bottomline.policy.storage import COLUMN, LABELS
+from bottomline.policy.problem import DecisionProblem
+from bottomline.policy.records import describe_labels, read_labels
+from bottomline.policy.storage import COLUMN
 from bottomline.tasks.classification import Prediction
+from bottomline.tasks.numeric import INTERVAL, NumericPrediction
 
 FORMAT_VERSION = 1
 # These start the names of columns that end in an outcome's code, or in an input column's name.
 PROBABILITY, PAYOFF, BIN, INPUT = "probability.", "payoff.", "bin.", "input."
+# This starts the names of the columns that only a numeric outcome has.
+NUMERIC = "numeric."
 
 
 @dataclass(frozen=True)
@@ -60,7 +66,7 @@ class LoggedRun:
     @property
     def labels(self) -> Labels:
         """The policy's labels."""
-        return LABELS.from_dict(self.record["labels"])
+        return read_labels(self.record["labels"])
 
     @property
     def constraints(self) -> list[Constraint]:
@@ -147,31 +153,36 @@ def log_lines(
     ids: pd.Series | None,
     group: Name | None,
 ) -> pd.DataFrame:
-    """Return a line for each decided row. A row that came without an outcome has the code -1."""
+    """Return a line for each decided row."""
     rows, size, training = dataset.frame, len(dataset), policy.metadata.training
     times = as_times(rows.get(policy.metadata.roles.time), size)
     is_later = times > (np.inf if training.last_time is None else training.last_time)
+    problem = policy.problem
+    codes = actions.astype(np.intp) if problem.actions else np.zeros(size, np.intp)
     lines: dict[str, Any] = {
         "row": rows.index.to_numpy(dtype=np.int64),
         "id": pd.array([None] * size, dtype=TEXT) if ids is None else ids.array,
         "time": times,
         "group": group_digests(rows[group]) if group in rows else np.zeros(size, np.uint32),
         "weight": dataset.weights,
-        "action": actions.astype(np.int16),
-        "decision": pd.array([*map(str, policy.problem.actions)], dtype=TEXT)[actions.astype(int)],
-        "expected_payoff": np.full(size, np.nan),
-        "had_outcome": dataset.outcomes >= 0,
+        "action": codes.astype(np.int16),
+        "decision": pd.array([*map(str, problem.actions or actions.tolist())], dtype=TEXT)[
+            codes if problem.actions else slice(None)
+        ],
+        "expected_payoff": prediction.expected(actions),
+        "had_outcome": are_known(dataset.outcomes),
         "matches_training": training.matches(digests) & ~is_later,
     }
     payoffs = np.full(prediction.probability.shape, np.nan)
     if prediction.payoffs is not None:
         payoffs = select_action(prediction.payoffs, actions)
-        lines["expected_payoff"] = select_action(prediction.expected_payoffs, actions)
+    if isinstance(prediction, NumericPrediction):
+        lines |= _numeric_columns(problem, prediction, actions)
     for prefix, by_outcome in ((PROBABILITY, prediction.probability), (PAYOFF, payoffs)):
         lines |= {f"{prefix}{code}": values for code, values in enumerate(by_outcome.T)}
     bins = bins_of(policy.predictor.features, training.profile, rows)
     lines |= {BIN + name: codes for name, codes in bins.items()}
-    if policy.problem.estimates_payoffs:  # The payoffs will be worked out again.
+    if problem.estimates_payoffs or dataset.is_numeric:  # The payoffs will be worked out again.
         for name in policy.problem.known_payoff_columns:
             (original,) = (one for one in rows if str(one) == name)
             is_number = policy.schema.columns[original].kind in ("number", "boolean")
@@ -181,13 +192,36 @@ def log_lines(
     return pd.DataFrame(lines, copy=False)
 
 
+def _numeric_columns(
+    problem: DecisionProblem, prediction: NumericPrediction, actions: Codes
+) -> dict[str, Floats]:
+    """Return each row's forecast and interval, and how far its outcome and payoff should stray."""
+    distribution, size = prediction.distribution, len(prediction)
+    lower, upper = distribution.interval(INTERVAL)
+    variance, coverage = np.zeros((2, size))
+    for block in distribution.blocks():
+        values, _ = scenarios = distribution[block].scenarios()
+        variance[block] = scenarios.mean((values - distribution.mean[block]) ** 2)
+        coverage[block] = scenarios.mean((values >= lower[block]) & (values <= upper[block]))
+    columns = {"forecast": distribution.mean, "lower": lower, "upper": upper}
+    columns |= {"variance": variance, "coverage": coverage}
+    if problem.payoffs:
+        columns["payoff_variance"] = prediction.spread(actions) ** 2 if size else variance
+    if not problem.actions:
+        columns[QUANTITY] = actions.astype(np.float64)
+    if (formulas := problem.quantities) and formulas.spend:
+        columns[SPEND] = formulas.use(SPEND, prediction.frame, actions) if size else variance
+    return {NUMERIC + name: values for name, values in columns.items()}
+
+
 def _described(policy: Policy) -> dict[str, Any]:
     """Return what monitoring needs to know of a policy."""
     problem, columns, time = policy.problem, policy.schema.columns, policy.metadata.roles.time
     read = [name for name in problem.known_after if str(name) in problem.objective.payoff_columns()]
     run = policy.metadata.run
     return {
-        "labels": LABELS.to_dict(problem.labels),
+        "labels": describe_labels(problem.labels),
+        "target": run and run.rows.get("columns", {}).get(run.configuration["data"]["target"]),
         "actions": problem.actions,
         "shares": policy.rule.shares,
         "calibration_rows": policy.metadata.checksum.rows,

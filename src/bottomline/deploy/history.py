@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.frames import TEXT, Codes
-from bottomline.data.labels import Labels
+from bottomline.data.labels import Labels, are_known
 from bottomline.data.locations import Location
 from bottomline.deploy.decision_log import DecisionLog, LoggedRun, as_ids
 from bottomline.deploy.outcomes import JoinedRun
@@ -25,7 +25,7 @@ OUTCOME, TABLE, ROW = "history.outcome", "history.table", "history.row"
 
 
 def history_rows(policy: Policy, rows: pd.DataFrame, outcomes: Codes) -> pd.DataFrame:
-    """Return what is stored of parsed rows. The outcome -1 is not known."""
+    """Return what is stored of parsed rows, whose outcomes may be unknown."""
     history = _features(policy)
     stored = rows[history.columns].copy()
     for name in (*history.entities, policy.metadata.roles.id):
@@ -55,7 +55,7 @@ class ProjectHistory:
         policy = policy.with_history(tables[0][:0], max_pause=self.max_pause)
         for rows in self._stored(earliest):
             if {*history.columns} <= {*rows.columns}:
-                known = rows[OUTCOME].where(labels.recognize(rows[OUTCOME]) >= 0)
+                known = rows[OUTCOME].where(are_known(labels.recognize(rows[OUTCOME])))
                 policy = policy.with_history(rows, known)
         past = reader_of(policy).past
         assert past is not None
@@ -120,7 +120,9 @@ def store_outcomes(joined: Sequence[JoinedRun]) -> None:
             run.lines("table", "row").iloc[known.index][["table", "row"]]
         )
         outcomes = pd.Series(
-            _as_text(run.labels, known["outcome"].to_numpy()), places, name=OUTCOME
+            _as_text(run.labels, known["outcome" if run.labels.classes else "value"].to_numpy()),
+            places,
+            name=OUTCOME,
         )
         new = outcomes[outcomes != _late_outcomes(run).reindex(places)]
         if len(new):
@@ -146,6 +148,8 @@ def _features(policy: Policy) -> HistoryFeatures:
 
 
 def _as_text(labels: Labels, outcomes: Codes) -> Any:
+    if not labels.classes:
+        return pd.Series(outcomes.astype(str), dtype=TEXT).where(are_known(outcomes)).array
     return pd.array([*map(str, labels.outcomes), None], dtype=TEXT)[outcomes.astype(np.intp)]
 
 

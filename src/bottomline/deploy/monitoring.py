@@ -9,9 +9,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bottomline.data.frames import Flags, Floats, finite
+from bottomline.data.frames import Floats, finite
 from bottomline.data.labels import decode, index_of
-from bottomline.deploy.decision_log import BIN, PAYOFF, PROBABILITY, LoggedRun, by_outcome_code
+from bottomline.deploy.decision_log import (
+    BIN,
+    NUMERIC,
+    PAYOFF,
+    PROBABILITY,
+    LoggedRun,
+    by_outcome_code,
+)
 from bottomline.deploy.outcomes import Joined
 from bottomline.deploy.registry import RUN_NAME
 from bottomline.deploy.retraining import advice
@@ -19,6 +26,7 @@ from bottomline.evaluation.bins import MAX_PERIODS, Bins
 from bottomline.evaluation.curves import MAX_OUTCOMES, calibration_curve
 from bottomline.evaluation.totals import Figures
 from bottomline.features.drift import Drift
+from bottomline.objectives.numeric_payoffs import QUANTITY
 from bottomline.objectives.payoffs import select_action
 from bottomline.policy.intervals import Clusters
 from bottomline.tasks.calibration import NEAREST_TO_CERTAIN
@@ -78,7 +86,11 @@ def _scored(run: LoggedRun, lines: pd.DataFrame) -> pd.DataFrame:
     """Add each decision's weighted money, and the spread that its probabilities gave that money."""
     probability, payoffs = (by_outcome_code(lines, prefix) for prefix in (PROBABILITY, PAYOFF))
     deviations = payoffs - lines["expected_payoff"].to_numpy()[:, None]
-    labels = decode(lines["outcome"].to_numpy(), run.labels.outcomes).astype(object)
+    variance = (probability * deviations**2).sum(axis=1)
+    if run.labels.classes:
+        labels = decode(lines["outcome"].to_numpy(), run.labels.outcomes).astype(object)
+    else:
+        labels, variance = lines["value"], lines.get(NUMERIC + "payoff_variance", variance)
     return lines.assign(
         run=run.name,
         policy=run.record["policy"],
@@ -86,7 +98,7 @@ def _scored(run: LoggedRun, lines: pd.DataFrame) -> pd.DataFrame:
         expected_payoff=lines["expected_payoff"] * lines["weight"],
         payoff=lines["payoff"] * lines["weight"],
         estimated_payoff=lines["estimated_payoff"] * lines["weight"],
-        variance=(probability * deviations**2).sum(axis=1) * lines["weight"] ** 2,
+        variance=variance * lines["weight"] ** 2,
         is_training_row=lines["matches_training"] & run.record["has_training_rows"],
     )
 
@@ -122,7 +134,7 @@ def _drifts(lines: pd.DataFrame, runs: dict[str, LoggedRun]) -> dict[tuple[str, 
 def _figures(lines: pd.DataFrame, run: LoggedRun) -> Figures:
     """Return the figures of some of one policy's decisions."""
     known, labels, actions = lines[lines["outcome"] >= 0], run.labels, run.record["actions"]
-    probability = by_outcome_code(known, PROBABILITY)[:, : len(labels.classes)]
+    probability = by_outcome_code(known, PROBABILITY)[:, : len(labels.classes) or 1]
     outcomes = known["outcome"].to_numpy()
     only_flags = len(actions) == 2 and (*actions,) == labels.outcomes
     shares = run.record["shares"] or [None] * len(actions)
@@ -133,7 +145,10 @@ def _figures(lines: pd.DataFrame, run: LoggedRun) -> Figures:
         **_counts(lines),
         **_money(lines),
         "calibration_rows": run.record["calibration_rows"],
-        "log_loss": _mean(known, select_action(losses, outcomes), expected, spread),
+        "log_loss": _mean(known, select_action(losses, outcomes), expected, spread)
+        if labels.classes
+        else None,
+        "numeric": None if labels.classes else _of_numbers(known),
         "outcomes": [
             {"outcome": labels.outcomes[code]}
             | _mean(known, outcomes == code, chance, chance * (1 - chance))
@@ -147,7 +162,24 @@ def _figures(lines: pd.DataFrame, run: LoggedRun) -> Figures:
             for code, name in enumerate(actions)
             for taken in [lines["action"].to_numpy() == code]
         ],
+        "mean_decision": None
+        if actions
+        else _share(lines, lines[NUMERIC + QUANTITY].to_numpy())["share"],
         "limits": [*_constraints(lines, run)],
+    }
+
+
+def _of_numbers(known: pd.DataFrame) -> Figures:
+    """Return how numeric outcomes lay against their forecasts and their intervals."""
+    values = known["value"].to_numpy()
+    forecast, variance, lower, upper, coverage = (
+        known[NUMERIC + name].to_numpy()
+        for name in ("forecast", "variance", "lower", "upper", "coverage")
+    )
+    inside = (lower <= values) & (values <= upper)
+    return {
+        "mean": _mean(known, values, forecast, variance, least=-np.inf),
+        "coverage": _mean(known, inside, coverage, coverage * (1 - coverage)),
     }
 
 
@@ -174,7 +206,9 @@ def _money(lines: pd.DataFrame) -> Figures:
     }
 
 
-def _mean(lines: pd.DataFrame, observed: Any, expected: Floats, variances: Floats) -> Figures:
+def _mean(
+    lines: pd.DataFrame, observed: Any, expected: Floats, variances: Floats, least: float = 0.0
+) -> Figures:
     """Return a mean, what was expected of it, and its interval."""
     weights = lines["weight"].to_numpy()
     if not (total := weights.sum()):
@@ -184,23 +218,26 @@ def _mean(lines: pd.DataFrame, observed: Any, expected: Floats, variances: Float
     return {
         "observed": float(weights @ observed / total),
         "expected": centre,
-        "interval": bounds and [max(centre + one / total, 0.0) for one in bounds],
+        "interval": bounds and [max(centre + one / total, least) for one in bounds],
     }
 
 
-def _share(lines: pd.DataFrame, marked: Flags) -> Figures:
+def _share(lines: pd.DataFrame, marked: Any, most: float = 1.0) -> Figures:
     share = _mean(lines, marked, np.zeros(len(lines)), np.zeros(len(lines)))
-    bounds = share["interval"] and [min(one, 1.0) for one in share["interval"]]
+    bounds = share["interval"] and [min(one, most) for one in share["interval"]]
     return {"share": share["observed"], "interval": bounds}
 
 
 def _constraints(lines: pd.DataFrame, run: LoggedRun) -> Iterator[Figures]:
     """Measure each cap on all decisions, and any other constraint on those with outcomes."""
-    shape = len(run.record["actions"]), len(run.labels.classes)
+    shape = len(run.record["actions"]), len(run.labels.classes) or 1
     for constraint in run.constraints:
         some = lines if constraint.is_cap else lines[lines["outcome"] >= 0]
-        above, below = constraint.tables(shape)[:, some["action"], some["outcome"]] > 0
         named = {"kind": constraint.kind, "of": constraint.of, "bound": constraint.bound}
+        if not run.record["actions"]:
+            yield named | _share(some, some[NUMERIC + constraint.resource].to_numpy(), np.inf)
+            continue
+        above, below = constraint.tables(shape)[:, some["action"], some["outcome"]] > 0
         yield named | _share(some[below], above[below])
 
 
@@ -229,16 +266,15 @@ def _calibration(lines: pd.DataFrame, run: LoggedRun) -> list[Figures]:
 def _run_figures(run: LoggedRun, lines: pd.DataFrame) -> Figures:
     """Return a scoring run's own figures, with the use of its budget."""
     actions, budget = run.record["actions"], run.record["budget"]
-    budgets = budget if isinstance(budget, dict) else {} if budget is None else {actions[1]: budget}
-    codes = {name: index_of(name, actions) for name in budgets}
-    used = [
-        {
-            "action": actions[code],
-            "budget": budgets[name],
-            "used": int((lines["action"] == code).sum()),
-        }
-        for name, code in codes.items()
-    ]
+    used = []
+    if budget is not None:
+        for name, most in (budget if isinstance(budget, dict) else {None: budget}).items():
+            if actions:
+                code = 1 if name is None else index_of(name, actions)
+                of, total = actions[code], int((lines["action"] == code).sum())
+            else:
+                of, total = name or QUANTITY, lines[NUMERIC + (name or QUANTITY)].sum().item()
+            used.append({"action": of, "budget": most, "used": total})
     named = {"run": run.name, "source": run.record["source"], "policy": run.record["policy"]}
     return named | _counts(lines) | _money(lines) | {"budgets": used}
 

@@ -8,12 +8,16 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
+from bottomline.data.columns import ColumnSchema
+from bottomline.data.dataset import Dataset
 from bottomline.data.dates import SECONDS_PER_DAY
 from bottomline.data.frames import TEXT, Codes, Floats, Name, column, hashes_of, is_missing
+from bottomline.data.labels import are_known
 from bottomline.data.parsing import Parser
 from bottomline.data.spelling import NA_WORDS, with_names
 from bottomline.deploy.decision_log import (
     INPUT,
+    NUMERIC,
     PAYOFF,
     PROBABILITY,
     DecisionLog,
@@ -23,6 +27,8 @@ from bottomline.deploy.decision_log import (
     by_outcome_code,
 )
 from bottomline.errors import InputError, hint, listing
+from bottomline.objectives import Objective
+from bottomline.objectives.numeric_payoffs import QUANTITY
 from bottomline.objectives.payoffs import PayoffExpr, select_action
 from bottomline.objectives.registry import build_objective
 from bottomline.policy.inputs import on_usable_rows
@@ -53,7 +59,8 @@ class JoinedRun(NamedTuple):
     """A run's decisions that count, on their positions in its log.
 
     Beside the log's columns they have an ``outcome``, which is -1 if unknown, and a ``payoff``. If
-    that waits for an amount, it is NaN and the policy's ``estimated_payoff`` stands beside it.
+    that waits for an amount, it is NaN and the policy's ``estimated_payoff`` stands beside it. A
+    numeric outcome that is known has the code 0, and a ``value``.
     """
 
     run: LoggedRun
@@ -158,10 +165,12 @@ def _parsed(
         for amount in late:
             column(table, amount, "A payoff")
         parsed = Parser(columns, options.formats).parse(table)
+        if not runs[-1].labels.classes:
+            labels = _as_values(labels, runs[-1], options)
     except InputError as error:
         raise InputError(f"In {name}: {error}") from error
     text = as_ids(labels)  # As ids are, labels are numbers or text as they were typed.
-    is_label = runs[-1].labels.recognize(labels) >= 0
+    is_label = are_known(runs[-1].labels.recognize(labels))
     is_known = is_label | ~(is_missing(labels) | text.str.lower().isin(NOT_KNOWN_YET).to_numpy())
     if (nameless := is_known & ids.isna().to_numpy()).any():
         raise InputError(
@@ -174,6 +183,16 @@ def _parsed(
     label = labels.astype(object) if labels.dtype.kind in "biuf" else text.astype(object)
     amounts = {f"{INPUT}{amount}": parsed[amount] for amount in late}
     return pd.DataFrame({"id": ids, "time": times, "label": label, **amounts})[is_known]
+
+
+def _as_values(cells: pd.Series, run: LoggedRun, options: JoinOptions) -> pd.Series:
+    """Parse numeric outcomes as they were in training, unless this table shows another format."""
+    trained = run.record.get("target") or {}
+    schema = ColumnSchema(options.target, "number", trained.get("format"), trained.get("unit"))
+    is_pending = cells.astype(TEXT).str.strip().str.lower().isin(NOT_KNOWN_YET)
+    known = cells.mask(is_pending).to_frame(options.target)
+    known.attrs = {**cells.attrs}
+    return Parser([schema], options.formats).parse(known)[options.target]
 
 
 def _as_logged(ids: pd.Series, logged: pd.Series) -> pd.Series:
@@ -217,7 +236,7 @@ def _with_cases(
 def _distinct(outcomes: pd.DataFrame, run: LoggedRun, options: JoinOptions) -> pd.DataFrame:
     """Return one outcome for each row that was decided, unless the tables contradict each other."""
     codes = run.labels.recognize(outcomes["label"])
-    outcomes["code"] = np.where(codes < 0, -1 - outcomes["label"].factorize()[0], codes)
+    outcomes["code"] = np.where(are_known(codes), codes, -1 - outcomes["label"].factorize()[0])
     amounts = [name for name in outcomes if name.startswith(INPUT)]
     outcomes = outcomes.drop_duplicates(["id", "case", "code", *amounts])
     if (twice := outcomes.duplicated(["id", "case"])).any():
@@ -260,15 +279,19 @@ def _with_outcomes(
     run: LoggedRun, decisions: pd.DataFrame, outcomes: pd.DataFrame, options: JoinOptions
 ) -> pd.DataFrame:
     names = ("id", "time", "group", "weight", "action", "decision", "expected_payoff", "matches")
-    lines = run.lines(*names, PROBABILITY, PAYOFF, INPUT).iloc[decisions["position"]]
+    lines = run.lines(*names, PROBABILITY, PAYOFF, INPUT, NUMERIC).iloc[decisions["position"]]
     theirs = outcomes.reindex(decisions["found"]).set_axis(lines.index)
     codes = run.labels.recognize(theirs["label"])
-    if (odd := (codes < 0) & theirs["label"].notna().to_numpy()).any():
+    if (odd := ~are_known(codes) & theirs["label"].notna().to_numpy()).any():
         raise InputError(
-            f"Column {options.target!r} holds {theirs['label'][odd].iloc[0]!r}, which is none of "
-            f"{listing(run.labels.classes)}. Use those labels, and leave the cell empty if the "
-            "outcome is not known yet."
+            f"Column {options.target!r} holds {theirs['label'][odd].iloc[0]!r}, which is "
+            f"{run.labels.not_one}. Correct it, or leave the cell empty if the outcome is not "
+            "known yet."
         )
+    if not run.labels.classes:
+        payoff = _numeric_payoffs(run, lines, codes, options)
+        known = are_known(codes) - 1
+        return lines.assign(outcome=known, value=codes, payoff=payoff, estimated_payoff=np.nan)
     payoffs = logged = np.where(
         codes < 0, np.nan, select_action(by_outcome_code(lines, PAYOFF), codes)
     )
@@ -278,10 +301,23 @@ def _with_outcomes(
     return lines.assign(outcome=codes, payoff=payoffs, estimated_payoff=estimated)
 
 
-def _late_payoffs(
-    run: LoggedRun, lines: pd.DataFrame, theirs: pd.DataFrame, codes: Codes, options: JoinOptions
+def _numeric_payoffs(
+    run: LoggedRun, lines: pd.DataFrame, outcomes: Floats, options: JoinOptions
 ) -> Floats:
-    """Work out payoffs from amounts that came with the outcomes. Without its amount, one is NaN."""
+    """Work out what the logged decisions earned, where the outcome is known."""
+    payoffs, known = np.full(len(lines), np.nan), are_known(outcomes)
+    if lines["expected_payoff"].notna().any() and (
+        formulas := _objective(run, options).row_payoffs()
+    ):
+        frame = lines[[name for name in lines if name.startswith(INPUT)]][known]
+        frame = frame.rename(columns=lambda name: name.removeprefix(INPUT))
+        actions = lines.get(NUMERIC + QUANTITY, lines["action"]).to_numpy()
+        payoffs[known] = formulas.earned(Dataset(frame, outcomes[known]), actions[known])
+    return payoffs
+
+
+def _objective(run: LoggedRun, options: JoinOptions) -> Objective:
+    """Return the objective that a run decided by."""
     if described := run.record["objective"]:
         objective = build_objective(described["type"], described["arguments"])
     elif run.record["own_objective"] == json.loads(json.dumps(options.own_objective)):
@@ -292,7 +328,14 @@ def _late_payoffs(
             f"The objective's class or its parameters have changed since the run {run.name}, so "
             "its payoffs cannot be worked out. Undo that change, or name later runs in `runs`."
         )
-    matrix = objective.align_labels(run.labels, None, run.record["actions"][0]).payoff_matrix()
+    return objective.align_labels(run.labels, None, next(iter(run.record["actions"]), None))
+
+
+def _late_payoffs(
+    run: LoggedRun, lines: pd.DataFrame, theirs: pd.DataFrame, codes: Codes, options: JoinOptions
+) -> Floats:
+    """Work out payoffs from amounts that came with the outcomes. Without its amount, one is NaN."""
+    matrix = _objective(run, options).payoff_matrix()
     late = [f"{INPUT}{one['name']}" for one in run.record["known_after"]]
     frame = lines[[name for name in lines if name.startswith(INPUT)]].join(theirs[late])
     frame = frame.rename(columns=lambda name: name.removeprefix(INPUT)).reset_index(drop=True)

@@ -15,6 +15,7 @@ from bottomline.objectives.payoffs import select_action
 STRICTNESS = 1.4
 # It must also be off by this share of what was expected.
 TOLERANCES = {"payoff": 0.1, "log_loss": 0.1, "rate": 0.2, "constraint": 0.1}
+TOLERANCES |= {"mean": 0.1, "coverage": 0.1}
 # The latest periods that hold this share of a policy's rows are also judged alone.
 RECENT = 0.25
 MIN_OUTCOMES, MIN_OF_OTHER_LABELS = 100, 10
@@ -52,12 +53,17 @@ def _of_outcomes(figures: Figures) -> Iterator[Figures]:
     bounds = [expected + one for one in figures["difference_interval"] or []]
     if side("payoff", real, bounds, expected) < 0:
         yield {"kind": "payoff", "observed": real, "expected": expected}
-    if side("log_loss", **figures["log_loss"]) > 0:
+    if numeric := figures["numeric"]:
+        if side("mean", **numeric["mean"]):
+            yield {"kind": "mean"} | numeric["mean"]
+        if side("coverage", **numeric["coverage"]) < 0:
+            yield {"kind": "coverage"} | numeric["coverage"]
+    elif side("log_loss", **figures["log_loss"]) > 0:
         yield {"kind": "log_loss"} | figures["log_loss"]
     for one in figures["outcomes"]:
         if side("rate", one["observed"], one["interval"], one["expected"]):
             yield {"kind": "rate"} | one
-    for one in (one for one in figures["limits"] if one["kind"] != "max_share"):
+    for one in (one for one in figures["limits"] if one["kind"].startswith("min_")):
         if side("constraint", one["share"], one["interval"], one["bound"]) < 0:
             yield one
 
@@ -65,7 +71,7 @@ def _of_outcomes(figures: Figures) -> Iterator[Figures]:
 def _of_decisions(figures: Figures) -> Iterator[Figures]:
     """Yield the findings that need no outcomes."""
     side = partial(_side, _widening(figures["decisions"], figures))
-    for one in (one for one in figures["limits"] if one["kind"] == "max_share"):
+    for one in (one for one in figures["limits"] if one["kind"].startswith("max_")):
         if side("constraint", one["share"], one["interval"], one["bound"]) > 0:
             yield one
     if drifted := [one["column"] for one in figures["drift"] if one["drifted"]]:

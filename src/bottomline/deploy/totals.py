@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from bottomline.deploy.chunks import ScoredChunk
-from bottomline.deploy.decision_log import BIN
+from bottomline.deploy.decision_log import BIN, NUMERIC
 from bottomline.errors import InputError, listing
 from bottomline.features.drift import Drift
+from bottomline.objectives.numeric_payoffs import QUANTITY, SPEND
 from bottomline.policy.inputs import DECIDED, ERROR
 from bottomline.policy.policy import Policy
 from bottomline.report.findings import drift_sentence
-from bottomline.report.numbers import count, money, percent
+from bottomline.report.numbers import count, money, number, percent
 
 
 class BatchTotals:
@@ -24,7 +25,8 @@ class BatchTotals:
         self._first_error: str | None = None
         self._actions = np.zeros(len(policy.problem.actions))
         self._expected, self._blank_ids, self._is_weighted = 0.0, 0, False
-        self._matching, self._digests = 0, 0
+        self._matching, self._digests, self._weight = 0, 0, 0.0
+        self._totals: dict[str, float] = {}
         # Rows, expected payoff and payoff: of the rows that match no training row, then the others.
         self._with_outcomes = np.zeros((2, 3))
 
@@ -35,7 +37,12 @@ class BatchTotals:
         worth = log["expected_payoff"].to_numpy() * weights
         self._statuses.update(chunk.lines["status"].value_counts().to_dict())
         self._first_error = self._first_error or chunk.first_error
-        self._actions += np.bincount(log["action"], weights, len(self._actions))
+        self._actions += np.bincount(log["action"], weights, len(self._actions))[
+            : len(self._actions)
+        ]
+        self._weight += float(weights.sum())
+        for name in (name for name in (QUANTITY, SPEND) if NUMERIC + name in log):
+            self._totals[name] = self._totals.get(name, 0.0) + float(weights @ log[NUMERIC + name])
         self._expected += float(worth.sum())
         self._drift.add({name: log[BIN + name].to_numpy() for name in self._drift.columns}, weights)
         self._matching += int(matching.sum())
@@ -80,7 +87,17 @@ class BatchTotals:
             "caps": [
                 {"of": one.of, "bound": one.bound, "share": float(one.covers(len(shares)) @ shares)}
                 for one in problem.constraints
-                if one.is_cap
+                if one.kind == "max_share"
+            ],
+            "totals": [
+                {"of": name, "total": total, "mean": total / (self._weight or 1)}
+                | {
+                    "bound": next(
+                        (c.bound for c in problem.constraints if c.resource == name), None
+                    )
+                }
+                for name, total in self._totals.items()
+                if problem.quantities
             ],
             "training_rows": self._matching if known else 0,
             "actions": [
@@ -112,6 +129,17 @@ def scoring_sentences(figures: dict[str, Any], currency: str | None) -> list[str
         shift = "" if before is None else f", against {percent(before)} in validation"
         size = count(one["rows"]) + " by weight" * figures["is_weighted"]
         lines.append(f"  {one['action']!r}: {size} ({percent(one['share'])}{shift})")
+    for one in figures["totals"]:
+        total, mean = (
+            money(one[key], currency) if one["of"] == SPEND else number(one[key])
+            for key in ("total", "mean")
+        )
+        lines.append(f"The total {one['of']} is {total}, which is {mean} a row.")
+        if one["bound"] is not None and one["mean"] > one["bound"]:
+            lines[-1] += (
+                f" That is above the limit of {one['bound']:g}. For a hard limit, set "
+                "`scoring.budget`."
+            )
     for cap in (one for one in figures["caps"] if one["share"] > one["bound"]):
         rows = "flagged rows" if cap["of"] is None else repr(cap["of"])
         lines.append(

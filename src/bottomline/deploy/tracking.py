@@ -120,6 +120,7 @@ def _signature(policy: Policy) -> Any:
     inputs = [ColSpec(anything, str(name), required=name in required) for name in read]
     several = [f"probability_{label}" for label in labels.classes]
     numbers = several if labels.positive is None else ["probability"]
+    numbers = numbers or ["forecast", "lower", "upper"]
     outputs = [*(ColSpec("double", name) for name in numbers), ColSpec(anything, "decision")]
     outputs += [ColSpec("double", "expected_payoff")] * bool(policy.problem.payoffs)
     outputs += [ColSpec("string", "status")] * bool(policy.schema.filter)

@@ -1,13 +1,15 @@
 """The decisions to compare a policy with: a column, formulas, another policy, or a model."""
 
+import ast
 from collections.abc import Mapping
 from contextlib import suppress
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bottomline.data.frames import Codes, Flags, check_no_missing
+from bottomline.data.frames import Codes, Flags, Floats, amounts, check_no_missing
 from bottomline.data.labels import MAX_CLASSES, encode, index_of
 from bottomline.data.spelling import name_key
 from bottomline.errors import InputError, hint, listing
@@ -25,6 +27,8 @@ from bottomline.policy.problem import DecisionProblem
 
 def baseline_actions(baseline: Any, problem: DecisionProblem, frame: pd.DataFrame) -> Codes:
     """Return the action that a column or formulas give each row."""
+    if not problem.actions:
+        return _numbers(baseline, problem, frame)
     if isinstance(baseline, Mapping):
         return _by_formulas(baseline, problem, frame)
     if not isinstance(baseline, str | int):
@@ -53,6 +57,8 @@ def model_actions(model: Any, problem: DecisionProblem, X: pd.DataFrame) -> Code
         with explaining_failure(model, names):
             decisions = pd.Series(np.ravel(for_frames(model).predict(inputs)), X.index)
     check_no_missing(decisions.rename("baseline"), "Leave out the rows that it does not decide.")
+    if not problem.actions:
+        return amounts(decisions.rename("baseline"))
     found = decisions.unique().tolist()
     if all(one in problem.actions for one in found):
         return encode(decisions, problem.actions, "`baseline`")
@@ -60,8 +66,8 @@ def model_actions(model: Any, problem: DecisionProblem, X: pd.DataFrame) -> Code
     if isinstance(policy, Policy) and policy.problem.shape == (2, 2):
         theirs = encode(decisions, policy.problem.actions, "`baseline`")
         decisions = pd.Series(policy.problem.labels.decode(theirs))
-    outcomes = labels.recognize(decisions)
-    if (outcomes < 0).all() and {*found} <= {0, 1} and labels.positive == labels.classes[-1]:
+    outcomes = labels.recognize(decisions) if labels.classes else np.full(len(decisions), -1)
+    if (outcomes < 0).all() and {*found} <= {0, 1} and labels.classes[-1:] == (labels.positive,):
         outcomes = decisions.to_numpy(dtype=np.int8)  # As flags or as sorted codes, 1 is positive.
     if problem.shape != (2, 2) or (outcomes < 0).any():
         raise InputError(
@@ -89,6 +95,25 @@ def baseline_columns(baseline: Any) -> list[Any]:
             with suppress(InputError):
                 names += Formula(text).columns
     return [*dict.fromkeys(names)]
+
+
+def _numbers(baseline: Any, problem: DecisionProblem, frame: pd.DataFrame) -> Floats:
+    """Return the numbers that are decided now. They count as they are, whatever the bounds."""
+    if isinstance(baseline, bool) or not isinstance(baseline, str | Real):
+        raise InputError(
+            f"`baseline` is a {type(baseline).__name__}. Give a column's name, a number, a "
+            "formula for the quantity, a policy or a fitted model."
+        )
+    if (name := baseline_column(baseline, frame)) is not None:
+        _check_known_in_time([str(name)], problem)
+        return amounts(frame[name], "Fill in today's decision, or leave those rows out.")
+    formula = Formula(str(baseline))
+    _check_known_in_time(formula.columns, problem)
+    if isinstance(formula.tree, ast.Compare):
+        raise InputError(
+            f"`baseline` is the condition {baseline!r}. Give a formula for the quantity."
+        )
+    return formula.evaluate(frame)
 
 
 def _recorded(values: pd.Series, problem: DecisionProblem) -> Codes:

@@ -56,9 +56,18 @@ def by_bin(evaluation: Evaluation, bins: Bins) -> list[dict[str, Any]]:
     codes = range(len(evaluation.problem.actions))
     actions = [total(weights * (evaluation.actions == code)) for code in codes]
     positives = total(weights * evaluation.dataset.positive)
+    means: dict[str, Any] = {}
+    if evaluation.dataset.is_numeric:
+        means["mean_outcome"] = evaluation.dataset.outcomes
+    if not evaluation.problem.actions:
+        means["mean_decision"] = evaluation.actions
+    if evaluation.problem.quantities:
+        means["service_level"] = evaluation.actions >= evaluation.dataset.outcomes
+    sums = {key: total(weights * values) for key, values in means.items()}
     return [
         {
             "name": name,
+            **{key: float(one[place] / rows[place]) for key, one in sums.items()},
             "rows": float(rows[place]),
             "positive_share": float(positives[place] / rows[place]) if evaluation.binary else None,
             "action_shares": [float(taken[place] / rows[place]) for taken in actions],

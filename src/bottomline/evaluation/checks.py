@@ -29,7 +29,7 @@ def data_checks(evaluation: Evaluation, training: Dataset | None) -> dict[str, A
     if leaks is None:  # The search had too few rows to tell, or a policy of format 1 did not say.
         doubted = features.doubted(test.roles.confirmed)
         found = find_leaks(test if training is None else training, doubted)
-        leaks = None if found is None else {name: leak.roc_auc for name, leak in found.items()}
+        leaks = None if found is None else {name: leak.score for name, leak in found.items()}
     predicted = np.average(evaluation.ledger.prediction.probability, axis=0, weights=test.weights)
     outcomes = [
         {
@@ -39,7 +39,7 @@ def data_checks(evaluation: Evaluation, training: Dataset | None) -> dict[str, A
             "predicted_share": float(predicted[code]),
             "training_share": rates[code] if rates else None,
         }
-        for code, share in enumerate(task.base_rates(test))
+        for code, share in enumerate(() if test.is_numeric else task.base_rates(test))
     ]
     checks = {"outcomes": outcomes, "leaks": leaks, "confirmed": [*test.roles.confirmed]}
     return checks | {"drift": drift.figures() if histograms else None}

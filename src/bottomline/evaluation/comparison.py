@@ -8,7 +8,6 @@ import pandas as pd
 
 from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Codes, Flags, Floats, Positions, finite
-from bottomline.data.labels import decode
 from bottomline.errors import InputError, listing
 from bottomline.evaluation.checks import find_overlap, for_interval
 from bottomline.evaluation.decisions import Evaluation
@@ -33,6 +32,11 @@ def compare_with_live(
     that are marked as new count. If the two cannot be compared, an ``InputError`` says why.
     """
     problem = candidate.problem
+    if (problem.objective.is_numeric, not problem.actions) != (
+        live.objective.is_numeric,
+        not live.problem.actions,
+    ):
+        raise InputError(f"Its objective, {live.objective.name}, is for another kind of decision.")
     for what, ours, theirs in (
         ("labels", problem.labels.outcomes, live.problem.labels.outcomes),
         ("actions", problem.actions, live.problem.actions),
@@ -53,20 +57,22 @@ def compare_with_live(
             "rows that are newer than the live policy."
         )
     prediction = live.problem.predict(live.predictor, for_live.frame.iloc[at])
-    by_name = np.array([problem.actions.index(name) for name in live.problem.actions])
-    actions = by_name[live.rule.apply(live.objective, prediction).astype(np.intp)]
+    actions = live.rule.apply(live.objective, prediction)
+    if problem.actions:
+        by_name = np.array([problem.actions.index(name) for name in live.problem.actions])
+        actions = by_name[actions.astype(np.intp)]
     evaluation = Evaluation.build(candidate, dataset.take(at), actions)
     figures = {"rows": len(at), "left_out": len(dataset) - len(at), **_changes(evaluation, actions)}
     lines = pd.DataFrame(index=at)
     for name, own in (("candidate", evaluation.actions), ("live", actions)):
-        lines[f"decision_{name}"] = decode(own, problem.actions).astype(object)
+        lines[f"decision_{name}"] = problem.decode(own).astype(object)
         lines[f"payoff_{name}"] = evaluation.ledger.payoffs(own)
         figures[name] = finite(lines[f"payoff_{name}"].to_numpy().sum())
     if problem.payoffs:
         figures |= gain_over(evaluation, actions)
     else:
         order = [live.problem.labels.outcomes.index(one) for one in problem.labels.outcomes]
-        scores = _score_gain(evaluation, actions, prediction.probability[:, order])
+        scores = _score_gain(evaluation, actions, prediction.probability[:, order or [0]])
         figures |= scores | {"live": scores.pop("other")}
     if not figures["gain_interval"]:
         raise InputError("The rows that are new to both policies are too few for an interval.")
@@ -103,9 +109,11 @@ def _dataset(policy: Policy, rows: Rows) -> Dataset:
 
 def _changes(evaluation: Evaluation, live: Codes) -> Figures:
     """Count the rows whose decision would change, and add up what each kind of change earns."""
-    names, ours = evaluation.problem.actions, evaluation.actions.astype(np.intp)
+    names = evaluation.problem.actions
+    ours = evaluation.actions.astype(np.intp) if names else evaluation.actions
     changes: list[dict[str, Any]] = []
-    for before, after in np.unique(np.column_stack([live, ours])[live != ours], axis=0):
+    changed = np.column_stack([live, ours])[live != ours]
+    for before, after in np.unique(changed, axis=0) if names else ():
         rows = (live == before) & (ours == after)
         positives = evaluation.count(rows & evaluation.dataset.positive)
         changes.append(

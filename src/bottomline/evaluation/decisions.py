@@ -9,13 +9,14 @@ import pandas as pd
 
 from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Codes, Floats, Positions, totals_by
-from bottomline.data.labels import decode
 from bottomline.objectives.payoffs import Scorer
 from bottomline.policy.ledger import Ledger
 from bottomline.policy.policy import Policy
 from bottomline.policy.problem import DecisionProblem
-from bottomline.policy.rules import ExpectedValueRule
+from bottomline.policy.rules import ExpectedValueRule, QuantityRule
 from bottomline.tasks.classification import Prediction
+from bottomline.tasks.distributions import EqualScenarios
+from bottomline.tasks.numeric import distribution_of
 
 
 @dataclass(frozen=True)
@@ -55,11 +56,15 @@ class Evaluation:
         if dataset.sample_weight is not None:
             table["weight"] = dataset.sample_weight
         table["payoff"] = self.payoffs
-        for name, actions in {"today": self.current, "no_model": self.no_model}.items():
+        others = {"today": self.current, "no_model": self.no_model, "forecast": self.by_forecast}
+        if problem.quantities:
+            others["constant"] = self.ledger.always(self.ledger.best_constant)
+        for name, actions in others.items():
             if actions is not None:
-                table[f"decision_{name}"] = decode(actions, problem.actions)
+                table[f"decision_{name}"] = problem.decode(actions)
                 table[f"payoff_{name}"] = self.ledger.payoffs(actions)
-        table[[f"payoff_if_{action}" for action in problem.actions]] = self.ledger.realized
+        if problem.actions:
+            table[[f"payoff_if_{action}" for action in problem.actions]] = self.ledger.realized
         return table
 
     @property
@@ -88,6 +93,18 @@ class Evaluation:
         return self.ledger.payoffs(self.actions)
 
     @cached_property
+    def by_forecast(self) -> Codes | None:
+        """The decisions of someone who takes a numeric outcome's forecast for certain."""
+        prediction = self.ledger.prediction
+        if not (self.dataset.is_numeric and self.problem.payoffs):
+            return None
+        forecast = distribution_of(prediction).mean
+        if formulas := self.problem.quantities:
+            return formulas.range(prediction.frame).nearest(forecast)
+        certain = prediction.given(EqualScenarios(forecast[None]))
+        return ExpectedValueRule().apply(self.problem.objective, certain)
+
+    @cached_property
     def baseline(self) -> Codes:
         """The decisions that the headline is against: the current ones, or the best constant's."""
         return (
@@ -107,7 +124,7 @@ class Evaluation:
     def by_result(self, actions: Codes, values: Floats) -> Floats:
         """Add up values by action and outcome."""
         shape = self.problem.shape
-        results = actions.astype(np.intp) * shape[1] + self.dataset.outcomes
+        results = actions.astype(np.intp) * shape[1] + self.dataset.classes
         return totals_by(results, values, shape[0] * shape[1]).reshape(shape)
 
     def payoffs_by_result(self, actions: Codes) -> Floats:
@@ -119,6 +136,7 @@ def _without_model(policy: Policy, prediction: Prediction) -> Codes | None:
     """Decide by the payoffs alone, with the base rates as every row's probabilities."""
     rates, validation = policy.metadata.training.base_rates, policy.metadata.validation
     fitted = validation.no_model if validation else None
-    if prediction.payoffs is None or not rates or (policy.problem.constraints and not fitted):
+    if not policy.problem.payoffs or not rates or (policy.problem.constraints and not fitted):
         return None
-    return (fitted or ExpectedValueRule()).apply(policy.objective, prediction.without_model(rates))
+    rule = fitted or (ExpectedValueRule() if policy.problem.actions else QuantityRule())
+    return rule.apply(policy.objective, prediction.without_model(rates))

@@ -9,6 +9,7 @@ from bottomline.data.frames import Floats
 from bottomline.features.history import HistoryFeatures
 from bottomline.models.fitted import ScoreColumn
 from bottomline.objectives.metrics import own_metrics
+from bottomline.objectives.numeric_payoffs import QuantityFormulas
 from bottomline.policy.policy import Policy
 from bottomline.policy.rules import ExpectedValueRule, Rule
 from bottomline.policy.storage import VALIDATION
@@ -17,8 +18,8 @@ from bottomline.policy.storage import VALIDATION
 def describe_policy(policy: Policy) -> dict[str, Any]:
     """Return a summary's ``objective``, ``policy`` and ``validation``."""
     problem, objective, metadata = policy.problem, policy.objective, policy.metadata
-    matrix, fixed = problem.payoffs, None
-    if matrix and not matrix.columns:
+    matrix, fixed = problem.matrix, None
+    if matrix and not matrix.columns and not objective.is_numeric:
         fixed = matrix.evaluate(pd.DataFrame(index=[0]))[0]
     features = policy.predictor.features
     regressors = problem.payoff_model.regressors if problem.payoff_model else []
@@ -32,12 +33,14 @@ def describe_policy(policy: Policy) -> dict[str, Any]:
             and np.array_equal(fixed, np.eye(problem.shape[1]) - 1),
             "columns": objective.payoff_columns(),
             "payoffs": matrix and [[expr.text for expr in row] for row in matrix.exprs],
+            "quantity": problem.quantities and _quantity(problem.quantities),
         },
         "policy": {
             "name": metadata.name,
             "origin": _origin(policy),
             "rule": policy.rule.name,
             "threshold": policy.rule.to_dict()["threshold"],
+            "statistic": policy.rule.to_dict().get("statistic"),
             "break_even": _break_even(policy.rule, fixed),
             "actions": list(problem.actions),
             "outcomes": list(problem.labels.outcomes),
@@ -49,6 +52,13 @@ def describe_policy(policy: Policy) -> dict[str, Any]:
         },
         "validation": metadata.validation and VALIDATION.to_dict(metadata.validation),
     }
+
+
+def _quantity(formulas: QuantityFormulas) -> dict[str, Any]:
+    parts = {name: getattr(formulas, name) for name in ("payoff", "low", "high", "spend")}
+    costs = [one.text for one in formulas.unit_costs or ()]
+    texts = {name: formula and formula.text for name, formula in parts.items()}
+    return texts | {"step": formulas.step, "unit_costs": costs or None}
 
 
 def _history(history: HistoryFeatures) -> dict[str, Any]:

@@ -5,63 +5,90 @@ baseline is then a straight line in the payoff, and the gain over the best of se
 of their lines.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from bottomline.data.frames import Flags, Floats
+from bottomline.data.dataset import Dataset
+from bottomline.data.frames import Codes, Floats, Positions
 from bottomline.evaluation.decisions import Evaluation
+from bottomline.objectives.numeric_payoffs import ActionFormulas, QuantityFormulas
+from bottomline.objectives.payoffs import Payoffs
 from bottomline.objectives.thresholds import SAME_MONEY
 
 CHANGES = np.linspace(-0.5, 0.5, 21).round(2)
+# Under other costs, the best constant quantity is among the outcomes' quantiles at these levels.
+CONSTANT_LEVELS = np.linspace(0.01, 0.99, 50)
+
+# What a reader calls an assumed payoff, and a function from decisions to what it pays them in all.
+Assumption = tuple[dict[str, Any], Callable[[Codes], float]]
 
 
 def sensitivity(evaluation: Evaluation) -> dict[str, Any] | None:
     """Return the gain at each change of each payoff, starting with the one that matters most."""
-    problem = evaluation.problem
-    if not (matrix := problem.payoffs):
+    if not evaluation.problem.payoffs:
         return None
-    ours, others = evaluation.payoffs_by_result(evaluation.actions), _baselines(evaluation)
-    gains, tolerance = ours - others, SAME_MONEY * np.abs(evaluation.ledger.realized).sum()
-    totals, costs, exprs = gains.sum(axis=(1, 2)), [], matrix.exprs
-    for action, outcome, moved in _payoffs(evaluation):
-        slopes = gains[:, moved].sum(axis=1)
+    ledger, baselines = evaluation.ledger, _baselines(evaluation)
+    totals = np.array([(evaluation.payoffs - ledger.payoffs(one)).sum() for one in baselines])
+    sizes = ledger.realized if ledger.problem.actions else ledger.payoffs(evaluation.baseline)
+    tolerance, costs = SAME_MONEY * np.abs(sizes).sum(), []
+    for named, total in (_terms if evaluation.dataset.is_numeric else _cells)(evaluation):
+        slopes = total(evaluation.actions) - np.array([*map(total, baselines)])
         slopes[np.abs(slopes) <= tolerance] = 0
         costs.append(
-            {
-                "action": problem.actions[action],
-                "outcome": None if outcome is None else problem.labels.outcomes[outcome],
-                "formula": None if outcome is None else exprs[action][outcome].text,
-                "gain": (totals + np.outer(CHANGES, slopes)).min(axis=1).tolist(),
-                "break_even": _break_even(np.where(np.abs(totals) <= tolerance, 0, totals), slopes),
-            }
+            named
+            | {"gain": (totals + np.outer(CHANGES, slopes)).min(axis=1).tolist()}
+            | {"break_even": _break_even(np.where(np.abs(totals) <= tolerance, 0, totals), slopes)}
         )
     costs.sort(key=lambda cost: -np.ptp(cost["gain"]))
     return {"changes": CHANGES.tolist(), "costs": costs}
 
 
-def _baselines(evaluation: Evaluation) -> Floats:
-    """Return the money by action and outcome of the current rule, or else of each constant."""
+def _baselines(evaluation: Evaluation) -> list[Codes]:
+    """Return the decisions of the current rule, or else of each constant that may turn out best."""
+    ledger = evaluation.ledger
     if evaluation.current is not None:
-        return evaluation.payoffs_by_result(evaluation.current)[None]
-    return np.array(
-        [
-            evaluation.payoffs_by_result(evaluation.ledger.always(action))
-            for action in evaluation.ledger.allowed_constants
-        ]
-    )
+        return [evaluation.current]
+    allowed = [*map(ledger.always, ledger.allowed_constants)]
+    if ledger.problem.actions:
+        return allowed
+    others = map(ledger.always, np.unique(np.quantile(ledger.dataset.outcomes, CONSTANT_LEVELS)))
+    return allowed + [one for one in others if ledger.satisfies(one, ledger.problem.constraints)]
 
 
-def _payoffs(evaluation: Evaluation) -> Iterator[tuple[int, int | None, Flags]]:
+def _cells(evaluation: Evaluation) -> Iterator[Assumption]:
     """Yield each payoff that holds money, then each action's payoffs together, as one fee moves."""
-    actions, outcomes = np.indices(evaluation.problem.shape)
+    problem, outcomes = evaluation.problem, evaluation.dataset.outcomes
+    assert problem.matrix is not None
+    exprs = problem.matrix.exprs
     for action, realized in enumerate(evaluation.ledger.realized.T):
-        paid = np.unique(evaluation.dataset.outcomes[realized != 0]).tolist()
-        for outcome in paid:
-            yield action, outcome, (actions == action) & (outcomes == outcome)
-        if len(paid) > 1:
-            yield action, None, actions == action
+        paid = np.unique(outcomes[realized != 0]).tolist()
+        for outcome in paid + [None] * (len(paid) > 1):
+            named = {"action": problem.actions[action], "outcome": None, "formula": None}
+            rows = np.flatnonzero((outcomes == outcome) | (outcome is None))
+            if outcome is not None:
+                named["outcome"] = problem.labels.outcomes[outcome]
+                named["formula"] = exprs[action][outcome].text
+            yield named, partial(_total_of_action, action, rows, realized[rows])
+
+
+def _total_of_action(action: int, rows: Positions, realized: Floats, actions: Codes) -> float:
+    return float(realized @ (actions[rows] == action))
+
+
+def _terms(evaluation: Evaluation) -> Iterator[Assumption]:
+    """Yield each term of a numeric outcome's formulas. One that actions share moves in all."""
+    dataset, payoffs = evaluation.dataset, evaluation.problem.payoffs
+    assert isinstance(payoffs, QuantityFormulas | ActionFormulas)
+    for name, (formula, alone) in payoffs.by_term().items():
+        named = {"action": None, "outcome": None, "term": name, "formula": formula}
+        yield named, partial(_total_earned, alone, dataset)
+
+
+def _total_earned(payoffs: Payoffs, dataset: Dataset, actions: Codes) -> float:
+    return float(payoffs.earned(dataset, actions).sum())
 
 
 def _break_even(totals: Floats, slopes: Floats) -> list[float]:

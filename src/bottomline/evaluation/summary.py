@@ -27,6 +27,7 @@ from bottomline.evaluation.curves import curves
 from bottomline.evaluation.decisions import Evaluation
 from bottomline.evaluation.description import describe_policy
 from bottomline.evaluation.importance import feature_effects
+from bottomline.evaluation.numeric import distribution_figures
 from bottomline.evaluation.sensitivity import sensitivity
 from bottomline.evaluation.totals import Figures, headline, totals
 from bottomline.policy.history import as_pair
@@ -133,6 +134,7 @@ def _figures(evaluation: Evaluation, overlap: Overlap, training: Dataset | None)
         "gain_curve": gain_curve(evaluation),
         "periods": [] if time is None else by_bin(evaluation, Bins.of_times(dataset.frame[time])),
         "sensitivity": sensitivity(evaluation),
+        "distribution": distribution_figures(evaluation),
         "curves": curves(evaluation),
         "effects": feature_effects(evaluation),
     }
@@ -221,8 +223,8 @@ def _within_filter(policy: Policy, dataset: Dataset) -> tuple[Positions, dict[st
     if not kept.any():
         raise InputError(f"No row meets the policy's filter, {listing(policy.schema.filter)}.")
     labels = policy.problem.labels.outcomes
-    counts = np.bincount(dataset.outcomes[~kept], minlength=len(labels)).tolist()
-    others = {"rows": sum(counts), "outcomes": dict(zip(map(str, labels), counts, strict=True))}
+    counts = np.bincount(dataset.classes[~kept], minlength=len(labels)).tolist()
+    others = {"rows": sum(counts), "outcomes": dict(zip(map(str, labels), counts, strict=False))}
     return np.flatnonzero(kept), None if kept.all() else others
 
 
@@ -244,7 +246,7 @@ def _roles_for(policy: Policy, frame: pd.DataFrame, groups: Any, time: Name | No
 
 def _limit_claims(figures: Figures, of_new_rows: Figures | None) -> None:
     """Call a gain significant only if it also is on the rows that are new to the policy."""
-    for key in ("today", "best_allowed", "no_model", None):
+    for key in ("today", "best_allowed", "no_model", "forecast", None):
         ours = figures if key is None else figures[key]
         if ours and ours["gain_is_clear"]:
             theirs = of_new_rows and (of_new_rows if key is None else of_new_rows[key])

@@ -7,48 +7,53 @@ import numpy as np
 
 from bottomline.data.frames import Codes, finite
 from bottomline.evaluation.decisions import Evaluation
+from bottomline.evaluation.numeric import quantity_figures
 from bottomline.objectives.metrics import (
     MetricObjective,
     defined,
     metric_parts,
     reads_probabilities,
 )
-from bottomline.objectives.payoffs import select_action
 from bottomline.policy.rule_selection import metrics_of, ranking_metrics
 
 Figures = dict[str, Any]
 
 LARGEST_ROWS = 10
 ONLY_WITH_PAYOFFS = ["gain_standard_error", "gain_interval", "gain_is_clear", "best_constant"]
-ONLY_WITH_PAYOFFS += ["best_allowed", "today", "yardstick", "no_model"]
+ONLY_WITH_PAYOFFS += ["best_allowed", "today", "yardstick", "no_model", "forecast"]
 
 
 def headline(evaluation: Evaluation) -> Figures:
     """Return the score and the money. A figure that does not apply, or is undefined, is None."""
-    ledger, actions = evaluation.ledger, evaluation.problem.actions
+    ledger, name_of = evaluation.ledger, evaluation.problem.name_of
     figures = {"rows": len(ledger.dataset), **_strategy(evaluation, evaluation.actions)}
     figures |= dict.fromkeys(ONLY_WITH_PAYOFFS)
     if not ledger.problem.payoffs:
         return figures
-    constants, allowed = [*map(ledger.always, range(len(actions)))], ledger.allowed_constants
-    figures |= gain_over(evaluation, constants[ledger.best_constant], constants)
-    figures["best_constant"] = actions[ledger.best_constant]
+    constants, allowed = map(ledger.always, ledger.constants), ledger.allowed_constants
+    figures |= gain_over(evaluation, ledger.always(ledger.best_constant), constants)
+    figures["best_constant"] = name_of(ledger.best_constant)
     if ledger.best_constant not in allowed:
-        gain = gain_over(evaluation, constants[ledger.best_allowed], map(ledger.always, allowed))
-        figures["best_allowed"] = {"action": actions[ledger.best_allowed]} | gain
+        gain = gain_over(
+            evaluation, ledger.always(ledger.best_allowed), map(ledger.always, allowed)
+        )
+        figures["best_allowed"] = {"action": name_of(ledger.best_allowed)} | gain
     if evaluation.no_model is not None:
         figures["no_model"] = _over_no_model(evaluation, evaluation.no_model)
+    if evaluation.by_forecast is not None:
+        figures["forecast"] = gain_over(evaluation, evaluation.by_forecast)
     if evaluation.current is None:
-        return figures | {"yardstick": f"always_{actions[ledger.best_allowed]}"}
+        return figures | {"yardstick": f"always_{name_of(ledger.best_allowed)}"}
     return figures | {"yardstick": "today", "today": gain_over(evaluation, evaluation.current)}
 
 
 def totals(evaluation: Evaluation) -> Figures:
     """Return the counts and sums that stand behind the headline."""
     ledger, dataset, clusters = evaluation.ledger, evaluation.dataset, evaluation.ledger.clusters
-    expected: Any = np.nan
-    if has_payoffs := bool(evaluation.problem.payoffs):
-        expected = select_action(ledger.prediction.expected_payoffs, evaluation.actions)
+    expected, has_payoffs = (
+        ledger.prediction.expected(evaluation.actions),
+        bool(ledger.problem.payoffs),
+    )
     metrics = metrics_of(ledger, evaluation.actions, _usual_metrics(evaluation))
     return {
         "population": None if dataset.sample_weight is None else evaluation.count(True),
@@ -71,7 +76,7 @@ def _usual_metrics(evaluation: Evaluation) -> list[str]:
     if evaluation.binary:
         ranking = [*ranking_metrics(problem), "average_precision", "neg_brier_score"]
         return [*accuracies, "precision", "recall", "f1", *ranking]
-    predicts = problem.actions == problem.labels.outcomes
+    predicts = problem.actions and problem.actions == problem.labels.outcomes
     return ([*accuracies, "f1_macro"] if predicts else []) + ranking_metrics(problem)
 
 
@@ -80,13 +85,20 @@ def _baselines(evaluation: Evaluation) -> Iterator[tuple[str, Codes]]:
     ledger, problem = evaluation.ledger, evaluation.problem
     if evaluation.current is not None:
         yield "today", evaluation.current
-    if isinstance(problem.objective, MetricObjective) or problem.objective.score_needs_proba:
+    is_scored = (
+        isinstance(problem.objective, MetricObjective) or problem.objective.score_needs_proba
+    )
+    if is_scored and problem.actions:
         return
-    if evaluation.no_model is not None:
-        yield "no_model", evaluation.no_model
-    for code, name in enumerate(problem.actions):
-        yield f"always_{name}", ledger.always(code)
-    if problem.actions == problem.labels.outcomes:
+    for key, actions in {
+        "forecast": evaluation.by_forecast,
+        "no_model": evaluation.no_model,
+    }.items():
+        if actions is not None:
+            yield key, actions
+    for constant in ledger.constants:
+        yield f"always_{problem.name_of(constant)}", ledger.always(constant)
+    if problem.actions and problem.actions == problem.labels.outcomes:
         yield "likeliest", ledger.prediction.probability.argmax(axis=1)
 
 
@@ -100,6 +112,7 @@ def _strategy(evaluation: Evaluation, actions: Codes) -> Figures:
     return {
         "flagged": flagged,
         "flagged_share": None if flagged is None else flagged / evaluation.count(True),
+        "quantity": quantity_figures(evaluation, actions),
         "keeps_limits": ledger.satisfies(actions, problem.constraints),
         "score": defined(evaluation.scorer, actions, probability) if scored else None,
         "payoff": finite(ledger.payoffs(actions).sum()),
@@ -146,6 +159,8 @@ def gain_over(evaluation: Evaluation, theirs: Codes, others: Iterable[Codes] = (
 def _results(evaluation: Evaluation) -> Figures:
     """Return the rows and the payoff of each action, in all and by outcome, and those of today."""
     problem, tables = evaluation.problem, {}
+    if not problem.actions:
+        return {"actions": [], "outcomes": [], "results": []}
     for suffix, actions in (("", evaluation.actions), ("_today", evaluation.current)):
         if actions is not None:
             rows = evaluation.by_result(actions, evaluation.dataset.weights)
@@ -166,7 +181,7 @@ def _results(evaluation: Evaluation) -> Figures:
         "results": [
             {"action": problem.actions[action], "outcome": problem.labels.outcomes[outcome]}
             | sums((action, outcome))
-            for action, outcome in np.ndindex(problem.shape)
+            for action, outcome in np.ndindex(len(problem.actions), len(problem.labels.outcomes))
         ],
     }
 

@@ -30,7 +30,8 @@ class EventIndex:
         self.events = events.sort(TIME).rechunk()
         self.times: Ticks = self.events[TIME].to_numpy()
         self.last_outcome = self.events[TIME].filter(self.events[OUTCOME].is_not_null()).max()
-        self.outcomes = Counter[int | None](dict(self.events[OUTCOME].value_counts().rows()))
+        classes = self.events[OUTCOME][: None if self.events[OUTCOME].dtype == pl.Int8 else 0]
+        self.outcomes = Counter[int | None](dict(classes.value_counts().rows()))
         self.filled = _filled(self.events)
 
     def around(self, asked: pl.DataFrame, lookback: int) -> pl.DataFrame:

@@ -24,7 +24,7 @@ LARGEST_AMOUNT, LARGEST_TIME = 2.0**44, 2.0**61
 def events_of(
     features: HistoryFeatures, frame: pd.DataFrame, outcomes: Codes | None, id: Name | None
 ) -> pl.DataFrame:
-    """Return what the history keeps of a table's parsed rows. The outcome -1 is unknown."""
+    """Return what the history keeps of a table's parsed rows. Outcomes may be unknown."""
     times = features.times_of(frame) * 10.0**features.time_decimals
     columns = {TIME: _whole(times, LARGEST_TIME)}
     for place, name in enumerate(features.entities):
@@ -41,6 +41,10 @@ def events_of(
     columns[BY_ID] = (
         _row_keys(_hashes([*identifying, pl.Series(ids)]), contents) if has_ids else missing
     )
+    if features.outcome_decimals is not None:
+        values = np.full(len(frame), np.nan) if outcomes is None else outcomes
+        scaled = _whole(values * 10.0**features.outcome_decimals, LARGEST_AMOUNT)
+        return pl.DataFrame(columns | {OUTCOME: scaled})
     codes = np.full(len(frame), -1) if outcomes is None else outcomes
     return pl.DataFrame(columns | {OUTCOME: pl.Series(codes.astype(np.int8)).replace(-1, None)})
 

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from bottomline.features.windows import EntityPast
 
 DAY = SECONDS_PER_DAY
+WEEK, SAME_WEEKDAYS = int(7 * DAY), 4
 UNITS = {"day": DAY, "hour": 3600, "minute": 60, "second": 1}
 WINDOWS = (60, 3600, DAY, 7 * DAY, 30 * DAY, 90 * DAY, 365 * DAY)
 # For rows that come once a month, as 30 days do not always reach the month before.
@@ -54,11 +55,13 @@ class HistoryFeatures:
     gap : float or None
         How long an outcome takes to be known. If the user has not said, no outcome is read.
     outcomes : tuple of str
-        What to call each outcome but the first, whose shares are features.
+        What to call each outcome but the first, whose shares are features, or a numeric one.
     start : float
         The time of the first row that training saw.
     max_pause : float
         The longest time without any row that does not show that rows are missing.
+    outcome_decimals : int or None
+        The decimal places to which a numeric outcome is summed.
     """
 
     time: Name
@@ -72,6 +75,7 @@ class HistoryFeatures:
     outcomes: tuple[str, ...]
     start: float
     max_pause: float
+    outcome_decimals: int | None = None
 
     @classmethod
     def fit(
@@ -100,6 +104,7 @@ class HistoryFeatures:
             tuple(outcomes),
             float(times[0]),
             float(max(2 * pauses.max(), windows[-1] / 10, at_least)),
+            _decimals(_usual_size(pd.Series(dataset.outcomes)), 8) if dataset.is_numeric else None,
         )
 
     @property
@@ -161,11 +166,12 @@ class HistoryFeatures:
             yield feature(f"rows {recent}", "count", window)
             for place, (amount, decimals) in enumerate(self.amount_columns):
                 yield feature(f"total {amount} {recent}", "total", window, place, decimals)
-            if self.gap is not None and (len(self.outcomes) == 1 or window == longest):
+            has_shares = self.gap is not None and self.outcome_decimals is None
+            if has_shares and (len(self.outcomes) == 1 or window == longest):
                 known = f"for {this} in the last {period} of known outcomes"
                 for code, outcome in enumerate(self.outcomes, 1):
                     name = f"share of {outcome} {known}"
-                    yield feature(name, "share", window, self.ticks(self.gap), code)
+                    yield feature(name, "share", window, self.ticks(self.gap or 0), code)
         unit, size = ("days", DAY) if self.is_dated else (f"units of {self.time}", 1)
         name = f"{unit} since the last row for {this}"
         yield feature(name, "since_last", longest, size * 10.0**self.time_decimals)
@@ -180,6 +186,18 @@ class HistoryFeatures:
         for place, other in enumerate(self.entities):
             if other != entity:
                 yield feature(f"distinct {other} values {recent}", "distinct", longest, place)
+        if self.gap is None or self.outcome_decimals is None:
+            return
+        (target,), gap, decimals = self.outcomes, self.ticks(self.gap), self.outcome_decimals
+        for window, period in periods.items():
+            name = f"mean {target} for {this} in the last {period} of known outcomes"
+            yield feature(name, "mean_outcome", window, decimals, max(gap - 1, 0))
+        yield feature(f"last known {target} for {this}", "last_outcome", longest, decimals, gap)
+        weeks = range(WEEK, int(self.lookback) + 1 if self.is_dated else 0, WEEK)
+        ages = [self.ticks(one) - 1 for one in weeks if one >= self.gap][:SAME_WEEKDAYS]
+        if ages:
+            name = f"mean {target} for {this} at the same time in the last {len(ages)} known weeks"
+            yield feature(name, "mean_outcome", 1, decimals, *ages)
 
 
 def _windows(span: float, step: float, *, is_dated: bool) -> tuple[float, ...]:

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 from sklearn.feature_selection import chi2
 
+from bottomline.data.columns import kind_of
 from bottomline.data.dataset import Dataset
 from bottomline.data.duplicates import first_of_group
-from bottomline.data.frames import Flags, Floats, Name, Positions
+from bottomline.data.frames import Flags, Floats, Name, Positions, numbers
 from bottomline.data.splitting import subsample
 from bottomline.features.encoders import FOR_TREES, ColumnEncoder
 from bottomline.features.pipeline import FeaturePipeline
@@ -18,6 +19,8 @@ from bottomline.features.text import TextEncoder, TextTrainer
 
 # The ROC AUC, on held-out rows, from which a column is too good to be true.
 TOO_GOOD = 0.99
+# The same for its rank correlation with a numeric outcome. Last week's value can come close.
+TOO_CORRELATED, MIN_NUMERIC_ROWS, MANY_ZEROS = 0.999, 50, 0.25
 # With fewer rows of an outcome, that could be chance.
 MIN_ROWS, MAX_ROWS = 10, 5_000
 BINS, WORDS_TRIED = 32, 10
@@ -29,17 +32,48 @@ SHARE_IF_FILLED_IN, SHARE_IF_CATEGORIES, SHARE_IF_USUAL = 0.25, 0.75, 0.9
 
 
 class Leak(NamedTuple):
-    """A column's ROC AUC alone and, if its values mark one outcome, which and how much of it."""
+    """How well a column alone gives the outcome away, by some ``measure``.
 
-    roc_auc: float
+    If its values mark one outcome, the rest says which and how much of it.
+    """
+
+    score: float
     outcome: int | None = None
     share: float = 0.0
+    measure: str = "ROC AUC"
 
 
 def find_leaks(dataset: Dataset, names: Collection[Name]) -> dict[Name, Leak] | None:
     """Return those of the columns that give the outcome away, or None if there are too few rows."""
     if dataset.split_keys.links is not None:  # Copies would give away each other's outcomes.
         dataset = dataset.take(np.unique(first_of_group(dataset.split_keys.links)))
+    return (_of_numbers if dataset.is_numeric else _of_classes)(dataset, names)
+
+
+def _of_numbers(dataset: Dataset, names: Collection[Name]) -> dict[Name, Leak] | None:
+    """Find the columns that rank the outcomes, or that tell the exact zeros from the others."""
+    if len(dataset) < MIN_NUMERIC_ROWS:
+        return None
+    zeros = _of_classes(replace(dataset, outcomes=(dataset.outcomes != 0) * 1), names) or {}
+    leaks = {
+        name: Leak(leak.score, measure="ROC AUC for an outcome of 0")
+        for name, leak in zeros.items()
+        # Where zeros are just the smallest outcomes, any strong feature tells them from the rest.
+        if leak.score >= TOO_CORRELATED and (dataset.outcomes == 0).mean() >= MANY_ZEROS
+    }
+    rows = subsample(MAX_ROWS, np.arange(len(dataset)), 0)
+    outcomes = pd.Series(dataset.outcomes[rows])
+    for name in (name for name in names if kind_of(dataset.frame[name]) == "number"):
+        values = pd.Series(numbers(dataset.frame[name].iloc[rows]))
+        known = values.notna()
+        if known.sum() >= MIN_NUMERIC_ROWS and min(values.nunique(), outcomes[known].nunique()) > 1:
+            correlation = abs(values.corr(outcomes, "spearman"))
+            if correlation >= TOO_CORRELATED:
+                leaks[name] = Leak(correlation, measure="rank correlation")
+    return leaks
+
+
+def _of_classes(dataset: Dataset, names: Collection[Name]) -> dict[Name, Leak] | None:
     present, sizes = np.unique(dataset.outcomes, return_counts=True)
     if (tested := present[sizes >= MIN_ROWS]).size < 2:
         return None

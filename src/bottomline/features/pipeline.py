@@ -134,6 +134,11 @@ class FeaturePipeline:
         return [encoder.name for encoder in self.encoders for _ in encoder.names]
 
     @property
+    def are_numbers(self) -> bool:
+        """Whether all prepared columns are numbers or codes, as none is left to a user's model."""
+        return all(one.kind not in ("as_is", "pandas_category") for one in self.encoders)
+
+    @property
     def category_places(self) -> list[int]:
         """The places of the prepared columns that hold the codes of categories."""
         kinds = [encoder.kind for encoder in self.encoders for _ in encoder.names]
@@ -156,6 +161,15 @@ class FeaturePipeline:
     def transform(self, frame: pd.DataFrame) -> Any:
         """Return what the models take: a frame, or an array if they were given one of numbers."""
         return self.as_table(values for one in self.encoders for values in one.transform(frame))
+
+    def transform_without_words(self, frame: pd.DataFrame) -> Any:
+        """Return the prepared columns with no text's score, which knows training rows' outcomes."""
+        arrays: list[Any] = []
+        for one in self.encoders:
+            plain = replace(one, model=None) if isinstance(one, TextEncoder) else one
+            arrays += plain.transform(frame)
+            arrays += [np.zeros(len(frame))] * (len(one.names) - len(plain.names))
+        return self.as_table(arrays)
 
     def as_table(self, arrays: Iterable[Any]) -> Any:
         """Put the values of the prepared columns together."""

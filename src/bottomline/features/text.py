@@ -1,4 +1,4 @@
-"""Free text as features: its length, and the score of a TF-IDF logistic regression."""
+"""Free text as features: its length, and the score of a linear model on TF-IDF."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -17,13 +17,14 @@ from sklearn.feature_extraction.text import (
     TfidfTransformer,
     TfidfVectorizer,
 )
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 
 from bottomline.data.columns import Kind
 from bottomline.data.dataset import Dataset
 from bottomline.data.duplicates import codes_of
 from bottomline.data.frames import TEXT, Flags, Floats, Name, Positions, column
 from bottomline.data.free_text import WORD
+from bottomline.data.numeric_labels import PowerTransform
 from bottomline.data.scalars import Scalar
 from bottomline.data.spelling import NA_WORDS
 from bottomline.data.splitting import subsample
@@ -33,7 +34,7 @@ from bottomline.features.encoders import ColumnEncoder
 # one can be personal data.
 MIN_TEXTS = 10
 MAX_WORDS, MAX_ROWS, MAX_CHARACTERS = 50_000, 50_000, 20_000
-INVERSE_PENALTY = 4.0
+INVERSE_PENALTY, RIDGE_PENALTY = 4.0, 2.0
 WORDS_QUOTED, LEAST_SHARE_QUOTED = 3, 0.1
 # Words such as "was" and "with" tell a reader little, so they are quoted only if no other will do.
 FILLER_WEIGHT = 1e-3
@@ -45,7 +46,7 @@ IDENTIFYING = re.compile(r"@|://|www\.|[0-9]")
 class TextModel:
     """The words and pairs of words that were kept, and their weights in each outcome's score.
 
-    With two outcomes, only the second has a score.
+    With two outcomes, only the second has a score. A numeric outcome has one score too.
     """
 
     words: list[str]
@@ -172,8 +173,12 @@ class TextTrainer:
 
     @cached_property
     def _targets(self) -> range:
-        count = int(self._dataset.outcomes.max()) + 1
+        count = int(self._dataset.classes.max()) + 1
         return range(count == 2, count)
+
+    @cached_property
+    def _scaled_outcomes(self) -> Floats:
+        return PowerTransform.fit(self._dataset.outcomes).forward(self._dataset.outcomes)
 
     def _fit(self, rows: Positions) -> TextModel:
         weights = self._dataset.weights
@@ -182,10 +187,17 @@ class TextTrainer:
         intercepts, matrix = np.zeros(len(self._targets)), self.matrix[rows]
         regression = partial(LogisticRegression, solver="liblinear", tol=1e-3, random_state=0)
         for place, outcome in enumerate(self._targets):
-            if 0 < (target := self._dataset.outcomes[rows] == outcome).sum() < len(rows):
-                fitted = regression(C=INVERSE_PENALTY)
-                fitted.fit(matrix, target, weights[rows] / weights[rows].mean())
-                coefficients[:, place], intercepts[place] = fitted.coef_[0], fitted.intercept_[0]
+            if self._dataset.is_numeric:
+                model, target = Ridge(RIDGE_PENALTY, solver="lsqr"), self._scaled_outcomes[rows]
+            else:
+                model, target = (
+                    regression(C=INVERSE_PENALTY),
+                    self._dataset.outcomes[rows] == outcome,
+                )
+            if len(np.unique(target)) > 1:
+                model.fit(matrix, target, weights[rows] / weights[rows].mean())
+                coefficients[:, place] = np.ravel(model.coef_)
+                intercepts[place] = np.ravel(model.intercept_)[0]
         return TextModel(self.words, self._tfidf.idf_, coefficients, intercepts)
 
 

@@ -68,6 +68,22 @@ class EntityPast:
         marks = pl.col(OUTCOME) == outcome, pl.col(OUTCOME).is_not_null()
         return _ratio(*(self._result(self._sum(one, window, age)) for one in marks))
 
+    def mean_outcome(self, window: int, decimals: int, *ages: int) -> Floats:
+        """Return a numeric outcome's mean over the windows that end so long ago."""
+        sums, counts = (
+            np.sum([self._result(self._sum(one, window, age)) for age in ages], axis=0)
+            for one in (pl.col(OUTCOME), pl.col(OUTCOME).is_not_null())
+        )
+        return np.asarray(_ratio(sums, counts) / 10.0**decimals)
+
+    def last_outcome(self, window: int, decimals: int, gap: int) -> Floats:
+        """Return the mean outcome at the latest moment whose outcomes are known, in the window."""
+        age, at_once = max(gap - 1, 0), pl.col(OUTCOME).sum() / pl.col(OUTCOME).count()
+        latest = self._events.select(at_once.over("key").fill_nan(None).forward_fill()).to_series()
+        values = pl.concat([pl.Series([0.0]), latest]).gather(self._position(age))
+        known = self._result(self._sum(pl.col(OUTCOME).is_not_null(), window, age))
+        return np.where(known > 0, self._result(values) / 10.0**decimals, np.nan)
+
     def since_last(self, window: int, unit: float) -> Floats:
         """Return the time since the entity's last row, if that is within the window."""
         times = pl.concat([pl.Series([0]), self._events[TIME]]).gather(self._position(0))

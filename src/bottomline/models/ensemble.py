@@ -11,16 +11,19 @@ from numpy.typing import NDArray
 
 from bottomline.data.frames import Floats, Name, name_rows
 from bottomline.data.labels import Labels, decode
+from bottomline.data.numeric_labels import NumericLabels
 from bottomline.errors import InputError, RowError
 from bottomline.features.pipeline import FeaturePipeline
+from bottomline.models.corrections import DistributionModel, beside
 from bottomline.models.learners import Model
 from bottomline.models.learners.base import Learner
+from bottomline.models.learners.rows import FeatureMatrix
 from bottomline.tasks.calibration import Calibration
 
 
 @dataclass(frozen=True, repr=False)
 class Ensemble:
-    """The weighted mean of its models' probabilities, before calibration.
+    """The weighted mean of its models' outputs, before calibration.
 
     Like an estimator that was tuned, it takes prepared columns: see ``Policy.prepare``.
     """
@@ -50,13 +53,13 @@ class Ensemble:
         """The labels, in sorted order."""
         return decode(np.arange(len(self.labels.classes)), self.labels.classes)
 
-    def probability(self, features: Any) -> Floats:
-        """Return each row's probabilities."""
+    def outputs(self, features: Any) -> Floats:
+        """Return each row's probabilities, or a column of numbers on the models' own scale."""
         total: Any = 0.0
         features = self._in_order(features)
         inputs = {make: make(features) for make in {model.learner.inputs for model in self.models}}
         for model, weight in zip(self.models, self.weights, strict=True):
-            total = total + weight * model.probability(inputs[model.learner.inputs])
+            total = total + weight * model.outputs(inputs[model.learner.inputs])
         return total / sum(self.weights)
 
     def contributions(self, features: Any) -> tuple[Floats, float]:
@@ -70,11 +73,13 @@ class Ensemble:
 
     def predict_proba(self, X: Any) -> Floats:
         """Return each class's probability, in the order of ``classes_``."""
-        return self.labels.by_class(self.probability(X))
+        return self.labels.by_class(self.outputs(X))
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """Return the most probable label, which takes no account of money."""
-        return self.labels.decode(self.probability(X).argmax(axis=1))
+        """Return the most probable label or a typical value. Neither takes account of money."""
+        if isinstance(self.labels, NumericLabels):
+            return self.labels.transform.inverse(self.outputs(X)[:, 0])
+        return self.labels.decode(self.outputs(X).argmax(axis=1))
 
     def _in_order(self, features: Any) -> Any:
         given = [*getattr(features, "columns", self.names)]
@@ -83,37 +88,50 @@ class Ensemble:
 
 @dataclass(frozen=True)
 class Predictor:
-    """From parsed rows to calibrated probabilities.
+    """From parsed rows to calibrated probabilities, or to distributions of a numeric outcome.
 
     The ensemble is a search's models, or else the one model or score column that a user brought.
     """
 
     features: FeaturePipeline
     ensemble: Ensemble
-    calibration: Calibration
+    calibration: Calibration | DistributionModel
 
     def predict_raw(self, frame: pd.DataFrame) -> Floats:
-        """Return each row's probabilities before calibration."""
+        """Return the ensemble's outputs, before calibration."""
+        return self._outputs(frame, self.features.transform(frame))
+
+    def predict(self, frame: pd.DataFrame) -> Any:
+        """Return each row's probabilities, or its distribution."""
         features = self.features.transform(frame)
+        return self.calibrated(self._outputs(frame, features), features)
+
+    def calibrated(self, raw: Floats, features: Any) -> Any:
+        """Calibrate the ensemble's outputs for these prepared rows."""
+        if isinstance(self.calibration, Calibration):
+            return self.calibration.apply(raw)
+        inputs = beside(features, raw) if self.calibration.trees else FeatureMatrix(raw, [])
+        return self.calibration.predict(inputs, raw[:, 0])
+
+    def _outputs(self, frame: pd.DataFrame, features: Any) -> Floats:
         if not len(frame):
-            return np.zeros((0, len(self.ensemble.classes_)))
+            return np.zeros((0, len(self.ensemble.classes_) or 1))
         try:
-            return self.ensemble.probability(features)
+            raw = self.ensemble.outputs(features)
         except Exception as error:
             if self.ensemble.models[0].learner is not Learner:
                 raise
             raise self._refusal(frame, error) from error
-
-    def predict(self, frame: pd.DataFrame) -> Floats:
-        """Return each row's probabilities."""
-        return self.calibration.apply(self.predict_raw(frame))
+        if not self.ensemble.labels.classes:
+            check_forecasts(raw, frame.index)
+        return raw
 
     def _refusal(self, frame: pd.DataFrame, error: Exception) -> InputError:
         """Find the value that a user's model fails on: first a row, by halving, then its column."""
 
         def fails(rows: pd.DataFrame) -> bool:
             with suppress(Exception):
-                return self.ensemble.probability(self.features.transform(rows)) is None
+                return self.ensemble.outputs(self.features.transform(rows)) is None
             return True
 
         row, said = frame, str(error).partition("\n")[0].rstrip(".")
@@ -132,3 +150,10 @@ class Predictor:
                 message += f"{name_rows(frame.index, same)}: {said}. Correct those rows."
                 return RowError(message, frame.index[same], f"the model cannot take this {name}")
         return InputError(f"The model fails on these rows: {said}. Check their columns.")
+
+
+def check_forecasts(raw: Floats, index: pd.Index) -> None:
+    """Stop if a user's model or column gives some rows no forecast."""
+    if (missing := ~np.isfinite(raw[:, 0])).any():
+        message = f"There is no forecast for {name_rows(index, missing)}. Fill in its columns."
+        raise RowError(message, index[missing], "there is no forecast")

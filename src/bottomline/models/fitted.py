@@ -1,4 +1,4 @@
-"""What a user already has, as a policy's one model: a fitted classifier, or a column of scores."""
+"""What a user already has, as a policy's one model: a fitted estimator, or a column of scores."""
 
 import copy
 import json
@@ -17,13 +17,13 @@ from sklearn.preprocessing import FunctionTransformer
 
 from bottomline.data.columns import kind_of
 from bottomline.data.dataset import Dataset
-from bottomline.data.frames import Flags, Floats, Name, are_positions, column
+from bottomline.data.frames import Flags, Floats, Name, amounts, are_positions, column
 from bottomline.data.labels import Label, Labels, index_of
 from bottomline.data.spelling import name_key
 from bottomline.errors import InputError, listing
 from bottomline.features.encoders import ColumnEncoder
 from bottomline.features.pipeline import FeaturePipeline
-from bottomline.models.learners import adapted
+from bottomline.models.learners import adapted, check_suits_outcome
 from bottomline.models.learners.base import Learner, Model
 from bottomline.models.learners.layout import Layout
 from bottomline.models.learners.rows import TrainingSet, as_matrix
@@ -48,6 +48,11 @@ class ScoreColumn(Learner):
             log_odds[scores == code] = own
         return expit(np.where(np.isnan(scores), fitted["missing"], log_odds))
 
+    @classmethod
+    def predict_numbers(cls, fitted: Any, inputs: Any) -> Any:
+        """Return the column as it is, as for a numeric outcome it holds a forecast."""
+        return inputs[:, 0]
+
     @staticmethod
     def is_in_range(fitted: Any, scores: Floats) -> Flags:
         """Mark the scores that are on the curve, or are a known code."""
@@ -67,6 +72,12 @@ class ScoreColumn(Learner):
 
 def score_model(name: Name, dataset: Dataset, labels: Labels) -> tuple[FeaturePipeline, Model]:
     """Learn what probability each value of a score column stands for, and in which direction."""
+    if dataset.is_numeric:
+        forecasts = amounts(dataset.frame[name])
+        known_range = {"scores": [forecasts.min(), forecasts.max()], "codes": []}
+        encoder = ColumnEncoder(name, "number", reference_value=float(np.median(forecasts)))
+        features = FeaturePipeline(dataset.frame.columns.tolist(), [encoder])
+        return features, Model(ScoreColumn, known_range, ())
     if labels.positive is None:
         raise InputError(
             f"One score cannot tell {len(labels.classes)} labels apart. Pass a fitted classifier."
@@ -100,19 +111,20 @@ def score_model(name: Name, dataset: Dataset, labels: Labels) -> tuple[FeaturePi
 def fitted_model(
     estimator: Any, names: Sequence[Name], dataset: Dataset, labels: Labels
 ) -> tuple[FeaturePipeline, Model]:
-    """Return a copy of a fitted classifier, and the features that hand it the named columns.
+    """Return a copy of a fitted estimator, and the features that hand it the named columns.
 
     A booster on numbers alone is kept in its library's own format, and anything else is pickled.
     """
     frame, estimator = dataset.frame, copy.deepcopy(estimator)
     learner, features = adapted(estimator), features_as_fitted(estimator, names, frame)
-    inputs, classes = features.transform(frame), _classes_for(estimator, labels)
-    layout = Layout(dict(zip(labels.outcomes, classes or (0, 1), strict=True)))
+    inputs = features.transform(frame)
+    classes = [] if dataset.is_numeric else _classes_for(estimator, labels)
+    layout = Layout(dict(zip(labels.outcomes, (0, 1) if classes is None else classes, strict=True)))
     trained_on = TrainingSet(None, None, None, layout)
     model = replace(Learner.to_model(learner, estimator, trained_on), fitted=for_frames(estimator))
     with explaining_failure(estimator, names):
-        probability = model.probability(inputs)
-    if not (np.abs(probability - 0.5) <= 0.5 + 1e-6).all():
+        probability = model.outputs(inputs)
+    if not dataset.is_numeric and not (np.abs(probability - 0.5) <= 0.5 + 1e-6).all():
         raise InputError(
             "The model's predict_proba gives values that are not probabilities. Put its scores in "
             "a column of X, and pass that column's name."
@@ -121,7 +133,7 @@ def fitted_model(
         native = learner.to_model(estimator, trained_on)
         is_numeric = all(one.kind in "biuf" for one in pd.DataFrame(inputs).dtypes)
         if is_numeric and native.learner is not Learner:
-            natively = native.probability(native.learner.inputs(inputs))
+            natively = native.outputs(native.learner.inputs(inputs))
             model = native if np.allclose(natively, probability, atol=1e-6) else model
     if classes is None and np.corrcoef(probability[:, 1], dataset.positive)[0, 1] < 0:
         model = replace(model, columns=model.columns[::-1])
@@ -149,12 +161,15 @@ def feature_names(estimator: Any) -> list[str] | None:
     return None if numbers == [*map(str, range(len(names)))] else names
 
 
-def named_like(estimator: Any, frame: pd.DataFrame) -> pd.DataFrame:
-    """Check that a model gives probabilities, and give an array's columns the model's names."""
-    if isinstance(estimator, type) or not hasattr(estimator, "predict_proba"):
+def named_like(estimator: Any, frame: pd.DataFrame, *, numeric: bool) -> pd.DataFrame:
+    """Check that a model suits the outcome, and give an array's columns the model's names."""
+    if numeric:
+        check_suits_outcome(estimator, numeric=True)
+    elif isinstance(estimator, type) or not hasattr(estimator, "predict_proba"):
         raise InputError(
             f"`model` is a {type(estimator).__name__}, which has no predict_proba. Pass a fitted "
-            "classifier, or put its scores in a column of X and pass that column's name."
+            "classifier, or put its scores in a column of X and pass that column's name. For a "
+            "regressor, give a `scoring` for a numeric outcome."
         )
     names = feature_names(estimator)
     is_array = are_positions(frame.columns.tolist()) and len(names or ()) == frame.shape[1]

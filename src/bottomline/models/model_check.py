@@ -17,7 +17,7 @@ ROWS, TOLERANCE = 16, 1e-4
 
 
 class ModelCheck(NamedTuple):
-    """Each feature's made-up values, and each model's probabilities. A pickled model has none."""
+    """Each feature's made-up values, and each model's outputs. A pickled model has none."""
 
     values: list[list[Any]]
     outputs: list[Any]
@@ -41,7 +41,7 @@ class ModelCheck(NamedTuple):
         for model, now, then in zip(models, today, self.outputs, strict=True):
             if now is not None:
                 off = float(np.abs(now - then).max()) if now.shape == np.shape(then) else 1.0
-                if not off <= TOLERANCE:
+                if not off <= TOLERANCE * max(np.abs(then).max(), 1):
                     return model, off
         return None
 
@@ -51,7 +51,7 @@ def _outputs(
 ) -> list[Floats | None]:
     inputs = features.transform(pd.DataFrame(dict(zip(features.input_names, values, strict=True))))
     return [
-        None if one.learner is Learner else compact(one.probability(one.learner.inputs(inputs)))
+        None if one.learner is Learner else compact(one.outputs(one.learner.inputs(inputs)))
         for one in models
     ]
 

@@ -13,7 +13,7 @@ from bottomline.data.labels import Label, Labels
 from bottomline.errors import InputError
 from bottomline.objectives import thresholds
 from bottomline.objectives.constraints import Constraint, feasible_thresholds
-from bottomline.objectives.payoffs import PayoffMatrix, Scorer
+from bottomline.objectives.payoffs import PayoffMatrix, Payoffs, Scorer
 from bottomline.objectives.user_code import UserRule
 
 
@@ -47,13 +47,17 @@ class Objective(ABC):
         """Return the payoffs, if the score is made of money that is earned on each row."""
         return None
 
+    def row_payoffs(self) -> Payoffs | None:
+        """Return the payoffs in any form: a matrix, or the formulas for a quantity."""
+        return self.payoff_matrix()
+
     def decision_rule(self) -> BuiltInRule | UserRule | None:
         """Return the decision function, if it is more than a threshold on the probability."""
         return None
 
     def payoff_columns(self) -> list[str]:
         """Return the names, as text, of the columns that the payoffs read."""
-        return matrix.columns if (matrix := self.payoff_matrix()) else []
+        return payoffs.columns if (payoffs := self.row_payoffs()) else []
 
     def align_labels(
         self, labels: Labels, dataset: Dataset | None, first: Label | None = None
@@ -81,6 +85,11 @@ class Objective(ABC):
                 f"There are {len(y_true):,} outcomes but {len(y_predicted):,} predictions. "
                 "Pass one of each for every row."
             )
+
+    @property
+    def is_numeric(self) -> bool:
+        """Whether the outcome is a number. The objective says so, and never the target's values."""
+        return False
 
     @property
     def reads_decisions(self) -> bool:

@@ -15,7 +15,13 @@ from bottomline.objectives import thresholds
 from bottomline.objectives.base import BuiltInRule, Objective
 from bottomline.objectives.constraints import Constraint
 from bottomline.objectives.payoffs import Scorer
-from bottomline.objectives.user_code import UserRule, UserScore, default_threshold, overrides
+from bottomline.objectives.user_code import (
+    UserRule,
+    UserScore,
+    declares_direction,
+    default_threshold,
+    overrides,
+)
 
 
 class BinaryClassificationObjective(Objective):
@@ -175,8 +181,7 @@ class BinaryClassificationObjective(Objective):
 
     def _check_direction(self, dataset: Dataset) -> None:
         """Keep a cost from being maximised because its class did not say that it is one."""
-        declaring = [owner for owner in (self, *type(self).__mro__) if owner is not Objective]
-        if any("greater_is_better" in vars(owner) for owner in declaring):
+        if declares_direction(self):
             return
         score, truth = self.scorer(dataset), by_outcome(np.where(dataset.positive, 0.99, 0.01))
         if score(dataset.positive, truth) < score(~dataset.positive, 1 - truth):

@@ -1,7 +1,8 @@
 """Constraints on decisions: an action's largest share of rows, or a least precision or recall.
 
 Each is a ratio of two counts of rows. Which rows count is a table by action and outcome, of the
-same shape as a payoff table.
+same shape as a payoff table. Where a quantity is decided, a constraint caps the mean quantity or
+the mean spend of a row.
 """
 
 import math
@@ -17,7 +18,9 @@ from bottomline.data.frames import Codes, Flags, Floats
 from bottomline.data.labels import Label, Labels, index_of
 from bottomline.errors import InputError, hint, listing
 
-Kind = Literal["max_share", "min_precision", "min_recall"]
+OfActions = Literal["max_share", "min_precision", "min_recall"]
+OfQuantities = Literal["max_mean_quantity", "max_mean_spend"]
+Kind = Literal[OfActions, OfQuantities]
 Shape = tuple[int, int]
 
 # 2 rows of 100 are a share of 0.02, although floats say otherwise.
@@ -57,7 +60,12 @@ class Constraint:
     @property
     def is_cap(self) -> bool:
         """Whether the bound is an upper one."""
-        return self.kind == "max_share"
+        return self.kind.startswith("max_")
+
+    @property
+    def resource(self) -> str:
+        """What a constraint on quantities caps: "quantity" or "spend"."""
+        return self.kind.removeprefix("max_mean_")
 
     def covers(self, actions: int) -> Flags:
         """Mark, among so many actions, those that the constraint is on."""
@@ -86,7 +94,7 @@ class Constraint:
 
     def counted(self, shape: Shape, actions: Codes, dataset: Dataset) -> Floats:
         """Return each row's weight in the numerator and in the denominator."""
-        return self.tables(shape)[:, actions.astype(np.intp), dataset.outcomes] * dataset.weights
+        return self.tables(shape)[:, actions.astype(np.intp), dataset.classes] * dataset.weights
 
 
 def read_constraints(
@@ -110,7 +118,7 @@ def read_constraints(
             if bound is not None
         ]
     caps = {one.action: one.bound for one in constraints if one.is_cap and one.action is not None}
-    if len(caps) == len(actions) and (total := sum(caps.values())) < 1 - ROUNDING:
+    if caps and len(caps) == len(actions) and (total := sum(caps.values())) < 1 - ROUNDING:
         raise InputError(
             f"Every row needs an action, but `max_share` adds up to {total:g}. "
             f"Raise one by {1 - total:g} at least, or leave it out."
@@ -150,6 +158,14 @@ def infeasible(constraints: Sequence[Constraint]) -> InfeasibleError:
 def _constraint(
     kind: Any, name: Any, bound: Any, actions: Sequence[Label], labels: Labels
 ) -> Constraint:
+    suitable = get_args(OfActions if labels.classes else OfQuantities)
+    if kind not in (suitable := ("max_share",) if actions and not labels.classes else suitable):
+        raise InputError(f"`{kind}` does not apply to this objective. Use {listing(suitable)}.")
+    if not actions:
+        is_number = isinstance(bound, Real) and not isinstance(bound, bool)
+        if name is not None or not (is_number and 0 < bound < math.inf):
+            raise InputError(f"`{kind}` is {bound!r}. Give one number above 0, for an average row.")
+        return Constraint(kind, float(bound))
     if isinstance(bound, bool) or not isinstance(bound, Real) or not 0 < float(bound) <= 1:
         is_count = isinstance(bound, Real) and 1 < float(bound) < math.inf
         raise InputError(
@@ -159,7 +175,8 @@ def _constraint(
     if name is None:
         if labels.positive is None:
             raise InputError(
-                f"With more than two labels, `{kind}` must name one of {listing(actions)}: "
+                f"With {'more than two labels' if labels.classes else 'a numeric outcome'}, "
+                f"`{kind}` must name one of {listing(actions)}: "
                 f"{{{kind}: {{{actions[-1]}: {bound}}}}}."
             )
         labels.require_positive(f"`{kind}`")

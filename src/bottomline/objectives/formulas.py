@@ -6,7 +6,7 @@ becomes a small NumPy function, and any other piece is refused.
 
 import ast
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import reduce
 from itertools import pairwise
 from typing import Any
@@ -71,6 +71,7 @@ FUNCTIONS: dict[str, tuple[Callable[..., Any], int | None]] = {
 # Quoted text is matched too, so that a backtick or a # inside it is left alone.
 QUOTED = re.compile(r""""[^"]*"|'[^']*'|`(?P<name>[^`]+)`|(?P<space>\s+)|(?P<comment>#)""")
 
+PLACEHOLDER = re.compile(r"__backticked_\d+")
 COMMA_IN_NUMBER = re.compile(r"\b\d+,\d+")
 
 Operation = Callable[["_Columns"], Any]
@@ -79,6 +80,9 @@ Operation = Callable[["_Columns"], Any]
 class Formula:
     """A number for each row, worked out from that row's columns.
 
+    The names in ``variables`` are not columns, unless they are between backticks. Their values are
+    given with the rows, as arrays whose last axis is the rows'.
+
     Examples
     --------
     >>> rows = pd.DataFrame({"order value": [10, 400], "tier": ["gold", "basic"]})
@@ -86,14 +90,15 @@ class Formula:
     array([-6., -8.])
     """
 
-    def __init__(self, text: str) -> None:
-        self.text = text
+    def __init__(self, text: str, variables: Collection[str] = ()) -> None:
+        self.text, self._allowed = text, {*variables}
+        self.variables: set[str] = set()
         self.columns: list[str] = []
         self.required_columns: list[str] = []
         self._backticked: dict[str, str] = {}
         try:
-            tree = ast.parse(QUOTED.sub(self._mask, text).strip(), mode="eval")
-            self._operation = self._compile(tree.body)
+            self.tree = ast.parse(QUOTED.sub(self._mask, text).strip(), mode="eval").body
+            self._operation = self._compile(self.tree)
         except InputError:
             raise
         except (SyntaxError, ValueError, OverflowError, RecursionError, MemoryError):
@@ -102,16 +107,34 @@ class Formula:
                 "spaces or symbols between backticks."
             ) from None
 
-    def evaluate(self, frame: pd.DataFrame) -> Floats:
+    def evaluate(self, frame: pd.DataFrame, **variables: Floats) -> Floats:
         """Return a finite number for every row. An empty cell is an error."""
-        values = self._run(_Columns(frame, self.text, allow_missing=False))
-        if (bad := ~np.isfinite(values)).any():
+        shape = np.broadcast_shapes(len(frame), *map(np.shape, variables.values()))
+        values = np.zeros(shape) + self.bind(frame)(**variables)
+        if not (is_finite := np.isfinite(values)).all():
+            bad = np.asarray(~np.atleast_2d(is_finite).all(axis=0))
             error = self._error(
-                f"gives {values[bad][0]} in {name_rows(frame.index, bad)}. Guard the division, "
-                "power or logarithm, for example with max() or where()."
+                f"gives {values[~is_finite][0]} in {name_rows(frame.index, bad)}. Guard the "
+                "division, power or logarithm, for example with max() or where()."
             )
             raise RowError(str(error), frame.index[bad], "a payoff is not a finite number")
         return values
+
+    def bind(self, frame: pd.DataFrame) -> Callable[..., Any]:
+        """Prepare to work the formula out for many values of its variables, without any check."""
+        columns = _Columns(frame, self.text, allow_missing=False, is_numeric=bool(self._allowed))
+
+        def run(**variables: Floats) -> Any:
+            columns.variables = variables
+            with np.errstate(all="ignore"):
+                return self._operation(columns)
+
+        return run
+
+    def part(self, node: ast.expr) -> "Formula":
+        """Return a formula that is made of nodes of this one's ``tree``."""
+        text = PLACEHOLDER.sub(lambda found: f"`{self._backticked[found[0]]}`", ast.unparse(node))
+        return Formula(text, self._allowed)
 
     def is_met(self, frame: pd.DataFrame) -> Flags:
         """Mark the rows that meet a filter. One on an absent column cannot apply, so all do."""
@@ -120,12 +143,10 @@ class Formula:
 
     def is_true(self, frame: pd.DataFrame) -> Flags:
         """Mark the rows where the formula is true. It is not true of an empty cell."""
-        values = self._run(_Columns(frame, self.text, allow_missing=True))
-        return np.asarray((values != 0) & ~np.isnan(values))
-
-    def _run(self, columns: "_Columns") -> Floats:
         with np.errstate(all="ignore"):
-            return np.zeros(len(columns.frame)) + np.asarray(self._operation(columns))
+            columns = _Columns(frame, self.text, allow_missing=True)
+            values = np.zeros(len(frame)) + self._operation(columns)
+        return np.asarray((values != 0) & ~np.isnan(values))
 
     def _error(self, problem: str) -> InputError:
         shown = self.text if len(self.text) <= 120 else self.text[:120] + "..."
@@ -152,9 +173,12 @@ class Formula:
             case ast.Constant(int() | float() as number):
                 constant = np.float64(number)
                 return lambda _: constant
+            case ast.Name(variable) if variable in self._allowed:
+                self.variables.add(variable)
+                return lambda columns: columns.variables[variable]
             case ast.Name():
                 name = self._name(node)
-                return lambda columns: columns.number(name)
+                return _once(lambda columns: columns.number(name))
             case ast.UnaryOp(operator, operand) if type(operator) in ARITHMETIC:
                 return self._apply(ARITHMETIC[type(operator)], [operand])
             case ast.BinOp(left, operator, right) if type(operator) in ARITHMETIC:
@@ -191,7 +215,8 @@ class Formula:
             raise self._error("must give fillna() a column first, as in fillna(amount, 100).")
         filled = self._name(arguments[0], may_be_empty=True)
         other = self._compile(arguments[1])
-        return lambda columns: function(numbers(columns.named(filled)), other(columns))
+        cells = _once(lambda columns: numbers(columns.named(filled)))
+        return lambda columns: function(cells(columns), other(columns))
 
     def _chain(self, operators: list[ast.cmpop], operands: list[ast.expr]) -> Operation:
         """Compile ``a < b < c``, in which each operand is worked out once."""
@@ -213,7 +238,8 @@ class Formula:
                 ast.Name() as node,
             ) if isinstance(operator, ast.Eq | ast.NotEq):
                 name = self._name(node)
-                return lambda columns: _truth(compare, columns.equals(name, text), np.float64(1))
+                one = np.float64(1)
+                return _once(lambda columns: _truth(compare, columns.equals(name, text), one))
         return None
 
 
@@ -226,6 +252,17 @@ def missing_advice(name: str) -> str:
     )
 
 
+def _once(read: Operation) -> Operation:
+    """Read a column only the first time that a formula is worked out on the same rows."""
+
+    def remembered(columns: "_Columns") -> Any:
+        if read not in columns.read:
+            columns.read[read] = read(columns)
+        return columns.read[read]
+
+    return remembered
+
+
 def _truth(compare: Callable[..., Any], left: Any, right: Any) -> Floats:
     """Compare as 1 or 0, so that results add up, and give NaN where either side is missing."""
     return np.where(np.isnan(left) | np.isnan(right), np.nan, compare(left, right))
@@ -234,13 +271,21 @@ def _truth(compare: Callable[..., Any], left: Any, right: Any) -> Floats:
 class _Columns:
     """A frame's columns as a formula sees them."""
 
-    def __init__(self, frame: pd.DataFrame, formula: str, *, allow_missing: bool) -> None:
+    def __init__(
+        self, frame: pd.DataFrame, formula: str, *, allow_missing: bool, is_numeric: bool = False
+    ) -> None:
         self.frame = frame if frame.columns.inferred_type == "string" else frame.rename(columns=str)
         self._user = f"The formula {formula!r}"
-        self._allow_missing = allow_missing
+        self._allow_missing, self._is_numeric = allow_missing, is_numeric
+        self.variables: dict[str, Floats] = {}
+        self.read: dict[Operation, Any] = {}
 
     def named(self, name: str) -> pd.Series:
-        return column(self.frame, name, self._user)
+        try:
+            return column(self.frame, name, self._user)
+        except InputError as error:
+            advice = " A formula calls the target `outcome`." * self._is_numeric
+            raise InputError(f"{error}{advice}") from None
 
     def number(self, name: str) -> Floats:
         values = self.named(name)

@@ -10,13 +10,14 @@ from numbers import Real
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.metrics import get_scorer, get_scorer_names, log_loss
 
 from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Codes, Floats, finite
 from bottomline.data.labels import Label, Labels
+from bottomline.data.numeric_labels import NumericLabels
 from bottomline.errors import InputError, hint
 from bottomline.objectives import thresholds
 from bottomline.objectives.base import Objective
@@ -43,6 +44,31 @@ FOR_MORE_LABELS = {name: f"{name}_macro" for name in ("f1", "jaccard", "precisio
 FOR_MORE_LABELS["roc_auc"] = "roc_auc_ovr"
 
 
+# The scorers for a numeric outcome, by the prediction that does best on them: a row's mean, its
+# median, or one that has to be found.
+BEST_FOR_MEAN = {
+    "r2",
+    "explained_variance",
+    "neg_mean_squared_error",
+    "neg_root_mean_squared_error",
+}
+BEST_FOR_MEAN |= {"neg_mean_poisson_deviance", "neg_mean_gamma_deviance"}
+BEST_FOR_MEDIAN = {"neg_mean_absolute_error", "d2_absolute_error_score"}
+REGRESSION_METRICS = BEST_FOR_MEAN | BEST_FOR_MEDIAN | {"neg_max_error", "max_error"}
+REGRESSION_METRICS |= {"neg_mean_squared_log_error", "neg_root_mean_squared_log_error"}
+REGRESSION_METRICS |= {"neg_median_absolute_error", "neg_mean_absolute_percentage_error"}
+
+
+class _ReplayNumbers(RegressorMixin, BaseEstimator):
+    """Gives a scorer numbers that were already predicted."""
+
+    def __init__(self, predicted: Floats) -> None:
+        self.predicted = predicted
+
+    def predict(self, X: Any) -> Floats:
+        return self.predicted
+
+
 class _Replay(ClassifierMixin, BaseEstimator):
     """Gives a scorer predictions that were already made."""
 
@@ -60,6 +86,10 @@ class _Replay(ClassifierMixin, BaseEstimator):
 def measure(metric: str, dataset: Dataset, predicted: Codes, probability: Floats) -> float:
     """Return what the scikit-learn scorer of this name makes of these predictions."""
     weights = {} if dataset.sample_weight is None else {"sample_weight": dataset.sample_weight}
+    if dataset.is_numeric:
+        return float(
+            get_scorer(metric)(_ReplayNumbers(predicted), None, dataset.outcomes, **weights)
+        )
     replay = _Replay(predicted, probability)
     if metric == "neg_log_loss":  # Its scorer fails if a class happens to be absent.
         return -float(log_loss(dataset.outcomes, probability, labels=replay.classes_, **weights))
@@ -98,12 +128,19 @@ class MetricObjective(Objective):
         return metric
 
     @property
+    def is_numeric(self) -> bool:
+        """Whether the metrics are those of regression."""
+        return self.metrics[0] in REGRESSION_METRICS
+
+    @property
     def reads_decisions(self) -> bool:
         """Whether any metric depends on where the threshold is."""
         return not all(metric.startswith(PROBABILITY_METRICS) for metric in self.metrics)
 
     def labels_of(self, y: Any, positive: Label | None) -> Labels:
         """Read the labels off a target. Most metrics do not mind which of two is positive."""
+        if self.is_numeric:
+            return NumericLabels.of(y, positive)
         return Labels.find(y, positive, either_will_do=ONE_SIDED_METRICS.isdisjoint(self.metrics))
 
     def align_labels(
@@ -149,11 +186,12 @@ class MetricObjective(Objective):
         return float(candidates[::-1][losses[::-1].argmin()])  # A tie goes to fewer flags.
 
     def check(self, dataset: Dataset) -> None:
-        """Raise ``InputError`` if a scorer does not apply to these classes."""
-        count = max(int(dataset.outcomes.max()) + 1, 2)
-        made_up = (np.eye(count)[dataset.outcomes] + 1 / count) / 2
+        """Raise ``InputError`` if a scorer does not apply to these outcomes."""
+        count, predicted = max(int(dataset.classes.max()) + 1, 2), dataset.outcomes
+        if dataset.is_numeric:
+            predicted = (predicted + predicted.mean()) / 2
         try:
-            self.scorer(dataset)(dataset.outcomes, made_up)
+            self.scorer(dataset)(predicted, (np.eye(count)[dataset.classes] + 1 / count) / 2)
         except (ValueError, TypeError) as error:
             raise InputError(f"{self.name} cannot score this target: {error}") from error
 
@@ -229,6 +267,8 @@ class MetricTargets(MetricObjective):
             _check_name(metric)
             if not isinstance(ideal, Real) or not math.isfinite(ideal):
                 raise InputError(f"The ideal value of {metric!r} is {ideal!r}. Give a number.")
+        if len({metric in REGRESSION_METRICS for metric in self.targets}) > 1:
+            raise InputError("The metrics mix regression and classification. Keep one kind.")
         self.targets = {metric: float(ideal) for metric, ideal in self.targets.items()}
         self.weights_matrix = _checked_matrix(self.weights_matrix, len(self.targets)).tolist()
 

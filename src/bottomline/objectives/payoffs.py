@@ -1,6 +1,7 @@
 """The payoff matrix: a number or a formula for each action and each outcome."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -33,26 +34,48 @@ class PayoffExpr(Protocol):
         """Return the money for each row."""
 
 
-@dataclass(frozen=True)
-class PayoffMatrix:
-    """What each action earns under each outcome. ``exprs`` is indexed in that order."""
+class Payoffs(ABC):
+    """The money that decisions earn on each row."""
 
-    exprs: Sequence[Sequence[PayoffExpr]]
+    @property
+    @abstractmethod
+    def formulas(self) -> list[PayoffExpr]:
+        """All the formulas that read the row's columns."""
+
+    @abstractmethod
+    def earned(self, dataset: Dataset, actions: Codes) -> Floats:
+        """Return what these decisions earned on each row, weights included."""
 
     @property
     def columns(self) -> list[str]:
         """The names, as text, of the columns that the payoffs read."""
-        return [*dict.fromkeys(name for row in self.exprs for expr in row for name in expr.columns)]
+        return [*dict.fromkeys(name for formula in self.formulas for name in formula.columns)]
 
     @property
     def required_columns(self) -> set[str]:
         """Those of the columns whose missing values some payoff does not fill."""
-        return {name for row in self.exprs for expr in row for name in expr.required_columns}
+        return {name for formula in self.formulas for name in formula.required_columns}
 
     def select_columns(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Return those of a frame's columns that the payoffs read."""
         read = self.columns
         return frame[[name for name in frame.columns if str(name) in read]]
+
+
+@dataclass(frozen=True)
+class PayoffMatrix(Payoffs):
+    """What each action earns under each outcome. ``exprs`` is indexed in that order."""
+
+    exprs: Sequence[Sequence[PayoffExpr]]
+
+    @property
+    def formulas(self) -> list[PayoffExpr]:
+        """All the cells of the matrix."""
+        return [expr for row in self.exprs for expr in row]
+
+    def earned(self, dataset: Dataset, actions: Codes) -> Floats:
+        """Return what these decisions earned on each row, weights included."""
+        return select_action(self.realized(dataset), actions)
 
     def evaluate(
         self, frame: pd.DataFrame, estimates: Mapping[tuple[int, int], Floats] | None = None
@@ -95,10 +118,10 @@ def select_action(by_action: Floats, actions: Codes) -> Floats:
     return by_action[np.arange(len(by_action)), actions.astype(np.intp)]
 
 
-def as_payoff(name: str, payoff: object) -> Formula:
-    """Read a number or a formula. ``name`` is what a message calls it."""
+def as_payoff(name: str, payoff: object, *variables: str) -> Formula:
+    """Read a number, or a formula of columns and ``variables``. ``name`` is for messages."""
     if isinstance(payoff, str):
-        return _parsed(payoff)
+        return _parsed(payoff, variables)
     if isinstance(payoff, bool) or not isinstance(payoff, Real) or not math.isfinite(payoff):
         raise InputError(f"{name} is {payoff!r}. Give a number, or a formula over columns as text.")
     return _parsed(repr(float(payoff)).removesuffix(".0"))

@@ -10,6 +10,7 @@ from bottomline.objectives.base import Objective
 from bottomline.objectives.fraud import FraudCost
 from bottomline.objectives.metrics import Metric, MetricTargets
 from bottomline.objectives.presets import CostBenefitMatrix, LeadScoring, SensitivityLowAlert
+from bottomline.objectives.quantities import Newsvendor, QuantityPayoff
 from bottomline.objectives.table import PayoffTable
 
 BUILT_IN: dict[str, type[Any]] = {
@@ -18,6 +19,8 @@ BUILT_IN: dict[str, type[Any]] = {
     "lead_scoring": LeadScoring,
     "sensitivity_low_alert": SensitivityLowAlert,
     "payoff_table": PayoffTable,
+    "newsvendor": Newsvendor,
+    "quantity_payoff": QuantityPayoff,
     "metric": Metric,
     "metrics": MetricTargets,
 }
@@ -25,7 +28,8 @@ BUILT_IN: dict[str, type[Any]] = {
 
 def as_objective(scoring: Any, weights_matrix: Any = None) -> Objective:
     """Make an objective of an objective, a scorer's name or ``{metric: ideal value}``."""
-    if isinstance(scoring, Mapping) and any(isinstance(one, Mapping) for one in scoring.values()):
+    rows = scoring.values() if isinstance(scoring, Mapping) else ()
+    if any(isinstance(row, Mapping) or "outcome" in str(row) for row in rows):
         raise InputError("`scoring` is a plain dict of payoffs. Wrap it: PayoffTable({...}).")
     if isinstance(scoring, Mapping):
         return MetricTargets(scoring, weights_matrix)
@@ -79,7 +83,7 @@ def _imported(path: str) -> type[Objective]:
         ) from error
     if not (isinstance(cls, type) and issubclass(cls, Objective)) or inspect.isabstract(cls):
         raise InputError(
-            f"{path!r} is not an objective. Derive it from BinaryClassificationObjective and "
-            "write its objective_function."
+            f"{path!r} is not an objective. Derive it from BinaryClassificationObjective or "
+            "RegressionObjective, and write its objective_function."
         )
     return cls

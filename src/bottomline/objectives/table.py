@@ -8,8 +8,11 @@ import numpy as np
 
 from bottomline.data.dataset import Dataset
 from bottomline.data.labels import Label, Labels, as_labels, encode, index_of
+from bottomline.data.numeric_labels import NumericLabels
 from bottomline.errors import InputError, hint, listing
 from bottomline.objectives.base import Objective
+from bottomline.objectives.formulas import Formula
+from bottomline.objectives.numeric_payoffs import OUTCOME, ActionFormulas
 from bottomline.objectives.payoffs import Payoff, PayoffMatrix, Scorer, as_payoff
 
 MAX_ACTIONS = 50
@@ -24,6 +27,7 @@ class PayoffTable(Objective):
     table : dict
         ``{action: {outcome: payoff}}``. The outcomes are the target's labels. A payoff is a number
         or a formula over columns; gains are positive, costs negative, and one left out is 0.
+        For a numeric target, give ``{action: formula}``, in which ``outcome`` is the target.
 
     Examples
     --------
@@ -37,22 +41,24 @@ class PayoffTable(Objective):
     ... )
     >>> table.score(["fraud", "ok"], ["review", "decline"], pd.DataFrame({"amount": [100, 50]}))
     -12.5
+    >>> PayoffTable({"keep": "200 - outcome", "pass on": 50}).score([30, 900], ["keep", "pass on"])
+    110.0
     """
 
-    table: Mapping[Any, Mapping[Any, Payoff]]
+    table: Mapping[Any, Any]
 
     name = "Payoff table"
 
     def __post_init__(self) -> None:
         try:
-            self.table = {
-                _plain(action): {_plain(name): payoff for name, payoff in dict(row or {}).items()}
-                for action, row in dict(self.table).items()
-            }
+            given = {_plain(action): row for action, row in dict(self.table).items()}
+            is_numeric = any(isinstance(row, str) for row in given.values())
+            self.table = {action: _row(row, is_numeric) for action, row in given.items()}
         except (TypeError, ValueError):
             raise InputError(
                 "A payoff table maps each action to its payoffs by outcome: "
-                "{approve: {fraud: -100}, decline: {ok: -20}}."
+                "{approve: {fraud: -100}, decline: {ok: -20}}. For a numeric outcome, it maps "
+                "each action to one formula: {keep: premium - outcome, pass on: 50}."
             ) from None
         if not 2 <= len(self.table) <= MAX_ACTIONS:
             raise InputError(
@@ -61,10 +67,27 @@ class PayoffTable(Objective):
             )
         _check_distinct([*self.table], "actions")
         _check_distinct(self._outcomes, "outcomes")
-        self.payoff_matrix()
+        formulas = self.payoff_matrix().formulas
+        if self.is_numeric and not any(
+            isinstance(one, Formula) and one.variables for one in formulas
+        ):
+            raise InputError(
+                "No formula of the payoff table uses `outcome`, which is what a formula calls a "
+                "numeric target. For labels, write {action: {label: payoff}}."
+            )
+
+    @property
+    def is_numeric(self) -> bool:
+        """Whether each action has one formula of a numeric outcome."""
+        return not any(isinstance(row, Mapping) for row in self.table.values())
 
     def payoff_matrix(self) -> PayoffMatrix:
         """Return the payoffs, by action and outcome."""
+        if self.is_numeric:
+            named = self.table.items()
+            return ActionFormulas(
+                [[as_payoff(f"The payoff of {a!r}", one, OUTCOME)] for a, one in named]
+            )
         outcomes = self._outcomes
         return PayoffMatrix(
             [
@@ -86,6 +109,8 @@ class PayoffTable(Objective):
 
     def labels_of(self, y: Any, positive: Label | None) -> Labels:
         """Read the labels off a target. The table names both, so either may be the positive one."""
+        if self.is_numeric:
+            return NumericLabels.of(y, positive)
         return Labels.find(y, positive, either_will_do=True)
 
     def align_labels(
@@ -96,6 +121,8 @@ class PayoffTable(Objective):
         Of two outcomes, an action passes a row if it earns most on the negative ones. That is seen
         from ``dataset``. Without any, ``first`` must name it.
         """
+        if self.is_numeric:
+            return self
         rows = self._respelled(labels)
         if labels.positive is not None:
             passing = first if dataset is None else _passing(type(self)(rows), labels, dataset)
@@ -109,6 +136,8 @@ class PayoffTable(Objective):
 
     def arguments(self) -> dict[str, Any]:
         """Return the table as pairs, so that JSON keeps their order and their names' types."""
+        if self.is_numeric:
+            return {"table": [*map(list, self.table.items())]}
         return {"table": [[name, [*map(list, row.items())]] for name, row in self.table.items()]}
 
     def score(
@@ -116,13 +145,17 @@ class PayoffTable(Objective):
     ) -> float:
         """Score actions, given by name, against outcomes. Rows match by position."""
         self.validate_inputs(y_true, y_predicted)
-        outcomes = encode(as_labels(y_true), self._outcomes, "`y_true`")
+        if self.is_numeric:
+            outcomes = NumericLabels().encode(y_true)
+        else:
+            outcomes = encode(as_labels(y_true), self._outcomes, "`y_true`")
         actions = encode(as_labels(y_predicted), [*self.table], "`y_predicted`")
         return self.scorer(Dataset.from_xy(X, outcomes, sample_weight))(actions, np.zeros(0))
 
     @property
     def _outcomes(self) -> list[Label]:
-        return [*dict.fromkeys(outcome for row in self.table.values() for outcome in row)]
+        rows = () if self.is_numeric else self.table.values()
+        return [*dict.fromkeys(outcome for row in rows for outcome in row)]
 
     def _respelled(self, labels: Labels) -> dict[Any, dict[Label, Payoff]]:
         """Return the table with 0 for each payoff left out, and the labels spelled as in y."""
@@ -158,6 +191,13 @@ def _passing(table: PayoffTable, labels: Labels, dataset: Dataset) -> Label:
         return actions[0]  # If errors pay best here, costs were typed as gains, which is refused.
     on_negatives, on_positives = money[~dataset.positive].sum(0), money[dataset.positive].sum(0)
     return actions[np.lexsort((on_positives, -on_negatives))[0]]
+
+
+def _row(given: Any, is_numeric: bool) -> Any:
+    """Return an action's one payoff, or its payoffs by label. Nothing at all is a payoff of 0."""
+    if not is_numeric:
+        return {_plain(name): payoff for name, payoff in dict(given or {}).items()}
+    return _plain(given or 0)
 
 
 def _plain(name: Any) -> Label:

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.dataset import Dataset
-from bottomline.data.frames import TEXT, Flags, Floats, Name, check_no_missing, column_hint
+from bottomline.data.frames import TEXT, Codes, Flags, Floats, Name, check_no_missing, column_hint
 from bottomline.data.labels import by_outcome
 from bottomline.errors import InputError, RowError
 from bottomline.objectives.payoffs import Scorer
@@ -39,10 +39,18 @@ class UserScore:
                 "a `sample_weight` argument and use it."
             )
         call = _caller(self.function, "y_true", "y_predicted", "X")
-        return lambda flags, probability: float(
+
+        def predicted(actions: Codes, probability: Floats) -> Any:
+            if dataset.is_numeric:
+                return actions.copy()
+            return probability[:, 1].copy() if self.needs_proba else actions != 0
+
+        return lambda actions, probability: float(
             call(
-                y_true=pd.Series(dataset.positive),
-                y_predicted=pd.Series(probability[:, 1].copy() if self.needs_proba else flags != 0),
+                y_true=pd.Series(
+                    dataset.outcomes.copy() if dataset.is_numeric else dataset.positive
+                ),
+                y_predicted=pd.Series(predicted(actions, probability)),
                 X=dataset.frame.reset_index(drop=True),
                 y_train=None,
                 sample_weight=None if weights is None else pd.Series(weights.copy()),
@@ -54,7 +62,8 @@ class UserScore:
         rising = np.linspace(0.01, 0.99, len(dataset))
 
         def score(positive: Floats, rows: pd.DataFrame) -> float:
-            return self.scorer(replace(dataset, frame=rows))(positive > 0.5, by_outcome(positive))
+            made_up = dataset.outcomes * (0.5 + positive) if dataset.is_numeric else positive > 0.5
+            return self.scorer(replace(dataset, frame=rows))(made_up, by_outcome(positive))
 
         runs = [partial(score, rising), partial(score, 1 - rising)]  # Each row goes both ways.
         _try_out(runs, dataset.frame, f"The objective_function of {self.name}", self.may_be_empty)
@@ -96,6 +105,13 @@ class UserRule:
 def overrides(objective: object, method: Callable[..., Any]) -> bool:
     """Say whether an objective's class has replaced this method."""
     return getattr(type(objective), method.__name__) is not method
+
+
+def declares_direction(objective: object) -> bool:
+    """Say whether a user has set ``greater_is_better``, which the base class also has."""
+    return (
+        sum("greater_is_better" in vars(one) for one in (objective, *type(objective).__mro__)) > 1
+    )
 
 
 def default_threshold(function: Callable[..., Any]) -> float:

@@ -13,10 +13,11 @@ from bottomline.data.labels import Label, index_of
 from bottomline.errors import InputError, hint, listing
 from bottomline.objectives.user_code import UserRule
 from bottomline.policy.problem import DecisionProblem
-from bottomline.policy.rules import ExpectedValueRule, Rule, first_best
+from bottomline.policy.quantity_limits import QuantityAllocation
+from bottomline.policy.rules import ExpectedValueRule, QuantityRule, Rule, first_best
 from bottomline.tasks.classification import Prediction
 
-Budget = int | Mapping[Label, int]
+Budget = float | Mapping[Label, float]
 
 
 class _Ceiling(NamedTuple):
@@ -128,11 +129,20 @@ class Allocation:
         return top_rows._replace(rows=top_rows.rows[kept], gains=top_rows.gains[kept])
 
 
+def allocation_for(budget: Budget, problem: DecisionProblem, rule: Rule) -> Any:
+    """Return what shares out a budget: of rows for some actions, or of quantity or spend."""
+    if problem.quantities and isinstance(rule, QuantityRule):
+        return QuantityAllocation(budget, problem.quantities, rule)
+    if not problem.actions:
+        raise InputError("A budget needs payoffs. Use an objective such as Newsvendor.")
+    return Allocation(budget, problem, rule)
+
+
 def allocate_budget(
     budget: Budget, problem: DecisionProblem, rule: Rule, prediction: Prediction
 ) -> Codes:
     """Return the actions that earn most within a budget, for a batch that is in memory."""
-    allocation, rows = Allocation(budget, problem, rule), np.arange(len(prediction))
+    allocation, rows = allocation_for(budget, problem, rule), np.arange(len(prediction))
     chosen = allocation.choose(allocation.top_rows(prediction, rows))
     return allocation.actions(prediction, rows, chosen)
 
@@ -147,7 +157,7 @@ def _read(budget: Any, problem: DecisionProblem) -> dict[int, int]:
             "labels and no decision_function of your own."
         )
     if not isinstance(budget, Mapping):
-        if len(actions) > 2 or problem.labels.assumed:
+        if len(actions) > 2 or problem.labels.assumed or objective.is_numeric:
             raise InputError(f"Say which of {listing(actions)} the budget is for: {{action: 500}}.")
         budget = {actions[1]: budget}
     counts = {}

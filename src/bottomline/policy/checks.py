@@ -82,6 +82,11 @@ def check_known_in_time(names: Collection[Name], dataset: Dataset, labels: Label
     """
     for name, leak in (find_leaks(dataset, names) or {}).items():
         evidence = _pattern(name, dataset, labels) or _evidence(leak, labels, None)
+        if dataset.is_numeric:
+            raise InputError(
+                f"Column {name!r} {evidence}, so a payoff cannot read it. A formula calls the "
+                "target `outcome`. If you really know it when you decide, list it in `confirmed`."
+            )
         raise InputError(
             f"Column {name!r} {evidence}, so "
             "it seems to be known only after the outcome. List it in `known_after`, and the rule "
@@ -106,13 +111,13 @@ def check_leaks(
             "outcome, list it in `ignore`. If you really know it when you decide, list it in "
             "`confirmed`."
         )
-    return None if leaks is None else {name: leak.roc_auc for name, leak in leaks.items()}
+    return None if leaks is None else {name: leak.score for name, leak in leaks.items()}
 
 
 def _evidence(leak: Leak, labels: Labels, target: Name | None) -> str:
     words = f"alone gives away {'the outcome' if target is None else repr(target)}"
     if leak.outcome is None:
-        return f"{words} (ROC AUC {leak.roc_auc:.3f})"
+        return f"{words} ({leak.measure} {leak.score:.3f})"
     return (
         f"{words}: {leak.share:.0%} of the rows labelled {labels.outcomes[leak.outcome]!r} have "
         "values that hardly any other row has"

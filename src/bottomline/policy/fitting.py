@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from bottomline.data.frames import Name, as_frame, column
-from bottomline.data.labels import Label, as_labels
+from bottomline.data.labels import Label, as_target
 from bottomline.data.spelling import with_names
 from bottomline.errors import InputError, listing
 from bottomline.features.pipeline import FeaturePipeline
-from bottomline.models.ensemble import Ensemble
+from bottomline.models.ensemble import Ensemble, check_forecasts
 from bottomline.models.fitted import fitted_model, input_columns, named_like, score_model
 from bottomline.models.learners.base import Model
 from bottomline.objectives.registry import as_objective
@@ -25,6 +25,7 @@ from bottomline.policy.rules import Decision
 from bottomline.policy.training_data import DataOptions, TrainingData
 
 # A model that makes fewer errors than this share of the rarest label's rows has likely seen them.
+# So has one whose errors are less than this share of a numeric outcome's spread.
 FEW_ERRORS = 0.02
 
 
@@ -48,15 +49,16 @@ def fit_policy(
     decimal: str | None = None,
     day_first: bool | None = None,
 ) -> Policy:
-    """Turn a fitted classifier, or a column of scores, into a policy. No model is trained.
+    """Turn a fitted model, or a column of scores, into a policy. No search is run.
 
     The predictions are calibrated on these rows, and the decision rule is fitted to them.
 
     Parameters
     ----------
-    model : fitted classifier, or column name
+    model : fitted estimator, or column name
         Anything with ``predict_proba``, such as a ``Pipeline``, which gets the columns of ``X``
         that it was fitted on. Or the column that holds a score, which may run in either direction.
+        For a numeric outcome, it is a regressor or the column that holds a forecast.
     X, y, sample_weight
         Rows that the model was not trained on. Keep other rows back for ``evaluate``.
     scoring, limits, decision, known_after, positive : optional
@@ -85,10 +87,11 @@ def fit_policy(
     if isinstance(model, str | PathLike) and Path(model).suffix in (".joblib", ".pkl", ".pickle"):
         raise InputError(f"`model` is the file {model}. Load it first, as with joblib.load.")
     is_score, objective = isinstance(model, str | Integral), as_objective(scoring)
-    frame = with_names(as_frame(X), [model]) if is_score else named_like(model, as_frame(X))
+    frame, numeric = as_frame(X), objective.is_numeric
+    frame = with_names(frame, [model]) if is_score else named_like(model, frame, numeric=numeric)
     if np.isscalar(groups):
         groups = column(frame, groups, "`groups`")
-    roles = options.roles(frame).hiding_arguments(frame, as_labels(y), sample_weight, groups)
+    roles = options.roles(frame).hiding_arguments(frame, as_target(y), sample_weight, groups)
     wanted = [column(frame, model, "`model`").name] if is_score else input_columns(model, frame)
     # A pipeline may list a column that it drops. If it does need one of these, it will say so.
     if not (read := [name for name in wanted if name in frame and name not in roles.hidden]):
@@ -109,9 +112,14 @@ def _policy_of(features: FeaturePipeline, model: Model, data: TrainingData) -> P
     """Make a policy of one model, for which all the rows are held out."""
     dataset, training, rows = data.dataset, data.summarize(features), np.arange(len(data.dataset))
     ensemble = Ensemble([model], [1.0], data.problem.labels, features.names)
-    raw = ensemble.probability(features.transform(dataset.frame))
-    errors = np.count_nonzero(raw.argmax(axis=1) != dataset.outcomes)
-    if errors < FEW_ERRORS * np.bincount(dataset.outcomes).min():
+    raw = ensemble.outputs(features.transform(dataset.frame))
+    if dataset.is_numeric:
+        check_forecasts(raw, dataset.frame.index)
+        is_too_good = np.std(raw[:, 0] - dataset.outcomes) < FEW_ERRORS * dataset.outcomes.std()
+    else:
+        errors = np.count_nonzero(raw.argmax(axis=1) != dataset.outcomes)
+        is_too_good = errors < FEW_ERRORS * np.bincount(dataset.outcomes).min()
+    if is_too_good:
         warnings.warn(
             "The model is right on nearly every row, as if it had been trained on them. If it was, "
             "the policy will be too confident on new rows: pass rows that the model has not seen.",

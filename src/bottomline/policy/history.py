@@ -10,11 +10,11 @@ import pandas as pd
 
 from bottomline.data.dataset import check_same_order
 from bottomline.data.frames import PANDAS, Codes, Name, as_series, is_missing, name_rows
-from bottomline.data.labels import Labels
+from bottomline.data.labels import Labels, are_known
 from bottomline.data.schema import Schema
 from bottomline.data.spelling import with_names
 from bottomline.data.split_keys import length_of
-from bottomline.errors import InputError, listing
+from bottomline.errors import InputError
 from bottomline.features.history import HistoryFeatures
 from bottomline.objectives.formulas import Formula
 
@@ -99,10 +99,10 @@ class PastRows:
             )
         check_same_order(frame, values, strict=True)
         codes = self.labels.recognize(values := pd.Series(values))
-        if (odd := (codes < 0) & ~is_missing(values)).any():
+        if (odd := ~are_known(codes) & ~is_missing(values)).any():
             raise InputError(
-                f"y is {values[odd].tolist()[0]!r} in {name_rows(frame.index, odd)}, which is none "
-                f"of {listing(self.labels.classes)}. Leave it missing if it is not known yet."
+                f"y is {values[odd].tolist()[0]!r} in {name_rows(frame.index, odd)}, which is "
+                f"{self.labels.not_one}. Leave it missing if it is not known yet."
             )
         return codes
 

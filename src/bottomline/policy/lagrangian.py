@@ -69,7 +69,7 @@ class _DualSolver:
     def __init__(
         self, constraints: Sequence[Constraint], prediction: Prediction, dataset: Dataset
     ) -> None:
-        self._constraints, self._outcomes = constraints, dataset.outcomes
+        self._constraints, self._outcomes = constraints, dataset.classes
         self._shares, self._rows = dataset.weights / dataset.weights.sum(), np.arange(len(dataset))
         values, probabilities = prediction.expected_payoffs.T, prediction.probability
         shape = len(values), probabilities.shape[1]

@@ -3,19 +3,25 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Codes, Floats, Positions, finite, totals_by
 from bottomline.objectives.constraints import Constraint
+from bottomline.objectives.metrics import defined
+from bottomline.objectives.numeric_payoffs import Range
 from bottomline.objectives.payoffs import select_action
 from bottomline.objectives.thresholds import SAME_MONEY
+from bottomline.policy.best_quantity import maximize
 from bottomline.policy.intervals import Clusters
 from bottomline.policy.problem import DecisionProblem
 from bottomline.policy.rules import Rule
 from bottomline.tasks.classification import Prediction
+
+# The best constant quantity is sought from so many quantiles, by halving so many times.
+QUANTILES, HALVINGS = 33, 20
 
 
 class PairedDifference(NamedTuple):
@@ -47,27 +53,29 @@ class Ledger:
     clusters: Clusters
     rows: Positions
 
-    @classmethod
+    @staticmethod
     def build(
-        cls,
         problem: DecisionProblem,
         dataset: Dataset,
         prediction: Prediction,
         rows: Positions | None = None,
-    ) -> Self:
+    ) -> "Ledger":
         """Work out what each action earned on each row."""
-        if matrix := problem.payoffs:
-            realized = problem.task.realized_payoffs(matrix, dataset)
+        if matrix := problem.matrix:
+            realized = matrix.realized(dataset)
         else:
             realized = np.broadcast_to(np.nan, (len(dataset), len(problem.actions)))
         keys, rows = dataset.split_keys, np.arange(len(dataset)) if rows is None else rows
         if keys.groups is None and np.bincount(rows).max() > 1:
             keys = replace(keys, groups=rows)
-        return cls(problem, dataset, prediction, realized, Clusters.of(keys, dataset.weights), rows)
+        kind = Ledger if problem.actions else QuantityLedger
+        return kind(
+            problem, dataset, prediction, realized, Clusters.of(keys, dataset.weights), rows
+        )
 
-    def with_probability(self, probability: Floats) -> Self:
-        """Return the same rows under another model's predictions."""
-        return replace(self, prediction=replace(self.prediction, probability=probability))
+    def given(self, predicted: Any) -> Self:
+        """Return the same rows under another model's probabilities or distributions."""
+        return replace(self, prediction=self.prediction.given(predicted))
 
     def take(self, places: Positions) -> Self:
         """Return the rows at these positions."""
@@ -79,7 +87,7 @@ class Ledger:
         """Return each row's action under a rule."""
         return rule.apply(self.problem.objective, self.prediction)
 
-    def always(self, action: int) -> Codes:
+    def always(self, action: Any) -> Codes:
         """Return one action for every row."""
         return np.full(len(self.dataset), action)
 
@@ -114,22 +122,27 @@ class Ledger:
         counted = ((one, self.counts(one, actions).sum(axis=1)) for one in constraints)
         return all(one.is_satisfied(a, b, self.dataset.weights.sum()) for one, (a, b) in counted)
 
+    @property
+    def constants(self) -> list[Any]:
+        """The decisions that are compared with the policy's, if each is taken on every row."""
+        return [*range(len(self.problem.actions))]
+
     @cached_property
-    def allowed_constants(self) -> list[int]:
+    def allowed_constants(self) -> list[Any]:
         """The actions that meet the constraints if taken on every row, or else just the caps."""
-        every, given = [*range(len(self.problem.actions))], self.problem.constraints
+        every, given = self.constants, self.problem.constraints
         for constraints in (given, [one for one in given if one.is_cap]):
             if allowed := [one for one in every if self.satisfies(self.always(one), constraints)]:
                 return allowed
         return every
 
     @cached_property
-    def best_constant(self) -> int:
+    def best_constant(self) -> Any:
         """The action that earns most if it is taken on every row."""
         return self._best_of(range(len(self.problem.actions)))
 
     @cached_property
-    def best_allowed(self) -> int:
+    def best_allowed(self) -> Any:
         """The one of the ``allowed_constants`` that earns most."""
         return self._best_of(self.allowed_constants)
 
@@ -146,3 +159,71 @@ class Ledger:
         least = float(np.linalg.norm(totals_by(self.rows, spreads)))
         gains = self.payoffs(ours) - self.payoffs(theirs)
         return PairedDifference(float(gains.sum()), *self.clusters.interval(gains, least))
+
+
+class QuantityLedger(Ledger):
+    """The ledger of decisions that are numbers. What they earned is worked out when asked for."""
+
+    def always(self, action: Any) -> Codes:
+        """Return one quantity for every row, or the nearest that a row allows."""
+        return self._range.nearest(np.full(len(self.dataset), float(action)))
+
+    def payoffs(self, actions: Codes) -> Floats:
+        """Return what these quantities earned on each row."""
+        formulas = self.problem.payoffs
+        return formulas.earned(self.dataset, actions) if formulas else np.full(len(actions), np.nan)
+
+    def counts(self, constraint: Constraint, actions: Codes) -> Floats:
+        """Return what each row uses of a constraint's total, and its weight."""
+        assert self.problem.quantities is not None
+        used = self.problem.quantities.use(constraint.resource, self.dataset.frame, actions)
+        return np.array([used * self.dataset.weights, self.dataset.weights])
+
+    @property
+    def constants(self) -> list[Any]:
+        """The best constant, and the best that meets the constraints."""
+        return [*dict.fromkeys([self.best_constant, self.best_allowed])]
+
+    @cached_property
+    def best_constant(self) -> Any:
+        """The number that earns or scores most if it is decided for every row."""
+        return self._best_within(())
+
+    @cached_property
+    def best_allowed(self) -> Any:
+        """The best of the constants that meet the constraints."""
+        constraints = self.problem.constraints
+        is_allowed = self.satisfies(self.always(self.best_constant), constraints)
+        return self.best_constant if is_allowed else self._best_within(constraints)
+
+    @cached_property
+    def _range(self) -> Range:
+        if formulas := self.problem.quantities:
+            return formulas.range(self.dataset.frame)
+        return Range(np.array([-np.inf]), np.array([np.inf]), None)
+
+    def _best_within(self, constraints: Sequence[Constraint]) -> float:
+        dataset, objective = self.dataset, self.problem.objective
+        score, (low, high, step) = objective.scorer(dataset), self._range
+
+        def value(quantity: Floats) -> Floats:
+            actions = self.always(quantity[0])
+            found = defined(score, actions, np.zeros(0))
+            is_valid = found is not None and self.satisfies(actions, constraints)
+            return np.array([-objective.loss(found or 0.0) if is_valid else -np.inf])
+
+        allowed = Range(low.min(keepdims=True), high.max(keepdims=True), step)
+        outcomes = np.quantile(dataset.outcomes, np.linspace(0, 1, QUANTILES), method="nearest")
+        ends = np.nan_to_num(np.append(*allowed[:2]), neginf=outcomes[0], posinf=outcomes[-1])
+        tried = [
+            *outcomes,
+            *np.linspace(ends[0], ends[1], QUANTILES),
+            *(one.bound for one in constraints),
+        ]
+        best = maximize(value, np.array(tried)[:, None], allowed, HALVINGS)
+        # Halving only comes near an outcome or a round number, which is the best if it is as good.
+        nearest = dataset.outcomes[np.abs(dataset.outcomes - best.quantity).argmin()]
+        for rounded in (nearest, float(f"{best.quantity[0]:.5g}")):
+            if value(quantity := allowed.nearest(np.array([rounded]))) >= best.value:
+                return float(quantity[0])
+        return float(best.quantity[0])

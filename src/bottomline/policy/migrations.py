@@ -1,5 +1,6 @@
 """Bringing the description of a policy that an earlier release saved up to today's format."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -86,5 +87,39 @@ def _from_format_2(saved: Saved) -> Saved:
     return without_history(saved) | {"roles": roles, "estimates": estimates}
 
 
+def _from_format_3(saved: Saved) -> Saved:
+    """Format 3 had no numeric outcome, and its estimates had a mean but no distribution."""
+
+    def with_history(part: Saved) -> Saved:
+        history = part["preparation"]["history"]
+        changed = {"history": history and history | {"outcome_decimals": None}}
+        return part | {"preparation": part["preparation"] | changed}
+
+    if estimates := saved["estimates"]:
+        cells = [one | {"correction": _certain(**one["correction"])} for one in estimates["cells"]]
+        estimates = with_history(estimates) | {"cells": cells}
+    return with_history(saved) | {"estimates": estimates}
+
+
+def _certain(origin: float, scale: float, most: float, trees: str | None) -> Saved:
+    """Return the distribution that is certain to be ``origin + scale * min(exp(trees), most)``."""
+    shift, flat, end = 50.0, {"knots": [0.0], "values": [0.0], "slope": 0.0}, origin + scale * most
+    # A power of 0 is the logarithm of one plus the distance. In so small a unit, the one is lost.
+    transform = {"origin": origin, "unit": scale * math.exp(-shift), "power": 0.0}
+    return {
+        "transform": transform | {"mean": shift, "deviation": 1.0},
+        "curves": {"centre": flat, "spread": flat},
+        "trees": {"centre": trees} if trees else {},
+        "knots": [0.0],
+        "residuals": [[0.0] * 96],
+        "bounds": [None, end] if scale > 0 else [end, None],
+        "whole": False,
+    }
+
+
 # Each step takes a description of its format, and returns one of the next.
-MIGRATIONS: dict[int, Callable[[Saved], Saved]] = {1: _from_format_1, 2: _from_format_2}
+MIGRATIONS: dict[int, Callable[[Saved], Saved]] = {
+    1: _from_format_1,
+    2: _from_format_2,
+    3: _from_format_3,
+}

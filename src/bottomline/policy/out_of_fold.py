@@ -12,6 +12,8 @@ from bottomline.data.frames import Floats, Name, Positions, amounts, column
 from bottomline.data.labels import Labels, by_outcome, compact
 from bottomline.data.split_keys import SplitKeys
 from bottomline.errors import InputError
+from bottomline.models.corrections import DistributionModel
+from bottomline.models.ensemble import Predictor
 from bottomline.objectives import Objective
 from bottomline.objectives.registry import describe_objective
 from bottomline.policy.ledger import Ledger
@@ -19,6 +21,7 @@ from bottomline.policy.metadata import OofChecksum, PolicyMetadata
 from bottomline.policy.payoff_model import PayoffModel
 from bottomline.policy.problem import DecisionProblem
 from bottomline.tasks.classification import Prediction
+from bottomline.tasks.distributions import CalibratedDistribution, Distribution, EqualScenarios
 
 PREFIX = "out_of_fold."
 PARTS = 5
@@ -26,18 +29,20 @@ PARTS = 5
 
 @dataclass(frozen=True)
 class OutOfFoldPredictions:
-    """The rows at ``rows`` were validated in ``folds``, and got these calibrated probabilities."""
+    """The rows at ``rows`` were validated in ``folds``, and this was ``predicted`` for them.
+
+    That is the models' raw outputs until it is calibrated, and then probabilities or distributions.
+    """
 
     dataset: Dataset
     rows: Positions
     folds: Positions
-    probability: Floats
+    predicted: Any
 
     @classmethod
-    def read(
-        cls, table: Any, labels: Labels, metadata: PolicyMetadata, columns: Sequence[Name]
-    ) -> Self:
-        """Undo ``table``, if it is the policy's own. A file makes text of the ``columns``."""
+    def read(cls, table: Any, predictor: Predictor, metadata: PolicyMetadata) -> Self:
+        """Undo ``table``, if it is the policy's own. A file makes text of columns' names."""
+        labels, columns = predictor.ensemble.labels, predictor.features.columns
         if not isinstance(table, pd.DataFrame):
             raise InputError("`out_of_fold` must be a frame: a search's `out_of_fold_`.")
 
@@ -56,14 +61,16 @@ class OutOfFoldPredictions:
         dataset = replace(
             dataset, split_keys=SplitKeys(times, groups, links=links), roles=metadata.roles
         ).take(first)
-        probabilities = [amounts(ours(f"probability_{label}")) for label in labels.outcomes]
-        read = cls(
-            dataset, rows, ours("fold").to_numpy(), by_outcome(compact(np.array(probabilities).T))
-        )
+        predicted: Any = np.array([amounts(ours(name)) for name in _predicted_columns(labels)]).T
+        if isinstance(predictor.calibration, DistributionModel):
+            predicted = CalibratedDistribution(predictor.calibration.calibration.shape, predicted)
+        else:
+            predicted = by_outcome(compact(predicted))
+        read = cls(dataset, rows, ours("fold").to_numpy(), predicted)
         if not np.allclose(read.checksum, metadata.checksum, rtol=1e-10, atol=0):
             raise InputError(
                 "This out-of-fold table is not the one that the policy was made with, so its "
-                "probabilities would give a wrong rule. Pass that table, whole."
+                "predictions would give a wrong rule. Pass that table, whole."
             )
         return read
 
@@ -71,8 +78,15 @@ class OutOfFoldPredictions:
     def checksum(self) -> OofChecksum:
         """What a policy keeps of the table."""
         weights = self.dataset.weights[self.rows]
-        squares = float(np.sum(weights @ compact(self.probability) ** 2))
+        squares = float(np.sum(weights @ compact(self._values) ** 2))
         return OofChecksum(len(np.unique(self.rows[weights > 0])), squares)
+
+    @property
+    def parts(self) -> Positions:
+        """A few parts that further models can hold out. A row that recurs stays in its first."""
+        rows, first, place = np.unique(self.rows, return_index=True, return_inverse=True)
+        parts = self.folds[first] if np.ptp(self.folds[first]) else np.arange(len(rows))
+        return np.asarray(parts[place] % PARTS)
 
     def ledger(self, problem: DecisionProblem, inputs: Collection[Name]) -> Ledger:
         """Return the ledger of the validated rows.
@@ -82,24 +96,25 @@ class OutOfFoldPredictions:
         """
         read = columns_read(problem.objective, self.dataset.frame)
         validated = replace(self.dataset, frame=read).take(self.rows)
-        known, matrix = problem.known(validated.frame), problem.payoffs
+        known, matrix = problem.known(validated.frame), problem.matrix
         if matrix and problem.estimates_payoffs:
             rows, first, place = np.unique(self.rows, return_index=True, return_inverse=True)
-            parts = self.folds[first] if np.ptp(self.folds[first]) else np.arange(len(rows))
             model, held_out = PayoffModel.fit(
                 matrix,
                 problem.labels,
                 self.dataset.take(rows),
                 known_after=problem.known_after,
                 inputs=inputs,
-                parts=parts % PARTS,
+                parts=self.parts[first],
             )
             problem = replace(problem, payoff_model=model)
-            prediction = Prediction(self.probability, known, held_out[place])
+            prediction = Prediction(self.predicted, known, held_out[place])
+        elif validated.is_numeric and not isinstance(self.predicted, Distribution):
+            # Raw outputs are no distributions yet, so every row starts with the usual outcome.
+            usual = EqualScenarios.for_all([validated.outcomes.mean()], len(validated))
+            prediction = problem.prediction(usual, known)
         else:
-            prediction = Prediction(
-                self.probability, known, matrix.evaluate(known) if matrix else None
-            )
+            prediction = problem.prediction(self.predicted, known)
         return Ledger.build(problem, validated, prediction, self.rows)
 
     def table(self, labels: Labels) -> pd.DataFrame:
@@ -112,13 +127,22 @@ class OutOfFoldPredictions:
         }
         optional |= {"group": validated.split_keys.groups, "link": validated.split_keys.links}
         ours |= {name: values for name, values in optional.items() if values is not None}
-        for label, probability in zip(labels.outcomes, self.probability.T, strict=True):
-            ours[f"probability_{label}"] = probability
+        ours |= dict(zip(_predicted_columns(labels), self._values.T, strict=True))
         return validated.frame.assign(**{PREFIX + name: values for name, values in ours.items()})
+
+    @property
+    def _values(self) -> Floats:
+        is_numeric = isinstance(self.predicted, CalibratedDistribution)
+        return self.predicted.parameters if is_numeric else self.predicted
+
+
+def _predicted_columns(labels: Labels) -> Sequence[str]:
+    by_label = [f"probability_{label}" for label in labels.outcomes]
+    return by_label or CalibratedDistribution.PARAMETERS
 
 
 def columns_read(objective: Objective, frame: pd.DataFrame) -> pd.DataFrame:
     """Leave out the columns that the objective cannot read, as a ledger copies the rows."""
     if describe_objective(objective) is None:
         return frame
-    return matrix.select_columns(frame) if (matrix := objective.payoff_matrix()) else frame[[]]
+    return payoffs.select_columns(frame) if (payoffs := objective.row_payoffs()) else frame[[]]

@@ -2,8 +2,9 @@
 
 A payoff applies under one outcome, so it is learned from the rows that had that outcome. The
 column's values there are reduced to a few scenarios, and a row's first estimate is the payoff's
-mean over those. That keeps whatever the formula does with the columns that are known. A regression
-on the features then corrects it, in units of how much the scenarios disagree on that row.
+mean over those. That keeps whatever the formula does with the columns that are known. What that
+misses, in units of how much the scenarios disagree on the row, is a numeric outcome like any other.
+The mean of its distribution, given the features, corrects the estimate.
 """
 
 from collections.abc import Collection
@@ -25,10 +26,11 @@ from bottomline.data.frames import (
     numbers,
 )
 from bottomline.data.labels import Labels
+from bottomline.data.numeric_labels import PowerTransform
 from bottomline.errors import InputError
 from bottomline.features.encoders import FOR_TREES
 from bottomline.features.pipeline import FeaturePipeline
-from bottomline.models.regression import Regression
+from bottomline.models.corrections import DistributionModel, beside
 from bottomline.objectives.payoffs import PayoffExpr, PayoffMatrix
 
 # A row on which the scenarios agree can still be corrected by this share of the usual error.
@@ -103,7 +105,7 @@ class PayoffRegressor:
     scenarios: Scenarios
     error: float
     sign: int
-    correction: Regression
+    correction: DistributionModel
 
     @classmethod
     def fit(
@@ -133,21 +135,23 @@ class PayoffRegressor:
         unit = spread + MIN_UNIT * error
         # A row counts by its money, up to a point, so that the few largest do not decide alone.
         counts = unit[paid].clip(max=np.quantile(unit[paid], 0.9))
-        correction, held_out = Regression.fit(
-            _beside(features, mean / error),
-            paid,
-            (payoffs - mean[paid]) / unit[paid],
-            weights * counts,
+        residuals, counted = np.zeros((2, len(paid)))
+        residuals[paid], counted[paid] = (payoffs - mean[paid]) / unit[paid], weights * counts
+        correction, held_out = DistributionModel.fit(
+            beside(features, mean / error),
+            np.zeros(len(paid)),
+            residuals,
+            counted,
             parts,
+            PowerTransform.fit(residuals[paid]),
         )
-        return cls(*place, scenarios, error, sign, correction), _signed(
-            mean + unit * held_out, sign
-        )
+        estimates = _signed(mean + unit * held_out.mean, sign)
+        return cls(*place, scenarios, error, sign, correction), estimates
 
     def predict(self, expr: PayoffExpr, frame: pd.DataFrame, features: Any) -> Floats:
         """Return the estimate for each row."""
         mean, spread = self.scenarios.mean_and_spread(expr, frame)
-        correction = self.correction.predict(_beside(features, mean / self.error))
+        correction = self.correction.predict(beside(features, mean / self.error), 0 * mean).mean
         return _signed(mean + (spread + MIN_UNIT * self.error) * correction, self.sign)
 
 
@@ -205,10 +209,6 @@ class PayoffModel:
 
 def _signed(payoffs: Floats, sign: int) -> Floats:
     return np.where(payoffs * sign < 0, 0.0, payoffs)
-
-
-def _beside(features: Any, first_estimate: Floats) -> pd.DataFrame:
-    return pd.DataFrame(features, copy=False).assign(**{"first estimate": first_estimate})
 
 
 def _scales_with(values: pd.Series, known: pd.DataFrame) -> Name | None:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from numbers import Real
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,6 @@ from numpy.typing import NDArray
 
 from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Codes, Floats, Name, as_names
-from bottomline.data.labels import decode
 from bottomline.data.schema import Schema
 from bottomline.errors import InputError
 from bottomline.models.ensemble import Ensemble, Predictor
@@ -34,6 +34,7 @@ from bottomline.policy.rule_selection import select_rule, untuned_rule
 from bottomline.policy.rules import Decision, ExpectedValueRule, Rule
 from bottomline.policy.single_row import RowDecider
 from bottomline.tasks.classification import Prediction
+from bottomline.tasks.numeric import INTERVAL
 
 PASS_THE_TABLE = "Pass the `out_of_fold_` table that it was made with as `out_of_fold`."
 
@@ -86,7 +87,13 @@ class Policy:
         return self._out_of_fold.table(self.problem.labels)
 
     def decide(
-        self, X: Any, *, budget: Budget | None = None, reasons: int = 0, history: Any = None
+        self,
+        X: Any,
+        *,
+        budget: Budget | None = None,
+        reasons: int = 0,
+        history: Any = None,
+        interval: float = INTERVAL,
     ) -> pd.DataFrame:
         """Decide each row.
 
@@ -95,24 +102,29 @@ class Policy:
         X : table
             A pandas, Polars or Arrow table, or an array. The columns in ``known_after`` may be
             left out. They are never read.
-        budget : int or {action: int}, optional
+        budget : number or dict, optional
             The most rows of this batch that may be flagged, or get each action. They are the rows
-            that gain most, so a row's decision then depends on the others.
+            that gain most, so a row's decision then depends on the others. For a quantity, it is
+            the batch's total, or ``{"quantity": total, "spend": total}`` with either key.
         reasons : int, default 0
             Adds so many columns, ``reason_1`` and on, that name what speaks most for the decision.
         history : (X_past, y_past), optional
             For a policy with ``entities``: the earlier rows, and their outcomes, which are missing
             where they are not known yet. A row also sees the earlier rows of ``X`` itself.
+        interval : float, default 0.8
+            For a numeric outcome, the probability that it lies from ``lower`` to ``upper``.
 
         Returns
         -------
         DataFrame
             On ``X``'s index: ``probability`` of the positive label (with more than two labels,
             ``probability_<label>`` for each), ``decision``, and that decision's
-            ``expected_payoff`` (NaN if the objective has no payoffs). If a project's
-            filter chose the training rows there is also a ``status``, and a row that does not
-            meet the filter gets no decision.
+            ``expected_payoff`` (NaN if the objective has no payoffs). A numeric outcome has
+            ``forecast``, which is its mean, ``lower`` and ``upper`` in place of a probability. If a
+            project's filter chose the training rows there is also a ``status``, and a row that does
+            not meet the filter gets no decision.
         """
+        _check_levels("interval", [interval])
         reader, conditions = reader_of(self._given(history)), self.schema.filter
         frame = reader.parse(X, reader.columns(conditions))
         statuses = filter_statuses(frame, conditions) if conditions else None
@@ -120,11 +132,13 @@ class Policy:
             frame = frame[(statuses == DECIDED).to_numpy()]
         prediction = self.problem.predict(self.predictor, reader.with_past(reader.checked(frame)))
         actions = choose_actions(self.problem, self.rule, prediction, budget)
-        lines = self.problem.tabulate(prediction, actions)
+        lines = self.problem.tabulate(prediction, actions, interval)
         lines = lines.assign(**top_reasons(self.predictor, prediction, actions, reasons))
         return lines if statuses is None else with_statuses(lines, statuses)
 
-    def decide_one(self, row: Mapping[Any, Any], *, history: Any = None) -> dict[str, Any]:
+    def decide_one(
+        self, row: Mapping[Any, Any], *, history: Any = None, interval: float = INTERVAL
+    ) -> dict[str, Any]:
         """Decide one row, with exactly the result or the error of ``decide``, in less time.
 
         It is quickest on numbers, booleans, categories, missing values, and dates as objects or in
@@ -137,6 +151,8 @@ class Policy:
             Each column's value, by the column's name.
         history : (X_past, y_past), optional
             As in ``decide``. In a service, give it once to ``with_history`` instead.
+        interval : float, default 0.8
+            As in ``decide``.
 
         Returns
         -------
@@ -157,13 +173,14 @@ class Policy:
                 f"`row` is a {type(row).__name__}. Give a dict of each column's value, or pass a "
                 "table to `decide`."
             )
-        if line := self._row_decider.decide(row):
+        _check_levels("interval", [interval])
+        if line := self._row_decider.decide(row, interval):
             return line
-        (line,) = self.decide(pd.DataFrame([dict(row)]), history=history).to_dict("records")
-        return line
+        lines = self.decide(pd.DataFrame([dict(row)]), history=history, interval=interval)
+        return lines.to_dict("records")[0]
 
     def predict(self, X: Any, *, history: Any = None) -> NDArray[Any]:
-        """Return each row's decision: one of your labels, or an action's name."""
+        """Return each row's decision: one of your labels, an action's name or a number."""
         if self.schema.filter:
             return self.decide(X, history=history)["decision"].to_numpy()
         reader, with_payoffs = (
@@ -172,13 +189,21 @@ class Policy:
         )
         frame = reader.with_past(reader.checked(reader.parse(X, reader.columns())))
         prediction = self.problem.predict(self.predictor, frame, with_payoffs=with_payoffs)
-        return decode(choose_actions(self.problem, self.rule, prediction), self.problem.actions)
+        return self.problem.decode(choose_actions(self.problem, self.rule, prediction))
 
     def predict_proba(self, X: Any, *, history: Any = None) -> Floats:
         """Return the calibrated probabilities that the rule uses, a column for each class."""
-        reader = reader_of(self._given(history))
-        frame = reader.with_past(reader.checked(reader.parse(X, reader.features)))
-        return self.problem.labels.by_class(self.predictor.predict(frame))
+        if self.objective.is_numeric:
+            raise InputError("A numeric outcome has no classes. Use `predict_quantiles`.")
+        return self.problem.labels.by_class(self._predicted(X, history))
+
+    def predict_quantiles(self, X: Any, levels: Any, *, history: Any = None) -> Floats:
+        """Return the quantiles of a numeric outcome, by row and level. They never cross."""
+        if not self.objective.is_numeric:
+            raise InputError("Classes have no quantiles. Use `predict_proba`.")
+        _check_levels("levels", wanted := np.ravel(levels).tolist())
+        distribution = self._predicted(X, history)
+        return np.array([distribution.quantile(level) for level in wanted]).T
 
     def prepare(self, X: Any, *, history: Any = None) -> Any:
         """Return the features as the models, and so ``best_estimator_``, take them."""
@@ -239,9 +264,9 @@ class Policy:
         """
         if all(one is None for one in (scoring, limits, known_after, decision, out_of_fold)):
             return replace(self)
-        table, features, labels = self._out_of_fold, self.predictor.features, self.problem.labels
+        table, features = self._out_of_fold, self.predictor.features
         if out_of_fold is not None:
-            table = OutOfFoldPredictions.read(out_of_fold, labels, self.metadata, features.columns)
+            table = OutOfFoldPredictions.read(out_of_fold, self.predictor, self.metadata)
         dataset = table.dataset if table else None
         problem = self._revised(dataset, scoring, limits, known_after, decision)
         metadata = replace(self.metadata, name=None, run=None, validation=None)
@@ -255,7 +280,8 @@ class Policy:
             return replace(self)
         rule = untuned_rule(problem, self.predictor.calibration)
         if rule is None or problem.estimates_payoffs:
-            what = "estimates" if rule else "shadow prices" if problem.constraints else "threshold"
+            tuned = "quantile" if problem.objective.is_numeric else "threshold"
+            what = "estimates" if rule else "shadow prices" if problem.constraints else tuned
             raise InputError(
                 f"The {what} must be fitted again, and this policy has no rows for that. "
                 + PASS_THE_TABLE
@@ -271,6 +297,11 @@ class Policy:
     @cached_property
     def _row_decider(self) -> RowDecider:
         return RowDecider(reader_of(self), self.rule)
+
+    def _predicted(self, X: Any, history: Any) -> Any:
+        reader = reader_of(self._given(history))
+        frame = reader.checked(reader.parse(X, reader.features))
+        return self.predictor.predict(reader.with_past(frame))
 
     def _given(self, history: Any) -> "Policy":
         """Return the policy with a ``history`` argument, which is indexed again if it changes."""
@@ -298,6 +329,11 @@ class Policy:
                 "Search again with it in `known_after`."
             )
         objective = old.objective if scoring is None else as_objective(scoring)
+        if objective.is_numeric != old.objective.is_numeric:
+            kind = "a numeric outcome" if old.objective.is_numeric else "classes"
+            raise InputError(
+                f"The models predict {kind}, and {objective.name} is not for that. Search again."
+            )
         # A column that the rule has never read may give the outcome away.
         checked = {*old.known_payoff_columns, *map(str, [*inputs, *post_outcome])}
         new = [name for name in objective.payoff_columns() if name not in checked]
@@ -315,6 +351,12 @@ class Policy:
             decision=decision or old.decision,
             first=old.actions[0] if isinstance(old.objective, PayoffTable) else None,
         )
+
+
+def _check_levels(name: str, levels: list[Any]) -> None:
+    for level in levels:
+        if not (isinstance(level, Real) and 0 < float(level) < 1):
+            raise InputError(f"`{name}` has {level!r}. Give a share between 0 and 1: 95% is 0.95.")
 
 
 def choose_actions(

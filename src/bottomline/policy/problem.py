@@ -11,8 +11,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bottomline.data.dataset import Dataset
-from bottomline.data.frames import Codes, Floats, Name, check_no_missing, column
+from bottomline.data.frames import Codes, Name, check_no_missing, column
 from bottomline.data.labels import Label, Labels, decode
+from bottomline.data.numeric_labels import NumericLabels
 from bottomline.errors import InputError, hint
 from bottomline.features.leaks import find_leaks
 from bottomline.models.ensemble import Predictor
@@ -21,16 +22,21 @@ from bottomline.objectives.binary import BinaryClassificationObjective
 from bottomline.objectives.constraints import Constraint, Shape, read_constraints
 from bottomline.objectives.formulas import missing_advice
 from bottomline.objectives.metrics import MetricObjective
-from bottomline.objectives.payoffs import PayoffMatrix, select_action
+from bottomline.objectives.numeric_payoffs import SPEND, QuantityFormulas
+from bottomline.objectives.payoffs import PayoffMatrix, Payoffs
 from bottomline.objectives.user_code import UserRule
+from bottomline.policy.best_quantity import best_quantities
 from bottomline.policy.checks import (
     check_known_in_time,
     check_money_is_unscaled,
     check_payoffs_matter,
 )
 from bottomline.policy.payoff_model import PayoffModel
+from bottomline.policy.quantity_limits import check_reachable
 from bottomline.policy.rules import Decision, RuleName
 from bottomline.tasks.classification import Classification, Prediction
+from bottomline.tasks.distributions import EqualScenarios
+from bottomline.tasks.numeric import INTERVAL, Regression
 
 
 @dataclass(frozen=True)
@@ -78,24 +84,35 @@ class DecisionProblem:
         return problem
 
     @property
-    def task(self) -> Classification:
+    def task(self) -> Classification | Regression:
         """What depends on the kind of outcome."""
-        return Classification(self.labels)
+        labels = self.labels
+        return Regression(labels) if isinstance(labels, NumericLabels) else Classification(labels)
 
     @property
-    def payoffs(self) -> PayoffMatrix | None:
+    def payoffs(self) -> Payoffs | None:
         """The payoffs, if the objective has any."""
+        return self.objective.row_payoffs()
+
+    @property
+    def matrix(self) -> PayoffMatrix | None:
+        """The payoffs, if they are those of a few actions."""
         return self.objective.payoff_matrix()
 
     @property
+    def quantities(self) -> QuantityFormulas | None:
+        """The payoffs, if they are those of a quantity."""
+        return payoffs if isinstance(payoffs := self.payoffs, QuantityFormulas) else None
+
+    @property
     def actions(self) -> tuple[Label, ...]:
-        """The actions' names, in the order of their codes."""
+        """The actions' names in the order of their codes, or none if a number is decided."""
         return self.objective.action_names(self.labels)
 
     @property
     def shape(self) -> Shape:
-        """The numbers of actions and of outcomes."""
-        return len(self.actions), len(self.labels.classes)
+        """The numbers of actions and of outcomes, of which a numeric outcome counts as one."""
+        return len(self.actions), len(self.labels.classes) or 1
 
     @property
     def constraints(self) -> tuple[Constraint, ...]:
@@ -105,6 +122,8 @@ class DecisionProblem:
     @property
     def possible_rules(self) -> list[RuleName]:
         """The rules that the objective allows, whatever ``decision`` says."""
+        if self.objective.is_numeric:
+            return ["expected_value" if self.payoffs else "forecast"]
         function = self.objective.decision_rule()
         if isinstance(function, UserRule):
             return ["objective"]
@@ -134,7 +153,9 @@ class DecisionProblem:
         tuned = self.constraints or (
             self.decision == "threshold" and self.objective.reads_decisions
         )
-        return isinstance(self.objective, MetricObjective) and not tuned
+        return isinstance(self.objective, MetricObjective) and not (
+            tuned or self.objective.is_numeric
+        )
 
     @property
     def estimates_payoffs(self) -> bool:
@@ -159,30 +180,40 @@ class DecisionProblem:
     ) -> Prediction:
         """Return parsed rows as a rule sees them."""
         frame = self.known(frame)
-        probability = predictor.predict(frame)
+        predicted = predictor.predict(frame)
         if not with_payoffs:
-            return Prediction(probability, frame, None)
-        return self.prediction(probability, frame)
+            return self.task.prediction(predicted, frame, None)
+        return self.prediction(predicted, frame)
 
-    def prediction(self, probability: Floats, frame: pd.DataFrame) -> Prediction:
-        """Return the probabilities of some rows together with those rows' payoffs."""
-        if (matrix := self.payoffs) is None or not len(frame):
-            return Prediction(probability, frame, None)
-        model = self.payoff_model
-        payoffs = model.predict(matrix, frame) if model else matrix.evaluate(frame)
-        return Prediction(probability, frame, payoffs)
+    def prediction(self, predicted: Any, frame: pd.DataFrame) -> Prediction:
+        """Return some rows' probabilities or distributions together with those rows' payoffs."""
+        if self.payoff_model and (matrix := self.matrix) and len(frame):
+            return Prediction(predicted, frame, self.payoff_model.predict(matrix, frame))
+        return self.task.prediction(predicted, frame, self.payoffs)
 
-    def tabulate(self, prediction: Prediction, actions: Codes) -> pd.DataFrame:
+    def decode(self, actions: Codes) -> NDArray[Any]:
+        """Return decisions as the user knows them: by their names, or as numbers."""
+        return decode(actions, self.actions) if self.actions else actions.astype(np.float64)
+
+    def name_of(self, action: Any) -> Label:
+        """Return one decision as the user knows it."""
+        return self.actions[action] if self.actions else float(action)
+
+    def tabulate(
+        self, prediction: Prediction, actions: Codes, interval: float = INTERVAL
+    ) -> pd.DataFrame:
         """Return each row's prediction, its decision, and that decision's expected payoff."""
-        return pd.DataFrame(self.outputs(prediction, actions), index=prediction.frame.index)
+        return pd.DataFrame(self.outputs(prediction, actions, interval), prediction.frame.index)
 
-    def outputs(self, prediction: Prediction, actions: Codes) -> dict[str, NDArray[Any]]:
+    def outputs(
+        self, prediction: Prediction, actions: Codes, interval: float = INTERVAL
+    ) -> dict[str, NDArray[Any]]:
         """Return the columns of ``tabulate``."""
-        expected = np.full(len(prediction), np.nan)
-        if prediction.payoffs is not None:
-            expected = select_action(prediction.expected_payoffs, actions)
-        decided = {"decision": decode(actions, self.actions), "expected_payoff": expected}
-        return self.task.columns(prediction.probability) | decided
+        decided = {
+            "decision": self.decode(actions),
+            "expected_payoff": prediction.expected(actions),
+        }
+        return self.task.columns(prediction, interval) | decided
 
     def _reads_known_after(self, columns: Collection[str]) -> bool:
         return any(str(name) in columns for name in self.known_after)
@@ -191,6 +222,9 @@ class DecisionProblem:
         objective = self.objective
         decision = self.decision
         function = self.objective.decision_rule()
+        if objective.is_numeric:
+            self._check_numeric()
+            return
         if self.constraints and not self.payoffs and self.shape != (2, 2):
             raise InputError(
                 "With more than two labels, `limits` need a payoff for each row. "
@@ -224,24 +258,51 @@ class DecisionProblem:
                 "decide. Set `decision` to 'auto'."
             )
 
+    def _check_numeric(self) -> None:
+        if self.decision not in ("auto", *self.possible_rules):
+            raise InputError(f"`decision` is {self.decision!r}, which is for classes. Remove it.")
+        if self.constraints and not self.payoffs:
+            raise InputError("`limits` need payoffs. Use an objective such as Newsvendor.")
+        capped = [one.kind for one in self.constraints if one.resource == SPEND]
+        if capped and self.quantities and not self.quantities.spend:
+            raise InputError(
+                f"`{capped[0]}` needs the objective's `spend`, such as 'cost * quantity'. Add it."
+            )
+        if late := [one for one in self.known_after if str(one) in self.objective.payoff_columns()]:
+            raise InputError(
+                f"A payoff reads {late[0]!r}, which is in `known_after`. With a numeric outcome, "
+                "only the outcome itself can be unknown. Use a column that holds an estimate."
+            )
+
+    def _check_quantities(self, formulas: QuantityFormulas, dataset: Dataset) -> None:
+        """Decide without a model, which shows if a row has no best quantity or no allowed one."""
+        rates, frame = self.task.base_rates(dataset)[2::5], formulas.select_columns(dataset.frame)
+        distinct = frame.drop_duplicates() if formulas.columns else frame[:1]
+        best_quantities(formulas, distinct, EqualScenarios.for_all(rates, len(distinct)), {})
+        for one in self.constraints:
+            total = one.bound * dataset.weights.sum()
+            check_reachable(formulas, frame, dataset.weights, one.resource, total)
+
     def _check_rows(self, dataset: Dataset) -> None:
         objective, known = self.objective, self.known(dataset.frame)
         doubted = [name for name in known.columns if name not in dataset.roles.confirmed]
-        if matrix := self.payoffs:
-            read, required = self.known_payoff_columns, matrix.required_columns
-            amounts = [name for name in doubted if str(name) in read]
+        read = self.known_payoff_columns
+        amounts = [name for name in doubted if str(name) in read]
+        if payoffs := self.payoffs:
             check_known_in_time(amounts, dataset, self.labels)
-            for name in (name for name in known.columns if str(name) in required):
+            for name in (name for name in known.columns if str(name) in payoffs.required_columns):
                 check_no_missing(known[name], missing_advice(str(name)))  # Whatever the outcome.
-            objective.check(dataset)
+        objective.check(dataset)
+        table = None
+        if matrix := self.matrix:
             predicts = self.actions == self.labels.outcomes
-            check_payoffs_matter(
-                objective.name, matrix.realized(dataset), dataset, predicts=predicts
-            )
-            payoffs = None if self.estimates_payoffs else matrix.evaluate(known)
-            check_money_is_unscaled(objective.name, known, amounts, payoffs)
-        else:
-            objective.check(dataset)
+            realized = matrix.realized(dataset)
+            check_payoffs_matter(objective.name, realized, dataset, predicts=predicts)
+            if not self.estimates_payoffs and not dataset.is_numeric:
+                table = matrix.evaluate(known)
+        check_money_is_unscaled(objective.name, known, amounts, table)
+        if formulas := self.quantities:
+            self._check_quantities(formulas, dataset)
         if isinstance(function := objective.decision_rule(), UserRule):
             if self.known_after and not function.decides_without(known, ()):
                 raise InputError(

@@ -4,28 +4,39 @@ import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from bottomline.data.frames import Codes, finite, totals_by
+from bottomline.data.numeric_labels import NumericLabels
 from bottomline.objectives.binary import BinaryClassificationObjective
 from bottomline.objectives.constraints import Constraint, InfeasibleError
-from bottomline.objectives.metrics import defined, measure, metric_parts, own_metrics
+from bottomline.objectives.metrics import (
+    BEST_FOR_MEAN,
+    BEST_FOR_MEDIAN,
+    defined,
+    measure,
+    metric_parts,
+    own_metrics,
+)
 from bottomline.policy.lagrangian import constrained_rule
 from bottomline.policy.ledger import Ledger, PairedDifference
 from bottomline.policy.metadata import Validation
 from bottomline.policy.out_of_fold import PARTS
 from bottomline.policy.problem import DecisionProblem
+from bottomline.policy.quantity_limits import constrained_quantity_rule
 from bottomline.policy.rules import (
     ExpectedValueRule,
+    ForecastRule,
     MostProbableRule,
     ObjectiveRule,
+    QuantityRule,
     Rule,
     RuleName,
     ThresholdRule,
 )
-from bottomline.tasks.calibration import Calibration
+from bottomline.tasks.numeric import distribution_of
 
 # Seeds the parts that rules are compared on. It is fixed, so that repricing repeats a search.
 SEED = 0
@@ -33,6 +44,8 @@ SEED = 0
 STEPS = 10_000
 # Under a threshold, more capacity is valued by so many of the rows that would be flagged next.
 NEXT_ROWS = 50
+# The quantiles that are tried as the prediction, where the objective does not say which is best.
+FORECAST_LEVELS = (0.01, 0.02, *(step / 20 for step in range(1, 20)), 0.98, 0.99)
 
 
 class RuleResult(NamedTuple):
@@ -44,7 +57,7 @@ class RuleResult(NamedTuple):
 
 
 def select_rule(
-    ledger: Ledger, calibration: Calibration, base_rates: Sequence[float]
+    ledger: Ledger, calibration: Any, base_rates: Sequence[float]
 ) -> tuple[Rule, Validation]:
     """Fit the policy's rule. Also return how it did out of fold."""
     problem, dataset, probability = ledger.problem, ledger.dataset, ledger.prediction.probability
@@ -72,22 +85,26 @@ def select_rule(
         rules=_alternatives(ledger, rule) if problem.payoffs else [],
         no_model=_no_model_rule(ledger, base_rates) if problem.payoffs and base_rates else None,
     )
+    if not problem.actions:
+        return rule, validation
     shares = totals_by(actions, dataset.weights, len(problem.actions)) / dataset.weights.sum()
     return replace(rule, shares=shares.tolist()), validation
 
 
-def default_rule(ledger: Ledger, calibration: Calibration) -> Rule:
+def default_rule(ledger: Ledger, calibration: Any) -> Rule:
     """Return the rule that trials are scored under."""
     return untuned_rule(ledger.problem, calibration) or _first_feasible(
         ledger, ledger.problem.constraints
     )
 
 
-def untuned_rule(problem: DecisionProblem, calibration: Calibration) -> Rule | None:
+def untuned_rule(problem: DecisionProblem, calibration: Any) -> Rule | None:
     """Return the default rule, if it takes no rows to fit it."""
+    if problem.rules == ["forecast"]:
+        return only[0] if len(only := _forecast_rules(problem)) == 1 else None
     if not problem.scores_raw_predictions:
         is_free = problem.rules[0] == "expected_value" and not problem.constraints
-        return ExpectedValueRule() if is_free else None
+        return (ExpectedValueRule() if problem.actions else QuantityRule()) if is_free else None
     even = np.full((1, problem.shape[1]), 1 / problem.shape[1])
     thresholds = (calibration.apply(even) if problem.objective.reads_decisions else even)[
         0
@@ -98,6 +115,10 @@ def untuned_rule(problem: DecisionProblem, calibration: Calibration) -> Rule | N
 def fit_rule(name: RuleName, ledger: Ledger, constraints: Sequence[Constraint] = ()) -> Rule:
     """Fit one rule."""
     problem, dataset, probability = ledger.problem, ledger.dataset, ledger.prediction.probability
+    if formulas := problem.quantities:
+        return constrained_quantity_rule(formulas, constraints, ledger.prediction, dataset.weights)
+    if name == "forecast":
+        return _best_forecast_rule(ledger)
     if name == "expected_value":
         return (
             constrained_rule(constraints, ledger.prediction, dataset)
@@ -146,17 +167,46 @@ def best_rule(results: list[RuleResult]) -> RuleName:
 
 
 def ranking_metrics(problem: DecisionProblem) -> list[str]:
-    """Return the two metrics that score the probabilities, whatever the decisions."""
+    """Return the metrics that score the predictions, whatever the decisions."""
+    if problem.objective.is_numeric:
+        return ["r2", "neg_root_mean_squared_error", "neg_mean_absolute_error"]
     return ["roc_auc" if problem.shape[1] == 2 else "roc_auc_ovr", "neg_log_loss"]
 
 
 def metrics_of(ledger: Ledger, actions: Codes, names: list[str]) -> dict[str, float | None]:
-    """Return the objective's own metrics, and these. Any action but the first of two is a flag."""
+    """Return the objective's own metrics, and these. Any action but the first of two is a flag.
+
+    Where payoffs decide on a numeric outcome, the metrics are those of the forecast.
+    """
     predicted = actions != 0 if ledger.problem.shape[1] == 2 else actions
+    if ledger.dataset.is_numeric and ledger.problem.payoffs:
+        predicted = distribution_of(ledger.prediction).mean
     return {
         name: defined(measure, name, ledger.dataset, predicted, ledger.prediction.probability)
         for name in dict.fromkeys([*own_metrics(ledger.problem.objective), *names])
     }
+
+
+def _forecast_rules(problem: DecisionProblem) -> list[Rule]:
+    """Return the predictions that may do best. As in scikit-learn, a metric scores a user's own."""
+    metrics, labels = {*own_metrics(problem.objective)}, problem.labels
+    if metrics and isinstance(labels, NumericLabels) and not labels.is_transformed:
+        return [ForecastRule("model")]
+    if metrics and metrics <= BEST_FOR_MEAN:
+        return [ForecastRule("mean")]
+    if metrics and metrics <= BEST_FOR_MEDIAN:
+        return [ForecastRule(0.5)]
+    return [ForecastRule("mean"), *map(ForecastRule, FORECAST_LEVELS)]
+
+
+def _best_forecast_rule(ledger: Ledger) -> Rule:
+    objective, score = ledger.problem.objective, ledger.problem.objective.scorer(ledger.dataset)
+
+    def loss(rule: Rule) -> float:
+        found = defined(score, ledger.decide(rule), ledger.prediction.probability)
+        return np.inf if found is None else objective.loss(found)
+
+    return min(_forecast_rules(ledger.problem), key=loss)
 
 
 def _first_feasible(ledger: Ledger, constraints: Sequence[Constraint]) -> Rule:
@@ -198,7 +248,7 @@ def _warn_if_no_gain(ledger: Ledger, actions: Codes) -> None:
         found = "No proven gain: out of fold, the policy does not clearly earn more"
         if gain.high < 0:
             found = "The policy loses money: out of fold, it earns clearly less"
-        action = problem.actions[ledger.best_allowed]
+        action = problem.name_of(ledger.best_allowed)
         warnings.warn(
             f"{found} than deciding {action!r} for every row, which needs no model.", stacklevel=7
         )

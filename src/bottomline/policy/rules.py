@@ -8,12 +8,16 @@ import numpy as np
 
 from bottomline.data.frames import Codes, Floats
 from bottomline.objectives.base import BuiltInRule, Objective
+from bottomline.objectives.numeric_payoffs import QuantityFormulas
 from bottomline.objectives.payoffs import select_action
 from bottomline.objectives.user_code import UserRule
+from bottomline.policy.best_quantity import best_quantities
 from bottomline.tasks.classification import Prediction
+from bottomline.tasks.distributions import CalibratedDistribution
+from bottomline.tasks.numeric import distribution_of
 
-RuleName = Literal["expected_value", "threshold", "objective"]
-Decision = Literal["auto", RuleName]
+Decision = Literal["auto", "expected_value", "threshold", "objective"]
+RuleName = Literal["expected_value", "threshold", "objective", "forecast"]
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,10 @@ class Rule(ABC):
         """Undo ``to_dict``."""
         threshold = saved["threshold"]
         common = {"shadow_prices": saved["prices"], "shares": saved["shares"]}
+        if saved["name"] == "forecast":
+            return ForecastRule(saved["statistic"], **common)
+        if isinstance(saved["charges"], dict):
+            return QuantityRule(saved["charges"], **common)
         if saved["name"] == "expected_value":
             return ExpectedValueRule(saved["charges"], **common)
         if isinstance(threshold, list):
@@ -141,6 +149,49 @@ class MostProbableRule(Rule):
     def to_dict(self) -> dict[str, Any]:
         """Return the rule as a policy stores it."""
         return super().to_dict() | {"threshold": self.thresholds}
+
+
+@dataclass(frozen=True)
+class QuantityRule(Rule):
+    """Takes the quantity with the highest expected payoff.
+
+    ``prices`` are charged for each unit of quantity or of spend that a constraint caps. They only
+    steer decisions, and are in no reported payoff.
+    """
+
+    name = "expected_value"
+    prices: dict[str, float] = field(default_factory=dict)
+
+    def apply(self, objective: Objective, prediction: Prediction) -> Codes:
+        """Return each row's quantity."""
+        formulas = objective.row_payoffs()
+        assert isinstance(formulas, QuantityFormulas)
+        return best_quantities(formulas, prediction.frame, distribution_of(prediction), self.prices)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the rule as a policy stores it."""
+        return super().to_dict() | {"charges": self.prices}
+
+
+@dataclass(frozen=True)
+class ForecastRule(Rule):
+    """Predicts a number: each row's mean, its quantile at a level, or a user's model's own."""
+
+    name = "forecast"
+    statistic: Literal["mean", "model"] | float
+
+    def apply(self, objective: Objective, prediction: Prediction) -> Codes:
+        """Return each row's prediction."""
+        distribution = distribution_of(prediction)
+        if self.statistic == "model" and isinstance(distribution, CalibratedDistribution):
+            return distribution.parameters[:, 0]
+        if isinstance(self.statistic, str):
+            return distribution.mean
+        return distribution.quantile(self.statistic)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the rule as a policy stores it."""
+        return super().to_dict() | {"statistic": self.statistic}
 
 
 def first_best(values: Floats, tolerance: Floats) -> Codes:

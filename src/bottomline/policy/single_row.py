@@ -39,16 +39,16 @@ class RowDecider:
         self._header = lru_cache(MAX_CACHED_HEADERS)(self._match)
         self._is_supported = _takes_scalars(reader)
 
-    def decide(self, row: Mapping[Any, Any]) -> dict[str, Any] | None:
+    def decide(self, row: Mapping[Any, Any], interval: float) -> dict[str, Any] | None:
         """Return the row's line of ``Policy.decide``, or None if that method has to decide it."""
         if not self._is_supported:
             return None
         try:
-            return self._decide(row)
+            return self._decide(row, interval)
         except (NeedsParserError, InputError):
             return None
 
-    def _decide(self, row: Mapping[Any, Any]) -> dict[str, Any] | None:
+    def _decide(self, row: Mapping[Any, Any], interval: float) -> dict[str, Any] | None:
         reader, (keys, in_frame) = self._reader, self._header(*row)
         problem, predictor, columns = reader.problem, reader.predictor, reader.schema.columns
         values = {name: parse_scalar(columns[name], row[key]) for name, key in keys.items()}
@@ -58,9 +58,11 @@ class RowDecider:
         if self._checked:
             reader.checked(frame)
         features = FeatureMatrix(predictor.features.transform_scalars(values), self._categories)
-        probability = predictor.calibration.apply(predictor.ensemble.probability(features))
-        prediction = problem.prediction(probability, problem.known(frame))
-        outputs = problem.outputs(prediction, self._rule.apply(problem.objective, prediction))
+        if not np.isfinite(raw := predictor.ensemble.outputs(features)).all():
+            return None
+        prediction = problem.prediction(predictor.calibrated(raw, features), problem.known(frame))
+        actions = self._rule.apply(problem.objective, prediction)
+        outputs = problem.outputs(prediction, actions, interval)
         line = {name: output.item() for name, output in outputs.items()}
         return line | {"status": DECIDED} if self._conditions else line
 

@@ -6,7 +6,6 @@ cannot change a file. A change to them needs a new ``FORMAT_VERSION`` and a migr
 
 import json
 from base64 import b64decode, b64encode
-from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,7 +13,6 @@ from typing import Any
 import numpy as np
 
 from bottomline.data.columns import ColumnSchema
-from bottomline.data.labels import Labels
 from bottomline.data.roles import Roles
 from bottomline.data.schema import Schema
 from bottomline.errors import InputError
@@ -27,7 +25,6 @@ from bottomline.models.ensemble import Ensemble, Predictor
 from bottomline.models.fitted import ScoreColumn
 from bottomline.models.learners import BUILT_IN, Learner, Model
 from bottomline.models.model_check import ModelCheck
-from bottomline.models.regression import Regression
 from bottomline.objectives import Objective
 from bottomline.objectives.constraints import Constraint
 from bottomline.objectives.registry import BUILT_IN as OBJECTIVES
@@ -43,58 +40,46 @@ from bottomline.policy.metadata import (
 from bottomline.policy.migrations import Saved
 from bottomline.policy.payoff_model import PayoffModel, PayoffRegressor, Scenarios
 from bottomline.policy.problem import DecisionProblem
+from bottomline.policy.records import (
+    Record,
+    describe_distribution,
+    describe_labels,
+    read_distribution,
+    read_labels,
+)
 from bottomline.policy.rules import Rule
 from bottomline.tasks.calibration import Calibration
 from bottomline.versions import versions
 
-
-class _Record:
-    """The stored keys of a flat record. ``key:field`` gives a key whose field has another name."""
-
-    def __init__(self, make: Callable[..., Any], keys: str, tuples: str = "") -> None:
-        pairs = (key.partition(":") for key in keys.split())
-        self._make, self._fields = make, {key: field or key for key, _, field in pairs}
-        self._tuples = tuples.split()
-
-    def to_dict(self, record: Any) -> Saved:
-        return {key: getattr(record, field) for key, field in self._fields.items()}
-
-    def from_dict(self, saved: Mapping[str, Any], **others: Any) -> Any:
-        values = {**saved, **{key: tuple(saved[key]) for key in self._tuples}}
-        return self._make(**{field: values[key] for key, field in self._fields.items()}, **others)
-
-
-LABELS = _Record(Labels, "classes positive assumed", tuples="classes")
-COLUMN = _Record(
+COLUMN = Record(
     ColumnSchema,
     "name kind format unit scale categories missing_as complete closed case",
     tuples="categories",
 )
-ROLES = _Record(
+ROLES = Record(
     Roles, "confirmed id group grouped time time_inferred entities", tuples="confirmed entities"
 )
-ENCODER = _Record(
+ENCODER = Record(
     ColumnEncoder,
     "name kind levels fill typical:reference_value parts until:reference_date origin raw",
 )
-FEATURES = _Record(FeaturePipeline, "columns plain_names left_out")
-TEXT_ENCODER = _Record(partial(TextEncoder, kind="text"), "name fill typical:reference_value")
-HISTORY = _Record(
+FEATURES = Record(FeaturePipeline, "columns plain_names left_out")
+TEXT_ENCODER = Record(partial(TextEncoder, kind="text"), "name fill typical:reference_value")
+HISTORY = Record(
     HistoryFeatures,
     "time is_dated time_decimals entities amounts amount_decimals windows gap outcomes start "
-    "max_pause",
+    "max_pause outcome_decimals",
     tuples="entities amounts amount_decimals windows outcomes",
 )
-MODEL = _Record(Model, "columns margins", tuples="columns")
-CALIBRATION = _Record(Calibration, "slope intercepts", tuples="intercepts")
-CHECKSUM = _Record(OofChecksum, "rows squares")
-TRAINING = _Record(TrainingSummary, "base_rates total chance last_time", tuples="base_rates")
-MODEL_CHECK = _Record(ModelCheck, "values outputs")
-REGRESSOR = _Record(PayoffRegressor, "action outcome error sign")
-SCENARIOS = _Record(Scenarios, "columns per values shares")
-VALIDATION = _Record(Validation, "score gain gain_per_row savings metrics metric_parts comparison")
-RUN = _Record(RunRecord, "rows configuration objective_code search")
-REGRESSION = _Record(Regression, "origin scale most")
+MODEL = Record(Model, "columns margins", tuples="columns")
+CALIBRATION = Record(Calibration, "slope intercepts", tuples="intercepts")
+CHECKSUM = Record(OofChecksum, "rows squares")
+TRAINING = Record(TrainingSummary, "base_rates total chance last_time", tuples="base_rates")
+MODEL_CHECK = Record(ModelCheck, "values outputs")
+REGRESSOR = Record(PayoffRegressor, "action outcome error sign")
+SCENARIOS = Record(Scenarios, "columns per values shares")
+VALIDATION = Record(Validation, "score gain gain_per_row savings metrics metric_parts comparison")
+RUN = Record(RunRecord, "rows configuration objective_code search")
 
 
 def describe(
@@ -106,7 +91,7 @@ def describe(
     writer: PolicyWriter,
 ) -> Saved:
     """Hand a policy's files to the writer, and return the description that names them."""
-    ensemble = predictor.ensemble
+    ensemble, calibration = predictor.ensemble, predictor.calibration
     check = ModelCheck.of(ensemble.models, predictor.features, schema)
     return {
         "schema": {
@@ -114,7 +99,7 @@ def describe(
             "filter": schema.filter,
         },
         "roles": ROLES.to_dict(metadata.roles),
-        "labels": LABELS.to_dict(problem.labels),
+        "labels": describe_labels(problem.labels),
         "objective": describe_objective(problem.objective)
         or {"file": writer.add("objective", Learner.suffix, Learner.dump(problem.objective))},
         "actions": problem.actions,
@@ -122,7 +107,9 @@ def describe(
         "known_after": problem.known_after,
         "decision": problem.decision,
         "rule": rule.to_dict(),
-        "calibration": CALIBRATION.to_dict(predictor.calibration),
+        "calibration": CALIBRATION.to_dict(calibration)
+        if isinstance(calibration, Calibration)
+        else describe_distribution(calibration, writer),
         "models": [
             {
                 "learner": model.learner.name,
@@ -155,7 +142,7 @@ def assemble(
             "loading that can run code. If you trust its source, use "
             "load_policy(path, trust=True)."
         )
-    labels, stored = LABELS.from_dict(saved["labels"]), saved["objective"]
+    labels, stored = read_labels(saved["labels"]), saved["objective"]
     if "file" not in stored:
         objective = OBJECTIVES[stored["type"]](**stored["arguments"])
     elif own is None:
@@ -166,9 +153,11 @@ def assemble(
     columns = map(COLUMN.from_dict, saved["schema"]["columns"])
     weights = [entry["weight"] for entry in saved["models"]]
     ensemble = Ensemble(_models(reader, features), weights, labels, features.names)
+    line = saved["calibration"]
+    calibration = CALIBRATION.from_dict(line) if labels.classes else read_distribution(line, reader)
     return (
         Schema({one.name: one for one in columns}, tuple(saved["schema"]["filter"])),
-        Predictor(features, ensemble, CALIBRATION.from_dict(saved["calibration"])),
+        Predictor(features, ensemble, calibration),
         DecisionProblem(
             objective,
             labels,
@@ -245,7 +234,7 @@ def _models(reader: PolicyReader, features: FeaturePipeline) -> list[Model]:
     if saved["model_check"]:
         check = MODEL_CHECK.from_dict(json.loads(reader.read(saved["model_check"])))
         if changed := check.first_changed(models, features):
-            raise misread(changed[0].learner, f"is off by {changed[1]:.2g} in the probabilities of")
+            raise misread(changed[0].learner, f"is off by {changed[1]:.2g} in the outputs of")
     return models
 
 
@@ -310,11 +299,9 @@ def _training(saved: Saved, reader: PolicyReader) -> TrainingSummary:
 
 def _describe_payoff_model(model: PayoffModel, writer: PolicyWriter) -> Saved:
     def entry(regressor: PayoffRegressor) -> Saved:
-        trees = regressor.correction.trees
-        file = trees and writer.add("estimate", ".txt", BUILT_IN["lightgbm"].dump(trees))
         return REGRESSOR.to_dict(regressor) | {
             "stand_ins": SCENARIOS.to_dict(regressor.scenarios),
-            "correction": REGRESSION.to_dict(regressor.correction) | {"trees": file},
+            "correction": describe_distribution(regressor.correction, writer),
         }
 
     return {
@@ -325,9 +312,7 @@ def _describe_payoff_model(model: PayoffModel, writer: PolicyWriter) -> Saved:
 
 def _payoff_model(saved: Saved, reader: PolicyReader) -> PayoffModel:
     def regressor(entry: Saved) -> PayoffRegressor:
-        file = entry["correction"]["trees"]
-        trees = file and BUILT_IN["lightgbm"].load(reader.read(file))
-        correction = REGRESSION.from_dict(entry["correction"], trees=trees)
+        correction = read_distribution(entry["correction"], reader)
         scenarios = SCENARIOS.from_dict(entry["stand_ins"])
         return REGRESSOR.from_dict(entry, scenarios=scenarios, correction=correction)
 

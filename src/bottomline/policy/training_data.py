@@ -10,12 +10,14 @@ import pandas as pd
 
 from bottomline.data.dataset import Dataset, check_same_order
 from bottomline.data.frames import Name, as_frame, as_names, as_series, column
-from bottomline.data.labels import Label, as_labels
+from bottomline.data.labels import Label, as_labels, as_target
+from bottomline.data.numeric_labels import NumericLabels, PowerTransform
 from bottomline.data.roles import Roles
 from bottomline.data.schema import Schema, set_formats
 from bottomline.errors import InputError
 from bottomline.features.history import HistoryFeatures
 from bottomline.features.pipeline import FeaturePipeline
+from bottomline.models.corrections import DistributionModel, beside
 from bottomline.models.ensemble import Ensemble, Predictor
 from bottomline.objectives.base import Objective
 from bottomline.policy.checks import check_leaks
@@ -26,7 +28,7 @@ from bottomline.policy.out_of_fold import OutOfFoldPredictions
 from bottomline.policy.policy import Policy, build_policy
 from bottomline.policy.problem import DecisionProblem
 from bottomline.policy.rules import Decision
-from bottomline.tasks.calibration import recency_weights
+from bottomline.tasks.calibration import Calibration, recency_weights
 from bottomline.versions import versions
 
 
@@ -93,7 +95,8 @@ class TrainingData:
 
         A model with an encoder of its own gets its columns ``verbatim``.
         """
-        frame, y = as_frame(X), as_labels(y, options.positive)
+        frame = as_frame(X)
+        y = as_target(y) if objective.is_numeric else as_labels(y, options.positive)
         check_same_order(frame, y)
         roles, labels = options.roles(frame), objective.labels_of(y, options.positive)
         dataset = Dataset.from_xy(frame, labels.encode(y), as_series(sample_weight))
@@ -127,6 +130,14 @@ class TrainingData:
         )
         return cls(dataset, schema.allowing_new(changing), problem, counted, y.name)
 
+    def transformed(self, transform: PowerTransform | None = None) -> Self:
+        """Have models learn a numeric outcome on this scale, or else on one that suits it."""
+        if not isinstance(labels := self.problem.labels, NumericLabels):
+            return self
+        counted = self.dataset.outcomes[self.dataset.weights > 0]
+        labels = replace(labels, transform=transform or PowerTransform.fit(counted))
+        return replace(self, problem=replace(self.problem, labels=labels))
+
     def choose_history(self, gap: Any) -> HistoryFeatures:
         """Choose the features of the entities' past. Without a ``gap``, none reads an outcome."""
         dataset, target = self.dataset, "outcome" if self.target is None else self.target
@@ -134,7 +145,7 @@ class TrainingData:
             dataset,
             self.problem.known_payoff_columns,
             None if gap is None else dataset.split_keys.gap,
-            [f"{target} = {label}" for label in self.problem.labels.outcomes[1:]],
+            [f"{target} = {label}" for label in self.problem.labels.outcomes[1:]] or [str(target)],
         )
 
     def with_history(self, features: HistoryFeatures, others: tuple[Any, Any] | None) -> Self:
@@ -172,15 +183,28 @@ class TrainingData:
 
         ``ledger`` is that of the held-out rows. Also return the calibrated predictions.
         """
-        held_out = ledger.dataset
-        calibration = self.problem.task.calibrate(raw.probability, held_out)
-        if (recency := recency_weights(self.dataset)) is not None:
-            recent = held_out.weights * recency[raw.rows]
-            calibration = calibration.levelled(raw.probability, held_out.outcomes, recent)
-        calibrated = replace(raw, probability=calibration.apply(raw.probability))
+        calibration, predicted = self._calibrated(features, raw, ledger.dataset)
+        calibrated = replace(raw, predicted=predicted)
         metadata = PolicyMetadata(
             self.dataset.roles, training, calibrated.checksum, seed, dict(versions())
         )
         predictor = Predictor(features, ensemble, calibration)
-        ledger = ledger.with_probability(calibrated.probability)
-        return build_policy(self.schema, predictor, ledger, metadata), calibrated
+        return build_policy(self.schema, predictor, ledger.given(predicted), metadata), calibrated
+
+    def _calibrated(
+        self, features: FeaturePipeline, raw: OutOfFoldPredictions, held_out: Dataset
+    ) -> tuple[Calibration | DistributionModel, Any]:
+        """Return the calibration, and what it makes of the held-out rows."""
+        outcomes, weights, labels = held_out.outcomes, held_out.weights, self.problem.labels
+        if isinstance(labels, NumericLabels):
+            prepared: Any = np.zeros((len(held_out), 0))
+            if features.are_numbers:
+                prepared = features.transform_without_words(self.dataset.frame.iloc[raw.rows])
+            inputs, point = beside(prepared, raw.predicted), raw.predicted[:, 0]
+            # Trees on the prediction alone would only repeat the curves, so no part is held out.
+            parts = raw.parts * features.are_numbers
+            return DistributionModel.fit(inputs, point, outcomes, weights, parts, labels.transform)
+        calibration = Calibration.fit(raw.predicted, outcomes, weights)
+        if (recency := recency_weights(self.dataset)) is not None:
+            calibration = calibration.levelled(raw.predicted, outcomes, weights * recency[raw.rows])
+        return calibration, calibration.apply(raw.predicted)

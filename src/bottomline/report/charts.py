@@ -62,6 +62,8 @@ def charts_of(summary: Summary) -> dict[str, Chart]:
         charts |= _over_time(summary)
     if test["curves"]:
         charts |= _of_probabilities(summary)
+    if test.get("distribution"):
+        charts["calibration"] = _of_quantiles(test["distribution"]["quantiles"])
     if (search := summary["search"]) and search["progress"]:
         charts["search"] = _search(search, higher=summary["objective"]["greater_is_better"])
     return charts
@@ -125,6 +127,13 @@ def _over_time(summary: Summary) -> dict[str, Chart]:
         rates.append(Series(name, places, [one["positive_share"] for one in periods], "guide"))
     y = Axis("Share of rows", "share", [0])
     charts = {"rates_over_time": Chart("Decisions and outcomes in each period", x, y, rates)}
+    if "mean_decision" in periods[0]:
+        names = {"mean_decision": "Mean decision", "mean_outcome": "Mean outcome"}
+        means = [
+            Series(name, places, [one[key] for one in periods], "joined")
+            for key, name in names.items()
+        ]
+        charts["rates_over_time"] = charts["rates_over_time"]._replace(y=Axis("Mean"), series=means)
     if test["payoff"] is not None:
         gains = Series("Gain", places, [period["gain"] for period in periods], "joined")
         charts["gain_over_time"] = Chart("Gain in each period", x, _gain_axis(summary), [gains])
@@ -168,6 +177,18 @@ def _of_probabilities(summary: Summary) -> dict[str, Chart]:
             lines("recall", "precision"),
         ),
     }
+
+
+def _of_quantiles(quantiles: dict[str, list[float]]) -> Chart:
+    return Chart(
+        "Calibration of the quantiles",
+        Axis("Level of the quantile", "share", [0, 1]),
+        Axis("Share of the outcomes below it", "share", [0, 1]),
+        [
+            Series("This policy", quantiles["level"], quantiles["observed"], "joined"),
+            Series("Perfect calibration", [0, 1], [0, 1], "guide"),
+        ],
+    )
 
 
 def _search(search: dict[str, Any], *, higher: bool) -> Chart:

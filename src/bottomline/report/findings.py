@@ -7,8 +7,8 @@ from bottomline.errors import listing
 from bottomline.evaluation.constraints import STANDARD_ERRORS
 from bottomline.evaluation.totals import Figures
 from bottomline.objectives.constraints import ROUNDING
-from bottomline.report import wording
-from bottomline.report.numbers import percent, rows
+from bottomline.report import numeric_wording, wording
+from bottomline.report.numbers import number, percent, rows
 from bottomline.report.summary import Summary, headline_gain, may_claim_gain
 from bottomline.report.wording import fitted_rows, outcome_name, repeats_sentence
 
@@ -17,6 +17,10 @@ LEFT_OUT |= {"personal": "hold names or contact details"}
 FEW_ROWS = 30
 # An outcome's share has shifted if it is off by this factor, and by so many standard errors.
 SHIFT, SHIFT_ERRORS = 1.25, 3
+# A numeric outcome's mean has shifted if it is clearly off, and by this share.
+MEAN_SHIFT = 0.1
+# The share of outcomes that must equal the current quantity to look like sales that sold out.
+SOLD_OUT = 0.02
 
 
 class Finding(NamedTuple):
@@ -38,8 +42,7 @@ def findings(summary: Summary) -> list[Finding]:
         _left_out,
         _features,
         _repeats,
-        _rarest,
-        _rates,
+        *((_mean, _sold_out) if numeric_wording.is_numeric(summary) else (_rarest, _rates)),
         _drift,
     )
     return [finding for check in checks for finding in check(summary)]
@@ -60,6 +63,11 @@ def cautions(summary: Summary) -> list[str]:
             "Every error costs 1, so the figures count errors and not money. "
             "To see money, put your own payoffs in the `objective`."
         )
+    if (summary["objective"].get("quantity") or {}).get("unit_costs") == ["1", "1"]:
+        lines.append(
+            "A unit short and a unit over both cost 1, so the figures count units and not money. "
+            "To see money, put your own costs in the `objective`."
+        )
     return lines
 
 
@@ -68,7 +76,7 @@ def _baseline_violates(test: Figures) -> bool:
     if test["yardstick"] != "today":
         return not test["baselines"][test["yardstick"]]["keeps_limits"]
     return any(
-        (one["today"] - one["bound"]) * (1 if one["kind"] == "max_share" else -1)
+        (one["today"] - one["bound"]) * (1 if one["kind"].startswith("max_") else -1)
         > STANDARD_ERRORS * (one["standard_error"] or 0) + ROUNDING
         for one in test["limits"]
         if one["today"] is not None
@@ -97,7 +105,7 @@ def _split(summary: Summary) -> Iterator[Finding]:
 
 def _time(summary: Summary) -> Iterator[Finding]:
     if summary["data"]["time_inferred"]:
-        found = f"The outcome rate changes with {summary['data']['time']!r}, so that column was "
+        found = f"The outcome changes with {summary['data']['time']!r}, so that column was "
         found += "used as the time. If it is an ordinary feature, list it in `confirmed`."
         yield Finding("Time", found)
 
@@ -110,6 +118,10 @@ def _period(summary: Summary) -> Iterator[Finding]:
 
 def _filter(summary: Summary) -> Iterator[Finding]:
     if not (excluded := summary["data"].get("filtered_out")):
+        return
+    if numeric_wording.is_numeric(summary):
+        found = f"The filter left out {rows(excluded['rows'])}. No figure includes those rows."
+        yield Finding("Filter", found)
         return
     rarest, total = _rarest_outcome(summary), excluded["rows"]
     theirs = excluded["outcomes"].get(str(rarest["outcome"]), 0)
@@ -199,6 +211,33 @@ def _is_far(share: float, expected: float | None, tested: int) -> bool:
         return False
     error = (expected * (1 - expected) / tested) ** 0.5
     return not 1 / SHIFT < share / expected < SHIFT and abs(share - expected) > SHIFT_ERRORS * error
+
+
+def _mean(summary: Summary) -> Iterator[Finding]:
+    """Compare a numeric outcome's mean with what was forecast."""
+    own, target = summary["test"]["distribution"], numeric_wording.target_name(summary)
+    now, foreseen, (low, high) = (
+        own["mean_outcome"],
+        own["mean_forecast"],
+        own["mean_error_interval"],
+    )
+    found = f"The mean of {target} is {number(now)} in the test rows, and the policy forecast "
+    found += (
+        f"{number(foreseen)}. It was {number(own['training_mean'])} in the {fitted_rows(summary)}."
+    )
+    is_clear = None not in (low, high) and low * high > 0
+    yield Finding("Mean outcome", found, is_clear and abs(now - foreseen) > MEAN_SHIFT * abs(now))
+
+
+def _sold_out(summary: Summary) -> Iterator[Finding]:
+    """Notice outcomes that stop at the current quantity, as sales do when the stock runs out."""
+    today = summary["test"]["baselines"].get("today", {}).get("quantity")
+    if today and today["equal_share"] > SOLD_OUT and today["service_level"] >= 1 - SOLD_OUT / 2:
+        found = (
+            f"The outcome equals the current rule's quantity on {percent(today['equal_share'])} "
+        )
+        found += f"of the rows, and is hardly ever more. {numeric_wording.SOLD_OUT}"
+        yield Finding("Sold out", found, caution=True)
 
 
 def _drift(summary: Summary) -> Iterator[Finding]:

@@ -29,6 +29,7 @@ def render_monitoring(summary: Figures) -> str:
         "charts": _charts(summary),
         "outcome_name": lambda outcome: _outcome_name(summary, outcome),
         "constraint_name": _constraint_name,
+        "constraint_value": _constraint_value,
     }
     return render("monitoring.html", summary["currency"], names)
 
@@ -114,16 +115,27 @@ def _finding(summary: Figures, one: Figures) -> str:
             return f"the rate of {_outcome_name(summary, one['outcome'])} was {against(percent)}"
         case "log_loss":
             return f"its predictions had a log loss of {against(number)}"
+        case "mean":
+            return f"the mean of {summary['target']} was {against(number)}"
+        case "coverage":
+            return f"the share of the outcomes inside their intervals was {against(percent)}"
         case "drift":
             return f"these columns have drifted: {listing(one['columns'])}"
-    return f"it missed the constraint of {_constraint_name(one)}, with {percent(one['share'], 2)}"
+    value = _constraint_value(one, one["share"])
+    return f"it missed the constraint of {_constraint_name(one)}, with {value}"
 
 
 def _outcome_name(summary: Figures, outcome: Any) -> str:
     return str(summary["outcome_names"].get(str(outcome), f"{summary['target']} = {outcome}"))
 
 
+def _constraint_value(constraint: Figures, value: float | None) -> str:
+    return number(value) if constraint["kind"].startswith("max_mean_") else percent(value, 2)
+
+
 def _constraint_name(constraint: Figures) -> str:
+    if (total := constraint["kind"].removeprefix("max_mean_")) != constraint["kind"]:
+        return f"a mean {total} of at most {number(constraint['bound'])}"
     bound = f"{100 * constraint['bound']:g}%"
     rows = "flagged rows" if constraint["of"] is None else f"'{constraint['of']}'"
     if constraint["kind"] == "max_share":

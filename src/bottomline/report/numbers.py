@@ -31,7 +31,7 @@ def in_currency(digits: str, currency: str | None, *, negative: bool) -> str:
 def number(value: Any) -> str:
     """Write a count, a score or a setting."""
     if isinstance(value, float):
-        return money(value) if abs(value) >= 1000 else f"{value + 0.0:.4g}"
+        return money(value) if abs(value) >= 1000 else f"{round(value, 14) + 0.0:.4g}"
     if isinstance(value, int) and not isinstance(value, bool):
         return f"{value:,}"
     return NOT_APPLICABLE if value is None else str(value)

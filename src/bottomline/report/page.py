@@ -7,7 +7,7 @@ import yaml
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from bottomline.report import charts, findings, layout, numbers, promotion, wording
+from bottomline.report import charts, findings, layout, numbers, numeric_wording, promotion, wording
 from bottomline.report.summary import Summary, headline_gain, is_loss, may_claim_gain, new_rows
 
 NEGATIVE = re.compile(r"(?<!\S)(-\S{0,4}?\d[\d,.]*)")
@@ -31,6 +31,8 @@ def render_page(summary: Summary) -> str:
         "shown_actions": charts.shown_actions(summary),
         "most_series": charts.MAX_SERIES,
         "findings": findings,
+        "numeric": numeric_wording.is_numeric(summary),
+        "numeric_wording": numeric_wording,
         "wording": wording,
         "promotion_wording": promotion,
     }

@@ -25,7 +25,7 @@ def refusals(summary: Summary) -> list[str]:
     for constraint in (one for one in test["limits"] if one["state"] == "broken"):
         reasons.append(
             f"It violates the constraint that {wording.constraint_name(summary, constraint)}: the "
-            f"test rows gave {percent(constraint['value'], 2)}."
+            f"test rows gave {wording.constraint_value(summary, constraint, constraint['value'])}."
         )
     if promotion["not_compared"]:
         reasons.append(f"It cannot be compared with the live policy. {promotion['not_compared']}")

@@ -138,6 +138,7 @@ def evaluate(
     baseline : str, dict, Policy or fitted model, optional
         How rows are decided now: the name of a column of decisions, a formula that holds where a
         row is flagged, ``{action: formula}``, another policy, or a model, by its ``predict``.
+        Where a number is decided, a column, a formula or a constant gives that number.
     currency : str, optional
         A symbol or a code for the payoffs' unit, such as "$" or "EUR".
     segments : list of column names, optional

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from bottomline.errors import listing
 from bottomline.evaluation.totals import Figures
+from bottomline.report import numeric_wording
 from bottomline.report.numbers import count, money, number, percent, rows
 from bottomline.report.summary import Summary, headline_gain, is_loss, may_claim_gain, new_rows
 
@@ -50,6 +51,11 @@ def fitted_rows(summary: Summary) -> str:
     return "calibration rows" if has_own_model(summary) else "training rows"
 
 
+def predictions_name(summary: Summary) -> str:
+    """Name what the models give."""
+    return "forecasts" if numeric_wording.is_numeric(summary) else "probabilities"
+
+
 def outcome_name(summary: Summary, outcome: Any) -> str:
     """Name an outcome as the user does, or else as a value of the target."""
     names, data = summary.get("outcome_names", {}), summary["data"]
@@ -85,6 +91,10 @@ def action_words(summary: Summary, action: Any) -> ActionWords:
 
 def baseline_name(summary: Summary, key: str) -> str:
     """Name a baseline, given its key in the summary."""
+    if key == "forecast":
+        return numeric_wording.forecast_name(summary)
+    if numeric_wording.decides_numbers(summary) and key not in BASELINES:
+        return numeric_wording.constant_name(summary, float(key.removeprefix("always_")))
     constants = {f"always_{action}": action for action in summary["policy"]["actions"]}
     return BASELINES.get(key) or action_words(summary, constants[key]).always
 
@@ -96,6 +106,8 @@ def baseline_kind(summary: Summary) -> str:
 
 def payoff_name(summary: Summary, payoff: Figures) -> str:
     """Name a cell of the payoff table, or all the cells of one action."""
+    if "term" in payoff:
+        return str(payoff["term"])
     doing, outcome = action_words(summary, payoff["action"]).doing, payoff["outcome"]
     row = "any row" if outcome is None else f"a row with {outcome_name(summary, outcome)}"
     return f"{doing[0].upper()}{doing[1:]} {row}"
@@ -150,7 +162,21 @@ def headline(summary: Summary) -> list[str]:
     if allowed:
         other = money(test["payoff"] - test["gain"], currency)
         lines.append(f"The payoff of {best} would be {other}, but the constraints rule that out.")
-    return [*lines, *_model_gain(summary)]
+    service = () if is_part else numeric_wording.service_sentences(summary)
+    return [*lines, *_forecast_gain(summary), *_model_gain(summary), *service]
+
+
+def _forecast_gain(summary: Summary) -> Iterator[str]:
+    """Say what it is worth to allow for a forecast's uncertainty."""
+    test, currency = new_rows(summary["test"]), summary["currency"]
+    if not (gain := test.get("forecast")):
+        return
+    name = baseline_name(summary, "forecast")
+    if summary["test"]["baselines"]["forecast"]["keeps_limits"]:
+        yield _gain(gain, name, currency)
+    else:
+        other = money(test["payoff"] - gain["gain"], currency)
+        yield f"The payoff of {name} would be {other}, but that violates the constraints."
 
 
 def _amount(gain: float, savings: float | None, currency: str | None) -> str:
@@ -204,8 +230,11 @@ def _model_gain(summary: Summary) -> Iterator[str]:
         result = "does worse" if is_loss(added) else "adds no proven gain"
         result, savings = f"{result}: the difference is", None
     amount = _amount(added["gain"], savings, currency)
+    known = (
+        "distribution of the outcome" if numeric_wording.is_numeric(summary) else "outcome rates"
+    )
     yield (
-        "Without a model, deciding from the payoffs and the overall outcome rates alone would "
+        f"Without a model, deciding from the payoffs and the overall {known} alone would "
         f"{without} {baseline}. Compared with that, the model {result} {amount}"
         + _interval(added, currency)
     )
@@ -238,7 +267,7 @@ def _repeats_advice(summary: Summary) -> str:
     data, words = summary["data"], "Only rows that are new to the policy can prove a gain."
     if summary["test"]["repeats_by_reason"]["not_later"] and data["time_inferred"]:
         words += (
-            f" The outcome rate changes with {data['time']!r}, so test on later rows. If your "
+            f" The outcome changes with {data['time']!r}, so test on later rows. If your "
             "dates are ordinary features, list them all in `confirmed`."
         )
     return words
@@ -246,6 +275,8 @@ def _repeats_advice(summary: Summary) -> str:
 
 def rule_sentence(summary: Summary) -> str:
     """Say how the policy chooses a row's action."""
+    if numeric_wording.is_numeric(summary):
+        return numeric_wording.rule_sentence(summary)
     policy = summary["policy"]
     actions = [f"'{action_words(summary, action).name}'" for action in policy["actions"]]
     if isinstance(policy["threshold"], list):
@@ -280,6 +311,9 @@ def _rule_inputs(summary: Summary) -> Iterator[str]:
 
 def constraint_name(summary: Summary, constraint: Figures) -> str:
     """Say what a constraint requires."""
+    if constraint["kind"].startswith("max_mean_"):
+        bound = constraint_value(summary, constraint, constraint["bound"])
+        return f"the mean {constraint['kind'].removeprefix('max_mean_')} is at most {bound}"
     bound, action = f"{100 * constraint['bound']:g}%", constraint["of"]
     done = "flagged" if action is None else action_words(summary, action).done
     if constraint["kind"] == "max_share":
@@ -288,13 +322,21 @@ def constraint_name(summary: Summary, constraint: Figures) -> str:
     return f"the {constraint['kind'].removeprefix('min_')}{of} is at least {bound}"
 
 
+def constraint_value(summary: Summary, constraint: Figures, value: float | None) -> str:
+    """Write a figure in a constraint's own unit."""
+    if constraint["kind"] == "max_mean_spend":
+        return money(value, summary["currency"])
+    return number(value) if constraint["kind"] == "max_mean_quantity" else percent(value, 2)
+
+
 def constraint_sentences(summary: Summary) -> list[str]:
     """Say whether each constraint was met on the test rows, and what it costs."""
     return [
         f"The constraint that {constraint_name(summary, one)} {CONSTRAINT_STATES[one['state']]}"
-        + ("." if one["value"] is None else f": the test rows gave {percent(one['value'], 2)}.")
+        + ("." if one["value"] is None else f": the test rows gave {value}.")
         + _constraint_cost(one, summary["currency"])
         for one in summary["test"]["limits"]
+        for value in [constraint_value(summary, one, one["value"])]
     ]
 
 
@@ -306,10 +348,18 @@ def _constraint_cost(constraint: Figures, currency: str | None) -> str:
     if constraint["unused"] and constraint["shadow_price"] and constraint["kind"] == "max_share":
         unused = rows(round(constraint["unused"]))
         return f" Capacity for {unused} was left unused, so more capacity would earn nothing."
+    if price == 0 and constraint["shadow_price"] and constraint["kind"].startswith("max_mean_"):
+        return " These rows stayed clearly below it, so on them it was stricter than it had to be."
     if price == 0:
         return " It does not restrict the policy, so relaxing it would earn nothing."
     if constraint["kind"] == "max_share":
         return f" Capacity for one more row is worth {money(price, currency)}."
+    if constraint["kind"] == "max_mean_quantity":
+        return f" Room for one more unit is worth {money(price, currency)}."
+    if constraint["kind"] == "max_mean_spend":
+        return (
+            f" Spending {money(1, currency)} more would add {money(price, currency)} to the payoff."
+        )
     if constraint["kind"] == "min_recall":
         return f" Having to catch one more row would cost {money(price, currency)}."
     worth = money(price * constraint["bound"], currency)
@@ -321,7 +371,8 @@ def search_sentence(summary: Summary) -> str:
     if not (search := summary["search"]):
         origin = summary["policy"].get("origin", "search")
         source = {"score": "an existing score", "model": "an existing model"}.get(origin)
-        return f"The policy gets its probabilities from {source or 'the models that it trained'}."
+        source = source or "the models that it trained"
+        return f"The policy gets its {predictions_name(summary)} from {source}."
     stopped = {"pruned": search["dropped"], "failed": search["failed"]}
     counts = ", ".join(f"{size:,} {how}" for how, size in stopped.items() if size)
     return (
@@ -335,7 +386,8 @@ def search_sentence(summary: Summary) -> str:
 def ensemble_sentence(summary: Summary) -> str:
     """Say what the policy's models are."""
     if not (search := summary["search"]):
-        return f"The probabilities and the decision rule were fitted to the {fitted_rows(summary)}."
+        fitted = f"were fitted to the {fitted_rows(summary)}"
+        return f"The {predictions_name(summary)} and the decision rule {fitted}."
     ranked = sorted(search["learners"], key=lambda one: -one["share"])
     if search["blended"] == 1:
         return f"The policy uses a single trial of {ranked[0]['name']}."

@@ -4,6 +4,7 @@ import copy
 import math
 import time
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import fields
 from numbers import Integral, Real
 from os import PathLike
@@ -14,7 +15,8 @@ import pandas as pd
 from hyperopt import Trials, tpe
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import RegressorTags, Tags, check_random_state
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from bottomline.data.dataset import Dataset
@@ -48,20 +50,21 @@ AS_GIVEN = (
 
 
 class BayesSearchCV(ClassifierMixin, BaseEstimator):
-    """Tune a classifier with hyperopt for what its decisions are worth.
+    """Tune models with hyperopt for what its decisions are worth.
 
     Parameters
     ----------
-    estimator : classifier, optional
-        Your own estimator to tune, which needs ``predict_proba``. It keeps the hyperparameters that
-        the space does not name. By default, the built-in ``models`` are tuned, and their best
-        trials are combined into an ensemble.
+    estimator : estimator, optional
+        Your own estimator to tune: a classifier with ``predict_proba``, or a regressor. It keeps
+        the hyperparameters that the space does not name. By default, the built-in ``models`` are
+        tuned, and their best trials are combined into an ensemble.
     param_distributions : dict, optional
         The search space, which maps hyperparameters to ``hp`` expressions or constants. Without an
         estimator, give one space for all the boosters, or ``{model: space}``. A model that is given
         no space gets its default one.
     scoring : objective, str or dict, default "neg_log_loss"
-        An objective, a scikit-learn scorer's name, or ``{scorer name: ideal value}``.
+        An objective, a scikit-learn scorer's name, or ``{scorer name: ideal value}``. It says
+        whether the outcome is a class or a number.
     n_iter : int, optional
         The number of trials, counting those in ``trials``. By default 40 new trials are run or, if
         there is a ``timeout``, as many as fit in it.
@@ -124,7 +127,8 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         The rule that turns probabilities into decisions.
     limits : dict, optional
         Some of ``{"max_share": {action: 0.02}, "min_precision": 0.5, "min_recall": 0.9}``. Every
-        trial is scored within them, and the policy meets these constraints by shadow prices.
+        trial is scored within them, and the policy meets these constraints by shadow prices. For a
+        quantity, they are ``max_mean_quantity`` and ``max_mean_spend``, for an average row.
     verbose : bool, default True
         Whether to show a progress bar.
 
@@ -243,7 +247,8 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         such as its customer, and a group is never on two sides of a split. With ``entities``,
         ``history`` is a pair of other rows and their outcomes, which count but are not trained on.
         """
-        config, objective = self._config(), as_objective(self.scoring, self.weights_matrix)
+        objective = as_objective(self.scoring, self.weights_matrix)
+        config = self._config(numeric=objective.is_numeric)
         options = DataOptions(**{one.name: getattr(self, one.name) for one in fields(DataOptions)})
         # The built-in learners all take the same columns.
         verbatim = config.space.learners[0].input_spec.text == "as_is"
@@ -260,15 +265,15 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         validation = result.policy.metadata.validation
         compared = validation and validation.comparison
         self.rule_comparison_ = pd.DataFrame(compared) if compared else None
-        self.classes_ = result.policy.blend.classes_
         self.n_features_in_ = len(result.policy.predictor.features.columns)
         self.n_splits_ = result.n_folds
         return self
 
     def predict(self, X: Any, *, history: Any = None) -> NDArray[Any]:
-        """Return the policy's decisions: the labels that it was fitted on, or actions' names."""
+        """Return the policy's decisions: labels, actions' names or numbers."""
         return policy_of(self, history).predict(X)
 
+    @available_if(lambda search: not search._is_numeric())  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any, *, history: Any = None) -> Floats:
         """Return the calibrated probabilities that the rule uses, in the order of ``classes_``."""
         return policy_of(self, history).predict_proba(X)
@@ -294,6 +299,13 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         return permutation_importances(self.policy_.predictor, dataset)
 
     @property
+    def classes_(self) -> NDArray[Any]:
+        """The labels, in sorted order."""
+        if self.policy_.objective.is_numeric:
+            raise AttributeError("A numeric outcome has no classes.")
+        return self.policy_.blend.classes_
+
+    @property
     def min_loss(self) -> float:
         """The best trial's loss."""
         return -self.best_score_
@@ -311,6 +323,11 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
             raise AttributeError("The search was fitted on columns without names.")
         return np.array(names, dtype=object)
 
+    def _is_numeric(self) -> bool:
+        with suppress(InputError):  # It is for ``fit`` to say what is wrong.
+            return as_objective(self.scoring, self.weights_matrix).is_numeric
+        return False
+
     def _with_rows(self, attribute: str) -> OutOfFoldPredictions:
         check_is_fitted(self)
         if "_out_of_fold" not in vars(self):
@@ -320,12 +337,12 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
             )
         return self._out_of_fold
 
-    def _config(self) -> SearchConfig:
+    def _config(self, *, numeric: bool) -> SearchConfig:
         self._check_numbers()
         return SearchConfig(
             ends_at=time.monotonic() + (self.timeout or math.inf),
             seed=self._seed(),
-            space=space_for(self.estimator, self.param_distributions, self.models),
+            space=space_for(self.estimator, self.param_distributions, self.models, numeric=numeric),
             algo=algorithm(self.algo),
             warm_start=self.trials,
             **{name: getattr(self, name) for name in AS_GIVEN},
@@ -370,6 +387,9 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = True
+        if self._is_numeric():
+            tags.estimator_type, tags.classifier_tags = "regressor", None
+            tags.regressor_tags = RegressorTags()
         return tags
 
 

@@ -76,9 +76,12 @@ def _probe(scorer: TrialScorer) -> list[str]:
     noise = np.random.RandomState(0).dirichlet(np.ones(count), len(outcomes))
     scores = []
     with suppress(Exception), np.errstate(all="ignore"):
-        scores.append(scorer.score_all(noise.argmax(axis=1), noise))
-        score = scorer((noise + (0.5 * np.eye(count)[outcomes] + 0.5 / count)) / 2)
-        scores += [score.loss, score.details["threshold"] or 0.0]
+        if scorer.objective.is_numeric:
+            scores += [scorer.score_all(np.roll(outcomes, shift), noise) for shift in (1, 2)]
+        else:
+            scores.append(scorer.score_all(noise.argmax(axis=1), noise))
+            score = scorer((noise + (0.5 * np.eye(count)[outcomes] + 0.5 / count)) / 2)
+            scores += [score.loss, score.details["threshold"] or 0.0]
     return [f"{score:.8g}" for score in scores]
 
 

@@ -104,7 +104,7 @@ class Journal:
         }
         try:
             if predictions:
-                record |= {"log_loss": predictions.log_loss, "file": self._store(predictions)}
+                record |= {"log_loss": predictions.training_loss, "file": self._store(predictions)}
             line = json.dumps(record, allow_nan=False, default=lambda value: value.item())
             with (self._folder / LINES).open("a+b", buffering=0) as file:
                 file.seek(max(file.tell() - 1, 0))

@@ -21,10 +21,12 @@ from bottomline.search.trials import Predictions, Trial
 MAX_MEMBERS = 8
 # With room for fewer trials' fold models than this, more trials with a model each do better.
 MIN_BAGGED = 2
+# The trees that correct a distribution take about as long as so many folds of the quickest trial.
+FOLDS_TO_CORRECT = 2
 # The cost of predicting with LightGBM's default model, which has 100 trees of 31 leaves.
 UNIT_COST = 750
-# As shares of the log loss: what a unit of prediction cost must gain, and the most that any trial
-# must, so that a search of large models does not give up much for speed.
+# As shares of the training loss: what a unit of prediction cost must gain, and the most that any
+# trial must, so that a search of large models does not give up much for speed.
 PENALTY_PER_UNIT, MAX_PENALTY = 0.002, 0.005
 
 
@@ -37,9 +39,9 @@ class ScoredTrial(NamedTuple):
 
     @property
     def rank(self) -> tuple[float, float]:
-        """The loss and then, for trials that cannot meet the constraints, the log loss."""
+        """The loss and then, for trials that cannot meet the constraints, the training loss."""
         loss = self.trial.loss
-        return loss, self.predictions.log_loss if math.isinf(loss) else 0.0
+        return loss, self.predictions.training_loss if math.isinf(loss) else 0.0
 
 
 class EnsembleMember(NamedTuple):
@@ -51,7 +53,7 @@ class EnsembleMember(NamedTuple):
 
 @dataclass(frozen=True)
 class Leaderboard:
-    """The best trial by the objective, each learner's best by log loss, and the best ensemble."""
+    """The best trial by the objective, each learner's best by training loss, and an ensemble."""
 
     best: ScoredTrial | None = None
     incumbents: Mapping[int, ScoredTrial] = field(default_factory=dict)
@@ -63,7 +65,7 @@ class Leaderboard:
         incumbent = min(
             self.incumbents.get(scored.learner, scored),
             scored,
-            key=lambda one: one.predictions.log_loss,
+            key=lambda one: one.predictions.training_loss,
         )
         incumbents = {**self.incumbents, scored.learner: incumbent}
         if not combines:
@@ -84,13 +86,13 @@ def ensemble_of(
     """
     by_number = {scored.trial.number: scored for scored in trials}
     distinct = [by_number[number] for number in sorted(by_number)]
-    raws = (scored.predictions.probability for scored in distinct)
-    penalties = None
+    raws = (scored.predictions.raw for scored in distinct)
+    penalties = np.zeros(len(distinct))
+    least = min(scored.predictions.training_loss for scored in distinct)
     if cost:
         shares = PENALTY_PER_UNIT / UNIT_COST * np.array([*map(cost, distinct)])
-        least = min(scored.predictions.log_loss for scored in distinct)
         penalties = least * shares / max(shares.max() / MAX_PENALTY, 1)
-    weights = ledger.problem.task.ensemble_weights(raws, ledger.dataset, most, penalties)
+    weights = ledger.problem.task.ensemble_weights(raws, ledger.dataset, most, penalties, least)
     return tuple(EnsembleMember(*pair) for pair in zip(distinct, weights, strict=True) if pair[1])
 
 
@@ -127,12 +129,17 @@ class EnsembleBuilder:
         self._most = room if self._bags else self.max_models if self._built_in else 1
 
     def refit_seconds(self, trials: Sequence[Trial], folds: int) -> float:
-        """Estimate how long these trials' refits would take, from the time of their first folds."""
+        """Estimate how long these trials' refits would take, from the time of their first folds.
+
+        For a numeric outcome, that includes the trees that correct its distribution.
+        """
+        fold = min((trial.time for trial in trials), default=0.0) / folds
+        correcting = 0.0 if self.labels.classes else FOLDS_TO_CORRECT * fold
         if self._bags:
-            return 0.0
+            return correcting
         trained = sum(len(fold.train) for fold in self.trainer.folds[:folds])
         slowest = sorted(trial.time for trial in trials)[-self._most :]
-        return sum(slowest) * len(self.trainer.sample.target) / trained
+        return correcting + sum(slowest) * len(self.trainer.sample.target) / trained
 
     def build(self, leaderboard: Leaderboard, scorer: TrialScorer) -> BuiltEnsemble:
         """Return the policy's models."""
@@ -166,7 +173,7 @@ class EnsembleBuilder:
                 score = scorer(raw := by_outcome(np.sum(shares, axis=0)))
                 if score.is_sound and _does_as_well(score, best, scorer):
                     return members, raw
-        return (EnsembleMember(best, 1.0),), best.predictions.probability
+        return (EnsembleMember(best, 1.0),), best.predictions.raw
 
     def _prediction_cost(self, scored: ScoredTrial) -> float:
         """Return the cost of one of a trial's models. It is counted, and so is never timed."""
@@ -182,9 +189,9 @@ class EnsembleBuilder:
 
 
 def _does_as_well(ensemble: TrialScore, best: ScoredTrial, scorer: TrialScorer) -> bool:
-    """Money goes by log loss here, as the best trial's lead in money is mostly luck."""
+    """Money goes by training loss here, as the best trial's lead in money is mostly luck."""
     if math.isinf(ensemble.loss) != math.isinf(best.trial.loss):
         return math.isinf(best.trial.loss)  # Only one of them meets the constraints.
     if scorer.problem.payoffs:
-        return ensemble.log_loss <= best.predictions.log_loss
+        return ensemble.training_loss <= best.predictions.training_loss
     return ensemble.loss <= best.trial.loss

@@ -11,7 +11,7 @@ from bottomline.data.labels import compact
 from bottomline.search.scoring import TrialScorer
 from bottomline.search.spaces import Candidate
 from bottomline.search.training import FoldFit, TrialError
-from bottomline.search.trials import FIRST_FOLD, Predictions, Result, State, Trial
+from bottomline.search.trials import Predictions, Result, State, Trial
 from bottomline.search.workers import Job
 
 # A trial may be pruned after each of so many folds. The rest then run side by side.
@@ -89,18 +89,19 @@ class RunningTrial:
         return None
 
     def _pooled(self, folds: int) -> Floats:
-        return np.concatenate([self._fits[fold].probability for fold in range(folds)])
+        return np.concatenate([self._fits[fold].raw for fold in range(folds)])
 
     def _first_fold(self) -> dict[str, float]:
         """Return the one figure by which pruned and complete trials can be compared."""
         losses = self._scorer.weighted_losses(self._pooled(1))
         weight = self._scorer.ledger.dataset.weights[: len(losses)].sum()
-        return {FIRST_FOLD: float(losses.sum() / weight)} if weight else {}
+        name = f"first_fold_{self._scorer.problem.task.loss_name}"
+        return {name: float(losses.sum() / weight)} if weight else {}
 
     def _complete(self, scorer: TrialScorer) -> Result:
         fits = [self._fits[fold] for fold in range(scorer.n_folds)]
-        probability = self._pooled(scorer.n_folds)
-        score = scorer(probability)
+        raw = self._pooled(scorer.n_folds)
+        score = scorer(raw)
         if not score.is_sound:
             raise ValueError(f"The score is {score.details['score']}.")
         stops = [fit.rounds for fit in fits if fit.rounds]
@@ -110,25 +111,23 @@ class RunningTrial:
         if not score.is_feasible:
             trial = replace(trial, error="Alone, it cannot meet the constraints.")
         models = [fit.model for fit in fits if fit.model]
-        return Result(trial, Predictions(compact(probability), score.log_loss, models))
+        return Result(trial, Predictions(compact(raw), score.training_loss, models))
 
     def _failed(self) -> Result:
         # No cost is counted, as how many other folds had started depends on the workers.
         return Result(replace(self.trial, state=State.FAILED, cost=0.0, error=str(self.error)))
 
 
-def should_prune(
-    probability: Floats, incumbent: Predictions, scorer: TrialScorer, folds: int
-) -> bool:
+def should_prune(raw: Floats, incumbent: Predictions, scorer: TrialScorer, folds: int) -> bool:
     """Say whether predictions for the first folds are clearly worse than the incumbent's.
 
-    Money on a few rows is mostly luck, so this goes by log loss, row for row. Both sides are
-    calibrated first, or a trial with class weights would lose for a shift that never reaches the
-    policy. Other objectives may not follow log loss, so there the trial must also score worse.
+    Money on a few rows is mostly luck, so this goes by the training loss, row for row. Both sides
+    are calibrated first, or a trial with class weights would lose for a shift that never reaches
+    the policy. Other objectives may not follow that loss, so there the trial must also score worse.
     """
-    both = probability, incumbent.probability[: len(probability)]
+    both = raw, incumbent.raw[: len(raw)]
     ours, theirs = map(scorer.weighted_losses, both)
-    rows = scorer.ledger.rows[: len(probability)]
+    rows = scorer.ledger.rows[: len(raw)]
     by_row = totals_by(rows, ours - theirs)[np.unique(rows)]
     if len(by_row) < 2 or by_row.mean() <= STANDARD_ERRORS * stats.sem(by_row):
         return False

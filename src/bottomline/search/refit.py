@@ -34,7 +34,8 @@ def refit_models(
 ) -> tuple[FeaturePipeline, Ensemble]:
     """Train each member on all of these rows, with its own hyperparameters and weight."""
     settings = [dict(member["params"]) for member in members]
-    candidates = [Candidate(built_in(params.pop(MODEL)), params) for params in settings]
+    numeric = data.dataset.is_numeric
+    candidates = [Candidate(built_in(one.pop(MODEL), numeric=numeric), one) for one in settings]
     learner = candidates[0].learner
     trainer, features = Trainer.prepare(data, features_for(data, learner), learner, [], seed)
     models = [
@@ -59,19 +60,18 @@ def refitted_policy(
     and still only from predictions for rows that a model had not seen.
     """
     features, ensemble = models
-    before, labels = tested.predictor, tested.problem.labels
-    earlier = OutOfFoldPredictions.read(
-        out_of_fold, labels, tested.metadata, before.features.columns
-    )
-    slope, intercepts = before.calibration.slope, before.calibration.intercepts
-    undone = Calibration(1 / slope, tuple(-one / slope for one in intercepts))
+    before = tested.predictor
+    earlier = OutOfFoldPredictions.read(out_of_fold, before, tested.metadata)
+    if isinstance(line := before.calibration, Calibration):
+        undone = Calibration(1 / line.slope, tuple(-one / line.slope for one in line.intercepts))
+        raw = undone.apply(earlier.predicted)
+    else:
+        raw = earlier.predicted.parameters[:, :1]
     held_out = OutOfFoldPredictions(
         data.dataset,
         np.append(out_of_fold[PREFIX + "row"], test),
         np.append(earlier.folds, np.full(len(test), earlier.folds.max() + 1)),
-        np.vstack(
-            [undone.apply(earlier.probability), before.predict_raw(data.dataset.frame.iloc[test])]
-        ),
+        np.vstack([raw, before.predict_raw(data.dataset.frame.iloc[test])]),
     )
     ledger = held_out.ledger(data.problem, features.input_names)
     training, seed = data.summarize(features), tested.metadata.seed

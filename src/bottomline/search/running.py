@@ -16,7 +16,7 @@ from joblib import cpu_count
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
-from bottomline.data.splitting import Fold
+from bottomline.data.splitting import Fold, make_folds
 from bottomline.errors import InputError
 from bottomline.features.pipeline import FeaturePipeline
 from bottomline.policy.out_of_fold import OutOfFoldPredictions
@@ -73,8 +73,10 @@ class SearchResult(NamedTuple):
 
 def run_search(data: TrainingData, config: SearchConfig) -> SearchResult:
     """Run the trials, and make a policy of the best. Nothing is trained until all is checked."""
-    space, problem, learner = config.space, data.problem, config.space.learners[0]
-    folds = problem.task.folds(config.cv, data.dataset, config.seed)
+    space, learner = config.space, config.space.learners[0]
+    data = data.transformed() if learner.built_in else data
+    problem = data.problem
+    folds = make_folds(config.cv, data.dataset, config.seed)
     features = features_for(data, learner)
     training = data.summarize(features)
     scorer = TrialScorer(problem, data.dataset, folds, features.input_names)
@@ -89,7 +91,7 @@ def run_search(data: TrainingData, config: SearchConfig) -> SearchResult:
             scheduler, history = _run_trials(config, trainer, scorer, budget, workers)
         scorer = scorer.first(scheduler.n_folds)
         estimator, ensemble, raw, weights = builder.build(scheduler.leaderboard, scorer)
-    held_out = replace(scorer.out_of_fold, probability=raw)
+    held_out = replace(scorer.out_of_fold, predicted=raw)
     made = data.make_policy(features, ensemble, held_out, scorer.ledger, training, config.seed)
     table, best = tabulate(scheduler.study.trials, weights), scheduler.leaderboard.best
     assert best is not None
@@ -160,13 +162,13 @@ def _reproduces(trainer: Trainer, space: Space, result: Result) -> bool:
     """Predict a trial's first fold again: by its stored model, or else by fitting that fold."""
     assert result.predictions is not None
     candidate = space.decode(result.trial.point)
-    stored, files = result.predictions.probability, result.predictions.models
+    stored, files = result.predictions.raw, result.predictions.models
     with suppress(Exception):  # A library may refuse another version's file in any way.
         if files:
             today = trainer.predict_fold(trainer.open_model(candidate.learner, files[0]), 0)
             return np.allclose(today, stored[: len(today)], atol=1e-5)
         if isinstance(fit := trainer.fit_fold(candidate, 0), FoldFit):
-            return np.allclose(fit.probability, stored[: len(fit.probability)], atol=1e-5)
+            return np.allclose(fit.raw, stored[: len(fit.raw)], atol=1e-5)
     return False
 
 

@@ -22,13 +22,13 @@ from bottomline.policy.rules import Rule, ThresholdRule
 
 
 class TrialScore(NamedTuple):
-    """A trial's loss under the objective, its log loss once calibrated, and further columns.
+    """A trial's loss under the objective, its training loss once calibrated, and further columns.
 
     If no rule meets the constraints, the trial is not feasible and its loss is infinite.
     """
 
     loss: float
-    log_loss: float
+    training_loss: float
     details: dict[str, Any]
     is_feasible: bool
 
@@ -80,22 +80,24 @@ class TrialScorer:
 
     def weighted_losses(self, raw: Floats) -> Floats:
         """Return the training loss of each of the first rows, once they are calibrated."""
-        task, dataset = self.problem.task, self.ledger.dataset
+        task: Any = self.problem.task
+        dataset = self.ledger.dataset
         rows = Dataset.from_xy(None, dataset.outcomes).take(np.arange(len(raw)))
         rows = replace(rows, sample_weight=dataset.weights[: len(raw)])
         return rows.weights * task.losses(task.calibrate(raw, rows).apply(raw), rows)
 
     def __call__(self, raw: Floats) -> TrialScore:
         """Calibrate the predictions, decide by the default rule, and score those decisions."""
-        started, task, dataset = time.monotonic(), self.problem.task, self.ledger.dataset
+        started, dataset = time.monotonic(), self.ledger.dataset
+        task: Any = self.problem.task
         calibration = task.calibrate(raw, dataset)
-        ledger = self.ledger.with_probability(probability := calibration.apply(raw))
-        log_loss = float(np.average(task.losses(probability, dataset), weights=dataset.weights))
+        ledger = self.ledger.given(predicted := calibration.apply(raw))
+        loss = float(np.average(task.losses(predicted, dataset), weights=dataset.weights))
         try:
             details = self._scores(default_rule(ledger, calibration), raw, ledger)
-            return TrialScore(self.objective.loss(details["score"]), log_loss, details, True)
+            return TrialScore(self.objective.loss(details["score"]), loss, details, True)
         except InfeasibleError:
-            return TrialScore(math.inf, log_loss, {"score": math.nan, "threshold": None}, False)
+            return TrialScore(math.inf, loss, {"score": math.nan, "threshold": None}, False)
         finally:
             self.seconds = time.monotonic() - started
 
@@ -122,7 +124,7 @@ class TrialScorer:
         self, objective: MetricObjective, actions: Codes, probability: Floats
     ) -> tuple[float, dict[str, float]]:
         def on_fold(name: str, place: Positions, dataset: Dataset) -> float:
-            present = np.unique(dataset.outcomes[dataset.weights > 0]).size
+            present = np.unique(dataset.classes[dataset.weights > 0]).size
             if name.startswith(NEED_EVERY_CLASS) and present < self.problem.shape[1]:
                 return math.nan
             return measure(name, dataset, actions[place], probability[place])

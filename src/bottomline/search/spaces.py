@@ -9,7 +9,14 @@ from hyperopt import Domain, hp, pyll, space_eval
 from hyperopt.exceptions import DuplicateLabel
 
 from bottomline.errors import InputError, hint
-from bottomline.models.learners import BOOSTERS, BUILT_IN, Learner, built_in, learner_for
+from bottomline.models.learners import (
+    BOOSTERS,
+    BUILT_IN,
+    FIRST_FOR_NUMBERS,
+    Learner,
+    built_in,
+    learner_for,
+)
 from bottomline.models.learners.layout import CLASS_WEIGHTS, PER_COLUMN
 
 # hyperopt's raw values by label. For a choice that is an index, not the option.
@@ -55,7 +62,8 @@ class Space:
         self.portfolios = [
             [
                 self.point({prefixes[place] + name: [value] for name, value in row.items()}, place)
-                for row in (learner.portfolio if learner.built_in and spaces[place] is None else ())
+                for row in (learner.numeric_portfolio if learner.is_numeric else learner.portfolio)
+                if learner.built_in and spaces[place] is None
             ]
             for place, learner in enumerate(learners)
         ]
@@ -102,12 +110,14 @@ class Space:
         return float(f"{value:.12g}")
 
 
-def space_for(estimator: Any, param_distributions: Any, models: Any) -> Space:
+def space_for(
+    estimator: Any, param_distributions: Any, models: Any, *, numeric: bool = False
+) -> Space:
     """Make the space that ``BayesSearchCV``'s arguments of these names describe."""
     if estimator is not None:
         if models is not None:
             raise InputError("Give either an `estimator` or the built-in `models`, not both.")
-        return Space([learner_for(estimator)], [param_distributions])
+        return Space([learner_for(estimator, numeric=numeric)], [param_distributions])
     if isinstance(param_distributions, Mapping) and MODEL in param_distributions:
         # This is how ``best_params_`` names its learner.
         param_distributions = dict(param_distributions)
@@ -119,7 +129,8 @@ def space_for(estimator: Any, param_distributions: Any, models: Any) -> Space:
     names = [models] if isinstance(models, str) else models
     if not names:
         raise InputError(f"`models` is empty. Name some of {', '.join(BUILT_IN)}.")
-    learners = [built_in(name) for name in dict.fromkeys(names)]
+    first = [name for name in FIRST_FOR_NUMBERS if numeric and name in names]
+    learners = [built_in(name, numeric=numeric) for name in dict.fromkeys([*first, *names])]
     if not by_model:
         return Space(learners, [param_distributions] * len(learners))
     for name in param_distributions:

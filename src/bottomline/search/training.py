@@ -15,6 +15,7 @@ from threadpoolctl import ThreadpoolController
 from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Floats
 from bottomline.data.labels import decode
+from bottomline.data.numeric_labels import NumericLabels
 from bottomline.data.splitting import Fold
 from bottomline.features.cross_fitting import cross_fit, with_columns
 from bottomline.features.pipeline import FeaturePipeline
@@ -33,7 +34,7 @@ from bottomline.search.spaces import Candidate
 class FoldFit(NamedTuple):
     """A fold's predictions for its validation rows, its model's file, and what the fit took."""
 
-    probability: Floats
+    raw: Floats
     model: bytes | None
     rounds: int | None
     cost: float
@@ -106,7 +107,11 @@ class Trainer:
             [] if learner.input_spec.text == "as_is" else sources,
             [one.name for one in features.encoders if not one.is_one_number],
         )
-        sample = TrainingSet(encoded, decode(dataset.outcomes, trained), weights, layout)
+        if isinstance(labels, NumericLabels):
+            target = labels.transform.forward(dataset.outcomes)
+        else:
+            target = decode(dataset.outcomes, trained)
+        sample = TrainingSet(encoded, target, weights, layout)
         return cls(sample, folds, seed, by_fold), features
 
     def fit_fold(self, candidate: Candidate, fold: int) -> FoldFit | TrialError:
@@ -119,24 +124,24 @@ class Trainer:
             with self._pools.limit(limits=1), config_context(**self._sklearn_settings):
                 seed = self._seed_for(learner, fold)
                 model, rounds, cost = learner.fit_fold(params, rows, seed)
-                probability = self.predict_fold(model, fold)
-            if not np.isfinite(probability).all():
-                raise ValueError("The model's probabilities are NaN.")
-            if (np.abs(probability - 0.5) > 0.5 + 1e-6).any():
+                raw = self.predict_fold(model, fold)
+            if not np.isfinite(raw).all():
+                raise ValueError("The model's predictions are NaN.")
+            if model.columns and (np.abs(raw - 0.5) > 0.5 + 1e-6).any():
                 raise ValueError(
-                    f"predict_proba gives values from {probability.min():.3g} to "
-                    f"{probability.max():.3g}. Make it return probabilities, and not margins."
+                    f"predict_proba gives values from {raw.min():.3g} to "
+                    f"{raw.max():.3g}. Make it return probabilities, and not margins."
                 )
             kept = learner.built_in and model.learner is type(learner) and model.is_plain
             file = learner.dump(model.fitted) if kept else None
         except Exception as error:
             return TrialError.of(error)
-        return FoldFit(probability, file, rounds, cost, time.monotonic() - started)
+        return FoldFit(raw, file, rounds, cost, time.monotonic() - started)
 
     def predict_fold(self, model: Model, fold: int) -> Floats:
-        """Return a model's probabilities for a fold's validation rows."""
+        """Return a model's outputs for a fold's validation rows."""
         parts = self._rows_of(fold).held_out()
-        return np.concatenate([model.probability(model.learner.inputs(part)) for part in parts])
+        return np.concatenate([model.outputs(model.learner.inputs(part)) for part in parts])
 
     def open_model(self, learner: Learner, file: bytes) -> Model:
         """Return the model in a file that ``fit_fold`` gave."""
@@ -194,7 +199,7 @@ def _normalized_weights(dataset: Dataset) -> Floats | None:
     """
     if dataset.sample_weight is None:
         return None
-    outcomes, weights = dataset.outcomes, dataset.sample_weight
+    outcomes, weights = dataset.classes, dataset.sample_weight
     counted = np.unique(outcomes[weights > 0])
     scaled = weights / min(weights[(outcomes == k) & (weights > 0)].mean() for k in counted)
     return scaled.astype(np.float32).astype(np.float64)  # The last bits depend on the unit.

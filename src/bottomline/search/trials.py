@@ -12,8 +12,6 @@ from bottomline.data.frames import Floats
 from bottomline.data.labels import by_outcome
 from bottomline.search.spaces import Point
 
-FIRST_FOLD = "first_fold_log_loss"
-
 
 class State(StrEnum):
     """How a trial ended. Only a complete one can win, or be combined into an ensemble."""
@@ -46,13 +44,13 @@ class Trial:
 class Predictions(NamedTuple):
     """What pruning and the ensemble need of a complete trial."""
 
-    stored: Floats  # The probabilities in their compact form, as many trials' are kept.
-    log_loss: float  # Once calibrated.
+    stored: Floats  # The outputs in their compact form, as many trials' are kept.
+    training_loss: float  # Once calibrated.
     models: Sequence[bytes]  # Each fold's file. There are none of a model that would be a pickle.
 
     @property
-    def probability(self) -> Floats:
-        """The uncalibrated probabilities of each fold's validation rows, one fold after another."""
+    def raw(self) -> Floats:
+        """The uncalibrated outputs of each fold's validation rows, one fold after another."""
         return by_outcome(self.stored)
 
 

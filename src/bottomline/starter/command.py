@@ -18,6 +18,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from bottomline.data.columns import NAMED_AS_KEY, is_identifier, kind_of
 from bottomline.data.frames import column
 from bottomline.data.labels import Labels
+from bottomline.data.numeric_labels import NumericLabels
 from bottomline.data.reading import TableFile
 from bottomline.data.roles import FEW_ENTITIES, event_dates
 from bottomline.data.schema import Schema
@@ -35,7 +36,7 @@ NAMED_AS_ENTITY = re.compile(
     r"|account|user|patient|member|product"
 )
 MIN_ROWS_PER_ENTITY, MAX_ENTITIES = 1.25, 3
-MIN_IDS, MAX_ROWS_PER_ID = 50, 20
+MIN_IDS, MAX_ROWS_PER_ID, MAX_CODES = 50, 20, 10
 # A project's files that come from a template, each of which is named after its file.
 TEMPLATED = ["pyproject.toml", "{}/__main__.py", "{}/cli.py", "{}/features.py"]
 TEMPLATED += ["{}/pipeline_registry.py", "{}/settings.py"]
@@ -47,6 +48,11 @@ GITIGNORE = "# Credentials, your rows and every result\nconf/local/*\n!conf/loca
 @click.option("--data", type=click.Path(path_type=Path), help="Your table. Without it, an example.")
 @click.option("--target", help="The column of outcomes.")
 @click.option("--positive", help="Which of two labels is the event to act on.")
+@click.option(
+    "--outcome",
+    type=click.Choice(["class", "number"]),
+    help="Which objective to start from. By default, many different numbers are a number.",
+)
 @click.option(
     "--encoding",
     default=TableFile.encoding,
@@ -65,6 +71,7 @@ def init(
     data: Path | None,
     target: str | None,
     positive: str | None,
+    outcome: str | None,
     encoding: str,
     sheet: str | None,
     score: str | None,
@@ -72,7 +79,9 @@ def init(
     trust: bool,
 ) -> None:
     """Write a Kedro project to FOLDER."""
-    if (data is None) != (target is None) or (data is None and (positive or score or model)):
+    if (data is None) != (target is None) or (
+        data is None and (positive or outcome or score or model)
+    ):
         raise click.UsageError("Give --data and --target together.")
     if score and model:
         raise click.UsageError("Give either --score or --model.")
@@ -81,7 +90,7 @@ def init(
     table = TableFile(data, [target], encoding, sheet, "--data") if data and target else None
     with plain_errors():
         try:
-            write_project(folder, table, positive, score or model)
+            write_project(folder, table, positive, score or model, outcome)
         except InputError as error:  # There are no parameters yet, so name the options.
             words = re.sub(r"`(?:data\.)?(positive|encoding|sheet)`", r"`--\1`", str(error))
             raise InputError(words) from error
@@ -92,7 +101,11 @@ def init(
 
 
 def write_project(
-    folder: Path, table: TableFile | None, positive: str | None, model: str | Path | None
+    folder: Path,
+    table: TableFile | None,
+    positive: str | None,
+    model: str | Path | None,
+    outcome: str | None = None,
 ) -> None:
     """Write a project for a table, or for the bank example. No file is ever overwritten."""
     title = folder.resolve().name
@@ -109,7 +122,7 @@ def write_project(
         names = (PARAMETERS, f"{RAW}/bank-full.csv.gz", f"{RAW}/README.md")
         copies |= {name: _shipped(name) for name in names}
     else:
-        texts[PARAMETERS] = _parameters(table, positive, model)
+        texts[PARAMETERS] = _parameters(table, positive, model, outcome)
         copies[f"{RAW}/{table.path.name}"] = table.path
         if isinstance(model, Path):
             copies[f"{RAW}/{model.name}"] = model
@@ -151,13 +164,17 @@ def _shipped(name: str) -> Path:
     return (in_wheel if in_wheel.is_dir() else Path(__file__).parents[3]) / name
 
 
-def _parameters(table: TableFile, positive: str | None, model: str | Path | None) -> str:
+def _parameters(
+    table: TableFile, positive: str | None, model: str | Path | None, outcome: str | None
+) -> str:
     (target,), cells = table.wanted, table.whole()
     # A column that cannot be parsed stays text. The run will say which setting it needs.
-    parsed = Schema.infer(cells, unused=cells.columns)[1]
-    labels = Labels.find(
-        unify_spellings(column(parsed, target, "`--target`"), [positive]), positive
-    )
+    parsed = Schema.infer(cells, plain=[target], unused=cells.columns)[1]
+    values = column(parsed, target, "`--target`")
+    if outcome == "number" or (outcome is None and positive is None and _is_amount(values)):
+        labels: Labels = NumericLabels.of(values, positive)
+    else:
+        labels = Labels.find(unify_spellings(values, [positive]), positive)
     features = parsed.drop(columns=target)
     data = {
         "path": f"{RAW}/{table.path.name}",
@@ -180,6 +197,13 @@ def _parameters(table: TableFile, positive: str | None, model: str | Path | None
     return _render(
         "parameters.yml", data=given, classes=labels.classes, model=own, entities=entities
     )
+
+
+def _is_amount(values: pd.Series) -> bool:
+    """Say whether a target is mostly numbers, and has too many to be the codes of classes."""
+    found = pd.Series(NumericLabels().recognize(values)).dropna()
+    is_varied = found.nunique() > MAX_CODES or (found.nunique() > 2 and (found % 1).any())
+    return bool(is_varied and len(found) > len(values) / 2)
 
 
 def _id_column(table: pd.DataFrame) -> str | None:

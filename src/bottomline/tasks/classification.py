@@ -8,7 +8,7 @@ figure is a sum of those.
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -16,8 +16,7 @@ import pandas as pd
 from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Codes, Floats, Positions, totals_by
 from bottomline.data.labels import Labels, by_outcome, compact
-from bottomline.data.splitting import Fold, make_folds
-from bottomline.objectives.payoffs import PayoffMatrix, select_action
+from bottomline.objectives.payoffs import PayoffMatrix, Payoffs, select_action
 from bottomline.objectives.thresholds import SAME_MONEY
 from bottomline.tasks.calibration import NEAREST_TO_CERTAIN, Calibration
 from bottomline.tasks.ensemble_weights import ensemble_weights
@@ -47,6 +46,16 @@ class Prediction:
     def tolerance(self) -> Floats:
         """For each row, how close two expected payoffs must be to count as a tie."""
         return SAME_MONEY * self.expectation(np.abs(self._payoffs)).max(axis=1)
+
+    def given(self, predicted: Any) -> Self:
+        """Return the same rows under another model's predictions."""
+        return replace(self, probability=predicted)
+
+    def expected(self, actions: Codes) -> Floats:
+        """Return what each row's decision should earn, or NaN if there are no payoffs."""
+        if self.payoffs is None:
+            return np.full(len(self), np.nan)
+        return select_action(self.expected_payoffs, actions)
 
     def expectation(self, table: Floats) -> Floats:
         """Average a table by action and outcome, or one for each row, over the outcomes."""
@@ -85,11 +94,9 @@ class Prediction:
 class Classification:
     """What the search and the ledger need to know about outcomes that are classes."""
 
-    labels: Labels
+    loss_name: ClassVar[str] = "log_loss"
 
-    def folds(self, cv: Any, dataset: Dataset, seed: int) -> list[Fold]:
-        """Return the folds, which are stratified unless they follow time."""
-        return make_folds(cv, dataset, seed)
+    labels: Labels
 
     def base_rates(self, dataset: Dataset) -> tuple[float, ...]:
         """Return each outcome's share of the rows, which is all that is known without a model."""
@@ -106,17 +113,22 @@ class Classification:
         return Calibration.fit(raw, dataset.outcomes, dataset.weights)
 
     def ensemble_weights(
-        self, raws: Iterable[Floats], dataset: Dataset, most: int, penalties: Floats | None = None
+        self, raws: Iterable[Floats], dataset: Dataset, most: int, penalties: Floats, loss: float
     ) -> list[float]:
         """Return the weights with which at most ``most`` of these predictions have least loss."""
         return ensemble_weights(raws, dataset, most, penalties)
 
-    def realized_payoffs(self, matrix: PayoffMatrix, dataset: Dataset) -> Floats:
-        """Return what each action earns at each row's observed class, weights included."""
-        return matrix.realized(dataset)
+    def prediction(
+        self, predicted: Any, frame: pd.DataFrame, payoffs: Payoffs | None
+    ) -> Prediction:
+        """Return rows with their probabilities and their payoffs."""
+        if isinstance(payoffs, PayoffMatrix) and len(frame):
+            return Prediction(predicted, frame, payoffs.evaluate(frame))
+        return Prediction(predicted, frame, None)
 
-    def columns(self, probability: Floats) -> dict[str, Floats]:
-        """Return the predictions as ``Policy.decide`` shows them."""
+    def columns(self, prediction: Prediction, interval: float) -> dict[str, Floats]:
+        """Return the predictions as ``Policy.decide`` shows them. Classes have no interval."""
+        probability = prediction.probability
         if self.labels.positive is not None:
             return {"probability": probability[:, 1]}
         names = [f"probability_{label}" for label in self.labels.outcomes]

@@ -1,14 +1,14 @@
 """Choosing an ensemble's weights from out-of-fold predictions."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import reduce
 
 import numpy as np
 from scipy.optimize import minimize
 
 from bottomline.data.dataset import Dataset
-from bottomline.data.frames import Floats
+from bottomline.data.frames import Floats, Positions
 
 # A smaller share is not worth the time that its models take to predict.
 MIN_WEIGHT = 0.04
@@ -28,19 +28,58 @@ def ensemble_weights(
     """
     # By model, outcome and row. The first outcome has whatever the others leave.
     matrix = np.stack([probability.T[1:].copy() for probability in probabilities])
-    shares = np.zeros(len(matrix))
-    penalties = np.zeros(len(matrix)) if penalties is None else penalties
+    costs = np.zeros(len(matrix)) if penalties is None else penalties
     line = np.append(1.0, np.zeros(matrix.shape[1]))
-    weights, kept = np.ones(len(matrix)), np.arange(len(matrix))
+
+    def solve(kept: Positions, weights: Floats) -> Floats:
+        nonlocal line
+        line, weights = _solve(matrix[kept], dataset, costs[kept], line, weights)
+        return weights
+
+    return _with_few_members(solve, len(matrix), most)
+
+
+def least_squares_weights(
+    errors: Floats, row_weights: Floats, most: int, penalties: Floats
+) -> list[float]:
+    """Return the weights whose mean has the best Gaussian log score, given errors by model and row.
+
+    That score is the logarithm of the root mean squared error, so ``penalties`` are shares of it.
+    """
+    shares = row_weights / row_weights.sum()
+    errors = errors - (errors @ shares)[:, None]  # Calibration removes a bias.
+    products = (errors * shares) @ errors.T + 1e-12
+    evenness = EVENNESS / len(shares)
+
+    def solve(kept: Positions, start: Floats) -> Floats:
+        def loss_and_gradient(weights: Floats) -> tuple[float, Floats]:
+            by_model = products[np.ix_(kept, kept)] @ weights
+            loss = np.log(weights @ by_model) / 2 + (penalties[kept] + evenness * weights) @ weights
+            return loss, by_model / (weights @ by_model) + penalties[kept] + 2 * evenness * weights
+
+        total = {"type": "eq", "fun": lambda weights: weights.sum() - 1, "jac": np.ones_like}
+        bounds = [(0, 1)] * len(kept)
+        return minimize(
+            loss_and_gradient, start, jac=True, bounds=bounds, constraints=total, tol=1e-9
+        ).x
+
+    return _with_few_members(solve, len(errors), most)
+
+
+def _with_few_members(
+    solve: Callable[[Positions, Floats], Floats], count: int, most: int
+) -> list[float]:
+    """Drop the lightest model and solve again, until few enough are left and none is too light."""
+    shares, weights, kept = np.zeros(count), np.ones(count), np.arange(count)
     while len(kept) > 1:
         with warnings.catch_warnings():  # Older SciPy warns of a step that it has itself corrected.
             warnings.filterwarnings("ignore", "Values in x were outside bounds")
-            line, weights = _solve(matrix, dataset, penalties[kept], line, weights / weights.sum())
+            weights = solve(kept, weights / weights.sum())
         smallest = weights.argmin()
         if len(kept) <= most and weights[smallest] >= MIN_WEIGHT:
             break
         stays = (weights > 1e-3) & (np.arange(len(kept)) != smallest)
-        matrix, weights, kept = matrix[stays], weights[stays], kept[stays]
+        weights, kept = weights[stays], kept[stays]
     shares[kept] = weights / weights.sum()
     return shares.tolist()
 

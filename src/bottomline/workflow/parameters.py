@@ -15,6 +15,7 @@ from bottomline.data.examples import EXAMPLES
 from bottomline.data.frames import Floats, amounts, column
 from bottomline.data.labels import Label, Labels
 from bottomline.data.numerals import Decimal
+from bottomline.data.numeric_labels import NumericLabels
 from bottomline.data.reading import TableFile
 from bottomline.data.roles import Roles
 from bottomline.data.schema import set_formats
@@ -29,6 +30,7 @@ from bottomline.policy.rules import Decision
 from bottomline.search.bayes_search import BayesSearchCV
 from bottomline.search.spaces import space_for
 from bottomline.search.yaml_spaces import parse_space
+from bottomline.tasks.numeric import INTERVAL
 
 
 def _as_list(value: Any) -> Any:
@@ -247,6 +249,7 @@ class ScoringParameters(_Section):
     trust: bool = False
     budget: Any = None
     reasons: int = Field(default=0, ge=0, le=20)
+    interval: float = Field(default=INTERVAL, gt=0, lt=1)
     filter: OptionalList = None
     max_errors: float = Field(default=MAX_ERRORS, ge=0, le=1)
     max_pause: float | str | None = None
@@ -306,6 +309,13 @@ class Parameters(_Section):
                 "Only a search can learn from `data.entities`. Remove them or `model`."
             )
         return self
+
+    def labels_of(self, table: pd.DataFrame) -> Labels:
+        """Read a table's target: as a number if the objective says so, and otherwise as classes."""
+        target, positive = table[self.data.target], self.data.positive
+        if self.objective.build().is_numeric:
+            return NumericLabels.of(target, positive)
+        return Labels.find(target, positive, either_will_do=True)
 
     def configuration(self) -> dict[str, Any]:
         """Return the sections that a policy is made with, for its record."""

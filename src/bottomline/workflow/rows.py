@@ -13,7 +13,6 @@ import pandas as pd
 from bottomline.data.columns import ColumnSchema, kind_of
 from bottomline.data.examples import EXAMPLES
 from bottomline.data.frames import TEXT, Name, as_frame, column, digest_of, numbers
-from bottomline.data.labels import Labels
 from bottomline.data.parsing import Parser
 from bottomline.data.reading import TableFile, check_size, check_unique_names
 from bottomline.data.schema import Schema
@@ -116,14 +115,16 @@ def select_rows(
     )
     for tested in tables[1:]:
         try:
-            labels = Labels.find(table[data.target], data.positive, either_will_do=True)
+            labels = parameters.labels_of(table)
             tested = _kept(tested, data, [])
             tested[data.target] = labels.decode(labels.encode(tested[data.target]))
-            table = pd.concat([table, tested]).astype({data.target: table[data.target].dtype})
+            dtype = table[data.target].dtype if labels.classes else np.float64
+            table = pd.concat([table, tested]).astype({data.target: dtype})
             check_table(parameters, table, record)
         except InputError as error:
             raise InputError(f"In {source_name(test_file)}: {error}") from error
-    counts = {str(one): int(dropped.isin([one]).sum()) for one in table[data.target].unique()}
+    classes = () if parameters.objective.build().is_numeric else table[data.target].unique()
+    counts = {str(one): int(dropped.isin([one]).sum()) for one in classes}
     return table, record | {
         "rows_kept": len(table),
         "filtered_out": {"rows": len(dropped), "outcomes": counts} if len(dropped) else None,
@@ -140,7 +141,7 @@ def split_rows(
     data, split, seed = parameters.data, parameters.split, parameters.seed
     require_same_rows(table_record, data)
     target = table[data.target]
-    labels = Labels.find(target, data.positive, either_will_do=True)
+    labels = parameters.labels_of(table)
     dataset, roles = data.dataset(_with_dates(table, table_record), labels, split.gap)
     keys = dataset.split_keys
     if table_record["test_file_rows"]:
@@ -159,6 +160,8 @@ def split_rows(
             f"No row labelled {lacking[0]!r} is left to train on, once the test rows' time and "
             f"groups are kept apart. {advice}"
         )
+    if not len(train):
+        raise InputError("No row is left to train on. Hold out fewer, or shorten `split.gap`.")
     if not len(test):
         raise InputError("No row is left to test on. Raise `split.test_size`.")
     logger.info("Fitting on %s rows and holding out %s.", f"{len(train):,}", f"{len(test):,}")
@@ -240,7 +243,8 @@ def _parse(parameters: Parameters, source: Source, test_file: Source) -> _Parsed
     named = {*read, *hidden, *data.confirmed, *data.as_text, *parameters.report.segments}
     named |= {*baseline_columns(data.baseline), *filter(None, [parameters.model.score])}
     cells = [with_names(files[0].rename(columns=str).reset_index(drop=True), named)]
-    plain = [*parameters.objective.build().payoff_columns(), *data.confirmed]
+    objective = parameters.objective.build()
+    plain = [*objective.payoff_columns(), *data.confirmed, *[data.target] * objective.is_numeric]
     schema, table = Schema.infer(
         cells[0], data.formats, text=data.as_text, plain=plain, unused=hidden - read
     )
@@ -274,9 +278,10 @@ def _cells(source: Source, data: DataParameters, key: str) -> pd.DataFrame:
 
 def _read_as_values(parameters: Parameters) -> set[str]:
     """Return the columns that the payoffs, the filter and the weights compute with."""
-    data = parameters.data
+    data, objective = parameters.data, parameters.objective.build()
     filtered = (name for condition in data.filter for name in Formula(condition).columns)
-    return {*filtered, *parameters.objective.build().payoff_columns(), *filter(None, [data.weight])}
+    amounts = filter(None, [data.weight, data.target if objective.is_numeric else None])
+    return {*filtered, *objective.payoff_columns(), *amounts}
 
 
 def _with_spaces(cells: pd.DataFrame, source: Source) -> pd.DataFrame:

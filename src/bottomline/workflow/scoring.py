@@ -197,6 +197,7 @@ def _scorer(
         filter=trained_on if scoring.filter is None else scoring.filter,
         confirmed=data.confirmed,
         reasons=scoring.reasons,
+        interval=scoring.interval,
         computed=computed,
         compute=partial(features.compute, data=data) if features and computed else None,
     )

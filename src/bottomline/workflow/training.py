@@ -11,6 +11,7 @@ import pandas as pd
 
 from bottomline.data.files import short_digest
 from bottomline.data.frames import Flags
+from bottomline.data.numeric_labels import NumericLabels
 from bottomline.data.split_keys import SplitKeys
 from bottomline.deploy.registry import run_name
 from bottomline.policy.fitting import fit_policy
@@ -160,6 +161,8 @@ class Refit:
             hidden = [name for name in rows if name not in (*seen, parameters.data.target)]
             options = replace(options, ignore=hidden)
         data = TrainingData.read(*_arguments(parameters, rows), scoring, options, verbatim=is_model)
+        if isinstance(labels := tested.problem.labels, NumericLabels):
+            data = data.transformed(labels.transform)  # The held-out predictions are on that scale.
         if history := tested.predictor.features.history:
             data = data.with_history(history, parameters.data.separate(self.table)[:2])
         if earlier:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from pkgutil import resolve_name
 from typing import Any
 
-from sklearn.ensemble import StackingClassifier
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.pipeline import Pipeline
 
 from bottomline.errors import InputError, hint
@@ -16,12 +16,14 @@ from bottomline.models.learners.rows import FoldRows, TrainingSet
 __all__ = [
     "BOOSTERS",
     "BUILT_IN",
+    "FIRST_FOR_NUMBERS",
     "FoldRows",
     "Layout",
     "Learner",
     "Model",
     "TrainingSet",
     "built_in",
+    "check_suits_outcome",
     "learner_for",
     "takes_any_labels",
     "unfitted_copy",
@@ -35,6 +37,8 @@ REGISTRY = {
     "lightgbm": ("LightGBM", True),
     "catboost": ("CatBoost", True),
 }
+# For a numeric outcome these come first, as a short search has time for only a few trials.
+FIRST_FOR_NUMBERS = ("lightgbm", "catboost")
 
 
 class _Adapters(Mapping[str, type[Any]]):
@@ -62,27 +66,40 @@ BUILT_IN = _Adapters({name: cls for name, (cls, _) in REGISTRY.items()})
 BOOSTERS = _Adapters({name: cls for name, (cls, is_booster) in REGISTRY.items() if is_booster})
 
 
-def built_in(name: str) -> Learner:
+def built_in(name: str, *, numeric: bool = False) -> Learner:
     """Return the built-in learner of this name."""
     if name not in BUILT_IN:
         raise InputError(f"There is no built-in model {name!r}. {hint(name, BUILT_IN)}")
-    return BUILT_IN[name]()
+    return BUILT_IN[name](numeric=numeric)
 
 
-def learner_for(estimator: Any) -> Learner:
-    """Return the adapter for a user's estimator."""
+def learner_for(estimator: Any, *, numeric: bool = False) -> Learner:
+    """Return the adapter for a user's estimator, which must suit the kind of outcome."""
     if isinstance(estimator, type) or not hasattr(estimator, "get_params"):
         raise InputError(
-            f"`estimator` is {estimator!r}. Give an instance of a classifier, or name built-in "
-            "learners in `models`."
+            f"`estimator` is {estimator!r}. Give an instance of a "
+            f"{'regressor' if numeric else 'classifier'}, or name built-in learners in `models`."
         )
-    # A stack has no final estimator, and so no predict_proba, until it is fitted.
-    if not hasattr(estimator, "predict_proba") and not isinstance(estimator, StackingClassifier):
-        raise InputError(
-            f"{type(estimator).__name__} has no predict_proba. Use a classifier that has, or "
-            "wrap it in CalibratedClassifierCV."
-        )
+    check_suits_outcome(estimator, numeric=numeric)
     return adapted(estimator)
+
+
+def check_suits_outcome(estimator: Any, *, numeric: bool) -> None:
+    """Stop if a classifier is given for a numeric outcome, or anything else for classes."""
+    name, is_numeric = type(estimator).__name__, Learner(estimator).is_numeric
+    is_tagged = isinstance(estimator, BaseEstimator)
+    if numeric and (
+        not is_numeric
+        or not hasattr(estimator, "predict")
+        or (is_tagged and is_classifier(estimator))
+    ):
+        raise InputError(f"The objective is for a numeric outcome, but {name} is no regressor.")
+    if is_numeric and not numeric:
+        raise InputError(
+            f"{name} has no predict_proba. Use a classifier that has, or wrap it in "
+            "CalibratedClassifierCV. For a regressor, give a `scoring` for a numeric outcome, such "
+            "as 'r2' or Newsvendor."
+        )
 
 
 def takes_any_labels(estimator: Any) -> bool:
@@ -101,4 +118,7 @@ def adapted(estimator: Any) -> Learner:
 def _adapter(estimator: Any) -> type[Learner]:
     libraries = {cls.__module__.partition(".")[0] for cls in type(estimator).__mro__}
     adapters = (BOOSTERS[name] for name in BOOSTERS if name in libraries)
-    return next((cls for cls in adapters if isinstance(estimator, cls.estimator_class)), Learner)
+    suitable = (
+        one for one in adapters if isinstance(estimator, one.classifier_class | one.regressor_class)
+    )
+    return next(suitable, Learner)

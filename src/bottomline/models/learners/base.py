@@ -1,4 +1,4 @@
-"""The adapter for any scikit-learn classifier, which each booster's adapter refines."""
+"""The adapter for any scikit-learn estimator, which each booster's adapter refines."""
 
 import copy
 import inspect
@@ -16,6 +16,7 @@ from hyperopt import hp
 from scipy.special import expit, softmax
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, clone
 from sklearn.compose import ColumnTransformer
+from sklearn.ensemble import StackingClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer
@@ -33,8 +34,8 @@ from bottomline.models.learners.rows import FoldRows, TrainingSet
 class Model:
     """One fitted model, in the form that a policy keeps.
 
-    ``columns`` has each outcome's index among the model's classes. ``margins`` says that its
-    outputs are log-odds or other scores, and not probabilities.
+    ``columns`` has each outcome's index among the model's classes, and is empty for a regressor.
+    ``margins`` says that its outputs are log-odds or other scores, and not probabilities.
     """
 
     learner: type["Learner"]
@@ -47,8 +48,11 @@ class Model:
         """Whether the outputs are probabilities in the outcomes' order."""
         return not self.margins and self.columns == tuple(range(len(self.columns)))
 
-    def probability(self, inputs: Any) -> Floats:
-        """Return each row's probabilities, given the learner's ``inputs``."""
+    def outputs(self, inputs: Any) -> Floats:
+        """Return each row's probabilities, or a column of numbers, given the learner's inputs."""
+        if not self.columns:
+            numbers = self.learner.predict_numbers(self.fitted, inputs)
+            return np.asarray(numbers, dtype=np.float64).reshape(-1, 1)
         given = compact(np.asarray(self.learner.predict(self.fitted, inputs), dtype=np.float64))
         if self.margins:
             given = expit(given) if given.ndim == 1 else softmax(given, axis=1)
@@ -65,7 +69,7 @@ class Model:
         values = (values if values.ndim == 3 else values[:, None])[..., :-1]
         if values.shape[1] > 1:
             return values[:, self.columns]
-        return values if self.columns[1] else -values
+        return -values if self.columns == (1, 0) else values
 
 
 class Fitted(NamedTuple):
@@ -81,7 +85,7 @@ class Fitted(NamedTuple):
 
 
 class Learner:
-    """Sets up, fits, runs and stores copies of one classifier.
+    """Sets up, fits, runs and stores copies of one classifier or regressor.
 
     As it stands, it adapts a user's own estimator. CONTRIBUTING.md lists what a built-in learner
     has to override.
@@ -90,8 +94,9 @@ class Learner:
     name: ClassVar[str] = "estimator"
     suffix: ClassVar[str] = ".pickle"
     takes_any_labels: ClassVar[bool] = True
-    # Points of the default space that are tried first, in this order.
+    # Points of the default space that are tried first, in this order: for classes, and for numbers.
     portfolio: ClassVar[Sequence[Mapping[str, float]]] = ()
+    numeric_portfolio: ClassVar[Sequence[Mapping[str, float]]] = ()
     # The package whose version a built-in learner's results depend on.
     library: ClassVar[str] = "sklearn"
     # The cost of predicting with a model for each unit of its ``Fitted.cost``. LightGBM's is 1.
@@ -100,6 +105,11 @@ class Learner:
 
     def __init__(self, estimator: Any) -> None:
         self.estimator = estimator
+        # A stack has no final estimator, and so no predict_proba, until it is fitted.
+        is_classifier = hasattr(estimator, "predict_proba") or isinstance(
+            estimator, StackingClassifier
+        )
+        self.is_numeric = not is_classifier
 
     @property
     def title(self) -> str:
@@ -202,12 +212,14 @@ class Learner:
 
     def to_model(self, estimator: Any, sample: TrainingSet) -> Model:
         """Return what a policy keeps of an estimator that was fitted on rows of this sample."""
+        adapter = type(self) if self.built_in else Learner
+        if self.is_numeric:
+            return Model(adapter, estimator, ())
         labels = [*sample.layout.labels.values()]
         classes = self.classes_of(estimator) or sorted(labels)
         places = [place for label in labels if (place := index_of(label, classes)) is not None]
         if not len(places) == len(labels) == len(classes):
             raise ValueError(f"Its classes are {listing(classes)}, and not {listing(labels)}.")
-        adapter = type(self) if self.built_in else Learner
         return Model(adapter, estimator, tuple(places), self.gives_margins(estimator))
 
     def classes_of(self, estimator: Any) -> list[Any]:
@@ -231,6 +243,11 @@ class Learner:
     def predict(fitted: Any, inputs: Any) -> Any:
         """Return each class's probability. For two classes, only the second's will do."""
         return fitted.predict_proba(inputs)
+
+    @classmethod
+    def predict_numbers(cls, fitted: Any, inputs: Any) -> Any:
+        """Return a regressor's predictions. Most libraries' own models have one method for both."""
+        return fitted.predict(inputs) if cls is Learner else cls.predict(fitted, inputs)
 
     @staticmethod
     def shap_values(fitted: Any, inputs: Any) -> Any:

@@ -35,8 +35,11 @@ class Booster(Learner, ABC):
     A built-in booster runs on one thread, so that its result does not depend on the machine.
     """
 
-    estimator_class: ClassVar[type[Any]]
+    classifier_class: ClassVar[type[Any]]
+    regressor_class: ClassVar[type[Any]]
     built_in_settings: ClassVar[Mapping[str, Any]] = {}
+    # What a built-in booster has on top of those when the outcome is a number.
+    numeric_settings: ClassVar[Mapping[str, Any]] = {}
     thread_setting: ClassVar[str] = "n_jobs"
     # The setting that makes categories of columns, if there is one.
     category_setting: ClassVar[str] = ""
@@ -47,9 +50,12 @@ class Booster(Learner, ABC):
     # Settings that the constructor takes, although ``get_params`` does not list them.
     unlisted: ClassVar[Collection[str]] = ()
 
-    def __init__(self, estimator: Any = None) -> None:
+    def __init__(self, estimator: Any = None, *, numeric: bool = False) -> None:
         self.built_in = estimator is None
-        super().__init__(self.estimator_class() if estimator is None else estimator)
+        if estimator is None:
+            estimator = (self.regressor_class if numeric else self.classifier_class)()
+        super().__init__(estimator)
+        self.estimator_class = self.regressor_class if self.is_numeric else self.classifier_class
 
     @abstractmethod
     def space(self) -> dict[str, Any]:
@@ -71,7 +77,10 @@ class Booster(Learner, ABC):
 
     @abstractmethod
     def train_binned(self, settings: dict[str, Any], binned: Any, classes: int) -> tuple[Any, int]:
-        """Return the library's own model, up to its best round, and the number of its rounds."""
+        """Return the library's own model, up to its best round, and the number of its rounds.
+
+        With no ``classes``, the target is a number.
+        """
 
     @abstractmethod
     def cost_per_round(self, settings: Mapping[str, Any]) -> float:
@@ -166,6 +175,7 @@ class Booster(Learner, ABC):
         settings |= sample.layout.translate(settings)
         if self.built_in:
             ours = {self.thread_setting: 1, "random_state": seed, **self._rounds(settings)}
+            ours |= self.numeric_settings if self.is_numeric else {}
             settings = {**self.built_in_settings, **ours, **settings}
         if isinstance(rounds := settings.get("n_estimators"), int) and rounds < 1:
             raise ValueError(f"n_estimators must be at least 1, not {rounds}.")

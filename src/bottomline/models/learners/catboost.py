@@ -22,6 +22,9 @@ from bottomline.models.learners.rows import (
     category_places,
 )
 
+SEARCHED = "learning_rate max_depth reg_lambda colsample_bylevel subsample"
+# The regression losses under which a prediction is the plain sum of the trees.
+PLAIN_LOSSES = ("RMSE", "MAE", "Quantile", "Huber", "Expectile", "MAPE")
 VERBOSITY = {"verbose", "silent", "logging_level"}
 STOPPING = ("use_best_model", "od_type", "od_pval")
 # Metadata that differ between two fits of the same model.
@@ -33,13 +36,15 @@ class CatBoost(Booster):
 
     name = library = "catboost"
     suffix = ".cbm"
-    estimator_class = catboost.CatBoostClassifier
+    classifier_class, regressor_class = catboost.CatBoostClassifier, catboost.CatBoostRegressor
     # Each of these saves a good part of the training time, and loses nothing in the benchmark.
     built_in_settings: ClassVar[Mapping[str, Any]] = {
         "one_hot_max_size": 32,
         "max_ctr_complexity": 1,
         "leaf_estimation_iterations": 1,
     }
+    # CatBoost's statistics of a category cut a numeric target in two, which loses most of it.
+    numeric_settings: ClassVar[Mapping[str, Any]] = {"one_hot_max_size": 255}
     prediction_cost = 0.03
     thread_setting = "thread_count"
     category_setting = "cat_features"
@@ -47,9 +52,8 @@ class CatBoost(Booster):
         *("colsample_bylevel", "bagging_temperature", "random_strength"),
         *("min_child_samples", "num_leaves"),
     )
-    portfolio = portfolio(
-        "learning_rate max_depth reg_lambda colsample_bylevel subsample", (0.15, 6, 3, 0.5, 0.7)
-    )
+    numeric_portfolio = portfolio(SEARCHED, (0.12, 7, 3, 0.5, 0.8), (0.06, 5, 3, 0.5, 0.8))
+    portfolio = portfolio(SEARCHED, (0.15, 6, 3, 0.5, 0.7))
     synonyms: ClassVar[Mapping[str, str]] = {
         "eta": "learning_rate",
         "border_count": "max_bin",
@@ -133,7 +137,7 @@ class CatBoost(Booster):
         train, validation = binned
         watched = validation() if "early_stopping_rounds" in settings else None
         settings.pop("max_bin", None)
-        trees = catboost.CatBoostClassifier(**settings).fit(train, eval_set=watched)
+        trees = self.estimator_class(**settings).fit(train, eval_set=watched)
         return trees, trees.tree_count_
 
     def cost_per_round(self, settings: Mapping[str, Any]) -> float:
@@ -141,8 +145,9 @@ class CatBoost(Booster):
         return 1.5 * (settings.get("max_depth") or 6)
 
     def native(self, estimator: Any) -> Any:
-        """Return the estimator, which is CatBoost's own model."""
-        return estimator
+        """Return the estimator, which is CatBoost's own model, if its file predicts alike."""
+        loss = str(estimator.get_params().get("loss_function", "RMSE")).partition(":")[0]
+        return estimator if not self.is_numeric or loss in PLAIN_LOSSES else None
 
     @staticmethod
     def inputs(features: Any) -> Any:
@@ -158,6 +163,11 @@ class CatBoost(Booster):
     def predict(fitted: Any, inputs: Any) -> Any:
         """Return each class's probability. For two classes, only the second's will do."""
         return fitted.predict_proba(inputs, thread_count=1)
+
+    @classmethod
+    def predict_numbers(cls, fitted: Any, inputs: Any) -> Any:
+        """Return a regressor's predictions."""
+        return fitted.predict(inputs, prediction_type="RawFormulaVal", thread_count=1)
 
     @staticmethod
     def shap_values(fitted: Any, inputs: Any) -> Any:
@@ -178,7 +188,10 @@ class CatBoost(Booster):
     @staticmethod
     def load(contents: bytes) -> Any:
         """Make a model from the contents of its file."""
-        return catboost.CatBoostClassifier().load_model(blob=contents)
+        model = catboost.CatBoostClassifier().load_model(blob=contents)
+        return (
+            model if len(model.classes_) else catboost.CatBoostRegressor().load_model(blob=contents)
+        )
 
 
 def _pool(sample: TrainingSet, categories: Any) -> Any:

@@ -48,18 +48,22 @@ class ExtraTrees(Learner):
     name = "extra_trees"
     suffix = ".npz"
     built_in = True
+    numeric_portfolio = portfolio("n_estimators max_features smoothing", (30, 0.5, 3))
     portfolio = portfolio("n_estimators max_features smoothing", (20, 0.03, 0.2), (40, 0.25, 0.2))
     prediction_cost = 0.5
     inputs = staticmethod(as_matrix)
 
-    def __init__(self) -> None:
+    def __init__(self, *, numeric: bool = False) -> None:
         super().__init__(ExtraTreesSettings())
+        self.is_numeric = numeric
 
     def default_space(self) -> dict[str, Any]:
         """Return the space to search if the user gives none."""
         return {
             "n_estimators": hp.quniform("n_estimators", 20, 60, 10),
-            "max_features": log_uniform("max_features", 0.02, 0.6),
+            "max_features": log_uniform(
+                "max_features", *(0.2, 1) if self.is_numeric else (0.02, 0.6)
+            ),
             "smoothing": log_uniform("smoothing", 0.05, 10),
         }
 
@@ -96,7 +100,9 @@ class ExtraTrees(Learner):
         ]
         forest = Forest.from_trees([tree.tree_ for tree in grown], ranks, smoothing)
         share_tried = grown[0].max_features_ / len(ranks.knots)
-        outcomes = tuple(range(target.shape[1] if target.ndim == 2 else 2))
+        outcomes = tuple(
+            range(target.shape[1] if target.ndim == 2 else 0 if self.is_numeric else 2)
+        )
         cost = COST_PER_TREE * count * (1 + share_tried)
         return Fitted(Model(ExtraTrees, forest, outcomes), None, cost)
 
@@ -122,7 +128,8 @@ def _ranked(sample: TrainingSet, rows: Positions, seed: int) -> TrainingSet:
     if sample.weights is not None:
         rows = rows[sample.weights[rows] > 0]
     matrix, target, weights, _ = sample.take_matrix(subsample(MAX_ROWS_PER_FOREST, rows, seed))
-    return TrainingSet(Ranks.of(matrix), compact(np.eye(sample.classes)[target]), weights)
+    target = compact(np.eye(sample.classes)[target]) if sample.classes else target
+    return TrainingSet(Ranks.of(matrix), target, weights)
 
 
 @dataclass(frozen=True)
@@ -164,7 +171,8 @@ class Forest:
 
     A row goes to the next node if its value in ``column`` is missing or at most ``cut``, and
     otherwise to ``right``. A leaf's cut is NaN, and its right is itself. ``value`` is the rate of
-    the positive class or, of more than two, has a column for each.
+    the positive class or, of more than two, has a column for each. For a numeric outcome it is the
+    mean.
     """
 
     roots: NDArray[np.int32]

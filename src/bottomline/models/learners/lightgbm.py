@@ -17,6 +17,8 @@ from bottomline.models.learners.rows import FoldRows, TrainingSet, as_matrix, ca
 # The objectives whose outputs are probabilities, in each of their spellings.
 PROBABILITY_OBJECTIVES = {"binary", "cross_entropy", "xentropy", "multiclass", "softmax"}
 PROBABILITY_OBJECTIVES |= {"multiclassova", "multiclass_ova", "ova", "ovr"}
+SEARCHED = "learning_rate num_leaves min_child_samples subsample colsample_bytree reg_lambda "
+SEARCHED += "max_cat_to_onehot"
 BAGGING = {"subsample", "pos_bagging_fraction", "neg_bagging_fraction"}
 # LightGBM documents its aliases, but has no public function that lists them. Each group starts with
 # the spelling that is used here. Those for its command line and for clusters are left out.
@@ -53,9 +55,15 @@ class LightGBM(Booster):
 
     name = library = "lightgbm"
     suffix = ".txt"
-    estimator_class = lightgbm.LGBMClassifier
+    classifier_class, regressor_class = lightgbm.LGBMClassifier, lightgbm.LGBMRegressor
     category_setting = "categorical_feature"
     built_in_settings: ClassVar[Mapping[str, Any]] = {"force_col_wise": True}
+    # A number says more of a category than a label does, so a few rows of one are enough.
+    numeric_settings: ClassVar[Mapping[str, Any]] = {
+        "min_data_per_group": 20,
+        "cat_smooth": 5,
+        "cat_l2": 2,
+    }
     synonyms: ClassVar[Mapping[str, str]] = {
         alias: group.split()[0] for group in ALIASES.split(";") for alias in group.split()
     }
@@ -64,19 +72,17 @@ class LightGBM(Booster):
         *("subsample_freq", "colsample_bytree", "feature_fraction_bynode", "extra_trees"),
         *("max_cat_to_onehot", "cat_smooth", "cat_l2", "min_data_per_group", "path_smooth"),
     )
-    portfolio = portfolio(
-        "learning_rate num_leaves min_child_samples subsample colsample_bytree reg_lambda "
-        "max_cat_to_onehot",
-        (0.1, 8, 5, 1, 0.5, 10, 1024),
-        (0.06, 16, 30, 0.8, 0.4, 10, 4),
+    numeric_portfolio = portfolio(
+        SEARCHED, (0.09, 40, 10, 1, 0.7, 5, 4), (0.05, 8, 20, 0.8, 0.5, 5, 4)
     )
+    portfolio = portfolio(SEARCHED, (0.1, 8, 5, 1, 0.5, 10, 1024), (0.06, 16, 30, 0.8, 0.4, 10, 4))
     inputs = staticmethod(as_matrix)
 
     def space(self) -> dict[str, Any]:
         """Return the booster's default space."""
         return {
-            "learning_rate": log_uniform("learning_rate", 0.05, 0.2),
-            "num_leaves": hp.qloguniform("num_leaves", 1.3, 4, 1),
+            "learning_rate": log_uniform("learning_rate", 0.03 if self.is_numeric else 0.05, 0.2),
+            "num_leaves": hp.qloguniform("num_leaves", 1.3, 4.6 if self.is_numeric else 4, 1),
             "min_child_samples": hp.qloguniform("min_child_samples", 1.6, 4.6, 1),
             "subsample": hp.uniform("subsample", 0.6, 1),
             "colsample_bytree": hp.uniform("colsample_bytree", 0.4, 1),
@@ -100,18 +106,20 @@ class LightGBM(Booster):
         self, estimator: Any, train: TrainingSet, validation: TrainingSet
     ) -> int:
         """Fit, and return the number of rounds that was best on the validation rows."""
-        # LightGBM numbers the training labels from 0, but reads ``eval_y`` as it comes.
-        classes, target = np.unique(train.target, return_inverse=True)
-        if isinstance(by_label := estimator.class_weight, Mapping):
-            estimator.set_params(
-                class_weight={i: by_label.get(c, 1) for i, c in enumerate(classes)}
-            )
+        target, held_out = train.target, validation.target
+        if not self.is_numeric:
+            # LightGBM numbers the training labels from 0, but reads ``eval_y`` as it comes.
+            classes, target = np.unique(target, return_inverse=True)
+            held_out = np.searchsorted(classes, held_out)
+            if isinstance(by_label := estimator.class_weight, Mapping):
+                by_code = {code: by_label.get(label, 1) for code, label in enumerate(classes)}
+                estimator.set_params(class_weight=by_code)
         estimator.fit(
             train.features,
             target,
             sample_weight=train.weights,
             eval_X=validation.features,
-            eval_y=np.searchsorted(classes, validation.target),
+            eval_y=held_out,
             eval_sample_weight=None if validation.weights is None else [validation.weights],
         )
         return int(estimator.best_iteration_ or estimator.n_estimators_)
@@ -141,7 +149,9 @@ class LightGBM(Booster):
         watched = [validation] if "early_stopping_rounds" in settings else []
         several = {"objective": "multiclass", "num_class": classes} if classes > 2 else {}
         trees = lightgbm.train(
-            {"objective": "binary", **several, **of_bins, **settings}, train, valid_sets=watched
+            {"objective": "binary" if classes else "l2", **several, **of_bins, **settings},
+            train,
+            valid_sets=watched,
         )
         return trees, trees.current_iteration()
 

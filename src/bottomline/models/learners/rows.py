@@ -36,8 +36,8 @@ class TrainingSet(NamedTuple):
 
     @property
     def classes(self) -> int:
-        """The number of classes, if the labels are their codes."""
-        return int(self.target.max()) + 1
+        """The number of classes, if the labels are their codes. A numeric target has none."""
+        return 0 if self.target.dtype.kind == "f" else int(self.target.max()) + 1
 
     def take(self, rows: Positions) -> "TrainingSet":
         """Return the rows at these positions."""

@@ -29,8 +29,9 @@ class XGBoost(Booster):
     suffix = ".ubj"
     takes_any_labels = False
     prediction_cost = 0.5
-    estimator_class = xgboost.XGBClassifier
+    classifier_class, regressor_class = xgboost.XGBClassifier, xgboost.XGBRegressor
     built_in_settings: ClassVar[Mapping[str, Any]] = {"max_cat_to_onehot": 64}
+    numeric_settings: ClassVar[Mapping[str, Any]] = {"max_cat_to_onehot": 8}
     synonyms: ClassVar[Mapping[str, str]] = {
         "eta": "learning_rate",
         "min_split_loss": "gamma",
@@ -44,6 +45,11 @@ class XGBoost(Booster):
         *("min_child_weight", "gamma", "reg_alpha", "max_delta_step", "max_cat_to_onehot"),
         *("colsample_bytree", "colsample_bylevel", "colsample_bynode", "max_leaves", "grow_policy"),
     )
+    numeric_portfolio = portfolio(
+        "learning_rate max_depth min_child_weight subsample colsample_bytree reg_lambda",
+        (0.1, 6, 3, 0.9, 0.6, 5),
+        (0.06, 3, 5, 0.7, 0.4, 5),
+    )
     portfolio = portfolio(
         "learning_rate max_depth min_child_weight subsample colsample_bynode reg_lambda",
         (0.12, 4, 1, 0.8, 0.4, 5),
@@ -53,12 +59,15 @@ class XGBoost(Booster):
 
     def space(self) -> dict[str, Any]:
         """Return the booster's default space."""
+        columns, low, high = "colsample_bynode", 0.15, 0.8
+        if self.is_numeric:
+            columns, low, high = "colsample_bytree", 0.3, 1.0
         return {
             "learning_rate": log_uniform("learning_rate", 0.05, 0.2),
             "max_depth": hp.quniform("max_depth", 2, 10, 1),
             "min_child_weight": log_uniform("min_child_weight", 0.2, 20),
             "subsample": hp.uniform("subsample", 0.6, 1),
-            "colsample_bynode": hp.uniform("colsample_bynode", 0.15, 0.8),
+            columns: hp.uniform(columns, low, high),
             "reg_lambda": log_uniform("reg_lambda", 0.3, 50),
         }
 
@@ -132,7 +141,11 @@ class XGBoost(Booster):
         settings.pop("enable_categorical", None)
         several = {"objective": "multi:softprob", "num_class": classes} if classes > 2 else {}
         trees = xgboost.train(
-            {"objective": "binary:logistic", **several, **settings},
+            {
+                "objective": "binary:logistic" if classes else "reg:squarederror",
+                **several,
+                **settings,
+            },
             train,
             most,
             evals=[(validation, "validation")] if patience else [],
@@ -175,6 +188,7 @@ class XGBoost(Booster):
     def native(self, estimator: Any) -> Any:
         """Return the trees up to the best round. The file holds no marker for missing values."""
         standard = estimator.objective in ("binary:logistic", RAW, "multi:softprob")
+        standard |= self.is_numeric and str(estimator.objective).startswith(("reg:", "count:"))
         if not standard or estimator.booster == "gblinear" or not np.isnan(estimator.missing):
             return None
         booster = estimator.get_booster()

@@ -1,0 +1,144 @@
+"""A target that is a number, and the scale on which models learn it."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy.special import boxcox1p, inv_boxcox1p, ndtri
+
+from bottomline.data.columns import ColumnSchema, kind_of
+from bottomline.data.frames import Floats, is_missing, name_rows, numbers
+from bottomline.data.labels import Label, Labels, as_target
+from bottomline.data.parsing import Parser
+from bottomline.errors import InputError
+
+POWERS = (1.0, 0.5, 0.25)
+# The transforms are compared at so many quantiles.
+QUANTILES = 200
+
+
+@dataclass(frozen=True)
+class PowerTransform:
+    """Draws in a long tail by a root of the distance from ``origin``, and then standardizes.
+
+    It is Box and Cox's transform of one plus that distance in ``unit``, on either side.
+    """
+
+    origin: float = 0.0
+    unit: float = 1.0
+    power: float = 1.0
+    mean: float = 0.0
+    deviation: float = 1.0
+
+    @classmethod
+    def fit(cls, values: Floats) -> Self:
+        """Choose the transform under which the values other than zero look most normal."""
+        levels = (np.arange(QUANTILES) + 0.5) / QUANTILES
+        sample = np.quantile(values[values != 0] if values.any() else values, levels)
+        low, high = float(values.min()), float(values.max())
+        options = [cls(float(sample.mean()))]
+        for origin in (0.0,) if low >= 0 or high <= 0 else (low, float(np.median(sample)), high):
+            if (distances := np.abs(sample[sample != origin] - origin)).size and np.ptp(sample):
+                share = 1.0 if low < origin < high else 0.01
+                unit = float(max(share * np.median(distances), distances.min()))
+                options += [cls(origin, unit, power) for power in POWERS[1:]]
+
+        def normality(option: PowerTransform) -> float:
+            return float(np.corrcoef(option.forward(sample), ndtri(levels))[0, 1])
+
+        best = max(options, key=normality) if len(options) > 1 else options[0]
+        scaled = best.forward(values)
+        return replace(best, mean=float(scaled.mean()), deviation=float(scaled.std()) or 1.0)
+
+    def forward(self, values: Floats) -> Floats:
+        """Return the values on the models' scale."""
+        distance = (values - self.origin) / self.unit
+        if self.power != 1:
+            distance = np.copysign(boxcox1p(np.abs(distance), self.power), distance)
+        return (distance - self.mean) / self.deviation
+
+    def inverse(self, scaled: Floats) -> Floats:
+        """Undo ``forward``."""
+        distance = scaled * self.deviation + self.mean
+        if self.power != 1:
+            distance = np.copysign(inv_boxcox1p(np.abs(distance), self.power), distance)
+        return self.origin + self.unit * distance
+
+
+@dataclass(frozen=True)
+class NumericLabels(Labels):
+    """A numeric target. It has no classes, and each row's outcome is its value.
+
+    ``lowest`` is 0 if no outcome is negative, and otherwise lies well below them all. Models learn
+    the outcome under the ``transform``, which changes nothing for a model of the user's own.
+    """
+
+    classes: tuple[()] = ()
+    positive: None = None
+    lowest: float = 0.0
+    transform: PowerTransform = PowerTransform()
+
+    @classmethod
+    def of(cls, y: Any, positive: Label | None = None) -> Self:
+        """Check that a target has something to learn."""
+        values = cls().encode(y)
+        if positive is not None:
+            raise InputError("`positive` is for labels, and this outcome is a number. Remove it.")
+        if not np.ptp(values):
+            raise InputError(f"The target is {values[0]:g} in every row. It must vary.")
+        return cls(
+            lowest=0.0 if values.min() >= 0 else float(np.floor(values.min() - np.ptp(values)))
+        )
+
+    @property
+    def is_transformed(self) -> bool:
+        """Whether the models' predictions are on another scale than the outcome."""
+        return self.transform != PowerTransform()
+
+    @property
+    def not_one(self) -> str:
+        """What a message calls a value that is no outcome."""
+        return "not a number"
+
+    def encode(self, y: Any) -> Floats:
+        """Return each row's value, which must be a finite number."""
+        target = as_target(y)
+        values, name = _as_numbers(target), "" if target.name is None else f" {target.name!r}"
+        if (odd := ~np.isfinite(values)).any():
+            cell, rows = target[odd].tolist()[0], name_rows(target.index, odd)
+            if np.isinf(values[odd][0]):
+                raise InputError(f"The target{name} is infinite in {rows}. Correct those rows.")
+            raise InputError(
+                f"The objective is for a numeric outcome, but the target{name} holds {cell!r} in "
+                f"{rows}. Correct it to a number or, for labels, use an objective for classes."
+            )
+        return values
+
+    def recognize(self, values: pd.Series) -> Floats:
+        """Return each row's value, or NaN if it is not a finite number."""
+        found = _as_numbers(values)
+        return np.where(np.isfinite(found), found, np.nan)
+
+    def decode(self, codes: Floats) -> Floats:
+        """Return the values as they are."""
+        return codes
+
+    def unknown(self, rows: int) -> Floats:
+        """Return so many outcomes that are not known yet."""
+        return np.full(rows, np.nan)
+
+
+def _as_numbers(values: pd.Series) -> Floats:
+    """Read numbers as any other column's are read, with NaN for a cell that is none."""
+    if kind_of(values) in ("date", "duration"):
+        return np.full(len(values), np.nan)
+    if pd.api.types.is_numeric_dtype(values):
+        return numbers(values)
+    cells = values.astype(object).mask(is_missing(values)).reset_index(drop=True)
+    plain = numbers(pd.to_numeric(cells, errors="coerce"))
+    if not (np.isnan(plain) & cells.notna().to_numpy()).any():
+        return plain
+    parser = Parser([ColumnSchema("target", "number")])
+    parsed = parser.parse(cells.to_frame("target"), optional=["target"])["target"]
+    return numbers(parsed) if kind_of(parsed) == "number" else plain

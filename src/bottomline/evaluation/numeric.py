@@ -1,0 +1,92 @@
+"""The figures of a numeric outcome: whether its quantiles hold, and what is short and over."""
+
+from typing import Any
+
+import numpy as np
+
+from bottomline.data.frames import Codes, Floats, finite
+from bottomline.evaluation.decisions import Evaluation
+from bottomline.tasks.distributions import Distribution
+from bottomline.tasks.numeric import distribution_of
+
+LEVELS = (0.025, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.975)
+COVERAGES = (0.5, 0.8, 0.95)
+
+
+def distribution_figures(evaluation: Evaluation) -> dict[str, Any] | None:
+    """Return how the outcomes lay against their forecasts, their quantiles and their intervals."""
+    if not evaluation.dataset.is_numeric:
+        return None
+    outcomes, weights = evaluation.dataset.outcomes, evaluation.dataset.weights
+    distribution = distribution_of(evaluation.ledger.prediction)
+
+    def mean(values: Any) -> float:
+        return float(np.average(values, weights=weights))
+
+    def interval(coverage: float) -> dict[str, float]:
+        lower, upper = distribution.interval(coverage)
+        covered = mean((lower <= outcomes) & (outcomes <= upper))
+        return {"level": coverage, "covered": covered, "mean_width": mean(upper - lower)}
+
+    rates, errors = evaluation.policy.metadata.training.base_rates, outcomes - distribution.mean
+    bounds = evaluation.ledger.clusters.interval(errors * weights)[1:]
+    return {
+        "mean_outcome": mean(outcomes),
+        "mean_forecast": mean(distribution.mean),
+        "training_mean": float(np.mean(rates)),
+        "mean_error_interval": [finite(bound / weights.sum()) for bound in bounds],
+        "quantiles": {
+            "level": [*LEVELS],
+            "observed": [*map(mean, _are_below(distribution, outcomes))],
+        },
+        "intervals": [*map(interval, COVERAGES)],
+    }
+
+
+def quantity_figures(evaluation: Evaluation, quantities: Codes) -> dict[str, Any] | None:
+    """Return the units that were short and over, and what they cost against an exact quantity."""
+    if not (formulas := evaluation.problem.quantities):
+        return None
+    dataset = evaluation.dataset
+    outcomes, weights, payoff = (
+        dataset.outcomes,
+        dataset.weights,
+        formulas.payoff.bind(dataset.frame),
+    )
+    exact, decided = (payoff(quantity=one, outcome=outcomes) for one in (outcomes, quantities))
+    with np.errstate(all="ignore"):
+        costs = weights * (exact - decided)
+    short, over = (outcomes - quantities).clip(0), (quantities - outcomes).clip(0)
+    is_demand = outcomes.min() >= 0 and weights @ outcomes > 0
+    return {
+        "mean": float(np.average(quantities, weights=weights)),
+        "units_short": float(weights @ short),
+        "units_over": float(weights @ over),
+        "shortage_cost": finite(costs[short > 0].sum()),
+        "excess_cost": finite(costs[over > 0].sum()),
+        "service_level": float(np.average(short == 0, weights=weights)),
+        "fill_rate": float(1 - weights @ short / (weights @ outcomes)) if is_demand else None,
+        "equal_share": float(
+            np.average((quantities == outcomes) & (outcomes != 0), weights=weights)
+        ),
+    }
+
+
+def _are_below(distribution: Distribution, outcomes: Floats) -> list[Floats]:
+    """Return, for each level, whether each outcome is below its quantile.
+
+    A count can equal its quantile. It then counts by the part of its probability that is below
+    the level, so that calibrated counts give the level too.
+    """
+    below, equal = np.zeros((2, len(outcomes)))
+    for block in distribution.blocks():
+        scenarios = distribution[block].scenarios()
+        below[block] = scenarios.mean(scenarios.values < outcomes[block])
+        equal[block] = scenarios.mean(scenarios.values == outcomes[block])
+
+    def at(level: float) -> Floats:
+        quantiles = distribution.quantile(level)
+        part = np.divide(level - below, equal, out=np.full(len(below), 0.5), where=equal > 0)
+        return np.where(outcomes == quantiles, part.clip(0, 1), outcomes < quantiles)
+
+    return [*map(at, LEVELS)]

@@ -1,0 +1,201 @@
+"""Keeping the total quantity or the total spend within a bound, by shadow prices.
+
+Each unit is charged the lowest price at which the total fits. A constraint's price is found once,
+on out-of-fold rows. A budget's is found for its batch, whose leftover is then handed out.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bottomline.data.frames import Codes, Floats, Positions
+from bottomline.data.splitting import subsample
+from bottomline.errors import InputError, hint
+from bottomline.objectives.constraints import Constraint
+from bottomline.objectives.numeric_payoffs import QUANTITY, SPEND, QuantityFormulas
+from bottomline.policy.best_quantity import Prices, best_quantities
+from bottomline.policy.rules import QuantityRule
+from bottomline.tasks.classification import Prediction
+from bottomline.tasks.distributions import CalibratedDistribution, Distribution
+from bottomline.tasks.numeric import distribution_of
+
+# A total this close to its bound has used it up, and prices this close are the same.
+CLOSE_ENOUGH, SAME_PRICE = 1e-4, 1e-5
+MAX_WIDENINGS, MAX_NARROWINGS = 12, 40
+# The price for a sample of so many rows is where the search for all the rows' price starts.
+SAMPLE = 1_000
+
+
+class Solution(NamedTuple):
+    """Prices and their quantities. At slightly lower prices there would be ``too_much``."""
+
+    prices: dict[str, float]
+    quantities: Floats
+    too_much: Floats
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """Rows that share totals. ``fixed`` are the prices that are not searched."""
+
+    formulas: QuantityFormulas
+    frame: pd.DataFrame
+    distribution: Distribution
+    weights: Floats
+    fixed: Prices
+
+    def uses(self, resource: str, quantities: Floats) -> Floats:
+        return self.weights * self.formulas.use(resource, self.frame, quantities)
+
+    def solve(self, totals: Mapping[str, float]) -> Solution:
+        """Return the lowest prices at which each total fits. One search is inside the other."""
+        if not totals:
+            best = best_quantities(self.formulas, self.frame, self.distribution, self.fixed)
+            return Solution({**self.fixed}, best, best)
+        (resource, total), *others = totals.items()
+
+        def at(price: float) -> tuple[float, float, Solution]:
+            found = replace(self, fixed={**self.fixed, resource: price}).solve(dict(others))
+            return price, float(self.uses(resource, found.quantities).sum()) - total, found
+
+        if (low := at(0.0))[1] <= 0:
+            return low[2]
+        check_reachable(self.formulas, self.frame, self.weights, resource, total)
+        high = at(self._first_guess(resource, totals))
+        for factor in 1 + 0.1 * 4.0 ** np.arange(MAX_WIDENINGS):
+            if high[1] > 0:
+                low, high = high, at(high[0] * factor)
+        if high[1] > 0:
+            raise InputError(f"No quantities keep the total {resource} within its bound. Raise it.")
+        for attempt in range(MAX_NARROWINGS):
+            if -high[1] <= CLOSE_ENOUGH * abs(total) or low[0] >= (1 - SAME_PRICE) * high[0]:
+                break
+            # Interpolating is quick where the total is smooth, and halving is safe where it jumps.
+            aim = (low[1] + CLOSE_ENOUGH * abs(total) / 2) / (low[1] - high[1])
+            tried = at(low[0] + (high[0] - low[0]) * (0.5 if attempt % 3 == 2 else aim))
+            low, high = (tried, high) if tried[1] > 0 else (low, tried)
+        return high[2]._replace(too_much=low[2].quantities)
+
+    def _first_guess(self, resource: str, totals: Mapping[str, float]) -> float:
+        if len(self.weights) > 4 * SAMPLE:
+            rows = subsample(SAMPLE, np.flatnonzero(self.weights), 0)
+            weights = self.weights[rows] * self.weights.sum() / self.weights[rows].sum()
+            frame, distribution = self.frame.iloc[rows], self.distribution[rows]
+            sample = _Rows(self.formulas, frame, distribution, weights, self.fixed)
+            with suppress(InputError):  # The sample's lower bounds may add up to too much.
+                return sample.solve(totals).prices[resource] or 1.0
+        return 1.0
+
+
+def check_reachable(
+    formulas: QuantityFormulas, frame: pd.DataFrame, weights: Floats, resource: str, total: float
+) -> None:
+    """Stop if even the lowest quantities that are allowed use more than a total."""
+    if formulas.low is None:
+        return
+    if (least := weights @ formulas.use(resource, frame, formulas.range(frame).low)) > total:
+        raise InputError(
+            f"The lowest quantities that `low` allows come to a {resource} of {least:,.6g} in all, "
+            f"but only {total:,.6g} is available. Raise the limit or the budget, or lower `low`."
+        )
+
+
+def constrained_quantity_rule(
+    formulas: QuantityFormulas,
+    constraints: Sequence[Constraint],
+    prediction: Prediction,
+    weights: Floats,
+) -> QuantityRule:
+    """Return the rule that earns most and meets the constraints on these rows."""
+    if not constraints:
+        return QuantityRule()
+    rows = _Rows(formulas, prediction.frame, distribution_of(prediction), weights, {})
+    prices = rows.solve({one.resource: one.bound * weights.sum() for one in constraints}).prices
+    return QuantityRule(prices, shadow_prices=[prices[one.resource] for one in constraints])
+
+
+class Part(NamedTuple):
+    """Some rows of a batch: their places in it, their payoffs' columns and their distributions."""
+
+    rows: Positions
+    frame: pd.DataFrame
+    distribution: Any
+
+
+class QuantityAllocation:
+    """Shares out a budget of quantity or spend, in a batch that may come a chunk at a time.
+
+    The budget takes the place of a constraint on the same total. Another keeps its shadow price.
+    """
+
+    def __init__(self, budget: Any, formulas: QuantityFormulas, rule: QuantityRule) -> None:
+        self._formulas, self._totals = formulas, read_budget(budget, formulas)
+        self._fixed = {name: one for name, one in rule.prices.items() if name not in self._totals}
+
+    def top_rows(self, prediction: Prediction, rows: Positions) -> list[Part]:
+        """Return what is needed of some rows. All of them have a part in the price."""
+        frame = self._formulas.select_columns(prediction.frame)
+        return [Part(rows, frame, distribution_of(prediction))] if len(rows) else []
+
+    def merged(self, first: list[Part], later: list[Part]) -> list[Part]:
+        """Return what is needed of two parts of a batch."""
+        return first + later
+
+    def choose(self, parts: list[Part]) -> tuple[Positions, Floats]:
+        """Return the places of the whole batch's rows, and their quantities."""
+        if not parts:
+            return np.zeros(0, np.intp), np.zeros(0)
+        places, frames, distributions = zip(*parts, strict=True)
+        whole = CalibratedDistribution(
+            distributions[0].shape, np.vstack([one.parameters for one in distributions])
+        )
+        rows = _Rows(self._formulas, pd.concat(frames), whole, np.ones(len(whole)), self._fixed)
+        return np.concatenate(places), self._filled(rows, rows.solve(self._totals))
+
+    def actions(
+        self, prediction: Prediction, rows: Positions, chosen: tuple[Positions, Floats]
+    ) -> Codes:
+        """Return some rows' quantities."""
+        return chosen[1][np.searchsorted(chosen[0], rows)]
+
+    def _filled(self, rows: _Rows, solution: Solution) -> Floats:
+        """Give what is left to the rows that are torn at this price, the earlier ones first."""
+        _, quantities, larger = solution
+        used = np.array([rows.uses(name, quantities) for name in self._totals])
+        extra = np.array([rows.uses(name, larger) for name in self._totals]) - used
+        # A little is held back, so that the total fits in whatever order it is added up.
+        left = np.array([*self._totals.values()]) - used.sum(axis=1)
+        left -= 0.0 if not (extra % 1).any() else 1e-12 * np.abs(used).sum(axis=1)
+        quantities = quantities.copy()
+        for row in np.flatnonzero(larger != quantities):
+            if (extra[:, row] <= left).all():
+                quantities[row], left = larger[row], left - extra[:, row]
+        return quantities
+
+
+def read_budget(budget: Any, formulas: QuantityFormulas) -> dict[str, float]:
+    """Return the most that a batch may use of the total quantity, of the total spend or of both."""
+    totals = dict(budget) if isinstance(budget, Mapping) else {QUANTITY: budget}
+    if not totals:
+        raise InputError("The budget is empty. Give a total quantity, or {spend: 5000}.")
+    for name, total in totals.items():
+        if name not in (QUANTITY, SPEND):
+            raise InputError(f"There is no budget for {name!r}. {hint(name, (QUANTITY, SPEND))}")
+        if (
+            isinstance(total, bool)
+            or not isinstance(total, Real)
+            or not 0 <= float(total) < math.inf
+        ):
+            raise InputError(f"The budget is {total!r}. Give a number, 0 or more.")
+    if SPEND in totals and formulas.spend is None:
+        raise InputError(
+            "A budget on spend needs the objective's `spend`, such as 'cost * quantity'. Reprice "
+            "the policy with one."
+        )
+    return {name: float(total) for name, total in totals.items()}

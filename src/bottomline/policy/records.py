@@ -1,0 +1,94 @@
+"""The stored form of small records: a target's labels, and a distribution's model.
+
+The keys here are a part of the policy's file format, and of the decision log's.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from bottomline.data.frames import finite
+from bottomline.data.labels import Labels
+from bottomline.data.numeric_labels import NumericLabels, PowerTransform
+from bottomline.models.corrections import DistributionModel
+from bottomline.models.learners import BUILT_IN
+from bottomline.policy.folder import PolicyReader, PolicyWriter
+from bottomline.policy.migrations import Saved
+from bottomline.tasks.distribution_calibration import Curve, DistributionCalibration
+from bottomline.tasks.distributions import Shape
+
+
+class Record:
+    """The stored keys of a flat record. ``key:field`` gives a key whose field has another name."""
+
+    def __init__(self, make: Callable[..., Any], keys: str, tuples: str = "") -> None:
+        pairs = (key.partition(":") for key in keys.split())
+        self._make, self._fields = make, {key: field or key for key, _, field in pairs}
+        self._tuples = tuples.split()
+
+    def to_dict(self, record: Any) -> Saved:
+        """Return a record's fields by their stored keys."""
+        return {key: getattr(record, field) for key, field in self._fields.items()}
+
+    def from_dict(self, saved: Mapping[str, Any], **others: Any) -> Any:
+        """Undo ``to_dict``. The ``others`` are the fields that are stored elsewhere."""
+        values = {**saved, **{key: tuple(saved[key]) for key in self._tuples}}
+        return self._make(**{field: values[key] for key, field in self._fields.items()}, **others)
+
+
+CLASSES = Record(Labels, "classes positive assumed", tuples="classes")
+TRANSFORM = Record(PowerTransform, "origin unit power mean deviation")
+
+
+def describe_labels(labels: Labels) -> Saved:
+    """Return a target's classes or, if it is numeric, how it is transformed."""
+    if isinstance(labels, NumericLabels):
+        return {"lowest": labels.lowest, "transform": TRANSFORM.to_dict(labels.transform)}
+    return CLASSES.to_dict(labels)
+
+
+def read_labels(saved: Saved) -> Labels:
+    """Undo ``describe_labels``."""
+    if "classes" in saved:
+        return CLASSES.from_dict(saved)
+    return NumericLabels(lowest=saved["lowest"], transform=TRANSFORM.from_dict(saved["transform"]))
+
+
+def describe_distribution(model: DistributionModel, writer: PolicyWriter) -> Saved:
+    """Hand a distribution's trees to the writer, and return the rest of it."""
+    shape, curves = model.calibration.shape, model.calibration.curves
+    return {
+        "transform": TRANSFORM.to_dict(shape.transform),
+        "curves": {
+            part: {"knots": one.knots.tolist(), "values": one.values.tolist(), "slope": one.slope}
+            for part, one in curves.items()
+        },
+        "trees": {
+            part: writer.add("estimate", ".txt", BUILT_IN["lightgbm"].dump(trees))
+            for part, trees in model.trees.items()
+        },
+        "knots": shape.knots.tolist(),
+        "residuals": shape.residuals.tolist(),
+        "bounds": [*map(finite, shape.bounds)],
+        "whole": shape.whole,
+    }
+
+
+def read_distribution(saved: Saved, reader: PolicyReader) -> DistributionModel:
+    """Undo ``describe_distribution``."""
+    low, high = saved["bounds"]
+    shape = Shape(
+        TRANSFORM.from_dict(saved["transform"]),
+        np.array(saved["knots"]),
+        np.array(saved["residuals"]),
+        (-np.inf if low is None else low, np.inf if high is None else high),
+        saved["whole"],
+    )
+    curves = {
+        part: Curve(np.array(one["knots"]), np.array(one["values"]), one["slope"])
+        for part, one in saved["curves"].items()
+    }
+    files = saved["trees"].items()
+    trees = {part: BUILT_IN["lightgbm"].load(reader.read(file)) for part, file in files}
+    return DistributionModel(DistributionCalibration(curves, shape), trees)

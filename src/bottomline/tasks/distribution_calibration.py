@@ -1,0 +1,190 @@
+"""From a model's point predictions to distributions that mean what they say.
+
+All of it is learned from rows that the model never saw. The probability of an exact zero, the
+centre and the spread are each a curve over the prediction, which trees may correct by the features.
+The shape is that of the residuals that remain.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import numpy as np
+from scipy.special import expit, logit
+
+from bottomline.data.frames import Flags, Floats
+from bottomline.data.numeric_labels import PowerTransform
+from bottomline.tasks.distributions import EDGES, CalibratedDistribution, Shape, slice_means
+
+# The log-odds of a zero, the centre, and the logarithm of the spread.
+Part = Literal["zero", "centre", "spread"]
+# Given a part, the rows that it is learned from, their targets and every row's value so far,
+# returns what to add to each row's value.
+Corrector = Callable[[Part, Flags, Floats, Floats], Floats]
+
+# A curve has a knot for so many rows, and the shape, which has more to learn, for so many.
+ROWS_PER_KNOT, ROWS_PER_SHAPE, MAX_KNOTS = 300, 1_500, 12
+# A value that has this share of the rows is no accident: it is a true zero, or a bound.
+POINT_MASS = 0.02
+# No spread is less than this share of the mean spread.
+MIN_SPREAD = 0.01
+GOLDEN_RATIO = (1 + 5**0.5) / 2
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """A straight line of this ``slope``, plus ``values`` that are interpolated between knots."""
+
+    knots: Floats
+    values: Floats
+    slope: float = 0.0
+
+    def __call__(self, raw: Floats) -> Floats:
+        """Return the curve's value at each prediction."""
+        return self.slope * raw + np.interp(raw, self.knots, self.values)
+
+
+@dataclass(frozen=True, eq=False)
+class DistributionCalibration:
+    """A curve for each part of the distribution, and its shape. Few zeros need no curve."""
+
+    curves: Mapping[Part, Curve]
+    shape: Shape
+
+    @classmethod
+    def fit(
+        cls,
+        raw: Floats,
+        outcomes: Floats,
+        weights: Floats,
+        transform: PowerTransform,
+        correct: Corrector | None = None,
+    ) -> tuple[Self, CalibratedDistribution]:
+        """Calibrate held-out predictions, which are on the transformed scale.
+
+        Also return the rows' own distributions. Each correction in those is held out too.
+        """
+        curves: dict[Part, Curve] = {}
+        corrections: dict[Part, Floats] = {}
+
+        def learn(part: Part, rows: Flags, target: Floats) -> Floats:
+            curves[part] = CURVES[part](raw[rows], target[rows], weights[rows])
+            if correct:
+                corrections[part] = correct(part, rows, target, curves[part](raw))
+            return curves[part](raw) + corrections.get(part, 0.0)
+
+        rows, is_zero = weights > 0, outcomes == 0
+        if POINT_MASS * weights.sum() <= weights @ is_zero and (rows & ~is_zero).any():
+            learn("zero", rows, is_zero * 1.0)
+            rows = rows & ~is_zero
+        whole = bool((outcomes[rows] % 1 == 0).all())
+        # A count stands for the values that round to it, which makes its quantiles move smoothly.
+        jitter = np.arange(len(outcomes)) * GOLDEN_RATIO % 1 - 0.5 if whole else 0.0
+        scaled = transform.forward(outcomes + jitter)
+        centre = learn("centre", rows, scaled)
+        spread = np.exp(learn("spread", rows, np.abs(scaled - centre)))
+        residuals = _residuals(
+            transform, *(one[rows] for one in (raw, scaled, centre, spread, weights))
+        )
+        bounds = _bounds(outcomes[rows], weights[rows], whole=whole)
+        calibration = cls(curves, Shape(transform, *residuals, bounds, whole))
+        return calibration, calibration.apply(raw[:, None], corrections)
+
+    def apply(
+        self, raw: Floats, corrections: Mapping[Part, Floats] | None = None
+    ) -> CalibratedDistribution:
+        """Return the distributions for a column of predictions."""
+        raw, added = raw[:, 0], corrections or {}
+        parts = {part: curve(raw) + added.get(part, 0.0) for part, curve in self.curves.items()}
+        zero = expit(parts["zero"].clip(max=30)) if "zero" in parts else np.zeros(len(raw))
+        parameters = np.column_stack([raw, zero, parts["centre"], np.exp(parts["spread"])])
+        return CalibratedDistribution(self.shape, parameters)
+
+
+def _knots(raw: Floats, count: float) -> tuple[Floats, Floats]:
+    """Return knots that share the rows evenly, and each row's place among them."""
+    size = int(np.clip(count, 1, MAX_KNOTS))
+    knots = np.unique(np.quantile(raw, (np.arange(size) + 0.5) / size))
+    return knots, np.interp(raw, knots, np.arange(len(knots)))
+
+
+def _local_means(
+    raw: Floats, target: Floats, weights: Floats, count: float
+) -> tuple[Floats, Floats]:
+    """Return the mean prediction and the mean target around each of about so many knots."""
+    nearest = np.unique(_knots(raw, count)[1].round(), return_inverse=True)[1]
+    weights = weights / weights.mean()
+    sizes = np.bincount(nearest, weights)
+    # The overall mean counts as one more row, so that no rate or spread is zero by chance.
+    totals = np.bincount(nearest, weights * target) + np.average(target, weights=weights)
+    return np.bincount(nearest, weights * raw) / sizes, totals / (sizes + 1)
+
+
+def _zero_curve(raw: Floats, is_zero: Floats, weights: Floats) -> Curve:
+    rarer = min(is_zero.sum(), (1 - is_zero).sum())
+    knots, rates = _local_means(raw, is_zero, weights, 10 * rarer / ROWS_PER_KNOT)
+    return Curve(knots, logit(rates))
+
+
+def _centre_curve(raw: Floats, scaled: Floats, weights: Floats) -> Curve:
+    """Fit a line, which goes on beyond the knots, and then what it leaves."""
+    deviations = raw - np.average(raw, weights=weights)
+    variance = weights @ deviations**2
+    varies = np.ptp(raw) > 1e-9 * np.abs(raw).max()
+    slope = float(weights @ (deviations * scaled) / variance) if varies else 0.0
+    return Curve(
+        *_local_means(raw, scaled - slope * raw, weights, len(raw) / ROWS_PER_SHAPE), slope
+    )
+
+
+def _spread_curve(raw: Floats, errors: Floats, weights: Floats) -> Curve:
+    knots, spreads = _local_means(raw, errors, weights, len(raw) / ROWS_PER_KNOT)
+    return Curve(knots, np.log(np.maximum(spreads, MIN_SPREAD * spreads.mean() or 1e-12)))
+
+
+CURVES: dict[Part, Callable[[Floats, Floats, Floats], Curve]] = {
+    "zero": _zero_curve,
+    "centre": _centre_curve,
+    "spread": _spread_curve,
+}
+
+
+def _residuals(
+    transform: PowerTransform,
+    raw: Floats,
+    scaled: Floats,
+    centre: Floats,
+    spread: Floats,
+    weights: Floats,
+) -> tuple[Floats, Floats]:
+    """Return knots, and at each the standardized residual of every slice.
+
+    A slice is averaged in the outcome's own unit, at the knot's usual centre and spread, as the
+    mean on the transformed scale would understate a long tail.
+    """
+    order = np.argsort(standardized := (scaled - centre) / spread)
+    knots, places = _knots(raw, len(raw) / ROWS_PER_SHAPE)
+    table = []
+    for knot in range(len(knots)):
+        nearness = weights * (1 - np.abs(places - knot)).clip(0)
+        near = order[nearness[order] > 0] if nearness.any() else order
+        own = nearness[near] if nearness.any() else weights[near]
+        middle, unit = (np.average(one[near], weights=own) for one in (centre, spread))
+        means = slice_means(transform.inverse(middle + unit * standardized[near]), own, EDGES)
+        table.append((transform.forward(means) - middle) / unit)
+    return knots, np.maximum.accumulate(table, axis=1)
+
+
+def _bounds(outcomes: Floats, weights: Floats, *, whole: bool) -> tuple[float, float]:
+    """Return the ends that many outcomes sit on. Failing that, the outcomes keep their sign."""
+    low, high = float(outcomes.min()), float(outcomes.max())
+    is_floor, is_ceiling = (
+        (at := outcomes == end).sum() > 1 and weights @ at >= POINT_MASS * weights.sum()
+        for end in (low, high)
+    )
+    nearest = min(abs(low), abs(high)) / 2
+    nearest = float(np.ceil(nearest)) if whole else nearest
+    return (
+        low if is_floor else nearest if low >= 0 else -np.inf,
+        high if is_ceiling else -nearest if high <= 0 else np.inf,
+    )

@@ -1,0 +1,146 @@
+"""A numeric outcome: the models predict its typical value, and calibration makes a distribution."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from bottomline.data.dataset import Dataset
+from bottomline.data.frames import Codes, Floats, Positions
+from bottomline.data.numeric_labels import NumericLabels
+from bottomline.objectives.numeric_payoffs import ActionFormulas, NumericPayoffs
+from bottomline.objectives.payoffs import Payoffs
+from bottomline.tasks.classification import Prediction
+from bottomline.tasks.distribution_calibration import DistributionCalibration
+from bottomline.tasks.distributions import (
+    CalibratedDistribution,
+    Distribution,
+    EqualScenarios,
+    Scenarios,
+    slice_means,
+)
+from bottomline.tasks.ensemble_weights import least_squares_weights
+
+# The coverage of the interval that comes with each decision, unless another is asked for.
+INTERVAL = 0.8
+# Without a model, every row has the training outcomes' distribution in so many slices.
+BASE_SLICES = 50
+
+
+@dataclass(frozen=True)
+class NumericPrediction(Prediction):
+    """Each row's distribution, and the formulas that are averaged over it.
+
+    To a rule for a few actions, this is one certain outcome whose payoffs are those averages.
+    """
+
+    distribution: Distribution
+    formulas: NumericPayoffs | None
+
+    @classmethod
+    def of(cls, distribution: Distribution, frame: pd.DataFrame, formulas: Payoffs | None) -> Self:
+        """Put rows together with their distributions, and average any actions' formulas."""
+        assert isinstance(formulas, NumericPayoffs | None)
+        certain, payoffs = np.ones((len(frame), 1)), None
+        if isinstance(formulas, ActionFormulas) and len(frame):
+            payoffs = np.empty((len(frame), len(formulas.exprs), 1))
+            for block in distribution.blocks():
+                scenarios, rows = distribution[block].scenarios(), frame.iloc[block]
+                for action, (formula,) in enumerate(formulas.exprs):
+                    earned = formula.evaluate(rows, outcome=scenarios.values)
+                    is_fixed = not formula.variables
+                    payoffs[block, action, 0] = earned[0] if is_fixed else scenarios.mean(earned)
+        return cls(certain, frame, payoffs, distribution, formulas)
+
+    def given(self, predicted: Any) -> Self:
+        """Return the same rows with other distributions."""
+        return self.of(predicted, self.frame, self.formulas)
+
+    def expected(self, actions: Codes) -> Floats:
+        """Return what each row's decision should earn, or NaN if there are no payoffs."""
+        if self.payoffs is not None or self.formulas is None or not len(self):
+            return super().expected(actions)
+        return self._summed(Scenarios.mean, actions)
+
+    def spread(self, ours: Codes, theirs: Codes | None = None) -> Floats:
+        """Return the predicted standard deviation of a decision's payoff, or of its gain."""
+
+        def deviation(scenarios: Scenarios, earned: Floats, other: Any = 0.0) -> Floats:
+            gains = earned - other
+            return np.sqrt(scenarios.mean((gains - scenarios.mean(gains)) ** 2))
+
+        return self._summed(deviation, ours, *[] if theirs is None else [theirs])
+
+    def without_model(self, base_rates: Sequence[float]) -> Self:
+        """Return the prediction with the training outcomes' distribution for every row."""
+        return self.given(EqualScenarios.for_all(base_rates, len(self)))
+
+    def take(self, rows: Positions) -> Self:
+        """Return the rows at these positions."""
+        payoffs = None if self.payoffs is None else self.payoffs[rows]
+        parts = self.probability[rows], self.frame.iloc[rows], payoffs, self.distribution[rows]
+        return type(self)(*parts, self.formulas)
+
+    def _summed(self, summarize: Callable[..., Floats], *decisions: Codes) -> Floats:
+        """Sum up, for each row, what some decisions earn in its scenarios."""
+        assert self.formulas is not None
+        sums = []
+        for block in self.distribution.blocks():
+            scenarios, rows = self.distribution[block].scenarios(), self.frame.iloc[block]
+            earned = (self.formulas.earnings(rows, one[block]) for one in decisions)
+            sums.append(summarize(scenarios, *(earn(scenarios.values) for earn in earned)))
+        return np.concatenate(sums)
+
+
+@dataclass(frozen=True)
+class Regression:
+    """What the search and the ledger need to know about an outcome that is a number."""
+
+    loss_name: ClassVar[str] = "crps"
+
+    labels: NumericLabels
+
+    def base_rates(self, dataset: Dataset) -> tuple[float, ...]:
+        """Return equally probable outcomes, which are all that is known without a model."""
+        order = np.argsort(dataset.outcomes)
+        order = order[dataset.weights[order] > 0]
+        values, edges = dataset.outcomes[order], np.linspace(0, 1, BASE_SLICES + 1)
+        return tuple(slice_means(values, dataset.weights[order], edges).tolist())
+
+    def losses(self, predicted: CalibratedDistribution, dataset: Dataset) -> Floats:
+        """Return each row's training loss, which is its continuous ranked probability score."""
+        return predicted.crps(dataset.outcomes)
+
+    def calibrate(self, raw: Floats, dataset: Dataset) -> DistributionCalibration:
+        """Fit a calibration to predictions for rows that the model never saw."""
+        rows = dataset.outcomes, dataset.weights
+        return DistributionCalibration.fit(raw[:, 0], *rows, self.labels.transform)[0]
+
+    def ensemble_weights(
+        self, raws: Iterable[Floats], dataset: Dataset, most: int, penalties: Floats, loss: float
+    ) -> list[float]:
+        """Return the weights with which at most ``most`` of these predictions have least loss."""
+        errors = np.array([raw[:, 0] for raw in raws]) - self.labels.transform.forward(
+            dataset.outcomes
+        )
+        return least_squares_weights(errors, dataset.weights, most, penalties / (loss or 1))
+
+    def prediction(
+        self, predicted: Any, frame: pd.DataFrame, payoffs: Payoffs | None
+    ) -> NumericPrediction:
+        """Return rows with their distributions and their payoffs."""
+        return NumericPrediction.of(predicted, frame, payoffs)
+
+    def columns(self, prediction: Prediction, interval: float = INTERVAL) -> dict[str, Floats]:
+        """Return the predictions as ``Policy.decide`` shows them."""
+        distribution = distribution_of(prediction)
+        lower, upper = distribution.interval(interval)
+        return {"forecast": distribution.mean, "lower": lower, "upper": upper}
+
+
+def distribution_of(prediction: Prediction) -> Distribution:
+    """Return the distributions of a prediction for a numeric outcome."""
+    assert isinstance(prediction, NumericPrediction)
+    return prediction.distribution
