@@ -145,20 +145,15 @@ def _autogluon() -> Fit:
 
     def fit(train: QuantityTask, seed: int) -> Order:
         levels = _levels_for(train)
-        for time_limit in (TIME_LIMIT, 2 * TIME_LIMIT, 4 * TIME_LIMIT):  # Until it has a model.
-            predictor = TabularPredictor(
-                "outcome", "quantile", verbosity=0, quantile_levels=levels.tolist()
-            ).fit(
-                train.features.assign(outcome=train.outcomes),
-                time_limit=time_limit,
-                included_model_types=["GBM", "CAT", "XGB", "RF", "XT"],
-                num_bag_folds=5,
-                num_cpus=1,
-                ag_args_ensemble={"fold_fitting_strategy": "sequential_local"},
-                raise_on_no_models_fitted=False,
-            )
-            if predictor.model_names():
-                break
+        # Without bagging, which leaves it too little time on the larger tables.
+        predictor = TabularPredictor(
+            "outcome", "quantile", verbosity=0, quantile_levels=levels.tolist()
+        ).fit(
+            train.features.assign(outcome=train.outcomes),
+            time_limit=TIME_LIMIT,
+            included_model_types=["GBM", "CAT", "XGB", "RF", "XT"],
+            num_cpus=1,
+        )
         return lambda test: _at_best_levels(test, levels, predictor.predict(test.features))
 
     return fit

@@ -70,7 +70,8 @@ def tables(figures: pd.DataFrame, by_row: pd.DataFrame) -> str:
             "One row, ms": (1000 * times["single"]).map("{:.1f}".format),
         }
     )
-    return "\n\n".join(map(_markdown, [money.fillna(""), fit.fillna(""), clock])) + "\n"
+    shown = [money, fit, clock] if len(losses) else [money, clock.iloc[:, :2]]
+    return "\n\n".join(_markdown(table.fillna("")) for table in shown) + "\n"
 
 
 def plot(figures: pd.DataFrame) -> Figure:

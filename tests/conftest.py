@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import settings
+from scipy import stats
 from scipy.special import expit
 
-from bottomline import BayesSearchCV
+from bottomline import BayesSearchCV, Newsvendor
 from bottomline.data.dataset import Dataset
 from bottomline.data.labels import by_outcome
 from bottomline.data.schema import Schema
@@ -152,3 +153,43 @@ def show(browser, tmp_path):
     for page in pages:
         page.close()
     assert heard == []
+
+
+def make_demand(rows, seed):
+    """Return rows, their demand, and each row's true distribution, which is lognormal."""
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame(
+        {
+            "shop": rng.choice(["town", "station", "airport"], rows),
+            "heat": rng.uniform(-1, 1, rows),
+            "promotion": rng.random(rows) < 0.4,
+            "price": rng.uniform(4, 9, rows).round(2),
+            "cost": rng.uniform(1, 3, rows).round(2),
+        },
+        index=rng.permutation(rows) + 1000,
+    )
+    usual = np.exp(3 + 0.7 * X["heat"] + 0.5 * (X["shop"] == "airport"))
+    truth = stats.lognorm(np.where(X["promotion"], 0.6, 0.25), scale=usual)
+    return X, pd.Series(truth.rvs(random_state=rng), X.index, name="demand"), truth
+
+
+@pytest.fixture(scope="session")
+def demand():
+    return make_demand(1500, seed=0)[:2]
+
+
+@pytest.fixture(scope="session")
+def new_demand():
+    return make_demand(1000, seed=1)[:2]
+
+
+@pytest.fixture(scope="session")
+def orders(demand):
+    """A search for order quantities, which no test may change."""
+    costs = Newsvendor("price - cost", "cost", spend="cost * quantity")
+    return BayesSearchCV(scoring=costs, n_iter=2, cv=3, random_state=0, verbose=False).fit(*demand)
+
+
+@pytest.fixture(scope="session")
+def demand_maker():
+    return make_demand

@@ -198,3 +198,23 @@ def test_ids_that_recur_are_proposed_as_entities(tmp_path):
     assert "entities" not in yaml.safe_load(text)["data"]
     uncommented = yaml.safe_load(text.replace("# entities:", "entities:"))
     assert uncommented["data"]["entities"] == ["card", "terminal"]
+
+
+def test_a_numeric_target_gets_a_project_that_runs(demand, tmp_path):
+    X, y = demand
+    table = X.assign(sold=(y // 6).clip(upper=17).astype(int), grade=(y // 20).clip(upper=3))
+    table.drop(columns="grade").to_csv(tmp_path / "sales.csv", index=False)
+    table.drop(columns="sold").to_csv(tmp_path / "grades.csv", index=False)
+
+    def objective(name, file, *options):
+        assert init(tmp_path / name, "--data", tmp_path / file, *options).exit_code == 0
+        parameters = (tmp_path / name / "conf/base/parameters.yml").read_text()
+        return yaml.safe_load(parameters)["objective"]["type"]
+
+    assert objective("orders", "sales.csv", "--target=sold") == "newsvendor"
+    assert objective("codes", "sales.csv", "--target=sold", "--outcome=class") == "payoff_table"
+    assert objective("grades", "grades.csv", "--target=grade") == "payoff_table"
+    assert objective("few", "grades.csv", "--target=grade", "--outcome=number") == "newsvendor"
+    said = run(sys.executable, "-m", "kedro", "run", QUICK, cwd=tmp_path / "orders")
+    assert "The gain over a quantity of" in said
+    assert "A unit short and a unit over both cost 1" in said

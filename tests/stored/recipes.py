@@ -96,6 +96,26 @@ def store_estimates(folder):
     policy.decide(X[:60]).to_csv(folder / "estimates_decided.csv", index=False)
 
 
+def table_with_demand():
+    """Return 960 rows whose demand is often zero, and is less certain for members."""
+    X, _ = table_with_claims()
+    row, X = X.index.to_numpy(), X.drop(columns="claim")
+    demand = X["risk"] // 4 + (row * 29 % 23 - 11) * np.where(X["member"] == "yes", 2, 0.3) // 1
+    return X, demand.clip(lower=0)
+
+
+def store_quantities(folder):
+    """Store a policy of format 4 or later, which decides a quantity within a limit."""
+    from bottomline import Newsvendor
+
+    X, y = table_with_demand()
+    costs, limits = Newsvendor(3, 1, spend="amount * quantity"), {"max_mean_spend": 300}
+    search = BayesSearchCV(None, FEW, costs, n_iter=3, cv=2, random_state=0, limits=limits)
+    policy = search.set_params(verbose=False).fit(X, y).policy_
+    policy.save(folder / "quantities")
+    policy.decide(X[:60]).to_csv(folder / "quantities_decided.csv", index=False)
+
+
 NAMES = ["limits", "own_objective", "own_subclass", "own_estimator"]
 
 if __name__ == "__main__":

@@ -100,7 +100,7 @@ def test_today_s_format_has_the_stored_keys(recipes, tmp_path):
     recipes.fit("limits").policy_.save(tmp_path)
     now, then = (
         json.loads((one / "policy.json").read_text())
-        for one in (tmp_path, HERE / "policy_3/limits")
+        for one in (tmp_path, HERE / "policy_4/limits")
     )
     assert keys(now) == keys(then)
 
@@ -181,3 +181,18 @@ def test_a_policy_of_format_3_reads_its_text_and_its_history_as_recorded(recipes
     }.items():
         stored = pd.read_csv(folder / f"features_{name}.csv")
         np.testing.assert_allclose(found.to_numpy(float), stored, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "rows"),
+    [("policy_1/estimates", "table_with_claims"), ("policy_4/quantities", "table_with_demand")],
+)
+def test_stored_trees_of_an_estimate_or_a_distribution_decide_as_recorded(
+    name, rows, recipes, tmp_path
+):
+    X, stored = getattr(recipes, rows)()[0][:60], pd.read_csv(HERE / f"{name}_decided.csv")
+    assert [*(HERE / name).glob("estimate-*")]
+    load_policy(HERE / name).save(tmp_path)
+    for folder in (HERE / name, tmp_path):
+        decided = load_policy(folder).decide(X)
+        pd.testing.assert_frame_equal(decided, stored, check_dtype=False, rtol=1e-5)

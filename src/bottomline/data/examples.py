@@ -100,7 +100,7 @@ def synthetic_stock(days: int = 360, seed: int = 0, shops: int = 8) -> pd.DataFr
     rng = np.random.default_rng(seed)
     products = pd.DataFrame(
         {"product": ["bread", "croissant", "salad", "sushi", "cake"], "usual": [40, 25, 10, 6, 3]}
-    ).assign(price=[3.0, 1.8, 6.0, 9.0, 14.0], cost=[0.7, 0.4, 3.0, 6.0, 4.0])
+    ).assign(price=[3.0, 1.8, 6.0, 9.0, 14.0], cost=[0.4, 0.2, 3.0, 7.0, 3.0])
     items = pd.DataFrame({"shop": [f"shop {number + 1}" for number in range(shops)]})
     items = items.merge(products, how="cross")
     dates = pd.DataFrame({"day": pd.date_range("2025-12-25", periods=days + 7)})
@@ -108,7 +108,7 @@ def synthetic_stock(days: int = 360, seed: int = 0, shops: int = 8) -> pd.DataFr
     steps = rng.normal(0, 0.06, (days + 7, len(items)))
     wander = np.array([*accumulate(steps, lambda level, step: 0.97 * level + step)])
     popularity = np.exp(wander + rng.normal(0, 0.3, len(items))).ravel()
-    promotion, weekend = rng.random(len(table)) < 0.1, table["day"].dt.weekday >= 5
+    promotion, weekend = rng.random(len(table)) < 0.1, table["day"].dt.day_of_week >= 5
     mean = table.pop("usual") * popularity * (1 + 0.5 * weekend) * (1 - 0.2 * table["rain"])
     noise = rng.lognormal(0.5 * promotion, 0.15 + 0.25 * promotion)
     demand = pd.Series(rng.poisson(mean * noise))

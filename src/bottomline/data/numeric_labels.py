@@ -13,7 +13,8 @@ from bottomline.data.labels import Label, Labels, as_target
 from bottomline.data.parsing import Parser
 from bottomline.errors import InputError
 
-POWERS = (1.0, 0.5, 0.25)
+# A root is taken only if the values then look so many times nearer to normal.
+POWERS, MARGIN = (0.5, 0.25), 1.5
 # The transforms are compared at so many quantiles.
 QUANTILES = 200
 
@@ -42,12 +43,13 @@ class PowerTransform:
             if (distances := np.abs(sample[sample != origin] - origin)).size and np.ptp(sample):
                 share = 1.0 if low < origin < high else 0.01
                 unit = float(max(share * np.median(distances), distances.min()))
-                options += [cls(origin, unit, power) for power in POWERS[1:]]
+                options += [cls(origin, unit, power) for power in POWERS]
 
-        def normality(option: PowerTransform) -> float:
-            return float(np.corrcoef(option.forward(sample), ndtri(levels))[0, 1])
+        def misfit(option: PowerTransform) -> float:
+            correlation = np.corrcoef(option.forward(sample), ndtri(levels))[0, 1]
+            return float(1 - correlation) * (1 if option.power == 1 else MARGIN)
 
-        best = max(options, key=normality) if len(options) > 1 else options[0]
+        best = min(options, key=misfit) if len(options) > 1 else options[0]
         scaled = best.forward(values)
         return replace(best, mean=float(scaled.mean()), deviation=float(scaled.std()) or 1.0)
 

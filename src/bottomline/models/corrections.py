@@ -61,6 +61,22 @@ class DistributionModel:
         )
         return cls(calibration, trees), held_out
 
+    @classmethod
+    def fit_for_mean(
+        cls, inputs: FeatureMatrix, outcomes: Floats, weights: Floats, parts: Positions
+    ) -> tuple[Self, Floats]:
+        """Learn from the features alone, where only the mean is used. Also return held-out means.
+
+        Trees for a spread, or for a centre that leaves the mean where it is, would only add noise.
+        """
+        transform, raw = PowerTransform.fit(outcomes[weights > 0]), np.zeros(len(outcomes))
+        model, held_out = cls.fit(inputs, raw, outcomes, weights, parts, transform)
+        calibration, plain = DistributionCalibration.fit(raw, outcomes, weights, transform)
+        gain = weights @ ((outcomes - plain.mean) ** 2 - (outcomes - held_out.mean) ** 2)
+        if gain > 0 and model.trees.keys() - {"spread"}:
+            return model, held_out.mean
+        return cls(calibration, {}), plain.mean
+
     def predict(self, inputs: FeatureMatrix, raw: Floats) -> CalibratedDistribution:
         """Return each row's distribution, given its point prediction."""
         trees = self.trees.items() if len(raw) else ()

@@ -5,7 +5,8 @@ jumps or bends. The two best local maxima are then narrowed down. Every row take
 so its quantity does not depend on its batch.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import product
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -145,6 +146,12 @@ def _search(
         nudge = allowed.step or 1e-9 * (size + np.abs(points))
         yield from (points - nudge, points, points + nudge)
 
+    def repeats(points: list[Floats], offsets: Iterable[int]) -> Iterator[Floats]:
+        """Yield the repeating jumps that are so many after the last one below each point."""
+        for (start, slope, repeating), point, offset in product(lines, points, offsets):
+            if repeating:
+                yield from around((np.floor(start + slope * point) + offset - start) / slope)
+
     size = np.maximum(np.abs(outcomes).max(axis=0), allowed.step or 1e-9)
     first = np.where(np.isinf(allowed.low), np.minimum(allowed.high, 0) - size, allowed.low)
     last = np.where(np.isinf(allowed.high), np.maximum(allowed.low, 0) + size, allowed.high)
@@ -156,16 +163,14 @@ def _search(
     with np.errstate(all="ignore"):
         lines = [*_breakpoint_lines(formulas, frame)]
         grid = first + np.linspace(0, 1, GRID + 1)[:, None] * (last - first)
+        usual = outcomes[::EVERY]
         jumps = [one for start, slope, _ in lines for one in around(-start / slope)]
-        candidates = np.vstack([grid, outcomes[::EVERY], *far, *jumps])
+        candidates = np.vstack([grid, usual, *far, *jumps, *repeats([*usual, last], [0])])
         best = maximize(value, candidates, allowed, HALVINGS)
         # A payoff usually bends where the quantity equals the outcome.
         nearest = np.abs(outcomes - best.quantity).argmin(axis=0)
         last_tries = [outcomes[nearest, np.arange(len(frame))]]
-        for start, slope, _ in (line for line in lines if line[2]):
-            passed = np.floor(start + slope * best.quantity)
-            for whole in range(1 - NEIGHBOURS, NEIGHBOURS + 1):
-                last_tries += around((passed + whole - start) / slope)
+        last_tries += repeats([best.quantity], range(1 - NEIGHBOURS, NEIGHBOURS + 1))
         for quantity in map(allowed.nearest, last_tries):
             best = best.or_better(Best(quantity, value(quantity)))
     runs_away = best.value == np.inf

@@ -26,7 +26,6 @@ from bottomline.data.frames import (
     numbers,
 )
 from bottomline.data.labels import Labels
-from bottomline.data.numeric_labels import PowerTransform
 from bottomline.errors import InputError
 from bottomline.features.encoders import FOR_TREES
 from bottomline.features.pipeline import FeaturePipeline
@@ -137,15 +136,10 @@ class PayoffRegressor:
         counts = unit[paid].clip(max=np.quantile(unit[paid], 0.9))
         residuals, counted = np.zeros((2, len(paid)))
         residuals[paid], counted[paid] = (payoffs - mean[paid]) / unit[paid], weights * counts
-        correction, held_out = DistributionModel.fit(
-            beside(features, mean / error),
-            np.zeros(len(paid)),
-            residuals,
-            counted,
-            parts,
-            PowerTransform.fit(residuals[paid]),
+        correction, held_out = DistributionModel.fit_for_mean(
+            beside(features, mean / error), residuals, counted, parts
         )
-        estimates = _signed(mean + unit * held_out.mean, sign)
+        estimates = _signed(mean + unit * held_out, sign)
         return cls(*place, scenarios, error, sign, correction), estimates
 
     def predict(self, expr: PayoffExpr, frame: pd.DataFrame, features: Any) -> Floats:

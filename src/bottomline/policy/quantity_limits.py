@@ -23,7 +23,7 @@ from bottomline.policy.best_quantity import Prices, best_quantities
 from bottomline.policy.rules import QuantityRule
 from bottomline.tasks.classification import Prediction
 from bottomline.tasks.distributions import CalibratedDistribution, Distribution
-from bottomline.tasks.numeric import distribution_of
+from bottomline.tasks.numeric import NumericPrediction, distribution_of
 
 # A total this close to its bound has used it up, and prices this close are the same.
 CLOSE_ENOUGH, SAME_PRICE = 1e-4, 1e-5
@@ -176,7 +176,33 @@ class QuantityAllocation:
         for row in np.flatnonzero(larger != quantities):
             if (extra[:, row] <= left).all():
                 quantities[row], left = larger[row], left - extra[:, row]
+        if (torn := np.flatnonzero(larger != quantities)).size:
+            one = replace(
+                rows,
+                frame=rows.frame.iloc[torn[:1]],
+                distribution=rows.distribution[torn[:1]],
+                weights=np.ones(1),
+            )
+            quantities[torn[0]] = self._topped_up(one, quantities[torn[:1]], larger[torn[:1]], left)
         return quantities
+
+    def _topped_up(self, row: _Rows, quantity: Floats, larger: Floats, left: Floats) -> float:
+        """Give one row as much of its larger quantity as is left, if that earns more."""
+
+        def extra(other: Floats) -> Floats:
+            return np.ravel(
+                [row.uses(name, other) - row.uses(name, quantity) for name in self._totals]
+            )
+
+        wanted = extra(larger)
+        more = (larger - quantity) * (1 - 1e-9) * (left[wanted > 0] / wanted[wanted > 0]).min()
+        step = self._formulas.step or (0 if (quantity % 1 + larger % 1).any() else 1)
+        partly = self._formulas.range(row.frame).nearest(
+            quantity + (more // step * step if step else more)
+        )
+        prediction = NumericPrediction.of(row.distribution, row.frame, self._formulas)
+        is_better = prediction.expected(partly) > prediction.expected(quantity)
+        return float((partly if is_better and (extra(partly) <= left).all() else quantity)[0])
 
 
 def read_budget(budget: Any, formulas: QuantityFormulas) -> dict[str, float]:

@@ -148,7 +148,7 @@ class Scheduler:
         (trial, predictions), space = result, self.study.space
         if predictions:
             scored = ScoredTrial(trial, predictions, space.learner_index(trial.point))
-            ledger, built_in = self._scorer.ledger, space.learners[0].built_in
+            ledger, built_in = self._scorer.first(self.n_folds).ledger, space.learners[0].built_in
             self.leaderboard = self.leaderboard.adding(scored, ledger, combines=built_in)
         self.study.tell(trial)
         self._failures.add(trial)

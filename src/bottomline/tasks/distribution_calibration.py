@@ -1,8 +1,8 @@
 """From a model's point predictions to distributions that mean what they say.
 
-All of it is learned from rows that the model never saw. The probability of an exact zero, the
-centre and the spread are each a curve over the prediction, which trees may correct by the features.
-The shape is that of the residuals that remain.
+All of it is learned from rows that the model never saw. The probability of an exact zero and the
+centre are curves over the prediction, and the spread is a curve over the centre. Trees may correct
+each of them by the features. The shape is that of the residuals that remain.
 """
 
 from collections.abc import Callable, Mapping
@@ -67,25 +67,23 @@ class DistributionCalibration:
         curves: dict[Part, Curve] = {}
         corrections: dict[Part, Floats] = {}
 
-        def learn(part: Part, rows: Flags, target: Floats) -> Floats:
-            curves[part] = CURVES[part](raw[rows], target[rows], weights[rows])
+        def learn(part: Part, over: Floats, rows: Flags, target: Floats) -> Floats:
+            curves[part] = CURVES[part](over[rows], target[rows], weights[rows])
             if correct:
-                corrections[part] = correct(part, rows, target, curves[part](raw))
-            return curves[part](raw) + corrections.get(part, 0.0)
+                corrections[part] = correct(part, rows, target, curves[part](over))
+            return curves[part](over) + corrections.get(part, 0.0)
 
         rows, is_zero = weights > 0, outcomes == 0
         if POINT_MASS * weights.sum() <= weights @ is_zero and (rows & ~is_zero).any():
-            learn("zero", rows, is_zero * 1.0)
+            learn("zero", raw, rows, is_zero * 1.0)
             rows = rows & ~is_zero
         whole = bool((outcomes[rows] % 1 == 0).all())
         # A count stands for the values that round to it, which makes its quantiles move smoothly.
         jitter = np.arange(len(outcomes)) * GOLDEN_RATIO % 1 - 0.5 if whole else 0.0
         scaled = transform.forward(outcomes + jitter)
-        centre = learn("centre", rows, scaled)
-        spread = np.exp(learn("spread", rows, np.abs(scaled - centre)))
-        residuals = _residuals(
-            transform, *(one[rows] for one in (raw, scaled, centre, spread, weights))
-        )
+        centre = learn("centre", raw, rows, scaled)
+        spread = np.exp(learn("spread", centre, rows, np.abs(scaled - centre)))
+        residuals = _residuals(transform, *(one[rows] for one in (scaled, centre, spread, weights)))
         bounds = _bounds(outcomes[rows], weights[rows], whole=whole)
         calibration = cls(curves, Shape(transform, *residuals, bounds, whole))
         return calibration, calibration.apply(raw[:, None], corrections)
@@ -95,9 +93,13 @@ class DistributionCalibration:
     ) -> CalibratedDistribution:
         """Return the distributions for a column of predictions."""
         raw, added = raw[:, 0], corrections or {}
-        parts = {part: curve(raw) + added.get(part, 0.0) for part, curve in self.curves.items()}
-        zero = expit(parts["zero"].clip(max=30)) if "zero" in parts else np.zeros(len(raw))
-        parameters = np.column_stack([raw, zero, parts["centre"], np.exp(parts["spread"])])
+
+        def value(part: Part, over: Floats) -> Floats:
+            return self.curves[part](over) + added.get(part, 0.0)
+
+        zero = expit(value("zero", raw).clip(max=30)) if "zero" in self.curves else 0 * raw
+        centre = value("centre", raw)
+        parameters = np.column_stack([raw, zero, centre, np.exp(value("spread", centre))])
         return CalibratedDistribution(self.shape, parameters)
 
 
@@ -137,8 +139,8 @@ def _centre_curve(raw: Floats, scaled: Floats, weights: Floats) -> Curve:
     )
 
 
-def _spread_curve(raw: Floats, errors: Floats, weights: Floats) -> Curve:
-    knots, spreads = _local_means(raw, errors, weights, len(raw) / ROWS_PER_KNOT)
+def _spread_curve(centre: Floats, errors: Floats, weights: Floats) -> Curve:
+    knots, spreads = _local_means(centre, errors, weights, len(centre) / ROWS_PER_KNOT)
     return Curve(knots, np.log(np.maximum(spreads, MIN_SPREAD * spreads.mean() or 1e-12)))
 
 
@@ -151,7 +153,6 @@ CURVES: dict[Part, Callable[[Floats, Floats, Floats], Curve]] = {
 
 def _residuals(
     transform: PowerTransform,
-    raw: Floats,
     scaled: Floats,
     centre: Floats,
     spread: Floats,
@@ -163,7 +164,9 @@ def _residuals(
     mean on the transformed scale would understate a long tail.
     """
     order = np.argsort(standardized := (scaled - centre) / spread)
-    knots, places = _knots(raw, len(raw) / ROWS_PER_SHAPE)
+    # Where outcomes pile up at an end, the shape changes quickly with the centre.
+    is_bounded = max((scaled == scaled.min()).mean(), (scaled == scaled.max()).mean()) > POINT_MASS
+    knots, places = _knots(centre, len(centre) / (ROWS_PER_KNOT if is_bounded else ROWS_PER_SHAPE))
     table = []
     for knot in range(len(knots)):
         nearness = weights * (1 - np.abs(places - knot)).clip(0)

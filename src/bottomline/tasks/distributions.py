@@ -102,8 +102,8 @@ class EqualScenarios(Distribution):
 class Shape:
     """How outcomes lie around their centre, in units of their spread, on the transformed scale.
 
-    ``residuals`` has each slice's value at each of the ``knots``, which are predictions of the
-    models. Outcomes stay within ``bounds``, and are ``whole`` numbers if all in training were.
+    ``residuals`` has each slice's value at each of the ``knots``, which are centres. Outcomes
+    stay within ``bounds``, and are ``whole`` numbers if all in training were.
     """
 
     transform: PowerTransform
@@ -112,9 +112,9 @@ class Shape:
     bounds: tuple[float, float]
     whole: bool
 
-    def between_knots(self, raw: Floats) -> tuple[Any, Any, Floats]:
+    def between_knots(self, centre: Floats) -> tuple[Any, Any, Floats]:
         """Return each row's two nearest knots, and the weight of the second."""
-        place = np.interp(raw, self.knots, np.arange(len(self.knots)))
+        place = np.interp(centre, self.knots, np.arange(len(self.knots)))
         first = place.astype(np.intp)
         return first, np.minimum(first + 1, len(self.knots) - 1), place - first
 
@@ -153,8 +153,8 @@ class CalibratedDistribution(Distribution):
 
     def scenarios(self, merged: int = 1) -> Scenarios:
         """Return the rows' scenarios, of which the first is an outcome of zero."""
-        shape, (raw, zero, centre, spread) = self.shape, self.parameters.T
-        first, second, weight = shape.between_knots(raw)
+        shape, (_, zero, centre, spread) = self.shape, self.parameters.T
+        first, second, weight = shape.between_knots(centre)
         table = shape.residuals.T
         residuals = table[:, first] * (1 - weight) + table[:, second] * weight
         values, shares = shape.transform.inverse(centre + spread * residuals), SHARES[:, None]
@@ -183,8 +183,8 @@ class CalibratedDistribution(Distribution):
 
     def _unless_zero(self, level: Floats) -> Floats:
         """Return the quantiles of the outcome, given that it is not an exact zero."""
-        shape, (raw, _, centre, spread) = self.shape, self.parameters.T
-        first, second, weight = shape.between_knots(raw)
+        shape, (_, _, centre, spread) = self.shape, self.parameters.T
+        first, second, weight = shape.between_knots(centre)
         place = np.interp(level, LEVELS, np.arange(SLICES))
         lower = np.minimum(place.astype(np.intp), SLICES - 2)
         low, high = (
