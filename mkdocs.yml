@@ -17,6 +17,7 @@ nav:
       - guides/history.md
       - guides/payoffs.md
       - guides/constraints.md
+      - guides/quantities.md
       - guides/own-model.md
       - guides/objectives.md
       - guides/search.md
@@ -28,6 +29,7 @@ nav:
       - guides/migrating.md
   - Methods:
       - methods/decisions.md
+      - methods/quantities.md
       - methods/features.md
       - methods/search.md
       - methods/evaluation.md
@@ -75,5 +77,5 @@ plugins:
             inherited_members: [score, optimize_threshold]
             filters: # The public classes and functions, then their public members.
               - "^([A-Z][a-z]\\w+|evaluate|fit_policy|load_policy)$"
-              - "^(fit|predict|predict_proba|score|decide|decide_one|with_history|prepare|reprice|save|objective|blend)$"
+              - "^(fit|predict|predict_proba|predict_quantiles|score|decide|decide_one|with_history|prepare|reprice|save|objective|blend)$"
               - "^(objective_function|decision_function|optimize_threshold|figures|html|charts)$"
