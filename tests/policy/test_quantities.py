@@ -4,8 +4,17 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.optimize import linprog
+from sklearn.linear_model import LogisticRegression
 
-from bottomline import FraudCost, InputError, Newsvendor, PayoffTable, QuantityPayoff, load_policy
+from bottomline import (
+    FraudCost,
+    InputError,
+    Newsvendor,
+    PayoffTable,
+    QuantityPayoff,
+    evaluate,
+    load_policy,
+)
 from bottomline.data.examples import synthetic_stock
 from bottomline.policy.policy import reader_of
 
@@ -185,3 +194,41 @@ def test_recent_sales_improve_the_orders_and_a_day_s_own_sales_do_not_reach_it(t
     assert one.tolist() == other.tolist()
     with pytest.raises(InputError, match="'closed' in row 0, which is not a number"):
         informed.predict(X[last], history=(X, pd.Series(["closed", *y[1:]])))
+
+
+@pytest.mark.parametrize("budget", [35, 60, 80, 150])
+def test_with_a_fixed_cost_a_small_budget_still_earns_nearly_the_most(budget, orders, new_demand):
+    cost = "cost * quantity + 10 * (quantity > 0)"
+    payoff = QuantityPayoff(f"price * min(quantity, outcome) - ({cost})", step=4, spend=cost)
+    policy, X = orders.policy_.reprice(payoff), new_demand[0][:4]
+    options = np.arange(0, 44, 4.0)
+    values = np.array([expected(policy, X, np.full(4, one)) for one in options])
+    choices = np.indices([len(options)] * 4).reshape(4, -1).T
+    spends = options[choices] @ X["cost"].to_numpy() + 10 * (choices > 0).sum(axis=1)
+    best = values[choices, range(4)].sum(axis=1)[spends <= budget].max()
+    decided = policy.decide(X, budget={"spend": budget})
+    assert decided["decision"] @ X["cost"] + 10 * (decided["decision"] > 0).sum() <= budget
+    assert decided["expected_payoff"].sum() >= 0.9 * best > 0
+
+
+@pytest.mark.parametrize(("decimal", "thousands"), [(",", "."), (".", ",")])
+def test_a_target_that_is_text_is_read_by_the_decimal_mark(decimal, thousands, tune, demand):
+    X, y = demand[0], (40 * demand[1]).round()
+    typed = y.map(lambda one: f"{one:,.0f}".replace(",", thousands))
+    ours, plain = (tune(scoring="r2", n_iter=1, decimal=decimal).fit(X, one) for one in (typed, y))
+    assert ours.predict(X).tolist() == plain.predict(X).tolist()
+    assert ours.score(X, typed) == plain.score(X, y)
+
+
+def test_a_placeholder_a_wrong_sign_and_an_impossible_baseline_are_refused(tune, orders, demand):
+    X, y = demand
+    with pytest.raises(InputError, match=r"999999999 in row .* unknown outcome"):
+        tune(scoring="r2").fit(X, y.mask(np.arange(len(y)) == 7, 999_999_999))
+    with pytest.raises(InputError, match="put a minus before each cost"):
+        tune(scoring=QuantityPayoff("abs(quantity - outcome)", high=1000)).fit(X, y)
+    with pytest.raises(InputError, match="Remove its minus"):
+        tune(scoring=Newsvendor(1, 1, spend="-cost * quantity")).fit(X, y)
+    with pytest.raises(InputError, match="quantity below zero"):
+        evaluate(orders, X, y, baseline="-price")
+    with pytest.raises(InputError, match="is no regressor"):
+        evaluate(orders, X, y, baseline=LogisticRegression().fit(X[["heat"]], y > 20))

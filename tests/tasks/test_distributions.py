@@ -122,3 +122,16 @@ def test_independent_errors_are_blended_by_the_inverse_of_their_variances():
     errors = np.random.default_rng(0).normal(size=(3, 50_000)) * [[1], [2], [30]] + [[5], [0], [0]]
     weights = least_squares_weights(errors, np.ones(50_000), 4, np.zeros(3))
     assert weights == pytest.approx([0.8, 0.2, 0], abs=0.01)
+
+
+def test_outcomes_in_two_distant_groups_do_not_inflate_the_mean():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 1, (1500, 1))
+    is_large = rng.random(1500) < np.where(x[:, 0] < 0.5, 0.01, 0.5)
+    outcomes = np.where(is_large, rng.uniform(200, 1000, 1500), rng.uniform(1, 2, 1500))
+    transform, parts = PowerTransform(0, 1, 0.25), np.arange(1500) % 5
+    raw = (x >= 0.5) + 0.01 * rng.normal(size=x.shape)
+    rows = beside(x, raw), raw[:, 0], outcomes, np.ones(1500)
+    _, held_out = DistributionModel.fit(*rows, parts, transform)
+    assert held_out.mean.mean() == pytest.approx(outcomes.mean(), rel=0.1)
+    assert held_out.quantile(0.999).max() <= outcomes.max()

@@ -17,6 +17,8 @@ from bottomline.errors import InputError
 POWERS, MARGIN = (0.5, 0.25), 1.5
 # The transforms are compared at so many quantiles.
 QUANTILES = 200
+# Among so many different values, one that is so many times the next largest is no outcome.
+MANY_VALUES, FAR_LARGER = 20, 1_000
 
 
 @dataclass(frozen=True)
@@ -74,17 +76,20 @@ class NumericLabels(Labels):
 
     ``lowest`` is 0 if no outcome is negative, and otherwise lies well below them all. Models learn
     the outcome under the ``transform``, which changes nothing for a model of the user's own.
+    ``decimal`` is the decimal mark of outcomes that are text, if the user has set it.
     """
 
     classes: tuple[()] = ()
     positive: None = None
     lowest: float = 0.0
     transform: PowerTransform = PowerTransform()
+    decimal: str | None = None
 
     @classmethod
     def of(cls, y: Any, positive: Label | None = None) -> Self:
         """Check that a target has something to learn."""
         values = cls().encode(y)
+        _check_no_placeholder(values, as_target(y).index)
         if positive is not None:
             raise InputError("`positive` is for labels, and this outcome is a number. Remove it.")
         if not np.ptp(values):
@@ -106,7 +111,10 @@ class NumericLabels(Labels):
     def encode(self, y: Any) -> Floats:
         """Return each row's value, which must be a finite number."""
         target = as_target(y)
-        values, name = _as_numbers(target), "" if target.name is None else f" {target.name!r}"
+        values, name = (
+            _as_numbers(target, self.decimal),
+            "" if target.name is None else f" {target.name!r}",
+        )
         if (odd := ~np.isfinite(values)).any():
             cell, rows = target[odd].tolist()[0], name_rows(target.index, odd)
             if np.isinf(values[odd][0]):
@@ -119,7 +127,7 @@ class NumericLabels(Labels):
 
     def recognize(self, values: pd.Series) -> Floats:
         """Return each row's value, or NaN if it is not a finite number."""
-        found = _as_numbers(values)
+        found = _as_numbers(values, self.decimal)
         return np.where(np.isfinite(found), found, np.nan)
 
     def decode(self, codes: Floats) -> Floats:
@@ -131,7 +139,19 @@ class NumericLabels(Labels):
         return np.full(rows, np.nan)
 
 
-def _as_numbers(values: pd.Series) -> Floats:
+def _check_no_placeholder(values: Floats, index: pd.Index) -> None:
+    """Stop on a value such as 999999999, which would outweigh all others in every mean."""
+    sizes = np.unique(np.abs(values))
+    if len(sizes) > MANY_VALUES and sizes[-1] > FAR_LARGER * sizes[-2]:
+        odd = np.abs(values) == sizes[-1]
+        raise InputError(
+            f"The target is {values[odd][0]:.12g} in {name_rows(index, odd)}, and nowhere else "
+            f"beyond {sizes[-2]:.6g}. If that stands for an unknown outcome, leave those rows out. "
+            "Otherwise correct or cap it."
+        )
+
+
+def _as_numbers(values: pd.Series, decimal: str | None) -> Floats:
     """Read numbers as any other column's are read, with NaN for a cell that is none."""
     if kind_of(values) in ("date", "duration"):
         return np.full(len(values), np.nan)
@@ -139,8 +159,8 @@ def _as_numbers(values: pd.Series) -> Floats:
         return numbers(values)
     cells = values.astype(object).mask(is_missing(values)).reset_index(drop=True)
     plain = numbers(pd.to_numeric(cells, errors="coerce"))
-    if not (np.isnan(plain) & cells.notna().to_numpy()).any():
+    if not decimal and not (np.isnan(plain) & cells.notna().to_numpy()).any():
         return plain
-    parser = Parser([ColumnSchema("target", "number")])
+    parser = Parser([ColumnSchema("target", "number")], {"number": decimal})
     parsed = parser.parse(cells.to_frame("target"), optional=["target"])["target"]
     return numbers(parsed) if kind_of(parsed) == "number" else plain

@@ -145,7 +145,7 @@ def _figures(lines: pd.DataFrame, run: LoggedRun) -> Figures:
         **_counts(lines),
         **_money(lines),
         "calibration_rows": run.record["calibration_rows"],
-        "log_loss": _mean(known, select_action(losses, outcomes), expected, spread)
+        "log_loss": _mean(known, select_action(losses, outcomes), expected, spread, (0, np.inf))
         if labels.classes
         else None,
         "numeric": None if labels.classes else _of_numbers(known),
@@ -178,7 +178,7 @@ def _of_numbers(known: pd.DataFrame) -> Figures:
     )
     inside = (lower <= values) & (values <= upper)
     return {
-        "mean": _mean(known, values, forecast, variance, least=-np.inf),
+        "mean": _mean(known, values, forecast, variance, (-np.inf, np.inf)),
         "coverage": _mean(known, inside, coverage, coverage * (1 - coverage)),
     }
 
@@ -207,7 +207,7 @@ def _money(lines: pd.DataFrame) -> Figures:
 
 
 def _mean(
-    lines: pd.DataFrame, observed: Any, expected: Floats, variances: Floats, least: float = 0.0
+    lines: pd.DataFrame, observed: Any, expected: Floats, variances: Floats, within: Any = (0, 1)
 ) -> Figures:
     """Return a mean, what was expected of it, and its interval."""
     weights = lines["weight"].to_numpy()
@@ -218,14 +218,13 @@ def _mean(
     return {
         "observed": float(weights @ observed / total),
         "expected": centre,
-        "interval": bounds and [max(centre + one / total, least) for one in bounds],
+        "interval": bounds and np.clip(centre + np.array(bounds) / total, *within).tolist(),
     }
 
 
 def _share(lines: pd.DataFrame, marked: Any, most: float = 1.0) -> Figures:
-    share = _mean(lines, marked, np.zeros(len(lines)), np.zeros(len(lines)))
-    bounds = share["interval"] and [min(one, most) for one in share["interval"]]
-    return {"share": share["observed"], "interval": bounds}
+    share = _mean(lines, marked, np.zeros(len(lines)), np.zeros(len(lines)), (0, most))
+    return {"share": share["observed"], "interval": share["interval"]}
 
 
 def _constraints(lines: pd.DataFrame, run: LoggedRun) -> Iterator[Figures]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bottomline.data.frames import Codes, Flags, Floats, amounts, check_no_missing
+from bottomline.data.frames import Codes, Flags, Floats, amounts, check_no_missing, name_rows
 from bottomline.data.labels import MAX_CLASSES, encode, index_of
 from bottomline.data.spelling import name_key
 from bottomline.errors import InputError, hint, listing
@@ -20,7 +20,9 @@ from bottomline.models.fitted import (
     for_frames,
     input_columns,
 )
+from bottomline.models.learners import check_suits_outcome
 from bottomline.objectives.formulas import Formula
+from bottomline.policy.checks import MANY_ROWS
 from bottomline.policy.policy import Policy, reader_of
 from bottomline.policy.problem import DecisionProblem
 
@@ -28,7 +30,7 @@ from bottomline.policy.problem import DecisionProblem
 def baseline_actions(baseline: Any, problem: DecisionProblem, frame: pd.DataFrame) -> Codes:
     """Return the action that a column or formulas give each row."""
     if not problem.actions:
-        return _numbers(baseline, problem, frame)
+        return _possible(_numbers(baseline, problem, frame), problem, frame)
     if isinstance(baseline, Mapping):
         return _by_formulas(baseline, problem, frame)
     if not isinstance(baseline, str | int):
@@ -49,6 +51,8 @@ def model_actions(model: Any, problem: DecisionProblem, X: pd.DataFrame) -> Code
         _check_known_in_time([*map(str, reader_of(policy).columns())], problem)
         decisions = pd.Series(policy.predict(X), X.index)
     else:
+        if not problem.actions:
+            check_suits_outcome(model, numeric=True)
         names = input_columns(model, X)
         if feature_names(model) is None:
             names = [name for name in names if name not in problem.known_after]
@@ -58,7 +62,7 @@ def model_actions(model: Any, problem: DecisionProblem, X: pd.DataFrame) -> Code
             decisions = pd.Series(np.ravel(for_frames(model).predict(inputs)), X.index)
     check_no_missing(decisions.rename("baseline"), "Leave out the rows that it does not decide.")
     if not problem.actions:
-        return amounts(decisions.rename("baseline"))
+        return _possible(amounts(decisions.rename("baseline")), problem, X)
     found = decisions.unique().tolist()
     if all(one in problem.actions for one in found):
         return encode(decisions, problem.actions, "`baseline`")
@@ -114,6 +118,17 @@ def _numbers(baseline: Any, problem: DecisionProblem, frame: pd.DataFrame) -> Fl
             f"`baseline` is the condition {baseline!r}. Give a formula for the quantity."
         )
     return formula.evaluate(frame)
+
+
+def _possible(numbers: Floats, problem: DecisionProblem, frame: pd.DataFrame) -> Floats:
+    """Return a baseline's quantities, unless many are below zero where none can be."""
+    formulas = problem.quantities
+    if formulas and ((numbers < 0) & (formulas.range(frame).low >= 0)).mean() > MANY_ROWS:
+        raise InputError(
+            f"`baseline` gives a quantity below zero in {name_rows(frame.index, numbers < 0)}. "
+            "Correct it, or write max(..., 0) around its formula."
+        )
+    return numbers
 
 
 def _recorded(values: pd.Series, problem: DecisionProblem) -> Codes:

@@ -57,13 +57,16 @@ def quantity_figures(evaluation: Evaluation, quantities: Codes) -> dict[str, Any
     with np.errstate(all="ignore"):
         costs = weights * (exact - decided)
     short, over = (outcomes - quantities).clip(0), (quantities - outcomes).clip(0)
+    shortage, excess = (finite(costs[units > 0].sum()) for units in (short, over))
+    # Under a fixed cost or a discount, the exact quantity is not always the best one.
+    are_costs = all(one is not None and one >= 0 for one in (shortage, excess))
     is_demand = outcomes.min() >= 0 and weights @ outcomes > 0
     return {
         "mean": float(np.average(quantities, weights=weights)),
         "units_short": float(weights @ short),
         "units_over": float(weights @ over),
-        "shortage_cost": finite(costs[short > 0].sum()),
-        "excess_cost": finite(costs[over > 0].sum()),
+        "shortage_cost": shortage if are_costs else None,
+        "excess_cost": excess if are_costs else None,
         "service_level": float(np.average(short == 0, weights=weights)),
         "fill_rate": float(1 - weights @ short / (weights @ outcomes)) if is_demand else None,
         "equal_share": float(

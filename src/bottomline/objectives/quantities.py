@@ -61,6 +61,25 @@ class QuantityObjective(NumericObjective):
             assert isinstance(formula, Formula)
             formula.bind(dataset.frame)(quantity=np.float64(1), outcome=np.float64(1))
 
+    def check(self, dataset: Dataset) -> None:
+        """Raise ``InputError`` if a row lacks an amount, or if a cost has the wrong sign."""
+        self.check_rows(dataset)
+        formulas, outcomes = self.row_payoffs(), dataset.outcomes
+        payoff, spread = formulas.payoff.bind(dataset.frame), outcomes.std()
+        with np.errstate(all="ignore"):
+            under, exact, over = (
+                payoff(quantity=outcomes + error, outcome=outcomes) + 0 * outcomes
+                for error in (-spread, 0.0, spread)
+            )
+            spend = formulas.spend and formulas.spend.bind(dataset.frame)(quantity=np.float64(1))
+        if (exact >= 0).all() and (under > exact).all() and (over > exact).all():
+            raise InputError(
+                f"Under {formulas.payoff.text!r}, a wrong quantity earns more than the right one. "
+                "Gains are positive and costs are negative: put a minus before each cost."
+            )
+        if spend is not None and np.max(spend) < 0:
+            raise InputError(f"`spend` is {self.spend!r}, which is negative. Remove its minus.")
+
     def _formulas(self, payoff: Formula) -> QuantityFormulas:
         low, high = (
             None if bound is None else _of_columns(name, bound)

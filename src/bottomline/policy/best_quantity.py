@@ -50,12 +50,16 @@ class Best(NamedTuple):
 
 
 def best_quantities(
-    formulas: QuantityFormulas, frame: pd.DataFrame, distribution: Distribution, prices: Prices
+    formulas: QuantityFormulas,
+    frame: pd.DataFrame,
+    distribution: Distribution,
+    prices: Prices,
+    within: Range | None = None,
 ) -> Floats:
     """Return the quantities that earn most, once they have paid any shadow prices."""
-    allowed, spend = formulas.range(frame), formulas.spend if prices.get(SPEND) else None
+    allowed, spend = within or formulas.range(frame), formulas.spend if prices.get(SPEND) else None
     is_linear = not spend or is_proportional(spend, QUANTITY)
-    if formulas.unit_costs and is_linear and not formulas.step:
+    if formulas.unit_costs and is_linear and not allowed.step:
         under, over = (one.evaluate(frame) for one in formulas.unit_costs)
         price: Any = prices.get(QUANTITY, 0.0)
         if spend:
@@ -158,7 +162,7 @@ def _search(
     far = [
         end + sign * FAR * (last - first)
         for end, sign, bound in ((first, -1, formulas.low), (last, 1, formulas.high))
-        if bound is None
+        if bound is None and np.isinf(allowed[sign > 0]).any()
     ]
     with np.errstate(all="ignore"):
         lines = [*_breakpoint_lines(formulas, frame)]

@@ -18,7 +18,7 @@ from bottomline.data.frames import Codes, Floats, Positions
 from bottomline.data.splitting import subsample
 from bottomline.errors import InputError, hint
 from bottomline.objectives.constraints import Constraint
-from bottomline.objectives.numeric_payoffs import QUANTITY, SPEND, QuantityFormulas
+from bottomline.objectives.numeric_payoffs import QUANTITY, SPEND, QuantityFormulas, Range
 from bottomline.policy.best_quantity import Prices, best_quantities
 from bottomline.policy.rules import QuantityRule
 from bottomline.tasks.classification import Prediction
@@ -30,6 +30,8 @@ CLOSE_ENOUGH, SAME_PRICE = 1e-4, 1e-5
 MAX_WIDENINGS, MAX_NARROWINGS = 12, 40
 # The price for a sample of so many rows is where the search for all the rows' price starts.
 SAMPLE = 1_000
+# What a budget's price leaves over is offered to so many rows, so many times.
+ROWS_TOPPED_UP, MAX_TOP_UPS = 200, 5
 
 
 class Solution(NamedTuple):
@@ -49,6 +51,10 @@ class _Rows:
     distribution: Distribution
     weights: Floats
     fixed: Prices
+
+    def take(self, rows: Positions) -> "_Rows":
+        parts = self.frame.iloc[rows], self.distribution[rows], self.weights[rows]
+        return _Rows(self.formulas, *parts, self.fixed)
 
     def uses(self, resource: str, quantities: Floats) -> Floats:
         return self.weights * self.formulas.use(resource, self.frame, quantities)
@@ -86,8 +92,7 @@ class _Rows:
         if len(self.weights) > 4 * SAMPLE:
             rows = subsample(SAMPLE, np.flatnonzero(self.weights), 0)
             weights = self.weights[rows] * self.weights.sum() / self.weights[rows].sum()
-            frame, distribution = self.frame.iloc[rows], self.distribution[rows]
-            sample = _Rows(self.formulas, frame, distribution, weights, self.fixed)
+            sample = replace(self.take(rows), weights=weights)
             with suppress(InputError):  # The sample's lower bounds may add up to too much.
                 return sample.solve(totals).prices[resource] or 1.0
         return 1.0
@@ -176,33 +181,37 @@ class QuantityAllocation:
         for row in np.flatnonzero(larger != quantities):
             if (extra[:, row] <= left).all():
                 quantities[row], left = larger[row], left - extra[:, row]
-        if (torn := np.flatnonzero(larger != quantities)).size:
-            one = replace(
-                rows,
-                frame=rows.frame.iloc[torn[:1]],
-                distribution=rows.distribution[torn[:1]],
-                weights=np.ones(1),
-            )
-            quantities[torn[0]] = self._topped_up(one, quantities[torn[:1]], larger[torn[:1]], left)
+        torn, others = np.flatnonzero(larger != quantities), np.arange(len(quantities))
+        tried = np.union1d(torn[:ROWS_TOPPED_UP], subsample(ROWS_TOPPED_UP, others, 0))
+        if torn.size:
+            quantities[tried] = self._topped_up(rows.take(tried), quantities[tried], left)
         return quantities
 
-    def _topped_up(self, row: _Rows, quantity: Floats, larger: Floats, left: Floats) -> float:
-        """Give one row as much of its larger quantity as is left, if that earns more."""
+    def _topped_up(self, rows: _Rows, quantities: Floats, left: Floats) -> Floats:
+        """Give what is left to the row that gains most from it, again and again."""
+        formulas, frame, wanted = self._formulas, rows.frame, rows.solve({}).quantities
+        expected = NumericPrediction.of(rows.distribution, frame, formulas).expected
+        step = formulas.step or (None if (quantities % 1 + wanted % 1).any() else 1.0)
 
-        def extra(other: Floats) -> Floats:
-            return np.ravel(
-                [row.uses(name, other) - row.uses(name, quantity) for name in self._totals]
+        def extra(larger: Floats) -> Floats:
+            return np.array(
+                [rows.uses(name, larger) - rows.uses(name, quantities) for name in self._totals]
             )
 
-        wanted = extra(larger)
-        more = (larger - quantity) * (1 - 1e-9) * (left[wanted > 0] / wanted[wanted > 0]).min()
-        step = self._formulas.step or (0 if (quantity % 1 + larger % 1).any() else 1)
-        partly = self._formulas.range(row.frame).nearest(
-            quantity + (more // step * step if step else more)
-        )
-        prediction = NumericPrediction.of(row.distribution, row.frame, self._formulas)
-        is_better = prediction.expected(partly) > prediction.expected(quantity)
-        return float((partly if is_better and (extra(partly) <= left).all() else quantity)[0])
+        for _ in range(MAX_TOP_UPS):
+            fits, fails = quantities, np.maximum(wanted, quantities) + (step or 0)
+            for _ in range(MAX_NARROWINGS):
+                middle = Range(fits, fails, step).nearest((fits + fails) / 2)
+                is_within = (extra(middle) <= left[:, None]).all(axis=0)
+                fits, fails = np.where(is_within, middle, fits), np.where(is_within, fails, middle)
+            within = Range(quantities, fits.clip(max=np.maximum(wanted, quantities)), step)
+            larger = best_quantities(formulas, frame, rows.distribution, self._fixed, within)
+            gains = expected(larger) - expected(quantities)
+            gains[(extra(larger) > left[:, None]).any(axis=0)] = 0
+            if gains[row := gains.argmax()] <= 0:
+                break
+            left, quantities[row] = left - extra(larger)[:, row], larger[row]
+        return quantities
 
 
 def read_budget(budget: Any, formulas: QuantityFormulas) -> dict[str, float]:

@@ -38,13 +38,14 @@ class Record:
 
 
 CLASSES = Record(Labels, "classes positive assumed", tuples="classes")
+NUMBERS = Record(NumericLabels, "lowest decimal")
 TRANSFORM = Record(PowerTransform, "origin unit power mean deviation")
 
 
 def describe_labels(labels: Labels) -> Saved:
     """Return a target's classes or, if it is numeric, how it is transformed."""
     if isinstance(labels, NumericLabels):
-        return {"lowest": labels.lowest, "transform": TRANSFORM.to_dict(labels.transform)}
+        return NUMBERS.to_dict(labels) | {"transform": TRANSFORM.to_dict(labels.transform)}
     return CLASSES.to_dict(labels)
 
 
@@ -52,7 +53,7 @@ def read_labels(saved: Saved) -> Labels:
     """Undo ``describe_labels``."""
     if "classes" in saved:
         return CLASSES.from_dict(saved)
-    return NumericLabels(lowest=saved["lowest"], transform=TRANSFORM.from_dict(saved["transform"]))
+    return NUMBERS.from_dict(saved, transform=TRANSFORM.from_dict(saved["transform"]))
 
 
 def describe_distribution(model: DistributionModel, writer: PolicyWriter) -> Saved:

@@ -96,16 +96,21 @@ class TrainingData:
         A model with an encoder of its own gets its columns ``verbatim``.
         """
         frame = as_frame(X)
+        formats = set_formats(options.decimal, options.day_first)
         y = as_target(y) if objective.is_numeric else as_labels(y, options.positive)
         check_same_order(frame, y)
+        if objective.is_numeric:
+            y = pd.Series(NumericLabels(decimal=options.decimal).encode(y), y.index, name=y.name)
         roles, labels = options.roles(frame), objective.labels_of(y, options.positive)
+        if isinstance(labels, NumericLabels):
+            labels = replace(labels, decimal=options.decimal)
         dataset = Dataset.from_xy(frame, labels.encode(y), as_series(sample_weight))
         counted = [name for name in roles.features(frame) if name != roles.id]
         roles = roles.hiding_arguments(frame, y, sample_weight, groups).hiding_entities(frame)
         amounts = {*objective.payoff_columns()}
         schema, frame = Schema.infer(
             frame,
-            set_formats(options.decimal, options.day_first),
+            formats,
             text={*as_names(options.text), *roles.entities},
             verbatim={n for n in counted if verbatim and str(n) not in amounts},
             plain={n for n in frame.columns if str(n) in amounts or n in roles.confirmed},

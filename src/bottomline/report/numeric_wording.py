@@ -30,8 +30,12 @@ def target_name(summary: Summary) -> str:
 def constant_name(summary: Summary, value: float) -> str:
     """Name the baseline that decides one number for every row."""
     if summary["objective"]["quantity"]:
-        return f"a quantity of {number(value)} for every row"
-    return f"predicting {number(value)} for every row"
+        return f"a quantity of {_plain(value)} for every row"
+    return f"predicting {_plain(value)} for every row"
+
+
+def _plain(value: float) -> str:
+    return number(int(value) if value.is_integer() else value)
 
 
 def forecast_name(summary: Summary) -> str:
@@ -65,7 +69,7 @@ def service_sentences(summary: Summary) -> Iterator[str]:
     if not (own := summary["test"].get("quantity")):
         return
     words = f"The quantity was enough on {percent(own['service_level'])} of the rows."
-    if None not in (costs := [own["shortage_cost"], own["excess_cost"]]) and min(costs) >= 0:
+    if None not in (costs := [own["shortage_cost"], own["excess_cost"]]):
         short, over = (money(cost, summary["currency"]) for cost in costs)
         words += f" Shortage cost {short}, and excess cost {over}."
     yield words

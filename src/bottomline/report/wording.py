@@ -190,6 +190,8 @@ def _interval(gain: Figures, currency: str | None) -> str:
 
 
 def _gain(gain: Figures, baseline: str, currency: str | None) -> str:
+    if gain["gain_interval"] == [0, 0]:
+        return f"There is no proven gain over {baseline}, which earns the same on every row."
     savings = gain["savings"] if gain["gain_is_clear"] else None
     amount = _amount(gain["gain"], savings, currency) + _interval(gain, currency)
     if gain["gain_is_clear"]:
@@ -358,7 +360,8 @@ def _constraint_cost(constraint: Figures, currency: str | None) -> str:
         return f" Room for one more unit is worth {money(price, currency)}."
     if constraint["kind"] == "max_mean_spend":
         return (
-            f" Spending {money(1, currency)} more would add {money(price, currency)} to the payoff."
+            f" Each further {money(1, currency)} of total spend would add "
+            f"{money(price, currency)} to the total payoff."
         )
     if constraint["kind"] == "min_recall":
         return f" Having to catch one more row would cost {money(price, currency)}."

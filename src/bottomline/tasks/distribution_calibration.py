@@ -6,7 +6,7 @@ each of them by the features. The shape is that of the residuals that remain.
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 import numpy as np
@@ -14,6 +14,7 @@ from scipy.special import expit, logit
 
 from bottomline.data.frames import Flags, Floats
 from bottomline.data.numeric_labels import PowerTransform
+from bottomline.data.splitting import subsample
 from bottomline.tasks.distributions import EDGES, CalibratedDistribution, Shape, slice_means
 
 # The log-odds of a zero, the centre, and the logarithm of the spread.
@@ -24,6 +25,9 @@ Corrector = Callable[[Part, Flags, Floats, Floats], Floats]
 
 # A curve has a knot for so many rows, and the shape, which has more to learn, for so many.
 ROWS_PER_KNOT, ROWS_PER_SHAPE, MAX_KNOTS = 300, 1_500, 12
+ROWS_PER_FINE_SHAPE = 150
+# The mean is checked on about so many rows, and is off by so many standard errors and this share.
+ROWS_CHECKED, STANDARD_ERRORS, SHARE_OFF = 2_000, 3, 0.05
 # A value that has this share of the rows is no accident: it is a true zero, or a bound.
 POINT_MASS = 0.02
 # No spread is less than this share of the mean spread.
@@ -83,10 +87,18 @@ class DistributionCalibration:
         scaled = transform.forward(outcomes + jitter)
         centre = learn("centre", raw, rows, scaled)
         spread = np.exp(learn("spread", centre, rows, np.abs(scaled - centre)))
-        residuals = _residuals(transform, *(one[rows] for one in (scaled, centre, spread, weights)))
-        bounds = _bounds(outcomes[rows], weights[rows], whole=whole)
-        calibration = cls(curves, Shape(transform, *residuals, bounds, whole))
-        return calibration, calibration.apply(raw[:, None], corrections)
+        known = [one[rows] for one in (scaled, centre, spread, weights)]
+        # Where outcomes pile up at an end, the shape changes quickly with the centre.
+        at_an_end = max((known[0] == end).mean() for end in (known[0].min(), known[0].max()))
+        residuals = _residuals(transform, *known, fine=at_an_end > POINT_MASS)
+        shape = Shape(transform, *residuals, _bounds(outcomes[rows], known[3], whole=whole), whole)
+        held_out = cls(curves, shape).apply(raw[:, None], corrections)
+        if _mean_is_off(held_out, outcomes, weights):
+            # Rows differ too much to share a tail, as when outcomes fall in two distant groups.
+            seen = float(outcomes[rows].min()), float(outcomes[rows].max())
+            shape = Shape(transform, *_residuals(transform, *known, fine=True), seen, whole)
+            held_out = replace(held_out, shape=shape)
+        return cls(curves, shape), held_out
 
     def apply(
         self, raw: Floats, corrections: Mapping[Part, Floats] | None = None
@@ -157,6 +169,8 @@ def _residuals(
     centre: Floats,
     spread: Floats,
     weights: Floats,
+    *,
+    fine: bool,
 ) -> tuple[Floats, Floats]:
     """Return knots, and at each the standardized residual of every slice.
 
@@ -164,9 +178,7 @@ def _residuals(
     mean on the transformed scale would understate a long tail.
     """
     order = np.argsort(standardized := (scaled - centre) / spread)
-    # Where outcomes pile up at an end, the shape changes quickly with the centre.
-    is_bounded = max((scaled == scaled.min()).mean(), (scaled == scaled.max()).mean()) > POINT_MASS
-    knots, places = _knots(centre, len(centre) / (ROWS_PER_KNOT if is_bounded else ROWS_PER_SHAPE))
+    knots, places = _knots(centre, len(centre) / (ROWS_PER_FINE_SHAPE if fine else ROWS_PER_SHAPE))
     table = []
     for knot in range(len(knots)):
         nearness = weights * (1 - np.abs(places - knot)).clip(0)
@@ -176,6 +188,16 @@ def _residuals(
         means = slice_means(transform.inverse(middle + unit * standardized[near]), own, EDGES)
         table.append((transform.forward(means) - middle) / unit)
     return knots, np.maximum.accumulate(table, axis=1)
+
+
+def _mean_is_off(held_out: CalibratedDistribution, outcomes: Floats, weights: Floats) -> bool:
+    """Say whether the mean forecast is clearly not the mean outcome."""
+    rows = subsample(ROWS_CHECKED, np.flatnonzero(weights), 0)
+    mean = np.average(outcomes, weights=weights)
+    error = abs(np.average(held_out[rows].mean, weights=weights[rows]) - mean)
+    deviation = np.sqrt(np.average((outcomes - mean) ** 2, weights=weights))
+    chance = STANDARD_ERRORS * deviation * np.linalg.norm(weights[rows]) / weights[rows].sum()
+    return bool(error > max(chance, SHARE_OFF * abs(mean)))
 
 
 def _bounds(outcomes: Floats, weights: Floats, *, whole: bool) -> tuple[float, float]:
