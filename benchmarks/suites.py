@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from benchmarks.experiments import EXPERIMENT_TASKS, EXPERIMENT_WAYS
 from benchmarks.quantities import BY_TIME_TASKS, QUANTITY_TASKS, QUANTITY_WAYS
 from benchmarks.tasks import FEATURE_TASKS, FLAT_TASKS
 from benchmarks.ways import FEATURE_WAYS, FLAT_WAYS, Way
@@ -19,6 +20,7 @@ SUITES = {
     "features": Suite(FEATURE_TASKS, FEATURE_WAYS),
     "quantities": Suite(QUANTITY_TASKS, QUANTITY_WAYS),
     "quantities-by-time": Suite(BY_TIME_TASKS, QUANTITY_WAYS),
+    "experiments": Suite(EXPERIMENT_TASKS, EXPERIMENT_WAYS),
 }
 ALL_TASKS = {name: task for suite in SUITES.values() for name, task in suite.tasks.items()}
 WAYS = {name: way for suite in SUITES.values() for name, way in suite.ways.items()}

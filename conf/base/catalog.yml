@@ -170,6 +170,14 @@ monitoring_summary:
   history: {path: "${globals:history}"}
   metadata: {kedro-viz: {layer: deployment}}
 
+# The rows of the scoring runs that explored, with their outcomes. It is a table to train on.
+experiment:
+  type: bottomline.pipelines.datasets.AtomicDataset
+  dataset: pandas.ParquetDataset
+  filepath: data/07_model_output/${globals:run}/experiment.parquet
+  history: {path: "${globals:history}"}
+  metadata: {kedro-viz: {layer: deployment}}
+
 monitoring_page:
   type: bottomline.pipelines.datasets.AtomicDataset
   dataset: text.TextDataset

@@ -24,6 +24,8 @@ class Dataset:
     sample_weight: Floats | None = None
     split_keys: SplitKeys = field(default_factory=SplitKeys)
     roles: Roles = field(default_factory=Roles)
+    # In an experiment, its ``Treatment``.
+    treatment: Any = None
 
     @classmethod
     def from_xy(cls, X: Any, outcomes: Codes, sample_weight: Any = None) -> Self:
@@ -67,8 +69,9 @@ class Dataset:
     def take(self, rows: Positions) -> Self:
         """Return the rows at these positions."""
         weights = None if self.sample_weight is None else self.sample_weight[rows]
-        keys = self.split_keys.take(rows)
-        return type(self)(self.frame.iloc[rows], self.outcomes[rows], weights, keys, self.roles)
+        keys, treatment = self.split_keys.take(rows), self.treatment and self.treatment.take(rows)
+        frame, outcomes = self.frame.iloc[rows], self.outcomes[rows]
+        return type(self)(frame, outcomes, weights, keys, self.roles, treatment)
 
 
 def check_same_order(frame: pd.DataFrame, y: Any, *, strict: bool = False) -> None:

@@ -119,9 +119,37 @@ def synthetic_stock(days: int = 360, seed: int = 0, shops: int = 8) -> pd.DataFr
     return table
 
 
+def synthetic_offers(rows: int = 40_000, seed: int = 0) -> pd.DataFrame:
+    """Generate a randomized test of two offers to subscribers. None of it is real.
+
+    A discount keeps those who find the price high. A call keeps those who have had faults, but
+    reminds some who never use the service to cancel. Those are the likeliest to leave of all.
+    """
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame(
+        {
+            "customer": [f"synthetic-{seed}-{number:05}" for number in range(rows)],
+            "plan": rng.choice(["basic", "family", "premium"], rows, p=[0.5, 0.3, 0.2]),
+            "months": rng.geometric(1 / 24, rows),
+            "hours_a_week": np.round(rng.gamma(2, 3, rows) * (rng.random(rows) > 0.2), 1),
+            "faults": rng.poisson(0.5, rows),
+            "price_rise": rng.choice([0, 5, 15], rows, p=[0.5, 0.25, 0.25]),
+        }
+    )
+    usual = table["plan"].map({"basic": 120, "family": 240, "premium": 360})
+    table["value"] = np.round(usual * rng.lognormal(0, 0.2, rows), 2)
+    is_idle, faults = table["hours_a_week"] == 0, table["faults"].clip(upper=2)
+    risk = -1.9 + 2.2 * is_idle + 0.5 * faults + 0.07 * table["price_rise"] - table["months"] / 60
+    offer = rng.choice(["none", "discount", "call"], rows)
+    risk -= (offer == "discount") * ~is_idle * 0.11 * table["price_rise"]
+    risk -= (offer == "call") * np.where(is_idle, -0.5, 0.8 * faults)
+    return table.assign(offer=offer, churned=(rng.random(rows) < expit(risk)).astype(int))
+
+
 EXAMPLES = {
     "breast_cancer": Example(breast_cancer, "scikit-learn's breast cancer data"),
     "synthetic_fraud": Example(synthetic_transactions, "synthetic transactions"),
+    "synthetic_offers": Example(synthetic_offers, "a synthetic test of offers"),
     "synthetic_payments": Example(synthetic_payments, "synthetic payments"),
     "synthetic_stock": Example(synthetic_stock, "synthetic demand"),
 }

@@ -14,14 +14,16 @@ from bottomline.data.frames import TEXT, Codes, Floats, Name, Positions, amounts
 from bottomline.data.labels import are_known
 from bottomline.data.parsing import Parser
 from bottomline.data.spelling import with_names
-from bottomline.deploy.decision_log import as_ids, log_lines
+from bottomline.deploy.decision_log import as_ids, explored_lines, log_lines
 from bottomline.deploy.history import history_rows
 from bottomline.errors import RowError
 from bottomline.policy.budgets import Allocation
 from bottomline.policy.explanations import top_reasons
+from bottomline.policy.exploration import Exploration, units_of
 from bottomline.policy.inputs import DECIDED, ERROR, filter_statuses, on_usable_rows, with_statuses
 from bottomline.policy.policy import Policy, choose_actions, reader_of
 from bottomline.policy.quantity_limits import QuantityAllocation
+from bottomline.policy.spend_budget import SpendAllocation
 from bottomline.tasks.classification import Prediction
 from bottomline.tasks.numeric import INTERVAL
 
@@ -49,6 +51,7 @@ class RowOptions:
     interval: float = INTERVAL
     computed: Collection[Name] = ()
     compute: Callable[[pd.DataFrame], pd.DataFrame] | None = None
+    exploration: Exploration | None = None
 
 
 class ParsedChunk(NamedTuple):
@@ -89,7 +92,7 @@ class ChunkScorer:
 
     policy: Policy
     options: RowOptions
-    allocation: Allocation | QuantityAllocation | None = None
+    allocation: Allocation | QuantityAllocation | SpendAllocation | None = None
     chosen: Any = None
 
     def parse(self, chunks: Iterable[pd.DataFrame], table: int) -> Iterator[ParsedChunk]:
@@ -125,13 +128,23 @@ class ChunkScorer:
             actions = self.allocation.actions(prediction, _places(chunk.table, rows), self.chosen)
         for error in errors:
             statuses[[*error.rows]] = ERROR + error.status
-        lines = policy.problem.tabulate(prediction, actions, options.interval)
+        added, drawn = top_reasons(policy.predictor, prediction, actions, options.reasons), None
+        if options.exploration:
+            units = units_of(rows, options.group, _places(chunk.table, rows))
+            drawn = options.exploration.apply(
+                prediction, actions, units, len(policy.problem.actions)
+            )
+            actions, added = drawn.actions, drawn.columns(policy.problem.actions, added)
+        lines = policy.problem.tabulate(prediction, actions, options.interval).assign(**added)
         outcomes, warning = self._outcomes(rows)
         dataset = Dataset(rows, outcomes, weights)
         digests = row_digests(rows, policy.predictor.features.needed)
         ids = None if chunk.ids is None else as_ids(chunk.ids)[rows.index]
         log = log_lines(policy, dataset, prediction, actions, digests, ids, options.group)
-        lines = lines.assign(**top_reasons(policy.predictor, prediction, actions, options.reasons))
+        if drawn:
+            later = [options.target, *options.computed, *policy.predictor.features.derived]
+            own = policy.problem.known(rows).drop(columns=later, errors="ignore")
+            log = log.assign(**explored_lines(policy, own, prediction, drawn, ids))
         lines = self._typed(with_statuses(lines, statuses))
         if chunk.ids is not None:
             lines.insert(0, "id", chunk.ids if options.typed_ids else as_ids(chunk.ids))
@@ -154,7 +167,7 @@ class ChunkScorer:
             *reader.columns(options.filter),
             *reader.optional_columns,
             *policy.problem.known_after,
-            *(policy.schema.columns if options.compute else ()),
+            *(policy.schema.columns if options.compute or options.exploration else ()),
         }.difference([None, *options.computed])
         cells = with_names(chunk, wanted)
         for name in reader.columns():  # Here, a misspelt name can still be suggested.
@@ -225,7 +238,8 @@ class ChunkScorer:
             columns=[*lines.columns.drop([*reasons, "status"], errors="ignore"), *reasons, "status"]
         )
         decision = actions.dtype if actions.dtype.kind in "biuf" else TEXT
-        return lines.astype({"decision": decision} | dict.fromkeys(reasons, TEXT))
+        explored = {"explored": "boolean"} if self.options.exploration else {}
+        return lines.astype({"decision": decision} | dict.fromkeys(reasons, TEXT) | explored)
 
     def _outcomes(self, rows: pd.DataFrame) -> tuple[Codes, str | None]:
         """Return the outcomes that came with the rows, which may be unknown. Also any warning."""
@@ -250,6 +264,8 @@ class ChunkScorer:
             payoffs[at] = matrix.earned(dataset.take(at), actions[at])
 
         needed = () if dataset.is_numeric else problem.known_after
+        # In an experiment, an outcome that came with a row is not that of this decision.
+        known &= not problem.assignment
         if matrix and known.any() and all(name in dataset.frame for name in needed):
             on_usable_rows(fill, dataset.frame[known], [])
         return payoffs

@@ -30,7 +30,8 @@ from bottomline.objectives.constraints import Constraint
 from bottomline.objectives.numeric_payoffs import QUANTITY, SPEND
 from bottomline.objectives.payoffs import select_action
 from bottomline.objectives.registry import describe_objective
-from bottomline.policy.policy import Policy
+from bottomline.policy.exploration import Explored
+from bottomline.policy.policy import Policy, reader_of
 from bottomline.policy.problem import DecisionProblem
 from bottomline.policy.records import describe_labels, read_labels
 from bottomline.policy.storage import COLUMN
@@ -40,8 +41,10 @@ from bottomline.tasks.numeric import INTERVAL, NumericPrediction
 FORMAT_VERSION = 1
 # These start the names of columns that end in an outcome's code, or in an input column's name.
 PROBABILITY, PAYOFF, BIN, INPUT = "probability.", "payoff.", "bin.", "input."
-# This starts the names of the columns that only a numeric outcome has.
+# This starts the names of the columns of a numeric outcome, and of any spend.
 NUMERIC = "numeric."
+# These start the names of the columns of a run that explored: of its draws, and the rows' own.
+EXPLORED, CELL = "explored.", "cell."
 
 
 @dataclass(frozen=True)
@@ -157,7 +160,8 @@ def log_lines(
     rows, size, training = dataset.frame, len(dataset), policy.metadata.training
     times = as_times(rows.get(policy.metadata.roles.time), size)
     is_later = times > (np.inf if training.last_time is None else training.last_time)
-    problem = policy.problem
+    problem, expected = policy.problem, prediction.expected(actions)
+    prediction = prediction.under(actions)
     codes = actions.astype(np.intp) if problem.actions else np.zeros(size, np.intp)
     lines: dict[str, Any] = {
         "row": rows.index.to_numpy(dtype=np.int64),
@@ -169,7 +173,7 @@ def log_lines(
         "decision": pd.array([*map(str, problem.actions or actions.tolist())], dtype=TEXT)[
             codes if problem.actions else slice(None)
         ],
-        "expected_payoff": prediction.expected(actions),
+        "expected_payoff": expected,
         "had_outcome": are_known(dataset.outcomes),
         "matches_training": training.matches(digests) & ~is_later,
     }
@@ -178,6 +182,8 @@ def log_lines(
         payoffs = select_action(prediction.payoffs, actions)
     if isinstance(prediction, NumericPrediction):
         lines |= _numeric_columns(problem, prediction, actions)
+    if problem.payoffs and problem.payoffs.spend:
+        lines[NUMERIC + SPEND] = problem.payoffs.spent(rows, actions) if size else expected
     for prefix, by_outcome in ((PROBABILITY, prediction.probability), (PAYOFF, payoffs)):
         lines |= {f"{prefix}{code}": values for code, values in enumerate(by_outcome.T)}
     bins = bins_of(policy.predictor.features, training.profile, rows)
@@ -190,6 +196,28 @@ def log_lines(
                 numbers(rows[original]) if is_number else rows[original].astype(TEXT).array
             )
     return pd.DataFrame(lines, copy=False)
+
+
+def explored_lines(
+    policy: Policy, rows: pd.DataFrame, prediction: Prediction, drawn: Explored, ids: Any
+) -> dict[str, Any]:
+    """Return the log's further columns for a run that explored, with ``rows`` to train on later."""
+    lines = {"preferred": drawn.preferred.astype(np.int16), "is_random": drawn.is_random}
+    for code, propensities in enumerate(drawn.propensities.T):
+        always = np.full(len(rows), code)
+        lines[f"propensity.{code}"] = propensities
+        lines[f"expected.{code}"] = prediction.expected(always)
+        lines[f"variance.{code}"] = prediction.variance(always) if len(rows) else propensities
+    read, columns = reader_of(policy).columns(), policy.schema.columns
+    cells = {  # Their types must be the same in every chunk.
+        str(name): numbers(values)
+        if name in read and columns[name].kind == "number"
+        else values.astype(TEXT).array
+        for name, values in rows.items()
+    }
+    cells |= {} if ids is None else {str(ids.name): ids.array}
+    named = {EXPLORED + name: one for name, one in lines.items()}
+    return named | {CELL + name: one for name, one in cells.items()}
 
 
 def _numeric_columns(
@@ -206,11 +234,9 @@ def _numeric_columns(
     columns = {"forecast": distribution.mean, "lower": lower, "upper": upper}
     columns |= {"variance": variance, "coverage": coverage}
     if problem.payoffs:
-        columns["payoff_variance"] = prediction.spread(actions) ** 2 if size else variance
+        columns["payoff_variance"] = prediction.variance(actions) if size else variance
     if not problem.actions:
         columns[QUANTITY] = actions.astype(np.float64)
-    if (formulas := problem.quantities) and formulas.spend:
-        columns[SPEND] = formulas.use(SPEND, prediction.frame, actions) if size else variance
     return {NUMERIC + name: values for name, values in columns.items()}
 
 
@@ -223,6 +249,7 @@ def _described(policy: Policy) -> dict[str, Any]:
         "labels": describe_labels(problem.labels),
         "target": run and run.rows.get("columns", {}).get(run.configuration["data"]["target"]),
         "actions": problem.actions,
+        "is_experiment": bool(problem.assignment),
         "shares": policy.rule.shares,
         "calibration_rows": policy.metadata.checksum.rows,
         "objective": describe_objective(problem.objective),

@@ -19,6 +19,7 @@ from bottomline.deploy.decision_log import (
     LoggedRun,
     by_outcome_code,
 )
+from bottomline.deploy.experiments import live_effect
 from bottomline.deploy.outcomes import Joined
 from bottomline.deploy.registry import RUN_NAME
 from bottomline.deploy.retraining import advice
@@ -26,7 +27,7 @@ from bottomline.evaluation.bins import MAX_PERIODS, Bins
 from bottomline.evaluation.curves import MAX_OUTCOMES, calibration_curve
 from bottomline.evaluation.totals import Figures
 from bottomline.features.drift import Drift
-from bottomline.objectives.numeric_payoffs import QUANTITY
+from bottomline.objectives.numeric_payoffs import QUANTITY, SPEND
 from bottomline.objectives.payoffs import select_action
 from bottomline.policy.intervals import Clusters
 from bottomline.tasks.calibration import NEAREST_TO_CERTAIN
@@ -52,7 +53,9 @@ def monitor(joined: Joined, live: str | None) -> tuple[pd.DataFrame, Figures]:
         return {"policy": policy, **_figures(some, run_of[policy]), "drift": drift.figures()}
 
     policies = [
-        figures(name, own) | {"calibration": _calibration(own, run_of[name])}
+        figures(name, own)
+        | {"calibration": _calibration(own, run_of[name])}
+        | {"effect": live_effect(own[~own["is_training_row"]], run_of[name], _clusters)}
         for name, own in by_policy.items()
     ]
     in_use = [run for run in runs.values() if run.record["is_live"]] or [*runs.values()]
@@ -137,6 +140,7 @@ def _figures(lines: pd.DataFrame, run: LoggedRun) -> Figures:
     probability = by_outcome_code(known, PROBABILITY)[:, : len(labels.classes) or 1]
     outcomes = known["outcome"].to_numpy()
     only_flags = len(actions) == 2 and (*actions,) == labels.outcomes
+    only_flags &= not run.record.get("is_experiment")
     shares = run.record["shares"] or [None] * len(actions)
     losses = -np.log(probability.clip(NEAREST_TO_CERTAIN))
     expected = (probability * losses).sum(axis=1)
@@ -233,7 +237,7 @@ def _constraints(lines: pd.DataFrame, run: LoggedRun) -> Iterator[Figures]:
     for constraint in run.constraints:
         some = lines if constraint.is_cap else lines[lines["outcome"] >= 0]
         named = {"kind": constraint.kind, "of": constraint.of, "bound": constraint.bound}
-        if not run.record["actions"]:
+        if constraint.kind.startswith("max_mean_"):
             yield named | _share(some, some[NUMERIC + constraint.resource].to_numpy(), np.inf)
             continue
         above, below = constraint.tables(shape)[:, some["action"], some["outcome"]] > 0
@@ -242,14 +246,18 @@ def _constraints(lines: pd.DataFrame, run: LoggedRun) -> Iterator[Figures]:
 
 def _interval(lines: pd.DataFrame, values: Floats, variance: float) -> list[float] | None:
     """Return a total's 95% interval. The rows of a group, or of one id, are one observation."""
-    if not (weights := lines["weight"].to_numpy()).any():
+    if not lines["weight"].any():
         return None
+    _, low, high = _clusters(lines).interval(values, np.sqrt(max(variance, 0)))
+    return [low + 0.0, high + 0.0] if finite(high - low) is not None else None
+
+
+def _clusters(lines: pd.DataFrame) -> Clusters:
     groups = None
     for name in ("group", "id"):
         if groups is None and lines[name].notna().all() and 1 < lines[name].nunique() < len(lines):
             groups = lines[name].factorize()[0]
-    _, low, high = Clusters(weights, groups).interval(values, np.sqrt(max(variance, 0)))
-    return [low + 0.0, high + 0.0] if finite(high - low) is not None else None
+    return Clusters(lines["weight"].to_numpy(), groups)
 
 
 def _calibration(lines: pd.DataFrame, run: LoggedRun) -> list[Figures]:
@@ -268,7 +276,7 @@ def _run_figures(run: LoggedRun, lines: pd.DataFrame) -> Figures:
     used = []
     if budget is not None:
         for name, most in (budget if isinstance(budget, dict) else {None: budget}).items():
-            if actions:
+            if actions and (name != SPEND or name in actions):
                 code = 1 if name is None else index_of(name, actions)
                 of, total = actions[code], int((lines["action"] == code).sum())
             else:

@@ -16,6 +16,7 @@ from bottomline.data.labels import are_known
 from bottomline.data.parsing import Parser
 from bottomline.data.spelling import NA_WORDS, with_names
 from bottomline.deploy.decision_log import (
+    EXPLORED,
     INPUT,
     NUMERIC,
     PAYOFF,
@@ -27,7 +28,7 @@ from bottomline.deploy.decision_log import (
     by_outcome_code,
 )
 from bottomline.errors import InputError, hint, listing
-from bottomline.objectives import Objective
+from bottomline.objectives import Objective, PayoffTable
 from bottomline.objectives.numeric_payoffs import QUANTITY
 from bottomline.objectives.payoffs import PayoffExpr, select_action
 from bottomline.objectives.registry import build_objective
@@ -279,7 +280,8 @@ def _with_outcomes(
     run: LoggedRun, decisions: pd.DataFrame, outcomes: pd.DataFrame, options: JoinOptions
 ) -> pd.DataFrame:
     names = ("id", "time", "group", "weight", "action", "decision", "expected_payoff", "matches")
-    lines = run.lines(*names, PROBABILITY, PAYOFF, INPUT, NUMERIC).iloc[decisions["position"]]
+    starts = PROBABILITY, PAYOFF, INPUT, NUMERIC, EXPLORED
+    lines = run.lines(*names, *starts).iloc[decisions["position"]]
     theirs = outcomes.reindex(decisions["found"]).set_axis(lines.index)
     codes = run.labels.recognize(theirs["label"])
     if (odd := ~are_known(codes) & theirs["label"].notna().to_numpy()).any():
@@ -328,6 +330,8 @@ def _objective(run: LoggedRun, options: JoinOptions) -> Objective:
             f"The objective's class or its parameters have changed since the run {run.name}, so "
             "its payoffs cannot be worked out. Undo that change, or name later runs in `runs`."
         )
+    if run.record.get("is_experiment") and isinstance(objective, PayoffTable):
+        return objective.for_experiment(run.labels, run.record["actions"])
     return objective.align_labels(run.labels, None, next(iter(run.record["actions"]), None))
 
 

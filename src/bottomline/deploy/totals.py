@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bottomline.deploy.chunks import ScoredChunk
-from bottomline.deploy.decision_log import BIN, NUMERIC
+from bottomline.deploy.decision_log import BIN, EXPLORED, NUMERIC
 from bottomline.errors import InputError, listing
 from bottomline.features.drift import Drift
 from bottomline.objectives.numeric_payoffs import QUANTITY, SPEND
@@ -25,7 +25,7 @@ class BatchTotals:
         self._first_error: str | None = None
         self._actions = np.zeros(len(policy.problem.actions))
         self._expected, self._blank_ids, self._is_weighted = 0.0, 0, False
-        self._matching, self._digests, self._weight = 0, 0, 0.0
+        self._matching, self._digests, self._weight, self._explored = 0, 0, 0.0, 0
         self._totals: dict[str, float] = {}
         # Rows, expected payoff and payoff: of the rows that match no training row, then the others.
         self._with_outcomes = np.zeros((2, 3))
@@ -43,6 +43,7 @@ class BatchTotals:
         self._weight += float(weights.sum())
         for name in (name for name in (QUANTITY, SPEND) if NUMERIC + name in log):
             self._totals[name] = self._totals.get(name, 0.0) + float(weights @ log[NUMERIC + name])
+        self._explored += int(log.get(EXPLORED + "is_random", np.zeros(0)).sum())
         self._expected += float(worth.sum())
         self._drift.add({name: log[BIN + name].to_numpy() for name in self._drift.columns}, weights)
         self._matching += int(matching.sum())
@@ -83,6 +84,7 @@ class BatchTotals:
             "statuses": dict(self._statuses.most_common()),
             "rows": self._statuses[DECIDED],
             "blank_ids": self._blank_ids,
+            "explored": self._explored,
             "is_weighted": self._is_weighted,
             "caps": [
                 {"of": one.of, "bound": one.bound, "share": float(one.covers(len(shares)) @ shares)}
@@ -97,7 +99,7 @@ class BatchTotals:
                     )
                 }
                 for name, total in self._totals.items()
-                if problem.quantities
+                if problem.payoffs
             ],
             "training_rows": self._matching if known else 0,
             "actions": [
@@ -129,6 +131,8 @@ def scoring_sentences(figures: dict[str, Any], currency: str | None) -> list[str
         shift = "" if before is None else f", against {percent(before)} in validation"
         size = count(one["rows"]) + " by weight" * figures["is_weighted"]
         lines.append(f"  {one['action']!r}: {size} ({percent(one['share'])}{shift})")
+    if size := figures["explored"]:
+        lines.append(f"Of these rows, {size:,} got a random action, as `scoring.explore` asks.")
     for one in figures["totals"]:
         total, mean = (
             money(one[key], currency) if one["of"] == SPEND else number(one[key])

@@ -55,7 +55,7 @@ def model_actions(model: Any, problem: DecisionProblem, X: pd.DataFrame) -> Code
             check_suits_outcome(model, numeric=True)
         names = input_columns(model, X)
         if feature_names(model) is None:
-            names = [name for name in names if name not in problem.known_after]
+            names = [name for name in names if name not in problem.unknown_columns]
         _check_known_in_time([*map(str, names)], problem)
         inputs = features_as_fitted(model, names, X).transform(X)
         with explaining_failure(model, names):
@@ -164,8 +164,7 @@ def _by_formulas(
         left = [one for one in left if one != action]
     if (actions >= 0).all():
         return actions
-    passes = 0 in left and problem.labels.positive is not None and not problem.labels.assumed
-    if len(left) != 1 and not passes:
+    if len(left) != 1 and not (0 in left and _first_action_passes(problem)):
         raise InputError(
             "`baseline` does not say what the other rows get. End it with an action whose "
             "formula is 1."
@@ -180,6 +179,12 @@ def _holds(text: str, problem: DecisionProblem, frame: pd.DataFrame) -> Flags:
 
 
 def _check_known_in_time(read: list[str], problem: DecisionProblem) -> None:
+    for name in problem.assignment.columns if problem.assignment else ():
+        if name_key(name) in map(name_key, read):
+            raise InputError(
+                f"`baseline` reads {name!r}, which is about the action that a row got. The report "
+                "already shows what those actions earned. Give a rule of the row's other columns."
+            )
     if post_outcome := [
         name for name in problem.known_after if name_key(name) in map(name_key, read)
     ]:
@@ -189,8 +194,13 @@ def _check_known_in_time(read: list[str], problem: DecisionProblem) -> None:
         )
 
 
+def _first_action_passes(problem: DecisionProblem) -> bool:
+    labels = problem.labels
+    return bool(problem.assignment) or (labels.positive is not None and not labels.assumed)
+
+
 def _as_actions(flags: Flags, baseline: Any, problem: DecisionProblem) -> Codes:
-    if len(problem.actions) > 2 or problem.labels.positive is None or problem.labels.assumed:
+    if len(problem.actions) > 2 or not _first_action_passes(problem):
         raise InputError(
             f"`baseline` says when to act, but not with which of {listing(problem.actions)}. "
             f"Name it: {{{problem.actions[-1]}: {baseline}}}."

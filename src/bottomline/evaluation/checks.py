@@ -30,7 +30,8 @@ def data_checks(evaluation: Evaluation, training: Dataset | None) -> dict[str, A
         doubted = features.doubted(test.roles.confirmed)
         found = find_leaks(test if training is None else training, doubted)
         leaks = None if found is None else {name: leak.score for name, leak in found.items()}
-    predicted = np.average(evaluation.ledger.prediction.probability, axis=0, weights=test.weights)
+    prediction = evaluation.ledger.prediction.under(test.treatment and test.treatment.actions)
+    predicted = np.average(prediction.probability, axis=0, weights=test.weights)
     outcomes = [
         {
             "outcome": task.labels.outcomes[code],

@@ -13,7 +13,7 @@ BINS, POINTS, MAX_OUTCOMES = 10, 80, 6
 def curves(evaluation: Evaluation) -> list[dict[str, Any]]:
     """Return the curves of the positive label or, of more than two, of the most frequent ones."""
     dataset, probabilities = evaluation.dataset, evaluation.ledger.prediction.probability
-    if dataset.is_numeric:
+    if dataset.is_numeric or dataset.treatment:
         return []
     sizes = np.bincount(dataset.outcomes, dataset.weights, probabilities.shape[1])
     shown = [1] if evaluation.binary else np.sort(np.argsort(-sizes, kind="stable")[:MAX_OUTCOMES])

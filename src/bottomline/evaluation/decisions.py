@@ -11,12 +11,12 @@ from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Codes, Floats, Positions, totals_by
 from bottomline.objectives.payoffs import Scorer
 from bottomline.policy.ledger import Ledger
-from bottomline.policy.policy import Policy
+from bottomline.policy.policy import Policy, decided_ledger
 from bottomline.policy.problem import DecisionProblem
 from bottomline.policy.rules import ExpectedValueRule, QuantityRule
 from bottomline.tasks.classification import Prediction
 from bottomline.tasks.distributions import EqualScenarios
-from bottomline.tasks.numeric import distribution_of
+from bottomline.tasks.numeric import NumericPrediction, distribution_of
 
 
 @dataclass(frozen=True)
@@ -32,11 +32,8 @@ class Evaluation:
     @classmethod
     def build(cls, policy: Policy, dataset: Dataset, current: Codes | None = None) -> Self:
         """Decide the rows by the policy, and by its payoffs and base rates alone."""
-        prediction = policy.problem.predict(policy.predictor, dataset.frame)
-        ledger = Ledger.build(policy.problem, dataset, prediction)
-        return cls(
-            policy, ledger, ledger.decide(policy.rule), current, _without_model(policy, prediction)
-        )
+        ledger, actions = decided_ledger(policy, dataset)
+        return cls(policy, ledger, actions, current, _without_model(policy, ledger.prediction))
 
     def take(self, rows: Positions) -> Self:
         """Return the evaluation of the rows at these positions."""
@@ -55,6 +52,9 @@ class Evaluation:
         table["outcome"] = problem.labels.decode(dataset.outcomes)
         if dataset.sample_weight is not None:
             table["weight"] = dataset.sample_weight
+        if treatment := dataset.treatment:
+            table["treatment"] = problem.decode(treatment.actions)
+            table["propensity"] = treatment.received
         table["payoff"] = self.payoffs
         others = {"today": self.current, "no_model": self.no_model, "forecast": self.by_forecast}
         if problem.quantities:
@@ -79,13 +79,13 @@ class Evaluation:
 
     @property
     def binary(self) -> bool:
-        """Whether there are two outcomes, so that any action but the first flags a row."""
-        return self.problem.labels.positive is not None
+        """Whether any action but the first flags a row as having the second of two outcomes."""
+        return self.problem.labels.positive is not None and not self.problem.assignment
 
     @cached_property
     def scorer(self) -> Scorer:
         """The objective, ready to score decisions on these rows."""
-        return self.problem.objective.scorer(self.dataset)
+        return self.ledger.scorer()
 
     @cached_property
     def payoffs(self) -> Floats:
@@ -96,7 +96,7 @@ class Evaluation:
     def by_forecast(self) -> Codes | None:
         """The decisions of someone who takes a numeric outcome's forecast for certain."""
         prediction = self.ledger.prediction
-        if not (self.dataset.is_numeric and self.problem.payoffs):
+        if not (isinstance(prediction, NumericPrediction) and self.problem.payoffs):
             return None
         forecast = distribution_of(prediction).mean
         if formulas := self.problem.quantities:
@@ -136,7 +136,12 @@ def _without_model(policy: Policy, prediction: Prediction) -> Codes | None:
     """Decide by the payoffs alone, with the base rates as every row's probabilities."""
     rates, validation = policy.metadata.training.base_rates, policy.metadata.validation
     fitted = validation.no_model if validation else None
-    if not policy.problem.payoffs or not rates or (policy.problem.constraints and not fitted):
+    problem = policy.problem
+    if (
+        not (problem.payoffs and rates)
+        or problem.assignment
+        or (problem.constraints and not fitted)
+    ):
         return None
-    rule = fitted or (ExpectedValueRule() if policy.problem.actions else QuantityRule())
+    rule = fitted or (ExpectedValueRule() if problem.actions else QuantityRule())
     return rule.apply(policy.objective, prediction.without_model(rates))

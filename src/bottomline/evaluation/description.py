@@ -19,7 +19,7 @@ def describe_policy(policy: Policy) -> dict[str, Any]:
     """Return a summary's ``objective``, ``policy`` and ``validation``."""
     problem, objective, metadata = policy.problem, policy.objective, policy.metadata
     matrix, fixed = problem.matrix, None
-    if matrix and not matrix.columns and not objective.is_numeric:
+    if matrix and not (matrix.columns or objective.is_numeric or problem.assignment):
         fixed = matrix.evaluate(pd.DataFrame(index=[0]))[0]
     features = policy.predictor.features
     regressors = problem.payoff_model.regressors if problem.payoff_model else []
@@ -33,6 +33,7 @@ def describe_policy(policy: Policy) -> dict[str, Any]:
             and np.array_equal(fixed, np.eye(problem.shape[1]) - 1),
             "columns": objective.payoff_columns(),
             "payoffs": matrix and [[expr.text for expr in row] for row in matrix.exprs],
+            "spend": matrix and matrix.spend and [expr.text for expr in matrix.spend],
             "quantity": problem.quantities and _quantity(problem.quantities),
         },
         "policy": {
@@ -80,6 +81,8 @@ def _origin(policy: Policy) -> str:
 def _break_even(rule: Rule, fixed: Floats | None) -> float | None:
     """Return the probability above which expected value flags a row, if all rows share it."""
     if fixed is None or fixed.shape != (2, 2) or not isinstance(rule, ExpectedValueRule):
+        return None
+    if rule.spend_price:
         return None
     passed, flagged = fixed - np.sum(rule.penalties, axis=0)
     wasted, saved = passed[0] - flagged[0], flagged[1] - passed[1]

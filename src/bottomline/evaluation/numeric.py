@@ -15,7 +15,7 @@ COVERAGES = (0.5, 0.8, 0.95)
 
 def distribution_figures(evaluation: Evaluation) -> dict[str, Any] | None:
     """Return how the outcomes lay against their forecasts, their quantiles and their intervals."""
-    if not evaluation.dataset.is_numeric:
+    if not evaluation.dataset.is_numeric or evaluation.problem.assignment:
         return None
     outcomes, weights = evaluation.dataset.outcomes, evaluation.dataset.weights
     distribution = distribution_of(evaluation.ledger.prediction)

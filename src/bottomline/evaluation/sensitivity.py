@@ -15,8 +15,9 @@ from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Codes, Floats, Positions
 from bottomline.evaluation.decisions import Evaluation
 from bottomline.objectives.numeric_payoffs import ActionFormulas, QuantityFormulas
-from bottomline.objectives.payoffs import Payoffs
+from bottomline.objectives.payoffs import Payoffs, select_action
 from bottomline.objectives.thresholds import SAME_MONEY
+from bottomline.policy.ledger import ExperimentLedger
 
 CHANGES = np.linspace(-0.5, 0.5, 21).round(2)
 # Under other costs, the best constant quantity is among the outcomes' quantiles at these levels.
@@ -34,7 +35,10 @@ def sensitivity(evaluation: Evaluation) -> dict[str, Any] | None:
     totals = np.array([(evaluation.payoffs - ledger.payoffs(one)).sum() for one in baselines])
     sizes = ledger.realized if ledger.problem.actions else ledger.payoffs(evaluation.baseline)
     tolerance, costs = SAME_MONEY * np.abs(sizes).sum(), []
-    for named, total in (_terms if evaluation.dataset.is_numeric else _cells)(evaluation):
+    assumptions = _terms if evaluation.dataset.is_numeric else _cells
+    for named, total in (_costs_and_worth if ledger.problem.assignment else assumptions)(
+        evaluation
+    ):
         slopes = total(evaluation.actions) - np.array([*map(total, baselines)])
         slopes[np.abs(slopes) <= tolerance] = 0
         costs.append(
@@ -85,6 +89,36 @@ def _terms(evaluation: Evaluation) -> Iterator[Assumption]:
     for name, (formula, alone) in payoffs.by_term().items():
         named = {"action": None, "outcome": None, "term": name, "formula": formula}
         yield named, partial(_total_earned, alone, dataset)
+
+
+def _costs_and_worth(evaluation: Evaluation) -> Iterator[Assumption]:
+    """Yield what each action of an experiment costs in itself, and what the outcome is worth.
+
+    Every action's payoffs hold the same worth, so it would mislead to move one of them alone.
+    """
+    ledger, matrix = evaluation.ledger, evaluation.problem.matrix
+    assert isinstance(ledger, ExperimentLedger)
+    assert matrix is not None
+    frame, ours = ledger.dataset.frame, evaluation.actions
+    if isinstance(matrix, ActionFormulas):
+        with np.errstate(all="ignore"):
+            at_zero = [one.bind(frame)(outcome=np.zeros(len(frame))) for (one,) in matrix.exprs]
+        fixed = np.nan_to_num(np.broadcast_arrays(*at_zero, ours)[:-1], posinf=0, neginf=0).T
+    else:
+        table = matrix.evaluate(frame)
+        fixed = table[:, :, np.abs(table[:, 0]).sum(axis=0).argmin()]
+    fixed = fixed * ledger.dataset.weights[:, None]
+    measured = ledger.measured(ours)
+
+    def total(by_action: Floats, actions: Codes) -> float:
+        counted = np.where(select_action(measured, actions), actions, ours)
+        return float(select_action(by_action, counted).sum())
+
+    named = {"action": None, "outcome": None, "formula": None}
+    yield named | {"term": "What the outcome is worth"}, partial(total, ledger.realized - fixed)
+    for code, action in enumerate(ledger.problem.actions):
+        if (own := fixed * (np.arange(fixed.shape[1]) == code)).any():
+            yield named | {"term": f"What '{action}' itself costs or earns"}, partial(total, own)
 
 
 def _total_earned(payoffs: Payoffs, dataset: Dataset, actions: Codes) -> float:

@@ -17,15 +17,17 @@ from bottomline.data.frames import Name, Positions, as_frame, as_names, digest_o
 from bottomline.data.roles import Roles
 from bottomline.data.schema import Schema
 from bottomline.data.split_keys import SplitKeys
+from bottomline.data.treatment import Assignment
 from bottomline.errors import InputError, listing
 from bottomline.evaluation.baselines import baseline_actions, baseline_columns, model_actions
 from bottomline.evaluation.bins import Bins
-from bottomline.evaluation.breakdown import by_bin, gain_curve, segments
+from bottomline.evaluation.breakdown import by_bin, gain_curve, segments, spend_curve
 from bottomline.evaluation.checks import Overlap, data_checks, find_overlap, for_interval
 from bottomline.evaluation.constraints import constraint_figures
 from bottomline.evaluation.curves import curves
 from bottomline.evaluation.decisions import Evaluation
 from bottomline.evaluation.description import describe_policy
+from bottomline.evaluation.experiment import experiment_figures
 from bottomline.evaluation.importance import feature_effects
 from bottomline.evaluation.numeric import distribution_figures
 from bottomline.evaluation.sensitivity import sensitivity
@@ -47,6 +49,7 @@ class EvaluationOptions(NamedTuple):
     time: Name | None
     training: tuple[Any, ...] | None
     history: Any
+    propensity: Any
 
     @property
     def columns(self) -> list[Name]:
@@ -71,6 +74,7 @@ def summarize(
     if steps:
         _check_amounts_unchanged(policy, dataset.frame, given)
         dataset, named = _before_steps(dataset, given, options.columns)
+    policy = _as_assigned(policy, dataset.frame, options.propensity)
     roles = _roles_for(policy, dataset.frame, options.groups, options.time)
     dataset = dataset.with_roles(roles, None if np.isscalar(options.groups) else options.groups)
     kept, filtered_out = _within_filter(policy, dataset)
@@ -106,6 +110,17 @@ def summarize(
     return summary | {"seed": policy.metadata.seed, "versions": made_with}, table
 
 
+def _as_assigned(policy: Policy, frame: pd.DataFrame, propensity: Any) -> Policy:
+    """Return the policy with the propensities of these rows, if they are given or were logged."""
+    if not (problem := policy.problem).assignment:
+        if propensity is not None:
+            raise InputError("`propensity` is for a search with `treatment`. Leave it out.")
+        return policy
+    own = Assignment.of(problem.assignment.column, propensity, problem.actions, frame)
+    is_known = propensity is not None or own.propensity is not None
+    return replace(policy, problem=replace(problem, assignment=own)) if is_known else policy
+
+
 def _informed(options: EvaluationOptions, X: Any, y: Any) -> Any:
     """Return the baseline with the history and the test rows, if it is a policy that reads them."""
     baseline = options.baseline
@@ -132,6 +147,8 @@ def _figures(evaluation: Evaluation, overlap: Overlap, training: Dataset | None)
         "repeats_by_reason": overlap.counts(),
         "without_repeats": headline(evaluation.take(new)) if is_mixed else None,
         "gain_curve": gain_curve(evaluation),
+        "spend_curve": spend_curve(evaluation),
+        "experiment": experiment_figures(evaluation),
         "periods": [] if time is None else by_bin(evaluation, Bins.of_times(dataset.frame[time])),
         "sensitivity": sensitivity(evaluation),
         "distribution": distribution_figures(evaluation),

@@ -76,8 +76,7 @@ def _usual_metrics(evaluation: Evaluation) -> list[str]:
     if evaluation.binary:
         ranking = [*ranking_metrics(problem), "average_precision", "neg_brier_score"]
         return [*accuracies, "precision", "recall", "f1", *ranking]
-    predicts = problem.actions and problem.actions == problem.labels.outcomes
-    return ([*accuracies, "f1_macro"] if predicts else []) + ranking_metrics(problem)
+    return ([*accuracies, "f1_macro"] if problem.predicts_labels else []) + ranking_metrics(problem)
 
 
 def _baselines(evaluation: Evaluation) -> Iterator[tuple[str, Codes]]:
@@ -98,7 +97,7 @@ def _baselines(evaluation: Evaluation) -> Iterator[tuple[str, Codes]]:
             yield key, actions
     for constant in ledger.constants:
         yield f"always_{problem.name_of(constant)}", ledger.always(constant)
-    if problem.actions and problem.actions == problem.labels.outcomes:
+    if problem.predicts_labels:
         yield "likeliest", ledger.prediction.probability.argmax(axis=1)
 
 
@@ -161,19 +160,22 @@ def _results(evaluation: Evaluation) -> Figures:
     problem, tables = evaluation.problem, {}
     if not problem.actions:
         return {"actions": [], "outcomes": [], "results": []}
-    for suffix, actions in (("", evaluation.actions), ("_today", evaluation.current)):
-        if actions is not None:
-            rows = evaluation.by_result(actions, evaluation.dataset.weights)
+    for suffix, decided in (("", evaluation.actions), ("_today", evaluation.current)):
+        if decided is not None:
+            rows = evaluation.by_result(decided, evaluation.dataset.weights)
             tables[f"rows{suffix}"] = rows.astype(type(evaluation.count(True)))
-        if actions is not None and evaluation.problem.payoffs:
-            tables[f"payoff{suffix}"] = evaluation.payoffs_by_result(actions)
+        if decided is not None and evaluation.problem.payoffs:
+            tables[f"payoff{suffix}"] = evaluation.payoffs_by_result(decided)
 
     def sums(place: Any) -> Figures:
         found = {name: table[place].sum().item() for name, table in tables.items()}
         return dict.fromkeys(["rows", "payoff", "rows_today", "payoff_today"]) | found
 
+    actions = [{"action": name} | sums(action) for action, name in enumerate(problem.actions)]
+    if problem.assignment:  # A row's outcome is that of the action that it got, and not of ours.
+        return {"actions": actions, "outcomes": [], "results": []}
     return {
-        "actions": [{"action": name} | sums(action) for action, name in enumerate(problem.actions)],
+        "actions": actions,
         "outcomes": [
             {"outcome": name} | sums((..., outcome))
             for outcome, name in enumerate(problem.labels.outcomes)

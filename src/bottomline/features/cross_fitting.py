@@ -31,7 +31,7 @@ class CrossFitted(NamedTuple):
 
 def cross_fit(features: FeaturePipeline, dataset: Dataset, folds: Sequence[Fold]) -> CrossFitted:
     """Fit the models of the text columns, on all rows and inside each fold."""
-    every, parts = np.arange(len(dataset)), _parts(dataset, folds)
+    every, parts = np.arange(len(dataset)), parts_of(dataset, folds)
     encoders: list[ColumnEncoder] = []
     arrays: list[Any] = []
     by_fold: list[dict[int, Floats]] = [{} for _ in folds]
@@ -64,7 +64,7 @@ def _in_fold(text: TextTrainer, fold: Fold, parts: Positions) -> Floats:
     return scores
 
 
-def _parts(dataset: Dataset, folds: Sequence[Fold]) -> Positions:
+def parts_of(dataset: Dataset, folds: Sequence[Fold] = ()) -> Positions:
     """Divide the rows, with each group in one part.
 
     Where a few folds divide them already, those are the parts, so that the folds share most models.

@@ -10,7 +10,7 @@ from sklearn.feature_selection import chi2
 
 from bottomline.data.columns import kind_of
 from bottomline.data.dataset import Dataset
-from bottomline.data.duplicates import first_of_group
+from bottomline.data.duplicates import codes_of, first_of_group
 from bottomline.data.frames import Flags, Floats, Name, Positions, numbers
 from bottomline.data.splitting import subsample
 from bottomline.features.encoders import FOR_TREES, ColumnEncoder
@@ -29,6 +29,8 @@ TIMES_AS_FREQUENT, PRECISION = 50, 0.95
 # They are a leak once they mark this share of that outcome's rows: if the other outcomes all have
 # one value, if they are only some of the categories, and if the outcome is the majority class.
 SHARE_IF_FILLED_IN, SHARE_IF_CATEGORIES, SHARE_IF_USUAL = 0.25, 0.75, 0.9
+# Values are missing from the first action only if it should have had so many rows with them.
+ROWS_EXPECTED = 12
 
 
 class Leak(NamedTuple):
@@ -48,6 +50,34 @@ def find_leaks(dataset: Dataset, names: Collection[Name]) -> dict[Name, Leak] | 
     if dataset.split_keys.links is not None:  # Copies would give away each other's outcomes.
         dataset = dataset.take(np.unique(first_of_group(dataset.split_keys.links)))
     return (_of_numbers if dataset.is_numeric else _of_classes)(dataset, names)
+
+
+def find_treatment_leak(dataset: Dataset, names: Collection[Name]) -> Name | None:
+    """Return a column that gives away which action a row got, and so was filled in after it.
+
+    Whether an offer was opened is such a column, however few did. A column that rules out an action
+    for some rows is not, and neither is one that stated propensities already depend on.
+    """
+    treatment, groups = dataset.treatment, dataset.split_keys.groups
+    chances = treatment.propensities
+    if treatment.received is not None and chances is None and np.ptp(treatment.received) > 0:
+        return None
+    if groups is not None:  # What describes a group would give away an action that it shares.
+        dataset = dataset.take(np.unique(first_of_group(groups)))
+    is_first = dataset.treatment.actions == 0
+    chance = np.full(len(dataset), is_first.mean())
+    if chances is not None:
+        chance = dataset.treatment.propensities[:, 0]
+    for name in names if is_first.any() else ():
+        codes = codes_of(dataset.frame[name])
+        unusual = codes != np.bincount(codes[is_first]).argmax()
+        expected = chance @ unusual
+        if expected >= ROWS_EXPECTED and (unusual & is_first).sum() <= expected / TIMES_AS_FREQUENT:
+            return name
+    if chances is None or not np.ptp(chances, axis=0).any():
+        leaks = _of_classes(replace(dataset, outcomes=dataset.treatment.actions), names) or {}
+        return next((name for name, leak in leaks.items() if leak.score >= TOO_GOOD), None)
+    return None
 
 
 def _of_numbers(dataset: Dataset, names: Collection[Name]) -> dict[Name, Leak] | None:

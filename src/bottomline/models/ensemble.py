@@ -15,6 +15,7 @@ from bottomline.data.numeric_labels import NumericLabels
 from bottomline.errors import InputError, RowError
 from bottomline.features.pipeline import FeaturePipeline
 from bottomline.models.corrections import DistributionModel, beside
+from bottomline.models.experiment import ExperimentModel
 from bottomline.models.learners import Model
 from bottomline.models.learners.base import Learner
 from bottomline.models.learners.rows import FeatureMatrix
@@ -25,11 +26,12 @@ from bottomline.tasks.calibration import Calibration
 class Ensemble:
     """The weighted mean of its models' outputs, before calibration.
 
-    Like an estimator that was tuned, it takes prepared columns: see ``Policy.prepare``.
+    Like an estimator that was tuned, it takes prepared columns: see ``Policy.prepare``. In an
+    experiment the outputs are effects, and a model has a weight for each action.
     """
 
     models: list[Model]
-    weights: list[float]
+    weights: list[Any]
     labels: Labels
     # The prepared columns in the order that the models take them, if they have names.
     names: Sequence[Name] = ()
@@ -44,8 +46,8 @@ class Ensemble:
         """Each learner's share of the weight, largest first."""
         shares: dict[str, float] = {}
         for model, weight in zip(self.models, self.weights, strict=True):
-            name = model.learner.name
-            shares[name] = shares.get(name, 0.0) + weight / sum(self.weights)
+            name = model.learner.name_of(model.fitted)
+            shares[name] = shares.get(name, 0.0) + float(np.mean(weight / sum(self.weights)))
         return dict(sorted(shares.items(), key=lambda item: -item[1]))
 
     @property
@@ -69,7 +71,7 @@ class Ensemble:
         for model, weight in zip(self.models, self.weights, strict=True):
             if (values := model.contributions(model.learner.inputs(features))) is not None:
                 total, explained = total + weight * values, explained + weight
-        return total / (explained or 1), explained / sum(self.weights)
+        return total / (explained or 1), explained and explained / sum(self.weights)
 
     def predict_proba(self, X: Any) -> Floats:
         """Return each class's probability, in the order of ``classes_``."""
@@ -88,14 +90,14 @@ class Ensemble:
 
 @dataclass(frozen=True)
 class Predictor:
-    """From parsed rows to calibrated probabilities, or to distributions of a numeric outcome.
+    """From parsed rows to probabilities, to distributions, or to the outcome under each action.
 
     The ensemble is a search's models, or else the one model or score column that a user brought.
     """
 
     features: FeaturePipeline
     ensemble: Ensemble
-    calibration: Calibration | DistributionModel
+    calibration: Calibration | DistributionModel | ExperimentModel
 
     def predict_raw(self, frame: pd.DataFrame) -> Floats:
         """Return the ensemble's outputs, before calibration."""
@@ -110,6 +112,8 @@ class Predictor:
         """Calibrate the ensemble's outputs for these prepared rows."""
         if isinstance(self.calibration, Calibration):
             return self.calibration.apply(raw)
+        if isinstance(self.calibration, ExperimentModel):
+            return self.calibration.predict(features, raw)
         inputs = beside(features, raw) if self.calibration.trees else FeatureMatrix(raw, [])
         return self.calibration.predict(inputs, raw[:, 0])
 
@@ -122,7 +126,7 @@ class Predictor:
             if self.ensemble.models[0].learner is not Learner:
                 raise
             raise self._refusal(frame, error) from error
-        if not self.ensemble.labels.classes:
+        if isinstance(self.calibration, DistributionModel):
             check_forecasts(raw, frame.index)
         return raw
 
@@ -157,3 +161,8 @@ def check_forecasts(raw: Floats, index: pd.Index) -> None:
     if (missing := ~np.isfinite(raw[:, 0])).any():
         message = f"There is no forecast for {name_rows(index, missing)}. Fill in its columns."
         raise RowError(message, index[missing], "there is no forecast")
+
+
+def as_weight(saved: float | list[float]) -> Any:
+    """Return a model's weight, given its one number or its list by action."""
+    return np.array(saved)[:, None] if isinstance(saved, list) else saved

@@ -1,8 +1,8 @@
 """Constraints on decisions: an action's largest share of rows, or a least precision or recall.
 
 Each is a ratio of two counts of rows. Which rows count is a table by action and outcome, of the
-same shape as a payoff table. Where a quantity is decided, a constraint caps the mean quantity or
-the mean spend of a row.
+same shape as a payoff table. The other constraints cap the mean spend of a row or, where a quantity
+is decided, its mean quantity.
 """
 
 import math
@@ -81,6 +81,7 @@ class Constraint:
             "max_share": (acted, every),
             "min_precision": (acted * happened, acted),
             "min_recall": (acted * happened, happened),
+            "max_mean_spend": (0 * every, every),  # The spends differ by row, and are added later.
         }
         return np.array(ratios[self.kind])
 
@@ -158,10 +159,10 @@ def infeasible(constraints: Sequence[Constraint]) -> InfeasibleError:
 def _constraint(
     kind: Any, name: Any, bound: Any, actions: Sequence[Label], labels: Labels
 ) -> Constraint:
-    suitable = get_args(OfActions if labels.classes else OfQuantities)
-    if kind not in (suitable := ("max_share",) if actions and not labels.classes else suitable):
+    suitable = (*(get_args(OfActions) if labels.classes else ["max_share"]), "max_mean_spend")
+    if kind not in (suitable := suitable if actions else get_args(OfQuantities)):
         raise InputError(f"`{kind}` does not apply to this objective. Use {listing(suitable)}.")
-    if not actions:
+    if kind in get_args(OfQuantities):
         is_number = isinstance(bound, Real) and not isinstance(bound, bool)
         if name is not None or not (is_number and 0 < bound < math.inf):
             raise InputError(f"`{kind}` is {bound!r}. Give one number above 0, for an average row.")

@@ -122,10 +122,12 @@ class QuantityFormulas(NumericPayoffs):
 
     def use(self, resource: str, frame: pd.DataFrame, quantities: Floats) -> Floats:
         """Return what each row's quantity uses of the total quantity, or of the total spend."""
-        if resource == QUANTITY:
-            return quantities
+        return quantities if resource == QUANTITY else self.spent(frame, quantities)
+
+    def spent(self, frame: pd.DataFrame, actions: Codes) -> Floats:
+        """Return what these quantities spend on each row."""
         assert self.spend is not None
-        return self.spend.evaluate(frame, quantity=quantities)
+        return self.spend.evaluate(frame, quantity=actions)
 
     def range(self, frame: pd.DataFrame) -> Range:
         """Return the quantities that each row allows."""

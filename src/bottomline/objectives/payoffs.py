@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from numbers import Real
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -35,7 +35,9 @@ class PayoffExpr(Protocol):
 
 
 class Payoffs(ABC):
-    """The money that decisions earn on each row."""
+    """The money that decisions earn on each row and, if the user has said, what they ``spend``."""
+
+    spend: Any
 
     @property
     @abstractmethod
@@ -45,6 +47,10 @@ class Payoffs(ABC):
     @abstractmethod
     def earned(self, dataset: Dataset, actions: Codes) -> Floats:
         """Return what these decisions earned on each row, weights included."""
+
+    @abstractmethod
+    def spent(self, frame: pd.DataFrame, actions: Codes) -> Floats:
+        """Return what these decisions spend on each row."""
 
     @property
     def columns(self) -> list[str]:
@@ -64,14 +70,27 @@ class Payoffs(ABC):
 
 @dataclass(frozen=True)
 class PayoffMatrix(Payoffs):
-    """What each action earns under each outcome. ``exprs`` is indexed in that order."""
+    """What each action earns under each outcome. ``exprs`` is indexed in that order.
+
+    ``spend`` has what each action uses of a budget, which is no further cost.
+    """
 
     exprs: Sequence[Sequence[PayoffExpr]]
+    spend: Sequence[PayoffExpr] | None = None
 
     @property
     def formulas(self) -> list[PayoffExpr]:
-        """All the cells of the matrix."""
-        return [expr for row in self.exprs for expr in row]
+        """All the cells of the matrix, and the spends."""
+        return [expr for row in (*self.exprs, self.spend or ()) for expr in row]
+
+    def spends(self, frame: pd.DataFrame) -> Floats:
+        """Return what each action spends, by row and action."""
+        assert self.spend is not None
+        return np.array([expr.evaluate(frame) for expr in self.spend]).T
+
+    def spent(self, frame: pd.DataFrame, actions: Codes) -> Floats:
+        """Return what these decisions spend on each row."""
+        return select_action(self.spends(frame), actions)
 
     def earned(self, dataset: Dataset, actions: Codes) -> Floats:
         """Return what these decisions earned on each row, weights included."""

@@ -28,6 +28,9 @@ class PayoffTable(Objective):
         ``{action: {outcome: payoff}}``. The outcomes are the target's labels. A payoff is a number
         or a formula over columns; gains are positive, costs negative, and one left out is 0.
         For a numeric target, give ``{action: formula}``, in which ``outcome`` is the target.
+    spend : dict, optional
+        ``{action: amount}``, for a limit or a budget on spend. An amount is a number or a formula
+        over columns, and one left out is 0. The payoffs must already include it as a cost.
 
     Examples
     --------
@@ -46,6 +49,7 @@ class PayoffTable(Objective):
     """
 
     table: Mapping[Any, Any]
+    spend: Mapping[Any, Payoff] | None = None
 
     name = "Payoff table"
 
@@ -67,6 +71,8 @@ class PayoffTable(Objective):
             )
         _check_distinct([*self.table], "actions")
         _check_distinct(self._outcomes, "outcomes")
+        if self.spend is not None:
+            self.spend = _by_action(self.spend, [*self.table])
         formulas = self.payoff_matrix().formulas
         if self.is_numeric and not any(
             isinstance(one, Formula) and one.variables for one in formulas
@@ -83,10 +89,13 @@ class PayoffTable(Objective):
 
     def payoff_matrix(self) -> PayoffMatrix:
         """Return the payoffs, by action and outcome."""
+        spend = None
+        if self.spend is not None:
+            spend = [as_payoff(f"The spend of {a!r}", self.spend.get(a, 0)) for a in self.table]
         if self.is_numeric:
             named = self.table.items()
             return ActionFormulas(
-                [[as_payoff(f"The payoff of {a!r}", one, OUTCOME)] for a, one in named]
+                [[as_payoff(f"The payoff of {a!r}", one, OUTCOME)] for a, one in named], spend
             )
         outcomes = self._outcomes
         return PayoffMatrix(
@@ -96,7 +105,8 @@ class PayoffTable(Objective):
                     for one in outcomes
                 ]
                 for action, row in self.table.items()
-            ]
+            ],
+            spend,
         )
 
     def scorer(self, dataset: Dataset) -> Scorer:
@@ -132,13 +142,37 @@ class PayoffTable(Objective):
                     "Pass the search's `out_of_fold_` table as `out_of_fold`."
                 )
             rows = {passing: rows[passing]} | rows
-        return type(self)(rows)
+        return type(self)(rows, self.spend)
+
+    def for_experiment(self, labels: Labels, actions: Sequence[Label]) -> Self:
+        """Return the table in the spelling of the labels, with these actions in this order."""
+        rows = dict(self.table) if self.is_numeric else self._respelled(labels)
+        places = [index_of(action, [*rows]) for action in actions]
+        if None in places or len(rows) != len(actions):
+            raise InputError(
+                f"The payoff table has the actions {listing(self.table)}, but the experiment had "
+                f"{listing(actions)}. Give a payoff for each of those, and for no other."
+            )
+        ordered = [[*rows.values()][place] for place in places if place is not None]
+        return type(self)(dict(zip(actions, ordered, strict=True)), self.spend)
+
+    def check_rows(self, dataset: Dataset) -> None:
+        """Raise ``InputError`` if the rows lack an amount, or if a spend is negative."""
+        super().check_rows(dataset)
+        if (matrix := self.payoff_matrix()).spend:
+            for action, spends in zip(self.table, matrix.spends(dataset.frame).T, strict=True):
+                if spends.min() < 0:
+                    raise InputError(
+                        f"The spend of {action!r} is negative. Give it without a minus."
+                    )
 
     def arguments(self) -> dict[str, Any]:
         """Return the table as pairs, so that JSON keeps their order and their names' types."""
+        spend = {} if self.spend is None else {"spend": [*map(list, self.spend.items())]}
         if self.is_numeric:
-            return {"table": [*map(list, self.table.items())]}
-        return {"table": [[name, [*map(list, row.items())]] for name, row in self.table.items()]}
+            return {"table": [*map(list, self.table.items())]} | spend
+        rows = [[name, [*map(list, row.items())]] for name, row in self.table.items()]
+        return {"table": rows} | spend
 
     def score(
         self, y_true: Any, y_predicted: Any, X: Any = None, sample_weight: Any = None
@@ -191,6 +225,18 @@ def _passing(table: PayoffTable, labels: Labels, dataset: Dataset) -> Label:
         return actions[0]  # If errors pay best here, costs were typed as gains, which is refused.
     on_negatives, on_positives = money[~dataset.positive].sum(0), money[dataset.positive].sum(0)
     return actions[np.lexsort((on_positives, -on_negatives))[0]]
+
+
+def _by_action(given: Any, actions: Sequence[Label]) -> dict[Label, Payoff]:
+    """Return the spends under the table's own names for the actions."""
+    if not isinstance(given, Mapping | list):
+        raise InputError(f"`spend` is {given!r}. Give each action's: {{{actions[-1]}: {given}}}.")
+    spends = {}
+    for name, amount in dict(given).items():
+        if (place := index_of(_plain(name), actions)) is None:
+            raise InputError(f"`spend` names {name!r}, which is no action. {hint(name, actions)}")
+        spends[actions[place]] = _plain(amount)
+    return spends
 
 
 def _row(given: Any, is_numeric: bool) -> Any:

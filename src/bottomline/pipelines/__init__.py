@@ -100,7 +100,7 @@ def _parts(features: Pipeline, absent: set[str], *, namespaced: bool) -> dict[st
     }
     if "outcomes" not in absent:
         nodes["monitoring"] = [
-            node(scoring.monitor_outcomes, "monitoring_ledger", "monitoring_summary"),
+            node(scoring.monitor_outcomes, "monitoring_ledger", "monitoring_summary", "experiment"),
             node(scoring.write_monitoring_page, "monitoring_page"),
         ]
     return {name: Pipeline(some) for name, some in nodes.items()}

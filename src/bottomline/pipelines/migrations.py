@@ -51,6 +51,7 @@ def upgraded_catalog(catalog: Catalog, parameters: dict[str, Any], run: str) -> 
         "candidate": result("trials", "candidate.txt", "PageDataset") | {"history": None},
         "monitoring_ledger": result("ledger", "monitoring_ledger.csv", "SpreadsheetDataset"),
         "monitoring_summary": result("summary", "monitoring_summary.json", "JSONDataset"),
+        "experiment": result("ledger", "experiment.parquet", "ParquetDataset"),
         "monitoring_page": result("report", "monitoring.html", "PageDataset"),
     } | catalog
 

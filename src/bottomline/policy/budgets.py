@@ -11,13 +11,18 @@ from scipy.optimize import linprog
 from bottomline.data.frames import Codes, Flags, Floats, Positions
 from bottomline.data.labels import Label, index_of
 from bottomline.errors import InputError, hint, listing
+from bottomline.objectives.numeric_payoffs import SPEND
 from bottomline.objectives.user_code import UserRule
 from bottomline.policy.problem import DecisionProblem
 from bottomline.policy.quantity_limits import QuantityAllocation
 from bottomline.policy.rules import ExpectedValueRule, QuantityRule, Rule, first_best
+from bottomline.policy.spend_budget import SpendAllocation
 from bottomline.tasks.classification import Prediction
 
 Budget = float | Mapping[Label, float]
+
+# An action that is not allowed counts as costing so many times the row's largest payoff.
+FAR_WORSE = 1e4
 
 
 class _Ceiling(NamedTuple):
@@ -63,6 +68,8 @@ class Allocation:
         penalties = rule.penalties if isinstance(rule, ExpectedValueRule) else []
         for constraint, penalty in zip(problem.constraints, penalties, strict=False):
             covered = constraint.covers(len(codes))
+            if constraint.resource == SPEND:
+                continue
             if constraint.is_cap and budgeted[covered].all():
                 continue
             self._penalties.append(np.array(penalty))
@@ -114,7 +121,12 @@ class Allocation:
             return np.full(len(prediction), free[0]), prediction.probability * self._scarce
         for penalty in self._penalties:
             prediction = prediction.less(penalty)
+        if (matrix := self._problem.matrix) and (price := getattr(self._rule, "spend_price", 0)):
+            prediction = prediction.less(price * matrix.spends(prediction.frame)[..., None])
         expected, tolerance = prediction.expected_payoffs, prediction.tolerance
+        # A row that is allowed nothing but a scarce action comes first.
+        scale = np.abs(prediction.payoffs).max(axis=(1, 2))[:, None]
+        expected = np.where(prediction.allowed, expected, -FAR_WORSE * scale)
         gains = expected - expected[:, free].max(axis=1, keepdims=True)
         gains[gains <= tolerance[:, None]] = 0
         return free[first_best(expected[:, free], tolerance)], gains
@@ -130,11 +142,15 @@ class Allocation:
 
 
 def allocation_for(budget: Budget, problem: DecisionProblem, rule: Rule) -> Any:
-    """Return what shares out a budget: of rows for some actions, or of quantity or spend."""
+    """Return what shares out a budget: of rows for some actions, of spend, or of a quantity."""
     if problem.quantities and isinstance(rule, QuantityRule):
         return QuantityAllocation(budget, problem.quantities, rule)
     if not problem.actions:
         raise InputError("A budget needs payoffs. Use an objective such as Newsvendor.")
+    if isinstance(budget, Mapping) and SPEND in budget and SPEND not in problem.actions:
+        if len(budget) > 1:
+            raise InputError("Give a budget either of spend or of rows. Put the other in `limits`.")
+        return SpendAllocation(budget[SPEND], problem.matrix, rule)
     return Allocation(budget, problem, rule)
 
 
@@ -157,7 +173,8 @@ def _read(budget: Any, problem: DecisionProblem) -> dict[int, int]:
             "labels and no decision_function of your own."
         )
     if not isinstance(budget, Mapping):
-        if len(actions) > 2 or problem.labels.assumed or objective.is_numeric:
+        is_unclear = problem.labels.assumed or objective.is_numeric
+        if len(actions) > 2 or (is_unclear and not problem.assignment):
             raise InputError(f"Say which of {listing(actions)} the budget is for: {{action: 500}}.")
         budget = {actions[1]: budget}
     counts = {}

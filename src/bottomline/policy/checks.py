@@ -9,7 +9,7 @@ from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Floats, Name, are_positions, name_rows, numbers
 from bottomline.data.labels import Labels
 from bottomline.errors import InputError, listing
-from bottomline.features.leaks import Leak, find_leaks
+from bottomline.features.leaks import Leak, find_leaks, find_treatment_leak
 from bottomline.objectives.payoffs import select_action
 
 MANY_ROWS = 0.1
@@ -73,6 +73,25 @@ def check_money_is_unscaled(
             raise InputError(
                 f"Column {name!r} has been standardized, so payoffs in it are not money. {advice}"
             )
+
+
+def check_spend_is_reachable(spends: Floats, weights: Floats, bound: float) -> None:
+    """Stop if even each row's cheapest action spends more than a limit allows."""
+    if (least := np.average(spends.min(axis=1), weights=weights)) > bound:
+        raise InputError(
+            f"The cheapest actions spend {least:,.6g} on an average row, but `max_mean_spend` is "
+            f"{bound:,.6g}. Raise it."
+        )
+
+
+def check_measured_before_treatment(names: Collection[Name], dataset: Dataset) -> None:
+    """Stop if one of these columns gives away the action that a row got."""
+    if (name := find_treatment_leak(dataset, names)) is not None:
+        raise InputError(
+            f"{name!r} gives away which action a row got, so it seems to be measured after the "
+            "action. List it in `ignore`. If whole groups were assigned by it, name it in "
+            "`groups`. If it was known before and decided the action, list it in `confirmed`."
+        )
 
 
 def check_known_in_time(names: Collection[Name], dataset: Dataset, labels: Labels) -> None:

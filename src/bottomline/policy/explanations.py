@@ -13,6 +13,7 @@ from bottomline.features.encoders import ColumnEncoder
 from bottomline.features.text import TextEncoder, texts_of
 from bottomline.models.ensemble import Predictor
 from bottomline.tasks.classification import Prediction
+from bottomline.tasks.experiment import EffectPrediction
 from bottomline.tasks.numeric import NumericPrediction
 
 ROWS_FOR_IMPORTANCES = 500
@@ -24,7 +25,8 @@ def top_reasons(
     """Name the columns, and their values, that speak most for each row's decision.
 
     A column's part is how much less probable the outcome is with a typical value in its place. For
-    a numeric outcome, it is how much nearer the prediction then is to a typical row's.
+    a numeric outcome, it is how much nearer the prediction then is to a typical row's. In an
+    experiment, it is how much less the action then earns than the others.
     """
     frame, encoders = prediction.frame, predictor.features.encoders
     if not count or not len(frame):
@@ -38,6 +40,9 @@ def top_reasons(
         outcomes = (predictor.predict_raw(frame) > predictor.predict_raw(typical))[:, 0] * 1
 
     def probability(rows: pd.DataFrame) -> Floats:
+        if isinstance(prediction, EffectPrediction):
+            other = prediction.of(predictor.predict(rows), frame, prediction.matrix)
+            return other.expected(actions) - np.mean(other.payoffs, axis=(1, 2))
         if is_numeric:
             return predictor.predict_raw(rows)[:, 0] * (2 * outcomes - 1)
         return by_outcome(compact(predictor.predict_raw(rows)))[np.arange(len(rows)), outcomes]
@@ -82,7 +87,8 @@ def _as_reasons(encoder: ColumnEncoder, values: pd.Series, outcomes: Codes) -> A
 def permutation_importances(predictor: Predictor, dataset: Dataset) -> Floats:
     """Return each input column's share of how far the probabilities move when one is shuffled."""
     sample = dataset.take(subsample(ROWS_FOR_IMPORTANCES, np.flatnonzero(dataset.weights), 0))
-    predict = predictor.predict_raw if dataset.is_numeric else predictor.predict
+    is_raw = dataset.is_numeric or dataset.treatment
+    predict = predictor.predict_raw if is_raw else predictor.predict
     plain = predict(sample.frame)
     shuffled = np.random.default_rng(0).permutation(len(sample))
     moves, derived = dict.fromkeys(predictor.features.columns, 0.0), predictor.features.derived
@@ -93,5 +99,5 @@ def permutation_importances(predictor: Predictor, dataset: Dataset) -> Floats:
         changed = sample.frame.copy(deep=False)
         for one in own:
             changed[one] = changed[one].array[shuffled]
-        moves[name] = float(sample.weights @ np.abs(predict(changed) - plain).sum(axis=1))
+        moves[name] = float(np.sum(np.abs(predict(changed) - plain).T @ sample.weights))
     return np.array([*moves.values()]) / (sum(moves.values()) or 1)

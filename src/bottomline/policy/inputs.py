@@ -60,7 +60,7 @@ class InputReader:
 
     def named(self, X: Any, required: Collection[Name]) -> pd.DataFrame:
         """Return ``X`` as a frame, with the schema's names and the ``required`` ones."""
-        return with_names(self.schema.name_columns(X, self.problem.known_after), required)
+        return with_names(self.schema.name_columns(X, self.problem.unknown_columns), required)
 
     def column_check(
         self, confirmed: Collection[Name] = (), conditions: Iterable[str] = ()

@@ -18,6 +18,7 @@ from scipy.optimize import linprog
 from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Codes, Floats
 from bottomline.objectives.constraints import Constraint, feasible_thresholds, infeasible
+from bottomline.objectives.numeric_payoffs import SPEND
 from bottomline.objectives.thresholds import best_threshold_by_gain
 from bottomline.policy.rules import ExpectedValueRule, first_best
 from bottomline.tasks.classification import Prediction
@@ -32,19 +33,27 @@ NEGLIGIBLE = 0.05
 
 
 def constrained_rule(
-    constraints: Sequence[Constraint], prediction: Prediction, dataset: Dataset
+    constraints: Sequence[Constraint],
+    prediction: Prediction,
+    dataset: Dataset,
+    spends: Floats | None = None,
 ) -> ExpectedValueRule:
-    """Return the expected-value rule that earns most and meets the constraints on these rows."""
-    solver = _DualSolver(constraints, prediction, dataset)
+    """Return the expected-value rule that earns most and meets the constraints on these rows.
+
+    A limit on spend needs the ``spends``, by row and action.
+    """
+    solver = _DualSolver(constraints, prediction, dataset, spends)
     point = solver.point(np.zeros(len(constraints)))
     if point.violation:
         starts = [point] if len(constraints) == 1 else _promising([*solver.near_the_optimum()])
         point = min(map(solver.improve, starts), key=lambda one: (one.violation, -one.value))
     prices = point.prices * solver.unit
     penalties = prices[:, None, None] * solver.rates
-    rule = ExpectedValueRule(penalties.tolist(), shadow_prices=prices.tolist())
+    prices[solver.on_spend] /= solver.spend_unit
+    on_spend = float(prices[solver.on_spend].sum())
+    rule = ExpectedValueRule(penalties.tolist(), on_spend, shadow_prices=prices.tolist())
     # Check again with the policy's own arithmetic, as rounding could flip a group of tied rows.
-    penalized = rule.penalized(prediction)
+    penalized = rule.penalized(prediction, spends)
     if solver.violation(solver.counts(first_best(penalized.expected_payoffs, penalized.tolerance))):
         raise infeasible(constraints)
     return rule
@@ -67,13 +76,26 @@ class _DualSolver:
     """Searches the shadow prices. Arrays are by constraint, action and row, in that order."""
 
     def __init__(
-        self, constraints: Sequence[Constraint], prediction: Prediction, dataset: Dataset
+        self,
+        constraints: Sequence[Constraint],
+        prediction: Prediction,
+        dataset: Dataset,
+        spends: Floats | None,
     ) -> None:
-        self._constraints, self._outcomes = constraints, dataset.classes
         self._shares, self._rows = dataset.weights / dataset.weights.sum(), np.arange(len(dataset))
+        # Spend is counted in rows too: in what a row's dearest action spends, on average.
+        self.spend_unit = 1.0 if spends is None else float(spends.max(axis=1) @ self._shares) or 1.0
+        self.on_spend = np.array([one.resource == SPEND for one in constraints])
+        self._spends = None if spends is None else spends.T / self.spend_unit
+        constraints = [
+            replace(one, bound=one.bound / self.spend_unit) if one.resource == SPEND else one
+            for one in constraints
+        ]
+        self._constraints, self._outcomes = constraints, dataset.classes
         values, probabilities = prediction.expected_payoffs.T, prediction.probability
         shape = len(values), probabilities.shape[1]
-        self.unit = float(np.ptp(values, axis=0) @ self._shares) or 1.0
+        lowest = values.min(axis=0, where=np.isfinite(values), initial=np.inf)
+        self.unit = float((values.max(axis=0) - lowest) @ self._shares) or 1.0
         self._values = (values - values.max(axis=0)) / self.unit
         self._tolerance = prediction.tolerance / self.unit
         self._tables = np.array([constraint.tables(shape) for constraint in constraints])
@@ -82,12 +104,17 @@ class _DualSolver:
         ]
         self.rates = np.array([one.excess(*one.tables(shape)) for one in penalized])
         self._uses = np.array([prediction.expectation(rate).T for rate in self.rates])
+        if self._spends is not None:
+            self._uses[self.on_spend] += self._spends
 
     def counts(self, actions: Codes) -> Floats:
         """Return each constraint's two counts, as shares of the rows."""
         _, _, choices, outcomes = self._tables.shape
         cells = np.bincount(actions * outcomes + self._outcomes, self._shares, choices * outcomes)
-        return self._tables.reshape(len(self._constraints), 2, -1) @ cells
+        counts = self._tables.reshape(len(self._constraints), 2, -1) @ cells
+        if self._spends is not None:
+            counts[self.on_spend, 0] = self._spends[actions, self._rows] @ self._shares
+        return counts
 
     def violation(self, counts: Floats) -> Floats:
         """Return how far counts violate the constraints in all. It is 0 only if all are met."""
@@ -182,6 +209,8 @@ class _DualSolver:
             self._values[new, row] - self._values[old, row],
         )
         changes = self._tables[:, :, new, outcomes] - self._tables[:, :, old, outcomes]
+        if self._spends is not None:
+            changes[self.on_spend, 0] = self._spends[new, row] - self._spends[old, row]
         violations = self.violation(running(self.counts(first), changes))
         values[violations > violations.min() * (1 + SAME_PRICE)] = -np.inf
         best = int(np.argmax(values >= values.max() - SAME_VALUE))

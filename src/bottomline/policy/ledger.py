@@ -8,11 +8,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from bottomline.data.dataset import Dataset
-from bottomline.data.frames import Codes, Floats, Positions, finite, totals_by
+from bottomline.data.frames import Codes, Flags, Floats, Positions, finite, totals_by
 from bottomline.objectives.constraints import Constraint
 from bottomline.objectives.metrics import defined
-from bottomline.objectives.numeric_payoffs import Range
-from bottomline.objectives.payoffs import select_action
+from bottomline.objectives.numeric_payoffs import SPEND, Range
+from bottomline.objectives.payoffs import Scorer, select_action
 from bottomline.objectives.thresholds import SAME_MONEY
 from bottomline.policy.best_quantity import maximize
 from bottomline.policy.intervals import Clusters
@@ -61,17 +61,25 @@ class Ledger:
         rows: Positions | None = None,
     ) -> "Ledger":
         """Work out what each action earned on each row."""
-        if matrix := problem.matrix:
+        if (matrix := problem.matrix) and not problem.assignment:
             realized = matrix.realized(dataset)
         else:
             realized = np.broadcast_to(np.nan, (len(dataset), len(problem.actions)))
         keys, rows = dataset.split_keys, np.arange(len(dataset)) if rows is None else rows
         if keys.groups is None and np.bincount(rows).max() > 1:
             keys = replace(keys, groups=rows)
-        kind = Ledger if problem.actions else QuantityLedger
-        return kind(
-            problem, dataset, prediction, realized, Clusters.of(keys, dataset.weights), rows
-        )
+        parts = problem, dataset, prediction, realized, Clusters.of(keys, dataset.weights), rows
+        if problem.assignment:
+            return ExperimentLedger(*parts).beside(prediction.expected_payoffs.argmax(axis=1))
+        return Ledger(*parts) if problem.actions else QuantityLedger(*parts)
+
+    def beside(self, actions: Codes) -> Self:
+        """Return the ledger in which other decisions are compared with a policy's ``actions``."""
+        return self
+
+    def scorer(self) -> Scorer:
+        """Prepare to score many sets of decisions on these rows by the objective."""
+        return self.problem.objective.scorer(self.dataset)
 
     def given(self, predicted: Any) -> Self:
         """Return the same rows under another model's probabilities or distributions."""
@@ -115,7 +123,14 @@ class Ledger:
 
     def counts(self, constraint: Constraint, actions: Codes) -> Floats:
         """Return each row's weight in a constraint's numerator, and in its denominator."""
+        if constraint.resource == SPEND:
+            return np.array([self.spent(actions), self.dataset.weights])
         return constraint.counted(self.problem.shape, actions, self.dataset)
+
+    def spent(self, actions: Codes) -> Floats:
+        """Return what these decisions spend on each row, weights included."""
+        assert self.problem.payoffs is not None
+        return self.problem.payoffs.spent(self.dataset.frame, actions) * self.dataset.weights
 
     def satisfies(self, actions: Codes, constraints: Iterable[Constraint]) -> bool:
         """Say whether decisions meet these constraints."""
@@ -155,10 +170,57 @@ class Ledger:
 
         Passing a few rows, none of which happens to be a costly miss, shows too little spread.
         """
-        spreads = self.prediction.spread(ours, theirs) * self.clusters.weights
+        spreads = self._spread(ours, theirs) * self.clusters.weights
         least = float(np.linalg.norm(totals_by(self.rows, spreads)))
         gains = self.payoffs(ours) - self.payoffs(theirs)
         return PairedDifference(float(gains.sum()), *self.clusters.interval(gains, least))
+
+    def _spread(self, ours: Codes, theirs: Codes) -> Floats:
+        return self.prediction.spread(ours, theirs)
+
+
+class ExperimentLedger(Ledger):
+    """The ledger of an experiment, in which what an action earned is a doubly robust estimate.
+
+    Nothing is claimed of an action that a row could not have got. It counts as earning what the
+    policy's action did. If that is the policy's own, every action earns what the row really did.
+    """
+
+    @property
+    def observed(self) -> Floats:
+        """What each row earned under the action that it got."""
+        assert self.problem.matrix is not None
+        return self.problem.matrix.earned(self.dataset, self.dataset.treatment.actions)
+
+    def beside(self, actions: Codes) -> Self:
+        """Return the ledger in which other decisions are compared with a policy's ``actions``."""
+        treatment, observed, prediction = self.dataset.treatment, self.observed, self.prediction
+        assert prediction.payoffs is not None
+        expected = prediction.payoffs[:, :, 0] * self.dataset.weights[:, None]
+        scores = treatment.doubly_robust(expected, observed)
+        own = np.where(
+            select_action(treatment.possible, actions), select_action(scores, actions), observed
+        )
+        return replace(self, realized=np.where(self.measured(actions), scores, own[:, None]))
+
+    def measured(self, actions: Codes) -> Flags:
+        """Mark, by row and action, what can be compared with these decisions."""
+        possible = self.dataset.treatment.possible
+        return np.asarray(possible & select_action(possible, actions)[:, None])
+
+    def scorer(self) -> Scorer:
+        """Prepare to score many sets of decisions by their mean payoff."""
+        total = self.dataset.weights.sum()
+        return lambda actions, _: float(self.payoffs(actions).sum() / total) if total else 0.0
+
+    def _spread(self, ours: Codes, theirs: Codes) -> Floats:
+        """Allow for the rare rows whose large corrections may happen not to be among these."""
+        chances = self.dataset.treatment.propensities.clip(1e-12)
+        variances = [
+            self.prediction.variance(one) / select_action(chances, one) for one in (ours, theirs)
+        ]
+        counts = (ours != theirs) & select_action(self.measured(ours), theirs)
+        return np.asarray(np.sqrt(counts * sum(variances)))
 
 
 class QuantityLedger(Ledger):

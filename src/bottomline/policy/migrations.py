@@ -88,7 +88,7 @@ def _from_format_2(saved: Saved) -> Saved:
 
 
 def _from_format_3(saved: Saved) -> Saved:
-    """Format 3 had no numeric outcome, and its estimates had a mean but no distribution."""
+    """Format 3 had no numeric outcome, experiment or spend, and its estimates had only a mean."""
 
     def with_history(part: Saved) -> Saved:
         history = part["preparation"]["history"]
@@ -98,7 +98,13 @@ def _from_format_3(saved: Saved) -> Saved:
     if estimates := saved["estimates"]:
         cells = [one | {"correction": _certain(**one["correction"])} for one in estimates["cells"]]
         estimates = with_history(estimates) | {"cells": cells}
-    return with_history(saved) | {"estimates": estimates}
+    record, free = dict(saved["record"]), {"spend_price": 0.0}
+    if validation := record.get("validation"):
+        rules: Saved = {"rules": [rule | free for rule in validation["rules"]]}
+        rules["no_model"] = validation.get("no_model") and validation["no_model"] | free
+        record["validation"] = validation | rules
+    changed = {"estimates": estimates, "rule": saved["rule"] | free, "record": record}
+    return with_history(saved) | changed | {"treatment": None}
 
 
 def _certain(origin: float, scale: float, most: float, trees: str | None) -> Saved:

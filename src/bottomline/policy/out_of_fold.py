@@ -11,17 +11,21 @@ from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Floats, Name, Positions, amounts, column
 from bottomline.data.labels import Labels, by_outcome, compact
 from bottomline.data.split_keys import SplitKeys
+from bottomline.data.treatment import Treatment
 from bottomline.errors import InputError
 from bottomline.models.corrections import DistributionModel
 from bottomline.models.ensemble import Predictor
+from bottomline.models.experiment import ExperimentModel
 from bottomline.objectives import Objective
 from bottomline.objectives.registry import describe_objective
 from bottomline.policy.ledger import Ledger
 from bottomline.policy.metadata import OofChecksum, PolicyMetadata
 from bottomline.policy.payoff_model import PayoffModel
 from bottomline.policy.problem import DecisionProblem
+from bottomline.tasks.calibration import Calibration
 from bottomline.tasks.classification import Prediction
 from bottomline.tasks.distributions import CalibratedDistribution, Distribution, EqualScenarios
+from bottomline.tasks.effects import PotentialOutcomes
 
 PREFIX = "out_of_fold."
 PARTS = 5
@@ -31,7 +35,8 @@ PARTS = 5
 class OutOfFoldPredictions:
     """The rows at ``rows`` were validated in ``folds``, and this was ``predicted`` for them.
 
-    That is the models' raw outputs until it is calibrated, and then probabilities or distributions.
+    That is the models' raw outputs until it is calibrated, and then probabilities, distributions
+    or potential outcomes.
     """
 
     dataset: Dataset
@@ -58,14 +63,18 @@ class OutOfFoldPredictions:
             for name in ("time", "group", "link")
         )
         dataset = Dataset.from_xy(frame, labels.encode(ours("outcome")), weights)
-        dataset = replace(
-            dataset, split_keys=SplitKeys(times, groups, links=links), roles=metadata.roles
-        ).take(first)
-        predicted: Any = np.array([amounts(ours(name)) for name in _predicted_columns(labels)]).T
-        if isinstance(predictor.calibration, DistributionModel):
-            predicted = CalibratedDistribution(predictor.calibration.calibration.shape, predicted)
+        predicted: Any
+        if isinstance(model := predictor.calibration, ExperimentModel):
+            treatment, predicted = _read_experiment(table, model)
+            dataset = replace(dataset, treatment=treatment)
         else:
+            predicted = np.array([amounts(ours(name)) for name in _predicted_columns(labels)]).T
+        if isinstance(model, DistributionModel):
+            predicted = CalibratedDistribution(model.calibration.shape, predicted)
+        elif isinstance(model, Calibration):
             predicted = by_outcome(compact(predicted))
+        keys = SplitKeys(times, groups, links=links)
+        dataset = replace(dataset, split_keys=keys, roles=metadata.roles).take(first)
         read = cls(dataset, rows, ours("fold").to_numpy(), predicted)
         if not np.allclose(read.checksum, metadata.checksum, rtol=1e-10, atol=0):
             raise InputError(
@@ -109,7 +118,13 @@ class OutOfFoldPredictions:
             )
             problem = replace(problem, payoff_model=model)
             prediction = Prediction(self.predicted, known, held_out[place])
-        elif validated.is_numeric and not isinstance(self.predicted, Distribution):
+        elif validated.treatment and not isinstance(self.predicted, PotentialOutcomes):
+            prediction = problem.prediction(PotentialOutcomes.of_training_rows(validated), known)
+        elif (
+            validated.is_numeric
+            and not validated.treatment
+            and not isinstance(self.predicted, Distribution)
+        ):
             # Raw outputs are no distributions yet, so every row starts with the usual outcome.
             usual = EqualScenarios.for_all([validated.outcomes.mean()], len(validated))
             prediction = problem.prediction(usual, known)
@@ -127,13 +142,48 @@ class OutOfFoldPredictions:
         }
         optional |= {"group": validated.split_keys.groups, "link": validated.split_keys.links}
         ours |= {name: values for name, values in optional.items() if values is not None}
-        ours |= dict(zip(_predicted_columns(labels), self._values.T, strict=True))
+        if validated.treatment:
+            ours |= _experiment_columns(validated.treatment, self.predicted)
+        else:
+            ours |= dict(zip(_predicted_columns(labels), self._values.T, strict=True))
         return validated.frame.assign(**{PREFIX + name: values for name, values in ours.items()})
 
     @property
     def _values(self) -> Floats:
+        if isinstance(self.predicted, PotentialOutcomes):
+            return self.predicted.means.reshape(len(self.rows), -1)
         is_numeric = isinstance(self.predicted, CalibratedDistribution)
         return self.predicted.parameters if is_numeric else self.predicted
+
+
+def _experiment_columns(treatment: Treatment, outcomes: PotentialOutcomes) -> dict[str, Any]:
+    """Return a column for each place of each array, named by the codes of its action and class."""
+    arrays = {"action": treatment.actions, "received": treatment.received}
+    arrays |= {"propensity": treatment.propensities, "allowed": outcomes.allowed}
+    arrays |= {"predicted": outcomes.means, "raw_effect": outcomes.raw}
+    return {
+        "_".join(map(str, [name, *place])): values[:, *place]
+        for name, values in arrays.items()
+        for place in np.ndindex(values.shape[1:])
+    }
+
+
+def _read_experiment(
+    table: pd.DataFrame, model: ExperimentModel
+) -> tuple[Treatment, PotentialOutcomes]:
+    """Undo ``_experiment_columns``."""
+
+    def array(name: str, *shape: int) -> Floats:
+        names = ("_".join(map(str, [PREFIX + name, *place])) for place in np.ndindex(shape))
+        values = [amounts(column(table, one, "Repricing")) for one in names]
+        return np.transpose(values).reshape(len(table), *shape)
+
+    later, classes = model.calibration.intercepts.shape
+    means = array("predicted", later + 1, classes + (model.shape is None))
+    raw, allowed = array("raw_effect", later, classes), array("allowed", later + 1) > 0
+    actions, propensities = array("action").astype(np.intp), array("propensity", later + 1)
+    outcomes = PotentialOutcomes(means, allowed, raw, model.shape)
+    return Treatment(actions, propensities, array("received")), outcomes
 
 
 def _predicted_columns(labels: Labels) -> Sequence[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Real
 from os import PathLike
 from pathlib import Path
@@ -13,16 +13,20 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bottomline.data.dataset import Dataset
-from bottomline.data.frames import Codes, Floats, Name, as_names
+from bottomline.data.frames import Codes, Floats, Name, as_names, digest_of
 from bottomline.data.schema import Schema
 from bottomline.errors import InputError
+from bottomline.features.cross_fitting import parts_of
 from bottomline.models.ensemble import Ensemble, Predictor
+from bottomline.models.experiment import ExperimentModel
 from bottomline.objectives.base import Objective
 from bottomline.objectives.registry import as_objective, describe_objective
 from bottomline.objectives.table import PayoffTable
 from bottomline.policy import storage
 from bottomline.policy.budgets import Budget, allocate_budget
+from bottomline.policy.checks import check_measured_before_treatment
 from bottomline.policy.explanations import top_reasons
+from bottomline.policy.exploration import Exploration, units_of
 from bottomline.policy.folder import PolicyReader, PolicyWriter
 from bottomline.policy.history import PastRows, Snapshot, as_pair
 from bottomline.policy.inputs import DECIDED, InputReader, filter_statuses, with_statuses
@@ -94,6 +98,8 @@ class Policy:
         reasons: int = 0,
         history: Any = None,
         interval: float = INTERVAL,
+        explore: float = 0.0,
+        random_state: int = 0,
     ) -> pd.DataFrame:
         """Decide each row.
 
@@ -104,8 +110,9 @@ class Policy:
             left out. They are never read.
         budget : number or dict, optional
             The most rows of this batch that may be flagged, or get each action. They are the rows
-            that gain most, so a row's decision then depends on the others. For a quantity, it is
-            the batch's total, or ``{"quantity": total, "spend": total}`` with either key.
+            that gain most, so a row's decision then depends on the others. ``{"spend": total}``
+            caps the spend instead. For a quantity, it is the batch's total, or a dict with
+            ``quantity``, ``spend`` or both.
         reasons : int, default 0
             Adds so many columns, ``reason_1`` and on, that name what speaks most for the decision.
         history : (X_past, y_past), optional
@@ -113,6 +120,11 @@ class Policy:
             where they are not known yet. A row also sees the earlier rows of ``X`` itself.
         interval : float, default 0.8
             For a numeric outcome, the probability that it lies from ``lower`` to ``upper``.
+        explore : float, default 0
+            The share of the rows that get a random action, which makes the batch an experiment.
+            It adds the columns ``explored`` and, for each action, ``propensity_<action>``.
+        random_state : int, default 0
+            Seeds those draws, together with the rows themselves.
 
         Returns
         -------
@@ -120,9 +132,10 @@ class Policy:
             On ``X``'s index: ``probability`` of the positive label (with more than two labels,
             ``probability_<label>`` for each), ``decision``, and that decision's
             ``expected_payoff`` (NaN if the objective has no payoffs). A numeric outcome has
-            ``forecast``, which is its mean, ``lower`` and ``upper`` in place of a probability. If a
-            project's filter chose the training rows there is also a ``status``, and a row that does
-            not meet the filter gets no decision.
+            ``forecast``, which is its mean, ``lower`` and ``upper`` in place of a probability. An
+            experiment has the outcome under the first action, and ``effect_<action>`` for each
+            other. If a project's filter chose the training rows there is also a ``status``, and a
+            row that does not meet the filter gets no decision.
         """
         _check_levels("interval", [interval])
         reader, conditions = reader_of(self._given(history)), self.schema.filter
@@ -132,8 +145,13 @@ class Policy:
             frame = frame[(statuses == DECIDED).to_numpy()]
         prediction = self.problem.predict(self.predictor, reader.with_past(reader.checked(frame)))
         actions = choose_actions(self.problem, self.rule, prediction, budget)
-        lines = self.problem.tabulate(prediction, actions, interval)
-        lines = lines.assign(**top_reasons(self.predictor, prediction, actions, reasons))
+        added = top_reasons(self.predictor, prediction, actions, reasons)
+        batch = partial(digest_of, frame)
+        if exploration := Exploration.of(explore, random_state, batch, self.problem, budget):
+            units = units_of(frame, self.metadata.roles.group, np.arange(len(frame)))
+            drawn = exploration.apply(prediction, actions, units, len(self.problem.actions))
+            actions, added = drawn.actions, drawn.columns(self.problem.actions, added)
+        lines = self.problem.tabulate(prediction, actions, interval).assign(**added)
         return lines if statuses is None else with_statuses(lines, statuses)
 
     def decide_one(
@@ -299,6 +317,8 @@ class Policy:
         return RowDecider(reader_of(self), self.rule)
 
     def _predicted(self, X: Any, history: Any) -> Any:
+        if self.problem.assignment:
+            raise InputError("The outcome depends on the action. `decide` gives it under each.")
         reader = reader_of(self._given(history))
         frame = reader.checked(reader.parse(X, reader.features))
         return self.predictor.predict(reader.with_past(frame))
@@ -334,6 +354,10 @@ class Policy:
             raise InputError(
                 f"The models predict {kind}, and {objective.name} is not for that. Search again."
             )
+        if old.assignment:
+            if not isinstance(objective, PayoffTable):
+                raise InputError("The models predict the effects of actions. Give a PayoffTable.")
+            objective = objective.for_experiment(old.labels, old.actions)
         # A column that the rule has never read may give the outcome away.
         checked = {*old.known_payoff_columns, *map(str, [*inputs, *post_outcome])}
         new = [name for name in objective.payoff_columns() if name not in checked]
@@ -342,6 +366,10 @@ class Policy:
                 f"The policy has never decided by {new[0]!r}, so that column must be checked on "
                 f"rows. {PASS_THE_TABLE}"
             )
+        if dataset is not None and old.assignment:
+            exempt = {*checked, *map(str, dataset.roles.confirmed)}
+            doubted = [name for name in dataset.frame if str(name) in {*new} - exempt]
+            check_measured_before_treatment(doubted, dataset)
         return DecisionProblem.validate(
             objective,
             old.labels,
@@ -350,6 +378,7 @@ class Policy:
             known_after=post_outcome,
             decision=decision or old.decision,
             first=old.actions[0] if isinstance(old.objective, PayoffTable) else None,
+            assignment=old.assignment,
         )
 
 
@@ -379,6 +408,21 @@ def build_policy(
     """
     rule, validation = select_rule(ledger, predictor.calibration, metadata.training.base_rates)
     return Policy(schema, predictor, ledger.problem, rule, replace(metadata, validation=validation))
+
+
+def decided_ledger(policy: Policy, dataset: Dataset) -> tuple[Ledger, Codes]:
+    """Return the ledger of rows that a policy was not made from, and its decisions for them."""
+    problem, predictor = policy.problem, policy.predictor
+    if isinstance(model := predictor.calibration, ExperimentModel):
+        dataset, prepared = (
+            problem.with_treatment(dataset),
+            predictor.features.transform(dataset.frame),
+        )
+        dataset = replace(
+            dataset, treatment=model.treatment_of(prepared, dataset, parts_of(dataset))
+        )
+    ledger = Ledger.build(problem, dataset, problem.predict(predictor, dataset.frame))
+    return ledger.beside(actions := ledger.decide(policy.rule)), actions
 
 
 def reader_of(policy: Policy) -> InputReader:

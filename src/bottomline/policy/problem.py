@@ -3,7 +3,7 @@
 import copy
 import warnings
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self, get_args
 
 import numpy as np
@@ -14,6 +14,7 @@ from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Codes, Name, check_no_missing, column
 from bottomline.data.labels import Label, Labels, decode
 from bottomline.data.numeric_labels import NumericLabels
+from bottomline.data.treatment import Assignment
 from bottomline.errors import InputError, hint
 from bottomline.features.leaks import find_leaks
 from bottomline.models.ensemble import Predictor
@@ -30,12 +31,14 @@ from bottomline.policy.checks import (
     check_known_in_time,
     check_money_is_unscaled,
     check_payoffs_matter,
+    check_spend_is_reachable,
 )
 from bottomline.policy.payoff_model import PayoffModel
 from bottomline.policy.quantity_limits import check_reachable
 from bottomline.policy.rules import Decision, RuleName
 from bottomline.tasks.classification import Classification, Prediction
 from bottomline.tasks.distributions import EqualScenarios
+from bottomline.tasks.experiment import Experiment
 from bottomline.tasks.numeric import INTERVAL, Regression
 
 
@@ -44,6 +47,7 @@ class DecisionProblem:
     """What the user says of their decisions, in the form that the rest of the library reads.
 
     ``payoff_model`` estimates the payoffs that read ``known_after`` columns, once it is fitted.
+    ``assignment`` says how an experiment's rows show their actions.
     """
 
     objective: Objective
@@ -52,6 +56,7 @@ class DecisionProblem:
     known_after: tuple[Name, ...] = ()
     decision: Decision = "auto"
     payoff_model: PayoffModel | None = field(default=None, compare=False)
+    assignment: Assignment | None = None
 
     @classmethod
     def validate(
@@ -64,10 +69,11 @@ class DecisionProblem:
         known_after: Collection[Name] = (),
         decision: Decision = "auto",
         first: Label | None = None,
+        assignment: Assignment | None = None,
     ) -> Self:
         """Check that the parts fit together and, if there are rows, that they can be decided.
 
-        ``first`` is as for the objective's ``align_labels``.
+        ``first`` is as for the objective's ``align_labels``. An experiment's is aligned already.
         """
         if decision not in get_args(Decision):
             raise InputError(f"`decision` is {decision!r}. {hint(decision, get_args(Decision))}")
@@ -75,19 +81,21 @@ class DecisionProblem:
             for name in known_after:
                 column(dataset.frame, name, "`known_after`")
         # A copy, so that a later change to the user's objective cannot alter the policy.
-        objective = copy.deepcopy(objective).align_labels(labels, dataset, first)
+        objective = copy.deepcopy(objective)
+        objective = objective if assignment else objective.align_labels(labels, dataset, first)
         given = read_constraints(limits, objective.action_names(labels), labels)
-        problem = cls(objective, labels, given, tuple(known_after), decision)
+        problem = cls(objective, labels, given, tuple(known_after), decision, None, assignment)
         problem._check_rule()
         if dataset is not None:
             problem._check_rows(dataset)
         return problem
 
     @property
-    def task(self) -> Classification | Regression:
-        """What depends on the kind of outcome."""
+    def task(self) -> Classification | Regression | Experiment:
+        """What depends on the kind of outcome, and on whether the actions change it."""
         labels = self.labels
-        return Regression(labels) if isinstance(labels, NumericLabels) else Classification(labels)
+        task = Regression(labels) if isinstance(labels, NumericLabels) else Classification(labels)
+        return Experiment(task, self.actions) if self.assignment else task
 
     @property
     def payoffs(self) -> Payoffs | None:
@@ -120,9 +128,24 @@ class DecisionProblem:
         return self.objective.own_constraints + self.given_constraints
 
     @property
+    def predicts_labels(self) -> bool:
+        """Whether each action is to predict the label of the same name."""
+        return bool(self.actions) and self.actions == self.labels.outcomes and not self.assignment
+
+    @property
+    def limits_spend(self) -> bool:
+        """Whether a constraint is on the spend."""
+        return any(one.resource == SPEND for one in self.constraints)
+
+    @property
+    def unknown_columns(self) -> tuple[Name, ...]:
+        """The columns that a row does not have yet when it is decided."""
+        return self.known_after + (self.assignment.columns if self.assignment else ())
+
+    @property
     def possible_rules(self) -> list[RuleName]:
         """The rules that the objective allows, whatever ``decision`` says."""
-        if self.objective.is_numeric:
+        if self.objective.is_numeric or self.assignment or self.limits_spend:
             return ["expected_value" if self.payoffs else "forecast"]
         function = self.objective.decision_rule()
         if isinstance(function, UserRule):
@@ -171,7 +194,7 @@ class DecisionProblem:
 
     def known(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Return the columns that are known when a row is decided."""
-        if post_outcome := [name for name in self.known_after if name in frame.columns]:
+        if post_outcome := [name for name in self.unknown_columns if name in frame.columns]:
             return frame.drop(columns=post_outcome)
         return frame
 
@@ -215,6 +238,13 @@ class DecisionProblem:
         }
         return self.task.columns(prediction, interval) | decided
 
+    def with_treatment(self, dataset: Dataset) -> Dataset:
+        """Return an experiment's rows with their actions and any propensities that are stated."""
+        if not self.assignment or dataset.treatment:
+            return dataset
+        rows = dataset.frame, self.actions, dataset.weights, dataset.split_keys.groups
+        return replace(dataset, treatment=self.assignment.read(*rows))
+
     def _reads_known_after(self, columns: Collection[str]) -> bool:
         return any(str(name) in columns for name in self.known_after)
 
@@ -222,6 +252,9 @@ class DecisionProblem:
         objective = self.objective
         decision = self.decision
         function = self.objective.decision_rule()
+        self._check_spend()
+        if self.assignment:
+            self._check_experiment(self.assignment)
         if objective.is_numeric:
             self._check_numeric()
             return
@@ -258,16 +291,41 @@ class DecisionProblem:
                 "decide. Set `decision` to 'auto'."
             )
 
+    def _check_spend(self) -> None:
+        spend = self.payoffs and self.payoffs.spend
+        if self.limits_spend and not spend:
+            example = "'cost * quantity'" if self.quantities else "{coupon: 0.15} in a PayoffTable"
+            raise InputError(
+                f"`max_mean_spend` needs the objective's `spend`, such as {example}. Add it."
+            )
+        if self.limits_spend and self.decision not in ("auto", "expected_value"):
+            raise InputError("A limit on spend needs expected payoffs. Remove `decision`.")
+        read = [name for one in spend for name in one.columns] if spend and self.actions else []
+        if self._reads_known_after(read):
+            raise InputError(
+                "`spend` reads a column in `known_after`. Use one that is known in time."
+            )
+
+    def _check_experiment(self, assignment: Assignment) -> None:
+        if self.decision not in ("auto", "expected_value"):
+            raise InputError("With `treatment`, expected payoffs decide. Remove `decision`.")
+        if others := [one.kind for one in self.constraints if not one.is_cap]:
+            raise InputError(
+                f"With `treatment`, an action changes the outcome, so it has no `{others[0]}`. Use "
+                "`max_share` or `max_mean_spend`."
+            )
+        read = self.objective.payoff_columns()
+        if late := [one for one in self.unknown_columns if str(one) in read]:
+            advice = "Make the amount the target, with a formula of `outcome` for each action."
+            if late[0] in assignment.columns:
+                advice = "Give each action its own payoff in the table."
+            raise InputError(f"With `treatment`, a payoff cannot read {late[0]!r}. {advice}")
+
     def _check_numeric(self) -> None:
         if self.decision not in ("auto", *self.possible_rules):
             raise InputError(f"`decision` is {self.decision!r}, which is for classes. Remove it.")
         if self.constraints and not self.payoffs:
             raise InputError("`limits` need payoffs. Use an objective such as Newsvendor.")
-        capped = [one.kind for one in self.constraints if one.resource == SPEND]
-        if capped and self.quantities and not self.quantities.spend:
-            raise InputError(
-                f"`{capped[0]}` needs the objective's `spend`, such as 'cost * quantity'. Add it."
-            )
         if late := [one for one in self.known_after if str(one) in self.objective.payoff_columns()]:
             raise InputError(
                 f"A payoff reads {late[0]!r}, which is in `known_after`. With a numeric outcome, "
@@ -295,11 +353,15 @@ class DecisionProblem:
         objective.check(dataset)
         table = None
         if matrix := self.matrix:
-            predicts = self.actions == self.labels.outcomes
             realized = matrix.realized(dataset)
-            check_payoffs_matter(objective.name, realized, dataset, predicts=predicts)
-            if not self.estimates_payoffs and not dataset.is_numeric:
+            if not self.assignment:  # There, the actions may differ by their effects alone.
+                check_payoffs_matter(
+                    objective.name, realized, dataset, predicts=self.predicts_labels
+                )
+            if not (self.estimates_payoffs or dataset.is_numeric or self.assignment):
                 table = matrix.evaluate(known)
+            for one in (one for one in self.constraints if one.resource == SPEND):
+                check_spend_is_reachable(matrix.spends(known), dataset.weights, one.bound)
         check_money_is_unscaled(objective.name, known, amounts, table)
         if formulas := self.quantities:
             self._check_quantities(formulas, dataset)

@@ -1,4 +1,4 @@
-"""The stored form of small records: a target's labels, and a distribution's model.
+"""The stored form of small records: a target's labels, and the models that calibrate.
 
 The keys here are a part of the policy's file format, and of the decision log's.
 """
@@ -11,12 +11,17 @@ import numpy as np
 from bottomline.data.frames import finite
 from bottomline.data.labels import Labels
 from bottomline.data.numeric_labels import NumericLabels, PowerTransform
+from bottomline.data.treatment import Assignment
 from bottomline.models.corrections import DistributionModel
+from bottomline.models.experiment import ExperimentModel, Nuisances
 from bottomline.models.learners import BUILT_IN
+from bottomline.models.learners.effects import EffectLearner
+from bottomline.models.propensities import AssignmentModel
 from bottomline.policy.folder import PolicyReader, PolicyWriter
 from bottomline.policy.migrations import Saved
 from bottomline.tasks.distribution_calibration import Curve, DistributionCalibration
 from bottomline.tasks.distributions import Shape
+from bottomline.tasks.effects import EffectCalibration, OutcomeShape
 
 
 class Record:
@@ -93,3 +98,43 @@ def read_distribution(saved: Saved, reader: PolicyReader) -> DistributionModel:
     files = saved["trees"].items()
     trees = {part: BUILT_IN["lightgbm"].load(reader.read(file)) for part, file in files}
     return DistributionModel(DistributionCalibration(curves, shape), trees)
+
+
+def describe_experiment(model: ExperimentModel, writer: PolicyWriter) -> Saved:
+    """Hand an experiment's further models to the writer, and return the rest of it."""
+    (outcome, assignment), line, shape = model.nuisances, model.calibration, model.shape
+    return {
+        "slopes": line.slopes.tolist(),
+        "intercepts": line.intercepts.tolist(),
+        "outcome": writer.add("estimate", EffectLearner.suffix, EffectLearner.dump(outcome)),
+        "assignment": [
+            trees and writer.add("estimate", ".txt", BUILT_IN["lightgbm"].dump(trees))
+            for trees in assignment.trees
+        ],
+        "cutoffs": assignment.cutoffs,
+        "shape": shape and {"knots": shape.knots.tolist(), "residuals": shape.residuals.tolist()},
+    }
+
+
+def read_experiment(saved: Saved, reader: PolicyReader) -> ExperimentModel:
+    """Undo ``describe_experiment``."""
+    trees = [file and BUILT_IN["lightgbm"].load(reader.read(file)) for file in saved["assignment"]]
+    outcome, shape = EffectLearner.load(reader.read(saved["outcome"])), saved["shape"]
+    return ExperimentModel(
+        EffectCalibration(np.array(saved["slopes"]), np.array(saved["intercepts"])),
+        Nuisances(outcome, AssignmentModel(trees, saved["cutoffs"])),
+        shape and OutcomeShape(np.array(shape["knots"]), np.array(shape["residuals"])),
+    )
+
+
+def describe_assignment(assignment: Assignment | None) -> Saved | None:
+    """Return the columns or the shares that say how an experiment's rows were assigned."""
+    return assignment and {"column": assignment.column, "propensity": assignment.propensity}
+
+
+def read_assignment(saved: Saved | None) -> Assignment | None:
+    """Undo ``describe_assignment``."""
+    if saved is None:
+        return None
+    given = saved["propensity"]
+    return Assignment(saved["column"], tuple(given) if isinstance(given, list) else given)

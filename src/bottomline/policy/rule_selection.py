@@ -20,6 +20,7 @@ from bottomline.objectives.metrics import (
     metric_parts,
     own_metrics,
 )
+from bottomline.objectives.numeric_payoffs import SPEND
 from bottomline.policy.lagrangian import constrained_rule
 from bottomline.policy.ledger import Ledger, PairedDifference
 from bottomline.policy.metadata import Validation
@@ -68,12 +69,13 @@ def select_rule(
         )
     except InfeasibleError:
         raise _explain_infeasible(ledger) from None
-    actions = ledger.decide(rule)
+    ledger = ledger.beside(actions := ledger.decide(rule))
+    has_baseline = problem.payoffs and base_rates and not problem.assignment
     if problem.payoffs:
         _warn_if_no_gain(ledger, actions)
     metrics = metrics_of(ledger, actions, ranking_metrics(problem))
     validation = Validation(
-        score=defined(problem.objective.scorer(dataset), actions, probability),
+        score=defined(ledger.scorer(), actions, probability),
         **ledger.gain(actions, ledger.always(ledger.best_allowed)),
         metrics=metrics,
         metric_parts=metric_parts(problem.objective, metrics),
@@ -83,7 +85,7 @@ def select_rule(
             for name, payoff, gain in results
         ],
         rules=_alternatives(ledger, rule) if problem.payoffs else [],
-        no_model=_no_model_rule(ledger, base_rates) if problem.payoffs and base_rates else None,
+        no_model=_no_model_rule(ledger, base_rates) if has_baseline else None,
     )
     if not problem.actions:
         return rule, validation
@@ -120,11 +122,11 @@ def fit_rule(name: RuleName, ledger: Ledger, constraints: Sequence[Constraint] =
     if name == "forecast":
         return _best_forecast_rule(ledger)
     if name == "expected_value":
-        return (
-            constrained_rule(constraints, ledger.prediction, dataset)
-            if constraints
-            else ExpectedValueRule()
-        )
+        if not constraints:
+            return ExpectedValueRule()
+        matrix = problem.matrix if problem.limits_spend else None
+        spends = matrix.spends(dataset.frame) if matrix else None
+        return constrained_rule(constraints, ledger.prediction, dataset, spends)
     if name == "objective":
         own = cast(BinaryClassificationObjective, problem.objective)
         threshold = own.tune_decision_function(
@@ -168,6 +170,8 @@ def best_rule(results: list[RuleResult]) -> RuleName:
 
 def ranking_metrics(problem: DecisionProblem) -> list[str]:
     """Return the metrics that score the predictions, whatever the decisions."""
+    if problem.assignment:
+        return []
     if problem.objective.is_numeric:
         return ["r2", "neg_root_mean_squared_error", "neg_mean_absolute_error"]
     return ["roc_auc" if problem.shape[1] == 2 else "roc_auc_ovr", "neg_log_loss"]
@@ -179,7 +183,7 @@ def metrics_of(ledger: Ledger, actions: Codes, names: list[str]) -> dict[str, fl
     Where payoffs decide on a numeric outcome, the metrics are those of the forecast.
     """
     predicted = actions != 0 if ledger.problem.shape[1] == 2 else actions
-    if ledger.dataset.is_numeric and ledger.problem.payoffs:
+    if names and ledger.dataset.is_numeric and ledger.problem.payoffs:
         predicted = distribution_of(ledger.prediction).mean
     return {
         name: defined(measure, name, ledger.dataset, predicted, ledger.prediction.probability)
@@ -278,6 +282,8 @@ def _nearest(constraint: Constraint, can_meet: Callable[[Constraint], bool]) -> 
     """Return the constraint, loosened as little as will do, or nothing if no bound will."""
     if can_meet(constraint):
         return [constraint]
+    if constraint.resource == SPEND:
+        return []
     fails, holds = round(constraint.bound * STEPS), STEPS if constraint.is_cap else 1
     if not can_meet(replace(constraint, bound=holds / STEPS)):
         return []

@@ -1,14 +1,14 @@
 """The rules that turn predictions into actions. One of them decides each row, but for a budget."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from bottomline.data.frames import Codes, Floats
 from bottomline.objectives.base import BuiltInRule, Objective
-from bottomline.objectives.numeric_payoffs import QuantityFormulas
+from bottomline.objectives.numeric_payoffs import SPEND, QuantityFormulas
 from bottomline.objectives.payoffs import select_action
 from bottomline.objectives.user_code import UserRule
 from bottomline.policy.best_quantity import best_quantities
@@ -18,6 +18,9 @@ from bottomline.tasks.numeric import distribution_of
 
 Decision = Literal["auto", "expected_value", "threshold", "objective"]
 RuleName = Literal["expected_value", "threshold", "objective", "forecast"]
+
+# In a ranking, an action that is not allowed costs this much.
+NEVER = 1e300
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,7 @@ class Rule(ABC):
         if isinstance(saved["charges"], dict):
             return QuantityRule(saved["charges"], **common)
         if saved["name"] == "expected_value":
-            return ExpectedValueRule(saved["charges"], **common)
+            return ExpectedValueRule(saved["charges"], saved["spend_price"], **common)
         if isinstance(threshold, list):
             return MostProbableRule(threshold, **common)
         kind = ObjectiveRule if saved["name"] == "objective" else ThresholdRule
@@ -71,31 +74,45 @@ class ExpectedValueRule(Rule):
     """Takes the action with the highest expected payoff, and the first of those that tie.
 
     Each constraint has a table by action and outcome in ``penalties``, which charges its shadow
-    price. Penalties only steer decisions, and are in no reported payoff.
+    price. A limit on spend charges ``spend_price`` for each unit instead. These only steer
+    decisions, and are in no reported payoff.
     """
 
     name = "expected_value"
     penalties: list[Any] = field(default_factory=list)
+    spend_price: float = 0.0
 
     def apply(self, objective: Objective, prediction: Prediction) -> Codes:
         """Return each row's action."""
-        prediction = self.penalized(prediction)
+        prediction = self._charged(objective, prediction)
         return first_best(prediction.expected_payoffs, prediction.tolerance)
 
-    def penalized(self, prediction: Prediction) -> Prediction:
-        """Return the prediction with the penalties taken off its payoffs."""
-        return prediction.less(np.sum(self.penalties, axis=0)) if self.penalties else prediction
+    def penalized(self, prediction: Prediction, spends: Floats | None = None) -> Prediction:
+        """Return the prediction less the penalties, and less the price of any ``spends``."""
+        if self.penalties:
+            prediction = prediction.less(np.sum(self.penalties, axis=0))
+        return (
+            prediction if spends is None else prediction.less(self.spend_price * spends[..., None])
+        )
 
     def ranking(self, objective: Objective, prediction: Prediction) -> tuple[Floats, Codes]:
         """Return what each row's best flag is expected to gain over passing it, and that flag."""
-        prediction = self.penalized(prediction)
-        expected = prediction.expected_payoffs
+        prediction = self._charged(objective, prediction)
+        expected = prediction.expected_payoffs.clip(-NEVER)
         flag = 1 + first_best(expected[:, 1:], prediction.tolerance)
         return select_action(expected, flag) - expected[:, 0], flag
 
+    def at_spend_price(self, price: float) -> "ExpectedValueRule":
+        """Return the rule with another shadow price for each unit of spend."""
+        return replace(self, spend_price=price)
+
+    def _charged(self, objective: Objective, prediction: Prediction) -> Prediction:
+        matrix = objective.payoff_matrix() if self.spend_price else None
+        return self.penalized(prediction, matrix.spends(prediction.frame) if matrix else None)
+
     def to_dict(self) -> dict[str, Any]:
         """Return the rule as a policy stores it."""
-        return super().to_dict() | {"charges": self.penalties}
+        return super().to_dict() | {"charges": self.penalties, "spend_price": self.spend_price}
 
 
 @dataclass(frozen=True)
@@ -167,6 +184,10 @@ class QuantityRule(Rule):
         formulas = objective.row_payoffs()
         assert isinstance(formulas, QuantityFormulas)
         return best_quantities(formulas, prediction.frame, distribution_of(prediction), self.prices)
+
+    def at_spend_price(self, price: float) -> "QuantityRule":
+        """Return the rule with another shadow price for each unit of spend."""
+        return replace(self, prices=self.prices | {SPEND: price})
 
     def to_dict(self) -> dict[str, Any]:
         """Return the rule as a policy stores it."""

@@ -21,9 +21,11 @@ from bottomline.features.encoders import ColumnEncoder
 from bottomline.features.history import HistoryFeatures
 from bottomline.features.pipeline import FeaturePipeline
 from bottomline.features.text import TextEncoder, TextModel
-from bottomline.models.ensemble import Ensemble, Predictor
+from bottomline.models.ensemble import Ensemble, Predictor, as_weight
+from bottomline.models.experiment import ExperimentModel
 from bottomline.models.fitted import ScoreColumn
 from bottomline.models.learners import BUILT_IN, Learner, Model
+from bottomline.models.learners.effects import EffectLearner
 from bottomline.models.model_check import ModelCheck
 from bottomline.objectives import Objective
 from bottomline.objectives.constraints import Constraint
@@ -42,9 +44,13 @@ from bottomline.policy.payoff_model import PayoffModel, PayoffRegressor, Scenari
 from bottomline.policy.problem import DecisionProblem
 from bottomline.policy.records import (
     Record,
+    describe_assignment,
     describe_distribution,
+    describe_experiment,
     describe_labels,
+    read_assignment,
     read_distribution,
+    read_experiment,
     read_labels,
 )
 from bottomline.policy.rules import Rule
@@ -91,7 +97,7 @@ def describe(
     writer: PolicyWriter,
 ) -> Saved:
     """Hand a policy's files to the writer, and return the description that names them."""
-    ensemble, calibration = predictor.ensemble, predictor.calibration
+    ensemble = predictor.ensemble
     check = ModelCheck.of(ensemble.models, predictor.features, schema)
     return {
         "schema": {
@@ -107,14 +113,13 @@ def describe(
         "known_after": problem.known_after,
         "decision": problem.decision,
         "rule": rule.to_dict(),
-        "calibration": CALIBRATION.to_dict(calibration)
-        if isinstance(calibration, Calibration)
-        else describe_distribution(calibration, writer),
+        "treatment": describe_assignment(problem.assignment),
+        "calibration": _describe_calibration(predictor, writer),
         "models": [
             {
                 "learner": model.learner.name,
                 "file": writer.add("model", model.learner.suffix, model.learner.dump(model.fitted)),
-                "weight": weight,
+                "weight": np.ravel(weight).tolist() if np.ndim(weight) else weight,
                 **MODEL.to_dict(model),
             }
             for model, weight in zip(ensemble.models, ensemble.weights, strict=True)
@@ -151,10 +156,11 @@ def assemble(
         objective = own.align_labels(labels, None, saved["actions"][0])
     features = _features(saved["preparation"], reader)
     columns = map(COLUMN.from_dict, saved["schema"]["columns"])
-    weights = [entry["weight"] for entry in saved["models"]]
+    weights = [as_weight(entry["weight"]) for entry in saved["models"]]
     ensemble = Ensemble(_models(reader, features), weights, labels, features.names)
-    line = saved["calibration"]
-    calibration = CALIBRATION.from_dict(line) if labels.classes else read_distribution(line, reader)
+    line, assignment = saved["calibration"], read_assignment(saved["treatment"])
+    read = read_experiment if assignment else None if labels.classes else read_distribution
+    calibration = read(line, reader) if read else CALIBRATION.from_dict(line)
     return (
         Schema({one.name: one for one in columns}, tuple(saved["schema"]["filter"])),
         Predictor(features, ensemble, calibration),
@@ -165,10 +171,19 @@ def assemble(
             tuple(saved["known_after"]),
             saved["decision"],
             saved["estimates"] and _payoff_model(saved["estimates"], reader),
+            assignment,
         ),
         Rule.from_dict(saved["rule"]),
         replace(_metadata(reader), borrows_objective="file" in stored and own is not None),
     )
+
+
+def _describe_calibration(predictor: Predictor, writer: PolicyWriter) -> Saved:
+    if isinstance(model := predictor.calibration, Calibration):
+        return CALIBRATION.to_dict(model)
+    if isinstance(model, ExperimentModel):
+        return describe_experiment(model, writer)
+    return describe_distribution(model, writer)
 
 
 def _describe_record(metadata: PolicyMetadata) -> Saved:
@@ -203,7 +218,7 @@ def _metadata(reader: PolicyReader) -> PolicyMetadata:
 
 def _learner(name: str, reader: PolicyReader) -> type[Learner]:
     """Return the adapter that opens a stored model. An unknown one is never taken for a pickle."""
-    others = {learner.name: learner for learner in (Learner, ScoreColumn)}
+    others = {learner.name: learner for learner in (Learner, ScoreColumn, EffectLearner)}
     if name not in [*BUILT_IN, *others]:
         raise InputError(
             f"The policy in {reader.folder} has a model of the learner {name!r}, which this "

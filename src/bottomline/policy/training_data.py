@@ -1,8 +1,9 @@
 """From what a user passes to ``fit`` or ``fit_policy``, to checked rows and then to a policy."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -10,17 +11,22 @@ import pandas as pd
 
 from bottomline.data.dataset import Dataset, check_same_order
 from bottomline.data.frames import Name, as_frame, as_names, as_series, column
-from bottomline.data.labels import Label, as_labels, as_target
+from bottomline.data.labels import Label, Labels, as_labels, as_target, index_of
 from bottomline.data.numeric_labels import NumericLabels, PowerTransform
 from bottomline.data.roles import Roles
 from bottomline.data.schema import Schema, set_formats
+from bottomline.data.splitting import Fold
+from bottomline.data.treatment import Assignment, check_every_action_has_rows
 from bottomline.errors import InputError
+from bottomline.features.cross_fitting import cross_fit, parts_of
 from bottomline.features.history import HistoryFeatures
 from bottomline.features.pipeline import FeaturePipeline
 from bottomline.models.corrections import DistributionModel, beside
 from bottomline.models.ensemble import Ensemble, Predictor
+from bottomline.models.experiment import ExperimentModel, Nuisances
 from bottomline.objectives.base import Objective
-from bottomline.policy.checks import check_leaks
+from bottomline.objectives.table import PayoffTable
+from bottomline.policy.checks import check_leaks, check_measured_before_treatment
 from bottomline.policy.history import PastRows
 from bottomline.policy.ledger import Ledger
 from bottomline.policy.metadata import PolicyMetadata, TrainingSummary
@@ -49,6 +55,8 @@ class DataOptions:
     decision: Decision = "auto"
     limits: Mapping[str, Any] | None = None
     entities: Collection[Name] | None = None
+    treatment: Name | None = None
+    propensity: Any = None
 
     def roles(self, frame: pd.DataFrame) -> Roles:
         """Return the roles that the options give to a table's columns, all of which must exist."""
@@ -78,6 +86,7 @@ class TrainingData:
     counted: list[Name]
     target: Name | None
     history: HistoryFeatures | None = None
+    nuisances: Nuisances | None = None
 
     @classmethod
     def read(
@@ -104,6 +113,10 @@ class TrainingData:
         roles, labels = options.roles(frame), objective.labels_of(y, options.positive)
         if isinstance(labels, NumericLabels):
             labels = replace(labels, decimal=options.decimal)
+        objective, assignment = as_experiment(
+            objective, labels, frame, options.treatment, options.propensity
+        )
+        roles = replace(roles, hidden=roles.hidden + (assignment.columns if assignment else ()))
         dataset = Dataset.from_xy(frame, labels.encode(y), as_series(sample_weight))
         counted = [name for name in roles.features(frame) if name != roles.id]
         roles = roles.hiding_arguments(frame, y, sample_weight, groups).hiding_entities(frame)
@@ -112,7 +125,8 @@ class TrainingData:
             frame,
             formats,
             text={*as_names(options.text), *roles.entities},
-            verbatim={n for n in counted if verbatim and str(n) not in amounts},
+            verbatim={n for n in counted if verbatim and str(n) not in amounts}
+            | {*as_names(options.treatment)},
             plain={n for n in frame.columns if str(n) in amounts or n in roles.confirmed},
             unused={n for n in roles.hidden if str(n) not in amounts and n != roles.time},
         )
@@ -132,12 +146,19 @@ class TrainingData:
             limits=options.limits,
             known_after=as_names(options.known_after),
             decision=options.decision,
+            assignment=assignment,
         )
+        if assignment:
+            dataset = problem.with_treatment(dataset)
+            check_every_action_has_rows(
+                dataset.treatment, problem.actions, dataset.weights, assignment.column
+            )
         return cls(dataset, schema.allowing_new(changing), problem, counted, y.name)
 
     def transformed(self, transform: PowerTransform | None = None) -> Self:
         """Have models learn a numeric outcome on this scale, or else on one that suits it."""
-        if not isinstance(labels := self.problem.labels, NumericLabels):
+        labels = self.problem.labels
+        if not isinstance(labels, NumericLabels) or self.problem.assignment:
             return self
         counted = self.dataset.outcomes[self.dataset.weights > 0]
         labels = replace(labels, transform=transform or PowerTransform.fit(counted))
@@ -167,12 +188,26 @@ class TrainingData:
         frame = past.joined(dataset.frame, dataset.outcomes)
         return replace(self, dataset=replace(dataset, frame=frame), history=features)
 
+    def with_nuisances(self, features: FeaturePipeline, folds: Sequence[Fold] = ()) -> Self:
+        """Fit an experiment's models of the outcome and of the assignment, part by part."""
+        if not (dataset := self.dataset).treatment:
+            return self
+        features, prepared, _ = cross_fit(features, dataset, ())
+        parts, count = parts_of(dataset, folds), len(self.problem.actions)
+        if not np.ptp(parts):
+            raise InputError("An experiment needs more than one group of rows. Check `groups`.")
+        nuisances, treatment = Nuisances.fit(prepared, dataset, parts, count, features.sources)
+        return replace(self, dataset=replace(dataset, treatment=treatment), nuisances=nuisances)
+
     def summarize(self, features: FeaturePipeline) -> TrainingSummary:
         """Return what a policy keeps of the rows. Stop if a feature gives the outcome away."""
         dataset, problem = self.dataset, self.problem
-        leaks = check_leaks(
-            dataset, features.doubted(dataset.roles.confirmed), problem.labels, self.target
-        )
+        doubted = features.doubted(dataset.roles.confirmed)
+        if dataset.treatment:
+            paid_by = (n for n in dataset.frame if str(n) in problem.known_payoff_columns)
+            read = [*doubted, *(name for name in paid_by if name not in dataset.roles.confirmed)]
+            check_measured_before_treatment([*dict.fromkeys(read)], dataset)
+        leaks = check_leaks(dataset, doubted, problem.labels, self.target)
         return TrainingSummary.of(dataset, features, problem.task.base_rates(dataset), leaks)
 
     def make_policy(
@@ -194,13 +229,17 @@ class TrainingData:
             self.dataset.roles, training, calibrated.checksum, seed, dict(versions())
         )
         predictor = Predictor(features, ensemble, calibration)
-        return build_policy(self.schema, predictor, ledger.given(predicted), metadata), calibrated
+        # An experiment's realized payoffs depend on the predictions too, as they do in repricing.
+        ledger = calibrated.ledger(self.problem, ()) if self.nuisances else ledger.given(predicted)
+        return build_policy(self.schema, predictor, ledger, metadata), calibrated
 
     def _calibrated(
         self, features: FeaturePipeline, raw: OutOfFoldPredictions, held_out: Dataset
-    ) -> tuple[Calibration | DistributionModel, Any]:
+    ) -> tuple[Calibration | DistributionModel | ExperimentModel, Any]:
         """Return the calibration, and what it makes of the held-out rows."""
         outcomes, weights, labels = held_out.outcomes, held_out.weights, self.problem.labels
+        if self.nuisances:
+            return ExperimentModel.fit(raw.predicted, held_out, self.nuisances)
         if isinstance(labels, NumericLabels):
             prepared: Any = np.zeros((len(held_out), 0))
             if features.are_numbers:
@@ -213,3 +252,32 @@ class TrainingData:
         if (recency := recency_weights(self.dataset)) is not None:
             calibration = calibration.levelled(raw.predicted, outcomes, weights * recency[raw.rows])
         return calibration, calibration.apply(raw.predicted)
+
+
+def as_experiment(
+    objective: Objective, labels: Labels, frame: pd.DataFrame, treatment: Any, propensity: Any
+) -> tuple[Objective, Assignment | None]:
+    """Read the arguments ``treatment`` and ``propensity``, and align the objective with them."""
+    if treatment is None:
+        if propensity is not None:
+            raise InputError("`propensity` is for an experiment. Name its column in `treatment`.")
+        return objective, None
+    if not isinstance(treatment, str | Integral):
+        raise InputError(f"`treatment` is a {type(treatment).__name__}. Give a column's name.")
+    if not isinstance(objective, PayoffTable):
+        raise InputError(
+            f"With `treatment`, the objective must name the actions, and {objective.name} does "
+            "not. Give a PayoffTable whose first action is the control."
+        )
+    (name,) = as_names(treatment)
+    # YAML reads an action called No as false.
+    found = [one for one in column(frame, name, "`treatment`").unique() if isinstance(one, str)]
+    actions = [
+        found[place]
+        if isinstance(one, bool) and (place := index_of(one, found)) is not None
+        else one
+        for one in objective.table
+    ]
+    return objective.for_experiment(labels, actions), Assignment.of(
+        name, propensity, actions, frame
+    )

@@ -6,7 +6,7 @@ from itertools import accumulate
 from typing import Any, Literal, NamedTuple
 
 from bottomline.evaluation.breakdown import CLOSE_UP
-from bottomline.report import wording
+from bottomline.report import experiment_wording, wording
 from bottomline.report.summary import Summary
 from bottomline.report.wording import action_words, outcome_name, payoff_name
 
@@ -19,6 +19,7 @@ STYLES: dict[str, dict[str, Any]] = {
     "dots": {"mode": "markers"},
     "joined": {"mode": "lines+markers"},
     "guide": {"mode": "lines", "line": {"dash": "dot", "color": "grey"}},
+    "band": {"mode": "none", "fill": "toself", "fillcolor": "rgba(0, 114, 178, 0.15)"},
     "mark": {"mode": "markers", "marker": {"size": 12}},
 }
 FORMATS = {"share": "~%", "change": "+~%"}
@@ -34,12 +35,15 @@ class Axis(NamedTuple):
 
 
 class Series(NamedTuple):
-    """Points with a name. A ``guide`` is a faint line, and a ``mark`` is the policy's own point."""
+    """Points with a name.
+
+    A ``guide`` is a faint line, a ``band`` is an outline, and a ``mark`` is the policy's own point.
+    """
 
     name: str
     x: Sequence[float]
     y: Sequence[float]
-    style: Literal["line", "dots", "joined", "guide", "mark"] = "line"
+    style: Literal["line", "dots", "joined", "guide", "band", "mark"] = "line"
 
 
 class Chart(NamedTuple):
@@ -56,6 +60,10 @@ def charts_of(summary: Summary) -> dict[str, Chart]:
     test, charts = summary["test"], {}
     if test["gain_curve"]:
         charts["gain"] = _gain(summary)
+    if (curve := test.get("spend_curve")) and len(curve["points"]) > 1:
+        charts["spend"] = _spend(summary)
+    if test.get("experiment"):
+        charts |= _of_effects(summary)
     if test["sensitivity"] and test["sensitivity"]["costs"]:
         charts["costs"] = _costs(summary)
     if len(test["periods"]) > 1:
@@ -72,7 +80,9 @@ def charts_of(summary: Summary) -> dict[str, Chart]:
 def shown_actions(summary: Summary) -> list[int]:
     """Return the places of the actions to show rates for: the most frequent, but not passing."""
     test = summary["test"]
-    places = range(test["flagged"] is not None, len(test["actions"]))
+    places = range(
+        test["flagged"] is not None or bool(test.get("experiment")), len(test["actions"])
+    )
     return sorted(sorted(places, key=lambda place: -test["actions"][place]["rows"])[:4])
 
 
@@ -90,15 +100,57 @@ def _gain(summary: Summary) -> Chart:
     beyond = [at for at, gain in enumerate(gains) if gain < floor or shares[at] > reach]
     start = max((at + 1 for at in beyond if at < place - 1), default=0)
     end = min((at for at in beyond if at > place + 1), default=None)
+    done = "get an action" if summary["test"].get("experiment") else "are flagged"
     return Chart(
-        "Gain as more rows are flagged, most valuable first",
-        Axis("Share of rows flagged", "share", [0]),
+        f"Gain as more rows {done}, most valuable first",
+        Axis(
+            f"Share of rows {'flagged' if done == 'are flagged' else f'that {done}'}", "share", [0]
+        ),
         _gain_axis(summary),
         [
             Series("Gain at each share of rows", shares[start:end], gains[start:end]),
             Series("This policy", [own["share"]], [own["gain"]], "mark"),
+            *_band(shares[start:end], (curve.get("intervals") or [])[start:end]),
         ],
     )
+
+
+def _band(x: Sequence[float], intervals: Sequence[Sequence[float] | None]) -> list[Series]:
+    """Return the outline of each point's 95% interval, if all have one."""
+    if not intervals or None in intervals:
+        return []
+    lows, highs = zip(*intervals, strict=True)
+    return [Series("95% interval", [*x, *reversed(x)], [*lows, *reversed(highs)], "band")]
+
+
+def _spend(summary: Summary) -> Chart:
+    points, own = (summary["test"]["spend_curve"][key] for key in ("points", "policy"))
+    spends, gains, intervals = (
+        [one[key] for one in points] for key in ("spend", "gain", "interval")
+    )
+    series = [Series("Gain at each level of spend", spends, gains)]
+    series += [Series("This policy", [own["spend"]], [own["gain"]], "mark")]
+    x = Axis("Total spend on the test rows", "money", [0])
+    title = "Gain as more is spent, best return first"
+    return Chart(title, x, _gain_axis(summary), series + _band(spends, intervals))
+
+
+def _of_effects(summary: Summary) -> dict[str, Chart]:
+    """Return a chart of predicted against measured effect for each of the most frequent actions."""
+    unit: Any = {0: "number", 2: "change"}.get(len(summary["policy"]["outcomes"]), "money")
+    y, charts = Axis(f"Measured effect on {experiment_wording.effect_name(summary)}", unit), {}
+    for arm in (summary["test"]["experiment"]["arms"][place] for place in shown_actions(summary)):
+        if deciles := arm["deciles"]:
+            x, measured, intervals = (
+                [one[key] for one in deciles] for key in ("predicted", "measured", "interval")
+            )
+            series = [Series("Each tenth of the rows", x, measured, "joined")]
+            series += [Series("As predicted", x, x, "guide"), *_band(x, intervals)]
+            title = f"The effect of '{arm['action']}'"
+            charts[f"effect_{arm['action']}"] = Chart(
+                title, Axis("Predicted effect", unit), y, series
+            )
+    return charts
 
 
 def _costs(summary: Summary) -> Chart:

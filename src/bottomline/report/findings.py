@@ -7,7 +7,7 @@ from bottomline.errors import listing
 from bottomline.evaluation.constraints import STANDARD_ERRORS
 from bottomline.evaluation.totals import Figures
 from bottomline.objectives.constraints import ROUNDING
-from bottomline.report import numeric_wording, wording
+from bottomline.report import experiment_wording, numeric_wording, wording
 from bottomline.report.numbers import number, percent, rows
 from bottomline.report.summary import Summary, headline_gain, may_claim_gain
 from bottomline.report.wording import fitted_rows, outcome_name, repeats_sentence
@@ -33,7 +33,13 @@ class Finding(NamedTuple):
 
 def findings(summary: Summary) -> list[Finding]:
     """Return those of the checks that could be made."""
+    is_numeric, is_experiment = (
+        numeric_wording.is_numeric(summary),
+        summary["test"].get("experiment"),
+    )
+    of_numbers = () if is_experiment else (_mean, _sold_out)
     checks = (
+        *[_assignment] * bool(is_experiment),
         _split,
         _time,
         _period,
@@ -42,7 +48,7 @@ def findings(summary: Summary) -> list[Finding]:
         _left_out,
         _features,
         _repeats,
-        *((_mean, _sold_out) if numeric_wording.is_numeric(summary) else (_rarest, _rates)),
+        *(of_numbers if is_numeric else (_rarest, _rates)),
         _drift,
     )
     return [finding for check in checks for finding in check(summary)]
@@ -87,6 +93,13 @@ def for_the_terminal(summary: Summary) -> list[str]:
     """Return the cautions, after the columns and rows that were left out."""
     left_out = [one.found for check in (_time, _left_out, _features) for one in check(summary)]
     return left_out + cautions(summary)
+
+
+def _assignment(summary: Summary) -> Iterator[Finding]:
+    design = summary["test"]["experiment"]["design"]
+    yield Finding("Assignment", experiment_wording.DESIGNS[design], design == "estimated")
+    for sentence in experiment_wording.overlap_sentences(summary):
+        yield Finding("Overlap", sentence, caution=True)
 
 
 def _split(summary: Summary) -> Iterator[Finding]:

@@ -24,6 +24,7 @@ def render_monitoring(summary: Figures) -> str:
         "verdict": VERDICTS[summary["retraining"]["state"]],
         "full_verdict": _verdict(summary),
         "totals": [*_totals(summary)],
+        "effects": [*_effects(summary)],
         "reasons": [*_reasons(summary)],
         "cautions": [*_cautions(summary)],
         "charts": _charts(summary),
@@ -37,7 +38,7 @@ def render_monitoring(summary: Figures) -> str:
 def monitoring_sentences(summary: Figures) -> list[str]:
     """Say what the decisions earned, what is still unknown, and whether to retrain."""
     verdict = f"{_verdict(summary)}."
-    return [*_totals(summary), *_cautions(summary), verdict, *_reasons(summary)]
+    return [*_totals(summary), *_effects(summary), *_cautions(summary), verdict, *_reasons(summary)]
 
 
 def _verdict(summary: Figures) -> str:
@@ -71,6 +72,24 @@ def _totals(summary: Figures) -> Iterator[str]:
         yield f"The outcome is still unknown for {unknown:,} of the {logged:,} logged decisions."
     else:
         yield "No outcome is still unknown."
+
+
+def _effects(summary: Figures) -> Iterator[str]:
+    """Say what each policy that explored gained over the first action, and over the best."""
+    for policy in (one for one in summary["policies"] if one.get("effect")):
+        found, currency = policy["effect"], summary["currency"]
+        yield (
+            f"Of {found['rows']:,} decisions by the policy {policy['policy']}, "
+            f"{found['explored']:,} were random, which measures the effect of its own."
+        )
+        best = min(found["over"], key=lambda one: one["gain"])
+        for one in [found["over"][0], *[best] * (best is not found["over"][0])]:
+            result = "The gain" if one["gain_is_clear"] else "There is no proven gain"
+            words = f"{result} over always choosing '{one['action']}'"
+            words += " is " if one["gain_is_clear"] else ": the difference is "
+            bounds = " to ".join(money(bound, currency) for bound in one["gain_interval"] or ())
+            interval = bounds and f", with a 95% interval from {bounds}"
+            yield f"{words}{money(one['gain'], currency)}{interval}."
 
 
 def _cautions(summary: Figures) -> Iterator[str]:

@@ -7,7 +7,16 @@ import yaml
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from bottomline.report import charts, findings, layout, numbers, numeric_wording, promotion, wording
+from bottomline.report import (
+    charts,
+    experiment_wording,
+    findings,
+    layout,
+    numbers,
+    numeric_wording,
+    promotion,
+    wording,
+)
 from bottomline.report.summary import Summary, headline_gain, is_loss, may_claim_gain, new_rows
 
 NEGATIVE = re.compile(r"(?<!\S)(-\S{0,4}?\d[\d,.]*)")
@@ -33,6 +42,8 @@ def render_page(summary: Summary) -> str:
         "findings": findings,
         "numeric": numeric_wording.is_numeric(summary),
         "numeric_wording": numeric_wording,
+        "experiment": experiment_wording.figures(summary),
+        "experiment_wording": experiment_wording,
         "wording": wording,
         "promotion_wording": promotion,
     }

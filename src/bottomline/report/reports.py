@@ -122,6 +122,7 @@ def evaluate(
     time: Name | None = None,
     training: tuple[Any, ...] | None = None,
     history: tuple[Any, Any] | None = None,
+    propensity: Any = None,
     outcome_names: Mapping[Any, str] | None = None,
     yearly_volume: float | None = None,
 ) -> Report:
@@ -134,7 +135,7 @@ def evaluate(
         scikit-learn ``Pipeline`` must end in a search.
     X, y, sample_weight
         Rows that the search never saw: no gain is claimed on any that it did. ``X`` includes the
-        columns in ``known_after``.
+        columns in ``known_after``, and any ``treatment``.
     baseline : str, dict, Policy or fitted model, optional
         How rows are decided now: the name of a column of decisions, a formula that holds where a
         row is flagged, ``{action: formula}``, another policy, or a model, by its ``predict``.
@@ -153,6 +154,9 @@ def evaluate(
     history : (X_past, y_past), optional
         For a policy with ``entities``: the rows before these. Given a search, they are its training
         rows by default. Each test row also sees the earlier ones, and their outcomes after ``gap``.
+    propensity : column name or dict, optional
+        For an experiment, as in the search. Give it if these rows were assigned in another way,
+        or ``{}`` to have it estimated.
     outcome_names : dict, optional
         A noun for any of the labels, such as ``{1: "default"}``, for the report to use.
     yearly_volume : float, optional
@@ -180,7 +184,9 @@ def evaluate(
     is_number = isinstance(yearly_volume, Real) and not isinstance(yearly_volume, bool)
     if yearly_volume is not None and not (is_number and 0 < yearly_volume < math.inf):
         raise InputError(f"`yearly_volume` is {yearly_volume!r}. Give a positive number of rows.")
-    options = EvaluationOptions(baseline, as_names(segments), groups, time, training, history)
+    options = EvaluationOptions(
+        baseline, as_names(segments), groups, time, training, history, propensity
+    )
     summary, ledger = summarize(model, X, y, sample_weight, options)
     summary |= {
         "currency": currency,

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from bottomline.errors import listing
 from bottomline.evaluation.totals import Figures
-from bottomline.report import numeric_wording
+from bottomline.report import experiment_wording, numeric_wording
 from bottomline.report.numbers import count, money, number, percent, rows
 from bottomline.report.summary import Summary, headline_gain, is_loss, may_claim_gain, new_rows
 
@@ -70,7 +70,16 @@ def outcome_name(summary: Summary, outcome: Any) -> str:
 def only_flags(summary: Summary) -> bool:
     """Say whether the actions are two labels, of which the second flags a row."""
     policy = summary["policy"]
-    return len(policy["actions"]) == 2 and policy["actions"] == policy["outcomes"]
+    return (
+        _predicts(summary)
+        and len(policy["actions"]) == 2
+        and policy["actions"] == policy["outcomes"]
+    )
+
+
+def _predicts(summary: Summary) -> bool:
+    are_labels = {*summary["policy"]["actions"]} == {*summary["policy"]["outcomes"]}
+    return are_labels and not experiment_wording.figures(summary)
 
 
 def action_words(summary: Summary, action: Any) -> ActionWords:
@@ -79,7 +88,7 @@ def action_words(summary: Summary, action: Any) -> ActionWords:
         return ActionWords("flag", "flagging", "flagging every row", "flagged")
     if only_flags(summary):
         return ActionWords("do not flag", "not flagging", "flagging no rows", "not flagged")
-    if {*summary["policy"]["actions"]} == {*summary["policy"]["outcomes"]}:
+    if _predicts(summary):
         name = outcome_name(summary, action)
         doing = f"predicting {name}"
         return ActionWords(
@@ -163,7 +172,8 @@ def headline(summary: Summary) -> list[str]:
         other = money(test["payoff"] - test["gain"], currency)
         lines.append(f"The payoff of {best} would be {other}, but the constraints rule that out.")
     service = () if is_part else numeric_wording.service_sentences(summary)
-    return [*lines, *_forecast_gain(summary), *_model_gain(summary), *service]
+    others = [*_forecast_gain(summary), *_model_gain(summary), *service]
+    return [*lines, *others, *experiment_wording.headline(summary)]
 
 
 def _forecast_gain(summary: Summary) -> Iterator[str]:
@@ -277,6 +287,8 @@ def _repeats_advice(summary: Summary) -> str:
 
 def rule_sentence(summary: Summary) -> str:
     """Say how the policy chooses a row's action."""
+    if experiment_wording.figures(summary):
+        return experiment_wording.rule_sentence(summary)
     if numeric_wording.is_numeric(summary):
         return numeric_wording.rule_sentence(summary)
     policy = summary["policy"]

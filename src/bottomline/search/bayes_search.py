@@ -28,7 +28,7 @@ from bottomline.objectives.registry import as_objective
 from bottomline.policy.explanations import permutation_importances
 from bottomline.policy.history import as_pair
 from bottomline.policy.out_of_fold import OutOfFoldPredictions
-from bottomline.policy.policy import Policy, reader_of
+from bottomline.policy.policy import Policy, decided_ledger, reader_of
 from bottomline.policy.rules import Decision
 from bottomline.policy.training_data import DataOptions, TrainingData
 from bottomline.search.running import SearchConfig, run_search
@@ -123,12 +123,19 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
     known_after : list of column names, optional
         Columns that a payoff reads but that come too late to decide by, such as a claim's size.
         The rule uses an estimate of each such payoff, and new rows need not have the columns.
+    treatment : column name, optional
+        The action that each row got in an experiment, by its name in a ``PayoffTable``. The models
+        then learn each action's effect against the first. New rows need not have the column.
+    propensity : column name or dict, optional
+        With ``treatment``, the column that holds the probability of each row's own action, or
+        ``{action: share or column}``. By default it is read from the columns that ``explore``
+        writes, if ``X`` has them, and is otherwise estimated.
     decision : {"auto", "expected_value", "threshold", "objective"}, default "auto"
         The rule that turns probabilities into decisions.
     limits : dict, optional
         Some of ``{"max_share": {action: 0.02}, "min_precision": 0.5, "min_recall": 0.9}``. Every
-        trial is scored within them, and the policy meets these constraints by shadow prices. For a
-        quantity, they are ``max_mean_quantity`` and ``max_mean_spend``, for an average row.
+        trial is scored within them, and the policy meets these constraints by shadow prices.
+        ``max_mean_spend`` and, for a quantity, ``max_mean_quantity`` are for an average row.
     verbose : bool, default True
         Whether to show a progress bar.
 
@@ -143,7 +150,8 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         The best trial's hyperparameters, with ``model`` if it is a built-in one.
     best_score_ : float
         The best trial's out-of-fold score, negated if the objective is a cost, so that greater
-        is better. It is optimistic, as the same rows chose the trial.
+        is better. It is optimistic, as the same rows chose the trial. In an experiment, it is the
+        negated error of the effects.
     min_loss : float
         What hyperopt minimised: ``-best_score_``.
     cv_results_ : DataFrame
@@ -203,6 +211,8 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         gap: float | str | None = None,
         entities: Collection[Name] | None = None,
         known_after: Collection[Name] | None = None,
+        treatment: Name | None = None,
+        propensity: Name | Mapping[Label, float | Name] | None = None,
         decision: Decision = "auto",
         limits: Mapping[str, Any] | None = None,
         verbose: bool = True,
@@ -234,6 +244,8 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         self.gap = gap
         self.entities = entities
         self.known_after = known_after
+        self.treatment = treatment
+        self.propensity = propensity
         self.decision = decision
         self.limits = limits
         self.verbose = verbose
@@ -273,7 +285,7 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         """Return the policy's decisions: labels, actions' names or numbers."""
         return policy_of(self, history).predict(X)
 
-    @available_if(lambda search: not search._is_numeric())  # type: ignore[untyped-decorator]
+    @available_if(lambda search: search._has_classes())  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any, *, history: Any = None) -> Floats:
         """Return the calibrated probabilities that the rule uses, in the order of ``classes_``."""
         return policy_of(self, history).predict_proba(X)
@@ -283,9 +295,8 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         policy, objective = policy_of(self, None), self.policy_.objective
         dataset = reader_of(policy).dataset(X, y, sample_weight)
         objective.check_rows(dataset)
-        prediction = policy.problem.predict(policy.predictor, dataset.frame)
-        actions = policy.rule.apply(objective, prediction)
-        return -objective.loss(objective.scorer(dataset)(actions, prediction.probability))
+        ledger, actions = decided_ledger(policy, dataset)
+        return -objective.loss(ledger.scorer()(actions, ledger.prediction.probability))
 
     @property
     def out_of_fold_(self) -> pd.DataFrame:
@@ -328,6 +339,9 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
             return as_objective(self.scoring, self.weights_matrix).is_numeric
         return False
 
+    def _has_classes(self) -> bool:
+        return self.treatment is None and not self._is_numeric()
+
     def _with_rows(self, attribute: str) -> OutOfFoldPredictions:
         check_is_fitted(self)
         if "_out_of_fold" not in vars(self):
@@ -339,10 +353,11 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
 
     def _config(self, *, numeric: bool) -> SearchConfig:
         self._check_numbers()
+        given = self.estimator, self.param_distributions, self.models
         return SearchConfig(
             ends_at=time.monotonic() + (self.timeout or math.inf),
             seed=self._seed(),
-            space=space_for(self.estimator, self.param_distributions, self.models, numeric=numeric),
+            space=space_for(*given, numeric=numeric, effects=self.treatment is not None),
             algo=algorithm(self.algo),
             warm_start=self.trials,
             **{name: getattr(self, name) for name in AS_GIVEN},

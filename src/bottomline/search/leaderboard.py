@@ -45,10 +45,10 @@ class ScoredTrial(NamedTuple):
 
 
 class EnsembleMember(NamedTuple):
-    """A trial with its share of an ensemble."""
+    """A trial with its share of an ensemble, which in an experiment is one for each action."""
 
     scored: ScoredTrial
-    weight: float
+    weight: Any
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,8 @@ def ensemble_of(
         shares = PENALTY_PER_UNIT / UNIT_COST * np.array([*map(cost, distinct)])
         penalties = least * shares / max(shares.max() / MAX_PENALTY, 1)
     weights = ledger.problem.task.ensemble_weights(raws, ledger.dataset, most, penalties, least)
-    return tuple(EnsembleMember(*pair) for pair in zip(distinct, weights, strict=True) if pair[1])
+    pairs = zip(distinct, weights, strict=True)
+    return tuple(EnsembleMember(*pair) for pair in pairs if np.any(pair[1]))
 
 
 class BuiltEnsemble(NamedTuple):
@@ -102,7 +103,7 @@ class BuiltEnsemble(NamedTuple):
     estimator: Any
     ensemble: Ensemble
     raw: Floats
-    weights: dict[int, float]
+    weights: dict[int, Any]
 
 
 @dataclass
@@ -134,7 +135,8 @@ class EnsembleBuilder:
         For a numeric outcome, that includes the trees that correct its distribution.
         """
         fold = min((trial.time for trial in trials), default=0.0) / folds
-        correcting = 0.0 if self.labels.classes else FOLDS_TO_CORRECT * fold
+        is_corrected = self.trainer.sample.target.dtype.kind == "f"
+        correcting = is_corrected * FOLDS_TO_CORRECT * fold
         if self._bags:
             return correcting
         trained = sum(len(fold.train) for fold in self.trainer.folds[:folds])
@@ -192,6 +194,8 @@ def _does_as_well(ensemble: TrialScore, best: ScoredTrial, scorer: TrialScorer) 
     """Money goes by training loss here, as the best trial's lead in money is mostly luck."""
     if math.isinf(ensemble.loss) != math.isinf(best.trial.loss):
         return math.isinf(best.trial.loss)  # Only one of them meets the constraints.
+    if scorer.problem.assignment:  # So is its lead in the loss of an experiment.
+        return True
     if scorer.problem.payoffs:
         return ensemble.training_loss <= best.predictions.training_loss
     return ensemble.loss <= best.trial.loss

@@ -9,8 +9,10 @@ import pandas as pd
 
 from bottomline.data.frames import Positions
 from bottomline.features.pipeline import FeaturePipeline
-from bottomline.models.ensemble import Ensemble
+from bottomline.models.ensemble import Ensemble, as_weight
+from bottomline.models.experiment import ExperimentModel
 from bottomline.models.learners import built_in
+from bottomline.models.learners.effects import EffectLearner
 from bottomline.policy.out_of_fold import PREFIX, OutOfFoldPredictions
 from bottomline.policy.policy import Policy
 from bottomline.policy.training_data import TrainingData
@@ -23,7 +25,8 @@ from bottomline.tasks.calibration import Calibration
 def members_of(trials: pd.DataFrame) -> list[dict[str, Any]]:
     """Return what it takes to train each built-in trial of the ensemble again, as JSON holds it."""
     return [
-        {"params": to_jsonable(one.params), "weight": float(one.weight)}
+        {"params": to_jsonable(one.params)}
+        | {"weight": getattr(one, "weight_by_action", float(one.weight))}
         | {"rounds": None if pd.isna(one.rounds) else int(one.rounds)}
         for one in trials[trials["weight"] > 0].sort_values("trial").itertuples()
     ]
@@ -34,15 +37,17 @@ def refit_models(
 ) -> tuple[FeaturePipeline, Ensemble]:
     """Train each member on all of these rows, with its own hyperparameters and weight."""
     settings = [dict(member["params"]) for member in members]
+    make = EffectLearner if data.dataset.treatment else built_in
     numeric = data.dataset.is_numeric
-    candidates = [Candidate(built_in(one.pop(MODEL), numeric=numeric), one) for one in settings]
+    candidates = [Candidate(make(one.pop(MODEL), numeric=numeric), one) for one in settings]
     learner = candidates[0].learner
-    trainer, features = Trainer.prepare(data, features_for(data, learner), learner, [], seed)
+    features = features_for(data, learner)
+    trainer, features = Trainer.prepare(data.with_nuisances(features), features, learner, [], seed)
     models = [
         trainer.refit(candidate, member["rounds"])[1]
         for candidate, member in zip(candidates, members, strict=True)
     ]
-    weights = [member["weight"] for member in members]
+    weights = [as_weight(member["weight"]) for member in members]
     return features, Ensemble(models, weights, data.problem.labels, features.names)
 
 
@@ -65,6 +70,8 @@ def refitted_policy(
     if isinstance(line := before.calibration, Calibration):
         undone = Calibration(1 / line.slope, tuple(-one / line.slope for one in line.intercepts))
         raw = undone.apply(earlier.predicted)
+    elif isinstance(line, ExperimentModel):
+        raw, data = earlier.predicted.raw, data.with_nuisances(features)
     else:
         raw = earlier.predicted.parameters[:, :1]
     held_out = OutOfFoldPredictions(

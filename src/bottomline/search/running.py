@@ -79,6 +79,7 @@ def run_search(data: TrainingData, config: SearchConfig) -> SearchResult:
     folds = make_folds(config.cv, data.dataset, config.seed)
     features = features_for(data, learner)
     training = data.summarize(features)
+    data = data.with_nuisances(features, folds)
     scorer = TrialScorer(problem, data.dataset, folds, features.input_names)
     if earlier := _features_of_format_1(data, config, scorer, folds):
         features, training = earlier, data.summarize(earlier)
@@ -146,7 +147,7 @@ def _features_of_format_1(
     data: TrainingData, config: SearchConfig, scorer: TrialScorer, folds: list[Fold]
 ) -> FeaturePipeline | None:
     """Return the features that the search began with, if it goes on from a journal of format 1."""
-    if not config.journal or not holds_format_1(config.journal):
+    if not config.journal or data.dataset.treatment or not holds_format_1(config.journal):
         return None
     space, learner = config.space, config.space.learners[0]
     features = features_for(data, learner, as_in_format_1=True)

@@ -57,9 +57,10 @@ class TrialScorer:
         self.out_of_fold = OutOfFoldPredictions(dataset, rows, numbers, unknown)
         self.ledger = self.out_of_fold.ledger(problem, inputs)
         places = np.split(np.arange(len(rows)), np.cumsum(sizes)[:-1])
-        self._folds = [(place, self.ledger.dataset.take(place)) for place in places]
-        self.score_all = self.objective.scorer(self.ledger.dataset)
-        self._fold_scorers = [(place, self.objective.scorer(fold)) for place, fold in self._folds]
+        ledgers = [(place, self.ledger.take(place)) for place in places]
+        self._folds = [(place, fold.dataset) for place, fold in ledgers]
+        self._fold_scorers = [(place, fold.scorer()) for place, fold in ledgers]
+        self.score_all = self.ledger.scorer()
 
     @property
     def n_folds(self) -> int:
@@ -75,15 +76,14 @@ class TrialScorer:
         kept = np.flatnonzero(whole.folds < folds)
         part.out_of_fold = replace(whole, rows=whole.rows[kept], folds=whole.folds[kept])
         part.ledger = self.ledger.take(kept)
-        part.score_all = self.objective.scorer(part.ledger.dataset)
+        part.score_all = part.ledger.scorer()
         return part
 
     def weighted_losses(self, raw: Floats) -> Floats:
         """Return the training loss of each of the first rows, once they are calibrated."""
         task: Any = self.problem.task
         dataset = self.ledger.dataset
-        rows = Dataset.from_xy(None, dataset.outcomes).take(np.arange(len(raw)))
-        rows = replace(rows, sample_weight=dataset.weights[: len(raw)])
+        rows = replace(dataset, frame=dataset.frame[[]]).take(np.arange(len(raw)))
         return rows.weights * task.losses(task.calibrate(raw, rows).apply(raw), rows)
 
     def __call__(self, raw: Floats) -> TrialScore:
@@ -95,7 +95,9 @@ class TrialScorer:
         loss = float(np.average(task.losses(predicted, dataset), weights=dataset.weights))
         try:
             details = self._scores(default_rule(ledger, calibration), raw, ledger)
-            return TrialScore(self.objective.loss(details["score"]), loss, details, True)
+            # In an experiment, the error of the effects is far less noisy than the money.
+            own = loss if dataset.treatment else self.objective.loss(details["score"])
+            return TrialScore(own, loss, details, True)
         except InfeasibleError:
             return TrialScore(math.inf, loss, {"score": math.nan, "threshold": None}, False)
         finally:

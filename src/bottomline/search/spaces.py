@@ -17,6 +17,7 @@ from bottomline.models.learners import (
     built_in,
     learner_for,
 )
+from bottomline.models.learners.effects import EffectLearner, effect_learners
 from bottomline.models.learners.layout import CLASS_WEIGHTS, PER_COLUMN
 
 # hyperopt's raw values by label. For a choice that is an index, not the option.
@@ -62,7 +63,7 @@ class Space:
         self.portfolios = [
             [
                 self.point({prefixes[place] + name: [value] for name, value in row.items()}, place)
-                for row in (learner.numeric_portfolio if learner.is_numeric else learner.portfolio)
+                for row in learner.portfolio_points
                 if learner.built_in and spaces[place] is None
             ]
             for place, learner in enumerate(learners)
@@ -111,10 +112,19 @@ class Space:
 
 
 def space_for(
-    estimator: Any, param_distributions: Any, models: Any, *, numeric: bool = False
+    estimator: Any,
+    param_distributions: Any,
+    models: Any,
+    *,
+    numeric: bool = False,
+    effects: bool = False,
 ) -> Space:
     """Make the space that ``BayesSearchCV``'s arguments of these names describe."""
     if estimator is not None:
+        if effects:
+            raise InputError(
+                "Only built-in `models` can learn from `treatment`. Remove `estimator`."
+            )
         if models is not None:
             raise InputError("Give either an `estimator` or the built-in `models`, not both.")
         return Space([learner_for(estimator, numeric=numeric)], [param_distributions])
@@ -122,6 +132,8 @@ def space_for(
         # This is how ``best_params_`` names its learner.
         param_distributions = dict(param_distributions)
         models = [param_distributions.pop(MODEL)]
+        if effects:
+            return Space([EffectLearner(models[0], numeric=numeric)], [param_distributions])
     by_model = isinstance(param_distributions, Mapping) and BUILT_IN.keys() & param_distributions
     if models is None:
         # One space for all is a space of boosters' settings.
@@ -131,15 +143,17 @@ def space_for(
         raise InputError(f"`models` is empty. Name some of {', '.join(BUILT_IN)}.")
     first = [name for name in FIRST_FOR_NUMBERS if numeric and name in names]
     learners = [built_in(name, numeric=numeric) for name in dict.fromkeys([*first, *names])]
-    if not by_model:
-        return Space(learners, [param_distributions] * len(learners))
-    for name in param_distributions:
+    for name in param_distributions if by_model else ():
         if built_in(name).name not in names:
             raise InputError(
                 f"There is a space for {name!r}, which is not in `models`. Add it there, or "
                 "remove its space."
             )
-    return Space(learners, [param_distributions.get(learner.name) for learner in learners])
+    spaces = param_distributions if by_model else dict.fromkeys(names, param_distributions)
+    if effects:
+        wrapped = effect_learners(names, numeric=numeric)
+        return Space(wrapped, [spaces.get(learner.base.name) for learner in wrapped])
+    return Space(learners, [spaces.get(learner.name) for learner in learners])
 
 
 def _graph(space: Any, prefix: str) -> pyll.Apply:

@@ -116,7 +116,7 @@ def next_learner(
     places = range(len(space.learners))
     shares = [BASE_SHARE for _ in places]
     for scored, weight in leaderboard.ensemble:
-        shares[scored.learner] += weight
+        shares[scored.learner] += float(np.mean(weight))
     if leaderboard.best:
         shares[leaderboard.best.learner] += LEADER_BONUS
     turns = Counter(map(space.learner_index, [*(trial.point for trial in trials), *pending]))

@@ -12,7 +12,6 @@ import numpy as np
 from sklearn import config_context, get_config
 from threadpoolctl import ThreadpoolController
 
-from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Floats
 from bottomline.data.labels import decode
 from bottomline.data.numeric_labels import NumericLabels
@@ -27,6 +26,8 @@ from bottomline.models.learners import (
     TrainingSet,
     takes_any_labels,
 )
+from bottomline.models.learners.effects import target_of
+from bottomline.models.learners.rows import normalized_weights
 from bottomline.policy.training_data import TrainingData
 from bottomline.search.spaces import Candidate
 
@@ -92,7 +93,7 @@ class Trainer:
         weights = dataset.sample_weight
         trained: Sequence[Any] = range(len(labels.classes))
         if learner.built_in:
-            weights = _normalized_weights(dataset)
+            weights = normalized_weights(dataset)
         elif {*labels.classes} == {0, 1}:
             trained = [*map(int, labels.outcomes)]
         elif takes_any_labels(learner.estimator):
@@ -107,7 +108,9 @@ class Trainer:
             [] if learner.input_spec.text == "as_is" else sources,
             [one.name for one in features.encoders if not one.is_one_number],
         )
-        if isinstance(labels, NumericLabels):
+        if dataset.treatment:
+            target = target_of(dataset)
+        elif isinstance(labels, NumericLabels):
             target = labels.transform.forward(dataset.outcomes)
         else:
             target = decode(dataset.outcomes, trained)
@@ -190,16 +193,3 @@ def features_for(
     if roles.time is not None:
         features = features.without_trend(frame, roles.time, roles.confirmed)
     return features.sorted_by_name() if learner.built_in and not as_in_format_1 else features
-
-
-def _normalized_weights(dataset: Dataset) -> Floats | None:
-    """Scale the weights so that a row of the lightest outcome is about 1, whatever their unit.
-
-    The default spaces count a leaf's size and its penalty in rows.
-    """
-    if dataset.sample_weight is None:
-        return None
-    outcomes, weights = dataset.classes, dataset.sample_weight
-    counted = np.unique(outcomes[weights > 0])
-    scaled = weights / min(weights[(outcomes == k) & (weights > 0)].mean() for k in counted)
-    return scaled.astype(np.float32).astype(np.float64)  # The last bits depend on the unit.

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from bottomline.data.frames import Floats
@@ -61,12 +62,12 @@ class Result(NamedTuple):
     predictions: Predictions | None = None
 
 
-def tabulate(trials: Iterable[Trial], weights: Mapping[int, float]) -> pd.DataFrame:
+def tabulate(trials: Iterable[Trial], weights: Mapping[int, Any]) -> pd.DataFrame:
     """Return a row for each trial, best first, and of equals the earliest first."""
     table = pd.DataFrame(
         {"trial": trial.number, "state": trial.state.value}
         | {"loss": trial.loss if trial.state is State.COMPLETE else math.nan}
-        | {"weight": weights.get(trial.number, 0.0)}
+        | _weight_columns(weights.get(trial.number, 0.0))
         | trial.details
         | {"time": trial.time, "error": trial.error, "params": trial.params}
         for trial in trials
@@ -75,3 +76,8 @@ def tabulate(trials: Iterable[Trial], weights: Mapping[int, float]) -> pd.DataFr
     settings = pd.DataFrame(table["params"].tolist(), dtype=object).add_prefix("param_")
     table = pd.concat([table.drop(columns=last), table[last], settings], axis="columns")
     return table.sort_values(["loss", "trial"], ignore_index=True)
+
+
+def _weight_columns(weight: Any) -> dict[str, Any]:
+    by_action = {"weight_by_action": np.ravel(weight).tolist()} if np.size(weight) > 1 else {}
+    return {"weight": float(np.mean(weight))} | by_action

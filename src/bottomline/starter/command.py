@@ -23,7 +23,7 @@ from bottomline.data.reading import TableFile
 from bottomline.data.roles import FEW_ENTITIES, event_dates
 from bottomline.data.schema import Schema
 from bottomline.data.spelling import unify_spellings
-from bottomline.errors import InputError
+from bottomline.errors import InputError, listing
 from bottomline.pipelines.config import literal
 from bottomline.terminal import plain_errors
 
@@ -35,6 +35,13 @@ NAMED_AS_ENTITY = re.compile(
     r"(?i)card|terminal|merchant|device|store|shop|seller|supplier|vendor|agent|customer|client"
     r"|account|user|patient|member|product"
 )
+NAMED_AS_TREATMENT = re.compile(
+    r"(?i)treat|^(arm|variant|offer|promotion|coupon|experiment)$|holdout"
+    r"|(test|exp\w*|ab|control|campaign)[\W_]?(group|arm|cell|variant)"
+)
+CONTROL = re.compile(r"(?i)control|hold.?out|placebo|baseline|untreated|none$|no\b|no_|false$|0$")
+# The arms of an experiment are even if the smallest has this share of an equal one's rows.
+MAX_ARMS, EVEN = 6, 0.9
 MIN_ROWS_PER_ENTITY, MAX_ENTITIES = 1.25, 3
 MIN_IDS, MAX_ROWS_PER_ID, MAX_CODES = 50, 20, 10
 # A project's files that come from a template, each of which is named after its file.
@@ -194,9 +201,31 @@ def _parameters(
         own = {"path": f"{RAW}/{model.name}", "trust": True}
     elif model is not None:
         own = {"score": column(features, model, "`--score`").name}
-    return _render(
-        "parameters.yml", data=given, classes=labels.classes, model=own, entities=entities
-    )
+    arms = {} if model else _treatment_column(cells.drop(columns=target))
+    for name, actions in arms.items():
+        click.echo(
+            f"The column {name!r} looks like the treatment of an experiment, with the actions "
+            f"{listing(actions)}. If it is, follow the comment on `treatment` in the parameters."
+        )
+    known = {"classes": labels.classes, "model": own, "entities": entities, "arms": arms}
+    return _render("parameters.yml", data=given, **known)
+
+
+def _treatment_column(cells: pd.DataFrame) -> dict[str, list[str]]:
+    """Return a column whose name or values suggest an experiment, with the control first."""
+    for name, values in cells.items():
+        if not 2 <= values.nunique() <= MAX_ARMS or values.isna().any():
+            continue
+        actions = sorted(map(str, values.unique()), key=lambda one: (not CONTROL.match(one), one))
+        has_control = len(actions[0]) > len("false") and CONTROL.match(actions[0])
+        is_even = values.value_counts().min() > EVEN * len(values) / len(actions)
+        if (
+            NAMED_AS_TREATMENT.search(name)
+            or (has_control and is_even)
+            or "control" in map(str.lower, actions)
+        ):
+            return {name: actions}
+    return {}
 
 
 def _is_amount(values: pd.Series) -> bool:

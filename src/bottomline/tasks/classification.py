@@ -37,6 +37,11 @@ class Prediction:
     def __len__(self) -> int:
         return len(self.probability)
 
+    @property
+    def allowed(self) -> Any:
+        """Marks, by row and action, what a rule may choose. Only an experiment rules any out."""
+        return True
+
     @cached_property
     def expected_payoffs(self) -> Floats:
         """What each action should earn, by row and action."""
@@ -65,6 +70,10 @@ class Prediction:
             total += table[:, :, outcome].T * probability
         return total.T
 
+    def under(self, actions: Codes) -> "Prediction":
+        """Return the prediction of what happens once the rows have got these actions."""
+        return self
+
     def less(self, penalty: Floats) -> Self:
         """Return the prediction with a table by action and outcome taken off the payoffs."""
         return replace(self, payoffs=self._payoffs - penalty)
@@ -74,6 +83,11 @@ class Prediction:
         gains = select_action(self._payoffs, ours) - select_action(self._payoffs, theirs)
         deviations = gains - (gains * self.probability).sum(axis=1, keepdims=True)
         return np.sqrt((self.probability * deviations**2).sum(axis=1))
+
+    def variance(self, actions: Codes) -> Floats:
+        """Return the predicted variance of what each row's decision earns."""
+        deviations = select_action(self._payoffs, actions) - self.expected(actions)[:, None]
+        return np.asarray((self.probability * deviations**2).sum(axis=1))
 
     def without_model(self, base_rates: Sequence[float]) -> Self:
         """Return the prediction with the base rates as every row's probabilities."""

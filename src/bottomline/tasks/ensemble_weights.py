@@ -36,7 +36,7 @@ def ensemble_weights(
         line, weights = _solve(matrix[kept], dataset, costs[kept], line, weights)
         return weights
 
-    return _with_few_members(solve, len(matrix), most)
+    return with_few_members(solve, len(matrix), most)
 
 
 def least_squares_weights(
@@ -63,10 +63,10 @@ def least_squares_weights(
             loss_and_gradient, start, jac=True, bounds=bounds, constraints=total, tol=1e-9
         ).x
 
-    return _with_few_members(solve, len(errors), most)
+    return with_few_members(solve, len(errors), most)
 
 
-def _with_few_members(
+def with_few_members(
     solve: Callable[[Positions, Floats], Floats], count: int, most: int
 ) -> list[float]:
     """Drop the lightest model and solve again, until few enough are left and none is too light."""

@@ -73,6 +73,10 @@ class NumericPrediction(Prediction):
 
         return self._summed(deviation, ours, *[] if theirs is None else [theirs])
 
+    def variance(self, actions: Codes) -> Floats:
+        """Return the predicted variance of what each row's decision earns."""
+        return self.spread(actions) ** 2
+
     def without_model(self, base_rates: Sequence[float]) -> Self:
         """Return the prediction with the training outcomes' distribution for every row."""
         return self.given(EqualScenarios.for_all(base_rates, len(self)))

@@ -1,7 +1,7 @@
 """What the parameter files may hold."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from importlib.util import find_spec
@@ -19,6 +19,7 @@ from bottomline.data.numeric_labels import NumericLabels
 from bottomline.data.reading import TableFile
 from bottomline.data.roles import Roles
 from bottomline.data.schema import set_formats
+from bottomline.data.treatment import PROPENSITY
 from bottomline.deploy.batch import MAX_ERRORS
 from bottomline.errors import InputError, hint
 from bottomline.evaluation.baselines import baseline_column
@@ -48,7 +49,8 @@ _DEFAULT = BayesSearchCV()
 # The section of the parameters that each of the library's settings is in.
 _SECTION_OF = (
     dict.fromkeys(["ignore", "confirmed", "text", "decimal", "day_first", "time", "id"], "data")
-    | {"entities": "data", "gap": "split"}
+    | dict.fromkeys(["entities", "treatment", "propensity"], "data")
+    | {"gap": "split", "explore": "scoring"}
     | dict.fromkeys(["outcome_names", "yearly_volume"], "report")
     | dict.fromkeys(["runs", "ignore_runs", "repeats"], "monitoring")
     | dict.fromkeys(["max_errors", "max_pause"], "scoring")
@@ -75,6 +77,8 @@ class DataParameters(_Section):
     ignore: Names = []
     confirmed: Names = []
     known_after: Names = []
+    treatment: str | None = None
+    propensity: str | dict[Label, float | str] | None = None
     baseline: Any = None
     filter: Names = []
     encoding: str = TableFile.encoding
@@ -103,7 +107,18 @@ class DataParameters(_Section):
     @property
     def as_text(self) -> list[str]:
         """The columns that stay as they were typed."""
-        return [*self.text, *(self.entities or ()), *filter(None, [self.id, self.group])]
+        return [
+            *self.text,
+            *(self.entities or ()),
+            *filter(None, [self.id, self.group, self.treatment]),
+        ]
+
+    def later_columns(self, names: Iterable[Any] = ()) -> list[str]:
+        """Return the columns that a row does not have yet when it is decided, among ``names``."""
+        given = self.propensity.values() if isinstance(self.propensity, dict) else [self.propensity]
+        stated = [name for name in (self.treatment, *given) if isinstance(name, str)]
+        logged = [name for name in names if self.treatment and str(name).startswith(PROPENSITY)]
+        return [*self.known_after, *stated, *logged]
 
     def dataset(
         self, table: pd.DataFrame, labels: Labels, gap: Any = None
@@ -123,17 +138,19 @@ class DataParameters(_Section):
         roles = {"id": self.id, "weight": self.weight, "group": self.group, "ignore": self.ignore}
         roles |= {
             "known_after": self.known_after,
+            "treatment": self.treatment,
+            "propensity": self.later_columns(table)[len(self.known_after) :],
             "baseline": baseline_column(self.baseline, table),
         }
         named = [(name, role) for role, names in roles.items() for name in _as_list(names)]
         for name, role in named:
             if name != self.target:
                 column(table, name, f"`data.{role}`")
-        return [name for name, _ in named if name != self.target]
+        return [*dict.fromkeys(name for name, _ in named if name != self.target)]
 
     def filter_in_use(self, time: Any) -> tuple[str, ...]:
         """Return the conditions that apply to new rows: those on no outcome, and not the time."""
-        late = {self.target, time, *self.known_after}
+        late = {self.target, time, *self.later_columns()}
         return tuple(one for one in self.filter if late.isdisjoint(Formula(one).columns))
 
     def separate(self, table: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series, Floats | None]:
@@ -250,6 +267,7 @@ class ScoringParameters(_Section):
     budget: Any = None
     reasons: int = Field(default=0, ge=0, le=20)
     interval: float = Field(default=INTERVAL, gt=0, lt=1)
+    explore: float = Field(default=0.0, ge=0, le=1)
     filter: OptionalList = None
     max_errors: float = Field(default=MAX_ERRORS, ge=0, le=1)
     max_pause: float | str | None = None
@@ -304,10 +322,11 @@ class Parameters(_Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.data.entities and self.model.is_given:
-            raise InputError(
-                "Only a search can learn from `data.entities`. Remove them or `model`."
-            )
+        for key in ("entities", "treatment"):
+            if getattr(self.data, key) and self.model.is_given:
+                raise InputError(
+                    f"Only a search can learn from `data.{key}`. Remove that or `model`."
+                )
         return self
 
     def labels_of(self, table: pd.DataFrame) -> Labels:
@@ -328,6 +347,7 @@ def naming_parameters() -> Iterator[None]:
     try:
         yield
     except InputError as error:
+        error.args = (str(error).replace("`groups`", "`data.group`"),)
         settings = re.compile(f"`({'|'.join(_SECTION_OF)})`")
         error.args = (settings.sub(lambda key: f"`{_SECTION_OF[key[1]]}.{key[1]}`", str(error)),)
         raise

@@ -23,6 +23,7 @@ from bottomline.evaluation.baselines import baseline_actions, baseline_columns
 from bottomline.models.fitted import input_columns
 from bottomline.objectives.formulas import Formula
 from bottomline.policy.problem import DecisionProblem
+from bottomline.policy.training_data import as_experiment
 from bottomline.report.summary import names_by_label
 from bottomline.workflow.parameters import DataParameters, Parameters, naming_parameters
 from bottomline.workflow.provenance import require_same_rows
@@ -179,9 +180,12 @@ def check_table(parameters: Parameters, table: pd.DataFrame, record: dict[str, A
         column(table, name, "`data.text`")
     labels = scoring.labels_of(data.separate(table)[1], data.positive)
     dataset, _ = data.dataset(_with_dates(table, record), labels)
+    scoring, assignment = as_experiment(scoring, labels, table, data.treatment, data.propensity)
+    rule = parameters.search.rule_settings()
     problem = DecisionProblem.validate(
-        scoring, labels, dataset, known_after=data.known_after, **parameters.search.rule_settings()
+        scoring, labels, dataset, known_after=data.known_after, assignment=assignment, **rule
     )
+    problem.with_treatment(dataset)
     if data.baseline is not None:
         baseline_actions(data.baseline, problem, dataset.frame)
     names_by_label(parameters.report.outcome_names, labels.outcomes)
@@ -239,7 +243,8 @@ def _parse(parameters: Parameters, source: Source, test_file: Source) -> _Parsed
     check_unique_names(name, [*map(str, files[0].columns)])
     check_size(name, files[0].shape[1], files[0].size)
     read = _read_as_values(parameters) | {*filter(None, [data.time])}
-    hidden = {data.target, *data.ignore, *data.known_after, *filter(None, [data.id, data.group])}
+    hidden = {data.target, *data.ignore, *filter(None, [data.id, data.group])}
+    hidden |= {*data.later_columns()}
     named = {*read, *hidden, *data.confirmed, *data.as_text, *parameters.report.segments}
     named |= {*baseline_columns(data.baseline), *filter(None, [parameters.model.score])}
     cells = [with_names(files[0].rename(columns=str).reset_index(drop=True), named)]
@@ -333,7 +338,7 @@ def _kept(table: pd.DataFrame, data: DataParameters, labels: Any) -> pd.DataFram
 
 
 def _known_when_deciding(rows: pd.DataFrame, data: DataParameters) -> pd.DataFrame:
-    return rows.drop(columns=[data.target, *data.known_after], errors="ignore")
+    return rows.drop(columns=[data.target, *data.later_columns(rows)], errors="ignore")
 
 
 def _new_columns(rows: pd.DataFrame, result: Any) -> pd.DataFrame:

@@ -17,11 +17,13 @@ from bottomline.data.reading import TableFile
 from bottomline.deploy.batch import BatchOptions, BatchScorer, Table
 from bottomline.deploy.chunks import RowOptions
 from bottomline.deploy.decision_log import DecisionLog
+from bottomline.deploy.experiments import experiment_rows
 from bottomline.deploy.history import ProjectHistory, store_outcomes
 from bottomline.deploy.monitoring import monitor
 from bottomline.deploy.outcomes import JoinOptions, join_outcomes
 from bottomline.deploy.registry import Registry, run_name
 from bottomline.errors import InputError
+from bottomline.policy.exploration import Exploration
 from bottomline.policy.policy import Policy, reader_of
 from bottomline.report.monitoring import render_monitoring
 from bottomline.workflow import promotion, provenance
@@ -68,14 +70,21 @@ def decide_rows(
     history = None
     if policy.predictor.features.history:
         history = ProjectHistory(policy, version, registry, decision_log, scoring.max_pause)
-    scorer, name = _scorer(parameters, policy, tables, features, history), run_name()
+    digests = [*map(_digest, tables)] if scoring.log or scoring.explore else []
+    with naming_parameters():
+        exploration = Exploration.of(
+            scoring.explore,
+            parameters.seed,
+            lambda: " ".join(digests),
+            policy.problem,
+            scoring.budget,
+        )
+    scorer, name = _scorer(parameters, policy, tables, features, history, exploration), run_name()
     is_folder = isinstance(new_rows, Path) and new_rows.is_dir()
     made_from: dict[str, Any] = {
         "policy": version.name if version else policy.metadata.name or scoring.policy
     }
     made_from |= {"source": source_name(new_rows), "run": name}
-
-    digests = [*map(_digest, tables)] if scoring.log else []
     made_from["scored_before"] = decision_log.latest_of(digests)
 
     stored: dict[str, Any] = {}
@@ -116,8 +125,11 @@ def decide_rows(
 @naming_parameters()
 def monitor_outcomes(
     parameters: Parameters, registry: Registry, decision_log: DecisionLog, outcomes: Source
-) -> tuple[pd.DataFrame, dict[str, Any]]:
-    """Join late outcomes to the logged decisions. Return their ledger, and its figures."""
+) -> tuple[pd.DataFrame, dict[str, Any], pd.DataFrame]:
+    """Join late outcomes to the logged decisions.
+
+    Return their ledger, its figures, and the rows of any runs that explored.
+    """
     data, monitoring = parameters.data, parameters.monitoring
     if outcomes is None:
         raise InputError("Name the outcomes: add `--params monitoring.path=outcomes.csv`.")
@@ -145,7 +157,8 @@ def monitor_outcomes(
     report = parameters.report
     names = {str(label): name for label, name in report.outcome_names.items()}
     words = {"source": source_name(outcomes), "target": data.target, "outcome_names": names}
-    return ledger, figures | words | {"currency": report.currency}
+    rows = experiment_rows(joined.runs, data.target, data.treatment)
+    return ledger, figures | words | {"currency": report.currency}, rows
 
 
 def write_monitoring_page(monitoring_summary: dict[str, Any]) -> str:
@@ -182,6 +195,7 @@ def _scorer(
     tables: list[Table],
     features: Features | None,
     history: ProjectHistory | None,
+    exploration: Exploration | None,
 ) -> BatchScorer:
     data, scoring, run = parameters.data, parameters.scoring, policy.metadata.run
     trained_on = policy.schema.filter or data.filter_in_use(policy.metadata.roles.time)
@@ -200,6 +214,7 @@ def _scorer(
         interval=scoring.interval,
         computed=computed,
         compute=partial(features.compute, data=data) if features and computed else None,
+        exploration=exploration,
     )
     needed = {*reader_of(policy).columns()}.difference(computed) or {*policy.schema.columns}
     header = [str(name) for name in policy.schema.columns if name in needed]

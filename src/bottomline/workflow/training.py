@@ -194,7 +194,7 @@ def _options(parameters: Parameters, rows: pd.DataFrame, record: dict[str, Any])
     options = data.model_dump(include={"positive", "id", "confirmed", "known_after"})
     options |= parameters.search.rule_settings() | {"ignore": data.unseen(rows)}
     if not parameters.model.is_given:
-        options |= data.model_dump(include={"time", "entities"})
+        options |= data.model_dump(include={"time", "entities", "treatment", "propensity"})
         return options | {"text": text, "gap": parameters.split.gap}
     as_text = [name for name in text if rows[name].dtype.kind == "O"]
     return options | {"text": as_text, "time": data.time or record["inferred_time"]}

@@ -49,10 +49,11 @@ class Model:
         return not self.margins and self.columns == tuple(range(len(self.columns)))
 
     def outputs(self, inputs: Any) -> Floats:
-        """Return each row's probabilities, or a column of numbers, given the learner's inputs."""
+        """Return each row's probabilities, number or effects, given the learner's inputs."""
         if not self.columns:
             numbers = self.learner.predict_numbers(self.fitted, inputs)
-            return np.asarray(numbers, dtype=np.float64).reshape(-1, 1)
+            numbers = np.asarray(numbers, dtype=np.float64)
+            return numbers if numbers.ndim == 3 else numbers.reshape(-1, 1)
         given = compact(np.asarray(self.learner.predict(self.fitted, inputs), dtype=np.float64))
         if self.margins:
             given = expit(given) if given.ndim == 1 else softmax(given, axis=1)
@@ -91,14 +92,14 @@ class Learner:
     has to override.
     """
 
-    name: ClassVar[str] = "estimator"
+    name = "estimator"
     suffix: ClassVar[str] = ".pickle"
     takes_any_labels: ClassVar[bool] = True
     # Points of the default space that are tried first, in this order: for classes, and for numbers.
     portfolio: ClassVar[Sequence[Mapping[str, float]]] = ()
     numeric_portfolio: ClassVar[Sequence[Mapping[str, float]]] = ()
     # The package whose version a built-in learner's results depend on.
-    library: ClassVar[str] = "sklearn"
+    library = "sklearn"
     # The cost of predicting with a model for each unit of its ``Fitted.cost``. LightGBM's is 1.
     prediction_cost: ClassVar[float] = 1.0
     built_in = False
@@ -133,6 +134,11 @@ class Learner:
             return InputSpec("one_hot", impute=not takes_missing)
         categories = as_columns(settings["categorical_features"])
         return InputSpec(impute=not takes_missing, categories=categories)
+
+    @property
+    def portfolio_points(self) -> Sequence[Mapping[str, float]]:
+        """The points of the default space that are tried first."""
+        return self.numeric_portfolio if self.is_numeric else self.portfolio
 
     def default_space(self) -> dict[str, Any]:
         """Return the space to search if the user gives none."""
@@ -233,6 +239,11 @@ class Learner:
     def gives_margins(self, estimator: Any) -> bool:
         """Say whether a fitted estimator's ``predict_proba`` gives scores, despite its name."""
         return False
+
+    @classmethod
+    def name_of(cls, fitted: Any) -> str:
+        """Return the name of the learner that fitted a model."""
+        return cls.name
 
     @staticmethod
     def inputs(features: Any) -> Any:

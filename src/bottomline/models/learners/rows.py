@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Floats, Positions
 from bottomline.data.splitting import Fold
 from bottomline.models.learners.layout import Layout
@@ -36,8 +37,8 @@ class TrainingSet(NamedTuple):
 
     @property
     def classes(self) -> int:
-        """The number of classes, if the labels are their codes. A numeric target has none."""
-        return 0 if self.target.dtype.kind == "f" else int(self.target.max()) + 1
+        """The number of classes, if the labels are their codes. Any other target has none."""
+        return 0 if self.target.dtype.kind in "fV" else int(self.target.max()) + 1
 
     def take(self, rows: Positions) -> "TrainingSet":
         """Return the rows at these positions."""
@@ -77,6 +78,19 @@ class FoldRows:
                 self._binned.clear()
             self._binned[learner] = settings, make()
         return self._binned[learner][1]
+
+
+def normalized_weights(dataset: Dataset) -> Floats | None:
+    """Scale the weights so that a row of the lightest outcome is about 1, whatever their unit.
+
+    The default spaces count a leaf's size and its penalty in rows.
+    """
+    if dataset.sample_weight is None:
+        return None
+    outcomes, weights = dataset.classes, dataset.sample_weight
+    counted = np.unique(outcomes[weights > 0])
+    scaled = weights / min(weights[(outcomes == k) & (weights > 0)].mean() for k in counted)
+    return scaled.astype(np.float32).astype(np.float64)  # The last bits depend on the unit.
 
 
 def as_matrix(features: Any) -> NDArray[np.float64]:

@@ -1,0 +1,179 @@
+"""Estimating how probable each action was for each row, and which it could never have got."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import logit
+from sklearn.isotonic import IsotonicRegression
+
+from bottomline.data.dataset import Dataset
+from bottomline.data.frames import Flags, Floats, Name, Positions
+from bottomline.data.treatment import Design, Treatment
+from bottomline.errors import InputError
+from bottomline.models.learners.rows import FeatureMatrix
+from bottomline.models.small_trees import SmallTrees, predict_trees
+
+# An action counts as impossible where it was less probable than this, or than this share of its
+# usual probability. It takes as many rows to show that as would usually hold so many of its own.
+MIN_PROPENSITY, SHARE_OF_USUAL, ROWS_EXPECTED = 0.01, 0.1, 10
+# The features predict the action if they do so by this many standard errors on held-out rows. To
+# overrule shares that the user has stated, it takes the second number.
+STANDARD_ERRORS, TO_OVERRULE = 2.0, 4.0
+# A rule such as an age limit needs fine bins.
+SETTINGS = {"max_bin": 255, "feature_fraction_bynode": 1.0}
+
+
+@dataclass(frozen=True, eq=False)
+class AssignmentModel:
+    """Trees that score each action, if the features predict it, and the scores that rule it out."""
+
+    trees: list[Any]
+    cutoffs: list[float | None]
+
+    @classmethod
+    def fit(
+        cls,
+        features: FeatureMatrix,
+        dataset: Dataset,
+        parts: Positions,
+        count: int,
+        names: list[Name],
+    ) -> tuple[Self, Treatment]:
+        """Learn from the training rows. Also return their treatment with all its propensities.
+
+        ``names`` has the column that each feature comes from.
+        """
+        treatment, weights = dataset.treatment, dataset.weights
+        grower = SmallTrees(*features, weights, parts, dataset.split_keys.groups, SETTINGS)
+        got = treatment.actions[:, None] == np.arange(count)
+        if treatment.propensities is None:
+            trees, scores = _scores(grower, got, np.zeros(got.shape), STANDARD_ERRORS)
+            model = cls(trees, _cutoffs(scores, got, dataset))
+            if dataset.split_keys.times is None:
+                return model, _with_estimates(dataset, scores, model._allows(scores))
+            return model, model._refined(features, dataset, parts, scores)
+        if not np.ptp(treatment.propensities, axis=0).any():
+            _check_randomized(grower, got, names)
+        trees, scores = _scores(grower, treatment.possible, np.zeros(got.shape), STANDARD_ERRORS)
+        floors = np.full(count, 0.5)
+        return cls(
+            trees, _lowest(scores, treatment.possible, weights, floors, floors * 0)
+        ), treatment
+
+    def allowed(self, features: FeatureMatrix) -> Flags:
+        """Mark, by row and action, what rows like each one could have got."""
+        needed = [cutoff is not None for cutoff in self.cutoffs]
+        return self._allows(self._predict(features, needed))
+
+    def treatment_of(
+        self, features: FeatureMatrix, dataset: Dataset, parts: Positions
+    ) -> Treatment:
+        """Return other rows' treatment, with any propensities that the user has not stated.
+
+        Those rows may have been assigned otherwise, so these trees only give the first estimate.
+        """
+        if dataset.treatment.propensities is not None:
+            return dataset.treatment
+        scores = self._predict(features, [True] * len(self.trees))
+        return self._refined(features, dataset, parts, scores)
+
+    def _predict(self, features: FeatureMatrix, needed: list[bool]) -> Floats:
+        scores = np.zeros((len(features.values), len(self.trees)))
+        for action, trees in enumerate(self.trees):
+            if trees and needed[action] and len(scores):
+                scores[:, action] = predict_trees(trees, features.values)
+        return scores
+
+    def _allows(self, scores: Floats) -> Flags:
+        return _above(scores, self.cutoffs)
+
+    def _refined(
+        self, features: FeatureMatrix, dataset: Dataset, parts: Positions, scores: Floats
+    ) -> Treatment:
+        """Correct scores by further trees, which also see the time, as shares often change."""
+        keys, (matrix, categories) = dataset.split_keys, features
+        if keys.times is not None:
+            matrix = np.column_stack([matrix, keys.times - keys.times.min()])
+        grower = SmallTrees(matrix, categories, dataset.weights, parts, keys.groups, SETTINGS)
+        got = dataset.treatment.actions[:, None] == np.arange(scores.shape[1])
+        refined = scores + _scores(grower, got, scores, STANDARD_ERRORS)[1]
+        possible = self._allows(scores) & _above(refined, _cutoffs(refined, got, dataset))
+        return _with_estimates(dataset, refined, possible)
+
+
+def _scores(
+    grower: SmallTrees, marks: Flags, start: Floats, standard_errors: float
+) -> tuple[list[Any], Floats]:
+    """Return trees for each column of marks, or None, and the log-odds that they add, held out."""
+    rows, trees, scores = np.flatnonzero(grower.weights), [], np.zeros(marks.shape)
+    for action, marked in enumerate(marks.T):
+        share = np.average(marked, weights=grower.weights).clip(1e-9, 1 - 1e-9)
+        odds = logit(share) + start[:, action] - np.median(start[:, action])
+        fitted = grower.fit("binary", rows, marked * 1.0, odds, standard_errors)
+        trees.append(fitted and fitted[0])
+        scores[:, action] = fitted[1] if fitted else 0
+    return trees, scores
+
+
+def _floors(dataset: Dataset, got: Flags) -> tuple[Floats, Floats]:
+    """Return each action's least propensity, and its usual one or else the least that is stated."""
+    usual = np.average(got, axis=0, weights=dataset.weights)
+    if (received := dataset.treatment.received) is not None:
+        usual = np.minimum(usual, [received[own].min(initial=1) for own in got.T])
+    return np.minimum(MIN_PROPENSITY, SHARE_OF_USUAL * usual), usual
+
+
+def _cutoffs(scores: Floats, got: Flags, dataset: Dataset) -> list[float | None]:
+    floors, usual = _floors(dataset, got)
+    return _lowest(scores, got, dataset.weights, floors, ROWS_EXPECTED / np.maximum(usual, 1e-9))
+
+
+def _lowest(
+    scores: Floats, marks: Flags, weights: Floats, floors: Floats, least_rows: Floats
+) -> list[float | None]:
+    """Return each action's score below which enough rows have a rate of marks below its floor."""
+    rates, cutoffs = _calibrated(scores, marks, weights), []
+    for own, rate, floor, least in zip(scores.T, rates.T, floors, least_rows, strict=True):
+        is_low = rate < floor
+        is_shown = max(least, 1) <= is_low.sum() < len(own)
+        cutoffs.append(float(own[is_low].max() + own[~is_low].min()) / 2 if is_shown else None)
+    return cutoffs
+
+
+def _above(scores: Floats, cutoffs: list[float | None]) -> Flags:
+    """Mark the scores above their cutoffs, and a row's nearest if it has none."""
+    margins = scores - [-np.inf if one is None else one for one in cutoffs]
+    return np.asarray((margins > 0) | (margins == margins.max(axis=1, keepdims=True)))
+
+
+def _calibrated(scores: Floats, marks: Flags, weights: Floats) -> Floats:
+    """Return the rate of marks at each score, as a curve that never falls."""
+    curve = IsotonicRegression(out_of_bounds="clip")
+    pairs = zip(scores.T, marks.T * 1.0, strict=True)
+    return np.transpose([curve.fit(own, marked, weights).predict(own) for own, marked in pairs])
+
+
+def _with_estimates(dataset: Dataset, scores: Floats, possible: Flags) -> Treatment:
+    """Turn scores into propensities. If those of the rows' own actions were stated, they stay."""
+    treatment = dataset.treatment
+    got = treatment.actions[:, None] == np.arange(scores.shape[1])
+    rates = (
+        np.maximum(_calibrated(scores, got, dataset.weights), _floors(dataset, got)[0]) * possible
+    )
+    propensities = rates / np.maximum(rates.sum(axis=1, keepdims=True), 1e-300)
+    if treatment.received is not None:
+        return replace(treatment, propensities=propensities)
+    design: Design = "estimated" if np.ptp(scores, axis=0).any() else "constant"
+    return replace(treatment, propensities=propensities, received=propensities[got], design=design)
+
+
+def _check_randomized(grower: SmallTrees, got: Flags, names: list[Name]) -> None:
+    """Stop if the features predict the action, although the stated shares are for all rows."""
+    for trees in filter(None, _scores(grower, got, np.zeros(got.shape), TO_OVERRULE)[0]):
+        name = names[trees.feature_importance("gain").argmax()]
+        raise InputError(
+            f"`propensity` gives every row the same chances, but the action depends on {name!r}. "
+            "If that was measured after the action, list it in `ignore`. If whole groups were "
+            "assigned, name them in `groups`. Otherwise leave `propensity` out."
+        )
