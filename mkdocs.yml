@@ -18,6 +18,7 @@ nav:
       - guides/payoffs.md
       - guides/constraints.md
       - guides/quantities.md
+      - guides/experiments.md
       - guides/own-model.md
       - guides/objectives.md
       - guides/search.md
@@ -30,6 +31,7 @@ nav:
   - Methods:
       - methods/decisions.md
       - methods/quantities.md
+      - methods/experiments.md
       - methods/features.md
       - methods/search.md
       - methods/evaluation.md

@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 from hypothesis import settings
 from scipy import stats
-from scipy.special import expit
+from scipy.special import expit, softmax
 
-from bottomline import BayesSearchCV, Newsvendor
+from bottomline import BayesSearchCV, Newsvendor, PayoffTable
 from bottomline.data.dataset import Dataset
 from bottomline.data.labels import by_outcome
 from bottomline.data.schema import Schema
@@ -193,3 +193,40 @@ def orders(demand):
 @pytest.fixture(scope="session")
 def demand_maker():
     return make_demand
+
+
+def make_experiment(rows, seed, confounding=0.0, arms=("none", "coupon"), numeric=False):
+    """Return rows with their `arm` and its `chance`, their outcomes, and each action's mean."""
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame(
+        {
+            "interest": rng.normal(size=rows),
+            "thrift": rng.normal(size=rows),
+            "channel": rng.choice(["web", "shop", "phone"], rows),
+            "value": rng.uniform(5, 15, rows).round(2),
+        },
+        index=rng.permutation(rows) + 1000,
+    )
+    chances = softmax(confounding * np.outer(X["interest"], range(len(arms))), axis=1)
+    got = (chances.cumsum(axis=1) < rng.random((rows, 1))).sum(axis=1)
+    lifts = np.array([np.zeros(rows), X["thrift"] > 0, X["channel"] == "phone"])[: len(arms)]
+    means = expit(-1 + X["interest"].to_numpy() + 1.5 * lifts).T
+    own = means[np.arange(rows), got]
+    y = own + 0.3 * rng.normal(size=rows) if numeric else 1 * (rng.random(rows) < own)
+    X.loc[rng.random(rows) < 0.03, "thrift"] = np.nan
+    X = X.assign(arm=np.array(arms)[got], chance=chances[np.arange(rows), got])
+    return X, pd.Series(y, X.index, name="bought"), means
+
+
+@pytest.fixture(scope="session")
+def experiment_maker():
+    return make_experiment
+
+
+@pytest.fixture(scope="session")
+def coupons():
+    """A search on a randomized test, which no test may change. A coupon costs 1.5."""
+    table = {"none": {0: 0, 1: "value"}, "coupon": {0: -1.5, 1: "value - 1.5"}}
+    search = BayesSearchCV(scoring=PayoffTable(table, {"coupon": 1.5}), n_iter=5, cv=3)
+    search.set_params(treatment="arm", ignore=["chance"], random_state=0, verbose=False)
+    return search.fit(*make_experiment(4000, 0)[:2])

@@ -218,3 +218,26 @@ def test_a_numeric_target_gets_a_project_that_runs(demand, tmp_path):
     said = run(sys.executable, "-m", "kedro", "run", QUICK, cwd=tmp_path / "orders")
     assert "The gain over a quantity of" in said
     assert "A unit short and a unit over both cost 1" in said
+
+
+def test_a_column_that_looks_like_a_treatment_is_pointed_out(experiment_maker, tmp_path):
+    X, y, _ = experiment_maker(400, 0)
+    table = X.drop(columns=["chance", "arm"]).assign(bought=y)
+    table.to_csv(tmp_path / "plain.csv", index=False)
+    mail = X["arm"].map({"none": "No E-Mail", "coupon": "E-Mail"})
+    table.assign(segment=mail).to_csv(tmp_path / "test.csv", index=False)
+    assert (
+        "treatment"
+        not in init(tmp_path / "a", "--data", tmp_path / "plain.csv", "--target=bought").output
+    )
+    said = init(tmp_path / "b", "--data", tmp_path / "test.csv", "--target=bought").output
+    assert "'segment' looks like the treatment" in said
+
+    file = tmp_path / "b/conf/base/parameters.yml"
+    text = file.read_text().replace("# treatment:", "treatment:")
+    suggested = text.partition("is the control.\n")[2].partition("# For a class")[0]
+    parameters = yaml.safe_load(text) | {"objective": yaml.safe_load(suggested.replace("#", ""))}
+    assert [*parameters["objective"]["table"]] == ["No E-Mail", "E-Mail"]
+    file.write_text(yaml.safe_dump(parameters, sort_keys=False))
+    said = run(sys.executable, "-m", "kedro", "run", QUICK, cwd=tmp_path / "b")
+    assert "estimates from the experiment" in said

@@ -116,6 +116,33 @@ def store_quantities(folder):
     policy.decide(X[:60]).to_csv(folder / "quantities_decided.csv", index=False)
 
 
+def table_with_offers():
+    """Return 960 rows with three offers, of which no row of low risk got a call."""
+    X, _ = table_with_demand()
+    row = X.index.to_numpy()
+    offer = np.array(["none", "coupon", "call"])[row // 7 % np.where(X["risk"] < 30, 2, 3)]
+    lift = (offer == "coupon") * (X["member"] == "yes") + (offer == "call") * X["risk"] / 50
+    return X.assign(offer=offer), X["amount"] + 20 * lift + row * 29 % 23
+
+
+def store_experiment(folder):
+    """Store a policy of format 4 or later with each kind of effect model, and a limit on spend."""
+    from bottomline import PayoffTable
+
+    X, y = table_with_offers()
+    table = {"none": "outcome", "coupon": "outcome - 5", "call": "min(outcome, 70) - 9"}
+    search = BayesSearchCV(scoring=PayoffTable(table, {"coupon": 5, "call": 9}), treatment="offer")
+    search.set_params(n_iter=6, cv=2, max_models=8, limits={"max_mean_spend": 3}, random_state=0)
+    few = {
+        "lightgbm": {"n_estimators": 6, "max_depth": 2},
+        "extra_trees": {"n_estimators": 2, "max_depth": 3},
+    }
+    search.set_params(models=[*few], param_distributions=few, verbose=False)
+    policy = search.fit(X, y).policy_
+    policy.save(folder / "experiment")
+    policy.decide(X[:60]).to_csv(folder / "experiment_decided.csv", index=False)
+
+
 NAMES = ["limits", "own_objective", "own_subclass", "own_estimator"]
 
 if __name__ == "__main__":

@@ -185,7 +185,11 @@ def test_a_policy_of_format_3_reads_its_text_and_its_history_as_recorded(recipes
 
 @pytest.mark.parametrize(
     ("name", "rows"),
-    [("policy_1/estimates", "table_with_claims"), ("policy_4/quantities", "table_with_demand")],
+    [
+        ("policy_1/estimates", "table_with_claims"),
+        ("policy_4/quantities", "table_with_demand"),
+        ("policy_4/experiment", "table_with_offers"),
+    ],
 )
 def test_stored_trees_of_an_estimate_or_a_distribution_decide_as_recorded(
     name, rows, recipes, tmp_path

@@ -179,27 +179,33 @@ class Assignment:
     ) -> None:
         """Stop if an action has clearly more or fewer rows than its propensities imply."""
         units = np.arange(len(weights)) if groups is None else groups
+
+        def errors_off(excess: Floats, deviations: Floats) -> float:
+            error = np.linalg.norm(totals_by(units, weights * deviations))
+            return float(weights @ excess / (error + 1e-9 * weights.sum()))
+
         for code, action in enumerate(actions):
             got = treatment.actions == code
-            if treatment.propensities is None:  # At most every row could have got the action.
-                excess = got / treatment.received - 1
-                error = np.linalg.norm(totals_by(units, weights * excess))
-                off, found = weights @ excess, "its propensities are too small for that"
-            else:
-                chance = treatment.propensities[:, code]
-                error = np.linalg.norm(totals_by(units, weights * np.sqrt(chance * (1 - chance))))
-                off = abs(weights @ (got - chance))
-                found = f"the propensities imply {np.average(chance, weights=weights):.1%}"
-            if off > STANDARD_ERRORS * error + 1e-9 * weights.sum():
-                advice = "Correct `propensity`, or set it to {} to have it estimated."
-                if not isinstance(self.propensity, tuple):
-                    advice = (
-                        f"{self.propensity!r} must hold the probability of each row's own action. "
-                        f"If it is that of one action, write {{{actions[-1]}: {self.propensity}}}."
-                    )
+            said = f"{np.average(got, weights=weights):.1%} of the rows got {action!r}, but"
+            # Weighted by one over their propensities, an action's rows stand for all rows at most.
+            excess = got / treatment.received - 1
+            is_always_possible = treatment.propensities is not None and treatment.possible.all()
+            off = errors_off(excess, np.hypot(excess, 1))
+            off = abs(off) if is_always_possible else off
+            if off > STANDARD_ERRORS and not isinstance(self.propensity, tuple):
                 raise InputError(
-                    f"{np.average(got, weights=weights):.1%} of the rows got {action!r}, but "
-                    f"{found}. {advice} If whole groups were assigned, name them in `groups`."
+                    f"{said} their propensities do not fit that. {self.propensity!r} must "
+                    "hold the probability of each row's own action. If it is that of one action, "
+                    f"write {{{actions[-1]}: {self.propensity}}}."
+                )
+            if treatment.propensities is None:
+                continue
+            chance = treatment.propensities[:, code]
+            if abs(errors_off(got - chance, np.sqrt(chance * (1 - chance)))) > STANDARD_ERRORS:
+                raise InputError(
+                    f"{said} the propensities imply {np.average(chance, weights=weights):.1%}. "
+                    "Correct `propensity`, or set it to {} to have it estimated. If whole groups "
+                    "were assigned, name them in `groups`."
                 )
 
 

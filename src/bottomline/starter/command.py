@@ -41,7 +41,7 @@ NAMED_AS_TREATMENT = re.compile(
 )
 CONTROL = re.compile(r"(?i)control|hold.?out|placebo|baseline|untreated|none$|no\b|no_|false$|0$")
 # The arms of an experiment are even if the smallest has this share of an equal one's rows.
-MAX_ARMS, EVEN = 6, 0.9
+MAX_ARMS, EVEN = 6, 0.8
 MIN_ROWS_PER_ENTITY, MAX_ENTITIES = 1.25, 3
 MIN_IDS, MAX_ROWS_PER_ID, MAX_CODES = 50, 20, 10
 # A project's files that come from a template, each of which is named after its file.
