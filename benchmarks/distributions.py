@@ -59,11 +59,10 @@ def _one_simulation(quantile: Callable[[Any, Any, Any], Any], seed: int) -> dict
     for coverage in (0.8, 0.95):
         ends = (1 - coverage) / 2, (1 + coverage) / 2
         ours = policy.predict_quantiles(new, ends).T
-        for name, (low, high) in {
-            "": ours,
-            ", true": [quantile(u, *of_test) for u in ends],
-        }.items():
-            found[f"{coverage:.0%}{name}"] = np.mean((low <= outcomes) & (outcomes <= high))
+        true = np.array([quantile(u, *of_test) for u in ends])
+        for name, (low, high) in {"": ours, ", true": true}.items():
+            is_within = (low <= outcomes) & (outcomes <= high)
+            found[f"{coverage:.0%}{name}"] = float(is_within.mean())
     true_mean = quantile(LEVELS, *(one[:1_000] for one in of_test)).mean()
     return found | {
         "Error of the mean": (lines["forecast"][:1_000].mean() - true_mean)

@@ -48,13 +48,13 @@ class ExperimentTask(NamedTuple):
         return ExperimentTask(*parts, self.worth, self.cost, truth)
 
     @property
-    def count(self) -> int:
+    def arms(self) -> int:
         """The number of actions."""
         return int(self.actions.max()) + 1
 
     def payoffs(self, outcomes: Any) -> Any:
         """Return what each action earns, given the outcomes by row and action."""
-        return self.worth * np.asarray(outcomes) - self.cost * (np.arange(self.count) > 0)
+        return self.worth * np.asarray(outcomes) - self.cost * (np.arange(self.arms) > 0)
 
     def cost_of(self, actions: Any) -> Any:
         """Return each row's cost, on a scale on which savings are the gain a row in costs."""
@@ -88,13 +88,13 @@ def _outcomes_by_lightgbm(train: ExperimentTask) -> Callable[[pd.DataFrame], Any
     def predict(rows: pd.DataFrame) -> Any:
         return model.predict_proba(rows)[:, 1] if is_binary else model.predict(rows)
 
-    actions = range(train.count)
+    actions = range(train.arms)
     return lambda rows: np.transpose([predict(prepare(rows).assign(action=a)) for a in actions])
 
 
 def _doubly_robust(train: ExperimentTask, test: ExperimentTask) -> pd.DataFrame:
     predicted = _outcomes_by_lightgbm(train)(test.features)
-    got = np.eye(test.count)[test.actions]
+    got = np.eye(test.arms)[test.actions]
     errors = test.outcomes.to_numpy()[:, None] - predicted
     return pd.DataFrame(predicted + got / got.mean(axis=0) * errors)
 
@@ -141,7 +141,7 @@ def _bottomline() -> Fit:
     from bottomline import BayesSearchCV, PayoffTable
 
     def fit(train: ExperimentTask, seed: int) -> Choose:
-        costs = enumerate([0.0, *[train.cost] * (train.count - 1)])
+        costs = enumerate([0.0, *[train.cost] * (train.arms - 1)])
         is_binary = train.outcomes.nunique() == 2
         table = {
             action: {0: -cost, 1: train.worth - cost}
@@ -168,7 +168,12 @@ def _nuisances(seed: int) -> tuple[Any, Any]:
     from lightgbm import LGBMClassifier, LGBMRegressor
 
     # Smaller trees than LightGBM's default, which overfits an action that is all but random.
-    settings = {"num_leaves": 8, "learning_rate": 0.05, "n_jobs": 1, "verbosity": -1}
+    settings: dict[str, Any] = {
+        "num_leaves": 8,
+        "learning_rate": 0.05,
+        "n_jobs": 1,
+        "verbosity": -1,
+    }
     outcomes = LGBMRegressor(**settings | {"learning_rate": 0.1}, random_state=seed)
     return outcomes, LGBMClassifier(**settings, random_state=seed)
 

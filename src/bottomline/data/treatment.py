@@ -58,7 +58,8 @@ class Treatment:
     def take(self, rows: Positions) -> Self:
         """Return the rows at these positions."""
         parts = {name: one for name, one in vars(self).items() if isinstance(one, np.ndarray)}
-        return replace(self, **{name: one[rows] for name, one in parts.items()})
+        taken: dict[str, Any] = {name: one[rows] for name, one in parts.items()}
+        return replace(self, **taken)
 
     @property
     def possible(self) -> Flags:
@@ -217,8 +218,8 @@ def check_every_action_has_rows(
     if (fewest := counts.min()) < MIN_ROWS:
         rows = f"only {fewest} rows" if fewest else "no rows"
         raise InputError(
-            f"The action {actions[counts.argmin()]!r} has {rows} in {name!r}, so its effect cannot "
-            "be learned. Add rows that got it, or take it out of the payoff table."
+            f"The action {actions[int(counts.argmin())]!r} has {rows} in {name!r}, so its effect "
+            "cannot be learned. Add rows that got it, or take it out of the payoff table."
         )
 
 

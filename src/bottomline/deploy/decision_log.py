@@ -202,7 +202,8 @@ def explored_lines(
     policy: Policy, rows: pd.DataFrame, prediction: Prediction, drawn: Explored, ids: Any
 ) -> dict[str, Any]:
     """Return the log's further columns for a run that explored, with ``rows`` to train on later."""
-    lines = {"preferred": drawn.preferred.astype(np.int16), "is_random": drawn.is_random}
+    lines: dict[str, Any] = {"preferred": drawn.preferred.astype(np.int16)}
+    lines["is_random"] = drawn.is_random
     for code, propensities in enumerate(drawn.propensities.T):
         always = np.full(len(rows), code)
         lines[f"propensity.{code}"] = propensities

@@ -30,7 +30,7 @@ def experiment_figures(evaluation: Evaluation) -> dict[str, Any] | None:
     for code, action in enumerate(ledger.problem.actions):
         got, possible = treatment.actions == code, treatment.possible[:, code]
         chances, both = treatment.propensities[possible, code], possible & treatment.possible[:, 0]
-        arm = {"action": action, "rows": evaluation.count(got)}
+        arm: dict[str, Any] = {"action": action, "rows": evaluation.count(got)}
         arm["payoff_per_row"] = finite(ledger.observed @ got / (weights @ got or np.nan))
         arm["impossible"] = evaluation.count(~possible)
         arm["propensities"] = [chances.min().item(), chances.max().item()] if len(chances) else None
@@ -99,7 +99,8 @@ def _balance(evaluation: Evaluation) -> list[dict[str, Any]]:
     """
     features, dataset = evaluation.policy.predictor.features, evaluation.dataset
     matrix, categories = EffectLearner.inputs(features.transform(dataset.frame))
-    treatment, found = dataset.treatment, {}
+    treatment = dataset.treatment
+    found: dict[Any, Any] = {}
     inverse = treatment.inverse_weights * dataset.weights[:, None]
     by_weighting = (inverse > 0) * dataset.weights[:, None], inverse
     for place, (name, values) in enumerate(zip(features.sources, matrix.T, strict=True)):

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Codes, Floats
@@ -132,7 +133,7 @@ class PayoffMatrix(Payoffs):
         )
 
 
-def select_action(by_action: Floats, actions: Codes) -> Floats:
+def select_action(by_action: NDArray[Any], actions: Codes) -> NDArray[Any]:
     """Pick each row's value for the action taken."""
     return by_action[np.arange(len(by_action)), actions.astype(np.intp)]
 

@@ -71,7 +71,9 @@ class QuantityObjective(NumericObjective):
                 payoff(quantity=outcomes + error, outcome=outcomes) + 0 * outcomes
                 for error in (-spread, 0.0, spread)
             )
-            spend = formulas.spend and formulas.spend.bind(dataset.frame)(quantity=np.float64(1))
+            spend: Any = formulas.spend and formulas.spend.bind(dataset.frame)(
+                quantity=np.float64(1)
+            )
         if (exact >= 0).all() and (under > exact).all() and (over > exact).all():
             raise InputError(
                 f"Under {formulas.payoff.text!r}, a wrong quantity earns more than the right one. "

@@ -161,8 +161,11 @@ def _search(
     last = np.where(np.isinf(allowed.high), np.maximum(allowed.low, 0) + size, allowed.high)
     far = [
         end + sign * FAR * (last - first)
-        for end, sign, bound in ((first, -1, formulas.low), (last, 1, formulas.high))
-        if bound is None and np.isinf(allowed[sign > 0]).any()
+        for end, sign, bound, limit in (
+            (first, -1, formulas.low, allowed.low),
+            (last, 1, formulas.high, allowed.high),
+        )
+        if bound is None and np.isinf(limit).any()
     ]
     with np.errstate(all="ignore"):
         lines = [*_breakpoint_lines(formulas, frame)]

@@ -124,6 +124,7 @@ class Allocation:
         if (matrix := self._problem.matrix) and (price := getattr(self._rule, "spend_price", 0)):
             prediction = prediction.less(price * matrix.spends(prediction.frame)[..., None])
         expected, tolerance = prediction.expected_payoffs, prediction.tolerance
+        assert prediction.payoffs is not None
         # A row that is allowed nothing but a scarce action comes first.
         scale = np.abs(prediction.payoffs).max(axis=(1, 2))[:, None]
         expected = np.where(prediction.allowed, expected, -FAR_WORSE * scale)

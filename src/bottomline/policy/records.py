@@ -129,7 +129,9 @@ def read_experiment(saved: Saved, reader: PolicyReader) -> ExperimentModel:
 
 def describe_assignment(assignment: Assignment | None) -> Saved | None:
     """Return the columns or the shares that say how an experiment's rows were assigned."""
-    return assignment and {"column": assignment.column, "propensity": assignment.propensity}
+    if assignment is None:
+        return None
+    return {"column": assignment.column, "propensity": assignment.propensity}
 
 
 def read_assignment(saved: Saved | None) -> Assignment | None:

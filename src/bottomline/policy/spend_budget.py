@@ -108,6 +108,6 @@ class SpendAllocation:
             returns = np.divide(gains, costs, out=np.zeros(gains.shape), where=is_better)
             better, moves = returns.argmax(axis=1), is_better.any(axis=1)
             last = np.minimum(last, returns.max(axis=1))  # Rounding must not reorder a row's steps.
-            steps = rows, sources, better, select_action(costs, better), last
-            yield Steps(*(one[moves] for one in steps), least)
+            spent = select_action(costs, better)[moves]
+            yield Steps(rows[moves], sources[moves], better[moves], spent, last[moves], least)
             actions, sources, least = np.where(moves, better, actions), better, 0.0

@@ -9,7 +9,7 @@ import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from io import BytesIO
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 import pandas as pd
@@ -117,7 +117,7 @@ class EffectLearner(Learner):
 
     def __init__(self, name: str, *, numeric: bool) -> None:
         kind, _, base = name.partition("_")
-        self.name, self.kind = name, kind
+        self.name, self.kind = name, cast("Kind", kind)
         self.base = (
             Ridge() if base == Ridge.name else built_in(base, numeric=numeric or kind == "dr")
         )
