@@ -77,11 +77,13 @@ class Instances(NamedTuple):
         return self.tasks[seed % len(self.tasks)].split(seed, most)
 
 
-def _outcomes_by_lightgbm(train: ExperimentTask) -> Callable[[pd.DataFrame], Any]:
+def _outcomes_by_lightgbm(
+    train: ExperimentTask, *, is_binary: bool
+) -> Callable[[pd.DataFrame], Any]:
     """Fit default LightGBM with the action as a feature. It predicts by row and action."""
     from lightgbm import LGBMClassifier, LGBMRegressor
 
-    prepare, is_binary = categories_of(train.features), train.outcomes.nunique() == 2
+    prepare = categories_of(train.features)
     model: Any = (LGBMClassifier if is_binary else LGBMRegressor)(n_jobs=1, verbosity=-1)
     model.fit(prepare(train.features).assign(action=train.actions), train.outcomes)
 
@@ -93,7 +95,7 @@ def _outcomes_by_lightgbm(train: ExperimentTask) -> Callable[[pd.DataFrame], Any
 
 
 def _doubly_robust(train: ExperimentTask, test: ExperimentTask) -> pd.DataFrame:
-    predicted = _outcomes_by_lightgbm(train)(test.features)
+    predicted = _outcomes_by_lightgbm(train, is_binary=train.outcomes.nunique() == 2)(test.features)
     got = np.eye(test.arms)[test.actions]
     errors = test.outcomes.to_numpy()[:, None] - predicted
     return pd.DataFrame(predicted + got / got.mean(axis=0) * errors)
@@ -228,7 +230,8 @@ def _s_learner() -> Fit:
     import lightgbm  # noqa: F401
 
     def fit(train: ExperimentTask, seed: int) -> Choose:
-        predict = _outcomes_by_lightgbm(train)
+        # On these tasks a regressor finds the effects better than a classifier, also on 0 and 1.
+        predict = _outcomes_by_lightgbm(train, is_binary=False)
         return lambda test: Decided(test.payoffs(predict(test.features)).argmax(axis=1))
 
     return fit

@@ -113,6 +113,13 @@ report:
   history: {path: "${globals:history}"}
   metadata: {kedro-viz: {layer: reporting}}
 
+model_card:
+  type: bottomline.pipelines.datasets.AtomicDataset
+  dataset: text.TextDataset
+  filepath: data/08_reporting/${globals:run}/model_card.html
+  history: {path: "${globals:history}"}
+  metadata: {kedro-viz: {layer: deployment}}
+
 "{name}_chart":
   type: bottomline.pipelines.datasets.AtomicDataset
   dataset: bottomline.pipelines.datasets.ChartDataset

@@ -1,6 +1,7 @@
 """Tune gradient-boosted models for money, not accuracy."""
 
 from bottomline.errors import InputError
+from bottomline.evaluation.alternatives import find_alternatives
 from bottomline.objectives import (
     BinaryClassificationObjective,
     CostBenefitMatrix,
@@ -32,6 +33,7 @@ __all__ = [
     "Report",
     "SensitivityLowAlert",
     "evaluate",
+    "find_alternatives",
     "fit_policy",
     "load_policy",
 ]

@@ -46,16 +46,21 @@ def in_project(command: Callable[..., Iterable[str]]) -> Callable[..., None]:
 @in_project
 def policies(project: "Project") -> Iterable[str]:
     """List every policy with its gain, and show which one is live."""
-    return promotion.list_policies(project.registry)
+    return promotion.list_policies(project.parameters, project.registry)
 
 
 @main.command()
 @click.argument("name", required=False)
 @click.option("--force", is_flag=True, help="Promote it even if it fails the check.")
+@click.option(
+    "--min-impact-ratio",
+    type=click.FloatRange(0, 1, min_open=True),
+    help="Refuse it if a protected group's impact ratio is lower, such as 0.8.",
+)
 @in_project
-def promote(project: "Project", name: str | None, force: bool) -> Iterable[str]:
+def promote(project: "Project", name: str | None, **options: Any) -> Iterable[str]:
     """Make the policy NAME live, by default the newest, if it passes the check."""
-    return promotion.promote(project.parameters, project.registry, name, force=force)
+    return promotion.promote(project.parameters, project.registry, name, **options)
 
 
 @main.command()

@@ -146,8 +146,38 @@ def synthetic_offers(rows: int = 40_000, seed: int = 0) -> pd.DataFrame:
     return table.assign(offer=offer, churned=(rng.random(rows) < expit(risk)).astype(int))
 
 
+def synthetic_credit(rows: int = 20_000, seed: int = 0) -> pd.DataFrame:
+    """Generate applications for loans, all of which were granted. None of it is real.
+
+    Neither sex nor age causes a default. Part-time work raises the risk a little and is far more
+    common among women, so the weekly hours are a proxy for sex.
+    """
+    rng = np.random.default_rng(seed)
+    is_woman, age = rng.random(rows) < 0.48, np.round(19 + 56 * rng.beta(1.8, 2.6, rows))
+    is_part_time = rng.random(rows) < np.where(is_woman, 0.7, 0.08)
+    table = pd.DataFrame(
+        {
+            "application": [f"synthetic-{seed}-{number:05}" for number in range(rows)],
+            "sex": np.where(is_woman, "female", "male"),
+            "age": age,
+            "income": np.round(rng.lognormal(10.6, 0.45, rows), -2),
+            "weekly_hours": np.round(rng.normal(np.where(is_part_time, 20, 39), 3)),
+            "years_of_credit": np.floor((age - 18) * rng.beta(2, 2, rows)),
+            "delinquencies": rng.poisson(rng.gamma(0.7, 0.8, rows)),
+            "utilization": np.round(rng.beta(1.5, 2.5, rows), 2),
+            "housing": rng.choice(["rent", "mortgage", "own"], rows, p=[0.45, 0.4, 0.15]),
+            "amount": np.round(rng.lognormal(8.6, 0.9, rows).clip(300, 50_000), -2),
+        }
+    )
+    risk = -3.4 + 0.6 * table["delinquencies"].clip(upper=4) + 3 * table["utilization"] ** 2
+    risk += 0.45 * is_part_time + 0.3 * (table["housing"] == "rent") - table["years_of_credit"] / 80
+    risk += 0.3 * np.log(table["amount"] / 5_000) - 0.9 * np.log(table["income"] / 40_000)
+    return table.assign(defaulted=(rng.random(rows) < expit(risk)).astype(int))
+
+
 EXAMPLES = {
     "breast_cancer": Example(breast_cancer, "scikit-learn's breast cancer data"),
+    "synthetic_credit": Example(synthetic_credit, "synthetic loan applications"),
     "synthetic_fraud": Example(synthetic_transactions, "synthetic transactions"),
     "synthetic_offers": Example(synthetic_offers, "a synthetic test of offers"),
     "synthetic_payments": Example(synthetic_payments, "synthetic payments"),

@@ -18,11 +18,11 @@ from bottomline.deploy.decision_log import as_ids, explored_lines, log_lines
 from bottomline.deploy.history import history_rows
 from bottomline.errors import RowError
 from bottomline.policy.budgets import Allocation
-from bottomline.policy.explanations import top_reasons
 from bottomline.policy.exploration import Exploration, units_of
 from bottomline.policy.inputs import DECIDED, ERROR, filter_statuses, on_usable_rows, with_statuses
-from bottomline.policy.policy import Policy, choose_actions, reader_of
+from bottomline.policy.policy import Policy, choose_actions, explainer_of, reader_of
 from bottomline.policy.quantity_limits import QuantityAllocation
+from bottomline.policy.reasons import Reasons
 from bottomline.policy.spend_budget import SpendAllocation
 from bottomline.tasks.classification import Prediction
 from bottomline.tasks.numeric import INTERVAL
@@ -47,7 +47,7 @@ class RowOptions:
     formats: Mapping[str, str | None] = field(default_factory=dict)
     filter: Sequence[str] = ()
     confirmed: Collection[Name] = ()
-    reasons: int = 0
+    reasons: Reasons = field(default_factory=Reasons)
     interval: float = INTERVAL
     computed: Collection[Name] = ()
     compute: Callable[[pd.DataFrame], pd.DataFrame] | None = None
@@ -128,7 +128,10 @@ class ChunkScorer:
             actions = self.allocation.actions(prediction, _places(chunk.table, rows), self.chosen)
         for error in errors:
             statuses[[*error.rows]] = ERROR + error.status
-        added, drawn = top_reasons(policy.predictor, prediction, actions, options.reasons), None
+        budgeted, drawn = self.allocation is not None, None
+        added = options.reasons.columns(
+            explainer_of(policy), prediction, actions, budgeted=budgeted
+        )
         if options.exploration:
             units = units_of(rows, options.group, _places(chunk.table, rows))
             drawn = options.exploration.apply(
@@ -233,7 +236,7 @@ class ChunkScorer:
     def _typed(self, lines: pd.DataFrame) -> pd.DataFrame:
         """Give every chunk the same columns and types, even one in which no row is decided."""
         actions = pd.array(self.policy.problem.actions or [0.5])
-        reasons = [f"reason_{rank + 1}" for rank in range(self.options.reasons)]
+        reasons = self.options.reasons.names
         lines = lines.reindex(
             columns=[*lines.columns.drop([*reasons, "status"], errors="ignore"), *reasons, "status"]
         )

@@ -22,6 +22,7 @@ from bottomline.policy.folder import DESCRIPTION, install_policy
 from bottomline.policy.metadata import RunRecord
 from bottomline.policy.policy import Policy
 from bottomline.policy.storage import RUN
+from bottomline.report import fairness_wording
 from bottomline.report.summary import headline_gain
 
 FORMAT_VERSION = 1
@@ -48,6 +49,7 @@ class Check(NamedTuple):
     score: float | None
     currency: str | None
     refit: str | None
+    impact_ratio: float | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """Return the check as it is stored."""
@@ -56,7 +58,8 @@ class Check(NamedTuple):
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> Self:
         """Undo ``to_dict``."""
-        return cls(*(saved[key] for key in CHECK_KEYS))
+        values: dict[str, Any] = {"impact_ratio": None} | saved  # That key is optional.
+        return cls(*(values[key] for key in CHECK_KEYS))
 
 
 CHECK_KEYS = [
@@ -68,6 +71,7 @@ CHECK_KEYS = [
     "score",
     "currency",
     "refit",
+    "impact_ratio",
 ]
 
 
@@ -106,6 +110,11 @@ class Version:
         return self.folder / "history.parquet"
 
     @property
+    def model_card(self) -> Location:
+        """The page that describes it to reviewers."""
+        return self.folder / "model_card.html"
+
+    @property
     def is_complete(self) -> bool:
         """Whether it was stored to the end. The policy's description comes last."""
         return (self.policy_folder / DESCRIPTION).exists()
@@ -121,10 +130,10 @@ class Version:
         files = (one for one in self.folder.children() if one.name.startswith("check-"))
         return [Check.from_dict(_current(file)) for file in files][::-1]
 
-    def refusals(self, live: str | None) -> list[str]:
+    def refusals(self, live: str | None, min_impact_ratio: float | None = None) -> list[str]:
         """Return the reasons not to let it replace the version ``live``."""
         if check := next((one for one in self.checks if one.live == live), None):
-            return check.refusals
+            return check.refusals + fairness_wording.refusal(check.impact_ratio, min_impact_ratio)
         return [
             f"It cannot be compared with the live policy {live}, which went live after it was "
             "tested. Test it again with `kedro run`."
@@ -194,13 +203,15 @@ class Registry:
                 install_policy(Location.local(scratch), version.policy_folder)
         return self._named(version.name)
 
-    def promote(self, name: str, *, force: bool = False) -> list[str]:
+    def promote(
+        self, name: str, *, force: bool = False, min_impact_ratio: float | None = None
+    ) -> list[str]:
         """Make a version live, if it passes the check. Return the refusals that were overridden."""
         with self._changing() as live:
             version = self.version(name)
             if name == live:
                 return []
-            if (refusals := version.refusals(live)) and not force:
+            if (refusals := version.refusals(live, min_impact_ratio)) and not force:
                 lines = [f"The policy {name} is not promoted.", *refusals]
                 raise InputError("\n  ".join(lines) + "\nTo promote it anyway, add --force.")
             self._record("promote", version, live, refusals)

@@ -1,5 +1,6 @@
 """Dividing a column into a few bins that a reader can name."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple, Self
 
@@ -10,7 +11,9 @@ from bottomline.data.columns import kind_of
 from bottomline.data.dates import as_moments, without_placeholders
 from bottomline.data.frames import TEXT, Floats, Positions, is_missing, numbers
 from bottomline.data.spelling import unify_spellings
+from bottomline.errors import InputError
 
+EMPTY = "(empty)"
 MAX_LEVELS, QUANTILES, MAX_PERIODS = 12, 5, 16
 # Calendar periods from short to long, each with the way that its start is written.
 PERIODS = {
@@ -43,7 +46,21 @@ class Bins(NamedTuple):
             case _:
                 bins = cls._of_levels(unify_spellings(known.astype(TEXT)))
         codes[~empty], codes[empty] = bins.codes, len(bins.names)
-        return cls(codes, [*bins.names, "(empty)"])
+        return cls(codes, [*bins.names, EMPTY])
+
+    @classmethod
+    def of_bands(cls, values: pd.Series, starts: Sequence[float]) -> Self:
+        """Bin numbers into bands, each of which begins at one of the rising ``starts``."""
+        if values.notna().any() and kind_of(values) != "number":
+            raise InputError(
+                f"Bands are for numbers, and {values.name!r} holds something else. Correct the "
+                "column, or give it no bands."
+            )
+        written, measures = [f"{one:g}" for one in starts], numbers(values)
+        names = [f"{low} to under {high}" for low, high in pairwise(written)]
+        names = [f"under {written[0]}", *names, f"{written[-1]} and over", EMPTY]
+        codes = np.searchsorted(starts, measures, side="right")
+        return cls(np.where(np.isnan(measures), len(starts) + 1, codes), names)
 
     @classmethod
     def of_times(cls, times: pd.Series) -> Self:

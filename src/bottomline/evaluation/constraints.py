@@ -7,6 +7,7 @@ import numpy as np
 from bottomline.data.frames import Codes, finite
 from bottomline.evaluation.decisions import Evaluation
 from bottomline.objectives.constraints import Constraint
+from bottomline.policy.monotone import response_curves
 
 STANDARD_ERRORS = 2
 
@@ -51,3 +52,18 @@ def _state(constraint: Constraint, price: float | None, evaluation: Evaluation) 
         "price": 0.0 if is_unused and price is not None else price,
         "unused": slack if is_unused else None,
     }
+
+
+def monotone_figures(evaluation: Evaluation) -> list[dict[str, Any]]:
+    """Return each monotone constraint with its curve, and count the rows that violate it."""
+    policy, figures = evaluation.policy, []
+    curves = response_curves(policy.predictor, evaluation.dataset, policy.metadata.monotone)
+    for name, direction in policy.metadata.monotone.items():
+        if curve := curves.get(name):
+            values = curve.values.astype(float if curve.values.dtype.kind in "iuf" else str)
+            figures.append(
+                {"column": str(name), "direction": direction, "values": values.tolist()}
+                | {"probability": curve.probability.tolist()}
+                | {"rows": curve.rows, "violations": curve.violations}
+            )
+    return figures

@@ -22,6 +22,7 @@ def describe_policy(policy: Policy) -> dict[str, Any]:
     if matrix and not (matrix.columns or objective.is_numeric or problem.assignment):
         fixed = matrix.evaluate(pd.DataFrame(index=[0]))[0]
     features = policy.predictor.features
+    read = {*features.needed, *problem.protected}
     regressors = problem.payoff_model.regressors if problem.payoff_model else []
     return {
         "objective": {
@@ -47,6 +48,10 @@ def describe_policy(policy: Policy) -> dict[str, Any]:
             "outcomes": list(problem.labels.outcomes),
             "estimated": [*dict.fromkeys(n for one in regressors for n in one.scenarios.columns)],
             "base_rates": [*metadata.training.base_rates] or None,
+            "models": [f"{name} {share:.0%}" for name, share in policy.blend.shares.items()],
+            "inputs": [name for name in policy.schema.columns if name in features.needed],
+            "protected": [*problem.protected],
+            "unused": [name for name in policy.schema.columns if name not in read],
             "left_out": dict(features.left_out),
             "text": [one.name for one in features.encoders if one.kind == "text"],
             "history": features.history and _history(features.history),

@@ -1,4 +1,4 @@
-"""Which columns move the probabilities, by the SHAP values of the learners that have their own."""
+"""Which columns move the decisions most, by the contributions that explain each one."""
 
 from typing import Any
 
@@ -8,51 +8,62 @@ import pandas as pd
 from bottomline.data.frames import Floats
 from bottomline.evaluation.bins import Bins
 from bottomline.evaluation.decisions import Evaluation
-from bottomline.features.encoders import ColumnEncoder
 from bottomline.features.text import TextEncoder, texts_of
+from bottomline.policy.policy import explainer_of
+from bottomline.policy.rules import ExpectedValueRule
 
-# A row's exact SHAP values take as long as some hundreds of predictions.
-MAX_ROWS = 400
+# A row's contributions take as long as some hundreds of predictions, and longer in a wide table.
+MAX_ROWS, MIN_ROWS, MAX_CELLS = 200, 30, 20_000
 MIN_ROWS_PER_BIN = 5
 
 
-def feature_effects(evaluation: Evaluation) -> dict[str, Any] | None:
-    """Return each column's mean effect on the log-odds, largest first, from a sample of rows."""
-    features, weights = evaluation.policy.predictor.features, evaluation.dataset.weights
-    rows = np.flatnonzero(weights)
-    if len(rows) > MAX_ROWS:
-        rows = np.random.default_rng(0).choice(len(weights), MAX_ROWS, p=weights / weights.sum())
+def feature_effects(evaluation: Evaluation) -> dict[str, Any]:
+    """Return the mean size of each column's contributions, largest first, on a sample of rows.
+
+    Of two actions, every row's margin is that of the second over the first, so signs compare.
+    """
+    policy, weights = evaluation.policy, evaluation.dataset.weights
+    encoders, actions = policy.predictor.features.encoders, policy.problem.actions
+    rows, most = np.flatnonzero(weights), np.clip(MAX_CELLS // len(encoders), MIN_ROWS, MAX_ROWS)
+    if len(rows) > most:
+        rows = np.random.default_rng(0).choice(len(weights), most, p=weights / weights.sum())
         weights = np.ones(len(weights))  # They were drawn by weight.
-    frame, weights = evaluation.ledger.prediction.frame.iloc[rows], weights[rows]
-    values, share = evaluation.policy.predictor.ensemble.contributions(features.transform(frame))
-    if not share:
-        return None
-    places = {name: place for place, name in enumerate(features.input_names)}
-    by_feature = np.zeros((*values.shape[:2], len(places)))
-    np.add.at(by_feature.T, [places[name] for name in features.sources], values.T)
-    sizes = np.average(np.abs(by_feature).mean(axis=1), axis=0, weights=weights)
-    effects = [
-        {"column": str(encoder.name), "effect": float(sizes[place])}
-        | _extremes(encoder, frame[encoder.name], by_feature[:, :, place], weights)
-        for place, encoder in sorted(enumerate(features.encoders), key=lambda one: -sizes[one[0]])
-    ]
-    return {"rows": len(rows), "share_of_policy": share, "features": effects}
+    prediction, weights = evaluation.ledger.prediction.take(rows), weights[rows]
+    explainer, chosen = explainer_of(policy), evaluation.actions[rows]
+    chosen = np.ones(len(rows), dtype=np.intp) if len(actions) == 2 else chosen
+    found = explainer.explain(prediction.frame, chosen, explainer.next_best(prediction, chosen))
+    sizes = np.average(np.abs(found.contributions), axis=0, weights=weights)
+    texts, effects = {one.name: one for one in encoders if isinstance(one, TextEncoder)}, []
+    for place in np.argsort(-sizes, kind="stable"):
+        name, own = found.columns[place], found.contributions[:, place]
+        raises = lowers = None
+        if len(actions) <= 2 and name in texts:
+            raises, lowers = _words(texts[name], prediction.frame, own)
+        elif len(actions) <= 2:
+            raises, lowers = _extremes(prediction.frame[name], own, weights)
+        effect = {"column": str(name), "effect": float(sizes[place])}
+        effects.append(effect | {"raises": raises, "lowers": lowers})
+    unit = "payoff" if isinstance(policy.rule, ExpectedValueRule) else "score"
+    return {"rows": len(rows), "unit": unit if actions else "decision", "features": effects}
 
 
-def _extremes(
-    encoder: ColumnEncoder, values: pd.Series, effects: Floats, weights: Floats
-) -> dict[str, str | None]:
-    """Name the bins, or the words, that most raise and lower the positive label's odds."""
-    if isinstance(encoder, TextEncoder):
-        texts, is_binary = texts_of(values), effects.shape[1] == 1
-        raises, lowers = (encoder.quote(texts, code) if is_binary else None for code in (1, 0))
-        return {"raises": raises, "lowers": lowers}
+def _words(encoder: TextEncoder, frame: pd.DataFrame, effects: Floats) -> list[str | None]:
+    """Quote the words that most raise the margin, and those that most lower it."""
+    scores = np.nan_to_num(encoder.transform(frame)[1:])
+    if len(scores) != 1:
+        return [None, None]
+    rises = (scores[0] - scores[0].mean()) @ effects >= 0
+    return [encoder.quote(texts_of(frame[encoder.name]), int(one)) for one in (rises, not rises)]
+
+
+def _extremes(values: pd.Series, effects: Floats, weights: Floats) -> list[str | None]:
+    """Name the bin that most raises the margin, and the one that most lowers it."""
     codes, names = Bins.of_values(values)
     means = {
-        names[place]: np.average(effects[codes == place, 0], weights=weights[codes == place])
+        names[place]: np.average(effects[codes == place], weights=weights[codes == place])
         for place in np.flatnonzero(np.bincount(codes) >= MIN_ROWS_PER_BIN)
     }
     ranked = sorted(means, key=means.__getitem__)
-    if effects.shape[1] > 1 or not ranked or means[ranked[0]] == means[ranked[-1]]:
-        return {"raises": None, "lowers": None}
-    return {"raises": ranked[-1], "lowers": ranked[0]}
+    if not ranked or means[ranked[0]] == means[ranked[-1]]:
+        return [None, None]
+    return [ranked[-1], ranked[0]]

@@ -13,7 +13,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from bottomline.data.columns import kind_of
 from bottomline.data.dataset import Dataset
+from bottomline.data.dates import as_moments, without_placeholders
 from bottomline.data.frames import Name, Positions, as_frame, as_names, digest_of, numbers
+from bottomline.data.protected import read_protected
 from bottomline.data.roles import Roles
 from bottomline.data.schema import Schema
 from bottomline.data.split_keys import SplitKeys
@@ -23,11 +25,12 @@ from bottomline.evaluation.baselines import baseline_actions, baseline_columns, 
 from bottomline.evaluation.bins import Bins
 from bottomline.evaluation.breakdown import by_bin, gain_curve, segments, spend_curve
 from bottomline.evaluation.checks import Overlap, data_checks, find_overlap, for_interval
-from bottomline.evaluation.constraints import constraint_figures
+from bottomline.evaluation.constraints import constraint_figures, monotone_figures
 from bottomline.evaluation.curves import curves
 from bottomline.evaluation.decisions import Evaluation
 from bottomline.evaluation.description import describe_policy
 from bottomline.evaluation.experiment import experiment_figures
+from bottomline.evaluation.fairness import fairness_figures
 from bottomline.evaluation.importance import feature_effects
 from bottomline.evaluation.numeric import distribution_figures
 from bottomline.evaluation.sensitivity import sensitivity
@@ -50,24 +53,29 @@ class EvaluationOptions(NamedTuple):
     training: tuple[Any, ...] | None
     history: Any
     propensity: Any
+    protected: Any = None
+    favorable: Any = None
 
     @property
     def columns(self) -> list[Name]:
         """The columns that the options name, which the policy may never have seen."""
         group = as_names(self.groups) if np.isscalar(self.groups) else ()
         named = [*self.segments, *group, *as_names(self.time), *baseline_columns(self.baseline)]
-        return [*dict.fromkeys(named)]
+        return [*dict.fromkeys([*named, *read_protected(self.protected)])]
 
 
 def summarize(
     model: Any, X: Any, y: Any, sample_weight: Any, options: EvaluationOptions
-) -> tuple[dict[str, Any], pd.DataFrame]:
-    """Return the summary of what a policy earns on these rows, and its ledger as a table."""
+) -> tuple[dict[str, Any], pd.DataFrame, Policy]:
+    """Return the summary of what a policy earns on these rows, its ledger, and the policy."""
     model, steps = _last_step(model)
     history = options.history
     if history is not None and steps:
         history = _transformed(as_pair(history)[0], steps), history[1]
     policy, training, made = _origins(model, history)
+    own = policy
+    if options.protected is None:
+        options = options._replace(protected=policy.problem.protected)
     given, reader, labels = as_frame(X), reader_of(policy), policy.problem.labels
     dataset = reader.dataset(_transformed(X, steps), y, sample_weight, options.columns)
     named = dataset.frame
@@ -100,14 +108,29 @@ def summarize(
     evaluation = Evaluation.build(policy, dataset, current)
     figures = _figures(evaluation, overlap, training)
     figures["segments"] = segments(evaluation, named, options.segments)
+    protected = read_protected(options.protected)
+    figures["fairness"] = fairness_figures(evaluation, named, protected, options.favorable)
     data = {"target": to_jsonable(getattr(y, "name", None)), "positive": labels.positive}
     data |= {"source": None, "test_source": None, "filtered_out": filtered_out}
     data |= {"time": roles.time, "time_inferred": roles.time_inferred, "group": roles.group}
+    spans = {"training": _span(training, roles.time), "test": _span(dataset, roles.time)}
+    data["dates"] = spans if spans["test"] else None
     data |= {"test_sha256": digest_of(dataset.frame, dataset.outcomes, dataset.weights)}
     made_with = {"search": policy.metadata.versions, "evaluation": dict(versions())}
     summary = {"data": data, "test": figures, **describe_policy(policy), **made}
     table = evaluation.table().assign(repeats_training=overlap.any)
-    return summary | {"seed": policy.metadata.seed, "versions": made_with}, table
+    return summary | {"seed": policy.metadata.seed, "versions": made_with}, table, own
+
+
+def _span(dataset: Dataset | None, time: Name | None) -> list[str] | None:
+    """Return the rows' first and last time as text, if they have any."""
+    if dataset is None or time not in dataset.frame or dataset.frame[time].isna().all():
+        return None
+    times = dataset.frame[time]
+    times = times if kind_of(times) == "number" else without_placeholders(as_moments(times))
+    return [
+        str(one).removesuffix(" 00:00:00").removesuffix(".0") for one in (times.min(), times.max())
+    ]
 
 
 def _as_assigned(policy: Policy, frame: pd.DataFrame, propensity: Any) -> Policy:
@@ -154,6 +177,7 @@ def _figures(evaluation: Evaluation, overlap: Overlap, training: Dataset | None)
         "distribution": distribution_figures(evaluation),
         "curves": curves(evaluation),
         "effects": feature_effects(evaluation),
+        "monotone": monotone_figures(evaluation),
     }
     if figures["checks"]["leaks"]:
         _limit_claims(figures, None)
@@ -207,10 +231,12 @@ def _origins(model: Any, history: Any) -> tuple[Policy, Dataset | None, dict[str
     """Return the policy, its training rows, and what is known of the search that made it."""
     if isinstance(model, Policy):
         run = model.metadata.run
+        search = run and run.search and dict(run.search)
+        made = {"alternatives": search.pop("alternatives", None) if search else None}
         return (
             model if history is None else model.with_history(*as_pair(history)),
             None,
-            {"search": run and run.search, "configuration": run and run.configuration},
+            made | {"search": search, "configuration": run and run.configuration},
         )
     if isinstance(model, str | PathLike):
         raise InputError(
@@ -226,7 +252,7 @@ def _origins(model: Any, history: Any) -> tuple[Policy, Dataset | None, dict[str
     if not isinstance(model.cv, int) and not hasattr(model.cv, "split"):
         arguments["cv"] = f"{model.n_splits_} given splits"
     given = {name: value for name, value in arguments.items() if name not in ("trials", "verbose")}
-    made = {"search": summarize_trials(model.cv_results_, model.estimator)}
+    made = {"alternatives": None, "search": summarize_trials(model.cv_results_, model.estimator)}
     return (
         policy_of(model, history),
         training_rows_of(model),

@@ -64,15 +64,6 @@ class Ensemble:
             total = total + weight * model.outputs(inputs[model.learner.inputs])
         return total / sum(self.weights)
 
-    def contributions(self, features: Any) -> tuple[Floats, float]:
-        """Return the mean SHAP values of the models that have any, and those models' share."""
-        total: Any = 0.0
-        features, explained = self._in_order(features), 0.0
-        for model, weight in zip(self.models, self.weights, strict=True):
-            if (values := model.contributions(model.learner.inputs(features))) is not None:
-                total, explained = total + weight * values, explained + weight
-        return total / (explained or 1), explained and explained / sum(self.weights)
-
     def predict_proba(self, X: Any) -> Floats:
         """Return each class's probability, in the order of ``classes_``."""
         return self.labels.by_class(self.outputs(X))

@@ -19,12 +19,13 @@ from bottomline.deploy.totals import scoring_sentences
 from bottomline.errors import InputError
 from bottomline.pipelines import PARAMETER
 from bottomline.pipelines.datasets import DecisionsDataset, Result
-from bottomline.report import findings, promotion, wording
+from bottomline.report import fairness_wording, findings, promotion, wording
 from bottomline.report.monitoring import monitoring_sentences
 from bottomline.workflow.parameters import Parameters, check_parameters
 
 # The results that a run ends by naming, with their labels.
-SHOWN = {name: name for name in ("report", "policy", "summary", "ledger", "trials")}
+SHOWN = {"report": "report", "model_card": "card"}
+SHOWN |= {name: name for name in ("policy", "summary", "ledger", "trials")}
 SHOWN |= {f"monitoring_{name}": name for name in ("page", "summary", "ledger")}
 MARKERS = "data/.runs"
 
@@ -68,6 +69,7 @@ class RunHooks:
     def on_pipeline_error(self, pipeline: Pipeline, catalog: DataCatalog) -> None:
         """Keep the earlier results, unless the run failed only after it had stored a candidate."""
         run, outputs = self._ended(pipeline, catalog), _results(pipeline.all_outputs(), catalog)
+        outputs.pop("model_card", None)  # It is written after the candidate.
         written = (own_output(one.location, run.name).exists() for one in outputs.values())
         if "candidate" in outputs and all(written):
             run.publish()
@@ -106,6 +108,7 @@ class RunHooks:
             summary = catalog.load("summary")
             yield from (wording.search_sentence(summary), wording.ensemble_sentence(summary))
             yield from wording.headline(summary) + wording.constraint_sentences(summary)
+            yield from fairness_wording.sentences(summary)
             yield from findings.for_the_terminal(summary)
             if "candidate" in pipeline.all_outputs():
                 yield from promotion.for_the_terminal(summary)

@@ -52,6 +52,7 @@ def upgraded_catalog(catalog: Catalog, parameters: dict[str, Any], run: str) -> 
         "monitoring_ledger": result("ledger", "monitoring_ledger.csv", "SpreadsheetDataset"),
         "monitoring_summary": result("summary", "monitoring_summary.json", "JSONDataset"),
         "experiment": result("ledger", "experiment.parquet", "ParquetDataset"),
+        "model_card": result("report", "model_card.html", "PageDataset"),
         "monitoring_page": result("report", "monitoring.html", "PageDataset"),
     } | catalog
 

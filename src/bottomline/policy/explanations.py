@@ -1,103 +1,183 @@
-"""Which columns move a predictor's probabilities: for one row, and for a whole table."""
+"""Why a row got its action and not the next best, as each column's share of the margin.
 
-from typing import Any
+A row is compared with a typical row that gets the next best action. The shares are Shapley values
+of all that lies between the columns and the rule: the ensemble, its calibration and the payoffs.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from bottomline.data.dataset import Dataset
-from bottomline.data.frames import TEXT, Codes, Floats, Name
-from bottomline.data.labels import by_outcome, compact
-from bottomline.data.splitting import subsample
-from bottomline.features.encoders import ColumnEncoder
-from bottomline.features.text import TextEncoder, texts_of
+from bottomline.data.frames import Codes, Flags, Floats, Name, Positions
 from bottomline.models.ensemble import Predictor
+from bottomline.objectives.payoffs import select_action
+from bottomline.objectives.registry import describe_objective
+from bottomline.policy.inputs import on_usable_rows
+from bottomline.policy.problem import DecisionProblem
+from bottomline.policy.reference_rows import (
+    ReferenceRow,
+    by_encoders,
+    columns_explained,
+    with_references,
+)
+from bottomline.policy.rules import Rule
+from bottomline.policy.shapley import COALITIONS, Design, design_for
 from bottomline.tasks.classification import Prediction
-from bottomline.tasks.experiment import EffectPrediction
-from bottomline.tasks.numeric import NumericPrediction
 
-ROWS_FOR_IMPORTANCES = 500
+CELLS_AT_ONCE, MIN_WIDTH = 2_000_000, 30
+# A contribution below this share of a row's largest margin is rounding.
+ROUNDING = 1e-9
 
 
-def top_reasons(
-    predictor: Predictor, prediction: Prediction, actions: Codes, count: int
-) -> dict[str, Any]:
-    """Name the columns, and their values, that speak most for each row's decision.
+class Explanation(NamedTuple):
+    """Each row's ``contributions``, which add up to its ``margin`` less the ``reference``'s.
 
-    A column's part is how much less probable the outcome is with a typical value in its place. For
-    a numeric outcome, it is how much nearer the prediction then is to a typical row's. In an
-    experiment, it is how much less the action then earns than the others.
+    ``other`` is the action that the margin is over, and ``typical`` has the values of the row that
+    each one was compared with. Where a number is decided, the margin is that number.
     """
-    frame, encoders = prediction.frame, predictor.features.encoders
-    if not count or not len(frame):
-        return {}
-    is_binary = prediction.probability.shape[1] == 2
-    outcomes = (actions != 0) * 1 if is_binary else prediction.probability.argmax(axis=1)
-    if is_numeric := isinstance(prediction, NumericPrediction):
-        typical = frame[:1].copy()
-        for encoder in encoders:
-            typical[encoder.name] = encoder.reference_value
-        outcomes = (predictor.predict_raw(frame) > predictor.predict_raw(typical))[:, 0] * 1
 
-    def probability(rows: pd.DataFrame) -> Floats:
-        if isinstance(prediction, EffectPrediction):
-            other = prediction.of(predictor.predict(rows), frame, prediction.matrix)
-            return other.expected(actions) - np.mean(other.payoffs, axis=(1, 2))
-        if is_numeric:
-            return predictor.predict_raw(rows)[:, 0] * (2 * outcomes - 1)
-        return by_outcome(compact(predictor.predict_raw(rows)))[np.arange(len(rows)), outcomes]
-
-    plain, parts = probability(frame), np.zeros((len(frame), len(encoders)))
-    for place, encoder in enumerate(encoders):
-        changed = frame.copy(deep=False)
-        changed[encoder.name] = encoder.reference_value
-        parts[:, place] = plain - probability(changed)
-    order, reasons = np.argsort(-parts, axis=1, kind="stable"), {}
-    for rank in range(count):
-        words = pd.Series(None, frame.index, dtype=TEXT)
-        for place, encoder in enumerate(encoders if rank < len(encoders) else []):
-            chosen = (order[:, rank] == place) & (parts[:, place] > 0)
-            values = frame[encoder.name][chosen]
-            if encoder.name in predictor.features.derived:
-                values = values.map(_rounded).astype(TEXT).fillna("not known")
-            elif values.dtype == np.float64:
-                values = values.map(lambda one: float(f"{one:.15g}"))
-            words[chosen] = _as_reasons(encoder, values, outcomes[chosen])
-        reasons[f"reason_{rank + 1}"] = words.array
-    return reasons
+    columns: list[Name]
+    contributions: Floats
+    margin: Floats
+    reference: Floats
+    other: Codes
+    typical: pd.DataFrame
 
 
-def _rounded(value: float) -> float:
-    return float(f"{value:.4g}" if abs(value) < 1e3 else f"{value:.0f}")
+class _Mixer(NamedTuple):
+    """The arrays of some rows and their references, with the column that each belongs to."""
+
+    prepared: list[tuple[int, Any]]
+    read: dict[Name, tuple[int | None, Any]]
+    references: Positions
+
+    def differs(self, varied: Flags) -> Flags:
+        """Mark, by row and column, where a row is unlike its reference."""
+        marks = np.zeros(varied.shape, dtype=bool)
+        for place, values in [*self.prepared, *self.read.values()]:
+            if place is not None and varied[:, place].any():
+                codes = pd.Series(values).factorize()[0]
+                marks[:, place] |= codes[: len(marks)] != codes[self.references]
+        return marks & varied
+
+    def mixed(self, rows: Positions, replaced: Flags) -> tuple[list[Any], pd.DataFrame]:
+        """Return rows with the reference's values in some columns: prepared, and as parsed."""
+        sources = np.where(replaced.T, self.references[rows], rows)
+        read = {
+            name: values.take(rows if place is None else sources[place])
+            for name, (place, values) in self.read.items()
+        }
+        prepared = [values.take(sources[place]) for place, values in self.prepared]
+        return prepared, pd.DataFrame(read, pd.RangeIndex(len(rows)), copy=False)
 
 
-def _as_reasons(encoder: ColumnEncoder, values: pd.Series, outcomes: Codes) -> Any:
-    """Give each row's value. Of free text, give only words that many training rows had too."""
-    if not isinstance(encoder, TextEncoder):
-        spelled = values.astype(TEXT).str.removesuffix(".0").fillna("empty")
-        return (f"{encoder.name} is " + spelled).to_numpy()
-    return [
-        f"{encoder.name} says {words}"
-        if (words := encoder.quote([text], outcome))
-        else f"{encoder.name} has {len(text)} characters"
-        for text, outcome in zip(texts_of(values), outcomes, strict=True)
-    ]
+@dataclass(frozen=True)
+class Explainer:
+    """Explains a policy's decisions. A row's explanation does not depend on the other rows."""
 
+    predictor: Predictor
+    problem: DecisionProblem
+    rule: Rule
+    references: Sequence[ReferenceRow]
+    coalitions: int = COALITIONS
 
-def permutation_importances(predictor: Predictor, dataset: Dataset) -> Floats:
-    """Return each input column's share of how far the probabilities move when one is shuffled."""
-    sample = dataset.take(subsample(ROWS_FOR_IMPORTANCES, np.flatnonzero(dataset.weights), 0))
-    is_raw = dataset.is_numeric or dataset.treatment
-    predict = predictor.predict_raw if is_raw else predictor.predict
-    plain = predict(sample.frame)
-    shuffled = np.random.default_rng(0).permutation(len(sample))
-    moves, derived = dict.fromkeys(predictor.features.columns, 0.0), predictor.features.derived
-    together: dict[Name, list[Name]] = {}
-    for name in predictor.features.input_names:  # An entity answers for the features of its past.
-        together.setdefault(derived[name].entity if name in derived else name, []).append(name)
-    for name, own in together.items():
-        changed = sample.frame.copy(deep=False)
-        for one in own:
-            changed[one] = changed[one].array[shuffled]
-        moves[name] = float(np.sum(np.abs(predict(changed) - plain).T @ sample.weights))
-    return np.array([*moves.values()]) / (sum(moves.values()) or 1)
+    def next_best(self, prediction: Prediction, actions: Codes) -> Codes:
+        """Return each row's best action but the chosen one, among any that it is allowed."""
+        scores = self.rule.scores(self.problem.objective, prediction)
+        is_chosen = np.arange(scores.shape[1]) == actions[:, None]
+        allowed = np.broadcast_to(prediction.allowed, scores.shape)
+        return np.lexsort((-scores, ~allowed, is_chosen))[:, 0]
+
+    def table(self, prediction: Prediction, actions: Codes, *, details: bool) -> pd.DataFrame:
+        """Return the table of ``Policy.explain``."""
+        frame, problem = prediction.frame, self.problem
+        columns = columns_explained(self.predictor.features, problem, frame)
+        found = Explanation(columns, np.zeros((0, len(columns))), *np.zeros((3, 0), np.intp), frame)
+        if len(frame):
+            found = self.explain(frame, actions, self.next_best(prediction, actions))
+        lines = pd.DataFrame(found.contributions, frame.index, columns)
+        lines = lines[[name for name in frame if name in lines]].copy()
+        if details:
+            lines["(decision)"] = problem.decode(actions)
+            if problem.actions:
+                lines["(next best)"] = problem.decode(found.other)
+            lines["(margin)"], lines["(reference)"] = found.margin, found.reference
+        return lines
+
+    def explain(self, frame: pd.DataFrame, chosen: Codes, other: Codes) -> Explanation:
+        """Explain the margin of each parsed row's ``chosen`` action over its ``other`` one."""
+        features, problem = self.predictor.features, self.problem
+        columns, references = columns_explained(features, problem, frame), self._references()
+        by_action = {one.action: place for place, one in enumerate(references)}
+        own = np.array([by_action.get(name, 0) for name in problem.actions] or [0])[other]
+        # A user's own rule, and the estimates of payoffs, may read any column.
+        reads_all = problem.payoff_model or not describe_objective(problem.objective)
+        both = with_references(frame if reads_all else frame[columns], references)
+        places = {name: place for place, name in enumerate(columns)}
+        read = [n for n in both if reads_all or str(n) in problem.known_payoff_columns]
+        mixer = _Mixer(
+            [
+                (places[one.name], array)
+                for one in features.encoders
+                for array in one.transform(both)
+            ],
+            {name: (places.get(name), both[name].array) for name in read},
+            len(frame) + own,
+        )
+        varied = np.array([[name in one.values for name in columns] for one in references])
+        differs, design = mixer.differs(varied[own]), design_for(len(columns), self.coalitions)
+        width = max(len(mixer.prepared) + len(read), MIN_WIDTH)
+        size = max(CELLS_AT_ONCE // (width * len(design.coalitions)), 1)
+        contributions, ends = np.empty(differs.shape), np.empty((2, len(frame)))
+        for start in range(0, len(frame), size):
+            rows = np.arange(start, min(start + size, len(frame)))
+            margins = self._margins(mixer, design, rows, differs[rows], chosen, other)
+            shares = np.einsum("rk,kc->rc", margins, design.weights)
+            least = ROUNDING * np.abs(margins).max(axis=1, keepdims=True)
+            contributions[rows] = np.where(np.abs(shares) > least, shares, 0.0)
+            ends[:, rows] = margins[:, -1], margins[:, 0]
+        typical = both[columns].iloc[mixer.references].set_axis(frame.index)
+        return Explanation(columns, contributions, ends[0], ends[1], other, typical)
+
+    def _references(self) -> Sequence[ReferenceRow]:
+        return self.references or [by_encoders(self.predictor.features)]
+
+    def _margins(
+        self,
+        mixer: _Mixer,
+        design: Design,
+        rows: Positions,
+        differs: Flags,
+        chosen: Codes,
+        other: Codes,
+    ) -> Floats:
+        """Return the margin by row and coalition. Coalitions that give the same row run once."""
+        keys = np.random.RandomState(0).randint(2**63, size=differs.shape[1] + 1, dtype=np.uint64)
+        hashes = (differs * keys[1:]) @ design.coalitions.T.astype(np.uint64)
+        hashes += rows.astype(np.uint64)[:, None] * keys[:1]
+        _, first, again = np.unique(hashes.ravel(), return_index=True, return_inverse=True)
+        row, coalition = np.divmod(first, len(design.coalitions))
+        scores = self._scores(*mixer.mixed(rows[row], differs[row] & ~design.coalitions[coalition]))
+        margins = scores[:, 0]
+        if self.problem.actions:
+            ours, theirs = (select_action(scores, one[rows[row]]) for one in (chosen, other))
+            margins = ours - theirs
+        margins = margins[again].reshape(hashes.shape)
+        return np.where(np.isnan(margins), margins[:, -1:], margins)
+
+    def _scores(self, prepared: list[Any], frame: pd.DataFrame) -> Floats:
+        """Return the rule's scores, which are NaN where a formula cannot take a made-up row."""
+        predictor, problem = self.predictor, self.problem
+        table = predictor.features.as_table(prepared)
+        predicted = predictor.calibrated(predictor.ensemble.outputs(table), table)
+        scores = np.full((len(frame), len(problem.actions) or 1), np.nan)
+
+        def fill(some: pd.DataFrame) -> None:
+            prediction = problem.prediction(predicted[at := some.index.to_numpy()], some)
+            scores[at] = self.rule.scores(problem.objective, prediction)
+
+        on_usable_rows(fill, frame, [])
+        return scores

@@ -12,6 +12,7 @@ import numpy as np
 
 from bottomline.data.frames import Name, as_frame, column
 from bottomline.data.labels import Label, as_target
+from bottomline.data.protected import read_protected
 from bottomline.data.spelling import with_names
 from bottomline.errors import InputError, listing
 from bottomline.features.pipeline import FeaturePipeline
@@ -48,6 +49,8 @@ def fit_policy(
     text: Collection[Name] | None = None,
     decimal: str | None = None,
     day_first: bool | None = None,
+    protected: Collection[Name] | Mapping[Name, Any] | None = None,
+    monotone: Mapping[Name, int] | None = None,
 ) -> Policy:
     """Turn a fitted model, or a column of scores, into a policy. No search is run.
 
@@ -65,8 +68,10 @@ def fit_policy(
         As in ``BayesSearchCV``.
     groups : column name or array-like, optional
         Rows of one group, such as a customer, count as one observation in any interval.
-    time, id, ignore, confirmed, text, decimal, day_first : optional
+    time, id, ignore, confirmed, text, decimal, day_first, protected : optional
         As in ``BayesSearchCV``.
+    monotone : dict, optional
+        As in ``BayesSearchCV``. The model is checked against it, and is refused if it fails.
 
     Returns
     -------
@@ -84,6 +89,7 @@ def fit_policy(
     """
     options = DataOptions(positive, ignore, id, confirmed, text, decimal, day_first, time)
     options = replace(options, known_after=known_after, decision=decision, limits=limits)
+    options = replace(options, protected=protected, monotone=monotone)
     if isinstance(model, str | PathLike) and Path(model).suffix in (".joblib", ".pkl", ".pickle"):
         raise InputError(f"`model` is the file {model}. Load it first, as with joblib.load.")
     is_score, objective = isinstance(model, str | Integral), as_objective(scoring)
@@ -93,6 +99,11 @@ def fit_policy(
         groups = column(frame, groups, "`groups`")
     roles = options.roles(frame).hiding_arguments(frame, as_target(y), sample_weight, groups)
     wanted = [column(frame, model, "`model`").name] if is_score else input_columns(model, frame)
+    if barred := [name for name in wanted if name in read_protected(protected)]:
+        raise InputError(
+            f"The model takes {barred[0]!r}, which is `protected`. Fit it without that column. To "
+            "measure the fairness of a model that reads it, pass `protected` to evaluate instead."
+        )
     # A pipeline may list a column that it drops. If it does need one of these, it will say so.
     if not (read := [name for name in wanted if name in frame and name not in roles.hidden]):
         raise InputError(

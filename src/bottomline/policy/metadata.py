@@ -15,6 +15,7 @@ from bottomline.data.frames import Flags, Name
 from bottomline.data.roles import Roles
 from bottomline.features.drift import Histogram, profile
 from bottomline.features.pipeline import FeaturePipeline
+from bottomline.policy.reference_rows import ReferenceRow
 from bottomline.policy.rules import Rule
 
 # New rows may equal training rows this much more often than those equal each other.
@@ -144,6 +145,9 @@ class PolicyMetadata:
     run: RunRecord | None = None
     # Whether the objective was handed to ``load_policy``, in place of a stored class.
     borrows_objective: bool = False
+    # The monotone constraints that the predictor was found to keep.
+    monotone: dict[Name, int] = field(default_factory=dict)
+    references: tuple[ReferenceRow, ...] = ()
 
 
 def _named_groups(

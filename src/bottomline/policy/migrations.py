@@ -88,7 +88,10 @@ def _from_format_2(saved: Saved) -> Saved:
 
 
 def _from_format_3(saved: Saved) -> Saved:
-    """Format 3 had no numeric outcome, experiment or spend, and its estimates had only a mean."""
+    """Format 3 had no numeric outcome, experiment or spend, and its estimates had only a mean.
+
+    Nor did it record protected columns, monotone constraints or reference rows.
+    """
 
     def with_history(part: Saved) -> Saved:
         history = part["preparation"]["history"]
@@ -104,7 +107,8 @@ def _from_format_3(saved: Saved) -> Saved:
         rules["no_model"] = validation.get("no_model") and validation["no_model"] | free
         record["validation"] = validation | rules
     changed = {"estimates": estimates, "rule": saved["rule"] | free, "record": record}
-    return with_history(saved) | changed | {"treatment": None}
+    added: Saved = {"treatment": None, "protected": [], "monotone": [], "references": []}
+    return with_history(saved) | changed | added
 
 
 def _certain(origin: float, scale: float, most: float, trees: str | None) -> Saved:

@@ -25,7 +25,7 @@ from bottomline.objectives.table import PayoffTable
 from bottomline.policy import storage
 from bottomline.policy.budgets import Budget, allocate_budget
 from bottomline.policy.checks import check_measured_before_treatment
-from bottomline.policy.explanations import top_reasons
+from bottomline.policy.explanations import Explainer
 from bottomline.policy.exploration import Exploration, units_of
 from bottomline.policy.folder import PolicyReader, PolicyWriter
 from bottomline.policy.history import PastRows, Snapshot, as_pair
@@ -34,6 +34,8 @@ from bottomline.policy.ledger import Ledger
 from bottomline.policy.metadata import PolicyMetadata
 from bottomline.policy.out_of_fold import OutOfFoldPredictions
 from bottomline.policy.problem import DecisionProblem
+from bottomline.policy.reasons import Reasons
+from bottomline.policy.reference_rows import reference_rows
 from bottomline.policy.rule_selection import select_rule, untuned_rule
 from bottomline.policy.rules import Decision, ExpectedValueRule, Rule
 from bottomline.policy.single_row import RowDecider
@@ -96,6 +98,7 @@ class Policy:
         *,
         budget: Budget | None = None,
         reasons: int = 0,
+        reason_codes: Mapping[Any, Any] | None = None,
         history: Any = None,
         interval: float = INTERVAL,
         explore: float = 0.0,
@@ -114,7 +117,11 @@ class Policy:
             caps the spend instead. For a quantity, it is the batch's total, or a dict with
             ``quantity``, ``spend`` or both.
         reasons : int, default 0
-            Adds so many columns, ``reason_1`` and on, that name what speaks most for the decision.
+            Adds so many columns, ``reason_1`` and on. They name a limit that decided, and then the
+            largest contributions of ``explain``.
+        reason_codes : dict, optional
+            Your own words, as ``{action: {column: {"text": ..., "code": ...}}}``. Codes add the
+            columns ``reason_code_1`` and on.
         history : (X_past, y_past), optional
             For a policy with ``entities``: the earlier rows, and their outcomes, which are missing
             where they are not known yet. A row also sees the earlier rows of ``X`` itself.
@@ -138,14 +145,10 @@ class Policy:
             row that does not meet the filter gets no decision.
         """
         _check_levels("interval", [interval])
-        reader, conditions = reader_of(self._given(history)), self.schema.filter
-        frame = reader.parse(X, reader.columns(conditions))
-        statuses = filter_statuses(frame, conditions) if conditions else None
-        if statuses is not None:
-            frame = frame[(statuses == DECIDED).to_numpy()]
-        prediction = self.problem.predict(self.predictor, reader.with_past(reader.checked(frame)))
+        wanted = reasons_for(self, reasons, reason_codes)
+        frame, statuses, prediction = self._within_filter(X, history)
         actions = choose_actions(self.problem, self.rule, prediction, budget)
-        added = top_reasons(self.predictor, prediction, actions, reasons)
+        added = wanted.columns(explainer_of(self), prediction, actions, budgeted=budget is not None)
         batch = partial(digest_of, frame)
         if exploration := Exploration.of(explore, random_state, batch, self.problem, budget):
             units = units_of(frame, self.metadata.roles.group, np.arange(len(frame)))
@@ -196,6 +199,44 @@ class Policy:
             return line
         lines = self.decide(pd.DataFrame([dict(row)]), history=history, interval=interval)
         return lines.to_dict("records")[0]
+
+    def explain(self, X: Any, *, history: Any = None, details: bool = False) -> pd.DataFrame:
+        """Return each column's contribution to each row's decision, as Shapley values.
+
+        A row's *margin* is the expected payoff of its action, less that of its next best action.
+        The contributions add up to this margin, less the *reference*: the same margin for a typical
+        row that gets the next best action. Where a threshold decides, the margin is the distance
+        from it. Where a number is decided, the margin is that number.
+
+        Parameters
+        ----------
+        X, history
+            As in ``decide``.
+        details : bool, default False
+            Whether to add ``(decision)``, ``(next best)``, ``(margin)`` and ``(reference)``.
+
+        Returns
+        -------
+        DataFrame
+            On ``X``'s index, a column for each one that the models or the payoffs read. A positive
+            contribution speaks for the decision. A row that a filter sets aside has none.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> from bottomline import CostBenefitMatrix, fit_policy
+        >>> X, y = load_breast_cancer(return_X_y=True, as_frame=True)
+        >>> costs = CostBenefitMatrix(false_positive=-1, false_negative="-`mean area` / 100")
+        >>> fit_policy("mean radius", X, y, scoring=costs, positive=0).explain(X).columns.tolist()
+        ['mean radius', 'mean area']
+        """
+        _, statuses, prediction = self._within_filter(X, history)
+        actions = choose_actions(self.problem, self.rule, prediction)
+        lines = explainer_of(self).table(prediction, actions, details=details)
+        if statuses is None:
+            return lines
+        decided = np.flatnonzero(statuses == DECIDED)
+        return lines.set_axis(decided).reindex(range(len(statuses))).set_axis(statuses.index)
 
     def predict(self, X: Any, *, history: Any = None) -> NDArray[Any]:
         """Return each row's decision: one of your labels, an action's name or a number."""
@@ -290,7 +331,7 @@ class Policy:
         metadata = replace(self.metadata, name=None, run=None, validation=None)
         if table:
             ledger = table.ledger(problem, features.input_names)
-            repriced = build_policy(self.schema, self.predictor, ledger, metadata)
+            repriced = build_policy(self.schema, self.predictor, table, ledger, metadata)
             return replace(repriced, _out_of_fold=self._out_of_fold, _past=self._past)
         described = describe_objective(problem.objective)  # A user's own may always have changed.
         is_same = described and described == describe_objective(self.objective)
@@ -315,6 +356,18 @@ class Policy:
     @cached_property
     def _row_decider(self) -> RowDecider:
         return RowDecider(reader_of(self), self.rule)
+
+    def _within_filter(
+        self, X: Any, history: Any
+    ) -> tuple[pd.DataFrame, pd.Series | None, Prediction]:
+        """Return the parsed rows that meet any filter, all rows' statuses, and the prediction."""
+        reader, conditions = reader_of(self._given(history)), self.schema.filter
+        frame = reader.parse(X, reader.columns(conditions))
+        statuses = filter_statuses(frame, conditions) if conditions else None
+        if statuses is not None:
+            frame = frame[(statuses == DECIDED).to_numpy()]
+        rows = reader.with_past(reader.checked(frame))
+        return frame, statuses, self.problem.predict(self.predictor, rows)
 
     def _predicted(self, X: Any, history: Any) -> Any:
         if self.problem.assignment:
@@ -379,6 +432,7 @@ class Policy:
             decision=decision or old.decision,
             first=old.actions[0] if isinstance(old.objective, PayoffTable) else None,
             assignment=old.assignment,
+            protected=old.protected,
         )
 
 
@@ -400,14 +454,21 @@ def choose_actions(
 
 
 def build_policy(
-    schema: Schema, predictor: Predictor, ledger: Ledger, metadata: PolicyMetadata
+    schema: Schema,
+    predictor: Predictor,
+    held_out: OutOfFoldPredictions,
+    ledger: Ledger,
+    metadata: PolicyMetadata,
 ) -> Policy:
     """Fit the rule to the ledger of a predictor's held-out predictions, and return the policy.
 
     The search, ``fit_policy`` and repricing all end here.
     """
     rule, validation = select_rule(ledger, predictor.calibration, metadata.training.base_rates)
-    return Policy(schema, predictor, ledger.problem, rule, replace(metadata, validation=validation))
+    rows = held_out.dataset.frame, held_out.rows
+    references = reference_rows(predictor.features, ledger, rule, *rows)
+    metadata = replace(metadata, validation=validation, references=references)
+    return Policy(schema, predictor, ledger.problem, rule, metadata)
 
 
 def decided_ledger(policy: Policy, dataset: Dataset) -> tuple[Ledger, Codes]:
@@ -428,6 +489,17 @@ def decided_ledger(policy: Policy, dataset: Dataset) -> tuple[Ledger, Codes]:
 def reader_of(policy: Policy) -> InputReader:
     """Return what parses a policy's input."""
     return InputReader(policy.schema, policy.problem, policy.predictor, policy._past)
+
+
+def explainer_of(policy: Policy) -> Explainer:
+    """Return what explains a policy's decisions."""
+    return Explainer(policy.predictor, policy.problem, policy.rule, policy.metadata.references)
+
+
+def reasons_for(policy: Policy, count: Any, wordings: Any) -> Reasons:
+    """Check ``decide``'s arguments ``reasons`` and ``reason_codes``."""
+    columns = [*policy.schema.columns, *policy.predictor.features.derived]
+    return Reasons.of(count, wordings, policy.problem, columns)
 
 
 def load_policy(

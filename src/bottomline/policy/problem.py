@@ -14,6 +14,7 @@ from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Codes, Name, check_no_missing, column
 from bottomline.data.labels import Label, Labels, decode
 from bottomline.data.numeric_labels import NumericLabels
+from bottomline.data.protected import Protected
 from bottomline.data.treatment import Assignment
 from bottomline.errors import InputError, hint
 from bottomline.features.leaks import find_leaks
@@ -57,6 +58,7 @@ class DecisionProblem:
     decision: Decision = "auto"
     payoff_model: PayoffModel | None = field(default=None, compare=False)
     assignment: Assignment | None = None
+    protected: Protected = field(default_factory=dict)
 
     @classmethod
     def validate(
@@ -70,6 +72,7 @@ class DecisionProblem:
         decision: Decision = "auto",
         first: Label | None = None,
         assignment: Assignment | None = None,
+        protected: Protected | None = None,
     ) -> Self:
         """Check that the parts fit together and, if there are rows, that they can be decided.
 
@@ -85,6 +88,7 @@ class DecisionProblem:
         objective = objective if assignment else objective.align_labels(labels, dataset, first)
         given = read_constraints(limits, objective.action_names(labels), labels)
         problem = cls(objective, labels, given, tuple(known_after), decision, None, assignment)
+        problem = replace(problem, protected=protected or {})
         problem._check_rule()
         if dataset is not None:
             problem._check_rows(dataset)
@@ -139,8 +143,9 @@ class DecisionProblem:
 
     @property
     def unknown_columns(self) -> tuple[Name, ...]:
-        """The columns that a row does not have yet when it is decided."""
-        return self.known_after + (self.assignment.columns if self.assignment else ())
+        """The columns that a row is decided without: those that come later, and protected ones."""
+        assigned = self.assignment.columns if self.assignment else ()
+        return (*self.known_after, *assigned, *self.protected)
 
     @property
     def possible_rules(self) -> list[RuleName]:
@@ -252,6 +257,11 @@ class DecisionProblem:
         objective = self.objective
         decision = self.decision
         function = self.objective.decision_rule()
+        if read := [name for name in self.protected if str(name) in objective.payoff_columns()]:
+            raise InputError(
+                f"A payoff reads {read[0]!r}, which is `protected`, so the decisions would depend "
+                "on it. Take it out of the payoffs."
+            )
         self._check_spend()
         if self.assignment:
             self._check_experiment(self.assignment)
@@ -366,10 +376,12 @@ class DecisionProblem:
         if formulas := self.quantities:
             self._check_quantities(formulas, dataset)
         if isinstance(function := objective.decision_rule(), UserRule):
-            if self.known_after and not function.decides_without(known, ()):
+            if self.unknown_columns and not function.decides_without(known, ()):
+                where = ["`known_after`"] * bool(self.known_after)
+                where += ["`protected`"] * bool(self.protected)
                 raise InputError(
                     f"The decision_function of {objective.name} reads a column that is in "
-                    "`known_after`. Decide by what is known at the time."
+                    f"{' or '.join(where)}. Decide by the other columns."
                 )
             leaks = find_leaks(dataset, doubted) or {}
             used = [name for name in leaks if not function.decides_without(known, [name])]

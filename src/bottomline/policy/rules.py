@@ -43,6 +43,10 @@ class Rule(ABC):
     def apply(self, objective: Objective, prediction: Prediction) -> Codes:
         """Return each row's action."""
 
+    def scores(self, objective: Objective, prediction: Prediction) -> Floats:
+        """Return what the rule compares, by row and action, or else the number that it decides."""
+        return self.apply(objective, prediction)[:, None]
+
     def ranking(self, objective: Objective, prediction: Prediction) -> tuple[Floats, Codes]:
         """Return a number that is highest for the rows to flag first, and each row's flag."""
         return prediction.probability[:, 1], np.ones(len(prediction), dtype=np.intp)
@@ -87,6 +91,12 @@ class ExpectedValueRule(Rule):
         prediction = self._charged(objective, prediction)
         return first_best(prediction.expected_payoffs, prediction.tolerance)
 
+    def scores(self, objective: Objective, prediction: Prediction) -> Floats:
+        """Return each action's expected payoff, whether or not a constraint allows it."""
+        assert prediction.payoffs is not None
+        actions = range(prediction.payoffs.shape[1])
+        return np.column_stack([prediction.expected(np.full(len(prediction), a)) for a in actions])
+
     def penalized(self, prediction: Prediction, spends: Floats | None = None) -> Prediction:
         """Return the prediction less the penalties, and less the price of any ``spends``."""
         if self.penalties:
@@ -126,6 +136,11 @@ class ThresholdRule(Rule):
         """Return each row's action."""
         return self.ranking(objective, prediction)[0] > self.threshold
 
+    def scores(self, objective: Objective, prediction: Prediction) -> Floats:
+        """Return the threshold, and what is compared with it."""
+        statistic = self.ranking(objective, prediction)[0]
+        return np.column_stack([np.full(len(statistic), self.threshold), statistic])
+
     def to_dict(self) -> dict[str, Any]:
         """Return the rule as a policy stores it."""
         return super().to_dict() | {"threshold": self.threshold}
@@ -161,7 +176,11 @@ class MostProbableRule(Rule):
 
     def apply(self, objective: Objective, prediction: Prediction) -> Codes:
         """Return each row's action."""
-        return (prediction.probability / self.thresholds).argmax(axis=1)
+        return self.scores(objective, prediction).argmax(axis=1)
+
+    def scores(self, objective: Objective, prediction: Prediction) -> Floats:
+        """Return each outcome's ratio of probability to threshold."""
+        return np.asarray(prediction.probability / self.thresholds)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the rule as a policy stores it."""

@@ -53,6 +53,7 @@ from bottomline.policy.records import (
     read_experiment,
     read_labels,
 )
+from bottomline.policy.reference_rows import ReferenceRow
 from bottomline.policy.rules import Rule
 from bottomline.tasks.calibration import Calibration
 from bottomline.versions import versions
@@ -114,6 +115,11 @@ def describe(
         "decision": problem.decision,
         "rule": rule.to_dict(),
         "treatment": describe_assignment(problem.assignment),
+        "protected": [*problem.protected.items()],
+        "monotone": [*metadata.monotone.items()],
+        "references": [
+            {"action": one.action, "values": [*one.values.items()]} for one in metadata.references
+        ],
         "calibration": _describe_calibration(predictor, writer),
         "models": [
             {
@@ -172,6 +178,7 @@ def assemble(
             saved["decision"],
             saved["estimates"] and _payoff_model(saved["estimates"], reader),
             assignment,
+            dict(saved["protected"]),
         ),
         Rule.from_dict(saved["rule"]),
         replace(_metadata(reader), borrows_objective="file" in stored and own is not None),
@@ -213,6 +220,10 @@ def _metadata(reader: PolicyReader) -> PolicyMetadata:
         validation,
         record.get("name"),
         RUN.from_dict(record["run"]) if "run" in record else None,
+        monotone=dict(saved["monotone"]),
+        references=tuple(
+            ReferenceRow(one["action"], dict(one["values"])) for one in saved["references"]
+        ),
     )
 
 

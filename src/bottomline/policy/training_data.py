@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Any, Self
 
@@ -13,6 +13,7 @@ from bottomline.data.dataset import Dataset, check_same_order
 from bottomline.data.frames import Name, as_frame, as_names, as_series, column
 from bottomline.data.labels import Label, Labels, as_labels, as_target, index_of
 from bottomline.data.numeric_labels import NumericLabels, PowerTransform
+from bottomline.data.protected import read_protected
 from bottomline.data.roles import Roles
 from bottomline.data.schema import Schema, set_formats
 from bottomline.data.splitting import Fold
@@ -30,6 +31,7 @@ from bottomline.policy.checks import check_leaks, check_measured_before_treatmen
 from bottomline.policy.history import PastRows
 from bottomline.policy.ledger import Ledger
 from bottomline.policy.metadata import PolicyMetadata, TrainingSummary
+from bottomline.policy.monotone import Directions, check_ordered, read_directions, verify
 from bottomline.policy.out_of_fold import OutOfFoldPredictions
 from bottomline.policy.policy import Policy, build_policy
 from bottomline.policy.problem import DecisionProblem
@@ -57,6 +59,8 @@ class DataOptions:
     entities: Collection[Name] | None = None
     treatment: Name | None = None
     propensity: Any = None
+    protected: Any = None
+    monotone: Mapping[Name, Any] | None = None
 
     def roles(self, frame: pd.DataFrame) -> Roles:
         """Return the roles that the options give to a table's columns, all of which must exist."""
@@ -64,7 +68,11 @@ class DataOptions:
             for name in as_names(getattr(self, role)):
                 column(frame, name, f"`{role}`")
         id, time = (next(iter(as_names(name)), None) for name in (self.id, self.time))
-        hidden = as_names(self.ignore) + as_names(self.known_after)
+        protected = read_protected(self.protected, frame)
+        hidden = (*as_names(self.ignore), *as_names(self.known_after), *protected)
+        for role in ("time", "entities", "treatment"):
+            if both := [name for name in as_names(getattr(self, role)) if name in protected]:
+                raise InputError(f"{both[0]!r} is `protected`, so take it out of `{role}`.")
         entities = tuple(dict.fromkeys(as_names(self.entities)))
         roles = Roles(hidden, as_names(self.confirmed), id=id, time=time, entities=entities)
         roles.check(frame)
@@ -87,6 +95,7 @@ class TrainingData:
     target: Name | None
     history: HistoryFeatures | None = None
     nuisances: Nuisances | None = None
+    monotone: Directions = field(default_factory=dict)
 
     @classmethod
     def read(
@@ -147,13 +156,16 @@ class TrainingData:
             known_after=as_names(options.known_after),
             decision=options.decision,
             assignment=assignment,
+            protected=read_protected(options.protected),
         )
         if assignment:
             dataset = problem.with_treatment(dataset)
             check_every_action_has_rows(
                 dataset.treatment, problem.actions, dataset.weights, assignment.column
             )
-        return cls(dataset, schema.allowing_new(changing), problem, counted, y.name)
+        monotone = read_directions(options.monotone, dataset, problem)
+        schema = schema.allowing_new(changing)
+        return cls(dataset, schema, problem, counted, y.name, monotone=monotone)
 
     def transformed(self, transform: PowerTransform | None = None) -> Self:
         """Have models learn a numeric outcome on this scale, or else on one that suits it."""
@@ -202,6 +214,7 @@ class TrainingData:
     def summarize(self, features: FeaturePipeline) -> TrainingSummary:
         """Return what a policy keeps of the rows. Stop if a feature gives the outcome away."""
         dataset, problem = self.dataset, self.problem
+        check_ordered(self.monotone, features, dataset.frame)
         doubted = features.doubted(dataset.roles.confirmed)
         if dataset.treatment:
             paid_by = (n for n in dataset.frame if str(n) in problem.known_payoff_columns)
@@ -229,9 +242,11 @@ class TrainingData:
             self.dataset.roles, training, calibrated.checksum, seed, dict(versions())
         )
         predictor = Predictor(features, ensemble, calibration)
+        verify(predictor, self.dataset, self.monotone)
+        metadata = replace(metadata, monotone=self.monotone)
         # An experiment's realized payoffs depend on the predictions too, as they do in repricing.
         ledger = calibrated.ledger(self.problem, ()) if self.nuisances else ledger.given(predicted)
-        return build_policy(self.schema, predictor, ledger, metadata), calibrated
+        return build_policy(self.schema, predictor, calibrated, ledger, metadata), calibrated
 
     def _calibrated(
         self, features: FeaturePipeline, raw: OutOfFoldPredictions, held_out: Dataset

@@ -72,6 +72,11 @@ def charts_of(summary: Summary) -> dict[str, Chart]:
         charts |= _of_probabilities(summary)
     if test.get("distribution"):
         charts["calibration"] = _of_quantiles(test["distribution"]["quantiles"])
+    charts |= {
+        f"monotone_{one['column']}": _response(summary, one) for one in test.get("monotone", ())
+    }
+    if (found := summary.get("alternatives")) and found["lines"][0]["impact_ratio"] is not None:
+        charts["alternatives"] = _alternatives(found)
     if (search := summary["search"]) and search["progress"]:
         charts["search"] = _search(search, higher=summary["objective"]["greater_is_better"])
     return charts
@@ -241,6 +246,34 @@ def _of_quantiles(quantiles: dict[str, list[float]]) -> Chart:
             Series("Perfect calibration", [0, 1], [0, 1], "guide"),
         ],
     )
+
+
+def _response(summary: Summary, curve: dict[str, Any]) -> Chart:
+    values, name = curve["values"], outcome_name(summary, summary["data"]["positive"])
+    names = values if isinstance(values[0], str) else ()
+    series = Series(curve["column"], range(len(names)) if names else values, curve["probability"])
+    y = Axis(f"Mean probability of {name}", "share")
+    return Chart(curve["column"], Axis(curve["column"], names=names), y, [series])
+
+
+def _alternatives(found: dict[str, Any]) -> Chart:
+    lines = [one for one in found["lines"] if one["impact_ratio"] is not None]
+    is_priced = lines[0]["payoff_per_row"] is not None
+    key = "payoff_per_row" if is_priced else "score"
+    kinds = {
+        "This policy": [one for one in lines if one["name"] == found["chosen"]],
+        "The original": [one for one in lines[:1] if one["name"] != found["chosen"]],
+        "One trial alone": [one for one in lines[1:] if not one["without"]],
+        "Without proxies": [one for one in lines if one["without"]],
+    }
+    styles: Any = "mark", "mark", "dots", "dots"
+    series = [
+        Series(name, [one["impact_ratio"] for one in own], [one[key] for one in own], style)
+        for (name, own), style in zip(kinds.items(), styles, strict=True)
+        if own
+    ]
+    y = Axis("Payoff per row", "money") if is_priced else Axis("Score")
+    return Chart("What a higher impact ratio costs", Axis("Lowest impact ratio"), y, series)
 
 
 def _search(search: dict[str, Any], *, higher: bool) -> Chart:

@@ -10,6 +10,7 @@ from markupsafe import Markup, escape
 from bottomline.report import (
     charts,
     experiment_wording,
+    fairness_wording,
     findings,
     layout,
     numbers,
@@ -24,8 +25,15 @@ NEGATIVE = re.compile(r"(?<!\S)(-\S{0,4}?\d[\d,.]*)")
 
 def render_page(summary: Summary) -> str:
     """Return the page. It shows what the summary holds, and works out no figure of its own."""
+    return render("report.html", summary["currency"], names_for(summary))
+
+
+def names_for(summary: Summary) -> dict[str, object]:
+    """Return all that the templates of a summary refer to."""
     test = summary["test"]
-    names = dict(summary) | {
+    return dict(summary) | {
+        "is_card": False,
+        "fairness_wording": fairness_wording,
         "summary": summary,
         "priced": test["payoff"] is not None,
         "binary": test["flagged"] is not None,
@@ -47,7 +55,6 @@ def render_page(summary: Summary) -> str:
         "wording": wording,
         "promotion_wording": promotion,
     }
-    return render("report.html", summary["currency"], names)
 
 
 def render_chart(chart: charts.Chart, currency: str | None, *, as_page: bool) -> str:

@@ -5,13 +5,16 @@ from functools import partial
 from typing import Any
 
 from bottomline.evaluation.totals import Figures
-from bottomline.report import wording
+from bottomline.report import fairness_wording, wording
 from bottomline.report.numbers import money, number, percent, rows
 from bottomline.report.summary import Summary, headline_gain, is_loss, may_claim_gain
 
 
 def refusals(summary: Summary) -> list[str]:
-    """Return each reason why the summary's policy should not go live. This is the one check."""
+    """Return each reason why the summary's policy should not go live. This is the one check.
+
+    A minimum impact ratio is applied on top of it, as that can be given when promoting.
+    """
     test, promotion, reasons = summary["test"], summary["promotion"], []
     if not may_claim_gain(test) or not (
         test["payoff"] is None or headline_gain(test)["gain_is_clear"]
@@ -32,6 +35,12 @@ def refusals(summary: Summary) -> list[str]:
     elif promotion["comparison"] and is_loss(promotion["comparison"]):
         reasons.append("It is clearly worse than the live policy.")
     return reasons
+
+
+def impact_ratio(summary: Summary) -> float | None:
+    """Return the lowest impact ratio of any group on the test rows, if there is one."""
+    lowest = (summary["test"].get("fairness") or {}).get("lowest")
+    return lowest["value"] if lowest else None
 
 
 def comparison_sentences(summary: Summary) -> list[str]:
@@ -79,7 +88,8 @@ def check_sentences(summary: Summary) -> list[str]:
     """Say whether the policy may go live."""
     if summary["promotion"]["live"] == (name := summary["policy"]["name"]):
         return [f"The policy {name} is the live one."]
-    if reasons := refusals(summary):
+    least = summary["promotion"].get("min_impact_ratio")
+    if reasons := refusals(summary) + fairness_wording.refusal(impact_ratio(summary), least):
         return [f"The candidate {name} fails the promotion check.", *reasons]
     return [f"The candidate {name} passes the promotion check."]
 

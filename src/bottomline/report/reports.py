@@ -15,10 +15,12 @@ from sklearn.pipeline import Pipeline
 from bottomline.data.files import replacing
 from bottomline.data.frames import Name, as_names
 from bottomline.errors import InputError, hint
+from bottomline.evaluation.alternatives import Alternatives
 from bottomline.evaluation.summary import EvaluationOptions, summarize
 from bottomline.policy.policy import Policy
-from bottomline.report import findings, wording
+from bottomline.report import fairness_wording, findings, wording
 from bottomline.report.charts import Chart, charts_of
+from bottomline.report.model_card import description_of, read_statements, render_card
 from bottomline.report.page import render_chart, render_page
 from bottomline.report.summary import FORMAT_VERSION, Summary, names_by_label, yearly_gain
 from bottomline.search.bayes_search import BayesSearchCV
@@ -50,6 +52,29 @@ class _Charts(dict[str, ReportChart]):
 
 
 @dataclass(frozen=True, repr=False, eq=False)
+class ModelCard:
+    """One page of facts about a policy, for reviewers. A notebook shows it.
+
+    Attributes
+    ----------
+    html : str
+        The page.
+    """
+
+    html: str
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the page to an HTML file, which opens offline."""
+        _write_page(self.html, path)
+
+    def __repr__(self) -> str:
+        return "<Model card>"
+
+    def _repr_html_(self) -> str:
+        return _framed(self.html, "Model card")
+
+
+@dataclass(frozen=True, repr=False, eq=False)
 class Report:
     """What a policy earned on some rows. A notebook shows it as a page, and ``print`` in words.
 
@@ -63,6 +88,7 @@ class Report:
 
     summary: Summary
     ledger: pd.DataFrame
+    _policy: Policy
 
     @property
     def figures(self) -> dict[str, Any]:
@@ -84,22 +110,34 @@ class Report:
         charts, currency = charts_of(self.summary), self.summary["currency"]
         return _Charts({name: ReportChart(chart, currency) for name, chart in charts.items()})
 
+    @property
+    def model_card(self) -> ModelCard:
+        """The policy's model card, which has ``html`` and ``save(path)``."""
+        return ModelCard(render_card(self.summary, description_of(self._policy)))
+
     def save(self, path: str | PathLike[str]) -> None:
         """Write the page to an HTML file, which opens offline."""
-        if Path(path).suffix.lower() in (".pdf", ".png", ".docx", ".xlsx", ".pptx"):
-            raise InputError("A report is saved as HTML. Name it .html, and print that for a PDF.")
-        _write(self.html, path)
+        _write_page(self.html, path)
 
     def __repr__(self) -> str:
         lines = wording.headline(self.summary) + wording.constraint_sentences(self.summary)
+        lines += fairness_wording.sentences(self.summary)
         return "\n".join(lines + findings.cautions(self.summary))
 
     def _repr_html_(self) -> str:
-        # In a frame, the page's style and the notebook's leave each other alone.
-        style = "width: 100%; height: 46rem; border: 1px solid #dde2e8"
-        return (
-            f'<iframe title="Report" sandbox style="{style}" srcdoc="{escape(self.html)}"></iframe>'
-        )
+        return _framed(self.html, "Report")
+
+
+def _framed(html: str, title: str) -> str:
+    """In a frame, the page's style and the notebook's leave each other alone."""
+    style = "width: 100%; height: 46rem; border: 1px solid #dde2e8"
+    return f'<iframe title="{title}" sandbox style="{style}" srcdoc="{escape(html)}"></iframe>'
+
+
+def _write_page(html: str, path: str | PathLike[str]) -> None:
+    if Path(path).suffix.lower() in (".pdf", ".png", ".docx", ".xlsx", ".pptx"):
+        raise InputError("A report is saved as HTML. Name it .html, and print that for a PDF.")
+    _write(html, path)
 
 
 def _write(html: str, path: str | PathLike[str]) -> None:
@@ -123,6 +161,10 @@ def evaluate(
     training: tuple[Any, ...] | None = None,
     history: tuple[Any, Any] | None = None,
     propensity: Any = None,
+    protected: Collection[Name] | Mapping[Name, Any] | None = None,
+    favorable: Any = None,
+    alternatives: Alternatives | None = None,
+    card: Mapping[str, str] | None = None,
     outcome_names: Mapping[Any, str] | None = None,
     yearly_volume: float | None = None,
 ) -> Report:
@@ -157,6 +199,15 @@ def evaluate(
     propensity : column name or dict, optional
         For an experiment, as in the search. Give it if these rows were assigned in another way,
         or ``{}`` to have it estimated.
+    protected : list of column names, or dict, optional
+        The columns to measure fairness by. By default, as in the search. ``[]`` measures none.
+    favorable : action or list of actions, optional
+        What a person would want, which the impact ratio counts. By default it is an action with a
+        name such as "approve", or else the first. In an experiment, it is any but the first.
+    alternatives : Alternatives, optional
+        What ``find_alternatives`` returned, to be shown. The model must be one of them.
+    card : dict, optional
+        Your own words for the model card: ``purpose``, ``owner``, ``limits_of_use`` and ``data``.
     outcome_names : dict, optional
         A noun for any of the labels, such as ``{1: "default"}``, for the report to use.
     yearly_volume : float, optional
@@ -184,13 +235,27 @@ def evaluate(
     is_number = isinstance(yearly_volume, Real) and not isinstance(yearly_volume, bool)
     if yearly_volume is not None and not (is_number and 0 < yearly_volume < math.inf):
         raise InputError(f"`yearly_volume` is {yearly_volume!r}. Give a positive number of rows.")
+    if not isinstance(alternatives, Alternatives | None):
+        raise InputError("`alternatives` must be what find_alternatives returned.")
+    statements = read_statements(card)
     options = EvaluationOptions(
-        baseline, as_names(segments), groups, time, training, history, propensity
+        baseline,
+        as_names(segments),
+        groups,
+        time,
+        training,
+        history,
+        propensity,
+        protected,
+        favorable,
     )
-    summary, ledger = summarize(model, X, y, sample_weight, options)
+    summary, ledger, policy = summarize(model, X, y, sample_weight, options)
+    if alternatives is not None:
+        summary["alternatives"] = alternatives.figures(policy)
     summary |= {
+        "card": statements,
         "currency": currency,
         "outcome_names": names_by_label(outcome_names or {}, summary["policy"]["outcomes"]),
         "yearly": yearly_gain(summary["test"], ledger, yearly_volume),
     }
-    return Report(cast("Summary", {"format_version": FORMAT_VERSION} | summary), ledger)
+    return Report(cast("Summary", {"format_version": FORMAT_VERSION} | summary), ledger, policy)

@@ -30,6 +30,8 @@ class Summary(TypedDict):
     versions: dict[str, dict[str, str] | None]
     currency: str | None
     outcome_names: dict[str, str]
+    alternatives: Figures | None
+    card: dict[str, str]
     # Only in a project.
     promotion: NotRequired[Figures]
     refit: NotRequired[Figures | None]

@@ -23,9 +23,9 @@ from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Floats, Name
 from bottomline.data.labels import Label
 from bottomline.errors import InputError
+from bottomline.models.importances import permutation_importances
 from bottomline.models.learners import unfitted_copy
 from bottomline.objectives.registry import as_objective
-from bottomline.policy.explanations import permutation_importances
 from bottomline.policy.history import as_pair
 from bottomline.policy.out_of_fold import OutOfFoldPredictions
 from bottomline.policy.policy import Policy, decided_ledger, reader_of
@@ -136,6 +136,12 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         Some of ``{"max_share": {action: 0.02}, "min_precision": 0.5, "min_recall": 0.9}``. Every
         trial is scored within them, and the policy meets these constraints by shadow prices.
         ``max_mean_spend`` and, for a quantity, ``max_mean_quantity`` are for an average row.
+    monotone : dict, optional
+        ``{column: 1}`` if the positive label's probability may only rise with a column, and -1 if
+        it may only fall. Learners that cannot keep to that are left out, and the policy is checked.
+    protected : list of column names, or dict, optional
+        Columns that no model or rule reads, and by which ``evaluate`` measures fairness. A dict
+        gives the numbers at which bands start: ``{"sex": None, "age": [25, 62]}``.
     verbose : bool, default True
         Whether to show a progress bar.
 
@@ -215,6 +221,8 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         propensity: Name | Mapping[Label, float | Name] | None = None,
         decision: Decision = "auto",
         limits: Mapping[str, Any] | None = None,
+        monotone: Mapping[Name, int] | None = None,
+        protected: Collection[Name] | Mapping[Name, Any] | None = None,
         verbose: bool = True,
     ) -> None:
         self.estimator = estimator
@@ -248,6 +256,8 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         self.propensity = propensity
         self.decision = decision
         self.limits = limits
+        self.monotone = monotone
+        self.protected = protected
         self.verbose = verbose
 
     def fit(
@@ -406,6 +416,14 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
             tags.estimator_type, tags.classifier_tags = "regressor", None
             tags.regressor_tags = RegressorTags()
         return tags
+
+
+def held_out_of(search: BayesSearchCV) -> OutOfFoldPredictions:
+    """Return the out-of-fold predictions of a search that was fitted in this process."""
+    try:
+        return search._with_rows("out_of_fold_")
+    except AttributeError as error:
+        raise InputError("The search is pickled or not fitted. Fit it first.") from error
 
 
 def training_rows_of(search: BayesSearchCV) -> Dataset | None:

@@ -25,6 +25,7 @@ from bottomline.policy.training_data import TrainingData
 from bottomline.search.fingerprint import code_fingerprint, digest, fingerprint
 from bottomline.search.journal import Journal, holds_format_1
 from bottomline.search.leaderboard import EnsembleBuilder, Leaderboard
+from bottomline.search.monotone import constrained, own_directions
 from bottomline.search.processes import Processes
 from bottomline.search.scheduler import Scheduler
 from bottomline.search.scoring import TrialScorer
@@ -73,7 +74,8 @@ class SearchResult(NamedTuple):
 
 def run_search(data: TrainingData, config: SearchConfig) -> SearchResult:
     """Run the trials, and make a policy of the best. Nothing is trained until all is checked."""
-    space, learner = config.space, config.space.learners[0]
+    data, space = constrained(data, config.space)
+    config, learner = config._replace(space=space), space.learners[0]
     data = data.transformed() if learner.built_in else data
     problem = data.problem
     folds = make_folds(config.cv, data.dataset, config.seed)
@@ -89,7 +91,8 @@ def run_search(data: TrainingData, config: SearchConfig) -> SearchResult:
     with deferring_ctrl_c() as interrupts:
         with closing(workers):
             budget = TimeBudget(config.ends_at, interrupts, scorer, builder)
-            scheduler, history = _run_trials(config, trainer, scorer, budget, workers)
+            identity = _identity(data, config, trainer, scorer)
+            scheduler, history = _run_trials(config, identity, trainer, scorer, budget, workers)
         scorer = scorer.first(scheduler.n_folds)
         estimator, ensemble, raw, weights = builder.build(scheduler.leaderboard, scorer)
     held_out = replace(scorer.out_of_fold, predicted=raw)
@@ -101,6 +104,7 @@ def run_search(data: TrainingData, config: SearchConfig) -> SearchResult:
 
 def _run_trials(
     config: SearchConfig,
+    identity: str,
     trainer: Trainer,
     scorer: TrialScorer,
     budget: TimeBudget,
@@ -108,7 +112,6 @@ def _run_trials(
 ) -> tuple[Scheduler, Trials]:
     """Go on from any warm start and journal, until the trials or the time are used up."""
     space = config.space
-    identity = fingerprint(trainer, scorer, space, config.algo, config.lag)
     code = code_fingerprint(scorer, space)
     with_code = digest(identity, code)
     start, journal = start_from(config.warm_start, space, with_code), None
@@ -125,6 +128,15 @@ def _run_trials(
         resume = scheduler.run(workers, n_iter, progress.add_trial)
     metadata = WarmStartMetadata(with_code, config.seed, len(study.trials), resume)
     return scheduler, as_hyperopt(study.trials, space, metadata)
+
+
+def _identity(
+    data: TrainingData, config: SearchConfig, trainer: Trainer, scorer: TrialScorer
+) -> str:
+    """Digest what the trials depend on, with any monotone constraints that their space lacks."""
+    is_in_space = all(own == data.monotone for own in own_directions(data, config.space))
+    added = [] if is_in_space else [data.monotone]
+    return fingerprint(trainer, scorer, config.space, config.algo, config.lag, *added)
 
 
 def _workers(trainer: Trainer, n_jobs: int | None, scheduler: str | None) -> Workers:
@@ -152,7 +164,7 @@ def _features_of_format_1(
     space, learner = config.space, config.space.learners[0]
     features = features_for(data, learner, as_in_format_1=True)
     trainer, _ = Trainer.prepare(data, features, learner, folds, config.seed)
-    identity = fingerprint(trainer, scorer, space, config.algo, config.lag)
+    identity = _identity(data, config, trainer, scorer)
     if not (folder := Path(config.journal, digest(identity, ResumeState().origin))).is_dir():
         return None
     journal = Journal(folder, space, code_fingerprint(scorer, space))

@@ -43,7 +43,7 @@ class Space:
     """One or more learners, each with its own space. Which learner is part of the search."""
 
     def __init__(self, learners: Sequence[Learner], spaces: Sequence[Any]) -> None:
-        self.learners = list(learners)
+        self.learners, self._given = list(learners), list(spaces)
         several = len(learners) > 1
         prefixes = [f"{learner.name}." if several else "" for learner in learners]
         self.branches = []
@@ -68,6 +68,10 @@ class Space:
             ]
             for place, learner in enumerate(learners)
         ]
+
+    def only(self, learners: Sequence[Learner]) -> "Space":
+        """Return the space of some of the learners."""
+        return Space(learners, [self._given[self.learners.index(one)] for one in learners])
 
     def point(self, values: Mapping[str, Sequence[Any]], learner: int | None = None) -> Point:
         """Make a point of hyperopt's lists of values, which may be those of one learner alone."""

@@ -13,7 +13,7 @@ from sklearn import config_context, get_config
 from threadpoolctl import ThreadpoolController
 
 from bottomline.data.frames import Floats
-from bottomline.data.labels import decode
+from bottomline.data.labels import Label, Labels, decode
 from bottomline.data.numeric_labels import NumericLabels
 from bottomline.data.splitting import Fold
 from bottomline.features.cross_fitting import cross_fit, with_columns
@@ -81,39 +81,29 @@ class Trainer:
         folds: list[Fold],
         seed: int,
     ) -> tuple[Self, FeaturePipeline]:
-        """Prepare the columns and the labels. Also return the features, with any text's models.
-
-        A user's estimator gets the user's labels where it can take them, because settings such as
-        ``class_weight`` refer to them. Otherwise they are the outcomes' codes.
-        """
+        """Prepare the columns and the labels. Also return the features, with any text's models."""
         dataset, labels = data.dataset, data.problem.labels
         if dataset.sample_weight is not None:
             learner.check_weights()
         features, encoded, by_fold = cross_fit(features, dataset, folds)
-        weights = dataset.sample_weight
-        trained: Sequence[Any] = range(len(labels.classes))
-        if learner.built_in:
-            weights = normalized_weights(dataset)
-        elif {*labels.classes} == {0, 1}:
-            trained = [*map(int, labels.outcomes)]
-        elif takes_any_labels(learner.estimator):
-            trained = labels.outcomes
+        weights = normalized_weights(dataset) if learner.built_in else dataset.sample_weight
         # A constraint on an amount must also hold for the features that rise with it.
         tied = {name: one.rises_with for name, one in features.derived.items() if one.rises_with}
         sources = [tied.get(name, name) for name in features.sources]
         layout = Layout(
-            dict(zip(labels.outcomes, trained, strict=True)),
+            trained_labels(learner, labels),
             features.columns,
             data.counted,
             [] if learner.input_spec.text == "as_is" else sources,
             [one.name for one in features.encoders if not one.is_one_number],
+            data.monotone,
         )
         if dataset.treatment:
             target = target_of(dataset)
         elif isinstance(labels, NumericLabels):
             target = labels.transform.forward(dataset.outcomes)
         else:
-            target = decode(dataset.outcomes, trained)
+            target = decode(dataset.outcomes, [*layout.labels.values()])
         sample = TrainingSet(encoded, target, weights, layout)
         return cls(sample, folds, seed, by_fold), features
 
@@ -171,6 +161,20 @@ class Trainer:
     def _seed_for(self, learner: Learner, fold: int) -> int:
         """Give each of a built-in learner's folds its own seed, as their models are averaged."""
         return (self.seed + fold) % 2**31 if learner.built_in else self.seed
+
+
+def trained_labels(learner: Learner, labels: Labels) -> dict[Label, Label]:
+    """Return the label that a learner is trained on for each of the user's.
+
+    A user's estimator gets the user's labels where it can take them, because settings such as
+    ``class_weight`` refer to them. Otherwise they are the outcomes' codes.
+    """
+    trained: Sequence[Any] = range(len(labels.classes))
+    if not learner.built_in and {*labels.classes} == {0, 1}:
+        trained = [*map(int, labels.outcomes)]
+    elif not learner.built_in and takes_any_labels(learner.estimator):
+        trained = labels.outcomes
+    return dict(zip(labels.outcomes, trained, strict=True))
 
 
 def features_for(

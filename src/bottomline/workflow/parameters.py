@@ -16,6 +16,7 @@ from bottomline.data.frames import Floats, amounts, column
 from bottomline.data.labels import Label, Labels
 from bottomline.data.numerals import Decimal
 from bottomline.data.numeric_labels import NumericLabels
+from bottomline.data.protected import read_protected
 from bottomline.data.reading import TableFile
 from bottomline.data.roles import Roles
 from bottomline.data.schema import set_formats
@@ -28,6 +29,7 @@ from bottomline.objectives import Objective
 from bottomline.objectives.formulas import Formula
 from bottomline.objectives.registry import build_objective
 from bottomline.policy.rules import Decision
+from bottomline.report.model_card import read_statements
 from bottomline.search.bayes_search import BayesSearchCV
 from bottomline.search.spaces import space_for
 from bottomline.search.yaml_spaces import parse_space
@@ -49,9 +51,10 @@ _DEFAULT = BayesSearchCV()
 # The section of the parameters that each of the library's settings is in.
 _SECTION_OF = (
     dict.fromkeys(["ignore", "confirmed", "text", "decimal", "day_first", "time", "id"], "data")
-    | dict.fromkeys(["entities", "treatment", "propensity"], "data")
-    | {"gap": "split", "explore": "scoring"}
-    | dict.fromkeys(["outcome_names", "yearly_volume"], "report")
+    | dict.fromkeys(["entities", "treatment", "propensity", "protected"], "data")
+    | {"gap": "split", "explore": "scoring", "reason_codes": "scoring", "monotone": "search"}
+    | {"favorable": "fairness"}
+    | dict.fromkeys(["outcome_names", "yearly_volume", "card"], "report")
     | dict.fromkeys(["runs", "ignore_runs", "repeats"], "monitoring")
     | dict.fromkeys(["max_errors", "max_pause"], "scoring")
 )
@@ -79,6 +82,7 @@ class DataParameters(_Section):
     known_after: Names = []
     treatment: str | None = None
     propensity: str | dict[Label, float | str] | None = None
+    protected: dict[str, Any] | OptionalList = None
     baseline: Any = None
     filter: Names = []
     encoding: str = TableFile.encoding
@@ -95,8 +99,15 @@ class DataParameters(_Section):
             raise InputError(
                 f"There is no example {self.example!r}. {hint(self.example, EXAMPLES)}"
             )
+        protected = read_protected(self.protected)
         for condition in self.filter:
-            Formula(condition)
+            if read := [name for name in Formula(condition).columns if name in protected]:
+                raise InputError(
+                    f"`filter` reads {read[0]!r}, which is `protected`, and a filter also says "
+                    "which new rows are decided. Remove those rows from the file instead."
+                )
+        if self.target in protected:
+            raise InputError(f"{self.target!r} is the target, so take it out of `protected`.")
         return self
 
     @property
@@ -138,6 +149,7 @@ class DataParameters(_Section):
         roles = {"id": self.id, "weight": self.weight, "group": self.group, "ignore": self.ignore}
         roles |= {
             "known_after": self.known_after,
+            "protected": [*read_protected(self.protected)],
             "treatment": self.treatment,
             "propensity": self.later_columns(table)[len(self.known_after) :],
             "baseline": baseline_column(self.baseline, table),
@@ -194,6 +206,7 @@ class SearchParameters(_Section):
     algo: Literal["tpe", "random"] = "tpe"
     decision: Decision = _DEFAULT.decision
     limits: dict[str, Any] = {}
+    monotone: dict[str, Any] | None = None
     models: Names = [*BUILT_IN]
     spaces: dict[str, dict[str, Any]] = {}
     max_models: int = Field(default=_DEFAULT.max_models, gt=0)
@@ -256,6 +269,21 @@ class ReportParameters(_Section):
     segments: Names = []
     outcome_names: dict[Label, str] = {}
     yearly_volume: float | None = Field(default=None, gt=0, allow_inf_nan=False)
+    card: Annotated[dict[str, str], BeforeValidator(read_statements)] = {}
+
+
+class FairnessParameters(_Section):
+    """How the protected groups are compared, and whether alternatives are sought."""
+
+    favorable: Label | list[Label] | None = None
+    min_impact_ratio: float | None = Field(default=None, gt=0, le=1)
+    alternatives: bool = False
+    candidate: str | None = None
+
+    @property
+    def seeks_alternatives(self) -> bool:
+        """Whether they are asked for, or one of them is to be the candidate."""
+        return self.alternatives or self.candidate is not None
 
 
 class ScoringParameters(_Section):
@@ -266,6 +294,7 @@ class ScoringParameters(_Section):
     trust: bool = False
     budget: Any = None
     reasons: int = Field(default=0, ge=0, le=20)
+    reason_codes: dict[Any, Any] | None = None
     interval: float = Field(default=INTERVAL, gt=0, lt=1)
     explore: float = Field(default=0.0, ge=0, le=1)
     filter: OptionalList = None
@@ -315,6 +344,7 @@ class Parameters(_Section):
     search: SearchParameters = SearchParameters()
     model: ModelParameters = ModelParameters()
     report: ReportParameters = Field(default=ReportParameters(), exclude=True)
+    fairness: FairnessParameters = Field(default=FairnessParameters(), exclude=True)
     scoring: ScoringParameters = Field(default=ScoringParameters(), exclude=True)
     monitoring: MonitoringParameters = Field(default=MonitoringParameters(), exclude=True)
     mlflow: MlflowParameters = Field(default=MlflowParameters(), exclude=True)
@@ -327,6 +357,8 @@ class Parameters(_Section):
                 raise InputError(
                     f"Only a search can learn from `data.{key}`. Remove that or `model`."
                 )
+        if self.fairness.seeks_alternatives and self.model.is_given:
+            raise InputError("Only a search has `fairness.alternatives`. Remove that or `model`.")
         return self
 
     def labels_of(self, table: pd.DataFrame) -> Labels:

@@ -18,7 +18,7 @@ ACTIONS = {
 }
 
 
-def list_policies(registry: Registry) -> Iterator[str]:
+def list_policies(parameters: Parameters, registry: Registry) -> Iterator[str]:
     """Yield a table of the versions, and then the log of changes."""
     registry.version()  # Says so if there is none.
     table = [("Policy", "Gain on its test rows", "95% interval", "State")]
@@ -28,7 +28,7 @@ def list_policies(registry: Registry) -> Iterator[str]:
         if check.gain is not None:
             gain = money(check.gain, check.currency)
         interval = " to ".join(money(one, check.currency) for one in check.gain_interval or [])
-        table.append((version.name, gain, interval, _state(registry, version)))
+        table.append((version.name, gain, interval, _state(parameters, registry, version)))
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for name, gain, interval, state in table:
         yield f"{name:<{widths[0]}}  {gain:>{widths[1]}}  {interval:>{widths[2]}}  {state}"
@@ -39,9 +39,15 @@ def list_policies(registry: Registry) -> Iterator[str]:
 
 
 def promote(
-    parameters: Parameters, registry: Registry, name: str | None, *, force: bool
+    parameters: Parameters,
+    registry: Registry,
+    name: str | None,
+    *,
+    force: bool,
+    min_impact_ratio: float | None = None,
 ) -> Iterator[str]:
     """Make a version live, by default the newest, and say what that changes."""
+    least = parameters.fairness.min_impact_ratio if min_impact_ratio is None else min_impact_ratio
     version, live = registry.version(name), registry.live()
     if live and live.name == version.name:
         yield f"The policy {version.name} is already live."
@@ -50,7 +56,7 @@ def promote(
             yield from next((one.comparison for one in version.checks if one.live == live.name), [])
         yield from _changes(live, version)
         registry.open_policy(version.policy_folder)  # One that cannot be opened never goes live.
-        for reason in registry.promote(version.name, force=force):
+        for reason in registry.promote(version.name, force=force, min_impact_ratio=least):
             yield f"Overridden by --force: {reason}"
         yield f"The policy {version.name} is now live" + (
             f", in place of {live.name}. To undo this, run `bottomline rollback`." if live else "."
@@ -72,23 +78,23 @@ def adoptable(parameters: Parameters, registry: Registry) -> Version:
 
     One that also has the project's constraints comes first.
     """
-    newest = registry.version()
+    newest, least = registry.version(), parameters.fairness.min_impact_ratio
     passing = [
         one
         for one in reversed(registry.versions())
-        if not one.refusals(None) and not _differs(one, parameters, payoffs_only=True)
+        if not one.refusals(None, least) and not _differs(one, parameters, payoffs_only=True)
     ]
     if passing:
         return next((one for one in passing if not _differs(one, parameters)), passing[0])
-    reasons = newest.refusals(None) or [_differs(newest, parameters, payoffs_only=True)]
+    reasons = newest.refusals(None, least) or [_differs(newest, parameters, payoffs_only=True)]
     raise InputError(
         "No policy is live, and no candidate passes the promotion check with the project's "
         f"current payoffs. The newest is {newest.name}. {' '.join(reasons)} To use it anyway, run "
-        f"`bottomline promote{' --force' * bool(newest.refusals(None))}`."
+        f"`bottomline promote{' --force' * bool(newest.refusals(None, least))}`."
     )
 
 
-def waiting(registry: Registry, live: Version) -> dict[str, object] | None:
+def waiting(parameters: Parameters, registry: Registry, live: Version) -> dict[str, object] | None:
     """Name the newest candidate, if it is newer than the live policy and has never been live."""
     newest = registry.version()
     if newest.name <= live.name or any(one["live"] == newest.name for one in registry.log()):
@@ -96,7 +102,7 @@ def waiting(registry: Registry, live: Version) -> dict[str, object] | None:
     differs = bool(provenance.changed_terms(live.run, newest.run))
     return {
         "policy": newest.name,
-        "passes": not newest.refusals(live.name),
+        "passes": not newest.refusals(live.name, parameters.fairness.min_impact_ratio),
         "has_other_terms": differs,
     }
 
@@ -116,7 +122,7 @@ def mirror(parameters: Parameters, registry: Registry) -> None:
         tracker.mirror_live()
 
 
-def _state(registry: Registry, version: Version) -> str:
+def _state(parameters: Parameters, registry: Registry, version: Version) -> str:
     promoted = registry.promoted()
     if version.name in promoted[-1:]:
         return "live"
@@ -124,7 +130,9 @@ def _state(registry: Registry, version: Version) -> str:
         return "was live"
     if any(change["live"] == version.name for change in registry.log()):
         return "rolled back"
-    if refusals := version.refusals(promoted[-1] if promoted else None):
+    if refusals := version.refusals(
+        promoted[-1] if promoted else None, parameters.fairness.min_impact_ratio
+    ):
         return f"fails the check: {refusals[0].partition('. ')[0].removesuffix('.')}"
     return "passes the check"
 

@@ -83,7 +83,7 @@ def require_same_class(policy: Policy, parameters: Parameters) -> None:
 def require_same_rows(record: dict[str, Any], data: DataParameters) -> None:
     """Stop if the stored rows were read or chosen otherwise. What models see of them may change."""
     free = {key: record["data"][key] for key in ("ignore", "confirmed", "known_after", "baseline")}
-    free["encoding"] = record["data"]["encoding"]
+    free |= {key: record["data"].get(key) for key in ("encoding", "protected")}
     require_unchanged("data", record["data"], data.model_dump() | free, rerun_from("ingestion"))
 
 
@@ -117,6 +117,12 @@ def require_same_models(
     require_same_rows(rows, parameters.data)
     model = parameters.configuration().get("model", {})
     require_unchanged("model", record.configuration.get("model", {}), model, rerun_from("search"))
+    then = {"monotone": record.configuration["search"].get("monotone") or None}
+    now = {"monotone": parameters.search.monotone or None}
+    require_unchanged("search", then, now, rerun_from("search"))
+    if candidate := parameters.fairness.candidate:
+        then = {"candidate": (record.search or {}).get("alternative")}
+        require_unchanged("fairness", then, {"candidate": candidate}, rerun_from("search"))
     if learned := [name for name in parameters.data.unseen(table) if name in inputs]:
         raise InputError(
             f"The policy's models learned from {learned[0]!r}, which `data` now keeps from them. "

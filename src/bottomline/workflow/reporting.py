@@ -17,9 +17,11 @@ from bottomline.evaluation.comparison import (
     score_over_no_model,
 )
 from bottomline.evaluation.totals import Figures
+from bottomline.policy.folder import DESCRIPTION
 from bottomline.policy.policy import Policy
 from bottomline.report import promotion
 from bottomline.report.charts import as_plotly, charts_of
+from bottomline.report.model_card import render_card
 from bottomline.report.page import render_page
 from bottomline.report.reports import evaluate
 from bottomline.report.summary import headline_gain, may_claim_gain, new_rows
@@ -50,7 +52,7 @@ def evaluate_policy(
     provenance.require_same_problem(record, parameters)
     provenance.require_same_models(policy, parameters, split_record, test_rows)
     configuration = record.configuration | {
-        "data": record.configuration["data"] | {"baseline": data.baseline},
+        "data": record.configuration["data"] | data.model_dump(include={"baseline", "protected"}),
         "report": options.model_dump(),
         "split_seed": split_record["split_seed"],
     }
@@ -61,6 +63,8 @@ def evaluate_policy(
         *data.separate(test_rows),
         baseline=data.baseline,
         training=data.separate(train_rows),
+        protected=data.protected or [],
+        favorable=parameters.fairness.favorable,
         **options.model_dump(),
     )
     # Only a run knows which file the rows came from, and how they were split.
@@ -73,7 +77,7 @@ def evaluate_policy(
             report.ledger.insert(0, role, test_rows[name])
     is_new = ~report.ledger["repeats_training"].to_numpy()
     figures, lines = _against_live(refit, registry, is_new)
-    figures["over_no_model"] = None
+    figures |= {"over_no_model": None, "min_impact_ratio": parameters.fairness.min_impact_ratio}
     if not policy.problem.payoffs and may_claim_gain(report.figures):
         rows = data.separate(test_rows)
         figures["over_no_model"] = score_over_no_model(tested, rows, is_new)
@@ -86,7 +90,7 @@ def write_report(summary: Any, policy: Policy) -> str:
     """Return the report's page, provided that the summary is of the latest search."""
     if summary["policy"]["name"] != policy.metadata.name:
         raise InputError(f"The summary is of an earlier search. {rerun_from('evaluation')}")
-    if "promotion" not in summary:
+    if "card" not in summary:
         raise InputError(f"An earlier release made the summary. {rerun_from('evaluation')}")
     return render_page(summary)
 
@@ -132,12 +136,22 @@ def store_candidate(
         score=new_rows(summary["test"])["score"],
         currency=summary["currency"],
         refit=digest,
+        impact_ratio=promotion.impact_ratio(summary),
     )
     history = None
     if policy.predictor.features.history:
         X, y, _ = parameters.data.separate(table)
         history = history_rows(policy, X, policy.problem.labels.recognize(y))
     return registry.add(policy, check, history).name
+
+
+def write_model_card(summary: Any, registry: Registry, candidate: str) -> str:
+    """Return the candidate's model card, of which the registry keeps a copy beside the policy."""
+    version = registry.version(candidate)
+    page = render_card(summary, (version.policy_folder / DESCRIPTION).read_bytes())
+    with version.model_card.replacing() as draft:
+        draft.write_text(page, encoding="utf-8")
+    return page
 
 
 def track_run(

@@ -14,14 +14,18 @@ from bottomline.data.columns import ColumnSchema, kind_of
 from bottomline.data.examples import EXAMPLES
 from bottomline.data.frames import TEXT, Name, as_frame, column, digest_of, numbers
 from bottomline.data.parsing import Parser
+from bottomline.data.protected import read_protected
 from bottomline.data.reading import TableFile, check_size, check_unique_names
 from bottomline.data.schema import Schema
 from bottomline.data.spelling import unify_spellings, with_names
 from bottomline.data.splitting import hold_out
 from bottomline.errors import InputError
+from bottomline.evaluation.alternatives import check_comparable
 from bottomline.evaluation.baselines import baseline_actions, baseline_columns
+from bottomline.evaluation.fairness import favorable_actions, groups_of
 from bottomline.models.fitted import input_columns
 from bottomline.objectives.formulas import Formula
+from bottomline.policy.monotone import read_directions
 from bottomline.policy.problem import DecisionProblem
 from bottomline.policy.training_data import as_experiment
 from bottomline.report.summary import names_by_label
@@ -181,10 +185,21 @@ def check_table(parameters: Parameters, table: pd.DataFrame, record: dict[str, A
     labels = scoring.labels_of(data.separate(table)[1], data.positive)
     dataset, _ = data.dataset(_with_dates(table, record), labels)
     scoring, assignment = as_experiment(scoring, labels, table, data.treatment, data.propensity)
-    rule = parameters.search.rule_settings()
+    rule, protected = parameters.search.rule_settings(), read_protected(data.protected)
     problem = DecisionProblem.validate(
-        scoring, labels, dataset, known_after=data.known_after, assignment=assignment, **rule
+        scoring,
+        labels,
+        dataset,
+        known_after=data.known_after,
+        assignment=assignment,
+        protected=protected,
+        **rule,
     )
+    read_directions(parameters.search.monotone, dataset, problem)
+    groups_of(dataset.frame, protected)
+    favorable_actions(parameters.fairness.favorable, problem)
+    if parameters.fairness.seeks_alternatives:
+        check_comparable(problem)
     problem.with_treatment(dataset)
     if data.baseline is not None:
         baseline_actions(data.baseline, problem, dataset.frame)

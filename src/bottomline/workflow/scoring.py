@@ -24,7 +24,7 @@ from bottomline.deploy.outcomes import JoinOptions, join_outcomes
 from bottomline.deploy.registry import Registry, run_name
 from bottomline.errors import InputError
 from bottomline.policy.exploration import Exploration
-from bottomline.policy.policy import Policy, reader_of
+from bottomline.policy.policy import Policy, reader_of, reasons_for
 from bottomline.report.monitoring import render_monitoring
 from bottomline.workflow import promotion, provenance
 from bottomline.workflow.parameters import DataParameters, Parameters, naming_parameters
@@ -113,7 +113,7 @@ def decide_rows(
         if history and log:
             stored |= history.store(name)
         adopted = bool(version and not live and registry.adopt(version.name))
-        newer = version and promotion.waiting(registry, version)
+        newer = version and promotion.waiting(parameters, registry, version)
         yield made_from | {"adopted": adopted, "waiting": newer} | scorer.totals.figures()
     if adopted:
         try:
@@ -210,7 +210,7 @@ def _scorer(
         formats=data.formats,
         filter=trained_on if scoring.filter is None else scoring.filter,
         confirmed=data.confirmed,
-        reasons=scoring.reasons,
+        reasons=reasons_for(policy, scoring.reasons, scoring.reason_codes),
         interval=scoring.interval,
         computed=computed,
         compute=partial(features.compute, data=data) if features and computed else None,

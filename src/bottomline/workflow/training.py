@@ -12,8 +12,10 @@ import pandas as pd
 from bottomline.data.files import short_digest
 from bottomline.data.frames import Flags
 from bottomline.data.numeric_labels import NumericLabels
+from bottomline.data.protected import read_protected
 from bottomline.data.split_keys import SplitKeys
 from bottomline.deploy.registry import run_name
+from bottomline.evaluation.alternatives import ORIGINAL, find_alternatives
 from bottomline.policy.fitting import fit_policy
 from bottomline.policy.metadata import RunRecord
 from bottomline.policy.policy import Policy
@@ -55,8 +57,16 @@ def search_for_policy(
         search = BayesSearchCV(
             scoring=scoring, random_state=parameters.seed, journal=journal, **options
         ).fit(X, y, weights, groups, history)
+        facts: dict[str, Any] = {}
+        if (fairness := parameters.fairness).seeks_alternatives:
+            rows = X, y, weights, groups, history
+            found = find_alternatives(search, *rows, favorable=fairness.favorable)
+            search = found[name := fairness.candidate or ORIGINAL]
+            (line,) = (one for one in found.lines if one["name"] == name)
+            facts = {"alternative": name, "without": line["without"]}
+            facts["alternatives"] = {"chosen": name, "lines": found.lines}
         policy, out_of_fold, trials = search.policy_, search.out_of_fold_, search.cv_results_
-        summary = summarize_trials(trials, None) | {"members": members_of(trials)}
+        summary = summarize_trials(trials, None) | {"members": members_of(trials)} | facts
     run = RunRecord(
         split_record, parameters.configuration(), code_digest(parameters.objective), summary
     )
@@ -80,12 +90,15 @@ def reprice_policy(
     check_table(parameters, table, split_record)
     rule = parameters.search.rule_settings()
     roles = replace(policy.metadata.roles, confirmed=tuple(data.confirmed))
+    policy = replace(
+        policy, problem=replace(policy.problem, protected=read_protected(data.protected))
+    )
     repriced = with_metadata(policy, roles=roles).reprice(
         objective.build(), known_after=data.known_after, out_of_fold=out_of_fold, **rule
     )
     configuration = record.configuration | parameters.model_dump(include={"data", "objective"})
     configuration["search"] = configuration["search"] | rule
-    trials = record.search and record.search | {"repriced": True}
+    trials = record.search and record.search | {"repriced": True, "alternatives": None}
     run = RunRecord(record.rows, configuration, code_digest(objective), trials)
     return with_metadata(repriced, run=run, name=run_name())
 
@@ -155,6 +168,8 @@ class Refit:
         parameters, tested, rows = self.parameters, self.tested, self._rows[used]
         run, scoring = provenance.run_of(tested), parameters.objective.build()
         options = DataOptions(**_options(parameters, rows, run.rows))
+        ignored = [*(options.ignore or ()), *(run.search or {}).get("without", ())]
+        options = replace(options, ignore=ignored, monotone=tested.metadata.monotone)
         is_model = parameters.model.path is not None
         if run.search is None:  # A user's model is not ours to train, and reads what it read.
             earlier, seen = tested, tested.predictor.features.input_names
@@ -191,7 +206,8 @@ def _options(parameters: Parameters, rows: pd.DataFrame, record: dict[str, Any])
     """Return the arguments about the table and the rule."""
     data, columns = parameters.data, record["columns"]
     text = [name for name in rows if name != data.target and columns[name]["kind"] == "text"]
-    options = data.model_dump(include={"positive", "id", "confirmed", "known_after"})
+    options = data.model_dump(include={"positive", "id", "confirmed", "known_after", "protected"})
+    options["monotone"] = parameters.search.monotone
     options |= parameters.search.rule_settings() | {"ignore": data.unseen(rows)}
     if not parameters.model.is_given:
         options |= data.model_dump(include={"time", "entities", "treatment", "propensity"})

@@ -29,6 +29,8 @@ from bottomline.features.encoders import FOR_TREES, InputSpec
 from bottomline.models.learners.layout import as_columns
 from bottomline.models.learners.rows import FoldRows, TrainingSet
 
+SKLEARN_MONOTONE = "monotonic_cst"
+
 
 @dataclass(frozen=True)
 class Model:
@@ -61,16 +63,6 @@ class Model:
             return by_outcome(given if self.columns[1] else 1 - given)
         # In float32 they only nearly add up to 1.
         return (given / reduce(np.add, given.T)[:, None])[:, self.columns]
-
-    def contributions(self, inputs: Any) -> Floats | None:
-        """Return SHAP values by row, outcome and column. Of two outcomes, only the positive."""
-        if (given := self.learner.shap_values(self.fitted, inputs)) is None:
-            return None
-        values = np.asarray(given, dtype=np.float64)
-        values = (values if values.ndim == 3 else values[:, None])[..., :-1]
-        if values.shape[1] > 1:
-            return values[:, self.columns]
-        return -values if self.columns == (1, 0) else values
 
 
 class Fitted(NamedTuple):
@@ -136,6 +128,11 @@ class Learner:
         return InputSpec(impute=not takes_missing, categories=categories)
 
     @property
+    def takes_monotone(self) -> bool:
+        """Whether the learner can be trained under monotone constraints on the user's columns."""
+        return SKLEARN_MONOTONE in self.estimator.get_params()
+
+    @property
     def portfolio_points(self) -> Sequence[Mapping[str, float]]:
         """The points of the default space that are tried first."""
         return self.numeric_portfolio if self.is_numeric else self.portfolio
@@ -163,6 +160,8 @@ class Learner:
         estimator.set_params(**copy.deepcopy(dict(params)))
         layout = sample.layout if keeps_columns(estimator) else replace(sample.layout, sources=())
         estimator.set_params(**layout.translate(estimator.get_params()))
+        if SKLEARN_MONOTONE in estimator.get_params():
+            estimator.set_params(**layout.constraining(SKLEARN_MONOTONE, estimator.monotonic_cst))
         unseeded = [
             name
             for name, value in estimator.get_params().items()
@@ -259,11 +258,6 @@ class Learner:
     def predict_numbers(cls, fitted: Any, inputs: Any) -> Any:
         """Return a regressor's predictions. Most libraries' own models have one method for both."""
         return fitted.predict(inputs) if cls is Learner else cls.predict(fitted, inputs)
-
-    @staticmethod
-    def shap_values(fitted: Any, inputs: Any) -> Any:
-        """Return the library's own SHAP values, with the base value last, if it has any."""
-        return None
 
     @staticmethod
     def dump(fitted: Any) -> bytes:

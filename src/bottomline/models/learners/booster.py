@@ -13,6 +13,7 @@ from bottomline.models.learners.rows import FoldRows, TrainingSet, category_plac
 
 MAX_ROUNDS = 1_000
 PATIENCE = 25
+MONOTONE = "monotone_constraints"
 # Dropout rewrites earlier trees, so there is no best round to go back to.
 DROPOUT_ROUNDS = 100
 WHOLE_NUMBERS = {"n_estimators", "early_stopping_rounds", "max_depth", "max_bin", "num_leaves"}
@@ -101,6 +102,11 @@ class Booster(Learner, ABC):
         named = self._own_settings().get(self.category_setting)
         return replace(FOR_TREES, categories=as_columns(named))
 
+    @property
+    def takes_monotone(self) -> bool:
+        """Every booster takes monotone constraints."""
+        return True
+
     def default_space(self) -> dict[str, Any]:
         """Return the default space, without the settings that the user fixed on the estimator."""
         fixed = self._own_settings()
@@ -173,6 +179,7 @@ class Booster(Learner, ABC):
                 raise ValueError(f"Name categories in `text`, and not in {self.category_setting}.")
             settings.pop(self.category_setting, None)  # They have been prepared as such.
         settings |= sample.layout.translate(settings)
+        settings |= sample.layout.constraining(MONOTONE, settings.get(MONOTONE))
         if self.built_in:
             ours = {self.thread_setting: 1, "random_state": seed, **self._rounds(settings)}
             ours |= self.numeric_settings if self.is_numeric else {}

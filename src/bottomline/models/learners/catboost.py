@@ -170,11 +170,6 @@ class CatBoost(Booster):
         return fitted.predict(inputs, prediction_type="RawFormulaVal", thread_count=1)
 
     @staticmethod
-    def shap_values(fitted: Any, inputs: Any) -> Any:
-        """Return the library's own SHAP values, with the base value last."""
-        return fitted.get_feature_importance(inputs, type="ShapValues", thread_count=1)
-
-    @staticmethod
     def dump(fitted: Any) -> bytes:
         """Return the contents of the model's file, which are the same for the same model."""
         model = fitted.copy()

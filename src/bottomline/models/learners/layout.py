@@ -35,6 +35,8 @@ class Layout:
         The input column of each prepared one. It is empty if the user's own steps prepare them.
     unordered : list
         The input columns that a learner does not get as one number, such as categories.
+    monotone : dict
+        The direction in which the positive label's probability must go with some input columns.
     """
 
     labels: Mapping[Label, Label] = field(default_factory=dict)
@@ -42,6 +44,21 @@ class Layout:
     counted: Sequence[Name] = ()
     sources: Sequence[Name] = ()
     unordered: Sequence[Name] = ()
+    monotone: Mapping[Name, int] = field(default_factory=dict)
+
+    @property
+    def sign(self) -> int:
+        """1 if the positive label is the learner's later class, which its constraints are on."""
+        first, positive = self.labels.values()
+        return 1 if sorted([first, positive])[0] == first else -1
+
+    def constraining(self, setting: str, own: Any = None) -> dict[str, Any]:
+        """Return a learner's setting for ``monotone``, on top of its ``own`` translated one."""
+        if not self.monotone:
+            return {}
+        ours = (self.sign * self.monotone.get(source, 0) for source in self.sources)
+        pairs = zip(ours, own or [0] * len(self.sources), strict=True)
+        return {setting: tuple(direction or other for direction, other in pairs)}
 
     def translate(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         """Return those of the settings that must change, with their new values."""
@@ -54,7 +71,7 @@ class Layout:
             if key in CLASS_WEIGHTS and self.labels and (is_recoded or isinstance(value, Mapping)):
                 changed[key] = self._by_label(key, value)
             elif self.sources and name in PER_COLUMN:
-                changed[key] = self._by_column(name, _parsed(value))
+                changed[key] = self._by_column(name, value)
             elif self.sources and name in COLUMN_LISTS:
                 changed[key] = self._places(name, _parsed(value))
             elif self.sources and name in COLUMN_GROUPS:
@@ -73,17 +90,20 @@ class Layout:
             by_label[self.labels[classes[place]]] = weight
         return by_label
 
+    def by_name(self, setting: str, given: Any) -> dict[Name, Any]:
+        """Return a setting that has a value for each column, in any form, as a dict by name."""
+        if isinstance(given := _parsed(given), Mapping):
+            return {self._column(setting, name): value for name, value in given.items()}
+        options = (self.counted, self.columns)
+        if (names := next((one for one in options if len(one) == len(given)), None)) is None:
+            raise InputError(
+                f"`{setting}` has {len(given)} values, but {len(self.counted)} columns are "
+                "not ignored. Give a value for each, or a dict by column name."
+            )
+        return dict(zip(names, given, strict=True))
+
     def _by_column(self, setting: str, given: Any) -> tuple[Any, ...]:
-        if isinstance(given, Mapping):
-            values = {self._column(setting, name): value for name, value in given.items()}
-        else:
-            options = (self.counted, self.columns)
-            if (names := next((one for one in options if len(one) == len(given)), None)) is None:
-                raise InputError(
-                    f"`{setting}` has {len(given)} values, but {len(self.counted)} columns are "
-                    "not ignored. Give a value for each, or a dict by column name."
-                )
-            values = dict(zip(names, given, strict=True))
+        values = self.by_name(setting, given)
         if setting in MONOTONE and (odd := [one for one in self.unordered if values.get(one)]):
             raise InputError(
                 f"`{setting}` cannot hold on {odd[0]!r}, which is a category or a date with "

@@ -188,14 +188,6 @@ class LightGBM(Booster):
         return fitted.predict(inputs, num_threads=1)
 
     @staticmethod
-    def shap_values(fitted: Any, inputs: Any) -> Any:
-        """Return the library's own SHAP values, with the base value last."""
-        if fitted.params.get("linear_tree"):
-            return None
-        values = fitted.predict(inputs, pred_contrib=True, num_threads=1)
-        return values.reshape(len(inputs), -1, inputs.shape[1] + 1)
-
-    @staticmethod
     def dump(fitted: Any) -> bytes:
         """Return the contents of the model's file."""
         return bytes(fitted.model_to_string(), "utf-8")

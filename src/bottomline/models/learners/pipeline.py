@@ -24,6 +24,12 @@ class PipelineLearner(Learner):
         """The form of columns that suits the first steps."""
         return self._last.input_spec if self._alone else super().input_spec
 
+    @property
+    def takes_monotone(self) -> bool:
+        """Whether the last step takes constraints, and gets one column for each of the user's."""
+        is_traceable = keeps_columns(self.estimator) and self.input_spec.text != "as_is"
+        return self._last.takes_monotone and is_traceable
+
     def coerce_params(self, params: Mapping[str, Any]) -> dict[str, Any]:
         """Return a point of the space with each value in the type that its step takes."""
         return dict(params) | self._prefixed(self._last.coerce_params(self._of_last(params)))

@@ -200,12 +200,6 @@ class XGBoost(Booster):
         return fitted.inplace_predict(inputs, validate_features=False)
 
     @staticmethod
-    def shap_values(fitted: Any, inputs: Any) -> Any:
-        """Return the library's own SHAP values, with the base value last."""
-        rows = xgboost.DMatrix(inputs, feature_types=fitted.feature_types, enable_categorical=True)
-        return fitted.predict(rows, pred_contribs=True, validate_features=False)
-
-    @staticmethod
     def dump(fitted: Any) -> bytes:
         """Return the contents of the model's file."""
         return bytes(fitted.save_raw("ubj"))

@@ -1,0 +1,35 @@
+"""The columns that no model or rule may read, and by which a policy's fairness is measured."""
+
+import math
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+import pandas as pd
+
+from bottomline.data.frames import Name, as_names, column
+from bottomline.errors import InputError
+
+# Each column, with the numbers at which its bands start. Without any, the groups are found.
+Protected = dict[Name, list[float]]
+
+
+def read_protected(given: Any, frame: pd.DataFrame | None = None) -> Protected:
+    """Read the argument ``protected``: some names, or a dict that gives any of them bands."""
+    protected = {}
+    for name in as_names([*given] if isinstance(given, Mapping) else given):
+        if frame is not None:
+            column(frame, name, "`protected`")
+        edges = given[name] if isinstance(given, Mapping) else None
+        listed = [] if edges is None else [*edges] if pd.api.types.is_list_like(edges) else [edges]
+        if not all(_is_number(one) for one in listed):
+            raise InputError(
+                f"`protected` gives {name!r} the bands {edges!r}. Give the numbers at which a new "
+                "band starts, such as [25, 62], or nothing."
+            )
+        protected[name] = sorted({*map(float, listed)})
+    return protected
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)

@@ -1,0 +1,130 @@
+"""Monotone constraints: reading them, and checking on a grid that a predictor keeps to them."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bottomline.data.columns import kind_of
+from bottomline.data.dataset import Dataset
+from bottomline.data.frames import Floats, Name, column, numbers
+from bottomline.data.splitting import subsample
+from bottomline.errors import InputError
+from bottomline.features.pipeline import FeaturePipeline
+from bottomline.models.ensemble import Predictor
+from bottomline.policy.problem import DecisionProblem
+
+# 1 if the positive label's probability may only rise with a column, and -1 if it may only fall.
+Directions = dict[Name, int]
+
+WORDS = {"increasing": 1, "decreasing": -1}
+GRID_ROWS, GRID_POINTS = 200, 33
+# Models add up their trees in float32.
+TOLERANCE = 1e-6
+
+
+class ResponseCurve(NamedTuple):
+    """The mean probability of some rows as one column takes each of its ``values``.
+
+    ``violations`` counts those of the rows whose own probability ever goes the wrong way.
+    """
+
+    values: pd.Series
+    probability: Floats
+    rows: int
+    violations: int
+
+
+def read_directions(given: Any, dataset: Dataset, problem: DecisionProblem) -> Directions:
+    """Check the argument ``monotone``, and return it without the columns that it leaves free."""
+    if not isinstance(given, Mapping | None):
+        raise InputError(f"`monotone` is {given!r}. Give each column's direction: {{'debt': 1}}.")
+    directions = {}
+    for name, value in (given or {}).items():
+        column(dataset.frame, name, "`monotone`")
+        direction = WORDS.get(value) if isinstance(value, str) else value
+        if isinstance(direction, bool) or direction not in (1, -1, 0):
+            raise InputError(
+                f"`monotone` gives {name!r} the direction {value!r}. Give 1 if the positive "
+                "label's probability may only rise with it, or -1 if it may only fall."
+            )
+        if direction and name in dataset.roles.hidden:
+            raise InputError(f"No model reads {name!r}, so take it out of `monotone`.")
+        directions |= {name: int(direction)} if direction else {}
+    if directions:
+        check_task(problem, "`monotone`")
+    return directions
+
+
+def check_task(problem: DecisionProblem, setting: str) -> None:
+    """Stop unless the models predict one probability, whose order the calibration keeps."""
+    if problem.assignment:
+        why = "The models of an experiment predict differences between outcomes"
+    elif problem.objective.is_numeric:
+        why = "A numeric outcome's distribution is calibrated row by row"
+    elif problem.labels.positive is None:
+        why = "With more than two labels, each probability depends on the others"
+    else:
+        return
+    raise InputError(f"{why}, so {setting} would not hold. It is for two labels. Remove it.")
+
+
+def check_ordered(directions: Directions, features: FeaturePipeline, frame: pd.DataFrame) -> None:
+    """Stop on a constrained column that the models do not get as numbers that rise with it."""
+    measured_to = {one.reference_date for one in features.encoders}
+    for encoder in (one for one in features.encoders if one.name in directions):
+        is_raw = encoder.kind in ("as_is", "pandas_category")
+        is_number = not is_raw or kind_of(frame[encoder.name]) in ("number", "boolean")
+        if not (encoder.is_one_number and is_number) or encoder.name in measured_to:
+            raise InputError(
+                f"A monotone constraint cannot hold on {encoder.name!r}, which is a category, a "
+                "text or a date. Convert the column to a number, or leave it unconstrained."
+            )
+
+
+def response_curves(
+    predictor: Predictor, dataset: Dataset, directions: Directions
+) -> dict[Name, ResponseCurve]:
+    """Move each constrained column over its range in a sample of rows, and keep the rest fixed."""
+    frame, curves = dataset.frame, {}
+    sample = subsample(GRID_ROWS, np.flatnonzero(dataset.weights), 0)
+    for encoder in (one for one in predictor.features.encoders if one.name in directions):
+        order = numbers(pd.Series(encoder.transform(frame)[0]))
+        known = np.flatnonzero(np.isfinite(order) & frame[encoder.name].notna().to_numpy())
+        if not len(known):
+            continue
+        ranked = known[np.argsort(order[known], kind="stable")]
+        points = ranked[np.linspace(0, len(ranked) - 1, GRID_POINTS).round().astype(int)]
+        values = frame[encoder.name].iloc[points[np.unique(order[points], return_index=True)[1]]]
+        grid = _with_each(frame.iloc[sample], values, predictor.features)
+        probability = predictor.predict(grid)[:, 1].reshape(len(values), len(sample))
+        is_wrong = directions[encoder.name] * np.diff(probability, axis=0) < -TOLERANCE
+        mean = np.average(probability, axis=1, weights=dataset.weights[sample])
+        curves[encoder.name] = ResponseCurve(
+            values, mean, len(sample), int(is_wrong.any(axis=0).sum())
+        )
+    return curves
+
+
+def verify(predictor: Predictor, dataset: Dataset, directions: Directions) -> None:
+    """Stop if the calibrated probability goes against a constraint anywhere on the grid."""
+    for name, curve in response_curves(predictor, dataset, directions).items():
+        if curve.violations:
+            raise InputError(
+                f"The model is not monotone in {name!r}: as it rises, the probability "
+                f"{'falls' if directions[name] > 0 else 'rises'} somewhere for {curve.violations} "
+                f"of {curve.rows} rows. Train it with that constraint, and without settings such "
+                "as `linear_tree`, or take the column out of `monotone`."
+            )
+
+
+def _with_each(rows: pd.DataFrame, values: pd.Series, features: FeaturePipeline) -> pd.DataFrame:
+    """Repeat the rows for each value. A feature that is in proportion to the column follows it."""
+    grid = rows[features.input_names].iloc[np.tile(np.arange(len(rows)), len(values))]
+    grid = grid.reset_index(drop=True)
+    before, grid[values.name] = grid[values.name], values.repeat(len(rows)).array
+    for name, feature in features.derived.items():
+        if feature.rises_with == values.name and name in grid:
+            grid[name] *= numbers(grid[values.name]) / numbers(before.where(before != 0))
+    return grid

@@ -1,0 +1,229 @@
+"""Putting a decision's largest contributions into words, which may be the user's own."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from bottomline.data.frames import TEXT, Codes, Floats, Name, is_missing
+from bottomline.data.labels import index_of
+from bottomline.data.spelling import TRUTH
+from bottomline.errors import InputError, hint
+from bottomline.features.pipeline import FeaturePipeline
+from bottomline.features.text import TextEncoder, texts_of
+from bottomline.policy.explanations import Explainer, Explanation
+from bottomline.policy.problem import DecisionProblem
+from bottomline.policy.rules import ExpectedValueRule, first_best
+from bottomline.tasks.classification import Prediction
+
+# The reasons that are no column, as ``reason_codes`` names them.
+LIMIT, TYPICAL = "(limit)", "(typical)"
+SIDES = ("low", "high", "missing")
+BUDGET_WORDS = "the budget went to rows that gain more"
+UNTRIED_WORDS = "the experiment did not try the other actions on such rows"
+TYPICAL_WORDS = "a typical row gets this decision too"
+
+
+class Wording(NamedTuple):
+    """A user's text for a reason, and its code. Either may be left out."""
+
+    text: str | None = None
+    code: str | None = None
+
+
+@dataclass(frozen=True)
+class Reasons:
+    """How many reasons to give, and their wording by action, by column and by any side."""
+
+    count: int = 0
+    wordings: Mapping[tuple[int, str, str | None], Wording] | None = None
+
+    @classmethod
+    def of(cls, count: Any, given: Any, problem: DecisionProblem, columns: list[Name]) -> Self:
+        """Check the arguments ``reasons`` and ``reason_codes``."""
+        if not isinstance(count, Integral) or count < 0:
+            raise InputError(f"`reasons` is {count!r}. Give a number of reasons, such as 4.")
+        wordings, known = {}, [*map(str, columns), LIMIT, TYPICAL]
+        for action, by_column in _by_action(given, problem).items():
+            for name, entry in _mapping(by_column, "each column's words").items():
+                if str(name) not in known:
+                    advice = hint(str(name), known)
+                    raise InputError(f"`reason_codes` names {name!r}, which is no column. {advice}")
+                wordings |= {(action, str(name), side): one for side, one in _sides(entry, name)}
+        return cls(int(count), wordings)
+
+    @property
+    def names(self) -> list[str]:
+        """The columns that the reasons add to the decisions."""
+        has_codes = any(one.code for one in (self.wordings or {}).values())
+        kinds = ("reason", "reason_code") if has_codes else ("reason",)
+        return [f"{kind}_{rank + 1}" for rank in range(self.count) for kind in kinds]
+
+    def columns(
+        self, explainer: Explainer, prediction: Prediction, actions: Codes, *, budgeted: bool
+    ) -> dict[str, Any]:
+        """Return those columns. A limit that decided comes first, and then the rest by size."""
+        cells = np.full((len(prediction), self.count, 2), None, dtype=object)
+        if cells.size:
+            problem, rule = explainer.problem, explainer.rule
+            limits = _limits(explainer, prediction, actions, budgeted=budgeted)
+            if budgeted and problem.matrix and not isinstance(rule, ExpectedValueRule):
+                explainer = replace(explainer, rule=ExpectedValueRule())  # As the budget decides.
+            found = explainer.explain(
+                prediction.frame, actions, explainer.next_best(prediction, actions)
+            )
+            sizes, codes = found.contributions, actions.astype(np.intp)
+            if not problem.actions:  # What speaks for a number is what moved it from the usual.
+                sizes, codes = sizes * np.sign(found.margin - found.reference)[:, None], 0 * codes
+            words = _Words(explainer.predictor.features, prediction.frame, found, sizes)
+            for row, action in enumerate(codes.tolist()):
+                listed = self._of_row(words, row, action, sizes[row], limits[row])
+                cells[row, : len(listed)] = listed
+        return {
+            name: pd.array(cells[:, int(name.rpartition("_")[2]) - 1, int("code" in name)], TEXT)
+            for name in self.names
+        }
+
+    def _of_row(
+        self, words: "_Words", row: int, action: int, sizes: Floats, limit: str | None
+    ) -> list[Wording]:
+        totals: dict[Wording, float] = {}  # Columns that share a wording count as one reason.
+        for place in np.flatnonzero(sizes).tolist():
+            name, side, value, plain = words.of(row, place)
+            wording = self._worded(action, name, side, plain, value)
+            totals[wording] = totals.get(wording, 0.0) + sizes[place]
+        listed = sorted((one for one in totals if totals[one] > 0), key=lambda one: -totals[one])
+        if limit:
+            listed.insert(0, self._worded(action, LIMIT, None, limit))
+        return listed[: self.count] or [self._worded(action, TYPICAL, None, TYPICAL_WORDS)]
+
+    def _worded(
+        self, action: int, name: str, side: str | None, plain: str, value: str = ""
+    ) -> Wording:
+        wordings = self.wordings or {}
+        usual = wordings.get((action, name, None), Wording())
+        own = wordings.get((action, name, side), usual)
+        text = own.text or usual.text
+        return Wording(text.replace("{value}", value) if text else plain, own.code or usual.code)
+
+
+class _Words:
+    """Each row's values as a reason gives them, and on which side of the typical ones they lie."""
+
+    def __init__(
+        self, features: FeaturePipeline, frame: pd.DataFrame, found: Explanation, sizes: Floats
+    ) -> None:
+        texts = {one.name: one for one in features.encoders if isinstance(one, TextEncoder)}
+        self._columns = []
+        for name, counts in zip(found.columns, (sizes != 0).T, strict=True):
+            cells, typical = frame[name], found.typical[name]
+            if name in texts:
+                values, verbs = _quoted(texts[name], cells, typical, counts)
+            else:
+                values = _spelled(cells, is_derived=name in features.derived)
+                verbs = ["is"] * len(cells)
+            self._columns.append((str(name), _side(cells, typical), values, verbs))
+
+    def of(self, row: int, place: int) -> tuple[str, str | None, str, str]:
+        """Return a column's name, the row's side and value, and the reason in our own words."""
+        name, sides, values, verbs = self._columns[place]
+        return name, sides[row], values[row], f"{name} {verbs[row]} {values[row]}"
+
+
+def _limits(
+    explainer: Explainer, prediction: Prediction, actions: Codes, *, budgeted: bool
+) -> list[str | None]:
+    """Name what kept each row from the action that is expected to earn most, if anything did."""
+    problem, rule = explainer.problem, explainer.rule
+    usual = rule.apply(problem.objective, prediction) if budgeted else actions
+    causes = np.where(actions != usual, np.array(BUDGET_WORDS, dtype=object), np.array(None))
+    if problem.matrix and (budgeted or isinstance(rule, ExpectedValueRule)):
+        free = ExpectedValueRule()
+        best = first_best(free.scores(problem.objective, prediction), prediction.tolerance)
+        allowed = free.apply(problem.objective, prediction)
+        prices = rule.shadow_prices or [None] * len(problem.constraints)
+        binding = [one for one, price in zip(problem.constraints, prices, strict=False) if price]
+        named = " and ".join(map(str, binding or problem.constraints))
+        causes[actions == usual] = f"the limit {named} rules out a better action"
+        if not named:
+            causes[:] = BUDGET_WORDS
+        causes[actions == allowed] = UNTRIED_WORDS
+        causes[actions == best] = None
+    return [*causes]
+
+
+def _side(cells: pd.Series, typical: pd.Series) -> list[str | None]:
+    sides = np.where(is_missing(cells), np.array("missing", dtype=object), np.array(None))
+    if cells.dtype.kind not in "biufMm":
+        cells, typical = (
+            one.astype(TEXT).str.lower().map(TRUTH).astype(float) for one in (cells, typical)
+        )
+    sides[cells.lt(typical).fillna(False).to_numpy(bool)] = "low"
+    sides[cells.gt(typical).fillna(False).to_numpy(bool)] = "high"
+    return [*sides]
+
+
+def _spelled(cells: pd.Series, *, is_derived: bool) -> list[str]:
+    if is_derived:
+        cells = cells.map(lambda one: float(f"{one:.4g}" if abs(one) < 1e3 else f"{one:.0f}"))
+    elif cells.dtype == np.float64:
+        cells = cells.map(lambda one: float(f"{one:.15g}"))
+    spelled = cells.astype(TEXT).str.removesuffix(".0")
+    return [*spelled.fillna("not known" if is_derived else "empty")]
+
+
+def _quoted(
+    encoder: TextEncoder, cells: pd.Series, typical: pd.Series, counts: Any
+) -> tuple[list[str], list[str]]:
+    """Give only the words that many training rows had too, and that moved the text's score."""
+    ours, theirs = (
+        np.nan_to_num(encoder.transform(one.to_frame())[1:]) for one in (cells, typical)
+    )
+    moves = np.reshape(ours - theirs, (-1, len(cells)))
+    outcomes = moves.argmax(axis=0) if len(moves) > 1 else 1 * (moves.sum(axis=0) > 0)
+    values, verbs = [], []
+    for text, outcome, is_needed in zip(texts_of(cells), outcomes, counts, strict=True):
+        words = encoder.quote([text], outcome) if is_needed else None
+        values.append(words or f"{len(text)} characters")
+        verbs.append("says" if words else "has")
+    return values, verbs
+
+
+def _by_action(given: Any, problem: DecisionProblem) -> dict[int, Any]:
+    """Return each action's entry by its code. Words for a refusal would be false of an approval."""
+    if given is None or not problem.actions:
+        return {0: given or {}}
+    entries = {}
+    for action, entry in _mapping(given, "the words for each action").items():
+        if (code := index_of(action, problem.actions)) is None:
+            raise InputError(
+                f"`reason_codes` starts with {action!r}, which is no action. Say which action the "
+                f"words are for, as in {{{problem.actions[-1]!r}: {{column: words}}}}."
+            )
+        entries[code] = entry
+    return entries
+
+
+def _mapping(given: Any, what: str) -> Mapping[Any, Any]:
+    if not isinstance(given, Mapping):
+        raise InputError(f"`reason_codes` has {given!r} in place of a dict. Give {what}.")
+    return given
+
+
+def _sides(entry: Any, name: Any, side: str | None = None) -> Iterator[tuple[str | None, Wording]]:
+    """Yield the wording for a column on any side, and that for each side which has its own."""
+    entry = _mapping({"text": entry} if isinstance(entry, str) else entry, "a text and a code")
+    keys = [*Wording._fields, *(() if side else SIDES)]
+    for key, value in entry.items():
+        if key not in keys:
+            raise InputError(f"`reason_codes` gives {name!r} the key {key!r}. {hint(key, keys)}")
+        if key in SIDES:
+            yield from _sides(value, name, key)
+        elif not isinstance(value, str | Integral) or isinstance(value, bool):
+            raise InputError(
+                f"`reason_codes` gives {name!r} the {key} {value!r}. Put it in quotes."
+            )
+    yield side, Wording(*(str(entry[key]) if key in entry else None for key in Wording._fields))

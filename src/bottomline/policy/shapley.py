@@ -1,0 +1,54 @@
+"""Shapley values as weighted sums of what some coalitions of columns are worth."""
+
+from functools import lru_cache
+from math import comb
+from typing import NamedTuple
+
+import numpy as np
+
+from bottomline.data.frames import Flags, Floats
+
+# Up to so many columns, every coalition is tried and the values are exact.
+MAX_EXACT = 8
+# With more columns, about so many coalitions are tried.
+COALITIONS = 200
+
+
+class Design(NamedTuple):
+    """Coalitions, from the empty one to the full one, and each one's weight in each column's value.
+
+    Both arrays are by coalition and column.
+    """
+
+    coalitions: Flags
+    weights: Floats
+
+
+@lru_cache(8)
+def design_for(columns: int, coalitions: int = COALITIONS) -> Design:
+    """Return the design for so many columns. It is the same every time."""
+    if 2**columns <= max(2**MAX_EXACT, coalitions):
+        return _exact(columns)
+    return _sampled(columns, max(round(coalitions / columns / 2), 1))
+
+
+def _exact(columns: int) -> Design:
+    members = (np.arange(2**columns)[:, None] >> np.arange(columns)) % 2 == 1
+    # The share of all orders in which a column comes right after a given set of so many others.
+    shares = np.array([*(1 / columns / comb(columns - 1, size) for size in range(columns)), 0.0])
+    sizes = members.sum(axis=1, keepdims=True)
+    return Design(members, np.where(members, shares[sizes - 1], -shares[sizes]))
+
+
+def _sampled(columns: int, pairs: int) -> Design:
+    """Add the columns one by one, in some random orders and in their reverses.
+
+    Each order's steps add up to the whole difference. With its reverse, it is exact wherever at
+    most two columns interact.
+    """
+    random = np.random.RandomState(0)
+    places = np.array([random.permutation(columns) for _ in range(pairs)])
+    places = np.vstack([places, columns - 1 - places])[:, None, :]
+    sizes = np.arange(columns + 1)[:, None]
+    weights = (1.0 * (places == sizes - 1) - (places == sizes)) / len(places)
+    return Design((places < sizes).reshape(-1, columns), weights.reshape(-1, columns))
