@@ -11,6 +11,7 @@ from scipy.special import expit, softmax
 
 from bottomline import BayesSearchCV, Newsvendor, PayoffTable
 from bottomline.data.dataset import Dataset
+from bottomline.data.examples import synthetic_credit
 from bottomline.data.labels import by_outcome
 from bottomline.data.schema import Schema
 from bottomline.features.encoders import InputSpec
@@ -117,7 +118,7 @@ def policy_for():
         metadata = PolicyMetadata(training=training, checksum=held_out.checksum)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "No proven gain|The policy loses money")
-            return build_policy(Schema.infer(X)[0], predictor, ledger, metadata)
+            return build_policy(Schema.infer(X)[0], predictor, held_out, ledger, metadata)
 
     return make
 
@@ -193,6 +194,32 @@ def orders(demand):
 @pytest.fixture(scope="session")
 def demand_maker():
     return make_demand
+
+
+@pytest.fixture(scope="session")
+def loans():
+    X = synthetic_credit(3000).drop(columns="application")
+    return X, X.pop("defaulted")
+
+
+@pytest.fixture(scope="session")
+def new_loans():
+    X = synthetic_credit(1500, seed=1).drop(columns="application")
+    return X, X.pop("defaulted")
+
+
+@pytest.fixture(scope="session")
+def lending(loans):
+    """A search with protected columns and monotone constraints, which no test may change."""
+    table = {
+        "approve": {0: "0.1 * amount - 120", 1: "-0.6 * amount - 120"},
+        "decline": {0: 0, 1: 0},
+    }
+    search = BayesSearchCV(
+        scoring=PayoffTable(table), n_iter=3, cv=3, random_state=0, verbose=False
+    )
+    search.set_params(protected={"sex": None, "age": [25, 62]}, decision="expected_value")
+    return search.set_params(monotone={"delinquencies": 1, "income": -1}).fit(*loans)
 
 
 def make_experiment(rows, seed, confounding=0.0, arms=("none", "coupon"), numeric=False):

@@ -2,14 +2,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from catboost import CatBoostClassifier
-from lightgbm import LGBMClassifier
 from scipy.integrate import trapezoid
-from scipy.special import logit, softmax
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import precision_recall_curve, roc_auc_score, roc_curve
 from xgboost import XGBClassifier
 
-from bottomline import CostBenefitMatrix, evaluate, load_policy
+from bottomline import CostBenefitMatrix, evaluate
 from bottomline.objectives import MetricTargets
 from bottomline.report.findings import cautions
 
@@ -55,55 +53,29 @@ def test_calibration_shows_whether_the_chances_are_right(lie, policy_for):
 @pytest.mark.parametrize(
     "options",
     [
-        *({"models": [name]} for name in BOOSTERS),
+        {"models": ["xgboost", "extra_trees"], "n_iter": 2},
+        {"models": ["extra_trees"]},
+        {"estimator": LogisticRegression(max_iter=5000)},
         {"estimator": XGBClassifier(n_estimators=20), "positive": 0},
-        {"estimator": LGBMClassifier(n_estimators=20), "positive": 0},
         {"estimator": CatBoostClassifier(n_estimators=20)},
     ],
 )
-def test_shap_values_add_up_to_the_log_odds_and_find_the_cause(options, payments, tune, tmp_path):
-    X, y = payments
-    tune(n_iter=1, max_models=1, **options).fit(X, y).policy_.save(tmp_path)
-    policy = load_policy(tmp_path)
-    features = policy.prepare(X)
-    values, share = policy.blend.contributions(features)
-    base = logit(policy.blend.outputs(features)[:, 1]) - values.sum(axis=(1, 2))
-    assert (share, np.ptp(base)) == (1, pytest.approx(0, abs=1e-3))
-    first = evaluate(policy, X, y).figures["effects"]["features"][0]
+def test_the_effects_of_any_learner_find_the_cause_and_its_direction(options, payments, tune):
+    search = tune(**{"n_iter": 1} | options).fit(*payments)
+    first = evaluate(search, *payments).figures["effects"]["features"][0]
     higher, lower = (first[key].startswith("-") for key in ("raises", "lowers"))
-    assert (first["column"], higher, lower) == (
-        "risk",
-        not policy.problem.labels.positive,
-        not higher,
-    )
+    is_reversed = options.get("positive") == 0
+    assert (first["column"], higher, lower) == ("risk", is_reversed, not is_reversed)
 
 
-@pytest.mark.parametrize("name", BOOSTERS)
-def test_shap_values_of_three_classes_add_up_too(name, payments, tune):
-    X, y = payments
+def test_the_effects_of_three_classes_are_the_mean_sizes_of_the_explanations(payments, tune):
+    X, y = (one[:150] for one in payments)
     X = X.assign(opened=pd.date_range("2020", periods=len(X), freq="41h"))
-    policy = tune(models=[name], n_iter=1, max_models=1).fit(X, y := y + (X["risk"] > -0.5)).policy_
-    features = policy.prepare(X)
-    ratios = policy.blend.outputs(features) / softmax(
-        policy.blend.contributions(features)[0].sum(axis=2), axis=1
-    )
-    assert np.ptp(np.log(ratios[:, 1:] / ratios[:, :1]), axis=0) == pytest.approx([0, 0], abs=1e-3)
+    policy = tune(n_iter=1).fit(X, y := y + (X["risk"] > -0.5)).policy_
     effects = evaluate(policy, X, y).figures["effects"]["features"]
-    assert (effects[0]["column"], effects[0]["raises"], len(effects)) == ("risk", None, X.shape[1])
-
-
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"models": ["extra_trees"]},
-        {"estimator": LogisticRegression()},
-        {"estimator": LGBMClassifier(n_estimators=5, linear_tree=True)},
-    ],
-)
-def test_a_learner_without_shap_values_has_no_effects(options, numeric, tune):
-    report = evaluate(tune(n_iter=1, **options).fit(*numeric), *numeric)
-    assert report.figures["effects"] is None
-    assert "SHAP" not in report.html
+    assert (effects[0]["column"], effects[0]["raises"]) == ("risk", None)
+    sizes = {one["column"]: one["effect"] for one in effects}
+    assert sizes == pytest.approx(policy.explain(X).abs().mean().to_dict())
 
 
 def test_the_cross_validated_figure_is_the_policy_s_out_of_fold_and_follows_repricing(

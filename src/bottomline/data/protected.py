@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from bottomline.data.columns import kind_of
 from bottomline.data.frames import Name, as_names, column
 from bottomline.errors import InputError
 
@@ -29,6 +30,18 @@ def read_protected(given: Any, frame: pd.DataFrame | None = None) -> Protected:
             )
         protected[name] = sorted({*map(float, listed)})
     return protected
+
+
+def check_bands(frame: pd.DataFrame, protected: Protected) -> None:
+    """Stop if a parsed column that has bands holds no numbers."""
+    for name in (name for name, starts in protected.items() if starts):
+        if (values := column(frame, name, "`protected`")).notna().any() and kind_of(
+            values
+        ) != "number":
+            raise InputError(
+                f"Bands are for numbers, and {name!r} holds something else. Correct the column, "
+                "or give it no bands in `protected`."
+            )
 
 
 def _is_number(value: Any) -> bool:

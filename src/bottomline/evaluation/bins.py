@@ -11,7 +11,6 @@ from bottomline.data.columns import kind_of
 from bottomline.data.dates import as_moments, without_placeholders
 from bottomline.data.frames import TEXT, Floats, Positions, is_missing, numbers
 from bottomline.data.spelling import unify_spellings
-from bottomline.errors import InputError
 
 EMPTY = "(empty)"
 MAX_LEVELS, QUANTILES, MAX_PERIODS = 12, 5, 16
@@ -51,11 +50,6 @@ class Bins(NamedTuple):
     @classmethod
     def of_bands(cls, values: pd.Series, starts: Sequence[float]) -> Self:
         """Bin numbers into bands, each of which begins at one of the rising ``starts``."""
-        if values.notna().any() and kind_of(values) != "number":
-            raise InputError(
-                f"Bands are for numbers, and {values.name!r} holds something else. Correct the "
-                "column, or give it no bands."
-            )
         written, measures = [f"{one:g}" for one in starts], numbers(values)
         names = [f"{low} to under {high}" for low, high in pairwise(written)]
         names = [f"under {written[0]}", *names, f"{written[-1]} and over", EMPTY]

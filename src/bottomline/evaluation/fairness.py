@@ -11,7 +11,7 @@ from scipy import stats
 
 from bottomline.data.frames import Codes, Flags, Floats, Name, as_names, column, finite
 from bottomline.data.labels import index_of
-from bottomline.data.protected import Protected
+from bottomline.data.protected import Protected, check_bands
 from bottomline.errors import InputError, hint
 from bottomline.evaluation.bins import EMPTY, Bins
 from bottomline.evaluation.decisions import Evaluation
@@ -56,6 +56,7 @@ def favorable_actions(given: Any, problem: DecisionProblem) -> Flags:
 
 def groups_of(frame: pd.DataFrame, protected: Protected) -> dict[Name, Bins]:
     """Divide the rows by each protected column."""
+    check_bands(frame, protected)
     columns = {name: column(frame, name, "`protected`") for name in protected}
     return {
         name: Bins.of_bands(values, protected[name]) if protected[name] else Bins.of_values(values)

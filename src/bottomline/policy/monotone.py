@@ -8,7 +8,7 @@ import pandas as pd
 
 from bottomline.data.columns import kind_of
 from bottomline.data.dataset import Dataset
-from bottomline.data.frames import Floats, Name, column, numbers
+from bottomline.data.frames import Floats, Name, Positions, column, numbers
 from bottomline.data.splitting import subsample
 from bottomline.errors import InputError
 from bottomline.features.pipeline import FeaturePipeline
@@ -94,9 +94,7 @@ def response_curves(
         known = np.flatnonzero(np.isfinite(order) & frame[encoder.name].notna().to_numpy())
         if not len(known):
             continue
-        ranked = known[np.argsort(order[known], kind="stable")]
-        points = ranked[np.linspace(0, len(ranked) - 1, GRID_POINTS).round().astype(int)]
-        values = frame[encoder.name].iloc[points[np.unique(order[points], return_index=True)[1]]]
+        values = frame[encoder.name].iloc[known[_grid(order[known])]]
         grid = _with_each(frame.iloc[sample], values, predictor.features)
         probability = predictor.predict(grid)[:, 1].reshape(len(values), len(sample))
         is_wrong = directions[encoder.name] * np.diff(probability, axis=0) < -TOLERANCE
@@ -117,6 +115,14 @@ def verify(predictor: Predictor, dataset: Dataset, directions: Directions) -> No
                 f"of {curve.rows} rows. Train it with that constraint, and without settings such "
                 "as `linear_tree`, or take the column out of `monotone`."
             )
+
+
+def _grid(values: Floats) -> Positions:
+    """Return the places of some rising values: quantiles of the rows, and of the distinct ones."""
+    distinct, first = np.unique(values, return_index=True)
+    levels = np.linspace(0, 1, GRID_POINTS)
+    points = [np.quantile(one, levels, method="nearest") for one in (values, distinct)]
+    return np.asarray(first[np.isin(distinct, points)])
 
 
 def _with_each(rows: pd.DataFrame, values: pd.Series, features: FeaturePipeline) -> pd.DataFrame:

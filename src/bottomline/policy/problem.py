@@ -14,7 +14,7 @@ from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Codes, Name, check_no_missing, column
 from bottomline.data.labels import Label, Labels, decode
 from bottomline.data.numeric_labels import NumericLabels
-from bottomline.data.protected import Protected
+from bottomline.data.protected import Protected, check_bands
 from bottomline.data.treatment import Assignment
 from bottomline.errors import InputError, hint
 from bottomline.features.leaks import find_leaks
@@ -360,6 +360,7 @@ class DecisionProblem:
             check_known_in_time(amounts, dataset, self.labels)
             for name in (name for name in known.columns if str(name) in payoffs.required_columns):
                 check_no_missing(known[name], missing_advice(str(name)))  # Whatever the outcome.
+        check_bands(dataset.frame, self.protected)
         objective.check(dataset)
         table = None
         if matrix := self.matrix:

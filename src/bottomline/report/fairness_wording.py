@@ -68,8 +68,11 @@ def alternative(line: Figures) -> str:
     return "One trial alone" if line["name"].startswith("trial") else "The search's own policy"
 
 
-def monotone_sentence(summary: Summary, curve: Figures) -> str:
-    """State a monotone constraint."""
+def monotone_sentences(summary: Summary) -> Iterator[str]:
+    """State the monotone constraints."""
     outcome = wording.outcome_name(summary, summary["data"]["positive"])
-    never = "falls" if curve["direction"] > 0 else "rises"
-    return f"As {curve['column']} rises, the probability of {outcome} never {never}."
+    for direction, never in ((1, "falls"), (-1, "rises")):
+        curves = summary["test"]["monotone"]
+        if names := [one["column"] for one in curves if one["direction"] == direction]:
+            any_of = "any of " * (len(names) > 1) + ", ".join(names)
+            yield f"The probability of {outcome} never {never} with a rise in {any_of}."

@@ -22,7 +22,7 @@ from bottomline.data.splitting import hold_out
 from bottomline.errors import InputError
 from bottomline.evaluation.alternatives import check_comparable
 from bottomline.evaluation.baselines import baseline_actions, baseline_columns
-from bottomline.evaluation.fairness import favorable_actions, groups_of
+from bottomline.evaluation.fairness import favorable_actions
 from bottomline.models.fitted import input_columns
 from bottomline.objectives.formulas import Formula
 from bottomline.policy.monotone import read_directions
@@ -196,7 +196,6 @@ def check_table(parameters: Parameters, table: pd.DataFrame, record: dict[str, A
         **rule,
     )
     read_directions(parameters.search.monotone, dataset, problem)
-    groups_of(dataset.frame, protected)
     favorable_actions(parameters.fairness.favorable, problem)
     if parameters.fairness.seeks_alternatives:
         check_comparable(problem)
