@@ -19,6 +19,7 @@ nav:
       - guides/constraints.md
       - guides/quantities.md
       - guides/experiments.md
+      - guides/lending.md
       - guides/own-model.md
       - guides/objectives.md
       - guides/search.md
@@ -32,6 +33,7 @@ nav:
       - methods/decisions.md
       - methods/quantities.md
       - methods/experiments.md
+      - methods/lending.md
       - methods/features.md
       - methods/search.md
       - methods/evaluation.md
@@ -78,6 +80,6 @@ plugins:
             merge_init_into_class: true
             inherited_members: [score, optimize_threshold]
             filters: # The public classes and functions, then their public members.
-              - "^([A-Z][a-z]\\w+|evaluate|fit_policy|load_policy)$"
-              - "^(fit|predict|predict_proba|predict_quantiles|score|decide|decide_one|with_history|prepare|reprice|save|objective|blend)$"
-              - "^(objective_function|decision_function|optimize_threshold|figures|html|charts)$"
+              - "^([A-Z][a-z]\\w+|evaluate|find_alternatives|fit_policy|load_policy)$"
+              - "^(fit|predict|predict_proba|predict_quantiles|score|decide|decide_one|explain|with_history|prepare|reprice|save|objective|blend)$"
+              - "^(objective_function|decision_function|optimize_threshold|figures|html|charts|model_card)$"

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bottomline.data.columns import MIN_ROWS_PER_CATEGORY, kind_of
+from bottomline.data.columns import kind_of
 from bottomline.data.dates import as_moments
 from bottomline.data.frames import Floats, Name, Positions, is_missing
 from bottomline.data.free_text import is_free_text
@@ -22,6 +22,7 @@ from bottomline.policy.problem import DecisionProblem
 from bottomline.policy.rules import Rule
 
 MIN_ROWS, MAX_ROWS, MAX_ACTIONS = 20, 5_000, 10
+MIN_ROWS_PER_VALUE = 5
 
 
 class ReferenceRow(NamedTuple):
@@ -57,9 +58,7 @@ def reference_rows(
                 lead = scores[:, code] - np.delete(scores, code, axis=1).max(axis=1)
                 groups[action] = counted[np.argsort(-lead, kind="stable")[:MIN_ROWS]]
     names, found = columns_explained(features, problem, frame), []
-    texts = {
-        one.name: one.reference_value for one in features.encoders if isinstance(one, TextEncoder)
-    }
+    texts = {one.name for one in features.encoders if isinstance(one, TextEncoder)}
     for name, places in groups.items():
         sample = subsample(MAX_ROWS, places, 0)
         cells = frame.iloc[rows[sample]][[one for one in names if one not in texts]]
@@ -68,12 +67,12 @@ def reference_rows(
             for column, own in cells.items()
             for value in _typical(own, weights[sample])
         }
-        found.append(ReferenceRow(name, values | texts))
+        found.append(ReferenceRow(name, by_encoders(features).values | values))
     return tuple(found)
 
 
 def by_encoders(features: FeaturePipeline) -> ReferenceRow:
-    """Return the typical row of a policy that was saved without any, as its encoders have it."""
+    """Return the typical row as the encoders have it, which is all that an old policy has."""
     values = {one.name: one.reference_value for one in features.encoders}
     return ReferenceRow(None, {name: one for name, one in values.items() if one is not None})
 
@@ -104,7 +103,7 @@ def _typical(values: pd.Series, weights: Floats) -> list[Any]:
     labels = [one if isinstance(one, Label) else None for one in known.tolist()]
     totals = pd.Series(weights).groupby(pd.Series(labels, dtype=object), sort=False)
     # A value of only a few rows could tell who they are.
-    if len(common := totals.sum()[totals.size() >= MIN_ROWS_PER_CATEGORY]):
+    if len(common := totals.sum()[totals.size() >= MIN_ROWS_PER_VALUE]):
         return [max(common.index.tolist(), key=lambda one: (common[one], str(one)))]
     return [""] * (kind == "text" and is_free_text(values))
 
