@@ -176,7 +176,7 @@ def _nuisances(seed: int) -> tuple[Any, Any]:
         "n_jobs": 1,
         "verbosity": -1,
     }
-    outcomes = LGBMRegressor(**settings | {"learning_rate": 0.1}, random_state=seed)
+    outcomes = LGBMRegressor(**settings, random_state=seed).set_params(learning_rate=0.1)
     return outcomes, LGBMClassifier(**settings, random_state=seed)
 
 

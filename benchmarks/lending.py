@@ -29,7 +29,7 @@ ROWS, ROWS_COMPARED, MANY_COALITIONS = 10_000, 100, 8_192
 
 def monotone(folder: Path) -> None:
     """Compare the test log loss on `heloc` with and without constraints on 18 of its columns."""
-    directions = dict.fromkeys(FALLS.split(), -1) | dict.fromkeys(RISES.split(), 1)
+    directions: Any = dict.fromkeys(FALLS.split(), -1) | dict.fromkeys(RISES.split(), 1)
     task = FLAT_TASKS["heloc"](folder)
     as_missing = task.features.mask(task.features.isin(SPECIAL_CODES))
     ways = {"free": (task.features, None), "constrained": (task.features, directions)}
@@ -52,7 +52,7 @@ def reasons(folder: Path) -> None:
         first, second = (default_policy(train, seed) for seed in (0, 1))
         rows = test.features.join(test.costs)
         found = _speed(first, train, rows) | _stability(first, second, rows) | _error(first, rows)
-        print(name, first.blend, {key: round(value, 3) for key, value in found.items()}, flush=True)
+        print(name, first.blend, {key: round(float(value), 3) for key, value in found.items()}, flush=True)
 
 
 def _speed(policy: Policy, train: Task, rows: pd.DataFrame) -> dict[str, float]:

@@ -95,7 +95,8 @@ class Explainer:
         """Return the table of ``Policy.explain``."""
         frame, problem = prediction.frame, self.problem
         columns = columns_explained(self.predictor.features, problem, frame)
-        found = Explanation(columns, np.zeros((0, len(columns))), *np.zeros((3, 0), np.intp), frame)
+        none = np.zeros(0)
+        found = Explanation(columns, np.zeros((0, len(columns))), none, none, actions, frame)
         if len(frame):
             found = self.explain(frame, actions, self.next_best(prediction, actions))
         lines = pd.DataFrame(found.contributions, frame.index, columns)

@@ -40,7 +40,7 @@ def read_directions(given: Any, dataset: Dataset, problem: DecisionProblem) -> D
     """Check the argument ``monotone``, and return it without the columns that it leaves free."""
     if not isinstance(given, Mapping | None):
         raise InputError(f"`monotone` is {given!r}. Give each column's direction: {{'debt': 1}}.")
-    directions = {}
+    directions: Directions = {}
     for name, value in (given or {}).items():
         column(dataset.frame, name, "`monotone`")
         direction = WORDS.get(value) if isinstance(value, str) else value

@@ -46,7 +46,8 @@ class Reasons:
         """Check the arguments ``reasons`` and ``reason_codes``."""
         if not isinstance(count, Integral) or count < 0:
             raise InputError(f"`reasons` is {count!r}. Give a number of reasons, such as 4.")
-        wordings, known = {}, [*map(str, columns), LIMIT, TYPICAL]
+        wordings: dict[tuple[int, str, str | None], Wording] = {}
+        known = [*map(str, columns), LIMIT, TYPICAL]
         for action, by_column in _by_action(given, problem).items():
             for name, entry in _mapping(by_column, "each column's words").items():
                 if str(name) not in known:
