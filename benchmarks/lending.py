@@ -52,7 +52,12 @@ def reasons(folder: Path) -> None:
         first, second = (default_policy(train, seed) for seed in (0, 1))
         rows = test.features.join(test.costs)
         found = _speed(first, train, rows) | _stability(first, second, rows) | _error(first, rows)
-        print(name, first.blend, {key: round(float(value), 3) for key, value in found.items()}, flush=True)
+        print(
+            name,
+            first.blend,
+            {key: round(float(value), 3) for key, value in found.items()},
+            flush=True,
+        )
 
 
 def _speed(policy: Policy, train: Task, rows: pd.DataFrame) -> dict[str, float]:

@@ -63,15 +63,19 @@ class _Mixer(NamedTuple):
                 marks[:, place] |= codes[: len(marks)] != codes[self.references]
         return marks & varied
 
-    def mixed(self, rows: Positions, replaced: Flags) -> tuple[list[Any], pd.DataFrame]:
-        """Return rows with the reference's values in some columns: prepared, and as parsed."""
+    def for_models(self, rows: Positions, replaced: Flags) -> list[Any]:
+        """Return some rows' prepared columns, with the reference's values where ``replaced``."""
+        sources = np.where(replaced.T, self.references[rows], rows)
+        return [values.take(sources[place]) for place, values in self.prepared]
+
+    def for_payoffs(self, rows: Positions, replaced: Flags) -> pd.DataFrame:
+        """Return the same of the parsed columns that the payoffs and the rule read."""
         sources = np.where(replaced.T, self.references[rows], rows)
         read = {
             name: values.take(rows if place is None else sources[place])
             for name, (place, values) in self.read.items()
         }
-        prepared = [values.take(sources[place]) for place, values in self.prepared]
-        return prepared, pd.DataFrame(read, pd.RangeIndex(len(rows)), copy=False)
+        return pd.DataFrame(read, pd.RangeIndex(len(rows)), copy=False)
 
 
 @dataclass(frozen=True)
@@ -155,25 +159,27 @@ class Explainer:
         chosen: Codes,
         other: Codes,
     ) -> Floats:
-        """Return the margin by row and coalition. Coalitions that give the same row run once."""
-        keys = np.random.RandomState(0).randint(2**63, size=differs.shape[1] + 1, dtype=np.uint64)
-        hashes = (differs * keys[1:]) @ design.coalitions.T.astype(np.uint64)
-        hashes += rows.astype(np.uint64)[:, None] * keys[:1]
-        _, first, again = np.unique(hashes.ravel(), return_index=True, return_inverse=True)
-        row, coalition = np.divmod(first, len(design.coalitions))
-        scores = self._scores(*mixer.mixed(rows[row], differs[row] & ~design.coalitions[coalition]))
+        """Return the margin by row and coalition. The models see each distinct row only once."""
+        predictor, count = self.predictor, len(self.predictor.features.encoders)
+        replaced = (differs[:, None] & ~design.coalitions).reshape(-1, differs.shape[1])
+        of_row = rows.repeat(len(design.coalitions))
+        own, again = _distinct(of_row, replaced)
+        seen, alike = _distinct(of_row[own], replaced[own, :count])
+        table = predictor.features.as_table(
+            mixer.for_models(of_row[own[seen]], replaced[own[seen]])
+        )
+        predicted = predictor.calibrated(predictor.ensemble.outputs(table), table)
+        scores = self._scores(predicted[alike], mixer.for_payoffs(of_row[own], replaced[own]))
         margins = scores[:, 0]
         if self.problem.actions:
-            ours, theirs = (select_action(scores, one[rows[row]]) for one in (chosen, other))
+            ours, theirs = (select_action(scores, one[of_row[own]]) for one in (chosen, other))
             margins = ours - theirs
-        margins = margins[again].reshape(hashes.shape)
+        margins = margins[again].reshape(len(rows), -1)
         return np.where(np.isnan(margins), margins[:, -1:], margins)
 
-    def _scores(self, prepared: list[Any], frame: pd.DataFrame) -> Floats:
+    def _scores(self, predicted: Any, frame: pd.DataFrame) -> Floats:
         """Return the rule's scores, which are NaN where a formula cannot take a made-up row."""
-        predictor, problem = self.predictor, self.problem
-        table = predictor.features.as_table(prepared)
-        predicted = predictor.calibrated(predictor.ensemble.outputs(table), table)
+        problem = self.problem
         scores = np.full((len(frame), len(problem.actions) or 1), np.nan)
 
         def fill(some: pd.DataFrame) -> None:
@@ -182,3 +188,10 @@ class Explainer:
 
         on_usable_rows(fill, frame, [])
         return scores
+
+
+def _distinct(rows: Positions, marks: Flags) -> tuple[Positions, Positions]:
+    """Return the first place of each pair of a row and its marks, and each one's among those."""
+    keys = np.random.RandomState(0).randint(2**63, size=marks.shape[1] + 1, dtype=np.uint64)
+    hashes = marks @ keys[1:] + rows.astype(np.uint64) * keys[:1]
+    return np.unique(hashes, return_index=True, return_inverse=True)[1:]

@@ -11,7 +11,7 @@ from bottomline.data.frames import Flags, Floats
 # Up to so many columns, every coalition is tried and the values are exact.
 MAX_EXACT = 8
 # With more columns, about so many coalitions are tried.
-COALITIONS = 200
+COALITIONS = 160
 
 
 class Design(NamedTuple):
