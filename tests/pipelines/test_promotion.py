@@ -277,7 +277,7 @@ def test_a_refitted_live_policy_is_compared_on_later_rows_with_a_candidate_as_re
     )
     project.run("mine")
     project.command("promote", "--force")
-    project.run("mine")
+    project.run("mine", seed=1)
     assert "None of the" in project.command("promote").output
     with (project.folder / "payments.csv").open("a") as file:
         months(3, 600, weight=-2.0).to_csv(file, header=False, index=False)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from bottomline.errors import InputError
@@ -15,17 +16,24 @@ class Served:
         self._policy = policy
 
     def predict(self, model_input: Any, params: Any = None) -> pd.DataFrame:
-        """Decide the rows. JSON has no NaN, so a payoff that does not apply is left out or null."""
+        """Decide the rows. JSON has no NaN, so a missing value is null."""
         if self._policy.predictor.features.history:
             raise InputError(
                 "This policy needs a history, which MLflow's requests cannot bring. Open it with "
                 "load_policy, and give it one with `with_history`."
             )
         lines = self._policy.decide(model_input)
-        if "status" not in lines:
-            return lines.dropna(axis="columns", how="all")
+        lines = lines[[*columns_of(self._policy), *["status"] * ("status" in lines)]]
         has_missing = lines.isna().any(axis=None)
         return lines.astype(object).where(lines.notna(), None) if has_missing else lines
+
+
+def columns_of(policy: Policy) -> list[str]:
+    """Return the columns of the decisions, without the payoff if the objective has none."""
+    problem, no_rows = policy.problem, np.zeros((0, len(policy.problem.labels.classes) or 1))
+    prediction = problem.prediction(policy.predictor.calibrated(no_rows, no_rows), pd.DataFrame())
+    names = problem.outputs(prediction, np.zeros(0, dtype=np.intp))
+    return [name for name in names if problem.payoffs or name != "expected_payoff"]
 
 
 def _load_pyfunc(path: str) -> Served:

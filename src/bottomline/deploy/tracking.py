@@ -113,16 +113,15 @@ def _signature(policy: Policy) -> Any:
     from mlflow.models import ModelSignature
     from mlflow.types.schema import AnyType, ColSpec, Schema
 
-    reader, labels = reader_of(policy), policy.problem.labels
+    reader = reader_of(policy)
     anything = AnyType()  # type: ignore[no-untyped-call]
     required = reader.columns()
     read = dict.fromkeys([*reader.columns(policy.schema.filter), *reader.optional_columns])
     inputs = [ColSpec(anything, str(name), required=name in required) for name in read]
-    several = [f"probability_{label}" for label in labels.classes]
-    numbers = several if labels.positive is None else ["probability"]
-    numbers = numbers or ["forecast", "lower", "upper"]
-    outputs = [*(ColSpec("double", name) for name in numbers), ColSpec(anything, "decision")]
-    outputs += [ColSpec("double", "expected_payoff")] * bool(policy.problem.payoffs)
+    outputs = [
+        ColSpec(anything if name == "decision" else "double", name)
+        for name in serving.columns_of(policy)
+    ]
     outputs += [ColSpec("string", "status")] * bool(policy.schema.filter)
     return ModelSignature(Schema([*inputs]), Schema([*outputs]))
 

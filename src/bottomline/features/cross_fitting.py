@@ -35,7 +35,8 @@ def cross_fit(features: FeaturePipeline, dataset: Dataset, folds: Sequence[Fold]
     encoders: list[ColumnEncoder] = []
     arrays: list[Any] = []
     by_fold: list[dict[int, Floats]] = [{} for _ in folds]
-    for encoder in features.encoders:
+    for given in features.encoders:
+        encoder = replace(given, model=None) if isinstance(given, TextEncoder) else given
         arrays += encoder.transform(dataset.frame)
         if isinstance(encoder, TextEncoder) and (text := TextTrainer(dataset, encoder.name)).words:
             encoder = replace(encoder, model=text.model(every))

@@ -191,6 +191,18 @@ def _open_live(refit: Refit, registry: Registry, version: Version) -> Policy:
     provenance.require_same_class(live, refit.parameters)
     features = provenance.run_of(refit.tested).rows.get("features")
     provenance.computed_columns(live, features and features["digest"])
+    run = provenance.run_of(refit.tested)
+    if run.search and version.checks[0].refit == refit.digest:
+        # It has the candidate's own models, refitted on the test rows. Only its terms can differ.
+        problem = live.problem
+        live = refit.tested.reprice(
+            problem.objective,
+            limits=problem.given_constraints,
+            known_after=problem.known_after,
+            decision=problem.decision,
+            out_of_fold=refit.out_of_fold,
+        )
+        return _for_test_rows(with_metadata(live, run=run), refit)
     if not live.metadata.training.digests and version.train_rows.exists():
         rows = pd.read_parquet(version.train_rows.fetch(version))
         live = knowing_its_rows(live, data.separate(rows))
