@@ -281,7 +281,9 @@ class Registry:
         figures: dict[str, Any] = {}
         if earlier and (summary := earlier.history / name / "summary.json").exists():
             stored = summary.read_json()
-            figures = stored | stored["test"] | headline_gain(stored["test"])
+            # That release's headline was of all the test rows, whether or not some were repeats.
+            figures = stored | stored["test"]
+            figures |= headline_gain(stored["test"] | {"without_repeats": None})
         stored_rows = earlier and earlier.split_record.exists() and earlier.train_rows.exists()
         if earlier and stored_rows and run and earlier.split_record.read_json() == run.rows:
             earlier.train_rows.copy_to(version.train_rows)

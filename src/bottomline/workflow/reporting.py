@@ -192,7 +192,7 @@ def _open_live(refit: Refit, registry: Registry, version: Version) -> Policy:
     features = provenance.run_of(refit.tested).rows.get("features")
     provenance.computed_columns(live, features and features["digest"])
     run = provenance.run_of(refit.tested)
-    if run.search and version.checks[0].refit == refit.digest:
+    if run.search and refit.is_wanted and version.checks[0].refit == refit.digest:
         # It has the candidate's own models, refitted on the test rows. Only its terms can differ.
         problem = live.problem
         live = refit.tested.reprice(
