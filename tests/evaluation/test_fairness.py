@@ -25,6 +25,7 @@ from bottomline.evaluation.bins import Bins
 from bottomline.evaluation.fairness import impact_ratios, share
 from bottomline.evaluation.proxies import association
 from bottomline.policy.intervals import Clusters
+from bottomline.report.promotion import impact_ratio
 
 TODAY = {"decline": "delinquencies > 0"}
 
@@ -136,15 +137,27 @@ def test_tiny_and_unknown_groups_are_shown_but_decide_nothing(lending, new_loans
     sex = X["sex"].to_numpy(object, copy=True)
     sex[approved[:5]], sex[declined[:40]] = "other", None
     found = evaluate(lending, X.assign(sex=sex), y, protected=["sex"])
-    compared = {name: one["is_compared"] for name, one in groups_in(found, "sex").items()}
-    assert compared == {"male": True, "female": True, "other": False, "(empty)": False}
+    large = {name: one["is_large"] for name, one in groups_in(found, "sex").items()}
+    assert large == {"male": True, "female": True, "other": False, "(empty)": False}
     assert found.figures["fairness"]["lowest"]["group"] == "female"
     assert groups_in(found, "sex")["male"]["policy"]["impact_ratio"]["value"] == 1
 
 
+def test_a_tiny_group_counts_if_it_is_clearly_worse_off(lending, new_loans):
+    X, y = new_loans
+    declined = np.flatnonzero(lending.predict(X) == "decline")
+    found = [
+        evaluate(lending, X.assign(few=np.isin(range(len(X)), declined[:size])), y, protected="few")
+        for size in (12, 1)
+    ]
+    assert [impact_ratio(one.summary) for one in found] == [0, None]
+    assert "There is no impact ratio for 'few'" in repr(found[1])
+
+
 def test_the_favourable_action_goes_by_its_name_or_is_given(lending, new_loans, report, loans):
     assert report.figures["fairness"]["favorable"] == ["approve"]
-    assert "taken to be `favorable`" in repr(report)
+    guessed = evaluate(fit_policy("utilization", *loans, scoring="f1", protected="sex"), *new_loans)
+    assert ("set `favorable`" in repr(guessed), impact_ratio(guessed.summary)) == (True, None)
     other = evaluate(lending, *new_loans, favorable="decline", protected="sex")
     assert other.figures["fairness"]["lowest"]["group"] == "male"
     X, y = loans[0], loans[1].map({0: "Good", 1: "Bad"})

@@ -47,7 +47,11 @@ def test_a_minimum_in_the_parameters_binds_every_way_to_go_live(project):
     table.to_csv(project.folder / "loans.csv", index=False)
     data = {"path": "loans.csv", "target": "defaulted", "id": "application", "time": "day"}
     objective = {"type": "cost_benefit", "false_positive": -1, "false_negative": -6}
-    sections = {"objective": objective, "search": QUICK, "fairness": {"min_impact_ratio": 0.99}}
+    sections = {
+        "objective": objective,
+        "search": QUICK,
+        "fairness": {"min_impact_ratio": 0.99, "favorable": 0},
+    }
     project.configure("mine", data=data | {"protected": ["sex", "age"]}, **sections)
     project.run("mine")
     assert "below the minimum of 0.99" in project.file("report.html", "mine").read_text("utf-8")

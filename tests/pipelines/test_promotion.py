@@ -217,29 +217,14 @@ def test_a_live_policy_keeps_the_parameters_of_a_user_s_own_class(project, new_p
     assert after.equals(before)
 
 
-# What that release wrote if some test rows repeated training rows.
-OF_NEW_ROWS = dict.fromkeys(
-    ["rows", "score", "payoff", "gain", "savings", "gain_over_yardstick"], 1
-)
-
-
-@pytest.mark.parametrize("without_repeats", [None, OF_NEW_ROWS])
-def test_the_released_policy_of_release_0_1_is_live_and_can_be_compared_with(
-    without_repeats, project
-):
+def test_the_released_policy_of_release_0_1_is_live_and_can_be_compared_with(project):
     shutil.rmtree(project.folder / "conf/base")
     shutil.copytree(Path(__file__).parent / "release_0_1", project.folder, dirs_exist_ok=True)
     shutil.copytree(STORED / "project_1", project.folder, dirs_exist_ok=True)
-    (file,) = project.folder.glob("data/09_history/base/*/summary.json")
-    stored = json.loads(file.read_text())
-    stored["test"]["without_repeats"] = without_repeats
-    file.write_text(json.dumps(stored))
     table = pd.read_csv(project.folder / "data/01_raw/payments.csv")
     trained_on = pd.read_parquet(project.file("train_rows.parquet", "base")).index
     old, gain = project.live_policy("base"), project.summary("base")["test"]["gain"]
 
-    project.run(pipelines=["repricing"])
-    assert project.summary("base")["promotion"]["comparison"]["changed_share"] == 0
     project.run(seed=1)
     listed = project.command("policies", env=None).output.splitlines()
     assert listed[1].split()[:2] == [old.metadata.name, f"{gain:,.2f}"]
@@ -250,6 +235,18 @@ def test_the_released_policy_of_release_0_1_is_live_and_can_be_compared_with(
     assert project.command("promote", env=None).exit_code == 0
     assert project.command("rollback", env=None).exit_code == 0
     assert project.live_policy("base").decide(table).equals(old.decide(table))
+
+
+def test_a_project_of_release_0_1_whose_test_rows_had_repeats_is_repriced(project):
+    shutil.rmtree(project.folder / "conf/base")
+    for stored in (Path(__file__).parent / "release_0_1", STORED / "project_1_with_repeats"):
+        shutil.copytree(stored, project.folder, dirs_exist_ok=True)
+    (file,) = project.folder.glob("data/09_history/base/*/summary.json")
+    test = json.loads(file.read_text())["test"]
+    assert test["without_repeats"]
+    assert f"{test['gain']:,.2f}" in project.command("policies", env=None).output
+    project.run(pipelines=["repricing"])
+    assert project.summary("base")["promotion"]["comparison"]["changed_share"] == 0
 
 
 def test_a_refit_learns_from_the_newest_rows_and_the_figures_do_not(project, months):

@@ -107,7 +107,8 @@ def test_every_row_has_reasons_in_the_order_of_their_sizes(lending, new_loans):
     assert lines["reason_1"].notna().all()
     for label, own in sizes.iterrows():
         named = [one.split(" is ")[0] for one in lines.loc[label].filter(like="reason").dropna()]
-        assert named == own[own > 0].nlargest(3).index.tolist()
+        ranked = own[own > 0].sort_values(ascending=False).index
+        assert named in (ranked[:3].tolist(), ranked.drop("amount", errors="ignore")[:3].tolist())
 
 
 def test_a_loan_that_is_only_too_small_is_told_so(lending, new_loans):
@@ -117,6 +118,31 @@ def test_a_loan_that_is_only_too_small_is_told_so(lending, new_loans):
     assert len(small) > 30
     lines = policy.decide(small, reasons=1)
     assert {*lines["decision"], *lines["reason_1"]} == {"decline", "amount is 900"}
+
+
+def test_an_amount_that_only_scales_the_payoffs_is_no_reason(loans, new_loans, tune):
+    table = {"approve": {0: "0.1 * amount", 1: "-0.6 * amount"}, "decline": {0: 0, 1: 0}}
+    policy = tune(scoring=PayoffTable(table), ignore=["amount"]).fit(*loans).policy_
+    X = new_loans[0][:200]
+    assert (policy.explain(X).idxmax(axis=1) == "amount").any()
+    reasons = policy.decide(X, reasons=4).filter(like="reason")
+    assert reasons["reason_1"].str.contains(" is ").all()
+    assert "amount" not in reasons.to_csv()
+
+
+def test_words_are_not_used_where_they_would_be_false(payments, tune):
+    X, y = payments
+    X = X.assign(risk=X["risk"].mask((y == 1) & (np.arange(600) % 3 == 0)))
+    table = {"pass": {0: 0, 1: -50}, "check": {0: -3, 1: -15}, "block": {0: -20, 1: 0}}
+    policy = tune(scoring=PayoffTable(table), confirmed=["risk"]).fit(X, y).policy_
+    words = {one: {"risk": {"text": "Too risky", "code": "R"}} for one in ("check", "block")}
+    lines = policy.decide(X, reasons=4, reason_codes=words)
+    is_told = (lines.filter(regex=r"reason_\d") == "Too risky").any(axis=1)
+    is_spared = (lines["decision"] == "check") & (lines["next_best"] == "block")
+    assert is_spared.any()
+    assert X["risk"][is_told].mean(skipna=False) > 0.5
+    assert not is_told[is_spared].any()
+    assert {*lines["reason_1"][X["risk"].isna()]} == {"risk is empty"}
 
 
 def test_a_limit_or_a_budget_is_named_where_it_decided(lending, new_loans):
@@ -145,7 +171,11 @@ def test_a_row_that_nothing_counts_against_is_told_that_all_are_refused(loans):
 
 def test_the_user_s_words_go_by_action_and_side_and_are_given_once(lending, new_loans):
     record = {"code": "R1", "text": "Credit record"}
-    amount = {"code": 7, "low": "{value} is too small", "high": {"text": "Too large", "code": "R8"}}
+    amount = {
+        "code": "7",
+        "low": "{value:,.0f} is too small",
+        "high": {"text": "Too large", "code": "R8"},
+    }
     words = {"decline": {"delinquencies": record, "utilization": record, "amount": amount}}
     X = new_loans[0][:400]
     lines = lending.policy_.decide(X, reasons=4, reason_codes=words)
@@ -159,8 +189,10 @@ def test_the_user_s_words_go_by_action_and_side_and_are_given_once(lending, new_
     assert ((texts == "Credit record") == (codes == "R1")).all()
     assert (codes == "R1").sum(axis=1).max() == 1
     small, large = ((codes == one).any(axis=1) for one in ("7", "R8"))
-    assert X["amount"][small].max() < X["amount"][large].min()
-    assert texts[codes == "7"].tolist() == [f"{one:.0f} is too small" for one in X["amount"][small]]
+    assert X["amount"][small].max() < min(X["amount"][large], default=10_000)
+    assert texts[codes == "7"].tolist() == [
+        f"{one:,.0f} is too small" for one in X["amount"][small]
+    ]
 
 
 @pytest.mark.parametrize(
@@ -170,7 +202,7 @@ def test_the_user_s_words_go_by_action_and_side_and_are_given_once(lending, new_
         ({"reason_codes": {"income": "Low"}}, "Say which action"),
         ({"reason_codes": {"decline": {"incom": "Low"}}}, "Did you mean 'income'"),
         ({"reason_codes": {"decline": {"income": {"txt": "Low"}}}}, "Did you mean 'text'"),
-        ({"reason_codes": {"decline": {"income": {"code": 1.1}}}}, "Put it in quotes"),
+        ({"reason_codes": {"decline": {"income": {"code": 8}}}}, "Put it in quotes"),
         ({"reason_codes": {"decline": ["income"]}}, "in place of a dict"),
     ],
 )

@@ -109,7 +109,7 @@ def test_three_classes_and_actions_that_are_spelled_like_labels(search, experime
     assert lines.filter(like="effect_").sum(axis=1).abs().max() < 1e-9
     assert share_of_best_gain(lines["decision"], 10 * means - [0, 1.5]) > 0.7
     flags = search({1: TABLE["coupon"], 0: TABLE["none"]}).fit(X, y > 0)
-    assert [*flags.policy_.decide(X)][:2] == ["probability_if_1", "effect_0"]
+    assert [*flags.policy_.decide(X)][:2] == ["probability_if_0", "effect_1"]
     X, y, _ = experiment_maker(500, 1)
     assert "flag" not in str(evaluate(flags, X.assign(arm=(X["arm"] == "coupon") * 1), y > 0))
 
@@ -215,3 +215,40 @@ def test_bad_input_is_named(change, options, message, search, experiment_maker):
     X, y, _ = experiment_maker(1500, 0)
     with pytest.raises(InputError, match=message):
         search(**options).fit(change(X), y)
+
+
+@pytest.mark.filterwarnings("ignore:No proven gain")
+@pytest.mark.parametrize("seed", range(4))
+def test_a_cap_holds_on_new_rows_although_the_effects_are_mostly_noise(
+    seed, experiment_maker, tune, coupons
+):
+    X, y, _ = experiment_maker(3000, seed)
+    options = {"treatment": "arm", "limits": {"max_share": 0.2}, "ignore": ["chance"]}
+    search = tune(scoring=coupons.scoring, **options).fit(X.drop(columns="thrift"), y)
+    assert (search.predict(experiment_maker(20_000, 9)[0]) == "coupon").mean() < 0.22
+
+
+def test_the_control_is_known_by_its_name_wherever_it_is_listed(experiment_maker, tune):
+    X, y, _ = experiment_maker(2000, 0, arms=("No", "Yes"))
+    table = PayoffTable({True: {0: -1, 1: 9}, False: {0: 0, 1: 10}})  # As YAML reads them.
+    search = tune(scoring=table, treatment="arm", ignore=["chance"]).fit(X, y)
+    assert [*search.policy_.reprice(table).decide(X)][:2] == ["probability_if_No", "effect_Yes"]
+    for objective in (search.policy_.objective, search.policy_.reprice(table).objective):
+        assert objective.table == {"No": {0: 0, 1: 10}, "Yes": {0: -1, 1: 9}}
+
+
+def test_what_would_give_a_false_gain_is_refused(experiment_maker, tune, coupons):
+    X, y, _ = experiment_maker(2000, 0)
+    X = X.assign(spent=y * (np.arange(2000) % 20 == 0) * X["value"]).drop(columns="chance")
+    by_spend = PayoffTable({"none": {0: 0, 1: "spent"}, "coupon": {0: -1, 1: "spent - 1"}})
+    for options, message in (
+        ({"scoring": by_spend, "ignore": ["spent"]}, "'spent' differs.*Make it the target"),
+        ({}, "'spent' differs.*`ignore`"),
+        ({"treatment": None}, "'arm' holds the actions' names"),
+    ):
+        with pytest.raises(InputError, match=message):
+            tune(**{"scoring": coupons.scoring, "treatment": "arm"} | options).fit(X, y)
+    X, y, _ = experiment_maker(500, 1)
+    with pytest.raises(InputError, match="No test row has 'coupon'"):
+        evaluate(coupons, X[X["arm"] == "none"], y[X["arm"] == "none"])
+    assert (evaluate(coupons, X, y, baseline="coupon").ledger["decision_today"] == "coupon").all()

@@ -115,6 +115,18 @@ def test_a_fitted_model_is_checked(wavy):
         fit_policy(linear, X[600:], y[600:], monotone={"my debt": -1})
 
 
+def test_a_direction_that_the_rows_contradict_is_pointed_out(wavy, tune):
+    with pytest.warns(UserWarning, match="goes against the monotone constraint on 'my debt'"):
+        tune(monotone={"my debt": -1}).fit(*wavy)
+
+
+def test_a_score_s_special_code_has_no_place_in_the_order(wavy):
+    X, y = wavy
+    X = X.assign(score=X["my debt"].mask((y == 1) & (X.index % 8 == 0), -99))
+    policy = fit_policy("score", X, y, monotone={"score": 1})
+    assert np.diff(policy.predict_proba({"score": [-99, 1]})[:, 1]) < 0
+
+
 OWN_STEPS = make_pipeline(make_column_transformer(("passthrough", ["my debt"])), LGBMClassifier())
 OPPOSED = {"lightgbm": {"monotone_constraints": {"my debt": -1}}}
 

@@ -143,6 +143,17 @@ def store_experiment(folder):
     policy.decide(X[:60]).to_csv(folder / "experiment_decided.csv", index=False)
 
 
+def store_lending(folder):
+    """Store a policy of format 4 or later with constraints, a protected column and references."""
+    X, y = table()
+    search = BayesSearchCV(scoring=CostBenefitMatrix(0, 0, -10, "-amount"), positive=y.max())
+    search.set_params(param_distributions={"n_estimators": 6, "max_depth": 2}, models=["lightgbm"])
+    search.set_params(monotone={"amount": 1}, protected=["member"], cv=2, random_state=0)
+    policy = search.set_params(verbose=False).fit(X, y).policy_
+    policy.save(folder / "lending")
+    policy.explain(X[:40]).to_csv(folder / "lending_explained.csv", index=False)
+
+
 NAMES = ["limits", "own_objective", "own_subclass", "own_estimator"]
 
 if __name__ == "__main__":

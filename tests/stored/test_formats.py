@@ -87,6 +87,24 @@ def test_a_policy_of_format_2_knows_its_training_rows(recipes):
     assert evaluate(load_policy(HERE / "policy_2/limits"), X[:50], y[:50]).figures["repeats"] == 50
 
 
+def test_a_policy_of_format_4_keeps_its_constraints_and_explains_as_recorded(recipes):
+    policy, (X, y) = load_policy(HERE / "policy_4/lending"), recipes.table()
+    stored = pd.read_csv(HERE / "policy_4/lending_explained.csv")
+    pd.testing.assert_frame_equal(policy.explain(X[:40]), stored, check_dtype=False, atol=1e-6)
+    figures = evaluate(policy, X, y).figures
+    assert figures["monotone"][0]["column"] == "amount"
+    assert figures["fairness"]["columns"][0]["column"] == "member"
+
+
+@pytest.mark.parametrize("name", ["policy_1/limits", "policy_1/estimates", "policy_3/limits"])
+def test_an_earlier_policy_is_explained_against_its_features_typical_values(name, recipes):
+    X = (recipes.table if "limits" in name else recipes.table_with_claims)()[0]
+    lines = load_policy(HERE / name).explain(X[:20], details=True)
+    total = lines.filter(regex=r"^[^(]").sum(axis=1).to_numpy()
+    assert total == pytest.approx(lines["(margin)"] - lines["(reference)"])
+    assert total.any()
+
+
 def test_today_s_format_has_the_stored_keys(recipes, tmp_path):
     def keys(value):
         if isinstance(value, dict):

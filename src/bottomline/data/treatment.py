@@ -1,5 +1,6 @@
 """The action that each row of an experiment got, and how probable each action was."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
@@ -23,6 +24,8 @@ from bottomline.data.frames import (
 from bottomline.data.labels import Label, encode, index_of
 from bottomline.errors import InputError, hint, listing
 
+# The name of the action that is to do nothing.
+CONTROL = re.compile(r"(?i)control|hold.?out|placebo|baseline|untreated|none$|no\b|no_|false$|0$")
 # Scoring writes each action's propensity in a column whose name starts with this.
 PROPENSITY = "propensity_"
 # Shares that add up to within this of 1 were rounded, as thirds are.
@@ -138,7 +141,14 @@ class Assignment:
         """Return the rows' actions, and whatever the user has said of their propensities."""
         cells = column(frame, self.column, "`treatment`")
         check_no_missing(cells, "Fill in the action that the row got, or leave it out.")
-        codes = encode(cells, actions, f"The treatment column {self.column!r}").astype(np.intp)
+        try:
+            codes = encode(cells, actions, f"The treatment column {self.column!r}").astype(np.intp)
+        except InputError as error:
+            raise InputError(
+                f"{str(error).partition('. Use only')[0]}, but the payoff table has the actions "
+                f"{listing(actions)}. Name the actions as the column does, and give each one a "
+                "payoff or leave its rows out."
+            ) from error
         if self.propensity is None:
             return Treatment(codes)
         got = codes[:, None] == np.arange(len(actions))

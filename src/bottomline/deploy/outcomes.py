@@ -12,7 +12,7 @@ from bottomline.data.columns import ColumnSchema
 from bottomline.data.dataset import Dataset
 from bottomline.data.dates import SECONDS_PER_DAY
 from bottomline.data.frames import TEXT, Codes, Floats, Name, column, hashes_of, is_missing
-from bottomline.data.labels import are_known
+from bottomline.data.labels import are_known, encode
 from bottomline.data.parsing import Parser
 from bottomline.data.spelling import NA_WORDS, with_names
 from bottomline.deploy.decision_log import (
@@ -54,6 +54,7 @@ class JoinOptions(NamedTuple):
     ignore_runs: Collection[str] = ()
     repeats: Literal["first", "last", "all"] | None = None
     own_objective: Any = None
+    treatment: Name | None = None
 
 
 class JoinedRun(NamedTuple):
@@ -159,7 +160,15 @@ def _parsed(
     late = {one["name"]: one for run in runs for one in run.record["known_after"]}
     time = runs[-1].record["time"]
     columns = [*map(COLUMN.from_dict, [*late.values(), *filter(None, [time])])]
-    table = with_names(table, [options.id, options.target, *(one.name for one in columns)])
+    table = with_names(
+        table,
+        [
+            options.id,
+            options.target,
+            *(one.name for one in columns),
+            *filter(None, [options.treatment]),
+        ],
+    )
     try:
         ids = as_ids(column(table, options.id, "`id`"))
         labels = column(table, options.target, "`data.target`")
@@ -183,7 +192,8 @@ def _parsed(
     times = as_times(parsed.get(time["name"]) if time else None, len(table))
     label = labels.astype(object) if labels.dtype.kind in "biuf" else text.astype(object)
     amounts = {f"{INPUT}{amount}": parsed[amount] for amount in late}
-    return pd.DataFrame({"id": ids, "time": times, "label": label, **amounts})[is_known]
+    got = as_ids(table[options.treatment]) if options.treatment in table else None
+    return pd.DataFrame({"id": ids, "time": times, "label": label, "got": got, **amounts})[is_known]
 
 
 def _as_values(cells: pd.Series, run: LoggedRun, options: JoinOptions) -> pd.Series:
@@ -283,6 +293,7 @@ def _with_outcomes(
     starts = PROBABILITY, PAYOFF, INPUT, NUMERIC, EXPLORED
     lines = run.lines(*names, *starts).iloc[decisions["position"]]
     theirs = outcomes.reindex(decisions["found"]).set_axis(lines.index)
+    _check_carried_out(run, lines, theirs["got"].dropna(), options)
     codes = run.labels.recognize(theirs["label"])
     if (odd := ~are_known(codes) & theirs["label"].notna().to_numpy()).any():
         raise InputError(
@@ -301,6 +312,21 @@ def _with_outcomes(
         payoffs = _late_payoffs(run, lines, theirs, codes, options)
     estimated = np.where(np.isnan(payoffs), logged, np.nan)
     return lines.assign(outcome=codes, payoff=payoffs, estimated_payoff=estimated)
+
+
+def _check_carried_out(
+    run: LoggedRun, lines: pd.DataFrame, got: pd.Series, options: JoinOptions
+) -> None:
+    """Stop if the outcomes say that some rows got another action than they were given."""
+    if got.empty or not (actions := run.record["actions"]):
+        return
+    codes = encode(got, actions, f"The outcomes' column {options.treatment!r}")
+    if len(other := got.index[codes != lines["action"][got.index]]):
+        raise InputError(
+            f"By {options.treatment!r}, {len(other):,} rows did not get the action that was "
+            f"decided, such as {lines['id'][other[0]]!r}. Their outcomes say nothing of that "
+            "action. Leave them out, or remove the column if it means something else."
+        )
 
 
 def _numeric_payoffs(

@@ -1,6 +1,7 @@
 """Less discriminatory alternatives to a search's policy, with what each would earn."""
 
 import re
+import warnings
 from collections.abc import Iterator, Mapping
 from itertools import chain
 from numbers import Integral
@@ -12,7 +13,7 @@ from sklearn.base import clone
 
 from bottomline.data.frames import Codes, Name, as_names, finite
 from bottomline.errors import InputError, hint
-from bottomline.evaluation.fairness import compared, favorable_actions, groups_of, impact_ratios
+from bottomline.evaluation.fairness import favorable_actions, groups_of, impact_ratios
 from bottomline.evaluation.proxies import proxies_of
 from bottomline.evaluation.totals import Figures
 from bottomline.policy.ledger import Ledger
@@ -132,7 +133,10 @@ def find_alternatives(
     plans = _of_trials(search, trials) | _without_proxies(search, proxies)
     searches = {ORIGINAL: search}
     for name, plan in plans.items():
-        searches[name] = _search_for(search, plan).fit(X, y, sample_weight, groups, history)
+        try:
+            searches[name] = _search_for(search, plan).fit(X, y, sample_weight, groups, history)
+        except InputError as error:  # A user's own steps may ask for each column by its name.
+            warnings.warn(f"The alternative {name!r} is left out. {error}", stacklevel=2)
     lines = _compared(searches, wanted)
     for line in lines:
         line["without"] = [*plans[line["name"]].without] if line["name"] in plans else []
@@ -153,8 +157,6 @@ def _without_proxies(search: BayesSearchCV, count: int) -> dict[str, _Plan]:
     settings = [*{params.get(MODEL): params for params in members}.values()]
     features = policy.predictor.features
     plans: dict[frozenset[Name], _Plan] = {}
-    if not features.are_numbers:  # A user's own steps may ask for each column by its name.
-        return {}
     names = [name for name in features.input_names if name not in features.derived]
     strongest = [
         [one["column"] for one in proxies_of(groups, rows.frame[names], rows.weights)]
@@ -208,10 +210,8 @@ def _compared(searches: dict[str, BayesSearchCV], wanted: Any) -> list[Figures]:
         ratios = {}
         for column, groups in protected.items():
             own = impact_ratios(wanted[actions], groups, ledger.clusters)
-            pairs = zip(own, compared(groups, ledger.clusters), strict=True)
-            ratios[str(column)] = min(
-                (one["value"] for one, used in pairs if one and used), default=None
-            )
+            counted = (one["value"] for one in own if one and one["counts"])
+            ratios[str(column)] = min(counted, default=None)
         validation = searches[name].policy_.metadata.validation
         gain = ledger.compare(actions, decided[ORIGINAL]) if ledger.problem.payoffs else None
         is_bounded = gain and name != ORIGINAL and np.isfinite(gain.high - gain.low)

@@ -41,6 +41,8 @@ def baseline_actions(baseline: Any, problem: DecisionProblem, frame: pd.DataFram
     if (name := baseline_column(baseline, frame)) is not None:
         _check_known_in_time([str(name)], problem)
         return _recorded(frame[name], problem)
+    if baseline in problem.actions and isinstance(baseline, str):
+        return np.full(len(frame), problem.actions.index(baseline))
     return _as_actions(_holds(str(baseline), problem, frame), baseline, problem)
 
 

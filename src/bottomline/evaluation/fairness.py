@@ -3,6 +3,8 @@
 import math
 import re
 from collections.abc import Sequence
+from itertools import compress
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -22,7 +24,7 @@ from bottomline.policy.problem import DecisionProblem
 from bottomline.policy.reference_rows import columns_explained
 from bottomline.tasks.numeric import distribution_of
 
-# A smaller group is shown, but no other is compared with it, and its ratio is never the lowest.
+# No other group is compared with a smaller one, whose own ratio counts only if it is clearly low.
 MIN_ROWS = 30
 NAMED_AS_FAVORABLE = re.compile(r"(?i)(approv|accept|grant|lend|good|hire|admit)")
 Z = float(stats.norm.ppf((1 + CONFIDENCE) / 2))
@@ -73,7 +75,7 @@ def fairness_figures(
     problem, rows = evaluation.problem, evaluation.ledger.prediction.frame
     wanted = favorable_actions(favorable, problem)
     read = columns_explained(evaluation.policy.predictor.features, problem, rows)
-    columns = [
+    columns: list[Figures] = [
         {"column": str(name), "is_read": name in evaluation.policy.predictor.features.needed + read}
         | {"groups": _groups(evaluation, groups, wanted)}
         | {
@@ -83,9 +85,12 @@ def fairness_figures(
         }
         for name, groups in groups_of(frame, protected).items()
     ]
+    for one in columns:
+        one["is_measured"] = _lowest([one], "policy") is not None
+    is_named = any(NAMED_AS_FAVORABLE.match(str(name)) for name in problem.actions)
     return {
         "favorable": [name for name, one in zip(problem.actions, wanted, strict=True) if one],
-        "is_assumed": favorable is None,
+        "is_assumed": favorable is None and not (is_named or problem.assignment),
         "lowest": _lowest(columns, "policy"),
         "lowest_today": _lowest(columns, "today"),
         "columns": columns,
@@ -93,28 +98,37 @@ def fairness_figures(
 
 
 def impact_ratios(favoured: Flags, groups: Bins, clusters: Clusters) -> list[Estimate]:
-    """Return each group's share of favourable decisions, as a ratio to the highest such share."""
-    members = [groups.codes == place for place in range(len(groups.names))]
-    shares = [share(favoured, rows, clusters) for rows in members]
-    counted = [
-        one for one, counts in zip(shares, compared(groups, clusters), strict=True) if counts
-    ]
-    best = max(filter(None, counted), key=lambda one: one["value"], default=None)
-    if not best or not best["value"] or len(counted) < 2:
+    """Return each group's share of favourable decisions, as a ratio to the highest such share.
+
+    A ratio ``counts`` if its group is known, and is large or else is clearly below the highest.
+    """
+    places = range(len(groups.names))
+    shares = [share(favoured, groups.codes == place, clusters) for place in places]
+    large = large_groups(groups, clusters)
+    best = max(
+        (one for one in compress(shares, large) if one), key=itemgetter("value"), default=None
+    )
+    if not best or not best["value"]:
         return [None] * len(shares)
-    return [
+    ratios = [
         one and ({"value": 1.0, "interval": None} if one is best else _ratio(one, best))
         for one in shares
     ]
-
-
-def compared(groups: Bins, clusters: Clusters) -> list[bool]:
-    """Mark the groups that are known, and large enough to be compared."""
-    sizes = np.bincount(groups.codes[clusters.weights > 0], minlength=len(groups.names))
-    return [
-        bool(size >= MIN_ROWS and name != EMPTY)
-        for size, name in zip(sizes, groups.names, strict=False)
+    counts = [
+        bool(one and (large[place] or (groups.names[place] != EMPTY and one["interval"][1] < 1)))
+        for place, one in enumerate(ratios)
     ]
+    return [
+        one and one | {"counts": own and sum(counts) > 1}
+        for one, own in zip(ratios, counts, strict=True)
+    ]
+
+
+def large_groups(groups: Bins, clusters: Clusters) -> list[bool]:
+    """Mark the groups that are known, and large enough for the others to be compared with."""
+    sizes = np.bincount(groups.codes[clusters.weights > 0], minlength=len(groups.names))
+    pairs = zip(sizes, groups.names, strict=False)
+    return [bool(size >= MIN_ROWS and name != EMPTY) for size, name in pairs]
 
 
 def share(marks: Any, rows: Flags, clusters: Clusters) -> Estimate:
@@ -163,12 +177,12 @@ def _groups(evaluation: Evaluation, groups: Bins, wanted: Flags) -> list[Figures
         for side, actions in sides.items()
         if actions is not None and len(wanted)
     }
-    counted, found = compared(groups, clusters), []
+    large, found = large_groups(groups, clusters), []
     for place, rows in ((place, groups.codes == place) for place in members):
         if not clusters.weights[rows].any():
             continue
         group = {"name": groups.names[place], "rows": evaluation.count(rows)}
-        group |= {"is_compared": counted[place], **_calibration(evaluation, rows)}
+        group |= {"is_large": large[place], **_calibration(evaluation, rows)}
         group["gain_per_row"] = mean(evaluation.gains, rows, clusters)
         for side, actions in sides.items():
             ratio = {"impact_ratio": ratios[side][place] if side in ratios else None}
@@ -218,6 +232,6 @@ def _lowest(columns: Sequence[Figures], side: str) -> Figures | None:
         {"column": one["column"], "group": group["name"], **group[side]["impact_ratio"]}
         for one in columns
         for group in one["groups"]
-        if group["is_compared"] and group[side] and group[side]["impact_ratio"]
+        if group[side] and (group[side]["impact_ratio"] or {}).get("counts")
     ]
     return min(ratios, key=lambda one: one["value"], default=None)

@@ -105,6 +105,13 @@ def summarize(
         # Rows that only the baseline was trained on would flatter it, so they prove nothing either.
         theirs = replace(dataset, frame=reader_of(other).parse(given, (), other.schema.columns))
         overlap = Overlap(*np.logical_or(overlap, find_overlap(other, theirs, None)[0]))
+    if assignment := policy.problem.assignment:
+        got = policy.problem.with_treatment(dataset).treatment.actions[dataset.weights > 0]
+        if lacking := [one for code, one in enumerate(policy.problem.actions) if code not in got]:
+            raise InputError(
+                f"No test row has {lacking[0]!r} in {assignment.column!r}, so what that action "
+                "earns cannot be measured. Test on rows of every action."
+            )
     evaluation = Evaluation.build(policy, dataset, current)
     figures = _figures(evaluation, overlap, training)
     figures["segments"] = segments(evaluation, named, options.segments)

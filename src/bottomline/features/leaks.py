@@ -31,6 +31,7 @@ TIMES_AS_FREQUENT, PRECISION = 50, 0.95
 SHARE_IF_FILLED_IN, SHARE_IF_CATEGORIES, SHARE_IF_USUAL = 0.25, 0.75, 0.9
 # Values are missing from the first action only if it should have had so many rows with them.
 ROWS_EXPECTED = 12
+BY_CHANCE = 1e-9
 
 
 class Leak(NamedTuple):
@@ -50,6 +51,23 @@ def find_leaks(dataset: Dataset, names: Collection[Name]) -> dict[Name, Leak] | 
     if dataset.split_keys.links is not None:  # Copies would give away each other's outcomes.
         dataset = dataset.take(np.unique(first_of_group(dataset.split_keys.links)))
     return (_of_numbers if dataset.is_numeric else _of_classes)(dataset, names)
+
+
+def find_filled_in(dataset: Dataset, names: Collection[Name]) -> tuple[Name, int] | None:
+    """Return a column that has its usual value in every row but some of one outcome, and that one.
+
+    However few they are, a policy that reads it would act on just those rows.
+    """
+    if (links := dataset.split_keys.groups) is not None:
+        dataset = dataset.take(np.unique(first_of_group(links)))
+    for name in () if dataset.is_numeric else names:
+        codes = codes_of(dataset.frame[name])
+        outcomes = dataset.outcomes[codes != np.bincount(codes).argmax()]
+        if len(outcomes) >= MIN_ROWS and not np.ptp(outcomes):
+            rate = np.mean(dataset.outcomes == outcomes[0])
+            if rate < 0.5 and rate ** len(outcomes) < BY_CHANCE:
+                return name, int(outcomes[0])
+    return None
 
 
 def find_treatment_leak(dataset: Dataset, names: Collection[Name]) -> Name | None:

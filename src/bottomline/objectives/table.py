@@ -146,14 +146,14 @@ class PayoffTable(Objective):
 
     def for_experiment(self, labels: Labels, actions: Sequence[Label]) -> Self:
         """Return the table in the spelling of the labels, with these actions in this order."""
-        rows = dict(self.table) if self.is_numeric else self._respelled(labels)
-        places = [index_of(action, [*rows]) for action in actions]
+        rows = [*self.table.values()] if self.is_numeric else self._rows_for(labels)
+        places = [index_of(action, [*self.table]) for action in actions]
         if None in places or len(rows) != len(actions):
             raise InputError(
                 f"The payoff table has the actions {listing(self.table)}, but the experiment had "
                 f"{listing(actions)}. Give a payoff for each of those, and for no other."
             )
-        ordered = [[*rows.values()][place] for place in places if place is not None]
+        ordered = [rows[place] for place in places if place is not None]
         return type(self)(dict(zip(actions, ordered, strict=True)), self.spend)
 
     def check_rows(self, dataset: Dataset) -> None:
@@ -192,7 +192,17 @@ class PayoffTable(Objective):
         return [*dict.fromkeys(outcome for row in rows for outcome in row)]
 
     def _respelled(self, labels: Labels) -> dict[Any, dict[Label, Payoff]]:
-        """Return the table with 0 for each payoff left out, and the labels spelled as in y."""
+        """Return the table with the labels spelled as in y, also where they name the actions."""
+        places = [index_of(action, labels.outcomes) for action in self.table]
+        are_labels, rows = None not in places and len(places) == len(labels.outcomes), {}
+        for action, row, place in zip(self.table, self._rows_for(labels), places, strict=True):
+            # YAML reads an action called yes as true.
+            respell = are_labels or isinstance(action, bool)
+            rows[labels.outcomes[place] if respell and place is not None else action] = row
+        return {label: rows[label] for label in labels.outcomes} if are_labels else rows
+
+    def _rows_for(self, labels: Labels) -> list[dict[Label, Payoff]]:
+        """Return each action's payoffs by label, with 0 for each one that was left out."""
         outcomes = {name: index_of(name, labels.outcomes) for name in self._outcomes}
         if unknown := [name for name, place in outcomes.items() if place is None]:
             raise InputError(
@@ -207,15 +217,10 @@ class PayoffTable(Objective):
                 f"The payoff table says nothing of the outcome {missing[0]!r}. "
                 "Give it a payoff under some action, even if that is 0."
             )
-        places = [index_of(action, labels.outcomes) for action in self.table]
-        are_labels = None not in places and len(places) == len(keys)
-        rows = {}
-        for (action, row), place in zip(self.table.items(), places, strict=True):
-            # YAML reads an action called yes as true.
-            respell = are_labels or isinstance(action, bool)
-            name = labels.outcomes[place] if respell and place is not None else action
-            rows[name] = {label: row.get(keys[label], 0) for label in labels.outcomes}
-        return {label: rows[label] for label in labels.outcomes} if are_labels else rows
+        return [
+            {label: row.get(keys[label], 0) for label in labels.outcomes}
+            for row in self.table.values()
+        ]
 
 
 def _passing(table: PayoffTable, labels: Labels, dataset: Dataset) -> Label:

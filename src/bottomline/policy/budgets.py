@@ -176,7 +176,10 @@ def _read(budget: Any, problem: DecisionProblem) -> dict[int, int]:
     if not isinstance(budget, Mapping):
         is_unclear = problem.labels.assumed or objective.is_numeric
         if len(actions) > 2 or (is_unclear and not problem.assignment):
-            raise InputError(f"Say which of {listing(actions)} the budget is for: {{action: 500}}.")
+            raise InputError(
+                f"Say which of {listing(actions)} the budget is for: {{action: 500}}."
+                + " For money, give {'spend': 500}." * bool(problem.matrix and problem.matrix.spend)
+            )
         budget = {actions[1]: budget}
     counts = {}
     for name, count in budget.items():

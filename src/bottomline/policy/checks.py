@@ -7,9 +7,9 @@ import pandas as pd
 
 from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Floats, Name, are_positions, name_rows, numbers
-from bottomline.data.labels import Labels
+from bottomline.data.labels import Label, Labels
 from bottomline.errors import InputError, listing
-from bottomline.features.leaks import Leak, find_leaks, find_treatment_leak
+from bottomline.features.leaks import Leak, find_filled_in, find_leaks, find_treatment_leak
 from bottomline.objectives.payoffs import select_action
 
 MANY_ROWS = 0.1
@@ -92,6 +92,35 @@ def check_measured_before_treatment(names: Collection[Name], dataset: Dataset) -
             "action. List it in `ignore`. If whole groups were assigned by it, name it in "
             "`groups`. If it was known before and decided the action, list it in `confirmed`."
         )
+
+
+def check_not_filled_in(
+    names: Collection[Name], dataset: Dataset, labels: Labels, fix: str
+) -> None:
+    """Stop if one of these columns is set only in rows of one outcome, as a sale's amount is."""
+    if found := find_filled_in(dataset, names):
+        raise InputError(
+            f"Column {found[0]!r} differs from its usual value only in rows labelled "
+            f"{labels.outcomes[found[1]]!r}, so it seems to be known only after the outcome. {fix} "
+            "If you really know it when you decide, list it in `confirmed`."
+        )
+
+
+def check_no_treatment_among(
+    names: Collection[Name], frame: pd.DataFrame, actions: Collection[Label]
+) -> None:
+    """Stop if one of these features holds exactly the actions' names."""
+    named = {str(one).lower() for one in actions}
+    for name in (name for name in names if frame[name].dtype.kind == "O"):
+        if (
+            frame[name].nunique() == len(named)
+            and {*map(str.lower, map(str, frame[name].dropna().unique()))} == named
+        ):
+            raise InputError(
+                f"The feature {name!r} holds the actions' names. If it is the action that each row "
+                "got in a test, name it in `treatment`. If it is your current decision, list it in "
+                "`ignore`. If it is known before you decide, list it in `confirmed`."
+            )
 
 
 def check_known_in_time(names: Collection[Name], dataset: Dataset, labels: Labels) -> None:

@@ -23,7 +23,7 @@ from bottomline.policy.reference_rows import (
     columns_explained,
     with_references,
 )
-from bottomline.policy.rules import Rule
+from bottomline.policy.rules import ExpectedValueRule, Rule
 from bottomline.policy.shapley import COALITIONS, Design, design_for
 from bottomline.tasks.classification import Prediction
 
@@ -37,10 +37,14 @@ class Explanation(NamedTuple):
 
     ``other`` is the action that the margin is over, and ``typical`` has the values of the row that
     each one was compared with. Where a number is decided, the margin is that number.
+
+    ``relative`` has the contributions to the margin as a share of the money at stake. An amount
+    that only scales the payoffs, and so can change no decision, has none of those.
     """
 
     columns: list[Name]
     contributions: Floats
+    relative: Floats
     margin: Floats
     reference: Floats
     other: Codes
@@ -99,8 +103,8 @@ class Explainer:
         """Return the table of ``Policy.explain``."""
         frame, problem = prediction.frame, self.problem
         columns = columns_explained(self.predictor.features, problem, frame)
-        none = np.zeros(0)
-        found = Explanation(columns, np.zeros((0, len(columns))), none, none, actions, frame)
+        none = np.zeros((0, len(columns)))
+        found = Explanation(columns, none, none, none[:, 0], none[:, 0], actions, frame)
         if len(frame):
             found = self.explain(frame, actions, self.next_best(prediction, actions))
         lines = pd.DataFrame(found.contributions, frame.index, columns)
@@ -136,16 +140,18 @@ class Explainer:
         differs, design = mixer.differs(varied[own]), design_for(len(columns), self.coalitions)
         width = max(len(mixer.prepared) + len(read), MIN_WIDTH)
         size = max(CELLS_AT_ONCE // (width * len(design.coalitions)), 1)
-        contributions, ends = np.empty(differs.shape), np.empty((2, len(frame)))
+        contributions, ends = np.empty((2, *differs.shape)), np.empty((2, len(frame)))
         for start in range(0, len(frame), size):
             rows = np.arange(start, min(start + size, len(frame)))
             margins = self._margins(mixer, design, rows, differs[rows], chosen, other)
-            shares = np.einsum("rk,kc->rc", margins, design.weights)
-            least = ROUNDING * np.abs(margins).max(axis=1, keepdims=True)
-            contributions[rows] = np.where(np.abs(shares) > least, shares, 0.0)
-            ends[:, rows] = margins[:, -1], margins[:, 0]
+            shares = np.einsum("grk,kc->grc", margins, design.weights)
+            least = ROUNDING * np.abs(margins).max(axis=2, keepdims=True)
+            contributions[:, rows] = np.where(np.abs(shares) > least, shares, 0.0)
+            ends[:, rows] = margins[0, :, -1], margins[0, :, 0]
         typical = both[columns].iloc[mixer.references].set_axis(frame.index)
-        return Explanation(columns, contributions, ends[0], ends[1], other, typical)
+        return Explanation(
+            columns, contributions[0], contributions[1], ends[0], ends[1], other, typical
+        )
 
     def _references(self) -> Sequence[ReferenceRow]:
         return self.references or [by_encoders(self.predictor.features)]
@@ -159,7 +165,7 @@ class Explainer:
         chosen: Codes,
         other: Codes,
     ) -> Floats:
-        """Return the margin by row and coalition. The models see each distinct row only once."""
+        """Return both margins by row and coalition. The models see each distinct row only once."""
         predictor, count = self.predictor, len(self.predictor.features.encoders)
         replaced = (differs[:, None] & ~design.coalitions).reshape(-1, differs.shape[1])
         of_row = rows.repeat(len(design.coalitions))
@@ -169,25 +175,35 @@ class Explainer:
             mixer.for_models(of_row[own[seen]], replaced[own[seen]])
         )
         predicted = predictor.calibrated(predictor.ensemble.outputs(table), table)
-        scores = self._scores(predicted[alike], mixer.for_payoffs(of_row[own], replaced[own]))
-        margins = scores[:, 0]
-        if self.problem.actions:
-            ours, theirs = (select_action(scores, one[of_row[own]]) for one in (chosen, other))
-            margins = ours - theirs
-        margins = margins[again].reshape(len(rows), -1)
-        return np.where(np.isnan(margins), margins[:, -1:], margins)
+        frame = mixer.for_payoffs(of_row[own], replaced[own])
+        margins = self._of_rows(predicted[alike], frame, chosen[of_row[own]], other[of_row[own]])
+        margins = margins[:, again].reshape(2, len(rows), -1)
+        return np.where(np.isnan(margins), margins[..., -1:], margins)
 
-    def _scores(self, predicted: Any, frame: pd.DataFrame) -> Floats:
-        """Return the rule's scores, which are NaN where a formula cannot take a made-up row."""
-        problem = self.problem
-        scores = np.full((len(frame), len(problem.actions) or 1), np.nan)
+    def _of_rows(self, predicted: Any, frame: pd.DataFrame, chosen: Codes, other: Codes) -> Floats:
+        """Return the margins, and the relative ones. They are NaN where a formula fails."""
+        problem, margins = self.problem, np.full((2, len(frame)), np.nan)
 
         def fill(some: pd.DataFrame) -> None:
             prediction = problem.prediction(predicted[at := some.index.to_numpy()], some)
-            scores[at] = self.rule.scores(problem.objective, prediction)
+            scores = self.rule.scores(problem.objective, prediction)
+            margins[:, at] = scores[:, 0]
+            if problem.actions:
+                margins[:, at] = select_action(scores, chosen[at]) - select_action(
+                    scores, other[at]
+                )
+            if isinstance(self.rule, ExpectedValueRule):
+                stakes = np.ptp(differences(prediction, chosen[at], other[at]), axis=1)
+                margins[1, at] /= np.where(stakes > 0, stakes, 1)
 
         on_usable_rows(fill, frame, [])
-        return scores
+        return margins
+
+
+def differences(prediction: Prediction, ours: Codes, theirs: Codes) -> Floats:
+    """Return how much more one action earns than another, by row and outcome."""
+    assert prediction.payoffs is not None
+    return select_action(prediction.payoffs, ours) - select_action(prediction.payoffs, theirs)
 
 
 def _distinct(rows: Positions, marks: Flags) -> tuple[Positions, Positions]:

@@ -1,5 +1,6 @@
 """Monotone constraints: reading them, and checking on a grid that a predictor keeps to them."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from bottomline.data.splitting import subsample
 from bottomline.errors import InputError
 from bottomline.features.pipeline import FeaturePipeline
 from bottomline.models.ensemble import Predictor
+from bottomline.models.fitted import ScoreColumn
 from bottomline.policy.problem import DecisionProblem
 
 # 1 if the positive label's probability may only rise with a column, and -1 if it may only fall.
@@ -22,6 +24,8 @@ WORDS = {"increasing": 1, "decreasing": -1}
 GRID_ROWS, GRID_POINTS = 200, 33
 # Models add up their trees in float32.
 TOLERANCE = 1e-6
+# A curve that moves less than this is suspect if the rows go the other way by so many errors.
+FLAT, CLEAR = 0.02, 4
 
 
 class ResponseCurve(NamedTuple):
@@ -92,6 +96,9 @@ def response_curves(
     for encoder in (one for one in predictor.features.encoders if one.name in directions):
         order = numbers(pd.Series(encoder.transform(frame)[0]))
         known = np.flatnonzero(np.isfinite(order) & frame[encoder.name].notna().to_numpy())
+        if (model := predictor.ensemble.models[0]).learner is ScoreColumn:
+            # A score's special codes have their own rates, as missing values do.
+            known = known[~np.isin(order[known], [code for code, _ in model.fitted["codes"]])]
         if not len(known):
             continue
         values = frame[encoder.name].iloc[known[_grid(order[known])]]
@@ -112,9 +119,23 @@ def verify(predictor: Predictor, dataset: Dataset, directions: Directions) -> No
             raise InputError(
                 f"The model is not monotone in {name!r}: as it rises, the probability "
                 f"{'falls' if directions[name] > 0 else 'rises'} somewhere for {curve.violations} "
-                f"of {curve.rows} rows. Train it with that constraint, and without settings such "
-                "as `linear_tree`, or take the column out of `monotone`."
+                f"of {curve.rows} rows. Check the direction and `positive`, and that the model is "
+                "trained under that constraint. Or take the column out of `monotone`."
             )
+        if np.ptp(curve.probability) < FLAT and _trend(dataset, name) * directions[name] < -CLEAR:
+            warnings.warn(
+                f"The outcome goes against the monotone constraint on {name!r}, so the models "
+                "ignore that column. Check its direction, and `positive`.",
+                stacklevel=2,
+            )
+
+
+def _trend(dataset: Dataset, name: Name) -> float:
+    """Return a column's rank correlation with the positive label, in standard errors."""
+    ranks = dataset.frame[name].rank().to_numpy(float, na_value=np.nan)
+    known = ~np.isnan(ranks)
+    with np.errstate(all="ignore"):
+        return float(np.corrcoef(ranks[known], dataset.positive[known])[0, 1] * known.sum() ** 0.5)
 
 
 def _grid(values: Floats) -> Positions:

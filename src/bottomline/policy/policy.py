@@ -464,7 +464,14 @@ def build_policy(
 
     The search, ``fit_policy`` and repricing all end here.
     """
-    rule, validation = select_rule(ledger, predictor.calibration, metadata.training.base_rates)
+    problem, final = ledger.problem, None
+    has_words = any(one.kind == "text" for one in predictor.features.encoders)
+    if problem.assignment and problem.constraints and not has_words:
+        # Effects are mostly noise, so the final models' are spread quite unlike the folds'. A cap
+        # needs no outcome, and only a text's scores differ much on the rows that trained them.
+        final = problem.predict(predictor, held_out.dataset.frame.iloc[held_out.rows])
+    rates = metadata.training.base_rates
+    rule, validation = select_rule(ledger, predictor.calibration, rates, final)
     rows = held_out.dataset.frame, held_out.rows
     references = reference_rows(predictor.features, ledger, rule, *rows)
     metadata = replace(metadata, validation=validation, references=references)

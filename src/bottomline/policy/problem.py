@@ -31,6 +31,7 @@ from bottomline.policy.best_quantity import best_quantities
 from bottomline.policy.checks import (
     check_known_in_time,
     check_money_is_unscaled,
+    check_not_filled_in,
     check_payoffs_matter,
     check_spend_is_reachable,
 )
@@ -358,6 +359,8 @@ class DecisionProblem:
         amounts = [name for name in doubted if str(name) in read]
         if payoffs := self.payoffs:
             check_known_in_time(amounts, dataset, self.labels)
+            fix = "Make it the target." if self.assignment else "List it in `known_after`."
+            check_not_filled_in(amounts, dataset, self.labels, fix)
             for name in (name for name in known.columns if str(name) in payoffs.required_columns):
                 check_no_missing(known[name], missing_advice(str(name)))  # Whatever the outcome.
         check_bands(dataset.frame, self.protected)

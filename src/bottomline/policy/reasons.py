@@ -1,6 +1,8 @@
 """Putting a decision's largest contributions into words, which may be the user's own."""
 
+import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, NamedTuple, Self
@@ -14,13 +16,14 @@ from bottomline.data.spelling import TRUTH
 from bottomline.errors import InputError, hint
 from bottomline.features.pipeline import FeaturePipeline
 from bottomline.features.text import TextEncoder, texts_of
-from bottomline.policy.explanations import Explainer, Explanation
+from bottomline.policy.explanations import Explainer, Explanation, differences
 from bottomline.policy.problem import DecisionProblem
 from bottomline.policy.rules import ExpectedValueRule, first_best
 from bottomline.tasks.classification import Prediction
 
 # The reasons that are no column, as ``reason_codes`` names them.
 LIMIT, TYPICAL = "(limit)", "(typical)"
+NEXT_BEST = "next_best"
 SIDES = ("low", "high", "missing")
 BUDGET_WORDS = "the budget went to rows that gain more"
 UNTRIED_WORDS = "the experiment did not try the other actions on such rows"
@@ -40,6 +43,7 @@ class Reasons:
 
     count: int = 0
     wordings: Mapping[tuple[int, str, str | None], Wording] | None = None
+    names_next_best: bool = False
 
     @classmethod
     def of(cls, count: Any, given: Any, problem: DecisionProblem, columns: list[Name]) -> Self:
@@ -54,39 +58,41 @@ class Reasons:
                     advice = hint(str(name), known)
                     raise InputError(f"`reason_codes` names {name!r}, which is no column. {advice}")
                 wordings |= {(action, str(name), side): one for side, one in _sides(entry, name)}
-        return cls(int(count), wordings)
+        return cls(int(count), wordings, bool(count and problem.actions[2:]))
 
     @property
     def names(self) -> list[str]:
         """The columns that the reasons add to the decisions."""
+        return [*[NEXT_BEST] * self.names_next_best, *self._places]
+
+    @property
+    def _places(self) -> dict[str, tuple[int, int]]:
+        """Each reason's columns, with its rank and their places in a ``Wording``."""
         has_codes = any(one.code for one in (self.wordings or {}).values())
-        kinds = ("reason", "reason_code") if has_codes else ("reason",)
-        return [f"{kind}_{rank + 1}" for rank in range(self.count) for kind in kinds]
+        kinds = [*enumerate(["reason", "reason_code"][: 1 + has_codes])]
+        return {
+            f"{kind}_{rank + 1}": (rank, at) for rank in range(self.count) for at, kind in kinds
+        }
 
     def columns(
         self, explainer: Explainer, prediction: Prediction, actions: Codes, *, budgeted: bool
     ) -> dict[str, Any]:
         """Return those columns. A limit that decided comes first, and then the rest by size."""
         cells = np.full((len(prediction), self.count, 2), None, dtype=object)
+        problem, rule, others = explainer.problem, explainer.rule, actions
         if cells.size:
-            problem, rule = explainer.problem, explainer.rule
             limits = _limits(explainer, prediction, actions, budgeted=budgeted)
             if budgeted and problem.matrix and not isinstance(rule, ExpectedValueRule):
                 explainer = replace(explainer, rule=ExpectedValueRule())  # As the budget decides.
-            found = explainer.explain(
-                prediction.frame, actions, explainer.next_best(prediction, actions)
-            )
-            sizes, codes = found.contributions, actions.astype(np.intp)
-            if not problem.actions:  # What speaks for a number is what moved it from the usual.
-                sizes, codes = sizes * np.sign(found.margin - found.reference)[:, None], 0 * codes
+            others = explainer.next_best(prediction, actions)
+            sizes = _sizes(found := explainer.explain(prediction.frame, actions, others), problem)
             words = _Words(explainer.predictor.features, prediction.frame, found, sizes)
-            for row, action in enumerate(codes.tolist()):
+            for row, action in enumerate(_worded_as(prediction, actions, others, problem)):
                 listed = self._of_row(words, row, action, sizes[row], limits[row])
                 cells[row, : len(listed)] = listed
-        return {
-            name: pd.array(cells[:, int(name.rpartition("_")[2]) - 1, int("code" in name)], TEXT)
-            for name in self.names
-        }
+        added = {NEXT_BEST: problem.decode(others).astype(str)} if self.names_next_best else {}
+        added |= {name: cells[:, rank, at] for name, (rank, at) in self._places.items()}
+        return {name: pd.array(values, TEXT) for name, values in added.items()}
 
     def _of_row(
         self, words: "_Words", row: int, action: int, sizes: Floats, limit: str | None
@@ -106,9 +112,13 @@ class Reasons:
     ) -> Wording:
         wordings = self.wordings or {}
         usual = wordings.get((action, name, None), Wording())
-        own = wordings.get((action, name, side), usual)
-        text = own.text or usual.text
-        return Wording(text.replace("{value}", value) if text else plain, own.code or usual.code)
+        # Words such as "too high" would be false of a value that is missing.
+        if (
+            own := wordings.get((action, name, side), None if side == "missing" else usual)
+        ) is None:
+            return Wording(plain)
+        text = own.text or (None if side == "missing" else usual.text)
+        return Wording(_filled(text, value) if text else plain, own.code or usual.code)
 
 
 class _Words:
@@ -118,7 +128,8 @@ class _Words:
         self, features: FeaturePipeline, frame: pd.DataFrame, found: Explanation, sizes: Floats
     ) -> None:
         texts = {one.name: one for one in features.encoders if isinstance(one, TextEncoder)}
-        self._columns = []
+        # It may be such a date's weekday that counts, and not that it is early or late.
+        cyclic, self._columns = {one.name for one in features.encoders if one.parts}, []
         for name, counts in zip(found.columns, (sizes != 0).T, strict=True):
             cells, typical = frame[name], found.typical[name]
             if name in texts:
@@ -126,12 +137,51 @@ class _Words:
             else:
                 values = _spelled(cells, is_derived=name in features.derived)
                 verbs = ["is"] * len(cells)
-            self._columns.append((str(name), _side(cells, typical), values, verbs))
+            sides = _side(cells, cells if name in cyclic else typical)
+            self._columns.append((str(name), sides, values, verbs))
 
     def of(self, row: int, place: int) -> tuple[str, str | None, str, str]:
         """Return a column's name, the row's side and value, and the reason in our own words."""
         name, sides, values, verbs = self._columns[place]
         return name, sides[row], values[row], f"{name} {verbs[row]} {values[row]}"
+
+
+def _sizes(found: Explanation, problem: DecisionProblem) -> Floats:
+    """Return how much each column speaks for each row's decision."""
+    if not problem.actions:  # What speaks for a number is what moved it from the usual.
+        return np.asarray(found.contributions * np.sign(found.margin - found.reference)[:, None])
+    # A large loan makes a bad risk cost more, but is no reason unless a smaller one would do.
+    is_amount = np.isin([*map(str, found.columns)], problem.known_payoff_columns)
+    only_scales = is_amount & (found.contributions > 0) & (found.relative <= 0)
+    sizes = np.where(only_scales, 0.0, found.contributions)
+    return np.where((sizes > 0).any(axis=1, keepdims=True), sizes, found.relative)
+
+
+def _worded_as(
+    prediction: Prediction, actions: Codes, others: Codes, problem: DecisionProblem
+) -> list[int]:
+    """Return the action whose words each row gets, or -1 if they would say the opposite.
+
+    A referral's words say why a row was not approved, and not why it was not declined.
+    """
+    codes = actions.astype(np.intp) * bool(problem.actions)
+    if problem.actions[2:] and problem.shape[1] == 2 and prediction.payoffs is not None:
+        usual, own = (
+            np.diff(differences(prediction, codes, one))[:, 0] for one in (0 * codes, others)
+        )
+        codes = np.where(usual * own < 0, -1, codes)
+    return [*codes.tolist()]
+
+
+def _filled(text: str, value: str) -> str:
+    """Put the value in for ``{value}``, which for a number may have a format: ``{value:,.0f}``."""
+
+    def written(found: re.Match[str]) -> str:
+        with suppress(ValueError):
+            return format(float(value), found[1]) if found[1] else value
+        return value
+
+    return re.sub(r"\{value(?::([^{}]{0,10}))?\}", written, text)
 
 
 def _limits(
@@ -223,8 +273,8 @@ def _sides(entry: Any, name: Any, side: str | None = None) -> Iterator[tuple[str
             raise InputError(f"`reason_codes` gives {name!r} the key {key!r}. {hint(key, keys)}")
         if key in SIDES:
             yield from _sides(value, name, key)
-        elif not isinstance(value, str | Integral) or isinstance(value, bool):
+        elif not isinstance(value, str):  # YAML reads the code 010 as 8.
             raise InputError(
                 f"`reason_codes` gives {name!r} the {key} {value!r}. Put it in quotes."
             )
-    yield side, Wording(*(str(entry[key]) if key in entry else None for key in Wording._fields))
+    yield side, Wording(*map(entry.get, Wording._fields))

@@ -37,6 +37,7 @@ from bottomline.policy.rules import (
     RuleName,
     ThresholdRule,
 )
+from bottomline.tasks.classification import Prediction
 from bottomline.tasks.numeric import distribution_of
 
 # Seeds the parts that rules are compared on. It is fixed, so that repricing repeats a search.
@@ -58,9 +59,12 @@ class RuleResult(NamedTuple):
 
 
 def select_rule(
-    ledger: Ledger, calibration: Any, base_rates: Sequence[float]
+    ledger: Ledger, calibration: Any, base_rates: Sequence[float], final: Prediction | None = None
 ) -> tuple[Rule, Validation]:
-    """Fit the policy's rule. Also return how it did out of fold."""
+    """Fit the policy's rule. Also return how it did out of fold.
+
+    Given the ``final`` models' prediction for the same rows, the shadow prices are fitted to that.
+    """
     problem, dataset, probability = ledger.problem, ledger.dataset, ledger.prediction.probability
     results = compare_rules(ledger, SEED) if problem.compares_rules else []
     try:
@@ -87,6 +91,10 @@ def select_rule(
         rules=_alternatives(ledger, rule) if problem.payoffs else [],
         no_model=_no_model_rule(ledger, base_rates) if has_baseline else None,
     )
+    if final is not None:
+        ledger = replace(ledger, prediction=final)
+        actions = ledger.decide(rule := default_rule(ledger, calibration))
+        validation = replace(validation, rules=[rule] * len(validation.rules))
     if not problem.actions:
         return rule, validation
     shares = totals_by(actions, dataset.weights, len(problem.actions)) / dataset.weights.sum()

@@ -17,7 +17,7 @@ from bottomline.data.protected import read_protected
 from bottomline.data.roles import Roles
 from bottomline.data.schema import Schema, set_formats
 from bottomline.data.splitting import Fold
-from bottomline.data.treatment import Assignment, check_every_action_has_rows
+from bottomline.data.treatment import CONTROL, Assignment, check_every_action_has_rows
 from bottomline.errors import InputError
 from bottomline.features.cross_fitting import cross_fit, parts_of
 from bottomline.features.history import HistoryFeatures
@@ -27,7 +27,12 @@ from bottomline.models.ensemble import Ensemble, Predictor
 from bottomline.models.experiment import ExperimentModel, Nuisances
 from bottomline.objectives.base import Objective
 from bottomline.objectives.table import PayoffTable
-from bottomline.policy.checks import check_leaks, check_measured_before_treatment
+from bottomline.policy.checks import (
+    check_leaks,
+    check_measured_before_treatment,
+    check_no_treatment_among,
+    check_not_filled_in,
+)
 from bottomline.policy.history import PastRows
 from bottomline.policy.ledger import Ledger
 from bottomline.policy.metadata import PolicyMetadata, TrainingSummary
@@ -221,6 +226,10 @@ class TrainingData:
             read = [*doubted, *(name for name in paid_by if name not in dataset.roles.confirmed)]
             check_measured_before_treatment([*dict.fromkeys(read)], dataset)
         leaks = check_leaks(dataset, doubted, problem.labels, self.target)
+        if dataset.treatment:
+            check_not_filled_in(doubted, dataset, problem.labels, "List it in `ignore`.")
+        elif problem.actions and not problem.predicts_labels:
+            check_no_treatment_among(doubted, dataset.frame, problem.actions)
         return TrainingSummary.of(dataset, features, problem.task.base_rates(dataset), leaks)
 
     def make_policy(
@@ -293,6 +302,9 @@ def as_experiment(
         else one
         for one in objective.table
     ]
+    controls = [one for one in actions if CONTROL.match(str(one))]
+    if len(controls) == 1:  # Wherever it is listed, as some tools sort a table's keys.
+        actions.sort(key=lambda one: one is not controls[0])
     return objective.for_experiment(labels, actions), Assignment.of(
         name, propensity, actions, frame
     )

@@ -8,6 +8,7 @@ from bottomline.report import numeric_wording
 from bottomline.report.numbers import money, number, percent, rows
 from bottomline.report.summary import Summary, headline_gain, is_loss
 
+FAR_MORE = 1_000
 DESIGNS = {
     "stated": "The actions were assigned with the propensities that were stated.",
     "constant": (
@@ -68,6 +69,8 @@ def headline(summary: Summary) -> Iterator[str]:
         return
     if not (needed := found["rows_needed"]):
         yield "The policy expects no gain either, so a larger test would not prove one."
+    elif needed > FAR_MORE * tested:
+        yield "The policy expects so small a gain that no realistic test would prove it."
     elif needed > tested:
         yield (
             f"It would take about {rows(needed, 'test')} to prove the gain that the policy "

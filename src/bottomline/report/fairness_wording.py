@@ -16,7 +16,10 @@ def ratio(value: float | None) -> str:
 def favoured(summary: Summary) -> str:
     """Say what happens to the rows that get a favourable action."""
     actions = summary["test"]["fairness"]["favorable"]
-    return " or ".join(wording.action_words(summary, one).done for one in actions)
+    words = " or ".join(wording.action_words(summary, one).done for one in actions)
+    if wording.only_flags(summary):
+        words += f" as {wording.outcome_name(summary, summary['data']['positive'])}"
+    return words
 
 
 def sentences(summary: Summary) -> list[str]:
@@ -30,20 +33,25 @@ def sentences(summary: Summary) -> list[str]:
 
 
 def _lowest(summary: Summary, found: Figures) -> Iterator[str]:
+    unmeasured = [one["column"] for one in found["columns"] if not one["is_measured"]]
+    if unmeasured and found["favorable"]:
+        yield (
+            f"There is no impact ratio for {listing(unmeasured)}. It takes two groups that are "
+            f"large enough, and some rows that are {favoured(summary)}."
+        )
     if not (lowest := found["lowest"]):
-        if found["favorable"]:
-            yield (
-                "There is no impact ratio. It takes two groups that are large enough, and some "
-                f"rows that are {favoured(summary)}."
-            )
         return
-    bounds = " to ".join(map(ratio, lowest["interval"] or ()))
+    bounds = " to ".join(f"{one:.2f}" for one in lowest["interval"] or ())
     yield (
         f"The lowest impact ratio is {ratio(lowest['value'])}"
         + f" (95% interval {bounds})" * bool(bounds)
         + f", where {lowest['column']} is {lowest['group']}. It compares the shares of rows that "
         f"are {favoured(summary)}"
-        + (", which is taken to be `favorable`." if found["is_assumed"] else ".")
+        + (
+            ", which is assumed to be what people want. If it is not, set `favorable`."
+            if found["is_assumed"]
+            else "."
+        )
     )
     if today := found["lowest_today"]:
         yield f"Under the current rule, the lowest is {ratio(today['value'])}."
@@ -55,8 +63,8 @@ def refusal(lowest: float | None, least: float | None) -> list[str]:
         return []
     if lowest is None:
         return [
-            f"It has no impact ratio to compare with the minimum of {least:g}. Name columns in "
-            "`data.protected`, and run again."
+            f"It has no impact ratio to compare with the minimum of {least:g}. That takes "
+            "`data.protected`, `fairness.favorable`, and enough test rows of each column's groups."
         ]
     return [f"Its lowest impact ratio is {ratio(lowest)}, which is below the minimum of {least:g}."]
 

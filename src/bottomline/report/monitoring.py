@@ -8,6 +8,7 @@ from bottomline.evaluation.totals import Figures
 from bottomline.report.charts import MAX_SERIES, Axis, Chart, Series
 from bottomline.report.numbers import money, number, percent
 from bottomline.report.page import render
+from bottomline.report.summary import is_loss
 
 VERDICTS = {
     "retrain": "It is time to retrain",
@@ -80,12 +81,13 @@ def _effects(summary: Figures) -> Iterator[str]:
         found, currency = policy["effect"], summary["currency"]
         yield (
             f"Of {found['rows']:,} decisions by the policy {policy['policy']}, "
-            f"{found['explored']:,} were random, which measures the effect of its own."
+            f"{found['explored']:,} were random. Those show what its other decisions gained."
         )
         best = min(found["over"], key=lambda one: one["gain"])
         for one in [found["over"][0], *[best] * (best is not found["over"][0])]:
-            result = "The gain" if one["gain_is_clear"] else "There is no proven gain"
-            words = f"{result} over always choosing '{one['action']}'"
+            result = "The gain over" if one["gain_is_clear"] else "There is no proven gain over"
+            result = "There is a clear loss against" if is_loss(one) else result
+            words = f"{result} always choosing '{one['action']}'"
             words += " is " if one["gain_is_clear"] else ": the difference is "
             bounds = " to ".join(money(bound, currency) for bound in one["gain_interval"] or ())
             interval = bounds and f", with a 95% interval from {bounds}"

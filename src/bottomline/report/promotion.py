@@ -38,9 +38,11 @@ def refusals(summary: Summary) -> list[str]:
 
 
 def impact_ratio(summary: Summary) -> float | None:
-    """Return the lowest impact ratio of any group on the test rows, if there is one."""
-    lowest = (summary["test"].get("fairness") or {}).get("lowest")
-    return lowest["value"] if lowest else None
+    """Return the lowest impact ratio on the test rows, unless one is missing or is a guess."""
+    found = summary["test"].get("fairness")
+    if not found or found["is_assumed"] or not all(one["is_measured"] for one in found["columns"]):
+        return None
+    return float(found["lowest"]["value"])
 
 
 def comparison_sentences(summary: Summary) -> list[str]:

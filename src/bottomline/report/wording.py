@@ -105,7 +105,11 @@ def baseline_name(summary: Summary, key: str) -> str:
     if numeric_wording.decides_numbers(summary) and key not in BASELINES:
         return numeric_wording.constant_name(summary, float(key.removeprefix("always_")))
     constants = {f"always_{action}": action for action in summary["policy"]["actions"]}
-    return BASELINES.get(key) or action_words(summary, constants[key]).always
+    if key in BASELINES:
+        return BASELINES[key]
+    arms = (summary["test"].get("experiment") or {}).get("arms", ())
+    is_partial = any(one["impossible"] for one in arms if one["action"] == constants[key])
+    return action_words(summary, constants[key]).always + " where that was possible" * is_partial
 
 
 def baseline_kind(summary: Summary) -> str:

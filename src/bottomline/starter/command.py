@@ -23,6 +23,7 @@ from bottomline.data.reading import TableFile
 from bottomline.data.roles import FEW_ENTITIES, event_dates
 from bottomline.data.schema import Schema
 from bottomline.data.spelling import unify_spellings
+from bottomline.data.treatment import CONTROL
 from bottomline.errors import InputError, listing
 from bottomline.pipelines.config import literal
 from bottomline.terminal import plain_errors
@@ -39,7 +40,6 @@ NAMED_AS_TREATMENT = re.compile(
     r"(?i)treat|^(arm|variant|offer|promotion|coupon|experiment)$|holdout"
     r"|(test|exp\w*|ab|control|campaign)[\W_]?(group|arm|cell|variant)"
 )
-CONTROL = re.compile(r"(?i)control|hold.?out|placebo|baseline|untreated|none$|no\b|no_|false$|0$")
 # The arms of an experiment are even if the smallest has this share of an equal one's rows.
 MAX_ARMS, EVEN = 6, 0.8
 MIN_ROWS_PER_ENTITY, MAX_ENTITIES = 1.25, 3

@@ -148,6 +148,7 @@ def monitor_outcomes(
         monitoring.ignore_runs,
         monitoring.repeats,
         own,
+        data.treatment,
     )
     tables = {source_name(one): read.whole(one) for one in _tables(outcomes, "monitoring.path")}
     live = registry.live()
