@@ -42,6 +42,7 @@ nav:
       - methods/glossary.md
   - Reference:
       - reference/api.md
+      - reference/combinations.md
       - reference/parameters.md
       - reference/project.md
       - reference/input.md

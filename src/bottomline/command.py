@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 @click.group(commands=[init])
 def main() -> None:
-    """Tune classifiers for money, not accuracy."""
+    """Tune models for money, not accuracy."""
 
 
 def in_project(command: Callable[..., Iterable[str]]) -> Callable[..., None]:

@@ -1,8 +1,6 @@
-"""Looking up past rows by time and by entity, and noticing when some of them must be missing."""
+"""Looking up past rows by time and by entity."""
 
-import warnings
 from collections import Counter
-from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -10,17 +8,11 @@ import polars as pl
 from numpy.typing import NDArray
 
 from bottomline.data.frames import Positions
-from bottomline.errors import InputError
-from bottomline.features.history import HistoryFeatures
-from bottomline.features.windows import AMOUNT, ENTITY, OUTCOME, TIME
+from bottomline.features.windows import ENTITY, OUTCOME, TIME
 
 Ticks = NDArray[np.int64]
 # For more rows than this, it is quicker to take a whole period than to look each entity up.
 MAX_ROWS_LOOKED_UP = 200
-# So many values, all of them missing, unknown or alike, are no accident.
-MANY = 20
-# At so many times within the windows, the history is checked for a pause.
-PROBES = 200
 
 
 class EventIndex:
@@ -32,7 +24,7 @@ class EventIndex:
         self.last_outcome = self.events[TIME].filter(self.events[OUTCOME].is_not_null()).max()
         classes = self.events[OUTCOME][: None if self.events[OUTCOME].dtype == pl.Int8 else 0]
         self.outcomes = Counter[int | None](dict(classes.value_counts().rows()))
-        self.filled = _filled(self.events)
+        self.filled = filled_columns(self.events)
 
     def around(self, asked: pl.DataFrame, lookback: int) -> pl.DataFrame:
         """Return at least those events that the asked ones can see."""
@@ -55,87 +47,7 @@ class EventIndex:
         return {name: (keys[name][order], order) for name, order in orders.items()}
 
 
-def check_complete(
-    spec: HistoryFeatures, indexes: Sequence[EventIndex], asked: pl.DataFrame, max_pause: float
-) -> None:
-    """Stop if the history lacks rows or values that the asked events need, and warn if it may."""
-    stored, pause = [one for one in indexes if len(one.times)], spec.ticks(max_pause)
-    times = np.unique(asked[TIME].to_numpy())
-    first = min([times[0], *(one.times[0] for one in stored)])
-    needed = max(times[0] - spec.ticks(spec.lookback), spec.ticks(spec.start))
-    if first - pause > needed:
-        raise InputError(
-            f"The history starts at {spec.moment(first)}, but these rows look back "
-            f"{spec.duration(spec.lookback)}. Add the rows from {spec.moment(needed)} on."
-        )
-    probes = np.linspace(max(needed + pause, first), times[0], PROBES).astype(np.int64)
-    _check_pauses(spec, stored, times, probes[probes < times[0]], pause)
-    if sum(len(one.times) for one in stored) >= MANY:
-        _check_values(spec, stored, asked)
-    if spec.gap is not None:
-        _check_outcomes(spec, stored, asked, first, pause)
-
-
-def _check_pauses(
-    spec: HistoryFeatures, stored: Sequence[EventIndex], times: Ticks, probes: Ticks, pause: int
-) -> None:
-    every, points = [times, *(one.times for one in stored)], np.append(probes, times)
-    before = np.full(len(points), min(one[0] for one in every))
-    for known in every:
-        places = known.searchsorted(points)
-        before = np.where(places > 0, np.maximum(before, known[places - 1]), before)
-    if (late := np.flatnonzero(points - before > pause)).size:
-        point = points[late[0]]
-        after = min(one[one.searchsorted(point)] for one in every if one[-1] >= point)
-        raise InputError(
-            f"The history has no row between {spec.moment(before[late[0]])} and "
-            f"{spec.moment(after)}. Add the rows in between or, if there were none, set "
-            "`max_pause` to a longer time."
-        )
-
-
-def _check_values(spec: HistoryFeatures, stored: Sequence[EventIndex], asked: pl.DataFrame) -> None:
-    entities = {ENTITY.format(place): name for place, name in enumerate(spec.entities)}
-    amounts = {AMOUNT.format(place): name for place, name in enumerate(spec.amounts)}
-    empty = _filled(asked).difference(*(one.filled for one in stored))
-    for key, name in (entities | amounts).items():
-        if key in empty:
-            raise InputError(f"The column {name!r} is empty in all of the history. Fill it in.")
-    for key, name in entities.items():
-        own = asked.select(key).unique()
-        if len(own) >= MANY and all(own.join(one.events, key, "semi").is_empty() for one in stored):
-            warnings.warn(
-                f"None of these rows' {len(own):,} values of {name!r} is in the history. Unless "
-                "they are all new, write them the same way in both tables.",
-                stacklevel=1,
-            )
-
-
-def _check_outcomes(
-    spec: HistoryFeatures, stored: Sequence[EventIndex], asked: pl.DataFrame, first: int, pause: int
-) -> None:
-    assert spec.gap is not None
-    counts = sum((one.outcomes for one in stored), Counter[int | None]())
-    unknown = counts.pop(None, 0)
-    if len(counts) == 1 and 0 not in counts and MANY <= counts.total() < unknown:
-        only = spec.outcomes[max(filter(None, counts)) - 1]
-        raise InputError(
-            f"The only outcome in the history is {only}, which makes its rate 100% for every "
-            "entity. Add the outcomes of the other rows too."
-        )
-    own = asked[TIME].filter(asked[OUTCOME].is_not_null()).max()
-    known = [one for one in (own, *(one.last_outcome for one in stored)) if isinstance(one, int)]
-    if max([first, *known]) + pause // 2 < asked[TIME].to_numpy().max() - spec.ticks(spec.gap):
-        since = f"after {spec.moment(max(known))}" if known else "at all"
-        warnings.warn(
-            f"The history has no outcome {since}, but the policy was trained to know each one "
-            f"after {spec.duration(spec.gap)}. It may earn less than its report says. Add the "
-            "outcomes or, if they do come later, train with a longer `gap`.",
-            stacklevel=1,
-        )
-
-
-def _filled(events: pl.DataFrame) -> set[str]:
+def filled_columns(events: pl.DataFrame) -> set[str]:
     """Return the columns that have a value. The entity 0 is a missing one."""
     return {
         one.name

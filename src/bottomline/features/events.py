@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from bottomline.data.frames import TEXT, Codes, Floats, Name, column, numbers
 from bottomline.data.spelling import NA_WORDS
-from bottomline.features.event_index import EventIndex, check_complete
+from bottomline.features.event_index import EventIndex
 from bottomline.features.history import HistoryFeatures
+from bottomline.features.history_checks import check_complete
 from bottomline.features.windows import AMOUNT, ENTITY, OUTCOME, TIME, EntityPast, Timeline
 
 # What tells a row from another: its values in the history's columns, or else its id.

@@ -13,6 +13,7 @@ from kedro.pipeline import Node, Pipeline
 from bottomline.data.files import short_digest
 from bottomline.errors import InputError, hint
 from bottomline.workflow import reporting, rows, scoring, training
+from bottomline.workflow.feature_nodes import Features
 
 # The parameter that holds all of ours, where no namespace does.
 PARAMETER = "bottomline"
@@ -107,13 +108,13 @@ def _parts(features: Pipeline, absent: set[str], *, namespaced: bool) -> dict[st
     return {name: Pipeline(some) for name, some in nodes.items()}
 
 
-def collect_features(*inputs: Any, features: Pipeline) -> rows.Features:
+def collect_features(*inputs: Any, features: Pipeline) -> Features:
     """Return the feature nodes as one function of the rows, given their other ``inputs``."""
     given = dict(zip(sorted(features.inputs() - {ROWS}), inputs, strict=True))
     settings = {name: one for name, one in given.items() if name.startswith("params:")}
     code = sorted(_code_of(node.func) for node in features.nodes)
     digest = short_digest(repr((code, settings)).encode())
-    return rows.Features(partial(_run, features.nodes, given), digest)
+    return Features(partial(_run, features.nodes, given), digest)
 
 
 def _run(nodes: list[Node], given: dict[str, Any], table: pd.DataFrame) -> Any:

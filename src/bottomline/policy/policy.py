@@ -13,18 +13,16 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bottomline.data.dataset import Dataset
-from bottomline.data.frames import Codes, Floats, Name, as_names, digest_of
+from bottomline.data.frames import Codes, Floats, Name, digest_of
 from bottomline.data.schema import Schema
 from bottomline.errors import InputError
 from bottomline.features.cross_fitting import parts_of
 from bottomline.models.ensemble import Ensemble, Predictor
 from bottomline.models.experiment import ExperimentModel
 from bottomline.objectives.base import Objective
-from bottomline.objectives.registry import as_objective, describe_objective
-from bottomline.objectives.table import PayoffTable
+from bottomline.objectives.registry import describe_objective
 from bottomline.policy import storage
 from bottomline.policy.budgets import Budget, allocate_budget
-from bottomline.policy.checks import check_measured_before_treatment
 from bottomline.policy.explanations import Explainer
 from bottomline.policy.exploration import Exploration, units_of
 from bottomline.policy.folder import PolicyReader, PolicyWriter
@@ -36,13 +34,12 @@ from bottomline.policy.out_of_fold import OutOfFoldPredictions
 from bottomline.policy.problem import DecisionProblem
 from bottomline.policy.reasons import Reasons
 from bottomline.policy.reference_rows import reference_rows
+from bottomline.policy.repricing import PASS_THE_TABLE, revised_problem
 from bottomline.policy.rule_selection import select_rule, untuned_rule
 from bottomline.policy.rules import Decision, ExpectedValueRule, Rule
 from bottomline.policy.single_row import RowDecider
 from bottomline.tasks.classification import Prediction
 from bottomline.tasks.numeric import INTERVAL
-
-PASS_THE_TABLE = "Pass the `out_of_fold_` table that it was made with as `out_of_fold`."
 
 
 @dataclass(frozen=True, repr=False)
@@ -327,7 +324,9 @@ class Policy:
         if out_of_fold is not None:
             table = OutOfFoldPredictions.read(out_of_fold, self.predictor, self.metadata)
         dataset = table.dataset if table else None
-        problem = self._revised(dataset, scoring, limits, known_after, decision)
+        problem = revised_problem(
+            self.problem, features, dataset, scoring, limits, known_after, decision
+        )
         metadata = replace(self.metadata, name=None, run=None, validation=None)
         if table:
             ledger = table.ledger(problem, features.input_names)
@@ -384,56 +383,6 @@ class Policy:
         if last is None or last[0] != snapshot:
             last = vars(self)["_last_given"] = snapshot, self.with_history(*history)
         return last[1]
-
-    def _revised(
-        self,
-        dataset: Dataset | None,
-        scoring: Any,
-        limits: Any,
-        known_after: Collection[Name] | None,
-        decision: Decision | None,
-    ) -> DecisionProblem:
-        """Return the decision problem, with what is given in place of what was."""
-        old, inputs = self.problem, self.predictor.features.input_names
-        post_outcome = old.known_after if known_after is None else as_names(known_after)
-        if learned := [name for name in post_outcome if name in self.predictor.features.needed]:
-            raise InputError(
-                f"The models learned from {learned[0]!r}, so repricing cannot hide it from them. "
-                "Search again with it in `known_after`."
-            )
-        objective = old.objective if scoring is None else as_objective(scoring)
-        if objective.is_numeric != old.objective.is_numeric:
-            kind = "a numeric outcome" if old.objective.is_numeric else "classes"
-            raise InputError(
-                f"The models predict {kind}, and {objective.name} is not for that. Search again."
-            )
-        if old.assignment:
-            if not isinstance(objective, PayoffTable):
-                raise InputError("The models predict the effects of actions. Give a PayoffTable.")
-            objective = objective.for_experiment(old.labels, old.actions)
-        # A column that the rule has never read may give the outcome away.
-        checked = {*old.known_payoff_columns, *map(str, [*inputs, *post_outcome])}
-        new = [name for name in objective.payoff_columns() if name not in checked]
-        if new and dataset is None:
-            raise InputError(
-                f"The policy has never decided by {new[0]!r}, so that column must be checked on "
-                f"rows. {PASS_THE_TABLE}"
-            )
-        if dataset is not None and old.assignment:
-            exempt = {*checked, *map(str, dataset.roles.confirmed)}
-            doubted = [name for name in dataset.frame if str(name) in {*new} - exempt]
-            check_measured_before_treatment(doubted, dataset)
-        return DecisionProblem.validate(
-            objective,
-            old.labels,
-            dataset,
-            limits=old.given_constraints if limits is None else limits,
-            known_after=post_outcome,
-            decision=decision or old.decision,
-            first=old.actions[0] if isinstance(old.objective, PayoffTable) else None,
-            assignment=old.assignment,
-            protected=old.protected,
-        )
 
 
 def _check_levels(name: str, levels: list[Any]) -> None:

@@ -1,48 +1,35 @@
-"""Putting a decision's largest contributions into words, which may be the user's own."""
+"""Putting a decision's largest contributions into words."""
 
-import re
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from numbers import Integral
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from bottomline.data.frames import TEXT, Codes, Floats, Name, is_missing
-from bottomline.data.labels import index_of
 from bottomline.data.spelling import TRUTH
-from bottomline.errors import InputError, hint
+from bottomline.errors import InputError
 from bottomline.features.pipeline import FeaturePipeline
 from bottomline.features.text import TextEncoder, texts_of
 from bottomline.policy.explanations import Explainer, Explanation, differences
 from bottomline.policy.problem import DecisionProblem
+from bottomline.policy.reason_codes import LIMIT, TYPICAL, ReasonCodes, Wording
 from bottomline.policy.rules import ExpectedValueRule, first_best
 from bottomline.tasks.classification import Prediction
 
-# The reasons that are no column, as ``reason_codes`` names them.
-LIMIT, TYPICAL = "(limit)", "(typical)"
 NEXT_BEST = "next_best"
-SIDES = ("low", "high", "missing")
 BUDGET_WORDS = "the budget went to rows that gain more"
 UNTRIED_WORDS = "the experiment did not try the other actions on such rows"
 TYPICAL_WORDS = "a typical row gets this decision too"
 
 
-class Wording(NamedTuple):
-    """A user's text for a reason, and its code. Either may be left out."""
-
-    text: str | None = None
-    code: str | None = None
-
-
 @dataclass(frozen=True)
 class Reasons:
-    """How many reasons to give, and their wording by action, by column and by any side."""
+    """How many reasons to give, in which words, and whether the next best action is named."""
 
     count: int = 0
-    wordings: Mapping[tuple[int, str, str | None], Wording] | None = None
+    wordings: ReasonCodes = field(default_factory=ReasonCodes)
     names_next_best: bool = False
 
     @classmethod
@@ -50,14 +37,7 @@ class Reasons:
         """Check the arguments ``reasons`` and ``reason_codes``."""
         if not isinstance(count, Integral) or count < 0:
             raise InputError(f"`reasons` is {count!r}. Give a number of reasons, such as 4.")
-        wordings: dict[tuple[int, str, str | None], Wording] = {}
-        known = [*map(str, columns), LIMIT, TYPICAL]
-        for action, by_column in _by_action(given, problem).items():
-            for name, entry in _mapping(by_column, "each column's words").items():
-                if str(name) not in known:
-                    advice = hint(str(name), known)
-                    raise InputError(f"`reason_codes` names {name!r}, which is no column. {advice}")
-                wordings |= {(action, str(name), side): one for side, one in _sides(entry, name)}
+        wordings = ReasonCodes.of(given, problem, columns)
         return cls(int(count), wordings, bool(count and problem.actions[2:]))
 
     @property
@@ -68,8 +48,7 @@ class Reasons:
     @property
     def _places(self) -> dict[str, tuple[int, int]]:
         """Each reason's columns, with its rank and their places in a ``Wording``."""
-        has_codes = any(one.code for one in (self.wordings or {}).values())
-        kinds = [*enumerate(["reason", "reason_code"][: 1 + has_codes])]
+        kinds = [*enumerate(["reason", "reason_code"][: 1 + self.wordings.has_codes])]
         return {
             f"{kind}_{rank + 1}": (rank, at) for rank in range(self.count) for at, kind in kinds
         }
@@ -100,25 +79,12 @@ class Reasons:
         totals: dict[Wording, float] = {}  # Columns that share a wording count as one reason.
         for place in np.flatnonzero(sizes).tolist():
             name, side, value, plain = words.of(row, place)
-            wording = self._worded(action, name, side, plain, value)
+            wording = self.wordings.wording(action, name, side, plain, value)
             totals[wording] = totals.get(wording, 0.0) + sizes[place]
         listed = sorted((one for one in totals if totals[one] > 0), key=lambda one: -totals[one])
         if limit:
-            listed.insert(0, self._worded(action, LIMIT, None, limit))
-        return listed[: self.count] or [self._worded(action, TYPICAL, None, TYPICAL_WORDS)]
-
-    def _worded(
-        self, action: int, name: str, side: str | None, plain: str, value: str = ""
-    ) -> Wording:
-        wordings = self.wordings or {}
-        usual = wordings.get((action, name, None), Wording())
-        # Words such as "too high" would be false of a value that is missing.
-        if (
-            own := wordings.get((action, name, side), None if side == "missing" else usual)
-        ) is None:
-            return Wording(plain)
-        text = own.text or (None if side == "missing" else usual.text)
-        return Wording(_filled(text, value) if text else plain, own.code or usual.code)
+            listed.insert(0, self.wordings.wording(action, LIMIT, None, limit))
+        return listed[: self.count] or [self.wordings.wording(action, TYPICAL, None, TYPICAL_WORDS)]
 
 
 class _Words:
@@ -171,17 +137,6 @@ def _worded_as(
         )
         codes = np.where(usual * own < 0, -1, codes)
     return [*codes.tolist()]
-
-
-def _filled(text: str, value: str) -> str:
-    """Put the value in for ``{value}``, which for a number may have a format: ``{value:,.0f}``."""
-
-    def written(found: re.Match[str]) -> str:
-        with suppress(ValueError):
-            return format(float(value), found[1]) if found[1] else value
-        return value
-
-    return re.sub(r"\{value(?::([^{}]{0,10}))?\}", written, text)
 
 
 def _limits(
@@ -241,40 +196,3 @@ def _quoted(
         values.append(words or f"{len(text)} characters")
         verbs.append("says" if words else "has")
     return values, verbs
-
-
-def _by_action(given: Any, problem: DecisionProblem) -> dict[int, Any]:
-    """Return each action's entry by its code. Words for a refusal would be false of an approval."""
-    if given is None or not problem.actions:
-        return {0: given or {}}
-    entries = {}
-    for action, entry in _mapping(given, "the words for each action").items():
-        if (code := index_of(action, problem.actions)) is None:
-            raise InputError(
-                f"`reason_codes` starts with {action!r}, which is no action. Say which action the "
-                f"words are for, as in {{{problem.actions[-1]!r}: {{column: words}}}}."
-            )
-        entries[code] = entry
-    return entries
-
-
-def _mapping(given: Any, what: str) -> Mapping[Any, Any]:
-    if not isinstance(given, Mapping):
-        raise InputError(f"`reason_codes` has {given!r} in place of a dict. Give {what}.")
-    return given
-
-
-def _sides(entry: Any, name: Any, side: str | None = None) -> Iterator[tuple[str | None, Wording]]:
-    """Yield the wording for a column on any side, and that for each side which has its own."""
-    entry = _mapping({"text": entry} if isinstance(entry, str) else entry, "a text and a code")
-    keys = [*Wording._fields, *(() if side else SIDES)]
-    for key, value in entry.items():
-        if key not in keys:
-            raise InputError(f"`reason_codes` gives {name!r} the key {key!r}. {hint(key, keys)}")
-        if key in SIDES:
-            yield from _sides(value, name, key)
-        elif not isinstance(value, str):  # YAML reads the code 010 as 8.
-            raise InputError(
-                f"`reason_codes` gives {name!r} the {key} {value!r}. Put it in quotes."
-            )
-    yield side, Wording(*map(entry.get, Wording._fields))

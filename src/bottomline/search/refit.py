@@ -1,5 +1,6 @@
 """Training a tested policy's models again, on its training rows and on later ones."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -82,5 +83,7 @@ def refitted_policy(
     )
     ledger = held_out.ledger(data.problem, features.input_names)
     training, seed = data.summarize(features), tested.metadata.seed
-    policy, _ = data.make_policy(features, ensemble, held_out, ledger, training, seed)
+    with warnings.catch_warnings():  # The search has said so, and the test rows have the last word.
+        warnings.filterwarnings("ignore", "No proven gain")
+        policy, _ = data.make_policy(features, ensemble, held_out, ledger, training, seed)
     return replace(policy, metadata=replace(policy.metadata, name=tested.metadata.name))

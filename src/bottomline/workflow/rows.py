@@ -1,7 +1,7 @@
 """From a user's table to checked training rows and test rows."""
 
 import logging
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple, TypeAlias
@@ -12,7 +12,7 @@ import pandas as pd
 
 from bottomline.data.columns import ColumnSchema, kind_of
 from bottomline.data.examples import EXAMPLES
-from bottomline.data.frames import TEXT, Name, as_frame, column, digest_of, numbers
+from bottomline.data.frames import TEXT, Name, as_frame, column, digest_of
 from bottomline.data.parsing import Parser
 from bottomline.data.protected import read_protected
 from bottomline.data.reading import TableFile, check_size, check_unique_names
@@ -29,6 +29,7 @@ from bottomline.policy.monotone import read_directions
 from bottomline.policy.problem import DecisionProblem
 from bottomline.policy.training_data import as_experiment
 from bottomline.report.summary import names_by_label
+from bottomline.workflow.feature_nodes import Features, known_when_deciding
 from bottomline.workflow.parameters import DataParameters, Parameters, naming_parameters
 from bottomline.workflow.provenance import require_same_rows
 
@@ -39,39 +40,6 @@ Source: TypeAlias = pd.DataFrame | Path | None
 # What pandas.read_csv takes for a missing value, according to its documentation.
 PANDAS_MISSING = ["#N/A", "#N/A N/A", "#NA", "-1.#IND", "-1.#QNAN", "-NaN", "-nan", "1.#IND"]
 PANDAS_MISSING += ["1.#QNAN", "<NA>", "N/A", "NA", "NULL", "NaN", "None", "n/a", "nan", "null"]
-ROWS_TRIED_ALONE = 5
-
-
-class Features(NamedTuple):
-    """A user's function from rows to the same rows with more columns, and a digest of its code."""
-
-    function: Callable[[pd.DataFrame], pd.DataFrame]
-    digest: str
-
-    def compute(self, rows: pd.DataFrame, data: DataParameters) -> pd.DataFrame:
-        """Return the new columns for parsed rows."""
-        rows = _known_when_deciding(rows, data)
-        try:
-            return _new_columns(rows, self.function(rows.copy()))
-        except KeyError as error:
-            raise InputError(
-                f"The feature nodes read {error}, which these rows lack. Add that column."
-            ) from error
-
-    def checked(self, rows: pd.DataFrame, result: Any, data: DataParameters) -> pd.DataFrame:
-        """Return the new columns of a ``result``, unless a row's values depend on other rows."""
-        new = _new_columns(_known_when_deciding(rows, data), result)
-        if taken := [name for name in new if name in rows]:
-            raise InputError(f"The table already has a column {taken[0]!r}. Rename the feature.")
-        for place in np.linspace(0, len(rows) - 1, ROWS_TRIED_ALONE, dtype=int):
-            alone = self.compute(rows.iloc[[place]], data)
-            for name, values in new.iloc[[place]].items():
-                if name not in alone or not _are_close(values, alone[name]):
-                    raise InputError(
-                        f"The feature {name!r} of row {place} changes when that row is alone, so "
-                        "scoring would not give what training did. Compute it from one row only."
-                    )
-        return new
 
 
 @naming_parameters()
@@ -80,7 +48,7 @@ def read_rows(
 ) -> pd.DataFrame:
     """Return all the parsed rows for a user's features, without the columns that come later."""
     tables = _parse(parameters, source_table, test_file).tables
-    return _known_when_deciding(pd.concat(tables, ignore_index=True), parameters.data)
+    return known_when_deciding(pd.concat(tables, ignore_index=True), parameters.data)
 
 
 @naming_parameters()
@@ -349,28 +317,3 @@ def _kept(table: pd.DataFrame, data: DataParameters, labels: Any) -> pd.DataFram
         if table.empty:
             raise InputError(f"No row passes the filter {condition!r}. Correct `data.filter`.")
     return table
-
-
-def _known_when_deciding(rows: pd.DataFrame, data: DataParameters) -> pd.DataFrame:
-    return rows.drop(columns=[data.target, *data.later_columns(rows)], errors="ignore")
-
-
-def _new_columns(rows: pd.DataFrame, result: Any) -> pd.DataFrame:
-    """Return the columns that feature nodes added. They may change nothing else."""
-    if not isinstance(result, pd.DataFrame) or not result.index.equals(rows.index):
-        raise InputError(
-            "The feature nodes must return a DataFrame of the same rows, with the same index. To "
-            "leave rows out, use `data.filter`."
-        )
-    if changed := [name for name in rows if not rows[name].equals(result.get(name))]:
-        raise InputError(
-            f"The feature nodes change or drop the column {changed[0]!r}. Add a column under a "
-            "new name instead, and list the old one in `data.ignore`."
-        )
-    return result.drop(columns=rows.columns).rename(columns=str)
-
-
-def _are_close(one: pd.Series, other: pd.Series) -> bool:
-    if kind_of(one) == kind_of(other) == "number":
-        return bool(np.allclose(numbers(one), numbers(other), equal_nan=True))
-    return bool(one.dropna().tolist() == other.dropna().tolist())

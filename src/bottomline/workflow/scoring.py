@@ -27,8 +27,9 @@ from bottomline.policy.exploration import Exploration
 from bottomline.policy.policy import Policy, reader_of, reasons_for
 from bottomline.report.monitoring import render_monitoring
 from bottomline.workflow import promotion, provenance
+from bottomline.workflow.feature_nodes import Features
 from bottomline.workflow.parameters import DataParameters, Parameters, naming_parameters
-from bottomline.workflow.rows import Features, Source, source_name, with_pandas_missing
+from bottomline.workflow.rows import Source, source_name, with_pandas_missing
 
 PARQUET = (".parquet", ".pq")
 

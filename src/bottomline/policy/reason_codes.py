@@ -1,0 +1,108 @@
+"""A user's own words and codes for the reasons."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
+
+from bottomline.data.frames import Name
+from bottomline.data.labels import index_of
+from bottomline.errors import InputError, hint
+from bottomline.policy.problem import DecisionProblem
+
+# The reasons that are no column, as ``reason_codes`` names them.
+LIMIT, TYPICAL = "(limit)", "(typical)"
+SIDES = ("low", "high", "missing")
+
+
+class Wording(NamedTuple):
+    """A user's text for a reason, and its code. Either may be left out."""
+
+    text: str | None = None
+    code: str | None = None
+
+
+@dataclass(frozen=True)
+class ReasonCodes:
+    """The wordings by an action's code, by a column's name, and by any of the ``SIDES``."""
+
+    entries: Mapping[tuple[int, str, str | None], Wording] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, given: Any, problem: DecisionProblem, columns: list[Name]) -> Self:
+        """Check the argument ``reason_codes``."""
+        entries: dict[tuple[int, str, str | None], Wording] = {}
+        known = [*map(str, columns), LIMIT, TYPICAL]
+        for action, by_column in _by_action(given, problem).items():
+            for name, entry in _mapping(by_column, "each column's words").items():
+                if str(name) not in known:
+                    advice = hint(str(name), known)
+                    raise InputError(f"`reason_codes` names {name!r}, which is no column. {advice}")
+                entries |= {(action, str(name), side): one for side, one in _sides(entry, name)}
+        return cls(entries)
+
+    @property
+    def has_codes(self) -> bool:
+        """Whether any wording has a code."""
+        return any(one.code for one in self.entries.values())
+
+    def wording(
+        self, action: int, name: str, side: str | None, plain: str, value: str = ""
+    ) -> Wording:
+        """Return the user's words for a reason, or else the ``plain`` ones."""
+        usual = self.entries.get((action, name, None), Wording())
+        own = self.entries.get((action, name, side))
+        if side == "missing":  # Words such as "too high" would be false of it.
+            usual = Wording(code=usual.code if own else None)
+        own = own or usual
+        text = own.text or usual.text
+        return Wording(_filled(text, value) if text else plain, own.code or usual.code)
+
+
+def _filled(text: str, value: str) -> str:
+    """Put the value in for ``{value}``, which for a number may have a format: ``{value:,.0f}``."""
+
+    def written(found: re.Match[str]) -> str:
+        with suppress(ValueError):
+            return format(float(value), found[1]) if found[1] else value
+        return value
+
+    return re.sub(r"\{value(?::([^{}]{0,10}))?\}", written, text)
+
+
+def _by_action(given: Any, problem: DecisionProblem) -> dict[int, Any]:
+    """Return each action's entry by its code. Words for a refusal would be false of an approval."""
+    if given is None or not problem.actions:
+        return {0: given or {}}
+    entries = {}
+    for action, entry in _mapping(given, "the words for each action").items():
+        if (code := index_of(action, problem.actions)) is None:
+            raise InputError(
+                f"`reason_codes` starts with {action!r}, which is no action. Say which action the "
+                f"words are for, as in {{{problem.actions[-1]!r}: {{column: words}}}}."
+            )
+        entries[code] = entry
+    return entries
+
+
+def _mapping(given: Any, what: str) -> Mapping[Any, Any]:
+    if not isinstance(given, Mapping):
+        raise InputError(f"`reason_codes` has {given!r} in place of a dict. Give {what}.")
+    return given
+
+
+def _sides(entry: Any, name: Any, side: str | None = None) -> Iterator[tuple[str | None, Wording]]:
+    """Yield the wording for a column on any side, and that for each side which has its own."""
+    entry = _mapping({"text": entry} if isinstance(entry, str) else entry, "a text and a code")
+    keys = [*Wording._fields, *(() if side else SIDES)]
+    for key, value in entry.items():
+        if key not in keys:
+            raise InputError(f"`reason_codes` gives {name!r} the key {key!r}. {hint(key, keys)}")
+        if key in SIDES:
+            yield from _sides(value, name, key)
+        elif not isinstance(value, str):  # YAML reads the code 010 as 8.
+            raise InputError(
+                f"`reason_codes` gives {name!r} the {key} {value!r}. Put it in quotes."
+            )
+    yield side, Wording(*map(entry.get, Wording._fields))

@@ -1,0 +1,68 @@
+"""Giving a decision problem other payoffs or constraints, as far as its models allow."""
+
+from collections.abc import Collection
+from typing import Any
+
+from bottomline.data.dataset import Dataset
+from bottomline.data.frames import Name, as_names
+from bottomline.errors import InputError
+from bottomline.features.pipeline import FeaturePipeline
+from bottomline.objectives.registry import as_objective
+from bottomline.objectives.table import PayoffTable
+from bottomline.policy.checks import check_measured_before_treatment
+from bottomline.policy.problem import DecisionProblem
+from bottomline.policy.rules import Decision
+
+PASS_THE_TABLE = "Pass the `out_of_fold_` table that it was made with as `out_of_fold`."
+
+
+def revised_problem(
+    old: DecisionProblem,
+    features: FeaturePipeline,
+    dataset: Dataset | None,
+    scoring: Any,
+    limits: Any,
+    known_after: Collection[Name] | None,
+    decision: Decision | None,
+) -> DecisionProblem:
+    """Return the decision problem, with what is given in place of what was."""
+    inputs = features.input_names
+    post_outcome = old.known_after if known_after is None else as_names(known_after)
+    if learned := [name for name in post_outcome if name in features.needed]:
+        raise InputError(
+            f"The models learned from {learned[0]!r}, so repricing cannot hide it from them. "
+            "Search again with it in `known_after`."
+        )
+    objective = old.objective if scoring is None else as_objective(scoring)
+    if objective.is_numeric != old.objective.is_numeric:
+        kind = "a numeric outcome" if old.objective.is_numeric else "classes"
+        raise InputError(
+            f"The models predict {kind}, and {objective.name} is not for that. Search again."
+        )
+    if old.assignment:
+        if not isinstance(objective, PayoffTable):
+            raise InputError("The models predict the effects of actions. Give a PayoffTable.")
+        objective = objective.for_experiment(old.labels, old.actions)
+    # A column that the rule has never read may give the outcome away.
+    checked = {*old.known_payoff_columns, *map(str, [*inputs, *post_outcome])}
+    new = [name for name in objective.payoff_columns() if name not in checked]
+    if new and dataset is None:
+        raise InputError(
+            f"The policy has never decided by {new[0]!r}, so that column must be checked on "
+            f"rows. {PASS_THE_TABLE}"
+        )
+    if dataset is not None and old.assignment:
+        exempt = {*checked, *map(str, dataset.roles.confirmed)}
+        doubted = [name for name in dataset.frame if str(name) in {*new} - exempt]
+        check_measured_before_treatment(doubted, dataset)
+    return DecisionProblem.validate(
+        objective,
+        old.labels,
+        dataset,
+        limits=old.given_constraints if limits is None else limits,
+        known_after=post_outcome,
+        decision=decision or old.decision,
+        first=old.actions[0] if isinstance(old.objective, PayoffTable) else None,
+        assignment=old.assignment,
+        protected=old.protected,
+    )
