@@ -1,5 +1,7 @@
 """Tune gradient-boosted models for money, not accuracy."""
 
+from importlib.metadata import version
+
 from bottomline.errors import InputError
 from bottomline.evaluation.alternatives import find_alternatives
 from bottomline.objectives import (
@@ -18,6 +20,7 @@ from bottomline.policy.policy import Policy, load_policy
 from bottomline.report.reports import Report, evaluate
 from bottomline.search.bayes_search import BayesSearchCV
 
+__version__ = version("bottomline")
 __all__ = [
     "BayesSearchCV",
     "BinaryClassificationObjective",

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import linprog
 
-from bottomline import CostBenefitMatrix, InputError, PayoffTable, evaluate, load_policy
+from bottomline import CostBenefitMatrix, InputError, PayoffTable, evaluate, fit_policy, load_policy
 
 TABLE = {
     "approve": {0: 0, 1: "-amount"},
@@ -135,3 +135,15 @@ def test_random_actions_have_the_propensities_that_are_written_beside_them(polic
         policy.decide(X, explore=5)
     with pytest.raises(InputError, match="could exceed a budget"):
         policy.decide(X, explore=0.1, budget={"review": 5})
+
+
+@pytest.mark.parametrize(("idle", "spend"), [("skip", None), ("leave", {"call": 1})])
+def test_a_plain_number_never_caps_the_action_that_does_nothing(idle, spend, numeric):
+    X, y = numeric
+    table = PayoffTable({idle: {0: -5, 1: 0}, "call": {0: -1, 1: -1}}, spend)
+    with pytest.raises(InputError, match=f"would cap '{idle}'"):
+        fit_policy("risk", X, 1 - y, scoring=table).decide(X, budget=25)
+    with pytest.raises(InputError, match="`max_share` names no action"):
+        fit_policy("risk", X, 1 - y, scoring=table, limits={"max_share": 0.02})
+    lines = fit_policy("risk", X, 1 - y, scoring=table, positive=0).decide(X, budget=25)
+    assert (lines["decision"] == "call").sum() == 25

@@ -139,6 +139,9 @@ def scoring_sentences(figures: dict[str, Any], currency: str | None) -> list[str
             for key in ("total", "mean")
         )
         lines.append(f"The total {one['of']} is {total}, which is {mean} a row.")
+        lines[-1] += (
+            " Both are by weight, while a budget counts each row once." * figures["is_weighted"]
+        )
         if one["bound"] is not None and one["mean"] > one["bound"]:
             lines[-1] += (
                 f" That is above the limit of {one['bound']:g}. For a hard limit, set "

@@ -180,6 +180,7 @@ def _read(budget: Any, problem: DecisionProblem) -> dict[int, int]:
                 f"Say which of {listing(actions)} the budget is for: {{action: 500}}."
                 + " For money, give {'spend': 500}." * bool(problem.matrix and problem.matrix.spend)
             )
+        problem.check_flags_are_clear("The budget")
         budget = {actions[1]: budget}
     counts = {}
     for name, count in budget.items():

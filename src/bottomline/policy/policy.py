@@ -16,7 +16,7 @@ from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Codes, Floats, Name, digest_of
 from bottomline.data.schema import Schema
 from bottomline.errors import InputError
-from bottomline.features.cross_fitting import parts_of
+from bottomline.features.cross_fitting import cross_fit, parts_of
 from bottomline.models.ensemble import Ensemble, Predictor
 from bottomline.models.experiment import ExperimentModel
 from bottomline.objectives.base import Objective
@@ -414,17 +414,23 @@ def build_policy(
     The search, ``fit_policy`` and repricing all end here.
     """
     problem, final = ledger.problem, None
-    has_words = any(one.kind == "text" for one in predictor.features.encoders)
-    if problem.assignment and problem.constraints and not has_words:
-        # Effects are mostly noise, so the final models' are spread quite unlike the folds'. A cap
-        # needs no outcome, and only a text's scores differ much on the rows that trained them.
-        final = problem.predict(predictor, held_out.dataset.frame.iloc[held_out.rows])
+    if problem.assignment and problem.constraints:
+        # Effects are mostly noise, so the final models' are spread quite unlike the folds'.
+        final = problem.prediction(_as_if_new(predictor, held_out), ledger.prediction.frame)
     rates = metadata.training.base_rates
     rule, validation = select_rule(ledger, predictor.calibration, rates, final)
     rows = held_out.dataset.frame, held_out.rows
     references = reference_rows(predictor.features, ledger, rule, *rows)
     metadata = replace(metadata, validation=validation, references=references)
     return Policy(schema, predictor, ledger.problem, rule, metadata)
+
+
+def _as_if_new(predictor: Predictor, held_out: OutOfFoldPredictions) -> Any:
+    """Predict the held-out rows by the final models, from text scores that never saw them."""
+    fitted, prepared, _ = cross_fit(predictor.features, held_out.dataset, ())
+    if fitted.names != predictor.features.names:  # These rows alone have too few words.
+        prepared = predictor.features.transform(held_out.dataset.frame)
+    return predictor.calibrated(predictor.ensemble.outputs(prepared), prepared)[held_out.rows]
 
 
 def decided_ledger(policy: Policy, dataset: Dataset) -> tuple[Ledger, Codes]:

@@ -1,6 +1,7 @@
 """The decision problem: actions, payoffs and constraints, checked against the labels."""
 
 import copy
+import re
 import warnings
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
@@ -42,6 +43,8 @@ from bottomline.tasks.classification import Classification, Prediction
 from bottomline.tasks.distributions import EqualScenarios
 from bottomline.tasks.experiment import Experiment
 from bottomline.tasks.numeric import INTERVAL, Regression
+
+IDLE = re.compile(r"(?i)skip|none|nothing|do.nothing|no.action|ignore|wait")
 
 
 @dataclass(frozen=True)
@@ -251,6 +254,20 @@ class DecisionProblem:
         rows = dataset.frame, self.actions, dataset.weights, dataset.split_keys.groups
         return replace(dataset, treatment=self.assignment.read(*rows))
 
+    def check_flags_are_clear(self, what: str) -> None:
+        """Stop if a number that names no action would cap the one that does nothing."""
+        spends = (
+            [one.text for one in self.matrix.spend] if self.matrix and self.matrix.spend else []
+        )
+        is_idle = [bool(IDLE.fullmatch(str(action))) for action in self.actions]
+        is_idle = [text == "0" for text in spends] or is_idle
+        if is_idle == [False, True] and not self.predicts_labels:
+            first, second = self.actions
+            raise InputError(
+                f"{what} names no action, and would cap {second!r}, which is the one that is "
+                f"taken for the positive label. Name the action, as in {{{first!r}: ...}}."
+            )
+
     def _reads_known_after(self, columns: Collection[str]) -> bool:
         return any(str(name) in columns for name in self.known_after)
 
@@ -263,6 +280,8 @@ class DecisionProblem:
                 f"A payoff reads {read[0]!r}, which is `protected`, so the decisions would depend "
                 "on it. Take it out of the payoffs."
             )
+        if any(one.kind == "max_share" and one.of is None for one in self.given_constraints):
+            self.check_flags_are_clear("`max_share`")
         self._check_spend()
         if self.assignment:
             self._check_experiment(self.assignment)

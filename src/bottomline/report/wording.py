@@ -334,6 +334,8 @@ def constraint_name(summary: Summary, constraint: Figures) -> str:
         return f"the mean {constraint['kind'].removeprefix('max_mean_')} is at most {bound}"
     bound, action = f"{100 * constraint['bound']:g}%", constraint["of"]
     done = "flagged" if action is None else action_words(summary, action).done
+    if action is None and len(actions := summary["policy"]["actions"]) == 2:
+        done = action_words(summary, actions[1]).done
     if constraint["kind"] == "max_share":
         return f"at most {bound} of rows are {done}"
     of = "" if action is None else f" of the rows {done}"

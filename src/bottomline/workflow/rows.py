@@ -165,6 +165,11 @@ def check_table(parameters: Parameters, table: pd.DataFrame, record: dict[str, A
     )
     read_directions(parameters.search.monotone, dataset, problem)
     favorable_actions(parameters.fairness.favorable, problem)
+    if parameters.fairness.min_impact_ratio and not (protected and problem.actions):
+        raise InputError(
+            "An impact ratio takes `data.protected` and a few actions, which a quantity does not "
+            "have. Add the columns, or remove `fairness.min_impact_ratio`."
+        )
     if parameters.fairness.seeks_alternatives:
         check_comparable(problem)
     problem.with_treatment(dataset)
