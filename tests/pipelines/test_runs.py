@@ -40,7 +40,7 @@ def test_the_bank_task_from_the_command_line(project):
     assert test["savings"] >= 0.48
     assert "duration" not in policy.prepare(rows)
     assert project.table("trials.csv", "base")["param_model"].nunique() == 3
-    ending = "\n".join(done.stdout.splitlines()[-8:])
+    ending = "\n".join(done.stdout.splitlines()[-9:])
     assert f"savings of {test['savings']:.1%}" in ending
     assert "data/08_reporting/base/report.html" in ending
 

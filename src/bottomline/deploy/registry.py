@@ -184,8 +184,17 @@ class Registry:
         """Return the version that scoring uses."""
         return self._named(names[-1]) if (names := self.promoted()) else None
 
-    def add(self, policy: Policy, check: Check, history: pd.DataFrame | None = None) -> Version:
-        """Store a candidate. One that is there already only gets the new check."""
+    def add(
+        self,
+        policy: Policy,
+        check: Check,
+        card: Callable[[bytes], str],
+        history: pd.DataFrame | None = None,
+    ) -> Version:
+        """Store a candidate. One that is there already only gets the new check and model card.
+
+        ``card`` writes that page, given the stored policy's description.
+        """
         assert policy.metadata.name is not None
         version = self._named(policy.metadata.name)
         with TemporaryDirectory() as scratch, self.folder.lock():
@@ -195,12 +204,16 @@ class Registry:
                     "stored policy never changes. Make a new one with `kedro run`."
                 )
             (version.folder / f"check-{run_name()}.json").write_json(check.to_dict())
+            saved = version.policy_folder if version.is_complete else Location.local(scratch)
             if not version.is_complete:
                 if history is not None:
                     with version.history.replacing() as draft:
                         history.to_parquet(draft, index=False)
                 policy.save(scratch)
-                install_policy(Location.local(scratch), version.policy_folder)
+            with version.model_card.replacing() as draft:
+                draft.write_bytes(card((saved / DESCRIPTION).read_bytes()).encode())
+            if not version.is_complete:
+                install_policy(saved, version.policy_folder)
         return self._named(version.name)
 
     def promote(

@@ -93,8 +93,7 @@ def _parts(features: Pipeline, absent: set[str], *, namespaced: bool) -> dict[st
         "reporting": [
             node(reporting.write_report, "report"),
             node(reporting.draw_charts, *(f"{name}_chart" for name in reporting.MAIN_CHARTS)),
-            node(reporting.store_candidate, "candidate"),
-            node(reporting.write_model_card, "model_card"),
+            node(reporting.store_candidate, "candidate", "model_card"),
             node(reporting.track_run, "mlflow_model"),
         ],
         "repricing": [node(training.reprice_policy, "policy")],

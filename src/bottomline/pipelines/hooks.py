@@ -69,7 +69,6 @@ class RunHooks:
     def on_pipeline_error(self, pipeline: Pipeline, catalog: DataCatalog) -> None:
         """Keep the earlier results, unless the run failed only after it had stored a candidate."""
         run, outputs = self._ended(pipeline, catalog), _results(pipeline.all_outputs(), catalog)
-        outputs.pop("model_card", None)  # It is written after the candidate.
         written = (own_output(one.location, run.name).exists() for one in outputs.values())
         if "candidate" in outputs and all(written):
             run.publish()

@@ -126,6 +126,7 @@ def _extended(values: pd.Series, added: list[Any]) -> pd.Series:
         values = values if values.dtype.kind == "b" else values.astype(_widest(values))
     else:
         extra = extra.where(extra.notna(), np.nan)
+        values = values if pd.api.types.is_string_dtype(values.dtype) else values.astype(object)
     return pd.concat([values, extra.astype(values.dtype)], ignore_index=True)
 
 

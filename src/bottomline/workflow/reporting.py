@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from pathlib import PurePath
 from typing import Any
 
@@ -17,7 +18,6 @@ from bottomline.evaluation.comparison import (
     score_over_no_model,
 )
 from bottomline.evaluation.totals import Figures
-from bottomline.policy.folder import DESCRIPTION
 from bottomline.policy.policy import Policy
 from bottomline.report import promotion
 from bottomline.report.charts import as_plotly, charts_of
@@ -113,8 +113,8 @@ def store_candidate(
     split_record: dict[str, Any],
     out_of_fold: pd.DataFrame,
     registry: Registry,
-) -> str:
-    """Add the policy to the registry, refitted if the summary says so, and return its name.
+) -> tuple[str, str]:
+    """Add the policy to the registry, refitted if the summary says so. Return its name and card.
 
     It waits for the ``report``, so that a run that fails leaves no candidate.
     """
@@ -142,16 +142,8 @@ def store_candidate(
     if policy.predictor.features.history:
         X, y, _ = parameters.data.separate(table)
         history = history_rows(policy, X, policy.problem.labels.recognize(y))
-    return registry.add(policy, check, history).name
-
-
-def write_model_card(summary: Any, registry: Registry, candidate: str) -> str:
-    """Return the candidate's model card, of which the registry keeps a copy beside the policy."""
-    version = registry.version(candidate)
-    page = render_card(summary, (version.policy_folder / DESCRIPTION).read_bytes())
-    with version.model_card.replacing() as draft:
-        draft.write_text(page, encoding="utf-8")
-    return page
+    version = registry.add(policy, check, partial(render_card, summary), history)
+    return version.name, version.model_card.read_bytes().decode()
 
 
 def track_run(
