@@ -223,6 +223,7 @@ class ByGroup(BinaryClassificationObjective):
     [
         ({"protected": ["gender"]}, "`protected` needs the column 'gender'"),
         ({"protected": {"age": "young"}}, "Give the numbers at which"),
+        ({"protected": {"age": range(99)}}, "too many bands"),
         ({"protected": {"sex": [1]}}, "Bands are for numbers"),
         ({"scoring": CostBenefitMatrix(0, 0, -1, "-age")}, "A payoff reads 'age'"),
         ({"scoring": ByGroup()}, "reads a column that is in `protected`"),

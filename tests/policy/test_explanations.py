@@ -55,6 +55,11 @@ def test_any_design_is_exact_for_a_game_in_which_only_pairs_interact(columns, se
     assert (coalitions[0].any(), coalitions[-1].all()) == (False, True)
 
 
+def test_a_table_that_is_too_wide_is_refused_before_any_work():
+    with pytest.raises(InputError, match="at most 3,000 can be explained"):
+        design_for(10**6)
+
+
 def test_they_are_the_exact_shapley_values_of_the_whole_policy(payments, new_payments, tune):
     search = tune(scoring=COSTS, models=["extra_trees", "lightgbm"], ignore=["amount"])
     policy = search.set_params(decision="expected_value").fit(*payments).policy_

@@ -14,6 +14,8 @@ from bottomline.errors import InputError
 # Each column, with the numbers at which its bands start. Without any, the groups are found.
 Protected = dict[Name, list[float]]
 
+MAX_BANDS = 50
+
 
 def read_protected(given: Any, frame: pd.DataFrame | None = None) -> Protected:
     """Read the argument ``protected``: some names, or a dict that gives any of them bands."""
@@ -23,6 +25,10 @@ def read_protected(given: Any, frame: pd.DataFrame | None = None) -> Protected:
             column(frame, name, "`protected`")
         edges = given[name] if isinstance(given, Mapping) else None
         listed = [] if edges is None else [*edges] if pd.api.types.is_list_like(edges) else [edges]
+        if len(listed) > MAX_BANDS:
+            raise InputError(
+                f"`protected` gives {name!r} too many bands. Give {MAX_BANDS} at most."
+            )
         if not all(_is_number(one) for one in listed):
             raise InputError(
                 f"`protected` gives {name!r} the bands {edges!r}. Give the numbers at which a new "

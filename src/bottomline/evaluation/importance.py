@@ -11,19 +11,22 @@ from bottomline.evaluation.decisions import Evaluation
 from bottomline.features.text import TextEncoder, texts_of
 from bottomline.policy.policy import explainer_of
 from bottomline.policy.rules import ExpectedValueRule
+from bottomline.policy.shapley import MAX_COLUMNS
 
 # A row's contributions take as long as some hundreds of predictions, and longer in a wide table.
 MAX_ROWS, MIN_ROWS, MAX_CELLS = 200, 30, 20_000
 MIN_ROWS_PER_BIN = 5
 
 
-def feature_effects(evaluation: Evaluation) -> dict[str, Any]:
+def feature_effects(evaluation: Evaluation) -> dict[str, Any] | None:
     """Return the mean size of each column's contributions, largest first, on a sample of rows.
 
     Of two actions, every row's margin is that of the second over the first, so signs compare.
     """
     policy, weights = evaluation.policy, evaluation.dataset.weights
     encoders, actions = policy.predictor.features.encoders, policy.problem.actions
+    if len(encoders) + len(policy.problem.known_payoff_columns) > MAX_COLUMNS:
+        return None
     rows, most = np.flatnonzero(weights), np.clip(MAX_CELLS // len(encoders), MIN_ROWS, MAX_ROWS)
     if len(rows) > most:
         rows = np.random.default_rng(0).choice(len(weights), most, p=weights / weights.sum())

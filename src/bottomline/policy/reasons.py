@@ -16,6 +16,7 @@ from bottomline.policy.explanations import Explainer, Explanation, differences
 from bottomline.policy.problem import DecisionProblem
 from bottomline.policy.reason_codes import LIMIT, TYPICAL, ReasonCodes, Wording
 from bottomline.policy.rules import ExpectedValueRule, first_best
+from bottomline.policy.shapley import MAX_COLUMNS
 from bottomline.tasks.classification import Prediction
 
 NEXT_BEST = "next_best"
@@ -35,7 +36,7 @@ class Reasons:
     @classmethod
     def of(cls, count: Any, given: Any, problem: DecisionProblem, columns: list[Name]) -> Self:
         """Check the arguments ``reasons`` and ``reason_codes``."""
-        if not isinstance(count, Integral) or count < 0:
+        if not isinstance(count, Integral) or not 0 <= int(count) <= MAX_COLUMNS:
             raise InputError(f"`reasons` is {count!r}. Give a number of reasons, such as 4.")
         wordings = ReasonCodes.of(given, problem, columns)
         return cls(int(count), wordings, bool(count and problem.actions[2:]))

@@ -7,11 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from bottomline.data.frames import Flags, Floats
+from bottomline.errors import InputError
 
 # Up to so many columns, every coalition is tried and the values are exact.
 MAX_EXACT = 8
 # With more columns, about so many coalitions are tried.
 COALITIONS = 160
+# It takes two coalitions for each column at least, so the work grows with their number squared.
+MAX_COLUMNS = 3_000
 
 
 class Design(NamedTuple):
@@ -27,6 +30,11 @@ class Design(NamedTuple):
 @lru_cache(8)
 def design_for(columns: int, coalitions: int = COALITIONS) -> Design:
     """Return the design for so many columns. It is the same every time."""
+    if columns > MAX_COLUMNS:
+        raise InputError(
+            f"The policy reads {columns:,} columns, and at most {MAX_COLUMNS:,} can be explained. "
+            "Train it on fewer."
+        )
     if 2**columns <= max(2**MAX_EXACT, coalitions):
         return _exact(columns)
     return _sampled(columns, max(round(coalitions / columns / 2), 1))
