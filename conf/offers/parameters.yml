@@ -5,7 +5,7 @@ data:
   target: churned
   id: customer
   treatment: offer # The action that each customer got in the test.
-  baseline: {discount: hours_a_week == 0} # The current rule: a discount for those likeliest to leave.
+  baseline: {discount: hours_a_week == 0} # The current rule: a discount for those most likely to leave.
 
 objective:
   type: payoff_table

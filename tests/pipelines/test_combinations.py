@@ -1,6 +1,8 @@
 """Each kind of task with each feature, through a whole cycle, with its money worked out by hand."""
 
 import json
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -199,3 +201,17 @@ def test_mlflow_serves_the_live_policy(task, project):
         pd.read_csv(project.folder / "new.csv")
     )
     assert (names, served) == ([*own], own.to_dict("list"))
+
+
+@pytest.mark.parametrize("task", ["numbers", "experiments"])
+def test_a_stored_registry_and_decision_log_open_whole(task, project):
+    configure(project, task)
+    stored = Path(__file__).parents[1] / "stored/deployment_1_of_other_tasks" / task
+    shutil.copytree(stored, project.folder, dirs_exist_ok=True)
+    rows = pd.read_csv(project.folder / "decided.csv")
+    project.run("mine", ["monitoring"], monitoring={"path": "decided.csv"})
+    summary = json.loads(project.file("monitoring_summary.json", "mine").read_text())
+    assert summary["total"]["payoff"] == pytest.approx(earned(task, rows, rows["decision"]).sum())
+    explored = pd.read_parquet(project.file("experiment.parquet", "mine"))
+    assert len(explored) == len(rows) * (task == "experiments")
+    assert (project.registry().live().checks[0].impact_ratio is None) == (task == "numbers")
