@@ -23,7 +23,8 @@ def data_checks(evaluation: Evaluation, training: Dataset | None) -> dict[str, A
     features, summary = evaluation.policy.predictor.features, evaluation.policy.metadata.training
     rates, histograms, leaks = summary.base_rates, summary.profile, summary.leaks
     if training is not None:
-        rates, histograms = task.base_rates(training), profile(features, training)
+        rates = task.base_rates(training)
+        histograms = profile(features, training, evaluation.policy.metadata.roles.time)
     drift = Drift(histograms)
     drift.add(bins_of(features, histograms, test.frame), test.weights)
     if leaks is None:  # The search had too few rows to tell, or a policy of format 1 did not say.

@@ -6,20 +6,28 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
+from bottomline.data.columns import kind_of
 from bottomline.data.dataset import Dataset
-from bottomline.data.frames import Codes, Floats, totals_by
+from bottomline.data.dates import SECONDS_PER_DAY
+from bottomline.data.frames import Codes, Floats, Name, totals_by
+from bottomline.data.split_keys import SplitKeys
 from bottomline.data.splitting import subsample
 from bottomline.features.pipeline import FeaturePipeline
 
 BINS, MAX_ROWS = 10, 100_000
 # The population stability index above which a shift is usually held to matter.
 DRIFTED = 0.2
+# A column is seasonal if so many of the training periods, and such a share, would count as drifted.
+MIN_PERIODS, SHARE_OF_PERIODS, PERIOD_ROWS = 3, 0.02, 100
+# It is then watched only for values that lie outside its range by this share of that range.
+MARGIN = 0.25
 
 
 class Histogram(NamedTuple):
     """How a column was spread in training: between ``edges``, or over the codes of ``levels``.
 
-    The last two shares are of other levels, and of missing values.
+    The last two shares are of other levels, and of missing values. A category with an edge has
+    all of its known levels up to that code.
     """
 
     edges: list[float]
@@ -39,12 +47,28 @@ class Histogram(NamedTuple):
             places = np.searchsorted(below / below[-1:], np.arange(1, BINS) / BINS)
             deciles = values[known][order[places]] if known.any() else []
             bins = cls(np.unique(deciles).tolist(), [], [])
-        size = len(bins.levels) + 2 if isinstance(values, pd.Categorical) else len(bins.edges) + 3
-        shares = totals_by(bins.places(values), weights, size) / weights.sum()
-        return bins._replace(shares=shares.tolist())
+        return bins._filled(values, weights)
+
+    @classmethod
+    def of_range(cls, values: Any, weights: Floats) -> Self:
+        """Put all the values into one bin, so that only new and missing values stand out."""
+        if isinstance(values, pd.Categorical):
+            return cls([len(values.categories) - 3], [], [])._filled(values, weights)
+        low, high = np.nanmin(values), np.nanmax(values)
+        margin = MARGIN * (high - low)
+        edges = [float(np.nextafter(low - margin, -np.inf)), float(high + margin)]
+        return cls(edges, [], [])._filled(values, weights)
+
+    def _filled(self, values: Any, weights: Floats) -> Self:
+        by_level = isinstance(values, pd.Categorical) and not self.edges
+        size = len(self.levels) + 2 if by_level else len(self.edges) + 3
+        shares = totals_by(self.places(values), weights, size) / weights.sum()
+        return self._replace(shares=shares.tolist())
 
     def places(self, values: Any) -> Codes:
         """Return each value's bin."""
+        if isinstance(values, pd.Categorical) and self.edges:
+            values = np.where(values.codes == len(values.categories) - 1, np.nan, values.codes)
         if not isinstance(values, pd.Categorical):
             places = np.isnan(values) * np.uint8(len(self.edges) + 2)
             for edge in self.edges:  # With so few, this is quicker than a search.
@@ -55,12 +79,23 @@ class Histogram(NamedTuple):
         places[self.levels], places[-1] = range(len(self.levels)), size - 1
         return places[values.codes]
 
-    def stability_index(self, counts: Floats, rows: int) -> float:
-        """Return the index, less what so few rows would show without any drift."""
-        old, new = np.array(self.shares), counts / counts.sum()
-        used = old + new > 0
-        old, new = (shares[used] + 0.5 / min(rows, 1_000) for shares in (old, new))
-        return max(float((new - old) @ np.log(new / old)) - 2 * (used.sum() - 1) / rows, 0.0)
+    def stability_index(self, counts: Floats, rows: Any) -> Any:
+        """Return the index, less what so few rows would show without any drift.
+
+        Given the counts and the rows of several periods, return each one's index.
+        """
+        old, new = np.array(self.shares), counts / counts.sum(axis=-1, keepdims=True)
+        by_chance = 2 * (np.count_nonzero(old + new, axis=-1) - 1) / rows
+        old, new = (shares + 0.5 / np.minimum(rows, 1_000)[..., None] for shares in (old, new))
+        return np.maximum(((new - old) * np.log(new / old)).sum(axis=-1) - by_chance, 0.0)
+
+    def is_seasonal(self, values: Any, weights: Floats, periods: Codes) -> bool:
+        """Say whether the column already differed from one of these periods to another."""
+        size, totals = len(self.shares), totals_by(periods, weights)
+        counts = totals_by(periods * size + self.places(values), weights, len(totals) * size)
+        rows = totals[totals > 0] ** 2 / totals_by(periods, weights**2)[totals > 0]
+        drifted = self.stability_index(counts.reshape(-1, size)[totals > 0], rows) > DRIFTED
+        return bool(drifted.sum() >= max(MIN_PERIODS, SHARE_OF_PERIODS * len(drifted)))
 
 
 class Drift:
@@ -92,31 +127,52 @@ class Drift:
     def figures(self) -> list[dict[str, Any]]:
         """Return each column's stability index, the highest first."""
         indices = {
-            name: self._bins[name].stability_index(counts, self._rows)
+            name: float(self._bins[name].stability_index(counts, self._rows))
             for name, counts in self._counts.items()
             if counts.any()
         }
         return [
-            {"column": name, "stability_index": index, "drifted": bool(index > DRIFTED)}
+            {"column": name, "stability_index": index, "drifted": index > DRIFTED}
             for name, index in sorted(indices.items(), key=lambda item: -item[1])
         ]
 
 
-def profile(features: FeaturePipeline, training: Dataset) -> dict[str, Histogram]:
+def profile(
+    features: FeaturePipeline, training: Dataset, time: Name | None
+) -> dict[str, Histogram]:
     """Return how each feature is spread in the training rows.
 
     The first rows have a short past, so a feature of the history is taken from the later ones.
+    Every batch has a month and weather of its own, so only the range of a seasonal feature counts.
     """
     training = training.take(subsample(MAX_ROWS, np.flatnonzero(training.weights), 0))
     weights = later = training.weights
     if history := features.history:
         times = history.times_of(training.frame)
         later = weights * (times >= min(history.start + history.lookback, np.quantile(times, 0.9)))
+    periods = _periods(training.frame, time)
+
+    def histogram(values: Any, weights: Floats) -> Histogram:
+        bins = Histogram.of(values, weights)
+        is_seasonal = bins.is_seasonal(values, weights, periods)
+        return Histogram.of_range(values, weights) if is_seasonal else bins
+
     return {
-        name: Histogram.of(values, later if encoder.name in features.derived else weights)
+        name: histogram(values, later if encoder.name in features.derived else weights)
         for encoder in features.encoders
         for name, values in encoder.watched(training.frame)
     }
+
+
+def _periods(frame: pd.DataFrame, time: Name | None) -> Codes:
+    """Return each row's period: whole days or times, joined until they have enough rows."""
+    if time not in frame:
+        return np.zeros(len(frame), np.intp)
+    times: Any = SplitKeys.of(frame[time], None, None, may_be_missing=True).times
+    if kind_of(frame[time]) != "number":
+        times = times // SECONDS_PER_DAY
+    _, places, sizes = np.unique(times, return_inverse=True, return_counts=True)
+    return ((sizes.cumsum() - sizes) // PERIOD_ROWS)[places]
 
 
 def bins_of(

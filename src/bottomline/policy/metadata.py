@@ -65,7 +65,7 @@ class TrainingSummary:
         shared = pd.Series(groups).groupby(digests).transform("nunique") > 1
         return cls(
             rates,
-            profile(features, dataset),
+            profile(features, dataset, dataset.roles.time),
             _packed([digests]),
             _packed(
                 [*_named_groups(dataset, dataset.roles, repeated=True)]
