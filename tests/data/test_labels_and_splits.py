@@ -50,6 +50,13 @@ def test_bad_labels_are_explained(y, positive, message):
         Labels.find(y, positive)
 
 
+@given(st.integers(-999, 999), st.sampled_from([".2f", ".2E", "+.3f"]), st.sampled_from(".,"))
+def test_a_label_that_is_a_number_is_recognized_in_any_number_format(label, spec, mark):
+    written = [format(one, spec).replace(".", mark) for one in (label, 5000, 7000)]
+    found = Labels((label, 5000), 5000).recognize(pd.Series([*written, "one"]))
+    assert found.tolist() == [0, 1, -1, -1]
+
+
 def test_the_test_rows_are_stratified_and_apart():
     train, test = hold_out(DATASET.outcomes, 0.2, 0, SplitKeys())
     assert sorted([*train, *test]) == list(range(40))

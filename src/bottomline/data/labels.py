@@ -1,5 +1,6 @@
 """The user's labels, and which of two is the event to act on."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from sklearn.utils import column_or_1d
 
 from bottomline.data.frames import Codes, Flags, Floats, as_series, is_missing, name_rows
+from bottomline.data.numerals import PLAIN
 from bottomline.data.spelling import TRUTH, Categories, unify_spellings
 from bottomline.errors import InputError, listing
 
@@ -84,10 +86,17 @@ class Labels:
             # Where the positive label is "no", 1 may mean either of the two.
             unclear = TRUTH.get(str(self.positive).lower()) is False and not isinstance(label, str)
             found = None if unclear else known.find(str(label))
-            return -1 if found is None else places.index(found)
+            return self._place_of_number(str(label)) if found is None else places.index(found)
 
         codes, distinct = values.factorize()
         return np.array([*map(place, map(_plain, distinct)), -1], dtype=np.int8)[codes]
+
+    def _place_of_number(self, text: str) -> int:
+        """Find a label that is a number, as an export may write 1 as 1.00 or 1,00 or 1E+00."""
+        if not re.fullmatch(PLAIN, text.strip()):
+            return -1
+        number = float(text.replace(",", "."))
+        return self.outcomes.index(number) if number in self.outcomes else -1
 
     def decode(self, codes: Codes) -> NDArray[Any]:
         """Turn codes into the user's own labels."""
