@@ -156,6 +156,17 @@ def test_the_prediction_is_the_quantile_that_the_objective_calls_for(
     )
 
 
+def test_a_log_error_gets_the_mean_of_the_logarithm_which_no_quantile_is_near(tune, tmp_path):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"risky": rng.random(6000) < 0.5, "age": rng.random(6000)})
+    claims = (rng.random(6000) < np.where(X["risky"], 0.3, 0.1)) * rng.lognormal(6, 1, 6000)
+    search = tune(scoring="neg_mean_squared_log_error", **QUICK).fit(X, claims)
+    search.policy_.save(tmp_path / "policy")
+    logs = np.log1p(pd.Series(load_policy(tmp_path / "policy").predict(X)))
+    assert logs.groupby(X["risky"]).mean().tolist() == pytest.approx([0.6, 1.8], rel=0.15)
+    assert "on a logarithmic scale" in evaluate(search, X, claims).html
+
+
 def test_a_table_of_formulas_decides_by_the_mean_of_a_heavy_tail(tune):
     rng = np.random.default_rng(0)
     X = pd.DataFrame({"risky": rng.random(20_000) < 0.5, "age": rng.random(20_000)})

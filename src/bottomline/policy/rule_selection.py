@@ -208,7 +208,9 @@ def _forecast_rules(problem: DecisionProblem) -> list[Rule]:
         return [ForecastRule("mean")]
     if metrics and metrics <= BEST_FOR_MEDIAN:
         return [ForecastRule(0.5)]
-    return [ForecastRule("mean"), *map(ForecastRule, FORECAST_LEVELS)]
+    rules: list[Rule] = [ForecastRule("mean"), *map(ForecastRule, FORECAST_LEVELS)]
+    has_log = isinstance(labels, NumericLabels) and labels.lowest >= 0
+    return rules + [ForecastRule("log_mean")] * has_log
 
 
 def _best_forecast_rule(ledger: Ledger) -> Rule:

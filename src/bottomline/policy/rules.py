@@ -215,16 +215,22 @@ class QuantityRule(Rule):
 
 @dataclass(frozen=True)
 class ForecastRule(Rule):
-    """Predicts a number: each row's mean, its quantile at a level, or a user's model's own."""
+    """Predicts a number: each row's mean, its quantile at a level, or a user's model's own.
+
+    The ``log_mean`` is the mean of ``log(1 + outcome)``, transformed back. It suits log errors.
+    """
 
     name = "forecast"
-    statistic: Literal["mean", "model"] | float
+    statistic: Literal["mean", "log_mean", "model"] | float
 
     def apply(self, objective: Objective, prediction: Prediction) -> Codes:
         """Return each row's prediction."""
         distribution = distribution_of(prediction)
         if self.statistic == "model" and isinstance(distribution, CalibratedDistribution):
             return distribution.parameters[:, 0]
+        if self.statistic == "log_mean":
+            parts = (distribution[block].scenarios() for block in distribution.blocks())
+            return np.expm1(np.concatenate([one.mean(np.log1p(one.values)) for one in parts]))
         if isinstance(self.statistic, str):
             return distribution.mean
         return distribution.quantile(self.statistic)

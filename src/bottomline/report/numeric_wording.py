@@ -48,6 +48,8 @@ def rule_sentence(summary: Summary) -> str:
     target, statistic = target_name(summary), summary["policy"]["statistic"]
     if statistic == "model":
         return "The policy gives the model's own prediction for each row."
+    if statistic == "log_mean":
+        return f"For each row, the policy predicts the mean of {target} on a logarithmic scale."
     if statistic:
         names = {"mean": "mean", 0.5: "median"}
         which = names.get(statistic) or f"{percent(statistic, 0)} quantile"
