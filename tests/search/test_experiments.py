@@ -6,6 +6,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 from bottomline import CostBenefitMatrix, InputError, PayoffTable, evaluate, load_policy
+from bottomline.data.treatment import control_first
 
 pytestmark = pytest.mark.filterwarnings("ignore:No proven gain")
 TABLE = {"none": {0: 0, 1: 10}, "coupon": {0: -1.5, 1: 8.5}}
@@ -235,6 +236,36 @@ def test_the_control_is_known_by_its_name_wherever_it_is_listed(experiment_maker
     assert [*search.policy_.reprice(table).decide(X)][:2] == ["probability_if_No", "effect_Yes"]
     for objective in (search.policy_.objective, search.policy_.reprice(table).objective):
         assert objective.table == {"No": {0: 0, 1: 10}, "Yes": {0: -1, 1: 9}}
+
+
+@pytest.mark.parametrize(
+    ("actions", "control"),
+    [
+        (["Standard", "No fee"], "Standard"),
+        (["No fee", "Low fee", "Control"], "Control"),
+        (["no discount", "control_group"], "control_group"),
+        (["Mens E-Mail", "No E-Mail"], "No E-Mail"),
+        (["mailed", "not_mailed"], "not_mailed"),
+        (["usual", "controlled release", "0% interest"], "usual"),
+        ([10, 0], 0),
+    ],
+)
+def test_only_a_name_that_leaves_no_doubt_makes_an_action_the_control(actions, control):
+    assert control_first(actions) == [control, *(one for one in actions if one != control)]
+
+
+def test_a_cap_never_falls_on_the_free_action(experiment_maker, tune):
+    X, y, _ = experiment_maker(2000, 0, arms=("Standard", "No fee"))
+    table = {"Standard": {0: 0, 1: "value"}, "No fee": {0: -1, 1: "value - 1"}}
+    options = {"treatment": "arm", "ignore": ["chance"], "limits": {"max_share": 0.1}}
+    search = tune(scoring=PayoffTable(table), **options).fit(X, y)
+    assert 0 < (search.predict(X) == "No fee").mean() <= 0.1
+    assert (search.policy_.decide(X, budget=50)["decision"] == "No fee").sum() == 50
+    search.set_params(scoring=PayoffTable(dict(reversed(table.items()))))
+    with pytest.raises(InputError, match=r"'Standard' costs less.*leave 'No fee' free"):
+        search.fit(X, y)
+    with pytest.warns(UserWarning, match="'No fee' counts as the control"):
+        search.set_params(limits=None).fit(X, y)
 
 
 def test_what_would_give_a_false_gain_is_refused(experiment_maker, tune, coupons):

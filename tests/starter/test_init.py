@@ -235,7 +235,7 @@ def test_a_column_that_looks_like_a_treatment_is_pointed_out(experiment_maker, t
 
     file = tmp_path / "b/conf/base/parameters.yml"
     text = file.read_text().replace("# treatment:", "treatment:")
-    suggested = text.partition("is the control.\n")[2].partition("# For a class")[0]
+    suggested = text.partition("the control first.\n")[2].partition("# For a class")[0]
     parameters = yaml.safe_load(text) | {"objective": yaml.safe_load(suggested.replace("#", ""))}
     assert [*parameters["objective"]["table"]] == ["No E-Mail", "E-Mail"]
     file.write_text(yaml.safe_dump(parameters, sort_keys=False))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -24,8 +24,14 @@ from bottomline.data.frames import (
 from bottomline.data.labels import Label, encode, index_of
 from bottomline.errors import InputError, hint, listing
 
-# The name of the action that is to do nothing.
-CONTROL = re.compile(r"(?i)control|hold.?out|placebo|baseline|untreated|none$|no\b|no_|false$|0$")
+Named = TypeVar("Named", bound=Label)
+
+# The names of a control, the surest first. An offer may be called "No fee", so "no" is not enough.
+CONTROL_NAMES = (
+    r"(.* )?(control|ctrl|hold ?out|placebo|baseline|untreated)( .*)?",
+    r"none|no|false|0|nothing|do nothing|not \w+ed|no (e ?mail|mail|offer|action|treatment|contact"
+    r"|call|coupon|discount|voucher|promo|promotion|campaign|message|sms|letter|ad|incentive)s?",
+)
 # Scoring writes each action's propensity in a column whose name starts with this.
 PROPENSITY = "propensity_"
 # Shares that add up to within this of 1 were rounded, as thirds are.
@@ -241,3 +247,18 @@ def _probabilities(frame: pd.DataFrame, name: Name) -> Floats:
             f"{name_rows(frame.index, outside)}. Give a probability from 0 to 1: 50% is 0.5."
         )
     return values
+
+
+def named_control(actions: Sequence[Label]) -> int | None:
+    """Return the place of the one action whose name says that it is the control, if any does."""
+    names = [re.sub(r"[\W_]+", " ", str(one).lower()).strip() for one in actions]
+    for pattern in CONTROL_NAMES:
+        if found := [place for place, name in enumerate(names) if re.fullmatch(pattern, name)]:
+            return None if found[1:] else found[0]
+    return None
+
+
+def control_first(actions: Sequence[Named]) -> list[Named]:
+    """Move a named control to the front, as some tools sort a table's keys."""
+    ordered = [*actions]
+    return [ordered.pop(named_control(actions) or 0), *ordered]

@@ -1,6 +1,7 @@
 """Refusing payoffs and columns that would give a figure which nobody could earn."""
 
-from collections.abc import Collection
+import warnings
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ import pandas as pd
 from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Floats, Name, are_positions, name_rows, numbers
 from bottomline.data.labels import Label, Labels
+from bottomline.data.treatment import named_control
 from bottomline.errors import InputError, listing
 from bottomline.features.leaks import Leak, find_filled_in, find_leaks, find_treatment_leak
 from bottomline.objectives.payoffs import select_action
@@ -104,6 +106,29 @@ def check_not_filled_in(
             f"{labels.outcomes[found[1]]!r}, so it seems to be known only after the outcome. {fix} "
             "If you really know it when you decide, list it in `confirmed`."
         )
+
+
+def check_control(actions: Sequence[Label], realized: Floats, *, is_capped: bool) -> None:
+    """Point out a control that is only listed first, and costs more than another action.
+
+    Stop if a cap on all the other actions would then leave it free.
+    """
+    savings = realized - realized[:, :1]
+    is_cheaper = (savings >= 0).all(axis=0) & (savings > 0).any(axis=0)
+    if named_control(actions) == 0 or not is_cheaper.any():
+        return
+    first, other = actions[0], actions[(savings.sum(axis=0) * is_cheaper).argmax()]
+    cause = f"{first!r} counts as the control because it is listed first, but {other!r} costs less."
+    if is_capped:
+        raise InputError(
+            f"{cause} `max_share` names no action, so it would leave {first!r} free. List the "
+            "control first, or name the action to cap."
+        )
+    warnings.warn(
+        f"{cause} Effects are measured against the control, and a budget that names no action "
+        "leaves it free. List the real control first, or put 'control' in its name.",
+        stacklevel=1,
+    )
 
 
 def check_no_treatment_among(

@@ -30,6 +30,7 @@ from bottomline.objectives.payoffs import PayoffMatrix, Payoffs
 from bottomline.objectives.user_code import UserRule
 from bottomline.policy.best_quantity import best_quantities
 from bottomline.policy.checks import (
+    check_control,
     check_known_in_time,
     check_money_is_unscaled,
     check_not_filled_in,
@@ -260,13 +261,17 @@ class DecisionProblem:
             [one.text for one in self.matrix.spend] if self.matrix and self.matrix.spend else []
         )
         is_idle = [bool(IDLE.fullmatch(str(action))) for action in self.actions]
-        is_idle = [text == "0" for text in spends] or is_idle
-        if is_idle == [False, True] and not self.predicts_labels:
-            first, second = self.actions
+        is_idle = [text == "0" for text in spends] or is_idle * (len(is_idle) == 2)
+        if any(is_idle) and not is_idle[0] and not self.predicts_labels:
+            first, idle = self.actions[0], self.actions[is_idle.index(True)]
             raise InputError(
-                f"{what} names no action, and would cap {second!r}, which is the one that is "
-                f"taken for the positive label. Name the action, as in {{{first!r}: ...}}."
+                f"{what} names no action, so it would cap {idle!r} and leave {first!r} free. "
+                f"Name the action, as in {{{first!r}: ...}}."
             )
+
+    @property
+    def _caps_flagged_rows(self) -> bool:
+        return any(one.kind == "max_share" and one.of is None for one in self.given_constraints)
 
     def _reads_known_after(self, columns: Collection[str]) -> bool:
         return any(str(name) in columns for name in self.known_after)
@@ -280,7 +285,7 @@ class DecisionProblem:
                 f"A payoff reads {read[0]!r}, which is `protected`, so the decisions would depend "
                 "on it. Take it out of the payoffs."
             )
-        if any(one.kind == "max_share" and one.of is None for one in self.given_constraints):
+        if self._caps_flagged_rows:
             self.check_flags_are_clear("`max_share`")
         self._check_spend()
         if self.assignment:
@@ -387,7 +392,9 @@ class DecisionProblem:
         table = None
         if matrix := self.matrix:
             realized = matrix.realized(dataset)
-            if not self.assignment:  # There, the actions may differ by their effects alone.
+            if self.assignment:  # There, the actions may differ by their effects alone.
+                check_control(self.actions, realized, is_capped=self._caps_flagged_rows)
+            else:
                 check_payoffs_matter(
                     objective.name, realized, dataset, predicts=self.predicts_labels
                 )

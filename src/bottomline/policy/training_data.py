@@ -17,7 +17,7 @@ from bottomline.data.protected import read_protected
 from bottomline.data.roles import Roles
 from bottomline.data.schema import Schema, set_formats
 from bottomline.data.splitting import Fold
-from bottomline.data.treatment import CONTROL, Assignment, check_every_action_has_rows
+from bottomline.data.treatment import Assignment, check_every_action_has_rows, control_first
 from bottomline.errors import InputError
 from bottomline.features.cross_fitting import cross_fit, parts_of
 from bottomline.features.history import HistoryFeatures
@@ -302,9 +302,7 @@ def as_experiment(
         else one
         for one in objective.table
     ]
-    controls = [one for one in actions if CONTROL.match(str(one))]
-    if len(controls) == 1:  # Wherever it is listed, as some tools sort a table's keys.
-        actions.sort(key=lambda one: one is not controls[0])
+    actions = control_first(actions)
     return objective.for_experiment(labels, actions), Assignment.of(
         name, propensity, actions, frame
     )

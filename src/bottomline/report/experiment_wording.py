@@ -53,7 +53,7 @@ def rule_sentence(summary: Summary) -> str:
         inputs.append("the shadow price of each constraint")
     return (
         "For each row, the policy chooses the action with the highest expected payoff. It takes "
-        f"into account {', and '.join(inputs)}."
+        f"into account {', and '.join(inputs)}. The control is '{summary['policy']['actions'][0]}'."
     )
 
 

@@ -23,7 +23,7 @@ from bottomline.data.reading import TableFile
 from bottomline.data.roles import FEW_ENTITIES, event_dates
 from bottomline.data.schema import Schema
 from bottomline.data.spelling import unify_spellings
-from bottomline.data.treatment import CONTROL
+from bottomline.data.treatment import control_first, named_control
 from bottomline.errors import InputError, listing
 from bottomline.pipelines.config import literal
 from bottomline.terminal import plain_errors
@@ -216,8 +216,8 @@ def _treatment_column(cells: pd.DataFrame) -> dict[str, list[str]]:
     for name, values in cells.items():
         if not 2 <= values.nunique() <= MAX_ARMS or values.isna().any():
             continue
-        actions = sorted(map(str, values.unique()), key=lambda one: (not CONTROL.match(one), one))
-        has_control = len(actions[0]) > len("false") and CONTROL.match(actions[0])
+        actions = control_first(sorted(map(str, values.unique())))
+        has_control = len(actions[0]) > len("false") and named_control(actions) == 0
         is_even = values.value_counts().min() > EVEN * len(values) / len(actions)
         if (
             NAMED_AS_TREATMENT.search(name)
