@@ -14,6 +14,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.tree import DecisionTreeClassifier
 
 from bottomline import CostBenefitMatrix, InputError, PayoffTable, fit_policy, load_policy
 from bottomline.policy.shapley import design_for
@@ -135,6 +136,32 @@ def test_an_amount_that_only_scales_the_payoffs_is_no_reason(loans, new_loans, t
     assert "amount" not in reasons.to_csv()
 
 
+def test_a_loan_is_too_large_only_if_a_typical_one_would_be_a_better_bet():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"amount": rng.uniform(5, 50, 4000), "arrears": rng.random(4000) < 0.1})
+    y = 1 * (rng.random(4000) < np.where(X["arrears"], 0.97, X["amount"] / 200))
+    model = DecisionTreeClassifier(max_depth=2, min_samples_leaf=300).fit(X, y)
+    table = {"approve": {0: "0.15 * amount - 0.3", 1: "-0.75 * amount - 0.3"}, "decline": {}}
+    policy = fit_policy(model, X, y, scoring=PayoffTable(table), confirmed=["arrears"])
+    rows = pd.DataFrame({"amount": [50.0, 50.0], "arrears": [False, True]})
+    reasons = policy.decide(rows, reasons=2).filter(like="reason").fillna("")
+    assert reasons.to_numpy().tolist() == [["amount is 50", ""], ["arrears is True", ""]]
+
+
+def test_columns_with_the_same_words_give_one_reason_with_the_larger_one_s_value(
+    lending, new_loans
+):
+    X, shared = new_loans[0][:300], {"code": "R1", "text": "Record: {value}"}
+    words = {"decline": dict.fromkeys(["delinquencies", "utilization"], shared)}
+    lines = lending.policy_.decide(X, reasons=4, reason_codes=words)
+    sizes = lending.policy_.explain(X)[[*words["decline"]]]
+    both = (sizes > 0).all(axis=1) & (lines["decision"] == "decline")
+    assert both.sum() > 5
+    for row, name in sizes[both].idxmax(axis=1).items():
+        (reason,) = (one for one in lines.loc[row].map(str) if one.startswith("Record: "))
+        assert float(reason.removeprefix("Record: ")) == pytest.approx(X.loc[row, name])
+
+
 def test_words_are_not_used_where_they_would_be_false(payments, tune):
     X, y = payments
     X = X.assign(risk=X["risk"].mask((y == 1) & (np.arange(600) % 3 == 0)))
@@ -208,6 +235,8 @@ def test_the_user_s_words_go_by_action_and_side_and_are_given_once(lending, new_
         ({"reason_codes": {"decline": {"incom": "Low"}}}, "Did you mean 'income'"),
         ({"reason_codes": {"decline": {"income": {"txt": "Low"}}}}, "Did you mean 'text'"),
         ({"reason_codes": {"decline": {"income": {"code": 8}}}}, "Put it in quotes"),
+        ({"reason_codes": {"decline": {"income": "Only {valeu}"}}}, "has {valeu} in the text"),
+        ({"reason_codes": {"decline": {"income": {"low": "{value:zz}"}}}}, "give it a format"),
         ({"reason_codes": {"decline": ["income"]}}, "in place of a dict"),
     ],
 )

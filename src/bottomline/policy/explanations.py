@@ -40,11 +40,13 @@ class Explanation(NamedTuple):
 
     ``relative`` has the contributions to the margin as a share of the money at stake. An amount
     that only scales the payoffs, and so can change no decision, has none of those.
+    ``no_better`` marks the payoffs' columns whose typical value alone would not lower that share.
     """
 
     columns: list[Name]
     contributions: Floats
     relative: Floats
+    no_better: Flags
     margin: Floats
     reference: Floats
     other: Codes
@@ -104,7 +106,7 @@ class Explainer:
         frame, problem = prediction.frame, self.problem
         columns = columns_explained(self.predictor.features, problem, frame)
         none = np.zeros((0, len(columns)))
-        found = Explanation(columns, none, none, none[:, 0], none[:, 0], actions, frame)
+        found = Explanation(columns, none, none, none > 0, none[:, 0], none[:, 0], actions, frame)
         if len(frame):
             found = self.explain(frame, actions, self.next_best(prediction, actions))
         lines = pd.DataFrame(found.contributions, frame.index, columns)
@@ -148,10 +150,32 @@ class Explainer:
             least = ROUNDING * np.abs(margins).max(axis=2, keepdims=True)
             contributions[:, rows] = np.where(np.abs(shares) > least, shares, 0.0)
             ends[:, rows] = margins[0, :, -1], margins[0, :, 0]
+        no_better = np.zeros(differs.shape, dtype=bool)
+        for place in np.flatnonzero(np.isin([*map(str, columns)], problem.known_payoff_columns)):
+            replaced = differs & (np.arange(len(columns)) == place)
+            no_better[:, place] = ~self._lowers_margin(mixer, replaced, chosen, other)
         typical = both[columns].iloc[mixer.references].set_axis(frame.index)
         return Explanation(
-            columns, contributions[0], contributions[1], ends[0], ends[1], other, typical
+            columns, contributions[0], contributions[1], no_better, ends[0], ends[1], other, typical
         )
+
+    def _lowers_margin(self, mixer: _Mixer, replaced: Flags, chosen: Codes, other: Codes) -> Flags:
+        """Mark the rows whose relative margin falls with the ``replaced`` values.
+
+        It may do so through the payoffs alone, as a fixed cost does, or with the models too.
+        """
+        rows, kept = np.arange(len(replaced)), np.zeros_like(replaced)
+        before, after = (self._predicted(mixer, rows, one) for one in (kept, replaced))
+        own, *changed = (
+            self._of_rows(predicted, mixer.for_payoffs(rows, marks), chosen, other)[1]
+            for predicted, marks in ((before, kept), (before, replaced), (after, replaced))
+        )
+        return np.asarray(~(np.minimum(*changed) >= own - ROUNDING * np.abs(own)))
+
+    def _predicted(self, mixer: _Mixer, rows: Positions, replaced: Flags) -> Any:
+        predictor = self.predictor
+        table = predictor.features.as_table(mixer.for_models(rows, replaced))
+        return predictor.calibrated(predictor.ensemble.outputs(table), table)
 
     def _references(self) -> Sequence[ReferenceRow]:
         return self.references or [by_encoders(self.predictor.features)]
@@ -166,15 +190,12 @@ class Explainer:
         other: Codes,
     ) -> Floats:
         """Return both margins by row and coalition. The models see each distinct row only once."""
-        predictor, count = self.predictor, len(self.predictor.features.encoders)
+        count = len(self.predictor.features.encoders)
         replaced = (differs[:, None] & ~design.coalitions).reshape(-1, differs.shape[1])
         of_row = rows.repeat(len(design.coalitions))
         own, again = _distinct(of_row, replaced)
         seen, alike = _distinct(of_row[own], replaced[own, :count])
-        table = predictor.features.as_table(
-            mixer.for_models(of_row[own[seen]], replaced[own[seen]])
-        )
-        predicted = predictor.calibrated(predictor.ensemble.outputs(table), table)
+        predicted = self._predicted(mixer, of_row[own[seen]], replaced[own[seen]])
         frame = mixer.for_payoffs(of_row[own], replaced[own])
         margins = self._of_rows(predicted[alike], frame, chosen[of_row[own]], other[of_row[own]])
         margins = margins[:, again].reshape(2, len(rows), -1)

@@ -14,6 +14,8 @@ from bottomline.policy.problem import DecisionProblem
 # The reasons that are no column, as ``reason_codes`` names them.
 LIMIT, TYPICAL = "(limit)", "(typical)"
 SIDES = ("low", "high", "missing")
+# For a number, it may have a format: {value:,.0f}.
+VALUE = re.compile(r"\{value(?::([^{}]{0,10}))?\}")
 
 
 class Wording(NamedTuple):
@@ -21,6 +23,16 @@ class Wording(NamedTuple):
 
     text: str | None = None
     code: str | None = None
+
+    def filled(self, plain: str, value: str = "") -> Self:
+        """Put the value in for ``{value}``. Without a text, give the ``plain`` one."""
+
+        def written(found: re.Match[str]) -> str:
+            with suppress(ValueError):
+                return format(float(value), found[1]) if found[1] else value
+            return value
+
+        return self._replace(text=VALUE.sub(written, self.text) if self.text else plain)
 
 
 @dataclass(frozen=True)
@@ -47,28 +59,14 @@ class ReasonCodes:
         """Whether any wording has a code."""
         return any(one.code for one in self.entries.values())
 
-    def wording(
-        self, action: int, name: str, side: str | None, plain: str, value: str = ""
-    ) -> Wording:
-        """Return the user's words for a reason, or else the ``plain`` ones."""
+    def wording(self, action: int, name: str, side: str | None = None) -> Wording:
+        """Return whatever words and code the user has for a reason."""
         usual = self.entries.get((action, name, None), Wording())
         own = self.entries.get((action, name, side))
         if side == "missing":  # Words such as "too high" would be false of it.
             usual = Wording(code=usual.code if own else None)
         own = own or usual
-        text = own.text or usual.text
-        return Wording(_filled(text, value) if text else plain, own.code or usual.code)
-
-
-def _filled(text: str, value: str) -> str:
-    """Put the value in for ``{value}``, which for a number may have a format: ``{value:,.0f}``."""
-
-    def written(found: re.Match[str]) -> str:
-        with suppress(ValueError):
-            return format(float(value), found[1]) if found[1] else value
-        return value
-
-    return re.sub(r"\{value(?::([^{}]{0,10}))?\}", written, text)
+        return Wording(own.text or usual.text, own.code or usual.code)
 
 
 def _by_action(given: Any, problem: DecisionProblem) -> dict[int, Any]:
@@ -105,4 +103,16 @@ def _sides(entry: Any, name: Any, side: str | None = None) -> Iterator[tuple[str
             raise InputError(
                 f"`reason_codes` gives {name!r} the {key} {value!r}. Put it in quotes."
             )
+    for placeholder in re.findall(r"\{[^{}]*\}", entry.get("text", "")):
+        if not _is_value(placeholder):
+            raise InputError(
+                f"`reason_codes` has {placeholder} in the text for {name!r}. Write {{value}} for "
+                "the row's value, or give it a format, as in {value:,.0f}."
+            )
     yield side, Wording(*map(entry.get, Wording._fields))
+
+
+def _is_value(placeholder: str) -> bool:
+    with suppress(ValueError):
+        return bool((found := VALUE.fullmatch(placeholder)) and format(1.0, found[1] or ""))
+    return False

@@ -77,15 +77,23 @@ class Reasons:
     def _of_row(
         self, words: "_Words", row: int, action: int, sizes: Floats, limit: str | None
     ) -> list[Wording]:
-        totals: dict[Wording, float] = {}  # Columns that share a wording count as one reason.
-        for place in np.flatnonzero(sizes).tolist():
-            name, side, value, plain = words.of(row, place)
-            wording = self.wordings.wording(action, name, side, plain, value)
-            totals[wording] = totals.get(wording, 0.0) + sizes[place]
-        listed = sorted((one for one in totals if totals[one] > 0), key=lambda one: -totals[one])
+        # Columns that share a wording count as one reason, which gives the largest one's value.
+        totals: dict[Wording, float] = {}
+        values: dict[Wording, Wording] = {}
+        for place in np.argsort(-sizes, kind="stable").tolist():
+            if sizes[place]:
+                name, side, value, plain = words.of(row, place)
+                own = self.wordings.wording(action, name, side)
+                key = own if own.text else own._replace(text=plain)
+                totals[key] = totals.get(key, 0.0) + sizes[place]
+                values.setdefault(key, own.filled(plain, value))
+        ranked = sorted(totals, key=lambda one: -totals[one])
+        listed = [values[one] for one in ranked if totals[one] > 0]
         if limit:
-            listed.insert(0, self.wordings.wording(action, LIMIT, None, limit))
-        return listed[: self.count] or [self.wordings.wording(action, TYPICAL, None, TYPICAL_WORDS)]
+            listed.insert(0, self.wordings.wording(action, LIMIT).filled(limit))
+        return listed[: self.count] or [
+            self.wordings.wording(action, TYPICAL).filled(TYPICAL_WORDS)
+        ]
 
 
 class _Words:
@@ -119,7 +127,7 @@ def _sizes(found: Explanation, problem: DecisionProblem) -> Floats:
         return np.asarray(found.contributions * np.sign(found.margin - found.reference)[:, None])
     # A large loan makes a bad risk cost more, but is no reason unless a smaller one would do.
     is_amount = np.isin([*map(str, found.columns)], problem.known_payoff_columns)
-    only_scales = is_amount & (found.contributions > 0) & (found.relative <= 0)
+    only_scales = is_amount & (found.contributions > 0) & ((found.relative <= 0) | found.no_better)
     sizes = np.where(only_scales, 0.0, found.contributions)
     return np.where((sizes > 0).any(axis=1, keepdims=True), sizes, found.relative)
 
