@@ -128,6 +128,18 @@ def test_a_history_that_would_give_wrong_features_stops(policy, history, words):
         evaluate(policy, *NEW, history=history)
 
 
+def test_overdue_outcomes_are_pointed_out_however_long_the_longest_window_is():
+    rng, days = np.random.default_rng(0), pd.bdate_range("2022", "2024-12-31").repeat(3)
+    rows = pd.DataFrame({"day": days, "item": np.resize([*"abc"], len(days))})
+    sales, past = pd.Series(rng.poisson(9, len(days))), rows["day"] < "2024-12-02"
+    options = {"time": "day", "entities": ["item"], "gap": "1D", "id": None, "scoring": "r2"}
+    search = BayesSearchCV(n_iter=1, cv=2, models=["lightgbm"], verbose=False, **options)
+    search.fit(rows[past], sales[past])
+    assert len(search.predict(rows[~past][:3])) == 3  # A Monday, with nothing due from the weekend.
+    with pytest.warns(UserWarning, match="no outcome after 2024-11-29"):
+        search.predict(rows[~past][:15])
+
+
 def test_a_real_pause_can_be_allowed_and_missing_outcomes_are_pointed_out(policy):
     with pytest.warns(UserWarning, match="no outcome after 2026-01-3"):
         policy.decide(DAY, history=(PAST[0], y[:4000].reindex(range(6000))))

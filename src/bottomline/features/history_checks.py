@@ -9,7 +9,7 @@ import polars as pl
 
 from bottomline.errors import InputError
 from bottomline.features.event_index import EventIndex, Ticks, filled_columns
-from bottomline.features.history import HistoryFeatures
+from bottomline.features.history import DAY, HistoryFeatures
 from bottomline.features.windows import AMOUNT, ENTITY, OUTCOME, TIME
 
 # So many values, all of them missing, unknown or alike, are no accident.
@@ -88,7 +88,13 @@ def _check_outcomes(
         )
     own = asked[TIME].filter(asked[OUTCOME].is_not_null()).max()
     known = [one for one in (own, *(one.last_outcome for one in stored)) if isinstance(one, int)]
-    if max([first, *known]) + pause // 2 < asked[TIME].to_numpy().max() - spec.ticks(spec.gap):
+    every = [np.sort(asked[TIME].to_numpy()), *(one.times for one in stored)]
+    due = every[0][-1] - spec.ticks(spec.gap)
+    last_due = max(
+        [first, *(one[one.searchsorted(due, "right") - 1] for one in every if one[0] <= due)]
+    )
+    delay = spec.ticks(max(spec.gap, DAY if spec.is_dated else spec.windows[0]))
+    if max([first, *known]) + min(delay, pause // 2) < last_due:
         since = f"after {spec.moment(max(known))}" if known else "at all"
         warnings.warn(
             f"The history has no outcome {since}, but the policy was trained to know each one "
