@@ -31,6 +31,7 @@ def test_the_example_from_a_refused_candidate_to_coded_reasons(project):
     assert policy.metadata.monotone == {"delinquencies": 1, "utilization": 1, "income": -1}
     digest = sha256((project.file("released", "credit") / "policy.json").read_bytes()).hexdigest()
     assert digest in card.read_text("utf-8")
+    assert "A second search, for this alternative, ran" in card.read_text("utf-8")
     assert "Consumer credit risk" in card.read_text("utf-8")
     assert project.registry("credit").live().model_card.read_bytes() == card.read_bytes()
 

@@ -396,8 +396,12 @@ def search_sentence(summary: Summary) -> str:
         return f"The policy gets its {predictions_name(summary)} from {source}."
     stopped = {"pruned": search["dropped"], "failed": search["failed"]}
     counts = ", ".join(f"{size:,} {how}" for how, size in stopped.items() if size)
+    chosen = (summary.get("alternatives") or {}).get("chosen") or search.get("alternative")
+    which = (
+        "The search" if chosen in (None, "original") else "A second search, for this alternative,"
+    )
     return (
-        f"The search ran {search['trials']:,} trial{'s' * (search['trials'] != 1)}"
+        f"{which} ran {search['trials']:,} trial{'s' * (search['trials'] != 1)}"
         f"{counts and f' ({counts})'}. The best one used {search['best_learner']}, and had an "
         f"optimistic cross-validated score of {number(search['optimistic_score'])}"
         + (" before the policy was repriced." if search["repriced"] else ".")
