@@ -81,6 +81,33 @@ def test_scoring_explores_monitoring_measures_and_the_log_trains_the_next_policy
     assert (project.decided(new[1:])["status"] == "decided").all()
 
 
+def test_exploring_breaks_no_cap_and_its_log_trains_without_the_columns_that_come_later(
+    project, table, capsys
+):
+    table(6000, 0)[0].to_csv(project.folder / "test.csv", index=False)
+    data = {"path": "test.csv", "target": "bought", "id": "key", "treatment": "arm"}
+    search = QUICK | {"limits": {"max_share": 0.1}}
+    project.configure("mine", data=data | {"ignore": "chance"}, objective=OBJECTIVE, search=search)
+    project.run("mine")
+    project.command("promote", "--force")
+    rows, means = table(8000, 1)
+    new = rows.drop(columns=["bought", "arm", "chance"])
+    project.decided(new, scoring={"budget": 2000, "log": False})
+    assert "lower that budget" in " ".join(capsys.readouterr().out.split())
+    lines = project.decided(new, scoring={"explore": 0.3})
+    assert "random actions come on top" in " ".join(capsys.readouterr().out.split())
+    got = (lines["decision"] == "voucher").to_numpy()
+    bought = 1 * (np.random.default_rng(0).random(8000) < np.where(got, means[:, 1], means[:, 0]))
+    rows[["key"]].assign(bought=bought).to_csv(project.folder / "outcomes.csv", index=False)
+    project.run("mine", ["monitoring"], monitoring={"path": "outcomes.csv"})
+    summary = json.loads(project.file("monitoring_summary.json", "mine").read_text())
+    (cap,) = summary["policies"][0]["limits"]
+    assert cap["share"] == pytest.approx(got[~lines["explored"]].mean())
+    assert summary["retraining"]["state"] == "not_yet"
+    project.run("mine", data={"path": str(project.file("experiment.parquet", "mine"))})
+    assert project.summary()["test"]["experiment"]["design"] == "stated"
+
+
 def test_a_response_policy_can_run_the_first_experiment(project, table):
     rows, _ = table(3000, 0)
     rows.drop(columns=["arm", "chance"]).to_csv(project.folder / "past.csv", index=False)

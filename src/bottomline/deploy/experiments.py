@@ -51,9 +51,12 @@ def live_effect(
 
 
 def experiment_rows(
-    runs: Iterable[JoinedRun], target: Name, treatment: Name | None
+    runs: Iterable[JoinedRun], target: Name, treatment: Name | None, ignored: Iterable[Name]
 ) -> pd.DataFrame:
-    """Return the rows of the runs that explored, with their actions, propensities and outcomes."""
+    """Return the rows of the runs that explored, with their actions, propensities and outcomes.
+
+    An ``ignored`` column that they lack is left empty, so that the project can train on them.
+    """
     tables = []
     for run, lines in runs:
         if EXPLORED + "preferred" not in lines or not (known := lines["outcome"] >= 0).any():
@@ -71,4 +74,5 @@ def experiment_rows(
     if not tables:
         return pd.DataFrame({target: []})
     table = pd.concat(tables, ignore_index=True)
+    table = table.reindex(columns=[*dict.fromkeys([*table, *ignored])])
     return table.fillna({name: 0.0 for name in table if str(name).startswith(PROPENSITY)})

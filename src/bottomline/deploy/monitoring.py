@@ -13,6 +13,7 @@ from bottomline.data.frames import Floats, finite
 from bottomline.data.labels import decode, index_of
 from bottomline.deploy.decision_log import (
     BIN,
+    EXPLORED,
     NUMERIC,
     PAYOFF,
     PROBABILITY,
@@ -232,7 +233,12 @@ def _share(lines: pd.DataFrame, marked: Any, most: float = 1.0) -> Figures:
 
 
 def _constraints(lines: pd.DataFrame, run: LoggedRun) -> Iterator[Figures]:
-    """Measure each cap on all decisions, and any other constraint on those with outcomes."""
+    """Measure each cap on all decisions, and any other constraint on those with outcomes.
+
+    Random actions come on top of the constraints, so those rows do not count.
+    """
+    if EXPLORED + "is_random" in lines:
+        lines = lines[lines[EXPLORED + "is_random"] != 1]
     shape = len(run.record["actions"]), len(run.labels.classes) or 1
     for constraint in run.constraints:
         some = lines if constraint.is_cap else lines[lines["outcome"] >= 0]

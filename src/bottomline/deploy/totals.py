@@ -117,6 +117,11 @@ class BatchTotals:
 def scoring_sentences(figures: dict[str, Any], currency: str | None) -> list[str]:
     """Say what was decided and by which policy, what has drifted, and what is waiting."""
     name, lines = figures["policy"], []
+    remedy = "For a hard limit, set `scoring.budget`."
+    if figures["explored"]:
+        remedy = "The random actions come on top of it."
+    elif figures["has_budget"]:
+        remedy = "To stay within it, set `scoring.budget` for it, or lower that budget."
     if figures["adopted"]:
         lines.append(
             f"No policy was live, so scoring adopted {name}, which passes the promotion check. "
@@ -143,15 +148,12 @@ def scoring_sentences(figures: dict[str, Any], currency: str | None) -> list[str
             " Both are by weight, while a budget counts each row once." * figures["is_weighted"]
         )
         if one["bound"] is not None and one["mean"] > one["bound"]:
-            lines[-1] += (
-                f" That is above the limit of {one['bound']:g}. For a hard limit, set "
-                "`scoring.budget`."
-            )
+            lines[-1] += f" That is above the limit of {one['bound']:g}. {remedy}"
     for cap in (one for one in figures["caps"] if one["share"] > one["bound"]):
         rows = "flagged rows" if cap["of"] is None else repr(cap["of"])
         lines.append(
             f"The share of {rows} is {percent(cap['share'], 2)}, which is above the cap of "
-            f"{100 * cap['bound']:g}%. For a hard limit, set `scoring.budget`."
+            f"{100 * cap['bound']:g}%. {remedy}"
         )
     if figures["expected_payoff"] is not None:
         total = money(figures["expected_payoff"], currency)

@@ -92,6 +92,8 @@ def _effects(summary: Figures) -> Iterator[str]:
             bounds = " to ".join(money(bound, currency) for bound in one["gain_interval"] or ())
             interval = bounds and f", with a 95% interval from {bounds}"
             yield f"{words}{money(one['gain'], currency)}{interval}."
+        if policy["limits"] and best is not found["over"][0]:
+            yield f"The policy's limits may rule out always choosing '{best['action']}'."
 
 
 def _cautions(summary: Figures) -> Iterator[str]:

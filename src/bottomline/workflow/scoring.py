@@ -115,7 +115,8 @@ def decide_rows(
             stored |= history.store(name)
         adopted = bool(version and not live and registry.adopt(version.name))
         newer = version and promotion.waiting(parameters, registry, version)
-        yield made_from | {"adopted": adopted, "waiting": newer} | scorer.totals.figures()
+        state = {"adopted": adopted, "waiting": newer, "has_budget": scoring.budget is not None}
+        yield made_from | state | scorer.totals.figures()
     if adopted:
         try:
             promotion.mirror(parameters, registry)
@@ -159,7 +160,7 @@ def monitor_outcomes(
     report = parameters.report
     names = {str(label): name for label, name in report.outcome_names.items()}
     words = {"source": source_name(outcomes), "target": data.target, "outcome_names": names}
-    rows = experiment_rows(joined.runs, data.target, data.treatment)
+    rows = experiment_rows(joined.runs, data.target, data.treatment, data.ignore)
     return ledger, figures | words | {"currency": report.currency}, rows
 
 
