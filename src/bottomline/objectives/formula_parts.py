@@ -37,7 +37,7 @@ def terms_of(formula: Formula) -> list[Formula]:
                 yield _negated(node) if negated else node
 
     found = [formula.part(node).text for node in terms(formula.tree, negated=False)]
-    # Terms with the same text are one assumption.
+    # Identical terms are one assumption.
     texts = (" + ".join([text] * found.count(text)) for text in dict.fromkeys(found))
     return [Formula(text, formula.variables) for text in texts]
 

@@ -56,7 +56,7 @@ class ActionFormulas(NumericPayoffs, PayoffMatrix):
         return earn
 
     def by_term(self) -> dict[str, tuple[str | None, Payoffs]]:
-        """Split the payoffs into their terms. Terms with the same text are one part."""
+        """Split the payoffs into their terms. Identical terms are one part."""
         terms = [{one.text: one for one in terms_of(formula)} for (formula,) in self.exprs]
         zero, texts = Formula("0"), dict.fromkeys(text for own in terms for text in own)
         return {
