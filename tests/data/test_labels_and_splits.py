@@ -52,9 +52,14 @@ def test_bad_labels_are_explained(y, positive, message):
 
 @given(st.integers(-999, 999), st.sampled_from([".2f", ".2E", "+.3f"]), st.sampled_from(".,"))
 def test_a_label_that_is_a_number_is_recognized_in_any_number_format(label, spec, mark):
-    written = [format(one, spec).replace(".", mark) for one in (label, 5000, 7000)]
-    found = Labels((label, 5000), 5000).recognize(pd.Series([*written, "one"]))
+    written = [format(one, spec).replace(".", mark) for one in (label, 5010, 7000)]
+    found = Labels((label, 5010), 5010).recognize(pd.Series([*written, "one"]))
     assert found.tolist() == [0, 1, -1, -1]
+
+
+def test_a_number_that_could_be_either_of_two_labels_is_neither():
+    written = pd.Series(["1,000", "1.000", "1,00", "1000,000"])
+    assert Labels((1, 1000), 1000).recognize(written).tolist() == [-1, -1, 0, 1]
 
 
 def test_the_test_rows_are_stratified_and_apart():

@@ -96,7 +96,10 @@ class Labels:
         if not re.fullmatch(PLAIN, text.strip()):
             return -1
         number = float(text.replace(",", "."))
-        return self.outcomes.index(number) if number in self.outcomes else -1
+        may_be_thousands = re.search(r"[1-9]\d*[.,]\d{3}$", text.strip())
+        if number not in self.outcomes or (may_be_thousands and 1000 * number in self.outcomes):
+            return -1
+        return self.outcomes.index(number)
 
     def decode(self, codes: Codes) -> NDArray[Any]:
         """Turn codes into the user's own labels."""
