@@ -10,9 +10,10 @@ from sklearn.model_selection import KFold
 from bottomline import InputError
 from bottomline.data.dataset import Dataset
 from bottomline.data.examples import synthetic_transactions
-from bottomline.data.labels import Labels
+from bottomline.data.labels import Labels, encode
 from bottomline.data.split_keys import SplitKeys
 from bottomline.data.splitting import hold_out, make_folds
+from bottomline.data.writing import spreadsheet_safe
 
 DATASET = Dataset.from_xy(np.zeros((40, 1)), np.arange(40) % 4 == 0)
 
@@ -60,6 +61,18 @@ def test_a_label_that_is_a_number_is_recognized_in_any_number_format(label, spec
 def test_a_number_that_could_be_either_of_two_labels_is_neither():
     written = pd.Series(["1,000", "1.000", "1,00", "1000,000"])
     assert Labels((1, 1000), 1000).recognize(written).tolist() == [-1, -1, 0, 1]
+
+
+def test_an_unknown_action_is_never_taken_for_one_that_is_called_none():
+    with pytest.raises(InputError, match="holds 'gift'"):
+        encode(pd.Series(["None", "gift"]), ["None", "coupon"], "The arm")
+
+
+def test_an_action_is_recognized_as_it_is_written_for_a_spreadsheet():
+    actions = ["None", "-10%", "+1 month", "=same", "'quoted'"]
+    written = spreadsheet_safe(pd.DataFrame({"arm": actions}))["arm"]
+    assert written[1] == "'-10%"
+    assert encode(written, actions, "The arm").tolist() == [0, 1, 2, 3, 4]
 
 
 def test_the_test_rows_are_stratified_and_apart():

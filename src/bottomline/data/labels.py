@@ -147,7 +147,8 @@ def encode(values: pd.Series, names: Sequence[Label], what: str) -> Codes:
     known = Categories(names)
     places = [index_of(_plain(name), names) for name in found]
     for at in (at for at, place in enumerate(places) if place is None):
-        places[at] = index_of(known.find(found[at]), names) if isinstance(found[at], str) else None
+        if isinstance(found[at], str) and (spelling := known.find(found[at])) is not None:
+            places[at] = index_of(spelling, names)
     if None in places:
         unknown = places.index(None)
         raise InputError(

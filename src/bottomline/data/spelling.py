@@ -14,6 +14,8 @@ TRUTH |= dict.fromkeys(["no", "n", "false", "f", "0"], False)
 # pandas.read_csv makes missing values of these, so no model may tell them from missing values.
 NA_WORDS = {"na", "n/a", "#n/a", "#na", "<na>", "nan", "null", "none"}
 BETWEEN_WORDS = re.compile(r"(?<=[^\W\d_])[-_](?=[^\W\d_])")
+# We write an apostrophe before text that a spreadsheet would take for a formula.
+BEFORE_FORMULA = re.compile(r"^'(?=[-=+@])")
 WHOLE_FLOAT = re.compile(r"^(-?\d+)\.0$")
 
 
@@ -72,7 +74,8 @@ class Categories:
         """Return the category, or None if the text is a new one."""
         if text in self._exact:
             return text
-        return self._by_key.get(key := text_key(text)) or self._by_key.get(_unhyphenated(key))
+        key = text_key(text)
+        return self._by_key.get(key) or self._by_key.get(BEFORE_FORMULA.sub("", _unhyphenated(key)))
 
 
 def _unhyphenated(key: str) -> str:
