@@ -266,6 +266,22 @@ def test_a_cap_never_falls_on_the_free_action(experiment_maker, tune):
         search.fit(X, y)
     with pytest.warns(UserWarning, match="'No fee' counts as the control"):
         search.set_params(limits=None).fit(X, y)
+    with pytest.raises(InputError, match=r"The budget names no action.*leave 'No fee' free"):
+        search.policy_.decide(X, budget=50)
+    assert (search.policy_.decide(X, budget={"No fee": 50})["decision"] == "No fee").sum() == 50
+
+
+@pytest.mark.parametrize("numeric", [False, True])
+@pytest.mark.parametrize("fees", [(5, 0), ("usual", "none")])
+def test_a_waived_fee_is_not_left_free_for_its_name(experiment_maker, tune, fees, numeric):
+    X, y, _ = experiment_maker(2000, 0, arms=fees, numeric=numeric)
+    payoffs = ["10 * outcome", "9 * outcome"] if numeric else [{0: 0, 1: 10}, {0: 0, 1: 9}]
+    table = PayoffTable(dict(zip(fees, payoffs, strict=True)))
+    search = tune(scoring=table, treatment="arm", ignore=["chance"]).fit(X, y.abs())
+    with pytest.raises(InputError, match="The budget names no action"):
+        search.policy_.decide(X, budget=50)
+    with pytest.raises(InputError, match="`max_share` names no action"):
+        search.set_params(limits={"max_share": 0.1}).fit(X, y.abs())
 
 
 def test_what_would_give_a_false_gain_is_refused(experiment_maker, tune, coupons):

@@ -26,11 +26,11 @@ from bottomline.errors import InputError, hint, listing
 
 Named = TypeVar("Named", bound=Label)
 
-# The names of a control, the surest first. An offer may be called "No fee", so "no" is not enough.
-CONTROL_NAMES = (
-    r"(.* )?(control|ctrl|hold ?out|placebo|baseline|untreated)( .*)?",
-    r"none|no|false|0|nothing|do nothing|not \w+ed|no (e ?mail|mail|offer|action|treatment|contact"
-    r"|call|coupon|discount|voucher|promo|promotion|campaign|message|sms|letter|ad|incentive)s?",
+CONTROL = r"(.* )?(control|ctrl|hold ?out|placebo|baseline|untreated)( .*)?"
+# These usually name a control too. An offer may be called "No fee", so "no" is not enough.
+NO_ACTION = (
+    r"none|no|false|0|nothing|do nothing|not \w+ed|no ((e ?)?mail(ing)?|offer|action|treatment"
+    r"|contact|call|coupon|discount|voucher|promo(tion)?|campaign|message|sms|letter|ad|incentive)s?"
 )
 # Scoring writes each action's propensity in a column whose name starts with this.
 PROPENSITY = "propensity_"
@@ -249,10 +249,12 @@ def _probabilities(frame: pd.DataFrame, name: Name) -> Floats:
     return values
 
 
-def named_control(actions: Sequence[Label]) -> int | None:
+def named_control(
+    actions: Sequence[Label], patterns: Sequence[str] = (CONTROL, NO_ACTION)
+) -> int | None:
     """Return the place of the one action whose name says that it is the control, if any does."""
     names = [re.sub(r"[\W_]+", " ", str(one).lower()).strip() for one in actions]
-    for pattern in CONTROL_NAMES:
+    for pattern in patterns:
         if found := [place for place, name in enumerate(names) if re.fullmatch(pattern, name)]:
             return None if found[1:] else found[0]
     return None

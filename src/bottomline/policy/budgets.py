@@ -13,11 +13,13 @@ from bottomline.data.labels import Label, index_of
 from bottomline.errors import InputError, hint, listing
 from bottomline.objectives.numeric_payoffs import SPEND
 from bottomline.objectives.user_code import UserRule
+from bottomline.policy.checks import check_control
 from bottomline.policy.problem import DecisionProblem
 from bottomline.policy.quantity_limits import QuantityAllocation
 from bottomline.policy.rules import ExpectedValueRule, QuantityRule, Rule, first_best
 from bottomline.policy.spend_budget import SpendAllocation
 from bottomline.tasks.classification import Prediction
+from bottomline.tasks.experiment import EffectPrediction
 
 Budget = float | Mapping[Label, float]
 
@@ -61,6 +63,7 @@ class Allocation:
 
     def __init__(self, budget: Budget, problem: DecisionProblem, rule: Rule) -> None:
         self._problem, self._rule = problem, rule
+        self._names_actions = isinstance(budget, Mapping)
         codes, counts = np.arange(len(problem.actions)), _read(budget, problem)
         self._ceilings = [_Ceiling(codes == action, count) for action, count in counts.items()]
         budgeted = np.isin(codes, [*counts])
@@ -83,6 +86,8 @@ class Allocation:
         count = len(self._scarce)
         if not len(prediction):
             return TopRows(rows, np.zeros((0, count)), 0, np.zeros(count, dtype=np.intp))
+        if isinstance(prediction, EffectPrediction) and not self._names_actions:
+            check_control(self._problem.actions, prediction.payoffs_without_effects(), "The budget")
         usual = self._rule.apply(self._problem.objective, prediction) if self._caps else rows[:0]
         gains = self._gains(prediction)[1]
         return self._pruned(TopRows(rows, gains, len(rows), np.bincount(usual, minlength=count)))

@@ -9,7 +9,7 @@ import pandas as pd
 from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Floats, Name, are_positions, name_rows, numbers
 from bottomline.data.labels import Label, Labels
-from bottomline.data.treatment import named_control
+from bottomline.data.treatment import CONTROL, named_control
 from bottomline.errors import InputError, listing
 from bottomline.features.leaks import Leak, find_filled_in, find_leaks, find_treatment_leak
 from bottomline.objectives.payoffs import select_action
@@ -108,27 +108,29 @@ def check_not_filled_in(
         )
 
 
-def check_control(actions: Sequence[Label], realized: Floats, *, is_capped: bool) -> None:
-    """Point out a control that is only listed first, and costs more than another action.
+def check_control(actions: Sequence[Label], payoffs: Floats, cap: str | None) -> None:
+    """Point out a control that costs more than another action, as it may be the offer.
 
-    Stop if a cap on all the other actions would then leave it free.
+    ``payoffs`` are by row and action, under the same outcome. ``cap`` is the name of any cap on all
+    the other actions, which would leave the control free.
     """
-    savings = realized - realized[:, :1]
+    savings = payoffs - payoffs[:, :1]
     is_cheaper = (savings >= 0).all(axis=0) & (savings > 0).any(axis=0)
-    if named_control(actions) == 0 or not is_cheaper.any():
+    if named_control(actions, [CONTROL]) == 0 or not is_cheaper.any():
         return
     first, other = actions[0], actions[(savings.sum(axis=0) * is_cheaper).argmax()]
-    cause = f"{first!r} counts as the control because it is listed first, but {other!r} costs less."
-    if is_capped:
+    cause = f"{first!r} counts as the control, but {other!r} costs less."
+    if cap:
         raise InputError(
-            f"{cause} `max_share` names no action, so it would leave {first!r} free. List the "
-            "control first, or name the action to cap."
+            f"{cause} {cap} names no action, so it would leave {first!r} free. Name the action to "
+            f"cap, as in {{{first!r}: ...}}."
         )
-    warnings.warn(
-        f"{cause} Effects are measured against the control, and a budget that names no action "
-        "leaves it free. List the real control first, or put 'control' in its name.",
-        stacklevel=1,
-    )
+    if named_control(actions) != 0:
+        warnings.warn(
+            f"{cause} Effects are measured against the control. List the real control first, or "
+            "put 'control' in its name.",
+            stacklevel=1,
+        )
 
 
 def check_no_treatment_among(

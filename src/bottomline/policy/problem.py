@@ -393,7 +393,8 @@ class DecisionProblem:
         if matrix := self.matrix:
             realized = matrix.realized(dataset)
             if self.assignment:  # There, the actions may differ by their effects alone.
-                check_control(self.actions, realized, is_capped=self._caps_flagged_rows)
+                cap = "`max_share`" if self._caps_flagged_rows else None
+                check_control(self.actions, realized, cap)
             else:
                 check_payoffs_matter(
                     objective.name, realized, dataset, predicts=self.predicts_labels

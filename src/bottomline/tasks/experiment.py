@@ -73,6 +73,10 @@ class EffectPrediction(Prediction):
         """Return the same rows with other effects."""
         return self.of(self.outcomes.with_effects(predicted), self.frame, self.matrix)
 
+    def payoffs_without_effects(self) -> Floats:
+        """Return what each action would earn, by row and action, if none changed the outcome."""
+        return self.given(0 * self.outcomes.raw)._payoffs[:, :, 0]
+
     def under(self, actions: Codes) -> Prediction:
         """Return the prediction of what happens once the rows have got these actions."""
         means = select_action(self.outcomes.means, actions)
