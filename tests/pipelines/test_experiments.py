@@ -68,6 +68,7 @@ def test_scoring_explores_monitoring_measures_and_the_log_trains_the_next_policy
         assert 0 < one["gain_interval"][0] < truth < one["gain_interval"][1]
     text = show(project.file("monitoring.html", "mine").read_text()).inner_text("body")
     assert "The gain over always choosing 'none'" in text
+    assert "has 19,999 rows to train on" in text
 
     logged = project.file("experiment.parquet", "mine")
     assert pd.read_parquet(logged)["arm"].tolist() == lines["decision"][1:].tolist()
@@ -106,6 +107,24 @@ def test_exploring_breaks_no_cap_and_its_log_trains_without_the_columns_that_com
     assert summary["retraining"]["state"] == "not_yet"
     project.run("mine", data={"path": str(project.file("experiment.parquet", "mine"))})
     assert project.summary()["test"]["experiment"]["design"] == "stated"
+
+
+def test_a_proven_loss_against_the_control_is_a_reason_to_retrain(project, table):
+    table(6000, 0)[0].to_csv(project.folder / "test.csv", index=False)
+    data = {"path": "test.csv", "target": "bought", "id": "key", "treatment": "arm"}
+    project.configure("mine", data=data | {"ignore": "chance"}, objective=OBJECTIVE, search=QUICK)
+    project.run("mine")
+    project.command("promote", "--force")
+    rows, means = table(20_000, 1)
+    project.decided(rows.drop(columns=["bought", "arm"]), scoring={"explore": 0.5})
+    whatever_the_action = 1 * (np.random.default_rng(0).random(20_000) < means[:, 0])
+    outcomes = rows[["key"]].assign(bought=whatever_the_action)
+    outcomes.to_csv(project.folder / "outcomes.csv", index=False)
+    project.run("mine", ["monitoring"], monitoring={"path": "outcomes.csv"})
+    summary = json.loads(project.file("monitoring_summary.json", "mine").read_text())
+    (loss,) = (one for one in summary["retraining"]["findings"] if one["kind"] == "loss")
+    assert loss["gain"] == summary["policies"][0]["effect"]["over"][0]["gain"] < 0
+    assert "less than always choosing" in project.file("monitoring.html", "mine").read_text()
 
 
 def test_a_response_policy_can_run_the_first_experiment(project, table):

@@ -53,10 +53,12 @@ def monitor(joined: Joined, live: str | None) -> tuple[pd.DataFrame, Figures]:
         drift = sum((drifts[policy, one] for one in some["period"].unique()), Drift({}))
         return {"policy": policy, **_figures(some, run_of[policy]), "drift": drift.figures()}
 
+    def with_effect(policy: str, some: pd.DataFrame) -> Figures:
+        effect = live_effect(some[~some["is_training_row"]], run_of[policy], _clusters)
+        return figures(policy, some) | {"effect": effect}
+
     policies = [
-        figures(name, own)
-        | {"calibration": _calibration(own, run_of[name])}
-        | {"effect": live_effect(own[~own["is_training_row"]], run_of[name], _clusters)}
+        with_effect(name, own) | {"calibration": _calibration(own, run_of[name])}
         for name, own in by_policy.items()
     ]
     in_use = [run for run in runs.values() if run.record["is_live"]] or [*runs.values()]
@@ -76,7 +78,7 @@ def monitor(joined: Joined, live: str | None) -> tuple[pd.DataFrame, Figures]:
         ],
         "runs": [_run_figures(runs[run], own) for run, own in lines.groupby("run")],
         "retraining": {"policy": name, "live": live}
-        | advice(judged, lambda some: figures(name, some)),
+        | advice(judged, lambda some: with_effect(name, some)),
     }
     shown = ["run", "policy", "period", "id", "decision", "weight", "outcome_label"]
     ledger = lines.loc[

@@ -53,6 +53,10 @@ def _of_outcomes(figures: Figures) -> Iterator[Figures]:
     bounds = [expected + one for one in figures["difference_interval"] or []]
     if side("payoff", real, bounds, expected) < 0:
         yield {"kind": "payoff", "observed": real, "expected": expected}
+    if (effect := figures["effect"]) and not _rules_out(control := effect["over"][0], figures):
+        gain, (_, high) = control["gain"], control["gain_interval"] or (0, math.inf)
+        if gain + STRICTNESS * (high - gain) < 0:
+            yield {"kind": "loss"} | control
     if numeric := figures["numeric"]:
         if side("mean", **numeric["mean"]):
             yield {"kind": "mean"} | numeric["mean"]
@@ -76,6 +80,14 @@ def _of_decisions(figures: Figures) -> Iterator[Figures]:
             yield one
     if drifted := [one["column"] for one in figures["drift"] if one["drifted"]]:
         yield {"kind": "drift", "columns": drifted}
+
+
+def _rules_out(constant: Figures, figures: Figures) -> bool:
+    """Say whether a constraint may forbid giving the first action to every row."""
+    return any(
+        one["kind"].startswith("min_") or one["of"] == constant["action"]
+        for one in figures["limits"]
+    )
 
 
 def _widening(rows: int, figures: Figures) -> float:

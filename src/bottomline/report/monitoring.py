@@ -94,6 +94,8 @@ def _effects(summary: Figures) -> Iterator[str]:
             yield f"{words}{money(one['gain'], currency)}{interval}."
         if policy["limits"] and best is not found["over"][0]:
             yield f"The policy's limits may rule out always choosing '{best['action']}'."
+    if size := summary["experiment_rows"]:
+        yield f"The experiment's table has {size:,} rows to train on, from these outcomes alone."
 
 
 def _cautions(summary: Figures) -> Iterator[str]:
@@ -134,6 +136,9 @@ def _finding(summary: Figures, one: Figures) -> str:
     match one["kind"]:
         case "payoff":
             return f"it earned {against(lambda value: money(value, summary['currency']))}"
+        case "loss":
+            loss = money(-one["gain"], summary["currency"])
+            return f"it earned {loss} less than always choosing '{one['action']}'"
         case "rate":
             return f"the rate of {_outcome_name(summary, one['outcome'])} was {against(percent)}"
         case "log_loss":

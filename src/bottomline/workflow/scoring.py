@@ -161,7 +161,11 @@ def monitor_outcomes(
     names = {str(label): name for label, name in report.outcome_names.items()}
     words = {"source": source_name(outcomes), "target": data.target, "outcome_names": names}
     rows = experiment_rows(joined.runs, data.target, data.treatment, data.ignore)
-    return ledger, figures | words | {"currency": report.currency}, rows
+    return (
+        ledger,
+        figures | words | {"currency": report.currency, "experiment_rows": len(rows)},
+        rows,
+    )
 
 
 def write_monitoring_page(monitoring_summary: dict[str, Any]) -> str:
