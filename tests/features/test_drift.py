@@ -12,7 +12,7 @@ def sales(start, days):
     day = pd.date_range(start, periods=days).repeat(40)
     heat = 10 - 10 * np.cos(day.day_of_year / 58) + rng.normal(0, 2, days).repeat(40)
     X = pd.DataFrame({"day": day, "month": day.month_name(), "heat": heat})
-    X = X.assign(holiday=day.day == 1, price=rng.normal(5, 1, len(day)))
+    X = X.assign(year=day.year, holiday=day.day == 1, price=rng.normal(5, 1, len(day)))
     return X, X["heat"] - X["price"] + rng.normal(size=len(X))
 
 
@@ -45,6 +45,7 @@ def test_a_day_a_week_or_a_month_like_those_in_training_has_not_drifted(drifted,
         {"heat": lambda X: X["heat"] * 1.8 + 32},
         {"heat": lambda X: X["heat"].where(X.index % 2 == 0)},
         {"month": lambda X: X["month"].mask(X.index % 3 == 0, "Juli")},
+        {"year": lambda X: X["year"] - 2000},
         {"price": lambda X: X["price"] + 1},
     ],
 )

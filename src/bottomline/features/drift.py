@@ -50,14 +50,19 @@ class Histogram(NamedTuple):
         return bins._filled(values, weights)
 
     @classmethod
-    def of_range(cls, values: Any, weights: Floats) -> Self:
-        """Put all the values into one bin, so that only new and missing values stand out."""
+    def of_range(cls, values: Any, weights: Floats, periods: Codes) -> Self:
+        """Put all the values into one bin, so that only new and missing values stand out.
+
+        A number that only ever rose with the periods, as the year does, is expected to rise further.
+        """
         if isinstance(values, pd.Categorical):
             return cls([len(values.categories) - 3], [], [])._filled(values, weights)
         low, high = np.nanmin(values), np.nanmax(values)
         margin = MARGIN * (high - low)
         edges = [float(np.nextafter(low - margin, -np.inf)), float(high + margin)]
-        return cls(edges, [], [])._filled(values, weights)
+        spans = pd.Series(values).groupby(periods).agg(["min", "max"]).dropna()
+        only_rises = (np.diff(spans.to_numpy().ravel()) >= 0).all()
+        return cls(edges[:1] if only_rises else edges, [], [])._filled(values, weights)
 
     def _filled(self, values: Any, weights: Floats) -> Self:
         by_level = isinstance(values, pd.Categorical) and not self.edges
@@ -155,7 +160,7 @@ def profile(
     def histogram(values: Any, weights: Floats) -> Histogram:
         bins = Histogram.of(values, weights)
         is_seasonal = bins.is_seasonal(values, weights, periods)
-        return Histogram.of_range(values, weights) if is_seasonal else bins
+        return Histogram.of_range(values, weights, periods) if is_seasonal else bins
 
     return {
         name: histogram(values, later if encoder.name in features.derived else weights)
