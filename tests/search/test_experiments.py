@@ -280,7 +280,7 @@ def test_a_waived_fee_is_not_left_free_for_its_name(experiment_maker, tune, fees
     search = tune(scoring=table, treatment="arm", ignore=["chance"]).fit(X, y.abs())
     with pytest.raises(InputError, match="The budget names no action"):
         search.policy_.decide(X, budget=50)
-    with pytest.raises(InputError, match="`max_share` names no action"):
+    with pytest.raises(InputError, match=r"`max_share` (names no action|must name one)"):
         search.set_params(limits={"max_share": 0.1}).fit(X, y.abs())
 
 

@@ -53,7 +53,7 @@ class Histogram(NamedTuple):
     def of_range(cls, values: Any, weights: Floats, periods: Codes) -> Self:
         """Put all the values into one bin, so that only new and missing values stand out.
 
-        A number that only ever rose with the periods, as the year does, is expected to rise further.
+        A number that only ever rose with the periods, as the year does, may go on rising.
         """
         if isinstance(values, pd.Categorical):
             return cls([len(values.categories) - 3], [], [])._filled(values, weights)
