@@ -7,6 +7,7 @@ import pytest
 
 from bottomline import InputError
 from bottomline.data.examples import synthetic_credit
+from bottomline.pipelines.config import ConfigLoader
 
 pytestmark = pytest.mark.slow
 QUICK = {"n_iter": 1, "cv": 2, "n_jobs": 1}
@@ -71,3 +72,16 @@ def test_a_minimum_in_the_parameters_binds_every_way_to_go_live(project):
         project.run("mine", ["repricing"], search={"monotone": {"income": -1}})
     with pytest.raises(InputError, match="`filter` reads 'age'"):
         project.run("mine", data={"filter": "age > 20"})
+
+
+@pytest.mark.filterwarnings("ignore:In the sequence")
+def test_a_dollar_sign_before_a_value_is_explained_and_the_advice_works(tmp_path):
+    (file := tmp_path / "base" / "parameters.yml").parent.mkdir()
+    written = "scoring: {reason_codes: {decline: {amount: '${value:,.0f} is too small'}}}"
+    options = {"env": "base", "base_env": "base", "default_run_env": "base"}
+    file.write_text(written)
+    with pytest.raises(InputError, match=r"write '\\\$\{value\}'"):
+        ConfigLoader(tmp_path, **options)
+    file.write_text(written.replace("$", r"\$"))
+    words = ConfigLoader(tmp_path, **options)["parameters"]["scoring"]["reason_codes"]
+    assert words == {"decline": {"amount": "${value:,.0f} is too small"}}

@@ -20,6 +20,7 @@ warnings.filterwarnings("ignore", message=r"register_new_resolver\(\) is depreca
 
 SECTIONS = [*Parameters.model_fields]
 GLOBAL_SECTIONS = {"data", "objective", "model", "scoring", "monitoring"}
+DOLLAR_SIGN = r"For a plain dollar sign before a brace, write '\${value}', in single quotes."
 
 
 class ConfigLoader(OmegaConfigLoader):
@@ -45,7 +46,8 @@ class ConfigLoader(OmegaConfigLoader):
             shared, names = kedro["globals"], (kedro.base_env, env or kedro.default_run_env)
             base, own = (_read(conf_source, name, given, shared, options) for name in names)
         except (MissingConfigException, OmegaConfBaseException, YAMLError, ValueError) as error:
-            raise InputError(f"The parameters cannot be loaded. {error}") from error
+            advice = f"\n{DOLLAR_SIGN}" * isinstance(error, OmegaConfBaseException)
+            raise InputError(f"The parameters cannot be loaded. {error}{advice}") from error
         if "data" in own:
             base = {key: one for key, one in base.items() if key not in SECTIONS}
         parameters = _overridden(base | own, given)
