@@ -14,6 +14,7 @@ from bottomline import CostBenefitMatrix, FraudCost, InputError, evaluate, fit_p
 from bottomline.objectives import Metric, MetricTargets
 from bottomline.report import wording
 from bottomline.report.charts import charts_of
+from bottomline.report.page import render_page
 
 COSTS = CostBenefitMatrix(false_positive=-1, false_negative=-5)
 
@@ -227,3 +228,12 @@ def test_a_policy_without_a_search_is_not_said_to_have_had_one(origin):
         assert f"from an existing {origin}" in report.html
         assert "calibration rows" in said
         assert not re.findall(r"(?i)trial|fold|\btrain|cross-valid|search|seed", report.html + said)
+
+
+def test_savings_are_left_out_if_the_policy_turns_a_cost_into_a_profit(policy_for):
+    profit = CostBenefitMatrix(true_negative=1, false_negative=-3.2, false_positive=-0.5)
+    report = evaluate(policy_for(profit, *drawn(0)), *drawn(1))
+    assert report.figures["savings"] > 1
+    assert report.figures["gain_is_clear"]
+    assert "savings" not in repr(report)
+    assert "Savings" not in render_page(report.summary)

@@ -37,6 +37,11 @@ def number(value: Any) -> str:
     return NOT_APPLICABLE if value is None else str(value)
 
 
+def shown_savings(savings: float | None) -> float | None:
+    """Leave out savings of more than the whole cost, which a baseline near zero can make huge."""
+    return savings if savings is not None and savings <= 1 else None
+
+
 def count(value: float) -> str:
     """Write a number of rows, which weights can make a fraction."""
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"

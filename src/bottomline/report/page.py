@@ -39,6 +39,8 @@ def names_for(summary: Summary) -> dict[str, object]:
         "binary": test["flagged"] is not None,
         "new_rows": new_rows(test),
         "gain": headline_gain(test),
+        "savings": numbers.shown_savings(headline_gain(test).get("savings")),
+        "shown_savings": numbers.shown_savings,
         "is_loss": is_loss(headline_gain(test)),
         "may_claim_gain": may_claim_gain(test),
         "baseline": test["yardstick"],

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from bottomline.errors import listing
 from bottomline.evaluation.totals import Figures
 from bottomline.report import experiment_wording, numeric_wording
-from bottomline.report.numbers import count, money, number, percent, rows
+from bottomline.report.numbers import count, money, number, percent, rows, shown_savings
 from bottomline.report.summary import Summary, headline_gain, is_loss, may_claim_gain, new_rows
 
 CONSTRAINT_STATES = {
@@ -194,7 +194,8 @@ def _forecast_gain(summary: Summary) -> Iterator[str]:
 
 
 def _amount(gain: float, savings: float | None, currency: str | None) -> str:
-    return money(gain, currency) + (f" (savings of {percent(savings)})" if savings else "")
+    share = f" (savings of {percent(savings)})" if shown_savings(savings) else ""
+    return money(gain, currency) + share
 
 
 def _interval(gain: Figures, currency: str | None) -> str:
