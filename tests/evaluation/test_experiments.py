@@ -97,9 +97,10 @@ def test_an_action_that_some_rows_never_got_is_not_chosen_or_claimed(tune, exper
     assert set(lines["decision"][in_shop]) == {"none"}
     assert (lines["decision"][~in_shop] == "coupon").mean() > 0.98
     assert lines["effect_coupon"][in_shop].isna().all()
-    for options in ({"budget": len(X)}, {"explore": 0.5}):
+    for options in ({"budget": {"coupon": len(X)}}, {"explore": 0.5}):
         assert set(free.decide(X, **options)["decision"][in_shop]) == {"none"}
-    capped = free.reprice(limits={"max_share": 0.2}, out_of_fold=search.out_of_fold_).predict(X)
+    limits = {"max_share": {"coupon": 0.2}}
+    capped = free.reprice(limits=limits, out_of_fold=search.out_of_fold_).predict(X)
     assert set(capped[in_shop]) == {"none"}
     assert (capped == "coupon").mean() == pytest.approx(0.2, abs=0.05)
     report = evaluate(policy, X, y, baseline="1")

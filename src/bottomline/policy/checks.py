@@ -123,7 +123,7 @@ def check_control(actions: Sequence[Label], payoffs: Floats, cap: str | None) ->
     if cap:
         raise InputError(
             f"{cause} {cap} names no action, so it would leave {first!r} free. Name the action to "
-            f"cap, as in {{{first!r}: ...}}."
+            f"cap, as in {{{first!r}: ...}} or {{{other!r}: ...}}."
         )
     if named_control(actions) != 0:
         warnings.warn(
