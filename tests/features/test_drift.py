@@ -52,3 +52,23 @@ def test_a_day_a_week_or_a_month_like_those_in_training_has_not_drifted(drifted,
 def test_another_unit_missing_values_new_categories_and_a_real_shift_have(drifted, change):
     X, y = sales("2025-07", 28)
     assert drifted(X.assign(**change), y) == {*change}
+
+
+def test_without_a_time_column_the_parts_of_a_date_are_known_by_their_names():
+    def undated(start, days):
+        X, y = sales(start, days)
+        day = X.pop("day").dt
+        X = X.drop(columns=["heat", "holiday"])
+        return X.assign(DayOfWeek=day.day_of_week, hours_per_week=day.quarter * 10), y
+
+    search = BayesSearchCV(scoring="r2", models=["lightgbm"], n_iter=1, cv=2, n_jobs=1)
+    policy = search.fit(*undated("2023", 730)).policy_
+
+    def drifted(X, y):
+        drift = evaluate(policy, X, y).figures["checks"]["drift"]
+        return {one["column"] for one in drift if one["drifted"]}
+
+    X, y = undated("2025-07", 3)
+    assert drifted(X, y) == {"hours_per_week"}
+    X["month"] = X["month"].mask(X.index % 3 == 0, "Juli")
+    assert drifted(X, y) == {"hours_per_week", "month"}

@@ -1,5 +1,6 @@
 """Whether new rows look like the training rows."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
@@ -10,6 +11,7 @@ from bottomline.data.columns import kind_of
 from bottomline.data.dataset import Dataset
 from bottomline.data.dates import SECONDS_PER_DAY
 from bottomline.data.frames import Codes, Floats, Name, totals_by
+from bottomline.data.spelling import name_key
 from bottomline.data.split_keys import SplitKeys
 from bottomline.data.splitting import subsample
 from bottomline.features.pipeline import FeaturePipeline
@@ -21,6 +23,10 @@ DRIFTED = 0.2
 MIN_PERIODS, SHARE_OF_PERIODS, PERIOD_ROWS = 3, 0.02, 100
 # It is then watched only for values that lie outside its range by this share of that range.
 MARGIN = 0.25
+# Without a time column there are no periods, and only a name can show that a column is seasonal.
+PART_OF_A_DATE = re.compile(
+    r"(year|yr|season|quarter|month|mnth|week|week ?day|day)( ?of ?(the )?(year|month|week))?"
+)
 
 
 class Histogram(NamedTuple):
@@ -157,13 +163,17 @@ def profile(
         later = weights * (times >= min(history.start + history.lookback, np.quantile(times, 0.9)))
     periods = _periods(training.frame, time)
 
-    def histogram(values: Any, weights: Floats) -> Histogram:
+    def histogram(name: str, values: Any, weights: Floats) -> Histogram:
         bins = Histogram.of(values, weights)
-        is_seasonal = bins.is_seasonal(values, weights, periods)
+        if time in training.frame:
+            is_seasonal = bins.is_seasonal(values, weights, periods)
+        else:
+            has_values = bins.edges or bins.levels
+            is_seasonal = bool(has_values and PART_OF_A_DATE.fullmatch(name_key(name)))
         return Histogram.of_range(values, weights, periods) if is_seasonal else bins
 
     return {
-        name: histogram(values, later if encoder.name in features.derived else weights)
+        name: histogram(name, values, later if encoder.name in features.derived else weights)
         for encoder in features.encoders
         for name, values in encoder.watched(training.frame)
     }
