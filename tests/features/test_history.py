@@ -40,9 +40,7 @@ def features(spec, table, *earlier):
     history = History(spec)
     for rows in earlier:
         history = history.adding(events(rows))
-    return pd.DataFrame(
-        history.features_of([events(table)], [events(table)], math.inf), table.index
-    )
+    return pd.DataFrame(history.features_of([events(table)], [events(table)]), table.index)
 
 
 def by_hand(rows, row, entity, other, gap):

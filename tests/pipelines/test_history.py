@@ -1,5 +1,7 @@
 """A project keeps its history from the training table, the scored files and the late outcomes."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -92,3 +94,20 @@ def test_files_of_a_folder_see_each_other_and_a_row_without_a_time_gets_a_status
     decided = cards.table("decisions.csv")
     assert decided["status"].iloc[-1] == "error: paid_at is empty"
     assert_as_with_the_whole_past(cards, pd.concat([later, earlier]), decided["probability"][:-1])
+
+
+@pytest.mark.filterwarnings("ignore:The history has no outcome")
+@pytest.mark.parametrize("factor", [1, 5])
+def test_features_that_lacked_overdue_outcomes_are_no_reason_to_retrain(cards, capsys, factor):
+    rows = days(70, 90).eval(f"amount = amount * {factor}")
+    scored(cards, rows)
+    rows[["payment", "fraud"]].to_csv(cards.folder / "outcomes.csv", index=False)
+    cards.run("mine", ["monitoring"], monitoring={"path": "outcomes.csv"})
+    summary = json.loads(cards.file("monitoring_summary.json", "mine").read_text())
+    moved = [one["column"] for one in summary["policies"][0]["drift"] if one["drifted"]]
+    assert any("known outcomes" in name for name in moved)
+    findings = summary["retraining"]["findings"]
+    named = [name for one in findings for name in one.get("columns", ())]
+    assert not any("known outcomes" in name for name in named)
+    assert ("amount" in named) == (factor != 1)
+    assert "lacked outcomes that were due" in capsys.readouterr().out

@@ -81,6 +81,11 @@ class LoggedRun:
         """How the policy's features were spread over their bins in training."""
         return {name: Histogram([], [], one) for name, one in self.record["profile"].items()}
 
+    @property
+    def incomplete(self) -> list[str]:
+        """The features of the history that lacked outcomes which were due."""
+        return [*self.record.get("history", {}).get("incomplete", ())]
+
     def beside(self, ending: str) -> Location:
         """Return another of the run's files."""
         return self.file.parent / f"{self.name}.{ending}"

@@ -47,6 +47,7 @@ class ProjectHistory:
     log: DecisionLog
     max_pause: Any = None
     _batch: Sequence[pd.DataFrame] = field(default=(), init=False)
+    _are_overdue: bool = field(default=False, init=False)
 
     def features_of(self, tables: Sequence[pd.DataFrame]) -> list[pd.DataFrame]:
         """Return the features for each table of ``history_rows``."""
@@ -59,14 +60,18 @@ class ProjectHistory:
                 policy = policy.with_history(rows, known)
         past = reader_of(policy).past
         assert past is not None
-        return past.features_of([(rows, labels.recognize(rows[OUTCOME])) for rows in tables])
+        features, self._are_overdue = past.features_of(
+            [(rows, labels.recognize(rows[OUTCOME])) for rows in tables]
+        )
+        return features
 
     def store(self, run: str) -> dict[str, Any]:
         """Write the batch beside a run's log, and return what the run's record says of it."""
         tables = pd.concat(self._batch, keys=range(len(self._batch)), names=[TABLE, ROW])
         with (self.log.folder / f"{run}.history.parquet").replacing() as draft:
             tables.reset_index().to_parquet(draft)
-        return {"history": {"last_time": self._span[1]}}
+        incomplete = _features(self.policy).of_outcomes if self._are_overdue else []
+        return {"history": {"last_time": self._span[1], "incomplete": incomplete}}
 
     @property
     def _span(self) -> tuple[float, float]:

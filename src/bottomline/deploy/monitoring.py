@@ -78,7 +78,7 @@ def monitor(joined: Joined, live: str | None) -> tuple[pd.DataFrame, Figures]:
         ],
         "runs": [_run_figures(runs[run], own) for run, own in lines.groupby("run")],
         "retraining": {"policy": name, "live": live}
-        | advice(judged, lambda some: with_effect(name, some)),
+        | advice(judged, lambda some: with_effect(name, some), runs),
     }
     shown = ["run", "policy", "period", "id", "decision", "weight", "outcome_label"]
     ledger = lines.loc[

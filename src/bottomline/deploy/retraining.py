@@ -1,13 +1,13 @@
 """Whether it is time to retrain a policy, going by its monitoring figures."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from typing import Any
 
 import pandas as pd
 
-from bottomline.deploy.decision_log import PROBABILITY, by_outcome_code
+from bottomline.deploy.decision_log import PROBABILITY, LoggedRun, by_outcome_code
 from bottomline.evaluation.totals import Figures
 from bottomline.objectives.payoffs import select_action
 
@@ -21,7 +21,9 @@ RECENT = 0.25
 MIN_OUTCOMES, MIN_OF_OTHER_LABELS = 100, 10
 
 
-def advice(lines: pd.DataFrame, figures: Callable[[pd.DataFrame], Figures]) -> Figures:
+def advice(
+    lines: pd.DataFrame, figures: Callable[[pd.DataFrame], Figures], runs: Mapping[str, LoggedRun]
+) -> Figures:
     """Assess all of one policy's decisions, and the latest. ``figures`` sums some of them up."""
     known, state = lines[lines["outcome"] >= 0], "not_yet"
     one_sided = [name for name, own in known.groupby("run") if _lacks_labels(own)]
@@ -39,10 +41,17 @@ def advice(lines: pd.DataFrame, figures: Callable[[pd.DataFrame], Figures]) -> F
         add("all", _of_outcomes(figures(known)))
         if len(recent := _recent(known)) >= MIN_OUTCOMES:
             add("recent", _of_outcomes(figures(recent)))
-    if len(recent := _recent(lines)) >= MIN_OUTCOMES:
-        add("recent", _of_decisions(figures(recent)))
-    state = "retrain" if findings else state
-    return {"state": state, "findings": [*findings.values()], "runs_with_one_label": one_sided}
+    recent = _recent(lines)
+    overdue = [name for name in recent["run"].unique() if runs[name].incomplete]
+    if len(recent) >= MIN_OUTCOMES:
+        incomplete = {feature for name in overdue for feature in runs[name].incomplete}
+        add("recent", _of_decisions(figures(recent), incomplete))
+    return {
+        "state": "retrain" if findings else state,
+        "findings": [*findings.values()],
+        "runs_with_one_label": one_sided,
+        "runs_with_overdue_outcomes": overdue,
+    }
 
 
 def _of_outcomes(figures: Figures) -> Iterator[Figures]:
@@ -72,13 +81,14 @@ def _of_outcomes(figures: Figures) -> Iterator[Figures]:
             yield one
 
 
-def _of_decisions(figures: Figures) -> Iterator[Figures]:
-    """Yield the findings that need no outcomes."""
+def _of_decisions(figures: Figures, incomplete: Collection[str]) -> Iterator[Figures]:
+    """Yield the findings that need no outcomes. Retraining cannot fill an incomplete feature."""
     side = partial(_side, _widening(figures["decisions"], figures))
     for one in (one for one in figures["limits"] if one["kind"].startswith("max_")):
         if side("constraint", one["share"], one["interval"], one["bound"]) > 0:
             yield one
-    if drifted := [one["column"] for one in figures["drift"] if one["drifted"]]:
+    moved = [one["column"] for one in figures["drift"] if one["drifted"]]
+    if drifted := [name for name in moved if name not in incomplete]:
         yield {"kind": "drift", "columns": drifted}
 
 

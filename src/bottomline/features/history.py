@@ -8,7 +8,7 @@ depend on the order of the rows, or on where the history starts.
 import math
 import re
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import methodcaller
 from typing import TYPE_CHECKING, NamedTuple, Self
 
@@ -126,6 +126,12 @@ class HistoryFeatures:
     def by_name(self) -> dict[Name, Feature]:
         """The features, entity by entity."""
         return {one.name: one for entity in self.entities for one in self._features_of(entity)}
+
+    @property
+    def of_outcomes(self) -> list[Name]:
+        """The names of the features that read outcomes."""
+        others = replace(self, gap=None).by_name
+        return [name for name in self.by_name if name not in others]
 
     def times_of(self, frame: pd.DataFrame) -> Floats:
         """Return the times of parsed rows, each of which must have one."""

@@ -20,8 +20,11 @@ PROBES = 200
 
 def check_complete(
     spec: HistoryFeatures, indexes: Sequence[EventIndex], asked: pl.DataFrame, max_pause: float
-) -> None:
-    """Stop if the history lacks rows or values that the asked events need, and warn if it may."""
+) -> bool:
+    """Stop if the history lacks rows or values that the asked events need, and warn if it may.
+
+    Return whether outcomes are overdue.
+    """
     stored, pause = [one for one in indexes if len(one.times)], spec.ticks(max_pause)
     times = np.unique(asked[TIME].to_numpy())
     first = min([times[0], *(one.times[0] for one in stored)])
@@ -35,8 +38,7 @@ def check_complete(
     _check_pauses(spec, stored, times, probes[probes < times[0]], pause)
     if sum(len(one.times) for one in stored) >= MANY:
         _check_values(spec, stored, asked)
-    if spec.gap is not None:
-        _check_outcomes(spec, stored, asked, first, pause)
+    return spec.gap is not None and _check_outcomes(spec, stored, asked, first, pause)
 
 
 def _check_pauses(
@@ -76,7 +78,7 @@ def _check_values(spec: HistoryFeatures, stored: Sequence[EventIndex], asked: pl
 
 def _check_outcomes(
     spec: HistoryFeatures, stored: Sequence[EventIndex], asked: pl.DataFrame, first: int, pause: int
-) -> None:
+) -> bool:
     assert spec.gap is not None
     counts = sum((one.outcomes for one in stored), Counter[int | None]())
     unknown = counts.pop(None, 0)
@@ -94,7 +96,7 @@ def _check_outcomes(
         [first, *(one[one.searchsorted(due, "right") - 1] for one in every if one[0] <= due)]
     )
     delay = spec.ticks(max(spec.gap, DAY if spec.is_dated else spec.windows[0]))
-    if max([first, *known]) + min(delay, pause // 2) < last_due:
+    if are_overdue := bool(max([first, *known]) + min(delay, pause // 2) < last_due):
         since = f"after {spec.moment(max(known))}" if known else "at all"
         warnings.warn(
             f"The history has no outcome {since}, but the policy was trained to know each one "
@@ -102,3 +104,4 @@ def _check_outcomes(
             "outcomes or, if they do come later, train with a longer `gap`.",
             stacklevel=1,
         )
+    return are_overdue

@@ -62,22 +62,27 @@ class PastRows:
 
     def joined(self, frame: pd.DataFrame, outcomes: Codes | None = None) -> pd.DataFrame:
         """Return parsed rows with their features. Each also sees the earlier ones among them."""
-        features = self.features_of([(frame, outcomes)])[0]
+        (features,), _ = self.features_of([(frame, outcomes)])
         own = frame.drop(columns=features.columns, errors="ignore")
         return pd.concat([own, features], axis="columns")
 
     def features_of(
         self, tables: Sequence[tuple[pd.DataFrame, Codes | None]]
-    ) -> list[pd.DataFrame]:
-        """Return the features of each table's parsed rows, which see those of all the tables."""
+    ) -> tuple[list[pd.DataFrame], bool]:
+        """Return the features of each table's parsed rows, and whether outcomes were overdue.
+
+        A row sees the earlier rows of all the tables.
+        """
         asked, counted = zip(*(self._events(*table) for table in tables), strict=True)
-        columns = self.history.features_of(asked, counted, self.max_pause)
+        are_overdue = self.history.check(asked, self.max_pause)
+        columns = self.history.features_of(asked, counted)
         ends = np.cumsum([0, *map(len, asked)])
         whole = pd.DataFrame(columns, copy=False)
-        return [
+        features = [
             whole.iloc[start:end].set_axis(frame.index)
             for (frame, _), (start, end) in zip(tables, pairwise(ends), strict=True)
         ]
+        return features, are_overdue
 
     def _events(self, frame: pd.DataFrame, outcomes: Codes | None) -> tuple[Any, Any]:
         """Return all the events, and those that count: training saw only the rows of its filter."""

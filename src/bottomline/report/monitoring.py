@@ -104,11 +104,16 @@ def _cautions(summary: Figures) -> Iterator[str]:
         yield f"Outcomes that belong to no logged decision are left out: {size:,}."
     if size := left_out["repeated_decisions"]:
         yield f"Each row counts once, so decisions that repeat another are left out: {size:,}."
-    one_sided = summary["retraining"]["runs_with_one_label"]
-    if sources := [one["source"] for one in summary["runs"] if one["run"] in one_sided]:
+    if sources := _sources(summary, "runs_with_one_label"):
         yield (
             f"The outcomes for {listing(sources, 3)} all have one label, so the other rows' seem "
             "to be missing. That distorts the difference, and the advice leaves them out."
+        )
+    if sources := _sources(summary, "runs_with_overdue_outcomes"):
+        yield (
+            f"The history for {listing(sources, 3)} lacked outcomes that were due, which may have "
+            "cost money. Run monitoring before each scoring run or, if outcomes do come later, "
+            "retrain with a longer `split.gap`."
         )
     if size := total["training_rows"]:
         yield (
@@ -119,6 +124,10 @@ def _cautions(summary: Figures) -> Iterator[str]:
         one["known"] and one["payoff"] is None for one in summary["policies"]
     ):
         yield "The money leaves out the decisions of any policy whose objective has no payoffs."
+
+
+def _sources(summary: Figures, key: str) -> list[str]:
+    return [one["source"] for one in summary["runs"] if one["run"] in summary["retraining"][key]]
 
 
 def _reasons(summary: Figures) -> Iterator[str]:
