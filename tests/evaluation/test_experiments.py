@@ -81,6 +81,7 @@ def test_rows_that_were_assigned_otherwise_get_their_own_propensities(coupons, e
     assert interest["column"] == "interest"
     assert interest["before"] > 0.8 > 0.15 > interest["after"]
     assert "were not assigned at random" in str(report)
+    assert "differ most in 'interest'" in str(report)
 
 
 def test_an_action_that_some_rows_never_got_is_not_chosen_or_claimed(tune, experiment_maker):

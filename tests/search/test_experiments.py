@@ -218,6 +218,43 @@ def test_bad_input_is_named(change, options, message, search, experiment_maker):
         search(**options).fit(change(X), y)
 
 
+@pytest.fixture
+def shoppers():
+    """A coupon brings more visits, and a fifth of all visits end in a purchase."""
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"arm": rng.choice([*TABLE], 6000), "age": rng.integers(18, 80, 6000)})
+    X = X.assign(chance=0.5, visit=rng.random(6000) < 0.2 + 0.1 * (X["arm"] == "coupon"))
+    return X, 1 * (X["visit"] & (rng.random(6000) < 0.2))
+
+
+def test_a_step_between_the_action_and_the_outcome_is_refused(search, shoppers):
+    X, y = shoppers
+    amounts = {"none": "outcome", "coupon": "outcome - 1"}
+    for table, outcomes in ((TABLE, y), (amounts, y * (5 + X.index % 37))):
+        with pytest.raises(InputError, match="'visit' differs between the actions"):
+            search(table).fit(X, outcomes)
+    search(n_iter=1, confirmed=["visit"]).fit(X, y)
+    search(n_iter=1).fit(X.assign(arm=np.roll(X["arm"], 1)), y)  # As if known before the action.
+
+
+def test_an_amount_that_follows_the_outcome_gets_advice_that_an_experiment_can_take(
+    search, shoppers
+):
+    X, y = shoppers
+    table = {"none": {0: 0, 1: "paid"}, "coupon": {0: -1, 1: "paid - 1"}}
+    with pytest.raises(InputError, match=r"'paid' is 0 in every row.*Make the amount the target"):
+        search(table).fit(X.assign(paid=y * (5 + X.index % 37)), y)
+
+
+def test_a_policys_own_output_is_no_feature(search, coupons, experiment_maker):
+    X, y, _ = experiment_maker(1500, 1)
+    X = X.drop(columns="arm").join(coupons.policy_.decide(X, explore=0.5, random_state=0))
+    written = ["effect_coupon", "expected_payoff", "explored", "probability_if_none"]
+    with pytest.raises(InputError, match=", ".join(map(repr, written)) + " are a policy's output"):
+        search(treatment="decision").fit(X, y)
+    search(treatment="decision", ignore=["chance", *written], n_iter=1).fit(X, y)
+
+
 @pytest.mark.filterwarnings("ignore:No proven gain")
 @pytest.mark.parametrize("seed", range(4))
 def test_a_cap_holds_on_new_rows_although_the_effects_are_mostly_noise(
@@ -289,7 +326,7 @@ def test_what_would_give_a_false_gain_is_refused(experiment_maker, tune, coupons
     X = X.assign(spent=y * (np.arange(2000) % 20 == 0) * X["value"]).drop(columns="chance")
     by_spend = PayoffTable({"none": {0: 0, 1: "spent"}, "coupon": {0: -1, 1: "spent - 1"}})
     for options, message in (
-        ({"scoring": by_spend, "ignore": ["spent"]}, "'spent' differs.*Make it the target"),
+        ({"scoring": by_spend, "ignore": ["spent"]}, "'spent' differs.*Make the amount the target"),
         ({}, "'spent' differs.*`ignore`"),
         ({"treatment": None}, "'arm' holds the actions' names"),
     ):

@@ -32,6 +32,9 @@ SHARE_IF_FILLED_IN, SHARE_IF_CATEGORIES, SHARE_IF_USUAL = 0.25, 0.75, 0.9
 # Values are missing from the first action only if it should have had so many rows with them.
 ROWS_EXPECTED = 12
 BY_CHANCE = 1e-9
+# A step towards the outcome is missing from this share of the rows, and differs between the actions
+# by so many standard errors.
+SHARE_WITHOUT_STEP, STANDARD_ERRORS = 0.25, 4.0
 
 
 class Leak(NamedTuple):
@@ -95,6 +98,30 @@ def find_treatment_leak(dataset: Dataset, names: Collection[Name]) -> Name | Non
     if chances is None or not np.ptp(chances, axis=0).any():
         leaks = _of_classes(replace(dataset, outcomes=dataset.treatment.actions), names) or {}
         return next((name for name, leak in leaks.items() if leak.score >= TOO_GOOD), None)
+    return None
+
+
+def find_mediator(dataset: Dataset, names: Collection[Name]) -> Name | None:
+    """Return a column that the outcome cannot occur without, and that differs between the actions.
+
+    A visit on the way to a purchase is one. Given the visit, an e-mail would seem to do nothing.
+    """
+    treatment, groups = dataset.treatment, dataset.split_keys.groups
+    stated = treatment.received if treatment.propensities is None else treatment.propensities
+    if stated is not None and np.ptp(stated, axis=0).any():
+        return None
+    if groups is not None:
+        dataset = dataset.take(np.unique(first_of_group(groups)))
+    values, sizes = np.unique(dataset.outcomes, return_counts=True)
+    occurred, is_first = dataset.outcomes != values[sizes.argmax()], dataset.treatment.actions == 0
+    for name in names if occurred.mean() < 0.5 and np.ptp(is_first * 1) else ():
+        codes = codes_of(dataset.frame[name])
+        expected, hits = np.bincount(codes) * occurred.mean(), np.bincount(codes, occurred)
+        without = ((expected >= ROWS_EXPECTED) & (hits <= expected / TIMES_AS_FREQUENT))[codes]
+        if SHARE_WITHOUT_STEP <= without.mean() < 1:
+            errors = abs(np.corrcoef(without, is_first)[0, 1]) * len(dataset) ** 0.5
+            if errors > STANDARD_ERRORS:
+                return name
     return None
 
 

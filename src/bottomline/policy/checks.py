@@ -1,5 +1,6 @@
 """Refusing payoffs and columns that would give a figure which nobody could earn."""
 
+import re
 import warnings
 from collections.abc import Collection, Sequence
 
@@ -11,12 +12,22 @@ from bottomline.data.frames import Floats, Name, are_positions, name_rows, numbe
 from bottomline.data.labels import Label, Labels
 from bottomline.data.treatment import CONTROL, named_control
 from bottomline.errors import InputError, listing
-from bottomline.features.leaks import Leak, find_filled_in, find_leaks, find_treatment_leak
+from bottomline.features.leaks import (
+    Leak,
+    find_filled_in,
+    find_leaks,
+    find_mediator,
+    find_treatment_leak,
+)
 from bottomline.objectives.payoffs import select_action
 
 MANY_ROWS = 0.1
 # scikit-learn's estimator checks fit arrays this small, which one column separates.
 TOY_ROWS = 300
+# What deciding writes, besides the decision and the propensities.
+OF_A_DECISION = re.compile(
+    r"explored|expected_payoff|next_best|status|(probability|forecast|effect|reason)(_.+)?"
+)
 
 
 def check_payoffs_matter(
@@ -87,12 +98,28 @@ def check_spend_is_reachable(spends: Floats, weights: Floats, bound: float) -> N
 
 
 def check_measured_before_treatment(names: Collection[Name], dataset: Dataset) -> None:
-    """Stop if one of these columns gives away the action that a row got."""
+    """Stop if one of these columns gives away the action that a row got, or follows from it."""
     if (name := find_treatment_leak(dataset, names)) is not None:
         raise InputError(
             f"{name!r} gives away which action a row got, so it seems to be measured after the "
             "action. List it in `ignore`. If whole groups were assigned by it, name it in "
             "`groups`. If it was known before and decided the action, list it in `confirmed`."
+        )
+    if (name := find_mediator(dataset, names)) is not None:
+        raise InputError(
+            f"{name!r} differs between the actions, and one of its values rules the outcome out, "
+            "so it seems to be measured after the action. It would hide the action's effect: list "
+            "it in `ignore`. If it was known before the action, list it in `confirmed`."
+        )
+
+
+def check_no_output_among(names: Collection[Name]) -> None:
+    """Stop if these features include what a policy wrote when it explored."""
+    if "explored" in names and "expected_payoff" in names:
+        written = sorted(name for name in map(str, names) if OF_A_DECISION.fullmatch(name))
+        raise InputError(
+            f"The columns {listing(written, 8)} are a policy's output, which new rows will not "
+            "have. List them in `ignore`, or in `confirmed` if they are your own."
         )
 
 
@@ -150,7 +177,9 @@ def check_no_treatment_among(
             )
 
 
-def check_known_in_time(names: Collection[Name], dataset: Dataset, labels: Labels) -> None:
+def check_known_in_time(
+    names: Collection[Name], dataset: Dataset, labels: Labels, fix: str
+) -> None:
     """Stop if one of these columns, which a rule reads, gives the outcome away.
 
     A rule that decides by a claim's size would earn, on past rows, what it never can on new ones.
@@ -163,10 +192,8 @@ def check_known_in_time(names: Collection[Name], dataset: Dataset, labels: Label
                 "target `outcome`. If you really know it when you decide, list it in `confirmed`."
             )
         raise InputError(
-            f"Column {name!r} {evidence}, so "
-            "it seems to be known only after the outcome. List it in `known_after`, and the rule "
-            "will use an estimate instead. If you really know it when you decide, list it in "
-            "`confirmed`."
+            f"Column {name!r} {evidence}, so it seems to be known only after the outcome. {fix} "
+            "If you really know it when you decide, list it in `confirmed`."
         )
 
 

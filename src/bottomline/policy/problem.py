@@ -47,6 +47,8 @@ from bottomline.tasks.numeric import INTERVAL, Regression
 
 IDLE = re.compile(r"(?i)skip|none|nothing|do.nothing|no.action|ignore|wait")
 
+AS_THE_TARGET = "Make the amount the target, with a formula of `outcome` for each action."
+
 
 @dataclass(frozen=True)
 class DecisionProblem:
@@ -351,7 +353,7 @@ class DecisionProblem:
             )
         read = self.objective.payoff_columns()
         if late := [one for one in self.unknown_columns if str(one) in read]:
-            advice = "Make the amount the target, with a formula of `outcome` for each action."
+            advice = AS_THE_TARGET
             if late[0] in assignment.columns:
                 advice = "Give each action its own payoff in the table."
             raise InputError(f"With `treatment`, a payoff cannot read {late[0]!r}. {advice}")
@@ -381,9 +383,10 @@ class DecisionProblem:
         doubted = [name for name in known.columns if name not in dataset.roles.confirmed]
         read = self.known_payoff_columns
         amounts = [name for name in doubted if str(name) in read]
+        fix = "List it in `known_after`, and the rule will use an estimate instead."
+        fix = AS_THE_TARGET if self.assignment else fix
         if payoffs := self.payoffs:
-            check_known_in_time(amounts, dataset, self.labels)
-            fix = "Make it the target." if self.assignment else "List it in `known_after`."
+            check_known_in_time(amounts, dataset, self.labels, fix)
             check_not_filled_in(amounts, dataset, self.labels, fix)
             for name in (name for name in known.columns if str(name) in payoffs.required_columns):
                 check_no_missing(known[name], missing_advice(str(name)))  # Whatever the outcome.
@@ -416,4 +419,4 @@ class DecisionProblem:
                 )
             leaks = find_leaks(dataset, doubted) or {}
             used = [name for name in leaks if not function.decides_without(known, [name])]
-            check_known_in_time(used, dataset, self.labels)
+            check_known_in_time(used, dataset, self.labels, fix)

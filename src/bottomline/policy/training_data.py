@@ -30,6 +30,7 @@ from bottomline.objectives.table import PayoffTable
 from bottomline.policy.checks import (
     check_leaks,
     check_measured_before_treatment,
+    check_no_output_among,
     check_no_treatment_among,
     check_not_filled_in,
 )
@@ -222,6 +223,7 @@ class TrainingData:
         check_ordered(self.monotone, features, dataset.frame)
         doubted = features.doubted(dataset.roles.confirmed)
         if dataset.treatment:
+            check_no_output_among(doubted)
             paid_by = (n for n in dataset.frame if str(n) in problem.known_payoff_columns)
             read = [*doubted, *(name for name in paid_by if name not in dataset.roles.confirmed)]
             check_measured_before_treatment([*dict.fromkeys(read)], dataset)

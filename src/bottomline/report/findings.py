@@ -96,8 +96,14 @@ def for_the_terminal(summary: Summary) -> list[str]:
 
 
 def _assignment(summary: Summary) -> Iterator[Finding]:
-    design = summary["test"]["experiment"]["design"]
-    yield Finding("Assignment", experiment_wording.DESIGNS[design], design == "estimated")
+    design, balance = (summary["test"]["experiment"][key] for key in ("design", "balance"))
+    words = experiment_wording.DESIGNS[design]
+    if design == "estimated" and balance:
+        words += (
+            f" The actions' rows differ most in {balance[0]['column']!r}. If that was measured "
+            "after the action, list it in `ignore`."
+        )
+    yield Finding("Assignment", words, design == "estimated")
     for sentence in experiment_wording.overlap_sentences(summary):
         yield Finding("Overlap", sentence, caution=True)
 
