@@ -114,6 +114,13 @@ def test_a_wrong_spend_is_named(objective, limits, message, policy_for):
         policy_for(objective(), *rows(100, 0), limits={"max_mean_spend": limits})
 
 
+@pytest.mark.parametrize("spend", [-3, "-value"])
+def test_a_negative_spend_cannot_lift_a_budget_after_repricing(spend, coupons, experiment_maker):
+    policy = coupons.policy_.reprice(PayoffTable(coupons.scoring.table, {"coupon": spend}))
+    with pytest.raises(InputError, match="would add to the budget"):
+        policy.decide(experiment_maker(50, 1)[0], budget={"spend": 10})
+
+
 def test_random_actions_have_the_propensities_that_are_written_beside_them(policy):
     X, _ = rows(30_000, 2)
     plain, lines = policy.decide(X), policy.decide(X, explore=0.3, random_state=1)

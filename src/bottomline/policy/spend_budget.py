@@ -91,6 +91,11 @@ class SpendAllocation:
         """Return each row's cheapest action, and the values and the spends of all of them."""
         values = self._rule.penalized(prediction).expected_payoffs
         spends = np.where(np.isinf(values), np.inf, self._matrix.spends(prediction.frame))
+        if (spends < 0).any():
+            raise InputError(
+                f"A `spend` is {spends.min():,.6g}, which would add to the budget. Give it without "
+                "a minus or, if some rows' amounts are negative, write it as max(amount, 0)."
+            )
         is_cheapest = spends == spends.min(axis=1, keepdims=True)
         return (
             first_best(np.where(is_cheapest, values, -np.inf), prediction.tolerance),
