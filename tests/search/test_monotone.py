@@ -161,3 +161,11 @@ def test_three_labels_and_experiments_are_refused(wavy, tune, experiment_maker, 
         tune(scoring=coupons.scoring, treatment="arm", monotone={"value": 1}).fit(
             *experiment_maker(500, 0)[:2]
         )
+
+
+def test_a_direction_needs_to_know_the_positive_label(wavy, tune):
+    X, y = wavy[0], wavy[1].map({0: "Good", 1: "Bad"})
+    search = tune(scoring="neg_log_loss", monotone={"my debt": 1}, n_iter=1)
+    with pytest.raises(InputError, match="Name it with `positive`"):
+        search.fit(X, y)
+    assert steps(search.set_params(positive="Bad").fit(X, y).policy_, X, label=0).min() >= 0

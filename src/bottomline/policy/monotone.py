@@ -58,6 +58,7 @@ def read_directions(given: Any, dataset: Dataset, problem: DecisionProblem) -> D
         directions |= {name: int(direction)} if direction else {}
     if directions:
         check_task(problem, "`monotone`")
+        problem.labels.require_positive("`monotone`")
     return directions
 
 
