@@ -107,7 +107,7 @@ def _sides(entry: Any, name: Any, side: str | None = None) -> Iterator[tuple[str
         if not _is_value(placeholder):
             raise InputError(
                 f"`reason_codes` has {placeholder} in the text for {name!r}. Write {{value}} for "
-                "the row's value, or give it a format, as in {value:,.0f}."
+                "the row's value, or give it a format for decimals, as in {value:,.0f}."
             )
     yield side, Wording(*map(entry.get, Wording._fields))
 

@@ -205,7 +205,7 @@ def _interval(gain: Figures, currency: str | None) -> str:
 
 
 def _gain(gain: Figures, baseline: str, currency: str | None) -> str:
-    if gain["gain_interval"] == [0, 0]:
+    if gain["gain_interval"] == [0, 0] or gain["gain"] == gain.get("gain_standard_error") == 0:
         return f"There is no proven gain over {baseline}, which earns the same on every row."
     savings = gain["savings"] if gain["gain_is_clear"] else None
     amount = _amount(gain["gain"], savings, currency) + _interval(gain, currency)
