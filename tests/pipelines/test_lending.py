@@ -74,6 +74,20 @@ def test_a_minimum_in_the_parameters_binds_every_way_to_go_live(project):
         project.run("mine", data={"filter": "age > 20"})
 
 
+def test_scoring_does_not_undo_a_refusal_and_a_policy_that_falls_short_is_pointed_out(project):
+    project.run("credit", search=QUICK, fairness={"alternatives": False})
+    new = synthetic_credit(50, seed=1).drop(columns="defaulted")
+    assert project.command("promote", "--min-impact-ratio=0.99", env="credit").exit_code == 1
+    with pytest.raises(InputError, match=r"below the minimum of 0\.99"):
+        project.decided(new, "credit")
+    assert project.command("promote", env="credit").exit_code == 0
+    with pytest.raises(UserWarning, match="still decides by 'housing'"):
+        project.decided(new, "credit", data={"protected": ["housing"]})
+    project.run("credit", ["repricing"], search=QUICK, fairness={"alternatives": False})
+    said = project.command("promote", "--min-impact-ratio=0.99", env="credit").output
+    assert "The live policy's own lowest impact ratio was" in said
+
+
 @pytest.mark.filterwarnings("ignore:In the sequence")
 def test_a_dollar_sign_before_a_value_is_explained_and_the_advice_works(tmp_path):
     (file := tmp_path / "base" / "parameters.yml").parent.mkdir()

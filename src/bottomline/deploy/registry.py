@@ -225,10 +225,18 @@ class Registry:
             if name == live:
                 return []
             if (refusals := version.refusals(live, min_impact_ratio)) and not force:
+                if live is None and min_impact_ratio:
+                    asked = {"format_version": FORMAT_VERSION, "min_impact_ratio": min_impact_ratio}
+                    (self.folder / "adoption.json").write_json(asked)
                 lines = [f"The policy {name} is not promoted.", *refusals]
                 raise InputError("\n  ".join(lines) + "\nTo promote it anyway, add --force.")
             self._record("promote", version, live, refusals)
             return refusals
+
+    def minimum_for_adoption(self) -> float | None:
+        """Return the impact ratio that a refused promotion last asked for, with nothing live."""
+        file = self.folder / "adoption.json"
+        return _current(file)["min_impact_ratio"] if file.exists() else None
 
     def adopt(self, name: str) -> bool:
         """Make a version live if none is yet, and say whether that was so."""

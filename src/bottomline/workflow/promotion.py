@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from bottomline.deploy.registry import Registry, Version
 from bottomline.deploy.tracking import Tracker
 from bottomline.errors import InputError
+from bottomline.report.fairness_wording import ratio
 from bottomline.report.numbers import money, number
 from bottomline.report.promotion import change_sentences
 from bottomline.workflow import provenance
@@ -54,6 +55,11 @@ def promote(
     else:
         if live:
             yield from next((one.comparison for one in version.checks if one.live == live.name), [])
+            if least and (own := live.checks[0].impact_ratio) is not None and own < least:
+                yield (
+                    f"The live policy's own lowest impact ratio was {ratio(own)}, which is below "
+                    f"the minimum of {least:g}. A fairer policy may have to earn less."
+                )
         yield from _changes(live, version)
         registry.open_policy(version.policy_folder)  # One that cannot be opened never goes live.
         for reason in registry.promote(version.name, force=force, min_impact_ratio=least):
@@ -78,7 +84,8 @@ def adoptable(parameters: Parameters, registry: Registry) -> Version:
 
     One that also has the project's constraints comes first.
     """
-    newest, least = registry.version(), parameters.fairness.min_impact_ratio
+    asked = parameters.fairness.min_impact_ratio, registry.minimum_for_adoption()
+    newest, least = registry.version(), max(filter(None, asked), default=None)
     passing = [
         one
         for one in reversed(registry.versions())

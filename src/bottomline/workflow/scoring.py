@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.frames import as_frame, digest_of
+from bottomline.data.protected import read_protected
 from bottomline.data.reading import TableFile
 from bottomline.deploy.batch import BatchOptions, BatchScorer, Table
 from bottomline.deploy.chunks import RowOptions
@@ -22,7 +23,7 @@ from bottomline.deploy.history import ProjectHistory, store_outcomes
 from bottomline.deploy.monitoring import monitor
 from bottomline.deploy.outcomes import JoinOptions, join_outcomes
 from bottomline.deploy.registry import Registry, run_name
-from bottomline.errors import InputError
+from bottomline.errors import InputError, listing
 from bottomline.policy.exploration import Exploration
 from bottomline.policy.policy import Policy, reader_of, reasons_for
 from bottomline.report.monitoring import render_monitoring
@@ -65,6 +66,13 @@ def decide_rows(
             f"The policy keeps its own payoffs and constraints. `{changed[0]['key']}` is "
             f"{changed[0]['candidate']!r}, but the policy has {changed[0]['live']!r}. To apply the "
             "new ones, run the repricing pipeline and `bottomline promote`.",
+            stacklevel=1,
+        )
+    protected = read_protected(parameters.data.protected)
+    if read := [name for name in reader_of(policy).columns() if name in protected]:
+        warnings.warn(
+            f"The policy still decides by {listing(read)}, which `data.protected` now lists. To "
+            "decide without that, make a new policy with `kedro run` and promote it.",
             stacklevel=1,
         )
     tables = _tables(new_rows, "scoring.path")
