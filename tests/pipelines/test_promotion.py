@@ -274,6 +274,27 @@ def test_a_refit_learns_from_the_newest_rows_and_the_figures_do_not(project, mon
     assert np.array_equal(repriced.predict_proba(later), new.predict_proba(later))
 
 
+def test_a_refit_does_not_count_a_rise_in_the_rate_twice(project):
+    rng = np.random.default_rng(0)
+    days = np.sort(rng.uniform(0, 305, 15_000))
+    table = pd.DataFrame({"at": pd.Timestamp("2025") + pd.to_timedelta(days, "D").round("s")})
+    table = table.assign(shop=rng.choice([*"abcdefgh"], len(days)), risk=rng.normal(size=len(days)))
+    chance = 1 / (1 + np.exp(3 - table["risk"] - 1.5 * (days > 221)))
+    table["fraud"] = 1 * (rng.random(len(days)) < chance)
+    table[days < 303].to_csv(project.folder / "rise.csv", index=False)
+    project.configure(
+        "rise",
+        data={"path": "rise.csv", "target": "fraud", "time": "at", "entities": ["shop"]},
+        split={"gap": 1},
+        objective={"type": "cost_benefit", "false_positive": -1, "false_negative": -5},
+        search={"n_iter": 1, "n_jobs": 1, "models": ["lightgbm"]},
+    )
+    project.run("rise")
+    project.command("promote", "--force", env="rise")
+    decided = project.decided(table[days >= 303], "rise")
+    assert decided["probability"].mean() == pytest.approx(chance[days >= 303].mean(), rel=0.2)
+
+
 def test_repricing_a_refitted_policy_trains_nothing(project, months, monkeypatch):
     project.run("mine")
     monkeypatch.delattr("bottomline.search.training.Trainer.refit")

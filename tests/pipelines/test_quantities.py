@@ -126,3 +126,27 @@ def test_a_budget_is_shared_by_the_files_of_a_folder_and_a_bad_row_gets_a_status
     assert lines["status"][0] == "error: the payoff grows without limit"
     whole = project.live_policy().decide(X[1:], budget=3000)["decision"]
     assert lines["decision"][1:].tolist() == pytest.approx(whole.tolist())
+
+
+@pytest.mark.filterwarnings("ignore:No proven gain")
+@pytest.mark.parametrize("shops_that_grow", [1, 8])
+def test_a_refit_does_not_count_a_rise_in_demand_twice(project, shops_that_grow):
+    days = pd.date_range("2025-01-01", periods=305)
+    table = pd.MultiIndex.from_product([days, range(8)], names=["day", "shop"]).to_frame(False)
+    has_grown = (table["day"] >= "2025-08-10") & (table["shop"] < shops_that_grow)
+    means = 10 + 5 * table["shop"] + 90 * has_grown
+    table["demand"] = np.random.default_rng(0).poisson(means)
+    table[:-8].to_csv(project.folder / "sales.csv", index=False)
+    project.configure(
+        "mine",
+        data={"path": "sales.csv", "target": "demand", "time": "day", "entities": ["shop"]},
+        split={"gap": 1},
+        objective={"type": "newsvendor", "underage": 2, "overage": 1},
+        search=QUICK | {"cv": 5},
+    )
+    project.run("mine")
+    project.command("promote", "--force")
+    forecast = project.decided(table[-8:].drop(columns="demand"))["forecast"]
+    assert forecast[:shops_that_grow].mean() == pytest.approx(
+        means[-8:][:shops_that_grow].mean(), rel=0.2
+    )

@@ -4,15 +4,17 @@ A point prediction does not say how uncertain it is, and two rows with the same 
 widely in that. The trees learn this from held-out residuals.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
+from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Flags, Floats, Positions
 from bottomline.data.numeric_labels import PowerTransform
 from bottomline.models.learners.rows import FeatureMatrix, as_matrix, category_places
 from bottomline.models.small_trees import Loss, SmallTrees, predict_trees
+from bottomline.tasks.calibration import latest_rows
 from bottomline.tasks.distribution_calibration import MIN_SPREAD, DistributionCalibration, Part
 from bottomline.tasks.distributions import CalibratedDistribution
 
@@ -20,6 +22,8 @@ from bottomline.tasks.distributions import CalibratedDistribution
 LOSSES: dict[Part, Loss] = {"zero": "binary", "centre": "l2", "spread": "gamma"}
 # The trees are used only if, on held-out rows, they do better by so many standard errors.
 STANDARD_ERRORS = 1.5
+# A calibration overshoots if, on the latest rows, it multiplies the squared error by this.
+OVERSHOOTS = 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +80,37 @@ class DistributionModel:
         if gain > 0 and model.trees.keys() - {"spread"}:
             return model, held_out.mean
         return cls(calibration, {}), plain.mean
+
+    def for_later_models(
+        self, held_out: FeatureMatrix, final: Floats, rows: Dataset, parts: Positions
+    ) -> Self:
+        """Fit the centre's trees again, given the ``final`` models' predictions for the same rows.
+
+        Each fold's models saw only earlier rows, so their errors include changes, such as a shop
+        that has opened, which the final models have learned. Those must not be added twice.
+        """
+        if np.array_equal(final, held_out.values[:, -1]):  # A user's own model was not refitted.
+            return self
+        curves, weights, times = self.calibration.curves, rows.weights, rows.split_keys.times
+        used = (weights > 0) & ((rows.outcomes != 0) | ("zero" not in curves))
+        scaled = self.calibration.shape.transform.forward(rows.outcomes)
+        inputs = held_out._replace(values=np.column_stack([held_out.values[:, :-1], final]))
+        assert times is not None
+        latest = weights * latest_rows(times, used)
+        _, _, centre, _ = self.predict(inputs, final).parameters.T
+        if latest @ (scaled - centre) ** 2 > OVERSHOOTS * (latest @ (scaled - final) ** 2):
+            tables = [inputs.values]
+        elif "centre" in self.trees:  # From both, the trees learn when a prediction has caught up.
+            tables = [held_out.values, inputs.values]
+        else:
+            return self
+        matrix = np.vstack(tables)
+        places = np.tile(np.arange(len(rows)), len(tables))
+        grower = SmallTrees(matrix, inputs.categories, weights[places], parts[places])
+        errors = scaled[places] - curves["centre"](matrix[:, -1])
+        fitted = grower.fit("l2", np.flatnonzero(used[places]), errors, 0 * errors, STANDARD_ERRORS)
+        trees = {part: one for part, one in self.trees.items() if part != "centre"}
+        return replace(self, trees=trees | ({"centre": fitted[0]} if fitted else {}))
 
     def predict(self, inputs: FeatureMatrix, raw: Floats) -> CalibratedDistribution:
         """Return each row's distribution, given its point prediction."""

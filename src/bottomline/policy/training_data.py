@@ -247,7 +247,7 @@ class TrainingData:
 
         ``ledger`` is that of the held-out rows. Also return the calibrated predictions.
         """
-        calibration, predicted = self._calibrated(features, raw, ledger.dataset)
+        calibration, predicted = self._calibrated(features, ensemble, raw, ledger.dataset)
         calibrated = replace(raw, predicted=predicted)
         metadata = PolicyMetadata(
             self.dataset.roles, training, calibrated.checksum, seed, dict(versions())
@@ -260,7 +260,11 @@ class TrainingData:
         return build_policy(self.schema, predictor, calibrated, ledger, metadata), calibrated
 
     def _calibrated(
-        self, features: FeaturePipeline, raw: OutOfFoldPredictions, held_out: Dataset
+        self,
+        features: FeaturePipeline,
+        ensemble: Ensemble,
+        raw: OutOfFoldPredictions,
+        held_out: Dataset,
     ) -> tuple[Calibration | DistributionModel | ExperimentModel, Any]:
         """Return the calibration, and what it makes of the held-out rows."""
         outcomes, weights, labels = held_out.outcomes, held_out.weights, self.problem.labels
@@ -268,12 +272,19 @@ class TrainingData:
             return ExperimentModel.fit(raw.predicted, held_out, self.nuisances)
         if isinstance(labels, NumericLabels):
             prepared: Any = np.zeros((len(held_out), 0))
+            frame = self.dataset.frame.iloc[raw.rows]
             if features.are_numbers:
-                prepared = features.transform_without_words(self.dataset.frame.iloc[raw.rows])
+                prepared = features.transform_without_words(frame)
             inputs, point = beside(prepared, raw.predicted), raw.predicted[:, 0]
             # Trees on the prediction alone would only repeat the curves, so no part is held out.
             parts = raw.parts * features.are_numbers
-            return DistributionModel.fit(inputs, point, outcomes, weights, parts, labels.transform)
+            model, predicted = DistributionModel.fit(
+                inputs, point, outcomes, weights, parts, labels.transform
+            )
+            if features.are_numbers and held_out.split_keys.times is not None:
+                final = ensemble.outputs(features.transform(frame))[:, 0]
+                model = model.for_later_models(inputs, final, held_out, parts)
+            return model, predicted
         calibration = Calibration.fit(raw.predicted, outcomes, weights)
         if (recency := recency_weights(self.dataset)) is not None:
             calibration = calibration.levelled(raw.predicted, outcomes, weights * recency[raw.rows])
