@@ -96,6 +96,16 @@ def test_it_says_whether_to_retrain(change, state, kinds, months, score, monitor
     assert (advice["state"], {one["kind"] for one in advice["findings"]}) == (state, kinds)
 
 
+@pytest.mark.parametrize("time", ["at", None])
+def test_drift_without_times_says_how_to_allow_for_seasons(time, project, months, monitor, capsys):
+    data = {"time": time, "ignore": [] if time else ["at"]}
+    project.run("mine", data=data)
+    rows = months(2).eval("other = other + 2")
+    project.decided(rows.drop(columns="status"), data=data)
+    monitor(rows, data=data)
+    assert ("follow the season" in capsys.readouterr().out) == (time is None)
+
+
 def test_a_file_of_frauds_alone_is_no_reason_to_retrain(months, score, monitor):
     score(rows := months(2))
     frauds = rows.query("status == 'fraud'")

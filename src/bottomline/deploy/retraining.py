@@ -42,13 +42,14 @@ def advice(
         if len(recent := _recent(known)) >= MIN_OUTCOMES:
             add("recent", _of_outcomes(figures(recent)))
     recent = _recent(lines)
-    overdue = [name for name in recent["run"].unique() if runs[name].incomplete]
+    overdue = [name for name in lines["run"].unique() if runs[name].incomplete]
     if len(recent) >= MIN_OUTCOMES:
-        incomplete = {feature for name in overdue for feature in runs[name].incomplete}
+        incomplete = {one for name in recent["run"].unique() for one in runs[name].incomplete}
         add("recent", _of_decisions(figures(recent), incomplete))
     return {
         "state": "retrain" if findings else state,
         "findings": [*findings.values()],
+        "has_times": bool(lines["time"].notna().any()),
         "runs_with_one_label": one_sided,
         "runs_with_overdue_outcomes": overdue,
     }

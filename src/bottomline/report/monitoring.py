@@ -136,6 +136,11 @@ def _reasons(summary: Figures) -> Iterator[str]:
         yield f"The live policy is now {retraining['live']}, which has no decisions here yet."
     for one in retraining["findings"]:
         yield f"{WINDOWS[one['window']]}, {_finding(summary, one)}."
+        if one["kind"] == "drift" and not retraining["has_times"]:
+            yield (
+                "If those columns only follow the season, as the weather does, name the rows' "
+                "date in `data.time`. The next policy will then allow for that."
+            )
 
 
 def _finding(summary: Figures, one: Figures) -> str:

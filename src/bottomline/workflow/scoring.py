@@ -62,10 +62,12 @@ def decide_rows(
     if version and (
         changed := provenance.changed_terms(version.run, provenance.planned_run(parameters))
     ):
+        now, then = (changed[0][key] for key in ("candidate", "live"))
         warnings.warn(
             f"The policy keeps its own payoffs and constraints. `{changed[0]['key']}` is "
-            f"{changed[0]['candidate']!r}, but the policy has {changed[0]['live']!r}. To apply the "
-            "new ones, run the repricing pipeline and `bottomline promote`.",
+            f"{'not set' if now is None else repr(now)}, but the policy has {then!r}. If the "
+            "policy is right, correct the parameters. Otherwise run the repricing pipeline and "
+            "`bottomline promote`.",
             stacklevel=1,
         )
     protected = read_protected(parameters.data.protected)
