@@ -40,7 +40,8 @@ def features(spec, table, *earlier):
     history = History(spec)
     for rows in earlier:
         history = history.adding(events(rows))
-    return pd.DataFrame(history.features_of([events(table)], [events(table)]), table.index)
+    columns, _ = history.features_of([events(table)], [events(table)], math.inf)
+    return pd.DataFrame(columns, table.index)
 
 
 def by_hand(rows, row, entity, other, gap):

@@ -75,19 +75,17 @@ class History:
             events = _merged([indexes.pop().events, events])
         return type(self)(self.features, (*indexes, EventIndex(events)))
 
-    def check(self, tables: Sequence[pl.DataFrame], max_pause: float) -> bool:
-        """Stop if rows are missing that these events need. Return whether outcomes are overdue."""
-        if (asked := pl.concat(tables)).is_empty() or max_pause == np.inf:
-            return False
-        return check_complete(self.features, self._indexes, asked, max_pause)
-
     def features_of(
-        self, tables: Sequence[pl.DataFrame], counted: Sequence[pl.DataFrame]
-    ) -> dict[Name, Floats]:
-        """Return the features of some tables' events, which also see the ``counted`` ones."""
+        self, tables: Sequence[pl.DataFrame], counted: Sequence[pl.DataFrame], max_pause: float
+    ) -> tuple[dict[Name, Floats], bool]:
+        """Return the features of some tables' events, and whether outcomes were overdue.
+
+        Those events also see the ``counted`` ones.
+        """
         spec, asked = self.features, pl.concat(tables)
         if asked.is_empty():
-            return {name: np.zeros(0) for name in spec.by_name}
+            return {name: np.zeros(0) for name in spec.by_name}, False
+        are_overdue = max_pause < np.inf and check_complete(spec, self._indexes, asked, max_pause)
         lookback = spec.ticks(spec.lookback) + 1
         events = _merged([*(one.around(asked, lookback) for one in self._indexes), *counted])
         timeline, features = Timeline(events, asked), spec.by_name.values()
@@ -95,7 +93,7 @@ class History:
         for place, entity in enumerate(spec.entities):
             past = EntityPast(timeline, place)
             columns |= {one.name: one.compute(past) for one in features if one.entity == entity}
-        return columns
+        return columns, are_overdue
 
 
 def _merged(tables: Sequence[pl.DataFrame]) -> pl.DataFrame:

@@ -32,9 +32,9 @@ SHARE_IF_FILLED_IN, SHARE_IF_CATEGORIES, SHARE_IF_USUAL = 0.25, 0.75, 0.9
 # Values are missing from the first action only if it should have had so many rows with them.
 ROWS_EXPECTED = 12
 BY_CHANCE = 1e-9
-# A step towards the outcome is missing from this share of the rows, and differs between the actions
-# by so many standard errors.
-SHARE_WITHOUT_STEP, STANDARD_ERRORS = 0.25, 4.0
+# A mediator rules the outcome out for at least this share of the rows. That share differs between
+# the actions by so many standard errors.
+SHARE_RULED_OUT, STANDARD_ERRORS = 0.25, 4.0
 
 
 class Leak(NamedTuple):
@@ -51,8 +51,8 @@ class Leak(NamedTuple):
 
 def find_leaks(dataset: Dataset, names: Collection[Name]) -> dict[Name, Leak] | None:
     """Return those of the columns that give the outcome away, or None if there are too few rows."""
-    if dataset.split_keys.links is not None:  # Copies would give away each other's outcomes.
-        dataset = dataset.take(np.unique(first_of_group(dataset.split_keys.links)))
+    # Copies would give away each other's outcomes.
+    dataset = _one_of_each(dataset, dataset.split_keys.links)
     return (_of_numbers if dataset.is_numeric else _of_classes)(dataset, names)
 
 
@@ -61,8 +61,7 @@ def find_filled_in(dataset: Dataset, names: Collection[Name]) -> tuple[Name, int
 
     However few they are, a policy that reads it would act on just those rows.
     """
-    if (links := dataset.split_keys.groups) is not None:
-        dataset = dataset.take(np.unique(first_of_group(links)))
+    dataset = _one_of_each(dataset, dataset.split_keys.groups)
     for name in () if dataset.is_numeric else names:
         codes = codes_of(dataset.frame[name])
         outcomes = dataset.outcomes[codes != np.bincount(codes).argmax()]
@@ -83,8 +82,8 @@ def find_treatment_leak(dataset: Dataset, names: Collection[Name]) -> Name | Non
     chances = treatment.propensities
     if treatment.received is not None and chances is None and np.ptp(treatment.received) > 0:
         return None
-    if groups is not None:  # What describes a group would give away an action that it shares.
-        dataset = dataset.take(np.unique(first_of_group(groups)))
+    # What describes a group would give away an action that it shares.
+    dataset = _one_of_each(dataset, groups)
     is_first = dataset.treatment.actions == 0
     chance = np.full(len(dataset), is_first.mean())
     if chances is not None:
@@ -110,19 +109,23 @@ def find_mediator(dataset: Dataset, names: Collection[Name]) -> Name | None:
     stated = treatment.received if treatment.propensities is None else treatment.propensities
     if stated is not None and np.ptp(stated, axis=0).any():
         return None
-    if groups is not None:
-        dataset = dataset.take(np.unique(first_of_group(groups)))
+    dataset = _one_of_each(dataset, groups)
     values, sizes = np.unique(dataset.outcomes, return_counts=True)
     occurred, is_first = dataset.outcomes != values[sizes.argmax()], dataset.treatment.actions == 0
     for name in names if occurred.mean() < 0.5 and np.ptp(is_first * 1) else ():
         codes = codes_of(dataset.frame[name])
         expected, hits = np.bincount(codes) * occurred.mean(), np.bincount(codes, occurred)
         without = ((expected >= ROWS_EXPECTED) & (hits <= expected / TIMES_AS_FREQUENT))[codes]
-        if SHARE_WITHOUT_STEP <= without.mean() < 1:
+        if SHARE_RULED_OUT <= without.mean() < 1:
             errors = abs(np.corrcoef(without, is_first)[0, 1]) * len(dataset) ** 0.5
             if errors > STANDARD_ERRORS:
                 return name
     return None
+
+
+def _one_of_each(dataset: Dataset, groups: Positions | None) -> Dataset:
+    """Keep the first row of each group, if there are groups."""
+    return dataset if groups is None else dataset.take(np.unique(first_of_group(groups)))
 
 
 def _of_numbers(dataset: Dataset, names: Collection[Name]) -> dict[Name, Leak] | None:

@@ -74,8 +74,7 @@ class PastRows:
         A row sees the earlier rows of all the tables.
         """
         asked, counted = zip(*(self._events(*table) for table in tables), strict=True)
-        are_overdue = self.history.check(asked, self.max_pause)
-        columns = self.history.features_of(asked, counted)
+        columns, are_overdue = self.history.features_of(asked, counted, self.max_pause)
         ends = np.cumsum([0, *map(len, asked)])
         whole = pd.DataFrame(columns, copy=False)
         features = [

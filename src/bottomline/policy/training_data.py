@@ -272,8 +272,8 @@ class TrainingData:
             return ExperimentModel.fit(raw.predicted, held_out, self.nuisances)
         if isinstance(labels, NumericLabels):
             prepared: Any = np.zeros((len(held_out), 0))
-            frame = self.dataset.frame.iloc[raw.rows]
             if features.are_numbers:
+                frame = self.dataset.frame.iloc[raw.rows]
                 prepared = features.transform_without_words(frame)
             inputs, point = beside(prepared, raw.predicted), raw.predicted[:, 0]
             # Trees on the prediction alone would only repeat the curves, so no part is held out.
