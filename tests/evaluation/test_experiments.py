@@ -174,3 +174,13 @@ def test_the_page_has_the_band_the_deciles_the_spend_and_the_balance(
     text = page.inner_text("body")
     assert all(words in text for words in ("Are the arms alike?", "The effect of 'coupon'"))
     assert not any(words in text for words in ("ROC", "flagged", "None", "nan"))
+
+
+def test_a_policy_that_equals_the_best_constant_action_is_said_to_earn_the_same(
+    coupons, experiment_maker
+):
+    X, y, _ = experiment_maker(150, 3)
+    never = X[coupons.predict(X) == "none"][:40]
+    report = evaluate(coupons.policy_, never, y[never.index])
+    assert report.figures["gain_interval"][0] < report.figures["gain"] == 0
+    assert "always choosing 'none', which earns the same on every row" in str(report)

@@ -107,9 +107,10 @@ def check_measured_before_treatment(names: Collection[Name], dataset: Dataset) -
         )
     if (name := find_mediator(dataset, names)) is not None:
         raise InputError(
-            f"{name!r} differs between the actions, and one of its values rules the outcome out, "
-            "so it seems to be measured after the action. It would hide the action's effect: list "
-            "it in `ignore`. If it was known before the action, list it in `confirmed`."
+            f"{name!r} differs between the actions, and the outcome hardly ever occurs at some of "
+            "its values. It seems to be measured after the action, like a visit before a purchase, "
+            "and would hide the action's effect. List it in `ignore`. If it was known before the "
+            "action, list it in `confirmed`."
         )
 
 

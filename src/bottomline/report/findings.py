@@ -100,8 +100,8 @@ def _assignment(summary: Summary) -> Iterator[Finding]:
     words = experiment_wording.DESIGNS[design]
     if design == "estimated" and balance:
         words += (
-            f" The actions' rows differ most in {balance[0]['column']!r}. If that was measured "
-            "after the action, list it in `ignore`."
+            f" Rows that got different actions differ most in {balance[0]['column']!r}. If that "
+            "column was measured after the action, list it in `ignore`."
         )
     yield Finding("Assignment", words, design == "estimated")
     for sentence in experiment_wording.overlap_sentences(summary):

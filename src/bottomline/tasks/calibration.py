@@ -81,7 +81,7 @@ class Calibration:
         return line
 
     def for_later_models(self, final: Floats, latest: Dataset) -> Self:
-        """Level the lines on the ``latest`` rows, if they put the ``final`` models' rates off.
+        """Move the intercepts to the ``latest`` rows' rates, if calibrating ``final`` misses those.
 
         The lines were fitted to models that had not seen a change, which the final ones may have.
         """
