@@ -127,9 +127,15 @@ def _certain(origin: float, scale: float, most: float, trees: str | None) -> Sav
     }
 
 
+def _from_format_4(saved: Saved) -> Saved:
+    """Format 4 is read as it is."""
+    return saved
+
+
 # Each step takes a description of its format, and returns one of the next.
 MIGRATIONS: dict[int, Callable[[Saved], Saved]] = {
     1: _from_format_1,
     2: _from_format_2,
     3: _from_format_3,
+    4: _from_format_4,
 }
