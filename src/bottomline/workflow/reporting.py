@@ -65,7 +65,7 @@ def evaluate_policy(
         training=data.separate(train_rows),
         protected=data.protected or [],
         favorable=parameters.fairness.favorable,
-        **options.model_dump(),
+        **options.model_dump(exclude={"batch_size"}),
     )
     # Only a run knows which file the rows came from, and how they were split.
     facts = {key: split_record.get(key) for key in ROW_FACTS}
