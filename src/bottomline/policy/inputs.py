@@ -33,6 +33,8 @@ class InputReader:
     problem: DecisionProblem
     predictor: Predictor
     past: PastRows | None = None
+    # The columns by which the rule breaks ties under a constraint.
+    tie_columns: tuple[Name, ...] = ()
 
     @property
     def features(self) -> list[Name]:
@@ -40,11 +42,12 @@ class InputReader:
         return self.predictor.features.needed
 
     def columns(self, conditions: Iterable[str] = ()) -> list[Name]:
-        """Return the columns that the models, the payoffs and any ``conditions`` read."""
+        """Return the columns that the models, the payoffs, the rule and any ``conditions`` read."""
         filtered = (name for one in conditions for name in Formula(one).columns)
         by_text = {str(name): name for name in self.schema.columns}
         read = sorted({*self.problem.known_payoff_columns, *filtered})
-        return [*dict.fromkeys([*self.features, *(by_text.get(name, name) for name in read)])]
+        own = [*self.features, *self.tie_columns]
+        return [*dict.fromkeys([*own, *(by_text.get(name, name) for name in read)])]
 
     @property
     def optional_columns(self) -> list[Name]:
