@@ -115,8 +115,12 @@ def fit_policy(
         frame, y, sample_weight, groups, objective, options, verbatim=not is_score
     )
     if is_score:
-        return _policy_of(*score_model(model, data.dataset, data.problem.labels), data)
-    return _policy_of(*fitted_model(model, read, data.dataset, data.problem.labels), data)
+        features, fitted = score_model(model, data.dataset, data.problem.labels)
+    else:
+        features, fitted = fitted_model(model, read, data.dataset, data.problem.labels)
+    # Unlike an ignored column, one that the model merely does not read may break ties.
+    unread = [[name, "unread"] for name in roles.features(frame) if name not in read]
+    return _policy_of(replace(features, left_out=[*features.left_out, *unread]), fitted, data)
 
 
 def _policy_of(features: FeaturePipeline, model: Model, data: TrainingData) -> Policy:
