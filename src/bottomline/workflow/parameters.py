@@ -54,7 +54,7 @@ _SECTION_OF = (
     | dict.fromkeys(["entities", "treatment", "propensity", "protected"], "data")
     | {"gap": "split", "explore": "scoring", "reason_codes": "scoring", "monotone": "search"}
     | {"favorable": "fairness"}
-    | dict.fromkeys(["outcome_names", "yearly_volume", "card"], "report")
+    | dict.fromkeys(["outcome_names", "yearly_volume", "batch_size", "card"], "report")
     | dict.fromkeys(["runs", "ignore_runs", "repeats"], "monitoring")
     | dict.fromkeys(["max_errors", "max_pause"], "scoring")
 )
@@ -269,6 +269,7 @@ class ReportParameters(_Section):
     segments: Names = []
     outcome_names: dict[Label, str] = {}
     yearly_volume: float | None = Field(default=None, gt=0, allow_inf_nan=False)
+    batch_size: int | None = Field(default=None, gt=0)
     card: Annotated[dict[str, str], BeforeValidator(read_statements)] = {}
 
 
