@@ -38,7 +38,8 @@ class Check(NamedTuple):
     """What a run found of a candidate, while the version ``live`` was live.
 
     ``refusals`` are the reasons not to promote it, and ``comparison`` says how it did against the
-    live one. ``refit`` identifies the models of a policy that was refitted on all rows.
+    live one. ``refit`` identifies the models of a policy that was refitted on all rows, and
+    ``settings`` are the parameters that shaped the check, by their full keys.
     """
 
     live: str | None
@@ -50,6 +51,7 @@ class Check(NamedTuple):
     currency: str | None
     refit: str | None
     impact_ratio: float | None = None
+    settings: dict[str, Any] | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """Return the check as it is stored."""
@@ -58,7 +60,7 @@ class Check(NamedTuple):
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> Self:
         """Undo ``to_dict``."""
-        values: dict[str, Any] = {"impact_ratio": None} | saved  # That key is optional.
+        values: dict[str, Any] = cls._field_defaults | saved
         return cls(*(values[key] for key in CHECK_KEYS))
 
 
@@ -72,6 +74,7 @@ CHECK_KEYS = [
     "currency",
     "refit",
     "impact_ratio",
+    "settings",
 ]
 
 

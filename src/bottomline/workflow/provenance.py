@@ -41,6 +41,24 @@ def planned_run(parameters: Parameters) -> RunRecord:
     return RunRecord({}, parameters.configuration(), code_digest(parameters.objective), None)
 
 
+def check_settings(parameters: Parameters) -> dict[str, Any]:
+    """Return the parameters that shape a candidate or its check, and that no policy records."""
+    keys = {
+        "data": ("baseline", "protected", "confirmed"),
+        "split": ("refit",),
+        "fairness": ("favorable", "candidate"),
+        "scoring": ("budget", "filter", "explore"),
+        "report": ("batch_size",),
+    }
+    return _as_stored(
+        {
+            f"{section}.{key}": getattr(getattr(parameters, section), key)
+            for section, names in keys.items()
+            for key in names
+        }
+    )
+
+
 def changed_terms(live: RunRecord | None, candidate: RunRecord | None) -> list[dict[str, Any]]:
     """Return each parameter of the objective, the constraints or the rule that differs."""
     if live is None or candidate is None:
@@ -161,9 +179,14 @@ def _not_as_stored(key: str, now: Any, then: Any, fix: str) -> str:
     return f"`{key}` is {now!r}, but the stored results were made with {then!r}. {fix}"
 
 
+def _as_stored(values: dict[str, Any]) -> dict[str, Any]:
+    stored: dict[str, Any] = json.loads(json.dumps(values))
+    return stored
+
+
 def _terms(record: RunRecord) -> dict[str, Any]:
     """Return the parameters that say what a decision is worth and what is allowed, by full key."""
-    made_with = json.loads(json.dumps(record.configuration))
+    made_with = _as_stored(record.configuration)
     rule = {key: made_with["search"][key] for key in ("decision", "limits")}
     nested = {"data": {"known_after": made_with["data"]["known_after"]}}
     nested |= {"objective": made_with["objective"], "search": rule}
