@@ -232,7 +232,7 @@ def test_a_journal_that_cannot_be_written_is_an_error_before_training(
 def test_a_journal_of_a_later_format_is_refused(tune, numeric, tmp_path):
     tune(n_iter=1, journal=tmp_path).fit(*numeric)
     (file,) = tmp_path.glob("*/trials.jsonl")
-    file.write_text(file.read_text().replace('"format_version": 2', '"format_version": 3'))
+    file.write_text(file.read_text().replace('"format_version": 3', '"format_version": 4'))
     with pytest.raises(InputError, match="Upgrade Bottomline"):
         tune(n_iter=1, journal=tmp_path).fit(*numeric)
 

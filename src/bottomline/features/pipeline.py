@@ -13,7 +13,6 @@ from bottomline.data.columns import is_constant, is_identifier, kind_of
 from bottomline.data.frames import Floats, Name, are_positions
 from bottomline.data.free_text import is_free_text, is_personal
 from bottomline.data.scalars import Scalar
-from bottomline.data.spelling import name_key
 from bottomline.errors import InputError
 from bottomline.features.encoders import ColumnEncoder, InputSpec
 from bottomline.features.history import Feature, HistoryFeatures
@@ -62,7 +61,7 @@ class FeaturePipeline:
         reasons = {one.name: why for one in optional if (why := _useless(one, frame, input_spec))}
         if len(reasons) == len(encoders):
             reasons = {}
-        encoders = _with_intervals([one for one in encoders if one.name not in reasons])
+        encoders = _with_intervals([one for one in encoders if one.name not in reasons], frame)
         return cls(columns, encoders, input_spec.plain_names, [*map(list, reasons.items())])
 
     @property
@@ -121,12 +120,12 @@ class FeaturePipeline:
                 left_out.append([one.name, "time"])
         return replace(self, encoders=encoders, left_out=left_out) if encoders else self
 
-    def sorted_by_name(self) -> Self:
-        """Return the features in an order that does not depend on the table's."""
-        if are_positions(self.columns):
-            return self
-        encoders = sorted(self.encoders, key=lambda one: name_key(one.name), reverse=True)
-        return replace(self, encoders=encoders)
+    def sorted_by_values(self, frame: pd.DataFrame) -> Self:
+        """Return the features in an order that depends on neither their names nor the table's.
+
+        Learners draw columns by position, so another order would give other models.
+        """
+        return replace(self, encoders=sorted(self.encoders, key=lambda one: _values_of(one, frame)))
 
     @property
     def sources(self) -> list[Name]:
@@ -201,10 +200,16 @@ def _useless(encoder: ColumnEncoder, frame: pd.DataFrame, spec: InputSpec) -> st
     return "personal" if is_category and spec.reads_words and is_personal(values) else None
 
 
-def _with_intervals(encoders: list[ColumnEncoder]) -> list[ColumnEncoder]:
+def _values_of(encoder: ColumnEncoder, frame: pd.DataFrame) -> bytes:
+    """Return a key to sort a column by, which is the same however its values are stored."""
+    values = np.array(encoder.transform(frame)[:1], dtype=np.float32)
+    return np.nan_to_num(values + 0).tobytes()
+
+
+def _with_intervals(encoders: list[ColumnEncoder], frame: pd.DataFrame) -> list[ColumnEncoder]:
     """Have each date measured against the one that is usually latest, as an age is."""
     dated = [one for one in encoders if one.kind == "date" and one.reference_value]
-    latest = max(dated, key=lambda one: (one.reference_value, str(one.name)), default=None)
+    latest = max(dated, key=lambda one: (one.reference_value, _values_of(one, frame)), default=None)
     earlier = {one.name: latest.name for one in dated if latest and one is not latest}
     return [replace(one, reference_date=earlier.get(one.name)) for one in encoders]
 

@@ -170,6 +170,7 @@ class PayoffModel:
         """Learn from the ``inputs``. Also return the rows' payoffs, each held out by its part."""
         unseen = [name for name in dataset.frame if name not in inputs]
         features = FeaturePipeline.fit(dataset.frame, unseen, FOR_TREES)
+        features = features.sorted_by_values(dataset.frame)
         encoded = features.transform(dataset.frame)
         known = dataset.frame.drop(columns=[*known_after])
         sizes = [name for name in known if str(name) in matrix.required_columns]

@@ -27,7 +27,7 @@ from bottomline.errors import InputError
 from bottomline.search.spaces import Space
 from bottomline.search.trials import Predictions, Result, State, Trial
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 LINES = "trials.jsonl"
 OUR_FILE = re.compile(r"[0-9a-f]{16}\.npz")
 STORED_STATES = {State.COMPLETE: "complete", State.PRUNED: "dropped", State.FAILED: "failed"}
@@ -161,13 +161,15 @@ class Journal:
         )
 
 
-def holds_format_1(journal: str | PathLike[str]) -> bool:
-    """Say whether any search in a journal began in format 1."""
+def earlier_formats(journal: str | PathLike[str]) -> list[int]:
+    """Return the formats before today's in which a journal's searches began, latest first."""
+    found = set()
     for file in Path(journal).glob(f"*/{LINES}"):
         with file.open("rb") as lines:
-            if lines.readline().startswith(b'{"format_version": 1,'):
-                return True
-    return False
+            found.add(lines.readline().partition(b",")[0])
+    return [
+        one for one in range(FORMAT_VERSION - 1, 0, -1) if b'{"format_version": %d' % one in found
+    ]
 
 
 def _name_for(contents: bytes) -> str:
@@ -181,3 +183,8 @@ def _as_json(number: Any) -> Any:
 
 def _from_json(number: Any) -> Any:
     return float(number) if isinstance(number, str) else number
+
+
+def holds_format_1(journal: str | PathLike[str]) -> bool:
+    """Say whether any search in a journal began in format 1."""
+    return 1 in earlier_formats(journal)

@@ -12,9 +12,10 @@ import numpy as np
 from sklearn import config_context, get_config
 from threadpoolctl import ThreadpoolController
 
-from bottomline.data.frames import Floats
+from bottomline.data.frames import Floats, are_positions
 from bottomline.data.labels import Label, Labels, decode
 from bottomline.data.numeric_labels import NumericLabels
+from bottomline.data.spelling import name_key
 from bottomline.data.splitting import Fold
 from bottomline.features.cross_fitting import cross_fit, with_columns
 from bottomline.features.pipeline import FeaturePipeline
@@ -178,17 +179,17 @@ def trained_labels(learner: Learner, labels: Labels) -> dict[Label, Label]:
 
 
 def features_for(
-    data: TrainingData, learner: Learner, *, as_in_format_1: bool = False
+    data: TrainingData, learner: Learner, journal_format: int | None = None
 ) -> FeaturePipeline:
     """Decide what a learner gets of each column.
 
-    A journal of format 1 holds trials on columns in the table's order, with yes and no as
-    categories. Its search goes on in that form.
+    A search that goes on from an earlier ``journal_format`` keeps the columns that it began with.
+    Format 1 had the table's order, with yes and no as categories, and format 2 that of the names.
     """
     frame, roles, spec = data.dataset.frame, data.dataset.roles, learner.input_spec
     by_position = dict(enumerate(data.counted))
     named = [by_position.get(int(n), n) if isinstance(n, Integral) else n for n in spec.categories]
-    spec = replace(spec, categories=named, reads_words=not as_in_format_1)
+    spec = replace(spec, categories=named, reads_words=journal_format != 1)
     features = FeaturePipeline.fit(
         frame, roles.hidden, spec, roles.confirmed if learner.built_in else None
     )
@@ -196,4 +197,9 @@ def features_for(
         features = features.with_history(data.history)
     if roles.time is not None:
         features = features.without_trend(frame, roles.time, roles.confirmed)
-    return features.sorted_by_name() if learner.built_in and not as_in_format_1 else features
+    if learner.built_in and journal_format is None:
+        return features.sorted_by_values(frame)
+    if learner.built_in and journal_format == 2 and not are_positions(features.columns):
+        by_name = sorted(features.encoders, key=lambda one: name_key(one.name), reverse=True)
+        return replace(features, encoders=by_name)
+    return features
