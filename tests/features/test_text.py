@@ -12,10 +12,11 @@ from bottomline import CostBenefitMatrix, InputError, evaluate, load_policy
 from bottomline.data.dataset import Dataset
 from bottomline.data.free_text import is_free_text, is_personal
 from bottomline.data.splitting import make_folds
+from bottomline.data.words import terms_of
 from bottomline.features.cross_fitting import cross_fit
 from bottomline.features.encoders import FOR_TREES
 from bottomline.features.pipeline import FeaturePipeline
-from bottomline.features.text import terms_of, texts_of
+from bottomline.features.text import texts_of
 
 FILLER = ["the", "parcel", "came", "on", "time", "and", "my", "order", "was", "in", "a", "box"]
 SYLLABLES = [one + other for one in "bdfgklmnprst" for other in "aeiou"]
@@ -51,7 +52,7 @@ NAMES = (FIRST + " " + LAST).str.title()
         ("x", notes()[0]["note"].str.upper(), True),
         ("x", notes()[0]["note"].where(np.arange(900) % 4 == 0), True),
         ("x", ["".join(chr(0x4E00 + n * k % 97) for k in range(8)) for n in range(90)], True),
-        ("description", NAMES, True),
+        ("description", NAMES, False),
         ("x", NAMES, False),
         ("x", NAMES.str.lower(), False),
         ("x", NAMES.str.upper() + " " + MIDDLE.str.upper(), False),

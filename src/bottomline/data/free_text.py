@@ -1,20 +1,25 @@
-"""Telling free text, which a model can learn from, from text that names a person."""
+"""Telling free text, which a model can learn from, from text that names a person.
+
+The patterns are run by ``re``, as pandas may hand them to an engine that knows only ASCII.
+"""
 
 import re
+from collections import Counter
+from collections.abc import Collection
 
 import pandas as pd
 
 from bottomline.data.frames import TEXT
+from bottomline.data.words import IS_UNSPACED, UNSPACED, words_of
 
-ROWS_LOOKED_AT, MIN_DISTINCT = 2_000, 50
-# Scripts without spaces are read character by character. Those of India have marks inside words.
-UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
-WORD = re.compile(rf"[{UNSPACED}]|(?:(?![{UNSPACED}])[^\W\d_]|[\u0900-\u0963\u0970-\u0dff])+")
-# An e-mail address, a telephone or social security number, or a street address.
+ROWS_LOOKED_AT, CHARACTERS_LOOKED_AT, MIN_DISTINCT = 2_000, 300, 50
+E_MAIL = r"[^\s@]@[^\s@]+\.\w"
+# A telephone or social security number, or a street address.
 CONTACT = (
-    r"[^\s@]+@[^\s@]+\.\w+|^\+\d[\d ().-]{8,}$|^\(?\d{3}\)?[ .-]\d{2,3}[ .-]\d{4}$"
-    r"|^\d+\w?,? .+ (?:street|st|road|rd|avenue|ave|lane|drive|way|boulevard|blvd)\b"
+    r"^\+\d[\d ().-]{8,}$|^\(?\d{3}\)?[ .-]\d{2,3}[ .-]\d{4}$"
+    r"|(?i:^\d+\w?,? .+ (?:street|st|road|rd|avenue|ave|lane|drive|way|boulevard|blvd)\b)"
 )
+FULL_NAME = rf"^(?:\D+\s\D+|[{UNSPACED}]+)$"
 PERSON = (
     r"(user|cust|customer|client|patient|applicant|borrower|employee|member|contact|reviewer|author"
     r"|sender|recipient|owner|buyer|guest|passenger|person|(card|account|policy)holder)"
@@ -23,56 +28,74 @@ NAMED_AS_PERSONAL = re.compile(
     rf"{PERSON}?(first|last|full|given|family|middle|sur)?(name|nombre|nom|naam)s?|(ship|bill)to"
     r"|.*(address|street|email|phone|phonenumber|iban|passport)(line)?\d?|(mobile|tel)(no|number)?"
 )
-NAMED_AS_PROSE = re.compile(r"note|comment|review|descr|title|text|message|subject|summary|remark")
-# The mean number of words from which text is prose: if its header says so, if its capitals show
-# that it holds no names, and in any case.
-WORDS_IF_NAMED, WORDS_IF_SENTENCES, WORDS_ALWAYS = 1.5, 2.5, 10
-# In text of one case, names and addresses can only be told from prose by length and numbers.
-WORDS_IF_ONE_CASE = 3.5
+# The mean number of words from which values can be phrases, and that which the usual names, the
+# longest names and addresses stay below.
+PHRASE, SHORT_NAME, NAME, LONG_NAME, ADDRESS = 1.5, 2.5, 3.5, 6, 10
+# Phrases start and end with the same words this often. Given names and surnames hardly do.
+SHARED_BY_BOTH_ENDS = 0.2
+# So many words make up most of a column of short phrases, and far less of one of names.
+COMMON_WORDS = 50
 
 
 def is_personal(values: pd.Series) -> bool:
     """Say whether a column of text holds people's names, addresses or other contact details."""
-    sample, header = _sample(values), _header(values)
-    if sample.empty or _words(sample) >= WORDS_ALWAYS:
+    sample, header = _sample(values), re.sub(r"[\W_]", "", str(values.name).lower())
+    if not sample or (length := _mean_words(sample)) >= ADDRESS:
         return False
-    if sample.str.contains(CONTACT, case=False).mean() > 0.5:
+    if _most_match(CONTACT, sample) or (length < NAME and _most_match(E_MAIL, sample)):
         return True
-    is_name = re.fullmatch(PERSON, header) and sample.str.fullmatch(r"\D+\s\D+").mean() > 0.5
-    return sample.nunique() >= MIN_DISTINCT and bool(is_name or NAMED_AS_PERSONAL.fullmatch(header))
+    is_name = re.fullmatch(PERSON, header) and _most_match(FULL_NAME, sample)
+    return len(sample) >= MIN_DISTINCT and bool(is_name or NAMED_AS_PERSONAL.fullmatch(header))
 
 
 def is_free_text(values: pd.Series) -> bool:
     """Say whether a column of text holds prose, such as notes or reviews, and not categories."""
     sample = _sample(values)
-    distinct = sample.drop_duplicates()
-    if len(distinct) < MIN_DISTINCT or is_personal(values):
-        return False
     # Long labels that keep recurring are still categories.
-    if (sample.value_counts() == 1).sum() < 0.1 * len(sample):
+    if len(sample) < MIN_DISTINCT or [*sample.values()].count(1) < 0.1 * sample.total():
         return False
-    if (words := _words(distinct)) >= WORDS_ALWAYS:
-        return True
-    if words < WORDS_IF_NAMED or distinct.str.contains(r"\s").mean() < 0.5:
-        return words >= WORDS_IF_ONE_CASE and distinct.str.contains(f"[{UNSPACED}]").mean() > 0.5
-    if NAMED_AS_PROSE.search(_header(values)):
-        return True
-    if (distinct.str.islower() | distinct.str.isupper()).mean() > 0.9:
-        return words >= WORDS_IF_ONE_CASE and distinct.str.match(r"\d").mean() < 0.5
-    later = [word for text in distinct for word in WORD.findall(text)[1:]]
-    return words >= WORDS_IF_SENTENCES and sum(map(str.islower, later)) > 0.5 * len(later)
+    texts = Counter(sample.keys())
+    if (length := _mean_words(texts)) < PHRASE or not _most_match(r"\s|[^\0-\x7f]", texts):
+        return False
+    return not is_personal(values) and (length >= ADDRESS or _are_phrases(texts, length))
 
 
-def _sample(values: pd.Series) -> pd.Series:
-    """Return some of the filled cells, from all over the column."""
+def _are_phrases(texts: Counter[str], length: float) -> bool:
+    """Tell values of a few words from names and addresses."""
+    phrases = [words for text in texts if len(words := words_of(text[:CHARACTERS_LOOKED_AT])) > 1]
+    first, last = (Counter(words[end].lower() for words in phrases) for end in (0, -1))
+    if (first & last).total() > SHARED_BY_BOTH_ENDS * len(texts):
+        return True
+    has_capitals = _most([word.istitle() for words in phrases for word in words[1:]])
+    if _most_match(r"^\d+\w?,? ", texts) or (
+        has_capitals and (length < LONG_NAME or _most_match(r"\d", texts))
+    ):
+        return False
+    counts = Counter(word.lower() for words in phrases for word in words)
+    common = sum(count for _, count in counts.most_common(COMMON_WORDS))
+    return length >= NAME or (length >= SHORT_NAME and common > counts.total() / 2)
+
+
+def _sample(values: pd.Series) -> Counter[str]:
+    """Count some of the filled cells, from all over the column."""
     filled = values.dropna()
-    sample = filled.iloc[:: len(filled) // ROWS_LOOKED_AT + 1].astype(TEXT).str.strip()
-    return sample[sample != ""]
+    cells = filled.iloc[:: len(filled) // ROWS_LOOKED_AT + 1].astype(TEXT).tolist()
+    return Counter(filter(None, map(str.strip, cells)))
 
 
-def _header(values: pd.Series) -> str:
-    return re.sub(r"[\W_]", "", str(values.name).lower())
+def _mean_words(texts: Counter[str]) -> float:
+    """In an unspaced script, about two characters make a word."""
+    total = 0.0
+    for text, count in texts.items():
+        words = words_of(text[:CHARACTERS_LOOKED_AT])
+        total += count * (len(words) - len(IS_UNSPACED.findall("".join(w[0] for w in words))) / 2)
+    return total / texts.total()
 
 
-def _words(texts: pd.Series) -> float:
-    return sum(len(WORD.findall(text)) for text in texts) / len(texts)
+def _most_match(pattern: str, texts: Counter[str]) -> bool:
+    search = re.compile(pattern).search
+    return _most([bool(search(text[:CHARACTERS_LOOKED_AT])) for text in texts.elements()])
+
+
+def _most(marks: Collection[bool]) -> bool:
+    return sum(marks) > len(marks) / 2

@@ -1,10 +1,8 @@
 """Free text as features: its length, and the score of a linear model on TF-IDF."""
 
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import pairwise
 from typing import Any, Self
 from unicodedata import normalize
 
@@ -23,11 +21,11 @@ from bottomline.data.columns import Kind
 from bottomline.data.dataset import Dataset
 from bottomline.data.duplicates import codes_of
 from bottomline.data.frames import TEXT, Flags, Floats, Name, Positions, column
-from bottomline.data.free_text import WORD
 from bottomline.data.numeric_labels import PowerTransform
 from bottomline.data.scalars import Scalar
 from bottomline.data.spelling import NA_WORDS
 from bottomline.data.splitting import subsample
+from bottomline.data.words import TOKENIZERS
 from bottomline.features.encoders import ColumnEncoder
 
 # A word is kept only if so many different texts have it, from so many groups and entities. A rarer
@@ -38,8 +36,7 @@ INVERSE_PENALTY, RIDGE_PENALTY = 4.0, 2.0
 WORDS_QUOTED, LEAST_SHARE_QUOTED = 3, 0.1
 # Words such as "was" and "with" tell a reader little, so they are quoted only if no other will do.
 FILLER_WEIGHT = 1e-3
-# E-mail addresses, links and codes. Policies store words, so a change here changes their format.
-IDENTIFYING = re.compile(r"@|://|www\.|[0-9]")
+TOKENIZER = 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +50,7 @@ class TextModel:
     idf: Floats
     coefficients: Floats
     intercepts: Floats
+    tokenizer: int = 1
 
     def scores(self, texts: list[str]) -> Floats:
         """Return log-odds by row and outcome, which are missing where there is no text."""
@@ -78,6 +76,7 @@ class TextModel:
 
     @cached_property
     def _vectorizer(self) -> TfidfVectorizer:
+        terms_of = TOKENIZERS[self.tokenizer]
         vectorizer = TfidfVectorizer(analyzer=terms_of, vocabulary=self.words, sublinear_tf=True)
         vectorizer.idf_ = self.idf
         return vectorizer
@@ -198,7 +197,7 @@ class TextTrainer:
                 model.fit(matrix, target, weights[rows] / weights[rows].mean())
                 coefficients[:, place] = np.ravel(model.coef_)
                 intercepts[place] = np.ravel(model.intercept_)[0]
-        return TextModel(self.words, self._tfidf.idf_, coefficients, intercepts)
+        return TextModel(self.words, self._tfidf.idf_, coefficients, intercepts, TOKENIZER)
 
 
 def texts_of(values: pd.Series) -> list[str]:
@@ -206,18 +205,6 @@ def texts_of(values: pd.Series) -> list[str]:
     codes, distinct = values.astype(TEXT).array.factorize()
     tidied = [*map(_tidied, distinct.tolist()), ""]
     return [tidied[code] for code in codes]
-
-
-def terms_of(text: str) -> list[str]:
-    """Return a text's words, and each pair of neighbouring words.
-
-    Examples
-    --------
-    >>> terms_of("not mine, ask jo@example.org about card 4417")
-    ['not', 'mine', 'ask', 'about', 'card', 'not mine', 'mine ask', 'ask about', 'about card']
-    """
-    words = WORD.findall(" ".join(one for one in text.split() if not IDENTIFYING.search(one)))
-    return [*words, *map(" ".join, pairwise(words))]
 
 
 def _tidied(text: Any) -> str:
@@ -228,6 +215,7 @@ def _tidied(text: Any) -> str:
 def _common_words(texts: list[str], dataset: Dataset) -> tuple[list[str], Any]:
     """Return the words that are common enough to keep, and each row's counts of them."""
     rows = subsample(MAX_ROWS, np.arange(len(texts)), 0)
+    terms_of = TOKENIZERS[TOKENIZER]
     counter = CountVectorizer(analyzer=terms_of, min_df=MIN_TEXTS, max_features=MAX_WORDS)
     try:
         counts = counter.fit_transform([texts[row] for row in rows])

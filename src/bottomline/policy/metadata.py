@@ -12,6 +12,7 @@ from scipy import stats
 from bottomline.data.dataset import Dataset
 from bottomline.data.duplicates import group_digests, row_digests
 from bottomline.data.frames import Flags, Name
+from bottomline.data.near_copies import Nearness
 from bottomline.data.roles import Roles
 from bottomline.features.drift import Histogram, profile
 from bottomline.features.pipeline import FeaturePipeline
@@ -20,6 +21,17 @@ from bottomline.policy.rules import Rule
 
 # New rows may equal training rows this much more often than those equal each other.
 MARGIN, LEVEL = 1.25, 0.001
+
+
+class NearCopies(NamedTuple):
+    """How the training rows' near-copies were found, and the digests of the cells that hold rows.
+
+    ``chance`` is the share of new rows that can be expected to fall in such a cell all the same.
+    """
+
+    nearness: Nearness
+    cells: bytes
+    chance: float
 
 
 @dataclass(frozen=True)
@@ -40,6 +52,8 @@ class TrainingSummary:
         The time of the latest row, if the rows had times.
     leaks : dict, optional
         The ROC AUC of each feature that gives the outcome away, if they were checked.
+    columns : tuple
+        The order in which columns enter a digest. Up to format 4, it was that of their names.
     """
 
     base_rates: tuple[float, ...] = ()
@@ -50,6 +64,8 @@ class TrainingSummary:
     chance: float = 0.0
     last_time: float | None = None
     leaks: dict[Name, float] | None = None
+    columns: tuple[Name, ...] = ()
+    near_copies: tuple[NearCopies, ...] = ()
 
     @classmethod
     def of(
@@ -77,6 +93,10 @@ class TrainingSummary:
             None if keys.times is None else float(keys.times.max()),
             leaks,
         )
+
+    def digests_of(self, frame: pd.DataFrame, needed: list[Name]) -> NDArray[np.uint32]:
+        """Return the digests of parsed rows, given the columns that the features are made from."""
+        return row_digests(frame, self.columns or needed)
 
     def matches(self, digests: NDArray[np.uint32]) -> Flags:
         """Mark the rows whose features are those of a training row."""
