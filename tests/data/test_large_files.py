@@ -90,8 +90,8 @@ def test_chunks_and_errors_are_those_of_the_csv_module(seed, tmp_path, monkeypat
 
 @pytest.mark.parametrize(
     ("fault", "message"),
-    [(b"\xff,1", "is not text"), (b"x" * 2**18 + b",1", "field limit"), (b'"x,1', "never closed")],
-    ids=["encoding", "long cell", "open quote"],
+    [(b"\xff,1", "is not text"), (b'"x,1', "never closed")],
+    ids=["encoding", "open quote"],
 )
 def test_the_rows_before_a_fault_still_come_first(fault, message, tmp_path, monkeypatch):
     rows, path = "São Tomé and Príncipe,1\n".encode(), tmp_path / "table.csv"

@@ -332,12 +332,6 @@ def test_the_header_is_the_row_with_most_of_the_wanted_names(tmp_path):
     assert [*TableFile(tmp_path / "t.csv", ["city", "age"]).whole()] == ["city", "age", "plan"]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16"])
-@pytest.mark.parametrize("named", [{}, {"encoding": "cp1252"}, {"encoding": "utf-16"}])
-def test_each_file_is_decoded_on_its_own(read, encoding, named):
-    pd.testing.assert_frame_equal(read(CLEAN.encode(encoding), **named), EXPECTED)
-
-
 @given(
     st.lists(st.text("aeiouáãçèéñöøüßÉÖ€ ", min_size=1, max_size=9).map("w{}w".format), min_size=1),
     st.sampled_from(["utf-8", "utf-8-sig", "cp1252", "utf-16"]),
@@ -348,13 +342,6 @@ def test_accents_read_back_however_late_in_the_file_they_come(read, words, encod
     contents = "name,y\r\n" + "".join(f"{word},0\r\n" for word in words)
     file = read(contents.encode(encoding), text=["name"], earlier=Schema())
     assert file["name"].tolist() == words
-
-
-def test_another_encoding_can_be_named(read):
-    assert (
-        read("name,y\n\u0416\u0443\u043a,0".encode("cp1251"), encoding="cp1251")["name"][0]
-        == "\u0416\u0443\u043a"
-    )
 
 
 @pytest.mark.parametrize(

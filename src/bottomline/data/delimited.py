@@ -23,10 +23,14 @@ PARTS = 16
 MAX_CHARACTERS_PER_BLOCK = 2**28
 # A block's last lines go to the csv module, as they may be the two that mark the file's end.
 LAST_LINES = 2
+# Only a quote that is never closed makes a longer cell.
+MAX_CHARACTERS_PER_CELL = 10**8
 
 
 def split(lines: Iterable[str], delimiter: str) -> Any:
     """Return a reader of rows, which takes no more of the lines than each row needs."""
+    # The module has one limit for the whole process, so it is only ever raised.
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_CHARACTERS_PER_CELL))
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
 
 

@@ -5,27 +5,23 @@ import datetime
 import hashlib
 import io
 import logging
-import math
 import zipfile
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, filterfalse, islice
-from lzma import LZMAError
+from itertools import accumulate, chain, filterfalse, islice
 from pathlib import Path, PurePath
 from typing import IO, Any
 
 import fsspec
 import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet
 from charset_normalizer import from_bytes
-from python_calamine import CalamineError, CalamineWorkbook
+from python_calamine import CalamineWorkbook
 
+from bottomline.data import parquet
 from bottomline.data.chunking import text_chunks
 from bottomline.data.delimited import split, split_in_blocks
-from bottomline.data.frames import from_arrow
 from bottomline.data.layout import (
     MAX_ROWS_ABOVE_HEADER,
     Block,
@@ -42,26 +38,24 @@ from bottomline.errors import InputError, hint, listing
 logger = logging.getLogger(__name__)
 
 DELIMITERS = ",;\t| "
+# What Excel and most other programs write. Among all code pages, cp1252 is rarely the one chosen.
+ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+PARQUET = {".parquet", ".pq"}
 WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 OTHER_FORMATS = ".arff .json .jsonl .ndjson .xml .html .pdf .feather .arrow .orc .avro .dta .xpt "
 OTHER_FORMATS += ".sav .rds .rdata .mat .npy .npz .h5 .pkl .pickle .db .sqlite .tar .tgz .7z .rar"
 READABLE = "delimited text such as CSV, Parquet, an Excel or ODS workbook, or SAS's .sas7bdat"
 FEW_ROWS = 10
-CELLS_PER_CHUNK, ROWS_PER_SAS_CHUNK, BYTES_PER_BLOCK = 1_000_000, 10_000, 2**16
+CELLS_PER_CHUNK, BYTES_PER_BLOCK = 1_000_000, 2**16
 # A table to train on is held in memory, and so is any workbook.
 MAX_COLUMNS, MAX_CELLS = 5_000, 200_000_000
 MAX_BYTES, MAX_WORKBOOK_BYTES = 2 * 10**9, 10**8
 # Follows the last line, to show whether a quote has swallowed it.
 END = "\x1a\x1a"
-DAMAGE = (
-    OSError,
-    EOFError,
-    csv.Error,
-    pa.ArrowInvalid,
-    CalamineError,
-    zipfile.BadZipFile,
-    LZMAError,
-)
+
+
+class NoRowsError(InputError):
+    """A file is empty, or has only a header."""
 
 
 @dataclass(frozen=True)
@@ -69,19 +63,20 @@ class TableFile:
     """Parquet, a SAS file, a workbook, or delimited text that may be compressed.
 
     The header is the first row with the most ``wanted`` names as cells, which also settles
-    the delimiter or the sheet. ``encoding`` is that of text which is not in UTF-8 or UTF-16, and
-    ``key`` is the parameter that names the file. Rows are numbered from 0.
+    the delimiter or the sheet. Text is in ``encoding``, or else in one of ``ENCODINGS``. ``key`` is
+    the parameter that names the file. Rows are numbered from 0.
     """
 
     path: Path
     wanted: Collection[str]
-    encoding: str = "cp1252"
+    encoding: str | None = None
     sheet: str | None = None
     key: str = "data.path"
 
     def whole(self) -> pd.DataFrame:
         """Return all the rows, unless they are too many. ``attrs`` has the file's ``sha256``."""
-        self._check_file_size(MAX_BYTES, "Train on a sample of its rows.")
+        with self._reading():
+            self._check_unpacked_size("Train on a sample of its rows.")
         chunks, cells = [], 0
         for chunk in self.chunks():
             for problem in chunk.attrs.get("malformed", {}).values():
@@ -89,7 +84,7 @@ class TableFile:
                     f"In {self.path.name}, {problem}. Remove that line, or quote the cells that "
                     "hold the delimiter."
                 )
-            cells = chunk.attrs.get("cells") or cells + chunk.size
+            cells += chunk.size
             check_size(self.path.name, chunk.shape[1], cells)
             chunks.append(chunk)
         table = pd.concat(chunks)
@@ -102,68 +97,103 @@ class TableFile:
 
         ``attrs["malformed"]`` says, by row, what is wrong with any line of the wrong length.
         """
-        name, suffix, rows = self.path.name, self.path.suffix.lower(), 0
-        self._require_file()
-        self._check_format(name)
-        if suffix in WORKBOOKS:
-            self._check_file_size(MAX_WORKBOOK_BYTES, "Save the sheet as CSV.")
-        readers = {".parquet": self._parquet, ".pq": self._parquet, ".sas7bdat": self._sas}
-        read = self._workbook if suffix in WORKBOOKS else readers.get(suffix, self._text)
+        return self._chunks(CELLS_PER_CHUNK)
+
+    def has_rows(self) -> bool:
+        """Say whether there is a first row, without reading the others."""
         try:
-            for chunk in read():
+            return next(self._chunks(1)) is not None
+        except NoRowsError:
+            return False
+
+    @property
+    def _suffix(self) -> str:
+        return self.path.suffix.lower()
+
+    def _chunks(self, cells: int) -> Iterator[pd.DataFrame]:
+        readers = dict.fromkeys(PARQUET, self._parquet) | dict.fromkeys(WORKBOOKS, self._workbook)
+        read, rows = (readers | {".sas7bdat": self._sas}).get(self._suffix, self._text), 0
+        with self._reading():
+            for chunk in read(cells):
                 if len(chunk):
                     chunk.index = pd.RangeIndex(rows, rows := rows + len(chunk))
                     yield with_names(chunk, self.wanted)
-        except (UnicodeError, LookupError) as error:
-            raise InputError(
-                f"{name} is not text in UTF-8, UTF-16 or {self.encoding}. If it is text, name its "
-                f"encoding in `data.encoding`. Otherwise save it as {READABLE}."
-            ) from error
-        except DAMAGE as error:
-            raise InputError(f"{name} cannot be read: {error}. Export it again.") from error
         if not rows:
-            raise InputError(f"{name} has a header but no rows. Export the table again.")
+            raise NoRowsError(f"{self.path.name} has a header but no rows. Export the table again.")
 
-    def _require_file(self) -> None:
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        """Check that this is a file to read, and name it in whatever a library then raises."""
+        name = self.path.name
+        if self.path.is_dir():
+            raise InputError(f"{self.path} is a folder. Name one file in `{self.key}`.")
         if not self.path.is_file():
             raise InputError(f"There is no file {self.path}. Correct `{self.key}`.")
+        self._check_format(name)
+        try:
+            yield
+        except InputError:
+            raise
+        except Exception as error:  # No reader keeps to one class of error for a damaged file.
+            cause = str(error).rstrip(".") or type(error).__name__
+            raise InputError(f"{name} cannot be read: {cause}. Export it again.") from error
 
     def _check_format(self, name: str) -> None:
         packed = fsspec.utils.infer_compression(name.lower())
         suffix = PurePath(PurePath(name).stem if packed else name).suffix.lower()
         if suffix in OTHER_FORMATS.split():
             raise InputError(f"Bottomline does not read {suffix} files. Save {name} as {READABLE}.")
-        if packed and suffix in {*WORKBOOKS, ".sas7bdat", ".parquet"}:
+        if packed and suffix in {*WORKBOOKS, *PARQUET, ".sas7bdat"}:
             raise InputError(f"Only text is read compressed. Unpack {self.path.name}.")
 
-    def _check_file_size(self, most: int, advice: str) -> None:
-        self._require_file()
-        if (size := self.path.stat().st_size) > most:
+    def _check_unpacked_size(self, advice: str) -> None:
+        if any(size > MAX_BYTES for size in accumulate(self._unpacked_sizes())):
             raise InputError(
-                f"{self.path.name} has {size / 1e6:,.0f} MB, and the limit is {most / 1e6:,.0f}. "
-                + advice
+                f"{self.path.name} holds more than {MAX_BYTES / 1e6:,.0f} MB of data, which is the "
+                f"limit. {advice}"
             )
 
-    def _parquet(self) -> Iterator[pd.DataFrame]:
-        with pyarrow.parquet.ParquetFile(self.path) as file:
+    def _unpacked_sizes(self) -> Iterator[int]:
+        """Yield the size of each part of the contents, keeping none of them in memory."""
+        if self._suffix in PARQUET:
+            with parquet.open_file(self.path) as file:
+                columns = len(file.schema_arrow.names)
+                check_size(self.path.name, columns, columns * file.metadata.num_rows)
+                yield from parquet.unpacked_sizes(file)
+        elif self._suffix == ".sas7bdat":
+            with self._sas_reader() as reader:
+                yield reader.row_length * reader.row_count
+        elif self._suffix in {".zip", *WORKBOOKS} and zipfile.is_zipfile(self.path):
+            with zipfile.ZipFile(self.path) as archive:
+                yield from (member.file_size for member in archive.infolist())
+        elif fsspec.utils.infer_compression(self.path.name.lower()):
+            with self._unpacked() as file:  # gzip's own count wraps at 4 GB, and is per member.
+                yield from map(len, iter(partial(file.read, BYTES_PER_BLOCK), b""))
+        else:
+            yield self.path.stat().st_size
+
+    def _parquet(self, cells: int) -> Iterator[pd.DataFrame]:
+        with parquet.open_file(self.path) as file:
             names = file.schema_arrow.names
             check_unique_names(self.path.name, names)
-            for batch in file.iter_batches(CELLS_PER_CHUNK // max(len(names), 1) + 1):
-                chunk = from_arrow(batch)
-                chunk = chunk.reset_index(drop=not any(chunk.index.names))
-                chunk.attrs["cells"] = file.metadata.num_rows * len(names)
+            yield from parquet.frames(file, cells // max(len(names), 1) + 1)
+
+    def _sas_reader(self) -> Any:
+        return pd.read_sas(self.path, encoding=self.encoding or "infer", iterator=True)
+
+    def _sas(self, cells: int) -> Iterator[pd.DataFrame]:
+        with self._sas_reader() as reader:
+            check_unique_names(self.path.name, reader.column_names)
+            while len(chunk := reader.read(cells // len(reader.column_names) + 1)):
                 yield chunk
 
-    def _sas(self) -> Iterator[pd.DataFrame]:
-        try:
-            with pd.read_sas(self.path, encoding="infer", chunksize=ROWS_PER_SAS_CHUNK) as chunks:
-                for chunk in chunks:
-                    check_unique_names(self.path.name, chunk.columns)
-                    yield chunk
-        except ValueError as error:
-            raise OSError(str(error).rstrip(".")) from error
-
-    def _workbook(self) -> Iterator[pd.DataFrame]:
+    def _workbook(self, cells: int) -> Iterator[pd.DataFrame]:
+        if (size := self.path.stat().st_size) > MAX_WORKBOOK_BYTES:
+            raise InputError(
+                f"{self.path.name} has {size / 1e6:,.0f} MB, and the limit is "
+                f"{MAX_WORKBOOK_BYTES / 1e6:,.0f}. Save the sheet as CSV."
+            )
+        self._check_unpacked_size("Save the sheet as CSV.")
         with CalamineWorkbook.from_path(self.path) as book:
             names = book.sheet_names
             if self.sheet is not None and self.sheet not in names:
@@ -190,11 +220,11 @@ class TableFile:
         ((name, at),) = found.items()
         self._require_header(tops[name], at)
         rows = ([*map(_as_typed, row)] for row in sheets[name][at + 1 :])
-        yield from self._frames(tops[name][at], rows, delimiter=None, in_workbook=True)
+        yield from self._frames(tops[name][at], rows, cells, delimiter=None, in_workbook=True)
 
     @contextmanager
     def _unpacked(self) -> Iterator[IO[bytes]]:
-        if self.path.suffix.lower() != ".zip":
+        if self._suffix != ".zip":
             packed = fsspec.utils.infer_compression(self.path.name.lower())
             local, path = fsspec.filesystem("file"), str(self.path.absolute())
             with fsspec.core.OpenFile(local, path, compression=packed) as file:
@@ -210,23 +240,40 @@ class TableFile:
                     "Unpack it, and name one file that has all the rows."
                 )
             self._check_format(f"{names[0]}.zip")
-            with archive.open(names[0]) as member:
+            try:
+                member = archive.open(names[0])
+            except RuntimeError as error:  # A password, or a method such as Windows' Deflate64.
+                raise InputError(f"{self.path.name} cannot be read: {error}. Unpack it.") from error
+            with member:
                 yield member
 
-    def _detect_encoding(self) -> str:
-        """Return UTF-8 or UTF-16 if the first block beyond ASCII fits it, or else ``encoding``."""
-        with self._unpacked() as file:
-            blocks = iter(partial(file.read, BYTES_PER_BLOCK), b"")
-            sample = next(filterfalse(bytes.isascii, blocks), b"") + file.readline()
-        sample += b"\n" * (len(sample) % 2)  # In UTF-16, a line's end is two bytes.
-        if found := from_bytes(sample, cp_isolation=["utf_8", "utf_16"], threshold=math.inf).best():
-            return "utf-16" if found.encoding == "utf_16" else "utf-8-sig"
-        return TableFile.encoding if self.encoding.lower().startswith("utf") else self.encoding
+    def _chosen_encoding(self) -> str:
+        """Have the library choose from the first line beyond ASCII, as a file has no size limit."""
+        with self._unpacked() as file, io.BufferedReader(file) as lines:
+            line = next(filterfalse(bytes.isascii, lines), b"")
+        line += b"\0" * (-len(line) % 4)  # A line feed takes up to four bytes.
+        # With no text to score it goes by what decodes. Its scores take UTF-8's ÉTÉ for cp1252.
+        if match := from_bytes(line, chunk_size=0, cp_isolation=ENCODINGS).best():
+            return match.encoding
+        raise UnicodeError
 
-    def _text(self) -> Iterator[pd.DataFrame]:
-        encoding = self._detect_encoding()
-        with self._unpacked() as file, io.TextIOWrapper(file, encoding) as lines:
-            top = [*islice(lines, 2 * MAX_ROWS_ABOVE_HEADER)]
+    @contextmanager
+    def _lines(self) -> Iterator[io.TextIOWrapper]:
+        try:
+            encoding = self.encoding or self._chosen_encoding()
+            with self._unpacked() as file, io.TextIOWrapper(file, encoding) as lines:
+                yield lines
+        except (UnicodeError, LookupError) as error:
+            raise InputError(
+                f"{self.path.name} is not text in {self.encoding or 'UTF-8, UTF-16 or cp1252'} "
+                "throughout. If it is text, name its encoding in `data.encoding`. Otherwise save "
+                f"it as {READABLE}."
+            ) from error
+
+    def _text(self, cells: int) -> Iterator[pd.DataFrame]:
+        with self._lines() as lines:
+            top = [next(lines, "").removeprefix("\ufeff")]
+            top += islice(lines, 2 * MAX_ROWS_ABOVE_HEADER)
             tried = {delimiter: _first_rows(top, delimiter) for delimiter in DELIMITERS}
             places = {one: find_header(rows, self.wanted) for one, rows in tried.items()}
             if not (found := {one: at for one, at in places.items() if at is not None}):
@@ -236,8 +283,9 @@ class TableFile:
             self._require_header(tried[delimiter], found[delimiter])
             rest = chain(top, lines, ["\n", END])
             header = next(islice(split(rest, delimiter), found[delimiter], None))
-            rows = split_in_blocks(rest, delimiter, header, CELLS_PER_CHUNK // len(header) + 1)
-            yield from self._frames(header, self._ended(rows), delimiter=delimiter)
+            rows = split_in_blocks(rest, delimiter, header, cells // len(header) + 1)
+            facts = {"delimiter": delimiter, "encoding": lines.encoding}
+            yield from self._frames(header, self._ended(rows), cells, **facts)
 
     def _require_header(self, rows: Sequence[Row], at: int) -> None:
         if looks_like_data(rows[at], rows):
@@ -250,7 +298,7 @@ class TableFile:
         rows = max(tables, key=lambda table: max(map(len, table), default=0), default=[])
         widest = max(rows, key=len, default=[])
         if not "".join(widest).strip():
-            return InputError(f"{self.path.name} is empty. Export the table again.")
+            return NoRowsError(f"{self.path.name} is empty. Export the table again.")
         self._require_header(rows, rows.index(widest))
         name = next(iter(self.wanted))
         advice = hint(name, map(str.strip, widest))
@@ -266,14 +314,14 @@ class TableFile:
             )
 
     def _frames(
-        self, header: Row, rows: Iterator[Row | Block], **facts: Any
+        self, header: Row, rows: Iterator[Row | Block], size: int, **facts: Any
     ) -> Iterator[pd.DataFrame]:
-        """Yield the rows under a header as text. The ``facts`` go with them, for the parser."""
+        """Yield the rows under a header as text, ``size`` cells at a time, with their ``facts``."""
         footer: list[Row] = []
         rows, header = body(rows, header, footer), [title.strip() for title in header]
         check_unique_names(self.path.name, [*filter(None, header)])
         width, missing, count = width_of(header), 0, 0
-        for typed, malformed in text_chunks(rows, header[:width], CELLS_PER_CHUNK // width + 1):
+        for typed, malformed in text_chunks(rows, header[:width], size // width + 1):
             cells = self._named(typed)
             missing, count = missing + cells.isna().sum(), count + len(cells)
             cells.attrs = facts | {"malformed": malformed}
