@@ -1,7 +1,5 @@
 """Tune gradient-boosted models for money, not accuracy."""
 
-from importlib.metadata import version
-
 from bottomline.errors import InputError
 from bottomline.evaluation.alternatives import find_alternatives
 from bottomline.objectives import (
@@ -19,8 +17,8 @@ from bottomline.policy.fitting import fit_policy
 from bottomline.policy.policy import Policy, load_policy
 from bottomline.report.reports import Report, evaluate
 from bottomline.search.bayes_search import BayesSearchCV
+from bottomline.versions import __version__ as __version__
 
-__version__ = version("bottomline")
 __all__ = [
     "BayesSearchCV",
     "BinaryClassificationObjective",

@@ -22,7 +22,7 @@ class Served:
                 "This policy needs a history, which MLflow's requests cannot bring. Open it with "
                 "load_policy, and give it one with `with_history`."
             )
-        lines = self._policy.decide(model_input)
+        lines = self._policy.decide(_as_sent(model_input))
         lines = lines[[*columns_of(self._policy), *["status"] * ("status" in lines)]]
         has_missing = lines.isna().any(axis=None)
         return lines.astype(object).where(lines.notna(), None) if has_missing else lines
@@ -34,6 +34,12 @@ def columns_of(policy: Policy) -> list[str]:
     prediction = problem.prediction(policy.predictor.calibrated(no_rows, no_rows), pd.DataFrame())
     names = problem.outputs(prediction, np.zeros(0, dtype=np.intp))
     return [name for name in names if problem.payoffs or name != "expected_payoff"]
+
+
+def _as_sent(rows: pd.DataFrame) -> Any:
+    """Return a dict of columns again, if MLflow has made one row of it because they hold text."""
+    cells = rows.iloc[0].to_dict() if len(rows) == 1 else {}
+    return cells if any(isinstance(cell, list) for cell in cells.values()) else rows
 
 
 def _load_pyfunc(path: str) -> Served:

@@ -3,10 +3,12 @@
 import inspect
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from importlib.metadata import requires, version
+from importlib.metadata import PackageNotFoundError, requires, version
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +20,15 @@ from bottomline.errors import InputError
 from bottomline.objectives.registry import describe_objective
 from bottomline.policy.policy import Policy, reader_of
 
-ALIAS, TAG = "live", "bottomline.policy"
+ALIAS, TAG, RUN_ID = "live", "bottomline.policy", "MLFLOW_RUN_ID"
+SQLITE = re.compile(r"(sqlite(?:\+\w+)?:///)(?!:memory:|file:)(.+)")
+
+
+def absolute_uri(uri: str, project: Path) -> str:
+    """Read a store's relative path from the project's folder, and not from the working one."""
+    if database := SQLITE.fullmatch(uri):
+        return database[1] + (project / database[2]).as_posix()
+    return uri if ":" in uri or uri.startswith("databricks") else str(project / uri)
 
 
 @dataclass(frozen=True)
@@ -37,7 +47,7 @@ class Tracker:
             with self._run(mlflow, candidate):
                 mlflow.log_params(_flat(summary["configuration"]))
                 figures = _flat({"test": summary["test"]}).items()
-                mlflow.log_metrics({k: one for k, one in figures if isinstance(one, int | float)})
+                mlflow.log_metrics({k: float(one) for k, one in figures if isinstance(one, Real)})
                 for trial in trials.dropna(subset="score").itertuples():
                     mlflow.log_metric("trial_score", trial.score, step=trial.trial)
                 mlflow.log_text(report, "report.html")
@@ -74,18 +84,37 @@ class Tracker:
         try:
             mlflow.set_tracking_uri(self.uri)
             yield mlflow
-        except mlflow.MlflowException as error:
+        except InputError:
+            raise
+        except Exception as error:  # A store lets its database's and its driver's errors through.
             raise InputError(
-                f"{failure}: {error.message} Correct `mlflow.uri`, and {remedy}."
+                f"{failure}: {str(error).rstrip('.')}. Check the store and the `mlflow` "
+                f"parameters, and {remedy}."
             ) from error
         finally:
             mlflow.set_tracking_uri(earlier_uri)  # type: ignore[arg-type]
 
-    def _run(self, mlflow: Any, stored: Version) -> Any:
-        """Start a run. One that is already active gets it as its child, and stays as it is."""
-        found = mlflow.get_experiment_by_name(self.experiment)
-        number = found.experiment_id if found else mlflow.create_experiment(self.experiment)
-        return mlflow.start_run(experiment_id=number, run_name=stored.name, nested=True)
+    @contextmanager
+    def _run(self, mlflow: Any, stored: Version) -> Iterator[None]:
+        """Start a run. One that is active, or is named by ``RUN_ID``, gets it as its child."""
+        named = os.environ.pop(RUN_ID, None)  # MLflow would rename that run, and end it.
+        try:
+            tags = {"mlflow.parentRunId": named} if named else {}
+            with mlflow.start_run(
+                experiment_id=self._experiment(mlflow), run_name=stored.name, nested=True, tags=tags
+            ):
+                yield
+        finally:
+            if named:
+                os.environ[RUN_ID] = named
+
+    def _experiment(self, mlflow: Any) -> str:
+        """Return the experiment's id. A new one in an SQLite store keeps its files beside that."""
+        if found := mlflow.get_experiment_by_name(self.experiment):
+            return found.experiment_id
+        database = SQLITE.fullmatch(self.uri)
+        files = database and Path(database[2]).absolute().with_name("mlruns").as_uri()
+        return mlflow.create_experiment(self.experiment, files)
 
     def _log_model(self, mlflow: Any, stored: Version) -> str:
         policy = self.registry.open_policy(stored.policy_folder)
@@ -150,5 +179,12 @@ def _requirements() -> list[str]:
     from packaging.requirements import Requirement  # MLflow brings it.
 
     wanted = map(Requirement, requires("bottomline") or [])
-    needed = [one.name for one in wanted if not one.marker or one.marker.evaluate({"extra": ""})]
-    return [f"{name}=={version(name)}" for name in needed]
+    needed = [one for one in wanted if not one.marker or one.marker.evaluate({"extra": ""})]
+    return [*map(_pinned, needed)]
+
+
+def _pinned(requirement: Any) -> str:
+    try:
+        return f"{requirement.name}=={version(requirement.name)}"
+    except PackageNotFoundError:  # It is installed under another name, such as xgboost-cpu.
+        return str(requirement)
