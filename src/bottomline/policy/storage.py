@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from bottomline.data.columns import ColumnSchema
+from bottomline.data.near_copies import Nearness
 from bottomline.data.roles import Roles
 from bottomline.data.schema import Schema
 from bottomline.errors import InputError
@@ -33,6 +34,7 @@ from bottomline.objectives.registry import BUILT_IN as OBJECTIVES
 from bottomline.objectives.registry import describe_objective
 from bottomline.policy.folder import PolicyReader, PolicyWriter
 from bottomline.policy.metadata import (
+    NearCopies,
     OofChecksum,
     PolicyMetadata,
     RunRecord,
@@ -82,6 +84,7 @@ MODEL = Record(Model, "columns margins", tuples="columns")
 CALIBRATION = Record(Calibration, "slope intercepts", tuples="intercepts")
 CHECKSUM = Record(OofChecksum, "rows squares")
 TRAINING = Record(TrainingSummary, "base_rates total chance last_time", tuples="base_rates")
+NEARNESS = Record(Nearness, "columns centres scales radius")
 MODEL_CHECK = Record(ModelCheck, "values outputs")
 REGRESSOR = Record(PayoffRegressor, "action outcome error sign")
 SCENARIOS = Record(Scenarios, "columns per values shares")
@@ -277,7 +280,8 @@ def _describe_features(features: FeaturePipeline, writer: PolicyWriter) -> Saved
             weights = {"idf": model.idf, "coefficients": model.coefficients}
             weights |= {"intercepts": model.intercepts}
             lists = {key: one.tolist() for key, one in weights.items()}
-            file = _add_json(writer, "text", {"words": model.words, **lists})
+            words = {"words": model.words, "tokenizer": model.tokenizer}
+            file = _add_json(writer, "text", words | lists)
         return TEXT_ENCODER.to_dict(encoder) | {"kind": "text", "file": file}
 
     return FEATURES.to_dict(features) | {
@@ -294,7 +298,7 @@ def _features(saved: Saved, reader: PolicyReader) -> FeaturePipeline:
         if entry["file"]:
             text = json.loads(reader.read(entry["file"]))
             weights = (np.array(text[key]) for key in ("idf", "coefficients", "intercepts"))
-            model = TextModel(text["words"], *weights)
+            model = TextModel(text["words"], *weights, text.get("tokenizer", 1))
         return TEXT_ENCODER.from_dict(entry, model=model)
 
     history = saved["history"] and HISTORY.from_dict(saved["history"])
@@ -309,6 +313,12 @@ def _describe_training(training: TrainingSummary, writer: PolicyWriter) -> Saved
         },
         "digests": _add_json(writer, "digests", digests) if training.digests else None,
         "leaks": None if training.leaks is None else [*training.leaks.items()],
+        "columns": training.columns,
+        "near_copies": [
+            NEARNESS.to_dict(nearness)
+            | {"cells": _add_json(writer, "cells", b64encode(cells).decode()), "chance": chance}
+            for nearness, cells, chance in training.near_copies
+        ],
     }
 
 
@@ -320,6 +330,15 @@ def _training(saved: Saved, reader: PolicyReader) -> TrainingSummary:
         digests=b64decode(rows),
         groups=b64decode(groups),
         leaks=None if saved["leaks"] is None else dict(saved["leaks"]),
+        columns=tuple(saved.get("columns", ())),
+        near_copies=tuple(
+            NearCopies(
+                NEARNESS.from_dict(one),
+                b64decode(json.loads(reader.read(one["cells"]))),
+                one["chance"],
+            )
+            for one in saved.get("near_copies", ())
+        ),
     )
 
 
