@@ -22,6 +22,7 @@ from bottomline.models.fitted import (
 )
 from bottomline.models.learners import check_suits_outcome
 from bottomline.objectives.formulas import Formula
+from bottomline.policy.budgets import Budget
 from bottomline.policy.checks import MANY_ROWS
 from bottomline.policy.policy import Policy, reader_of
 from bottomline.policy.problem import DecisionProblem
@@ -46,12 +47,17 @@ def baseline_actions(baseline: Any, problem: DecisionProblem, frame: pd.DataFram
     return _as_actions(_holds(str(baseline), problem, frame), baseline, problem)
 
 
-def model_actions(model: Any, problem: DecisionProblem, X: pd.DataFrame) -> Codes:
-    """Return the action that a policy, or a fitted model's ``predict``, gives each row."""
+def model_actions(
+    model: Any, problem: DecisionProblem, X: pd.DataFrame, budget: Budget | None = None
+) -> Codes:
+    """Return each row's action by a policy within any budget, or by a model's ``predict``."""
     policy, labels = getattr(model, "policy_", model), problem.labels
     if isinstance(policy, Policy):
         _check_known_in_time([*map(str, reader_of(policy).columns())], problem)
-        decisions = pd.Series(policy.predict(X), X.index)
+        decided = (
+            policy.predict(X) if budget is None else policy.decide(X, budget=budget)["decision"]
+        )
+        decisions = pd.Series(np.asarray(decided), X.index)
     else:
         if not problem.actions:
             check_suits_outcome(model, numeric=True)

@@ -11,6 +11,7 @@ import pandas as pd
 from bottomline.data.frames import Codes, Floats, Name, column, finite, totals_by
 from bottomline.evaluation.bins import Bins
 from bottomline.evaluation.decisions import Evaluation
+from bottomline.objectives.numeric_payoffs import SPEND
 from bottomline.policy.rules import ExpectedValueRule, QuantityRule
 
 # The curve is finer up to so many times the share that the policy flags.
@@ -64,11 +65,14 @@ def gain_curve(evaluation: Evaluation) -> dict[str, Any] | None:
 def spend_curve(evaluation: Evaluation) -> dict[str, Any] | None:
     """Return the gain at each level of spend, which a shadow price on spend moves.
 
-    Other constraints keep their own prices.
+    Other constraints keep their own prices, and a budget of anything but spend still applies.
     """
     ledger, rule, payoffs = evaluation.ledger, evaluation.policy.rule, evaluation.problem.payoffs
     if not (payoffs and payoffs.spend and isinstance(rule, ExpectedValueRule | QuantityRule)):
         return None
+
+    is_on_spend = any(one.resource == SPEND for one, _ in evaluation.deployment.totals)
+    decide = ledger.decide if is_on_spend else evaluation.under
 
     def point(actions: Codes) -> dict[str, Any]:
         gain = ledger.compare(actions, evaluation.baseline)
@@ -79,14 +83,14 @@ def spend_curve(evaluation: Evaluation) -> dict[str, Any] | None:
             "interval": interval,
         }
 
-    points = {price: point(ledger.decide(rule.at_spend_price(price))) for price in FIRST_PRICES}
+    points = {price: point(decide(rule.at_spend_price(price))) for price in FIRST_PRICES}
     for _ in range(SPEND_POINTS):
         spans = [pair for pair in pairwise(sorted(points)) if pair[1] > (1 + SAME_PRICE) * pair[0]]
         low, high = max(spans, key=lambda two: points[two[0]]["spend"] - points[two[1]]["spend"])
         if points[low]["spend"] <= points[high]["spend"] or high < SAME_PRICE**2:
             break
         price = math.sqrt(low * high) if low else high / 8
-        points[price] = point(ledger.decide(rule.at_spend_price(price)))
+        points[price] = point(decide(rule.at_spend_price(price)))
     distinct = {one["spend"]: one for one in points.values()}
     return {
         "points": [distinct[one] for one in sorted(distinct)],
@@ -110,8 +114,8 @@ def by_bin(evaluation: Evaluation, bins: Bins) -> list[dict[str, Any]]:
         means["mean_outcome"] = evaluation.dataset.outcomes
     if not evaluation.problem.actions:
         means["mean_decision"] = evaluation.actions
-    if evaluation.problem.quantities:
-        means["service_level"] = evaluation.actions >= evaluation.dataset.outcomes
+    if supply := evaluation.supply:
+        means["service_level"] = supply.of(evaluation.actions) >= evaluation.dataset.outcomes
     sums = {key: total(weights * values) for key, values in means.items()}
     return [
         {

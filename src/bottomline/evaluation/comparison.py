@@ -1,6 +1,8 @@
 """A candidate against the live policy, on rows that neither of them was trained on."""
 
 from dataclasses import replace
+from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -10,9 +12,11 @@ from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Codes, Flags, Floats, Positions, finite
 from bottomline.errors import InputError, listing
 from bottomline.evaluation.checks import find_overlap, for_interval
-from bottomline.evaluation.decisions import Evaluation
+from bottomline.evaluation.decisions import Evaluation, decide_rows
+from bottomline.evaluation.deployment import Deployment
 from bottomline.evaluation.totals import Figures, gain_over
 from bottomline.objectives.metrics import defined
+from bottomline.policy.budgets import Budget
 from bottomline.policy.inputs import DECIDED, filter_statuses
 from bottomline.policy.metadata import TrainingSummary
 from bottomline.policy.policy import Policy, reader_of
@@ -24,12 +28,13 @@ MIN_ROWS = 100
 
 
 def compare_with_live(
-    candidate: Policy, live: Policy, rows: Rows, is_new: Flags
+    candidate: Policy, live: Policy, rows: Rows, is_new: Flags, deployment: Deployment
 ) -> tuple[Figures, pd.DataFrame]:
     """Return the comparison's figures, and its columns of the ledger.
 
-    Each policy decides by its own rule, and both are valued by the candidate's objective. Only rows
-    that are marked as new count. If the two cannot be compared, an ``InputError`` says why.
+    Each policy decides by its own rule within the same budget, and both are valued by the
+    candidate's objective. Only rows that are marked as new count, and they get their share of the
+    budget. If the two cannot be compared, an ``InputError`` says why.
     """
     problem = candidate.problem
     if (problem.objective.is_numeric, not problem.actions) != (
@@ -57,11 +62,17 @@ def compare_with_live(
             "rows that are newer than the live policy."
         )
     prediction = live.problem.predict(live.predictor, for_live.frame.iloc[at])
-    actions = live.rule.apply(live.objective, prediction)
-    if problem.actions:
-        by_name = np.array([problem.actions.index(name) for name in live.problem.actions])
-        actions = by_name[actions.astype(np.intp)]
-    evaluation = Evaluation.build(candidate, dataset.take(at), actions)
+    deployment = deployment.checked(candidate, dataset)
+    evaluation = Evaluation.build(candidate, dataset.take(at), deployment=deployment)
+    decider = partial(decide_rows, live.problem, live.rule, prediction)
+    by_name = np.array([problem.actions.index(name) for name in live.problem.actions])
+
+    def by_live(batch: Positions, budget: Budget | None) -> Codes:
+        own = decider(batch, budget)
+        return by_name[own.astype(np.intp)] if problem.actions else own
+
+    actions = deployment.explored(evaluation.ledger, deployment.decide(evaluation.ledger, by_live))
+    evaluation = replace(evaluation, current=actions)
     figures = {"rows": len(at), "left_out": len(dataset) - len(at), **_changes(evaluation, actions)}
     lines = pd.DataFrame(index=at)
     for name, own in (("candidate", evaluation.actions), ("live", actions)):
@@ -79,21 +90,27 @@ def compare_with_live(
     return figures, lines.reindex(range(len(dataset)))
 
 
-def score_over_no_model(policy: Policy, rows: Rows, is_new: Flags) -> Figures | None:
-    """Compare a score with that of the base rates and the best constant action, if it has one."""
-    evaluation = Evaluation.build(policy, _dataset(policy, rows).take(np.flatnonzero(is_new)))
+def score_over_no_model(
+    policy: Policy, rows: Rows, is_new: Flags, deployment: Deployment
+) -> Figures | None:
+    """Compare a score with that of the base rates and the best constant action, if it has one.
+
+    Under a cap, the policy's own actions are also shared out at random.
+    """
+    dataset = _dataset(policy, rows)
+    deployment = deployment.checked(policy, dataset)
+    evaluation = Evaluation.build(policy, dataset.take(np.flatnonzero(is_new)), None, deployment)
     ledger, loss = evaluation.ledger, policy.objective.loss
     rates = policy.metadata.training.base_rates or ledger.problem.task.base_rates(ledger.dataset)
     probability = ledger.prediction.without_model(rates).probability
-    scores = {
-        action: score
-        for action in ledger.allowed_constants
-        if (score := defined(evaluation.scorer, ledger.always(action), probability)) is not None
-    }
-    if not scores:
-        return None
-    best = min(scores, key=lambda action: loss(scores[action]))
-    return _score_gain(evaluation, ledger.always(best), probability)
+    others = [*map(ledger.always, ledger.allowed_constants)]
+    if any(one.is_cap for one in ledger.problem.constraints):
+        others.append(np.random.default_rng(0).permutation(evaluation.actions))
+    scored = [(defined(evaluation.scorer, one, probability), one) for one in others]
+    losses = [(loss(score), one) for score, one in scored if score is not None]
+    return (
+        _score_gain(evaluation, min(losses, key=itemgetter(0))[1], probability) if losses else None
+    )
 
 
 def knowing_its_rows(policy: Policy, training: Rows) -> Policy:

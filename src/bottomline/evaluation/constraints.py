@@ -21,19 +21,40 @@ def constraint_figures(evaluation: Evaluation) -> list[dict[str, Any]]:
         numerator, denominator = evaluation.ledger.counts(constraint, decisions).sum(axis=1)
         return float(numerator / denominator) if denominator else None
 
-    constraints, prices = evaluation.problem.constraints, evaluation.policy.rule.shadow_prices
+    policy, in_force = evaluation.policy, evaluation.problem.constraints
     return [
         {"kind": one.kind, "of": one.of, "bound": one.bound}
-        | {"value": value(one, evaluation.actions), "today": value(one, evaluation.current)}
+        | {"value": value(one, evaluation.preferred), "today": value(one, evaluation.current)}
+        | {"explored": value(one, evaluation.actions) if evaluation.deployment.explore else None}
         | {"shadow_price": price, **_state(one, price, evaluation)}
-        for one, price in zip(constraints, prices, strict=True)
+        for one, price in zip(policy.problem.constraints, policy.rule.shadow_prices, strict=True)
+        if any(one is other for other in in_force) or one in policy.objective.own_constraints
     ]
+
+
+def budget_figures(evaluation: Evaluation) -> dict[str, Any] | None:
+    """Return the batches, and what the policy and the current rule use of each total in one."""
+    deployment, ledger, current = evaluation.deployment, evaluation.ledger, evaluation.current
+    if deployment.budget is None:
+        return None
+    batches = float(ledger.dataset.weights.sum() / deployment.batch_size)
+    used, today = (
+        [None] * len(deployment.totals)
+        if one is None
+        else (deployment.used(ledger, one) / batches).tolist()
+        for one in (evaluation.actions, current)
+    )
+    totals = [
+        {"kind": one.kind, "of": one.of, "total": float(total), "used": ours, "today": theirs}
+        for (one, total), ours, theirs in zip(deployment.totals, used, today, strict=True)
+    ]
+    return {"batch_size": deployment.batch_size, "batches": batches, "totals": totals}
 
 
 def _state(constraint: Constraint, price: float | None, evaluation: Evaluation) -> dict[str, Any]:
     """Say whether a constraint held. The rows that set its shadow price are a sample too."""
     weights = evaluation.dataset.weights
-    numerator, denominator = evaluation.ledger.counts(constraint, evaluation.actions)
+    numerator, denominator = evaluation.ledger.counts(constraint, evaluation.preferred)
     if not denominator.any():
         return {"standard_error": None, "state": "undefined", "price": price, "unused": None}
     excess = constraint.excess(numerator, denominator)

@@ -1,19 +1,25 @@
 """A policy's decisions on labelled rows, beside those of its baselines."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Codes, Floats, Positions, totals_by
+from bottomline.evaluation.deployment import BY_RULE, Deployment
+from bottomline.evaluation.no_model import NoModel, without_model
+from bottomline.evaluation.supply import Supply, supply_of
 from bottomline.objectives.payoffs import Scorer
+from bottomline.policy.budgets import Budget
 from bottomline.policy.ledger import Ledger
-from bottomline.policy.policy import Policy, decided_ledger
+from bottomline.policy.mixtures import Decisions, Mixture, averaged
+from bottomline.policy.policy import Policy, choose_actions, decided_ledger
 from bottomline.policy.problem import DecisionProblem
-from bottomline.policy.rules import ExpectedValueRule, QuantityRule
+from bottomline.policy.rules import ExpectedValueRule, Rule
 from bottomline.tasks.classification import Prediction
 from bottomline.tasks.distributions import EqualScenarios
 from bottomline.tasks.numeric import NumericPrediction, distribution_of
@@ -21,28 +27,47 @@ from bottomline.tasks.numeric import NumericPrediction, distribution_of
 
 @dataclass(frozen=True)
 class Evaluation:
-    """The test rows' ledger, with the actions of the policy, the ``current`` rule and no model."""
+    """The test rows' ledger, with the actions of the policy and of the ``current`` rule.
+
+    ``preferred`` are the policy's actions before any is drawn at random. The ledger's constraints
+    include the budget.
+    """
 
     policy: Policy
     ledger: Ledger
     actions: Codes
+    preferred: Codes
     current: Codes | None
-    no_model: Codes | None
+    deployment: Deployment
 
     @classmethod
-    def build(cls, policy: Policy, dataset: Dataset, current: Codes | None = None) -> Self:
-        """Decide the rows by the policy, and by its payoffs and base rates alone."""
-        ledger, actions = decided_ledger(policy, dataset)
-        return cls(policy, ledger, actions, current, _without_model(policy, ledger.prediction))
+    def build(
+        cls,
+        policy: Policy,
+        dataset: Dataset,
+        current: Codes | None = None,
+        deployment: Deployment = BY_RULE,
+    ) -> Self:
+        """Decide the rows by the policy, as it will run."""
+        deployment = deployment.checked(policy, dataset)
+        ledger, preferred = decided_ledger(policy, dataset)
+        if deployment.budget is not None:
+            decider = partial(decide_rows, policy.problem, policy.rule, ledger.prediction)
+            preferred = deployment.decide(ledger, decider)
+        actions = deployment.explored(ledger, preferred)
+        ledger = deployment.constrained(ledger).beside(actions)
+        return cls(policy, ledger, actions, preferred, current, deployment)
 
     def take(self, rows: Positions) -> Self:
         """Return the evaluation of the rows at these positions."""
-        current, no_model = (
-            None if one is None else one[rows] for one in (self.current, self.no_model)
-        )
-        return type(self)(
-            self.policy, self.ledger.take(rows), self.actions[rows], current, no_model
-        )
+        decided = {"actions": self.actions[rows], "preferred": self.preferred[rows]}
+        current = None if self.current is None else self.current[rows]
+        return replace(self, ledger=self.ledger.take(rows), current=current, **decided)
+
+    def under(self, rule: Rule) -> Codes:
+        """Return the decisions of another rule, if it ran as the policy's does."""
+        decider = partial(decide_rows, self.policy.problem, rule, self.ledger.prediction)
+        return self.deployment.explored(self.ledger, self.deployment.decide(self.ledger, decider))
 
     def table(self) -> pd.DataFrame:
         """Return a line for each row, from which the payoff and every baseline can be added up."""
@@ -56,12 +81,13 @@ class Evaluation:
             table["treatment"] = problem.decode(treatment.actions)
             table["propensity"] = treatment.received
         table["payoff"] = self.payoffs
-        others = {"today": self.current, "no_model": self.no_model, "forecast": self.by_forecast}
+        no_model = self.no_model.best if self.no_model else None
+        others = {"today": self.current, "no_model": no_model, "forecast": self.by_forecast}
         if problem.quantities:
             others["constant"] = self.ledger.always(self.ledger.best_constant)
         for name, actions in others.items():
             if actions is not None:
-                table[f"decision_{name}"] = problem.decode(actions)
+                table[f"decision_{name}"] = self._decoded(actions)
                 table[f"payoff_{name}"] = self.ledger.payoffs(actions)
         if problem.actions:
             table[[f"payoff_if_{action}" for action in problem.actions]] = self.ledger.realized
@@ -93,6 +119,18 @@ class Evaluation:
         return self.ledger.payoffs(self.actions)
 
     @cached_property
+    def no_model(self) -> NoModel | None:
+        """The no-model baseline, if there are payoffs."""
+        has_payoffs = self.problem.payoffs
+        return without_model(self.policy, self.ledger, self.actions) if has_payoffs else None
+
+    @cached_property
+    def supply(self) -> Supply | None:
+        """How much of the outcome a quantity covers, if it covers any."""
+        formulas = self.problem.quantities
+        return supply_of(formulas, self.dataset) if formulas else None
+
+    @cached_property
     def by_forecast(self) -> Codes | None:
         """The decisions of someone who takes a numeric outcome's forecast for certain."""
         prediction = self.ledger.prediction
@@ -100,7 +138,8 @@ class Evaluation:
             return None
         forecast = distribution_of(prediction).mean
         if formulas := self.problem.quantities:
-            return formulas.range(prediction.frame).nearest(forecast)
+            allowed, supply = formulas.range(prediction.frame), self.supply
+            return allowed.nearest(supply.quantities_for(forecast)) if supply else None
         certain = prediction.given(EqualScenarios(forecast[None]))
         return ExpectedValueRule().apply(self.problem.objective, certain)
 
@@ -131,17 +170,22 @@ class Evaluation:
         """Add up what these decisions earned, by action and outcome."""
         return self.by_result(actions, self.ledger.payoffs(actions))
 
+    def _decoded(self, decisions: Decisions) -> NDArray[Any]:
+        """Name the decisions. A row that is shared out has its mean quantity, or else no action."""
+        if not isinstance(decisions, Mixture):
+            return self.problem.decode(decisions)
+        parts = np.array([actions for _, actions in decisions.parts])
+        shared = None if self.problem.actions else averaged(np.asarray, decisions)
+        return np.where((parts == parts[0]).all(axis=0), self.problem.decode(parts[0]), shared)
 
-def _without_model(policy: Policy, prediction: Prediction) -> Codes | None:
-    """Decide by the payoffs alone, with the base rates as every row's probabilities."""
-    rates, validation = policy.metadata.training.base_rates, policy.metadata.validation
-    fitted = validation.no_model if validation else None
-    problem = policy.problem
-    if (
-        not (problem.payoffs and rates)
-        or problem.assignment
-        or (problem.constraints and not fitted)
-    ):
-        return None
-    rule = fitted or (ExpectedValueRule() if problem.actions else QuantityRule())
-    return rule.apply(policy.objective, prediction.without_model(rates))
+
+def decide_rows(
+    problem: DecisionProblem,
+    rule: Rule,
+    prediction: Prediction,
+    rows: Positions,
+    budget: Budget | None,
+) -> Codes:
+    """Decide the rows at some rising positions as one batch."""
+    batch = prediction if len(rows) == len(prediction) else prediction.take(rows)
+    return choose_actions(problem, rule, batch, budget)

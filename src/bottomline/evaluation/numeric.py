@@ -6,6 +6,7 @@ import numpy as np
 
 from bottomline.data.frames import Codes, Floats, finite
 from bottomline.evaluation.decisions import Evaluation
+from bottomline.policy.mixtures import Decisions, averaged
 from bottomline.tasks.distributions import Distribution
 from bottomline.tasks.numeric import distribution_of
 
@@ -43,35 +44,47 @@ def distribution_figures(evaluation: Evaluation) -> dict[str, Any] | None:
     }
 
 
-def quantity_figures(evaluation: Evaluation, quantities: Codes) -> dict[str, Any] | None:
+def quantity_figures(evaluation: Evaluation, decisions: Decisions) -> dict[str, Any] | None:
     """Return the units that were short and over, and what they cost against an exact quantity."""
-    if not (formulas := evaluation.problem.quantities):
+    formulas, supply = evaluation.problem.quantities, evaluation.supply
+    if not (formulas and supply):
         return None
-    dataset = evaluation.dataset
-    outcomes, weights, payoff = (
-        dataset.outcomes,
-        dataset.weights,
-        formulas.payoff.bind(dataset.frame),
-    )
-    exact, decided = (payoff(quantity=one, outcome=outcomes) for one in (outcomes, quantities))
-    with np.errstate(all="ignore"):
-        costs = weights * (exact - decided)
-    short, over = (outcomes - quantities).clip(0), (quantities - outcomes).clip(0)
-    shortage, excess = (finite(costs[units > 0].sum()) for units in (short, over))
+    outcomes, weights = evaluation.dataset.outcomes, evaluation.dataset.weights
+    payoff = formulas.payoff.bind(evaluation.dataset.frame)
+    exact = payoff(quantity=supply.quantities_for(outcomes), outcome=outcomes)
+
+    def sums(quantities: Codes) -> Floats:
+        gaps = outcomes - supply.of(quantities)
+        with np.errstate(all="ignore"):
+            costs = weights * (exact - payoff(quantity=quantities, outcome=outcomes))
+        counted = (
+            quantities,
+            gaps.clip(0),
+            (-gaps).clip(0),
+            gaps <= 0,
+            (gaps == 0) & (outcomes != 0),
+        )
+        return np.array(
+            [
+                *(weights @ one for one in counted),
+                *(costs[one].sum() for one in (gaps > 0, gaps < 0)),
+            ]
+        )
+
+    total, short, over, enough, equal, *costs = averaged(sums, decisions).tolist()
+    (shortage, excess), rows = map(finite, costs), float(weights.sum())
     # Under a fixed cost or a discount, the exact quantity is not always the best one.
     are_costs = all(one is not None and one >= 0 for one in (shortage, excess))
     is_demand = outcomes.min() >= 0 and weights @ outcomes > 0
     return {
-        "mean": float(np.average(quantities, weights=weights)),
-        "units_short": float(weights @ short),
-        "units_over": float(weights @ over),
+        "mean": total / rows,
+        "units_short": short,
+        "units_over": over,
         "shortage_cost": shortage if are_costs else None,
         "excess_cost": excess if are_costs else None,
-        "service_level": float(np.average(short == 0, weights=weights)),
-        "fill_rate": float(1 - weights @ short / (weights @ outcomes)) if is_demand else None,
-        "equal_share": float(
-            np.average((quantities == outcomes) & (outcomes != 0), weights=weights)
-        ),
+        "service_level": enough / rows,
+        "fill_rate": float(1 - short / (weights @ outcomes)) if is_demand else None,
+        "equal_share": equal / rows,
     }
 
 

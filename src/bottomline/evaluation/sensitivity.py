@@ -20,7 +20,7 @@ from bottomline.objectives.thresholds import SAME_MONEY
 from bottomline.policy.ledger import ExperimentLedger
 
 CHANGES = np.linspace(-0.5, 0.5, 21).round(2)
-# Under other costs, the best constant quantity is among the outcomes' quantiles at these levels.
+# Under other costs, the best constant quantity is among the exact ones' quantiles at these levels.
 CONSTANT_LEVELS = np.linspace(0.01, 0.99, 50)
 
 # What a reader calls an assumed payoff, and a function from decisions to what it pays them in all.
@@ -58,7 +58,9 @@ def _baselines(evaluation: Evaluation) -> list[Codes]:
     allowed = [*map(ledger.always, ledger.allowed_constants)]
     if ledger.problem.actions:
         return allowed
-    others = map(ledger.always, np.unique(np.quantile(ledger.dataset.outcomes, CONSTANT_LEVELS)))
+    outcomes, supply = ledger.dataset.outcomes, evaluation.supply
+    exact = supply.quantities_for(outcomes) if supply else evaluation.actions
+    others = map(ledger.always, np.unique(np.quantile(exact, CONSTANT_LEVELS)))
     return allowed + [one for one in others if ledger.satisfies(one, ledger.problem.constraints)]
 
 

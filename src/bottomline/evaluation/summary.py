@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from bottomline.data.columns import kind_of
 from bottomline.data.dataset import Dataset
 from bottomline.data.dates import as_moments, without_placeholders
-from bottomline.data.frames import Name, Positions, as_frame, as_names, digest_of, numbers
+from bottomline.data.frames import Codes, Name, Positions, as_frame, as_names, digest_of, numbers
 from bottomline.data.protected import read_protected
 from bottomline.data.roles import Roles
 from bottomline.data.schema import Schema
@@ -25,9 +25,10 @@ from bottomline.evaluation.baselines import baseline_actions, baseline_columns, 
 from bottomline.evaluation.bins import Bins
 from bottomline.evaluation.breakdown import by_bin, gain_curve, segments, spend_curve
 from bottomline.evaluation.checks import Overlap, data_checks, find_overlap, for_interval
-from bottomline.evaluation.constraints import constraint_figures, monotone_figures
+from bottomline.evaluation.constraints import budget_figures, constraint_figures, monotone_figures
 from bottomline.evaluation.curves import curves
 from bottomline.evaluation.decisions import Evaluation
+from bottomline.evaluation.deployment import BY_RULE, Deployment
 from bottomline.evaluation.description import describe_policy
 from bottomline.evaluation.experiment import experiment_figures
 from bottomline.evaluation.fairness import fairness_figures
@@ -55,6 +56,7 @@ class EvaluationOptions(NamedTuple):
     propensity: Any
     protected: Any = None
     favorable: Any = None
+    deployment: Deployment = BY_RULE
 
     @property
     def columns(self) -> list[Name]:
@@ -95,11 +97,6 @@ def summarize(
         training = lenient.dataset(rows, *options.training[1:])
         if (group := policy.metadata.roles.group) in training.frame:
             training = replace(training, split_keys=SplitKeys.of(None, training.frame[group], None))
-    current = None
-    if hasattr(options.baseline, "predict"):
-        current = model_actions(_informed(options, X, y), policy.problem, given)
-    elif options.baseline is not None:
-        current = baseline_actions(options.baseline, policy.problem, named)
     overlap, dataset = find_overlap(policy, dataset, training)
     if isinstance(other := getattr(options.baseline, "policy_", options.baseline), Policy):
         # Rows that only the baseline was trained on would flatter it, so they prove nothing either.
@@ -112,7 +109,15 @@ def summarize(
                 f"No test row has {lacking[0]!r} in {assignment.column!r}, so what that action "
                 "earns cannot be measured. Test on rows of every action."
             )
-    evaluation = Evaluation.build(policy, dataset, current)
+    evaluation = Evaluation.build(policy, dataset, deployment=options.deployment)
+    if hasattr(options.baseline, "predict"):
+        evaluation = replace(
+            evaluation, current=_decided_by(_informed(options, X, y), evaluation, given)
+        )
+    elif options.baseline is not None:
+        evaluation = replace(
+            evaluation, current=baseline_actions(options.baseline, policy.problem, named)
+        )
     figures = _figures(evaluation, overlap, training)
     figures["segments"] = segments(evaluation, named, options.segments)
     protected = read_protected(options.protected)
@@ -162,6 +167,17 @@ def _informed(options: EvaluationOptions, X: Any, y: Any) -> Any:
     return baseline.with_history(X, y) if has_history else baseline
 
 
+def _decided_by(model: Any, evaluation: Evaluation, X: pd.DataFrame) -> Codes:
+    """Return another model's decisions. If it is a policy, it runs as the evaluated one does."""
+    ledger, deployment = evaluation.ledger, evaluation.deployment
+    if not isinstance(getattr(model, "policy_", model), Policy):
+        return model_actions(model, ledger.problem, X)
+    actions = deployment.decide(
+        ledger, lambda rows, budget: model_actions(model, ledger.problem, X.iloc[rows], budget)
+    )
+    return deployment.explored(ledger, actions)
+
+
 def _figures(evaluation: Evaluation, overlap: Overlap, training: Dataset | None) -> Figures:
     """Return the figures that a summary holds under ``test``."""
     dataset, repeated, time = evaluation.dataset, overlap.any, evaluation.dataset.roles.time
@@ -172,6 +188,8 @@ def _figures(evaluation: Evaluation, overlap: Overlap, training: Dataset | None)
         **headline(evaluation),
         **totals(evaluation),
         "limits": constraint_figures(evaluation),
+        "budget": budget_figures(evaluation),
+        "explore": float(evaluation.deployment.explore),
         "checks": data_checks(evaluation, training),
         "repeats": int(repeated.sum()) if is_checked else None,
         "repeats_by_reason": overlap.counts(),

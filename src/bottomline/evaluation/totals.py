@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from bottomline.data.frames import Codes, finite
+from bottomline.data.frames import finite
 from bottomline.evaluation.decisions import Evaluation
+from bottomline.evaluation.no_model import NoModel
 from bottomline.evaluation.numeric import quantity_figures
 from bottomline.objectives.metrics import (
     MetricObjective,
@@ -14,6 +15,7 @@ from bottomline.objectives.metrics import (
     metric_parts,
     reads_probabilities,
 )
+from bottomline.policy.mixtures import Decisions, averaged
 from bottomline.policy.rule_selection import metrics_of, ranking_metrics
 
 Figures = dict[str, Any]
@@ -79,7 +81,7 @@ def _usual_metrics(evaluation: Evaluation) -> list[str]:
     return ([*accuracies, "f1_macro"] if problem.predicts_labels else []) + ranking_metrics(problem)
 
 
-def _baselines(evaluation: Evaluation) -> Iterator[tuple[str, Codes]]:
+def _baselines(evaluation: Evaluation) -> Iterator[tuple[str, Decisions]]:
     """Yield each baseline's key in the summary, with its decisions."""
     ledger, problem = evaluation.ledger, evaluation.problem
     if evaluation.current is not None:
@@ -91,7 +93,7 @@ def _baselines(evaluation: Evaluation) -> Iterator[tuple[str, Codes]]:
         return
     for key, actions in {
         "forecast": evaluation.by_forecast,
-        "no_model": evaluation.no_model,
+        "no_model": evaluation.no_model.best if evaluation.no_model else None,
     }.items():
         if actions is not None:
             yield key, actions
@@ -101,19 +103,23 @@ def _baselines(evaluation: Evaluation) -> Iterator[tuple[str, Codes]]:
         yield "likeliest", ledger.prediction.probability.argmax(axis=1)
 
 
-def _strategy(evaluation: Evaluation, actions: Codes) -> Figures:
+def _strategy(evaluation: Evaluation, actions: Decisions) -> Figures:
     """Return the figures of the policy's decisions, or of any others."""
     ledger, problem = evaluation.ledger, evaluation.problem
     probability = ledger.prediction.probability
     # Only the policy has probabilities, which some scores read.
     scored = actions is evaluation.actions or not reads_probabilities(problem.objective)
-    flagged = evaluation.count(actions != 0) if evaluation.binary else None
+    flagged = (
+        averaged(lambda one: evaluation.count(one != 0), actions) if evaluation.binary else None
+    )
     return {
         "flagged": flagged,
         "flagged_share": None if flagged is None else flagged / evaluation.count(True),
         "quantity": quantity_figures(evaluation, actions),
         "keeps_limits": ledger.satisfies(actions, problem.constraints),
-        "score": defined(evaluation.scorer, actions, probability) if scored else None,
+        "score": averaged(lambda one: defined(evaluation.scorer, one, probability), actions)
+        if scored
+        else None,
         "payoff": finite(ledger.payoffs(actions).sum()),
         **ledger.gain(actions, ledger.always(ledger.best_constant)),
         "gain_over_yardstick": ledger.gain(actions, evaluation.baseline)["gain"],
@@ -125,17 +131,22 @@ def _rules(evaluation: Evaluation) -> list[Figures]:
     validation, chosen = evaluation.policy.metadata.validation, evaluation.policy.rule.name
     return [
         {"rule": rule.name, "threshold": rule.to_dict()["threshold"], "chosen": rule.name == chosen}
-        | _strategy(evaluation, evaluation.ledger.decide(rule))
+        | _strategy(evaluation, evaluation.under(rule))
         for rule in (validation.rules if validation else [])
     ]
 
 
-def _over_no_model(evaluation: Evaluation, no_model: Codes) -> Figures:
-    """Return what the model adds, and what the payoffs and the base rates gain without it."""
-    added, free = (
-        gain_over(evaluation, no_model),
-        evaluation.ledger.gain(no_model, evaluation.baseline),
-    )
+def _over_no_model(evaluation: Evaluation, no_model: NoModel) -> Figures:
+    """Return what the model adds, and what can be gained without it."""
+    added = gain_over(evaluation, no_model.best, no_model.allowed)
+    if no_model.with_equal_room and (interval := added["gain_interval"]):
+        # What a policy earns by exceeding a cap is not proven to come from its model.
+        gains = (
+            evaluation.ledger.compare(evaluation.actions, one) for one in no_model.with_equal_room
+        )
+        interval[0] = min(interval[0], *(one.low for one in gains))
+        added["gain_is_clear"] = interval[0] > 0
+    free = evaluation.ledger.gain(no_model.best, evaluation.baseline)
     cost = -float(evaluation.ledger.payoffs(evaluation.baseline).sum())
     return added | {
         "gain_without_model": free["gain"],
@@ -144,7 +155,9 @@ def _over_no_model(evaluation: Evaluation, no_model: Codes) -> Figures:
     }
 
 
-def gain_over(evaluation: Evaluation, theirs: Codes, others: Iterable[Codes] = ()) -> Figures:
+def gain_over(
+    evaluation: Evaluation, theirs: Decisions, others: Iterable[Decisions] = ()
+) -> Figures:
     """Return the gain over other decisions, with its interval."""
     gain = evaluation.ledger.compare(evaluation.actions, theirs, others)
     interval = [gain.low + 0.0, gain.high + 0.0] if np.isfinite(gain.high - gain.low) else None

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -16,12 +16,15 @@ from bottomline.objectives.payoffs import Scorer, select_action
 from bottomline.objectives.thresholds import SAME_MONEY
 from bottomline.policy.best_quantity import maximize
 from bottomline.policy.intervals import Clusters
+from bottomline.policy.mixtures import Decisions, Mixture, averaged
 from bottomline.policy.problem import DecisionProblem
 from bottomline.policy.rules import Rule
 from bottomline.tasks.classification import Prediction
 
 # The best constant quantity is sought from so many quantiles, by halving so many times.
 QUANTILES, HALVINGS = 33, 20
+# The quantity's unit need not be the outcome's, so these multiples of the outcome are tried too.
+OTHER_UNITS = 4.0 ** np.arange(-8, 9)
 
 
 class PairedDifference(NamedTuple):
@@ -99,25 +102,27 @@ class Ledger:
         """Return one action for every row."""
         return np.full(len(self.dataset), action)
 
-    def payoffs(self, actions: Codes) -> Floats:
+    def payoffs(self, decisions: Decisions) -> Floats:
         """Return what these decisions earned on each row."""
-        return select_action(self.realized, actions)
+        return np.asarray(averaged(self._earned, decisions))
 
-    def gain(self, ours: Codes, theirs: Codes) -> dict[str, float | None]:
+    def gain(self, ours: Decisions, theirs: Decisions) -> dict[str, float | None]:
         """Return the gain over other decisions and, if those are a cost, the share of it saved."""
         other = float(self.payoffs(theirs).sum())
         gain = float(self.payoffs(ours).sum()) - other
         per_row, savings = gain / self.dataset.weights.sum(), gain / -other if other < 0 else None
         return {"gain": finite(gain), "gain_per_row": finite(per_row), "savings": savings}
 
-    def compare(self, ours: Codes, theirs: Codes, others: Iterable[Codes] = ()) -> PairedDifference:
+    def compare(
+        self, ours: Codes, theirs: Decisions, others: Iterable[Decisions] = ()
+    ) -> PairedDifference:
         """Return the gain over ``theirs`` with its interval. This is the one test of a gain.
 
         If ``theirs`` were chosen on these rows as the best of some ``others``, each bound is the
         lowest against any of those candidates.
         """
         own = self._paired(ours, theirs)
-        rest = [self._paired(ours, one) for one in others if not np.array_equal(one, theirs)]
+        rest = [self._paired(ours, one) for one in others if not _are_same(one, theirs)]
         _, _, low, high = np.min([own, *rest], axis=0).tolist()
         return own._replace(low=low, high=high)
 
@@ -132,9 +137,11 @@ class Ledger:
         assert self.problem.payoffs is not None
         return self.problem.payoffs.spent(self.dataset.frame, actions) * self.dataset.weights
 
-    def satisfies(self, actions: Codes, constraints: Iterable[Constraint]) -> bool:
+    def satisfies(self, actions: Decisions, constraints: Iterable[Constraint]) -> bool:
         """Say whether decisions meet these constraints."""
-        counted = ((one, self.counts(one, actions).sum(axis=1)) for one in constraints)
+        counted = (
+            (one, averaged(partial(self.counts, one), actions).sum(axis=1)) for one in constraints
+        )
         return all(one.is_satisfied(a, b, self.dataset.weights.sum()) for one, (a, b) in counted)
 
     @property
@@ -165,12 +172,15 @@ class Ledger:
         totals, tolerance = self.realized.sum(axis=0), SAME_MONEY * np.abs(self.realized).sum()
         return next((one for one in actions if totals[one] >= totals[actions].max() - tolerance), 0)
 
-    def _paired(self, ours: Codes, theirs: Codes) -> PairedDifference:
+    def _earned(self, actions: Codes) -> Floats:
+        return select_action(self.realized, actions)
+
+    def _paired(self, ours: Codes, theirs: Decisions) -> PairedDifference:
         """Return the gain, with a standard error of at least what the predictions imply.
 
         Passing a few rows, none of which happens to be a costly miss, shows too little spread.
         """
-        spreads = self._spread(ours, theirs) * self.clusters.weights
+        spreads = averaged(partial(self._spread, ours), theirs) * self.clusters.weights
         least = float(np.linalg.norm(totals_by(self.rows, spreads)))
         gains = self.payoffs(ours) - self.payoffs(theirs)
         return PairedDifference(float(gains.sum()), *self.clusters.interval(gains, least))
@@ -230,8 +240,7 @@ class QuantityLedger(Ledger):
         """Return one quantity for every row, or the nearest that a row allows."""
         return self._range.nearest(np.full(len(self.dataset), float(action)))
 
-    def payoffs(self, actions: Codes) -> Floats:
-        """Return what these quantities earned on each row."""
+    def _earned(self, actions: Codes) -> Floats:
         formulas = self.problem.payoffs
         return formulas.earned(self.dataset, actions) if formulas else np.full(len(actions), np.nan)
 
@@ -281,6 +290,7 @@ class QuantityLedger(Ledger):
             *outcomes,
             *np.linspace(ends[0], ends[1], QUANTILES),
             *(one.bound for one in constraints),
+            *np.abs(outcomes).max() * OTHER_UNITS,
         ]
         best = maximize(value, np.array(tried)[:, None], allowed, HALVINGS)
         # Halving only comes near an outcome or a round number, which is the best if it is as good.
@@ -289,3 +299,9 @@ class QuantityLedger(Ledger):
             if value(quantity := allowed.nearest(np.array([rounded]))) >= best.value:
                 return float(quantity[0])
         return float(best.quantity[0])
+
+
+def _are_same(first: Decisions, second: Decisions) -> bool:
+    if isinstance(first, Mixture) or isinstance(second, Mixture):
+        return first is second
+    return np.array_equal(first, second)

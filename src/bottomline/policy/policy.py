@@ -47,8 +47,9 @@ class Policy:
     """Decides new rows. It comes from ``BayesSearchCV``, ``fit_policy`` or ``load_policy``.
 
     It holds the input schema, the predictor, the decision problem and the rule. A row gets the same
-    decision alone, in a batch and after reloading. Use the methods below, as those parts may change
-    between releases.
+    decision alone, in a batch and after reloading, with two exceptions: a budget is shared by the
+    batch, and with ``entities`` a row also sees the earlier rows of its own entities in its batch.
+    Use the methods below, as those parts may change between releases.
     """
 
     schema: Schema
@@ -417,8 +418,7 @@ def build_policy(
     if problem.assignment and problem.constraints:
         # Effects are mostly noise, so the final models' are spread quite unlike the folds'.
         final = problem.prediction(_as_if_new(predictor, held_out), ledger.prediction.frame)
-    rates = metadata.training.base_rates
-    rule, validation = select_rule(ledger, predictor.calibration, rates, final)
+    rule, validation = select_rule(ledger, predictor.calibration, final)
     rows = held_out.dataset.frame, held_out.rows
     references = reference_rows(predictor.features, ledger, rule, *rows)
     metadata = replace(metadata, validation=validation, references=references)

@@ -59,7 +59,7 @@ class RuleResult(NamedTuple):
 
 
 def select_rule(
-    ledger: Ledger, calibration: Any, base_rates: Sequence[float], final: Prediction | None = None
+    ledger: Ledger, calibration: Any, final: Prediction | None = None
 ) -> tuple[Rule, Validation]:
     """Fit the policy's rule. Also return how it did out of fold.
 
@@ -74,7 +74,6 @@ def select_rule(
     except InfeasibleError:
         raise _explain_infeasible(ledger) from None
     ledger = ledger.beside(actions := ledger.decide(rule))
-    has_baseline = problem.payoffs and base_rates and not problem.assignment
     if problem.payoffs:
         _warn_if_no_gain(ledger, actions)
     metrics = metrics_of(ledger, actions, ranking_metrics(problem))
@@ -89,7 +88,7 @@ def select_rule(
             for name, payoff, gain in results
         ],
         rules=_alternatives(ledger, rule) if problem.payoffs else [],
-        no_model=_no_model_rule(ledger, base_rates) if has_baseline else None,
+        no_model=None,
     )
     if final is not None:
         ledger = replace(ledger, prediction=final)
@@ -240,19 +239,6 @@ def _alternatives(ledger: Ledger, chosen: Rule) -> list[Rule]:
                 chosen if name == chosen.name else fit_rule(name, ledger, problem.constraints)
             )
     return rules if len(rules) > 1 else []
-
-
-def _no_model_rule(ledger: Ledger, base_rates: Sequence[float]) -> Rule:
-    """Fit the expected-value rule to rows that all have the base rates as their probabilities.
-
-    It meets the constraints or, if that takes a model, those on capacity, or else none.
-    """
-    ledger = replace(ledger, prediction=ledger.prediction.without_model(base_rates))
-    given = ledger.problem.constraints
-    for constraints in (given, [one for one in given if one.is_cap]):
-        with suppress(InfeasibleError):
-            return fit_rule("expected_value", ledger, constraints)
-    return ExpectedValueRule()
 
 
 def _warn_if_no_gain(ledger: Ledger, actions: Codes) -> None:

@@ -53,7 +53,7 @@ class RowDecider:
         problem, predictor, columns = reader.problem, reader.predictor, reader.schema.columns
         values = {name: parse_scalar(columns[name], row[key]) for name, key in keys.items()}
         frame = _frame([values[name] for name in in_frame], in_frame)
-        if not all(condition.is_met(frame)[0] for condition in self._conditions):
+        if not all(condition.is_true(frame)[0] for condition in self._conditions):
             return None
         if self._checked:
             reader.checked(frame)

@@ -7,7 +7,7 @@ from bottomline.errors import listing
 from bottomline.evaluation.constraints import STANDARD_ERRORS
 from bottomline.evaluation.totals import Figures
 from bottomline.objectives.constraints import ROUNDING
-from bottomline.report import experiment_wording, numeric_wording, wording
+from bottomline.report import deployment_wording, experiment_wording, numeric_wording, wording
 from bottomline.report.numbers import number, percent, rows
 from bottomline.report.summary import Summary, headline_gain, may_claim_gain
 from bottomline.report.wording import fitted_rows, outcome_name, repeats_sentence
@@ -64,6 +64,7 @@ def cautions(summary: Summary) -> list[str]:
         lines.append(f"Just {rows(largest['rows'])} made {part}.")
     if baseline and _baseline_violates(test):
         lines.append(f"The policy has to meet the constraints, which {baseline} violates.")
+    lines += deployment_wording.cautions(summary)
     if summary["objective"]["counts_errors"]:
         lines.append(
             "Every error costs 1, so the figures count errors and not money. "

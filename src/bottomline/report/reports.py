@@ -16,7 +16,9 @@ from bottomline.data.files import replacing
 from bottomline.data.frames import Name, as_names
 from bottomline.errors import InputError, hint
 from bottomline.evaluation.alternatives import Alternatives
+from bottomline.evaluation.deployment import Deployment
 from bottomline.evaluation.summary import EvaluationOptions, summarize
+from bottomline.policy.budgets import Budget
 from bottomline.policy.policy import Policy
 from bottomline.report import fairness_wording, findings, wording
 from bottomline.report.charts import Chart, charts_of
@@ -154,6 +156,9 @@ def evaluate(
     sample_weight: Any = None,
     *,
     baseline: Any = None,
+    budget: Budget | None = None,
+    batch_size: int | None = None,
+    explore: float = 0.0,
     currency: str | None = None,
     segments: Collection[Name] | Name | None = None,
     groups: Any = None,
@@ -182,6 +187,14 @@ def evaluate(
         How rows are decided now: the name of a column of decisions, a formula that holds where a
         row is flagged, ``{action: formula}``, another policy, or a model, by its ``predict``.
         Where a number is decided, a column, a formula or a constant gives that number.
+    budget : number or dict, optional
+        As in ``Policy.decide``. Every figure is then for the policy within that budget, which also
+        binds the baselines that need no model, and a ``baseline`` that is a policy.
+    batch_size : int, optional
+        How many rows share one ``budget``. By default, all of these rows do. They are cut into
+        batches in the order of their times, and a shorter batch gets its share of the budget.
+    explore : float, default 0
+        As in ``Policy.decide``. Every figure then includes the random actions.
     currency : str, optional
         A symbol or a code for the payoffs' unit, such as "$" or "EUR".
     segments : list of column names, optional
@@ -202,8 +215,8 @@ def evaluate(
     protected : list of column names, or dict, optional
         The columns to measure fairness by. By default, as in the search. ``[]`` measures none.
     favorable : action or list of actions, optional
-        What a person would want, which the impact ratio counts. By default it is an action with a
-        name such as "approve", or else the first. In an experiment, it is any but the first.
+        What a person would want, which the impact ratio counts. By default, it is assumed to be
+        the first action. In an experiment, it is any but the first.
     alternatives : Alternatives, optional
         What ``find_alternatives`` returned, to be shown. The model must be one of them.
     card : dict, optional
@@ -248,6 +261,7 @@ def evaluate(
         propensity,
         protected,
         favorable,
+        Deployment(budget, batch_size, explore),
     )
     summary, ledger, policy = summarize(model, X, y, sample_weight, options)
     if alternatives is not None:

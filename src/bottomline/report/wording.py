@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from bottomline.errors import listing
 from bottomline.evaluation.totals import Figures
-from bottomline.report import experiment_wording, numeric_wording
+from bottomline.report import deployment_wording, experiment_wording, numeric_wording
 from bottomline.report.numbers import count, money, number, percent, rows, shown_savings
 from bottomline.report.summary import Summary, headline_gain, is_loss, may_claim_gain, new_rows
 
@@ -160,12 +160,17 @@ def headline(summary: Summary) -> list[str]:
         tested += f", weighted to represent {rows(whole['population'])}"
     if test["payoff"] is None:
         others = [] if is_part else _other_scores(summary)
-        return [f"{tested}, the policy scores {number(test['score'])}.", *others]
+        return [
+            f"{tested}, the policy scores {number(test['score'])}.",
+            *others,
+            *deployment_wording.sentences(summary),
+        ]
     baseline = baseline_name(summary, test["yardstick"])
     lines = [
         f"{tested}, the policy's payoff is {money(test['payoff'], currency)}, compared with "
         f"{money(test['payoff'] - test['gain_over_yardstick'], currency)} for {baseline}.",
         _gain(headline_gain(whole), baseline, currency),
+        *deployment_wording.sentences(summary),
         *_yearly(summary),
     ]
     allowed, best = test["best_allowed"], baseline_name(summary, f"always_{test['best_constant']}")
@@ -174,7 +179,7 @@ def headline(summary: Summary) -> list[str]:
         lines.append(_gain(allowed or test, simple, currency))
     if allowed:
         other = money(test["payoff"] - test["gain"], currency)
-        lines.append(f"The payoff of {best} would be {other}, but the constraints rule that out.")
+        lines.append(f"The payoff of {best} would be {other}, but {_limits(summary)} that out.")
     service = () if is_part else numeric_wording.service_sentences(summary)
     others = [*_forecast_gain(summary), *_model_gain(summary), *service]
     return [*lines, *others, *experiment_wording.headline(summary)]
@@ -190,7 +195,15 @@ def _forecast_gain(summary: Summary) -> Iterator[str]:
         yield _gain(gain, name, currency)
     else:
         other = money(test["payoff"] - gain["gain"], currency)
-        yield f"The payoff of {name} would be {other}, but that violates the constraints."
+        yield f"The payoff of {name} would be {other}, but {_limits(summary)} that out."
+
+
+def _limits(summary: Summary) -> str:
+    if not summary["test"].get("budget"):
+        return "the constraints rule"
+    return (
+        "the budget and the constraints rule" if summary["test"]["limits"] else "the budget rules"
+    )
 
 
 def _amount(gain: float, savings: float | None, currency: str | None) -> str:
@@ -223,13 +236,15 @@ def _yearly(summary: Summary) -> Iterator[str]:
         result = "the policy loses money" if is_loss(yearly) else "there is no proven gain"
         result += ": the difference is"
     test, volume, currency = summary["test"], count(yearly["volume"]), summary["currency"]
+    budget = test.get("budget")
     tested = "new test" if test["without_repeats"] else "test"
     divisor = f"the total weight of the {tested} rows, {count(yearly['population'])},"
     yield (
         f"At {rows(yearly['volume'])} a year, {result} {money(yearly['gain'], currency)} a year"
         f"{_interval(yearly, currency)} This is {money(headline_gain(test)['gain'], currency)} "
         f"divided by {divisor if test['population'] else rows(yearly['population'], tested)} and "
-        f"multiplied by {volume}, so it assumes that the year's rows are like the test rows."
+        f"multiplied by {volume}, so it assumes that the year's rows are like the test rows"
+        + (f", and that every {rows(budget['batch_size'])} get the budget." if budget else ".")
     )
 
 
@@ -247,13 +262,9 @@ def _model_gain(summary: Summary) -> Iterator[str]:
         result = "does worse" if is_loss(added) else "adds no proven gain"
         result, savings = f"{result}: the difference is", None
     amount = _amount(added["gain"], savings, currency)
-    known = (
-        "distribution of the outcome" if numeric_wording.is_numeric(summary) else "outcome rates"
-    )
     yield (
-        f"Without a model, deciding from the payoffs and the overall {known} alone would "
-        f"{without} {baseline}. Compared with that, the model {result} {amount}"
-        + _interval(added, currency)
+        f"The best decisions that need no model would {without} {baseline}. Compared with those, "
+        f"the model {result} {amount}" + _interval(added, currency)
     )
 
 
@@ -292,6 +303,13 @@ def _repeats_advice(summary: Summary) -> str:
 
 def rule_sentence(summary: Summary) -> str:
     """Say how the policy chooses a row's action."""
+    if summary["test"].get("budget"):
+        best = (
+            "highest probabilities"
+            if summary["test"]["payoff"] is None
+            else "highest expected gains"
+        )
+        return f"In each batch, the budget goes to the rows with the {best}."
     if experiment_wording.figures(summary):
         return experiment_wording.rule_sentence(summary)
     if numeric_wording.is_numeric(summary):
@@ -355,9 +373,12 @@ def constraint_sentences(summary: Summary) -> list[str]:
     return [
         f"The constraint that {constraint_name(summary, one)} {CONSTRAINT_STATES[one['state']]}"
         + ("." if one["value"] is None else f": the test rows gave {value}.")
+        + (f" With the random actions, they gave {explored}." if one.get("explored") else "")
         + _constraint_cost(one, summary["currency"])
         for one in summary["test"]["limits"]
-        for value in [constraint_value(summary, one, one["value"])]
+        for value, explored in [
+            [constraint_value(summary, one, one.get(key)) for key in ("value", "explored")]
+        ]
     ]
 
 

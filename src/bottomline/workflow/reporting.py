@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import PurePath
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from bottomline.data.frames import Flags
@@ -13,12 +14,15 @@ from bottomline.deploy.history import history_rows
 from bottomline.deploy.registry import Check, Registry, Version
 from bottomline.errors import InputError
 from bottomline.evaluation.comparison import (
+    Rows,
     compare_with_live,
     knowing_its_rows,
     score_over_no_model,
 )
+from bottomline.evaluation.deployment import Deployment
 from bottomline.evaluation.totals import Figures
-from bottomline.policy.policy import Policy
+from bottomline.objectives.formulas import Formula
+from bottomline.policy.policy import Policy, reader_of
 from bottomline.report import promotion
 from bottomline.report.charts import as_plotly, charts_of
 from bottomline.report.model_card import render_card
@@ -57,30 +61,35 @@ def evaluate_policy(
         "split_seed": split_record["split_seed"],
     }
     refit = Refit(parameters, policy, table, train_rows, test_rows, out_of_fold)
-    tested = _for_test_rows(policy, refit)
+    tested, scoring = _for_test_rows(policy, refit), parameters.scoring
+    test_rows, knocked_out = _within_scoring_filter(parameters, policy, test_rows)
+    deployment = Deployment(scoring.budget, options.batch_size, scoring.explore)
     report = evaluate(
         with_metadata(tested, run=replace(record, configuration=configuration)),
         *data.separate(test_rows),
         baseline=data.baseline,
+        budget=scoring.budget,
+        explore=scoring.explore,
         training=data.separate(train_rows),
         protected=data.protected or [],
         favorable=parameters.fairness.favorable,
-        **options.model_dump(exclude={"batch_size"}),
+        **options.model_dump(),
     )
     # Only a run knows which file the rows came from, and how they were split.
     facts = {key: split_record.get(key) for key in ROW_FACTS}
+    facts["scoring_filter"] = knocked_out
     facts["test_source"] = (
         PurePath(data.test_path).name if data.test_path else split_record["source"]
     )
     for role, name in {"group": data.group, "id": data.id}.items():
         if name:
             report.ledger.insert(0, role, test_rows[name])
+    rows = data.separate(test_rows)
     is_new = ~report.ledger["repeats_training"].to_numpy()
-    figures, lines = _against_live(refit, registry, is_new)
+    figures, lines = _against_live(refit, registry, rows, is_new, deployment)
     figures |= {"over_no_model": None, "min_impact_ratio": parameters.fairness.min_impact_ratio}
     if not policy.problem.payoffs and may_claim_gain(report.figures):
-        rows = data.separate(test_rows)
-        figures["over_no_model"] = score_over_no_model(tested, rows, is_new)
+        figures["over_no_model"] = score_over_no_model(tested, rows, is_new, deployment)
     summary = {**report.summary, "data": report.summary["data"] | facts, "promotion": figures}
     summary["refit"] = {"rows": len(table)} if refit.is_wanted else None
     return report.ledger.reset_index(names="row").join(lines), summary
@@ -137,6 +146,7 @@ def store_candidate(
         currency=summary["currency"],
         refit=digest,
         impact_ratio=promotion.impact_ratio(summary),
+        settings=provenance.check_settings(parameters),
     )
     history = None
     if policy.predictor.features.history:
@@ -159,7 +169,31 @@ def track_run(
     return tracker.log_run(registry.version(candidate), summary, report, trials) if tracker else ""
 
 
-def _against_live(refit: Refit, registry: Registry, is_new: Flags) -> tuple[Figures, pd.DataFrame]:
+def _within_scoring_filter(
+    parameters: Parameters, policy: Policy, test_rows: pd.DataFrame
+) -> tuple[pd.DataFrame, Figures | None]:
+    """Return the test rows that scoring would decide, and what became of its conditions.
+
+    A condition cannot be applied if it reads a column that only new rows have, or if it picks out
+    new rows, and so no test row meets it.
+    """
+    if not (conditions := parameters.scoring.filter):
+        return test_rows, None
+    X, columns = parameters.data.separate(test_rows)[0], policy.schema.columns
+    frame = reader_of(policy).parse(X, (), columns)
+    kept, not_applied = np.ones(len(frame), dtype=bool), []
+    for formula in map(Formula, conditions):
+        is_readable = {*formula.columns} <= {*map(str, frame.columns)}
+        if is_readable and (meets := kept & formula.is_true(frame)).any():
+            kept = meets
+        else:
+            not_applied.append(formula.text)
+    return test_rows[kept], {"rows": int((~kept).sum()), "not_applied": not_applied}
+
+
+def _against_live(
+    refit: Refit, registry: Registry, rows: Rows, is_new: Flags, deployment: Deployment
+) -> tuple[Figures, pd.DataFrame]:
     """Return the summary's ``promotion``, and the comparison's columns of the ledger."""
     version, run = registry.live(), provenance.run_of(refit.tested)
     figures: Figures = {"live": version and version.name, "comparison": None, "not_compared": None}
@@ -170,8 +204,8 @@ def _against_live(refit: Refit, registry: Registry, is_new: Flags) -> tuple[Figu
         live = _open_live(refit, registry, version)
         # A live policy that has seen later rows would win for that reason alone.
         candidate, size = refit.until(live.metadata.training.last_time) or (refit.tested, None)
-        rows = refit.parameters.data.separate(refit.test_rows)
-        found, lines = compare_with_live(_for_test_rows(candidate, refit), live, rows, is_new)
+        candidate = _for_test_rows(candidate, refit)
+        found, lines = compare_with_live(candidate, live, rows, is_new, deployment)
     except InputError as error:
         return figures | {"not_compared": str(error)}, pd.DataFrame()
     return figures | {"comparison": found | {"refitted_rows": size}}, lines
