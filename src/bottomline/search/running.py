@@ -23,7 +23,7 @@ from bottomline.policy.out_of_fold import OutOfFoldPredictions
 from bottomline.policy.policy import Policy
 from bottomline.policy.training_data import TrainingData
 from bottomline.search.fingerprint import code_fingerprint, digest, fingerprint
-from bottomline.search.journal import Journal, holds_format_1
+from bottomline.search.journal import Journal, earlier_formats
 from bottomline.search.leaderboard import EnsembleBuilder, Leaderboard
 from bottomline.search.monotone import constrained, own_directions
 from bottomline.search.processes import Processes
@@ -81,10 +81,10 @@ def run_search(data: TrainingData, config: SearchConfig) -> SearchResult:
     folds = make_folds(config.cv, data.dataset, config.seed)
     features = features_for(data, learner)
     training = data.summarize(features)
+    if earlier := _earlier_features(data, config, folds):
+        features, training = earlier, data.summarize(earlier)
     data = data.with_nuisances(features, folds)
     scorer = TrialScorer(problem, data.dataset, folds, features.input_names)
-    if earlier := _features_of_format_1(data, config, scorer, folds):
-        features, training = earlier, data.summarize(earlier)
     trainer, features = Trainer.prepare(data, features, learner, folds, config.seed)
     builder = EnsembleBuilder(space, trainer, problem.labels, config.max_models)
     workers = _workers(trainer, config.n_jobs, config.scheduler)
@@ -155,20 +155,24 @@ def _workers(trainer: Trainer, n_jobs: int | None, scheduler: str | None) -> Wor
     return Processes(trainer, min(n_jobs, cores) if n_jobs > 0 else max(cores + 1 + n_jobs, 1))
 
 
-def _features_of_format_1(
-    data: TrainingData, config: SearchConfig, scorer: TrialScorer, folds: list[Fold]
+def _earlier_features(
+    data: TrainingData, config: SearchConfig, folds: list[Fold]
 ) -> FeaturePipeline | None:
-    """Return the features that the search began with, if it goes on from a journal of format 1."""
-    if not config.journal or data.dataset.treatment or not holds_format_1(config.journal):
+    """Return the features that the search began with, if its journal has an earlier format."""
+    if not config.journal:
         return None
     space, learner = config.space, config.space.learners[0]
-    features = features_for(data, learner, as_in_format_1=True)
-    trainer, _ = Trainer.prepare(data, features, learner, folds, config.seed)
-    identity = _identity(data, config, trainer, scorer)
-    if not (folder := Path(config.journal, digest(identity, ResumeState().origin))).is_dir():
-        return None
-    journal = Journal(folder, space, code_fingerprint(scorer, space))
-    return features if journal.is_usable(partial(_reproduces, trainer, space)) else None
+    for version in earlier_formats(config.journal):
+        features = features_for(data, learner, version)
+        rows = data.with_nuisances(features, folds)
+        scorer = TrialScorer(rows.problem, rows.dataset, folds, features.input_names)
+        trainer, _ = Trainer.prepare(rows, features, learner, folds, config.seed)
+        identity = _identity(rows, config, trainer, scorer)
+        if (folder := Path(config.journal, digest(identity, ResumeState().origin))).is_dir():
+            journal = Journal(folder, space, code_fingerprint(scorer, space))
+            if journal.is_usable(partial(_reproduces, trainer, space)):
+                return features
+    return None
 
 
 def _reproduces(trainer: Trainer, space: Space, result: Result) -> bool:
