@@ -54,21 +54,14 @@ def test_another_unit_missing_values_new_categories_and_a_real_shift_have(drifte
     assert drifted(X.assign(**change), y) == {*change}
 
 
-def test_without_a_time_column_the_parts_of_a_date_are_known_by_their_names():
-    def undated(start, days):
-        X, y = sales(start, days)
-        day = X.pop("day").dt
-        X = X.drop(columns=["heat", "holiday"])
-        return X.assign(DayOfWeek=day.day_of_week, hours_per_week=day.quarter * 10), y
+def test_a_column_drifts_by_its_values_whichever_is_the_usual_one_and_whatever_its_name(tune):
+    def table(rare):
+        is_rare = np.arange(2_000) < rare * 2_000
+        columns = {"verified": np.where(is_rare, "no", "yes"), "month": is_rare * 1}
+        columns |= {"stars": 5 - is_rare, "balance": np.where(is_rare, -3.5, 0)}
+        return pd.DataFrame(columns), np.random.default_rng(0).random(2_000) < 0.3
 
-    search = BayesSearchCV(scoring="r2", models=["lightgbm"], n_iter=1, cv=2, n_jobs=1)
-    policy = search.fit(*undated("2023", 730)).policy_
-
-    def drifted(X, y):
-        drift = evaluate(policy, X, y).figures["checks"]["drift"]
-        return {one["column"] for one in drift if one["drifted"]}
-
-    X, y = undated("2025-07", 3)
-    assert drifted(X, y) == {"hours_per_week"}
-    X["month"] = X["month"].mask(X.index % 3 == 0, "Juli")
-    assert drifted(X, y) == {"hours_per_week", "month"}
+    search = tune(models=["lightgbm"], n_iter=1).fit(*table(0.05))
+    drift = evaluate(search, *table(0.6)).figures["checks"]["drift"]
+    by_hand = 0.55 * np.log(0.6 / 0.05) + 0.55 * np.log(0.95 / 0.4)
+    assert [one["stability_index"] for one in drift] == pytest.approx([by_hand] * 4, abs=0.02)

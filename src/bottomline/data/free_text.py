@@ -63,7 +63,9 @@ def is_free_text(values: pd.Series) -> bool:
 def _are_phrases(texts: Counter[str], length: float) -> bool:
     """Tell values of a few words from names and addresses."""
     phrases = [words for text in texts if len(words := words_of(text[:CHARACTERS_LOOKED_AT])) > 1]
-    first, last = (Counter(words[end].lower() for words in phrases) for end in (0, -1))
+    first, last = (
+        Counter(words[end].lower() for words in phrases if words[0] != words[-1]) for end in (0, -1)
+    )
     if (first & last).total() > SHARED_BY_BOTH_ENDS * len(texts):
         return True
     has_capitals = _most([word.istitle() for words in phrases for word in words[1:]])

@@ -1,6 +1,5 @@
 """Whether new rows look like the training rows."""
 
-import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
@@ -11,7 +10,6 @@ from bottomline.data.columns import kind_of
 from bottomline.data.dataset import Dataset
 from bottomline.data.dates import SECONDS_PER_DAY
 from bottomline.data.frames import Codes, Floats, Name, totals_by
-from bottomline.data.spelling import name_key
 from bottomline.data.split_keys import SplitKeys
 from bottomline.data.splitting import subsample
 from bottomline.features.pipeline import FeaturePipeline
@@ -23,10 +21,6 @@ DRIFTED = 0.2
 MIN_PERIODS, SHARE_OF_PERIODS, PERIOD_ROWS = 3, 0.02, 100
 # It is then watched only for values that lie outside its range by this share of that range.
 MARGIN = 0.25
-# Without a time column there are no periods, and only a name can show that a column is seasonal.
-PART_OF_A_DATE = re.compile(
-    r"(year|yr|season|quarter|month|mnth|week|week ?day|day)( ?of ?(the )?(year|month|week))?"
-)
 
 
 class Histogram(NamedTuple):
@@ -48,11 +42,7 @@ class Histogram(NamedTuple):
             bins = cls([], np.argsort(-named, kind="stable")[:BINS].tolist(), [])
         else:
             known = ~np.isnan(values) & (weights > 0)
-            order = np.argsort(values[known])
-            below = weights[known][order].cumsum()
-            places = np.searchsorted(below / below[-1:], np.arange(1, BINS) / BINS)
-            deciles = values[known][order[places]] if known.any() else []
-            bins = cls(np.unique(deciles).tolist(), [], [])
+            bins = cls(_edges(values[known], weights[known]) if known.any() else [], [], [])
         return bins._filled(values, weights)
 
     @classmethod
@@ -109,6 +99,17 @@ class Histogram(NamedTuple):
         return bool(drifted.sum() >= max(MIN_PERIODS, SHARE_OF_PERIODS * len(drifted)))
 
 
+def _edges(values: Floats, weights: Floats) -> list[float]:
+    """Return the deciles. A value that fills a tenth of the rows gets a bin of its own."""
+    distinct, places = np.unique(values, return_inverse=True)
+    shares = totals_by(places, weights) / weights.sum()
+    deciles = distinct[np.searchsorted(shares.cumsum(), np.arange(1, BINS) / BINS)]
+    # Half way to the value below, or to a mirror image of the one above if there is none.
+    lowest = distinct[0] - (np.diff(distinct[:2]).sum() or 1)
+    below = (distinct + np.append(lowest, distinct[:-1])) / 2
+    return np.union1d(deciles, below[shares >= 1 / BINS]).tolist()  # type: ignore[no-any-return]
+
+
 class Drift:
     """Tallies rows, chunk after chunk, against a ``profile`` of the training rows."""
 
@@ -163,17 +164,13 @@ def profile(
         later = weights * (times >= min(history.start + history.lookback, np.quantile(times, 0.9)))
     periods = _periods(training.frame, time)
 
-    def histogram(name: str, values: Any, weights: Floats) -> Histogram:
+    def histogram(values: Any, weights: Floats) -> Histogram:
         bins = Histogram.of(values, weights)
-        if time in training.frame:
-            is_seasonal = bins.is_seasonal(values, weights, periods)
-        else:
-            has_values = bins.edges or bins.levels
-            is_seasonal = bool(has_values and PART_OF_A_DATE.fullmatch(name_key(name)))
+        is_seasonal = bins.is_seasonal(values, weights, periods)
         return Histogram.of_range(values, weights, periods) if is_seasonal else bins
 
     return {
-        name: histogram(name, values, later if encoder.name in features.derived else weights)
+        name: histogram(values, later if encoder.name in features.derived else weights)
         for encoder in features.encoders
         for name, values in encoder.watched(training.frame)
     }
