@@ -138,7 +138,7 @@ class Validation:
     metric_parts: dict[str, dict[str, float]]
     comparison: list[dict[str, Any]]
     rules: list[Rule]
-    no_model: Rule | None
+    no_model: Rule | None = None
 
 
 @dataclass(frozen=True)
