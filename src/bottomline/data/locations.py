@@ -10,10 +10,12 @@ from os.path import relpath
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory, gettempdir, mkdtemp
 from typing import Any, Self
+from urllib.parse import urlsplit
 from uuid import uuid4
 
 import fsspec
 from filelock import BaseFileLock, FileLock
+from fsspec.core import split_protocol, url_to_fs
 
 from bottomline.data.files import DRAFT, replacing, short_digest
 from bottomline.errors import InputError
@@ -21,11 +23,23 @@ from bottomline.errors import InputError
 
 @dataclass(frozen=True)
 class Location:
-    """A path at which a file takes the place of another only once it is complete."""
+    """A path at which a file takes the place of another only once it is complete.
+
+    ``host`` is the server that its address named, unless that is a part of the path.
+    """
 
     fs: Any
     protocol: str
     path: PurePosixPath
+    host: str = ""
+
+    @classmethod
+    def of(cls, address: str, **options: Any) -> Self:
+        """Return what fsspec opens for an address, given the file system's ``options``."""
+        if "://" not in address:  # fsspec would read :: in a file's name as a chain of addresses.
+            return cls.local(address)
+        fs, path = url_to_fs(address, **options)
+        return cls(fs, split_protocol(address)[0], PurePosixPath(path), _host_in(address, fs))
 
     @classmethod
     def local(cls, path: str | Path) -> Self:
@@ -33,7 +47,7 @@ class Location:
         return cls(fsspec.filesystem("file"), "file", PurePosixPath(Path(path).absolute()))
 
     def __str__(self) -> str:
-        return str(self.path) if self.is_local else f"{self.protocol}://{self.path}"
+        return str(self.path) if self.is_local else f"{self.protocol}://{self.host}{self.path}"
 
     def __truediv__(self, name: str) -> Self:
         return self.at(self.path / name)
@@ -61,6 +75,13 @@ class Location:
     def at(self, path: str | PurePosixPath) -> Self:
         """Return another path of the same file system."""
         return replace(self, path=PurePosixPath(path))
+
+    def beside(self, address: str, **options: Any) -> Self:
+        """Return another address. Without ``options``, one on the same server shares these."""
+        is_like = not options and split_protocol(address)[0] == self.protocol
+        if is_like and _host_in(address, self.fs) in ("", self.host):
+            return self.at(self.fs._strip_protocol(address))
+        return self.of(address, **options)
 
     def exists(self) -> bool:
         """Say whether anything is there."""
@@ -138,8 +159,16 @@ class Location:
         local = Path(mkdtemp(), self.name)
         weakref.finalize(owner, shutil.rmtree, local.parent, ignore_errors=True)
         if self.exists():
-            self.fs.get(str(self.path), str(local), recursive=self.is_folder())
+            self._download(local)
         return local
+
+    def _download(self, local: Path) -> None:
+        if not self.is_folder():  # fs.get would read [ and * in a name as a pattern.
+            self.fs.get_file(str(self.path), str(local))
+            return
+        local.mkdir()
+        for child in filter(Location.exists, self.children()):  # A store may list a marker too.
+            child._download(local / child.name)
 
     def folder_for_locks(self) -> Path:
         """Return the folder itself or, as other file systems have no locks, a local stand-in."""
@@ -150,3 +179,8 @@ class Location:
     def lock(self) -> BaseFileLock:
         """Return the folder's lock, which the system releases if its process is killed."""
         return FileLock(self.folder_for_locks() / ".lock")
+
+
+def _host_in(address: str, fs: Any) -> str:
+    """Return the server in an address, without any password, if the file system reads one there."""
+    return urlsplit(address).netloc.rpartition("@")[2] if fs._get_kwargs_from_urls(address) else ""

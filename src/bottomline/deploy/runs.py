@@ -9,8 +9,9 @@ import json
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
+from hashlib import sha256
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from filelock import FileLock, Timeout
 
@@ -43,7 +44,7 @@ class Run:
         )
         self._alive = FileLock(markers / f"{name}.lock", thread_local=False)
         self._folders: list[Location] = []
-        self._built_on: dict[Location, Any] = {}
+        self._built_on: list[Location] = []
 
     def begin(self, inputs: Collection[Location], outputs: Collection[Location]) -> None:
         """Copy the stored results that the run reads, as they all are at this moment."""
@@ -52,10 +53,10 @@ class Run:
             self._recover_others()
             self._alive.acquire()
             with replacing(self._writing) as draft:
-                folders = [[one.protocol, str(one.path)] for one in self._folders]
+                folders = [[_system_of(one), str(one.path)] for one in self._folders]
                 draft.write_text(json.dumps(folders), encoding="utf-8")
             for result in (one for one in inputs if one.exists()):
-                self._built_on[result] = _stamp(result)
+                self._built_on.append(result)
                 copy = own_input(result, self.name)
                 install_policy(result, copy) if result.is_folder() else result.copy_to(copy)
 
@@ -63,7 +64,9 @@ class Run:
         """Make the run's results the latest, unless another has replaced what they build on."""
         with FileLock(self._markers / ".lock"):
             self._recover_others()
-            is_current = all(_stamp(one) == stamp for one, stamp in self._built_on.items())
+            is_current = all(
+                _contents(one) == _contents(own_input(one, self.name)) for one in self._built_on
+            )
             if is_current:
                 self._writing.replace(self._publishing)
             self._finish()
@@ -93,14 +96,14 @@ class Run:
         Path(self._alive.lock_file).unlink(missing_ok=True)
 
     def _recover_others(self) -> None:
-        systems = {one.protocol: one for one in self._folders} | {"file": Location.local("")}
+        systems = {_system_of(one): one for one in self._folders} | {"file": Location.local("")}
         for marker in _markers_in(self._markers):
             other = Run(marker.stem, self._markers)
             if other.name == self.name or other.is_running():
                 continue
             left = json.loads(marker.read_bytes())
-            if all(protocol in systems for protocol, _ in left):
-                other._folders = [systems[protocol].at(path) for protocol, path in left]
+            if all(system in systems for system, _ in left):
+                other._folders = [systems[system].at(path) for system, path in left]
                 other._finish()
 
     def is_running(self) -> bool:
@@ -168,7 +171,11 @@ def _start_of(run: str) -> datetime | None:
     return None
 
 
-def _stamp(result: Location) -> Any:
-    """Return what changes whenever a result is replaced."""
+def _system_of(location: Location) -> str:
+    return "://".join(filter(None, [location.protocol, location.host]))
+
+
+def _contents(result: Location) -> bytes | None:
+    """Return what identifies a result. fsspec's `ukey` will not do, as reading may change it."""
     file = result / DESCRIPTION if result.is_folder() else result
-    return file.exists() and file.fs.ukey(str(file.path))
+    return sha256(file.read_bytes()).digest() if file.exists() else None

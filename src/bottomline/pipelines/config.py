@@ -1,5 +1,6 @@
 """Loading the configuration of a project that is all about one Bottomline policy."""
 
+import re
 import warnings
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from yaml import YAMLError
 from bottomline.data.labels import index_of
 from bottomline.deploy.registry import EarlierResults, run_name
 from bottomline.errors import InputError
-from bottomline.pipelines import PARAMETER
+from bottomline.pipelines import INPUTS, PARAMETER
 from bottomline.pipelines.migrations import upgraded_catalog
 from bottomline.workflow.parameters import Parameters
 
@@ -20,6 +21,9 @@ warnings.filterwarnings("ignore", message=r"register_new_resolver\(\) is depreca
 
 SECTIONS = [*Parameters.model_fields]
 GLOBAL_SECTIONS = {"data", "objective", "model", "scoring", "monitoring"}
+PANDAS_TABLE = re.compile(
+    r"(kedro_datasets\.)?pandas\.(\w+\.)?(?P<format>SQLQuery|SQLTable|CSV|Parquet|Feather|Excel)Dataset"
+)
 DOLLAR_SIGN = r"For a plain dollar sign before a brace, write '\${value}', in single quotes."
 
 
@@ -65,12 +69,29 @@ class ConfigLoader(OmegaConfigLoader):
             return config
         if "released_policy" in config:  # Release 0.1.0 wrote it.
             config = upgraded_catalog(config, self["parameters"], self["globals"]["run"])
-        files = {name: config.get(name, {}).get("filepath") for name in EarlierResults._fields}
-        files["history"] = self["globals"]["history"].rpartition("/")[0]
-        if "registry" in config and all(files.values()):
-            earlier = {name: {"path": file} for name, file in files.items()}
+        for name in config.keys() & INPUTS:
+            config = config | {name: _with_exact_numbers(config[name])}
+        history = {"path": self["globals"]["history"].rpartition("/")[0]}
+        earlier = {name: _address_of(config.get(name, {})) for name in EarlierResults._fields}
+        earlier["history"] = history
+        if "registry" in config and all(one["path"] for one in earlier.values()):
             config = config | {"registry": {"earlier": earlier} | config["registry"]}
         return config
+
+
+def _address_of(entry: dict[str, Any]) -> dict[str, Any]:
+    options = {key: entry[key] for key in ("credentials", "fs_args") if key in entry}
+    return {"path": entry.get("filepath")} | options
+
+
+def _with_exact_numbers(entry: dict[str, Any]) -> dict[str, Any]:
+    """Keep pandas from making floats of whole numbers beside a null, which rounds long ids."""
+    if not (found := PANDAS_TABLE.fullmatch(str(entry.get("type")))):
+        return entry
+    exact: dict[str, Any] = {"dtype_backend": "numpy_nullable"}
+    if found["format"].startswith("SQL"):
+        exact["coerce_float"] = False  # A NUMERIC column may hold ids too.
+    return entry | {"load_args": exact | (entry.get("load_args") or {})}
 
 
 def literal(value: Any) -> Any:

@@ -7,10 +7,9 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any, NewType
 
-import fsspec
 import pandas as pd
 from kedro.io import AbstractDataset, AbstractVersionedDataset, DatasetError, Version
-from kedro.io.core import get_protocol_and_path, parse_dataset_definition
+from kedro.io.core import parse_dataset_definition
 from kedro_datasets.json import JSONDataset
 from kedro_datasets.pandas import CSVDataset
 from kedro_datasets.text import TextDataset
@@ -27,20 +26,19 @@ PlotlyPreview = NewType("PlotlyPreview", dict[str, Any])
 WITHOUT_MARK = {"utf-8-sig": "utf-8", "utf-16": "utf-16-le"}
 
 
-def locate(address: Any, *options: Options | None) -> Location:
-    """Return the location of an address, given any credentials and ``fs_args``."""
-    protocol, path = get_protocol_and_path(str(address))
-    given = {key: one for some in options for key, one in (some or {}).items()}
+def locate(
+    path: Any,
+    credentials: Options | None = None,
+    fs_args: Options | None = None,
+    *,
+    beside: Location | None = None,
+) -> Location:
+    """Return the location of an address. On the server of ``beside``, it needs no credentials."""
+    given = (credentials or {}) | (fs_args or {})
     given = {key: one for key, one in given.items() if not key.startswith("open_args")}
-    if protocol in ("http", "https"):
+    if str(path).startswith(("http://", "https://")):
         raise DatasetError("A web address cannot be used. Download the file first.")
-    return Location(fsspec.filesystem(protocol, **given), protocol, PurePosixPath(path))
-
-
-def locate_beside(location: Location, address: Any) -> Location:
-    """Return another address. One of the same protocol shares the location's credentials."""
-    protocol, path = get_protocol_and_path(str(address))
-    return location.at(path) if protocol == location.protocol else locate(address)
+    return (beside.beside if beside else Location.of)(str(path), **given)
 
 
 class PathDataset(AbstractDataset[None, Path | None]):
@@ -99,9 +97,9 @@ class Result(AbstractVersionedDataset[Any, Any]):
         fs_args: Options | None,
         metadata: Options | None,
     ) -> None:
-        self._options: Options = {"credentials": credentials, "fs_args": fs_args or {}}
+        self._fs_args = fs_args or {}
         self.location = locate(filepath, credentials, fs_args)
-        self.history = locate_beside(self.location, history["path"]) if history else None
+        self.history = locate(**history, beside=self.location) if history else None
         self.metadata = metadata
         self.run: str | None = None
         super().__init__(self.location.path, version, self._is_complete, self.location.fs.glob)
@@ -197,14 +195,15 @@ class AtomicDataset(Result):
         self._type(filepath=str(draft), fs_args=opening, **arguments).save(data)
 
     def _stored(self) -> Any:
-        options = self._options | {"fs_args": self._options["fs_args"] | self._open_args()}
-        return self._type(filepath=str(self._existing()), **options, **self._arguments)
+        """Return the wrapped dataset on a local file, as Kedro drops the host of most addresses."""
+        file = self._existing().fetch(self)
+        return self._type(filepath=str(file), fs_args=self._open_args(), **self._arguments)
 
     def _open_args(self) -> Options:
         """Return the options for opening the file. Text is in UTF-8, whatever the locale."""
         usual = {"encoding": "utf-8"} if issubclass(self._type, TextDataset) else {}
-        given: Options = self._options["fs_args"]
-        return {key: usual | given.get(key, {}) for key in ("open_args_load", "open_args_save")}
+        keys = "open_args_load", "open_args_save"
+        return {key: usual | self._fs_args.get(key, {}) for key in keys}
 
 
 class ChartDataset(JSONDataset):

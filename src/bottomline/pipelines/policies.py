@@ -11,7 +11,7 @@ from bottomline.data.locations import Location
 from bottomline.deploy.decision_log import DecisionLog
 from bottomline.deploy.registry import EarlierResults, Registry, run_in
 from bottomline.errors import InputError
-from bottomline.pipelines.datasets import Options, PathDataset, Result, locate, locate_beside
+from bottomline.pipelines.datasets import Options, PathDataset, Result, locate
 from bottomline.policy.folder import DESCRIPTION, install_policy
 from bottomline.policy.policy import Policy, load_policy
 from bottomline.workflow.parameters import ObjectiveParameters
@@ -78,17 +78,18 @@ class RegistryDataset(PathDataset):
     ) -> None:
         super().__init__(path, credentials, fs_args, metadata)
         folder = locate(path, credentials, fs_args)
-        copy = locate_beside(folder, released["path"]) if released else None
+        copy = locate(**released, beside=folder) if released else None
         opening = partial(_open_policy, objective=objective, trust=trust)
-        self._registry, self._earlier = Registry(folder, opening, copy, name), None
-        if earlier:
-            found = {key: locate_beside(folder, one["path"]) for key, one in earlier.items()}
-            self._earlier = EarlierResults(**found)
+        self._registry, self._earlier = Registry(folder, opening, copy, name), earlier
 
     def load(self) -> Any:
         """Return the registry."""
-        self._registry.settle(self._earlier)
-        return self._registry
+        registry, earlier = self._registry, None
+        if self._earlier and not registry.versions():
+            found = {k: locate(**one, beside=registry.folder) for k, one in self._earlier.items()}
+            earlier = EarlierResults(**found)
+        registry.settle(earlier)
+        return registry
 
 
 class DecisionLogDataset(PathDataset):
