@@ -51,7 +51,7 @@ _DEFAULT = BayesSearchCV()
 # The section of the parameters that each of the library's settings is in.
 _SECTION_OF = (
     dict.fromkeys(["ignore", "confirmed", "text", "decimal", "day_first", "time", "id"], "data")
-    | dict.fromkeys(["entities", "treatment", "propensity", "protected"], "data")
+    | dict.fromkeys(["entities", "treatment", "propensity", "protected", "dates"], "data")
     | {"gap": "split", "explore": "scoring", "reason_codes": "scoring", "monotone": "search"}
     | {"favorable": "fairness"}
     | dict.fromkeys(["outcome_names", "yearly_volume", "batch_size", "card"], "report")
@@ -90,6 +90,7 @@ class DataParameters(_Section):
     day_first: bool | None = None
     sheet: str | None = None
     text: Names = []
+    dates: OptionalList = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
