@@ -9,7 +9,6 @@ import pandas as pd
 
 from bottomline.data.columns import ColumnSchema
 from bottomline.data.dataset import Dataset, checked_weights
-from bottomline.data.duplicates import row_digests
 from bottomline.data.frames import TEXT, Codes, Floats, Name, Positions, amounts, column, is_missing
 from bottomline.data.labels import are_known
 from bottomline.data.parsing import Parser
@@ -141,7 +140,7 @@ class ChunkScorer:
         lines = policy.problem.tabulate(prediction, actions, options.interval).assign(**added)
         outcomes, warning = self._outcomes(rows)
         dataset = Dataset(rows, outcomes, weights)
-        digests = row_digests(rows, policy.predictor.features.needed)
+        digests = policy.metadata.training.digests_of(rows, policy.predictor.features.needed)
         ids = None if chunk.ids is None else as_ids(chunk.ids)[rows.index]
         log = log_lines(policy, dataset, prediction, actions, digests, ids, options.group)
         if drawn:
