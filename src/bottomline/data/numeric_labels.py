@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.special import boxcox1p, inv_boxcox1p, ndtri
 
 from bottomline.data.columns import ColumnSchema, kind_of
-from bottomline.data.frames import Floats, is_missing, name_rows, numbers
+from bottomline.data.frames import Flags, Floats, is_missing, name_rows, numbers
 from bottomline.data.labels import Label, Labels, as_target
 from bottomline.data.parsing import Parser
 from bottomline.errors import InputError
@@ -19,6 +19,8 @@ POWERS, MARGIN = (0.5, 0.25), 1.5
 QUANTILES = 200
 # Among so many different values, one that is so many times the next largest is no outcome.
 MANY_VALUES, FAR_LARGER = 20, 1_000
+# Values that make up less than this share say nothing of what kind of number the outcome is.
+STRAY = 0.01
 
 
 @dataclass(frozen=True)
@@ -37,9 +39,9 @@ class PowerTransform:
     @classmethod
     def fit(cls, values: Floats) -> Self:
         """Choose the transform under which the values other than zero look most normal."""
-        levels = (np.arange(QUANTILES) + 0.5) / QUANTILES
-        sample = np.quantile(values[values != 0] if values.any() else values, levels)
-        low, high = float(values.min()), float(values.max())
+        levels, usual = (np.arange(QUANTILES) + 0.5) / QUANTILES, values[have_usual_sign(values)]
+        sample = np.quantile(usual[usual != 0] if usual.any() else usual, levels)
+        low, high = float(usual.min()), float(usual.max())
         options = [cls(float(sample.mean()))]
         for origin in (0.0,) if low >= 0 or high <= 0 else (low, float(np.median(sample)), high):
             if (distances := np.abs(sample[sample != origin] - origin)).size and np.ptp(sample):
@@ -137,6 +139,13 @@ class NumericLabels(Labels):
     def unknown(self, rows: int) -> Floats:
         """Return so many outcomes that are not known yet."""
         return np.full(rows, np.nan)
+
+
+def have_usual_sign(values: Floats) -> Flags:
+    """Mark all values but a few small ones of the other sign, such as returns among sales."""
+    other, sizes = values * np.sign(values.sum()) < 0, np.abs(values)
+    is_stray = other.sum() <= max(STRAY * len(values), 1) and sizes @ other < STRAY * sizes.sum()
+    return np.asarray(~(other & is_stray))
 
 
 def _check_no_placeholder(values: Floats, index: pd.Index) -> None:

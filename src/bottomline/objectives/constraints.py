@@ -113,11 +113,11 @@ def read_constraints(
         if kind not in get_args(Kind):
             raise InputError(f"There is no constraint {kind!r}. {hint(kind, get_args(Kind))}")
         named = bounds if isinstance(bounds, Mapping) else {None: bounds}
-        constraints += [
-            _constraint(kind, name, bound, actions, labels)
-            for name, bound in named.items()
-            if bound is not None
-        ]
+        for name, bound in named.items():
+            if bound is not None:
+                constraints.append(_constraint(kind, name, bound, actions, labels))
+            elif name is not None:
+                _action_named(name, kind, actions)
     caps = {one.action: one.bound for one in constraints if one.is_cap and one.action is not None}
     if caps and len(caps) == len(actions) and (total := sum(caps.values())) < 1 - ROUNDING:
         raise InputError(
@@ -182,10 +182,16 @@ def _constraint(
             )
         labels.require_positive(f"`{kind}`")
         return Constraint(kind, float(bound))
-    if (action := index_of(name, actions)) is None:
-        raise InputError(f"`{kind}` names {name!r}, which is no action. {hint(name, actions)}")
+    action = _action_named(name, kind, actions)
     outcome = 1 if kind == "max_share" else _right_outcome(action, kind, actions, labels)
     return Constraint(kind, float(bound), actions[action], action, outcome)
+
+
+def _action_named(name: Any, kind: str, actions: Sequence[Label]) -> int:
+    if (action := index_of(name, actions)) is None:
+        advice = "Put a space after the colon." if ":" in str(name) else hint(name, actions)
+        raise InputError(f"`{kind}` names {name!r}, which is no action. {advice}")
+    return action
 
 
 def _right_outcome(action: int, kind: str, actions: Sequence[Label], labels: Labels) -> int:

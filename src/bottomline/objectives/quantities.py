@@ -18,6 +18,9 @@ from bottomline.objectives.numeric_payoffs import OUTCOME, QUANTITY, QuantityFor
 from bottomline.objectives.payoffs import Payoff, Scorer, as_payoff
 from bottomline.objectives.regression import NumericObjective
 
+# More than this share of negative outcomes are not just a few returns.
+SIGNED = 0.1
+
 
 class QuantityObjective(NumericObjective):
     """The mean payoff per row of a quantity that is decided for each row."""
@@ -34,8 +37,6 @@ class QuantityObjective(NumericObjective):
             raise InputError(
                 f"`step` is {step!r}. Give a number above 0, such as 1 for whole units."
             )
-        if self.low == -math.inf:
-            self.low = None
         if self.high == math.inf:
             self.high = None
         formulas = self.row_payoffs()
@@ -71,20 +72,24 @@ class QuantityObjective(NumericObjective):
                 payoff(quantity=outcomes + error, outcome=outcomes) + 0 * outcomes
                 for error in (-spread, 0.0, spread)
             )
-            spend: Any = formulas.spend and formulas.spend.bind(dataset.frame)(
-                quantity=np.float64(1)
-            )
+            spend: Any = formulas.spend and formulas.spend.bind(dataset.frame)
         if (exact >= 0).all() and (under > exact).all() and (over > exact).all():
             raise InputError(
                 f"Under {formulas.payoff.text!r}, a wrong quantity earns more than the right one. "
                 "Gains are positive and costs are negative: put a minus before each cost."
             )
-        if spend is not None and np.max(spend) < 0:
+        if spend and np.max(spend(quantity=np.float64(1))) < 0:
             raise InputError(f"`spend` is {self.spend!r}, which is negative. Remove its minus.")
+        extra = spend(quantity=outcomes + spread) - spend(quantity=outcomes) if spend else 0
+        if np.any(extra) and np.allclose(over - exact, extra, atol=0):
+            raise InputError(
+                f"Under {formulas.payoff.text!r}, a unit over earns exactly its `spend`, so that "
+                "cost has the wrong sign. Put a minus before it."
+            )
 
     def _formulas(self, payoff: Formula) -> QuantityFormulas:
         low, high = (
-            None if bound is None else _of_columns(name, bound)
+            None if bound in (None, -math.inf) else _of_columns(name, bound)
             for name, bound in (("`low`", self.low), ("`high`", self.high))
         )
         spend = None if self.spend is None else as_payoff("`spend`", self.spend, QUANTITY, OUTCOME)
@@ -108,7 +113,7 @@ class Newsvendor(QuantityObjective):
         The cost of a unit short, and of a unit over. Each is a positive number, or a formula over
         columns.
     low, high : float or str, optional
-        Bounds on the quantity. By default it is at least 0, unless the outcome can be negative.
+        Bounds on the quantity. It is at least 0 unless ``low`` says otherwise, as ``-inf`` does.
     step : float, optional
         Quantities are multiples of this.
     spend : str, optional
@@ -146,9 +151,16 @@ class Newsvendor(QuantityObjective):
     def align_labels(
         self, labels: Labels, dataset: Dataset | None, first: Label | None = None
     ) -> Self:
-        """Return the objective with a lower bound that suits the outcomes, unless it has one."""
+        """Return the objective with a finite lower bound."""
         assert isinstance(labels, NumericLabels)
-        return replace(self, low=labels.lowest) if self.low is None else self
+        if self.low is not None:
+            return replace(self, low=labels.lowest) if self.low == -math.inf else self
+        if dataset and (share := np.average(dataset.outcomes < 0, None, dataset.weights)) > SIGNED:
+            raise InputError(
+                f"{share:.0%} of the outcomes are negative. Say in `low` whether a quantity may "
+                "be: give 0, a negative bound, or -inf."
+            )
+        return replace(self, low=0.0)
 
     def check(self, dataset: Dataset) -> None:
         """Raise ``InputError`` if a search on these rows could not decide and score them."""
@@ -199,6 +211,11 @@ class QuantityPayoff(QuantityObjective):
     spend: str | None = None
 
     name = "Quantity payoff"
+
+    def __post_init__(self) -> None:
+        if self.low == -math.inf:
+            self.low = None
+        super().__post_init__()
 
     def row_payoffs(self) -> QuantityFormulas:
         """Return the payoff, the bounds and the spend."""

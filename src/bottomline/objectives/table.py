@@ -64,6 +64,8 @@ class PayoffTable(Objective):
                 "{approve: {fraud: -100}, decline: {ok: -20}}. For a numeric outcome, it maps "
                 "each action to one formula: {keep: premium - outcome, pass on: 50}."
             ) from None
+        if joined := [name for name, row in given.items() if row is None and ":" in str(name)]:
+            raise InputError(f"{joined[0]!r} has no payoff. Put a space after the colon.")
         if not 2 <= len(self.table) <= MAX_ACTIONS:
             raise InputError(
                 f"The payoff table has {len(self.table)} action(s). Give 2 to {MAX_ACTIONS}, "

@@ -1,16 +1,14 @@
 """Refusing payoffs and columns that would give a figure which nobody could earn."""
 
-import re
-import warnings
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from bottomline.data.dataset import Dataset
-from bottomline.data.frames import Floats, Name, are_positions, name_rows, numbers
+from bottomline.data.frames import Floats, Name, name_rows, numbers
 from bottomline.data.labels import Label, Labels
-from bottomline.data.treatment import CONTROL, named_control
 from bottomline.errors import InputError, listing
 from bottomline.features.leaks import (
     Leak,
@@ -19,15 +17,9 @@ from bottomline.features.leaks import (
     find_mediator,
     find_treatment_leak,
 )
-from bottomline.objectives.payoffs import select_action
+from bottomline.objectives.payoffs import PayoffMatrix, select_action
 
 MANY_ROWS = 0.1
-# scikit-learn's estimator checks fit arrays this small, which one column separates.
-TOY_ROWS = 300
-# What deciding writes, besides the decision and the propensities.
-OF_A_DECISION = re.compile(
-    r"explored|expected_payoff|next_best|status|(probability|forecast|effect|reason)(_.+)?"
-)
 
 
 def check_payoffs_matter(
@@ -97,30 +89,53 @@ def check_spend_is_reachable(spends: Floats, weights: Floats, bound: float) -> N
         )
 
 
+def check_spend_is_a_cost(
+    actions: Sequence[Label], matrix: PayoffMatrix, dataset: Dataset | None, *, is_experiment: bool
+) -> None:
+    """Stop if, under some outcome, an action's payoff adds exactly what the action spends.
+
+    A bet wins its stake too, but it also loses it, so outside an experiment that is allowed.
+    Without a ``dataset``, the payoffs are tried on made-up rows.
+    """
+    if dataset is None:
+        outcomes = np.arange(max(len(matrix.exprs[0]), 2))
+        amounts = np.random.default_rng(0).uniform(1, 2, (len(outcomes), len(matrix.columns)))
+        rows = Dataset(pd.DataFrame(amounts, columns=matrix.columns), outcomes)
+    else:
+        rows = replace(dataset, sample_weight=None)
+    try:
+        payoffs, spends = matrix.realized(rows), matrix.spends(rows.frame)
+    except InputError:  # Real rows are checked for that later, and made-up ones need not fit.
+        return
+    cheapest = spends.sum(axis=0).argmin()
+    gains, extra = payoffs - payoffs[:, [cheapest]], spends - spends[:, [cheapest]]
+    results = rows.outcomes != 0 if rows.is_numeric else rows.outcomes
+    for action, gain, spend in zip(actions, gains.T, extra.T, strict=True):
+        is_added, spent = np.isclose(gain, spend), spend > 0
+        is_suspect = is_experiment or (gain[spent] >= 0).all()
+        if is_suspect and any(
+            is_added[spent & (results == one)].all() for one in {*results[spent]}
+        ):
+            raise InputError(
+                f"{action!r} earns exactly its `spend` more than {actions[cheapest]!r}, so that "
+                "cost has the wrong sign. In the payoffs, put a minus before each cost."
+            )
+
+
 def check_measured_before_treatment(names: Collection[Name], dataset: Dataset) -> None:
     """Stop if one of these columns gives away the action that a row got, or follows from it."""
     if (name := find_treatment_leak(dataset, names)) is not None:
         raise InputError(
             f"{name!r} gives away which action a row got, so it seems to be measured after the "
-            "action. List it in `ignore`. If whole groups were assigned by it, name it in "
+            "action. List it in `known_after`. If whole groups were assigned by it, name it in "
             "`groups`. If it was known before and decided the action, list it in `confirmed`."
         )
     if (name := find_mediator(dataset, names)) is not None:
         raise InputError(
             f"{name!r} differs between the actions, and the outcome hardly ever occurs at some of "
             "its values. It seems to be measured after the action, like a visit before a purchase, "
-            "and would hide the action's effect. List it in `ignore`. If it was known before the "
-            "action, list it in `confirmed`."
-        )
-
-
-def check_no_output_among(names: Collection[Name]) -> None:
-    """Stop if these features include what a policy wrote when it explored."""
-    if "explored" in names and "expected_payoff" in names:
-        written = sorted(name for name in map(str, names) if OF_A_DECISION.fullmatch(name))
-        raise InputError(
-            f"The columns {listing(written, 8)} are a policy's output, which new rows will not "
-            "have. List them in `ignore`, or in `confirmed` if they are your own."
+            "and would hide the action's effect. List it in `known_after`. If it was known before "
+            "the action, list it in `confirmed`."
         )
 
 
@@ -136,28 +151,18 @@ def check_not_filled_in(
         )
 
 
-def check_control(actions: Sequence[Label], payoffs: Floats, cap: str | None) -> None:
-    """Point out a control that costs more than another action, as it may be the offer.
+def check_control(actions: Sequence[Label], payoffs: Floats, cap: str) -> None:
+    """Stop if a ``cap`` on all actions but the control would leave the costlier one free.
 
-    ``payoffs`` are by row and action, under the same outcome. ``cap`` is the name of any cap on all
-    the other actions, which would leave the control free.
+    ``payoffs`` are by row and action, under the same outcome.
     """
     savings = payoffs - payoffs[:, :1]
-    is_cheaper = (savings >= 0).all(axis=0) & (savings > 0).any(axis=0)
-    if named_control(actions, [CONTROL]) == 0 or not is_cheaper.any():
-        return
-    first, other = actions[0], actions[(savings.sum(axis=0) * is_cheaper).argmax()]
-    cause = f"{first!r} counts as the control, but {other!r} costs less."
-    if cap:
+    if (is_cheaper := (savings >= 0).all(axis=0) & (savings > 0).any(axis=0)).any():
+        first, other = actions[0], actions[(savings.sum(axis=0) * is_cheaper).argmax()]
         raise InputError(
-            f"{cause} {cap} names no action, so it would leave {first!r} free. Name the action to "
-            f"cap, as in {{{first!r}: ...}} or {{{other!r}: ...}}."
-        )
-    if named_control(actions) != 0:
-        warnings.warn(
-            f"{cause} Effects are measured against the control. List the real control first, or "
-            "put 'control' in its name.",
-            stacklevel=1,
+            f"{first!r} is listed first, and so is the control, but {other!r} costs less. {cap} "
+            f"names no action, so it would leave {first!r} free. Name the action to cap, as in "
+            f"{{{first!r}: ...}} or {{{other!r}: ...}}."
         )
 
 
@@ -200,13 +205,9 @@ def check_known_in_time(
 
 def check_leaks(
     dataset: Dataset, names: Collection[Name], labels: Labels, target: Name | None
-) -> dict[Name, float] | None:
-    """Stop if one of these features gives the outcome away.
-
-    In a toy array, return each such column's ROC AUC instead. Return None if rows are too few.
-    """
-    leaks = find_leaks(dataset, names)
-    if leaks and not (are_positions(dataset.frame.columns.tolist()) and len(dataset) <= TOY_ROWS):
+) -> bool:
+    """Stop if one of these features gives the outcome away. Say if there were rows to tell."""
+    if leaks := find_leaks(dataset, names):
         (name, leak), *others = sorted(leaks.items(), key=lambda one: str(one[0]))
         also = f" So {'do' if others[1:] else 'does'} {listing(dict(others))}." if others else ""
         raise InputError(
@@ -214,7 +215,7 @@ def check_leaks(
             "outcome, list it in `ignore`. If you really know it when you decide, list it in "
             "`confirmed`."
         )
-    return None if leaks is None else {name: leak.score for name, leak in leaks.items()}
+    return leaks is not None
 
 
 def _evidence(leak: Leak, labels: Labels, target: Name | None) -> str:

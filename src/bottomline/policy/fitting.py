@@ -1,6 +1,5 @@
 """``fit_policy``: a policy for a model or a score that the user already has."""
 
-import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from numbers import Integral
@@ -134,11 +133,11 @@ def _policy_of(features: FeaturePipeline, model: Model, data: TrainingData) -> P
     else:
         errors = np.count_nonzero(raw.argmax(axis=1) != dataset.outcomes)
         is_too_good = errors < FEW_ERRORS * np.bincount(dataset.outcomes).min()
-    if is_too_good:
-        warnings.warn(
-            "The model is right on nearly every row, as if it had been trained on them. If it was, "
-            "the policy will be too confident on new rows: pass rows that the model has not seen.",
-            stacklevel=3,
+    if is_too_good and (doubted := features.doubted(dataset.roles.confirmed)):
+        raise InputError(
+            "The model is right on nearly every row, as if it had been trained on them, and the "
+            "policy would be too confident on new rows. Pass rows that the model has not seen. If "
+            f"these are such rows, list the model's columns in `confirmed`: {listing(doubted, 8)}."
         )
     units = rows if dataset.split_keys.groups is None else dataset.split_keys.groups
     parts = np.random.default_rng(0).permutation(units.max() + 1)[units] % PARTS

@@ -1,8 +1,6 @@
 """The decision problem: actions, payoffs and constraints, checked against the labels."""
 
 import copy
-import re
-import warnings
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, get_args
@@ -17,7 +15,7 @@ from bottomline.data.labels import Label, Labels, decode
 from bottomline.data.numeric_labels import NumericLabels
 from bottomline.data.protected import Protected, check_bands
 from bottomline.data.treatment import Assignment
-from bottomline.errors import InputError, hint
+from bottomline.errors import InputError, hint, listing
 from bottomline.features.leaks import find_leaks
 from bottomline.models.ensemble import Predictor
 from bottomline.objectives.base import Objective
@@ -35,6 +33,7 @@ from bottomline.policy.checks import (
     check_money_is_unscaled,
     check_not_filled_in,
     check_payoffs_matter,
+    check_spend_is_a_cost,
     check_spend_is_reachable,
 )
 from bottomline.policy.payoff_model import PayoffModel
@@ -44,8 +43,6 @@ from bottomline.tasks.classification import Classification, Prediction
 from bottomline.tasks.distributions import EqualScenarios
 from bottomline.tasks.experiment import Experiment
 from bottomline.tasks.numeric import INTERVAL, Regression
-
-IDLE = re.compile(r"(?i)skip|none|nothing|do.nothing|no.action|ignore|wait")
 
 AS_THE_TARGET = "Make the amount the target, with a formula of `outcome` for each action."
 
@@ -97,6 +94,11 @@ class DecisionProblem:
         problem = cls(objective, labels, given, tuple(known_after), decision, None, assignment)
         problem = replace(problem, protected=protected or {})
         problem._check_rule()
+        # Constraints that a policy already has keep their meaning.
+        if problem._caps_flagged_rows and not isinstance(limits, tuple):
+            problem.check_flags_are_clear("`max_share`")
+        if (matrix := problem.matrix) and matrix.spend:
+            check_spend_is_a_cost(problem.actions, matrix, dataset, is_experiment=bool(assignment))
         if dataset is not None:
             problem._check_rows(dataset)
         return problem
@@ -258,17 +260,19 @@ class DecisionProblem:
         return replace(dataset, treatment=self.assignment.read(*rows))
 
     def check_flags_are_clear(self, what: str) -> None:
-        """Stop if a number that names no action would cap the one that does nothing."""
-        spends = (
-            [one.text for one in self.matrix.spend] if self.matrix and self.matrix.spend else []
-        )
-        is_idle = [bool(IDLE.fullmatch(str(action))) for action in self.actions]
-        is_idle = [text == "0" for text in spends] or is_idle * (len(is_idle) == 2)
-        if any(is_idle) and not is_idle[0] and not self.predicts_labels:
-            first, idle = self.actions[0], self.actions[is_idle.index(True)]
+        """Stop unless it is declared that a number without an action caps all but the first.
+
+        That is so if the actions predict labels, if only the first spends nothing, or if it is an
+        experiment's control and no other action spends less.
+        """
+        is_free = [one.text == "0" for one in (self.matrix and self.matrix.spend) or ()]
+        is_clear = bool(self.assignment) or self.predicts_labels
+        if any(is_free) and not self.predicts_labels:
+            is_clear = is_free[0] and (is_clear or not any(is_free[1:]))
+        if not is_clear:
             raise InputError(
-                f"{what} names no action, so it would cap {idle!r} and leave {first!r} free. "
-                f"Name the action, as in {{{first!r}: ...}}."
+                f"{what} names no action, and could be for any of {listing(self.actions)}. Name "
+                f"the action, as in {{{self.actions[0]!r}: ...}} or {{{self.actions[1]!r}: ...}}."
             )
 
     @property
@@ -287,8 +291,6 @@ class DecisionProblem:
                 f"A payoff reads {read[0]!r}, which is `protected`, so the decisions would depend "
                 "on it. Take it out of the payoffs."
             )
-        if self._caps_flagged_rows:
-            self.check_flags_are_clear("`max_share`")
         self._check_spend()
         if self.assignment:
             self._check_experiment(self.assignment)
@@ -312,17 +314,16 @@ class DecisionProblem:
         if decision in ("auto", *self.possible_rules):
             return
         if isinstance(function, UserRule):
-            warnings.warn(
-                f"decision={decision!r} is set aside: {objective.name} has a decision_function of "
-                "its own, which is always obeyed.",
-                stacklevel=4,
+            raise InputError(
+                f"`decision` is {decision!r}, but {objective.name} has a decision_function of its "
+                "own. Remove one or the other."
             )
-        elif decision == "expected_value":
+        if decision == "expected_value":
             raise InputError(
                 f"{objective.name} cannot decide by {decision!r}, as it has no payoff for each "
                 "row. Set `decision` to 'auto', or use an objective such as CostBenefitMatrix."
             )
-        elif function or not isinstance(objective, BinaryClassificationObjective):
+        if function or not isinstance(objective, BinaryClassificationObjective):
             raise InputError(
                 f"{objective.name} has no decision_function that reads only what is known when you "
                 "decide. Set `decision` to 'auto'."
@@ -395,13 +396,12 @@ class DecisionProblem:
         table = None
         if matrix := self.matrix:
             realized = matrix.realized(dataset)
-            if self.assignment:  # There, the actions may differ by their effects alone.
-                cap = "`max_share`" if self._caps_flagged_rows else None
-                check_control(self.actions, realized, cap)
-            else:
+            if not self.assignment:  # There, the actions may differ by their effects alone.
                 check_payoffs_matter(
                     objective.name, realized, dataset, predicts=self.predicts_labels
                 )
+            elif self._caps_flagged_rows:
+                check_control(self.actions, realized, "`max_share`")
             if not (self.estimates_payoffs or dataset.is_numeric or self.assignment):
                 table = matrix.evaluate(known)
             for one in (one for one in self.constraints if one.resource == SPEND):

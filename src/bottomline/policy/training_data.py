@@ -17,7 +17,7 @@ from bottomline.data.protected import read_protected
 from bottomline.data.roles import Roles
 from bottomline.data.schema import Schema, set_formats
 from bottomline.data.splitting import Fold
-from bottomline.data.treatment import Assignment, check_every_action_has_rows, control_first
+from bottomline.data.treatment import Assignment, check_every_action_has_rows
 from bottomline.errors import InputError
 from bottomline.features.cross_fitting import cross_fit, parts_of
 from bottomline.features.history import HistoryFeatures
@@ -30,7 +30,6 @@ from bottomline.objectives.table import PayoffTable
 from bottomline.policy.checks import (
     check_leaks,
     check_measured_before_treatment,
-    check_no_output_among,
     check_no_treatment_among,
     check_not_filled_in,
 )
@@ -223,16 +222,16 @@ class TrainingData:
         check_ordered(self.monotone, features, dataset.frame)
         doubted = features.doubted(dataset.roles.confirmed)
         if dataset.treatment:
-            check_no_output_among(doubted)
             paid_by = (n for n in dataset.frame if str(n) in problem.known_payoff_columns)
             read = [*doubted, *(name for name in paid_by if name not in dataset.roles.confirmed)]
             check_measured_before_treatment([*dict.fromkeys(read)], dataset)
-        leaks = check_leaks(dataset, doubted, problem.labels, self.target)
+        is_checked = check_leaks(dataset, doubted, problem.labels, self.target)
         if dataset.treatment:
-            check_not_filled_in(doubted, dataset, problem.labels, "List it in `ignore`.")
+            check_not_filled_in(doubted, dataset, problem.labels, "List it in `known_after`.")
         elif problem.actions and not problem.predicts_labels:
             check_no_treatment_among(doubted, dataset.frame, problem.actions)
-        return TrainingSummary.of(dataset, features, problem.task.base_rates(dataset), leaks)
+        rates = problem.task.base_rates(dataset)
+        return TrainingSummary.of(dataset, features, rates, {} if is_checked else None)
 
     def make_policy(
         self,
@@ -315,7 +314,6 @@ def as_experiment(
         else one
         for one in objective.table
     ]
-    actions = control_first(actions)
     return objective.for_experiment(labels, actions), Assignment.of(
         name, propensity, actions, frame
     )

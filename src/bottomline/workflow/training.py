@@ -167,6 +167,8 @@ class Refit:
     def _on(self, used: Flags, earlier: Policy | None) -> Policy:
         parameters, tested, rows = self.parameters, self.tested, self._rows[used]
         run, scoring = provenance.run_of(tested), parameters.objective.build()
+        if tested.problem.assignment:  # The held-out effects are in this order of the actions.
+            scoring = tested.objective
         options = DataOptions(**_options(parameters, rows, run.rows))
         ignored = [*(options.ignore or ()), *(run.search or {}).get("without", ())]
         options = replace(options, ignore=ignored, monotone=tested.metadata.monotone)
