@@ -1,8 +1,8 @@
 """The action that each row of an experiment got, and how probable each action was."""
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any, Literal, Self, TypeVar
 
@@ -56,6 +56,12 @@ class Treatment:
         The probability of the row's own action.
     predicted : ndarray, optional
         The outcome by row, action and class, from models that never saw the row.
+    offsets : ndarray, optional
+        What the columns that are no features add to the outcome, by row and class.
+    balance : ndarray, optional
+        Weights under which the action depends on the features alone, if it otherwise does not.
+    covariates : tuple
+        For a report, the columns other than features that the estimates adjust for.
     """
 
     actions: Codes
@@ -63,6 +69,9 @@ class Treatment:
     received: Any = None
     predicted: Any = None
     design: Design = "stated"
+    offsets: Any = None
+    balance: Any = None
+    covariates: tuple[Name, ...] = ()
 
     def take(self, rows: Positions) -> Self:
         """Return the rows at these positions."""
@@ -82,6 +91,16 @@ class Treatment:
         inverse = np.divide(1, self.received, out=np.zeros(len(got)), where=self.received > 0)
         return np.asarray(got * inverse[:, None])
 
+    def shifted(self, outcomes: Floats) -> Floats:
+        """Return outcomes by row, action and class, with any ``offsets`` added."""
+        return outcomes if self.offsets is None else outcomes + self.offsets[:, None]
+
+    def errors(self, outcomes: Codes) -> Floats:
+        """Return what was observed less what was ``predicted`` and offset, by row and class."""
+        own = self.shifted(self.predicted)[np.arange(len(outcomes)), self.actions]
+        is_numeric = outcomes.dtype.kind == "f"
+        return (outcomes[:, None] if is_numeric else np.eye(own.shape[1])[outcomes]) - own
+
     def doubly_robust(self, predicted: Floats, observed: Floats) -> Floats:
         """Correct predictions by row and action with what was observed under each row's own.
 
@@ -96,11 +115,13 @@ class Assignment:
     """The ``column`` that holds each row's action, and the propensities as the user gave them.
 
     They are None, the column of each row's own action's, or each action's share or column. One
-    action may have None, and then has what the others leave.
+    action may have None, and then has what the others leave. ``covariates`` are further columns
+    that are known to precede the action.
     """
 
     column: Name
     propensity: Name | tuple[float | Name | None, ...] | None = None
+    covariates: tuple[Name, ...] = field(default=(), compare=False)
 
     @classmethod
     def of(cls, name: Name, given: Any, actions: Sequence[Label], frame: pd.DataFrame) -> Self:
@@ -140,6 +161,10 @@ class Assignment:
         if isinstance(self.propensity, tuple):
             return self.column, *(one for one in self.propensity if isinstance(one, str))
         return (self.column,) if self.propensity is None else (self.column, self.propensity)
+
+    def adjusting_for(self, names: Iterable[Name]) -> Self:
+        """Return the assignment with these columns among its ``covariates``."""
+        return replace(self, covariates=(*self.covariates, *names))
 
     def read(
         self, frame: pd.DataFrame, actions: Sequence[Label], weights: Floats, groups: Any

@@ -11,7 +11,7 @@ from sklearn.feature_selection import chi2
 from bottomline.data.columns import kind_of
 from bottomline.data.dataset import Dataset
 from bottomline.data.duplicates import codes_of, first_of_group
-from bottomline.data.frames import Flags, Floats, Name, Positions, numbers
+from bottomline.data.frames import Flags, Floats, Name, Positions, numbers, totals_by
 from bottomline.data.splitting import subsample
 from bottomline.features.encoders import FOR_TREES, ColumnEncoder
 from bottomline.features.pipeline import FeaturePipeline
@@ -35,6 +35,8 @@ BY_CHANCE = 1e-9
 # A mediator rules the outcome out for at least this share of the rows. That share differs between
 # the actions by so many standard errors.
 SHARE_RULED_OUT, STANDARD_ERRORS = 0.25, 4.0
+# A confounder's numbers are put in so many bins, and each bin's mean is shrunk by so many rows.
+CONFOUNDER_BINS, PRIOR_ROWS = 16, 10
 
 
 class Leak(NamedTuple):
@@ -110,17 +112,65 @@ def find_mediator(dataset: Dataset, names: Collection[Name]) -> Name | None:
     if stated is not None and np.ptp(stated, axis=0).any():
         return None
     dataset = _one_of_each(dataset, groups)
-    values, sizes = np.unique(dataset.outcomes, return_counts=True)
-    occurred, is_first = dataset.outcomes != values[sizes.argmax()], dataset.treatment.actions == 0
-    for name in names if occurred.mean() < 0.5 and np.ptp(is_first * 1) else ():
-        codes = codes_of(dataset.frame[name])
-        expected, hits = np.bincount(codes) * occurred.mean(), np.bincount(codes, occurred)
-        without = ((expected >= ROWS_EXPECTED) & (hits <= expected / TIMES_AS_FREQUENT))[codes]
-        if SHARE_RULED_OUT <= without.mean() < 1:
+    is_first = dataset.treatment.actions == 0
+    for name in names if np.ptp(is_first * 1) else ():
+        if (without := _rules_out(dataset, name)) is not None:
             errors = abs(np.corrcoef(without, is_first)[0, 1]) * len(dataset) ** 0.5
             if errors > STANDARD_ERRORS:
                 return name
     return None
+
+
+def find_confounders(dataset: Dataset, names: Collection[Name], parts: Positions) -> Iterator[Name]:
+    """Yield the columns that go with what is still unexplained of both the outcome and the action.
+
+    Each row is given the outcome's mean error at its value of the column in the other ``parts``.
+    """
+    treatment, groups, weights = dataset.treatment, dataset.split_keys.groups, dataset.weights
+    got = treatment.actions[:, None] == np.arange(treatment.propensities.shape[1])
+    errors, weights = treatment.errors(dataset.outcomes), weights / weights.mean()
+    errors -= got @ ((got.T * weights) @ errors / np.maximum(weights @ got, 1e-300)[:, None])
+
+    def standard_errors(terms: Floats) -> float:
+        totals = weights * terms if groups is None else totals_by(groups, weights * terms)
+        return float(totals.sum() / (np.linalg.norm(totals) or 1))
+
+    for name in names:
+        codes = codes_of(values := dataset.frame[name])
+        if codes.max() > CONFOUNDER_BINS and kind_of(values) in ("number", "date", "duration"):
+            codes = (values.rank(pct=True) * CONFOUNDER_BINS).fillna(-1).to_numpy(np.intp) + 1
+        for error in errors.T:
+            held_out = _held_out_means(codes, error, weights, parts)
+            if standard_errors(held_out * error) > STANDARD_ERRORS / 2 and any(
+                abs(standard_errors(held_out * one)) > STANDARD_ERRORS
+                for one in (got - treatment.propensities).T
+            ):
+                yield name
+                break
+
+
+def follows_outcome(dataset: Dataset, name: Name) -> bool:
+    """Say whether a column holds the outcome, is filled in with it, or is a step on its way."""
+    is_step = _rules_out(dataset, name) is not None
+    return bool(is_step or find_filled_in(dataset, [name]) or find_leaks(dataset, [name]))
+
+
+def _rules_out(dataset: Dataset, name: Name) -> Flags | None:
+    """Mark the rows with values at which the outcome hardly ever occurs, if those are many."""
+    values, sizes = np.unique(dataset.outcomes, return_counts=True)
+    occurred, codes = dataset.outcomes != values[sizes.argmax()], codes_of(dataset.frame[name])
+    expected, hits = np.bincount(codes) * occurred.mean(), np.bincount(codes, occurred)
+    without = ((expected >= ROWS_EXPECTED) & (hits <= expected / TIMES_AS_FREQUENT))[codes]
+    return without if occurred.mean() < 0.5 and SHARE_RULED_OUT <= without.mean() < 1 else None
+
+
+def _held_out_means(codes: Positions, values: Floats, weights: Floats, parts: Positions) -> Floats:
+    cells = np.unique(codes * (parts.max() + 1) + parts, return_inverse=True)[1]
+    totals, rows = (
+        totals_by(codes, one)[codes] - totals_by(cells, one)[cells]
+        for one in (weights * values, weights)
+    )
+    return totals / (rows + PRIOR_ROWS)
 
 
 def _one_of_each(dataset: Dataset, groups: Positions | None) -> Dataset:

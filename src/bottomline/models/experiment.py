@@ -14,13 +14,16 @@ from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Floats, Name, Positions
 from bottomline.data.splitting import Fold
 from bottomline.data.treatment import Treatment
+from bottomline.models.covariates import Covariates
 from bottomline.models.learners import FoldRows, Layout, TrainingSet, built_in
-from bottomline.models.learners.effects import EffectLearner, EffectModel, with_actions
+from bottomline.models.learners.effects import EffectLearner, EffectModel, balanced, with_actions
 from bottomline.models.learners.rows import FeatureMatrix, normalized_weights
-from bottomline.models.propensities import AssignmentModel
+from bottomline.models.propensities import AssignmentModel, small_trees
 from bottomline.tasks.effects import EffectCalibration, OutcomeShape, PotentialOutcomes, effects_of
 
 SETTINGS = {"learning_rate": 0.1, "num_leaves": 8, "reg_lambda": 5, "feature_fraction_bynode": 0.5}
+# Offsets are kept if they predict the outcome of held-out rows by this many standard errors.
+STANDARD_ERRORS = 1.0
 
 
 class Nuisances(NamedTuple):
@@ -31,17 +34,25 @@ class Nuisances(NamedTuple):
 
     @classmethod
     def fit(
-        cls, prepared: Any, dataset: Dataset, parts: Positions, count: int, names: list[Name]
+        cls,
+        prepared: Any,
+        covariates: Covariates,
+        dataset: Dataset,
+        parts: Positions,
+        count: int,
+        names: list[Name],
     ) -> tuple[Self, Treatment]:
         """Also return the rows' treatment, with predictions by models that never saw each row."""
         features = EffectLearner.inputs(prepared)
-        assignment, treatment = AssignmentModel.fit(features, dataset, parts, count, names)
+        assignment, treatment = AssignmentModel.fit(
+            features, covariates, dataset, parts, count, names
+        )
         learner = built_in("lightgbm", numeric=dataset.is_numeric)
         codes = range(0 if dataset.is_numeric else dataset.outcomes.max() + 1)
         sample = TrainingSet(
             with_actions(prepared, treatment.actions, count),
             dataset.outcomes,
-            normalized_weights(dataset),
+            balanced(normalized_weights(dataset), treatment.balance),
             Layout(dict(zip(codes, codes, strict=True))),
         )
         predicted, stops = np.empty((len(dataset), count, len(codes) or 1)), []
@@ -53,7 +64,8 @@ class Nuisances(NamedTuple):
             stops.append(rounds or 1)
         model = learner.refit(SETTINGS, sample, round(sum(stops) / len(stops)), 0)[1]
         nuisances = cls(EffectModel("s", [model], count, []), assignment)
-        return nuisances, replace(treatment, predicted=predicted)
+        dataset = replace(dataset, treatment=replace(treatment, predicted=predicted))
+        return nuisances, _with_offsets(features, covariates, dataset, parts)
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,8 +99,31 @@ class ExperimentModel:
         )
         return first.with_effects(self.calibration.apply(raw))
 
-    def treatment_of(self, prepared: Any, dataset: Dataset, parts: Positions) -> Treatment:
+    def treatment_of(
+        self, prepared: Any, dataset: Dataset, parts: Positions, covariates: Any = None
+    ) -> Treatment:
         """Return other rows' treatment, with any propensities that the user has not stated."""
-        return self.nuisances.assignment.treatment_of(
-            EffectLearner.inputs(prepared), dataset, parts
-        )
+        if dataset.treatment.propensities is not None:
+            return dataset.treatment
+        covariates = covariates or Covariates.of(dataset, ())
+        (outcome, assignment), features = self.nuisances, EffectLearner.inputs(prepared)
+        treatment = assignment.treatment_of(features, covariates, dataset, parts)
+        treatment = replace(treatment, predicted=outcome.outcomes(features))
+        return _with_offsets(features, covariates, replace(dataset, treatment=treatment), parts)
+
+
+def _with_offsets(
+    features: FeatureMatrix, covariates: Covariates, dataset: Dataset, parts: Positions
+) -> Treatment:
+    """Add what the covariates say of the outcome, so that the estimates stay doubly robust."""
+    treatment = dataset.treatment
+    if treatment.design == "stated" or not covariates.sources:
+        return treatment
+    grower = small_trees(covariates.after(features), dataset, parts, {})
+    errors, rows = treatment.errors(dataset.outcomes), np.flatnonzero(dataset.weights)
+    offsets, first = np.zeros(errors.shape), int(errors.shape[1] > 1)
+    for place in range(first, errors.shape[1]):
+        if fitted := grower.fit("l2", rows, errors[:, place], offsets[:, place], STANDARD_ERRORS):
+            offsets[:, place] = fitted[1]
+    offsets[:, :first] = -offsets.sum(axis=1, keepdims=True)  # Probabilities still add up to 1.
+    return replace(treatment, offsets=offsets) if offsets.any() else treatment

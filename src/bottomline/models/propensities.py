@@ -1,6 +1,8 @@
 """Estimating how probable each action was for each row, and which it could never have got."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +12,8 @@ from sklearn.isotonic import IsotonicRegression
 from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Flags, Floats, Name, Positions
 from bottomline.data.treatment import Design, Treatment
-from bottomline.errors import InputError
+from bottomline.errors import InputError, listing
+from bottomline.models.covariates import Covariates
 from bottomline.models.learners.rows import FeatureMatrix
 from bottomline.models.small_trees import SmallTrees, predict_trees
 
@@ -18,23 +21,32 @@ from bottomline.models.small_trees import SmallTrees, predict_trees
 # usual probability. It takes as many rows to show that as would usually hold so many of its own.
 MIN_PROPENSITY, SHARE_OF_USUAL, ROWS_EXPECTED = 0.01, 0.1, 10
 # The features predict the action if they do so by this many standard errors on held-out rows. To
-# overrule shares that the user has stated, it takes the second number.
+# overrule propensities that the user has stated, it takes the second number.
 STANDARD_ERRORS, TO_OVERRULE = 2.0, 4.0
+# A column confounds if it has this share of the gain of the trees that predict the action.
+SHARE_OF_GAIN = 0.1
+# An effect cannot be learned if less than this share of the rows could have got two actions.
+MIN_OVERLAP = 0.02
 # A rule such as an age limit needs fine bins.
 SETTINGS = {"max_bin": 255, "feature_fraction_bynode": 1.0}
 
 
 @dataclass(frozen=True, eq=False)
 class AssignmentModel:
-    """Trees that score each action, if the features predict it, and the scores that rule it out."""
+    """Trees that score each action, if the features predict it, and the scores that rule it out.
+
+    ``confounders`` are the columns that are no features, and that the action also depended on.
+    """
 
     trees: list[Any]
     cutoffs: list[float | None]
+    confounders: tuple[Name, ...] = ()
 
     @classmethod
     def fit(
         cls,
         features: FeatureMatrix,
+        covariates: Covariates,
         dataset: Dataset,
         parts: Positions,
         count: int,
@@ -45,16 +57,21 @@ class AssignmentModel:
         ``names`` has the column that each feature comes from.
         """
         treatment, weights = dataset.treatment, dataset.weights
-        grower = SmallTrees(*features, weights, parts, dataset.split_keys.groups, SETTINGS)
+        grower = small_trees(features, dataset, parts, SETTINGS)
         got = treatment.actions[:, None] == np.arange(count)
         if treatment.propensities is None:
             trees, scores = _scores(grower, got, np.zeros(got.shape), STANDARD_ERRORS)
             model = cls(trees, _cutoffs(scores, got, dataset))
-            if dataset.split_keys.times is None:
-                return model, _with_estimates(dataset, scores, model._allows(scores))
-            return model, model._refined(features, dataset, parts, scores)
-        if not np.ptp(treatment.propensities, axis=0).any():
-            _check_randomized(grower, got, names)
+            plain = _with_estimates(dataset, scores, model._allows(scores))
+            covariates = covariates.with_group_shares(replace(dataset, treatment=plain))
+            if not covariates.sources:
+                return model, plain
+            adjusted, confounders = model._refined(features, covariates, dataset, parts, scores)
+            if confounders and treatment.received is None:
+                adjusted = _balanced(adjusted, plain, confounders)
+            return replace(model, confounders=confounders), adjusted
+        every = small_trees(covariates.after(features), dataset, parts, SETTINGS)
+        _check_stated(every, got, treatment.propensities, [*names, *covariates.sources])
         trees, scores = _scores(grower, treatment.possible, np.zeros(got.shape), STANDARD_ERRORS)
         floors = np.full(count, 0.5)
         return cls(
@@ -67,16 +84,16 @@ class AssignmentModel:
         return self._allows(self._predict(features, needed))
 
     def treatment_of(
-        self, features: FeatureMatrix, dataset: Dataset, parts: Positions
+        self, features: FeatureMatrix, covariates: Covariates, dataset: Dataset, parts: Positions
     ) -> Treatment:
-        """Return other rows' treatment, with any propensities that the user has not stated.
+        """Estimate other rows' propensities.
 
         Those rows may have been assigned otherwise, so these trees only give the first estimate.
         """
-        if dataset.treatment.propensities is not None:
-            return dataset.treatment
         scores = self._predict(features, [True] * len(self.trees))
-        return self._refined(features, dataset, parts, scores)
+        plain = _with_estimates(dataset, scores, self._allows(scores))
+        covariates = covariates.with_group_shares(replace(dataset, treatment=plain))
+        return self._refined(features, covariates, dataset, parts, scores)[0]
 
     def _predict(self, features: FeatureMatrix, needed: list[bool]) -> Floats:
         scores = np.zeros((len(features.values), len(self.trees)))
@@ -89,17 +106,45 @@ class AssignmentModel:
         return _above(scores, self.cutoffs)
 
     def _refined(
-        self, features: FeatureMatrix, dataset: Dataset, parts: Positions, scores: Floats
-    ) -> Treatment:
-        """Correct scores by further trees, which also see the time, as shares often change."""
-        keys, (matrix, categories) = dataset.split_keys, features
-        if keys.times is not None:
-            matrix = np.column_stack([matrix, keys.times - keys.times.min()])
-        grower = SmallTrees(matrix, categories, dataset.weights, parts, keys.groups, SETTINGS)
+        self,
+        features: FeatureMatrix,
+        covariates: Covariates,
+        dataset: Dataset,
+        parts: Positions,
+        scores: Floats,
+    ) -> tuple[Treatment, tuple[Name, ...]]:
+        """Correct scores by trees that also see the covariates. Name those that they go by."""
+        grower = small_trees(covariates.after(features), dataset, parts, SETTINGS)
         got = dataset.treatment.actions[:, None] == np.arange(scores.shape[1])
-        refined = scores + _scores(grower, got, scores, STANDARD_ERRORS)[1]
+        # Once training has shown a confounder, a few rows need not prove it again.
+        trees, added = _scores(grower, got, scores, 0.0 if self.confounders else STANDARD_ERRORS)
+        refined, sources = scores + added, covariates.sources
         possible = self._allows(scores) & _above(refined, _cutoffs(refined, got, dataset))
-        return _with_estimates(dataset, refined, possible)
+        gains = sum(one.feature_importance("gain") for one in trees if one)
+        gains = np.zeros(grower.matrix.shape[1]) + gains
+        matters = gains[features.values.shape[1] :] > SHARE_OF_GAIN * gains.sum()
+        confounders = tuple(dict.fromkeys(compress(sources, matters)))
+        return _with_estimates(dataset, refined, possible), confounders
+
+
+def small_trees(
+    inputs: FeatureMatrix, dataset: Dataset, parts: Positions, settings: Mapping[str, Any]
+) -> SmallTrees:
+    """Prepare to fit trees to any target of these rows."""
+    return SmallTrees(*inputs, dataset.weights, parts, dataset.split_keys.groups, settings)
+
+
+def _balanced(adjusted: Treatment, plain: Treatment, confounders: tuple[Name, ...]) -> Treatment:
+    """Add the weights that take the confounders' part out of the ``adjusted`` propensities."""
+    if (adjusted.possible.sum(axis=1) > 1).mean() < MIN_OVERLAP:
+        raise InputError(
+            f"The action follows from {listing(confounders)}, so its effect cannot be told from "
+            "theirs. If one was measured after the action, list it in `known_after`. If the "
+            "actions were drawn at random, state their `propensity`."
+        )
+    is_comparable = (adjusted.possible >= plain.possible).all(axis=1) & (adjusted.received > 0)
+    ratios = plain.received / np.where(is_comparable, adjusted.received, np.inf)
+    return replace(adjusted, balance=ratios + 1e-6)
 
 
 def _scores(
@@ -168,12 +213,17 @@ def _with_estimates(dataset: Dataset, scores: Floats, possible: Flags) -> Treatm
     return replace(treatment, propensities=propensities, received=propensities[got], design=design)
 
 
-def _check_randomized(grower: SmallTrees, got: Flags, names: list[Name]) -> None:
-    """Stop if the features predict the action, although the stated shares are for all rows."""
-    for trees in filter(None, _scores(grower, got, np.zeros(got.shape), TO_OVERRULE)[0]):
-        name = names[trees.feature_importance("gain").argmax()]
-        raise InputError(
-            f"`propensity` gives every row the same chances, but the action depends on {name!r}. "
-            "If that was measured after the action, list it in `ignore`. If whole groups were "
-            "assigned, name them in `groups`. Otherwise leave `propensity` out."
-        )
+def _check_stated(grower: SmallTrees, got: Flags, stated: Floats, names: list[Name]) -> None:
+    """Stop if a column predicts the action better than the stated propensities do."""
+    rows = np.flatnonzero(grower.weights)
+    for marked, chances in zip(got.T * 1.0, stated.T, strict=True):
+        if fitted := grower.fit(
+            "binary", rows, marked, logit(chances.clip(1e-6, 1 - 1e-6)), TO_OVERRULE
+        ):
+            name = names[fitted[0].feature_importance("gain").argmax()]
+            raise InputError(
+                f"Beyond what `propensity` says, the action depends on {name!r}. If that is known "
+                "only after the action, as a policy's output is, list it in `known_after`. If "
+                "whole groups were assigned, name them in `groups`. Otherwise set `propensity` "
+                "to {}, to have it estimated."
+            )

@@ -73,6 +73,28 @@ def is_proportional(formula: Formula, variable: str) -> bool:
     return False
 
 
+@lru_cache(256)
+def is_linear(formula: Formula) -> bool:
+    """Say whether a formula's form shows that it is linear in its one variable.
+
+    Examples
+    --------
+    >>> [is_linear(Formula(text, "y")) for text in ("(y - 1) * price / 2", "y - 5 * (y > 0)")]
+    [True, False]
+    """
+    if not formula.variables:
+        return True
+    match formula.tree:
+        case ast.BinOp(left, operator, right):
+            first, second = formula.part(left), formula.part(right)
+            keeps = {ast.Add: True, ast.Sub: True, ast.Div: not second.variables}
+            keeps[ast.Mult] = not (first.variables and second.variables)
+            return keeps.get(type(operator), False) and is_linear(first) and is_linear(second)
+        case ast.UnaryOp(ast.USub(), operand):
+            return is_linear(formula.part(operand))
+    return isinstance(formula.tree, ast.Name)
+
+
 def _switches(node: ast.AST) -> Iterator[tuple[ast.expr, bool]]:
     compared: list[tuple[ast.expr, ast.expr]] = []
     match node:

@@ -11,7 +11,7 @@ import pandas as pd
 from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Codes, Floats, name_rows
 from bottomline.errors import RowError
-from bottomline.objectives.formula_parts import terms_of
+from bottomline.objectives.formula_parts import is_linear, terms_of
 from bottomline.objectives.formulas import Formula
 from bottomline.objectives.payoffs import PayoffExpr, PayoffMatrix, Payoffs
 
@@ -41,6 +41,11 @@ class ActionFormulas(NumericPayoffs, PayoffMatrix):
     """A matrix of one column, which holds each action's formula."""
 
     exprs: Sequence[Sequence[Formula]]
+
+    @property
+    def are_linear(self) -> bool:
+        """Whether the outcome's mean is all that the expected payoffs depend on."""
+        return all(is_linear(formula) for (formula,) in self.exprs)
 
     def earnings(self, frame: pd.DataFrame, actions: Codes) -> Earnings:
         """Prepare to work out what these decisions earn."""

@@ -20,12 +20,14 @@ from bottomline.objectives import Objective
 from bottomline.objectives.registry import describe_objective
 from bottomline.policy.ledger import Ledger
 from bottomline.policy.metadata import OofChecksum, PolicyMetadata
+from bottomline.policy.nonlinear_payoffs import NonlinearPayoffs
 from bottomline.policy.payoff_model import PayoffModel
 from bottomline.policy.problem import DecisionProblem
 from bottomline.tasks.calibration import Calibration
 from bottomline.tasks.classification import Prediction
 from bottomline.tasks.distributions import CalibratedDistribution, Distribution, EqualScenarios
 from bottomline.tasks.effects import PotentialOutcomes
+from bottomline.tasks.experiment import EffectPrediction
 
 PREFIX = "out_of_fold."
 PARTS = 5
@@ -106,7 +108,9 @@ class OutOfFoldPredictions:
         read = columns_read(problem.objective, self.dataset.frame)
         validated = replace(self.dataset, frame=read).take(self.rows)
         known, matrix = problem.known(validated.frame), problem.matrix
-        if matrix and problem.estimates_payoffs:
+        if validated.treatment:
+            problem, prediction = self._of_experiment(problem, validated, inputs)
+        elif matrix and problem.estimates_payoffs:
             rows, first, place = np.unique(self.rows, return_index=True, return_inverse=True)
             model, held_out = PayoffModel.fit(
                 matrix,
@@ -118,13 +122,7 @@ class OutOfFoldPredictions:
             )
             problem = replace(problem, payoff_model=model)
             prediction = Prediction(self.predicted, known, held_out[place])
-        elif validated.treatment and not isinstance(self.predicted, PotentialOutcomes):
-            prediction = problem.prediction(PotentialOutcomes.of_training_rows(validated), known)
-        elif (
-            validated.is_numeric
-            and not validated.treatment
-            and not isinstance(self.predicted, Distribution)
-        ):
+        elif validated.is_numeric and not isinstance(self.predicted, Distribution):
             # Raw outputs are no distributions yet, so every row starts with the usual outcome.
             usual = EqualScenarios.for_all([validated.outcomes.mean()], len(validated))
             prediction = problem.prediction(usual, known)
@@ -148,6 +146,22 @@ class OutOfFoldPredictions:
             ours |= dict(zip(_predicted_columns(labels), self._values.T, strict=True))
         return validated.frame.assign(**{PREFIX + name: values for name, values in ours.items()})
 
+    def _of_experiment(
+        self, problem: DecisionProblem, validated: Dataset, inputs: Collection[Name]
+    ) -> tuple[DecisionProblem, Prediction]:
+        outcomes, matrix = self.predicted, problem.matrix
+        if not isinstance(outcomes, PotentialOutcomes):
+            outcomes = PotentialOutcomes.of_training_rows(validated)
+        if not (matrix and problem.estimates_payoffs):
+            return problem, problem.prediction(outcomes, problem.known(validated.frame))
+        rows = self.dataset.take(self.rows)
+        rows = replace(rows, frame=problem.known(rows.frame))
+        model, lines = NonlinearPayoffs.fit(
+            matrix, rows, outcomes.means[..., 0], inputs, self.parts
+        )
+        prediction = EffectPrediction.of(outcomes, rows.frame, matrix, lines)
+        return replace(problem, payoff_model=model), prediction
+
     @property
     def _values(self) -> Floats:
         if isinstance(self.predicted, PotentialOutcomes):
@@ -161,6 +175,7 @@ def _experiment_columns(treatment: Treatment, outcomes: PotentialOutcomes) -> di
     arrays = {"action": treatment.actions, "received": treatment.received}
     arrays |= {"propensity": treatment.propensities, "allowed": outcomes.allowed}
     arrays |= {"predicted": outcomes.means, "raw_effect": outcomes.raw}
+    arrays |= {} if treatment.offsets is None else {"offset": treatment.offsets}
     return {
         "_".join(map(str, [name, *place])): values[:, *place]
         for name, values in arrays.items()
@@ -183,7 +198,8 @@ def _read_experiment(
     raw, allowed = array("raw_effect", later, classes), array("allowed", later + 1) > 0
     actions, propensities = array("action").astype(np.intp), array("propensity", later + 1)
     outcomes = PotentialOutcomes(means, allowed, raw, model.shape)
-    return Treatment(actions, propensities, array("received")), outcomes
+    offsets = array("offset", means.shape[2]) if f"{PREFIX}offset_0" in table else None
+    return Treatment(actions, propensities, array("received"), offsets=offsets), outcomes
 
 
 def _predicted_columns(labels: Labels) -> Sequence[str]:

@@ -23,7 +23,7 @@ from bottomline.objectives.binary import BinaryClassificationObjective
 from bottomline.objectives.constraints import Constraint, Shape, read_constraints
 from bottomline.objectives.formulas import missing_advice
 from bottomline.objectives.metrics import MetricObjective
-from bottomline.objectives.numeric_payoffs import SPEND, QuantityFormulas
+from bottomline.objectives.numeric_payoffs import SPEND, ActionFormulas, QuantityFormulas
 from bottomline.objectives.payoffs import PayoffMatrix, Payoffs
 from bottomline.objectives.user_code import UserRule
 from bottomline.policy.best_quantity import best_quantities
@@ -36,12 +36,13 @@ from bottomline.policy.checks import (
     check_spend_is_a_cost,
     check_spend_is_reachable,
 )
+from bottomline.policy.nonlinear_payoffs import NonlinearPayoffs
 from bottomline.policy.payoff_model import PayoffModel
 from bottomline.policy.quantity_limits import check_reachable
 from bottomline.policy.rules import Decision, RuleName
 from bottomline.tasks.classification import Classification, Prediction
 from bottomline.tasks.distributions import EqualScenarios
-from bottomline.tasks.experiment import Experiment
+from bottomline.tasks.experiment import EffectPrediction, Experiment
 from bottomline.tasks.numeric import INTERVAL, Regression
 
 AS_THE_TARGET = "Make the amount the target, with a formula of `outcome` for each action."
@@ -51,7 +52,7 @@ AS_THE_TARGET = "Make the amount the target, with a formula of `outcome` for eac
 class DecisionProblem:
     """What the user says of their decisions, in the form that the rest of the library reads.
 
-    ``payoff_model`` estimates the payoffs that read ``known_after`` columns, once it is fitted.
+    ``payoff_model`` is fitted later, if the problem ``estimates_payoffs``.
     ``assignment`` says how an experiment's rows show their actions.
     """
 
@@ -60,7 +61,7 @@ class DecisionProblem:
     given_constraints: tuple[Constraint, ...] = ()
     known_after: tuple[Name, ...] = ()
     decision: Decision = "auto"
-    payoff_model: PayoffModel | None = field(default=None, compare=False)
+    payoff_model: PayoffModel | NonlinearPayoffs | None = field(default=None, compare=False)
     assignment: Assignment | None = None
     protected: Protected = field(default_factory=dict)
 
@@ -196,7 +197,9 @@ class DecisionProblem:
 
     @property
     def estimates_payoffs(self) -> bool:
-        """Whether a payoff reads a column that is known only afterwards."""
+        """Whether a payoff reads a later column, or needs more than an experiment's means."""
+        if self.assignment and isinstance(matrix := self.matrix, ActionFormulas):
+            return not matrix.are_linear
         return self._reads_known_after(self.objective.payoff_columns())
 
     @property
@@ -224,9 +227,12 @@ class DecisionProblem:
 
     def prediction(self, predicted: Any, frame: pd.DataFrame) -> Prediction:
         """Return some rows' probabilities or distributions together with those rows' payoffs."""
-        if self.payoff_model and (matrix := self.matrix) and len(frame):
-            return Prediction(predicted, frame, self.payoff_model.predict(matrix, frame))
-        return self.task.prediction(predicted, frame, self.payoffs)
+        if not ((model := self.payoff_model) and (matrix := self.matrix) and len(frame)):
+            return self.task.prediction(predicted, frame, self.payoffs)
+        if isinstance(model, PayoffModel):
+            return Prediction(predicted, frame, model.predict(matrix, frame))
+        lines = model.predict(matrix, frame, predicted.means[..., 0])
+        return EffectPrediction.of(predicted, frame, matrix, lines)
 
     def decode(self, actions: Codes) -> NDArray[Any]:
         """Return decisions as the user knows them: by their names, or as numbers."""

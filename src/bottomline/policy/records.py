@@ -12,6 +12,7 @@ from bottomline.data.frames import finite
 from bottomline.data.labels import Labels
 from bottomline.data.numeric_labels import NumericLabels, PowerTransform
 from bottomline.data.treatment import Assignment
+from bottomline.features.pipeline import FeaturePipeline
 from bottomline.models.corrections import DistributionModel
 from bottomline.models.experiment import ExperimentModel, Nuisances
 from bottomline.models.learners import BUILT_IN
@@ -19,6 +20,7 @@ from bottomline.models.learners.effects import EffectLearner
 from bottomline.models.propensities import AssignmentModel
 from bottomline.policy.folder import PolicyReader, PolicyWriter
 from bottomline.policy.migrations import Saved
+from bottomline.policy.nonlinear_payoffs import NonlinearPayoffs
 from bottomline.tasks.distribution_calibration import Curve, DistributionCalibration
 from bottomline.tasks.distributions import Shape
 from bottomline.tasks.effects import EffectCalibration, OutcomeShape
@@ -107,24 +109,50 @@ def describe_experiment(model: ExperimentModel, writer: PolicyWriter) -> Saved:
         "slopes": line.slopes.tolist(),
         "intercepts": line.intercepts.tolist(),
         "outcome": writer.add("estimate", EffectLearner.suffix, EffectLearner.dump(outcome)),
-        "assignment": [
-            trees and writer.add("estimate", ".txt", BUILT_IN["lightgbm"].dump(trees))
-            for trees in assignment.trees
-        ],
+        "assignment": _describe_trees(assignment.trees, writer),
         "cutoffs": assignment.cutoffs,
+        "confounders": assignment.confounders,
         "shape": shape and {"knots": shape.knots.tolist(), "residuals": shape.residuals.tolist()},
     }
 
 
 def read_experiment(saved: Saved, reader: PolicyReader) -> ExperimentModel:
     """Undo ``describe_experiment``."""
-    trees = [file and BUILT_IN["lightgbm"].load(reader.read(file)) for file in saved["assignment"]]
+    trees, confounders = _read_trees(saved["assignment"], reader), saved.get("confounders", ())
     outcome, shape = EffectLearner.load(reader.read(saved["outcome"])), saved["shape"]
     return ExperimentModel(
         EffectCalibration(np.array(saved["slopes"]), np.array(saved["intercepts"])),
-        Nuisances(outcome, AssignmentModel(trees, saved["cutoffs"])),
+        Nuisances(outcome, AssignmentModel(trees, saved["cutoffs"], tuple(confounders))),
         shape and OutcomeShape(np.array(shape["knots"]), np.array(shape["residuals"])),
     )
+
+
+def describe_nonlinear(model: NonlinearPayoffs, writer: PolicyWriter) -> Saved:
+    """Hand the trees of nonlinear payoffs to the writer, and return all else but the features."""
+    return {
+        "knots": model.knots.tolist(),
+        "quantiles": model.quantiles.tolist(),
+        "levels": model.levels,
+        "trees": _describe_trees(model.trees, writer),
+    }
+
+
+def read_nonlinear(
+    saved: Saved, features: FeaturePipeline, reader: PolicyReader
+) -> NonlinearPayoffs:
+    """Undo ``describe_nonlinear``."""
+    knots, quantiles = np.array(saved["knots"]), np.array(saved["quantiles"])
+    trees = _read_trees(saved["trees"], reader)
+    return NonlinearPayoffs(features, knots, quantiles, saved["levels"], trees)
+
+
+def _describe_trees(by_action: list[Any], writer: PolicyWriter) -> list[str | None]:
+    dump = BUILT_IN["lightgbm"].dump
+    return [trees and writer.add("estimate", ".txt", dump(trees)) for trees in by_action]
+
+
+def _read_trees(files: list[str | None], reader: PolicyReader) -> list[Any]:
+    return [file and BUILT_IN["lightgbm"].load(reader.read(file)) for file in files]
 
 
 def describe_assignment(assignment: Assignment | None) -> Saved | None:

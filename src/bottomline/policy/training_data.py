@@ -23,6 +23,7 @@ from bottomline.features.cross_fitting import cross_fit, parts_of
 from bottomline.features.history import HistoryFeatures
 from bottomline.features.pipeline import FeaturePipeline
 from bottomline.models.corrections import DistributionModel, beside
+from bottomline.models.covariates import Covariates
 from bottomline.models.ensemble import Ensemble, Predictor
 from bottomline.models.experiment import ExperimentModel, Nuisances
 from bottomline.objectives.base import Objective
@@ -33,6 +34,7 @@ from bottomline.policy.checks import (
     check_no_treatment_among,
     check_not_filled_in,
 )
+from bottomline.policy.confounders import check_timing_is_declared, known_before
 from bottomline.policy.history import PastRows
 from bottomline.policy.ledger import Ledger
 from bottomline.policy.metadata import PolicyMetadata, TrainingSummary
@@ -213,8 +215,11 @@ class TrainingData:
         parts, count = parts_of(dataset, folds), len(self.problem.actions)
         if not np.ptp(parts):
             raise InputError("An experiment needs more than one group of rows. Check `groups`.")
-        nuisances, treatment = Nuisances.fit(prepared, dataset, parts, count, features.sources)
-        return replace(self, dataset=replace(dataset, treatment=treatment), nuisances=nuisances)
+        inputs = prepared, Covariates.of(dataset, known_before(self.problem, dataset, features))
+        nuisances, treatment = Nuisances.fit(*inputs, dataset, parts, count, features.sources)
+        dataset = replace(dataset, treatment=treatment)
+        check_timing_is_declared(self.problem, dataset, features, parts)
+        return replace(self, dataset=dataset, nuisances=nuisances)
 
     def summarize(self, features: FeaturePipeline) -> TrainingSummary:
         """Return what a policy keeps of the rows. Stop if a feature gives the outcome away."""
@@ -255,7 +260,10 @@ class TrainingData:
         verify(predictor, self.dataset, self.monotone)
         metadata = replace(metadata, monotone=self.monotone)
         # An experiment's realized payoffs depend on the predictions too, as they do in repricing.
-        ledger = calibrated.ledger(self.problem, ()) if self.nuisances else ledger.given(predicted)
+        if self.nuisances:
+            ledger = calibrated.ledger(self.problem, features.input_names)
+        else:
+            ledger = ledger.given(predicted)
         return build_policy(self.schema, predictor, calibrated, ledger, metadata), calibrated
 
     def _calibrated(

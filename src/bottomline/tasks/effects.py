@@ -49,7 +49,9 @@ class DoublyRobustEffects(NamedTuple):
         """Work them out for rows whose propensities and predicted outcomes are known."""
         treatment = dataset.treatment
         classes = 0 if dataset.is_numeric else treatment.predicted.shape[2]
-        scores = treatment.doubly_robust(treatment.predicted, observed(dataset, classes))
+        scores = treatment.doubly_robust(
+            treatment.shifted(treatment.predicted), observed(dataset, classes)
+        )
         first, later = treatment.propensities[:, :1], treatment.propensities[:, 1:]
         precisions = first * later / np.maximum(first + later, NEAREST_TO_CERTAIN)
         return cls(effects_of(scores), precisions)
@@ -124,7 +126,7 @@ def effect_weights(raws: Iterable[Floats], dataset: Dataset, most: int) -> list[
 
 @dataclass(frozen=True, eq=False)
 class OutcomeShape:
-    """How a numeric outcome lies around its mean, which a payoff that is not linear depends on.
+    """How a numeric outcome lies around its mean, which a payoff's variance depends on.
 
     ``residuals`` has equally probable ones for each of the ``knots``, which are means.
     """

@@ -33,23 +33,34 @@ class EffectPrediction(Prediction):
     """Each row's outcome under each action, and the mean and the variance of each one's payoff.
 
     To a rule, an action's payoff is its expected one whatever the outcome. ``probability`` is that
-    under the first action.
+    under the first action. Payoffs that are not linear in a numeric outcome come with ``lines``: by
+    row and action, an intercept and a slope in the outcome's mean, and a variance.
     """
 
     outcomes: PotentialOutcomes
     matrix: PayoffMatrix | None
     variances: Floats
+    lines: Floats | None = None
 
     @classmethod
-    def of(cls, outcomes: PotentialOutcomes, frame: pd.DataFrame, matrix: Payoffs | None) -> Self:
+    def of(
+        cls,
+        outcomes: PotentialOutcomes,
+        frame: pd.DataFrame,
+        matrix: Payoffs | None,
+        lines: Floats | None = None,
+    ) -> Self:
         """Put rows together with their outcomes, and average each action's payoffs."""
         assert isinstance(matrix, PayoffMatrix | None)
         probability = np.ones((len(frame), 1)) if outcomes.shape else outcomes.means[:, 0]
         if matrix is None or not len(frame):
             return cls(probability, frame, None, outcomes, matrix, np.zeros(0))
-        means, variances = _moments(outcomes, frame, matrix)
+        if lines is None:
+            means, variances = _moments(outcomes, frame, matrix)
+        else:
+            means, variances = lines[..., 0] + lines[..., 1] * outcomes.means[..., 0], lines[..., 2]
         payoffs = np.broadcast_to(means[:, :, None], outcomes.means.shape)
-        return cls(probability, frame, payoffs, outcomes, matrix, variances)
+        return cls(probability, frame, payoffs, outcomes, matrix, variances, lines)
 
     @property
     def allowed(self) -> Flags:
@@ -71,24 +82,36 @@ class EffectPrediction(Prediction):
 
     def given(self, predicted: Any) -> Self:
         """Return the same rows with other effects."""
-        return self.of(self.outcomes.with_effects(predicted), self.frame, self.matrix)
+        return self.of(self.outcomes.with_effects(predicted), self.frame, self.matrix, self.lines)
+
+    def payoffs_after(self, offsets: Floats | None) -> Floats:
+        """Return what each action should earn, with any ``offsets`` added to the outcomes."""
+        if offsets is None:
+            return self._payoffs[:, :, 0]
+        outcomes = replace(self.outcomes, means=self.outcomes.means + offsets[:, None])
+        return self.of(outcomes, self.frame, self.matrix, self.lines)._payoffs[:, :, 0]
 
     def payoffs_without_effects(self) -> Floats:
         """Return what each action would earn, by row and action, if none changed the outcome."""
-        return self.given(0 * self.outcomes.raw)._payoffs[:, :, 0]
+        if not isinstance(self.matrix, ActionFormulas):
+            return self.given(0 * self.outcomes.raw)._payoffs[:, :, 0]
+        level = self.outcomes.means[:, 0, 0]
+        earned = [one.bind(self.frame)(outcome=level) + 0 * level for (one,) in self.matrix.exprs]
+        return np.nan_to_num(np.transpose(earned))
 
     def under(self, actions: Codes) -> Prediction:
         """Return the prediction of what happens once the rows have got these actions."""
         means = select_action(self.outcomes.means, actions)
         if shape := self.outcomes.shape:
-            return NumericPrediction.of(shape.around(means[:, 0]), self.frame, self.matrix)
+            return NumericPrediction.of(shape.around(means[:, 0]), self.frame, None)
         payoffs = self.matrix.evaluate(self.frame) if self.matrix and len(self) else None
         return Prediction(means, self.frame, payoffs)
 
     def take(self, rows: Positions) -> Self:
         """Return the rows at these positions."""
         parts = self.probability[rows], self.frame.iloc[rows], self._payoffs[rows]
-        return type(self)(*parts, self.outcomes[rows], self.matrix, self.variances[rows])
+        lines = None if self.lines is None else self.lines[rows]
+        return type(self)(*parts, self.outcomes[rows], self.matrix, self.variances[rows], lines)
 
 
 def _moments(

@@ -16,6 +16,7 @@ from bottomline.data.protected import read_protected
 from bottomline.data.split_keys import SplitKeys
 from bottomline.deploy.registry import run_name
 from bottomline.evaluation.alternatives import ORIGINAL, find_alternatives
+from bottomline.evaluation.baselines import baseline_column
 from bottomline.policy.fitting import fit_policy
 from bottomline.policy.metadata import RunRecord
 from bottomline.policy.policy import Policy
@@ -213,6 +214,8 @@ def _options(parameters: Parameters, rows: pd.DataFrame, record: dict[str, Any])
     options |= parameters.search.rule_settings() | {"ignore": data.unseen(rows)}
     if not parameters.model.is_given:
         options |= data.model_dump(include={"time", "entities", "treatment", "propensity"})
+        if data.treatment and (current := baseline_column(data.baseline, rows)):
+            options["confirmed"] = [*data.confirmed, current]  # It was decided before the action.
         return options | {"text": text, "gap": parameters.split.gap}
     as_text = [name for name in text if rows[name].dtype.kind == "O"]
     return options | {"text": as_text, "time": data.time or record["inferred_time"]}

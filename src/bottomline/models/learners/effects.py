@@ -65,6 +65,8 @@ def target_of(dataset: Dataset) -> Any:
     effects, weights = DoublyRobustEffects.of(dataset)
     fields = {"outcome": dataset.outcomes, "action": dataset.treatment.actions}
     fields |= {"effects": effects, "weights": weights}
+    if (balance := dataset.treatment.balance) is not None:
+        fields["balance"] = balance
     records = np.empty(len(dataset), [(n, one.dtype, one.shape[1:]) for n, one in fields.items()])
     for name, values in fields.items():
         records[name] = values
@@ -190,6 +192,8 @@ class EffectLearner(Learner):
         """Yield the rows that each part learns from."""
         records = sample.target
         outcomes, count = sample._replace(target=records["outcome"].copy()), _actions(sample)
+        if "balance" in records.dtype.names:
+            outcomes = outcomes._replace(weights=balanced(sample.weights, records["balance"]))
         if self.kind == "s":
             features = with_actions(sample.features, records["action"], count)
             sources = [*sample.layout.sources, *[""] * count]
@@ -283,6 +287,11 @@ def with_actions(features: Any, actions: Any, count: int) -> Any:
         return np.hstack([features, marks])
     both = pd.concat([features, pd.DataFrame(marks, features.index)], axis="columns")
     return both.set_axis([f"column_{place}" for place in range(both.shape[1])], axis="columns")
+
+
+def balanced(weights: Floats | None, balance: Floats | None) -> Floats | None:
+    """Return the weights that a model of the outcome learns with, if the rows have any."""
+    return weights if balance is None else balance * (1 if weights is None else weights)
 
 
 def _actions(sample: TrainingSet) -> int:
