@@ -7,7 +7,7 @@ on these rows. And amounts are skewed, so a total that is low by chance also has
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -85,6 +85,41 @@ class Clusters:
 
     def interval(self, values: Floats, min_error: float = 0.0) -> Interval:
         """Return the 95% interval for the expected sum of the weighted ``values``."""
+        found = self._interval(values, min_error)
+        if not found.low < 0 < found.high or self.count(self.time_blocks) != TIME_BLOCKS:
+            return found
+        timeless = replace(self, periods=None)._interval(values, min_error)
+        if timeless.low > 0 and (least := self._at_lowest_stakes(values)) > 0:
+            return found._replace(low=min(least, timeless.low))
+        if timeless.high < 0 and (least := self._at_lowest_stakes(-values)) > 0:
+            return found._replace(high=max(-least, timeless.high))
+        return found
+
+    def _at_lowest_stakes(self, values: Floats) -> float:
+        """Return a lower bound that does not take a season's higher stakes for luck.
+
+        A busy season multiplies a gain and its rows' spread alike, and luck moves only the gain.
+        So a gain that every block of time has is measured in each period's own spread, and then
+        valued at the spread of the quietest block.
+        """
+        blocks, periods = self.time_blocks, self.periods
+        assert blocks is not None
+        assert periods is not None
+        squares = (values - self.weights * self._means(values)[periods]) ** 2
+        by_block, by_period = (
+            np.sqrt(totals_by(codes, squares) / totals_by(codes, self.weights**2).clip(1e-300))
+            for codes in (blocks, periods)
+        )
+        if not ((totals_by(blocks, values) > 0).all() and (lowest := by_block.min()) > 0):
+            return -math.inf
+        return float(lowest * self._interval(values / by_period.clip(lowest)[periods], 0.0).low)
+
+    def _means(self, values: Floats) -> Floats:
+        assert self.periods is not None
+        sizes = totals_by(self.periods, self.weights, PERIODS)
+        return totals_by(self.periods, values, PERIODS) / np.where(sizes, sizes, 1)
+
+    def _interval(self, values: Floats, min_error: float) -> Interval:
         rows = _jackknife(values, self.weights)
         if min_error > rows.error:
             rows = _Spread(min_error, min_error * _quantile(len(values)), rows.skew)
@@ -133,8 +168,7 @@ class Clusters:
         their rows. The process's length and size are averaged over, by their likelihood.
         """
         assert self.periods is not None
-        sizes = totals_by(self.periods, self.weights, PERIODS)
-        means = totals_by(self.periods, values, PERIODS) / np.where(sizes, sizes, 1)
+        sizes, means = totals_by(self.periods, self.weights, PERIODS), self._means(values)
         squares = totals_by(
             self.periods, (values - self.weights * means[self.periods]) ** 2, PERIODS
         )
