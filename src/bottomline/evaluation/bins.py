@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from bottomline.data.columns import kind_of
 from bottomline.data.dates import as_moments, without_placeholders
-from bottomline.data.frames import TEXT, Floats, Positions, is_missing, numbers
+from bottomline.data.frames import TEXT, Flags, Floats, Positions, is_missing, numbers
 from bottomline.data.spelling import unify_spellings
 
 EMPTY = "(empty)"
@@ -33,17 +33,21 @@ class Bins(NamedTuple):
     names: list[str]
 
     @classmethod
-    def of_values(cls, values: pd.Series) -> Self:
-        """Bin a column by its values if they are few, and else by fifths or the most frequent."""
+    def of_values(cls, values: pd.Series, apart: Flags | None = None) -> Self:
+        """Bin a column by its values if they are few, and else by fifths or the most frequent.
+
+        The values of the rows that are marked ``apart`` always have bins of their own.
+        """
         empty = is_missing(values)
         known, codes = values[~empty], np.zeros(len(values), dtype=np.intp)
+        apart = (np.zeros_like(empty) if apart is None else apart)[~empty]
         match None if known.empty else kind_of(values):
             case "date":
                 bins = cls.of_times(known)
             case "number":
-                bins = cls._of_numbers(numbers(known), QUANTILES)
+                bins = cls._of_numbers(numbers(known), QUANTILES, numbers(known)[apart])
             case _:
-                bins = cls._of_levels(unify_spellings(known.astype(TEXT)))
+                bins = cls._of_levels(unify_spellings(known.astype(TEXT)), apart)
         codes[~empty], codes[empty] = bins.codes, len(bins.names)
         return cls(codes, [*bins.names, EMPTY])
 
@@ -78,13 +82,14 @@ class Bins(NamedTuple):
         return cls._of_numbers(numbers(moments.dt.year), MAX_LEVELS)
 
     @classmethod
-    def _of_numbers(cls, values: Floats, count: int) -> Self:
+    def _of_numbers(cls, values: Floats, count: int, apart: Any = ()) -> Self:
         ordered = np.sort(values)
         if len(starts := np.unique(ordered)) > MAX_LEVELS:
             marks = ordered[np.arange(count) * len(ordered) // count]
             # A value that fills a bin by itself, as zero often does, shares it with no other.
-            after = np.searchsorted(starts, marks[1:][marks[1:] == marks[:-1]], side="right")
-            starts = np.union1d(marks, starts[after.clip(max=len(starts) - 1)])
+            alone = np.union1d(marks[1:][marks[1:] == marks[:-1]], apart)
+            after = np.searchsorted(starts, alone, side="right").clip(max=len(starts) - 1)
+            starts = np.unique([*marks, *alone, *starts[after]])
         edges = [*np.searchsorted(ordered, starts), len(ordered)]
         ends = [(ordered[start], ordered[end - 1]) for start, end in pairwise(edges)]
         written = _written({end for pair in ends for end in pair})
@@ -92,9 +97,10 @@ class Bins(NamedTuple):
         return cls(np.searchsorted(starts, values, side="right") - 1, names)
 
     @classmethod
-    def _of_levels(cls, text: pd.Series) -> Self:
+    def _of_levels(cls, text: pd.Series, apart: Flags) -> Self:
         ranked = text.value_counts().index
         shown = len(ranked) if len(ranked) <= MAX_LEVELS else MAX_LEVELS - 1
+        shown = max(shown, ranked.get_indexer(text[apart]).max(initial=-1) + 1)
         names = [*ranked[:shown], f"({len(ranked) - shown:,} others)"]
         return cls(ranked.get_indexer(text).clip(max=shown), names)
 

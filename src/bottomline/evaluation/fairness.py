@@ -1,7 +1,6 @@
 """How a policy treats the groups of each protected column, beside how the current rule does."""
 
 import math
-import re
 from collections.abc import Sequence
 from itertools import compress
 from operator import itemgetter
@@ -11,22 +10,27 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from bottomline.data.frames import Codes, Flags, Floats, Name, as_names, column, finite
+from bottomline.data.columns import kind_of
+from bottomline.data.duplicates import codes_of
+from bottomline.data.frames import TEXT, Codes, Flags, Floats, Name, as_names, column, finite
 from bottomline.data.labels import index_of
 from bottomline.data.protected import Protected, check_bands
+from bottomline.data.spelling import unify_spellings
 from bottomline.errors import InputError, hint
 from bottomline.evaluation.bins import EMPTY, Bins
 from bottomline.evaluation.decisions import Evaluation
 from bottomline.evaluation.proxies import proxies_of
 from bottomline.evaluation.totals import Figures
 from bottomline.policy.intervals import CONFIDENCE, Clusters
+from bottomline.policy.policy import reader_of
 from bottomline.policy.problem import DecisionProblem
 from bottomline.policy.reference_rows import columns_explained
 from bottomline.tasks.numeric import distribution_of
 
 # No other group is compared with a smaller one, whose own ratio counts only if it is clearly low.
 MIN_ROWS = 30
-NAMED_AS_FAVORABLE = re.compile(r"(?i)(approv|accept|grant|lend|good|hire|admit)")
+# With no more values than this, most of them in large groups, numbers are codes of groups.
+MAX_CODES = 40
 Z = float(stats.norm.ppf((1 + CONFIDENCE) / 2))
 
 # A ``value`` with its 95% ``interval``, or None if there are no rows to measure it on.
@@ -36,14 +40,11 @@ Estimate = Figures | None
 def favorable_actions(given: Any, problem: DecisionProblem) -> Flags:
     """Mark the actions that a person would want.
 
-    By default they go by their names. Failing that, a person wants not to be flagged, and in an
-    experiment wants an offer.
+    By default, a person wants not to be flagged, and in an experiment wants an offer.
     """
     actions = problem.actions
-    codes = [code for code, name in enumerate(actions) if NAMED_AS_FAVORABLE.match(str(name))]
     if given is None:
-        usual = range(1, len(actions)) if problem.assignment else [0]
-        return np.isin(range(len(actions)), codes if 0 < len(codes) < len(actions) else usual)
+        return (np.arange(len(actions)) > 0) == bool(problem.assignment)
     marks = np.zeros(len(actions), dtype=bool)
     for name in as_names(given):
         if (code := index_of(name, actions)) is None:
@@ -56,14 +57,38 @@ def favorable_actions(given: Any, problem: DecisionProblem) -> Flags:
     return marks
 
 
-def groups_of(frame: pd.DataFrame, protected: Protected) -> dict[Name, Bins]:
-    """Divide the rows by each protected column."""
+def groups_of(
+    frame: pd.DataFrame, protected: Protected, favoured: Sequence[Flags] = ()
+) -> dict[Name, Bins]:
+    """Divide the rows by each protected column, given the rows that some decisions favour."""
     check_bands(frame, protected)
     columns = {name: column(frame, name, "`protected`") for name in protected}
     return {
-        name: Bins.of_bands(values, protected[name]) if protected[name] else Bins.of_values(values)
+        name: Bins.of_bands(values, protected[name])
+        if protected[name]
+        else _found(values, favoured)
         for name, values in columns.items()
     }
+
+
+def _found(values: pd.Series, favoured: Sequence[Flags]) -> Bins:
+    """Make a group of each value that has enough rows.
+
+    Of a measure such as an age, a single value is a group only if it clearly fares unlike its band.
+    """
+    is_number = kind_of(values) == "number"
+    codes = codes_of(values if is_number else unify_spellings(values.astype(TEXT)))
+    sizes = np.bincount(codes)[codes]
+    apart = (sizes >= MIN_ROWS) & (codes > 0)
+    if is_number and (codes.max() > MAX_CODES or 2 * apart.sum() < np.count_nonzero(codes)):
+        bands, chances = Bins.of_values(values).codes, np.ones(len(values))
+        for marks in favoured:
+            usual = (np.bincount(bands, marks) / np.bincount(bands).clip(1))[bands]
+            own = stats.binom(sizes[apart], usual[apart])
+            count = np.bincount(codes, marks)[codes[apart]]
+            chances[apart] = np.min([chances[apart], own.cdf(count), own.sf(count - 1)], axis=0)
+        apart &= 2 * chances * len(np.unique(codes[apart])) < 1 - CONFIDENCE
+    return Bins.of_values(values, apart)
 
 
 def fairness_figures(
@@ -75,22 +100,23 @@ def fairness_figures(
     problem, rows = evaluation.problem, evaluation.ledger.prediction.frame
     wanted = favorable_actions(favorable, problem)
     read = columns_explained(evaluation.policy.predictor.features, problem, rows)
+    sides = [one for one in (evaluation.actions, evaluation.current) if one is not None]
+    favoured = [wanted[one.astype(np.intp)] for one in sides if len(wanted)]
     columns: list[Figures] = [
-        {"column": str(name), "is_read": name in evaluation.policy.predictor.features.needed + read}
+        {"column": str(name), "is_read": name in [*reader_of(evaluation.policy).columns(), *read]}
         | {"groups": _groups(evaluation, groups, wanted)}
         | {
             "proxies": proxies_of(
                 groups, rows[[n for n in read if n != name]], evaluation.dataset.weights
             )
         }
-        for name, groups in groups_of(frame, protected).items()
+        for name, groups in groups_of(frame, protected, favoured).items()
     ]
     for one in columns:
         one["is_measured"] = _lowest([one], "policy") is not None
-    is_named = any(NAMED_AS_FAVORABLE.match(str(name)) for name in problem.actions)
     return {
         "favorable": [name for name, one in zip(problem.actions, wanted, strict=True) if one],
-        "is_assumed": favorable is None and not (is_named or problem.assignment),
+        "is_assumed": favorable is None and not problem.assignment,
         "lowest": _lowest(columns, "policy"),
         "lowest_today": _lowest(columns, "today"),
         "columns": columns,
