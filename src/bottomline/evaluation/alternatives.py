@@ -193,6 +193,7 @@ def _held_out(search: BayesSearchCV) -> tuple[Ledger, "pd.Series[int]", Codes]:
     """Return the out-of-fold ledger, each training row's place in it, and the decisions."""
     policy, predictions = search.policy_, held_out_of(search)
     ledger = predictions.ledger(policy.problem, policy.predictor.features.input_names)
+    ledger = ledger.reading(predictions.dataset.frame, policy.rule.tie_columns)
     rows, first = np.unique(predictions.rows, return_index=True)
     return ledger, pd.Series(first, rows), ledger.decide(policy.rule).astype(np.intp)
 
@@ -204,7 +205,11 @@ def _compared(searches: dict[str, BayesSearchCV], wanted: Any) -> list[Figures]:
     decided = {name: one[2][places[name]] for name, one in found.items()}
     ledger = found[ORIGINAL][0].take(places[ORIGINAL].to_numpy())
     frame = held_out_of(searches[ORIGINAL]).dataset.frame.iloc[places.index]
-    protected, rows = groups_of(frame, ledger.problem.protected), ledger.dataset.weights.sum()
+    favoured = [wanted[actions] for actions in decided.values()]
+    protected, rows = (
+        groups_of(frame, ledger.problem.protected, favoured),
+        ledger.dataset.weights.sum(),
+    )
     lines = []
     for name, actions in decided.items():
         ratios = {}

@@ -22,12 +22,15 @@ def constraint_figures(evaluation: Evaluation) -> list[dict[str, Any]]:
         return float(numerator / denominator) if denominator else None
 
     policy, in_force = evaluation.policy, evaluation.problem.constraints
+    priced = zip(policy.problem.constraints, policy.rule.shadow_prices, strict=True)
+    tied = {one.constraint for one in policy.rule.tie_breaks}
     return [
         {"kind": one.kind, "of": one.of, "bound": one.bound}
         | {"value": value(one, evaluation.preferred), "today": value(one, evaluation.current)}
         | {"explored": value(one, evaluation.actions) if evaluation.deployment.explore else None}
-        | {"shadow_price": price, **_state(one, price, evaluation)}
-        for one, price in zip(policy.problem.constraints, policy.rule.shadow_prices, strict=True)
+        | {"shadow_price": price, "has_ties": place in tied}
+        | _state(one, price, evaluation, has_ties=place in tied)
+        for place, (one, price) in enumerate(priced)
         if any(one is other for other in in_force) or one in policy.objective.own_constraints
     ]
 
@@ -51,7 +54,9 @@ def budget_figures(evaluation: Evaluation) -> dict[str, Any] | None:
     return {"batch_size": deployment.batch_size, "batches": batches, "totals": totals}
 
 
-def _state(constraint: Constraint, price: float | None, evaluation: Evaluation) -> dict[str, Any]:
+def _state(
+    constraint: Constraint, price: float | None, evaluation: Evaluation, *, has_ties: bool
+) -> dict[str, Any]:
     """Say whether a constraint held. The rows that set its shadow price are a sample too."""
     weights = evaluation.dataset.weights
     numerator, denominator = evaluation.ledger.counts(constraint, evaluation.preferred)
@@ -64,13 +69,13 @@ def _state(constraint: Constraint, price: float | None, evaluation: Evaluation) 
         state = "held"
     else:
         state = "within_error" if excess.sum() <= STANDARD_ERRORS * error else "broken"
-    # Capacity that is clearly left over cannot be worth more of the same.
+    # Capacity that is clearly left over cannot be worth more of the same, unless ties left it.
     slack = -float(excess.sum())
     is_unused = slack >= weights.mean() and slack > STANDARD_ERRORS * np.nan_to_num(error, posinf=0)
     return {
         "standard_error": finite(error / denominator.sum()),
         "state": state,
-        "price": 0.0 if is_unused and price is not None else price,
+        "price": 0.0 if is_unused and price is not None and not has_ties else price,
         "unused": slack if is_unused else None,
     }
 

@@ -22,7 +22,7 @@ def describe_policy(policy: Policy) -> dict[str, Any]:
     if matrix and not (matrix.columns or objective.is_numeric or problem.assignment):
         fixed = matrix.evaluate(pd.DataFrame(index=[0]))[0]
     features = policy.predictor.features
-    read = {*features.needed, *problem.protected}
+    read = {*features.needed, *problem.protected, *policy.rule.tie_columns}
     regressors = problem.payoff_model.regressors if problem.payoff_model else []
     return {
         "objective": {
@@ -50,6 +50,7 @@ def describe_policy(policy: Policy) -> dict[str, Any]:
             "base_rates": [*metadata.training.base_rates] or None,
             "models": [f"{name} {share:.0%}" for name, share in policy.blend.shares.items()],
             "inputs": [name for name in policy.schema.columns if name in features.needed],
+            "tie_columns": [*policy.rule.tie_columns],
             "protected": [*problem.protected],
             "unused": [name for name in policy.schema.columns if name not in read],
             "left_out": dict(features.left_out),

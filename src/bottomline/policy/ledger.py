@@ -6,9 +6,10 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 
 from bottomline.data.dataset import Dataset
-from bottomline.data.frames import Codes, Flags, Floats, Positions, finite, totals_by
+from bottomline.data.frames import Codes, Flags, Floats, Name, Positions, finite, totals_by
 from bottomline.objectives.constraints import Constraint
 from bottomline.objectives.metrics import defined
 from bottomline.objectives.numeric_payoffs import SPEND, Range
@@ -87,6 +88,13 @@ class Ledger:
     def given(self, predicted: Any) -> Self:
         """Return the same rows under another model's probabilities or distributions."""
         return replace(self, prediction=self.prediction.given(predicted))
+
+    def reading(self, frame: pd.DataFrame, names: Iterable[Name]) -> Self:
+        """Return the ledger with more columns for a rule to read, from all of a search's rows."""
+        known = self.prediction.frame.copy(deep=False)
+        for name in names:
+            known[name] = frame[name].array.take(self.rows)
+        return replace(self, prediction=replace(self.prediction, frame=known))
 
     def take(self, places: Positions) -> Self:
         """Return the rows at these positions."""

@@ -30,7 +30,7 @@ from bottomline.policy.history import PastRows, Snapshot, as_pair
 from bottomline.policy.inputs import DECIDED, InputReader, filter_statuses, with_statuses
 from bottomline.policy.ledger import Ledger
 from bottomline.policy.metadata import PolicyMetadata
-from bottomline.policy.out_of_fold import OutOfFoldPredictions
+from bottomline.policy.out_of_fold import PARTS, OutOfFoldPredictions
 from bottomline.policy.problem import DecisionProblem
 from bottomline.policy.reasons import Reasons
 from bottomline.policy.reference_rows import reference_rows
@@ -38,6 +38,7 @@ from bottomline.policy.repricing import PASS_THE_TABLE, revised_problem
 from bottomline.policy.rule_selection import select_rule, untuned_rule
 from bottomline.policy.rules import Decision, ExpectedValueRule, Rule
 from bottomline.policy.single_row import RowDecider
+from bottomline.policy.ties import MIN_TIED, TieColumns, most_tied
 from bottomline.tasks.classification import Prediction
 from bottomline.tasks.numeric import INTERVAL
 
@@ -414,11 +415,21 @@ def build_policy(
 
     The search, ``fit_policy`` and repricing all end here.
     """
-    problem, final = ledger.problem, None
-    if problem.assignment and problem.constraints:
-        # Effects are mostly noise, so the final models' are spread quite unlike the folds'.
-        final = problem.prediction(_as_if_new(predictor, held_out), ledger.prediction.frame)
-    rule, validation = select_rule(ledger, predictor.calibration, final)
+    problem, final, columns = ledger.problem, None, TieColumns()
+    # Effects are mostly noise, so the final models' are spread quite unlike the folds'.
+    if problem.constraints and (
+        problem.assignment or most_tied(ledger.prediction) * PARTS >= MIN_TIED
+    ):
+        frame = held_out.dataset.frame
+        columns = TieColumns.of(problem, predictor.features, metadata.roles, frame)
+        ledger = ledger.reading(frame, [*columns.read, *columns.spare])
+        predicted = _as_if_new(predictor, held_out)
+        final = (
+            problem.prediction(predicted, ledger.prediction.frame)
+            if problem.assignment
+            else ledger.prediction.given(predicted)
+        )
+    rule, validation = select_rule(ledger, predictor.calibration, final, columns)
     rows = held_out.dataset.frame, held_out.rows
     references = reference_rows(predictor.features, ledger, rule, *rows)
     metadata = replace(metadata, validation=validation, references=references)
@@ -450,7 +461,8 @@ def decided_ledger(policy: Policy, dataset: Dataset) -> tuple[Ledger, Codes]:
 
 def reader_of(policy: Policy) -> InputReader:
     """Return what parses a policy's input."""
-    return InputReader(policy.schema, policy.problem, policy.predictor, policy._past)
+    parts = policy.schema, policy.problem, policy.predictor, policy._past
+    return InputReader(*parts, tie_columns=policy.rule.tie_columns)
 
 
 def explainer_of(policy: Policy) -> Explainer:

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -37,6 +38,7 @@ from bottomline.policy.rules import (
     RuleName,
     ThresholdRule,
 )
+from bottomline.policy.ties import TieColumns, with_ties_broken
 from bottomline.tasks.classification import Prediction
 from bottomline.tasks.numeric import distribution_of
 
@@ -59,11 +61,12 @@ class RuleResult(NamedTuple):
 
 
 def select_rule(
-    ledger: Ledger, calibration: Any, final: Prediction | None = None
+    ledger: Ledger, calibration: Any, final: Prediction | None, columns: TieColumns
 ) -> tuple[Rule, Validation]:
     """Fit the policy's rule. Also return how it did out of fold.
 
-    Given the ``final`` models' prediction for the same rows, the shadow prices are fitted to that.
+    ``final`` is the final models' prediction for the same rows. The rule is fitted to that in an
+    experiment, and where rows tie under a constraint, as each fold's rows tie at another value.
     """
     problem, dataset, probability = ledger.problem, ledger.dataset, ledger.prediction.probability
     results = compare_rules(ledger, SEED) if problem.compares_rules else []
@@ -73,6 +76,7 @@ def select_rule(
         )
     except InfeasibleError:
         raise _explain_infeasible(ledger) from None
+    rule = _tie_broken(rule, ledger, columns)
     ledger = ledger.beside(actions := ledger.decide(rule))
     if problem.payoffs:
         _warn_if_no_gain(ledger, actions)
@@ -88,12 +92,15 @@ def select_rule(
             for name, payoff, gain in results
         ],
         rules=_alternatives(ledger, rule) if problem.payoffs else [],
-        no_model=None,
     )
     if final is not None:
         ledger = replace(ledger, prediction=final)
-        actions = ledger.decide(rule := default_rule(ledger, calibration))
-        validation = replace(validation, rules=[rule] * len(validation.rules))
+        with suppress(*[] if problem.assignment else [InfeasibleError]):
+            refitted = _tie_broken(default_rule(ledger, calibration), ledger, columns)
+            if problem.assignment or rule.tie_breaks or refitted.tie_breaks:
+                actions = ledger.decide(rule := refitted)
+                rules = _alternatives(ledger, rule) if problem.payoffs else []
+                validation = replace(validation, rules=rules)
     if not problem.actions:
         return rule, validation
     shares = totals_by(actions, dataset.weights, len(problem.actions)) / dataset.weights.sum()
@@ -230,6 +237,10 @@ def _first_feasible(ledger: Ledger, constraints: Sequence[Constraint]) -> Rule:
     return fit_rule(last, ledger, constraints)
 
 
+def _tie_broken(rule: Rule, ledger: Ledger, columns: TieColumns) -> Rule:
+    return with_ties_broken(rule, ledger, columns, partial(fit_rule, rule.name, ledger))
+
+
 def _alternatives(ledger: Ledger, chosen: Rule) -> list[Rule]:
     """Fit each rule that the objective allows, and that can meet the constraints."""
     problem, rules = ledger.problem, []
@@ -299,7 +310,6 @@ def _shadow_price(constraint: Constraint, rule: ThresholdRule, ledger: Ledger) -
     actions = ledger.decide(rule)
     others = np.flatnonzero((actions != action) & (weights > 0))
     places = ledger.prediction.probability[others, 1] * (-1 if action else 1)
-    # Tied rows are flagged together, so capacity for only some of them is of no use.
     following = others[places <= np.sort(places)[:NEXT_ROWS].max(initial=-np.inf)]
     if (
         -constraint.excess(*ledger.counts(constraint, actions).sum(axis=1))

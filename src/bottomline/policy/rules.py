@@ -1,12 +1,15 @@
 """The rules that turn predictions into actions. One of them decides each row, but for a budget."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 
-from bottomline.data.frames import Codes, Floats
+from bottomline.data.duplicates import row_digests
+from bottomline.data.frames import Codes, Floats, Name, column, is_missing
 from bottomline.objectives.base import BuiltInRule, Objective
 from bottomline.objectives.numeric_payoffs import SPEND, QuantityFormulas
 from bottomline.objectives.payoffs import select_action
@@ -23,6 +26,18 @@ RuleName = Literal["expected_value", "threshold", "objective", "forecast"]
 NEVER = 1e300
 
 
+class TieBreak(NamedTuple):
+    """Rows whose ticket is below ``share`` follow a ``rule`` that is laxer on one ``constraint``.
+
+    The tickets are made from the ``columns``. There are none if nothing tells the tied rows apart.
+    """
+
+    constraint: int
+    rule: "Rule"
+    columns: list[Name]
+    share: float
+
+
 @dataclass(frozen=True)
 class Rule(ABC):
     """A way to decide, with whatever was tuned for it.
@@ -34,18 +49,38 @@ class Rule(ABC):
     name: ClassVar[RuleName]
     shadow_prices: list[float | None] = field(default_factory=list, kw_only=True)
     shares: list[float] = field(default_factory=list, kw_only=True)
+    tie_breaks: list[TieBreak] = field(default_factory=list, kw_only=True)
 
     def __str__(self) -> str:
         threshold = self.to_dict()["threshold"]
         return self.name + (f" {threshold:.4g}" if isinstance(threshold, float) else "")
 
-    @abstractmethod
+    @property
+    def tie_columns(self) -> tuple[Name, ...]:
+        """The columns by which ties are broken."""
+        return tuple(dict.fromkeys(name for one in self.tie_breaks for name in one.columns))
+
+    def untied(self) -> Self:
+        """Return the rule without its tie-breaks."""
+        return replace(self, tie_breaks=[])
+
     def apply(self, objective: Objective, prediction: Prediction) -> Codes:
         """Return each row's action."""
+        actions = own = self._apply(objective, prediction)
+        for _, rule, columns, share in (one for one in self.tie_breaks if one.share):
+            others = rule.apply(objective, prediction)
+            if (tied := (others != own) & (actions == own)).any():
+                tied[tied] = tickets_of(prediction.frame[tied], columns) < share
+                actions = np.where(tied, others, actions)
+        return actions
+
+    @abstractmethod
+    def _apply(self, objective: Objective, prediction: Prediction) -> Codes:
+        """Return each row's action, which is the same for rows that tie."""
 
     def scores(self, objective: Objective, prediction: Prediction) -> Floats:
         """Return what the rule compares, by row and action, or else the number that it decides."""
-        return self.apply(objective, prediction)[:, None]
+        return self._apply(objective, prediction)[:, None]
 
     def ranking(self, objective: Objective, prediction: Prediction) -> tuple[Floats, Codes]:
         """Return a number that is highest for the rows to flag first, and each row's flag."""
@@ -54,13 +89,21 @@ class Rule(ABC):
     def to_dict(self) -> dict[str, Any]:
         """Return the rule as a policy stores it."""
         tuned = {"threshold": None, "prices": self.shadow_prices, "charges": []}
-        return {"name": self.name, **tuned, "shares": self.shares}
+        ties = [
+            {"constraint": place, "rule": rule.to_dict(), "columns": columns, "share": share}
+            for place, rule, columns, share in self.tie_breaks
+        ]
+        return {"name": self.name, **tuned, "shares": self.shares, "tie_breaks": ties}
 
     @staticmethod
     def from_dict(saved: dict[str, Any]) -> "Rule":
         """Undo ``to_dict``."""
         threshold = saved["threshold"]
         common = {"shadow_prices": saved["prices"], "shares": saved["shares"]}
+        common["tie_breaks"] = [
+            TieBreak(one["constraint"], Rule.from_dict(one["rule"]), one["columns"], one["share"])
+            for one in saved.get("tie_breaks", ())
+        ]
         if saved["name"] == "forecast":
             return ForecastRule(saved["statistic"], **common)
         if isinstance(saved["charges"], dict):
@@ -86,8 +129,7 @@ class ExpectedValueRule(Rule):
     penalties: list[Any] = field(default_factory=list)
     spend_price: float = 0.0
 
-    def apply(self, objective: Objective, prediction: Prediction) -> Codes:
-        """Return each row's action."""
+    def _apply(self, objective: Objective, prediction: Prediction) -> Codes:
         prediction = self._charged(objective, prediction)
         return first_best(prediction.expected_payoffs, prediction.tolerance)
 
@@ -114,7 +156,7 @@ class ExpectedValueRule(Rule):
 
     def at_spend_price(self, price: float) -> "ExpectedValueRule":
         """Return the rule with another shadow price for each unit of spend."""
-        return replace(self, spend_price=price)
+        return replace(self.untied(), spend_price=price)
 
     def _charged(self, objective: Objective, prediction: Prediction) -> Prediction:
         matrix = objective.payoff_matrix() if self.spend_price else None
@@ -132,8 +174,7 @@ class ThresholdRule(Rule):
     name: ClassVar[RuleName] = "threshold"
     threshold: float
 
-    def apply(self, objective: Objective, prediction: Prediction) -> Codes:
-        """Return each row's action."""
+    def _apply(self, objective: Objective, prediction: Prediction) -> Codes:
         return self.ranking(objective, prediction)[0] > self.threshold
 
     def scores(self, objective: Objective, prediction: Prediction) -> Floats:
@@ -152,10 +193,9 @@ class ObjectiveRule(ThresholdRule):
 
     name = "objective"
 
-    def apply(self, objective: Objective, prediction: Prediction) -> Codes:
-        """Return each row's action."""
+    def _apply(self, objective: Objective, prediction: Prediction) -> Codes:
         if not isinstance(function := objective.decision_rule(), UserRule):
-            return super().apply(objective, prediction)
+            return super()._apply(objective, prediction)
         function.check(prediction.frame, self.threshold)
         return function.decider(prediction.probability[:, 1], prediction.frame)(self.threshold)
 
@@ -174,8 +214,7 @@ class MostProbableRule(Rule):
     name = "threshold"
     thresholds: list[float]
 
-    def apply(self, objective: Objective, prediction: Prediction) -> Codes:
-        """Return each row's action."""
+    def _apply(self, objective: Objective, prediction: Prediction) -> Codes:
         return self.scores(objective, prediction).argmax(axis=1)
 
     def scores(self, objective: Objective, prediction: Prediction) -> Floats:
@@ -198,15 +237,14 @@ class QuantityRule(Rule):
     name = "expected_value"
     prices: dict[str, float] = field(default_factory=dict)
 
-    def apply(self, objective: Objective, prediction: Prediction) -> Codes:
-        """Return each row's quantity."""
+    def _apply(self, objective: Objective, prediction: Prediction) -> Codes:
         formulas = objective.row_payoffs()
         assert isinstance(formulas, QuantityFormulas)
         return best_quantities(formulas, prediction.frame, distribution_of(prediction), self.prices)
 
     def at_spend_price(self, price: float) -> "QuantityRule":
         """Return the rule with another shadow price for each unit of spend."""
-        return replace(self, prices=self.prices | {SPEND: price})
+        return replace(self.untied(), prices=self.prices | {SPEND: price})
 
     def to_dict(self) -> dict[str, Any]:
         """Return the rule as a policy stores it."""
@@ -223,8 +261,7 @@ class ForecastRule(Rule):
     name = "forecast"
     statistic: Literal["mean", "log_mean", "model"] | float
 
-    def apply(self, objective: Objective, prediction: Prediction) -> Codes:
-        """Return each row's prediction."""
+    def _apply(self, objective: Objective, prediction: Prediction) -> Codes:
         distribution = distribution_of(prediction)
         if self.statistic == "model" and isinstance(distribution, CalibratedDistribution):
             return distribution.parameters[:, 0]
@@ -238,6 +275,18 @@ class ForecastRule(Rule):
     def to_dict(self) -> dict[str, Any]:
         """Return the rule as a policy stores it."""
         return super().to_dict() | {"statistic": self.statistic}
+
+
+def tickets_of(frame: pd.DataFrame, names: Sequence[Name]) -> Floats:
+    """Return a number from 0 to 1 for each parsed row, which only its values in these columns fix.
+
+    Stored policies decide by these, so a change here is a change of their format.
+    """
+    mixed = np.zeros(len(frame), dtype=np.uint64)
+    for name in names:
+        is_known = ~is_missing(column(frame, name, "The policy"))
+        mixed = pd.util.hash_array(mixed + row_digests(frame, [name]) * is_known)
+    return np.asarray((mixed >> np.uint64(11)) / 2**53)
 
 
 def first_best(values: Floats, tolerance: Floats) -> Codes:

@@ -71,7 +71,8 @@ class RowDecider:
         places = pd.DataFrame([dict(zip(keys, range(len(keys)), strict=True))])
         named = self._reader.named(places, self._required)
         found = {name: keys[named[name].item()] for name in self._required if name in named}
-        if not {*self._reader.features} <= found.keys() <= self._reader.schema.columns.keys():
+        needed = {*self._reader.features, *self._reader.tie_columns}
+        if not needed <= found.keys() <= self._reader.schema.columns.keys():
             raise NeedsParserError
         return found, pd.Index([name for name in found if name in self._in_frame])
 

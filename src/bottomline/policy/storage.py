@@ -201,8 +201,6 @@ def _describe_record(metadata: PolicyMetadata) -> Saved:
     record["run"] = metadata.run and RUN.to_dict(metadata.run)
     if validation := metadata.validation:
         rules: Saved = {"rules": [rule.to_dict() for rule in validation.rules]}
-        if validation.no_model:
-            rules["no_model"] = validation.no_model.to_dict()
         record["validation"] = VALIDATION.to_dict(validation) | rules
     return {key: value for key, value in record.items() if value is not None}
 
@@ -210,10 +208,8 @@ def _describe_record(metadata: PolicyMetadata) -> Saved:
 def _metadata(reader: PolicyReader) -> PolicyMetadata:
     saved, record = reader.description, reader.description["record"]
     if validation := record.get("validation"):
-        rules, no_model = [*map(Rule.from_dict, validation["rules"])], validation.get("no_model")
-        validation = VALIDATION.from_dict(
-            validation, rules=rules, no_model=no_model and Rule.from_dict(no_model)
-        )
+        rules = [*map(Rule.from_dict, validation["rules"])]
+        validation = VALIDATION.from_dict(validation, rules=rules)
     return PolicyMetadata(
         ROLES.from_dict(saved["roles"]),
         _training(saved["training"], reader),

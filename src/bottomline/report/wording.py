@@ -179,7 +179,8 @@ def headline(summary: Summary) -> list[str]:
         lines.append(_gain(allowed or test, simple, currency))
     if allowed:
         other = money(test["payoff"] - test["gain"], currency)
-        lines.append(f"The payoff of {best} would be {other}, but {_limits(summary)} that out.")
+        ruled_out = _limits(summary) + (" rule" if whole["limits"] else " rules")
+        lines.append(f"The payoff of {best} would be {other}, but {ruled_out} that out.")
     service = () if is_part else numeric_wording.service_sentences(summary)
     others = [*_forecast_gain(summary), *_model_gain(summary), *service]
     return [*lines, *others, *experiment_wording.headline(summary)]
@@ -195,15 +196,13 @@ def _forecast_gain(summary: Summary) -> Iterator[str]:
         yield _gain(gain, name, currency)
     else:
         other = money(test["payoff"] - gain["gain"], currency)
-        yield f"The payoff of {name} would be {other}, but {_limits(summary)} that out."
+        yield f"The payoff of {name} would be {other}, but that violates {_limits(summary)}."
 
 
 def _limits(summary: Summary) -> str:
     if not summary["test"].get("budget"):
-        return "the constraints rule"
-    return (
-        "the budget and the constraints rule" if summary["test"]["limits"] else "the budget rules"
-    )
+        return "the constraints"
+    return "the budget or the constraints" if summary["test"]["limits"] else "the budget"
 
 
 def _amount(gain: float, savings: float | None, currency: str | None) -> str:
@@ -310,6 +309,15 @@ def rule_sentence(summary: Summary) -> str:
             else "highest expected gains"
         )
         return f"In each batch, the budget goes to the rows with the {best}."
+    if not (columns := summary["policy"].get("tie_columns")):
+        return _rule_without_ties(summary)
+    return (
+        f"{_rule_without_ties(summary)} Where a constraint has room for only some of the next "
+        f"rows, which tie, a hash of their {listing(columns, 4)} picks those."
+    )
+
+
+def _rule_without_ties(summary: Summary) -> str:
     if experiment_wording.figures(summary):
         return experiment_wording.rule_sentence(summary)
     if numeric_wording.is_numeric(summary):
@@ -385,11 +393,18 @@ def constraint_sentences(summary: Summary) -> list[str]:
 def _constraint_cost(constraint: Figures, currency: str | None) -> str:
     if constraint["state"] == "broken":
         return " The policy may earn less if it has to meet this constraint."
+    if constraint["unused"] and constraint.get("has_ties"):
+        return (
+            " It has room left, but not for all of the next rows, which tie. To use that room, add "
+            "a column that tells those rows apart, such as an `id`, or decide with a `budget`."
+        )
     if (price := constraint["price"]) is None or constraint["value"] is None:
         return ""
     if constraint["unused"] and constraint["shadow_price"] and constraint["kind"] == "max_share":
         unused = rows(round(constraint["unused"]))
-        return f" Capacity for {unused} was left unused, so more capacity would earn nothing."
+        return (
+            f" Capacity for {unused} was left unused, as the policy expected more rows to need it."
+        )
     if price == 0 and constraint["shadow_price"] and constraint["kind"].startswith("max_mean_"):
         return " These rows stayed clearly below it, so on them it was stricter than it had to be."
     if price == 0:
