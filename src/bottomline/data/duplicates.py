@@ -1,4 +1,4 @@
-"""Finding rows that tell each other's outcome: copies, and the rows of one customer.
+"""Finding rows that tell each other's outcome: copies, near-copies, and the rows of one customer.
 
 If a split parts such rows, a model can look up the test rows' outcomes, which it cannot do for new
 rows. Rows may also be equal by chance, as with a few coarse features. Those are told apart in two
@@ -18,6 +18,7 @@ from bottomline.data.columns import is_identifier, kind_of
 from bottomline.data.dates import in_utc
 from bottomline.data.frames import TEXT, Codes, Flags, Floats, Name, Positions, hashes_of, numbers
 from bottomline.data.labels import strata_of
+from bottomline.data.near_copies import find_near_copies
 from bottomline.data.spelling import NA_WORDS, TRUTH, name_key, text_key
 
 # A value or a row that fills more than this share of a table is a common case, and no copy.
@@ -35,18 +36,20 @@ def linked_rows(
 ) -> Positions | None:
     """Return a code that linked rows share, or None if no rows are linked.
 
-    Copies are equal in the ``features``, or in those and the other fine-grained columns. Row
-    identifiers do not count. An entity is marked by any one column that is not ``exempt``.
+    Copies are equal in the ``features``, or in those and the other fine-grained columns, or nearly
+    equal in the ``features``. Row identifiers do not count. An entity is marked by any one column
+    that is not ``exempt``.
     """
     if (size := len(frame)) < SMALLEST_TABLE:
         return None
     seen, strata = {*features}, strata_of(outcomes)
+    near = find_near_copies(frame[[name for name in frame if name in seen]], outcomes)
+    found: list[Positions | None] = [nearness.groups(frame) for nearness in near]
     if outcomes.dtype.kind == "f":  # A shop's sales are alike from day to day, but are no copies.
         outcomes = pd.factorize(outcomes)[0]
     digests, chances = np.zeros(size, dtype=np.uint64), np.ones(size)
-    found: list[Positions | None] = []
-    entity, closest = None, 0.0
-    names = sorted(frame.columns, key=lambda name: (name not in seen, name_key(name)))
+    entities: dict[float, list[Positions]] = {}
+    names = sorted(frame.columns, key=lambda name: name not in seen)
     for place, name in enumerate(names):
         codes = codes_of(frame[name])
         sizes = np.bincount(codes)[codes]
@@ -56,11 +59,14 @@ def linked_rows(
             digests = pd.util.hash_array(digests + codes.astype(np.uint64))
             chances *= (sizes - 1) / (size - 1)
         agreement = 0.0 if name in exempt else _entity_agreement(codes, sizes, outcomes)
-        if agreement > closest and not _predicts(frame[name], codes, strata):
-            entity, closest = grouping_only(codes, _are_few(sizes) & (codes > 0)), agreement
+        if agreement and not _predicts(frame[name], codes, strata):
+            entity = grouping_only(codes, _are_few(sizes) & (codes > 0))
+            entities.setdefault(agreement, []).append(entity)
         if place + 1 in (len(seen), len(names)):
             found.append(_copies(pd.factorize(digests)[0], chances, outcomes))
-    return merged([*found, entity])
+    # Of the columns that agree equally well, the one with the largest groups marks the entity.
+    closest = entities[max(entities)] if entities else []
+    return merged([*found, min(closest, key=lambda one: (one.max(), one.tobytes()), default=None)])
 
 
 def merged(groupings: Iterable[Positions | None]) -> Positions | None:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.dataset import Dataset
-from bottomline.data.duplicates import linked_rows, merged, row_digests
+from bottomline.data.duplicates import linked_rows, merged
 from bottomline.data.frames import Flags, column
 from bottomline.data.roles import Roles
 from bottomline.data.split_keys import SplitKeys
@@ -78,14 +78,17 @@ def find_overlap(
         column(test.frame, name, "The model")
     copies, earlier = np.zeros((2, len(test)), dtype=bool)
     shared = summary.shares_a_group(test, roles)
-    digests = row_digests(test.frame, seen)
+    digests = summary.digests_of(test.frame, seen)
     matching = summary.matches(digests)
+    near = np.any([copies, *(one.matches(test.frame) for one in summary.near_copies)], axis=0)
     if summary.last_time is not None and roles.time in test.frame:
         times = SplitKeys.of(test.frame[roles.time], None, None, may_be_missing=True).times
         earlier = np.asarray(times) <= summary.last_time
-        matching &= earlier  # A later row is new, however like an earlier one it is.
+        # A later row is new, however like an earlier one it is.
+        matching, near = matching & earlier, near & earlier
     if summary.are_training_rows(int(matching.sum()), len(test), int(digests.sum(dtype=np.uint64))):
         copies = matching
+    copies = copies | near
     if training is None or training.split_keys.each_stands_alone:
         return Overlap(copies, shared, earlier), test
 
@@ -102,7 +105,7 @@ def find_overlap(
             again = linked_rows(both.iloc[mixed], features, outcomes[mixed], exempt)
             links = links if again is None else again[np.argsort(mixed)]
         linked = np.isin(links[size:], links[:size])
-        copies = copies | (linked & np.isin(digests, row_digests(training.frame, seen)))
+        copies = copies | (linked & np.isin(digests, summary.digests_of(training.frame, seen)))
         shared = shared | linked
         test = replace(test, split_keys=replace(keys, groups=merged([keys.groups, links[size:]])))
     return Overlap(copies, shared, earlier), test

@@ -11,8 +11,8 @@ from scipy import stats
 
 from bottomline.data.dataset import Dataset
 from bottomline.data.duplicates import group_digests, row_digests
-from bottomline.data.frames import Flags, Name
-from bottomline.data.near_copies import Nearness
+from bottomline.data.frames import Flags, Name, Positions
+from bottomline.data.near_copies import Nearness, find_near_copies
 from bottomline.data.roles import Roles
 from bottomline.features.drift import Histogram, profile
 from bottomline.features.pipeline import FeaturePipeline
@@ -32,6 +32,18 @@ class NearCopies(NamedTuple):
     nearness: Nearness
     cells: bytes
     chance: float
+
+    @classmethod
+    def of(cls, nearness: Nearness, frame: pd.DataFrame, groups: Positions) -> Self:
+        """Sum up the training rows."""
+        cells = [*_cells(nearness, frame)]
+        return cls(nearness, _packed(cells), _chance(cells, groups))
+
+    def matches(self, frame: pd.DataFrame) -> Flags:
+        """Mark the rows that are near training rows, if there are more than chance explains."""
+        cells = _cells(self.nearness, frame)
+        near = np.any([_are_among(one, self.cells) for one in cells], axis=0)
+        return np.asarray(near & _is_beyond(self.chance, int(near.sum()), len(near)))
 
 
 @dataclass(frozen=True)
@@ -78,7 +90,9 @@ class TrainingSummary:
         """Sum up the training rows."""
         digests, keys = row_digests(dataset.frame, features.needed), dataset.split_keys
         groups = np.arange(len(dataset)) if keys.groups is None else keys.groups
-        shared = pd.Series(groups).groupby(digests).transform("nunique") > 1
+        near = []
+        if keys.links is not None:
+            near = find_near_copies(dataset.frame[features.needed], dataset.outcomes)
         return cls(
             rates,
             profile(features, dataset, dataset.roles.time),
@@ -89,9 +103,11 @@ class TrainingSummary:
                 else []
             ),
             int(digests.sum(dtype=np.uint64)),
-            float((shared.sum() + 1) / (len(dataset) + 1)),
+            _chance([digests], groups),
             None if keys.times is None else float(keys.times.max()),
             leaks,
+            (),
+            tuple(NearCopies.of(one, dataset.frame, groups) for one in near),
         )
 
     def digests_of(self, frame: pd.DataFrame, needed: list[Name]) -> NDArray[np.uint32]:
@@ -111,8 +127,7 @@ class TrainingSummary:
 
     def are_training_rows(self, matching: int, rows: int, total: int) -> bool:
         """Say whether more rows match than chance explains. ``total`` sums their digests."""
-        chance = min(MARGIN * self.chance, (1 + self.chance) / 2)
-        return total == self.total or bool(stats.binom.sf(matching - 1, rows, chance) < LEVEL)
+        return total == self.total or _is_beyond(self.chance, matching, rows)
 
 
 class OofChecksum(NamedTuple):
@@ -183,6 +198,20 @@ def _named_groups(
         ):
             digests = group_digests(values) ^ np.uint32(kind)  # Group 7 is not the id 7.
             yield digests[np.asarray(pd.notna(values))] if repeated else digests
+
+
+def _cells(nearness: Nearness, frame: pd.DataFrame) -> Iterator[NDArray[np.uint32]]:
+    return (one.astype(np.uint32) for one in nearness.cells(nearness.points(frame)))
+
+
+def _chance(digests: list[NDArray[np.uint32]], groups: Positions) -> float:
+    """Return the share of the rows that have any of their digests in common with another group."""
+    shared = [pd.Series(groups).groupby(one).transform("nunique") > 1 for one in digests]
+    return float((np.any(shared, axis=0).sum() + 1) / (len(groups) + 1))
+
+
+def _is_beyond(chance: float, matching: int, rows: int) -> bool:
+    return bool(stats.binom.sf(matching - 1, rows, min(MARGIN * chance, (1 + chance) / 2)) < LEVEL)
 
 
 def _packed(digests: list[NDArray[np.uint32]]) -> bytes:
