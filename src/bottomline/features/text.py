@@ -36,7 +36,7 @@ INVERSE_PENALTY, RIDGE_PENALTY = 4.0, 2.0
 WORDS_QUOTED, LEAST_SHARE_QUOTED = 3, 0.1
 # Words such as "was" and "with" tell a reader little, so they are quoted only if no other will do.
 FILLER_WEIGHT = 1e-3
-TOKENIZER = 1
+TOKENIZER = max(TOKENIZERS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +50,7 @@ class TextModel:
     idf: Floats
     coefficients: Floats
     intercepts: Floats
-    tokenizer: int = 1
+    tokenizer: int
 
     def scores(self, texts: list[str]) -> Floats:
         """Return log-odds by row and outcome, which are missing where there is no text."""
