@@ -23,7 +23,7 @@ def describe_policy(policy: Policy) -> dict[str, Any]:
         fixed = matrix.evaluate(pd.DataFrame(index=[0]))[0]
     features = policy.predictor.features
     read = {*features.needed, *problem.protected, *policy.rule.tie_columns}
-    regressors = problem.payoff_model.regressors if problem.payoff_model else []
+    regressors = getattr(problem.payoff_model, "regressors", [])
     return {
         "objective": {
             "name": str(objective.name),

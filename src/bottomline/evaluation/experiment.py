@@ -7,6 +7,7 @@ from scipy import stats
 
 from bottomline.data.frames import Flags, Floats, finite, totals_by
 from bottomline.evaluation.decisions import Evaluation
+from bottomline.models.covariates import Covariates
 from bottomline.models.learners.effects import EffectLearner
 from bottomline.policy.intervals import CONFIDENCE
 from bottomline.policy.ledger import ExperimentLedger
@@ -59,6 +60,7 @@ def _effects(ledger: ExperimentLedger) -> tuple[Floats, Floats]:
     """
     dataset, classes = ledger.dataset, len(ledger.problem.labels.classes)
     means, seen = outcomes_of(ledger.prediction).means, observed(dataset, classes)
+    means = dataset.treatment.shifted(means)
     if classes > 2:
         assert ledger.prediction.payoffs is not None
         means = ledger.prediction.payoffs[:, :, :1]
@@ -98,12 +100,14 @@ def _balance(evaluation: Evaluation) -> list[dict[str, Any]]:
     rows that could have got both.
     """
     features, dataset = evaluation.policy.predictor.features, evaluation.dataset
-    matrix, categories = EffectLearner.inputs(features.transform(dataset.frame))
     treatment = dataset.treatment
+    covariates = Covariates.of(dataset, treatment.covariates)
+    matrix, categories = covariates.after(EffectLearner.inputs(features.transform(dataset.frame)))
+    sources = [*features.sources, *covariates.sources]
     found: dict[Any, Any] = {}
     inverse = treatment.inverse_weights * dataset.weights[:, None]
     by_weighting = (inverse > 0) * dataset.weights[:, None], inverse
-    for place, (name, values) in enumerate(zip(features.sources, matrix.T, strict=True)):
+    for place, (name, values) in enumerate(zip(sources, matrix.T, strict=True)):
         if place in categories:
             levels = np.argsort(-np.bincount(values.astype(int)))[:MAX_LEVELS]
             terms = (values[:, None] == levels) * 1.0

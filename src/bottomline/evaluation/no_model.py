@@ -19,6 +19,7 @@ from bottomline.objectives.constraints import Constraint
 from bottomline.objectives.numeric_payoffs import SPEND
 from bottomline.policy.ledger import Ledger
 from bottomline.policy.mixtures import Decisions, Mixture
+from bottomline.policy.nonlinear_payoffs import NonlinearPayoffs
 from bottomline.policy.policy import Policy
 from bottomline.policy.rules import ExpectedValueRule, QuantityRule
 from bottomline.tasks.classification import Prediction
@@ -147,7 +148,10 @@ def _predictions(policy: Policy, ledger: Ledger) -> Iterator[Prediction]:
         weights = (outcomes.allowed * ledger.dataset.weights[:, None])[:, :, None]
         usual = (outcomes.means * weights).sum(axis=0) / weights.sum(axis=0).clip(1e-300)
         alike = replace(outcomes, means=np.broadcast_to(usual, outcomes.means.shape))
-        yield ledger.problem.prediction(alike, prediction.frame)
+        problem = ledger.problem
+        if isinstance(model := problem.payoff_model, NonlinearPayoffs):
+            problem = replace(problem, payoff_model=replace(model, trees=[None] * len(model.trees)))
+        yield problem.prediction(alike, prediction.frame)
     elif rates:
         yield prediction.without_model(rates)
         if (history := policy.predictor.features.history) and (names := history.of_outcomes):

@@ -84,7 +84,7 @@ def summarize(
     if steps:
         _check_amounts_unchanged(policy, dataset.frame, given)
         dataset, named = _before_steps(dataset, given, options.columns)
-    policy = _as_assigned(policy, dataset.frame, options.propensity)
+    policy = _as_assigned(policy, dataset.frame, options)
     roles = _roles_for(policy, dataset.frame, options.groups, options.time)
     dataset = dataset.with_roles(roles, None if np.isscalar(options.groups) else options.groups)
     kept, filtered_out = _within_filter(policy, dataset)
@@ -145,15 +145,18 @@ def _span(dataset: Dataset | None, time: Name | None) -> list[str] | None:
     ]
 
 
-def _as_assigned(policy: Policy, frame: pd.DataFrame, propensity: Any) -> Policy:
-    """Return the policy with the propensities of these rows, if they are given or were logged."""
+def _as_assigned(policy: Policy, frame: pd.DataFrame, options: EvaluationOptions) -> Policy:
+    """Return the policy with what the options and any logged columns say of the assignment."""
+    propensity = options.propensity
     if not (problem := policy.problem).assignment:
         if propensity is not None:
             raise InputError("`propensity` is for a search with `treatment`. Leave it out.")
         return policy
     own = Assignment.of(problem.assignment.column, propensity, problem.actions, frame)
     is_known = propensity is not None or own.propensity is not None
-    return replace(policy, problem=replace(problem, assignment=own)) if is_known else policy
+    earlier = [*read_protected(options.protected), *baseline_columns(options.baseline)]
+    assignment = (own if is_known else problem.assignment).adjusting_for(earlier)
+    return replace(policy, problem=replace(problem, assignment=assignment))
 
 
 def _informed(options: EvaluationOptions, X: Any, y: Any) -> Any:

@@ -21,6 +21,7 @@ from bottomline.policy.mixtures import Decisions, Mixture, averaged
 from bottomline.policy.problem import DecisionProblem
 from bottomline.policy.rules import Rule
 from bottomline.tasks.classification import Prediction
+from bottomline.tasks.experiment import EffectPrediction
 
 # The best constant quantity is sought from so many quantiles, by halving so many times.
 QUANTILES, HALVINGS = 33, 20
@@ -213,8 +214,8 @@ class ExperimentLedger(Ledger):
     def beside(self, actions: Codes) -> Self:
         """Return the ledger in which other decisions are compared with a policy's ``actions``."""
         treatment, observed, prediction = self.dataset.treatment, self.observed, self.prediction
-        assert prediction.payoffs is not None
-        expected = prediction.payoffs[:, :, 0] * self.dataset.weights[:, None]
+        assert isinstance(prediction, EffectPrediction)
+        expected = prediction.payoffs_after(treatment.offsets) * self.dataset.weights[:, None]
         scores = treatment.doubly_robust(expected, observed)
         own = np.where(
             select_action(treatment.possible, actions), select_action(scores, actions), observed

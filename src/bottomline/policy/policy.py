@@ -16,13 +16,14 @@ from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Codes, Floats, Name, digest_of
 from bottomline.data.schema import Schema
 from bottomline.errors import InputError
-from bottomline.features.cross_fitting import cross_fit, parts_of
+from bottomline.features.cross_fitting import cross_fit
 from bottomline.models.ensemble import Ensemble, Predictor
 from bottomline.models.experiment import ExperimentModel
 from bottomline.objectives.base import Objective
 from bottomline.objectives.registry import describe_objective
 from bottomline.policy import storage
 from bottomline.policy.budgets import Budget, allocate_budget
+from bottomline.policy.confounders import with_test_treatment
 from bottomline.policy.explanations import Explainer
 from bottomline.policy.exploration import Exploration, units_of
 from bottomline.policy.folder import PolicyReader, PolicyWriter
@@ -448,13 +449,7 @@ def decided_ledger(policy: Policy, dataset: Dataset) -> tuple[Ledger, Codes]:
     """Return the ledger of rows that a policy was not made from, and its decisions for them."""
     problem, predictor = policy.problem, policy.predictor
     if isinstance(model := predictor.calibration, ExperimentModel):
-        dataset, prepared = (
-            problem.with_treatment(dataset),
-            predictor.features.transform(dataset.frame),
-        )
-        dataset = replace(
-            dataset, treatment=model.treatment_of(prepared, dataset, parts_of(dataset))
-        )
+        dataset = with_test_treatment(problem, model, predictor.features, dataset)
     ledger = Ledger.build(problem, dataset, problem.predict(predictor, dataset.frame))
     return ledger.beside(actions := ledger.decide(policy.rule)), actions
 

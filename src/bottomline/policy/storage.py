@@ -42,6 +42,7 @@ from bottomline.policy.metadata import (
     Validation,
 )
 from bottomline.policy.migrations import Saved
+from bottomline.policy.nonlinear_payoffs import NonlinearPayoffs
 from bottomline.policy.payoff_model import PayoffModel, PayoffRegressor, Scenarios
 from bottomline.policy.problem import DecisionProblem
 from bottomline.policy.records import (
@@ -50,10 +51,12 @@ from bottomline.policy.records import (
     describe_distribution,
     describe_experiment,
     describe_labels,
+    describe_nonlinear,
     read_assignment,
     read_distribution,
     read_experiment,
     read_labels,
+    read_nonlinear,
 )
 from bottomline.policy.reference_rows import ReferenceRow
 from bottomline.policy.rules import Rule
@@ -338,23 +341,26 @@ def _training(saved: Saved, reader: PolicyReader) -> TrainingSummary:
     )
 
 
-def _describe_payoff_model(model: PayoffModel, writer: PolicyWriter) -> Saved:
+def _describe_payoff_model(model: PayoffModel | NonlinearPayoffs, writer: PolicyWriter) -> Saved:
     def entry(regressor: PayoffRegressor) -> Saved:
         return REGRESSOR.to_dict(regressor) | {
             "stand_ins": SCENARIOS.to_dict(regressor.scenarios),
             "correction": describe_distribution(regressor.correction, writer),
         }
 
-    return {
-        "preparation": _describe_features(model.features, writer),
-        "cells": [*map(entry, model.regressors)],
-    }
+    saved = {"preparation": _describe_features(model.features, writer)}
+    if isinstance(model, NonlinearPayoffs):
+        return saved | describe_nonlinear(model, writer)
+    return saved | {"cells": [*map(entry, model.regressors)]}
 
 
-def _payoff_model(saved: Saved, reader: PolicyReader) -> PayoffModel:
+def _payoff_model(saved: Saved, reader: PolicyReader) -> PayoffModel | NonlinearPayoffs:
     def regressor(entry: Saved) -> PayoffRegressor:
         correction = read_distribution(entry["correction"], reader)
         scenarios = SCENARIOS.from_dict(entry["stand_ins"])
         return REGRESSOR.from_dict(entry, scenarios=scenarios, correction=correction)
 
-    return PayoffModel(_features(saved["preparation"], reader), [*map(regressor, saved["cells"])])
+    features = _features(saved["preparation"], reader)
+    if "cells" not in saved:
+        return read_nonlinear(saved, features, reader)
+    return PayoffModel(features, [*map(regressor, saved["cells"])])

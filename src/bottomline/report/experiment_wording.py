@@ -16,7 +16,7 @@ DESIGNS = {
         "assigned at random."
     ),
     "estimated": (
-        "The actions were not assigned at random. The figures assume that the models see every "
+        "The actions were not assigned at random. The figures assume that the table has every "
         "column that affected both the action and the outcome. No data can confirm that, and the "
         "interval does not allow for its being wrong."
     ),

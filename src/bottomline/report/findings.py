@@ -102,7 +102,7 @@ def _assignment(summary: Summary) -> Iterator[Finding]:
     if design == "estimated" and balance:
         words += (
             f" Rows that got different actions differ most in {balance[0]['column']!r}. If that "
-            "column was measured after the action, list it in `ignore`."
+            "column was measured after the action, list it in `known_after`."
         )
     yield Finding("Assignment", words, design == "estimated")
     for sentence in experiment_wording.overlap_sentences(summary):
