@@ -183,8 +183,3 @@ def _as_json(number: Any) -> Any:
 
 def _from_json(number: Any) -> Any:
     return float(number) if isinstance(number, str) else number
-
-
-def holds_format_1(journal: str | PathLike[str]) -> bool:
-    """Say whether any search in a journal began in format 1."""
-    return 1 in earlier_formats(journal)
