@@ -1,6 +1,5 @@
 """One input column: its type, format, unit and categories, and whether a model can use it."""
 
-import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, Self
@@ -12,20 +11,20 @@ from bottomline.data import dates, numerals
 from bottomline.data.frames import TEXT, Name, is_missing, numbers
 from bottomline.data.free_text import is_free_text, is_personal
 from bottomline.data.spelling import NA_WORDS, Categories, count_spellings, text_key
+from bottomline.data.zones import zone_of
 
 # Columns of any other type, such as intervals or lists, are passed on as they come.
 Kind = Literal["number", "boolean", "date", "duration", "text", "other"]
 
 KINDS: dict[str, Kind] = {
     **dict.fromkeys(["integer", "floating", "mixed-integer-float", "decimal"], "number"),
-    **dict.fromkeys(["datetime64", "datetime", "date"], "date"),
+    **dict.fromkeys(["datetime64", "datetime", "date", "period"], "date"),
     **dict.fromkeys(["timedelta64", "timedelta"], "duration"),
     **dict.fromkeys(["string", "empty"], "text"),
     "boolean": "boolean",
 }
 # Among numbers or dates, these are missing values.
 NO_VALUE = [*NA_WORDS, "", "nat", "?", "."]
-NAMED_AS_DATE = re.compile(r"(?i:date$|^date[\W_]|(^|[\W_])(day|dt|month|period)$|[\W_](at|on)$)")
 # A category must recur to be stored, so that a policy never lists identifiers.
 MIN_ROWS_PER_CATEGORY, MAX_CATEGORIES = 2, 1_000
 # Categories with fewer rows on average, such as customers, keep getting new ones.
@@ -35,7 +34,8 @@ MIN_ROWS_FOR_IDENTIFIER = 50
 NEARLY_ALL = 0.95
 # Whole numbers that all differ, and fill this share of their range, were handed out in turn.
 DENSE = 0.25
-NAMED_AS_KEY = re.compile(r"(?i:(^|[\W_])(id|key|no|nr|number|ref))$|[a-z](ID|Id|Key|No|Number)$")
+# The quantiles of a column's sizes by which a change of its unit is found.
+SIZE_LEVELS = (0.001, 0.5, 0.999)
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,10 @@ class ColumnSchema:
         The currency or the percent sign that numbers were written with.
     scale : float, optional
         The 99th percentile of the numbers' sizes.
+    sizes : tuple of float
+        The ``SIZE_LEVELS`` of those sizes, if new rows should have the same unit.
+    zone : str, optional
+        The time zone of dates, as ``zones`` describes.
     categories : tuple of str
         The values that recur, as training spelled them.
     missing_as : str, optional
@@ -73,6 +77,8 @@ class ColumnSchema:
     complete: bool = False
     closed: bool = False
     case: Literal["unified", "verbatim", "lower"] = "unified"
+    zone: str | None = None
+    sizes: tuple[float, ...] = ()
 
     @classmethod
     def infer(
@@ -88,21 +94,26 @@ class ColumnSchema:
             return cls(name, "other" if mixed else kind, case="verbatim")
         if kind == "text":
             kind = _kind_of_text(values)
-        may_be_date = kind == "number" and not plain and NAMED_AS_DATE.search(str(name))
-        if may_be_date and dates.are_serials(values):
-            kind = "date"
-        return cls(name, kind)
+        if kind == "number" and not plain and dates.are_compact(values):
+            return cls(name, "date")
+        if kind != "date":
+            return cls(name, kind)
+        is_text = kind_of(values) == "text"
+        zone = dates.zone_of_text(distinct_text(values)[1]) if is_text else zone_of(values)
+        return cls(name, kind, zone=zone)
 
     def describing(self, values: pd.Series) -> Self:
         """Return the schema with what the parsed training ``values`` show."""
         if self.kind == "text":
             return self._with_categories(values)
-        complete, scale = bool(values.notna().all()), None
-        if self.kind == "number":
-            sizes = np.abs(numbers(values))
-            sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
-            scale = float(f"{np.quantile(sizes, 0.99):.3g}") if len(sizes) else 0.0
-        return replace(self, scale=scale, complete=complete)
+        described = replace(self, complete=bool(values.notna().all()))
+        if self.kind != "number":
+            return described
+        sizes = np.abs(numbers(values))
+        if not (sizes := sizes[np.isfinite(sizes) & (sizes > 0)]).size:
+            return replace(described, scale=0.0)
+        scale, *usual = (float(f"{one:.3g}") for one in np.quantile(sizes, [0.99, *SIZE_LEVELS]))
+        return replace(described, scale=scale, sizes=tuple(usual))
 
     def respell(self, text: str) -> str | None:
         """Return a value as training spelled it, or None if it is missing."""
@@ -186,14 +197,15 @@ def _kind_of_text(values: pd.Series) -> Kind:
 
 def is_identifier(values: pd.Series) -> bool:
     """Say whether a column names its rows: text that hardly repeats, or a serial number."""
-    if len(values) < MIN_ROWS_FOR_IDENTIFIER or not (
-        values.dtype.kind in "iu" or kind_of(values) == "text"
-    ):
+    if len(values) < MIN_ROWS_FOR_IDENTIFIER or (kind := kind_of(values)) not in ("text", "number"):
         return False
-    if values.dtype.kind not in "iu":
+    if kind == "text":
         return bool(values.astype(TEXT).nunique() >= NEARLY_ALL * len(values))
-    dense = len(values) >= DENSE * (float(values.max()) - float(values.min()) + 1)
-    return bool((dense or NAMED_AS_KEY.search(str(values.name))) and values.is_unique)
+    found = numbers(values)
+    if len(found := found[np.isfinite(found)]) < NEARLY_ALL * len(values):
+        return False
+    is_dense = len(found) >= DENSE * (np.ptp(found) + 1) and (np.trunc(found) == found).all()
+    return bool(is_dense and values.dropna().is_unique)
 
 
 def is_constant(values: pd.Series) -> bool:

@@ -1,5 +1,6 @@
 """Dates as people write them."""
 
+import re
 from typing import Literal
 
 import numpy as np
@@ -7,6 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bottomline.data.frames import TEXT, Floats, name_rows
+from bottomline.data.zones import REAL_YEARS, Offsets, on_clock
 from bottomline.errors import InputError
 
 First = Literal["day", "month", "year"]
@@ -29,9 +31,9 @@ EITHER_WAY = ["%Y-%m-%d", "%d-%b-%Y", "%d-%b-%y", "%b-%d-%Y"]
 FORMATS = {"day": ["%d-%m-%Y", "%d-%m-%y"], "month": ["%m-%d-%Y", "%m-%d-%y"]}
 FORMATS["year"] = ["%y-%m-%d"]
 CLOCKS = ["%H:%M", "%H:%M:%S", "%I:%M%p", "%I:%M:%S%p"]
-# What databases and spreadsheets add: a weekday, UTC, other separators, and parts of a second.
+# What databases and spreadsheets add: a weekday, other separators, and parts of a second.
 RESPELLINGS = {
-    r"^(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? | UTC$": "",
+    r"^(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? ": "",
     r"^(\d{4})/(\d\d)/(\d\d)": r"\1-\2-\3",
     rf"^({MONTH})[-/ .]+(\d{{4}}|\d\d)$": r"1 \1 \2",
     r"^(0[1-9]|1[0-2])/(\d{4})$": r"\2-\1",
@@ -40,28 +42,40 @@ RESPELLINGS = {
     r"(:\d\d)\.\d+": r"\1",
 }
 NEARLY_ALL = 0.8
-# Spreadsheets count days from here. Those of the years 1990 to 2050 are taken for dates.
+# Spreadsheets count days from here. Among dates, those of the years 1990 to 2050 are read.
 SERIAL_ORIGIN, SERIALS = "1899-12-30", (32_874, 55_153)
 # So many different values show that a part of a date is the day, and not the year.
 MANY_DAYS = 8
 SECONDS_PER_DAY = 86_400
-REAL_YEARS = (1901, 2198)
+# This share of the times at either end may be strays, if they are further from the rest than both
+# STRAY_SPANS times the span of the rest, and STRAY_DAYS.
+STRAY_SHARE, STRAY_SPANS, STRAY_DAYS = 0.005, 2, 180
 # The calendar repeats itself after 400 years.
 FOUR_CENTURIES = np.timedelta64(146_097, "D")
 
 
 def look_like_dates(spellings: pd.Series) -> bool:
     """Say whether nearly all of these have the shape of a date."""
-    shaped = _plain(spellings).str.fullmatch(f"(?:{ISO}|(?:{DAY})(?:[T, ]+{CLOCK})?)")
+    bare, _ = Offsets.split_text(_plain(spellings))
+    shaped = bare.str.fullmatch(f"(?:{ISO}|(?:{DAY})(?:[T, ]+{CLOCK})?)")
     return bool(len(spellings) and shaped.mean() >= NEARLY_ALL)
 
 
-def readings(spellings: pd.Series, first: First) -> pd.Series:
-    """Return each spelling's moment if that part comes first, or NaT where it is none.
+def readings(spellings: pd.Series, first: First, zone: str | None = None) -> pd.Series:
+    """Return each spelling's moment if that part comes first, or NaT where it is none."""
+    bare, offsets = Offsets.split_text(_plain(spellings))
+    local = _in_any_year(bare, first)
+    return offsets.converted(local, zone) if offsets and zone else local
 
-    A moment that names its time zone is given in UTC.
-    """
-    moments = _readings(_plain(spellings), first)
+
+def zone_of_text(spellings: pd.Series) -> str | None:
+    """Return the zone of written dates, if they state their offsets."""
+    bare, offsets = Offsets.split_text(_plain(spellings))
+    return offsets.zone(_in_any_year(bare, "day")) if offsets else None
+
+
+def _in_any_year(spellings: pd.Series, first: First) -> pd.Series:
+    moments = _readings(spellings, first)
     # pandas 2 reads only the years 1678 to 2261, so others are moved into that range and back.
     parts = spellings[moments.isna()].str.extract(r"^(|.*?\D)(\d{4})(|\D.*)$").dropna()
     years = parts[1].astype(int)
@@ -69,7 +83,7 @@ def readings(spellings: pd.Series, first: First) -> pd.Series:
         return moments
     cycles = (years - 1800) // 400
     moved = (parts[0] + (years - 400 * cycles).astype(TEXT) + parts[2]).dropna().astype(TEXT)
-    return moments.fillna(_readings(_plain(moved), first) + cycles.to_numpy() * FOUR_CENTURIES)
+    return moments.fillna(_readings(moved, first) + cycles.to_numpy() * FOUR_CENTURIES)
 
 
 def _readings(spellings: pd.Series, first: First) -> pd.Series:
@@ -101,12 +115,24 @@ def are_serials(values: pd.Series) -> bool:
 
 
 def are_compact(values: pd.Series) -> bool:
-    """Say whether numbers such as 20240130 or 202401 are dates, of three months or more."""
-    if (found := values.dropna().astype("float64")).empty or (found % 1).any():
-        return False
-    months = found // 100 if found.min() > 10**7 else found
-    is_valid = (months // 100).between(1900, 2100) & (months % 100).between(1, 12)
-    return bool(is_valid.all() and months.nunique() >= 3)
+    """Say whether numbers all spell a day as 20240130 does, and too many do for a coincidence."""
+    found = pd.Series(values.dropna().unique()) if _may_be_compact(values) else pd.Series([])
+    days = pd.to_numeric(found.astype(object), errors="coerce").astype("float64")
+    text = days[days % 1 == 0].astype(np.int64).astype(TEXT)
+    text = text.where(text.str.fullmatch(COMPACT))
+    return bool(_parsed(text, ["%Y%m%d"]).count() == len(days) >= MANY_DAYS)
+
+
+def _may_be_compact(values: pd.Series) -> bool:
+    """Rule most columns out by their first value."""
+    return any(re.match(COMPACT, str(one)) for one in values[values.notna()][:1])
+
+
+def are_months(values: pd.Series) -> bool:
+    """Say whether numbers all spell a month as 202401 does, and three or more differ."""
+    years, months = divmod(values.dropna().astype("float64"), 100)
+    is_valid = years.between(1900, 2100) & months.isin(range(1, 13))
+    return bool(is_valid.all() and values.nunique() >= 3)
 
 
 def plausible_orders(
@@ -147,9 +173,10 @@ def _parsed(spellings: pd.Series, formats: list[str]) -> pd.Series:
 def as_moments(time: pd.Series) -> pd.Series:
     """Return a column of dates, or of text that can be read as dates in only one way."""
     if time.dtype.kind == "M":
-        return in_utc(time) if isinstance(time.dtype, pd.ArrowDtype) else time
+        return on_clock(time, None)
     spellings = time.astype(TEXT).str.strip().reset_index(drop=True)
-    tried = [readings(spellings, first) for first in ("day", "month", "year")]
+    zone = zone_of_text(spellings)
+    tried = [readings(spellings, first, zone) for first in ("day", "month", "year")]
     moments, *others = [one for one in tried if one.count() == max(map(pd.Series.count, tried))]
     differs = moments.isna() | np.any([moments != one for one in others], axis=0)
     if (unclear := (differs & spellings.notna()).to_numpy()).any():
@@ -162,24 +189,28 @@ def as_moments(time: pd.Series) -> pd.Series:
 
 def in_utc(moments: pd.Series) -> pd.Series:
     """Return dates of any type as ``datetime64[us]`` in UTC, for any year from 1 to 9999."""
-    values = moments.astype(object) if isinstance(moments.dtype, pd.ArrowDtype) else moments
-    try:
-        return pd.to_datetime(values, utc=True).dt.tz_localize(None).dt.as_unit("us")
-    except pd.errors.OutOfBoundsDatetime:  # pandas 2 converts such years only one at a time.
-        each = [pd.Timestamp(one).to_datetime64() for one in values.where(values.notna(), None)]
-        return pd.Series(np.array(each, "datetime64[us]"), moments.index)
+    return on_clock(moments, "UTC")
 
 
 def seconds_of(moments: pd.Series) -> Floats:
-    """Return the seconds since 1970 in UTC, with NaN for NaT."""
-    return epoch_seconds(in_utc(moments).to_numpy())
+    """Return the seconds since 1970 on the dates' own clock, with NaN for NaT."""
+    return epoch_seconds(on_clock(moments, None).to_numpy())
 
 
 def epoch_seconds(moments: NDArray[np.datetime64]) -> Floats:
-    """Return the seconds since 1970 of dates that are already in UTC."""
+    """Return the seconds since 1970 of dates that have no zone."""
     return (moments - np.datetime64(0, "us")) / np.timedelta64(1, "s")
 
 
 def without_placeholders(moments: pd.Series) -> pd.Series:
     """Make missing values of dates such as 9999-12-31, which databases write for "unknown"."""
     return moments.where(moments.dt.year.between(*REAL_YEARS))
+
+
+def without_strays(seconds: Floats) -> Floats:
+    """Make missing values of the few times that lie far from all others, as mistyped years do."""
+    if np.isnan(seconds).all():
+        return seconds
+    early, late = np.nanquantile(seconds, [STRAY_SHARE, 1 - STRAY_SHARE], method="nearest")
+    reach = max(STRAY_SPANS * (late - early), STRAY_DAYS * SECONDS_PER_DAY)
+    return np.where((seconds < early - reach) | (seconds > late + reach), np.nan, seconds)

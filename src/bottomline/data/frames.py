@@ -27,6 +27,7 @@ Codes = NDArray[Any]
 PANDAS = tuple(map(int, pd.__version__.split(".")[:2]))
 # The dtype of all text, which pandas 3 calls "str". Before that, "str" turns NaN into "nan".
 TEXT = pd.StringDtype("pyarrow", np.nan) if PANDAS >= (2, 3) else pd.StringDtype("pyarrow_numpy")
+DECODED = {"floating", "decimal", "boolean", "bytes", "datetime64", "date", "timedelta64"}
 MAX_SPARSE_CELLS = 200_000_000
 FILL_IT_IN = "Fill it in, or leave those rows out."
 
@@ -47,7 +48,7 @@ def as_frame(X: Any) -> pd.DataFrame:
         if X.columns.has_duplicates:
             repeated = listing(X.columns[X.columns.duplicated()].unique().tolist())
             raise InputError(f"More than one column is named {repeated}. Rename or drop one.")
-        return X
+        return _in_usual_types(X)
     if sparse.issparse(X):
         if X.shape[0] * X.shape[1] > MAX_SPARSE_CELLS:
             raise InputError(
@@ -58,7 +59,34 @@ def as_frame(X: Any) -> pd.DataFrame:
     if isinstance(X, list):
         X = np.array(X, dtype=object)  # NumPy would turn the numbers of a mixed row into text.
     array = check_array(X, dtype=None, ensure_all_finite=False, input_name="X")
-    return pd.DataFrame(array, copy=False).infer_objects()
+    return _in_usual_types(pd.DataFrame(array, copy=False).infer_objects())
+
+
+def _in_usual_types(frame: pd.DataFrame) -> pd.DataFrame:
+    """Return a frame whose columns have the type that is usual for their values."""
+    usual = frame
+    for name, dtype in frame.dtypes.items():
+        if dtype.kind in "biufmM" and not isinstance(dtype, pd.ArrowDtype):
+            continue
+        if (values := _in_usual_type(given := frame[name])) is not given:
+            usual = frame.copy(deep=False) if usual is frame else usual
+            usual[name] = values.array
+    return usual
+
+
+def _in_usual_type(values: pd.Series) -> pd.Series:
+    if isinstance(values.dtype, pd.ArrowDtype) and values.dtype.kind not in "iu":
+        return from_arrow(pa.table({"": pa.array(values.array)}))[""]
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        # Whole numbers are made categories on purpose, and anything else only to save memory.
+        levels = values.cat.categories
+        is_coded = levels.dtype.kind in "iu" or (levels.dtype.kind == "f" and not any(levels % 1))
+        if not is_coded and levels.inferred_type in DECODED:
+            decoded = levels.array.take(values.cat.codes.to_numpy(), allow_fill=True)
+            return _in_usual_type(pd.Series(decoded).infer_objects())
+    elif values.dtype == object and pd.api.types.infer_dtype(values) == "bytes":
+        return values.str.decode("utf-8", "backslashreplace").astype(TEXT)
+    return values
 
 
 def from_arrow(table: Any) -> pd.DataFrame:
@@ -73,7 +101,7 @@ def from_arrow(table: Any) -> pd.DataFrame:
     for name, values in zip(table.column_names, table.columns, strict=True):
         if pa.types.is_integer(values.type) and values.null_count and name in frame:
             frame[name] = pd.arrays.ArrowExtensionArray(values)
-    return frame
+    return _in_usual_types(frame)
 
 
 def as_series(values: Any) -> Any:
@@ -179,6 +207,18 @@ def check_no_missing(values: pd.Series, advice: str = FILL_IT_IN) -> None:
     if (empty := is_missing(values)).any():
         message = f"Column {values.name!r} is empty in {name_rows(values.index, empty)}. {advice}"
         raise RowError(message, values.index[empty], f"{values.name} is empty")
+
+
+def check_not_rounded(ids: pd.Series) -> None:
+    """Stop on ids that are floats, and too long for a float to have kept all their digits."""
+    if ids.dtype.kind != "f":
+        return
+    longest = 2.0 ** (np.finfo(getattr(ids.dtype, "numpy_dtype", ids.to_numpy().dtype)).nmant + 1)
+    if (np.abs(numbers(ids)) > longest).any():
+        raise InputError(
+            f"Column {ids.name!r} holds long ids as floats, which have lost their last digits. "
+            "Load it as text, or with dtype_backend='numpy_nullable'."
+        )
 
 
 def amounts(values: pd.Series, advice: str = FILL_IT_IN) -> Floats:

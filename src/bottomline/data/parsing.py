@@ -13,6 +13,7 @@ from bottomline.data import dates, numerals
 from bottomline.data.columns import ColumnSchema, distinct_text, kind_of
 from bottomline.data.frames import PANDAS, TEXT, Flags, Name, Positions, name_rows
 from bottomline.data.spelling import TRUTH, text_key
+from bottomline.data.zones import on_clock
 from bottomline.errors import InputError, RowError, listing
 
 FORMATS = {"number": (".", ","), "date": ("day", "month", "year")}
@@ -107,6 +108,8 @@ class Parser:
         if column.kind == "number" and cells.dtype == "category":
             cells = cells.astype(object)
         codes, spellings = distinct_text(cells)
+        if column.kind == "date":  # A missing value turns 20240130 into a float.
+            spellings = spellings.str.replace(r"^(\d{8})\.0$", r"\1", regex=True)
         is_zero = column.kind == "number" and (column.unit or numerals.units(spellings).any())
         if not is_zero and (dash := (spellings == "-").to_numpy()).any():
             codes = np.where(np.append(dash, False)[codes], -1, codes)
@@ -209,7 +212,7 @@ class Parser:
 def _read_as(column: ColumnSchema, spellings: pd.Series, format: Any) -> pd.Series:
     """Return each spelling's value in one format, or a missing value where it has none."""
     if column.kind == "date":
-        return dates.readings(spellings, format)
+        return dates.readings(spellings, format, column.zone)
     if column.kind == "duration":
         return pd.to_timedelta(spellings.mask(numerals.each_is_plain(spellings)), errors="coerce")
     if column.kind == "boolean":
@@ -233,7 +236,7 @@ def _converted(column: ColumnSchema, values: pd.Series, file: Mapping[str, Any])
     if column.kind != kind_of(values) and column.kind != "number":
         raise _unreadable(column, values, values.notna().to_numpy())
     if column.kind == "date" and values.dtype != "datetime64[us]":
-        return dates.in_utc(values)
+        return on_clock(values, column.zone)
     if column.kind == "number" and values.dtype.kind == "O":
         return pd.to_numeric(values.astype(object))
     return values.sparse.to_dense() if isinstance(values.dtype, pd.SparseDtype) else values

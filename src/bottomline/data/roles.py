@@ -1,6 +1,5 @@
 """What each column is for, and what that means for a split. Python and projects share this."""
 
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -9,18 +8,24 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from bottomline.data.columns import NAMED_AS_DATE, kind_of
-from bottomline.data.dates import are_compact, as_moments, seconds_of
+from bottomline.data.columns import kind_of
+from bottomline.data.dates import SECONDS_PER_DAY, are_months, as_moments, seconds_of
 from bottomline.data.duplicates import codes_of, first_of_group, grouping_only, linked_rows, merged
-from bottomline.data.frames import Codes, Floats, Name, as_series, column, numbers
+from bottomline.data.frames import (
+    Codes,
+    Floats,
+    Name,
+    as_series,
+    check_not_rounded,
+    column,
+    numbers,
+)
 from bottomline.data.labels import strata_of
-from bottomline.data.split_keys import SplitKeys
+from bottomline.data.split_keys import SplitKeys, check_counts_time
 from bottomline.errors import InputError, hint
 
-# Such a date describes the customer, as an age or a tenure does, and not when the row arose.
-NAMED_AS_ATTRIBUTE = re.compile(
-    r"birth|born|dob|sign.?up|join|since|regist|enrol|hire|member|expir|open", re.IGNORECASE
-)
+# Dates that spread over more years than this are births or the like, and no times of events.
+MAX_YEARS_OF_EVENTS = 20
 # The outcome moves with a date if its rate differs between so many periods, at this level.
 PERIODS, LEVEL = (4, 16, 64), 0.001
 MIN_EXPECTED = 5
@@ -61,6 +66,8 @@ class Roles:
             if unknown := [name for name in names if name not in frame.columns]:
                 advice = hint(unknown[0], frame.columns.tolist())
                 raise InputError(f"`{role}` names {unknown[0]!r}, which is not a column. {advice}")
+        for name in filter(None, [self.id, *self.entities]):
+            check_not_rounded(frame[name])
 
     def hiding_arguments(
         self, frame: pd.DataFrame, y: pd.Series, weights: Any, groups: Any
@@ -112,6 +119,8 @@ class Roles:
                 "Pass one group a row, or a column's name."
             )
         keys = SplitKeys.of(time, groups, gap, may_be_missing=self.time_inferred)
+        if keys.gap or self.entities:
+            check_counts_time(time)
         if keys.each_stands_alone:
             return keys
         ids = self._repeated_ids(frame)
@@ -136,17 +145,21 @@ def event_dates(frame: pd.DataFrame, names: Iterable[Name]) -> list[Name]:
     dated = [
         name
         for name in names
-        if (kind_of(frame[name]) == "date" or _is_compact_date(frame[name]))
-        and not NAMED_AS_ATTRIBUTE.search(str(name))
+        if _holds_event_dates(frame[name])
         and frame[name].notna().mean() >= 0.9
         and frame[name].nunique() > 1
     ]
     return sorted(dated, key=lambda name: -np.nanmedian(_in_order(frame[name])))
 
 
-def _is_compact_date(values: pd.Series) -> bool:
-    is_named = NAMED_AS_DATE.search(str(values.name)) and kind_of(values) == "number"
-    return bool(is_named and values.notna().all() and are_compact(values))
+def _holds_event_dates(values: pd.Series) -> bool:
+    if (kind := kind_of(values)) == "number":
+        return bool(values.notna().all()) and are_months(values)
+    if kind != "date" or (moments := as_moments(values).dropna()).empty:
+        return False
+    years = np.ptp(np.quantile(seconds_of(moments), [0.05, 0.95])) / (365 * SECONDS_PER_DAY)
+    is_in_order = moments.is_monotonic_increasing or moments.is_monotonic_decreasing
+    return bool(years <= MAX_YEARS_OF_EVENTS or is_in_order)
 
 
 def _in_order(dates: pd.Series) -> Floats:
@@ -179,7 +192,12 @@ def _same_as(frame: pd.DataFrame, given: Any) -> Iterator[Name]:
         if name == getattr(given, "name", None):
             same = np.array_equal(first, first_of_group(codes_of(other)))
         else:
-            same = bool(first.any()) and other.head().tolist() == values.head().tolist()
-            same = same and other.tolist() == values.tolist()
+            same = bool(first.any()) and _cells(other.head()) == _cells(values.head())
+            same = same and _cells(other) == _cells(values)
         if same:
             yield name
+
+
+def _cells(values: pd.Series) -> list[Any]:
+    """Return values that can be compared, as ``pd.NA`` cannot."""
+    return values.to_numpy(object, na_value=None).tolist()

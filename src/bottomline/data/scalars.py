@@ -3,22 +3,22 @@
 import math
 import re
 from collections.abc import Callable
-from datetime import UTC, date, datetime, time
+from datetime import date, datetime, time
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bottomline.data.columns import ColumnSchema, Kind
+from bottomline.data.zones import REAL_YEARS, one_on_clock
 
-# A number or a boolean, a date in UTC, or text. Missing values are NaN, NaT and None.
+# A number or a boolean, a date, or text. Missing values are NaN, NaT and None.
 Scalar = float | np.datetime64 | str | None
 
 # Floats hold every whole number below this, and print it without an exponent.
 MAX_WHOLE_FLOAT = 1e15
 INT64 = range(-(2**63), 2**63)
-# Every supported version of pandas reads these years in the same way.
-YEARS = range(1700, 2200)
+YEARS = range(REAL_YEARS[0] + 1, REAL_YEARS[1])
 CLOCK = r"(?:[01]\d|2[0-3]):[0-5]\d"
 ISO_8601 = re.compile(
     rf"\d{{4}}-\d\d-\d\d(?:[T ]{CLOCK}(?::[0-5]\d(?:\.\d+)?)?(?:Z|[-+]{CLOCK})?)?", re.ASCII
@@ -64,9 +64,10 @@ def _text(column: ColumnSchema, value: Any) -> str | None:
     return column.respell(str(value))
 
 
-def _date(_: ColumnSchema, value: Any) -> np.datetime64:
+def _date(column: ColumnSchema, value: Any) -> np.datetime64:
     if value is None or value is pd.NaT:
         return np.datetime64("NaT", "us")
+    given = value
     if type(value) is str and ISO_8601.fullmatch(value):
         try:
             value = datetime.fromisoformat(value).replace(microsecond=0)  # As all text is read.
@@ -78,9 +79,8 @@ def _date(_: ColumnSchema, value: Any) -> np.datetime64:
         value = value.to_pydatetime()
     if type(value) is not datetime or value.year not in YEARS:
         raise NeedsParserError
-    if value.tzinfo is not None:
-        value = value.astimezone(UTC).replace(tzinfo=None)
-    return np.datetime64(value, "us")
+    in_utc = given.endswith("Z") if type(given) is str else value.tzname() == "UTC"
+    return np.datetime64(one_on_clock(value, column.zone, in_utc=in_utc), "us")
 
 
 BY_KIND: dict[Kind, Callable[[ColumnSchema, Any], Scalar]] = {

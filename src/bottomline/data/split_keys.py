@@ -1,19 +1,49 @@
 """What a split must respect besides the outcomes: the order of time, and groups of rows."""
 
+import re
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from bottomline.data.dates import SECONDS_PER_DAY, as_moments, seconds_of, without_placeholders
-from bottomline.data.frames import TEXT, Flags, Floats, Positions, amounts, check_no_missing
+from bottomline.data.dates import (
+    SECONDS_PER_DAY,
+    as_moments,
+    seconds_of,
+    without_placeholders,
+    without_strays,
+)
+from bottomline.data.frames import (
+    TEXT,
+    Flags,
+    Floats,
+    Positions,
+    amounts,
+    check_no_missing,
+    check_not_rounded,
+)
 from bottomline.data.spelling import text_key
 from bottomline.errors import InputError
 
 # Of the groups with rows on both sides of a moment, this share keeps its later rows.
 LATER_SHARE = 1 / 3
+# The units of a duration. pandas would also take "3m" for minutes, and "3MS" for milliseconds.
+UNIT = "w|d|days?|h|hr|hours?|min|minutes?|s|sec|seconds?"
+DURATION = re.compile(rf"(?i)(?:\d[\d.]* *(?:{UNIT}),? *)*(?:\d+:\d\d:\d\d)?|P\d+[DW]")
+YEAR, MONTH, DAY = r"(?:19|20)\d\d", "(?:0[1-9]|1[0-2])", r"(?:0[1-9]|[12]\d|3[01])"
+# Numbers that spell a time: a year with its quarter, month, week or day, or a date in any order.
+SPELLED_TIMES = [
+    rf"{YEAR}[1-4]",
+    rf"{YEAR}(?:0[1-9]|[1-4]\d|5[0-3])",
+    rf"{YEAR}(?:[0-2]\d\d|3[0-5]\d|36[0-6])",
+    rf"{YEAR}{MONTH}{DAY}(?:[0-2]\d(?:[0-5]\d){{0,2}})?",
+    rf"\d\d{MONTH}{DAY}",
+]
+YEAR_LAST = rf"[0-3]?\d[0-3]\d{YEAR}"
+NEARLY_ALL = 0.95
 
 
 @dataclass(frozen=True)
@@ -36,12 +66,13 @@ class SplitKeys:
     ) -> Self:
         """Read a column of times and one of groups. For dates, a plain ``gap`` is in days.
 
-        A row whose date is unknown counts as the earliest, so that it is never tested on.
+        A row whose date is unknown or mistyped counts as the earliest, and is never tested on.
         """
         codes = named = None
         if groups is not None:
             groups = groups if isinstance(groups, pd.Series) else pd.Series(groups, name="groups")
             check_no_missing(groups, "Give every row a group.")
+            check_not_rounded(groups)
             if not pd.api.types.is_numeric_dtype(groups):
                 text = groups.astype(TEXT)
                 groups = text.map({one: text_key(one) for one in text.unique()})
@@ -53,8 +84,10 @@ class SplitKeys:
         if not may_be_missing:
             check_no_missing(time, "Give every row a time.")
         if pd.api.types.is_numeric_dtype(time):
+            if _nearly_all_spell(time, [YEAR_LAST]):
+                raise _spelled_time_error(time)
             return cls(amounts(time), codes, length_of(gap, "gap", in_days=False), named)
-        seconds = pd.Series(seconds_of(without_placeholders(as_moments(time))))
+        seconds = pd.Series(without_strays(seconds_of(without_placeholders(as_moments(time)))))
         times = seconds.fillna(seconds.min()).fillna(0).to_numpy()
         return cls(times, codes, length_of(gap, "gap", in_days=True), named)
 
@@ -112,12 +145,41 @@ def length_of(gap: Any, setting: str, *, in_days: bool) -> float:
     """Return a setting's duration, in seconds if the times are dates."""
     if gap is None:
         return 0.0
+    if isinstance(gap, np.timedelta64) and np.datetime_data(gap.dtype)[0] not in ("M", "Y"):
+        gap = pd.Timedelta(gap)
     length = np.nan
-    if isinstance(gap, Real):
+    if isinstance(gap, Real) and not isinstance(gap, bool | np.timedelta64):
         length = float(gap) * (SECONDS_PER_DAY if in_days else 1)
-    elif in_days and not str(gap).strip().isdecimal():
+    elif in_days and (isinstance(gap, timedelta | pd.offsets.Tick) or DURATION.fullmatch(str(gap))):
         length = pd.to_timedelta(gap, errors="coerce").total_seconds()
-    if not length >= 0:
-        form = "a number of days, or text such as 12h" if in_days else "a number in the time's unit"
-        raise InputError(f"`{setting}` is {gap!r}. Give {form}.")
-    return length
+    if length >= 0:
+        return length
+    if not in_days:
+        raise InputError(
+            f"`{setting}` is {gap!r}, but the times are numbers. Give a number in their unit, or "
+            "make them dates."
+        )
+    raise InputError(
+        f"`{setting}` is {gap!r}. Give a number of days, or text such as 7D, 12h or 30min. Months "
+        "and years differ in length, so give those in days too: 92D covers any three months."
+    )
+
+
+def check_counts_time(time: pd.Series) -> None:
+    """Stop if times are numbers such as 202612, whose differences are no lengths of time."""
+    if pd.api.types.is_numeric_dtype(time) and _nearly_all_spell(time, SPELLED_TIMES):
+        raise _spelled_time_error(time)
+
+
+def _nearly_all_spell(time: pd.Series, patterns: list[str]) -> bool:
+    values = amounts(time)
+    text = pd.Series(values[:: len(values) // 10_000 + 1]).astype(TEXT).str.removesuffix(".0")
+    return any(text.str.fullmatch(one).mean() >= NEARLY_ALL for one in patterns)
+
+
+def _spelled_time_error(time: pd.Series) -> InputError:
+    return InputError(
+        f"The time column {time.name!r} holds numbers such as {amounts(time)[0]:.0f}, which spell "
+        "a date and do not count time. Write them as dates, such as 2025-04-13, or number the "
+        "periods from 1."
+    )

@@ -25,6 +25,13 @@ class EventIndex:
         classes = self.events[OUTCOME][: None if self.events[OUTCOME].dtype == pl.Int8 else 0]
         self.outcomes = Counter[int | None](dict(classes.value_counts().rows()))
         self.filled = filled_columns(self.events)
+        self._periods: dict[int, Ticks] = {}
+
+    def periods(self, pause: int) -> Ticks:
+        """Return the start and the end of each period in which no pause is longer than this."""
+        if pause not in self._periods:
+            self._periods[pause] = joined_periods(self.times, self.times, pause)
+        return self._periods[pause]
 
     def around(self, asked: pl.DataFrame, lookback: int) -> pl.DataFrame:
         """Return at least those events that the asked ones can see."""
@@ -45,6 +52,13 @@ class EventIndex:
         keys = {name: self.events[name].to_numpy() for name in names}
         orders = {name: np.argsort(one, kind="stable") for name, one in keys.items()}
         return {name: (keys[name][order], order) for name, order in orders.items()}
+
+
+def joined_periods(starts: Ticks, ends: Ticks, pause: int) -> Ticks:
+    """Join periods, in the order of their starts, across any pause that is no longer than this."""
+    ends = np.maximum.accumulate(ends)
+    breaks = np.flatnonzero(starts[1:] - ends[:-1] > pause)
+    return np.array([starts[[0, *breaks + 1]], ends[[*breaks, -1]]])
 
 
 def filled_columns(events: pl.DataFrame) -> set[str]:

@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import polars as pl
 from numpy.typing import NDArray
 
-from bottomline.data.frames import TEXT, Codes, Floats, Name, column, numbers
+from bottomline.data.frames import TEXT, Codes, Floats, Name, check_not_rounded, column, numbers
 from bottomline.data.spelling import NA_WORDS
 from bottomline.features.event_index import EventIndex
-from bottomline.features.history import HistoryFeatures
+from bottomline.features.history import OVERDUE, HistoryFeatures
 from bottomline.features.history_checks import check_complete
 from bottomline.features.windows import AMOUNT, ENTITY, OUTCOME, TIME, EntityPast, Timeline
 
@@ -29,14 +29,16 @@ def events_of(
     times = features.times_of(frame) * 10.0**features.time_decimals
     columns = {TIME: _whole(times, LARGEST_TIME)}
     for place, name in enumerate(features.entities):
-        columns[ENTITY.format(place)] = pl.Series(_keys(column(frame, name, "The policy")))
+        columns[ENTITY.format(place)] = pl.Series(
+            _keys(column(frame, name, "The policy"), features.ids)
+        )
     identifying = [*columns.values()]
     for place, (name, decimals) in enumerate(features.amount_columns):
         values = numbers(column(frame, name, "The policy")) * 10.0**decimals
         columns[AMOUNT.format(place)] = _whole(values, LARGEST_AMOUNT)
     contents = _hashes([*columns.values()])
     columns[BY_VALUES] = _row_keys(contents)
-    ids = _keys(frame[id]) if id in frame.columns else np.zeros(1, np.uint64)
+    ids = _keys(frame[id], features.ids) if id in frame.columns else np.zeros(1, np.uint64)
     missing = pl.repeat(None, len(frame), dtype=pl.UInt64, eager=True)
     has_ids = ids.all() and id not in features.entities
     columns[BY_ID] = (
@@ -76,24 +78,30 @@ class History:
         return type(self)(self.features, (*indexes, EventIndex(events)))
 
     def features_of(
-        self, tables: Sequence[pl.DataFrame], counted: Sequence[pl.DataFrame], max_pause: float
-    ) -> tuple[dict[Name, Floats], bool]:
-        """Return the features of some tables' events, and whether outcomes were overdue.
+        self,
+        tables: Sequence[pl.DataFrame],
+        counted: Sequence[pl.DataFrame],
+        max_pause: float,
+        rows: pd.Index,
+    ) -> dict[Name, Any]:
+        """Return the features of some tables' events, with ``OVERDUE`` if that marks any.
 
-        Those events also see the ``counted`` ones.
+        Those events also see the ``counted`` ones. An error names them by ``rows``.
         """
         spec, asked = self.features, pl.concat(tables)
         if asked.is_empty():
-            return {name: np.zeros(0) for name in spec.by_name}, False
-        are_overdue = max_pause < np.inf and check_complete(spec, self._indexes, asked, max_pause)
+            return {name: np.zeros(0) for name in spec.by_name}
+        columns: dict[Name, Any] = {}
+        if max_pause < np.inf:
+            overdue = check_complete(spec, self._indexes, asked, max_pause, rows)
+            columns = {OVERDUE: overdue} if overdue.any() else {}
         lookback = spec.ticks(spec.lookback) + 1
         events = _merged([*(one.around(asked, lookback) for one in self._indexes), *counted])
         timeline, features = Timeline(events, asked), spec.by_name.values()
-        columns: dict[Name, Floats] = {}
         for place, entity in enumerate(spec.entities):
             past = EntityPast(timeline, place)
             columns |= {one.name: one.compute(past) for one in features if one.entity == entity}
-        return columns, are_overdue
+        return columns
 
 
 def _merged(tables: Sequence[pl.DataFrame]) -> pl.DataFrame:
@@ -106,16 +114,18 @@ def _merged(tables: Sequence[pl.DataFrame]) -> pl.DataFrame:
     return events.drop(OUTCOME).unique(key, keep="last").join(outcomes, key, "left")
 
 
-def _keys(values: pd.Series) -> NDArray[np.uint64]:
-    """Return a hash of each entity, which is 0 if it is missing.
-
-    It is the same for 7, 7.0 and "007", and in any case, as tools save ids in all of those ways.
-    """
+def _keys(values: pd.Series, matching: str) -> NDArray[np.uint64]:
+    """Return a hash of each entity, which is 0 if it is missing. 7.0 is the same as 7."""
+    check_not_rounded(values)
     codes, distinct = values.array.factorize()
     text = pl.Series(pd.array(distinct).astype(TEXT).to_numpy(object), dtype=pl.String)
-    text = text.str.strip_chars().str.to_lowercase().str.replace(r"^0*(\d+?)(\.0)?$", "$1")
-    keys = pd.util.hash_array(text.to_numpy(), categorize=False)
-    keys[text.is_in(["", *NA_WORDS]).to_numpy()] = 0
+    zeros = "" if matching == "exact" else "0*"
+    text = text.str.strip_chars().str.replace(rf"^{zeros}(\d+?)(\.0)?$", "$1")
+    lower = text.str.to_lowercase()
+    keys = pd.util.hash_array(
+        (lower if matching == "caseless" else text).to_numpy(), categorize=False
+    )
+    keys[lower.is_in(["", *NA_WORDS]).to_numpy()] = 0
     return np.append(keys, np.uint64(0))[codes]
 
 

@@ -6,11 +6,10 @@ depend on the order of the rows, or on where the history starts.
 """
 
 import math
-import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from operator import methodcaller
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, Literal, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -18,8 +17,7 @@ import pandas as pd
 from bottomline.data.columns import kind_of
 from bottomline.data.dataset import Dataset
 from bottomline.data.dates import SECONDS_PER_DAY, as_moments, seconds_of, without_placeholders
-from bottomline.data.frames import Floats, Name, amounts, check_no_missing, column, numbers
-from bottomline.data.spelling import name_key
+from bottomline.data.frames import TEXT, Floats, Name, amounts, check_no_missing, column, numbers
 from bottomline.errors import InputError
 
 if TYPE_CHECKING:
@@ -32,7 +30,11 @@ WINDOWS = (60, 3600, DAY, 7 * DAY, 30 * DAY, 90 * DAY, 365 * DAY)
 # For rows that come once a month, as 30 days do not always reach the month before.
 MONTHLY_WINDOWS = (31 * DAY, 92 * DAY, 184 * DAY, 366 * DAY)
 MAX_WINDOWS, MAX_AMOUNTS = 4, 2
-NAMED_AS_AMOUNT = re.compile(r"(?i)amount|amt|price|value|spend|total|paid|revenue|sales|quantity")
+# A column that no payoff reads is an amount if it has MIN_AMOUNTS values, hardly any below zero,
+# and a mean of SKEW times its median.
+MIN_AMOUNTS, SKEW = 20, 1.1
+# The column that marks rows whose earlier outcomes are overdue. It is no feature.
+OVERDUE = "(outcomes overdue)"
 
 
 class Feature(NamedTuple):
@@ -62,6 +64,9 @@ class HistoryFeatures:
         The longest time without any row that does not show that rows are missing.
     outcome_decimals : int or None
         The decimal places to which a numeric outcome is summed.
+    ids : {"exact", "unpadded", "caseless"}
+        Tools save the id 007 as 7, so leading zeros count only if they told ids apart in training.
+        Policies of format 4 ignore letter case too.
     """
 
     time: Name
@@ -76,6 +81,7 @@ class HistoryFeatures:
     start: float
     max_pause: float
     outcome_decimals: int | None = None
+    ids: Literal["exact", "unpadded", "caseless"] = "unpadded"
 
     @classmethod
     def fit(
@@ -105,6 +111,7 @@ class HistoryFeatures:
             float(times[0]),
             float(max(2 * pauses.max(), windows[-1] / 10, at_least)),
             _decimals(_usual_size(pd.Series(dataset.outcomes)), 8) if dataset.is_numeric else None,
+            "exact" if any(_differ_by_zeros(frame[one]) for one in roles.entities) else "unpadded",
         )
 
     @property
@@ -141,6 +148,18 @@ class HistoryFeatures:
         moments = without_placeholders(as_moments(times)).rename(self.time).set_axis(frame.index)
         check_no_missing(moments, "Give every row a time.")
         return seconds_of(moments)
+
+    def statuses(self, frame: pd.DataFrame) -> pd.Series:
+        """Say of each row with its features whether its history is as training's was."""
+        longest = self.duration(self.windows[-1]).removeprefix("1 ")
+        counts = frame[[f"rows for this {one} in the last {longest}" for one in self.entities]]
+        statuses = np.where(frame.get(OVERDUE, False), "outcomes overdue", "complete")
+        statuses = np.full(len(frame), statuses, dtype=object)
+        for entity, is_known in reversed(
+            [*zip(self.entities, counts.to_numpy().T > 0, strict=True)]
+        ):
+            statuses[~is_known] = f"none for this {entity}"
+        return pd.Series(statuses, frame.index, TEXT)
 
     def moment(self, ticks: int) -> str:
         """Put an event's time into words."""
@@ -219,17 +238,26 @@ def _windows(span: float, step: float, *, is_dated: bool) -> tuple[float, ...]:
 
 
 def _amounts(dataset: Dataset, priced: Collection[str]) -> tuple[Name, ...]:
-    """Return the features that the payoffs read, and then those that are named as amounts."""
-    frame, roles = dataset.frame, dataset.roles
-    names = [
-        name
-        for name in roles.features(frame)
-        if name not in (roles.time, *roles.entities)
-        and kind_of(frame[name]) == "number"
-        and (str(name) in priced or NAMED_AS_AMOUNT.search(str(name)))
-    ]
-    names.sort(key=lambda name: (str(name) not in priced, name_key(name)))
-    return tuple(names[:MAX_AMOUNTS])
+    """Return the features that the payoffs read, and then those that are spread as money is."""
+    frame, roles, ranks = dataset.frame, dataset.roles, {}
+    for name in roles.features(frame):
+        if name in (roles.time, *roles.entities) or kind_of(frame[name]) != "number":
+            continue
+        values = numbers(frame[name])
+        count = len(np.unique(values := values[np.isfinite(values)]))
+        if str(name) in priced or (count >= MIN_AMOUNTS and _is_like_money(values)):
+            ranks[name] = str(name) not in priced, -count, -values.sum()
+    return tuple(sorted(ranks, key=ranks.__getitem__)[:MAX_AMOUNTS])
+
+
+def _is_like_money(values: Floats) -> bool:
+    low, median = np.quantile(values, [0.05, 0.5])
+    return bool(low >= 0 and values.mean() > SKEW * median)
+
+
+def _differ_by_zeros(ids: pd.Series) -> bool:
+    text = pd.Series(ids.dropna().unique()).astype(TEXT).str.strip().drop_duplicates()
+    return not text[text.str.fullmatch("[0-9]+")].str.lstrip("0").is_unique
 
 
 def _usual_size(values: pd.Series) -> float:

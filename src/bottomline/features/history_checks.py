@@ -5,58 +5,67 @@ from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 import polars as pl
 
-from bottomline.errors import InputError
-from bottomline.features.event_index import EventIndex, Ticks, filled_columns
+from bottomline.data.frames import Flags, name_rows
+from bottomline.errors import InputError, RowError
+from bottomline.features.event_index import EventIndex, Ticks, filled_columns, joined_periods
 from bottomline.features.history import DAY, HistoryFeatures
 from bottomline.features.windows import AMOUNT, ENTITY, OUTCOME, TIME
 
 # So many values, all of them missing, unknown or alike, are no accident.
-MANY = 20
-# At so many times within the windows, the history is checked for a pause.
-PROBES = 200
+MANY, FEW = 20, 3
+# Entities that are all new are refused if the history makes that less likely than this.
+LEVEL = 1e-4
 
 
 def check_complete(
-    spec: HistoryFeatures, indexes: Sequence[EventIndex], asked: pl.DataFrame, max_pause: float
-) -> bool:
-    """Stop if the history lacks rows or values that the asked events need, and warn if it may.
+    spec: HistoryFeatures,
+    indexes: Sequence[EventIndex],
+    asked: pl.DataFrame,
+    max_pause: float,
+    rows: pd.Index,
+) -> Flags:
+    """Stop if the history lacks rows or values that the asked events need.
 
-    Return whether outcomes are overdue.
+    Mark those for which outcomes are overdue.
     """
     stored, pause = [one for one in indexes if len(one.times)], spec.ticks(max_pause)
-    times = np.unique(asked[TIME].to_numpy())
-    first = min([times[0], *(one.times[0] for one in stored)])
-    needed = max(times[0] - spec.ticks(spec.lookback), spec.ticks(spec.start))
-    if first - pause > needed:
-        raise InputError(
-            f"The history starts at {spec.moment(first)}, but these rows look back "
-            f"{spec.duration(spec.lookback)}. Add the rows from {spec.moment(needed)} on."
-        )
-    probes = np.linspace(max(needed + pause, first), times[0], PROBES).astype(np.int64)
-    _check_pauses(spec, stored, times, probes[probes < times[0]], pause)
+    _check_pauses(spec, stored, asked[TIME].to_numpy(), pause, rows)
     if sum(len(one.times) for one in stored) >= MANY:
         _check_values(spec, stored, asked)
-    return spec.gap is not None and _check_outcomes(spec, stored, asked, first, pause)
+    if spec.gap is None:
+        return np.zeros(len(asked), dtype=bool)
+    return _check_outcomes(spec, stored, asked, pause)
 
 
 def _check_pauses(
-    spec: HistoryFeatures, stored: Sequence[EventIndex], times: Ticks, probes: Ticks, pause: int
+    spec: HistoryFeatures, stored: Sequence[EventIndex], times: Ticks, pause: int, rows: pd.Index
 ) -> None:
-    every, points = [times, *(one.times for one in stored)], np.append(probes, times)
-    before = np.full(len(points), min(one[0] for one in every))
-    for known in every:
-        places = known.searchsorted(points)
-        before = np.where(places > 0, np.maximum(before, known[places - 1]), before)
-    if (late := np.flatnonzero(points - before > pause)).size:
-        point = points[late[0]]
-        after = min(one[one.searchsorted(point)] for one in every if one[-1] >= point)
-        raise InputError(
-            f"The history has no row between {spec.moment(before[late[0]])} and "
-            f"{spec.moment(after)}. Add the rows in between or, if there were none, set "
-            "`max_pause` to a longer time."
+    """Refuse the rows that look back over a time of which the history has nothing."""
+    periods = np.hstack([[times, times], *(one.periods(pause) for one in stored)])
+    starts, ends = periods[:, np.argsort(periods[0])]
+    starts, ends = joined_periods(starts, ends, pause)
+    own = starts.searchsorted(times, "right") - 1
+    needed = np.maximum(times - max(spec.ticks(spec.lookback), pause + 1), spec.ticks(spec.start))
+    if not (lacking := starts[own] - pause > needed).any():
+        return
+    first = np.flatnonzero(lacking)[times[lacking].argmin()]
+    start = spec.moment(starts[own[first]])
+    message = (
+        f"The history starts at {start}, but these rows look back {spec.duration(spec.lookback)}. "
+        f"Add the rows from {spec.moment(needed[first])} on."
+    )
+    if own[first]:
+        message = (
+            f"The history has no row between {spec.moment(ends[own[first] - 1])} and {start}. Add "
+            "the rows in between or, if there were none, set `max_pause` to a longer time."
         )
+    if lacking.all():
+        raise InputError(message)
+    message = f"Check the time of {name_rows(rows, lacking)}. {message}"
+    raise RowError(message, rows[lacking], "the history has no rows just before this time")
 
 
 def _check_values(spec: HistoryFeatures, stored: Sequence[EventIndex], asked: pl.DataFrame) -> None:
@@ -67,18 +76,23 @@ def _check_values(spec: HistoryFeatures, stored: Sequence[EventIndex], asked: pl
         if key in empty:
             raise InputError(f"The column {name!r} is empty in all of the history. Fill it in.")
     for key, name in entities.items():
-        own = asked.select(key).unique()
-        if len(own) >= MANY and all(own.join(one.events, key, "semi").is_empty() for one in stored):
-            warnings.warn(
-                f"None of these rows' {len(own):,} values of {name!r} is in the history. Unless "
-                "they are all new, write them the same way in both tables.",
-                stacklevel=1,
+        own = asked.select(key).unique().filter(pl.col(key) != 0)
+        if len(own) < FEW or any(len(one.events.join(own, key, "semi")) for one in stored):
+            continue
+        known = pl.concat([one.events.select(TIME, key) for one in stored]).sort(TIME)[key]
+        # Entities may be new as often as those of the history's latest tenth were.
+        earlier, latest = known[: len(known) * 9 // 10], known[len(known) * 9 // 10 :].unique()
+        new = 1 - np.isin(latest.to_numpy(), earlier.to_numpy()).mean()
+        if len(own) >= min(MANY, len(latest)) and new ** len(own) < LEVEL:
+            raise InputError(
+                f"None of these rows' {len(own):,} values of {name!r} is in the history. Write "
+                "them the same way in both tables or, if all are new, decide them with other rows."
             )
 
 
 def _check_outcomes(
-    spec: HistoryFeatures, stored: Sequence[EventIndex], asked: pl.DataFrame, first: int, pause: int
-) -> bool:
+    spec: HistoryFeatures, stored: Sequence[EventIndex], asked: pl.DataFrame, pause: int
+) -> Flags:
     assert spec.gap is not None
     counts = sum((one.outcomes for one in stored), Counter[int | None]())
     unknown = counts.pop(None, 0)
@@ -90,18 +104,24 @@ def _check_outcomes(
         )
     own = asked[TIME].filter(asked[OUTCOME].is_not_null()).max()
     known = [one for one in (own, *(one.last_outcome for one in stored)) if isinstance(one, int)]
-    every = [np.sort(asked[TIME].to_numpy()), *(one.times for one in stored)]
-    due = every[0][-1] - spec.ticks(spec.gap)
-    last_due = max(
-        [first, *(one[one.searchsorted(due, "right") - 1] for one in every if one[0] <= due)]
+    times = asked[TIME].to_numpy()
+    every, due = [np.sort(times), *(one.times for one in stored)], times - spec.ticks(spec.gap)
+    last_due = np.full(
+        len(times), first := max(min(one[0] for one in every), spec.ticks(spec.start))
     )
+    for one in every:
+        places = one.searchsorted(due, "right")
+        last_due = np.where(places > 0, np.maximum(last_due, one[places - 1]), last_due)
     delay = spec.ticks(max(spec.gap, DAY if spec.is_dated else spec.windows[0]))
-    if are_overdue := bool(max([first, *known]) + min(delay, pause // 2) < last_due):
-        since = f"after {spec.moment(max(known))}" if known else "at all"
-        warnings.warn(
-            f"The history has no outcome {since}, but the policy was trained to know each one "
-            f"after {spec.duration(spec.gap)}. It may earn less than its report says. Add the "
-            "outcomes or, if they do come later, train with a longer `gap`.",
-            stacklevel=1,
+    latest = max([first, *known])
+    if (overdue := latest + min(delay, pause // 2) < last_due).any():
+        message = (
+            f"The history has no outcome {f'after {spec.moment(latest)}' if known else 'at all'}, "
+            f"but the policy was trained to know each one after {spec.duration(spec.gap)}."
         )
-    return are_overdue
+        advice = "Add the outcomes or, if they do come later, train with a longer `gap`."
+        if overdue.all() and (not known or latest < due.min() - spec.ticks(spec.windows[-1])):
+            raise InputError(f"{message} {advice}")
+        marked = f"The column `history` marks the {overdue.sum():,} rows that lack some."
+        warnings.warn(f"{message} {marked} {advice}", stacklevel=1)
+    return overdue

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.columns import is_constant, is_identifier, kind_of
+from bottomline.data.dates import seconds_of, without_strays
 from bottomline.data.frames import Floats, Name, are_positions
 from bottomline.data.free_text import is_free_text, is_personal
 from bottomline.data.scalars import Scalar
@@ -92,6 +93,10 @@ class FeaturePipeline:
         left_out = [one for one in self.left_out if one[0] not in derived]
         return replace(self, columns=columns, left_out=left_out, history=history)
 
+    def marks(self, frame: pd.DataFrame) -> dict[str, Any]:
+        """Return the column that tells, beside each decision, what the row's history lacks."""
+        return {"history": self.history.statuses(frame).array} if self.history else {}
+
     def without_trend(self, frame: pd.DataFrame, time: Name, keep: Collection[Name]) -> Self:
         """Keep from the models which period a row is in, which says nothing of later periods.
 
@@ -113,7 +118,10 @@ class FeaturePipeline:
             if not has_trend(one):
                 encoders.append(one)
                 continue
-            rest = one.without_trend(frame[one.name]) if one.kind == "date" else None
+            rest = None
+            if one.kind == "date":
+                is_usual = ~np.isnan(without_strays(seconds_of(frame[one.name])))
+                rest = one.without_trend(frame[one.name][is_usual])
             if rest and (rest.parts or rest.reference_date is not None or rest.name in measured_to):
                 encoders.append(rest)
             else:
@@ -195,7 +203,7 @@ def _useless(encoder: ColumnEncoder, frame: pd.DataFrame, spec: InputSpec) -> st
     if is_constant(values):
         return "constant"
     is_category = encoder.kind == "category"
-    if (is_category or values.dtype.kind in "iu") and is_identifier(values):
+    if (is_category or encoder.kind == "number") and is_identifier(values):
         return "identifier"
     return "personal" if is_category and spec.reads_words and is_personal(values) else None
 

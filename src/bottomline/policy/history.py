@@ -62,26 +62,26 @@ class PastRows:
 
     def joined(self, frame: pd.DataFrame, outcomes: Codes | None = None) -> pd.DataFrame:
         """Return parsed rows with their features. Each also sees the earlier ones among them."""
-        (features,), _ = self.features_of([(frame, outcomes)])
+        (features,) = self.features_of([(frame, outcomes)])
         own = frame.drop(columns=features.columns, errors="ignore")
         return pd.concat([own, features], axis="columns")
 
     def features_of(
         self, tables: Sequence[tuple[pd.DataFrame, Codes | None]]
-    ) -> tuple[list[pd.DataFrame], bool]:
-        """Return the features of each table's parsed rows, and whether outcomes were overdue.
+    ) -> list[pd.DataFrame]:
+        """Return the features of each table's parsed rows, which see the earlier rows of all.
 
-        A row sees the earlier rows of all the tables.
+        If there are several tables, a ``RowError`` names each row with its table's number.
         """
         asked, counted = zip(*(self._events(*table) for table in tables), strict=True)
-        columns, are_overdue = self.history.features_of(asked, counted, self.max_pause)
-        ends = np.cumsum([0, *map(len, asked)])
-        whole = pd.DataFrame(columns, copy=False)
-        features = [
+        blank = [frame[[]] for frame, _ in tables]
+        rows = pd.concat(blank, keys=range(len(blank))).index if blank[1:] else blank[0].index
+        columns = self.history.features_of(asked, counted, self.max_pause, rows)
+        whole, ends = pd.DataFrame(columns, copy=False), np.cumsum([0, *map(len, asked)])
+        return [
             whole.iloc[start:end].set_axis(frame.index)
             for (frame, _), (start, end) in zip(tables, pairwise(ends), strict=True)
         ]
-        return features, are_overdue
 
     def _events(self, frame: pd.DataFrame, outcomes: Codes | None) -> tuple[Any, Any]:
         """Return all the events, and those that count: training saw only the rows of its filter."""

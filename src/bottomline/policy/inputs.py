@@ -8,9 +8,10 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
+from bottomline.data.column_check import ColumnCheck
 from bottomline.data.dataset import Dataset, check_same_order
 from bottomline.data.frames import TEXT, Codes, Name
-from bottomline.data.schema import ColumnCheck, Schema
+from bottomline.data.schema import Schema
 from bottomline.data.spelling import name_key, with_names
 from bottomline.errors import InputError, RowError, listing
 from bottomline.models.ensemble import Predictor
@@ -69,10 +70,12 @@ class InputReader:
         self, confirmed: Collection[Name] = (), conditions: Iterable[str] = ()
     ) -> ColumnCheck:
         """Return the check that each column, unless ``confirmed``, has kept its meaning."""
-        model, doubted = self.predictor.ensemble.models[0], {*self.features} - {*confirmed}
+        model = self.predictor.ensemble.models[0]
         is_score = model.learner is ScoreColumn
         is_in_range = partial(ScoreColumn.is_in_range, model.fitted) if is_score else None
-        return ColumnCheck(self.schema, doubted, self.columns(conditions), is_in_range)
+        schema = self.schema.allowing_new([one for one in confirmed if one in self.schema.columns])
+        doubted = {*self.features} - {*confirmed}
+        return ColumnCheck(schema, doubted, self.columns(conditions), is_in_range)
 
     def checked(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Return parsed rows, unless a column no longer means what it meant in training."""
@@ -120,7 +123,7 @@ def filter_statuses(frame: pd.DataFrame, conditions: Iterable[str]) -> pd.Series
     """Return each row's status under a filter."""
     statuses = np.full(len(frame), DECIDED, dtype=object)
     for formula in map(Formula, conditions):
-        statuses[(statuses == DECIDED) & ~formula.is_met(frame)] = FILTERED + formula.text
+        statuses[(statuses == DECIDED) & ~formula.is_true(frame)] = FILTERED + formula.text
     return pd.Series(statuses, frame.index, dtype=object)
 
 

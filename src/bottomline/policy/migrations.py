@@ -128,8 +128,24 @@ def _certain(origin: float, scale: float, most: float, trees: str | None) -> Sav
 
 
 def _from_format_4(saved: Saved) -> Saved:
-    """Format 4 is read as it is."""
-    return saved
+    """Format 4 took all times in UTC, ignored the case of ids, and kept only a number's scale."""
+    typical = {one["name"]: one["typical"] for one in saved["preparation"]["features"]}
+
+    def column(entry: Saved) -> Saved:
+        scale, median = entry["scale"], typical.get(entry["name"])
+        median = abs(median) if isinstance(median, float) and median else scale
+        # Training gave up `complete` for a confirmed column, and format 1 has no true scale.
+        sizes = [0.0, median, 2 * scale] if scale and entry["complete"] else []
+        return entry | {"zone": "UTC", "sizes": sizes}
+
+    def with_ids(part: Saved) -> Saved:
+        history = part["preparation"]["history"]
+        changed = {"history": history and history | {"ids": "caseless"}}
+        return part | {"preparation": part["preparation"] | changed}
+
+    schema = saved["schema"] | {"columns": [*map(column, saved["schema"]["columns"])]}
+    estimates = saved["estimates"] and with_ids(saved["estimates"])
+    return with_ids(saved) | {"schema": schema, "estimates": estimates}
 
 
 # Each step takes a description of its format, and returns one of the next.

@@ -15,7 +15,8 @@ import click
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from bottomline.data.columns import NAMED_AS_KEY, is_identifier, kind_of
+from bottomline.data.columns import is_identifier, kind_of
+from bottomline.data.dates import are_serials
 from bottomline.data.frames import column
 from bottomline.data.labels import Labels
 from bottomline.data.numeric_labels import NumericLabels
@@ -29,6 +30,15 @@ from bottomline.pipelines.config import literal
 from bottomline.terminal import plain_errors
 
 PARAMETERS, RAW = "conf/base/parameters.yml", "data/01_raw"
+# Names shape only the proposals below, which the user reads. Nothing else goes by them.
+NAMED_AS_KEY = re.compile(r"(?i:(^|[\W_])(id|key|no|nr|number|ref))$|[a-z](ID|Id|Key|No|Number)$")
+NAMED_AS_DATE = re.compile(r"(?i:date$|^date[\W_]|(^|[\W_])(day|dt|month|period)$|[\W_](at|on)$)")
+# A rate or a running total, such as `revenue_per_day` or `cost_to_date`.
+NAMED_AS_AMOUNT = re.compile(r"(?i)(^|[\W_])(per|to|a|by)[\W_](date|day|month|period)$")
+# Such a date describes the customer, as an age or a tenure does, and not when the row arose.
+NAMED_AS_ATTRIBUTE = re.compile(
+    r"(?i)birth|born|dob|sign.?up|join|since|regist|enrol|hire|member|expir|open"
+)
 NAMED_AS_CUSTOMER = re.compile(
     r"(?i)id|(customer|cust|client|account|user|patient|member)[\W_]?(id|no|nr|number|key)?"
 )
@@ -62,7 +72,6 @@ GITIGNORE = "# Credentials, your rows and every result\nconf/local/*\n!conf/loca
 )
 @click.option(
     "--encoding",
-    default=TableFile.encoding,
     help="The text file's encoding. UTF-8, UTF-16 and cp1252 are read without this option.",
 )
 @click.option("--sheet", help="The sheet of a workbook, if several have the target.")
@@ -79,7 +88,7 @@ def init(
     target: str | None,
     positive: str | None,
     outcome: str | None,
-    encoding: str,
+    encoding: str | None,
     sheet: str | None,
     score: str | None,
     model: Path | None,
@@ -177,22 +186,27 @@ def _parameters(
     (target,), cells = table.wanted, table.whole()
     # A column that cannot be parsed stays text. The run will say which setting it needs.
     parsed = Schema.infer(cells, plain=[target], unused=cells.columns)[1]
+    if serials := [name for name in parsed if name != target and _holds_serials(parsed[name])]:
+        parsed = Schema.infer(parsed, plain=[target], dates=serials, unused=cells.columns)[1]
     values = column(parsed, target, "`--target`")
     if outcome == "number" or (outcome is None and positive is None and _is_amount(values)):
         labels: Labels = NumericLabels.of(values, positive)
     else:
         labels = Labels.find(unify_spellings(values, [positive]), positive)
     features = parsed.drop(columns=target)
+    dated = event_dates(features, features)
+    attributes = [name for name in dated if NAMED_AS_ATTRIBUTE.search(name)]
+    time = next((n for n in dated if n not in attributes and features[n].notna().all()), None)
     data = {
         "path": f"{RAW}/{table.path.name}",
-        "encoding": None if table.encoding == TableFile.encoding else table.encoding,
+        "encoding": table.encoding,
         "sheet": table.sheet,
         "target": target,
         "positive": labels.positive,
         "id": _id_column(features),
-        "time": next(
-            (n for n in event_dates(features, features) if features[n].notna().all()), None
-        ),
+        "dates": serials or None,
+        "time": time,
+        "confirmed": None if time else attributes or None,
     }
     given = {key: value for key, value in data.items() if value is not None}
     entities = _entity_columns(features) if data["time"] and model is None else []
@@ -228,6 +242,12 @@ def _treatment_column(cells: pd.DataFrame) -> dict[str, list[str]]:
     return {}
 
 
+def _holds_serials(values: pd.Series) -> bool:
+    """Say whether a column seems to be dates that a spreadsheet has written as numbers."""
+    is_named = NAMED_AS_DATE.search(name := str(values.name)) and not NAMED_AS_AMOUNT.search(name)
+    return bool(is_named and kind_of(values) == "number" and are_serials(values))
+
+
 def _is_amount(values: pd.Series) -> bool:
     """Say whether a target is mostly numbers, and has too many to be the codes of classes."""
     found = pd.Series(NumericLabels().recognize(values)).dropna()
@@ -238,9 +258,15 @@ def _is_amount(values: pd.Series) -> bool:
 def _id_column(table: pd.DataFrame) -> str | None:
     """Return a column with an id for each row or, failing that, one for each customer's rows."""
     many = max(MIN_IDS, len(table) / MAX_ROWS_PER_ID)
-    of_rows = (name for name, values in table.items() if values.is_unique and is_identifier(values))
+    unique = (name for name, values in table.items() if values.is_unique)
+    of_rows = (name for name in unique if is_identifier(table[name]) or _is_key(table[name]))
     named = (name for name in table if NAMED_AS_CUSTOMER.fullmatch(name))
     return next(of_rows, None) or next((one for one in named if table[one].nunique() >= many), None)
+
+
+def _is_key(values: pd.Series) -> bool:
+    is_named = NAMED_AS_KEY.search(str(values.name))
+    return bool(is_named and values.dtype.kind in "iu" and len(values) >= MIN_IDS)
 
 
 def _entity_columns(table: pd.DataFrame) -> list[str]:

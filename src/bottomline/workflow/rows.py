@@ -19,6 +19,7 @@ from bottomline.data.reading import TableFile, check_size, check_unique_names
 from bottomline.data.schema import Schema
 from bottomline.data.spelling import unify_spellings, with_names
 from bottomline.data.splitting import hold_out
+from bottomline.data.zones import zone_of
 from bottomline.errors import InputError
 from bottomline.evaluation.alternatives import check_comparable
 from bottomline.evaluation.baselines import baseline_actions, baseline_columns
@@ -73,7 +74,13 @@ def select_rows(
         tables = [table.join(part) for table, part in zip(tables, parts, strict=False)]
         record["features"] = {"columns": [*new], "digest": features.digest}
         record["columns"] |= {
-            name: {"kind": kind_of(new[name]), "format": None, "unit": None} for name in new
+            name: {
+                "kind": kind_of(new[name]),
+                "format": None,
+                "unit": None,
+                "zone": zone_of(new[name]) if kind_of(new[name]) == "date" else None,
+            }
+            for name in new
         }
     if parameters.model.path is not None:
         read = input_columns(load_model(model_file), parsed.cells[0])
@@ -229,16 +236,18 @@ def _parse(parameters: Parameters, source: Source, test_file: Source) -> _Parsed
         files.append(_cells(test_file, data, "data.test_path"))
     check_unique_names(name, [*map(str, files[0].columns)])
     check_size(name, files[0].shape[1], files[0].size)
-    read = _read_as_values(parameters) | {*filter(None, [data.time])}
+    read, dates = _read_as_values(parameters) | {*filter(None, [data.time])}, data.dates or []
     hidden = {data.target, *data.ignore, *filter(None, [data.id, data.group])}
-    hidden |= {*data.later_columns()}
-    named = {*read, *hidden, *data.confirmed, *data.as_text, *parameters.report.segments}
+    hidden |= {*data.later_columns(), *(data.entities or ())}  # Ids keep their spellings.
+    named = {*read, *hidden, *data.confirmed, *data.as_text, *dates, *parameters.report.segments}
     named |= {*baseline_columns(data.baseline), *filter(None, [parameters.model.score])}
     cells = [with_names(files[0].rename(columns=str).reset_index(drop=True), named)]
+    for title in dates:
+        column(cells[0], title, "`data.dates`")
     objective = parameters.objective.build()
     plain = [*objective.payoff_columns(), *data.confirmed, *[data.target] * objective.is_numeric]
     schema, table = Schema.infer(
-        cells[0], data.formats, text=data.as_text, plain=plain, unused=hidden - read
+        cells[0], data.formats, text=data.as_text, plain=plain, dates=dates, unused=hidden - read
     )
     tables = [table]
     for file in files[1:]:
@@ -251,7 +260,7 @@ def _parse(parameters: Parameters, source: Source, test_file: Source) -> _Parsed
         except InputError as error:
             raise InputError(f"In {source_name(test_file)}: {error}") from error
     columns = {
-        title: {"kind": one.kind, "format": one.format, "unit": one.unit}
+        title: {"kind": one.kind, "format": one.format, "unit": one.unit, "zone": one.zone}
         for title, one in schema.columns.items()
     }
     record: dict[str, Any] = {"data": data.model_dump(), "source": name, "columns": columns}
@@ -280,7 +289,7 @@ def _with_spaces(cells: pd.DataFrame, source: Source) -> pd.DataFrame:
     """Put back the spaces around a text file's cells, which pandas keeps."""
     if isinstance(source, Path) and (delimiter := cells.attrs.get("delimiter")):
         with suppress(ValueError):  # A model cannot have been fitted on what pandas cannot read.
-            typed = pd.read_csv(source, sep=delimiter, dtype=TEXT, encoding_errors="replace")
+            typed = pd.read_csv(source, sep=delimiter, dtype=TEXT, encoding=cells.attrs["encoding"])
             typed = with_names(typed, cells.columns).reindex_like(cells).astype(TEXT)
             return cells.mask(typed.apply(lambda one: one.str.strip()) == cells, typed)
     return cells

@@ -1,0 +1,133 @@
+"""Finding a column of new rows that no longer means what it meant in training."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bottomline.data.columns import ColumnSchema
+from bottomline.data.frames import Flags, Floats, Name, is_missing, numbers
+from bottomline.data.schema import Schema
+from bottomline.errors import InputError, listing
+
+# With fewer rows, all of them may be new, large or empty by chance.
+MIN_ROWS_ALL_NEW, MANY_ROWS, FEW_CATEGORIES = 20, 100, 10
+NEARLY_ALL = 0.9
+# Numbers are in another unit if their median has moved by UNIT_FACTOR, and BEYOND_SHARE of them
+# lie beyond nearly all of training's. A batch of only the largest amounts does not do both.
+UNIT_FACTOR, BEYOND_SHARE = 8, 0.2
+
+
+class ColumnCheck:
+    """Counts, chunk after chunk, the signs of a change that no one cell shows."""
+
+    def __init__(
+        self,
+        schema: Schema,
+        features: Collection[Name],
+        read: Collection[Name],
+        is_in_range: Callable[[Floats], Flags] | None = None,
+    ) -> None:
+        """Watch the models' ``features``, and the units of all the columns ``read``.
+
+        If the one feature is a score, ``is_in_range`` marks those on the scale that it had.
+        """
+        features, read, self._is_in_range = {*features}, {*read}, is_in_range
+        self._columns = [
+            one
+            for name, one in schema.columns.items()
+            if (name in features and (one.complete or one.closed or is_in_range))
+            or (name in read and one.unit == "%")
+        ]
+        self._sized = [one for name, one in schema.columns.items() if name in read and one.sizes]
+        self._size_counts: dict[Name, Any] = defaultdict(int)
+        self._rows = 0
+        self._filled: Counter[Name] = Counter()
+        self._odd: Counter[Name] = Counter()
+        self._usual: Counter[Name] = Counter()
+        self._examples: dict[Name, Any] = {}
+
+    @property
+    def columns_one_row_can_fail(self) -> list[Name]:
+        """The percentages, as it takes many rows to show any other change."""
+        return [one.name for one in self._columns if one.unit == "%"]
+
+    def add(self, table: pd.DataFrame) -> None:
+        """Take in parsed rows."""
+        self._rows += len(table)
+        for column in (one for one in self._sized if one.name in table):
+            self._size_counts[column.name] += _count_sizes(column, numbers(table[column.name]))
+        for column in (one for one in self._columns if one.name in table):
+            values = table[column.name]
+            filled = ~is_missing(values) if column.kind == "text" else values.notna().to_numpy()
+            if column.closed:
+                found = values[filled].unique()
+                new = [one for one in found if column.known.find(str(one)) is None]
+                odd = values.isin(new).to_numpy()
+                self._usual[column.name] += int((values == column.categories[0]).sum())
+            elif column.unit == "%":
+                sizes = np.abs(numbers(values))
+                filled, odd = sizes > 0, sizes > 2 * (column.scale or 0.5)
+            elif self._is_in_range:
+                odd = filled & ~self._is_in_range(numbers(values))
+            else:
+                odd = np.zeros(len(values), dtype=bool)
+            self._filled[column.name] += int(filled.sum())
+            self._odd[column.name] += int(odd.sum())
+            if odd.any():
+                self._examples.setdefault(column.name, values[odd].tolist()[0])
+
+    def check(self) -> None:
+        """Raise ``InputError`` if a column of the rows so far has changed its meaning."""
+        for column in (one for one in self._columns if one.name in self._filled):
+            name = column.name
+            filled, odd, example = self._filled[name], self._odd[name], self._examples.get(name)
+            # New values have taken the place of the most frequent of a few categories.
+            is_renamed = filled >= MANY_ROWS and odd >= filled / 4 and not self._usual[name]
+            is_renamed &= len(column.categories) <= FEW_CATEGORIES and column.case != "lower"
+            is_all_new = filled >= MIN_ROWS_ALL_NEW and odd >= NEARLY_ALL * filled
+            if column.unit == "%":
+                if odd > filled / 2:
+                    raise InputError(
+                        f"Column {name!r} held percentages in training, and now holds numbers "
+                        f"such as {example:g}, far above any of those. Write 6% or 0.06."
+                    )
+            elif self._is_in_range and filled >= MANY_ROWS and odd >= NEARLY_ALL * filled:
+                raise InputError(
+                    f"In column {name!r}, {odd:,} of {filled:,} scores, such as {example:g}, are "
+                    "outside the range that the policy was fitted on. Convert them to that scale."
+                )
+            elif column.closed and (is_all_new or is_renamed):
+                raise InputError(
+                    f"In column {name!r}, {odd:,} of {filled:,} values are new, such as "
+                    f"{example!r}. Training had {listing(column.categories, 4)}. Use those "
+                    "categories or, if new ones are expected, list the column in `confirmed`."
+                )
+            elif column.complete and self._rows >= MANY_ROWS and not filled:
+                raise InputError(
+                    f"Column {name!r} is empty in all {self._rows:,} rows, and never was in "
+                    "training. Fill it in or, if that is expected, list it in `confirmed`."
+                )
+        for column in (one for one in self._sized if one.name in self._size_counts):
+            _check_unit(column, self._size_counts[column.name])
+
+
+def _count_sizes(column: ColumnSchema, values: Floats) -> Any:
+    """Count the numbers but zero, and on each side the far ones and those beyond training's."""
+    (low, median, high), sizes = column.sizes, np.abs(values)
+    sizes = sizes[sizes > 0]
+    marks = sizes > UNIT_FACTOR * median, sizes > high, sizes < median / UNIT_FACTOR, sizes < low
+    return np.array([len(sizes), *map(np.count_nonzero, marks)])
+
+
+def _check_unit(column: ColumnSchema, counts: Any) -> None:
+    total, *by_side = counts
+    for side, (far, beyond) in {"above": by_side[:2], "below": by_side[2:]}.items():
+        if total >= MIN_ROWS_ALL_NEW and far > total / 2 and beyond >= BEYOND_SHARE * total:
+            raise InputError(
+                f"Column {column.name!r} seems to be in another unit: {far:,} of {total:,} numbers "
+                f"are far {side} the {column.sizes[1]:,g} that was usual in training. Convert them "
+                "or, if they are right, list the column in `confirmed`."
+            )
