@@ -1,7 +1,12 @@
-"""Numbers as people write them."""
+"""Numbers as people write them.
+
+pandas gives a pattern to Python or to Arrow, depending on its version, and they disagree on the
+digits, letters and spaces beyond ASCII. So digits are made ASCII first, and Arrow finds letters.
+"""
 
 import decimal
 import re
+import unicodedata
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
@@ -24,9 +29,10 @@ USUAL_BLANKS = pa.array(["", "NA", "N/A", "NULL", "null", "None", "?"])
 EXACT = re.compile(r"-?\d+e-\d+")
 # More digits than a float holds.
 LONG = r"\d{16,}"
-FULL_WIDTH = "[\uff01-\uff5e]"
+FULL_WIDTH = "[\uff01-\uff5e\uffe5]"
+RESPELLED = re.compile(rf"\d|{FULL_WIDTH}")
 FRACTION = r"\d[.,]\d"
-UNIT = r"\s*[%kKmM]$| [^\d ]{1,4}$|^[^\d ]{1,4} "
+UNIT = SPACE + r"[%kKmM]$| [^\d ]{1,4}$|^[^\d ]{1,4} "
 # A column with so many different values, or with fractions, was meant to hold numbers if nearly
 # all its values are.
 MANY_VALUES, NEARLY_ALL = 10, 0.8
@@ -34,9 +40,9 @@ MANY_VALUES, NEARLY_ALL = 10, 0.8
 
 def readings(spellings: pd.Series, mark: Decimal) -> pd.Series:
     """Return each spelling's number under a decimal mark, or NaN where it is none."""
-    bare, divisor = spellings, np.ones(len(spellings))
-    if not are_plain(spellings):
-        bare = _bare(spellings)
+    bare, divisor = _in_ascii(spellings), np.ones(len(spellings))
+    if not bare.str.fullmatch(PLAIN).all():
+        bare = _bare(bare)
         divisor = np.where(bare.str.endswith("%"), 100.0, 1.0)
         bare = bare.str.replace(f"{SPACE}%$", "", regex=True)
     whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{THOUSANDS[mark]}\d{{2,3}})*{THOUSANDS[mark]}\d{{3}})"
@@ -137,7 +143,7 @@ def _floats(text: pa.Array, wanted: pa.Array) -> Floats:
 
 def each_is_plain(spellings: pd.Series) -> pd.Series:
     """Mark the spellings that are digits alone, with a sign and a decimal mark at most."""
-    return spellings.str.fullmatch(PLAIN)
+    return _in_ascii(spellings).str.fullmatch(PLAIN)
 
 
 def are_plain(spellings: pd.Series) -> bool:
@@ -160,6 +166,7 @@ def from_exact_spelling(text: str) -> str:
 
 def are_codes(spellings: pd.Series) -> bool:
     """Say whether digits are names, such as the postcode 01234, and no amounts."""
+    spellings = _in_ascii(spellings)
     if spellings.str.contains(FRACTION).any():
         return False
     padded = spellings.str.fullmatch(r"0\d+")
@@ -169,7 +176,8 @@ def are_codes(spellings: pd.Series) -> bool:
 
 def look_like_numbers(spellings: pd.Series, rows: pd.Series) -> bool:
     """Say whether a column is numbers, or was meant to be. ``rows`` counts each spelling."""
-    if not spellings.str.contains(f"[0-9]|{FULL_WIDTH}").any():
+    spellings = _in_ascii(spellings)
+    if not spellings.str.contains("[0-9]").any():
         return False
     if (readings(spellings, ".").notna() | readings(spellings, ",").notna()).all():
         return True
@@ -177,7 +185,7 @@ def look_like_numbers(spellings: pd.Series, rows: pd.Series) -> bool:
     numeric = readings(plain, ".").notna() | readings(plain, ",").notna()
     fractions = spellings[numeric].str.contains(FRACTION).any()
     # "Store 12" is a name, and "R 12.50" an amount.
-    named = spellings.str.match(r"[^\W\d]+ ").mean() >= NEARLY_ALL and not fractions
+    named = _has(spellings, r"^[\pL\pM_]+ ").mean() >= NEARLY_ALL and not fractions
     if len(spellings) >= MANY_VALUES and numeric.mean() >= NEARLY_ALL and not named:
         return True
     return bool(fractions and rows[numeric].sum() >= NEARLY_ALL * rows.sum())
@@ -191,14 +199,30 @@ def units(spellings: pd.Series) -> pd.Series:
     return found
 
 
+def _has(spellings: pd.Series, pattern: str) -> Flags:
+    found = pc.match_substring_regex(
+        pa.array(spellings, pa.large_string(), from_pandas=True), pattern
+    )
+    return found.fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def _in_ascii(spellings: pd.Series) -> pd.Series:
+    """Respell full-width characters, and the digits of every script."""
+    if not _has(spellings, rf"[^\P{{Nd}}0-9]|{FULL_WIDTH}").any():
+        return spellings
+    return spellings.astype(object).str.replace(RESPELLED, _as_ascii, regex=True).astype(TEXT)
+
+
+def _as_ascii(found: re.Match[str]) -> str:
+    return str(unicodedata.decimal(found[0], unicodedata.normalize("NFKC", found[0])))
+
+
 def _bare(spellings: pd.Series) -> pd.Series:
     """Take off a currency, and put a minus first where accountants write (12) or 12-.
 
     Their $- is 0, and 12,- is 12.
     """
     bare = spellings.str.replace(f"{SPACE}(?:{CURRENCY}){SPACE}", "", regex=True)
-    if bare.str.contains(FULL_WIDTH).any():
-        bare = bare.str.normalize("NFKC")
     bare = bare.str.replace("[\u2212\u2013]", "-", regex=True).mask(lambda text: text == "-", "0")
     bare = bare.str.replace("[.,]-$", "", regex=True)
     bare = bare.str.replace(r"^\((\d.*)\)$", r"-\1", regex=True)
