@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 from distributed import KilledWorker
@@ -18,7 +18,18 @@ from distributed import KilledWorker
 from bottomline.deploy.batch import Job, ahead
 from bottomline.deploy.chunks import ChunkScorer
 from bottomline.errors import InputError
-from bottomline.search.cluster import SECONDS_TO_WAIT_FOR_WORKERS, connect, no_workers
+from bottomline.search.cluster import (
+    SECONDS_TO_WAIT_FOR_WORKERS,
+    connect,
+    has_started,
+    no_workers,
+    running_workers,
+)
+
+
+class _Sent(NamedTuple):
+    future: Any
+    call: tuple[Any, ...]
 
 
 class ClusterWorkers:
@@ -31,37 +42,50 @@ class ClusterWorkers:
 
     def run(self, scorer: ChunkScorer, jobs: Iterable[Job]) -> Iterator[list[Any]]:
         """Yield each job's results in order, with only a few jobs under way at a time."""
-        if not self._threads():
+        if not (self._threads() or self._client.nthreads()):  # A paused worker may resume.
             raise no_workers(self._address)
-        shared = self._submit(pickle.loads, cloudpickle.dumps(scorer))
-        futures = (self._submit(_run, cloudpickle.dumps(job), shared) for job in jobs)
-        for future in ahead(futures, lambda: self._threads() + 1):
-            yield self._result(future)
+        shared = self._finished(self._submit(pickle.loads, cloudpickle.dumps(scorer)))
+        sent = (self._submit(_run, cloudpickle.dumps(job), shared) for job in jobs)
+        for one in ahead(sent, lambda: self._threads() + 1):
+            yield self._result(self._finished(one))
 
     def close(self) -> None:
         """Leave the cluster, which drops any jobs that are left."""
         self._client.close()
 
-    def _submit(self, *call: Any) -> Any:
+    def _submit(self, *call: Any) -> _Sent:
         with warnings.catch_warnings():  # Scattered data would be lost with its worker.
             warnings.filterwarnings("ignore", "Sending large graph")
-            return self._client.submit(*call, pure=False)
+            return _Sent(self._client.submit(*call, pure=False), call)
 
     def _threads(self) -> int:
         try:
-            return sum(self._client.nthreads().values())
+            return sum(running_workers(self._client).values())
         except Exception as error:
             raise self._stopped("has gone") from error
 
-    def _result(self, future: Any) -> list[Any]:
+    def _finished(self, sent: _Sent) -> Any:
+        """Wait for a job, and return its future. One that a paused worker holds is sent again."""
         last_staffed = time.monotonic()
-        while not future.done():
+        while True:
             with suppress(TimeoutError, CancelledError):
-                future.exception(timeout=1)
-            if self._threads():
+                sent.future.exception(timeout=1)
+            if sent.future.done():
+                return sent.future
+            if (threads := self._threads()) and self._is_held_up(sent.future):
+                sent.future.cancel()
+                sent = self._submit(*sent.call)
+            if threads or has_started(self._client, sent.future):
                 last_staffed = time.monotonic()
             elif time.monotonic() - last_staffed > SECONDS_TO_WAIT_FOR_WORKERS:
                 raise no_workers(self._address)
+
+    def _is_held_up(self, future: Any) -> bool:
+        running = running_workers(self._client)
+        held = (keys for worker, keys in self._client.processing().items() if worker not in running)
+        return any(future.key in keys for keys in held) and not has_started(self._client, future)
+
+    def _result(self, future: Any) -> list[Any]:
         try:
             return future.result()
         except (KilledWorker, CancelledError) as error:

@@ -29,10 +29,24 @@ def connect(address: str) -> Client:
         ) from error
 
 
+def running_workers(client: Client) -> dict[str, int]:
+    """Return the threads of each worker that takes jobs. ``nthreads`` counts paused ones too."""
+    return client.sync(client.scheduler.ncores_running)
+
+
+def has_started(client: Client, future: Any) -> bool:
+    """Say whether a worker is in the middle of a job, which it finishes even if it is paused."""
+    try:
+        return bool(client.call_stack(keys=[future.key]))
+    except (OSError, KeyError):  # The worker has died.
+        return False
+
+
 def no_workers(address: str) -> InputError:
     """Return the error for a cluster that has nothing to run a job on."""
     return InputError(
-        f"The Dask scheduler at {address!r} has no workers. Start some with `dask worker`."
+        f"The Dask scheduler at {address!r} has no workers that take jobs. Start some with "
+        "`dask worker`, or give more memory to any that are paused."
     )
 
 
@@ -50,7 +64,7 @@ class Cluster(RemoteWorkers):
 
     def require_any(self, *, at_once: bool) -> None:
         """Raise ``InputError`` if there is no worker: at once, or after waiting for one."""
-        if self._threads:
+        if self._threads or self._worker_of:
             self._last_staffed = time.monotonic()
         elif at_once or time.monotonic() - self._last_staffed > SECONDS_TO_WAIT_FOR_WORKERS:
             raise no_workers(self._address)
@@ -61,15 +75,17 @@ class Cluster(RemoteWorkers):
 
     def _capacity(self) -> int:
         try:
-            self._threads = self._client.nthreads()
+            self._threads = running_workers(self._client)
+            for future, worker in self._worker_of.items():
+                if not (
+                    worker in self._threads or future.done() or has_started(self._client, future)
+                ):
+                    future.cancel()
         except Exception as error:
             raise InputError(
                 f"The Dask scheduler at {self._address!r} has gone. Start it, and run again: a "
                 "search with a journal goes on where it stopped."
             ) from error
-        for future, worker in self._worker_of.items():
-            if worker not in self._threads and not future.done():
-                future.cancel()
         return sum(self._threads.values())
 
     def _submit(self, message: bytes) -> Any:
@@ -80,7 +96,7 @@ class Cluster(RemoteWorkers):
                 (self._rows_on[worker],) = self._client.scatter(
                     [self._trainer], workers=[worker], hash=False, timeout=2
                 )
-        except (OSError, KeyError):  # It died since it was counted.
+        except (OSError, KeyError):  # It has died or paused since it was counted.
             future: Any = Future()
             future.cancel()
         else:
