@@ -1,5 +1,6 @@
 """Encoding one input column as the features that a learner is given."""
 
+import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -28,6 +29,8 @@ LARGEST = float(np.finfo(np.float32).max)
 LARGE = 2.0**20
 # The parts of a date, with the days of each one's cycle.
 CYCLES = {"hour": 1, "day_of_week": 7, "day": 31, "month": 366}
+# XGBoost or LightGBM refuses a feature whose name has one of these.
+REFUSED_IN_NAMES = re.compile(r'[\[\]<{}",:\r\n]')
 # The kinds of encoder that take one value at a time, with the kinds of column that it may be from.
 SCALAR_KINDS = {
     "number": ("number", "boolean"),
@@ -49,6 +52,14 @@ class InputSpec:
     categories: Collection[Name] = ()  # Columns to treat as text.
     reads_words: bool = True  # Whether free text, yes and no, and "None" are more than categories.
 
+    def needs_plain_names(self, encoders: Collection["ColumnEncoder"]) -> bool:
+        """Say whether to simplify the features' names, as any estimator may wrap a booster."""
+        if self.text != "one_hot":
+            return self.plain_names
+        names = [str(name) for one in encoders for name in one.names]
+        distinct = {name.replace(" ", "_") for name in names}  # As LightGBM spells them.
+        return len(distinct) < len({*names}) or any(map(REFUSED_IN_NAMES.search, names))
+
 
 # Trees split on a category as it is, so they can afford more levels than one-hot columns can.
 FOR_TREES = InputSpec(plain_names=True, most_levels=1000)
@@ -61,6 +72,7 @@ class ColumnEncoder:
     A date gives its calendar ``parts`` too, and the days until the column ``reference_date``.
     ``reference_value`` is the median or the mode. A ``flag`` is yes or no, given as 1 or 0.
     ``origin`` is subtracted from numbers. A date without ``raw`` gives only its derived features.
+    A ``pandas_category`` beyond the ``levels`` is missing, unless the encoder ``keeps_new`` ones.
     """
 
     name: Name
@@ -82,6 +94,7 @@ class ColumnEncoder:
     reference_date: Name | None = None
     origin: float = 0.0
     raw: bool = True
+    keeps_new: bool = False
 
     @classmethod
     def fit(
@@ -148,8 +161,11 @@ class ColumnEncoder:
                 # Under pandas 2, a user's own steps expect text as objects, and NaN if missing.
                 is_text = PANDAS < (3, 0) and isinstance(values.dtype, pd.StringDtype)
                 return [values.to_numpy(object, na_value=np.nan) if is_text else values.array]
-            case "pandas_category":  # Without levels, the library matches categories by name.
-                levels = self.levels or values.dropna().convert_dtypes().unique().tolist()
+            case "pandas_category":
+                levels = self.levels
+                if self.keeps_new or not levels:
+                    new = values[~values.isin(levels)].dropna().astype(object).convert_dtypes()
+                    levels = [*levels, *new.unique().tolist()]
                 return [pd.Categorical(values.astype(object).where(values.isin(levels)), levels)]
             case "category":
                 return [pd.Categorical.from_codes(self._codes(values), dtype=self._dtype)]

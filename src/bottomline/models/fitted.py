@@ -23,7 +23,7 @@ from bottomline.data.spelling import name_key
 from bottomline.errors import InputError, listing
 from bottomline.features.encoders import ColumnEncoder
 from bottomline.features.pipeline import FeaturePipeline
-from bottomline.models.learners import adapted, check_suits_outcome
+from bottomline.models.learners import adapted, check_suits_outcome, takes_new_categories
 from bottomline.models.learners.base import Learner, Model
 from bottomline.models.learners.layout import Layout
 from bottomline.models.learners.rows import TrainingSet, as_matrix
@@ -145,8 +145,9 @@ def features_as_fitted(
 ) -> FeaturePipeline:
     """Return the features that hand a model the named columns, in the form that it knows."""
     categories = adapted(estimator).pandas_categories(estimator)
+    keeps_new = takes_new_categories(estimator)
     encoders = [
-        _unchanged(name, column(frame, name, "The model"), is_category=place in categories)
+        _unchanged(name, column(frame, name, "The model"), categories.get(place), keeps_new)
         for place, name in enumerate(names)
     ]
     return FeaturePipeline(frame.columns.tolist(), encoders)
@@ -207,17 +208,24 @@ def explaining_failure(estimator: Any, names: Sequence[Name]) -> Iterator[None]:
         ) from error
 
 
-def _unchanged(name: Name, values: pd.Series, *, is_category: bool) -> ColumnEncoder:
-    """Return an encoder that hands a column on as it is, or as pandas categories again."""
-    levels = values.cat.categories.tolist() if values.dtype == "category" else []
+def _unchanged(
+    name: Name, values: pd.Series, own: list[Any] | None, keeps_new: bool
+) -> ColumnEncoder:
+    """Return an encoder that hands a column on as it is, or as pandas categories again.
+
+    ``own`` has the model's categories, if it is known to need the column in that form.
+    """
+    levels = own or (values.cat.categories.tolist() if values.dtype == "category" else [])
     known = values.dropna().sort_values() if values.dtype.kind in "biuf" else values.dropna()
     typical = None
     if len(known) and values.dtype.kind in "biuf":
         typical = known.tolist()[len(known) // 2]
     elif len(known) and (levels or kind_of(values) == "text"):
         typical = known.mode().tolist()[0]
-    if (is_category or levels) and all(isinstance(one, Label) for one in levels):
-        return ColumnEncoder(name, "pandas_category", levels, reference_value=typical)
+    if (own is not None or levels) and all(isinstance(one, Label) for one in levels):
+        return ColumnEncoder(
+            name, "pandas_category", levels, reference_value=typical, keeps_new=keeps_new
+        )
     return ColumnEncoder(
         name, "as_is", reference_value=typical if isinstance(typical, Label) else None
     )

@@ -107,6 +107,12 @@ def takes_any_labels(estimator: Any) -> bool:
     return all(_adapter(part).takes_any_labels for part in parts(estimator))
 
 
+def takes_new_categories(estimator: Any) -> bool:
+    """Say whether a fitted model is left to deal with a pandas category that it has not seen."""
+    inside = parts(estimator) if hasattr(estimator, "get_params") else []
+    return all(_adapter(part).takes_new_categories for part in inside)
+
+
 def adapted(estimator: Any) -> Learner:
     """Return the adapter for any estimator, fitted or not."""
     # A subclass, such as one that resamples, may fit its steps in a way of its own.

@@ -87,6 +87,7 @@ class Learner:
     name = "estimator"
     suffix: ClassVar[str] = ".pickle"
     takes_any_labels: ClassVar[bool] = True
+    takes_new_categories: ClassVar[bool] = True
     # Points of the default space that are tried first, in this order: for classes, and for numbers.
     portfolio: ClassVar[Sequence[Mapping[str, float]]] = ()
     numeric_portfolio: ClassVar[Sequence[Mapping[str, float]]] = ()
@@ -231,9 +232,12 @@ class Learner:
         """Return the labels in the order of an estimator's outputs, or none if that is sorted."""
         return np.asarray(getattr(estimator, "classes_", [])).tolist()
 
-    def pandas_categories(self, estimator: Any) -> Collection[int]:
-        """Return the places of the columns that a fitted estimator needs as pandas categories."""
-        return ()
+    def pandas_categories(self, estimator: Any) -> dict[int, list[Any]]:
+        """Return the places of the columns that a fitted estimator needs as pandas categories.
+
+        Each comes with the model's categories, if its library refuses any others.
+        """
+        return {}
 
     def gives_margins(self, estimator: Any) -> bool:
         """Say whether a fitted estimator's ``predict_proba`` gives scores, despite its name."""

@@ -164,15 +164,16 @@ class LightGBM(Booster):
         """Return none, as LightGBM sorts the labels, and ``fit_stopping_early`` renames them."""
         return []
 
-    def pandas_categories(self, estimator: Any) -> Collection[int]:
+    def pandas_categories(self, estimator: Any) -> dict[int, list[Any]]:
         """Return the places of the columns that were pandas categories when it was fitted."""
         booster = getattr(estimator, "booster_", None)
         if booster is None or not booster.pandas_categorical:
-            return ()
+            return {}
         # The key is the second in a model that has been copied or unpickled.
-        return booster.params.get(
+        places = booster.params.get(
             "categorical_column", booster.params.get(self.category_setting, ())
         )
+        return {place: [] for place in places}
 
     def gives_margins(self, estimator: Any) -> bool:
         """Say whether the outputs are scores, as they are for a function of the user's own."""

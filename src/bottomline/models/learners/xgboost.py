@@ -1,6 +1,6 @@
 """The adapter for XGBoost."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -27,6 +27,7 @@ class XGBoost(Booster):
 
     name = library = "xgboost"
     suffix = ".ubj"
+    takes_new_categories = False
     takes_any_labels = False
     prediction_cost = 0.5
     classifier_class, regressor_class = xgboost.XGBClassifier, xgboost.XGBRegressor
@@ -159,14 +160,15 @@ class XGBoost(Booster):
         """Return the cost of one round."""
         return float(settings.get("max_depth") or 6)
 
-    def pandas_categories(self, estimator: Any) -> Collection[int]:
-        """Return the places of the columns that were pandas categories when it was fitted."""
-        kinds = (
-            estimator.get_booster().feature_types
-            if hasattr(estimator, "feature_names_in_")
-            else None
-        )
-        return [place for place, kind in enumerate(kinds or []) if kind == "c"]
+    def pandas_categories(self, estimator: Any) -> dict[int, list[Any]]:
+        """Return the categories of each column that was a pandas category when it was fitted."""
+        if not hasattr(estimator, "feature_names_in_"):
+            return {}
+        booster = estimator.get_booster()
+        places = [place for place, kind in enumerate(booster.feature_types or []) if kind == "c"]
+        saved = booster.get_categories(export_to_arrow=True)
+        # A model that was fitted before XGBoost 3.1 has none.
+        return {at: [] if saved.empty() else saved.to_arrow()[at][1].to_pylist() for at in places}
 
     def gives_margins(self, estimator: Any) -> bool:
         """Say whether ``predict_proba`` gives scores. A user's function gets probabilities."""
