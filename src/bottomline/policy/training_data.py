@@ -144,7 +144,8 @@ class TrainingData:
             verbatim={n for n in counted if verbatim and str(n) not in amounts}
             | {*as_names(options.treatment)},
             plain={n for n in frame.columns if str(n) in amounts or n in roles.confirmed},
-            unused={n for n in roles.hidden if str(n) not in amounts and n != roles.time},
+            unused={n for n in roles.hidden if str(n) not in amounts and n != roles.time}
+            | {*roles.entities},  # Ids keep their spellings.
         )
         roles = roles.with_inferred_time(frame, dataset.outcomes)
         dataset = replace(dataset, frame=frame).with_roles(roles, groups, options.gap)
