@@ -74,6 +74,14 @@ def test_a_cell_may_be_very_long(read, rows):
     assert read(cities(*names).encode())["city"].tolist() == names
 
 
+@pytest.mark.parametrize("between", [1, 20_000])
+def test_two_stray_quotes_do_not_swallow_the_rows_between_them(read, between):
+    with pytest.raises(InputError, match=f"a stray quote joins {between + 2:,} lines, from '\"Le"):
+        read(cities('"Le Mans', *["Paris"] * between, '"Big" Apple').encode())
+    quoted = "Hello, Ann\n" * between + "Bye, Bob"
+    assert read(cities(f'"{quoted}"').encode())["city"].tolist() == [quoted]
+
+
 @pytest.mark.parametrize("suffix", PACKERS)
 def test_a_compressed_file_is_read_to_its_last_member_or_said_to_be_damaged(read, suffix):
     first, second = map(PACKERS[suffix], [cities(*map(hex, range(99))).encode(), b"Oslo,1\r\n"])
@@ -136,6 +144,12 @@ def test_only_the_named_levels_of_an_index_become_columns(read, index, columns, 
     monkeypatch.setattr(reading, "CELLS_PER_CHUNK", 3)
     table = read(pd.DataFrame({"y": [0, 1] * 3}, index).to_parquet(), "t.parquet")
     assert table.to_dict("list") == columns | {"y": [0, 1] * 3}
+
+
+def test_the_attrs_in_a_parquet_file_say_nothing_about_it(read):
+    table = pd.DataFrame({"y": [0, 1]})
+    table.attrs = {"delimiter": ";", "malformed": {"0": "a note of the user's"}}
+    assert [*read(table.to_parquet(), "t.parquet").attrs] == ["sha256"]
 
 
 def test_a_file_knows_whether_it_has_rows(tmp_path):

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import random
 import re
 
@@ -52,7 +53,7 @@ def outcome(path):
 
 def without_blocks(path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(reading, "split_in_blocks", lambda lines, mark, *_: by_csv(lines, mark))
+        patch.setattr(delimited, "MIN_LINES_PER_BLOCK", math.inf)
         return outcome(path)
 
 
@@ -62,6 +63,7 @@ def by_csv(lines, delimiter):
 
 def test_blocks_hold_the_cells_that_the_csv_module_finds(monkeypatch):
     monkeypatch.setattr(delimited, "MIN_LINES_PER_BLOCK", 3)
+    monkeypatch.setattr(delimited, "_check_quotes", lambda *_: None)
     rng, in_blocks, in_all = random.Random(0), 0, 0
     for _ in range(60):
         text, delimiter = random_file(rng)

@@ -6,7 +6,7 @@ block of lines that it is known to split in the same way.
 
 import csv
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain, islice, tee
 from typing import Any
 
 import pyarrow as pa
@@ -71,10 +71,22 @@ def _split_taken(
             elif count > smaller:
                 count = smaller
                 continue
-        rows = split(chain(taken, rest), delimiter)
-        while rows.line_num < by_csv:
-            yield next(rows)
-        del taken[: rows.line_num]
+        source, spent = tee(chain(taken, rest))
+        rows, done = split(source, delimiter), 0
+        while done < by_csv:
+            row, own = next(rows), [*islice(spent, rows.line_num - done)]
+            if len(own) > 1:
+                _check_quotes(own, delimiter, len(header))
+            done = rows.line_num
+            yield row
+        del taken[:done]
+
+
+def _check_quotes(lines: list[str], delimiter: str, width: int) -> None:
+    """Stop if a stray quote has made one row of lines that are each a row of their own."""
+    are_rows = width > 1 and all(line.count(delimiter) >= width - 1 for line in lines)
+    if are_rows and not _has_plain_quotes("".join(lines).encode(), delimiter):
+        raise csv.Error(f"a stray quote joins {len(lines):,} lines, from {lines[0][:40]!r} on")
 
 
 def _raising(error: Exception) -> Iterator[str]:

@@ -23,6 +23,7 @@ def frames(file: ParquetFile, size: int) -> Iterator[pd.DataFrame]:
     index, start = _range_index(file), 0
     for batch in file.iter_batches(size):
         frame = from_arrow(batch)
+        frame.attrs = {}  # What pandas stored there would be taken for facts about this file.
         if index is not None:
             frame.index = index[start : (start := start + len(frame))]
         names = [name for name in frame.index.names if name not in (None, UNNAMED_INDEX, *frame)]
