@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from importlib.util import find_spec
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 import pandas as pd
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
@@ -17,7 +17,6 @@ from bottomline.data.labels import Label, Labels
 from bottomline.data.numerals import Decimal
 from bottomline.data.numeric_labels import NumericLabels
 from bottomline.data.protected import read_protected
-from bottomline.data.reading import TableFile
 from bottomline.data.roles import Roles
 from bottomline.data.schema import set_formats
 from bottomline.data.treatment import PROPENSITY
@@ -63,6 +62,19 @@ _SECTION_OF = (
 class _Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _check_as_typed(cls, given: Any) -> Any:
+        """Refuse what YAML and pydantic would take for something that was not meant."""
+        for key, value in given.items() if isinstance(given, dict) else ():
+            kind = cls.model_fields[key].annotation if key in cls.model_fields else None
+            kinds = {kind, *get_args(kind)}
+            if isinstance(value, bool) and kinds & {int, float} and bool not in kinds:
+                raise InputError(f"`{key}` is {str(value).lower()}. Give a number.")
+            if key not in ("data", "protected"):  # A protected column needs no value.
+                _check_colons(value, key)
+        return given
+
 
 class DataParameters(_Section):
     """Where the table comes from, and what its columns are for."""
@@ -85,7 +97,7 @@ class DataParameters(_Section):
     protected: dict[str, Any] | OptionalList = None
     baseline: Any = None
     filter: Names = []
-    encoding: str = TableFile.encoding
+    encoding: str | None = None
     decimal: Decimal | None = None
     day_first: bool | None = None
     sheet: str | None = None
@@ -334,6 +346,8 @@ class MlflowParameters(_Section):
     def _check(self) -> Self:
         if self.uri and not find_spec("mlflow"):
             raise InputError("`uri` needs MLflow. Install Bottomline with its `mlflow` extra.")
+        if {*"/:"} & {*(self.model or "")}:
+            raise InputError("MLflow takes no / or : in a model's name. Correct `mlflow.model`.")
         return self
 
 
@@ -396,6 +410,16 @@ def check_parameters(parameters: dict[str, Any]) -> Parameters:
         # A misspelt key is also a missing one, and the first message says it all.
         unknown = [problem for problem in problems if problem["type"] == "extra_forbidden"]
         raise InputError("\n".join(map(_explain, (unknown or problems)[:5]))) from None
+
+
+def _check_colons(value: Any, place: str) -> None:
+    """Refuse {approve:0.3}, which YAML reads as one key that has no value."""
+    for key, inner in value.items() if isinstance(value, dict) else ():
+        if inner is None and re.fullmatch(r".+:\S+", str(key)):
+            raise InputError(
+                f"`{place}` has the key {key!r}, and no value. Put a space after the colon."
+            )
+        _check_colons(inner, f"{place}.{key}")
 
 
 def _explain(problem: Any) -> str:
