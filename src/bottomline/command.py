@@ -59,7 +59,11 @@ def policies(project: "Project") -> Iterable[str]:
 )
 @in_project
 def promote(project: "Project", name: str | None, **options: Any) -> Iterable[str]:
-    """Make the policy NAME live, by default the newest, if it passes the check."""
+    """Make the policy NAME live if it passes the check.
+
+    Without a name it takes the newest, provided that the project's files describe it and that
+    nobody has turned it down.
+    """
     return promotion.promote(project.parameters, project.registry, name, **options)
 
 
@@ -74,11 +78,18 @@ def rollback(project: "Project") -> Iterable[str]:
 @click.option(
     "--keep", type=click.IntRange(1), default=5, show_default=True, help="How many runs to keep."
 )
+@click.option(
+    "--log-days",
+    type=click.IntRange(0, 36_500),
+    help="Also remove the logged decisions that are older than this many days.",
+)
 @click.option("--dry-run", is_flag=True, help="Only list what would be removed.")
 @in_project
-def prune(project: "Project", keep: int, dry_run: bool) -> Iterator[str]:
+def prune(project: "Project", keep: int, log_days: int | None, dry_run: bool) -> Iterator[str]:
     """Remove old runs and journals. The live policy and the one before it always stay."""
     removed = runs.prune(project.registry, project.folders, keep, dry_run=dry_run)
+    if log_days is not None and project.decision_log:
+        removed += runs.prune_log(project.decision_log, project.registry, log_days, dry_run=dry_run)
     for folder in removed:
         yield f"{'Would remove' if dry_run else 'Removed'} {folder.shown}"
     if not removed:

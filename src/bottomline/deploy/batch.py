@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -58,6 +58,25 @@ class BatchOptions(NamedTuple):
     scheduler: str | None = None
 
 
+@dataclass(frozen=True)
+class BatchStart:
+    """What comes before a batch's decisions. Whoever fails to save them must call ``abort``.
+
+    The batch ``is_shadow`` if another policy than the live one decides it.
+    """
+
+    is_shadow: bool
+    abort: Callable[[], None]
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("to_"):  # A dataset for tables would save the chunks one at a time.
+            raise InputError(
+                "The catalog's `decisions` must be a bottomline.pipelines.datasets."
+                "DecisionsDataset. Put your own entry under its key `dataset`."
+            )
+        raise AttributeError(name)
+
+
 class BatchScorer:
     """The decisions of some tables, made as they are asked for.
 
@@ -86,6 +105,10 @@ class BatchScorer:
             places = range(len(self._tables))
             rows = [pd.concat(map(scorer.for_history, self._parsed(place))) for place in places]
             self._features = self._history.features_of(rows)
+        if scorer.options.exploration and scorer.options.compute:
+            parsed = (one for place in range(len(self._tables)) for one in self._parsed(place))
+            if first := next((one for one in parsed if len(one.rows)), None):
+                scorer = scorer.with_inputs_logged(first.rows)
         with closing(self._workers()) as workers:
             if budget is not None:
                 allocation = allocation_for(budget, scorer.policy.problem, scorer.policy.rule)

@@ -1,7 +1,7 @@
 """Parsing and deciding one chunk of a batch. Every row gets a line with a status."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,9 +13,15 @@ from bottomline.data.frames import TEXT, Codes, Floats, Name, Positions, amounts
 from bottomline.data.labels import are_known
 from bottomline.data.parsing import Parser
 from bottomline.data.spelling import with_names
-from bottomline.deploy.decision_log import as_ids, explored_lines, log_lines
+from bottomline.deploy.decision_log import (
+    NOT_KNOWN_YET,
+    as_ids,
+    as_typed,
+    explored_lines,
+    log_lines,
+)
 from bottomline.deploy.history import history_rows
-from bottomline.errors import RowError
+from bottomline.errors import InputError, RowError
 from bottomline.policy.budgets import Allocation
 from bottomline.policy.exploration import Exploration, units_of
 from bottomline.policy.inputs import DECIDED, ERROR, filter_statuses, on_usable_rows, with_statuses
@@ -28,6 +34,7 @@ from bottomline.tasks.numeric import INTERVAL
 
 # A row's place in a batch is its number, plus its table's number times this.
 ROWS_PER_TABLE = 2**40
+ROWS_PROBED = 100
 
 
 @dataclass(frozen=True)
@@ -35,7 +42,8 @@ class RowOptions:
     """The columns that a batch may have besides the policy's, and how its rows are decided.
 
     ``compute`` makes the ``computed`` columns from the others, once those are parsed. Ids come out
-    as text, unless ``typed_ids`` says that every table has a type for them.
+    as text, unless ``typed_ids`` says that every table has a type for them. A run that explores
+    logs the ``trained_on`` columns, and any other that ``compute`` reads.
     """
 
     id: Name | None = None
@@ -51,6 +59,7 @@ class RowOptions:
     computed: Collection[Name] = ()
     compute: Callable[[pd.DataFrame], pd.DataFrame] | None = None
     exploration: Exploration | None = None
+    trained_on: Collection[Name] = ()
 
 
 class ParsedChunk(NamedTuple):
@@ -112,6 +121,22 @@ class ChunkScorer:
         """Return what a policy's history keeps of a chunk's rows."""
         return history_rows(self.policy, chunk.rows, self._outcomes(chunk.rows)[0])
 
+    def with_inputs_logged(self, rows: pd.DataFrame) -> "ChunkScorer":
+        """Also log each column without which ``compute`` fails on these rows, or gives others."""
+        compute, options = self.options.compute, self.options
+        assert compute is not None
+        rows = rows.drop(columns=[*options.computed])[:ROWS_PROBED]
+        computed = compute(rows)
+
+        def is_read(name: Name) -> bool:
+            try:
+                return not compute(rows.drop(columns=name)).equals(computed)
+            except Exception:  # A user's code can raise anything for a missing column.
+                return True
+
+        read = filter(is_read, {*rows}.difference(options.trained_on))
+        return replace(self, options=replace(options, trained_on={*options.trained_on, *read}))
+
     def top_rows(self, chunk: ParsedChunk) -> Any:
         """Return the rows that may be worth a place in the budget."""
         assert self.allocation is not None
@@ -144,8 +169,7 @@ class ChunkScorer:
         ids = None if chunk.ids is None else as_ids(chunk.ids)[rows.index]
         log = log_lines(policy, dataset, prediction, actions, digests, ids, options.group)
         if drawn:
-            later = [options.target, *options.computed, *policy.predictor.features.derived]
-            own = policy.problem.known(rows).drop(columns=later, errors="ignore")
+            own = rows[[name for name in rows if name in options.trained_on]]
             log = log.assign(**explored_lines(policy, own, prediction, drawn, ids))
         lines = self._typed(with_statuses(lines, statuses))
         if chunk.ids is not None:
@@ -169,14 +193,22 @@ class ChunkScorer:
             *reader.columns(options.filter),
             *reader.optional_columns,
             *policy.problem.known_after,
-            *(policy.schema.columns if options.compute or options.exploration else ()),
+            *(policy.schema.columns if options.compute else ()),
+            *options.trained_on,
         }.difference([None, *options.computed])
         cells = with_names(chunk, wanted)
         for name in reader.columns():  # Here, a misspelt name can still be suggested.
             if name in wanted:
                 column(cells, name, "The policy")
+        for condition in options.filter:
+            for name in (name for name in reader.columns([condition]) if name in wanted):
+                column(
+                    cells, name, f"The condition {condition!r} of `scoring.filter` or `data.filter`"
+                )
         if options.id is not None:
             column(cells, options.id, "`id`")
+        if options.group in cells and cells[options.group].dtype.kind == "f":
+            as_ids(cells[options.group])  # Rounding would merge groups.
         return cells[[name for name in cells if name in wanted]]
 
     def _parser_for(self, cells: pd.DataFrame) -> Parser:
@@ -248,12 +280,16 @@ class ChunkScorer:
         labels = self.policy.problem.labels
         if (y := rows.get(self.options.target)) is None:
             return labels.unknown(len(rows)), None
-        if not (odd := ~are_known(outcomes := labels.recognize(y)) & ~is_missing(y)).any():
+        if (odd := ~are_known(outcomes := labels.recognize(y)) & ~is_missing(y)).any():
+            odd[odd] = ~as_typed(y[odd]).str.lower().isin(NOT_KNOWN_YET).to_numpy()
+        if not odd.any():
             return outcomes, None
-        return outcomes, (
-            f"Column {y.name!r} holds {y[odd].iloc[0]!r}, which is {labels.not_one}. Such rows "
-            "count as having no outcome yet."
-        )
+        problem = f"Column {y.name!r} holds {y[odd].iloc[0]!r}, which is {labels.not_one}."
+        if (history := self.policy.predictor.features.history) and history.of_outcomes:
+            raise InputError(
+                f"{problem} The history reads outcomes, so correct it, or leave the cell empty."
+            )
+        return outcomes, f"{problem} So the run does not say what the rows would have earned."
 
     def _payoffs(self, dataset: Dataset, actions: Codes) -> Floats:
         """Return what the rows earn. One that lacks a ``known_after`` amount has no outcome yet."""

@@ -6,10 +6,10 @@ policies. The names of the columns and of the keys here are a file format.
 """
 
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,7 @@ from bottomline.data.frames import TEXT, Codes, Floats, Name, numbers
 from bottomline.data.labels import Labels, are_known
 from bottomline.data.locations import Location
 from bottomline.data.numerals import from_exact_spelling
+from bottomline.data.spelling import NA_WORDS
 from bottomline.data.writing import ParquetChunks
 from bottomline.errors import InputError
 from bottomline.features.drift import Histogram, bins_of
@@ -45,6 +46,8 @@ PROBABILITY, PAYOFF, BIN, INPUT = "probability.", "payoff.", "bin.", "input."
 NUMERIC = "numeric."
 # These start the names of the columns of a run that explored: of its draws, and the rows' own.
 EXPLORED, CELL = "explored.", "cell."
+# What a cell of outcomes may say until the outcome is known.
+NOT_KNOWN_YET = {*NA_WORDS, "pending", "unknown", "?"}
 
 
 @dataclass(frozen=True)
@@ -90,6 +93,13 @@ class LoggedRun:
         """Return another of the run's files."""
         return self.file.parent / f"{self.name}.{ending}"
 
+    def remove(self) -> None:
+        """Remove all of the run's files, first the one that makes it count."""
+        self.file.remove()
+        for file in self.file.parent.children():
+            if file.name.startswith(f"{self.name}."):
+                file.remove()
+
     def lines(self, *starts: str) -> pd.DataFrame:
         """Return the columns whose names start with one of these."""
         file = self.beside("parquet")
@@ -98,6 +108,13 @@ class LoggedRun:
         names = [name for name in self.record["columns"] if name.startswith(starts)]
         with file.fs.open(str(file.path)) as opened:
             return pd.read_parquet(opened, columns=names)
+
+
+class RunWriter(NamedTuple):
+    """Adds a run's lines to the log. The run counts once it is finished with its facts."""
+
+    add: Callable[[pd.DataFrame], None]
+    finish: Callable[[dict[str, Any]], None]
 
 
 @dataclass(frozen=True)
@@ -119,21 +136,40 @@ class DecisionLog:
         return None
 
     @contextmanager
-    def adding(
-        self, name: str, policy: Policy, facts: Callable[[], dict[str, Any]]
-    ) -> Iterator[ParquetChunks]:
-        """Give a writer for a run's lines. If all goes well, describe it with its ``facts``."""
-        with (
-            (self.folder / f"{name}.parquet").replacing() as draft,
-            ParquetChunks(draft, write_statistics=False) as lines,
-        ):
-            yield lines
-        record = {"format_version": FORMAT_VERSION, "columns": lines.columns} | facts()
-        (self.folder / f"{name}.json").write_json(record | _described(policy))
+    def adding(self, name: str, policy: Policy) -> Iterator[RunWriter]:
+        """Give a run's writer. If the block fails, even a finished run is removed."""
+        run = LoggedRun(self.folder / f"{name}.json")
+        try:
+            with ExitStack() as files:
+                draft = files.enter_context(run.beside("parquet").replacing())
+                lines = files.enter_context(ParquetChunks(draft, write_statistics=False))
+
+                def finish(facts: dict[str, Any]) -> None:
+                    files.close()
+                    record = {"format_version": FORMAT_VERSION, "columns": lines.columns}
+                    run.file.write_json(record | facts | _described(policy))
+
+                yield RunWriter(lines.add, finish)
+        except BaseException:
+            run.remove()
+            raise
 
 
 def as_ids(values: pd.Series) -> pd.Series:
-    """Return ids as text, as they were typed."""
+    """Return ids as text, as they were typed, unless floats have rounded them."""
+    if values.dtype.kind == "f":
+        floats = np.finfo(getattr(values.dtype, "numpy_dtype", values.dtype))
+        if (rounded := np.abs(numbers(values)) >= 2 ** (floats.nmant + 1)).any():
+            raise InputError(
+                f"Column {values.name!r} holds ids as floats, which round one as long as "
+                f"{values[rounded].iloc[0]:.0f}. Store them as integers or text, and have pandas "
+                "read them with `dtype_backend: numpy_nullable`."
+            )
+    return as_typed(values)
+
+
+def as_typed(values: pd.Series) -> pd.Series:
+    """Return values as text, as they were typed."""
     text = values.astype(TEXT).str.strip()
     if values.dtype.kind == "f":  # A missing value turns whole numbers into floats.
         text = text.str.removesuffix(".0")

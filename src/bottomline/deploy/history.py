@@ -18,6 +18,7 @@ from bottomline.data.locations import Location
 from bottomline.deploy.decision_log import DecisionLog, LoggedRun, as_ids
 from bottomline.deploy.outcomes import JoinedRun
 from bottomline.deploy.registry import Registry, Version, run_name
+from bottomline.errors import InputError
 from bottomline.features.history import HistoryFeatures
 from bottomline.policy.policy import Policy, reader_of
 
@@ -48,6 +49,7 @@ class ProjectHistory:
     max_pause: Any = None
     _batch: Sequence[pd.DataFrame] = field(default=(), init=False)
     _are_overdue: bool = field(default=False, init=False)
+    _runs_read: set[str] = field(default_factory=set, init=False)
 
     def features_of(self, tables: Sequence[pd.DataFrame]) -> list[pd.DataFrame]:
         """Return the features for each table of ``history_rows``."""
@@ -67,6 +69,10 @@ class ProjectHistory:
 
     def store(self, run: str) -> dict[str, Any]:
         """Write the batch beside a run's log, and return what the run's record says of it."""
+        if missed := {one.name for one in self.log.runs()} - self._runs_read:
+            raise InputError(  # The log's lock holds only on one machine.
+                f"The run {min(missed)} has added to the history meanwhile. Score again."
+            )
         tables = pd.concat(self._batch, keys=range(len(self._batch)), names=[TABLE, ROW])
         with (self.log.folder / f"{run}.history.parquet").replacing() as draft:
             tables.reset_index().to_parquet(draft)
@@ -94,7 +100,9 @@ class ProjectHistory:
         ]
         if newer and (own is None or newer[-1].name != own.name):
             yield _read(newer[-1].history)
-        runs = [run for run in self.log.runs() if "history" in run.record]
+        runs = self.log.runs()
+        self._runs_read = {run.name for run in runs}
+        runs = [run for run in runs if "history" in run.record]
         runs = [run for run in runs if run.record["history"]["last_time"] >= earliest]
         corrected = []
         for run in (one for one in runs if own and one.name < own.name):
@@ -115,6 +123,14 @@ def _scored(run: LoggedRun) -> tuple[list[pd.DataFrame], bool]:
     rows, late = _read(run.beside("history.parquet")).set_index([TABLE, ROW]), _late_outcomes(run)
     rows[OUTCOME] = late.reindex(rows.index).fillna(rows[OUTCOME])
     return [table for _, table in rows.groupby(TABLE)], len(late) > 0
+
+
+def runs_in_use(policy: Policy, runs: Sequence[LoggedRun]) -> set[str]:
+    """Return the runs whose rows a policy still reads, to decide rows after the latest ones."""
+    if (history := policy.predictor.features.history) is None:
+        return set()
+    ends = {one.name: one.record["history"]["last_time"] for one in runs if "history" in one.record}
+    return {name for name, end in ends.items() if end >= max(ends.values()) - history.lookback}
 
 
 def store_outcomes(joined: Sequence[JoinedRun]) -> None:

@@ -14,10 +14,11 @@ from bottomline.data.dates import SECONDS_PER_DAY
 from bottomline.data.frames import TEXT, Codes, Floats, Name, column, hashes_of, is_missing
 from bottomline.data.labels import are_known, encode
 from bottomline.data.parsing import Parser
-from bottomline.data.spelling import NA_WORDS, with_names
+from bottomline.data.spelling import with_names
 from bottomline.deploy.decision_log import (
     EXPLORED,
     INPUT,
+    NOT_KNOWN_YET,
     NUMERIC,
     PAYOFF,
     PROBABILITY,
@@ -25,6 +26,7 @@ from bottomline.deploy.decision_log import (
     LoggedRun,
     as_ids,
     as_times,
+    as_typed,
     by_outcome_code,
 )
 from bottomline.errors import InputError, hint, listing
@@ -35,7 +37,6 @@ from bottomline.objectives.registry import build_objective
 from bottomline.policy.inputs import on_usable_rows
 from bottomline.policy.storage import COLUMN
 
-NOT_KNOWN_YET = {*NA_WORDS, "pending", "unknown", "?"}
 # What a spreadsheet, or a round trip through numbers, adds to an id or takes off it.
 AROUND_AN_ID = r"^'?\+?0*|\.0$"
 
@@ -179,7 +180,7 @@ def _parsed(
             labels = _as_values(labels, runs[-1], options)
     except InputError as error:
         raise InputError(f"In {name}: {error}") from error
-    text = as_ids(labels)  # As ids are, labels are numbers or text as they were typed.
+    text = as_typed(labels)
     is_label = are_known(runs[-1].labels.recognize(labels))
     is_known = is_label | ~(is_missing(labels) | text.str.lower().isin(NOT_KNOWN_YET).to_numpy())
     if (nameless := is_known & ids.isna().to_numpy()).any():
@@ -192,7 +193,7 @@ def _parsed(
     times = as_times(parsed.get(time["name"]) if time else None, len(table))
     label = labels.astype(object) if labels.dtype.kind in "biuf" else text.astype(object)
     amounts = {f"{INPUT}{amount}": parsed[amount] for amount in late}
-    got = as_ids(table[options.treatment]) if options.treatment in table else None
+    got = as_typed(table[options.treatment]) if options.treatment in table else None
     return pd.DataFrame({"id": ids, "time": times, "label": label, "got": got, **amounts})[is_known]
 
 
@@ -213,7 +214,7 @@ def _as_logged(ids: pd.Series, logged: pd.Series) -> pd.Series:
         return ids
 
     def plain(some: Any) -> Any:
-        return some.str.replace(AROUND_AN_ID, "", regex=True).str.upper()
+        return some.str.replace(AROUND_AN_ID, "", regex=True)
 
     spellings = pd.Series(known, plain(known))
     spellings = spellings[~spellings.index.duplicated(keep=False)]

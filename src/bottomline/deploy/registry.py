@@ -7,7 +7,7 @@ The keys here are a file format.
 
 import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, Self
 
 import pandas as pd
 
+from bottomline.data.files import DRAFT
 from bottomline.data.locations import Location
 from bottomline.errors import InputError, hint
 from bottomline.policy.folder import DESCRIPTION, install_policy
@@ -26,6 +27,7 @@ from bottomline.report import fairness_wording
 from bottomline.report.summary import headline_gain
 
 FORMAT_VERSION = 1
+LOG, ASKED = "log.json", "adoption.json"
 RUN_NAME = "%Y-%m-%dT%H.%M.%S.%fZ"
 
 
@@ -173,7 +175,7 @@ class Registry:
 
     def log(self) -> list[dict[str, Any]]:
         """Return each change of the live version, the oldest first."""
-        file = self.folder / "log.json"
+        file = self.folder / LOG
         return _current(file)["changes"] if file.exists() else []
 
     def promoted(self) -> list[str]:
@@ -185,7 +187,7 @@ class Registry:
 
     def live(self) -> Version | None:
         """Return the version that scoring uses."""
-        return self._named(names[-1]) if (names := self.promoted()) else None
+        return self._named(name) if (name := self._live_name()) else None
 
     def add(
         self,
@@ -220,49 +222,82 @@ class Registry:
         return self._named(version.name)
 
     def promote(
-        self, name: str, *, force: bool = False, min_impact_ratio: float | None = None
+        self,
+        name: str,
+        terms: str,
+        *,
+        objections: Sequence[str] = (),
+        force: bool = False,
+        min_impact_ratio: float | None = None,
     ) -> list[str]:
-        """Make a version live, if it passes the check. Return the refusals that were overridden."""
+        """Make a version live, if it passes the check. Return the refusals that were overridden.
+
+        ``terms`` identifies the project's payoffs and constraints at this moment, and
+        ``objections`` are the project's own reasons to refuse.
+        """
         with self._changing() as live:
             version = self.version(name)
             if name == live:
                 return []
-            if (refusals := version.refusals(live, min_impact_ratio)) and not force:
-                if live is None and min_impact_ratio:
-                    asked = {"format_version": FORMAT_VERSION, "min_impact_ratio": min_impact_ratio}
-                    (self.folder / "adoption.json").write_json(asked)
+            if (refusals := [*version.refusals(live, min_impact_ratio), *objections]) and not force:
+                if min_impact_ratio and version.refusals(live) != version.refusals(
+                    live, min_impact_ratio
+                ):
+                    asked = {"min_impact_ratio": min_impact_ratio, "live": live}
+                    (self.folder / ASKED).write_json({"format_version": FORMAT_VERSION} | asked)
                 lines = [f"The policy {name} is not promoted.", *refusals]
                 raise InputError("\n  ".join(lines) + "\nTo promote it anyway, add --force.")
-            self._record("promote", version, live, refusals)
+            self._record("promote", version, live, terms, refusals)
             return refusals
 
-    def minimum_for_adoption(self) -> float | None:
-        """Return the impact ratio that a refused promotion last asked for, with nothing live."""
-        file = self.folder / "adoption.json"
-        return _current(file)["min_impact_ratio"] if file.exists() else None
+    def minimum_asked(self) -> float | None:
+        """Return the impact ratio for which a promotion was refused, while this policy was live."""
+        asked = _current(self.folder / ASKED) if (self.folder / ASKED).exists() else {}
+        return asked.get("min_impact_ratio") if asked.get("live") == self._live_name() else None
 
-    def adopt(self, name: str) -> bool:
-        """Make a version live if none is yet, and say whether that was so."""
+    def withdrawn(self) -> list[Version]:
+        """Return the versions that were live, until somebody went back to an earlier one."""
+        names: set[str] = set()
+        for change in self.log():
+            if change["action"] == "rollback" or change["live"] < (change["before"] or ""):
+                names.add(change["before"])
+            names.discard(change["live"])
+        return [one for one in self.versions() if one.name in names]
+
+    @contextmanager
+    def adopting(self, name: str, terms: str) -> Iterator[None]:
+        """Make a version the first live one, and undo that if the block fails."""
         with self._changing() as live:
-            if live is None:
-                self._record("adopt", self.version(name), None)
-            return live is None
+            if live is not None:
+                raise InputError(f"The policy {live} went live during this run. Score again.")
+            self._record("adopt", self.version(name), None, terms)
+            try:
+                yield
+            except BaseException:
+                if self.released:
+                    (self.released / DESCRIPTION).remove()
+                (self.folder / LOG).remove()
+                raise
 
-    def rollback(self) -> Version:
+    def rollback(self, terms: str) -> Version:
         """Undo the latest promotion, and return the version that is live again."""
         with self._changing() as live:
-            if len(names := self.promoted()) < 2:
-                raise InputError(
-                    "No earlier policy was live, so there is none to roll back to. Name another "
-                    "one with `bottomline promote`."
-                )
-            if not (version := self._named(names[-2])).is_complete:
-                raise InputError(
-                    f"The policy {version.name}, which was live before, has been pruned. Name "
-                    "another one with `bottomline promote`."
-                )
-            self._record("rollback", version, live)
+            self._record("rollback", version := self.previous(), live, terms)
             return version
+
+    def previous(self) -> Version:
+        """Return the version that a rollback gives."""
+        if len(names := self.promoted()) < 2:
+            raise InputError(
+                "No earlier policy was live, so there is none to roll back to. Name another "
+                "one with `bottomline promote`."
+            )
+        if not (version := self._named(names[-2])).is_complete:
+            raise InputError(
+                f"The policy {version.name}, which was live before, has been pruned. Name "
+                "another one with `bottomline promote`."
+            )
+        return version
 
     def prune(self, names: Collection[str], *, dry_run: bool) -> list[Location]:
         """Remove these versions unless they are protected, and any that were never completed."""
@@ -293,6 +328,9 @@ class Registry:
                     self._record("import", self._import(self.released, copied, earlier), None)
                 elif name and name == copied and not self._named(name).is_complete:
                     self._import(self.released, name, earlier)
+                elif name and self._named(name).is_complete:
+                    with self._releasing(self._named(name)):
+                        pass
         if (live := self.live()) and not live.is_complete:
             warnings.warn(
                 f"The live policy's folder {live.folder} is missing. Restore it, or run "
@@ -319,30 +357,59 @@ class Registry:
 
     @contextmanager
     def _changing(self) -> Iterator[str | None]:
-        """Hold the lock, give the live version's name, and afterwards update its copy."""
+        """Hold the lock, and give the live version's name."""
         with self.folder.lock():
-            yield next(reversed(self.promoted()), None)
-            live = self.live()
-            if (
-                self.released
-                and live
-                and live.is_complete
-                and not _is_same_policy(self.released, live)
-            ):
-                try:
-                    install_policy(live.policy_folder, self.released)
-                except OSError as error:  # The change is made, and the next command tries again.
-                    warnings.warn(f"{self.released} is not up to date: {error}.", stacklevel=1)
+            yield self._live_name()
+
+    def _live_name(self) -> str | None:
+        return next(reversed(self.promoted()), None)
 
     def _record(
-        self, action: str, version: Version, before: str | None, overridden: Sequence[str] = ()
+        self,
+        action: str,
+        version: Version,
+        before: str | None,
+        terms: str | None = None,
+        overridden: Sequence[str] = (),
     ) -> None:
+        """Change the log and ``released``, or else neither."""
         change = {"time": f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC", "action": action}
-        changes = [*self.log(), change | {"live": version.name, "before": before}]
-        changes[-1]["overridden"] = [*overridden]
-        (self.folder / "log.json").write_json(
-            {"format_version": FORMAT_VERSION, "changes": changes}
-        )
+        earlier, named = self.log(), {"live": version.name, "before": before, "terms": terms}
+        try:
+            with self._releasing(version):
+                self._write_log([*earlier, change | named | {"overridden": [*overridden]}])
+        except Exception:
+            if (
+                self.released
+                and not _is_same_policy(self.released, version)
+                and self.log() != earlier
+            ):
+                self._write_log(earlier)
+            raise
+
+    def _write_log(self, changes: list[dict[str, Any]]) -> None:
+        (self.folder / LOG).write_json({"format_version": FORMAT_VERSION, "changes": changes})
+
+    @contextmanager
+    def _releasing(self, version: Version) -> Iterator[None]:
+        """Copy a version to ``released``. After the block, only renaming is left to do."""
+        if self.released is None or _is_same_policy(self.released, version):
+            yield
+            return
+        draft = self.released / f"{DRAFT}policy"
+        try:
+            install_policy(version.policy_folder, draft)
+            yield
+            install_policy(draft, self.released, move=True)
+        except OSError as error:
+            raise InputError(
+                f"The policy {version.name} cannot be put in {self.released.shown}: "
+                f"{error.strerror or error}. Make "
+                "room or allow writing there, and try again."
+            ) from error
+        finally:
+            with suppress(OSError):
+                draft.remove()
 
     def _named(self, name: str) -> Version:
         return Version(self.folder / "versions" / name)

@@ -8,7 +8,7 @@ whether the renaming has begun, so that the next run can finish or discard what 
 import json
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
@@ -17,6 +17,8 @@ from filelock import FileLock, Timeout
 
 from bottomline.data.files import DRAFT, replacing
 from bottomline.data.locations import Location
+from bottomline.deploy.decision_log import DecisionLog, LoggedRun
+from bottomline.deploy.history import runs_in_use
 from bottomline.deploy.registry import RUN_NAME, Registry
 from bottomline.policy.folder import DESCRIPTION, install_policy
 from bottomline.search.journal import LINES
@@ -150,6 +152,20 @@ def prune(registry: Registry, where: RunFolders, keep: int, *, dry_run: bool) ->
                 folder.move_to(hidden)
             hidden.remove()
     return [*removed, *old]
+
+
+def prune_log(log: DecisionLog, registry: Registry, days: int, *, dry_run: bool) -> list[Location]:
+    """Remove the runs of more than ``days`` ago, unless the live policy's history needs them."""
+    oldest = (datetime.now(UTC) - timedelta(days)).strftime(RUN_NAME)
+    with log.folder.lock():
+        live = registry.live()
+        kept = runs_in_use(registry.open_policy(live.policy_folder), log.runs()) if live else set()
+        # A run that was killed has left its lines without a description.
+        names = {one.name.partition("Z.")[0] + "Z" for one in log.folder.children()}
+        old = [name for name in sorted(names - kept) if _start_of(name) and name < oldest]
+        for name in () if dry_run else old:
+            LoggedRun(log.folder / f"{name}.json").remove()
+    return [log.folder / f"{name}.*" for name in old]
 
 
 def _markers_in(folder: Path) -> list[Path]:

@@ -26,6 +26,7 @@ class BatchTotals:
         self._actions = np.zeros(len(policy.problem.actions))
         self._expected, self._blank_ids, self._is_weighted = 0.0, 0, False
         self._matching, self._digests, self._weight, self._explored = 0, 0, 0.0, 0
+        self._has_odd_outcomes = False
         self._totals: dict[str, float] = {}
         # Rows, expected payoff and payoff: of the rows that match no training row, then the others.
         self._with_outcomes = np.zeros((2, 3))
@@ -37,6 +38,7 @@ class BatchTotals:
         worth = log["expected_payoff"].to_numpy() * weights
         self._statuses.update(chunk.lines["status"].value_counts().to_dict())
         self._first_error = self._first_error or chunk.first_error
+        self._has_odd_outcomes |= bool(chunk.warning)
         self._actions += np.bincount(log["action"], weights, len(self._actions))[
             : len(self._actions)
         ]
@@ -109,7 +111,7 @@ class BatchTotals:
                 )
             ],
             "expected_payoff": float(self._expected) if problem.payoffs else None,
-            "with_outcomes": money if rows else None,
+            "with_outcomes": money if rows and not self._has_odd_outcomes else None,
             "drift": self._drift.figures(),
         }
 
@@ -182,7 +184,7 @@ def scoring_sentences(figures: dict[str, Any], currency: str | None) -> list[str
     if newer := figures["waiting"]:
         advice = "It fails the promotion check: `bottomline policies` says why."
         if newer["passes"]:
-            advice = "To use it, run `bottomline promote`."
+            advice = f"To use it, run `bottomline promote {newer['policy']}`."
         other = " with other payoffs or constraints" * newer["has_other_terms"]
         lines.append(f"A newer candidate{other}, {newer['policy']}, is waiting. {advice}")
     return lines

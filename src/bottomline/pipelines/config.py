@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from kedro.config import MissingConfigException, OmegaConfigLoader
+from kedro.io.core import parse_dataset_definition
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
@@ -13,7 +14,8 @@ from bottomline.data.labels import index_of
 from bottomline.deploy.registry import EarlierResults, run_name
 from bottomline.errors import InputError
 from bottomline.pipelines import INPUTS, PARAMETER
-from bottomline.pipelines.migrations import upgraded_catalog
+from bottomline.pipelines.datasets import DecisionsDataset
+from bottomline.pipelines.migrations import DATASETS, upgraded_catalog
 from bottomline.workflow.parameters import Parameters
 
 # Kedro's own use of OmegaConf, which a user can do nothing about.
@@ -71,9 +73,10 @@ class ConfigLoader(OmegaConfigLoader):
             config = upgraded_catalog(config, self["parameters"], self["globals"]["run"])
         for name in config.keys() & INPUTS:
             config = config | {name: _with_exact_numbers(config[name])}
-        history = {"path": self["globals"]["history"].rpartition("/")[0]}
+        if "decisions" in config:
+            config = config | {"decisions": _collecting(config["decisions"], self["globals"])}
         earlier = {name: _address_of(config.get(name, {})) for name in EarlierResults._fields}
-        earlier["history"] = history
+        earlier["history"] = {"path": self["globals"]["history"].rpartition("/")[0]}
         if "registry" in config and all(one["path"] for one in earlier.values()):
             config = config | {"registry": {"earlier": earlier} | config["registry"]}
         return config
@@ -82,6 +85,18 @@ class ConfigLoader(OmegaConfigLoader):
 def _address_of(entry: dict[str, Any]) -> dict[str, Any]:
     options = {key: entry[key] for key in ("credentials", "fs_args") if key in entry}
     return {"path": entry.get("filepath")} | options
+
+
+def _collecting(entry: dict[str, Any], folders: dict[str, Any]) -> dict[str, Any]:
+    """Put any other dataset for the decisions inside the one that collects their chunks."""
+    if issubclass(parse_dataset_definition({"type": entry.get("type")})[0], DecisionsDataset):
+        return entry
+    return {
+        "type": f"{DATASETS}DecisionsDataset",
+        "filepath": f"data/07_model_output/{folders['run']}/monitoring.json",
+        "history": {"path": folders["history"]},
+        "dataset": entry,
+    }
 
 
 def _with_exact_numbers(entry: dict[str, Any]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import codecs
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
 from typing import Any, NewType
 
@@ -16,6 +16,7 @@ from kedro_datasets.text import TextDataset
 
 from bottomline.data.locations import Location
 from bottomline.data.writing import ParquetChunks, append_csv, spreadsheet_safe
+from bottomline.deploy.batch import BatchStart
 from bottomline.deploy.runs import own_input, own_output
 from bottomline.errors import InputError
 
@@ -179,8 +180,11 @@ class AtomicDataset(Result):
         """Give a draft, which becomes the file and its copy in the history if all goes well."""
         with self._target().replacing() as draft:
             yield draft
-            if self.history:
-                Location.local(draft).copy_to(self.history / self.location.name)
+            self._keep(draft)
+
+    def _keep(self, draft: Path) -> None:
+        if self.history:
+            Location.local(draft).copy_to(self.history / self.location.name)
 
     def write(self, data: Any, draft: Path) -> None:
         """Write to a draft. A table is added to the end of a CSV file that has been started."""
@@ -217,8 +221,10 @@ class ChartDataset(JSONDataset):
 class DecisionsDataset(AtomicDataset):
     """Scoring's figures in ``filepath``, and beside them the file named ``decisions``.
 
-    That is a CSV file or, with ``format: parquet``, a Parquet file of the same stem. The node
-    yields chunks and then the figures. Only then are the earlier files replaced.
+    That is a CSV file or, with ``format: parquet``, a Parquet file of the same stem. A ``dataset``
+    is the entry of any Kedro dataset, which gets all the decisions at once in place of that file.
+    The node yields chunks and then the figures. Only then is anything replaced. While another
+    policy is live, the ``shadow`` files get the results.
     """
 
     def __init__(
@@ -232,10 +238,13 @@ class DecisionsDataset(AtomicDataset):
         credentials: Options | None = None,
         fs_args: Options | None = None,
         metadata: Options | None = None,
+        dataset: Options | None = None,
     ) -> None:
         shared = history, version, credentials, fs_args
         super().__init__(filepath, "json.JSONDataset", None, None, *shared, metadata)
         folder, name = filepath.rpartition("/")[0] or ".", PurePosixPath(decisions)
+        figures, lines = f"{folder}/shadow_{self.location.name}", f"shadow_{name.name}"
+        self._shadow = partial(DecisionsDataset, figures, lines, format, save_args, *shared)
         self._is_parquet = format == "parquet" or name.suffix == ".parquet"
         if self._is_parquet and name.suffix != ".parquet":  # Any `save_args` are for CSV.
             name, save_args = name.with_suffix(".parquet"), None
@@ -246,23 +255,49 @@ class DecisionsDataset(AtomicDataset):
         self.in_other_format = self.location.parent / str(other)
         self._save_args, self._open = save_args or {}, ExitStack()
         self._add: Callable[[pd.DataFrame], None] | None = None
+        self._batch: BatchStart | None = None
+        self.dataset = dataset
 
-    def save(self, data: pd.DataFrame | Options) -> None:
-        """Add a chunk to the draft or, given the figures, put both files in place."""
+    @cached_property
+    def shadow(self) -> "DecisionsDataset":
+        """The files of a policy that is not the live one."""
+        return self._shadow()
+
+    def save(self, data: BatchStart | pd.DataFrame | Options) -> None:
+        """Add a chunk to the draft or, given the figures, put both in place."""
+        if isinstance(data, BatchStart):
+            self._batch = data
+            return
+        batch = self._batch
+        target = self.shadow if batch and batch.is_shadow else self
+        target.run = self.run
+        try:
+            target._write(data)
+        except BaseException:
+            if batch:
+                batch.abort()
+            raise
+
+    def resolve_load_version(self) -> str | None:
+        """Name the draft's version while there is one, as Kedro asks for it after each chunk."""
+        return self.resolve_save_version() if self._batch else super().resolve_load_version()
+
+    def _write(self, data: pd.DataFrame | Options) -> None:
         if isinstance(data, pd.DataFrame):
             self._add = self._add or self._start()
             self._add(data)
             return
-        self._add = None
-        with self.replacing() as draft:
+        self._add = self._batch = None
+        with self._target().replacing() as draft:
             self.write(data, draft)
-            self._open.close()
-
-    def resolve_load_version(self) -> str | None:
-        """Name the draft's version while there is one, as Kedro asks for it after each chunk."""
-        return self.resolve_save_version() if self._add else super().resolve_load_version()
+            self._keep(draft)
+            self._open.close()  # It comes last, as a database's commit cannot be undone.
 
     def _start(self) -> Callable[[pd.DataFrame], None]:
+        if self.dataset:
+            chunks: list[pd.DataFrame] = []
+            self._open.callback(_save_at_once, self.dataset, chunks)
+            return chunks.append
         self.lines.run = self.run
         draft = self._open.enter_context(self.lines.replacing())
         if self._is_parquet:
@@ -270,3 +305,15 @@ class DecisionsDataset(AtomicDataset):
         if self._save_args or draft.suffix != ".csv":
             return partial(self.lines.write, draft=draft)
         return partial(append_csv, draft)
+
+
+def _save_at_once(entry: Options, chunks: list[pd.DataFrame]) -> None:
+    dataset: Any = AbstractDataset.from_config("decisions", entry)
+    table = pd.concat(chunks, ignore_index=True)
+    if not hasattr(dataset, "engine"):
+        dataset.save(table)
+        return
+    options = dataset.DEFAULT_SAVE_ARGS | (entry.get("save_args") or {})
+    # Given an engine, as Kedro gives it, pandas commits the rows that came before an error.
+    with dataset.engine.begin() as connection:
+        table.to_sql(con=connection, **options | {"name": entry["table_name"]})

@@ -4,9 +4,10 @@ import re
 from collections.abc import Collection, Iterator
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from typing import get_args
 
 import click
+from kedro.config import AbstractConfigLoader
 from kedro.framework.context import KedroContext
 from kedro.framework.hooks import hook_impl
 from kedro.framework.project import pipelines
@@ -16,7 +17,9 @@ from kedro.pipeline import Pipeline
 from bottomline.deploy.registry import run_name
 from bottomline.deploy.runs import Run, own_output
 from bottomline.deploy.totals import scoring_sentences
-from bottomline.errors import InputError
+from bottomline.deploy.tracking import absolute_uri
+from bottomline.errors import InputError, hint
+from bottomline.objectives.constraints import Kind
 from bottomline.pipelines import PARAMETER
 from bottomline.pipelines.datasets import DecisionsDataset, Result
 from bottomline.report import fairness_wording, findings, promotion, wording
@@ -43,9 +46,11 @@ class RunHooks:
     def after_context_created(self, context: KedroContext) -> None:
         """Check all parameters at once, with a line for each mistake."""
         parameters = context.config_loader["parameters"]
-        _check_other_keys(parameters, Path(context.config_loader.conf_source))
+        _check_other_keys(context.config_loader)
         self._parameters = check_parameters(parameters[PARAMETER])
         self._project = context.project_path
+        if uri := self._parameters.mlflow.uri:  # Kedro does the same for the catalog's paths.
+            parameters[PARAMETER]["mlflow"]["uri"] = absolute_uri(uri, self._project)
 
     @hook_impl
     def before_pipeline_run(self, pipeline: Pipeline, catalog: DataCatalog) -> None:
@@ -67,10 +72,15 @@ class RunHooks:
 
     @hook_impl
     def on_pipeline_error(self, pipeline: Pipeline, catalog: DataCatalog) -> None:
-        """Keep the earlier results, unless the run failed only after it had stored a candidate."""
+        """Keep the earlier results, unless the run has stored a candidate or logged decisions."""
+        decisions = self._decisions(pipeline, catalog)
         run, outputs = self._ended(pipeline, catalog), _results(pipeline.all_outputs(), catalog)
-        written = (own_output(one.location, run.name).exists() for one in outputs.values())
-        if "candidate" in outputs and all(written):
+        written = {key: own_output(one.location, run.name) for key, one in outputs.items()}
+        if "candidate" in outputs and all(one.exists() for one in written.values()):
+            run.publish()
+        elif decisions and own_output(decisions.location, run.name).exists():
+            for name in written.keys() - {"decisions"}:
+                written[name].remove()
             run.publish()
         else:
             run.discard()
@@ -78,13 +88,11 @@ class RunHooks:
     @hook_impl
     def after_pipeline_run(self, pipeline: Pipeline, catalog: DataCatalog) -> None:
         """Publish the run's results. End on what they say, and on where the files are."""
-        lines = [*self._sentences(pipeline, catalog)]
+        decisions = self._decisions(pipeline, catalog)
+        lines = [*self._sentences(pipeline, catalog, decisions)]
         is_latest = self._ended(pipeline, catalog).publish()
-        places = _places(pipeline.all_outputs(), catalog, in_history=not is_latest)
-        if isinstance(
-            decisions := _results(pipeline.all_outputs(), catalog).get("decisions"),
-            DecisionsDataset,
-        ):
+        places = _places(pipeline.all_outputs(), catalog, decisions, in_history=not is_latest)
+        if decisions and not decisions.is_versioned and not decisions.dataset:
             decisions.in_other_format.remove()  # An earlier run's, which the history keeps.
             places |= {"this run's copy": decisions.history.shown} if decisions.history else {}
         if not is_latest:
@@ -102,7 +110,20 @@ class RunHooks:
             result.run = None
         return self._runs.pop(id(catalog))
 
-    def _sentences(self, pipeline: Pipeline, catalog: DataCatalog) -> Iterator[str]:
+    def _decisions(self, pipeline: Pipeline, catalog: DataCatalog) -> DecisionsDataset | None:
+        """Return the files that got the run's decisions, which another process may have written."""
+        decisions = catalog.get("decisions") if "decisions" in pipeline.all_outputs() else None
+        if not isinstance(decisions, DecisionsDataset):
+            return None
+        shadow = decisions.shadow
+        shadow.run = decisions.run
+        is_shadow = self._parameters.scoring.policy and shadow.exists()
+        is_shadow = is_shadow and shadow.load()["run"] > self._runs[id(catalog)].name
+        return shadow if is_shadow else decisions
+
+    def _sentences(
+        self, pipeline: Pipeline, catalog: DataCatalog, decisions: DecisionsDataset | None
+    ) -> Iterator[str]:
         if "summary" in pipeline.datasets() and catalog.exists("summary"):
             summary = catalog.load("summary")
             yield from (wording.search_sentence(summary), wording.ensemble_sentence(summary))
@@ -111,10 +132,8 @@ class RunHooks:
             yield from findings.for_the_terminal(summary)
             if "candidate" in pipeline.all_outputs():
                 yield from promotion.for_the_terminal(summary)
-        if "decisions" in pipeline.all_outputs():
-            yield from scoring_sentences(
-                catalog.load("decisions"), self._parameters.report.currency
-            )
+        if decisions:
+            yield from scoring_sentences(decisions.load(), self._parameters.report.currency)
         if "monitoring_summary" in pipeline.all_outputs() and catalog.exists("monitoring_summary"):
             yield from monitoring_sentences(catalog.load("monitoring_summary"))
 
@@ -136,14 +155,22 @@ def _results(names: Collection[str], catalog: DataCatalog) -> dict[str, Result]:
     }
 
 
-def _places(written: Collection[str], catalog: DataCatalog, *, in_history: bool) -> dict[str, str]:
+def _places(
+    written: Collection[str],
+    catalog: DataCatalog,
+    decisions: DecisionsDataset | None,
+    *,
+    in_history: bool,
+) -> dict[str, str]:
     """Return the files to point the user to."""
     results = {
         name: one for name in sorted(written) if isinstance(one := catalog.get(name), Result)
     }
     shown = {label: results[name] for name, label in SHOWN.items() if name in results}
-    if isinstance(decisions := results.get("decisions"), DecisionsDataset):
-        shown = {"decisions": decisions.lines, "figures": decisions}
+    if decisions:
+        shown = ({} if decisions.dataset else {"decisions": decisions.lines}) | {
+            "figures": decisions
+        }
     places = {}
     for label, one in (shown or results).items():
         if file := one.history and one.history / one.location.name if in_history else one.location:
@@ -151,19 +178,26 @@ def _places(written: Collection[str], catalog: DataCatalog, *, in_history: bool)
     return places
 
 
-def _check_other_keys(parameters: dict[str, Any], conf: Path) -> None:
-    """Stop on a key that nothing reads, and that looks like one of ours misspelt or misplaced."""
-    meant = {
-        key: f"{name}.{key}"
-        for name, section in Parameters.model_fields.items()
-        for key in getattr(section.annotation, "model_fields", ())
-    } | {name: name for name in Parameters.model_fields}
+def _check_other_keys(loader: AbstractConfigLoader) -> None:
+    """Stop on a key that nothing reads, if `--params` brings it in or it looks like one of ours."""
+    parameters, conf = loader["parameters"], Path(loader.conf_source)
+    limits = {kind: f"search.limits.{kind}" for kind in get_args(Kind)}
+    meant = limits | {key: f"objective.{key}" for key in parameters.get("objective") or ()}
+    for name, section in Parameters.model_fields.items():
+        meant |= {key: f"{name}.{key}" for key in getattr(section.annotation, "model_fields", ())}
+    meant |= {name: name for name in Parameters.model_fields}
     others = sorted(map(str, parameters.keys() - Parameters.model_fields - {PARAMETER}))
     if not others or not conf.is_dir():
         return
     read = [name for pipeline in pipelines.values() for name in pipeline.inputs()]
-    text = " ".join(read + [file.read_text("utf-8", "replace") for file in conf.rglob("*.y*ml")])
+    text = "\n".join(read + [file.read_text("utf-8", "replace") for file in conf.rglob("*.y*ml")])
     for key in others:
-        is_read = re.search(rf"(params:\s*|\$\{{){re.escape(key)}\b", text) or "parameters" in read
-        if not is_read and (close := get_close_matches(key, meant, n=1, cutoff=0.8)):
+        name = re.escape(key)
+        if "parameters" in read or re.search(rf"(params:\s*|\$\{{){name}\b|\b{name}: &", text):
+            continue
+        inner = parameters[key] if isinstance(parameters.get(key), dict) else {}
+        close = get_close_matches(key, meant, n=1, cutoff=0.8) or [*limits.keys() & inner]
+        if close:
             raise InputError(f"There is no parameter `{key}`. Did you mean {meant[close[0]]!r}?")
+        if key in loader.runtime_params and not re.search(rf"\b{name}['\"]?:", text):
+            raise InputError(f"There is no parameter `{key}`. {hint(key, Parameters.model_fields)}")

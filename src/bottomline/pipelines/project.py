@@ -10,6 +10,7 @@ from kedro.framework.startup import bootstrap_project
 from kedro.utils import find_kedro_project
 from omegaconf import OmegaConf
 
+from bottomline.deploy.decision_log import DecisionLog
 from bottomline.deploy.registry import Registry
 from bottomline.deploy.runs import RunFolders
 from bottomline.errors import InputError
@@ -24,6 +25,7 @@ class Project(NamedTuple):
     parameters: Parameters
     registry: Registry
     folders: RunFolders
+    decision_log: DecisionLog | None
 
 
 @contextmanager
@@ -54,4 +56,5 @@ def open_project(
             check_parameters(context.params[namespace or PARAMETER]),
             catalog.load(f"{prefix}registry"),
             RunFolders(history and history.parent, journals, markers_folder(root, catalog)),
+            catalog.load(log) if (log := f"{prefix}decision_log") in catalog else None,
         )

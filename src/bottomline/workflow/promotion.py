@@ -1,16 +1,22 @@
 """Listing a project's policies and changing the live one, with what to tell the user."""
 
+import re
+import warnings
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from typing import Any
 
 from bottomline.deploy.registry import Registry, Version
 from bottomline.deploy.tracking import Tracker
-from bottomline.errors import InputError
+from bottomline.errors import InputError, listing
 from bottomline.report.fairness_wording import ratio
 from bottomline.report.numbers import money, number
 from bottomline.report.promotion import change_sentences
 from bottomline.workflow import provenance
 from bottomline.workflow.parameters import Parameters
 
+# Besides the payoffs and the constraints, scoring adopts no candidate that lacks one of these.
+BINDING = {"search.monotone", "data.target", "data.positive", "data.ignore", "data.filter"}
 ACTIONS = {
     "promote": "promoted",
     "adopt": "adopted by scoring",
@@ -48,7 +54,8 @@ def promote(
     min_impact_ratio: float | None = None,
 ) -> Iterator[str]:
     """Make a version live, by default the newest, and say what that changes."""
-    least = parameters.fairness.min_impact_ratio if min_impact_ratio is None else min_impact_ratio
+    least = parameters.fairness.min_impact_ratio if name else _minimum(parameters, registry)
+    least = min_impact_ratio or least
     version, live = registry.version(name), registry.live()
     if live and live.name == version.name:
         yield f"The policy {version.name} is already live."
@@ -61,8 +68,16 @@ def promote(
                     f"the minimum of {least:g}. A fairer policy may have to earn less."
                 )
         yield from _changes(live, version)
-        registry.open_policy(version.policy_folder)  # One that cannot be opened never goes live.
-        for reason in registry.promote(version.name, force=force, min_impact_ratio=least):
+        objections = _forbidden(parameters, registry, version)
+        if name is None and (doubt := _needs_naming(parameters, registry, version)):
+            objections.append(f"{doubt} If you mean it, run `bottomline promote {version.name}`.")
+        for reason in registry.promote(
+            version.name,
+            _terms(parameters),
+            objections=objections,
+            force=force,
+            min_impact_ratio=least,
+        ):
             yield f"Overridden by --force: {reason}"
         yield f"The policy {version.name} is now live" + (
             f", in place of {live.name}. To undo this, run `bottomline rollback`." if live else "."
@@ -72,33 +87,69 @@ def promote(
 
 def rollback(parameters: Parameters, registry: Registry) -> Iterator[str]:
     """Undo the latest promotion, and say what that changes."""
-    live = registry.live()
-    version = registry.rollback()
+    live, earlier = registry.live(), registry.previous()
+    if parameters.data.protected and (reasons := _forbidden(parameters, registry, earlier)):
+        raise InputError(f"The policy {earlier.name} cannot be live again. {reasons[0]}")
+    version = registry.rollback(_terms(parameters))
     yield from _changes(live, version)
     yield f"The policy {version.name} is live again, in place of {live and live.name}."
     mirror(parameters, registry)
 
 
 def adoptable(parameters: Parameters, registry: Registry) -> Version:
-    """Return the newest candidate that passes the check and has the project's current payoffs.
+    """Return the newest candidate that passes the check with the project's payoffs and constraints.
 
-    One that also has the project's constraints comes first.
+    One that has all of the project's settings comes first.
     """
-    asked = parameters.fairness.min_impact_ratio, registry.minimum_for_adoption()
-    newest, least = registry.version(), max(filter(None, asked), default=None)
-    passing = [
-        one
-        for one in reversed(registry.versions())
-        if not one.refusals(None, least) and not _differs(one, parameters, payoffs_only=True)
-    ]
-    if passing:
-        return next((one for one in passing if not _differs(one, parameters)), passing[0])
-    reasons = newest.refusals(None, least) or [_differs(newest, parameters, payoffs_only=True)]
+    newest, least = registry.version(), _minimum(parameters, registry)
+    planned = provenance.planned_run(parameters)
+
+    def refusals(version: Version) -> list[str]:
+        changes = provenance.changed_terms(version.run, planned) or [
+            one
+            for one in provenance.changed_settings(version, parameters)
+            if one["key"] in BINDING and one["candidate"]
+        ]
+        found = version.refusals(None, least) or [*map(_difference, changes[:1])]
+        return found or _forbidden(parameters, registry, version)
+
+    versions = registry.versions()[::-1]
+    versions.sort(key=lambda one: bool(provenance.changed_settings(one, parameters)))
+    if version := next((one for one in versions if not refusals(one)), None):
+        return version
+    command = "--force" if newest.refusals(None, least) else newest.name
     raise InputError(
         "No policy is live, and no candidate passes the promotion check with the project's "
-        f"current payoffs. The newest is {newest.name}. {' '.join(reasons)} To use it anyway, run "
-        f"`bottomline promote{' --force' * bool(newest.refusals(None, least))}`."
+        f"current payoffs and constraints. The newest is {newest.name}. "
+        f"{' '.join(refusals(newest))} To use it anyway, run `bottomline promote {command}`."
     )
+
+
+def adopting(
+    parameters: Parameters, registry: Registry, version: Version
+) -> AbstractContextManager[None]:
+    """Make a version the first live one, unless the block fails."""
+    return registry.adopting(version.name, _terms(parameters))
+
+
+def require_considered_terms(parameters: Parameters, registry: Registry, live: Version) -> None:
+    """Stop if the project has new payoffs or constraints, which no candidate has been made for.
+
+    Otherwise the live policy was preferred to them, or a candidate with them waits for promotion.
+    """
+    if not (changes := provenance.changed_terms(live.run, provenance.planned_run(parameters))):
+        return
+    now = _terms(parameters)
+    chosen_under = registry.log()[-1].get("terms") or now  # Earlier releases did not note it.
+    newer = [one.run for one in registry.versions() if one.name > live.name and one.run]
+    message = (
+        f"The policy keeps its own payoffs and constraints. {_difference(changes[0])} If the "
+        "policy is right, correct the parameters. Otherwise run the repricing pipeline and "
+        "`bottomline promote`."
+    )
+    if now not in [chosen_under, *map(provenance.terms_digest, newer)]:
+        raise InputError(message)
+    warnings.warn(message, stacklevel=1)
 
 
 def waiting(parameters: Parameters, registry: Registry, live: Version) -> dict[str, object] | None:
@@ -106,11 +157,10 @@ def waiting(parameters: Parameters, registry: Registry, live: Version) -> dict[s
     newest = registry.version()
     if newest.name <= live.name or any(one["live"] == newest.name for one in registry.log()):
         return None
-    differs = bool(provenance.changed_terms(live.run, newest.run))
     return {
         "policy": newest.name,
-        "passes": not newest.refusals(live.name, parameters.fairness.min_impact_ratio),
-        "has_other_terms": differs,
+        "passes": not newest.refusals(live.name, _minimum(parameters, registry)),
+        "has_other_terms": bool(provenance.changed_terms(live.run, newest.run)),
     }
 
 
@@ -119,7 +169,9 @@ def tracker_for(parameters: Parameters, registry: Registry) -> Tracker | None:
     mlflow = parameters.mlflow
     if not mlflow.uri:
         return None
-    model = mlflow.model or "-".join(filter(None, [mlflow.experiment, registry.name]))
+    # An experiment's name may be a path, and a model's may not.
+    parts = [*re.split("[/:]", mlflow.experiment), registry.name]
+    model = mlflow.model or "-".join(filter(None, parts))
     return Tracker(mlflow.uri, mlflow.experiment, model, registry)
 
 
@@ -150,9 +202,42 @@ def _changes(live: Version | None, version: Version) -> Iterator[str]:
         yield from (f"  {sentence}" for sentence in change_sentences(changes))
 
 
-def _differs(version: Version, parameters: Parameters, *, payoffs_only: bool = False) -> str:
-    """Say how a version's terms differ from the project's, or nothing if they do not."""
-    for one in provenance.changed_terms(version.run, provenance.planned_run(parameters)):
-        if not (payoffs_only and one["key"].startswith("search.")):
-            return f"It has {one['live']!r} for `{one['key']}`, and not {one['candidate']!r}."
-    return ""
+def _terms(parameters: Parameters) -> str:
+    return provenance.terms_digest(provenance.planned_run(parameters))
+
+
+def _minimum(parameters: Parameters, registry: Registry) -> float | None:
+    """Return the impact ratio that a candidate needs, if nobody names it."""
+    asked = parameters.fairness.min_impact_ratio, registry.minimum_asked()
+    return max(filter(None, asked), default=None)
+
+
+def _forbidden(parameters: Parameters, registry: Registry, version: Version) -> list[str]:
+    """Say if a version reads a protected column. Raise ``InputError`` if it cannot be opened."""
+    read = provenance.protected_reads(registry.open_policy(version.policy_folder), parameters.data)
+    return [f"It decides by {listing(read)}, which `data.protected` now lists."] * bool(read)
+
+
+def _needs_naming(parameters: Parameters, registry: Registry, version: Version) -> str | None:
+    """Say why a version may be an experiment, or may have been turned down."""
+    live = registry.live()
+    for other in registry.withdrawn():
+        if other.name == version.name:
+            return "It was live before, and was taken out of use."
+        if _are_alike(other, version) and not (live and _are_alike(other, live)):
+            return f"It has the rows and the settings of {other.name}, which was taken out of use."
+    return next(map(_difference, provenance.changed_settings(version, parameters)), None)
+
+
+def _are_alike(one: Version, other: Version) -> bool:
+    first, second = (
+        run and (run.rows, run.configuration, run.objective_code) for run in (one.run, other.run)
+    )
+    return first == second and one.checks[0].settings == other.checks[0].settings
+
+
+def _difference(change: dict[str, Any]) -> str:
+    then, now = (
+        "no value" if change[key] is None else repr(change[key]) for key in ("live", "candidate")
+    )
+    return f"It has {then} for `{change['key']}`, and not {now}."

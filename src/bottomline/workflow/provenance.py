@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import math
 from collections.abc import Iterator
 from hashlib import sha256
 from pathlib import Path
@@ -9,13 +10,19 @@ from typing import Any
 
 import pandas as pd
 
+from bottomline.data.files import short_digest
+from bottomline.data.frames import Name
+from bottomline.data.protected import read_protected
+from bottomline.data.spelling import name_key
+from bottomline.deploy.registry import Version
 from bottomline.errors import InputError
 from bottomline.objectives.registry import BUILT_IN
 from bottomline.policy.metadata import RunRecord
-from bottomline.policy.policy import Policy
+from bottomline.policy.policy import Policy, reader_of
 from bottomline.workflow.parameters import DataParameters, ObjectiveParameters, Parameters
 
 CODE = "the digest of the objective's module"
+NOT_OF_THE_RESULT = {"search.n_jobs", "search.scheduler", "data.encoding", "model.trust"}
 REPRICE = "Pass the `--params` that made them, or run the repricing pipeline."
 
 
@@ -69,6 +76,37 @@ def changed_terms(live: RunRecord | None, candidate: RunRecord | None) -> list[d
         for key in before | after
         if before.get(key) != after.get(key)
     ]
+
+
+def terms_digest(record: RunRecord) -> str:
+    """Return what two runs share if ``changed_terms`` finds no change."""
+    given = {key: one for key, one in _terms(record).items() if one is not None}
+    return short_digest(json.dumps(given, sort_keys=True).encode())
+
+
+def changed_settings(version: Version, parameters: Parameters) -> list[dict[str, Any]]:
+    """Return each parameter that differs from those that a version was made and checked with."""
+    if (record := version.run) is None:
+        return []
+    sections = record.configuration | {"split": record.rows.get("split", {})}
+    made_with = dict(_flattened(sections, depth=1)) | (version.checks[0].settings or {})
+    planned = _as_stored({"model": parameters.model.model_dump()} | parameters.configuration())
+    now = dict(_flattened(planned, depth=1)) | check_settings(parameters)
+    if "model" not in sections:
+        made_with |= {"model.score": None, "model.path": None}
+    changes = [
+        {"key": key, "live": then, "candidate": now[key]}
+        for key, then in made_with.items()
+        if key in now.keys() - NOT_OF_THE_RESULT and now[key] != then and (now[key] or then)
+    ]
+    return changed_terms(record, planned_run(parameters)) + changes
+
+
+def protected_reads(policy: Policy, data: DataParameters) -> list[Name]:
+    """Return the columns that a policy decides by, although the project now protects them."""
+    protected = {*map(name_key, read_protected(data.protected))}
+    read = reader_of(policy).columns(policy.schema.filter)
+    return [name for name in read if name_key(name) in protected]
 
 
 def require_same_problem(record: RunRecord, parameters: Parameters) -> None:
@@ -193,9 +231,11 @@ def _terms(record: RunRecord) -> dict[str, Any]:
     return dict(_flattened(nested)) | {CODE: record.objective_code and record.objective_code[:12]}
 
 
-def _flattened(nested: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _flattened(
+    nested: dict[str, Any], prefix: str = "", depth: float = math.inf
+) -> Iterator[tuple[str, Any]]:
     for key, value in nested.items():
-        if isinstance(value, dict):
-            yield from _flattened(value, f"{prefix}{key}.")
+        if isinstance(value, dict) and depth:
+            yield from _flattened(value, f"{prefix}{key}.", depth - 1)
         else:
             yield prefix + key, value

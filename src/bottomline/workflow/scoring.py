@@ -1,29 +1,30 @@
 """From new rows to decisions, and from their late outcomes to what they earned."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from hashlib import file_digest
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from bottomline.data.frames import as_frame, digest_of
+from bottomline.data.frames import Name, as_frame, digest_of
 from bottomline.data.protected import read_protected
-from bottomline.data.reading import TableFile
-from bottomline.deploy.batch import BatchOptions, BatchScorer, Table
+from bottomline.data.reading import PARQUET, TableFile
+from bottomline.deploy.batch import BatchOptions, BatchScorer, BatchStart, Table
 from bottomline.deploy.chunks import RowOptions
 from bottomline.deploy.decision_log import DecisionLog
 from bottomline.deploy.experiments import experiment_rows
 from bottomline.deploy.history import ProjectHistory, store_outcomes
 from bottomline.deploy.monitoring import monitor
 from bottomline.deploy.outcomes import JoinOptions, join_outcomes
-from bottomline.deploy.registry import Registry, run_name
+from bottomline.deploy.registry import Registry, Version, run_name
 from bottomline.errors import InputError, listing
+from bottomline.evaluation.baselines import baseline_columns
 from bottomline.policy.exploration import Exploration
 from bottomline.policy.policy import Policy, reader_of, reasons_for
 from bottomline.report.monitoring import render_monitoring
@@ -31,8 +32,6 @@ from bottomline.workflow import promotion, provenance
 from bottomline.workflow.feature_nodes import Features
 from bottomline.workflow.parameters import DataParameters, Parameters, naming_parameters
 from bottomline.workflow.rows import Source, source_name, with_pandas_missing
-
-PARQUET = (".parquet", ".pq")
 
 
 def decide_rows(
@@ -44,8 +43,11 @@ def decide_rows(
     features: Features | None = None,
     *,
     namespaced: bool = False,
-) -> Iterator[pd.DataFrame | dict[str, Any]]:
-    """Yield the decisions chunk by chunk, and last their figures. Then add them to the log."""
+) -> Iterator[BatchStart | pd.DataFrame | dict[str, Any]]:
+    """Yield the batch's start, its decisions chunk by chunk, and last their figures.
+
+    The run is logged, and its policy adopted, before the figures come. Aborting undoes both.
+    """
     scoring = parameters.scoring
     if namespaced and (scoring.path or scoring.policy):
         raise InputError(
@@ -54,35 +56,71 @@ def decide_rows(
         )
     if new_rows is None:
         raise InputError("Name the rows to decide: add `--params scoring.path=new.csv`.")
+    chosen = _choose_policy(parameters, registry, other_policy)
+    parts = _decided(parameters, registry, decision_log, new_rows, features, chosen)
+    yield BatchStart(chosen.is_shadow, parts.close)
+    yield from parts
+    if chosen.is_adopted:
+        try:
+            promotion.mirror(parameters, registry)
+        except InputError as error:  # The decisions do not depend on it.
+            warnings.warn(str(error), stacklevel=1)
+
+
+class _Chosen(NamedTuple):
+    """The policy that decides, with its ``version`` unless `scoring.policy` names it."""
+
+    policy: Policy
+    name: str | None
+    version: Version | None
+    live: Version | None
+
+    @property
+    def is_adopted(self) -> bool:
+        return self.version is not None and self.live is None
+
+    @property
+    def is_shadow(self) -> bool:
+        return self.live is not None and self.live.name != self.name
+
+
+def _choose_policy(parameters: Parameters, registry: Registry, policy: Policy | None) -> _Chosen:
+    """Return the given policy, the live one or one to adopt, if the project still allows it."""
     live, version = registry.live(), None
-    if (policy := other_policy) is None:
+    if policy is None:
         version = live or promotion.adoptable(parameters, registry)
         policy = registry.open_policy(version.policy_folder)
     provenance.require_same_class(policy, parameters)
-    if version and (
-        changed := provenance.changed_terms(version.run, provenance.planned_run(parameters))
-    ):
-        now, then = (changed[0][key] for key in ("candidate", "live"))
-        warnings.warn(
-            f"The policy keeps its own payoffs and constraints. `{changed[0]['key']}` is "
-            f"{'not set' if now is None else repr(now)}, but the policy has {then!r}. If the "
-            "policy is right, correct the parameters. Otherwise run the repricing pipeline and "
-            "`bottomline promote`.",
-            stacklevel=1,
+    if read := provenance.protected_reads(policy, parameters.data):
+        raise InputError(
+            f"The policy decides by {listing(read)}, which `data.protected` now lists. Make a new "
+            "policy with `kedro run`, and promote it."
         )
-    protected = read_protected(parameters.data.protected)
-    if read := [name for name in reader_of(policy).columns() if name in protected]:
-        warnings.warn(
-            f"The policy still decides by {listing(read)}, which `data.protected` now lists. To "
-            "decide without that, make a new policy with `kedro run` and promote it.",
-            stacklevel=1,
-        )
-    tables = _tables(new_rows, "scoring.path")
-    history = None
-    if policy.predictor.features.history:
-        history = ProjectHistory(policy, version, registry, decision_log, scoring.max_pause)
+    if version:
+        promotion.require_considered_terms(parameters, registry, version)
+    name = version.name if version else policy.metadata.name or parameters.scoring.policy
+    return _Chosen(policy, name, version, live)
+
+
+def _decided(
+    parameters: Parameters,
+    registry: Registry,
+    decision_log: DecisionLog,
+    new_rows: Source,
+    features: Features | None,
+    chosen: _Chosen,
+) -> Generator[pd.DataFrame | dict[str, Any], None, None]:
+    scoring, policy, version = parameters.scoring, chosen.policy, chosen.version
+    known = [*map(str, policy.schema.columns)]
+    tables = _tables(new_rows, _Reader(known, parameters.data, "scoring.path"))
+    is_folder = isinstance(new_rows, Path) and new_rows.is_dir()
     digests = [*map(_digest, tables)] if scoring.log or scoring.explore else []
-    with naming_parameters():
+    with ExitStack() as stack, naming_parameters():
+        history = None
+        if policy.predictor.features.history or chosen.is_adopted:
+            stack.enter_context(decision_log.folder.lock())  # It must see what another run adds.
+        if policy.predictor.features.history:
+            history = ProjectHistory(policy, version, registry, decision_log, scoring.max_pause)
         exploration = Exploration.of(
             scoring.explore,
             parameters.seed,
@@ -90,48 +128,34 @@ def decide_rows(
             policy.problem,
             scoring.budget,
         )
-    scorer, name = _scorer(parameters, policy, tables, features, history, exploration), run_name()
-    is_folder = isinstance(new_rows, Path) and new_rows.is_dir()
-    made_from: dict[str, Any] = {
-        "policy": version.name if version else policy.metadata.name or scoring.policy
-    }
-    made_from |= {"source": source_name(new_rows), "run": name}
-    made_from["scored_before"] = decision_log.latest_of(digests)
-
-    stored: dict[str, Any] = {}
-
-    def facts() -> dict[str, Any]:
-        is_live = bool(version or (live and live.name == made_from["policy"]))
-        return (
-            made_from
-            | stored
-            | {
-                "is_live": is_live,
-                "tables": [*zip(map(source_name, tables), digests, strict=True)],
-                "budget": scoring.budget,
-                "has_training_rows": bool(scorer.totals.figures()["training_rows"]),
-            }
-        )
-
-    with ExitStack() as stack, naming_parameters():
-        log = scoring.log and stack.enter_context(decision_log.adding(name, policy, facts))
+        scorer = _scorer(parameters, policy, tables, features, history, exploration)
+        name = run_name()
+        made_from = {"policy": chosen.name, "source": source_name(new_rows), "run": name}
+        made_from["scored_before"] = decision_log.latest_of(digests)
+        log = stack.enter_context(decision_log.adding(name, policy)) if scoring.log else None
         for chunk in scorer.chunks():
             if log:
                 log.add(chunk.log.assign(table=np.int32(chunk.table)))
             if is_folder:
                 chunk.lines.insert(0, "file", tables[chunk.table].name)
-            yield chunk.lines
-        if history and log:
-            stored |= history.store(name)
-        adopted = bool(version and not live and registry.adopt(version.name))
-        newer = version and promotion.waiting(parameters, registry, version)
-        state = {"adopted": adopted, "waiting": newer, "has_budget": scoring.budget is not None}
-        yield made_from | state | scorer.totals.figures()
-    if adopted:
-        try:
-            promotion.mirror(parameters, registry)
-        except InputError as error:  # The decisions do not depend on it.
-            warnings.warn(str(error), stacklevel=1)
+            yield chunk.lines.assign(policy=chosen.name)
+        figures = made_from | {
+            "adopted": chosen.is_adopted and registry.live() != version,
+            "waiting": version and promotion.waiting(parameters, registry, version),
+            "has_budget": scoring.budget is not None,
+        }
+        figures |= scorer.totals.figures()
+        if log:
+            facts = {
+                "is_live": bool(version or (chosen.live and not chosen.is_shadow)),
+                "tables": [*zip(map(source_name, tables), digests, strict=True)],
+                "budget": scoring.budget,
+                "has_training_rows": bool(figures["training_rows"]),
+            }
+            log.finish(made_from | facts | (history.store(name) if history else {}))
+        if version and figures["adopted"]:
+            stack.enter_context(promotion.adopting(parameters, registry, version))
+        yield figures
 
 
 @naming_parameters()
@@ -162,7 +186,7 @@ def monitor_outcomes(
         own,
         data.treatment,
     )
-    tables = {source_name(one): read.whole(one) for one in _tables(outcomes, "monitoring.path")}
+    tables = {source_name(one): read.whole(one) for one in _tables(outcomes, read)}
     live = registry.live()
     joined = join_outcomes(decision_log, tables, options)
     ledger, figures = monitor(joined, live.name if live else None)
@@ -170,7 +194,7 @@ def monitor_outcomes(
     report = parameters.report
     names = {str(label): name for label, name in report.outcome_names.items()}
     words = {"source": source_name(outcomes), "target": data.target, "outcome_names": names}
-    rows = experiment_rows(joined.runs, data.target, data.treatment, data.ignore)
+    rows = experiment_rows(joined.runs, data.target, data.treatment, [*data.ignore, *data.text])
     return (
         ledger,
         figures | words | {"currency": report.currency, "experiment_rows": len(rows)},
@@ -202,6 +226,9 @@ class _Reader:
     def whole(self, table: Table) -> pd.DataFrame:
         return self._file(table).whole() if isinstance(table, Path) else next(self(table))
 
+    def has_rows(self, path: Path) -> bool:
+        return self._file(path).has_rows()
+
     def _file(self, path: Path) -> TableFile:
         return TableFile(path, self.header, self.data.encoding, self.data.sheet, self.key)
 
@@ -232,6 +259,7 @@ def _scorer(
         computed=computed,
         compute=partial(features.compute, data=data) if features and computed else None,
         exploration=exploration,
+        trained_on=_training_columns(parameters, policy, computed) if exploration else (),
     )
     needed = {*reader_of(policy).columns()}.difference(computed) or {*policy.schema.columns}
     header = [str(name) for name in policy.schema.columns if name in needed]
@@ -241,7 +269,18 @@ def _scorer(
     return BatchScorer(policy, tables, read, rows, options, history)
 
 
-def _tables(source: Source, key: str) -> list[Table]:
+def _training_columns(parameters: Parameters, policy: Policy, computed: list[str]) -> set[Name]:
+    """Return the columns of scored rows that training on them would read."""
+    data, run = parameters.data, policy.metadata.run
+    named = {data.weight, data.group, policy.metadata.roles.time, *parameters.report.segments}
+    named |= {*reader_of(policy).columns(policy.schema.filter), *baseline_columns(data.baseline)}
+    if run and run.search is None:  # A search may learn from more than a user's score or model.
+        named |= {*policy.schema.columns}.difference(data.ignore, [data.id])
+    hidden = {data.target, *data.later_columns(named), *read_protected(data.protected), *computed}
+    return {name for name in named - hidden if name is not None}
+
+
+def _tables(source: Source, read: _Reader) -> list[Table]:
     """Return the one table, or a folder's files by name, without hidden and marker files."""
     if not isinstance(source, Path):
         return [as_frame(source)]
@@ -250,11 +289,13 @@ def _tables(source: Source, key: str) -> list[Table]:
     files = sorted(one for one in source.iterdir() if not one.name.startswith((".", "_", "~$")))
     if folders := [one.name for one in files if one.is_dir()]:
         raise InputError(
-            f"{source.name} holds the folder {folders[0]}. Name a folder of files alone in `{key}`."
+            f"{source.name} holds the folder {folders[0]}. Name a folder of files alone in "
+            f"`{read.key}`."
         )
     if not files:
-        raise InputError(f"The folder {source} holds no files. Correct `{key}`.")
-    return [*files]
+        raise InputError(f"The folder {source} holds no files. Correct `{read.key}`.")
+    # Dask and Spark write a part even for a partition without rows.
+    return [*filter(read.has_rows, files)] or [*files]
 
 
 def _digest(table: Table) -> str:
