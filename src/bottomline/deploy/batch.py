@@ -17,7 +17,7 @@ from joblib import cpu_count
 from bottomline.deploy.chunks import ChunkScorer, ParsedChunk, RowOptions, ScoredChunk
 from bottomline.deploy.history import ProjectHistory
 from bottomline.deploy.totals import BatchTotals
-from bottomline.errors import InputError
+from bottomline.errors import InputError, RowError
 from bottomline.models.learners import Learner
 from bottomline.objectives.registry import describe_objective
 from bottomline.policy.budgets import Budget, allocation_for
@@ -95,7 +95,7 @@ class BatchScorer:
     ) -> None:
         self._scorer, self._options = ChunkScorer(policy, rows), options
         self._tables, self._read, self._history = tables, read, history
-        self._features: list[pd.DataFrame] = []
+        self._features: list[tuple[pd.DataFrame, list[RowError]]] = []
         self.totals = BatchTotals(policy)
 
     def chunks(self) -> Iterator[ScoredChunk]:
@@ -154,7 +154,7 @@ class BatchScorer:
                 continue
             for chunk in self._parsed(number):
                 if self._features:
-                    chunk = chunk._replace(rows=chunk.rows.join(self._features[number]))
+                    chunk = chunk.with_features(*self._features[number])
                 yield partial(_on_chunk, step, chunk)
 
     def _parsed(self, number: int) -> Iterator[ParsedChunk]:

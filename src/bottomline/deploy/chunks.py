@@ -9,7 +9,17 @@ import pandas as pd
 
 from bottomline.data.columns import ColumnSchema
 from bottomline.data.dataset import Dataset, checked_weights
-from bottomline.data.frames import TEXT, Codes, Floats, Name, Positions, amounts, column, is_missing
+from bottomline.data.frames import (
+    TEXT,
+    Codes,
+    Floats,
+    Name,
+    Positions,
+    amounts,
+    check_not_rounded,
+    column,
+    is_missing,
+)
 from bottomline.data.labels import are_known
 from bottomline.data.parsing import Parser
 from bottomline.data.spelling import with_names
@@ -70,6 +80,16 @@ class ParsedChunk(NamedTuple):
     statuses: pd.Series
     ids: pd.Series | None
     errors: list[RowError]
+
+    def with_features(self, features: pd.DataFrame, errors: list[RowError]) -> "ParsedChunk":
+        """Add the history's features of a whole table, and its errors for rows that have none."""
+        own = [
+            RowError(str(one), self.rows.index.intersection(one.rows), one.status) for one in errors
+        ]
+        refused = [one for one in own if [*one.rows]]
+        return self._replace(
+            rows=self.rows.join(features, how="inner"), errors=self.errors + refused
+        )
 
 
 class ScoredChunk(NamedTuple):
@@ -162,6 +182,7 @@ class ChunkScorer:
                 prediction, actions, units, len(policy.problem.actions)
             )
             actions, added = drawn.actions, drawn.columns(policy.problem.actions, added)
+        added = policy.predictor.features.marks(prediction.frame) | added
         lines = policy.problem.tabulate(prediction, actions, options.interval).assign(**added)
         outcomes, warning = self._outcomes(rows)
         dataset = Dataset(rows, outcomes, weights)
@@ -207,8 +228,8 @@ class ChunkScorer:
                 )
         if options.id is not None:
             column(cells, options.id, "`id`")
-        if options.group in cells and cells[options.group].dtype.kind == "f":
-            as_ids(cells[options.group])  # Rounding would merge groups.
+        for name in {options.group, *policy.metadata.roles.entities}.intersection(cells):
+            check_not_rounded(cells[name])
         return cells[[name for name in cells if name in wanted]]
 
     def _parser_for(self, cells: pd.DataFrame) -> Parser:

@@ -19,7 +19,7 @@ from bottomline.data.columns import kind_of
 from bottomline.data.dataset import Dataset
 from bottomline.data.dates import as_moments, seconds_of, without_placeholders
 from bottomline.data.duplicates import group_digests
-from bottomline.data.frames import TEXT, Codes, Floats, Name, numbers
+from bottomline.data.frames import TEXT, Codes, Floats, Name, check_not_rounded, numbers
 from bottomline.data.labels import Labels, are_known
 from bottomline.data.locations import Location
 from bottomline.data.numerals import from_exact_spelling
@@ -157,14 +157,7 @@ class DecisionLog:
 
 def as_ids(values: pd.Series) -> pd.Series:
     """Return ids as text, as they were typed, unless floats have rounded them."""
-    if values.dtype.kind == "f":
-        floats = np.finfo(getattr(values.dtype, "numpy_dtype", values.dtype))
-        if (rounded := np.abs(numbers(values)) >= 2 ** (floats.nmant + 1)).any():
-            raise InputError(
-                f"Column {values.name!r} holds ids as floats, which round one as long as "
-                f"{values[rounded].iloc[0]:.0f}. Store them as integers or text, and have pandas "
-                "read them with `dtype_backend: numpy_nullable`."
-            )
+    check_not_rounded(values)
     return as_typed(values)
 
 

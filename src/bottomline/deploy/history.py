@@ -12,17 +12,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bottomline.data.dates import seconds_of
 from bottomline.data.frames import TEXT, Codes
 from bottomline.data.labels import Labels, are_known
 from bottomline.data.locations import Location
+from bottomline.data.zones import on_clock
 from bottomline.deploy.decision_log import DecisionLog, LoggedRun, as_ids
 from bottomline.deploy.outcomes import JoinedRun
 from bottomline.deploy.registry import Registry, Version, run_name
-from bottomline.errors import InputError
-from bottomline.features.history import HistoryFeatures
+from bottomline.errors import InputError, RowError
+from bottomline.features.history import OVERDUE, HistoryFeatures
 from bottomline.policy.policy import Policy, reader_of
 
-OUTCOME, TABLE, ROW = "history.outcome", "history.table", "history.row"
+OUTCOME, TABLE, ROW, ZONE = "history.outcome", "history.table", "history.row", "history.zone"
 
 
 def history_rows(policy: Policy, rows: pd.DataFrame, outcomes: Codes) -> pd.DataFrame:
@@ -32,7 +34,8 @@ def history_rows(policy: Policy, rows: pd.DataFrame, outcomes: Codes) -> pd.Data
     for name in (*history.entities, policy.metadata.roles.id):
         if name in rows and name not in (history.time, *history.amounts):
             stored[name] = as_ids(rows[name])
-    return stored.assign(**{OUTCOME: _as_text(policy.problem.labels, outcomes)})
+    zone = policy.schema.columns[history.time].zone or ""
+    return stored.assign(**{OUTCOME: _as_text(policy.problem.labels, outcomes), ZONE: zone})
 
 
 @dataclass
@@ -51,21 +54,36 @@ class ProjectHistory:
     _are_overdue: bool = field(default=False, init=False)
     _runs_read: set[str] = field(default_factory=set, init=False)
 
-    def features_of(self, tables: Sequence[pd.DataFrame]) -> list[pd.DataFrame]:
-        """Return the features for each table of ``history_rows``."""
+    def features_of(
+        self, tables: Sequence[pd.DataFrame]
+    ) -> list[tuple[pd.DataFrame, list[RowError]]]:
+        """Return the features for each table of ``history_rows``, and errors for rows without."""
         policy, history, self._batch = self.policy, _features(self.policy), tables
         labels, earliest = policy.problem.labels, self._span[0] - history.lookback
         policy = policy.with_history(tables[0][:0], max_pause=self.max_pause)
         for rows in self._stored(earliest):
             if {*history.columns} <= {*rows.columns}:
+                rows = _on_clock_of(policy, rows)
                 known = rows[OUTCOME].where(are_known(labels.recognize(rows[OUTCOME])))
                 policy = policy.with_history(rows, known)
-        past = reader_of(policy).past
+        past, errors = reader_of(policy).past, [list[RowError]() for _ in tables]
         assert past is not None
-        features, self._are_overdue = past.features_of(
-            [(rows, labels.recognize(rows[OUTCOME])) for rows in tables]
-        )
-        return features
+        while True:
+            try:
+                given = [(rows, labels.recognize(rows[OUTCOME])) for rows in self._batch]
+                features = past.features_of(given)
+                break
+            except RowError as error:
+                refused = [*error.rows] if tables[1:] else [(0, row) for row in error.rows]
+                for place, found in enumerate(errors):
+                    if own := [row for table, row in refused if table == place]:
+                        found.append(RowError(str(error), own, error.status))
+                self._batch = [
+                    rows.drop([row for one in found for row in one.rows])
+                    for rows, found in zip(tables, errors, strict=True)
+                ]
+        self._are_overdue = OVERDUE in features[0]
+        return [*zip(features, errors, strict=True)]
 
     def store(self, run: str) -> dict[str, Any]:
         """Write the batch beside a run's log, and return what the run's record says of it."""
@@ -116,6 +134,20 @@ class ProjectHistory:
                 yield from (*corrected, table.assign(**{OUTCOME: None}))
         for run in (one for one in runs if not own or one.name >= own.name):
             yield from _scored(run)[0]
+
+
+def _on_clock_of(policy: Policy, rows: pd.DataFrame) -> pd.DataFrame:
+    """Give stored times their zone, if the policy that stored them had another than this one.
+
+    A conversion may be an hour off, so the rows that the policy's own table has are left out.
+    """
+    history, stored = _features(policy), rows[ZONE].iloc[0] if ZONE in rows and len(rows) else "UTC"
+    zone, times = policy.schema.columns[history.time].zone, rows[history.time]
+    if not (zone and stored) or zone == stored or times.dtype != "datetime64[us]":
+        return rows
+    zoned = times.dt.tz_localize(stored, np.zeros(len(rows), bool), "shift_forward")
+    is_later = seconds_of(on_clock(zoned, zone)) > (policy.metadata.training.last_time or 0)
+    return rows.assign(**{str(history.time): zoned})[is_later]
 
 
 def _scored(run: LoggedRun) -> tuple[list[pd.DataFrame], bool]:
