@@ -63,7 +63,8 @@ class FeaturePipeline:
         if len(reasons) == len(encoders):
             reasons = {}
         encoders = _with_intervals([one for one in encoders if one.name not in reasons], frame)
-        return cls(columns, encoders, input_spec.plain_names, [*map(list, reasons.items())])
+        plain_names = input_spec.needs_plain_names(encoders)
+        return cls(columns, encoders, plain_names, [*map(list, reasons.items())])
 
     @property
     def input_names(self) -> list[Name]:
