@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 from bottomline.data.frames import Flags, Floats
-from bottomline.data.numeric_labels import PowerTransform
+from bottomline.data.numeric_labels import STRAY, PowerTransform, have_usual_sign
 from bottomline.data.splitting import subsample
 from bottomline.tasks.distributions import EDGES, CalibratedDistribution, Shape, slice_means
 
@@ -81,7 +81,7 @@ class DistributionCalibration:
         if POINT_MASS * weights.sum() <= weights @ is_zero and (rows & ~is_zero).any():
             learn("zero", raw, rows, is_zero * 1.0)
             rows = rows & ~is_zero
-        whole = bool((outcomes[rows] % 1 == 0).all())
+        whole = bool(np.count_nonzero(outcomes[rows] % 1) <= STRAY * rows.sum())
         # A count stands for the values that round to it, which makes its quantiles move smoothly.
         jitter = np.arange(len(outcomes)) * GOLDEN_RATIO % 1 - 0.5 if whole else 0.0
         scaled = transform.forward(outcomes + jitter)
@@ -202,7 +202,8 @@ def _mean_is_off(held_out: CalibratedDistribution, outcomes: Floats, weights: Fl
 
 def _bounds(outcomes: Floats, weights: Floats, *, whole: bool) -> tuple[float, float]:
     """Return the ends that many outcomes sit on. Failing that, the outcomes keep their sign."""
-    low, high = float(outcomes.min()), float(outcomes.max())
+    usual = outcomes[have_usual_sign(outcomes)]
+    low, high = float(usual.min()), float(usual.max())
     is_floor, is_ceiling = (
         (at := outcomes == end).sum() > 1 and weights @ at >= POINT_MASS * weights.sum()
         for end in (low, high)
