@@ -5,7 +5,8 @@ rows. Rows may also be equal by chance, as with a few coarse features. Those are
 ways: they are no more frequent than the columns' values make likely, and their outcomes differ.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
+from hashlib import sha256
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from bottomline.data.dates import in_utc
 from bottomline.data.frames import TEXT, Codes, Flags, Floats, Name, Positions, hashes_of, numbers
 from bottomline.data.labels import strata_of
 from bottomline.data.near_copies import find_near_copies
-from bottomline.data.spelling import NA_WORDS, TRUTH, name_key, text_key
+from bottomline.data.spelling import NA_WORDS, TRUTH, text_key
 
 # A value or a row that fills more than this share of a table is a common case, and no copy.
 LARGEST_SHARE, LARGEST_IN_A_SMALL_TABLE = 0.02, 10
@@ -99,15 +100,20 @@ def codes_of(values: pd.Series) -> Positions:
         return pd.factorize(hashes_of(values))[0] + 1
 
 
-def row_digests(frame: pd.DataFrame, names: Collection[Name]) -> NDArray[np.uint32]:
+def row_digests(frame: pd.DataFrame, names: Sequence[Name]) -> NDArray[np.uint32]:
     """Return four bytes for each parsed row, which are the same however it was saved.
 
     Policies store these, so a change here is a change of their format.
     """
     digests = np.zeros(len(frame), dtype=np.uint64)
-    for name in sorted(names, key=name_key):
+    for name in names:
         digests = pd.util.hash_array(digests + _hashed(frame[name]))
     return (digests >> np.uint64(32)).astype(np.uint32)
+
+
+def in_order_of_values(frame: pd.DataFrame, names: Collection[Name]) -> tuple[Name, ...]:
+    """Return the columns in an order that depends on neither their names nor the table's."""
+    return tuple(sorted(names, key=lambda name: sha256(_hashed(frame[name]).tobytes()).digest()))
 
 
 def group_digests(groups: Any) -> NDArray[np.uint32]:

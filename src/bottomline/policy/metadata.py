@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 from scipy import stats
 
 from bottomline.data.dataset import Dataset
-from bottomline.data.duplicates import group_digests, row_digests
+from bottomline.data.duplicates import group_digests, in_order_of_values, row_digests
 from bottomline.data.frames import Flags, Name, Positions
 from bottomline.data.near_copies import Nearness, find_near_copies
 from bottomline.data.roles import Roles
+from bottomline.data.spelling import name_key
 from bottomline.features.drift import Histogram, profile
 from bottomline.features.pipeline import FeaturePipeline
 from bottomline.policy.reference_rows import ReferenceRow
@@ -88,7 +89,8 @@ class TrainingSummary:
         leaks: dict[Name, float] | None,
     ) -> Self:
         """Sum up the training rows."""
-        digests, keys = row_digests(dataset.frame, features.needed), dataset.split_keys
+        columns = in_order_of_values(dataset.frame, features.needed)
+        digests, keys = row_digests(dataset.frame, columns), dataset.split_keys
         groups = np.arange(len(dataset)) if keys.groups is None else keys.groups
         near = []
         if keys.links is not None:
@@ -106,13 +108,13 @@ class TrainingSummary:
             _chance([digests], groups),
             None if keys.times is None else float(keys.times.max()),
             leaks,
-            (),
+            columns,
             tuple(NearCopies.of(one, dataset.frame, groups) for one in near),
         )
 
     def digests_of(self, frame: pd.DataFrame, needed: list[Name]) -> NDArray[np.uint32]:
         """Return the digests of parsed rows, given the columns that the features are made from."""
-        return row_digests(frame, self.columns or needed)
+        return row_digests(frame, self.columns or sorted(needed, key=name_key))
 
     def matches(self, digests: NDArray[np.uint32]) -> Flags:
         """Mark the rows whose features are those of a training row."""
@@ -142,7 +144,7 @@ class Validation:
     """How the policy did out of fold, which its report sets beside how it does on the test rows.
 
     ``rules`` are the rules that it could have used, and ``comparison`` has a line for each that
-    was compared. ``no_model`` is the rule of the baseline that uses no model.
+    was compared.
     """
 
     score: float | None
@@ -153,7 +155,6 @@ class Validation:
     metric_parts: dict[str, dict[str, float]]
     comparison: list[dict[str, Any]]
     rules: list[Rule]
-    no_model: Rule | None = None
 
 
 @dataclass(frozen=True)
