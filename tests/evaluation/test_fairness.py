@@ -147,22 +147,29 @@ def test_a_tiny_group_counts_if_it_is_clearly_worse_off(lending, new_loans):
     X, y = new_loans
     declined = np.flatnonzero(lending.predict(X) == "decline")
     found = [
-        evaluate(lending, X.assign(few=np.isin(range(len(X)), declined[:size])), y, protected="few")
+        evaluate(
+            lending,
+            X.assign(few=np.isin(range(len(X)), declined[:size])),
+            y,
+            protected="few",
+            favorable="approve",
+        )
         for size in (12, 1)
     ]
     assert [impact_ratio(one.summary) for one in found] == [0, None]
     assert "There is no impact ratio for 'few'" in repr(found[1])
 
 
-def test_the_favourable_action_goes_by_its_name_or_is_given(lending, new_loans, report, loans):
-    assert report.figures["fairness"]["favorable"] == ["approve"]
+def test_the_favourable_action_is_given_or_assumed_whatever_its_name(lending, new_loans, loans):
+    assumed = evaluate(lending, *new_loans).figures["fairness"]
+    assert (assumed["favorable"], assumed["is_assumed"]) == (["approve"], True)
     guessed = evaluate(fit_policy("utilization", *loans, scoring="f1", protected="sex"), *new_loans)
     assert ("set `favorable`" in repr(guessed), impact_ratio(guessed.summary)) == (True, None)
     other = evaluate(lending, *new_loans, favorable="decline", protected="sex")
     assert other.figures["fairness"]["lowest"]["group"] == "male"
     X, y = loans[0], loans[1].map({0: "Good", 1: "Bad"})
     policy = fit_policy("utilization", X, y, scoring="f1", positive="Good", protected=["sex"])
-    assert evaluate(policy, X, y).figures["fairness"]["favorable"] == ["Good"]
+    assert evaluate(policy, X, y).figures["fairness"]["favorable"] == ["Bad"]
 
 
 def test_proxies_are_named_and_many_levels_alone_make_none(report):

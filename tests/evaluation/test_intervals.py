@@ -63,6 +63,19 @@ def test_the_interval_holds_the_truth_95_times_in_100(world):
     assert world in (plain, skewed) or np.mean(naive) < 0.5
 
 
+@pytest.mark.parametrize("stakes", [np.geomspace(20, 1, 120), np.repeat([1, 10], [100, 20])])
+def test_a_season_proves_a_steady_gain_but_neither_noise_nor_luck(stakes):
+    rng, proven = np.random.default_rng(0), []
+    for _ in range(150):
+        luck, keys = in_long_runs(rng)
+        noise, clusters = rng.normal(size=ROWS), Clusters.of(keys, np.ones(ROWS))
+        scaled = np.array([noise + 0.6, noise, luck]) * stakes[keys.times.astype(int)]
+        proven.append([clusters.interval(values).low > 0 for values in scaled])
+    steady, *by_chance = np.mean(proven, axis=0)
+    assert steady > 0.95
+    assert max(by_chance) <= 0.04
+
+
 def test_a_rare_large_loss_that_did_not_happen_proves_no_gain(policy_for):
     """Passing a row saves 1, and one time in 500 costs 499. On average it gains nothing."""
     rng, rows = np.random.default_rng(0), pd.DataFrame({"p": [0.002] * 500, "amount": 498.9})

@@ -132,7 +132,8 @@ def _rules(evaluation: Evaluation) -> list[Figures]:
     return [
         {"rule": rule.name, "threshold": rule.to_dict()["threshold"], "chosen": rule.name == chosen}
         | _strategy(evaluation, evaluation.under(rule))
-        for rule in (validation.rules if validation else [])
+        # A budget goes by the expected payoffs, whatever the rule.
+        for rule in (validation.rules if validation and not evaluation.deployment.totals else [])
     ]
 
 

@@ -69,9 +69,9 @@ class Rule(ABC):
         actions = own = self._apply(objective, prediction)
         for _, rule, columns, share in (one for one in self.tie_breaks if one.share):
             others = rule.apply(objective, prediction)
-            if (tied := (others != own) & (actions == own)).any():
-                tied[tied] = tickets_of(prediction.frame[tied], columns) < share
-                actions = np.where(tied, others, actions)
+            tied = (others != own) & (actions == own)
+            tied[tied] = tickets_of(prediction.frame[tied], columns) < share
+            actions = np.where(tied, others, actions)
         return actions
 
     @abstractmethod

@@ -32,7 +32,7 @@ class RowDecider:
         self._conditions = [*map(Formula, schema.filter)]
         self._required = reader.columns(schema.filter)
         self._checked = reader.column_check().columns_one_row_can_fail
-        read = {*problem.known_payoff_columns, *map(str, self._checked)}
+        read = {*problem.known_payoff_columns, *map(str, [*self._checked, *rule.tie_columns])}
         read.update(name for one in self._conditions for name in one.columns)
         self._in_frame = {name for name in self._required if str(name) in read}
         self._categories = reader.predictor.features.category_places
@@ -71,8 +71,7 @@ class RowDecider:
         places = pd.DataFrame([dict(zip(keys, range(len(keys)), strict=True))])
         named = self._reader.named(places, self._required)
         found = {name: keys[named[name].item()] for name in self._required if name in named}
-        needed = {*self._reader.features, *self._reader.tie_columns}
-        if not needed <= found.keys() <= self._reader.schema.columns.keys():
+        if not {*self._reader.features} <= found.keys() <= self._reader.schema.columns.keys():
             raise NeedsParserError
         return found, pd.Index([name for name in found if name in self._in_frame])
 
