@@ -142,7 +142,8 @@ class Policy:
             ``forecast``, which is its mean, ``lower`` and ``upper`` in place of a probability. An
             experiment has the outcome under the first action, and ``effect_<action>`` for each
             other. If a project's filter chose the training rows there is also a ``status``, and a
-            row that does not meet the filter gets no decision.
+            row that does not meet the filter gets no decision. With ``entities``, ``history`` says
+            whether the row's history is complete.
         """
         _check_levels("interval", [interval])
         wanted = reasons_for(self, reasons, reason_codes)
@@ -154,6 +155,7 @@ class Policy:
             units = units_of(frame, self.metadata.roles.group, np.arange(len(frame)))
             drawn = exploration.apply(prediction, actions, units, len(self.problem.actions))
             actions, added = drawn.actions, drawn.columns(self.problem.actions, added)
+        added = self.predictor.features.marks(prediction.frame) | added
         lines = self.problem.tabulate(prediction, actions, interval).assign(**added)
         return lines if statuses is None else with_statuses(lines, statuses)
 

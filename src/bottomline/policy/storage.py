@@ -65,22 +65,22 @@ from bottomline.versions import versions
 
 COLUMN = Record(
     ColumnSchema,
-    "name kind format unit scale categories missing_as complete closed case",
-    tuples="categories",
+    "name kind format unit scale categories missing_as complete closed case zone sizes",
+    tuples="categories sizes",
 )
 ROLES = Record(
     Roles, "confirmed id group grouped time time_inferred entities", tuples="confirmed entities"
 )
 ENCODER = Record(
     ColumnEncoder,
-    "name kind levels fill typical:reference_value parts until:reference_date origin raw",
+    "name kind levels fill typical:reference_value parts until:reference_date origin raw keeps_new",
 )
 FEATURES = Record(FeaturePipeline, "columns plain_names left_out")
 TEXT_ENCODER = Record(partial(TextEncoder, kind="text"), "name fill typical:reference_value")
 HISTORY = Record(
     HistoryFeatures,
     "time is_dated time_decimals entities amounts amount_decimals windows gap outcomes start "
-    "max_pause outcome_decimals",
+    "max_pause outcome_decimals ids",
     tuples="entities amounts amount_decimals windows outcomes",
 )
 MODEL = Record(Model, "columns margins", tuples="columns")
@@ -292,7 +292,7 @@ def _describe_features(features: FeaturePipeline, writer: PolicyWriter) -> Saved
 def _features(saved: Saved, reader: PolicyReader) -> FeaturePipeline:
     def encoder(entry: Saved) -> ColumnEncoder:
         if entry["kind"] != "text":
-            return ENCODER.from_dict(entry)
+            return ENCODER.from_dict({"keeps_new": False} | entry)
         model = None
         if entry["file"]:
             text = json.loads(reader.read(entry["file"]))
