@@ -233,11 +233,13 @@ def test_no_model_sees_the_target_the_groups_or_the_weights(table, payments):
         remembering().fit(whole, y.to_numpy())
 
 
-def test_a_leak_in_an_array_stops_the_search_or_in_a_toy_one_the_claim(numeric):
+def test_a_leak_in_an_array_stops_the_search_or_in_a_few_rows_the_claim(numeric):
     X, y = np.column_stack([*numeric]), numeric[1].to_numpy()
-    with pytest.raises(InputError, match="2 alone gives away"):
-        remembering().fit(X, y)
-    report = evaluate(remembering().fit(X[:200], y[:200]), X[200:], y[200:])
+    for rows in (600, 200):
+        with pytest.raises(InputError, match="2 alone gives away"):
+            remembering().fit(X[:rows], y[:rows])
+    few = np.append(np.flatnonzero(y[:200])[:9], np.flatnonzero(y[:200] == 0))
+    report = evaluate(remembering().fit(X[few], y[few]).policy_, X[200:], y[200:])
     assert repr(report).startswith("No gain is claimed: 2 gives the outcome away.")
     assert not report.figures["gain_is_clear"]
 

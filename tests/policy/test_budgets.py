@@ -80,14 +80,14 @@ def test_a_bad_budget_is_explained(budget, message, policy_for):
         policy_for(THREE, rows, Y).decide(rows, budget=budget)
 
 
-@pytest.mark.parametrize("cap", [{"decline": 0.02}, 0.2])
+@pytest.mark.parametrize("cap", [{"decline": 0.02}, {"flagged": 0.2}])
 def test_rows_that_are_turned_away_push_no_other_action_over_its_cap(cap, policy_for):
     rows = pd.DataFrame({"p": np.random.default_rng(0).beta(1, 3, 1000)})
     table = PayoffTable({"approve": {1: -100}, "review": {0: -2, 1: -2}, "decline": {0: -20}})
     policy = policy_for(table, rows, rows["p"] > 0.4, limits={"max_share": cap})
     counts = policy.decide(rows, budget={"review": 30})["decision"].value_counts()
     assert counts["review"] == 30
-    assert 0 < counts["decline"] <= (170 if cap == 0.2 else 20)
+    assert 0 < counts["decline"] <= (170 if "flagged" in cap else 20)
 
 
 @given(

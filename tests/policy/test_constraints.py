@@ -184,7 +184,7 @@ def test_any_action_but_approving_flags_a_row_wherever_the_table_lists_it(policy
 @pytest.mark.parametrize(
     ("limits", "loosened"),
     [
-        ({"max_share": 0.15, "min_recall": 0.9}, "min_recall"),
+        ({"max_share": {"flagged": 0.15}, "min_recall": 0.9}, "min_recall"),
         ({"min_precision": 0.9}, "min_precision"),
         ({"min_precision": 0.4, "min_recall": 0.95}, "min_recall"),
     ],
@@ -267,7 +267,7 @@ def test_a_precision_never_forces_an_action_that_is_not_worth_taking(policy_for)
 
 def test_actions_that_are_only_spelt_like_the_labels_go_by_their_money(policy_for):
     X, y = scores(8)
-    lend, limits = {0: "0.1 * amount", 1: "-amount"}, {"max_share": 0.1}
+    lend, limits = {0: "0.1 * amount", 1: "-amount"}, {"max_share": {"flagged": 0.1}}
     named = policy_for(PayoffTable({"lend": lend, "refuse": {}}), X, y * 1, limits=limits)
     spelt = policy_for(PayoffTable({1: lend, 0: {}}), X, y * 1, limits=limits)
     assert (spelt.predict(X) == 1).tolist() == (named.predict(X) == "lend").tolist()

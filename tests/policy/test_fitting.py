@@ -230,11 +230,12 @@ def test_a_coarse_score_does_not_make_new_rows_look_like_old_ones():
     assert (figures["repeats"], figures["gain_is_clear"]) == (0, True)
 
 
-def test_a_model_s_own_training_rows_are_warned_of():
+def test_a_model_s_own_training_rows_are_refused():
     X, y, _ = TRAIN
     forest = RandomForestClassifier(60, random_state=0).fit(X[NUMBERS], y)
-    with pytest.warns(UserWarning, match="as if it had been trained on them"):
+    with pytest.raises(InputError, match="as if it had been trained on them"):
         fit_policy(forest, X, y, scoring=COSTS)
+    fit_policy(forest, X, y, scoring=COSTS, confirmed=NUMBERS)
 
 
 LINEAR = LogisticRegression().fit(TRAIN[0][NUMBERS], TRAIN[1])

@@ -148,9 +148,9 @@ def test_random_actions_have_the_propensities_that_are_written_beside_them(polic
 def test_a_plain_number_never_caps_the_action_that_does_nothing(idle, spend, numeric):
     X, y = numeric
     table = PayoffTable({idle: {0: -5, 1: 0}, "call": {0: -1, 1: -1}}, spend)
-    with pytest.raises(InputError, match=f"would cap '{idle}'"):
+    with pytest.raises(InputError, match="The budget names no action"):
         fit_policy("risk", X, 1 - y, scoring=table).decide(X, budget=25)
     with pytest.raises(InputError, match="`max_share` names no action"):
         fit_policy("risk", X, 1 - y, scoring=table, limits={"max_share": 0.02})
-    lines = fit_policy("risk", X, 1 - y, scoring=table, positive=0).decide(X, budget=25)
+    lines = fit_policy("risk", X, 1 - y, scoring=table, positive=0).decide(X, budget={"call": 25})
     assert (lines["decision"] == "call").sum() == 25

@@ -6,7 +6,6 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 from bottomline import CostBenefitMatrix, InputError, PayoffTable, evaluate, load_policy
-from bottomline.data.treatment import control_first
 
 pytestmark = pytest.mark.filterwarnings("ignore:No proven gain")
 TABLE = {"none": {0: 0, 1: 10}, "coupon": {0: -1.5, 1: 8.5}}
@@ -109,7 +108,7 @@ def test_three_classes_and_actions_that_are_spelled_like_labels(search, experime
     lines = found.policy_.decide(X)
     assert lines.filter(like="effect_").sum(axis=1).abs().max() < 1e-9
     assert share_of_best_gain(lines["decision"], 10 * means - [0, 1.5]) > 0.7
-    flags = search({1: TABLE["coupon"], 0: TABLE["none"]}).fit(X, y > 0)
+    flags = search({0: TABLE["none"], 1: TABLE["coupon"]}).fit(X, y > 0)
     assert [*flags.policy_.decide(X)][:2] == ["probability_if_0", "effect_1"]
     X, y, _ = experiment_maker(500, 1)
     assert "flag" not in str(evaluate(flags, X.assign(arm=(X["arm"] == "coupon") * 1), y > 0))
@@ -247,10 +246,10 @@ def test_an_amount_that_follows_the_outcome_gets_advice_that_an_experiment_can_t
 
 
 def test_a_policys_own_output_is_no_feature(search, coupons, experiment_maker):
-    X, y, _ = experiment_maker(1500, 1)
+    X, y, _ = experiment_maker(3000, 1)
     X = X.drop(columns="arm").join(coupons.policy_.decide(X, explore=0.5, random_state=0))
     written = ["effect_coupon", "expected_payoff", "explored", "probability_if_none"]
-    with pytest.raises(InputError, match=", ".join(map(repr, written)) + " are a policy's output"):
+    with pytest.raises(InputError, match="the action depends on 'expected_payoff'"):
         search(treatment="decision").fit(X, y)
     search(treatment="decision", ignore=["chance", *written], n_iter=1).fit(X, y)
 
@@ -266,29 +265,27 @@ def test_a_cap_holds_on_new_rows_although_the_effects_are_mostly_noise(
     assert (search.predict(experiment_maker(20_000, 9)[0]) == "coupon").mean() < 0.22
 
 
-def test_the_control_is_known_by_its_name_wherever_it_is_listed(experiment_maker, tune):
+def test_actions_that_yaml_reads_as_booleans_keep_their_names(experiment_maker, tune):
     X, y, _ = experiment_maker(2000, 0, arms=("No", "Yes"))
-    table = PayoffTable({True: {0: -1, 1: 9}, False: {0: 0, 1: 10}})  # As YAML reads them.
+    table = PayoffTable({False: {0: 0, 1: 10}, True: {0: -1, 1: 9}})
     search = tune(scoring=table, treatment="arm", ignore=["chance"]).fit(X, y)
     assert [*search.policy_.reprice(table).decide(X)][:2] == ["probability_if_No", "effect_Yes"]
     for objective in (search.policy_.objective, search.policy_.reprice(table).objective):
         assert objective.table == {"No": {0: 0, 1: 10}, "Yes": {0: -1, 1: 9}}
 
 
-@pytest.mark.parametrize(
-    ("actions", "control"),
-    [
-        (["Standard", "No fee"], "Standard"),
-        (["No fee", "Low fee", "Control"], "Control"),
-        (["no discount", "control_group"], "control_group"),
-        (["Mens E-Mail", "No E-Mail"], "No E-Mail"),
-        (["mailed", "not_mailed"], "not_mailed"),
-        (["usual", "controlled release", "0% interest"], "usual"),
-        ([10, 0], 0),
-    ],
-)
-def test_only_a_name_that_leaves_no_doubt_makes_an_action_the_control(actions, control):
-    assert control_first(actions) == [control, *(one for one in actions if one != control)]
+def test_the_actions_names_change_no_decision(experiment_maker, tune):
+    def decided(first, second):
+        X, y, _ = experiment_maker(1500, 0, arms=(first, second))
+        table = PayoffTable({first: {0: 0, 1: 10}, second: {0: 0, 1: 10}})
+        options = {"treatment": "arm", "ignore": ["chance"], "limits": {"max_share": 0.1}}
+        lines = tune(scoring=table, n_iter=1, **options).fit(X, y).policy_.decide(X)
+        return (lines["decision"] == second).tolist(), lines[f"effect_{second}"].tolist()
+
+    plain = decided("standard", "trial")
+    assert 0.05 < np.mean(plain[0]) <= 0.1
+    for names in (("usual", "price control"), ("fee", "none"), (5, 0)):
+        assert decided(*names) == plain
 
 
 def test_a_cap_never_falls_on_the_free_action(experiment_maker, tune):
@@ -301,20 +298,20 @@ def test_a_cap_never_falls_on_the_free_action(experiment_maker, tune):
     search.set_params(scoring=PayoffTable(dict(reversed(table.items()))))
     with pytest.raises(InputError, match=r"'Standard' costs less.*leave 'No fee' free"):
         search.fit(X, y)
-    with pytest.warns(UserWarning, match="'No fee' counts as the control"):
-        search.set_params(limits=None).fit(X, y)
+    search.set_params(limits=None).fit(X, y)
     with pytest.raises(InputError, match=r"The budget names no action.*leave 'No fee' free"):
         search.policy_.decide(X, budget=50)
     assert (search.policy_.decide(X, budget={"No fee": 50})["decision"] == "No fee").sum() == 50
 
 
 @pytest.mark.parametrize("numeric", [False, True])
-@pytest.mark.parametrize("fees", [(5, 0), ("usual", "none")])
-def test_a_waived_fee_is_not_left_free_for_its_name(experiment_maker, tune, fees, numeric):
-    X, y, _ = experiment_maker(2000, 0, arms=fees, numeric=numeric)
+def test_a_waived_fee_is_never_left_free(experiment_maker, tune, numeric):
+    X, y, _ = experiment_maker(2000, 0, arms=("usual", "none"), numeric=numeric)
     payoffs = ["10 * outcome", "9 * outcome"] if numeric else [{0: 0, 1: 10}, {0: 0, 1: 9}]
-    table = PayoffTable(dict(zip(fees, payoffs, strict=True)))
-    search = tune(scoring=table, treatment="arm", ignore=["chance"]).fit(X, y.abs())
+    table = dict(zip(("usual", "none"), payoffs, strict=True))
+    search = tune(scoring=PayoffTable(table), treatment="arm", ignore=["chance"]).fit(X, y.abs())
+    assert (search.policy_.decide(X, budget=50)["decision"] == "none").sum() == 50
+    search.set_params(scoring=PayoffTable(dict(reversed(table.items())))).fit(X, y.abs())
     with pytest.raises(InputError, match="The budget names no action"):
         search.policy_.decide(X, budget=50)
     with pytest.raises(InputError, match=r"`max_share` (names no action|must name one)"):
@@ -327,7 +324,7 @@ def test_what_would_give_a_false_gain_is_refused(experiment_maker, tune, coupons
     by_spend = PayoffTable({"none": {0: 0, 1: "spent"}, "coupon": {0: -1, 1: "spent - 1"}})
     for options, message in (
         ({"scoring": by_spend, "ignore": ["spent"]}, "'spent' differs.*Make the amount the target"),
-        ({}, "'spent' differs.*`ignore`"),
+        ({}, "'spent' differs.*`known_after`"),
         ({"treatment": None}, "'arm' holds the actions' names"),
     ):
         with pytest.raises(InputError, match=message):

@@ -172,8 +172,8 @@ def test_a_user_s_rule_holds_in_the_search_the_policy_the_ledger_and_after_reloa
     assert ledger["decision"].tolist() == [1, 0]
     with pytest.raises(InputError, match="'amount' is empty in row 0"):
         search.predict(two.assign(amount=[np.nan, 1]))
-    with pytest.warns(UserWarning, match="always obeyed"):
-        assert search.set_params(decision="threshold").fit(X, y).predict(two).tolist() == [1, 0]
+    with pytest.raises(InputError, match="has a decision_function of its own"):
+        search.set_params(decision="threshold").fit(X, y)
 
 
 @pytest.mark.parametrize(

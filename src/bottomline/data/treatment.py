@@ -1,10 +1,9 @@
 """The action that each row of an experiment got, and how probable each action was."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -24,14 +23,6 @@ from bottomline.data.frames import (
 from bottomline.data.labels import Label, encode, index_of
 from bottomline.errors import InputError, hint, listing
 
-Named = TypeVar("Named", bound=Label)
-
-CONTROL = r"(.* )?(control|ctrl|hold ?out|placebo|baseline|untreated)( .*)?"
-# These usually name a control too. An offer may be called "No fee", so "no" is not enough.
-NO_ACTION = (
-    r"none|no|false|0|nothing|do nothing|not \w+ed|no ((e ?)?mail(ing)?|offer|action|treatment"
-    r"|contact|call|coupon|discount|voucher|promo(tion)?|campaign|message|sms|letter|ad|incentive)s?"
-)
 # Scoring writes each action's propensity in a column whose name starts with this.
 PROPENSITY = "propensity_"
 # Shares that add up to within this of 1 were rounded, as thirds are.
@@ -272,20 +263,3 @@ def _probabilities(frame: pd.DataFrame, name: Name) -> Floats:
             f"{name_rows(frame.index, outside)}. Give a probability from 0 to 1: 50% is 0.5."
         )
     return values
-
-
-def named_control(
-    actions: Sequence[Label], patterns: Sequence[str] = (CONTROL, NO_ACTION)
-) -> int | None:
-    """Return the place of the one action whose name says that it is the control, if any does."""
-    names = [re.sub(r"[\W_]+", " ", str(one).lower()).strip() for one in actions]
-    for pattern in patterns:
-        if found := [place for place, name in enumerate(names) if re.fullmatch(pattern, name)]:
-            return None if found[1:] else found[0]
-    return None
-
-
-def control_first(actions: Sequence[Named]) -> list[Named]:
-    """Move a named control to the front, as some tools sort a table's keys."""
-    ordered = [*actions]
-    return [ordered.pop(named_control(actions) or 0), *ordered]

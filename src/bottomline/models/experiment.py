@@ -100,12 +100,9 @@ class ExperimentModel:
         return first.with_effects(self.calibration.apply(raw))
 
     def treatment_of(
-        self, prepared: Any, dataset: Dataset, parts: Positions, covariates: Any = None
+        self, prepared: Any, covariates: Covariates, dataset: Dataset, parts: Positions
     ) -> Treatment:
-        """Return other rows' treatment, with any propensities that the user has not stated."""
-        if dataset.treatment.propensities is not None:
-            return dataset.treatment
-        covariates = covariates or Covariates.of(dataset, ())
+        """Return other rows' treatment, with estimates of their propensities."""
         (outcome, assignment), features = self.nuisances, EffectLearner.inputs(prepared)
         treatment = assignment.treatment_of(features, covariates, dataset, parts)
         treatment = replace(treatment, predicted=outcome.outcomes(features))

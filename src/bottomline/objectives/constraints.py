@@ -25,6 +25,8 @@ Shape = tuple[int, int]
 
 # 2 rows of 100 are a share of 0.02, although floats say otherwise.
 ROUNDING = 1e-10
+# In place of an action's name, this stands for all actions but the first.
+FLAGGED = "flagged"
 
 
 class InfeasibleError(InputError):
@@ -114,10 +116,11 @@ def read_constraints(
             raise InputError(f"There is no constraint {kind!r}. {hint(kind, get_args(Kind))}")
         named = bounds if isinstance(bounds, Mapping) else {None: bounds}
         for name, bound in named.items():
+            of = None if name == FLAGGED and name not in actions else name
             if bound is not None:
-                constraints.append(_constraint(kind, name, bound, actions, labels))
-            elif name is not None:
-                _action_named(name, kind, actions)
+                constraints.append(_constraint(kind, of, bound, actions, labels))
+            elif of is not None:
+                _action_named(of, kind, actions)
     caps = {one.action: one.bound for one in constraints if one.is_cap and one.action is not None}
     if caps and len(caps) == len(actions) and (total := sum(caps.values())) < 1 - ROUNDING:
         raise InputError(

@@ -64,7 +64,7 @@ def with_test_treatment(
     assignment = problem.assignment.adjusting_for(confounders)
     problem = replace(problem, assignment=assignment)
     prepared, names = features.transform(dataset.frame), known_before(problem, dataset, features)
-    treatment = model.treatment_of(prepared, dataset, parts, Covariates.of(dataset, names))
+    treatment = model.treatment_of(prepared, Covariates.of(dataset, names), dataset, parts)
     if GROUPS in confounders and dataset.roles.group in dataset.frame:
         names.append(dataset.roles.group)
     dataset = replace(dataset, treatment=replace(treatment, covariates=tuple(names)))

@@ -1,8 +1,9 @@
 """The decision problem: actions, payoffs and constraints, checked against the labels."""
 
 import copy
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
+from numbers import Real
 from typing import Any, Self, get_args
 
 import numpy as np
@@ -95,8 +96,7 @@ class DecisionProblem:
         problem = cls(objective, labels, given, tuple(known_after), decision, None, assignment)
         problem = replace(problem, protected=protected or {})
         problem._check_rule()
-        # Constraints that a policy already has keep their meaning.
-        if problem._caps_flagged_rows and not isinstance(limits, tuple):
+        if isinstance(limits, Mapping) and isinstance(limits.get("max_share"), Real):
             problem.check_flags_are_clear("`max_share`")
         if (matrix := problem.matrix) and matrix.spend:
             check_spend_is_a_cost(problem.actions, matrix, dataset, is_experiment=bool(assignment))
@@ -281,10 +281,6 @@ class DecisionProblem:
                 f"the action, as in {{{self.actions[0]!r}: ...}} or {{{self.actions[1]!r}: ...}}."
             )
 
-    @property
-    def _caps_flagged_rows(self) -> bool:
-        return any(one.kind == "max_share" and one.of is None for one in self.given_constraints)
-
     def _reads_known_after(self, columns: Collection[str]) -> bool:
         return any(str(name) in columns for name in self.known_after)
 
@@ -406,7 +402,7 @@ class DecisionProblem:
                 check_payoffs_matter(
                     objective.name, realized, dataset, predicts=self.predicts_labels
                 )
-            elif self._caps_flagged_rows:
+            elif any(one.kind == "max_share" and one.of is None for one in self.constraints):
                 check_control(self.actions, realized, "`max_share`")
             if not (self.estimates_payoffs or dataset.is_numeric or self.assignment):
                 table = matrix.evaluate(known)
