@@ -15,9 +15,10 @@ from hypothesis import strategies as st
 
 from bottomline import InputError
 from bottomline.data import numerals, reading
+from bottomline.data.column_check import ColumnCheck
 from bottomline.data.frames import TEXT
 from bottomline.data.reading import TableFile
-from bottomline.data.schema import ColumnCheck, Schema
+from bottomline.data.schema import Schema
 from bottomline.data.spelling import unify_spellings
 
 CLEAN = "amount,zip,country,y\n1200.5,01234,NA,yes\n,99999,None,no\n3,01234,São Tomé,no\n"
@@ -208,7 +209,7 @@ def test_an_ambiguous_date_is_settled_by_the_file_the_user_or_the_training_file(
 
 def test_time_zones_versions_and_names_of_months(read):
     table = read("at,version,month,y\n2025-04-03T12:00:00+02:00,1.2.10,May,0\n")
-    assert table.iloc[0].tolist() == [pd.Timestamp("2025-04-03 10:00"), "1.2.10", "May", 0]
+    assert table.iloc[0].tolist() == [pd.Timestamp("2025-04-03 12:00"), "1.2.10", "May", 0]
 
 
 def test_a_column_keeps_its_kind_and_its_spelling_from_chunk_to_chunk(read, monkeypatch):
@@ -433,8 +434,9 @@ def test_one_stray_cell_does_not_change_how_the_others_are_read(read):
         read("a;y\n" + "1.250;0\n" * 40 + "12,5;0", earlier=learned(a=["0.125"]))
 
 
-def test_a_spreadsheet_s_serial_numbers_are_dates_in_a_column_named_so(read):
-    table = read("paid_at,income,y\n45750.5,45750,0\n")
+def test_a_spreadsheet_s_serial_numbers_are_dates_only_where_that_is_declared(read):
+    table = read("day,paid_at,y\n45750.5,45750,0\n")
+    table = Schema.infer(table, dates=["day"])[1]
     assert table.iloc[0].tolist() == [pd.Timestamp("2025-04-03 12:00"), 45750, 0]
 
 

@@ -134,7 +134,7 @@ def test_the_model_registry_has_each_version_and_its_alias_follows_the_live_one(
     repricing = ["--pipelines=repricing", f"--params={store},objective.false_positive=-30"]
     assert live.kedro("run", "--env=mine", *repricing).returncode == 0
     versions = [one.name for one in live.registry().versions()]
-    for action, name in [("promote", versions[1]), ("rollback", versions[0])]:
-        names, alias, row, worth = command(action)
+    for action, name in [(["promote", versions[1]], versions[1]), (["rollback"], versions[0])]:
+        names, alias, row, worth = command(*action)
         assert (names, alias) == (versions, name)
         assert worth == live.live_policy().decide_one(row)["expected_payoff"]
