@@ -55,8 +55,10 @@ def test_two_caps_share_one_grade():
     X, y = graded(0)
     table = {"approve": {0: 0, 1: -1500}, "review": {0: -20, 1: -20}, "call": {0: -5, 1: -900}}
     limits = {"max_share": {"review": 0.1, "call": 0.05}}
-    decided = fit_policy("grade", X, y, scoring=PayoffTable(table), limits=limits).predict(X)
-    assert [(decided == one).sum() for one in ("review", "call")] == [300, 150]
+    policy = fit_policy("grade", X, y, scoring=PayoffTable(table), limits=limits)
+    for budget, calls in ((None, 150), ({"call": 40}, 40)):
+        counts = policy.decide(X, budget=budget)["decision"].value_counts()
+        assert counts[["review", "call"]].tolist() == [300, calls]
 
 
 def test_a_search_fills_the_cap_although_its_folds_tie_elsewhere():

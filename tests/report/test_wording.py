@@ -34,9 +34,7 @@ def test_capacity_that_is_left_unused_is_worth_nothing(policy_for):
     (constraint,) = report.figures["limits"]
     assert (constraint["unused"], constraint["price"]) == (pytest.approx(52), 0)
     assert constraint["shadow_price"] == policy.rule.shadow_prices[0] > 1
-    assert "Capacity for 52 rows was left unused, so more capacity would earn nothing." in repr(
-        report
-    )
+    assert "Capacity for 52 rows was left unused, as the policy expected more" in repr(report)
 
 
 def test_if_no_simple_rule_meets_the_constraints_the_baseline_keeps_the_cap(policy_for):

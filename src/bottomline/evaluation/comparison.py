@@ -105,7 +105,7 @@ def score_over_no_model(
     probability = ledger.prediction.without_model(rates).probability
     others = [*map(ledger.always, ledger.allowed_constants)]
     if any(one.is_cap for one in ledger.problem.constraints):
-        others.append(np.random.default_rng(0).permutation(evaluation.actions))
+        others.append(np.sort(evaluation.actions)[np.argsort(ledger.shuffled())])
     scored = [(defined(evaluation.scorer, one, probability), one) for one in others]
     losses = [(loss(score), one) for score, one in scored if score is not None]
     return (
@@ -160,7 +160,9 @@ def _score_gain(evaluation: Evaluation, actions: Codes, probability: Floats) -> 
         return objective.loss(theirs) - objective.loss(ours)
 
     ours, theirs = scores(every := np.arange(len(dataset)))
-    _, low, high = evaluation.ledger.clusters.interval_of(gain)
+    order = evaluation.ledger.shuffled()
+    clusters = evaluation.ledger.clusters.take(order)
+    _, low, high = clusters.interval_of(lambda rows: gain(order[rows]))
     return {
         "candidate": ours,
         "other": theirs,

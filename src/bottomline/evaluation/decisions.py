@@ -60,9 +60,12 @@ class Evaluation:
 
     def take(self, rows: Positions) -> Self:
         """Return the evaluation of the rows at these positions."""
-        decided = {"actions": self.actions[rows], "preferred": self.preferred[rows]}
-        current = None if self.current is None else self.current[rows]
-        return replace(self, ledger=self.ledger.take(rows), current=current, **decided)
+        current, ledger = (
+            None if self.current is None else self.current[rows],
+            self.ledger.take(rows),
+        )
+        actions, preferred = self.actions[rows], self.preferred[rows]
+        return replace(self, ledger=ledger, actions=actions, preferred=preferred, current=current)
 
     def under(self, rule: Rule) -> Codes:
         """Return the decisions of another rule, if it ran as the policy's does."""
@@ -175,7 +178,7 @@ class Evaluation:
         if not isinstance(decisions, Mixture):
             return self.problem.decode(decisions)
         parts = np.array([actions for _, actions in decisions.parts])
-        shared = None if self.problem.actions else averaged(np.asarray, decisions)
+        shared: Any = None if self.problem.actions else averaged(np.asarray, decisions)
         return np.where((parts == parts[0]).all(axis=0), self.problem.decode(parts[0]), shared)
 
 

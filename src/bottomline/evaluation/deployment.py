@@ -86,7 +86,7 @@ class Deployment:
         problem, dataset = ledger.problem, ledger.dataset
         if not (exploration := Exploration.of(self.explore, 0, str, problem, self.budget)):
             return actions
-        units = units_of(dataset.frame, dataset.roles.group, np.arange(len(dataset)))
+        units = units_of(dataset.frame, dataset.roles.group, np.argsort(ledger.shuffled()))
         return exploration.apply(ledger.prediction, actions, units, len(problem.actions)).actions
 
     def batches(self, dataset: Dataset) -> list[Positions]:

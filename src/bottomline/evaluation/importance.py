@@ -29,7 +29,8 @@ def feature_effects(evaluation: Evaluation) -> dict[str, Any] | None:
         return None
     rows, most = np.flatnonzero(weights), np.clip(MAX_CELLS // len(encoders), MIN_ROWS, MAX_ROWS)
     if len(rows) > most:
-        rows = np.random.default_rng(0).choice(len(weights), most, p=weights / weights.sum())
+        order = evaluation.ledger.shuffled(one.name for one in encoders)
+        rows = np.random.default_rng(0).choice(order, most, p=weights[order] / weights.sum())
         weights = np.ones(len(weights))  # They were drawn by weight.
     prediction, weights = evaluation.ledger.prediction.take(rows), weights[rows]
     explainer, chosen = explainer_of(policy), evaluation.actions[rows]

@@ -69,17 +69,22 @@ class Allocation:
         budgeted = np.isin(codes, [*counts])
         self._scarce, self._penalties, self._caps = budgeted.copy(), [], []
         penalties = rule.penalties if isinstance(rule, ExpectedValueRule) else []
-        for constraint, penalty in zip(problem.constraints, penalties, strict=False):
+        tied = {one.constraint for one in rule.tie_breaks}
+        for place, (constraint, penalty) in enumerate(
+            zip(problem.constraints, penalties, strict=False)
+        ):
             covered = constraint.covers(len(codes))
             if constraint.resource == SPEND:
                 continue
             if constraint.is_cap and budgeted[covered].all():
                 continue
-            self._penalties.append(np.array(penalty))
             if constraint.is_cap and not (self._scarce | covered).all():
                 # Its shadow price did not allow for the rows that the budget turns away.
                 self._caps.append(constraint)
                 self._scarce |= covered
+                if place in tied:  # Its price would keep out all of the tied rows.
+                    continue
+            self._penalties.append(np.array(penalty))
 
     def top_rows(self, prediction: Prediction, rows: Positions) -> TopRows:
         """Return the top rows of some rows, whose places in the batch are ``rows``."""

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 from scipy import optimize, special, stats
 
 from bottomline.data.frames import Floats, Positions, totals_by
@@ -144,7 +145,7 @@ class Clusters:
         parts = self.time_blocks
         if parts is None or (self.count(parts) or 0) < 2:
             units = np.arange(len(self.weights)) if self.groups is None else self.groups
-            units = np.unique(units, return_inverse=True)[1]
+            units = pd.factorize(units)[0]
             parts = np.random.default_rng(0).permutation(units.max() + 1)[units] % PARTS
         others = [np.flatnonzero(parts != part) for part in np.unique(parts)]
         values = np.array([statistic(rows) for rows in others if len(rows)])

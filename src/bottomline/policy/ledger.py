@@ -8,7 +8,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
+from bottomline.data.columns import kind_of
 from bottomline.data.dataset import Dataset
+from bottomline.data.duplicates import row_digests
 from bottomline.data.frames import Codes, Flags, Floats, Name, Positions, finite, totals_by
 from bottomline.objectives.constraints import Constraint
 from bottomline.objectives.metrics import defined
@@ -22,6 +24,7 @@ from bottomline.policy.problem import DecisionProblem
 from bottomline.policy.rules import Rule
 from bottomline.tasks.classification import Prediction
 from bottomline.tasks.experiment import EffectPrediction
+from bottomline.tasks.numeric import INTERVAL
 
 # The best constant quantity is sought from so many quantiles, by halving so many times.
 QUANTILES, HALVINGS = 33, 20
@@ -102,6 +105,18 @@ class Ledger:
         dataset, prediction = self.dataset.take(places), self.prediction.take(places)
         realized, clusters = self.realized[places], self.clusters.take(places)
         return type(self)(self.problem, dataset, prediction, realized, clusters, self.rows[places])
+
+    def shuffled(self, names: Iterable[Name] = ()) -> Positions:
+        """Return the rows in a random order that their values fix, whatever order they came in.
+
+        Rows with the same prediction and the same outcome go by the named columns.
+        """
+        frame, dataset = self.prediction.frame, self.dataset
+        plain = (name for name in names if kind_of(frame[name]) != "date")
+        cells = sum((row_digests(frame, [name]) for name in plain), np.zeros(len(frame)))
+        predicted = self.problem.task.columns(self.prediction, INTERVAL).values()
+        keys = [cells, dataset.weights, dataset.outcomes, *self.realized.T, *predicted]
+        return np.lexsort(keys)[np.random.default_rng(0).permutation(len(frame))]
 
     def decide(self, rule: Rule) -> Codes:
         """Return each row's action under a rule."""

@@ -296,8 +296,10 @@ def _features(saved: Saved, reader: PolicyReader) -> FeaturePipeline:
         model = None
         if entry["file"]:
             text = json.loads(reader.read(entry["file"]))
-            weights = (np.array(text[key]) for key in ("idf", "coefficients", "intercepts"))
-            model = TextModel(text["words"], *weights, text.get("tokenizer", 1))
+            idf, slopes, intercepts = (
+                np.array(text[key]) for key in ("idf", "coefficients", "intercepts")
+            )
+            model = TextModel(text["words"], idf, slopes, intercepts, text.get("tokenizer", 1))
         return TEXT_ENCODER.from_dict(entry, model=model)
 
     history = saved["history"] and HISTORY.from_dict(saved["history"])
