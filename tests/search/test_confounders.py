@@ -15,7 +15,7 @@ def calls(rows, seed, effect=0.0):
     """Some regions are called more often, and would buy more anyway."""
     rng = np.random.default_rng(seed)
     region = rng.integers(0, 30, rows)
-    keenness = np.sin(region / 3) * 1.5
+    keenness = 1.6 * np.cos(region / 9)
     is_called = rng.random(rows) < expit(keenness)
     X = pd.DataFrame({"need": rng.normal(size=rows), "value": rng.uniform(10, 120, rows)})
     X = X.assign(region=region + 100 * seed, arm=np.where(is_called, "call", "none"))
@@ -76,7 +76,7 @@ def test_a_column_that_only_evaluate_is_told_of_adjusts_too(search):
     X, y = calls(1500, 0)
     found = search().fit(X.drop(columns="region"), y)
     X, y = calls(5000, 1)
-    X = X.assign(planned=np.where(np.sin((X["region"] - 100) / 3) > 0, "call", "none"))
+    X = X.assign(planned=np.where(X["region"] < 115, "call", "none"))
     assert measured_effect(evaluate(found, X, y)) > 0.12
     for options in ({"protected": ["region"]}, {"baseline": "planned"}):
         assert abs(measured_effect(evaluate(found, X, y, **options))) < 0.06
