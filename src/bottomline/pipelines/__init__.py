@@ -1,8 +1,6 @@
 """The Kedro pipelines, which wire the functions of ``bottomline.workflow``."""
 
-import ast
 import inspect
-import textwrap
 from collections.abc import Callable, Mapping
 from functools import partial, update_wrapper
 from typing import Any
@@ -12,6 +10,7 @@ from kedro.pipeline import Node, Pipeline
 
 from bottomline.data.files import short_digest
 from bottomline.errors import InputError, hint
+from bottomline.pipelines.source import code_of, code_used_by
 from bottomline.workflow import reporting, rows, scoring, training
 from bottomline.workflow.feature_nodes import Features
 
@@ -111,9 +110,10 @@ def collect_features(*inputs: Any, features: Pipeline) -> Features:
     """Return the feature nodes as one function of the rows, given their other ``inputs``."""
     given = dict(zip(sorted(features.inputs() - {ROWS}), inputs, strict=True))
     settings = {name: one for name, one in given.items() if name.startswith("params:")}
-    code = sorted(_code_of(node.func) for node in features.nodes)
+    code = sorted(code_of(node.func) for node in features.nodes)
     digest = short_digest(repr((code, settings)).encode())
-    return Features(partial(_run, features.nodes, given), digest)
+    helpers = short_digest(repr(code_used_by(node.func for node in features.nodes)).encode())
+    return Features(partial(_run, features.nodes, given), f"{digest}-{helpers}")
 
 
 def _run(nodes: list[Node], given: dict[str, Any], table: pd.DataFrame) -> Any:
@@ -125,12 +125,3 @@ def _run(nodes: list[Node], given: dict[str, Any], table: pd.DataFrame) -> Any:
 
 def _bound(function: Callable[..., Any], **arguments: Any) -> Callable[..., Any]:
     return update_wrapper(partial(function, **arguments), function)
-
-
-def _code_of(function: Any) -> str:
-    """Return a function's code without its comments and layout, or else its name."""
-    try:
-        source = inspect.getsource(getattr(function, "func", function))
-        return ast.unparse(ast.parse(textwrap.dedent(source)))
-    except (OSError, TypeError, SyntaxError):
-        return str(getattr(function, "__qualname__", type(function).__qualname__))

@@ -190,7 +190,8 @@ def computed_columns(policy: Policy, digest: str | None) -> list[str]:
     """Return the policy's columns that feature nodes made, unless those nodes have changed."""
     if not (features := policy.metadata.run and policy.metadata.run.rows.get("features")):
         return []
-    if features["digest"] != digest:
+    # Earlier releases stored only the digest's first part, which leaves out the nodes' helpers.
+    if not (digest or "").startswith(features["digest"]):
         raise InputError(
             "The feature nodes or their parameters have changed since the policy was made. Undo "
             "that change, or make a new policy with `kedro run` and promote it."
