@@ -57,6 +57,7 @@ class ConfigLoader(OmegaConfigLoader):
         if "data" in own:
             base = {key: one for key, one in base.items() if key not in SECTIONS}
         parameters = _overridden(base | own, given)
+        self.added_keys = parameters.keys() - (base | own)  # Only `--params` has them.
         ours = {key: parameters[key] for key in SECTIONS if key in parameters}
         super().__init__(conf_source, env, runtime_params, **options)
         run = self.base_env if env in (None, self.default_run_env) else env

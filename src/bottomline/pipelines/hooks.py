@@ -199,5 +199,5 @@ def _check_other_keys(loader: AbstractConfigLoader) -> None:
         close = get_close_matches(key, meant, n=1, cutoff=0.8) or [*limits.keys() & inner]
         if close:
             raise InputError(f"There is no parameter `{key}`. Did you mean {meant[close[0]]!r}?")
-        if key in loader.runtime_params and not re.search(rf"\b{name}['\"]?:", text):
+        if key in getattr(loader, "added_keys", ()):
             raise InputError(f"There is no parameter `{key}`. {hint(key, Parameters.model_fields)}")

@@ -142,14 +142,13 @@ def require_considered_terms(parameters: Parameters, registry: Registry, live: V
     now = _terms(parameters)
     chosen_under = registry.log()[-1].get("terms") or now  # Earlier releases did not note it.
     newer = [one.run for one in registry.versions() if one.name > live.name and one.run]
-    message = (
-        f"The policy keeps its own payoffs and constraints. {_difference(changes[0])} If the "
-        "policy is right, correct the parameters. Otherwise run the repricing pipeline and "
-        "`bottomline promote`."
+    advice = (
+        f"{_difference(changes[0])} If the policy is right, correct the parameters. Otherwise run "
+        "the repricing pipeline and `bottomline promote`."
     )
     if now not in [chosen_under, *map(provenance.terms_digest, newer)]:
-        raise InputError(message)
-    warnings.warn(message, stacklevel=1)
+        raise InputError(f"The live policy has other payoffs or constraints. {advice}")
+    warnings.warn(f"The policy keeps its own payoffs and constraints. {advice}", stacklevel=1)
 
 
 def waiting(parameters: Parameters, registry: Registry, live: Version) -> dict[str, object] | None:
