@@ -11,6 +11,7 @@ import pytest
 import yaml
 from click.testing import CliRunner
 from kedro.framework.project import pipelines
+from kedro.io import DatasetError
 from kedro.pipeline import Node, Pipeline
 
 from bottomline import InputError, load_policy
@@ -87,6 +88,31 @@ def test_a_feature_node_reaches_training_and_scoring(extended, new_payments, mon
     assert re.fullmatch("Error: The feature nodes .* changed .*\n", extended.kedro(*scoring).stdout)
 
 
+def test_scoring_stops_if_a_helper_or_a_constant_of_a_feature_node_changes(extended, new_payments):
+    code = FEATURES.replace('* rows["amount"]', '* helpers.scaled(rows["amount"])')
+    (extended.folder / "card_fraud/features.py").write_text(f"from . import helpers\n{code}")
+    helpers = extended.folder / "card_fraud/helpers.py"
+    text = "RATES = [2]\ndef scaled(values):\n    return values * RATES[0]\n"
+    helpers.write_text(text)
+    extended.run("mine")
+    helpers.write_text(f"{text}def unused():\n    pass\n")
+    assert len(extended.decided(new_payments[0])) == 200
+    for changed in (text.replace("[2]", "[200]"), text.replace("*", "/")):
+        helpers.write_text(changed)
+        with pytest.raises(InputError, match=r"feature nodes .* changed"):
+            extended.decided(new_payments[0])
+
+
+def test_exploring_logs_an_ignored_column_only_if_a_feature_node_reads_it(extended, new_payments):
+    data = {"ignore": ["risk", "shop"]}
+    extended.run("mine", data=data)
+    extended.command("promote", "--force")
+    extended.decided(new_payments[0], data=data, scoring={"explore": 0.2})
+    (file,) = extended.file("decision_log", "mine").glob("*.parquet")
+    cells = {name for name in pd.read_parquet(file) if name.startswith("cell.")}
+    assert cells == {"cell.risk", "cell.noise", "cell.amount"}
+
+
 def test_the_rows_of_a_test_file_get_their_own_features(extended):
     table = pd.read_csv(extended.folder / "payments.csv")
     table[:400].to_csv(extended.folder / "payments.csv", index=False)
@@ -123,7 +149,7 @@ def test_pipelines_that_cannot_be_wired_say_why():
 
 
 def test_an_existing_project_keeps_its_own_settings_and_parameters(project, trained, new_payments):
-    wanted, folder = project.decided(new_payments[0]), project.folder
+    wanted, folder = project.decided(new_payments[0]).drop(columns="policy"), project.folder
     for name in ("conf", "data"):
         shutil.rmtree(folder / name)
     kedro = 'package_name = "shop"\nproject_name = "Shop"\nkedro_init_version = "1.7.0"'
@@ -144,10 +170,15 @@ def test_an_existing_project_keeps_its_own_settings_and_parameters(project, trai
     project.run(None, ["fraud.scoring"])
     assert "the catalog&#39;s table" in (folder / "data/08_reporting/fraud.html").read_text("utf-8")
     pd.testing.assert_frame_equal(
-        pd.read_csv(folder / "data/07_model_output/decisions.csv"), wanted
+        pd.read_csv(folder / "data/07_model_output/decisions.csv").drop(columns="policy"), wanted
     )
     with pytest.raises(InputError, match="the catalog names the new rows and the policy"):
         project.run(None, ["fraud.scoring"], fraud={"scoring": {"policy": "another"}})
+
+    plain = "fraud.decisions: {type: pandas.CSVDataset, filepath: out.csv}"
+    (folder / "conf/local/catalog.yml").write_text(plain)
+    with pytest.raises(DatasetError, match="under its key `dataset`"):
+        project.run(None, ["fraud.scoring"])
 
     kept = dict.fromkeys(
         ["table", "train_rows", "test_rows", "out_of_fold"], "pandas.ParquetDataset"

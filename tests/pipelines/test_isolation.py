@@ -177,12 +177,14 @@ def test_a_promotion_that_is_cut_short_is_either_made_or_not(live, new_payments,
 
         with monkeypatch.context() as killed:
             killed.setattr(os, "replace", dying)
-            is_whole = live.command("promote").exit_code == 0
+            is_whole = (
+                live.command("promote", "--params=objective.false_positive=-30").exit_code == 0
+            )
         live.live_policy()
         registry = live.registry()
         assert live.live_policy().metadata.name == registry.live().name
         outcomes.append("whole" if is_whole else registry.live().name == registry.version().name)
-    assert outcomes[:2] == [False, True]
+    assert [*dict.fromkeys(outcomes)] == [False, True, "whole"]
 
 
 def test_prune_keeps_the_live_policy_the_one_before_it_and_the_latest(live, new_payments):
@@ -191,9 +193,9 @@ def test_prune_keeps_the_live_policy_the_one_before_it_and_the_latest(live, new_
         return live.registry().version().name
 
     first, before = live.registry().live().name, run(-6)
-    live.command("promote")
+    live.command("promote", before)
     name = run(-5.0001)
-    live.command("promote")
+    live.command("promote", name)
     for _ in range(2):
         live.decided(new_payments[0], objective={"false_positive": -5.0001})
     rejected, last = run(-7), run(-8)

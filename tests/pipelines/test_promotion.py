@@ -144,7 +144,7 @@ def test_a_candidate_that_never_met_the_live_policy_is_tested_again_first(traine
     folder = Path(trained.registry().version().policy_folder.path)
     before = {file: file.stat().st_mtime_ns for file in folder.iterdir()}
     trained.run("mine", ["evaluation", "reporting"])
-    assert trained.command("promote").exit_code == 0
+    assert trained.command("promote", "--params=search.n_iter=2").exit_code == 0
     assert {file: file.stat().st_mtime_ns for file in folder.iterdir()} == before
     assert "already live" in trained.command("promote").output
     assert len(trained.registry().versions()) == len(trained.registry().log()) == 2
@@ -154,7 +154,7 @@ def test_an_objective_without_payoffs_is_compared_by_its_score(project):
     project.run("mine", objective=LOG_LOSS, data=BLIND)
     assert "No proven gain over deciding without a model" in project.command("promote").output
     project.run("mine", objective=LOG_LOSS)
-    assert project.command("promote").exit_code == 0
+    assert project.command("promote", newest(project)).exit_code == 0
     project.run("mine", objective=LOG_LOSS, data={"ignore": "risk"})
     assert "clearly worse" in project.command("promote").output
     rows = pd.read_csv(project.folder / "payments.csv").loc[project.table("ledger.csv")["row"]]
@@ -168,7 +168,7 @@ def test_rollback_undoes_one_promotion_after_another(live, new_payments):
     names, decided = [live_name(live)], live.decided(new_payments[0])
     for fee in (-10, -20):
         live.run("mine", ["repricing"], objective={"false_positive": fee})
-        assert live.command("promote").exit_code == 0
+        assert live.command("promote", newest(live)).exit_code == 0
         names.append(live_name(live))
     assert "changes from -20 to -10" in live.command("rollback").output
     assert live_name(live) == names[1]
@@ -212,6 +212,7 @@ def test_a_live_policy_keeps_the_parameters_of_a_user_s_own_class(project, new_p
     own = {"type": "fees.Mine", "false_positive": -5, "false_negative": "-amount"}
     project.run("mine", objective=own)
     before = project.decided(new_payments[0], objective=own)
+    project.run("mine", ["repricing"], objective=own | {"false_positive": -50})
     with pytest.warns(UserWarning, match="keeps its own payoffs"):
         after = project.decided(new_payments[0], objective=own | {"false_positive": -50})
     assert after.equals(before)
@@ -232,7 +233,7 @@ def test_the_released_policy_of_release_0_1_is_live_and_can_be_compared_with(pro
     assert project.decided(table, "base")["decision"].tolist() == old.predict(table).tolist()
     ledger = project.table("ledger.csv", "base")
     assert {*ledger.dropna(subset="decision_live")["row"]} == {*ledger["row"]} - {*trained_on}
-    assert project.command("promote", env=None).exit_code == 0
+    assert project.command("promote", "--params=seed=1", env=None).exit_code == 0
     assert project.command("rollback", env=None).exit_code == 0
     assert project.live_policy("base").decide(table).equals(old.decide(table))
 

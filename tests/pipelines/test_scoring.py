@@ -42,7 +42,7 @@ def test_chunks_order_extra_columns_and_new_levels_change_nothing(
     decided, figures = score(X[X.columns[::-1]].assign(note=junk), **options)
     pd.testing.assert_frame_equal(
         decided.set_index("row").rename_axis(None),
-        wanted.assign(status="decided"),
+        wanted.assign(status="decided", policy=figures["policy"]),
         check_dtype=False,
     )
     assert figures["expected_payoff"] == pytest.approx(wanted["expected_payoff"].sum())
@@ -81,6 +81,7 @@ def test_every_row_gets_a_line_and_a_bad_one_stops_no_other(
     monkeypatch.setattr(reading, "CELLS_PER_CHUNK", 150)
     project.run("mine", ["scoring"], scoring={"path": "new.csv", **options})
     decided = project.table("decisions.csv").set_index("row").rename_axis(None)
+    assert decided.pop("policy").notna().all()
     errors = {
         3: "error: amount is empty",
         70: "error: amount is in another unit",
@@ -114,7 +115,9 @@ def test_a_row_that_the_filter_keeps_out_of_training_gets_no_decision(project, n
     assert figures["expected_payoff"] == pytest.approx(
         policy.decide(X[60:])["expected_payoff"].sum()
     )
-    pd.testing.assert_frame_equal(policy.decide(X), decided.drop(columns="row"), check_dtype=False)
+    pd.testing.assert_frame_equal(
+        policy.decide(X), decided.drop(columns=["row", "policy"]), check_dtype=False
+    )
     assert evaluate(policy, X, y.map({0: "ok", 1: "fraud"})).ledger.index.tolist() == [
         *range(60, 200)
     ]
@@ -196,9 +199,12 @@ def test_rows_with_outcomes_give_realised_beside_expected_money(score, new_payme
 
 @pytest.mark.filterwarnings("ignore:Accessing the")
 def test_an_outcome_that_is_pending_stops_no_decision(score, new_payments):
-    with pytest.warns(UserWarning, match="'status' holds 'pending'"):
-        decided, figures = score(new_payments[0].assign(status=["pending", "ok"] * 100))
+    decided, figures = score(new_payments[0].assign(status=["pending", "ok"] * 100))
     assert (len(decided), figures["with_outcomes"]["rows"]) == (200, 100)
+    with pytest.warns(UserWarning, match="'status' holds 'chargeback'"):
+        again, figures = score(new_payments[0].assign(status=["chargeback", "ok"] * 100))
+    assert again.equals(decided)
+    assert figures["with_outcomes"] is None  # It would be the money of the honest rows alone.
 
 
 def test_a_user_s_text_does_not_run_in_a_spreadsheet(project, new_payments):
@@ -230,12 +236,11 @@ def test_no_run_destroys_an_earlier_one_s_policy_or_report_and_scoring_names_its
     )
     project.command("promote", "--force")
     with pytest.warns(
-        UserWarning, match="keeps its own payoffs and constraints. `objective.false_positive` is -5"
+        UserWarning, match="keeps its own payoffs .* -30 for `objective.false_positive`"
     ):
         assert score(X)[1]["policy"] > kept.name
-    again, figures = score(X, policy=str(kept / "policy"))
-    assert again.equals(first)
-    assert figures["policy"] == kept.name
+    score(X, policy=str(kept / "policy"))
+    assert project.table("shadow_decisions.csv").equals(first)
 
 
 def test_scoring_holds_only_a_few_chunks_at_a_time(project, trained, monkeypatch):
