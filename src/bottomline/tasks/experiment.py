@@ -103,7 +103,9 @@ class EffectPrediction(Prediction):
         """Return the prediction of what happens once the rows have got these actions."""
         means = select_action(self.outcomes.means, actions)
         if shape := self.outcomes.shape:
-            return NumericPrediction.of(shape.around(means[:, 0]), self.frame, None)
+            assert isinstance(self.matrix, ActionFormulas | None)
+            rows = self.probability, self.frame, self.payoffs
+            return _AfterAction(*rows, shape.around(means[:, 0]), self.matrix, self.variances)
         payoffs = self.matrix.evaluate(self.frame) if self.matrix and len(self) else None
         return Prediction(means, self.frame, payoffs)
 
@@ -112,6 +114,17 @@ class EffectPrediction(Prediction):
         parts = self.probability[rows], self.frame.iloc[rows], self._payoffs[rows]
         lines = None if self.lines is None else self.lines[rows]
         return type(self)(*parts, self.outcomes[rows], self.matrix, self.variances[rows], lines)
+
+
+@dataclass(frozen=True)
+class _AfterAction(NumericPrediction):
+    """A numeric outcome under each row's action, with the payoffs of its ``EffectPrediction``."""
+
+    variances: Any = None
+
+    def variance(self, actions: Codes) -> Floats:
+        """Return the predicted variance of what each row's decision earns."""
+        return select_action(self.variances, actions)
 
 
 def _moments(
