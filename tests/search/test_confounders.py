@@ -35,9 +35,10 @@ def measured_effect(report):
     return report.figures["experiment"]["arms"][1]["effect"]["measured"]
 
 
-@pytest.mark.parametrize("role", ["protected", "confirmed", "time", "groups"])
+@pytest.mark.parametrize("role", ["protected", "confirmed", "time", "groups", "id"])
 def test_a_useless_action_has_no_effect_whatever_the_confounders_role(role, search):
     options = {"protected": {"protected": ["region"]}, "time": {"time": "region"}, "groups": {}}
+    options["id"] = {"id": "region"}
     options["confirmed"] = {"ignore": ["region"], "confirmed": ["region"]}
     (X, y), test = calls(4000, 0), calls(4000, 1)
     assert y.groupby(X["arm"]).mean().diff()["none"] < -0.12
@@ -47,7 +48,7 @@ def test_a_useless_action_has_no_effect_whatever_the_confounders_role(role, sear
     assert abs(lines["effect_call"].mean()) < 0.045
     assert abs(measured_effect(report)) < 0.045
     assert not report.figures["gain_is_clear"]
-    assert report.figures["experiment"]["balance"][0]["column"] == "region"
+    assert role == "id" or report.figures["experiment"]["balance"][0]["column"] == "region"
 
 
 def test_a_real_effect_is_found_and_the_policy_keeps_nothing_of_the_confounder(search, tmp_path):

@@ -4,13 +4,14 @@ It is encoded anew for each table, so a policy keeps none of its values.
 """
 
 from collections.abc import Collection
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
 from bottomline.data.dataset import Dataset
+from bottomline.data.duplicates import codes_of
 from bottomline.data.frames import Flags, Floats, Name, Positions, totals_by
 from bottomline.features.encoders import FOR_TREES
 from bottomline.features.pipeline import FeaturePipeline
@@ -39,8 +40,10 @@ class Covariates(NamedTuple):
             features = FeaturePipeline.fit(frame, (), FOR_TREES).sorted_by_values(frame)
             matrix = FeatureMatrix(as_matrix(features.transform(frame)), features.category_places)
             found = cls(matrix, features.sources)
-        if (times := dataset.split_keys.times) is not None:
-            found = found._adding(dataset.roles.time, (times - times.min())[:, None])
+        if (times := dataset.split_keys.times) is not None and (
+            time := dataset.roles.time
+        ) is not None:
+            found = found._adding(time, (times - times.min())[:, None])
         return found
 
     def with_group_shares(self, dataset: Dataset) -> Self:
@@ -48,10 +51,9 @@ class Covariates(NamedTuple):
 
         A model never sees the groups that it predicts, so it could learn nothing from their names.
         """
-        treatment, groups = dataset.treatment, dataset.split_keys.named_groups
-        if groups is None:
+        if (groups := declared_groups(dataset)) is None:
             return self
-        codes = pd.factorize(groups)[0]
+        treatment, codes = dataset.treatment, codes_of(pd.Series(groups))
         got = treatment.actions[:, None] == np.arange(treatment.propensities.shape[1])
         sizes = np.bincount(codes)[codes]
         shares = np.transpose([totals_by(codes, one * 1.0)[codes] / sizes for one in got.T])
@@ -71,6 +73,12 @@ class Covariates(NamedTuple):
     def _adding(self, name: Name, values: Floats) -> Self:
         matrix = self.matrix._replace(values=np.hstack([self.matrix.values, values]))
         return type(self)(matrix, [*self.sources, *[name] * values.shape[1]])
+
+
+def declared_groups(dataset: Dataset) -> Any:
+    """Return each row's group or else its id, which may recur, if the rows have either."""
+    groups = dataset.split_keys.named_groups
+    return dataset.frame.get(dataset.roles.id) if groups is None else groups
 
 
 def _is_overdispersed(codes: Positions, got: Flags, chances: Floats) -> bool:

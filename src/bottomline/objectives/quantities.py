@@ -158,7 +158,7 @@ class Newsvendor(QuantityObjective):
         if dataset and (share := np.average(dataset.outcomes < 0, None, dataset.weights)) > SIGNED:
             raise InputError(
                 f"{share:.0%} of the outcomes are negative. Say in `low` whether a quantity may "
-                "be: give 0, a negative bound, or -inf."
+                "be: give 0, or a negative bound."
             )
         return replace(self, low=0.0)
 

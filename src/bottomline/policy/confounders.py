@@ -13,7 +13,7 @@ from bottomline.errors import InputError
 from bottomline.features.cross_fitting import parts_of
 from bottomline.features.leaks import find_confounders, follows_outcome
 from bottomline.features.pipeline import FeaturePipeline
-from bottomline.models.covariates import GROUPS, Covariates
+from bottomline.models.covariates import GROUPS, Covariates, declared_groups
 from bottomline.models.experiment import ExperimentModel
 from bottomline.policy.problem import DecisionProblem
 
@@ -65,8 +65,8 @@ def with_test_treatment(
     problem = replace(problem, assignment=assignment)
     prepared, names = features.transform(dataset.frame), known_before(problem, dataset, features)
     treatment = model.treatment_of(prepared, Covariates.of(dataset, names), dataset, parts)
-    if GROUPS in confounders and dataset.roles.group in dataset.frame:
-        names.append(dataset.roles.group)
+    if GROUPS in confounders and (group := dataset.roles.group) is not None:
+        names.append(group)
     dataset = replace(dataset, treatment=replace(treatment, covariates=tuple(names)))
     check_timing_is_declared(problem, dataset, features, parts)
     return dataset
@@ -77,12 +77,12 @@ def _unread(problem: DecisionProblem, dataset: Dataset, features: FeaturePipelin
     assert problem.assignment is not None
     roles = dataset.roles
     others = {*features.input_names, *problem.known_after, *problem.assignment.columns}
-    others |= {roles.id, roles.group, roles.time}
+    others |= {name for name in (roles.id, roles.group, roles.time) if name is not None}
     return [name for name in dataset.frame.columns if name not in others]
 
 
 def _check_present(confounders: Collection[Name], dataset: Dataset) -> None:
-    present = {*dataset.frame.columns, *[GROUPS] * (dataset.split_keys.named_groups is not None)}
+    present = {*dataset.frame.columns, *[GROUPS] * (declared_groups(dataset) is not None)}
     if missing := [name for name in confounders if name not in present]:
         raise InputError(
             f"In training, the action depended on {missing[0]!r}, so the estimates must adjust "
