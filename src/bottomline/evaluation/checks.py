@@ -30,6 +30,7 @@ def data_checks(evaluation: Evaluation, training: Dataset | None) -> dict[str, A
     if leaks is None:  # The search had too few rows to tell, or a policy of format 1 did not say.
         doubted = features.doubted(test.roles.confirmed)
         found = find_leaks(test if training is None else training, doubted)
+        found = find_leaks(test, doubted) if found is None else found
         leaks = None if found is None else {name: leak.score for name, leak in found.items()}
     prediction = evaluation.ledger.prediction.under(test.treatment and test.treatment.actions)
     predicted = np.average(prediction.probability, axis=0, weights=test.weights)

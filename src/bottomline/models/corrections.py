@@ -14,7 +14,6 @@ from bottomline.data.frames import Flags, Floats, Positions
 from bottomline.data.numeric_labels import PowerTransform
 from bottomline.models.learners.rows import FeatureMatrix, as_matrix, category_places
 from bottomline.models.small_trees import Loss, SmallTrees, predict_trees
-from bottomline.tasks.calibration import latest_rows
 from bottomline.tasks.distribution_calibration import MIN_SPREAD, DistributionCalibration, Part
 from bottomline.tasks.distributions import CalibratedDistribution
 
@@ -22,8 +21,8 @@ from bottomline.tasks.distributions import CalibratedDistribution
 LOSSES: dict[Part, Loss] = {"zero": "binary", "centre": "l2", "spread": "gamma"}
 # The trees are used only if, on held-out rows, they do better by so many standard errors.
 STANDARD_ERRORS = 1.5
-# A calibration overshoots if, on the latest rows, it multiplies the squared error by this.
-OVERSHOOTS = 1.5
+# A calibration overshoots if, on this last share of the rows, it so multiplies the squared error.
+LATEST, OVERSHOOTS = 0.1, 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +95,7 @@ class DistributionModel:
         scaled = self.calibration.shape.transform.forward(rows.outcomes)
         inputs = held_out._replace(values=np.column_stack([held_out.values[:, :-1], final]))
         assert times is not None
-        latest = weights * latest_rows(times, used)
+        latest = weights * (used & (times >= np.quantile(times[used], 1 - LATEST)))
         _, _, centre, _ = self.predict(inputs, final).parameters.T
         if latest @ (scaled - centre) ** 2 > OVERSHOOTS * (latest @ (scaled - final) ** 2):
             tables = [inputs.values]

@@ -8,20 +8,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Positions
 from bottomline.features.pipeline import FeaturePipeline
-from bottomline.models.ensemble import Ensemble, Predictor, as_weight
+from bottomline.models.ensemble import Ensemble, as_weight
 from bottomline.models.experiment import ExperimentModel
 from bottomline.models.learners import built_in
 from bottomline.models.learners.effects import EffectLearner
 from bottomline.policy.out_of_fold import PREFIX, OutOfFoldPredictions
 from bottomline.policy.policy import Policy
 from bottomline.policy.training_data import TrainingData
+from bottomline.search.levelling import levelled
 from bottomline.search.spaces import MODEL, Candidate
 from bottomline.search.summary import to_jsonable
 from bottomline.search.training import Trainer, features_for
-from bottomline.tasks.calibration import Calibration, latest_rows
+from bottomline.tasks.calibration import Calibration
 
 
 def members_of(trials: pd.DataFrame) -> list[dict[str, Any]]:
@@ -88,14 +88,4 @@ def refitted_policy(
         warnings.filterwarnings("ignore", "No proven gain")
         policy, _ = data.make_policy(features, ensemble, held_out, ledger, training, seed)
     metadata = replace(policy.metadata, name=tested.metadata.name)
-    return replace(policy, predictor=_levelled(policy.predictor, data.dataset), metadata=metadata)
-
-
-def _levelled(predictor: Predictor, dataset: Dataset) -> Predictor:
-    """Keep a change in the outcomes' rates from counting twice, if the models have learned it."""
-    line, times = predictor.calibration, dataset.split_keys.times
-    if times is None or not isinstance(line, Calibration):
-        return predictor
-    latest = dataset.take(np.flatnonzero(latest_rows(times, dataset.weights > 0)))
-    final = predictor.predict_raw(latest.frame)
-    return replace(predictor, calibration=line.for_later_models(final, latest))
+    return levelled(replace(policy, metadata=metadata), data.dataset)

@@ -25,6 +25,7 @@ from bottomline.policy.training_data import TrainingData
 from bottomline.search.fingerprint import code_fingerprint, digest, fingerprint
 from bottomline.search.journal import Journal, earlier_formats
 from bottomline.search.leaderboard import EnsembleBuilder, Leaderboard
+from bottomline.search.levelling import levelled
 from bottomline.search.monotone import constrained, own_directions
 from bottomline.search.processes import Processes
 from bottomline.search.scheduler import Scheduler
@@ -96,10 +97,13 @@ def run_search(data: TrainingData, config: SearchConfig) -> SearchResult:
         scorer = scorer.first(scheduler.n_folds)
         estimator, ensemble, raw, weights = builder.build(scheduler.leaderboard, scorer)
     held_out = replace(scorer.out_of_fold, predicted=raw)
-    made = data.make_policy(features, ensemble, held_out, scorer.ledger, training, config.seed)
+    policy, held_out = data.make_policy(
+        features, ensemble, held_out, scorer.ledger, training, config.seed
+    )
+    policy = levelled(policy, data.dataset)
     table, best = tabulate(scheduler.study.trials, weights), scheduler.leaderboard.best
     assert best is not None
-    return SearchResult(*made, estimator, best.trial, table, history, scorer.n_folds)
+    return SearchResult(policy, held_out, estimator, best.trial, table, history, scorer.n_folds)
 
 
 def _run_trials(

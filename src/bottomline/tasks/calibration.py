@@ -10,7 +10,7 @@ from scipy.optimize import minimize
 from scipy.special import entr, expit, logit
 
 from bottomline.data.dataset import Dataset
-from bottomline.data.frames import Codes, Flags, Floats, totals_by
+from bottomline.data.frames import Codes, Floats, totals_by
 from bottomline.data.labels import by_outcome
 from bottomline.data.split_keys import periods_of
 
@@ -23,8 +23,6 @@ PERIODS, HORIZON, HALF_LIVES = 24, 6, (6, 3, 1.5)
 # Recent rows count for more only if that takes this share off the forecasts' squared error, and
 # if the rate also rises or falls throughout at this level of significance.
 MIN_IMPROVEMENT, TREND_LEVEL = 1 / 3, 0.01
-# The share of the rows that are the latest, and by what factor a rate must be off on them.
-LATEST, TIMES_AS_FAR_OFF = 0.1, 3
 
 
 @dataclass(frozen=True)
@@ -80,20 +78,6 @@ class Calibration:
             line = replace(line, intercepts=tuple((line.intercepts + step[1:] - step[0]).tolist()))
         return line
 
-    def for_later_models(self, final: Floats, latest: Dataset) -> Self:
-        """Move the intercepts to the ``latest`` rows' rates, if calibrating ``final`` misses those.
-
-        The lines were fitted to models that had not seen a change, which the final ones may have.
-        """
-        shares = latest.weights / latest.weights.sum()
-        rates = np.bincount(latest.outcomes, shares, final.shape[1])
-        calibrated = shares @ self.apply(final)
-        chance = np.sqrt(calibrated * (1 - calibrated)) * np.linalg.norm(shares)
-        usual = np.maximum(np.abs(shares @ final - rates), chance)
-        if (np.abs(calibrated - rates) > TIMES_AS_FAR_OFF * usual).any():
-            return self.levelled(final, latest.outcomes, latest.weights)
-        return self
-
     def apply(self, probability: Any) -> Floats:
         """Return the calibrated probabilities."""
         margin = self.slope * _log_odds(probability) + np.array(self.intercepts)[:, None]
@@ -147,8 +131,3 @@ def recency_weights(dataset: Dataset) -> Floats | None:
     if error(best) > (1 - MIN_IMPROVEMENT) * error(np.inf):
         return None
     return np.asarray(0.5 ** ((at[-1] - period) / best))
-
-
-def latest_rows(times: Floats, used: Flags) -> Flags:
-    """Mark the latest of the rows that are ``used``."""
-    return np.asarray(used & (times >= np.quantile(times[used], 1 - LATEST)))

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 import numpy as np
+from scipy.optimize import brentq
 from scipy.special import expit, logit
 
 from bottomline.data.frames import Flags, Floats
@@ -32,6 +33,8 @@ ROWS_CHECKED, STANDARD_ERRORS, SHARE_OFF = 2_000, 3, 0.05
 POINT_MASS = 0.02
 # No spread is less than this share of the mean spread.
 MIN_SPREAD = 0.01
+# A change of level moves the centre by at most this factor, or this many standard deviations.
+MAX_STEP = 20.0
 GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
@@ -99,6 +102,42 @@ class DistributionCalibration:
             shape = Shape(transform, *_residuals(transform, *known, fine=True), seen, whole)
             held_out = replace(held_out, shape=shape)
         return cls(curves, shape), held_out
+
+    def levelled(
+        self, predicted: CalibratedDistribution, outcomes: Floats, weights: Floats
+    ) -> Self:
+        """Move the ``predicted`` distributions to these outcomes' share of zeros, and their mean.
+
+        Outcomes that are never negative move in proportion, and others by one amount.
+        """
+        transform, curve = self.shape.transform, self.curves["centre"]
+        rows = subsample(ROWS_CHECKED, np.arange(len(outcomes)), 0)
+        mean = predicted.mean
+        missed = np.average(outcomes - mean, weights=weights)
+        wanted = np.average(mean[rows], weights=weights[rows]) + missed
+        direction, steps = Curve(curve.knots, np.ones(len(curve.knots))), (-MAX_STEP, MAX_STEP)
+        if outcomes.min() >= 0:
+            direction = replace(curve, values=curve.values - transform.forward(np.zeros(1)))
+            steps = (1 / MAX_STEP - 1, MAX_STEP)
+        (raw, zero, centre, spread), curves = predicted.parameters[rows].T, {**self.curves}
+        if "zero" in curves:
+            shares = np.average([outcomes == 0, predicted.parameters[:, 1]], 1, weights)
+            shift = np.subtract(*logit(shares.clip(POINT_MASS / 2, 1 - POINT_MASS / 2)))
+            curves["zero"] = replace(curves["zero"], values=curves["zero"].values + shift)
+            zero = expit(logit(zero) + shift)
+
+        def error(step: float) -> float:
+            moved = centre + step * direction(raw)
+            wider = spread * np.exp(curves["spread"](moved) - curves["spread"](centre))
+            shifted = replace(predicted, parameters=np.column_stack([raw, zero, moved, wider]))
+            return float(np.average(shifted.mean, weights=weights[rows]) - wanted)
+
+        # Within the outcomes' bounds, there may be no centre that gives that mean.
+        if error(steps[0]) * error(steps[1]) < 0:
+            step = brentq(error, *steps, xtol=1e-3)
+            values = curve.values + step * direction.values
+            curves["centre"] = Curve(curve.knots, values, curve.slope + step * direction.slope)
+        return replace(self, curves=curves)
 
     def apply(
         self, raw: Floats, corrections: Mapping[Part, Floats] | None = None
