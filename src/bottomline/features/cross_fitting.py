@@ -1,5 +1,6 @@
 """Preparing the training rows so that no feature has read the outcome of a row that it is for."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -38,7 +39,10 @@ def cross_fit(features: FeaturePipeline, dataset: Dataset, folds: Sequence[Fold]
     for given in features.encoders:
         encoder = replace(given, model=None) if isinstance(given, TextEncoder) else given
         arrays += encoder.transform(dataset.frame)
-        if isinstance(encoder, TextEncoder) and (text := TextTrainer(dataset, encoder.name)).words:
+        if (
+            isinstance(encoder, TextEncoder)
+            and (text := TextTrainer(dataset, encoder.name, encoder.seconds_per_model)).words
+        ):
             encoder = replace(encoder, model=text.model(every))
             for fold, columns in zip(folds, by_fold, strict=True):
                 columns.update(enumerate(encoder.filled(_in_fold(text, fold, parts)), len(arrays)))
@@ -46,6 +50,21 @@ def cross_fit(features: FeaturePipeline, dataset: Dataset, folds: Sequence[Fold]
         encoders.append(encoder)
     fitted = replace(features, encoders=encoders)
     return CrossFitted(fitted, fitted.as_table(arrays), by_fold)
+
+
+def within(
+    seconds: float, features: FeaturePipeline, dataset: Dataset, folds: Sequence[Fold]
+) -> FeaturePipeline:
+    """Share out the seconds between all the models that the text columns need."""
+    texts = sum(isinstance(one, TextEncoder) for one in features.encoders)
+    # Folds that are also the parts share their models in pairs.
+    in_folds = len(folds) * (PARTS + 1) if not _are_parts(dataset, folds) else math.comb(PARTS, 2)
+    models = texts * (in_folds + (PARTS + 1) * (3 if dataset.treatment else 1))
+    encoders = [
+        replace(one, seconds_per_model=seconds / models) if isinstance(one, TextEncoder) else one
+        for one in features.encoders
+    ]
+    return replace(features, encoders=encoders)
 
 
 def with_columns(prepared: Any, columns: dict[int, Floats]) -> Any:
@@ -70,10 +89,16 @@ def parts_of(dataset: Dataset, folds: Sequence[Fold] = ()) -> Positions:
 
     Where a few folds divide them already, those are the parts, so that the folds share most models.
     """
-    validated = np.concatenate([np.zeros(0, np.intp), *(fold.validation for fold in folds)])
-    if len(folds) == PARTS and np.array_equal(np.sort(validated), np.arange(len(dataset))):
+    if _are_parts(dataset, folds):
+        validated = np.concatenate([fold.validation for fold in folds])
         sizes = [len(fold.validation) for fold in folds]
         return np.repeat(np.arange(PARTS), sizes)[np.argsort(validated)]
     groups = dataset.split_keys.groups
     units = np.arange(len(dataset)) if groups is None else groups
     return np.random.default_rng(0).permutation(units.max() + 1)[units] % PARTS
+
+
+def _are_parts(dataset: Dataset, folds: Sequence[Fold]) -> bool:
+    return len(folds) == PARTS and np.array_equal(
+        np.sort(np.concatenate([fold.validation for fold in folds])), np.arange(len(dataset))
+    )

@@ -1,5 +1,6 @@
 """Free text as features: its length, and the score of a linear model on TF-IDF."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -32,6 +33,8 @@ from bottomline.features.encoders import ColumnEncoder
 # one can be personal data.
 MIN_TEXTS = 10
 MAX_WORDS, MAX_ROWS, MAX_CHARACTERS = 50_000, 50_000, 20_000
+# About what a fit takes for each word of each row, and the rows that it gets however long it takes.
+SECONDS_PER_WORD, MIN_ROWS = 7e-8, 300
 INVERSE_PENALTY, RIDGE_PENALTY = 4.0, 2.0
 WORDS_QUOTED, LEAST_SHARE_QUOTED = 3, 0.1
 # Words such as "was" and "with" tell a reader little, so they are quoted only if no other will do.
@@ -84,9 +87,13 @@ class TextModel:
 
 @dataclass(frozen=True)
 class TextEncoder(ColumnEncoder):
-    """A column of free text. Until it has a ``model``, it gives only its length."""
+    """A column of free text. Until it has a ``model``, it gives only its length.
+
+    A model learns from as many rows as it should manage in ``seconds_per_model``.
+    """
 
     model: TextModel | None = None
+    seconds_per_model: float = math.inf
 
     @classmethod
     def of(cls, name: Name, values: pd.Series, *, impute: bool) -> Self:
@@ -142,7 +149,7 @@ class TextTrainer:
     Which words are kept, and how rare each is, does not depend on any outcome.
     """
 
-    def __init__(self, dataset: Dataset, name: Name) -> None:
+    def __init__(self, dataset: Dataset, name: Name, seconds_per_model: float = math.inf) -> None:
         self._dataset, texts = dataset, texts_of(dataset.frame[name])
         self._is_filled = np.array([*map(bool, texts)])
         self._models: dict[bytes, TextModel] = {}
@@ -150,6 +157,9 @@ class TextTrainer:
         if self.words:
             self._tfidf = TfidfTransformer(sublinear_tf=True)
             self.matrix = self._tfidf.fit_transform(counts)
+            # Counted and not timed, so that a search that is resumed has the same features.
+            per_row = SECONDS_PER_WORD * len(self._targets) * counts.nnz / self._is_filled.sum()
+            self._most_rows = int(np.clip(seconds_per_model / per_row, MIN_ROWS, MAX_ROWS))
 
     def model(self, rows: Positions) -> TextModel:
         """Return the model of these rows. Folds share many, so each is fitted once."""
@@ -181,7 +191,7 @@ class TextTrainer:
 
     def _fit(self, rows: Positions) -> TextModel:
         weights = self._dataset.weights
-        rows = subsample(MAX_ROWS, rows[self._is_filled[rows] & (weights[rows] > 0)], 0)
+        rows = subsample(self._most_rows, rows[self._is_filled[rows] & (weights[rows] > 0)], 0)
         coefficients = np.zeros((len(self.words), len(self._targets)))
         intercepts, matrix = np.zeros(len(self._targets)), self.matrix[rows]
         regression = partial(LogisticRegression, solver="liblinear", tol=1e-3, random_state=0)

@@ -4,6 +4,7 @@ A point prediction does not say how uncertain it is, and two rows with the same 
 widely in that. The trees learn this from held-out residuals.
 """
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -41,12 +42,13 @@ class DistributionModel:
         weights: Floats,
         parts: Positions,
         transform: PowerTransform,
+        ends_at: float = math.inf,
     ) -> tuple[Self, CalibratedDistribution]:
-        """Learn from the rows that have any weight.
+        """Learn from the rows that have any weight, until ``time.monotonic`` reads ``ends_at``.
 
         Also return every row's distribution, by trees that saw no row of the same part.
         """
-        grower, trees = SmallTrees(*inputs, weights, parts), {}
+        grower, trees = SmallTrees(*inputs, weights, parts, ends_at=ends_at), {}
 
         def correct(part: Part, rows: Flags, target: Floats, start: Floats) -> Floats:
             if part == "spread":  # The gamma loss takes no zero, and is steadier around 1.
@@ -81,7 +83,12 @@ class DistributionModel:
         return cls(calibration, {}), plain.mean
 
     def for_later_models(
-        self, held_out: FeatureMatrix, final: Floats, rows: Dataset, parts: Positions
+        self,
+        held_out: FeatureMatrix,
+        final: Floats,
+        rows: Dataset,
+        parts: Positions,
+        ends_at: float = math.inf,
     ) -> Self:
         """Fit the centre's trees again, given the ``final`` models' predictions for the same rows.
 
@@ -105,7 +112,9 @@ class DistributionModel:
             return self
         matrix = np.vstack(tables)
         places = np.tile(np.arange(len(rows)), len(tables))
-        grower = SmallTrees(matrix, inputs.categories, weights[places], parts[places])
+        grower = SmallTrees(
+            matrix, inputs.categories, weights[places], parts[places], ends_at=ends_at
+        )
         errors = scaled[places] - curves["centre"](matrix[:, -1])
         fitted = grower.fit("l2", np.flatnonzero(used[places]), errors, 0 * errors, STANDARD_ERRORS)
         trees = {part: one for part, one in self.trees.items() if part != "centre"}

@@ -1,5 +1,7 @@
 """Small boosted trees that are kept only if they clearly help on held-out rows."""
 
+import math
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -16,11 +18,18 @@ SETTINGS = {"learning_rate": 0.1, "lambda_l2": 5, "feature_fraction_bynode": 0.5
 SETTINGS |= {"seed": 0, "num_threads": 1, "force_col_wise": True, "verbosity": -1}
 MAX_ROUNDS, PATIENCE = 300, 10
 MIN_ROWS, MAX_ROWS = 50, 50_000
+# Under a time limit, trying rounds may take this share of what is left, as more trees may follow.
+SHARE_OF_TIME = 0.4
+# About what a fit of all rounds takes, for each cell of its table.
+SECONDS_PER_CELL = 3e-6
 
 
 @dataclass(frozen=True, eq=False)
 class SmallTrees:
-    """Fits trees to any target of the same rows. The rows of one of the ``groups`` count as one."""
+    """Fits trees to any target of the same rows. The rows of one of the ``groups`` count as one.
+
+    They get fewer rounds, or none, as ``time.monotonic`` nears ``ends_at``.
+    """
 
     matrix: Floats
     categories: list[int]
@@ -28,6 +37,7 @@ class SmallTrees:
     parts: Positions
     groups: Positions | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
+    ends_at: float = math.inf
 
     def fit(
         self, loss: Loss, rows: Positions, target: Floats, start: Floats, standard_errors: float
@@ -37,7 +47,13 @@ class SmallTrees:
         own, weights = self.parts[rows], self.weights[rows] / self.weights[rows].mean()
         if len(rows) < MIN_ROWS or not np.ptp(own) or np.ptp(target[rows]) < 1e-9:
             return None
+        if (now := time.monotonic()) >= self.ends_at:
+            return None
         import lightgbm  # Here, so that a policy without such trees never imports it.
+
+        def stop_in_time(state: Any) -> None:
+            if time.monotonic() - now > SHARE_OF_TIME * (self.ends_at - now):
+                raise lightgbm.EarlyStopException(state.iteration, state.evaluation_result_list)
 
         size = len(rows) ** 0.5
         settings = SETTINGS | {"objective": loss, "num_leaves": int(np.clip(size / 8, 4, 24))}
@@ -52,7 +68,9 @@ class SmallTrees:
         )
         folds = [(np.flatnonzero(own != one), np.flatnonzero(own == one)) for one in np.unique(own)]
         stopping = settings | {"early_stopping_rounds": PATIENCE}
-        tried: Any = lightgbm.cv(stopping, sample, MAX_ROUNDS, folds, return_cvbooster=True)
+        tried: Any = lightgbm.cv(
+            stopping, sample, MAX_ROUNDS, folds, callbacks=[stop_in_time], return_cvbooster=True
+        )
         boosters, best = tried["cvbooster"].boosters, tried["cvbooster"].best_iteration
         rounds, held_out = best if best > 0 else MAX_ROUNDS, np.full(len(self.parts), np.nan)
         for one, trees in zip(np.unique(own), boosters, strict=True):

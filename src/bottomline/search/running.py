@@ -18,6 +18,7 @@ from tqdm import tqdm
 
 from bottomline.data.splitting import Fold, make_folds
 from bottomline.errors import InputError
+from bottomline.features.cross_fitting import within
 from bottomline.features.pipeline import FeaturePipeline
 from bottomline.policy.out_of_fold import OutOfFoldPredictions
 from bottomline.policy.policy import Policy
@@ -32,7 +33,7 @@ from bottomline.search.scheduler import Scheduler
 from bottomline.search.scoring import TrialScorer
 from bottomline.search.spaces import Space
 from bottomline.search.study import Algorithm, Study
-from bottomline.search.time_budget import TimeBudget, deferring_ctrl_c
+from bottomline.search.time_budget import SHARE_FOR_TEXT, TimeBudget, deferring_ctrl_c
 from bottomline.search.training import FoldFit, Trainer, features_for
 from bottomline.search.trials import Result, Trial, tabulate
 from bottomline.search.warm_start import ResumeState, WarmStartMetadata, as_hyperopt, start_from
@@ -84,14 +85,18 @@ def run_search(data: TrainingData, config: SearchConfig) -> SearchResult:
     training = data.summarize(features)
     if earlier := _earlier_features(data, config, folds):
         features, training = earlier, data.summarize(earlier)
+    elif config.timeout:
+        features = within(SHARE_FOR_TEXT * config.timeout, features, data.dataset, folds)
     data = data.with_nuisances(features, folds)
     scorer = TrialScorer(problem, data.dataset, folds, features.input_names)
     trainer, features = Trainer.prepare(data, features, learner, folds, config.seed)
     builder = EnsembleBuilder(space, trainer, problem.labels, config.max_models)
     workers = _workers(trainer, config.n_jobs, config.scheduler)
     with deferring_ctrl_c() as interrupts:
+        budget = TimeBudget.of(
+            config.timeout, config.ends_at, interrupts, scorer, builder, features
+        )
         with closing(workers):
-            budget = TimeBudget(config.ends_at, interrupts, scorer, builder)
             identity = _identity(data, config, trainer, scorer)
             scheduler, history = _run_trials(config, identity, trainer, scorer, budget, workers)
         scorer = scorer.first(scheduler.n_folds)

@@ -7,8 +7,12 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
+from bottomline.data.dataset import Dataset
+from bottomline.features.pipeline import FeaturePipeline
+from bottomline.models import small_trees
+from bottomline.search import levelling
 from bottomline.search.leaderboard import EnsembleBuilder
 from bottomline.search.scoring import TrialScorer
 from bottomline.search.trials import Trial
@@ -16,6 +20,9 @@ from bottomline.search.trials import Trial
 # The last steps take about as long as scoring so many trials. With payoffs, rules are compared too.
 SCORES_TO_FINISH = 2
 SCORES_TO_COMPARE_RULES = 7
+# The shares of a timeout that the models of text, and the trees of a distribution, may take.
+SHARE_FOR_TEXT = SHARE_FOR_CORRECTIONS = 0.25
+ROWS_TIMED = 1_000
 
 
 @dataclass
@@ -33,14 +40,53 @@ class TimeBudget:
     interrupts: Interrupts
     _scorer: TrialScorer
     _builder: EnsembleBuilder
+    _correcting: float
+    _predicting: float
+
+    @classmethod
+    def of(
+        cls,
+        timeout: float | None,
+        ends_at: float,
+        interrupts: Interrupts,
+        scorer: TrialScorer,
+        builder: EnsembleBuilder,
+        features: FeaturePipeline,
+    ) -> Self:
+        """Set time aside for the steps after the search that depend on the table's size."""
+        dataset, rows = scorer.out_of_fold.dataset, len(scorer.out_of_fold.rows)
+        correcting = predicting = 0.0
+        if timeout and not dataset.treatment:
+            is_timed = dataset.split_keys.times is not None
+            if dataset.is_numeric and features.are_numbers:
+                cells = min(rows, small_trees.MAX_ROWS) * len(features.names)
+                correcting = (2 + is_timed) * cells * small_trees.SECONDS_PER_CELL
+                correcting = min(correcting, SHARE_FOR_CORRECTIONS * timeout)
+            if is_timed:
+                predicting = _seconds_per_row(features, dataset) * min(rows, levelling.MAX_ROWS)
+        return cls(ends_at, interrupts, scorer, builder, correcting, predicting)
+
+    @property
+    def corrections_end_at(self) -> float:
+        """The reading of the clock that leaves just the time to make the policy."""
+        scores = SCORES_TO_FINISH + self._scorer.problem.compares_rules * SCORES_TO_COMPARE_RULES
+        return self.ends_at - scores * self._scorer.seconds - self._predicting
 
     def seconds_left(self, trials: Sequence[Trial], folds: int) -> float:
         """Return the time for more folds, if the policy is made from so many of these trials'."""
         if self.interrupts.count:
             return 0.0
-        scores = SCORES_TO_FINISH + self._scorer.problem.compares_rules * SCORES_TO_COMPARE_RULES
+        # The first trial's folds matter more than any correction.
+        correcting = self._correcting * (folds == self._scorer.n_folds)
         refitting = self._builder.refit_seconds(trials, folds)
-        return self.ends_at - scores * self._scorer.seconds - refitting - time.monotonic()
+        return self.corrections_end_at - correcting - refitting - time.monotonic()
+
+
+def _seconds_per_row(features: FeaturePipeline, dataset: Dataset) -> float:
+    """Time how long a row takes to prepare, which with long texts is most of a prediction."""
+    started, rows = time.monotonic(), dataset.frame.iloc[:ROWS_TIMED]
+    features.transform(rows)
+    return (time.monotonic() - started) / len(rows)
 
 
 @contextmanager
