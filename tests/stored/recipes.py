@@ -154,6 +154,25 @@ def store_lending(folder):
     policy.explain(X[:40]).to_csv(folder / "lending_explained.csv", index=False)
 
 
+def table_with_zones():
+    """Return 480 rows with times in a zone, across a change of the clocks, and ids in either case."""
+    X, y = table_with_features()
+    X["at"] = pd.date_range("2025-02-25", periods=480, freq="2h", tz="Europe/Berlin")
+    X["card"] = [f"{'kK'[row // 7 % 2]}{card}" for row, card in enumerate(X["card"])]
+    return X.drop(columns="note"), y | (X["at"].dt.hour > 18)
+
+
+def store_zones(folder):
+    """Store a policy of format 3 or later that reads those."""
+    X, y = table_with_zones()
+    search = BayesSearchCV(scoring=MONEY, n_iter=1, cv=2, random_state=0, models=["lightgbm"])
+    search.set_params(param_distributions={"n_estimators": 8}, verbose=False)
+    policy = search.set_params(time="at", entities=["card"], gap=1).fit(X[:440], y[:440]).policy_
+    policy.save(folder / "zones")
+    policy.decide(X[440:], history=(X, y)).to_csv(folder / "zones_decided.csv", index=False)
+    policy.prepare(X[440:], history=(X, y)).to_csv(folder / "zones_prepared.csv", index=False)
+
+
 NAMES = ["limits", "own_objective", "own_subclass", "own_estimator"]
 
 if __name__ == "__main__":

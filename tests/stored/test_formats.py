@@ -189,16 +189,32 @@ def test_a_journal_of_format_1_is_not_reused_by_code_that_predicts_otherwise(
     assert (tmp_path / file.relative_to(stored)).read_bytes() == file.read_bytes()
 
 
-def test_a_policy_of_format_3_reads_its_text_and_its_history_as_recorded(recipes):
-    (X, y), folder = recipes.table_with_features(), HERE / "policy_3"
-    policy = load_policy(folder / "features").with_history(X, y)
-    assert "note_score" in policy.prepare(X[440:])
-    for name, found in {
-        "decided": policy.decide(X[440:]),
-        "prepared": policy.prepare(X[440:]),
-    }.items():
-        stored = pd.read_csv(folder / f"features_{name}.csv")
-        np.testing.assert_allclose(found.to_numpy(float), stored, rtol=1e-6)
+@pytest.mark.parametrize(
+    ("name", "rows", "feature"),
+    [
+        ("policy_3/features", "table_with_features", "note_score"),
+        ("policy_4/zones", "table_with_zones", "at_hour"),
+    ],
+)
+def test_a_stored_policy_reads_its_text_times_and_history_as_recorded(
+    name, rows, feature, recipes, tmp_path
+):
+    X, y = getattr(recipes, rows)()
+    load_policy(HERE / name).save(tmp_path)
+    for folder in (HERE / name, tmp_path):
+        policy = load_policy(folder).with_history(X, y)
+        assert feature in policy.prepare(X[440:])
+        for part, found in {"decided": policy.decide, "prepared": policy.prepare}.items():
+            stored = pd.read_csv(HERE / f"{name}_{part}.csv")
+            np.testing.assert_allclose(
+                found(X[440:])[stored.columns].astype(float), stored, rtol=1e-6
+            )
+
+
+def test_a_policy_of_format_4_notices_amounts_in_cents(recipes):
+    X = recipes.table()[0]
+    with pytest.raises(InputError, match="'amount' seems to be in another unit"):
+        load_policy(HERE / "policy_4/limits").decide(X.assign(amount=100 * X["amount"]))
 
 
 @pytest.mark.parametrize(

@@ -120,7 +120,7 @@ class Roles:
             )
         keys = SplitKeys.of(time, groups, gap, may_be_missing=self.time_inferred)
         if keys.gap or self.entities:
-            check_counts_time(time)
+            check_counts_time(time, keys.gap)
         if keys.each_stands_alone:
             return keys
         ids = self._repeated_ids(frame)

@@ -43,6 +43,7 @@ SPELLED_TIMES = [
     rf"\d\d{MONTH}{DAY}",
 ]
 YEAR_LAST = rf"[0-3]?\d[0-3]\d{YEAR}"
+UNIX_TIME = r"[12]\d{9}(?:\d{3})*"
 NEARLY_ALL = 0.95
 
 
@@ -165,15 +166,22 @@ def length_of(gap: Any, setting: str, *, in_days: bool) -> float:
     )
 
 
-def check_counts_time(time: pd.Series) -> None:
-    """Stop if times are numbers such as 202612, whose differences are no lengths of time."""
-    if pd.api.types.is_numeric_dtype(time) and _nearly_all_spell(time, SPELLED_TIMES):
+def check_counts_time(time: pd.Series, gap: float) -> None:
+    """Stop if times are numbers whose differences are no lengths of time, or not the gap's."""
+    if not pd.api.types.is_numeric_dtype(time):
+        return
+    if _nearly_all_spell(time, SPELLED_TIMES):
         raise _spelled_time_error(time)
+    if 0 < gap <= 366 and _nearly_all_spell(time, [UNIX_TIME]):
+        raise InputError(
+            f"The time column {time.name!r} seems to hold Unix times, in which a `gap` of {gap:g} "
+            "is no number of days. Convert the times to dates, or give the gap in their unit."
+        )
 
 
 def _nearly_all_spell(time: pd.Series, patterns: list[str]) -> bool:
     values = amounts(time)
-    text = pd.Series(values[:: len(values) // 10_000 + 1]).astype(TEXT).str.removesuffix(".0")
+    text = pd.Series([f"{one:.0f}" for one in values[:: len(values) // 1_000 + 1]], dtype=TEXT)
     return any(text.str.fullmatch(one).mean() >= NEARLY_ALL for one in patterns)
 
 

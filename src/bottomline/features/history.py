@@ -95,7 +95,7 @@ class HistoryFeatures:
         is_dated, pauses = kind_of(frame[roles.time]) != "number", np.diff(times)
         if not len(pauses):
             raise InputError("Every row has the same time, so no row has a history. Name another.")
-        windows = _windows(times[-1] - times[0], pauses.min(), is_dated=is_dated)
+        windows = _windows(pauses, is_dated=is_dated)
         at_least = min(2 * DAY, windows[-1]) if is_dated else windows[0]
         summed = _amounts(dataset, priced)
         return cls(
@@ -225,10 +225,11 @@ class HistoryFeatures:
             yield feature(name, "mean_outcome", 1, decimals, *ages)
 
 
-def _windows(span: float, step: float, *, is_dated: bool) -> tuple[float, ...]:
+def _windows(pauses: Floats, *, is_dated: bool) -> tuple[float, ...]:
     """Return lengths that reach an earlier row, and that the rows span."""
+    span, step = pauses.sum(), pauses.min()
     if is_dated:
-        usual: Collection[float] = MONTHLY_WINDOWS if step >= 28 * DAY else WINDOWS
+        usual: Collection[float] = MONTHLY_WINDOWS if np.median(pauses) >= 28 * DAY else WINDOWS
     else:
         usual = sorted({float(f"{span / 2 / 5**power:.1g}") for power in range(MAX_WINDOWS)})
     fitting = [one for one in usual if step <= one <= span] or [step]

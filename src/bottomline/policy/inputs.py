@@ -67,19 +67,24 @@ class InputReader:
         return with_names(self.schema.name_columns(X, self.problem.unknown_columns), required)
 
     def column_check(
-        self, confirmed: Collection[Name] = (), conditions: Iterable[str] = ()
+        self,
+        confirmed: Collection[Name] = (),
+        conditions: Iterable[str] = (),
+        also: Iterable[Name] = (),
     ) -> ColumnCheck:
         """Return the check that each column, unless ``confirmed``, has kept its meaning."""
         model = self.predictor.ensemble.models[0]
         is_score = model.learner is ScoreColumn
         is_in_range = partial(ScoreColumn.is_in_range, model.fitted) if is_score else None
-        schema = self.schema.allowing_new([one for one in confirmed if one in self.schema.columns])
+        history = self.predictor.features.history
+        moving = [*confirmed, *([history.time] if history else ())]
+        schema = self.schema.allowing_new([one for one in moving if one in self.schema.columns])
         doubted = {*self.features} - {*confirmed}
-        return ColumnCheck(schema, doubted, self.columns(conditions), is_in_range)
+        return ColumnCheck(schema, doubted, [*self.columns(conditions), *also], is_in_range)
 
-    def checked(self, frame: pd.DataFrame) -> pd.DataFrame:
+    def checked(self, frame: pd.DataFrame, also: Iterable[Name] = ()) -> pd.DataFrame:
         """Return parsed rows, unless a column no longer means what it meant in training."""
-        check = self.column_check()
+        check = self.column_check(also=also)
         check.add(frame)
         check.check()
         return frame
@@ -115,7 +120,9 @@ class InputReader:
             frame[name] = (named if is_parsed else Schema.infer(named[[name]], unused=[name])[1])[
                 name
             ]
-        dataset = Dataset.from_xy(self.checked(frame), self.problem.labels.encode(y), sample_weight)
+        priced = self.problem.objective.payoff_columns()
+        frame = self.checked(frame, (one for one in self.problem.known_after if str(one) in priced))
+        dataset = Dataset.from_xy(frame, self.problem.labels.encode(y), sample_weight)
         return replace(dataset, frame=self.with_past(dataset.frame, dataset.outcomes))
 
 
