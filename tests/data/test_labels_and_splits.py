@@ -148,7 +148,7 @@ def test_no_split_looks_ahead_or_parts_a_group(seed, gap, timed, groups):
         ([1, None], 0, "empty in row 1"),
         (["03/04/2025", "05/04/2025"], 0, "holds '03/04/2025'"),
         (["soon", "later"], 0, "holds 'soon'"),
-        ([1, 2], "3D", "a number in the time's unit"),
+        ([1, 2], "3D", "a number in their unit"),
         (["2025-01-01"], "a while", "a number of days"),
         (["2025-01-01"], -1, "a number of days"),
     ],

@@ -102,7 +102,7 @@ SPELLINGS = {
         lambda days: days.dt.strftime("%d/%m/%Y"),
         lambda days: days.dt.strftime("%b %d, %Y"),
         lambda days: days.dt.date,
-        lambda days: days.dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo"),
+        lambda days: days.dt.tz_localize("Asia/Tokyo"),
     ],
 }
 TABLES = [

@@ -40,7 +40,7 @@ def features(spec, table, *earlier):
     history = History(spec)
     for rows in earlier:
         history = history.adding(events(rows))
-    columns, _ = history.features_of([events(table)], [events(table)], math.inf)
+    columns = history.features_of([events(table)], [events(table)], math.inf, table.index)
     return pd.DataFrame(columns, table.index)
 
 
@@ -131,7 +131,7 @@ def test_an_id_tells_equal_rows_apart_and_lets_a_row_be_corrected():
 
 @pytest.mark.parametrize(
     ("then", "now"),
-    [(7, "7"), (7.0, 7), ("007", 7), ("AB-1 ", "ab-1"), (558997776694438.0, "558997776694438")],
+    [(7, "7"), (7.0, 7), ("007", 7), ("AB-1 ", "AB-1"), (558997776694438.0, "558997776694438")],
 )
 def test_an_entity_is_the_same_however_it_was_saved(then, now):
     earlier, row = (

@@ -80,12 +80,12 @@ def test_identifiers_and_constants_are_left_out_unless_they_are_confirmed(tune, 
     X, y = payments
     rng = np.random.default_rng(0)
     X = X.assign(serial=X.index, email=X.index.map("{}@example.com".format), same="x", empty=np.nan)
-    X = X.assign(order_id=rng.permutation(10**6)[:600], cents=rng.permutation(10**6)[:600])
+    X = X.assign(order=rng.permutation(900)[:600] * 1.0, cents=rng.permutation(10**6)[:600])
     X["flag"] = np.where(X["risk"] > 0, 1, np.nan)
     policy = tune(n_iter=1, confirmed=["serial"]).fit(X, y).policy_
     left_out = {
         "email": "identifier",
-        "order_id": "identifier",
+        "order": "identifier",
         "same": "constant",
         "empty": "constant",
     }

@@ -96,6 +96,30 @@ def test_files_of_a_folder_see_each_other_and_a_row_without_a_time_gets_a_status
     assert_as_with_the_whole_past(cards, pd.concat([later, earlier]), decided["probability"][:-1])
 
 
+def test_a_mistyped_year_fails_its_own_row_and_a_new_card_is_marked(cards):
+    rows = days(70, 72).reset_index(drop=True)
+    rows.loc[3, "paid_at"], rows.loc[5, "card"] = pd.Timestamp("2062-03-12"), "never seen"
+    decided = cards.decided(rows.drop(columns="fraud"))
+    assert decided.index[decided["status"] != "decided"].tolist() == [3]
+    assert decided["history"][5] == "none for this card"
+    (stored,) = cards.file("decision_log", "mine").glob("*.history.parquet")
+    assert pd.read_parquet(stored)["payment"].tolist() == rows["payment"].drop(3).tolist()
+
+
+def test_a_file_s_offsets_set_the_clock_for_the_policy_and_its_history(cards):
+    def in_zone(rows, zone):
+        times = rows["paid_at"].dt.tz_localize("Asia/Tokyo").dt.tz_convert(zone)
+        return rows.assign(paid_at=times)
+
+    rows = days(70, 72)
+    plain = scored(cards, rows, log=False)
+    in_zone(days(0, 70), "Asia/Tokyo").to_csv(cards.folder / "payments.csv", index=False)
+    cards.run("mine")
+    assert cards.command("promote", "--force").exit_code == 0
+    for zone in ("Asia/Tokyo", "UTC"):
+        assert scored(cards, in_zone(rows, zone)).equals(plain)
+
+
 @pytest.mark.filterwarnings("ignore:The history has no outcome")
 @pytest.mark.parametrize("factor", [1, 5])
 def test_features_that_lacked_overdue_outcomes_are_no_reason_to_retrain(cards, capsys, factor):

@@ -37,14 +37,16 @@ def policy():
 
 
 @pytest.mark.parametrize("factor", [100, 1_000, 1 / 100, 1 / 1_000])
-@pytest.mark.parametrize("name", ["amount", "risk"])
+@pytest.mark.parametrize("name", ["amount", "income"])
 def test_a_column_in_another_unit_is_refused_unless_it_is_confirmed(name, factor):
-    rows = X.assign(risk=X["risk"] + 5)
+    rows = X[["amount"]].assign(income=500 * np.exp(X["risk"]))
     scaled = rows[2_500:].assign(**{name: rows[name] * factor})
+    search = BayesSearchCV(None, {"n_estimators": 3}, COSTS, n_iter=1, cv=2, models=["lightgbm"])
     with pytest.raises(InputError, match=f"'{name}' seems to be in another unit"):
-        fit_policy("risk", rows[:2_500], y[:2_500], scoring=COSTS).decide(scaled)
-    lenient = fit_policy("risk", rows[:2_500], y[:2_500], scoring=COSTS, confirmed=[name])
-    assert len(lenient.decide(scaled)) == 500
+        search.set_params(verbose=False).fit(rows[:2_500], y[:2_500]).predict(scaled)
+    assert (
+        len(search.set_params(confirmed=[name]).fit(rows[:2_500], y[:2_500]).predict(scaled)) == 500
+    )
 
 
 def test_higher_prices_or_a_queue_of_the_largest_amounts_are_decided():

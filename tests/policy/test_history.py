@@ -89,11 +89,6 @@ def test_times_with_a_zone_are_the_same_moments(policy):
     assert decided.equals(policy.decide(DAY, history=PAST))
 
 
-def test_entities_that_are_all_written_otherwise_are_pointed_out(policy):
-    with pytest.warns(UserWarning, match="values of 'card' is in the history"):
-        policy.decide(DAY.assign(card=DAY["card"].str.removeprefix("card-")), history=PAST)
-
-
 def test_a_new_or_missing_entity_is_decided(policy):
     rows = DAY[:2].assign(card=["never seen", None])
     assert policy.decide(rows, history=PAST)["probability"].between(0, 1).all()

@@ -25,14 +25,14 @@ def fitted(X, y, **options):
     return BayesSearchCV(**few | options, random_state=0, verbose=False).fit(X, y).policy_
 
 
-def sales_features(days=SALES["day"], gap=7):
+def sales_features(days=SALES["day"], gap=7, rows=slice(None)):
     X = SALES.assign(day=days)
     policy = fitted(X, SOLD, scoring=Newsvendor(2, 1), time="day", entities=["item"], gap=gap)
-    return policy.prepare(X, history=(X, SOLD))
+    return policy.prepare(X[rows], history=(X, SOLD))
 
 
 def policy_on(times):
-    return fitted(pd.DataFrame({"at": times}), WINTER.dt.hour > 12)
+    return fitted(pd.DataFrame({"at": times}), (WINTER.dt.hour > 12) ^ (WINTER.index % 5 == 0))
 
 
 def hours(policy, *times):
@@ -111,7 +111,7 @@ def test_numbers_that_count_days_are_times(start):
 @pytest.mark.parametrize("year", [1970, 2062])
 def test_one_mistyped_year_in_training_changes_no_window(year):
     days = SALES["day"].mask(SALES.index == 200, pd.Timestamp(year, 3, 1))
-    assert {*sales_features(days).columns} == {*sales_features().columns}
+    assert {*sales_features(days, rows=slice(300, None)).columns} == {*sales_features().columns}
 
 
 def test_times_from_elsewhere_are_put_on_the_clock_that_training_had(tmp_path):

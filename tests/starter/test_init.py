@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import yaml
@@ -189,6 +190,26 @@ def test_the_time_and_a_repeating_id_are_proposed(payments, tmp_path):
     assert init(tmp_path / "p", "--data", tmp_path / "t.csv", "--target", "y").exit_code == 0
     data = yaml.safe_load((tmp_path / "p/conf/base/parameters.yml").read_text())["data"]
     assert (data["time"], data["id"]) == ("paid", "customer_id")
+
+
+def test_names_only_propose_which_numbers_are_dates_or_keys(payments, tmp_path):
+    (X, y), serials = payments, 46_000 + np.arange(600) // 3
+    X = X.assign(order_date=serials, revenue_per_day=serials[::-1], order_no=X.index * 997, y=y)
+    X.to_csv(tmp_path / "t.csv", index=False)
+    assert init(tmp_path / "p", "--data", tmp_path / "t.csv", "--target", "y").exit_code == 0
+    data = yaml.safe_load((tmp_path / "p/conf/base/parameters.yml").read_text())["data"]
+    assert (data["dates"], data["time"], data["id"]) == (["order_date"], "order_date", "order_no")
+    run(sys.executable, "-m", "kedro", "run", "--pipelines=ingestion", cwd=tmp_path / "p")
+    row = pd.read_parquet(tmp_path / "p/data/03_primary/base/table.parquet").iloc[0]
+    assert (row["order_date"], row["revenue_per_day"]) == (pd.Timestamp("2025-12-09"), 46_199)
+
+
+def test_a_date_that_describes_the_customer_is_proposed_as_a_feature(payments, tmp_path):
+    X, y = payments
+    X.assign(signup=pd.date_range("2022", periods=600), y=y).to_csv(tmp_path / "t.csv", index=False)
+    assert init(tmp_path / "p", "--data", tmp_path / "t.csv", "--target", "y").exit_code == 0
+    data = yaml.safe_load((tmp_path / "p/conf/base/parameters.yml").read_text())["data"]
+    assert (data.get("time"), data["confirmed"]) == (None, ["signup"])
 
 
 def test_ids_that_recur_are_proposed_as_entities(tmp_path):

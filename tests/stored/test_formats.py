@@ -205,7 +205,7 @@ def test_a_stored_policy_reads_its_text_times_and_history_as_recorded(
         policy = load_policy(folder).with_history(X, y)
         assert feature in policy.prepare(X[440:])
         for part, found in {"decided": policy.decide, "prepared": policy.prepare}.items():
-            stored = pd.read_csv(HERE / f"{name}_{part}.csv")
+            stored = pd.read_csv(HERE / f"{name}_{part}.csv").astype(float)
             np.testing.assert_allclose(
                 found(X[440:])[stored.columns].astype(float), stored, rtol=1e-6
             )

@@ -129,10 +129,10 @@ def _may_be_compact(values: pd.Series) -> bool:
 
 
 def are_months(values: pd.Series) -> bool:
-    """Say whether numbers all spell a month as 202401 does, and three or more differ."""
+    """Say whether numbers all spell a month as 202401 does."""
     years, months = divmod(values.dropna().astype("float64"), 100)
     is_valid = years.between(1900, 2100) & months.isin(range(1, 13))
-    return bool(is_valid.all() and values.nunique() >= 3)
+    return bool(is_valid.all())
 
 
 def plausible_orders(

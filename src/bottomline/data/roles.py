@@ -147,7 +147,7 @@ def event_dates(frame: pd.DataFrame, names: Iterable[Name]) -> list[Name]:
         for name in names
         if _holds_event_dates(frame[name])
         and frame[name].notna().mean() >= 0.9
-        and frame[name].nunique() > 1
+        and frame[name].nunique() > 2
     ]
     return sorted(dated, key=lambda name: -np.nanmedian(_in_order(frame[name])))
 

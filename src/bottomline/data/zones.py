@@ -52,7 +52,7 @@ class Offsets(NamedTuple):
             return local.dt.as_unit("us"), cls(ahead, np.full(len(ahead), _name(moments) == "UTC"))
         if isinstance(moments.dtype, pd.PeriodDtype):
             moments = moments.dt.start_time
-        if moments.dtype.kind == "M":
+        if isinstance(moments.dtype, np.dtype) and moments.dtype.kind == "M":
             return moments.dt.as_unit("us"), None
         values = moments.astype(object).where(moments.notna(), None)
         if not any(getattr(one, "tzinfo", None) for one in values):
