@@ -120,12 +120,18 @@ def test_scoring_decides_new_rows_and_keeps_to_a_budget(project, claims):
     assert project.table("decisions.csv")["decision"].tolist() == policy.predict(new).tolist()
 
     done = project.kedro(
-        "run", "--env=mine", "--pipelines=scoring", "--params=scoring.path=new.csv,scoring.budget=7"
+        "run",
+        "--env=mine",
+        "--pipelines=scoring",
+        "--params=scoring.path=new.csv,scoring.budget.inspect=7",
     )
     assert "'inspect': 7 (7.0%, against" in done.stdout
     decided = pd.read_csv(project.file("decisions.csv", "mine"), dtype={"id": str})
     assert decided["id"].tolist() == new["key"].tolist()
-    assert decided["decision"].tolist() == policy.decide(new, budget=7)["decision"].tolist()
+    assert (
+        decided["decision"].tolist()
+        == policy.decide(new, budget={"inspect": 7})["decision"].tolist()
+    )
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,8 @@ def test_the_example_from_a_refused_candidate_to_coded_reasons(project):
     with pytest.raises(InputError, match=r"`fairness\.candidate` is"):
         project.run("credit", ["evaluation"], search=QUICK, fairness=fairness)
     project.run("credit", search=QUICK, fairness=fairness, split={"refit": True})
-    assert project.command("promote", "--min-impact-ratio=0.88", env="credit").exit_code == 0
+    name = project.registry("credit").version().name
+    assert project.command("promote", name, "--min-impact-ratio=0.88", env="credit").exit_code == 0
     policy, card = project.live_policy("credit"), project.file("model_card.html", "credit")
     assert policy.metadata.monotone == {"delinquencies": 1, "utilization": 1, "income": -1}
     digest = sha256((project.file("released", "credit") / "policy.json").read_bytes()).hexdigest()
@@ -80,8 +81,10 @@ def test_scoring_does_not_undo_a_refusal_and_a_policy_that_falls_short_is_pointe
     assert project.command("promote", "--min-impact-ratio=0.99", env="credit").exit_code == 1
     with pytest.raises(InputError, match=r"below the minimum of 0\.99"):
         project.decided(new, "credit")
-    assert project.command("promote", env="credit").exit_code == 0
-    with pytest.raises(UserWarning, match="still decides by 'housing'"):
+    assert "below the minimum of 0.99" in project.command("promote", env="credit").output
+    name = project.registry("credit").version().name
+    assert project.command("promote", name, env="credit").exit_code == 0
+    with pytest.raises(InputError, match="decides by 'housing'"):
         project.decided(new, "credit", data={"protected": ["housing"]})
     project.run("credit", ["repricing"], search=QUICK, fairness={"alternatives": False})
     said = project.command("promote", "--min-impact-ratio=0.99", env="credit").output

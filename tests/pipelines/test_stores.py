@@ -191,3 +191,18 @@ def test_any_other_dataset_gets_every_chunk(project, new, monkeypatch):
     use(project, decisions={"type": "pandas.CSVDataset", "filepath": "out.csv"})
     project.run("mine", ["scoring"], scoring={"path": "new.csv"})
     pd.testing.assert_frame_equal(pd.read_csv(project.folder / "out.csv"), wanted)
+
+
+def test_outcomes_find_decisions_that_were_logged_on_another_clock(project, new, months):
+    hours = pd.date_range("2025-03-28", periods=300, freq="h", tz="Europe/Berlin")
+    rows = new.assign(key="shop", at=hours)
+    for zone, part in {"UTC": rows[:150], "Europe/Berlin": rows[150:]}.items():
+        table = months(1).assign(at=lambda one, zone=zone: one["at"].dt.tz_localize(zone))
+        table.to_parquet(project.folder / "payments.parquet")
+        part.drop(columns="status").to_parquet(project.folder / "new.parquet")
+        project.run("mine", data={"path": "payments.parquet", "time": "at"})
+        project.command("promote", "--force")
+        project.run("mine", ["scoring"], scoring={"path": "new.parquet"})
+    rows[::2].to_parquet(project.folder / "late.parquet")
+    project.run("mine", ["monitoring"], monitoring={"path": "late.parquet"})
+    assert project.table("monitoring_ledger.csv")["outcome"].tolist() == [*rows["status"][::2]]

@@ -39,7 +39,7 @@ from bottomline.policy.storage import COLUMN
 from bottomline.tasks.classification import Prediction
 from bottomline.tasks.numeric import INTERVAL, NumericPrediction
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # These start the names of columns that end in an outcome's code, or in an input column's name.
 PROBABILITY, PAYOFF, BIN, INPUT = "probability.", "payoff.", "bin.", "input."
 # This starts the names of the columns of a numeric outcome, and of any spend.
@@ -67,6 +67,9 @@ class LoggedRun:
         record: dict[str, Any] = self.file.read_json()
         if record["format_version"] > FORMAT_VERSION:
             raise InputError(f"A later release wrote {self.file}. Upgrade Bottomline.")
+        if record["format_version"] == 1:  # It took every time with a zone to UTC.
+            for column in filter(None, [record["time"], *record["known_after"]]):
+                column |= {"zone": "UTC", "sizes": []} | column
         return record
 
     @property

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
@@ -91,6 +92,7 @@ def join_outcomes(
     given = pd.concat(
         [_parsed(name, table, runs, options) for name, table in tables.items()], ignore_index=True
     )
+    logged["time"] = _on_latest_clock(logged, given, runs)
     given["id"] = _as_logged(given["id"], logged["id"])
     decisions, given = _with_cases(_without_trials(logged), given, runs[-1])
     cases = decisions[["id", "case"]].drop_duplicates()
@@ -194,7 +196,27 @@ def _parsed(
     label = labels.astype(object) if labels.dtype.kind in "biuf" else text.astype(object)
     amounts = {f"{INPUT}{amount}": parsed[amount] for amount in late}
     got = as_typed(table[options.treatment]) if options.treatment in table else None
-    return pd.DataFrame({"id": ids, "time": times, "label": label, "got": got, **amounts})[is_known]
+    lines = pd.DataFrame({"id": ids, "time": times, "label": label, "got": got, **amounts})
+    for zone in {*map(_zone, runs)} - {_zone(runs[-1])} if not np.isnan(times).all() else ():
+        there = Parser([replace(columns[-1], zone=zone)], options.formats).parse(table)
+        lines[f"time in {zone}"] = as_times(there[time["name"]], len(table))
+    return lines[is_known]
+
+
+def _zone(run: LoggedRun) -> str | None:
+    return (run.record["time"] or {}).get("zone")
+
+
+def _on_latest_clock(logged: pd.DataFrame, outcomes: pd.DataFrame, runs: list[LoggedRun]) -> Floats:
+    """Return the decisions' times, moved to the latest run's zone as the outcomes' times are."""
+    times = logged["time"].to_numpy(copy=True)
+    for number, run in enumerate(runs):
+        if (name := f"time in {_zone(run)}") in outcomes:
+            both = outcomes[[name, "time"]].dropna().drop_duplicates().sort_values(name)
+            if len(both):
+                own = (logged["run"] == number).to_numpy()
+                times[own] += np.interp(times[own], both[name], both["time"] - both[name])
+    return times
 
 
 def _as_values(cells: pd.Series, run: LoggedRun, options: JoinOptions) -> pd.Series:
