@@ -247,12 +247,14 @@ class TrainingData:
         ledger: Ledger,
         training: TrainingSummary,
         seed: int | None = None,
+        ends_at: float = math.inf,
     ) -> tuple[Policy, OutOfFoldPredictions]:
         """Calibrate an ensemble on its ``raw`` held-out predictions, and make a policy of it.
 
-        ``ledger`` is that of the held-out rows. Also return the calibrated predictions.
+        ``ledger`` is that of the held-out rows. Also return the calibrated predictions. A
+        distribution's corrections stop when ``time.monotonic`` reads ``ends_at``.
         """
-        calibration, predicted = self._calibrated(features, ensemble, raw, ledger.dataset)
+        calibration, predicted = self._calibrated(features, ensemble, raw, ledger.dataset, ends_at)
         calibrated = replace(raw, predicted=predicted)
         metadata = PolicyMetadata(
             self.dataset.roles, training, calibrated.checksum, seed, dict(versions())
@@ -273,6 +275,7 @@ class TrainingData:
         ensemble: Ensemble,
         raw: OutOfFoldPredictions,
         held_out: Dataset,
+        ends_at: float,
     ) -> tuple[Calibration | DistributionModel | ExperimentModel, Any]:
         """Return the calibration, and what it makes of the held-out rows."""
         outcomes, weights, labels = held_out.outcomes, held_out.weights, self.problem.labels
@@ -287,11 +290,11 @@ class TrainingData:
             # Trees on the prediction alone would only repeat the curves, so no part is held out.
             parts = raw.parts * features.are_numbers
             model, predicted = DistributionModel.fit(
-                inputs, point, outcomes, weights, parts, labels.transform
+                inputs, point, outcomes, weights, parts, labels.transform, ends_at
             )
             if features.are_numbers and held_out.split_keys.times is not None:
                 final = ensemble.outputs(features.transform(frame))[:, 0]
-                model = model.for_later_models(inputs, final, held_out, parts)
+                model = model.for_later_models(inputs, final, held_out, parts, ends_at)
             return model, predicted
         calibration = Calibration.fit(raw.predicted, outcomes, weights)
         if (recency := recency_weights(self.dataset)) is not None:
