@@ -37,7 +37,7 @@ def test_the_example_from_a_refused_candidate_to_coded_reasons(project):
     assert "Consumer credit risk" in card.read_text("utf-8")
     assert project.registry("credit").live().model_card.read_bytes() == card.read_bytes()
 
-    new = synthetic_credit(500, seed=1).drop(columns=["sex", "age", "weekly_hours", "defaulted"])
+    new = synthetic_credit(3000, seed=1).drop(columns=["sex", "age", "weekly_hours", "defaulted"])
     lines = project.decided(new, "credit")
     declined = lines[lines["decision"] == "decline"]
     assert declined["reason_code_1"].str.fullmatch(r"R0\d").all()

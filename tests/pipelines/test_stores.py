@@ -143,6 +143,38 @@ def test_long_ids_beside_a_null_stay_exact_from_training_to_monitoring(project, 
     assert ids("decisions.csv") == ids("monitoring_ledger.csv") == keys[1501:]
 
 
+@pytest.mark.parametrize(
+    "entry",
+    [
+        {"type": "pandas.SQLTableDataset", "table_name": "t", "credentials": "db"},
+        {"type": "pandas.CSVDataset", "filepath": "new.csv"},
+    ],
+)
+def test_a_table_of_the_catalog_keeps_its_long_ids(entry, project, new):
+    project.run("mine")
+    keys = [None, *range(FIRST_ID, FIRST_ID + 9)]
+    rows = new[:10].assign(key=pd.array(keys, "Int64"))[["key", "risk", "amount"]]
+    rows.to_csv(project.folder / "new.csv", index=False)
+    sql(project, "CREATE TABLE t (key BIGINT, risk REAL, amount REAL)")
+    sql(
+        project,
+        "INSERT INTO t VALUES (?, ?, ?)",
+        zip(keys, rows["risk"], rows["amount"], strict=True),
+    )
+    use(project, new_rows=entry)
+    project.run("mine", ["scoring"])
+    lines = pd.read_csv(project.file("decisions.csv", "mine"), dtype={"id": "Int64"})
+    assert lines["id"][1:].tolist() == keys[1:]
+
+
+def test_a_query_may_have_a_binary_column(project, new):
+    project.run("mine")
+    text = "SELECT 7 AS key, 0.5 AS risk, 20 AS amount, x'ff00' AS photo"
+    use(project, new_rows={"type": "pandas.SQLQueryDataset", "sql": text, "credentials": "db"})
+    project.run("mine", ["scoring"])
+    assert project.table("decisions.csv")["status"].tolist() == ["decided"]
+
+
 def test_ids_that_are_already_rounded_are_refused(project, new):
     project.run("mine")
     new.assign(key=(FIRST_ID + new.index).astype(float)).to_parquet(project.folder / "new.parquet")

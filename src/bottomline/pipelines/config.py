@@ -104,10 +104,10 @@ def _with_exact_numbers(entry: dict[str, Any]) -> dict[str, Any]:
     """Keep pandas from making floats of whole numbers beside a null, which rounds long ids."""
     if not (found := PANDAS_TABLE.fullmatch(str(entry.get("type")))):
         return entry
-    exact: dict[str, Any] = {"dtype_backend": "numpy_nullable"}
     if found["format"].startswith("SQL"):
-        exact["coerce_float"] = False  # A NUMERIC column may hold ids too.
-    return entry | {"load_args": exact | (entry.get("load_args") or {})}
+        return entry | {"type": f"bottomline.pipelines.sql.{found['format']}Dataset"}
+    load_args = {"dtype_backend": "numpy_nullable"} | (entry.get("load_args") or {})
+    return entry | {"load_args": load_args}
 
 
 def literal(value: Any) -> Any:
