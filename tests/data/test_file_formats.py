@@ -160,3 +160,6 @@ def test_a_file_knows_whether_it_has_rows(tmp_path):
     (tmp_path / "0.csv").touch()
     filled = {one.name for one in tmp_path.iterdir() if TableFile(one, ["y"]).has_rows()}
     assert filled == {"2.parquet", "2.csv.gz"}
+    (tmp_path / "late.csv").write_text("\n" * 60 + cities("Oslo"))
+    with pytest.raises(InputError, match="Remove the empty lines"):
+        TableFile(tmp_path / "late.csv", ["y"]).has_rows()

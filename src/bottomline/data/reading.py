@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate, chain, filterfalse, islice
 from pathlib import Path, PurePath
-from typing import IO, Any
+from typing import Any
 
 import fsspec
 import pandas as pd
@@ -102,9 +102,10 @@ class TableFile:
     def has_rows(self) -> bool:
         """Say whether there is a first row, without reading the others."""
         try:
-            return next(self._chunks(1)) is not None
+            next(self._chunks(1))
         except NoRowsError:
             return False
+        return True
 
     @property
     def _suffix(self) -> str:
@@ -223,7 +224,7 @@ class TableFile:
         yield from self._frames(tops[name][at], rows, cells, delimiter=None, in_workbook=True)
 
     @contextmanager
-    def _unpacked(self) -> Iterator[IO[bytes]]:
+    def _unpacked(self) -> Iterator[Any]:
         if self._suffix != ".zip":
             packed = fsspec.utils.infer_compression(self.path.name.lower())
             local, path = fsspec.filesystem("file"), str(self.path.absolute())
@@ -297,11 +298,13 @@ class TableFile:
     def _no_header(self, tables: Iterable[Sequence[Row]]) -> InputError:
         rows = max(tables, key=lambda table: max(map(len, table), default=0), default=[])
         widest = max(rows, key=len, default=[])
-        if not "".join(widest).strip():
+        if not "".join(widest).strip() and len(rows) < MAX_ROWS_ABOVE_HEADER:
             return NoRowsError(f"{self.path.name} is empty. Export the table again.")
         self._require_header(rows, rows.index(widest))
         name = next(iter(self.wanted))
-        advice = hint(name, map(str.strip, widest))
+        advice = (
+            hint(name, map(str.strip, widest)) if widest else "Remove the empty lines above it."
+        )
         return InputError(f"{self.path.name} has no column {name!r}. {advice}")
 
     def _ended(self, rows: Iterator[Row | Block]) -> Iterator[Row | Block]:

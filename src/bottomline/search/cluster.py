@@ -29,7 +29,7 @@ def connect(address: str) -> Client:
         ) from error
 
 
-def running_workers(client: Client) -> dict[str, int]:
+def running_workers(client: Any) -> dict[str, int]:
     """Return the threads of each worker that takes jobs. ``nthreads`` counts paused ones too."""
     return client.sync(client.scheduler.ncores_running)
 
