@@ -24,8 +24,9 @@ pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:No proven gai
 ROWS, TRAINED = 1_200, 900
 TASKS = ["classes", "estimates", "quantities", "experiment"]
 # Names by which a column could be taken for a date, a key, an amount, prose or our own output.
-MISLEADING = """revenue_per_day cost_to_date order_no ref_id total_price comment signup_date month
-expected_payoff explored paid_at control weekday value_key status history""".split()
+MISLEADING = ["revenue_per_day", "cost_to_date", "order_no", "ref_id", "total_price", "comment"]
+MISLEADING += ["signup_date", "month", "expected_payoff", "explored", "paid_at", "control"]
+MISLEADING += ["weekday", "value_key", "status", "history"]
 
 
 @cache
@@ -35,7 +36,9 @@ def table():
     # The clocks change at night, in an hour that no row has.
     days, hours = np.sort(rng.integers(0, 150, ROWS)), rng.integers(6, 22, ROWS)
     at = pd.Timestamp("2026-01-01") + pd.to_timedelta(np.sort(days * 24 + hours), "h")
-    words = np.array("late fine torn soft large plain red parcel came today".split())
+    words = np.array(
+        ["late", "fine", "torn", "soft", "large", "plain", "red", "parcel", "came", "today"]
+    )
     X = pd.DataFrame(
         {
             "at": at,
@@ -65,7 +68,7 @@ def table():
 def results(task, X, new_rows=None, **names):
     """Fit, and return the new rows' decisions with every number in their report."""
     at, card, amount, claim, arm = (
-        names.get(one, one) for one in "at card amount claim arm".split()
+        names.get(one, one) for one in ["at", "card", "amount", "claim", "arm"]
     )
     y = table()[2 if task == "quantities" else 1]
     offers = {"none": {0: 0, 1: f"`{amount}`"}, "offer": {0: -2, 1: f"`{amount}` - 2"}}

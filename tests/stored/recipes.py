@@ -155,7 +155,7 @@ def store_lending(folder):
 
 
 def table_with_zones():
-    """Return 480 rows with times in a zone, across a change of the clocks, and ids in either case."""
+    """Return 480 rows with times across a change of the clocks, and with ids in either case."""
     X, y = table_with_features()
     X["at"] = pd.date_range("2025-02-25", periods=480, freq="2h", tz="Europe/Berlin")
     X["card"] = [f"{'kK'[row // 7 % 2]}{card}" for row, card in enumerate(X["card"])]
