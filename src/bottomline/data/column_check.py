@@ -16,8 +16,9 @@ from bottomline.errors import InputError, listing
 MIN_ROWS_ALL_NEW, MANY_ROWS, FEW_CATEGORIES = 20, 100, 10
 NEARLY_ALL = 0.9
 # Numbers are in another unit if their median has moved by UNIT_FACTOR, and BEYOND_SHARE of them
-# lie beyond nearly all of training's. A batch of only the largest amounts does not do both.
-UNIT_FACTOR, BEYOND_SHARE = 8, 0.2
+# lie beyond training's ends, which a batch of only the largest amounts does not. Ids rise with
+# time, so the ends are MARGIN times further out for a column that no payoff reads.
+UNIT_FACTOR, BEYOND_SHARE, MARGIN = 8, 0.2, 2
 
 
 class ColumnCheck:
@@ -29,6 +30,7 @@ class ColumnCheck:
         features: Collection[Name],
         read: Collection[Name],
         is_in_range: Callable[[Floats], Flags] | None = None,
+        priced: Collection[str] = (),
     ) -> None:
         """Watch the models' ``features``, and the units of all the columns ``read``.
 
@@ -43,7 +45,7 @@ class ColumnCheck:
         ]
         self._sized = [one for name, one in schema.columns.items() if name in read and one.sizes]
         self._size_counts: dict[Name, Any] = defaultdict(int)
-        self._rows = 0
+        self._rows, self._priced = 0, priced
         self._filled: Counter[Name] = Counter()
         self._odd: Counter[Name] = Counter()
         self._usual: Counter[Name] = Counter()
@@ -58,7 +60,10 @@ class ColumnCheck:
         """Take in parsed rows."""
         self._rows += len(table)
         for column in (one for one in self._sized if one.name in table):
-            self._size_counts[column.name] += _count_sizes(column, numbers(table[column.name]))
+            margin = 1 if str(column.name) in self._priced else MARGIN
+            self._size_counts[column.name] += _count_sizes(
+                column, numbers(table[column.name]), margin
+            )
         for column in (one for one in self._columns if one.name in table):
             values = table[column.name]
             filled = ~is_missing(values) if column.kind == "text" else values.notna().to_numpy()
@@ -114,11 +119,12 @@ class ColumnCheck:
             _check_unit(column, self._size_counts[column.name])
 
 
-def _count_sizes(column: ColumnSchema, values: Floats) -> Any:
+def _count_sizes(column: ColumnSchema, values: Floats, margin: int) -> Any:
     """Count the numbers but zero, and on each side the far ones and those beyond training's."""
     (low, median, high), sizes = column.sizes, np.abs(values)
     sizes = sizes[sizes > 0]
-    marks = sizes > UNIT_FACTOR * median, sizes > high, sizes < median / UNIT_FACTOR, sizes < low
+    marks = [sizes > UNIT_FACTOR * median, sizes > margin * high]
+    marks += [sizes < median / UNIT_FACTOR, sizes < low / margin]
     return np.array([len(sizes), *map(np.count_nonzero, marks)])
 
 

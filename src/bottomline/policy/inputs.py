@@ -80,7 +80,8 @@ class InputReader:
         moving = [*confirmed, *([history.time] if history else ())]
         schema = self.schema.allowing_new([one for one in moving if one in self.schema.columns])
         doubted = {*self.features} - {*confirmed}
-        return ColumnCheck(schema, doubted, [*self.columns(conditions), *also], is_in_range)
+        read, priced = [*self.columns(conditions), *also], self.problem.objective.payoff_columns()
+        return ColumnCheck(schema, doubted, read, is_in_range, priced)
 
     def checked(self, frame: pd.DataFrame, also: Iterable[Name] = ()) -> pd.DataFrame:
         """Return parsed rows, unless a column no longer means what it meant in training."""
