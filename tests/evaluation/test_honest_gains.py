@@ -136,6 +136,7 @@ def test_a_date_is_found_however_it_is_written(spelling):
 
 def test_a_saved_policy_knows_its_customers_and_rows_that_were_rounded(tmp_path):
     X, y, _ = named_customers(np.random.default_rng(0))
+    X = X.assign(**noise(np.random.default_rng(1), 900)[0].set_axis(X.index))  # No near-copies.
     train, test = np.flatnonzero(np.arange(900) % 3), np.arange(0, 900, 3)
     for options, groups in (({"id": "customer"}, None), ({}, X["customer"].iloc[train[:400]])):
         search = remembering(**options).fit(X.iloc[train[:400]], y[train[:400]], groups=groups)
@@ -156,7 +157,7 @@ def test_a_date_with_which_the_rate_moves_becomes_the_time_unless_it_is_a_featur
     search = remembering().fit(X[:600], y[:600])
     assert "date" not in search.policy_.prepare(X)
     assert "list them all in `confirmed`" in repr(evaluate(search, X[600:], y[600:]))
-    born = X.rename(columns={"date": "date of birth"})
+    born = X.assign(date=pd.Timestamp("1950") + (X["date"] - X["date"].min()) * 50)
     for rows, options in ((X, {"confirmed": "date"}), (born, {})):
         search = remembering(**options).fit(rows[:600], y[:600])
         assert evaluate(search, rows[600:], y[600:]).figures["repeats"] == 0
