@@ -1,5 +1,8 @@
 """Free text is learned from without any row seeing its own outcome, and no person is stored."""
 
+import json
+import time
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -188,3 +191,67 @@ def test_text_that_gives_the_outcome_away_is_a_leak(tune, share):
     with pytest.raises(InputError, match="'note' alone gives away"):
         tune(scoring=COSTS).fit(X, y)
     tune(scoring=COSTS, n_iter=1, confirmed=["note"]).fit(X, y)
+
+
+# The last two words of each speak of a broken and of a lovely parcel.
+SCRIPTS = {
+    "Title Case": ("Box Came Today Shop Red Blue Size Price Home Post Broken Lovely", " "),
+    "Greek": ("κουτί ήρθε σήμερα μαγαζί μπλε νούμερο τιμή σπίτι δέμα χρώμα σπασμένο υπέροχο", " "),
+    "Hebrew": ("קופסה הגיע היום חנות אדום כחול מידה מחיר בית דואר שָׁבוּר נֶהְדָּר", " "),
+    "Tamil": ("பெட்டி வந்தது இன்று கடை சிவப்பு நீலம் அளவு விலை வீடு தபால் உடைந்த அழகான", " "),
+    "Thai": ("กล่อง มา วันนี้ ร้าน แดง ฟ้า ขนาด ราคา บ้าน ส่ง พัง สวย", ""),
+    "Khmer": ("ប្រអប់ មក ថ្ងៃ ហាង ក្រហម ខៀវ ទំហំ តម្លៃ ផ្ទះ ផ្ញើ ខូច ស្អាត", ""),
+    "Korean": ("상자 왔다 오늘 가게 빨강 파랑 크기 가격 집 우편 깨짐 좋음", ""),
+    "Chinese": ("盒子 来了 今天 商店 红色 蓝色 大小 价钱 家 邮局 碎裂 满意", ""),
+}
+
+
+def notes_in(script, length, extra=""):
+    rng, (words, space) = np.random.default_rng(0), SCRIPTS[script]
+    *filler, broken, lovely = words.split()
+    y = rng.integers(2, size=500)
+    verdicts = np.where(y ^ (rng.random(500) < 0.1), broken, lovely)
+    parts = (rng.permutation([*rng.choice(filler, length - 1), one, extra]) for one in verdicts)
+    return pd.DataFrame({"x": [space.join(filter(None, one)) for one in parts]}), y
+
+
+@pytest.mark.parametrize("script", SCRIPTS)
+@pytest.mark.parametrize(("length", "extra"), [(3, ""), (6, "４２")])
+def test_short_notes_are_learned_in_any_script_with_or_without_a_number(
+    tune, script, length, extra
+):
+    X, y = notes_in(script, length, extra)
+    search = tune(models=["lightgbm"], n_iter=1, cv=2).fit(X[:350], y[:350])
+    assert roc_auc_score(y[350:], search.predict_proba(X[350:])[:, 1]) > 0.82
+
+
+def test_contact_details_between_unspaced_words_are_not_stored(tune, tmp_path):
+    X, y = notes_in("Chinese", 8, "wang@oddsite.example邮局13800138000家٣٤٦٨٩")
+    policy = tune(models=["lightgbm"], n_iter=1, cv=2).fit(X, y).policy_
+    policy.save(tmp_path)
+    words = json.loads(next(tmp_path.glob("text-*.json")).read_text())["words"]
+    assert "碎裂" in words
+    assert all("一" <= letter <= "鿿" for letter in "".join(words))
+    assert load_policy(tmp_path).decide(X).equals(policy.decide(X))
+
+
+@pytest.mark.parametrize("space", ["", "\u3000"])
+def test_names_in_any_script_are_personal(space):
+    names = [f"{last}{space}{first}" for last in "王李张刘陈杨黄赵" for first in "伟芳娜敏静丽强磊"]
+    assert is_personal(pd.Series(names * 3, name="customer"))
+
+
+@pytest.mark.filterwarnings("ignore:There was time for only")
+def test_under_a_short_timeout_text_is_learned_from_fewer_rows(tune, monkeypatch):
+    rows, fit = [], LogisticRegression.fit
+    monkeypatch.setattr(time, "monotonic", lambda: 0.0)
+    monkeypatch.setattr(
+        LogisticRegression, "fit", lambda *given: rows.append(len(given[2])) or fit(*given)
+    )
+
+    def most_rows(timeout):
+        rows.clear()
+        tune(models=["lightgbm"], n_iter=1, timeout=timeout, confirmed=["note"]).fit(*notes())
+        return max(rows)
+
+    assert most_rows(0.001) < most_rows(60) == most_rows(None) == 900

@@ -12,7 +12,7 @@ import pandas as pd
 from bottomline.data.frames import TEXT
 from bottomline.data.words import IS_UNSPACED, UNSPACED, words_of
 
-ROWS_LOOKED_AT, CHARACTERS_LOOKED_AT, MIN_DISTINCT = 2_000, 300, 50
+ROWS_LOOKED_AT, ROWS_COUNTED, CHARACTERS_LOOKED_AT, MIN_DISTINCT = 2_000, 400, 300, 50
 E_MAIL = r"[^\s@]@[^\s@]+\.\w"
 # A telephone or social security number, or a street address.
 CONTACT = (
@@ -87,11 +87,9 @@ def _sample(values: pd.Series) -> Counter[str]:
 
 def _mean_words(texts: Counter[str]) -> float:
     """In an unspaced script, about two characters make a word."""
-    total = 0.0
-    for text, count in texts.items():
-        words = words_of(text[:CHARACTERS_LOOKED_AT])
-        total += count * (len(words) - len(IS_UNSPACED.findall("".join(w[0] for w in words))) / 2)
-    return total / texts.total()
+    some = [*texts.elements()][:: texts.total() // ROWS_COUNTED + 1]
+    initials = "".join(word[0] for text in some for word in words_of(text[:CHARACTERS_LOOKED_AT]))
+    return (len(initials) - len(IS_UNSPACED.findall(initials)) / 2) / len(some)
 
 
 def _most_match(pattern: str, texts: Counter[str]) -> bool:

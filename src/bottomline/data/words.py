@@ -1,7 +1,7 @@
 """Cutting text of any script into words. Policies store words, so a change needs a new version."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from unicodedata import category
 
@@ -43,10 +43,13 @@ def terms_of(text: str) -> list[str]:
     >>> terms_of("晚了3天")
     ['晚', '了', '天', '晚了', '了天']
     """
-    pairs = pairwise(words := words_of(text))
-    if text.isascii():
-        return [*words, *map(" ".join, pairs)]
-    return [*words, *(("" if all(map(IS_UNSPACED.match, two)) else " ").join(two) for two in pairs)]
+    words = words_of(text)
+    return [*words, *map(" ".join if text.isascii() else joined, pairwise(words))]
+
+
+def joined(words: Sequence[str]) -> str:
+    """Return neighbouring words as one term."""
+    return ("" if all(map(IS_UNSPACED.match, words)) else " ").join(words)
 
 
 def _terms_of_version_1(text: str) -> list[str]:

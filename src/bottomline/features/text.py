@@ -1,6 +1,8 @@
 """Free text as features: its length, and the score of a linear model on TF-IDF."""
 
+import itertools
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -12,7 +14,6 @@ import pandas as pd
 from scipy import sparse
 from sklearn.feature_extraction.text import (
     ENGLISH_STOP_WORDS,
-    CountVectorizer,
     TfidfTransformer,
     TfidfVectorizer,
 )
@@ -26,7 +27,7 @@ from bottomline.data.numeric_labels import PowerTransform
 from bottomline.data.scalars import Scalar
 from bottomline.data.spelling import NA_WORDS
 from bottomline.data.splitting import subsample
-from bottomline.data.words import TOKENIZERS
+from bottomline.data.words import TOKENIZERS, joined, words_of
 from bottomline.features.encoders import ColumnEncoder
 
 # A word is kept only if so many different texts have it, from so many groups and entities. A rarer
@@ -225,19 +226,35 @@ def _tidied(text: Any) -> str:
 def _common_words(texts: list[str], dataset: Dataset) -> tuple[list[str], Any]:
     """Return the words that are common enough to keep, and each row's counts of them."""
     rows = subsample(MAX_ROWS, np.arange(len(texts)), 0)
-    terms_of = TOKENIZERS[TOKENIZER]
-    counter = CountVectorizer(analyzer=terms_of, min_df=MIN_TEXTS, max_features=MAX_WORDS)
-    try:
-        counts = counter.fit_transform([texts[row] for row in rows])
-    except ValueError:  # No word is common enough.
-        return [], None
+    words, terms, counts = _counted(texts)
+    sample = counts[rows]
+    kept = np.flatnonzero(np.bincount(sample.indices, minlength=len(terms)) >= MIN_TEXTS)
+    kept = kept[np.argsort(-sample[:, kept].sum(axis=0), kind="stable")[:MAX_WORDS]]
     named = (dataset.frame[name] for name in dataset.roles.entities)
     owners = [pd.Series(one) for one in (dataset.split_keys.groups, *named) if one is not None]
     # An entity with few values, such as a country, is not a person.
     owners = [pd.Series(texts), *(one for one in owners if one.nunique() >= 10 * MIN_TEXTS)]
-    is_common = np.ones(counts.shape[1], dtype=bool)
     for codes in (codes_of(one)[rows] for one in owners):
         members = sparse.csr_array((np.ones(len(rows)), (codes, np.arange(len(rows)))))
-        is_common &= np.ravel((members @ counts > 0).sum(axis=0)) >= MIN_TEXTS
-    counts = counts if len(rows) == len(texts) else counter.transform(texts)
-    return counter.get_feature_names_out()[is_common].tolist(), counts[:, is_common]
+        kept = kept[(members @ sample[:, kept] > 0).sum(axis=0) >= MIN_TEXTS]
+    places = {joined([words[one] for one in terms[at] if one >= 0]): at for at in kept}
+    return sorted(places), counts[:, [places[term] for term in sorted(places)]].sorted_indices()
+
+
+def _counted(texts: list[str]) -> tuple[list[str], Positions, Any]:
+    """Return the words, the places of each term's one or two words, and each text's term counts.
+
+    Most pairs are too rare to keep, so it is far quicker not to spell them out.
+    """
+    places: dict[str, int] = defaultdict(itertools.count().__next__)
+    found = []
+    for text in texts:
+        own = np.fromiter(map(places.__getitem__, words_of(text)), np.int64)
+        found.append(np.concatenate([own, (own[:-1] + 1 << 32) + own[1:]]))
+    codes, terms = pd.factorize(np.concatenate(found))
+    ends = np.cumsum([0, *map(len, found)], dtype=np.int32)
+    counts = sparse.csr_array(
+        (np.ones(len(codes)), codes.astype(np.int32), ends), (len(texts), len(terms))
+    )
+    counts.sum_duplicates()
+    return [*places], np.column_stack([(terms >> 32) - 1, terms % 2**32]), counts
