@@ -22,6 +22,8 @@ from bottomline.policy.rules import Rule
 
 # New rows may equal training rows this much more often than those equal each other.
 MARGIN, LEVEL = 1.25, 0.001
+# A row is near a training row if it shares a cell with one in this many grids.
+MIN_CELLS = 2
 
 
 class NearCopies(NamedTuple):
@@ -38,12 +40,12 @@ class NearCopies(NamedTuple):
     def of(cls, nearness: Nearness, frame: pd.DataFrame, groups: Positions) -> Self:
         """Sum up the training rows."""
         cells = [*_cells(nearness, frame)]
-        return cls(nearness, _packed(cells), _chance(cells, groups))
+        return cls(nearness, _packed(cells), _chance(cells, groups, MIN_CELLS))
 
     def matches(self, frame: pd.DataFrame) -> Flags:
         """Mark the rows that are near training rows, if there are more than chance explains."""
         cells = _cells(self.nearness, frame)
-        near = np.any([_are_among(one, self.cells) for one in cells], axis=0)
+        near = np.sum([_are_among(one, self.cells) for one in cells], axis=0) >= MIN_CELLS
         return np.asarray(near & _is_beyond(self.chance, int(near.sum()), len(near)))
 
 
@@ -105,7 +107,7 @@ class TrainingSummary:
                 else []
             ),
             int(digests.sum(dtype=np.uint64)),
-            _chance([digests], groups),
+            _chance([digests], groups, 1),
             None if keys.times is None else float(keys.times.max()),
             leaks,
             columns,
@@ -205,10 +207,10 @@ def _cells(nearness: Nearness, frame: pd.DataFrame) -> Iterator[NDArray[np.uint3
     return (one.astype(np.uint32) for one in nearness.cells(nearness.points(frame)))
 
 
-def _chance(digests: list[NDArray[np.uint32]], groups: Positions) -> float:
-    """Return the share of the rows that have any of their digests in common with another group."""
+def _chance(digests: list[NDArray[np.uint32]], groups: Positions, least: int) -> float:
+    """Return the share of the rows that have at ``least`` so many digests that other groups have."""
     shared = [pd.Series(groups).groupby(one).transform("nunique") > 1 for one in digests]
-    return float((np.any(shared, axis=0).sum() + 1) / (len(groups) + 1))
+    return float(((np.sum(shared, axis=0) >= least).sum() + 1) / (len(groups) + 1))
 
 
 def _is_beyond(chance: float, matching: int, rows: int) -> bool:
