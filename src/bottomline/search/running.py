@@ -103,7 +103,13 @@ def run_search(data: TrainingData, config: SearchConfig) -> SearchResult:
         estimator, ensemble, raw, weights = builder.build(scheduler.leaderboard, scorer)
     held_out = replace(scorer.out_of_fold, predicted=raw)
     policy, held_out = data.make_policy(
-        features, ensemble, held_out, scorer.ledger, training, config.seed
+        features,
+        ensemble,
+        held_out,
+        scorer.ledger,
+        training,
+        config.seed,
+        budget.corrections_end_at,
     )
     policy = levelled(policy, data.dataset)
     table, best = tabulate(scheduler.study.trials, weights), scheduler.leaderboard.best
