@@ -29,7 +29,7 @@ CHANGE = 1.5
 def levelled(policy: Policy, training: Dataset) -> Policy:
     """Return the policy, calibrated to the lasting level of the outcome if it was off that."""
     predictor, times, used = policy.predictor, training.split_keys.times, training.weights > 0
-    if times is None or training.treatment:
+    if times is None or training.treatment or policy.rule.tie_breaks:
         return policy
     later = np.flatnonzero(used & (times >= np.median(times[used])))
     rows = training.take(places := subsample(MAX_ROWS, later, 0))
@@ -38,15 +38,22 @@ def levelled(policy: Policy, training: Dataset) -> Policy:
     raw = predictor.ensemble.outputs(prepared)
     predicted = predictor.calibrated(raw, prepared)
     if isinstance(model, Calibration):
-        outcomes = np.eye(raw.shape[1])[rows.outcomes]
-        if (weights := _where_off(outcomes, predicted, rows.weights, periods)).any():
-            off = np.flatnonzero(weights)
-            model = model.levelled(raw[off], rows.outcomes[off], weights[off])
+        outcomes, means = np.eye(raw.shape[1])[rows.outcomes], predicted
+    else:
+        outcomes, means = rows.outcomes[:, None], predicted.mean[:, None]
+    weights = _where_off(outcomes, means, rows.weights, periods)
+    if not (off := np.flatnonzero(weights)).size:
+        return policy
+    # Shadow prices suit the held-out rows' level, and would not keep a limit further from that.
+    usual = np.average(outcomes, 0, rows.weights)
+    after, before = (np.abs(np.average(one, 0, weights) - usual).sum() for one in (outcomes, means))
+    if any(policy.rule.shadow_prices) and after > before:
+        return policy
+    if isinstance(model, Calibration):
+        model = model.levelled(raw[off], rows.outcomes[off], weights[off])
     elif isinstance(model, DistributionModel):
-        weights = _where_off(rows.outcomes[:, None], predicted.mean[:, None], rows.weights, periods)
-        if (off := np.flatnonzero(weights)).size:
-            moved = model.calibration.levelled(predicted[off], rows.outcomes[off], weights[off])
-            model = replace(model, calibration=moved)
+        moved = model.calibration.levelled(predicted[off], rows.outcomes[off], weights[off])
+        model = replace(model, calibration=moved)
     return replace(policy, predictor=replace(predictor, calibration=model))
 
 
@@ -77,7 +84,7 @@ def _where_off(outcomes: Floats, predicted: Floats, weights: Floats, periods: Po
 
 
 def _since_last_change(misses: Floats, luck: float, shortest: int) -> Floats:
-    """Return the first of the values, up to any clear change in their mean (binary segmentation)."""
+    """Return the first values, up to any clear change in their mean (binary segmentation)."""
     if not (lengths := np.arange(shortest, len(misses))).size:
         return misses
     sums = (misses - misses.mean()).cumsum()[lengths - 1]
