@@ -214,3 +214,17 @@ def test_local_times_may_state_their_zone(task, zone, as_text):
     assert_unchanged(task, results(task, X))
     policy, usual, _ = expected(task)
     assert policy.predict(X[TRAINED:]).tolist() == usual["decision"].tolist()
+
+
+@pytest.mark.parametrize("dtype", ["object", "category", "Float64", "uint16[pyarrow]"])
+def test_the_outcomes_the_weights_and_the_groups_may_have_any_type_too(dtype):
+    X, y, _ = table()
+    given = pd.DataFrame({"y": y, "weight": X["amount"] % 3 + 1, "group": X.index % 150})
+    X = X[["risk", "income"]].assign(version=[bytes([128 + row % 3]) for row in X.index])
+    search = BayesSearchCV(None, {"n_estimators": 5}, n_iter=1, cv=2, models=["lightgbm"])
+    search.set_params(random_state=0, verbose=False)
+    usual, other = (
+        search.fit(X, *(one for _, one in given.astype(kind).items())).predict_proba(X)
+        for kind in (int, dtype)
+    )
+    np.testing.assert_array_equal(other, usual)

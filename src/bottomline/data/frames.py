@@ -84,9 +84,13 @@ def _in_usual_type(values: pd.Series) -> pd.Series:
         if not is_coded and levels.inferred_type in DECODED:
             decoded = levels.array.take(values.cat.codes.to_numpy(), allow_fill=True)
             return _in_usual_type(pd.Series(decoded).infer_objects())
-    elif values.dtype == object and pd.api.types.infer_dtype(values) == "bytes":
-        return values.str.decode("utf-8", "backslashreplace").astype(TEXT)
+    elif values.dtype.kind in "OS" and pd.api.types.infer_dtype(values) in ("bytes", "mixed"):
+        return values.astype(object).map(_decoded)
     return values
+
+
+def _decoded(cell: Any) -> Any:
+    return cell.decode("utf-8", "backslashreplace") if isinstance(cell, bytes) else cell
 
 
 def from_arrow(table: Any) -> pd.DataFrame:

@@ -73,6 +73,8 @@ class SplitKeys:
         if groups is not None:
             groups = groups if isinstance(groups, pd.Series) else pd.Series(groups, name="groups")
             check_no_missing(groups, "Give every row a group.")
+            if groups.dtype.kind == "O" and groups.dtype != TEXT:
+                groups = groups.astype(object).infer_objects()
             check_not_rounded(groups)
             if not pd.api.types.is_numeric_dtype(groups):
                 text = groups.astype(TEXT)
