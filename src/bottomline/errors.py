@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import Any
 
 
 class InputError(ValueError):
@@ -22,7 +23,7 @@ class RowError(InputError):
     ``rows`` are their index labels, and ``status`` is the cause as batch scoring writes it.
     """
 
-    def __init__(self, message: str, rows: Iterable[object] = (), status: str = "") -> None:
+    def __init__(self, message: str, rows: Iterable[Any] = (), status: str = "") -> None:
         super().__init__(message)
         self.rows, self.status = rows, status
 

@@ -199,7 +199,7 @@ def _parameters(
         labels = Labels.find(unify_spellings(values, [positive]), positive)
     features = parsed.drop(columns=target)
     dated = event_dates(features, features)
-    attributes = [name for name in dated if NAMED_AS_ATTRIBUTE.search(name)]
+    attributes = [name for name in dated if NAMED_AS_ATTRIBUTE.search(str(name))]
     time = next((n for n in dated if n not in attributes and features[n].notna().all()), None)
     data = {
         "path": f"{RAW}/{table.path.name}",
