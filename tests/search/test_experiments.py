@@ -265,16 +265,16 @@ def test_a_cap_holds_on_new_rows_although_the_effects_are_mostly_noise(
     assert (search.predict(experiment_maker(20_000, 9)[0]) == "coupon").mean() < 0.22
 
 
-def test_actions_that_yaml_reads_as_booleans_keep_their_names(experiment_maker, tune):
+def test_an_action_called_no_is_the_control_also_as_yaml_reads_and_sorts_it(experiment_maker, tune):
     X, y, _ = experiment_maker(2000, 0, arms=("No", "Yes"))
-    table = PayoffTable({False: {0: 0, 1: 10}, True: {0: -1, 1: 9}})
+    table = PayoffTable({True: {0: -1, 1: 9}, False: {0: 0, 1: 10}})
     search = tune(scoring=table, treatment="arm", ignore=["chance"]).fit(X, y)
     assert [*search.policy_.reprice(table).decide(X)][:2] == ["probability_if_No", "effect_Yes"]
     for objective in (search.policy_.objective, search.policy_.reprice(table).objective):
         assert objective.table == {"No": {0: 0, 1: 10}, "Yes": {0: -1, 1: 9}}
 
 
-def test_the_actions_names_change_no_decision(experiment_maker, tune):
+def test_a_word_inside_an_action_s_name_changes_no_decision(experiment_maker, tune):
     def decided(first, second):
         X, y, _ = experiment_maker(1500, 0, arms=(first, second))
         table = PayoffTable({first: {0: 0, 1: 10}, second: {0: 0, 1: 10}})
@@ -284,7 +284,7 @@ def test_the_actions_names_change_no_decision(experiment_maker, tune):
 
     plain = decided("standard", "trial")
     assert 0.05 < np.mean(plain[0]) <= 0.1
-    for names in (("usual", "price control"), ("fee", "none"), (5, 0)):
+    for names in (("usual", "price control"), ("fee", "No fee"), ("old", "baseline plus")):
         assert decided(*names) == plain
 
 

@@ -1,9 +1,10 @@
 """The action that each row of an experiment got, and how probable each action was."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -23,6 +24,14 @@ from bottomline.data.frames import (
 from bottomline.data.labels import Label, encode, index_of
 from bottomline.errors import InputError, hint, listing
 
+Named = TypeVar("Named", bound=Label)
+
+# The whole names that declare a control. A word inside a name says nothing: "No fee" is an offer.
+CONTROL = re.compile(
+    r"(control|hold ?out)( group)?|ctrl|placebo|baseline|untreated|none|no|false|0|(do )?nothing"
+    r"|not \w+ed|no ((e ?)?mail(ing)?|offer|action|treatment|contact|call|coupon|discount|voucher"
+    r"|promo(tion)?|campaign|message|sms|letter|ad|incentive)s?"
+)
 # Scoring writes each action's propensity in a column whose name starts with this.
 PROPENSITY = "propensity_"
 # Shares that add up to within this of 1 were rounded, as thirds are.
@@ -263,3 +272,14 @@ def _probabilities(frame: pd.DataFrame, name: Name) -> Floats:
             f"{name_rows(frame.index, outside)}. Give a probability from 0 to 1: 50% is 0.5."
         )
     return values
+
+
+def names_a_control(action: Label) -> bool:
+    """Say whether an action is called `control`, `none` or the like, and nothing more."""
+    return bool(CONTROL.fullmatch(re.sub(r"[\W_]+", " ", str(action).lower()).strip()))
+
+
+def control_first(actions: Sequence[Named]) -> list[Named]:
+    """Move the only action that is named as a control to the front, as some tools sort keys."""
+    named = [one for one in actions if names_a_control(one)]
+    return [*actions] if named[1:] else sorted(actions, key=lambda one: one not in named)

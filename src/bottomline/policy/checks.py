@@ -160,7 +160,7 @@ def check_control(actions: Sequence[Label], payoffs: Floats, cap: str) -> None:
     if (is_cheaper := (savings >= 0).all(axis=0) & (savings > 0).any(axis=0)).any():
         first, other = actions[0], actions[(savings.sum(axis=0) * is_cheaper).argmax()]
         raise InputError(
-            f"{first!r} is listed first, and so is the control, but {other!r} costs less. {cap} "
+            f"{first!r} counts as the control, but {other!r} costs less. {cap} "
             f"names no action, so it would leave {first!r} free. Name the action to cap, as in "
             f"{{{first!r}: ...}} or {{{other!r}: ...}}."
         )

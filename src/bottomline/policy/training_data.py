@@ -17,7 +17,7 @@ from bottomline.data.protected import read_protected
 from bottomline.data.roles import Roles
 from bottomline.data.schema import Schema, set_formats
 from bottomline.data.splitting import Fold
-from bottomline.data.treatment import Assignment, check_every_action_has_rows
+from bottomline.data.treatment import Assignment, check_every_action_has_rows, control_first
 from bottomline.errors import InputError
 from bottomline.features.cross_fitting import cross_fit, parts_of
 from bottomline.features.history import HistoryFeatures
@@ -326,6 +326,7 @@ def as_experiment(
         else one
         for one in objective.table
     ]
+    actions = control_first(actions)
     return objective.for_experiment(labels, actions), Assignment.of(
         name, propensity, actions, frame
     )

@@ -24,6 +24,7 @@ from bottomline.data.reading import TableFile
 from bottomline.data.roles import FEW_ENTITIES, event_dates
 from bottomline.data.schema import Schema
 from bottomline.data.spelling import unify_spellings
+from bottomline.data.treatment import control_first, names_a_control
 from bottomline.errors import InputError, listing
 from bottomline.pipelines.config import literal
 from bottomline.terminal import plain_errors
@@ -48,11 +49,6 @@ NAMED_AS_ENTITY = re.compile(
 NAMED_AS_TREATMENT = re.compile(
     r"(?i)treat|^(arm|variant|offer|promotion|coupon|experiment)$|holdout"
     r"|(test|exp\w*|ab|control|campaign)[\W_]?(group|arm|cell|variant)"
-)
-NAMED_AS_CONTROL = re.compile(
-    r"(?i)control([\W_]?group)?|ctrl|hold[\W_]?out|placebo|baseline|untreated|none|no|false|0"
-    r"|(do[\W_])?nothing|not[\W_]\w+ed"
-    r"|no[\W_](e?-?mail|offer|action|treatment|contact|coupon|discount)"
 )
 # The arms of an experiment are even if the smallest has this share of an equal one's rows.
 MAX_ARMS, EVEN = 6, 0.8
@@ -234,9 +230,8 @@ def _treatment_column(cells: pd.DataFrame) -> dict[str, list[str]]:
     for name, values in cells.items():
         if not 2 <= values.nunique() <= MAX_ARMS or values.isna().any():
             continue
-        actions = sorted(map(str, values.unique()))
-        actions.sort(key=lambda one: not NAMED_AS_CONTROL.fullmatch(one))
-        has_control = len(actions[0]) > len("false") and NAMED_AS_CONTROL.fullmatch(actions[0])
+        actions = control_first(sorted(map(str, values.unique())))
+        has_control = len(actions[0]) > len("false") and names_a_control(actions[0])
         is_even = values.value_counts().min() > EVEN * len(values) / len(actions)
         if (
             NAMED_AS_TREATMENT.search(name)
