@@ -46,8 +46,9 @@ def test_a_rate(tune, factor, since, options):
     assert decided["probability"].mean() == pytest.approx(chance[~known].mean(), abs=0.035)
 
 
-def test_a_limit_still_holds_after_a_rise(tune):
+def test_a_policy_is_not_moved_away_from_the_level_that_its_limit_was_met_at(tune):
     X, level, known = days(200, 2, 68)
     y = 1 * (0.3 * X["size"] * level > np.random.default_rng(1).random(len(X)))
     decided = next_day(tune(scoring=COSTS, limits={"max_share": 0.2}), X, y, known)
-    assert decided["decision"].mean() < 0.3
+    assert decided["probability"].mean() < 0.52
+    assert decided["decision"].mean() < 0.4

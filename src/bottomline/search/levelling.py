@@ -5,6 +5,7 @@ final models may have learned all of that change, part of it, or none. So their 
 predictions are compared with the latest outcomes, and moved if they keep missing those.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -24,6 +25,8 @@ MAX_ROWS = 30_000
 STANDARD_ERRORS, SHARE_OFF = 3, 0.04
 # A change of level needs fewer, as overlooking one does more harm than using fewer rows.
 CHANGE = 1.5
+# After a step of so many standard errors the calibration is in doubt, so a smaller miss counts.
+STEP, ERRORS_AFTER_A_STEP = 8, 1.5
 
 
 def levelled(policy: Policy, training: Dataset) -> Policy:
@@ -63,32 +66,36 @@ def _where_off(outcomes: Floats, predicted: Floats, weights: Floats, periods: Po
     The latest count most, as predictions that read a history may still be moving.
     """
     periods = np.unique(-periods, return_inverse=True)[1]  # The latest comes first.
-    sizes, clearest, count = totals_by(periods, weights), float(STANDARD_ERRORS), 0
+    sizes, clearest, count = totals_by(periods, weights), 1.0, 0
     shortest = max(round(len(sizes) * LASTING / PERIODS), 2)
-    if len(sizes) < shortest:
+    if len(sizes) <= shortest:
         return 0 * weights
     for actual, errors in zip(np.abs(outcomes.T), (outcomes - predicted).T, strict=True):
         misses = totals_by(periods, weights * errors) / sizes
         # A period's luck shows in how it differs from the next, and is at least that of its rows.
         by_rows = np.linalg.norm(weights * (errors - misses[periods])) / np.linalg.norm(sizes)
         luck = max(np.median(np.abs(np.diff(misses))), by_rows, 1e-12)
-        since = _since_last_change(misses, luck, shortest)
-        miss, score = since.mean(), abs(since.sum()) / len(since) ** 0.5 / luck
+        changes = [*_changes(misses / luck, shortest)]
+        since = misses[: changes[-1][0]] if changes else misses
+        needed = ERRORS_AFTER_A_STEP if changes and changes[0][1] > STEP else STANDARD_ERRORS
+        miss, score = since.mean(), abs(since.sum()) / len(since) ** 0.5 / luck / needed
         usual = np.average(actual, weights=weights * (periods < len(since)))
         # The median, so that a few odd days do not pass for a level.
-        lasting = np.median(np.sign(miss) * since)
-        goes_on = miss * since[: shortest // 2].sum() > 0
-        if score > clearest and goes_on and lasting > max(abs(miss) / 2, SHARE_OFF * usual):
+        lasts = np.median(np.sign(miss) * since) > max(abs(miss) / 2, SHARE_OFF * usual)
+        if score > clearest and lasts and miss * since[: shortest // 2].sum() > 0:
             clearest, count = score, len(since)
-    return weights * (count - periods).clip(0)
+    return weights * (count - periods).clip(0) ** 2
 
 
-def _since_last_change(misses: Floats, luck: float, shortest: int) -> Floats:
-    """Return the first values, up to any clear change in their mean (binary segmentation)."""
-    if not (lengths := np.arange(shortest, len(misses))).size:
-        return misses
-    sums = (misses - misses.mean()).cumsum()[lengths - 1]
-    scores = np.abs(sums) / np.sqrt(lengths * (1 - lengths / len(misses))) / luck
-    if scores.max() < CHANGE:
-        return misses
-    return _since_last_change(misses[: lengths[scores.argmax()]], luck, shortest)
+def _changes(values: Floats, shortest: int) -> Iterator[tuple[int, float]]:
+    """Yield where the mean changes and by how many standard errors, ever nearer to the start.
+
+    This is binary segmentation, of the first part only.
+    """
+    while (lengths := np.arange(shortest, len(values))).size:
+        sums = (values - values.mean()).cumsum()[lengths - 1]
+        scores = np.abs(sums) / np.sqrt(lengths * (1 - lengths / len(values)))
+        if scores.max() < CHANGE:
+            return
+        values = values[: lengths[scores.argmax()]]
+        yield len(values), float(scores.max())
