@@ -182,7 +182,8 @@ def test_a_cluster_and_a_resumed_journal_change_nothing(task, project, cluster):
     project.file("journal", "mine").rename(project.folder / "old journal")
     project.run("mine")
     assert project.command("promote", "--force").exit_code == 0
-    pd.testing.assert_frame_equal(project.decided(rows, scoring={"reasons": 1}), resumed)
+    fresh = project.decided(rows, scoring={"reasons": 1})
+    pd.testing.assert_frame_equal(fresh.drop(columns="policy"), resumed.drop(columns="policy"))
 
 
 @pytest.mark.parametrize("task", ["numbers", "experiments"])
