@@ -4,14 +4,15 @@ import re
 import signal
 import time
 
+import lightgbm
 import numpy as np
 import pytest
 from hyperopt import hp, rand
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.model_selection import StratifiedKFold
 
-from bottomline import BinaryClassificationObjective
+from bottomline import BinaryClassificationObjective, Newsvendor
 
 pytestmark = pytest.mark.slow
 
@@ -142,3 +143,18 @@ def test_under_a_timeout_progress_goes_by_the_clock(tune, numeric, capsys):
     last = capsys.readouterr().err.strip().split("\r")[-1]
     assert int(re.match(r"Searching: +(\d+)%", last)[1]) >= 75
     assert "100000" not in last
+
+
+@pytest.mark.parametrize("timeout", [60, 90])
+def test_the_timeout_covers_the_trees_that_correct_a_quantity(
+    timeout, tune, demand, fits, monkeypatch
+):
+    update = lightgbm.Booster.update
+    monkeypatch.setattr(
+        lightgbm.Booster,
+        "update",
+        lambda *given, **named: fits.append(0) or update(*given, **named),
+    )
+    search = tune(LinearRegression(), scoring=Newsvendor(2, 1), n_iter=1, timeout=timeout)
+    search.fit(*demand)
+    assert timeout / 3 < len(fits) <= 1.1 * timeout

@@ -107,7 +107,7 @@ def _edges(values: Floats, weights: Floats) -> list[float]:
     # Half way to the value below, or to a mirror image of the one above if there is none.
     lowest = distinct[0] - (np.diff(distinct[:2]).sum() or 1)
     below = (distinct + np.append(lowest, distinct[:-1])) / 2
-    return np.union1d(deciles, below[shares >= 1 / BINS]).tolist()  # type: ignore[no-any-return]
+    return np.union1d(deciles, below[shares >= 1 / BINS]).tolist()
 
 
 class Drift:

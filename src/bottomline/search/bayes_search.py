@@ -81,7 +81,7 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
     trials : hyperopt.Trials, optional
         A warm start from the same space. It is never changed.
     timeout : float, optional
-        Seconds for the whole fit. It may run over by the time of one fold's fit.
+        Seconds for the whole fit. A fold that is being fitted is not cut short.
     n_jobs : int, optional
         How many cores fit folds, each in a process of its own; -1 for all. By default, and with
         1, folds are fitted in this process. It does not change the result.

@@ -197,7 +197,7 @@ class Scheduler:
             folds = self._running[number].leading_folds
             warnings.warn(
                 f"There was time for only {folds} of the first trial's {self.n_folds} folds, "
-                "and the policy rests on those. Give the search longer.",
+                "so the calibration and the rule rest on those. Give the search longer.",
                 stacklevel=4,
             )
             self._ended[number], self.n_folds = partial, folds

@@ -55,15 +55,17 @@ class TimeBudget:
     ) -> Self:
         """Set time aside for the steps after the search that depend on the table's size."""
         dataset, rows = scorer.out_of_fold.dataset, len(scorer.out_of_fold.rows)
+        is_timed = dataset.split_keys.times is not None
         correcting = predicting = 0.0
-        if timeout and not dataset.treatment:
-            is_timed = dataset.split_keys.times is not None
-            if dataset.is_numeric and features.are_numbers:
-                cells = min(rows, small_trees.MAX_ROWS) * len(features.names)
-                correcting = (2 + is_timed) * cells * small_trees.SECONDS_PER_CELL
-                correcting = min(correcting, SHARE_FOR_CORRECTIONS * timeout)
-            if is_timed:
-                predicting = _seconds_per_row(features, dataset) * min(rows, levelling.MAX_ROWS)
+        if timeout and dataset.is_numeric and features.are_numbers and not dataset.treatment:
+            cells = min(rows, small_trees.MAX_ROWS) * len(features.names)
+            correcting = (2 + is_timed) * cells * small_trees.SECONDS_PER_CELL
+            correcting = min(correcting, SHARE_FOR_CORRECTIONS * timeout)
+        # The final models predict rows for their level, and may do so again to meet constraints.
+        predicted = is_timed * min(rows, levelling.MAX_ROWS)
+        predicted += bool(scorer.problem.constraints) * len(dataset)
+        if timeout and predicted:
+            predicting = predicted * _seconds_per_row(features, dataset)
         return cls(ends_at, interrupts, scorer, builder, correcting, predicting)
 
     @property
