@@ -45,7 +45,7 @@ def test_a_day_a_week_or_a_month_like_those_in_training_has_not_drifted(drifted,
         {"heat": lambda X: X["heat"] * 1.8 + 32},
         {"heat": lambda X: X["heat"].where(X.index % 2 == 0)},
         {"month": lambda X: X["month"].mask(X.index % 3 == 0, "Juli")},
-        {"year": lambda X: X["year"] - 2000},
+        {"year": lambda X: X["year"] - 20},
         {"price": lambda X: X["price"] + 1},
     ],
 )
