@@ -272,3 +272,15 @@ def test_actions_that_are_only_spelt_like_the_labels_go_by_their_money(policy_fo
     spelt = policy_for(PayoffTable({1: lend, 0: {}}), X, y * 1, limits=limits)
     assert (spelt.predict(X) == 1).tolist() == (named.predict(X) == "lend").tolist()
     assert spelt.predict(X).mean() == 0.9
+
+
+@pytest.mark.filterwarnings("ignore:No proven gain")
+@pytest.mark.parametrize("seed", range(4))
+def test_a_weak_model_keeps_to_its_cap_on_new_rows(seed, tune):
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame(rng.normal(size=(14_000, 6)), columns=[*"abcdef"])
+    y = rng.random(len(X)) < 0.085 + 0.02 * X["a"]
+    loans = PayoffTable({"approve": {False: 200, True: -1000}, "decline": {False: 0, True: 0}})
+    search = tune(scoring=loans, limits={"max_share": {"approve": 0.3}}, models=["lightgbm"])
+    search.set_params(n_iter=1, cv=5).fit(X[:4_000], y[:4_000])
+    assert (search.predict(X[4_000:]) == "approve").mean() == pytest.approx(0.3, abs=0.035)

@@ -36,7 +36,7 @@ from bottomline.policy.problem import DecisionProblem
 from bottomline.policy.reasons import Reasons
 from bottomline.policy.reference_rows import reference_rows
 from bottomline.policy.repricing import PASS_THE_TABLE, revised_problem
-from bottomline.policy.rule_selection import select_rule, untuned_rule
+from bottomline.policy.rule_selection import is_weak, select_rule, untuned_rule
 from bottomline.policy.rules import Decision, ExpectedValueRule, Rule
 from bottomline.policy.single_row import RowDecider
 from bottomline.policy.ties import MIN_TIED, TieColumns, most_tied
@@ -419,9 +419,8 @@ def build_policy(
     The search, ``fit_policy`` and repricing all end here.
     """
     problem, final, columns = ledger.problem, None, TieColumns()
-    # Effects are mostly noise, so the final models' are spread quite unlike the folds'.
     if problem.constraints and (
-        problem.assignment or most_tied(ledger.prediction) * PARTS >= MIN_TIED
+        problem.assignment or is_weak(ledger) or most_tied(ledger.prediction) * PARTS >= MIN_TIED
     ):
         frame = held_out.dataset.frame
         columns = TieColumns.of(problem, predictor.features, metadata.roles, frame)

@@ -46,6 +46,12 @@ from bottomline.tasks.numeric import distribution_of
 SEED = 0
 # The nearest constraint that can be met is found to one part in so many.
 STEPS = 10_000
+# A cap is missed if the final models would use this share of it more, or less, than the folds.
+CAP_MISSED = 0.05
+# A model is weak if its probabilities have less than this share of the variance of their errors.
+WEAK = 0.05
+# Predictions that owe this share of their spread to the rows' own outcomes say nothing of new rows.
+MEMORIZED = 0.3
 # Under a threshold, more capacity is valued by so many of the rows that would be flagged next.
 NEXT_ROWS = 50
 # The quantiles that are tried as the prediction, where the objective does not say which is best.
@@ -65,8 +71,9 @@ def select_rule(
 ) -> tuple[Rule, Validation]:
     """Fit the policy's rule. Also return how it did out of fold.
 
-    ``final`` is the final models' prediction for the same rows. The rule is fitted to that in an
-    experiment, and where rows tie under a constraint, as each fold's rows tie at another value.
+    ``final`` is the final models' prediction for the same rows. The rule is fitted to that if the
+    folds' predictions would mislead it: in an experiment, whose effects are mostly noise, where
+    rows tie at another value in each fold, and where a weak model would miss a cap.
     """
     problem, dataset, probability = ledger.problem, ledger.dataset, ledger.prediction.probability
     results = compare_rules(ledger, SEED) if problem.compares_rules else []
@@ -94,10 +101,14 @@ def select_rule(
         rules=_alternatives(ledger, rule) if problem.payoffs else [],
     )
     if final is not None:
-        ledger = replace(ledger, prediction=final)
+        folds, ledger = ledger, replace(ledger, prediction=final)
+        unseen = _if_a_cap_is_missed(rule, folds, final)
         with suppress(*[] if problem.assignment else [InfeasibleError]):
             refitted = _tie_broken(default_rule(ledger, calibration), ledger, columns)
-            if problem.assignment or rule.tie_breaks or refitted.tie_breaks:
+            has_ties = bool(rule.tie_breaks or refitted.tie_breaks)
+            if unseen and not has_ties:
+                refitted = default_rule(ledger := unseen, calibration)
+            if problem.assignment or has_ties or unseen:
                 actions = ledger.decide(rule := refitted)
                 rules = _alternatives(ledger, rule) if problem.payoffs else []
                 validation = replace(validation, rules=rules)
@@ -235,6 +246,37 @@ def _first_feasible(ledger: Ledger, constraints: Sequence[Constraint]) -> Rule:
         with suppress(InfeasibleError):
             return fit_rule(name, ledger, constraints)
     return fit_rule(last, ledger, constraints)
+
+
+def is_weak(ledger: Ledger) -> bool:
+    """Say whether probabilities vary so little that two fits differ in their level and spread."""
+    if ledger.problem.assignment or ledger.dataset.is_numeric:
+        return False
+    probability = ledger.prediction.probability
+    return bool(
+        probability.var(axis=0).sum() < WEAK * (probability * (1 - probability)).sum(1).mean()
+    )
+
+
+def _if_a_cap_is_missed(rule: Rule, folds: Ledger, final: Prediction) -> Ledger | None:
+    """Return the rows as the final models would see them if new, unless the rule suits that."""
+    problem, dataset, held_out = folds.problem, folds.dataset, folds.prediction.probability
+    if not (is_weak(folds) and all(one.is_cap for one in problem.constraints)):
+        return None
+    # The final models have moved towards each row's own outcome, by a share that a line shows.
+    errors = np.eye(held_out.shape[1])[dataset.outcomes] - held_out
+    terms = np.column_stack([(one - one.mean(axis=0)).ravel() for one in (errors, held_out)])
+    pull = np.linalg.lstsq(terms, final.probability.ravel())[0][0]
+    if abs(pull) * errors.std() >= MEMORIZED * final.probability.std(axis=0).mean():
+        return None
+    probability = (final.probability - pull * errors).clip(1e-9)
+    unseen = folds.given(probability / probability.sum(axis=1, keepdims=True))
+    for one in problem.constraints:
+        planned, found = (own.counts(one, own.decide(rule))[0] for own in (folds, unseen))
+        by_chance = 2 * np.linalg.norm(found - planned)
+        if abs(found.sum() - planned.sum()) > max(by_chance, CAP_MISSED * planned.sum()):
+            return unseen
+    return None
 
 
 def _tie_broken(rule: Rule, ledger: Ledger, columns: TieColumns) -> Rule:
