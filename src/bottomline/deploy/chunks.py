@@ -228,8 +228,8 @@ class ChunkScorer:
                 )
         if options.id is not None:
             column(cells, options.id, "`id`")
-        for name in {options.group, *policy.metadata.roles.entities}.intersection(cells):
-            check_not_rounded(cells[name])
+        for key in {options.group, *policy.metadata.roles.entities}.intersection(cells):
+            check_not_rounded(cells[key])
         return cells[[name for name in cells if name in wanted]]
 
     def _parser_for(self, cells: pd.DataFrame) -> Parser:
