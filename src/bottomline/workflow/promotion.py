@@ -70,7 +70,7 @@ def promote(
         yield from _changes(live, version)
         objections = _forbidden(parameters, registry, version)
         if name is None and (doubt := _needs_naming(parameters, registry, version)):
-            objections.append(f"{doubt} If you mean it, run `bottomline promote {version.name}`.")
+            objections.append(doubt + " To promote such a policy, give its name." * (not force))
         for reason in registry.promote(
             version.name,
             _terms(parameters),
@@ -225,7 +225,8 @@ def _needs_naming(parameters: Parameters, registry: Registry, version: Version) 
             return "It was live before, and was taken out of use."
         if _are_alike(other, version) and not (live and _are_alike(other, live)):
             return f"It has the rows and the settings of {other.name}, which was taken out of use."
-    return next(map(_difference, provenance.changed_settings(version, parameters)), None)
+    changes = provenance.changed_settings(version, parameters)
+    return f"The project's files do not describe it. {_difference(changes[0])}" if changes else None
 
 
 def _are_alike(one: Version, other: Version) -> bool:
