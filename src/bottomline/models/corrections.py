@@ -24,6 +24,8 @@ LOSSES: dict[Part, Loss] = {"zero": "binary", "centre": "l2", "spread": "gamma"}
 STANDARD_ERRORS = 1.5
 # A calibration overshoots if, on this last share of the rows, it so multiplies the squared error.
 LATEST, OVERSHOOTS = 0.1, 1.5
+# No other trees follow those for the later models, so they may use most of the time that is left.
+LAST_SHARE_OF_TIME = 0.7
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +115,12 @@ class DistributionModel:
         matrix = np.vstack(tables)
         places = np.tile(np.arange(len(rows)), len(tables))
         grower = SmallTrees(
-            matrix, inputs.categories, weights[places], parts[places], ends_at=ends_at
+            matrix,
+            inputs.categories,
+            weights[places],
+            parts[places],
+            ends_at=ends_at,
+            share_of_time=LAST_SHARE_OF_TIME,
         )
         errors = scaled[places] - curves["centre"](matrix[:, -1])
         fitted = grower.fit("l2", np.flatnonzero(used[places]), errors, 0 * errors, STANDARD_ERRORS)

@@ -18,8 +18,6 @@ SETTINGS = {"learning_rate": 0.1, "lambda_l2": 5, "feature_fraction_bynode": 0.5
 SETTINGS |= {"seed": 0, "num_threads": 1, "force_col_wise": True, "verbosity": -1}
 MAX_ROUNDS, PATIENCE = 300, 10
 MIN_ROWS, MAX_ROWS = 50, 50_000
-# Under a time limit, trying rounds may take this share of what is left, as more trees may follow.
-SHARE_OF_TIME = 0.4
 # About what a fit of all rounds takes, for each cell of its table.
 SECONDS_PER_CELL = 3e-6
 
@@ -28,7 +26,8 @@ SECONDS_PER_CELL = 3e-6
 class SmallTrees:
     """Fits trees to any target of the same rows. The rows of one of the ``groups`` count as one.
 
-    They get fewer rounds, or none, as ``time.monotonic`` nears ``ends_at``.
+    Trying rounds takes at most a ``share_of_time`` until ``time.monotonic`` reads ``ends_at``,
+    which leaves some for the fit on all rows, and for any trees that follow.
     """
 
     matrix: Floats
@@ -38,6 +37,7 @@ class SmallTrees:
     groups: Positions | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
     ends_at: float = math.inf
+    share_of_time: float = 1 / 3
 
     def fit(
         self, loss: Loss, rows: Positions, target: Floats, start: Floats, standard_errors: float
@@ -52,7 +52,7 @@ class SmallTrees:
         import lightgbm  # Here, so that a policy without such trees never imports it.
 
         def stop_in_time(state: Any) -> None:
-            if time.monotonic() - now > SHARE_OF_TIME * (self.ends_at - now):
+            if time.monotonic() - now > self.share_of_time * (self.ends_at - now):
                 raise lightgbm.EarlyStopException(state.iteration, state.evaluation_result_list)
 
         size = len(rows) ** 0.5

@@ -21,7 +21,7 @@ from bottomline.search.trials import Trial
 SCORES_TO_FINISH = 2
 SCORES_TO_COMPARE_RULES = 7
 # The shares of a timeout that the models of text, and the trees of a distribution, may take.
-SHARE_FOR_TEXT = SHARE_FOR_CORRECTIONS = 0.25
+SHARE_FOR_TEXT, SHARE_FOR_CORRECTIONS = 1 / 4, 1 / 3
 ROWS_TIMED = 1_000
 
 
