@@ -26,7 +26,7 @@ def with_a_column_of_their_own(rng):
     return jittered(rng).assign(own=rng.normal(size=1_200), shop=ORIGINALS % 3)
 
 
-def reworded(rng, space=" ", first_letter=ord("a")):
+def reworded(rng, space=" ", first_letter=0x61):
     words = ["".join(map(chr, first_letter + rng.integers(26, size=4))) for _ in range(200)]
     notes = rng.choice(words, (300, 12))[ORIGINALS]
     notes[np.arange(1_200), rng.integers(12, size=1_200)] = rng.choice(words, 1_200)

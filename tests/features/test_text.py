@@ -216,7 +216,7 @@ def notes_in(script, length, extra=""):
 
 
 @pytest.mark.parametrize("script", SCRIPTS)
-@pytest.mark.parametrize(("length", "extra"), [(3, ""), (6, "４２")])
+@pytest.mark.parametrize(("length", "extra"), [(3, ""), (6, "\uff14\uff12")])
 def test_short_notes_are_learned_in_any_script_with_or_without_a_number(
     tune, script, length, extra
 ):

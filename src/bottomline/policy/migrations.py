@@ -103,9 +103,8 @@ def _from_format_3(saved: Saved) -> Saved:
         estimates = with_history(estimates) | {"cells": cells}
     record, free = dict(saved["record"]), {"spend_price": 0.0}
     if validation := record.get("validation"):
-        rules: Saved = {"rules": [rule | free for rule in validation["rules"]]}
-        rules["no_model"] = validation.get("no_model") and validation["no_model"] | free
-        record["validation"] = validation | rules
+        rules = [rule | free for rule in validation["rules"]]
+        record["validation"] = validation | {"rules": rules}
     changed = {"estimates": estimates, "rule": saved["rule"] | free, "record": record}
     added: Saved = {"treatment": None, "protected": [], "monotone": [], "references": []}
     return with_history(saved) | changed | added
