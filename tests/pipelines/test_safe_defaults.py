@@ -85,15 +85,15 @@ def test_a_policy_that_reads_a_protected_column_neither_scores_nor_goes_live(pro
     assert {*project.decided(new)["policy"]} == {newest(project)}
 
 
-def test_scoring_stops_on_new_terms_until_a_candidate_has_been_made_for_them(project, new):
+def test_only_a_promotion_changes_the_terms_that_scoring_uses(project, new):
     before = project.decided(new)
     for change in (
         {"objective": COSTS | {"false_positive": -9}},
         {"search": {"limits": {"max_share": 0.1}}},
     ):
         write_parameters(project, **change)
-        with pytest.raises(InputError, match="live policy has other payoffs or constraints"):
-            project.decided(new)
+        with pytest.warns(UserWarning, match="keeps its own payoffs and constraints"):
+            assert project.decided(new).equals(before)
     project.run("mine", ["repricing"])
     assert project.decided(new).equals(before)
     project.command("promote", "--force")

@@ -224,7 +224,6 @@ class Registry:
     def promote(
         self,
         name: str,
-        terms: str,
         *,
         objections: Sequence[str] = (),
         force: bool = False,
@@ -232,7 +231,6 @@ class Registry:
     ) -> list[str]:
         """Make a version live, if it passes the check. Return the refusals that were overridden.
 
-        ``terms`` identifies the project's payoffs and constraints at this moment, and
         ``objections`` are the project's own reasons to refuse.
         """
         with self._changing() as live:
@@ -247,7 +245,7 @@ class Registry:
                     (self.folder / ASKED).write_json({"format_version": FORMAT_VERSION} | asked)
                 lines = [f"The policy {name} is not promoted.", *refusals]
                 raise InputError("\n  ".join(lines) + "\nTo promote it anyway, add --force.")
-            self._record("promote", version, live, terms, refusals)
+            self._record("promote", version, live, refusals)
             return refusals
 
     def minimum_asked(self) -> float | None:
@@ -265,12 +263,12 @@ class Registry:
         return [one for one in self.versions() if one.name in names]
 
     @contextmanager
-    def adopting(self, name: str, terms: str) -> Iterator[None]:
+    def adopting(self, name: str) -> Iterator[None]:
         """Make a version the first live one, and undo that if the block fails."""
         with self._changing() as live:
             if live is not None:
                 raise InputError(f"The policy {live} went live during this run. Score again.")
-            self._record("adopt", self.version(name), None, terms)
+            self._record("adopt", self.version(name), None)
             try:
                 yield
             except BaseException:
@@ -279,10 +277,10 @@ class Registry:
                 (self.folder / LOG).remove()
                 raise
 
-    def rollback(self, terms: str) -> Version:
+    def rollback(self) -> Version:
         """Undo the latest promotion, and return the version that is live again."""
         with self._changing() as live:
-            self._record("rollback", version := self.previous(), live, terms)
+            self._record("rollback", version := self.previous(), live)
             return version
 
     def previous(self) -> Version:
@@ -369,12 +367,11 @@ class Registry:
         action: str,
         version: Version,
         before: str | None,
-        terms: str | None = None,
         overridden: Sequence[str] = (),
     ) -> None:
         """Change the log and ``released``, or else neither."""
         change = {"time": f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC", "action": action}
-        earlier, named = self.log(), {"live": version.name, "before": before, "terms": terms}
+        earlier, named = self.log(), {"live": version.name, "before": before}
         try:
             with self._releasing(version):
                 self._write_log([*earlier, change | named | {"overridden": [*overridden]}])

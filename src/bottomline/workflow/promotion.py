@@ -3,7 +3,6 @@
 import re
 import warnings
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
 from typing import Any
 
 from bottomline.deploy.registry import Registry, Version
@@ -73,7 +72,6 @@ def promote(
             objections.append(doubt + " To promote such a policy, give its name." * (not force))
         for reason in registry.promote(
             version.name,
-            _terms(parameters),
             objections=objections,
             force=force,
             min_impact_ratio=least,
@@ -90,7 +88,7 @@ def rollback(parameters: Parameters, registry: Registry) -> Iterator[str]:
     live, earlier = registry.live(), registry.previous()
     if parameters.data.protected and (reasons := _forbidden(parameters, registry, earlier)):
         raise InputError(f"The policy {earlier.name} cannot be live again. {reasons[0]}")
-    version = registry.rollback(_terms(parameters))
+    version = registry.rollback()
     yield from _changes(live, version)
     yield f"The policy {version.name} is live again, in place of {live and live.name}."
     mirror(parameters, registry)
@@ -125,30 +123,15 @@ def adoptable(parameters: Parameters, registry: Registry) -> Version:
     )
 
 
-def adopting(
-    parameters: Parameters, registry: Registry, version: Version
-) -> AbstractContextManager[None]:
-    """Make a version the first live one, unless the block fails."""
-    return registry.adopting(version.name, _terms(parameters))
-
-
-def require_considered_terms(parameters: Parameters, registry: Registry, live: Version) -> None:
-    """Stop if the project has new payoffs or constraints, which no candidate has been made for.
-
-    Otherwise the live policy was preferred to them, or a candidate with them waits for promotion.
-    """
-    if not (changes := provenance.changed_terms(live.run, provenance.planned_run(parameters))):
-        return
-    now = _terms(parameters)
-    chosen_under = registry.log()[-1].get("terms") or now  # Earlier releases did not note it.
-    newer = [one.run for one in registry.versions() if one.name > live.name and one.run]
-    advice = (
-        f"{_difference(changes[0])} If the policy is right, correct the parameters. Otherwise run "
-        "the repricing pipeline and `bottomline promote`."
-    )
-    if now not in [chosen_under, *map(provenance.terms_digest, newer)]:
-        raise InputError(f"The live policy has other payoffs or constraints. {advice}")
-    warnings.warn(f"The policy keeps its own payoffs and constraints. {advice}", stacklevel=1)
+def warn_of_other_terms(parameters: Parameters, live: Version) -> None:
+    """Say if the project's payoffs or constraints differ. Only a promotion changes those in use."""
+    if changes := provenance.changed_terms(live.run, provenance.planned_run(parameters)):
+        warnings.warn(
+            f"The policy keeps its own payoffs and constraints. {_difference(changes[0])} If the "
+            "policy is right, correct the parameters. Otherwise run the repricing pipeline and "
+            "`bottomline promote`.",
+            stacklevel=1,
+        )
 
 
 def waiting(parameters: Parameters, registry: Registry, live: Version) -> dict[str, object] | None:
@@ -199,10 +182,6 @@ def _changes(live: Version | None, version: Version) -> Iterator[str]:
     if live and (changes := provenance.changed_terms(live.run, version.run)):
         yield "The payoffs or the constraints differ from those of the policy that was live:"
         yield from (f"  {sentence}" for sentence in change_sentences(changes))
-
-
-def _terms(parameters: Parameters) -> str:
-    return provenance.terms_digest(provenance.planned_run(parameters))
 
 
 def _minimum(parameters: Parameters, registry: Registry) -> float | None:

@@ -10,7 +10,6 @@ from typing import Any
 
 import pandas as pd
 
-from bottomline.data.files import short_digest
 from bottomline.data.frames import Name
 from bottomline.data.protected import read_protected
 from bottomline.data.spelling import name_key
@@ -76,12 +75,6 @@ def changed_terms(live: RunRecord | None, candidate: RunRecord | None) -> list[d
         for key in before | after
         if before.get(key) != after.get(key)
     ]
-
-
-def terms_digest(record: RunRecord) -> str:
-    """Return what two runs share if ``changed_terms`` finds no change."""
-    given = {key: one for key, one in _terms(record).items() if one is not None}
-    return short_digest(json.dumps(given, sort_keys=True).encode())
 
 
 def changed_settings(version: Version, parameters: Parameters) -> list[dict[str, Any]]:

@@ -97,7 +97,7 @@ def _choose_policy(parameters: Parameters, registry: Registry, policy: Policy | 
             "policy with `kedro run`, and promote it."
         )
     if version:
-        promotion.require_considered_terms(parameters, registry, version)
+        promotion.warn_of_other_terms(parameters, version)
     name = version.name if version else policy.metadata.name or parameters.scoring.policy
     return _Chosen(policy, name, version, live)
 
@@ -154,7 +154,7 @@ def _decided(
             }
             log.finish(made_from | facts | (history.store(name) if history else {}))
         if version and figures["adopted"]:
-            stack.enter_context(promotion.adopting(parameters, registry, version))
+            stack.enter_context(registry.adopting(version.name))
         yield figures
 
 
