@@ -108,3 +108,27 @@ def test_columns_from_after_the_action_never_hide_its_effect(search):
     report = evaluate(found, noisy[4000:], y[4000:])
     assert report.figures["experiment"]["design"] == "constant"
     assert measured_effect(report) == pytest.approx(0.19, abs=0.04)  # Half of 69% less 31%.
+
+
+def by_postcode(rows, seed, postcodes):
+    """Rich postcodes are called more often, and buy more anyway. A call does nothing."""
+    rng = np.random.default_rng(seed)
+    postcode = rng.integers(0, postcodes, rows)
+    is_rich = np.random.default_rng(9).random(postcodes)[postcode] < 0.4
+    is_called = rng.random(rows) < np.where(is_rich, 0.8, 0.2)
+    X = pd.DataFrame({"postcode": 10_000 + postcode, "value": rng.uniform(10, 120, rows)})
+    X["arm"] = np.where(is_called, "call", "none")
+    return X, 1 * (rng.random(rows) < 0.15 + 0.4 * is_rich)
+
+
+@pytest.mark.parametrize("postcodes", [500, 1_500])
+@pytest.mark.parametrize("spelled", [int, hex])
+@pytest.mark.parametrize("protected", [["postcode"], None])
+def test_a_confounder_with_few_rows_of_each_value_is_adjusted_for(
+    protected, spelled, postcodes, search
+):
+    (X, y), (new, later) = (by_postcode(6_000, seed, postcodes) for seed in (0, 1))
+    X, new = (one.assign(postcode=one["postcode"].map(spelled)) for one in (X, new))
+    report = evaluate(search(protected=protected).fit(X, y), new, later, baseline="value < 0")
+    assert measured_effect(report) == pytest.approx(0, abs=0.06)  # Unadjusted, it is 0.23.
+    assert not report.figures["today"]["gain_is_clear"]

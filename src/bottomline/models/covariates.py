@@ -8,11 +8,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from bottomline.data.dataset import Dataset
 from bottomline.data.duplicates import codes_of
-from bottomline.data.frames import Flags, Floats, Name, Positions, totals_by
+from bottomline.data.frames import Floats, Name, Positions, totals_by
 from bottomline.features.encoders import FOR_TREES
 from bottomline.features.pipeline import FeaturePipeline
 from bottomline.models.learners.rows import FeatureMatrix, as_matrix
@@ -21,48 +20,62 @@ from bottomline.models.learners.rows import FeatureMatrix, as_matrix
 GROUPS = "groups"
 # Groups were assigned whole if this share of their rows are in groups that had only one action.
 NEARLY_ALL = 0.9
-# Groups had their own shares of the actions if theirs differ at this level.
-LEVEL = 1e-4
+# Groups had their own shares of the actions if their rows agree by so many standard errors.
+STANDARD_ERRORS = 4.0
+# A column forms groups if it has so many values, and this share of its rows share theirs.
+MANY_VALUES, SHARE_REPEATED = 20, 0.25
 
 
 class Covariates(NamedTuple):
-    """Prepared columns, with the name of the column that each comes from."""
+    """Prepared columns, with the name of the column that each comes from.
+
+    ``groupings`` has the codes of the groups, and of any column with many values that recur.
+    """
 
     matrix: FeatureMatrix
     sources: list[Name]
+    groupings: dict[Name, Positions]
 
     @classmethod
-    def of(cls, dataset: Dataset, names: Collection[Name]) -> Self:
-        """Prepare these columns, and the rows' times."""
-        found = cls(FeatureMatrix(np.zeros((len(dataset), 0)), []), [])
+    def of(cls, dataset: Dataset, names: Collection[Name], inputs: Collection[Name] = ()) -> Self:
+        """Prepare these columns, and the rows' times. The models' ``inputs`` only form groups."""
+        columns = {name: dataset.frame.get(name) for name in (*names, *inputs, dataset.roles.time)}
+        groupings = _groupings(columns)
+        if (groups := declared_groups(dataset)) is not None:
+            groupings[GROUPS] = codes_of(pd.Series(groups))
+        found = cls(FeatureMatrix(np.zeros((len(dataset), 0)), []), [], groupings)
         if names:
             frame = dataset.frame[[*names]]
             features = FeaturePipeline.fit(frame, (), FOR_TREES).sorted_by_values(frame)
             matrix = FeatureMatrix(as_matrix(features.transform(frame)), features.category_places)
-            found = cls(matrix, features.sources)
+            found = cls(matrix, features.sources, groupings)
         if (times := dataset.split_keys.times) is not None and (
             time := dataset.roles.time
         ) is not None:
             found = found._adding(time, (times - times.min())[:, None])
         return found
 
-    def with_group_shares(self, dataset: Dataset) -> Self:
+    def with_group_shares(self, dataset: Dataset, parts: Positions) -> Self:
         """Add each action's share of the row's group, if the propensities do not explain those.
 
-        A model never sees the groups that it predicts, so it could learn nothing from their names.
+        Trees learn little about a group, such as a postcode, from its few other rows. Given its
+        own shares, rows are compared within the group, however small it is.
         """
-        if (groups := declared_groups(dataset)) is None:
-            return self
-        treatment, codes = dataset.treatment, codes_of(pd.Series(groups))
+        treatment, found = dataset.treatment, self
         got = treatment.actions[:, None] == np.arange(treatment.propensities.shape[1])
-        sizes = np.bincount(codes)[codes]
-        shares = np.transpose([totals_by(codes, one * 1.0)[codes] / sizes for one in got.T])
-        shares[sizes == 1] = np.nan
-        if (shares == 1).sum() >= NEARLY_ALL * (sizes > 1).sum():
-            return self
-        pairs = zip(got.T, treatment.propensities.T, strict=True)
-        is_uneven = any(_is_overdispersed(codes, *pair) for pair in pairs)
-        return self._adding(GROUPS, shares) if is_uneven else self
+        errors, rows = got - treatment.propensities, np.arange(len(got))
+        for name, codes in self.groupings.items():
+            sizes = np.bincount(codes)[codes]
+            shares = np.transpose([totals_by(codes, one * 1.0)[codes] / sizes for one in got.T])
+            if (shares[sizes > 1] == 1).sum() >= NEARLY_ALL * (sizes > 1).sum():
+                continue
+            linked = dataset.split_keys.groups
+            units = rows if linked is None or name == GROUPS else linked
+            # Models of the other parts follow a group's total, but not that of one part's rows.
+            cells = codes, codes * (parts.max() + 1) + parts
+            if any(_are_correlated(one, own, units) for one in errors.T for own in cells):
+                found = found._adding(name, shares)
+        return found
 
     def after(self, features: FeatureMatrix) -> FeatureMatrix:
         """Return the features, followed by these columns."""
@@ -72,7 +85,7 @@ class Covariates(NamedTuple):
 
     def _adding(self, name: Name, values: Floats) -> Self:
         matrix = self.matrix._replace(values=np.hstack([self.matrix.values, values]))
-        return type(self)(matrix, [*self.sources, *[name] * values.shape[1]])
+        return self._replace(matrix=matrix, sources=[*self.sources, *[name] * values.shape[1]])
 
 
 def declared_groups(dataset: Dataset) -> Any:
@@ -81,12 +94,21 @@ def declared_groups(dataset: Dataset) -> Any:
     return dataset.frame.get(dataset.roles.id) if groups is None else groups
 
 
-def _is_overdispersed(codes: Positions, got: Flags, chances: Floats) -> bool:
-    """Test whether the groups' counts of an action are further from the expected than by chance."""
-    variances, excess = (totals_by(codes, one) for one in (chances * (1 - chances), got - chances))
-    if not (varies := variances > 0).any():
-        return False
-    squares = excess[varies] ** 2 / variances[varies]
-    # In small groups with a rare action, the squares vary more than a chi-square's terms do.
-    scale = np.mean(2 + 1 / variances[varies])
-    return bool(stats.gamma.sf(squares.sum(), len(squares) / scale, scale=scale) < LEVEL)
+def _groupings(columns: dict[Any, pd.Series | None]) -> dict[Name, Positions]:
+    found = {name: codes_of(values) for name, values in columns.items() if values is not None}
+    return {
+        name: codes
+        for name, codes in found.items()
+        if codes.max() >= MANY_VALUES and np.mean(np.bincount(codes)[codes] > 1) >= SHARE_REPEATED
+    }
+
+
+def _are_correlated(errors: Floats, cells: Positions, units: Positions) -> bool:
+    """Test whether the errors of different units agree within their cells."""
+    pairs, places = np.unique(cells * (units.max() + 1) + units, return_inverse=True)
+    totals, cells = totals_by(places, errors), pairs // (units.max() + 1)
+    sums, squares, fourths = (totals_by(cells, totals**power) for power in (1, 2, 4))
+    variances = 2 * (squares**2 - fourths)
+    varies = variances > 1e-12
+    agreement = (sums**2 - squares)[varies] / variances[varies] ** 0.5
+    return bool(agreement.sum() > STANDARD_ERRORS * len(agreement) ** 0.5)

@@ -63,10 +63,9 @@ class AssignmentModel:
             trees, scores = _scores(grower, got, np.zeros(got.shape), STANDARD_ERRORS)
             model = cls(trees, _cutoffs(scores, got, dataset))
             plain = _with_estimates(dataset, scores, model._allows(scores))
-            covariates = covariates.with_group_shares(replace(dataset, treatment=plain))
-            if not covariates.sources:
-                return model, plain
-            adjusted, confounders = model._refined(features, covariates, dataset, parts, scores)
+            adjusted, confounders = model._adjusted(
+                features, covariates, dataset, parts, scores, None if covariates.sources else plain
+            )
             if confounders and treatment.received is None:
                 adjusted = _balanced(adjusted, plain, confounders)
             return replace(model, confounders=confounders), adjusted
@@ -91,9 +90,7 @@ class AssignmentModel:
         Those rows may have been assigned otherwise, so these trees only give the first estimate.
         """
         scores = self._predict(features, [True] * len(self.trees))
-        plain = _with_estimates(dataset, scores, self._allows(scores))
-        covariates = covariates.with_group_shares(replace(dataset, treatment=plain))
-        return self._refined(features, covariates, dataset, parts, scores)[0]
+        return self._adjusted(features, covariates, dataset, parts, scores)[0]
 
     def _predict(self, features: FeatureMatrix, needed: list[bool]) -> Floats:
         scores = np.zeros((len(features.values), len(self.trees)))
@@ -104,6 +101,26 @@ class AssignmentModel:
 
     def _allows(self, scores: Floats) -> Flags:
         return _above(scores, self.cutoffs)
+
+    def _adjusted(
+        self,
+        features: FeatureMatrix,
+        covariates: Covariates,
+        dataset: Dataset,
+        parts: Positions,
+        scores: Floats,
+        first: Treatment | None = None,
+    ) -> tuple[Treatment, tuple[Name, ...]]:
+        """Refine the scores, unless that gave ``first``, and again if groups are still uneven."""
+        found = (
+            (first, ()) if first else self._refined(features, covariates, dataset, parts, scores)
+        )
+        if dataset.treatment.received is not None:
+            return found
+        more = covariates.with_group_shares(replace(dataset, treatment=found[0]), parts)
+        if more.sources == covariates.sources:
+            return found
+        return self._refined(features, more, dataset, parts, scores)
 
     def _refined(
         self,

@@ -64,7 +64,8 @@ def with_test_treatment(
     assignment = problem.assignment.adjusting_for(confounders)
     problem = replace(problem, assignment=assignment)
     prepared, names = features.transform(dataset.frame), known_before(problem, dataset, features)
-    treatment = model.treatment_of(prepared, Covariates.of(dataset, names), dataset, parts)
+    covariates = Covariates.of(dataset, names, features.input_names)
+    treatment = model.treatment_of(prepared, covariates, dataset, parts)
     if GROUPS in confounders and (group := dataset.roles.group) is not None:
         names.append(group)
     dataset = replace(dataset, treatment=replace(treatment, covariates=tuple(names)))

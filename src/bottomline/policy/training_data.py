@@ -216,7 +216,8 @@ class TrainingData:
         parts, count = parts_of(dataset, folds), len(self.problem.actions)
         if not np.ptp(parts):
             raise InputError("An experiment needs more than one group of rows. Check `groups`.")
-        inputs = prepared, Covariates.of(dataset, known_before(self.problem, dataset, features))
+        names = known_before(self.problem, dataset, features)
+        inputs = prepared, Covariates.of(dataset, names, features.input_names)
         nuisances, treatment = Nuisances.fit(*inputs, dataset, parts, count, features.sources)
         dataset = replace(dataset, treatment=treatment)
         check_timing_is_declared(self.problem, dataset, features, parts)
