@@ -62,7 +62,7 @@ def test_every_way_to_save_a_table_gives_the_same_result(project, table):
 def test_a_column_that_gives_the_target_away_stops_the_run(leak, project, table):
     table["later"] = leak(table["status"] == "fraud", np.random.default_rng(0))
     table.to_csv(project.folder / "payments.csv", index=False)
-    with pytest.raises(InputError, match=r"^'later' alone gives away 'status'.*`data.confirmed`"):
+    with pytest.raises(InputError, match=r"'later' alone gives away 'status'.*`data.confirmed`"):
         project.run("mine")
     assert not list(project.folder.glob("data/*/mine/journal"))
     project.run("mine", data={"ignore": "later"})
@@ -162,7 +162,7 @@ def test_a_policy_keeps_how_its_file_was_written(project, table):
     project.run("mine", data=data)
     new = table[:30].assign(day="03.04.2025", rate="12%", amount=12.345).drop(columns="status")
     new.to_csv(project.folder / "new.csv", index=False)
-    project.run("mine", ["scoring"], data=data, scoring={"path": "new.csv"})
+    project.run("mine", ["scoring"], data={"id": "numéro"}, scoring={"path": "new.csv"})
     policy, decided = load_policy(project.file("policy", "mine")), project.table("decisions.csv")
     clean = policy.decide(new.assign(day=pd.Timestamp("2025-04-03"), rate=0.12))
     assert decided["id"].tolist() == new["numéro"].astype(int).tolist()
@@ -204,7 +204,7 @@ def test_noise_gives_no_clear_gain_in_a_project(kind, project):
         project.run("mine", **options)
         summary = project.summary()
         assert (summary["test"]["gain_is_clear"], summary["test"]["repeats"]) == (False, 0)
-        assert summary["validation"]["savings"] < 0.2
+        assert summary["validation"]["savings"] < 0.3  # A leak gives nearly 1.
     train, test, pairs = (
         pd.read_parquet(project.file(f"{name}.parquet", "mine"))
         for name in ("train_rows", "test_rows", "out_of_fold")

@@ -40,13 +40,17 @@ class NearCopies(NamedTuple):
     def of(cls, nearness: Nearness, frame: pd.DataFrame, groups: Positions) -> Self:
         """Sum up the training rows."""
         cells = [*_cells(nearness, frame)]
-        return cls(nearness, _packed(cells), _chance(cells, groups, MIN_CELLS))
+        # Up to half of the rows that are near by chance were joined in a group, and go uncounted.
+        return cls(nearness, _packed(cells), 1 - (1 - _chance(cells, groups, MIN_CELLS)) ** 2)
 
     def matches(self, frame: pd.DataFrame) -> Flags:
         """Mark the rows that are near training rows, if there are more than chance explains."""
         cells = _cells(self.nearness, frame)
         near = np.sum([_are_among(one, self.cells) for one in cells], axis=0) >= MIN_CELLS
-        return np.asarray(near & _is_beyond(self.chance, int(near.sum()), len(near)))
+        if not near.any():
+            return np.asarray(near)
+        each = near[np.unique(self.nearness.groups(frame), return_index=True)[1]]
+        return np.asarray(near & _is_beyond(self.chance, int(each.sum()), len(each)))
 
 
 @dataclass(frozen=True)
