@@ -92,8 +92,20 @@ def test_other_numbers_that_spell_a_time_are_refused(form):
 
 def test_so_are_compact_days_of_which_one_is_no_day():
     compact = SALES["day"].dt.strftime("%Y%m%d").astype(int)
-    with pytest.raises(InputError, match="do not count time"):
+    with pytest.raises(InputError, match="must hold dates, but row 5 holds 20261131"):
         sales_features(compact.mask(compact.index == 5, 20261131))
+
+
+@pytest.mark.parametrize("placeholder", [0, -1, 99999999])
+@pytest.mark.parametrize("dtype", [int, float, str])
+def test_a_placeholder_among_such_days_is_a_missing_date(placeholder, dtype):
+    days = SALES["day"].mask(SALES.index == 0)
+    compact = days.dt.strftime("%Y%m%d").fillna(str(placeholder)).astype(int).astype(dtype)
+    found, expected = (
+        fitted(X, SOLD, scoring=Newsvendor(2, 1)).decide(X[1:])
+        for X in (SALES.assign(day=compact), SALES.assign(day=days))
+    )
+    pd.testing.assert_frame_equal(found, expected)
 
 
 @pytest.mark.parametrize("unit", ["s", "ms", "ns"])

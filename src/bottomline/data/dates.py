@@ -1,6 +1,5 @@
 """Dates as people write them."""
 
-import re
 from typing import Literal
 
 import numpy as np
@@ -25,7 +24,9 @@ DAY = "|".join(
         rf"{MONTH}[-/ .]+\d\d?[-/ ,]+\d{{4}}",
     ]
 )
-COMPACT = r"(?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d"
+COMPACT = r"(?:(?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d|99991231)"
+# Among dates, databases write these for "none" or "unknown".
+NO_DAY = r"-|(?:0+|-1|9{8})(?:\.0)?"
 CLOCK = r"\d\d?:\d\d(?::\d\d)?(?: ?[AaPp][Mm])?"
 EITHER_WAY = ["%Y-%m-%d", "%d-%b-%Y", "%d-%b-%y", "%b-%d-%Y"]
 FORMATS = {"day": ["%d-%m-%Y", "%d-%m-%y"], "month": ["%m-%d-%Y", "%m-%d-%y"]}
@@ -46,6 +47,8 @@ NEARLY_ALL = 0.8
 SERIAL_ORIGIN, SERIALS = "1899-12-30", (32_874, 55_153)
 # So many different values show that a part of a date is the day, and not the year.
 MANY_DAYS = 8
+# Of the first MAX_DAYS different numbers among dates, so many may be placeholders or mistyped.
+MAX_DAYS, ODD_VALUES = 1_000, 3
 SECONDS_PER_DAY = 86_400
 # This share of the times at either end may be strays, if they are further from the rest than both
 # STRAY_SPANS times the span of the rest, and STRAY_DAYS.
@@ -115,17 +118,13 @@ def are_serials(values: pd.Series) -> bool:
 
 
 def are_compact(values: pd.Series) -> bool:
-    """Say whether numbers all spell a day as 20240130 does, and too many do for a coincidence."""
-    found = pd.Series(values.dropna().unique()) if _may_be_compact(values) else pd.Series([])
-    days = pd.to_numeric(found.astype(object), errors="coerce").astype("float64")
-    text = days[days % 1 == 0].astype(np.int64).astype(TEXT)
-    text = text.where(text.str.fullmatch(COMPACT))
-    return bool(_parsed(text, ["%Y%m%d"]).count() == len(days) >= MANY_DAYS)
-
-
-def _may_be_compact(values: pd.Series) -> bool:
-    """Rule most columns out by their first value."""
-    return any(re.match(COMPACT, str(one)) for one in values[values.notna()][:1])
+    """Say whether nearly all numbers spell a day as 20240130 does, and too many do for chance."""
+    found = pd.Series(values.unique()[:MAX_DAYS]).astype(object)
+    found = pd.to_numeric(found, errors="coerce").astype("float64")
+    if (days := found[found.between(1900_01_01, 2099_12_31)]).size < MANY_DAYS:
+        return False
+    real = _parsed(days[days % 1 == 0].astype(np.int64).astype(TEXT), ["%Y%m%d"]).count()
+    return bool(real >= max(MANY_DAYS, found.count() - ODD_VALUES))
 
 
 def are_months(values: pd.Series) -> bool:

@@ -111,8 +111,9 @@ class Parser:
         if column.kind == "date":  # A missing value turns 20240130 into a float.
             spellings = spellings.str.replace(r"^(\d{8})\.0$", r"\1", regex=True)
         is_zero = column.kind == "number" and (column.unit or numerals.units(spellings).any())
-        if not is_zero and (dash := (spellings == "-").to_numpy()).any():
-            codes = np.where(np.append(dash, False)[codes], -1, codes)
+        blank = spellings.str.fullmatch(dates.NO_DAY) if column.kind == "date" else spellings == "-"
+        if not is_zero and blank.any():
+            codes = np.where(np.append(blank, False)[codes], -1, codes)
         asked = self._set.get(column.kind)
         formats = (asked,) if asked else FORMATS.get(column.kind, ("",))
         by_format = {one: _read_as(column, spellings, one) for one in formats}

@@ -163,8 +163,8 @@ def length_of(gap: Any, setting: str, *, in_days: bool) -> float:
             "make them dates."
         )
     raise InputError(
-        f"`{setting}` is {gap!r}. Give a number of days, or text such as 7D, 12h or 30min. Months "
-        "and years differ in length, so give those in days too: 92D covers any three months."
+        f"`{setting}` is {gap!r}. Give a number of days, or text such as 7D, 2W, 12h or 30min. "
+        "Months and years differ in length, so give those in days: 92D covers any three months."
     )
 
 
