@@ -1,12 +1,13 @@
 """New rows that no longer mean what training's did are refused or marked, and no others are."""
 
 from contextlib import nullcontext
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from bottomline import BayesSearchCV, CostBenefitMatrix, InputError, fit_policy
+from bottomline import BayesSearchCV, CostBenefitMatrix, InputError, evaluate, fit_policy
 
 pytestmark = pytest.mark.filterwarnings("ignore:No proven gain")
 
@@ -49,6 +50,24 @@ def test_a_column_in_another_unit_is_refused_unless_it_is_confirmed(name, factor
     )
 
 
+def test_so_are_amounts_that_are_partly_in_cents_or_have_lost_their_sign():
+    rows = X.assign(amount=X["amount"].clip(5, 120))
+    policy = fit_policy("risk", rows, y, scoring=COSTS)
+    with pytest.raises(InputError, match="another unit: 1,000 of 3,000"):
+        policy.decide(rows.assign(amount=rows["amount"] * np.where(rows.index % 3, 1, 100)))
+    with pytest.raises(InputError, match="'amount' seems to have changed its sign"):
+        policy.decide(rows.assign(amount=-rows["amount"]))
+    refunds = rows.assign(amount=rows["amount"] * np.where(rows.index % 3, 1, -1))
+    assert len(policy.decide(refunds)) == 3_000
+
+
+def test_sorting_the_rows_without_their_outcomes_is_refused():
+    policy, by_amount = fit_policy("risk", X, y, scoring=COSTS), X.sort_values("amount")
+    for call in (partial(evaluate, policy), BayesSearchCV(scoring=COSTS).fit):
+        with pytest.raises(InputError, match="same index in a different order"):
+            call(by_amount, y)
+
+
 def test_higher_prices_or_a_queue_of_the_largest_amounts_are_decided():
     policy, rng = fit_policy("risk", *PAST, scoring=COSTS), np.random.default_rng(1)
     amounts = np.sort(rng.lognormal(3, 1.2, 10_000))
@@ -74,14 +93,21 @@ def test_ids_that_a_float_has_rounded_are_refused():
         with_entities(X.assign(card=10.0**18 + CARD))
 
 
-def test_a_history_of_other_ids_is_refused(policy):
-    with pytest.raises(InputError, match=r"None of these rows' \d+ values of 'card'"):
-        policy.decide(NEW.assign(card=NEW["card"].str.upper()), history=PAST)
+@pytest.mark.parametrize(("alike", "count"), [(0, "none"), (1, "only 1")])
+def test_a_history_of_other_ids_is_refused(alike, count, policy):
+    ids = NEW["card"].where(np.arange(len(NEW)) < alike, NEW["card"].str.upper())
+    with pytest.raises(InputError, match=rf"has {count} of these rows' \d+ values of 'card'"):
+        policy.decide(NEW.assign(card=ids), history=PAST)
+
+
+def test_so_is_one_whose_outcomes_were_all_filled_with_zero(policy):
+    with pytest.raises(InputError, match="All 2,500 outcomes in the history are the same"):
+        policy.decide(NEW, history=(PAST[0], 0 * PAST[1]))
 
 
 def test_so_is_one_of_a_few_shops_that_were_all_renamed():
     rows = X.assign(card=[f"shop {one % 5}" for one in CARD])
-    with pytest.raises(InputError, match="None of these rows' 5 values of 'card'"):
+    with pytest.raises(InputError, match="none of these rows' 5 values of 'card'"):
         with_entities(rows).decide(rows[2_500:2_560].assign(card=CARD[:60] % 5), history=(rows, y))
 
 

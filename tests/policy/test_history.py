@@ -81,9 +81,9 @@ def test_overlapping_exports_count_each_row_once(policy):
     pd.testing.assert_frame_equal(prepared, expected)
 
 
-def test_times_with_a_zone_are_the_same_moments(policy):
+def test_a_history_with_a_zone_is_read_by_its_own_clock(policy):
     def zoned(rows):
-        return rows.assign(paid_at=rows["paid_at"].dt.tz_localize("UTC").dt.tz_convert("CET"))
+        return rows.assign(paid_at=rows["paid_at"].dt.tz_localize("CET"))
 
     decided = policy.decide(DAY, history=(zoned(PAST[0]), PAST[1]))
     assert decided.equals(policy.decide(DAY, history=PAST))

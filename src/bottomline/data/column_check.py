@@ -15,9 +15,10 @@ from bottomline.errors import InputError, listing
 # With fewer rows, all of them may be new, large or empty by chance.
 MIN_ROWS_ALL_NEW, MANY_ROWS, FEW_CATEGORIES = 20, 100, 10
 NEARLY_ALL = 0.9
-# Numbers are in another unit if their median has moved by UNIT_FACTOR, and BEYOND_SHARE of them
-# lie beyond training's ends, which a batch of only the largest amounts does not. Ids rise with
-# time, so the ends are MARGIN times further out for a column that no payoff reads.
+# Numbers are in another unit if BEYOND_SHARE of them are both UNIT_FACTOR times training's median
+# and beyond its ends, which a batch of only the largest amounts is not. Tiny amounts can come in
+# bursts, so on that side the median must have moved too. Ids rise with time, so the ends are
+# MARGIN times further out for a column that no payoff reads.
 UNIT_FACTOR, BEYOND_SHARE, MARGIN = 8, 0.2, 2
 
 
@@ -60,9 +61,8 @@ class ColumnCheck:
         """Take in parsed rows."""
         self._rows += len(table)
         for column in (one for one in self._sized if one.name in table):
-            margin = 1 if str(column.name) in self._priced else MARGIN
             self._size_counts[column.name] += _count_sizes(
-                column, numbers(table[column.name]), margin
+                column, numbers(table[column.name]), is_priced=str(column.name) in self._priced
             )
         for column in (one for one in self._columns if one.name in table):
             values = table[column.name]
@@ -119,21 +119,31 @@ class ColumnCheck:
             _check_unit(column, self._size_counts[column.name])
 
 
-def _count_sizes(column: ColumnSchema, values: Floats, margin: int) -> Any:
-    """Count the numbers but zero, and on each side the far ones and those beyond training's."""
+def _count_sizes(column: ColumnSchema, values: Floats, *, is_priced: bool) -> Any:
+    """Count the numbers but zero: all, the large, the small, the tiny and the sign-flipped."""
     (low, median, high), sizes = column.sizes, np.abs(values)
-    sizes = sizes[sizes > 0]
-    marks = [sizes > UNIT_FACTOR * median, sizes > margin * high]
+    sizes, margin = sizes[sizes > 0], 1 if is_priced else MARGIN
+    marks = [sizes > max(UNIT_FACTOR * median, margin * high)]
     marks += [sizes < median / UNIT_FACTOR, sizes < low / margin]
+    # A temperature may change its sign with the season.
+    marks += [(np.sign(values) * column.sign < 0) & is_priced]
     return np.array([len(sizes), *map(np.count_nonzero, marks)])
 
 
 def _check_unit(column: ColumnSchema, counts: Any) -> None:
-    total, *by_side = counts
-    for side, (far, beyond) in {"above": by_side[:2], "below": by_side[2:]}.items():
-        if total >= MIN_ROWS_ALL_NEW and far > total / 2 and beyond >= BEYOND_SHARE * total:
-            raise InputError(
-                f"Column {column.name!r} seems to be in another unit: {far:,} of {total:,} numbers "
-                f"are far {side} the {column.sizes[1]:,g} that was usual in training. Convert them "
-                "or, if they are right, list the column in `confirmed`."
-            )
+    total, large, small, tiny, flipped = counts
+    if total < MIN_ROWS_ALL_NEW:
+        return
+    advice = "Convert them or, if they are right, list the column in `confirmed`."
+    is_large = large >= BEYOND_SHARE * total
+    if is_large or (small > total / 2 and tiny >= BEYOND_SHARE * total):
+        far, side = (large, "above") if is_large else (small, "below")
+        raise InputError(
+            f"Column {column.name!r} seems to be in another unit: {far:,} of {total:,} numbers "
+            f"are far {side} the {column.sizes[1]:,g} that was usual in training. {advice}"
+        )
+    if flipped >= NEARLY_ALL * total:
+        raise InputError(
+            f"Column {column.name!r} seems to have changed its sign: {flipped:,} of {total:,} "
+            f"numbers are {'negative' if column.sign > 0 else 'positive'}. {advice}"
+        )

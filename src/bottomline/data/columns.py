@@ -52,6 +52,8 @@ class ColumnSchema:
         The 99th percentile of the numbers' sizes.
     sizes : tuple of float
         The ``SIZE_LEVELS`` of those sizes, if new rows should have the same unit.
+    sign : int
+        The sign that nearly all of the numbers but zero had, or else 0.
     zone : str, optional
         The time zone of dates, as ``zones`` describes.
     categories : tuple of str
@@ -79,6 +81,7 @@ class ColumnSchema:
     case: Literal["unified", "verbatim", "lower"] = "unified"
     zone: str | None = None
     sizes: tuple[float, ...] = ()
+    sign: int = 0
 
     @classmethod
     def infer(
@@ -109,11 +112,13 @@ class ColumnSchema:
         described = replace(self, complete=bool(values.notna().all()))
         if self.kind != "number":
             return described
-        sizes = np.abs(numbers(values))
-        if not (sizes := sizes[np.isfinite(sizes) & (sizes > 0)]).size:
+        found = numbers(values)
+        if not (found := found[np.isfinite(found) & (found != 0)]).size:
             return replace(described, scale=0.0)
+        sizes, sign = np.abs(found), int(np.sign(np.median(found)))
+        sign *= bool(np.mean(found * sign > 0) >= NEARLY_ALL)
         scale, *usual = (float(f"{one:.3g}") for one in np.quantile(sizes, [0.99, *SIZE_LEVELS]))
-        return replace(described, scale=scale, sizes=tuple(usual))
+        return replace(described, scale=scale, sizes=tuple(usual), sign=sign)
 
     def respell(self, text: str) -> str | None:
         """Return a value as training spelled it, or None if it is missing."""

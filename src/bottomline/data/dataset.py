@@ -74,15 +74,11 @@ class Dataset:
         return type(self)(frame, outcomes, weights, keys, self.roles, treatment)
 
 
-def check_same_order(frame: pd.DataFrame, y: Any, *, strict: bool = False) -> None:
-    """Stop if ``y`` has the rows of ``X`` in another order.
-
-    A default index may only mean that none was kept, so it shows an order only if ``strict``.
-    """
+def check_same_order(frame: pd.DataFrame, y: Any) -> None:
+    """Stop if ``y`` has the rows of ``X`` in another order."""
     if not isinstance(y, pd.Series) or len(y) != len(frame) or y.index.equals(frame.index):
         return
-    is_default = any(one.equals(pd.RangeIndex(len(y))) for one in (frame.index, y.index))
-    if (strict or not is_default) and y.index.is_unique and y.index.isin(frame.index).all():
+    if y.index.is_unique and y.index.isin(frame.index).all():
         raise InputError(
             "X and y have the same index in a different order, but rows are matched by position. "
             "Pass y.loc[X.index] or, if the order is right as it is, y.to_numpy()."

@@ -24,6 +24,7 @@ class EventIndex:
         self.last_outcome = self.events[TIME].filter(self.events[OUTCOME].is_not_null()).max()
         classes = self.events[OUTCOME][: None if self.events[OUTCOME].dtype == pl.Int8 else 0]
         self.outcomes = Counter[int | None](dict(classes.value_counts().rows()))
+        self.has_nonzero = bool((self.events[OUTCOME] != 0).any())
         self.filled = filled_columns(self.events)
         self._periods: dict[int, Ticks] = {}
 

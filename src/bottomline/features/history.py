@@ -67,6 +67,8 @@ class HistoryFeatures:
     ids : {"exact", "unpadded", "caseless"}
         Tools save the id 007 as 7, so leading zeros count only if they told ids apart in training.
         Policies of format 4 ignore letter case too.
+    nonzero_share : float
+        The share of training's outcomes that were not zero, or not the first class.
     """
 
     time: Name
@@ -82,6 +84,7 @@ class HistoryFeatures:
     max_pause: float
     outcome_decimals: int | None = None
     ids: Literal["exact", "unpadded", "caseless"] = "unpadded"
+    nonzero_share: float = 0.0
 
     @classmethod
     def fit(
@@ -112,6 +115,7 @@ class HistoryFeatures:
             float(max(2 * pauses.max(), windows[-1] / 10, at_least)),
             _decimals(_usual_size(pd.Series(dataset.outcomes)), 8) if dataset.is_numeric else None,
             "exact" if any(_differ_by_zeros(frame[one]) for one in roles.entities) else "unpadded",
+            float(np.mean(dataset.outcomes != 0)),
         )
 
     @property

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 import polars as pl
+from scipy.special import bdtr
 
 from bottomline.data.frames import Flags, name_rows
 from bottomline.errors import InputError, RowError
@@ -16,8 +17,11 @@ from bottomline.features.windows import AMOUNT, ENTITY, OUTCOME, TIME
 
 # So many values, all of them missing, unknown or alike, are no accident.
 MANY, FEW = 20, 3
-# Entities that are all new are refused if the history makes that less likely than this.
-LEVEL = 1e-4
+# A history is refused if it knows less than this share of the entities that it usually would,
+# and that is less likely than LEVEL.
+SHARE_OF_USUAL, LEVEL = 0.1, 1e-4
+# Outcomes that are all zero are refused if training would have had so many others among them.
+OTHERS_EXPECTED = 100
 
 
 def check_complete(
@@ -77,16 +81,21 @@ def _check_values(spec: HistoryFeatures, stored: Sequence[EventIndex], asked: pl
             raise InputError(f"The column {name!r} is empty in all of the history. Fill it in.")
     for key, name in entities.items():
         own = asked.select(key).unique().filter(pl.col(key) != 0)
-        if len(own) < FEW or any(len(one.events.join(own, key, "semi")) for one in stored):
+        if len(own) < FEW:
+            continue
+        found = pl.concat([own.join(one.events, key, "semi") for one in stored]).n_unique()
+        if found >= SHARE_OF_USUAL * len(own):
             continue
         known = pl.concat([one.events.select(TIME, key) for one in stored]).sort(TIME)[key]
         # Entities may be new as often as those of the history's latest tenth were.
         earlier, latest = known[: len(known) * 9 // 10], known[len(known) * 9 // 10 :].unique()
-        new = 1 - np.isin(latest.to_numpy(), earlier.to_numpy()).mean()
-        if len(own) >= min(MANY, len(latest)) and new ** len(own) < LEVEL:
+        usual = np.isin(latest.to_numpy(), earlier.to_numpy()).mean()
+        is_few = found < SHARE_OF_USUAL * usual * len(own) and bdtr(found, len(own), usual) < LEVEL
+        if is_few and len(own) >= min(MANY, len(latest)):
             raise InputError(
-                f"None of these rows' {len(own):,} values of {name!r} is in the history. Write "
-                "them the same way in both tables or, if all are new, decide them with other rows."
+                f"The history has {f'only {found:,}' if found else 'none'} of these rows' "
+                f"{len(own):,} values of {name!r}. Write them the same way in both tables or, if "
+                "they are new, decide them with other rows."
             )
 
 
@@ -101,6 +110,12 @@ def _check_outcomes(
         raise InputError(
             f"The only outcome in the history is {only}, which makes its rate 100% for every "
             "entity. Add the outcomes of the other rows too."
+        )
+    zeros = sum(one.events[OUTCOME].count() for one in stored)
+    if zeros * spec.nonzero_share >= OTHERS_EXPECTED and not any(one.has_nonzero for one in stored):
+        raise InputError(
+            f"All {zeros:,} outcomes in the history are the same, unlike in training. Check that "
+            "they were joined to the rows, and leave those that are not known yet missing."
         )
     own = asked[TIME].filter(asked[OUTCOME].is_not_null()).max()
     known = [one for one in (own, *(one.last_outcome for one in stored)) if isinstance(one, int)]

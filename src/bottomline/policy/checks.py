@@ -211,8 +211,8 @@ def check_leaks(
         (name, leak), *others = sorted(leaks.items(), key=lambda one: str(one[0]))
         also = f" So {'do' if others[1:] else 'does'} {listing(dict(others))}." if others else ""
         raise InputError(
-            f"{name!r} {_evidence(leak, labels, target)}.{also} If it is filled in after the "
-            "outcome, list it in `ignore`. If you really know it when you decide, list it in "
+            f"Column {name!r} {_evidence(leak, labels, target)}.{also} If it is filled in after "
+            "the outcome, list it in `ignore`. If you really know it when you decide, list it in "
             "`confirmed`."
         )
     return leaks is not None

@@ -101,7 +101,7 @@ class PastRows:
                 f"X has {len(frame):,} rows, but y has the shape {np.shape(values)}. Give an "
                 "outcome for each row, and a missing value where it is not known yet."
             )
-        check_same_order(frame, values, strict=True)
+        check_same_order(frame, values)
         codes = self.labels.recognize(values := pd.Series(values))
         if (odd := ~are_known(codes) & ~is_missing(values)).any():
             raise InputError(

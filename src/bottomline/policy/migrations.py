@@ -135,11 +135,11 @@ def _from_format_4(saved: Saved) -> Saved:
         median = abs(median) if isinstance(median, float) and median else scale
         # Training gave up `complete` for a confirmed column, and format 1 has no true scale.
         sizes = [0.0, median, 2 * scale] if scale and entry["complete"] else []
-        return entry | {"zone": "UTC", "sizes": sizes}
+        return entry | {"zone": "UTC", "sizes": sizes, "sign": 0}
 
     def with_ids(part: Saved) -> Saved:
         history = part["preparation"]["history"]
-        changed = {"history": history and history | {"ids": "caseless"}}
+        changed = {"history": history and history | {"ids": "caseless", "nonzero_share": 0.0}}
         return part | {"preparation": part["preparation"] | changed}
 
     schema = saved["schema"] | {"columns": [*map(column, saved["schema"]["columns"])]}

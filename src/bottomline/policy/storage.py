@@ -65,7 +65,7 @@ from bottomline.versions import versions
 
 COLUMN = Record(
     ColumnSchema,
-    "name kind format unit scale categories missing_as complete closed case zone sizes",
+    "name kind format unit scale categories missing_as complete closed case zone sizes sign",
     tuples="categories sizes",
 )
 ROLES = Record(
@@ -80,7 +80,7 @@ TEXT_ENCODER = Record(partial(TextEncoder, kind="text"), "name fill typical:refe
 HISTORY = Record(
     HistoryFeatures,
     "time is_dated time_decimals entities amounts amount_decimals windows gap outcomes start "
-    "max_pause outcome_decimals ids",
+    "max_pause outcome_decimals ids nonzero_share",
     tuples="entities amounts amount_decimals windows outcomes",
 )
 MODEL = Record(Model, "columns margins", tuples="columns")
