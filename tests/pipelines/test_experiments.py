@@ -72,7 +72,8 @@ def test_scoring_explores_monitoring_measures_and_the_log_trains_the_next_policy
 
     logged = project.file("experiment.parquet", "mine")
     assert pd.read_parquet(logged)["arm"].tolist() == lines["decision"][1:].tolist()
-    project.run("mine", data={"path": str(logged)})
+    project.configure("mine", data=data | {"path": str(logged)}, objective=OBJECTIVE, search=QUICK)
+    project.run("mine")
     summary = project.summary()
     assert summary["test"]["experiment"]["design"] == "stated"
     assert summary["test"]["experiment"]["arms"][1]["propensities"] == pytest.approx([0.15, 0.85])

@@ -73,7 +73,9 @@ def test_scoring_adopts_nothing_that_is_unproven_or_has_other_payoffs(project, n
     with pytest.raises(InputError, match=r"No proven gain.* `bottomline promote --force`"):
         project.decided(new_payments[0])
     project.run("mine", objective={"false_positive": -6})
-    with pytest.raises(InputError, match=r"-6 for `objective.false_positive`, and not -5"):
+    with pytest.raises(
+        InputError, match=r"-6 for `objective.false_positive`, where the project has -5"
+    ):
         project.decided(new_payments[0])
 
 

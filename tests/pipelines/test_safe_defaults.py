@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -67,7 +68,7 @@ def fail_on(monkeypatch, part):
 
 def test_a_policy_that_reads_a_protected_column_neither_scores_nor_goes_live(project, new):
     first = newest(project)
-    write_parameters(project, data=DATA | {"protected": ["Amount"]})
+    write_parameters(project, data=DATA | {"protected": ["Amount"], "ignore": ["email", "age"]})
     with pytest.raises(InputError, match="decides by 'amount'"):
         project.decided(new)
     assert "decides by 'amount'" in project.command("promote", first).output
@@ -85,6 +86,7 @@ def test_a_policy_that_reads_a_protected_column_neither_scores_nor_goes_live(pro
     assert {*project.decided(new)["policy"]} == {newest(project)}
 
 
+@pytest.mark.filterwarnings("ignore:Accessing the 'model_fields'")
 def test_only_a_promotion_changes_the_terms_that_scoring_uses(project, new):
     before = project.decided(new)
     for change in (
@@ -106,6 +108,13 @@ def test_scoring_adopts_no_candidate_that_lacks_the_project_s_cap(project, new):
     with pytest.raises(InputError, match=r"no value for `search\.limits\.max_share`"):
         project.decided(new)
     assert project.registry().live() is None
+
+
+def test_nor_one_with_a_filter_that_the_project_lacks(project, new):
+    shutil.rmtree(project.folder / "data/06_models")
+    project.run("mine", data={"filter": "amount > 11"})
+    with pytest.raises(InputError, match=r"`data\.filter`, where the project has"):
+        project.decided(new)
 
 
 @pytest.mark.parametrize(

@@ -314,6 +314,7 @@ def _save_at_once(entry: Options, chunks: list[pd.DataFrame]) -> None:
         dataset.save(table)
         return
     options = dataset.DEFAULT_SAVE_ARGS | (entry.get("save_args") or {})
+    dataset.engine.hide_parameters = True  # An error would print the rows.
     # Given an engine, as Kedro gives it, pandas commits the rows that came before an error.
     with dataset.engine.begin() as connection:
         table.to_sql(con=connection, **options | {"name": entry["table_name"]})

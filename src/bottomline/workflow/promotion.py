@@ -14,7 +14,7 @@ from bottomline.report.promotion import change_sentences
 from bottomline.workflow import provenance
 from bottomline.workflow.parameters import Parameters
 
-# Besides the payoffs and the constraints, scoring adopts no candidate that lacks one of these.
+# Besides the payoffs and the constraints, scoring adopts no candidate that differs in these.
 BINDING = {"search.monotone", "data.target", "data.positive", "data.ignore", "data.filter"}
 ACTIONS = {
     "promote": "promoted",
@@ -104,9 +104,7 @@ def adoptable(parameters: Parameters, registry: Registry) -> Version:
 
     def refusals(version: Version) -> list[str]:
         changes = provenance.changed_terms(version.run, planned) or [
-            one
-            for one in provenance.changed_settings(version, parameters)
-            if one["key"] in BINDING and one["candidate"]
+            one for one in provenance.changed_settings(version, parameters) if one["key"] in BINDING
         ]
         found = version.refusals(None, least) or [*map(_difference, changes[:1])]
         return found or _forbidden(parameters, registry, version)
@@ -219,4 +217,4 @@ def _difference(change: dict[str, Any]) -> str:
     then, now = (
         "no value" if change[key] is None else repr(change[key]) for key in ("live", "candidate")
     )
-    return f"It has {then} for `{change['key']}`, and not {now}."
+    return f"It has {then} for `{change['key']}`, where the project has {now}."
