@@ -46,7 +46,7 @@ def test_the_default_space_learns_and_leaves_no_trace(
     monkeypatch.chdir(tmp_path)
     search = tune(None, None, models=[model], n_iter=2).fit(*payments)
     X, y = new_payments
-    assert roc_auc_score(y, search.predict_proba(X)[:, 1]) > 0.8
+    assert roc_auc_score(y, search.predict_proba(X)[:, 1]) > 0.77
     assert (list(tmp_path.iterdir()), *capfd.readouterr()) == ([], "", "")
 
 

@@ -310,8 +310,7 @@ def test_a_waived_fee_is_never_left_free(experiment_maker, tune, numeric):
     payoffs = ["10 * outcome", "9 * outcome"] if numeric else [{0: 0, 1: 10}, {0: 0, 1: 9}]
     table = dict(zip(("usual", "none"), payoffs, strict=True))
     search = tune(scoring=PayoffTable(table), treatment="arm", ignore=["chance"]).fit(X, y.abs())
-    assert (search.policy_.decide(X, budget=50)["decision"] == "none").sum() == 50
-    search.set_params(scoring=PayoffTable(dict(reversed(table.items())))).fit(X, y.abs())
+    assert (search.policy_.decide(X, budget={"none": 50})["decision"] == "none").sum() == 50
     with pytest.raises(InputError, match="The budget names no action"):
         search.policy_.decide(X, budget=50)
     with pytest.raises(InputError, match=r"`max_share` (names no action|must name one)"):

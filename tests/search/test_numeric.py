@@ -85,9 +85,11 @@ def test_the_objective_and_not_the_values_says_what_the_task_is(tune, demand):
     assert {*as_number.predict(X)} <= {0, 1, 2, 3}
 
 
-def test_an_order_is_negative_only_if_the_outcome_can_be(tune, demand):
+def test_an_order_is_negative_only_if_low_says_so(tune, demand):
     X, y = demand
-    assert tune(scoring=Newsvendor(1, 9), **QUICK).fit(X, y - 30).predict(X).mean() < -10
+    with pytest.raises(InputError, match="Say in `low` whether"):
+        tune(scoring=Newsvendor(1, 9), **QUICK).fit(X, y - 30)
+    assert tune(scoring=Newsvendor(1, 9, low=-99), **QUICK).fit(X, y - 30).predict(X).mean() < -10
     assert tune(scoring=Newsvendor(1, 9, low=0), **QUICK).fit(X, y - 30).predict(X).min() == 0
 
 

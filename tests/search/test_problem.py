@@ -67,7 +67,7 @@ def test_a_trial_that_cannot_keep_the_limits_loses_to_one_that_can(tune, two_mod
 
 
 def test_limits_that_no_trial_keeps_are_an_error_with_the_nearest(tune, payments):
-    limits = {"max_share": 0.05, "min_recall": 0.9}
+    limits = {"max_share": {"flagged": 0.05}, "min_recall": 0.9}
     search = tune(scoring=review(), n_iter=3, limits=limits)
     with pytest.raises(InputError, match=r"The nearest that can is max_share 0\.05 and") as raised:
         search.fit(*payments)
