@@ -1,6 +1,7 @@
 """The searches behind the stored policies and journals, which need only the public API.
 
-To store a release's formats, run this file under that release: `python recipes.py <version>`.
+To store a release's formats, run this file under that release, with the formats' numbers:
+`python recipes.py <policy> <journal>`.
 """
 
 import sys
@@ -72,7 +73,6 @@ def store_features(folder):
     search.set_params(time="at", entities=["card"], gap=1, ignore=["risk"], verbose=False)
     policy = search.fit(X[:440], y[:440]).policy_
     policy.save(folder / "features")
-    fit("limits").policy_.save(folder / "limits")
     policy.decide(X[440:], history=(X, y)).to_csv(folder / "features_decided.csv", index=False)
     policy.prepare(X[440:], history=(X, y)).to_csv(folder / "features_prepared.csv", index=False)
 
@@ -178,9 +178,12 @@ NAMES = ["limits", "own_objective", "own_subclass", "own_estimator"]
 if __name__ == "__main__":
     import recipes  # So that a pickle names this module, and not __main__.
 
-    here, version = Path(__file__).parent, sys.argv[1]
+    here = Path(__file__).parent
+    folder, journals = here / f"policy_{sys.argv[1]}", here / f"journal_{sys.argv[2]}"
     for name in NAMES:
-        policy = recipes.fit(name, here / f"journal_{version}" / name).policy_
-        policy.save(here / f"policy_{version}" / name)
+        policy = recipes.fit(name, journals / name).policy_
+        policy.save(folder / name)
         decided = policy.decide(table(240)[0][:40])
-        decided.to_csv(here / f"policy_{version}" / f"{name}_decided.csv", index=False)
+        decided.to_csv(folder / f"{name}_decided.csv", index=False)
+    for name in ("features", "estimates", "quantities", "experiment", "lending", "zones"):
+        getattr(recipes, f"store_{name}")(folder)

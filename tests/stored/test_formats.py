@@ -4,6 +4,7 @@ import importlib
 import json
 import shutil
 import sys
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ from bottomline.versions import versions
 HERE = Path(__file__).parent
 FORMAT_1 = HERE / "policy_1"
 NAMES = ["limits", "own_objective", "own_subclass", "own_estimator"]
+POLICY_OF_JOURNAL = {1: 1, 2: 2, 3: 5}
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:Trying to unpickle estimator")]
 
@@ -60,7 +62,7 @@ def test_a_project_s_policy_of_format_1_still_gives_its_whole_report():
         assert part in report.html
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 5])
 @pytest.mark.parametrize("name", NAMES)
 def test_a_stored_policy_decides_as_recorded_also_once_saved_again(
     name, version, recipes, tmp_path
@@ -87,9 +89,10 @@ def test_a_policy_of_format_2_knows_its_training_rows(recipes):
     assert evaluate(load_policy(HERE / "policy_2/limits"), X[:50], y[:50]).figures["repeats"] == 50
 
 
-def test_a_policy_of_format_4_keeps_its_constraints_and_explains_as_recorded(recipes):
-    policy, (X, y) = load_policy(HERE / "policy_4/lending"), recipes.table()
-    stored = pd.read_csv(HERE / "policy_4/lending_explained.csv")
+@pytest.mark.parametrize("name", ["policy_4/lending", "policy_5/lending"])
+def test_a_stored_policy_keeps_its_constraints_and_explains_as_recorded(name, recipes):
+    policy, (X, y) = load_policy(HERE / name), recipes.table()
+    stored = pd.read_csv(HERE / f"{name}_explained.csv")
     pd.testing.assert_frame_equal(policy.explain(X[:40]), stored, check_dtype=False, atol=1e-6)
     figures = evaluate(policy, X, y).figures
     assert figures["monotone"][0]["column"] == "amount"
@@ -118,7 +121,7 @@ def test_today_s_format_has_the_stored_keys(recipes, tmp_path):
     recipes.fit("limits").policy_.save(tmp_path)
     now, then = (
         json.loads((one / "policy.json").read_text())
-        for one in (tmp_path, HERE / "policy_4/limits")
+        for one in (tmp_path, HERE / "policy_5/limits")
     )
     assert keys(now) == keys(then)
 
@@ -132,13 +135,13 @@ def lines(folder):
 
 
 @pytest.mark.parametrize(
-    ("name", "version"), [*((name, 1) for name in NAMES), ("limits", 2), ("own_estimator", 2)]
+    ("name", "version"),
+    [*product(NAMES, [1, 3]), *product(["limits", "own_estimator"], [2])],
 )
 def test_a_stored_journal_is_gone_on_from(name, version, recipes, tmp_path):
     stored = HERE / f"journal_{version}" / name
-    made_with = json.loads((HERE / f"policy_{version}" / name / "policy.json").read_text())[
-        "record"
-    ]["versions"]
+    policy = HERE / f"policy_{POLICY_OF_JOURNAL[version]}" / name
+    made_with = json.loads((policy / "policy.json").read_text())["record"]["versions"]
     if (name, version) != ("limits", 1) and any(
         made_with[one] != versions()[one] for one in ("sklearn", "xgboost", "lightgbm", "catboost")
     ):
@@ -150,7 +153,7 @@ def test_a_stored_journal_is_gone_on_from(name, version, recipes, tmp_path):
     assert lines(tmp_path) == lines(stored)
     assert sorted(search.cv_results_["time"]) == sorted(line["time"] for line in lines(stored))
     decided = search.policy_.decide(recipes.table(240)[0][:40])
-    recorded = pd.read_csv(HERE / f"policy_{version}" / f"{name}_decided.csv")
+    recorded = pd.read_csv(f"{policy}_decided.csv")
     pd.testing.assert_frame_equal(decided, recorded, check_dtype=False, rtol=1e-4)
 
     trials = search.n_iter
@@ -194,6 +197,8 @@ def test_a_journal_of_format_1_is_not_reused_by_code_that_predicts_otherwise(
     [
         ("policy_3/features", "table_with_features", "note_score"),
         ("policy_4/zones", "table_with_zones", "at_hour"),
+        ("policy_5/features", "table_with_features", "note_score"),
+        ("policy_5/zones", "table_with_zones", "at_hour"),
     ],
 )
 def test_a_stored_policy_reads_its_text_times_and_history_as_recorded(
@@ -205,7 +210,8 @@ def test_a_stored_policy_reads_its_text_times_and_history_as_recorded(
         policy = load_policy(folder).with_history(X, y)
         assert feature in policy.prepare(X[440:])
         for part, found in {"decided": policy.decide, "prepared": policy.prepare}.items():
-            stored = pd.read_csv(HERE / f"{name}_{part}.csv").astype(float)
+            stored = pd.read_csv(HERE / f"{name}_{part}.csv")
+            stored = stored.drop(columns="history", errors="ignore").astype(float)
             np.testing.assert_allclose(
                 found(X[440:])[stored.columns].astype(float), stored, rtol=1e-6
             )
@@ -223,6 +229,9 @@ def test_a_policy_of_format_4_notices_amounts_in_cents(recipes):
         ("policy_1/estimates", "table_with_claims"),
         ("policy_4/quantities", "table_with_demand"),
         ("policy_4/experiment", "table_with_offers"),
+        ("policy_5/estimates", "table_with_claims"),
+        ("policy_5/quantities", "table_with_demand"),
+        ("policy_5/experiment", "table_with_offers"),
     ],
 )
 def test_stored_trees_of_an_estimate_or_a_distribution_decide_as_recorded(
