@@ -132,3 +132,11 @@ def test_a_confounder_with_few_rows_of_each_value_is_adjusted_for(
     report = evaluate(search(protected=protected).fit(X, y), new, later, baseline="value < 0")
     assert measured_effect(report) == pytest.approx(0, abs=0.06)  # Unadjusted, it is 0.23.
     assert not report.figures["today"]["gain_is_clear"]
+
+
+@pytest.mark.parametrize("share", [0.03, 1 / 3])
+def test_but_a_random_action_needs_no_such_adjustment(share, search):
+    X, y = by_postcode(12_000, 0, 6_000)
+    X["arm"] = np.where(np.random.default_rng(1).random(len(X)) < share, "call", "none")
+    found = search(protected=["postcode"]).fit(X, y)
+    assert found.out_of_fold_["out_of_fold.propensity_1"].nunique() == 1

@@ -31,7 +31,7 @@ WINDOWS = (60, 3600, DAY, 7 * DAY, 30 * DAY, 90 * DAY, 365 * DAY)
 MONTHLY_WINDOWS = (31 * DAY, 92 * DAY, 184 * DAY, 366 * DAY)
 MAX_WINDOWS, MAX_AMOUNTS = 4, 2
 # A column that no payoff reads is an amount if it has MIN_AMOUNTS values, hardly any below zero,
-# and a mean of SKEW times its median.
+# few zeros, unlike rainfall, and a mean of SKEW times its median.
 MIN_AMOUNTS, SKEW = 20, 1.1
 # The column that marks rows whose earlier outcomes are overdue. It is no feature.
 OVERDUE = "(outcomes overdue)"
@@ -256,8 +256,8 @@ def _amounts(dataset: Dataset, priced: Collection[str]) -> tuple[Name, ...]:
 
 
 def _is_like_money(values: Floats) -> bool:
-    low, median = np.quantile(values, [0.05, 0.5])
-    return bool(low >= 0 and values.mean() > SKEW * median)
+    low, quartile, median = np.quantile(values, [0.05, 0.25, 0.5])
+    return bool(low >= 0 and quartile > 0 and values.mean() > SKEW * median)
 
 
 def _differ_by_zeros(ids: pd.Series) -> bool:

@@ -107,8 +107,8 @@ def _are_correlated(errors: Floats, cells: Positions, units: Positions) -> bool:
     """Test whether the errors of different units agree within their cells."""
     pairs, places = np.unique(cells * (units.max() + 1) + units, return_inverse=True)
     totals, cells = totals_by(places, errors), pairs // (units.max() + 1)
-    sums, squares, fourths = (totals_by(cells, totals**power) for power in (1, 2, 4))
-    variances = 2 * (squares**2 - fourths)
-    varies = variances > 1e-12
-    agreement = (sums**2 - squares)[varies] / variances[varies] ** 0.5
-    return bool(agreement.sum() > STANDARD_ERRORS * len(agreement) ** 0.5)
+    sizes, sums, squares, fourths = (totals_by(cells, totals**power) for power in (0, 1, 2, 4))
+    # The products of a cell's pairs of errors have a mean of zero, if those are independent.
+    products = (sums**2 - squares) / sizes.clip(1)
+    variances = 2 * (squares**2 - fourths).clip(0) / sizes.clip(1) ** 2
+    return bool(products.sum() > STANDARD_ERRORS * variances.sum() ** 0.5)
