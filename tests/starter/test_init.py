@@ -241,6 +241,15 @@ def test_a_numeric_target_gets_a_project_that_runs(demand, tmp_path):
     assert "A unit short and a unit over both cost 1" in said
 
 
+def test_so_does_one_that_is_often_negative(demand, tmp_path):
+    X, y = demand
+    X.assign(margin=y - 30).to_csv(tmp_path / "margins.csv", index=False)
+    init(tmp_path / "p", "--data", tmp_path / "margins.csv", "--target=margin")
+    for options in ([QUICK], ["--pipelines=repricing", "--params=objective.overage=9"]):
+        said = run(sys.executable, "-m", "kedro", "run", *options, cwd=tmp_path / "p")
+    assert "The gain over a quantity of -" in said
+
+
 def test_a_column_that_looks_like_a_treatment_is_pointed_out(experiment_maker, tmp_path):
     X, y, _ = experiment_maker(400, 0)
     table = X.drop(columns=["chance", "arm"]).assign(bought=y)

@@ -60,13 +60,14 @@ class ColumnCheck:
     def add(self, table: pd.DataFrame) -> None:
         """Take in parsed rows."""
         self._rows += len(table)
-        for column in (one for one in self._sized if one.name in table):
+        columns = dict(table.items())
+        for column in (one for one in self._sized if one.name in columns):
             self._size_counts[column.name] += _count_sizes(
-                column, numbers(table[column.name]), is_priced=str(column.name) in self._priced
+                column, numbers(columns[column.name]), is_priced=str(column.name) in self._priced
             )
-        for column in (one for one in self._columns if one.name in table):
-            values = table[column.name]
-            filled = ~is_missing(values) if column.kind == "text" else values.notna().to_numpy()
+        for column in (one for one in self._columns if one.name in columns):
+            values = columns[column.name]
+            filled = ~(is_missing(values) if column.kind == "text" else pd.isna(values.array))
             if column.closed:
                 found = values[filled].unique()
                 new = [one for one in found if column.known.find(str(one)) is None]

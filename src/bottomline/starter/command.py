@@ -17,7 +17,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from bottomline.data.columns import is_identifier, kind_of
 from bottomline.data.dates import are_serials
-from bottomline.data.frames import column
+from bottomline.data.frames import column, numbers
 from bottomline.data.labels import Labels
 from bottomline.data.numeric_labels import NumericLabels
 from bottomline.data.reading import TableFile
@@ -26,6 +26,7 @@ from bottomline.data.schema import Schema
 from bottomline.data.spelling import unify_spellings
 from bottomline.data.treatment import control_first, names_a_control
 from bottomline.errors import InputError, listing
+from bottomline.objectives.quantities import SIGNED
 from bottomline.pipelines.config import literal
 from bottomline.terminal import plain_errors
 
@@ -222,7 +223,8 @@ def _parameters(
             f"{listing(actions)}. If it is, follow the comment on `treatment` in the parameters."
         )
     known = {"classes": labels.classes, "model": own, "entities": entities, "arms": arms}
-    return _render("parameters.yml", data=given, **known)
+    is_signed = not labels.classes and (numbers(values) < 0).mean() > SIGNED
+    return _render("parameters.yml", data=given, is_signed=is_signed, **known)
 
 
 def _treatment_column(cells: pd.DataFrame) -> dict[str, list[str]]:

@@ -1,5 +1,6 @@
 """What the parameter files may hold."""
 
+import json
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -386,7 +387,9 @@ class Parameters(_Section):
 
     def configuration(self) -> dict[str, Any]:
         """Return the sections that a policy is made with, for its record."""
-        return self.model_dump(exclude=None if self.model.is_given else {"model"})
+        sections = self.model_dump(exclude=None if self.model.is_given else {"model"})
+        # JSON has no infinity, so a bound such as `low: -.inf` is recorded as text.
+        return dict(json.loads(json.dumps(sections), parse_constant=str))
 
 
 @contextmanager

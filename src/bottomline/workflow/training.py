@@ -97,7 +97,8 @@ def reprice_policy(
     repriced = with_metadata(policy, roles=roles).reprice(
         objective.build(), known_after=data.known_after, out_of_fold=out_of_fold, **rule
     )
-    configuration = record.configuration | parameters.model_dump(include={"data", "objective"})
+    now = parameters.configuration()
+    configuration = record.configuration | {key: now[key] for key in ("data", "objective")}
     configuration["search"] = configuration["search"] | rule
     trials = record.search and record.search | {"repriced": True, "alternatives": None}
     run = RunRecord(record.rows, configuration, code_digest(objective), trials)
