@@ -192,6 +192,24 @@ def test_the_time_and_a_repeating_id_are_proposed(payments, tmp_path):
     assert (data["time"], data["id"]) == ("paid", "customer_id")
 
 
+@pytest.mark.parametrize(
+    "values",
+    [
+        ["#DIV/0!", *(f"{row * 1.37:.2f}" for row in range(1, 600))],
+        ["unknown", *pd.date_range("2025", periods=599).strftime("%Y-%m-%d")],
+        [f"The parcel came {row} days late, and its box was torn" for row in range(600)],
+    ],
+    ids=["amounts", "dates", "free text"],
+)
+def test_a_feature_whose_values_all_differ_is_not_proposed_as_the_id(values, payments, tmp_path):
+    X, y = payments
+    codes = [f"K{row:04}" for row in range(600)]
+    X.assign(feature=values, reference=codes, y=y).to_csv(tmp_path / "t.csv", index=False)
+    assert init(tmp_path / "p", "--data", tmp_path / "t.csv", "--target", "y").exit_code == 0
+    data = yaml.safe_load((tmp_path / "p/conf/base/parameters.yml").read_text())["data"]
+    assert data["id"] == "reference"
+
+
 def test_names_only_propose_which_numbers_are_dates_or_keys(payments, tmp_path):
     (X, y), serials = payments, 46_000 + np.arange(600) // 3
     X = X.assign(order_date=serials, revenue_per_day=serials[::-1], order_no=X.index * 997, y=y)

@@ -15,9 +15,10 @@ import click
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from bottomline.data.columns import is_identifier, kind_of
+from bottomline.data.columns import ColumnSchema, is_identifier, kind_of
 from bottomline.data.dates import are_serials
 from bottomline.data.frames import column, numbers
+from bottomline.data.free_text import is_free_text
 from bottomline.data.labels import Labels
 from bottomline.data.numeric_labels import NumericLabels
 from bottomline.data.reading import TableFile
@@ -261,14 +262,18 @@ def _id_column(table: pd.DataFrame) -> str | None:
     """Return a column with an id for each row or, failing that, one for each customer's rows."""
     many = max(MIN_IDS, len(table) / MAX_ROWS_PER_ID)
     unique = (name for name, values in table.items() if values.is_unique)
-    of_rows = (name for name in unique if is_identifier(table[name]) or _is_key(table[name]))
+    of_rows = (name for name in unique if _is_key(table[name]))
     named = (name for name in table if NAMED_AS_CUSTOMER.fullmatch(name))
     return next(of_rows, None) or next((one for one in named if table[one].nunique() >= many), None)
 
 
 def _is_key(values: pd.Series) -> bool:
-    is_named = NAMED_AS_KEY.search(str(values.name))
-    return bool(is_named and values.dtype.kind in "iu" and len(values) >= MIN_IDS)
+    """Say whether a column whose values all differ names its rows."""
+    if NAMED_AS_KEY.search(name := str(values.name)):
+        return is_identifier(values) or (values.dtype.kind in "iu" and len(values) >= MIN_IDS)
+    # Amounts or dates are still text here if one of their cells cannot be read.
+    is_read = ColumnSchema.infer(name, values).kind == kind_of(values)
+    return is_read and is_identifier(values) and not is_free_text(values)
 
 
 def _entity_columns(table: pd.DataFrame) -> list[str]:
