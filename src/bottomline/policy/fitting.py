@@ -21,8 +21,9 @@ from bottomline.models.learners.base import Model
 from bottomline.objectives.registry import as_objective
 from bottomline.policy.out_of_fold import PARTS, OutOfFoldPredictions
 from bottomline.policy.policy import Policy
+from bottomline.policy.preparation import DataOptions, prepare
 from bottomline.policy.rules import Decision
-from bottomline.policy.training_data import DataOptions, TrainingData
+from bottomline.policy.training_data import TrainingData
 
 # A model that makes fewer errors than this share of the rarest label's rows has likely seen them.
 # So has one whose errors are less than this share of a numeric outcome's spread.
@@ -110,9 +111,7 @@ def fit_policy(
             "you decide. Pass those columns, and take them out of `ignore` and `known_after`."
         )
     options = replace(options, ignore=[name for name in frame.columns if name not in read])
-    data = TrainingData.read(
-        frame, y, sample_weight, groups, objective, options, verbatim=not is_score
-    )
+    data = prepare(frame, y, sample_weight, groups, objective, options, verbatim=not is_score)
     if is_score:
         features, fitted = score_model(model, data.dataset, data.problem.labels)
     else:

@@ -29,8 +29,8 @@ from bottomline.objectives.registry import as_objective
 from bottomline.policy.history import as_pair
 from bottomline.policy.out_of_fold import OutOfFoldPredictions
 from bottomline.policy.policy import Policy, decided_ledger, reader_of
+from bottomline.policy.preparation import DataOptions, prepare
 from bottomline.policy.rules import Decision
-from bottomline.policy.training_data import DataOptions, TrainingData
 from bottomline.search.running import SearchConfig, run_search
 from bottomline.search.spaces import space_for
 from bottomline.search.study import algorithm
@@ -274,7 +274,7 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         options = DataOptions(**{one.name: getattr(self, one.name) for one in fields(DataOptions)})
         # The built-in learners all take the same columns.
         verbatim = config.space.learners[0].input_spec.text == "as_is"
-        data = TrainingData.read(X, y, sample_weight, groups, objective, options, verbatim=verbatim)
+        data = prepare(X, y, sample_weight, groups, objective, options, verbatim=verbatim)
         if data.dataset.roles.entities:
             data = data.with_history(
                 data.choose_history(self.gap), history if history is None else as_pair(history)

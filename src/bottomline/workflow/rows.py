@@ -27,8 +27,8 @@ from bottomline.evaluation.fairness import favorable_actions
 from bottomline.models.fitted import input_columns
 from bottomline.objectives.formulas import Formula
 from bottomline.policy.monotone import read_directions
+from bottomline.policy.preparation import as_experiment
 from bottomline.policy.problem import DecisionProblem
-from bottomline.policy.training_data import as_experiment
 from bottomline.report.summary import names_by_label
 from bottomline.workflow.feature_nodes import Features, known_when_deciding
 from bottomline.workflow.parameters import DataParameters, Parameters, naming_parameters

@@ -20,7 +20,7 @@ from bottomline.evaluation.baselines import baseline_column
 from bottomline.policy.fitting import fit_policy
 from bottomline.policy.metadata import RunRecord
 from bottomline.policy.policy import Policy
-from bottomline.policy.training_data import DataOptions, TrainingData
+from bottomline.policy.preparation import DataOptions, prepare
 from bottomline.search.bayes_search import BayesSearchCV
 from bottomline.search.refit import members_of, refit_models, refitted_policy
 from bottomline.search.summary import summarize_trials
@@ -179,7 +179,7 @@ class Refit:
             earlier, seen = tested, tested.predictor.features.input_names
             hidden = [name for name in rows if name not in (*seen, parameters.data.target)]
             options = replace(options, ignore=hidden)
-        data = TrainingData.read(*_arguments(parameters, rows), scoring, options, verbatim=is_model)
+        data = prepare(*_arguments(parameters, rows), scoring, options, verbatim=is_model)
         if isinstance(labels := tested.problem.labels, NumericLabels):
             data = data.transformed(labels.transform)  # The held-out predictions are on that scale.
         if history := tested.predictor.features.history:
