@@ -13,9 +13,9 @@ from yaml import YAMLError
 from bottomline.data.labels import index_of
 from bottomline.deploy.registry import EarlierResults, run_name
 from bottomline.errors import InputError
-from bottomline.pipelines import INPUTS, PARAMETER
 from bottomline.pipelines.datasets import DecisionsDataset
 from bottomline.pipelines.migrations import DATASETS, upgraded_catalog
+from bottomline.pipelines.wiring import INPUTS, PARAMETER
 from bottomline.workflow.parameters import Parameters
 
 # Kedro's own use of OmegaConf, which a user can do nothing about.

@@ -20,8 +20,8 @@ from bottomline.deploy.totals import scoring_sentences
 from bottomline.deploy.tracking import absolute_uri
 from bottomline.errors import InputError, hint
 from bottomline.objectives.constraints import Kind
-from bottomline.pipelines import PARAMETER
 from bottomline.pipelines.datasets import DecisionsDataset, Result
+from bottomline.pipelines.wiring import PARAMETER
 from bottomline.report import fairness_wording, findings, promotion, wording
 from bottomline.report.monitoring import monitoring_sentences
 from bottomline.workflow.parameters import Parameters, check_parameters

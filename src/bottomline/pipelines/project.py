@@ -14,8 +14,8 @@ from bottomline.deploy.decision_log import DecisionLog
 from bottomline.deploy.registry import Registry
 from bottomline.deploy.runs import RunFolders
 from bottomline.errors import InputError
-from bottomline.pipelines import PARAMETER
 from bottomline.pipelines.hooks import markers_folder
+from bottomline.pipelines.wiring import PARAMETER
 from bottomline.workflow.parameters import Parameters, check_parameters
 
 

@@ -1,0 +1,31 @@
+"""The search pipeline."""
+
+from collections.abc import Collection
+
+from kedro.pipeline import Node, Pipeline
+
+from bottomline.pipelines.wiring import PARAMETERS, without
+from bottomline.workflow.training import search_for_policy
+
+
+def create_pipeline(absent: Collection[str] = ()) -> Pipeline:
+    """Return the node from the training rows to a policy."""
+    inputs = {
+        "parameters": PARAMETERS,
+        "train_rows": "train_rows",
+        "split_record": "split_record",
+        "journal": "journal",
+        "model_file": "model_file",
+        "table": "table",
+    }
+    return Pipeline(
+        [
+            Node(
+                func=search_for_policy,
+                inputs=without(absent, inputs),
+                outputs=["trials", "out_of_fold", "policy"],
+                name="search_for_policy",
+                confirms=None if "journal" in absent else "journal",
+            ),
+        ]
+    )

@@ -1,0 +1,20 @@
+"""The splitting pipeline."""
+
+from kedro.pipeline import Node, Pipeline
+
+from bottomline.pipelines.wiring import PARAMETERS
+from bottomline.workflow.rows import split_rows
+
+
+def create_pipeline() -> Pipeline:
+    """Return the node from the table to the training rows and the test rows."""
+    return Pipeline(
+        [
+            Node(
+                func=split_rows,
+                inputs=[PARAMETERS, "table", "table_record"],
+                outputs=["train_rows", "test_rows", "split_record"],
+                name="split_rows",
+            ),
+        ]
+    )
