@@ -1,9 +1,9 @@
-"""The ledger: the expected and the realized payoffs of rows whose outcomes are known."""
+"""The ledger of rows that have predictions, which rules are fitted to and reports are made of."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -11,55 +11,42 @@ import pandas as pd
 from bottomline.data.columns import kind_of
 from bottomline.data.dataset import Dataset
 from bottomline.data.duplicates import row_digests
-from bottomline.data.frames import Codes, Flags, Floats, Name, Positions, finite, totals_by
+from bottomline.data.frames import Codes, Flags, Floats, Name, Positions
+from bottomline.ledger.estimators import (
+    DoublyRobustPayoffs,
+    FormulaPayoffs,
+    TabulatedPayoffs,
+    measured,
+)
+from bottomline.ledger.intervals import Clusters
+from bottomline.ledger.ledger import Ledger as BaseLedger  # moved
+from bottomline.ledger.ledger import PairedDifference as PairedDifference  # moved
+from bottomline.ledger.mixtures import Strategy, averaged
 from bottomline.objectives.constraints import Constraint
 from bottomline.objectives.metrics import defined
 from bottomline.objectives.numeric_payoffs import SPEND, Range
-from bottomline.objectives.payoffs import Scorer, select_action
+from bottomline.objectives.payoffs import Scorer
 from bottomline.objectives.thresholds import SAME_MONEY
 from bottomline.policy.best_quantity import maximize
-from bottomline.policy.intervals import Clusters
-from bottomline.policy.mixtures import Decisions, Mixture, averaged
 from bottomline.policy.problem import DecisionProblem
 from bottomline.policy.rules import Rule
 from bottomline.tasks.classification import Prediction
 from bottomline.tasks.experiment import EffectPrediction
 from bottomline.tasks.numeric import INTERVAL
 
-# The best constant quantity is sought from so many quantiles, by halving so many times.
+# The best constant quantity is sought among QUANTILES quantiles, and refined HALVINGS times.
 QUANTILES, HALVINGS = 33, 20
 # The quantity's unit need not be the outcome's, so these multiples of the outcome are tried too.
 OTHER_UNITS = 4.0 ** np.arange(-8, 9)
 
 
-class PairedDifference(NamedTuple):
-    """How much more some decisions earned than others, with its 95% interval."""
-
-    total: float
-    standard_error: float
-    low: float
-    high: float
-
-    @property
-    def is_significant(self) -> bool:
-        """Whether the gain is too large to put down to luck."""
-        return self.low > 0
-
-
 @dataclass(frozen=True)
-class Ledger:
-    """Rules are fitted to a ledger, and every money figure and interval is a sum over one.
+class PredictionLedger(BaseLedger):
+    """A ledger with its problem, its rows and their predictions, so that it can decide them."""
 
-    ``realized`` is what each action earned on each row, weights included, and is NaN if there are
-    no payoffs. ``rows`` numbers the rows of a search, which may be validated more than once.
-    """
-
+    prediction: Prediction
     problem: DecisionProblem
     dataset: Dataset
-    prediction: Prediction
-    realized: Floats
-    clusters: Clusters
-    rows: Positions
 
     @staticmethod
     def build(
@@ -67,19 +54,26 @@ class Ledger:
         dataset: Dataset,
         prediction: Prediction,
         rows: Positions | None = None,
-    ) -> "Ledger":
+    ) -> "PredictionLedger":
         """Work out what each action earned on each row."""
-        if (matrix := problem.matrix) and not problem.assignment:
-            realized = matrix.realized(dataset)
-        else:
-            realized = np.broadcast_to(np.nan, (len(dataset), len(problem.actions)))
         keys, rows = dataset.split_keys, np.arange(len(dataset)) if rows is None else rows
         if keys.groups is None and np.bincount(rows).max() > 1:
             keys = replace(keys, groups=rows)
-        parts = problem, dataset, prediction, realized, Clusters.of(keys, dataset.weights), rows
-        if problem.assignment:
-            return ExperimentLedger(*parts).beside(prediction.expected_payoffs.argmax(axis=1))
-        return Ledger(*parts) if problem.actions else QuantityLedger(*parts)
+        parts = prediction, Clusters.of(keys, dataset.weights), rows, problem, dataset
+        if not (matrix := problem.matrix):
+            ledger = PredictionLedger if problem.actions else QuantityLedger
+            return ledger(FormulaPayoffs(problem.payoffs, dataset), *parts)
+        if not problem.assignment:
+            return PredictionLedger(TabulatedPayoffs(matrix.realized(dataset)), *parts)
+        observed = matrix.earned(dataset, dataset.treatment.actions)
+        best = prediction.expected_payoffs.argmax(axis=1)
+        return ExperimentLedger(_doubly_robust(dataset, prediction, observed, best), *parts)
+
+    @cached_property
+    def realized(self) -> Floats:
+        """What each named action earned, by row and action. It is NaN if there are no payoffs."""
+        earned = [self.payoffs(self.always(code)) for code in range(len(self.problem.actions))]
+        return np.reshape(earned, (len(earned), len(self.dataset))).T
 
     def beside(self, actions: Codes) -> Self:
         """Return the ledger in which other decisions are compared with a policy's ``actions``."""
@@ -102,9 +96,7 @@ class Ledger:
 
     def take(self, places: Positions) -> Self:
         """Return the rows at these positions."""
-        dataset, prediction = self.dataset.take(places), self.prediction.take(places)
-        realized, clusters = self.realized[places], self.clusters.take(places)
-        return type(self)(self.problem, dataset, prediction, realized, clusters, self.rows[places])
+        return replace(super().take(places), dataset=self.dataset.take(places))
 
     def shuffled(self, names: Iterable[Name] = ()) -> Positions:
         """Return the rows in a random order that their values fix, whatever order they came in.
@@ -126,30 +118,6 @@ class Ledger:
         """Return one action for every row."""
         return np.full(len(self.dataset), action)
 
-    def payoffs(self, decisions: Decisions) -> Floats:
-        """Return what these decisions earned on each row."""
-        return np.asarray(averaged(self._earned, decisions))
-
-    def gain(self, ours: Decisions, theirs: Decisions) -> dict[str, float | None]:
-        """Return the gain over other decisions and, if those are a cost, the share of it saved."""
-        other = float(self.payoffs(theirs).sum())
-        gain = float(self.payoffs(ours).sum()) - other
-        per_row, savings = gain / self.dataset.weights.sum(), gain / -other if other < 0 else None
-        return {"gain": finite(gain), "gain_per_row": finite(per_row), "savings": savings}
-
-    def compare(
-        self, ours: Codes, theirs: Decisions, others: Iterable[Decisions] = ()
-    ) -> PairedDifference:
-        """Return the gain over ``theirs`` with its interval. This is the one test of a gain.
-
-        If ``theirs`` were chosen on these rows as the best of some ``others``, each bound is the
-        lowest against any of those candidates.
-        """
-        own = self._paired(ours, theirs)
-        rest = [self._paired(ours, one) for one in others if not _are_same(one, theirs)]
-        _, _, low, high = np.min([own, *rest], axis=0).tolist()
-        return own._replace(low=low, high=high)
-
     def counts(self, constraint: Constraint, actions: Codes) -> Floats:
         """Return each row's weight in a constraint's numerator, and in its denominator."""
         if constraint.resource == SPEND:
@@ -161,7 +129,7 @@ class Ledger:
         assert self.problem.payoffs is not None
         return self.problem.payoffs.spent(self.dataset.frame, actions) * self.dataset.weights
 
-    def satisfies(self, actions: Decisions, constraints: Iterable[Constraint]) -> bool:
+    def satisfies(self, actions: Strategy, constraints: Iterable[Constraint]) -> bool:
         """Say whether decisions meet these constraints."""
         counted = (
             (one, averaged(partial(self.counts, one), actions).sum(axis=1)) for one in constraints
@@ -196,77 +164,38 @@ class Ledger:
         totals, tolerance = self.realized.sum(axis=0), SAME_MONEY * np.abs(self.realized).sum()
         return next((one for one in actions if totals[one] >= totals[actions].max() - tolerance), 0)
 
-    def _earned(self, actions: Codes) -> Floats:
-        return select_action(self.realized, actions)
 
-    def _paired(self, ours: Codes, theirs: Decisions) -> PairedDifference:
-        """Return the gain, with a standard error of at least what the predictions imply.
+class ExperimentLedger(PredictionLedger):
+    """The ledger of an experiment, in which what an action earned is a doubly robust estimate."""
 
-        Passing a few rows, none of which happens to be a costly miss, shows too little spread.
-        """
-        spreads = averaged(partial(self._spread, ours), theirs) * self.clusters.weights
-        least = float(np.linalg.norm(totals_by(self.rows, spreads)))
-        gains = self.payoffs(ours) - self.payoffs(theirs)
-        return PairedDifference(float(gains.sum()), *self.clusters.interval(gains, least))
-
-    def _spread(self, ours: Codes, theirs: Codes) -> Floats:
-        return self.prediction.spread(ours, theirs)
-
-
-class ExperimentLedger(Ledger):
-    """The ledger of an experiment, in which what an action earned is a doubly robust estimate.
-
-    Nothing is claimed of an action that a row could not have got. It counts as earning what the
-    policy's action did. If that is the policy's own, every action earns what the row really did.
-    """
+    estimator: DoublyRobustPayoffs
 
     @property
     def observed(self) -> Floats:
         """What each row earned under the action that it got."""
-        assert self.problem.matrix is not None
-        return self.problem.matrix.earned(self.dataset, self.dataset.treatment.actions)
+        return self.estimator.observed
 
     def beside(self, actions: Codes) -> Self:
         """Return the ledger in which other decisions are compared with a policy's ``actions``."""
-        treatment, observed, prediction = self.dataset.treatment, self.observed, self.prediction
-        assert isinstance(prediction, EffectPrediction)
-        expected = prediction.payoffs_after(treatment.offsets) * self.dataset.weights[:, None]
-        scores = treatment.doubly_robust(expected, observed)
-        own = np.where(
-            select_action(treatment.possible, actions), select_action(scores, actions), observed
-        )
-        return replace(self, realized=np.where(self.measured(actions), scores, own[:, None]))
+        estimator = _doubly_robust(self.dataset, self.prediction, self.observed, actions)
+        return replace(self, estimator=estimator)
 
     def measured(self, actions: Codes) -> Flags:
         """Mark, by row and action, what can be compared with these decisions."""
-        possible = self.dataset.treatment.possible
-        return np.asarray(possible & select_action(possible, actions)[:, None])
+        return measured(self.dataset.treatment, actions)
 
     def scorer(self) -> Scorer:
         """Prepare to score many sets of decisions by their mean payoff."""
         total = self.dataset.weights.sum()
         return lambda actions, _: float(self.payoffs(actions).sum() / total) if total else 0.0
 
-    def _spread(self, ours: Codes, theirs: Codes) -> Floats:
-        """Allow for the rare rows whose large corrections may happen not to be among these."""
-        chances = self.dataset.treatment.propensities.clip(1e-12)
-        variances = [
-            self.prediction.variance(one) / select_action(chances, one) for one in (ours, theirs)
-        ]
-        counts = (ours != theirs) & select_action(self.measured(ours), theirs)
-        return np.asarray(np.sqrt(counts * sum(variances)))
 
-
-class QuantityLedger(Ledger):
-    """The ledger of decisions that are numbers. What they earned is worked out when asked for."""
+class QuantityLedger(PredictionLedger):
+    """The ledger of decisions that are numbers."""
 
     def always(self, action: Any) -> Codes:
         """Return one quantity for every row, or the nearest that a row allows."""
         return self._range.nearest(np.full(len(self.dataset), float(action)))
-
-    def _earned(self, actions: Codes) -> Floats:
-        formulas = self.problem.payoffs
-        return formulas.earned(self.dataset, actions) if formulas else np.full(len(actions), np.nan)
 
     def counts(self, constraint: Constraint, actions: Codes) -> Floats:
         """Return what each row uses of a constraint's total, and its weight."""
@@ -325,7 +254,12 @@ class QuantityLedger(Ledger):
         return float(best.quantity[0])
 
 
-def _are_same(first: Decisions, second: Decisions) -> bool:
-    if isinstance(first, Mixture) or isinstance(second, Mixture):
-        return first is second
-    return np.array_equal(first, second)
+def _doubly_robust(
+    dataset: Dataset, prediction: Prediction, observed: Floats, actions: Codes
+) -> DoublyRobustPayoffs:
+    assert isinstance(prediction, EffectPrediction)
+    expected = prediction.payoffs_after(dataset.treatment.offsets) * dataset.weights[:, None]
+    return DoublyRobustPayoffs.of(dataset.treatment, observed, expected, actions)
+
+
+Ledger = PredictionLedger  # moved

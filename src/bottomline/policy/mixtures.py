@@ -1,27 +1,7 @@
-"""Decisions that share tied rows out between actions, as a lottery would on average."""
+"""Moved to ``bottomline.ledger.mixtures``."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from bottomline.ledger.mixtures import Mixture as Mixture  # moved
+from bottomline.ledger.mixtures import Strategy
+from bottomline.ledger.mixtures import averaged as averaged  # moved
 
-from bottomline.data.frames import Codes
-
-
-@dataclass(frozen=True)
-class Mixture:
-    """Sets of decisions for the same rows, each of which is taken with a probability."""
-
-    parts: list[tuple[float, Codes]]
-
-
-Decisions = Codes | Mixture
-
-
-def averaged(figure: Callable[[Codes], Any], decisions: Decisions) -> Any:
-    """Return a figure of some decisions or, for a mixture, its expectation if it has one."""
-    if not isinstance(decisions, Mixture):
-        return figure(decisions)
-    found = [(share, figure(actions)) for share, actions in decisions.parts]
-    if any(value is None for _, value in found):
-        return None
-    return sum(share * value for share, value in found)
+Decisions = Strategy  # moved

@@ -1,0 +1,101 @@
+"""The ways of working out realized payoffs from what was observed. All include the weights."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from bottomline.data.dataset import Dataset
+from bottomline.data.frames import Codes, Flags, Floats, Positions
+from bottomline.data.treatment import Treatment
+from bottomline.objectives.payoffs import Payoffs, select_action
+
+
+class Estimator(ABC):
+    """Says what decisions earned on each row: exactly, or else without bias."""
+
+    @abstractmethod
+    def earned(self, actions: Codes) -> Floats:
+        """Return what these decisions earned on each row."""
+
+    @abstractmethod
+    def take(self, rows: Positions) -> Self:
+        """Return the rows at these positions."""
+
+    def spread(self, prediction: Any, ours: Codes, theirs: Codes) -> Floats:
+        """Return the standard deviation that a prediction implies for each row's gain."""
+        return prediction.spread(ours, theirs)
+
+
+@dataclass(frozen=True)
+class FormulaPayoffs(Estimator):
+    """Payoffs that are worked out when asked for, as a quantity's are. Without any they are NaN."""
+
+    payoffs: Payoffs | None
+    dataset: Dataset
+
+    def earned(self, actions: Codes) -> Floats:
+        """Return what these decisions earned on each row."""
+        if self.payoffs is None:
+            return np.full(len(actions), np.nan)
+        return self.payoffs.earned(self.dataset, actions)
+
+    def take(self, rows: Positions) -> Self:
+        """Return the rows at these positions."""
+        return type(self)(self.payoffs, self.dataset.take(rows))
+
+
+@dataclass(frozen=True)
+class TabulatedPayoffs(Estimator):
+    """Payoffs that are held by row and action."""
+
+    table: Floats
+
+    def earned(self, actions: Codes) -> Floats:
+        """Return what these decisions earned on each row."""
+        return select_action(self.table, actions)
+
+    def take(self, rows: Positions) -> Self:
+        """Return the rows at these positions."""
+        return type(self)(self.table[rows])
+
+
+@dataclass(frozen=True)
+class DoublyRobustPayoffs(TabulatedPayoffs):
+    """Estimates for rows whose payoff was ``observed`` only under the action that they got.
+
+    Nothing is claimed of an action that a row could not have got. It counts as earning what the
+    policy's action did. If that is the policy's own, every action earns what the row really did.
+    """
+
+    treatment: Treatment
+    observed: Floats
+
+    @classmethod
+    def of(cls, treatment: Treatment, observed: Floats, expected: Floats, actions: Codes) -> Self:
+        """Correct the ``expected`` payoffs, for comparisons with a policy's ``actions``."""
+        scores = treatment.doubly_robust(expected, observed)
+        is_possible = select_action(treatment.possible, actions)
+        own = np.where(is_possible, select_action(scores, actions), observed)
+        table = np.where(measured(treatment, actions), scores, own[:, None])
+        return cls(table, treatment, observed)
+
+    def take(self, rows: Positions) -> Self:
+        """Return the rows at these positions."""
+        return type(self)(self.table[rows], self.treatment.take(rows), self.observed[rows])
+
+    def spread(self, prediction: Any, ours: Codes, theirs: Codes) -> Floats:
+        """Allow for the rare rows whose large corrections may happen not to be among these."""
+        chances = self.treatment.propensities.clip(1e-12)
+        variance = sum(
+            prediction.variance(one) / select_action(chances, one) for one in (ours, theirs)
+        )
+        counts = (ours != theirs) & select_action(measured(self.treatment, ours), theirs)
+        return np.sqrt(counts * variance)
+
+
+def measured(treatment: Treatment, actions: Codes) -> Flags:
+    """Mark, by row and action, what can be compared with these decisions."""
+    possible = treatment.possible
+    return possible & select_action(possible, actions)[:, None]
