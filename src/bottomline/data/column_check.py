@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.columns import ColumnSchema
+from bottomline.data.confirmed import confirming
 from bottomline.data.frames import Flags, Floats, Name, is_missing, numbers
 from bottomline.data.schema import Schema
 from bottomline.errors import InputError, listing
@@ -109,12 +110,12 @@ class ColumnCheck:
                 raise InputError(
                     f"In column {name!r}, {odd:,} of {filled:,} values are new, such as "
                     f"{example!r}. Training had {listing(column.categories, 4)}. Use those "
-                    "categories or, if new ones are expected, list the column in `confirmed`."
+                    f"categories or, if new ones are expected, {confirming([name], 'change')}."
                 )
             elif column.complete and self._rows >= MANY_ROWS and not filled:
                 raise InputError(
                     f"Column {name!r} is empty in all {self._rows:,} rows, and never was in "
-                    "training. Fill it in or, if that is expected, list it in `confirmed`."
+                    f"training. Fill it in or, if that is expected, {confirming([name], 'change')}."
                 )
         for column in (one for one in self._sized if one.name in self._size_counts):
             _check_unit(column, self._size_counts[column.name])
@@ -135,7 +136,7 @@ def _check_unit(column: ColumnSchema, counts: Any) -> None:
     total, large, small, tiny, flipped = counts
     if total < MIN_ROWS_ALL_NEW:
         return
-    advice = "Convert them or, if they are right, list the column in `confirmed`."
+    advice = f"Convert them or, if they are right, {confirming([column.name], 'change')}."
     is_large = large >= BEYOND_SHARE * total
     if is_large or (small > total / 2 and tiny >= BEYOND_SHARE * total):
         far, side = (large, "above") if is_large else (small, "below")

@@ -190,7 +190,8 @@ def numbers(values: pd.Series) -> Floats:
     if values.dtype.kind in "mM":
         raise InputError(
             f"Column {values.name!r} holds dates or times where numbers are needed. If they are "
-            "plain numbers that were taken for dates, list the column in `confirmed`."
+            f"plain numbers that were taken for dates, add {{{values.name!r}: ['time']}} to "
+            "`confirmed`."
         )
     if not pd.api.types.is_numeric_dtype(values):
         empty = is_missing(values)

@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import stats
 
 from bottomline.data.columns import kind_of
+from bottomline.data.confirmed import Check, Confirmed, read_confirmed, trusted
 from bottomline.data.dates import SECONDS_PER_DAY, are_months, as_moments, seconds_of
 from bottomline.data.duplicates import codes_of, first_of_group, grouping_only, linked_rows, merged
 from bottomline.data.frames import (
@@ -37,7 +38,7 @@ class Roles:
     """The columns that are more, or less, than features. ``hidden`` ones reach no model."""
 
     hidden: tuple[Name, ...] = ()
-    confirmed: tuple[Name, ...] = ()
+    confirmed: Confirmed = ()
     id: Name | None = None
     group: Name | None = None
     # Whether the rows were in groups, which need not be a column.
@@ -50,6 +51,19 @@ class Roles:
     # The columns that were computed from other rows, and so say nothing of which row this is.
     derived: tuple[Name, ...] = ()
 
+    def __post_init__(self) -> None:
+        # JSON gives a stored policy's pairs back as lists.
+        object.__setattr__(self, "confirmed", read_confirmed(self.confirmed))
+
+    def trusted(self, check: Check) -> list[Name]:
+        """Return the columns for which the user has switched off a check."""
+        return trusted(self.confirmed, check)
+
+    def doubted(self, names: Iterable[Name], check: Check) -> list[Name]:
+        """Return those of the columns to which a check applies."""
+        exempt = {*self.trusted(check)}
+        return [name for name in names if name not in exempt]
+
     def check(self, frame: pd.DataFrame) -> None:
         """Raise ``InputError`` if a role names a column that the table lacks."""
         if odd := [name for name in frame.columns if not isinstance(name, str | int)]:
@@ -61,7 +75,8 @@ class Roles:
             raise InputError(
                 "`entities` need the order of the rows. Name another column in `time`."
             )
-        listed = {"ignore": self.hidden, "confirmed": self.confirmed, "entities": self.entities}
+        listed = {"ignore": self.hidden, "confirmed": trusted(self.confirmed)}
+        listed["entities"] = self.entities
         for role, names in listed.items():
             if unknown := [name for name in names if name not in frame.columns]:
                 advice = hint(unknown[0], frame.columns.tolist())
@@ -76,14 +91,16 @@ class Roles:
         named = [*_same_as(frame, groups)]
         passed = [*named, *_same_as(frame, weights)]
         passed += [name for name in _same_as(frame, y) if name == y.name]
-        hidden = [*self.hidden, *(name for name in passed if name not in self.confirmed)]
+        hidden = [*self.hidden, *self.doubted(passed, "identifier")]
         hidden += [] if self.id is None else [self.id]
         group, grouped = next(iter(named), None), groups is not None
         return replace(self, hidden=tuple(dict.fromkeys(hidden)), group=group, grouped=grouped)
 
     def hiding_entities(self, frame: pd.DataFrame) -> Self:
         """Hide the entities that have too many values to be categories, as those are ids."""
-        doubted = (name for name in self.entities if name not in (*self.confirmed, *self.hidden))
+        doubted = (
+            name for name in self.doubted(self.entities, "identifier") if name not in self.hidden
+        )
         ids = (name for name in doubted if codes_of(frame[name]).max(initial=0) > FEW_ENTITIES)
         return replace(self, hidden=(*self.hidden, *ids))
 
@@ -99,9 +116,7 @@ class Roles:
         """
         if self.time is not None:
             return self
-        dates = event_dates(
-            frame, (one for one in self.features(frame) if one not in self.confirmed)
-        )
+        dates = event_dates(frame, self.doubted(self.features(frame), "time"))
         if any(_moves_with(frame[name], strata_of(outcomes)) for name in dates):
             return replace(self, time=dates[0], time_inferred=True)
         return self
@@ -128,7 +143,7 @@ class Roles:
         compared = frame.drop(columns=[*unique, *self.derived], errors="ignore")
         # An entity's earlier outcomes are there to be learned from, and do not link its rows.
         seen = [*dict.fromkeys([*self.features(frame), *self.entities])]
-        links = linked_rows(compared, seen, outcomes, [*self.confirmed, *self.entities])
+        links = linked_rows(compared, seen, outcomes, [*self.trusted("identifier"), *self.entities])
         return replace(keys, groups=merged([keys.groups, ids, links]), links=links)
 
     def _repeated_ids(self, frame: pd.DataFrame) -> Any:

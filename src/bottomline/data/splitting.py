@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn import model_selection
 
+from bottomline.data.confirmed import confirming
 from bottomline.data.dataset import Dataset
 from bottomline.data.duplicates import LARGEST_SHARE, first_of_group
 from bottomline.data.frames import Codes, Flags, Positions
@@ -102,7 +103,7 @@ def make_folds(cv: Any, dataset: Dataset, seed: int) -> list[Fold]:
             if keys.times is not None and time_inferred:
                 advice = (
                     "The folds follow a date column, as the outcome moves with it. If that is an "
-                    "ordinary feature, list it in `confirmed`."
+                    f"ordinary feature, {confirming([dataset.roles.time], 'time')}."
                 )
             raise InputError(f"Split {number} of `cv` trains on {classes}. {advice}")
         if keys.times is not None and not (

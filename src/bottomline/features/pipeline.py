@@ -82,9 +82,9 @@ class FeaturePipeline:
         """The features of the history, by name."""
         return self.history.by_name if self.history else {}
 
-    def doubted(self, confirmed: Collection[Name]) -> list[Name]:
+    def doubted(self, trusted: Collection[Name] = ()) -> list[Name]:
         """Return the columns that could give the outcome away, which the history cannot."""
-        exempt = {*confirmed, *self.derived}
+        exempt = {*trusted, *self.derived}
         return [name for name in self.input_names if name not in exempt]
 
     def with_history(self, history: HistoryFeatures) -> Self:

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from bottomline.data.confirmed import confirming
 from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Floats, Name, name_rows, numbers
 from bottomline.data.labels import Label, Labels
@@ -53,8 +54,7 @@ def check_money_is_unscaled(
     ``payoffs`` are by row, action and outcome, if all of them are known when a row is decided.
     """
     advice = (
-        "Pass the amounts as they are, and put any scaler inside `estimator`. If they are right, "
-        "list the columns in `confirmed`."
+        "Pass the amounts as they are, and put any scaler inside `estimator`. If they are right,"
     )
     if names and payoffs is not None:
         # For each outcome, the right action is the one that is best on most of the rows.
@@ -66,7 +66,7 @@ def check_money_is_unscaled(
             raise InputError(
                 f"Under {objective}, every mistake pays better than the right decision in "
                 f"{inverted.mean():.0%} of the rows, such as {name_rows(frame.index, inverted)}. "
-                f"Has {listing(names)} been rescaled? {advice}"
+                f"Has {listing(names)} been rescaled? {advice} {confirming(names, 'money')}."
             )
     for name in (name for name in names if frame[name].dtype.kind == "f"):
         values = pd.Series(numbers(frame[name]))
@@ -76,7 +76,8 @@ def check_money_is_unscaled(
             and values.nunique() > 2
         ):
             raise InputError(
-                f"Column {name!r} has been standardized, so payoffs in it are not money. {advice}"
+                f"Column {name!r} has been standardized, so payoffs in it are not money. {advice} "
+                f"{confirming([name], 'money')}."
             )
 
 
@@ -124,18 +125,20 @@ def check_spend_is_a_cost(
 
 def check_measured_before_treatment(names: Collection[Name], dataset: Dataset) -> None:
     """Stop if one of these columns gives away the action that a row got, or follows from it."""
+    names = dataset.roles.doubted(names, "treatment")
     if (name := find_treatment_leak(dataset, names)) is not None:
         raise InputError(
             f"{name!r} gives away which action a row got, so it seems to be measured after the "
             "action. List it in `known_after`. If whole groups were assigned by it, name it in "
-            "`groups`. If it was known before and decided the action, list it in `confirmed`."
+            "`groups`. If it was known before and decided the action, "
+            f"{confirming([name], 'treatment')}."
         )
     if (name := find_mediator(dataset, names)) is not None:
         raise InputError(
             f"{name!r} differs between the actions, and the outcome hardly ever occurs at some of "
             "its values. It seems to be measured after the action, like a visit before a purchase, "
             "and would hide the action's effect. List it in `known_after`. If it was known before "
-            "the action, list it in `confirmed`."
+            f"the action, {confirming([name], 'treatment')}."
         )
 
 
@@ -143,11 +146,11 @@ def check_not_filled_in(
     names: Collection[Name], dataset: Dataset, labels: Labels, fix: str
 ) -> None:
     """Stop if one of these columns is set only in rows of one outcome, as a sale's amount is."""
-    if found := find_filled_in(dataset, names):
+    if found := find_filled_in(dataset, dataset.roles.doubted(names, "leak")):
         raise InputError(
             f"Column {found[0]!r} differs from its usual value only in rows labelled "
             f"{labels.outcomes[found[1]]!r}, so it seems to be known only after the outcome. {fix} "
-            "If you really know it when you decide, list it in `confirmed`."
+            + _if_known(found[0])
         )
 
 
@@ -179,7 +182,7 @@ def check_no_treatment_among(
             raise InputError(
                 f"The feature {name!r} holds the actions' names. If it is the action that each row "
                 "got in a test, name it in `treatment`. If it is your current decision, list it in "
-                "`ignore`. If it is known before you decide, list it in `confirmed`."
+                f"`ignore`. If it is known before you decide, {confirming([name], 'treatment')}."
             )
 
 
@@ -190,16 +193,16 @@ def check_known_in_time(
 
     A rule that decides by a claim's size would earn, on past rows, what it never can on new ones.
     """
-    for name, leak in (find_leaks(dataset, names) or {}).items():
+    for name, leak in (find_leaks(dataset, dataset.roles.doubted(names, "leak")) or {}).items():
         evidence = _pattern(name, dataset, labels) or _evidence(leak, labels, None)
         if dataset.is_numeric:
             raise InputError(
                 f"Column {name!r} {evidence}, so a payoff cannot read it. A formula calls the "
-                "target `outcome`. If you really know it when you decide, list it in `confirmed`."
+                f"target `outcome`. {_if_known(name)}"
             )
         raise InputError(
             f"Column {name!r} {evidence}, so it seems to be known only after the outcome. {fix} "
-            "If you really know it when you decide, list it in `confirmed`."
+            + _if_known(name)
         )
 
 
@@ -207,15 +210,18 @@ def check_leaks(
     dataset: Dataset, names: Collection[Name], labels: Labels, target: Name | None
 ) -> bool:
     """Stop if one of these features gives the outcome away. Say if there were rows to tell."""
-    if leaks := find_leaks(dataset, names):
+    if leaks := find_leaks(dataset, dataset.roles.doubted(names, "leak")):
         (name, leak), *others = sorted(leaks.items(), key=lambda one: str(one[0]))
         also = f" So {'do' if others[1:] else 'does'} {listing(dict(others))}." if others else ""
         raise InputError(
             f"Column {name!r} {_evidence(leak, labels, target)}.{also} If it is filled in after "
-            "the outcome, list it in `ignore`. If you really know it when you decide, list it in "
-            "`confirmed`."
+            f"the outcome, list it in `ignore`. {_if_known(name)}"
         )
     return leaks is not None
+
+
+def _if_known(name: Name) -> str:
+    return f"If you really know it when you decide, {confirming([name], 'leak')}."
 
 
 def _evidence(leak: Leak, labels: Labels, target: Name | None) -> str:

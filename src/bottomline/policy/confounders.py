@@ -7,6 +7,7 @@ the effect. The values can look alike in both cases, so the user has to say whic
 from collections.abc import Collection
 from dataclasses import replace
 
+from bottomline.data.confirmed import confirming
 from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Name, Positions
 from bottomline.errors import InputError
@@ -25,7 +26,7 @@ def known_before(
     assert problem.assignment is not None
     roles, paid_by = dataset.roles, problem.known_payoff_columns
     declared = {*problem.protected, *problem.assignment.covariates}
-    declared |= {*roles.confirmed, *roles.entities}
+    declared |= {*roles.trusted("treatment"), *roles.entities}
     declared |= {name for name, reason in features.left_out if reason in ("personal", "time")}
     unread = _unread(problem, dataset, features)
     return [name for name in unread if name in declared or str(name) in paid_by]
@@ -44,9 +45,10 @@ def check_timing_is_declared(
         if not follows_outcome(dataset, name):
             raise InputError(
                 f"{name!r} is ignored, but it goes with both the action and the outcome, so the "
-                "effect depends on which came first. If it was known before the action, also list "
-                "it in `confirmed`: the estimates will adjust for it, and no decision will read "
-                "it. If it was measured after the action, list it in `known_after`."
+                "effect depends on which came first. If it was known before the action, also "
+                f"{confirming([name], 'treatment')}: the estimates will adjust for it, and no "
+                "decision will read it. If it was measured after the action, list it in "
+                "`known_after`."
             )
 
 

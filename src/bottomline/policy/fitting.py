@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from bottomline.data.confirmed import confirming
 from bottomline.data.frames import Name, as_frame, column
 from bottomline.data.labels import Label, as_target
 from bottomline.data.protected import read_protected
@@ -45,7 +46,7 @@ def fit_policy(
     time: Name | None = None,
     id: Name | None = None,
     ignore: Collection[Name] | None = None,
-    confirmed: Collection[Name] | None = None,
+    confirmed: Collection[Name] | Mapping[Name, Any] | None = None,
     text: Collection[Name] | None = None,
     decimal: str | None = None,
     day_first: bool | None = None,
@@ -132,11 +133,12 @@ def _policy_of(features: FeaturePipeline, model: Model, data: TrainingData) -> P
     else:
         errors = np.count_nonzero(raw.argmax(axis=1) != dataset.outcomes)
         is_too_good = errors < FEW_ERRORS * np.bincount(dataset.outcomes).min()
-    if is_too_good and (doubted := features.doubted(dataset.roles.confirmed)):
+    if is_too_good and (doubted := features.doubted(dataset.roles.trusted("leak"))):
         raise InputError(
             "The model is right on nearly every row, as if it had been trained on them, and the "
             "policy would be too confident on new rows. Pass rows that the model has not seen. If "
-            f"these are such rows, list the model's columns in `confirmed`: {listing(doubted, 8)}."
+            f"these are such rows, {confirming(doubted[:8], 'leak')}"
+            + (", and the model's other columns likewise." if doubted[8:] else ".")
         )
     units = rows if dataset.split_keys.groups is None else dataset.split_keys.groups
     parts = np.random.default_rng(0).permutation(units.max() + 1)[units] % PARTS

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bottomline.data.confirmed import read_confirmed
 from bottomline.data.dataset import Dataset, check_same_order
 from bottomline.data.frames import Name, as_frame, as_names, as_series, column
 from bottomline.data.labels import Label, Labels, as_labels, as_target, index_of
@@ -32,7 +33,7 @@ class DataOptions:
     positive: Label | None = None
     ignore: Collection[Name] | None = None
     id: Name | None = None
-    confirmed: Collection[Name] | None = None
+    confirmed: Any = None
     text: Collection[Name] | None = None
     decimal: str | None = None
     day_first: bool | None = None
@@ -59,7 +60,7 @@ class DataOptions:
             if both := [name for name in as_names(getattr(self, role)) if name in protected]:
                 raise InputError(f"{both[0]!r} is `protected`, so take it out of `{role}`.")
         entities = tuple(dict.fromkeys(as_names(self.entities)))
-        roles = Roles(hidden, as_names(self.confirmed), id=id, time=time, entities=entities)
+        roles = Roles(hidden, read_confirmed(self.confirmed), id=id, time=time, entities=entities)
         roles.check(frame)
         if late := [name for name in entities if name in as_names(self.known_after)]:
             raise InputError(f"{late[0]!r} is in `known_after`, so take it out of `entities`.")
@@ -103,13 +104,13 @@ def prepare(
         text={*as_names(options.text), *roles.entities},
         verbatim={n for n in counted if verbatim and str(n) not in amounts}
         | {*as_names(options.treatment)},
-        plain={n for n in frame.columns if str(n) in amounts or n in roles.confirmed},
+        plain={n for n in frame.columns if str(n) in amounts or n in roles.trusted("time")},
         unused={n for n in roles.hidden if str(n) not in amounts and n != roles.time}
         | {*roles.entities},  # Ids keep their spellings.
     )
     roles = roles.with_inferred_time(frame, dataset.outcomes)
     dataset = replace(dataset, frame=frame).with_roles(roles, groups, options.gap)
-    keys, changing = dataset.split_keys, [*roles.confirmed, *roles.entities]
+    keys, changing = dataset.split_keys, [*roles.trusted("change"), *roles.entities]
     if keys.times is not None:
         changing += schema.with_own_categories(frame, keys.times > np.quantile(keys.times, 0.75))
     if keys.groups is not None:

@@ -103,9 +103,10 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         Columns that the objective may read and no model sees.
     id : column name, optional
         It names the rows, and no model sees it. Rows that share an id are a group.
-    confirmed : list of column names, optional
-        Columns that you know to be valid features. They are never treated as a leak, an identifier
-        or the time, and new rows may bring new categories in them.
+    confirmed : dict or list of column names, optional
+        The checks to switch off for columns that you know to be valid, as in
+        ``{"balance": ["leak"]}``. The checks are "leak", "treatment", "identifier", "time", "money"
+        and "change". A list switches off all of them.
     text : list of column names, optional
         Columns that are categories, although they look like numbers or dates.
     decimal : {".", ","}, optional
@@ -209,7 +210,7 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         positive: Label | None = None,
         ignore: Collection[Name] | None = None,
         id: Name | None = None,
-        confirmed: Collection[Name] | None = None,
+        confirmed: Collection[Name] | Mapping[Name, Any] | None = None,
         text: Collection[Name] | None = None,
         decimal: str | None = None,
         day_first: bool | None = None,

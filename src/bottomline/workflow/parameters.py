@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 import pandas as pd
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
+from bottomline.data.confirmed import read_confirmed
 from bottomline.data.dataset import Dataset
 from bottomline.data.examples import EXAMPLES
 from bottomline.data.frames import Floats, amounts, column
@@ -91,7 +92,7 @@ class DataParameters(_Section):
     group: str | None = None
     entities: OptionalList = None
     ignore: Names = []
-    confirmed: Names = []
+    confirmed: Annotated[list[str | dict[str, Any]], BeforeValidator(_as_list)] = []
     known_after: Names = []
     treatment: str | None = None
     propensity: str | dict[Label, float | str] | None = None
@@ -150,7 +151,7 @@ class DataParameters(_Section):
     ) -> tuple[Dataset, Roles]:
         """Return a table's rows with their times and groups, and the roles that those go by."""
         X, y, weights = self.separate(table)
-        hidden, confirmed = tuple(self.unseen(table)), tuple(self.confirmed)
+        hidden, confirmed = tuple(self.unseen(table)), read_confirmed(self.confirmed)
         roles = Roles(hidden, confirmed, id=self.id, group=self.group, time=self.time)
         roles = replace(roles, entities=tuple(self.entities or ()))
         roles.check(X)

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.columns import ColumnSchema, kind_of
+from bottomline.data.confirmed import read_confirmed, trusted
 from bottomline.data.examples import EXAMPLES
 from bottomline.data.frames import TEXT, Name, as_frame, column, digest_of
 from bottomline.data.parsing import Parser
@@ -239,13 +240,22 @@ def _parse(parameters: Parameters, source: Source, test_file: Source) -> _Parsed
     read, dates = _read_as_values(parameters) | {*filter(None, [data.time])}, data.dates or []
     hidden = {data.target, *data.ignore, *filter(None, [data.id, data.group])}
     hidden |= {*data.later_columns(), *(data.entities or ())}  # Ids keep their spellings.
-    named = {*read, *hidden, *data.confirmed, *data.as_text, *dates, *parameters.report.segments}
+    confirmed = read_confirmed(data.confirmed)
+    named = {
+        *read,
+        *hidden,
+        *trusted(confirmed),
+        *data.as_text,
+        *dates,
+        *parameters.report.segments,
+    }
     named |= {*baseline_columns(data.baseline), *filter(None, [parameters.model.score])}
     cells = [with_names(files[0].rename(columns=str).reset_index(drop=True), named)]
     for title in dates:
         column(cells[0], title, "`data.dates`")
     objective = parameters.objective.build()
-    plain = [*objective.payoff_columns(), *data.confirmed, *[data.target] * objective.is_numeric]
+    plain = [*objective.payoff_columns(), *trusted(confirmed, "time")]
+    plain += [*[data.target] * objective.is_numeric]
     schema, table = Schema.infer(
         cells[0], data.formats, text=data.as_text, plain=plain, dates=dates, unused=hidden - read
     )
