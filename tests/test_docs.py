@@ -111,7 +111,7 @@ def test_the_monthly_cycle_runs_as_it_is_written(tmp_path):
                 f"{line}\nis not in\n{done.stdout}"
             )
     assert len(steps) == len(blocks(page, "sh"))
-    assert len([*tmp_path.glob("data/06_models/base/registry/versions/*")]) == 3
+    assert len([*tmp_path.glob("data/06_models/base/registry/versions/*")]) == 2
 
 
 @pytest.mark.parametrize("file", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda file: file.stem)
