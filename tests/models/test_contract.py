@@ -145,7 +145,7 @@ def test_margins_are_calibrated(options, positive, tune, tmp_path):
     assert_follows_classes(search.fit(*graded((0, 1))), (0, 1), tmp_path)
     X, y = graded((0, 1), seed=1)
     assert roc_auc_score(y, search.predict_proba(X)[:, 1]) > roc_auc_score(y, X["x"]) - 0.02
-    assert search.policy_.predictor.calibration.slope == pytest.approx(1, abs=0.5)
+    assert search.policy_.predictor.calibrator.slope == pytest.approx(1, abs=0.5)
 
 
 def test_margins_from_any_other_estimator_are_refused(tune):

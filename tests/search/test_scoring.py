@@ -101,7 +101,7 @@ def test_money_is_scored_on_pooled_calibrated_out_of_fold_predictions(tune, nume
     X, y = numeric
     search = tune(LogisticRegression(), scoring=COSTS, n_iter=1).fit(X, y)
     raw = cross_val_predict(LogisticRegression(), X, y, cv=FOLDS, method="predict_proba")[:, 1]
-    flagged = search.policy_.predictor.calibration.apply(by_outcome(raw))[:, 1] * X["amount"] > 5
+    flagged = search.policy_.predictor.calibrator.apply(by_outcome(raw))[:, 1] * X["amount"] > 5
     assert search.best_score_ == pytest.approx(np.where(flagged, -5, -X["amount"] * y).mean())
 
 

@@ -3,11 +3,11 @@ import pytest
 from scipy.special import expit, softmax
 
 from bottomline.data.labels import by_outcome
-from bottomline.tasks.calibration import Calibration
+from bottomline.tasks.classes.calibrator import ProbabilityCalibrator
 
 
 def fit(probability, outcomes, weights=None):
-    return Calibration.fit(
+    return ProbabilityCalibrator.fit(
         by_outcome(probability), outcomes, np.ones(len(outcomes)) if weights is None else weights
     )
 

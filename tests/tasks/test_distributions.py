@@ -8,9 +8,10 @@ from scipy import stats
 from scipy.special import expit
 
 from bottomline.data.numeric_labels import PowerTransform
-from bottomline.models.corrections import DistributionModel, beside
-from bottomline.tasks.distribution_calibration import DistributionCalibration
+from bottomline.models.learners.rows import beside
 from bottomline.tasks.ensemble_weights import least_squares_weights
+from bottomline.tasks.numbers.calibration import DistributionCalibration
+from bottomline.tasks.numbers.calibrator import DistributionCalibrator
 
 ROWS = 30_000
 # From a level and a signal, to that quantile of the outcome.
@@ -100,7 +101,7 @@ def test_trees_learn_a_spread_that_the_prediction_does_not_show_and_only_then(va
     features, signal = rng.random((6000, 3)), rng.normal(size=6000)
     width = np.where((features[:, 1] > 0.5) & varies, 3.0, 1.0)
     outcomes, inputs = signal + width * rng.normal(size=6000), beside(features, signal)
-    model, _ = DistributionModel.fit(
+    model, _ = DistributionCalibrator.fit(
         inputs, signal, outcomes, np.ones(6000), np.arange(6000) % 5, PowerTransform()
     )
     lower, upper = model.predict(inputs, signal).interval(0.8)
@@ -132,6 +133,6 @@ def test_outcomes_in_two_distant_groups_do_not_inflate_the_mean():
     transform, parts = PowerTransform(0, 1, 0.25), np.arange(1500) % 5
     raw = (x >= 0.5) + 0.01 * rng.normal(size=x.shape)
     rows = beside(x, raw), raw[:, 0], outcomes, np.ones(1500)
-    _, held_out = DistributionModel.fit(*rows, parts, transform)
+    _, held_out = DistributionCalibrator.fit(*rows, parts, transform)
     assert held_out.mean.mean() == pytest.approx(outcomes.mean(), rel=0.1)
     assert held_out.quantile(0.999).max() <= outcomes.max()

@@ -7,7 +7,7 @@ from sklearn.metrics import log_loss
 
 from bottomline.data.dataset import Dataset
 from bottomline.data.labels import by_outcome
-from bottomline.tasks.calibration import Calibration
+from bottomline.tasks.classes.calibrator import ProbabilityCalibrator
 from bottomline.tasks.ensemble_weights import MIN_WEIGHT, ensemble_weights
 
 
@@ -19,7 +19,9 @@ def guesses(seed, noises, rows=3000):
 
 
 def loss(probability, dataset):
-    calibrated = Calibration.fit(probability, dataset.outcomes, dataset.weights).apply(probability)
+    calibrated = ProbabilityCalibrator.fit(probability, dataset.outcomes, dataset.weights).apply(
+        probability
+    )
     return log_loss(dataset.outcomes, calibrated)
 
 

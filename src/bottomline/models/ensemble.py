@@ -1,9 +1,8 @@
-"""Several models that predict as one, and the predictor that a policy makes of them."""
+"""Several models that predict as one."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -12,14 +11,19 @@ from numpy.typing import NDArray
 from bottomline.data.frames import Floats, Name, name_rows
 from bottomline.data.labels import Labels, decode
 from bottomline.data.numeric_labels import NumericLabels
-from bottomline.errors import InputError, RowError
-from bottomline.features.pipeline import FeaturePipeline
-from bottomline.models.corrections import DistributionModel, beside
-from bottomline.models.experiment import ExperimentModel
+from bottomline.errors import RowError
 from bottomline.models.learners import Model
-from bottomline.models.learners.base import Learner
-from bottomline.models.learners.rows import FeatureMatrix
-from bottomline.tasks.calibration import Calibration
+
+if TYPE_CHECKING:  # moved
+    from bottomline.tasks.predictor import Predictor as Predictor  # moved
+else:  # moved
+
+    def __getattr__(name: str) -> Any:  # moved
+        if name != "Predictor":
+            raise AttributeError(name)
+        from bottomline.tasks.predictor import Predictor
+
+        return Predictor
 
 
 @dataclass(frozen=True, repr=False)
@@ -77,74 +81,6 @@ class Ensemble:
     def _in_order(self, features: Any) -> Any:
         given = [*getattr(features, "columns", self.names)]
         return features[[*self.names]] if self.names and given != [*self.names] else features
-
-
-@dataclass(frozen=True)
-class Predictor:
-    """From parsed rows to probabilities, to distributions, or to the outcome under each action.
-
-    The ensemble is a search's models, or else the one model or score column that a user brought.
-    """
-
-    features: FeaturePipeline
-    ensemble: Ensemble
-    calibration: Calibration | DistributionModel | ExperimentModel
-
-    def predict_raw(self, frame: pd.DataFrame) -> Floats:
-        """Return the ensemble's outputs, before calibration."""
-        return self._outputs(frame, self.features.transform(frame))
-
-    def predict(self, frame: pd.DataFrame) -> Any:
-        """Return each row's probabilities, or its distribution."""
-        features = self.features.transform(frame)
-        return self.calibrated(self._outputs(frame, features), features)
-
-    def calibrated(self, raw: Floats, features: Any) -> Any:
-        """Calibrate the ensemble's outputs for these prepared rows."""
-        if isinstance(self.calibration, Calibration):
-            return self.calibration.apply(raw)
-        if isinstance(self.calibration, ExperimentModel):
-            return self.calibration.predict(features, raw)
-        inputs = beside(features, raw) if self.calibration.trees else FeatureMatrix(raw, [])
-        return self.calibration.predict(inputs, raw[:, 0])
-
-    def _outputs(self, frame: pd.DataFrame, features: Any) -> Floats:
-        if not len(frame):
-            return np.zeros((0, len(self.ensemble.classes_) or 1))
-        try:
-            raw = self.ensemble.outputs(features)
-        except Exception as error:
-            if self.ensemble.models[0].learner is not Learner:
-                raise
-            raise self._refusal(frame, error) from error
-        if isinstance(self.calibration, DistributionModel):
-            check_forecasts(raw, frame.index)
-        return raw
-
-    def _refusal(self, frame: pd.DataFrame, error: Exception) -> InputError:
-        """Find the value that a user's model fails on: first a row, by halving, then its column."""
-
-        def fails(rows: pd.DataFrame) -> bool:
-            with suppress(Exception):
-                return self.ensemble.outputs(self.features.transform(rows)) is None
-            return True
-
-        row, said = frame, str(error).partition("\n")[0].rstrip(".")
-        while len(row) > 1:
-            row = first if fails(first := row.iloc[: len(row) // 2]) else row.iloc[len(first) :]
-        values = {one.name: one.reference_value for one in self.features.encoders}
-        typical = pd.DataFrame([values], row.index)
-        for name in () if fails(typical) else values:
-            alone = typical.copy()
-            alone[name] = row[name]
-            if fails(alone):
-                cells, value = frame[name], row[name].tolist()[0]
-                same = (cells.isna() if pd.isna(value) else cells.isin([value])).to_numpy()
-                what = "a missing value" if pd.isna(value) else repr(value)
-                message = f"The model cannot take {what} in column {name!r}, as in "
-                message += f"{name_rows(frame.index, same)}: {said}. Correct those rows."
-                return RowError(message, frame.index[same], f"the model cannot take this {name}")
-        return InputError(f"The model fails on these rows: {said}. Check their columns.")
 
 
 def check_forecasts(raw: Floats, index: pd.Index) -> None:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-Saved = dict[str, Any]
+from bottomline.models.records import Saved
 
 # So few categories that all of them were kept, and new ones are unusual.
 FEW_CATEGORIES = 100

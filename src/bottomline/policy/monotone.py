@@ -13,9 +13,9 @@ from bottomline.data.frames import Floats, Name, Positions, column, numbers
 from bottomline.data.splitting import subsample
 from bottomline.errors import InputError
 from bottomline.features.pipeline import FeaturePipeline
-from bottomline.models.ensemble import Predictor
 from bottomline.models.fitted import ScoreColumn
 from bottomline.policy.problem import DecisionProblem
+from bottomline.tasks.predictor import Predictor
 
 # 1 if the positive label's probability may only rise with a column, and -1 if it may only fall.
 Directions = dict[Name, int]
@@ -24,7 +24,7 @@ WORDS = {"increasing": 1, "decreasing": -1}
 GRID_ROWS, GRID_POINTS = 200, 33
 # Models add up their trees in float32.
 TOLERANCE = 1e-6
-# A curve that moves less than this is suspect if the rows go the other way by so many errors.
+# A curve that moves less than FLAT is suspect if the rows go against it by CLEAR standard errors.
 FLAT, CLEAR = 0.02, 4
 
 
@@ -57,22 +57,9 @@ def read_directions(given: Any, dataset: Dataset, problem: DecisionProblem) -> D
             raise InputError(f"No model reads {name!r}, so take it out of `monotone`.")
         directions |= {name: int(direction)} if direction else {}
     if directions:
-        check_task(problem, "`monotone`")
+        problem.task.check_monotone("`monotone`")
         problem.labels.require_positive("`monotone`")
     return directions
-
-
-def check_task(problem: DecisionProblem, setting: str) -> None:
-    """Stop unless the models predict one probability, whose order the calibration keeps."""
-    if problem.assignment:
-        why = "The models of an experiment predict differences between outcomes"
-    elif problem.objective.is_numeric:
-        why = "A numeric outcome's distribution is calibrated row by row"
-    elif problem.labels.positive is None:
-        why = "With more than two labels, each probability depends on the others"
-    else:
-        return
-    raise InputError(f"{why}, so {setting} would not hold. It is for two labels. Remove it.")
 
 
 def check_ordered(directions: Directions, features: FeaturePipeline, frame: pd.DataFrame) -> None:

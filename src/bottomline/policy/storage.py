@@ -22,12 +22,12 @@ from bottomline.features.encoders import ColumnEncoder
 from bottomline.features.history import HistoryFeatures
 from bottomline.features.pipeline import FeaturePipeline
 from bottomline.features.text import TextEncoder, TextModel
-from bottomline.models.ensemble import Ensemble, Predictor, as_weight
-from bottomline.models.experiment import ExperimentModel
+from bottomline.models.ensemble import Ensemble, as_weight
 from bottomline.models.fitted import ScoreColumn
 from bottomline.models.learners import BUILT_IN, Learner, Model
 from bottomline.models.learners.effects import EffectLearner
 from bottomline.models.model_check import ModelCheck
+from bottomline.models.records import Record, Saved
 from bottomline.objectives import Objective
 from bottomline.objectives.constraints import Constraint
 from bottomline.objectives.registry import BUILT_IN as OBJECTIVES
@@ -41,26 +41,18 @@ from bottomline.policy.metadata import (
     TrainingSummary,
     Validation,
 )
-from bottomline.policy.migrations import Saved
-from bottomline.policy.nonlinear_payoffs import NonlinearPayoffs
-from bottomline.policy.payoff_model import PayoffModel, PayoffRegressor, Scenarios
 from bottomline.policy.problem import DecisionProblem
 from bottomline.policy.records import (
-    Record,
     describe_assignment,
-    describe_distribution,
-    describe_experiment,
     describe_labels,
-    describe_nonlinear,
     read_assignment,
-    read_distribution,
-    read_experiment,
     read_labels,
-    read_nonlinear,
 )
 from bottomline.policy.reference_rows import ReferenceRow
 from bottomline.policy.rules import Rule
-from bottomline.tasks.calibration import Calibration
+from bottomline.tasks import Task, task_for
+from bottomline.tasks.base import PayoffEstimator
+from bottomline.tasks.predictor import Predictor
 from bottomline.versions import versions
 
 COLUMN = Record(
@@ -84,13 +76,10 @@ HISTORY = Record(
     tuples="entities amounts amount_decimals windows outcomes",
 )
 MODEL = Record(Model, "columns margins", tuples="columns")
-CALIBRATION = Record(Calibration, "slope intercepts", tuples="intercepts")
 CHECKSUM = Record(OofChecksum, "rows squares")
 TRAINING = Record(TrainingSummary, "base_rates total chance last_time", tuples="base_rates")
 NEARNESS = Record(Nearness, "columns centres scales radius")
 MODEL_CHECK = Record(ModelCheck, "values outputs")
-REGRESSOR = Record(PayoffRegressor, "action outcome error sign")
-SCENARIOS = Record(Scenarios, "columns per values shares")
 VALIDATION = Record(Validation, "score gain gain_per_row savings metrics metric_parts comparison")
 RUN = Record(RunRecord, "rows configuration objective_code search")
 
@@ -126,7 +115,7 @@ def describe(
         "references": [
             {"action": one.action, "values": [*one.values.items()]} for one in metadata.references
         ],
-        "calibration": _describe_calibration(predictor, writer),
+        "calibration": predictor.calibrator.to_dict(writer),
         "models": [
             {
                 "learner": model.learner.name,
@@ -170,33 +159,24 @@ def assemble(
     columns = map(COLUMN.from_dict, saved["schema"]["columns"])
     weights = [as_weight(entry["weight"]) for entry in saved["models"]]
     ensemble = Ensemble(_models(reader, features), weights, labels, features.names)
-    line, assignment = saved["calibration"], read_assignment(saved["treatment"])
-    read = read_experiment if assignment else None if labels.classes else read_distribution
-    calibration = read(line, reader) if read else CALIBRATION.from_dict(line)
+    assignment = read_assignment(saved["treatment"])
+    task = task_for(labels, saved["actions"], assignment)
     return (
         Schema({one.name: one for one in columns}, tuple(saved["schema"]["filter"])),
-        Predictor(features, ensemble, calibration),
+        Predictor(features, ensemble, task.read_calibrator(saved["calibration"], reader)),
         DecisionProblem(
             objective,
             labels,
             tuple(map(Constraint.from_dict, saved["limits"])),
             tuple(saved["known_after"]),
             saved["decision"],
-            saved["estimates"] and _payoff_model(saved["estimates"], reader),
+            saved["estimates"] and _payoff_model(saved["estimates"], task, reader),
             assignment,
             dict(saved["protected"]),
         ),
         Rule.from_dict(saved["rule"]),
         replace(_metadata(reader), borrows_objective="file" in stored and own is not None),
     )
-
-
-def _describe_calibration(predictor: Predictor, writer: PolicyWriter) -> Saved:
-    if isinstance(model := predictor.calibration, Calibration):
-        return CALIBRATION.to_dict(model)
-    if isinstance(model, ExperimentModel):
-        return describe_experiment(model, writer)
-    return describe_distribution(model, writer)
 
 
 def _describe_record(metadata: PolicyMetadata) -> Saved:
@@ -343,26 +323,9 @@ def _training(saved: Saved, reader: PolicyReader) -> TrainingSummary:
     )
 
 
-def _describe_payoff_model(model: PayoffModel | NonlinearPayoffs, writer: PolicyWriter) -> Saved:
-    def entry(regressor: PayoffRegressor) -> Saved:
-        return REGRESSOR.to_dict(regressor) | {
-            "stand_ins": SCENARIOS.to_dict(regressor.scenarios),
-            "correction": describe_distribution(regressor.correction, writer),
-        }
-
-    saved = {"preparation": _describe_features(model.features, writer)}
-    if isinstance(model, NonlinearPayoffs):
-        return saved | describe_nonlinear(model, writer)
-    return saved | {"cells": [*map(entry, model.regressors)]}
+def _describe_payoff_model(model: PayoffEstimator, writer: PolicyWriter) -> Saved:
+    return {"preparation": _describe_features(model.features, writer)} | model.to_dict(writer)
 
 
-def _payoff_model(saved: Saved, reader: PolicyReader) -> PayoffModel | NonlinearPayoffs:
-    def regressor(entry: Saved) -> PayoffRegressor:
-        correction = read_distribution(entry["correction"], reader)
-        scenarios = SCENARIOS.from_dict(entry["stand_ins"])
-        return REGRESSOR.from_dict(entry, scenarios=scenarios, correction=correction)
-
-    features = _features(saved["preparation"], reader)
-    if "cells" not in saved:
-        return read_nonlinear(saved, features, reader)
-    return PayoffModel(features, [*map(regressor, saved["cells"])])
+def _payoff_model(saved: Saved, task: Task, reader: PolicyReader) -> Any:  # moved: PayoffEstimator
+    return task.read_payoff_estimator(saved, _features(saved["preparation"], reader), reader)

@@ -9,6 +9,7 @@ import numpy as np
 
 from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Name
+from bottomline.data.labels import Labels
 from bottomline.data.numeric_labels import NumericLabels, PowerTransform
 from bottomline.data.schema import Schema
 from bottomline.data.splitting import Fold
@@ -16,10 +17,9 @@ from bottomline.errors import InputError
 from bottomline.features.cross_fitting import cross_fit, parts_of
 from bottomline.features.history import HistoryFeatures
 from bottomline.features.pipeline import FeaturePipeline
-from bottomline.models.corrections import DistributionModel, beside
 from bottomline.models.covariates import Covariates
-from bottomline.models.ensemble import Ensemble, Predictor
-from bottomline.models.experiment import ExperimentModel, Nuisances
+from bottomline.models.ensemble import Ensemble
+from bottomline.models.nuisances import Nuisances
 from bottomline.policy.checks import (
     check_leaks,
     check_measured_before_treatment,
@@ -34,7 +34,8 @@ from bottomline.policy.monotone import Directions, check_ordered, verify
 from bottomline.policy.out_of_fold import OutOfFoldPredictions
 from bottomline.policy.policy import Policy, build_policy
 from bottomline.policy.problem import DecisionProblem
-from bottomline.tasks.calibration import Calibration, recency_weights
+from bottomline.tasks.levelling import LatestRows
+from bottomline.tasks.predictor import Predictor
 from bottomline.versions import versions
 
 
@@ -54,14 +55,14 @@ class TrainingData:
     nuisances: Nuisances | None = None
     monotone: Directions = field(default_factory=dict)
 
-    def transformed(self, transform: PowerTransform | None = None) -> Self:
-        """Have models learn a numeric outcome on this scale, or else on one that suits it."""
-        labels = self.problem.labels
-        if not isinstance(labels, NumericLabels) or self.problem.assignment:
-            return self
-        counted = self.dataset.outcomes[self.dataset.weights > 0]
-        labels = replace(labels, transform=transform or PowerTransform.fit(counted))
+    def scaled(self, like: Labels | None = None) -> Self:
+        """Have models learn the outcome on the scale of other labels, or on one that suits it."""
+        labels = self.problem.task.scaled_labels(self.dataset, like)
         return replace(self, problem=replace(self.problem, labels=labels))
+
+    def transformed(self, transform: PowerTransform) -> Self:  # moved
+        """Use ``scaled``."""
+        return self.scaled(NumericLabels(transform=transform))
 
     def choose_history(self, gap: Any) -> HistoryFeatures:
         """Choose the features of the entities' past. Without a ``gap``, none reads an outcome."""
@@ -134,12 +135,14 @@ class TrainingData:
         ``ledger`` is that of the held-out rows. Also return the calibrated predictions. A
         distribution's corrections stop when ``time.monotonic`` reads ``ends_at``.
         """
-        calibration, predicted = self._calibrated(features, ensemble, raw, ledger.dataset, ends_at)
-        calibrated = replace(raw, predicted=predicted)
+        calibrator, predicted = self.problem.task.calibrate(
+            raw.held_out, features, ensemble, self.nuisances, ends_at
+        )
+        calibrated = replace(raw, predicted=predicted, calibrator=calibrator)
         metadata = PolicyMetadata(
             self.dataset.roles, training, calibrated.checksum, seed, dict(versions())
         )
-        predictor = Predictor(features, ensemble, calibration)
+        predictor = Predictor(features, ensemble, calibrator)
         verify(predictor, self.dataset, self.monotone)
         metadata = replace(metadata, monotone=self.monotone)
         # An experiment's realized payoffs depend on the predictions too, as they do in repricing.
@@ -149,34 +152,12 @@ class TrainingData:
             ledger = ledger.given(predicted)
         return build_policy(self.schema, predictor, calibrated, ledger, metadata), calibrated
 
-    def _calibrated(
-        self,
-        features: FeaturePipeline,
-        ensemble: Ensemble,
-        raw: OutOfFoldPredictions,
-        held_out: Dataset,
-        ends_at: float,
-    ) -> tuple[Calibration | DistributionModel | ExperimentModel, Any]:
-        """Return the calibration, and what it makes of the held-out rows."""
-        outcomes, weights, labels = held_out.outcomes, held_out.weights, self.problem.labels
-        if self.nuisances:
-            return ExperimentModel.fit(raw.predicted, held_out, self.nuisances)
-        if isinstance(labels, NumericLabels):
-            prepared: Any = np.zeros((len(held_out), 0))
-            if features.are_numbers:
-                frame = self.dataset.frame.iloc[raw.rows]
-                prepared = features.transform_without_words(frame)
-            inputs, point = beside(prepared, raw.predicted), raw.predicted[:, 0]
-            # Trees on the prediction alone would only repeat the curves, so no part is held out.
-            parts = raw.parts * features.are_numbers
-            model, predicted = DistributionModel.fit(
-                inputs, point, outcomes, weights, parts, labels.transform, ends_at
-            )
-            if features.are_numbers and held_out.split_keys.times is not None:
-                final = ensemble.outputs(features.transform(frame))[:, 0]
-                model = model.for_later_models(inputs, final, held_out, parts, ends_at)
-            return model, predicted
-        calibration = Calibration.fit(raw.predicted, outcomes, weights)
-        if (recency := recency_weights(self.dataset)) is not None:
-            calibration = calibration.levelled(raw.predicted, outcomes, weights * recency[raw.rows])
-        return calibration, calibration.apply(raw.predicted)
+    def levelled(self, policy: Policy) -> Policy:
+        """Return a policy of these rows, calibrated to the outcome's lasting level if it is off."""
+        predictor, rule = policy.predictor, policy.rule
+        if self.dataset.split_keys.times is None or rule.tie_breaks:
+            return policy
+        models = predictor.features, predictor.ensemble
+        latest = LatestRows(self.dataset, *models, has_shadow_prices=any(rule.shadow_prices))
+        calibrator = predictor.calibrator.levelled(latest)
+        return replace(policy, predictor=replace(predictor, calibrator=calibrator))

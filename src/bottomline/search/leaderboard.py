@@ -21,7 +21,7 @@ from bottomline.search.trials import Predictions, Trial
 MAX_MEMBERS = 8
 # With room for fewer trials' fold models than this, more trials with a model each do better.
 MIN_BAGGED = 2
-# The trees that correct a distribution take about as long as so many folds of the quickest trial.
+# The trees that correct a distribution take about this number of the quickest trial's folds.
 FOLDS_TO_CORRECT = 2
 # The cost of predicting with LightGBM's default model, which has 100 trees of 31 leaves.
 UNIT_COST = 750
@@ -80,7 +80,7 @@ def ensemble_of(
     most: int,
     cost: Callable[[ScoredTrial], float] | None = None,
 ) -> tuple[EnsembleMember, ...]:
-    """Return the best ensemble of at most so many of these trials.
+    """Return the best ensemble of at most ``most`` of these trials.
 
     Given each trial's ``cost`` of predicting, it prefers the cheaper of trials that do alike.
     """
@@ -194,8 +194,7 @@ def _does_as_well(ensemble: TrialScore, best: ScoredTrial, scorer: TrialScorer) 
     """Money goes by training loss here, as the best trial's lead in money is mostly luck."""
     if math.isinf(ensemble.loss) != math.isinf(best.trial.loss):
         return math.isinf(best.trial.loss)  # Only one of them meets the constraints.
-    if scorer.problem.assignment:  # So is its lead in the loss of an experiment.
-        return True
+    task = scorer.problem.task
     if scorer.problem.payoffs:
-        return ensemble.training_loss <= best.predictions.training_loss
-    return ensemble.loss <= best.trial.loss
+        return task.prefers_ensemble(ensemble.training_loss, best.predictions.training_loss)
+    return task.prefers_ensemble(ensemble.loss, best.trial.loss)

@@ -9,7 +9,7 @@ from hyperopt import pyll
 from bottomline.errors import InputError
 from bottomline.models.learners import Layout, Learner
 from bottomline.models.learners.layout import MONOTONE
-from bottomline.policy.monotone import Directions, check_task
+from bottomline.policy.monotone import Directions
 from bottomline.policy.training_data import TrainingData
 from bottomline.search.spaces import Space
 from bottomline.search.training import trained_labels
@@ -56,7 +56,7 @@ def own_directions(data: TrainingData, space: Space) -> Iterator[Directions]:
             given |= layout.by_name(setting, value)
         hidden = data.dataset.roles.hidden
         if given := {name: one for name, one in given.items() if one and name not in hidden}:
-            check_task(data.problem, "a monotone constraint")
+            data.problem.task.check_monotone("a monotone constraint")
             sign = Layout(trained_labels(learner, labels)).sign
             given = {name: sign * int(one) for name, one in given.items()}
         yield given

@@ -11,17 +11,12 @@ import pandas as pd
 from bottomline.data.frames import Positions
 from bottomline.features.pipeline import FeaturePipeline
 from bottomline.models.ensemble import Ensemble, as_weight
-from bottomline.models.experiment import ExperimentModel
-from bottomline.models.learners import built_in
-from bottomline.models.learners.effects import EffectLearner
 from bottomline.policy.out_of_fold import PREFIX, OutOfFoldPredictions
 from bottomline.policy.policy import Policy
 from bottomline.policy.training_data import TrainingData
-from bottomline.search.levelling import levelled
 from bottomline.search.spaces import MODEL, Candidate
 from bottomline.search.summary import to_jsonable
 from bottomline.search.training import Trainer, features_for
-from bottomline.tasks.calibration import Calibration
 
 
 def members_of(trials: pd.DataFrame) -> list[dict[str, Any]]:
@@ -39,9 +34,7 @@ def refit_models(
 ) -> tuple[FeaturePipeline, Ensemble]:
     """Train each member on all of these rows, with its own hyperparameters and weight."""
     settings = [dict(member["params"]) for member in members]
-    make = EffectLearner if data.dataset.treatment else built_in
-    numeric = data.dataset.is_numeric
-    candidates = [Candidate(make(one.pop(MODEL), numeric=numeric), one) for one in settings]
+    candidates = [Candidate(data.problem.task.learner(one.pop(MODEL)), one) for one in settings]
     learner = candidates[0].learner
     features = features_for(data, learner)
     trainer, features = Trainer.prepare(data.with_nuisances(features), features, learner, [], seed)
@@ -69,13 +62,7 @@ def refitted_policy(
     features, ensemble = models
     before = tested.predictor
     earlier = OutOfFoldPredictions.read(out_of_fold, before, tested.metadata)
-    if isinstance(line := before.calibration, Calibration):
-        undone = Calibration(1 / line.slope, tuple(-one / line.slope for one in line.intercepts))
-        raw = undone.apply(earlier.predicted)
-    elif isinstance(line, ExperimentModel):
-        raw, data = earlier.predicted.raw, data.with_nuisances(features)
-    else:
-        raw = earlier.predicted.parameters[:, :1]
+    raw, data = before.calibrator.undo(earlier.predicted), data.with_nuisances(features)
     held_out = OutOfFoldPredictions(
         data.dataset,
         np.append(out_of_fold[PREFIX + "row"], test),
@@ -88,4 +75,4 @@ def refitted_policy(
         warnings.filterwarnings("ignore", "No proven gain")
         policy, _ = data.make_policy(features, ensemble, held_out, ledger, training, seed)
     metadata = replace(policy.metadata, name=tested.metadata.name)
-    return levelled(replace(policy, metadata=metadata), data.dataset)
+    return data.levelled(replace(policy, metadata=metadata))

@@ -26,7 +26,6 @@ from bottomline.policy.training_data import TrainingData
 from bottomline.search.fingerprint import code_fingerprint, digest, fingerprint
 from bottomline.search.journal import Journal, earlier_formats
 from bottomline.search.leaderboard import EnsembleBuilder, Leaderboard
-from bottomline.search.levelling import levelled
 from bottomline.search.monotone import constrained, own_directions
 from bottomline.search.processes import Processes
 from bottomline.search.scheduler import Scheduler
@@ -78,7 +77,7 @@ def run_search(data: TrainingData, config: SearchConfig) -> SearchResult:
     """Run the trials, and make a policy of the best. Nothing is trained until all is checked."""
     data, space = constrained(data, config.space)
     config, learner = config._replace(space=space), space.learners[0]
-    data = data.transformed() if learner.built_in else data
+    data = data.scaled() if learner.built_in else data
     problem = data.problem
     folds = make_folds(config.cv, data.dataset, config.seed)
     features = features_for(data, learner)
@@ -111,7 +110,7 @@ def run_search(data: TrainingData, config: SearchConfig) -> SearchResult:
         config.seed,
         budget.corrections_end_at,
     )
-    policy = levelled(policy, data.dataset)
+    policy = data.levelled(policy)
     table, best = tabulate(scheduler.study.trials, weights), scheduler.leaderboard.best
     assert best is not None
     return SearchResult(policy, held_out, estimator, best.trial, table, history, scorer.n_folds)

@@ -19,6 +19,7 @@ from bottomline.policy.out_of_fold import OutOfFoldPredictions
 from bottomline.policy.problem import DecisionProblem
 from bottomline.policy.rule_selection import default_rule
 from bottomline.policy.rules import Rule, ThresholdRule
+from bottomline.tasks import Task
 
 
 class TrialScore(NamedTuple):
@@ -49,6 +50,7 @@ class TrialScorer:
         inputs: Collection[Name],
     ) -> None:
         self.problem, self.objective = problem, problem.objective
+        self._task: Task = problem.task
         self.seconds = 0.0  # What the last score took.
         sizes, outcomes = [len(fold.validation) for fold in folds], problem.shape[1]
         rows = np.concatenate([fold.validation for fold in folds])
@@ -81,22 +83,19 @@ class TrialScorer:
 
     def weighted_losses(self, raw: Floats) -> Floats:
         """Return the training loss of each of the first rows, once they are calibrated."""
-        task: Any = self.problem.task
-        dataset = self.ledger.dataset
+        task, dataset = self._task, self.ledger.dataset
         rows = replace(dataset, frame=dataset.frame[[]]).take(np.arange(len(raw)))
-        return rows.weights * task.losses(task.calibrate(raw, rows).apply(raw), rows)
+        return rows.weights * task.losses(task.calibrate_trial(raw, rows).apply(raw), rows)
 
     def __call__(self, raw: Floats) -> TrialScore:
         """Calibrate the predictions, decide by the default rule, and score those decisions."""
-        started, dataset = time.monotonic(), self.ledger.dataset
-        task: Any = self.problem.task
-        calibration = task.calibrate(raw, dataset)
+        started, task, dataset = time.monotonic(), self._task, self.ledger.dataset
+        calibration = task.calibrate_trial(raw, dataset)
         ledger = self.ledger.given(predicted := calibration.apply(raw))
         loss = float(np.average(task.losses(predicted, dataset), weights=dataset.weights))
         try:
             details = self._scores(default_rule(ledger, calibration), raw, ledger)
-            # In an experiment, the error of the effects is far less noisy than the money.
-            own = loss if dataset.treatment else self.objective.loss(details["score"])
+            own = task.trial_loss(self.objective.loss(details["score"]), loss)
             return TrialScore(own, loss, details, True)
         except InfeasibleError:
             return TrialScore(math.inf, loss, {"score": math.nan, "threshold": None}, False)

@@ -11,13 +11,12 @@ from typing import Any, Self
 
 from bottomline.data.dataset import Dataset
 from bottomline.features.pipeline import FeaturePipeline
-from bottomline.models import small_trees
-from bottomline.search import levelling
 from bottomline.search.leaderboard import EnsembleBuilder
 from bottomline.search.scoring import TrialScorer
 from bottomline.search.trials import Trial
+from bottomline.tasks import levelling
 
-# The last steps take about as long as scoring so many trials. With payoffs, rules are compared too.
+# The last steps' time, in that of scoring one trial. With payoffs, rules are compared too.
 SCORES_TO_FINISH = 2
 SCORES_TO_COMPARE_RULES = 7
 # The shares of a timeout that the models of text, and the trees of a distribution, may take.
@@ -56,11 +55,8 @@ class TimeBudget:
         """Set time aside for the steps after the search that depend on the table's size."""
         dataset, rows = scorer.out_of_fold.dataset, len(scorer.out_of_fold.rows)
         is_timed = dataset.split_keys.times is not None
-        correcting = predicting = 0.0
-        if timeout and dataset.is_numeric and features.are_numbers and not dataset.treatment:
-            cells = min(rows, small_trees.MAX_ROWS) * len(features.names)
-            correcting = (2 + is_timed) * cells * small_trees.SECONDS_PER_CELL
-            correcting = min(correcting, SHARE_FOR_CORRECTIONS * timeout)
+        correcting = scorer.problem.task.seconds_to_calibrate(dataset, rows, features)
+        correcting, predicting = min(correcting, SHARE_FOR_CORRECTIONS * (timeout or 0)), 0.0
         # The final models predict rows for their level, and may do so again to meet constraints.
         predicted = is_timed * min(rows, levelling.MAX_ROWS)
         predicted += bool(scorer.problem.constraints) * len(dataset)
@@ -75,7 +71,7 @@ class TimeBudget:
         return self.ends_at - scores * self._scorer.seconds - self._predicting
 
     def seconds_left(self, trials: Sequence[Trial], folds: int) -> float:
-        """Return the time for more folds, if the policy is made from so many of these trials'."""
+        """Return the time for more folds, if the policy is made from these trials' ``folds``."""
         if self.interrupts.count:
             return 0.0
         # The first trial's folds matter more than any correction.

@@ -13,8 +13,7 @@ from sklearn import config_context, get_config
 from threadpoolctl import ThreadpoolController
 
 from bottomline.data.frames import Floats, are_positions
-from bottomline.data.labels import Label, Labels, decode
-from bottomline.data.numeric_labels import NumericLabels
+from bottomline.data.labels import Label, Labels
 from bottomline.data.spelling import name_key
 from bottomline.data.splitting import Fold
 from bottomline.features.cross_fitting import cross_fit, with_columns
@@ -27,7 +26,6 @@ from bottomline.models.learners import (
     TrainingSet,
     takes_any_labels,
 )
-from bottomline.models.learners.effects import target_of
 from bottomline.models.learners.rows import normalized_weights
 from bottomline.policy.training_data import TrainingData
 from bottomline.search.spaces import Candidate
@@ -99,12 +97,7 @@ class Trainer:
             [one.name for one in features.encoders if not one.is_one_number],
             data.monotone,
         )
-        if dataset.treatment:
-            target = target_of(dataset)
-        elif isinstance(labels, NumericLabels):
-            target = labels.transform.forward(dataset.outcomes)
-        else:
-            target = decode(dataset.outcomes, [*layout.labels.values()])
+        target = data.problem.task.target(dataset, [*layout.labels.values()])
         sample = TrainingSet(encoded, target, weights, layout)
         return cls(sample, folds, seed, by_fold), features
 

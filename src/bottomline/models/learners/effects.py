@@ -19,6 +19,7 @@ from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Flags, Floats
 from bottomline.data.splitting import Fold
 from bottomline.errors import InputError
+from bottomline.models.doubly_robust import DoublyRobustEffects, effects_of
 from bottomline.models.learners import BOOSTERS, BUILT_IN, built_in
 from bottomline.models.learners.base import Fitted, Learner, Model, log_uniform, portfolio
 from bottomline.models.learners.ridge import Ridge
@@ -29,7 +30,6 @@ from bottomline.models.learners.rows import (
     as_matrix,
     category_places,
 )
-from bottomline.tasks.effects import DoublyRobustEffects, effects_of
 
 Kind = Literal["s", "t", "dr", "lift"]
 

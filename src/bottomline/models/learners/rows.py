@@ -106,3 +106,8 @@ def category_places(features: Any) -> list[int]:
         return features.categories
     dtypes = getattr(features, "dtypes", [])
     return [place for place, dtype in enumerate(dtypes) if isinstance(dtype, pd.CategoricalDtype)]
+
+
+def beside(features: Any, column: Floats) -> FeatureMatrix:
+    """Return prepared columns with one more, as the trees take them."""
+    return FeatureMatrix(np.column_stack([as_matrix(features), column]), category_places(features))

@@ -16,7 +16,12 @@ from scipy.special import expit, logit
 from bottomline.data.frames import Flags, Floats
 from bottomline.data.numeric_labels import STRAY, PowerTransform, have_usual_sign
 from bottomline.data.splitting import subsample
-from bottomline.tasks.distributions import EDGES, CalibratedDistribution, Shape, slice_means
+from bottomline.tasks.predictions.distributions import (
+    EDGES,
+    CalibratedDistribution,
+    Shape,
+    slice_means,
+)
 
 # The log-odds of a zero, the centre, and the logarithm of the spread.
 Part = Literal["zero", "centre", "spread"]
@@ -24,10 +29,10 @@ Part = Literal["zero", "centre", "spread"]
 # returns what to add to each row's value.
 Corrector = Callable[[Part, Flags, Floats, Floats], Floats]
 
-# A curve has a knot for so many rows, and the shape, which has more to learn, for so many.
+# The shape has more to learn than a curve, so each of its knots needs more rows.
 ROWS_PER_KNOT, ROWS_PER_SHAPE, MAX_KNOTS = 300, 1_500, 12
 ROWS_PER_FINE_SHAPE = 150
-# The mean is checked on about so many rows, and is off by so many standard errors and this share.
+# The mean is checked on a sample, and is off if it misses by both STANDARD_ERRORS and SHARE_OFF.
 ROWS_CHECKED, STANDARD_ERRORS, SHARE_OFF = 2_000, 3, 0.05
 # A value that has this share of the rows is no accident: it is a true zero, or a bound.
 POINT_MASS = 0.02
@@ -103,7 +108,7 @@ class DistributionCalibration:
             held_out = replace(held_out, shape=shape)
         return cls(curves, shape), held_out
 
-    def levelled(
+    def at_level(
         self, predicted: CalibratedDistribution, outcomes: Floats, weights: Floats
     ) -> Self:
         """Move the ``predicted`` distributions to these outcomes' share of zeros, and their mean.
@@ -164,7 +169,7 @@ def _knots(raw: Floats, count: float) -> tuple[Floats, Floats]:
 def _local_means(
     raw: Floats, target: Floats, weights: Floats, count: float
 ) -> tuple[Floats, Floats]:
-    """Return the mean prediction and the mean target around each of about so many knots."""
+    """Return the mean prediction and the mean target around each of about ``count`` knots."""
     nearest = np.unique(_knots(raw, count)[1].round(), return_inverse=True)[1]
     weights = weights / weights.mean()
     sizes = np.bincount(nearest, weights)

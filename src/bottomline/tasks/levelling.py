@@ -6,7 +6,9 @@ predictions are compared with the latest outcomes, and moved if they keep missin
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -14,50 +16,68 @@ from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Floats, Positions, totals_by
 from bottomline.data.split_keys import periods_of
 from bottomline.data.splitting import subsample
-from bottomline.models.corrections import DistributionModel
-from bottomline.policy.policy import Policy
-from bottomline.tasks.calibration import Calibration
+from bottomline.features.pipeline import FeaturePipeline
+from bottomline.models.ensemble import Ensemble
 
-# The later half of the rows is cut into so many periods, and a level must have lasted for so many.
+# The later half of the rows is cut into PERIODS, and a level must have held for LASTING of them.
 PERIODS, LASTING = 20, 4
 MAX_ROWS = 30_000
-# A miss counts if it is so many standard errors, and this share of the outcomes' mean size.
+# A miss counts if it exceeds STANDARD_ERRORS, and SHARE_OFF of the outcomes' mean size.
 STANDARD_ERRORS, SHARE_OFF = 3, 0.04
 # A change of level needs fewer, as overlooking one does more harm than using fewer rows.
 CHANGE = 1.5
-# After a step of so many standard errors the calibration is in doubt, so a smaller miss counts.
+# After a change of STEP standard errors the calibration is in doubt, so a smaller miss counts.
 STEP, ERRORS_AFTER_A_STEP = 8, 1.5
 
 
-def levelled(policy: Policy, training: Dataset) -> Policy:
-    """Return the policy, calibrated to the lasting level of the outcome if it was off that."""
-    predictor, times, used = policy.predictor, training.split_keys.times, training.weights > 0
-    if times is None or training.treatment or policy.rule.tie_breaks:
-        return policy
-    later = np.flatnonzero(used & (times >= np.median(times[used])))
-    rows = training.take(places := subsample(MAX_ROWS, later, 0))
-    periods = periods_of(times[places], rows.weights, PERIODS)
-    prepared, model = predictor.features.transform(rows.frame), predictor.calibration
-    raw = predictor.ensemble.outputs(prepared)
-    predicted = predictor.calibrated(raw, prepared)
-    if isinstance(model, Calibration):
-        outcomes, means = np.eye(raw.shape[1])[rows.outcomes], predicted
-    else:
-        outcomes, means = rows.outcomes[:, None], predicted.mean[:, None]
-    weights = _where_off(outcomes, means, rows.weights, periods)
-    if not (off := np.flatnonzero(weights)).size:
-        return policy
-    # Shadow prices suit the held-out rows' level, and would not keep a limit further from that.
-    usual = np.average(outcomes, 0, rows.weights)
-    after, before = (np.abs(np.average(one, 0, weights) - usual).sum() for one in (outcomes, means))
-    if any(policy.rule.shadow_prices) and after > before:
-        return policy
-    if isinstance(model, Calibration):
-        model = model.levelled(raw[off], rows.outcomes[off], weights[off])
-    elif isinstance(model, DistributionModel):
-        moved = model.calibration.levelled(predicted[off], rows.outcomes[off], weights[off])
-        model = replace(model, calibration=moved)
-    return replace(policy, predictor=replace(predictor, calibration=model))
+@dataclass(frozen=True)
+class LatestRows:
+    """The later half of ``training`` rows that have times, and the final models' outputs for it.
+
+    Shadow prices suit the held-out rows' level, and would not keep a limit further from that. So
+    if the rule ``has_shadow_prices``, predictions may only move towards the usual outcome.
+    """
+
+    training: Dataset
+    features: FeaturePipeline
+    ensemble: Ensemble
+    has_shadow_prices: bool
+
+    @cached_property
+    def rows(self) -> Dataset:
+        """A sample of that half."""
+        times, used = self.training.split_keys.times, self.training.weights > 0
+        assert times is not None
+        later = np.flatnonzero(used & (times >= np.median(times[used])))
+        return self.training.take(subsample(MAX_ROWS, later, 0))
+
+    @cached_property
+    def prepared(self) -> Any:
+        """The sample's features."""
+        return self.features.transform(self.rows.frame)
+
+    @cached_property
+    def raw(self) -> Floats:
+        """The ensemble's outputs for the sample."""
+        return self.ensemble.outputs(self.prepared)
+
+    def missed(self, outcomes: Floats, means: Floats) -> tuple[Positions, Floats]:
+        """Return the places and the weights of the rows whose level the predictions should take.
+
+        There are none unless the predicted ``means`` keep missing the ``outcomes``.
+        """
+        rows, times = self.rows, self.rows.split_keys.times
+        assert times is not None
+        weights = _where_off(
+            outcomes, means, rows.weights, periods_of(times, rows.weights, PERIODS)
+        )
+        off = np.flatnonzero(weights)
+        if off.size and self.has_shadow_prices:
+            usual = np.average(outcomes, 0, rows.weights)
+            after, before = (np.average(one, 0, weights) - usual for one in (outcomes, means))
+            if np.abs(after).sum() > np.abs(before).sum():
+                off = off[:0]
+        return off, weights[off]
 
 
 def _where_off(outcomes: Floats, predicted: Floats, weights: Floats, periods: Positions) -> Floats:

@@ -1,4 +1,4 @@
-"""Small boosted trees that correct a distribution's parts by the features.
+"""A policy's calibration of a numeric outcome, which small trees correct by the features.
 
 A point prediction does not say how uncertain it is, and two rows with the same one may differ
 widely in that. The trees learn this from held-out residuals.
@@ -9,27 +9,35 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from bottomline.data.dataset import Dataset
-from bottomline.data.frames import Flags, Floats, Positions
+from bottomline.data.frames import Flags, Floats, Positions, finite
+from bottomline.data.labels import Labels
 from bottomline.data.numeric_labels import PowerTransform
-from bottomline.models.learners.rows import FeatureMatrix, as_matrix, category_places
+from bottomline.models.ensemble import check_forecasts
+from bottomline.models.learners.rows import FeatureMatrix, beside
+from bottomline.models.records import FileReader, FileWriter, Record, Saved, read_trees, write_trees
 from bottomline.models.small_trees import Loss, SmallTrees, predict_trees
-from bottomline.tasks.distribution_calibration import MIN_SPREAD, DistributionCalibration, Part
-from bottomline.tasks.distributions import CalibratedDistribution
+from bottomline.tasks.base import Calibrator, NumberColumns
+from bottomline.tasks.levelling import LatestRows
+from bottomline.tasks.numbers.calibration import MIN_SPREAD, Curve, DistributionCalibration, Part
+from bottomline.tasks.predictions.distributions import CalibratedDistribution, Shape
 
 # With the gamma loss, the trees learn the logarithm of the mean absolute residual.
 LOSSES: dict[Part, Loss] = {"zero": "binary", "centre": "l2", "spread": "gamma"}
-# The trees are used only if, on held-out rows, they do better by so many standard errors.
+# The trees are used only if, on held-out rows, they do better by this number of standard errors.
 STANDARD_ERRORS = 1.5
-# A calibration overshoots if, on this last share of the rows, it so multiplies the squared error.
+# A calibration overshoots if it multiplies the squared error of the LATEST rows by OVERSHOOTS.
 LATEST, OVERSHOOTS = 0.1, 1.5
 # No other trees follow those for the later models, so they may use most of the time that is left.
 LAST_SHARE_OF_TIME = 0.7
 
+TRANSFORM = Record(PowerTransform, "origin unit power mean deviation")
+
 
 @dataclass(frozen=True, eq=False)
-class DistributionModel:
+class DistributionCalibrator(Calibrator):
     """A calibration, with the trees that correct any of its parts."""
 
     calibration: DistributionCalibration
@@ -127,13 +135,83 @@ class DistributionModel:
         trees = {part: one for part, one in self.trees.items() if part != "centre"}
         return replace(self, trees=trees | ({"centre": fitted[0]} if fitted else {}))
 
+    def levelled(self, latest: LatestRows) -> Self:
+        """Move the distributions to the latest rows' level, if their means keep missing that."""
+        predicted, outcomes = self.apply(latest.raw, latest.prepared), latest.rows.outcomes
+        off, weights = latest.missed(outcomes[:, None], predicted.mean[:, None])
+        if not off.size:
+            return self
+        moved = self.calibration.at_level(predicted[off], outcomes[off], weights)
+        return replace(self, calibration=moved)
+
+    def check(self, raw: Floats, index: pd.Index) -> None:
+        """Stop if some rows have no forecast."""
+        check_forecasts(raw, index)
+
+    def apply(self, raw: Floats, features: Any) -> CalibratedDistribution:
+        """Return each row's distribution."""
+        if not self.trees:
+            return self.calibration.apply(raw)
+        return self.predict(beside(features, raw), raw[:, 0])
+
     def predict(self, inputs: FeatureMatrix, raw: Floats) -> CalibratedDistribution:
-        """Return each row's distribution, given its point prediction."""
+        """Return each row's distribution, given what the trees read and its point prediction."""
         trees = self.trees.items() if len(raw) else ()
         corrections = {part: predict_trees(one, inputs.values) for part, one in trees}
         return self.calibration.apply(raw[:, None], corrections)
 
+    def undo(self, predicted: CalibratedDistribution) -> Floats:
+        """Return the point predictions, which the distributions keep."""
+        return predicted.parameters[:, :1]
 
-def beside(features: Any, column: Floats) -> FeatureMatrix:
-    """Return prepared columns with one more, as the trees take them."""
-    return FeatureMatrix(np.column_stack([as_matrix(features), column]), category_places(features))
+    def to_dict(self, files: FileWriter) -> Saved:
+        """Hand the trees to ``files``, and return the curves and the shape."""
+        shape = self.calibration.shape
+        curves = {
+            part: {"knots": one.knots.tolist(), "values": one.values.tolist(), "slope": one.slope}
+            for part, one in self.calibration.curves.items()
+        }
+        return {
+            "transform": TRANSFORM.to_dict(shape.transform),
+            "curves": curves,
+            "trees": {part: write_trees(trees, files) for part, trees in self.trees.items()},
+            "knots": shape.knots.tolist(),
+            "residuals": shape.residuals.tolist(),
+            "bounds": [*map(finite, shape.bounds)],
+            "whole": shape.whole,
+        }
+
+    @classmethod
+    def from_dict(cls, saved: Saved, files: FileReader) -> Self:
+        """Undo ``to_dict``."""
+        low, high = saved["bounds"]
+        shape = Shape(
+            TRANSFORM.from_dict(saved["transform"]),
+            np.array(saved["knots"]),
+            np.array(saved["residuals"]),
+            (-np.inf if low is None else low, np.inf if high is None else high),
+            saved["whole"],
+        )
+        curves = {
+            part: Curve(np.array(one["knots"]), np.array(one["values"]), one["slope"])
+            for part, one in saved["curves"].items()
+        }
+        trees = {part: read_trees(name, files) for part, name in saved["trees"].items()}
+        return cls(DistributionCalibration(curves, shape), trees)
+
+    def as_array(self, predicted: CalibratedDistribution) -> Floats:
+        """Return the distributions' parameters."""
+        return predicted.parameters
+
+    def to_columns(
+        self, predicted: CalibratedDistribution, rows: Dataset, labels: Labels
+    ) -> dict[str, Any]:
+        """Return a column for each parameter."""
+        return dict(zip(predicted.PARAMETERS, predicted.parameters.T, strict=True))
+
+    def from_columns(
+        self, table: NumberColumns, rows: Dataset, labels: Labels
+    ) -> tuple[CalibratedDistribution, Dataset]:
+        """Undo ``to_columns``."""
+        parameters = np.array([table[name] for name in CalibratedDistribution.PARAMETERS]).T
+        return CalibratedDistribution(self.calibration.shape, parameters), rows

@@ -1,0 +1,287 @@
+"""The interfaces of all that depends on the kind of outcome.
+
+Every problem comes down to two arrays of shape (rows, actions). The expected payoffs are what each
+action should earn, and rules read only those. The realized payoffs are what each action did earn.
+A task takes the models' raw outputs as far as the first: its calibrator makes them probabilities,
+distributions or potential outcomes, and its prediction joins those with the payoffs.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar, Literal, Protocol
+
+import pandas as pd
+
+from bottomline.data.dataset import Dataset
+from bottomline.data.frames import Floats, Name, Positions
+from bottomline.data.labels import Label, Labels
+from bottomline.errors import InputError
+from bottomline.features.pipeline import FeaturePipeline
+from bottomline.models.ensemble import Ensemble
+from bottomline.models.learners import Learner
+from bottomline.models.nuisances import Nuisances
+from bottomline.models.records import FileReader, FileWriter, Saved
+from bottomline.objectives.base import Objective
+from bottomline.objectives.constraints import Constraint
+from bottomline.objectives.payoffs import PayoffMatrix, Payoffs
+from bottomline.tasks.levelling import LatestRows
+from bottomline.tasks.predictions.base import Prediction
+
+RuleName = Literal["expected_value", "threshold", "objective", "forecast"]
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """What was ``predicted`` for the ``rows`` of a dataset, by models that never saw them.
+
+    A row may recur. Any further model that learns from them holds out each of the ``parts``.
+    """
+
+    dataset: Dataset
+    rows: Positions
+    parts: Positions
+    predicted: Any
+
+    @cached_property
+    def validated(self) -> Dataset:
+        """The rows themselves. Their columns are left out, as those would be copied."""
+        return replace(self.dataset, frame=self.dataset.frame[[]]).take(self.rows)
+
+
+class NumberColumns(Protocol):
+    """The columns of an out-of-fold table that its calibrator wrote."""
+
+    def __contains__(self, name: str) -> bool: ...
+
+    def __getitem__(self, name: str) -> Floats: ...
+
+
+class Calibration(Protocol):
+    """What makes a trial's raw outputs fit to be scored."""
+
+    def apply(self, raw: Floats) -> Any:
+        """Return the calibrated predictions."""
+
+
+class Calibrator(ABC):
+    """Turns a policy's raw outputs into predictions that mean what they say."""
+
+    @abstractmethod
+    def apply(self, raw: Floats, features: Any) -> Any:
+        """Return the predictions for prepared rows, given the ensemble's outputs for them."""
+
+    @abstractmethod
+    def undo(self, predicted: Any) -> Floats:
+        """Return the raw outputs that gave these predictions."""
+
+    @abstractmethod
+    def to_dict(self, files: FileWriter) -> Saved:
+        """Hand any models to ``files``, and return the rest. Its task reads both back."""
+
+    @abstractmethod
+    def as_array(self, predicted: Any) -> Floats:
+        """Return the numbers that identify some predictions, with a line for each row."""
+
+    @abstractmethod
+    def to_columns(self, predicted: Any, rows: Dataset, labels: Labels) -> dict[str, Any]:
+        """Return the columns in which an out-of-fold table keeps the predictions for some rows."""
+
+    @abstractmethod
+    def from_columns(
+        self, table: NumberColumns, rows: Dataset, labels: Labels
+    ) -> tuple[Any, Dataset]:
+        """Undo ``to_columns``. Also return the rows, with whatever else the columns say of them."""
+
+    def levelled(self, latest: LatestRows) -> "Calibrator":
+        """Return the calibrator, corrected for any drift that the latest rows show."""
+        return self
+
+    def check(self, raw: Floats, index: pd.Index) -> None:  # noqa: B027
+        """Stop on raw outputs that cannot be calibrated."""
+
+    def point_predictions(self, raw: Floats) -> Floats:
+        """Return the numbers whose change shows how much a column matters."""
+        return raw
+
+
+class PayoffEstimator(ABC):
+    """Learns the payoffs that the predicted outcome and a row's known columns do not give."""
+
+    features: FeaturePipeline
+
+    @abstractmethod
+    def prediction(self, predicted: Any, frame: pd.DataFrame, matrix: PayoffMatrix) -> Prediction:
+        """Return rows with their predictions and their estimated payoffs."""
+
+    @abstractmethod
+    def to_dict(self, files: FileWriter) -> Saved:
+        """Hand any models to ``files``, and return all else but the ``features``."""
+
+
+class Task(ABC):
+    """All that depends on the kind of outcome, and on whether the actions change it."""
+
+    labels: Labels
+    loss_name: ClassVar[str]
+
+    # The decision problem
+
+    @abstractmethod
+    def check(
+        self,
+        objective: Objective,
+        decision: str,
+        constraints: Sequence[Constraint],
+        known_after: Collection[Name],
+    ) -> None:
+        """Stop if a part of the decision problem does not suit the task."""
+
+    @abstractmethod
+    def check_monotone(self, setting: str) -> None:
+        """Stop unless the models predict one probability, whose order the calibration keeps."""
+
+    @abstractmethod
+    def repriced(self, objective: Objective) -> Objective:
+        """Return another objective as the task's models can serve it, or stop if they cannot."""
+
+    def rules(self, objective: Objective, known_after: Collection[Name]) -> list[RuleName]:
+        """Return the rules that an objective allows, starting with the default."""
+        return ["expected_value" if objective.row_payoffs() else "forecast"]
+
+    @property
+    def hidden_columns(self) -> Sequence[Name]:
+        """The columns that say how the outcome was observed, which no decision may read."""
+        return ()
+
+    def observed(self, dataset: Dataset) -> Dataset:
+        """Return the rows with what their ``hidden_columns`` say."""
+        return dataset
+
+    @abstractmethod
+    def base_rates(self, dataset: Dataset) -> tuple[float, ...]:
+        """Return all that is known of the outcome without a model."""
+
+    # The search
+
+    @abstractmethod
+    def learner(self, name: str) -> Learner:
+        """Return the built-in learner that a trial names."""
+
+    def scaled_labels(self, dataset: Dataset, like: Labels | None = None) -> Labels:
+        """Return the labels on the scale that models learn: that of ``like``, or one that suits."""
+        return self.labels
+
+    @abstractmethod
+    def target(self, dataset: Dataset, trained: Sequence[Label]) -> Any:
+        """Return what a learner is fitted to, given the label that it takes for each class."""
+
+    @abstractmethod
+    def calibrate_trial(self, raw: Floats, dataset: Dataset) -> Calibration:
+        """Quickly calibrate a trial's outputs for rows that its models never saw."""
+
+    @abstractmethod
+    def losses(self, predicted: Any, dataset: Dataset) -> Floats:
+        """Return each row's training loss under a trial's calibrated predictions."""
+
+    def trial_loss(self, by_objective: float, training_loss: float) -> float:
+        """Return the loss that trials are ranked by."""
+        return by_objective
+
+    @abstractmethod
+    def ensemble_weights(
+        self, raws: Iterable[Floats], dataset: Dataset, most: int, penalties: Floats, loss: float
+    ) -> list[Any]:
+        """Return the weights of least loss, of which at most ``most`` are above zero.
+
+        ``penalties`` are added to each model's training loss, of which ``loss`` is the least.
+        """
+
+    def prefers_ensemble(self, ensemble_loss: float, best_loss: float) -> bool:
+        """Say whether to take an ensemble instead of the best trial."""
+        return ensemble_loss <= best_loss
+
+    def before_calibration(self, raw: Floats, dataset: Dataset) -> Any:
+        """Return predictions that stand in for raw outputs until those are calibrated."""
+        return raw
+
+    # The policy
+
+    @abstractmethod
+    def calibrate(
+        self,
+        held_out: HeldOut,
+        features: FeaturePipeline,
+        ensemble: Ensemble,
+        nuisances: Nuisances | None = None,
+        ends_at: float = math.inf,
+    ) -> tuple[Calibrator, Any]:
+        """Calibrate the final ``ensemble`` on held-out outputs, until ``ends_at`` at the latest.
+
+        Also return the predictions for the held-out rows. ``ends_at`` is a ``time.monotonic``.
+        """
+
+    def seconds_to_calibrate(self, dataset: Dataset, rows: int, features: FeaturePipeline) -> float:
+        """Estimate how long ``calibrate`` takes for this number of held-out ``rows``."""
+        return 0.0
+
+    @abstractmethod
+    def read_calibrator(self, saved: Saved, files: FileReader) -> Calibrator:
+        """Undo the calibrator's ``to_dict``."""
+
+    def estimates_payoffs(self, objective: Objective, known_after: Collection[Name]) -> bool:
+        """Say whether an objective needs a ``PayoffEstimator``."""
+        return False
+
+    def estimate_payoffs(
+        self,
+        matrix: PayoffMatrix,
+        held_out: HeldOut,
+        frame: pd.DataFrame,
+        unknown: Collection[Name],
+        inputs: Collection[Name],
+    ) -> tuple[PayoffEstimator, Prediction]:
+        """Learn payoffs from the ``inputs``, if the task ``estimates_payoffs``.
+
+        A row is decided without the ``unknown`` columns. Also return the prediction for the
+        held-out rows, which are in ``frame``. No row's estimate in it has seen that row.
+        """
+        raise NotImplementedError
+
+    def read_payoff_estimator(
+        self, saved: Saved, features: FeaturePipeline, files: FileReader
+    ) -> PayoffEstimator:
+        """Undo the payoff estimator's ``to_dict``."""
+        raise NotImplementedError
+
+    # New rows
+
+    @abstractmethod
+    def prediction(
+        self, predicted: Any, frame: pd.DataFrame, payoffs: Payoffs | None
+    ) -> Prediction:
+        """Return rows with their calibrated predictions and their payoffs."""
+
+    @abstractmethod
+    def columns(self, prediction: Prediction, interval: float) -> dict[str, Floats]:
+        """Return the predictions as ``Policy.decide`` shows them."""
+
+    def probabilities(self, predicted: Any) -> Floats:
+        """Return calibrated predictions as ``Policy.predict_proba`` does."""
+        raise InputError("A numeric outcome has no classes. Use `predict_quantiles`.")
+
+    def quantiles(self, predicted: Any, levels: Sequence[float]) -> Floats:
+        """Return calibrated predictions as ``Policy.predict_quantiles`` does."""
+        raise InputError("Classes have no quantiles. Use `predict_proba`.")
+
+    @property
+    def ranking_metrics(self) -> list[str]:
+        """The metrics that score the predictions, whatever the decisions."""
+        return []
+
+
+def not_monotone(why: str, setting: str) -> InputError:
+    """Return the error for a monotone constraint that a task cannot keep to."""
+    return InputError(f"{why}, so {setting} would not hold. It is for two labels. Remove it.")

@@ -1,0 +1,1 @@
+"""Outcomes of either kind that the actions change."""

@@ -1,0 +1,179 @@
+"""Regression: the models predict a typical value, and calibration makes it a distribution."""
+
+import math
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from bottomline.data.dataset import Dataset
+from bottomline.data.frames import Floats, Name
+from bottomline.data.labels import Label, Labels
+from bottomline.data.numeric_labels import NumericLabels, PowerTransform
+from bottomline.errors import InputError
+from bottomline.features.pipeline import FeaturePipeline
+from bottomline.models import small_trees
+from bottomline.models.ensemble import Ensemble
+from bottomline.models.learners import Learner, built_in
+from bottomline.models.learners.rows import beside
+from bottomline.models.nuisances import Nuisances
+from bottomline.models.records import FileReader, Saved
+from bottomline.objectives.base import Objective
+from bottomline.objectives.constraints import Constraint
+from bottomline.objectives.payoffs import Payoffs
+from bottomline.tasks.base import HeldOut, Task, not_monotone
+from bottomline.tasks.ensemble_weights import least_squares_weights
+from bottomline.tasks.numbers.calibration import DistributionCalibration
+from bottomline.tasks.numbers.calibrator import DistributionCalibrator
+from bottomline.tasks.predictions.base import Prediction
+from bottomline.tasks.predictions.distributions import (
+    CalibratedDistribution,
+    Distribution,
+    EqualScenarios,
+    slice_means,
+)
+from bottomline.tasks.predictions.numeric import NumericPrediction, distribution_of
+
+# Without a model, every row has the training outcomes' distribution in this number of slices.
+BASE_SLICES = 50
+
+
+@dataclass(frozen=True)
+class Regression(Task):
+    """The task of an outcome that is a number."""
+
+    loss_name: ClassVar[str] = "crps"
+
+    labels: NumericLabels
+
+    def check(
+        self,
+        objective: Objective,
+        decision: str,
+        constraints: Sequence[Constraint],
+        known_after: Collection[Name],
+    ) -> None:
+        """Stop on what is only for classes."""
+        if decision not in ("auto", *self.rules(objective, known_after)):
+            raise InputError(f"`decision` is {decision!r}, which is for classes. Remove it.")
+        if constraints and not objective.row_payoffs():
+            raise InputError("`limits` need payoffs. Use an objective such as Newsvendor.")
+        if late := [one for one in known_after if str(one) in objective.payoff_columns()]:
+            raise InputError(
+                f"A payoff reads {late[0]!r}, which is in `known_after`. With a numeric outcome, "
+                "only the outcome itself can be unknown. Use a column that holds an estimate."
+            )
+
+    def check_monotone(self, setting: str) -> None:
+        """Stop, as no constraint would hold."""
+        raise not_monotone("A numeric outcome's distribution is calibrated row by row", setting)
+
+    def repriced(self, objective: Objective) -> Objective:
+        """Return an objective for a numeric outcome, and stop on any other."""
+        if not objective.is_numeric:
+            raise InputError(
+                f"The models predict a numeric outcome, and {objective.name} is not for that. "
+                "Search again."
+            )
+        return objective
+
+    def base_rates(self, dataset: Dataset) -> tuple[float, ...]:
+        """Return equally probable outcomes."""
+        order = np.argsort(dataset.outcomes)
+        order = order[dataset.weights[order] > 0]
+        values, edges = dataset.outcomes[order], np.linspace(0, 1, BASE_SLICES + 1)
+        return tuple(slice_means(values, dataset.weights[order], edges).tolist())
+
+    def learner(self, name: str) -> Learner:
+        """Return a built-in regressor."""
+        return built_in(name, numeric=True)
+
+    def scaled_labels(self, dataset: Dataset, like: Labels | None = None) -> NumericLabels:
+        """Return the labels with the transform of ``like``, or with one that suits these rows."""
+        if isinstance(like, NumericLabels):
+            return replace(self.labels, transform=like.transform)
+        counted = dataset.outcomes[dataset.weights > 0]
+        return replace(self.labels, transform=PowerTransform.fit(counted))
+
+    def target(self, dataset: Dataset, trained: Sequence[Label]) -> Floats:
+        """Return the outcomes on the models' scale."""
+        return self.labels.transform.forward(dataset.outcomes)
+
+    def calibrate_trial(self, raw: Floats, dataset: Dataset) -> DistributionCalibration:
+        """Fit curves over the predictions, without the trees that would correct them."""
+        rows = dataset.outcomes, dataset.weights
+        return DistributionCalibration.fit(raw[:, 0], *rows, self.labels.transform)[0]
+
+    def losses(self, predicted: CalibratedDistribution, dataset: Dataset) -> Floats:
+        """Return each row's continuous ranked probability score."""
+        return predicted.crps(dataset.outcomes)
+
+    def ensemble_weights(
+        self, raws: Iterable[Floats], dataset: Dataset, most: int, penalties: Floats, loss: float
+    ) -> list[float]:
+        """Return the weights of least squared error on the models' scale."""
+        errors = np.array([raw[:, 0] for raw in raws]) - self.target(dataset, ())
+        return least_squares_weights(errors, dataset.weights, most, penalties / (loss or 1))
+
+    def before_calibration(self, raw: Floats, dataset: Dataset) -> EqualScenarios:
+        """Give every row the usual outcome, as raw outputs are no distributions."""
+        return EqualScenarios.for_all([dataset.outcomes.mean()], len(dataset))
+
+    def calibrate(
+        self,
+        held_out: HeldOut,
+        features: FeaturePipeline,
+        ensemble: Ensemble,
+        nuisances: Nuisances | None = None,
+        ends_at: float = math.inf,
+    ) -> tuple[DistributionCalibrator, CalibratedDistribution]:
+        """Fit the curves and their trees. With times, refit those for the final models."""
+        raw, rows = held_out.predicted, held_out.validated
+        prepared: Any = np.zeros((len(rows), 0))
+        if features.are_numbers:
+            frame = held_out.dataset.frame.iloc[held_out.rows]
+            prepared = features.transform_without_words(frame)
+        # Trees on the prediction alone would only repeat the curves, so no part is held out.
+        inputs, parts = beside(prepared, raw), held_out.parts * features.are_numbers
+        calibrator, predicted = DistributionCalibrator.fit(
+            inputs, raw[:, 0], rows.outcomes, rows.weights, parts, self.labels.transform, ends_at
+        )
+        if features.are_numbers and rows.split_keys.times is not None:
+            final = ensemble.outputs(features.transform(frame))[:, 0]
+            calibrator = calibrator.for_later_models(inputs, final, rows, parts, ends_at)
+        return calibrator, predicted
+
+    def seconds_to_calibrate(self, dataset: Dataset, rows: int, features: FeaturePipeline) -> float:
+        """Allow for trees of the centre and of the spread and, with times, of the centre again."""
+        if not features.are_numbers:
+            return 0.0
+        fits = 2 if dataset.split_keys.times is None else 3
+        cells = min(rows, small_trees.MAX_ROWS) * len(features.names)
+        return fits * cells * small_trees.SECONDS_PER_CELL
+
+    def read_calibrator(self, saved: Saved, files: FileReader) -> DistributionCalibrator:
+        """Undo the calibrator's ``to_dict``."""
+        return DistributionCalibrator.from_dict(saved, files)
+
+    def prediction(
+        self, predicted: Any, frame: pd.DataFrame, payoffs: Payoffs | None
+    ) -> NumericPrediction:
+        """Return rows with their distributions and their payoffs."""
+        return NumericPrediction.of(predicted, frame, payoffs)
+
+    def columns(self, prediction: Prediction, interval: float) -> dict[str, Floats]:
+        """Return each row's mean, and the bounds of an interval of this coverage."""
+        distribution = distribution_of(prediction)
+        lower, upper = distribution.interval(interval)
+        return {"forecast": distribution.mean, "lower": lower, "upper": upper}
+
+    def quantiles(self, predicted: Distribution, levels: Sequence[float]) -> Floats:
+        """Return the quantiles by row and level."""
+        return np.array([predicted.quantile(level) for level in levels]).T
+
+    @property
+    def ranking_metrics(self) -> list[str]:
+        """The usual scores of a forecast."""
+        return ["r2", "neg_root_mean_squared_error", "neg_mean_absolute_error"]

@@ -1,0 +1,1 @@
+"""What rules read of some rows. Nothing here knows the models or the tasks."""

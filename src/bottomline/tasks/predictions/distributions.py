@@ -1,0 +1,204 @@
+"""Each row's distribution of a numeric outcome.
+
+An expectation is a weighted sum over a row's scenarios, which are the mean outcomes of slices of
+its distribution. Their sum is the true mean however long the tail is, which quantiles' is not.
+Scenarios are made for a block of rows at a time, so a table never has them all in memory.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from bottomline.data.frames import Floats
+from bottomline.data.numeric_labels import PowerTransform
+
+# The slices get thinner towards both ends. Policies store a value for each, so this is a format.
+SLICES = 96
+EDGES = (1 - np.cos(np.linspace(0, np.pi, SLICES + 1))) / 2
+LEVELS, SHARES = (EDGES[1:] + EDGES[:-1]) / 2, np.diff(EDGES)
+ROWS_PER_BLOCK = 1024
+# The training loss needs less precision, so it merges this number of neighbouring slices.
+MERGED_FOR_LOSS = 8
+
+
+class Scenarios(NamedTuple):
+    """Outcomes and their probabilities, by scenario and row."""
+
+    values: Floats
+    probabilities: Floats
+
+    def mean(self, of: Any) -> Floats:
+        """Average an array by scenario and row. The order of the sum is the same in any batch."""
+        weighted = np.broadcast_to(of * self.probabilities, self.values.shape)
+        return reduce(np.add, weighted)
+
+
+class Distribution(ABC):
+    """A distribution for each of some rows."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def __getitem__(self, rows: Any) -> Self: ...
+
+    @abstractmethod
+    def quantile(self, level: Any) -> Floats:
+        """Return each row's quantile at a level, or at a level of its own."""
+
+    @abstractmethod
+    def scenarios(self, merged: int = 1) -> Scenarios:
+        """Return the rows' scenarios. Each run of ``merged`` neighbours may become one."""
+
+    def blocks(self) -> Iterator[slice]:
+        """Yield the positions of blocks whose scenarios fit in a processor's cache."""
+        for start in range(0, max(len(self), 1), ROWS_PER_BLOCK):
+            yield slice(start, start + ROWS_PER_BLOCK)
+
+    @cached_property
+    def mean(self) -> Floats:
+        """Each row's mean, which is its forecast."""
+        parts = (self[block].scenarios() for block in self.blocks())
+        return np.concatenate([one.mean(one.values) for one in parts])
+
+    def interval(self, coverage: float) -> tuple[Floats, Floats]:
+        """Return the bounds that leave equal probabilities out on both sides."""
+        return self.quantile((1 - coverage) / 2), self.quantile((1 + coverage) / 2)
+
+
+@dataclass(frozen=True, eq=False)
+class EqualScenarios(Distribution):
+    """Equally probable ``values`` in rising order, by scenario and row."""
+
+    values: Floats
+
+    @classmethod
+    def for_all(cls, values: Any, rows: int) -> Self:
+        """Return the same scenarios for each of the ``rows``."""
+        return cls(np.broadcast_to(np.array(values)[:, None], (len(values), rows)))
+
+    def __len__(self) -> int:
+        return self.values.shape[1]
+
+    def __getitem__(self, rows: Any) -> Self:
+        return type(self)(self.values[:, rows])
+
+    def quantile(self, level: Any) -> Floats:
+        """Return each row's quantile at a level, or at a level of its own."""
+        count = len(self.values)
+        places = (np.ceil(np.asarray(level) * count) - 1).clip(0, count - 1).astype(np.intp)
+        return self.values[places, np.arange(len(self))]
+
+    def scenarios(self, merged: int = 1) -> Scenarios:
+        """Return the rows' scenarios."""
+        return Scenarios(self.values, np.full((len(self.values), 1), 1 / len(self.values)))
+
+
+@dataclass(frozen=True, eq=False)
+class Shape:
+    """How outcomes lie around their centre, in units of their spread, on the transformed scale.
+
+    ``residuals`` has each slice's value at each of the ``knots``, which are centres. Outcomes
+    stay within ``bounds``, and are ``whole`` numbers if all in training were.
+    """
+
+    transform: PowerTransform
+    knots: Floats
+    residuals: Floats
+    bounds: tuple[float, float]
+    whole: bool
+
+    def between_knots(self, centre: Floats) -> tuple[Any, Any, Floats]:
+        """Return each row's two nearest knots, and the weight of the second."""
+        place = np.interp(centre, self.knots, np.arange(len(self.knots)))
+        first = place.astype(np.intp)
+        return first, np.minimum(first + 1, len(self.knots) - 1), place - first
+
+    def possible(self, values: Floats) -> Floats:
+        """Return the nearest values that an outcome can have."""
+        return (np.round(values) if self.whole else values).clip(*self.bounds) + 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class CalibratedDistribution(Distribution):
+    """An outcome that is zero with some probability, and otherwise has a centre and a spread.
+
+    ``parameters`` has a column for each of ``PARAMETERS``.
+    """
+
+    PARAMETERS = ("raw", "probability_of_zero", "centre", "spread")
+
+    shape: Shape
+    parameters: Floats
+
+    def __len__(self) -> int:
+        return len(self.parameters)
+
+    def __getitem__(self, rows: Any) -> Self:
+        return replace(self, parameters=self.parameters[rows])
+
+    def quantile(self, level: Any) -> Floats:
+        """Return each row's quantile at a level, or at a level of its own."""
+        zero = self.parameters[:, 1]
+        if not zero.any():
+            return self._unless_zero(level + zero)
+        # A level is below the zeros, above them or among them, depending on the outcomes' signs.
+        below, above = level / (1 - zero), (level - zero) / (1 - zero)
+        lowest = np.where(above > 0, self._unless_zero(above), -np.inf)
+        return np.clip(0.0, lowest, np.where(below < 1, self._unless_zero(below), np.inf))
+
+    def scenarios(self, merged: int = 1) -> Scenarios:
+        """Return the rows' scenarios, of which the first is an outcome of zero."""
+        shape, (_, zero, centre, spread) = self.shape, self.parameters.T
+        first, second, weight = shape.between_knots(centre)
+        table = shape.residuals.T
+        residuals = table[:, first] * (1 - weight) + table[:, second] * weight
+        values, shares = shape.transform.inverse(centre + spread * residuals), SHARES[:, None]
+        if merged > 1:
+            weighted = values * shares
+            shares = SHARES.reshape(-1, merged).sum(axis=1, keepdims=True)
+            values = reduce(np.add, (weighted[start::merged] for start in range(merged))) / shares
+        values = shape.possible(values)
+        return Scenarios(
+            np.vstack([np.where(zero > 0, 0.0, values[0]), values]),  # A payoff may divide by it.
+            np.vstack([zero, shares * (1 - zero)]),
+        )
+
+    def crps(self, outcomes: Floats) -> Floats:
+        """Return each row's continuous ranked probability score. Lower is better."""
+        losses = []
+        for block in self.blocks():
+            values, probabilities = scenarios = self[block].scenarios(MERGED_FOR_LOSS)
+            levels = probabilities.cumsum(axis=0) - probabilities / 2
+            # The zero is listed first, but its place is after any negative scenario.
+            levels -= (values < 0) * probabilities[0]
+            levels[0] += scenarios.mean(values < 0)
+            errors = outcomes[block] - values
+            losses.append(2 * scenarios.mean(errors * (levels - (errors < 0))))
+        return np.concatenate(losses)
+
+    def _unless_zero(self, level: Floats) -> Floats:
+        """Return the quantiles of the outcome, given that it is not an exact zero."""
+        shape, (_, _, centre, spread) = self.shape, self.parameters.T
+        first, second, weight = shape.between_knots(centre)
+        place = np.interp(level, LEVELS, np.arange(SLICES))
+        lower = np.minimum(place.astype(np.intp), SLICES - 2)
+        low, high = (
+            shape.residuals[first, at] * (1 - weight) + shape.residuals[second, at] * weight
+            for at in (lower, lower + 1)
+        )
+        residual = np.minimum(low + (place - lower) * (high - low), high)
+        return shape.possible(shape.transform.inverse(centre + spread * residual))
+
+
+def slice_means(values: Floats, weights: Floats, edges: Floats) -> Floats:
+    """Return the mean of sorted values between each two levels."""
+    middle = values[len(values) // 2]  # Taken off, so that the sums keep their precision.
+    levels = np.append(0, weights.cumsum()) / weights.sum()
+    totals = np.append(0, ((values - middle) * weights).cumsum()) / weights.sum()
+    means = middle + np.diff(np.interp(edges, levels, totals)) / np.diff(edges)
+    return np.maximum.accumulate(means.clip(values[0], values[-1]))
