@@ -17,8 +17,11 @@ from bottomline.data.examples import synthetic_transactions
 from bottomline.data.locations import Location
 from bottomline.deploy.decision_log import DecisionLog
 from bottomline.deploy.registry import Registry
-from bottomline.workflow import rows, scoring, training
-from bottomline.workflow.parameters import Parameters, check_parameters
+from bottomline.pipelines.ingestion.nodes import select_rows
+from bottomline.pipelines.parameters import Parameters, check_parameters
+from bottomline.pipelines.search.nodes import search_for_policy
+from bottomline.pipelines.splitting.nodes import split_rows
+from bottomline.workflow import scoring, training
 
 TRIALS, LATER, MONTHS = 4, 0.1, 20
 ENDS = (0.5, 0.6, 0.7, 0.8, 0.9)
@@ -32,9 +35,9 @@ def costs(call: float, miss: str) -> dict[str, Any]:
 
 def trained(parameters: Parameters, source: pd.DataFrame) -> training.Refit:
     """Run a project's steps up to the search."""
-    table, record = rows.select_rows(parameters, source)
-    train, test, record = rows.split_rows(parameters, table, record)
-    _, out_of_fold, policy = training.search_for_policy(parameters, train, record)
+    table, record = select_rows(parameters, source)
+    train, test, record = split_rows(parameters, table, record)
+    _, out_of_fold, policy = search_for_policy(parameters, train, record)
     return training.Refit(parameters, policy, table, train, test, out_of_fold)
 
 

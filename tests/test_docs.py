@@ -13,7 +13,7 @@ import pytest
 import yaml
 
 import bottomline
-from bottomline.workflow.parameters import Parameters, check_parameters
+from bottomline.pipelines.parameters import Parameters, check_parameters
 
 pytestmark = pytest.mark.slow
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bottomline.data.columns import ColumnSchema
+from bottomline.data.column_schema import ColumnSchema
 from bottomline.data.confirmed import confirming
 from bottomline.data.frames import Flags, Floats, Name, is_missing, numbers
 from bottomline.data.schema import Schema

@@ -1,220 +1,170 @@
-"""One input column: its type, format, unit and categories, and whether a model can use it."""
+"""What the user declares of a table's columns. Python's arguments and YAML both become this."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, Literal, Self
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from numbers import Integral
+from typing import Any, Self
 
-import numpy as np
 import pandas as pd
 
-from bottomline.data import dates, numerals
-from bottomline.data.frames import TEXT, Name, is_missing, numbers
-from bottomline.data.free_text import is_free_text, is_personal
-from bottomline.data.spelling import NA_WORDS, Categories, count_spellings, text_key
-from bottomline.data.zones import zone_of
+from bottomline.data.column_schema import ColumnSchema as ColumnSchema  # moved
+from bottomline.data.column_schema import Kind as Kind  # moved
+from bottomline.data.column_schema import is_constant as is_constant  # moved
+from bottomline.data.column_schema import is_identifier as is_identifier  # moved
+from bottomline.data.column_schema import kind_of as kind_of  # moved
+from bottomline.data.confirmed import Check, Confirmed, read_confirmed, trusted
+from bottomline.data.frames import Floats, Name, amounts, as_names, check_not_rounded, column
+from bottomline.data.labels import Label
+from bottomline.data.protected import Protected, read_protected
+from bottomline.data.roles import Roles
+from bottomline.data.schema import Schema
+from bottomline.data.treatment import PROPENSITY
+from bottomline.errors import InputError
 
-# Columns of any other type, such as intervals or lists, are passed on as they come.
-Kind = Literal["number", "boolean", "date", "duration", "text", "other"]
-
-KINDS: dict[str, Kind] = {
-    **dict.fromkeys(["integer", "floating", "mixed-integer-float", "decimal"], "number"),
-    **dict.fromkeys(["datetime64", "datetime", "date", "period"], "date"),
-    **dict.fromkeys(["timedelta64", "timedelta"], "duration"),
-    **dict.fromkeys(["string", "empty"], "text"),
-    "boolean": "boolean",
-}
-# Among numbers or dates, these are missing values.
-NO_VALUE = [*NA_WORDS, "", "nat", "?", "."]
-# A category must recur to be stored, so that a policy never lists identifiers.
-MIN_ROWS_PER_CATEGORY, MAX_CATEGORIES = 2, 1_000
-# Categories with fewer rows on average, such as customers, keep getting new ones.
-ROWS_PER_USUAL_CATEGORY = 10
-# With fewer rows, values can all differ by chance.
-MIN_ROWS_FOR_IDENTIFIER = 50
-NEARLY_ALL = 0.95
-# Whole numbers that all differ, and fill this share of their range, were handed out in turn.
-DENSE = 0.25
-# The quantiles of a column's sizes by which a change of its unit is found.
-SIZE_LEVELS = (0.001, 0.5, 0.999)
+# The fields that are also arguments of ``BayesSearchCV``. The others are only a table's, as in
+# Python the target, the weights and the groups are passed beside ``X``.
+ARGUMENTS = ["positive", "id", "time", "entities", "ignore", "known_after", "protected"]
+ARGUMENTS += ["confirmed", "text", "decimal", "day_first", "treatment", "propensity"]
 
 
 @dataclass(frozen=True)
-class ColumnSchema:
-    """How one column is read, and what its values looked like in training.
+class Columns:
+    """The columns' roles, types and formats, under the names of their arguments and keys."""
 
-    Attributes
-    ----------
-    format : str, optional
-        The decimal mark of numbers, or the part that comes first in dates, if they were text.
-    unit : str, optional
-        The currency or the percent sign that numbers were written with.
-    scale : float, optional
-        The 99th percentile of the numbers' sizes.
-    sizes : tuple of float
-        The ``SIZE_LEVELS`` of those sizes, if new rows should have the same unit.
-    sign : int
-        The sign that nearly all of the numbers but zero had, or else 0.
-    zone : str, optional
-        The time zone of dates, as ``zones`` describes.
-    categories : tuple of str
-        The values that recur, as training spelled them.
-    missing_as : str, optional
-        A category such as ``None``, which pandas reads as missing, and so stands for that too.
-    complete : bool
-        Whether no value was missing.
-    closed : bool
-        Whether most values of new rows should be among the ``categories``.
-    case : {"unified", "verbatim", "lower"}
-        Verbatim text goes to a user's own encoder, so only new spellings of it are changed.
-        Lower-case categories do not say how training spelled them.
-    """
-
-    name: Name
-    kind: Kind
-    format: str | None = None
-    unit: str | None = None
-    scale: float | None = None
-    categories: tuple[str, ...] = ()
-    missing_as: str | None = None
-    complete: bool = False
-    closed: bool = False
-    case: Literal["unified", "verbatim", "lower"] = "unified"
-    zone: str | None = None
-    sizes: tuple[float, ...] = ()
-    sign: int = 0
+    target: Name | None = None
+    positive: Label | None = None
+    weight: Name | None = None
+    group: Name | None = None
+    id: Name | None = None
+    time: Name | None = None
+    entities: tuple[Name, ...] = ()
+    ignore: tuple[Name, ...] = ()
+    known_after: tuple[Name, ...] = ()
+    protected: Protected = field(default_factory=dict)
+    confirmed: Confirmed = ()
+    text: tuple[Name, ...] = ()
+    dates: tuple[Name, ...] = ()
+    decimal: str | None = None
+    day_first: bool | None = None
+    treatment: Name | None = None
+    propensity: Any = None
 
     @classmethod
-    def infer(
-        cls, name: Name, values: pd.Series, *, verbatim: bool = False, plain: bool = False
-    ) -> Self:
-        """Decide a column's kind.
+    def of(cls, **given: Any) -> Self:
+        """Read the fields as a user gives them, such as one name in place of a list."""
+        for role in ("id", "time"):
+            given[role] = next(iter(as_names(given.get(role))), None)
+        for role in ("entities", "ignore", "known_after", "text", "dates"):
+            given[role] = tuple(dict.fromkeys(as_names(given.get(role))))
+        given["protected"] = read_protected(given.get("protected"))
+        given["confirmed"] = read_confirmed(given.get("confirmed"))
+        return cls(**given)
 
-        ``verbatim`` text stays text, and ``plain`` numbers are never taken for dates.
-        """
-        kind = kind_of(values)
-        if verbatim:
-            mixed = kind == "text" and pd.api.types.infer_dtype(values).startswith("mixed")
-            return cls(name, "other" if mixed else kind, case="verbatim")
-        if kind == "text":
-            kind = _kind_of_text(values)
-        if kind == "number" and not plain and dates.are_compact(values):
-            return cls(name, "date")
-        if kind != "date":
-            return cls(name, kind)
-        is_text = kind_of(values) == "text"
-        zone = dates.zone_of_text(distinct_text(values)[1]) if is_text else zone_of(values)
-        return cls(name, kind, zone=zone)
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f"`decimal` is {self.decimal!r}. Give '.' or ','.")
+        if self.day_first not in (None, True, False):
+            raise InputError(f"`day_first` is {self.day_first!r}. Give True or False.")
+        if not isinstance(self.treatment, str | Integral | None):
+            kind = type(self.treatment).__name__
+            raise InputError(f"`treatment` is a {kind}. Give a column's name.")
 
-    def describing(self, values: pd.Series) -> Self:
-        """Return the schema with what the parsed training ``values`` show."""
-        if self.kind == "text":
-            return self._with_categories(values)
-        described = replace(self, complete=bool(values.notna().all()))
-        if self.kind != "number":
-            return described
-        found = numbers(values)
-        if not (found := found[np.isfinite(found) & (found != 0)]).size:
-            return replace(described, scale=0.0)
-        sizes, sign = np.abs(found), int(np.sign(np.median(found)))
-        sign *= bool(np.mean(found * sign > 0) >= NEARLY_ALL)
-        scale, *usual = (float(f"{one:.3g}") for one in np.quantile(sizes, [0.99, *SIZE_LEVELS]))
-        return replace(described, scale=scale, sizes=tuple(usual), sign=sign)
+    @property
+    def formats(self) -> dict[str, str | None]:
+        """How numbers and dates are written, as far as the user has said."""
+        first = None if self.day_first is None else ("month", "day")[self.day_first]
+        return {"number": self.decimal, "date": first}
 
-    def respell(self, text: str) -> str | None:
-        """Return a value as training spelled it, or None if it is missing."""
-        if not self.categories and not self.missing_as:
-            return text if self.case == "verbatim" else text.strip() or None
-        known = self.known.find(text)
-        if self.case == "verbatim":
-            return known or text
-        if known is not None:
-            return text.strip() if self.case == "lower" and known == text.strip().lower() else known
-        return self.missing_as if text_key(text) in {"", *NA_WORDS} else text.strip()
+    def arguments(self) -> dict[str, Any]:
+        """Return the keyword arguments that declare the same to ``BayesSearchCV``."""
+        return {name: getattr(self, name) for name in ARGUMENTS}
 
-    @cached_property
-    def known(self) -> Categories:
-        """The categories, to look values up in."""
-        return Categories(self.categories)
+    def trusted(self, check: Check | None = None) -> list[Name]:
+        """Return the columns for which a check is switched off or, by default, for which any is."""
+        return trusted(self.confirmed, check)
 
-    def _with_categories(self, values: pd.Series) -> Self:
-        if is_free_text(values) or is_personal(values):  # No such value may be stored.
-            return replace(self, complete=not is_missing(values).any())
-        missing, verbatim = is_missing(values), self.case == "verbatim"
-        text = values[~missing].astype(TEXT)
-        counts = text.value_counts() if verbatim else count_spellings(text.str.strip())
-        kept = counts[(counts >= MIN_ROWS_PER_CATEGORY) | (len(counts) == 2)][:MAX_CATEGORIES]
-        na_words = [one for one in kept.index if text_key(one) in NA_WORDS]
-        ambiguous = verbatim and (missing.any() or len(na_words) > 1)
-        return replace(
-            self,
-            categories=tuple(kept.index),
-            missing_as=na_words[0] if na_words and not ambiguous else None,
-            complete=not missing.any() and not na_words,
-            closed=bool(kept.sum() >= max(0.9 * len(text), ROWS_PER_USUAL_CATEGORY * len(kept), 1)),
+    def ignoring(self, names: Iterable[Name]) -> Self:
+        """Return the declaration with more columns that no model sees."""
+        return replace(self, ignore=tuple(dict.fromkeys([*self.ignore, *names])))
+
+    def later(self, names: Iterable[Any] = ()) -> list[Name]:
+        """Return the columns that a row lacks when it is decided, with any logged in ``names``."""
+        logged = [name for name in names if self.treatment and str(name).startswith(PROPENSITY)]
+        return [*self.known_after, *as_names(self.treatment), *self._propensities, *logged]
+
+    def unseen(self, names: Iterable[Any] = ()) -> list[Name]:
+        """Return the columns, other than the target, that no model sees. See ``later``."""
+        found = [self.id, self.weight, self.group, *self.ignore, *self.protected]
+        found += self.later(names)
+        return [name for name in dict.fromkeys(found) if name is not None and name != self.target]
+
+    def known(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Return the columns that a decision may depend on."""
+        return rows.drop(columns=[self.target, *self.later(rows), *self.protected], errors="ignore")
+
+    def separate(self, table: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series, Floats | None]:
+        """Return a table without its target, the target, and the weights if there are any."""
+        target = column(table, self.target, "`target`")
+        weights = amounts(column(table, self.weight, "`weight`")) if self.weight else None
+        return table.drop(columns=self.target), target, weights
+
+    def for_fit(self, table: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series, Floats | None, Any]:
+        """Return what ``separate`` does, and then the groups if there are any."""
+        X, y, weights = self.separate(table)
+        return X, y, weights, X[self.group] if self.group else None
+
+    def roles(self, X: pd.DataFrame) -> Roles:
+        """Check the declaration on a table without its target, and say what it hides there."""
+        self._check_names(X)
+        self._check_conflicts()
+        for name in filter(None, [self.id, *self.entities]):
+            check_not_rounded(X[name])
+        named = {name: getattr(self, name) for name in ("id", "group", "time", "entities")}
+        return Roles(tuple(self.unseen()), self.confirmed, **named).hiding_entities(X)
+
+    def parse(
+        self,
+        cells: pd.DataFrame,
+        amounts: Collection[Name],
+        unused: Collection[Name],
+        verbatim: Collection[Name] = (),
+    ) -> tuple[Schema, pd.DataFrame]:
+        """Learn a table's schema and parse it, as ``Schema.infer``. No ``amounts`` are dates."""
+        return Schema.infer(
+            cells,
+            self.formats,
+            text={*self.text, *self.entities},
+            verbatim=verbatim,
+            plain={*amounts, *self.trusted("time")},
+            dates=self.dates,
+            unused=unused,
         )
 
+    @property
+    def _propensities(self) -> list[str]:
+        given = self.propensity
+        stated = given.values() if isinstance(given, Mapping) else [given]
+        return [name for name in stated if isinstance(name, str)]
 
-def kind_of(values: pd.Series) -> Kind:
-    """Return the kind of a column's values as they are, without parsing any text."""
-    if isinstance(values.dtype, pd.CategoricalDtype):
-        return "text" if kind_of(values.cat.categories.to_series()) == "text" else "other"
-    found = pd.api.types.infer_dtype(values, skipna=True)
-    if found.startswith("mixed") and found not in KINDS:
-        scalars = all(isinstance(one, str | int | float) for one in values.dropna().head(100))
-        return "text" if scalars else "other"
-    return KINDS.get(found, "other")
+    def _check_names(self, X: pd.DataFrame) -> None:
+        if odd := [name for name in X.columns if not isinstance(name, str | int)]:
+            raise InputError(f"A column is named {odd[0]!r}. Name it with text or a whole number.")
+        roles = ("id", "group", "time", "entities", "known_after", "protected", "treatment")
+        named = {role: as_names(getattr(self, role)) for role in roles}
+        named |= {"propensity": (*self._propensities,), "confirmed": (*self.trusted(),)}
+        for role in ("weight", "text", "ignore"):
+            named[role] = tuple(one for one in as_names(getattr(self, role)) if one != self.target)
+        for role, names in named.items():
+            for name in names:
+                column(X, name, f"`{role}`")
 
-
-def distinct_text(values: pd.Series) -> tuple[Any, pd.Series]:
-    """Return each row's place among the spellings of a column's numbers or dates, or -1."""
-    codes, found = values.astype(TEXT).array.factorize()
-    spellings = pd.Series(found, dtype=TEXT)
-    # Excel's accounting format writes zero as a dash with spaces after it.
-    spellings = spellings.str.replace(r"^\s*-\s+$", "0", regex=True).str.strip()
-    filled = ~spellings.str.lower().isin(NO_VALUE).to_numpy()
-    if filled.all():
-        return codes, spellings
-    places = np.append(np.where(filled, filled.cumsum() - 1, -1), -1)
-    return places[codes], spellings[filled].reset_index(drop=True)
-
-
-def _kind_of_text(values: pd.Series) -> Kind:
-    if (plain := numerals.plain_readings(values)) and not np.isnan(plain[0]).all():
-        return "number"
-    codes, spellings = distinct_text(values)
-    rows = pd.Series(np.bincount(codes + 1, minlength=len(spellings) + 1)[1:])
-    filled = spellings != "-"
-    spellings, rows = spellings[filled], rows[filled]
-    if spellings.empty:
-        return "number" if is_missing(values).all() else "text"
-    if len(spellings) <= 6 and spellings.str.lower().isin(["true", "false"]).all():
-        return "boolean"
-    if numerals.are_codes(spellings):
-        return "text"
-    if numerals.are_plain(spellings):
-        # Whole numbers in a pandas Categorical were made categories on purpose.
-        whole = values.dtype == "category" and spellings.str.fullmatch(r"-?\d+").all()
-        return "text" if whole else "number"
-    if dates.look_like_dates(spellings):
-        return "date"
-    return "number" if numerals.look_like_numbers(spellings, rows) else "text"
-
-
-def is_identifier(values: pd.Series) -> bool:
-    """Say whether a column names its rows: text that hardly repeats, or a serial number."""
-    if len(values) < MIN_ROWS_FOR_IDENTIFIER or (kind := kind_of(values)) not in ("text", "number"):
-        return False
-    if kind == "text":
-        return bool(values.astype(TEXT).nunique() >= NEARLY_ALL * len(values))
-    found = numbers(values)
-    if len(found := found[np.isfinite(found)]) < NEARLY_ALL * len(values):
-        return False
-    is_dense = len(found) >= DENSE * (np.ptp(found) + 1) and (np.trunc(found) == found).all()
-    return bool(is_dense and values.dropna().is_unique)
-
-
-def is_constant(values: pd.Series) -> bool:
-    """Say whether a column is the same in every row, missing values included."""
-    dtype = values.dtype if values.dtype.kind in "biuf" else TEXT
-    # Most columns show in their first rows that they are not.
-    return all(len(part.astype(dtype).unique()) == 1 for part in (values.iloc[:100], values))
+    def _check_conflicts(self) -> None:
+        for role in ("time", "entities", "treatment"):
+            if both := [name for name in as_names(getattr(self, role)) if name in self.protected]:
+                raise InputError(f"{both[0]!r} is `protected`, so take it out of `{role}`.")
+        if self.entities and self.time in (None, *self.entities):
+            raise InputError(
+                "`entities` need the order of the rows. Name another column in `time`."
+            )
+        if late := [name for name in self.entities if name in self.known_after]:
+            raise InputError(f"{late[0]!r} is in `known_after`, so take it out of `entities`.")

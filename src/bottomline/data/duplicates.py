@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from bottomline.data.columns import is_identifier, kind_of
+from bottomline.data.column_schema import is_identifier, kind_of
 from bottomline.data.dates import in_utc
 from bottomline.data.frames import TEXT, Codes, Flags, Floats, Name, Positions, hashes_of, numbers
 from bottomline.data.labels import strata_of

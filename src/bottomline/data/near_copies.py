@@ -16,7 +16,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
-from bottomline.data.columns import is_identifier, kind_of
+from bottomline.data.column_schema import is_identifier, kind_of
 from bottomline.data.dates import seconds_of
 from bottomline.data.frames import TEXT, Codes, Flags, Floats, Name, Positions, hashes_of, numbers
 from bottomline.data.free_text import is_free_text

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import boxcox1p, inv_boxcox1p, ndtri
 
-from bottomline.data.columns import ColumnSchema, kind_of
+from bottomline.data.column_schema import ColumnSchema, kind_of
 from bottomline.data.frames import Flags, Floats, is_missing, name_rows, numbers
 from bottomline.data.labels import Label, Labels, as_target
 from bottomline.data.parsing import Parser
@@ -88,17 +88,16 @@ class NumericLabels(Labels):
     decimal: str | None = None
 
     @classmethod
-    def of(cls, y: Any, positive: Label | None = None) -> Self:
+    def of(cls, y: Any, positive: Label | None = None, decimal: str | None = None) -> Self:
         """Check that a target has something to learn."""
-        values = cls().encode(y)
+        values = cls(decimal=decimal).encode(y)
         _check_no_placeholder(values, as_target(y).index)
         if positive is not None:
             raise InputError("`positive` is for labels, and this outcome is a number. Remove it.")
         if not np.ptp(values):
             raise InputError(f"The target is {values[0]:g} in every row. It must vary.")
-        return cls(
-            lowest=0.0 if values.min() >= 0 else float(np.floor(values.min() - np.ptp(values)))
-        )
+        lowest = 0.0 if values.min() >= 0 else float(np.floor(values.min() - np.ptp(values)))
+        return cls(lowest=lowest, decimal=decimal)
 
     @property
     def is_transformed(self) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data import dates, numerals
-from bottomline.data.columns import ColumnSchema, distinct_text, kind_of
+from bottomline.data.column_schema import ColumnSchema, distinct_text, kind_of
 from bottomline.data.frames import PANDAS, TEXT, Flags, Name, Positions, name_rows
 from bottomline.data.spelling import TRUTH, text_key
 from bottomline.data.zones import on_clock

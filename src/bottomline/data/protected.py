@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from bottomline.data.columns import kind_of
+from bottomline.data.column_schema import kind_of
 from bottomline.data.frames import Name, as_names, column
 from bottomline.errors import InputError
 
@@ -17,12 +17,10 @@ Protected = dict[Name, list[float]]
 MAX_BANDS = 50
 
 
-def read_protected(given: Any, frame: pd.DataFrame | None = None) -> Protected:
+def read_protected(given: Any) -> Protected:
     """Read the argument ``protected``: some names, or a dict that gives any of them bands."""
     protected = {}
     for name in as_names([*given] if isinstance(given, Mapping) else given):
-        if frame is not None:
-            column(frame, name, "`protected`")
         edges = given[name] if isinstance(given, Mapping) else None
         listed = [] if edges is None else [*edges] if pd.api.types.is_list_like(edges) else [edges]
         if len(listed) > MAX_BANDS:

@@ -1,4 +1,4 @@
-"""What each column is for, and what that means for a split. Python and projects share this."""
+"""The roles that columns turn out to have in some rows, and what those mean for a split."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from bottomline.data.columns import kind_of
+from bottomline.data.column_schema import kind_of
 from bottomline.data.confirmed import Check, Confirmed, read_confirmed, trusted
 from bottomline.data.dates import SECONDS_PER_DAY, are_months, as_moments, seconds_of
 from bottomline.data.duplicates import codes_of, first_of_group, grouping_only, linked_rows, merged
@@ -17,17 +17,17 @@ from bottomline.data.frames import (
     Floats,
     Name,
     as_series,
-    check_not_rounded,
     column,
     numbers,
 )
 from bottomline.data.labels import strata_of
 from bottomline.data.split_keys import SplitKeys, check_counts_time
-from bottomline.errors import InputError, hint
+from bottomline.errors import InputError
 
 # Dates that spread over more years than this are births or the like, and no times of events.
 MAX_YEARS_OF_EVENTS = 20
-# The outcome moves with a date if its rate differs between so many periods, at this level.
+# The outcome moves with a date if its rate differs between one of these numbers of PERIODS, at
+# this LEVEL of significance.
 PERIODS, LEVEL = (4, 16, 64), 0.001
 MIN_EXPECTED = 5
 FEW_ENTITIES = 50
@@ -35,7 +35,10 @@ FEW_ENTITIES = 50
 
 @dataclass(frozen=True)
 class Roles:
-    """The columns that are more, or less, than features. ``hidden`` ones reach no model."""
+    """What follows from the declared ``Columns``, which a policy keeps.
+
+    The ``hidden`` columns reach no model.
+    """
 
     hidden: tuple[Name, ...] = ()
     confirmed: Confirmed = ()
@@ -64,35 +67,14 @@ class Roles:
         exempt = {*self.trusted(check)}
         return [name for name in names if name not in exempt]
 
-    def check(self, frame: pd.DataFrame) -> None:
-        """Raise ``InputError`` if a role names a column that the table lacks."""
-        if odd := [name for name in frame.columns if not isinstance(name, str | int)]:
-            raise InputError(f"A column is named {odd[0]!r}. Name it with text or a whole number.")
-        for role, name in {"id": self.id, "time": self.time}.items():
-            if name is not None:
-                column(frame, name, f"`{role}`")
-        if self.entities and self.time in (None, *self.entities):
-            raise InputError(
-                "`entities` need the order of the rows. Name another column in `time`."
-            )
-        listed = {"ignore": self.hidden, "confirmed": trusted(self.confirmed)}
-        listed["entities"] = self.entities
-        for role, names in listed.items():
-            if unknown := [name for name in names if name not in frame.columns]:
-                advice = hint(unknown[0], frame.columns.tolist())
-                raise InputError(f"`{role}` names {unknown[0]!r}, which is not a column. {advice}")
-        for name in filter(None, [self.id, *self.entities]):
-            check_not_rounded(frame[name])
-
     def hiding_arguments(
         self, frame: pd.DataFrame, y: pd.Series, weights: Any, groups: Any
     ) -> Self:
-        """Hide the id, and the columns that were also passed as the target, weights or groups."""
+        """Hide the columns that were also passed as the target, weights or groups."""
         named = [*_same_as(frame, groups)]
         passed = [*named, *_same_as(frame, weights)]
         passed += [name for name in _same_as(frame, y) if name == y.name]
         hidden = [*self.hidden, *self.doubted(passed, "identifier")]
-        hidden += [] if self.id is None else [self.id]
         group, grouped = next(iter(named), None), groups is not None
         return replace(self, hidden=tuple(dict.fromkeys(hidden)), group=group, grouped=grouped)
 

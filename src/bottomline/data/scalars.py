@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bottomline.data.columns import ColumnSchema, Kind
+from bottomline.data.column_schema import ColumnSchema, Kind
 from bottomline.data.zones import REAL_YEARS, one_on_clock
 
 # A number or a boolean, a date, or text. Missing values are NaN, NaT and None.

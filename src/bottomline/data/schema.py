@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import pandas as pd
 
-from bottomline.data.columns import ColumnSchema, kind_of
+from bottomline.data.column_schema import ColumnSchema, kind_of
 from bottomline.data.frames import Flags, Name, are_positions, as_frame
 from bottomline.data.parsing import Parser
 from bottomline.data.spelling import with_names
@@ -109,12 +109,3 @@ class Schema:
         """Return a parser of these columns, for one table."""
         wanted = {*names}
         return Parser((one for name, one in self.columns.items() if name in wanted), set_formats)
-
-
-def set_formats(decimal: str | None, day_first: bool | None) -> dict[str, str | None]:
-    """Return the formats that the settings of these names ask for, by kind of column."""
-    if decimal not in (None, ".", ","):
-        raise InputError(f"`decimal` is {decimal!r}. Give '.' or ','.")
-    if day_first not in (None, True, False):
-        raise InputError(f"`day_first` is {day_first!r}. Give True or False.")
-    return {"number": decimal, "date": None if day_first is None else ("month", "day")[day_first]}

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from bottomline.data.columns import kind_of
+from bottomline.data.column_schema import kind_of
 from bottomline.data.dataset import Dataset
 from bottomline.data.dates import SECONDS_PER_DAY
 from bottomline.data.frames import Codes, Floats, Name, totals_by

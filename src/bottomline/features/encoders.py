@@ -10,7 +10,7 @@ from unicodedata import normalize
 import numpy as np
 import pandas as pd
 
-from bottomline.data.columns import MIN_ROWS_PER_CATEGORY, Kind, kind_of
+from bottomline.data.column_schema import MIN_ROWS_PER_CATEGORY, Kind, kind_of
 from bottomline.data.dates import SECONDS_PER_DAY, epoch_seconds, seconds_of
 from bottomline.data.frames import (
     PANDAS,

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from bottomline.data.columns import kind_of
+from bottomline.data.column_schema import kind_of
 from bottomline.data.dataset import Dataset
 from bottomline.data.dates import SECONDS_PER_DAY, as_moments, seconds_of, without_placeholders
 from bottomline.data.frames import TEXT, Floats, Name, amounts, check_no_missing, column, numbers

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.feature_selection import chi2
 
-from bottomline.data.columns import kind_of
+from bottomline.data.column_schema import kind_of
 from bottomline.data.dataset import Dataset
 from bottomline.data.duplicates import codes_of, first_of_group
 from bottomline.data.frames import Flags, Floats, Name, Positions, numbers, totals_by

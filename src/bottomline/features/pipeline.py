@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from bottomline.data.columns import is_constant, is_identifier, kind_of
+from bottomline.data.column_schema import is_constant, is_identifier, kind_of
 from bottomline.data.dates import seconds_of, without_strays
 from bottomline.data.frames import Floats, Name, are_positions
 from bottomline.data.free_text import is_free_text, is_personal

@@ -19,7 +19,7 @@ from sklearn.feature_extraction.text import (
 )
 from sklearn.linear_model import LogisticRegression, Ridge
 
-from bottomline.data.columns import Kind
+from bottomline.data.column_schema import Kind
 from bottomline.data.dataset import Dataset
 from bottomline.data.duplicates import codes_of
 from bottomline.data.frames import TEXT, Flags, Floats, Name, Positions, column

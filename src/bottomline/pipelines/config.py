@@ -15,8 +15,8 @@ from bottomline.deploy.registry import EarlierResults, run_name
 from bottomline.errors import InputError
 from bottomline.pipelines.datasets import DecisionsDataset
 from bottomline.pipelines.migrations import DATASETS, upgraded_catalog
+from bottomline.pipelines.parameters import Parameters
 from bottomline.pipelines.wiring import INPUTS, PARAMETER
-from bottomline.workflow.parameters import Parameters
 
 # Kedro's own use of OmegaConf, which a user can do nothing about.
 warnings.filterwarnings("ignore", message=r"register_new_resolver\(\) is deprecated")

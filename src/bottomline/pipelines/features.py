@@ -7,8 +7,8 @@ import pandas as pd
 from kedro.pipeline import Node, Pipeline
 
 from bottomline.data.files import short_digest
+from bottomline.features.computed import Features
 from bottomline.pipelines.source import code_of, code_used_by
-from bottomline.workflow.feature_nodes import Features
 
 # The dataset that the feature nodes start from.
 ROWS = "rows"

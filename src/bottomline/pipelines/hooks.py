@@ -21,10 +21,10 @@ from bottomline.deploy.tracking import absolute_uri
 from bottomline.errors import InputError, hint
 from bottomline.objectives.constraints import Kind
 from bottomline.pipelines.datasets import DecisionsDataset, Result
+from bottomline.pipelines.parameters import Parameters, check_parameters
 from bottomline.pipelines.wiring import PARAMETER
 from bottomline.report import fairness_wording, findings, promotion, wording
 from bottomline.report.monitoring import monitoring_sentences
-from bottomline.workflow.parameters import Parameters, check_parameters
 
 # The results that a run ends by naming, with their labels.
 SHOWN = {"report": "report", "model_card": "card"}

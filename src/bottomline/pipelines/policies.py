@@ -12,9 +12,9 @@ from bottomline.deploy.decision_log import DecisionLog
 from bottomline.deploy.registry import EarlierResults, Registry, run_in
 from bottomline.errors import InputError
 from bottomline.pipelines.datasets import Options, PathDataset, Result, locate
+from bottomline.pipelines.parameters import ObjectiveParameters
 from bottomline.policy.folder import DESCRIPTION, install_policy
 from bottomline.policy.policy import Policy, load_policy
-from bottomline.workflow.parameters import ObjectiveParameters
 
 
 class PolicyDataset(Result):

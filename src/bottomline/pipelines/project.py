@@ -15,8 +15,8 @@ from bottomline.deploy.registry import Registry
 from bottomline.deploy.runs import RunFolders
 from bottomline.errors import InputError
 from bottomline.pipelines.hooks import markers_folder
+from bottomline.pipelines.parameters import Parameters, check_parameters
 from bottomline.pipelines.wiring import PARAMETER
-from bottomline.workflow.parameters import Parameters, check_parameters
 
 
 class Project(NamedTuple):

@@ -9,20 +9,21 @@ from typing import Any
 
 import numpy as np
 
+from bottomline.data.columns import Columns
 from bottomline.data.confirmed import confirming
 from bottomline.data.frames import Name, as_frame, column
 from bottomline.data.labels import Label, as_target
-from bottomline.data.protected import read_protected
 from bottomline.data.spelling import with_names
 from bottomline.errors import InputError, listing
+from bottomline.features.cross_fitting import parts_of
 from bottomline.features.pipeline import FeaturePipeline
 from bottomline.models.ensemble import Ensemble, check_forecasts
 from bottomline.models.fitted import fitted_model, input_columns, named_like, score_model
 from bottomline.models.learners.base import Model
 from bottomline.objectives.registry import as_objective
-from bottomline.policy.out_of_fold import PARTS, OutOfFoldPredictions
+from bottomline.policy.out_of_fold import OutOfFoldPredictions
 from bottomline.policy.policy import Policy
-from bottomline.policy.preparation import DataOptions, prepare
+from bottomline.policy.preparation import Setup
 from bottomline.policy.rules import Decision
 from bottomline.policy.training_data import TrainingData
 
@@ -88,19 +89,36 @@ def fit_policy(
     >>> policy.predict({"mean radius": [9, 20]}).tolist()
     [1, 0]
     """
-    options = DataOptions(positive, ignore, id, confirmed, text, decimal, day_first, time)
-    options = replace(options, known_after=known_after, decision=decision, limits=limits)
-    options = replace(options, protected=protected, monotone=monotone)
+    columns = Columns.of(
+        positive=positive,
+        id=id,
+        time=time,
+        ignore=ignore,
+        known_after=known_after,
+        protected=protected,
+        confirmed=confirmed,
+        text=text,
+        decimal=decimal,
+        day_first=day_first,
+    )
     if isinstance(model, str | PathLike) and Path(model).suffix in (".joblib", ".pkl", ".pickle"):
         raise InputError(f"`model` is the file {model}. Load it first, as with joblib.load.")
-    is_score, objective = isinstance(model, str | Integral), as_objective(scoring)
-    frame, numeric = as_frame(X), objective.is_numeric
+    setup = Setup(as_objective(scoring), columns, decision, limits, monotone)
+    return policy_for_model(model, X, y, sample_weight, groups, setup)
+
+
+def policy_for_model(
+    model: Any, X: Any, y: Any, sample_weight: Any, groups: Any, setup: Setup
+) -> Policy:
+    """Do the work of ``fit_policy``."""
+    is_score, columns = isinstance(model, str | Integral), setup.columns
+    frame, numeric = as_frame(X), setup.objective.is_numeric
     frame = with_names(frame, [model]) if is_score else named_like(model, frame, numeric=numeric)
     if np.isscalar(groups):
         groups = column(frame, groups, "`groups`")
-    roles = options.roles(frame).hiding_arguments(frame, as_target(y), sample_weight, groups)
+    roles = columns.roles(frame).hiding_arguments(frame, as_target(y), sample_weight, groups)
     wanted = [column(frame, model, "`model`").name] if is_score else input_columns(model, frame)
-    if barred := [name for name in wanted if name in read_protected(protected)]:
+    if barred := [name for name in wanted if name in columns.protected]:
         raise InputError(
             f"The model takes {barred[0]!r}, which is `protected`. Fit it without that column. To "
             "measure the fairness of a model that reads it, pass `protected` to evaluate instead."
@@ -111,8 +129,8 @@ def fit_policy(
             f"The model reads {listing(wanted, 8)}, but X has no such column that is known when "
             "you decide. Pass those columns, and take them out of `ignore` and `known_after`."
         )
-    options = replace(options, ignore=[name for name in frame.columns if name not in read])
-    data = prepare(frame, y, sample_weight, groups, objective, options, verbatim=not is_score)
+    setup = replace(setup, columns=columns.ignoring(frame.columns.drop(read)))
+    data = setup.prepare(frame, y, sample_weight, groups, verbatim=not is_score)
     if is_score:
         features, fitted = score_model(model, data.dataset, data.problem.labels)
     else:
@@ -140,9 +158,7 @@ def _policy_of(features: FeaturePipeline, model: Model, data: TrainingData) -> P
             f"these are such rows, {confirming(doubted[:8], 'leak')}"
             + (", and the model's other columns likewise." if doubted[8:] else ".")
         )
-    units = rows if dataset.split_keys.groups is None else dataset.split_keys.groups
-    parts = np.random.default_rng(0).permutation(units.max() + 1)[units] % PARTS
-    held_out = OutOfFoldPredictions(dataset, rows, parts, raw)
+    held_out = OutOfFoldPredictions(dataset, rows, parts_of(dataset), raw)
     ledger = held_out.ledger(data.problem, features.input_names)
     policy, calibrated = data.make_policy(features, ensemble, held_out, ledger, training)
     return replace(policy, _out_of_fold=calibrated)

@@ -1,21 +1,19 @@
-"""From what a user passes to ``fit`` or ``fit_policy``, to checked rows."""
+"""From a user's rows and settings to checked rows. Python and projects share this."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
-from numbers import Integral
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bottomline.data.confirmed import read_confirmed
+from bottomline.data.columns import Columns
 from bottomline.data.dataset import Dataset, check_same_order
 from bottomline.data.frames import Name, as_frame, as_names, as_series, column
-from bottomline.data.labels import Label, Labels, as_labels, as_target, index_of
+from bottomline.data.labels import Labels, as_target, index_of
 from bottomline.data.numeric_labels import NumericLabels
-from bottomline.data.protected import read_protected
 from bottomline.data.roles import Roles
-from bottomline.data.schema import Schema, set_formats
+from bottomline.data.schema import Schema
 from bottomline.data.treatment import Assignment, check_every_action_has_rows, control_first
 from bottomline.errors import InputError
 from bottomline.objectives.base import Objective
@@ -27,139 +25,124 @@ from bottomline.policy.training_data import TrainingData
 
 
 @dataclass(frozen=True)
-class DataOptions:
-    """The arguments of ``BayesSearchCV`` and ``fit_policy`` about the table and the rule."""
+class Setup:
+    """All that the user says of the rows and the decisions, as ``BayesSearchCV`` describes it."""
 
-    positive: Label | None = None
-    ignore: Collection[Name] | None = None
-    id: Name | None = None
-    confirmed: Any = None
-    text: Collection[Name] | None = None
-    decimal: str | None = None
-    day_first: bool | None = None
-    time: Name | None = None
-    gap: float | str | None = None
-    known_after: Collection[Name] | None = None
+    objective: Objective
+    columns: Columns = field(default_factory=Columns)
     decision: Decision = "auto"
     limits: Mapping[str, Any] | None = None
-    entities: Collection[Name] | None = None
-    treatment: Name | None = None
-    propensity: Any = None
-    protected: Any = None
     monotone: Mapping[Name, Any] | None = None
+    gap: float | str | None = None
 
-    def roles(self, frame: pd.DataFrame) -> Roles:
-        """Return the roles that the options give to a table's columns, all of which must exist."""
-        for role in ("known_after", "text"):
-            for name in as_names(getattr(self, role)):
-                column(frame, name, f"`{role}`")
-        id, time = (next(iter(as_names(name)), None) for name in (self.id, self.time))
-        protected = read_protected(self.protected, frame)
-        hidden = (*as_names(self.ignore), *as_names(self.known_after), *protected)
-        for role in ("time", "entities", "treatment"):
-            if both := [name for name in as_names(getattr(self, role)) if name in protected]:
-                raise InputError(f"{both[0]!r} is `protected`, so take it out of `{role}`.")
-        entities = tuple(dict.fromkeys(as_names(self.entities)))
-        roles = Roles(hidden, read_confirmed(self.confirmed), id=id, time=time, entities=entities)
-        roles.check(frame)
-        if late := [name for name in entities if name in as_names(self.known_after)]:
-            raise InputError(f"{late[0]!r} is in `known_after`, so take it out of `entities`.")
-        return roles
+    def arguments(self) -> dict[str, Any]:
+        """Return the keyword arguments that say the same to ``BayesSearchCV``."""
+        own = {name: getattr(self, name) for name in ("decision", "limits", "monotone", "gap")}
+        return {"scoring": self.objective, **own, **self.columns.arguments()}
 
+    def prepare(
+        self, X: Any, y: Any, sample_weight: Any, groups: Any, *, verbatim: bool
+    ) -> TrainingData:
+        """Parse the columns, find the rows' times and groups, and check the problem on them.
 
-def prepare(
-    X: Any,
-    y: Any,
-    sample_weight: Any,
-    groups: Any,
-    objective: Objective,
-    options: DataOptions,
-    *,
-    verbatim: bool,
-) -> TrainingData:
-    """Parse the columns, find the rows' times and groups, and check the problem on them.
+        A model with an encoder of its own gets its columns ``verbatim``.
+        """
+        cells, y = as_frame(X), as_target(y)
+        check_same_order(cells, y)
+        labels = self._labels_of(y)
+        _, assignment = self._as_experiment(labels, cells)
+        columns = self.columns.ignoring(assignment.columns if assignment else ())
+        roles = columns.roles(cells).hiding_arguments(cells, y, sample_weight, groups)
+        dataset = Dataset.from_xy(cells, labels.encode(y), as_series(sample_weight))
+        counted = cells.columns.drop(columns.unseen(), errors="ignore").tolist()
+        schema, frame = self._parse(cells, roles, counted if verbatim else [])
+        dataset = self._with_roles(replace(dataset, frame=frame), roles, groups)
+        problem, dataset = self.problem_on(labels, dataset)
+        monotone = read_directions(self.monotone, dataset, problem)
+        schema = schema.allowing_new(_changing_columns(schema, dataset))
+        return TrainingData(dataset, schema, problem, counted, y.name, monotone=monotone)
 
-    A model with an encoder of its own gets its columns ``verbatim``.
-    """
-    frame = as_frame(X)
-    formats = set_formats(options.decimal, options.day_first)
-    y = as_target(y) if objective.is_numeric else as_labels(y, options.positive)
-    check_same_order(frame, y)
-    if objective.is_numeric:
-        y = pd.Series(NumericLabels(decimal=options.decimal).encode(y), y.index, name=y.name)
-    roles, labels = options.roles(frame), objective.labels_of(y, options.positive)
-    if isinstance(labels, NumericLabels):
-        labels = replace(labels, decimal=options.decimal)
-    objective, assignment = as_experiment(
-        objective, labels, frame, options.treatment, options.propensity
-    )
-    roles = replace(roles, hidden=roles.hidden + (assignment.columns if assignment else ()))
-    dataset = Dataset.from_xy(frame, labels.encode(y), as_series(sample_weight))
-    counted = [name for name in roles.features(frame) if name != roles.id]
-    roles = roles.hiding_arguments(frame, y, sample_weight, groups).hiding_entities(frame)
-    amounts = {*objective.payoff_columns()}
-    schema, frame = Schema.infer(
-        frame,
-        formats,
-        text={*as_names(options.text), *roles.entities},
-        verbatim={n for n in counted if verbatim and str(n) not in amounts}
-        | {*as_names(options.treatment)},
-        plain={n for n in frame.columns if str(n) in amounts or n in roles.trusted("time")},
-        unused={n for n in roles.hidden if str(n) not in amounts and n != roles.time}
-        | {*roles.entities},  # Ids keep their spellings.
-    )
-    roles = roles.with_inferred_time(frame, dataset.outcomes)
-    dataset = replace(dataset, frame=frame).with_roles(roles, groups, options.gap)
-    keys, changing = dataset.split_keys, [*roles.trusted("change"), *roles.entities]
-    if keys.times is not None:
-        changing += schema.with_own_categories(frame, keys.times > np.quantile(keys.times, 0.75))
-    if keys.groups is not None:
-        changing += schema.with_own_categories(frame, keys.groups % 4 == 0)
-    problem = DecisionProblem.validate(
-        objective,
-        labels,
-        dataset,
-        limits=options.limits,
-        known_after=as_names(options.known_after),
-        decision=options.decision,
-        assignment=assignment,
-        protected=read_protected(options.protected),
-    )
-    if assignment:
+    def dataset_of(self, table: pd.DataFrame) -> tuple[Labels, Dataset]:
+        """Return the labels and the rows of a table that is parsed already, and has its target."""
+        X, y, weights = self.columns.separate(table)
+        labels, roles = self._labels_of(y), self.columns.roles(X)
+        return labels, self._with_roles(Dataset.from_xy(X, labels.encode(y), weights), roles, None)
+
+    def problem_on(self, labels: Labels, dataset: Dataset) -> tuple[DecisionProblem, Dataset]:
+        """Check the problem on some rows. Also return those, with any actions that they got."""
+        objective, assignment = self._as_experiment(labels, dataset.frame)
+        problem = DecisionProblem.validate(
+            objective,
+            labels,
+            dataset,
+            limits=self.limits,
+            known_after=self.columns.known_after,
+            decision=self.decision,
+            assignment=assignment,
+            protected=self.columns.protected,
+        )
         dataset = problem.with_treatment(dataset)
-        check_every_action_has_rows(
-            dataset.treatment, problem.actions, dataset.weights, assignment.column
-        )
-    monotone = read_directions(options.monotone, dataset, problem)
-    schema = schema.allowing_new(changing)
-    return TrainingData(dataset, schema, problem, counted, y.name, monotone=monotone)
+        if assignment:
+            check_every_action_has_rows(
+                dataset.treatment, problem.actions, dataset.weights, assignment.column
+            )
+        return problem, dataset
+
+    def _labels_of(self, y: pd.Series) -> Labels:
+        if self.objective.is_numeric:
+            return NumericLabels.of(y, self.columns.positive, self.columns.decimal)
+        return self.objective.labels_of(y, self.columns.positive)
+
+    def _parse(
+        self, cells: pd.DataFrame, roles: Roles, verbatim: list[Name]
+    ) -> tuple[Schema, pd.DataFrame]:
+        priced = {*self.objective.payoff_columns()}
+        amounts = {name for name in cells.columns if str(name) in priced}
+        # Ids keep their spellings, and so do the actions' names.
+        unused = {*roles.hidden}.difference(amounts, [roles.time]).union(roles.entities)
+        as_given = {*verbatim}.difference(amounts).union(as_names(self.columns.treatment))
+        return self.columns.parse(cells, amounts, unused, as_given)
+
+    def _with_roles(self, dataset: Dataset, roles: Roles, groups: Any) -> Dataset:
+        roles = roles.with_inferred_time(dataset.frame, dataset.outcomes)
+        return dataset.with_roles(roles, groups, self.gap)
+
+    def _as_experiment(
+        self, labels: Labels, frame: pd.DataFrame
+    ) -> tuple[Objective, Assignment | None]:
+        """Read ``treatment`` and ``propensity``, and align the objective with them."""
+        objective, columns = self.objective, self.columns
+        if columns.treatment is None:
+            if columns.propensity is not None:
+                raise InputError(
+                    "`propensity` is for an experiment. Name its column in `treatment`."
+                )
+            return objective, None
+        if not isinstance(objective, PayoffTable):
+            raise InputError(
+                f"With `treatment`, the objective must name the actions, and {objective.name} does "
+                "not. Give a PayoffTable whose first action is the control."
+            )
+        (name,) = as_names(columns.treatment)
+        # YAML reads an action called No as false.
+        found = [one for one in column(frame, name, "`treatment`").unique() if isinstance(one, str)]
+        actions = [
+            found[place]
+            if isinstance(one, bool) and (place := index_of(one, found)) is not None
+            else one
+            for one in objective.table
+        ]
+        actions = control_first(actions)
+        assignment = Assignment.of(name, columns.propensity, actions, frame)
+        return objective.for_experiment(labels, actions), assignment
 
 
-def as_experiment(
-    objective: Objective, labels: Labels, frame: pd.DataFrame, treatment: Any, propensity: Any
-) -> tuple[Objective, Assignment | None]:
-    """Read the arguments ``treatment`` and ``propensity``, and align the objective with them."""
-    if treatment is None:
-        if propensity is not None:
-            raise InputError("`propensity` is for an experiment. Name its column in `treatment`.")
-        return objective, None
-    if not isinstance(treatment, str | Integral):
-        raise InputError(f"`treatment` is a {type(treatment).__name__}. Give a column's name.")
-    if not isinstance(objective, PayoffTable):
-        raise InputError(
-            f"With `treatment`, the objective must name the actions, and {objective.name} does "
-            "not. Give a PayoffTable whose first action is the control."
-        )
-    (name,) = as_names(treatment)
-    # YAML reads an action called No as false.
-    found = [one for one in column(frame, name, "`treatment`").unique() if isinstance(one, str)]
-    actions = [
-        found[place]
-        if isinstance(one, bool) and (place := index_of(one, found)) is not None
-        else one
-        for one in objective.table
-    ]
-    actions = control_first(actions)
-    return objective.for_experiment(labels, actions), Assignment.of(
-        name, propensity, actions, frame
-    )
+def _changing_columns(schema: Schema, dataset: Dataset) -> list[Name]:
+    """Return the columns in which later rows, or those of other groups, may bring new values."""
+    roles, times, groups = dataset.roles, dataset.split_keys.times, dataset.split_keys.groups
+    names = [*roles.trusted("change"), *roles.entities]
+    if times is not None:
+        names += schema.with_own_categories(dataset.frame, times > np.quantile(times, 0.75))
+    if groups is not None:
+        names += schema.with_own_categories(dataset.frame, groups % 4 == 0)
+    return names

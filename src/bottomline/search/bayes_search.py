@@ -5,7 +5,6 @@ import math
 import time
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import fields
 from numbers import Integral, Real
 from os import PathLike
 from typing import Any, Self
@@ -19,17 +18,17 @@ from sklearn.utils import RegressorTags, Tags, check_random_state
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from bottomline.data.columns import ARGUMENTS, Columns
 from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Floats, Name
 from bottomline.data.labels import Label
 from bottomline.errors import InputError
-from bottomline.models.importances import permutation_importances
 from bottomline.models.learners import unfitted_copy
 from bottomline.objectives.registry import as_objective
 from bottomline.policy.history import as_pair
 from bottomline.policy.out_of_fold import OutOfFoldPredictions
 from bottomline.policy.policy import Policy, decided_ledger, reader_of
-from bottomline.policy.preparation import DataOptions, prepare
+from bottomline.policy.preparation import Setup
 from bottomline.policy.rules import Decision
 from bottomline.search.running import SearchConfig, run_search
 from bottomline.search.spaces import space_for
@@ -272,10 +271,11 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         """
         objective = as_objective(self.scoring, self.weights_matrix)
         config = self._config(numeric=objective.is_numeric)
-        options = DataOptions(**{one.name: getattr(self, one.name) for one in fields(DataOptions)})
+        columns = Columns.of(**{name: getattr(self, name) for name in ARGUMENTS})
+        setup = Setup(objective, columns, self.decision, self.limits, self.monotone, self.gap)
         # The built-in learners all take the same columns.
         verbatim = config.space.learners[0].input_spec.text == "as_is"
-        data = prepare(X, y, sample_weight, groups, objective, options, verbatim=verbatim)
+        data = setup.prepare(X, y, sample_weight, groups, verbatim=verbatim)
         if data.dataset.roles.entities:
             data = data.with_history(
                 data.choose_history(self.gap), history if history is None else as_pair(history)
@@ -318,7 +318,7 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
     def feature_importances_(self) -> Floats:
         """Each input column's share of how far the probabilities move when one is shuffled."""
         dataset = self._with_rows("feature_importances_").dataset
-        return permutation_importances(self.policy_.predictor, dataset)
+        return self.policy_.predictor.importances(dataset)
 
     @property
     def classes_(self) -> NDArray[Any]:

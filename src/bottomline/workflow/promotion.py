@@ -8,11 +8,11 @@ from typing import Any
 from bottomline.deploy.registry import Registry, Version
 from bottomline.deploy.tracking import Tracker
 from bottomline.errors import InputError, listing
+from bottomline.pipelines.parameters import Parameters
 from bottomline.report.fairness_wording import ratio
 from bottomline.report.numbers import money, number
 from bottomline.report.promotion import change_sentences
 from bottomline.workflow import provenance
-from bottomline.workflow.parameters import Parameters
 
 # Besides the payoffs and the constraints, scoring adopts no candidate that differs in these.
 BINDING = {"search.monotone", "data.target", "data.positive", "data.ignore", "data.filter"}

@@ -16,9 +16,9 @@ from bottomline.data.spelling import name_key
 from bottomline.deploy.registry import Version
 from bottomline.errors import InputError
 from bottomline.objectives.registry import BUILT_IN
+from bottomline.pipelines.parameters import DataParameters, ObjectiveParameters, Parameters
 from bottomline.policy.metadata import RunRecord
 from bottomline.policy.policy import Policy, reader_of
-from bottomline.workflow.parameters import DataParameters, ObjectiveParameters, Parameters
 
 CODE = "the digest of the objective's module"
 NOT_OF_THE_RESULT = {"search.n_jobs", "search.scheduler", "data.encoding", "model.trust"}

@@ -22,6 +22,7 @@ from bottomline.evaluation.comparison import (
 from bottomline.evaluation.deployment import Deployment
 from bottomline.evaluation.totals import Figures
 from bottomline.objectives.formulas import Formula
+from bottomline.pipelines.parameters import Parameters, naming_parameters
 from bottomline.policy.policy import Policy, reader_of
 from bottomline.report import promotion
 from bottomline.report.charts import as_plotly, charts_of
@@ -30,7 +31,6 @@ from bottomline.report.page import render_page
 from bottomline.report.reports import evaluate
 from bottomline.report.summary import headline_gain, may_claim_gain, new_rows
 from bottomline.workflow import provenance
-from bottomline.workflow.parameters import Parameters, naming_parameters
 from bottomline.workflow.promotion import tracker_for
 from bottomline.workflow.provenance import rerun_from
 from bottomline.workflow.training import Refit, with_metadata

@@ -15,6 +15,7 @@ import pandas as pd
 from bottomline.data.frames import Name, as_frame, digest_of
 from bottomline.data.protected import read_protected
 from bottomline.data.reading import PARQUET, TableFile
+from bottomline.data.sources import Source, source_name, with_pandas_missing
 from bottomline.deploy.batch import BatchOptions, BatchScorer, BatchStart, Table
 from bottomline.deploy.chunks import RowOptions
 from bottomline.deploy.decision_log import DecisionLog
@@ -25,13 +26,12 @@ from bottomline.deploy.outcomes import JoinOptions, join_outcomes
 from bottomline.deploy.registry import Registry, Version, run_name
 from bottomline.errors import InputError, listing
 from bottomline.evaluation.baselines import baseline_columns
+from bottomline.features.computed import Features
+from bottomline.pipelines.parameters import DataParameters, Parameters, naming_parameters
 from bottomline.policy.exploration import Exploration
 from bottomline.policy.policy import Policy, reader_of, reasons_for
 from bottomline.report.monitoring import render_monitoring
 from bottomline.workflow import promotion, provenance
-from bottomline.workflow.feature_nodes import Features
-from bottomline.workflow.parameters import DataParameters, Parameters, naming_parameters
-from bottomline.workflow.rows import Source, source_name, with_pandas_missing
 
 
 def decide_rows(
@@ -257,7 +257,7 @@ def _scorer(
         reasons=reasons_for(policy, scoring.reasons, scoring.reason_codes),
         interval=scoring.interval,
         computed=computed,
-        compute=partial(features.compute, data=data) if features and computed else None,
+        compute=partial(features.compute, columns=data.columns) if features and computed else None,
         exploration=exploration,
         trained_on=_training_columns(parameters, policy, computed) if exploration else (),
     )

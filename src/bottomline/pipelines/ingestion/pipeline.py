@@ -5,8 +5,8 @@ from collections.abc import Collection
 from kedro.pipeline import Node, Pipeline
 
 from bottomline.pipelines.features import ROWS, collecting
+from bottomline.pipelines.ingestion.nodes import read_rows, select_rows
 from bottomline.pipelines.wiring import PARAMETERS, without
-from bottomline.workflow.rows import read_rows, select_rows
 
 
 def create_pipeline(features: Pipeline | None = None, absent: Collection[str] = ()) -> Pipeline:

@@ -2,8 +2,8 @@
 
 from kedro.pipeline import Node, Pipeline
 
+from bottomline.pipelines.repricing.nodes import reprice_policy
 from bottomline.pipelines.wiring import PARAMETERS
-from bottomline.workflow.training import reprice_policy
 
 
 def create_pipeline() -> Pipeline:

@@ -4,8 +4,8 @@ from collections.abc import Collection
 
 from kedro.pipeline import Node, Pipeline
 
+from bottomline.pipelines.search.nodes import search_for_policy
 from bottomline.pipelines.wiring import PARAMETERS, without
-from bottomline.workflow.training import search_for_policy
 
 
 def create_pipeline(absent: Collection[str] = ()) -> Pipeline:

@@ -2,8 +2,8 @@
 
 from kedro.pipeline import Node, Pipeline
 
+from bottomline.pipelines.splitting.nodes import split_rows
 from bottomline.pipelines.wiring import PARAMETERS
-from bottomline.workflow.rows import split_rows
 
 
 def create_pipeline() -> Pipeline:

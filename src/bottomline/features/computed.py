@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bottomline.data.columns import kind_of
+from bottomline.data.column_schema import kind_of
+from bottomline.data.columns import Columns
 from bottomline.data.frames import numbers
-from bottomline.data.protected import read_protected
 from bottomline.errors import InputError
-from bottomline.workflow.parameters import DataParameters
 
 ROWS_TRIED_ALONE = 5
 
@@ -21,9 +20,9 @@ class Features(NamedTuple):
     function: Callable[[pd.DataFrame], pd.DataFrame]
     digest: str
 
-    def compute(self, rows: pd.DataFrame, data: DataParameters) -> pd.DataFrame:
+    def compute(self, rows: pd.DataFrame, columns: Columns) -> pd.DataFrame:
         """Return the new columns for parsed rows."""
-        rows = known_when_deciding(rows, data)
+        rows = columns.known(rows)
         try:
             return _new_columns(rows, self.function(rows.copy()))
         except KeyError as error:
@@ -31,13 +30,13 @@ class Features(NamedTuple):
                 f"The feature nodes read {error}, which these rows lack. Add that column."
             ) from error
 
-    def checked(self, rows: pd.DataFrame, result: Any, data: DataParameters) -> pd.DataFrame:
+    def checked(self, rows: pd.DataFrame, result: Any, columns: Columns) -> pd.DataFrame:
         """Return the new columns of a ``result``, unless a row's values depend on other rows."""
-        new = _new_columns(known_when_deciding(rows, data), result)
+        new = _new_columns(columns.known(rows), result)
         if taken := [name for name in new if name in rows]:
             raise InputError(f"The table already has a column {taken[0]!r}. Rename the feature.")
         for place in np.linspace(0, len(rows) - 1, ROWS_TRIED_ALONE, dtype=int):
-            alone = self.compute(rows.iloc[[place]], data)
+            alone = self.compute(rows.iloc[[place]], columns)
             for name, values in new.iloc[[place]].items():
                 if name not in alone or not _are_close(values, alone[name]):
                     raise InputError(
@@ -45,12 +44,6 @@ class Features(NamedTuple):
                         "scoring would not give what training did. Compute it from one row only."
                     )
         return new
-
-
-def known_when_deciding(rows: pd.DataFrame, data: DataParameters) -> pd.DataFrame:
-    """Return the columns that a feature may read."""
-    hidden = [data.target, *data.later_columns(rows), *read_protected(data.protected)]
-    return rows.drop(columns=hidden, errors="ignore")
 
 
 def _new_columns(rows: pd.DataFrame, result: Any) -> pd.DataFrame:

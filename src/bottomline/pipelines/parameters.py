@@ -4,24 +4,18 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import fields, replace
 from importlib.util import find_spec
 from typing import Annotated, Any, Literal, Self, get_args
 
 import pandas as pd
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
-from bottomline.data.confirmed import read_confirmed
-from bottomline.data.dataset import Dataset
+from bottomline.data.columns import Columns
 from bottomline.data.examples import EXAMPLES
-from bottomline.data.frames import Floats, amounts, column
-from bottomline.data.labels import Label, Labels
+from bottomline.data.frames import as_names
+from bottomline.data.labels import Label
 from bottomline.data.numerals import Decimal
-from bottomline.data.numeric_labels import NumericLabels
-from bottomline.data.protected import read_protected
-from bottomline.data.roles import Roles
-from bottomline.data.schema import set_formats
-from bottomline.data.treatment import PROPENSITY
 from bottomline.deploy.batch import MAX_ERRORS
 from bottomline.errors import InputError, hint
 from bottomline.evaluation.baselines import baseline_column
@@ -29,12 +23,14 @@ from bottomline.models.learners import BUILT_IN, built_in
 from bottomline.objectives import Objective
 from bottomline.objectives.formulas import Formula
 from bottomline.objectives.registry import build_objective
+from bottomline.policy.preparation import Setup
 from bottomline.policy.rules import Decision
 from bottomline.report.model_card import read_statements
 from bottomline.search.bayes_search import BayesSearchCV
 from bottomline.search.spaces import space_for
 from bottomline.search.yaml_spaces import parse_space
 from bottomline.tasks.numeric import INTERVAL
+from bottomline.training.policies import filter_in_use
 
 
 def _as_list(value: Any) -> Any:
@@ -51,8 +47,7 @@ OptionalList = Annotated[list[str] | None, BeforeValidator(_as_optional_list)]
 _DEFAULT = BayesSearchCV()
 # The section of the parameters that each of the library's settings is in.
 _SECTION_OF = (
-    dict.fromkeys(["ignore", "confirmed", "text", "decimal", "day_first", "time", "id"], "data")
-    | dict.fromkeys(["entities", "treatment", "propensity", "protected", "dates"], "data")
+    {one.name: "data" for one in fields(Columns)}
     | {"gap": "split", "explore": "scoring", "reason_codes": "scoring", "monotone": "search"}
     | {"favorable": "fairness"}
     | dict.fromkeys(["outcome_names", "yearly_volume", "batch_size", "card"], "report")
@@ -114,7 +109,7 @@ class DataParameters(_Section):
             raise InputError(
                 f"There is no example {self.example!r}. {hint(self.example, EXAMPLES)}"
             )
-        protected = read_protected(self.protected)
+        protected = self.columns.protected
         for condition in self.filter:
             if read := [name for name in Formula(condition).columns if name in protected]:
                 raise InputError(
@@ -126,65 +121,37 @@ class DataParameters(_Section):
         return self
 
     @property
-    def formats(self) -> dict[str, str | None]:
-        """How numbers and dates are written, as far as the user has said."""
-        return set_formats(self.decimal, self.day_first)
+    def columns(self) -> Columns:
+        """What these keys declare of the columns."""
+        return Columns.of(**{one.name: getattr(self, one.name) for one in fields(Columns)})
+
+    def columns_of(self, table: pd.DataFrame) -> Columns:
+        """Return the ``columns`` with all of a table's that no model sees listed in ``ignore``."""
+        columns, current = self.columns, as_names(baseline_column(self.baseline, table))
+        if self.treatment:  # The current decision was made before the action.
+            columns = replace(columns, confirmed=(*columns.confirmed, *current))
+        return replace(columns, ignore=tuple(columns.ignoring(current).unseen(table)))
 
     @property
-    def as_text(self) -> list[str]:
-        """The columns that stay as they were typed."""
-        return [
-            *self.text,
-            *(self.entities or ()),
-            *filter(None, [self.id, self.group, self.treatment]),
-        ]
+    def formats(self) -> dict[str, str | None]:  # moved
+        """See ``Columns``."""
+        return self.columns.formats
 
-    def later_columns(self, names: Iterable[Any] = ()) -> list[str]:
-        """Return the columns that a row does not have yet when it is decided, among ``names``."""
-        given = self.propensity.values() if isinstance(self.propensity, dict) else [self.propensity]
-        stated = [name for name in (self.treatment, *given) if isinstance(name, str)]
-        logged = [name for name in names if self.treatment and str(name).startswith(PROPENSITY)]
-        return [*self.known_after, *stated, *logged]
+    def later_columns(self, names: Iterable[Any] = ()) -> list[Any]:  # moved
+        """See ``Columns.later``."""
+        return self.columns.later(names)
 
-    def dataset(
-        self, table: pd.DataFrame, labels: Labels, gap: Any = None
-    ) -> tuple[Dataset, Roles]:
-        """Return a table's rows with their times and groups, and the roles that those go by."""
-        X, y, weights = self.separate(table)
-        hidden, confirmed = tuple(self.unseen(table)), read_confirmed(self.confirmed)
-        roles = Roles(hidden, confirmed, id=self.id, group=self.group, time=self.time)
-        roles = replace(roles, entities=tuple(self.entities or ()))
-        roles.check(X)
-        dataset = Dataset.from_xy(X, labels.encode(y), weights)
-        roles = roles.hiding_entities(X).with_inferred_time(X, dataset.outcomes)
-        return dataset.with_roles(roles, gap=gap), roles
+    def unseen(self, table: pd.DataFrame) -> list[Any]:  # moved
+        """See ``columns_of``."""
+        return [*self.columns_of(table).ignore]
 
-    def unseen(self, table: pd.DataFrame) -> list[str]:
-        """Return the columns, other than the target, that no model sees."""
-        roles = {"id": self.id, "weight": self.weight, "group": self.group, "ignore": self.ignore}
-        roles |= {
-            "known_after": self.known_after,
-            "protected": [*read_protected(self.protected)],
-            "treatment": self.treatment,
-            "propensity": self.later_columns(table)[len(self.known_after) :],
-            "baseline": baseline_column(self.baseline, table),
-        }
-        named = [(name, role) for role, names in roles.items() for name in _as_list(names)]
-        for name, role in named:
-            if name != self.target:
-                column(table, name, f"`data.{role}`")
-        return [*dict.fromkeys(name for name, _ in named if name != self.target)]
+    def filter_in_use(self, time: Any) -> tuple[str, ...]:  # moved
+        """See ``training.policies``."""
+        return filter_in_use(self.filter, self.columns, time)
 
-    def filter_in_use(self, time: Any) -> tuple[str, ...]:
-        """Return the conditions that apply to new rows: those on no outcome, and not the time."""
-        late = {self.target, time, *self.later_columns()}
-        return tuple(one for one in self.filter if late.isdisjoint(Formula(one).columns))
-
-    def separate(self, table: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series, Floats | None]:
-        """Return a table without its target, the target, and the weights if there are any."""
-        target = column(table, self.target, "`data.target`")
-        weights = amounts(column(table, self.weight, "`data.weight`")) if self.weight else None
-        return table.drop(columns=self.target), target, weights
+    def separate(self, table: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series, Any]:  # moved
+        """See ``Columns``."""
+        return self.columns.separate(table)
 
 
 class ObjectiveParameters(_Section):
@@ -379,12 +346,11 @@ class Parameters(_Section):
             raise InputError("Only a search has `fairness.alternatives`. Remove that or `model`.")
         return self
 
-    def labels_of(self, table: pd.DataFrame) -> Labels:
-        """Read a table's target: as a number if the objective says so, and otherwise as classes."""
-        target, positive = table[self.data.target], self.data.positive
-        if self.objective.build().is_numeric:
-            return NumericLabels.of(target, positive)
-        return Labels.find(target, positive, either_will_do=True)
+    def setup(self, table: pd.DataFrame) -> Setup:
+        """Return what the parameters say of a table's rows and of the decisions."""
+        search, columns = self.search, self.data.columns_of(table)
+        rule = search.model_dump(include={"decision", "limits", "monotone"})
+        return Setup(self.objective.build(), columns, gap=self.split.gap, **rule)
 
     def configuration(self) -> dict[str, Any]:
         """Return the sections that a policy is made with, for its record."""

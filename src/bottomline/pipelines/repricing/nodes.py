@@ -1,0 +1,35 @@
+"""The node that gives a project's saved policy other payoffs, with no new search."""
+
+from dataclasses import replace
+
+import pandas as pd
+
+from bottomline.deploy.registry import run_name
+from bottomline.pipelines.ingestion.nodes import check_table
+from bottomline.pipelines.parameters import Parameters, naming_parameters
+from bottomline.policy.metadata import RunRecord
+from bottomline.policy.policy import Policy
+from bottomline.training.policies import repriced, with_metadata
+from bottomline.training.tables import RowRecord
+from bottomline.workflow.provenance import code_digest, require_same_models, run_of
+
+
+@naming_parameters()
+def reprice_policy(
+    parameters: Parameters,
+    saved_policy: Policy,
+    out_of_fold: pd.DataFrame,
+    table: pd.DataFrame,
+    split_record: RowRecord,
+) -> Policy:
+    """Give the saved policy the current objective, constraints and rule. Its models stay."""
+    record, now = run_of(saved_policy), parameters.configuration()
+    # What would stop the evaluation must stop this first, while the old policy is still there.
+    require_same_models(saved_policy, parameters, split_record, table)
+    check_table(parameters, table, split_record)
+    setup = replace(parameters.setup(table), columns=parameters.data.columns)
+    configuration = record.configuration | {key: now[key] for key in ("data", "objective")}
+    configuration["search"] = configuration["search"] | parameters.search.rule_settings()
+    trials = record.search and record.search | {"repriced": True, "alternatives": None}
+    run = RunRecord(record.rows, configuration, code_digest(parameters.objective), trials)
+    return with_metadata(repriced(saved_policy, setup, out_of_fold), run=run, name=run_name())

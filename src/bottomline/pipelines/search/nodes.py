@@ -1,0 +1,73 @@
+"""The node from a project's training rows to its policy."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from bottomline.deploy.registry import run_name
+from bottomline.evaluation.alternatives import ORIGINAL, find_alternatives
+from bottomline.pipelines.parameters import FairnessParameters, Parameters, naming_parameters
+from bottomline.policy.fitting import policy_for_model
+from bottomline.policy.metadata import RunRecord
+from bottomline.policy.policy import Policy
+from bottomline.search.bayes_search import BayesSearchCV
+from bottomline.search.refit import members_of
+from bottomline.search.summary import summarize_trials
+from bottomline.training.policies import (
+    for_files,
+    for_own_model,
+    for_search,
+    load_model,
+    with_metadata,
+)
+from bottomline.training.tables import RowRecord
+from bottomline.workflow.provenance import code_digest, require_same_split
+
+
+@naming_parameters()
+def search_for_policy(
+    parameters: Parameters,
+    train_rows: pd.DataFrame,
+    split_record: RowRecord,
+    journal: Path | None = None,
+    model_file: Path | None = None,
+    table: pd.DataFrame | None = None,
+) -> tuple[pd.DataFrame, pd.DataFrame, Policy]:
+    """Return the trials, the out-of-fold table and the policy. A user's model needs no trials.
+
+    The whole ``table`` is the history, as the split may have set earlier rows aside.
+    """
+    require_same_split(split_record, parameters)
+    setup = parameters.setup(train_rows)
+    rows = setup.columns.for_fit(train_rows)
+    if parameters.model.is_given:
+        model = parameters.model.score or load_model(model_file)
+        policy = policy_for_model(model, *rows, for_own_model(setup, train_rows, split_record))
+        out_of_fold, summary = policy.out_of_fold_, None
+        trials = pd.DataFrame(columns=["trial", "score", "params"])
+    else:
+        options = for_search(setup, train_rows, split_record).arguments()
+        options |= parameters.search.arguments()
+        history = None if table is None else setup.columns.separate(table)[:2]
+        search = BayesSearchCV(random_state=parameters.seed, journal=journal, **options)
+        search, facts = _candidate(search.fit(*rows, history), parameters.fairness, *rows, history)
+        policy, out_of_fold, trials = search.policy_, search.out_of_fold_, search.cv_results_
+        summary = summarize_trials(trials, None) | {"members": members_of(trials)} | facts
+    code = code_digest(parameters.objective)
+    run = RunRecord(split_record, parameters.configuration(), code, summary)
+    policy = with_metadata(for_files(policy, setup.columns, split_record), run=run, name=run_name())
+    return trials.drop(columns="params"), out_of_fold, policy
+
+
+def _candidate(
+    search: BayesSearchCV, fairness: FairnessParameters, *rows: Any
+) -> tuple[BayesSearchCV, dict[str, Any]]:
+    """Return the search or the alternative to it that is asked for, and what to record of that."""
+    if not fairness.seeks_alternatives:
+        return search, {}
+    found = find_alternatives(search, *rows, favorable=fairness.favorable)
+    chosen = found[name := fairness.candidate or ORIGINAL]
+    (line,) = (one for one in found.lines if one["name"] == name)
+    facts = {"alternative": name, "without": line["without"]}
+    return chosen, facts | {"alternatives": {"chosen": name, "lines": found.lines}}

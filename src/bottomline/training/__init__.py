@@ -1,0 +1,1 @@
+"""The steps from a table in a file to a policy that can decide such files."""

@@ -1,0 +1,56 @@
+"""Holding out a stored table's test rows."""
+
+import logging
+
+import numpy as np
+import pandas as pd
+
+from bottomline.data.confirmed import confirming
+from bottomline.data.splitting import hold_out
+from bottomline.errors import InputError
+from bottomline.policy.preparation import Setup
+from bottomline.training.tables import RowRecord, with_dates
+
+logger = logging.getLogger(__name__)
+
+
+def split_table(
+    setup: Setup, table: pd.DataFrame, record: RowRecord, test_size: float, seed: int
+) -> tuple[pd.DataFrame, pd.DataFrame, RowRecord]:
+    """Return the training rows, the test rows, and the record with how they were split.
+
+    A row that is too late, or in one of the test rows' groups, trains nothing.
+    """
+    labels, dataset = setup.dataset_of(with_dates(table, record))
+    keys, roles = dataset.split_keys, dataset.roles
+    if record["test_file_rows"]:
+        tested = np.arange(len(table)) >= len(table) - record["test_file_rows"]
+        train, test = np.flatnonzero(keys.may_train(tested)), np.flatnonzero(tested)
+    else:
+        train, test = hold_out(dataset.outcomes, test_size, seed, keys)
+    trained_on = dataset.outcomes[train]
+    if lacking := [one for one in labels.classes if labels.outcomes.index(one) not in trained_on]:
+        advice = "Hold out fewer rows, or shorten `gap`."
+        if roles.time_inferred:
+            advice = (
+                f"The outcome moves with the date, so {roles.time!r} was taken as the time. If it "
+                "is filled in afterwards, list it in `ignore`, and otherwise "
+                f"{confirming([roles.time], 'time')}."
+            )
+        raise InputError(
+            f"No row labelled {lacking[0]!r} is left to train on, once the test rows' time and "
+            f"groups are kept apart. {advice}"
+        )
+    if not len(train):
+        raise InputError("No row is left to train on. Hold out fewer, or shorten `gap`.")
+    if not len(test):
+        raise InputError("No row is left to test on. Raise `split.test_size`.")
+    logger.info("Fitting on %s rows and holding out %s.", f"{len(train):,}", f"{len(test):,}")
+    facts = {
+        "split_seed": seed,
+        "train_rows": len(train),
+        "set_aside": len(table) - len(train) - len(test),
+        "inferred_time": roles.time if roles.time_inferred else None,
+        "linked": keys.groups is not None and (roles.group is None or keys.links is not None),
+    }
+    return table.iloc[train], table.iloc[test].sort_index(), record | facts
