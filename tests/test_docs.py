@@ -85,7 +85,10 @@ def test_the_monthly_cycle_runs_as_it_is_written(tmp_path):
     page = ROOT / "docs/guides/monthly-cycle.md"
     (setup,) = blocks(page, "python")
     subprocess.run([sys.executable, "-c", setup], cwd=tmp_path, check=True)
-    tools = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    tools = {
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        "LOKY_MAX_CPU_COUNT": "1",  # Workers take longer to start than these small searches take.
+    }
     names = {}, {}
 
     def lines(text, known):
