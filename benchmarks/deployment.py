@@ -21,7 +21,8 @@ from bottomline.pipelines.ingestion.nodes import select_rows
 from bottomline.pipelines.parameters import Parameters, check_parameters
 from bottomline.pipelines.search.nodes import search_for_policy
 from bottomline.pipelines.splitting.nodes import split_rows
-from bottomline.workflow import scoring, training
+from bottomline.pipelines.monitoring.nodes import monitor_outcomes
+from bottomline.pipelines.scoring.nodes import decide_rows
 
 TRIALS, LATER, MONTHS = 4, 0.1, 20
 ENDS = (0.5, 0.6, 0.7, 0.8, 0.9)
@@ -79,13 +80,9 @@ def advice_on(parameters: Parameters, policy: Policy, month: pd.DataFrame) -> st
     with TemporaryDirectory() as folder:
         log = DecisionLog(Location.local(folder))
         registry = Registry(log.folder / "registry", lambda _: policy)
-        for _ in scoring.decide_rows(
-            parameters, registry, log, month.drop(columns="fraud"), policy
-        ):
+        for _ in decide_rows(parameters, registry, log, month.drop(columns="fraud"), policy):
             pass
-        return str(
-            scoring.monitor_outcomes(parameters, registry, log, month)[1]["retraining"]["state"]
-        )
+        return str(monitor_outcomes(parameters, registry, log, month)[1]["retraining"]["state"])
 
 
 def retraining(_: Path) -> None:

@@ -9,7 +9,6 @@ import click
 from bottomline.deploy import runs
 from bottomline.starter.command import init
 from bottomline.terminal import plain_errors
-from bottomline.workflow import promotion
 
 if TYPE_CHECKING:
     from bottomline.pipelines.project import Project
@@ -46,11 +45,11 @@ def in_project(command: Callable[..., Iterable[str]]) -> Callable[..., None]:
 @in_project
 def policies(project: "Project") -> Iterable[str]:
     """List every policy with its gain, and show which one is live."""
-    return promotion.list_policies(project.parameters, project.registry)
+    return project.promoter.list_policies()
 
 
 @main.command()
-@click.argument("name", required=False)
+@click.argument("policy", required=False)
 @click.option("--force", is_flag=True, help="Promote it even if it fails the check.")
 @click.option(
     "--min-impact-ratio",
@@ -58,20 +57,24 @@ def policies(project: "Project") -> Iterable[str]:
     help="Refuse it if a protected group's impact ratio is lower, such as 0.8.",
 )
 @in_project
-def promote(project: "Project", name: str | None, **options: Any) -> Iterable[str]:
-    """Make the policy NAME live if it passes the check.
+def promote(project: "Project", policy: str | None, **options: Any) -> Iterator[str]:
+    """Make POLICY live if it passes the check. Give its number, such as 7, or its stored name.
 
-    Without a name it takes the newest, provided that the project's files describe it and that
-    nobody has turned it down.
+    By default it takes the newest, provided that the project's files describe it and that nobody
+    has turned it down.
     """
-    return promotion.promote(project.parameters, project.registry, name, **options)
+    yield from project.promoter.promote(policy, **options)
+    if project.tracker:
+        project.tracker.mirror_live()
 
 
 @main.command()
 @in_project
-def rollback(project: "Project") -> Iterable[str]:
+def rollback(project: "Project") -> Iterator[str]:
     """Undo the latest promotion."""
-    return promotion.rollback(project.parameters, project.registry)
+    yield from project.promoter.rollback()
+    if project.tracker:
+        project.tracker.mirror_live()
 
 
 @main.command()
@@ -87,9 +90,10 @@ def rollback(project: "Project") -> Iterable[str]:
 @in_project
 def prune(project: "Project", keep: int, log_days: int | None, dry_run: bool) -> Iterator[str]:
     """Remove old runs and journals. The live policy and the one before it always stay."""
-    removed = runs.prune(project.registry, project.folders, keep, dry_run=dry_run)
+    registry = project.promoter.registry
+    removed = runs.prune(registry, project.folders, keep, dry_run=dry_run)
     if log_days is not None and project.decision_log:
-        removed += runs.prune_log(project.decision_log, project.registry, log_days, dry_run=dry_run)
+        removed += runs.prune_log(project.decision_log, registry, log_days, dry_run=dry_run)
     for folder in removed:
         yield f"{'Would remove' if dry_run else 'Removed'} {folder.shown}"
     if not removed:

@@ -1,4 +1,4 @@
-"""The repository's pipelines, which are also those of a project that release 0.1.0 made."""
+"""The repository's pipelines."""
 
 from kedro.pipeline import Pipeline
 

@@ -1,4 +1,4 @@
-"""Kedro's settings for the repository, and for a project that release 0.1.0 made."""
+"""Kedro's settings for the repository."""
 
 from bottomline.pipelines.config import ConfigLoader
 from bottomline.pipelines.hooks import RunHooks

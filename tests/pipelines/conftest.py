@@ -64,7 +64,9 @@ class Project:
 
     def registry(self, env="mine"):
         with self.session(env) as session:
-            return session.load_context().catalog.load("registry")
+            stored = session.load_context().catalog["registry"]
+        stored.settle()
+        return stored.load()
 
     def live_policy(self, env="mine"):
         return load_policy(self.file("released", env))

@@ -2,11 +2,12 @@
 
 A version is a folder that is never rewritten. ``log.json`` lists each change of the live version,
 and its last entry says which one is live, so replacing that one file both makes and logs a change.
-The keys here are a file format.
+Files know a version by its stored name, which is a time, and people by its number in
+``numbers.json``. The keys here are a file format.
 """
 
 import warnings
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -27,7 +28,7 @@ from bottomline.report import fairness_wording
 from bottomline.report.summary import headline_gain
 
 FORMAT_VERSION = 1
-LOG, ASKED = "log.json", "adoption.json"
+LOG, NUMBERS, ASKED = "log.json", "numbers.json", "adoption.json"
 RUN_NAME = "%Y-%m-%dT%H.%M.%S.%fZ"
 
 
@@ -57,27 +58,13 @@ class Check(NamedTuple):
 
     def to_dict(self) -> dict[str, Any]:
         """Return the check as it is stored."""
-        return {"format_version": FORMAT_VERSION} | dict(zip(CHECK_KEYS, self, strict=True))
+        return {"format_version": FORMAT_VERSION} | self._asdict()
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> Self:
         """Undo ``to_dict``."""
         values: dict[str, Any] = cls._field_defaults | saved
-        return cls(*(values[key] for key in CHECK_KEYS))
-
-
-CHECK_KEYS = [
-    "live",
-    "refusals",
-    "comparison",
-    "gain",
-    "gain_interval",
-    "score",
-    "currency",
-    "refit",
-    "impact_ratio",
-    "settings",
-]
+        return cls(*(values[key] for key in cls._fields))
 
 
 class EarlierResults(NamedTuple):
@@ -135,14 +122,9 @@ class Version:
         files = (one for one in self.folder.children() if one.name.startswith("check-"))
         return [Check.from_dict(_current(file)) for file in files][::-1]
 
-    def refusals(self, live: str | None, min_impact_ratio: float | None = None) -> list[str]:
-        """Return the reasons not to let it replace the version ``live``."""
-        if check := next((one for one in self.checks if one.live == live), None):
-            return check.refusals + fairness_wording.refusal(check.impact_ratio, min_impact_ratio)
-        return [
-            f"It cannot be compared with the live policy {live}, which went live after it was "
-            "tested. Test it again with `kedro run`."
-        ]
+    def check_against(self, live: str | None) -> Check | None:
+        """Return the latest check that was made while the version ``live`` was live."""
+        return next((one for one in self.checks if one.live == live), None)
 
 
 @dataclass(frozen=True)
@@ -163,15 +145,56 @@ class Registry:
         return [version for version in map(Version, folders) if version.is_complete]
 
     def version(self, name: str | None = None) -> Version:
-        """Return the version of this name, or else the newest."""
+        """Return the version of this number or stored name, or else the newest."""
         if not (versions := {one.name: one for one in self.versions()}):
-            env = "" if self.name in (None, "base") else f" --env {self.name}"
-            raise InputError(f"There is no policy yet. Make one with `kedro run{env}`.")
-        if name not in versions and any(name == change["live"] for change in self.log()):
-            raise InputError(f"The policy {name} has been pruned or removed. Name another one.")
-        if name is not None and name not in versions:
-            raise InputError(f"There is no policy {name!r}. {hint(name, reversed(versions))}")
-        return versions[name or [*versions][-1]]
+            raise InputError(f"There is no policy yet. Make one with `kedro run{self.env_option}`.")
+        if name is None:
+            return [*versions.values()][-1]
+        numbers = self.numbers()
+        name = {str(number): stored for stored, number in numbers.items()}.get(name, name)
+        if name in versions:
+            return versions[name]
+        if name in numbers:
+            raise InputError(
+                f"Policy {numbers[name]} has been pruned or removed, or its run has not stored it. "
+                "Name another one."
+            )
+        listed = f"`bottomline policies{self.env_option}` lists them."
+        advice = listed if name.isdigit() else hint(name, reversed(versions))
+        raise InputError(f"There is no policy {name!r}. {advice}")
+
+    @property
+    def env_option(self) -> str:
+        """What a command needs to reach this registry, as each environment has its own numbers."""
+        return "" if self.name in (None, "base") else f" --env {self.name}"
+
+    def numbers(self) -> dict[str, int]:
+        """Return the number of every policy that there has been, by its stored name.
+
+        Policies that an earlier release stored follow the others, the oldest first.
+        """
+        # A policy is numbered before it is stored, so NUMBERS is read last to have all of these.
+        folders, log = (self.folder / "versions").children(), self.log()
+        numbers = self._stored_numbers()
+        others = {
+            one.name for one in folders if one.name not in numbers and Version(one).is_complete
+        }
+        others |= {change["live"] for change in log} - numbers.keys()
+        return numbers | {name: at for at, name in enumerate(sorted(others), len(numbers) + 1)}
+
+    def numbers_of(self, names: Iterable[str | None]) -> dict[str, int]:
+        """Return the numbers of those of these policies that have one."""
+        wanted = set(names)
+        return {name: number for name, number in self.numbers().items() if name in wanted}
+
+    def number(self, name: str) -> int:
+        """Return the number of one of the registry's policies."""
+        return self.numbers()[name]
+
+    def reserve(self, name: str) -> int:
+        """Give a policy the next number unless it has one, so that its report can show that."""
+        with self.folder.lock():
+            return self._store_numbers(name)[name]
 
     def log(self) -> list[dict[str, Any]]:
         """Return each change of the live version, the oldest first."""
@@ -205,9 +228,10 @@ class Registry:
         with TemporaryDirectory() as scratch, self.folder.lock():
             if version.is_complete and version.checks[0].refit != check.refit:
                 raise InputError(
-                    f"The policy {version.name} was stored with another `split.refit`, and a "
-                    "stored policy never changes. Make a new one with `kedro run`."
+                    f"Policy {self.number(version.name)} was stored with another `split.refit`, "
+                    "and a stored policy never changes. Make a new one with `kedro run`."
                 )
+            self._store_numbers(version.name)
             (version.folder / f"check-{run_name()}.json").write_json(check.to_dict())
             saved = version.policy_folder if version.is_complete else Location.local(scratch)
             if not version.is_complete:
@@ -220,6 +244,17 @@ class Registry:
             if not version.is_complete:
                 install_policy(saved, version.policy_folder)
         return self._named(version.name)
+
+    def refusals(self, version: Version, min_impact_ratio: float | None = None) -> list[str]:
+        """Return the reasons not to let a version replace the live one."""
+        if check := version.check_against(live := self._live_name()):
+            return check.refusals + fairness_wording.refusal(check.impact_ratio, min_impact_ratio)
+        if live is None:
+            return ["It was compared with a policy that is not live. Test it with `kedro run`."]
+        return [
+            f"It cannot be compared with the live policy {self.number(live)}, which went live "
+            "after it was tested. Test it again with `kedro run`."
+        ]
 
     def promote(
         self,
@@ -235,15 +270,14 @@ class Registry:
         """
         with self._changing() as live:
             version = self.version(name)
-            if name == live:
+            if version.name == live:
                 return []
-            if (refusals := [*version.refusals(live, min_impact_ratio), *objections]) and not force:
-                if min_impact_ratio and version.refusals(live) != version.refusals(
-                    live, min_impact_ratio
-                ):
+            failed = self.refusals(version, min_impact_ratio)
+            if (refusals := [*failed, *objections]) and not force:
+                if failed != self.refusals(version):
                     asked = {"min_impact_ratio": min_impact_ratio, "live": live}
                     (self.folder / ASKED).write_json({"format_version": FORMAT_VERSION} | asked)
-                lines = [f"The policy {name} is not promoted.", *refusals]
+                lines = [f"Policy {self.number(version.name)} is not promoted.", *refusals]
                 raise InputError("\n  ".join(lines) + "\nTo promote it anyway, add --force.")
             self._record("promote", version, live, refusals)
             return refusals
@@ -267,7 +301,9 @@ class Registry:
         """Make a version the first live one, and undo that if the block fails."""
         with self._changing() as live:
             if live is not None:
-                raise InputError(f"The policy {live} went live during this run. Score again.")
+                raise InputError(
+                    f"Policy {self.number(live)} went live during this run. Score again."
+                )
             self._record("adopt", self.version(name), None)
             try:
                 yield
@@ -292,8 +328,8 @@ class Registry:
             )
         if not (version := self._named(names[-2])).is_complete:
             raise InputError(
-                f"The policy {version.name}, which was live before, has been pruned. Name "
-                "another one with `bottomline promote`."
+                f"Policy {self.number(version.name)}, which was live before, has been pruned. "
+                "Name another one with `bottomline promote`."
             )
         return version
 
@@ -304,6 +340,7 @@ class Registry:
             old = [one for one in versions if one.name in names or not one.is_complete]
             old = [one for one in old if one.name not in kept]
             for version in () if dry_run else old:
+                self._store_numbers()  # Those that follow from the folders would change.
                 (version.policy_folder / DESCRIPTION).remove()  # It stops being listed.
                 version.folder.remove()
         return [version.folder for version in old]
@@ -314,7 +351,7 @@ class Registry:
         return {*self.promoted()[-2:], *replaced}
 
     def settle(self, earlier: EarlierResults | None = None) -> None:
-        """Bring ``released`` and the registry into step.
+        """Bring ``released`` and the registry into step, and store the policies' numbers.
 
         In a project that had no registry, the released policy becomes the live one. Otherwise the
         two differ only if a change was cut short, or if one of them was deleted.
@@ -329,12 +366,29 @@ class Registry:
                 elif name and self._named(name).is_complete:
                     with self._releasing(self._named(name)):
                         pass
+        if self.numbers() != self._stored_numbers():
+            with suppress(OSError), self.folder.lock():  # A read-only registry can still score.
+                self._store_numbers()
         if (live := self.live()) and not live.is_complete:
             warnings.warn(
                 f"The live policy's folder {live.folder} is missing. Restore it, or run "
                 "`bottomline rollback` or `bottomline promote --force`.",
                 stacklevel=1,
             )
+
+    def _stored_numbers(self) -> dict[str, int]:
+        file = self.folder / NUMBERS
+        return _current(file)["numbers"] if file.exists() else {}
+
+    def _store_numbers(self, new: str | None = None) -> dict[str, int]:
+        """Store every policy's number, and the next for a ``new`` one. The caller has the lock."""
+        numbers = self.numbers()
+        if new is not None:
+            numbers.setdefault(new, len(numbers) + 1)
+        if numbers != self._stored_numbers():
+            stored = {"format_version": FORMAT_VERSION, "numbers": numbers}
+            (self.folder / NUMBERS).write_json(stored)
+        return numbers
 
     def _import(self, released: Location, name: str, earlier: EarlierResults | None) -> Version:
         version, run = self._named(name), run_in(released)
@@ -347,7 +401,7 @@ class Registry:
         stored_rows = earlier and earlier.split_record.exists() and earlier.train_rows.exists()
         if earlier and stored_rows and run and earlier.split_record.read_json() == run.rows:
             earlier.train_rows.copy_to(version.train_rows)
-        check = Check.from_dict({key: figures.get(key) for key in CHECK_KEYS})
+        check = Check.from_dict({key: figures.get(key) for key in Check._fields})
         check = check._replace(refusals=[], comparison=[])
         (version.folder / f"check-{run_name()}.json").write_json(check.to_dict())
         install_policy(released, version.policy_folder)
@@ -400,9 +454,8 @@ class Registry:
             install_policy(draft, self.released, move=True)
         except OSError as error:
             raise InputError(
-                f"The policy {version.name} cannot be put in {self.released.shown}: "
-                f"{error.strerror or error}. Make "
-                "room or allow writing there, and try again."
+                f"Policy {self.number(version.name)} cannot be put in {self.released.shown}: "
+                f"{error.strerror or error}. Make room or allow writing there, and try again."
             ) from error
         finally:
             with suppress(OSError):

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, requires, version
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import pandas as pd
 
@@ -40,6 +40,17 @@ class Tracker:
     model: str
     registry: Registry
 
+    @classmethod
+    def of(
+        cls, registry: Registry, uri: str | None, experiment: str, model: str | None
+    ) -> Self | None:
+        """Return the tracker, if ``uri`` names a store."""
+        if not uri:
+            return None
+        # An experiment's name may be a path, and a model's may not.
+        parts = [*re.split("[/:]", experiment), registry.name]
+        return cls(uri, experiment, model or "-".join(filter(None, parts)), registry)
+
     def log_run(self, candidate: Version, summary: Any, report: str, trials: pd.DataFrame) -> str:
         """Log the parameters, figures, trials, report and policy. Return the policy's address."""
         failure = "The results are saved, but MLflow did not take them"
@@ -60,7 +71,9 @@ class Tracker:
     def mirror_live(self) -> None:
         """Give the live policy the alias, and register it first if it is not there."""
         failure = "The live policy has changed, but MLflow's alias has not"
-        with self._connected(failure, "run `bottomline promote` with that policy's name") as mlflow:
+        with self._connected(
+            failure, "run `bottomline promote` with the policy's number"
+        ) as mlflow:
             self._set_alias(mlflow)
 
     def _set_alias(self, mlflow: Any) -> None:

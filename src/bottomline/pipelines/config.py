@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,6 @@ from bottomline.data.labels import index_of
 from bottomline.deploy.registry import EarlierResults, run_name
 from bottomline.errors import InputError
 from bottomline.pipelines.datasets import DecisionsDataset
-from bottomline.pipelines.migrations import DATASETS, upgraded_catalog
 from bottomline.pipelines.parameters import Parameters
 from bottomline.pipelines.wiring import INPUTS, PARAMETER
 
@@ -47,6 +47,7 @@ class ConfigLoader(OmegaConfigLoader):
         **options: Any,
     ) -> None:
         given = runtime_params or {}
+        self.without_runtime_params = partial(type(self), conf_source, env, None, **options)
         try:
             kedro = OmegaConfigLoader(conf_source, env, **options)
             shared, names = kedro["globals"], (kedro.base_env, env or kedro.default_run_env)
@@ -70,8 +71,11 @@ class ConfigLoader(OmegaConfigLoader):
         config = super().__getitem__(key)
         if key != "catalog":
             return config
-        if "released_policy" in config:  # Release 0.1.0 wrote it.
-            config = upgraded_catalog(config, self["parameters"], self["globals"]["run"])
+        if "released_policy" in config:
+            raise InputError(
+                "This catalog is from release 0.1. Make a new project with `bottomline init`, and "
+                "copy its conf/base/catalog.yml over this one. Your stored results still open."
+            )
         for name in config.keys() & INPUTS:
             config = config | {name: _with_exact_numbers(config[name])}
         if "decisions" in config:
@@ -93,7 +97,7 @@ def _collecting(entry: dict[str, Any], folders: dict[str, Any]) -> dict[str, Any
     if issubclass(parse_dataset_definition({"type": entry.get("type")})[0], DecisionsDataset):
         return entry
     return {
-        "type": f"{DATASETS}DecisionsDataset",
+        "type": "bottomline.pipelines.datasets.DecisionsDataset",
         "filepath": f"data/07_model_output/{folders['run']}/monitoring.json",
         "history": {"path": folders["history"]},
         "dataset": entry,

@@ -2,26 +2,30 @@
 
 import re
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from difflib import get_close_matches
 from pathlib import Path
 from typing import get_args
 
 import click
-from kedro.config import AbstractConfigLoader
 from kedro.framework.context import KedroContext
 from kedro.framework.hooks import hook_impl
 from kedro.framework.project import pipelines
 from kedro.io import DataCatalog
 from kedro.pipeline import Pipeline
 
+from bottomline.deploy.promotion import Promoter
 from bottomline.deploy.registry import run_name
 from bottomline.deploy.runs import Run, own_output
 from bottomline.deploy.totals import scoring_sentences
 from bottomline.deploy.tracking import absolute_uri
 from bottomline.errors import InputError, hint
 from bottomline.objectives.constraints import Kind
+from bottomline.pipelines.config import ConfigLoader
 from bottomline.pipelines.datasets import DecisionsDataset, Result
 from bottomline.pipelines.parameters import Parameters, check_parameters
+from bottomline.pipelines.policies import RegistryDataset
+from bottomline.pipelines.provenance import settings_of
 from bottomline.pipelines.wiring import PARAMETER
 from bottomline.report import fairness_wording, findings, promotion, wording
 from bottomline.report.monitoring import monitoring_sentences
@@ -39,14 +43,17 @@ class RunHooks:
     def __init__(self) -> None:
         self._parameters: Parameters
         self._project: Path
+        self._loader: ConfigLoader
         # By the catalog's identity, as one process may have several sessions at once.
         self._runs: dict[int, Run] = {}
 
     @hook_impl
     def after_context_created(self, context: KedroContext) -> None:
         """Check all parameters at once, with a line for each mistake."""
-        parameters = context.config_loader["parameters"]
-        _check_other_keys(context.config_loader)
+        assert isinstance(context.config_loader, ConfigLoader)
+        self._loader = context.config_loader
+        parameters = self._loader["parameters"]
+        _check_other_keys(self._loader)
         self._parameters = check_parameters(parameters[PARAMETER])
         self._project = context.project_path
         if uri := self._parameters.mlflow.uri:  # Kedro does the same for the catalog's paths.
@@ -58,8 +65,8 @@ class RunHooks:
         results = _results(pipeline.datasets(), catalog)
         name = next((one.history.name for one in results.values() if one.history), None)
         run = Run(name or run_name(), markers_folder(self._project, catalog))
-        if "registry" in catalog:  # It takes over any released policy while its rows are there.
-            catalog.load("registry")
+        if isinstance(registry := catalog.get("registry"), RegistryDataset):
+            registry.settle()  # It takes over any released policy while its rows are there.
         inputs = [one.location for key, one in results.items() if key in pipeline.inputs()]
         self._runs[id(catalog)] = run
         try:
@@ -132,10 +139,21 @@ class RunHooks:
             yield from findings.for_the_terminal(summary)
             if "candidate" in pipeline.all_outputs():
                 yield from promotion.for_the_terminal(summary)
+                yield from filter(None, [self._advice(catalog)])
         if decisions:
             yield from scoring_sentences(decisions.load(), self._parameters.report.currency)
         if "monitoring_summary" in pipeline.all_outputs() and catalog.exists("monitoring_summary"):
             yield from monitoring_sentences(catalog.load("monitoring_summary"))
+
+    def _advice(self, catalog: DataCatalog) -> str | None:
+        """Say how to promote the candidate. The command will not have this run's `--params`."""
+        parameters, registry = self._parameters, catalog.load("registry")
+        if self._loader.runtime_params:
+            with suppress(InputError):  # Files that need `--params` get them every time.
+                written = self._loader.without_runtime_params()["parameters"]
+                parameters = check_parameters(written[PARAMETER])
+        promoter = Promoter(registry, settings_of(parameters))
+        return promoter.advice(registry.version(catalog.load("candidate")))
 
 
 def markers_folder(project: Path, catalog: DataCatalog) -> Path:
@@ -178,7 +196,7 @@ def _places(
     return places
 
 
-def _check_other_keys(loader: AbstractConfigLoader) -> None:
+def _check_other_keys(loader: ConfigLoader) -> None:
     """Stop on a key that nothing reads, if `--params` brings it in or it looks like one of ours."""
     parameters, conf = loader["parameters"], Path(loader.conf_source)
     limits = {kind: f"search.limits.{kind}" for kind in get_args(Kind)}
@@ -199,5 +217,5 @@ def _check_other_keys(loader: AbstractConfigLoader) -> None:
         close = get_close_matches(key, meant, n=1, cutoff=0.8) or [*limits.keys() & inner]
         if close:
             raise InputError(f"There is no parameter `{key}`. Did you mean {meant[close[0]]!r}?")
-        if key in getattr(loader, "added_keys", ()):
+        if key in loader.added_keys:
             raise InputError(f"There is no parameter `{key}`. {hint(key, Parameters.model_fields)}")

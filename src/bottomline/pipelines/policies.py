@@ -84,12 +84,15 @@ class RegistryDataset(PathDataset):
 
     def load(self) -> Any:
         """Return the registry."""
+        return self._registry
+
+    def settle(self) -> None:
+        """Finish what a killed command or an earlier release left, before a run or a command."""
         registry, earlier = self._registry, None
         if self._earlier and not registry.versions():
             found = {k: locate(**one, beside=registry.folder) for k, one in self._earlier.items()}
             earlier = EarlierResults(**found)
         registry.settle(earlier)
-        return registry
 
 
 class DecisionLogDataset(PathDataset):
@@ -111,7 +114,10 @@ class DecisionLogDataset(PathDataset):
 
 
 class OtherPolicyDataset(PathDataset):
-    """The folder that ``scoring.policy`` names. It loads as that policy, or as None."""
+    """The folder that ``scoring.policy`` names. It loads as that policy, or as None.
+
+    It is None too for a number that is no folder, and so names one of the registry's policies.
+    """
 
     def __init__(
         self,
@@ -127,7 +133,10 @@ class OtherPolicyDataset(PathDataset):
 
     def load(self) -> Any:
         """Open the policy."""
-        return self.location and self._open(self.location)
+        folder = self.location
+        if folder is None or (folder.name.isdigit() and not folder.exists()):
+            return None
+        return self._open(folder)
 
 
 def _open_policy(

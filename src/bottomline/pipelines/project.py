@@ -11,19 +11,23 @@ from kedro.utils import find_kedro_project
 from omegaconf import OmegaConf
 
 from bottomline.deploy.decision_log import DecisionLog
-from bottomline.deploy.registry import Registry
+from bottomline.deploy.promotion import Promoter
 from bottomline.deploy.runs import RunFolders
+from bottomline.deploy.tracking import Tracker
 from bottomline.errors import InputError
 from bottomline.pipelines.hooks import markers_folder
 from bottomline.pipelines.parameters import Parameters, check_parameters
+from bottomline.pipelines.wiring import PARAMETER
+from bottomline.pipelines.policies import RegistryDataset
+from bottomline.pipelines.provenance import settings_of
 from bottomline.pipelines.wiring import PARAMETER
 
 
 class Project(NamedTuple):
     """What those commands work on."""
 
-    parameters: Parameters
-    registry: Registry
+    promoter: Promoter
+    tracker: Tracker | None
     folders: RunFolders
     decision_log: DecisionLog | None
 
@@ -46,15 +50,18 @@ def open_project(
     ) as session:
         context, prefix = session.load_context(), f"{namespace}." if namespace else ""
         catalog = context.catalog
-        if f"{prefix}registry" not in catalog:
+        if not isinstance(stored := catalog.get(f"{prefix}registry"), RegistryDataset):
             found = [name.rpartition(".")[0] for name in catalog if name.endswith(".registry")]
             advice = f"Add `--namespace {found[0]}`." if found else "Add it to catalog.yml."
             raise InputError(f"The catalog has no `{prefix}registry`. {advice}")
         history = getattr(catalog.get(f"{prefix}policy"), "history", None)
         journals = getattr(catalog.get(f"{prefix}journal"), "location", None)
+        parameters = check_parameters(context.params[namespace or PARAMETER])
+        stored.settle()
+        registry = stored.load()
         yield Project(
-            check_parameters(context.params[namespace or PARAMETER]),
-            catalog.load(f"{prefix}registry"),
+            Promoter(registry, settings_of(parameters)),
+            Tracker.of(registry, **parameters.mlflow.model_dump()),
             RunFolders(history and history.parent, journals, markers_folder(root, catalog)),
             catalog.load(log) if (log := f"{prefix}decision_log") in catalog else None,
         )

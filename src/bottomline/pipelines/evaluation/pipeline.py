@@ -2,8 +2,12 @@
 
 from kedro.pipeline import Node, Pipeline
 
+from bottomline.pipelines.evaluation.nodes import (
+    evaluate_policy,
+    number_policy,
+    refit_for_comparison,
+)
 from bottomline.pipelines.wiring import PARAMETERS
-from bottomline.workflow.reporting import evaluate_policy
 
 
 def create_pipeline() -> Pipeline:
@@ -11,7 +15,7 @@ def create_pipeline() -> Pipeline:
     return Pipeline(
         [
             Node(
-                func=evaluate_policy,
+                func=refit_for_comparison,
                 inputs=[
                     PARAMETERS,
                     "policy",
@@ -21,6 +25,29 @@ def create_pipeline() -> Pipeline:
                     "split_record",
                     "out_of_fold",
                     "registry",
+                ],
+                outputs=["contenders", "is_refit_wanted"],
+                name="refit_for_comparison",
+            ),
+            Node(
+                func=number_policy,
+                inputs=["contenders", "registry"],
+                outputs="policy_numbers",
+                name="number_policy",
+                tags="writes_registry",
+            ),
+            Node(
+                func=evaluate_policy,
+                inputs=[
+                    PARAMETERS,
+                    "policy",
+                    "table",
+                    "train_rows",
+                    "test_rows",
+                    "split_record",
+                    "contenders",
+                    "is_refit_wanted",
+                    "policy_numbers",
                 ],
                 outputs=["ledger", "summary"],
                 name="evaluate_policy",

@@ -2,8 +2,12 @@
 
 from kedro.pipeline import Node, Pipeline
 
+from bottomline.pipelines.monitoring.nodes import (
+    log_outcomes,
+    monitor_outcomes,
+    write_monitoring_page,
+)
 from bottomline.pipelines.wiring import PARAMETERS
-from bottomline.workflow.scoring import monitor_outcomes, write_monitoring_page
 
 
 def create_pipeline() -> Pipeline:
@@ -13,8 +17,15 @@ def create_pipeline() -> Pipeline:
             Node(
                 func=monitor_outcomes,
                 inputs=[PARAMETERS, "registry", "decision_log", "outcomes"],
-                outputs=["monitoring_ledger", "monitoring_summary", "experiment"],
+                outputs=["monitoring_ledger", "monitoring_summary", "experiment", "joined_runs"],
                 name="monitor_outcomes",
+            ),
+            Node(
+                func=log_outcomes,
+                inputs="joined_runs",
+                outputs=None,
+                name="log_outcomes",
+                tags="writes_decision_log",
             ),
             Node(
                 func=write_monitoring_page,

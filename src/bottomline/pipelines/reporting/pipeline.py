@@ -2,8 +2,14 @@
 
 from kedro.pipeline import Node, Pipeline
 
+from bottomline.pipelines.reporting.nodes import (
+    draw_charts,
+    refit_policy,
+    register_candidate,
+    track_run,
+    write_report,
+)
 from bottomline.pipelines.wiring import PARAMETERS
-from bottomline.workflow.reporting import draw_charts, store_candidate, track_run, write_report
 
 
 def create_pipeline() -> Pipeline:
@@ -23,12 +29,11 @@ def create_pipeline() -> Pipeline:
                 name="draw_charts",
             ),
             Node(
-                func=store_candidate,
+                func=refit_policy,
                 inputs=[
                     PARAMETERS,
                     "policy",
                     "summary",
-                    "report",
                     "table",
                     "train_rows",
                     "test_rows",
@@ -36,8 +41,15 @@ def create_pipeline() -> Pipeline:
                     "out_of_fold",
                     "registry",
                 ],
+                outputs="final_policy",
+                name="refit_policy",
+            ),
+            Node(
+                func=register_candidate,
+                inputs=[PARAMETERS, "final_policy", "summary", "report", "registry"],
                 outputs=["candidate", "model_card"],
-                name="store_candidate",
+                name="register_candidate",
+                tags="writes_registry",
             ),
             Node(
                 func=track_run,

@@ -6,8 +6,8 @@ from functools import partial, update_wrapper
 from kedro.pipeline import Node, Pipeline
 
 from bottomline.pipelines.features import collecting
+from bottomline.pipelines.scoring.nodes import decide_rows
 from bottomline.pipelines.wiring import PARAMETERS, without
-from bottomline.workflow.scoring import decide_rows
 
 
 def create_pipeline(features: Pipeline | None = None, absent: Collection[str] = ()) -> Pipeline:
@@ -32,6 +32,7 @@ def create_pipeline(features: Pipeline | None = None, absent: Collection[str] = 
                 inputs=without(absent, inputs),
                 outputs="decisions",
                 name="decide_rows",
+                tags=["writes_decision_log", "writes_registry"],
             ),
         ]
     )

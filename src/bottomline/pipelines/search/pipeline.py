@@ -25,6 +25,7 @@ def create_pipeline(absent: Collection[str] = ()) -> Pipeline:
                 inputs=without(absent, inputs),
                 outputs=["trials", "out_of_fold", "policy"],
                 name="search_for_policy",
+                tags="writes_journal",
                 confirms=None if "journal" in absent else "journal",
             ),
         ]

@@ -1,0 +1,189 @@
+"""From a tested policy to a candidate: the comparison with the live one, the refit, the check."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bottomline.data.frames import Flags
+from bottomline.deploy.history import history_rows
+from bottomline.deploy.provenance import (
+    Change,
+    ProjectSettings,
+    as_stored,
+    changed_terms,
+    computed_columns,
+    run_of,
+)
+from bottomline.deploy.registry import Check, Registry, Version
+from bottomline.errors import InputError
+from bottomline.evaluation.comparison import (
+    Rows,
+    compare_with_live,
+    knowing_its_rows,
+)
+from bottomline.evaluation.deployment import Deployment
+from bottomline.evaluation.totals import Figures
+from bottomline.objectives.formulas import Formula
+from bottomline.policy.policy import Policy, reader_of
+from bottomline.report import promotion
+from bottomline.report.model_card import render_card
+from bottomline.report.summary import Summary, headline_gain, may_claim_gain, new_rows
+
+Refit = Any
+# Splits a table into X, y and the weights.
+Separate = Callable[[pd.DataFrame], Rows]
+
+
+@dataclass(frozen=True)
+class Contenders:
+    """The stored names of a tested policy and of the live one, and what is compared of them.
+
+    ``policies`` are those two, unless no other is live or ``not_compared`` says why. The first
+    may have been refitted on ``refitted_rows``, to be as recent as the second.
+    """
+
+    tested: str | None
+    live: str | None = None
+    changes: Sequence[Change] = ()
+    policies: tuple[Policy, Policy] | None = None
+    refitted_rows: int | None = None
+    not_compared: str | None = None
+
+    def compare(
+        self, rows: Rows, is_new: Flags, deployment: Deployment
+    ) -> tuple[Figures, pd.DataFrame]:
+        """Return the summary's ``promotion``, and the comparison's columns of the ledger."""
+        figures: Figures = {"live": self.live, "comparison": None}
+        figures["not_compared"] = self.not_compared
+        figures["changes"] = [one.figures() for one in self.changes]
+        if self.policies is None:
+            return figures, pd.DataFrame()
+        try:
+            found, lines = compare_with_live(*self.policies, rows, is_new, deployment)
+        except InputError as error:
+            return figures | {"not_compared": str(error)}, pd.DataFrame()
+        return figures | {"comparison": found | {"refitted_rows": self.refitted_rows}}, lines
+
+
+def find_contenders(
+    refit: Refit, registry: Registry, settings: ProjectSettings, separate: Separate
+) -> Contenders:
+    """Open the live policy, and refit the tested one on the rows up to the same time.
+
+    A live policy that has seen later rows would otherwise win for that reason alone.
+    """
+    tested, version = refit.tested, registry.live()
+    if version is None:
+        return Contenders(tested.metadata.name)
+    changes = changed_terms(version.run, run_of(tested))
+    contenders = Contenders(tested.metadata.name, version.name, changes)
+    if contenders.live == contenders.tested:
+        return contenders
+    try:
+        live = registry.open_policy(version.policy_folder)
+        settings.require_same_class(live)
+        live = _as_contender(live, version, refit, separate)
+        candidate, size = refit.until(live.metadata.training.last_time) or (tested, None)
+        policies = for_test_rows(candidate, separate(refit.table)), live
+    except InputError as error:
+        return replace(contenders, not_compared=str(error))
+    return replace(contenders, policies=policies, refitted_rows=size)
+
+
+def for_test_rows(policy: Policy, table: Rows) -> Policy:
+    """Give a policy its history. If the test rows are of the training file, none is refused."""
+    policy = _with_history(policy, table)
+    if run_of(policy).rows["test_file_rows"]:
+        return policy
+    return replace(policy, schema=policy.schema.allowing_new(policy.schema.columns))
+
+
+def within_filter(
+    policy: Policy, X: pd.DataFrame, conditions: Sequence[str]
+) -> tuple[Flags, Figures]:
+    """Return which test rows scoring would decide, and what became of its conditions.
+
+    A condition cannot be applied if it reads a column that only new rows have, or if it picks out
+    new rows, and so no test row meets it.
+    """
+    frame = reader_of(policy).parse(X, (), policy.schema.columns)
+    kept, not_applied = np.ones(len(frame), dtype=bool), []
+    for formula in map(Formula, conditions):
+        is_readable = {*formula.columns} <= {*map(str, frame.columns)}
+        if is_readable and (meets := kept & formula.is_true(frame)).any():
+            kept = meets
+        else:
+            not_applied.append(formula.text)
+    return kept, {"rows": int((~kept).sum()), "not_applied": not_applied}
+
+
+class Candidate(NamedTuple):
+    """A policy as it is to be stored, with the digest of any ``refit`` and its ``history``."""
+
+    policy: Policy
+    refit: str | None = None
+    history: pd.DataFrame | None = None
+
+    @classmethod
+    def of(cls, policy: Policy, table: Rows, refit: str | None = None) -> "Candidate":
+        """Return the candidate, with what its history needs of the training table."""
+        if not policy.predictor.features.history:
+            return cls(policy, refit)
+        X, y, _ = table
+        return cls(policy, refit, history_rows(policy, X, policy.problem.labels.recognize(y)))
+
+    def register(self, registry: Registry, summary: Summary, settings: ProjectSettings) -> Version:
+        """Store it with the result of its promotion check, and with its model card."""
+        gain = headline_gain(summary["test"]) if may_claim_gain(summary["test"]) else {}
+        check = Check(
+            live=summary["promotion"]["live"],
+            refusals=promotion.refusals(summary),
+            comparison=promotion.comparison_sentences(summary),
+            gain=gain.get("gain"),
+            gain_interval=gain.get("gain_interval"),
+            score=new_rows(summary["test"])["score"],
+            currency=summary["currency"],
+            refit=self.refit,
+            impact_ratio=promotion.impact_ratio(summary),
+            settings=as_stored(settings.of_check),
+        )
+        return registry.add(self.policy, check, partial(render_card, summary), self.history)
+
+
+def refitted(refit: Refit, registry: Registry) -> Policy:
+    """Refit on all rows. A version that has the same models, as before a repricing, lends them."""
+    same = [one for one in registry.versions() if one.checks[0].refit == refit.digest]
+    return refit.on_all_rows(registry.open_policy(same[-1].policy_folder) if same else None)
+
+
+def _as_contender(live: Policy, version: Version, refit: Refit, separate: Separate) -> Policy:
+    """Return the live policy for the test rows, if it can still decide as it did."""
+    run, table = run_of(refit.tested), separate(refit.table)
+    features = run.rows.get("features")
+    computed_columns(live, features and features["digest"])
+    if run.search and refit.is_wanted and version.checks[0].refit == refit.digest:
+        # It has the candidate's own models, refitted on the test rows. Only its terms can differ.
+        problem = live.problem
+        live = refit.tested.reprice(
+            problem.objective,
+            limits=problem.given_constraints,
+            known_after=problem.known_after,
+            decision=problem.decision,
+            out_of_fold=refit.out_of_fold,
+        )
+        return for_test_rows(replace(live, metadata=replace(live.metadata, run=run)), table)
+    if not live.metadata.training.digests and version.train_rows.exists():
+        rows = pd.read_parquet(version.train_rows.fetch(version))
+        live = knowing_its_rows(live, separate(rows))
+    return _with_history(live, table)
+
+
+def _with_history(policy: Policy, table: Rows) -> Policy:
+    """Give a policy the table as its history, with whatever pauses that has."""
+    X, y, _ = table
+    return policy.with_history(X, y, max_pause=math.inf)

@@ -1,0 +1,156 @@
+"""A scoring run: which policy decides, and the decisions with their entry in the log."""
+
+import warnings
+from collections.abc import Generator
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bottomline.data.reading import PARQUET
+from bottomline.deploy.batch import BatchOptions, BatchScorer, Table
+from bottomline.deploy.chunks import RowOptions
+from bottomline.deploy.decision_log import DecisionLog
+from bottomline.deploy.history import ProjectHistory
+from bottomline.deploy.promotion import Promoter
+from bottomline.deploy.registry import Version, run_name
+from bottomline.deploy.tables import TableReader, source_name
+from bottomline.errors import InputError, listing
+from bottomline.policy.exploration import Exploration
+from bottomline.policy.policy import Policy
+
+
+class ChosenPolicy(NamedTuple):
+    """The policy that decides. It has a ``version`` unless the user has named it."""
+
+    policy: Policy
+    name: str | None
+    version: Version | None
+    live: Version | None
+
+    @property
+    def is_adopted(self) -> bool:
+        """Whether this run makes it the first live policy."""
+        return self.version is not None and self.live is None
+
+    @property
+    def is_shadow(self) -> bool:
+        """Whether another policy is live."""
+        return self.live is not None and self.live.name != self.name
+
+
+def choose_policy(
+    promoter: Promoter, named: str | None = None, policy: Policy | None = None
+) -> ChosenPolicy:
+    """Return the live policy or one to adopt, if the project still allows it.
+
+    Another may be ``named``: by its number, or by the folder that ``policy`` was opened from.
+    """
+    registry, settings = promoter.registry, promoter.settings
+    live, version = registry.live(), None
+    if named and policy is None:
+        policy = registry.open_policy(registry.version(named).policy_folder)
+    if policy is None:
+        version = live or promoter.adoptable()
+        policy = registry.open_policy(version.policy_folder)
+    settings.require_same_class(policy)
+    if read := settings.protected_reads(policy):
+        raise InputError(
+            f"The policy decides by {listing(read)}, which `data.protected` now lists. Make a new "
+            "policy with `kedro run`, and promote it."
+        )
+    if version and (changes := settings.changed_terms(version.run)):
+        warnings.warn(
+            f"The policy keeps its own payoffs and constraints. {changes[0].sentence()} If the "
+            "policy is right, correct the parameters. Otherwise run the repricing pipeline and "
+            "`bottomline promote`.",
+            stacklevel=1,
+        )
+    name = version.name if version else policy.metadata.name or named
+    return ChosenPolicy(policy, name, version, live)
+
+
+@dataclass(frozen=True)
+class ScoringRun:
+    """Decides a source's rows. Its entry in the ``log`` and any adoption stand or fall together.
+
+    The share ``explore`` of the rows get a random action. ``max_pause`` is that of the history.
+    """
+
+    chosen: ChosenPolicy
+    promoter: Promoter
+    log: DecisionLog
+    reader: TableReader
+    rows: RowOptions = field(default_factory=RowOptions)
+    batch: BatchOptions = field(default_factory=BatchOptions)
+    explore: float = 0.0
+    seed: int = 0
+    max_pause: float | str | None = None
+    is_logged: bool = True
+
+    def results(self, source: Table) -> Generator[pd.DataFrame | dict[str, Any], None, None]:
+        """Yield the decisions chunk by chunk, and last their figures.
+
+        The run is logged, and its policy adopted, before the figures come. Closing undoes both.
+        """
+        chosen, registry = self.chosen, self.promoter.registry
+        policy, version, tables = chosen.policy, chosen.version, self.reader.tables(source)
+        is_folder = isinstance(source, Path) and source.is_dir()
+        digests = [*map(self.reader.digest, tables)] if self.is_logged or self.explore else []
+        with ExitStack() as stack:
+            history = None
+            if policy.predictor.features.history or chosen.is_adopted:
+                stack.enter_context(self.log.folder.lock())  # It must see what another run adds.
+            if policy.predictor.features.history:
+                history = ProjectHistory(policy, version, registry, self.log, self.max_pause)
+            rows = self._row_options(tables, digests)
+            scorer = BatchScorer(policy, tables, self.reader.chunks, rows, self.batch, history)
+            name = run_name()
+            made_from = {"policy": chosen.name, "source": source_name(source), "run": name}
+            made_from["scored_before"] = self.log.latest_of(digests)
+            entry = stack.enter_context(self.log.adding(name, policy)) if self.is_logged else None
+            for chunk in scorer.chunks():
+                if entry:
+                    entry.add(chunk.log.assign(table=np.int32(chunk.table)))
+                if is_folder:
+                    chunk.lines.insert(0, "file", tables[chunk.table].name)
+                yield chunk.lines.assign(policy=chosen.name)
+            figures = made_from | self._of_registry() | scorer.totals.figures()
+            if entry:
+                facts = {
+                    "is_live": bool(version or (chosen.live and not chosen.is_shadow)),
+                    "tables": [*zip(map(source_name, tables), digests, strict=True)],
+                    "budget": self.batch.budget,
+                    "has_training_rows": bool(figures["training_rows"]),
+                }
+                entry.finish(made_from | facts | (history.store(name) if history else {}))
+            if version and figures["adopted"]:
+                stack.enter_context(registry.adopting(version.name))
+            yield figures
+
+    def _row_options(self, tables: list[Table], digests: list[str]) -> RowOptions:
+        """Add to ``rows`` what depends on the tables."""
+        exploration = Exploration.of(
+            self.explore,
+            self.seed,
+            lambda: " ".join(digests),
+            self.chosen.policy.problem,
+            self.batch.budget,
+        )
+        files = (one for one in tables if isinstance(one, Path))
+        are_typed = self.rows.typed_ids and all(one.suffix.lower() in PARQUET for one in files)
+        return replace(self.rows, exploration=exploration, typed_ids=are_typed)
+
+    def _of_registry(self) -> dict[str, Any]:
+        """Return the figures about the policy's place in the registry."""
+        chosen, registry = self.chosen, self.promoter.registry
+        waiting = self.promoter.waiting(chosen.version) if chosen.version else None
+        return {
+            "policy_numbers": registry.numbers_of([chosen.name, waiting and waiting["policy"]]),
+            "adopted": chosen.is_adopted and registry.live() != chosen.version,
+            "waiting": waiting,
+            "has_budget": self.batch.budget is not None,
+        }

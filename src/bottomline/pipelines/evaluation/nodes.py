@@ -1,0 +1,119 @@
+"""From a policy to its ledger and its summary."""
+
+from dataclasses import replace
+from pathlib import PurePath
+from typing import Any
+
+import pandas as pd
+
+from bottomline.deploy.candidates import Contenders, find_contenders, for_test_rows, within_filter
+from bottomline.deploy.provenance import run_of
+from bottomline.deploy.registry import Registry
+from bottomline.evaluation.comparison import score_over_no_model
+from bottomline.evaluation.deployment import Deployment
+from bottomline.pipelines.provenance import require_same_models, settings_of
+from bottomline.pipelines.wiring import Uncopied
+from bottomline.policy.policy import Policy
+from bottomline.report.reports import evaluate
+from bottomline.report.summary import may_claim_gain
+from bottomline.workflow.parameters import Parameters, naming_parameters
+from bottomline.workflow.training import Refit, with_metadata
+
+ROW_FACTS = ["source", "rows_read", "rows_kept", "train_rows", "set_aside", "test_file_rows"]
+ROW_FACTS += ["filtered_out", "sha256", "file_sha256", "test_file_sha256", "linked"]
+
+
+@naming_parameters()
+def refit_for_comparison(
+    parameters: Parameters,
+    policy: Policy,
+    table: pd.DataFrame,
+    train_rows: pd.DataFrame,
+    test_rows: pd.DataFrame,
+    split_record: dict[str, Any],
+    out_of_fold: pd.DataFrame,
+    registry: Registry,
+) -> tuple[Uncopied[Contenders], bool]:
+    """Return the policy and the live one as they are compared, and whether to refit on all rows."""
+    settings = settings_of(parameters)
+    settings.require_same_terms(policy)
+    require_same_models(policy, parameters, split_record, test_rows)
+    refit = Refit(parameters, policy, table, train_rows, test_rows, out_of_fold)
+    contenders = find_contenders(refit, registry, settings, parameters.data.separate)
+    return Uncopied(contenders), refit.is_wanted
+
+
+def number_policy(contenders: Uncopied[Contenders], registry: Registry) -> dict[str, int]:
+    """Reserve the policy's number in the registry, and return it with the live policy's."""
+    tested, live = contenders.value.tested, contenders.value.live
+    assert tested is not None
+    registry.reserve(tested)
+    return registry.numbers_of([tested, live])
+
+
+@naming_parameters()
+def evaluate_policy(
+    parameters: Parameters,
+    policy: Policy,
+    table: pd.DataFrame,
+    train_rows: pd.DataFrame,
+    test_rows: pd.DataFrame,
+    split_record: dict[str, Any],
+    contenders: Uncopied[Contenders],
+    is_refit_wanted: bool,
+    policy_numbers: dict[str, int],
+) -> tuple[pd.DataFrame, Any]:
+    """Decide the test rows, also by the live policy. Return the ledger and the run's summary."""
+    data, scoring, fairness = parameters.data, parameters.scoring, parameters.fairness
+    tested, filtered = for_test_rows(policy, data.separate(table)), None
+    if scoring.filter:
+        kept, filtered = within_filter(policy, data.separate(test_rows)[0], scoring.filter)
+        test_rows = test_rows[kept]
+    rows = data.separate(test_rows)
+    report = evaluate(
+        _with_report_settings(tested, parameters, split_record),
+        *rows,
+        baseline=data.baseline,
+        budget=scoring.budget,
+        explore=scoring.explore,
+        training=data.separate(train_rows),
+        protected=data.protected or [],
+        favorable=fairness.favorable,
+        **parameters.report.model_dump(),
+    )
+    for role, name in {"group": data.group, "id": data.id}.items():
+        if name:
+            report.ledger.insert(0, role, test_rows[name])
+
+    is_new = ~report.ledger["repeats_training"].to_numpy()
+    deployment = Deployment(scoring.budget, parameters.report.batch_size, scoring.explore)
+    promotion, lines = contenders.value.compare(rows, is_new, deployment)
+    promotion |= {"over_no_model": None, "min_impact_ratio": fairness.min_impact_ratio}
+    if not policy.problem.payoffs and may_claim_gain(report.figures):
+        promotion["over_no_model"] = score_over_no_model(tested, rows, is_new, deployment)
+
+    # Only a run knows which file the rows came from, and how they were split.
+    facts = {key: split_record.get(key) for key in ROW_FACTS} | {"scoring_filter": filtered}
+    facts["test_source"] = PurePath(data.test_path).name if data.test_path else facts["source"]
+    summary = {
+        **report.summary,
+        "data": report.summary["data"] | facts,
+        "promotion": promotion,
+        "refit": {"rows": len(table)} if is_refit_wanted else None,
+        "policy_numbers": policy_numbers,
+    }
+    return report.ledger.reset_index(names="row").join(lines), summary
+
+
+def _with_report_settings(
+    policy: Policy, parameters: Parameters, split_record: dict[str, Any]
+) -> Policy:
+    """Add to a policy's record the parameters that may have changed since its search."""
+    record = run_of(policy)
+    reported = parameters.data.model_dump(include={"baseline", "protected"})
+    configuration = record.configuration | {
+        "data": record.configuration["data"] | reported,
+        "report": parameters.report.model_dump(),
+        "split_seed": split_record["split_seed"],
+    }
+    return with_metadata(policy, run=replace(record, configuration=configuration))

@@ -1,0 +1,118 @@
+"""From new rows to their decisions."""
+
+import warnings
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from bottomline.data.confirmed import read_confirmed, trusted
+from bottomline.data.frames import Name
+from bottomline.data.protected import read_protected
+from bottomline.deploy.batch import BatchOptions, BatchStart
+from bottomline.deploy.chunks import RowOptions
+from bottomline.deploy.decision_log import DecisionLog
+from bottomline.deploy.promotion import Promoter
+from bottomline.deploy.provenance import computed_columns
+from bottomline.deploy.registry import Registry
+from bottomline.deploy.scoring import ScoringRun, choose_policy
+from bottomline.deploy.tables import TableReader
+from bottomline.deploy.tracking import Tracker
+from bottomline.errors import InputError
+from bottomline.evaluation.baselines import baseline_columns
+from bottomline.pipelines.provenance import settings_of
+from bottomline.policy.policy import Policy, reader_of, reasons_for
+from bottomline.workflow.feature_nodes import Features
+from bottomline.workflow.parameters import Parameters, naming_parameters
+from bottomline.workflow.rows import Source
+
+
+def decide_rows(
+    parameters: Parameters,
+    registry: Registry,
+    decision_log: DecisionLog,
+    new_rows: Source,
+    other_policy: Policy | None = None,
+    features: Features | None = None,
+    *,
+    namespaced: bool = False,
+) -> Iterator[BatchStart | pd.DataFrame | dict[str, Any]]:
+    """Yield the batch's start, its decisions chunk by chunk, and last their figures.
+
+    It also logs them, and adopts a policy if none is live. No later node could do that, as
+    both are undone if the decisions cannot be saved.
+    """
+    scoring = parameters.scoring
+    if namespaced and (scoring.path or scoring.policy):
+        raise InputError(
+            "Under a namespace, the catalog names the new rows and the policy. Remove "
+            "`scoring.path` and `scoring.policy`."
+        )
+    if new_rows is None:
+        raise InputError("Name the rows to decide: add `--params scoring.path=new.csv`.")
+    registry.settle()  # Under a namespace, no hook has done so.
+    promoter = Promoter(registry, settings_of(parameters))
+    chosen = choose_policy(promoter, scoring.policy, other_policy)
+    with naming_parameters():
+        computed = computed_columns(chosen.policy, features and features.digest)
+        results = ScoringRun(
+            chosen,
+            promoter,
+            decision_log,
+            _reader(parameters, chosen.policy, computed),
+            _row_options(parameters, chosen.policy, features, computed),
+            BatchOptions(scoring.budget, scoring.max_errors, scoring.n_jobs, scoring.scheduler),
+            explore=scoring.explore,
+            seed=parameters.seed,
+            max_pause=scoring.max_pause,
+            is_logged=scoring.log,
+        ).results(new_rows)
+        yield BatchStart(chosen.is_shadow, results.close)
+        yield from results
+    if chosen.is_adopted and (tracker := Tracker.of(registry, **parameters.mlflow.model_dump())):
+        try:
+            tracker.mirror_live()
+        except InputError as error:  # The decisions do not depend on it.
+            warnings.warn(str(error), stacklevel=1)
+
+
+def _reader(parameters: Parameters, policy: Policy, computed: list[str]) -> TableReader:
+    data, run = parameters.data, policy.metadata.run
+    needed = {*reader_of(policy).columns()}.difference(computed) or {*policy.schema.columns}
+    header = [str(name) for name in policy.schema.columns if name in needed]
+    as_text = run.rows.get("model", {}).get("text", []) if run else []
+    return TableReader(header, "scoring.path", data.encoding, data.sheet, tuple(as_text))
+
+
+def _row_options(
+    parameters: Parameters, policy: Policy, features: Features | None, computed: list[str]
+) -> RowOptions:
+    data, scoring = parameters.data, parameters.scoring
+    of_training = policy.schema.filter or data.filter_in_use(policy.metadata.roles.time)
+    return RowOptions(
+        id=data.id,
+        target=data.target,
+        weight=data.weight,
+        group=data.group,
+        typed_ids=scoring.format == "parquet",
+        formats=data.formats,
+        filter=of_training if scoring.filter is None else scoring.filter,
+        confirmed=trusted(read_confirmed(data.confirmed), "change"),
+        reasons=reasons_for(policy, scoring.reasons, scoring.reason_codes),
+        interval=scoring.interval,
+        computed=computed,
+        compute=partial(features.compute, data=data) if features and computed else None,
+        trained_on=_training_columns(parameters, policy, computed) if scoring.explore else (),
+    )
+
+
+def _training_columns(parameters: Parameters, policy: Policy, computed: list[str]) -> set[Name]:
+    """Return the columns of scored rows that training on them would read."""
+    data, run = parameters.data, policy.metadata.run
+    named = {data.weight, data.group, policy.metadata.roles.time, *parameters.report.segments}
+    named |= {*reader_of(policy).columns(policy.schema.filter), *baseline_columns(data.baseline)}
+    if run and run.search is None:  # A search may learn from more than a user's score or model.
+        named |= {*policy.schema.columns}.difference(data.ignore, [data.id])
+    hidden = {data.target, *data.later_columns(named), *read_protected(data.protected), *computed}
+    return {name for name in named - hidden if name is not None}
