@@ -227,7 +227,7 @@ def test_a_date_that_describes_the_customer_is_proposed_as_a_feature(payments, t
     X.assign(signup=pd.date_range("2022", periods=600), y=y).to_csv(tmp_path / "t.csv", index=False)
     assert init(tmp_path / "p", "--data", tmp_path / "t.csv", "--target", "y").exit_code == 0
     data = yaml.safe_load((tmp_path / "p/conf/base/parameters.yml").read_text())["data"]
-    assert (data.get("time"), data["confirmed"]) == (None, ["signup"])
+    assert (data.get("time"), data["confirmed"]) == (None, {"signup": ["time"]})
 
 
 def test_ids_that_recur_are_proposed_as_entities(tmp_path):

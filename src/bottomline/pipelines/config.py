@@ -47,7 +47,7 @@ class ConfigLoader(OmegaConfigLoader):
         **options: Any,
     ) -> None:
         given = runtime_params or {}
-        self.without_runtime_params = partial(type(self), conf_source, env, None, **options)
+        self._plain = partial(type(self), conf_source, env, None, **options)
         try:
             kedro = OmegaConfigLoader(conf_source, env, **options)
             shared, names = kedro["globals"], (kedro.base_env, env or kedro.default_run_env)
@@ -66,6 +66,13 @@ class ConfigLoader(OmegaConfigLoader):
         self["parameters"] = parameters | {PARAMETER: ours}
         sections = {key: ours[key] for key in ours.keys() & GLOBAL_SECTIONS}
         self["globals"] = literal(_overridden(shared, sections)) | folders
+
+    def written_parameters(self) -> dict[str, Any]:
+        """Return Bottomline's sections as the files have them, without any `--params`."""
+        try:
+            return (self._plain() if self.runtime_params else self)["parameters"][PARAMETER]
+        finally:
+            self._register_globals_resolver()  # OmegaConf has only one, which each loader takes.
 
     def __getitem__(self, key: str) -> dict[str, Any]:
         config = super().__getitem__(key)

@@ -148,10 +148,8 @@ class RunHooks:
     def _advice(self, catalog: DataCatalog) -> str | None:
         """Say how to promote the candidate. The command will not have this run's `--params`."""
         parameters, registry = self._parameters, catalog.load("registry")
-        if self._loader.runtime_params:
-            with suppress(InputError):  # Files that need `--params` get them every time.
-                written = self._loader.without_runtime_params()["parameters"]
-                parameters = check_parameters(written[PARAMETER])
+        with suppress(InputError):  # Files that need `--params` get them every time.
+            parameters = check_parameters(self._loader.written_parameters())
         promoter = Promoter(registry, settings_of(parameters))
         return promoter.advice(registry.version(catalog.load("candidate")))
 

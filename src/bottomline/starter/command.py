@@ -208,7 +208,7 @@ def _parameters(
         "id": _id_column(features),
         "dates": serials or None,
         "time": time,
-        "confirmed": None if time else attributes or None,
+        "confirmed": None if time else {name: ["time"] for name in attributes} or None,
     }
     given = {key: value for key, value in data.items() if value is not None}
     entities = _entity_columns(features) if data["time"] and model is None else []
