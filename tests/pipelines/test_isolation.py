@@ -192,7 +192,7 @@ def test_prune_keeps_the_live_policy_the_one_before_it_and_the_latest(live, new_
         live.run("mine", objective={"false_positive": fee})
         return live.registry().version().name
 
-    first, before = live.registry().live().name, run(-6)
+    before = run(-6)
     live.command("promote", before)
     name = run(-5.0001)
     live.command("promote", name)
@@ -217,7 +217,7 @@ def test_prune_keeps_the_live_policy_the_one_before_it_and_the_latest(live, new_
     run(-8)
     assert (live.table("trials.csv")["time"].tolist(), [*journals.iterdir()]) == (times, [journal])
     assert live.command("rollback").exit_code == 0
-    assert f"{first}, which was live before, has been pruned" in live.command("rollback").output
+    assert "Policy 1, which was live before, has been pruned" in live.command("rollback").output
 
 
 def test_a_run_is_under_way_only_while_its_process_holds_the_lock(tmp_path):

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import fsspec
 import pandas as pd
@@ -10,11 +9,9 @@ import pytest
 import yaml
 from kedro.io import DataCatalog
 
-from bottomline import load_policy
+from bottomline import InputError, load_policy
 
 pytestmark = pytest.mark.slow
-
-HERE = Path(__file__).parent
 
 
 @pytest.fixture
@@ -196,21 +193,8 @@ def test_a_run_may_start_in_the_middle(options, project, trained):
     assert table.stat().st_mtime_ns == written
 
 
-@pytest.mark.filterwarnings("ignore:No proven gain")
-def test_a_project_of_release_0_1_runs_scores_and_reprices_unchanged(project, new_payments):
-    shutil.rmtree(project.folder / "conf/base")
-    shutil.copytree(HERE / "release_0_1", project.folder, dirs_exist_ok=True)
-    shutil.copy(project.folder / "payments.csv", project.folder / "data/01_raw")
-    quick = {"search": {"n_iter": 1, "cv": 2, "n_jobs": 1}}
-    project.run(**quick)
-    X, before = new_payments[0], project.summary("base")
-    assert (project.folder / "data/09_history/base" / before["policy"]["name"] / "policy").is_dir()
-    cautious = project.decided(X, "base", **quick)["decision"]
-    dearer = {"objective": {"false_negative": "-amount"}}
-    project.run(None, ["repricing"], **quick, **dearer)
-    assert project.command("promote", "--force", env=None).exit_code == 0
-    decided = project.decided(X, "base", **quick, **dearer)["decision"]
-    assert decided.tolist() == load_policy(project.file("policy", "base")).predict(X).tolist()
-    assert (decided == "fraud").sum() > (cautious == "fraud").sum()
-    project.run("mine", model={"score": "risk"})
-    assert project.summary()["configuration"]["objective"]["false_positive"] == -5
+def test_a_catalog_of_release_0_1_is_refused_with_the_fix(project):
+    entry = "released_policy: {type: bottomline.pipelines.results.PolicyDataset, filepath: a}"
+    (project.folder / "conf/mine/catalog.yml").write_text(entry)
+    with pytest.raises(InputError, match=r"release 0\.1.* copy its conf/base/catalog\.yml"):
+        project.run("mine")

@@ -70,7 +70,7 @@ def test_scoring_adopts_nothing_that_is_unproven_or_has_other_payoffs(project, n
     with pytest.raises(InputError, match="no policy yet"):
         project.decided(new_payments[0])
     project.run("mine", data=BLIND)
-    with pytest.raises(InputError, match=r"No proven gain.* `bottomline promote --force`"):
+    with pytest.raises(InputError, match=r"No proven gain.* promote --force --env mine`"):
         project.decided(new_payments[0])
     project.run("mine", objective={"false_positive": -6})
     with pytest.raises(
@@ -221,8 +221,6 @@ def test_a_live_policy_keeps_the_parameters_of_a_user_s_own_class(project, new_p
 
 
 def test_the_released_policy_of_release_0_1_is_live_and_can_be_compared_with(project):
-    shutil.rmtree(project.folder / "conf/base")
-    shutil.copytree(Path(__file__).parent / "release_0_1", project.folder, dirs_exist_ok=True)
     shutil.copytree(STORED / "project_1", project.folder, dirs_exist_ok=True)
     table = pd.read_csv(project.folder / "data/01_raw/payments.csv")
     trained_on = pd.read_parquet(project.file("train_rows.parquet", "base")).index
@@ -230,7 +228,7 @@ def test_the_released_policy_of_release_0_1_is_live_and_can_be_compared_with(pro
 
     project.run(seed=1)
     listed = project.command("policies", env=None).output.splitlines()
-    assert listed[1].split()[:2] == [old.metadata.name, f"{gain:,.2f}"]
+    assert listed[1].split()[:3] == ["1", old.metadata.name, f"{gain:,.2f}"]
     assert listed[1].endswith("  live")
     assert project.decided(table, "base")["decision"].tolist() == old.predict(table).tolist()
     ledger = project.table("ledger.csv", "base")
@@ -241,9 +239,7 @@ def test_the_released_policy_of_release_0_1_is_live_and_can_be_compared_with(pro
 
 
 def test_a_project_of_release_0_1_whose_test_rows_had_repeats_is_repriced(project):
-    shutil.rmtree(project.folder / "conf/base")
-    for stored in (Path(__file__).parent / "release_0_1", STORED / "project_1_with_repeats"):
-        shutil.copytree(stored, project.folder, dirs_exist_ok=True)
+    shutil.copytree(STORED / "project_1_with_repeats", project.folder, dirs_exist_ok=True)
     (file,) = project.folder.glob("data/09_history/base/*/summary.json")
     test = json.loads(file.read_text())["test"]
     assert test["without_repeats"]
