@@ -18,11 +18,12 @@ from bottomline.data.locations import Location
 from bottomline.deploy.decision_log import DecisionLog
 from bottomline.deploy.registry import Registry
 from bottomline.pipelines.ingestion.nodes import select_rows
+from bottomline.pipelines.monitoring.nodes import monitor_outcomes
 from bottomline.pipelines.parameters import Parameters, check_parameters
+from bottomline.pipelines.scoring.nodes import decide_rows
 from bottomline.pipelines.search.nodes import search_for_policy
 from bottomline.pipelines.splitting.nodes import split_rows
-from bottomline.pipelines.monitoring.nodes import monitor_outcomes
-from bottomline.pipelines.scoring.nodes import decide_rows
+from bottomline.training.refit import Refit
 
 TRIALS, LATER, MONTHS = 4, 0.1, 20
 ENDS = (0.5, 0.6, 0.7, 0.8, 0.9)
@@ -34,12 +35,14 @@ def costs(call: float, miss: str) -> dict[str, Any]:
     return {"type": "cost_benefit", **payoffs}
 
 
-def trained(parameters: Parameters, source: pd.DataFrame) -> training.Refit:
+def trained(parameters: Parameters, source: pd.DataFrame) -> Refit:
     """Run a project's steps up to the search."""
     table, record = select_rows(parameters, source)
     train, test, record = split_rows(parameters, table, record)
     _, out_of_fold, policy = search_for_policy(parameters, train, record)
-    return training.Refit(parameters, policy, table, train, test, out_of_fold)
+    return Refit(
+        parameters.setup(table), policy, table, train, test, out_of_fold, parameters.split.refit
+    )
 
 
 def in_time_order(folder: Path) -> Iterator[tuple[str, pd.DataFrame, dict[str, Any], int]]:
@@ -64,7 +67,7 @@ def refit(folder: Path) -> None:
             later = table[known + delay :][: int(LATER * (len(table) - delay))]
             search = {"search": {"n_iter": TRIALS, "n_jobs": 1}}
             made = trained(parameters := check_parameters(given | search), table[:known])
-            X, y, _ = parameters.data.separate(later)
+            X, y, _ = parameters.data.columns.separate(later)
             found = evaluate(made.on_all_rows(), X, y, baseline=made.tested).figures
             before, (low, high) = found["baselines"]["today"], found["today"]["gain_interval"]
             print(

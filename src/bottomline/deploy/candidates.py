@@ -1,10 +1,10 @@
 """From a tested policy to a candidate: the comparison with the live one, the refit, the check."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -33,10 +33,8 @@ from bottomline.policy.policy import Policy, reader_of
 from bottomline.report import promotion
 from bottomline.report.model_card import render_card
 from bottomline.report.summary import Summary, headline_gain, may_claim_gain, new_rows
-
-Refit = Any
-# Splits a table into X, y and the weights.
-Separate = Callable[[pd.DataFrame], Rows]
+from bottomline.training.policies import with_metadata
+from bottomline.training.refit import Refit
 
 
 @dataclass(frozen=True)
@@ -70,9 +68,7 @@ class Contenders:
         return figures | {"comparison": found | {"refitted_rows": self.refitted_rows}}, lines
 
 
-def find_contenders(
-    refit: Refit, registry: Registry, settings: ProjectSettings, separate: Separate
-) -> Contenders:
+def find_contenders(refit: Refit, registry: Registry, settings: ProjectSettings) -> Contenders:
     """Open the live policy, and refit the tested one on the rows up to the same time.
 
     A live policy that has seen later rows would otherwise win for that reason alone.
@@ -87,9 +83,9 @@ def find_contenders(
     try:
         live = registry.open_policy(version.policy_folder)
         settings.require_same_class(live)
-        live = _as_contender(live, version, refit, separate)
+        live = _as_contender(live, version, refit)
         candidate, size = refit.until(live.metadata.training.last_time) or (tested, None)
-        policies = for_test_rows(candidate, separate(refit.table)), live
+        policies = for_test_rows(candidate, refit.setup.columns.separate(refit.table)), live
     except InputError as error:
         return replace(contenders, not_compared=str(error))
     return replace(contenders, policies=policies, refitted_rows=size)
@@ -161,9 +157,9 @@ def refitted(refit: Refit, registry: Registry) -> Policy:
     return refit.on_all_rows(registry.open_policy(same[-1].policy_folder) if same else None)
 
 
-def _as_contender(live: Policy, version: Version, refit: Refit, separate: Separate) -> Policy:
+def _as_contender(live: Policy, version: Version, refit: Refit) -> Policy:
     """Return the live policy for the test rows, if it can still decide as it did."""
-    run, table = run_of(refit.tested), separate(refit.table)
+    run, separate = run_of(refit.tested), refit.setup.columns.separate
     features = run.rows.get("features")
     computed_columns(live, features and features["digest"])
     if run.search and refit.is_wanted and version.checks[0].refit == refit.digest:
@@ -176,11 +172,11 @@ def _as_contender(live: Policy, version: Version, refit: Refit, separate: Separa
             decision=problem.decision,
             out_of_fold=refit.out_of_fold,
         )
-        return for_test_rows(replace(live, metadata=replace(live.metadata, run=run)), table)
+        return for_test_rows(with_metadata(live, run=run), separate(refit.table))
     if not live.metadata.training.digests and version.train_rows.exists():
         rows = pd.read_parquet(version.train_rows.fetch(version))
         live = knowing_its_rows(live, separate(rows))
-    return _with_history(live, table)
+    return _with_history(live, separate(refit.table))
 
 
 def _with_history(policy: Policy, table: Rows) -> Policy:

@@ -11,13 +11,14 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.reading import PARQUET
+from bottomline.data.sources import source_name
 from bottomline.deploy.batch import BatchOptions, BatchScorer, Table
 from bottomline.deploy.chunks import RowOptions
 from bottomline.deploy.decision_log import DecisionLog
 from bottomline.deploy.history import ProjectHistory
 from bottomline.deploy.promotion import Promoter
 from bottomline.deploy.registry import Version, run_name
-from bottomline.deploy.tables import TableReader, source_name
+from bottomline.deploy.tables import TableReader
 from bottomline.errors import InputError, listing
 from bottomline.policy.exploration import Exploration
 from bottomline.policy.policy import Policy

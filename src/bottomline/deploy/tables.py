@@ -1,34 +1,17 @@
 """The tables that production reads: a DataFrame, a file, or a folder of files."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from hashlib import file_digest
-from pathlib import Path, PurePath
+from pathlib import Path
 
 import pandas as pd
 
-from bottomline.data.frames import Name, as_frame, digest_of
+from bottomline.data.frames import as_frame, digest_of
 from bottomline.data.reading import TableFile
-from bottomline.data.spelling import with_names
+from bottomline.data.sources import source_name, with_pandas_missing
 from bottomline.deploy.batch import Table
 from bottomline.errors import InputError
-
-# What pandas.read_csv takes for a missing value, according to its documentation.
-PANDAS_MISSING = ["#N/A", "#N/A N/A", "#NA", "-1.#IND", "-1.#QNAN", "-NaN", "-nan", "1.#IND"]
-PANDAS_MISSING += ["1.#QNAN", "<NA>", "N/A", "NA", "NULL", "NaN", "None", "n/a", "nan", "null"]
-
-
-def source_name(source: Table) -> str:
-    """Return what messages and the report call a table."""
-    return source.name if isinstance(source, PurePath) else "the catalog's table"
-
-
-def with_pandas_missing(cells: pd.DataFrame, names: Collection[Name]) -> pd.DataFrame:
-    """Return a file's cells with missing values in these columns where pandas would read them."""
-    cells = with_names(cells, names).copy(deep=False)
-    for name in (name for name in names if name in cells and cells.attrs.get("delimiter")):
-        cells[name] = cells[name].mask(cells[name].isin(PANDAS_MISSING))
-    return cells
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields, replace
 from importlib.util import find_spec
@@ -30,7 +30,6 @@ from bottomline.search.bayes_search import BayesSearchCV
 from bottomline.search.spaces import space_for
 from bottomline.search.yaml_spaces import parse_space
 from bottomline.tasks.numeric import INTERVAL
-from bottomline.training.policies import filter_in_use
 
 
 def _as_list(value: Any) -> Any:
@@ -131,27 +130,6 @@ class DataParameters(_Section):
         if self.treatment:  # The current decision was made before the action.
             columns = replace(columns, confirmed=(*columns.confirmed, *current))
         return replace(columns, ignore=tuple(columns.ignoring(current).unseen(table)))
-
-    @property
-    def formats(self) -> dict[str, str | None]:  # moved
-        """See ``Columns``."""
-        return self.columns.formats
-
-    def later_columns(self, names: Iterable[Any] = ()) -> list[Any]:  # moved
-        """See ``Columns.later``."""
-        return self.columns.later(names)
-
-    def unseen(self, table: pd.DataFrame) -> list[Any]:  # moved
-        """See ``columns_of``."""
-        return [*self.columns_of(table).ignore]
-
-    def filter_in_use(self, time: Any) -> tuple[str, ...]:  # moved
-        """See ``training.policies``."""
-        return filter_in_use(self.filter, self.columns, time)
-
-    def separate(self, table: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series, Any]:  # moved
-        """See ``Columns``."""
-        return self.columns.separate(table)
 
 
 class ObjectiveParameters(_Section):

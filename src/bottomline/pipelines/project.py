@@ -16,8 +16,7 @@ from bottomline.deploy.runs import RunFolders
 from bottomline.deploy.tracking import Tracker
 from bottomline.errors import InputError
 from bottomline.pipelines.hooks import markers_folder
-from bottomline.pipelines.parameters import Parameters, check_parameters
-from bottomline.pipelines.wiring import PARAMETER
+from bottomline.pipelines.parameters import check_parameters
 from bottomline.pipelines.policies import RegistryDataset
 from bottomline.pipelines.provenance import settings_of
 from bottomline.pipelines.wiring import PARAMETER

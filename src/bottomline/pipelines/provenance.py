@@ -7,7 +7,6 @@ from typing import Any
 
 import pandas as pd
 
-from bottomline.data.confirmed import read_confirmed, trusted
 from bottomline.data.protected import read_protected
 from bottomline.deploy.provenance import (
     ProjectSettings,
@@ -18,9 +17,9 @@ from bottomline.deploy.provenance import (
 )
 from bottomline.errors import InputError
 from bottomline.objectives.registry import BUILT_IN
+from bottomline.pipelines.parameters import DataParameters, ObjectiveParameters, Parameters
 from bottomline.policy.metadata import RunRecord
 from bottomline.policy.policy import Policy
-from bottomline.workflow.parameters import DataParameters, ObjectiveParameters, Parameters
 
 # The parameters that shape a candidate or its check, and that no policy records.
 OF_THE_CHECK = {
@@ -69,7 +68,7 @@ def require_same_split(rows: dict[str, Any], parameters: Parameters) -> None:
         raise InputError(f"An earlier release stored these rows. {again}")
     before = {"path": rows.get("model", {}).get("path")}
     require_unchanged("model", before, {"path": parameters.model.path}, again)
-    if rows["inferred_time"] in (*data.ignore, *trusted(read_confirmed(data.confirmed), "time")):
+    if rows["inferred_time"] in (*data.ignore, *data.columns.trusted("time")):
         raise InputError(
             f"The rows were split by {rows['inferred_time']!r}. {rerun_from('splitting')}"
         )
@@ -97,7 +96,7 @@ def require_same_models(
     if candidate := parameters.fairness.candidate:
         then = {"candidate": (record.search or {}).get("alternative")}
         require_unchanged("fairness", then, {"candidate": candidate}, rerun_from("search"))
-    if learned := [name for name in parameters.data.unseen(table) if name in inputs]:
+    if learned := [name for name in parameters.data.columns_of(table).ignore if name in inputs]:
         raise InputError(
             f"The policy's models learned from {learned[0]!r}, which `data` now keeps from them. "
             + rerun_from("search")

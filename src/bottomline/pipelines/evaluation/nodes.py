@@ -11,13 +11,14 @@ from bottomline.deploy.provenance import run_of
 from bottomline.deploy.registry import Registry
 from bottomline.evaluation.comparison import score_over_no_model
 from bottomline.evaluation.deployment import Deployment
+from bottomline.pipelines.parameters import Parameters, naming_parameters
 from bottomline.pipelines.provenance import require_same_models, settings_of
 from bottomline.pipelines.wiring import Uncopied
 from bottomline.policy.policy import Policy
 from bottomline.report.reports import evaluate
 from bottomline.report.summary import may_claim_gain
-from bottomline.workflow.parameters import Parameters, naming_parameters
-from bottomline.workflow.training import Refit, with_metadata
+from bottomline.training.policies import with_metadata
+from bottomline.training.refit import Refit
 
 ROW_FACTS = ["source", "rows_read", "rows_kept", "train_rows", "set_aside", "test_file_rows"]
 ROW_FACTS += ["filtered_out", "sha256", "file_sha256", "test_file_sha256", "linked"]
@@ -38,8 +39,16 @@ def refit_for_comparison(
     settings = settings_of(parameters)
     settings.require_same_terms(policy)
     require_same_models(policy, parameters, split_record, test_rows)
-    refit = Refit(parameters, policy, table, train_rows, test_rows, out_of_fold)
-    contenders = find_contenders(refit, registry, settings, parameters.data.separate)
+    refit = Refit(
+        parameters.setup(table),
+        policy,
+        table,
+        train_rows,
+        test_rows,
+        out_of_fold,
+        parameters.split.refit,
+    )
+    contenders = find_contenders(refit, registry, settings)
     return Uncopied(contenders), refit.is_wanted
 
 
@@ -65,18 +74,18 @@ def evaluate_policy(
 ) -> tuple[pd.DataFrame, Any]:
     """Decide the test rows, also by the live policy. Return the ledger and the run's summary."""
     data, scoring, fairness = parameters.data, parameters.scoring, parameters.fairness
-    tested, filtered = for_test_rows(policy, data.separate(table)), None
+    tested, filtered = for_test_rows(policy, data.columns.separate(table)), None
     if scoring.filter:
-        kept, filtered = within_filter(policy, data.separate(test_rows)[0], scoring.filter)
+        kept, filtered = within_filter(policy, data.columns.separate(test_rows)[0], scoring.filter)
         test_rows = test_rows[kept]
-    rows = data.separate(test_rows)
+    rows = data.columns.separate(test_rows)
     report = evaluate(
         _with_report_settings(tested, parameters, split_record),
         *rows,
         baseline=data.baseline,
         budget=scoring.budget,
         explore=scoring.explore,
-        training=data.separate(train_rows),
+        training=data.columns.separate(train_rows),
         protected=data.protected or [],
         favorable=fairness.favorable,
         **parameters.report.model_dump(),

@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from bottomline.data.sources import Source, source_name
 from bottomline.deploy.decision_log import DecisionLog
 from bottomline.deploy.experiments import experiment_rows
 from bottomline.deploy.history import store_outcomes
@@ -13,11 +14,10 @@ from bottomline.deploy.outcomes import JoinedRun, JoinOptions, join_outcomes
 from bottomline.deploy.registry import Registry
 from bottomline.deploy.tables import TableReader
 from bottomline.errors import InputError
+from bottomline.pipelines.parameters import Parameters, naming_parameters
 from bottomline.pipelines.provenance import code_digest
 from bottomline.pipelines.wiring import Uncopied
 from bottomline.report.monitoring import render_monitoring
-from bottomline.workflow.parameters import Parameters, naming_parameters
-from bottomline.workflow.rows import Source, source_name
 
 
 @naming_parameters()
@@ -40,7 +40,7 @@ def monitor_outcomes(
     options = JoinOptions(
         data.id,
         data.target,
-        data.formats,
+        data.columns.formats,
         monitoring.runs,
         monitoring.ignore_runs,
         monitoring.repeats,

@@ -9,13 +9,13 @@ from bottomline.deploy.provenance import rerun_from
 from bottomline.deploy.registry import Registry
 from bottomline.deploy.tracking import Tracker
 from bottomline.errors import InputError
+from bottomline.pipelines.parameters import Parameters, naming_parameters
 from bottomline.pipelines.provenance import require_same_models, settings_of
 from bottomline.pipelines.wiring import Uncopied
 from bottomline.policy.policy import Policy
 from bottomline.report.charts import as_plotly, charts_of
 from bottomline.report.page import render_page
-from bottomline.workflow.parameters import Parameters, naming_parameters
-from bottomline.workflow.training import Refit
+from bottomline.training.refit import Refit
 
 
 def write_report(summary: Any, policy: Policy) -> str:
@@ -48,9 +48,17 @@ def refit_policy(
     if summary["refit"]:
         settings_of(parameters).require_same_terms(policy)
         require_same_models(policy, parameters, split_record, table)
-        refit = Refit(parameters, policy, table, train_rows, test_rows, out_of_fold)
+        refit = Refit(
+            parameters.setup(table),
+            policy,
+            table,
+            train_rows,
+            test_rows,
+            out_of_fold,
+            parameters.split.refit,
+        )
         policy, digest = refitted(refit, registry), refit.digest
-    return Uncopied(Candidate.of(policy, parameters.data.separate(table), digest))
+    return Uncopied(Candidate.of(policy, parameters.data.columns.separate(table), digest))
 
 
 def register_candidate(

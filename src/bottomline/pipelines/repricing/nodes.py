@@ -4,14 +4,15 @@ from dataclasses import replace
 
 import pandas as pd
 
+from bottomline.deploy.provenance import run_of
 from bottomline.deploy.registry import run_name
 from bottomline.pipelines.ingestion.nodes import check_table
 from bottomline.pipelines.parameters import Parameters, naming_parameters
+from bottomline.pipelines.provenance import code_digest, require_same_models
 from bottomline.policy.metadata import RunRecord
 from bottomline.policy.policy import Policy
 from bottomline.training.policies import repriced, with_metadata
 from bottomline.training.tables import RowRecord
-from bottomline.workflow.provenance import code_digest, require_same_models, run_of
 
 
 @naming_parameters()

@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from bottomline.data.confirmed import read_confirmed, trusted
 from bottomline.data.frames import Name
 from bottomline.data.protected import read_protected
+from bottomline.data.sources import Source
 from bottomline.deploy.batch import BatchOptions, BatchStart
 from bottomline.deploy.chunks import RowOptions
 from bottomline.deploy.decision_log import DecisionLog
@@ -21,11 +21,11 @@ from bottomline.deploy.tables import TableReader
 from bottomline.deploy.tracking import Tracker
 from bottomline.errors import InputError
 from bottomline.evaluation.baselines import baseline_columns
+from bottomline.features.computed import Features
+from bottomline.pipelines.parameters import Parameters, naming_parameters
 from bottomline.pipelines.provenance import settings_of
 from bottomline.policy.policy import Policy, reader_of, reasons_for
-from bottomline.workflow.feature_nodes import Features
-from bottomline.workflow.parameters import Parameters, naming_parameters
-from bottomline.workflow.rows import Source
+from bottomline.training.policies import filter_in_use
 
 
 def decide_rows(
@@ -89,20 +89,22 @@ def _row_options(
     parameters: Parameters, policy: Policy, features: Features | None, computed: list[str]
 ) -> RowOptions:
     data, scoring = parameters.data, parameters.scoring
-    of_training = policy.schema.filter or data.filter_in_use(policy.metadata.roles.time)
+    of_training = policy.schema.filter or filter_in_use(
+        data.filter, data.columns, policy.metadata.roles.time
+    )
     return RowOptions(
         id=data.id,
         target=data.target,
         weight=data.weight,
         group=data.group,
         typed_ids=scoring.format == "parquet",
-        formats=data.formats,
+        formats=data.columns.formats,
         filter=of_training if scoring.filter is None else scoring.filter,
-        confirmed=trusted(read_confirmed(data.confirmed), "change"),
+        confirmed=data.columns.trusted("change"),
         reasons=reasons_for(policy, scoring.reasons, scoring.reason_codes),
         interval=scoring.interval,
         computed=computed,
-        compute=partial(features.compute, data=data) if features and computed else None,
+        compute=partial(features.compute, columns=data.columns) if features and computed else None,
         trained_on=_training_columns(parameters, policy, computed) if scoring.explore else (),
     )
 
@@ -114,5 +116,5 @@ def _training_columns(parameters: Parameters, policy: Policy, computed: list[str
     named |= {*reader_of(policy).columns(policy.schema.filter), *baseline_columns(data.baseline)}
     if run and run.search is None:  # A search may learn from more than a user's score or model.
         named |= {*policy.schema.columns}.difference(data.ignore, [data.id])
-    hidden = {data.target, *data.later_columns(named), *read_protected(data.protected), *computed}
+    hidden = {data.target, *data.columns.later(named), *read_protected(data.protected), *computed}
     return {name for name in named - hidden if name is not None}

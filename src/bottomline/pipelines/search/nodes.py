@@ -8,6 +8,7 @@ import pandas as pd
 from bottomline.deploy.registry import run_name
 from bottomline.evaluation.alternatives import ORIGINAL, find_alternatives
 from bottomline.pipelines.parameters import FairnessParameters, Parameters, naming_parameters
+from bottomline.pipelines.provenance import code_digest, require_same_split
 from bottomline.policy.fitting import policy_for_model
 from bottomline.policy.metadata import RunRecord
 from bottomline.policy.policy import Policy
@@ -22,7 +23,6 @@ from bottomline.training.policies import (
     with_metadata,
 )
 from bottomline.training.tables import RowRecord
-from bottomline.workflow.provenance import code_digest, require_same_split
 
 
 @naming_parameters()

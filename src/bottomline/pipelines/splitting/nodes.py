@@ -3,9 +3,9 @@
 import pandas as pd
 
 from bottomline.pipelines.parameters import Parameters, naming_parameters
+from bottomline.pipelines.provenance import require_same_rows
 from bottomline.training.holdout import split_table
 from bottomline.training.tables import RowRecord
-from bottomline.workflow.provenance import require_same_rows
 
 
 @naming_parameters()
