@@ -20,9 +20,9 @@ from bottomline.models.learners.rows import FeatureMatrix, as_matrix
 GROUPS = "groups"
 # Groups were assigned whole if this share of their rows are in groups that had only one action.
 NEARLY_ALL = 0.9
-# Groups had their own shares of the actions if their rows agree by so many standard errors.
+# Groups had their own shares of the actions if their rows agree by STANDARD_ERRORS.
 STANDARD_ERRORS = 4.0
-# A column forms groups if it has so many values, and this share of its rows share theirs.
+# A column forms groups if it has MANY_VALUES, and SHARE_REPEATED of its rows share theirs.
 MANY_VALUES, SHARE_REPEATED = 20, 0.25
 
 

@@ -18,7 +18,7 @@ from bottomline.models.learners.rows import FeatureMatrix
 from bottomline.models.small_trees import SmallTrees, predict_trees
 
 # An action counts as impossible where it was less probable than this, or than this share of its
-# usual probability. It takes as many rows to show that as would usually hold so many of its own.
+# usual probability. Showing that takes enough rows to usually hold ROWS_EXPECTED of the action.
 MIN_PROPENSITY, SHARE_OF_USUAL, ROWS_EXPECTED = 0.01, 0.1, 10
 # The features predict the action if they do so by this many standard errors on held-out rows. To
 # overrule propensities that the user has stated, it takes the second number.

@@ -212,7 +212,7 @@ def _cells(nearness: Nearness, frame: pd.DataFrame) -> Iterator[NDArray[np.uint3
 
 
 def _chance(digests: list[NDArray[np.uint32]], groups: Positions, least: int) -> float:
-    """Return the share of the rows with at ``least`` so many digests that other groups have."""
+    """Return the share of the rows of whose digests other groups have ``least`` or more."""
     shared = [pd.Series(groups).groupby(one).transform("nunique") > 1 for one in digests]
     return float(((np.sum(shared, axis=0) >= least).sum() + 1) / (len(groups) + 1))
 

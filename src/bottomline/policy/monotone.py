@@ -13,7 +13,7 @@ from bottomline.data.frames import Floats, Name, Positions, column, numbers
 from bottomline.data.splitting import subsample
 from bottomline.errors import InputError
 from bottomline.features.pipeline import FeaturePipeline
-from bottomline.models.fitted import ScoreColumn
+from bottomline.models.score_column import ScoreColumn
 from bottomline.policy.problem import DecisionProblem
 from bottomline.tasks.predictor import Predictor
 

@@ -23,11 +23,11 @@ from bottomline.features.history import HistoryFeatures
 from bottomline.features.pipeline import FeaturePipeline
 from bottomline.features.text import TextEncoder, TextModel
 from bottomline.models.ensemble import Ensemble, as_weight
-from bottomline.models.fitted import ScoreColumn
 from bottomline.models.learners import BUILT_IN, Learner, Model
 from bottomline.models.learners.effects import EffectLearner
 from bottomline.models.model_check import ModelCheck
 from bottomline.models.records import Record, Saved
+from bottomline.models.score_column import ScoreColumn
 from bottomline.objectives import Objective
 from bottomline.objectives.constraints import Constraint
 from bottomline.objectives.registry import BUILT_IN as OBJECTIVES

@@ -34,6 +34,7 @@ from bottomline.policy.monotone import Directions, check_ordered, verify
 from bottomline.policy.out_of_fold import OutOfFoldPredictions
 from bottomline.policy.policy import Policy, build_policy
 from bottomline.policy.problem import DecisionProblem
+from bottomline.tasks.base import FinalModels
 from bottomline.tasks.levelling import LatestRows
 from bottomline.tasks.predictor import Predictor
 from bottomline.versions import versions
@@ -107,16 +108,16 @@ class TrainingData:
         """Return what a policy keeps of the rows. Stop if a feature gives the outcome away."""
         dataset, problem = self.dataset, self.problem
         check_ordered(self.monotone, features, dataset.frame)
-        doubted = features.doubted(dataset.roles.confirmed)
+        doubted = features.doubted()
         if dataset.treatment:
             paid_by = (n for n in dataset.frame if str(n) in problem.known_payoff_columns)
-            read = [*doubted, *(name for name in paid_by if name not in dataset.roles.confirmed)]
-            check_measured_before_treatment([*dict.fromkeys(read)], dataset)
+            check_measured_before_treatment([*dict.fromkeys([*doubted, *paid_by])], dataset)
         is_checked = check_leaks(dataset, doubted, problem.labels, self.target)
         if dataset.treatment:
             check_not_filled_in(doubted, dataset, problem.labels, "List it in `known_after`.")
         elif problem.actions and not problem.predicts_labels:
-            check_no_treatment_among(doubted, dataset.frame, problem.actions)
+            names = dataset.roles.doubted(doubted, "treatment")
+            check_no_treatment_among(names, dataset.frame, problem.actions)
         rates = problem.task.base_rates(dataset)
         return TrainingSummary.of(dataset, features, rates, {} if is_checked else None)
 
@@ -135,9 +136,8 @@ class TrainingData:
         ``ledger`` is that of the held-out rows. Also return the calibrated predictions. A
         distribution's corrections stop when ``time.monotonic`` reads ``ends_at``.
         """
-        calibrator, predicted = self.problem.task.calibrate(
-            raw.held_out, features, ensemble, self.nuisances, ends_at
-        )
+        final = FinalModels(features, ensemble, self.nuisances)
+        calibrator, predicted = self.problem.task.calibrate(raw.held_out, final, ends_at)
         calibrated = replace(raw, predicted=predicted, calibrator=calibrator)
         metadata = PolicyMetadata(
             self.dataset.roles, training, calibrated.checksum, seed, dict(versions())

@@ -23,7 +23,7 @@ THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "
 
 
 class Processes(RemoteWorkers):
-    """Up to so many worker processes. Each starts when it is needed, and gets the rows once."""
+    """Up to ``count`` worker processes. Each starts when it is needed, and gets the rows once."""
 
     def __init__(self, trainer: Trainer, count: int) -> None:
         super().__init__()

@@ -14,7 +14,7 @@ from bottomline.search.training import FoldFit, TrialError
 from bottomline.search.trials import Predictions, Result, State, Trial
 from bottomline.search.workers import Job
 
-# A trial may be pruned after each of so many folds. The rest then run side by side.
+# A trial may be pruned after each of its first PRUNING_FOLDS. The rest then run side by side.
 PRUNING_FOLDS = 2
 # Pruning only saves time and claims nothing, so it need not allow for groups or periods.
 STANDARD_ERRORS = 2

@@ -23,9 +23,9 @@ from bottomline.search.trials import Result, State, Trial
 from bottomline.search.warm_start import ResumeState
 from bottomline.search.workers import Job, Workers
 
-# So many repeated points in a row end a search that only the timeout would end.
+# A run of repeated points this long ends a search that only the timeout would end.
 EXHAUSTED_REPEATS = 50
-# A learner that fails so often, and has never worked, is given up on.
+# A learner that reaches MAX_FAILURES, and has never worked, is given up on.
 MAX_FAILURES = 8
 
 

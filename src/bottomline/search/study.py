@@ -16,7 +16,7 @@ from bottomline.search.spaces import Point, Space
 from bottomline.search.trials import State, Trial
 
 ALGORITHMS = {"tpe": tpe.suggest, "random": rand.suggest}
-# TPE draws at random until a learner has had so many trials. A portfolio takes their place.
+# TPE draws at random until a learner has had RANDOM_STARTS. A portfolio takes their place.
 RANDOM_STARTS = 10
 # A learner's share of the training cost is its weight in the ensemble, plus a base share, plus a
 # bonus if it has the best trial.

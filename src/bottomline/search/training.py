@@ -184,12 +184,12 @@ def features_for(
     named = [by_position.get(int(n), n) if isinstance(n, Integral) else n for n in spec.categories]
     spec = replace(spec, categories=named, reads_words=journal_format != 1)
     features = FeaturePipeline.fit(
-        frame, roles.hidden, spec, roles.confirmed if learner.built_in else None
+        frame, roles.hidden, spec, roles.trusted("identifier") if learner.built_in else None
     )
     if data.history is not None:
         features = features.with_history(data.history)
     if roles.time is not None:
-        features = features.without_trend(frame, roles.time, roles.confirmed)
+        features = features.without_trend(frame, roles.time, roles.trusted("time"))
     if learner.built_in and journal_format is None:
         return features.sorted_by_values(frame)
     if learner.built_in and journal_format == 2 and not are_positions(features.columns):

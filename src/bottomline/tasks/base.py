@@ -6,12 +6,11 @@ A task takes the models' raw outputs as far as the first: its calibrator makes t
 distributions or potential outcomes, and its prediction joins those with the payoffs.
 """
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, Literal, Protocol
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 import pandas as pd
 
@@ -49,6 +48,14 @@ class HeldOut:
     def validated(self) -> Dataset:
         """The rows themselves. Their columns are left out, as those would be copied."""
         return replace(self.dataset, frame=self.dataset.frame[[]]).take(self.rows)
+
+
+class FinalModels(NamedTuple):
+    """The models that a policy keeps. Only an experiment has ``nuisances``."""
+
+    features: FeaturePipeline
+    ensemble: Ensemble
+    nuisances: Nuisances | None
 
 
 class NumberColumns(Protocol):
@@ -211,14 +218,9 @@ class Task(ABC):
 
     @abstractmethod
     def calibrate(
-        self,
-        held_out: HeldOut,
-        features: FeaturePipeline,
-        ensemble: Ensemble,
-        nuisances: Nuisances | None = None,
-        ends_at: float = math.inf,
+        self, held_out: HeldOut, final: FinalModels, ends_at: float
     ) -> tuple[Calibrator, Any]:
-        """Calibrate the final ``ensemble`` on held-out outputs, until ``ends_at`` at the latest.
+        """Calibrate the ``final`` models on held-out outputs, until ``ends_at`` at the latest.
 
         Also return the predictions for the held-out rows. ``ends_at`` is a ``time.monotonic``.
         """

@@ -190,7 +190,7 @@ class Learner:
     def refit(
         self, params: Mapping[str, Any], sample: TrainingSet, rounds: int | None, seed: int
     ) -> tuple[Any, Model]:
-        """Fit on all rows, for so many rounds. Return the estimator, and a model."""
+        """Fit on all rows, for any given ``rounds``. Return the estimator, and a model."""
         estimator = self.configure(params, sample, seed)
         if rounds:
             params = {**params, **self.without_early_stopping(estimator, rounds)}
@@ -213,7 +213,7 @@ class Learner:
         return False
 
     def without_early_stopping(self, estimator: Any, rounds: int) -> dict[str, Any]:
-        """Return the settings that train for exactly so many rounds."""
+        """Return the settings that train for exactly this number of ``rounds``."""
         return {}
 
     def to_model(self, estimator: Any, sample: TrainingSet) -> Model:

@@ -158,7 +158,7 @@ class Booster(Learner, ABC):
         return bool(estimator.get_params().get("early_stopping_rounds"))
 
     def without_early_stopping(self, estimator: Any, rounds: int) -> dict[str, Any]:
-        """Return the settings that train for exactly so many rounds."""
+        """Return the settings that train for exactly this number of ``rounds``."""
         return {"n_estimators": rounds, "early_stopping_rounds": None}
 
     def to_model(self, estimator: Any, sample: TrainingSet) -> Model:

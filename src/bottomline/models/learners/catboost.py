@@ -110,7 +110,7 @@ class CatBoost(Booster):
         return super().stops_early(estimator) or any(map(estimator.get_params().get, STOPPING))
 
     def without_early_stopping(self, estimator: Any, rounds: int) -> dict[str, Any]:
-        """Return the settings that train for exactly so many rounds."""
+        """Return the settings that train for exactly this number of ``rounds``."""
         return super().without_early_stopping(estimator, rounds) | dict.fromkeys(STOPPING)
 
     def fit_stopping_early(

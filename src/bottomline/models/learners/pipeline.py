@@ -72,7 +72,7 @@ class PipelineLearner(Learner):
         return self._adapt(estimator[-1]).stops_early(estimator[-1])
 
     def without_early_stopping(self, estimator: Any, rounds: int) -> dict[str, Any]:
-        """Return the settings that train for exactly so many rounds."""
+        """Return the settings that train for exactly this number of ``rounds``."""
         last = estimator[-1]
         return self._prefixed(self._adapt(last).without_early_stopping(last, rounds))
 

@@ -15,8 +15,8 @@ from bottomline.models.learners.layout import Layout
 Binned = TypeVar("Binned")
 
 ROWS_AT_ONCE = 16_384
-# All learners' bins for five folds come to about three times a table of float64. Beyond so many
-# cells that matters more than the time to bin again, and a fold keeps one learner's only.
+# All learners' bins for five folds come to about three times a table of float64. Beyond this many
+# cells, that matters more than the time to bin again, and a fold keeps one learner's only.
 MAX_CELLS_FOR_ALL_BINS = 20_000_000
 
 

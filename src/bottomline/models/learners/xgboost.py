@@ -85,7 +85,7 @@ class XGBoost(Booster):
         return super().stops_early(estimator) or by_callback
 
     def without_early_stopping(self, estimator: Any, rounds: int) -> dict[str, Any]:
-        """Return the settings that train for exactly so many rounds."""
+        """Return the settings that train for exactly this number of ``rounds``."""
         others = [c for c in estimator.callbacks or [] if not isinstance(c, EarlyStopping)]
         return super().without_early_stopping(estimator, rounds) | {"callbacks": others or None}
 

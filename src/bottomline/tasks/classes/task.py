@@ -1,6 +1,5 @@
 """Classification: the models predict each outcome's probability."""
 
-import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -13,16 +12,14 @@ from bottomline.data.frames import Floats, Name, totals_by
 from bottomline.data.labels import Label, Labels, decode
 from bottomline.errors import InputError
 from bottomline.features.pipeline import FeaturePipeline
-from bottomline.models.ensemble import Ensemble
 from bottomline.models.learners import Learner, built_in
-from bottomline.models.nuisances import Nuisances
 from bottomline.models.records import FileReader, Saved
 from bottomline.objectives.base import Objective
 from bottomline.objectives.binary import BinaryClassificationObjective
 from bottomline.objectives.constraints import Constraint
 from bottomline.objectives.payoffs import PayoffMatrix, Payoffs
 from bottomline.objectives.user_code import UserRule
-from bottomline.tasks.base import HeldOut, RuleName, Task, not_monotone
+from bottomline.tasks.base import FinalModels, HeldOut, RuleName, Task, not_monotone
 from bottomline.tasks.classes.calibrator import (
     NEAREST_TO_CERTAIN,
     ProbabilityCalibrator,
@@ -139,12 +136,7 @@ class Classification(Task):
         return ensemble_weights(raws, dataset, most, penalties)
 
     def calibrate(
-        self,
-        held_out: HeldOut,
-        features: FeaturePipeline,
-        ensemble: Ensemble,
-        nuisances: Nuisances | None = None,
-        ends_at: float = math.inf,
+        self, held_out: HeldOut, final: FinalModels, ends_at: float
     ) -> tuple[ProbabilityCalibrator, Floats]:
         """Calibrate as for a trial, but at the recent rates if those forecast better."""
         raw, rows = held_out.predicted, held_out.validated

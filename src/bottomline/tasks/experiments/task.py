@@ -4,7 +4,6 @@ The expected payoff of an action goes by the outcome that is predicted under it.
 payoff is a doubly robust estimate, as only one action's was seen.
 """
 
-import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
@@ -19,17 +18,15 @@ from bottomline.data.treatment import Assignment
 from bottomline.errors import InputError
 from bottomline.features.pipeline import FeaturePipeline
 from bottomline.models.doubly_robust import DoublyRobustEffects, effects_of
-from bottomline.models.ensemble import Ensemble
 from bottomline.models.learners import Learner
 from bottomline.models.learners.effects import EffectLearner, target_of
-from bottomline.models.nuisances import Nuisances
 from bottomline.models.records import FileReader, Saved
 from bottomline.objectives.base import Objective
 from bottomline.objectives.constraints import Constraint
 from bottomline.objectives.numeric_payoffs import ActionFormulas
 from bottomline.objectives.payoffs import PayoffMatrix, Payoffs
 from bottomline.objectives.table import PayoffTable
-from bottomline.tasks.base import HeldOut, Task, not_monotone
+from bottomline.tasks.base import FinalModels, HeldOut, Task, not_monotone
 from bottomline.tasks.experiments.calibration import EffectCalibration, effect_weights
 from bottomline.tasks.experiments.calibrator import ExperimentCalibrator
 from bottomline.tasks.experiments.nonlinear_payoffs import NonlinearPayoffs
@@ -152,19 +149,14 @@ class Experiment(Task):
         return PotentialOutcomes(means, treatment.possible, effects_of(means), shape)
 
     def calibrate(
-        self,
-        held_out: HeldOut,
-        features: FeaturePipeline,
-        ensemble: Ensemble,
-        nuisances: Nuisances | None = None,
-        ends_at: float = math.inf,
+        self, held_out: HeldOut, final: FinalModels, ends_at: float
     ) -> tuple[ExperimentCalibrator, PotentialOutcomes]:
-        """Shrink the effects, and add them to the level that the ``nuisances`` predict."""
-        assert nuisances is not None
+        """Shrink the effects, and add them to the level that the outcome's model predicts."""
+        assert final.nuisances is not None
         raw, rows = held_out.predicted, held_out.validated
         lines = self.calibrate_trial(raw, rows)
         outcomes = replace(self.before_calibration(raw, rows), raw=raw)
-        calibrator = ExperimentCalibrator(lines, nuisances, outcomes.shape)
+        calibrator = ExperimentCalibrator(lines, final.nuisances, outcomes.shape)
         return calibrator, outcomes.with_effects(lines.apply(raw))
 
     def read_calibrator(self, saved: Saved, files: FileReader) -> ExperimentCalibrator:

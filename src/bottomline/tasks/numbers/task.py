@@ -1,6 +1,5 @@
 """Regression: the models predict a typical value, and calibration makes it a distribution."""
 
-import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
@@ -15,15 +14,13 @@ from bottomline.data.numeric_labels import NumericLabels, PowerTransform
 from bottomline.errors import InputError
 from bottomline.features.pipeline import FeaturePipeline
 from bottomline.models import small_trees
-from bottomline.models.ensemble import Ensemble
 from bottomline.models.learners import Learner, built_in
 from bottomline.models.learners.rows import beside
-from bottomline.models.nuisances import Nuisances
 from bottomline.models.records import FileReader, Saved
 from bottomline.objectives.base import Objective
 from bottomline.objectives.constraints import Constraint
 from bottomline.objectives.payoffs import Payoffs
-from bottomline.tasks.base import HeldOut, Task, not_monotone
+from bottomline.tasks.base import FinalModels, HeldOut, Task, not_monotone
 from bottomline.tasks.ensemble_weights import least_squares_weights
 from bottomline.tasks.numbers.calibration import DistributionCalibration
 from bottomline.tasks.numbers.calibrator import DistributionCalibrator
@@ -122,15 +119,10 @@ class Regression(Task):
         return EqualScenarios.for_all([dataset.outcomes.mean()], len(dataset))
 
     def calibrate(
-        self,
-        held_out: HeldOut,
-        features: FeaturePipeline,
-        ensemble: Ensemble,
-        nuisances: Nuisances | None = None,
-        ends_at: float = math.inf,
+        self, held_out: HeldOut, final: FinalModels, ends_at: float
     ) -> tuple[DistributionCalibrator, CalibratedDistribution]:
         """Fit the curves and their trees. With times, refit those for the final models."""
-        raw, rows = held_out.predicted, held_out.validated
+        raw, rows, features = held_out.predicted, held_out.validated, final.features
         prepared: Any = np.zeros((len(rows), 0))
         if features.are_numbers:
             frame = held_out.dataset.frame.iloc[held_out.rows]
@@ -141,8 +133,8 @@ class Regression(Task):
             inputs, raw[:, 0], rows.outcomes, rows.weights, parts, self.labels.transform, ends_at
         )
         if features.are_numbers and rows.split_keys.times is not None:
-            final = ensemble.outputs(features.transform(frame))[:, 0]
-            calibrator = calibrator.for_later_models(inputs, final, rows, parts, ends_at)
+            later = final.ensemble.outputs(features.transform(frame))[:, 0]
+            calibrator = calibrator.for_later_models(inputs, later, rows, parts, ends_at)
         return calibrator, predicted
 
     def seconds_to_calibrate(self, dataset: Dataset, rows: int, features: FeaturePipeline) -> float:
