@@ -173,6 +173,55 @@ def store_zones(folder):
     policy.prepare(X[440:], history=(X, y)).to_csv(folder / "zones_prepared.csv", index=False)
 
 
+CELL = """
+import bottomline as b
+
+class Binary(b.BinaryClassificationObjective):
+    greater_is_better = False
+    def objective_function(self, y_true, y_predicted, X):
+        return X["amount"][y_true & ~y_predicted].sum() + 5 * y_predicted.sum()
+
+class Numeric(b.RegressionObjective):
+    greater_is_better = False
+    def objective_function(self, y_true, y_predicted, X=None):
+        return (3 * (y_true - y_predicted)).clip(y_predicted - y_true).mean()
+
+class Costs(b.CostBenefitMatrix): pass
+class Fraud(b.FraudCost): pass
+class Leads(b.LeadScoring): pass
+class Alerts(b.SensitivityLowAlert): pass
+class Table(b.PayoffTable): pass
+class Stock(b.Newsvendor): pass
+class Quantity(b.QuantityPayoff): pass
+
+OBJECTIVES = [
+    Binary(),
+    Numeric(),
+    Costs(false_positive=-5, false_negative="-amount"),
+    Fraud(0, 0.2),
+    Leads(3, -1),
+    Alerts(0.3),
+    Table({"pass": {0: 0, 1: "-amount"}, "review": {0: -5, 1: -5}}),
+    Stock(3, 1),
+    Quantity("4 * min(quantity, outcome) - quantity"),
+]
+"""
+
+
+def store_notebook(folder):
+    """Store a policy for a notebook's subclass of each objective, which is pickled by value."""
+    from bottomline import fit_policy
+
+    notebook, decided = {"__name__": "__main__"}, {}
+    exec(compile(CELL, "<cell>", "exec"), notebook)
+    for objective in notebook["OBJECTIVES"]:
+        X, y = table_with_demand() if objective.is_numeric else table()
+        policy = fit_policy("risk", X[:240], y[:240], scoring=objective)
+        policy.save(folder / "notebook" / type(objective).__name__)
+        decided[type(objective).__name__] = policy.predict(X[:40])
+    pd.DataFrame(decided).to_csv(folder / "notebook_decided.csv", index=False)
+
+
 NAMES = ["limits", "own_objective", "own_subclass", "own_estimator"]
 
 if __name__ == "__main__":
@@ -187,3 +236,4 @@ if __name__ == "__main__":
         decided.to_csv(folder / f"{name}_decided.csv", index=False)
     for name in ("features", "estimates", "quantities", "experiment", "lending", "zones"):
         getattr(recipes, f"store_{name}")(folder)
+    recipes.store_notebook(folder)

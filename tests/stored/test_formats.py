@@ -243,3 +243,18 @@ def test_stored_trees_of_an_estimate_or_a_distribution_decide_as_recorded(
     for folder in (HERE / name, tmp_path):
         decided = load_policy(folder).decide(X)
         pd.testing.assert_frame_equal(decided, stored, check_dtype=False, rtol=1e-5)
+
+
+NOTEBOOK = HERE / "policy_4/notebook"
+
+
+@pytest.mark.parametrize("name", sorted(one.name for one in NOTEBOOK.iterdir()))
+def test_a_notebook_s_subclass_of_an_objective_finds_its_base_and_decides_as_recorded(
+    name, recipes
+):
+    if sys.version_info[:2] != (3, 11):
+        pytest.skip("A class that is pickled by value holds the bytecode of one Python version.")
+    policy, stored = load_policy(NOTEBOOK / name, trust=True), f"{NOTEBOOK}_decided.csv"
+    assert type(policy.objective).__name__ == name
+    decided = policy.predict(recipes.table()[0][:40])
+    assert decided.tolist() == pytest.approx(pd.read_csv(stored)[name].tolist())
