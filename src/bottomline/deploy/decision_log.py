@@ -20,7 +20,7 @@ from bottomline.data.dataset import Dataset
 from bottomline.data.dates import as_moments, seconds_of, without_placeholders
 from bottomline.data.duplicates import group_digests
 from bottomline.data.frames import TEXT, Codes, Floats, Name, check_not_rounded, numbers
-from bottomline.data.labels import Labels, are_known
+from bottomline.data.labels import Label, Labels, are_known
 from bottomline.data.locations import Location
 from bottomline.data.numerals import from_exact_spelling
 from bottomline.data.spelling import NA_WORDS
@@ -73,6 +73,21 @@ class LoggedRun:
         return record
 
     @property
+    def policy(self) -> str:
+        """The name of the policy that decided."""
+        return self.record["policy"]
+
+    @property
+    def source(self) -> str:
+        """The name of the file or the folder that was scored."""
+        return self.record["source"]
+
+    @property
+    def actions(self) -> list[Label]:
+        """The names of the policy's actions. There are none if it decided a number."""
+        return self.record["actions"]
+
+    @cached_property
     def labels(self) -> Labels:
         """The policy's labels."""
         return read_labels(self.record["labels"])
@@ -299,6 +314,6 @@ def _described(policy: Policy) -> dict[str, Any]:
     }
 
 
-def by_outcome_code(lines: pd.DataFrame, prefix: str) -> Floats:
-    """Return the probabilities or the payoffs of logged lines, by row and outcome."""
+def by_code(lines: pd.DataFrame, prefix: str) -> Floats:
+    """Return the columns with a prefix, which end in the code of an outcome or of an action."""
     return lines[[name for name in lines if name.startswith(prefix)]].to_numpy()

@@ -169,14 +169,8 @@ def store_outcomes(joined: Sequence[JoinedRun]) -> None:
     """Add to the history those outcomes of logged decisions that it does not have yet."""
     for run, lines in (one for one in joined if "history" in one.run.record):
         known = lines[lines["outcome"] >= 0]
-        places = pd.MultiIndex.from_frame(
-            run.lines("table", "row").iloc[known.index][["table", "row"]]
-        )
-        outcomes = pd.Series(
-            _as_text(run.labels, known["outcome" if run.labels.classes else "value"].to_numpy()),
-            places,
-            name=OUTCOME,
-        )
+        places = run.lines("table", "row").set_index(["table", "row"]).index[known.index]
+        outcomes = pd.Series(_as_text(run.labels, known["value"].to_numpy()), places, name=OUTCOME)
         new = outcomes[outcomes != _late_outcomes(run).reindex(places)]
         if len(new):
             with run.beside(f"outcomes-{run_name()}.parquet").replacing() as draft:
@@ -201,9 +195,9 @@ def _features(policy: Policy) -> HistoryFeatures:
 
 
 def _as_text(labels: Labels, outcomes: Codes) -> Any:
-    if not labels.classes:
-        return pd.Series(outcomes.astype(str), dtype=TEXT).where(are_known(outcomes)).array
-    return pd.array([*map(str, labels.outcomes), None], dtype=TEXT)[outcomes.astype(np.intp)]
+    codes, distinct = pd.factorize(outcomes, use_na_sentinel=False)
+    text = pd.Series(labels.decode(distinct).astype(str), dtype=TEXT)
+    return text.where(are_known(distinct)).array[codes]
 
 
 def _read(file: Location) -> pd.DataFrame:

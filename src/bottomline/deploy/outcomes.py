@@ -1,18 +1,15 @@
 """Joining late outcomes to the logged decisions that were taken."""
 
-import json
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from bottomline.data.columns import ColumnSchema
-from bottomline.data.dataset import Dataset
 from bottomline.data.dates import SECONDS_PER_DAY
-from bottomline.data.frames import TEXT, Codes, Floats, Name, column, hashes_of, is_missing
+from bottomline.data.frames import TEXT, Floats, Name, column, hashes_of, is_missing
 from bottomline.data.labels import are_known, encode
 from bottomline.data.parsing import Parser
 from bottomline.data.spelling import with_names
@@ -28,14 +25,9 @@ from bottomline.deploy.decision_log import (
     as_ids,
     as_times,
     as_typed,
-    by_outcome_code,
 )
+from bottomline.deploy.logged_payoffs import with_payoffs
 from bottomline.errors import InputError, hint, listing
-from bottomline.objectives import Objective, PayoffTable
-from bottomline.objectives.numeric_payoffs import QUANTITY
-from bottomline.objectives.payoffs import PayoffExpr, select_action
-from bottomline.objectives.registry import build_objective
-from bottomline.policy.inputs import on_usable_rows
 from bottomline.policy.storage import COLUMN
 
 # What a spreadsheet, or a round trip through numbers, adds to an id or takes off it.
@@ -62,9 +54,9 @@ class JoinOptions(NamedTuple):
 class JoinedRun(NamedTuple):
     """A run's decisions that count, on their positions in its log.
 
-    Beside the log's columns they have an ``outcome``, which is -1 if unknown, and a ``payoff``. If
-    that waits for an amount, it is NaN and the policy's ``estimated_payoff`` stands beside it. A
-    numeric outcome that is known has the code 0, and a ``value``.
+    Beside the log's columns they have the outcome's ``value``, as the labels encode it, and its
+    column in a table of payoffs, ``outcome``, which is -1 if unknown. If the ``payoff`` waits for
+    an amount, it is NaN and the policy's ``estimated_payoff`` stands beside it.
     """
 
     run: LoggedRun
@@ -119,7 +111,7 @@ def join_outcomes(
 def _selected(runs: list[LoggedRun], options: JoinOptions) -> list[LoggedRun]:
     if not runs:
         raise InputError("No decision has been logged yet. Run the scoring pipeline first.")
-    names = [name for run in runs for name in (run.name, run.record["source"])]
+    names = [name for run in runs for name in (run.name, run.source)]
     for key, wanted in {"runs": options.runs, "ignore_runs": options.ignore_runs}.items():
         if unknown := [name for name in wanted if name not in names]:
             raise InputError(
@@ -128,7 +120,7 @@ def _selected(runs: list[LoggedRun], options: JoinOptions) -> list[LoggedRun]:
             )
 
     def is_among(run: LoggedRun, some: Collection[str]) -> bool:
-        return run.name in some or run.record["source"] in some
+        return run.name in some or run.source in some
 
     runs = [run for run in runs if is_among(run, options.runs or names)]
     if not (runs := [run for run in runs if not is_among(run, options.ignore_runs)]):
@@ -289,7 +281,7 @@ def _one_for_each(
     if options.repeats is None and (twice := differing.duplicated("found", keep=False)).any():
         first = differing[differing["found"] == differing["found"][twice].iloc[0]]
         made_by = [runs[number] for number in first["run"].unique()[:3]]
-        where = " and ".join(f"{run.name} ({run.record['source']})" for run in made_by)
+        where = " and ".join(f"{run.name} ({run.source})" for run in made_by)
         advice = "Name a run that nobody acted on in `ignore_runs`"
         if first["time"].nunique() > 1:
             advice = f"Add the column {runs[-1].record['time']['name']!r} to the outcomes"
@@ -324,81 +316,20 @@ def _with_outcomes(
             f"{run.labels.not_one}. Correct it, or leave the cell empty if the outcome is not "
             "known yet."
         )
-    if not run.labels.classes:
-        payoff = _numeric_payoffs(run, lines, codes, options)
-        known = are_known(codes) - 1
-        return lines.assign(outcome=known, value=codes, payoff=payoff, estimated_payoff=np.nan)
-    payoffs = logged = np.where(
-        codes < 0, np.nan, select_action(by_outcome_code(lines, PAYOFF), codes)
-    )
-    if run.record["known_after"]:
-        payoffs = _late_payoffs(run, lines, theirs, codes, options)
-    estimated = np.where(np.isnan(payoffs), logged, np.nan)
-    return lines.assign(outcome=codes, payoff=payoffs, estimated_payoff=estimated)
+    late = [f"{INPUT}{one['name']}" for one in run.record["known_after"]]
+    return with_payoffs(run, lines.join(theirs[late]), codes, options.own_objective)
 
 
 def _check_carried_out(
     run: LoggedRun, lines: pd.DataFrame, got: pd.Series, options: JoinOptions
 ) -> None:
     """Stop if the outcomes say that some rows got another action than they were given."""
-    if got.empty or not (actions := run.record["actions"]):
+    if got.empty or not run.actions:
         return
-    codes = encode(got, actions, f"The outcomes' column {options.treatment!r}")
+    codes = encode(got, run.actions, f"The outcomes' column {options.treatment!r}")
     if len(other := got.index[codes != lines["action"][got.index]]):
         raise InputError(
             f"By {options.treatment!r}, {len(other):,} rows did not get the action that was "
             f"decided, such as {lines['id'][other[0]]!r}. Their outcomes say nothing of that "
             "action. Leave them out, or remove the column if it means something else."
         )
-
-
-def _numeric_payoffs(
-    run: LoggedRun, lines: pd.DataFrame, outcomes: Floats, options: JoinOptions
-) -> Floats:
-    """Work out what the logged decisions earned, where the outcome is known."""
-    payoffs, known = np.full(len(lines), np.nan), are_known(outcomes)
-    if lines["expected_payoff"].notna().any() and (
-        formulas := _objective(run, options).row_payoffs()
-    ):
-        frame = lines[[name for name in lines if name.startswith(INPUT)]][known]
-        frame = frame.rename(columns=lambda name: name.removeprefix(INPUT))
-        actions = lines.get(NUMERIC + QUANTITY, lines["action"]).to_numpy()
-        payoffs[known] = formulas.earned(Dataset(frame, outcomes[known]), actions[known])
-    return payoffs
-
-
-def _objective(run: LoggedRun, options: JoinOptions) -> Objective:
-    """Return the objective that a run decided by."""
-    if described := run.record["objective"]:
-        objective = build_objective(described["type"], described["arguments"])
-    elif run.record["own_objective"] == json.loads(json.dumps(options.own_objective)):
-        arguments = dict(options.own_objective[0])
-        objective = build_objective(arguments.pop("type"), arguments)
-    else:
-        raise InputError(
-            f"The objective's class or its parameters have changed since the run {run.name}, so "
-            "its payoffs cannot be worked out. Undo that change, or name later runs in `runs`."
-        )
-    if run.record.get("is_experiment") and isinstance(objective, PayoffTable):
-        return objective.for_experiment(run.labels, run.record["actions"])
-    return objective.align_labels(run.labels, None, next(iter(run.record["actions"]), None))
-
-
-def _late_payoffs(
-    run: LoggedRun, lines: pd.DataFrame, theirs: pd.DataFrame, codes: Codes, options: JoinOptions
-) -> Floats:
-    """Work out payoffs from amounts that came with the outcomes. Without its amount, one is NaN."""
-    matrix = _objective(run, options).payoff_matrix()
-    late = [f"{INPUT}{one['name']}" for one in run.record["known_after"]]
-    frame = lines[[name for name in lines if name.startswith(INPUT)]].join(theirs[late])
-    frame = frame.rename(columns=lambda name: name.removeprefix(INPUT)).reset_index(drop=True)
-    payoffs, actions = np.full(len(lines), np.nan), lines["action"].to_numpy()
-
-    def fill(expr: PayoffExpr, rows: pd.DataFrame) -> None:
-        payoffs[rows.index] = expr.evaluate(rows)
-
-    assert matrix is not None
-    for action, outcome in np.ndindex(len(matrix.exprs), len(matrix.exprs[0])):
-        rows = frame[(actions == action) & (codes == outcome)]
-        on_usable_rows(partial(fill, matrix.exprs[action][outcome]), rows, [])
-    return payoffs

@@ -7,11 +7,12 @@ from typing import Any
 
 import pandas as pd
 
-from bottomline.deploy.decision_log import PROBABILITY, LoggedRun, by_outcome_code
+from bottomline.deploy.decision_log import PROBABILITY, LoggedRun, by_code
+from bottomline.deploy.logged_ledger import LoggedLedger
 from bottomline.evaluation.totals import Figures
 from bottomline.objectives.payoffs import select_action
 
-# Several figures are checked at once, so each must be this much further out than its 95% interval.
+# Several figures are checked at once, so each must be STRICTNESS times as far out as its interval.
 STRICTNESS = 1.4
 # It must also be off by this share of what was expected.
 TOLERANCES = {"payoff": 0.1, "log_loss": 0.1, "rate": 0.2, "constraint": 0.1}
@@ -22,12 +23,16 @@ MIN_OUTCOMES, MIN_OF_OTHER_LABELS = 100, 10
 
 
 def advice(
-    lines: pd.DataFrame, figures: Callable[[pd.DataFrame], Figures], runs: Mapping[str, LoggedRun]
+    ledger: LoggedLedger, figures: Callable[[LoggedLedger], Figures], runs: Mapping[str, LoggedRun]
 ) -> Figures:
-    """Assess all of one policy's decisions, and the latest. ``figures`` sums some of them up."""
-    known, state = lines[lines["outcome"] >= 0], "not_yet"
-    one_sided = [name for name, own in known.groupby("run") if _lacks_labels(own)]
-    known = known[~known["run"].isin(one_sided)]
+    """Assess all of one policy's decisions, and the latest. ``figures`` sums some of them up.
+
+    What a policy earns on its own training rows proves nothing, so they are left out.
+    """
+    ledger = ledger.where(~ledger.lines["is_training_row"])
+    known, state = ledger.known, "not_yet"
+    one_sided = [name for name, own in known.lines.groupby("run") if _lacks_labels(own)]
+    known = known.where(~known.lines["run"].isin(one_sided))
     findings: dict[tuple[object, ...], Figures] = {}
 
     def add(window: str, found: Iterator[Figures]) -> None:
@@ -35,21 +40,21 @@ def advice(
             key = one["kind"], one.get("outcome"), one.get("of")
             findings.setdefault(key, {"window": window} | one)
 
-    if len(known) < MIN_OUTCOMES:
+    if len(known.lines) < MIN_OUTCOMES:
         state = "one_label" if one_sided else "too_few_outcomes"
     else:
         add("all", _of_outcomes(figures(known)))
-        if len(recent := _recent(known)) >= MIN_OUTCOMES:
+        if len((recent := _recent(known)).lines) >= MIN_OUTCOMES:
             add("recent", _of_outcomes(figures(recent)))
-    recent = _recent(lines)
-    overdue = [name for name in lines["run"].unique() if runs[name].incomplete]
-    if len(recent) >= MIN_OUTCOMES:
-        incomplete = {one for name in recent["run"].unique() for one in runs[name].incomplete}
+    recent = _recent(ledger)
+    overdue = [name for name in ledger.lines["run"].unique() if runs[name].incomplete]
+    if len(recent.lines) >= MIN_OUTCOMES:
+        incomplete = {one for name in recent.lines["run"].unique() for one in runs[name].incomplete}
         add("recent", _of_decisions(figures(recent), incomplete))
     return {
         "state": "retrain" if findings else state,
         "findings": [*findings.values()],
-        "has_times": bool(lines["time"].notna().any()),
+        "has_times": bool(ledger.lines["time"].notna().any()),
         "runs_with_one_label": one_sided,
         "runs_with_overdue_outcomes": overdue,
     }
@@ -118,9 +123,10 @@ def _side(
 
 def _lacks_labels(known: pd.DataFrame) -> bool:
     """Say whether only one label was reported, as in a file that lists only chargebacks."""
-    own = select_action(by_outcome_code(known, PROBABILITY), known["outcome"].to_numpy())
+    own = select_action(by_code(known, PROBABILITY), known["outcome"].to_numpy())
     return known["outcome"].nunique() == 1 and bool((1 - own).sum() >= MIN_OF_OTHER_LABELS)
 
 
-def _recent(lines: pd.DataFrame) -> pd.DataFrame:
-    return lines[lines["period"] >= lines["period"].quantile(1 - RECENT, interpolation="lower")]
+def _recent(ledger: LoggedLedger) -> LoggedLedger:
+    periods = ledger.lines["period"]
+    return ledger.where(periods >= periods.quantile(1 - RECENT, interpolation="lower"))
