@@ -46,6 +46,8 @@ PROBABILITY, PAYOFF, BIN, INPUT = "probability.", "payoff.", "bin.", "input."
 NUMERIC = "numeric."
 # These start the names of the columns of a run that explored: of its draws, and the rows' own.
 EXPLORED, CELL = "explored.", "cell."
+# What earlier logs do not say of a column. Format 1 took every time with a zone to UTC.
+EARLIER_COLUMN = {"zone": "UTC", "sizes": [], "sign": 0}
 # What a cell of outcomes may say until the outcome is known.
 NOT_KNOWN_YET = {*NA_WORDS, "pending", "unknown", "?"}
 
@@ -67,9 +69,8 @@ class LoggedRun:
         record: dict[str, Any] = self.file.read_json()
         if record["format_version"] > FORMAT_VERSION:
             raise InputError(f"A later release wrote {self.file}. Upgrade Bottomline.")
-        if record["format_version"] == 1:  # It took every time with a zone to UTC.
-            for column in filter(None, [record["time"], *record["known_after"]]):
-                column |= {"zone": "UTC", "sizes": []} | column
+        for column in filter(None, [record["time"], *record["known_after"]]):
+            column |= EARLIER_COLUMN | column
         return record
 
     @property
