@@ -27,24 +27,22 @@ class Production:
         self.id, self.target = "key", "status"
 
     def score(self, policy, rows, name="first", *, budget=None, explore=0, live=True, **options):
-        """Decide rows that come without their outcomes, log them, and return the decisions."""
-        tables = rows if isinstance(rows, list) else [rows]
+        """Decide rows, log them, and return the decisions. They come without their outcomes."""
         hidden = [] if options.pop("with_outcomes", False) else [self.target]
-        tables = [one.drop(columns=hidden).reset_index(drop=True) for one in tables]
-        history, digests = options.pop("history", None), [*map(digest_of, tables)]
-        drawn = Exploration.of(explore, 0, lambda: " ".join(digests), policy.problem, budget)
+        table = rows.drop(columns=hidden).reset_index(drop=True)
+        history, digest = options.pop("history", None), digest_of(table)
+        drawn = Exploration.of(explore, 0, lambda: digest, policy.problem, budget)
         options = RowOptions(self.id, self.target, exploration=drawn, **options)
         batch = BatchOptions(budget)
-        scorer = BatchScorer(policy, tables, lambda one: [one], options, batch, history)
+        scorer = BatchScorer(policy, [table], lambda one: [one], options, batch, history)
         with self.log.adding(run := run_name(), policy) as writer:
-            chunks = [*scorer.chunks()]
-            for chunk in chunks:
-                writer.add(chunk.log.assign(table=np.int32(chunk.table)))
+            (chunk,) = scorer.chunks()
+            writer.add(chunk.log.assign(table=np.int32(0)))
             facts = {"policy": name, "source": "new.csv", "is_live": live, "budget": budget}
-            facts["tables"] = [["new.csv", digest] for digest in digests]
+            facts["tables"] = [["new.csv", digest]]
             facts["has_training_rows"] = bool(scorer.totals.figures()["training_rows"])
             writer.finish(facts | (history.store(run) if history else {}))
-        return pd.concat([chunk.lines for chunk in chunks], ignore_index=True)
+        return chunk.lines
 
     def join(self, outcomes, *columns, **options):
         """Join the ids and the outcomes of some rows, and any further columns, to the log."""

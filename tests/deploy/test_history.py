@@ -107,15 +107,6 @@ def test_skipped_days_stop_scoring_until_a_training_table_has_them(cards):
     cards.assert_as_with_the_whole_past(rows, cards.score(rows))
 
 
-def test_the_tables_of_a_batch_see_each_other_and_a_row_without_a_time_gets_a_status(cards):
-    later, earlier = days(71, 73), days(70, 71)
-    with_timeless = pd.concat([earlier, earlier[:1].assign(payment="odd")], ignore_index=True)
-    with_timeless.loc[len(earlier), "paid_at"] = pd.NaT
-    decided = cards.score([later, with_timeless], budget=5)
-    assert decided["status"].iloc[-1] == "error: paid_at is empty"
-    cards.assert_as_with_the_whole_past(pd.concat([later, earlier]), decided[:-1])
-
-
 def test_a_mistyped_year_fails_its_own_row_and_a_new_card_is_marked(cards, production):
     rows = days(70, 72).reset_index(drop=True)
     rows.loc[3, "paid_at"], rows.loc[5, "card"] = pd.Timestamp("2062-03-12"), "never seen"
@@ -142,7 +133,8 @@ def test_a_file_s_offsets_set_the_clock_for_the_policy_and_its_history(cards):
 @pytest.mark.filterwarnings("ignore:The history has no outcome")
 @pytest.mark.parametrize("factor", [1, 5])
 def test_features_that_lacked_overdue_outcomes_are_no_reason_to_retrain(cards, production, factor):
-    cards.score(rows := days(70, 90).eval(f"amount = amount * {factor}"))
+    rows = days(70, 90).eval(f"amount = amount * {factor}")
+    cards.score(rows, confirmed=["amount"])  # Or else it would be taken for another unit.
     summary = production.monitor(rows)
     moved = [one["column"] for one in summary["policies"][0]["drift"] if one["drifted"]]
     assert any("known outcomes" in name for name in moved)

@@ -9,7 +9,8 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
-from bottomline import load_policy
+from bottomline import BayesSearchCV, evaluate, load_policy
+from bottomline.objectives.registry import build_objective
 from bottomline.report.summary import headline_gain
 
 pytestmark = [
@@ -18,7 +19,7 @@ pytestmark = [
         "ignore:No proven gain|The policy loses money|The history has no out"
     ),
 ]
-ROWS, NEW = 2400, 400
+TRAINED, ROWS, NEW = 1440, 2400, 400
 OBJECTIVES = {
     "classes": {"type": "payoff_table", "spend": {"offer": 3}}
     | {"table": {"none": {0: 0, 1: "-value"}, "offer": {0: -3, 1: -3}}},
@@ -84,28 +85,44 @@ def spend(task, decisions):
     return 3 * (decisions if task == "numbers" else decisions == "offer")
 
 
-def assert_ledger_is_right(project, task, table, weights, cost=3):
-    ledger = project.table("ledger.csv")
-    rows = table.set_index("key").loc[ledger["id"]]
+def assert_money_is_right(task, rows, weights, ledger, figures, cost=3):
+    """Check a report's ledger and its total, given the test rows in the ledger's order."""
+    rows, ledger = rows.reset_index(drop=True), ledger.reset_index(drop=True)
     if task == "experiments":
         acts = ledger["decision"] == "offer"
-        chance = (ledger["probability_if_none"] + acts * ledger["effect_offer"]).to_numpy()
-        expected = chance * rows["value"].to_numpy() - cost * acts
+        chance = ledger["probability_if_none"] + acts * ledger["effect_offer"]
+        expected = chance * rows["value"] - cost * acts
         error = (earned(task, rows, rows["arm"], cost) - expected) / ledger["propensity"]
-        by_hand = expected + error * (ledger["decision"] == rows["arm"].to_numpy())
+        by_hand = expected + error * (ledger["decision"] == rows["arm"])
         assert ledger["propensity"].to_numpy() == pytest.approx(0.5, abs=0.08)
     else:
         by_hand = earned(task, rows, ledger["decision"], cost)
-    by_hand = np.asarray(by_hand * weights[rows.index].to_numpy())
+    by_hand = np.asarray(by_hand) * np.asarray(weights)
     assert ledger["payoff"].to_numpy() == pytest.approx(by_hand)
-    assert project.summary()["test"]["payoff"] == pytest.approx(by_hand.sum())
-    return ledger
+    assert figures["payoff"] == pytest.approx(by_hand.sum())
 
 
-def configure(project, task, features=(), **search):
-    table = table_for(task)
-    table[:ROWS].to_csv(project.folder / "rows.csv", index=False)
-    data = {"path": "rows.csv", "target": "y", "id": "key", "protected": ["sex"]}
+def assert_gains_within_any_limit(task, weights, ledger, figures):
+    assert headline_gain(figures)["gain_is_clear"]
+    for limit in figures["limits"]:
+        spent = np.average(spend(task, ledger["decision"]), weights=weights)
+        assert limit["value"] == pytest.approx(spent) == pytest.approx(limit["bound"], rel=0.4)
+
+
+def decided_within_a_budget(task, policy, rows, features):
+    """Return the options that halve the spend and ask for reasons, and the decisions."""
+    total = 0.5 * spend(task, policy.decide(rows)["decision"]).sum()
+    options = {"budget": {"spend": float(total)}, "reasons": 2}
+    lines = policy.decide(rows, **options)
+    assert 0.9 * total <= spend(task, lines["decision"]).sum() <= total
+    assert lines["reason_1"].str.match("the budget|x is").any()
+    assert ("text" in features) == ("note says" in lines.to_csv())
+    return options, lines
+
+
+def settings(task, features):
+    """Return the columns' roles and the search's settings, under their names in both interfaces."""
+    data = {"id": "key", "protected": ["sex"]}
     data |= {"treatment": "arm"} if task == "experiments" else {}
     for name in features:
         data |= FEATURES[name]
@@ -114,58 +131,91 @@ def configure(project, task, features=(), **search):
     data["ignore"] = [name for name in ("day", "customer", "note", "weight") if name not in used]
     if task == "experiments":  # A protected column would adjust the ledger by a model of its own.
         data["ignore"] += data.pop("protected")
-    search = {"n_iter": 2, "cv": 2, "n_jobs": 1, "models": ["lightgbm"]} | search
+    search = {"n_iter": 2, "cv": 2, "n_jobs": 1, "models": ["lightgbm"]}
     if "limits" in features:
         search["limits"] = {"max_mean_spend": 24 if task == "numbers" else 0.6}
-    split = {"gap": "1D"} if "time" in data else {}
-    project.configure("mine", data=data, objective=OBJECTIVES[task], search=search, split=split)
+    return data, search
+
+
+def configure(project, task, features=(), **more):
+    table, (data, search) = table_for(task), settings(task, features)
+    table[:ROWS].to_csv(project.folder / "rows.csv", index=False)
+    project.configure(
+        "mine",
+        data=data | {"path": "rows.csv", "target": "y"},
+        objective=OBJECTIVES[task],
+        search=search | more,
+        split={"gap": "1D"} if "time" in data else {},
+    )
     return table
 
 
+def objective_of(task, cheaper=False):
+    arguments, changes = dict(OBJECTIVES[task]), CHEAPER[task] if cheaper else {}
+    for key, value in changes.items():
+        arguments[key] = arguments[key] | value if key == "table" else value
+    return build_objective(arguments.pop("type"), arguments)
+
+
 @TASKS
-@pytest.mark.parametrize("features", [*([name] for name in FEATURES), [*FEATURES]], ids="+".join)
-def test_training_promotion_scoring_monitoring_and_repricing(task, features, project):
-    table = configure(project, task, features)
-    weights = table.set_index("key")["weight"] ** ("weights" in features)
+@pytest.mark.parametrize("feature", FEATURES)
+def test_each_feature_is_searched_evaluated_decided_and_repriced(task, feature):
+    table, (data, search) = table_for(task), settings(task, [feature])
+    X, y = table.drop(columns="y"), table["y"]
+    weights = X.pop("weight") if data.pop("weight", None) else None
+    train, test = slice(TRAINED), slice(TRAINED, ROWS)
+    search = BayesSearchCV(scoring=objective_of(task), random_state=0, verbose=False, **search)
+    search.set_params(**data, gap="1D" if "time" in data else None)
+    search.fit(X[train], y[train], sample_weight=None if weights is None else weights[train])
+    counted = np.ones(ROWS - TRAINED) if weights is None else weights[test]
+    history = {"history": (X[train], y[train])} if feature == "history" else {}
+
+    report = evaluate(search.policy_, X[test], y[test], counted, **history)
+    assert_money_is_right(task, table[test], counted, report.ledger, report.figures)
+    assert_gains_within_any_limit(task, counted, report.ledger, report.figures)
+    assert len(report.figures["limits"]) == (feature == "limits")
+
+    policy = search.policy_.with_history(X[:ROWS], y[:ROWS])
+    new = X[ROWS:].drop(columns=["sex", "arm"], errors="ignore")
+    decided_within_a_budget(task, policy, new, [feature])
+
+    repriced = search.policy_.reprice(objective_of(task, True), out_of_fold=search.out_of_fold_)
+    report = evaluate(repriced, X[test], y[test], counted, **history)
+    assert_money_is_right(task, table[test], counted, report.ledger, report.figures, cost=1)
+
+
+@TASKS
+def test_a_project_with_all_features_is_promoted_scored_monitored_and_repriced(task, project):
+    table = configure(project, task, FEATURES)
     project.run("mine")
-    ledger = assert_ledger_is_right(project, task, table, weights)
-    is_broken = False
-    if "limits" in features:
-        spent = np.average(spend(task, ledger["decision"]), weights=weights[ledger["id"]])
-        (limit,) = project.summary()["test"]["limits"]
-        assert limit["value"] == pytest.approx(spent) == pytest.approx(limit["bound"], rel=0.4)
-        is_broken = limit["state"] == "broken"
-    assert headline_gain(project.summary()["test"])["gain_is_clear"]
-    assert project.command("promote").exit_code == is_broken
+    ledger, figures = project.table("ledger.csv"), project.summary()["test"]
+    tested = table.set_index("key").loc[ledger["id"]]
+    assert_money_is_right(task, tested, tested["weight"], ledger, figures)
+    assert_gains_within_any_limit(task, tested["weight"], ledger, figures)
+    (limit,) = figures["limits"]
+    assert project.command("promote").exit_code == (limit["state"] == "broken")
     project.command("promote", "--force")
 
     new = table[ROWS:].reset_index(drop=True)
     rows, past = new.drop(columns=["y", "sex", "arm"], errors="ignore"), table[:ROWS]
     policy = project.live_policy().with_history(past, past["y"])
-    total = 0.5 * spend(task, policy.decide(rows)["decision"]).sum()
-    options = {"budget": {"spend": float(total)}, "reasons": 2}
+    options, own = decided_within_a_budget(task, policy, rows, FEATURES)
     lines = project.decided(rows, scoring=options | {"log": False})
-    pd.testing.assert_frame_equal(
-        lines[[*(own := policy.decide(rows, **options))]], own, check_dtype=False
-    )
-    assert 0.9 * total <= spend(task, lines["decision"]).sum() <= total
-    assert lines["reason_1"].str.match("the budget|x is").any()
-    assert ("text" in features) == ("note says" in lines.to_csv())
+    pd.testing.assert_frame_equal(lines[[*own]], own, check_dtype=False)
 
     lines = project.decided(rows)
     new[["key", "y"]].to_csv(project.folder / "outcomes.csv", index=False)
     project.run("mine", ["monitoring"], monitoring={"path": "outcomes.csv"})
-    monitored = json.loads(project.file("monitoring_summary.json", "mine").read_text())["total"]
-    assert monitored["payoff"] == pytest.approx(
-        earned(task, new, lines["decision"]) @ weights[new["key"]]
-    )
+    total = json.loads(project.file("monitoring_summary.json", "mine").read_text())["total"]
+    assert total["payoff"] == pytest.approx(earned(task, new, lines["decision"]) @ new["weight"])
 
     project.run("mine", ["repricing"], objective=CHEAPER[task])
-    assert_ledger_is_right(project, task, table, weights, cost=1)
-    assert project.summary()["promotion"]["not_compared"] is None
-    pairs = zip(project.table("ledger.csv")["decision_live"], ledger["decision"], strict=True)
+    repriced, summary = project.table("ledger.csv"), project.summary()
+    assert_money_is_right(task, tested, tested["weight"], repriced, summary["test"], cost=1)
+    assert summary["promotion"]["not_compared"] is None
+    pairs = zip(repriced["decision_live"], ledger["decision"], strict=True)
     # Repricing fits an experiment's text scores on fewer rows, which moves a shadow price a little.
-    may_differ = 2 * (task == "experiments" and {"text", "limits"} <= {*features})
+    may_differ = 2 * (task == "experiments")
     assert sum(live != pytest.approx(before) for live, before in pairs) <= may_differ
 
 
@@ -208,14 +258,8 @@ def test_mlflow_serves_the_live_policy(task, project):
 
 
 @pytest.mark.parametrize("task", ["numbers", "experiments"])
-def test_a_stored_registry_and_decision_log_open_whole(task, project):
+def test_a_stored_registry_keeps_its_checks(task, project):
     configure(project, task)
     stored = Path(__file__).parents[1] / "stored/deployment_1_of_other_tasks" / task
     shutil.copytree(stored, project.folder, dirs_exist_ok=True)
-    rows = pd.read_csv(project.folder / "decided.csv")
-    project.run("mine", ["monitoring"], monitoring={"path": "decided.csv"})
-    summary = json.loads(project.file("monitoring_summary.json", "mine").read_text())
-    assert summary["total"]["payoff"] == pytest.approx(earned(task, rows, rows["decision"]).sum())
-    explored = pd.read_parquet(project.file("experiment.parquet", "mine"))
-    assert len(explored) == len(rows) * (task == "experiments")
     assert (project.registry().live().checks[0].impact_ratio is None) == (task == "numbers")

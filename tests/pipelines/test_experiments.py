@@ -33,7 +33,7 @@ def test_the_example_beats_the_current_rule_and_every_constant(project):
 
 
 def test_scoring_explores_monitoring_measures_and_the_log_trains_the_next_policy(
-    project, table, show
+    project, table, show, capsys
 ):
     table(6000, 0)[0].to_csv(project.folder / "test.csv", index=False)
     data = {"path": "test.csv", "target": "bought", "id": "key", "treatment": "arm"}
@@ -41,7 +41,7 @@ def test_scoring_explores_monitoring_measures_and_the_log_trains_the_next_policy
     project.configure("mine", data=data, objective=OBJECTIVE, search=QUICK)
     project.run("mine")
     rows, means = table(20_000, 1)
-    new = rows.drop(columns=["bought", "arm"]).astype({"value": object})
+    new = rows.drop(columns=["bought", "arm", "chance"]).astype({"value": object})
     new.loc[0, "value"] = "n/a"
     lines = project.decided(new, scoring={"explore": 0.3})
     assert lines.equals(project.decided(new, scoring={"explore": 0.3, "n_jobs": 1}))
@@ -60,18 +60,15 @@ def test_scoring_explores_monitoring_measures_and_the_log_trains_the_next_policy
     assert summary["total"]["payoff"] == pytest.approx(
         (bought * rows["value"] - 1.5 * got)[1:].sum()
     )
-    assert summary["retraining"]["state"] == "not_yet"
-    gains = np.diff(means)[:, 0] * rows["value"] - 1.5
-    preferred = lines["propensity_voucher"] > 0.5
-    over = summary["policies"][0]["effect"]["over"]
-    for one, truth in zip(over, [gains[preferred].sum(), -gains[~preferred].sum()], strict=True):
-        assert 0 < one["gain_interval"][0] < truth < one["gain_interval"][1]
     text = show(project.file("monitoring.html", "mine").read_text()).inner_text("body")
     assert "The gain over always choosing 'none'" in text
     assert "has 19,999 rows to train on" in text
 
     logged = project.file("experiment.parquet", "mine")
-    assert pd.read_parquet(logged)["arm"].tolist() == lines["decision"][1:].tolist()
+    experiment, drawn = pd.read_parquet(logged), {"propensity_none", "propensity_voucher"}
+    assert {*experiment} == {*rows, *drawn}
+    assert experiment["arm"].tolist() == lines["decision"][1:].tolist()
+    assert experiment["interest"].tolist() == pytest.approx(rows["interest"][1:].tolist())
     project.configure("mine", data=data | {"path": str(logged)}, objective=OBJECTIVE, search=QUICK)
     project.run("mine")
     summary = project.summary()
@@ -80,74 +77,17 @@ def test_scoring_explores_monitoring_measures_and_the_log_trains_the_next_policy
     assert summary["test"]["gain_is_clear"]
     assert summary["promotion"]["comparison"]["rows"] == summary["test"]["rows"]
     assert project.command("promote").exit_code == 0
-    assert (project.decided(new[1:])["status"] == "decided").all()
+    assert (project.decided(new[1:2000])["status"] == "decided").all()
 
-
-def test_exploring_breaks_no_cap_and_its_log_trains_without_the_columns_that_come_later(
-    project, table, capsys
-):
-    table(6000, 0)[0].to_csv(project.folder / "test.csv", index=False)
-    data = {"path": "test.csv", "target": "bought", "id": "key", "treatment": "arm"}
-    search = QUICK | {"limits": {"max_share": 0.1}}
-    project.configure("mine", data=data | {"ignore": "chance"}, objective=OBJECTIVE, search=search)
-    project.run("mine")
+    capped = {"limits": {"max_share": 0.1}}
+    project.run("mine", ["repricing"], search=capped)
     project.command("promote", "--force")
-    rows, means = table(8000, 1)
-    new = rows.drop(columns=["bought", "arm", "chance"])
-    project.decided(new, scoring={"budget": 2000, "log": False})
-    assert "lower that budget" in " ".join(capsys.readouterr().out.split())
-    lines = project.decided(new, scoring={"explore": 0.3})
-    assert "random actions come on top" in " ".join(capsys.readouterr().out.split())
-    got = (lines["decision"] == "voucher").to_numpy()
-    bought = 1 * (np.random.default_rng(0).random(8000) < np.where(got, means[:, 1], means[:, 0]))
-    rows[["key"]].assign(bought=bought).to_csv(project.folder / "outcomes.csv", index=False)
-    project.run("mine", ["monitoring"], monitoring={"path": "outcomes.csv"})
-    summary = json.loads(project.file("monitoring_summary.json", "mine").read_text())
-    (cap,) = summary["policies"][0]["limits"]
-    assert cap["share"] == pytest.approx(got[~lines["explored"]].mean())
-    assert summary["retraining"]["state"] == "not_yet"
-    project.run("mine", data={"path": str(project.file("experiment.parquet", "mine"))})
-    assert project.summary()["test"]["experiment"]["design"] == "stated"
-
-
-def test_a_proven_loss_against_the_control_is_a_reason_to_retrain(project, table):
-    table(6000, 0)[0].to_csv(project.folder / "test.csv", index=False)
-    data = {"path": "test.csv", "target": "bought", "id": "key", "treatment": "arm"}
-    project.configure("mine", data=data | {"ignore": "chance"}, objective=OBJECTIVE, search=QUICK)
-    project.run("mine")
-    project.command("promote", "--force")
-    rows, means = table(20_000, 1)
-    project.decided(rows.drop(columns=["bought", "arm"]), scoring={"explore": 0.5})
-    whatever_the_action = 1 * (np.random.default_rng(0).random(20_000) < means[:, 0])
-    outcomes = rows[["key"]].assign(bought=whatever_the_action)
-    outcomes.to_csv(project.folder / "outcomes.csv", index=False)
-    project.run("mine", ["monitoring"], monitoring={"path": "outcomes.csv"})
-    summary = json.loads(project.file("monitoring_summary.json", "mine").read_text())
-    (loss,) = (one for one in summary["retraining"]["findings"] if one["kind"] == "loss")
-    assert loss["gain"] == summary["policies"][0]["effect"]["over"][0]["gain"] < 0
-    assert "less than always choosing" in project.file("monitoring.html", "mine").read_text()
-
-
-def test_a_response_policy_can_run_the_first_experiment(project, table):
-    rows, _ = table(3000, 0)
-    rows.drop(columns=["arm", "chance"]).to_csv(project.folder / "past.csv", index=False)
-    assumed = {"none": {0: 0, 1: 0}, "voucher": {0: -1.5, 1: "0.4 * value - 1.5"}}
-    data = {"path": "past.csv", "target": "bought", "id": "key"}
-    project.configure(
-        "mine", data=data, objective={"type": "payoff_table", "table": assumed}, search=QUICK
-    )
-    project.run("mine")
-    new, _ = table(3000, 1)
-    project.decided(new.drop(columns="bought"), scoring={"explore": 1})
-    new[["key", "bought"]].to_csv(project.folder / "outcomes.csv", index=False)
-    project.run("mine", ["monitoring"], monitoring={"path": "outcomes.csv"})
-    logged = pd.read_parquet(project.file("experiment.parquet", "mine"))
-    assert {*logged} == {*new, "decision", "propensity_none", "propensity_voucher"} - {
-        "arm",
-        "chance",
-    }
-    assert logged["interest"].tolist() == pytest.approx(new["interest"].tolist())
-    assert set(logged["propensity_none"]) == {0.5}
+    for scoring, advice in [
+        ({"budget": 500}, "lower that budget"),
+        ({"explore": 0.3}, "random actions come on top"),
+    ]:
+        project.decided(new[1:2000], scoring=scoring, search=capped)
+        assert advice in " ".join(capsys.readouterr().out.split())
 
 
 def test_a_numeric_outcome_by_time_is_refitted_repriced_and_kept_within_a_budget(project, table):

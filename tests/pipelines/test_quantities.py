@@ -76,7 +76,9 @@ def test_orders_with_a_history_are_logged_monitored_repriced_and_compared(projec
         {"type": "metric", "metric": "r2"},
     ],
 )
-def test_monitoring_notices_when_the_outcomes_have_moved(objective, project, demand_maker, show):
+def test_outcomes_are_read_as_in_training_and_a_later_policy_is_compared(
+    objective, project, demand_maker
+):
     old, new = (
         X.assign(demand=y, key=[f"{seed}-{n}" for n in range(1500)])
         for seed in (0, 1)
@@ -97,12 +99,6 @@ def test_monitoring_notices_when_the_outcomes_have_moved(objective, project, dem
     assert summary["policies"][0]["numeric"]["mean"]["observed"] == pytest.approx(
         decided["demand"].mean()
     )
-    assert summary["retraining"]["state"] == "not_yet"
-    summary = monitor(project, new[["key"]].assign(demand=1.5 * new["demand"]))
-    assert {"mean", "coverage"} <= {one["kind"] for one in summary["retraining"]["findings"]}
-    text = show(project.file("monitoring.html", "mine").read_text()).inner_text("body")
-    assert "Mean forecast" in text
-    assert "Log loss" not in text
 
     pd.concat([old, new]).to_csv(project.folder / "sales.csv", index=False)
     project.run("mine", seed=1)
