@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 import numpy as np
 import pandas as pd
@@ -21,11 +22,35 @@ from bottomline.command import main
 ROOT = Path(__file__).parents[2]
 
 
+class Preloaded:
+    """Runs Python commands in processes of their own, through preloaded.py."""
+
+    def __init__(self):
+        self._server = None
+
+    def run(self, arguments, folder):
+        if self._server is None:
+            command = [sys.executable, Path(__file__).with_name("preloaded.py")]
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+            self._server = subprocess.Popen(command, text=True, **pipes)
+        with NamedTemporaryFile("r") as output:
+            request = {"arguments": arguments, "folder": folder, "output": output.name}
+            request["environment"] = dict(os.environ)
+            print(json.dumps(request, default=str), file=self._server.stdin, flush=True)
+            status = int(self._server.stdout.readline())
+            return subprocess.CompletedProcess(arguments, status, output.read())
+
+    def close(self):
+        if self._server:
+            self._server.communicate()
+
+
 class Project:
     """A copy of the project's configuration, in which real Kedro sessions run."""
 
-    def __init__(self, folder):
-        self.folder = folder
+    def __init__(self, folder, preloaded, shared):
+        self.folder, self._preloaded, self._shared = folder, preloaded, shared
+        self._registries = {}
         shutil.copytree(ROOT / "conf", folder / "conf", ignore=shutil.ignore_patterns("local"))
         (folder / "conf/local").mkdir()
         (folder / "data/01_raw").mkdir(parents=True)
@@ -43,6 +68,13 @@ class Project:
     def run(self, env=None, pipelines=None, options=None, **params):
         with self.session(env, **params) as session:
             session.run(pipeline_names=pipelines, **options or {})
+
+    def run_once(self, key, env="mine"):
+        """Give the project the results of a plain run, which the tests of this key share."""
+        if not (shared := self._shared / key).exists():
+            self.run(env)
+            shutil.copytree(self.folder / "data", shared)
+        shutil.copytree(shared, self.folder / "data", dirs_exist_ok=True)
 
     def edit_catalog(self, env="mine", **changes):
         """Give an environment some of base's entries, with other values for some keys."""
@@ -63,10 +95,13 @@ class Project:
             return CliRunner().invoke(main, [*arguments, *options], catch_exceptions=False)
 
     def registry(self, env="mine"):
-        with self.session(env) as session:
-            stored = session.load_context().catalog["registry"]
-        stored.settle()
-        return stored.load()
+        """Open the registry as a command does. That takes a session only if `conf` has changed."""
+        key = env, *(file.read_bytes() for file in self.folder.glob("conf/*/*.yml"))
+        if key not in self._registries:
+            with self.session(env) as session:
+                self._registries[key] = session.load_context().catalog["registry"]
+        self._registries[key].settle()
+        return self._registries[key].load()
 
     def live_policy(self, env="mine"):
         return load_policy(self.file("released", env))
@@ -75,13 +110,7 @@ class Project:
         return self.python("-m", "kedro", *arguments)
 
     def python(self, *arguments):
-        return subprocess.run(
-            [sys.executable, *arguments],
-            cwd=self.folder,
-            text=True,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-        )
+        return self._preloaded.run(arguments, self.folder)
 
     def file(self, name, env):
         (found,) = self.folder.glob(f"data/*/{env}/{name}")
@@ -94,12 +123,18 @@ class Project:
         return pd.read_csv(self.file(name, env))
 
 
+@pytest.fixture(scope="session")
+def preloaded():
+    with contextlib.closing(Preloaded()) as started:
+        yield started
+
+
 @pytest.fixture
-def project(tmp_path, payments, monkeypatch):
+def project(tmp_path, tmp_path_factory, preloaded, payments, monkeypatch):
     """A project with a small environment, `mine`, beside those that it ships with."""
     monkeypatch.setattr(sys, "path", [*sys.path])  # Kedro adds the project to both.
     monkeypatch.setenv("PYTHONPATH", os.environ.get("PYTHONPATH", ""))
-    project = Project(tmp_path)
+    project = Project(tmp_path, preloaded, tmp_path_factory.getbasetemp() / "shared results")
     X, y = payments
     X.assign(status=y.map({0: "ok", 1: "fraud"})).to_csv(tmp_path / "payments.csv", index=False)
     project.configure(
@@ -113,13 +148,9 @@ def project(tmp_path, payments, monkeypatch):
 
 
 @pytest.fixture
-def trained(project, tmp_path_factory):
+def trained(project):
     """The project after a plain run of `mine`, which all the tests share."""
-    shared = tmp_path_factory.getbasetemp() / "results of mine"
-    if not shared.exists():
-        project.run("mine")
-        shutil.copytree(project.folder / "data", shared)
-    shutil.copytree(shared, project.folder / "data", dirs_exist_ok=True)
+    project.run_once("payments")
     return project
 
 

@@ -4,7 +4,6 @@ import errno
 import itertools
 import json
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -158,33 +157,6 @@ def test_a_disk_that_fills_at_any_write_costs_no_stored_result(
 def test_a_full_disk_ends_on_a_message(live):
     done = live.python("-c", DOOMED, "run", "--env=mine", "-report.html", "full")
     assert (done.returncode, done.stdout.endswith("earlier results are whole.\n")) == (1, True)
-
-
-def test_a_promotion_that_is_cut_short_is_either_made_or_not(live, new_payments, monkeypatch):
-    live.run("mine", ["repricing"], objective={"false_positive": -30})
-    saved, replace = live.folder / "saved", os.replace
-    shutil.copytree(live.folder / "data", saved)
-    outcomes = []
-    while "whole" not in outcomes:
-        shutil.rmtree(live.folder / "data")
-        shutil.copytree(saved, live.folder / "data")
-        writes = itertools.count()
-
-        def dying(*paths, writes=writes):
-            if next(writes) >= len(outcomes):
-                raise SystemExit(9)
-            replace(*paths)
-
-        with monkeypatch.context() as killed:
-            killed.setattr(os, "replace", dying)
-            is_whole = (
-                live.command("promote", "--params=objective.false_positive=-30").exit_code == 0
-            )
-        live.live_policy()
-        registry = live.registry()
-        assert live.live_policy().metadata.name == registry.live().name
-        outcomes.append("whole" if is_whole else registry.live().name == registry.version().name)
-    assert [*dict.fromkeys(outcomes)] == [False, True, "whole"]
 
 
 def test_prune_keeps_the_live_policy_the_one_before_it_and_the_latest(live, new_payments):

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import fsspec
 import pandas as pd
@@ -191,6 +192,30 @@ def test_a_run_may_start_in_the_middle(options, project, trained):
     assert project.summary()["test"] == test
     assert project.file("report.html", "mine").exists()
     assert table.stat().st_mtime_ns == written
+
+
+def test_the_catalog_of_release_0_2_needs_no_edit(project, months):
+    shutil.copy(
+        Path(__file__).with_name("catalog_0_2.yml"), project.folder / "conf/base/catalog.yml"
+    )
+    project.run("mine")
+    project.run("mine", ["reporting"])
+    assert project.command("promote").exit_code == 0
+    assert project.live_policy().metadata.run.rows["refit_rows"] == 3000
+    project.decided(later := months(2, 200))
+    project.run("mine", ["monitoring"], monitoring={"path": "new.csv"})
+    assert project.table("monitoring_ledger.csv")["outcome"].tolist() == [*later["status"]]
+
+
+def test_loading_a_dataset_writes_nothing(live):
+    shutil.rmtree(live.file("released", "mine"))
+    live.file("registry/numbers.json", "mine").unlink()
+    before = [*live.folder.glob("data/**/*")]
+    with live.session("mine") as session:
+        catalog = session.load_context().catalog
+    for name in filter(catalog.exists, catalog):
+        catalog.load(name)
+    assert [*live.folder.glob("data/**/*")] == before
 
 
 def test_a_catalog_of_release_0_1_is_refused_with_the_fix(project):

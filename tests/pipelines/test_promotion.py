@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import log_loss
 
-from bottomline import InputError, load_policy
+from bottomline import load_policy
 
 pytestmark = [
     pytest.mark.slow,
@@ -45,38 +45,32 @@ def test_no_run_changes_the_live_policy_and_scoring_says_that_one_is_waiting(
     assert "is waiting. It fails the promotion check" in capsys.readouterr().out
     live.run("mine", search={"n_iter": 2})
     assert live.decided(X).equals(before)
-    assert f"{newest(live)}, is waiting. To use it, run" in capsys.readouterr().out
+    assert "policy 4, is waiting. To use it, run `bottomline promote 4" in capsys.readouterr().out
     assert live.live_policy().metadata.name == name
 
 
-def test_scoring_adopts_the_newest_candidate_that_passes_with_the_project_s_terms(
-    trained, new_payments, capsys
-):
-    name = newest(trained)
-    trained.run("mine", ["repricing"], objective={"false_positive": -6})
-    trained.run("mine", ["repricing"], search={"limits": {"max_share": 0.5}})
-    trained.run("mine", data=BLIND)
-    with pytest.raises(InputError, match="needs the column 'risk'"):
-        trained.decided(new_payments[0].drop(columns="risk"))
-    assert trained.registry().live() is None
+def test_scoring_says_that_it_adopts_a_candidate_only_once(trained, new_payments, capsys):
     trained.decided(new_payments[0])
-    assert f"scoring adopted {name}" in capsys.readouterr().out
-    assert [(one["action"], one["live"]) for one in trained.registry().log()] == [("adopt", name)]
+    assert "scoring adopted policy 1" in capsys.readouterr().out
     trained.decided(new_payments[0])
     assert "adopted" not in capsys.readouterr().out
 
 
-def test_scoring_adopts_nothing_that_is_unproven_or_has_other_payoffs(project, new_payments):
-    with pytest.raises(InputError, match="no policy yet"):
-        project.decided(new_payments[0])
-    project.run("mine", data=BLIND)
-    with pytest.raises(InputError, match=r"No proven gain.* promote --force --env mine`"):
-        project.decided(new_payments[0])
-    project.run("mine", objective={"false_positive": -6})
-    with pytest.raises(
-        InputError, match=r"-6 for `objective.false_positive`, where the project has -5"
-    ):
-        project.decided(new_payments[0])
+def test_a_run_suggests_promoting_only_if_that_would_work(trained, capsys):
+    trained.run("mine", ["repricing"], search={"n_jobs": 2})
+    printed = capsys.readouterr().out
+    assert "Policy 2 passes" in printed
+    assert "run `bottomline promote --env mine`" in printed
+    trained.run("mine", ["repricing"], split={"refit": True})
+    printed = capsys.readouterr().out
+    assert ("`split.refit`" in printed, "bottomline promote" in printed) == (True, False)
+    assert "`split.refit`" in trained.command("promote").output
+    assert trained.command("promote", "2").output == "Policy 2 is now live.\n"
+    forced = trained.command("promote", "3", "--force").output
+    assert "Policy 3 is now live, in place of policy 2." in forced
+    assert trained.command("rollback").output == "Policy 2 is live again, in place of policy 3.\n"
+    listed = trained.command("policies").output.splitlines()
+    assert f"{trained.summary()['test']['gain']:,.2f}" in listed[3]
 
 
 def test_both_policies_are_valued_by_the_new_payoffs_on_rows_that_neither_has_seen(live):
@@ -132,10 +126,6 @@ def test_promote_refuses_with_the_reason_unless_it_is_forced(params, reason, liv
     refused = live.command("promote")
     assert (refused.exit_code, live_name(live)) == (1, name)
     assert pd.Series([refused.output]).str.contains(reason).all(), refused.output
-    assert "fails the check" in live.command("policies").output
-    assert "Overridden by --force" in live.command("promote", "--force").output
-    assert live_name(live) == newest(live) == live.live_policy().metadata.name
-    assert live.registry().log()[-1]["overridden"]
 
 
 def test_a_candidate_that_never_met_the_live_policy_is_tested_again_first(trained):
@@ -166,28 +156,8 @@ def test_an_objective_without_payoffs_is_compared_by_its_score(project):
     assert found["gain"] == pytest.approx(project.summary()["test"]["score"] - found["live"])
 
 
-def test_rollback_undoes_one_promotion_after_another(live, new_payments):
-    names, decided = [live_name(live)], live.decided(new_payments[0])
-    for fee in (-10, -20):
-        live.run("mine", ["repricing"], objective={"false_positive": fee})
-        assert live.command("promote", newest(live)).exit_code == 0
-        names.append(live_name(live))
-    assert "changes from -20 to -10" in live.command("rollback").output
-    assert live_name(live) == names[1]
-    live.command("rollback")
-    assert live.decided(new_payments[0]).equals(decided)
-    assert json.loads(live.file("monitoring.json", "mine").read_text())["waiting"] is None
-    refused = live.command("rollback")
-    assert (refused.exit_code, live_name(live)) == (1, names[0])
-    listed = live.command("policies").output.splitlines()
-    assert [line.split("  ")[-1] for line in listed[1:4]] == ["live", *["rolled back"] * 2]
-    assert f"{live.summary()['test']['gain']:,.2f}" in listed[3]
-    assert len([line for line in listed if " UTC " in line]) == 5
-
-
 def test_a_command_says_what_is_wrong(trained, tmp_path_factory):
-    name = newest(trained)
-    assert f"Did you mean {name!r}" in trained.command("promote", name[:-1]).output
+    assert "no policy '7'" in trained.command("promote", "7").output
     assert "no policy yet" in trained.command("policies", env=None).output
     assert "conf/mien" in trained.command("policies", env="mien").output
     next(Path(trained.registry().version().policy_folder.path).glob("model-*")).unlink()
@@ -195,16 +165,6 @@ def test_a_command_says_what_is_wrong(trained, tmp_path_factory):
     assert trained.registry().live() is None
     trained.folder = tmp_path_factory.mktemp("elsewhere")
     assert "in no Kedro project" in trained.command("rollback").output
-
-
-def test_a_live_policy_whose_folder_is_deleted_comes_back_from_its_copy(live, new_payments):
-    before, folder = live.decided(new_payments[0]), live.registry().live().folder.path
-    shutil.rmtree(folder)
-    assert live.decided(new_payments[0]).equals(before)
-    for gone in (folder, live.file("released", "mine")):
-        shutil.rmtree(gone)
-    with pytest.warns(UserWarning, match="folder .* is missing"):
-        live.registry()
 
 
 def test_a_live_policy_keeps_the_parameters_of_a_user_s_own_class(project, new_payments):

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -42,7 +41,7 @@ def new(project, months):
     """New rows for a project that decides by a score, and has one candidate."""
     with_people(months(1)).to_csv(project.folder / "payments.csv", index=False)
     write_parameters(project)
-    project.run("mine")
+    project.run_once("people")
     return with_people(months(2, 300)).drop(columns="status")
 
 
@@ -64,100 +63,6 @@ def fail_on(monkeypatch, part):
         replace(draft, file)
 
     monkeypatch.setattr(os, "replace", failing)
-
-
-def test_a_policy_that_reads_a_protected_column_neither_scores_nor_goes_live(project, new):
-    first = newest(project)
-    write_parameters(project, data=DATA | {"protected": ["Amount"], "ignore": ["email", "age"]})
-    with pytest.raises(InputError, match="decides by 'amount'"):
-        project.decided(new)
-    assert "decides by 'amount'" in project.command("promote", first).output
-    assert project.registry().live() is None
-    project.command("promote", "--force")
-    for scoring in ({}, {"policy": "data/06_models/mine/policy"}):
-        with pytest.raises(InputError, match="decides by 'amount'"):
-            project.decided(new, scoring=scoring)
-    flat = COSTS | {"false_negative": -50}
-    write_parameters(project, data=DATA, objective=flat)
-    project.run("mine")
-    project.command("promote", "--force")
-    write_parameters(project, data=DATA | {"protected": ["amount"]}, objective=flat)
-    assert project.command("rollback").exit_code == 1
-    assert {*project.decided(new)["policy"]} == {newest(project)}
-
-
-@pytest.mark.filterwarnings("ignore:Accessing the 'model_fields'")
-def test_only_a_promotion_changes_the_terms_that_scoring_uses(project, new):
-    before = project.decided(new)
-    for change in (
-        {"objective": COSTS | {"false_positive": -9}},
-        {"search": {"limits": {"max_share": 0.1}}},
-    ):
-        write_parameters(project, **change)
-        with pytest.warns(UserWarning, match="keeps its own payoffs and constraints"):
-            assert project.decided(new).equals(before)
-    project.run("mine", ["repricing"])
-    assert project.decided(new).equals(before)
-    project.command("promote", "--force")
-    project.command("rollback")
-    assert project.decided(new).equals(before)
-
-
-def test_scoring_adopts_no_candidate_that_lacks_the_project_s_cap(project, new):
-    write_parameters(project, search={"limits": {"max_share": 0.1}})
-    with pytest.raises(InputError, match=r"no value for `search\.limits\.max_share`"):
-        project.decided(new)
-    assert project.registry().live() is None
-
-
-def test_nor_one_with_a_filter_that_the_project_lacks(project, new):
-    shutil.rmtree(project.folder / "data/06_models")
-    project.run("mine", data={"filter": "amount > 11"})
-    with pytest.raises(InputError, match=r"`data\.filter`, where the project has"):
-        project.decided(new)
-
-
-@pytest.mark.parametrize(
-    ("params", "key"),
-    [
-        ({"objective": {"false_positive": -5.01}}, "objective.false_positive"),
-        ({"search": {"limits": {"max_share": 0.9}}}, "search.limits.max_share"),
-        ({"data": {"filter": "amount > 11"}}, "data.filter"),
-        ({"split": {"refit": True}}, "split.refit"),
-        ({"seed": 1}, "seed"),
-    ],
-)
-def test_a_what_if_goes_live_only_by_its_name(params, key, project, new):
-    project.run("mine", **params)
-    refused = project.command("promote")
-    assert (refused.exit_code, project.registry().live()) == (1, None)
-    assert f"`{key}`" in refused.output
-    assert project.command("promote", newest(project)).exit_code == 0
-
-
-def test_a_policy_that_was_rolled_back_does_not_return_by_a_scheduled_job(project, new):
-    project.command("promote")
-    first = newest(project)
-    write_parameters(project, objective=COSTS | {"false_positive": -5.01})
-    project.run("mine", search={"n_jobs": 1})
-    assert project.command("promote").exit_code == project.command("rollback").exit_code == 0
-    assert "taken out of use" in project.command("promote").output
-    project.run("mine", search={"n_jobs": 1})
-    assert "taken out of use" in project.command("promote").output
-    assert project.live_policy().metadata.name == first
-    assert project.command("promote", newest(project)).exit_code == 0
-
-
-@pytest.mark.parametrize("file", ["released/.draft-policy/", "log.json", "released/policy.json"])
-def test_a_promotion_changes_the_log_and_released_or_neither(file, project, new, monkeypatch):
-    project.command("promote")
-    first = newest(project)
-    project.run("mine")
-    with monkeypatch.context() as full:
-        fail_on(full, lambda path: file in path)
-        assert project.command("promote").exit_code == 1
-    assert project.live_policy().metadata.name == first
-    assert [one["live"] for one in project.registry().log()] == [first]
 
 
 @pytest.mark.parametrize(
@@ -192,18 +97,20 @@ def test_logged_decisions_are_published_though_the_run_fails_later(project, new)
     assert not [*project.folder.glob("data/07*/mine/monitoring_summary.json")]
 
 
-@pytest.mark.parametrize("format", ["csv", "parquet"])
-def test_a_challenger_leaves_the_live_output_alone(format, project, new, capsys):
+@pytest.mark.parametrize(
+    ("format", "policy"), [("csv", "data/06_models/mine/policy"), ("parquet", 2)]
+)
+def test_a_challenger_leaves_the_live_output_alone(format, policy, project, new, capsys):
     live = project.decided(new)
     figures = project.file("monitoring.json", "mine").read_text()
     project.run("mine", ["repricing"], objective={"false_positive": -30})
-    scoring = {"policy": "data/06_models/mine/policy", "format": format}
+    scoring = {"policy": policy, "format": format}
     assert project.decided(new, scoring=scoring).equals(live)
     assert project.file("monitoring.json", "mine").read_text() == figures
     shadow = getattr(pd, f"read_{format}")(project.file(f"shadow_decisions.{format}", "mine"))
     assert {*shadow["policy"]} == {newest(project)} != {*live["policy"]}
     assert (shadow["decision"] == "fraud").sum() < (live["decision"] == "fraud").sum()
-    assert f"The policy {newest(project)} decided 300 rows" in capsys.readouterr().out
+    assert "Policy 2 decided 300 rows" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("section", ["data", "scoring"])

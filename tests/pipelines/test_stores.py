@@ -100,7 +100,7 @@ def test_results_on_two_servers_are_written_read_back_and_repriced(project, new)
 
 
 def test_an_address_names_the_file_that_fsspec_opens(project, new):
-    project.run("mine")
+    project.run_once("keys")
     memory = fsspec.filesystem("memory")
     for name, size in {
         "/march/in/new[1].csv": 30,
@@ -151,7 +151,7 @@ def test_long_ids_beside_a_null_stay_exact_from_training_to_monitoring(project, 
     ],
 )
 def test_a_table_of_the_catalog_keeps_its_long_ids(entry, project, new):
-    project.run("mine")
+    project.run_once("keys")
     keys = [None, *range(FIRST_ID, FIRST_ID + 9)]
     rows = new[:10].assign(key=pd.array(keys, "Int64"))[["key", "risk", "amount"]]
     rows.to_csv(project.folder / "new.csv", index=False)
@@ -168,7 +168,7 @@ def test_a_table_of_the_catalog_keeps_its_long_ids(entry, project, new):
 
 
 def test_a_query_may_have_a_binary_column(project, new):
-    project.run("mine")
+    project.run_once("keys")
     text = "SELECT 7 AS key, 0.5 AS risk, 20 AS amount, x'ff00' AS photo"
     use(project, new_rows={"type": "pandas.SQLQueryDataset", "sql": text, "credentials": "db"})
     project.run("mine", ["scoring"])
@@ -176,14 +176,14 @@ def test_a_query_may_have_a_binary_column(project, new):
 
 
 def test_ids_that_are_already_rounded_are_refused(project, new):
-    project.run("mine")
+    project.run_once("keys")
     new.assign(key=(FIRST_ID + new.index).astype(float)).to_parquet(project.folder / "new.parquet")
     with pytest.raises(InputError, match="'key' holds long ids as floats"):
         project.run("mine", ["scoring"], scoring={"path": "new.parquet"})
 
 
 def test_an_outcome_is_not_given_to_an_id_in_other_letters(project, new):
-    project.run("mine")
+    project.run_once("keys")
     rows = new.assign(key="a" + new["key"])
     project.decided(rows.drop(columns="status"))
     rows.loc[100:, "key"] = rows["key"].str.upper()
@@ -193,7 +193,7 @@ def test_an_outcome_is_not_given_to_an_id_in_other_letters(project, new):
 
 
 def test_a_table_gets_all_the_decisions_or_none_and_never_a_challenger_s(project, new, monkeypatch):
-    project.run("mine")
+    project.run_once("keys")
     monkeypatch.setattr("bottomline.data.reading.CELLS_PER_CHUNK", 300)
     columns = "probability, decision, expected_payoff, status, policy"
     sql(project, f'CREATE TABLE decided ("row", id TEXT UNIQUE, {columns})')
@@ -217,7 +217,7 @@ def test_a_table_gets_all_the_decisions_or_none_and_never_a_challenger_s(project
 
 
 def test_any_other_dataset_gets_every_chunk(project, new, monkeypatch):
-    project.run("mine")
+    project.run_once("keys")
     monkeypatch.setattr("bottomline.data.reading.CELLS_PER_CHUNK", 300)
     wanted = project.decided(new)
     use(project, decisions={"type": "pandas.CSVDataset", "filepath": "out.csv"})
