@@ -84,7 +84,8 @@ def rollback(project: "Project") -> Iterator[str]:
 @click.option(
     "--log-days",
     type=click.IntRange(0, 36_500),
-    help="Also remove the logged decisions that are older than this many days.",
+    metavar="DAYS",
+    help="Also remove the logged decisions that are older than DAYS.",
 )
 @click.option("--dry-run", is_flag=True, help="Only list what would be removed.")
 @in_project

@@ -12,50 +12,16 @@ from pathlib import Path
 from typing import Any
 
 import click
-import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from bottomline.data.columns import ColumnSchema, is_identifier, kind_of
-from bottomline.data.dates import are_serials
-from bottomline.data.frames import column, numbers
-from bottomline.data.free_text import is_free_text
-from bottomline.data.labels import Labels
-from bottomline.data.numeric_labels import NumericLabels
+from bottomline.data.frames import column
 from bottomline.data.reading import TableFile
-from bottomline.data.roles import FEW_ENTITIES, event_dates
-from bottomline.data.schema import Schema
-from bottomline.data.spelling import unify_spellings
-from bottomline.data.treatment import control_first, names_a_control
 from bottomline.errors import InputError, listing
-from bottomline.objectives.quantities import SIGNED
 from bottomline.pipelines.config import literal
+from bottomline.starter.proposals import Proposal
 from bottomline.terminal import plain_errors
 
 PARAMETERS, RAW = "conf/base/parameters.yml", "data/01_raw"
-# Names shape only the proposals below, which the user reads. Nothing else goes by them.
-NAMED_AS_KEY = re.compile(r"(?i:(^|[\W_])(id|key|no|nr|number|ref))$|[a-z](ID|Id|Key|No|Number)$")
-NAMED_AS_DATE = re.compile(r"(?i:date$|^date[\W_]|(^|[\W_])(day|dt|month|period)$|[\W_](at|on)$)")
-# A rate or a running total, such as `revenue_per_day` or `cost_to_date`.
-NAMED_AS_AMOUNT = re.compile(r"(?i)(^|[\W_])(per|to|a|by)[\W_](date|day|month|period)$")
-# Such a date describes the customer, as an age or a tenure does, and not when the row arose.
-NAMED_AS_ATTRIBUTE = re.compile(
-    r"(?i)birth|born|dob|sign.?up|join|since|regist|enrol|hire|member|expir|open"
-)
-NAMED_AS_CUSTOMER = re.compile(
-    r"(?i)id|(customer|cust|client|account|user|patient|member)[\W_]?(id|no|nr|number|key)?"
-)
-NAMED_AS_ENTITY = re.compile(
-    r"(?i)card|terminal|merchant|device|store|shop|seller|supplier|vendor|agent|customer|client"
-    r"|account|user|patient|member|product"
-)
-NAMED_AS_TREATMENT = re.compile(
-    r"(?i)treat|^(arm|variant|offer|promotion|coupon|experiment)$|holdout"
-    r"|(test|exp\w*|ab|control|campaign)[\W_]?(group|arm|cell|variant)"
-)
-# The arms of an experiment are even if the smallest has this share of an equal one's rows.
-MAX_ARMS, EVEN = 6, 0.8
-MIN_ROWS_PER_ENTITY, MAX_ENTITIES = 1.25, 3
-MIN_IDS, MAX_ROWS_PER_ID, MAX_CODES = 50, 20, 10
 # A project's files that come from a template, each of which is named after its file.
 TEMPLATED = ["pyproject.toml", "{}/__main__.py", "{}/cli.py", "{}/features.py"]
 TEMPLATED += ["{}/pipeline_registry.py", "{}/settings.py"]
@@ -185,104 +151,28 @@ def _shipped(name: str) -> Path:
 def _parameters(
     table: TableFile, positive: str | None, model: str | Path | None, outcome: str | None
 ) -> str:
-    (target,), cells = table.wanted, table.whole()
-    # A column that cannot be parsed stays text. The run will say which setting it needs.
-    parsed = Schema.infer(cells, plain=[target], unused=cells.columns)[1]
-    if serials := [name for name in parsed if name != target and _holds_serials(parsed[name])]:
-        parsed = Schema.infer(parsed, plain=[target], dates=serials, unused=cells.columns)[1]
-    values = column(parsed, target, "`--target`")
-    if outcome == "number" or (outcome is None and positive is None and _is_amount(values)):
-        labels: Labels = NumericLabels.of(values, positive)
-    else:
-        labels = Labels.find(unify_spellings(values, [positive]), positive)
-    features = parsed.drop(columns=target)
-    dated = event_dates(features, features)
-    attributes = [name for name in dated if NAMED_AS_ATTRIBUTE.search(str(name))]
-    time = next((n for n in dated if n not in attributes and features[n].notna().all()), None)
-    data = {
-        "path": f"{RAW}/{table.path.name}",
-        "encoding": table.encoding,
-        "sheet": table.sheet,
-        "target": target,
-        "positive": labels.positive,
-        "id": _id_column(features),
-        "dates": serials or None,
-        "time": time,
-        "confirmed": None if time else {name: ["time"] for name in attributes} or None,
-    }
-    given = {key: value for key, value in data.items() if value is not None}
-    entities = _entity_columns(features) if data["time"] and model is None else []
+    (target,) = table.wanted
+    proposal = Proposal.of(table.whole(), target, positive, outcome)
+    path = f"{RAW}/{table.path.name}"
+    data = {"path": path, "encoding": table.encoding, "sheet": table.sheet, "target": target}
     own: dict[str, Any] = {}
     if isinstance(model, Path):
         own = {"path": f"{RAW}/{model.name}", "trust": True}
     elif model is not None:
-        own = {"score": column(features, model, "`--score`").name}
-    arms = {} if model else _treatment_column(cells.drop(columns=target))
+        own = {"score": column(proposal.features, model, "`--score`").name}
+    # Only a search can learn from these.
+    entities, arms = ([], {}) if own else (proposal.entities, proposal.arms)
     for name, actions in arms.items():
         click.echo(
             f"The column {name!r} looks like the treatment of an experiment, with the actions "
             f"{listing(actions)}. If it is, follow the comment on `treatment` in the parameters."
         )
-    known = {"classes": labels.classes, "model": own, "entities": entities, "arms": arms}
-    is_signed = not labels.classes and (numbers(values) < 0).mean() > SIGNED
-    return _render("parameters.yml", data=given, is_signed=is_signed, **known)
-
-
-def _treatment_column(cells: pd.DataFrame) -> dict[str, list[str]]:
-    """Return a column whose name or values suggest an experiment, with the control first."""
-    for name, values in cells.items():
-        if not 2 <= values.nunique() <= MAX_ARMS or values.isna().any():
-            continue
-        actions = control_first(sorted(map(str, values.unique())))
-        has_control = len(actions[0]) > len("false") and names_a_control(actions[0])
-        is_even = values.value_counts().min() > EVEN * len(values) / len(actions)
-        if (
-            NAMED_AS_TREATMENT.search(name)
-            or (has_control and is_even)
-            or "control" in map(str.lower, actions)
-        ):
-            return {name: actions}
-    return {}
-
-
-def _holds_serials(values: pd.Series) -> bool:
-    """Say whether a column seems to be dates that a spreadsheet has written as numbers."""
-    is_named = NAMED_AS_DATE.search(name := str(values.name)) and not NAMED_AS_AMOUNT.search(name)
-    return bool(is_named and kind_of(values) == "number" and are_serials(values))
-
-
-def _is_amount(values: pd.Series) -> bool:
-    """Say whether a target is mostly numbers, and has too many to be the codes of classes."""
-    found = pd.Series(NumericLabels().recognize(values)).dropna()
-    is_varied = found.nunique() > MAX_CODES or (found.nunique() > 2 and (found % 1).any())
-    return bool(is_varied and len(found) > len(values) / 2)
-
-
-def _id_column(table: pd.DataFrame) -> str | None:
-    """Return a column with an id for each row or, failing that, one for each customer's rows."""
-    many = max(MIN_IDS, len(table) / MAX_ROWS_PER_ID)
-    unique = (name for name, values in table.items() if values.is_unique)
-    of_rows = (name for name in unique if _is_key(table[name]))
-    named = (name for name in table if NAMED_AS_CUSTOMER.fullmatch(name))
-    return next(of_rows, None) or next((one for one in named if table[one].nunique() >= many), None)
-
-
-def _is_key(values: pd.Series) -> bool:
-    """Say whether a column whose values all differ names its rows."""
-    if NAMED_AS_KEY.search(name := str(values.name)):
-        return is_identifier(values) or (values.dtype.kind in "iu" and len(values) >= MIN_IDS)
-    # Amounts or dates are still text here if one of their cells cannot be read.
-    is_read = ColumnSchema.infer(name, values).kind == kind_of(values)
-    return is_read and is_identifier(values) and not is_free_text(values)
-
-
-def _entity_columns(table: pd.DataFrame) -> list[str]:
-    """Return the columns of many ids that recur, whose past may be worth learning from."""
-
-    def is_entity(name: str, values: pd.Series) -> bool:
-        is_id = NAMED_AS_KEY.search(name) or NAMED_AS_ENTITY.fullmatch(name)
-        if not (is_id or (NAMED_AS_ENTITY.search(name) and kind_of(values) == "text")):
-            return False
-        return bool(FEW_ENTITIES < values.nunique() <= values.count() / MIN_ROWS_PER_ENTITY)
-
-    return [name for name, values in table.items() if is_entity(name, values)][:MAX_ENTITIES]
+    return _render(
+        "parameters.yml",
+        data={key: value for key, value in (data | proposal.data).items() if value is not None},
+        model=own,
+        classes=proposal.labels.classes,
+        is_signed=proposal.is_signed,
+        entities=entities,
+        arms=arms,
+    )
