@@ -148,13 +148,28 @@ def later_payments(project):
     data = {"path": "payments.csv", "target": "fraud", "id": "payment", "time": "paid_at"}
     search = {"n_iter": 1, "cv": 2, "n_jobs": 1, "models": ["lightgbm"]}
     project.configure("mine", data=data | {"entities": ["card"]}, objective=COSTS, search=search)
-    project.run("mine")
+    project.run_once("cards")
     project.command("promote", "--force")
-    return table[2_900:].drop(columns="fraud")
+    return table[2_900:]
+
+
+def test_other_processes_compare_refit_and_monitor_a_policy_with_a_history(project, later_payments):
+    parallel = ["run", "--env=mine", "--runner=ParallelRunner"]
+    project.decided(later_payments.drop(columns="fraud"))
+    later_payments.to_csv(project.folder / "late.csv", index=False)
+    done = project.kedro(*parallel, "--pipelines=monitoring", "--params=monitoring.path=late.csv")
+    assert [*project.folder.rglob("*.outcomes-*.parquet")], done.stdout
+    synthetic_payments(3_000, days=60).to_csv(project.folder / "payments.csv", index=False)
+    project.run("mine")
+    wanted = project.summary()["promotion"]
+    done = project.kedro(*parallel, "--pipelines=evaluation,reporting")
+    assert done.returncode == 0, done.stdout
+    assert project.summary()["promotion"] == wanted
+    assert wanted["comparison"]["refitted_rows"] == 2_900
 
 
 def test_runs_that_share_a_history_take_turns_and_pruning_keeps_it(project, later_payments):
-    rows, midway, go_on = later_payments, threading.Event(), threading.Event()
+    rows, midway, go_on = later_payments.drop(columns="fraud"), threading.Event(), threading.Event()
     rows[::2].to_csv(project.folder / "even.csv", index=False)
 
     class Pause:

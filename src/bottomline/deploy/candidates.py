@@ -39,33 +39,40 @@ from bottomline.training.refit import Refit
 
 @dataclass(frozen=True)
 class Contenders:
-    """The stored names of a tested policy and of the live one, and what is compared of them.
+    """The stored names of a tested policy and of the live one, and what their comparison needs.
 
-    ``policies`` are those two, unless no other is live or ``not_compared`` says why. The first
-    may have been refitted on ``refitted_rows``, to be as recent as the second.
+    There is a ``live_policy`` unless no other is live, or ``not_compared`` says why. ``refitted``
+    is the tested policy with its number of rows, if it had to be made as recent as that one.
+    Neither has its history yet, as a policy loses that on the way to another process.
     """
 
     tested: str | None
     live: str | None = None
     changes: Sequence[Change] = ()
-    policies: tuple[Policy, Policy] | None = None
-    refitted_rows: int | None = None
+    live_policy: Policy | None = None
+    refitted: tuple[Policy, int] | None = None
     not_compared: str | None = None
 
     def compare(
-        self, rows: Rows, is_new: Flags, deployment: Deployment
+        self, tested: Policy, table: Rows, rows: Rows, is_new: Flags, deployment: Deployment
     ) -> tuple[Figures, pd.DataFrame]:
-        """Return the summary's ``promotion``, and the comparison's columns of the ledger."""
+        """Return the summary's ``promotion`` for the test ``rows``, and its columns of the ledger.
+
+        ``tested`` comes from ``for_test_rows``, and ``table`` is the history.
+        """
         figures: Figures = {"live": self.live, "comparison": None}
         figures["not_compared"] = self.not_compared
         figures["changes"] = [one.figures() for one in self.changes]
-        if self.policies is None:
+        if self.live_policy is None:
             return figures, pd.DataFrame()
         try:
-            found, lines = compare_with_live(*self.policies, rows, is_new, deployment)
+            live, size = _with_history(self.live_policy, table), None
+            if self.refitted:
+                tested, size = for_test_rows(self.refitted[0], table), self.refitted[1]
+            found, lines = compare_with_live(tested, live, rows, is_new, deployment)
         except InputError as error:
             return figures | {"not_compared": str(error)}, pd.DataFrame()
-        return figures | {"comparison": found | {"refitted_rows": self.refitted_rows}}, lines
+        return figures | {"comparison": found | {"refitted_rows": size}}, lines
 
 
 def find_contenders(refit: Refit, registry: Registry, settings: ProjectSettings) -> Contenders:
@@ -84,19 +91,15 @@ def find_contenders(refit: Refit, registry: Registry, settings: ProjectSettings)
         live = registry.open_policy(version.policy_folder)
         settings.require_same_class(live)
         live = _as_contender(live, version, refit)
-        candidate, size = refit.until(live.metadata.training.last_time) or (tested, None)
-        policies = for_test_rows(candidate, refit.setup.columns.separate(refit.table)), live
+        as_recent = refit.until(live.metadata.training.last_time)
     except InputError as error:
         return replace(contenders, not_compared=str(error))
-    return replace(contenders, policies=policies, refitted_rows=size)
+    return replace(contenders, live_policy=live, refitted=as_recent)
 
 
 def for_test_rows(policy: Policy, table: Rows) -> Policy:
-    """Give a policy its history. If the test rows are of the training file, none is refused."""
-    policy = _with_history(policy, table)
-    if run_of(policy).rows["test_file_rows"]:
-        return policy
-    return replace(policy, schema=policy.schema.allowing_new(policy.schema.columns))
+    """Return a run's policy as it decides that run's test rows, with the table as its history."""
+    return _trusting_own_file(_with_history(policy, table))
 
 
 def within_filter(
@@ -159,7 +162,7 @@ def refitted(refit: Refit, registry: Registry) -> Policy:
 
 def _as_contender(live: Policy, version: Version, refit: Refit) -> Policy:
     """Return the live policy for the test rows, if it can still decide as it did."""
-    run, separate = run_of(refit.tested), refit.setup.columns.separate
+    run = run_of(refit.tested)
     features = run.rows.get("features")
     computed_columns(live, features and features["digest"])
     if run.search and refit.is_wanted and version.checks[0].refit == refit.digest:
@@ -172,11 +175,18 @@ def _as_contender(live: Policy, version: Version, refit: Refit) -> Policy:
             decision=problem.decision,
             out_of_fold=refit.out_of_fold,
         )
-        return for_test_rows(with_metadata(live, run=run), separate(refit.table))
+        return _trusting_own_file(with_metadata(live, run=run))
     if not live.metadata.training.digests and version.train_rows.exists():
         rows = pd.read_parquet(version.train_rows.fetch(version))
-        live = knowing_its_rows(live, separate(rows))
-    return _with_history(live, separate(refit.table))
+        return knowing_its_rows(live, refit.setup.columns.separate(rows))
+    return live
+
+
+def _trusting_own_file(policy: Policy) -> Policy:
+    """Turn the checks for changed columns off, if the test rows are of the training file."""
+    if run_of(policy).rows["test_file_rows"]:
+        return policy
+    return replace(policy, schema=policy.schema.allowing_new(policy.schema.columns))
 
 
 def _with_history(policy: Policy, table: Rows) -> Policy:

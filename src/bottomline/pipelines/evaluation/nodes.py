@@ -74,7 +74,8 @@ def evaluate_policy(
 ) -> tuple[pd.DataFrame, Any]:
     """Decide the test rows, also by the live policy. Return the ledger and the run's summary."""
     data, scoring, fairness = parameters.data, parameters.scoring, parameters.fairness
-    tested, filtered = for_test_rows(policy, data.columns.separate(table)), None
+    history = data.columns.separate(table)
+    tested, filtered = for_test_rows(policy, history), None
     if scoring.filter:
         kept, filtered = within_filter(policy, data.columns.separate(test_rows)[0], scoring.filter)
         test_rows = test_rows[kept]
@@ -96,7 +97,7 @@ def evaluate_policy(
 
     is_new = ~report.ledger["repeats_training"].to_numpy()
     deployment = Deployment(scoring.budget, parameters.report.batch_size, scoring.explore)
-    promotion, lines = contenders.value.compare(rows, is_new, deployment)
+    promotion, lines = contenders.value.compare(tested, history, rows, is_new, deployment)
     promotion |= {"over_no_model": None, "min_impact_ratio": fairness.min_impact_ratio}
     if not policy.problem.payoffs and may_claim_gain(report.figures):
         promotion["over_no_model"] = score_over_no_model(tested, rows, is_new, deployment)
