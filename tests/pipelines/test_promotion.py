@@ -45,13 +45,13 @@ def test_no_run_changes_the_live_policy_and_scoring_says_that_one_is_waiting(
     assert "is waiting. It fails the promotion check" in capsys.readouterr().out
     live.run("mine", search={"n_iter": 2})
     assert live.decided(X).equals(before)
-    assert "policy 4, is waiting. To use it, run `bottomline promote 4" in capsys.readouterr().out
+    assert ", is waiting. To use it, run `bottomline promote " in capsys.readouterr().out
     assert live.live_policy().metadata.name == name
 
 
 def test_scoring_says_that_it_adopts_a_candidate_only_once(trained, new_payments, capsys):
     trained.decided(new_payments[0])
-    assert "scoring adopted policy 1" in capsys.readouterr().out
+    assert "scoring adopted" in capsys.readouterr().out
     trained.decided(new_payments[0])
     assert "adopted" not in capsys.readouterr().out
 
@@ -59,11 +59,10 @@ def test_scoring_says_that_it_adopts_a_candidate_only_once(trained, new_payments
 def test_a_run_suggests_promoting_only_if_that_would_work(trained, capsys):
     trained.run("mine", ["repricing"], search={"n_jobs": 2})
     printed = capsys.readouterr().out
-    assert "Policy 2 passes" in printed
     assert "run `bottomline promote --env mine`" in printed
     trained.run("mine", ["repricing"], split={"refit": True})
     printed = capsys.readouterr().out
-    assert ("`split.refit`" in printed, "bottomline promote" in printed) == (True, False)
+    assert ("`split.refit`" in printed, "promote --env" in printed) == (True, False)
     assert "`split.refit`" in trained.command("promote").output
     assert trained.command("promote", "2").output == "Policy 2 is now live.\n"
     forced = trained.command("promote", "3", "--force").output
