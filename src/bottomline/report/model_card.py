@@ -1,16 +1,33 @@
 """The model card: one page of facts about a policy, for those who review it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from hashlib import sha256
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from markupsafe import Markup
+
 from bottomline.errors import InputError, hint
 from bottomline.policy.folder import DESCRIPTION
 from bottomline.policy.policy import Policy
-from bottomline.report.page import names_for, render
-from bottomline.report.summary import Summary
+from bottomline.report.blocks import Block, Sentence, bold, facts, note, paragraph
+from bottomline.report.description import rule_sentence
+from bottomline.report.page import render
+from bottomline.report.sections import (
+    alternatives,
+    checks,
+    constraints,
+    curves,
+    fairness,
+    headline,
+    monotone,
+    payoffs,
+    record,
+    search,
+)
+from bottomline.report.summary import policy_name
+from bottomline.report.view import SummaryView
 
 # What only the user can say, with each part's heading.
 STATEMENTS = {
@@ -33,14 +50,108 @@ def read_statements(given: Any) -> dict[str, str]:
     return dict(given or {})
 
 
-def render_card(summary: Summary, description: bytes) -> str:
-    """Return the page, given the saved policy's ``policy.json``, which has its files' hashes."""
-    own = {"statements": STATEMENTS, "policy_sha256": sha256(description).hexdigest()}
-    return render("card.html", summary["currency"], names_for(summary) | own)
-
-
 def description_of(policy: Policy) -> bytes:
     """Return the ``policy.json`` that saving the policy would write."""
     with TemporaryDirectory() as folder:
         policy.save(folder)
         return Path(folder, DESCRIPTION).read_bytes()
+
+
+def render_card(summary: Mapping[str, Any], description: bytes) -> str:
+    """Return the page, given the saved policy's ``policy.json``, which has its files' hashes."""
+    view = SummaryView(summary)
+    limits = [*constraints.sentences(view)] or ["The decisions are under no limit."]
+    monotony = (
+        monotone.statement(view) if view.test["monotone"] else "There is no monotone constraint."
+    )
+    groups: list[Block] = ["No column was named as protected, so fairness was not measured."]
+    if view.test["fairness"]:
+        groups = [*fairness.render(view, in_full=False), *alternatives.render(view, in_full=False)]
+    chapters = [
+        ("decides", "How it decides", [_how_it_decides(view)]),
+        ("data", "Data, dates and exclusions", [facts(_about_the_data(view))]),
+        ("payoffs", "Payoffs", [*_payoffs(view)]),
+        ("constraints", "Constraints", [*limits, monotony]),
+        ("performance", "Performance", [*_performance(view)]),
+        ("fairness", "Fairness", groups),
+        ("record", "Versions and hashes", [record.table_of(view, sha256(description).hexdigest())]),
+    ]
+    name = view.policy["name"] and f"policy {policy_name(view, view.policy['name'])}"
+    header = [
+        paragraph("Bottomline", name and f"· {name}", style="kicker"),
+        Markup("<h1>Model card{}</h1>").format(f": {view.target}" if view.data["target"] else ""),
+        facts(_statement(view, key) for key in ("purpose", "owner", "limits_of_use")),
+        note(
+            "Those three statements are the owner's own words. The rest was measured or recorded.",
+            "This card states facts, and makes no claim that the policy complies with any law.",
+        ),
+    ]
+    names = {
+        "title": f"Model card: {name}" if name else "Model card",
+        "style": "bottomline card",
+        "tone": "scored",
+    }
+    return render("page.html", view["currency"], names | {"header": header, "chapters": chapters})
+
+
+def _statement(view: SummaryView, key: str) -> tuple[str, str]:
+    words = view["card"].get(key, "").strip() or Markup("<i>Not stated.</i>")
+    return STATEMENTS[key], Markup('<div class="statement">{}</div>').format(words)
+
+
+def _how_it_decides(view: SummaryView) -> Markup:
+    models = ", ".join(view.policy["models"])
+    if view["search"] or view.has_own_model:
+        models = " ".join(search.sentences(view))
+    chosen, effects = search.alternative(view), (view.test["effects"] or {}).get("features", [])
+    return facts(
+        [
+            ("Rule", rule_sentence(view)),
+            ("Models", models),
+            ("Origin", chosen and f"It is the alternative {chosen} of a larger search."),
+            ("Columns that the models read", _names(view.policy["inputs"])),
+            ("Columns that the payoffs read", _names(view.objective["columns"])),
+            (
+                "Most influential columns",
+                _names(one["column"] for one in effects[:5] if one["effect"]),
+            ),
+        ]
+    )
+
+
+def _about_the_data(view: SummaryView) -> Iterator[tuple[str, Sentence]]:
+    data, settings = view.data, (view["configuration"] or {}).get("data") or {}
+    if view["card"].get("data"):
+        yield _statement(view, "data")
+    yield "Source", data["source"]
+    yield "Source of the test rows", data["test_source"] != data["source"] and data["test_source"]
+    if not data["dates"]:
+        yield "Dates", "No column was named as the time, so the rows' dates are not known."
+    for key, name in {"training": view.fitted_rows, "test": "test rows"}.items():
+        span = data["dates"] and data["dates"][key]
+        yield f"Dates of the {name}", span and f"{data['time']} runs from {' to '.join(span)}."
+    yield "Rows that are included", " and ".join(settings.get("filter", []))
+    yield "Protected columns", _names(view.policy["protected"])
+    yield "Other columns that no model reads", _names(view.policy["unused"])
+    for finding in checks.findings(view):
+        yield finding.check, "Caution. " * finding.caution + finding.found
+
+
+def _payoffs(view: SummaryView) -> Iterator[Block]:
+    signs = "Gains are positive, and costs are negative."
+    yield paragraph(
+        f"The objective is {view.objective['name']}.",
+        signs if view.is_priced else "It gives the rows no payoffs.",
+    )
+    yield from payoffs.tables(view)
+
+
+def _performance(view: SummaryView) -> Iterator[Block]:
+    yield paragraph(bold(f"{headline.verdict(view)}."), *headline.sentences(view))
+    yield from headline.refit_sentences(view)
+    yield from (paragraph(one, style="caution") for one in checks.cautions(view))
+    yield from curves.render_metrics(view)
+
+
+def _names(columns: Iterable[Any]) -> str:
+    return ", ".join(map(str, columns))

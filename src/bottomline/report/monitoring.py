@@ -1,14 +1,15 @@
 """The monitoring figures as sentences, charts and a page."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from bottomline.errors import listing
-from bottomline.evaluation.totals import Figures
 from bottomline.report.charts import MAX_SERIES, Axis, Chart, Series
 from bottomline.report.numbers import money, number, percent
 from bottomline.report.page import render
-from bottomline.report.summary import is_loss
+from bottomline.report.sections.curves import calibration_chart
+from bottomline.report.summary import Figures, is_loss, policy_name
 
 VERDICTS = {
     "retrain": "It is time to retrain",
@@ -29,7 +30,8 @@ def render_monitoring(summary: Figures) -> str:
         "reasons": [*_reasons(summary)],
         "cautions": [*_cautions(summary)],
         "charts": _charts(summary),
-        "outcome_name": lambda outcome: _outcome_name(summary, outcome),
+        "outcome_name": partial(_outcome_name, summary),
+        "policy_name": partial(policy_name, summary),
         "constraint_name": _constraint_name,
         "constraint_value": _constraint_value,
     }
@@ -44,7 +46,7 @@ def monitoring_sentences(summary: Figures) -> list[str]:
 
 def _verdict(summary: Figures) -> str:
     retraining = summary["retraining"]
-    return f"{VERDICTS[retraining['state']]} the policy {retraining['policy']}"
+    return f"{VERDICTS[retraining['state']]} policy {policy_name(summary, retraining['policy'])}"
 
 
 def _totals(summary: Figures) -> Iterator[str]:
@@ -80,7 +82,7 @@ def _effects(summary: Figures) -> Iterator[str]:
     for policy in (one for one in summary["policies"] if one.get("effect")):
         found, currency = policy["effect"], summary["currency"]
         yield (
-            f"Of {found['rows']:,} decisions by the policy {policy['policy']}, "
+            f"Of {found['rows']:,} decisions by policy {policy_name(summary, policy['policy'])}, "
             f"{found['explored']:,} were random. Those show what its other decisions gained."
         )
         best = min(found["over"], key=lambda one: one["gain"])
@@ -133,7 +135,8 @@ def _sources(summary: Figures, key: str) -> list[str]:
 def _reasons(summary: Figures) -> Iterator[str]:
     retraining = summary["retraining"]
     if retraining["live"] not in (None, retraining["policy"]):
-        yield f"The live policy is now {retraining['live']}, which has no decisions here yet."
+        live = policy_name(summary, retraining["live"])
+        yield f"The live policy is now {live}, which has no decisions here yet."
     for one in retraining["findings"]:
         yield f"{WINDOWS[one['window']]}, {_finding(summary, one)}."
         if one["kind"] == "drift" and not retraining["has_times"]:
@@ -198,18 +201,11 @@ def _charts(summary: Figures) -> dict[str, Chart]:
         y = Axis("Payoff of the decisions with outcomes", "money", [0])
         charts["money"] = Chart("Realized and expected payoff in each period", x, y, series)
     curves = [
-        Series(
-            f"{_outcome_name(summary, one['outcome'])}, by {policy['policy']}",
-            one["predicted"],
-            one["observed"],
-            "joined",
-        )
+        (f"{_outcome_name(summary, one['outcome'])}, by policy {name}", one)
         for policy in summary["policies"]
+        for name in [policy_name(summary, policy["policy"])]
         for one in policy["calibration"]
-    ][-MAX_SERIES:]
+    ]
     if curves:
-        top = max(max(*one.x, *one.y) for one in curves)
-        curves.append(Series("Perfect calibration", [0, top], [0, top], "guide"))
-        axes = Axis("Predicted probability", "share"), Axis("Observed rate", "share")
-        charts["calibration"] = Chart("Calibration", *axes, curves)
+        charts["calibration"] = calibration_chart(curves[-MAX_SERIES:])
     return charts

@@ -1,5 +1,6 @@
 """How figures are written."""
 
+from collections.abc import Callable, Iterable
 from typing import Any
 
 NOT_APPLICABLE = "n/a"
@@ -65,3 +66,23 @@ def change(value: float) -> str:
     """Write by what share something moves."""
     nearly_whole = 0 < min(abs(value), abs(value + 1)) < 0.01
     return f"{value:+,.{int(nearly_whole)}%}"
+
+
+def ratio(value: float | None) -> str:
+    """Write an impact ratio. It is rounded down, so that one below a limit never reads as it."""
+    return NOT_APPLICABLE if value is None else f"{int(value * 100 + 1e-9) / 100:.2f}"
+
+
+def span(bounds: Iterable[float] | None, write: Callable[[float], str]) -> str:
+    """Write an interval, or nothing if there is none."""
+    return " to ".join(map(write, bounds or ()))
+
+
+def series(words: list[str]) -> str:
+    """Join words with commas, and the last with "and"."""
+    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
+
+
+def capitalized(words: str) -> str:
+    """Begin with a capital, and leave the other letters as they are."""
+    return words[:1].upper() + words[1:]

@@ -1,71 +1,56 @@
 """The report's page, and each chart alone, as HTML that needs no script and no network."""
 
-import re
-from functools import partial
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
 
-import yaml
-from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup, escape
+from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
 
-from bottomline.report import (
-    charts,
-    experiment_wording,
-    fairness_wording,
-    findings,
-    layout,
-    numbers,
-    numeric_wording,
-    promotion,
-    wording,
-)
-from bottomline.report.summary import Summary, headline_gain, is_loss, may_claim_gain, new_rows
-
-NEGATIVE = re.compile(r"(?<!\S)(-\S{0,4}?\d[\d,.]*)")
+from bottomline.report import layout
+from bottomline.report.blocks import Charts, paragraph, swatch, text
+from bottomline.report.charts import Chart
+from bottomline.report.contents import CHAPTERS, SECTIONS
+from bottomline.report.numbers import capitalized, money, number, percent
+from bottomline.report.sections import headline
+from bottomline.report.view import SummaryView
 
 
-def render_page(summary: Summary) -> str:
+def render_page(summary: Mapping[str, Any]) -> str:
     """Return the page. It shows what the summary holds, and works out no figure of its own."""
-    return render("report.html", summary["currency"], names_for(summary))
-
-
-def names_for(summary: Summary) -> dict[str, object]:
-    """Return all that the templates of a summary refer to."""
-    test = summary["test"]
-    return dict(summary) | {
-        "is_card": False,
-        "fairness_wording": fairness_wording,
-        "summary": summary,
-        "priced": test["payoff"] is not None,
-        "binary": test["flagged"] is not None,
-        "new_rows": new_rows(test),
-        "gain": headline_gain(test),
-        "savings": numbers.shown_savings(headline_gain(test).get("savings")),
-        "shown_savings": numbers.shown_savings,
-        "is_loss": is_loss(headline_gain(test)),
-        "may_claim_gain": may_claim_gain(test),
-        "baseline": test["yardstick"],
-        "time_blocks": test["stretches"] or 0,
-        "fitted_rows": wording.fitted_rows(summary),
-        "charts": charts.charts_of(summary),
-        "shown_actions": charts.shown_actions(summary),
-        "most_series": charts.MAX_SERIES,
-        "findings": findings,
-        "numeric": numeric_wording.is_numeric(summary),
-        "numeric_wording": numeric_wording,
-        "experiment": experiment_wording.figures(summary),
-        "experiment_wording": experiment_wording,
-        "wording": wording,
-        "promotion_wording": promotion,
+    view, chapters = SummaryView(summary), []
+    for name, title, sections, without_money in CHAPTERS:
+        blocks = [block for section in sections for block in section.blocks(view)]
+        chapters.append((name, title if view.is_priced else without_money or title, blocks))
+    title = ": ".join(filter(None, ["Bottomline report", view.data["source"]]))
+    names = {
+        "title": title,
+        "style": "bottomline",
+        "tone": headline.tone(view),
+        "chapters": chapters,
     }
+    return render("page.html", view["currency"], names | {"header": [*headline.render(view)]})
 
 
-def render_chart(chart: charts.Chart, currency: str | None, *, as_page: bool) -> str:
+def charts_of(summary: Mapping[str, Any]) -> dict[str, Chart]:
+    """Return the page's charts by name."""
+    view = SummaryView(summary)
+    blocks = (block for section in SECTIONS for block in section.blocks(view))
+    drawn = (block.by_name for block in blocks if isinstance(block, Charts))
+    return {name: chart for by_name in drawn for name, chart in by_name.items()}
+
+
+def render_chart(chart: Chart, currency: str | None, *, as_page: bool) -> str:
     """Return a chart with its style, as a page of its own or as a part of another."""
     return render("chart.html", currency, {"chart": chart, "as_page": as_page})
 
 
-def render(template: str, currency: str | None, names: dict[str, object]) -> str:
+def render(template: str, currency: str | None, names: Mapping[str, object]) -> str:
     """Fill in one of the templates."""
+    return _templates().get_template(template).render(names, currency=currency).lstrip()
+
+
+@cache
+def _templates() -> Environment:
     templates = Environment(
         loader=PackageLoader("bottomline.report"),
         autoescape=True,
@@ -73,24 +58,12 @@ def render(template: str, currency: str | None, names: dict[str, object]) -> str
         lstrip_blocks=True,
     )
     templates.filters |= {
-        "money": lambda value: _prose(numbers.money(value, currency)),
-        "prose": _prose,
-        "number": numbers.number,
-        "percent": numbers.percent,
-        "count": numbers.count,
-        "rows": numbers.rows,
-        "change": numbers.change,
-        "sentence": lambda words: words[:1].upper() + words[1:],
-        "yaml": partial(
-            yaml.safe_dump, sort_keys=False, allow_unicode=True, default_flow_style=None
-        ),
+        "money": pass_context(lambda names, value: text(money(value, names["currency"]))),
+        "prose": text,
+        "paragraph": paragraph,
+        "number": number,
+        "percent": percent,
+        "sentence": capitalized,
     }
-    templates.globals |= names | {"currency": currency, "layout": layout}
-    return templates.get_template(template).render().lstrip()
-
-
-def _prose(text: str) -> Markup:
-    """Keep each minus on one line with its sum, which would otherwise read as a gain."""
-    parts = enumerate(NEGATIVE.split(text))
-    whole = Markup('<span class="sum">{}</span>')
-    return Markup().join(whole.format(part) if place % 2 else escape(part) for place, part in parts)
+    templates.globals |= {"layout": layout, "swatch": swatch}
+    return templates

@@ -15,16 +15,18 @@ from sklearn.pipeline import Pipeline
 from bottomline.data.files import replacing
 from bottomline.data.frames import Name, as_names
 from bottomline.errors import InputError, hint
-from bottomline.evaluation.alternatives import Alternatives
-from bottomline.evaluation.deployment import Deployment
-from bottomline.evaluation.summary import EvaluationOptions, summarize
 from bottomline.policy.budgets import Budget
 from bottomline.policy.policy import Policy
-from bottomline.report import fairness_wording, findings, wording
-from bottomline.report.charts import Chart, charts_of
+from bottomline.report.alternatives import Alternatives
+from bottomline.report.charts import Chart
+from bottomline.report.deployment import Deployment
+from bottomline.report.evaluation import EvaluationOptions
 from bottomline.report.model_card import description_of, read_statements, render_card
-from bottomline.report.page import render_chart, render_page
-from bottomline.report.summary import FORMAT_VERSION, Summary, names_by_label, yearly_gain
+from bottomline.report.page import charts_of, render_chart, render_page
+from bottomline.report.printed import result_sentences
+from bottomline.report.sections.headline import yearly_gain
+from bottomline.report.summarize import summarize
+from bottomline.report.summary import FORMAT_VERSION, Summary, names_by_label
 from bottomline.search.bayes_search import BayesSearchCV
 
 
@@ -122,9 +124,7 @@ class Report:
         _write_page(self.html, path)
 
     def __repr__(self) -> str:
-        lines = wording.headline(self.summary) + wording.constraint_sentences(self.summary)
-        lines += fairness_wording.sentences(self.summary)
-        return "\n".join(lines + findings.cautions(self.summary))
+        return "\n".join(result_sentences(self.summary))
 
     def _repr_html_(self) -> str:
         return _framed(self.html, "Report")

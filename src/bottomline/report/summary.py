@@ -4,14 +4,14 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NotRequired, TypedDict
 
-import pandas as pd
-
 from bottomline.data.labels import Label, index_of
 from bottomline.errors import InputError, hint
-from bottomline.evaluation.totals import Figures
 
 # Raised when a key is removed or changes its meaning, and not when one is added.
 FORMAT_VERSION = 1
+
+# Any part of a summary. It holds only what JSON can.
+Figures = dict[str, Any]
 
 
 class Summary(TypedDict):
@@ -35,6 +35,12 @@ class Summary(TypedDict):
     # Only in a project.
     promotion: NotRequired[Figures]
     refit: NotRequired[Figures | None]
+    policy_numbers: NotRequired[dict[str, int]]
+
+
+def interval_of(low: float, high: float) -> list[float] | None:
+    """Return an interval as a summary holds it, which is None unless it has both bounds."""
+    return [float(low) + 0.0, float(high) + 0.0] if math.isfinite(high - low) else None
 
 
 def new_rows(test: Figures) -> Figures:
@@ -45,7 +51,7 @@ def new_rows(test: Figures) -> Figures:
 def headline_gain(test: Figures) -> Figures:
     """Return the gain over the current rule, or else over the best simple rule."""
     new = new_rows(test)
-    return dict(new["today"] or new["best_allowed"] or new)
+    return dict(new.get("today") or new.get("best_allowed") or new)
 
 
 def may_claim_gain(test: Figures) -> bool:
@@ -58,20 +64,9 @@ def is_loss(gain: Figures) -> bool:
     return bool(gain["gain_interval"] and gain["gain_interval"][1] < 0)
 
 
-def yearly_gain(test: Figures, ledger: pd.DataFrame, volume: float | None) -> Figures | None:
-    """Scale the headline's gain and its interval from its own rows to a year's rows."""
-    if volume is None or test["payoff"] is None or not may_claim_gain(test):
-        return None
-    new, gain = ledger[~ledger["repeats_training"]], headline_gain(test)
-    population = math.fsum(new["weight"]) if "weight" in new else len(new)
-    scale, interval = float(volume) / population, gain["gain_interval"]
-    return {
-        "volume": float(volume),
-        "population": population,
-        "gain": gain["gain"] * scale,
-        "gain_interval": interval and [bound * scale for bound in interval],
-        "gain_is_clear": gain["gain_is_clear"],
-    }
+def policy_name(summary: Mapping[str, Any], name: str) -> str:
+    """Return what people call a policy: its number, or its stored name if it has none."""
+    return str(summary.get("policy_numbers", {}).get(name, name))
 
 
 def names_by_label(given: Mapping[Any, str], labels: Sequence[Label]) -> dict[str, str]:

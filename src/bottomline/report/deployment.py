@@ -1,0 +1,137 @@
+"""Deciding test rows as new rows will be decided: in batches under a budget, or exploring."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+
+from bottomline.data.dataset import Dataset
+from bottomline.data.frames import Codes, Floats, Positions
+from bottomline.data.labels import index_of
+from bottomline.errors import InputError
+from bottomline.objectives.constraints import ROUNDING, Constraint
+from bottomline.objectives.numeric_payoffs import QUANTITY, SPEND
+from bottomline.policy.budgets import Budget, allocation_for
+from bottomline.policy.exploration import Exploration, units_of
+from bottomline.policy.ledger import PredictionLedger
+from bottomline.policy.policy import Policy
+
+# The halvings that find the budget of weighted rows.
+HALVINGS = 14
+
+# Decides the rows at some positions, within any budget.
+Decider = Callable[[Positions, Budget | None], Codes]
+
+
+@dataclass(frozen=True)
+class Deployment:
+    """The ``budget`` of every ``batch_size`` rows, and the share of the rows that ``explore``.
+
+    ``totals`` has the budget's amounts, each under the constraint that it is for an average row.
+    """
+
+    budget: Budget | None = None
+    batch_size: float | None = None
+    explore: float = 0.0
+    totals: tuple[tuple[Constraint, float], ...] = ()
+
+    def checked(self, policy: Policy, dataset: Dataset) -> Self:
+        """Read the budget for a policy. Unless a batch has a size, these rows are one batch."""
+        problem, size = policy.problem, self.batch_size
+        is_number = isinstance(size, Real) and not isinstance(size, bool)
+        if size is not None and not (is_number and 1 <= size < math.inf):
+            raise InputError(f"`batch_size` is {size!r}. Give a number of rows, 1 or more.")
+        if (budget := self.budget) is None:
+            return self
+        allocation_for(budget, problem, policy.rule)
+        size = size or float(dataset.weights.sum())
+        unnamed = problem.actions[1] if problem.actions else QUANTITY
+        totals = []
+        for name, total in budget.items() if isinstance(budget, Mapping) else [(unnamed, budget)]:
+            if (action := index_of(name, problem.actions)) is None:
+                kind: Any = "max_mean_spend" if name == SPEND else "max_mean_quantity"
+                totals.append((Constraint(kind, total / size), total))
+            else:
+                of = problem.actions[action]
+                totals.append((Constraint("max_share", total / size, of, action), total))
+        return replace(self, batch_size=size, totals=tuple(totals))
+
+    def constrained(self, ledger: PredictionLedger) -> PredictionLedger:
+        """Return the ledger with the budget as constraints, in place of those that it replaces."""
+        problem, own = ledger.problem, [one for one, _ in self.totals]
+        count = len(problem.actions)
+        budgeted = np.isin(range(count), [one.action for one in own if one.action is not None])
+
+        def is_replaced(one: Constraint) -> bool:
+            if one.kind == "max_share":
+                return bool(budgeted[one.covers(count)].all())
+            return one.kind in [other.kind for other in own]
+
+        kept = [one for one in problem.given_constraints if not is_replaced(one)]
+        return replace(ledger, problem=replace(problem, given_constraints=(*kept, *own)))
+
+    def decide(self, ledger: PredictionLedger, decider: Decider) -> Codes:
+        """Return the decisions for a ledger's rows, before any is drawn at random."""
+        if self.budget is None:
+            return decider(np.arange(len(ledger.dataset)), None)
+        batches = self.batches(ledger.dataset)
+        decided = [self._within_budget(ledger, rows, decider) for rows in batches]
+        return np.concatenate(decided)[np.argsort(np.concatenate(batches))]
+
+    def explored(self, ledger: PredictionLedger, actions: Codes) -> Codes:
+        """Return the decisions with the random ones among them. Every policy gets the same draw."""
+        problem, dataset = ledger.problem, ledger.dataset
+        if not (exploration := Exploration.of(self.explore, 0, str, problem, self.budget)):
+            return actions
+        units = units_of(dataset.frame, dataset.roles.group, np.argsort(ledger.shuffled()))
+        return exploration.apply(ledger.prediction, actions, units, len(problem.actions)).actions
+
+    def batches(self, dataset: Dataset) -> list[Positions]:
+        """Cut the rows into batches, in the order of their times if they have any."""
+        times = dataset.split_keys.times
+        order = np.arange(len(dataset)) if times is None else np.argsort(times, kind="stable")
+        weights = dataset.weights[order]
+        places = (weights.cumsum() - weights / 2) * (1 - ROUNDING) // self.batch_size
+        return [np.sort(rows) for rows in np.split(order, np.flatnonzero(np.diff(places)) + 1)]
+
+    def used(self, ledger: PredictionLedger, actions: Codes) -> Floats:
+        """Return how much of each of the budget's totals some decisions use, weights included."""
+        return np.array([ledger.counts(one, actions)[0].sum() for one, _ in self.totals])
+
+    def _within_budget(self, ledger: PredictionLedger, rows: Positions, decider: Decider) -> Codes:
+        """Decide a batch with its share of the budget, of which a row uses its weight's worth."""
+        weights, batch = ledger.dataset.weights[rows], ledger.take(rows)
+        totals = np.array([total for _, total in self.totals]) * (weights.sum() / self.batch_size)
+        counted = weights[weights > 0] if weights.any() else np.ones(1)
+        low, high, found = totals / counted.max(), totals / counted.min(), None
+        for _ in range(HALVINGS if np.ptp(counted) else 0):
+            try:
+                actions = decider(rows, self._as_budget(middle := np.sqrt(low * high)))
+            except InputError:  # The rows' least quantities or spends come to more.
+                low = middle
+                continue
+            fits = self.used(batch, actions) <= totals
+            low, high = np.where(fits, middle, low), np.where(fits, high, middle)
+            found = actions if fits.all() else found
+        try:
+            return (
+                decider(rows, self._as_budget(totals / counted.max())) if found is None else found
+            )
+        except InputError as error:
+            raise InputError(
+                f"{error} This budget is for {weights.sum():,.0f} test rows. If a batch has "
+                "another number of rows, set `batch_size`."
+            ) from error
+
+    def _as_budget(self, totals: Floats) -> Budget:
+        return dict(
+            (one.resource, float(total)) if one.of is None else (one.of, int(total + ROUNDING))
+            for (one, _), total in zip(self.totals, totals, strict=True)
+        )
+
+
+# No budget, and no random action.
+BY_RULE = Deployment()

@@ -1,0 +1,182 @@
+"""What a reader needs to know of the policy and its objective, and how it decides."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bottomline.data.frames import Floats
+from bottomline.errors import listing
+from bottomline.features.history import HistoryFeatures
+from bottomline.models.fitted import ScoreColumn
+from bottomline.objectives.metrics import own_metrics
+from bottomline.objectives.numeric_payoffs import QuantityFormulas
+from bottomline.policy.policy import Policy
+from bottomline.policy.rules import ExpectedValueRule, Rule
+from bottomline.policy.storage import VALIDATION
+from bottomline.report.numbers import number, percent, series
+from bottomline.report.summary import Figures
+from bottomline.report.view import SummaryView
+
+RULES = {
+    "expected_value": "the expected-value rule",
+    "threshold": "the probability threshold",
+    "objective": "the objective's own decision function",
+}
+
+
+def describe_policy(policy: Policy) -> Figures:
+    """Return a summary's ``objective``, ``policy`` and ``validation``."""
+    problem, objective, metadata = policy.problem, policy.objective, policy.metadata
+    matrix, fixed = problem.matrix, None
+    if matrix and not (matrix.columns or objective.is_numeric or problem.assignment):
+        fixed = matrix.evaluate(pd.DataFrame(index=[0]))[0]
+    features = policy.predictor.features
+    read = {*features.needed, *problem.protected, *policy.rule.tie_columns}
+    regressors = getattr(problem.payoff_model, "regressors", [])
+    return {
+        "objective": {
+            "name": str(objective.name),
+            "greater_is_better": bool(objective.greater_is_better),
+            "metrics": own_metrics(objective),
+            "has_rule": objective.decision_rule() is not None,
+            "counts_errors": fixed is not None
+            and np.array_equal(fixed, np.eye(problem.shape[1]) - 1),
+            "columns": objective.payoff_columns(),
+            "payoffs": matrix and [[expr.text for expr in row] for row in matrix.exprs],
+            "spend": matrix and matrix.spend and [expr.text for expr in matrix.spend],
+            "quantity": problem.quantities and _quantity(problem.quantities),
+        },
+        "policy": {
+            "name": metadata.name,
+            "origin": _origin(policy),
+            "rule": policy.rule.name,
+            "threshold": policy.rule.to_dict()["threshold"],
+            "statistic": policy.rule.to_dict().get("statistic"),
+            "break_even": _break_even(policy.rule, fixed),
+            "actions": list(problem.actions),
+            "outcomes": list(problem.labels.outcomes),
+            "estimated": [*dict.fromkeys(n for one in regressors for n in one.scenarios.columns)],
+            "base_rates": [*metadata.training.base_rates] or None,
+            "models": [f"{name} {share:.0%}" for name, share in policy.blend.shares.items()],
+            "inputs": [name for name in policy.schema.columns if name in features.needed],
+            "tie_columns": [*policy.rule.tie_columns],
+            "protected": [*problem.protected],
+            "unused": [name for name in policy.schema.columns if name not in read],
+            "left_out": dict(features.left_out),
+            "text": [one.name for one in features.encoders if one.kind == "text"],
+            "history": features.history and _history(features.history),
+        },
+        "validation": metadata.validation and VALIDATION.to_dict(metadata.validation),
+    }
+
+
+def _quantity(formulas: QuantityFormulas) -> Figures:
+    parts = {name: getattr(formulas, name) for name in ("payoff", "low", "high", "spend")}
+    costs = [one.text for one in formulas.unit_costs or ()]
+    texts = {name: formula and formula.text for name, formula in parts.items()}
+    return texts | {"step": formulas.step, "unit_costs": costs or None}
+
+
+def _history(history: HistoryFeatures) -> Figures:
+    return {
+        "entities": [*history.entities],
+        "windows": [*map(history.duration, history.windows)],
+        "gap": None if history.gap is None else history.duration(history.gap),
+    }
+
+
+def _origin(policy: Policy) -> str:
+    """Say whether the probabilities come from a search, or from a user's model or score."""
+    if policy.predictor.ensemble.models[0].learner.name == ScoreColumn.name:
+        return "score"
+    # A search always records its seed, unless its policy is too old to have recorded anything.
+    return "model" if policy.metadata.seed is None and policy.metadata.validation else "search"
+
+
+def _break_even(rule: Rule, fixed: Floats | None) -> float | None:
+    """Return the probability above which expected value flags a row, if all rows share it."""
+    if fixed is None or fixed.shape != (2, 2) or not isinstance(rule, ExpectedValueRule):
+        return None
+    if rule.spend_price:
+        return None
+    passed, flagged = fixed - np.sum(rule.penalties, axis=0)
+    wasted, saved = passed[0] - flagged[0], flagged[1] - passed[1]
+    return float(wasted / (wasted + saved)) if wasted > 0 and saved > 0 else None
+
+
+def rule_sentence(summary: SummaryView) -> str:
+    """Say how the policy chooses a row's action."""
+    if summary.test.get("budget"):
+        best = "highest expected gains" if summary.is_priced else "highest probabilities"
+        return f"In each batch, the budget goes to the rows with the {best}."
+    if not (columns := summary.policy.get("tie_columns")):
+        return _rule_without_ties(summary)
+    return (
+        f"{_rule_without_ties(summary)} Where a constraint has room for only some of the next "
+        f"rows, which tie, a hash of their {listing(columns, 4)} picks those."
+    )
+
+
+def _rule_without_ties(summary: SummaryView) -> str:
+    policy, target = summary.policy, summary.target
+    if statistic := policy.get("statistic"):
+        return _forecast_rule(target, statistic)
+    if summary.test.get("experiment"):
+        inputs = ", and ".join([f"each action's effect on {target}", *_rule_inputs(summary)])
+        return f"{_by_expected_payoff(summary, inputs)} The control is '{policy['actions'][0]}'."
+    if policy["outcomes"]:
+        return _rule_for_classes(summary)
+    inputs = ", and ".join([f"how probable each value of {target} is", *_rule_inputs(summary)])
+    return _by_expected_payoff(summary, inputs)
+
+
+def _forecast_rule(target: str, statistic: Any) -> str:
+    if statistic == "model":
+        return "The policy gives the model's own prediction for each row."
+    if statistic == "log_mean":
+        return f"For each row, the policy predicts the mean of {target} on a logarithmic scale."
+    which = {"mean": "mean", 0.5: "median"}.get(statistic) or f"{percent(statistic, 0)} quantile"
+    return f"For each row, the policy predicts the {which} of {target}."
+
+
+def _rule_for_classes(summary: SummaryView) -> str:
+    policy = summary.policy
+    actions = [f"'{summary.action(action).name}'" for action in policy["actions"]]
+    if isinstance(policy["threshold"], list):
+        return "The policy predicts the most probable outcome for each row."
+    acts, otherwise = f"The policy chooses {actions[1]}", f", and {actions[0]} otherwise."
+    if summary.only_flags:
+        acts, otherwise = "The policy flags a row", "."
+    if policy["rule"] == "objective":
+        at = f"at a threshold of {number(policy['threshold'])}"
+        return f"{acts} when {RULES['objective']} says so {at}{otherwise}"
+    probability = "the probability of each outcome"
+    if len(policy["outcomes"]) == 2:
+        probability = f"the probability of {summary.outcome(policy['outcomes'][1])}"
+    threshold = policy["threshold"] if policy["rule"] == "threshold" else policy["break_even"]
+    if threshold is not None:
+        return f"{acts} when {probability} is above {percent(threshold, 2)}{otherwise}"
+    inputs = series([probability, *_rule_inputs(summary)])
+    if len(actions) > 2:
+        return _by_expected_payoff(summary, inputs)
+    when = "when doing so has the higher expected payoff"
+    return f"{acts} {when}{otherwise} It takes into account {inputs}."
+
+
+def _by_expected_payoff(summary: SummaryView, inputs: str) -> str:
+    return (
+        f"For each row, the policy chooses the {summary.decision} with the highest expected "
+        f"payoff. It takes into account {inputs}."
+    )
+
+
+def _rule_inputs(summary: SummaryView) -> Iterator[str]:
+    estimated, columns = summary.policy["estimated"], summary.objective["columns"]
+    if known := [name for name in columns if name not in map(str, estimated)]:
+        yield f"the row's {listing(known, 4)}"
+    if estimated:
+        yield f"an estimate of the row's {listing(estimated, 4)}"
+    if summary.test["limits"]:
+        yield "the shadow price of each constraint"

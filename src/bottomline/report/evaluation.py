@@ -1,0 +1,246 @@
+"""A policy's decisions on labelled rows, beside those of its baselines."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from bottomline.data.dataset import Dataset
+from bottomline.data.frames import Codes, Floats, Name, Positions, as_names, finite
+from bottomline.data.labels import Label
+from bottomline.data.protected import read_protected
+from bottomline.ledger.mixtures import Mixture, Strategy, averaged
+from bottomline.objectives.payoffs import Scorer
+from bottomline.policy.budgets import Budget
+from bottomline.policy.ledger import PredictionLedger
+from bottomline.policy.policy import Policy, choose_actions, decided_ledger
+from bottomline.policy.problem import DecisionProblem
+from bottomline.policy.rule_selection import metrics_of, ranking_metrics
+from bottomline.policy.rules import ExpectedValueRule, Rule
+from bottomline.report.current_rule import baseline_columns
+from bottomline.report.deployment import BY_RULE, Deployment
+from bottomline.report.no_model import NoModel, without_model
+from bottomline.report.summary import Figures, interval_of
+from bottomline.report.supply import Supply, supply_of
+from bottomline.tasks.classification import Prediction
+from bottomline.tasks.distributions import EqualScenarios
+from bottomline.tasks.numeric import NumericPrediction, distribution_of
+
+
+class EvaluationOptions(NamedTuple):
+    """The arguments of ``evaluate`` that have these names."""
+
+    baseline: Any = None
+    segments: Collection[Name] = ()
+    groups: Any = None
+    time: Name | None = None
+    training: tuple[Any, ...] | None = None
+    history: Any = None
+    propensity: Any = None
+    protected: Any = None
+    favorable: Any = None
+    deployment: Deployment = BY_RULE
+
+    @property
+    def columns(self) -> list[Name]:
+        """The columns that the options name, which the policy may never have seen."""
+        group = as_names(self.groups) if np.isscalar(self.groups) else ()
+        named = [*self.segments, *group, *as_names(self.time), *baseline_columns(self.baseline)]
+        return [*dict.fromkeys([*named, *read_protected(self.protected)])]
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """The test rows' ledger, with the actions of the policy and of the ``current`` rule.
+
+    ``preferred`` are the policy's actions before any is drawn at random. The ledger's constraints
+    include the budget. ``named`` has the columns that the ``options`` name, as they were before any
+    steps of a pipeline, and ``training`` has the training rows if they are at hand.
+    """
+
+    policy: Policy
+    ledger: PredictionLedger
+    actions: Codes
+    preferred: Codes
+    current: Codes | None
+    deployment: Deployment
+    named: pd.DataFrame
+    training: Dataset | None = None
+    options: EvaluationOptions = field(default_factory=EvaluationOptions)
+
+    @classmethod
+    def build(
+        cls,
+        policy: Policy,
+        dataset: Dataset,
+        current: Codes | None = None,
+        deployment: Deployment = BY_RULE,
+    ) -> Self:
+        """Decide the rows by the policy, as it will run."""
+        deployment = deployment.checked(policy, dataset)
+        ledger, preferred = decided_ledger(policy, dataset)
+        if deployment.budget is not None:
+            decider = partial(decide_rows, policy.problem, policy.rule, ledger.prediction)
+            preferred = deployment.decide(ledger, decider)
+        actions = deployment.explored(ledger, preferred)
+        ledger = deployment.constrained(ledger).beside(actions)
+        return cls(policy, ledger, actions, preferred, current, deployment, dataset.frame)
+
+    def take(self, rows: Positions) -> Self:
+        """Return the evaluation of the rows at these positions."""
+        return replace(
+            self,
+            ledger=self.ledger.take(rows),
+            actions=self.actions[rows],
+            preferred=self.preferred[rows],
+            current=None if self.current is None else self.current[rows],
+            named=self.named.iloc[rows],
+        )
+
+    def under(self, rule: Rule) -> Codes:
+        """Return the decisions of another rule, if it ran as the policy's does."""
+        decider = partial(decide_rows, self.policy.problem, rule, self.ledger.prediction)
+        return self.deployment.explored(self.ledger, self.deployment.decide(self.ledger, decider))
+
+    def table(self) -> pd.DataFrame:
+        """Return a line for each row, from which the payoff and every baseline can be added up."""
+        problem, dataset = self.problem, self.dataset
+        table = problem.tabulate(self.ledger.prediction, self.actions)
+        table["expected_payoff"] *= dataset.weights
+        table["outcome"] = problem.labels.decode(dataset.outcomes)
+        if dataset.sample_weight is not None:
+            table["weight"] = dataset.sample_weight
+        if treatment := dataset.treatment:
+            table["treatment"] = problem.decode(treatment.actions)
+            table["propensity"] = treatment.received
+        table["payoff"] = self.payoffs
+        no_model = self.no_model.best if self.no_model else None
+        others = {"today": self.current, "no_model": no_model, "forecast": self.by_forecast}
+        if problem.quantities:
+            others["constant"] = self.ledger.always(self.ledger.best_constant)
+        for name, actions in others.items():
+            if actions is not None:
+                table[f"decision_{name}"] = self._decoded(actions)
+                table[f"payoff_{name}"] = self.ledger.payoffs(actions)
+        if problem.actions:
+            table[[f"payoff_if_{action}" for action in problem.actions]] = self.ledger.realized
+        return table
+
+    @property
+    def problem(self) -> DecisionProblem:
+        """The policy's decision problem."""
+        return self.ledger.problem
+
+    @property
+    def dataset(self) -> Dataset:
+        """The test rows."""
+        return self.ledger.dataset
+
+    @property
+    def binary(self) -> bool:
+        """Whether any action but the first flags a row as having the second of two outcomes."""
+        return len(self.labels) == 2
+
+    @property
+    def labels(self) -> tuple[Label, ...]:
+        """The labels that decisions are held against. An experiment's followed other actions."""
+        return () if self.problem.assignment else self.problem.labels.outcomes
+
+    @cached_property
+    def metrics(self) -> Figures:
+        """The objective's own metrics, and those that are usual for this kind of problem."""
+        problem, accuracies = self.problem, ["accuracy", "balanced_accuracy"]
+        names = [*accuracies, "f1_macro"] * problem.predicts_labels + ranking_metrics(problem)
+        if self.binary:
+            ranking = [*ranking_metrics(problem), "average_precision", "neg_brier_score"]
+            names = [*accuracies, "precision", "recall", "f1", *ranking]
+        return metrics_of(self.ledger, self.actions, names)
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        """The objective, ready to score decisions on these rows."""
+        return self.ledger.scorer()
+
+    @cached_property
+    def payoffs(self) -> Floats:
+        """What the policy earned on each row."""
+        return self.ledger.payoffs(self.actions)
+
+    @cached_property
+    def no_model(self) -> NoModel | None:
+        """The no-model baseline, if there are payoffs."""
+        has_payoffs = self.problem.payoffs
+        return without_model(self.policy, self.ledger, self.actions) if has_payoffs else None
+
+    @cached_property
+    def supply(self) -> Supply | None:
+        """How much of the outcome a quantity covers, if it covers any."""
+        formulas = self.problem.quantities
+        return supply_of(formulas, self.dataset) if formulas else None
+
+    @cached_property
+    def by_forecast(self) -> Codes | None:
+        """The decisions of someone who takes a numeric outcome's forecast for certain."""
+        prediction = self.ledger.prediction
+        if not (isinstance(prediction, NumericPrediction) and self.problem.payoffs):
+            return None
+        forecast = distribution_of(prediction).mean
+        if formulas := self.problem.quantities:
+            allowed, supply = formulas.range(prediction.frame), self.supply
+            return allowed.nearest(supply.quantities_for(forecast)) if supply else None
+        certain = prediction.given(EqualScenarios(forecast[None]))
+        return ExpectedValueRule().apply(self.problem.objective, certain)
+
+    @cached_property
+    def baseline(self) -> Codes:
+        """The decisions that the headline is against: the current ones, or the best constant's."""
+        return (
+            self.ledger.always(self.ledger.best_allowed) if self.current is None else self.current
+        )
+
+    @cached_property
+    def gains(self) -> Floats:
+        """What the policy earned on each row, less what the baseline did."""
+        return self.payoffs - self.ledger.payoffs(self.baseline)
+
+    def count(self, rows: Any) -> float:
+        """Count the marked rows, by their weights if they have any."""
+        total = (self.dataset.weights * rows).sum()
+        return int(total) if self.dataset.sample_weight is None else float(total)
+
+    def count_positive(self, rows: Any) -> float | None:
+        """Count those of the marked rows that have the outcome to flag, if there is one."""
+        return self.count(rows & self.dataset.positive) if self.binary else None
+
+    def gain_over(self, theirs: Strategy, others: Iterable[Strategy] = ()) -> Figures:
+        """Return the gain over other decisions, with its interval."""
+        gain = self.ledger.compare(self.actions, theirs, others)
+        return self.ledger.gain(self.actions, theirs) | {
+            "gain_standard_error": finite(gain.standard_error),
+            "gain_interval": interval_of(gain.low, gain.high),
+            "gain_is_clear": gain.is_significant,
+        }
+
+    def _decoded(self, decisions: Strategy) -> NDArray[Any]:
+        """Name the decisions. A row that is shared out has its mean quantity, or else no action."""
+        if not isinstance(decisions, Mixture):
+            return self.problem.decode(decisions)
+        parts = np.array([actions for _, actions in decisions.parts])
+        shared: Any = None if self.problem.actions else averaged(np.asarray, decisions)
+        return np.where((parts == parts[0]).all(axis=0), self.problem.decode(parts[0]), shared)
+
+
+def decide_rows(
+    problem: DecisionProblem,
+    rule: Rule,
+    prediction: Prediction,
+    rows: Positions,
+    budget: Budget | None,
+) -> Codes:
+    """Decide the rows at some rising positions as one batch."""
+    batch = prediction if len(rows) == len(prediction) else prediction.take(rows)
+    return choose_actions(problem, rule, batch, budget)

@@ -1,0 +1,1 @@
+"""The report's topics, each with its figures, its sentences and its charts."""

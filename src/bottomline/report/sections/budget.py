@@ -1,0 +1,78 @@
+"""How a budget, exploring and scoring's filter applied to the test rows. The headline says it."""
+
+from collections.abc import Iterator
+
+from bottomline.errors import listing
+from bottomline.report.evaluation import Evaluation
+from bottomline.report.numbers import count, percent, rows
+from bottomline.report.summary import Figures
+from bottomline.report.view import SummaryView
+
+
+def figures(evaluation: Evaluation) -> Figures | None:
+    """Return the batches, and what the policy and the current rule use of each total in one."""
+    deployment, ledger, current = evaluation.deployment, evaluation.ledger, evaluation.current
+    if deployment.budget is None:
+        return None
+    batches = float(ledger.dataset.weights.sum() / deployment.batch_size)
+    used, today = (
+        [None] * len(deployment.totals)
+        if one is None
+        else (deployment.used(ledger, one) / batches).tolist()
+        for one in (evaluation.actions, current)
+    )
+    totals = [
+        {"kind": one.kind, "of": one.of, "total": float(total), "used": ours, "today": theirs}
+        for (one, total), ours, theirs in zip(deployment.totals, used, today, strict=True)
+    ]
+    return {"batch_size": deployment.batch_size, "batches": batches, "totals": totals}
+
+
+def sentences(summary: SummaryView) -> Iterator[str]:
+    """Say under what the policy ran, if its rule did not decide every test row alone."""
+    if budget := summary.test.get("budget"):
+        total, used = (_amounts(summary, budget, key) for key in ("total", "used"))
+        if budget["batches"] == 1:
+            yield (
+                f"The test rows were decided as one batch, with a budget of {total}, and the "
+                f"policy used {used}. If a batch has another number of rows, set `batch_size`."
+            )
+        else:
+            yield (
+                f"The test rows were decided with a budget of {total} for each batch of "
+                f"{rows(budget['batch_size'])}, and with its share for a shorter one. The policy "
+                f"used {used} in an average batch."
+            )
+    if share := summary.test.get("explore"):
+        yield f"The figures include the random actions that {percent(share)} of the rows get."
+    if (conditions := summary.data.get("scoring_filter")) and conditions["rows"]:
+        left_out = rows(conditions["rows"], "test")
+        yield f"No figure includes the {left_out} that `scoring.filter` rules out."
+
+
+def cautions(summary: SummaryView) -> Iterator[str]:
+    """Say where the figures are not for the same rows or the same budget."""
+    if (conditions := summary.data.get("scoring_filter")) and conditions["not_applied"]:
+        yield (
+            f"The figures do not apply {listing(conditions['not_applied'])} of `scoring.filter`, "
+            "as the test rows lack its columns or none of them meets it."
+        )
+    budget = summary.test.get("budget")
+    if (
+        budget
+        and summary.test["baselines"].get("today")
+        and any(one["today"] > one["total"] * (1 + 1e-9) for one in budget["totals"])
+    ):
+        used = _amounts(summary, budget, "today")
+        yield f"The policy has to keep to the budget, but the current rule uses {used} in a batch."
+
+
+def _amounts(summary: SummaryView, budget: Figures, key: str) -> str:
+    def amount(one: Figures) -> str:
+        if one["kind"] == "max_mean_spend":
+            return f"{summary.money(one[key])} of spend"
+        if one["kind"] == "max_mean_quantity":
+            return f"{count(one[key])} units"
+        return f"{rows(one[key])} of '{one['of']}'"
+
+    return " and ".join(map(amount, budget["totals"]))

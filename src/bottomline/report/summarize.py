@@ -1,0 +1,282 @@
+"""From labelled rows to their ledger and all of their figures."""
+
+from dataclasses import replace
+from functools import reduce
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
+
+from bottomline.data.columns import kind_of
+from bottomline.data.dataset import Dataset
+from bottomline.data.dates import as_moments, without_placeholders
+from bottomline.data.frames import Codes, Name, Positions, as_frame, as_names, digest_of, numbers
+from bottomline.data.protected import read_protected
+from bottomline.data.roles import Roles
+from bottomline.data.schema import Schema
+from bottomline.data.split_keys import SplitKeys
+from bottomline.data.treatment import Assignment
+from bottomline.errors import InputError, listing
+from bottomline.policy.history import as_pair
+from bottomline.policy.inputs import DECIDED, filter_statuses
+from bottomline.policy.policy import Policy, reader_of
+from bottomline.report.contents import SECTIONS
+from bottomline.report.current_rule import baseline_actions, baseline_columns, model_actions
+from bottomline.report.description import describe_policy
+from bottomline.report.evaluation import Evaluation, EvaluationOptions
+from bottomline.report.overlap import Overlap, find_overlap, for_interval
+from bottomline.report.sections.headline import headline, row_figures
+from bottomline.report.summary import Figures
+from bottomline.search.bayes_search import BayesSearchCV, policy_of, training_rows_of
+from bottomline.search.summary import summarize_trials, to_jsonable
+from bottomline.versions import versions
+
+
+def summarize(
+    model: Any, X: Any, y: Any, sample_weight: Any, options: EvaluationOptions
+) -> tuple[dict[str, Any], pd.DataFrame, Policy]:
+    """Return the summary of what a policy earns on these rows, its ledger, and the policy."""
+    model, steps = _last_step(model)
+    history = options.history
+    if history is not None and steps:
+        history = _transformed(as_pair(history)[0], steps), history[1]
+    policy, training, made = _origins(model, history)
+    own = policy
+    if options.protected is None:
+        options = options._replace(protected=policy.problem.protected)
+    given, reader, labels = as_frame(X), reader_of(policy), policy.problem.labels
+    dataset = reader.dataset(_transformed(X, steps), y, sample_weight, options.columns)
+    named = dataset.frame
+    if steps:
+        _check_amounts_unchanged(policy, dataset.frame, given)
+        dataset, named = _before_steps(dataset, given, options.columns)
+    policy = _as_assigned(policy, dataset.frame, options)
+    roles = _roles_for(policy, dataset.frame, options.groups, options.time)
+    dataset = dataset.with_roles(roles, None if np.isscalar(options.groups) else options.groups)
+    kept, filtered_out = _within_filter(policy, dataset)
+    if filtered_out:
+        dataset, given, named = dataset.take(kept), given.iloc[kept], named.iloc[kept]
+    policy.objective.check_rows(dataset)
+    if options.training is not None:
+        rows = _transformed(options.training[0], steps)
+        lenient = replace(reader, past=reader.past and reader.past.allowing(np.inf))
+        training = lenient.dataset(rows, *options.training[1:])
+        if (group := policy.metadata.roles.group) in training.frame:
+            training = replace(training, split_keys=SplitKeys.of(None, training.frame[group], None))
+    overlap, dataset = find_overlap(policy, dataset, training)
+    if isinstance(other := getattr(options.baseline, "policy_", options.baseline), Policy):
+        # Rows that only the baseline was trained on would flatter it, so they prove nothing either.
+        theirs = replace(dataset, frame=reader_of(other).parse(given, (), other.schema.columns))
+        overlap = Overlap(*np.logical_or(overlap, find_overlap(other, theirs, None)[0]))
+    if assignment := policy.problem.assignment:
+        got = policy.problem.with_treatment(dataset).treatment.actions[dataset.weights > 0]
+        if lacking := [one for code, one in enumerate(policy.problem.actions) if code not in got]:
+            raise InputError(
+                f"No test row has {lacking[0]!r} in {assignment.column!r}, so what that action "
+                "earns cannot be measured. Test on rows of every action."
+            )
+    evaluation = Evaluation.build(policy, dataset, deployment=options.deployment)
+    evaluation = replace(evaluation, named=named, training=training, options=options)
+    if hasattr(options.baseline, "predict"):
+        evaluation = replace(
+            evaluation, current=_decided_by(_informed(options, X, y), evaluation, given)
+        )
+    elif options.baseline is not None:
+        evaluation = replace(
+            evaluation, current=baseline_actions(options.baseline, policy.problem, named)
+        )
+    figures = _figures(evaluation, overlap)
+    data = {"target": to_jsonable(getattr(y, "name", None)), "positive": labels.positive}
+    data |= {"source": None, "test_source": None, "filtered_out": filtered_out}
+    data |= {"time": roles.time, "time_inferred": roles.time_inferred, "group": roles.group}
+    spans = {"training": _span(training, roles.time), "test": _span(dataset, roles.time)}
+    data["dates"] = spans if spans["test"] else None
+    data |= {"test_sha256": digest_of(dataset.frame, dataset.outcomes, dataset.weights)}
+    made_with = {"search": policy.metadata.versions, "evaluation": dict(versions())}
+    summary = {"data": data, "test": figures, **describe_policy(policy), **made}
+    table = evaluation.table().assign(repeats_training=overlap.any)
+    return summary | {"seed": policy.metadata.seed, "versions": made_with}, table, own
+
+
+def _span(dataset: Dataset | None, time: Name | None) -> list[str] | None:
+    """Return the rows' first and last time as text, if they have any."""
+    if dataset is None or time not in dataset.frame or dataset.frame[time].isna().all():
+        return None
+    times = dataset.frame[time]
+    times = times if kind_of(times) == "number" else without_placeholders(as_moments(times))
+    return [
+        str(one).removesuffix(" 00:00:00").removesuffix(".0") for one in (times.min(), times.max())
+    ]
+
+
+def _as_assigned(policy: Policy, frame: pd.DataFrame, options: EvaluationOptions) -> Policy:
+    """Return the policy with what the options and any logged columns say of the assignment."""
+    propensity = options.propensity
+    if not (problem := policy.problem).assignment:
+        if propensity is not None:
+            raise InputError("`propensity` is for a search with `treatment`. Leave it out.")
+        return policy
+    own = Assignment.of(problem.assignment.column, propensity, problem.actions, frame)
+    is_known = propensity is not None or own.propensity is not None
+    earlier = [*read_protected(options.protected), *baseline_columns(options.baseline)]
+    assignment = (own if is_known else problem.assignment).adjusting_for(earlier)
+    return replace(policy, problem=replace(problem, assignment=assignment))
+
+
+def _informed(options: EvaluationOptions, X: Any, y: Any) -> Any:
+    """Return the baseline with the history and the test rows, if it is a policy that reads them."""
+    baseline = options.baseline
+    if isinstance(baseline, BayesSearchCV):
+        baseline = policy_of(baseline, options.history)
+    elif isinstance(baseline, Policy) and options.history is not None:
+        baseline = baseline.with_history(*as_pair(options.history))
+    has_history = isinstance(baseline, Policy) and reader_of(baseline).past
+    return baseline.with_history(X, y) if has_history else baseline
+
+
+def _decided_by(model: Any, evaluation: Evaluation, X: pd.DataFrame) -> Codes:
+    """Return another model's decisions. If it is a policy, it runs as the evaluated one does."""
+    ledger, deployment = evaluation.ledger, evaluation.deployment
+    if not isinstance(getattr(model, "policy_", model), Policy):
+        return model_actions(model, ledger.problem, X)
+    actions = deployment.decide(
+        ledger, lambda rows, budget: model_actions(model, ledger.problem, X.iloc[rows], budget)
+    )
+    return deployment.explored(ledger, actions)
+
+
+def _figures(evaluation: Evaluation, overlap: Overlap) -> Figures:
+    """Return the figures that a summary holds under ``test``."""
+    dataset, training, repeated = evaluation.dataset, evaluation.training, overlap.any
+    is_checked = training is not None or bool(evaluation.policy.metadata.training.digests)
+    new = np.flatnonzero(~repeated)
+    is_mixed = repeated.any() and dataset.weights[new].any()
+    figures = {
+        **headline(evaluation),
+        **row_figures(evaluation),
+        "repeats": int(repeated.sum()) if is_checked else None,
+        "repeats_by_reason": overlap.counts(),
+        "without_repeats": headline(evaluation.take(new)) if is_mixed else None,
+    }
+    for key, figures_of, _ in SECTIONS:
+        if figures_of is not None:
+            assert key not in figures, f"A section may not replace the figure {key!r}."
+            figures[key] = figures_of(evaluation)
+    if figures["checks"]["leaks"]:
+        _limit_claims(figures, None)
+    elif repeated.any():
+        _limit_claims(figures, figures["without_repeats"])
+    return figures
+
+
+def _last_step(model: Any) -> tuple[Any, list[Pipeline]]:
+    """Return the model at the end of a pipeline, and the steps that come before it."""
+    steps = []
+    while isinstance(model, Pipeline):
+        steps += [model[:-1]] if len(model) > 1 else []
+        model = model[-1]
+    return model, steps
+
+
+def _transformed(X: Any, steps: list[Pipeline]) -> Any:
+    return reduce(lambda rows, step: step.transform(rows), steps, X)
+
+
+def _check_amounts_unchanged(policy: Policy, frame: pd.DataFrame, given: pd.DataFrame) -> None:
+    """Stop if a pipeline's steps have rescaled a column that the payoffs read."""
+    for name in policy.metadata.roles.doubted(policy.objective.payoff_columns(), "money"):
+        if name in given and kind_of(given[name]) == kind_of(frame[name]) == "number":
+            before, after = numbers(given[name]), numbers(frame[name])
+            if not np.allclose(before[~np.isnan(before)], after[~np.isnan(before)]):
+                raise InputError(
+                    f"The pipeline's steps change {name!r}, so payoffs in it are no longer money. "
+                    "Pass it through unchanged, and put any scaler inside `estimator`. "
+                    f"If the new values are the right amounts, {confirming([name], 'money')}."
+                )
+
+
+def _before_steps(
+    dataset: Dataset, given: pd.DataFrame, names: list[Name]
+) -> tuple[Dataset, pd.DataFrame]:
+    """Restore those of the named columns that a pipeline's steps dropped.
+
+    Also return the rows with all the named columns as they were before those steps.
+    """
+    cells = given[[name for name in names if name in given]]
+    frame, named = dataset.frame.set_axis(given.index), dataset.frame.set_axis(given.index)
+    for name, values in Schema.infer(cells, unused=cells.columns)[1].items():
+        named[name] = values.array
+        frame[name] = frame.get(name, values).array
+    return replace(dataset, frame=frame), named
+
+
+def _origins(model: Any, history: Any) -> tuple[Policy, Dataset | None, dict[str, Any]]:
+    """Return the policy, its training rows, and what is known of the search that made it."""
+    if isinstance(model, Policy):
+        run = model.metadata.run
+        search = run and run.search and dict(run.search)
+        made = {"alternatives": search.pop("alternatives", None) if search else None}
+        return (
+            model if history is None else model.with_history(*as_pair(history)),
+            None,
+            made | {"search": search, "configuration": run and run.configuration},
+        )
+    if isinstance(model, str | PathLike):
+        raise InputError(
+            f"`model` is the text {str(model)!r}. Open a saved policy with load_policy."
+        )
+    if not isinstance(model, BayesSearchCV):
+        raise InputError(
+            f"A {type(model).__name__} has no payoffs to be evaluated by. Make a policy of it with "
+            "fit_policy, or pass a BayesSearchCV."
+        )
+    check_is_fitted(model)
+    arguments = model.get_params(deep=False)
+    if not isinstance(model.cv, int) and not hasattr(model.cv, "split"):
+        arguments["cv"] = f"{model.n_splits_} given splits"
+    given = {name: value for name, value in arguments.items() if name not in ("trials", "verbose")}
+    made = {"alternatives": None, "search": summarize_trials(model.cv_results_, model.estimator)}
+    return (
+        policy_of(model, history),
+        training_rows_of(model),
+        made | {"configuration": to_jsonable(given)},
+    )
+
+
+def _within_filter(policy: Policy, dataset: Dataset) -> tuple[Positions, dict[str, Any] | None]:
+    """Return the rows that the policy decides, and a count of any others."""
+    kept = (filter_statuses(dataset.frame, policy.schema.filter) == DECIDED).to_numpy()
+    if not kept.any():
+        raise InputError(f"No row meets the policy's filter, {listing(policy.schema.filter)}.")
+    labels = policy.problem.labels.outcomes
+    counts = np.bincount(dataset.classes[~kept], minlength=len(labels)).tolist()
+    others = {"rows": sum(counts), "outcomes": dict(zip(map(str, labels), counts, strict=False))}
+    return np.flatnonzero(kept), None if kept.all() else others
+
+
+def _roles_for(policy: Policy, frame: pd.DataFrame, groups: Any, time: Name | None) -> Roles:
+    """Return the policy's roles of columns, with a time and a group column that are given."""
+    roles = policy.metadata.roles
+    if (time := next(iter(as_names(time)), roles.time)) != roles.time:
+        roles = replace(roles, time=time, time_inferred=False)
+    if np.isscalar(groups):
+        roles = replace(roles, group=as_names(groups)[0])
+    elif groups is not None:
+        roles = replace(roles, group=None)
+    elif roles.grouped and roles.group is None:
+        raise InputError(
+            "The search kept groups of rows together, and the interval must too. Pass `groups`."
+        )
+    return for_interval(policy, roles, frame)
+
+
+def _limit_claims(figures: Figures, of_new_rows: Figures | None) -> None:
+    """Call a gain significant only if it also is on the rows that are new to the policy."""
+    for key in ("today", "best_allowed", "no_model", "forecast", None):
+        ours = figures if key is None else figures[key]
+        if ours and ours["gain_is_clear"]:
+            theirs = of_new_rows and (of_new_rows if key is None else of_new_rows[key])
+            ours["gain_is_clear"] = bool(theirs and theirs["gain_is_clear"])
