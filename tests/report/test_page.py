@@ -25,9 +25,12 @@ from bottomline import (
     evaluate,
 )
 from bottomline.data.examples import synthetic_transactions
-from bottomline.report import layout, numbers, wording
-from bottomline.report.charts import Axis, Chart, Series, as_plotly, charts_of
+from bottomline.report import layout, numbers
+from bottomline.report.charts import Axis, Chart, Series, as_plotly
+from bottomline.report.description import rule_sentence
+from bottomline.report.page import charts_of
 from bottomline.report.summary import FORMAT_VERSION, Summary, headline_gain
+from bottomline.report.view import SummaryView
 
 pytestmark = pytest.mark.slow
 
@@ -260,7 +263,7 @@ def test_the_rule_is_a_sentence_that_gives_the_policy_s_decisions(policy_for):
         policy = policy_for(
             CostBenefitMatrix(-1, 0, -2, -7), X, y, limits=limits, decision="expected_value"
         )
-        sentence = wording.rule_sentence(evaluate(policy, X, y).summary)
+        sentence = rule_sentence(SummaryView(evaluate(policy, X, y).summary))
         (threshold,) = re.findall(
             r"^The policy flags a row when the probability of churn = 1 is above (.*)%\.$", sentence
         )

@@ -19,7 +19,7 @@ from bottomline.policy.budgets import Budget
 from bottomline.policy.ledger import PredictionLedger
 from bottomline.policy.policy import Policy, choose_actions, decided_ledger
 from bottomline.policy.problem import DecisionProblem
-from bottomline.policy.rule_selection import metrics_of, ranking_metrics
+from bottomline.policy.rule_selection import metrics_of
 from bottomline.policy.rules import ExpectedValueRule, Rule
 from bottomline.report.current_rule import baseline_columns
 from bottomline.report.deployment import BY_RULE, Deployment
@@ -154,9 +154,9 @@ class Evaluation:
     def metrics(self) -> Figures:
         """The objective's own metrics, and those that are usual for this kind of problem."""
         problem, accuracies = self.problem, ["accuracy", "balanced_accuracy"]
-        names = [*accuracies, "f1_macro"] * problem.predicts_labels + ranking_metrics(problem)
+        names = [*accuracies, "f1_macro"] * problem.predicts_labels + problem.task.ranking_metrics
         if self.binary:
-            ranking = [*ranking_metrics(problem), "average_precision", "neg_brier_score"]
+            ranking = [*problem.task.ranking_metrics, "average_precision", "neg_brier_score"]
             names = [*accuracies, "precision", "recall", "f1", *ranking]
         return metrics_of(self.ledger, self.actions, names)
 

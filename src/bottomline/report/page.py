@@ -34,6 +34,11 @@ def render_page(summary: Mapping[str, Any]) -> str:
 def charts_of(summary: Mapping[str, Any]) -> dict[str, Chart]:
     """Return the page's charts by name."""
     view = SummaryView(summary)
+    if "format_version" not in summary:  # Release 0.1 lacks figures that only sentences need.
+        view.test = view.test | dict.fromkeys(
+            ["no_model", "period_too_short", "repeats", "without_repeats"]
+        )
+        view.data = view.data | {"time_inferred": False}
     blocks = (block for section in SECTIONS for block in section.blocks(view))
     drawn = (block.by_name for block in blocks if isinstance(block, Charts))
     return {name: chart for by_name in drawn for name, chart in by_name.items()}

@@ -11,6 +11,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from bottomline.data.columns import kind_of
+from bottomline.data.confirmed import confirming
 from bottomline.data.dataset import Dataset
 from bottomline.data.dates import as_moments, without_placeholders
 from bottomline.data.frames import Codes, Name, Positions, as_frame, as_names, digest_of, numbers

@@ -51,7 +51,7 @@ def new_rows(test: Figures) -> Figures:
 def headline_gain(test: Figures) -> Figures:
     """Return the gain over the current rule, or else over the best simple rule."""
     new = new_rows(test)
-    return dict(new.get("today") or new.get("best_allowed") or new)
+    return dict(new["today"] or new["best_allowed"] or new)
 
 
 def may_claim_gain(test: Figures) -> bool:

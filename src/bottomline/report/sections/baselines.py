@@ -87,7 +87,7 @@ def _render_baselines(summary: SummaryView) -> Iterator[Block]:
         not summary.is_priced
         and f"The score is that of the objective ({objective['name']}), and {summary.better} is "
         "better.",
-        summary.test.get("no_model")
+        summary.test["no_model"]
         and "The no-model baseline is whichever earns most, within the same constraints and "
         "budget, of the constant decisions and of going by expected payoff with the same "
         f"prediction for every row{past}. Rows that tie share any scarce action evenly.",

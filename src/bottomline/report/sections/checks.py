@@ -6,6 +6,7 @@ from operator import itemgetter
 import numpy as np
 from markupsafe import Markup
 
+from bottomline.data.confirmed import confirming
 from bottomline.errors import listing
 from bottomline.features.drift import Drift, bins_of, profile
 from bottomline.features.leaks import find_leaks
@@ -154,9 +155,10 @@ def _split(summary: SummaryView) -> Iterator[Finding]:
 
 
 def _time(summary: SummaryView) -> Iterator[Finding]:
-    if summary.data.get("time_inferred"):
-        found = f"The outcome changes with {summary['data']['time']!r}, so that column was "
-        found += "used as the time. If it is an ordinary feature, list it in `confirmed`."
+    if summary.data["time_inferred"]:
+        time = summary.data["time"]
+        found = f"The outcome changes with {time!r}, so that column was used as the time. "
+        found += f"If it is an ordinary feature, {confirming([time], 'time')}."
         yield Finding("Time", found)
 
 

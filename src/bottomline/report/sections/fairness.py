@@ -189,7 +189,7 @@ def _favoured(summary: SummaryView) -> str:
     actions = summary.test["fairness"]["favorable"]
     words = " or ".join(summary.action(one).done for one in actions)
     if summary.only_flags:
-        words += f" as {summary.outcome(summary['data']['positive'])}"
+        words += f" as {summary.outcome(summary.data['positive'])}"
     return words
 
 

@@ -12,9 +12,8 @@ from sklearn.metrics import log_loss
 
 from bottomline import CostBenefitMatrix, FraudCost, InputError, evaluate, fit_policy
 from bottomline.objectives import Metric, MetricTargets
-from bottomline.report import wording
-from bottomline.report.charts import charts_of
-from bottomline.report.page import render_page
+from bottomline.report.page import charts_of, render_page
+from bottomline.report.printed import run_sentences
 
 COSTS = CostBenefitMatrix(false_positive=-1, false_negative=-5)
 
@@ -222,7 +221,7 @@ def test_a_policy_without_a_search_is_not_said_to_have_had_one(origin):
     model = LogisticRegression().fit(*drawn(2)) if origin == "model" else "p"
     policy = fit_policy(model, *drawn(0), scoring=COSTS, limits={"max_share": 0.5})
     for report in (evaluate(policy, *drawn(1)), evaluate(policy, *drawn(0))):
-        said = wording.search_sentence(report.summary) + wording.ensemble_sentence(report.summary)
+        said = " ".join(run_sentences(report.summary)[:2])
         assert f"from an existing {origin}" in report.html
         assert "calibration rows" in said
         assert not re.findall(r"(?i)trial|fold|\btrain|cross-valid|search|seed", report.html + said)

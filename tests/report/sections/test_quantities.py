@@ -7,7 +7,7 @@ import pytest
 from sklearn.dummy import DummyRegressor
 
 from bottomline import InputError, Newsvendor, PayoffTable, QuantityPayoff, evaluate, fit_policy
-from bottomline.evaluation.sensitivity import CHANGES
+from bottomline.report.sections.sensitivity import CHANGES
 
 WEIGHTS = np.arange(1000) % 3 + 0.5
 

@@ -9,7 +9,8 @@ from xgboost import XGBClassifier
 
 from bottomline import CostBenefitMatrix, evaluate
 from bottomline.objectives import MetricTargets
-from bottomline.report.findings import cautions
+from bottomline.report.sections.checks import cautions
+from bottomline.report.view import SummaryView
 
 COSTS = CostBenefitMatrix(false_positive=-5, false_negative="-amount")
 BOOSTERS = ["xgboost", "lightgbm", "catboost"]
@@ -112,9 +113,11 @@ def test_rows_unlike_the_training_rows_get_a_caution_and_like_ones_none(policy_f
     policy = policy_for(COSTS, X, y)
     new, outcomes, _ = drawn(4)
     new["noise"] = X["noise"] + 0.01
-    assert cautions(evaluate(policy, new, outcomes, training=(X, y)).summary) == []
+    assert [*cautions(SummaryView(evaluate(policy, new, outcomes, training=(X, y)).summary))] == []
     new["noise"] += 200
-    rate, drift = cautions(evaluate(policy, new, drawn(4, lie=2)[1], training=(X, y)).summary)
+    rate, drift = [
+        *cautions(SummaryView(evaluate(policy, new, drawn(4, lie=2)[1], training=(X, y)).summary))
+    ]
     assert f"It was {y.mean():.1%} in the calibration rows" in rate
     assert drift == "These columns have drifted since the policy was fitted: 'noise'."
     assert "these rows are calibration rows" in repr(evaluate(policy, X, y, training=(X, y)))

@@ -21,11 +21,10 @@ from bottomline import (
     fit_policy,
     load_policy,
 )
-from bottomline.evaluation.bins import Bins
-from bottomline.evaluation.fairness import impact_ratios, share
-from bottomline.evaluation.proxies import association
-from bottomline.policy.intervals import Clusters
-from bottomline.report.promotion import impact_ratio
+from bottomline.ledger.intervals import Clusters
+from bottomline.report.bins import Bins
+from bottomline.report.groups import association, impact_ratios, share
+from bottomline.report.sections.fairness import impact_ratio
 
 TODAY = {"decline": "delinquencies > 0"}
 

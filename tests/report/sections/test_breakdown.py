@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bottomline import CostBenefitMatrix, FraudCost, InputError, PayoffTable, evaluate
-from bottomline.evaluation.bins import Bins
+from bottomline.report.bins import Bins
 
 CALLS = CostBenefitMatrix(-10, 0, -10, "-amount")
 REVIEW = {"approve": {1: "-amount"}, "review": {0: -4, 1: -4}, "decline": {0: -30}}

@@ -10,10 +10,10 @@ from scipy.signal import lfilter
 
 from bottomline import CostBenefitMatrix, InputError, evaluate
 from bottomline.data.split_keys import SplitKeys
-from bottomline.evaluation.decisions import Evaluation
-from bottomline.evaluation.totals import headline
-from bottomline.policy.intervals import Clusters
+from bottomline.ledger.intervals import Clusters
 from bottomline.policy.policy import reader_of
+from bottomline.report.evaluation import Evaluation
+from bottomline.report.sections.headline import headline
 
 pytestmark = pytest.mark.slow
 
