@@ -8,6 +8,7 @@ A change that should alter no result is checked by recording before it, and comp
 
 import contextlib
 import difflib
+import html
 import json
 import re
 import shutil
@@ -116,7 +117,8 @@ def _make_project(env: str, folder: Path) -> bool:
 
 
 def _run(folder: Path, pipeline: str) -> None:
-    with KedroSession.create(folder) as session:
+    session: Any = KedroSession.create(folder)
+    with session:
         session.run(pipeline_names=[pipeline])
 
 
@@ -141,7 +143,8 @@ def _page_lines(file: Path) -> list[str]:
     page = " ".join(re.sub(r"(?s)<style.*?</style>", "", file.read_text()).split())
     blocks = re.split(r"</(?:p|h\d|tr|li|svg|summary|figcaption|caption|dd|div)>", page)
     texts = (" ".join(re.sub("<[^>]*>", " ", one).split()) for one in blocks)
-    return [text for text in texts if not UNSTABLE_TEXT.search(text)]
+    stable = (text for text in texts if not UNSTABLE_TEXT.search(text))
+    return [html.unescape(re.sub(" ([.,:])", r"\1", text)) for text in stable]
 
 
 if __name__ == "__main__":

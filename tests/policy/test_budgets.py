@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bottomline import CostBenefitMatrix, InputError, PayoffTable, SensitivityLowAlert
-from bottomline.policy.budgets import Allocation
+from bottomline.policy.policy import decider_of
 
 CALLS = CostBenefitMatrix(true_positive="value - 10", false_positive=-10)
 X = pd.DataFrame(
@@ -101,11 +101,11 @@ def test_a_budget_over_chunks_equals_one_over_the_whole(seed, size, budget, limi
     rows = pd.DataFrame({"p": rng.integers(1, 5, 60) / 5, "m": rng.integers(1, 9, 60), "c": 9})
     policy = policy_for(THREE, rows, Y * 10, limits=limits)
     prediction = policy.problem.predict(policy.predictor, rows)
-    allocation = Allocation(budget, policy.problem, policy.rule)
+    allocation = decider_of(policy).allocation(budget)
     chunks = [(prediction.take(at), at) for at in np.array_split(np.arange(60), size)]
-    top_rows = reduce(allocation.merged, (allocation.top_rows(*chunk) for chunk in chunks))
+    top_rows = reduce(allocation.merged, (allocation.candidates(*chunk) for chunk in chunks))
     chosen = allocation.choose(top_rows)
     actions = np.concatenate([allocation.actions(*chunk, chosen) for chunk in chunks])
     decided = policy.decide(rows, budget=budget)["decision"]
     assert [policy.problem.actions[one] for one in actions] == decided.tolist()
-    assert limits or len(top_rows.rows) <= len(budget) * sum(budget.values())
+    assert limits or len(top_rows[0].rows) <= len(budget) * sum(budget.values())

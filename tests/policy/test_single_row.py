@@ -6,8 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -145,11 +146,15 @@ def result(decide, row):
         return type(error), str(error)
 
 
-def assert_agrees(policy, row):
-    def in_a_frame(row):
-        return policy.decide(pd.DataFrame([row])).to_dict("records")[0]
+def in_a_frame(policy, row):
+    return policy.decide(pd.DataFrame([row])).to_dict("records")[0]
 
-    assert result(policy.decide_one, row) == result(in_a_frame, row)
+
+def assert_agrees(policy, row):
+    """A row that is handed on to `decide` agrees with it, as the test of such rows shows."""
+    with patch.object(Policy, "decide", side_effect=LookupError) as decide:
+        alone = result(policy.decide_one, row)
+    assert decide.called or alone == result(partial(in_a_frame, policy), row)
 
 
 ZONES = st.sampled_from([None, UTC, timezone(timedelta(hours=-5, minutes=-30))])
@@ -175,6 +180,14 @@ VALUES = st.one_of(
     MOMENTS.map(str),
     MOMENTS.map(datetime.isoformat),
 )
+
+
+@pytest.mark.parametrize("name", ["ensemble", "filter", *OTHERS])
+def test_a_row_that_is_handed_on_to_decide_gets_its_result_or_its_error(name):
+    policy, rows = policy_and_rows(name)
+    for change in [{}, {"amount": "$1,200.50"}, {"amount": "a lot"}, {"amount": None}]:
+        row = rows.iloc[0].to_dict() | change
+        assert result(policy.decide_one, row) == result(partial(in_a_frame, policy), row)
 
 
 @pytest.mark.parametrize("name", QUICK | OTHERS)

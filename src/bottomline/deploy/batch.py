@@ -1,15 +1,13 @@
 """Deciding tables of any length: in order, in flat memory, on this machine's cores or a cluster."""
 
 import warnings
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import pandas as pd
 from joblib import cpu_count
@@ -17,11 +15,13 @@ from joblib import cpu_count
 from bottomline.deploy.chunks import ChunkScorer, ParsedChunk, RowOptions, ScoredChunk
 from bottomline.deploy.history import ProjectHistory
 from bottomline.deploy.totals import BatchTotals
+from bottomline.deploy.workers import Job, Threads, Workers
 from bottomline.errors import InputError, RowError
 from bottomline.models.learners import Learner
 from bottomline.objectives.registry import describe_objective
-from bottomline.policy.budgets import Budget, allocation_for
-from bottomline.policy.policy import Policy
+from bottomline.policy.budgets import Budget
+from bottomline.policy.deciding import DecideOptions
+from bottomline.policy.policy import Policy, decider_of
 
 MAX_ERRORS = 0.1
 # A worker holds a file and its decisions in memory, so a larger file is sent in chunks.
@@ -29,21 +29,8 @@ MAX_BYTES_SENT_WHOLE = 32 * 2**20
 
 Table: TypeAlias = Path | pd.DataFrame
 Read = Callable[[Table], Iterable[pd.DataFrame]]
-# What is done with each parsed chunk: ``ChunkScorer.top_rows`` or ``ChunkScorer.decide``.
+# What is done with each parsed chunk: ``ChunkScorer.candidates`` or ``ChunkScorer.decide``.
 Step = Callable[[ChunkScorer, ParsedChunk], Any]
-Job = Callable[[ChunkScorer], list[Any]]
-
-
-class Workers(Protocol):
-    """What runs the jobs."""
-
-    reads_files: bool
-
-    def run(self, scorer: ChunkScorer, jobs: Iterable[Job]) -> Iterator[list[Any]]:
-        """Yield each job's results in order, with only a few jobs under way at a time."""
-
-    def close(self) -> None:
-        """Drop any jobs that are left."""
 
 
 class BatchOptions(NamedTuple):
@@ -93,14 +80,18 @@ class BatchScorer:
         options: BatchOptions,
         history: ProjectHistory | None = None,
     ) -> None:
-        self._scorer, self._options = ChunkScorer(policy, rows), options
+        allocation = decider_of(policy).allocation(options.budget)
+        deciding = DecideOptions(
+            allocation, None, rows.exploration, rows.columns.group, rows.reasons
+        )
+        self._scorer, self._options = ChunkScorer(policy, rows, deciding), options
         self._tables, self._read, self._history = tables, read, history
         self._features: list[tuple[pd.DataFrame, list[RowError]]] = []
         self.totals = BatchTotals(policy)
 
     def chunks(self) -> Iterator[ScoredChunk]:
         """Yield the chunks in order. Raise ``InputError`` last if the batch as a whole is wrong."""
-        scorer, budget, warned = self._scorer, self._options.budget, False
+        scorer, warned = self._scorer, False
         if self._history:
             places = range(len(self._tables))
             rows = [pd.concat(map(scorer.for_history, self._parsed(place))) for place in places]
@@ -110,12 +101,10 @@ class BatchScorer:
             if first := next((one for one in parsed if len(one.rows)), None):
                 scorer = scorer.with_inputs_logged(first.rows)
         with closing(self._workers()) as workers:
-            if budget is not None:
-                allocation = allocation_for(budget, scorer.policy.problem, scorer.policy.rule)
-                scorer = replace(scorer, allocation=allocation)
-                tops = self._each_chunk(workers, scorer, ChunkScorer.top_rows)
-                chosen = allocation.choose(reduce(allocation.merged, tops))
-                scorer = replace(scorer, chosen=chosen)
+            if allocation := scorer.deciding.allocation:
+                candidates = self._each_chunk(workers, scorer, ChunkScorer.candidates)
+                chosen = allocation.choose(reduce(allocation.merged, candidates))
+                scorer = replace(scorer, deciding=replace(scorer.deciding, chosen=chosen))
             for chunk in self._each_chunk(workers, scorer, ChunkScorer.decide):
                 if chunk.first_error and len(self._tables) > 1:
                     named = f"In {self._tables[chunk.table].name}: {chunk.first_error}"
@@ -161,37 +150,6 @@ class BatchScorer:
         table = self._tables[number]
         with _naming(table.name if len(self._tables) > 1 else None):
             yield from self._scorer.parse(self._read(table), number)
-
-
-class Threads:
-    """Threads on this machine's cores, which the models can share as they release the GIL."""
-
-    reads_files = False
-
-    def __init__(self, count: int) -> None:
-        self._count, self._threads = count, ThreadPoolExecutor(count)
-
-    def run(self, scorer: ChunkScorer, jobs: Iterable[Job]) -> Iterator[list[Any]]:
-        """Yield each job's results in order, with only a few jobs under way at a time."""
-        if self._count == 1:
-            return (job(scorer) for job in jobs)
-        futures = (self._threads.submit(job, scorer) for job in jobs)
-        return (future.result() for future in ahead(futures, lambda: self._count + 1))
-
-    def close(self) -> None:
-        """Drop any jobs that are left."""
-        self._threads.shutdown(cancel_futures=True)
-
-
-def ahead(futures: Iterable[Any], count: Callable[[], int]) -> Iterator[Any]:
-    """Yield each future once so many later ones have been started."""
-    started: deque[Any] = deque()
-    for future in futures:
-        started.append(future)
-        while len(started) > count():
-            yield started.popleft()
-    while started:
-        yield started.popleft()
 
 
 def _on_chunk(step: Step, chunk: ParsedChunk, scorer: ChunkScorer) -> list[Any]:

@@ -1,13 +1,13 @@
 """Parsing and deciding one chunk of a batch. Every row gets a line with a status."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from bottomline.data.columns import ColumnSchema
+from bottomline.data.columns import Columns, ColumnSchema
 from bottomline.data.dataset import Dataset, checked_weights
 from bottomline.data.frames import (
     TEXT,
@@ -32,14 +32,11 @@ from bottomline.deploy.decision_log import (
 )
 from bottomline.deploy.history import history_rows
 from bottomline.errors import InputError, RowError
-from bottomline.policy.budgets import Allocation
-from bottomline.policy.exploration import Exploration, units_of
+from bottomline.policy.deciding import BY_RULE, DecideOptions, Decisions
+from bottomline.policy.exploration import Exploration
 from bottomline.policy.inputs import DECIDED, ERROR, filter_statuses, on_usable_rows, with_statuses
-from bottomline.policy.policy import Policy, choose_actions, explainer_of, reader_of
-from bottomline.policy.quantity_limits import QuantityAllocation
+from bottomline.policy.policy import Policy, decider_of, reader_of
 from bottomline.policy.reasons import Reasons
-from bottomline.policy.spend_budget import SpendAllocation
-from bottomline.tasks.classification import Prediction
 from bottomline.tasks.numeric import INTERVAL
 
 # A row's place in a batch is its number, plus its table's number times this.
@@ -56,14 +53,9 @@ class RowOptions:
     logs the ``trained_on`` columns, and any other that ``compute`` reads.
     """
 
-    id: Name | None = None
-    target: Name | None = None
-    weight: Name | None = None
-    group: Name | None = None
+    columns: Columns = field(default_factory=Columns)
     typed_ids: bool = False
-    formats: Mapping[str, str | None] = field(default_factory=dict)
     filter: Sequence[str] = ()
-    confirmed: Collection[Name] = ()
     reasons: Reasons = field(default_factory=Reasons)
     interval: float = INTERVAL
     computed: Collection[Name] = ()
@@ -107,21 +99,13 @@ class ScoredChunk(NamedTuple):
     warning: str | None
 
 
-class _Predicted(NamedTuple):
-    rows: pd.DataFrame
-    weights: Floats
-    prediction: Prediction
-    actions: Codes
-
-
 @dataclass(frozen=True)
 class ChunkScorer:
-    """All that a thread or a cluster's worker needs. Under a budget, it decides as ``chosen``."""
+    """All that a thread or a cluster's worker needs to turn a chunk of cells into lines."""
 
     policy: Policy
     options: RowOptions
-    allocation: Allocation | QuantityAllocation | SpendAllocation | None = None
-    chosen: Any = None
+    deciding: DecideOptions
 
     def parse(self, chunks: Iterable[pd.DataFrame], table: int) -> Iterator[ParsedChunk]:
         """Parse one table's chunks, in order, as the earlier ones settle how the later are read.
@@ -129,7 +113,9 @@ class ChunkScorer:
         Raise ``InputError`` last if a column no longer means what it meant in training.
         """
         options, parser = self.options, None
-        check = reader_of(self.policy).column_check(options.confirmed, options.filter)
+        check = reader_of(self.policy).column_check(
+            options.columns.trusted("change"), options.filter
+        )
         for cells in map(self._named, chunks):
             parser = parser or self._parser_for(cells)
             parsed = self._parsed(cells, parser, table)
@@ -157,41 +143,30 @@ class ChunkScorer:
         read = filter(is_read, {*rows}.difference(options.trained_on))
         return replace(self, options=replace(options, trained_on={*options.trained_on, *read}))
 
-    def top_rows(self, chunk: ParsedChunk) -> Any:
-        """Return the rows that may be worth a place in the budget."""
-        assert self.allocation is not None
-        rows, _, prediction, _ = self._predicted(chunk.rows, [])
-        return self.allocation.top_rows(prediction, _places(chunk.table, rows))
+    def candidates(self, chunk: ParsedChunk) -> list[Any]:
+        """Return what it takes to share out the budget among a chunk's rows and the others."""
+        assert self.deciding.allocation is not None
+        dataset, decisions = self._decided(chunk, BY_RULE, [])
+        places = _places(chunk.table, dataset.frame)
+        return self.deciding.allocation.candidates(decisions.prediction, places)
 
     def decide(self, chunk: ParsedChunk) -> ScoredChunk:
         """Decide those of a chunk's rows that can be decided."""
         policy, options = self.policy, self.options
         statuses, errors = chunk.statuses.copy(), [*chunk.errors]
-        rows, weights, prediction, actions = self._predicted(chunk.rows, errors)
-        if self.allocation and self.chosen:
-            actions = self.allocation.actions(prediction, _places(chunk.table, rows), self.chosen)
+        dataset, decisions = self._decided(chunk, self.deciding, errors)
+        rows, (prediction, actions, drawn, _) = dataset.frame, decisions
         for error in errors:
             statuses[[*error.rows]] = ERROR + error.status
-        budgeted, drawn = self.allocation is not None, None
-        added = options.reasons.columns(
-            explainer_of(policy), prediction, actions, budgeted=budgeted
-        )
-        if options.exploration:
-            units = units_of(rows, options.group, _places(chunk.table, rows))
-            drawn = options.exploration.apply(
-                prediction, actions, units, len(policy.problem.actions)
-            )
-            actions, added = drawn.actions, drawn.columns(policy.problem.actions, added)
-        added = policy.predictor.features.marks(prediction.frame) | added
-        lines = policy.problem.tabulate(prediction, actions, options.interval).assign(**added)
         outcomes, warning = self._outcomes(rows)
-        dataset = Dataset(rows, outcomes, weights)
+        dataset = replace(dataset, outcomes=outcomes)
         digests = policy.metadata.training.digests_of(rows, policy.predictor.features.needed)
         ids = None if chunk.ids is None else as_ids(chunk.ids)[rows.index]
-        log = log_lines(policy, dataset, prediction, actions, digests, ids, options.group)
+        log = log_lines(policy, dataset, prediction, actions, digests, ids, options.columns.group)
         if drawn:
             own = rows[[name for name in rows if name in options.trained_on]]
             log = log.assign(**explored_lines(policy, own, prediction, drawn, ids))
+        lines = decider_of(policy).table(decisions, options.interval)
         lines = self._typed(with_statuses(lines, statuses))
         if chunk.ids is not None:
             lines.insert(0, "id", chunk.ids if options.typed_ids else as_ids(chunk.ids))
@@ -209,7 +184,7 @@ class ChunkScorer:
         """Return the columns that matter, under their names. Nothing in another can go wrong."""
         policy, options, reader = self.policy, self.options, reader_of(self.policy)
         wanted = {
-            *(options.id, options.target, options.weight, options.group),
+            *(getattr(options.columns, role) for role in ("id", "target", "weight", "group")),
             policy.metadata.roles.time,
             *reader.columns(options.filter),
             *reader.optional_columns,
@@ -226,9 +201,9 @@ class ChunkScorer:
                 column(
                     cells, name, f"The condition {condition!r} of `scoring.filter` or `data.filter`"
                 )
-        if options.id is not None:
-            column(cells, options.id, "`id`")
-        for key in {options.group, *policy.metadata.roles.entities}.intersection(cells):
+        if options.columns.id is not None:
+            column(cells, options.columns.id, "`id`")
+        for key in {options.columns.group, *policy.metadata.roles.entities}.intersection(cells):
             check_not_rounded(cells[key])
         return cells[[name for name in cells if name in wanted]]
 
@@ -238,20 +213,24 @@ class ChunkScorer:
         read = {*reader_of(self.policy).columns(self.options.filter)}
         is_plain = not self.options.compute and not reader_of(self.policy).optional_columns
         for name, values in cells.items():
-            if name in (self.options.id, self.options.group) and name not in read and is_plain:
+            if (
+                name in (self.options.columns.id, self.options.columns.group)
+                and name not in read
+                and is_plain
+            ):
                 continue
             if name in known and known[name].kind != "other":
                 columns.append(known[name])
-            elif name != self.options.id:
+            elif name != self.options.columns.id:
                 columns.append(ColumnSchema.infer(name, values))
-        return Parser(columns, self.options.formats)
+        return Parser(columns, self.options.columns.formats)
 
     def _parsed(self, cells: pd.DataFrame, parser: Parser, table: int) -> ParsedChunk:
         policy, options = self.policy, self.options
         required = reader_of(policy).columns(options.filter)
-        optional = {*cells.columns}.difference(required, [options.weight])
+        optional = {*cells.columns}.difference(required, [options.columns.weight])
         if options.compute:  # It may read any column that is known when deciding.
-            optional &= {options.target, *policy.problem.known_after}
+            optional &= {options.columns.target, *policy.problem.known_after}
         malformed = cells.attrs.pop("malformed", {})  # pandas would copy it at every step.
         errors = [
             RowError(f"In row {row}, {problem}.", [row], "the line has the wrong number of cells")
@@ -269,37 +248,38 @@ class ChunkScorer:
         statuses = filter_statuses(rows, options.filter)
         if options.filter:
             rows = rows[(statuses == DECIDED).to_numpy()]
-        ids = None if options.id is None else cells[options.id]
+        ids = None if options.columns.id is None else cells[options.columns.id]
         return ParsedChunk(table, rows, statuses.reindex(cells.index), ids, errors)
 
-    def _predicted(self, rows: pd.DataFrame, errors: list[RowError]) -> _Predicted:
-        policy, weight = self.policy, self.options.weight
+    def _decided(
+        self, chunk: ParsedChunk, deciding: DecideOptions, errors: list[RowError]
+    ) -> tuple[Dataset, Decisions]:
+        """Return the rows that can be decided, with their weights, and their decisions."""
+        decider, weight = decider_of(self.policy), self.options.columns.weight
 
-        def predict(some: pd.DataFrame) -> _Predicted:
-            weights = np.ones(len(some))
-            if weight in some:
-                weights = checked_weights(amounts(some[weight]), some.index)
-            prediction = policy.problem.predict(policy.predictor, some)
-            actions = choose_actions(policy.problem, policy.rule, prediction)
-            return _Predicted(some, weights, prediction, actions)
+        def decide(rows: pd.DataFrame) -> tuple[Dataset, Decisions]:
+            weights = np.ones(len(rows))
+            if weight in rows:
+                weights = checked_weights(amounts(rows[weight]), rows.index)
+            dataset = Dataset(rows, decider.problem.labels.unknown(len(rows)), weights)
+            places = _places(chunk.table, rows)
+            return dataset, decider.decide(decider.predict(rows), deciding, rows, places)
 
-        return on_usable_rows(predict, rows, errors)
+        return on_usable_rows(decide, chunk.rows, errors)
 
     def _typed(self, lines: pd.DataFrame) -> pd.DataFrame:
         """Give every chunk the same columns and types, even one in which no row is decided."""
-        actions = pd.array(self.policy.problem.actions or [0.5])
         reasons = self.options.reasons.names
         lines = lines.reindex(
             columns=[*lines.columns.drop([*reasons, "status"], errors="ignore"), *reasons, "status"]
         )
-        decision = actions.dtype if actions.dtype.kind in "biuf" else TEXT
-        explored = {"explored": "boolean"} if self.options.exploration else {}
-        return lines.astype({"decision": decision} | dict.fromkeys(reasons, TEXT) | explored)
+        types = {"decision": self.policy.problem.space.dtype} | dict.fromkeys(reasons, TEXT)
+        return lines.astype(types | ({"explored": "boolean"} if "explored" in lines else {}))
 
     def _outcomes(self, rows: pd.DataFrame) -> tuple[Codes, str | None]:
         """Return the outcomes that came with the rows, which may be unknown. Also any warning."""
         labels = self.policy.problem.labels
-        if (y := rows.get(self.options.target)) is None:
+        if (y := rows.get(self.options.columns.target)) is None:
             return labels.unknown(len(rows)), None
         if (odd := ~are_known(outcomes := labels.recognize(y)) & ~is_missing(y)).any():
             odd[odd] = ~as_typed(y[odd]).str.lower().isin(NOT_KNOWN_YET).to_numpy()

@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 import cloudpickle
 from distributed import KilledWorker
 
-from bottomline.deploy.batch import Job, ahead
 from bottomline.deploy.chunks import ChunkScorer
+from bottomline.deploy.workers import Job, ahead
 from bottomline.errors import InputError
 from bottomline.search.cluster import (
     SECONDS_TO_WAIT_FOR_WORKERS,

@@ -39,9 +39,7 @@ class BatchTotals:
         self._statuses.update(chunk.lines["status"].value_counts().to_dict())
         self._first_error = self._first_error or chunk.first_error
         self._has_odd_outcomes |= bool(chunk.warning)
-        self._actions += np.bincount(log["action"], weights, len(self._actions))[
-            : len(self._actions)
-        ]
+        self._actions += self._policy.problem.space.totals(log["action"].to_numpy(), weights)
         self._weight += float(weights.sum())
         for name in (name for name in (QUANTITY, SPEND) if NUMERIC + name in log):
             self._totals[name] = self._totals.get(name, 0.0) + float(weights @ log[NUMERIC + name])
@@ -91,7 +89,7 @@ class BatchTotals:
             "caps": [
                 {"of": one.of, "bound": one.bound, "share": float(one.covers(len(shares)) @ shares)}
                 for one in problem.constraints
-                if one.kind == "max_share"
+                if one.caps_rows
             ],
             "totals": [
                 {"of": name, "total": total, "mean": total / (self._weight or 1)}
@@ -118,7 +116,8 @@ class BatchTotals:
 
 def scoring_sentences(figures: dict[str, Any], currency: str | None) -> list[str]:
     """Say what was decided and by which policy, what has drifted, and what is waiting."""
-    name, lines = figures["policy"], []
+    numbers, lines = figures.get("policy_numbers", {}), []
+    name = numbers.get(figures["policy"], figures["policy"])
     remedy = "For a hard limit, set `scoring.budget`."
     if figures["explored"]:
         remedy = "The random actions come on top of it."
@@ -126,10 +125,10 @@ def scoring_sentences(figures: dict[str, Any], currency: str | None) -> list[str
         remedy = "To stay within it, set `scoring.budget` for it, or lower that budget."
     if figures["adopted"]:
         lines.append(
-            f"No policy was live, so scoring adopted {name}, which passes the promotion check. "
-            "From now on, only `bottomline promote` and `rollback` change the live policy."
+            f"No policy was live, so scoring adopted policy {name}, which passes the promotion "
+            "check. From now on, only `bottomline promote` and `rollback` change the live policy."
         )
-    lines.append(f"The policy {name} decided {figures['rows']:,} rows of {figures['source']}.")
+    lines.append(f"Policy {name} decided {figures['rows']:,} rows of {figures['source']}.")
     for status, rows in figures["statuses"].items():
         if status != DECIDED:
             lines.append(f"  not decided ({status}): {rows:,}")
@@ -184,7 +183,8 @@ def scoring_sentences(figures: dict[str, Any], currency: str | None) -> list[str
     if newer := figures["waiting"]:
         advice = "It fails the promotion check: `bottomline policies` says why."
         if newer["passes"]:
-            advice = f"To use it, run `bottomline promote {newer['policy']}`."
+            advice = f"To use it, run `{newer['command']}`."
         other = " with other payoffs or constraints" * newer["has_other_terms"]
-        lines.append(f"A newer candidate{other}, {newer['policy']}, is waiting. {advice}")
+        name = numbers.get(newer["policy"], newer["policy"])
+        lines.append(f"A newer candidate{other}, policy {name}, is waiting. {advice}")
     return lines

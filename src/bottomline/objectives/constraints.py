@@ -1,15 +1,14 @@
-"""Constraints on decisions: an action's largest share of rows, or a least precision or recall.
+"""Constraints on decisions: limits, which hold on average, and budgets, which hold in each batch.
 
-Each is a ratio of two counts of rows. Which rows count is a table by action and outcome, of the
-same shape as a payoff table. The other constraints cap the mean spend of a row or, where a quantity
-is decided, its mean quantity.
+Each bounds a ratio of two sums over rows. For a share, a precision or a recall, a table by action
+and outcome says which rows count. For spend and quantity, each row adds what its decision uses.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, Literal, Self, get_args
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -17,11 +16,14 @@ from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Codes, Flags, Floats
 from bottomline.data.labels import Label, Labels, index_of
 from bottomline.errors import InputError, hint, listing
+from bottomline.objectives.payoffs import QUANTITY, SPEND, Payoffs
 
-OfActions = Literal["max_share", "min_precision", "min_recall"]
-OfQuantities = Literal["max_mean_quantity", "max_mean_spend"]
-Kind = Literal[OfActions, OfQuantities]
 Shape = tuple[int, int]
+Kind = Literal[
+    "max_share", "min_precision", "min_recall", "max_mean_quantity", "max_mean_spend"
+]  # moved
+# A budget as the user gives it.
+Budget = float | Mapping[Label, float]
 
 # 2 rows of 100 are a share of 0.02, although floats say otherwise.
 ROUNDING = 1e-10
@@ -34,17 +36,49 @@ class InfeasibleError(InputError):
 
 
 @dataclass(frozen=True)
+class Measure:
+    """What a kind of constraint bounds. ``words`` name it in the report.
+
+    ``counted`` is given two tables by action and outcome, which hold 1 for the constraint's action
+    and for the outcome that this action is meant for. It returns which cells count in the numerator
+    and in the denominator. A ``resource`` is used by each row in an amount of its own instead.
+    """
+
+    words: str
+    is_cap: bool
+    counted: Callable[[Floats, Floats], tuple[Any, Any]] = lambda acted, right: (0, 1)
+    reads_outcome: bool = True
+    resource: str = ""
+
+    @property
+    def is_share(self) -> bool:
+        """Whether the measure lies between 0 and 1."""
+        return not self.resource
+
+
+KINDS = {
+    "max_share": Measure("share", True, lambda acted, _: (acted, 1), reads_outcome=False),
+    "min_precision": Measure("precision", False, lambda acted, right: (acted * right, acted)),
+    "min_recall": Measure("recall", False, lambda acted, right: (acted * right, right)),
+    "max_mean_quantity": Measure("mean quantity", True, reads_outcome=False, resource=QUANTITY),
+    "max_mean_spend": Measure("mean spend", True, reads_outcome=False, resource=SPEND),
+}
+
+
+@dataclass(frozen=True)
 class Constraint:
     """A bound on an action, which is named by ``of``. Without one it is on the flagged rows.
 
-    A row is flagged if it gets any action but the first.
+    A row is flagged if it gets any action but the first. With the ``scope`` of a batch, the
+    constraint is a budget, and its bound is on the numerator alone.
     """
 
-    kind: Kind
+    kind: str
     bound: float
     of: Label | None = None
     action: int | None = None
     outcome: int = 1
+    scope: Literal["average", "batch"] = "average"
 
     def __str__(self) -> str:
         return f"{self.kind} {self.bound:g}" + ("" if self.of is None else f" of {self.of!r}")
@@ -59,45 +93,66 @@ class Constraint:
         """Undo ``to_dict``."""
         return cls(saved["kind"], saved["bound"], saved["of"], saved["action"], saved["outcome"])
 
+    @classmethod
+    def budget_of(cls, resource: str, total: Any) -> Self:
+        """Return the budget of a batch's total spend or quantity."""
+        if not (_is_number(total) and 0 <= total < math.inf):
+            raise InputError(f"The budget is {total!r}. Give a number, 0 or more.")
+        return cls(f"max_mean_{resource}", float(total), scope="batch")
+
+    @property
+    def measure(self) -> Measure:
+        """What the constraint bounds."""
+        return KINDS[self.kind]
+
     @property
     def is_cap(self) -> bool:
         """Whether the bound is an upper one."""
-        return self.kind.startswith("max_")
+        return self.measure.is_cap
+
+    @property
+    def caps_rows(self) -> bool:
+        """Whether it caps the rows that get an action, whatever their outcomes."""
+        return self.kind == "max_share"
 
     @property
     def resource(self) -> str:
-        """What a constraint on quantities caps: "quantity" or "spend"."""
-        return self.kind.removeprefix("max_mean_")
+        """What the rows use up, if the constraint is on "quantity" or on "spend"."""
+        return self.measure.resource
 
     def covers(self, actions: int) -> Flags:
-        """Mark, among so many actions, those that the constraint is on."""
+        """Mark the actions that the constraint is on, given the number of ``actions``."""
         places = np.arange(actions)
         return np.asarray(places > 0 if self.action is None else places == self.action)
 
     def tables(self, shape: Shape) -> Floats:
         """Return which rows count in the numerator and the denominator, by action and outcome."""
         every = np.ones(shape)
-        acted = every * self.covers(shape[0])[:, None]
-        happened = every * (np.arange(shape[1]) == self.outcome)
-        ratios = {
-            "max_share": (acted, every),
-            "min_precision": (acted * happened, acted),
-            "min_recall": (acted * happened, happened),
-            "max_mean_spend": (0 * every, every),  # The spends differ by row, and are added later.
-        }
-        return np.array(ratios[self.kind])
+        acted, right = self.covers(shape[0])[:, None], np.arange(shape[1]) == self.outcome
+        return np.array([every * one for one in self.measure.counted(every * acted, every * right)])
+
+    def usage(
+        self, payoffs: Payoffs | None, shape: Shape, dataset: Dataset, actions: Codes
+    ) -> Floats:
+        """Return what each row's decision adds to the numerator, and to the denominator."""
+        if not self.resource:
+            return self.tables(shape)[:, actions.astype(np.intp), dataset.classes] * dataset.weights
+        assert payoffs is not None
+        used = payoffs.use(self.resource, dataset.frame, actions)
+        return np.array([used * dataset.weights, dataset.weights])
+
+    def counted(self, shape: Shape, actions: Codes, dataset: Dataset) -> Floats:  # moved
+        """Return the usage."""
+        return self.usage(None, shape, dataset, actions)
 
     def excess(self, numerator: Any, denominator: Any) -> Any:
-        """Return by how many rows the two counts are beyond the bound."""
-        return (numerator - self.bound * denominator) * (1 if self.is_cap else -1)
+        """Return how far the two sums are beyond the bound, in the numerator's unit."""
+        allowed = self.bound if self.scope == "batch" else self.bound * denominator
+        return (numerator - allowed) * (1 if self.is_cap else -1)
 
     def is_satisfied(self, numerator: Any, denominator: Any, rows: float) -> Any:
-        """Say whether two counts among so many rows keep the bound."""
+        """Say whether two sums keep the bound. ``rows`` is the weight of all the rows."""
         return self.excess(numerator, denominator) <= ROUNDING * rows
-
-    def counted(self, shape: Shape, actions: Codes, dataset: Dataset) -> Floats:
-        """Return each row's weight in the numerator and in the denominator."""
-        return self.tables(shape)[:, actions.astype(np.intp), dataset.classes] * dataset.weights
 
 
 def read_constraints(
@@ -112,8 +167,8 @@ def read_constraints(
         raise InputError(f"`limits` is {given!r}. Give a mapping, such as {{min_recall: 0.9}}.")
     constraints: list[Constraint] = []
     for kind, bounds in given.items():
-        if kind not in get_args(Kind):
-            raise InputError(f"There is no constraint {kind!r}. {hint(kind, get_args(Kind))}")
+        if kind not in KINDS:
+            raise InputError(f"There is no constraint {kind!r}. {hint(kind, [*KINDS])}")
         named = bounds if isinstance(bounds, Mapping) else {None: bounds}
         for name, bound in named.items():
             of = None if name == FLAGGED and name not in actions else name
@@ -121,13 +176,18 @@ def read_constraints(
                 constraints.append(_constraint(kind, of, bound, actions, labels))
             elif of is not None:
                 _action_named(of, kind, actions)
-    caps = {one.action: one.bound for one in constraints if one.is_cap and one.action is not None}
+    caps = {one.action: one.bound for one in constraints if one.caps_rows and one.of is not None}
     if caps and len(caps) == len(actions) and (total := sum(caps.values())) < 1 - ROUNDING:
         raise InputError(
             f"Every row needs an action, but `max_share` adds up to {total:g}. "
             f"Raise one by {1 - total:g} at least, or leave it out."
         )
     return tuple(constraints)
+
+
+def limits_spend(constraints: Sequence[Constraint]) -> bool:
+    """Say whether one of the constraints is on the spend."""
+    return any(one.resource == SPEND for one in constraints)
 
 
 def feasible_thresholds(
@@ -162,16 +222,15 @@ def infeasible(constraints: Sequence[Constraint]) -> InfeasibleError:
 def _constraint(
     kind: Any, name: Any, bound: Any, actions: Sequence[Label], labels: Labels
 ) -> Constraint:
-    suitable = (*(get_args(OfActions) if labels.classes else ["max_share"]), "max_mean_spend")
-    if kind not in (suitable := suitable if actions else get_args(OfQuantities)):
+    suitable = [one for one, measure in KINDS.items() if _applies(measure, actions, labels)]
+    if kind not in suitable:
         raise InputError(f"`{kind}` does not apply to this objective. Use {listing(suitable)}.")
-    if kind in get_args(OfQuantities):
-        is_number = isinstance(bound, Real) and not isinstance(bound, bool)
-        if name is not None or not (is_number and 0 < bound < math.inf):
+    if KINDS[kind].resource:
+        if name is not None or not (_is_number(bound) and 0 < bound < math.inf):
             raise InputError(f"`{kind}` is {bound!r}. Give one number above 0, for an average row.")
         return Constraint(kind, float(bound))
-    if isinstance(bound, bool) or not isinstance(bound, Real) or not 0 < float(bound) <= 1:
-        is_count = isinstance(bound, Real) and 1 < float(bound) < math.inf
+    if not (_is_number(bound) and 0 < bound <= 1):
+        is_count = _is_number(bound) and 1 < bound < math.inf
         raise InputError(
             f"`{kind}` is {bound!r}. Give a share above 0 and up to 1: 2% is 0.02."
             + (" To cap the number of rows in a batch, use `budget`." if is_count else "")
@@ -186,8 +245,18 @@ def _constraint(
         labels.require_positive(f"`{kind}`")
         return Constraint(kind, float(bound))
     action = _action_named(name, kind, actions)
-    outcome = 1 if kind == "max_share" else _right_outcome(action, kind, actions, labels)
+    outcome = _right_outcome(action, kind, actions, labels) if KINDS[kind].reads_outcome else 1
     return Constraint(kind, float(bound), actions[action], action, outcome)
+
+
+def _applies(measure: Measure, actions: Sequence[Label], labels: Labels) -> bool:
+    if not actions:
+        return bool(measure.resource)
+    return bool(labels.classes) if measure.reads_outcome else measure.resource != QUANTITY
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)
 
 
 def _action_named(name: Any, kind: str, actions: Sequence[Label]) -> int:

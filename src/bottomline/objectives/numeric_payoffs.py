@@ -13,9 +13,11 @@ from bottomline.data.frames import Codes, Floats, name_rows
 from bottomline.errors import RowError
 from bottomline.objectives.formula_parts import is_linear, terms_of
 from bottomline.objectives.formulas import Formula
+from bottomline.objectives.payoffs import QUANTITY as QUANTITY  # moved
+from bottomline.objectives.payoffs import SPEND as SPEND
 from bottomline.objectives.payoffs import PayoffExpr, PayoffMatrix, Payoffs
 
-OUTCOME, QUANTITY, SPEND = "outcome", "quantity", "spend"
+OUTCOME = "outcome"
 # From outcomes, by row or by scenario and row, to what some decisions earn under each.
 Earnings = Callable[[Floats], Floats]
 
@@ -124,10 +126,6 @@ class QuantityFormulas(NumericPayoffs):
             name: (assumed, replace(self, payoff=term))
             for (name, assumed), term in zip(named, terms, strict=True)
         }
-
-    def use(self, resource: str, frame: pd.DataFrame, quantities: Floats) -> Floats:
-        """Return what each row's quantity uses of the total quantity, or of the total spend."""
-        return quantities if resource == QUANTITY else self.spent(frame, quantities)
 
     def spent(self, frame: pd.DataFrame, actions: Codes) -> Floats:
         """Return what these quantities spend on each row."""

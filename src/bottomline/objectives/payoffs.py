@@ -18,6 +18,8 @@ from bottomline.errors import InputError
 from bottomline.objectives.formulas import Formula
 
 Payoff = float | str
+# The two resources that a constraint can cap.
+QUANTITY, SPEND = "quantity", "spend"
 # Scores a fixed dataset, given each row's action and its probabilities.
 Scorer = Callable[[Codes, Floats], float]
 
@@ -52,6 +54,10 @@ class Payoffs(ABC):
     @abstractmethod
     def spent(self, frame: pd.DataFrame, actions: Codes) -> Floats:
         """Return what these decisions spend on each row."""
+
+    def use(self, resource: str, frame: pd.DataFrame, actions: Codes) -> Floats:
+        """Return what each row's decision uses of the total quantity, or of the total spend."""
+        return actions if resource == QUANTITY else self.spent(frame, actions)
 
     @property
     def columns(self) -> list[str]:

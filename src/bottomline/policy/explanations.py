@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.frames import Codes, Flags, Floats, Name, Positions
-from bottomline.models.ensemble import Predictor
 from bottomline.objectives.payoffs import select_action
 from bottomline.objectives.registry import describe_objective
 from bottomline.policy.inputs import on_usable_rows
@@ -26,6 +25,7 @@ from bottomline.policy.reference_rows import (
 from bottomline.policy.rules import ExpectedValueRule, Rule
 from bottomline.policy.shapley import COALITIONS, Design, design_for
 from bottomline.tasks.classification import Prediction
+from bottomline.tasks.predictor import Predictor
 
 CELLS_AT_ONCE, MIN_WIDTH = 2_000_000, 30
 # A contribution below this share of a row's largest margin is rounding.
@@ -112,9 +112,9 @@ class Explainer:
         lines = pd.DataFrame(found.contributions, frame.index, columns)
         lines = lines[[name for name in frame if name in lines]].copy()
         if details:
-            lines["(decision)"] = problem.decode(actions)
+            lines["(decision)"] = problem.space.decode(actions)
             if problem.actions:
-                lines["(next best)"] = problem.decode(found.other)
+                lines["(next best)"] = problem.space.decode(found.other)
             lines["(margin)"], lines["(reference)"] = found.margin, found.reference
         return lines
 
@@ -208,11 +208,7 @@ class Explainer:
         def fill(some: pd.DataFrame) -> None:
             prediction = problem.prediction(predicted[at := some.index.to_numpy()], some)
             scores = self.rule.scores(problem.objective, prediction)
-            margins[:, at] = scores[:, 0]
-            if problem.actions:
-                margins[:, at] = select_action(scores, chosen[at]) - select_action(
-                    scores, other[at]
-                )
+            margins[:, at] = problem.space.margins(scores, chosen[at], other[at])
             if isinstance(self.rule, ExpectedValueRule):
                 stakes = np.ptp(differences(prediction, chosen[at], other[at]), axis=1)
                 margins[1, at] /= np.where(stakes > 0, stakes, 1)

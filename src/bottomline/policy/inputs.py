@@ -14,12 +14,12 @@ from bottomline.data.frames import TEXT, Codes, Name
 from bottomline.data.schema import Schema
 from bottomline.data.spelling import name_key, with_names
 from bottomline.errors import InputError, RowError, listing
-from bottomline.models.ensemble import Predictor
 from bottomline.models.fitted import ScoreColumn
 from bottomline.objectives.formulas import Formula
 from bottomline.objectives.registry import describe_objective
 from bottomline.policy.history import PastRows
 from bottomline.policy.problem import DecisionProblem
+from bottomline.tasks.predictor import Predictor
 
 Result = TypeVar("Result")
 

@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from numbers import Real
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -17,15 +17,16 @@ from bottomline.data.frames import Codes, Floats, Name, digest_of
 from bottomline.data.schema import Schema
 from bottomline.errors import InputError
 from bottomline.features.cross_fitting import cross_fit
-from bottomline.models.ensemble import Ensemble, Predictor
+from bottomline.models.ensemble import Ensemble
 from bottomline.models.experiment import ExperimentModel
 from bottomline.objectives.base import Objective
 from bottomline.objectives.registry import describe_objective
 from bottomline.policy import storage
-from bottomline.policy.budgets import Budget, allocate_budget
+from bottomline.policy.budgets import Budget
 from bottomline.policy.confounders import with_test_treatment
+from bottomline.policy.deciding import DecideOptions, Decider
 from bottomline.policy.explanations import Explainer
-from bottomline.policy.exploration import Exploration, units_of
+from bottomline.policy.exploration import Exploration
 from bottomline.policy.folder import PolicyReader, PolicyWriter
 from bottomline.policy.history import PastRows, Snapshot, as_pair
 from bottomline.policy.inputs import DECIDED, InputReader, filter_statuses, with_statuses
@@ -36,12 +37,13 @@ from bottomline.policy.problem import DecisionProblem
 from bottomline.policy.reasons import Reasons
 from bottomline.policy.reference_rows import reference_rows
 from bottomline.policy.repricing import PASS_THE_TABLE, revised_problem
-from bottomline.policy.rule_selection import is_weak, select_rule, untuned_rule
+from bottomline.policy.rule_selection import select_rule, untuned_rule
 from bottomline.policy.rules import Decision, ExpectedValueRule, Rule
 from bottomline.policy.single_row import RowDecider
-from bottomline.policy.ties import MIN_TIED, TieColumns, most_tied
+from bottomline.policy.ties import MIN_TIED, TieColumns
 from bottomline.tasks.classification import Prediction
 from bottomline.tasks.numeric import INTERVAL
+from bottomline.tasks.predictor import Predictor
 
 
 @dataclass(frozen=True, repr=False)
@@ -117,8 +119,8 @@ class Policy:
             caps the spend instead. For a quantity, it is the batch's total, or a dict with
             ``quantity``, ``spend`` or both.
         reasons : int, default 0
-            Adds so many columns, ``reason_1`` and on. They name a limit that decided, and then the
-            largest contributions of ``explain``.
+            The number of columns to add, from ``reason_1`` on. They name a limit that decided, and
+            then the largest contributions of ``explain``.
         reason_codes : dict, optional
             Your own words, as ``{action: {column: {"text": ..., "code": ...}}}``. Codes add the
             columns ``reason_code_1`` and on.
@@ -146,17 +148,16 @@ class Policy:
             whether the row's history is complete.
         """
         _check_levels("interval", [interval])
-        wanted = reasons_for(self, reasons, reason_codes)
+        decider, wanted = decider_of(self), reasons_for(self, reasons, reason_codes)
         frame, statuses, prediction = self._within_filter(X, history)
-        actions = choose_actions(self.problem, self.rule, prediction, budget)
-        added = wanted.columns(explainer_of(self), prediction, actions, budgeted=budget is not None)
         batch = partial(digest_of, frame)
-        if exploration := Exploration.of(explore, random_state, batch, self.problem, budget):
-            units = units_of(frame, self.metadata.roles.group, np.arange(len(frame)))
-            drawn = exploration.apply(prediction, actions, units, len(self.problem.actions))
-            actions, added = drawn.actions, drawn.columns(self.problem.actions, added)
-        added = self.predictor.features.marks(prediction.frame) | added
-        lines = self.problem.tabulate(prediction, actions, interval).assign(**added)
+        options = DecideOptions(
+            allocation=decider.allocation(budget),
+            exploration=Exploration.of(explore, random_state, batch, self.problem, budget),
+            group=self.metadata.roles.group,
+            reasons=wanted,
+        )
+        lines = decider.table(decider.decide(prediction, options, frame), interval)
         return lines if statuses is None else with_statuses(lines, statuses)
 
     def decide_one(
@@ -233,8 +234,8 @@ class Policy:
         ['mean radius', 'mean area']
         """
         _, statuses, prediction = self._within_filter(X, history)
-        actions = choose_actions(self.problem, self.rule, prediction)
-        lines = explainer_of(self).table(prediction, actions, details=details)
+        decider = decider_of(self)
+        lines = decider.explainer.table(prediction, decider.actions(prediction), details=details)
         if statuses is None:
             return lines
         decided = np.flatnonzero(statuses == DECIDED)
@@ -244,27 +245,20 @@ class Policy:
         """Return each row's decision: one of your labels, an action's name or a number."""
         if self.schema.filter:
             return self.decide(X, history=history)["decision"].to_numpy()
-        reader, with_payoffs = (
-            reader_of(self._given(history)),
-            isinstance(self.rule, ExpectedValueRule),
-        )
+        reader = reader_of(self._given(history))
+        with_payoffs = isinstance(self.rule, ExpectedValueRule)
         frame = reader.with_past(reader.checked(reader.parse(X, reader.columns())))
         prediction = self.problem.predict(self.predictor, frame, with_payoffs=with_payoffs)
-        return self.problem.decode(choose_actions(self.problem, self.rule, prediction))
+        return self.problem.space.decode(decider_of(self).actions(prediction))
 
     def predict_proba(self, X: Any, *, history: Any = None) -> Floats:
         """Return the calibrated probabilities that the rule uses, a column for each class."""
-        if self.objective.is_numeric:
-            raise InputError("A numeric outcome has no classes. Use `predict_quantiles`.")
-        return self.problem.labels.by_class(self._predicted(X, history))
+        return self.problem.task.probabilities(self._predicted(X, history))
 
     def predict_quantiles(self, X: Any, levels: Any, *, history: Any = None) -> Floats:
         """Return the quantiles of a numeric outcome, by row and level. They never cross."""
-        if not self.objective.is_numeric:
-            raise InputError("Classes have no quantiles. Use `predict_proba`.")
         _check_levels("levels", wanted := np.ravel(levels).tolist())
-        distribution = self._predicted(X, history)
-        return np.array([distribution.quantile(level) for level in wanted]).T
+        return self.problem.task.quantiles(self._predicted(X, history), wanted)
 
     def prepare(self, X: Any, *, history: Any = None) -> Any:
         """Return the features as the models, and so ``best_estimator_``, take them."""
@@ -341,7 +335,7 @@ class Policy:
         is_same = described and described == describe_objective(self.objective)
         if is_same and replace(problem, objective=self.objective) == self.problem:
             return replace(self)
-        rule = untuned_rule(problem, self.predictor.calibration)
+        rule = untuned_rule(problem, self.predictor.calibrator)
         if rule is None or problem.estimates_payoffs:
             tuned = "quantile" if problem.objective.is_numeric else "threshold"
             what = "estimates" if rule else "shadow prices" if problem.constraints else tuned
@@ -359,7 +353,7 @@ class Policy:
 
     @cached_property
     def _row_decider(self) -> RowDecider:
-        return RowDecider(reader_of(self), self.rule)
+        return RowDecider(reader_of(self), decider_of(self))
 
     def _within_filter(
         self, X: Any, history: Any
@@ -371,11 +365,9 @@ class Policy:
         if statuses is not None:
             frame = frame[(statuses == DECIDED).to_numpy()]
         rows = reader.with_past(reader.checked(frame))
-        return frame, statuses, self.problem.predict(self.predictor, rows)
+        return frame, statuses, decider_of(self).predict(rows)
 
     def _predicted(self, X: Any, history: Any) -> Any:
-        if self.problem.assignment:
-            raise InputError("The outcome depends on the action. `decide` gives it under each.")
         reader = reader_of(self._given(history))
         frame = reader.checked(reader.parse(X, reader.features))
         return self.predictor.predict(reader.with_past(frame))
@@ -400,11 +392,7 @@ def choose_actions(
     problem: DecisionProblem, rule: Rule, prediction: Prediction, budget: Budget | None = None
 ) -> Codes:
     """Return the code of each row's action: by the rule alone, or within a budget."""
-    if not len(prediction):
-        return np.zeros(0, dtype=np.intp)
-    if budget is None:
-        return rule.apply(problem.objective, prediction)
-    return allocate_budget(budget, problem, rule, prediction)
+    return Decider(cast(Any, None), problem, rule, ()).actions(prediction, budget)  # moved
 
 
 def build_policy(
@@ -418,9 +406,9 @@ def build_policy(
 
     The search, ``fit_policy`` and repricing all end here.
     """
-    problem, final, columns = ledger.problem, None, TieColumns()
+    problem, folds, final, columns = ledger.problem, ledger.prediction, None, TieColumns()
     if problem.constraints and (
-        problem.assignment or is_weak(ledger) or most_tied(ledger.prediction) * PARTS >= MIN_TIED
+        problem.assignment or folds.is_weak or folds.most_tied * PARTS >= MIN_TIED
     ):
         frame = held_out.dataset.frame
         columns = TieColumns.of(problem, predictor.features, metadata.roles, frame)
@@ -431,7 +419,7 @@ def build_policy(
             if problem.assignment
             else ledger.prediction.given(predicted)
         )
-    rule, validation = select_rule(ledger, predictor.calibration, final, columns)
+    rule, validation = select_rule(ledger, predictor.calibrator, final, columns)
     rows = held_out.dataset.frame, held_out.rows
     references = reference_rows(predictor.features, ledger, rule, *rows)
     metadata = replace(metadata, validation=validation, references=references)
@@ -449,10 +437,11 @@ def _as_if_new(predictor: Predictor, held_out: OutOfFoldPredictions) -> Any:
 def decided_ledger(policy: Policy, dataset: Dataset) -> tuple[Ledger, Codes]:
     """Return the ledger of rows that a policy was not made from, and its decisions for them."""
     problem, predictor = policy.problem, policy.predictor
-    if isinstance(model := predictor.calibration, ExperimentModel):
+    if isinstance(model := predictor.calibrator, ExperimentModel):
         dataset = with_test_treatment(problem, model, predictor.features, dataset)
-    ledger = Ledger.build(problem, dataset, problem.predict(predictor, dataset.frame))
-    return ledger.beside(actions := ledger.decide(policy.rule)), actions
+    decider = decider_of(policy)
+    ledger = Ledger.build(problem, dataset, decider.predict(dataset.frame))
+    return ledger.beside(actions := decider.actions(ledger.prediction)), actions
 
 
 def reader_of(policy: Policy) -> InputReader:
@@ -463,7 +452,12 @@ def reader_of(policy: Policy) -> InputReader:
 
 def explainer_of(policy: Policy) -> Explainer:
     """Return what explains a policy's decisions."""
-    return Explainer(policy.predictor, policy.problem, policy.rule, policy.metadata.references)
+    return decider_of(policy).explainer  # moved
+
+
+def decider_of(policy: Policy) -> Decider:
+    """Return what decides a policy's parsed rows."""
+    return Decider(policy.predictor, policy.problem, policy.rule, policy.metadata.references)
 
 
 def reasons_for(policy: Policy, count: Any, wordings: Any) -> Reasons:

@@ -4,11 +4,9 @@ Each unit is charged the lowest price at which the total fits. A constraint's pr
 on out-of-fold rows. A budget's is found for its batch, whose leftover is then handed out.
 """
 
-import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,9 +14,10 @@ import pandas as pd
 
 from bottomline.data.frames import Codes, Floats, Positions
 from bottomline.data.splitting import subsample
-from bottomline.errors import InputError, hint
+from bottomline.errors import InputError
 from bottomline.objectives.constraints import Constraint
-from bottomline.objectives.numeric_payoffs import QUANTITY, SPEND, QuantityFormulas, Range
+from bottomline.objectives.numeric_payoffs import QuantityFormulas, Range
+from bottomline.policy.allocation import Allocation, Chosen
 from bottomline.policy.best_quantity import Prices, best_quantities
 from bottomline.policy.rules import QuantityRule
 from bottomline.tasks.classification import Prediction
@@ -28,9 +27,9 @@ from bottomline.tasks.numeric import NumericPrediction, distribution_of
 # A total this close to its bound has used it up, and prices this close are the same.
 CLOSE_ENOUGH, SAME_PRICE = 1e-4, 1e-5
 MAX_WIDENINGS, MAX_NARROWINGS = 12, 40
-# The price for a sample of so many rows is where the search for all the rows' price starts.
+# The price for SAMPLE rows is where the search for all the rows' price starts.
 SAMPLE = 1_000
-# What a budget's price leaves over is offered to so many rows, so many times.
+# What a budget's price leaves over is offered to ROWS_TOPPED_UP rows, up to MAX_TOP_UPS times.
 ROWS_TOPPED_UP, MAX_TOP_UPS = 200, 5
 
 
@@ -118,14 +117,12 @@ def constrained_quantity_rule(
     weights: Floats,
 ) -> QuantityRule:
     """Return the rule that earns most and meets the constraints on these rows."""
-    if not constraints:
-        return QuantityRule()
     rows = _Rows(formulas, prediction.frame, distribution_of(prediction), weights, {})
     prices = rows.solve({one.resource: one.bound * weights.sum() for one in constraints}).prices
     return QuantityRule(prices, shadow_prices=[prices[one.resource] for one in constraints])
 
 
-class Part(NamedTuple):
+class _Chunk(NamedTuple):
     """Some rows of a batch: their places in it, their payoffs' columns and their distributions."""
 
     rows: Positions
@@ -133,41 +130,32 @@ class Part(NamedTuple):
     distribution: Any
 
 
-class QuantityAllocation:
-    """Shares out a budget of quantity or spend, in a batch that may come a chunk at a time.
+class QuantityAllocation(Allocation[_Chunk]):
+    """Shares out a total quantity, a total spend or both. Every row has a part in the price.
 
     The budget takes the place of a constraint on the same total. Another keeps its shadow price.
     """
 
-    def __init__(self, budget: Any, formulas: QuantityFormulas, rule: QuantityRule) -> None:
-        self._formulas, self._totals = formulas, read_budget(budget, formulas)
-        self._fixed = {name: one for name, one in rule.prices.items() if name not in self._totals}
+    def __init__(
+        self, budget: Sequence[Constraint], formulas: QuantityFormulas, prices: Prices
+    ) -> None:
+        self._formulas, self._totals = formulas, {one.resource: one.bound for one in budget}
+        self._fixed = {name: one for name, one in prices.items() if name not in self._totals}
 
-    def top_rows(self, prediction: Prediction, rows: Positions) -> list[Part]:
-        """Return what is needed of some rows. All of them have a part in the price."""
+    def _candidates(self, prediction: Prediction, rows: Positions) -> list[_Chunk]:
         frame = self._formulas.select_columns(prediction.frame)
-        return [Part(rows, frame, distribution_of(prediction))] if len(rows) else []
+        return [_Chunk(rows, frame, distribution_of(prediction))]
 
-    def merged(self, first: list[Part], later: list[Part]) -> list[Part]:
-        """Return what is needed of two parts of a batch."""
-        return first + later
-
-    def choose(self, parts: list[Part]) -> tuple[Positions, Floats]:
-        """Return the places of the whole batch's rows, and their quantities."""
-        if not parts:
-            return np.zeros(0, np.intp), np.zeros(0)
+    def _choose(self, parts: list[_Chunk]) -> Chosen:
         places, frames, distributions = zip(*parts, strict=True)
         whole = CalibratedDistribution(
             distributions[0].shape, np.vstack([one.parameters for one in distributions])
         )
         rows = _Rows(self._formulas, pd.concat(frames), whole, np.ones(len(whole)), self._fixed)
-        return np.concatenate(places), self._filled(rows, rows.solve(self._totals))
+        return Chosen(np.concatenate(places), self._filled(rows, rows.solve(self._totals)))
 
-    def actions(
-        self, prediction: Prediction, rows: Positions, chosen: tuple[Positions, Floats]
-    ) -> Codes:
-        """Return some rows' quantities."""
-        return chosen[1][np.searchsorted(chosen[0], rows)]
+    def _unchosen(self, prediction: Prediction) -> Codes:
+        return np.zeros(len(prediction))
 
     def _filled(self, rows: _Rows, solution: Solution) -> Floats:
         """Give what is left to the rows that are torn at this price, the earlier ones first."""
@@ -212,25 +200,3 @@ class QuantityAllocation:
                 break
             left, quantities[row] = left - extra(larger)[:, row], larger[row]
         return quantities
-
-
-def read_budget(budget: Any, formulas: QuantityFormulas) -> dict[str, float]:
-    """Return the most that a batch may use of the total quantity, of the total spend or of both."""
-    totals = dict(budget) if isinstance(budget, Mapping) else {QUANTITY: budget}
-    if not totals:
-        raise InputError("The budget is empty. Give a total quantity, or {spend: 5000}.")
-    for name, total in totals.items():
-        if name not in (QUANTITY, SPEND):
-            raise InputError(f"There is no budget for {name!r}. {hint(name, (QUANTITY, SPEND))}")
-        if (
-            isinstance(total, bool)
-            or not isinstance(total, Real)
-            or not 0 <= float(total) < math.inf
-        ):
-            raise InputError(f"The budget is {total!r}. Give a number, 0 or more.")
-    if SPEND in totals and formulas.spend is None:
-        raise InputError(
-            "A budget on spend needs the objective's `spend`, such as 'cost * quantity'. Reprice "
-            "the policy with one."
-        )
-    return {name: float(total) for name, total in totals.items()}

@@ -55,14 +55,17 @@ class Reasons:
         }
 
     def columns(
-        self, explainer: Explainer, prediction: Prediction, actions: Codes, *, budgeted: bool
+        self, explainer: Explainer, prediction: Prediction, actions: Codes, by_rule: Codes | None
     ) -> dict[str, Any]:
-        """Return those columns. A limit that decided comes first, and then the rest by size."""
+        """Return those columns. A limit that decided comes first, and then the rest by size.
+
+        Under a budget, ``by_rule`` has the actions that the rule alone would take.
+        """
         cells = np.full((len(prediction), self.count, 2), None, dtype=object)
         problem, rule, others = explainer.problem, explainer.rule, actions
         if cells.size:
-            limits = _limits(explainer, prediction, actions, budgeted=budgeted)
-            if budgeted and problem.matrix and not isinstance(rule, ExpectedValueRule):
+            limits = _limits(explainer, prediction, actions, by_rule)
+            if by_rule is not None and problem.matrix and not isinstance(rule, ExpectedValueRule):
                 explainer = replace(explainer, rule=ExpectedValueRule())  # As the budget decides.
             others = explainer.next_best(prediction, actions)
             sizes = _sizes(found := explainer.explain(prediction.frame, actions, others), problem)
@@ -70,7 +73,9 @@ class Reasons:
             for row, action in enumerate(_worded_as(prediction, actions, others, problem)):
                 listed = self._of_row(words, row, action, sizes[row], limits[row])
                 cells[row, : len(listed)] = listed
-        added = {NEXT_BEST: problem.decode(others).astype(str)} if self.names_next_best else {}
+        added = (
+            {NEXT_BEST: problem.space.decode(others).astype(str)} if self.names_next_best else {}
+        )
         added |= {name: cells[:, rank, at] for name, (rank, at) in self._places.items()}
         return {name: pd.array(values, TEXT) for name, values in added.items()}
 
@@ -139,7 +144,7 @@ def _worded_as(
 
     A referral's words say why a row was not approved, and not why it was not declined.
     """
-    codes = actions.astype(np.intp) * bool(problem.actions)
+    codes = problem.space.codes(actions)
     if problem.actions[2:] and problem.shape[1] == 2 and prediction.payoffs is not None:
         usual, own = (
             np.diff(differences(prediction, codes, one))[:, 0] for one in (0 * codes, others)
@@ -149,13 +154,13 @@ def _worded_as(
 
 
 def _limits(
-    explainer: Explainer, prediction: Prediction, actions: Codes, *, budgeted: bool
+    explainer: Explainer, prediction: Prediction, actions: Codes, by_rule: Codes | None
 ) -> list[str | None]:
     """Name what kept each row from the action that is expected to earn most, if anything did."""
     problem, rule = explainer.problem, explainer.rule
-    usual = rule.apply(problem.objective, prediction) if budgeted else actions
+    usual = actions if by_rule is None else by_rule
     causes = np.where(actions != usual, np.array(BUDGET_WORDS, dtype=object), np.array(None))
-    if problem.matrix and (budgeted or isinstance(rule, ExpectedValueRule)):
+    if problem.matrix and (by_rule is not None or isinstance(rule, ExpectedValueRule)):
         free = ExpectedValueRule()
         best = first_best(free.scores(problem.objective, prediction), prediction.tolerance)
         allowed = free.apply(problem.objective, prediction)

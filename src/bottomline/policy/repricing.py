@@ -33,16 +33,7 @@ def revised_problem(
             f"The models learned from {learned[0]!r}, so repricing cannot hide it from them. "
             "Search again with it in `known_after`."
         )
-    objective = old.objective if scoring is None else as_objective(scoring)
-    if objective.is_numeric != old.objective.is_numeric:
-        kind = "a numeric outcome" if old.objective.is_numeric else "classes"
-        raise InputError(
-            f"The models predict {kind}, and {objective.name} is not for that. Search again."
-        )
-    if old.assignment:
-        if not isinstance(objective, PayoffTable):
-            raise InputError("The models predict the effects of actions. Give a PayoffTable.")
-        objective = objective.for_experiment(old.labels, old.actions)
+    objective = old.task.repriced(old.objective if scoring is None else as_objective(scoring))
     # A column that the rule has never read may give the outcome away.
     checked = {*old.known_payoff_columns, *map(str, [*inputs, *post_outcome])}
     new = [name for name in objective.payoff_columns() if name not in checked]
@@ -52,9 +43,7 @@ def revised_problem(
             f"rows. {PASS_THE_TABLE}"
         )
     if dataset is not None and old.assignment:
-        exempt = {*checked, *map(str, dataset.roles.confirmed)}
-        doubted = [name for name in dataset.frame if str(name) in {*new} - exempt]
-        check_measured_before_treatment(doubted, dataset)
+        check_measured_before_treatment([one for one in dataset.frame if str(one) in new], dataset)
     return DecisionProblem.validate(
         objective,
         old.labels,

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from bottomline.data.frames import Codes, finite, totals_by
+from bottomline.data.frames import Codes, finite
 from bottomline.data.numeric_labels import NumericLabels
 from bottomline.objectives.binary import BinaryClassificationObjective
 from bottomline.objectives.constraints import Constraint, InfeasibleError
@@ -21,38 +21,30 @@ from bottomline.objectives.metrics import (
     metric_parts,
     own_metrics,
 )
-from bottomline.objectives.numeric_payoffs import SPEND
-from bottomline.policy.lagrangian import constrained_rule
 from bottomline.policy.ledger import Ledger, PairedDifference
 from bottomline.policy.metadata import Validation
 from bottomline.policy.out_of_fold import PARTS
 from bottomline.policy.problem import DecisionProblem
-from bottomline.policy.quantity_limits import constrained_quantity_rule
 from bottomline.policy.rules import (
-    ExpectedValueRule,
     ForecastRule,
     MostProbableRule,
     ObjectiveRule,
-    QuantityRule,
     Rule,
-    RuleName,
     ThresholdRule,
 )
 from bottomline.policy.ties import TieColumns, with_ties_broken
+from bottomline.tasks.base import RuleName
 from bottomline.tasks.classification import Prediction
-from bottomline.tasks.numeric import distribution_of
 
 # Seeds the parts that rules are compared on. It is fixed, so that repricing repeats a search.
 SEED = 0
-# The nearest constraint that can be met is found to one part in so many.
+# The nearest constraint that can be met is found to one part in STEPS.
 STEPS = 10_000
 # A cap is missed if the final models would use this share of it more, or less, than the folds.
 CAP_MISSED = 0.05
-# A model is weak if its probabilities have less than this share of the variance of their errors.
-WEAK = 0.05
 # Predictions that owe this share of their spread to the rows' own outcomes say nothing of new rows.
 MEMORIZED = 0.3
-# Under a threshold, more capacity is valued by so many of the rows that would be flagged next.
+# Under a threshold, more capacity is valued by the NEXT_ROWS that would be flagged next.
 NEXT_ROWS = 50
 # The quantiles that are tried as the prediction, where the objective does not say which is best.
 FORECAST_LEVELS = (0.01, 0.02, *(step / 20 for step in range(1, 20)), 0.98, 0.99)
@@ -87,7 +79,7 @@ def select_rule(
     ledger = ledger.beside(actions := ledger.decide(rule))
     if problem.payoffs:
         _warn_if_no_gain(ledger, actions)
-    metrics = metrics_of(ledger, actions, ranking_metrics(problem))
+    metrics = metrics_of(ledger, actions, problem.task.ranking_metrics)
     validation = Validation(
         score=defined(ledger.scorer(), actions, probability),
         **ledger.gain(actions, ledger.always(ledger.best_allowed)),
@@ -112,9 +104,7 @@ def select_rule(
                 actions = ledger.decide(rule := refitted)
                 rules = _alternatives(ledger, rule) if problem.payoffs else []
                 validation = replace(validation, rules=rules)
-    if not problem.actions:
-        return rule, validation
-    shares = totals_by(actions, dataset.weights, len(problem.actions)) / dataset.weights.sum()
+    shares = problem.space.totals(actions, dataset.weights) / dataset.weights.sum()
     return replace(rule, shares=shares.tolist()), validation
 
 
@@ -131,7 +121,7 @@ def untuned_rule(problem: DecisionProblem, calibration: Any) -> Rule | None:
         return only[0] if len(only := _forecast_rules(problem)) == 1 else None
     if not problem.scores_raw_predictions:
         is_free = problem.rules[0] == "expected_value" and not problem.constraints
-        return (ExpectedValueRule() if problem.actions else QuantityRule()) if is_free else None
+        return problem.space.free_rule() if is_free else None
     even = np.full((1, problem.shape[1]), 1 / problem.shape[1])
     thresholds = (calibration.apply(even) if problem.objective.reads_decisions else even)[
         0
@@ -142,16 +132,12 @@ def untuned_rule(problem: DecisionProblem, calibration: Any) -> Rule | None:
 def fit_rule(name: RuleName, ledger: Ledger, constraints: Sequence[Constraint] = ()) -> Rule:
     """Fit one rule."""
     problem, dataset, probability = ledger.problem, ledger.dataset, ledger.prediction.probability
-    if formulas := problem.quantities:
-        return constrained_quantity_rule(formulas, constraints, ledger.prediction, dataset.weights)
     if name == "forecast":
         return _best_forecast_rule(ledger)
     if name == "expected_value":
         if not constraints:
-            return ExpectedValueRule()
-        matrix = problem.matrix if problem.limits_spend else None
-        spends = matrix.spends(dataset.frame) if matrix else None
-        return constrained_rule(constraints, ledger.prediction, dataset, spends)
+            return problem.space.free_rule()
+        return problem.space.constrained_rule(constraints, ledger.prediction, dataset)
     if name == "objective":
         own = cast(BinaryClassificationObjective, problem.objective)
         threshold = own.tune_decision_function(
@@ -193,23 +179,14 @@ def best_rule(results: list[RuleResult]) -> RuleName:
     return max(better, key=lambda result: result.payoff, default=results[0]).rule
 
 
-def ranking_metrics(problem: DecisionProblem) -> list[str]:
+def ranking_metrics(problem: DecisionProblem) -> list[str]:  # moved
     """Return the metrics that score the predictions, whatever the decisions."""
-    if problem.assignment:
-        return []
-    if problem.objective.is_numeric:
-        return ["r2", "neg_root_mean_squared_error", "neg_mean_absolute_error"]
-    return ["roc_auc" if problem.shape[1] == 2 else "roc_auc_ovr", "neg_log_loss"]
+    return [*problem.task.ranking_metrics]
 
 
 def metrics_of(ledger: Ledger, actions: Codes, names: list[str]) -> dict[str, float | None]:
-    """Return the objective's own metrics, and these. Any action but the first of two is a flag.
-
-    Where payoffs decide on a numeric outcome, the metrics are those of the forecast.
-    """
-    predicted = actions != 0 if ledger.problem.shape[1] == 2 else actions
-    if names and ledger.dataset.is_numeric and ledger.problem.payoffs:
-        predicted = distribution_of(ledger.prediction).mean
+    """Return the objective's own metrics, and these."""
+    predicted = ledger.prediction.for_metrics(actions)
     return {
         name: defined(measure, name, ledger.dataset, predicted, ledger.prediction.probability)
         for name in dict.fromkeys([*own_metrics(ledger.problem.objective), *names])
@@ -248,20 +225,10 @@ def _first_feasible(ledger: Ledger, constraints: Sequence[Constraint]) -> Rule:
     return fit_rule(last, ledger, constraints)
 
 
-def is_weak(ledger: Ledger) -> bool:
-    """Say whether probabilities vary so little that two fits differ in their level and spread."""
-    if ledger.problem.assignment or ledger.dataset.is_numeric:
-        return False
-    probability = ledger.prediction.probability
-    return bool(
-        probability.var(axis=0).sum() < WEAK * (probability * (1 - probability)).sum(1).mean()
-    )
-
-
 def _if_a_cap_is_missed(rule: Rule, folds: Ledger, final: Prediction) -> Ledger | None:
     """Return the rows as the final models would see them if new, unless the rule suits that."""
     problem, dataset, held_out = folds.problem, folds.dataset, folds.prediction.probability
-    if not (is_weak(folds) and all(one.is_cap for one in problem.constraints)):
+    if not (folds.prediction.is_weak and all(one.is_cap for one in problem.constraints)):
         return None
     # The final models have moved towards each row's own outcome, by a share that a line shows.
     errors = np.eye(held_out.shape[1])[dataset.outcomes] - held_out
@@ -301,7 +268,7 @@ def _warn_if_no_gain(ledger: Ledger, actions: Codes) -> None:
         found = "No proven gain: out of fold, the policy does not clearly earn more"
         if gain.high < 0:
             found = "The policy loses money: out of fold, it earns clearly less"
-        action = problem.name_of(ledger.best_allowed)
+        action = problem.space.name_of(ledger.best_allowed)
         warnings.warn(
             f"{found} than deciding {action!r} for every row, which needs no model.", stacklevel=7
         )
@@ -331,7 +298,7 @@ def _nearest(constraint: Constraint, can_meet: Callable[[Constraint], bool]) -> 
     """Return the constraint, loosened as little as will do, or nothing if no bound will."""
     if can_meet(constraint):
         return [constraint]
-    if constraint.resource == SPEND:
+    if not constraint.measure.is_share:
         return []
     fails, holds = round(constraint.bound * STEPS), STEPS if constraint.is_cap else 1
     if not can_meet(replace(constraint, bound=holds / STEPS)):
@@ -345,7 +312,7 @@ def _nearest(constraint: Constraint, can_meet: Callable[[Constraint], bool]) -> 
 
 def _shadow_price(constraint: Constraint, rule: ThresholdRule, ledger: Ledger) -> float | None:
     """Return what one more row of a capped action would gain under a threshold."""
-    if not ledger.problem.payoffs or not constraint.is_cap:
+    if not ledger.problem.payoffs or not constraint.caps_rows:
         return None
     action = int(constraint.covers(2).argmax())
     weights = ledger.dataset.weights

@@ -15,12 +15,13 @@ from bottomline.objectives.numeric_payoffs import SPEND, QuantityFormulas
 from bottomline.objectives.payoffs import select_action
 from bottomline.objectives.user_code import UserRule
 from bottomline.policy.best_quantity import best_quantities
+from bottomline.tasks.base import RuleName
 from bottomline.tasks.classification import Prediction
 from bottomline.tasks.distributions import CalibratedDistribution
 from bottomline.tasks.numeric import distribution_of
 
 Decision = Literal["auto", "expected_value", "threshold", "objective"]
-RuleName = Literal["expected_value", "threshold", "objective", "forecast"]
+
 
 # In a ranking, an action that is not allowed costs this much.
 NEVER = 1e300

@@ -17,8 +17,8 @@ from bottomline.errors import InputError
 from bottomline.models.learners import Learner
 from bottomline.models.learners.rows import FeatureMatrix
 from bottomline.objectives.formulas import Formula
+from bottomline.policy.deciding import Decider
 from bottomline.policy.inputs import DECIDED, InputReader
-from bottomline.policy.rules import Rule
 
 MAX_CACHED_HEADERS = 64
 
@@ -26,13 +26,13 @@ MAX_CACHED_HEADERS = 64
 class RowDecider:
     """Decides the rows that it can, and leaves every other, and every error, to ``decide``."""
 
-    def __init__(self, reader: InputReader, rule: Rule) -> None:
-        self._reader, self._rule = reader, rule
+    def __init__(self, reader: InputReader, decider: Decider) -> None:
+        self._reader, self._decider = reader, decider
         schema, problem = reader.schema, reader.problem
         self._conditions = [*map(Formula, schema.filter)]
         self._required = reader.columns(schema.filter)
         self._checked = reader.column_check().columns_one_row_can_fail
-        read = {*problem.known_payoff_columns, *map(str, [*self._checked, *rule.tie_columns])}
+        read = {*problem.known_payoff_columns, *map(str, [*self._checked, *reader.tie_columns])}
         read.update(name for one in self._conditions for name in one.columns)
         self._in_frame = {name for name in self._required if str(name) in read}
         self._categories = reader.predictor.features.category_places
@@ -61,8 +61,7 @@ class RowDecider:
         if not np.isfinite(raw := predictor.ensemble.outputs(features)).all():
             return None
         prediction = problem.prediction(predictor.calibrated(raw, features), problem.known(frame))
-        actions = self._rule.apply(problem.objective, prediction)
-        outputs = problem.outputs(prediction, actions, interval)
+        outputs = self._decider.columns(self._decider.decide(prediction), interval)
         line = {name: output.item() for name, output in outputs.items()}
         return line | {"status": DECIDED} if self._conditions else line
 

@@ -1,20 +1,21 @@
 """Choosing each row's action so that a batch earns most for a total spend.
 
-Every row starts with its cheapest action. Each step to a dearer one gains so much for each unit of
+Every row starts with its cheapest action. Each step to a dearer one has a gain for each unit of
 spend, and the steps are taken from the best down, for as long as they fit.
 """
 
 import math
 from collections.abc import Iterator
-from numbers import Real
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from bottomline.data.frames import Codes, Floats, Positions
 from bottomline.errors import InputError
+from bottomline.objectives.constraints import Constraint
 from bottomline.objectives.payoffs import PayoffMatrix, select_action
-from bottomline.policy.rules import ExpectedValueRule, first_best
+from bottomline.policy.allocation import Allocation, Chosen
+from bottomline.policy.rules import ExpectedValueRule, Rule, first_best
 from bottomline.tasks.classification import Prediction
 
 
@@ -29,35 +30,24 @@ class Steps(NamedTuple):
     least: float
 
 
-class SpendAllocation:
-    """Shares out a budget of spend, in a batch that may come a chunk at a time.
+class SpendAllocation(Allocation[Steps]):
+    """Shares out a total spend.
 
     The budget takes the place of a limit on spend. Other constraints keep their penalties.
     """
 
-    def __init__(self, total: Any, matrix: PayoffMatrix | None, rule: Any) -> None:
+    def __init__(self, budget: Constraint, matrix: PayoffMatrix | None, rule: Rule) -> None:
         if matrix is None or matrix.spend is None or not isinstance(rule, ExpectedValueRule):
             raise InputError(
                 "A budget on spend needs a PayoffTable with `spend`, such as {coupon: 0.15}, and "
                 "the expected-value rule. Reprice the policy with those."
             )
-        is_number = isinstance(total, Real) and not isinstance(total, bool)
-        if not (is_number and 0 <= total < math.inf):
-            raise InputError(f"The budget is {total!r}. Give a number, 0 or more.")
-        self._total, self._matrix, self._rule = float(total), matrix, rule
+        self._total, self._matrix, self._rule = budget.bound, matrix, rule
 
-    def top_rows(self, prediction: Prediction, rows: Positions) -> list[Steps]:
-        """Return the steps that some rows could take."""
-        return [*self._steps(prediction, rows)] if len(rows) else []
+    def _candidates(self, prediction: Prediction, rows: Positions) -> list[Steps]:
+        return [*self._steps(prediction, rows)]
 
-    def merged(self, first: list[Steps], later: list[Steps]) -> list[Steps]:
-        """Return the steps of two parts of a batch."""
-        return first + later
-
-    def choose(self, parts: list[Steps]) -> tuple[Positions, Positions]:
-        """Return the rows of the whole batch that take a step, in order, and their actions."""
-        if not parts:
-            return np.zeros(0, np.intp), np.zeros(0, np.intp)
+    def _choose(self, parts: list[Steps]) -> Chosen:
         *columns, leasts = zip(*parts, strict=True)
         rows, sources, actions, costs, returns = map(np.concatenate, columns)
         if (left := self._total - math.fsum(leasts)) < 0:
@@ -74,18 +64,10 @@ class SpendAllocation:
             if costs[step] <= left and taken.get(rows[step], -1) == sources[step]:
                 taken[rows[step]], left = actions[step], left - costs[step]
         places = sorted(taken)
-        return np.array(places, np.int64), np.array([taken[one] for one in places], np.intp)
+        return Chosen(np.array(places, np.int64), np.array([taken[at] for at in places], np.intp))
 
-    def actions(
-        self, prediction: Prediction, rows: Positions, chosen: tuple[Positions, Positions]
-    ) -> Codes:
-        """Return some rows' actions."""
-        if not len(rows):
-            return np.zeros(0, np.intp)
-        actions = self._cheapest(prediction)[0]
-        among = slice(*np.searchsorted(chosen[0], [rows[0], rows[-1] + 1]))
-        actions[np.searchsorted(rows, chosen[0][among])] = chosen[1][among]
-        return actions
+    def _unchosen(self, prediction: Prediction) -> Codes:
+        return self._cheapest(prediction)[0]
 
     def _cheapest(self, prediction: Prediction) -> tuple[Codes, Floats, Floats]:
         """Return each row's cheapest action, and the values and the spends of all of them."""

@@ -20,9 +20,6 @@ from bottomline.objectives.constraints import Constraint, InfeasibleError
 from bottomline.policy.ledger import Ledger
 from bottomline.policy.problem import DecisionProblem
 from bottomline.policy.rules import Rule, TieBreak, tickets_of
-from bottomline.tasks.classification import Prediction
-from bottomline.tasks.experiment import EffectPrediction
-from bottomline.tasks.numeric import NumericPrediction
 
 # A tie matters if it has MIN_TIED rows, and leaves more than UNUSED of a constraint's bound.
 MIN_TIED, UNUSED = 20, 0.02
@@ -68,16 +65,6 @@ class TieColumns(NamedTuple):
         return [*dict.fromkeys([*self.read, *spare[:1]])]
 
 
-def most_tied(prediction: Prediction) -> int:
-    """Return the size of the largest group of rows that have the same prediction."""
-    if isinstance(prediction, EffectPrediction):
-        effects = np.diff(prediction.outcomes.means[:, :, -1], axis=1)
-        return max(_most_alike(one.round(12)) for one in effects.T)
-    if isinstance(prediction, NumericPrediction):
-        return _most_alike(prediction.distribution.mean)
-    return _most_alike(prediction.probability[:, -1])
-
-
 def with_ties_broken(rule: Rule, ledger: Ledger, columns: TieColumns, fit: Fit) -> Rule:
     """Return the rule with a tie-break for each constraint that ties keep it clearly within."""
     for place, constraint in enumerate(ledger.problem.constraints):
@@ -91,7 +78,7 @@ def with_ties_broken(rule: Rule, ledger: Ledger, columns: TieColumns, fit: Fit) 
             continue
         others = ledger.decide(laxer)
         tied = np.flatnonzero((others != actions) & (actions == ledger.decide(rule.untied())))
-        if len(tied) < MIN_TIED or most_tied(ledger.prediction.take(tied)) < len(tied) / 2:
+        if len(tied) < MIN_TIED or ledger.prediction.take(tied).most_tied < len(tied) / 2:
             continue
         sides, prices = (ledger.take(tied), actions[tied], others[tied]), [*rule.shadow_prices]
         names = columns.for_rows(ledger.prediction.frame.iloc[tied])

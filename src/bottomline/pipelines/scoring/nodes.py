@@ -93,14 +93,9 @@ def _row_options(
         data.filter, data.columns, policy.metadata.roles.time
     )
     return RowOptions(
-        id=data.id,
-        target=data.target,
-        weight=data.weight,
-        group=data.group,
+        data.columns,
         typed_ids=scoring.format == "parquet",
-        formats=data.columns.formats,
         filter=of_training if scoring.filter is None else scoring.filter,
-        confirmed=data.columns.trusted("change"),
         reasons=reasons_for(policy, scoring.reasons, scoring.reason_codes),
         interval=scoring.interval,
         computed=computed,
