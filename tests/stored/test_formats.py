@@ -15,6 +15,10 @@ from packaging.version import Version
 from sklearn.linear_model import LogisticRegression
 
 from bottomline import InputError, evaluate, load_policy
+from bottomline.data.locations import Location
+from bottomline.deploy.decision_log import DecisionLog
+from bottomline.deploy.monitoring import monitor
+from bottomline.deploy.outcomes import JoinOptions, join_outcomes
 from bottomline.versions import versions
 
 HERE = Path(__file__).parent
@@ -258,3 +262,17 @@ def test_a_notebook_s_subclass_of_an_objective_finds_its_base_and_decides_as_rec
     assert type(policy.objective).__name__ == name
     decided = policy.predict(recipes.table()[0][:40])
     assert decided.tolist() == pytest.approx(pd.read_csv(stored)[name].tolist())
+
+
+def test_a_decision_log_of_format_2_gives_the_money_that_its_decisions_earned(tmp_path):
+    shutil.copytree(HERE / "deployment_2/decision_log", tmp_path, dirs_exist_ok=True)
+    rows, log = (
+        pd.read_csv(HERE / "deployment_2/decided.csv"),
+        DecisionLog(Location.local(tmp_path)),
+    )
+    outcomes = {"outcomes.csv": rows[["key", "status"]]}
+    _, summary = monitor(join_outcomes(log, outcomes, JoinOptions("key", "status", {})), None)
+    flagged, is_fraud = rows["decision"] == "fraud", rows["status"] == "fraud"
+    earned = np.where(flagged, -5 * ~is_fraud, -rows["amount"] * is_fraud)
+    assert summary["total"]["payoff"] == pytest.approx(earned.sum())
+    assert summary["total"]["known"] == len(rows)
