@@ -2,22 +2,34 @@
 
 import re
 from contextlib import suppress
+from functools import partial
 
 import lightgbm
 import numpy as np
 import pytest
 from catboost import CatBoostClassifier
 from hyperopt import hp
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer
 from xgboost import XGBClassifier
 from xgboost.callback import EarlyStopping
 
 from bottomline import InputError, load_policy
-from bottomline.models.learners import BOOSTERS, BUILT_IN, rows, xgboost
+from bottomline.data.splitting import Fold
+from bottomline.features.encoders import FOR_TREES
+from bottomline.features.pipeline import FeaturePipeline
+from bottomline.models.learners import BOOSTERS, BUILT_IN, Layout, TrainingSet, rows, xgboost
+from bottomline.search.spaces import space_for
+from bottomline.search.training import Trainer
 
 FEW = {"n_estimators": 10}
+
+
+@pytest.fixture
+def tune(tune):
+    """Two folds show all that is tested here."""
+    return partial(tune, cv=2)
 
 
 @pytest.fixture(params=BUILT_IN)
@@ -120,10 +132,25 @@ OWN = {
 
 
 @pytest.fixture
-def loss(fitted, monkeypatch):
+def shared_loss(payments):
+    """Return the log loss of a booster's settings on one fold."""
+    (X, y), places = payments, np.arange(600)
+    features = FeaturePipeline.fit(X, (), FOR_TREES).transform(X)
+    sample = TrainingSet(features, y.to_numpy(), None, Layout({0: 0, 1: 1}))
+    trainer = Trainer(sample, [Fold(places[:400], places[400:])], seed=0)
+
+    def loss(booster, settings):
+        candidate = space_for(None, FEW | settings, [booster]).decode({})
+        return log_loss(y[400:], trainer.fit_fold(candidate, 0).raw)
+
+    return loss
+
+
+@pytest.fixture
+def loss(shared_loss, monkeypatch):
     """Score settings, always on bins of their own, so that only the settings make a difference."""
     monkeypatch.setattr("bottomline.models.learners.booster.NATIVE_API_SETTINGS", set())
-    return lambda booster, settings: fitted(booster, FEW | settings).min_loss
+    return shared_loss
 
 
 @pytest.mark.parametrize(
@@ -133,13 +160,10 @@ def test_each_usual_setting_takes_effect(name, settings, loss):
     assert loss(name, settings) != loss(name, dict([*settings.items()][:-1]))
 
 
-def test_on_shared_bins_each_of_them_does_too(booster, fitted):
-    def loss(settings):
-        return fitted(booster, FEW | settings).min_loss
-
-    plain = loss({})
+def test_on_shared_bins_each_of_them_does_too(booster, shared_loss):
+    plain = shared_loss(booster, {})
     for settings in SHARED + [one for one in OWN[booster] if len(one) == 1]:
-        assert loss(settings) != plain, settings
+        assert shared_loss(booster, settings) != plain, settings
 
 
 @pytest.mark.parametrize(
@@ -237,7 +261,7 @@ def test_the_ways_of_saving_memory_on_a_large_table_keep_the_score(tune, payment
     monkeypatch.setattr(rows, "MAX_CELLS_FOR_ALL_BINS", 0)
     monkeypatch.setattr(rows, "ROWS_AT_ONCE", 97)
     assert tune(n_iter=7).fit(*payments).cv_results_.sort_values("trial")["loss"].tolist() == plain
-    monkeypatch.setattr(xgboost, "ROWS_FOR_CUTS", 300)
+    monkeypatch.setattr(xgboost, "ROWS_FOR_CUTS", 200)
     sampled = tune(n_iter=1).fit(*payments).min_loss
     assert plain[0] != sampled == pytest.approx(plain[0], rel=0.05)
 

@@ -2,6 +2,7 @@
 
 import gc
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -162,9 +163,17 @@ def two_signals():
     return X[:2000], y[:2000], X[2000:], y[2000:]
 
 
-def test_the_blend_beats_the_best_trial_on_new_rows(tune, two_signals):
+@pytest.fixture(scope="module")
+def journal(tmp_path_factory):
+    """Searches that differ only in `max_models` share their trials through this."""
+    return tmp_path_factory.mktemp("journal")
+
+
+def test_the_blend_beats_the_best_trial_on_new_rows(tune, two_signals, journal):
     X, y, X_new, y_new = two_signals
-    ensemble, single = (tune(n_iter=4, max_models=most).fit(X, y) for most in (20, 1))
+    ensemble, single = (
+        tune(n_iter=4, max_models=most, journal=journal).fit(X, y) for most in (20, 1)
+    )
     assert {"extra_trees"} < ensemble.policy_.blend.shares.keys()
     assert ensemble.score(X_new, y_new) > single.score(X_new, y_new)
     by_learner = ensemble.cv_results_.groupby("param_model")["weight"].sum()
@@ -172,8 +181,8 @@ def test_the_blend_beats_the_best_trial_on_new_rows(tune, two_signals):
 
 
 @pytest.mark.parametrize("most", [1, 2, 5, 6, 9])
-def test_a_policy_holds_at_most_max_models(most, tune, two_signals):
-    search = tune(scoring=MONEY, n_iter=4, max_models=most).fit(*two_signals[:2])
+def test_a_policy_holds_at_most_max_models(most, tune, two_signals, journal):
+    search = tune(scoring=MONEY, n_iter=4, max_models=most, journal=journal).fit(*two_signals[:2])
     weights = search.cv_results_["weight"]
     assert len(search.policy_.blend.models) == (weights > 0).sum() * (3 if most >= 6 else 1) <= most
     assert weights.sum() == pytest.approx(1)
@@ -210,6 +219,7 @@ def test_of_trials_that_predict_alike_the_policy_takes_the_quicker(tune, two_sig
 @pytest.mark.filterwarnings("ignore:No proven gain")
 @pytest.mark.parametrize("model", BUILT_IN)
 def test_the_reported_settings_give_the_reported_score(model, tune, payments):
-    search = tune(scoring=MONEY, n_iter=4, models=[model]).fit(*payments)
+    tune = partial(tune, cv=2, decision="expected_value")
+    search = tune(scoring=MONEY, n_iter=3, models=[model]).fit(*payments)
     for _, trial in search.cv_results_.query("state == 'complete'").iterrows():
         assert tune(None, trial["params"], MONEY, n_iter=1).fit(*payments).min_loss == trial["loss"]

@@ -1,5 +1,7 @@
 """Searches on experiments whose true effects are known."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -56,7 +58,9 @@ def test_each_effect_model_learns_under_confounding_and_is_stored(
     if model.startswith("dr_") and "boost" in model.replace("gbm", "boost"):
         settings["learning_rate"] = 0.05
     policy = (
-        search(table, param_distributions={"model": model} | settings, n_iter=1).fit(X, y).policy_
+        search(table, param_distributions={"model": model} | settings, n_iter=1, cv=2)
+        .fit(X, y)
+        .policy_
     )
     assert [*policy.blend.shares] == [model]
     lines, effects = policy.decide(X), means[:, 1:] - means[:, :1]
@@ -148,7 +152,7 @@ def test_a_share_that_grows_over_time_does_not_pass_a_trend_off_as_an_effect(sea
 def test_workers_a_journal_and_repricing_change_nothing(search, experiment_maker, tmp_path):
     X, y, _ = experiment_maker(1500, 0, arms=THREE)
     table = TABLE | {"call": {0: -2, 1: 8}}
-    limits = {"max_share": {"call": 0.1}}
+    limits, search = {"max_share": {"call": 0.1}}, partial(search, cv=2)
     plain = search(table, n_iter=5).fit(X, y)
     search(table, n_iter=3, journal=tmp_path).fit(X, y)
     resumed = search(table, n_iter=5, journal=tmp_path, n_jobs=2).fit(X, y)

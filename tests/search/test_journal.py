@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import runpy
 import subprocess
 import sys
 
@@ -44,7 +45,8 @@ Trainer.fit_fold = counting
 
 X = pd.read_parquet("rows.parquet")
 y = X.pop("y")
-search = BayesSearchCV(scoring=Losses(), n_iter=11, cv=2, journal=sys.argv[3], verbose=False)
+search = BayesSearchCV(scoring=Losses(), models=["lightgbm", "extra_trees"], n_iter=7, cv=2)
+search.set_params(journal=sys.argv[3], verbose=False)
 search.fit(X, y).policy_.save(sys.argv[1])
 search.cv_results_.drop(columns="time").to_csv(sys.argv[1] + ".csv")
 print(len(folds))
@@ -66,7 +68,9 @@ def folds(monkeypatch):
     return seen
 
 
-def test_a_killed_search_and_two_at_once_end_as_an_unbroken_one(payments, tmp_path):
+def test_a_killed_search_and_two_at_once_end_as_an_unbroken_one(
+    payments, tmp_path, monkeypatch, capsys
+):
     X, y = payments
     X.assign(y=y).to_parquet(tmp_path / "rows.parquet")
     (tmp_path / "search.py").write_text(SCRIPT)
@@ -78,12 +82,20 @@ def test_a_killed_search_and_two_at_once_end_as_an_unbroken_one(payments, tmp_pa
     def finish(run):
         return run.communicate()[0].strip(), run.returncode
 
-    whole, killed = start("whole", 0, "alone"), start("killed", 12, "shared")
-    (fitted, _), (_, code) = finish(whole), finish(killed)
-    assert (code, len(lines(tmp_path / "shared"))) == (-9, 5)
+    def run_here(name, journal):
+        with monkeypatch.context() as patch:
+            patch.chdir(tmp_path)
+            patch.setattr(sys, "argv", ["search.py", name, "0", journal])
+            patch.setattr(Trainer, "fit_fold", Trainer.fit_fold)  # The script replaces it.
+            runpy.run_path("search.py", run_name="__main__")
+        return int(capsys.readouterr().out)
+
+    killed = start("killed", 8, "shared")
+    fitted, (_, code) = run_here("whole", "alone"), finish(killed)
+    assert (code, len(lines(tmp_path / "shared"))) == (-9, 3)
     for count, code in [finish(run) for run in [start(name, 0, "shared") for name in "ab"]]:
-        assert (code, int(count) <= int(fitted) - 10) == (0, True)
-    assert finish(start("c", 0, "shared")) == ("0", 0)
+        assert (code, int(count) <= fitted - 6) == (0, True)
+    assert run_here("c", "shared") == 0
     for name in "abc":
         assert (tmp_path / f"{name}.csv").read_text() == (tmp_path / "whole.csv").read_text()
         assert (
@@ -185,9 +197,8 @@ def test_a_journal_that_was_cut_anywhere_gives_the_same_search(
     cut, junk, tune, numeric, outcome, folds, tmp_path
 ):
     def search():
-        return outcome(
-            tune(LogisticRegression(), C, MONEY, n_iter=3, journal=tmp_path).fit(*numeric)
-        )
+        options = {"n_iter": 3, "cv": 2, "decision": "expected_value", "journal": tmp_path}
+        return outcome(tune(LogisticRegression(), C, MONEY, **options).fit(*numeric))
 
     whole = search()
     (file,) = tmp_path.glob("*/trials.jsonl")

@@ -65,7 +65,7 @@ def test_every_member_keeps_to_it_and_extra_trees_are_left_out(max_models, wavy,
 @pytest.mark.parametrize("labels", [("good", "bad"), (1, 0), ("no", "yes")])
 def test_the_direction_is_that_of_the_positive_label(estimator, labels, wavy, tune):
     X, y = wavy[0].drop(columns="opened"), np.array(labels)[wavy[1]]
-    search = tune(estimator, n_iter=1, positive=labels[1], monotone={"my debt": "increasing"})
+    search = tune(estimator, n_iter=1, cv=2, positive=labels[1], monotone={"my debt": "increasing"})
     moved = steps(search.fit(X, y).policy_, X, label=sorted(labels).index(labels[1]))
     assert moved.min() >= -1e-12
     assert moved.sum(axis=0).mean() > 0.2

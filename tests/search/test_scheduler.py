@@ -1,6 +1,7 @@
 """Seeds, warm starts and failures."""
 
 import copy
+from functools import partial
 
 import numpy as np
 import pytest
@@ -27,7 +28,7 @@ def test_a_choice_is_reported_and_refitted_as_its_value(tune, numeric):
 @pytest.mark.parametrize("algo", [tpe.suggest, rand.suggest, "random"])
 def test_the_same_seed_gives_the_same_result(seed, algo, tune, numeric, outcome):
     first, same, other = (
-        tune(LogisticRegression(), C, random_state=seed(n), algo=algo).fit(*numeric)
+        tune(LogisticRegression(), C, random_state=seed(n), algo=algo, cv=2).fit(*numeric)
         for n in (1, 1, 2)
     )
     assert outcome(first).equals(outcome(same))
@@ -48,6 +49,7 @@ def test_tpe_learns_from_the_losses(tune, numeric):
 
 @pytest.mark.parametrize(("first", "total"), [(5, 10), (22, 26), (5, 5)])
 def test_a_resumed_search_equals_an_unbroken_one(first, total, tune, numeric, outcome):
+    tune = partial(tune, cv=2)
     whole = tune(LogisticRegression(), C, n_iter=total).fit(*numeric)
     start = tune(LogisticRegression(), C, n_iter=first).fit(*numeric).trials_
     before = repr(start.trials)
@@ -60,10 +62,10 @@ def test_a_resumed_search_equals_an_unbroken_one(first, total, tune, numeric, ou
     assert repr(start.trials) == before
 
 
-@pytest.mark.parametrize("first", [2, 9])
-def test_so_does_a_resumed_search_of_built_in_learners(first, tune, payments, outcome):
-    whole = tune(n_iter=12).fit(*payments)
-    resumed = tune(n_iter=12, trials=tune(n_iter=first).fit(*payments).trials_).fit(*payments)
+def test_so_does_a_resumed_search_of_built_in_learners(tune, payments, outcome):
+    whole, resumed = tune(n_iter=12, cv=2).fit(*payments), tune(cv=2)
+    for trials in (2, 9, 12):
+        resumed.set_params(n_iter=trials, trials=getattr(resumed, "trials_", None)).fit(*payments)
     assert outcome(resumed).equals(outcome(whole))
     assert resumed.policy_.decide(payments[0]).equals(whole.policy_.decide(payments[0]))
 

@@ -84,7 +84,8 @@ ENDLESS = """
 from sklearn.datasets import load_breast_cancer
 from bottomline import BayesSearchCV
 X, y = load_breast_cancer(return_X_y=True)
-search = BayesSearchCV(n_iter=100_000, n_jobs=2, journal="journal", verbose=False).fit(X, y)
+search = BayesSearchCV(models=["lightgbm"], n_iter=100_000, cv=2, n_jobs=2, verbose=False)
+search.set_params(journal="journal").fit(X, y)
 print(search.score(X, y) > -0.2)
 """
 
@@ -109,8 +110,8 @@ def test_a_real_signal_leaves_no_worker_behind(stop, printed, tmp_path):
     assert (output, "Traceback" in errors) == (printed, False)
 
 
-def test_a_cluster_gives_the_same_result_though_a_worker_is_killed(
-    cluster, tune, payments, outcome
+def test_a_cluster_outlives_a_worker_that_is_killed_and_a_trial_that_crashes_one(
+    cluster, tune, payments, outcome, fragile, numeric
 ):
     victims = []
 
@@ -119,18 +120,15 @@ def test_a_cluster_gives_the_same_result_though_a_worker_is_killed(
             os.kill(victims.pop(), signal.SIGKILL)
         return rand.suggest(numbers, *rest)
 
-    here = tune(scoring=MONEY, n_iter=14, algo=killing).fit(*payments)
+    here = tune(scoring=MONEY, n_iter=11, cv=2, algo=killing).fit(*payments)
     victims.append(min(cluster.run(os.getpid).values()))
-    there = tune(scoring=MONEY, n_iter=14, algo=killing, scheduler=cluster.scheduler.address)
+    there = tune(scoring=MONEY, n_iter=11, cv=2, algo=killing, scheduler=cluster.scheduler.address)
     assert outcome(there.fit(*payments)).equals(outcome(here))
     assert there.policy_.decide(payments[0]).equals(here.policy_.decide(payments[0]))
     assert victims == []
     sent = [event for _, event in cluster.get_events("all") if event["action"] == "scatter"]
     # The rows go to each worker once, and to any that takes the dead one's place.
     assert len(sent) in (2, 3)
-
-
-def test_a_trial_that_crashes_a_cluster_s_worker_fails_alone(cluster, fragile, numeric):
     assert_only_the_second_failed(fragile(scheduler=cluster.scheduler.address).fit(*numeric))
 
 

@@ -67,7 +67,7 @@ class Experiment(Task):
         """Stop on what needs the outcome of an action that was not taken."""
         if decision not in ("auto", "expected_value"):
             raise InputError("With `treatment`, expected payoffs decide. Remove `decision`.")
-        if others := [one.kind for one in constraints if not one.is_cap]:
+        if others := [one.kind for one in constraints if one.measure.reads_outcome]:
             raise InputError(
                 f"With `treatment`, an action changes the outcome, so it has no `{others[0]}`. Use "
                 "`max_share` or `max_mean_spend`."
