@@ -14,7 +14,7 @@ from sklearn.base import clone
 from bottomline.data.frames import Codes, Name, as_names, finite
 from bottomline.errors import InputError, hint
 from bottomline.policy.ledger import PredictionLedger
-from bottomline.policy.policy import Policy
+from bottomline.policy.policy import Policy, decider_of
 from bottomline.policy.problem import DecisionProblem
 from bottomline.report.groups import favorable_actions, groups_of, impact_ratios, proxies_of
 from bottomline.report.summary import Figures
@@ -194,7 +194,11 @@ def _held_out(search: BayesSearchCV) -> tuple[PredictionLedger, "pd.Series[int]"
     ledger = predictions.ledger(policy.problem, policy.predictor.features.input_names)
     ledger = ledger.reading(predictions.dataset.frame, policy.rule.tie_columns)
     rows, first = np.unique(predictions.rows, return_index=True)
-    return ledger, pd.Series(first, rows), ledger.decide(policy.rule).astype(np.intp)
+    return (
+        ledger,
+        pd.Series(first, rows),
+        decider_of(policy).actions(ledger.prediction).astype(np.intp),
+    )
 
 
 def _compared(searches: dict[str, BayesSearchCV], wanted: Any) -> list[Figures]:

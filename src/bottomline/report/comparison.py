@@ -1,9 +1,7 @@
 """A candidate against the live policy, on rows that neither of them was trained on."""
 
 from dataclasses import replace
-from functools import partial
 from operator import itemgetter
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,12 +10,11 @@ from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Codes, Flags, Floats, Positions, finite
 from bottomline.errors import InputError, listing
 from bottomline.objectives.metrics import defined
-from bottomline.policy.budgets import Budget
 from bottomline.policy.inputs import DECIDED, filter_statuses
 from bottomline.policy.metadata import TrainingSummary
-from bottomline.policy.policy import Policy, reader_of
-from bottomline.report.deployment import Deployment
-from bottomline.report.evaluation import Evaluation, decide_rows
+from bottomline.policy.policy import Policy, decider_of, reader_of
+from bottomline.report.deployment import Deployment, deciding
+from bottomline.report.evaluation import Evaluation
 from bottomline.report.overlap import find_overlap, for_interval
 from bottomline.report.summary import Figures, interval_of
 
@@ -37,9 +34,8 @@ def compare_with_live(
     budget. If the two cannot be compared, an ``InputError`` says why.
     """
     problem = candidate.problem
-    if (problem.objective.is_numeric, not problem.actions) != (
-        live.objective.is_numeric,
-        not live.problem.actions,
+    if problem.objective.is_numeric != live.objective.is_numeric or not isinstance(
+        live.problem.space, type(problem.space)
     ):
         raise InputError(f"Its objective, {live.objective.name}, is for another kind of decision.")
     for what, ours, theirs in (
@@ -61,17 +57,13 @@ def compare_with_live(
             f"{few} of the {len(dataset):,} test rows are new to both policies. Add "
             "rows that are newer than the live policy."
         )
-    prediction = live.problem.predict(live.predictor, for_live.frame.iloc[at])
+    prediction = decider_of(live).predict(for_live.frame.iloc[at])
     deployment = deployment.checked(candidate, dataset)
     evaluation = Evaluation.build(candidate, dataset.take(at), deployment=deployment)
-    decider = partial(decide_rows, live.problem, live.rule, prediction)
-    by_name = np.array([problem.actions.index(name) for name in live.problem.actions])
-
-    def by_live(batch: Positions, budget: Budget | None) -> Codes:
-        own = decider(batch, budget)
-        return by_name[own.astype(np.intp)] if problem.actions else own
-
-    actions = deployment.explored(evaluation.ledger, deployment.decide(evaluation.ledger, by_live))
+    by_live = deciding(decider_of(live), prediction)
+    actions = deployment.run(
+        evaluation.ledger, lambda *batch: problem.space.recode(by_live(*batch), live.problem.space)
+    )
     evaluation = replace(evaluation, current=actions)
     figures = {"rows": len(at), "left_out": len(dataset) - len(at), **_changes(evaluation, actions)}
     lines = pd.DataFrame(index=at)
@@ -126,11 +118,12 @@ def _dataset(policy: Policy, rows: Rows) -> Dataset:
 
 def _changes(evaluation: Evaluation, live: Codes) -> Figures:
     """Count the rows whose decision would change, and add up what each kind of change earns."""
-    names = evaluation.problem.actions
-    ours = evaluation.actions.astype(np.intp) if names else evaluation.actions
-    changes: list[dict[str, Any]] = []
-    changed = np.column_stack([live, ours])[live != ours]
-    for before, after in np.unique(changed, axis=0) if names else ():
+    space, ours = evaluation.problem.space, evaluation.actions
+    names = space.names
+    changes: list[Figures] = []
+    # Quantities all share one code, so only their share of changes is counted.
+    pairs = np.column_stack([space.codes(live), space.codes(ours)])
+    for before, after in np.unique(pairs[pairs[:, 0] != pairs[:, 1]], axis=0):
         rows = (live == before) & (ours == after)
         changes.append(
             {"live": names[before], "candidate": names[after], "rows": evaluation.count(rows)}

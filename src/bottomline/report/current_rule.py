@@ -21,8 +21,8 @@ from bottomline.models.fitted import (
     input_columns,
 )
 from bottomline.models.learners import check_suits_outcome
+from bottomline.objectives.constraints import Budget
 from bottomline.objectives.formulas import Formula
-from bottomline.policy.budgets import Budget
 from bottomline.policy.checks import MANY_ROWS
 from bottomline.policy.policy import Policy, reader_of
 from bottomline.policy.problem import DecisionProblem
@@ -78,16 +78,16 @@ def model_actions(
     if isinstance(policy, Policy) and policy.problem.shape == (2, 2):
         theirs = encode(decisions, policy.problem.actions, "`baseline`")
         decisions = pd.Series(policy.problem.labels.decode(theirs))
-    outcomes = labels.recognize(decisions) if labels.classes else np.full(len(decisions), -1)
-    if (outcomes < 0).all() and {*found} <= {0, 1} and labels.classes[-1:] == (labels.positive,):
-        outcomes = decisions.to_numpy(dtype=np.int8)  # As flags or as sorted codes, 1 is positive.
-    if problem.shape != (2, 2) or (outcomes < 0).any():
-        raise InputError(
-            f"`baseline` decides {listing(sorted(found, key=str))}, but the actions are "
-            f"{listing(problem.actions)}. Map its decisions to those in a column of X, and name "
-            "that column as `baseline`."
-        )
-    return outcomes
+    if problem.shape == (2, 2):
+        if ((outcomes := labels.recognize(decisions)) >= 0).all():
+            return outcomes
+        if (outcomes < 0).all() and {*found} <= {0, 1} and labels.classes[1] == labels.positive:
+            return decisions.to_numpy(dtype=np.int8)  # As flags or as sorted codes, 1 is positive.
+    raise InputError(
+        f"`baseline` decides {listing(sorted(found, key=str))}, but the actions are "
+        f"{listing(problem.actions)}. Map its decisions to those in a column of X, and name "
+        "that column as `baseline`."
+    )
 
 
 def baseline_column(baseline: Any, frame: pd.DataFrame) -> Any:
@@ -187,7 +187,7 @@ def _holds(text: str, problem: DecisionProblem, frame: pd.DataFrame) -> Flags:
 
 
 def _check_known_in_time(read: list[str], problem: DecisionProblem) -> None:
-    for name in problem.assignment.columns if problem.assignment else ():
+    for name in problem.task.hidden_columns:
         if name_key(name) in map(name_key, read):
             raise InputError(
                 f"`baseline` reads {name!r}, which is about the action that a row got. The report "

@@ -1,29 +1,38 @@
 """Deciding test rows as new rows will be decided: in batches under a budget, or exploring."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Codes, Floats, Positions
-from bottomline.data.labels import index_of
 from bottomline.errors import InputError
-from bottomline.objectives.constraints import ROUNDING, Constraint
-from bottomline.objectives.numeric_payoffs import QUANTITY, SPEND
-from bottomline.policy.budgets import Budget, allocation_for
+from bottomline.objectives.constraints import ROUNDING, Budget, Constraint
+from bottomline.policy.deciding import Decider
 from bottomline.policy.exploration import Exploration, units_of
 from bottomline.policy.ledger import PredictionLedger
-from bottomline.policy.policy import Policy
+from bottomline.policy.policy import Policy, decider_of
+from bottomline.tasks.classification import Prediction
 
 # The halvings that find the budget of weighted rows.
 HALVINGS = 14
 
 # Decides the rows at some positions, within any budget.
-Decider = Callable[[Positions, Budget | None], Codes]
+DecideRows = Callable[[Positions, Budget | None], Codes]
+
+
+def deciding(decider: Decider, prediction: Prediction) -> DecideRows:
+    """Return what decides the predicted rows at some rising positions as one batch."""
+
+    def decide(rows: Positions, budget: Budget | None) -> Codes:
+        batch = prediction if len(rows) == len(prediction) else prediction.take(rows)
+        return decider.actions(batch, budget)
+
+    return decide
 
 
 @dataclass(frozen=True)
@@ -44,19 +53,14 @@ class Deployment:
         is_number = isinstance(size, Real) and not isinstance(size, bool)
         if size is not None and not (is_number and 1 <= size < math.inf):
             raise InputError(f"`batch_size` is {size!r}. Give a number of rows, 1 or more.")
-        if (budget := self.budget) is None:
+        if self.budget is None:
             return self
-        allocation_for(budget, problem, policy.rule)
-        size = size or float(dataset.weights.sum())
-        unnamed = problem.actions[1] if problem.actions else QUANTITY
+        budget, size = problem.budget(self.budget), size or float(dataset.weights.sum())
+        decider_of(policy).allocation(budget)
         totals = []
-        for name, total in budget.items() if isinstance(budget, Mapping) else [(unnamed, budget)]:
-            if (action := index_of(name, problem.actions)) is None:
-                kind: Any = "max_mean_spend" if name == SPEND else "max_mean_quantity"
-                totals.append((Constraint(kind, total / size), total))
-            else:
-                of = problem.actions[action]
-                totals.append((Constraint("max_share", total / size, of, action), total))
+        for one in budget:
+            of = None if one.action is None else problem.name_of(one.action)
+            totals.append((Constraint(one.kind, one.bound / size, of, one.action), one.bound))
         return replace(self, batch_size=size, totals=tuple(totals))
 
     def constrained(self, ledger: PredictionLedger) -> PredictionLedger:
@@ -66,14 +70,18 @@ class Deployment:
         budgeted = np.isin(range(count), [one.action for one in own if one.action is not None])
 
         def is_replaced(one: Constraint) -> bool:
-            if one.kind == "max_share":
+            if one.caps_rows:
                 return bool(budgeted[one.covers(count)].all())
             return one.kind in [other.kind for other in own]
 
         kept = [one for one in problem.given_constraints if not is_replaced(one)]
         return replace(ledger, problem=replace(problem, given_constraints=(*kept, *own)))
 
-    def decide(self, ledger: PredictionLedger, decider: Decider) -> Codes:
+    def run(self, ledger: PredictionLedger, decider: DecideRows) -> Codes:
+        """Return the actions that a ledger's rows would really get."""
+        return self.explored(ledger, self.decide(ledger, decider))
+
+    def decide(self, ledger: PredictionLedger, decider: DecideRows) -> Codes:
         """Return the decisions for a ledger's rows, before any is drawn at random."""
         if self.budget is None:
             return decider(np.arange(len(ledger.dataset)), None)
@@ -101,7 +109,9 @@ class Deployment:
         """Return how much of each of the budget's totals some decisions use, weights included."""
         return np.array([ledger.counts(one, actions)[0].sum() for one, _ in self.totals])
 
-    def _within_budget(self, ledger: PredictionLedger, rows: Positions, decider: Decider) -> Codes:
+    def _within_budget(
+        self, ledger: PredictionLedger, rows: Positions, decider: DecideRows
+    ) -> Codes:
         """Decide a batch with its share of the budget, of which a row uses its weight's worth."""
         weights, batch = ledger.dataset.weights[rows], ledger.take(rows)
         totals = np.array([total for _, total in self.totals]) * (weights.sum() / self.batch_size)

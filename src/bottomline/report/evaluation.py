@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -15,20 +15,19 @@ from bottomline.data.labels import Label
 from bottomline.data.protected import read_protected
 from bottomline.ledger.mixtures import Mixture, Strategy, averaged
 from bottomline.objectives.payoffs import Scorer
-from bottomline.policy.budgets import Budget
 from bottomline.policy.ledger import PredictionLedger
-from bottomline.policy.policy import Policy, choose_actions, decided_ledger
+from bottomline.policy.policy import Policy, decided_ledger, decider_of
 from bottomline.policy.problem import DecisionProblem
 from bottomline.policy.rule_selection import metrics_of
 from bottomline.policy.rules import ExpectedValueRule, Rule
 from bottomline.report.current_rule import baseline_columns
-from bottomline.report.deployment import BY_RULE, Deployment
+from bottomline.report.deployment import BY_RULE, Deployment, deciding
 from bottomline.report.no_model import NoModel, without_model
 from bottomline.report.summary import Figures, interval_of
 from bottomline.report.supply import Supply, supply_of
 from bottomline.tasks.classification import Prediction
-from bottomline.tasks.distributions import EqualScenarios
-from bottomline.tasks.numeric import NumericPrediction, distribution_of
+from bottomline.tasks.distributions import Distribution, EqualScenarios
+from bottomline.tasks.numeric import NumericPrediction
 
 
 class EvaluationOptions(NamedTuple):
@@ -84,8 +83,7 @@ class Evaluation:
         deployment = deployment.checked(policy, dataset)
         ledger, preferred = decided_ledger(policy, dataset)
         if deployment.budget is not None:
-            decider = partial(decide_rows, policy.problem, policy.rule, ledger.prediction)
-            preferred = deployment.decide(ledger, decider)
+            preferred = deployment.decide(ledger, deciding(decider_of(policy), ledger.prediction))
         actions = deployment.explored(ledger, preferred)
         ledger = deployment.constrained(ledger).beside(actions)
         return cls(policy, ledger, actions, preferred, current, deployment, dataset.frame)
@@ -101,10 +99,10 @@ class Evaluation:
             named=self.named.iloc[rows],
         )
 
-    def under(self, rule: Rule) -> Codes:
-        """Return the decisions of another rule, if it ran as the policy's does."""
-        decider = partial(decide_rows, self.policy.problem, rule, self.ledger.prediction)
-        return self.deployment.explored(self.ledger, self.deployment.decide(self.ledger, decider))
+    def under(self, rule: Rule, deployment: Deployment | None = None) -> Codes:
+        """Return the policy's decisions if it had another rule, and any other ``deployment``."""
+        decider = deciding(replace(decider_of(self.policy), rule=rule), self.ledger.prediction)
+        return (deployment or self.deployment).run(self.ledger, decider)
 
     def table(self) -> pd.DataFrame:
         """Return a line for each row, from which the payoff and every baseline can be added up."""
@@ -126,8 +124,8 @@ class Evaluation:
             if actions is not None:
                 table[f"decision_{name}"] = self._decoded(actions)
                 table[f"payoff_{name}"] = self.ledger.payoffs(actions)
-        if problem.actions:
-            table[[f"payoff_if_{action}" for action in problem.actions]] = self.ledger.realized
+        for action, earned in zip(problem.actions, self.ledger.realized.T, strict=True):
+            table[f"payoff_if_{action}"] = earned
         return table
 
     @property
@@ -183,12 +181,23 @@ class Evaluation:
         return supply_of(formulas, self.dataset) if formulas else None
 
     @cached_property
+    def distribution(self) -> Distribution | None:
+        """Each row's distribution, if the outcome is a number that no action changes."""
+        prediction = self.ledger.prediction
+        return prediction.distribution if isinstance(prediction, NumericPrediction) else None
+
+    @cached_property
+    def as_observed(self) -> Prediction:
+        """The prediction of the outcomes that were seen, under any actions that the rows got."""
+        treatment = self.dataset.treatment
+        return self.ledger.prediction.under(treatment and treatment.actions)
+
+    @cached_property
     def by_forecast(self) -> Codes | None:
         """The decisions of someone who takes a numeric outcome's forecast for certain."""
-        prediction = self.ledger.prediction
-        if not (isinstance(prediction, NumericPrediction) and self.problem.payoffs):
+        if self.distribution is None or not self.problem.payoffs:
             return None
-        forecast = distribution_of(prediction).mean
+        prediction, forecast = self.ledger.prediction, self.distribution.mean
         if formulas := self.problem.quantities:
             allowed, supply = formulas.range(prediction.frame), self.supply
             return allowed.nearest(supply.quantities_for(forecast)) if supply else None
@@ -232,15 +241,3 @@ class Evaluation:
         parts = np.array([actions for _, actions in decisions.parts])
         shared: Any = None if self.problem.actions else averaged(np.asarray, decisions)
         return np.where((parts == parts[0]).all(axis=0), self.problem.decode(parts[0]), shared)
-
-
-def decide_rows(
-    problem: DecisionProblem,
-    rule: Rule,
-    prediction: Prediction,
-    rows: Positions,
-    budget: Budget | None,
-) -> Codes:
-    """Decide the rows at some rising positions as one batch."""
-    batch = prediction if len(rows) == len(prediction) else prediction.take(rows)
-    return choose_actions(problem, rule, batch, budget)

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from bottomline.errors import listing
+from bottomline.objectives.constraints import KINDS
 from bottomline.report.charts import MAX_SERIES, Axis, Chart, Series
 from bottomline.report.numbers import money, number, percent
 from bottomline.report.page import render
@@ -32,6 +33,7 @@ def render_monitoring(summary: Figures) -> str:
         "charts": _charts(summary),
         "outcome_name": partial(_outcome_name, summary),
         "policy_name": partial(policy_name, summary),
+        "kinds": KINDS,
         "constraint_name": _constraint_name,
         "constraint_value": _constraint_value,
     }
@@ -175,17 +177,21 @@ def _outcome_name(summary: Figures, outcome: Any) -> str:
 
 
 def _constraint_value(constraint: Figures, value: float | None) -> str:
-    return number(value) if constraint["kind"].startswith("max_mean_") else percent(value, 2)
+    return percent(value, 2) if KINDS[constraint["kind"]].is_share else number(value)
 
 
 def _constraint_name(constraint: Figures) -> str:
-    if (total := constraint["kind"].removeprefix("max_mean_")) != constraint["kind"]:
-        return f"a mean {total} of at most {number(constraint['bound'])}"
-    bound = f"{100 * constraint['bound']:g}%"
+    measure = KINDS[constraint["kind"]]
+    side = "at most" if measure.is_cap else "at least"
+    if not measure.is_share:
+        return f"a {measure.words} of {side} {number(constraint['bound'])}"
+    bound = f"{side} {100 * constraint['bound']:g}%"
     rows = "flagged rows" if constraint["of"] is None else f"'{constraint['of']}'"
-    if constraint["kind"] == "max_share":
-        return f"at most {bound} {rows}"
-    return f"a {constraint['kind'].removeprefix('min_')} of at least {bound} for {rows}"
+    return (
+        f"{bound} {rows}"
+        if measure.words == "share"
+        else f"a {measure.words} of {bound} for {rows}"
+    )
 
 
 def _charts(summary: Figures) -> dict[str, Chart]:

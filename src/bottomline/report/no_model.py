@@ -19,12 +19,12 @@ from bottomline.ledger.mixtures import Mixture, Strategy
 from bottomline.objectives.constraints import Constraint
 from bottomline.objectives.numeric_payoffs import SPEND
 from bottomline.policy.ledger import PredictionLedger
-from bottomline.policy.nonlinear_payoffs import NonlinearPayoffs
 from bottomline.policy.policy import Policy
 from bottomline.policy.rules import ExpectedValueRule, QuantityRule
 from bottomline.tasks.classification import Prediction
 from bottomline.tasks.distributions import EqualScenarios, slice_means
 from bottomline.tasks.experiment import EffectPrediction
+from bottomline.tasks.experiments.nonlinear_payoffs import NonlinearPayoffs
 from bottomline.tasks.numeric import BASE_SLICES
 
 MAX_ROUNDS = 40

@@ -15,7 +15,7 @@ from sklearn.pipeline import Pipeline
 from bottomline.data.files import replacing
 from bottomline.data.frames import Name, as_names
 from bottomline.errors import InputError, hint
-from bottomline.policy.budgets import Budget
+from bottomline.objectives.constraints import Budget
 from bottomline.policy.policy import Policy
 from bottomline.report.alternatives import Alternatives
 from bottomline.report.charts import Chart

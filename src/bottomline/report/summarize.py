@@ -143,10 +143,9 @@ def _decided_by(model: Any, evaluation: Evaluation, X: pd.DataFrame) -> Codes:
     ledger, deployment = evaluation.ledger, evaluation.deployment
     if not isinstance(getattr(model, "policy_", model), Policy):
         return model_actions(model, ledger.problem, X)
-    actions = deployment.decide(
+    return deployment.run(
         ledger, lambda rows, budget: model_actions(model, ledger.problem, X.iloc[rows], budget)
     )
-    return deployment.explored(ledger, actions)
 
 
 def _figures(evaluation: Evaluation, overlap: Overlap) -> Figures:

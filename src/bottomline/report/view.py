@@ -23,6 +23,19 @@ class ActionWords(NamedTuple):
     done: str
 
 
+class Terms(NamedTuple):
+    """The words that depend on whether the actions change the outcome."""
+
+    subject: str
+    realized: str
+    acted_on: str
+    share_acted_on: str
+
+
+OF_PREDICTIONS = Terms("predicting", "actual", "are flagged", "Share of rows flagged")
+OF_EFFECTS = Terms("effects on", "measured", "get an action", "Share of rows that get an action")
+
+
 class SummaryView(dict[str, Any]):
     """What a section renders from. Use ``get`` for a key that an earlier release did not write."""
 
@@ -37,6 +50,7 @@ class SummaryView(dict[str, Any]):
         self.has_own_model = self.policy.get("origin", "search") != "search"
         self.fitted_rows = "calibration rows" if self.has_own_model else "training rows"
         self.target = str(self.data["target"] or "the outcome")
+        self.terms = OF_EFFECTS if self.test.get("experiment") else OF_PREDICTIONS
         self.decision = "action" if self.policy["actions"] else "quantity"
         self.better = "higher" if self.objective["greater_is_better"] else "lower"
 

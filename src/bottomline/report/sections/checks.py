@@ -52,17 +52,17 @@ def _figures(evaluation: Evaluation) -> Figures:
         found = find_leaks(test if training is None else training, doubted)
         found = find_leaks(test, doubted) if found is None else found
         leaks = None if found is None else {name: leak.score for name, leak in found.items()}
-    prediction = evaluation.ledger.prediction.under(test.treatment and test.treatment.actions)
-    predicted = np.average(prediction.probability, axis=0, weights=test.weights)
+    predicted = np.average(evaluation.as_observed.probability, axis=0, weights=test.weights)
+    shares = task.base_rates(test)
     outcomes = [
         {
-            "outcome": task.labels.outcomes[code],
+            "outcome": label,
             "rows": int(np.count_nonzero(test.weights[test.outcomes == code])),
-            "share": share,
+            "share": shares[code],
             "predicted_share": float(predicted[code]),
             "training_share": rates[code] if rates else None,
         }
-        for code, share in enumerate(() if test.is_numeric else task.base_rates(test))
+        for code, label in enumerate(task.labels.outcomes)
     ]
     checks = {"outcomes": outcomes, "leaks": leaks, "confirmed": test.roles.trusted("leak")}
     return checks | {"drift": drift.figures() if histograms else None}

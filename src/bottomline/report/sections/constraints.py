@@ -6,10 +6,11 @@ from functools import partial
 import numpy as np
 
 from bottomline.data.frames import Codes, finite
-from bottomline.objectives.constraints import ROUNDING, Constraint
+from bottomline.objectives.constraints import KINDS, ROUNDING, Constraint
+from bottomline.objectives.numeric_payoffs import SPEND
 from bottomline.report.blocks import Block, Column, heading, note, table
 from bottomline.report.evaluation import Evaluation
-from bottomline.report.numbers import capitalized, money, number, percent, rows
+from bottomline.report.numbers import capitalized, number, percent, rows
 from bottomline.report.section import Section
 from bottomline.report.summary import Figures
 from bottomline.report.view import SummaryView
@@ -20,6 +21,14 @@ STATES = {
     "within_error": "was missed, but only by an amount that could be luck",
     "broken": "was violated",
     "undefined": "could not be measured",
+}
+# What a shadow price means, for each kind of constraint that has plainer words for it.
+PRICES = {
+    "max_share": "Capacity for one more row is worth {price}.",
+    "max_mean_quantity": "Room for one more unit is worth {price}.",
+    "max_mean_spend": "Each further {unit} of total spend would add {price} to the total payoff.",
+    "min_recall": "Having to catch one more row would cost {price}.",
+    "min_precision": "Allowing one more false positive is worth about {at_bound}.",
 }
 
 
@@ -74,24 +83,26 @@ def _state(
 
 def constraint_name(summary: SummaryView, constraint: Figures) -> str:
     """Say what a constraint requires."""
-    if constraint["kind"].startswith("max_mean_"):
+    measure, action = KINDS[constraint["kind"]], constraint["of"]
+    side = "at most" if measure.is_cap else "at least"
+    if not measure.is_share:
         bound = constraint_value(summary, constraint, constraint["bound"])
-        return f"the mean {constraint['kind'].removeprefix('max_mean_')} is at most {bound}"
-    bound, action = f"{100 * constraint['bound']:g}%", constraint["of"]
+        return f"the {measure.words} is {side} {bound}"
+    bound = f"{100 * constraint['bound']:g}%"
     done = "flagged" if action is None else summary.action(action).done
     if action is None and len(actions := summary.policy["actions"]) == 2:
         done = summary.action(actions[1]).done
-    if constraint["kind"] == "max_share":
-        return f"at most {bound} of rows are {done}"
+    if measure.words == "share":
+        return f"{side} {bound} of rows are {done}"
     of = "" if action is None else f" of the rows {done}"
-    return f"the {constraint['kind'].removeprefix('min_')}{of} is at least {bound}"
+    return f"the {measure.words}{of} is {side} {bound}"
 
 
 def constraint_value(summary: SummaryView, constraint: Figures, value: float | None) -> str:
     """Write a figure in a constraint's own unit."""
-    if constraint["kind"] == "max_mean_spend":
-        return summary.money(value)
-    return number(value) if constraint["kind"] == "max_mean_quantity" else percent(value, 2)
+    if (measure := KINDS[constraint["kind"]]).is_share:
+        return percent(value, 2)
+    return summary.money(value) if measure.resource == SPEND else number(value)
 
 
 def sentences(summary: SummaryView) -> Iterator[str]:
@@ -104,11 +115,11 @@ def sentences(summary: SummaryView) -> Iterator[str]:
             f"The constraint that {constraint_name(summary, one)} {STATES[one['state']]}"
             + ("." if one["value"] is None else f": the test rows gave {value}.")
             + (f" With the random actions, they gave {explored}." if one.get("explored") else "")
-            + _cost(one, summary["currency"])
+            + _cost(summary, one)
         )
 
 
-def _cost(constraint: Figures, currency: str | None) -> str:
+def _cost(summary: SummaryView, constraint: Figures) -> str:
     if constraint["state"] == "broken":
         return " The policy may earn less if it has to meet this constraint."
     if constraint["unused"] and constraint.get("has_ties"):
@@ -123,23 +134,13 @@ def _cost(constraint: Figures, currency: str | None) -> str:
         return (
             f" Capacity for {unused} was left unused, as the policy expected more rows to need it."
         )
-    if price == 0 and constraint["shadow_price"] and constraint["kind"].startswith("max_mean_"):
+    if price == 0 and constraint["shadow_price"] and KINDS[constraint["kind"]].resource:
         return " These rows stayed clearly below it, so on them it was stricter than it had to be."
     if price == 0:
         return " It does not restrict the policy, so relaxing it would earn nothing."
-    if constraint["kind"] == "max_share":
-        return f" Capacity for one more row is worth {money(price, currency)}."
-    if constraint["kind"] == "max_mean_quantity":
-        return f" Room for one more unit is worth {money(price, currency)}."
-    if constraint["kind"] == "max_mean_spend":
-        return (
-            f" Each further {money(1, currency)} of total spend would add "
-            f"{money(price, currency)} to the total payoff."
-        )
-    if constraint["kind"] == "min_recall":
-        return f" Having to catch one more row would cost {money(price, currency)}."
-    worth = money(price * constraint["bound"], currency)
-    return f" Allowing one more false positive is worth about {worth}."
+    sums = {"price": price, "unit": 1, "at_bound": price * constraint["bound"]}
+    words = PRICES.get(constraint["kind"], "Its shadow price is {price}.")
+    return " " + words.format_map({name: summary.money(one) for name, one in sums.items()})
 
 
 def cautions(summary: SummaryView) -> Iterator[str]:
@@ -153,7 +154,7 @@ def _baseline_violates(test: Figures) -> bool:
     if test["yardstick"] != "today":
         return not test["baselines"][test["yardstick"]]["keeps_limits"]
     return any(
-        (one["today"] - one["bound"]) * (1 if one["kind"].startswith("max_") else -1)
+        (one["today"] - one["bound"]) * (1 if KINDS[one["kind"]].is_cap else -1)
         > STANDARD_ERRORS * (one["standard_error"] or 0) + ROUNDING
         for one in test["limits"]
         if one["today"] is not None

@@ -126,7 +126,7 @@ def _render_today(summary: SummaryView) -> Iterator[Block]:
 def _by_outcome(summary: SummaryView, side: str, payoff: float | None) -> Iterator[Markup]:
     """Yield tables by action and outcome. ``side`` ends the keys of the policy or of today."""
     test, size = summary.test, len(summary.test["outcomes"])
-    lines = [
+    lines: list[Figures] = [
         {
             "name": summary.action(one["action"]).name,
             "cells": [*test["results"][place * size :][:size], one],

@@ -15,7 +15,6 @@ from bottomline.report.section import Finding, Section
 from bottomline.report.summary import Figures
 from bottomline.report.view import SummaryView
 from bottomline.tasks.distributions import Distribution
-from bottomline.tasks.numeric import distribution_of
 
 LEVELS = (0.025, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.975)
 COVERAGES = (0.5, 0.8, 0.95)
@@ -25,10 +24,9 @@ MEAN_SHIFT = 0.1
 
 def _figures(evaluation: Evaluation) -> Figures | None:
     """Return how the outcomes lay against their forecasts, their quantiles and their intervals."""
-    if not evaluation.dataset.is_numeric or evaluation.problem.assignment:
+    if (distribution := evaluation.distribution) is None:
         return None
     outcomes, weights = evaluation.dataset.outcomes, evaluation.dataset.weights
-    distribution = distribution_of(evaluation.ledger.prediction)
 
     def mean(values: Any) -> float:
         return float(np.average(values, weights=weights))

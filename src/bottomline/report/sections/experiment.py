@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import stats
 
-from bottomline.data.frames import Flags, Floats, finite, totals_by
+from bottomline.data.frames import Codes, Flags, Floats, finite, totals_by
 from bottomline.ledger.intervals import CONFIDENCE
 from bottomline.models.covariates import Covariates
 from bottomline.models.learners.effects import EffectLearner
@@ -71,7 +71,9 @@ def _figures(evaluation: Evaluation) -> Figures | None:
         "balance": _balance(evaluation),
         "as_assigned": {"payoff": float(ledger.observed.sum()), "gain": float(gains.sum())}
         | {"gain_interval": interval_of(*ledger.clusters.interval(gains)[1:])},
-        "rows_needed": _rows_needed(evaluation),
+        "rows_needed": _rows_needed(
+            ledger, evaluation.actions, evaluation.baseline.astype(np.intp)
+        ),
     }
 
 
@@ -152,14 +154,11 @@ def _largest_difference(terms: Floats, weights: Floats, possible: Flags) -> floa
     return largest
 
 
-def _rows_needed(evaluation: Evaluation) -> int | None:
+def _rows_needed(ledger: ExperimentLedger, ours: Codes, theirs: Codes) -> int | None:
     """Return how many test rows would prove the gain that the policy expects, if it expects one.
 
     The measured gain is mostly luck where it is unproven, and so is no guide to that.
     """
-    ledger = evaluation.ledger
-    assert isinstance(ledger, ExperimentLedger)
-    ours, theirs = evaluation.actions, evaluation.baseline.astype(np.intp)
     counts = ledger.measured(ours)[np.arange(len(ours)), theirs] * ledger.dataset.weights
     expected = counts @ (ledger.prediction.expected(ours) - ledger.prediction.expected(theirs))
     error = ledger.compare(ours, theirs).standard_error

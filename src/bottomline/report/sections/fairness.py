@@ -34,7 +34,15 @@ from bottomline.report.groups import (
     proxies_of,
     share,
 )
-from bottomline.report.numbers import capitalized, number, percent, ratio, rows, span
+from bottomline.report.numbers import (
+    NOT_APPLICABLE,
+    capitalized,
+    number,
+    percent,
+    ratio,
+    rows,
+    span,
+)
 from bottomline.report.section import Section
 from bottomline.report.summary import Figures
 from bottomline.report.view import SummaryView
@@ -116,7 +124,7 @@ def _calibration(evaluation: Evaluation, rows: Flags) -> Figures:
     Of more than two labels, they are the shares of all but the first.
     """
     dataset, clusters = evaluation.dataset, evaluation.ledger.clusters
-    prediction = evaluation.ledger.prediction.under(dataset.treatment and dataset.treatment.actions)
+    prediction = evaluation.as_observed
     if dataset.is_numeric:
         predicted = distribution_of(prediction.take(np.flatnonzero(rows))).mean
         observed = mean(dataset.outcomes * dataset.weights, rows, clusters)
@@ -259,9 +267,14 @@ def _name(group: Figures) -> Markup:
 
 
 def _with_interval(write: Callable[[Any], str], bound: Any = None) -> Callable[[Estimate], str]:
-    return lambda one: stacked(
-        write(one and one["value"]), span(one and one["interval"], bound or write)
-    )
+    def cell(one: Estimate) -> str:
+        return (
+            stacked(write(one["value"]), span(one["interval"], bound or write))
+            if one
+            else NOT_APPLICABLE
+        )
+
+    return cell
 
 
 def _terms(summary: SummaryView, groups: list[Figures]) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -12,6 +13,7 @@ from bottomline.objectives.numeric_payoffs import SPEND
 from bottomline.policy.rules import ExpectedValueRule, QuantityRule
 from bottomline.report.blocks import Block, Charts, code, note
 from bottomline.report.charts import DEEPEST, Axis, Chart, Series, band
+from bottomline.report.deployment import BY_RULE
 from bottomline.report.evaluation import Evaluation
 from bottomline.report.section import Section
 from bottomline.report.summary import Figures, interval_of
@@ -74,7 +76,7 @@ def _spend_curve(evaluation: Evaluation) -> Figures | None:
         return None
 
     is_on_spend = any(one.resource == SPEND for one, _ in evaluation.deployment.totals)
-    decide = ledger.decide if is_on_spend else evaluation.under
+    decide = partial(evaluation.under, deployment=BY_RULE if is_on_spend else None)
 
     def point(actions: Codes) -> Figures:
         gain = ledger.compare(actions, evaluation.baseline)
@@ -108,18 +110,13 @@ def _render_gain(summary: SummaryView) -> Iterator[Block]:
     beyond = [at for at, gain in enumerate(gains) if gain < floor or shares[at] > reach]
     start = max((at + 1 for at in beyond if at < place - 1), default=0)
     end = min((at for at in beyond if at > place + 1), default=None)
-    done, which = "are flagged", "flagged"
-    if summary.test.get("experiment"):
-        done, which = "get an action", "that get an action"
     drawn = [
         Series("Gain at each share of rows", shares[start:end], gains[start:end]),
         Series("This policy", [own["share"]], [own["gain"]], "mark"),
         *band(shares[start:end], (curve.get("intervals") or [])[start:end]),
     ]
-    title, x = (
-        f"Gain as more rows {done}, most valuable first",
-        Axis(f"Share of rows {which}", "share", [0]),
-    )
+    title = f"Gain as more rows {summary.terms.acted_on}, most valuable first"
+    x = Axis(summary.terms.share_acted_on, "share", [0])
     yield Charts({"gain": Chart(title, x, summary.gain_axis, drawn)})
     other = ", or violates the constraints" if summary.test["limits"] else ""
     yield note(

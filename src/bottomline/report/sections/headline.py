@@ -114,7 +114,7 @@ def render(summary: SummaryView) -> Iterator[Block]:
     """Yield the first screen."""
     test, data, said = summary.test, summary.data, sentences(summary)
     subject = summary.get("outcome_names", {}).get(str(data["positive"])) or data["target"]
-    about = subject and f"{'effects on' if test.get('experiment') else 'predicting'} {subject}"
+    about = subject and f"{summary.terms.subject} {subject}"
     kicker = " · ".join(filter(None, ["Bottomline report", about, data["source"]]))
     yield paragraph(kicker, style="kicker")
     yield Markup("<h1>{}</h1>").format(verdict(summary))

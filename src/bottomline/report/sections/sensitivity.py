@@ -55,10 +55,7 @@ def _figures(evaluation: Evaluation) -> Figures | None:
     totals = np.array([(evaluation.payoffs - ledger.payoffs(one)).sum() for one in baselines])
     sizes = ledger.realized if ledger.problem.actions else ledger.payoffs(evaluation.baseline)
     tolerance, costs = SAME_MONEY * np.abs(sizes).sum(), []
-    assumptions = _terms if evaluation.dataset.is_numeric else _cells
-    for named, total in (_costs_and_worth if ledger.problem.assignment else assumptions)(
-        evaluation
-    ):
+    for named, total in _assumptions(evaluation):
         slopes = total(evaluation.actions) - np.array([*map(total, baselines)])
         slopes[np.abs(slopes) <= tolerance] = 0
         costs.append(
@@ -84,6 +81,14 @@ def _baselines(evaluation: Evaluation) -> list[Codes]:
     return allowed + [one for one in others if ledger.satisfies(one, ledger.problem.constraints)]
 
 
+def _assumptions(evaluation: Evaluation) -> Iterator[Assumption]:
+    if isinstance(ledger := evaluation.ledger, ExperimentLedger):
+        return _costs_and_worth(ledger, evaluation.actions)
+    if isinstance(payoffs := ledger.problem.payoffs, QuantityFormulas | ActionFormulas):
+        return _terms(payoffs, ledger.dataset)
+    return _cells(evaluation)
+
+
 def _cells(evaluation: Evaluation) -> Iterator[Assumption]:
     """Yield each payoff that holds money, then each action's payoffs together, as one fee moves."""
     problem, outcomes = evaluation.problem, evaluation.dataset.outcomes
@@ -104,24 +109,20 @@ def _total_of_action(action: int, rows: Positions, realized: Floats, actions: Co
     return float(realized @ (actions[rows] == action))
 
 
-def _terms(evaluation: Evaluation) -> Iterator[Assumption]:
+def _terms(payoffs: QuantityFormulas | ActionFormulas, dataset: Dataset) -> Iterator[Assumption]:
     """Yield each term of a numeric outcome's formulas. One that actions share moves in all."""
-    dataset, payoffs = evaluation.dataset, evaluation.problem.payoffs
-    assert isinstance(payoffs, QuantityFormulas | ActionFormulas)
     for name, (formula, alone) in payoffs.by_term().items():
         named = {"action": None, "outcome": None, "term": name, "formula": formula}
         yield named, partial(_total_earned, alone, dataset)
 
 
-def _costs_and_worth(evaluation: Evaluation) -> Iterator[Assumption]:
+def _costs_and_worth(ledger: ExperimentLedger, ours: Codes) -> Iterator[Assumption]:
     """Yield what each action of an experiment costs in itself, and what the outcome is worth.
 
     Every action's payoffs hold the same worth, so it would mislead to move one of them alone.
     """
-    ledger, matrix = evaluation.ledger, evaluation.problem.matrix
-    assert isinstance(ledger, ExperimentLedger)
+    frame, matrix = ledger.dataset.frame, ledger.problem.matrix
     assert matrix is not None
-    frame, ours = ledger.dataset.frame, evaluation.actions
     if isinstance(matrix, ActionFormulas):
         with np.errstate(all="ignore"):
             at_zero = [one.bind(frame)(outcome=np.zeros(len(frame))) for (one,) in matrix.exprs]

@@ -83,7 +83,7 @@ def _expected_payoff(evaluation: Evaluation) -> float | None:
 
 def _render_expected_payoff(summary: SummaryView) -> Iterator[Block]:
     expected, earned = (summary.money(summary.test[key]) for key in ("expected_payoff", "payoff"))
-    how = "measured" if summary.test.get("experiment") else "actual"
+    how = summary.terms.realized
     yield (
         f"The policy expected a payoff of {expected} on the test rows, and the {how} payoff was "
         f"{earned}."
