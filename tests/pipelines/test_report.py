@@ -23,14 +23,12 @@ def marked_up(project):
     return project
 
 
-def test_text_in_the_ledger_does_not_run_in_a_spreadsheet(marked_up):
+def test_the_user_s_text_stays_text_in_a_spreadsheet_and_in_a_browser(marked_up, show):
     ledger = marked_up.table("ledger.csv")
     assert ledger["id"].tolist() == [f"'=1+{row}" for row in ledger["row"]]
     assert {*ledger["decision"]} == {"'@SUM(1)", MARKUP}
     assert ledger["payoff"].sum() == pytest.approx(marked_up.summary()["test"]["payoff"])
 
-
-def test_a_browser_shows_the_summary_s_figures_and_the_user_s_text_as_text(marked_up, show):
     page = show(marked_up.file("report.html", "mine").read_text(encoding="utf-8"))
     test, text = marked_up.summary()["test"], page.inner_text("body")
     assert page.locator("img").count() == 0
@@ -45,7 +43,7 @@ def test_currency_and_segments_change_without_a_search_and_are_checked_before_on
         with pytest.raises(InputError, match=message):
             project.run("mine", report={"segments": name})
     assert not [*project.folder.glob("data/06_models/*")]
-    project.run("mine")
+    project.run_once("payments")
     before = project.summary()
     project.run("mine", ["evaluation", "reporting"], report={"currency": "CHF", "segments": "shop"})
     after, page = project.summary(), project.file("report.html", "mine").read_text("utf-8")
@@ -65,7 +63,7 @@ def test_outcomes_can_be_named_and_the_gain_given_for_a_year(project, trained):
 
 
 def test_kedro_viz_has_a_layer_for_each_dataset_and_previews_tables_and_charts(project):
-    project.run(search={"n_iter": 1, "cv": 2, "n_jobs": 1})
+    project.run(search={"n_iter": 1, "cv": 2, "n_jobs": 1, "models": ["lightgbm"]})
     # Not through `kedro viz run`, which asks the internet for its latest version.
     done = project.kedro("viz", "build", "--include-previews")
     api = project.folder / "build/api"

@@ -18,6 +18,8 @@ from bottomline import (
     evaluate,
     load_policy,
 )
+from bottomline.report.sections.headline import verdict
+from bottomline.report.view import SummaryView
 
 ERRORS = CostBenefitMatrix(false_positive=-1, false_negative=-1)
 COSTS = CostBenefitMatrix(false_positive=-5, false_negative="-amount")
@@ -70,13 +72,16 @@ def drifting(rng):
 
 
 @pytest.mark.parametrize("world", [copies, coarse_copies, customers, named_customers, drifting])
-def test_noise_gives_a_clear_gain_no_more_often_than_the_level_allows(world):
+def test_noise_gives_a_clear_gain_no_more_often_than_the_level_allows(world, only_sections):
+    only_sections()
+
     def claims_a_gain(seed, guarded=True):
         X, y, options = world(np.random.default_rng(seed))
         X, X_test, y, y_test = train_test_split(X, y, random_state=seed)
         if guarded:
             report = evaluate(remembering(**options).fit(X, y), X_test, y_test)
-            return report.figures["gain_is_clear"] or "<h1>The policy earns" in report.html
+            said = verdict(SummaryView(report.summary))
+            return report.figures["gain_is_clear"] or said.startswith("The policy earns")
         search = remembering(confirmed=[*X]).fit(X, y, groups=np.arange(len(y)))
         return evaluate(search, X_test, y_test, groups=np.arange(len(y_test))).figures["gain"] > 10
 

@@ -47,7 +47,8 @@ def reworded_without_spaces(rng):
         (reworded_without_spaces, ERRORS),
     ],
 )
-def test_near_copies_stay_in_one_fold_and_count_as_repeats(table, scoring, tmp_path):
+def test_near_copies_stay_in_one_fold_and_count_as_repeats(table, scoring, tmp_path, only_sections):
+    only_sections()
     rng = np.random.default_rng(1)
     X, y = table(rng), rng.integers(2 if scoring is ERRORS else 50, size=300)[ORIGINALS]
     search = fitted(X[:900], y[:900], scoring)

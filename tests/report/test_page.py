@@ -48,6 +48,13 @@ TORN_SIGNS = r"""() => {
     }
     return loose;
 }"""
+LOOKS = """figures => figures.map(figure => [
+    ...figure.querySelectorAll('polyline, circle, text, line')
+].map(one => {
+    const {stroke, fill, fontSize} = getComputedStyle(one);
+    return [one.outerHTML, stroke, fill, fontSize].join();
+}).join())"""
+NOTEBOOK = '<!doctype html><figure id="theirs" class="mark">A notebook</figure>'
 
 
 class Own(BinaryClassificationObjective):
@@ -74,9 +81,9 @@ KINDS = {
 
 
 def table(seed, graded=False):
-    X = synthetic_transactions(3_000, seed).drop(columns="transaction")
+    X = synthetic_transactions(1_500, seed).drop(columns="transaction")
     y = X.pop("fraud")
-    X["paid"] = pd.Timestamp("2026-01-01") + pd.to_timedelta(2 * (X.index + seed * 3_000), "h")
+    X["paid"] = pd.Timestamp("2026-01-01") + pd.to_timedelta(2 * (X.index + seed * 1_500), "h")
     return X, (X["payments_today"] + y + X["abroad"]).clip(0, 5).map(
         "abcdef".__getitem__
     ) if graded else y
@@ -95,8 +102,12 @@ def report(request):
     asked = {"baseline": today.get(request.param), "currency": "€", "segments": ["shop", "hour"]}
     asked |= {"yearly_volume": 250_000, "outcome_names": {"a": "top grade"} if graded else None}
     if request.param == "leads":
-        asked |= {"sample_weight": np.arange(3_000) % 3 / 2, "groups": np.arange(3_000) % 50}
+        asked |= {"sample_weight": np.arange(1_500) % 3 / 2, "groups": np.arange(1_500) % 50}
     return reported(*table(0, graded), *table(1, graded), KINDS[request.param], **asked)
+
+
+def in_a_notebook(report):
+    return NOTEBOOK + "".join(one._repr_html_() for one in report.charts.values())
 
 
 def leaves(value):
@@ -152,21 +163,22 @@ def test_the_first_screen_has_the_result_and_the_ledger_adds_up_to_it(report, sh
     assert headings > ALWAYS
 
 
-@pytest.mark.parametrize(("width", "media"), [(1280, "screen"), (360, "screen"), (688, "print")])
-def test_it_fits_a_laptop_a_phone_and_a_sheet_of_paper(width, media, report, show):
-    page = show(report.html, width=width)
-    page.emulate_media(media=media)
-    assert page.evaluate("document.documentElement.scrollWidth") <= width
+def test_it_fits_a_laptop_a_phone_and_a_sheet_of_paper(report, show):
     outside = """[...document.querySelectorAll('text, circle, polyline')].filter(one => {
         const [mark, box] = [one, one.closest('figure')].map(it => it.getBoundingClientRect());
         return mark.left < box.left - 2 || mark.right > box.right + 2 || mark.bottom > box.bottom;
     }).map(one => one.outerHTML)"""
-    assert page.evaluate(outside) == []
-    assert page.evaluate(TORN_SIGNS) == 0
-    assert not re.search(
-        r"\b(None|nan|inf)\b", page.inner_text("header") + page.inner_text("#money")
-    )
-    assert page.locator(".signatures").is_visible() == (media == "print")
+    page = show(report.html)
+    for width, media in [(1280, "screen"), (360, "screen"), (688, "print")]:
+        page.set_viewport_size({"width": width, "height": 720})
+        page.emulate_media(media=media)
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert page.evaluate(outside) == []
+        assert page.evaluate(TORN_SIGNS) == 0
+        assert not re.search(
+            r"\b(None|nan|inf)\b", page.inner_text("header") + page.inner_text("#money")
+        )
+        assert page.locator(".signatures").is_visible() == (media == "print")
 
 
 def test_the_user_s_text_stays_text_everywhere(show):
@@ -204,29 +216,28 @@ def test_the_summary_has_the_declared_keys_and_a_version(report):
     assert report.summary["format_version"] == FORMAT_VERSION == 1
 
 
-def test_each_chart_looks_the_same_alone_and_leaves_the_notebook_s_style_alone(
-    report, show, tmp_path
-):
-    looks = """figure => [...figure.querySelectorAll('polyline, circle, text, line')].map(one => {
-        const {stroke, fill, fontSize} = getComputedStyle(one);
-        return [one.outerHTML, stroke, fill, fontSize];
-    })"""
-    notebook = '<!doctype html><figure id="theirs" class="mark">A notebook</figure>'
-    drawn = [one.evaluate(looks) for one in show(report.html).locator("figure").all()]
+def test_each_chart_looks_the_same_alone(report, show):
+    drawn = show(report.html).locator("figure").evaluate_all(LOOKS)
     assert len(drawn) == len(report.charts) > 2
-    cells = show(notebook + "".join(one._repr_html_() for one in report.charts.values()), width=390)
-    alone = cells.locator(".bottomline figure").all()
-    assert sorted(one.evaluate(looks) for one in alone) == sorted(drawn)
-    assert all(one.locator(".plot > svg").bounding_box()["height"] > 200 for one in alone)
+    cells = show(in_a_notebook(report), width=390)
+    assert sorted(cells.locator(".bottomline figure").evaluate_all(LOOKS)) == sorted(drawn)
+    heights = "plots => plots.map(one => one.getBoundingClientRect().height)"
+    assert min(cells.locator(".plot > svg").evaluate_all(heights)) > 200
     assert cells.evaluate("[document.scripts.length, document.body.scrollWidth <= 390]") == [0, 1]
+
+
+@pytest.mark.parametrize("report", ["fraud"], indirect=True)
+def test_a_chart_leaves_the_notebook_s_style_alone_and_can_be_saved(report, show, tmp_path):
     style = """[theirs, document.body].map(one => getComputedStyle(one))
         .map(one => [one.color, one.font, one.margin])"""
-    assert cells.evaluate(style) == show(notebook).evaluate(style)
+    cells = show(in_a_notebook(report))
+    assert cells.evaluate(style) == show(NOTEBOOK).evaluate(style)
 
     report.charts["roc"].save(tmp_path / "roc.html")
     saved = show((tmp_path / "roc.html").read_text(encoding="utf-8"))
     assert saved.title() == "ROC curve"
-    assert saved.locator("figure").evaluate(looks) in drawn
+    (drawn,) = saved.locator("figure").evaluate_all(LOOKS)
+    assert drawn in cells.locator("figure").evaluate_all(LOOKS)
     with pytest.raises(InputError, match=r"must end in \.html"):
         report.charts["roc"].save(tmp_path / "roc.png")
     with pytest.raises(InputError, match="Did you mean 'calibration'"):

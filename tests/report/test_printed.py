@@ -12,8 +12,10 @@ from sklearn.metrics import log_loss
 
 from bottomline import CostBenefitMatrix, FraudCost, InputError, evaluate, fit_policy
 from bottomline.objectives import Metric, MetricTargets
+from bottomline.objectives.constraints import KINDS, Measure
+from bottomline.report.model_card import render_card
 from bottomline.report.page import charts_of, render_page
-from bottomline.report.printed import run_sentences
+from bottomline.report.printed import candidate_sentences, run_sentences
 
 COSTS = CostBenefitMatrix(false_positive=-1, false_negative=-5)
 
@@ -234,3 +236,37 @@ def test_savings_are_left_out_if_the_policy_turns_a_cost_into_a_profit(policy_fo
     assert report.figures["gain_is_clear"]
     assert "savings" not in repr(report)
     assert "Savings" not in render_page(report.summary)
+
+
+def test_the_best_rows_are_named_only_if_they_carry_the_gain(policy_for):
+    policy = policy_for(CostBenefitMatrix(-5, 0, -5, "-amount"), *drawn(0))
+    X, y = drawn(1)
+    assert "comes from the best" not in evaluate(policy, X, y, baseline="0").html
+    X.loc[y.idxmax(), "amount"] = 1e6
+    assert "comes from the best 10 rows" in evaluate(policy, X, y, baseline="0").html
+
+
+def test_a_new_kind_of_constraint_is_worded_by_its_measure(policy_for, monkeypatch):
+    wrong = Measure(
+        "false positive rate", True, lambda acted, right: (acted * (1 - right), 1 - right)
+    )
+    monkeypatch.setitem(KINDS, "max_false_alarms", wrong)
+    policy = policy_for(
+        COSTS, *drawn(0), limits={"max_false_alarms": 0.1}, decision="expected_value"
+    )
+    said = repr(evaluate(policy, *drawn(0)))
+    assert "that the false positive rate is at most 10% was met" in said
+    assert f"Its shadow price is {policy.rule.shadow_prices[0]:,.2f}." in said
+
+
+def test_a_policy_is_called_by_its_number_and_recorded_by_its_name_too(policy_for):
+    summary = evaluate(policy_for(COSTS, *drawn(0)), *drawn(1)).summary
+    summary["policy"]["name"], summary["policy_numbers"] = "2026-12-31T06", {"2026-12-31T06": 7}
+    summary["promotion"] = dict.fromkeys(["live", "comparison", "not_compared", "over_no_model"])
+    summary["promotion"]["changes"] = []
+    assert candidate_sentences(summary) == ["Policy 7 passes the promotion check."]
+    assert "<title>Model card: policy 7</title>" in render_card(summary, b"")
+    assert re.search(
+        "Number of the policy.*>7<.*\n.*>2026-12-31T06<",
+        re.sub("</?span.*?>", "", render_page(summary)),
+    )

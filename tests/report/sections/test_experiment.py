@@ -46,7 +46,8 @@ def test_the_ledger_holds_doubly_robust_payoffs_and_the_report_sums_it(coupons, 
 
 
 @pytest.mark.parametrize("confounding", [0, 1])
-def test_the_interval_holds_the_true_gain(confounding, tune, experiment_maker):
+def test_the_interval_holds_the_true_gain(confounding, tune, experiment_maker, only_sections):
+    only_sections("experiment")
     X, y, _ = experiment_maker(3000, 0, confounding)
     search = tune(scoring=TABLE, treatment="arm", ignore=["chance"]).fit(X, y)
     X, _, means = experiment_maker(30_000, 1, confounding)
@@ -128,10 +129,13 @@ def test_groups_that_were_assigned_whole_widen_the_interval(tune):
     assert np.ptp(figures["experiment"]["arms"][1]["effect"]["interval"]) > 1.5  # By rows, 0.35.
 
 
-def test_an_unproven_gain_says_how_many_rows_would_prove_it(coupons, experiment_maker):
+def test_an_unproven_gain_says_how_many_rows_would_prove_it(
+    coupons, experiment_maker, only_sections
+):
     small = evaluate(coupons.policy_, *experiment_maker(120, 3)[:2])
     needed = small.figures["experiment"]["rows_needed"]
     assert f"It would take about {needed:,} test rows" in str(small)
+    only_sections()
     larger = (experiment_maker(needed, seed)[:2] for seed in range(4, 14))
     assert sum(evaluate(coupons.policy_, *rows).figures["gain_is_clear"] for rows in larger) >= 5
     assert needed < 3000

@@ -160,7 +160,9 @@ def test_a_constant_that_the_limits_rule_out_is_not_the_only_baseline(run):
     assert (test["best_allowed"]["action"], test["best_allowed"]["gain"]) == ("no", 90)
 
 
-def test_a_limit_is_called_broken_only_beyond_sampling_error(policy_for):
+def test_a_limit_is_called_broken_only_beyond_sampling_error(policy_for, only_sections):
+    only_sections("limits")
+
     def drawn(seed, shift=0):
         rng = np.random.default_rng(seed)
         rows = pd.DataFrame({"p": rng.beta(1 + shift, 4, 1000), "value": 100})

@@ -105,7 +105,10 @@ def test_the_constant_baseline_keeps_the_bounds_and_the_limit(orders, new_demand
     assert "but that violates the constraints" in repr(report)
 
 
-def test_a_baseline_may_be_a_column_a_number_a_model_or_a_policy(orders, demand, new_demand):
+def test_a_baseline_may_be_a_column_a_number_a_model_or_a_policy(
+    orders, demand, new_demand, only_sections
+):
+    only_sections()
     X, y = new_demand[0].assign(ordered=25), new_demand[1]
     model = DummyRegressor(strategy="constant", constant=25).fit(*demand)
     policy = orders.policy_.reprice(Newsvendor(1, 1, low=25, high=25))
