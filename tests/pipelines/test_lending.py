@@ -47,7 +47,7 @@ def test_the_example_from_a_refused_candidate_to_coded_reasons(project):
 
 
 def test_a_minimum_in_the_parameters_binds_every_way_to_go_live(project):
-    table = synthetic_credit(2500).assign(day=pd.date_range("2024", periods=2500, freq="h"))
+    table = synthetic_credit(6000).assign(day=pd.date_range("2024", periods=6000, freq="h"))
     table.to_csv(project.folder / "loans.csv", index=False)
     data = {"path": "loans.csv", "target": "defaulted", "id": "application", "time": "day"}
     objective = {"type": "cost_benefit", "false_positive": -1, "false_negative": -6}
@@ -79,7 +79,8 @@ def test_a_minimum_in_the_parameters_binds_every_way_to_go_live(project):
 def test_scoring_does_not_undo_a_refusal_and_a_policy_that_falls_short_is_pointed_out(
     project, monkeypatch
 ):
-    monkeypatch.setitem(EXAMPLES, "synthetic_credit", partial(synthetic_credit, 5000))
+    smaller = EXAMPLES["synthetic_credit"]._replace(make=partial(synthetic_credit, 6000))
+    monkeypatch.setitem(EXAMPLES, "synthetic_credit", smaller)
     project.run("credit", search=QUICK, fairness={"alternatives": False})
     new = synthetic_credit(50, seed=1).drop(columns="defaulted")
     assert project.command("promote", "--min-impact-ratio=0.99", env="credit").exit_code == 1
