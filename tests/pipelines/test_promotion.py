@@ -59,10 +59,11 @@ def test_scoring_says_that_it_adopts_a_candidate_only_once(trained, new_payments
 def test_a_run_suggests_promoting_only_if_that_would_work(trained, capsys):
     trained.run("mine", ["repricing"], search={"n_jobs": 2})
     printed = capsys.readouterr().out
+    assert "Policy 2 passes" in printed
     assert "run `bottomline promote --env mine`" in printed
     trained.run("mine", ["repricing"], split={"refit": True})
     printed = capsys.readouterr().out
-    assert ("`split.refit`" in printed, "promote --env" in printed) == (True, False)
+    assert ("`split.refit`" in printed, "bottomline promote" in printed) == (True, False)
     assert "`split.refit`" in trained.command("promote").output
     assert trained.command("promote", "2").output == "Policy 2 is now live.\n"
     forced = trained.command("promote", "3", "--force").output

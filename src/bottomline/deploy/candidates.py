@@ -21,18 +21,17 @@ from bottomline.deploy.provenance import (
 )
 from bottomline.deploy.registry import Check, Registry, Version
 from bottomline.errors import InputError
-from bottomline.evaluation.comparison import (
+from bottomline.objectives.formulas import Formula
+from bottomline.policy.policy import Policy, reader_of
+from bottomline.report.comparison import (
     Rows,
     compare_with_live,
     knowing_its_rows,
 )
-from bottomline.evaluation.deployment import Deployment
-from bottomline.evaluation.totals import Figures
-from bottomline.objectives.formulas import Formula
-from bottomline.policy.policy import Policy, reader_of
-from bottomline.report import promotion
+from bottomline.report.deployment import Deployment
 from bottomline.report.model_card import render_card
-from bottomline.report.summary import Summary, headline_gain, may_claim_gain, new_rows
+from bottomline.report.sections import fairness, promotion
+from bottomline.report.summary import Figures, Summary, headline_gain, may_claim_gain, new_rows
 from bottomline.training.policies import with_metadata
 from bottomline.training.refit import Refit
 
@@ -148,7 +147,7 @@ class Candidate(NamedTuple):
             score=new_rows(summary["test"])["score"],
             currency=summary["currency"],
             refit=self.refit,
-            impact_ratio=promotion.impact_ratio(summary),
+            impact_ratio=fairness.impact_ratio(summary),
             settings=as_stored(settings.of_check),
         )
         return registry.add(self.policy, check, partial(render_card, summary), self.history)

@@ -7,9 +7,8 @@ from typing import Any
 from bottomline.deploy.provenance import ProjectSettings, changed_terms
 from bottomline.deploy.registry import Registry, Version
 from bottomline.errors import InputError, listing
-from bottomline.report.fairness_wording import ratio
-from bottomline.report.numbers import money, number
-from bottomline.report.promotion import change_sentences
+from bottomline.report.numbers import money, number, ratio
+from bottomline.report.sections.promotion import change_sentences
 
 # Besides the payoffs and the constraints, scoring adopts no candidate that differs in these.
 BINDING = {"search.monotone", "data.target", "data.positive", "data.ignore", "data.filter"}

@@ -24,7 +24,7 @@ from bottomline.policy.folder import DESCRIPTION, install_policy
 from bottomline.policy.metadata import RunRecord
 from bottomline.policy.policy import Policy
 from bottomline.policy.storage import RUN
-from bottomline.report import fairness_wording
+from bottomline.report.sections import fairness
 from bottomline.report.summary import headline_gain
 
 FORMAT_VERSION = 1
@@ -248,7 +248,7 @@ class Registry:
     def refusals(self, version: Version, min_impact_ratio: float | None = None) -> list[str]:
         """Return the reasons not to let a version replace the live one."""
         if check := version.check_against(live := self._live_name()):
-            return check.refusals + fairness_wording.refusal(check.impact_ratio, min_impact_ratio)
+            return check.refusals + fairness.refusal(check.impact_ratio, min_impact_ratio)
         if live is None:
             return ["It was compared with a policy that is not live. Test it with `kedro run`."]
         return [

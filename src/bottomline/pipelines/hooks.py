@@ -27,8 +27,8 @@ from bottomline.pipelines.parameters import Parameters, check_parameters
 from bottomline.pipelines.policies import RegistryDataset
 from bottomline.pipelines.provenance import settings_of
 from bottomline.pipelines.wiring import PARAMETER
-from bottomline.report import fairness_wording, findings, promotion, wording
 from bottomline.report.monitoring import monitoring_sentences
+from bottomline.report.printed import candidate_sentences, run_sentences
 
 # The results that a run ends by naming, with their labels.
 SHOWN = {"report": "report", "model_card": "card"}
@@ -133,12 +133,9 @@ class RunHooks:
     ) -> Iterator[str]:
         if "summary" in pipeline.datasets() and catalog.exists("summary"):
             summary = catalog.load("summary")
-            yield from (wording.search_sentence(summary), wording.ensemble_sentence(summary))
-            yield from wording.headline(summary) + wording.constraint_sentences(summary)
-            yield from fairness_wording.sentences(summary)
-            yield from findings.for_the_terminal(summary)
+            yield from run_sentences(summary)
             if "candidate" in pipeline.all_outputs():
-                yield from promotion.for_the_terminal(summary)
+                yield from candidate_sentences(summary)
                 yield from filter(None, [self._advice(catalog)])
         if decisions:
             yield from scoring_sentences(decisions.load(), self._parameters.report.currency)

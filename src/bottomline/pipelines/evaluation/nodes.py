@@ -9,12 +9,12 @@ import pandas as pd
 from bottomline.deploy.candidates import Contenders, find_contenders, for_test_rows, within_filter
 from bottomline.deploy.provenance import run_of
 from bottomline.deploy.registry import Registry
-from bottomline.evaluation.comparison import score_over_no_model
-from bottomline.evaluation.deployment import Deployment
 from bottomline.pipelines.parameters import Parameters, naming_parameters
 from bottomline.pipelines.provenance import require_same_models, settings_of
 from bottomline.pipelines.wiring import Uncopied
 from bottomline.policy.policy import Policy
+from bottomline.report.comparison import score_over_no_model
+from bottomline.report.deployment import Deployment
 from bottomline.report.reports import evaluate
 from bottomline.report.summary import may_claim_gain
 from bottomline.training.policies import with_metadata

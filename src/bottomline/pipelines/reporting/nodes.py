@@ -13,8 +13,8 @@ from bottomline.pipelines.parameters import Parameters, naming_parameters
 from bottomline.pipelines.provenance import require_same_models, settings_of
 from bottomline.pipelines.wiring import Uncopied
 from bottomline.policy.policy import Policy
-from bottomline.report.charts import as_plotly, charts_of
-from bottomline.report.page import render_page
+from bottomline.report.charts import as_plotly
+from bottomline.report.page import charts_of, render_page
 from bottomline.training.refit import Refit
 
 

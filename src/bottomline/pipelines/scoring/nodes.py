@@ -20,11 +20,11 @@ from bottomline.deploy.scoring import ScoringRun, choose_policy
 from bottomline.deploy.tables import TableReader
 from bottomline.deploy.tracking import Tracker
 from bottomline.errors import InputError
-from bottomline.evaluation.baselines import baseline_columns
 from bottomline.features.computed import Features
 from bottomline.pipelines.parameters import Parameters, naming_parameters
 from bottomline.pipelines.provenance import settings_of
 from bottomline.policy.policy import Policy, reader_of, reasons_for
+from bottomline.report.current_rule import baseline_columns
 from bottomline.training.policies import filter_in_use
 
 
