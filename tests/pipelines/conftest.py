@@ -161,6 +161,15 @@ def live(trained):
     return trained
 
 
+@pytest.fixture(scope="session")
+def empty_store(preloaded, tmp_path_factory):
+    """An MLflow database to copy, as making its tables takes seconds."""
+    folder = tmp_path_factory.mktemp("mlflow")
+    program = "import mlflow; mlflow.MlflowClient('sqlite:///mlflow.db').search_experiments()"
+    assert preloaded.run(["-c", program], folder).returncode == 0
+    return folder / "mlflow.db"
+
+
 @pytest.fixture
 def months(project):
     """A project of payments with ids and times, and a function that makes any month's rows."""

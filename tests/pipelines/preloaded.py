@@ -13,6 +13,7 @@ import runpy
 import sys
 
 LIBRARIES = ["bottomline.pipelines.policies", "catboost", "lightgbm", "xgboost"]
+LIBRARIES += ["mlflow.pyfunc", "mlflow.store.tracking.sqlalchemy_store"]
 
 
 def fork_for_each_request():

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -111,7 +112,11 @@ def test_a_run_is_logged_and_its_policy_is_served(project, new_payments):
 
 
 @pytest.mark.parametrize("store", ["mlflow.db", "another.db"])
-def test_an_active_run_stays_active_and_the_model_has_a_signature(store, project, trained):
+def test_an_active_run_stays_active_and_the_model_has_a_signature(
+    store, project, trained, empty_store
+):
+    for name in {store, "mlflow.db"}:
+        shutil.copy(empty_store, project.folder / name)
     done = project.python("-c", INSIDE_A_RUN, f"sqlite:///{store}")
     assert done.returncode == 0, done.stdout
     found = json.loads(done.stdout.splitlines()[-1])
@@ -123,13 +128,14 @@ def test_an_active_run_stays_active_and_the_model_has_a_signature(store, project
         assert served == decided.to_dict("records")
 
 
-def test_the_model_registry_has_each_version_and_its_alias_follows_the_live_one(live):
+def test_the_model_registry_has_each_version_and_its_alias_follows_the_live_one(live, empty_store):
     def command(*arguments):
         main = "from bottomline.command import main; main()"
         done = live.python("-c", main, *arguments, "--env=mine", f"--params={store}")
         assert done.returncode == 0, done.stdout
         return json.loads(live.python("-c", REGISTERED).stdout.splitlines()[-1])
 
+    shutil.copy(empty_store, live.folder)
     store = "mlflow.uri=sqlite:///mlflow.db"
     repricing = ["--pipelines=repricing", f"--params={store},objective.false_positive=-30"]
     assert live.kedro("run", "--env=mine", *repricing).returncode == 0

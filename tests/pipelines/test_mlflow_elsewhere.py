@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -42,7 +43,10 @@ print(decided["expected_payoff"].tolist())
 """
 
 
-def test_a_job_s_run_is_left_alone_and_the_model_needs_no_install(trained, tmp_path_factory):
+def test_a_job_s_run_is_left_alone_and_the_model_needs_no_install(
+    trained, empty_store, tmp_path_factory
+):
+    shutil.copy(empty_store, trained.folder)
     done = trained.python("-c", IN_A_JOB)
     assert done.returncode == 0, done.stdout
     assert json.loads(done.stdout.splitlines()[-1]) == {

@@ -67,7 +67,7 @@ def test_a_column_that_gives_the_target_away_stops_the_run(leak, project, table)
     assert not list(project.folder.glob("data/*/mine/journal"))
     project.run("mine", data={"ignore": "later"})
     assert project.summary()["test"]["metrics"]["roc_auc"] < 0.95
-    project.run("mine", data={"confirmed": "later"})
+    project.run("mine", ["ingestion", "splitting", "search"], data={"confirmed": "later"})
     assert "later" in load_policy(project.file("policy", "mine")).prepare(table)
 
 
