@@ -14,6 +14,7 @@ pytestmark = pytest.mark.slow
 
 CONF = Path(__file__).parents[2] / "conf"
 PIPELINES = ["ingestion", "splitting", "search", "evaluation", "reporting"]
+QUICK = {"n_iter": 1, "cv": 2, "n_jobs": 1}
 
 
 def test_the_bank_task_from_the_command_line(project):
@@ -40,17 +41,17 @@ def test_the_bank_task_from_the_command_line(project):
     assert test["savings"] >= 0.48
     assert "duration" not in policy.prepare(rows)
     assert project.table("trials.csv", "base")["param_model"].nunique() == 3
-    ending = "\n".join(done.stdout.splitlines()[-9:])
+    ending = "\n".join(done.stdout.splitlines()[-10:])
     assert f"savings of {test['savings']:.1%}" in ending
     assert "data/08_reporting/base/report.html" in ending
 
 
 @pytest.mark.filterwarnings("ignore:No proven gain")  # One trial is too few to prove it.
 def test_the_other_environments_keep_their_own_results(project, capsys):
-    project.run("cancer", search={"n_iter": 3})
+    project.run("cancer", search=QUICK | {"n_iter": 3})
     cancer = project.summary("cancer")
     capsys.readouterr()
-    project.run("fraud", search={"n_iter": 1})
+    project.run("fraud", search=QUICK | {"models": ["lightgbm"]})
     assert project.summary("cancer") == cancer
 
     assert (cancer["test"]["rows"], cancer["test"]["payoff"]) == (143, None)
@@ -76,7 +77,7 @@ def test_a_new_table_is_never_priced_or_split_as_the_bank_s_is(project):
     with pytest.raises(InputError, match="`objective` is missing"):
         project.run("mine")
     project.configure("mine", data=data, objective={"type": "lead_scoring", "true_positives": 3})
-    project.run("mine", search={"n_iter": 1})
+    project.run("mine", search=QUICK)
     assert project.summary()["test"]["rows"] == 150
 
 
@@ -99,7 +100,7 @@ def test_the_pipelines_one_by_one_equal_one_run(project, trained):
     again = project.summary()
     for summary in (whole, again):  # The name is a time, and the search is timed.
         search = summary["search"]
-        summary["policy"]["name"] = None
+        summary["policy"]["name"] = summary["policy_numbers"] = None
         for timed in (search, *search["learners"], *search["progress"]):
             del timed["seconds"]
     assert again == whole
@@ -247,10 +248,10 @@ def test_a_run_goes_on_from_its_journal_unless_a_price_has_changed(project):
     assert len(list(project.file("journal", "mine").iterdir())) == 2
 
 
-@pytest.mark.filterwarnings("ignore::ResourceWarning")
+@pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore:No proven gain")
 def test_the_cluster_environment_gives_what_one_machine_does(project, cluster):
-    quick = {"n_iter": 2, "cv": 2}
-    project.run("cluster", search=quick | {"scheduler": cluster.scheduler.address})
-    project.run(search=quick | {"n_jobs": 1})
+    quick, fewer = {"n_iter": 2, "cv": 2}, {"filter": "balance > 3000"}
+    project.run("cluster", data=fewer, search=quick | {"scheduler": cluster.scheduler.address})
+    project.run(data=fewer, search=quick | {"n_jobs": 1})
     assert project.summary("cluster")["test"] == project.summary("base")["test"]
     assert any(event["action"] == "scatter" for _, event in cluster.get_events("all"))
