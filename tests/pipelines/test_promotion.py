@@ -45,13 +45,16 @@ def test_no_run_changes_the_live_policy_and_scoring_says_that_one_is_waiting(
     assert "is waiting. It fails the promotion check" in capsys.readouterr().out
     live.run("mine", search={"n_iter": 2})
     assert live.decided(X).equals(before)
-    assert ", is waiting. To use it, run `bottomline promote " in capsys.readouterr().out
+    assert (
+        "policy 4, is waiting. To use it, run `bottomline promote 4 --env mine`"
+        in capsys.readouterr().out
+    )
     assert live.live_policy().metadata.name == name
 
 
 def test_scoring_says_that_it_adopts_a_candidate_only_once(trained, new_payments, capsys):
     trained.decided(new_payments[0])
-    assert "scoring adopted" in capsys.readouterr().out
+    assert "scoring adopted policy 1" in capsys.readouterr().out
     trained.decided(new_payments[0])
     assert "adopted" not in capsys.readouterr().out
 

@@ -110,7 +110,7 @@ def test_a_challenger_leaves_the_live_output_alone(format, policy, project, new,
     shadow = getattr(pd, f"read_{format}")(project.file(f"shadow_decisions.{format}", "mine"))
     assert {*shadow["policy"]} == {newest(project)} != {*live["policy"]}
     assert (shadow["decision"] == "fraud").sum() < (live["decision"] == "fraud").sum()
-    assert "decided 300 rows" in capsys.readouterr().out
+    assert "Policy 2 decided 300 rows" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("section", ["data", "scoring"])

@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from difflib import get_close_matches
 from pathlib import Path
-from typing import get_args
 
 import click
 from kedro.framework.context import KedroContext
@@ -20,7 +19,7 @@ from bottomline.deploy.runs import Run, own_output
 from bottomline.deploy.totals import scoring_sentences
 from bottomline.deploy.tracking import absolute_uri
 from bottomline.errors import InputError, hint
-from bottomline.objectives.constraints import Kind
+from bottomline.objectives.constraints import KINDS
 from bottomline.pipelines.config import ConfigLoader
 from bottomline.pipelines.datasets import DecisionsDataset, Result
 from bottomline.pipelines.parameters import Parameters, check_parameters
@@ -194,7 +193,7 @@ def _places(
 def _check_other_keys(loader: ConfigLoader) -> None:
     """Stop on a key that nothing reads, if `--params` brings it in or it looks like one of ours."""
     parameters, conf = loader["parameters"], Path(loader.conf_source)
-    limits = {kind: f"search.limits.{kind}" for kind in get_args(Kind)}
+    limits = {kind: f"search.limits.{kind}" for kind in KINDS}
     meant = limits | {key: f"objective.{key}" for key in parameters.get("objective") or ()}
     for name, section in Parameters.model_fields.items():
         meant |= {key: f"{name}.{key}" for key in getattr(section.annotation, "model_fields", ())}
