@@ -149,8 +149,9 @@ class ScoringRun:
         """Return the figures about the policy's place in the registry."""
         chosen, registry = self.chosen, self.promoter.registry
         waiting = self.promoter.waiting(chosen.version) if chosen.version else None
+        named = [chosen.name, waiting["policy"] if waiting else None]
         return {
-            "policy_numbers": registry.numbers_of([chosen.name, waiting and waiting["policy"]]),
+            "policy_numbers": registry.numbers_of(named),
             "adopted": chosen.is_adopted and registry.live() != chosen.version,
             "waiting": waiting,
             "has_budget": self.batch.budget is not None,
