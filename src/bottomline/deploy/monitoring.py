@@ -57,7 +57,7 @@ def monitor(joined: Joined, live: str | None) -> tuple[pd.DataFrame, Figures]:
     ]
     in_use = [run for run in runs.values() if run.record["is_live"]] or [*runs.values()]
     judged = live if live and live in by_policy else in_use[-1].policy
-    return _table(ledger.known.lines, periods), {
+    summary = {
         "format_version": FORMAT_VERSION,
         "total": _totals(ledger),
         "left_out": joined.counts,
@@ -74,6 +74,7 @@ def monitor(joined: Joined, live: str | None) -> tuple[pd.DataFrame, Figures]:
         "retraining": {"policy": judged, "live": live}
         | advice(by_policy[judged], partial(with_effect, judged), runs),
     }
+    return _table(ledger.known.lines, periods), summary
 
 
 def _with_run(run: LoggedRun, lines: pd.DataFrame) -> pd.DataFrame:
@@ -253,7 +254,7 @@ def _mean(
     weights = ledger.clusters.weights
     if not (total := weights.sum()):
         return dict.fromkeys(["observed", "expected", "interval"])
-    least = np.sqrt(max(weights**2 @ variances, 0))
+    least = np.sqrt(np.maximum(weights**2 @ variances, 0))
     bounds = _bounds(ledger.clusters.interval(weights * (observed - expected), least))
     centre = float(weights @ expected / total)
     return {
