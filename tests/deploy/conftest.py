@@ -6,6 +6,7 @@ import pytest
 from scipy.special import expit
 
 from bottomline import BayesSearchCV, CostBenefitMatrix
+from bottomline.data.columns import Columns
 from bottomline.data.frames import digest_of
 from bottomline.data.locations import Location
 from bottomline.deploy.batch import BatchOptions, BatchScorer
@@ -32,7 +33,9 @@ class Production:
         table = rows.drop(columns=hidden).reset_index(drop=True)
         history, digest = options.pop("history", None), digest_of(table)
         drawn = Exploration.of(explore, 0, lambda: digest, policy.problem, budget)
-        options = RowOptions(self.id, self.target, exploration=drawn, **options)
+        trained_on = options.pop("trained_on", ())
+        columns = Columns(id=self.id, target=self.target, **options)
+        options = RowOptions(columns, exploration=drawn, trained_on=trained_on)
         batch = BatchOptions(budget)
         scorer = BatchScorer(policy, [table], lambda one: [one], options, batch, history)
         with self.log.adding(run := run_name(), policy) as writer:

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bottomline.data.columns import kind_of
+from bottomline.data.column_schema import kind_of
 from bottomline.data.dataset import Dataset
 from bottomline.data.dates import as_moments, seconds_of, without_placeholders
 from bottomline.data.duplicates import group_digests
@@ -28,16 +28,15 @@ from bottomline.data.writing import ParquetChunks
 from bottomline.errors import InputError
 from bottomline.features.drift import Histogram, bins_of
 from bottomline.objectives.constraints import Constraint
-from bottomline.objectives.numeric_payoffs import QUANTITY, SPEND
-from bottomline.objectives.payoffs import select_action
+from bottomline.objectives.payoffs import QUANTITY, SPEND, select_action
 from bottomline.objectives.registry import describe_objective
 from bottomline.policy.exploration import Explored
 from bottomline.policy.policy import Policy, reader_of
 from bottomline.policy.problem import DecisionProblem
 from bottomline.policy.records import describe_labels, read_labels
 from bottomline.policy.storage import COLUMN
-from bottomline.tasks.classification import Prediction
-from bottomline.tasks.numeric import INTERVAL, NumericPrediction
+from bottomline.tasks.predictions.base import Prediction
+from bottomline.tasks.predictions.numeric import INTERVAL, NumericPrediction
 
 FORMAT_VERSION = 2
 # These start the names of columns that end in an outcome's code, or in an input column's name.
@@ -190,6 +189,12 @@ def as_typed(values: pd.Series) -> pd.Series:
     return text.mask(text == "")
 
 
+def as_text(codes: Codes, decode: Callable[[Codes], NDArray[Any]]) -> Any:
+    """Return decisions or outcomes as text. Each distinct one is decoded only once."""
+    places, distinct = pd.factorize(codes, use_na_sentinel=False)
+    return pd.array([*map(str, decode(distinct).tolist())], dtype=TEXT)[places]
+
+
 def as_times(values: pd.Series | None, rows: int) -> Floats:
     """Return parsed times as numbers, and dates as seconds since 1970. Any others are NaN."""
     match None if values is None else kind_of(values):
@@ -215,17 +220,14 @@ def log_lines(
     is_later = times > (np.inf if training.last_time is None else training.last_time)
     problem, expected = policy.problem, prediction.expected(actions)
     prediction = prediction.under(actions)
-    codes = actions.astype(np.intp) if problem.actions else np.zeros(size, np.intp)
     lines: dict[str, Any] = {
         "row": rows.index.to_numpy(dtype=np.int64),
         "id": pd.array([None] * size, dtype=TEXT) if ids is None else ids.array,
         "time": times,
         "group": group_digests(rows[group]) if group in rows else np.zeros(size, np.uint32),
         "weight": dataset.weights,
-        "action": codes.astype(np.int16),
-        "decision": pd.array([*map(str, problem.actions or actions.tolist())], dtype=TEXT)[
-            codes if problem.actions else slice(None)
-        ],
+        "action": problem.space.codes(actions).astype(np.int16),
+        "decision": as_text(actions, problem.space.decode),
         "expected_payoff": expected,
         "had_outcome": are_known(dataset.outcomes),
         "matches_training": training.matches(digests) & ~is_later,

@@ -17,7 +17,7 @@ from bottomline.data.frames import TEXT, Codes
 from bottomline.data.labels import Labels, are_known
 from bottomline.data.locations import Location
 from bottomline.data.zones import on_clock
-from bottomline.deploy.decision_log import DecisionLog, LoggedRun, as_ids
+from bottomline.deploy.decision_log import DecisionLog, LoggedRun, as_ids, as_text
 from bottomline.deploy.outcomes import JoinedRun
 from bottomline.deploy.registry import Registry, Version, run_name
 from bottomline.errors import InputError, RowError
@@ -35,7 +35,7 @@ def history_rows(policy: Policy, rows: pd.DataFrame, outcomes: Codes) -> pd.Data
         if name in rows and name not in (history.time, *history.amounts):
             stored[name] = as_ids(rows[name])
     zone = policy.schema.columns[history.time].zone or ""
-    return stored.assign(**{OUTCOME: _as_text(policy.problem.labels, outcomes), ZONE: zone})
+    return stored.assign(**{OUTCOME: _outcome_texts(policy.problem.labels, outcomes), ZONE: zone})
 
 
 @dataclass
@@ -170,7 +170,9 @@ def store_outcomes(joined: Sequence[JoinedRun]) -> None:
     for run, lines in (one for one in joined if "history" in one.run.record):
         known = lines[lines["outcome"] >= 0]
         places = run.lines("table", "row").set_index(["table", "row"]).index[known.index]
-        outcomes = pd.Series(_as_text(run.labels, known["value"].to_numpy()), places, name=OUTCOME)
+        outcomes = pd.Series(
+            _outcome_texts(run.labels, known["value"].to_numpy()), places, name=OUTCOME
+        )
         new = outcomes[outcomes != _late_outcomes(run).reindex(places)]
         if len(new):
             with run.beside(f"outcomes-{run_name()}.parquet").replacing() as draft:
@@ -194,10 +196,8 @@ def _features(policy: Policy) -> HistoryFeatures:
     return policy.predictor.features.history
 
 
-def _as_text(labels: Labels, outcomes: Codes) -> Any:
-    codes, distinct = pd.factorize(outcomes, use_na_sentinel=False)
-    text = pd.Series(labels.decode(distinct).astype(str), dtype=TEXT)
-    return text.where(are_known(distinct)).array[codes]
+def _outcome_texts(labels: Labels, outcomes: Codes) -> Any:
+    return pd.Series(as_text(outcomes, labels.decode)).where(are_known(outcomes)).array
 
 
 def _read(file: Location) -> pd.DataFrame:

@@ -13,8 +13,7 @@ from bottomline.data.labels import are_known
 from bottomline.deploy.decision_log import INPUT, NUMERIC, PAYOFF, PROBABILITY, LoggedRun, by_code
 from bottomline.errors import InputError
 from bottomline.objectives import Objective, PayoffTable
-from bottomline.objectives.numeric_payoffs import QUANTITY
-from bottomline.objectives.payoffs import PayoffExpr, select_action
+from bottomline.objectives.payoffs import QUANTITY, PayoffExpr, select_action
 from bottomline.objectives.registry import build_objective
 from bottomline.policy.inputs import on_usable_rows
 

@@ -18,15 +18,14 @@ from bottomline.deploy.logged_ledger import LoggedLedger
 from bottomline.deploy.outcomes import Joined
 from bottomline.deploy.registry import RUN_NAME
 from bottomline.deploy.retraining import advice
-from bottomline.evaluation.bins import MAX_PERIODS, Bins
-from bottomline.evaluation.curves import MAX_OUTCOMES, calibration_curve
-from bottomline.evaluation.totals import Figures
 from bottomline.features.drift import Drift
 from bottomline.ledger.intervals import Interval
 from bottomline.ledger.ledger import PairedDifference
-from bottomline.objectives.numeric_payoffs import QUANTITY
-from bottomline.objectives.payoffs import select_action
-from bottomline.tasks.calibration import NEAREST_TO_CERTAIN
+from bottomline.objectives.payoffs import QUANTITY, select_action
+from bottomline.report.bins import MAX_PERIODS, Bins
+from bottomline.report.sections.curves import MAX_OUTCOMES, calibration_curve
+from bottomline.report.summary import Figures
+from bottomline.tasks.classes.calibrator import NEAREST_TO_CERTAIN
 
 FORMAT_VERSION = 1
 
@@ -205,7 +204,7 @@ def _actions(ledger: LoggedLedger, run: LoggedRun) -> Iterator[Figures]:
 
 
 def _constraints(ledger: LoggedLedger, run: LoggedRun) -> Iterator[Figures]:
-    """Measure each cap on all decisions, and any other constraint on those with outcomes.
+    """Measure each constraint on all decisions or, if it reads outcomes, on those that have one.
 
     Random actions come on top of the constraints, so those rows do not count.
     """
@@ -213,9 +212,9 @@ def _constraints(ledger: LoggedLedger, run: LoggedRun) -> Iterator[Figures]:
         ledger = ledger.where(ledger.lines[EXPLORED + "is_random"] != 1)
     shape = len(run.actions), len(run.labels.classes) or 1
     for constraint in run.constraints:
-        some = ledger if constraint.is_cap else ledger.known
+        some = ledger.known if constraint.measure.reads_outcome else ledger
         named = {"kind": constraint.kind, "of": constraint.of, "bound": constraint.bound}
-        if constraint.kind.startswith("max_mean_"):
+        if constraint.resource:
             yield named | _share(some, some.lines[NUMERIC + constraint.resource], np.inf)
             continue
         above, below = constraint.tables(shape)[:, some.lines["action"], some.lines["outcome"]] > 0

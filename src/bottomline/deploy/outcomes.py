@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bottomline.data.columns import ColumnSchema
+from bottomline.data.column_schema import ColumnSchema
 from bottomline.data.dates import SECONDS_PER_DAY
 from bottomline.data.frames import TEXT, Floats, Name, column, hashes_of, is_missing
 from bottomline.data.labels import are_known, encode

@@ -9,8 +9,9 @@ import pandas as pd
 
 from bottomline.deploy.decision_log import PROBABILITY, LoggedRun, by_code
 from bottomline.deploy.logged_ledger import LoggedLedger
-from bottomline.evaluation.totals import Figures
+from bottomline.objectives.constraints import KINDS
 from bottomline.objectives.payoffs import select_action
+from bottomline.report.summary import Figures
 
 # Several figures are checked at once, so each must be STRICTNESS times as far out as its interval.
 STRICTNESS = 1.4
@@ -82,26 +83,33 @@ def _of_outcomes(figures: Figures) -> Iterator[Figures]:
     for one in figures["outcomes"]:
         if side("rate", one["observed"], one["interval"], one["expected"]):
             yield {"kind": "rate"} | one
-    for one in (one for one in figures["limits"] if one["kind"].startswith("min_")):
-        if side("constraint", one["share"], one["interval"], one["bound"]) < 0:
-            yield one
+    yield from _missed(figures, side, reads_outcome=True)
 
 
 def _of_decisions(figures: Figures, incomplete: Collection[str]) -> Iterator[Figures]:
     """Yield the findings that need no outcomes. Retraining cannot fill an incomplete feature."""
     side = partial(_side, _widening(figures["decisions"], figures))
-    for one in (one for one in figures["limits"] if one["kind"].startswith("max_")):
-        if side("constraint", one["share"], one["interval"], one["bound"]) > 0:
-            yield one
+    yield from _missed(figures, side, reads_outcome=False)
     moved = [one["column"] for one in figures["drift"] if one["drifted"]]
     if drifted := [name for name in moved if name not in incomplete]:
         yield {"kind": "drift", "columns": drifted}
 
 
+def _missed(
+    figures: Figures, side: Callable[..., int], *, reads_outcome: bool
+) -> Iterator[Figures]:
+    """Yield the constraints that are clearly missed, of those that read outcomes or the others."""
+    for one in figures["limits"]:
+        measure = KINDS[one["kind"]]
+        found = side("constraint", one["share"], one["interval"], one["bound"])
+        if measure.reads_outcome == reads_outcome and found == (1 if measure.is_cap else -1):
+            yield one
+
+
 def _rules_out(constant: Figures, figures: Figures) -> bool:
     """Say whether a constraint may forbid giving the first action to every row."""
     return any(
-        one["kind"].startswith("min_") or one["of"] == constant["action"]
+        not KINDS[one["kind"]].is_cap or one["of"] == constant["action"]
         for one in figures["limits"]
     )
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from bottomline.data.columns import kind_of
+from bottomline.data.column_schema import kind_of
 from bottomline.data.dataset import Dataset
 from bottomline.data.duplicates import row_digests
 from bottomline.data.frames import Codes, Flags, Floats, Name, Positions
@@ -24,15 +24,15 @@ from bottomline.ledger.ledger import PairedDifference as PairedDifference  # mov
 from bottomline.ledger.mixtures import Strategy, averaged
 from bottomline.objectives.constraints import Constraint
 from bottomline.objectives.metrics import defined
-from bottomline.objectives.numeric_payoffs import SPEND, Range
+from bottomline.objectives.numeric_payoffs import Range
 from bottomline.objectives.payoffs import Scorer
 from bottomline.objectives.thresholds import SAME_MONEY
 from bottomline.policy.best_quantity import maximize
 from bottomline.policy.problem import DecisionProblem
 from bottomline.policy.rules import Rule
-from bottomline.tasks.classification import Prediction
-from bottomline.tasks.experiment import EffectPrediction
-from bottomline.tasks.numeric import INTERVAL
+from bottomline.tasks.predictions.base import Prediction
+from bottomline.tasks.predictions.effects import EffectPrediction
+from bottomline.tasks.predictions.numeric import INTERVAL
 
 # The best constant quantity is sought among QUANTILES quantiles, and refined HALVINGS times.
 QUANTILES, HALVINGS = 33, 20
@@ -120,9 +120,7 @@ class PredictionLedger(BaseLedger):
 
     def counts(self, constraint: Constraint, actions: Codes) -> Floats:
         """Return each row's weight in a constraint's numerator, and in its denominator."""
-        if constraint.resource == SPEND:
-            return np.array([self.spent(actions), self.dataset.weights])
-        return constraint.counted(self.problem.shape, actions, self.dataset)
+        return constraint.usage(self.problem.payoffs, self.problem.shape, self.dataset, actions)
 
     def spent(self, actions: Codes) -> Floats:
         """Return what these decisions spend on each row, weights included."""
@@ -196,12 +194,6 @@ class QuantityLedger(PredictionLedger):
     def always(self, action: Any) -> Codes:
         """Return one quantity for every row, or the nearest that a row allows."""
         return self._range.nearest(np.full(len(self.dataset), float(action)))
-
-    def counts(self, constraint: Constraint, actions: Codes) -> Floats:
-        """Return what each row uses of a constraint's total, and its weight."""
-        assert self.problem.quantities is not None
-        used = self.problem.quantities.use(constraint.resource, self.dataset.frame, actions)
-        return np.array([used * self.dataset.weights, self.dataset.weights])
 
     @property
     def constants(self) -> list[Any]:
