@@ -253,7 +253,7 @@ def _mean(
     weights = ledger.clusters.weights
     if not (total := weights.sum()):
         return dict.fromkeys(["observed", "expected", "interval"])
-    least = np.sqrt(np.maximum(weights**2 @ variances, 0))
+    least = np.sqrt(max(float(weights**2 @ variances), 0))
     bounds = _bounds(ledger.clusters.interval(weights * (observed - expected), least))
     centre = float(weights @ expected / total)
     return {
