@@ -110,7 +110,7 @@ def find_alternatives(
     favorable : action or list of actions, optional
         As in ``evaluate``.
     trials : int, default 5
-        So many of the best trials are each tried alone.
+        How many of the best trials are each tried alone.
     proxies : int, default 3
         The ensemble is trained without each protected column's strongest proxy, and without all of
         those together. Then it is the two strongest, and so on up to this many.

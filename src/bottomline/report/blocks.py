@@ -10,7 +10,7 @@ from bottomline.report import layout
 from bottomline.report.charts import Chart
 from bottomline.report.summary import Figures
 
-NEGATIVE = re.compile(r"(?<!\S)(-\S{0,4}?\d[\d,.]*)")
+NEGATIVE = re.compile(r"(?<!\S)(-\S{0,4}?\d[\d,.]*%?)")
 
 # A sentence that does not apply can be left as False or None, and is then skipped.
 Sentence = str | Literal[False] | None

@@ -79,6 +79,13 @@ def test_the_effects_of_three_classes_are_the_mean_sizes_of_the_explanations(pay
     assert sizes == pytest.approx(policy.explain(X).abs().mean().to_dict())
 
 
+def test_every_column_of_a_wide_table_has_an_effect(tune):
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 25))).add_prefix("x")
+    y = X["x24"] + np.random.default_rng(1).normal(size=300) > 0
+    effects = evaluate(tune(n_iter=1, cv=2).fit(X, y), X[:30], y[:30]).figures["effects"]
+    assert (len(effects["features"]), effects["features"][0]["column"]) == (25, "x24")
+
+
 def test_the_cross_validated_figure_is_the_policy_s_out_of_fold_and_follows_repricing(
     payments, new_payments, tune
 ):

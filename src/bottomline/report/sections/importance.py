@@ -9,11 +9,11 @@ from bottomline.data.frames import Floats
 from bottomline.features.text import TextEncoder, texts_of
 from bottomline.policy.policy import explainer_of
 from bottomline.policy.rules import ExpectedValueRule
+from bottomline.policy.shapley import MAX_COLUMNS
 from bottomline.report.bins import Bins
 from bottomline.report.blocks import Block, Column, heading, note, table
 from bottomline.report.evaluation import Evaluation
 from bottomline.report.section import Section
-from bottomline.report.sections.experiment import MAX_COLUMNS
 from bottomline.report.summary import Figures
 from bottomline.report.view import SummaryView
 
