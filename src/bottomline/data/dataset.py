@@ -34,9 +34,8 @@ class Dataset:
         weights = None if sample_weight is None else checked_weights(sample_weight, frame.index)
         if weights is not None and not weights.any():
             raise InputError("Every sample weight is zero. At least one must be above zero.")
-        return cls(
-            frame, outcomes if outcomes.dtype.kind == "f" else outcomes.astype(np.int8), weights
-        )
+        compact = outcomes if outcomes.dtype.kind == "f" else outcomes.astype(np.int8)
+        return cls(frame, compact, weights)
 
     def __len__(self) -> int:
         return len(self.outcomes)
@@ -86,7 +85,7 @@ def check_same_order(frame: pd.DataFrame, y: Any) -> None:
 
 
 def frame_for(X: Any, rows: int) -> pd.DataFrame:
-    """Return ``X`` as a frame of so many rows. With no ``X`` the frame has no columns."""
+    """Return ``X`` as a frame of that number of ``rows``. With no ``X``, it has no columns."""
     frame = pd.DataFrame(index=pd.RangeIndex(rows)) if X is None else as_frame(X)
     if len(frame) != rows:
         raise InputError(

@@ -45,9 +45,9 @@ RESPELLINGS = {
 NEARLY_ALL = 0.8
 # Spreadsheets count days from here. Among dates, those of the years 1990 to 2050 are read.
 SERIAL_ORIGIN, SERIALS = "1899-12-30", (32_874, 55_153)
-# So many different values show that a part of a date is the day, and not the year.
+# MANY_DAYS different values show that a part of a date is the day, and not the year.
 MANY_DAYS = 8
-# Of the first MAX_DAYS different numbers among dates, so many may be placeholders or mistyped.
+# Of the first MAX_DAYS different numbers among dates, ODD_VALUES may be placeholders or mistyped.
 MAX_DAYS, ODD_VALUES = 1_000, 3
 SECONDS_PER_DAY = 86_400
 # This share of the times at either end may be strays, if they are further from the rest than both

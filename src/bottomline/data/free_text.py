@@ -33,7 +33,7 @@ NAMED_AS_PERSONAL = re.compile(
 PHRASE, SHORT_NAME, NAME, LONG_NAME, ADDRESS = 1.5, 2.5, 3.5, 6, 10
 # Phrases start and end with the same words this often. Given names and surnames hardly do.
 SHARED_BY_BOTH_ENDS = 0.2
-# So many words make up most of a column of short phrases, and far less of one of names.
+# The COMMON_WORDS most frequent words are most of a column of short phrases, but not of names.
 COMMON_WORDS = 50
 
 

@@ -63,7 +63,7 @@ class Labels:
         return f"none of {listing(self.classes)}"
 
     def unknown(self, rows: int) -> Codes:
-        """Return so many outcomes that are not known yet."""
+        """Return the outcomes of a number of ``rows``, none of which is known yet."""
         return np.full(rows, -1)
 
     def encode(self, y: Any) -> Codes:

@@ -23,16 +23,17 @@ from bottomline.data.free_text import is_free_text
 
 Hashes = NDArray[np.uint64]
 
-# Columns are projected on so many dimensions, and a text is summed up by so many MinHashes.
+# Columns are projected on DIMENSIONS directions, and a text is summed up by MINHASHES numbers.
 DIMENSIONS, MINHASHES = 8, 48
-# Near-copies share a cell in at least one of so many grids, or bands of MinHashes.
+# Near-copies share a cell in at least one of GRIDS grids, or bands of MinHashes.
 GRIDS = 16
 ROWS_TRIED, NEIGHBOURS, ROWS_SORTED, CHARACTERS_READ = 600, 64, 20_000, 1_000
-# The first row outside a cluster is so many times as far away as the last row in it.
+# The first row outside a cluster is GAP times as far away as the last row in it.
 GAP = 3
-# Clusters must be so many times as frequent as chance makes them. Of the rows tried, at least so
-# many must have another outcome across the gap, and at most this share as many inside it. Real
-# tables have loose clusters too, such as one customer's orders, so those need more evidence.
+# Clusters must be BEYOND_CHANCE times as frequent as chance makes them. IF_TIGHT and IF_LOOSE give
+# the fewest rows tried that must have another outcome across the gap, and the largest share of that
+# number that may have one inside it. Real tables have loose clusters too, such as one customer's
+# orders, so a gap below TIGHT_GAP needs more evidence.
 BEYOND_CHANCE, TIGHT_GAP, IF_TIGHT, IF_LOOSE = 1.5, 10, (10, 0.5), (36, 0.125)
 # Numeric outcomes agree if they are within this share of the usual difference between two.
 SAME_NUMBER = 0.05

@@ -33,8 +33,8 @@ FULL_WIDTH = "[\uff01-\uff5e\uffe5]"
 RESPELLED = re.compile(rf"\d|{FULL_WIDTH}")
 FRACTION = r"\d[.,]\d"
 UNIT = SPACE + r"[%kKmM]$| [^\d ]{1,4}$|^[^\d ]{1,4} "
-# A column with so many different values, or with fractions, was meant to hold numbers if nearly
-# all its values are.
+# A column with MANY_VALUES different values, or with fractions, was meant to hold numbers if
+# NEARLY_ALL of its values are.
 MANY_VALUES, NEARLY_ALL = 10, 0.8
 
 

@@ -13,11 +13,11 @@ from bottomline.data.labels import Label, Labels, as_target
 from bottomline.data.parsing import Parser
 from bottomline.errors import InputError
 
-# A root is taken only if the values then look so many times nearer to normal.
+# A root is taken only if the values then look MARGIN times nearer to normal.
 POWERS, MARGIN = (0.5, 0.25), 1.5
-# The transforms are compared at so many quantiles.
+# The transforms are compared at this number of quantiles.
 QUANTILES = 200
-# Among so many different values, one that is so many times the next largest is no outcome.
+# Among MANY_VALUES different values, one that is FAR_LARGER times the next largest is no outcome.
 MANY_VALUES, FAR_LARGER = 20, 1_000
 # Values that make up less than this share say nothing of what kind of number the outcome is.
 STRAY = 0.01
@@ -112,10 +112,8 @@ class NumericLabels(Labels):
     def encode(self, y: Any) -> Floats:
         """Return each row's value, which must be a finite number."""
         target = as_target(y)
-        values, name = (
-            _as_numbers(target, self.decimal),
-            "" if target.name is None else f" {target.name!r}",
-        )
+        values = _as_numbers(target, self.decimal)
+        name = "" if target.name is None else f" {target.name!r}"
         if (odd := ~np.isfinite(values)).any():
             cell, rows = target[odd].tolist()[0], name_rows(target.index, odd)
             if np.isinf(values[odd][0]):
@@ -136,7 +134,7 @@ class NumericLabels(Labels):
         return codes
 
     def unknown(self, rows: int) -> Floats:
-        """Return so many outcomes that are not known yet."""
+        """Return the outcomes of a number of ``rows``, none of which is known yet."""
         return np.full(rows, np.nan)
 
 

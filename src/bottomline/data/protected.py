@@ -39,9 +39,8 @@ def read_protected(given: Any) -> Protected:
 def check_bands(frame: pd.DataFrame, protected: Protected) -> None:
     """Stop if a parsed column that has bands holds no numbers."""
     for name in (name for name, starts in protected.items() if starts):
-        if (values := column(frame, name, "`protected`")).notna().any() and kind_of(
-            values
-        ) != "number":
+        values = column(frame, name, "`protected`")
+        if values.notna().any() and kind_of(values) != "number":
             raise InputError(
                 f"Bands are for numbers, and {name!r} holds something else. Correct the column, "
                 "or give it no bands in `protected`."

@@ -65,34 +65,16 @@ class SplitKeys:
     def of(
         cls, time: pd.Series | None, groups: Any, gap: Any, *, may_be_missing: bool = False
     ) -> Self:
-        """Read a column of times and one of groups. For dates, a plain ``gap`` is in days.
-
-        A row whose date is unknown or mistyped counts as the earliest, and is never tested on.
-        """
-        codes = named = None
-        if groups is not None:
-            groups = groups if isinstance(groups, pd.Series) else pd.Series(groups, name="groups")
-            check_no_missing(groups, "Give every row a group.")
-            if groups.dtype.kind == "O" and groups.dtype != TEXT:
-                groups = groups.astype(object).infer_objects()
-            check_not_rounded(groups)
-            if not pd.api.types.is_numeric_dtype(groups):
-                text = groups.astype(TEXT)
-                groups = text.map({one: text_key(one) for one in text.unique()})
-            codes, named = groups.factorize(sort=True)[0], groups.to_numpy()
+        """Read a column of times and one of groups. For dates, a plain ``gap`` is in days."""
+        codes, named = (None, None) if groups is None else _read_groups(groups)
         if time is None:
             if gap:
                 raise InputError("A `gap` needs the order of the rows. Name a column in `time`.")
             return cls(None, codes, named_groups=named)
         if not may_be_missing:
             check_no_missing(time, "Give every row a time.")
-        if pd.api.types.is_numeric_dtype(time):
-            if _nearly_all_spell(time, [YEAR_LAST]):
-                raise _spelled_time_error(time)
-            return cls(amounts(time), codes, length_of(gap, "gap", in_days=False), named)
-        seconds = pd.Series(without_strays(seconds_of(without_placeholders(as_moments(time)))))
-        times = seconds.fillna(seconds.min()).fillna(0).to_numpy()
-        return cls(times, codes, length_of(gap, "gap", in_days=True), named)
+        in_days = not pd.api.types.is_numeric_dtype(time)
+        return cls(times_of(time), codes, length_of(gap, "gap", in_days=in_days), named)
 
     @property
     def each_stands_alone(self) -> bool:
@@ -136,8 +118,21 @@ class SplitKeys:
         return allowed
 
 
+def times_of(time: pd.Series) -> Floats:
+    """Return a column of times as ``SplitKeys`` holds them.
+
+    A row whose date is unknown or mistyped counts as the earliest, and is never tested on.
+    """
+    if pd.api.types.is_numeric_dtype(time):
+        if _nearly_all_spell(time, [YEAR_LAST]):
+            raise _spelled_time_error(time)
+        return amounts(time)
+    seconds = pd.Series(without_strays(seconds_of(without_placeholders(as_moments(time)))))
+    return seconds.fillna(seconds.min()).fillna(0).to_numpy()
+
+
 def periods_of(times: Floats, weights: Floats, count: int) -> Positions:
-    """Cut time into so many periods of about equal weight. Rows of one moment stay together."""
+    """Cut time into ``count`` periods of about equal weight. Rows of one moment stay together."""
     moment = np.unique(times, return_inverse=True)[1]
     sizes = np.bincount(moment, weights)
     middles = (sizes.cumsum() - sizes / 2) / sizes.sum()
@@ -179,6 +174,19 @@ def check_counts_time(time: pd.Series, gap: float) -> None:
             f"The time column {time.name!r} seems to hold Unix times, in which a `gap` of {gap:g} "
             "is no number of days. Convert the times to dates, or give the gap in their unit."
         )
+
+
+def _read_groups(given: Any) -> tuple[Positions, Any]:
+    """Return each row's group as a code, and in the one spelling that all its rows share."""
+    groups = given if isinstance(given, pd.Series) else pd.Series(given, name="groups")
+    check_no_missing(groups, "Give every row a group.")
+    if groups.dtype.kind == "O" and groups.dtype != TEXT:
+        groups = groups.astype(object).infer_objects()
+    check_not_rounded(groups)
+    if not pd.api.types.is_numeric_dtype(groups):
+        text = groups.astype(TEXT)
+        groups = text.map({one: text_key(one) for one in text.unique()})
+    return groups.factorize(sort=True)[0], groups.to_numpy()
 
 
 def _nearly_all_spell(time: pd.Series, patterns: list[str]) -> bool:

@@ -166,7 +166,7 @@ def _splitter(cv: Any, dataset: Dataset, grouped: bool, seed: int) -> Any:
 
 
 def subsample(count: int, rows: Positions, seed: int) -> Positions:
-    """Return the positions or, if there are more than ``count``, so many drawn from them."""
+    """Return ``count`` positions drawn from the ``rows``, or all of those if there are fewer."""
     if len(rows) <= count:
         return rows
     return np.sort(np.random.default_rng(seed).choice(rows, count, replace=False))

@@ -36,7 +36,7 @@ CONTROL = re.compile(
 PROPENSITY = "propensity_"
 # Shares that add up to within this of 1 were rounded, as thirds are.
 ROUNDING = 0.011
-# Stated propensities are wrong if an action's count is so many standard errors from them.
+# Stated propensities are wrong if an action's count is STANDARD_ERRORS away from them.
 STANDARD_ERRORS = 4.5
 MIN_ROWS = 10
 

@@ -10,14 +10,14 @@ from bottomline.data.column_schema import kind_of
 from bottomline.data.dataset import Dataset
 from bottomline.data.dates import SECONDS_PER_DAY
 from bottomline.data.frames import Codes, Floats, Name, totals_by
-from bottomline.data.split_keys import SplitKeys
+from bottomline.data.split_keys import times_of
 from bottomline.data.splitting import subsample
 from bottomline.features.pipeline import FeaturePipeline
 
 BINS, MAX_ROWS = 10, 100_000
 # The population stability index above which a shift is usually held to matter.
 DRIFTED = 0.2
-# A column is seasonal if so many of the training periods, and such a share, would count as drifted.
+# A column is seasonal if MIN_PERIODS, and SHARE_OF_PERIODS, of its training periods had drifted.
 MIN_PERIODS, SHARE_OF_PERIODS, PERIOD_ROWS = 3, 0.02, 100
 # It is then watched only for values that lie outside its range by this share of that range.
 MARGIN = 0.25
@@ -72,7 +72,7 @@ class Histogram(NamedTuple):
             values = np.where(values.codes == len(values.categories) - 1, np.nan, values.codes)
         if not isinstance(values, pd.Categorical):
             places = np.isnan(values) * np.uint8(len(self.edges) + 2)
-            for edge in self.edges:  # With so few, this is quicker than a search.
+            for edge in self.edges:  # With so few edges, this is quicker than a search.
                 places += values > edge
             return places
         size = len(self.levels) + 2
@@ -81,7 +81,7 @@ class Histogram(NamedTuple):
         return places[values.codes]
 
     def stability_index(self, counts: Floats, rows: Any) -> Any:
-        """Return the index, less what so few rows would show without any drift.
+        """Return the index, less what that number of rows would show without any drift.
 
         Given the counts and the rows of several periods, return each one's index.
         """
@@ -180,7 +180,7 @@ def _periods(frame: pd.DataFrame, time: Name | None) -> Codes:
     """Return each row's period: whole days or times, joined until they have enough rows."""
     if time not in frame:
         return np.zeros(len(frame), np.intp)
-    times: Any = SplitKeys.of(frame[time], None, None, may_be_missing=True).times
+    times = times_of(frame[time])
     if kind_of(frame[time]) != "number":
         times = times // SECONDS_PER_DAY
     _, places, sizes = np.unique(times, return_inverse=True, return_counts=True)

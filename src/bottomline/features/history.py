@@ -53,7 +53,7 @@ class HistoryFeatures:
     Attributes
     ----------
     amounts : tuple
-        The columns that are summed, to so many ``amount_decimals``.
+        The columns that are summed, each to its ``amount_decimals`` places.
     gap : float or None
         How long an outcome takes to be known. If the user has not said, no outcome is read.
     outcomes : tuple of str
@@ -272,5 +272,5 @@ def _usual_size(values: pd.Series) -> float:
 
 
 def _decimals(size: float, digits: int) -> int:
-    """Return the decimal places that leave so many digits to a number of this size."""
+    """Return the decimal places that leave ``digits`` digits to a number of this ``size``."""
     return digits - math.ceil(math.log10(size))

@@ -15,12 +15,12 @@ from bottomline.features.event_index import EventIndex, Ticks, filled_columns, j
 from bottomline.features.history import DAY, HistoryFeatures
 from bottomline.features.windows import AMOUNT, ENTITY, OUTCOME, TIME
 
-# So many values, all of them missing, unknown or alike, are no accident.
+# MANY values, all of them missing, unknown or alike, are no accident.
 MANY, FEW = 20, 3
 # A history is refused if it knows less than this share of the entities that it usually would,
 # and that is less likely than LEVEL.
 SHARE_OF_USUAL, LEVEL = 0.1, 1e-4
-# Outcomes that are all zero are refused if training would have had so many others among them.
+# Outcomes that are all zero are refused if training suggests OTHERS_EXPECTED others among them.
 OTHERS_EXPECTED = 100
 
 

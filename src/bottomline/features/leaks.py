@@ -24,18 +24,18 @@ TOO_CORRELATED, MIN_NUMERIC_ROWS, MANY_ZEROS = 0.999, 50, 0.25
 # With fewer rows of an outcome, that could be chance.
 MIN_ROWS, MAX_ROWS = 10, 5_000
 BINS, WORDS_TRIED = 32, 10
-# Values belong to one outcome if they are so many times as frequent there, and nearly always right.
+# Values belong to one outcome if they are TIMES_AS_FREQUENT there, and predict it with PRECISION.
 TIMES_AS_FREQUENT, PRECISION = 50, 0.95
 # They are a leak once they mark this share of that outcome's rows: if the other outcomes all have
 # one value, if they are only some of the categories, and if the outcome is the majority class.
 SHARE_IF_FILLED_IN, SHARE_IF_CATEGORIES, SHARE_IF_USUAL = 0.25, 0.75, 0.9
-# Values are missing from the first action only if it should have had so many rows with them.
+# Values are missing from the first action only if it should have had ROWS_EXPECTED with them.
 ROWS_EXPECTED = 12
 BY_CHANCE = 1e-9
-# A mediator rules the outcome out for at least this share of the rows. That share differs between
-# the actions by so many standard errors.
+# A mediator rules the outcome out for at least SHARE_RULED_OUT of the rows. That share differs
+# between the actions by STANDARD_ERRORS.
 SHARE_RULED_OUT, STANDARD_ERRORS = 0.25, 4.0
-# A confounder's numbers are put in so many bins, and each bin's mean is shrunk by so many rows.
+# A confounder's numbers are put in CONFOUNDER_BINS, and each bin's mean is shrunk by PRIOR_ROWS.
 CONFOUNDER_BINS, PRIOR_ROWS = 16, 10
 
 

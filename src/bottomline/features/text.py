@@ -30,8 +30,8 @@ from bottomline.data.splitting import subsample
 from bottomline.data.words import TOKENIZERS, joined, words_of
 from bottomline.features.encoders import ColumnEncoder
 
-# A word is kept only if so many different texts have it, from so many groups and entities. A rarer
-# one can be personal data.
+# A word is kept only if MIN_TEXTS different texts have it, from as many groups and entities. A
+# rarer one can be personal data.
 MIN_TEXTS = 10
 MAX_WORDS, MAX_ROWS, MAX_CHARACTERS = 50_000, 50_000, 20_000
 # About what a fit takes for each word of each row, and the rows that it gets however long it takes.
@@ -200,10 +200,8 @@ class TextTrainer:
             if self._dataset.is_numeric:
                 model, target = Ridge(RIDGE_PENALTY, solver="lsqr"), self._scaled_outcomes[rows]
             else:
-                model, target = (
-                    regression(C=INVERSE_PENALTY),
-                    self._dataset.outcomes[rows] == outcome,
-                )
+                model = regression(C=INVERSE_PENALTY)
+                target = self._dataset.outcomes[rows] == outcome
             if len(np.unique(target)) > 1:
                 model.fit(matrix, target, weights[rows] / weights[rows].mean())
                 coefficients[:, place] = np.ravel(model.coef_)

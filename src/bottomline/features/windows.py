@@ -23,7 +23,7 @@ class Timeline:
         self.moments = moments = self.events[TIME].unique(maintain_order=True)
         times = self.asked[TIME]
         self.ranks = moments.search_sorted(self.events[TIME], "left").cast(pl.Int64)
-        # For each asked row, the number of moments that are more than so long before it.
+        # For each asked row, the number of moments that are more than ``age`` before it.
         self.older_than = cache(lambda age: moments.search_sorted(times - age, "left"))
 
 
@@ -69,7 +69,7 @@ class EntityPast:
         return _ratio(*(self._result(self._sum(one, window, age)) for one in marks))
 
     def mean_outcome(self, window: int, decimals: int, *ages: int) -> Floats:
-        """Return a numeric outcome's mean over the windows that end so long ago."""
+        """Return a numeric outcome's mean over the windows that end each of the ``ages`` ago."""
         sums, counts = (
             np.sum([self._result(self._sum(one, window, age)) for age in ages], axis=0)
             for one in (pl.col(OUTCOME), pl.col(OUTCOME).is_not_null())

@@ -183,10 +183,11 @@ class SearchParameters(_Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        spaces = self.arguments()["param_distributions"]
+        if self.models and {*self.models} <= {*BUILT_IN} and not self.spaces:
+            return self  # Building a space imports its learner, which scoring may never need.
         for name in self.spaces:
             built_in(name)
-        space_for(None, spaces, self.models)
+        space_for(None, self.arguments()["param_distributions"], self.models)
         return self
 
     def rule_settings(self) -> dict[str, Any]:

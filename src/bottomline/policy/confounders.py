@@ -15,8 +15,8 @@ from bottomline.features.cross_fitting import parts_of
 from bottomline.features.leaks import find_confounders, follows_outcome
 from bottomline.features.pipeline import FeaturePipeline
 from bottomline.models.covariates import GROUPS, Covariates, declared_groups
-from bottomline.models.experiment import ExperimentModel
 from bottomline.policy.problem import DecisionProblem
+from bottomline.tasks.experiments.calibrator import ExperimentCalibrator
 
 
 def known_before(
@@ -53,7 +53,10 @@ def check_timing_is_declared(
 
 
 def with_test_treatment(
-    problem: DecisionProblem, model: ExperimentModel, features: FeaturePipeline, dataset: Dataset
+    problem: DecisionProblem,
+    model: ExperimentCalibrator,
+    features: FeaturePipeline,
+    dataset: Dataset,
 ) -> Dataset:
     """Return rows that a policy was not made from, with their actions and their propensities."""
     assert problem.assignment is not None
@@ -67,7 +70,7 @@ def with_test_treatment(
     problem = replace(problem, assignment=assignment)
     prepared, names = features.transform(dataset.frame), known_before(problem, dataset, features)
     covariates = Covariates.of(dataset, names, features.input_names)
-    treatment = model.treatment_of(prepared, covariates, dataset, parts)
+    treatment = model.nuisances.treatment_of(prepared, covariates, dataset, parts)
     if GROUPS in confounders and (group := dataset.roles.group) is not None:
         names.append(group)
     dataset = replace(dataset, treatment=replace(treatment, covariates=tuple(names)))

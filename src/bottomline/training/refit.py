@@ -9,7 +9,7 @@ import pandas as pd
 
 from bottomline.data.files import short_digest
 from bottomline.data.frames import Flags, Name
-from bottomline.data.split_keys import SplitKeys
+from bottomline.data.split_keys import times_of
 from bottomline.policy.metadata import RunRecord
 from bottomline.policy.policy import Policy
 from bottomline.policy.preparation import Setup
@@ -58,8 +58,7 @@ class Refit:
         """Refit on the rows up to a time, if it is within the test period. Also count the rows."""
         if time is None or self._time not in self._rows or not self.is_wanted:
             return None
-        times = SplitKeys.of(self._rows[self._time], None, None, may_be_missing=True).times
-        known = np.asarray(times) <= time
+        known = times_of(self._rows[self._time]) <= time
         if known[self._is_test].all() or not known[self._is_test].any():
             return None
         known[: len(self.train_rows)] = True
