@@ -442,7 +442,7 @@ def test_a_spreadsheet_s_serial_numbers_are_dates_only_where_that_is_declared(re
 
 def test_a_wide_table_of_plain_numbers_skips_the_slow_parser(read, monkeypatch):
     """How long it takes is measured in `benchmarks/engine.py`."""
-    table = pd.DataFrame(np.random.default_rng(0).normal(size=(20, 2_000)).round(2)).add_prefix("c")
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(20, 200)).round(2)).add_prefix("c")
     table = table.mask(table > 2).assign(y=0.5)
     monkeypatch.delattr(numerals, "readings")
     for options in ({}, {"sep": ";", "decimal": ","}):

@@ -31,6 +31,9 @@ from bottomline.data.schema import Schema
 from bottomline.objectives.formulas import Formula
 
 MONEY = CostBenefitMatrix(false_positive=-150, false_negative="-amount * rate / 20")
+FEW_TREES, MODELS = {"n_estimators": 15}, ["xgboost", "extra_trees", "lightgbm", "catboost"]
+ALL_LEARNERS = {"param_distributions": dict.fromkeys(MODELS, FEW_TREES), "models": MODELS}
+ALL_LEARNERS |= {"n_iter": 4, "max_models": 8}
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:No proven gain")]
 
@@ -52,20 +55,32 @@ def customers(seed, rows=600):
     return X, pd.Series(np.where(rng.random(rows) < expit(risk - 3.5), "yes", "no"), name="left")
 
 
+NEW = customers(1, 100)[0]
+
+
 def fitted(X, y, **options):
-    quick = {"scoring": MONEY, "positive": "yes", "n_iter": 4, "cv": 2, "max_models": 8}
-    few = {
-        name: {"n_estimators": 15} for name in ("xgboost", "extra_trees", "lightgbm", "catboost")
-    }
-    given = quick | ({} if "estimator" in options else {"param_distributions": few}) | options
-    return BayesSearchCV(**given, random_state=0, verbose=False).fit(X, y)
+    quick = {"scoring": MONEY, "positive": "yes", "n_iter": 1, "cv": 2}
+    if "estimator" not in options:
+        quick["param_distributions"] = {"lightgbm": FEW_TREES}
+        quick["models"] = ["lightgbm"]
+    return BayesSearchCV(**quick | options, random_state=0, verbose=False).fit(X, y)
 
 
 @pytest.fixture(scope="module")
 def policy(tmp_path_factory):
     folder = tmp_path_factory.mktemp("policy")
-    fitted(*customers(0)).policy_.save(folder)
+    fitted(*customers(0), **ALL_LEARNERS).policy_.save(folder)
     return load_policy(folder)
+
+
+@pytest.fixture(scope="module")
+def one_learner():
+    return fitted(*customers(0)).policy_
+
+
+@pytest.fixture(scope="module")
+def decided(policy):
+    return policy.decide(NEW)
 
 
 def wide(text):
@@ -127,24 +142,24 @@ def respelled(X, columns, order, table, names=str):
 
 
 @given(spellings, st.sampled_from([str, str.upper, lambda name: name.replace(" ", "_")]))
-def test_any_spelling_of_new_rows_gives_the_same_decisions(policy, spelling, names):
-    X = customers(1, 100)[0]
-    pd.testing.assert_frame_equal(policy.decide(respelled(X, *spelling, names)), policy.decide(X))
+def test_any_spelling_of_new_rows_gives_the_same_decisions(policy, decided, spelling, names):
+    pd.testing.assert_frame_equal(policy.decide(respelled(NEW, *spelling, names)), decided)
 
 
 @settings(max_examples=15)
 @given(spellings)
-def test_any_spelling_of_the_training_rows_gives_the_same_decisions(policy, spelling):
-    (X, y), new = customers(0), customers(1, 100)[0]
-    decided = fitted(respelled(X, *spelling), y).policy_.decide(new)
-    pd.testing.assert_frame_equal(decided, policy.decide(new))
+def test_any_spelling_of_the_training_rows_gives_the_same_decisions(one_learner, spelling):
+    X, y = customers(0)
+    decided = fitted(respelled(X, *spelling), y).policy_.decide(NEW)
+    pd.testing.assert_frame_equal(decided, one_learner.decide(NEW))
 
 
-def test_each_of_those_columns_matters(policy):
+def test_each_of_those_columns_matters(policy, one_learner):
     X = customers(1, 300)[0]
     for name in X:
         shuffled = X.assign(**{name: np.roll(X[name], 1)})
         assert (policy.predict(shuffled) != policy.predict(X)).any(), name
+        assert (one_learner.predict(shuffled) != one_learner.predict(X)).any(), name
 
 
 def test_a_hyphen_a_lone_no_and_a_compact_date_are_spellings_too():
@@ -241,7 +256,7 @@ def test_a_user_s_own_encoder_gets_text_as_it_was_in_training():
 
 
 @pytest.mark.parametrize("day", ["9999-12-31", "0001-01-01"])
-@pytest.mark.parametrize("options", [{}, {"time": "born"}])
+@pytest.mark.parametrize("options", [ALL_LEARNERS, {"time": "born"}])
 def test_a_placeholder_date_fits_and_decides(day, options):
     X, y = customers(0)
     X["born"] = X["born"].dt.strftime("%Y-%m-%d").mask(X.index == 7, day)

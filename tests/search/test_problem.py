@@ -12,6 +12,9 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from bottomline import CostBenefitMatrix, InputError, PayoffTable, SensitivityLowAlert, evaluate
 
 
+FEW_TREES = {"n_estimators": 20, "learning_rate": hp.uniform("learning_rate", 0.1, 0.3)}
+
+
 class Reader(ClassifierMixin, BaseEstimator):
     def __init__(self, column="top"):
         self.column = column
@@ -68,7 +71,7 @@ def test_a_trial_that_cannot_keep_the_limits_loses_to_one_that_can(tune, two_mod
 
 def test_limits_that_no_trial_keeps_are_an_error_with_the_nearest(tune, payments):
     limits = {"max_share": {"flagged": 0.05}, "min_recall": 0.9}
-    search = tune(scoring=review(), n_iter=3, limits=limits)
+    search = tune(None, FEW_TREES, review(), n_iter=3, limits=limits)
     with pytest.raises(InputError, match=r"The nearest that can is max_share 0\.05 and") as raised:
         search.fit(*payments)
     nearest = float(re.search(r"([\d.]+)\.$", str(raised.value))[1])
@@ -89,7 +92,7 @@ def test_neither_the_currency_nor_the_weights_unit_changes_a_decision(
     limits, tune, payments, new_payments
 ):
     def decisions(unit, weight):
-        search = tune(scoring=review(unit), n_iter=5, limits=limits)
+        search = tune(None, FEW_TREES, review(unit), n_iter=5, limits=limits)
         return search.fit(*payments, weight * (2.0 - payments[1])).predict(new_payments[0]).tolist()
 
     assert decisions(1, 1) == decisions(100, 1) == decisions(1 / 137, 1e-4)

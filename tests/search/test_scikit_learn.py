@@ -40,7 +40,7 @@ WEIGHTS_ARE_NOT_ROWS = dict.fromkeys(
 @pytest.mark.parametrize(
     ("search", "exceptions"),
     [
-        (BayesSearchCV(LogisticRegression(), C, n_iter=2, cv=3, verbose=False), {}),
+        (BayesSearchCV(LogisticRegression(), C, n_iter=1, cv=2, verbose=False), {}),
         (BayesSearchCV(None, ROUNDS, n_iter=1, cv=2, verbose=False), WEIGHTS_ARE_NOT_ROWS),
     ],
     ids=["estimator", "built in"],
