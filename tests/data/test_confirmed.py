@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bottomline import BayesSearchCV, CostBenefitMatrix, InputError, load_policy
+from bottomline import BayesSearchCV, CostBenefitMatrix, InputError, PayoffTable, load_policy
 from bottomline.data.confirmed import CHECKS, read_confirmed, trusted
 
 pytestmark = pytest.mark.filterwarnings("ignore:No proven gain")
@@ -16,8 +16,8 @@ LEAKING = X.assign(refund=y + RNG.uniform(1, 1.5, 400))
 COSTS = CostBenefitMatrix(false_positive=-10, false_negative="-amount")
 
 
-def fitted(rows, confirmed):
-    search = BayesSearchCV(None, {"n_estimators": 3}, COSTS, n_iter=1, cv=2, random_state=0)
+def fitted(rows, confirmed, scoring=COSTS):
+    search = BayesSearchCV(None, {"n_estimators": 3}, scoring, n_iter=1, cv=2, random_state=0)
     search.set_params(models=["lightgbm"], confirmed=confirmed, verbose=False)
     return search.fit(rows, y).policy_
 
@@ -74,3 +74,24 @@ def test_a_date_is_the_time_unless_that_check_is_off():
     rows = X.assign(day=pd.Timestamp("2025-01-01") + days)
     assert fitted(rows, {"day": all_but("time")}).metadata.roles.time == "day"
     assert fitted(rows, {"day": ["time"]}).metadata.roles.time is None
+
+
+def test_a_serial_number_is_left_out_unless_that_check_is_off():
+    rows = X.assign(serial=RNG.permutation(400))
+    assert "serial" not in fitted(rows, {"serial": all_but("identifier")}).prepare(rows)
+    assert "serial" in fitted(rows, {"serial": ["identifier"]}).prepare(rows)
+
+
+def test_only_its_own_name_lets_standardized_amounts_pass_for_money():
+    rows = X.assign(amount=(X["amount"] - X["amount"].mean()) / X["amount"].std(ddof=0))
+    with pytest.raises(InputError, match=r"standardized.*\{'amount': \['money'\]\}"):
+        fitted(rows, {"amount": all_but("money")})
+    assert len(fitted(rows, {"amount": ["money"]}).decide(rows)) == 400
+
+
+def test_only_its_own_name_lets_a_feature_hold_the_actions_names():
+    table = PayoffTable({"approve": {1: "-amount"}, "decline": {0: -10}})
+    rows = X.assign(earlier=RNG.choice(["approve", "decline"], 400))
+    with pytest.raises(InputError, match=r"actions' names.*\{'earlier': \['treatment'\]\}"):
+        fitted(rows, {"earlier": all_but("treatment")}, table)
+    assert "earlier" in fitted(rows, {"earlier": ["treatment"]}, table).prepare(rows)

@@ -39,7 +39,7 @@ def measured_effect(report):
 def test_a_useless_action_has_no_effect_whatever_the_confounders_role(role, search):
     options = {"protected": {"protected": ["region"]}, "time": {"time": "region"}, "groups": {}}
     options["id"] = {"id": "region"}
-    options["confirmed"] = {"ignore": ["region"], "confirmed": ["region"]}
+    options["confirmed"] = {"ignore": ["region"], "confirmed": {"region": ["treatment"]}}
     (X, y), test = calls(4000, 0), calls(4000, 1)
     assert y.groupby(X["arm"]).mean().diff()["none"] < -0.12
     found = search(**options[role]).fit(X, y, groups=X["region"] if role == "groups" else None)

@@ -11,7 +11,6 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 
 from bottomline import CostBenefitMatrix, InputError, PayoffTable, SensitivityLowAlert, evaluate
 
-
 FEW_TREES = {"n_estimators": 20, "learning_rate": hp.uniform("learning_rate", 0.1, 0.3)}
 
 

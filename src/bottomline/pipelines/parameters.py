@@ -18,18 +18,18 @@ from bottomline.data.labels import Label
 from bottomline.data.numerals import Decimal
 from bottomline.deploy.batch import MAX_ERRORS
 from bottomline.errors import InputError, hint
-from bottomline.evaluation.baselines import baseline_column
 from bottomline.models.learners import BUILT_IN, built_in
 from bottomline.objectives import Objective
 from bottomline.objectives.formulas import Formula
 from bottomline.objectives.registry import build_objective
 from bottomline.policy.preparation import Setup
 from bottomline.policy.rules import Decision
+from bottomline.report.current_rule import baseline_column
 from bottomline.report.model_card import read_statements
 from bottomline.search.bayes_search import BayesSearchCV
 from bottomline.search.spaces import space_for
 from bottomline.search.yaml_spaces import parse_space
-from bottomline.tasks.numeric import INTERVAL
+from bottomline.tasks.predictions.numeric import INTERVAL
 
 
 def _as_list(value: Any) -> Any:

@@ -60,7 +60,7 @@ def with_test_treatment(
 ) -> Dataset:
     """Return rows that a policy was not made from, with their actions and their propensities."""
     assert problem.assignment is not None
-    dataset, parts = problem.with_treatment(dataset), parts_of(dataset)
+    dataset, parts = problem.task.observed(dataset), parts_of(dataset)
     if dataset.treatment.propensities is not None:
         return dataset
     confounders = model.nuisances.assignment.confounders
@@ -80,9 +80,8 @@ def with_test_treatment(
 
 def _unread(problem: DecisionProblem, dataset: Dataset, features: FeaturePipeline) -> list[Name]:
     """Return the columns that no model reads, and that have no other role in the estimates."""
-    assert problem.assignment is not None
     roles = dataset.roles
-    others = {*features.input_names, *problem.known_after, *problem.assignment.columns}
+    others = {*features.input_names, *problem.known_after, *problem.task.hidden_columns}
     others |= {name for name in (roles.id, roles.group, roles.time) if name is not None}
     return [name for name in dataset.frame.columns if name not in others]
 

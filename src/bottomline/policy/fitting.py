@@ -18,8 +18,9 @@ from bottomline.errors import InputError, listing
 from bottomline.features.cross_fitting import parts_of
 from bottomline.features.pipeline import FeaturePipeline
 from bottomline.models.ensemble import Ensemble, check_forecasts
-from bottomline.models.fitted import fitted_model, input_columns, named_like, score_model
+from bottomline.models.fitted import fitted_model, input_columns, named_like
 from bottomline.models.learners.base import Model
+from bottomline.models.score_column import score_model
 from bottomline.objectives.registry import as_objective
 from bottomline.policy.out_of_fold import OutOfFoldPredictions
 from bottomline.policy.policy import Policy

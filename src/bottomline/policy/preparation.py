@@ -81,7 +81,7 @@ class Setup:
             assignment=assignment,
             protected=self.columns.protected,
         )
-        dataset = problem.with_treatment(dataset)
+        dataset = problem.task.observed(dataset)
         if assignment:
             check_every_action_has_rows(
                 dataset.treatment, problem.actions, dataset.weights, assignment.column

@@ -11,12 +11,12 @@ from bottomline.data.frames import as_names, column
 from bottomline.data.labels import Labels
 from bottomline.data.sources import Source, cells_of, source_name
 from bottomline.errors import InputError
-from bottomline.evaluation.alternatives import check_comparable
-from bottomline.evaluation.baselines import baseline_actions, baseline_columns
-from bottomline.evaluation.fairness import favorable_actions
 from bottomline.features.computed import Features
 from bottomline.pipelines.parameters import Parameters, naming_parameters
 from bottomline.policy.monotone import read_directions
+from bottomline.report.alternatives import check_comparable
+from bottomline.report.current_rule import baseline_actions, baseline_columns
+from bottomline.report.groups import favorable_actions
 from bottomline.report.summary import names_by_label
 from bottomline.training.policies import load_model
 from bottomline.training.tables import File, RowRecord, Tables, with_dates

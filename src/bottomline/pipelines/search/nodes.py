@@ -6,12 +6,12 @@ from typing import Any
 import pandas as pd
 
 from bottomline.deploy.registry import run_name
-from bottomline.evaluation.alternatives import ORIGINAL, find_alternatives
 from bottomline.pipelines.parameters import FairnessParameters, Parameters, naming_parameters
 from bottomline.pipelines.provenance import code_digest, require_same_split
 from bottomline.policy.fitting import policy_for_model
 from bottomline.policy.metadata import RunRecord
 from bottomline.policy.policy import Policy
+from bottomline.report.alternatives import ORIGINAL, find_alternatives
 from bottomline.search.bayes_search import BayesSearchCV
 from bottomline.search.refit import members_of
 from bottomline.search.summary import summarize_trials
