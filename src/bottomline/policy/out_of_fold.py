@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from bottomline.data.split_keys import SplitKeys
 from bottomline.errors import InputError
 from bottomline.objectives import Objective
 from bottomline.objectives.registry import describe_objective
-from bottomline.policy.ledger import Ledger
+from bottomline.policy.ledger import PredictionLedger
 from bottomline.policy.metadata import OofChecksum, PolicyMetadata
 from bottomline.policy.problem import DecisionProblem
 from bottomline.tasks.base import Calibrator, HeldOut
@@ -79,7 +79,7 @@ class OutOfFoldPredictions:
         parts = self.folds[first] if np.ptp(self.folds[first]) else np.arange(len(rows))
         return HeldOut(self.dataset, self.rows, parts[place] % PARTS, self.predicted)
 
-    def ledger(self, problem: DecisionProblem, inputs: Collection[Name]) -> Ledger:
+    def ledger(self, problem: DecisionProblem, inputs: Collection[Name]) -> PredictionLedger:
         """Return the ledger of the validated rows.
 
         Payoffs that are known only afterwards are estimated from the ``inputs``, and no row's
@@ -95,10 +95,10 @@ class OutOfFoldPredictions:
             model, prediction = task.estimate_payoffs(
                 matrix, held_out, known, problem.unknown_columns, inputs
             )
-            problem = replace(problem, payoff_model=cast(Any, model))  # moved: the cast goes
+            problem = replace(problem, payoff_model=model)
         else:
             prediction = problem.prediction(predicted, known)
-        return Ledger.build(problem, validated, prediction, self.rows)
+        return PredictionLedger.build(problem, validated, prediction, self.rows)
 
     def table(self, labels: Labels) -> pd.DataFrame:
         """Return a line for each validated row: the row's own columns, then those of the search."""

@@ -327,5 +327,5 @@ def _describe_payoff_model(model: PayoffEstimator, writer: PolicyWriter) -> Save
     return {"preparation": _describe_features(model.features, writer)} | model.to_dict(writer)
 
 
-def _payoff_model(saved: Saved, task: Task, reader: PolicyReader) -> Any:  # moved: PayoffEstimator
+def _payoff_model(saved: Saved, task: Task, reader: PolicyReader) -> PayoffEstimator:
     return task.read_payoff_estimator(saved, _features(saved["preparation"], reader), reader)

@@ -10,7 +10,6 @@ import numpy as np
 from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Name
 from bottomline.data.labels import Labels
-from bottomline.data.numeric_labels import NumericLabels, PowerTransform
 from bottomline.data.schema import Schema
 from bottomline.data.splitting import Fold
 from bottomline.errors import InputError
@@ -28,7 +27,7 @@ from bottomline.policy.checks import (
 )
 from bottomline.policy.confounders import check_timing_is_declared, known_before
 from bottomline.policy.history import PastRows
-from bottomline.policy.ledger import Ledger
+from bottomline.policy.ledger import PredictionLedger
 from bottomline.policy.metadata import PolicyMetadata, TrainingSummary
 from bottomline.policy.monotone import Directions, check_ordered, verify
 from bottomline.policy.out_of_fold import OutOfFoldPredictions
@@ -60,10 +59,6 @@ class TrainingData:
         """Have models learn the outcome on the scale of other labels, or on one that suits it."""
         labels = self.problem.task.scaled_labels(self.dataset, like)
         return replace(self, problem=replace(self.problem, labels=labels))
-
-    def transformed(self, transform: PowerTransform) -> Self:  # moved
-        """Use ``scaled``."""
-        return self.scaled(NumericLabels(transform=transform))
 
     def choose_history(self, gap: Any) -> HistoryFeatures:
         """Choose the features of the entities' past. Without a ``gap``, none reads an outcome."""
@@ -126,7 +121,7 @@ class TrainingData:
         features: FeaturePipeline,
         ensemble: Ensemble,
         raw: OutOfFoldPredictions,
-        ledger: Ledger,
+        ledger: PredictionLedger,
         training: TrainingSummary,
         seed: int | None = None,
         ends_at: float = math.inf,

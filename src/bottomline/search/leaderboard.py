@@ -12,7 +12,7 @@ from bottomline.data.frames import Floats
 from bottomline.data.labels import Labels, by_outcome
 from bottomline.models.ensemble import Ensemble
 from bottomline.models.learners import Model
-from bottomline.policy.ledger import Ledger
+from bottomline.policy.ledger import PredictionLedger
 from bottomline.search.scoring import TrialScore, TrialScorer
 from bottomline.search.spaces import Space
 from bottomline.search.training import Trainer
@@ -59,7 +59,9 @@ class Leaderboard:
     incumbents: Mapping[int, ScoredTrial] = field(default_factory=dict)
     ensemble: tuple[EnsembleMember, ...] = ()
 
-    def adding(self, scored: ScoredTrial, ledger: Ledger, *, combines: bool) -> "Leaderboard":
+    def adding(
+        self, scored: ScoredTrial, ledger: PredictionLedger, *, combines: bool
+    ) -> "Leaderboard":
         """Return the leaderboard with one more trial considered."""
         best = min(self.best or scored, scored, key=lambda one: one.rank)
         incumbent = min(
@@ -76,7 +78,7 @@ class Leaderboard:
 
 def ensemble_of(
     trials: Iterable[ScoredTrial],
-    ledger: Ledger,
+    ledger: PredictionLedger,
     most: int,
     cost: Callable[[ScoredTrial], float] | None = None,
 ) -> tuple[EnsembleMember, ...]:

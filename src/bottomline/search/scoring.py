@@ -14,12 +14,11 @@ from bottomline.data.frames import Codes, Floats, Name, Positions
 from bottomline.data.splitting import Fold
 from bottomline.objectives.constraints import InfeasibleError
 from bottomline.objectives.metrics import NEED_EVERY_CLASS, MetricObjective, measure
-from bottomline.policy.ledger import Ledger
+from bottomline.policy.ledger import PredictionLedger
 from bottomline.policy.out_of_fold import OutOfFoldPredictions
 from bottomline.policy.problem import DecisionProblem
 from bottomline.policy.rule_selection import default_rule
 from bottomline.policy.rules import Rule, ThresholdRule
-from bottomline.tasks import Task
 
 
 class TrialScore(NamedTuple):
@@ -50,7 +49,6 @@ class TrialScorer:
         inputs: Collection[Name],
     ) -> None:
         self.problem, self.objective = problem, problem.objective
-        self._task: Task = problem.task
         self.seconds = 0.0  # What the last score took.
         sizes, outcomes = [len(fold.validation) for fold in folds], problem.shape[1]
         rows = np.concatenate([fold.validation for fold in folds])
@@ -83,13 +81,13 @@ class TrialScorer:
 
     def weighted_losses(self, raw: Floats) -> Floats:
         """Return the training loss of each of the first rows, once they are calibrated."""
-        task, dataset = self._task, self.ledger.dataset
+        task, dataset = self.problem.task, self.ledger.dataset
         rows = replace(dataset, frame=dataset.frame[[]]).take(np.arange(len(raw)))
         return rows.weights * task.losses(task.calibrate_trial(raw, rows).apply(raw), rows)
 
     def __call__(self, raw: Floats) -> TrialScore:
         """Calibrate the predictions, decide by the default rule, and score those decisions."""
-        started, task, dataset = time.monotonic(), self._task, self.ledger.dataset
+        started, task, dataset = time.monotonic(), self.problem.task, self.ledger.dataset
         calibration = task.calibrate_trial(raw, dataset)
         ledger = self.ledger.given(predicted := calibration.apply(raw))
         loss = float(np.average(task.losses(predicted, dataset), weights=dataset.weights))
@@ -102,7 +100,7 @@ class TrialScorer:
         finally:
             self.seconds = time.monotonic() - started
 
-    def _scores(self, rule: Rule, raw: Floats, ledger: Ledger) -> dict[str, Any]:
+    def _scores(self, rule: Rule, raw: Floats, ledger: PredictionLedger) -> dict[str, Any]:
         actions = raw.argmax(axis=1) if self.problem.scores_raw_predictions else ledger.decide(rule)
         if isinstance(self.objective, MetricObjective):
             score, details = self._fold_means(self.objective, actions, raw)

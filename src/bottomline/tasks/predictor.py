@@ -30,11 +30,6 @@ class Predictor:
     ensemble: Ensemble
     calibrator: Calibrator
 
-    @property
-    def calibration(self) -> Calibrator:  # moved
-        """Another name for ``calibrator``."""
-        return self.calibrator
-
     def predict_raw(self, frame: pd.DataFrame) -> Floats:
         """Return the ensemble's outputs, before calibration."""
         return self._outputs(frame, self.features.transform(frame))

@@ -50,7 +50,7 @@ class Experiment(Task):
 
     outcome: Task
     actions: tuple[Label, ...]
-    assignment: Assignment = Assignment("")  # moved: the default goes  # noqa: RUF009
+    assignment: Assignment
 
     @property
     def labels(self) -> Labels:  # type: ignore[override]

@@ -1,5 +1,0 @@
-"""Moved."""
-
-from bottomline.tasks.predictor import Predictor
-
-permutation_importances = Predictor.importances  # moved

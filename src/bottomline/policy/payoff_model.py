@@ -1,3 +1,0 @@
-"""Moved."""
-
-from bottomline.tasks.classes.payoff_model import PayoffModel as PayoffModel  # moved
