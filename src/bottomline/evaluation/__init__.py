@@ -1,1 +1,1 @@
-"""A policy on labelled rows: what it earned, and how far to trust that."""
+"""Names that have moved to ``report``."""

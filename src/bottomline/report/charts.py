@@ -77,10 +77,3 @@ def _axis(axis: Axis) -> dict[str, Any]:
 def _text(words: str) -> str:
     """Keep Plotly from reading tags and links in a label."""
     return escape(words, quote=False)
-
-
-def charts_of(summary: Any) -> dict[str, Chart]:  # moved
-    """Use ``page.charts_of``."""
-    from bottomline.report import page
-
-    return page.charts_of(summary)

@@ -13,7 +13,7 @@ from bottomline.policy.folder import DESCRIPTION
 from bottomline.policy.policy import Policy
 from bottomline.report.blocks import Block, Sentence, bold, facts, note, paragraph
 from bottomline.report.description import rule_sentence
-from bottomline.report.page import render
+from bottomline.report.page import Chapters, render_blocks
 from bottomline.report.sections import (
     alternatives,
     checks,
@@ -60,21 +60,15 @@ def description_of(policy: Policy) -> bytes:
 def render_card(summary: Mapping[str, Any], description: bytes) -> str:
     """Return the page, given the saved policy's ``policy.json``, which has its files' hashes."""
     view = SummaryView(summary)
-    limits = [*constraints.sentences(view)] or ["The decisions are under no limit."]
-    monotony = (
-        monotone.statement(view) if view.test["monotone"] else "There is no monotone constraint."
-    )
-    groups: list[Block] = ["No column was named as protected, so fairness was not measured."]
-    if view.test["fairness"]:
-        groups = [*fairness.render(view, in_full=False), *alternatives.render(view, in_full=False)]
-    chapters = [
-        ("decides", "How it decides", [_how_it_decides(view)]),
+    digest = sha256(description).hexdigest()
+    chapters: Chapters = [
+        ("decides", "How it decides", [facts(_how_it_decides(view))]),
         ("data", "Data, dates and exclusions", [facts(_about_the_data(view))]),
         ("payoffs", "Payoffs", [*_payoffs(view)]),
-        ("constraints", "Constraints", [*limits, monotony]),
+        ("constraints", "Constraints", [*_constraints(view)]),
         ("performance", "Performance", [*_performance(view)]),
-        ("fairness", "Fairness", groups),
-        ("record", "Versions and hashes", [record.table_of(view, sha256(description).hexdigest())]),
+        ("fairness", "Fairness", [*_fairness(view)]),
+        ("record", "Versions and hashes", [facts(record.lines(view, digest))]),
     ]
     name = view.policy["name"] and f"policy {policy_name(view, view.policy['name'])}"
     header = [
@@ -86,12 +80,8 @@ def render_card(summary: Mapping[str, Any], description: bytes) -> str:
             "This card states facts, and makes no claim that the policy complies with any law.",
         ),
     ]
-    names = {
-        "title": f"Model card: {name}" if name else "Model card",
-        "style": "bottomline card",
-        "tone": "scored",
-    }
-    return render("page.html", view["currency"], names | {"header": header, "chapters": chapters})
+    title = f"Model card: {name}" if name else "Model card"
+    return render_blocks(view, title, header, chapters, style="card")
 
 
 def _statement(view: SummaryView, key: str) -> tuple[str, str]:
@@ -99,24 +89,16 @@ def _statement(view: SummaryView, key: str) -> tuple[str, str]:
     return STATEMENTS[key], Markup('<div class="statement">{}</div>').format(words)
 
 
-def _how_it_decides(view: SummaryView) -> Markup:
-    models = ", ".join(view.policy["models"])
-    if view["search"] or view.has_own_model:
-        models = " ".join(search.sentences(view))
-    chosen, effects = search.alternative(view), (view.test["effects"] or {}).get("features", [])
-    return facts(
-        [
-            ("Rule", rule_sentence(view)),
-            ("Models", models),
-            ("Origin", chosen and f"It is the alternative {chosen} of a larger search."),
-            ("Columns that the models read", _names(view.policy["inputs"])),
-            ("Columns that the payoffs read", _names(view.objective["columns"])),
-            (
-                "Most influential columns",
-                _names(one["column"] for one in effects[:5] if one["effect"]),
-            ),
-        ]
-    )
+def _how_it_decides(view: SummaryView) -> Iterator[tuple[str, Sentence]]:
+    yield "Rule", rule_sentence(view)
+    described = (view["search"] or view.has_own_model) and " ".join(search.sentences(view))
+    yield "Models", described or _names(view.policy["models"])
+    if chosen := search.alternative(view):
+        yield "Origin", f"It is the alternative {chosen} of a larger search."
+    yield "Columns that the models read", _names(view.policy["inputs"])
+    yield "Columns that the payoffs read", _names(view.objective["columns"])
+    largest = (view.test["effects"] or {}).get("features", [])[:5]
+    yield "Most influential columns", _names(one["column"] for one in largest if one["effect"])
 
 
 def _about_the_data(view: SummaryView) -> Iterator[tuple[str, Sentence]]:
@@ -144,6 +126,19 @@ def _payoffs(view: SummaryView) -> Iterator[Block]:
         signs if view.is_priced else "It gives the rows no payoffs.",
     )
     yield from payoffs.tables(view)
+
+
+def _constraints(view: SummaryView) -> Iterator[Block]:
+    yield from [*constraints.sentences(view)] or ["The decisions are under no limit."]
+    yield monotone.statement(view) if view.test["monotone"] else "There is no monotone constraint."
+
+
+def _fairness(view: SummaryView) -> Iterator[Block]:
+    if view.test["fairness"]:
+        yield from fairness.render(view, in_full=False)
+        yield from alternatives.render(view, in_full=False)
+    else:
+        yield "No column was named as protected, so fairness was not measured."
 
 
 def _performance(view: SummaryView) -> Iterator[Block]:

@@ -1,18 +1,23 @@
 """The report's page, and each chart alone, as HTML that needs no script and no network."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
 
 from bottomline.report import layout
-from bottomline.report.blocks import Charts, paragraph, swatch, text
+from bottomline.report.blocks import Block, Charts, paragraph, swatch, text
 from bottomline.report.charts import Chart
 from bottomline.report.contents import CHAPTERS, SECTIONS
 from bottomline.report.numbers import capitalized, money, number, percent
 from bottomline.report.sections import headline
 from bottomline.report.view import SummaryView
+
+# Each chapter's name, its title and its blocks.
+Chapters = Sequence[tuple[str, str, Sequence[Block]]]
+# Release 0.1 wrote too little under these keys for their sentences, and no chart reads them.
+NOT_IN_CHARTS = dict.fromkeys(["no_model", "period_too_short", "repeats", "without_repeats"])
 
 
 def render_page(summary: Mapping[str, Any]) -> str:
@@ -22,23 +27,22 @@ def render_page(summary: Mapping[str, Any]) -> str:
         blocks = [block for section in sections for block in section.blocks(view)]
         chapters.append((name, title if view.is_priced else without_money or title, blocks))
     title = ": ".join(filter(None, ["Bottomline report", view.data["source"]]))
-    names = {
-        "title": title,
-        "style": "bottomline",
-        "tone": headline.tone(view),
-        "chapters": chapters,
-    }
-    return render("page.html", view["currency"], names | {"header": [*headline.render(view)]})
+    return render_blocks(view, title, [*headline.render(view)], chapters, headline.tone(view))
+
+
+def render_blocks(
+    view: SummaryView, title: str, header: Sequence[Block], chapters: Chapters, style: str
+) -> str:
+    """Return a page of a header and those chapters that have any blocks."""
+    names = {"title": title, "header": header, "chapters": chapters, "style": style}
+    return render("page.html", view["currency"], names)
 
 
 def charts_of(summary: Mapping[str, Any]) -> dict[str, Chart]:
     """Return the page's charts by name."""
     view = SummaryView(summary)
-    if "format_version" not in summary:  # Release 0.1 lacks figures that only sentences need.
-        view.test = view.test | dict.fromkeys(
-            ["no_model", "period_too_short", "repeats", "without_repeats"]
-        )
-        view.data = view.data | {"time_inferred": False}
+    if "format_version" not in summary:
+        view.test, view.data = view.test | NOT_IN_CHARTS, view.data | {"time_inferred": False}
     blocks = (block for section in SECTIONS for block in section.blocks(view))
     drawn = (block.by_name for block in blocks if isinstance(block, Charts))
     return {name: chart for by_name in drawn for name, chart in by_name.items()}

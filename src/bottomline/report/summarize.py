@@ -73,7 +73,7 @@ def summarize(
         theirs = replace(dataset, frame=reader_of(other).parse(given, (), other.schema.columns))
         overlap = Overlap(*np.logical_or(overlap, find_overlap(other, theirs, None)[0]))
     if assignment := policy.problem.assignment:
-        got = policy.problem.with_treatment(dataset).treatment.actions[dataset.weights > 0]
+        got = policy.problem.task.observed(dataset).treatment.actions[dataset.weights > 0]
         if lacking := [one for code, one in enumerate(policy.problem.actions) if code not in got]:
             raise InputError(
                 f"No test row has {lacking[0]!r} in {assignment.column!r}, so what that action "
@@ -82,13 +82,11 @@ def summarize(
     evaluation = Evaluation.build(policy, dataset, deployment=options.deployment)
     evaluation = replace(evaluation, named=named, training=training, options=options)
     if hasattr(options.baseline, "predict"):
-        evaluation = replace(
-            evaluation, current=_decided_by(_informed(options, X, y), evaluation, given)
-        )
+        current = _decided_by(_informed(options, X, y), evaluation, given)
+        evaluation = replace(evaluation, current=current)
     elif options.baseline is not None:
-        evaluation = replace(
-            evaluation, current=baseline_actions(options.baseline, policy.problem, named)
-        )
+        current = baseline_actions(options.baseline, policy.problem, named)
+        evaluation = replace(evaluation, current=current)
     figures = _figures(evaluation, overlap)
     data = {"target": to_jsonable(getattr(y, "name", None)), "positive": labels.positive}
     data |= {"source": None, "test_source": None, "filtered_out": filtered_out}

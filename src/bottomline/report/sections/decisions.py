@@ -27,15 +27,12 @@ def _sums(evaluation: Evaluation, places: Iterable[tuple[Figures, Any]]) -> list
     if not (places := [*places]):
         return []
     tables, unit = {}, type(evaluation.count(True))
-    for suffix, decided in (("", evaluation.actions), ("_today", evaluation.current)):
+    for side, decided in (("", evaluation.actions), ("_today", evaluation.current)):
         if decided is not None:
-            tables[f"rows{suffix}"] = _by_result(
-                evaluation, decided, evaluation.dataset.weights
-            ).astype(unit)
-        if decided is not None and evaluation.problem.payoffs:
-            tables[f"payoff{suffix}"] = _by_result(
-                evaluation, decided, evaluation.ledger.payoffs(decided)
-            )
+            add_up = partial(_by_result, evaluation, decided)
+            tables[f"rows{side}"] = add_up(evaluation.dataset.weights).astype(unit)
+            if evaluation.problem.payoffs:
+                tables[f"payoff{side}"] = add_up(evaluation.ledger.payoffs(decided))
     absent = dict.fromkeys(["rows", "payoff", "rows_today", "payoff_today"])
     return [
         names | absent | {key: one[place].sum().item() for key, one in tables.items()}
@@ -126,13 +123,10 @@ def _render_today(summary: SummaryView) -> Iterator[Block]:
 def _by_outcome(summary: SummaryView, side: str, payoff: float | None) -> Iterator[Markup]:
     """Yield tables by action and outcome. ``side`` ends the keys of the policy or of today."""
     test, size = summary.test, len(summary.test["outcomes"])
-    lines: list[Figures] = [
-        {
-            "name": summary.action(one["action"]).name,
-            "cells": [*test["results"][place * size :][:size], one],
-        }
-        for place, one in enumerate(test["actions"])
-    ]
+    lines: list[Figures] = []
+    for place, one in enumerate(test["actions"]):
+        cells = test["results"][place * size : (place + 1) * size]
+        lines.append({"name": summary.action(one["action"]).name, "cells": [*cells, one]})
     total = {f"rows{side}": test["population"] or test["rows"], f"payoff{side}": payoff}
     lines.append({"name": "Total", "cells": [*test["outcomes"], total], "chosen": True})
     names = [f"Rows with {summary.outcome(one['outcome'])}" for one in test["outcomes"]]
@@ -148,11 +142,8 @@ def _by_outcome(summary: SummaryView, side: str, payoff: float | None) -> Iterat
 def _cell(summary: SummaryView, side: str, sums: Figures) -> str | None:
     if (size := sums[f"rows{side}"]) is None:
         return None
-    return (
-        stacked(summary.money(sums[f"payoff{side}"]), rows(size))
-        if summary.is_priced
-        else rows(size)
-    )
+    payoff = sums[f"payoff{side}"]
+    return rows(size) if payoff is None else stacked(summary.money(payoff), rows(size))
 
 
 SECTIONS = (

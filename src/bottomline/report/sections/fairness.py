@@ -49,6 +49,7 @@ from bottomline.report.view import SummaryView
 from bottomline.tasks.numeric import distribution_of
 
 SIDES = {"policy": "This policy", "today": "The current rule"}
+RATES_OF_FLAGS = ["false_positive_rate", "false_negative_rate"]
 
 
 def _figures(evaluation: Evaluation) -> Figures | None:
@@ -105,7 +106,7 @@ def _decided(evaluation: Evaluation, actions: Codes, rows: Flags) -> Figures:
     """Return what some decisions do to a group. A figure that does not apply is None."""
     problem, dataset, clusters = evaluation.problem, evaluation.dataset, evaluation.ledger.clusters
     codes, flagged = range(len(problem.actions)), actions != 0
-    figures: Figures = dict.fromkeys(["false_positive_rate", "false_negative_rate", "error_rate"])
+    figures: Figures = dict.fromkeys([*RATES_OF_FLAGS, "error_rate"])
     if evaluation.binary:
         figures["false_positive_rate"] = share(flagged, rows & ~dataset.positive, clusters)
         figures["false_negative_rate"] = share(~flagged, rows & dataset.positive, clusters)
@@ -223,12 +224,7 @@ def render(summary: SummaryView, *, in_full: bool = True) -> Iterator[Block]:
 
 
 def _decisions_table(summary: SummaryView, groups: list[Figures], side: str) -> Markup:
-    shares, rates = _with_interval(percent), {"error_rate": "Error rate"}
-    if summary.test["flagged"] is not None:
-        rates = {
-            "false_positive_rate": "False positive rate",
-            "false_negative_rate": "False negative rate",
-        }
+    shares, rates = _with_interval(percent), _error_rates(groups)
     return table(
         [group | group[side] for group in groups],
         Column(SIDES[side], _name),
@@ -238,9 +234,15 @@ def _decisions_table(summary: SummaryView, groups: list[Figures], side: str) -> 
         ),
         Column("Mean decision", "mean_decision", _with_interval(number)),
         Column("Impact ratio", "impact_ratio", _with_interval(ratio, "{:.2f}".format)),
-        *(Column(name, key, shares) for key, name in rates.items()),
+        *(Column(capitalized(key.replace("_", " ")), key, shares) for key in rates),
         Column("Payoff per row", "payoff_per_row", _with_interval(summary.money)),
     )
+
+
+def _error_rates(groups: list[Figures]) -> list[str]:
+    """Return the keys of the rates to show. Those of flags say all that the error rate does."""
+    are_known = any(group["policy"][key] for group in groups for key in RATES_OF_FLAGS)
+    return RATES_OF_FLAGS if are_known else ["error_rate"]
 
 
 def _calibration_table(summary: SummaryView, groups: list[Figures]) -> Markup:
@@ -284,17 +286,15 @@ def _terms(summary: SummaryView, groups: list[Figures]) -> Iterator[str]:
             f"A group's impact ratio is its share of rows that are {_favoured(summary)}, divided "
             "by the highest share of any group."
         )
-    if summary.test["flagged"] is not None:
+    if _error_rates(groups) == RATES_OF_FLAGS:
         yield (
             f"The false positive rate is the share of the rows without {summary.positive} that are "
             f"flagged, and the false negative rate is the share of those with {summary.positive} "
             "that are not."
         )
         if not summary.only_flags:
-            yield (
-                "A row is flagged unless it is "
-                f"{summary.action(summary.policy['actions'][0]).done}."
-            )
+            passed = summary.action(summary.policy["actions"][0]).done
+            yield f"A row is flagged unless it is {passed}."
     if not all(group["is_large"] for group in groups):
         yield (
             "A group marked * is unknown or very small. The others are not compared with it, and a "

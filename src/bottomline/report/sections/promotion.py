@@ -1,6 +1,6 @@
 """The promotion check, and the comparison with the live policy that ``comparison.py`` works out."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -57,9 +57,9 @@ def comparison_sentences(summary: Mapping[str, Any]) -> list[str]:
     view, promotion = SummaryView(summary), summary["promotion"]
     if not (found := promotion["comparison"]):
         return []
-    total, lead, write = (
-        ("payoff", "gain", view.money) if view.is_priced else ("score", "lead", number)
-    )
+    total, lead = ("payoff", "gain") if view.is_priced else ("score", "lead")
+    write: Callable[[float], str] = view.money if view.is_priced else number
+    is_repriced = bool(view.is_priced and promotion["changes"])
     result = "No difference is proven"
     if found["gain_is_clear"] or is_loss(found):
         result = f"This policy is clearly {'better' if found['gain_is_clear'] else 'worse'}"
@@ -69,8 +69,7 @@ def comparison_sentences(summary: Mapping[str, Any]) -> list[str]:
         f"{policy_name(summary, promotion['live'])}.",
         f"{result}: its {lead} is {write(found['gain'])}, with a 95% interval from "
         f"{span(found['gain_interval'], write)}.",
-        *["Both are valued by this policy's payoffs."]
-        * bool(view.is_priced and promotion["changes"]),
+        *["Both are valued by this policy's payoffs."] * is_repriced,
         f"It would change {percent(found['changed_share'])} of the decisions.",
     ]
 

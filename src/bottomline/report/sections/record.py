@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import yaml
 from markupsafe import Markup
 
-from bottomline.report.blocks import Block, code, facts, heading
+from bottomline.report.blocks import Block, Sentence, code, facts, heading
 from bottomline.report.numbers import rows
 from bottomline.report.section import Section
 from bottomline.report.summary import policy_name
@@ -19,9 +19,12 @@ DIGESTS = {
 }
 
 
-def table_of(summary: SummaryView, policy_digest: str | None = None) -> Markup:
-    """Return the record. A model card has the ``policy_digest`` too."""
+def lines(summary: SummaryView, policy_digest: str = "") -> Iterator[tuple[str, Sentence]]:
+    """Yield the record. A model card has the ``policy_digest`` too."""
     data, versions, name = summary.data, summary["versions"], summary.policy["name"]
+    if name in summary.get("policy_numbers", {}):
+        yield "Number of the policy", policy_name(summary, name)
+    yield "Name of the policy", name
     tested = policy_digest and f"The policy was tested on {rows(summary.test['rows'])}."
     if "rows_read" in data:
         tested = (
@@ -29,32 +32,21 @@ def table_of(summary: SummaryView, policy_digest: str | None = None) -> Markup:
             f"There are {data['train_rows']:,} {summary.fitted_rows} and {summary.test['rows']:,} "
             "test rows. The test rows played no part in choosing the policy."
         )
-    now, then = (
-        ", ".join(f"{library} {version}" for library, version in (versions[key] or {}).items())
-        for key in ("evaluation", "search")
-    )
-    return facts(
-        [
-            (
-                "Number of the policy",
-                name in summary.get("policy_numbers", {}) and policy_name(summary, name),
-            ),
-            ("Name of the policy", name),
-            ("Rows", tested),
-            ("SHA-256 of policy.json", policy_digest and code(policy_digest)),
-            *((title, code(data[key])) for key, title in DIGESTS.items() if data.get(key)),
-            ("Random seed", summary["seed"] is not None and str(summary["seed"])),
-            ("Software versions", now),
-            (
-                "Software versions when the policy was made",
-                versions["search"] != versions["evaluation"] and then,
-            ),
-        ]
-    )
+    yield "Rows", tested
+    yield "SHA-256 of policy.json", policy_digest and code(policy_digest)
+    yield from ((title, code(data[key])) for key, title in DIGESTS.items() if data.get(key))
+    yield "Random seed", summary["seed"] is not None and str(summary["seed"])
+    yield "Software versions", _listed(versions["evaluation"])
+    if versions["search"] and versions["search"] != versions["evaluation"]:
+        yield "Software versions when the policy was made", _listed(versions["search"])
+
+
+def _listed(versions: dict[str, str]) -> str:
+    return ", ".join(f"{library} {version}" for library, version in versions.items())
 
 
 def _render(summary: SummaryView) -> Iterator[Block]:
-    yield table_of(summary)
+    yield facts(lines(summary))
     if settings := summary["configuration"]:
         written = yaml.safe_dump(
             settings, sort_keys=False, allow_unicode=True, default_flow_style=None
