@@ -47,8 +47,8 @@ class Setup:
 
         A model with an encoder of its own gets its columns ``verbatim``.
         """
-        cells, y = as_frame(X), as_target(y)
-        check_same_order(cells, y)
+        check_same_order(cells := as_frame(X), y)
+        y = as_target(y)
         labels = self._labels_of(y)
         _, assignment = self._as_experiment(labels, cells)
         columns = self.columns.ignoring(assignment.columns if assignment else ())

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from numbers import Real
 from typing import Any, Self, cast, get_args
@@ -62,6 +62,10 @@ class DecisionProblem:
     payoff_model: PayoffEstimator | None = field(default=None, compare=False)
     assignment: Assignment | None = None
     protected: Protected = field(default_factory=dict)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Without what is cached, as compiled formulas cannot be pickled.
+        return {one.name: getattr(self, one.name) for one in fields(self)}
 
     @classmethod
     def validate(
