@@ -14,9 +14,9 @@ from benchmarks.tasks import TASKS
 from bottomline import BayesSearchCV, CostBenefitMatrix, PayoffTable, evaluate
 from bottomline.data.dataset import Dataset
 from bottomline.data.labels import by_outcome
+from bottomline.decisions.lagrangian import constrained_rule
+from bottomline.decisions.predictions.base import Prediction
 from bottomline.objectives.constraints import Constraint
-from bottomline.policy.lagrangian import constrained_rule
-from bottomline.tasks.classification import Prediction
 
 SEEDS, TRIALS = (0, 1, 2), 10
 # The review environment's cells, with a fee that suits payments of 26 on average.

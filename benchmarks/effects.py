@@ -10,9 +10,9 @@ from scipy.special import expit, softmax
 
 from benchmarks.measures import run_measures
 from bottomline import BayesSearchCV, PayoffTable
-from bottomline.evaluation.decisions import Evaluation
-from bottomline.evaluation.totals import headline
 from bottomline.policy.policy import reader_of
+from bottomline.report.evaluation import Evaluation
+from bottomline.report.sections.headline import headline
 
 ROWS, POPULATION, POLICIES, TESTS_EACH = 4_000, 100_000, 25, 16
 

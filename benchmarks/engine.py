@@ -17,7 +17,7 @@ from benchmarks.measures import run_measures
 from benchmarks.tasks import COSTS, TASKS
 from bottomline import BayesSearchCV, CostBenefitMatrix
 from bottomline.data.reading import TableFile
-from bottomline.policy.rules import Decision
+from bottomline.decisions.rules import Decision
 
 COLUMNS = 50
 # Early stopping would let the larger table grow more trees, so these are the same at both sizes.

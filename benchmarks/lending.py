@@ -14,7 +14,7 @@ from benchmarks.speed import default_policy, median_seconds
 from benchmarks.tasks import COSTS, FLAT_TASKS, Task
 from benchmarks.ways import TIME_LIMIT, categories_of
 from bottomline import BayesSearchCV, Policy
-from bottomline.policy.policy import explainer_of, reader_of
+from bottomline.policy.policy import decider_of, reader_of
 
 # FICO's data dictionary gives these directions for the probability of a bad account.
 FALLS = """ExternalRiskEstimate MSinceOldestTradeOpen MSinceMostRecentTradeOpen AverageMInFile
@@ -82,7 +82,7 @@ def _error(policy: Policy, rows: pd.DataFrame) -> dict[str, float]:
     """Compare flagged rows' contributions with those from many more coalitions."""
     reader, flagged = reader_of(policy), rows[policy.predict(rows) == 1][:ROWS_COMPARED]
     frame, chosen = reader.parse(flagged, reader.columns()), np.ones(len(flagged), dtype=np.intp)
-    usual: Any = explainer_of(policy)
+    usual: Any = decider_of(policy).explainer
     ours, exact = (
         one.explain(frame, chosen, 0 * chosen).contributions
         for one in (usual, replace(usual, coalitions=MANY_COALITIONS))

@@ -18,9 +18,9 @@ from benchmarks.tasks import COSTS, TASKS
 from bottomline import BayesSearchCV, CostBenefitMatrix, FraudCost, Policy, evaluate
 from bottomline.data.examples import synthetic_transactions
 from bottomline.data.split_keys import SplitKeys
-from bottomline.evaluation.decisions import Evaluation
-from bottomline.evaluation.totals import headline
 from bottomline.policy.policy import reader_of
+from bottomline.report.evaluation import Evaluation
+from bottomline.report.sections.headline import headline
 
 DRAWS = 1_000
 search = partial(BayesSearchCV, n_iter=1, max_models=1, random_state=0, verbose=False)

@@ -16,13 +16,14 @@ from bottomline.data.labels import by_outcome
 from bottomline.data.schema import Schema
 from bottomline.features.encoders import InputSpec
 from bottomline.features.pipeline import FeaturePipeline
-from bottomline.models.ensemble import Ensemble, Predictor
+from bottomline.models.ensemble import Ensemble
 from bottomline.models.learners import Learner, Model
 from bottomline.policy.metadata import PolicyMetadata, TrainingSummary
 from bottomline.policy.out_of_fold import OutOfFoldPredictions
 from bottomline.policy.policy import build_policy
 from bottomline.policy.problem import DecisionProblem
-from bottomline.tasks.calibration import Calibration
+from bottomline.tasks.classes.calibrator import ProbabilityCalibrator
+from bottomline.tasks.predictor import Predictor
 
 os.environ |= {"DO_NOT_TRACK": "1", "MLFLOW_DISABLE_TELEMETRY": "true"}
 
@@ -108,7 +109,7 @@ def policy_for():
         predictor = Predictor(
             FeaturePipeline.fit(X, options.get("known_after", ()), InputSpec()),
             Ensemble([Model(Learner, Echo(), tuple(range(len(labels.classes))))], [1.0], labels),
-            Calibration(1.0, (0.0,) * (len(labels.classes) - 1)),
+            ProbabilityCalibrator(1.0, (0.0,) * (len(labels.classes) - 1)),
         )
         held_out = OutOfFoldPredictions(dataset, rows, rows % 5, predictor.predict(X))
         problem = DecisionProblem.validate(objective, labels, dataset, **options)

@@ -1,7 +1,6 @@
 """Tune gradient-boosted models for money, not accuracy."""
 
 from bottomline.errors import InputError
-from bottomline.evaluation.alternatives import find_alternatives
 from bottomline.objectives import (
     BinaryClassificationObjective,
     CostBenefitMatrix,
@@ -15,6 +14,7 @@ from bottomline.objectives import (
 )
 from bottomline.policy.fitting import fit_policy
 from bottomline.policy.policy import Policy, load_policy
+from bottomline.report.alternatives import find_alternatives
 from bottomline.report.reports import Report, evaluate
 from bottomline.search.bayes_search import BayesSearchCV
 from bottomline.versions import __version__ as __version__

@@ -9,6 +9,7 @@ from bottomline import BayesSearchCV, CostBenefitMatrix
 from bottomline.data.columns import Columns
 from bottomline.data.frames import digest_of
 from bottomline.data.locations import Location
+from bottomline.decisions.exploration import Exploration
 from bottomline.deploy.batch import BatchOptions, BatchScorer
 from bottomline.deploy.chunks import RowOptions
 from bottomline.deploy.decision_log import DecisionLog
@@ -16,7 +17,6 @@ from bottomline.deploy.history import store_outcomes
 from bottomline.deploy.monitoring import monitor
 from bottomline.deploy.outcomes import JoinOptions, join_outcomes
 from bottomline.deploy.registry import run_name
-from bottomline.policy.exploration import Exploration
 from bottomline.report.monitoring import monitoring_sentences, render_monitoring
 
 
@@ -32,7 +32,7 @@ class Production:
         hidden = [] if options.pop("with_outcomes", False) else [self.target]
         table = rows.drop(columns=hidden).reset_index(drop=True)
         history, digest = options.pop("history", None), digest_of(table)
-        drawn = Exploration.of(explore, 0, lambda: digest, policy.problem, budget)
+        drawn = Exploration.of(explore, 0, lambda: digest, policy.objective, budget)
         trained_on = options.pop("trained_on", ())
         columns = Columns(id=self.id, target=self.target, **options)
         options = RowOptions(columns, exploration=drawn, trained_on=trained_on)

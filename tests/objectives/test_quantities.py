@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bottomline import InputError, Newsvendor, PayoffTable, QuantityPayoff
+from bottomline.decisions.best_quantity import best_quantities
+from bottomline.decisions.predictions.distributions import EqualScenarios
 from bottomline.objectives.formula_parts import terms_of
 from bottomline.objectives.formulas import Formula
 from bottomline.objectives.registry import build_objective, describe_objective
-from bottomline.policy.best_quantity import best_quantities
-from bottomline.tasks.distributions import EqualScenarios
 
 SALES = "price * min(quantity, outcome) - cost * quantity"
 # Each formula, with the same payoff written in NumPy.

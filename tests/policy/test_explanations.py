@@ -17,7 +17,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
 from bottomline import CostBenefitMatrix, InputError, PayoffTable, fit_policy, load_policy
-from bottomline.policy.shapley import design_for
+from bottomline.policy.explain.shapley import design_for
 
 COSTS = CostBenefitMatrix(false_positive=-5, false_negative="-amount")
 

@@ -1,6 +1,7 @@
 """`fit_policy`: a fitted classifier or a score column becomes a full policy."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -329,3 +330,12 @@ def test_labels_in_another_order_than_the_rows_are_refused():
     policy = fit_policy("risk", X, y.reset_index(drop=True), scoring=COSTS)
     with pytest.raises(InputError, match="same index in a different order"):
         evaluate(policy, X, y.sort_index())
+
+
+@pytest.mark.parametrize("form", [np.array, list])
+def test_labels_without_an_index_go_with_shuffled_rows_by_position(form):
+    X, y = (part.reset_index(drop=True).sample(frac=1, random_state=0) for part in HELD_OUT[:2])
+    policy, aligned = (fit_policy("risk", X, one, scoring=COSTS) for one in (form(y), y))
+    assert policy.decide(X).equals(aligned.decide(X))
+    with warnings.catch_warnings(action="ignore"):
+        assert evaluate(policy, X, form(y)).ledger.equals(evaluate(policy, X, y).ledger)

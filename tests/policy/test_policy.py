@@ -11,9 +11,9 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 from bottomline import CostBenefitMatrix, FraudCost, InputError, LeadScoring, load_policy
+from bottomline.decisions.rules import ThresholdRule
 from bottomline.models.learners import BUILT_IN
 from bottomline.models.learners.base import Learner
-from bottomline.policy.rules import ThresholdRule
 
 COSTS = CostBenefitMatrix(true_positive=-5, false_positive=-5, false_negative="-amount")
 

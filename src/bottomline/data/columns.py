@@ -7,11 +7,6 @@ from typing import Any, Self
 
 import pandas as pd
 
-from bottomline.data.column_schema import ColumnSchema as ColumnSchema  # moved
-from bottomline.data.column_schema import Kind as Kind  # moved
-from bottomline.data.column_schema import is_constant as is_constant  # moved
-from bottomline.data.column_schema import is_identifier as is_identifier  # moved
-from bottomline.data.column_schema import kind_of as kind_of  # moved
 from bottomline.data.confirmed import Check, Confirmed, read_confirmed, trusted
 from bottomline.data.frames import Floats, Name, amounts, as_names, check_not_rounded, column
 from bottomline.data.labels import Label

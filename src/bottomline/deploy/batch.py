@@ -18,8 +18,8 @@ from bottomline.deploy.totals import BatchTotals
 from bottomline.deploy.workers import Job, Threads, Workers
 from bottomline.errors import InputError, RowError
 from bottomline.models.learners import Learner
+from bottomline.objectives.constraints import Budget
 from bottomline.objectives.registry import describe_objective
-from bottomline.policy.budgets import Budget
 from bottomline.policy.deciding import DecideOptions
 from bottomline.policy.policy import Policy, decider_of
 

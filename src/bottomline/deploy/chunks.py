@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bottomline.data.columns import Columns, ColumnSchema
+from bottomline.data.column_schema import ColumnSchema
+from bottomline.data.columns import Columns
 from bottomline.data.dataset import Dataset, checked_weights
 from bottomline.data.frames import (
     TEXT,
@@ -23,6 +24,8 @@ from bottomline.data.frames import (
 from bottomline.data.labels import are_known
 from bottomline.data.parsing import Parser
 from bottomline.data.spelling import with_names
+from bottomline.decisions.exploration import Exploration
+from bottomline.decisions.predictions.numeric import INTERVAL
 from bottomline.deploy.decision_log import (
     NOT_KNOWN_YET,
     as_ids,
@@ -33,11 +36,9 @@ from bottomline.deploy.decision_log import (
 from bottomline.deploy.history import history_rows
 from bottomline.errors import InputError, RowError
 from bottomline.policy.deciding import BY_RULE, DecideOptions, Decisions
-from bottomline.policy.exploration import Exploration
+from bottomline.policy.explain.reasons import Reasons
 from bottomline.policy.inputs import DECIDED, ERROR, filter_statuses, on_usable_rows, with_statuses
 from bottomline.policy.policy import Policy, decider_of, reader_of
-from bottomline.policy.reasons import Reasons
-from bottomline.tasks.numeric import INTERVAL
 
 # A row's place in a batch is its number, plus its table's number times this.
 ROWS_PER_TABLE = 2**40

@@ -25,18 +25,18 @@ from bottomline.data.locations import Location
 from bottomline.data.numerals import from_exact_spelling
 from bottomline.data.spelling import NA_WORDS
 from bottomline.data.writing import ParquetChunks
+from bottomline.decisions.exploration import Explored
+from bottomline.decisions.predictions.base import Prediction
+from bottomline.decisions.predictions.numeric import INTERVAL, NumericPrediction
 from bottomline.errors import InputError
 from bottomline.features.drift import Histogram, bins_of
 from bottomline.objectives.constraints import Constraint
 from bottomline.objectives.payoffs import QUANTITY, SPEND, select_action
 from bottomline.objectives.registry import describe_objective
-from bottomline.policy.exploration import Explored
 from bottomline.policy.policy import Policy, reader_of
 from bottomline.policy.problem import DecisionProblem
 from bottomline.policy.records import describe_labels, read_labels
 from bottomline.policy.storage import COLUMN
-from bottomline.tasks.predictions.base import Prediction
-from bottomline.tasks.predictions.numeric import INTERVAL, NumericPrediction
 
 FORMAT_VERSION = 2
 # These start the names of columns that end in an outcome's code, or in an input column's name.

@@ -12,6 +12,7 @@ import pandas as pd
 
 from bottomline.data.reading import PARQUET
 from bottomline.data.sources import source_name
+from bottomline.decisions.exploration import Exploration
 from bottomline.deploy.batch import BatchOptions, BatchScorer, Table
 from bottomline.deploy.chunks import RowOptions
 from bottomline.deploy.decision_log import DecisionLog
@@ -20,7 +21,6 @@ from bottomline.deploy.promotion import Promoter
 from bottomline.deploy.registry import Version, run_name
 from bottomline.deploy.tables import TableReader
 from bottomline.errors import InputError, listing
-from bottomline.policy.exploration import Exploration
 from bottomline.policy.policy import Policy
 
 
@@ -138,7 +138,7 @@ class ScoringRun:
             self.explore,
             self.seed,
             lambda: " ".join(digests),
-            self.chosen.policy.problem,
+            self.chosen.policy.objective,
             self.batch.budget,
         )
         files = (one for one in tables if isinstance(one, Path))

@@ -9,11 +9,11 @@ from bottomline.deploy.chunks import ScoredChunk
 from bottomline.deploy.decision_log import BIN, EXPLORED, NUMERIC
 from bottomline.errors import InputError, listing
 from bottomline.features.drift import Drift
-from bottomline.objectives.numeric_payoffs import QUANTITY, SPEND
+from bottomline.objectives.payoffs import QUANTITY, SPEND
 from bottomline.policy.inputs import DECIDED, ERROR
 from bottomline.policy.policy import Policy
-from bottomline.report.findings import drift_sentence
 from bottomline.report.numbers import count, money, number, percent
+from bottomline.report.sections.checks import drift_sentence
 
 
 class BatchTotals:

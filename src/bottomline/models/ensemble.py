@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,17 +13,6 @@ from bottomline.data.labels import Labels, decode
 from bottomline.data.numeric_labels import NumericLabels
 from bottomline.errors import RowError
 from bottomline.models.learners import Model
-
-if TYPE_CHECKING:  # moved
-    from bottomline.tasks.predictor import Predictor as Predictor  # moved
-else:  # moved
-
-    def __getattr__(name: str) -> Any:  # moved
-        if name != "Predictor":
-            raise AttributeError(name)
-        from bottomline.tasks.predictor import Predictor
-
-        return Predictor
 
 
 @dataclass(frozen=True, repr=False)

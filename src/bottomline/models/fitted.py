@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
-from bottomline.data.columns import kind_of
+from bottomline.data.column_schema import kind_of
 from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Name, are_positions, column
 from bottomline.data.labels import Label, Labels, index_of
@@ -24,8 +24,6 @@ from bottomline.models.learners import adapted, check_suits_outcome, takes_new_c
 from bottomline.models.learners.base import Learner, Model
 from bottomline.models.learners.layout import Layout
 from bottomline.models.learners.rows import TrainingSet
-from bottomline.models.score_column import ScoreColumn as ScoreColumn  # moved
-from bottomline.models.score_column import score_model as score_model  # moved
 
 
 def fitted_model(

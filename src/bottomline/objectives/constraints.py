@@ -19,9 +19,6 @@ from bottomline.errors import InputError, hint, listing
 from bottomline.objectives.payoffs import QUANTITY, SPEND, Payoffs
 
 Shape = tuple[int, int]
-Kind = Literal[
-    "max_share", "min_precision", "min_recall", "max_mean_quantity", "max_mean_spend"
-]  # moved
 # A budget as the user gives it.
 Budget = float | Mapping[Label, float]
 
@@ -140,10 +137,6 @@ class Constraint:
         assert payoffs is not None
         used = payoffs.use(self.resource, dataset.frame, actions)
         return np.array([used * dataset.weights, dataset.weights])
-
-    def counted(self, shape: Shape, actions: Codes, dataset: Dataset) -> Floats:  # moved
-        """Return the usage."""
-        return self.usage(None, shape, dataset, actions)
 
     def excess(self, numerator: Any, denominator: Any) -> Any:
         """Return how far the two sums are beyond the bound, in the numerator's unit."""

@@ -13,8 +13,6 @@ from bottomline.data.frames import Codes, Floats, name_rows
 from bottomline.errors import RowError
 from bottomline.objectives.formula_parts import is_linear, terms_of
 from bottomline.objectives.formulas import Formula
-from bottomline.objectives.payoffs import QUANTITY as QUANTITY  # moved
-from bottomline.objectives.payoffs import SPEND as SPEND
 from bottomline.objectives.payoffs import PayoffExpr, PayoffMatrix, Payoffs
 
 OUTCOME = "outcome"

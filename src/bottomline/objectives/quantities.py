@@ -14,8 +14,8 @@ from bottomline.data.labels import Label, Labels
 from bottomline.data.numeric_labels import NumericLabels
 from bottomline.errors import InputError, RowError
 from bottomline.objectives.formulas import Formula
-from bottomline.objectives.numeric_payoffs import OUTCOME, QUANTITY, QuantityFormulas
-from bottomline.objectives.payoffs import Payoff, Scorer, as_payoff
+from bottomline.objectives.numeric_payoffs import OUTCOME, QuantityFormulas
+from bottomline.objectives.payoffs import QUANTITY, Payoff, Scorer, as_payoff
 from bottomline.objectives.regression import NumericObjective
 
 # More than this share of negative outcomes are not just a few returns.

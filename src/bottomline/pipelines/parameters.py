@@ -16,6 +16,8 @@ from bottomline.data.examples import EXAMPLES
 from bottomline.data.frames import as_names
 from bottomline.data.labels import Label
 from bottomline.data.numerals import Decimal
+from bottomline.decisions.predictions.numeric import INTERVAL
+from bottomline.decisions.rules import Decision
 from bottomline.deploy.batch import MAX_ERRORS
 from bottomline.errors import InputError, hint
 from bottomline.models.learners import BUILT_IN, built_in
@@ -23,13 +25,11 @@ from bottomline.objectives import Objective
 from bottomline.objectives.formulas import Formula
 from bottomline.objectives.registry import build_objective
 from bottomline.policy.preparation import Setup
-from bottomline.policy.rules import Decision
 from bottomline.report.current_rule import baseline_column
 from bottomline.report.model_card import read_statements
 from bottomline.search.bayes_search import BayesSearchCV
 from bottomline.search.spaces import space_for
 from bottomline.search.yaml_spaces import parse_space
-from bottomline.tasks.predictions.numeric import INTERVAL
 
 
 def _as_list(value: Any) -> Any:

@@ -12,15 +12,15 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.frames import Codes, Name, Positions
+from bottomline.decisions.allocation import Allocation, Chosen
+from bottomline.decisions.exploration import Exploration, Explored, units_of
+from bottomline.decisions.predictions.base import Prediction
+from bottomline.decisions.rules import Rule
 from bottomline.objectives.constraints import Budget, Constraint
-from bottomline.policy.allocation import Allocation, Chosen
-from bottomline.policy.explanations import Explainer
-from bottomline.policy.exploration import Exploration, Explored, units_of
+from bottomline.policy.explain.explainer import Explainer
+from bottomline.policy.explain.reasons import Reasons
+from bottomline.policy.explain.reference_rows import ReferenceRow
 from bottomline.policy.problem import DecisionProblem
-from bottomline.policy.reasons import Reasons
-from bottomline.policy.reference_rows import ReferenceRow
-from bottomline.policy.rules import Rule
-from bottomline.tasks.predictions.base import Prediction
 from bottomline.tasks.predictor import Predictor
 
 

@@ -14,6 +14,7 @@ from bottomline.data.confirmed import confirming
 from bottomline.data.frames import Name, as_frame, column
 from bottomline.data.labels import Label, as_target
 from bottomline.data.spelling import with_names
+from bottomline.decisions.rules import Decision
 from bottomline.errors import InputError, listing
 from bottomline.features.cross_fitting import parts_of
 from bottomline.features.pipeline import FeaturePipeline
@@ -25,7 +26,6 @@ from bottomline.objectives.registry import as_objective
 from bottomline.policy.out_of_fold import OutOfFoldPredictions
 from bottomline.policy.policy import Policy
 from bottomline.policy.preparation import Setup
-from bottomline.policy.rules import Decision
 from bottomline.policy.training_data import TrainingData
 
 # A model that makes fewer errors than this share of the rarest label's rows has likely seen them.

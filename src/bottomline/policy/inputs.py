@@ -14,7 +14,7 @@ from bottomline.data.frames import TEXT, Codes, Name
 from bottomline.data.schema import Schema
 from bottomline.data.spelling import name_key, with_names
 from bottomline.errors import InputError, RowError, listing
-from bottomline.models.fitted import ScoreColumn
+from bottomline.models.score_column import ScoreColumn
 from bottomline.objectives.formulas import Formula
 from bottomline.objectives.registry import describe_objective
 from bottomline.policy.history import PastRows

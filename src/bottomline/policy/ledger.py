@@ -12,6 +12,11 @@ from bottomline.data.column_schema import kind_of
 from bottomline.data.dataset import Dataset
 from bottomline.data.duplicates import row_digests
 from bottomline.data.frames import Codes, Flags, Floats, Name, Positions
+from bottomline.decisions.best_quantity import maximize
+from bottomline.decisions.predictions.base import Prediction
+from bottomline.decisions.predictions.effects import EffectPrediction
+from bottomline.decisions.predictions.numeric import INTERVAL
+from bottomline.decisions.rules import Rule
 from bottomline.ledger.estimators import (
     DoublyRobustPayoffs,
     FormulaPayoffs,
@@ -19,20 +24,14 @@ from bottomline.ledger.estimators import (
     measured,
 )
 from bottomline.ledger.intervals import Clusters
-from bottomline.ledger.ledger import Ledger as BaseLedger  # moved
-from bottomline.ledger.ledger import PairedDifference as PairedDifference  # moved
+from bottomline.ledger.ledger import Ledger
 from bottomline.ledger.mixtures import Strategy, averaged
 from bottomline.objectives.constraints import Constraint
 from bottomline.objectives.metrics import defined
 from bottomline.objectives.numeric_payoffs import Range
 from bottomline.objectives.payoffs import Scorer
 from bottomline.objectives.thresholds import SAME_MONEY
-from bottomline.policy.best_quantity import maximize
 from bottomline.policy.problem import DecisionProblem
-from bottomline.policy.rules import Rule
-from bottomline.tasks.predictions.base import Prediction
-from bottomline.tasks.predictions.effects import EffectPrediction
-from bottomline.tasks.predictions.numeric import INTERVAL
 
 # The best constant quantity is sought among QUANTILES quantiles, and refined HALVINGS times.
 QUANTILES, HALVINGS = 33, 20
@@ -41,7 +40,7 @@ OTHER_UNITS = 4.0 ** np.arange(-8, 9)
 
 
 @dataclass(frozen=True)
-class PredictionLedger(BaseLedger):
+class PredictionLedger(Ledger):
     """A ledger with its problem, its rows and their predictions, so that it can decide them."""
 
     prediction: Prediction
@@ -252,6 +251,3 @@ def _doubly_robust(
     assert isinstance(prediction, EffectPrediction)
     expected = prediction.payoffs_after(dataset.treatment.offsets) * dataset.weights[:, None]
     return DoublyRobustPayoffs.of(dataset.treatment, observed, expected, actions)
-
-
-Ledger = PredictionLedger  # moved

@@ -15,10 +15,10 @@ from bottomline.data.frames import Flags, Name, Positions
 from bottomline.data.near_copies import Nearness, find_near_copies
 from bottomline.data.roles import Roles
 from bottomline.data.spelling import name_key
+from bottomline.decisions.rules import Rule
 from bottomline.features.drift import Histogram, profile
 from bottomline.features.pipeline import FeaturePipeline
-from bottomline.policy.reference_rows import ReferenceRow
-from bottomline.policy.rules import Rule
+from bottomline.policy.explain.reference_rows import ReferenceRow
 
 # New rows may equal training rows this much more often than those equal each other.
 MARGIN, LEVEL = 1.25, 0.001

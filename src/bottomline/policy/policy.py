@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from numbers import Real
 from os import PathLike
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,34 +15,33 @@ from numpy.typing import NDArray
 from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Codes, Floats, Name, digest_of
 from bottomline.data.schema import Schema
+from bottomline.decisions.exploration import Exploration
+from bottomline.decisions.predictions.base import Prediction
+from bottomline.decisions.predictions.numeric import INTERVAL
+from bottomline.decisions.rules import Decision, ExpectedValueRule, Rule
 from bottomline.errors import InputError
 from bottomline.features.cross_fitting import cross_fit
 from bottomline.models.ensemble import Ensemble
-from bottomline.models.experiment import ExperimentModel
 from bottomline.objectives.base import Objective
+from bottomline.objectives.constraints import Budget
 from bottomline.objectives.registry import describe_objective
 from bottomline.policy import storage
-from bottomline.policy.budgets import Budget
 from bottomline.policy.confounders import with_test_treatment
 from bottomline.policy.deciding import DecideOptions, Decider
-from bottomline.policy.explanations import Explainer
-from bottomline.policy.exploration import Exploration
+from bottomline.policy.explain.reasons import Reasons
+from bottomline.policy.explain.reference_rows import reference_rows
 from bottomline.policy.folder import PolicyReader, PolicyWriter
 from bottomline.policy.history import PastRows, Snapshot, as_pair
 from bottomline.policy.inputs import DECIDED, InputReader, filter_statuses, with_statuses
-from bottomline.policy.ledger import Ledger
+from bottomline.policy.ledger import PredictionLedger
 from bottomline.policy.metadata import PolicyMetadata
 from bottomline.policy.out_of_fold import PARTS, OutOfFoldPredictions
 from bottomline.policy.problem import DecisionProblem
-from bottomline.policy.reasons import Reasons
-from bottomline.policy.reference_rows import reference_rows
 from bottomline.policy.repricing import PASS_THE_TABLE, revised_problem
 from bottomline.policy.rule_selection import select_rule, untuned_rule
-from bottomline.policy.rules import Decision, ExpectedValueRule, Rule
 from bottomline.policy.single_row import RowDecider
 from bottomline.policy.ties import MIN_TIED, TieColumns
-from bottomline.tasks.classification import Prediction
-from bottomline.tasks.numeric import INTERVAL
+from bottomline.tasks.experiments.calibrator import ExperimentCalibrator
 from bottomline.tasks.predictor import Predictor
 
 
@@ -153,7 +152,7 @@ class Policy:
         batch = partial(digest_of, frame)
         options = DecideOptions(
             allocation=decider.allocation(budget),
-            exploration=Exploration.of(explore, random_state, batch, self.problem, budget),
+            exploration=Exploration.of(explore, random_state, batch, self.objective, budget),
             group=self.metadata.roles.group,
             reasons=wanted,
         )
@@ -388,18 +387,11 @@ def _check_levels(name: str, levels: list[Any]) -> None:
             raise InputError(f"`{name}` has {level!r}. Give a share between 0 and 1: 95% is 0.95.")
 
 
-def choose_actions(
-    problem: DecisionProblem, rule: Rule, prediction: Prediction, budget: Budget | None = None
-) -> Codes:
-    """Return the code of each row's action: by the rule alone, or within a budget."""
-    return Decider(cast(Any, None), problem, rule, ()).actions(prediction, budget)  # moved
-
-
 def build_policy(
     schema: Schema,
     predictor: Predictor,
     held_out: OutOfFoldPredictions,
-    ledger: Ledger,
+    ledger: PredictionLedger,
     metadata: PolicyMetadata,
 ) -> Policy:
     """Fit the rule to the ledger of a predictor's held-out predictions, and return the policy.
@@ -434,13 +426,13 @@ def _as_if_new(predictor: Predictor, held_out: OutOfFoldPredictions) -> Any:
     return predictor.calibrated(predictor.ensemble.outputs(prepared), prepared)[held_out.rows]
 
 
-def decided_ledger(policy: Policy, dataset: Dataset) -> tuple[Ledger, Codes]:
+def decided_ledger(policy: Policy, dataset: Dataset) -> tuple[PredictionLedger, Codes]:
     """Return the ledger of rows that a policy was not made from, and its decisions for them."""
     problem, predictor = policy.problem, policy.predictor
-    if isinstance(model := predictor.calibrator, ExperimentModel):
+    if isinstance(model := predictor.calibrator, ExperimentCalibrator):
         dataset = with_test_treatment(problem, model, predictor.features, dataset)
     decider = decider_of(policy)
-    ledger = Ledger.build(problem, dataset, decider.predict(dataset.frame))
+    ledger = PredictionLedger.build(problem, dataset, decider.predict(dataset.frame))
     return ledger.beside(actions := decider.actions(ledger.prediction)), actions
 
 
@@ -448,11 +440,6 @@ def reader_of(policy: Policy) -> InputReader:
     """Return what parses a policy's input."""
     parts = policy.schema, policy.problem, policy.predictor, policy._past
     return InputReader(*parts, tie_columns=policy.rule.tie_columns)
-
-
-def explainer_of(policy: Policy) -> Explainer:
-    """Return what explains a policy's decisions."""
-    return decider_of(policy).explainer  # moved
 
 
 def decider_of(policy: Policy) -> Decider:

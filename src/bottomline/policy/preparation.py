@@ -15,12 +15,12 @@ from bottomline.data.numeric_labels import NumericLabels
 from bottomline.data.roles import Roles
 from bottomline.data.schema import Schema
 from bottomline.data.treatment import Assignment, check_every_action_has_rows, control_first
+from bottomline.decisions.rules import Decision
 from bottomline.errors import InputError
 from bottomline.objectives.base import Objective
 from bottomline.objectives.table import PayoffTable
 from bottomline.policy.monotone import read_directions
 from bottomline.policy.problem import DecisionProblem
-from bottomline.policy.rules import Decision
 from bottomline.policy.training_data import TrainingData
 
 

@@ -15,11 +15,15 @@ from bottomline.data.frames import Codes, Name, check_no_missing, column
 from bottomline.data.labels import Label, Labels
 from bottomline.data.protected import Protected, check_bands
 from bottomline.data.treatment import Assignment
+from bottomline.decisions.action_spaces import ActionSpace, NamedActions
+from bottomline.decisions.payoff_checks import check_money_is_unscaled, check_spend_is_a_cost
+from bottomline.decisions.predictions.base import Prediction
+from bottomline.decisions.predictions.numeric import INTERVAL
+from bottomline.decisions.rules import Decision, RuleName
 from bottomline.errors import InputError, hint
 from bottomline.features.leaks import find_leaks
 from bottomline.objectives.base import Objective
 from bottomline.objectives.constraints import (
-    Budget,
     Constraint,
     Shape,
     limits_spend,
@@ -30,19 +34,10 @@ from bottomline.objectives.metrics import MetricObjective
 from bottomline.objectives.numeric_payoffs import QuantityFormulas
 from bottomline.objectives.payoffs import PayoffMatrix, Payoffs
 from bottomline.objectives.user_code import UserRule
-from bottomline.policy.action_spaces import ActionSpace, NamedActions
-from bottomline.policy.checks import (
-    check_known_in_time,
-    check_money_is_unscaled,
-    check_not_filled_in,
-    check_spend_is_a_cost,
-)
-from bottomline.policy.rules import Decision
+from bottomline.policy.checks import check_known_in_time, check_not_filled_in
 from bottomline.tasks import task_for
-from bottomline.tasks.base import PayoffEstimator, RuleName, Task
-from bottomline.tasks.classification import Prediction
+from bottomline.tasks.base import PayoffEstimator, Task
 from bottomline.tasks.experiments.task import AS_THE_TARGET
-from bottomline.tasks.numeric import INTERVAL
 from bottomline.tasks.predictor import Predictor
 
 
@@ -146,11 +141,6 @@ class DecisionProblem:
         return self.objective.own_constraints + self.given_constraints
 
     @property
-    def predicts_labels(self) -> bool:
-        """Whether each action is to predict the label of the same name."""
-        return self.space.predicts_labels  # moved
-
-    @property
     def limits_spend(self) -> bool:
         """Whether a constraint is on the spend."""
         return limits_spend(self.constraints)
@@ -225,14 +215,6 @@ class DecisionProblem:
             return self.task.prediction(predicted, frame, self.payoffs)
         return model.prediction(predicted, frame, matrix)
 
-    def decode(self, actions: Codes) -> NDArray[Any]:
-        """Return decisions as the user knows them: by their names, or as numbers."""
-        return self.space.decode(actions)  # moved
-
-    def name_of(self, action: Any) -> Label:
-        """Return one decision as the user knows it."""
-        return self.space.name_of(action)  # moved
-
     def tabulate(
         self, prediction: Prediction, actions: Codes, interval: float = INTERVAL
     ) -> pd.DataFrame:
@@ -248,14 +230,6 @@ class DecisionProblem:
             "expected_payoff": prediction.expected(actions),
         }
         return self.task.columns(prediction, interval) | decided
-
-    def budget(self, given: Budget) -> tuple[Constraint, ...]:
-        """Check a user's budget, and return it as constraints on a batch."""
-        return self.space.budget(given)
-
-    def with_treatment(self, dataset: Dataset) -> Dataset:
-        """Return an experiment's rows with their actions and any propensities that are stated."""
-        return self.task.observed(dataset)  # moved
 
     def _reads_known_after(self, columns: Collection[str]) -> bool:
         return any(str(name) in columns for name in self.known_after)

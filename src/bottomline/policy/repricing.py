@@ -5,13 +5,13 @@ from typing import Any
 
 from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Name, as_names
+from bottomline.decisions.rules import Decision
 from bottomline.errors import InputError
 from bottomline.features.pipeline import FeaturePipeline
 from bottomline.objectives.registry import as_objective
 from bottomline.objectives.table import PayoffTable
 from bottomline.policy.checks import check_measured_before_treatment
 from bottomline.policy.problem import DecisionProblem
-from bottomline.policy.rules import Decision
 
 PASS_THE_TABLE = "Pass the `out_of_fold_` table that it was made with as `out_of_fold`."
 

@@ -11,6 +11,16 @@ import numpy as np
 
 from bottomline.data.frames import Codes, finite
 from bottomline.data.numeric_labels import NumericLabels
+from bottomline.decisions.predictions.base import Prediction
+from bottomline.decisions.rules import (
+    ForecastRule,
+    MostProbableRule,
+    ObjectiveRule,
+    Rule,
+    RuleName,
+    ThresholdRule,
+)
+from bottomline.ledger.ledger import PairedDifference
 from bottomline.objectives.binary import BinaryClassificationObjective
 from bottomline.objectives.constraints import Constraint, InfeasibleError
 from bottomline.objectives.metrics import (
@@ -21,20 +31,11 @@ from bottomline.objectives.metrics import (
     metric_parts,
     own_metrics,
 )
-from bottomline.policy.ledger import Ledger, PairedDifference
+from bottomline.policy.ledger import PredictionLedger
 from bottomline.policy.metadata import Validation
 from bottomline.policy.out_of_fold import PARTS
 from bottomline.policy.problem import DecisionProblem
-from bottomline.policy.rules import (
-    ForecastRule,
-    MostProbableRule,
-    ObjectiveRule,
-    Rule,
-    ThresholdRule,
-)
 from bottomline.policy.ties import TieColumns, with_ties_broken
-from bottomline.tasks.base import RuleName
-from bottomline.tasks.classification import Prediction
 
 # Seeds the parts that rules are compared on. It is fixed, so that repricing repeats a search.
 SEED = 0
@@ -59,7 +60,7 @@ class RuleResult(NamedTuple):
 
 
 def select_rule(
-    ledger: Ledger, calibration: Any, final: Prediction | None, columns: TieColumns
+    ledger: PredictionLedger, calibration: Any, final: Prediction | None, columns: TieColumns
 ) -> tuple[Rule, Validation]:
     """Fit the policy's rule. Also return how it did out of fold.
 
@@ -108,7 +109,7 @@ def select_rule(
     return replace(rule, shares=shares.tolist()), validation
 
 
-def default_rule(ledger: Ledger, calibration: Any) -> Rule:
+def default_rule(ledger: PredictionLedger, calibration: Any) -> Rule:
     """Return the rule that trials are scored under."""
     return untuned_rule(ledger.problem, calibration) or _first_feasible(
         ledger, ledger.problem.constraints
@@ -129,7 +130,9 @@ def untuned_rule(problem: DecisionProblem, calibration: Any) -> Rule | None:
     return ThresholdRule(thresholds[1]) if len(thresholds) == 2 else MostProbableRule(thresholds)
 
 
-def fit_rule(name: RuleName, ledger: Ledger, constraints: Sequence[Constraint] = ()) -> Rule:
+def fit_rule(
+    name: RuleName, ledger: PredictionLedger, constraints: Sequence[Constraint] = ()
+) -> Rule:
     """Fit one rule."""
     problem, dataset, probability = ledger.problem, ledger.dataset, ledger.prediction.probability
     if name == "forecast":
@@ -151,7 +154,7 @@ def fit_rule(name: RuleName, ledger: Ledger, constraints: Sequence[Constraint] =
     return ThresholdRule(threshold, shadow_prices=prices)
 
 
-def compare_rules(ledger: Ledger, seed: int) -> list[RuleResult]:
+def compare_rules(ledger: PredictionLedger, seed: int) -> list[RuleResult]:
     """Compare the rules that the problem allows. The default comes first.
 
     A threshold would flatter itself on the rows that tuned it, so each part of the rows is
@@ -179,12 +182,9 @@ def best_rule(results: list[RuleResult]) -> RuleName:
     return max(better, key=lambda result: result.payoff, default=results[0]).rule
 
 
-def ranking_metrics(problem: DecisionProblem) -> list[str]:  # moved
-    """Return the metrics that score the predictions, whatever the decisions."""
-    return [*problem.task.ranking_metrics]
-
-
-def metrics_of(ledger: Ledger, actions: Codes, names: list[str]) -> dict[str, float | None]:
+def metrics_of(
+    ledger: PredictionLedger, actions: Codes, names: list[str]
+) -> dict[str, float | None]:
     """Return the objective's own metrics, and these."""
     predicted = ledger.prediction.for_metrics(actions)
     return {
@@ -207,7 +207,7 @@ def _forecast_rules(problem: DecisionProblem) -> list[Rule]:
     return rules + [ForecastRule("log_mean")] * has_log
 
 
-def _best_forecast_rule(ledger: Ledger) -> Rule:
+def _best_forecast_rule(ledger: PredictionLedger) -> Rule:
     objective, score = ledger.problem.objective, ledger.problem.objective.scorer(ledger.dataset)
 
     def loss(rule: Rule) -> float:
@@ -217,7 +217,7 @@ def _best_forecast_rule(ledger: Ledger) -> Rule:
     return min(_forecast_rules(ledger.problem), key=loss)
 
 
-def _first_feasible(ledger: Ledger, constraints: Sequence[Constraint]) -> Rule:
+def _first_feasible(ledger: PredictionLedger, constraints: Sequence[Constraint]) -> Rule:
     *preferred, last = ledger.problem.rules
     for name in preferred:
         with suppress(InfeasibleError):
@@ -225,7 +225,9 @@ def _first_feasible(ledger: Ledger, constraints: Sequence[Constraint]) -> Rule:
     return fit_rule(last, ledger, constraints)
 
 
-def _if_a_cap_is_missed(rule: Rule, folds: Ledger, final: Prediction) -> Ledger | None:
+def _if_a_cap_is_missed(
+    rule: Rule, folds: PredictionLedger, final: Prediction
+) -> PredictionLedger | None:
     """Return the rows as the final models would see them if new, unless the rule suits that."""
     problem, dataset, held_out = folds.problem, folds.dataset, folds.prediction.probability
     if not (folds.prediction.is_weak and all(one.is_cap for one in problem.constraints)):
@@ -246,11 +248,11 @@ def _if_a_cap_is_missed(rule: Rule, folds: Ledger, final: Prediction) -> Ledger 
     return None
 
 
-def _tie_broken(rule: Rule, ledger: Ledger, columns: TieColumns) -> Rule:
+def _tie_broken(rule: Rule, ledger: PredictionLedger, columns: TieColumns) -> Rule:
     return with_ties_broken(rule, ledger, columns, partial(fit_rule, rule.name, ledger))
 
 
-def _alternatives(ledger: Ledger, chosen: Rule) -> list[Rule]:
+def _alternatives(ledger: PredictionLedger, chosen: Rule) -> list[Rule]:
     """Fit each rule that the objective allows, and that can meet the constraints."""
     problem, rules = ledger.problem, []
     for name in problem.possible_rules:
@@ -261,7 +263,7 @@ def _alternatives(ledger: Ledger, chosen: Rule) -> list[Rule]:
     return rules if len(rules) > 1 else []
 
 
-def _warn_if_no_gain(ledger: Ledger, actions: Codes) -> None:
+def _warn_if_no_gain(ledger: PredictionLedger, actions: Codes) -> None:
     problem, constant = ledger.problem, ledger.always(ledger.best_allowed)
     gain = ledger.compare(actions, constant)
     if ledger.satisfies(constant, problem.constraints) and not gain.is_significant:
@@ -274,7 +276,7 @@ def _warn_if_no_gain(ledger: Ledger, actions: Codes) -> None:
         )
 
 
-def _explain_infeasible(ledger: Ledger) -> InfeasibleError:
+def _explain_infeasible(ledger: PredictionLedger) -> InfeasibleError:
     """Return the error for constraints that cannot be met, with the nearest that can."""
     given, words = ledger.problem.constraints, []
     kept: list[Constraint] = []
@@ -310,7 +312,9 @@ def _nearest(constraint: Constraint, can_meet: Callable[[Constraint], bool]) -> 
     return [replace(constraint, bound=holds / STEPS)]
 
 
-def _shadow_price(constraint: Constraint, rule: ThresholdRule, ledger: Ledger) -> float | None:
+def _shadow_price(
+    constraint: Constraint, rule: ThresholdRule, ledger: PredictionLedger
+) -> float | None:
     """Return what one more row of a capped action would gain under a threshold."""
     if not ledger.problem.payoffs or not constraint.caps_rows:
         return None

@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from bottomline.data.columns import ColumnSchema
+from bottomline.data.column_schema import ColumnSchema
 from bottomline.data.near_copies import Nearness
 from bottomline.data.roles import Roles
 from bottomline.data.schema import Schema
+from bottomline.decisions.rules import Rule
 from bottomline.errors import InputError
 from bottomline.features.drift import Histogram
 from bottomline.features.encoders import ColumnEncoder
@@ -32,6 +33,7 @@ from bottomline.objectives import Objective
 from bottomline.objectives.constraints import Constraint
 from bottomline.objectives.registry import BUILT_IN as OBJECTIVES
 from bottomline.objectives.registry import describe_objective
+from bottomline.policy.explain.reference_rows import ReferenceRow
 from bottomline.policy.folder import PolicyReader, PolicyWriter
 from bottomline.policy.metadata import (
     NearCopies,
@@ -48,8 +50,6 @@ from bottomline.policy.records import (
     read_assignment,
     read_labels,
 )
-from bottomline.policy.reference_rows import ReferenceRow
-from bottomline.policy.rules import Rule
 from bottomline.tasks import Task, task_for
 from bottomline.tasks.base import PayoffEstimator
 from bottomline.tasks.predictor import Predictor

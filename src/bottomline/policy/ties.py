@@ -12,14 +12,14 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from bottomline.data.columns import kind_of
+from bottomline.data.column_schema import kind_of
 from bottomline.data.frames import Codes, Name, Positions
 from bottomline.data.roles import Roles
+from bottomline.decisions.rules import Rule, TieBreak, tickets_of
 from bottomline.features.pipeline import FeaturePipeline
 from bottomline.objectives.constraints import Constraint, InfeasibleError
-from bottomline.policy.ledger import Ledger
+from bottomline.policy.ledger import PredictionLedger
 from bottomline.policy.problem import DecisionProblem
-from bottomline.policy.rules import Rule, TieBreak, tickets_of
 
 # A tie matters if it has MIN_TIED rows, and leaves more than UNUSED of a constraint's bound.
 MIN_TIED, UNUSED = 20, 0.02
@@ -65,7 +65,7 @@ class TieColumns(NamedTuple):
         return [*dict.fromkeys([*self.read, *spare[:1]])]
 
 
-def with_ties_broken(rule: Rule, ledger: Ledger, columns: TieColumns, fit: Fit) -> Rule:
+def with_ties_broken(rule: Rule, ledger: PredictionLedger, columns: TieColumns, fit: Fit) -> Rule:
     """Return the rule with a tie-break for each constraint that ties keep it clearly within."""
     for place, constraint in enumerate(ledger.problem.constraints):
         if rule.shadow_prices[place] == 0:
@@ -90,7 +90,7 @@ def with_ties_broken(rule: Rule, ledger: Ledger, columns: TieColumns, fit: Fit) 
     return rule
 
 
-def _just_too_lax(place: int, ledger: Ledger, fit: Fit) -> Rule | None:
+def _just_too_lax(place: int, ledger: PredictionLedger, fit: Fit) -> Rule | None:
     """Return the first rule that violates a constraint as that is relaxed, if any does."""
     given, found = ledger.problem.constraints, None
     constraint, holds = given[place], given[place].bound
@@ -109,7 +109,7 @@ def _just_too_lax(place: int, ledger: Ledger, fit: Fit) -> Rule | None:
 
 
 def _share_that_fits(
-    ledger: Ledger, actions: Codes, others: Codes, tied: Positions, names: list[Name]
+    ledger: PredictionLedger, actions: Codes, others: Codes, tied: Positions, names: list[Name]
 ) -> float:
     """Return the highest ticket below which the tied rows can switch within every constraint."""
     tickets, rank = np.unique(
@@ -124,7 +124,9 @@ def _share_that_fits(
     return float(((tickets + np.append(tickets[1:], 1)) / 2)[fits].max(initial=0))
 
 
-def _worth_of_room(constraint: Constraint, tied: Ledger, actions: Codes, others: Codes) -> float:
+def _worth_of_room(
+    constraint: Constraint, tied: PredictionLedger, actions: Codes, others: Codes
+) -> float:
     """Return what the tied rows are expected to gain for each unit of a constraint."""
     gains = tied.prediction.expected(others) - tied.prediction.expected(actions)
     used = (tied.counts(constraint, others) - tied.counts(constraint, actions)).sum(axis=1)

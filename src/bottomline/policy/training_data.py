@@ -110,7 +110,7 @@ class TrainingData:
         is_checked = check_leaks(dataset, doubted, problem.labels, self.target)
         if dataset.treatment:
             check_not_filled_in(doubted, dataset, problem.labels, "List it in `known_after`.")
-        elif problem.actions and not problem.predicts_labels:
+        elif problem.actions and not problem.space.predicts_labels:
             names = dataset.roles.doubted(doubted, "treatment")
             check_no_treatment_among(names, dataset.frame, problem.actions)
         rates = problem.task.base_rates(dataset)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from bottomline.data.columns import kind_of
+from bottomline.data.column_schema import kind_of
 from bottomline.data.dates import as_moments, without_placeholders
 from bottomline.data.frames import TEXT, Flags, Floats, Positions, is_missing, numbers
 from bottomline.data.spelling import unify_spellings

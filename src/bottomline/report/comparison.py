@@ -68,7 +68,7 @@ def compare_with_live(
     figures = {"rows": len(at), "left_out": len(dataset) - len(at), **_changes(evaluation, actions)}
     lines = pd.DataFrame(index=at)
     for name, own in (("candidate", evaluation.actions), ("live", actions)):
-        lines[f"decision_{name}"] = problem.decode(own).astype(object)
+        lines[f"decision_{name}"] = problem.space.decode(own).astype(object)
         lines[f"payoff_{name}"] = evaluation.ledger.payoffs(own)
         figures[name] = finite(lines[f"payoff_{name}"].to_numpy().sum())
     if problem.payoffs:

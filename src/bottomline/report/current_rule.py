@@ -12,6 +12,7 @@ import pandas as pd
 from bottomline.data.frames import Codes, Flags, Floats, amounts, check_no_missing, name_rows
 from bottomline.data.labels import MAX_CLASSES, encode, index_of
 from bottomline.data.spelling import name_key
+from bottomline.decisions.payoff_checks import MANY_ROWS
 from bottomline.errors import InputError, hint, listing
 from bottomline.models.fitted import (
     explaining_failure,
@@ -23,7 +24,6 @@ from bottomline.models.fitted import (
 from bottomline.models.learners import check_suits_outcome
 from bottomline.objectives.constraints import Budget
 from bottomline.objectives.formulas import Formula
-from bottomline.policy.checks import MANY_ROWS
 from bottomline.policy.policy import Policy, reader_of
 from bottomline.policy.problem import DecisionProblem
 

@@ -10,13 +10,13 @@ import numpy as np
 
 from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Codes, Floats, Positions
+from bottomline.decisions.exploration import Exploration, units_of
+from bottomline.decisions.predictions.base import Prediction
 from bottomline.errors import InputError
 from bottomline.objectives.constraints import ROUNDING, Budget, Constraint
 from bottomline.policy.deciding import Decider
-from bottomline.policy.exploration import Exploration, units_of
 from bottomline.policy.ledger import PredictionLedger
 from bottomline.policy.policy import Policy, decider_of
-from bottomline.tasks.classification import Prediction
 
 # The halvings that find the budget of weighted rows.
 HALVINGS = 14
@@ -55,11 +55,11 @@ class Deployment:
             raise InputError(f"`batch_size` is {size!r}. Give a number of rows, 1 or more.")
         if self.budget is None:
             return self
-        budget, size = problem.budget(self.budget), size or float(dataset.weights.sum())
+        budget, size = problem.space.budget(self.budget), size or float(dataset.weights.sum())
         decider_of(policy).allocation(budget)
         totals = []
         for one in budget:
-            of = None if one.action is None else problem.name_of(one.action)
+            of = None if one.action is None else problem.space.name_of(one.action)
             totals.append((Constraint(one.kind, one.bound / size, of, one.action), one.bound))
         return replace(self, batch_size=size, totals=tuple(totals))
 
@@ -92,7 +92,9 @@ class Deployment:
     def explored(self, ledger: PredictionLedger, actions: Codes) -> Codes:
         """Return the decisions with the random ones among them. Every policy gets the same draw."""
         problem, dataset = ledger.problem, ledger.dataset
-        if not (exploration := Exploration.of(self.explore, 0, str, problem, self.budget)):
+        if not (
+            exploration := Exploration.of(self.explore, 0, str, problem.objective, self.budget)
+        ):
             return actions
         units = units_of(dataset.frame, dataset.roles.group, np.argsort(ledger.shuffled()))
         return exploration.apply(ledger.prediction, actions, units, len(problem.actions)).actions

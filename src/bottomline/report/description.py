@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.frames import Floats
+from bottomline.decisions.rules import ExpectedValueRule, Rule
 from bottomline.errors import listing
 from bottomline.features.history import HistoryFeatures
-from bottomline.models.fitted import ScoreColumn
+from bottomline.models.score_column import ScoreColumn
 from bottomline.objectives.metrics import own_metrics
 from bottomline.objectives.numeric_payoffs import QuantityFormulas
 from bottomline.policy.policy import Policy
-from bottomline.policy.rules import ExpectedValueRule, Rule
 from bottomline.policy.storage import VALIDATION
 from bottomline.report.numbers import number, percent, series
 from bottomline.report.summary import Figures

@@ -13,21 +13,21 @@ from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Codes, Floats, Name, Positions, as_names, finite
 from bottomline.data.labels import Label
 from bottomline.data.protected import read_protected
+from bottomline.decisions.predictions.base import Prediction
+from bottomline.decisions.predictions.distributions import Distribution, EqualScenarios
+from bottomline.decisions.predictions.numeric import NumericPrediction
+from bottomline.decisions.rules import ExpectedValueRule, Rule
 from bottomline.ledger.mixtures import Mixture, Strategy, averaged
 from bottomline.objectives.payoffs import Scorer
 from bottomline.policy.ledger import PredictionLedger
 from bottomline.policy.policy import Policy, decided_ledger, decider_of
 from bottomline.policy.problem import DecisionProblem
 from bottomline.policy.rule_selection import metrics_of
-from bottomline.policy.rules import ExpectedValueRule, Rule
 from bottomline.report.current_rule import baseline_columns
 from bottomline.report.deployment import BY_RULE, Deployment, deciding
 from bottomline.report.no_model import NoModel, without_model
 from bottomline.report.summary import Figures, interval_of
 from bottomline.report.supply import Supply, supply_of
-from bottomline.tasks.classification import Prediction
-from bottomline.tasks.distributions import Distribution, EqualScenarios
-from bottomline.tasks.numeric import NumericPrediction
 
 
 class EvaluationOptions(NamedTuple):
@@ -113,7 +113,7 @@ class Evaluation:
         if dataset.sample_weight is not None:
             table["weight"] = dataset.sample_weight
         if treatment := dataset.treatment:
-            table["treatment"] = problem.decode(treatment.actions)
+            table["treatment"] = problem.space.decode(treatment.actions)
             table["propensity"] = treatment.received
         table["payoff"] = self.payoffs
         no_model = self.no_model.best if self.no_model else None
@@ -152,7 +152,10 @@ class Evaluation:
     def metrics(self) -> Figures:
         """The objective's own metrics, and those that are usual for this kind of problem."""
         problem, accuracies = self.problem, ["accuracy", "balanced_accuracy"]
-        names = [*accuracies, "f1_macro"] * problem.predicts_labels + problem.task.ranking_metrics
+        names = [
+            *accuracies,
+            "f1_macro",
+        ] * problem.space.predicts_labels + problem.task.ranking_metrics
         if self.binary:
             ranking = [*problem.task.ranking_metrics, "average_precision", "neg_brier_score"]
             names = [*accuracies, "precision", "recall", "f1", *ranking]
@@ -237,7 +240,9 @@ class Evaluation:
     def _decoded(self, decisions: Strategy) -> NDArray[Any]:
         """Name the decisions. A row that is shared out has its mean quantity, or else no action."""
         if not isinstance(decisions, Mixture):
-            return self.problem.decode(decisions)
+            return self.problem.space.decode(decisions)
         parts = np.array([actions for _, actions in decisions.parts])
         shared: Any = None if self.problem.actions else averaged(np.asarray, decisions)
-        return np.where((parts == parts[0]).all(axis=0), self.problem.decode(parts[0]), shared)
+        return np.where(
+            (parts == parts[0]).all(axis=0), self.problem.space.decode(parts[0]), shared
+        )

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from bottomline.data.columns import kind_of
+from bottomline.data.column_schema import kind_of
 from bottomline.data.duplicates import codes_of
 from bottomline.data.frames import TEXT, Flags, Floats, Name, Positions, as_names, column, finite
 from bottomline.data.labels import index_of

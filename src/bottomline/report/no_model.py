@@ -14,18 +14,18 @@ import numpy as np
 from scipy.optimize import linprog
 
 from bottomline.data.frames import Codes, Floats, numbers
+from bottomline.decisions.predictions.base import Prediction
+from bottomline.decisions.predictions.distributions import EqualScenarios, slice_means
+from bottomline.decisions.predictions.effects import EffectPrediction
+from bottomline.decisions.rules import ExpectedValueRule, QuantityRule
 from bottomline.errors import InputError
 from bottomline.ledger.mixtures import Mixture, Strategy
 from bottomline.objectives.constraints import Constraint
-from bottomline.objectives.numeric_payoffs import SPEND
+from bottomline.objectives.payoffs import SPEND
 from bottomline.policy.ledger import PredictionLedger
 from bottomline.policy.policy import Policy
-from bottomline.policy.rules import ExpectedValueRule, QuantityRule
-from bottomline.tasks.classification import Prediction
-from bottomline.tasks.distributions import EqualScenarios, slice_means
-from bottomline.tasks.experiment import EffectPrediction
 from bottomline.tasks.experiments.nonlinear_payoffs import NonlinearPayoffs
-from bottomline.tasks.numeric import BASE_SLICES
+from bottomline.tasks.numbers.task import BASE_SLICES
 
 MAX_ROUNDS = 40
 # The search ends when a round adds less than this share of the range of the decisions' values.

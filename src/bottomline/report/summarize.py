@@ -10,7 +10,7 @@ import pandas as pd
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from bottomline.data.columns import kind_of
+from bottomline.data.column_schema import kind_of
 from bottomline.data.confirmed import confirming
 from bottomline.data.dataset import Dataset
 from bottomline.data.dates import as_moments, without_placeholders

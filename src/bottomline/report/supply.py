@@ -14,7 +14,8 @@ import numpy as np
 from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Floats
 from bottomline.objectives.formulas import Formula
-from bottomline.objectives.numeric_payoffs import OUTCOME, QUANTITY, QuantityFormulas
+from bottomline.objectives.numeric_payoffs import OUTCOME, QuantityFormulas
+from bottomline.objectives.payoffs import QUANTITY
 
 # The payoff's slopes are taken over this share of the outcomes' size.
 NUDGE = 1e-4

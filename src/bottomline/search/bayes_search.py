@@ -22,6 +22,7 @@ from bottomline.data.columns import ARGUMENTS, Columns
 from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Floats, Name
 from bottomline.data.labels import Label
+from bottomline.decisions.rules import Decision
 from bottomline.errors import InputError
 from bottomline.models.learners import unfitted_copy
 from bottomline.objectives.registry import as_objective
@@ -29,7 +30,6 @@ from bottomline.policy.history import as_pair
 from bottomline.policy.out_of_fold import OutOfFoldPredictions
 from bottomline.policy.policy import Policy, decided_ledger, reader_of
 from bottomline.policy.preparation import Setup
-from bottomline.policy.rules import Decision
 from bottomline.search.running import SearchConfig, run_search
 from bottomline.search.spaces import space_for
 from bottomline.search.study import algorithm

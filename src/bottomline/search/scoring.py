@@ -12,13 +12,13 @@ import numpy as np
 from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Codes, Floats, Name, Positions
 from bottomline.data.splitting import Fold
+from bottomline.decisions.rules import Rule, ThresholdRule
 from bottomline.objectives.constraints import InfeasibleError
 from bottomline.objectives.metrics import NEED_EVERY_CLASS, MetricObjective, measure
 from bottomline.policy.ledger import PredictionLedger
 from bottomline.policy.out_of_fold import OutOfFoldPredictions
 from bottomline.policy.problem import DecisionProblem
 from bottomline.policy.rule_selection import default_rule
-from bottomline.policy.rules import Rule, ThresholdRule
 
 
 class TrialScore(NamedTuple):

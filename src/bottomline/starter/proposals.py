@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import pandas as pd
 
-from bottomline.data.columns import ColumnSchema, is_identifier, kind_of
+from bottomline.data.column_schema import ColumnSchema, is_identifier, kind_of
 from bottomline.data.dates import are_serials
 from bottomline.data.frames import column, numbers
 from bottomline.data.free_text import is_free_text

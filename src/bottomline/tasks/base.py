@@ -10,13 +10,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, Literal, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import pandas as pd
 
 from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Floats, Name, Positions
 from bottomline.data.labels import Label, Labels
+from bottomline.decisions.predictions.base import Prediction
+from bottomline.decisions.rules import RuleName
 from bottomline.errors import InputError
 from bottomline.features.pipeline import FeaturePipeline
 from bottomline.models.ensemble import Ensemble
@@ -27,9 +29,6 @@ from bottomline.objectives.base import Objective
 from bottomline.objectives.constraints import Constraint
 from bottomline.objectives.payoffs import PayoffMatrix, Payoffs
 from bottomline.tasks.levelling import LatestRows
-from bottomline.tasks.predictions.base import Prediction
-
-RuleName = Literal["expected_value", "threshold", "objective", "forecast"]
 
 
 @dataclass(frozen=True)

@@ -61,8 +61,8 @@ def _decisions(evaluation: Evaluation) -> Iterator[tuple[str, Strategy]]:
         if actions is not None:
             yield key, actions
     for constant in ledger.constants:
-        yield f"always_{problem.name_of(constant)}", ledger.always(constant)
-    if problem.predicts_labels:
+        yield f"always_{problem.space.name_of(constant)}", ledger.always(constant)
+    if problem.space.predicts_labels:
         yield "likeliest", ledger.prediction.probability.argmax(axis=1)
 
 

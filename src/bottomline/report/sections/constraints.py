@@ -7,7 +7,7 @@ import numpy as np
 
 from bottomline.data.frames import Codes, finite
 from bottomline.objectives.constraints import KINDS, ROUNDING, Constraint
-from bottomline.objectives.numeric_payoffs import SPEND
+from bottomline.objectives.payoffs import SPEND
 from bottomline.report.blocks import Block, Column, heading, note, table
 from bottomline.report.evaluation import Evaluation
 from bottomline.report.numbers import capitalized, number, percent, rows

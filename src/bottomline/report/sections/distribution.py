@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bottomline.data.frames import Floats, finite
+from bottomline.decisions.predictions.distributions import Distribution
 from bottomline.report.blocks import Block, Charts, Column, heading, note, table
 from bottomline.report.charts import Axis, Chart, Series
 from bottomline.report.evaluation import Evaluation
@@ -14,7 +15,6 @@ from bottomline.report.numbers import number, percent
 from bottomline.report.section import Finding, Section
 from bottomline.report.summary import Figures
 from bottomline.report.view import SummaryView
-from bottomline.tasks.distributions import Distribution
 
 LEVELS = (0.025, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.975)
 COVERAGES = (0.5, 0.8, 0.95)

@@ -7,8 +7,10 @@ import numpy as np
 from scipy import stats
 
 from bottomline.data.frames import Codes, Flags, Floats, finite, totals_by
+from bottomline.decisions.predictions.effects import outcomes_of
 from bottomline.ledger.intervals import CONFIDENCE
 from bottomline.models.covariates import Covariates
+from bottomline.models.doubly_robust import effects_of, observed
 from bottomline.models.learners.effects import EffectLearner
 from bottomline.policy.ledger import ExperimentLedger
 from bottomline.report.blocks import Block, Charts, Column, heading, note, stacked, table
@@ -19,8 +21,6 @@ from bottomline.report.section import Finding, Section
 from bottomline.report.sections.breakdown import shown_actions
 from bottomline.report.summary import Figures, headline_gain, interval_of, is_loss
 from bottomline.report.view import SummaryView
-from bottomline.tasks.effects import effects_of, observed
-from bottomline.tasks.experiment import outcomes_of
 
 DECILES, MAX_LEVELS, MAX_COLUMNS = 10, 12, 10
 # A larger experiment is to prove the gain with this probability.

@@ -8,9 +8,10 @@ from markupsafe import Markup
 
 from bottomline.data.frames import Codes, Flags
 from bottomline.data.protected import read_protected
+from bottomline.decisions.predictions.numeric import distribution_of
 from bottomline.errors import listing
+from bottomline.policy.explain.reference_rows import columns_explained
 from bottomline.policy.policy import reader_of
-from bottomline.policy.reference_rows import columns_explained
 from bottomline.report.bins import Bins
 from bottomline.report.blocks import (
     Block,
@@ -46,7 +47,6 @@ from bottomline.report.numbers import (
 from bottomline.report.section import Section
 from bottomline.report.summary import Figures
 from bottomline.report.view import SummaryView
-from bottomline.tasks.numeric import distribution_of
 
 SIDES = {"policy": "This policy", "today": "The current rule"}
 RATES_OF_FLAGS = ["false_positive_rate", "false_negative_rate"]
@@ -110,7 +110,7 @@ def _decided(evaluation: Evaluation, actions: Codes, rows: Flags) -> Figures:
     if evaluation.binary:
         figures["false_positive_rate"] = share(flagged, rows & ~dataset.positive, clusters)
         figures["false_negative_rate"] = share(~flagged, rows & dataset.positive, clusters)
-    if problem.predicts_labels:
+    if problem.space.predicts_labels:
         figures["error_rate"] = share(actions != dataset.outcomes, rows, clusters)
     return figures | {
         "action_shares": [share(actions == code, rows, clusters) for code in codes],

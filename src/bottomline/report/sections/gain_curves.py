@@ -9,8 +9,8 @@ import numpy as np
 from markupsafe import Markup
 
 from bottomline.data.frames import Codes, Floats
-from bottomline.objectives.numeric_payoffs import SPEND
-from bottomline.policy.rules import ExpectedValueRule, QuantityRule
+from bottomline.decisions.rules import ExpectedValueRule, QuantityRule
+from bottomline.objectives.payoffs import SPEND
 from bottomline.report.blocks import Block, Charts, code, note
 from bottomline.report.charts import DEEPEST, Axis, Chart, Series, band
 from bottomline.report.deployment import BY_RULE

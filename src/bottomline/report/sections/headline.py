@@ -32,7 +32,7 @@ INTERVAL_BAR = Markup(
 
 def headline(evaluation: Evaluation) -> Figures:
     """Return the score and the money. A figure that does not apply, or is undefined, is None."""
-    ledger, name_of = evaluation.ledger, evaluation.problem.name_of
+    ledger, name_of = evaluation.ledger, evaluation.problem.space.name_of
     figures = {"rows": len(ledger.dataset), **strategy_figures(evaluation, evaluation.actions)}
     figures |= dict.fromkeys(ONLY_WITH_PAYOFFS)
     if not ledger.problem.payoffs:

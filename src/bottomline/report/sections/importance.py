@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.frames import Floats
+from bottomline.decisions.rules import ExpectedValueRule
 from bottomline.features.text import TextEncoder, texts_of
-from bottomline.policy.policy import explainer_of
-from bottomline.policy.rules import ExpectedValueRule
-from bottomline.policy.shapley import MAX_COLUMNS
+from bottomline.policy.explain.shapley import MAX_COLUMNS
+from bottomline.policy.policy import decider_of
 from bottomline.report.bins import Bins
 from bottomline.report.blocks import Block, Column, heading, note, table
 from bottomline.report.evaluation import Evaluation
@@ -42,7 +42,7 @@ def _figures(evaluation: Evaluation) -> Figures | None:
         rows = np.random.default_rng(0).choice(order, most, p=weights[order] / weights.sum())
         weights = np.ones(len(weights))  # They were drawn by weight.
     prediction, weights = evaluation.ledger.prediction.take(rows), weights[rows]
-    explainer, chosen = explainer_of(policy), evaluation.actions[rows]
+    explainer, chosen = decider_of(policy).explainer, evaluation.actions[rows]
     chosen = np.ones(len(rows), dtype=np.intp) if len(actions) == 2 else chosen
     found = explainer.explain(prediction.frame, chosen, explainer.next_best(prediction, chosen))
     sizes = np.average(np.abs(found.contributions), axis=0, weights=weights)

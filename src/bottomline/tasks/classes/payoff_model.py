@@ -26,6 +26,7 @@ from bottomline.data.frames import (
     numbers,
 )
 from bottomline.data.labels import Labels
+from bottomline.decisions.predictions.base import Prediction
 from bottomline.errors import InputError
 from bottomline.features.encoders import FOR_TREES
 from bottomline.features.pipeline import FeaturePipeline
@@ -34,7 +35,6 @@ from bottomline.models.records import FileReader, FileWriter, Record, Saved
 from bottomline.objectives.payoffs import PayoffExpr, PayoffMatrix
 from bottomline.tasks.base import PayoffEstimator
 from bottomline.tasks.numbers.calibrator import DistributionCalibrator
-from bottomline.tasks.predictions.base import Prediction
 
 # A row on which the scenarios agree can still be corrected by this share of the usual error.
 MIN_UNIT = 0.02

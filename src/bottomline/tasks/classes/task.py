@@ -10,6 +10,8 @@ import pandas as pd
 from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Floats, Name, totals_by
 from bottomline.data.labels import Label, Labels, decode
+from bottomline.decisions.predictions.base import Prediction
+from bottomline.decisions.rules import RuleName
 from bottomline.errors import InputError
 from bottomline.features.pipeline import FeaturePipeline
 from bottomline.models.learners import Learner, built_in
@@ -19,7 +21,7 @@ from bottomline.objectives.binary import BinaryClassificationObjective
 from bottomline.objectives.constraints import Constraint
 from bottomline.objectives.payoffs import PayoffMatrix, Payoffs
 from bottomline.objectives.user_code import UserRule
-from bottomline.tasks.base import FinalModels, HeldOut, RuleName, Task, not_monotone
+from bottomline.tasks.base import FinalModels, HeldOut, Task, not_monotone
 from bottomline.tasks.classes.calibrator import (
     NEAREST_TO_CERTAIN,
     ProbabilityCalibrator,
@@ -28,7 +30,6 @@ from bottomline.tasks.classes.calibrator import (
 )
 from bottomline.tasks.classes.payoff_model import PayoffModel
 from bottomline.tasks.ensemble_weights import ensemble_weights
-from bottomline.tasks.predictions.base import Prediction
 
 
 @dataclass(frozen=True)

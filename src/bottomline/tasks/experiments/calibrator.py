@@ -9,6 +9,7 @@ from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Floats
 from bottomline.data.labels import Labels
 from bottomline.data.treatment import Treatment
+from bottomline.decisions.predictions.effects import OutcomeShape, PotentialOutcomes
 from bottomline.models.doubly_robust import effects_of
 from bottomline.models.learners.effects import EffectLearner
 from bottomline.models.nuisances import Nuisances
@@ -16,7 +17,6 @@ from bottomline.models.propensities import AssignmentModel
 from bottomline.models.records import FileReader, FileWriter, Saved, read_trees, write_trees
 from bottomline.tasks.base import Calibrator, NumberColumns
 from bottomline.tasks.experiments.calibration import EffectCalibration
-from bottomline.tasks.predictions.effects import OutcomeShape, PotentialOutcomes
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,10 +37,6 @@ class ExperimentCalibrator(Calibrator):
         means, allowed = outcome.outcomes(inputs), assignment.allowed(inputs)
         first = PotentialOutcomes(means, allowed, raw, self.shape)
         return first.with_effects(self.calibration.apply(raw))
-
-    def treatment_of(self, *rows: Any) -> Treatment:  # moved
-        """Use ``nuisances.treatment_of``."""
-        return self.nuisances.treatment_of(*rows)
 
     def undo(self, predicted: PotentialOutcomes) -> Floats:
         """Return the effects before calibration, which the outcomes keep."""

@@ -14,6 +14,8 @@ import pandas as pd
 
 from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Floats, Name, Positions
+from bottomline.decisions.predictions.distributions import ROWS_PER_BLOCK
+from bottomline.decisions.predictions.effects import EffectPrediction, PotentialOutcomes
 from bottomline.features.encoders import FOR_TREES
 from bottomline.features.pipeline import FeaturePipeline
 from bottomline.models.learners.effects import with_actions
@@ -24,8 +26,6 @@ from bottomline.objectives.formulas import Formula
 from bottomline.objectives.numeric_payoffs import ActionFormulas
 from bottomline.objectives.payoffs import PayoffMatrix, select_action
 from bottomline.tasks.base import PayoffEstimator
-from bottomline.tasks.predictions.distributions import ROWS_PER_BLOCK
-from bottomline.tasks.predictions.effects import EffectPrediction, PotentialOutcomes
 
 QUANTILES, ROWS_PER_KNOT, MAX_KNOTS = 128, 500, 6
 # Trees are kept if they predict the remainder of held-out rows by this many standard errors.

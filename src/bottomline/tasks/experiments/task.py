@@ -15,6 +15,13 @@ from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Floats, Name
 from bottomline.data.labels import Label, Labels
 from bottomline.data.treatment import Assignment
+from bottomline.decisions.predictions.base import Prediction
+from bottomline.decisions.predictions.effects import (
+    EffectPrediction,
+    OutcomeShape,
+    PotentialOutcomes,
+    outcomes_of,
+)
 from bottomline.errors import InputError
 from bottomline.features.pipeline import FeaturePipeline
 from bottomline.models.doubly_robust import DoublyRobustEffects, effects_of
@@ -30,13 +37,6 @@ from bottomline.tasks.base import FinalModels, HeldOut, Task, not_monotone
 from bottomline.tasks.experiments.calibration import EffectCalibration, effect_weights
 from bottomline.tasks.experiments.calibrator import ExperimentCalibrator
 from bottomline.tasks.experiments.nonlinear_payoffs import NonlinearPayoffs
-from bottomline.tasks.predictions.base import Prediction
-from bottomline.tasks.predictions.effects import (
-    EffectPrediction,
-    OutcomeShape,
-    PotentialOutcomes,
-    outcomes_of,
-)
 
 AS_THE_TARGET = "Make the amount the target, with a formula of `outcome` for each action."
 DEPENDS_ON_THE_ACTION = "The outcome depends on the action. `decide` gives it under each."

@@ -16,7 +16,7 @@ from scipy.special import expit, logit
 from bottomline.data.frames import Flags, Floats
 from bottomline.data.numeric_labels import STRAY, PowerTransform, have_usual_sign
 from bottomline.data.splitting import subsample
-from bottomline.tasks.predictions.distributions import (
+from bottomline.decisions.predictions.distributions import (
     EDGES,
     CalibratedDistribution,
     Shape,

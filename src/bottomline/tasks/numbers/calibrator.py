@@ -15,6 +15,7 @@ from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Flags, Floats, Positions, finite
 from bottomline.data.labels import Labels
 from bottomline.data.numeric_labels import PowerTransform
+from bottomline.decisions.predictions.distributions import CalibratedDistribution, Shape
 from bottomline.models.ensemble import check_forecasts
 from bottomline.models.learners.rows import FeatureMatrix, beside
 from bottomline.models.records import FileReader, FileWriter, Record, Saved, read_trees, write_trees
@@ -22,7 +23,6 @@ from bottomline.models.small_trees import Loss, SmallTrees, predict_trees
 from bottomline.tasks.base import Calibrator, NumberColumns
 from bottomline.tasks.levelling import LatestRows
 from bottomline.tasks.numbers.calibration import MIN_SPREAD, Curve, DistributionCalibration, Part
-from bottomline.tasks.predictions.distributions import CalibratedDistribution, Shape
 
 # With the gamma loss, the trees learn the logarithm of the mean absolute residual.
 LOSSES: dict[Part, Loss] = {"zero": "binary", "centre": "l2", "spread": "gamma"}

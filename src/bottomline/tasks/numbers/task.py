@@ -11,6 +11,14 @@ from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Floats, Name
 from bottomline.data.labels import Label, Labels
 from bottomline.data.numeric_labels import NumericLabels, PowerTransform
+from bottomline.decisions.predictions.base import Prediction
+from bottomline.decisions.predictions.distributions import (
+    CalibratedDistribution,
+    Distribution,
+    EqualScenarios,
+    slice_means,
+)
+from bottomline.decisions.predictions.numeric import NumericPrediction, distribution_of
 from bottomline.errors import InputError
 from bottomline.features.pipeline import FeaturePipeline
 from bottomline.models import small_trees
@@ -24,14 +32,6 @@ from bottomline.tasks.base import FinalModels, HeldOut, Task, not_monotone
 from bottomline.tasks.ensemble_weights import least_squares_weights
 from bottomline.tasks.numbers.calibration import DistributionCalibration
 from bottomline.tasks.numbers.calibrator import DistributionCalibrator
-from bottomline.tasks.predictions.base import Prediction
-from bottomline.tasks.predictions.distributions import (
-    CalibratedDistribution,
-    Distribution,
-    EqualScenarios,
-    slice_means,
-)
-from bottomline.tasks.predictions.numeric import NumericPrediction, distribution_of
 
 # Without a model, every row has the training outcomes' distribution in this number of slices.
 BASE_SLICES = 50

@@ -14,15 +14,15 @@ import pandas as pd
 
 from bottomline.data.frames import Codes, Floats, Positions
 from bottomline.data.splitting import subsample
+from bottomline.decisions.allocation import Allocation, Chosen
+from bottomline.decisions.best_quantity import Prices, best_quantities
+from bottomline.decisions.predictions.base import Prediction
+from bottomline.decisions.predictions.distributions import CalibratedDistribution, Distribution
+from bottomline.decisions.predictions.numeric import NumericPrediction, distribution_of
+from bottomline.decisions.rules import QuantityRule
 from bottomline.errors import InputError
 from bottomline.objectives.constraints import Constraint
 from bottomline.objectives.numeric_payoffs import QuantityFormulas, Range
-from bottomline.policy.allocation import Allocation, Chosen
-from bottomline.policy.best_quantity import Prices, best_quantities
-from bottomline.policy.rules import QuantityRule
-from bottomline.tasks.classification import Prediction
-from bottomline.tasks.distributions import CalibratedDistribution, Distribution
-from bottomline.tasks.numeric import NumericPrediction, distribution_of
 
 # A total this close to its bound has used it up, and prices this close are the same.
 CLOSE_ENOUGH, SAME_PRICE = 1e-4, 1e-5

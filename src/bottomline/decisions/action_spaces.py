@@ -14,26 +14,30 @@ from numpy.typing import NDArray
 from bottomline.data.dataset import Dataset
 from bottomline.data.frames import TEXT, Codes, Floats, totals_by
 from bottomline.data.labels import Label, Labels, decode, index_of
+from bottomline.decisions.allocation import Allocation
+from bottomline.decisions.best_quantity import best_quantities
+from bottomline.decisions.lagrangian import constrained_rule
+from bottomline.decisions.payoff_checks import (
+    check_control,
+    check_payoffs_matter,
+    check_spend_is_reachable,
+)
+from bottomline.decisions.predictions.base import Prediction
+from bottomline.decisions.predictions.distributions import EqualScenarios
+from bottomline.decisions.quantity_limits import (
+    QuantityAllocation,
+    check_reachable,
+    constrained_quantity_rule,
+)
+from bottomline.decisions.row_budget import RowAllocation
+from bottomline.decisions.rules import ExpectedValueRule, QuantityRule, Rule
+from bottomline.decisions.spend_budget import SpendAllocation
 from bottomline.errors import InputError, hint, listing
 from bottomline.objectives.base import Objective
 from bottomline.objectives.constraints import Constraint, limits_spend
 from bottomline.objectives.numeric_payoffs import QuantityFormulas
 from bottomline.objectives.payoffs import QUANTITY, SPEND, PayoffExpr, select_action
 from bottomline.objectives.user_code import UserRule
-from bottomline.policy.allocation import Allocation
-from bottomline.policy.best_quantity import best_quantities
-from bottomline.policy.checks import check_control, check_payoffs_matter, check_spend_is_reachable
-from bottomline.policy.lagrangian import constrained_rule
-from bottomline.policy.quantity_limits import (
-    QuantityAllocation,
-    check_reachable,
-    constrained_quantity_rule,
-)
-from bottomline.policy.row_budget import RowAllocation
-from bottomline.policy.rules import ExpectedValueRule, QuantityRule, Rule
-from bottomline.policy.spend_budget import SpendAllocation
-from bottomline.tasks.predictions.base import Prediction
-from bottomline.tasks.predictions.distributions import EqualScenarios
 
 
 class ActionSpace(ABC):

@@ -9,17 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bottomline.data.columns import kind_of
+from bottomline.data.column_schema import kind_of
 from bottomline.data.dates import as_moments
 from bottomline.data.frames import Floats, Name, Positions, is_missing
 from bottomline.data.free_text import is_free_text
 from bottomline.data.labels import Label
 from bottomline.data.splitting import subsample
+from bottomline.decisions.rules import Rule
 from bottomline.features.pipeline import FeaturePipeline
 from bottomline.features.text import TextEncoder
-from bottomline.policy.ledger import Ledger
+from bottomline.policy.ledger import PredictionLedger
 from bottomline.policy.problem import DecisionProblem
-from bottomline.policy.rules import Rule
 
 MIN_ROWS, MAX_ROWS, MAX_ACTIONS = 20, 5_000, 10
 MIN_ROWS_PER_VALUE = 5
@@ -44,7 +44,11 @@ def columns_explained(
 
 
 def reference_rows(
-    features: FeaturePipeline, ledger: Ledger, rule: Rule, frame: pd.DataFrame, rows: Positions
+    features: FeaturePipeline,
+    ledger: PredictionLedger,
+    rule: Rule,
+    frame: pd.DataFrame,
+    rows: Positions,
 ) -> tuple[ReferenceRow, ...]:
     """Sum up a ledger's rows, which are those of ``frame`` at ``rows``."""
     problem, weights = ledger.problem, ledger.dataset.weights

@@ -9,14 +9,14 @@ from scipy.optimize import linprog
 
 from bottomline.data.frames import Codes, Flags, Floats, Positions
 from bottomline.data.labels import Label
+from bottomline.decisions.allocation import Allocation, Chosen
+from bottomline.decisions.payoff_checks import check_control
+from bottomline.decisions.predictions.base import Prediction
+from bottomline.decisions.predictions.effects import EffectPrediction
+from bottomline.decisions.rules import ExpectedValueRule, Rule, first_best
 from bottomline.objectives.base import Objective
 from bottomline.objectives.constraints import Constraint
-from bottomline.objectives.numeric_payoffs import SPEND
-from bottomline.policy.allocation import Allocation, Chosen
-from bottomline.policy.checks import check_control
-from bottomline.policy.rules import ExpectedValueRule, Rule, first_best
-from bottomline.tasks.classification import Prediction
-from bottomline.tasks.experiment import EffectPrediction
+from bottomline.objectives.payoffs import SPEND
 
 # An action that is not allowed counts as costing FAR_WORSE times the row's largest payoff.
 FAR_WORSE = 1e4

@@ -6,7 +6,7 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from bottomline.data.frames import Codes, Positions
-from bottomline.tasks.predictions.base import Prediction
+from bottomline.decisions.predictions.base import Prediction
 
 Part = TypeVar("Part")
 

@@ -17,11 +17,11 @@ from scipy.optimize import linprog
 
 from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Codes, Floats
+from bottomline.decisions.predictions.base import Prediction
+from bottomline.decisions.rules import ExpectedValueRule, first_best
 from bottomline.objectives.constraints import Constraint, feasible_thresholds, infeasible
-from bottomline.objectives.numeric_payoffs import SPEND
+from bottomline.objectives.payoffs import SPEND
 from bottomline.objectives.thresholds import best_threshold_by_gain
-from bottomline.policy.rules import ExpectedValueRule, first_best
-from bottomline.tasks.classification import Prediction
 
 # Prices and payoffs are divided by the mean range of a row's expected payoffs over the actions, so
 # the currency makes no difference.

@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from bottomline import CostBenefitMatrix, FraudCost, PayoffTable
 from bottomline.data.dataset import Dataset
 from bottomline.data.labels import Labels, by_outcome
+from bottomline.decisions.predictions.base import Prediction
+from bottomline.decisions.rules import ExpectedValueRule
 from bottomline.policy.out_of_fold import OutOfFoldPredictions
 from bottomline.policy.problem import DecisionProblem
 from bottomline.policy.rule_selection import best_rule, compare_rules
-from bottomline.policy.rules import ExpectedValueRule
-from bottomline.tasks.classification import Prediction
 
 cell = st.integers(-9, 9)
 FLAGS = Labels((0, 1), 1)

@@ -9,15 +9,15 @@ import pandas as pd
 
 from bottomline.data.frames import TEXT, Codes, Floats, Name, is_missing
 from bottomline.data.spelling import TRUTH
+from bottomline.decisions.predictions.base import Prediction
+from bottomline.decisions.rules import ExpectedValueRule, first_best
 from bottomline.errors import InputError
 from bottomline.features.pipeline import FeaturePipeline
 from bottomline.features.text import TextEncoder, texts_of
-from bottomline.policy.explanations import Explainer, Explanation, differences
+from bottomline.policy.explain.explainer import Explainer, Explanation, differences
+from bottomline.policy.explain.reason_codes import LIMIT, TYPICAL, ReasonCodes, Wording
+from bottomline.policy.explain.shapley import MAX_COLUMNS
 from bottomline.policy.problem import DecisionProblem
-from bottomline.policy.reason_codes import LIMIT, TYPICAL, ReasonCodes, Wording
-from bottomline.policy.rules import ExpectedValueRule, first_best
-from bottomline.policy.shapley import MAX_COLUMNS
-from bottomline.tasks.classification import Prediction
 
 NEXT_BEST = "next_best"
 BUDGET_WORDS = "the budget went to rows that gain more"

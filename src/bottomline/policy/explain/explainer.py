@@ -12,19 +12,19 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.frames import Codes, Flags, Floats, Name, Positions
+from bottomline.decisions.predictions.base import Prediction
+from bottomline.decisions.rules import ExpectedValueRule, Rule
 from bottomline.objectives.payoffs import select_action
 from bottomline.objectives.registry import describe_objective
-from bottomline.policy.inputs import on_usable_rows
-from bottomline.policy.problem import DecisionProblem
-from bottomline.policy.reference_rows import (
+from bottomline.policy.explain.reference_rows import (
     ReferenceRow,
     by_encoders,
     columns_explained,
     with_references,
 )
-from bottomline.policy.rules import ExpectedValueRule, Rule
-from bottomline.policy.shapley import COALITIONS, Design, design_for
-from bottomline.tasks.classification import Prediction
+from bottomline.policy.explain.shapley import COALITIONS, Design, design_for
+from bottomline.policy.inputs import on_usable_rows
+from bottomline.policy.problem import DecisionProblem
 from bottomline.tasks.predictor import Predictor
 
 CELLS_AT_ONCE, MIN_WIDTH = 2_000_000, 30

@@ -11,12 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from bottomline.data.frames import Codes, Floats, Positions
+from bottomline.decisions.allocation import Allocation, Chosen
+from bottomline.decisions.predictions.base import Prediction
+from bottomline.decisions.rules import ExpectedValueRule, Rule, first_best
 from bottomline.errors import InputError
 from bottomline.objectives.constraints import Constraint
 from bottomline.objectives.payoffs import PayoffMatrix, select_action
-from bottomline.policy.allocation import Allocation, Chosen
-from bottomline.policy.rules import ExpectedValueRule, Rule, first_best
-from bottomline.tasks.classification import Prediction
 
 
 class Steps(NamedTuple):

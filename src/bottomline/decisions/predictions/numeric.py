@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.frames import Codes, Floats, Positions
+from bottomline.decisions.predictions.base import Prediction
+from bottomline.decisions.predictions.distributions import Distribution, EqualScenarios, Scenarios
 from bottomline.objectives.numeric_payoffs import ActionFormulas, NumericPayoffs
 from bottomline.objectives.payoffs import Payoffs
-from bottomline.tasks.predictions.base import Prediction
-from bottomline.tasks.predictions.distributions import Distribution, EqualScenarios, Scenarios
 
 # The coverage of the interval that comes with each decision, unless another is asked for.
 INTERVAL = 0.8

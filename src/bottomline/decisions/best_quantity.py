@@ -13,11 +13,12 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.frames import Flags, Floats, name_rows
+from bottomline.decisions.predictions.distributions import Distribution, Scenarios
 from bottomline.errors import RowError
 from bottomline.objectives.formula_parts import breakpoints_of, is_proportional
-from bottomline.objectives.numeric_payoffs import QUANTITY, SPEND, QuantityFormulas, Range
+from bottomline.objectives.numeric_payoffs import QuantityFormulas, Range
+from bottomline.objectives.payoffs import QUANTITY, SPEND
 from bottomline.objectives.thresholds import SAME_MONEY
-from bottomline.tasks.distributions import Distribution, Scenarios
 
 # The search averages over scenarios that are merged in pairs, and tries one in so many of those.
 MERGED, EVERY = 2, 4

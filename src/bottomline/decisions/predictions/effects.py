@@ -8,11 +8,15 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.frames import Codes, Flags, Floats, Positions
+from bottomline.decisions.predictions.base import Prediction
+from bottomline.decisions.predictions.distributions import (
+    ROWS_PER_BLOCK,
+    EqualScenarios,
+    slice_means,
+)
+from bottomline.decisions.predictions.numeric import NumericPrediction
 from bottomline.objectives.numeric_payoffs import ActionFormulas
 from bottomline.objectives.payoffs import PayoffMatrix, Payoffs, select_action
-from bottomline.tasks.predictions.base import Prediction
-from bottomline.tasks.predictions.distributions import ROWS_PER_BLOCK, EqualScenarios, slice_means
-from bottomline.tasks.predictions.numeric import NumericPrediction
 
 SLICES, ROWS_PER_KNOT, MAX_KNOTS = 32, 1_000, 5
 NEAREST_TO_CERTAIN = 1e-6

@@ -8,9 +8,9 @@ from scipy.optimize import linprog
 
 from bottomline.data.dataset import Dataset
 from bottomline.data.labels import by_outcome
+from bottomline.decisions.lagrangian import constrained_rule
+from bottomline.decisions.predictions.base import Prediction
 from bottomline.objectives.constraints import Constraint, InfeasibleError
-from bottomline.policy.lagrangian import constrained_rule
-from bottomline.tasks.classification import Prediction
 
 MIXES = [
     ["review"],

@@ -10,16 +10,16 @@ import pandas as pd
 
 from bottomline.data.duplicates import row_digests
 from bottomline.data.frames import Codes, Floats, Name, column, is_missing
+from bottomline.decisions.best_quantity import best_quantities
+from bottomline.decisions.predictions.base import Prediction
+from bottomline.decisions.predictions.distributions import CalibratedDistribution
+from bottomline.decisions.predictions.numeric import distribution_of
 from bottomline.objectives.base import BuiltInRule, Objective
-from bottomline.objectives.numeric_payoffs import SPEND, QuantityFormulas
-from bottomline.objectives.payoffs import select_action
+from bottomline.objectives.numeric_payoffs import QuantityFormulas
+from bottomline.objectives.payoffs import SPEND, select_action
 from bottomline.objectives.user_code import UserRule
-from bottomline.policy.best_quantity import best_quantities
-from bottomline.tasks.base import RuleName
-from bottomline.tasks.classification import Prediction
-from bottomline.tasks.distributions import CalibratedDistribution
-from bottomline.tasks.numeric import distribution_of
 
+RuleName = Literal["expected_value", "threshold", "objective", "forecast"]
 Decision = Literal["auto", "expected_value", "threshold", "objective"]
 
 

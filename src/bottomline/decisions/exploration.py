@@ -13,9 +13,9 @@ from bottomline.data.files import short_digest
 from bottomline.data.frames import Codes, Flags, Floats, Name
 from bottomline.data.labels import Label
 from bottomline.data.treatment import PROPENSITY
+from bottomline.decisions.predictions.base import Prediction
 from bottomline.errors import InputError
-from bottomline.policy.problem import DecisionProblem
-from bottomline.tasks.classification import Prediction
+from bottomline.objectives.base import Objective
 
 
 class Explored(NamedTuple):
@@ -44,7 +44,7 @@ class Exploration:
 
     @classmethod
     def of(
-        cls, share: Any, seed: Any, batch: Callable[[], str], problem: DecisionProblem, budget: Any
+        cls, share: Any, seed: Any, batch: Callable[[], str], objective: Objective, budget: Any
     ) -> "Exploration | None":
         """Check the arguments, and return None if no row is to be drawn.
 
@@ -57,7 +57,7 @@ class Exploration:
             return None
         if not isinstance(seed, Integral):
             raise InputError(f"`random_state` is {seed!r}. Give a whole number.")
-        if not problem.matrix:
+        if not objective.payoff_matrix():
             raise InputError("`explore` needs a few actions with payoffs, as a PayoffTable has.")
         if budget is not None:
             raise InputError(

@@ -1,0 +1,1 @@
+"""Turning predictions into decisions: rules, action spaces, and the solvers of constraints."""

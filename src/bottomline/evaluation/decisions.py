@@ -1,3 +1,0 @@
-"""Names that have moved."""
-
-from bottomline.report.evaluation import Evaluation as Evaluation  # moved

@@ -1,7 +1,0 @@
-"""Moved."""
-
-from bottomline.tasks.experiments.calibrator import (
-    ExperimentCalibrator as ExperimentCalibrator,  # moved
-)
-
-ExperimentModel = ExperimentCalibrator  # moved

@@ -1,0 +1,1 @@
+"""Why a row got its decision: Shapley values, and reasons in words."""
