@@ -7,6 +7,8 @@ OLDEST ?= .venv/oldest
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 
 export DO_NOT_TRACK := 1
+# The tests start many processes, each of which would otherwise compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 # Where a link to an OpenMP runtime goes, on a Linux that has none of its own for LightGBM.
 export LD_LIBRARY_PATH := $(if $(LD_LIBRARY_PATH),$(LD_LIBRARY_PATH):)$(CURDIR)/.venv/openmp
 

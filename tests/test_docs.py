@@ -24,7 +24,7 @@ EXAMPLE = re.compile(
     r"^```python\n(.*?)^```\n(?:\s*^```text\n(.*?)^```)?", re.MULTILINE | re.DOTALL
 )
 SESSION = re.compile(r"^```sh\n(.*?)^```\n(?:\s*^```text\n(.*?)^```)?", re.MULTILINE | re.DOTALL)
-POLICY = re.compile(r"\d{4}-\d\d-\d\dT[\d.]+Z")
+STORED_NAME = re.compile(r"\d{4}-\d\d-\d\dT[\d.]+Z")
 NUMBER = re.compile(r"(\d+(?:,\d{3})*(?:\.\d+)?)")
 # Each Python version gets other versions of the learners, which fit slightly different models.
 TOLERANCE = 0.15
@@ -89,14 +89,6 @@ def test_the_monthly_cycle_runs_as_it_is_written(tmp_path):
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         "LOKY_MAX_CPU_COUNT": "1",  # Workers take longer to start than these small searches take.
     }
-    names = {}, {}
-
-    def lines(text, known):
-        """Number the policies, whose names are times, in the order of their first mention."""
-        text = re.sub(r"data/09_history/\S+", "", text)  # Runs that score have such names too.
-        text = POLICY.sub(lambda name: "ABCDE"[known.setdefault(name[0], len(known))], text)
-        return text.splitlines()
-
     steps = SESSION.findall(page.read_text(encoding="utf-8"))
     for commands, shown in steps:
         done = subprocess.run(
@@ -108,8 +100,8 @@ def test_the_monthly_cycle_runs_as_it_is_written(tmp_path):
             stderr=subprocess.STDOUT,
         )
         assert done.returncode == 0, done.stdout
-        printed = lines(done.stdout, names[0])
-        for line in lines(shown, names[1]):
+        printed = STORED_NAME.sub("(name)", done.stdout).splitlines()
+        for line in STORED_NAME.sub("(name)", shown).splitlines():
             assert any(same_output(line, one) for one in printed), (
                 f"{line}\nis not in\n{done.stdout}"
             )
