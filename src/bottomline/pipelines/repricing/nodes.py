@@ -1,7 +1,5 @@
 """The node that gives a project's saved policy other payoffs, with no new search."""
 
-from dataclasses import replace
-
 import pandas as pd
 
 from bottomline.deploy.provenance import run_of
@@ -28,9 +26,9 @@ def reprice_policy(
     # What would stop the evaluation must stop this first, while the old policy is still there.
     require_same_models(saved_policy, parameters, split_record, table)
     check_table(parameters, table, split_record)
-    setup = replace(parameters.setup(table), columns=parameters.data.columns)
     configuration = record.configuration | {key: now[key] for key in ("data", "objective")}
     configuration["search"] = configuration["search"] | parameters.search.rule_settings()
     trials = record.search and record.search | {"repriced": True, "alternatives": None}
     run = RunRecord(record.rows, configuration, code_digest(parameters.objective), trials)
-    return with_metadata(repriced(saved_policy, setup, out_of_fold), run=run, name=run_name())
+    policy = repriced(saved_policy, parameters.setup(table), out_of_fold)
+    return with_metadata(policy, run=run, name=run_name())
