@@ -92,17 +92,6 @@ policy: &policy
 # Repricing reads the policy and writes it again, and Kedro wants another name for each side.
 saved_policy: *policy
 
-# These pass from node to node in memory. They are listed only for their layers in Kedro-Viz.
-contenders: &evaluating
-  type: MemoryDataset
-  metadata: {kedro-viz: {layer: model_output}}
-is_refit_wanted: *evaluating
-policy_numbers: *evaluating
-final_policy: &deploying
-  type: MemoryDataset
-  metadata: {kedro-viz: {layer: deployment}}
-joined_runs: *deploying
-
 ledger:
   type: bottomline.pipelines.datasets.AtomicDataset
   dataset: pandas.CSVDataset
