@@ -152,7 +152,7 @@ def test_undoing_a_calibration_gives_the_raw_outputs(case):
 def test_a_calibrator_that_is_read_back_predicts_and_is_stored_alike(case):
     files, again = Files(), Files()
     saved = json.loads(json.dumps(case.calibrator.to_dict(files), allow_nan=False))
-    read = case.task.read_calibrator(saved, files)
+    read = case.task.calibrator.from_dict(saved, files)
     ours, theirs = (one.as_array(one.apply(*case.outputs())) for one in (case.calibrator, read))
     np.testing.assert_array_equal(ours, theirs)
     assert json.loads(json.dumps(read.to_dict(again))) == saved

@@ -75,7 +75,7 @@ def test_out_of_fold_no_row_s_estimate_has_seen_its_own_amount():
     ledger = OutOfFoldPredictions(dataset, rows, rows % 5, np.full((1200, 2), 0.5)).ledger(
         problem, [*X]
     )
-    in_sample = ledger.problem.payoff_model.predict(problem.payoffs, X)
+    in_sample = ledger.problem.payoff_model.prediction(None, X, problem.payoffs).payoffs
 
     def luck_foreseen(payoffs):
         return np.corrcoef(np.log(-payoffs[:, 0, 1] / true)[y == 1], luck[y == 1])[0, 1]

@@ -1,7 +1,7 @@
 """Frames from whatever was passed as ``X``, and numbers from their columns."""
 
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from hashlib import sha256
 from itertools import chain
 from typing import Any
@@ -235,3 +235,8 @@ def amounts(values: pd.Series, advice: str = FILL_IT_IN) -> Floats:
         message = f"Column {values.name!r} is infinite in {rows}. Correct it."
         raise RowError(message, values.index[~finite], f"{values.name} is infinite")
     return result
+
+
+def named_in(names: Iterable[Name], texts: Collection[str]) -> list[Name]:
+    """Return those of the ``names`` that are among ``texts``, as formulas know only text."""
+    return [name for name in names if str(name) in texts]

@@ -13,7 +13,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bottomline.data.dataset import Dataset
-from bottomline.data.frames import Codes, Floats
+from bottomline.data.frames import Codes, Floats, named_in
 from bottomline.errors import InputError
 from bottomline.objectives.formulas import Formula
 
@@ -71,8 +71,7 @@ class Payoffs(ABC):
 
     def select_columns(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Return those of a frame's columns that the payoffs read."""
-        read = self.columns
-        return frame[[name for name in frame.columns if str(name) in read]]
+        return frame[named_in(frame, self.columns)]
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from bottomline.data.column_check import ColumnCheck
 from bottomline.data.dataset import Dataset, check_same_order
-from bottomline.data.frames import TEXT, Codes, Name
+from bottomline.data.frames import TEXT, Codes, Name, named_in
 from bottomline.data.schema import Schema
 from bottomline.data.spelling import name_key, with_names
 from bottomline.errors import InputError, RowError, listing
@@ -122,7 +122,7 @@ class InputReader:
                 name
             ]
         priced = self.problem.objective.payoff_columns()
-        frame = self.checked(frame, (one for one in self.problem.known_after if str(one) in priced))
+        frame = self.checked(frame, named_in(self.problem.known_after, priced))
         dataset = Dataset.from_xy(frame, self.problem.labels.encode(y), sample_weight)
         return replace(dataset, frame=self.with_past(dataset.frame, dataset.outcomes))
 

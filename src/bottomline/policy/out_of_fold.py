@@ -90,11 +90,9 @@ class OutOfFoldPredictions:
         task, predicted, known = problem.task, self.predicted, problem.known(validated.frame)
         if isinstance(predicted, np.ndarray):
             predicted = task.before_calibration(predicted, validated)
-        if (matrix := problem.matrix) and problem.estimates_payoffs:
+        if task.estimates_payoffs:
             held_out = replace(self.held_out, predicted=predicted)
-            model, prediction = task.estimate_payoffs(
-                matrix, held_out, known, problem.unknown_columns, inputs
-            )
+            model, prediction = task.payoff_estimator.fit(task, held_out, known, inputs)
             problem = replace(problem, payoff_model=model)
         else:
             prediction = problem.prediction(predicted, known)

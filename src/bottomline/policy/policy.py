@@ -20,13 +20,11 @@ from bottomline.decisions.predictions.base import Prediction
 from bottomline.decisions.predictions.numeric import INTERVAL
 from bottomline.decisions.rules import Decision, ExpectedValueRule, Rule
 from bottomline.errors import InputError
-from bottomline.features.cross_fitting import cross_fit
 from bottomline.models.ensemble import Ensemble
 from bottomline.objectives.base import Objective
 from bottomline.objectives.constraints import Budget
 from bottomline.objectives.registry import describe_objective
 from bottomline.policy import storage
-from bottomline.policy.confounders import with_test_treatment
 from bottomline.policy.deciding import DecideOptions, Decider
 from bottomline.policy.explain.reasons import Reasons
 from bottomline.policy.explain.reference_rows import reference_rows
@@ -35,13 +33,11 @@ from bottomline.policy.history import PastRows, Snapshot, as_pair
 from bottomline.policy.inputs import DECIDED, InputReader, filter_statuses, with_statuses
 from bottomline.policy.ledger import PredictionLedger
 from bottomline.policy.metadata import PolicyMetadata
-from bottomline.policy.out_of_fold import PARTS, OutOfFoldPredictions
+from bottomline.policy.out_of_fold import OutOfFoldPredictions
 from bottomline.policy.problem import DecisionProblem
 from bottomline.policy.repricing import PASS_THE_TABLE, revised_problem
 from bottomline.policy.rule_selection import select_rule, untuned_rule
 from bottomline.policy.single_row import RowDecider
-from bottomline.policy.ties import MIN_TIED, TieColumns
-from bottomline.tasks.experiments.calibrator import ExperimentCalibrator
 from bottomline.tasks.predictor import Predictor
 
 
@@ -398,39 +394,17 @@ def build_policy(
 
     The search, ``fit_policy`` and repricing all end here.
     """
-    problem, folds, final, columns = ledger.problem, ledger.prediction, None, TieColumns()
-    if problem.constraints and (
-        problem.assignment or folds.is_weak or folds.most_tied * PARTS >= MIN_TIED
-    ):
-        frame = held_out.dataset.frame
-        columns = TieColumns.of(problem, predictor.features, metadata.roles, frame)
-        ledger = ledger.reading(frame, [*columns.read, *columns.spare])
-        predicted = _as_if_new(predictor, held_out)
-        final = (
-            problem.prediction(predicted, ledger.prediction.frame)
-            if problem.assignment
-            else ledger.prediction.given(predicted)
-        )
-    rule, validation = select_rule(ledger, predictor.calibrator, final, columns)
+    rule, validation, ledger = select_rule(ledger, predictor, held_out, metadata.roles)
     rows = held_out.dataset.frame, held_out.rows
     references = reference_rows(predictor.features, ledger, rule, *rows)
     metadata = replace(metadata, validation=validation, references=references)
     return Policy(schema, predictor, ledger.problem, rule, metadata)
 
 
-def _as_if_new(predictor: Predictor, held_out: OutOfFoldPredictions) -> Any:
-    """Predict the held-out rows by the final models, from text scores that never saw them."""
-    fitted, prepared, _ = cross_fit(predictor.features, held_out.dataset, ())
-    if fitted.names != predictor.features.names:  # These rows alone have too few words.
-        prepared = predictor.features.transform(held_out.dataset.frame)
-    return predictor.calibrated(predictor.ensemble.outputs(prepared), prepared)[held_out.rows]
-
-
 def decided_ledger(policy: Policy, dataset: Dataset) -> tuple[PredictionLedger, Codes]:
     """Return the ledger of rows that a policy was not made from, and its decisions for them."""
     problem, predictor = policy.problem, policy.predictor
-    if isinstance(model := predictor.calibrator, ExperimentCalibrator):
-        dataset = with_test_treatment(problem, model, predictor.features, dataset)
+    dataset = problem.task.for_testing(dataset, predictor.features, predictor.calibrator)
     decider = decider_of(policy)
     ledger = PredictionLedger.build(problem, dataset, decider.predict(dataset.frame))
     return ledger.beside(actions := decider.actions(ledger.prediction)), actions

@@ -9,7 +9,7 @@ import pandas as pd
 
 from bottomline.data.columns import Columns
 from bottomline.data.dataset import Dataset, check_same_order
-from bottomline.data.frames import Name, as_frame, as_names, as_series, column
+from bottomline.data.frames import Name, as_frame, as_names, as_series, column, named_in
 from bottomline.data.labels import Labels, as_target, index_of
 from bottomline.data.numeric_labels import NumericLabels
 from bottomline.data.roles import Roles
@@ -96,8 +96,7 @@ class Setup:
     def _parse(
         self, cells: pd.DataFrame, roles: Roles, verbatim: list[Name]
     ) -> tuple[Schema, pd.DataFrame]:
-        priced = {*self.objective.payoff_columns()}
-        amounts = {name for name in cells.columns if str(name) in priced}
+        amounts = {*named_in(cells, self.objective.payoff_columns())}
         # Ids keep their spellings, and so do the actions' names.
         unused = {*roles.hidden}.difference(amounts, [roles.time]).union(roles.entities)
         as_given = {*verbatim}.difference(amounts).union(as_names(self.columns.treatment))

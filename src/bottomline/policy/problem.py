@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from numbers import Real
 from typing import Any, Self, cast, get_args
@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bottomline.data.dataset import Dataset
-from bottomline.data.frames import Codes, Name, check_no_missing, column
+from bottomline.data.frames import Codes, Name, check_no_missing, column, named_in
 from bottomline.data.labels import Label, Labels
 from bottomline.data.protected import Protected, check_bands
 from bottomline.data.treatment import Assignment
@@ -34,10 +34,9 @@ from bottomline.objectives.metrics import MetricObjective
 from bottomline.objectives.numeric_payoffs import QuantityFormulas
 from bottomline.objectives.payoffs import PayoffMatrix, Payoffs
 from bottomline.objectives.user_code import UserRule
-from bottomline.policy.checks import check_known_in_time, check_not_filled_in
 from bottomline.tasks import task_for
 from bottomline.tasks.base import PayoffEstimator, Task
-from bottomline.tasks.experiments.task import AS_THE_TARGET
+from bottomline.tasks.checks import check_known_in_time, check_not_filled_in
 from bottomline.tasks.predictor import Predictor
 
 
@@ -89,8 +88,8 @@ class DecisionProblem:
         objective = copy.deepcopy(objective)
         objective = objective if assignment else objective.align_labels(labels, dataset, first)
         given = read_constraints(limits, objective.action_names(labels), labels)
-        problem = cls(objective, labels, given, tuple(known_after), decision, None, assignment)
-        problem = replace(problem, protected=protected or {})
+        known_after, protected = tuple(known_after), protected or {}
+        problem = cls(objective, labels, given, known_after, decision, None, assignment, protected)
         problem._check_rule()
         if isinstance(limits, Mapping) and isinstance(limits.get("max_share"), Real):
             cast(NamedActions, problem.space).check_flags_are_clear("`max_share`")
@@ -103,7 +102,8 @@ class DecisionProblem:
     @cached_property
     def task(self) -> Task:
         """What depends on the kind of outcome, and on whether the actions change it."""
-        return task_for(self.labels, self.actions, self.assignment)
+        columns = self.known_after, self.protected
+        return task_for(self.labels, self.objective, *columns, self.assignment)
 
     @cached_property
     def space(self) -> ActionSpace:
@@ -148,14 +148,12 @@ class DecisionProblem:
     @property
     def unknown_columns(self) -> tuple[Name, ...]:
         """The columns that a row is decided without: those that come later, and protected ones."""
-        return (*self.known_after, *self.task.hidden_columns, *self.protected)
+        return self.task.unknown_columns
 
     @property
     def possible_rules(self) -> list[RuleName]:
         """The rules that the objective allows, whatever ``decision`` says."""
-        if self.limits_spend:
-            return ["expected_value"]
-        return self.task.rules(self.objective, self.known_after)
+        return ["expected_value"] if self.limits_spend else self.task.rules
 
     @property
     def rules(self) -> list[RuleName]:
@@ -184,14 +182,13 @@ class DecisionProblem:
     @property
     def estimates_payoffs(self) -> bool:
         """Whether a payoff reads a later column, or needs more than an experiment's means."""
-        return self.task.estimates_payoffs(self.objective, self.known_after)
+        return self.task.estimates_payoffs
 
     @property
     def known_payoff_columns(self) -> list[str]:
         """The names, as text, of the columns that payoffs read and that are known in time."""
-        return [
-            one for one in self.objective.payoff_columns() if not self._reads_known_after([one])
-        ]
+        late = {*map(str, self.known_after)}
+        return [name for name in self.objective.payoff_columns() if name not in late]
 
     def known(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Return the columns that are known when a row is decided."""
@@ -231,18 +228,14 @@ class DecisionProblem:
         }
         return self.task.columns(prediction, interval) | decided
 
-    def _reads_known_after(self, columns: Collection[str]) -> bool:
-        return any(str(name) in columns for name in self.known_after)
-
     def _check_rule(self) -> None:
-        objective = self.objective
-        if read := [name for name in self.protected if str(name) in objective.payoff_columns()]:
+        if read := named_in(self.protected, self.objective.payoff_columns()):
             raise InputError(
                 f"A payoff reads {read[0]!r}, which is `protected`, so the decisions would depend "
                 "on it. Take it out of the payoffs."
             )
         self._check_spend()
-        self.task.check(objective, self.decision, self.constraints, self.known_after)
+        self.task.check(self.decision, self.constraints)
 
     def _check_spend(self) -> None:
         spend = self.payoffs and self.payoffs.spend
@@ -254,21 +247,18 @@ class DecisionProblem:
         if self.limits_spend and self.decision not in ("auto", "expected_value"):
             raise InputError("A limit on spend needs expected payoffs. Remove `decision`.")
         read = [name for one in spend for name in one.columns] if spend and self.actions else []
-        if self._reads_known_after(read):
+        if named_in(self.known_after, read):
             raise InputError(
                 "`spend` reads a column in `known_after`. Use one that is known in time."
             )
 
     def _check_rows(self, dataset: Dataset) -> None:
         objective, known = self.objective, self.known(dataset.frame)
-        read = self.known_payoff_columns
-        amounts = [name for name in known.columns if str(name) in read]
-        fix = "List it in `known_after`, and the rule will use an estimate instead."
-        fix = AS_THE_TARGET if self.assignment else fix
+        amounts, fix = named_in(known, self.known_payoff_columns), self.task.late_column_advice
         if payoffs := self.payoffs:
             check_known_in_time(amounts, dataset, self.labels, fix)
             check_not_filled_in(amounts, dataset, self.labels, fix)
-            for name in (name for name in known.columns if str(name) in payoffs.required_columns):
+            for name in named_in(known, payoffs.required_columns):
                 check_no_missing(known[name], missing_advice(str(name)))  # Whatever the outcome.
         check_bands(dataset.frame, self.protected)
         objective.check(dataset)

@@ -4,13 +4,12 @@ from collections.abc import Collection
 from typing import Any
 
 from bottomline.data.dataset import Dataset
-from bottomline.data.frames import Name, as_names
+from bottomline.data.frames import Name, as_names, named_in
 from bottomline.decisions.rules import Decision
 from bottomline.errors import InputError
 from bottomline.features.pipeline import FeaturePipeline
 from bottomline.objectives.registry import as_objective
 from bottomline.objectives.table import PayoffTable
-from bottomline.policy.checks import check_measured_before_treatment
 from bottomline.policy.problem import DecisionProblem
 
 PASS_THE_TABLE = "Pass the `out_of_fold_` table that it was made with as `out_of_fold`."
@@ -42,8 +41,8 @@ def revised_problem(
             f"The policy has never decided by {new[0]!r}, so that column must be checked on "
             f"rows. {PASS_THE_TABLE}"
         )
-    if dataset is not None and old.assignment:
-        check_measured_before_treatment([one for one in dataset.frame if str(one) in new], dataset)
+    if dataset is not None:
+        old.task.check_precede_action(named_in(dataset.frame, new), dataset)
     return DecisionProblem.validate(
         objective,
         old.labels,

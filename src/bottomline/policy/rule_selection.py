@@ -10,22 +10,20 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from bottomline.data.frames import Codes, finite
-from bottomline.data.numeric_labels import NumericLabels
+from bottomline.data.roles import Roles
 from bottomline.decisions.predictions.base import Prediction
 from bottomline.decisions.rules import (
-    ForecastRule,
     MostProbableRule,
     ObjectiveRule,
     Rule,
     RuleName,
     ThresholdRule,
 )
+from bottomline.features.cross_fitting import cross_fit
 from bottomline.ledger.ledger import PairedDifference
 from bottomline.objectives.binary import BinaryClassificationObjective
 from bottomline.objectives.constraints import Constraint, InfeasibleError
 from bottomline.objectives.metrics import (
-    BEST_FOR_MEAN,
-    BEST_FOR_MEDIAN,
     defined,
     measure,
     metric_parts,
@@ -33,9 +31,10 @@ from bottomline.objectives.metrics import (
 )
 from bottomline.policy.ledger import PredictionLedger
 from bottomline.policy.metadata import Validation
-from bottomline.policy.out_of_fold import PARTS
+from bottomline.policy.out_of_fold import PARTS, OutOfFoldPredictions
 from bottomline.policy.problem import DecisionProblem
-from bottomline.policy.ties import TieColumns, with_ties_broken
+from bottomline.policy.ties import MIN_TIED, TieColumns, with_ties_broken
+from bottomline.tasks.predictor import Predictor
 
 # Seeds the parts that rules are compared on. It is fixed, so that repricing repeats a search.
 SEED = 0
@@ -47,8 +46,6 @@ CAP_MISSED = 0.05
 MEMORIZED = 0.3
 # Under a threshold, more capacity is valued by the NEXT_ROWS that would be flagged next.
 NEXT_ROWS = 50
-# The quantiles that are tried as the prediction, where the objective does not say which is best.
-FORECAST_LEVELS = (0.01, 0.02, *(step / 20 for step in range(1, 20)), 0.98, 0.99)
 
 
 class RuleResult(NamedTuple):
@@ -60,15 +57,22 @@ class RuleResult(NamedTuple):
 
 
 def select_rule(
-    ledger: PredictionLedger, calibration: Any, final: Prediction | None, columns: TieColumns
-) -> tuple[Rule, Validation]:
-    """Fit the policy's rule. Also return how it did out of fold.
+    ledger: PredictionLedger, predictor: Predictor, held_out: OutOfFoldPredictions, roles: Roles
+) -> tuple[Rule, Validation, PredictionLedger]:
+    """Fit the policy's rule. Also return how it did out of fold, and a ledger that it can decide.
 
-    ``final`` is the final models' prediction for the same rows. The rule is fitted to that if the
-    folds' predictions would mislead it: in an experiment, whose effects are mostly noise, where
-    rows tie at another value in each fold, and where a weak model would miss a cap.
+    The rule is fitted to the final models' predictions for the same rows if those of the folds
+    would mislead it: in an experiment, whose effects are mostly noise, where rows tie at another
+    value in each fold, and where a weak model would miss a cap.
     """
-    problem, dataset, probability = ledger.problem, ledger.dataset, ledger.prediction.probability
+    problem, dataset, folds = ledger.problem, ledger.dataset, ledger.prediction
+    calibration, columns = predictor.calibrator, TieColumns()
+    may_mislead = bool(problem.constraints) and (
+        problem.assignment or folds.is_weak or folds.most_tied * PARTS >= MIN_TIED
+    )
+    if may_mislead:
+        columns = TieColumns.of(problem, predictor.features, roles, held_out.dataset.frame)
+        ledger = ledger.reading(held_out.dataset.frame, [*columns.read, *columns.spare])
     results = compare_rules(ledger, SEED) if problem.compares_rules else []
     try:
         rule = (
@@ -80,9 +84,12 @@ def select_rule(
     ledger = ledger.beside(actions := ledger.decide(rule))
     if problem.payoffs:
         _warn_if_no_gain(ledger, actions)
-    metrics = metrics_of(ledger, actions, problem.task.ranking_metrics)
+    metrics, final = metrics_of(ledger, actions, problem.task.ranking_metrics), ledger
+    if may_mislead:
+        predicted = _as_if_new(predictor, held_out)
+        rule, final = _for_final_models(rule, ledger, predicted, calibration, columns)
     validation = Validation(
-        score=defined(ledger.scorer(), actions, probability),
+        score=defined(ledger.scorer(), actions, folds.probability),
         **ledger.gain(actions, ledger.always(ledger.best_allowed)),
         metrics=metrics,
         metric_parts=metric_parts(problem.objective, metrics),
@@ -91,22 +98,11 @@ def select_rule(
             | {"standard_error": finite(gain.standard_error), "chosen": name == rule.name}
             for name, payoff, gain in results
         ],
-        rules=_alternatives(ledger, rule) if problem.payoffs else [],
+        rules=_alternatives(final, rule) if problem.payoffs else [],
     )
-    if final is not None:
-        folds, ledger = ledger, replace(ledger, prediction=final)
-        unseen = _if_a_cap_is_missed(rule, folds, final)
-        with suppress(*[] if problem.assignment else [InfeasibleError]):
-            refitted = _tie_broken(default_rule(ledger, calibration), ledger, columns)
-            has_ties = bool(rule.tie_breaks or refitted.tie_breaks)
-            if unseen and not has_ties:
-                refitted = default_rule(ledger := unseen, calibration)
-            if problem.assignment or has_ties or unseen:
-                actions = ledger.decide(rule := refitted)
-                rules = _alternatives(ledger, rule) if problem.payoffs else []
-                validation = replace(validation, rules=rules)
-    shares = problem.space.totals(actions, dataset.weights) / dataset.weights.sum()
-    return replace(rule, shares=shares.tolist()), validation
+    taken = actions if final is ledger else final.decide(rule)
+    shares = problem.space.totals(taken, dataset.weights) / dataset.weights.sum()
+    return replace(rule, shares=shares.tolist()), validation, ledger
 
 
 def default_rule(ledger: PredictionLedger, calibration: Any) -> Rule:
@@ -119,14 +115,13 @@ def default_rule(ledger: PredictionLedger, calibration: Any) -> Rule:
 def untuned_rule(problem: DecisionProblem, calibration: Any) -> Rule | None:
     """Return the default rule, if it takes no rows to fit it."""
     if problem.rules == ["forecast"]:
-        return only[0] if len(only := _forecast_rules(problem)) == 1 else None
+        return only[0] if len(only := problem.task.forecast_rules) == 1 else None
     if not problem.scores_raw_predictions:
         is_free = problem.rules[0] == "expected_value" and not problem.constraints
         return problem.space.free_rule() if is_free else None
     even = np.full((1, problem.shape[1]), 1 / problem.shape[1])
-    thresholds = (calibration.apply(even) if problem.objective.reads_decisions else even)[
-        0
-    ].tolist()
+    calibrated = calibration.apply(even) if problem.objective.reads_decisions else even
+    thresholds = calibrated[0].tolist()
     return ThresholdRule(thresholds[1]) if len(thresholds) == 2 else MostProbableRule(thresholds)
 
 
@@ -193,20 +188,6 @@ def metrics_of(
     }
 
 
-def _forecast_rules(problem: DecisionProblem) -> list[Rule]:
-    """Return the predictions that may do best. As in scikit-learn, a metric scores a user's own."""
-    metrics, labels = {*own_metrics(problem.objective)}, problem.labels
-    if metrics and isinstance(labels, NumericLabels) and not labels.is_transformed:
-        return [ForecastRule("model")]
-    if metrics and metrics <= BEST_FOR_MEAN:
-        return [ForecastRule("mean")]
-    if metrics and metrics <= BEST_FOR_MEDIAN:
-        return [ForecastRule(0.5)]
-    rules: list[Rule] = [ForecastRule("mean"), *map(ForecastRule, FORECAST_LEVELS)]
-    has_log = isinstance(labels, NumericLabels) and labels.lowest >= 0
-    return rules + [ForecastRule("log_mean")] * has_log
-
-
 def _best_forecast_rule(ledger: PredictionLedger) -> Rule:
     objective, score = ledger.problem.objective, ledger.problem.objective.scorer(ledger.dataset)
 
@@ -214,7 +195,7 @@ def _best_forecast_rule(ledger: PredictionLedger) -> Rule:
         found = defined(score, ledger.decide(rule), ledger.prediction.probability)
         return np.inf if found is None else objective.loss(found)
 
-    return min(_forecast_rules(ledger.problem), key=loss)
+    return min(ledger.problem.task.forecast_rules, key=loss)
 
 
 def _first_feasible(ledger: PredictionLedger, constraints: Sequence[Constraint]) -> Rule:
@@ -223,6 +204,32 @@ def _first_feasible(ledger: PredictionLedger, constraints: Sequence[Constraint])
         with suppress(InfeasibleError):
             return fit_rule(name, ledger, constraints)
     return fit_rule(last, ledger, constraints)
+
+
+def _as_if_new(predictor: Predictor, held_out: OutOfFoldPredictions) -> Any:
+    """Predict the held-out rows by the final models, from text scores that never saw them."""
+    fitted, prepared, _ = cross_fit(predictor.features, held_out.dataset, ())
+    if fitted.names != predictor.features.names:  # These rows alone have too few words.
+        prepared = predictor.features.transform(held_out.dataset.frame)
+    return predictor.calibrated(predictor.ensemble.outputs(prepared), prepared)[held_out.rows]
+
+
+def _for_final_models(
+    rule: Rule, folds: PredictionLedger, predicted: Any, calibration: Any, columns: TieColumns
+) -> tuple[Rule, PredictionLedger]:
+    """Return the rule that suits what the final models ``predicted``, and its ledger."""
+    problem = folds.problem
+    if problem.assignment:
+        final = replace(folds, prediction=problem.prediction(predicted, folds.prediction.frame))
+        return _tie_broken(default_rule(final, calibration), final, columns), final
+    final = folds.given(predicted)
+    with suppress(InfeasibleError):
+        refitted = _tie_broken(default_rule(final, calibration), final, columns)
+        if rule.tie_breaks or refitted.tie_breaks:
+            return refitted, final
+        if unseen := _if_a_cap_is_missed(rule, folds, final.prediction):
+            return default_rule(unseen, calibration), unseen
+    return rule, folds
 
 
 def _if_a_cap_is_missed(

@@ -50,7 +50,6 @@ from bottomline.policy.records import (
     read_assignment,
     read_labels,
 )
-from bottomline.tasks import Task, task_for
 from bottomline.tasks.base import PayoffEstimator
 from bottomline.tasks.predictor import Predictor
 from bottomline.versions import versions
@@ -159,21 +158,24 @@ def assemble(
     columns = map(COLUMN.from_dict, saved["schema"]["columns"])
     weights = [as_weight(entry["weight"]) for entry in saved["models"]]
     ensemble = Ensemble(_models(reader, features), weights, labels, features.names)
-    assignment = read_assignment(saved["treatment"])
-    task = task_for(labels, saved["actions"], assignment)
+    problem = DecisionProblem(
+        objective,
+        labels,
+        tuple(map(Constraint.from_dict, saved["limits"])),
+        tuple(saved["known_after"]),
+        saved["decision"],
+        assignment=read_assignment(saved["treatment"]),
+        protected=dict(saved["protected"]),
+    )
+    if estimates := saved["estimates"]:
+        inputs = _features(estimates["preparation"], reader)
+        model = problem.task.payoff_estimator.from_dict(estimates, inputs, reader)
+        problem = replace(problem, payoff_model=model)
+    calibrator = problem.task.calibrator.from_dict(saved["calibration"], reader)
     return (
         Schema({one.name: one for one in columns}, tuple(saved["schema"]["filter"])),
-        Predictor(features, ensemble, task.read_calibrator(saved["calibration"], reader)),
-        DecisionProblem(
-            objective,
-            labels,
-            tuple(map(Constraint.from_dict, saved["limits"])),
-            tuple(saved["known_after"]),
-            saved["decision"],
-            saved["estimates"] and _payoff_model(saved["estimates"], task, reader),
-            assignment,
-            dict(saved["protected"]),
-        ),
+        Predictor(features, ensemble, calibrator),
+        problem,
         Rule.from_dict(saved["rule"]),
         replace(_metadata(reader), borrows_objective="file" in stored and own is not None),
     )
@@ -325,7 +327,3 @@ def _training(saved: Saved, reader: PolicyReader) -> TrainingSummary:
 
 def _describe_payoff_model(model: PayoffEstimator, writer: PolicyWriter) -> Saved:
     return {"preparation": _describe_features(model.features, writer)} | model.to_dict(writer)
-
-
-def _payoff_model(saved: Saved, task: Task, reader: PolicyReader) -> PayoffEstimator:
-    return task.read_payoff_estimator(saved, _features(saved["preparation"], reader), reader)

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.column_schema import kind_of
-from bottomline.data.frames import Codes, Name, Positions
+from bottomline.data.frames import Codes, Name, Positions, named_in
 from bottomline.data.roles import Roles
 from bottomline.decisions.rules import Rule, TieBreak, tickets_of
 from bottomline.features.pipeline import FeaturePipeline
@@ -48,7 +48,7 @@ class TieColumns(NamedTuple):
             plain = [n for n in found if kind_of(frame[n]) in ("number", "boolean", "text")]
             return sorted(plain, key=lambda name: np.sort(tickets_of(frame, [name])).sum())
 
-        paid_by = [name for name in frame if str(name) in problem.known_payoff_columns]
+        paid_by = named_in(frame, problem.known_payoff_columns)
         unread = [name for name, why in features.left_out if why in ("identifier", "unread")]
         return cls(usable([*features.needed, *paid_by]), usable([roles.id]) + usable(unread))
 

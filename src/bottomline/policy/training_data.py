@@ -5,27 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-import numpy as np
-
 from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Name
 from bottomline.data.labels import Labels
 from bottomline.data.schema import Schema
 from bottomline.data.splitting import Fold
 from bottomline.errors import InputError
-from bottomline.features.cross_fitting import cross_fit, parts_of
 from bottomline.features.history import HistoryFeatures
 from bottomline.features.pipeline import FeaturePipeline
-from bottomline.models.covariates import Covariates
 from bottomline.models.ensemble import Ensemble
 from bottomline.models.nuisances import Nuisances
-from bottomline.policy.checks import (
-    check_leaks,
-    check_measured_before_treatment,
-    check_no_treatment_among,
-    check_not_filled_in,
-)
-from bottomline.policy.confounders import check_timing_is_declared, known_before
 from bottomline.policy.history import PastRows
 from bottomline.policy.ledger import PredictionLedger
 from bottomline.policy.metadata import PolicyMetadata, TrainingSummary
@@ -85,35 +74,16 @@ class TrainingData:
         return replace(self, dataset=replace(dataset, frame=frame), history=features)
 
     def with_nuisances(self, features: FeaturePipeline, folds: Sequence[Fold] = ()) -> Self:
-        """Fit an experiment's models of the outcome and of the assignment, part by part."""
-        if not (dataset := self.dataset).treatment:
-            return self
-        features, prepared, _ = cross_fit(features, dataset, ())
-        parts, count = parts_of(dataset, folds), len(self.problem.actions)
-        if not np.ptp(parts):
-            raise InputError("An experiment needs more than one group of rows. Check `groups`.")
-        names = known_before(self.problem, dataset, features)
-        inputs = prepared, Covariates.of(dataset, names, features.input_names)
-        nuisances, treatment = Nuisances.fit(*inputs, dataset, parts, count, features.sources)
-        dataset = replace(dataset, treatment=treatment)
-        check_timing_is_declared(self.problem, dataset, features, parts)
+        """Fit any models that the task's target needs, as an experiment's effects do."""
+        dataset, nuisances = self.problem.task.with_nuisances(self.dataset, features, folds)
         return replace(self, dataset=dataset, nuisances=nuisances)
 
     def summarize(self, features: FeaturePipeline) -> TrainingSummary:
         """Return what a policy keeps of the rows. Stop if a feature gives the outcome away."""
-        dataset, problem = self.dataset, self.problem
+        dataset, task = self.dataset, self.problem.task
         check_ordered(self.monotone, features, dataset.frame)
-        doubted = features.doubted()
-        if dataset.treatment:
-            paid_by = (n for n in dataset.frame if str(n) in problem.known_payoff_columns)
-            check_measured_before_treatment([*dict.fromkeys([*doubted, *paid_by])], dataset)
-        is_checked = check_leaks(dataset, doubted, problem.labels, self.target)
-        if dataset.treatment:
-            check_not_filled_in(doubted, dataset, problem.labels, "List it in `known_after`.")
-        elif problem.actions and not problem.space.predicts_labels:
-            names = dataset.roles.doubted(doubted, "treatment")
-            check_no_treatment_among(names, dataset.frame, problem.actions)
-        rates = problem.task.base_rates(dataset)
+        is_checked = task.check_features(features.doubted(), dataset, self.target)
+        rates = task.base_rates(dataset)
         return TrainingSummary.of(dataset, features, rates, {} if is_checked else None)
 
     def make_policy(
@@ -134,12 +104,12 @@ class TrainingData:
         final = FinalModels(features, ensemble, self.nuisances)
         calibrator, predicted = self.problem.task.calibrate(raw.held_out, final, ends_at)
         calibrated = replace(raw, predicted=predicted, calibrator=calibrator)
+        roles, checksum = self.dataset.roles, calibrated.checksum
         metadata = PolicyMetadata(
-            self.dataset.roles, training, calibrated.checksum, seed, dict(versions())
+            roles, training, checksum, seed, dict(versions()), monotone=self.monotone
         )
         predictor = Predictor(features, ensemble, calibrator)
         verify(predictor, self.dataset, self.monotone)
-        metadata = replace(metadata, monotone=self.monotone)
         # An experiment's realized payoffs depend on the predictions too, as they do in repricing.
         if self.nuisances:
             ledger = calibrated.ledger(self.problem, features.input_names)

@@ -1,10 +1,12 @@
 """What depends on the kind of outcome: the loss, the calibration and the prediction."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
-from bottomline.data.labels import Label, Labels
+from bottomline.data.frames import Name
+from bottomline.data.labels import Labels
 from bottomline.data.numeric_labels import NumericLabels
 from bottomline.data.treatment import Assignment
+from bottomline.objectives.base import Objective
 from bottomline.tasks.base import Task
 from bottomline.tasks.classes.task import Classification
 from bottomline.tasks.experiments.task import Experiment
@@ -14,8 +16,13 @@ __all__ = ["Task", "task_for"]
 
 
 def task_for(
-    labels: Labels, actions: Sequence[Label] = (), assignment: Assignment | None = None
+    labels: Labels,
+    objective: Objective,
+    known_after: Sequence[Name],
+    protected: Collection[Name],
+    assignment: Assignment | None,
 ) -> Task:
     """Return the task of an outcome. With an ``assignment``, it is an experiment on the actions."""
-    task = Regression(labels) if isinstance(labels, NumericLabels) else Classification(labels)
-    return Experiment(task, tuple(actions), assignment) if assignment else task
+    kind: type[Task] = Regression if isinstance(labels, NumericLabels) else Classification
+    parts = labels, objective, known_after, protected
+    return Experiment(*parts, kind(*parts), assignment) if assignment else kind(*parts)

@@ -10,24 +10,26 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import pandas as pd
 
 from bottomline.data.dataset import Dataset
-from bottomline.data.frames import Floats, Name, Positions
+from bottomline.data.frames import Floats, Name, Positions, named_in
 from bottomline.data.labels import Label, Labels
+from bottomline.data.splitting import Fold
 from bottomline.decisions.predictions.base import Prediction
-from bottomline.decisions.rules import RuleName
+from bottomline.decisions.rules import Rule, RuleName
 from bottomline.errors import InputError
 from bottomline.features.pipeline import FeaturePipeline
 from bottomline.models.ensemble import Ensemble
-from bottomline.models.learners import Learner
+from bottomline.models.learners import Learner, built_in
 from bottomline.models.nuisances import Nuisances
 from bottomline.models.records import FileReader, FileWriter, Saved
 from bottomline.objectives.base import Objective
 from bottomline.objectives.constraints import Constraint
 from bottomline.objectives.payoffs import PayoffMatrix, Payoffs
+from bottomline.tasks.checks import check_leaks, check_no_treatment_among
 from bottomline.tasks.levelling import LatestRows
 
 
@@ -85,7 +87,12 @@ class Calibrator(ABC):
 
     @abstractmethod
     def to_dict(self, files: FileWriter) -> Saved:
-        """Hand any models to ``files``, and return the rest. Its task reads both back."""
+        """Hand any models to ``files``, and return the rest."""
+
+    @classmethod
+    @abstractmethod
+    def from_dict(cls, saved: Saved, files: FileReader) -> Self:
+        """Undo ``to_dict``."""
 
     @abstractmethod
     def as_array(self, predicted: Any) -> Floats:
@@ -118,6 +125,16 @@ class PayoffEstimator(ABC):
 
     features: FeaturePipeline
 
+    @classmethod
+    @abstractmethod
+    def fit(
+        cls, task: "Task", held_out: HeldOut, frame: pd.DataFrame, inputs: Collection[Name]
+    ) -> tuple[Self, Prediction]:
+        """Learn from the ``inputs``. Also predict the held-out rows, which are in ``frame``.
+
+        No row's estimate in that prediction has seen the row.
+        """
+
     @abstractmethod
     def prediction(self, predicted: Any, frame: pd.DataFrame, matrix: PayoffMatrix) -> Prediction:
         """Return rows with their predictions and their estimated payoffs."""
@@ -126,36 +143,91 @@ class PayoffEstimator(ABC):
     def to_dict(self, files: FileWriter) -> Saved:
         """Hand any models to ``files``, and return all else but the ``features``."""
 
+    @classmethod
+    @abstractmethod
+    def from_dict(cls, saved: Saved, features: FeaturePipeline, files: FileReader) -> Self:
+        """Undo ``to_dict``."""
 
+
+@dataclass(frozen=True)
 class Task(ABC):
     """All that depends on the kind of outcome, and on whether the actions change it."""
 
-    labels: Labels
     loss_name: ClassVar[str]
+    calibrator: ClassVar[type[Calibrator]]
+    # Only a task that ``estimates_payoffs`` needs one.
+    payoff_estimator: ClassVar[type[PayoffEstimator]]
+    why_not_monotone: ClassVar[str]
+    # What to do about a column that a payoff reads, but that is known only afterwards.
+    late_column_advice: ClassVar[str] = (
+        "List it in `known_after`, and the rule will use an estimate instead."
+    )
+
+    labels: Labels
+    objective: Objective
+    known_after: Sequence[Name]
+    protected: Collection[Name]
 
     # The decision problem
 
     @abstractmethod
-    def check(
-        self,
-        objective: Objective,
-        decision: str,
-        constraints: Sequence[Constraint],
-        known_after: Collection[Name],
-    ) -> None:
+    def check(self, decision: str, constraints: Sequence[Constraint]) -> None:
         """Stop if a part of the decision problem does not suit the task."""
 
-    @abstractmethod
     def check_monotone(self, setting: str) -> None:
         """Stop unless the models predict one probability, whose order the calibration keeps."""
+        why = self.why_not_monotone
+        raise InputError(f"{why}, so {setting} would not hold. It is for two labels. Remove it.")
 
-    @abstractmethod
+    def check_features(self, names: Sequence[Name], dataset: Dataset, target: Name | None) -> bool:
+        """Stop if a feature gives the outcome or the action away. Say if the rows could tell."""
+        is_checked = check_leaks(dataset, names, self.labels, target)
+        if self.actions != self.labels.outcomes:
+            doubted = dataset.roles.doubted(names, "treatment")
+            check_no_treatment_among(doubted, dataset.frame, self.actions)
+        return is_checked
+
+    def check_precede_action(self, names: Sequence[Name], dataset: Dataset) -> None:  # noqa: B027
+        """Stop if one of these columns seems to be measured after the action that a row got."""
+
     def repriced(self, objective: Objective) -> Objective:
         """Return another objective as the task's models can serve it, or stop if they cannot."""
+        if objective.is_numeric == bool(self.labels.classes):
+            kind = "classes" if self.labels.classes else "a numeric outcome"
+            raise InputError(
+                f"The models predict {kind}, and {objective.name} is not for that. Search again."
+            )
+        return objective
 
-    def rules(self, objective: Objective, known_after: Collection[Name]) -> list[RuleName]:
-        """Return the rules that an objective allows, starting with the default."""
-        return ["expected_value" if objective.row_payoffs() else "forecast"]
+    @property
+    def actions(self) -> tuple[Label, ...]:
+        """The actions' names in the order of their codes, or none if a number is decided."""
+        return self.objective.action_names(self.labels)
+
+    @property
+    def rules(self) -> list[RuleName]:
+        """The rules that the objective allows, starting with the default."""
+        return ["expected_value" if self.objective.row_payoffs() else "forecast"]
+
+    @property
+    def forecast_rules(self) -> list[Rule]:
+        """The forecasts that may score best, if there are no payoffs to decide by."""
+        return []
+
+    @property
+    def late_payoff_columns(self) -> list[Name]:
+        """The columns that a payoff reads, but that are not known when a row is decided."""
+        return named_in([*self.known_after, *self.hidden_columns], self.objective.payoff_columns())
+
+    @property
+    def estimates_payoffs(self) -> bool:
+        """Whether the objective needs the ``payoff_estimator``."""
+        return bool(self.late_payoff_columns)
+
+    @property
+    def unknown_columns(self) -> tuple[Name, ...]:
+        """The columns that a row is decided without: those that come later, and protected ones."""
+        return (*self.known_after, *self.hidden_columns, *self.protected)
 
     @property
     def hidden_columns(self) -> Sequence[Name]:
@@ -166,15 +238,27 @@ class Task(ABC):
         """Return the rows with what their ``hidden_columns`` say."""
         return dataset
 
+    def for_testing(
+        self, dataset: Dataset, features: FeaturePipeline, calibrator: Calibrator
+    ) -> Dataset:
+        """Return rows that a policy was not made from, with all that their ledger needs."""
+        return dataset
+
     @abstractmethod
     def base_rates(self, dataset: Dataset) -> tuple[float, ...]:
         """Return all that is known of the outcome without a model."""
 
     # The search
 
-    @abstractmethod
+    def with_nuisances(
+        self, dataset: Dataset, features: FeaturePipeline, folds: Sequence[Fold]
+    ) -> tuple[Dataset, Nuisances | None]:
+        """Fit any models that the ``target`` needs, and give the rows their predictions."""
+        return dataset, None
+
     def learner(self, name: str) -> Learner:
         """Return the built-in learner that a trial names."""
+        return built_in(name, numeric=not self.labels.classes)
 
     def scaled_labels(self, dataset: Dataset, like: Labels | None = None) -> Labels:
         """Return the labels on the scale that models learn: that of ``like``, or one that suits."""
@@ -228,35 +312,6 @@ class Task(ABC):
         """Estimate how long ``calibrate`` takes for this number of held-out ``rows``."""
         return 0.0
 
-    @abstractmethod
-    def read_calibrator(self, saved: Saved, files: FileReader) -> Calibrator:
-        """Undo the calibrator's ``to_dict``."""
-
-    def estimates_payoffs(self, objective: Objective, known_after: Collection[Name]) -> bool:
-        """Say whether an objective needs a ``PayoffEstimator``."""
-        return False
-
-    def estimate_payoffs(
-        self,
-        matrix: PayoffMatrix,
-        held_out: HeldOut,
-        frame: pd.DataFrame,
-        unknown: Collection[Name],
-        inputs: Collection[Name],
-    ) -> tuple[PayoffEstimator, Prediction]:
-        """Learn payoffs from the ``inputs``, if the task ``estimates_payoffs``.
-
-        A row is decided without the ``unknown`` columns. Also return the prediction for the
-        held-out rows, which are in ``frame``. No row's estimate in it has seen that row.
-        """
-        raise NotImplementedError
-
-    def read_payoff_estimator(
-        self, saved: Saved, features: FeaturePipeline, files: FileReader
-    ) -> PayoffEstimator:
-        """Undo the payoff estimator's ``to_dict``."""
-        raise NotImplementedError
-
     # New rows
 
     @abstractmethod
@@ -281,8 +336,3 @@ class Task(ABC):
     def ranking_metrics(self) -> list[str]:
         """The metrics that score the predictions, whatever the decisions."""
         return []
-
-
-def not_monotone(why: str, setting: str) -> InputError:
-    """Return the error for a monotone constraint that a task cannot keep to."""
-    return InputError(f"{why}, so {setting} would not hold. It is for two labels. Remove it.")

@@ -11,7 +11,7 @@ import pandas as pd
 
 from bottomline.data.column_schema import kind_of
 from bottomline.data.dates import as_moments
-from bottomline.data.frames import Floats, Name, Positions, is_missing
+from bottomline.data.frames import Floats, Name, Positions, is_missing, named_in
 from bottomline.data.free_text import is_free_text
 from bottomline.data.labels import Label
 from bottomline.data.splitting import subsample
@@ -39,7 +39,7 @@ def columns_explained(
     features: FeaturePipeline, problem: DecisionProblem, frame: pd.DataFrame
 ) -> list[Name]:
     """Return the columns that the models or the payoffs read."""
-    paid_by = sorted((n for n in frame if str(n) in problem.known_payoff_columns), key=str)
+    paid_by = sorted(named_in(frame, problem.known_payoff_columns), key=str)
     return [*dict.fromkeys([*features.input_names, *paid_by])]
 
 

@@ -13,7 +13,7 @@ from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Codes, Floats, totals_by
 from bottomline.data.labels import Labels, by_outcome, compact
 from bottomline.data.split_keys import periods_of
-from bottomline.models.records import FileWriter, Saved
+from bottomline.models.records import FileReader, FileWriter, Saved
 from bottomline.tasks.base import Calibrator, NumberColumns
 from bottomline.tasks.levelling import LatestRows
 
@@ -108,7 +108,7 @@ class ProbabilityCalibrator(Calibrator):
         return {"slope": self.slope, "intercepts": self.intercepts}
 
     @classmethod
-    def from_dict(cls, saved: Saved) -> Self:
+    def from_dict(cls, saved: Saved, files: FileReader) -> Self:
         """Undo ``to_dict``."""
         return cls(saved["slope"], tuple(saved["intercepts"]))
 

@@ -9,7 +9,7 @@ The mean of its distribution, given the features, corrects the estimate.
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -23,9 +23,9 @@ from bottomline.data.frames import (
     amounts,
     check_no_missing,
     column,
+    named_in,
     numbers,
 )
-from bottomline.data.labels import Labels
 from bottomline.decisions.predictions.base import Prediction
 from bottomline.errors import InputError
 from bottomline.features.encoders import FOR_TREES
@@ -33,7 +33,7 @@ from bottomline.features.pipeline import FeaturePipeline
 from bottomline.models.learners.rows import beside
 from bottomline.models.records import FileReader, FileWriter, Record, Saved
 from bottomline.objectives.payoffs import PayoffExpr, PayoffMatrix
-from bottomline.tasks.base import PayoffEstimator
+from bottomline.tasks.base import HeldOut, PayoffEstimator, Task
 from bottomline.tasks.numbers.calibrator import DistributionCalibrator
 
 # A row on which the scenarios agree can still be corrected by this share of the usual error.
@@ -184,40 +184,37 @@ class PayoffModel(PayoffEstimator):
 
     @classmethod
     def fit(
-        cls,
-        matrix: PayoffMatrix,
-        labels: Labels,
-        dataset: Dataset,
-        *,
-        known_after: Collection[Name],
-        inputs: Collection[Name],
-        parts: Positions,
-    ) -> tuple[Self, Floats]:
-        """Learn from the ``inputs``. Also return the rows' payoffs, each held out by its part."""
+        cls, task: Task, held_out: HeldOut, frame: pd.DataFrame, inputs: Collection[Name]
+    ) -> tuple[Self, Prediction]:
+        """Learn each such payoff from each held-out row once, and estimate it for those rows."""
+        matrix = cast(PayoffMatrix, task.objective.payoff_matrix())
+        rows, first, place = np.unique(held_out.rows, return_index=True, return_inverse=True)
+        dataset, parts, labels = held_out.dataset.take(rows), held_out.parts[first], task.labels
         unseen = [name for name in dataset.frame if name not in inputs]
         features = FeaturePipeline.fit(dataset.frame, unseen, FOR_TREES)
         features = features.sorted_by_values(dataset.frame)
         encoded = features.transform(dataset.frame)
-        known = dataset.frame.drop(columns=[*known_after], errors="ignore")
-        sizes = [name for name in known if str(name) in matrix.required_columns]
-        regressors, held_out = [], {}
+        known = dataset.frame.drop(columns=[*task.unknown_columns], errors="ignore")
+        sizes = named_in(known, matrix.required_columns)
+        regressors, estimates = [], {}
         for action, outcome in np.ndindex(len(matrix.exprs), len(labels.outcomes)):
             expr = matrix.exprs[action][outcome]
-            if not (post_outcome := [name for name in known_after if str(name) in expr.columns]):
+            if not (post_outcome := named_in(task.unknown_columns, expr.columns)):
                 continue
             if not dataset.weights[dataset.outcomes == outcome].any():
                 raise InputError(
                     f"No validated row is labelled {labels.outcomes[outcome]!r}, so its payoffs "
                     "cannot be estimated. Use folds that validate some."
                 )
-            regressor, held_out[action, outcome] = PayoffRegressor.fit(
+            regressor, estimates[action, outcome] = PayoffRegressor.fit(
                 (action, outcome), expr, dataset, encoded, parts, post_outcome, sizes
             )
             regressors.append(regressor)
-        return cls(features, regressors), matrix.evaluate(known, held_out)
+        payoffs = matrix.evaluate(known, estimates)[place]
+        return cls(features, regressors), Prediction(held_out.predicted, frame, payoffs)
 
-    def predict(self, matrix: PayoffMatrix, frame: pd.DataFrame) -> Floats:
-        """Return the payoffs by row, action and outcome."""
+    def prediction(self, predicted: Any, frame: pd.DataFrame, matrix: PayoffMatrix) -> Prediction:
+        """Return rows with their probabilities and their estimated payoffs."""
         encoded = self.features.transform(frame)
         estimates = {
             (one.action, one.outcome): one.predict(
@@ -225,11 +222,7 @@ class PayoffModel(PayoffEstimator):
             )
             for one in self.regressors
         }
-        return matrix.evaluate(frame, estimates)
-
-    def prediction(self, predicted: Any, frame: pd.DataFrame, matrix: PayoffMatrix) -> Prediction:
-        """Return rows with their probabilities and their estimated payoffs."""
-        return Prediction(predicted, frame, self.predict(matrix, frame))
+        return Prediction(predicted, frame, matrix.evaluate(frame, estimates))
 
     def to_dict(self, files: FileWriter) -> Saved:
         """Hand the trees to ``files``, and return the rest of each regressor."""

@@ -1,27 +1,22 @@
 """Classification: the models predict each outcome's probability."""
 
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bottomline.data.dataset import Dataset
-from bottomline.data.frames import Floats, Name, totals_by
-from bottomline.data.labels import Label, Labels, decode
+from bottomline.data.frames import Floats, named_in, totals_by
+from bottomline.data.labels import Label, decode
 from bottomline.decisions.predictions.base import Prediction
 from bottomline.decisions.rules import RuleName
 from bottomline.errors import InputError
-from bottomline.features.pipeline import FeaturePipeline
-from bottomline.models.learners import Learner, built_in
-from bottomline.models.records import FileReader, Saved
-from bottomline.objectives.base import Objective
 from bottomline.objectives.binary import BinaryClassificationObjective
 from bottomline.objectives.constraints import Constraint
 from bottomline.objectives.payoffs import PayoffMatrix, Payoffs
 from bottomline.objectives.user_code import UserRule
-from bottomline.tasks.base import FinalModels, HeldOut, Task, not_monotone
+from bottomline.tasks.base import FinalModels, HeldOut, Task
 from bottomline.tasks.classes.calibrator import (
     NEAREST_TO_CERTAIN,
     ProbabilityCalibrator,
@@ -32,23 +27,18 @@ from bottomline.tasks.classes.payoff_model import PayoffModel
 from bottomline.tasks.ensemble_weights import ensemble_weights
 
 
-@dataclass(frozen=True)
 class Classification(Task):
     """The task of an outcome that is one of some classes."""
 
-    loss_name: ClassVar[str] = "log_loss"
+    loss_name = "log_loss"
+    calibrator = ProbabilityCalibrator
+    payoff_estimator = PayoffModel
+    why_not_monotone = "With more than two labels, each probability depends on the others"
 
-    labels: Labels
-
-    def check(
-        self,
-        objective: Objective,
-        decision: str,
-        constraints: Sequence[Constraint],
-        known_after: Collection[Name],
-    ) -> None:
+    def check(self, decision: str, constraints: Sequence[Constraint]) -> None:
         """Stop if no rule can meet the constraints, or the objective lacks the one asked for."""
-        function, is_binary = objective.decision_rule(), self._has_threshold(objective)
+        objective, is_binary = self.objective, self._has_threshold
+        function = objective.decision_rule()
         if constraints and not objective.row_payoffs() and not is_binary:
             raise InputError(
                 "With more than two labels, `limits` need a payoff for each row. "
@@ -63,7 +53,7 @@ class Classification(Task):
             raise InputError(
                 "A threshold is for two actions and two labels. Set `decision` to 'auto'."
             )
-        if decision in ("auto", *self.rules(objective, known_after)):
+        if decision in ("auto", *self.rules):
             return
         if isinstance(function, UserRule):
             raise InputError(
@@ -84,27 +74,19 @@ class Classification(Task):
     def check_monotone(self, setting: str) -> None:
         """Stop unless there are two labels."""
         if self.labels.positive is None:
-            why = "With more than two labels, each probability depends on the others"
-            raise not_monotone(why, setting)
+            super().check_monotone(setting)
 
-    def repriced(self, objective: Objective) -> Objective:
-        """Return an objective for classes, and stop on any other."""
-        if objective.is_numeric:
-            raise InputError(
-                f"The models predict classes, and {objective.name} is not for that. Search again."
-            )
-        return objective
-
-    def rules(self, objective: Objective, known_after: Collection[Name]) -> list[RuleName]:
-        """Return the rules that an objective allows, starting with the default."""
-        function = objective.decision_rule()
+    @property
+    def rules(self) -> list[RuleName]:
+        """The rules that the objective allows, starting with the default."""
+        function = self.objective.decision_rule()
         if isinstance(function, UserRule):
             return ["objective"]
-        is_usable = function and not _reads(function.columns, known_after)
+        is_usable = function and not named_in(self.known_after, function.columns)
         own: list[RuleName] = ["objective"] if is_usable else []
-        if not objective.row_payoffs():
+        if not self.objective.row_payoffs():
             return [*own, "threshold"]
-        if self._has_threshold(objective):
+        if self._has_threshold:
             return ["expected_value", "threshold", *own]
         return ["expected_value"]
 
@@ -112,10 +94,6 @@ class Classification(Task):
         """Return each outcome's share of the rows."""
         totals = totals_by(dataset.outcomes, dataset.weights, len(self.labels.classes))
         return tuple((totals / dataset.weights.sum()).tolist())
-
-    def learner(self, name: str) -> Learner:
-        """Return a built-in classifier."""
-        return built_in(name)
 
     def target(self, dataset: Dataset, trained: Sequence[Label]) -> Any:
         """Return each row's label as the learner takes it."""
@@ -147,40 +125,6 @@ class Classification(Task):
             calibrator = calibrator.at_rates(raw, rows.outcomes, weights)
         return calibrator, calibrator.apply(raw)
 
-    def read_calibrator(self, saved: Saved, files: FileReader) -> ProbabilityCalibrator:
-        """Undo the calibrator's ``to_dict``."""
-        return ProbabilityCalibrator.from_dict(saved)
-
-    def estimates_payoffs(self, objective: Objective, known_after: Collection[Name]) -> bool:
-        """Say whether a payoff reads a column that is known only after the outcome."""
-        return _reads(objective.payoff_columns(), known_after)
-
-    def estimate_payoffs(
-        self,
-        matrix: PayoffMatrix,
-        held_out: HeldOut,
-        frame: pd.DataFrame,
-        unknown: Collection[Name],
-        inputs: Collection[Name],
-    ) -> tuple[PayoffModel, Prediction]:
-        """Learn each such payoff, from each held-out row once."""
-        rows, first, place = np.unique(held_out.rows, return_index=True, return_inverse=True)
-        model, payoffs = PayoffModel.fit(
-            matrix,
-            self.labels,
-            held_out.dataset.take(rows),
-            known_after=unknown,
-            inputs=inputs,
-            parts=held_out.parts[first],
-        )
-        return model, Prediction(held_out.predicted, frame, payoffs[place])
-
-    def read_payoff_estimator(
-        self, saved: Saved, features: FeaturePipeline, files: FileReader
-    ) -> PayoffModel:
-        """Undo the payoff estimator's ``to_dict``."""
-        return PayoffModel.from_dict(saved, features, files)
-
     def prediction(
         self, predicted: Any, frame: pd.DataFrame, payoffs: Payoffs | None
     ) -> Prediction:
@@ -204,10 +148,7 @@ class Classification(Task):
         """The area under the ROC curve, and the log loss."""
         return ["roc_auc" if len(self.labels.classes) == 2 else "roc_auc_ovr", "neg_log_loss"]
 
-    def _has_threshold(self, objective: Objective) -> bool:
-        """Say whether there are two actions and two labels, which one threshold can tell apart."""
-        return len(objective.action_names(self.labels)) == len(self.labels.classes) == 2
-
-
-def _reads(columns: Collection[str], names: Collection[Name]) -> bool:
-    return any(str(name) in columns for name in names)
+    @property
+    def _has_threshold(self) -> bool:
+        """Whether there are two actions and two labels, which one threshold can tell apart."""
+        return len(self.actions) == len(self.labels.classes) == 2

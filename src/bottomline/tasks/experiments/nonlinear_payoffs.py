@@ -12,8 +12,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from bottomline.data.dataset import Dataset
-from bottomline.data.frames import Floats, Name, Positions
+from bottomline.data.frames import Floats, Name
 from bottomline.decisions.predictions.distributions import ROWS_PER_BLOCK
 from bottomline.decisions.predictions.effects import EffectPrediction, PotentialOutcomes
 from bottomline.features.encoders import FOR_TREES
@@ -25,7 +24,7 @@ from bottomline.models.small_trees import SmallTrees, predict_trees
 from bottomline.objectives.formulas import Formula
 from bottomline.objectives.numeric_payoffs import ActionFormulas
 from bottomline.objectives.payoffs import PayoffMatrix, select_action
-from bottomline.tasks.base import PayoffEstimator
+from bottomline.tasks.base import HeldOut, PayoffEstimator, Task
 
 QUANTILES, ROWS_PER_KNOT, MAX_KNOTS = 128, 500, 6
 # Trees are kept if they predict the remainder of held-out rows by this many standard errors.
@@ -47,58 +46,53 @@ class NonlinearPayoffs(PayoffEstimator):
 
     @classmethod
     def fit(
-        cls,
-        matrix: PayoffMatrix,
-        dataset: Dataset,
-        means: Floats,
-        inputs: Collection[Name],
-        parts: Positions,
-    ) -> tuple[Self, Floats]:
-        """Learn from held-out ``means`` by row and action. Also return the rows' held-out lines."""
+        cls, task: Task, held_out: HeldOut, frame: pd.DataFrame, inputs: Collection[Name]
+    ) -> tuple[Self, EffectPrediction]:
+        """Learn what each payoff's line in the outcome leaves, and estimate it for these rows."""
+        matrix = task.objective.payoff_matrix()
         assert isinstance(matrix, ActionFormulas)
-        frame, treatment, count = dataset.frame, dataset.treatment, means.shape[1]
-        unseen = [name for name in frame if name not in inputs and str(name) not in matrix.columns]
+        dataset, means = held_out.dataset.take(held_out.rows), held_out.predicted.means[..., 0]
+        known = dataset.frame.drop(columns=[*task.unknown_columns], errors="ignore")
+        treatment, count = dataset.treatment, means.shape[1]
+        unseen = [name for name in known if name not in inputs and str(name) not in matrix.columns]
         own, rows = select_action(means, treatment.actions), np.flatnonzero(dataset.weights)
-        features = FeaturePipeline.fit(frame, unseen, FOR_TREES).sorted_by_values(frame)
+        features = FeaturePipeline.fit(known, unseen, FOR_TREES).sorted_by_values(known)
         model = cls(features, *_quantiles(own[rows], dataset.outcomes[rows]), [], [])
         # So weighted, the rows of each action stand for all rows.
         weights = treatment.inverse_weights * dataset.weights[:, None]
-        prepared, lines = model._prepared(frame), model._lines_by_action(matrix, frame, means)
+        prepared, lines = model._prepared(known), model._lines_by_action(matrix, known, means)
         seen = _inputs(prepared, own, treatment.actions, count)
         levels, trees, rows = [], [], np.flatnonzero(weights.any(axis=1))
         for action, (formula,) in enumerate(matrix.exprs):
-            intercept, slope, _ = model._lines(formula, frame, own).T
-            remainder = formula.evaluate(frame, outcome=dataset.outcomes)
+            intercept, slope, _ = model._lines(formula, known, own).T
+            remainder = formula.evaluate(known, outcome=dataset.outcomes)
             remainder -= intercept + slope * dataset.outcomes
             by_arm = remainder @ weights / np.maximum(weights.sum(axis=0), 1e-300)
             # The rows come again as if they had got this action, only to be predicted.
             as_if = _inputs(prepared, means[:, action], np.full(len(own), action), count)
             both = np.vstack([seen.values, as_if.values]), seen.categories
-            twice = np.tile(weights.sum(axis=1), 2), np.tile(parts, 2)
+            twice = np.tile(weights.sum(axis=1), 2), np.tile(held_out.parts, 2)
             grower = SmallTrees(*both, *twice, dataset.split_keys.groups)
             start = np.tile(by_arm[treatment.actions], 2)
             fitted = grower.fit("l2", rows, np.tile(remainder, 2), start, STANDARD_ERRORS)
             levels.append(float(by_arm[action]))
             trees.append(fitted and fitted[0])
             lines[:, action, 0] += levels[-1] + (fitted[1][len(own) :] if fitted else 0)
-        return replace(model, levels=levels, trees=trees), lines
+        prediction = EffectPrediction.of(held_out.predicted, frame, matrix, lines)
+        return replace(model, levels=levels, trees=trees), prediction
 
-    def predict(self, matrix: PayoffMatrix, frame: pd.DataFrame, means: Floats) -> Floats:
-        """Return, by row and action, the payoff's intercept, its slope and its variance."""
+    def prediction(
+        self, predicted: PotentialOutcomes, frame: pd.DataFrame, matrix: PayoffMatrix
+    ) -> EffectPrediction:
+        """Return rows with their outcomes, and each payoff's intercept, slope and variance."""
         assert isinstance(matrix, ActionFormulas)
+        means = predicted.means[..., 0]
         prepared, lines = self._prepared(frame), self._lines_by_action(matrix, frame, means)
         for action, (level, trees) in enumerate(zip(self.levels, self.trees, strict=True)):
             as_if = _inputs(
                 prepared, means[:, action], np.full(len(frame), action), len(self.trees)
             )
             lines[:, action, 0] += level + (predict_trees(trees, as_if.values) if trees else 0)
-        return lines
-
-    def prediction(
-        self, predicted: PotentialOutcomes, frame: pd.DataFrame, matrix: PayoffMatrix
-    ) -> EffectPrediction:
-        """Return rows with their outcomes and their estimated payoffs."""
-        lines = self.predict(matrix, frame, predicted.means[..., 0])
         return EffectPrediction.of(predicted, frame, matrix, lines)
 
     def to_dict(self, files: FileWriter) -> Saved:

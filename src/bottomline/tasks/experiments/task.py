@@ -4,16 +4,17 @@ The expected payoff of an action goes by the outcome that is predicted under it.
 payoff is a doubly robust estimate, as only one action's was seen.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bottomline.data.dataset import Dataset
-from bottomline.data.frames import Floats, Name
-from bottomline.data.labels import Label, Labels
+from bottomline.data.frames import Floats, Name, named_in
+from bottomline.data.labels import Label
+from bottomline.data.splitting import Fold
 from bottomline.data.treatment import Assignment
 from bottomline.decisions.predictions.base import Prediction
 from bottomline.decisions.predictions.effects import (
@@ -23,22 +24,30 @@ from bottomline.decisions.predictions.effects import (
     outcomes_of,
 )
 from bottomline.errors import InputError
+from bottomline.features.cross_fitting import cross_fit, parts_of
 from bottomline.features.pipeline import FeaturePipeline
+from bottomline.models.covariates import GROUPS, Covariates
 from bottomline.models.doubly_robust import DoublyRobustEffects, effects_of
 from bottomline.models.learners import Learner
 from bottomline.models.learners.effects import EffectLearner, target_of
-from bottomline.models.records import FileReader, Saved
+from bottomline.models.nuisances import Nuisances
 from bottomline.objectives.base import Objective
 from bottomline.objectives.constraints import Constraint
 from bottomline.objectives.numeric_payoffs import ActionFormulas
-from bottomline.objectives.payoffs import PayoffMatrix, Payoffs
+from bottomline.objectives.payoffs import Payoffs
 from bottomline.objectives.table import PayoffTable
-from bottomline.tasks.base import FinalModels, HeldOut, Task, not_monotone
+from bottomline.tasks.base import Calibrator, FinalModels, HeldOut, Task
+from bottomline.tasks.checks import check_leaks, check_not_filled_in
 from bottomline.tasks.experiments.calibration import EffectCalibration, effect_weights
 from bottomline.tasks.experiments.calibrator import ExperimentCalibrator
+from bottomline.tasks.experiments.confounders import (
+    check_measured_before_treatment,
+    check_present,
+    check_timing_is_declared,
+    known_before,
+)
 from bottomline.tasks.experiments.nonlinear_payoffs import NonlinearPayoffs
 
-AS_THE_TARGET = "Make the amount the target, with a formula of `outcome` for each action."
 DEPENDS_ON_THE_ACTION = "The outcome depends on the action. `decide` gives it under each."
 
 
@@ -46,24 +55,16 @@ DEPENDS_ON_THE_ACTION = "The outcome depends on the action. `decide` gives it un
 class Experiment(Task):
     """The task of rows that each got one of the ``actions``, for either kind of ``outcome``."""
 
-    loss_name: ClassVar[str] = "effect_error"
+    loss_name = "effect_error"
+    calibrator = ExperimentCalibrator
+    payoff_estimator = NonlinearPayoffs
+    why_not_monotone = "The models of an experiment predict differences between outcomes"
+    late_column_advice = "Make the amount the target, with a formula of `outcome` for each action."
 
     outcome: Task
-    actions: tuple[Label, ...]
     assignment: Assignment
 
-    @property
-    def labels(self) -> Labels:  # type: ignore[override]
-        """The outcome's labels."""
-        return self.outcome.labels
-
-    def check(
-        self,
-        objective: Objective,
-        decision: str,
-        constraints: Sequence[Constraint],
-        known_after: Collection[Name],
-    ) -> None:
+    def check(self, decision: str, constraints: Sequence[Constraint]) -> None:
         """Stop on what needs the outcome of an action that was not taken."""
         if decision not in ("auto", "expected_value"):
             raise InputError("With `treatment`, expected payoffs decide. Remove `decision`.")
@@ -72,25 +73,37 @@ class Experiment(Task):
                 f"With `treatment`, an action changes the outcome, so it has no `{others[0]}`. Use "
                 "`max_share` or `max_mean_spend`."
             )
-        read = objective.payoff_columns()
-        if late := [one for one in (*known_after, *self.hidden_columns) if str(one) in read]:
-            advice = AS_THE_TARGET
+        if late := self.late_payoff_columns:
+            advice = self.late_column_advice
             if late[0] in self.hidden_columns:
                 advice = "Give each action its own payoff in the table."
             raise InputError(f"With `treatment`, a payoff cannot read {late[0]!r}. {advice}")
-        self.outcome.check(objective, decision, constraints, known_after)
+        self.outcome.check(decision, constraints)
 
-    def check_monotone(self, setting: str) -> None:
-        """Stop, as no constraint would hold."""
-        why = "The models of an experiment predict differences between outcomes"
-        raise not_monotone(why, setting)
+    def check_features(self, names: Sequence[Name], dataset: Dataset, target: Name | None) -> bool:
+        """Stop if a feature gives the outcome or the action away, or is filled in with either."""
+        paid_by = named_in(dataset.frame, self.objective.payoff_columns())
+        self.check_precede_action([*dict.fromkeys([*names, *paid_by])], dataset)
+        is_checked = check_leaks(dataset, names, self.labels, target)
+        check_not_filled_in(names, dataset, self.labels, "List it in `known_after`.")
+        return is_checked
+
+    def check_precede_action(self, names: Sequence[Name], dataset: Dataset) -> None:
+        """Stop if one of these columns gives away the action, or follows from it."""
+        check_measured_before_treatment(names, dataset)
 
     def repriced(self, objective: Objective) -> Objective:
         """Return a table of payoffs with its actions in the order of the effects."""
-        table = self.outcome.repriced(objective)
+        table = super().repriced(objective)
         if not isinstance(table, PayoffTable):
             raise InputError("The models predict the effects of actions. Give a PayoffTable.")
         return table.for_experiment(self.labels, self.actions)
+
+    @property
+    def estimates_payoffs(self) -> bool:
+        """Whether a payoff needs more than a numeric outcome's mean."""
+        matrix = self.objective.payoff_matrix()
+        return isinstance(matrix, ActionFormulas) and not matrix.are_linear
 
     @property
     def hidden_columns(self) -> Sequence[Name]:
@@ -104,9 +117,45 @@ class Experiment(Task):
         rows = dataset.frame, self.actions, dataset.weights, dataset.split_keys.groups
         return replace(dataset, treatment=self.assignment.read(*rows))
 
+    def for_testing(
+        self, dataset: Dataset, features: FeaturePipeline, calibrator: Calibrator
+    ) -> Dataset:
+        """Return the rows with their actions, and with estimates of any unstated propensities."""
+        assert isinstance(calibrator, ExperimentCalibrator)
+        dataset, parts, nuisances = self.observed(dataset), parts_of(dataset), calibrator.nuisances
+        if dataset.treatment.propensities is not None:
+            return dataset
+        confounders = nuisances.assignment.confounders
+        if dataset.treatment.received is None:
+            check_present(confounders, dataset)
+        prepared = features.transform(dataset.frame)
+        names = known_before(self, [*self.assignment.covariates, *confounders], dataset, features)
+        covariates = Covariates.of(dataset, names, features.input_names)
+        treatment = nuisances.treatment_of(prepared, covariates, dataset, parts)
+        if GROUPS in confounders and (group := dataset.roles.group) is not None:
+            names.append(group)
+        dataset = replace(dataset, treatment=replace(treatment, covariates=tuple(names)))
+        check_timing_is_declared(self, names, dataset, features, parts)
+        return dataset
+
     def base_rates(self, dataset: Dataset) -> tuple[float, ...]:
         """Return the outcomes of all actions together."""
         return self.outcome.base_rates(dataset)
+
+    def with_nuisances(
+        self, dataset: Dataset, features: FeaturePipeline, folds: Sequence[Fold]
+    ) -> tuple[Dataset, Nuisances]:
+        """Fit the models of the outcome and of the assignment, part by part."""
+        features, prepared, _ = cross_fit(features, dataset, ())
+        parts, count = parts_of(dataset, folds), len(self.actions)
+        if not np.ptp(parts):
+            raise InputError("An experiment needs more than one group of rows. Check `groups`.")
+        names = known_before(self, self.assignment.covariates, dataset, features)
+        inputs = prepared, Covariates.of(dataset, names, features.input_names)
+        nuisances, treatment = Nuisances.fit(*inputs, dataset, parts, count, features.sources)
+        dataset = replace(dataset, treatment=treatment)
+        check_timing_is_declared(self, names, dataset, features, parts)
+        return dataset, nuisances
 
     def learner(self, name: str) -> Learner:
         """Return a learner of effects."""
@@ -158,36 +207,6 @@ class Experiment(Task):
         outcomes = replace(self.before_calibration(raw, rows), raw=raw)
         calibrator = ExperimentCalibrator(lines, final.nuisances, outcomes.shape)
         return calibrator, outcomes.with_effects(lines.apply(raw))
-
-    def read_calibrator(self, saved: Saved, files: FileReader) -> ExperimentCalibrator:
-        """Undo the calibrator's ``to_dict``."""
-        return ExperimentCalibrator.from_dict(saved, files)
-
-    def estimates_payoffs(self, objective: Objective, known_after: Collection[Name]) -> bool:
-        """Say whether a payoff needs more than a numeric outcome's mean."""
-        matrix = objective.payoff_matrix()
-        return isinstance(matrix, ActionFormulas) and not matrix.are_linear
-
-    def estimate_payoffs(
-        self,
-        matrix: PayoffMatrix,
-        held_out: HeldOut,
-        frame: pd.DataFrame,
-        unknown: Collection[Name],
-        inputs: Collection[Name],
-    ) -> tuple[NonlinearPayoffs, EffectPrediction]:
-        """Learn what each payoff's line in the outcome leaves."""
-        outcomes, rows = held_out.predicted, held_out.dataset.take(held_out.rows)
-        rows = replace(rows, frame=rows.frame.drop(columns=[*unknown], errors="ignore"))
-        means = outcomes.means[..., 0]
-        model, lines = NonlinearPayoffs.fit(matrix, rows, means, inputs, held_out.parts)
-        return model, EffectPrediction.of(outcomes, frame, matrix, lines)
-
-    def read_payoff_estimator(
-        self, saved: Saved, features: FeaturePipeline, files: FileReader
-    ) -> NonlinearPayoffs:
-        """Undo the payoff estimator's ``to_dict``."""
-        return NonlinearPayoffs.from_dict(saved, features, files)
 
     def prediction(
         self, predicted: Any, frame: pd.DataFrame, payoffs: Payoffs | None

@@ -1,14 +1,14 @@
 """Regression: the models predict a typical value, and calibration makes it a distribution."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bottomline.data.dataset import Dataset
-from bottomline.data.frames import Floats, Name
+from bottomline.data.frames import Floats
 from bottomline.data.labels import Label, Labels
 from bottomline.data.numeric_labels import NumericLabels, PowerTransform
 from bottomline.decisions.predictions.base import Prediction
@@ -19,62 +19,59 @@ from bottomline.decisions.predictions.distributions import (
     slice_means,
 )
 from bottomline.decisions.predictions.numeric import NumericPrediction, distribution_of
+from bottomline.decisions.rules import ForecastRule, Rule
 from bottomline.errors import InputError
 from bottomline.features.pipeline import FeaturePipeline
 from bottomline.models import small_trees
-from bottomline.models.learners import Learner, built_in
 from bottomline.models.learners.rows import beside
-from bottomline.models.records import FileReader, Saved
-from bottomline.objectives.base import Objective
 from bottomline.objectives.constraints import Constraint
+from bottomline.objectives.metrics import BEST_FOR_MEAN, BEST_FOR_MEDIAN, own_metrics
 from bottomline.objectives.payoffs import Payoffs
-from bottomline.tasks.base import FinalModels, HeldOut, Task, not_monotone
+from bottomline.tasks.base import FinalModels, HeldOut, Task
 from bottomline.tasks.ensemble_weights import least_squares_weights
 from bottomline.tasks.numbers.calibration import DistributionCalibration
 from bottomline.tasks.numbers.calibrator import DistributionCalibrator
 
 # Without a model, every row has the training outcomes' distribution in this number of slices.
 BASE_SLICES = 50
+# The quantiles that are tried as the prediction, where the objective does not say which is best.
+FORECAST_LEVELS = (0.01, 0.02, *(step / 20 for step in range(1, 20)), 0.98, 0.99)
 
 
 @dataclass(frozen=True)
 class Regression(Task):
     """The task of an outcome that is a number."""
 
-    loss_name: ClassVar[str] = "crps"
+    loss_name = "crps"
+    calibrator = DistributionCalibrator
+    why_not_monotone = "A numeric outcome's distribution is calibrated row by row"
 
     labels: NumericLabels
 
-    def check(
-        self,
-        objective: Objective,
-        decision: str,
-        constraints: Sequence[Constraint],
-        known_after: Collection[Name],
-    ) -> None:
+    def check(self, decision: str, constraints: Sequence[Constraint]) -> None:
         """Stop on what is only for classes."""
-        if decision not in ("auto", *self.rules(objective, known_after)):
+        if decision not in ("auto", *self.rules):
             raise InputError(f"`decision` is {decision!r}, which is for classes. Remove it.")
-        if constraints and not objective.row_payoffs():
+        if constraints and not self.objective.row_payoffs():
             raise InputError("`limits` need payoffs. Use an objective such as Newsvendor.")
-        if late := [one for one in known_after if str(one) in objective.payoff_columns()]:
+        if late := self.late_payoff_columns:
             raise InputError(
                 f"A payoff reads {late[0]!r}, which is in `known_after`. With a numeric outcome, "
                 "only the outcome itself can be unknown. Use a column that holds an estimate."
             )
 
-    def check_monotone(self, setting: str) -> None:
-        """Stop, as no constraint would hold."""
-        raise not_monotone("A numeric outcome's distribution is calibrated row by row", setting)
-
-    def repriced(self, objective: Objective) -> Objective:
-        """Return an objective for a numeric outcome, and stop on any other."""
-        if not objective.is_numeric:
-            raise InputError(
-                f"The models predict a numeric outcome, and {objective.name} is not for that. "
-                "Search again."
-            )
-        return objective
+    @property
+    def forecast_rules(self) -> list[Rule]:
+        """The forecasts that may score best. As in scikit-learn, a metric scores a user's own."""
+        metrics = {*own_metrics(self.objective)}
+        if metrics and not self.labels.is_transformed:
+            return [ForecastRule("model")]
+        if metrics and metrics <= BEST_FOR_MEAN:
+            return [ForecastRule("mean")]
+        if metrics and metrics <= BEST_FOR_MEDIAN:
+            return [ForecastRule(0.5)]
+        rules: list[Rule] = [ForecastRule("mean"), *map(ForecastRule, FORECAST_LEVELS)]
+        return rules + [ForecastRule("log_mean")] * (self.labels.lowest >= 0)
 
     def base_rates(self, dataset: Dataset) -> tuple[float, ...]:
         """Return equally probable outcomes."""
@@ -82,10 +79,6 @@ class Regression(Task):
         order = order[dataset.weights[order] > 0]
         values, edges = dataset.outcomes[order], np.linspace(0, 1, BASE_SLICES + 1)
         return tuple(slice_means(values, dataset.weights[order], edges).tolist())
-
-    def learner(self, name: str) -> Learner:
-        """Return a built-in regressor."""
-        return built_in(name, numeric=True)
 
     def scaled_labels(self, dataset: Dataset, like: Labels | None = None) -> NumericLabels:
         """Return the labels with the transform of ``like``, or with one that suits these rows."""
@@ -144,10 +137,6 @@ class Regression(Task):
         fits = 2 if dataset.split_keys.times is None else 3
         cells = min(rows, small_trees.MAX_ROWS) * len(features.names)
         return fits * cells * small_trees.SECONDS_PER_CELL
-
-    def read_calibrator(self, saved: Saved, files: FileReader) -> DistributionCalibrator:
-        """Undo the calibrator's ``to_dict``."""
-        return DistributionCalibrator.from_dict(saved, files)
 
     def prediction(
         self, predicted: Any, frame: pd.DataFrame, payoffs: Payoffs | None

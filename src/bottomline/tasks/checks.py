@@ -13,31 +13,10 @@ from bottomline.features.leaks import (
     Leak,
     find_filled_in,
     find_leaks,
-    find_mediator,
-    find_treatment_leak,
 )
 
 # A leak is described by a value of the column, if this share of an outcome's rows have it.
 MOST_ROWS = 0.9
-
-
-def check_measured_before_treatment(names: Collection[Name], dataset: Dataset) -> None:
-    """Stop if one of these columns gives away the action that a row got, or follows from it."""
-    names = dataset.roles.doubted(names, "treatment")
-    if (name := find_treatment_leak(dataset, names)) is not None:
-        raise InputError(
-            f"{name!r} gives away which action a row got, so it seems to be measured after the "
-            "action. List it in `known_after`. If whole groups were assigned by it, name it in "
-            "`groups`. If it was known before and decided the action, "
-            f"{confirming([name], 'treatment')}."
-        )
-    if (name := find_mediator(dataset, names)) is not None:
-        raise InputError(
-            f"{name!r} differs between the actions, and the outcome hardly ever occurs at some of "
-            "its values. It seems to be measured after the action, like a visit before a purchase, "
-            "and would hide the action's effect. List it in `known_after`. If it was known before "
-            f"the action, {confirming([name], 'treatment')}."
-        )
 
 
 def check_not_filled_in(
