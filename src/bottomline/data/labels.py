@@ -105,6 +105,10 @@ class Labels:
         """Turn codes into the user's own labels."""
         return decode(codes, self.outcomes)
 
+    def predicted_by(self, outputs: Floats) -> NDArray[Any]:
+        """Return the label to which a model gives the highest probability."""
+        return self.decode(outputs.argmax(axis=1))
+
     def by_class(self, probability: Floats) -> Floats:
         """Return a column of probabilities for each of ``classes``."""
         return probability[:, [self.outcomes.index(one) for one in self.classes]]

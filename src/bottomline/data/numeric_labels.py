@@ -133,6 +133,10 @@ class NumericLabels(Labels):
         """Return the values as they are."""
         return codes
 
+    def predicted_by(self, outputs: Floats) -> Floats:
+        """Return a model's outputs on the outcome's own scale."""
+        return self.transform.inverse(outputs[:, 0])
+
     def unknown(self, rows: int) -> Floats:
         """Return the outcomes of a number of ``rows``, none of which is known yet."""
         return np.full(rows, np.nan)

@@ -16,7 +16,7 @@ NEAREST_TO_CERTAIN = 1e-6
 
 def observed(dataset: Dataset, classes: int) -> Floats:
     """Return the outcomes by row and class: 1 for a row's own class, or else the number itself."""
-    return np.eye(classes)[dataset.outcomes] if classes else dataset.outcomes[:, None]
+    return dataset.outcomes[:, None] if dataset.is_numeric else np.eye(classes)[dataset.outcomes]
 
 
 def effects_of(outcomes: Floats) -> Floats:
@@ -37,10 +37,8 @@ class DoublyRobustEffects(NamedTuple):
     def of(cls, dataset: Dataset) -> Self:
         """Work them out for rows whose propensities and predicted outcomes are known."""
         treatment = dataset.treatment
-        classes = 0 if dataset.is_numeric else treatment.predicted.shape[2]
-        scores = treatment.doubly_robust(
-            treatment.shifted(treatment.predicted), observed(dataset, classes)
-        )
+        predicted = treatment.shifted(treatment.predicted)
+        scores = treatment.doubly_robust(predicted, observed(dataset, predicted.shape[2]))
         first, later = treatment.propensities[:, :1], treatment.propensities[:, 1:]
         precisions = first * later / np.maximum(first + later, NEAREST_TO_CERTAIN)
         return cls(effects_of(scores), precisions)

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from bottomline.data.frames import Floats, Name, name_rows
 from bottomline.data.labels import Labels, decode
-from bottomline.data.numeric_labels import NumericLabels
 from bottomline.errors import RowError
 from bottomline.models.learners import Model
 
@@ -63,9 +62,7 @@ class Ensemble:
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Return the most probable label or a typical value. Neither takes account of money."""
-        if isinstance(self.labels, NumericLabels):
-            return self.labels.transform.inverse(self.outputs(X)[:, 0])
-        return self.labels.decode(self.outputs(X).argmax(axis=1))
+        return self.labels.predicted_by(self.outputs(X))
 
     def _in_order(self, features: Any) -> Any:
         given = [*getattr(features, "columns", self.names)]

@@ -10,6 +10,7 @@ import pandas as pd
 from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Floats
 from bottomline.data.labels import Label, Labels
+from bottomline.data.numeric_labels import NumericLabels
 from bottomline.errors import InputError
 from bottomline.objectives import thresholds
 from bottomline.objectives.constraints import Constraint, feasible_thresholds
@@ -39,9 +40,11 @@ class Objective(ABC):
     def scorer(self, dataset: Dataset) -> Scorer:
         """Prepare to score many sets of decisions on the same rows."""
 
-    @abstractmethod
-    def labels_of(self, y: Any, positive: Label | None) -> Labels:
-        """Read the labels off a target."""
+    def labels_of(self, y: Any, positive: Label | None, decimal: str | None = None) -> Labels:
+        """Read the labels off a target. ``decimal`` is the decimal mark of numbers in text."""
+        if self.is_numeric:
+            return NumericLabels.of(y, positive, decimal)
+        return Labels.find(y, positive, either_will_do=self.is_symmetric)
 
     def payoff_matrix(self) -> PayoffMatrix | None:
         """Return the payoffs, if the score is made of money that is earned on each row."""
@@ -90,6 +93,11 @@ class Objective(ABC):
     def is_numeric(self) -> bool:
         """Whether the outcome is a number. The objective says so, and never the target's values."""
         return False
+
+    @property
+    def is_symmetric(self) -> bool:
+        """Whether either of two labels may be the positive one."""
+        return True
 
     @property
     def reads_decisions(self) -> bool:

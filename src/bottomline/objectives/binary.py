@@ -120,7 +120,7 @@ class BinaryClassificationObjective(Objective):
         """Make a pandas object. Classes written for EvalML call this."""
         return pd.DataFrame(values) if np.ndim(values) == 2 else pd.Series(values)
 
-    def labels_of(self, y: Any, positive: Label | None) -> Labels:
+    def labels_of(self, y: Any, positive: Label | None, decimal: str | None = None) -> Labels:
         """Read the two labels off a target."""
         labels = Labels.find(y, positive)
         labels.require_positive(self.name)

@@ -17,7 +17,6 @@ from sklearn.metrics import get_scorer, get_scorer_names, log_loss
 from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Codes, Floats, finite
 from bottomline.data.labels import Label, Labels
-from bottomline.data.numeric_labels import NumericLabels
 from bottomline.errors import InputError, hint
 from bottomline.objectives import thresholds
 from bottomline.objectives.base import Objective
@@ -137,11 +136,10 @@ class MetricObjective(Objective):
         """Whether any metric depends on where the threshold is."""
         return not all(metric.startswith(PROBABILITY_METRICS) for metric in self.metrics)
 
-    def labels_of(self, y: Any, positive: Label | None) -> Labels:
-        """Read the labels off a target. Most metrics do not mind which of two is positive."""
-        if self.is_numeric:
-            return NumericLabels.of(y, positive)
-        return Labels.find(y, positive, either_will_do=ONE_SIDED_METRICS.isdisjoint(self.metrics))
+    @property
+    def is_symmetric(self) -> bool:
+        """Whether no metric minds which of two labels is the positive one."""
+        return ONE_SIDED_METRICS.isdisjoint(self.metrics)
 
     def align_labels(
         self, labels: Labels, dataset: Dataset | None, first: Label | None = None

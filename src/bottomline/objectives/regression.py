@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.dataset import Dataset
-from bottomline.data.labels import Label, Labels
 from bottomline.data.numeric_labels import NumericLabels
 from bottomline.errors import InputError
 from bottomline.objectives.base import Objective
@@ -23,10 +22,6 @@ class NumericObjective(Objective):
     def is_numeric(self) -> bool:
         """The outcome is a number."""
         return True
-
-    def labels_of(self, y: Any, positive: Label | None) -> Labels:
-        """Check that the target is a number."""
-        return NumericLabels.of(y, positive)
 
     def score(
         self, y_true: Any, y_predicted: Any, X: Any = None, sample_weight: Any = None

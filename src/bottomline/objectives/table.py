@@ -56,8 +56,8 @@ class PayoffTable(Objective):
     def __post_init__(self) -> None:
         try:
             given = {_plain(action): row for action, row in dict(self.table).items()}
-            is_numeric = any(isinstance(row, str) for row in given.values())
-            self.table = {action: _row(row, is_numeric) for action, row in given.items()}
+            read = _formula if any(isinstance(row, str) for row in given.values()) else _by_label
+            self.table = {action: read(row) for action, row in given.items()}
         except (TypeError, ValueError):
             raise InputError(
                 "A payoff table maps each action to its payoffs by outcome: "
@@ -76,9 +76,8 @@ class PayoffTable(Objective):
         if self.spend is not None:
             self.spend = _by_action(self.spend, [*self.table])
         formulas = self.payoff_matrix().formulas
-        if self.is_numeric and not any(
-            isinstance(one, Formula) and one.variables for one in formulas
-        ):
+        reads_outcome = any(isinstance(one, Formula) and one.variables for one in formulas)
+        if self.is_numeric and not reads_outcome:
             raise InputError(
                 "No formula of the payoff table uses `outcome`, which is what a formula calls a "
                 "numeric target. For labels, write {action: {label: payoff}}."
@@ -118,12 +117,6 @@ class PayoffTable(Objective):
     def action_names(self, labels: Labels) -> tuple[Label, ...]:
         """Return the actions' names, in the order of their codes."""
         return tuple(self.table)
-
-    def labels_of(self, y: Any, positive: Label | None) -> Labels:
-        """Read the labels off a target. The table names both, so either may be the positive one."""
-        if self.is_numeric:
-            return NumericLabels.of(y, positive)
-        return Labels.find(y, positive, either_will_do=True)
 
     def align_labels(
         self, labels: Labels, dataset: Dataset | None, first: Label | None = None
@@ -170,11 +163,8 @@ class PayoffTable(Objective):
 
     def arguments(self) -> dict[str, Any]:
         """Return the table as pairs, so that JSON keeps their order and their names' types."""
-        spend = {} if self.spend is None else {"spend": [*map(list, self.spend.items())]}
-        if self.is_numeric:
-            return {"table": [*map(list, self.table.items())]} | spend
-        rows = [[name, [*map(list, row.items())]] for name, row in self.table.items()]
-        return {"table": rows} | spend
+        spend = {} if self.spend is None else {"spend": _as_pairs(self.spend)}
+        return {"table": _as_pairs(self.table)} | spend
 
     def score(
         self, y_true: Any, y_predicted: Any, X: Any = None, sample_weight: Any = None
@@ -190,7 +180,7 @@ class PayoffTable(Objective):
 
     @property
     def _outcomes(self) -> list[Label]:
-        rows = () if self.is_numeric else self.table.values()
+        rows = (row for row in self.table.values() if isinstance(row, Mapping))
         return [*dict.fromkeys(outcome for row in rows for outcome in row)]
 
     def _respelled(self, labels: Labels) -> dict[Any, dict[Label, Payoff]]:
@@ -246,11 +236,18 @@ def _by_action(given: Any, actions: Sequence[Label]) -> dict[Label, Payoff]:
     return spends
 
 
-def _row(given: Any, is_numeric: bool) -> Any:
-    """Return an action's one payoff, or its payoffs by label. Nothing at all is a payoff of 0."""
-    if not is_numeric:
-        return {_plain(name): payoff for name, payoff in dict(given or {}).items()}
+def _by_label(given: Any) -> dict[Label, Payoff]:
+    return {_plain(name): payoff for name, payoff in dict(given or {}).items()}
+
+
+def _formula(given: Any) -> Any:
     return _plain(given or 0)
+
+
+def _as_pairs(given: Any) -> Any:
+    if not isinstance(given, Mapping):
+        return given
+    return [[name, _as_pairs(one)] for name, one in given.items()]
 
 
 def _plain(name: Any) -> Label:

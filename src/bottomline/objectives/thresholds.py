@@ -15,9 +15,9 @@ from bottomline.errors import InputError
 
 Loss = Callable[[Flags], float]
 
-# Up to this many rows, every way that a threshold can divide them is scored.
+# Up to EXHAUSTIVE_ROWS rows, every way that a threshold can divide them is scored.
 EXHAUSTIVE_ROWS = 1_000
-# Beyond it: so many even steps, then rounds that halve the most promising intervals.
+# Beyond that, COARSE_STEPS even steps are tried, and then the best intervals are halved in rounds.
 COARSE_STEPS = 128
 REFINING_ROUNDS = 32
 INTERVALS_PER_ROUND = 8
@@ -153,7 +153,7 @@ class _ThresholdSearch:
         return _Probe(packed, self._losses[packed])
 
     def _intervals(self, more_than: int) -> list[tuple[int, int]]:
-        """Return the neighbouring probes between which more than so many rows change."""
+        """Return the neighbouring probes between which over ``more_than`` rows change."""
         return [
             interval
             for interval in pairwise(sorted(self._probes))

@@ -11,7 +11,6 @@ from bottomline.data.columns import Columns
 from bottomline.data.dataset import Dataset, check_same_order
 from bottomline.data.frames import Name, as_frame, as_names, as_series, column, named_in
 from bottomline.data.labels import Labels, as_target, index_of
-from bottomline.data.numeric_labels import NumericLabels
 from bottomline.data.roles import Roles
 from bottomline.data.schema import Schema
 from bottomline.data.treatment import Assignment, check_every_action_has_rows, control_first
@@ -49,7 +48,7 @@ class Setup:
         """
         check_same_order(cells := as_frame(X), y)
         y = as_target(y)
-        labels = self._labels_of(y)
+        labels = self.objective.labels_of(y, self.columns.positive, self.columns.decimal)
         _, assignment = self._as_experiment(labels, cells)
         columns = self.columns.ignoring(assignment.columns if assignment else ())
         roles = columns.roles(cells).hiding_arguments(cells, y, sample_weight, groups)
@@ -65,8 +64,9 @@ class Setup:
     def dataset_of(self, table: pd.DataFrame) -> tuple[Labels, Dataset]:
         """Return the labels and the rows of a table that is parsed already, and has its target."""
         X, y, weights = self.columns.separate(table)
-        labels, roles = self._labels_of(y), self.columns.roles(X)
-        return labels, self._with_roles(Dataset.from_xy(X, labels.encode(y), weights), roles, None)
+        labels = self.objective.labels_of(y, self.columns.positive, self.columns.decimal)
+        roles, dataset = self.columns.roles(X), Dataset.from_xy(X, labels.encode(y), weights)
+        return labels, self._with_roles(dataset, roles, None)
 
     def problem_on(self, labels: Labels, dataset: Dataset) -> tuple[DecisionProblem, Dataset]:
         """Check the problem on some rows. Also return those, with any actions that they got."""
@@ -87,11 +87,6 @@ class Setup:
                 dataset.treatment, problem.actions, dataset.weights, assignment.column
             )
         return problem, dataset
-
-    def _labels_of(self, y: pd.Series) -> Labels:
-        if self.objective.is_numeric:
-            return NumericLabels.of(y, self.columns.positive, self.columns.decimal)
-        return self.objective.labels_of(y, self.columns.positive)
 
     def _parse(
         self, cells: pd.DataFrame, roles: Roles, verbatim: list[Name]

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bottomline.data.frames import Name
+from bottomline.data.frames import Name, named_in
 from bottomline.data.scalars import NeedsParserError, Scalar, parse_scalar
 from bottomline.errors import InputError
 from bottomline.models.learners import Learner
@@ -34,7 +34,7 @@ class RowDecider:
         self._checked = reader.column_check().columns_one_row_can_fail
         read = {*problem.known_payoff_columns, *map(str, [*self._checked, *reader.tie_columns])}
         read.update(name for one in self._conditions for name in one.columns)
-        self._in_frame = {name for name in self._required if str(name) in read}
+        self._in_frame = {*named_in(self._required, read)}
         self._categories = reader.predictor.features.category_places
         self._header = lru_cache(MAX_CACHED_HEADERS)(self._match)
         self._is_supported = _takes_scalars(reader)

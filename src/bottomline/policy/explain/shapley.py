@@ -9,9 +9,9 @@ import numpy as np
 from bottomline.data.frames import Flags, Floats
 from bottomline.errors import InputError
 
-# Up to so many columns, every coalition is tried and the values are exact.
+# Up to MAX_EXACT columns, every coalition is tried and the values are exact.
 MAX_EXACT = 8
-# With more columns, about so many coalitions are tried.
+# With more columns, the number of coalitions that are tried is about COALITIONS.
 COALITIONS = 160
 # It takes two coalitions for each column at least, so the work grows with their number squared.
 MAX_COLUMNS = 3_000
@@ -29,7 +29,7 @@ class Design(NamedTuple):
 
 @lru_cache(8)
 def design_for(columns: int, coalitions: int = COALITIONS) -> Design:
-    """Return the design for so many columns. It is the same every time."""
+    """Return the design for a number of ``columns``. It is the same every time."""
     if columns > MAX_COLUMNS:
         raise InputError(
             f"The policy reads {columns:,} columns, and at most {MAX_COLUMNS:,} can be explained. "
@@ -42,7 +42,7 @@ def design_for(columns: int, coalitions: int = COALITIONS) -> Design:
 
 def _exact(columns: int) -> Design:
     members = (np.arange(2**columns)[:, None] >> np.arange(columns)) % 2 == 1
-    # The share of all orders in which a column comes right after a given set of so many others.
+    # The share of all orders in which a column comes right after a given set of ``size`` others.
     shares = np.array([*(1 / columns / comb(columns - 1, size) for size in range(columns)), 0.0])
     sizes = members.sum(axis=1, keepdims=True)
     return Design(members, np.where(members, shares[sizes - 1], -shares[sizes]))
