@@ -15,7 +15,7 @@ from bottomline.data.frames import Floats, Name, are_positions
 from bottomline.data.free_text import is_free_text, is_personal
 from bottomline.data.scalars import Scalar
 from bottomline.errors import InputError
-from bottomline.features.encoders import ColumnEncoder, InputSpec
+from bottomline.features.encoders import FOR_TREES, ColumnEncoder, InputSpec
 from bottomline.features.history import Feature, HistoryFeatures
 from bottomline.features.text import TextEncoder
 
@@ -65,6 +65,11 @@ class FeaturePipeline:
         encoders = _with_intervals([one for one in encoders if one.name not in reasons], frame)
         plain_names = input_spec.needs_plain_names(encoders)
         return cls(columns, encoders, plain_names, [*map(list, reasons.items())])
+
+    @classmethod
+    def for_trees(cls, frame: pd.DataFrame, ignore: Collection[Name] = ()) -> Self:
+        """Prepare the columns for the library's own small trees, whatever their order."""
+        return cls.fit(frame, ignore, FOR_TREES).sorted_by_values(frame)
 
     @property
     def input_names(self) -> list[Name]:

@@ -12,7 +12,6 @@ import pandas as pd
 from bottomline.data.dataset import Dataset
 from bottomline.data.duplicates import codes_of
 from bottomline.data.frames import Floats, Name, Positions, totals_by
-from bottomline.features.encoders import FOR_TREES
 from bottomline.features.pipeline import FeaturePipeline
 from bottomline.models.learners.rows import FeatureMatrix, as_matrix
 
@@ -46,12 +45,11 @@ class Covariates(NamedTuple):
         found = cls(FeatureMatrix(np.zeros((len(dataset), 0)), []), [], groupings)
         if names:
             frame = dataset.frame[[*names]]
-            features = FeaturePipeline.fit(frame, (), FOR_TREES).sorted_by_values(frame)
+            features = FeaturePipeline.for_trees(frame)
             matrix = FeatureMatrix(as_matrix(features.transform(frame)), features.category_places)
             found = cls(matrix, features.sources, groupings)
-        if (times := dataset.split_keys.times) is not None and (
-            time := dataset.roles.time
-        ) is not None:
+        times, time = dataset.split_keys.times, dataset.roles.time
+        if times is not None and time is not None:
             found = found._adding(time, (times - times.min())[:, None])
         return found
 

@@ -87,7 +87,8 @@ class OutOfFoldPredictions:
         """
         read = columns_read(problem.objective, self.dataset.frame)
         validated = replace(self.dataset, frame=read).take(self.rows)
-        task, predicted, known = problem.task, self.predicted, problem.known(validated.frame)
+        task, predicted = problem.task, self.predicted
+        known = task.known(validated.frame)
         if isinstance(predicted, np.ndarray):
             predicted = task.before_calibration(predicted, validated)
         if task.estimates_payoffs:

@@ -190,17 +190,11 @@ class DecisionProblem:
         late = {*map(str, self.known_after)}
         return [name for name in self.objective.payoff_columns() if name not in late]
 
-    def known(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """Return the columns that are known when a row is decided."""
-        if post_outcome := [name for name in self.unknown_columns if name in frame.columns]:
-            return frame.drop(columns=post_outcome)
-        return frame
-
     def predict(
         self, predictor: Predictor, frame: pd.DataFrame, *, with_payoffs: bool = True
     ) -> Prediction:
         """Return parsed rows as a rule sees them."""
-        frame = self.known(frame)
+        frame = self.task.known(frame)
         predicted = predictor.predict(frame)
         if not with_payoffs:
             return self.task.prediction(predicted, frame, None)
@@ -253,7 +247,7 @@ class DecisionProblem:
             )
 
     def _check_rows(self, dataset: Dataset) -> None:
-        objective, known = self.objective, self.known(dataset.frame)
+        objective, known = self.objective, self.task.known(dataset.frame)
         amounts, fix = named_in(known, self.known_payoff_columns), self.task.late_column_advice
         if payoffs := self.payoffs:
             check_known_in_time(amounts, dataset, self.labels, fix)

@@ -60,7 +60,9 @@ class RowDecider:
         features = FeatureMatrix(predictor.features.transform_scalars(values), self._categories)
         if not np.isfinite(raw := predictor.ensemble.outputs(features)).all():
             return None
-        prediction = problem.prediction(predictor.calibrated(raw, features), problem.known(frame))
+        prediction = problem.prediction(
+            predictor.calibrated(raw, features), problem.task.known(frame)
+        )
         outputs = self._decider.columns(self._decider.decide(prediction), interval)
         line = {name: output.item() for name, output in outputs.items()}
         return line | {"status": DECIDED} if self._conditions else line

@@ -41,7 +41,7 @@ class TieColumns(NamedTuple):
         cls, problem: DecisionProblem, features: FeaturePipeline, roles: Roles, rows: pd.DataFrame
     ) -> Self:
         """Choose them by their values alone. A time would treat a whole batch alike."""
-        frame = problem.known(rows)
+        frame = problem.task.known(rows)
 
         def usable(names: Sequence[Name | None]) -> list[Name]:
             found = [name for name in frame if name in names and name != roles.time]

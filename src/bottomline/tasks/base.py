@@ -234,6 +234,12 @@ class Task(ABC):
         """The columns that say how the outcome was observed, which no decision may read."""
         return ()
 
+    def known(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Return the columns that are known when a row is decided."""
+        if post_outcome := [name for name in self.unknown_columns if name in frame.columns]:
+            return frame.drop(columns=post_outcome)
+        return frame
+
     def observed(self, dataset: Dataset) -> Dataset:
         """Return the rows with what their ``hidden_columns`` say."""
         return dataset

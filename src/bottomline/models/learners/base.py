@@ -100,10 +100,8 @@ class Learner:
     def __init__(self, estimator: Any) -> None:
         self.estimator = estimator
         # A stack has no final estimator, and so no predict_proba, until it is fitted.
-        is_classifier = hasattr(estimator, "predict_proba") or isinstance(
-            estimator, StackingClassifier
-        )
-        self.is_numeric = not is_classifier
+        is_stack = isinstance(estimator, StackingClassifier)
+        self.is_numeric = not (is_stack or hasattr(estimator, "predict_proba"))
 
     @property
     def title(self) -> str:

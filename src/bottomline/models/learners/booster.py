@@ -128,10 +128,8 @@ class Booster(Learner, ABC):
     def fit_fold(self, params: Mapping[str, Any], rows: FoldRows, seed: int) -> Fitted:
         """Fit these settings on a fold. A built-in booster bins the fold only the first time."""
         settings = self._settings(params, rows.sample, seed)
-        if self.built_in and self._without_aliases(params).keys() <= {
-            *NATIVE_API_SETTINGS,
-            *self.binned_settings,
-        }:
+        understood = {*NATIVE_API_SETTINGS, *self.binned_settings}
+        if self.built_in and self._without_aliases(params).keys() <= understood:
             max_bin = settings.get("max_bin")
             binned = rows.binned(self.name, max_bin, lambda: self.bin(rows, max_bin))
             native, trees = self.train_binned(dict(settings), binned, rows.sample.classes)

@@ -140,13 +140,10 @@ class XGBoost(Booster):
         train, validation = binned
         most, patience = settings.pop("n_estimators"), settings.pop("early_stopping_rounds", None)
         settings.pop("enable_categorical", None)
-        several = {"objective": "multi:softprob", "num_class": classes} if classes > 2 else {}
+        loss: dict[str, Any] = {"objective": "binary:logistic" if classes else "reg:squarederror"}
+        loss |= {"objective": "multi:softprob", "num_class": classes} if classes > 2 else {}
         trees = xgboost.train(
-            {
-                "objective": "binary:logistic" if classes else "reg:squarederror",
-                **several,
-                **settings,
-            },
+            loss | settings,
             train,
             most,
             evals=[(validation, "validation")] if patience else [],

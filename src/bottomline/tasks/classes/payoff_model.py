@@ -28,7 +28,6 @@ from bottomline.data.frames import (
 )
 from bottomline.decisions.predictions.base import Prediction
 from bottomline.errors import InputError
-from bottomline.features.encoders import FOR_TREES
 from bottomline.features.pipeline import FeaturePipeline
 from bottomline.models.learners.rows import beside
 from bottomline.models.records import FileReader, FileWriter, Record, Saved
@@ -191,10 +190,8 @@ class PayoffModel(PayoffEstimator):
         rows, first, place = np.unique(held_out.rows, return_index=True, return_inverse=True)
         dataset, parts, labels = held_out.dataset.take(rows), held_out.parts[first], task.labels
         unseen = [name for name in dataset.frame if name not in inputs]
-        features = FeaturePipeline.fit(dataset.frame, unseen, FOR_TREES)
-        features = features.sorted_by_values(dataset.frame)
-        encoded = features.transform(dataset.frame)
-        known = dataset.frame.drop(columns=[*task.unknown_columns], errors="ignore")
+        features = FeaturePipeline.for_trees(dataset.frame, unseen)
+        encoded, known = features.transform(dataset.frame), task.known(dataset.frame)
         sizes = named_in(known, matrix.required_columns)
         regressors, estimates = [], {}
         for action, outcome in np.ndindex(len(matrix.exprs), len(labels.outcomes)):

@@ -15,7 +15,6 @@ import pandas as pd
 from bottomline.data.frames import Floats, Name
 from bottomline.decisions.predictions.distributions import ROWS_PER_BLOCK
 from bottomline.decisions.predictions.effects import EffectPrediction, PotentialOutcomes
-from bottomline.features.encoders import FOR_TREES
 from bottomline.features.pipeline import FeaturePipeline
 from bottomline.models.learners.effects import with_actions
 from bottomline.models.learners.rows import FeatureMatrix, as_matrix
@@ -52,11 +51,10 @@ class NonlinearPayoffs(PayoffEstimator):
         matrix = task.objective.payoff_matrix()
         assert isinstance(matrix, ActionFormulas)
         dataset, means = held_out.dataset.take(held_out.rows), held_out.predicted.means[..., 0]
-        known = dataset.frame.drop(columns=[*task.unknown_columns], errors="ignore")
-        treatment, count = dataset.treatment, means.shape[1]
+        known, treatment, count = task.known(dataset.frame), dataset.treatment, means.shape[1]
         unseen = [name for name in known if name not in inputs and str(name) not in matrix.columns]
         own, rows = select_action(means, treatment.actions), np.flatnonzero(dataset.weights)
-        features = FeaturePipeline.fit(known, unseen, FOR_TREES).sorted_by_values(known)
+        features = FeaturePipeline.for_trees(known, unseen)
         model = cls(features, *_quantiles(own[rows], dataset.outcomes[rows]), [], [])
         # So weighted, the rows of each action stand for all rows.
         weights = treatment.inverse_weights * dataset.weights[:, None]
