@@ -58,22 +58,23 @@ class ActionSpace(ABC):
         return Quantities(cast(QuantityFormulas | None, objective.row_payoffs()))
 
     @property
-    @abstractmethod
     def predicts_labels(self) -> bool:
         """Whether each action is to predict the label of the same name."""
+        return False
 
     @property
-    @abstractmethod
     def dtype(self) -> Any:
         """The pandas type of a column of decisions, some of which may be missing."""
+        dtype = pd.array(self.decode(np.arange(len(self.names)))).dtype
+        return dtype if dtype.kind in "biuf" else TEXT
 
     @abstractmethod
     def decode(self, actions: Codes) -> NDArray[Any]:
         """Return decisions as the user knows them."""
 
-    @abstractmethod
     def name_of(self, action: Any) -> Label:
         """Return one decision as the user knows it."""
+        return self.decode(np.array([action])).item()
 
     @abstractmethod
     def codes(self, actions: Codes) -> Codes:
@@ -83,9 +84,11 @@ class ActionSpace(ABC):
         """Return the weight of the rows that get each named action."""
         return totals_by(self.codes(actions), weights, len(self.names))[: len(self.names)]
 
-    @abstractmethod
     def recode(self, actions: Codes, theirs: "ActionSpace") -> Codes:
         """Return the decisions of a space that has the same actions, in any order."""
+        if theirs.names == self.names:
+            return actions
+        return np.array([*map(self.names.index, theirs.names)])[self.codes(actions)]
 
     @abstractmethod
     def margins(self, scores: Floats, chosen: Codes, other: Codes) -> Floats:
@@ -98,8 +101,8 @@ class ActionSpace(ABC):
         """Stop if some rows cannot be decided, or if no decisions could keep the limits."""
 
     @abstractmethod
-    def free_rule(self) -> Rule:
-        """Return the rule that takes the highest expected payoff."""
+    def free_rule(self, prices: Sequence[tuple[Constraint, float]] = ()) -> Rule:
+        """Return the rule that takes the highest expected payoff, after any shadow prices."""
 
     @abstractmethod
     def constrained_rule(
@@ -132,22 +135,11 @@ class NamedActions(ActionSpace):
     def predicts_labels(self) -> bool:
         return self.names == self.labels.outcomes and not self.is_experiment
 
-    @property
-    def dtype(self) -> Any:
-        dtype = pd.array(self.names).dtype
-        return dtype if dtype.kind in "biuf" else TEXT
-
     def decode(self, actions: Codes) -> NDArray[Any]:
         return decode(actions, self.names)
 
-    def name_of(self, action: Any) -> Label:
-        return self.names[action]
-
     def codes(self, actions: Codes) -> Codes:
         return actions.astype(np.intp)
-
-    def recode(self, actions: Codes, theirs: ActionSpace) -> Codes:
-        return np.array([*map(self.names.index, theirs.names)])[self.codes(actions)]
 
     def margins(self, scores: Floats, chosen: Codes, other: Codes) -> Floats:
         return select_action(scores, chosen) - select_action(scores, other)
@@ -181,8 +173,12 @@ class NamedActions(ActionSpace):
                 f"the action, as in {{{self.names[0]!r}: ...}} or {{{self.names[1]!r}: ...}}."
             )
 
-    def free_rule(self) -> Rule:
-        return ExpectedValueRule()
+    def free_rule(self, prices: Sequence[tuple[Constraint, float]] = ()) -> Rule:
+        shape = len(self.names), len(self.labels.classes) or 1
+        on_rows = [(one, price) for one, price in prices if one.resource != SPEND]
+        penalties = [price * one.excess(*one.tables(shape)) for one, price in on_rows]
+        by_resource = {one.resource: price for one, price in prices}
+        return ExpectedValueRule(penalties, by_resource.get(SPEND, 0.0))
 
     def constrained_rule(
         self, limits: Sequence[Constraint], prediction: Prediction, dataset: Dataset
@@ -249,25 +245,11 @@ class Quantities(ActionSpace):
     names = ()
     example_of_spend = "'cost * quantity'"
 
-    @property
-    def predicts_labels(self) -> bool:
-        return False
-
-    @property
-    def dtype(self) -> Any:
-        return pd.Float64Dtype()
-
     def decode(self, actions: Codes) -> NDArray[Any]:
         return actions.astype(np.float64)
 
-    def name_of(self, action: Any) -> Label:
-        return float(action)
-
     def codes(self, actions: Codes) -> Codes:
         return np.zeros(len(actions), np.intp)
-
-    def recode(self, actions: Codes, theirs: ActionSpace) -> Codes:
-        return actions
 
     def margins(self, scores: Floats, chosen: Codes, other: Codes) -> Floats:
         return scores[:, 0]
@@ -286,8 +268,8 @@ class Quantities(ActionSpace):
             total = one.bound * dataset.weights.sum()
             check_reachable(formulas, frame, dataset.weights, one.resource, total)
 
-    def free_rule(self) -> Rule:
-        return QuantityRule()
+    def free_rule(self, prices: Sequence[tuple[Constraint, float]] = ()) -> Rule:
+        return QuantityRule({one.resource: price for one, price in prices})
 
     def constrained_rule(
         self, limits: Sequence[Constraint], prediction: Prediction, dataset: Dataset

@@ -20,12 +20,12 @@ from bottomline.objectives.numeric_payoffs import QuantityFormulas, Range
 from bottomline.objectives.payoffs import QUANTITY, SPEND
 from bottomline.objectives.thresholds import SAME_MONEY
 
-# The search averages over scenarios that are merged in pairs, and tries one in so many of those.
+# The search merges each run of MERGED scenarios, and tries one in EVERY of those as a quantity.
 MERGED, EVERY = 2, 4
 GRID, HALVINGS = 16, 7
 # Without a bound, these multiples of the outcomes' size are tried. The last stands for infinity.
 FAR = np.array([2, 8, 100, 1e6])[:, None]
-# So many of a repeating jump, such as that of a pallet's cost, are tried on each side of the best.
+# Of a jump that repeats, as a pallet's cost does, NEIGHBOURS are tried on each side of the best.
 NEIGHBOURS = 2
 
 # The charge for each unit of the total quantity, and of the total spend.
@@ -152,7 +152,7 @@ def _search(
         yield from (points - nudge, points, points + nudge)
 
     def repeats(points: list[Floats], offsets: Iterable[int]) -> Iterator[Floats]:
-        """Yield the repeating jumps that are so many after the last one below each point."""
+        """Yield the repeating jumps at these ``offsets`` from the last one below each point."""
         for (start, slope, repeating), point, offset in product(lines, points, offsets):
             if repeating:
                 yield from around((np.floor(start + slope * point) + offset - start) / slope)

@@ -30,9 +30,8 @@ class Explored(NamedTuple):
         """Return what the decisions say of the draw, and the reasons for those not drawn."""
         names = (f"{PROPENSITY}{action}" for action in actions)
         columns = {"explored": self.is_random} | dict(zip(names, self.propensities.T, strict=True))
-        return columns | {
-            n: pd.Series(one).mask(self.is_random).array for n, one in reasons.items()
-        }
+        kept = {name: pd.Series(one).mask(self.is_random).array for name, one in reasons.items()}
+        return columns | kept
 
 
 @dataclass(frozen=True)
@@ -69,12 +68,9 @@ class Exploration:
     def apply(self, prediction: Prediction, preferred: Codes, units: Any, count: int) -> Explored:
         """Draw among each row's allowed actions. Rows whose ``units`` are equal share a draw."""
         allowed = np.broadcast_to(prediction.allowed, (len(preferred), count))
-        first = pd.util.hash_array(
-            np.asarray(units).astype(np.uint64) ^ np.uint64(int(self.key, 16))
-        )
-        whether, which = (
-            (one >> np.uint64(11)) / 2**53 for one in (first, pd.util.hash_array(first))
-        )
+        seeds = np.asarray(units).astype(np.uint64) ^ np.uint64(int(self.key, 16))
+        first = pd.util.hash_array(seeds)
+        whether, which = (np.array([first, pd.util.hash_array(first)]) >> np.uint64(11)) / 2**53
         places, preferred = allowed.cumsum(axis=1), preferred.astype(np.intp)
         drawn = (places <= which[:, None] * places[:, -1:]).sum(axis=1)
         own = preferred[:, None] == np.arange(count)

@@ -13,6 +13,7 @@ from bottomline.data.labels import Label
 from bottomline.errors import InputError, listing
 from bottomline.objectives.payoffs import PayoffMatrix, select_action
 
+# Amounts look rescaled if every mistake pays better on this share of the rows.
 MANY_ROWS = 0.1
 
 
@@ -28,11 +29,9 @@ def check_payoffs_matter(
             f"Under {objective}, all actions earn the same on every row. "
             "Say what a wrong decision costs, or what a right one earns."
         )
-    if (
-        predicts
-        and realized.min() >= 0
-        and (select_action(realized, dataset.outcomes) == realized.min(axis=1)).all()
-    ):
+    if not predicts or realized.min() < 0:
+        return
+    if (select_action(realized, dataset.outcomes) == realized.min(axis=1)).all():
         raise InputError(
             f"Under {objective}, wrong decisions earn more than right ones. "
             "Gains are positive and costs are negative: put a minus before each cost."
@@ -63,11 +62,8 @@ def check_money_is_unscaled(
             )
     for name in (name for name in names if frame[name].dtype.kind == "f"):
         values = pd.Series(numbers(frame[name]))
-        if (
-            abs(values.mean()) < 1e-6
-            and abs(values.std(ddof=0) - 1) < 1e-3
-            and values.nunique() > 2
-        ):
+        is_standard = abs(values.mean()) < 1e-6 and abs(values.std(ddof=0) - 1) < 1e-3
+        if is_standard and values.nunique() > 2:
             raise InputError(
                 f"Column {name!r} has been standardized, so payoffs in it are not money. {advice} "
                 f"{confirming([name], 'money')}."

@@ -144,9 +144,9 @@ class ExpectedValueRule(Rule):
         """Return the prediction less the penalties, and less the price of any ``spends``."""
         if self.penalties:
             prediction = prediction.less(np.sum(self.penalties, axis=0))
-        return (
-            prediction if spends is None else prediction.less(self.spend_price * spends[..., None])
-        )
+        if spends is not None:
+            prediction = prediction.less(self.spend_price * spends[..., None])
+        return prediction
 
     def ranking(self, objective: Objective, prediction: Prediction) -> tuple[Floats, Codes]:
         """Return what each row's best flag is expected to gain over passing it, and that flag."""

@@ -79,11 +79,8 @@ class SpendAllocation(Allocation[Steps]):
                 "a minus or, if some rows' amounts are negative, write it as max(amount, 0)."
             )
         is_cheapest = spends == spends.min(axis=1, keepdims=True)
-        return (
-            first_best(np.where(is_cheapest, values, -np.inf), prediction.tolerance),
-            values,
-            spends,
-        )
+        cheapest = first_best(np.where(is_cheapest, values, -np.inf), prediction.tolerance)
+        return cheapest, values, spends
 
     def _steps(self, prediction: Prediction, rows: Positions) -> Iterator[Steps]:
         actions, values, spends = self._cheapest(prediction)

@@ -25,12 +25,10 @@ PARTS = 20
 # Shorter periods show how long the autocorrelation lasts.
 PERIODS = 4 * TIME_BLOCKS
 # The autoregressive processes that are considered: their length in periods, and their variance as
-# a multiple of the periods' own. Last, the prior probability that there is no autocorrelation.
-CORRELATION_LENGTHS, VARIANCE_RATIOS, PRIOR_OF_NONE = (
-    np.geomspace(0.4, PERIODS, 7),
-    np.geomspace(0.1, 30, 10),
-    0.4,
-)
+# a multiple of the periods' own.
+CORRELATION_LENGTHS, VARIANCE_RATIOS = np.geomspace(0.4, PERIODS, 7), np.geomspace(0.1, 30, 10)
+# The prior probability that there is no autocorrelation.
+PRIOR_OF_NONE = 0.4
 
 
 class Interval(NamedTuple):
@@ -134,10 +132,8 @@ class Clusters:
         error = _in_quadrature(rows.error, [one.error for one in wider])
         half_width = _in_quadrature(rows.half_width, [one.half_width for one in wider])
         total = float(values.sum())
-        low, high = (
-            total - half_width * _skew_factor(-min(skews)),
-            total + half_width * _skew_factor(max(skews)),
-        )
+        low = total - half_width * _skew_factor(-min(skews))
+        high = total + half_width * _skew_factor(max(skews))
         return Interval(error, low, high)
 
     def interval_of(self, statistic: Callable[[Positions], float]) -> Interval:
@@ -170,17 +166,14 @@ class Clusters:
         """
         assert self.periods is not None
         sizes, means = totals_by(self.periods, self.weights, PERIODS), self._means(values)
-        squares = totals_by(
-            self.periods, (values - self.weights * means[self.periods]) ** 2, PERIODS
-        )
+        deviations = values - self.weights * means[self.periods]
+        squares = totals_by(self.periods, deviations**2, PERIODS)
         at = np.flatnonzero(sizes)
         means, shares = means[at], sizes[at] / sizes.sum()
         noise = squares.sum() / sizes.sum() / sizes[at]
         if not (unit := max(means.var(ddof=1), noise.mean())) > 0:
             return _Autocorrelation(0.0, is_long=False)
-        lengths, variances = (
-            one.ravel() for one in np.meshgrid(CORRELATION_LENGTHS, [0, *VARIANCE_RATIOS])
-        )
+        lengths, variances = map(np.ravel, np.meshgrid(CORRELATION_LENGTHS, [0, *VARIANCE_RATIOS]))
         correlations = np.exp(-np.abs(at[:, None] - at) / lengths[:, None, None])
         covariances = variances[:, None, None] * correlations + np.diag(noise / unit + 1e-9)
         inverses, scaled = np.linalg.inv(covariances), (means - means.mean()) / math.sqrt(unit)

@@ -17,13 +17,11 @@ from bottomline.data.frames import Codes, Floats, numbers
 from bottomline.decisions.predictions.base import Prediction
 from bottomline.decisions.predictions.distributions import EqualScenarios, slice_means
 from bottomline.decisions.predictions.effects import EffectPrediction
-from bottomline.decisions.rules import ExpectedValueRule, QuantityRule
 from bottomline.errors import InputError
 from bottomline.ledger.mixtures import Mixture, Strategy
-from bottomline.objectives.constraints import Constraint
-from bottomline.objectives.payoffs import SPEND
 from bottomline.policy.ledger import PredictionLedger
 from bottomline.policy.policy import Policy
+from bottomline.policy.problem import DecisionProblem
 from bottomline.tasks.experiments.nonlinear_payoffs import NonlinearPayoffs
 from bottomline.tasks.numbers.task import BASE_SLICES
 
@@ -51,7 +49,7 @@ def without_model(policy: Policy, ledger: PredictionLedger, actions: Codes) -> N
     programmes = []
     for prediction in _predictions(policy, ledger):
         programmes.append(programme := _Programme(ledger, partial(_expected, ledger, prediction)))
-        programme.search(constants, partial(_best_at_prices, ledger, prediction))
+        programme.search(constants, partial(_best_at_prices, ledger.problem, prediction))
     if ledger.problem.actions and ledger.problem.constraints:
         programmes.append(programme := _Programme(ledger, lambda one: ledger.payoffs(one).sum()))
         programme.add(*constants)
@@ -128,15 +126,8 @@ def _expected(ledger: PredictionLedger, prediction: Prediction, actions: Codes) 
     return float(prediction.expected(actions) @ ledger.dataset.weights)
 
 
-def _best_at_prices(ledger: PredictionLedger, prediction: Prediction, prices: Floats) -> Codes:
-    problem = ledger.problem
-    priced: list[tuple[Constraint, float]] = [*zip(problem.constraints, prices, strict=True)]
-    by_resource = {one.resource: price for one, price in priced}
-    if not problem.actions:
-        return QuantityRule(by_resource).apply(problem.objective, prediction)
-    on_rows = ((one, price) for one, price in priced if one.resource != SPEND)
-    penalties = [price * one.excess(*one.tables(problem.shape)) for one, price in on_rows]
-    rule = ExpectedValueRule(penalties, by_resource.get(SPEND, 0.0))
+def _best_at_prices(problem: DecisionProblem, prediction: Prediction, prices: Floats) -> Codes:
+    rule = problem.space.free_rule([*zip(problem.constraints, prices, strict=True)])
     return rule.apply(problem.objective, prediction)
 
 

@@ -194,9 +194,8 @@ def _moments(
 ) -> tuple[Floats, Floats]:
     """Return the mean and the variance of each action's payoff, by row and action."""
     if not outcomes.shape:
-        table, chances = (
-            np.moveaxis(one, 2, 0) for one in (matrix.evaluate(frame), outcomes.means)
-        )
+        table = np.moveaxis(matrix.evaluate(frame), 2, 0)
+        chances = np.moveaxis(outcomes.means, 2, 0)
         mean: Any = sum(table * chances)
         return mean, np.asarray(sum((table - mean) ** 2 * chances))
     assert isinstance(matrix, ActionFormulas)
