@@ -17,7 +17,7 @@ from bottomline.policy.ledger import PredictionLedger
 from bottomline.policy.policy import Policy, decider_of
 from bottomline.policy.problem import DecisionProblem
 from bottomline.report.groups import favorable_actions, groups_of, impact_ratios, proxies_of
-from bottomline.report.summary import Figures
+from bottomline.report.summary import Figures, interval_of
 from bottomline.search.bayes_search import BayesSearchCV, held_out_of
 from bottomline.search.spaces import MODEL
 from bottomline.search.trials import State
@@ -194,11 +194,8 @@ def _held_out(search: BayesSearchCV) -> tuple[PredictionLedger, "pd.Series[int]"
     ledger = predictions.ledger(policy.problem, policy.predictor.features.input_names)
     ledger = ledger.reading(predictions.dataset.frame, policy.rule.tie_columns)
     rows, first = np.unique(predictions.rows, return_index=True)
-    return (
-        ledger,
-        pd.Series(first, rows),
-        decider_of(policy).actions(ledger.prediction).astype(np.intp),
-    )
+    actions = decider_of(policy).actions(ledger.prediction).astype(np.intp)
+    return ledger, pd.Series(first, rows), actions
 
 
 def _compared(searches: dict[str, BayesSearchCV], wanted: Any) -> list[Figures]:
@@ -209,10 +206,8 @@ def _compared(searches: dict[str, BayesSearchCV], wanted: Any) -> list[Figures]:
     ledger = found[ORIGINAL][0].take(places[ORIGINAL].to_numpy())
     frame = held_out_of(searches[ORIGINAL]).dataset.frame.iloc[places.index]
     favoured = [wanted[actions] for actions in decided.values()]
-    protected, rows = (
-        groups_of(frame, ledger.problem.protected, favoured),
-        ledger.dataset.weights.sum(),
-    )
+    protected = groups_of(frame, ledger.problem.protected, favoured)
+    rows = ledger.dataset.weights.sum()
     lines = []
     for name, actions in decided.items():
         ratios = {}
@@ -222,7 +217,7 @@ def _compared(searches: dict[str, BayesSearchCV], wanted: Any) -> list[Figures]:
             ratios[str(column)] = min(counted, default=None)
         validation = searches[name].policy_.metadata.validation
         gain = ledger.compare(actions, decided[ORIGINAL]) if ledger.problem.payoffs else None
-        is_bounded = gain and name != ORIGINAL and np.isfinite(gain.high - gain.low)
+        bounds = gain and interval_of(gain.low / rows, gain.high / rows)
         lines.append(
             {
                 "name": name,
@@ -230,9 +225,7 @@ def _compared(searches: dict[str, BayesSearchCV], wanted: Any) -> list[Figures]:
                 "impact_ratios": ratios,
                 "payoff_per_row": finite(ledger.payoffs(actions).sum() / rows),
                 "difference": gain and gain.total / rows,
-                "difference_interval": [gain.low / rows, gain.high / rows]
-                if gain and is_bounded
-                else None,
+                "difference_interval": None if name == ORIGINAL else bounds,
                 "score": validation and validation.score,
             }
         )

@@ -34,9 +34,8 @@ def compare_with_live(
     budget. If the two cannot be compared, an ``InputError`` says why.
     """
     problem = candidate.problem
-    if problem.objective.is_numeric != live.objective.is_numeric or not isinstance(
-        live.problem.space, type(problem.space)
-    ):
+    is_same_space = isinstance(live.problem.space, type(problem.space))
+    if problem.objective.is_numeric != live.objective.is_numeric or not is_same_space:
         raise InputError(f"Its objective, {live.objective.name}, is for another kind of decision.")
     for what, ours, theirs in (
         ("labels", problem.labels.outcomes, live.problem.labels.outcomes),
@@ -100,9 +99,9 @@ def score_over_no_model(
         others.append(np.sort(evaluation.actions)[np.argsort(ledger.shuffled())])
     scored = [(defined(evaluation.scorer, one, probability), one) for one in others]
     losses = [(loss(score), one) for score, one in scored if score is not None]
-    return (
-        _score_gain(evaluation, min(losses, key=itemgetter(0))[1], probability) if losses else None
-    )
+    if not losses:
+        return None
+    return _score_gain(evaluation, min(losses, key=itemgetter(0))[1], probability)
 
 
 def knowing_its_rows(policy: Policy, training: Rows) -> Policy:
@@ -125,13 +124,9 @@ def _changes(evaluation: Evaluation, live: Codes) -> Figures:
     pairs = np.column_stack([space.codes(live), space.codes(ours)])
     for before, after in np.unique(pairs[pairs[:, 0] != pairs[:, 1]], axis=0):
         rows = (live == before) & (ours == after)
-        changes.append(
-            {"live": names[before], "candidate": names[after], "rows": evaluation.count(rows)}
-            | {
-                "positives": evaluation.count_positive(rows),
-                "gain": finite(evaluation.gains[rows].sum()),
-            }
-        )
+        change = {"live": names[before], "candidate": names[after], "rows": evaluation.count(rows)}
+        change["positives"] = evaluation.count_positive(rows)
+        changes.append(change | {"gain": finite(evaluation.gains[rows].sum())})
     return {
         "changed_share": evaluation.count(live != ours) / evaluation.count(True),
         "changes": sorted(changes, key=lambda one: -one["rows"]),

@@ -1,7 +1,7 @@
 """The decisions to compare a policy with: a column, formulas, another policy, or a model."""
 
 import ast
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from numbers import Real
 from typing import Any
@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bottomline.data.frames import Codes, Flags, Floats, amounts, check_no_missing, name_rows
+from bottomline.data.frames import Codes, Flags, Floats, Name, amounts, check_no_missing, name_rows
 from bottomline.data.labels import MAX_CLASSES, encode, index_of
 from bottomline.data.spelling import name_key
-from bottomline.decisions.payoff_checks import MANY_ROWS
 from bottomline.errors import InputError, hint, listing
 from bottomline.models.fitted import (
     explaining_failure,
@@ -27,6 +26,9 @@ from bottomline.objectives.formulas import Formula
 from bottomline.policy.policy import Policy, reader_of
 from bottomline.policy.problem import DecisionProblem
 
+# A baseline may give a quantity below zero, where none is allowed, on this share of the rows.
+MAX_NEGATIVE_SHARE = 0.1
+
 
 def baseline_actions(baseline: Any, problem: DecisionProblem, frame: pd.DataFrame) -> Codes:
     """Return the action that a column or formulas give each row."""
@@ -40,7 +42,7 @@ def baseline_actions(baseline: Any, problem: DecisionProblem, frame: pd.DataFram
             "{action: formula}, a policy or a fitted model."
         )
     if (name := baseline_column(baseline, frame)) is not None:
-        _check_known_in_time([str(name)], problem)
+        _check_known_in_time([name], problem)
         return _recorded(frame[name], problem)
     if baseline in problem.actions and isinstance(baseline, str):
         return np.full(len(frame), problem.actions.index(baseline))
@@ -51,33 +53,30 @@ def model_actions(
     model: Any, problem: DecisionProblem, X: pd.DataFrame, budget: Budget | None = None
 ) -> Codes:
     """Return each row's action by a policy within any budget, or by a model's ``predict``."""
-    policy, labels = getattr(model, "policy_", model), problem.labels
-    if isinstance(policy, Policy):
-        _check_known_in_time([*map(str, reader_of(policy).columns())], problem)
-        decided = (
-            policy.predict(X) if budget is None else policy.decide(X, budget=budget)["decision"]
-        )
-        decisions = pd.Series(np.asarray(decided), X.index)
+    if isinstance(model, Policy):
+        _check_known_in_time(reader_of(model).columns(), problem)
+        decided = model.predict(X) if budget is None else model.decide(X, budget=budget)["decision"]
     else:
         if not problem.actions:
             check_suits_outcome(model, numeric=True)
         names = input_columns(model, X)
         if feature_names(model) is None:
             names = [name for name in names if name not in problem.unknown_columns]
-        _check_known_in_time([*map(str, names)], problem)
+        _check_known_in_time(names, problem)
         inputs = features_as_fitted(model, names, X).transform(X)
         with explaining_failure(model, names):
-            decisions = pd.Series(np.ravel(for_frames(model).predict(inputs)), X.index)
-    check_no_missing(decisions.rename("baseline"), "Leave out the rows that it does not decide.")
+            decided = for_frames(model).predict(inputs)
+    decisions = pd.Series(np.ravel(decided), X.index, name="baseline")
+    check_no_missing(decisions, "Leave out the rows that it does not decide.")
     if not problem.actions:
-        return _possible(amounts(decisions.rename("baseline")), problem, X)
-    found = decisions.unique().tolist()
+        return _possible(amounts(decisions), problem, X)
+    found, labels = decisions.unique().tolist(), problem.labels
     if all(one in problem.actions for one in found):
         return encode(decisions, problem.actions, "`baseline`")
     # Of two actions, the second is for the positive label, whatever either side calls them.
-    if isinstance(policy, Policy) and policy.problem.shape == (2, 2):
-        theirs = encode(decisions, policy.problem.actions, "`baseline`")
-        decisions = pd.Series(policy.problem.labels.decode(theirs))
+    if isinstance(model, Policy) and model.problem.shape == (2, 2):
+        theirs = encode(decisions, model.problem.actions, "`baseline`")
+        decisions = pd.Series(model.problem.labels.decode(theirs))
     if problem.shape == (2, 2):
         if ((outcomes := labels.recognize(decisions)) >= 0).all():
             return outcomes
@@ -117,7 +116,7 @@ def _numbers(baseline: Any, problem: DecisionProblem, frame: pd.DataFrame) -> Fl
             "formula for the quantity, a policy or a fitted model."
         )
     if (name := baseline_column(baseline, frame)) is not None:
-        _check_known_in_time([str(name)], problem)
+        _check_known_in_time([name], problem)
         return amounts(frame[name], "Fill in today's decision, or leave those rows out.")
     formula = Formula(str(baseline))
     _check_known_in_time(formula.columns, problem)
@@ -131,7 +130,7 @@ def _numbers(baseline: Any, problem: DecisionProblem, frame: pd.DataFrame) -> Fl
 def _possible(numbers: Floats, problem: DecisionProblem, frame: pd.DataFrame) -> Floats:
     """Return a baseline's quantities, unless many are below zero where none can be."""
     formulas = problem.quantities
-    if formulas and ((numbers < 0) & (formulas.range(frame).low >= 0)).mean() > MANY_ROWS:
+    if formulas and np.mean((numbers < 0) & (formulas.range(frame).low >= 0)) > MAX_NEGATIVE_SHARE:
         raise InputError(
             f"`baseline` gives a quantity below zero in {name_rows(frame.index, numbers < 0)}. "
             "Correct it, or write max(..., 0) around its formula."
@@ -186,19 +185,17 @@ def _holds(text: str, problem: DecisionProblem, frame: pd.DataFrame) -> Flags:
     return formula.is_true(frame)
 
 
-def _check_known_in_time(read: list[str], problem: DecisionProblem) -> None:
-    for name in problem.task.hidden_columns:
-        if name_key(name) in map(name_key, read):
-            raise InputError(
-                f"`baseline` reads {name!r}, which is about the action that a row got. The report "
-                "already shows what those actions earned. Give a rule of the row's other columns."
-            )
-    if post_outcome := [
-        name for name in problem.known_after if name_key(name) in map(name_key, read)
-    ]:
+def _check_known_in_time(read: Iterable[Name], problem: DecisionProblem) -> None:
+    keys = {*map(name_key, read)}
+    if hidden := [name for name in problem.task.hidden_columns if name_key(name) in keys]:
         raise InputError(
-            f"`baseline` reads {post_outcome[0]!r}, which is in `known_after`, so it cannot "
-            "decide new rows. Decide by what is known at the time."
+            f"`baseline` reads {hidden[0]!r}, which is about the action that a row got. The report "
+            "already shows what those actions earned. Give a rule of the row's other columns."
+        )
+    if later := [name for name in problem.known_after if name_key(name) in keys]:
+        raise InputError(
+            f"`baseline` reads {later[0]!r}, which is in `known_after`, so it cannot decide new "
+            "rows. Decide by what is known at the time."
         )
 
 

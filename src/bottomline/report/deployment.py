@@ -92,9 +92,8 @@ class Deployment:
     def explored(self, ledger: PredictionLedger, actions: Codes) -> Codes:
         """Return the decisions with the random ones among them. Every policy gets the same draw."""
         problem, dataset = ledger.problem, ledger.dataset
-        if not (
-            exploration := Exploration.of(self.explore, 0, str, problem.objective, self.budget)
-        ):
+        exploration = Exploration.of(self.explore, 0, str, problem.objective, self.budget)
+        if not exploration:
             return actions
         units = units_of(dataset.frame, dataset.roles.group, np.argsort(ledger.shuffled()))
         return exploration.apply(ledger.prediction, actions, units, len(problem.actions)).actions
@@ -128,10 +127,10 @@ class Deployment:
             fits = self.used(batch, actions) <= totals
             low, high = np.where(fits, middle, low), np.where(fits, high, middle)
             found = actions if fits.all() else found
+        if found is not None:
+            return found
         try:
-            return (
-                decider(rows, self._as_budget(totals / counted.max())) if found is None else found
-            )
+            return decider(rows, self._as_budget(totals / counted.max()))
         except InputError as error:
             raise InputError(
                 f"{error} This budget is for {weights.sum():,.0f} test rows. If a batch has "

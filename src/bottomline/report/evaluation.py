@@ -106,8 +106,8 @@ class Evaluation:
 
     def table(self) -> pd.DataFrame:
         """Return a line for each row, from which the payoff and every baseline can be added up."""
-        problem, dataset = self.problem, self.dataset
-        table = problem.tabulate(self.ledger.prediction, self.actions)
+        problem, dataset, prediction = self.problem, self.dataset, self.ledger.prediction
+        table = pd.DataFrame(problem.outputs(prediction, self.actions), prediction.frame.index)
         table["expected_payoff"] *= dataset.weights
         table["outcome"] = problem.labels.decode(dataset.outcomes)
         if dataset.sample_weight is not None:
@@ -151,14 +151,11 @@ class Evaluation:
     @cached_property
     def metrics(self) -> Figures:
         """The objective's own metrics, and those that are usual for this kind of problem."""
-        problem, accuracies = self.problem, ["accuracy", "balanced_accuracy"]
-        names = [
-            *accuracies,
-            "f1_macro",
-        ] * problem.space.predicts_labels + problem.task.ranking_metrics
+        accuracies, ranking = ["accuracy", "balanced_accuracy"], self.problem.task.ranking_metrics
+        names = [*accuracies, "f1_macro"] * self.problem.space.predicts_labels + ranking
         if self.binary:
-            ranking = [*problem.task.ranking_metrics, "average_precision", "neg_brier_score"]
             names = [*accuracies, "precision", "recall", "f1", *ranking]
+            names += ["average_precision", "neg_brier_score"]
         return metrics_of(self.ledger, self.actions, names)
 
     @cached_property
@@ -210,9 +207,8 @@ class Evaluation:
     @cached_property
     def baseline(self) -> Codes:
         """The decisions that the headline is against: the current ones, or the best constant's."""
-        return (
-            self.ledger.always(self.ledger.best_allowed) if self.current is None else self.current
-        )
+        ledger = self.ledger
+        return ledger.always(ledger.best_allowed) if self.current is None else self.current
 
     @cached_property
     def gains(self) -> Floats:
@@ -239,10 +235,9 @@ class Evaluation:
 
     def _decoded(self, decisions: Strategy) -> NDArray[Any]:
         """Name the decisions. A row that is shared out has its mean quantity, or else no action."""
+        decode = self.problem.space.decode
         if not isinstance(decisions, Mixture):
-            return self.problem.space.decode(decisions)
+            return decode(decisions)
         parts = np.array([actions for _, actions in decisions.parts])
         shared: Any = None if self.problem.actions else averaged(np.asarray, decisions)
-        return np.where(
-            (parts == parts[0]).all(axis=0), self.problem.space.decode(parts[0]), shared
-        )
+        return np.where((parts == parts[0]).all(axis=0), decode(parts[0]), shared)

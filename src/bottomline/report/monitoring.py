@@ -7,7 +7,7 @@ from typing import Any
 from bottomline.errors import listing
 from bottomline.objectives.constraints import KINDS
 from bottomline.report.charts import MAX_SERIES, Axis, Chart, Series
-from bottomline.report.numbers import money, number, percent
+from bottomline.report.numbers import money, number, percent, span
 from bottomline.report.page import render
 from bottomline.report.sections.curves import calibration_chart
 from bottomline.report.summary import Figures, is_loss, policy_name
@@ -52,15 +52,15 @@ def _verdict(summary: Figures) -> str:
 
 
 def _totals(summary: Figures) -> Iterator[str]:
-    total, currency = summary["total"], summary["currency"]
+    total, write = summary["total"], partial(money, currency=summary["currency"])
     known = f"{total['known']:,} decisions with known outcomes"
     if total["payoff"] is None:
         yield f"There are {known}. The objective has no payoffs, so there is no money to add up."
     else:
-        real, expected = (money(total[key], currency) for key in ("payoff", "expected_payoff"))
+        real, expected = write(total["payoff"]), write(total["expected_payoff"])
         if size := total["estimated"]:
-            estimate = money(total["estimated_payoff"], currency)
-            both = money(total["payoff"] + total["estimated_payoff"], currency)
+            estimate = write(total["estimated_payoff"])
+            both = write(total["payoff"] + total["estimated_payoff"])
             yield (
                 f"The {known} have earned a total payoff of {real} so far. For {size:,} of them, "
                 f"{listing(summary['known_after'])} is still empty, and the policy estimates their "
@@ -68,10 +68,9 @@ def _totals(summary: Figures) -> Iterator[str]:
             )
         else:
             yield f"The {known} earned a total payoff of {real}, where {expected} was expected."
-        if bounds := total["difference_interval"]:
-            low, high = (money(one, currency) for one in bounds)
-            difference = money(total["difference"], currency)
-            yield f"The difference is {difference}, with a 95% interval from {low} to {high}."
+        if bounds := span(total["difference_interval"], write):
+            difference = write(total["difference"])
+            yield f"The difference is {difference}, with a 95% interval from {bounds}."
     unknown, logged = total["unknown"], total["decisions"]
     if unknown:
         yield f"The outcome is still unknown for {unknown:,} of the {logged:,} logged decisions."
@@ -82,7 +81,7 @@ def _totals(summary: Figures) -> Iterator[str]:
 def _effects(summary: Figures) -> Iterator[str]:
     """Say what each policy that explored gained over the first action, and over the best."""
     for policy in (one for one in summary["policies"] if one.get("effect")):
-        found, currency = policy["effect"], summary["currency"]
+        found, write = policy["effect"], partial(money, currency=summary["currency"])
         yield (
             f"Of {found['rows']:,} decisions by policy {policy_name(summary, policy['policy'])}, "
             f"{found['explored']:,} were random. Those show what its other decisions gained."
@@ -93,9 +92,9 @@ def _effects(summary: Figures) -> Iterator[str]:
             result = "There is a clear loss against" if is_loss(one) else result
             words = f"{result} always choosing '{one['action']}'"
             words += " is " if one["gain_is_clear"] else ": the difference is "
-            bounds = " to ".join(money(bound, currency) for bound in one["gain_interval"] or ())
+            bounds = span(one["gain_interval"], write)
             interval = bounds and f", with a 95% interval from {bounds}"
-            yield f"{words}{money(one['gain'], currency)}{interval}."
+            yield f"{words}{write(one['gain'])}{interval}."
         if policy["limits"] and best is not found["over"][0]:
             yield f"The policy's limits may rule out always choosing '{best['action']}'."
     if size := summary["experiment_rows"]:
@@ -187,11 +186,9 @@ def _constraint_name(constraint: Figures) -> str:
         return f"a {measure.words} of {side} {number(constraint['bound'])}"
     bound = f"{side} {100 * constraint['bound']:g}%"
     rows = "flagged rows" if constraint["of"] is None else f"'{constraint['of']}'"
-    return (
-        f"{bound} {rows}"
-        if measure.words == "share"
-        else f"a {measure.words} of {bound} for {rows}"
-    )
+    if measure.words == "share":
+        return f"{bound} {rows}"
+    return f"a {measure.words} of {bound} for {rows}"
 
 
 def _charts(summary: Figures) -> dict[str, Chart]:

@@ -81,12 +81,8 @@ def summarize(
             )
     evaluation = Evaluation.build(policy, dataset, deployment=options.deployment)
     evaluation = replace(evaluation, named=named, training=training, options=options)
-    if hasattr(options.baseline, "predict"):
-        current = _decided_by(_informed(options, X, y), evaluation, given)
-        evaluation = replace(evaluation, current=current)
-    elif options.baseline is not None:
-        current = baseline_actions(options.baseline, policy.problem, named)
-        evaluation = replace(evaluation, current=current)
+    if options.baseline is not None:
+        evaluation = replace(evaluation, current=_current(evaluation, given, X, y))
     figures = _figures(evaluation, overlap)
     data = {"target": to_jsonable(getattr(y, "name", None)), "positive": labels.positive}
     data |= {"source": None, "test_source": None, "filtered_out": filtered_out}
@@ -106,9 +102,8 @@ def _span(dataset: Dataset | None, time: Name | None) -> list[str] | None:
         return None
     times = dataset.frame[time]
     times = times if kind_of(times) == "number" else without_placeholders(as_moments(times))
-    return [
-        str(one).removesuffix(" 00:00:00").removesuffix(".0") for one in (times.min(), times.max())
-    ]
+    ends = times.min(), times.max()
+    return [str(one).removesuffix(" 00:00:00").removesuffix(".0") for one in ends]
 
 
 def _as_assigned(policy: Policy, frame: pd.DataFrame, options: EvaluationOptions) -> Policy:
@@ -125,24 +120,25 @@ def _as_assigned(policy: Policy, frame: pd.DataFrame, options: EvaluationOptions
     return replace(policy, problem=replace(problem, assignment=assignment))
 
 
-def _informed(options: EvaluationOptions, X: Any, y: Any) -> Any:
-    """Return the baseline with the history and the test rows, if it is a policy that reads them."""
-    baseline = options.baseline
+def _current(evaluation: Evaluation, given: pd.DataFrame, X: Any, y: Any) -> Codes:
+    """Return the baseline's decisions for the ``given`` rows, which are those of X that count.
+
+    A policy runs as the evaluated one does, and sees the history and the test rows if it reads any.
+    """
+    baseline, history = evaluation.options.baseline, evaluation.options.history
+    if not hasattr(baseline, "predict"):
+        return baseline_actions(baseline, evaluation.problem, evaluation.named)
     if isinstance(baseline, BayesSearchCV):
-        baseline = policy_of(baseline, options.history)
-    elif isinstance(baseline, Policy) and options.history is not None:
-        baseline = baseline.with_history(*as_pair(options.history))
-    has_history = isinstance(baseline, Policy) and reader_of(baseline).past
-    return baseline.with_history(X, y) if has_history else baseline
-
-
-def _decided_by(model: Any, evaluation: Evaluation, X: pd.DataFrame) -> Codes:
-    """Return another model's decisions. If it is a policy, it runs as the evaluated one does."""
-    ledger, deployment = evaluation.ledger, evaluation.deployment
-    if not isinstance(getattr(model, "policy_", model), Policy):
-        return model_actions(model, ledger.problem, X)
-    return deployment.run(
-        ledger, lambda rows, budget: model_actions(model, ledger.problem, X.iloc[rows], budget)
+        baseline = policy_of(baseline, history)
+    elif isinstance(baseline, Policy) and history is not None:
+        baseline = baseline.with_history(*as_pair(history))
+    if isinstance(baseline, Policy) and reader_of(baseline).past:
+        baseline = baseline.with_history(X, y)
+    model, ledger = getattr(baseline, "policy_", baseline), evaluation.ledger
+    if not isinstance(model, Policy):
+        return model_actions(model, ledger.problem, given)
+    return evaluation.deployment.run(
+        ledger, lambda rows, budget: model_actions(model, ledger.problem, given.iloc[rows], budget)
     )
 
 
@@ -217,11 +213,8 @@ def _origins(model: Any, history: Any) -> tuple[Policy, Dataset | None, dict[str
         run = model.metadata.run
         search = run and run.search and dict(run.search)
         made = {"alternatives": search.pop("alternatives", None) if search else None}
-        return (
-            model if history is None else model.with_history(*as_pair(history)),
-            None,
-            made | {"search": search, "configuration": run and run.configuration},
-        )
+        made |= {"search": search, "configuration": run and run.configuration}
+        return model if history is None else model.with_history(*as_pair(history)), None, made
     if isinstance(model, str | PathLike):
         raise InputError(
             f"`model` is the text {str(model)!r}. Open a saved policy with load_policy."
@@ -237,11 +230,8 @@ def _origins(model: Any, history: Any) -> tuple[Policy, Dataset | None, dict[str
         arguments["cv"] = f"{model.n_splits_} given splits"
     given = {name: value for name, value in arguments.items() if name not in ("trials", "verbose")}
     made = {"alternatives": None, "search": summarize_trials(model.cv_results_, model.estimator)}
-    return (
-        policy_of(model, history),
-        training_rows_of(model),
-        made | {"configuration": to_jsonable(given)},
-    )
+    made |= {"configuration": to_jsonable(given)}
+    return policy_of(model, history), training_rows_of(model), made
 
 
 def _within_filter(policy: Policy, dataset: Dataset) -> tuple[Positions, dict[str, Any] | None]:

@@ -91,13 +91,11 @@ class SummaryView(dict[str, Any]):
         if self.only_flags:
             return ActionWords("do not flag", "not flagging", "flagging no rows", "not flagged")
         if self._predicts:
-            name = self.outcome(action)
-            doing = f"predicting {name}"
-            return ActionWords(
-                f"predict {name}", f"{doing} for", f"always {doing}", f"classed as {name}"
-            )
-        doing = f"choosing '{action}'"
-        return ActionWords(str(action), f"{doing} for", f"always {doing}", f"given '{action}'")
+            label = self.outcome(action)
+            name, doing, done = f"predict {label}", f"predicting {label}", f"classed as {label}"
+        else:
+            name, doing, done = str(action), f"choosing '{action}'", f"given '{action}'"
+        return ActionWords(name, f"{doing} for", f"always {doing}", done)
 
     def baseline(self, key: str | None = None) -> str:
         """Name the baseline that has this key, or else the one that the headline is against."""

@@ -23,9 +23,9 @@ def strategy_figures(evaluation: Evaluation, actions: Strategy) -> Figures:
     probability = ledger.prediction.probability
     # Only the policy has probabilities, which some scores read.
     scored = actions is evaluation.actions or not reads_probabilities(problem.objective)
-    flagged = (
-        averaged(lambda one: evaluation.count(one != 0), actions) if evaluation.binary else None
-    )
+    flagged = None
+    if evaluation.binary:
+        flagged = averaged(lambda one: evaluation.count(one != 0), actions)
     return {
         "flagged": flagged,
         "flagged_share": None if flagged is None else flagged / evaluation.count(True),
@@ -46,20 +46,16 @@ def _baselines(evaluation: Evaluation) -> Figures:
 
 def _decisions(evaluation: Evaluation) -> Iterator[tuple[str, Strategy]]:
     """Yield each baseline's key in the summary, with its decisions."""
-    ledger, problem = evaluation.ledger, evaluation.problem
+    ledger, problem, objective = evaluation.ledger, evaluation.problem, evaluation.problem.objective
     if evaluation.current is not None:
         yield "today", evaluation.current
-    is_scored = (
-        isinstance(problem.objective, MetricObjective) or problem.objective.score_needs_proba
-    )
+    is_scored = isinstance(objective, MetricObjective) or objective.score_needs_proba
     if is_scored and problem.actions:
         return
-    for key, actions in {
-        "forecast": evaluation.by_forecast,
-        "no_model": evaluation.no_model.best if evaluation.no_model else None,
-    }.items():
-        if actions is not None:
-            yield key, actions
+    if evaluation.by_forecast is not None:
+        yield "forecast", evaluation.by_forecast
+    if evaluation.no_model:
+        yield "no_model", evaluation.no_model.best
     for constant in ledger.constants:
         yield f"always_{problem.space.name_of(constant)}", ledger.always(constant)
     if problem.space.predicts_labels:
@@ -101,9 +97,8 @@ def _render_rules(summary: SummaryView) -> Iterator[Block]:
     lines = []
     for one in summary.test["rules"]:
         at = "" if one["threshold"] is None else f", set at {number(one['threshold'])}"
-        lines.append(
-            one | {"name": capitalized(RULES[one["rule"]]) + at + " (in use)" * one["chosen"]}
-        )
+        name = capitalized(RULES[one["rule"]]) + at + " (in use)" * one["chosen"]
+        lines.append(one | {"name": name})
     if not summary.objective["has_rule"]:
         absent = "This objective does not define one."
         lines.append({"name": stacked(capitalized(RULES["objective"]), absent)})

@@ -57,12 +57,9 @@ def cautions(summary: SummaryView) -> Iterator[str]:
             f"The figures do not apply {listing(conditions['not_applied'])} of `scoring.filter`, "
             "as the test rows lack its columns or none of them meets it."
         )
-    budget = summary.test.get("budget")
-    if (
-        budget
-        and summary.test["baselines"].get("today")
-        and any(one["today"] > one["total"] * (1 + 1e-9) for one in budget["totals"])
-    ):
+    budget = summary.test.get("budget") or {}
+    compared = budget["totals"] if budget and summary.test["baselines"].get("today") else []
+    if any(one["today"] > one["total"] * (1 + 1e-9) for one in compared):
         used = _amounts(summary, budget, "today")
         yield f"The policy has to keep to the budget, but the current rule uses {used} in a batch."
 

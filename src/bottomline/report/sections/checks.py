@@ -186,10 +186,9 @@ def _leaks(summary: SummaryView) -> Iterator[Finding]:
         found += "decision, the policy cannot earn these figures, so list it in `ignore`."
         yield Finding("Leaks", found, caution=True)
     elif leaks is not None:
-        others = (
-            f", other than {listing(exempt)}, which is listed in `confirmed`," if exempt else ""
-        )
-        yield Finding("Leaks", f"No column{others} gives the outcome away on its own.")
+        others = f", other than {listing(exempt)}, which is listed in `confirmed`,"
+        found = f"No column{others if exempt else ''} gives the outcome away on its own."
+        yield Finding("Leaks", found)
 
 
 def _left_out(summary: SummaryView) -> Iterator[Finding]:
@@ -247,9 +246,8 @@ def _rates(summary: SummaryView) -> Iterator[Finding]:
         if shifted or one == rarest:
             found = f"The rate of {summary.outcome(one['outcome'])} is {percent(now)} in the test "
             found += f"rows, and the policy predicted {percent(foreseen)}."
-            found += (
-                "" if then is None else f" It was {percent(then)} in the {summary.fitted_rows}."
-            )
+            if then is not None:
+                found += f" It was {percent(then)} in the {summary.fitted_rows}."
             yield Finding("Outcome rate", found, shifted)
 
 

@@ -57,9 +57,8 @@ def _curves(probability: Floats, happened: Flags, weights: Floats) -> Figures:
     rows, hits = np.bincount(group, weights)[::-1], np.bincount(group, weights * happened)[::-1]
     recall, alarms = hits.cumsum() / hits.sum(), (rows - hits).cumsum() / (rows - hits).sum()
     # Even steps along the ROC curve, which are fine where the first positives are found.
-    kept = np.unique(
-        np.searchsorted(recall + alarms, np.linspace(0, 2, POINTS)[1:]).clip(0, len(rows) - 1)
-    )
+    steps = np.searchsorted(recall + alarms, np.linspace(0, 2, POINTS)[1:])
+    kept = np.unique(steps.clip(0, len(rows) - 1))
     return {
         "calibration": calibration_curve(probability, happened, weights),
         "recall": recall[kept].tolist(),
@@ -102,18 +101,12 @@ def _render(summary: SummaryView) -> Iterator[Block]:
     alarms, recall, precision = (
         Axis(title, "share", [0, 1]) for title in ("False positive rate", "Recall", "Precision")
     )
-    roc = [
-        *lines("false_positive_rate", "recall", 0),
-        Series("Random guessing", [0, 1], [0, 1], "guide"),
-    ]
+    guessing = Series("Random guessing", [0, 1], [0, 1], "guide")
+    roc, precise = lines("false_positive_rate", "recall", 0), lines("recall", "precision")
     charts = {
-        "calibration": calibration_chart(
-            [(name, one["calibration"]) for name, one in curves.items()]
-        ),
-        "roc": Chart("ROC curve", alarms, recall, roc),
-        "precision_recall": Chart(
-            "Precision and recall", recall, precision, lines("recall", "precision")
-        ),
+        "calibration": calibration_chart([(n, one["calibration"]) for n, one in curves.items()]),
+        "roc": Chart("ROC curve", alarms, recall, [*roc, guessing]),
+        "precision_recall": Chart("Precision and recall", recall, precision, precise),
     }
     yield Charts(charts, side_by_side=True)
     remark = None

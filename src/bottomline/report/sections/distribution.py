@@ -38,15 +38,13 @@ def _figures(evaluation: Evaluation) -> Figures | None:
 
     rates, errors = evaluation.policy.metadata.training.base_rates, outcomes - distribution.mean
     bounds = evaluation.ledger.clusters.interval(errors * weights)[1:]
+    below = _are_below(distribution, outcomes)
     return {
         "mean_outcome": mean(outcomes),
         "mean_forecast": mean(distribution.mean),
         "training_mean": float(np.mean(rates)),
         "mean_error_interval": [finite(bound / weights.sum()) for bound in bounds],
-        "quantiles": {
-            "level": [*LEVELS],
-            "observed": [*map(mean, _are_below(distribution, outcomes))],
-        },
+        "quantiles": {"level": [*LEVELS], "observed": [*map(mean, below)]},
         "intervals": [*map(interval, COVERAGES)],
     }
 
@@ -86,10 +84,9 @@ def findings(summary: SummaryView) -> Iterator[Finding]:
 
 def _render(summary: SummaryView) -> Iterator[Block]:
     found = summary.test["distribution"]
+    quantiles = found["quantiles"]
     drawn = [
-        Series(
-            "This policy", found["quantiles"]["level"], found["quantiles"]["observed"], "joined"
-        ),
+        Series("This policy", quantiles["level"], quantiles["observed"], "joined"),
         Series("Perfect calibration", [0, 1], [0, 1], "guide"),
     ]
     x = Axis("Level of the quantile", "share", [0, 1])

@@ -12,10 +12,12 @@ from bottomline.ledger.intervals import CONFIDENCE
 from bottomline.models.covariates import Covariates
 from bottomline.models.doubly_robust import effects_of, observed
 from bottomline.models.learners.effects import EffectLearner
+from bottomline.objectives.payoffs import select_action
 from bottomline.policy.ledger import ExperimentLedger
 from bottomline.report.blocks import Block, Charts, Column, heading, note, stacked, table
 from bottomline.report.charts import Axis, Chart, Series, band
 from bottomline.report.evaluation import Evaluation
+from bottomline.report.groups import mean
 from bottomline.report.numbers import count, number, percent, rows, span
 from bottomline.report.section import Finding, Section
 from bottomline.report.sections.breakdown import shown_actions
@@ -43,9 +45,9 @@ DESIGNS = {
 
 def _figures(evaluation: Evaluation) -> Figures | None:
     """Return what only an experiment has."""
-    if not isinstance(ledger := evaluation.ledger, ExperimentLedger):
+    ledger, assignment = evaluation.ledger, evaluation.problem.assignment
+    if not (assignment and isinstance(ledger, ExperimentLedger)):
         return None
-    assert ledger.problem.assignment is not None
     treatment, weights = ledger.dataset.treatment, ledger.dataset.weights
     predicted, measured = _effects(ledger)
     gains = evaluation.payoffs - ledger.observed
@@ -65,15 +67,13 @@ def _figures(evaluation: Evaluation) -> Figures | None:
         ]
         arms.append(arm)
     return {
-        "treatment": ledger.problem.assignment.column,
+        "treatment": assignment.column,
         "design": treatment.design,
         "arms": arms,
         "balance": _balance(evaluation),
         "as_assigned": {"payoff": float(ledger.observed.sum()), "gain": float(gains.sum())}
         | {"gain_interval": interval_of(*ledger.clusters.interval(gains)[1:])},
-        "rows_needed": _rows_needed(
-            ledger, evaluation.actions, evaluation.baseline.astype(np.intp)
-        ),
+        "rows_needed": _rows_needed(ledger, evaluation.actions, evaluation.baseline),
     }
 
 
@@ -102,15 +102,8 @@ def _deciles(predicted: Floats, weights: Floats) -> list[Flags]:
 
 
 def _mean(ledger: ExperimentLedger, values: Floats, rows: Flags) -> Figures | None:
-    weights = ledger.dataset.weights[rows]
-    if not (total := weights.sum()):
-        return None
-    weighted = weights * values[rows]
-    bounds = ledger.clusters.take(np.flatnonzero(rows)).interval(weighted)[1:]
-    return {
-        "measured": float(weighted.sum() / total),
-        "interval": interval_of(*np.divide(bounds, total)),
-    }
+    found = mean(ledger.dataset.weights * values, rows, ledger.clusters)
+    return found and {"measured": found["value"], "interval": found["interval"]}
 
 
 def _balance(evaluation: Evaluation) -> list[Figures]:
@@ -133,10 +126,8 @@ def _balance(evaluation: Evaluation) -> list[Figures]:
             terms = (values[:, None] == levels) * 1.0
         else:
             missing = np.isnan(values)
-            filled = np.where(
-                missing, np.median(values[~missing]) if (~missing).any() else 0, values
-            )
-            terms = np.column_stack([filled, missing])
+            usual = 0 if missing.all() else np.median(values[~missing])
+            terms = np.column_stack([np.where(missing, usual, values), missing])
         terms = terms / np.where(spread := terms.std(axis=0), spread, np.inf)
         own = [_largest_difference(terms, one, treatment.possible) for one in by_weighting]
         found[name] = np.maximum(found.get(name, 0.0), own)
@@ -159,7 +150,7 @@ def _rows_needed(ledger: ExperimentLedger, ours: Codes, theirs: Codes) -> int | 
 
     The measured gain is mostly luck where it is unproven, and so is no guide to that.
     """
-    counts = ledger.measured(ours)[np.arange(len(ours)), theirs] * ledger.dataset.weights
+    counts = select_action(ledger.measured(ours), theirs) * ledger.dataset.weights
     expected = counts @ (ledger.prediction.expected(ours) - ledger.prediction.expected(theirs))
     error = ledger.compare(ours, theirs).standard_error
     if not (expected > 0 and np.isfinite(error)):
@@ -241,11 +232,9 @@ def _render(summary: SummaryView) -> Iterator[Block]:
     interval = span(assigned["gain_interval"], summary.money)
 
     def effect(one: Figures | None) -> str:
-        return (
-            stacked(measure.write(one["measured"]), span(one["interval"], measure.write))
-            if one
-            else ""
-        )
+        if not one:
+            return ""
+        return stacked(measure.write(one["measured"]), span(one["interval"], measure.write))
 
     yield (
         f"The column {found['treatment']} holds the action that each row got. "
@@ -302,11 +291,9 @@ def _chart(arm: Figures, measure: _Measure) -> Chart:
     )
     drawn = [Series("Each tenth of the rows", x, measured, "joined")]
     drawn += [Series("As predicted", x, x, "guide"), *band(x, intervals)]
-    axes = (
-        Axis("Predicted effect", measure.unit),
-        Axis(f"Measured effect on {measure.name}", measure.unit),
-    )
-    return Chart(f"The effect of '{arm['action']}'", *axes, drawn)
+    across = Axis("Predicted effect", measure.unit)
+    up = Axis(f"Measured effect on {measure.name}", measure.unit)
+    return Chart(f"The effect of '{arm['action']}'", across, up, drawn)
 
 
 SECTION = Section("experiment", _figures, _render)

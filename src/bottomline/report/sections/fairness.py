@@ -59,15 +59,19 @@ def _figures(evaluation: Evaluation) -> Figures | None:
     problem, favorable = evaluation.problem, evaluation.options.favorable
     wanted, frame = favorable_actions(favorable, problem), evaluation.ledger.prediction.frame
     read = columns_explained(evaluation.policy.predictor.features, problem, frame)
-    sides = [one for one in (evaluation.actions, evaluation.current) if one is not None]
-    favoured = [wanted[one.astype(np.intp)] for one in sides if len(wanted)]
+    sides = {"policy": evaluation.actions, "today": evaluation.current}
+    favoured = {
+        side: wanted[actions.astype(np.intp)]
+        for side, actions in sides.items()
+        if actions is not None and len(wanted)
+    }
     columns = []
-    for name, groups in groups_of(evaluation.named, protected, favoured).items():
+    for name, groups in groups_of(evaluation.named, protected, [*favoured.values()]).items():
         others = frame[[one for one in read if one != name]]
         found = {
             "column": str(name),
             "is_read": name in [*reader_of(evaluation.policy).columns(), *read],
-            "groups": _groups(evaluation, groups, wanted),
+            "groups": _groups(evaluation, groups, favoured),
             "proxies": proxies_of(groups, others, evaluation.dataset.weights),
         }
         columns.append(found | {"is_measured": _lowest([found], "policy") is not None})
@@ -80,14 +84,10 @@ def _figures(evaluation: Evaluation) -> Figures | None:
     }
 
 
-def _groups(evaluation: Evaluation, groups: Bins, wanted: Flags) -> list[Figures]:
+def _groups(evaluation: Evaluation, groups: Bins, favoured: Mapping[str, Flags]) -> list[Figures]:
     clusters = evaluation.ledger.clusters
     sides = {"policy": evaluation.actions, "today": evaluation.current}
-    ratios = {
-        side: impact_ratios(wanted[actions.astype(np.intp)], groups, clusters)
-        for side, actions in sides.items()
-        if actions is not None and len(wanted)
-    }
+    ratios = {side: impact_ratios(marks, groups, clusters) for side, marks in favoured.items()}
     large, found = large_groups(groups, clusters), []
     for place, name in enumerate(groups.names):
         if not clusters.weights[own := groups.codes == place].any():
@@ -132,10 +132,8 @@ def _calibration(evaluation: Evaluation, rows: Flags) -> Figures:
     else:
         predicted = 1 - prediction.probability[rows, 0]
         observed = share(dataset.outcomes != 0, rows, clusters)
-    return {
-        "predicted": float(np.average(predicted, weights=dataset.weights[rows])),
-        "observed": observed,
-    }
+    weights = dataset.weights[rows]
+    return {"predicted": float(np.average(predicted, weights=weights)), "observed": observed}
 
 
 def _lowest(columns: Sequence[Figures], side: str) -> Figures | None:
@@ -198,7 +196,7 @@ def _favoured(summary: SummaryView) -> str:
     actions = summary.test["fairness"]["favorable"]
     words = " or ".join(summary.action(one).done for one in actions)
     if summary.only_flags:
-        words += f" as {summary.outcome(summary.data['positive'])}"
+        words += f" as {summary.positive}"
     return words
 
 
@@ -270,11 +268,9 @@ def _name(group: Figures) -> Markup:
 
 def _with_interval(write: Callable[[Any], str], bound: Any = None) -> Callable[[Estimate], str]:
     def cell(one: Estimate) -> str:
-        return (
-            stacked(write(one["value"]), span(one["interval"], bound or write))
-            if one
-            else NOT_APPLICABLE
-        )
+        if not one:
+            return NOT_APPLICABLE
+        return stacked(write(one["value"]), span(one["interval"], bound or write))
 
     return cell
 

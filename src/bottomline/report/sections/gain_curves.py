@@ -53,15 +53,13 @@ def _gain_curve(evaluation: Evaluation) -> Figures | None:
     kept = np.unique([0, own, *np.searchsorted(shares, wanted).clip(max=len(ends) - 1)])
     place = np.argsort(order)
     intervals = [
-        ledger.clusters.interval(start + extra * (place < end))[1:]
+        interval_of(*ledger.clusters.interval(start + extra * (place < end))[1:])
         for end in (ends[kept] if problem.assignment else ())
     ]
     return {
         "share": shares[kept].tolist(),
         "gain": gains[kept].tolist(),
-        "intervals": [*map(list, intervals)]
-        if intervals and np.isfinite(intervals).all()
-        else None,
+        "intervals": intervals if intervals and all(intervals) else None,
         "policy": {"share": float(shares[own]), "gain": float(evaluation.gains.sum())},
     }
 
@@ -80,11 +78,8 @@ def _spend_curve(evaluation: Evaluation) -> Figures | None:
 
     def point(actions: Codes) -> Figures:
         gain = ledger.compare(actions, evaluation.baseline)
-        return {
-            "spend": float(ledger.spent(actions).sum()),
-            "gain": gain.total,
-            "interval": interval_of(gain.low, gain.high),
-        }
+        spend, interval = float(ledger.spent(actions).sum()), interval_of(gain.low, gain.high)
+        return {"spend": spend, "gain": gain.total, "interval": interval}
 
     points = {price: point(decide(rule.at_spend_price(price))) for price in FIRST_PRICES}
     for _ in range(SPEND_POINTS):
@@ -137,10 +132,8 @@ def _render_spend(summary: SummaryView) -> Iterator[Block]:
         Series("This policy", [own["spend"]], [own["gain"]], "mark"),
         *band(spends, intervals),
     ]
-    title, x = (
-        "Gain as more is spent, best return first",
-        Axis("Total spend on the test rows", "money", [0]),
-    )
+    title = "Gain as more is spent, best return first"
+    x = Axis("Total spend on the test rows", "money", [0])
     yield Charts({"spend": Chart(title, x, summary.gain_axis, drawn)})
     by_action = zip(summary.objective["spend"] or (), summary.policy["actions"], strict=False)
     formulas = Markup(", ").join(code(one) + f" for '{action}'" for one, action in by_action)

@@ -69,16 +69,14 @@ def row_figures(evaluation: Evaluation) -> Figures:
 
 def _over_no_model(evaluation: Evaluation, no_model: NoModel) -> Figures:
     """Return what the model adds, and what can be gained without it."""
-    added = evaluation.gain_over(no_model.best, no_model.allowed)
+    ledger, added = evaluation.ledger, evaluation.gain_over(no_model.best, no_model.allowed)
     if no_model.with_equal_room and (interval := added["gain_interval"]):
         # What a policy earns by exceeding a cap is not proven to come from its model.
-        gains = (
-            evaluation.ledger.compare(evaluation.actions, one) for one in no_model.with_equal_room
-        )
+        gains = (ledger.compare(evaluation.actions, one) for one in no_model.with_equal_room)
         interval[0] = min(interval[0], *(one.low for one in gains))
         added["gain_is_clear"] = interval[0] > 0
-    free = evaluation.ledger.gain(no_model.best, evaluation.baseline)
-    cost = -float(evaluation.ledger.payoffs(evaluation.baseline).sum())
+    free = ledger.gain(no_model.best, evaluation.baseline)
+    cost = -float(ledger.payoffs(evaluation.baseline).sum())
     return added | {
         "gain_without_model": free["gain"],
         "savings_without_model": free["savings"],
@@ -191,10 +189,8 @@ def _money_terms(summary: SummaryView) -> Iterator[str]:
 
 def _row_terms(summary: SummaryView) -> Iterator[str]:
     if summary.only_flags:
-        yield (
-            "To flag a row is to treat it as a case of "
-            f"{summary.outcome(summary.policy['outcomes'][1])}."
-        )
+        flagged = summary.outcome(summary.policy["outcomes"][1])
+        yield f"To flag a row is to treat it as a case of {flagged}."
     elif summary.test["flagged"] is not None:
         first = summary.action(summary.policy["actions"][0]).name
         yield f"A row counts as flagged if it gets any action other than '{first}'."
@@ -211,10 +207,8 @@ def verdict(summary: SummaryView) -> str:
         reason = NOT_NEW[max(NOT_NEW, key=test["repeats_by_reason"].get)]
         return f"No gain is claimed: these rows {reason.format(summary.fitted_rows)}"
     if not summary.is_priced:
-        score = number(new_rows(test)["score"])
-        return (
-            f"The policy scores {score} ({summary.objective['name']}; {summary.better} is better)"
-        )
+        score, name = number(new_rows(test)["score"]), summary.objective["name"]
+        return f"The policy scores {score} ({name}; {summary.better} is better)"
     baseline, gain = summary.baseline_kind, headline_gain(test)
     amount = summary.money(abs(gain["gain"]))
     if is_loss(gain):

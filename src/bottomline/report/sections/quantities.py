@@ -34,19 +34,10 @@ def quantity_figures(evaluation: Evaluation, decisions: Strategy) -> Figures | N
         gaps = outcomes - supply.of(quantities)
         with np.errstate(all="ignore"):
             costs = weights * (exact - payoff(quantity=quantities, outcome=outcomes))
-        counted = (
-            quantities,
-            gaps.clip(0),
-            (-gaps).clip(0),
-            gaps <= 0,
-            (gaps == 0) & (outcomes != 0),
-        )
-        return np.array(
-            [
-                *(weights @ one for one in counted),
-                *(costs[one].sum() for one in (gaps > 0, gaps < 0)),
-            ]
-        )
+        is_equal = (gaps == 0) & (outcomes != 0)
+        counted = quantities, gaps.clip(0), (-gaps).clip(0), gaps <= 0, is_equal
+        totals = [weights @ one for one in counted]
+        return np.array([*totals, costs[gaps > 0].sum(), costs[gaps < 0].sum()])
 
     total, short, over, enough, equal, *costs = averaged(sums, decisions).tolist()
     (shortage, excess), rows = map(finite, costs), float(weights.sum())
@@ -79,11 +70,8 @@ def sentences(summary: SummaryView) -> Iterator[str]:
 def findings(summary: SummaryView) -> Iterator[Finding]:
     """Notice outcomes that stop at the current quantity, as sales do when the stock runs out."""
     today = summary.test["baselines"].get("today", {}).get("quantity")
-    if (
-        today
-        and today["equal_share"] > SOLD_OUT_SHARE
-        and today["service_level"] >= 1 - SOLD_OUT_SHARE / 2
-    ):
+    is_capped = today and today["service_level"] >= 1 - SOLD_OUT_SHARE / 2
+    if is_capped and today["equal_share"] > SOLD_OUT_SHARE:
         found = f"The outcome equals the current rule's quantity on {percent(today['equal_share'])}"
         yield Finding("Sold out", f"{found} of the rows, and is hardly ever more. {SOLD_OUT}", True)
 

@@ -13,7 +13,7 @@ from markupsafe import Markup
 
 from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Codes, Floats, Positions
-from bottomline.objectives.numeric_payoffs import ActionFormulas, QuantityFormulas
+from bottomline.objectives.numeric_payoffs import ActionFormulas, NumericPayoffs
 from bottomline.objectives.payoffs import Payoffs, select_action
 from bottomline.objectives.thresholds import SAME_MONEY
 from bottomline.policy.ledger import ExperimentLedger
@@ -84,7 +84,7 @@ def _baselines(evaluation: Evaluation) -> list[Codes]:
 def _assumptions(evaluation: Evaluation) -> Iterator[Assumption]:
     if isinstance(ledger := evaluation.ledger, ExperimentLedger):
         return _costs_and_worth(ledger, evaluation.actions)
-    if isinstance(payoffs := ledger.problem.payoffs, QuantityFormulas | ActionFormulas):
+    if isinstance(payoffs := ledger.problem.payoffs, NumericPayoffs):
         return _terms(payoffs, ledger.dataset)
     return _cells(evaluation)
 
@@ -109,7 +109,7 @@ def _total_of_action(action: int, rows: Positions, realized: Floats, actions: Co
     return float(realized @ (actions[rows] == action))
 
 
-def _terms(payoffs: QuantityFormulas | ActionFormulas, dataset: Dataset) -> Iterator[Assumption]:
+def _terms(payoffs: NumericPayoffs, dataset: Dataset) -> Iterator[Assumption]:
     """Yield each term of a numeric outcome's formulas. One that actions share moves in all."""
     for name, (formula, alone) in payoffs.by_term().items():
         named = {"action": None, "outcome": None, "term": name, "formula": formula}
