@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import warnings
@@ -29,6 +30,10 @@ os.environ |= {"DO_NOT_TRACK": "1", "MLFLOW_DISABLE_TELEMETRY": "true"}
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or else every full collection walks all that the libraries and the tests define.
 
 
 def make_payments(rows, seed):
@@ -79,10 +84,17 @@ def tune():
 @pytest.fixture
 def cluster():
     """A scheduler with two worker processes. A worker that dies is replaced."""
+    import dask
     from distributed import Client, LocalCluster
+    from distributed.utils import get_mp_context
 
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 60}
+    # Workers are forked from a process that has imported the libraries, as that takes seconds.
+    forking = dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"})
+    preloaded = ["distributed", "bottomline", "lightgbm", "xgboost", "catboost"]
+    get_mp_context().set_forkserver_preload(preloaded)
     with (
+        forking,
         LocalCluster(n_workers=2, threads_per_worker=1, **local) as started,
         Client(started, set_as_default=False) as client,
     ):
