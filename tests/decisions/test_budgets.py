@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bottomline import CostBenefitMatrix, InputError, PayoffTable, SensitivityLowAlert
+from bottomline.objectives.metrics import Metric
 from bottomline.policy.policy import decider_of
 
 CALLS = CostBenefitMatrix(true_positive="value - 10", false_positive=-10)
@@ -16,6 +17,20 @@ X = pd.DataFrame(
 )
 Y = [1, 1, 0, 0, 1, 0]
 THREE = PayoffTable({"skip": {}, "mail": {0: -1, 1: "m"}, "call": {0: -3, 1: "c"}})
+
+
+@pytest.mark.parametrize("limits", [{"min_precision": 0.7}, {"min_recall": 0.99}])
+@pytest.mark.parametrize(("objective", "decision"), [(CALLS, "threshold"), (Metric("f1"), "auto")])
+def test_a_budget_keeps_the_threshold_that_meets_a_limit(objective, decision, limits, policy_for):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"p": rng.random(500), "value": 100})
+    y = 1 * (rng.random(500) < rows["p"])
+    policy = policy_for(objective, rows, y, limits=limits, decision=decision)
+    by_rule = policy.decide(rows)["decision"]
+    assert policy.decide(rows, budget={1: 499})["decision"].equals(by_rule)
+    assert policy.decide(rows, budget={0: 499})["decision"].equals(by_rule)
+    flagged = policy.decide(rows, budget={1: 20}).query("decision == 1")
+    assert {*flagged.index} == {*rows["p"].nlargest(20).index}
 
 
 @pytest.mark.parametrize("decision", ["expected_value", "threshold"])

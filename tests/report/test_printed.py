@@ -256,7 +256,7 @@ def test_a_new_kind_of_constraint_is_worded_by_its_measure(policy_for, monkeypat
     )
     said = repr(evaluate(policy, *drawn(0)))
     assert "that the false positive rate is at most 10% was met" in said
-    assert f"Its shadow price is {policy.rule.shadow_prices[0]:,.2f}." in said
+    assert f"by one row is worth about {policy.rule.shadow_prices[0]:,.2f}." in said
 
 
 def test_a_policy_is_called_by_its_number_and_recorded_by_its_name_too(policy_for):

@@ -13,7 +13,7 @@ from bottomline.decisions.allocation import Allocation, Chosen
 from bottomline.decisions.payoff_checks import check_control
 from bottomline.decisions.predictions.base import Prediction
 from bottomline.decisions.predictions.effects import EffectPrediction
-from bottomline.decisions.rules import ExpectedValueRule, Rule, first_best
+from bottomline.decisions.rules import ExpectedValueRule, Rule, ThresholdRule, first_best
 from bottomline.objectives.base import Objective
 from bottomline.objectives.constraints import Constraint
 from bottomline.objectives.payoffs import SPEND
@@ -45,8 +45,8 @@ class TopRows(NamedTuple):
 class RowAllocation(Allocation[TopRows]):
     """Shares out a number of rows for each of some actions.
 
-    The budget takes the place of a cap on the same action. Other ``limits`` keep their penalties.
-    Of tied rows, the earlier come first.
+    The budget takes the place of a cap on the same action. Other ``limits`` keep their penalties,
+    or the threshold that meets them. Of tied rows, the earlier come first.
     """
 
     def __init__(
@@ -63,6 +63,8 @@ class RowAllocation(Allocation[TopRows]):
         budgeted = np.any([one.covers for one in self._ceilings], axis=0)
         self._scarce, self._penalties, self._caps = budgeted.copy(), [], []
         penalties = rule.penalties if isinstance(rule, ExpectedValueRule) else []
+        others = [one for one in limits if not one.caps_rows]
+        self._keeps_threshold = isinstance(rule, ThresholdRule) and bool(others)
         tied = {one.constraint for one in rule.tie_breaks}
         for place, (limit, penalty) in enumerate(zip(limits, penalties, strict=False)):
             covered = limit.covers(len(names))
@@ -107,6 +109,11 @@ class RowAllocation(Allocation[TopRows]):
     def _gains(self, prediction: Prediction) -> tuple[Codes, Floats]:
         """Return each row's best action that is not scarce, and what each action gains over it."""
         free = np.flatnonzero(~self._scarce)
+        if self._keeps_threshold:  # Every row that the rule picks gains, by more if it is far in.
+            scores = self._rule.scores(self._objective, prediction)
+            is_picked = self._rule.apply(self._objective, prediction)[:, None] == np.arange(2)
+            gains = (1 + (scores - scores[:, free]).clip(0)) * (is_picked & self._scarce)
+            return np.full(len(prediction), free[0]), gains
         if prediction.payoffs is None:
             return np.full(len(prediction), free[0]), prediction.probability * self._scarce
         for penalty in self._penalties:

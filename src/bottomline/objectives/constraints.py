@@ -223,7 +223,7 @@ def _constraint(
             raise InputError(f"`{kind}` is {bound!r}. Give one number above 0, for an average row.")
         return Constraint(kind, float(bound))
     if not (_is_number(bound) and 0 < bound <= 1):
-        is_count = _is_number(bound) and 1 < bound < math.inf
+        is_count = kind == "max_share" and _is_number(bound) and 1 < bound < math.inf
         raise InputError(
             f"`{kind}` is {bound!r}. Give a share above 0 and up to 1: 2% is 0.02."
             + (" To cap the number of rows in a batch, use `budget`." if is_count else "")

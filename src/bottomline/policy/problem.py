@@ -206,16 +206,10 @@ class DecisionProblem:
             return self.task.prediction(predicted, frame, self.payoffs)
         return model.prediction(predicted, frame, matrix)
 
-    def tabulate(
-        self, prediction: Prediction, actions: Codes, interval: float = INTERVAL
-    ) -> pd.DataFrame:
-        """Return each row's prediction, its decision, and that decision's expected payoff."""
-        return pd.DataFrame(self.outputs(prediction, actions, interval), prediction.frame.index)
-
     def outputs(
         self, prediction: Prediction, actions: Codes, interval: float = INTERVAL
     ) -> dict[str, NDArray[Any]]:
-        """Return the columns of ``tabulate``."""
+        """Return each row's prediction, its decision, and that decision's expected payoff."""
         decided = {
             "decision": self.space.decode(actions),
             "expected_payoff": prediction.expected(actions),

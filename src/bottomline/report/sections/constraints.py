@@ -131,15 +131,17 @@ def _cost(summary: SummaryView, constraint: Figures) -> str:
         return ""
     if constraint["unused"] and constraint["shadow_price"] and constraint["kind"] == "max_share":
         unused = rows(round(constraint["unused"]))
+        cause = ", as the policy expected more rows to need it"
+        return f" Capacity for {unused} was left unused{cause * (not summary.test.get('budget'))}."
+    if price == 0 and constraint["shadow_price"]:
+        side = "below" if KINDS[constraint["kind"]].is_cap else "above"
         return (
-            f" Capacity for {unused} was left unused, as the policy expected more rows to need it."
+            f" These rows stayed clearly {side} it, so on them it was stricter than it had to be."
         )
-    if price == 0 and constraint["shadow_price"] and KINDS[constraint["kind"]].resource:
-        return " These rows stayed clearly below it, so on them it was stricter than it had to be."
     if price == 0:
         return " It does not restrict the policy, so relaxing it would earn nothing."
     sums = {"price": price, "unit": 1, "at_bound": price * constraint["bound"]}
-    words = PRICES.get(constraint["kind"], "Its shadow price is {price}.")
+    words = PRICES.get(constraint["kind"], "Relaxing it by one row is worth about {price}.")
     return " " + words.format_map({name: summary.money(one) for name, one in sums.items()})
 
 
