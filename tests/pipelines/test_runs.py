@@ -210,6 +210,7 @@ def test_a_class_of_the_user_s_own_by_dotted_path(project):
         ({"data": {"known_after": "amont"}}, "`data.known_after` needs"),
         ({"data": {"baseline": "amont > 5"}}, "Did you mean 'amount'"),
         ({"search": {"limits": {"max_share": {"review": 0.1}}}}, "no action"),
+        ({"scoring": {"budget": {"review": 5}}}, "The budget names 'review'"),
         ({"scoring": {"pth": "new.csv"}}, "Did you mean 'path'"),
     ],
 )

@@ -241,6 +241,8 @@ def test_no_run_destroys_an_earlier_one_s_policy_or_report_and_scoring_names_its
         assert score(X)[1]["policy"] > kept.name
     score(X, policy=str(kept / "policy"))
     assert project.table("shadow_decisions.csv").equals(first)
+    shadow = json.loads(project.file("shadow_monitoring.json", "mine").read_text())
+    assert shadow["scored_before"] is None  # Monitoring would not confuse it with a live run.
 
 
 def test_scoring_holds_only_a_few_chunks_at_a_time(project, trained, monkeypatch):

@@ -323,13 +323,14 @@ def test_scores_on_another_scale_are_refused():
         policy.decide(X.assign(score=X["score"] / 1000))
 
 
-def test_labels_in_another_order_than_the_rows_are_refused():
+@pytest.mark.parametrize("form", [pd.Series, pd.DataFrame])
+def test_labels_in_another_order_than_the_rows_are_refused(form):
     X, y = (part[100:].sample(frac=1, random_state=0) for part in HELD_OUT[:2])
     with pytest.raises(InputError, match="same index in a different order"):
-        fit_policy("risk", X, y.sort_index(), scoring=COSTS)
+        fit_policy("risk", X, form(y.sort_index()), scoring=COSTS)
     policy = fit_policy("risk", X, y.reset_index(drop=True), scoring=COSTS)
     with pytest.raises(InputError, match="same index in a different order"):
-        evaluate(policy, X, y.sort_index())
+        evaluate(policy, X, form(y.sort_index()))
 
 
 @pytest.mark.parametrize("form", [np.array, list])

@@ -75,7 +75,8 @@ class Dataset:
 
 def check_same_order(frame: pd.DataFrame, y: Any) -> None:
     """Stop if ``y`` has the rows of ``X`` in another order."""
-    if not isinstance(y, pd.Series) or len(y) != len(frame) or y.index.equals(frame.index):
+    is_indexed = isinstance(y, pd.Series | pd.DataFrame) and len(y) == len(frame)
+    if not is_indexed or y.index.equals(frame.index):
         return
     if y.index.is_unique and y.index.isin(frame.index).all():
         raise InputError(

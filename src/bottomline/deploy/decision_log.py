@@ -146,10 +146,11 @@ class DecisionLog:
         files = (one for one in self.folder.children() if not one.name.startswith("."))
         return [LoggedRun(one) for one in files if one.name.endswith(".json")]
 
-    def latest_of(self, digests: Collection[str]) -> str | None:
-        """Return the latest run that scored a table with one of these digests."""
+    def latest_of(self, digests: Collection[str], *, is_live: bool) -> str | None:
+        """Return the latest live run, or other run, that scored a table of these digests."""
         for run in reversed(self.runs() if digests else []):
-            if any(digest in digests for _, digest in run.record["tables"]):
+            is_same = any(digest in digests for _, digest in run.record["tables"])
+            if is_same and run.record["is_live"] == is_live:
                 return run.name
         return None
 

@@ -138,7 +138,7 @@ def computed_columns(policy: Policy, digest: str | None) -> list[str]:
 
 def rerun_from(pipeline: str) -> str:
     """Tell the user to run a pipeline again, and those after it."""
-    return f"Run again from the {pipeline} pipeline on."
+    return f"Run again from the {pipeline} pipeline on, or run all of them with `kedro run`."
 
 
 def as_stored(values: dict[str, Any]) -> dict[str, Any]:

@@ -111,7 +111,8 @@ class ScoringRun:
             scorer = BatchScorer(policy, tables, self.reader.chunks, rows, self.batch, history)
             name = run_name()
             made_from = {"policy": chosen.name, "source": source_name(source), "run": name}
-            made_from["scored_before"] = self.log.latest_of(digests)
+            is_live = bool(version or (chosen.live and not chosen.is_shadow))
+            made_from["scored_before"] = self.log.latest_of(digests, is_live=is_live)
             entry = stack.enter_context(self.log.adding(name, policy)) if self.is_logged else None
             for chunk in scorer.chunks():
                 if entry:
@@ -122,7 +123,7 @@ class ScoringRun:
             figures = made_from | self._of_registry() | scorer.totals.figures()
             if entry:
                 facts = {
-                    "is_live": bool(version or (chosen.live and not chosen.is_shadow)),
+                    "is_live": is_live,
                     "tables": [*zip(map(source_name, tables), digests, strict=True)],
                     "budget": self.batch.budget,
                     "has_training_rows": bool(figures["training_rows"]),

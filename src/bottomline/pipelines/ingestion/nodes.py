@@ -59,6 +59,8 @@ def check_table(parameters: Parameters, table: pd.DataFrame, record: RowRecord) 
     labels, dataset = setup.dataset_of(with_dates(table, record))
     problem, dataset = setup.problem_on(labels, dataset)
     read_directions(setup.monotone, dataset, problem)
+    if parameters.scoring.budget is not None:
+        problem.space.budget(parameters.scoring.budget)
     favorable_actions(fairness.favorable, problem)
     if fairness.min_impact_ratio and not (problem.protected and problem.actions):
         raise InputError(
