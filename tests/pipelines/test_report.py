@@ -74,7 +74,7 @@ def test_kedro_viz_has_a_layer_for_each_dataset_and_previews_tables_and_charts(p
     assert {"repricing", "scoring", "search"} < {one["id"] for one in graph["pipelines"]}
     datasets = {node["name"]: node for node in graph["nodes"] if node["type"] == "data"}
     # An entry would give these a layer too, but ParallelRunner cannot share a listed MemoryDataset.
-    in_memory = {"contenders", "is_refit_wanted", "policy_numbers", "final_policy", "joined_runs"}
+    in_memory = {"contenders", "is_refit_wanted", "policy_numbers", "final_policy"}
     without_layer = {name for name, node in datasets.items() if not node["layer"]}
     assert without_layer == {*in_memory, "mlflow_model"}
     kinds = dict.fromkeys(["table", "test_rows", "trials", "ledger"], "TablePreview")

@@ -323,6 +323,7 @@ def test_scores_on_another_scale_are_refused():
         policy.decide(X.assign(score=X["score"] / 1000))
 
 
+@pytest.mark.filterwarnings("ignore:A column-vector y")
 @pytest.mark.parametrize("form", [pd.Series, pd.DataFrame])
 def test_labels_in_another_order_than_the_rows_are_refused(form):
     X, y = (part[100:].sample(frac=1, random_state=0) for part in HELD_OUT[:2])
