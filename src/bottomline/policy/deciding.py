@@ -16,7 +16,7 @@ from bottomline.decisions.allocation import Allocation, Chosen
 from bottomline.decisions.exploration import Exploration, Explored, units_of
 from bottomline.decisions.predictions.base import Prediction
 from bottomline.decisions.rules import Rule
-from bottomline.objectives.constraints import Budget, Constraint
+from bottomline.objectives.constraints import Budget
 from bottomline.policy.explain.explainer import Explainer
 from bottomline.policy.explain.reasons import Reasons
 from bottomline.policy.explain.reference_rows import ReferenceRow
@@ -69,17 +69,14 @@ class Decider:
         """Return parsed rows, with any features of their history, as the rule sees them."""
         return self.problem.predict(self.predictor, rows)
 
-    def allocation(self, budget: Budget | tuple[Constraint, ...] | None) -> Allocation[Any] | None:
-        """Return what shares out a budget, which is as the user gave it or is checked already."""
+    def allocation(self, budget: Budget | None) -> Allocation[Any] | None:
+        """Check a user's budget, and return what shares it out."""
         if budget is None:
             return None
-        is_checked = isinstance(budget, tuple) and {*map(type, budget)} == {Constraint}
-        checked: Any = budget if is_checked else self.problem.space.budget(budget)
-        return self.problem.space.allocation(checked, self.problem.constraints, self.rule)
+        space = self.problem.space
+        return space.allocation(space.budget(budget), self.problem.constraints, self.rule)
 
-    def actions(
-        self, prediction: Prediction, budget: Budget | tuple[Constraint, ...] | None = None
-    ) -> Codes:
+    def actions(self, prediction: Prediction, budget: Budget | None = None) -> Codes:
         """Return each row's action. Under a ``budget``, these rows are the whole batch."""
         return self.decide(prediction, DecideOptions(self.allocation(budget))).actions
 

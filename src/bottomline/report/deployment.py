@@ -56,7 +56,7 @@ class Deployment:
         if self.budget is None:
             return self
         budget, size = problem.space.budget(self.budget), size or float(dataset.weights.sum())
-        decider_of(policy).allocation(budget)
+        decider_of(policy).allocation(self.budget)  # Stops if the rule cannot keep to it.
         totals = []
         for one in budget:
             of = None if one.action is None else problem.space.name_of(one.action)
