@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from hashlib import sha256
 from itertools import chain
+from numbers import Real
 from typing import Any
 
 import narwhals
@@ -141,6 +142,11 @@ def column(frame: pd.DataFrame, name: Hashable, user: str) -> pd.Series:
 def column_hint(frame: pd.DataFrame, name: Hashable) -> str:
     """Say what to do about a column that the frame lacks."""
     return hint(name, frame.columns.tolist()) if frame.columns.size else "Pass it in X."
+
+
+def is_real(value: Any) -> bool:
+    """Say whether an argument is a number, which True and False are not."""
+    return isinstance(value, Real) and not isinstance(value, bool)
 
 
 def totals_by(codes: Codes, values: Any, size: int = 0) -> Floats:

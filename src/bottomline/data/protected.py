@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Mapping
-from numbers import Real
 from typing import Any
 
 import pandas as pd
 
 from bottomline.data.column_schema import kind_of
-from bottomline.data.frames import Name, as_names, column
+from bottomline.data.frames import Name, as_names, column, is_real
 from bottomline.errors import InputError
 
 # Each column, with the numbers at which its bands start. Without any, the groups are found.
@@ -48,4 +47,4 @@ def check_bands(frame: pd.DataFrame, protected: Protected) -> None:
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+    return is_real(value) and math.isfinite(value)

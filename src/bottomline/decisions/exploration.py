@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ import pandas as pd
 
 from bottomline.data.duplicates import group_digests
 from bottomline.data.files import short_digest
-from bottomline.data.frames import Codes, Flags, Floats, Name
+from bottomline.data.frames import Codes, Flags, Floats, Name, is_real
 from bottomline.data.labels import Label
 from bottomline.data.treatment import PROPENSITY
 from bottomline.decisions.predictions.base import Prediction
@@ -50,7 +50,7 @@ class Exploration:
         ``batch`` identifies the rows. It seeds the draws too, as the same customers would
         otherwise get the same random action month after month.
         """
-        if isinstance(share, bool) or not isinstance(share, Real) or not 0 <= float(share) <= 1:
+        if not is_real(share) or not 0 <= float(share) <= 1:
             raise InputError(f"`explore` is {share!r}. Give a share from 0 to 1: 5% is 0.05.")
         if not share:
             return None

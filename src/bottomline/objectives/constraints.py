@@ -7,13 +7,12 @@ and outcome says which rows count. For spend and quantity, each row adds what it
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any, Literal, Self
 
 import numpy as np
 
 from bottomline.data.dataset import Dataset
-from bottomline.data.frames import Codes, Flags, Floats
+from bottomline.data.frames import Codes, Flags, Floats, is_real
 from bottomline.data.labels import Label, Labels, index_of
 from bottomline.errors import InputError, hint, listing
 from bottomline.objectives.payoffs import QUANTITY, SPEND, Payoffs
@@ -93,7 +92,7 @@ class Constraint:
     @classmethod
     def budget_of(cls, resource: str, total: Any) -> Self:
         """Return the budget of a batch's total spend or quantity."""
-        if not (_is_number(total) and 0 <= total < math.inf):
+        if not (is_real(total) and 0 <= total < math.inf):
             raise InputError(f"The budget is {total!r}. Give a number, 0 or more.")
         return cls(f"max_mean_{resource}", float(total), scope="batch")
 
@@ -219,11 +218,11 @@ def _constraint(
     if kind not in suitable:
         raise InputError(f"`{kind}` does not apply to this objective. Use {listing(suitable)}.")
     if KINDS[kind].resource:
-        if name is not None or not (_is_number(bound) and 0 < bound < math.inf):
+        if name is not None or not (is_real(bound) and 0 < bound < math.inf):
             raise InputError(f"`{kind}` is {bound!r}. Give one number above 0, for an average row.")
         return Constraint(kind, float(bound))
-    if not (_is_number(bound) and 0 < bound <= 1):
-        is_count = kind == "max_share" and _is_number(bound) and 1 < bound < math.inf
+    if not (is_real(bound) and 0 < bound <= 1):
+        is_count = kind == "max_share" and is_real(bound) and 1 < bound < math.inf
         raise InputError(
             f"`{kind}` is {bound!r}. Give a share above 0 and up to 1: 2% is 0.02."
             + (" To cap the number of rows in a batch, use `budget`." if is_count else "")
@@ -246,10 +245,6 @@ def _applies(measure: Measure, actions: Sequence[Label], labels: Labels) -> bool
     if not actions:
         return bool(measure.resource)
     return bool(labels.classes) if measure.reads_outcome else measure.resource != QUANTITY
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool)
 
 
 def _action_named(name: Any, kind: str, actions: Sequence[Label]) -> int:

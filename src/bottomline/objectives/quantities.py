@@ -3,13 +3,13 @@
 import math
 from abc import abstractmethod
 from dataclasses import dataclass, replace
-from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from bottomline.data.dataset import Dataset
+from bottomline.data.frames import is_real
 from bottomline.data.labels import Label, Labels
 from bottomline.data.numeric_labels import NumericLabels
 from bottomline.errors import InputError, RowError
@@ -32,8 +32,7 @@ class QuantityObjective(NumericObjective):
 
     def __post_init__(self) -> None:
         step = self.step
-        is_number = isinstance(step, Real) and not isinstance(step, bool)
-        if step is not None and not (is_number and 0 < step < math.inf):
+        if step is not None and not (is_real(step) and 0 < step < math.inf):
             raise InputError(
                 f"`step` is {step!r}. Give a number above 0, such as 1 for whole units."
             )

@@ -3,13 +3,12 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from numbers import Real
 from typing import Self
 
 import numpy as np
 
 from bottomline.data.dataset import Dataset
-from bottomline.data.frames import Codes, Floats, Positions
+from bottomline.data.frames import Codes, Floats, Positions, is_real
 from bottomline.decisions.exploration import Exploration, units_of
 from bottomline.decisions.predictions.base import Prediction
 from bottomline.errors import InputError
@@ -50,8 +49,7 @@ class Deployment:
     def checked(self, policy: Policy, dataset: Dataset) -> Self:
         """Read the budget for a policy. Unless a batch has a size, these rows are one batch."""
         problem, size = policy.problem, self.batch_size
-        is_number = isinstance(size, Real) and not isinstance(size, bool)
-        if size is not None and not (is_number and 1 <= size < math.inf):
+        if size is not None and not (is_real(size) and 1 <= size < math.inf):
             raise InputError(f"`batch_size` is {size!r}. Give a number of rows, 1 or more.")
         if self.budget is None:
             return self

@@ -4,7 +4,6 @@ import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from html import escape
-from numbers import Real
 from os import PathLike
 from pathlib import Path
 from typing import Any, NoReturn, cast
@@ -13,7 +12,7 @@ import pandas as pd
 from sklearn.pipeline import Pipeline
 
 from bottomline.data.files import replacing
-from bottomline.data.frames import Name, as_names
+from bottomline.data.frames import Name, as_names, is_real
 from bottomline.errors import InputError, hint
 from bottomline.objectives.constraints import Budget
 from bottomline.policy.policy import Policy
@@ -245,8 +244,7 @@ def evaluate(
         raise InputError(f"`currency` is {currency!r}. Give a symbol or a code, such as 'EUR'.")
     if not isinstance(outcome_names, Mapping | None):
         raise InputError(f"`outcome_names` is {outcome_names!r}. Give a dict: {{1: 'default'}}.")
-    is_number = isinstance(yearly_volume, Real) and not isinstance(yearly_volume, bool)
-    if yearly_volume is not None and not (is_number and 0 < yearly_volume < math.inf):
+    if yearly_volume is not None and not (is_real(yearly_volume) and 0 < yearly_volume < math.inf):
         raise InputError(f"`yearly_volume` is {yearly_volume!r}. Give a positive number of rows.")
     if not isinstance(alternatives, Alternatives | None):
         raise InputError("`alternatives` must be what find_alternatives returned.")
