@@ -19,6 +19,7 @@ from bottomline.decisions.predictions.numeric import NumericPrediction
 from bottomline.decisions.rules import ExpectedValueRule, Rule
 from bottomline.ledger.mixtures import Mixture, Strategy, averaged
 from bottomline.objectives.payoffs import Scorer
+from bottomline.objectives.supply import Supply, supply_of
 from bottomline.policy.ledger import PredictionLedger
 from bottomline.policy.policy import Policy, decided_ledger, decider_of
 from bottomline.policy.problem import DecisionProblem
@@ -27,7 +28,6 @@ from bottomline.report.current_rule import baseline_columns
 from bottomline.report.deployment import BY_RULE, Deployment, deciding
 from bottomline.report.no_model import NoModel, without_model
 from bottomline.report.summary import Figures, interval_of
-from bottomline.report.supply import Supply, supply_of
 
 
 class EvaluationOptions(NamedTuple):
