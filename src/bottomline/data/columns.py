@@ -1,5 +1,6 @@
 """What the user declares of a table's columns. Python's arguments and YAML both become this."""
 
+import math
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from numbers import Integral
@@ -8,7 +9,15 @@ from typing import Any, Self
 import pandas as pd
 
 from bottomline.data.confirmed import Check, Confirmed, read_confirmed, trusted
-from bottomline.data.frames import Floats, Name, amounts, as_names, check_not_rounded, column
+from bottomline.data.frames import (
+    Floats,
+    Name,
+    amounts,
+    as_names,
+    check_not_rounded,
+    column,
+    is_real,
+)
 from bottomline.data.labels import Label
 from bottomline.data.protected import Protected, read_protected
 from bottomline.data.roles import Roles
@@ -20,6 +29,7 @@ from bottomline.errors import InputError
 # Python the target, the weights and the groups are passed beside ``X``.
 ARGUMENTS = ["positive", "id", "time", "entities", "ignore", "known_after", "protected"]
 ARGUMENTS += ["confirmed", "text", "decimal", "day_first", "treatment", "propensity"]
+ARGUMENTS += ["duration", "horizon", "censored"]
 
 
 @dataclass(frozen=True)
@@ -43,6 +53,9 @@ class Columns:
     day_first: bool | None = None
     treatment: Name | None = None
     propensity: Any = None
+    duration: Name | None = None
+    horizon: float | None = None
+    censored: Name | None = None
 
     @classmethod
     def of(cls, **given: Any) -> Self:
@@ -60,9 +73,18 @@ class Columns:
             raise InputError(f"`decimal` is {self.decimal!r}. Give '.' or ','.")
         if self.day_first not in (None, True, False):
             raise InputError(f"`day_first` is {self.day_first!r}. Give True or False.")
-        if not isinstance(self.treatment, str | Integral | None):
-            kind = type(self.treatment).__name__
-            raise InputError(f"`treatment` is a {kind}. Give a column's name.")
+        for role in ("treatment", "duration", "censored"):
+            if not isinstance(given := getattr(self, role), str | Integral | None):
+                raise InputError(f"`{role}` is a {type(given).__name__}. Give a column's name.")
+        if (self.duration is None) != (self.horizon is None):
+            raise InputError(
+                "`duration` and `horizon` go together. Name the column of each row's age, and give "
+                "the age at which its outcome counts."
+            )
+        if self.horizon is not None and not (is_real(self.horizon) and 0 < self.horizon < math.inf):
+            raise InputError(
+                f"`horizon` is {self.horizon!r}. Give a number above 0, in the unit of `duration`."
+            )
 
     @property
     def formats(self) -> dict[str, str | None]:
@@ -85,7 +107,9 @@ class Columns:
     def later(self, names: Iterable[Any] = ()) -> list[Name]:
         """Return the columns that a row lacks when it is decided, with any logged in ``names``."""
         logged = [name for name in names if self.treatment and str(name).startswith(PROPENSITY)]
-        return [*self.known_after, *as_names(self.treatment), *self._propensities, *logged]
+        logged += [name for name in names if name == self.censored]  # It may be a formula instead.
+        named = [*as_names(self.treatment), *as_names(self.duration), *self._propensities]
+        return [*self.known_after, *named, *logged]
 
     def unseen(self, names: Iterable[Any] = ()) -> list[Name]:
         """Return the columns, other than the target, that no model sees. See ``later``."""
@@ -145,7 +169,7 @@ class Columns:
         if odd := [name for name in X.columns if not isinstance(name, str | int)]:
             raise InputError(f"A column is named {odd[0]!r}. Name it with text or a whole number.")
         roles = ("id", "group", "time", "entities", "known_after", "protected", "treatment")
-        named = {role: as_names(getattr(self, role)) for role in roles}
+        named = {role: as_names(getattr(self, role)) for role in (*roles, "duration")}
         named |= {"propensity": (*self._propensities,), "confirmed": (*self.trusted(),)}
         for role in ("weight", "text", "ignore"):
             named[role] = tuple(one for one in as_names(getattr(self, role)) if one != self.target)

@@ -1,5 +1,6 @@
-"""Rows whose outcomes are known."""
+"""Rows with their outcomes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -7,6 +8,8 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.frames import Codes, Flags, Floats, Positions, as_frame, name_rows
+from bottomline.data.labels import are_known
+from bottomline.data.observed import Observed, PossibleOutcomes
 from bottomline.data.roles import Roles
 from bottomline.data.split_keys import SplitKeys
 from bottomline.errors import InputError, RowError
@@ -17,6 +20,10 @@ class Dataset:
     """A table with each row's outcome and weight, and what its columns are for.
 
     Rows match by position. The frame's index only names rows in messages.
+
+    If some outcomes were ``observed`` only in part, ``outcomes`` has a stand-in for each, and the
+    weights include how much a row says of its outcome. Models learn from that like any other table.
+    A ledger's rows have the user's weights instead, and are summed over ``possible`` outcomes.
     """
 
     frame: pd.DataFrame
@@ -26,6 +33,8 @@ class Dataset:
     roles: Roles = field(default_factory=Roles)
     # In an experiment, its ``Treatment``.
     treatment: Any = None
+    observed: Observed | None = None
+    possible: PossibleOutcomes | None = None
 
     @classmethod
     def from_xy(cls, X: Any, outcomes: Codes, sample_weight: Any = None) -> Self:
@@ -60,17 +69,61 @@ class Dataset:
         """Each row's weight, which is 1 unless the user said otherwise."""
         return np.ones(len(self)) if self.sample_weight is None else self.sample_weight
 
+    @property
+    def recorded(self) -> Codes:
+        """The outcomes as far as they were seen, without any stand-in."""
+        return self.outcomes if self.observed is None else self.observed.recorded
+
+    @property
+    def population(self) -> Self:
+        """The rows under the user's weights, however much was seen of their outcomes."""
+        return self if self.observed is None else replace(self, sample_weight=self.observed.weights)
+
+    def complete_rows(self) -> Self:
+        """Return the rows whose outcomes are fully known."""
+        if self.observed is None:
+            return self
+        return replace(self.take(np.flatnonzero(self.observed.complete)), observed=None)
+
+    def with_stand_ins(self) -> Self:
+        """Take any outcomes that are unknown to be hidden, and put a usual one in their place."""
+        if (known := are_known(self.outcomes)).all():
+            return self
+        usual = np.median(self.outcomes[known]) if self.is_numeric and known.any() else 0
+        outcomes = np.where(known, self.outcomes, usual).astype(self.outcomes.dtype)
+        return self.observing(Observed.of(self.outcomes, self.sample_weight), outcomes)
+
+    def observing(self, observed: Observed, outcomes: Codes) -> Self:
+        """Return the rows with these stand-ins, weighted by their evidence."""
+        weights = observed.weights
+        if (observed.evidence != 1).any():
+            weights = observed.evidence * (1.0 if weights is None else weights)
+        return replace(self, outcomes=outcomes, sample_weight=weights, observed=observed)
+
+    def summed(self, figure: Callable[[Self], Any]) -> Any:
+        """Return a figure that is linear in the weights, added up over any possible outcomes."""
+        if self.possible is None:
+            return figure(self)
+        weights, scenarios = self.weights, zip(*self.possible[:2], strict=True)
+        return sum(
+            figure(replace(self, outcomes=values, sample_weight=weights * shares, possible=None))
+            for values, shares in scenarios
+        )
+
     def with_roles(self, roles: Roles, groups: Any = None, gap: Any = None) -> Self:
         """Return the dataset with these column roles, and the times and groups that they give."""
         keys = roles.split_keys(self.frame, self.outcomes, groups, gap)
-        return replace(self, roles=roles, split_keys=keys)
+        return replace(self, roles=replace(roles, gap=keys.gap or roles.gap), split_keys=keys)
 
     def take(self, rows: Positions) -> Self:
         """Return the rows at these positions."""
         weights = None if self.sample_weight is None else self.sample_weight[rows]
         keys, treatment = self.split_keys.take(rows), self.treatment and self.treatment.take(rows)
         frame, outcomes = self.frame.iloc[rows], self.outcomes[rows]
-        return type(self)(frame, outcomes, weights, keys, self.roles, treatment)
+        observed = None if self.observed is None else self.observed.take(rows)
+        possible = None if self.possible is None else self.possible.take(rows)
+        parts = frame, outcomes, weights, keys, self.roles, treatment
+        return type(self)(*parts, observed, possible)
 
 
 def check_same_order(frame: pd.DataFrame, y: Any) -> None:

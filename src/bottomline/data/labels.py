@@ -76,6 +76,20 @@ class Labels:
             )
         return codes
 
+    def encode_known(self, y: Any) -> Codes:
+        """Encode the outcomes that a target has, and leave the empty ones unknown."""
+        values, is_known = known_part(y)
+        codes = self.unknown(len(is_known))
+        if is_known.any():
+            codes[is_known] = self.encode(values)
+        return codes
+
+    def decode_known(self, codes: Codes) -> NDArray[Any]:
+        """Undo ``encode_known``."""
+        if (known := are_known(codes)).all() or codes.dtype.kind == "f":
+            return self.decode(codes)
+        return np.where(known, self.decode(codes).astype(object), np.array(None))
+
     def recognize(self, values: pd.Series) -> Codes:
         """Return each row's place in ``outcomes``, however its label is spelled, or else -1."""
         known, places = Categories(self.outcomes), [*map(str, self.outcomes)]
@@ -168,20 +182,41 @@ def decode(codes: Codes, names: Sequence[Label]) -> NDArray[Any]:
     return np.array(names, dtype=None if alike else object)[codes.astype(np.intp)]
 
 
-def as_target(y: Any) -> pd.Series:
-    """Return a target as a Series that has a value in every row."""
+def as_column(y: Any) -> pd.Series:
+    """Return a target as a Series, which may have empty cells."""
     y = as_series(y)
     if not isinstance(y, pd.Series):
         y = pd.Series(column_or_1d(np.array(y, dtype=object), warn=True)).infer_objects()
     if y.empty:
         raise InputError("There are no rows. Pass at least one.")
-    if (empty := is_missing(y)).any():
-        target = "The target" if y.name is None else f"The target {y.name!r}"
-        raise InputError(
-            f"{target} is empty (NaN) in {name_rows(y.index, empty)}. "
-            "Label those rows or leave them out."
-        )
     return y
+
+
+def as_target(y: Any) -> pd.Series:
+    """Return a target as a Series that has a value in every row."""
+    if (empty := is_missing(y := as_column(y))).any():
+        raise no_outcome_error(y.name, y.index, empty)
+    return y
+
+
+def known_part(y: Any) -> tuple[pd.Series, Flags]:
+    """Return a target without its empty cells, and mark the rows that are left."""
+    if (is_known := ~is_missing(y := as_column(y))).all():
+        return y, is_known
+    values = y[is_known].infer_objects()
+    # An empty cell turns whole numbers into floats.
+    are_whole = values.dtype.kind == "f" and (values.abs() < 2**53).all() and not (values % 1).any()
+    return values.astype(np.int64) if are_whole else values, is_known
+
+
+def no_outcome_error(target: Any, index: pd.Index, empty: Flags) -> InputError:
+    """Return the error for empty outcomes that no setting explains."""
+    named = "The target" if target is None else f"The target {target!r}"
+    return InputError(
+        f"{named} is empty (NaN) in {name_rows(index, empty)}. If an action such as declining hid "
+        "those outcomes, name it in a payoff table's `hides_outcome`. If they are still to come, "
+        "set `duration` and `horizon`, or `gap` and `as_of`. Otherwise fill them in."
+    )
 
 
 def as_labels(y: Any, positive: Label | None = None) -> pd.Series:

@@ -53,6 +53,8 @@ class Roles:
     entities: tuple[Name, ...] = ()
     # The columns that were computed from other rows, and so say nothing of which row this is.
     derived: tuple[Name, ...] = ()
+    # How long an outcome takes to be known, as ``SplitKeys`` holds it.
+    gap: float = 0.0
 
     def __post_init__(self) -> None:
         # JSON gives a stored policy's pairs back as lists.

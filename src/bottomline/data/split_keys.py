@@ -60,6 +60,8 @@ class SplitKeys:
     gap: float = 0.0
     named_groups: Any = None
     links: Positions | None = None
+    # How much each row counts when time is cut into shares. Rows that are still open count less.
+    sizes: Floats | None = None
 
     @classmethod
     def of(
@@ -83,13 +85,15 @@ class SplitKeys:
 
     def take(self, rows: Positions) -> Self:
         """Return the rows at these positions."""
-        parts = {name: getattr(self, name) for name in ("times", "groups", "named_groups", "links")}
+        names = "times", "groups", "named_groups", "links", "sizes"
+        parts = {name: getattr(self, name) for name in names}
         return replace(self, **{name: one[rows] for name, one in parts.items() if one is not None})
 
     def moment_after(self, share: float) -> float:
         """Return the time from which rows are later than about that share of them."""
         assert self.times is not None
-        times, rows = np.unique(self.times, return_counts=True)
+        times, moment = np.unique(self.times, return_inverse=True)
+        rows = np.bincount(moment, self.sizes)
         if len(times) < 2:
             raise InputError("Every row has the same time. Name another column, or none.")
         return float(times[1:][np.abs(rows.cumsum()[:-1] / rows.sum() - share).argmin()])

@@ -44,13 +44,15 @@ class Rule(ABC):
     """A way to decide, with whatever was tuned for it.
 
     ``shadow_prices`` has the payoff of relaxing each constraint by one row, and ``shares`` has
-    each action's share of the rows, out of fold.
+    each action's share of the rows, out of fold. Exploring goes by the ``nearness`` to the boundary
+    that the rows had there, on average, if their actions hid their outcomes.
     """
 
     name: ClassVar[RuleName]
     shadow_prices: list[float | None] = field(default_factory=list, kw_only=True)
     shares: list[float] = field(default_factory=list, kw_only=True)
     tie_breaks: list[TieBreak] = field(default_factory=list, kw_only=True)
+    nearness: float = field(default=1.0, kw_only=True)
 
     def __str__(self) -> str:
         threshold = self.to_dict()["threshold"]
@@ -94,13 +96,15 @@ class Rule(ABC):
             {"constraint": place, "rule": rule.to_dict(), "columns": columns, "share": share}
             for place, rule, columns, share in self.tie_breaks
         ]
-        return {"name": self.name, **tuned, "shares": self.shares, "tie_breaks": ties}
+        found = {"shares": self.shares, "tie_breaks": ties, "nearness": self.nearness}
+        return {"name": self.name, **tuned, **found}
 
     @staticmethod
     def from_dict(saved: dict[str, Any]) -> "Rule":
         """Undo ``to_dict``."""
         threshold = saved["threshold"]
         common = {"shadow_prices": saved["prices"], "shares": saved["shares"]}
+        common["nearness"] = saved.get("nearness", 1.0)
         common["tie_breaks"] = [
             TieBreak(one["constraint"], Rule.from_dict(one["rule"]), one["columns"], one["share"])
             for one in saved.get("tie_breaks", ())

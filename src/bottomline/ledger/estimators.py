@@ -1,7 +1,8 @@
 """The ways of working out realized payoffs from what was observed. All include the weights."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -26,6 +27,15 @@ class Estimator(ABC):
     def spread(self, prediction: Any, ours: Codes, theirs: Codes) -> Floats:
         """Return the standard deviation that a prediction implies for each row's gain."""
         return prediction.spread(ours, theirs)
+
+    def counted(self, actions: Codes) -> Codes:
+        """Return the decisions whose payoffs are counted for these ones."""
+        return actions
+
+    @property
+    def bounds(self) -> Sequence["Estimator"]:
+        """Other estimates, between which the money that nobody observed is taken to lie."""
+        return ()
 
 
 @dataclass(frozen=True)
@@ -93,6 +103,42 @@ class DoublyRobustPayoffs(TabulatedPayoffs):
         )
         counts = (ours != theirs) & select_action(measured(self.treatment, ours), theirs)
         return np.sqrt(counts * variance)
+
+
+@dataclass(frozen=True)
+class PartlySeenPayoffs(Estimator):
+    """Estimates for outcomes that were seen in part. The first is used, and the rest bound it.
+
+    ``information`` is how much was to be seen of each row. Nothing is claimed where that is 0: any
+    decision then counts as the row's action in ``hiding``, under which nobody sees the outcome.
+    """
+
+    estimates: Sequence[Estimator]
+    information: Floats
+    hiding: Codes
+
+    def earned(self, actions: Codes) -> Floats:
+        """Return what these decisions earned on each row."""
+        return self.estimates[0].earned(self.counted(actions))
+
+    def take(self, rows: Positions) -> Self:
+        """Return the rows at these positions."""
+        estimates = [one.take(rows) for one in self.estimates]
+        return type(self)(estimates, self.information[rows], self.hiding[rows])
+
+    def spread(self, prediction: Any, ours: Codes, theirs: Codes) -> Floats:
+        """Allow for the rare rows whose large corrections may happen not to be among these."""
+        spreads = prediction.spread(self.counted(ours), self.counted(theirs))
+        return np.asarray(spreads / np.sqrt(self.information.clip(1e-12)))
+
+    def counted(self, actions: Codes) -> Codes:
+        """Return the decisions whose payoffs are counted for these ones."""
+        return np.where(self.information > 0, actions, self.hiding)
+
+    @property
+    def bounds(self) -> Sequence[Estimator]:
+        """Other estimates, between which the money that nobody observed is taken to lie."""
+        return [replace(self, estimates=[one]) for one in self.estimates[1:]]
 
 
 def measured(treatment: Treatment, actions: Codes) -> Flags:

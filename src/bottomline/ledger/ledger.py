@@ -103,7 +103,13 @@ class Ledger:
 
     def _over(self, ours: Codes, theirs: Strategy) -> PairedDifference:
         spreads = averaged(partial(self.estimator.spread, self.prediction, ours), theirs)
-        return self._summed(self.payoffs(ours) - self.payoffs(theirs), spreads)
+        gain = self._summed(self.payoffs(ours) - self.payoffs(theirs), spreads)
+        # Money that nobody observed is no proof, so the interval holds whatever it may have been.
+        moves = [
+            float(np.sum(one.earned(ours) - averaged(one.earned, theirs))) - gain.total
+            for one in self.estimator.bounds
+        ]
+        return gain._replace(low=gain.low + min([0, *moves]), high=gain.high + max([0, *moves]))
 
     def _summed(self, differences: Floats, spreads: Floats) -> PairedDifference:
         """Return the total, with a standard error of at least what the predicted spreads imply.

@@ -60,7 +60,7 @@ class AssignmentModel:
         grower = small_trees(features, dataset, parts, SETTINGS)
         got = treatment.actions[:, None] == np.arange(count)
         if treatment.propensities is None:
-            trees, scores = _scores(grower, got, np.zeros(got.shape), STANDARD_ERRORS)
+            trees, scores = held_out_scores(grower, got, np.zeros(got.shape), STANDARD_ERRORS)
             model = cls(trees, _cutoffs(scores, got, dataset))
             plain = _with_estimates(dataset, scores, model._allows(scores))
             adjusted, confounders = model._adjusted(
@@ -71,7 +71,9 @@ class AssignmentModel:
             return replace(model, confounders=confounders), adjusted
         every = small_trees(covariates.after(features), dataset, parts, SETTINGS)
         _check_stated(every, got, treatment.propensities, [*names, *covariates.sources])
-        trees, scores = _scores(grower, treatment.possible, np.zeros(got.shape), STANDARD_ERRORS)
+        trees, scores = held_out_scores(
+            grower, treatment.possible, np.zeros(got.shape), STANDARD_ERRORS
+        )
         floors = np.full(count, 0.5)
         return cls(
             trees, _lowest(scores, treatment.possible, weights, floors, floors * 0)
@@ -134,7 +136,9 @@ class AssignmentModel:
         grower = small_trees(covariates.after(features), dataset, parts, SETTINGS)
         got = dataset.treatment.actions[:, None] == np.arange(scores.shape[1])
         # Once training has shown a confounder, a few rows need not prove it again.
-        trees, added = _scores(grower, got, scores, 0.0 if self.confounders else STANDARD_ERRORS)
+        trees, added = held_out_scores(
+            grower, got, scores, 0.0 if self.confounders else STANDARD_ERRORS
+        )
         refined, sources = scores + added, covariates.sources
         possible = self._allows(scores) & _above(refined, _cutoffs(refined, got, dataset))
         gains = sum(one.feature_importance("gain") for one in trees if one)
@@ -164,7 +168,7 @@ def _balanced(adjusted: Treatment, plain: Treatment, confounders: tuple[Name, ..
     return replace(adjusted, balance=ratios + 1e-6)
 
 
-def _scores(
+def held_out_scores(
     grower: SmallTrees, marks: Flags, start: Floats, standard_errors: float
 ) -> tuple[list[Any], Floats]:
     """Return trees for each column of marks, or None, and the log-odds that they add, held out."""
@@ -195,7 +199,7 @@ def _lowest(
     scores: Floats, marks: Flags, weights: Floats, floors: Floats, least_rows: Floats
 ) -> list[float | None]:
     """Return each action's score below which enough rows have a rate of marks below its floor."""
-    rates, cutoffs = _calibrated(scores, marks, weights), []
+    rates, cutoffs = rates_by_score(scores, marks, weights), []
     for own, rate, floor, least in zip(scores.T, rates.T, floors, least_rows, strict=True):
         is_low = rate < floor
         is_shown = max(least, 1) <= is_low.sum() < len(own)
@@ -209,7 +213,7 @@ def _above(scores: Floats, cutoffs: list[float | None]) -> Flags:
     return np.asarray((margins > 0) | (margins == margins.max(axis=1, keepdims=True)))
 
 
-def _calibrated(scores: Floats, marks: Flags, weights: Floats) -> Floats:
+def rates_by_score(scores: Floats, marks: Flags, weights: Floats) -> Floats:
     """Return the rate of marks at each score, as a curve that never falls."""
     curve = IsotonicRegression(out_of_bounds="clip")
     pairs = zip(scores.T, marks.T * 1.0, strict=True)
@@ -221,7 +225,8 @@ def _with_estimates(dataset: Dataset, scores: Floats, possible: Flags) -> Treatm
     treatment = dataset.treatment
     got = treatment.actions[:, None] == np.arange(scores.shape[1])
     rates = (
-        np.maximum(_calibrated(scores, got, dataset.weights), _floors(dataset, got)[0]) * possible
+        np.maximum(rates_by_score(scores, got, dataset.weights), _floors(dataset, got)[0])
+        * possible
     )
     propensities = rates / np.maximum(rates.sum(axis=1, keepdims=True), 1e-300)
     if treatment.received is not None:

@@ -105,6 +105,11 @@ class Objective(ABC):
         return not self.score_needs_proba
 
     @property
+    def hidden_actions(self) -> tuple[Label, ...]:
+        """The actions after which nobody sees the outcome."""
+        return ()
+
+    @property
     def own_constraints(self) -> tuple[Constraint, ...]:
         """The constraints that are a part of the objective."""
         return ()

@@ -132,7 +132,8 @@ class Constraint:
     ) -> Floats:
         """Return what each row's decision adds to the numerator, and to the denominator."""
         if not self.resource:
-            return self.tables(shape)[:, actions.astype(np.intp), dataset.classes] * dataset.weights
+            tables, codes = self.tables(shape), actions.astype(np.intp)
+            return dataset.summed(lambda rows: tables[:, codes, rows.classes] * rows.weights)
         assert payoffs is not None
         used = payoffs.use(self.resource, dataset.frame, actions)
         return np.array([used * dataset.weights, dataset.weights])

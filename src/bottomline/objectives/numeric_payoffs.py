@@ -33,7 +33,8 @@ class NumericPayoffs(Payoffs):
 
     def earned(self, dataset: Dataset, actions: Codes) -> Floats:
         """Return what these decisions earned on each row, weights included."""
-        return self.earnings(dataset.frame, actions)(dataset.outcomes) * dataset.weights
+        earn = self.earnings(dataset.frame, actions)
+        return dataset.summed(lambda rows: earn(rows.outcomes) * rows.weights)
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,8 @@ class ActionFormulas(NumericPayoffs, PayoffMatrix):
 
     def realized(self, dataset: Dataset) -> Floats:
         """Return what each action would have earned on each row, weights included."""
+        if dataset.possible is not None:
+            return dataset.summed(self.realized)
         earned = [one.evaluate(dataset.frame, outcome=dataset.outcomes) for (one,) in self.exprs]
         return (np.array(earned) * dataset.weights).T
 

@@ -119,6 +119,8 @@ class PayoffMatrix(Payoffs):
         A row is read only by the payoffs of its outcome, so a recovery may be missing where there
         was no loss.
         """
+        if dataset.possible is not None:
+            return dataset.summed(self.realized)
         frame = self.select_columns(dataset.frame)
         if frame.shape[1] < len(self.columns):
             frame = dataset.frame  # One is missing, and the message suggests another.

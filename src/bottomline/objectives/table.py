@@ -1,7 +1,7 @@
 """The objective for any actions and any outcomes."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -31,6 +31,9 @@ class PayoffTable(Objective):
     spend : dict, optional
         ``{action: amount}``, for a limit or a budget on spend. An amount is a number or a formula
         over columns, and one left out is 0. The payoffs must already include it as a cost.
+    hides_outcome : list of actions, optional
+        The actions after which nobody sees the outcome, such as declining a loan. The target may
+        then be missing.
 
     Examples
     --------
@@ -50,6 +53,7 @@ class PayoffTable(Objective):
 
     table: Mapping[Any, Any]
     spend: Mapping[Any, Payoff] | None = None
+    hides_outcome: Sequence[Any] | None = None
 
     name = "Payoff table"
 
@@ -75,6 +79,8 @@ class PayoffTable(Objective):
         _check_distinct(self._outcomes, "outcomes")
         if self.spend is not None:
             self.spend = _by_action(self.spend, [*self.table])
+        if self.hides_outcome is not None:
+            self.hides_outcome = _hiding(self.hides_outcome, [*self.table])
         formulas = self.payoff_matrix().formulas
         reads_outcome = any(isinstance(one, Formula) and one.variables for one in formulas)
         if self.is_numeric and not reads_outcome:
@@ -87,6 +93,11 @@ class PayoffTable(Objective):
     def is_numeric(self) -> bool:
         """Whether each action has one formula of a numeric outcome."""
         return not any(isinstance(row, Mapping) for row in self.table.values())
+
+    @property
+    def hidden_actions(self) -> tuple[Label, ...]:
+        """The actions after which nobody sees the outcome."""
+        return tuple(self.hides_outcome or ())
 
     def payoff_matrix(self) -> PayoffMatrix:
         """Return the payoffs, by action and outcome."""
@@ -137,10 +148,14 @@ class PayoffTable(Objective):
                     "Pass the search's `out_of_fold_` table as `out_of_fold`."
                 )
             rows = {passing: rows[passing]} | rows
-        return type(self)(rows, self.spend)
+        return replace(self, table=rows)
 
     def for_experiment(self, labels: Labels, actions: Sequence[Label]) -> Self:
         """Return the table in the spelling of the labels, with these actions in this order."""
+        if self.hides_outcome:
+            raise InputError(
+                "With `treatment`, every action has an outcome. Remove that or `hides_outcome`."
+            )
         rows = [*self.table.values()] if self.is_numeric else self._rows_for(labels)
         places = [index_of(action, [*self.table]) for action in actions]
         if None in places or len(rows) != len(actions):
@@ -164,7 +179,8 @@ class PayoffTable(Objective):
     def arguments(self) -> dict[str, Any]:
         """Return the table as pairs, so that JSON keeps their order and their names' types."""
         spend = {} if self.spend is None else {"spend": _as_pairs(self.spend)}
-        return {"table": _as_pairs(self.table)} | spend
+        hiding = {"hides_outcome": self.hides_outcome} if self.hides_outcome else {}
+        return {"table": _as_pairs(self.table)} | spend | hiding
 
     def score(
         self, y_true: Any, y_predicted: Any, X: Any = None, sample_weight: Any = None
@@ -207,7 +223,8 @@ class PayoffTable(Objective):
         if missing := [label for label in labels.outcomes if label not in keys]:
             raise InputError(
                 f"The payoff table says nothing of the outcome {missing[0]!r}. "
-                "Give it a payoff under some action, even if that is 0."
+                "Give it a payoff under some action, even if that is 0. If it means that the "
+                "outcome is not known, leave the target empty in those rows."
             )
         return [
             {label: row.get(keys[label], 0) for label in labels.outcomes}
@@ -234,6 +251,19 @@ def _by_action(given: Any, actions: Sequence[Label]) -> dict[Label, Payoff]:
             raise InputError(f"`spend` names {name!r}, which is no action. {hint(name, actions)}")
         spends[actions[place]] = _plain(amount)
     return spends
+
+
+def _hiding(given: Any, actions: Sequence[Label]) -> list[Label]:
+    """Return the actions that hide the outcome, under the table's own names for them."""
+    places = set()
+    for name in given if isinstance(given, list | tuple | set) else [given]:
+        if (place := index_of(name, actions)) is None:
+            advice = hint(name, actions)
+            raise InputError(f"`hides_outcome` names {name!r}, which is no action. {advice}")
+        places.add(place)
+    if len(places) == len(actions):
+        raise InputError("`hides_outcome` names every action. Leave out those that show it.")
+    return [actions[place] for place in sorted(places)]
 
 
 def _by_label(given: Any) -> dict[Label, Payoff]:

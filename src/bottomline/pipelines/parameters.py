@@ -47,7 +47,8 @@ _DEFAULT = BayesSearchCV()
 # The section of the parameters that each of the library's settings is in.
 _SECTION_OF = (
     {one.name: "data" for one in fields(Columns)}
-    | {"gap": "split", "explore": "scoring", "reason_codes": "scoring", "monotone": "search"}
+    | {"explore": "scoring", "reason_codes": "scoring", "monotone": "search"}
+    | {"gap": "split", "as_of": "split", "hides_outcome": "objective"}
     | {"favorable": "fairness"}
     | dict.fromkeys(["outcome_names", "yearly_volume", "batch_size", "card"], "report")
     | dict.fromkeys(["runs", "ignore_runs", "repeats"], "monitoring")
@@ -90,6 +91,9 @@ class DataParameters(_Section):
     known_after: Names = []
     treatment: str | None = None
     propensity: str | dict[Label, float | str] | None = None
+    duration: str | None = None
+    horizon: float | None = None
+    censored: str | None = None
     protected: dict[str, Any] | OptionalList = None
     baseline: Any = None
     filter: Names = []
@@ -154,6 +158,7 @@ class SplitParameters(_Section):
 
     test_size: float = Field(default=0.25, gt=0, lt=1)
     gap: float | str | None = None
+    as_of: float | str | None = None
     refit: bool | None = Field(default=None, exclude=True)  # It does not change the split.
 
 
@@ -329,7 +334,9 @@ class Parameters(_Section):
         """Return what the parameters say of a table's rows and of the decisions."""
         search, columns = self.search, self.data.columns_of(table)
         rule = search.model_dump(include={"decision", "limits", "monotone"})
-        return Setup(self.objective.build(), columns, gap=self.split.gap, **rule)
+        return Setup(
+            self.objective.build(), columns, gap=self.split.gap, as_of=self.split.as_of, **rule
+        )
 
     def configuration(self) -> dict[str, Any]:
         """Return the sections that a policy is made with, for its record."""

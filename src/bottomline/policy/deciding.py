@@ -99,7 +99,8 @@ class Decider:
         if not options.exploration:
             return Decisions(prediction, actions, None, reasons)
         units = units_of(prediction.frame if rows is None else rows, options.group, places)
-        drawn = options.exploration.apply(prediction, actions, units, len(self.problem.actions))
+        count = len(self.problem.actions)
+        drawn = options.exploration.apply(prediction, actions, units, self.rule.nearness, count)
         return Decisions(prediction, drawn.actions, drawn, reasons)
 
     def columns(self, decisions: Decisions, interval: float) -> dict[str, Any]:

@@ -12,7 +12,7 @@ import numpy as np
 from bottomline.data.columns import Columns
 from bottomline.data.confirmed import confirming
 from bottomline.data.frames import Name, as_frame, column
-from bottomline.data.labels import Label, as_target
+from bottomline.data.labels import Label, as_column
 from bottomline.data.spelling import with_names
 from bottomline.decisions.rules import Decision
 from bottomline.errors import InputError, listing
@@ -54,6 +54,12 @@ def fit_policy(
     day_first: bool | None = None,
     protected: Collection[Name] | Mapping[Name, Any] | None = None,
     monotone: Mapping[Name, int] | None = None,
+    propensity: Name | None = None,
+    duration: Name | None = None,
+    horizon: float | None = None,
+    censored: Name | None = None,
+    gap: float | str | None = None,
+    as_of: Any = None,
 ) -> Policy:
     """Turn a fitted model, or a column of scores, into a policy. No search is run.
 
@@ -73,6 +79,8 @@ def fit_policy(
         Rows of one group, such as a customer, count as one observation in any interval.
     time, id, ignore, confirmed, text, decimal, day_first, protected : optional
         As in ``BayesSearchCV``.
+    propensity, duration, horizon, censored, gap, as_of : optional
+        For outcomes that were seen only in part, as in ``BayesSearchCV``.
     monotone : dict, optional
         As in ``BayesSearchCV``. The model is checked against it, and is refused if it fails.
 
@@ -101,10 +109,14 @@ def fit_policy(
         text=text,
         decimal=decimal,
         day_first=day_first,
+        propensity=propensity,
+        duration=duration,
+        horizon=horizon,
+        censored=censored,
     )
     if isinstance(model, str | PathLike) and Path(model).suffix in (".joblib", ".pkl", ".pickle"):
         raise InputError(f"`model` is the file {model}. Load it first, as with joblib.load.")
-    setup = Setup(as_objective(scoring), columns, decision, limits, monotone)
+    setup = Setup(as_objective(scoring), columns, decision, limits, monotone, gap, as_of)
     return policy_for_model(model, X, y, sample_weight, groups, setup)
 
 
@@ -117,7 +129,7 @@ def policy_for_model(
     frame = with_names(frame, [model]) if is_score else named_like(model, frame, numeric=numeric)
     if np.isscalar(groups):
         groups = column(frame, groups, "`groups`")
-    roles = columns.roles(frame).hiding_arguments(frame, as_target(y), sample_weight, groups)
+    roles = columns.roles(frame).hiding_arguments(frame, as_column(y), sample_weight, groups)
     wanted = [column(frame, model, "`model`").name] if is_score else input_columns(model, frame)
     if barred := [name for name in wanted if name in columns.protected]:
         raise InputError(
@@ -143,7 +155,8 @@ def policy_for_model(
 
 def _policy_of(features: FeaturePipeline, model: Model, data: TrainingData) -> Policy:
     """Make a policy of one model, for which all the rows are held out."""
-    dataset, training, rows = data.dataset, data.summarize(features), np.arange(len(data.dataset))
+    training, data = data.summarize(features), data.with_nuisances(features)
+    dataset, rows = data.dataset, np.arange(len(data.dataset))
     ensemble = Ensemble([model], [1.0], data.problem.labels, features.names)
     raw = ensemble.outputs(features.transform(dataset.frame))
     if dataset.is_numeric:

@@ -123,8 +123,9 @@ class InputReader:
             ]
         priced = self.problem.objective.payoff_columns()
         frame = self.checked(frame, named_in(self.problem.known_after, priced))
-        dataset = Dataset.from_xy(frame, self.problem.labels.encode(y), sample_weight)
-        return replace(dataset, frame=self.with_past(dataset.frame, dataset.outcomes))
+        dataset = Dataset.from_xy(frame, self.problem.labels.encode_known(y), sample_weight)
+        frame = self.with_past(dataset.frame, dataset.outcomes)
+        return replace(dataset, frame=frame).with_stand_ins()
 
 
 def filter_statuses(frame: pd.DataFrame, conditions: Iterable[str]) -> pd.Series:

@@ -19,7 +19,9 @@ from bottomline.decisions.predictions.numeric import INTERVAL
 from bottomline.decisions.rules import Rule
 from bottomline.ledger.estimators import (
     DoublyRobustPayoffs,
+    Estimator,
     FormulaPayoffs,
+    PartlySeenPayoffs,
     TabulatedPayoffs,
     measured,
 )
@@ -30,6 +32,7 @@ from bottomline.objectives.constraints import Constraint
 from bottomline.objectives.metrics import defined
 from bottomline.objectives.numeric_payoffs import Range
 from bottomline.objectives.payoffs import Scorer
+from bottomline.objectives.table import PayoffTable
 from bottomline.objectives.thresholds import SAME_MONEY
 from bottomline.policy.problem import DecisionProblem
 
@@ -41,11 +44,15 @@ OTHER_UNITS = 4.0 ** np.arange(-8, 9)
 
 @dataclass(frozen=True)
 class PredictionLedger(Ledger):
-    """A ledger with its problem, its rows and their predictions, so that it can decide them."""
+    """A ledger with its problem, its rows and their predictions, so that it can decide them.
+
+    If some outcomes were seen only in part, ``evidence`` has the rows as models learn from them.
+    """
 
     prediction: Prediction
     problem: DecisionProblem
     dataset: Dataset
+    evidence: Dataset | None = None
 
     @staticmethod
     def build(
@@ -58,15 +65,24 @@ class PredictionLedger(Ledger):
         keys, rows = dataset.split_keys, np.arange(len(dataset)) if rows is None else rows
         if keys.groups is None and np.bincount(rows).max() > 1:
             keys = replace(keys, groups=rows)
-        parts = prediction, Clusters.of(keys, dataset.weights), rows, problem, dataset
+        clusters = Clusters.of(keys, dataset.population.weights)
+        ledger = PredictionLedger if problem.actions else QuantityLedger
+        if dataset.observed:
+            estimator, counted = _partly_seen(problem, dataset, prediction)
+            return ledger(estimator, prediction, clusters, rows, problem, counted, dataset)
+        parts = prediction, clusters, rows, problem, dataset
         if not (matrix := problem.matrix):
-            ledger = PredictionLedger if problem.actions else QuantityLedger
             return ledger(FormulaPayoffs(problem.payoffs, dataset), *parts)
         if not problem.assignment:
             return PredictionLedger(TabulatedPayoffs(matrix.realized(dataset)), *parts)
         observed = matrix.earned(dataset, dataset.treatment.actions)
         best = prediction.expected_payoffs.argmax(axis=1)
         return ExperimentLedger(_doubly_robust(dataset, prediction, observed, best), *parts)
+
+    @property
+    def seen(self) -> Dataset:
+        """The rows, each weighted by how much was seen of its outcome. Metrics are for these."""
+        return self.dataset if self.evidence is None else self.evidence
 
     @cached_property
     def realized(self) -> Floats:
@@ -80,7 +96,11 @@ class PredictionLedger(Ledger):
 
     def scorer(self) -> Scorer:
         """Prepare to score many sets of decisions on these rows by the objective."""
-        return self.problem.objective.scorer(self.dataset)
+        problem = self.problem
+        if problem.assignment or (self.evidence and isinstance(problem.objective, PayoffTable)):
+            total = self.dataset.weights.sum()
+            return lambda actions, _: float(self.payoffs(actions).sum() / total) if total else 0.0
+        return problem.objective.scorer(self.dataset if problem.payoffs else self.seen)
 
     def given(self, predicted: Any) -> Self:
         """Return the same rows under another model's probabilities or distributions."""
@@ -95,7 +115,8 @@ class PredictionLedger(Ledger):
 
     def take(self, places: Positions) -> Self:
         """Return the rows at these positions."""
-        return replace(super().take(places), dataset=self.dataset.take(places))
+        evidence = None if self.evidence is None else self.evidence.take(places)
+        return replace(super().take(places), dataset=self.dataset.take(places), evidence=evidence)
 
     def shuffled(self, names: Iterable[Name] = ()) -> Positions:
         """Return the rows in a random order that their values fix, whatever order they came in.
@@ -106,7 +127,7 @@ class PredictionLedger(Ledger):
         plain = (name for name in names if kind_of(frame[name]) != "date")
         cells = sum((row_digests(frame, [name]) for name in plain), np.zeros(len(frame)))
         predicted = self.problem.task.columns(self.prediction, INTERVAL).values()
-        keys = [cells, dataset.weights, dataset.outcomes, *self.realized.T, *predicted]
+        keys = [cells, dataset.weights, dataset.recorded, *self.realized.T, *predicted]
         return np.lexsort(keys)[np.random.default_rng(0).permutation(len(frame))]
 
     def decide(self, rule: Rule) -> Codes:
@@ -181,11 +202,6 @@ class ExperimentLedger(PredictionLedger):
         """Mark, by row and action, what can be compared with these decisions."""
         return measured(self.dataset.treatment, actions)
 
-    def scorer(self) -> Scorer:
-        """Prepare to score many sets of decisions by their mean payoff."""
-        total = self.dataset.weights.sum()
-        return lambda actions, _: float(self.payoffs(actions).sum() / total) if total else 0.0
-
 
 class QuantityLedger(PredictionLedger):
     """The ledger of decisions that are numbers."""
@@ -243,6 +259,43 @@ class QuantityLedger(PredictionLedger):
             if value(quantity := allowed.nearest(np.array([rounded]))) >= best.value:
                 return float(quantity[0])
         return float(best.quantity[0])
+
+
+def _partly_seen(
+    problem: DecisionProblem, dataset: Dataset, prediction: Prediction
+) -> tuple[PartlySeenPayoffs, Dataset]:
+    """Return the estimator of outcomes that were seen in part, and the rows as it counts them."""
+    task, observed = problem.task, dataset.observed
+    assert observed is not None
+    possible = task.possible_outcomes(prediction, dataset)
+    rows = replace(dataset.population, outcomes=task.stand_ins(prediction, dataset))
+    counted = [replace(rows, possible=one) for one in possible]
+    hiding = np.zeros(len(rows), dtype=np.intp)
+    if problem.hiding.any():
+        hiding = np.where(problem.hiding, np.nan_to_num(prediction.by_action), -np.inf).argmax(
+            axis=1
+        )
+    estimates = [_estimator(problem, one, prediction) for one in counted]
+    information = np.nan_to_num(observed.chances) * possible[0].information
+    return PartlySeenPayoffs(estimates, information, hiding), counted[0]
+
+
+def _estimator(problem: DecisionProblem, rows: Dataset, prediction: Prediction) -> Estimator:
+    if not (matrix := problem.matrix):
+        return FormulaPayoffs(problem.payoffs, rows)
+    if not problem.estimates_payoffs:
+        return TabulatedPayoffs(matrix.realized(rows))
+    # Only complete rows have the late amounts, so they correct the estimated payoffs of all.
+    observed, possible, payoffs = rows.observed, rows.possible, prediction.payoffs
+    assert observed is not None
+    assert possible is not None
+    assert payoffs is not None
+    table = np.einsum("or,rao,r->ra", possible.shares, payoffs, rows.weights)
+    at = np.flatnonzero(observed.complete)
+    closed = replace(rows.take(at), possible=None)
+    errors = matrix.realized(closed) - payoffs[at, :, closed.outcomes] * closed.weights[:, None]
+    table[at] += errors * observed.inverse_chances[at, None]
+    return TabulatedPayoffs(table)
 
 
 def _doubly_robust(

@@ -147,10 +147,18 @@ def _from_format_4(saved: Saved) -> Saved:
     return with_ids(saved) | {"schema": schema, "estimates": estimates}
 
 
+def _from_format_5(saved: Saved) -> Saved:
+    """Format 5 took every outcome to be complete, and kept a gap only for its history."""
+    censoring = dict.fromkeys(["propensity", "duration", "horizon", "censored", "target"])
+    added: Saved = {"censoring": censoring | {"columns": []}, "timing": None, "support": None}
+    return saved | added | {"roles": saved["roles"] | {"gap": 0.0}}
+
+
 # Each step takes a description of its format, and returns one of the next.
 MIGRATIONS: dict[int, Callable[[Saved], Saved]] = {
     1: _from_format_1,
     2: _from_format_2,
     3: _from_format_3,
     4: _from_format_4,
+    5: _from_format_5,
 }

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.dataset import Dataset
-from bottomline.data.frames import Floats, Name, Positions, amounts, column
+from bottomline.data.frames import Floats, Name, Positions, amounts, column, numbers
 from bottomline.data.labels import Labels, compact
+from bottomline.data.observed import Observed
 from bottomline.data.split_keys import SplitKeys
 from bottomline.errors import InputError
 from bottomline.objectives import Objective
@@ -53,7 +54,8 @@ class OutOfFoldPredictions:
             ours.cells(name).to_numpy() if name in ours else None
             for name in ("weight", "time", "group", "link")
         )
-        dataset = Dataset.from_xy(frame, labels.encode(ours.cells("outcome")), weights)
+        dataset = Dataset.from_xy(frame, labels.encode_known(ours.cells("outcome")), weights)
+        dataset = _as_observed(dataset, ours) if "evidence" in ours else dataset
         predicted, dataset = calibrator.from_columns(ours, dataset, labels)
         keys = SplitKeys(times, groups, links=links)
         dataset = replace(dataset, split_keys=keys, roles=metadata.roles).take(first)
@@ -97,17 +99,24 @@ class OutOfFoldPredictions:
             problem = replace(problem, payoff_model=model)
         else:
             prediction = problem.prediction(predicted, known)
+        if problem.support:
+            prediction = problem.where_proven(prediction, self.dataset.frame.iloc[self.rows])
         return PredictionLedger.build(problem, validated, prediction, self.rows)
 
     def table(self, labels: Labels) -> pd.DataFrame:
         """Return a line for each validated row: the row's own columns, then those of the search."""
         validated = self.dataset.take(self.rows)
-        ours = {"row": self.rows, "fold": self.folds, "outcome": labels.decode(validated.outcomes)}
+        ours = {"row": self.rows, "fold": self.folds}
+        ours["outcome"] = labels.decode_known(validated.recorded)
         optional: dict[str, Any] = {
-            "weight": validated.sample_weight,
+            "weight": validated.population.sample_weight,
             "time": validated.split_keys.times,
         }
         optional |= {"group": validated.split_keys.groups, "link": validated.split_keys.links}
+        if observed := validated.observed:
+            optional |= {"chance": observed.chances, "evidence": observed.evidence}
+            optional |= {"complete": observed.complete, "age": observed.ages}
+            optional["stand_in"] = validated.outcomes
         ours |= {name: values for name, values in optional.items() if values is not None}
         ours |= self.calibrator.to_columns(self.predicted, validated, labels)
         return validated.frame.assign(**{PREFIX + name: values for name, values in ours.items()})
@@ -127,6 +136,18 @@ class _OwnColumns:
 
     def cells(self, name: str) -> pd.Series:
         return column(self.table, PREFIX + name, "Repricing")
+
+
+def _as_observed(dataset: Dataset, ours: _OwnColumns) -> Dataset:
+    """Give rows what the table says of outcomes that were seen in part."""
+    observed = Observed.of(dataset.outcomes, dataset.sample_weight)
+    observed = replace(
+        observed, complete=ours["complete"] > 0, chances=ours["chance"], evidence=ours["evidence"]
+    )
+    if "age" in ours:
+        ages = numbers(ours.cells("age"))
+        observed = replace(observed, hidden=np.isnan(ages), ages=ages)
+    return dataset.observing(observed, ours["stand_in"].astype(dataset.outcomes.dtype))
 
 
 def columns_read(objective: Objective, frame: pd.DataFrame) -> pd.DataFrame:

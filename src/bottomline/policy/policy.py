@@ -21,6 +21,7 @@ from bottomline.decisions.predictions.numeric import INTERVAL
 from bottomline.decisions.rules import Decision, ExpectedValueRule, Rule
 from bottomline.errors import InputError
 from bottomline.models.ensemble import Ensemble
+from bottomline.models.support import with_chances
 from bottomline.objectives.base import Objective
 from bottomline.objectives.constraints import Budget
 from bottomline.objectives.registry import describe_objective
@@ -126,7 +127,9 @@ class Policy:
             For a numeric outcome, the probability that it lies from ``lower`` to ``upper``.
         explore : float, default 0
             The share of the rows that get a random action, which makes the batch an experiment.
-            It adds the columns ``explored`` and, for each action, ``propensity_<action>``.
+            It adds the columns ``explored`` and, for each action, ``propensity_<action>``. With
+            ``hides_outcome``, it is about the share of the rows with such an action that get their
+            best other action instead, most often near the boundary.
         random_state : int, default 0
             Seeds those draws, together with the rows themselves.
 
@@ -338,6 +341,7 @@ class Policy:
                 f"The {what} must be fitted again, and this policy has no rows for that. "
                 + PASS_THE_TABLE
             )
+        rule = replace(rule, nearness=self.rule.nearness)
         return replace(self, problem=problem, rule=rule, metadata=metadata)
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -405,6 +409,7 @@ def decided_ledger(policy: Policy, dataset: Dataset) -> tuple[PredictionLedger, 
     """Return the ledger of rows that a policy was not made from, and its decisions for them."""
     problem, predictor = policy.problem, policy.predictor
     dataset = problem.task.for_testing(dataset, predictor.features, predictor.calibrator)
+    dataset = with_chances(dataset, predictor.features.input_names, problem.support)
     decider = decider_of(policy)
     ledger = PredictionLedger.build(problem, dataset, decider.predict(dataset.frame))
     return ledger.beside(actions := decider.actions(ledger.prediction)), actions

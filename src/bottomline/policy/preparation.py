@@ -9,8 +9,9 @@ import pandas as pd
 
 from bottomline.data.columns import Columns
 from bottomline.data.dataset import Dataset, check_same_order
-from bottomline.data.frames import Name, as_frame, as_names, as_series, column, named_in
-from bottomline.data.labels import Labels, as_target, index_of
+from bottomline.data.frames import Flags, Name, as_frame, as_names, as_series, column, named_in
+from bottomline.data.labels import Labels, as_column, index_of, known_part, no_outcome_error
+from bottomline.data.maturity import are_mature
 from bottomline.data.roles import Roles
 from bottomline.data.schema import Schema
 from bottomline.data.treatment import Assignment, check_every_action_has_rows, control_first
@@ -21,6 +22,7 @@ from bottomline.objectives.table import PayoffTable
 from bottomline.policy.monotone import read_directions
 from bottomline.policy.problem import DecisionProblem
 from bottomline.policy.training_data import TrainingData
+from bottomline.tasks.censoring import Censoring, showing_actions
 
 
 @dataclass(frozen=True)
@@ -33,10 +35,12 @@ class Setup:
     limits: Mapping[str, Any] | None = None
     monotone: Mapping[Name, Any] | None = None
     gap: float | str | None = None
+    as_of: Any = None
 
     def arguments(self) -> dict[str, Any]:
         """Return the keyword arguments that say the same to ``BayesSearchCV``."""
-        own = {name: getattr(self, name) for name in ("decision", "limits", "monotone", "gap")}
+        names = "decision", "limits", "monotone", "gap", "as_of"
+        own = {name: getattr(self, name) for name in names}
         return {"scoring": self.objective, **own, **self.columns.arguments()}
 
     def prepare(
@@ -47,30 +51,51 @@ class Setup:
         A model with an encoder of its own gets its columns ``verbatim``.
         """
         check_same_order(cells := as_frame(X), y)
-        y = as_target(y)
-        labels = self.objective.labels_of(y, self.columns.positive, self.columns.decimal)
+        labels = self._labels_of(y := as_column(y))
         _, assignment = self._as_experiment(labels, cells)
-        columns = self.columns.ignoring(assignment.columns if assignment else ())
+        censoring = Censoring.of(self.columns, self.objective, cells, y.name)
+        columns = self.columns.ignoring((assignment or censoring).columns)
         roles = columns.roles(cells).hiding_arguments(cells, y, sample_weight, groups)
-        dataset = Dataset.from_xy(cells, labels.encode(y), as_series(sample_weight))
+        dataset = Dataset.from_xy(cells, labels.encode_known(y), as_series(sample_weight))
         counted = cells.columns.drop(columns.unseen(), errors="ignore").tolist()
         schema, frame = self._parse(cells, roles, counted if verbatim else [])
-        dataset = self._with_roles(replace(dataset, frame=frame), roles, groups)
-        problem, dataset = self.problem_on(labels, dataset)
+        every = self._with_roles(replace(dataset, frame=frame), roles, groups)
+        mature = self.mature(every)
+        dataset = every if mature.all() else every.take(np.flatnonzero(mature))
+        problem, dataset = self.problem_on(labels, dataset, y.name)
         monotone = read_directions(self.monotone, dataset, problem)
         schema = schema.allowing_new(_changing_columns(schema, dataset))
-        return TrainingData(dataset, schema, problem, counted, y.name, monotone=monotone)
+        too_young = None if mature.all() else every.take(np.flatnonzero(~mature))
+        parts = dataset, schema, problem, counted, y.name
+        return TrainingData(*parts, monotone=monotone, too_young=too_young)
 
     def dataset_of(self, table: pd.DataFrame) -> tuple[Labels, Dataset]:
         """Return the labels and the rows of a table that is parsed already, and has its target."""
         X, y, weights = self.columns.separate(table)
-        labels = self.objective.labels_of(y, self.columns.positive, self.columns.decimal)
-        roles, dataset = self.columns.roles(X), Dataset.from_xy(X, labels.encode(y), weights)
-        return labels, self._with_roles(dataset, roles, None)
+        labels = self._labels_of(y)
+        columns = self.columns.ignoring(
+            Censoring.of(self.columns, self.objective, X, y.name).columns
+        )
+        dataset = Dataset.from_xy(X, labels.encode_known(y), weights)
+        return labels, self._with_roles(dataset, columns.roles(X), None)
 
-    def problem_on(self, labels: Labels, dataset: Dataset) -> tuple[DecisionProblem, Dataset]:
-        """Check the problem on some rows. Also return those, with any actions that they got."""
+    def mature(self, dataset: Dataset) -> Flags:
+        """Mark the rows that are not too young to learn from. With a duration, none is."""
+        if self.columns.duration is not None:
+            return np.ones(len(dataset), dtype=bool)
+        return are_mature(dataset, self.as_of)
+
+    def problem_on(
+        self, labels: Labels, dataset: Dataset, target: Any = None
+    ) -> tuple[DecisionProblem, Dataset]:
+        """Check the problem on some rows. Also return those, with what was seen of each."""
         objective, assignment = self._as_experiment(labels, dataset.frame)
+        target = self.columns.target if target is None else target
+        censoring = Censoring.of(self.columns, objective, dataset.frame, target)
+        if censoring.duration is not None:
+            labels.require_positive("`duration`")
+            dataset = censoring.read(dataset, showing_actions(objective, labels))
+            censoring = censoring.with_timing(dataset, labels)
         problem = DecisionProblem.validate(
             objective,
             labels,
@@ -80,13 +105,27 @@ class Setup:
             decision=self.decision,
             assignment=assignment,
             protected=self.columns.protected,
+            censoring=censoring,
         )
         dataset = problem.task.observed(dataset)
         if assignment:
             check_every_action_has_rows(
                 dataset.treatment, problem.actions, dataset.weights, assignment.column
             )
+        if (observed := dataset.observed) and observed.open.any():
+            sizes = np.where(observed.open, observed.evidence, 1.0)
+            dataset = replace(dataset, split_keys=replace(dataset.split_keys, sizes=sizes))
         return problem, dataset
+
+    def _labels_of(self, y: pd.Series) -> Labels:
+        columns, (values, is_known) = self.columns, known_part(y)
+        may_be_empty = self.objective.hidden_actions or columns.duration is not None or self.gap
+        if not is_known.any() or not (is_known.all() or may_be_empty):
+            raise no_outcome_error(y.name, y.index, ~is_known)
+        # Where rows can only end by the event, as by churn, all the others are open.
+        if columns.duration is not None and values.isin([1]).all():
+            values = pd.Series([0, 1]).astype(values.dtype)
+        return self.objective.labels_of(values, columns.positive, columns.decimal)
 
     def _parse(
         self, cells: pd.DataFrame, roles: Roles, verbatim: list[Name]
@@ -98,6 +137,7 @@ class Setup:
         return self.columns.parse(cells, amounts, unused, as_given)
 
     def _with_roles(self, dataset: Dataset, roles: Roles, groups: Any) -> Dataset:
+        dataset = dataset.with_stand_ins()
         roles = roles.with_inferred_time(dataset.frame, dataset.outcomes)
         return dataset.with_roles(roles, groups, self.gap)
 
@@ -107,10 +147,6 @@ class Setup:
         """Read ``treatment`` and ``propensity``, and align the objective with them."""
         objective, columns = self.objective, self.columns
         if columns.treatment is None:
-            if columns.propensity is not None:
-                raise InputError(
-                    "`propensity` is for an experiment. Name its column in `treatment`."
-                )
             return objective, None
         if not isinstance(objective, PayoffTable):
             raise InputError(

@@ -2,18 +2,20 @@
 
 import copy
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from numbers import Real
 from typing import Any, Self, cast, get_args
 
+import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from bottomline.data.dataset import Dataset
-from bottomline.data.frames import Codes, Name, check_no_missing, column, named_in
+from bottomline.data.frames import Codes, Flags, Name, check_no_missing, column, named_in
 from bottomline.data.labels import Label, Labels
 from bottomline.data.protected import Protected, check_bands
+from bottomline.data.timing import Timing
 from bottomline.data.treatment import Assignment
 from bottomline.decisions.action_spaces import ActionSpace, NamedActions
 from bottomline.decisions.payoff_checks import check_money_is_unscaled, check_spend_is_a_cost
@@ -22,6 +24,7 @@ from bottomline.decisions.predictions.numeric import INTERVAL
 from bottomline.decisions.rules import Decision, RuleName
 from bottomline.errors import InputError, hint
 from bottomline.features.leaks import find_leaks
+from bottomline.models.support import Support
 from bottomline.objectives.base import Objective
 from bottomline.objectives.constraints import (
     Constraint,
@@ -33,9 +36,11 @@ from bottomline.objectives.formulas import missing_advice
 from bottomline.objectives.metrics import MetricObjective
 from bottomline.objectives.numeric_payoffs import QuantityFormulas
 from bottomline.objectives.payoffs import PayoffMatrix, Payoffs
+from bottomline.objectives.table import PayoffTable
 from bottomline.objectives.user_code import UserRule
 from bottomline.tasks import task_for
 from bottomline.tasks.base import PayoffEstimator, Task
+from bottomline.tasks.censoring import Censoring
 from bottomline.tasks.checks import check_known_in_time, check_not_filled_in
 from bottomline.tasks.predictor import Predictor
 
@@ -45,7 +50,8 @@ class DecisionProblem:
     """What the user says of their decisions, in the form that the rest of the library reads.
 
     ``payoff_model`` is fitted later, if the problem ``estimates_payoffs``.
-    ``assignment`` says how an experiment's rows show their actions.
+    ``assignment`` says how an experiment's rows show their actions, and ``censoring`` how much was
+    seen of each outcome. If some were hidden, the ``support`` that is fitted later says where.
     """
 
     objective: Objective
@@ -56,6 +62,8 @@ class DecisionProblem:
     payoff_model: PayoffEstimator | None = field(default=None, compare=False)
     assignment: Assignment | None = None
     protected: Protected = field(default_factory=dict)
+    censoring: Censoring = field(default_factory=Censoring)
+    support: Support | None = field(default=None, compare=False)
 
     def __getstate__(self) -> dict[str, Any]:
         # Without what is cached, as compiled formulas cannot be pickled.
@@ -74,6 +82,7 @@ class DecisionProblem:
         first: Label | None = None,
         assignment: Assignment | None = None,
         protected: Protected | None = None,
+        censoring: Censoring | None = None,
     ) -> Self:
         """Check that the parts fit together and, if there are rows, that they can be decided.
 
@@ -82,6 +91,7 @@ class DecisionProblem:
         if decision not in get_args(Decision):
             raise InputError(f"`decision` is {decision!r}. {hint(decision, get_args(Decision))}")
         if dataset is not None:
+            dataset = dataset.complete_rows()
             for name in known_after:
                 column(dataset.frame, name, "`known_after`")
         # A copy, so that a later change to the user's objective cannot alter the policy.
@@ -90,6 +100,7 @@ class DecisionProblem:
         given = read_constraints(limits, objective.action_names(labels), labels)
         known_after, protected = tuple(known_after), protected or {}
         problem = cls(objective, labels, given, known_after, decision, None, assignment, protected)
+        problem = replace(problem, censoring=censoring or Censoring())
         problem._check_rule()
         if isinstance(limits, Mapping) and isinstance(limits.get("max_share"), Real):
             cast(NamedActions, problem.space).check_flags_are_clear("`max_share`")
@@ -103,7 +114,7 @@ class DecisionProblem:
     def task(self) -> Task:
         """What depends on the kind of outcome, and on whether the actions change it."""
         columns = self.known_after, self.protected
-        return task_for(self.labels, self.objective, *columns, self.assignment)
+        return task_for(self.labels, self.objective, *columns, self.assignment, self.censoring)
 
     @cached_property
     def space(self) -> ActionSpace:
@@ -124,6 +135,16 @@ class DecisionProblem:
     def quantities(self) -> QuantityFormulas | None:
         """The payoffs, if they are those of a quantity."""
         return payoffs if isinstance(payoffs := self.payoffs, QuantityFormulas) else None
+
+    @property
+    def timing(self) -> Timing | None:
+        """When outcomes show, if rows have a duration."""
+        return self.censoring.timing
+
+    @property
+    def hiding(self) -> Flags:
+        """Marks the actions after which nobody sees the outcome."""
+        return np.array([one in self.objective.hidden_actions for one in self.actions], dtype=bool)
 
     @property
     def actions(self) -> tuple[Label, ...]:
@@ -153,7 +174,7 @@ class DecisionProblem:
     @property
     def possible_rules(self) -> list[RuleName]:
         """The rules that the objective allows, whatever ``decision`` says."""
-        return ["expected_value"] if self.limits_spend else self.task.rules
+        return ["expected_value"] if self._needs_expected_payoffs else self.task.rules
 
     @property
     def rules(self) -> list[RuleName]:
@@ -198,13 +219,19 @@ class DecisionProblem:
         predicted = predictor.predict(frame)
         if not with_payoffs:
             return self.task.prediction(predicted, frame, None)
-        return self.prediction(predicted, frame)
+        return self.where_proven(self.prediction(predicted, frame), frame)
 
     def prediction(self, predicted: Any, frame: pd.DataFrame) -> Prediction:
         """Return some rows' probabilities or distributions together with those rows' payoffs."""
         if not ((model := self.payoff_model) and (matrix := self.matrix) and len(frame)):
             return self.task.prediction(predicted, frame, self.payoffs)
         return model.prediction(predicted, frame, matrix)
+
+    def where_proven(self, prediction: Prediction, frame: pd.DataFrame) -> Prediction:
+        """Allow only the actions that hide the outcome, where no such row's has been seen."""
+        if self.support is None or self.support.cutoff is None:
+            return prediction
+        return replace(prediction, allowed=self.support.is_proven(frame)[:, None] | self.hiding)
 
     def outputs(
         self, prediction: Prediction, actions: Codes, interval: float = INTERVAL
@@ -216,6 +243,28 @@ class DecisionProblem:
         }
         return self.task.columns(prediction, interval) | decided
 
+    @property
+    def _needs_expected_payoffs(self) -> bool:
+        """Whether no threshold will do. One that is tuned on estimated money follows its noise."""
+        return self.limits_spend or bool(self.payoffs and self.task.may_be_partly_seen)
+
+    def _check_censoring(self) -> None:
+        if read := named_in(self.censoring.columns, self.objective.payoff_columns()):
+            raise InputError(
+                f"A payoff reads {read[0]!r}, which says how much was seen of the outcome, and is "
+                "not known when a row is decided. Take it out of the payoffs."
+            )
+        if not (self.payoffs and self.task.may_be_partly_seen):
+            return
+        if self.decision not in ("auto", "expected_value"):
+            raise InputError(
+                "Where outcomes are seen only in part, expected payoffs decide. Remove `decision`."
+            )
+        if self.estimates_payoffs and not isinstance(self.objective, PayoffTable):
+            raise InputError(
+                "With `duration`, only a PayoffTable can read a column in `known_after`. Use one."
+            )
+
     def _check_rule(self) -> None:
         if read := named_in(self.protected, self.objective.payoff_columns()):
             raise InputError(
@@ -223,6 +272,7 @@ class DecisionProblem:
                 "on it. Take it out of the payoffs."
             )
         self._check_spend()
+        self._check_censoring()
         self.task.check(self.decision, self.constraints)
 
     def _check_spend(self) -> None:

@@ -1,12 +1,13 @@
 """Giving a decision problem other payoffs or constraints, as far as its models allow."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Name, as_names, named_in
 from bottomline.decisions.rules import Decision
-from bottomline.errors import InputError
+from bottomline.errors import InputError, listing
 from bottomline.features.pipeline import FeaturePipeline
 from bottomline.objectives.registry import as_objective
 from bottomline.objectives.table import PayoffTable
@@ -33,6 +34,11 @@ def revised_problem(
             "Search again with it in `known_after`."
         )
     objective = old.task.repriced(old.objective if scoring is None else as_objective(scoring))
+    if old.objective.hidden_actions and not objective.hidden_actions:
+        raise InputError(
+            f"The policy was made with {listing(old.objective.hidden_actions)} in `hides_outcome`. "
+            "Give a PayoffTable that also says which actions hide the outcome."
+        )
     # A column that the rule has never read may give the outcome away.
     checked = {*old.known_payoff_columns, *map(str, [*inputs, *post_outcome])}
     new = [name for name in objective.payoff_columns() if name not in checked]
@@ -43,7 +49,7 @@ def revised_problem(
         )
     if dataset is not None:
         old.task.check_precede_action(named_in(dataset.frame, new), dataset)
-    return DecisionProblem.validate(
+    problem = DecisionProblem.validate(
         objective,
         old.labels,
         dataset,
@@ -53,4 +59,6 @@ def revised_problem(
         first=old.actions[0] if isinstance(old.objective, PayoffTable) else None,
         assignment=old.assignment,
         protected=old.protected,
+        censoring=old.censoring,
     )
+    return replace(problem, support=old.support)

@@ -11,6 +11,7 @@ import numpy as np
 
 from bottomline.data.frames import Codes, finite
 from bottomline.data.roles import Roles
+from bottomline.decisions.exploration import mean_nearness
 from bottomline.decisions.predictions.base import Prediction
 from bottomline.decisions.rules import (
     MostProbableRule,
@@ -102,7 +103,8 @@ def select_rule(
     )
     taken = actions if final is ledger else final.decide(rule)
     shares = problem.space.totals(taken, dataset.weights) / dataset.weights.sum()
-    return replace(rule, shares=shares.tolist()), validation, ledger
+    nearness = mean_nearness(problem.objective, final.prediction, taken, dataset.weights)
+    return replace(rule, shares=shares.tolist(), nearness=nearness), validation, ledger
 
 
 def default_rule(ledger: PredictionLedger, calibration: Any) -> Rule:
@@ -183,13 +185,13 @@ def metrics_of(
     """Return the objective's own metrics, and these."""
     predicted = ledger.prediction.for_metrics(actions)
     return {
-        name: defined(measure, name, ledger.dataset, predicted, ledger.prediction.probability)
+        name: defined(measure, name, ledger.seen, predicted, ledger.prediction.probability)
         for name in dict.fromkeys([*own_metrics(ledger.problem.objective), *names])
     }
 
 
 def _best_forecast_rule(ledger: PredictionLedger) -> Rule:
-    objective, score = ledger.problem.objective, ledger.problem.objective.scorer(ledger.dataset)
+    objective, score = ledger.problem.objective, ledger.scorer()
 
     def loss(rule: Rule) -> float:
         found = defined(score, ledger.decide(rule), ledger.prediction.probability)
@@ -237,7 +239,8 @@ def _if_a_cap_is_missed(
 ) -> PredictionLedger | None:
     """Return the rows as the final models would see them if new, unless the rule suits that."""
     problem, dataset, held_out = folds.problem, folds.dataset, folds.prediction.probability
-    if not (folds.prediction.is_weak and all(one.is_cap for one in problem.constraints)):
+    are_caps = all(one.is_cap for one in problem.constraints)
+    if not (folds.prediction.is_weak and are_caps) or dataset.observed:
         return None
     # The final models have moved towards each row's own outcome, by a share that a line shows.
     errors = np.eye(held_out.shape[1])[dataset.outcomes] - held_out
@@ -278,8 +281,11 @@ def _warn_if_no_gain(ledger: PredictionLedger, actions: Codes) -> None:
         if gain.high < 0:
             found = "The policy loses money: out of fold, it earns clearly less"
         action = problem.space.name_of(ledger.best_allowed)
+        rows = "every row"
+        if (ledger.estimator.counted(constant) != constant).any():
+            rows += " whose outcome could be seen"
         warnings.warn(
-            f"{found} than deciding {action!r} for every row, which needs no model.", stacklevel=7
+            f"{found} than deciding {action!r} for {rows}, which needs no model.", stacklevel=7
         )
 
 

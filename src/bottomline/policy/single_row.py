@@ -82,6 +82,8 @@ def _takes_scalars(reader: InputReader) -> bool:
     predictor, columns = reader.predictor, reader.schema.columns
     if reader.optional_columns or reader.problem.payoff_model or predictor.features.history:
         return False
+    if (support := reader.problem.support) and support.cutoff is not None:
+        return False
     return all(model.learner is not Learner for model in predictor.ensemble.models) and all(
         one.name in columns and one.takes_scalars_of(columns[one.name].kind)
         for one in predictor.features.encoders

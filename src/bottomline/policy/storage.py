@@ -16,6 +16,7 @@ from bottomline.data.column_schema import ColumnSchema
 from bottomline.data.near_copies import Nearness
 from bottomline.data.roles import Roles
 from bottomline.data.schema import Schema
+from bottomline.data.timing import Timing
 from bottomline.decisions.rules import Rule
 from bottomline.errors import InputError
 from bottomline.features.drift import Histogram
@@ -27,8 +28,9 @@ from bottomline.models.ensemble import Ensemble, as_weight
 from bottomline.models.learners import BUILT_IN, Learner, Model
 from bottomline.models.learners.effects import EffectLearner
 from bottomline.models.model_check import ModelCheck
-from bottomline.models.records import Record, Saved
+from bottomline.models.records import Record, Saved, read_trees, write_trees
 from bottomline.models.score_column import ScoreColumn
+from bottomline.models.support import Support
 from bottomline.objectives import Objective
 from bottomline.objectives.constraints import Constraint
 from bottomline.objectives.registry import BUILT_IN as OBJECTIVES
@@ -51,6 +53,7 @@ from bottomline.policy.records import (
     read_labels,
 )
 from bottomline.tasks.base import PayoffEstimator
+from bottomline.tasks.censoring import Censoring
 from bottomline.tasks.predictor import Predictor
 from bottomline.versions import versions
 
@@ -60,7 +63,10 @@ COLUMN = Record(
     tuples="categories sizes",
 )
 ROLES = Record(
-    Roles, "confirmed id group grouped time time_inferred entities", tuples="confirmed entities"
+    Roles, "confirmed id group grouped time time_inferred entities gap", tuples="confirmed entities"
+)
+CENSORING = Record(
+    Censoring, "propensity duration horizon censored target columns", tuples="columns"
 )
 ENCODER = Record(
     ColumnEncoder,
@@ -109,6 +115,9 @@ def describe(
         "decision": problem.decision,
         "rule": rule.to_dict(),
         "treatment": describe_assignment(problem.assignment),
+        "censoring": CENSORING.to_dict(problem.censoring),
+        "timing": problem.timing and problem.timing.to_dict(),
+        "support": problem.support and _describe_support(problem.support, writer),
         "protected": [*problem.protected.items()],
         "monotone": [*metadata.monotone.items()],
         "references": [
@@ -166,6 +175,10 @@ def assemble(
         saved["decision"],
         assignment=read_assignment(saved["treatment"]),
         protected=dict(saved["protected"]),
+        censoring=CENSORING.from_dict(
+            saved["censoring"], timing=saved["timing"] and Timing.from_dict(saved["timing"])
+        ),
+        support=saved["support"] and _support(saved["support"], reader),
     )
     if estimates := saved["estimates"]:
         inputs = _features(estimates["preparation"], reader)
@@ -323,6 +336,17 @@ def _training(saved: Saved, reader: PolicyReader) -> TrainingSummary:
             for one in saved.get("near_copies", ())
         ),
     )
+
+
+def _describe_support(support: Support, writer: PolicyWriter) -> Saved:
+    preparation = _describe_features(support.features, writer)
+    trees = write_trees(support.trees, writer)
+    return {"preparation": preparation, "trees": trees, "cutoff": support.cutoff}
+
+
+def _support(saved: Saved, reader: PolicyReader) -> Support:
+    features = _features(saved["preparation"], reader)
+    return Support(features, read_trees(saved["trees"], reader), saved["cutoff"])
 
 
 def _describe_payoff_model(model: PayoffEstimator, writer: PolicyWriter) -> Saved:

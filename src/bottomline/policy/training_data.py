@@ -15,6 +15,7 @@ from bottomline.features.history import HistoryFeatures
 from bottomline.features.pipeline import FeaturePipeline
 from bottomline.models.ensemble import Ensemble
 from bottomline.models.nuisances import Nuisances
+from bottomline.models.support import Support
 from bottomline.policy.history import PastRows
 from bottomline.policy.ledger import PredictionLedger
 from bottomline.policy.metadata import PolicyMetadata, TrainingSummary
@@ -32,7 +33,8 @@ from bottomline.versions import versions
 class TrainingData:
     """The parsed rows, how they were read, and the decision problem on them.
 
-    ``counted`` are the columns that a position in a learner's setting counts.
+    ``counted`` are the columns that a position in a learner's setting counts. Rows that are
+    ``too_young`` to have their outcomes serve only as history.
     """
 
     dataset: Dataset
@@ -43,6 +45,7 @@ class TrainingData:
     history: HistoryFeatures | None = None
     nuisances: Nuisances | None = None
     monotone: Directions = field(default_factory=dict)
+    too_young: Dataset | None = None
 
     def scaled(self, like: Labels | None = None) -> Self:
         """Have models learn the outcome on the scale of other labels, or on one that suits it."""
@@ -70,21 +73,23 @@ class TrainingData:
                 )
         past = PastRows.none(features, self.schema, self.problem.labels, dataset.roles.id)
         past = (past.adding(*others) if others else past).allowing(math.inf)
-        frame = past.joined(dataset.frame, dataset.outcomes)
+        frame = past.joined(dataset.frame, dataset.recorded)
         return replace(self, dataset=replace(dataset, frame=frame), history=features)
 
     def with_nuisances(self, features: FeaturePipeline, folds: Sequence[Fold] = ()) -> Self:
         """Fit any models that the task's target needs, as an experiment's effects do."""
-        dataset, nuisances = self.problem.task.with_nuisances(self.dataset, features, folds)
-        return replace(self, dataset=dataset, nuisances=nuisances)
+        support, dataset = Support.fit(self.dataset, features.input_names)
+        dataset, nuisances = self.problem.task.with_nuisances(dataset, features, folds)
+        problem = replace(self.problem, support=support) if support else self.problem
+        return replace(self, dataset=dataset, problem=problem, nuisances=nuisances)
 
     def summarize(self, features: FeaturePipeline) -> TrainingSummary:
         """Return what a policy keeps of the rows. Stop if a feature gives the outcome away."""
         dataset, task = self.dataset, self.problem.task
         check_ordered(self.monotone, features, dataset.frame)
-        is_checked = task.check_features(features.doubted(), dataset, self.target)
+        is_checked = task.check_features(features.doubted(), dataset.complete_rows(), self.target)
         rates = task.base_rates(dataset)
-        return TrainingSummary.of(dataset, features, rates, {} if is_checked else None)
+        return TrainingSummary.of(dataset.population, features, rates, {} if is_checked else None)
 
     def make_policy(
         self,
@@ -110,8 +115,8 @@ class TrainingData:
         )
         predictor = Predictor(features, ensemble, calibrator)
         verify(predictor, self.dataset, self.monotone)
-        # An experiment's realized payoffs depend on the predictions too, as they do in repricing.
-        if self.nuisances:
+        # Payoffs that are estimated depend on the predictions too, as they do in repricing.
+        if self.nuisances or self.dataset.observed:
             ledger = calibrated.ledger(self.problem, features.input_names)
         else:
             ledger = ledger.given(predicted)

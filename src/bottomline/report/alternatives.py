@@ -18,7 +18,7 @@ from bottomline.policy.policy import Policy, decider_of
 from bottomline.policy.problem import DecisionProblem
 from bottomline.report.groups import favorable_actions, groups_of, impact_ratios, proxies_of
 from bottomline.report.summary import Figures, interval_of
-from bottomline.search.bayes_search import BayesSearchCV, held_out_of
+from bottomline.search.bayes_search import BayesSearchCV, held_out_of, was_fitted_on
 from bottomline.search.spaces import MODEL
 from bottomline.search.trials import State
 
@@ -124,10 +124,10 @@ def find_alternatives(
     for name, count in {"trials": trials, "proxies": proxies}.items():
         if not isinstance(count, Integral) or count < 0:
             raise InputError(f"`{name}` is {count!r}. Give a whole number, 0 or more.")
-    total = held_out_of(search).dataset
+    held_out_of(search)
     check_comparable(problem := search.policy_.problem)
     wanted = favorable_actions(favorable, problem)
-    if len(y) != len(total) or not np.array_equal(problem.labels.encode(y), total.outcomes):
+    if not was_fitted_on(search, y):
         raise InputError("These are not the rows that the search was fitted on. Pass those.")
     plans = _of_trials(search, trials) | _without_proxies(search, proxies)
     searches = {ORIGINAL: search}
@@ -151,7 +151,8 @@ def _of_trials(search: BayesSearchCV, count: int) -> dict[str, _Plan]:
 
 def _without_proxies(search: BayesSearchCV, count: int) -> dict[str, _Plan]:
     """Keep the hyperparameters of each learner's heaviest trial in the ensemble."""
-    policy, rows, table = search.policy_, held_out_of(search).dataset, search.cv_results_
+    policy, table = search.policy_, search.cv_results_
+    rows = held_out_of(search).dataset.population
     members = table[table["weight"] > 0].sort_values("weight")["params"]
     settings = [*{params.get(MODEL): params for params in members}.values()]
     features = policy.predictor.features

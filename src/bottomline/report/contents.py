@@ -21,6 +21,7 @@ from bottomline.report.sections import (
     record,
     search,
     sensitivity,
+    unseen,
     validation,
 )
 
@@ -39,6 +40,7 @@ CHAPTERS = (
         ],
         title_without_money="What the policy decides",
     ),
+    Chapter("unseen", "Outcomes that were not seen", [unseen.SECTION]),
     Chapter("experiment", "What the experiment shows", [experiment.SECTION]),
     Chapter("fairness", "How it treats each group", [fairness.SECTION, alternatives.SECTION]),
     Chapter("promotion", "Should this policy go live?", [promotion.SECTION]),

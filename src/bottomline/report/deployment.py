@@ -39,12 +39,14 @@ class Deployment:
     """The ``budget`` of every ``batch_size`` rows, and the share of the rows that ``explore``.
 
     ``totals`` has the budget's amounts, each under the constraint that it is for an average row.
+    ``nearness`` is that of the policy's rule.
     """
 
     budget: Budget | None = None
     batch_size: float | None = None
     explore: float = 0.0
     totals: tuple[tuple[Constraint, float], ...] = ()
+    nearness: float = 1.0
 
     def checked(self, policy: Policy, dataset: Dataset) -> Self:
         """Read the budget for a policy. Unless a batch has a size, these rows are one batch."""
@@ -52,7 +54,7 @@ class Deployment:
         if size is not None and not (is_real(size) and 1 <= size < math.inf):
             raise InputError(f"`batch_size` is {size!r}. Give a number of rows, 1 or more.")
         if self.budget is None:
-            return self
+            return replace(self, nearness=policy.rule.nearness)
         budget, size = problem.space.budget(self.budget), size or float(dataset.weights.sum())
         decider_of(policy).allocation(self.budget)  # Stops if the rule cannot keep to it.
         totals = []
@@ -94,7 +96,8 @@ class Deployment:
         if not exploration:
             return actions
         units = units_of(dataset.frame, dataset.roles.group, np.argsort(ledger.shuffled()))
-        return exploration.apply(ledger.prediction, actions, units, len(problem.actions)).actions
+        count = len(problem.actions)
+        return exploration.apply(ledger.prediction, actions, units, self.nearness, count).actions
 
     def batches(self, dataset: Dataset) -> list[Positions]:
         """Cut the rows into batches, in the order of their times if they have any."""

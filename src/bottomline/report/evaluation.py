@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bottomline.data.dataset import Dataset
-from bottomline.data.frames import Codes, Floats, Name, Positions, as_names, finite
+from bottomline.data.frames import Codes, Flags, Floats, Name, Positions, as_names, finite
 from bottomline.data.labels import Label
 from bottomline.data.protected import read_protected
 from bottomline.decisions.predictions.base import Prediction
@@ -43,6 +43,7 @@ class EvaluationOptions(NamedTuple):
     protected: Any = None
     favorable: Any = None
     deployment: Deployment = BY_RULE
+    as_of: Any = None
 
     @property
     def columns(self) -> list[Name]:
@@ -109,7 +110,11 @@ class Evaluation:
         problem, dataset, prediction = self.problem, self.dataset, self.ledger.prediction
         table = pd.DataFrame(problem.outputs(prediction, self.actions), prediction.frame.index)
         table["expected_payoff"] *= dataset.weights
-        table["outcome"] = problem.labels.decode(dataset.outcomes)
+        table["outcome"] = problem.labels.decode_known(dataset.recorded)
+        if observed := dataset.observed:
+            table["seen"], table["chance"] = observed.states, observed.chances
+        if problem.support:
+            table["unproven"] = self.unproven
         if dataset.sample_weight is not None:
             table["weight"] = dataset.sample_weight
         if treatment := dataset.treatment:
@@ -145,8 +150,15 @@ class Evaluation:
 
     @property
     def labels(self) -> tuple[Label, ...]:
-        """The labels that decisions are held against. An experiment's followed other actions."""
-        return () if self.problem.assignment else self.problem.labels.outcomes
+        """The labels that decisions are held against. That needs every row's own outcome."""
+        is_known = not (self.problem.assignment or self.dataset.observed)
+        return self.problem.labels.outcomes if is_known else ()
+
+    @property
+    def unproven(self) -> Flags:
+        """Marks the rows that are like none whose outcomes the training rows showed."""
+        shape = len(self.dataset), len(self.problem.actions)
+        return np.asarray(~np.broadcast_to(self.ledger.prediction.allowed, shape).all(axis=1))
 
     @cached_property
     def metrics(self) -> Figures:

@@ -165,6 +165,7 @@ def evaluate(
     training: tuple[Any, ...] | None = None,
     history: tuple[Any, Any] | None = None,
     propensity: Any = None,
+    as_of: Any = None,
     protected: Collection[Name] | Mapping[Name, Any] | None = None,
     favorable: Any = None,
     alternatives: Alternatives | None = None,
@@ -181,7 +182,7 @@ def evaluate(
         scikit-learn ``Pipeline`` must end in a search.
     X, y, sample_weight
         Rows that the search never saw: no gain is claimed on any that it did. ``X`` includes the
-        columns in ``known_after``, and any ``treatment``.
+        columns in ``known_after``, and any that says how much was seen of the outcome.
     baseline : str, dict, Policy or fitted model, optional
         How rows are decided now: the name of a column of decisions, a formula that holds where a
         row is flagged, ``{action: formula}``, another policy, or a model, by its ``predict``.
@@ -209,8 +210,11 @@ def evaluate(
         For a policy with ``entities``: the rows before these. Given a search, they are its training
         rows by default. Each test row also sees the earlier ones, and their outcomes after ``gap``.
     propensity : column name or dict, optional
-        For an experiment, as in the search. Give it if these rows were assigned in another way,
-        or ``{}`` to have it estimated.
+        For an experiment or hidden outcomes, as in the search. Give it if these rows were assigned
+        in another way, or ``{}`` to have it estimated.
+    as_of : date or number, optional
+        The day on which these outcomes were exported. Rows that were then younger than the search's
+        ``gap`` are left out. By default it is the search's, or else today.
     protected : list of column names, or dict, optional
         The columns to measure fairness by. By default, as in the search. ``[]`` measures none.
     favorable : action or list of actions, optional
@@ -260,6 +264,7 @@ def evaluate(
         protected,
         favorable,
         Deployment(budget, batch_size, explore),
+        as_of,
     )
     summary, ledger, policy = summarize(model, X, y, sample_weight, options)
     if alternatives is not None:

@@ -14,7 +14,18 @@ from bottomline.data.column_schema import kind_of
 from bottomline.data.confirmed import confirming
 from bottomline.data.dataset import Dataset
 from bottomline.data.dates import as_moments, without_placeholders
-from bottomline.data.frames import Codes, Name, Positions, as_frame, as_names, digest_of, numbers
+from bottomline.data.frames import (
+    Codes,
+    Flags,
+    Name,
+    Positions,
+    as_frame,
+    as_names,
+    digest_of,
+    numbers,
+)
+from bottomline.data.labels import are_known
+from bottomline.data.maturity import are_mature, could_be_exported
 from bottomline.data.protected import read_protected
 from bottomline.data.roles import Roles
 from bottomline.data.schema import Schema
@@ -58,13 +69,15 @@ def summarize(
     roles = _roles_for(policy, dataset.frame, options.groups, options.time)
     dataset = dataset.with_roles(roles, None if np.isscalar(options.groups) else options.groups)
     kept, filtered_out = _within_filter(policy, dataset)
-    if filtered_out:
+    is_mature = _are_mature(model, policy, dataset, options.as_of)[kept]
+    if len(kept := kept[is_mature]) < len(dataset):
         dataset, given, named = dataset.take(kept), given.iloc[kept], named.iloc[kept]
-    policy.objective.check_rows(dataset)
+    policy.objective.check_rows(dataset.complete_rows())
     if options.training is not None:
         rows = _transformed(options.training[0], steps)
         lenient = replace(reader, past=reader.past and reader.past.allowing(np.inf))
         training = lenient.dataset(rows, *options.training[1:])
+        training = own.problem.task.observed(training) if training.observed else training
         if (group := policy.metadata.roles.group) in training.frame:
             training = replace(training, split_keys=SplitKeys.of(None, training.frame[group], None))
     overlap, dataset = find_overlap(policy, dataset, training)
@@ -86,6 +99,7 @@ def summarize(
     figures = _figures(evaluation, overlap)
     data = {"target": to_jsonable(getattr(y, "name", None)), "positive": labels.positive}
     data |= {"source": None, "test_source": None, "filtered_out": filtered_out}
+    data["too_young"] = int((~is_mature).sum())
     data |= {"time": roles.time, "time_inferred": roles.time_inferred, "group": roles.group}
     spans = {"training": _span(training, roles.time), "test": _span(dataset, roles.time)}
     data["dates"] = spans if spans["test"] else None
@@ -110,9 +124,15 @@ def _as_assigned(policy: Policy, frame: pd.DataFrame, options: EvaluationOptions
     """Return the policy with what the options and any logged columns say of the assignment."""
     propensity = options.propensity
     if not (problem := policy.problem).assignment:
-        if propensity is not None:
-            raise InputError("`propensity` is for a search with `treatment`. Leave it out.")
-        return policy
+        if propensity is None:
+            return policy
+        if not (problem.hiding.any() and (propensity == {} or isinstance(propensity, str | int))):
+            raise InputError(
+                "`propensity` is for a search with `treatment` or, as a column's name, for one "
+                "with `hides_outcome`. Leave it out."
+            )
+        censoring = replace(problem.censoring, propensity=None if propensity == {} else propensity)
+        return replace(policy, problem=replace(problem, censoring=censoring))
     own = Assignment.of(problem.assignment.column, propensity, problem.actions, frame)
     is_known = propensity is not None or own.propensity is not None
     earlier = [*read_protected(options.protected), *baseline_columns(options.baseline)]
@@ -240,16 +260,30 @@ def _within_filter(policy: Policy, dataset: Dataset) -> tuple[Positions, dict[st
     if not kept.any():
         raise InputError(f"No row meets the policy's filter, {listing(policy.schema.filter)}.")
     labels = policy.problem.labels.outcomes
-    counts = np.bincount(dataset.classes[~kept], minlength=len(labels)).tolist()
-    others = {"rows": sum(counts), "outcomes": dict(zip(map(str, labels), counts, strict=False))}
+    counts = np.bincount(
+        dataset.classes[~kept & are_known(dataset.recorded)], minlength=len(labels)
+    ).tolist()
+    others = {
+        "rows": int((~kept).sum()),
+        "outcomes": dict(zip(map(str, labels), counts, strict=False)),
+    }
     return np.flatnonzero(kept), None if kept.all() else others
+
+
+def _are_mature(model: Any, policy: Policy, dataset: Dataset, as_of: Any) -> Flags:
+    """Mark the rows that are old enough. A search's ``as_of`` holds unless some row is later."""
+    if policy.problem.timing:
+        return np.ones(len(dataset), dtype=bool)
+    if as_of is None and (earlier := getattr(model, "as_of", None)) is not None:
+        as_of = earlier if could_be_exported(dataset, earlier) else None
+    return are_mature(dataset, as_of)
 
 
 def _roles_for(policy: Policy, frame: pd.DataFrame, groups: Any, time: Name | None) -> Roles:
     """Return the policy's roles of columns, with a time and a group column that are given."""
     roles = policy.metadata.roles
     if (time := next(iter(as_names(time)), roles.time)) != roles.time:
-        roles = replace(roles, time=time, time_inferred=False)
+        roles = replace(roles, time=time, time_inferred=False, gap=0.0)
     if np.isscalar(groups):
         roles = replace(roles, group=as_names(groups)[0])
     elif groups is not None:

@@ -51,6 +51,8 @@ class SummaryView(dict[str, Any]):
         self.fitted_rows = "calibration rows" if self.has_own_model else "training rows"
         self.target = str(self.data["target"] or "the outcome")
         self.terms = OF_EFFECTS if self.test.get("experiment") else OF_PREDICTIONS
+        if self.test.get("unseen"):
+            self.terms = self.terms._replace(realized="estimated")
         self.decision = "action" if self.policy["actions"] else "quantity"
         self.better = "higher" if self.objective["greater_is_better"] else "lower"
 
@@ -110,6 +112,9 @@ class SummaryView(dict[str, Any]):
             return f"{what} {number(int(value) if value.is_integer() else value)} for every row"
         arms = (self.test.get("experiment") or {}).get("arms", ())
         is_partial = any(one["impossible"] for one in arms if one["action"] == action)
+        unseen = self.test.get("unseen") or {"unmeasured": 0}
+        if unseen["unmeasured"] and action not in unseen["hiding"]:
+            return self.action(action).always + " where an outcome could be seen"
         return self.action(action).always + " where that was possible" * is_partial
 
     @property

@@ -20,6 +20,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from bottomline.data.columns import ARGUMENTS, Columns
 from bottomline.data.dataset import Dataset
+from bottomline.data.files import short_digest
 from bottomline.data.frames import Floats, Name
 from bottomline.data.labels import Label
 from bottomline.decisions.rules import Decision
@@ -117,6 +118,17 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         with which the outcome's rate moves, if there is one.
     gap : float or str, optional
         How long a label takes to be known, in days or as text such as "12h" if ``time`` is dates.
+        Without a ``duration``, rows that are younger than that are not learned from.
+    as_of : date or number, optional
+        The day on which the outcomes were exported, from which ``gap`` is counted back. By default
+        it is today.
+    duration : column name, optional
+        Each row's age at its outcome or, if it is still open and ``y`` is missing, its age so far.
+        Open rows then count for as long as they were observed. It is for two labels.
+    horizon : float, optional
+        With ``duration``, and in its unit: the age by which the positive label has to occur.
+    censored : column name or formula, optional
+        True where a numeric outcome is really ``y`` or more, as demand is on a day that sold out.
     entities : list of column names, optional
         Columns such as a card or a shop. With ``time``, each entity's earlier rows become features,
         and with ``gap`` so do their outcomes. The policy then needs a history to decide.
@@ -128,8 +140,9 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         then learn each action's effect against the first. New rows need not have the column.
     propensity : column name or dict, optional
         With ``treatment``, the column that holds the probability of each row's own action, or
-        ``{action: share or column}``. By default it is read from the columns that ``explore``
-        writes, if ``X`` has them, and is otherwise estimated.
+        ``{action: share or column}``. With a payoff table's ``hides_outcome``, the column that
+        holds the chance that each row's outcome would be seen. By default it is read from the
+        columns that ``explore`` writes, if ``X`` has them, and is otherwise estimated.
     decision : {"auto", "expected_value", "threshold", "objective"}, default "auto"
         The rule that turns probabilities into decisions.
     limits : dict, optional
@@ -157,7 +170,8 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
     best_score_ : float
         The best trial's out-of-fold score, negated if the objective is a cost, so that greater
         is better. It is optimistic, as the same rows chose the trial. In an experiment, it is the
-        negated error of the effects.
+        negated error of the effects, and with payoffs on incomplete outcomes the negated training
+        loss.
     min_loss : float
         What hyperopt minimised: ``-best_score_``.
     cv_results_ : DataFrame
@@ -215,6 +229,10 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         day_first: bool | None = None,
         time: Name | None = None,
         gap: float | str | None = None,
+        as_of: Any = None,
+        duration: Name | None = None,
+        horizon: float | None = None,
+        censored: Name | None = None,
         entities: Collection[Name] | None = None,
         known_after: Collection[Name] | None = None,
         treatment: Name | None = None,
@@ -250,6 +268,10 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         self.day_first = day_first
         self.time = time
         self.gap = gap
+        self.as_of = as_of
+        self.duration = duration
+        self.horizon = horizon
+        self.censored = censored
         self.entities = entities
         self.known_after = known_after
         self.treatment = treatment
@@ -272,7 +294,8 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         objective = as_objective(self.scoring, self.weights_matrix)
         config = self._config(numeric=objective.is_numeric)
         columns = Columns.of(**{name: getattr(self, name) for name in ARGUMENTS})
-        setup = Setup(objective, columns, self.decision, self.limits, self.monotone, self.gap)
+        rule = self.decision, self.limits, self.monotone
+        setup = Setup(objective, columns, *rule, self.gap, self.as_of)
         # The built-in learners all take the same columns.
         verbatim = config.space.learners[0].input_spec.text == "as_is"
         data = setup.prepare(X, y, sample_weight, groups, verbatim=verbatim)
@@ -282,7 +305,7 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
             )
         result = run_search(data, config)
         self.policy_, self._out_of_fold = result.policy, result.out_of_fold
-        self.best_estimator_ = result.estimator
+        self.best_estimator_, self._too_young = result.estimator, data.too_young
         self.best_params_, self.best_score_ = dict(result.best.params), -result.best.loss
         self.cv_results_, self.trials_ = result.table, result.history
         validation = result.policy.metadata.validation
@@ -290,6 +313,7 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         self.rule_comparison_ = pd.DataFrame(compared) if compared else None
         self.n_features_in_ = len(result.policy.predictor.features.columns)
         self.n_splits_ = result.n_folds
+        self._outcomes = short_digest(data.problem.labels.encode_known(y).tobytes())
         return self
 
     def predict(self, X: Any, *, history: Any = None) -> NDArray[Any]:
@@ -305,7 +329,7 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         """Score the policy by ``scoring``. A cost is negated, so that greater is better."""
         policy, objective = policy_of(self, None), self.policy_.objective
         dataset = reader_of(policy).dataset(X, y, sample_weight)
-        objective.check_rows(dataset)
+        objective.check_rows(dataset.complete_rows())
         ledger, actions = decided_ledger(policy, dataset)
         return -objective.loss(ledger.scorer()(actions, ledger.prediction.probability))
 
@@ -399,7 +423,11 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
-        return {name: value for name, value in state.items() if name != "_out_of_fold"}
+        return {
+            name: value
+            for name, value in state.items()
+            if name not in ("_out_of_fold", "_too_young")
+        }
 
     def __sklearn_clone__(self) -> Self:
         # ``clone`` refuses some estimators, and would part the settings that share an expression.
@@ -427,6 +455,11 @@ def held_out_of(search: BayesSearchCV) -> OutOfFoldPredictions:
         raise InputError("The search is pickled or not fitted. Fit it first.") from error
 
 
+def was_fitted_on(search: BayesSearchCV, y: Any) -> bool:
+    """Say whether these are the outcomes that a fitted search was given."""
+    return search._outcomes == short_digest(search.policy_.problem.labels.encode_known(y).tobytes())
+
+
 def training_rows_of(search: BayesSearchCV) -> Dataset | None:
     """Return the rows that a search was fitted on. A pickled search has none."""
     return search._out_of_fold.dataset if "_out_of_fold" in vars(search) else None
@@ -440,4 +473,6 @@ def policy_of(search: BayesSearchCV, history: Any) -> Policy:
         return policy.with_history(*as_pair(history))
     if rows is None or not rows.roles.entities:
         return policy
-    return policy.with_history(rows.frame, policy.problem.labels.decode(rows.outcomes))
+    for one in filter(None, [rows, search._too_young]):
+        policy = policy.with_history(one.frame, policy.problem.labels.decode_known(one.recorded))
+    return policy

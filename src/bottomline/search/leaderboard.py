@@ -94,7 +94,7 @@ def ensemble_of(
     if cost:
         shares = PENALTY_PER_UNIT / UNIT_COST * np.array([*map(cost, distinct)])
         penalties = least * shares / max(shares.max() / MAX_PENALTY, 1)
-    weights = ledger.problem.task.ensemble_weights(raws, ledger.dataset, most, penalties, least)
+    weights = ledger.problem.task.ensemble_weights(raws, ledger.seen, most, penalties, least)
     pairs = zip(distinct, weights, strict=True)
     return tuple(EnsembleMember(*pair) for pair in pairs if np.any(pair[1]))
 
@@ -126,6 +126,7 @@ class EnsembleBuilder:
         folds, seen = self.trainer.folds, np.zeros(len(self.trainer.sample.target), dtype=bool)
         for fold in folds:
             seen[fold.train] = True
+        seen = seen if self.trainer.used is None else seen[self.trainer.used]
         self._built_in = self.space.learners[0].built_in
         room = self.max_models // len(folds)
         self._bags = self._built_in and bool(seen.all()) and room >= MIN_BAGGED

@@ -78,7 +78,6 @@ def run_search(data: TrainingData, config: SearchConfig) -> SearchResult:
     data, space = constrained(data, config.space)
     config, learner = config._replace(space=space), space.learners[0]
     data = data.scaled() if learner.built_in else data
-    problem = data.problem
     folds = make_folds(config.cv, data.dataset, config.seed)
     features = features_for(data, learner)
     training = data.summarize(features)
@@ -87,9 +86,9 @@ def run_search(data: TrainingData, config: SearchConfig) -> SearchResult:
     elif config.timeout:
         features = within(SHARE_FOR_TEXT * config.timeout, features, data.dataset, folds)
     data = data.with_nuisances(features, folds)
-    scorer = TrialScorer(problem, data.dataset, folds, features.input_names)
+    scorer = TrialScorer(data.problem, data.dataset, folds, features.input_names)
     trainer, features = Trainer.prepare(data, features, learner, folds, config.seed)
-    builder = EnsembleBuilder(space, trainer, problem.labels, config.max_models)
+    builder = EnsembleBuilder(space, trainer, data.problem.labels, config.max_models)
     workers = _workers(trainer, config.n_jobs, config.scheduler)
     with deferring_ctrl_c() as interrupts:
         budget = TimeBudget.of(

@@ -58,7 +58,7 @@ class TrialScorer:
         self.ledger = self.out_of_fold.ledger(problem, inputs)
         places = np.split(np.arange(len(rows)), np.cumsum(sizes)[:-1])
         ledgers = [(place, self.ledger.take(place)) for place in places]
-        self._folds = [(place, fold.dataset) for place, fold in ledgers]
+        self._folds = [(place, fold.seen) for place, fold in ledgers]
         self._fold_scorers = [(place, fold.scorer()) for place, fold in ledgers]
         self.score_all = self.ledger.scorer()
 
@@ -81,19 +81,21 @@ class TrialScorer:
 
     def weighted_losses(self, raw: Floats) -> Floats:
         """Return the training loss of each of the first rows, once they are calibrated."""
-        task, dataset = self.problem.task, self.ledger.dataset
+        task, dataset = self.problem.task, self.ledger.seen
         rows = replace(dataset, frame=dataset.frame[[]]).take(np.arange(len(raw)))
         return rows.weights * task.losses(task.calibrate_trial(raw, rows).apply(raw), rows)
 
     def __call__(self, raw: Floats) -> TrialScore:
         """Calibrate the predictions, decide by the default rule, and score those decisions."""
-        started, task, dataset = time.monotonic(), self.problem.task, self.ledger.dataset
+        started, task, dataset = time.monotonic(), self.problem.task, self.ledger.seen
         calibration = task.calibrate_trial(raw, dataset)
         ledger = self.ledger.given(predicted := calibration.apply(raw))
         loss = float(np.average(task.losses(predicted, dataset), weights=dataset.weights))
         try:
             details = self._scores(default_rule(ledger, calibration), raw, ledger)
             own = task.trial_loss(self.objective.loss(details["score"]), loss)
+            if dataset.observed and self.problem.payoffs:  # Estimated money is far noisier.
+                own = loss
             return TrialScore(own, loss, details, True)
         except InfeasibleError:
             return TrialScore(math.inf, loss, {"score": math.nan, "threshold": None}, False)
@@ -131,9 +133,7 @@ class TrialScorer:
         def mean(name: str) -> float:
             """Leave out the folds that lack a class. If all do, score their rows together."""
             scores = [fold[name] for fold in by_fold if not math.isnan(fold[name])]
-            return float(
-                np.mean(scores or measure(name, self.ledger.dataset, actions, probability))
-            )
+            return float(np.mean(scores or measure(name, self.ledger.seen, actions, probability)))
 
         by_fold = [
             {name: on_fold(name, *fold) for name in objective.metrics} for fold in self._folds

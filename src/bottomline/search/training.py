@@ -12,7 +12,7 @@ import numpy as np
 from sklearn import config_context, get_config
 from threadpoolctl import ThreadpoolController
 
-from bottomline.data.frames import Floats, are_positions
+from bottomline.data.frames import Floats, Positions, are_positions
 from bottomline.data.labels import Label, Labels
 from bottomline.data.spelling import name_key
 from bottomline.data.splitting import Fold
@@ -56,7 +56,8 @@ class TrialError(Exception):
 class Trainer:
     """The prepared rows and their folds, on which any candidate can be fitted.
 
-    ``by_fold`` has each fold's own values for the columns that are learned from outcomes.
+    ``by_fold`` has each fold's own values for the columns that are learned from outcomes. If some
+    rows say nothing of their outcomes, only the others are ``used`` to train on.
     """
 
     def __init__(
@@ -65,7 +66,9 @@ class Trainer:
         folds: list[Fold],
         seed: int,
         by_fold: Sequence[dict[int, Floats]] = (),
+        used: Positions | None = None,
     ) -> None:
+        self.used = used
         self.sample, self.folds, self.seed, self._by_fold = sample, folds, seed, by_fold
         self._sklearn_settings = get_config()
         self._rows: dict[tuple[int, int], FoldRows] = {}
@@ -99,7 +102,12 @@ class Trainer:
         )
         target = data.problem.task.target(dataset, [*layout.labels.values()])
         sample = TrainingSet(encoded, target, weights, layout)
-        return cls(sample, folds, seed, by_fold), features
+        if not dataset.observed or dataset.weights.all():
+            return cls(sample, folds, seed, by_fold), features
+        # A hidden row has no weight, but a learner would still count it in the size of a leaf.
+        is_seen = dataset.weights > 0
+        folds = [fold._replace(train=fold.train[is_seen[fold.train]]) for fold in folds]
+        return cls(sample, folds, seed, by_fold, np.flatnonzero(is_seen)), features
 
     def fit_fold(self, candidate: Candidate, fold: int) -> FoldFit | TrialError:
         """Fit a candidate on one fold, on one thread, so that every worker gives the same."""
@@ -138,7 +146,8 @@ class Trainer:
         """Fit a candidate on all rows. Return the estimator, and what a policy keeps of it."""
         learner, params = candidate
         seed = self._seed_for(learner, 0)
-        return learner.refit(params, self.sample, rounds, seed)
+        sample = self.sample if self.used is None else self.sample.take(self.used)
+        return learner.refit(params, sample, rounds, seed)
 
     def forget_bins(self) -> None:
         """Free what the learners have made of the folds."""

@@ -8,6 +8,7 @@ from bottomline.data.numeric_labels import NumericLabels
 from bottomline.data.treatment import Assignment
 from bottomline.objectives.base import Objective
 from bottomline.tasks.base import Task
+from bottomline.tasks.censoring import Censoring
 from bottomline.tasks.classes.task import Classification
 from bottomline.tasks.experiments.task import Experiment
 from bottomline.tasks.numbers.task import Regression
@@ -21,8 +22,10 @@ def task_for(
     known_after: Sequence[Name],
     protected: Collection[Name],
     assignment: Assignment | None,
+    censoring: Censoring,
 ) -> Task:
     """Return the task of an outcome. With an ``assignment``, it is an experiment on the actions."""
     kind: type[Task] = Regression if isinstance(labels, NumericLabels) else Classification
     parts = labels, objective, known_after, protected
-    return Experiment(*parts, kind(*parts), assignment) if assignment else kind(*parts)
+    outcome = kind(*parts, censoring=censoring)
+    return Experiment(*parts, outcome, assignment) if assignment else outcome

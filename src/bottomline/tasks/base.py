@@ -8,15 +8,16 @@ distributions or potential outcomes, and its prediction joins those with the pay
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import pandas as pd
 
 from bottomline.data.dataset import Dataset
-from bottomline.data.frames import Floats, Name, Positions, named_in
+from bottomline.data.frames import Codes, Floats, Name, Positions, named_in
 from bottomline.data.labels import Label, Labels
+from bottomline.data.observed import PossibleOutcomes
 from bottomline.data.splitting import Fold
 from bottomline.decisions.predictions.base import Prediction
 from bottomline.decisions.rules import Rule, RuleName
@@ -29,6 +30,7 @@ from bottomline.models.records import FileReader, FileWriter, Saved
 from bottomline.objectives.base import Objective
 from bottomline.objectives.constraints import Constraint
 from bottomline.objectives.payoffs import PayoffMatrix, Payoffs
+from bottomline.tasks.censoring import Censoring, showing_actions
 from bottomline.tasks.checks import check_leaks, check_no_treatment_among
 from bottomline.tasks.levelling import LatestRows
 
@@ -167,6 +169,7 @@ class Task(ABC):
     objective: Objective
     known_after: Sequence[Name]
     protected: Collection[Name]
+    censoring: Censoring = field(default_factory=Censoring, kw_only=True)
 
     # The decision problem
 
@@ -232,7 +235,12 @@ class Task(ABC):
     @property
     def hidden_columns(self) -> Sequence[Name]:
         """The columns that say how the outcome was observed, which no decision may read."""
-        return ()
+        return self.censoring.columns
+
+    @property
+    def may_be_partly_seen(self) -> bool:
+        """Whether the user has said that outcomes can be hidden, open or censored."""
+        return self.censoring.is_declared or bool(self.objective.hidden_actions)
 
     def known(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Return the columns that are known when a row is decided."""
@@ -242,13 +250,24 @@ class Task(ABC):
 
     def observed(self, dataset: Dataset) -> Dataset:
         """Return the rows with what their ``hidden_columns`` say."""
-        return dataset
+        if self.may_be_partly_seen or dataset.observed:
+            dataset = self.censoring.read(dataset, showing_actions(self.objective, self.labels))
+        is_complete = dataset.observed and dataset.observed.complete.all()
+        return replace(dataset, observed=None) if is_complete else dataset
 
     def for_testing(
         self, dataset: Dataset, features: FeaturePipeline, calibrator: Calibrator
     ) -> Dataset:
         """Return rows that a policy was not made from, with all that their ledger needs."""
-        return dataset
+        return self.observed(dataset)
+
+    def possible_outcomes(self, prediction: Prediction, dataset: Dataset) -> list[PossibleOutcomes]:
+        """Return an estimate of outcomes that were seen in part, and then any bounds on it."""
+        raise NotImplementedError
+
+    def stand_ins(self, prediction: Prediction, dataset: Dataset) -> Codes:
+        """Return one outcome for each row, for what cannot be added up over the possible ones."""
+        return dataset.outcomes
 
     @abstractmethod
     def base_rates(self, dataset: Dataset) -> tuple[float, ...]:

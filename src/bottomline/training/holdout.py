@@ -19,16 +19,24 @@ def split_table(
 ) -> tuple[pd.DataFrame, pd.DataFrame, RowRecord]:
     """Return the training rows, the test rows, and the record with how they were split.
 
-    A row that is too late, or in one of the test rows' groups, trains nothing.
+    A row that is too late, or in one of the test rows' groups, trains nothing. One that is too
+    young to have its outcome is in neither part.
     """
     labels, dataset = setup.dataset_of(with_dates(table, record))
+    is_mature, times = setup.mature(dataset), dataset.split_keys.times
+    mature = np.flatnonzero(is_mature)
+    dataset = dataset if is_mature.all() else dataset.take(mature)
+    if dataset.observed:  # Open rows count for less when time is cut.
+        dataset = setup.problem_on(labels, dataset)[1]
     keys, roles = dataset.split_keys, dataset.roles
     if record["test_file_rows"]:
-        tested = np.arange(len(table)) >= len(table) - record["test_file_rows"]
+        tested = mature >= len(table) - record["test_file_rows"]
+        if not tested.any():
+            raise InputError("Every test row is younger than `gap`. Test on older rows.")
         train, test = np.flatnonzero(keys.may_train(tested)), np.flatnonzero(tested)
     else:
         train, test = hold_out(dataset.outcomes, test_size, seed, keys)
-    trained_on = dataset.outcomes[train]
+    trained_on = dataset.outcomes[train][dataset.weights[train] > 0]
     if lacking := [one for one in labels.classes if labels.outcomes.index(one) not in trained_on]:
         advice = "Hold out fewer rows, or shorten `gap`."
         if roles.time_inferred:
@@ -46,11 +54,14 @@ def split_table(
     if not len(test):
         raise InputError("No row is left to test on. Raise `split.test_size`.")
     logger.info("Fitting on %s rows and holding out %s.", f"{len(train):,}", f"{len(test):,}")
-    facts = {
+    facts: RowRecord = {
         "split_seed": seed,
         "train_rows": len(train),
-        "set_aside": len(table) - len(train) - len(test),
+        "set_aside": len(mature) - len(train) - len(test),
         "inferred_time": roles.time if roles.time_inferred else None,
         "linked": keys.groups is not None and (roles.group is None or keys.links is not None),
     }
-    return table.iloc[train], table.iloc[test].sort_index(), record | facts
+    if times is not None and not is_mature.all():
+        facts |= {"too_young": len(table) - len(mature), "mature_until": float(times[mature].max())}
+        logger.info("Left out %s rows that are younger than the gap.", f"{facts['too_young']:,}")
+    return table.iloc[mature[train]], table.iloc[mature[test]].sort_index(), record | facts

@@ -1,5 +1,6 @@
 """Making a policy from stored rows, which were parsed when their file was read."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -18,19 +19,22 @@ from bottomline.training.tables import RowRecord
 
 
 def for_search(setup: Setup, rows: pd.DataFrame, record: RowRecord) -> Setup:
-    """Return the setup under which the stored rows keep the types that their file gave them."""
+    """Return the setup under which the stored rows keep the types that their file gave them.
+
+    The split has left out any rows that were too young, so all of these are old enough.
+    """
     columns, kinds = setup.columns, record["columns"]
     text = tuple(name for name in rows if name != columns.target and kinds[name]["kind"] == "text")
     parsed = replace(columns, text=text, dates=(), decimal=None, day_first=None)
-    return replace(setup, columns=parsed)
+    return replace(setup, columns=parsed, as_of=math.inf)
 
 
 def for_own_model(setup: Setup, rows: pd.DataFrame, record: RowRecord) -> Setup:
-    """Do the same for a user's model or score, which has no folds for a gap to part."""
-    columns = for_search(setup, rows, record).columns
+    """Do the same for a user's model or score."""
+    columns = (setup := for_search(setup, rows, record)).columns
     text = tuple(name for name in columns.text if rows[name].dtype.kind == "O")
     time = columns.time or record["inferred_time"]
-    return replace(setup, columns=replace(columns, text=text, time=time), gap=None)
+    return replace(setup, columns=replace(columns, text=text, time=time))
 
 
 def for_files(policy: Policy, columns: Columns, record: RowRecord) -> Policy:

@@ -16,6 +16,7 @@ from bottomline.policy.preparation import Setup
 from bottomline.policy.training_data import TrainingData
 from bottomline.search.refit import refit_models, refitted_policy
 from bottomline.training.policies import for_files, for_own_model, for_search, with_metadata
+from bottomline.training.tables import with_dates
 
 
 @dataclass(frozen=True)
@@ -75,10 +76,12 @@ class Refit:
 
     @cached_property
     def _rows(self) -> pd.DataFrame:
-        """The training rows, then the test rows, then those that the split set aside."""
+        """The training rows, then the test rows, then any others that are old enough."""
         from_test_file = self._run.rows["test_file_rows"]
         own = self.table.iloc[: len(self.table) - from_test_file].drop(self.train_rows.index)
         aside = own if from_test_file else own.drop(self.test_rows.index)
+        if (until := self._run.rows.get("mature_until")) is not None:
+            aside = aside[times_of(with_dates(aside, self._run.rows)[self._time]) <= until]
         parts = [self.train_rows, self.test_rows, aside]
         return pd.concat([one for one in parts if len(one)], ignore_index=True)
 

@@ -151,8 +151,10 @@ class Tables:
         for file, given in zip(self.files[1:], self.parsed[1:], strict=True):
             with _in_file(file):
                 tested = self._kept(given, [])
-                tested[target] = labels.decode(labels.encode(tested[target]))
-                dtype = table[target].dtype if labels.classes else np.float64
+                tested[target] = labels.decode_known(labels.encode_known(tested[target]))
+                is_complete = labels.classes and tested[target].notna().all()
+                is_text = kind_of(table[target]) == "text"
+                dtype = table[target].dtype if is_complete or is_text else np.float64
                 table = pd.concat([table, tested]).astype({target: dtype})
                 check(table, self.record)
         counts = {str(one): int(dropped.isin([one]).sum()) for one in labels.classes}

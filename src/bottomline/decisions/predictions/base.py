@@ -1,7 +1,7 @@
 """The prediction for outcomes that are classes, which the other predictions extend."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -22,24 +22,30 @@ class Prediction:
     """All that a rule may read of some rows. Nothing in it is known only after the outcome.
 
     ``probability`` is by row and outcome. ``payoffs`` is by row, action and outcome, and is None if
-    the objective has no payoffs.
+    the objective has no payoffs. ``allowed`` marks, by row and action, what a rule may choose,
+    which is only what has been tried on rows like each one.
     """
 
     probability: Floats
     frame: pd.DataFrame
     payoffs: Floats | None
+    allowed: Any = field(default=True, kw_only=True)
 
     def __len__(self) -> int:
         return len(self.probability)
 
-    @property
-    def allowed(self) -> Any:
-        """Marks, by row and action, what a rule may choose. Only an experiment rules any out."""
-        return True
-
     @cached_property
     def expected_payoffs(self) -> Floats:
-        """What each action should earn, by row and action."""
+        """What each action should earn, by row and action. It is -inf if it is not allowed."""
+        return (
+            self.by_action
+            if self.allowed is True
+            else np.where(self.allowed, self.by_action, -np.inf)
+        )
+
+    @cached_property
+    def by_action(self) -> Floats:
+        """What each action should earn, by row and action, whether or not it is allowed."""
         return self.expectation(self._payoffs)
 
     @cached_property
@@ -71,7 +77,7 @@ class Prediction:
         """Return what each row's decision should earn, or NaN if there are no payoffs."""
         if self.payoffs is None:
             return np.full(len(self), np.nan)
-        return select_action(self.expected_payoffs, actions)
+        return select_action(self.by_action, actions)
 
     def expectation(self, table: Floats) -> Floats:
         """Average a table by action and outcome, or one for each row, over the outcomes."""
@@ -107,7 +113,9 @@ class Prediction:
     def take(self, rows: Positions) -> Self:
         """Return the rows at these positions."""
         payoffs = None if self.payoffs is None else self.payoffs[rows]
-        return type(self)(self.probability[rows], self.frame.iloc[rows], payoffs)
+        allowed = self.allowed is True or self.allowed[rows]
+        probability, frame = self.probability[rows], self.frame.iloc[rows]
+        return replace(self, probability=probability, frame=frame, payoffs=payoffs, allowed=allowed)
 
     @property
     def _tied_by(self) -> list[Floats]:

@@ -107,18 +107,16 @@ class EffectPrediction(Prediction):
         assert isinstance(matrix, PayoffMatrix | None)
         probability = np.ones((len(frame), 1)) if outcomes.shape else outcomes.means[:, 0]
         if matrix is None or not len(frame):
-            return cls(probability, frame, None, outcomes, matrix, np.zeros(0))
+            return cls(
+                probability, frame, None, outcomes, matrix, np.zeros(0), allowed=outcomes.allowed
+            )
         if lines is None:
             means, variances = _moments(outcomes, frame, matrix)
         else:
             means, variances = lines[..., 0] + lines[..., 1] * outcomes.means[..., 0], lines[..., 2]
         payoffs = np.broadcast_to(means[:, :, None], outcomes.means.shape)
-        return cls(probability, frame, payoffs, outcomes, matrix, variances, lines)
-
-    @property
-    def allowed(self) -> Flags:
-        """Marks, by row and action, what rows like each one could have got in the experiment."""
-        return self.outcomes.allowed
+        parts = probability, frame, payoffs, outcomes, matrix, variances, lines
+        return cls(*parts, allowed=outcomes.allowed)
 
     @property
     def is_weak(self) -> bool:
@@ -126,9 +124,9 @@ class EffectPrediction(Prediction):
         return False
 
     @cached_property
-    def expected_payoffs(self) -> Floats:
-        """What each action should earn, by row and action. It is -inf if it is not allowed."""
-        return np.where(self.allowed, self._payoffs[:, :, 0], -np.inf)
+    def by_action(self) -> Floats:
+        """What each action should earn, by row and action, whether or not it is allowed."""
+        return self._payoffs[:, :, 0]
 
     def expected(self, actions: Codes) -> Floats:
         """Return what each row's decision should earn."""
@@ -169,9 +167,9 @@ class EffectPrediction(Prediction):
 
     def take(self, rows: Positions) -> Self:
         """Return the rows at these positions."""
-        parts = self.probability[rows], self.frame.iloc[rows], self._payoffs[rows]
         lines = None if self.lines is None else self.lines[rows]
-        return type(self)(*parts, self.outcomes[rows], self.matrix, self.variances[rows], lines)
+        outcomes, variances = self.outcomes[rows], self.variances[rows]
+        return replace(super().take(rows), outcomes=outcomes, variances=variances, lines=lines)
 
     @property
     def _tied_by(self) -> list[Floats]:

@@ -1,7 +1,7 @@
 """The prediction for an outcome that is a number."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -48,7 +48,7 @@ class NumericPrediction(Prediction):
 
     def given(self, predicted: Any) -> Self:
         """Return the same rows with other distributions."""
-        return self.of(predicted, self.frame, self.formulas)
+        return replace(self.of(predicted, self.frame, self.formulas), allowed=self.allowed)
 
     def expected(self, actions: Codes) -> Floats:
         """Return what each row's decision should earn, or NaN if there are no payoffs."""
@@ -75,9 +75,7 @@ class NumericPrediction(Prediction):
 
     def take(self, rows: Positions) -> Self:
         """Return the rows at these positions."""
-        payoffs = None if self.payoffs is None else self.payoffs[rows]
-        parts = self.probability[rows], self.frame.iloc[rows], payoffs, self.distribution[rows]
-        return type(self)(*parts, self.formulas)
+        return replace(super().take(rows), distribution=self.distribution[rows])
 
     @property
     def _tied_by(self) -> list[Floats]:

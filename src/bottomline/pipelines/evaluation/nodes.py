@@ -1,5 +1,6 @@
 """From a policy to its ledger and its summary."""
 
+import math
 from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
@@ -21,7 +22,7 @@ from bottomline.training.policies import with_metadata
 from bottomline.training.refit import Refit
 
 ROW_FACTS = ["source", "rows_read", "rows_kept", "train_rows", "set_aside", "test_file_rows"]
-ROW_FACTS += ["filtered_out", "sha256", "file_sha256", "test_file_sha256", "linked"]
+ROW_FACTS += ["filtered_out", "sha256", "file_sha256", "test_file_sha256", "linked", "too_young"]
 
 
 @naming_parameters()
@@ -87,6 +88,7 @@ def evaluate_policy(
         budget=scoring.budget,
         explore=scoring.explore,
         training=data.columns.separate(train_rows),
+        as_of=math.inf,  # The split has left out the rows that are too young.
         protected=data.protected or [],
         favorable=fairness.favorable,
         **parameters.report.model_dump(),

@@ -4,6 +4,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from bottomline.data.examples import EXAMPLES
@@ -57,7 +58,7 @@ def check_table(parameters: Parameters, table: pd.DataFrame, record: RowRecord) 
     data, fairness, report = parameters.data, parameters.fairness, parameters.report
     setup = parameters.setup(table)
     labels, dataset = setup.dataset_of(with_dates(table, record))
-    problem, dataset = setup.problem_on(labels, dataset)
+    problem, dataset = setup.problem_on(labels, dataset.take(np.flatnonzero(setup.mature(dataset))))
     read_directions(setup.monotone, dataset, problem)
     if parameters.scoring.budget is not None:
         problem.space.budget(parameters.scoring.budget)

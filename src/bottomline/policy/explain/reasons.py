@@ -22,6 +22,7 @@ from bottomline.policy.problem import DecisionProblem
 NEXT_BEST = "next_best"
 BUDGET_WORDS = "the budget went to rows that gain more"
 UNTRIED_WORDS = "the experiment did not try the other actions on such rows"
+UNPROVEN_WORDS = "no outcome of such rows has been seen"
 TYPICAL_WORDS = "a typical row gets this decision too"
 
 
@@ -170,7 +171,7 @@ def _limits(
         causes[actions == usual] = f"the limit {named} rules out a better action"
         if not named:
             causes[:] = BUDGET_WORDS
-        causes[actions == allowed] = UNTRIED_WORDS
+        causes[actions == allowed] = UNPROVEN_WORDS if problem.support else UNTRIED_WORDS
         causes[actions == best] = None
     return [*causes]
 

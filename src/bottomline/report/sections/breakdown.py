@@ -42,14 +42,14 @@ def _by_bin(evaluation: Evaluation, bins: Bins) -> list[Figures]:
     codes = range(len(evaluation.problem.actions))
     actions = [total(weights * (evaluation.actions == code)) for code in codes]
     positives = total(weights * evaluation.dataset.positive)
-    means: Figures = {}
+    summed, sums = evaluation.dataset.summed, {}
     if evaluation.dataset.is_numeric:
-        means["mean_outcome"] = evaluation.dataset.outcomes
+        sums["mean_outcome"] = total(summed(lambda one: one.weights * one.outcomes))
     if not evaluation.problem.actions:
-        means["mean_decision"] = evaluation.actions
+        sums["mean_decision"] = total(weights * evaluation.actions)
     if supply := evaluation.supply:
-        means["service_level"] = supply.of(evaluation.actions) >= evaluation.dataset.outcomes
-    sums = {key: total(weights * values) for key, values in means.items()}
+        covered = supply.of(evaluation.actions)
+        sums["service_level"] = total(summed(lambda one: one.weights * (covered >= one.outcomes)))
     return [
         {
             "name": name,

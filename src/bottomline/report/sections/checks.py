@@ -21,6 +21,7 @@ from bottomline.report.sections import (
     distribution,
     experiment,
     quantities,
+    unseen,
 )
 from bottomline.report.summary import Figures, may_claim_gain
 from bottomline.report.view import SummaryView
@@ -40,24 +41,25 @@ SHIFT, SHIFT_ERRORS = 1.25, 3
 def _figures(evaluation: Evaluation) -> Figures:
     """Count each outcome's rows, beside what is known of the training rows, and name any leaks."""
     test, training, task = evaluation.dataset, evaluation.training, evaluation.problem.task
+    seen = evaluation.ledger.seen
     features, summary = evaluation.policy.predictor.features, evaluation.policy.metadata.training
     rates, histograms, leaks = summary.base_rates, summary.profile, summary.leaks
     if training is not None:
         rates = task.base_rates(training)
-        histograms = profile(features, training, evaluation.policy.metadata.roles.time)
+        histograms = profile(features, training.population, evaluation.policy.metadata.roles.time)
     drift = Drift(histograms)
     drift.add(bins_of(features, histograms, test.frame), test.weights)
     if leaks is None:  # The search had too few rows to tell, or a policy of format 1 did not say.
         doubted = features.doubted(test.roles.trusted("leak"))
-        found = find_leaks(test if training is None else training, doubted)
-        found = find_leaks(test, doubted) if found is None else found
+        found = find_leaks((seen if training is None else training).complete_rows(), doubted)
+        found = find_leaks(seen.complete_rows(), doubted) if found is None else found
         leaks = None if found is None else {name: leak.score for name, leak in found.items()}
-    predicted = np.average(evaluation.as_observed.probability, axis=0, weights=test.weights)
-    shares = task.base_rates(test)
+    predicted = np.average(evaluation.as_observed.probability, axis=0, weights=seen.weights)
+    shares = task.base_rates(seen)
     outcomes = [
         {
             "outcome": label,
-            "rows": int(np.count_nonzero(test.weights[test.outcomes == code])),
+            "rows": int(np.count_nonzero(test.weights[test.recorded == code])),
             "share": shares[code],
             "predicted_share": float(predicted[code]),
             "training_share": rates[code] if rates else None,
@@ -83,7 +85,7 @@ def left_out(summary: SummaryView) -> list[str]:
 def cautions(summary: SummaryView) -> Iterator[str]:
     """Yield what qualifies the headline."""
     yield from (one.found for one in findings(summary) if one.caution)
-    for more in (decisions.cautions, constraints.cautions, budget.cautions):
+    for more in (unseen.cautions, decisions.cautions, constraints.cautions, budget.cautions):
         yield from more(summary)
     if summary.objective["counts_errors"]:
         yield (
@@ -122,7 +124,9 @@ def _render(summary: SummaryView) -> Iterator[Block]:
     yield heading("What past rows cannot show")
     if summary.objective.get("quantity"):
         yield quantities.SOLD_OUT
-    if summary.test.get("experiment"):
+    if summary.test.get("unseen"):
+        yield from unseen.assumptions(summary)
+    elif summary.test.get("experiment"):
         other = "another row's group" if summary.test["groups"] else "another row"
         yield (
             f"These figures assume that one row's action does not affect {other}, and that future "
@@ -195,6 +199,9 @@ def _left_out(summary: SummaryView) -> Iterator[Finding]:
     for reason, words in LEFT_OUT.items():
         if names := [name for name, why in summary.policy["left_out"].items() if why == reason]:
             yield Finding("Columns", f"Columns that {words} were left out: {listing(names)}.")
+    if young := summary.data.get("too_young"):
+        found = f"No figure includes the {rows(young)} whose outcomes were younger than the gap."
+        yield Finding("Rows", found)
     if aside := summary.data.get("set_aside"):
         why = f"so that the test rows share no period, group or copy with the {summary.fitted_rows}"
         yield Finding("Rows", f"The split set aside {rows(aside)}, {why}.")

@@ -110,7 +110,7 @@ def _decided(evaluation: Evaluation, actions: Codes, rows: Flags) -> Figures:
     if evaluation.binary:
         figures["false_positive_rate"] = share(flagged, rows & ~dataset.positive, clusters)
         figures["false_negative_rate"] = share(~flagged, rows & dataset.positive, clusters)
-    if problem.space.predicts_labels:
+    if problem.space.predicts_labels and evaluation.labels:
         figures["error_rate"] = share(actions != dataset.outcomes, rows, clusters)
     return figures | {
         "action_shares": [share(actions == code, rows, clusters) for code in codes],
@@ -128,10 +128,13 @@ def _calibration(evaluation: Evaluation, rows: Flags) -> Figures:
     prediction = evaluation.as_observed
     if dataset.is_numeric:
         predicted = distribution_of(prediction.take(np.flatnonzero(rows))).mean
-        observed = mean(dataset.outcomes * dataset.weights, rows, clusters)
+        observed = mean(dataset.summed(lambda one: one.outcomes * one.weights), rows, clusters)
     else:
         predicted = 1 - prediction.probability[rows, 0]
         observed = share(dataset.outcomes != 0, rows, clusters)
+        if dataset.observed:
+            marked = dataset.summed(lambda one: (one.outcomes != 0) * one.weights)
+            observed = mean(marked, rows, clusters)
     weights = dataset.weights[rows]
     return {"predicted": float(np.average(predicted, weights=weights)), "observed": observed}
 

@@ -28,11 +28,11 @@ FIRST_PRICES, SPEND_POINTS, SAME_PRICE = (0.0, 1.0, 16.0, 1e6), 12, 0.01
 def _gain_curve(evaluation: Evaluation) -> Figures | None:
     """Return the gain if more or fewer rows were flagged, in the order that the rule would.
 
-    Tied rows go the same way, and the curve passes through the policy's own point. An
-    experiment's curve is an estimate, so each point has its 95% interval.
+    Tied rows go the same way, and the curve passes through the policy's own point. Where
+    the curve is an estimate, as in an experiment, each point has its 95% interval.
     """
     problem = evaluation.problem
-    if not (problem.payoffs and (evaluation.binary or problem.assignment)):
+    if not (problem.payoffs and (len(problem.labels.classes) == 2 or problem.assignment)):
         return None
     ledger, flagged = evaluation.ledger, evaluation.actions != 0
     priority, flag = evaluation.policy.rule.ranking(ledger.problem.objective, ledger.prediction)
@@ -54,7 +54,7 @@ def _gain_curve(evaluation: Evaluation) -> Figures | None:
     place = np.argsort(order)
     intervals = [
         interval_of(*ledger.clusters.interval(start + extra * (place < end))[1:])
-        for end in (ends[kept] if problem.assignment else ())
+        for end in (ends[kept] if problem.assignment or ledger.evidence else ())
     ]
     return {
         "share": shares[kept].tolist(),

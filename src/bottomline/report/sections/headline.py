@@ -13,7 +13,15 @@ from bottomline.report.description import rule_sentence
 from bottomline.report.evaluation import Evaluation
 from bottomline.report.no_model import NoModel
 from bottomline.report.numbers import count, number, percent, rows, series, shown_savings, span
-from bottomline.report.sections import budget, checks, constraints, experiment, fairness, quantities
+from bottomline.report.sections import (
+    budget,
+    checks,
+    constraints,
+    experiment,
+    fairness,
+    quantities,
+    unseen,
+)
 from bottomline.report.sections.baselines import strategy_figures
 from bottomline.report.sections.checks import NOT_NEW
 from bottomline.report.summary import Figures, headline_gain, is_loss, may_claim_gain, new_rows
@@ -244,6 +252,7 @@ def sentences(summary: SummaryView) -> list[str]:
         *_model_gain(summary),
         *(() if is_part else quantities.sentences(summary)),
         *experiment.sentences(summary),
+        *unseen.sentences(summary),
     ]
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from bottomline.report.blocks import Block, Column, bold, code, heading, note, paragraph, table
 from bottomline.report.numbers import count, number, percent, rows, span
 from bottomline.report.section import Section
-from bottomline.report.sections import fairness
+from bottomline.report.sections import fairness, unseen
 from bottomline.report.sections.constraints import constraint_name, constraint_value
 from bottomline.report.sections.headline import verdict
 from bottomline.report.summary import Figures, headline_gain, is_loss, may_claim_gain, policy_name
@@ -23,8 +23,13 @@ def refusals(summary: Mapping[str, Any]) -> list[str]:
     """
     view, promotion, reasons = SummaryView(summary), summary["promotion"], []
     is_unproven = view.is_priced and not headline_gain(view.test)["gain_is_clear"]
+    comparison = promotion["comparison"] or {}
+    # What acting on every row would earn is hard to bound, if most such rows are turned away.
+    if view.test.get("unseen") and comparison.get("gain_is_clear"):
+        is_unproven = is_loss(headline_gain(view.test))
     if is_unproven or not may_claim_gain(view.test):
         reasons.append(f"{verdict(view)}.")
+    reasons += unseen.cautions(view)
     if (score := promotion["over_no_model"]) and not score["gain_is_clear"]:
         reasons.append(
             f"No proven gain over deciding without a model: the policy scores "

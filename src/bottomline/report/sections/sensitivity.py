@@ -12,7 +12,7 @@ import numpy as np
 from markupsafe import Markup
 
 from bottomline.data.dataset import Dataset
-from bottomline.data.frames import Codes, Floats, Positions
+from bottomline.data.frames import Codes, Floats
 from bottomline.objectives.numeric_payoffs import ActionFormulas, NumericPayoffs
 from bottomline.objectives.payoffs import Payoffs, select_action
 from bottomline.objectives.thresholds import SAME_MONEY
@@ -49,14 +49,16 @@ Assumption = tuple[Figures, Callable[[Codes], float]]
 
 def _figures(evaluation: Evaluation) -> Figures | None:
     """Return the gain at each change of each payoff, starting with the one that matters most."""
-    if not evaluation.problem.payoffs:
+    problem = evaluation.problem
+    if not problem.payoffs or (problem.estimates_payoffs and evaluation.dataset.observed):
         return None
     ledger, baselines = evaluation.ledger, _baselines(evaluation)
     totals = np.array([(evaluation.payoffs - ledger.payoffs(one)).sum() for one in baselines])
     sizes = ledger.realized if ledger.problem.actions else ledger.payoffs(evaluation.baseline)
     tolerance, costs = SAME_MONEY * np.abs(sizes).sum(), []
+    ours, *others = map(ledger.estimator.counted, [evaluation.actions, *baselines])
     for named, total in _assumptions(evaluation):
-        slopes = total(evaluation.actions) - np.array([*map(total, baselines)])
+        slopes = total(ours) - np.array([*map(total, others)])
         slopes[np.abs(slopes) <= tolerance] = 0
         costs.append(
             named
@@ -91,22 +93,25 @@ def _assumptions(evaluation: Evaluation) -> Iterator[Assumption]:
 
 def _cells(evaluation: Evaluation) -> Iterator[Assumption]:
     """Yield each payoff that holds money, then each action's payoffs together, as one fee moves."""
-    problem, outcomes = evaluation.problem, evaluation.dataset.outcomes
-    assert problem.matrix is not None
-    exprs = problem.matrix.exprs
-    for action, realized in enumerate(evaluation.ledger.realized.T):
-        paid = np.unique(outcomes[realized != 0]).tolist()
-        for outcome in paid + [None] * (len(paid) > 1):
-            named = {"action": problem.actions[action], "outcome": None, "formula": None}
-            rows = np.flatnonzero((outcomes == outcome) | (outcome is None))
-            if outcome is not None:
-                named["outcome"] = problem.labels.outcomes[outcome]
-                named["formula"] = exprs[action][outcome].text
-            yield named, partial(_total_of_action, action, rows, realized[rows])
+    problem, matrix = evaluation.problem, evaluation.problem.matrix
+    assert matrix is not None
+    codes = np.arange(problem.shape[1])[:, None, None]
+    cells = evaluation.dataset.summed(
+        lambda rows: matrix.realized(rows).T * (rows.outcomes == codes)
+    )
+    for action, by_outcome in enumerate(cells.swapaxes(0, 1)):
+        paid = np.flatnonzero(by_outcome.any(axis=1)).tolist()
+        named = {"action": problem.actions[action], "outcome": None, "formula": None}
+        for outcome in paid:
+            cell = {"outcome": problem.labels.outcomes[outcome]}
+            cell["formula"] = matrix.exprs[action][outcome].text
+            yield named | cell, partial(_total_of_action, action, by_outcome[outcome])
+        if len(paid) > 1:
+            yield named, partial(_total_of_action, action, by_outcome.sum(axis=0))
 
 
-def _total_of_action(action: int, rows: Positions, realized: Floats, actions: Codes) -> float:
-    return float(realized @ (actions[rows] == action))
+def _total_of_action(action: int, realized: Floats, actions: Codes) -> float:
+    return float(realized @ (actions == action))
 
 
 def _terms(payoffs: NumericPayoffs, dataset: Dataset) -> Iterator[Assumption]:

@@ -127,7 +127,7 @@ class PayoffRegressor:
 
         It reads the ``post_outcome`` columns, which may be in proportion to one of the ``sizes``.
         """
-        paid = (dataset.outcomes == place[1]) & (dataset.weights > 0)
+        paid = (dataset.recorded == place[1]) & (dataset.weights > 0)
         rows = dataset.take(np.flatnonzero(paid))
         payoffs, weights = expr.evaluate(rows.frame), rows.weights
         for name in post_outcome:
@@ -198,7 +198,7 @@ class PayoffModel(PayoffEstimator):
             expr = matrix.exprs[action][outcome]
             if not (post_outcome := named_in(task.unknown_columns, expr.columns)):
                 continue
-            if not dataset.weights[dataset.outcomes == outcome].any():
+            if not dataset.weights[dataset.recorded == outcome].any():
                 raise InputError(
                     f"No validated row is labelled {labels.outcomes[outcome]!r}, so its payoffs "
                     "cannot be estimated. Use folds that validate some."

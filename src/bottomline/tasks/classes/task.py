@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.dataset import Dataset
-from bottomline.data.frames import Floats, named_in, totals_by
+from bottomline.data.frames import Codes, Floats, named_in, totals_by
 from bottomline.data.labels import Label, decode
+from bottomline.data.observed import PossibleOutcomes
 from bottomline.decisions.predictions.base import Prediction
 from bottomline.decisions.rules import RuleName
 from bottomline.errors import InputError
@@ -23,8 +24,12 @@ from bottomline.tasks.classes.calibrator import (
     column_names,
     recency_weights,
 )
+from bottomline.tasks.classes.partly_seen import as_evidence, drawn_classes, possible_classes
 from bottomline.tasks.classes.payoff_model import PayoffModel
 from bottomline.tasks.ensemble_weights import ensemble_weights
+
+# What an open row says depends on its probability, so the two are fitted in turn.
+ROUNDS_WITH_OPEN_ROWS = 6
 
 
 class Classification(Task):
@@ -90,6 +95,24 @@ class Classification(Task):
             return ["expected_value", "threshold", *own]
         return ["expected_value"]
 
+    def observed(self, dataset: Dataset) -> Dataset:
+        """Return the rows with what was seen of each, where open ones count as far as they got."""
+        return as_evidence(super().observed(dataset), self.censoring.timing)
+
+    def possible_outcomes(self, prediction: Prediction, dataset: Dataset) -> list[PossibleOutcomes]:
+        """Return each class's doubly robust shares, and those under any bounds of the timing."""
+        observed, timing = dataset.observed, self.censoring.timing
+        assert observed is not None
+        timings = [timing, *(timing.bounds() if timing and observed.open.any() else ())]
+        probability = self._or_base_rates(prediction, dataset)
+        return [possible_classes(probability, observed, one, observed.weights) for one in timings]
+
+    def stand_ins(self, prediction: Prediction, dataset: Dataset) -> Codes:
+        """Draw the classes that were not seen."""
+        assert dataset.observed is not None
+        probability = self._or_base_rates(prediction, dataset)
+        return drawn_classes(probability, dataset.observed, self.censoring.timing)
+
     def base_rates(self, dataset: Dataset) -> tuple[float, ...]:
         """Return each outcome's share of the rows."""
         totals = totals_by(dataset.outcomes, dataset.weights, len(self.labels.classes))
@@ -120,6 +143,9 @@ class Classification(Task):
         """Calibrate as for a trial, but at the recent rates if those forecast better."""
         raw, rows = held_out.predicted, held_out.validated
         calibrator = self.calibrate_trial(raw, rows)
+        for _ in range(ROUNDS_WITH_OPEN_ROWS if rows.observed and rows.observed.open.any() else 0):
+            rows = as_evidence(rows, self.censoring.timing, calibrator.apply(raw))
+            calibrator = self.calibrate_trial(raw, rows)
         if (recency := recency_weights(held_out.dataset)) is not None:
             weights = rows.weights * recency[held_out.rows]
             calibrator = calibrator.at_rates(raw, rows.outcomes, weights)
@@ -147,6 +173,11 @@ class Classification(Task):
     def ranking_metrics(self) -> list[str]:
         """The area under the ROC curve, and the log loss."""
         return ["roc_auc" if len(self.labels.classes) == 2 else "roc_auc_ovr", "neg_log_loss"]
+
+    def _or_base_rates(self, prediction: Prediction, dataset: Dataset) -> Floats:
+        """Return the probabilities, which a search has none of when it builds its ledger."""
+        probability = prediction.probability
+        return np.where(np.isnan(probability), self.base_rates(dataset), probability)
 
     @property
     def _has_threshold(self) -> bool:

@@ -112,6 +112,7 @@ class Experiment(Task):
 
     def observed(self, dataset: Dataset) -> Dataset:
         """Return the rows with their actions and any propensities that are stated."""
+        dataset = super().observed(dataset)
         if dataset.treatment:
             return dataset
         rows = dataset.frame, self.actions, dataset.weights, dataset.split_keys.groups

@@ -1,0 +1,91 @@
+"""Which rows are old enough for their outcomes to be known, given the ``gap``."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from bottomline.data.dataset import Dataset
+from bottomline.data.dates import SECONDS_PER_DAY
+from bottomline.data.frames import Flags, Floats, is_real
+from bottomline.data.split_keys import times_of
+from bottomline.errors import InputError
+
+# Outcomes look unfinished if the rarest one's rate in the youngest part of the gap is below
+# FAR_LOWER times its rate one gap earlier, at this LEVEL of significance.
+YOUNGEST, FAR_LOWER, LEVEL = 1 / 3, 0.5, 1e-4
+
+
+def export_time(as_of: Any, times: Floats, *, is_dated: bool) -> float:
+    """Return when a table was exported. By default that is now, or its latest time if later.
+
+    Times that are numbers have no now, so by default all of them are old enough.
+    """
+    if as_of == math.inf or (as_of is None and not is_dated):
+        return math.inf
+    if as_of is None:
+        return max(_seconds(pd.Timestamp.now()), float(times.max(initial=-math.inf)))
+    if is_dated == is_real(as_of) or (is_dated and math.isnan(_seconds(as_of))):
+        wanted = "a date such as 2026-12-31" if is_dated else "a number, as the times are"
+        raise InputError(f"`as_of` is {as_of!r}. Give {wanted}.")
+    return _seconds(as_of) if is_dated else float(as_of)
+
+
+def are_mature(dataset: Dataset, as_of: Any) -> Flags:
+    """Mark the rows that were at least ``gap`` old when they were exported."""
+    times, gap = dataset.split_keys.times, dataset.roles.gap
+    if times is None or not gap:
+        if as_of not in (None, math.inf):
+            raise InputError(
+                "`as_of` needs `time` and a `gap`, which says how long an outcome takes. Add them."
+            )
+        return np.ones(len(dataset), dtype=bool)
+    known = np.ones(len(times), bool) if dataset.observed is None else dataset.observed.complete
+    mature = times + gap <= export_time(as_of, times[known], is_dated=_is_dated(dataset))
+    if not mature.any():
+        raise InputError(
+            "Every row is younger than `gap`, so no outcome is known yet. Add older rows, or "
+            "correct `as_of`. To learn from rows that are still open, set `duration` and `horizon`."
+        )
+    if as_of is None and not dataset.is_numeric and (used := mature & known).any():
+        _check_finished(times[used], dataset.outcomes[used], gap)
+    return np.asarray(mature)
+
+
+def could_be_exported(dataset: Dataset, as_of: Any) -> bool:
+    """Say whether rows have times and a gap, and none is after the day ``as_of``."""
+    if (times := dataset.split_keys.times) is None or not dataset.roles.gap:
+        return False
+    is_dated = _is_dated(dataset)
+    return bool(
+        times.max() <= export_time(as_of, times, is_dated=is_dated) + is_dated * SECONDS_PER_DAY
+    )
+
+
+def _is_dated(dataset: Dataset) -> bool:
+    return not pd.api.types.is_numeric_dtype(dataset.frame[dataset.roles.time])
+
+
+def _seconds(moment: Any) -> float:
+    """Return a moment on its own clock, as ``SplitKeys`` holds times."""
+    parsed = pd.to_datetime(moment, errors="coerce", format="ISO8601")
+    return (
+        math.nan if pd.isna(parsed) else float(times_of(pd.Series([parsed.tz_localize(None)]))[0])
+    )
+
+
+def _check_finished(times: Floats, outcomes: Any, gap: float) -> None:
+    """Stop if the rarest outcome fades out towards the table's end, as in an earlier export."""
+    ages, is_rare = times.max() - times, outcomes != np.bincount(outcomes).argmax()
+    young, older = is_rare[ages < YOUNGEST * gap], is_rare[(ages >= gap) & (ages < 2 * gap)]
+    if not len(older) or young.mean() >= FAR_LOWER * older.mean():
+        return
+    counts = [[one.sum(), (~one).sum()] for one in (young, older)]
+    if stats.fisher_exact(counts, alternative="less").pvalue < LEVEL:
+        raise InputError(
+            f"The rarer outcome has {young.mean():.1%} of the latest rows, and {older.mean():.1%} "
+            "of those one `gap` earlier, so the latest seem too young to have their outcomes. Set "
+            "`as_of` to the day on which the outcomes were exported."
+        )

@@ -1,0 +1,127 @@
+"""When outcomes show: the Aalen-Johansen curves of an event, and of closing without it.
+
+The event is the second of two outcomes, such as a default. A row that closes early with the first,
+as by repayment, can no longer have the event, and a row that reaches the horizon has the first.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from bottomline.data.frames import Codes, Floats, totals_by
+from bottomline.errors import InputError
+
+MAX_KNOTS = 120
+# The hazards are measured at the ages that this number of rows reached, and extrapolated beyond.
+MIN_AT_RISK = 30
+# The measured ages must reach this share of the horizon.
+MIN_REACH = 1 / 3
+STANDARD_ERRORS = 2.0
+NEAREST_TO_CERTAIN = 1e-9
+
+
+@dataclass(frozen=True, eq=False)
+class Timing:
+    """The share of all rows that have closed with each outcome, by age and outcome.
+
+    The last of the ``ages`` is the horizon. ``errors`` is how far the event's curve may be off.
+    """
+
+    ages: Floats
+    incidence: Floats
+    errors: Floats
+
+    @classmethod
+    def fit(cls, ages: Floats, outcomes: Codes, weights: Floats, horizon: float) -> Self:
+        """Learn from each row's age at its outcome or, if that is -1, from its age so far."""
+        counted = weights > 0
+        ages, outcomes = ages[counted].clip(max=horizon), outcomes[counted]
+        weights = weights[counted] / weights[counted].mean()
+        steps, step = np.unique(ages, return_inverse=True)
+        at_risk, rows = (totals_by(step, one)[::-1].cumsum()[::-1] for one in (weights, None))
+        closed = np.transpose([totals_by(step, weights * (outcomes == code)) for code in (0, 1)])
+        is_measured = rows >= min(MIN_AT_RISK, len(ages) / 10)
+        is_measured |= steps < ages[outcomes < 0].min(initial=np.inf)
+        steps, hazards = steps[is_measured], (closed / at_risk[:, None])[is_measured]
+        curves = _incidence(hazards)
+        if steps[-1] < MIN_REACH * horizon and curves[-1].sum() < 1 - MIN_REACH:
+            raise InputError(
+                f"Hardly any row was observed beyond an age of {steps[-1]:g}, which says too "
+                f"little of a `horizon` of {horizon:g}. Shorten that, and give it in the unit of "
+                "`duration`."
+            )
+        # Each age's share of the final error is its share of the variance.
+        variances = np.diff(curves[:, 1], prepend=0) ** 2 / closed[is_measured, 1].clip(1e-12)
+        errors = STANDARD_ERRORS * variances.cumsum() / (np.sqrt(variances.sum()) or 1)
+        later, added = _extrapolated(steps, hazards, at_risk[is_measured], horizon)
+        steps, curves = np.append(steps, later), _incidence(np.vstack([hazards, added]))
+        unmeasured = curves[len(errors) :, 1] - curves[len(errors) - 1, 1]
+        errors = np.append(errors, np.hypot(errors[-1], unmeasured))
+        kept = np.unique(np.linspace(0, len(steps) - 1, MAX_KNOTS).round().astype(int))
+        return cls(steps[kept], curves[kept], errors[kept])
+
+    @property
+    def rate(self) -> float:
+        """The share of the rows that have the event by the horizon."""
+        return float(self.incidence[-1, 1].clip(NEAREST_TO_CERTAIN, 1 - NEAREST_TO_CERTAIN))
+
+    def shown(self, ages: Floats) -> Floats:
+        """Return the share of each outcome that has shown by each age, by row and outcome."""
+        by_age = [np.interp(ages, self.ages, curve, left=0) for curve in self.incidence.T]
+        shares = np.transpose(by_age) / [1 - self.rate, self.rate]
+        return np.where(ages[:, None] >= self.ages[-1], 1.0, shares.clip(0, 1))
+
+    def posterior(self, probability: Floats, ages: Floats) -> Floats:
+        """Return the probabilities of rows that are still open at these ages."""
+        joint = probability.clip(NEAREST_TO_CERTAIN) * self._unshown(ages)
+        return np.asarray(joint / joint.sum(axis=1, keepdims=True))
+
+    def information(self, probability: Floats, ages: Floats) -> Floats:
+        """Return the observed information of open rows, as a share of a closed row's."""
+        unshown = self._unshown(ages)
+        return np.asarray(1 - unshown.prod(axis=1) / (probability * unshown).sum(axis=1) ** 2)
+
+    def bounds(self) -> list[Self]:
+        """Return the curves with as few, and with as many, events as the errors allow."""
+        first, event = self.incidence.T
+        moved = (np.maximum.accumulate(event + side * self.errors) for side in (-1, 1))
+        curves = (np.column_stack([first, one.clip(0, 1)]) for one in moved)
+        return [replace(self, incidence=one) for one in curves]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the curves as a policy and the decision log store them."""
+        curves = {"ages": self.ages, "incidence": self.incidence, "errors": self.errors}
+        return {key: one.tolist() for key, one in curves.items()}
+
+    @classmethod
+    def from_dict(cls, saved: Mapping[str, Any]) -> Self:
+        """Undo ``to_dict``."""
+        return cls(*(np.array(saved[key]) for key in ("ages", "incidence", "errors")))
+
+    def _unshown(self, ages: Floats) -> Floats:
+        return (1 - self.shown(ages)).clip(NEAREST_TO_CERTAIN)
+
+
+def _incidence(hazards: Floats) -> Floats:
+    still_open = np.append(1, (1 - hazards.sum(axis=1)).clip(0).cumprod()[:-1])
+    return (still_open[:, None] * hazards).cumsum(axis=0)
+
+
+def _extrapolated(
+    ages: Floats, hazards: Floats, at_risk: Floats, horizon: float
+) -> tuple[Floats, Floats]:
+    """Return ages up to the horizon, and hazards that fall from the later half's to zero there.
+
+    That lies midway between no further event and an unchanged hazard.
+    """
+    if ages[-1] >= horizon:
+        return np.zeros(0), np.zeros((0, 2))
+    is_late, lengths = ages >= ages[-1] / 2, np.diff(ages, prepend=0)
+    rates = at_risk[is_late] @ hazards[is_late] / (at_risk[is_late] @ lengths[is_late] or np.inf)
+    count = MAX_KNOTS // 10
+    exposures = (horizon - ages[-1]) / count * (1 - (np.arange(count) + 0.5) / count)
+    closing = -np.expm1(-exposures * rates.sum())
+    later = np.linspace(ages[-1], horizon, count + 1)[1:]
+    return later, np.outer(closing, rates / (rates.sum() or 1))

@@ -1,0 +1,109 @@
+"""The chance that a row's outcome is seen, and where outcomes have hardly ever been seen.
+
+A model knows nothing of applicants like those who were always declined, however confident it is.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from bottomline.data.dataset import Dataset
+from bottomline.data.frames import Flags, Floats, Name, Positions, totals_by
+from bottomline.features.cross_fitting import parts_of
+from bottomline.features.pipeline import FeaturePipeline
+from bottomline.models.covariates import Covariates
+from bottomline.models.learners.rows import FeatureMatrix, as_matrix
+from bottomline.models.propensities import (
+    MIN_PROPENSITY,
+    SETTINGS,
+    STANDARD_ERRORS,
+    held_out_scores,
+    rates_by_score,
+    small_trees,
+)
+from bottomline.models.small_trees import predict_trees
+
+# Rows are unproven if fewer than MIN_SEEN of them were seen, and less than the share MOSTLY_HIDDEN.
+MIN_SEEN, MOSTLY_HIDDEN = 20, 0.25
+# It takes this number of hidden rows to show that.
+MIN_HIDDEN = 15
+
+
+@dataclass(frozen=True, eq=False)
+class Support:
+    """Trees that score how often rows like each one were seen, and the score that is too low."""
+
+    features: FeaturePipeline
+    trees: Any
+    cutoff: float | None
+
+    @classmethod
+    def fit(cls, dataset: Dataset, inputs: Collection[Name]) -> tuple[Self | None, Dataset]:
+        """Learn from the ``inputs``, if they tell. Also return the rows with their chances."""
+        if (observed := dataset.observed) is None or not observed.hidden.any():
+            return None, dataset
+        rows, seen = dataset.population, ~observed.hidden[:, None]
+        features = _features_of(rows, inputs)
+        matrix = _matrix(features, rows.frame)
+        grower = small_trees(matrix, rows, parts_of(rows), SETTINGS)
+        (trees,), scores = held_out_scores(grower, seen, np.zeros(seen.shape), STANDARD_ERRORS)
+        cutoff = _cutoff(scores, seen, rows.weights)
+        return trees and cls(features, trees, cutoff), _with_chances(dataset, matrix, scores)
+
+    def is_proven(self, frame: pd.DataFrame) -> Flags:
+        """Mark the rows that are like some whose outcomes were seen."""
+        if self.cutoff is None or not len(frame):
+            return np.ones(len(frame), dtype=bool)
+        return predict_trees(self.trees, _matrix(self.features, frame).values) > self.cutoff
+
+
+def with_chances(dataset: Dataset, inputs: Collection[Name], support: Support | None) -> Dataset:
+    """Estimate the chances of rows that a policy was not made from, where none is stated.
+
+    Another policy may have decided those rows, so the ``support`` only gives the first estimate.
+    """
+    if dataset.observed is None or not np.isnan(dataset.observed.chances).any():
+        return dataset
+    features = support.features if support else _features_of(dataset, inputs)
+    matrix, scores = _matrix(features, dataset.frame), np.zeros((len(dataset), 1))
+    if support:
+        scores[:, 0] = predict_trees(support.trees, matrix.values)
+    return _with_chances(dataset, matrix, scores)
+
+
+def _features_of(dataset: Dataset, inputs: Collection[Name]) -> FeaturePipeline:
+    others = [name for name in dataset.frame if name not in inputs]
+    return FeaturePipeline.for_trees(dataset.frame, others)
+
+
+def _matrix(features: FeaturePipeline, frame: pd.DataFrame) -> FeatureMatrix:
+    return FeatureMatrix(as_matrix(features.transform(frame)), features.category_places)
+
+
+def _with_chances(dataset: Dataset, matrix: FeatureMatrix, scores: Floats) -> Dataset:
+    """Refine scores by trees that also see the time, as the rule for declining may have changed."""
+    observed, population = dataset.observed, dataset.population
+    assert observed is not None
+    at: Positions = np.flatnonzero(np.isnan(observed.chances))
+    if not population.weights[at].any():
+        return replace(dataset, observed=replace(observed, chances=np.nan_to_num(observed.chances)))
+    rows, seen = population.take(at), ~observed.hidden[at, None]
+    inputs = Covariates.of(rows, ()).after(matrix._replace(values=matrix.values[at]))
+    grower = small_trees(inputs, rows, parts_of(rows), SETTINGS)
+    refined = scores[at] + held_out_scores(grower, seen, scores[at], STANDARD_ERRORS)[1]
+    rates, chances = rates_by_score(refined, seen, rows.weights)[:, 0], observed.chances.copy()
+    chances[at] = np.where(rates < MIN_PROPENSITY, 0.0, rates)
+    return replace(dataset, observed=replace(observed, chances=chances))
+
+
+def _cutoff(scores: Floats, seen: Flags, weights: Floats) -> float | None:
+    """Return the score below which too few outcomes were seen to learn from, if there is one."""
+    rates, level = np.unique(rates_by_score(scores, seen, weights)[:, 0], return_inverse=True)
+    are_few = (totals_by(level, seen[:, 0]).cumsum() < MIN_SEEN) & (rates < MOSTLY_HIDDEN)
+    is_low = (are_few | (rates < MIN_PROPENSITY))[level]
+    if is_low.all() or (is_low & ~seen[:, 0]).sum() < MIN_HIDDEN:
+        return None
+    return float(scores[is_low].max() + scores[~is_low].min()) / 2

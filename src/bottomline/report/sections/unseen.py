@@ -1,0 +1,181 @@
+"""How many outcomes were hidden, open or censored, and how much of the money rests on estimates."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from bottomline.data.frames import Codes, Floats, finite
+from bottomline.errors import listing
+from bottomline.report.blocks import Block, Column, heading, note, table
+from bottomline.report.evaluation import Evaluation
+from bottomline.report.numbers import count, percent, rows
+from bottomline.report.section import Section
+from bottomline.report.summary import Figures
+from bottomline.report.view import SummaryView
+
+STATES = {
+    "complete": ("Complete", ""),
+    "hidden": ("Hidden by the decision", "are hidden"),
+    "open": ("Still open", "are still open"),
+    "censored": ("Sold out", "sold out"),
+}
+# A policy is untested if more than this share of the rows on which it takes a showing action are
+# rows whose outcomes could not have been seen.
+MAX_UNTESTED = 0.1
+
+
+def _figures(evaluation: Evaluation) -> Figures | None:
+    """Count the rows by what was seen of them, and part the policy's payoff in the same way."""
+    if (observed := evaluation.dataset.observed) is None:
+        return None
+    problem, states = evaluation.problem, observed.states
+    seen = _observed_payoffs(evaluation)
+    figures: Figures = {
+        "rows": {state: evaluation.count(states == state) for state in STATES},
+        "observed_payoff": finite(seen.sum()),
+        "estimated_payoff": finite((evaluation.payoffs - seen).sum()),
+        "horizon": problem.censoring.horizon,
+        "hiding": [*problem.objective.hidden_actions],
+        "unmeasured": evaluation.count(observed.chances == 0),
+    }
+    if problem.hiding.any():
+        figures |= _of_hidden(evaluation, observed.chances == 0)
+    return figures
+
+
+def _observed_payoffs(evaluation: Evaluation) -> Floats:
+    """Return what the policy earned on the rows whose outcomes are complete."""
+    seen, payoffs = evaluation.ledger.seen, evaluation.problem.payoffs
+    assert seen.observed is not None
+    if payoffs is None:
+        return np.full(1, np.nan)
+    at, earned = np.flatnonzero(seen.observed.complete), np.zeros(len(seen))
+    actions = evaluation.ledger.estimator.counted(evaluation.actions)
+    earned[at] = payoffs.earned(replace(seen.population.take(at), observed=None), actions[at])
+    return earned
+
+
+def _of_hidden(evaluation: Evaluation, is_unmeasured: Codes) -> Figures:
+    """Return what the model expects of the rows that nothing could prove, and of exploring."""
+    ledger, hiding, preferred = evaluation.ledger, evaluation.problem.hiding, evaluation.preferred
+    own, shows = ledger.expected(preferred), ~hiding[preferred.astype(np.intp)]
+    forgone = ledger.expected(ledger.prediction.by_action.argmax(axis=1)) - own
+    unproven, is_drawn = evaluation.unproven, evaluation.actions != preferred
+    return {
+        "unproven": evaluation.count(unproven),
+        "unproven_promising": evaluation.count(unproven & (forgone > 0)),
+        "unproven_expected_gain": finite(forgone[unproven].sum()),
+        "showing": evaluation.count(shows),
+        "untested": evaluation.count(shows & is_unmeasured),
+        "untested_expected_payoff": finite(own[shows & is_unmeasured].sum()),
+        "explored": evaluation.count(is_drawn),
+        "exploring_cost": finite((own - ledger.expected(evaluation.actions)).sum()),
+    }
+
+
+def sentences(summary: SummaryView) -> Iterator[str]:
+    """Say how much of the payoff is estimated, which rows are unproven, and what exploring cost."""
+    if not (own := summary.test.get("unseen")):
+        return
+    total = sum(own["rows"].values())
+    shares = [
+        f"{percent(size / total)} {STATES[state][1]}"
+        for state, size in own["rows"].items()
+        if size and state != "complete"
+    ]
+    yield (
+        f"The payoff is an estimate, as not every outcome was seen: {' and '.join(shares)}. The "
+        f"rows whose outcomes are complete earned {summary.money(own['observed_payoff'])}, and "
+        f"{summary.money(own['estimated_payoff'])} is estimated for the others."
+    )
+    if own.get("unproven"):
+        yield (
+            f"{rows(own['unproven'])} are unproven: hardly any outcome of such rows has been seen, "
+            f"so the policy gives them {listing(own['hiding'])}. Only exploring can show what they "
+            "are worth."
+        )
+    if own.get("explored"):
+        yield (
+            f"Exploring shows the outcomes of {rows(own['explored'])} more, at an expected cost of "
+            f"{summary.money(own['exploring_cost'])}."
+        )
+
+
+def cautions(summary: SummaryView) -> Iterator[str]:
+    """Say if much of what the policy does could not be tested. The promotion check refuses that."""
+    own = summary.test.get("unseen") or {}
+    if own.get("untested", 0) > MAX_UNTESTED * own.get("showing", 0):
+        yield (
+            f"The policy would act on {rows(own['untested'], 'test')} whose outcomes could not "
+            "have been seen, so nothing shows what those would earn or lose. Score with `explore` "
+            "first, so that some such rows get an outcome."
+        )
+
+
+def assumptions(summary: SummaryView) -> Iterator[str]:
+    """Say what the estimates take for granted, as no data could show it."""
+    own = summary.test["unseen"]
+    yield (
+        "These figures assume that a decision does not change a row's outcome, and that future "
+        "rows will be like the test rows."
+    )
+    if own["rows"]["hidden"]:
+        yield (
+            "They also assume that a hidden row is like the seen rows that have the same columns. "
+            "Random exploring makes that true. If rows were turned away for something that the "
+            "table does not hold, such as an interview, no method can know what they would have "
+            "earned, and the figures may be too good."
+        )
+    if own["rows"]["open"]:
+        yield (
+            "They also assume that each outcome will show at the same ages as it did in the "
+            f"{summary.fitted_rows}. No method can know what happens at ages that no row has "
+            "reached, so the interval allows for anything from no further event to an unchanged "
+            "rate of them."
+        )
+
+
+def _render(summary: SummaryView) -> Iterator[Block]:
+    own = summary.test["unseen"]
+    yield table(
+        [{"name": STATES[state][0], "rows": size} for state, size in own["rows"].items() if size],
+        Column("Outcome", "name"),
+        Column("Test rows", "rows", count),
+    )
+    yield note(
+        own["rows"]["hidden"]
+        and "A hidden row counts as what the model expects of it, corrected by the model's errors "
+        "on the seen rows, each divided by its chance of being seen.",
+        own["rows"]["open"]
+        and f"An open row counts as what is expected of it by the age of {count(own['horizon'])}, "
+        "corrected by how the rows have done so far.",
+        "The metrics and the outcome rates are those of the rows as far as they were seen.",
+    )
+    if own["unmeasured"] or own.get("unproven"):
+        yield heading("Rows that prove nothing")
+        yield from _unproven(summary, own)
+
+
+def _unproven(summary: SummaryView, own: Figures) -> Iterator[str]:
+    if own["unmeasured"]:
+        yield (
+            f"The outcomes of {rows(own['unmeasured'], 'test')} had no chance of being seen. On "
+            f"those, the policy and every baseline count as choosing {listing(own['hiding'])}, so "
+            "no gain is claimed there."
+        )
+    if own["untested"]:
+        yield (
+            f"The policy would choose otherwise for {count(own['untested'])} of them, and expects "
+            f"{summary.money(own['untested_expected_payoff'])} from that. No other figure "
+            "includes this estimate."
+        )
+    if own["unproven_promising"]:
+        yield (
+            f"The model would act on {count(own['unproven_promising'])} of the unproven rows, and "
+            f"expects to gain {summary.money(own['unproven_expected_gain'])} there. That is only "
+            "a guess, as it has seen hardly any such row, so the policy does not follow it."
+        )
+
+
+SECTION = Section("unseen", _figures, _render)
