@@ -1,7 +1,13 @@
 import gc
 import os
+import shlex
 import shutil
+import socket
+import subprocess
+import sys
+import tempfile
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -99,6 +105,27 @@ def cluster():
         Client(started, set_as_default=False) as client,
     ):
         yield client
+
+
+@pytest.fixture(scope="session")
+def preloaded():
+    """A folder whose `python`, `kedro` and `bottomline` start at once, through preloaded.py."""
+    script, installed = Path(__file__).with_name("preloaded.py"), Path(sys.executable).parent
+    # Not in pytest's folder, whose path may be too long for a socket.
+    with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as listener:
+        tools = Path(folder)
+        listener.bind(address := str(tools / "socket"))
+        listener.listen()
+        for name in ("python", "kedro", "bottomline"):
+            command = [sys.executable, "-S", script, address]
+            command += [] if name == "python" else [installed / name]
+            (tools / name).write_text(f'#!/bin/sh\nexec {shlex.join(map(str, command))} "$@"\n')
+            (tools / name).chmod(0o700)
+        serve = [sys.executable, script, "serve", str(listener.fileno())]
+        with subprocess.Popen(serve, stdin=subprocess.PIPE, pass_fds=[listener.fileno()]) as server:
+            listener.close()  # So that commands fail, and do not wait, if the server has died.
+            yield tools
+            server.kill()
 
 
 class Echo:

@@ -81,12 +81,12 @@ def test_the_code_prints_what_the_page_shows(page, tmp_path, monkeypatch, capsys
         assert same_output(shown, printed), f"{code}\nshows\n{shown}\nbut prints\n{printed}"
 
 
-def test_the_monthly_cycle_runs_as_it_is_written(tmp_path):
+def test_the_monthly_cycle_runs_as_it_is_written(preloaded, tmp_path):
     page = ROOT / "docs/guides/monthly-cycle.md"
     (setup,) = blocks(page, "python")
-    subprocess.run([sys.executable, "-c", setup], cwd=tmp_path, check=True)
+    subprocess.run([preloaded / "python", "-c", setup], cwd=tmp_path, check=True)
     tools = {
-        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        "PATH": f"{preloaded}{os.pathsep}{os.environ['PATH']}",
         "LOKY_MAX_CPU_COUNT": "1",  # Workers take longer to start than these small searches take.
     }
     steps = SESSION.findall(page.read_text(encoding="utf-8"))

@@ -5,7 +5,6 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 
 import numpy as np
 import pandas as pd
@@ -20,29 +19,6 @@ from bottomline import load_policy
 from bottomline.command import main
 
 ROOT = Path(__file__).parents[2]
-
-
-class Preloaded:
-    """Runs Python commands in processes of their own, through preloaded.py."""
-
-    def __init__(self):
-        self._server = None
-
-    def run(self, arguments, folder):
-        if self._server is None:
-            command = [sys.executable, Path(__file__).with_name("preloaded.py")]
-            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-            self._server = subprocess.Popen(command, text=True, **pipes)
-        with NamedTemporaryFile("r") as output:
-            request = {"arguments": arguments, "folder": folder, "output": output.name}
-            request["environment"] = dict(os.environ)
-            print(json.dumps(request, default=str), file=self._server.stdin, flush=True)
-            status = int(self._server.stdout.readline())
-            return subprocess.CompletedProcess(arguments, status, output.read())
-
-    def close(self):
-        if self._server:
-            self._server.communicate()
 
 
 class Project:
@@ -110,7 +86,15 @@ class Project:
         return self.python("-m", "kedro", *arguments)
 
     def python(self, *arguments):
-        return self._preloaded.run(arguments, self.folder)
+        """Run Python in another process, with its errors among its output."""
+        with self.start(*arguments) as process:
+            printed = process.communicate()[0]
+        return subprocess.CompletedProcess(arguments, process.returncode, printed)
+
+    def start(self, *arguments):
+        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        command = [self._preloaded / "python", *arguments]
+        return subprocess.Popen(command, cwd=self.folder, text=True, **streams)
 
     def file(self, name, env):
         (found,) = self.folder.glob(f"data/*/{env}/{name}")
@@ -121,12 +105,6 @@ class Project:
 
     def table(self, name, env="mine"):
         return pd.read_csv(self.file(name, env))
-
-
-@pytest.fixture(scope="session")
-def preloaded():
-    with contextlib.closing(Preloaded()) as started:
-        yield started
 
 
 @pytest.fixture
@@ -166,7 +144,7 @@ def empty_store(preloaded, tmp_path_factory):
     """An MLflow database to copy, as making its tables takes seconds."""
     folder = tmp_path_factory.mktemp("mlflow")
     program = "import mlflow; mlflow.MlflowClient('sqlite:///mlflow.db').search_experiments()"
-    assert preloaded.run(["-c", program], folder).returncode == 0
+    subprocess.run([preloaded / "python", "-c", program], cwd=folder, check=True)
     return folder / "mlflow.db"
 
 

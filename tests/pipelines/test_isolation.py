@@ -5,8 +5,6 @@ import itertools
 import json
 import os
 import signal
-import subprocess
-import sys
 import time
 
 import pandas as pd
@@ -62,8 +60,7 @@ def hidden(project):
 
 def paused(project, file, *arguments):
     """Start a run, and return once it waits to write that file."""
-    command = [sys.executable, "-c", DOOMED, "run", "--env=mine", *arguments, file, "wait"]
-    run = subprocess.Popen(command, cwd=project.folder, text=True, stdout=subprocess.PIPE)
+    run = project.start("-c", DOOMED, "run", "--env=mine", *arguments, file, "wait")
     while not (project.folder / "waiting").exists():
         assert run.poll() is None
         time.sleep(0.05)

@@ -1,7 +1,6 @@
 import json
 import pickle
 import subprocess
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -75,7 +74,7 @@ def test_built_in_objectives_are_saved_as_json(scoring, tune, payments, tmp_path
     assert loaded.decide(payments[0]).equals(policy.decide(payments[0]))
 
 
-def test_a_user_s_own_classes_open_in_another_process(tune, payments, tmp_path):
+def test_a_user_s_own_classes_open_in_another_process(tune, payments, preloaded, tmp_path):
     class Cautious(FraudCost):
         def decision_function(self, ypred_proba, threshold, X):
             return (ypred_proba > threshold) & (X["amount"] > 5)
@@ -89,7 +88,7 @@ def test_a_user_s_own_classes_open_in_another_process(tune, payments, tmp_path):
         "policy = bottomline.load_policy('policy', trust=True); "
         "print(policy.predict(pandas.read_parquet('rows.parquet')).tolist())"
     )
-    printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path)
+    printed = subprocess.check_output([preloaded / "python", "-c", code], cwd=tmp_path)
     assert json.loads(printed) == policy.predict(payments[0]).tolist()
 
 

@@ -69,14 +69,14 @@ def folds(monkeypatch):
 
 
 def test_a_killed_search_and_two_at_once_end_as_an_unbroken_one(
-    payments, tmp_path, monkeypatch, capsys
+    payments, preloaded, tmp_path, monkeypatch, capsys
 ):
     X, y = payments
     X.assign(y=y).to_parquet(tmp_path / "rows.parquet")
     (tmp_path / "search.py").write_text(SCRIPT)
 
     def start(name, killed_at, journal):
-        command = [sys.executable, "search.py", name, str(killed_at), journal]
+        command = [preloaded / "python", "search.py", name, str(killed_at), journal]
         return subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True)
 
     def finish(run):

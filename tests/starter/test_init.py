@@ -4,6 +4,7 @@ import json
 import pickle
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +34,11 @@ def init(*arguments):
 
 
 @pytest.fixture
+def kedro(preloaded):
+    return partial(run, preloaded / "kedro")
+
+
+@pytest.fixture
 def export(tmp_path, payments):
     X, y = payments
     table = X.assign(**{"Is it: fraud?": y.map({0: "no", 1: "yes"}), "key": X.index})
@@ -40,8 +46,17 @@ def export(tmp_path, payments):
     return ["--data", tmp_path / "my export.csv", "--target", "Is it: fraud?", "--positive", "yes"]
 
 
+@pytest.fixture(scope="module")
+def environment(tmp_path_factory):
+    """An environment that starts empty. It is shared, as compiling its libraries takes long."""
+    run(*UV, "venv", "--python", sys.executable, folder := tmp_path_factory.mktemp("env"), cwd=ROOT)
+    return folder
+
+
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_bottomline_leads_from_a_file_to_decisions(source, export, tmp_path):
+def test_an_installed_bottomline_leads_from_a_file_to_decisions(
+    source, environment, export, tmp_path
+):
     if source == "wheel":
         run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=ROOT)
         package = next(tmp_path.glob("*.whl"))
@@ -52,18 +67,10 @@ def test_an_installed_bottomline_leads_from_a_file_to_decisions(source, export, 
         run(*git, "add", ".", cwd=ROOT)
         run(*git, "commit", "--no-gpg-sign", "--message=test", cwd=ROOT)
         package = f"git+{(tmp_path / 'repository').as_uri()}"
-    tools, project = tmp_path / "env/bin", tmp_path / "new project"
-    run(*UV, "venv", "--python", sys.executable, "env", cwd=tmp_path)
-    run(
-        *UV,
-        "pip",
-        "install",
-        "--python=env",
-        "-c",
-        ROOT / "requirements.lock",
-        package,
-        cwd=tmp_path,
-    )
+    tools, project = environment / "bin", tmp_path / "new project"
+    python, pins = f"--python={environment}", ROOT / "requirements.lock"
+    run(*UV, "pip", "uninstall", python, "bottomline", cwd=tmp_path)
+    run(*UV, "pip", "install", python, "-c", pins, package, cwd=tmp_path)
 
     given = export if source == "wheel" else []
     assert run(tools / "bottomline", "init", project, *given, cwd=tmp_path).startswith("Wrote")
@@ -79,10 +86,10 @@ def test_an_installed_bottomline_leads_from_a_file_to_decisions(source, export, 
     assert (project / ".telemetry").read_text() == "consent: false\n"
 
 
-def test_a_packaged_project_runs_elsewhere(export, tmp_path):
+def test_a_packaged_project_runs_elsewhere(export, kedro, preloaded, tmp_path):
     project, elsewhere = tmp_path / "fraud", tmp_path / "elsewhere"
     assert init(project, *export, "--score", "risk").exit_code == 0
-    run(sys.executable, "-m", "kedro", "package", cwd=project)
+    kedro("package", cwd=project)
     (wheel,), (conf,) = project.glob("dist/*.whl"), project.glob("dist/*.tar.gz")
     run(
         *UV,
@@ -96,7 +103,7 @@ def test_a_packaged_project_runs_elsewhere(export, tmp_path):
         cwd=tmp_path,
     )
     (project / "data").rename(elsewhere / "data")
-    command = [sys.executable, "-m", "fraud", "--conf-source", conf]
+    command = [preloaded / "python", "-m", "fraud", "--conf-source", conf]
     assert "existing score" in run(*command, cwd=elsewhere)
     assert (elsewhere / "data/08_reporting/base/report.html").exists()
     done = subprocess.run(
@@ -105,14 +112,14 @@ def test_a_packaged_project_runs_elsewhere(export, tmp_path):
     assert done.stderr.startswith("Error: `seed` is 'x'")
 
 
-def test_a_project_may_start_from_a_model(payments, tmp_path):
+def test_a_project_may_start_from_a_model(payments, kedro, tmp_path):
     X, y = payments
     X.assign(y=y).to_csv(tmp_path / "t.csv", index=False)
     (tmp_path / "m.pkl").write_bytes(pickle.dumps(LogisticRegression().fit(X[["risk"]], y)))
     given = ["--data", tmp_path / "t.csv", "--target", "y", "--model", tmp_path / "m.pkl"]
     assert "--model and --trust together" in init(tmp_path / "p", *given).output
     assert init(tmp_path / "p", *given, "--trust").exit_code == 0
-    assert "existing model" in run(sys.executable, "-m", "kedro", "run", cwd=tmp_path / "p")
+    assert "existing model" in kedro("run", cwd=tmp_path / "p")
 
 
 @pytest.mark.parametrize(
@@ -124,7 +131,9 @@ def test_the_package_hides_no_other(folder, package, tmp_path):
     assert (tmp_path / folder / package / "settings.py").exists()
 
 
-def test_a_class_beside_the_parameters_is_found_and_viz_draws_the_project(export, tmp_path):
+def test_a_class_beside_the_parameters_is_found_and_viz_draws_the_project(
+    export, kedro, preloaded, tmp_path
+):
     project = tmp_path / "project"
     assert init(project, *export).exit_code == 0
     parameters = yaml.safe_load((project / "conf/base/parameters.yml").read_text())
@@ -132,20 +141,18 @@ def test_a_class_beside_the_parameters_is_found_and_viz_draws_the_project(export
     (project / "beside.py").write_text(
         "from bottomline import FraudCost\nclass Mine(FraudCost):\n    pass\n"
     )
-    said = run(
-        sys.executable, "-m", "kedro", "run", QUICK + ",objective.type=beside.Mine", cwd=project
-    )
+    said = kedro("run", QUICK + ",objective.type=beside.Mine", cwd=project)
     assert "Every error" not in said
     graph = (
         "from pathlib import Path; from kedro_viz.server import load_and_populate_data as load;"
         "from kedro_viz.api.rest.responses.pipelines import get_pipeline_response as graph;"
         "load(Path.cwd()); print(graph().model_dump_json())"
     )
-    drawn = json.loads(run(sys.executable, "-c", graph, cwd=project).splitlines()[-1])
+    drawn = json.loads(run(preloaded / "python", "-c", graph, cwd=project).splitlines()[-1])
     assert "reporting" in drawn["layers"]
 
 
-def test_several_labels_and_awkward_text_make_parameters_that_run(payments, tmp_path):
+def test_several_labels_and_awkward_text_make_parameters_that_run(payments, kedro, tmp_path):
     X, y = payments
     grades = (y + (X["risk"] + X["noise"].fillna(0) > 0)).map({0: "no", 1: "${x} #1", 2: 'é: "b"'})
     X.assign(**{"${oc.env:HOME}": grades}).to_csv(tmp_path / "t.csv", index=False)
@@ -153,9 +160,7 @@ def test_several_labels_and_awkward_text_make_parameters_that_run(payments, tmp_
         init(tmp_path / "p", "--data", tmp_path / "t.csv", "--target", "${oc.env:HOME}").exit_code
         == 0
     )
-    assert "Every error costs 1" in run(
-        sys.executable, "-m", "kedro", "run", QUICK, cwd=tmp_path / "p"
-    )
+    assert "Every error costs 1" in kedro("run", QUICK, cwd=tmp_path / "p")
 
 
 @pytest.mark.parametrize(
@@ -210,14 +215,14 @@ def test_a_feature_whose_values_all_differ_is_not_proposed_as_the_id(values, pay
     assert data["id"] == "reference"
 
 
-def test_names_only_propose_which_numbers_are_dates_or_keys(payments, tmp_path):
+def test_names_only_propose_which_numbers_are_dates_or_keys(payments, kedro, tmp_path):
     (X, y), serials = payments, 46_000 + np.arange(600) // 3
     X = X.assign(order_date=serials, revenue_per_day=serials[::-1], order_no=X.index * 997, y=y)
     X.to_csv(tmp_path / "t.csv", index=False)
     assert init(tmp_path / "p", "--data", tmp_path / "t.csv", "--target", "y").exit_code == 0
     data = yaml.safe_load((tmp_path / "p/conf/base/parameters.yml").read_text())["data"]
     assert (data["dates"], data["time"], data["id"]) == (["order_date"], "order_date", "order_no")
-    run(sys.executable, "-m", "kedro", "run", "--pipelines=ingestion", cwd=tmp_path / "p")
+    kedro("run", "--pipelines=ingestion", cwd=tmp_path / "p")
     row = pd.read_parquet(tmp_path / "p/data/03_primary/base/table.parquet").iloc[0]
     assert (row["order_date"], row["revenue_per_day"]) == (pd.Timestamp("2025-12-09"), 46_199)
 
@@ -239,7 +244,7 @@ def test_ids_that_recur_are_proposed_as_entities(tmp_path):
     assert uncommented["data"]["entities"] == ["card", "terminal"]
 
 
-def test_a_numeric_target_gets_a_project_that_runs(demand, tmp_path):
+def test_a_numeric_target_gets_a_project_that_runs(demand, kedro, tmp_path):
     X, y = demand
     table = X.assign(sold=(y // 6).clip(upper=17).astype(int), grade=(y // 20).clip(upper=3))
     table.drop(columns="grade").to_csv(tmp_path / "sales.csv", index=False)
@@ -254,21 +259,21 @@ def test_a_numeric_target_gets_a_project_that_runs(demand, tmp_path):
     assert objective("codes", "sales.csv", "--target=sold", "--outcome=class") == "payoff_table"
     assert objective("grades", "grades.csv", "--target=grade") == "payoff_table"
     assert objective("few", "grades.csv", "--target=grade", "--outcome=number") == "newsvendor"
-    said = run(sys.executable, "-m", "kedro", "run", QUICK, cwd=tmp_path / "orders")
+    said = kedro("run", QUICK, cwd=tmp_path / "orders")
     assert "The gain over a quantity of" in said
     assert "A unit short and a unit over both cost 1" in said
 
 
-def test_so_does_one_that_is_often_negative(demand, tmp_path):
+def test_so_does_one_that_is_often_negative(demand, kedro, tmp_path):
     X, y = demand
     X.assign(margin=y - 30).to_csv(tmp_path / "margins.csv", index=False)
     init(tmp_path / "p", "--data", tmp_path / "margins.csv", "--target=margin")
     for options in ([QUICK], ["--pipelines=repricing", "--params=objective.overage=9"]):
-        said = run(sys.executable, "-m", "kedro", "run", *options, cwd=tmp_path / "p")
+        said = kedro("run", *options, cwd=tmp_path / "p")
     assert "The gain over a quantity of -" in said
 
 
-def test_a_column_that_looks_like_a_treatment_is_pointed_out(experiment_maker, tmp_path):
+def test_a_column_that_looks_like_a_treatment_is_pointed_out(experiment_maker, kedro, tmp_path):
     X, y, _ = experiment_maker(400, 0)
     table = X.drop(columns=["chance", "arm"]).assign(bought=y)
     table.to_csv(tmp_path / "plain.csv", index=False)
@@ -287,5 +292,5 @@ def test_a_column_that_looks_like_a_treatment_is_pointed_out(experiment_maker, t
     parameters = yaml.safe_load(text) | {"objective": yaml.safe_load(suggested.replace("#", ""))}
     assert [*parameters["objective"]["table"]] == ["No E-Mail", "E-Mail"]
     file.write_text(yaml.safe_dump(parameters, sort_keys=False))
-    said = run(sys.executable, "-m", "kedro", "run", QUICK, cwd=tmp_path / "b")
+    said = kedro("run", QUICK, cwd=tmp_path / "b")
     assert "estimates from the experiment" in said
