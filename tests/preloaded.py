@@ -8,6 +8,7 @@ Kedro's framework is not imported here, as it reads the logging configuration fr
 which it is imported.
 """
 
+import atexit
 import gc
 import importlib
 import json
@@ -17,10 +18,12 @@ import select
 import signal
 import socket
 import sys
+import threading
 from pathlib import Path
 
 LIBRARIES = ["bottomline.pipelines.policies", "catboost", "lightgbm", "xgboost"]
 LIBRARIES += ["mlflow.pyfunc", "mlflow.store.tracking.sqlalchemy_store"]
+LIBRARIES += ["dynaconf", "omegaconf", "pathspec", "pluggy", "pyarrow.dataset", "pyarrow.parquet"]
 
 
 def ask(address, *arguments):
@@ -71,15 +74,32 @@ def run(arguments, folder, environment):
             runpy.run_path(script, run_name="__main__")
 
 
+def end(status):
+    """Exit as Python does, but without taking the libraries apart, which takes most of a second."""
+    threading._shutdown()
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)
+
+
 def serve(descriptor):
     gc.disable()
     for name in LIBRARIES:
         importlib.import_module(name)
-    gc.freeze()  # Each fork would otherwise go through all their objects as it exits.
+    # Kedro's settings inspect the stack, which first looks up the file of every module.
+    importlib.import_module("inspect").getmodule(None, "no file")
+    gc.freeze()  # Each fork's collector would otherwise go through all their objects.
     gc.enable()
     with socket.socket(fileno=int(descriptor)) as listener:
         request = fork_for_each_request(listener)
-    run(**request)
+    try:
+        run(**request)
+    except SystemExit as ending:
+        if not isinstance(ending.code, int | None):
+            raise
+        end(ending.code or 0)
+    end(0)
 
 
 if __name__ == "__main__":
