@@ -5,6 +5,10 @@ READY := .venv/ready
 OLDEST ?= .venv/oldest
 # For each test worker: on small tables, more threads only wait for each other.
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
+# glibc's malloc then uses huge pages and keeps what is freed, which saves many page faults.
+MALLOC := glibc.malloc.hugetlb=1:glibc.malloc.top_pad=67108864:glibc.malloc.mmap_threshold=33554432
+# Work stealing keeps neighbouring tests on one worker, so most fixtures are built only once.
+PYTEST = $(ONE_THREAD) GLIBC_TUNABLES=$(MALLOC) $(1)/pytest -n 2 --dist worksteal
 
 export DO_NOT_TRACK := 1
 # The tests start many processes, each of which would otherwise compile the source again.
@@ -18,10 +22,11 @@ run: $(READY)
 	$(BIN)/kedro run $(ARGS)
 
 check: lint
-	$(ONE_THREAD) $(BIN)/pytest -n 2 -m "not slow" $(ARGS)
+	$(call PYTEST,$(BIN)) -m "not slow" $(ARGS)
 
-test: lint docs
-	$(ONE_THREAD) $(BIN)/pytest -n 2 $(ARGS)
+test: $(READY)
+	$(MAKE) --no-print-directory -j 2 lint docs
+	$(call PYTEST,$(BIN)) $(ARGS)
 
 # Runs the tests on the lowest versions that pyproject.toml allows, in an environment of their own.
 test-oldest: $(READY)
@@ -29,7 +34,7 @@ test-oldest: $(READY)
 	$(BIN)/uv pip compile --quiet --python $(OLDEST) --resolution lowest-direct pyproject.toml \
 		--extra dask --extra mlflow --extra sql --extra viz --output-file $(OLDEST)/floors.txt
 	$(BIN)/uv pip install --quiet --python $(OLDEST) -r $(OLDEST)/floors.txt --editable '.[dev]'
-	$(ONE_THREAD) $(OLDEST)/bin/pytest -n 2 $(ARGS)
+	$(call PYTEST,$(OLDEST)/bin) $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check
