@@ -70,10 +70,10 @@ class Lender:
         rows = pd.DataFrame({"id": [f"L{HISTORY + month:02}-{row}" for row in range(size)]})
         rows["day"] = start_of(month) + pd.to_timedelta(np.sort(rng.integers(28, size=size)), "D")
         rows["score"], rows["debt"] = rng.normal(size=(2, size)).round(3)
-        rows["arrears"], rows["broker"] = (rng.random((2, size)) < [[0.2], [0.25]]).astype(int)
+        rows["arrears"], rows["broker"] = (rng.random((2, size)) < [[0.2], [0.3]]).astype(int)
         rows["amount"] = rng.uniform(1000, 9000, size).round(2)
         odds = -2.6 - 1.1 * rows["score"] + 0.6 * rows["debt"] + 2 * rows["arrears"]
-        rows["_risk"] = expit(odds + 1.5 * rows["broker"] * (month >= DRIFT))
+        rows["_risk"] = expit(odds + 2 * rows["broker"] * (month >= DRIFT))
         rows["_bad"] = (rng.random(size) < rows["_risk"]).astype(int)
         default = rng.choice(self.TERM, size, p=[0.15, 0.3, 0.25, 0.15, 0.1, 0.05])
         repayment = rng.choice(self.TERM, size, p=[0.02, 0.04, 0.06, 0.08, 0.1, 0.7])

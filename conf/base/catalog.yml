@@ -185,6 +185,13 @@ experiment:
   history: {path: "${globals:history}"}
   metadata: {kedro-viz: {layer: deployment}}
 
+# The training table with the logged decisions and their outcomes. `data.path` may name it.
+next_table:
+  type: bottomline.pipelines.datasets.NextTableDataset
+  filepath: data/07_model_output/${globals:run}/next_table.parquet
+  history: {path: "${globals:history}"}
+  metadata: {kedro-viz: {layer: deployment}}
+
 monitoring_page:
   type: bottomline.pipelines.datasets.AtomicDataset
   dataset: text.TextDataset

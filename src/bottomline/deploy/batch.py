@@ -96,7 +96,7 @@ class BatchScorer:
             places = range(len(self._tables))
             rows = [pd.concat(map(scorer.for_history, self._parsed(place))) for place in places]
             self._features = self._history.features_of(rows)
-        if scorer.options.exploration and scorer.options.compute:
+        if scorer.options.trained_on and scorer.options.compute:
             parsed = (one for place in range(len(self._tables)) for one in self._parsed(place))
             if first := next((one for one in parsed if len(one.rows)), None):
                 scorer = scorer.with_inputs_logged(first.rows)

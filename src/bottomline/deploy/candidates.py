@@ -1,13 +1,14 @@
 """From a tested policy to a candidate: the comparison with the live one, the refit, the check."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 from bottomline.data.frames import Flags
 from bottomline.deploy.history import history_rows
@@ -20,6 +21,10 @@ from bottomline.deploy.provenance import (
     run_of,
 )
 from bottomline.deploy.registry import Check, Registry, Version
+from bottomline.data.frames import Floats
+from bottomline.report.numbers import percent
+from bottomline.deploy.decision_log import DecisionLog
+from bottomline.deploy.table_check import NEXT_TABLE, logged_shares
 from bottomline.errors import InputError
 from bottomline.objectives.formulas import Formula
 from bottomline.policy.policy import Policy, reader_of
@@ -35,6 +40,9 @@ from bottomline.report.summary import Figures, Summary, headline_gain, may_claim
 from bottomline.training.policies import with_metadata
 from bottomline.training.refit import Refit
 
+# The test rows lack an action if it has under FAR_FEWER times its usual share, at this LEVEL.
+FAR_FEWER, LEVEL, LATEST_ROWS = 0.2, 1e-3, 1_000
+
 
 @dataclass(frozen=True)
 class Contenders:
@@ -43,6 +51,7 @@ class Contenders:
     There is a ``live_policy`` unless no other is live, or ``not_compared`` says why. ``refitted``
     is the tested policy with its number of rows, if it had to be made as recent as that one.
     Neither has its history yet, as a policy loses that on the way to another process.
+    ``live_shares`` are the usual shares of the live policy's actions.
     """
 
     tested: str | None
@@ -51,6 +60,7 @@ class Contenders:
     live_policy: Policy | None = None
     refitted: tuple[Policy, int] | None = None
     not_compared: str | None = None
+    live_shares: Mapping[str, float] = field(default_factory=dict)
 
     def compare(
         self, tested: Policy, table: Rows, rows: Rows, is_new: Flags, deployment: Deployment
@@ -69,12 +79,14 @@ class Contenders:
             if self.refitted:
                 tested, size = for_test_rows(self.refitted[0], table), self.refitted[1]
             found, lines = compare_with_live(tested, live, rows, is_new, deployment)
+            if deployment.budget is None:  # A budget's share depends on the size of the batch.
+                _check_all_actions(lines["decision_live"], rows[2], self.live_shares)
         except InputError as error:
             return figures | {"not_compared": str(error)}, pd.DataFrame()
         return figures | {"comparison": found | {"refitted_rows": size}}, lines
 
 
-def find_contenders(refit: Refit, registry: Registry, settings: ProjectSettings) -> Contenders:
+def find_contenders(refit: Refit, registry: Registry, settings: ProjectSettings, log: DecisionLog | None = None) -> Contenders:
     """Open the live policy, and refit the tested one on the rows up to the same time.
 
     A live policy that has seen later rows would otherwise win for that reason alone.
@@ -93,7 +105,37 @@ def find_contenders(refit: Refit, registry: Registry, settings: ProjectSettings)
         as_recent = refit.until(live.metadata.training.last_time)
     except InputError as error:
         return replace(contenders, not_compared=str(error))
-    return replace(contenders, live_policy=live, refitted=as_recent)
+    shares = _usual_shares(live, log and logged_shares(log, version.name, LATEST_ROWS))
+    return replace(contenders, live_policy=live, refitted=as_recent, live_shares=shares)
+
+
+def _usual_shares(live: Policy, logged: pd.Series | None) -> dict[str, float]:
+    """Return the lower of each action's shares in validation and in the latest logged decisions."""
+    validated = dict(zip(map(str, live.problem.actions), live.rule.shares, strict=False))
+    if logged is None:
+        return validated
+    return {name: min(validated.get(name, 1.0), share) for name, share in logged.items() if live.problem.actions}
+
+
+def _check_all_actions(
+    decisions: pd.Series, weights: Floats | None, usual: Mapping[str, float]
+) -> None:
+    """Stop if the rows of a comparison lack those to which the live policy gives some action.
+
+    On approved rows alone, a candidate that approves everybody would seem to lose nothing.
+    """
+    is_compared = decisions.notna().to_numpy()
+    names, weights = decisions[is_compared].map(str), None if weights is None else weights[is_compared]
+    for action, share in usual.items():
+        found = np.average(names == action, weights=weights)
+        is_clear = stats.binom.cdf(found * len(names), len(names), share) < LEVEL
+        if found < FAR_FEWER * share and is_clear:
+            raise InputError(
+                f"It usually gives {action!r} to {percent(share)} of the rows, but to only "
+                f"{percent(found)} of the test rows, so such rows seem to have been left out. If "
+                "they have no outcome, keep them with an empty target, and name the action in "
+                f"`objective.hides_outcome`. Monitoring writes such a table, as {NEXT_TABLE}."
+            )
 
 
 def for_test_rows(policy: Policy, table: Rows) -> Policy:

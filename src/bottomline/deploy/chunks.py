@@ -22,6 +22,7 @@ from bottomline.data.frames import (
     is_missing,
 )
 from bottomline.data.labels import are_known
+from bottomline.data.maturity import export_time
 from bottomline.data.parsing import Parser
 from bottomline.data.spelling import with_names
 from bottomline.decisions.exploration import Exploration
@@ -30,10 +31,12 @@ from bottomline.deploy.decision_log import (
     NOT_KNOWN_YET,
     as_ids,
     as_typed,
+    cell_lines,
     explored_lines,
     log_lines,
 )
 from bottomline.deploy.history import history_rows
+from bottomline.deploy.sold_out import Capping
 from bottomline.errors import InputError, RowError
 from bottomline.policy.deciding import BY_RULE, DecideOptions, Decisions
 from bottomline.policy.explain.reasons import Reasons
@@ -50,8 +53,8 @@ class RowOptions:
     """The columns that a batch may have besides the policy's, and how its rows are decided.
 
     ``compute`` makes the ``computed`` columns from the others, once those are parsed. Ids come out
-    as text, unless ``typed_ids`` says that every table has a type for them. A run that explores
-    logs the ``trained_on`` columns, and any other that ``compute`` reads.
+    as text, unless ``typed_ids`` says that every table has a type for them. If there are
+    ``trained_on`` columns, the run logs those and any other that ``compute`` reads.
     """
 
     columns: Columns = field(default_factory=Columns)
@@ -95,6 +98,7 @@ class ScoredChunk(NamedTuple):
     lines: pd.DataFrame
     log: pd.DataFrame
     payoffs: Floats
+    capping: Capping
     digests: int
     first_error: str | None
     warning: str | None
@@ -165,8 +169,10 @@ class ChunkScorer:
         ids = None if chunk.ids is None else as_ids(chunk.ids)[rows.index]
         log = log_lines(policy, dataset, prediction, actions, digests, ids, options.columns.group)
         if drawn:
+            log = log.assign(**explored_lines(policy.problem, prediction, drawn))
+        if options.trained_on:
             own = rows[[name for name in rows if name in options.trained_on]]
-            log = log.assign(**explored_lines(policy, own, prediction, drawn, ids))
+            log = log.assign(**cell_lines(policy, own, ids))
         lines = decider_of(policy).table(decisions, options.interval)
         lines = self._typed(with_statuses(lines, statuses))
         if chunk.ids is not None:
@@ -175,7 +181,8 @@ class ChunkScorer:
             chunk.table,
             lines.reset_index(names="row"),
             log,
-            self._payoffs(dataset, actions),
+            self._payoffs(dataset, actions, log["time"].to_numpy()),
+            Capping.of(log, outcomes),
             int(digests.sum(dtype=np.uint64)),
             str(errors[0]) if errors else None,
             warning,
@@ -293,8 +300,11 @@ class ChunkScorer:
             )
         return outcomes, f"{problem} So the run does not say what the rows would have earned."
 
-    def _payoffs(self, dataset: Dataset, actions: Codes) -> Floats:
-        """Return what the rows earn. One that lacks a ``known_after`` amount has no outcome yet."""
+    def _payoffs(self, dataset: Dataset, actions: Codes, times: Floats) -> Floats:
+        """Return what the rows earn.
+
+        One that lacks a ``known_after`` amount has no outcome yet, nor has one within the gap.
+        """
         problem, payoffs = self.policy.problem, np.full(len(dataset), np.nan)
         known, matrix = are_known(dataset.outcomes), problem.payoffs
 
@@ -306,6 +316,9 @@ class ChunkScorer:
         needed = () if dataset.is_numeric else problem.known_after
         # In an experiment, an outcome that came with a row is not that of this decision.
         known &= not problem.assignment
+        if (roles := self.policy.metadata.roles).gap and roles.time is not None:
+            is_dated = self.policy.schema.columns[roles.time].kind == "date"
+            known &= ~(times + roles.gap > export_time(None, times[known], is_dated=is_dated))
         if matrix and known.any() and all(name in dataset.frame for name in needed):
             on_usable_rows(fill, dataset.frame[known], [])
         return payoffs

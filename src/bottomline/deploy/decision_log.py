@@ -23,7 +23,8 @@ from bottomline.data.frames import TEXT, Codes, Floats, Name, check_not_rounded,
 from bottomline.data.labels import Label, Labels, are_known
 from bottomline.data.locations import Location
 from bottomline.data.numerals import from_exact_spelling
-from bottomline.data.spelling import NA_WORDS
+from bottomline.data.spelling import NA_WORDS, name_key
+from bottomline.data.timing import Timing
 from bottomline.data.writing import ParquetChunks
 from bottomline.decisions.exploration import Explored
 from bottomline.decisions.predictions.base import Prediction
@@ -31,19 +32,21 @@ from bottomline.decisions.predictions.numeric import INTERVAL, NumericPrediction
 from bottomline.errors import InputError
 from bottomline.features.drift import Histogram, bins_of
 from bottomline.objectives.constraints import Constraint
+from bottomline.objectives.numeric_payoffs import QuantityFormulas
 from bottomline.objectives.payoffs import QUANTITY, SPEND, select_action
 from bottomline.objectives.registry import describe_objective
+from bottomline.objectives.supply import supply_of
 from bottomline.policy.policy import Policy, reader_of
 from bottomline.policy.problem import DecisionProblem
 from bottomline.policy.records import describe_labels, read_labels
 from bottomline.policy.storage import COLUMN
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # These start the names of columns that end in an outcome's code, or in an input column's name.
 PROBABILITY, PAYOFF, BIN, INPUT = "probability.", "payoff.", "bin.", "input."
 # This starts the names of the columns of a numeric outcome, and of any spend.
 NUMERIC = "numeric."
-# These start the names of the columns of a run that explored: of its draws, and the rows' own.
+# These start the names of the columns of a run that explored, and of one that logged its rows.
 EXPLORED, CELL = "explored.", "cell."
 # What earlier logs do not say of a column. Format 1 took every time with a zone to UTC.
 EARLIER_COLUMN = {"zone": "UTC", "sizes": [], "sign": 0}
@@ -93,6 +96,21 @@ class LoggedRun:
         return read_labels(self.record["labels"])
 
     @property
+    def hidden_actions(self) -> list[Label]:
+        """The actions after which, as the policy was told, nobody sees the outcome."""
+        return self.record.get("hidden_actions", [])
+
+    @cached_property
+    def timing(self) -> Timing | None:
+        """When the policy expected outcomes to show, if its rows had a duration."""
+        return Timing.from_dict(saved) if (saved := self.record.get("timing")) else None
+
+    @property
+    def cell_names(self) -> list[str]:
+        """The columns of the scored rows that the run has logged."""
+        return [one.removeprefix(CELL) for one in self.record["columns"] if one.startswith(CELL)]
+
+    @property
     def constraints(self) -> list[Constraint]:
         """The policy's constraints."""
         return [*map(Constraint.from_dict, self.record["limits"])]
@@ -106,6 +124,10 @@ class LoggedRun:
     def incomplete(self) -> list[str]:
         """The features of the history that lacked outcomes which were due."""
         return [*self.record.get("history", {}).get("incomplete", ())]
+
+    def are_late(self, lines: pd.DataFrame) -> pd.Series:
+        """Mark the run's lines that were decided after their outcomes, so that nobody acted."""
+        return lines["had_outcome"] | (lines["matches_training"] & self.record["has_training_rows"])
 
     def beside(self, ending: str) -> Location:
         """Return another of the run's files."""
@@ -232,6 +254,7 @@ def log_lines(
         "expected_payoff": expected,
         "had_outcome": are_known(dataset.outcomes),
         "matches_training": training.matches(digests) & ~is_later,
+        "digest": digests,
     }
     payoffs = np.full(prediction.probability.shape, np.nan)
     if prediction.payoffs is not None:
@@ -255,16 +278,26 @@ def log_lines(
 
 
 def explored_lines(
-    policy: Policy, rows: pd.DataFrame, prediction: Prediction, drawn: Explored, ids: Any
+    problem: DecisionProblem, prediction: Prediction, drawn: Explored
 ) -> dict[str, Any]:
-    """Return the log's further columns for a run that explored, with ``rows`` to train on later."""
+    """Return the log's further columns for a run that explored."""
+    size = len(prediction)
     lines: dict[str, Any] = {"preferred": drawn.preferred.astype(np.int16)}
     lines["is_random"] = drawn.is_random
     for code, propensities in enumerate(drawn.propensities.T):
-        always = np.full(len(rows), code)
+        always = np.full(size, code)
         lines[f"propensity.{code}"] = propensities
         lines[f"expected.{code}"] = prediction.expected(always)
-        lines[f"variance.{code}"] = prediction.variance(always) if len(rows) else propensities
+        lines[f"variance.{code}"] = prediction.variance(always) if size else propensities
+        # One action's outcome then says what every action would have earned.
+        if problem.labels.classes and not problem.assignment and prediction.payoffs is not None:
+            for outcome, payoffs in enumerate(prediction.payoffs[:, code].T):
+                lines[f"{PAYOFF}{code}.{outcome}"] = payoffs
+    return {EXPLORED + name: one for name, one in lines.items()}
+
+
+def cell_lines(policy: Policy, rows: pd.DataFrame, ids: pd.Series | None) -> dict[str, Any]:
+    """Return the log's columns that keep these ``rows``, to train on later."""
     read, columns = reader_of(policy).columns(), policy.schema.columns
     cells = {  # Their types must be the same in every chunk.
         str(name): numbers(values)
@@ -273,8 +306,13 @@ def explored_lines(
         for name, values in rows.items()
     }
     cells |= {} if ids is None else {str(ids.name): ids.array}
-    named = {EXPLORED + name: one for name, one in lines.items()}
-    return named | {CELL + name: one for name, one in cells.items()}
+    return {CELL + name: one for name, one in cells.items()}
+
+
+def supplies(formulas: QuantityFormulas, rows: Dataset, quantities: Floats) -> Floats:
+    """Return the outcomes that some quantities just cover, or NaN if the payoff names none."""
+    supply = supply_of(formulas, rows) if len(rows) else None
+    return supply.of(quantities) if supply else np.full(len(rows), np.nan)
 
 
 def _numeric_columns(
@@ -283,15 +321,24 @@ def _numeric_columns(
     """Return each row's forecast and interval, and how far its outcome and payoff should stray."""
     distribution, size = prediction.distribution, len(prediction)
     lower, upper = distribution.interval(INTERVAL)
-    variance, coverage = np.zeros((2, size))
+    variance, coverage, zero, sold_out, shortage = np.zeros((5, size))
+    supply = np.full(size, np.nan)
+    if problem.quantities:
+        supply = supplies(problem.quantities, Dataset(prediction.frame, distribution.mean), actions)
     for block in distribution.blocks():
         values, _ = scenarios = distribution[block].scenarios()
         variance[block] = scenarios.mean((values - distribution.mean[block]) ** 2)
         coverage[block] = scenarios.mean((values >= lower[block]) & (values <= upper[block]))
+        zero[block] = scenarios.mean(values == 0)
+        if problem.quantities:
+            sold_out[block] = scenarios.mean(values >= supply[block])
+            shortage[block] = scenarios.mean(np.maximum(values - supply[block], 0))
     columns = {"forecast": distribution.mean, "lower": lower, "upper": upper}
-    columns |= {"variance": variance, "coverage": coverage}
+    columns |= {"variance": variance, "coverage": coverage, "zero": zero}
     if problem.payoffs:
         columns["payoff_variance"] = prediction.variance(actions) if size else variance
+    if problem.quantities:
+        columns |= {"supply": supply, "sold_out": sold_out, "shortage": shortage}
     if not problem.actions:
         columns[QUANTITY] = actions.astype(np.float64)
     return {NUMERIC + name: values for name, values in columns.items()}
@@ -301,11 +348,16 @@ def _described(policy: Policy) -> dict[str, Any]:
     """Return what monitoring needs to know of a policy."""
     problem, columns, time = policy.problem, policy.schema.columns, policy.metadata.roles.time
     read = [name for name in problem.known_after if str(name) in problem.objective.payoff_columns()]
-    run = policy.metadata.run
+    run, training = policy.metadata.run, policy.metadata.training
+    digested = training.columns or sorted(policy.predictor.features.needed, key=name_key)
     return {
         "labels": describe_labels(problem.labels),
         "target": run and run.rows.get("columns", {}).get(run.configuration["data"]["target"]),
         "actions": problem.actions,
+        "hidden_actions": problem.objective.hidden_actions,
+        "timing": problem.timing and problem.timing.to_dict(),
+        "digested": digested,
+        "table_columns": run and run.rows.get("columns"),
         "is_experiment": bool(problem.assignment),
         "shares": policy.rule.shares,
         "calibration_rows": policy.metadata.checksum.rows,
@@ -314,7 +366,7 @@ def _described(policy: Policy) -> dict[str, Any]:
         "known_after": [COLUMN.to_dict(columns[name]) for name in read],
         "time": None if time is None else COLUMN.to_dict(columns[time]),
         "limits": [constraint.to_dict() for constraint in problem.constraints],
-        "profile": {name: one.shares for name, one in policy.metadata.training.profile.items()},
+        "profile": {name: one.shares for name, one in training.profile.items()},
     }
 
 

@@ -7,6 +7,7 @@ import pandas as pd
 from bottomline.data.frames import Name
 from bottomline.data.treatment import PROPENSITY
 from bottomline.deploy.decision_log import CELL, EXPLORED
+from bottomline.deploy.next_table import propensities
 from bottomline.deploy.outcomes import JoinedRun
 
 
@@ -19,13 +20,13 @@ def experiment_rows(
     """
     tables = []
     for run, lines in runs:
-        if EXPLORED + "preferred" not in lines or not (known := lines["outcome"] >= 0).any():
+        known = lines["outcome"] >= 0
+        if EXPLORED + "preferred" not in lines or not run.cell_names or not known.any():
             continue
         lines = lines[known]
         table = run.lines(CELL).loc[lines.index].rename(columns=lambda one: one.removeprefix(CELL))
         table[treatment or "decision"] = lines["decision"]
-        for code, action in enumerate(run.actions):
-            table[f"{PROPENSITY}{action}"] = lines[f"{EXPLORED}propensity.{code}"]
+        table = table.join(propensities(run, lines))
         table[target] = run.labels.decode(lines["value"].to_numpy())
         tables.append(table)
     if not tables:

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from bottomline.data.frames import Codes, Floats, Positions
+from bottomline.data.frames import Codes, Floats, Positions, finite, totals_by
 from bottomline.data.treatment import Treatment
 from bottomline.deploy.decision_log import EXPLORED, by_code
+from bottomline.deploy.states import KNOWN, OPEN, SOLD_OUT
 from bottomline.ledger.estimators import DoublyRobustPayoffs, TabulatedPayoffs
-from bottomline.ledger.intervals import Clusters
-from bottomline.ledger.ledger import Ledger
+from bottomline.ledger.intervals import Clusters, Interval
+from bottomline.ledger.ledger import Ledger, PairedDifference
 from bottomline.objectives.payoffs import select_action
 
 
@@ -46,9 +47,9 @@ class LoggedLedger(Ledger):
 
     @classmethod
     def of(cls, lines: pd.DataFrame) -> Self:
-        """Build the ledger, in which a payoff that waits for an amount is the policy's estimate.
+        """Build the ledger, in which a payoff that nobody observed is an estimate.
 
-        Only losses wait for an amount, so leaving them out would flatter the policy.
+        Leaving those rows out would mislead, as only losses wait for an amount, for example.
         """
         earned = lines["payoff"].fillna(lines["estimated_payoff"]) * lines["weight"]
         columns = earned, lines["expected_payoff"], lines["variance"]
@@ -63,8 +64,32 @@ class LoggedLedger(Ledger):
 
     @cached_property
     def known(self) -> Self:
-        """The rows whose outcomes are known."""
-        return self.where(self.lines["outcome"] >= 0)
+        """The rows whose outcomes are fully known."""
+        return self.where(self.lines["state"] == KNOWN)
+
+    @cached_property
+    def settled(self) -> Self:
+        """The rows of the times that have been reported on fully enough to judge by."""
+        return self.where(self.lines["is_settled"])
+
+    @cached_property
+    def seen(self) -> Self:
+        """Those of the settled rows of whose outcomes something is known."""
+        return self.settled.where(self.settled.lines["state"].isin([KNOWN, OPEN, SOLD_OUT]))
+
+    def has(self, *states: str) -> bool:
+        """Say whether any row is in one of these states."""
+        return bool(self.lines["state"].isin(states).any())
+
+    def margin(self, name: str) -> float:
+        """Return how far the levels' uncertainty may move a total, given the rows' own margins."""
+        moves = self.lines[name].to_numpy() * self.clusters.weights
+        return float(np.linalg.norm(totals_by(self.lines["level"].to_numpy(), moves)))
+
+    def over_expected(self, actions: Codes) -> PairedDifference:
+        """Return the difference, with an interval that holds what the estimates may be off by."""
+        found, margin = super().over_expected(actions), self.margin("margin")
+        return found._replace(low=found.low - margin, high=found.high + margin)
 
     def take(self, places: Positions) -> Self:
         """Return the rows at these positions, in the clusters that they show by themselves."""
@@ -84,6 +109,12 @@ class LoggedLedger(Ledger):
         treatment = Treatment(got, chances, select_action(chances, got))
         estimator = DoublyRobustPayoffs.of(treatment, self.payoffs(self.taken), expected, preferred)
         return Ledger(estimator, LoggedExpectation(means, variances), self.clusters, self.rows)
+
+
+def bounds_of(interval: Interval | PairedDifference) -> list[float] | None:
+    """Return an interval as the summary holds it."""
+    low, high = finite(interval.low), finite(interval.high)
+    return None if low is None or high is None else [low, high]
 
 
 def _clusters(lines: pd.DataFrame) -> Clusters:

@@ -23,8 +23,7 @@ def with_payoffs(run: LoggedRun, lines: pd.DataFrame, outcomes: Codes, own: Any)
 
     ``own`` is as the ``own_objective`` of ``JoinOptions``.
     """
-    inputs = {name: name.removeprefix(INPUT) for name in lines if name.startswith(INPUT)}
-    rows = Dataset(lines[[*inputs]].rename(columns=inputs).reset_index(drop=True), outcomes)
+    rows = Dataset(inputs_of(lines), outcomes)
     table, known = by_code(lines, PAYOFF), are_known(outcomes)
     payoffs = logged = np.where(known, select_action(table, rows.classes), np.nan)
     deviations = table - lines["expected_payoff"].to_numpy()[:, None]
@@ -32,9 +31,9 @@ def with_payoffs(run: LoggedRun, lines: pd.DataFrame, outcomes: Codes, own: Any)
     actions = lines.get(NUMERIC + QUANTITY, lines["action"]).to_numpy()
     if NUMERIC + "payoff_variance" in lines:  # No table could hold a payoff for every number.
         variance = lines[NUMERIC + "payoff_variance"]
-        payoffs = _by_formulas(_objective(run, own), rows, actions)
+        payoffs = _by_formulas(objective_of(run, own), rows, actions)
     elif run.record["known_after"]:
-        payoffs = _by_late_amounts(_objective(run, own), rows, actions)
+        payoffs = _by_late_amounts(objective_of(run, own), rows, actions)
     return lines.assign(
         value=outcomes,
         outcome=np.where(known, rows.classes, -1),
@@ -42,6 +41,12 @@ def with_payoffs(run: LoggedRun, lines: pd.DataFrame, outcomes: Codes, own: Any)
         estimated_payoff=np.where(np.isnan(payoffs), logged, np.nan),
         variance=variance,
     )
+
+
+def inputs_of(lines: pd.DataFrame) -> pd.DataFrame:
+    """Return the columns that the payoffs read, under their own names."""
+    inputs = {name: name.removeprefix(INPUT) for name in lines if name.startswith(INPUT)}
+    return lines[[*inputs]].rename(columns=inputs).reset_index(drop=True)
 
 
 def _by_formulas(objective: Objective, rows: Dataset, actions: Codes) -> Floats:
@@ -65,7 +70,7 @@ def _by_late_amounts(objective: Objective, rows: Dataset, actions: Codes) -> Flo
     return payoffs
 
 
-def _objective(run: LoggedRun, own: Any) -> Objective:
+def objective_of(run: LoggedRun, own: Any) -> Objective:
     """Return the objective that a run decided by."""
     if described := run.record["objective"]:
         objective = build_objective(described["type"], described["arguments"])

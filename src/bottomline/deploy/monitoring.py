@@ -11,10 +11,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bottomline.data.frames import Floats, finite
+from bottomline.data.frames import TEXT, Floats, finite
 from bottomline.data.labels import index_of
 from bottomline.deploy.decision_log import BIN, EXPLORED, NUMERIC, PROBABILITY, LoggedRun, by_code
-from bottomline.deploy.logged_ledger import LoggedLedger
+from bottomline.deploy.estimates import timings_of, with_estimates
+from bottomline.deploy.exploring import cost, effect, estimated_measure
+from bottomline.deploy.logged_ledger import LoggedLedger, bounds_of
+from bottomline.deploy.open_rows import curves
+from bottomline.deploy.reported import MAX_UNREPORTED
+from bottomline.deploy.sold_out import chance_of_selling_out, reach_supply
+from bottomline.deploy.states import HIDDEN, KNOWN, OPEN, SOLD_OUT, UNKNOWN
+from bottomline.data.timing import Timing
 from bottomline.deploy.outcomes import Joined
 from bottomline.deploy.registry import RUN_NAME
 from bottomline.deploy.retraining import advice
@@ -38,16 +45,20 @@ def monitor(joined: Joined, live: str | None) -> tuple[pd.DataFrame, Figures]:
     runs = {one.run.name: one.run for one in joined.runs}
     lines = pd.concat([_with_run(*one) for one in joined.runs]).reset_index(names="position")
     periods = _periods(lines, runs)
-    lines["period"] = periods.codes
+    lines = with_estimates(lines.assign(period=periods.codes), runs, joined.own_objective)
+    timings = timings_of(runs)
     ledger, drifts = LoggedLedger.of(lines), _drifts(lines, runs)
     by_policy, run_of = ledger.by(lines["policy"]), {run.policy: run for run in runs.values()}
 
     def figures(policy: str, own: LoggedLedger) -> Figures:
         drift = sum((drifts[policy, one] for one in own.lines["period"].unique()), Drift({}))
-        return {"policy": policy, **_figures(own, run_of[policy]), "drift": drift.figures()}
+        found = _figures(own, run := run_of[policy], timings.get(run.name))
+        return {"policy": policy, **found, "drift": drift.figures()}
 
     def with_effect(policy: str, own: LoggedLedger) -> Figures:
-        return figures(policy, own) | {"effect": _effect(own, run_of[policy])}
+        run = run_of[policy]
+        found = figures(policy, own) | {"effect": effect(own, run, timings.get(run.name))}
+        return found | _where_present(exploring=cost(own, run))
 
     by_period = [
         {"period": int(period)} | figures(policy, some)
@@ -65,7 +76,7 @@ def monitor(joined: Joined, live: str | None) -> tuple[pd.DataFrame, Figures]:
         ),
         "period_names": periods.names,
         "policies": [
-            with_effect(name, own) | {"calibration": _calibration(own.known.lines, run_of[name])}
+            with_effect(name, own) | {"calibration": _calibration(own.seen, run_of[name])}
             for name, own in by_policy.items()
         ],
         "periods": sorted(by_period, key=itemgetter("period", "policy")),
@@ -73,7 +84,13 @@ def monitor(joined: Joined, live: str | None) -> tuple[pd.DataFrame, Figures]:
         "retraining": {"policy": judged, "live": live}
         | advice(by_policy[judged], partial(with_effect, judged), runs),
     }
-    return _table(ledger.known.lines, periods), summary
+    summary |= _where_present(found=joined.found, cohorts=_cohorts(ledger, runs, periods))
+    return _table(lines, periods), summary
+
+
+def _where_present(**figures: Any) -> Figures:
+    """Return the figures that apply. Where all outcomes are complete, none does."""
+    return {key: one for key, one in figures.items() if one}
 
 
 def _with_run(run: LoggedRun, lines: pd.DataFrame) -> pd.DataFrame:
@@ -85,18 +102,23 @@ def _with_run(run: LoggedRun, lines: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def _table(known: pd.DataFrame, periods: Bins) -> pd.DataFrame:
-    """Return a line for each decision with an outcome, from which the money can be added up."""
-    table = known[["run", "policy", "period", "id", "decision", "weight"]]
-    table = table.assign(period=np.array(periods.names)[known["period"]], outcome=known["label"])
-    money = known[["expected_payoff", "payoff", "estimated_payoff"]].mul(known["weight"], axis=0)
+def _table(lines: pd.DataFrame, periods: Bins) -> pd.DataFrame:
+    """Return a line for each decision that is counted, from which the money can be added up."""
+    has_outcome = lines["outcome"] >= 0
+    lines = lines[has_outcome | (lines["is_settled"] & (lines["state"] != UNKNOWN))]
+    table = lines[["run", "policy", "period", "id", "decision", "weight"]]
+    table = table.assign(period=np.array(periods.names)[lines["period"]], outcome=lines["label"])
+    if (lines["state"] != KNOWN).any():
+        table["outcome"] = lines["label"].astype(object).where(has_outcome)
+        table["state"] = lines["state"].astype(TEXT)
+    money = lines[["expected_payoff", "payoff", "estimated_payoff"]].mul(lines["weight"], axis=0)
     return table.join(money).reset_index(drop=True)
 
 
 def _periods(lines: pd.DataFrame, runs: dict[str, LoggedRun]) -> Bins:
     """Go by the rows' own times if nearly all have one, and otherwise by when they were scored."""
-    times, kinds = lines["time"], {(run.record["time"] or {}).get("kind") for run in runs.values()}
-    if times.notna().mean() > 0.9 and kinds <= {"date", None}:
+    times = lines["time"]
+    if times.notna().mean() > 0.9 and _are_dated(runs):
         return Bins.of_times(pd.to_datetime(times, unit="s"))
     if times.notna().all():
         return Bins.of_times(times)
@@ -105,6 +127,10 @@ def _periods(lines: pd.DataFrame, runs: dict[str, LoggedRun]) -> Bins:
         return Bins.of_times(started)
     names = [f"{run.source} ({name[:10]})" for name, run in runs.items()]
     return Bins(pd.Index(runs).get_indexer(lines["run"]), names)
+
+
+def _are_dated(runs: dict[str, LoggedRun]) -> bool:
+    return {(run.record["time"] or {}).get("kind") for run in runs.values()} <= {"date", None}
 
 
 def _drifts(lines: pd.DataFrame, runs: dict[str, LoggedRun]) -> dict[tuple[str, int], Drift]:
@@ -124,42 +150,50 @@ def _drifts(lines: pd.DataFrame, runs: dict[str, LoggedRun]) -> dict[tuple[str, 
 def _totals(ledger: LoggedLedger) -> Figures:
     """Count decisions, and add up what those with outcomes earned and were expected to earn."""
     lines, known = ledger.lines, ledger.known
-    priced = known.where(~np.isnan(known.payoffs(known.taken)))
+    priced = ledger.where(~np.isnan(ledger.payoffs(ledger.taken)))
     earned, is_estimate = priced.payoffs(priced.taken), priced.lines["payoff"].isna().to_numpy()
-    difference = priced.over_expected(priced.taken)
+    difference = priced.settled.over_expected(priced.settled.taken)
     money = {
         "payoff": earned[~is_estimate].sum(),
         "estimated_payoff": earned[is_estimate].sum(),
         "expected_payoff": priced.expected(priced.taken).sum(),
-        "difference": difference.total,
+        "difference": difference.total if len(priced.settled.lines) else np.nan,
     }
+    counts = lines["state"].value_counts()
+    in_part = {state: int(counts[state]) for state in (HIDDEN, OPEN, SOLD_OUT)}
+    in_part["too_young"] = int((lines["is_young"] & (lines["state"] == UNKNOWN)).sum())
+    in_part["unsettled"] = int((lines["state"].isin([KNOWN, OPEN, SOLD_OUT]) & ~lines["is_settled"]).sum())
     return {
         "decisions": len(lines),
         "known": len(known.lines),
-        "unknown": len(lines) - len(known.lines),
+        "unknown": int(counts[UNKNOWN]),
         "training_rows": int(known.lines["is_training_row"].sum()),
         **{key: finite(total) if len(earned) else None for key, total in money.items()},
-        "difference_interval": _bounds(difference),
+        "difference_interval": bounds_of(difference),
         "estimated": int(is_estimate.sum()),
+        **({"partial": in_part} if any(in_part.values()) else {}),
     }
 
 
-def _figures(ledger: LoggedLedger, run: LoggedRun) -> Figures:
+def _figures(ledger: LoggedLedger, run: LoggedRun, timing: Timing | None) -> Figures:
     """Return the figures of some of one policy's decisions."""
     of_outcomes = _of_classes if run.labels.classes else _of_numbers
     quantity = {} if run.actions else _share(ledger, ledger.lines[NUMERIC + QUANTITY])
     return {
         **_totals(ledger),
         "calibration_rows": run.record["calibration_rows"],
-        **of_outcomes(ledger.known, run),
+        **of_outcomes(ledger.seen, run),
         "actions": [*_actions(ledger, run)],
         "mean_decision": quantity.get("share"),
-        "limits": [*_constraints(ledger, run)],
+        "limits": [*_constraints(ledger, run, timing)],
     }
 
 
 def _of_classes(known: LoggedLedger, run: LoggedRun) -> Figures:
     """Return the log loss and the outcomes' rates, against what the probabilities implied."""
+    if known.has(OPEN):
+        rate = {"outcome": run.labels.outcomes[1], "so_far": True} | _events_so_far(known)
+        return {"log_loss": None, "numeric": None, "outcomes": [rate]}
     probability = by_code(known.lines, PROBABILITY)[:, : len(run.labels.classes)]
     outcomes = known.lines["outcome"].to_numpy()
     losses = -np.log(probability.clip(NEAREST_TO_CERTAIN))
@@ -174,18 +208,54 @@ def _of_classes(known: LoggedLedger, run: LoggedRun) -> Figures:
     return {"log_loss": log_loss, "numeric": None, "outcomes": rates}
 
 
+def _events_so_far(seen: LoggedLedger) -> Figures:
+    """Return the share of the rows that have had the event, against that expected at their ages."""
+    lines = seen.lines
+    expected = lines["expected_events"].fillna(lines[PROBABILITY + "1"]).to_numpy()
+    return _mean(seen, lines["outcome"].to_numpy() == 1, expected, expected, (0, 1))
+
+
+def _cohorts(ledger: LoggedLedger, runs: dict[str, LoggedRun], periods: Bins) -> list[Figures]:
+    """Compare each month's rows with what was expected at their age, if any row is still open."""
+    if not (seen := ledger.seen).has(OPEN):
+        return []
+    names = pd.Series(periods.names)[seen.lines["period"]]
+    if seen.lines["time"].notna().all() and _are_dated(runs):
+        names = pd.to_datetime(seen.lines["time"], unit="s").dt.strftime("%Y-%m")
+    by_name = sorted(seen.by(names).items(), key=lambda one: one[1].lines["period"].mean())
+    return [
+        {"name": name, "rows": len(own.lines), "open": int((own.lines["state"] == OPEN).sum())}
+        | _events_so_far(own)
+        | {"curve": curves(own.lines, timings_of(runs))}
+        for name, own in by_name
+    ]
+
+
 def _of_numbers(known: LoggedLedger, run: LoggedRun) -> Figures:
     """Return how numeric outcomes lay against their forecasts and their intervals."""
-    values = known.lines["value"].to_numpy()
+    values = known.lines["estimate"].to_numpy()
     forecast, variance, lower, upper, coverage = (
         known.lines[NUMERIC + name].to_numpy()
         for name in ("forecast", "variance", "lower", "upper", "coverage")
     )
+    margin = known.margin("estimate_margin")
     numeric = {
-        "mean": _mean(known, values, forecast, variance, (-np.inf, np.inf)),
+        "mean": _mean(known, values, forecast, variance, (-np.inf, np.inf), margin),
         "coverage": _rate(known, (lower <= values) & (values <= upper), coverage),
     }
+    if known.has(SOLD_OUT):  # Nobody saw whether their demand was inside the interval.
+        numeric |= {"coverage": dict.fromkeys(numeric["coverage"]), "sold_out": _sold_out(known)}
     return {"log_loss": None, "numeric": numeric, "outcomes": []}
+
+
+def _sold_out(seen: LoggedLedger) -> Figures:
+    """Return the share of the rows that sold out, and the share that the orders implied."""
+    lines = seen.lines
+    is_sold_out, chances = (lines["state"] == SOLD_OUT).to_numpy(), chance_of_selling_out(lines)
+    by_orders = reach_supply(lines, lines["value"].to_numpy())[is_sold_out].mean()
+    if by_orders < 1 - MAX_UNREPORTED or np.isnan(chances).any():  # Something else capped them.
+        return {"observed": _share(seen, is_sold_out)["share"], "expected": None, "interval": None}
+    return _rate(seen, is_sold_out, chances.clip(0, 1))
 
 
 def _actions(ledger: LoggedLedger, run: LoggedRun) -> Iterator[Figures]:
@@ -196,24 +266,28 @@ def _actions(ledger: LoggedLedger, run: LoggedRun) -> Iterator[Figures]:
         taken = lines["action"] == code
         yield {
             "action": name,
-            "unknown": int((taken & (lines["outcome"] < 0)).sum()),
+            "unknown": int((taken & (lines["state"] == UNKNOWN)).sum()),
             "flags": bool(code) if only_flags else None,
             "training_share": shares[code] if shares else None,
             **_share(ledger, taken),
         }
 
 
-def _constraints(ledger: LoggedLedger, run: LoggedRun) -> Iterator[Figures]:
+def _constraints(ledger: LoggedLedger, run: LoggedRun, timing: Timing | None) -> Iterator[Figures]:
     """Measure each constraint on all decisions or, if it reads outcomes, on those that have one.
 
     Random actions come on top of the constraints, so those rows do not count.
     """
+    settled = ledger.settled
     if run.constraints and EXPLORED + "is_random" in ledger.lines:
         ledger = ledger.where(ledger.lines[EXPLORED + "is_random"] != 1)
     shape = len(run.actions), len(run.labels.classes) or 1
     for constraint in run.constraints:
-        some = ledger.known if constraint.measure.reads_outcome else ledger
+        some = ledger.seen if constraint.measure.reads_outcome else ledger
         named = {"kind": constraint.kind, "of": constraint.of, "bound": constraint.bound}
+        if constraint.measure.reads_outcome and settled.has(HIDDEN, OPEN):
+            yield named | estimated_measure(settled, run, timing, constraint)
+            continue
         if constraint.resource:
             yield named | _share(some, some.lines[NUMERIC + constraint.resource], np.inf)
             continue
@@ -221,40 +295,19 @@ def _constraints(ledger: LoggedLedger, run: LoggedRun) -> Iterator[Figures]:
         yield named | _share(some.where(below), above[below])
 
 
-def _effect(ledger: LoggedLedger, run: LoggedRun) -> Figures | None:
-    """Return what a policy's own decisions gained over each constant action, if any were drawn."""
-    lines = ledger.lines
-    if EXPLORED + "preferred" not in lines:
-        return None
-    explored = lines[EXPLORED + "preferred"].notna()
-    ledger = ledger.where(explored & lines["payoff"].notna() & ~lines["is_training_row"])
-    if not ledger.clusters.weights.any():
-        return None
-    preferred = ledger.lines[EXPLORED + "preferred"].to_numpy(np.intp)
-    experiment = ledger.of_every_action(len(run.actions), preferred)
-
-    def over(code: int) -> Figures:
-        gain = experiment.compare(preferred, np.full(len(preferred), code))
-        found = {"action": run.actions[code], "gain": finite(gain.total)}
-        return found | {"gain_interval": _bounds(gain), "gain_is_clear": gain.is_significant}
-
-    drawn = int(ledger.lines[EXPLORED + "is_random"].sum())
-    return {
-        "rows": len(preferred),
-        "explored": drawn,
-        "over": [*map(over, range(len(run.actions)))],
-    }
-
-
 def _mean(
-    ledger: LoggedLedger, observed: Any, expected: Floats, variances: Floats, within: Any
+    ledger: LoggedLedger, observed: Any, expected: Floats, variances: Floats, within: Any, margin: float = 0.0
 ) -> Figures:
-    """Return a mean, what was expected of it, and its interval, kept ``within`` a range."""
+    """Return a mean, what was expected of it, and its interval, kept ``within`` a range.
+
+    The ``margin`` is how far the estimates among the observations may be off in all.
+    """
     weights = ledger.clusters.weights
     if not (total := weights.sum()):
         return dict.fromkeys(["observed", "expected", "interval"])
     least = np.sqrt(max(float(weights**2 @ variances), 0))
-    bounds = _bounds(ledger.clusters.interval(weights * (observed - expected), least))
+    bounds = bounds_of(ledger.clusters.interval(weights * (observed - expected), least))
+    bounds = bounds and [bounds[0] - margin, bounds[1] + margin]
     centre = float(weights @ expected / total)
     return {
         "observed": float(weights @ observed / total),
@@ -273,13 +326,10 @@ def _share(ledger: LoggedLedger, values: Any, most: float = 1.0) -> Figures:
     return {"share": share["observed"], "interval": share["interval"]}
 
 
-def _bounds(interval: Interval | PairedDifference) -> list[float] | None:
-    low, high = finite(interval.low), finite(interval.high)
-    return None if low is None or high is None else [low, high]
-
-
-def _calibration(known: pd.DataFrame, run: LoggedRun) -> list[Figures]:
-    known = known[known["weight"] > 0]
+def _calibration(seen: LoggedLedger, run: LoggedRun) -> list[Figures]:
+    if seen.has(OPEN):  # The rows that have closed are no fair sample.
+        return []
+    known = seen.lines[seen.lines["weight"] > 0]
     outcomes, weights = known["outcome"].to_numpy(), known["weight"].to_numpy()
     return [
         {"outcome": run.labels.outcomes[code]}

@@ -9,8 +9,10 @@ import pandas as pd
 
 from bottomline.data.column_schema import ColumnSchema
 from bottomline.data.dates import SECONDS_PER_DAY
-from bottomline.data.frames import TEXT, Floats, Name, column, hashes_of, is_missing
+from bottomline.data.frames import TEXT, Codes, Flags, Floats, Name, column, hashes_of, is_missing, numbers
 from bottomline.data.labels import are_known, encode
+from bottomline.data.maturity import export_time
+from bottomline.data.split_keys import length_of
 from bottomline.data.parsing import Parser
 from bottomline.data.spelling import with_names
 from bottomline.deploy.decision_log import (
@@ -27,6 +29,8 @@ from bottomline.deploy.decision_log import (
     as_typed,
 )
 from bottomline.deploy.logged_payoffs import with_payoffs
+from bottomline.deploy.sold_out import censored_columns, flagged, with_supply
+from bottomline.deploy.states import Declared, with_states
 from bottomline.errors import InputError, hint, listing
 from bottomline.policy.storage import COLUMN
 
@@ -49,6 +53,7 @@ class JoinOptions(NamedTuple):
     repeats: Literal["first", "last", "all"] | None = None
     own_objective: Any = None
     treatment: Name | None = None
+    declared: Declared = Declared()
 
 
 class JoinedRun(NamedTuple):
@@ -56,7 +61,8 @@ class JoinedRun(NamedTuple):
 
     Beside the log's columns they have the outcome's ``value``, as the labels encode it, and its
     column in a table of payoffs, ``outcome``, which is -1 if unknown. If the ``payoff`` waits for
-    an amount, it is NaN and the policy's ``estimated_payoff`` stands beside it.
+    an amount, it is NaN and the policy's ``estimated_payoff`` stands beside it. ``with_states``
+    describes how much was seen, and ``subject`` is as for ``Joined``.
     """
 
     run: LoggedRun
@@ -64,10 +70,19 @@ class JoinedRun(NamedTuple):
 
 
 class Joined(NamedTuple):
-    """The runs' decisions, and how many decisions and outcomes had no part in the join."""
+    """The runs' decisions, and how many decisions and outcomes had no part in the join.
+
+    ``found`` is what the outcomes showed as a whole. ``others`` are the latest outcomes of the rows
+    that were never logged. ``tables`` are the outcomes' own cells, each indexed by its ``subject``,
+    a number that all lines about one row share.
+    """
 
     runs: list[JoinedRun]
     counts: dict[str, int]
+    found: dict[str, Any]
+    others: pd.DataFrame
+    tables: list[pd.DataFrame]
+    own_objective: Any
 
 
 def join_outcomes(
@@ -81,14 +96,17 @@ def join_outcomes(
             "The logged decisions have no ids. Score those files again, with `data.id` set and by "
             "the same policy."
         )
-    given = pd.concat(
-        [_parsed(name, table, runs, options) for name, table in tables.items()], ignore_index=True
-    )
-    logged["time"] = _on_latest_clock(logged, given, runs)
-    given["id"] = _as_logged(given["id"], logged["id"])
-    decisions, given = _with_cases(_without_trials(logged), given, runs[-1])
-    cases = decisions[["id", "case"]].drop_duplicates()
-    if (outcomes := given.merge(cases)).empty:
+    parts = [_parsed(name, table, runs, options) for name, table in tables.items()]
+    listed = pd.concat(parts, ignore_index=True)
+    logged["time"] = _on_latest_clock(logged, listed, runs)
+    listed["typed_id"], listed["id"] = listed["id"], _as_logged(listed["id"], logged["id"])
+    decisions, listed = _with_cases(_without_trials(logged), listed, runs[-1])
+    listed["subject"] = listed.groupby(["id", "case"]).ngroup().fillna(-1).astype(np.intp)
+    subjects = listed.loc[listed["subject"] >= 0, ["id", "case", "subject"]].drop_duplicates()
+    decisions = decisions.merge(subjects, "left")
+    given = _furthest(listed[listed["label"].notna() | listed["age"].notna()])
+    is_logged = given["subject"].isin(decisions["subject"])
+    if (outcomes := given[is_logged].copy()).empty:
         time = runs[-1].record["time"] if given["time"].notna().any() else None
         raise InputError(
             f"No outcome belongs to a logged decision. The outcomes have ids such as "
@@ -99,13 +117,40 @@ def join_outcomes(
     outcomes = _distinct(outcomes, runs[-1], options)
     decisions = decisions.merge(outcomes[["id", "case"]].reset_index(names="found"), "left")
     decisions = _one_for_each(decisions, runs, options)
+    used = [runs[number] for number in np.unique(decisions["run"])]
+    by_run = zip(used, (own for _, own in decisions.groupby("run")), strict=True)
+    lines = [_with_outcomes(run, own, outcomes, options) for run, own in by_run]
+    lines, found = with_states(used, lines, options.declared)
     joined = [
-        JoinedRun(runs[number], _with_outcomes(runs[number], own, outcomes, options))
-        for number, own in decisions.groupby("run")
+        JoinedRun(run, with_payoffs(run, own, own["value"].to_numpy(), options.own_objective))
+        for run, own in zip(used, lines, strict=True)
     ]
-    unmatched = len(given.drop_duplicates(["id", "case"])) - len(outcomes)
+    others = given[~is_logged].drop_duplicates("subject", keep="last")
     counts = {"repeated_decisions": len(logged) - len(decisions)}
-    return Joined(joined, counts | {"outcomes_without_decision": unmatched})
+    counts["outcomes_without_decision"] = len(others)
+    by_table = np.split(listed["subject"].to_numpy(), np.cumsum([*map(len, parts)])[:-1])
+    cells = [table.set_axis(own) for table, own in zip(tables.values(), by_table, strict=True)]
+    others = _of_no_run(others, log, runs, logged["id"])
+    return Joined(joined, counts, found, others, cells, options.own_objective)
+
+
+def _of_no_run(
+    others: pd.DataFrame, log: DecisionLog, runs: list[LoggedRun], logged: pd.Series
+) -> pd.DataFrame:
+    """Leave out the outcomes that have no time, and may be for a run that was not asked for."""
+    if len(others):
+        ids = [run.lines("id")["id"] for run in log.runs() if run not in runs]
+        is_ambiguous = others["time"].isna() & others["id"].isin(pd.concat([logged[:0], *ids]))
+        others = others[~is_ambiguous]
+    return others.assign(id=others["typed_id"])
+
+
+def _furthest(given: pd.DataFrame) -> pd.DataFrame:
+    """Of a row that has been reported while it was open, keep its outcome or its greatest age."""
+    if given["label"].notna().all():
+        return given
+    progress = given["age"].mask(given["label"].notna(), np.inf)
+    return given[progress == progress.groupby(given["subject"]).transform("max")]
 
 
 def _selected(runs: list[LoggedRun], options: JoinOptions) -> list[LoggedRun]:
@@ -132,7 +177,6 @@ def _keys(run: LoggedRun, number: int) -> pd.DataFrame:
     """Return what identifies each of a run's decisions, and a hash of what it would earn."""
     terms = ("decision", "weight", PAYOFF, INPUT)
     lines = run.lines("id", "time", "table", "row", "had_outcome", "matches_training", *terms)
-    is_late = lines["had_outcome"] | (lines["matches_training"] & run.record["has_training_rows"])
     digests = np.array([int(digest[:15], 16) for _, digest in run.record["tables"]])
     earnings = np.zeros(len(lines), dtype=np.uint64)
     for name in (name for name in lines if name.startswith(terms)):
@@ -143,7 +187,7 @@ def _keys(run: LoggedRun, number: int) -> pd.DataFrame:
         position=np.arange(len(lines)),
         source=digests[lines["table"]],
         # One that came after its outcome, or from another policy than the live one, was a trial.
-        doubt=2 * is_late + (not run.record["is_live"]),
+        doubt=2 * run.are_late(lines) + (not run.record["is_live"]),
         earnings=earnings,
     )
 
@@ -151,7 +195,7 @@ def _keys(run: LoggedRun, number: int) -> pd.DataFrame:
 def _parsed(
     name: str, table: pd.DataFrame, runs: list[LoggedRun], options: JoinOptions
 ) -> pd.DataFrame:
-    """Return the id, the time, the label and any late amounts of each row that has an outcome."""
+    """Return each row's id and time, any label and late amounts, and any age and sold-out flag."""
     late = {one["name"]: one for run in runs for one in run.record["known_after"]}
     time = runs[-1].record["time"]
     columns = [*map(COLUMN.from_dict, [*late.values(), *filter(None, [time])])]
@@ -161,7 +205,8 @@ def _parsed(
             options.id,
             options.target,
             *(one.name for one in columns),
-            *filter(None, [options.treatment]),
+            *filter(None, [options.treatment, options.declared.duration]),
+            *censored_columns(options.declared.censored, options.target, table),
         ],
     )
     try:
@@ -172,27 +217,42 @@ def _parsed(
         parsed = Parser(columns, options.formats).parse(table)
         if not runs[-1].labels.classes:
             labels = _as_values(labels, runs[-1], options)
+        ages, flags = _ages(table, runs[-1], options), np.full(len(table), np.nan)
+        if options.declared.censored and not runs[-1].labels.classes:
+            flags = flagged(options.declared.censored, table, labels, options.formats)
     except InputError as error:
         raise InputError(f"In {name}: {error}") from error
     text = as_typed(labels)
     is_label = are_known(runs[-1].labels.recognize(labels))
     is_known = is_label | ~(is_missing(labels) | text.str.lower().isin(NOT_KNOWN_YET).to_numpy())
-    if (nameless := is_known & ids.isna().to_numpy()).any():
+    is_reported = is_known | ~np.isnan(ages)
+    if (nameless := is_reported & ids.isna().to_numpy()).any():
         raise InputError(
             f"In {name}, row {table.index[nameless][0]} has an outcome but no {options.id!r}. "
             "Fill it in, or remove the row."
         )
-    if not is_known.any():
+    if not is_reported.any():
         raise InputError(f"In {name}, the column {options.target!r} holds no outcome yet.")
     times = as_times(parsed.get(time["name"]) if time else None, len(table))
     label = labels.astype(object) if labels.dtype.kind in "biuf" else text.astype(object)
     amounts = {f"{INPUT}{amount}": parsed[amount] for amount in late}
     got = as_typed(table[options.treatment]) if options.treatment in table else None
-    lines = pd.DataFrame({"id": ids, "time": times, "label": label, "got": got, **amounts})
+    seen = {"label": label.where(is_known), "age": ages, "flag": flags}
+    lines = pd.DataFrame({"id": ids, "time": times, **seen, "got": got, **amounts})
     for zone in {*map(_zone, runs)} - {_zone(runs[-1])} if not np.isnan(times).all() else ():
         there = Parser([replace(columns[-1], zone=zone)], options.formats).parse(table)
         lines[f"time in {zone}"] = as_times(there[time["name"]], len(table))
-    return lines[is_known]
+    return lines
+
+
+def _ages(table: pd.DataFrame, run: LoggedRun, options: JoinOptions) -> Floats:
+    """Return each row's ``duration``, if the table has that column."""
+    if (name := options.declared.duration) not in table or len(run.labels.classes) != 2:
+        return np.full(len(table), np.nan)
+    ages = numbers(Parser([ColumnSchema(name, "number")], options.formats).parse(table)[name])
+    if (ages < 0).any():
+        raise InputError(f"The `duration` {name!r} is negative in some rows. Give each row's age.")
+    return ages
 
 
 def _zone(run: LoggedRun) -> str | None:
@@ -264,7 +324,10 @@ def _distinct(outcomes: pd.DataFrame, run: LoggedRun, options: JoinOptions) -> p
     codes = run.labels.recognize(outcomes["label"])
     outcomes["code"] = np.where(are_known(codes), codes, -1 - outcomes["label"].factorize()[0])
     amounts = [name for name in outcomes if name.startswith(INPUT)]
-    outcomes = outcomes.drop_duplicates(["id", "case", "code", *amounts])
+    if outcomes.duplicated("subject").any():  # A later file may fill in what an earlier one lacks.
+        filled = [*amounts, "age", "flag"]
+        outcomes[filled] = outcomes[filled].fillna(outcomes.groupby("subject")[filled].transform("last"))
+    outcomes = outcomes.drop_duplicates(["id", "case", "code", *amounts], keep="last")
     if (twice := outcomes.duplicated(["id", "case"])).any():
         raise InputError(
             f"The {options.id!r} {outcomes['id'][twice].iloc[0]!r} has more than one outcome, and "
@@ -304,8 +367,8 @@ def _one_for_each(
 def _with_outcomes(
     run: LoggedRun, decisions: pd.DataFrame, outcomes: pd.DataFrame, options: JoinOptions
 ) -> pd.DataFrame:
-    names = ("id", "time", "group", "weight", "action", "decision", "expected_payoff", "matches")
-    starts = PROBABILITY, PAYOFF, INPUT, NUMERIC, EXPLORED
+    names = ("id", "time", "group", "weight", "action", "decision", "expected_payoff")
+    starts = "matches_training", "had_outcome", PROBABILITY, PAYOFF, INPUT, NUMERIC, EXPLORED
     lines = run.lines(*names, *starts).iloc[decisions["position"]]
     theirs = outcomes.reindex(decisions["found"]).set_axis(lines.index)
     _check_carried_out(run, lines, theirs["got"].dropna(), options)
@@ -317,7 +380,28 @@ def _with_outcomes(
             "known yet."
         )
     late = [f"{INPUT}{one['name']}" for one in run.record["known_after"]]
-    return with_payoffs(run, lines.join(theirs[late]), codes, options.own_objective)
+    declared, ages = options.declared, theirs["age"].to_numpy(np.float64)
+    if declared.horizon is not None:  # The outcome is the one at the horizon.
+        codes[(ages > declared.horizon) | ((ages == declared.horizon) & (codes < 0))] = 0
+    is_young = _are_young(run, lines["time"].to_numpy(), codes, declared)
+    lines = lines.join(theirs[late]).assign(
+        value=np.where(is_young, run.labels.unknown(len(lines)), codes),
+        age=ages,
+        flag=theirs["flag"].mask(is_young),
+        is_young=is_young,
+        subject=decisions["subject"].to_numpy(),
+    )
+    return with_supply(run, lines, options.own_objective)
+
+
+def _are_young(run: LoggedRun, times: Floats, codes: Codes, declared: Declared) -> Flags:
+    """Mark the rows that are younger than the gap. With a ``duration``, they count as open."""
+    if not declared.gap or declared.duration or not run.record["time"]:
+        return np.zeros(len(times), dtype=bool)
+    is_dated = run.record["time"]["kind"] == "date"
+    known = times[are_known(codes) & ~np.isnan(times)]
+    now = export_time(declared.as_of, known, is_dated=is_dated)
+    return np.asarray(times + length_of(declared.gap, "gap", in_days=is_dated) > now)
 
 
 def _check_carried_out(

@@ -9,6 +9,7 @@ import pandas as pd
 
 from bottomline.deploy.decision_log import PROBABILITY, LoggedRun, by_code
 from bottomline.deploy.logged_ledger import LoggedLedger
+from bottomline.deploy.states import OPEN
 from bottomline.objectives.constraints import KINDS
 from bottomline.objectives.payoffs import select_action
 from bottomline.report.summary import Figures
@@ -17,7 +18,7 @@ from bottomline.report.summary import Figures
 STRICTNESS = 1.4
 # It must also be off by this share of what was expected.
 TOLERANCES = {"payoff": 0.1, "log_loss": 0.1, "rate": 0.2, "constraint": 0.1}
-TOLERANCES |= {"mean": 0.1, "coverage": 0.1}
+TOLERANCES |= {"mean": 0.1, "coverage": 0.1, "sold_out": 0.2}
 # The latest periods that hold this share of a policy's rows are also judged alone.
 RECENT = 0.25
 MIN_OUTCOMES, MIN_OF_OTHER_LABELS = 100, 10
@@ -31,9 +32,10 @@ def advice(
     What a policy earns on its own training rows proves nothing, so they are left out.
     """
     ledger = ledger.where(~ledger.lines["is_training_row"])
-    known, state = ledger.known, "not_yet"
-    one_sided = [name for name, own in known.lines.groupby("run") if _lacks_labels(own)]
-    known = known.where(~known.lines["run"].isin(one_sided))
+    lines, state = ledger.lines, "not_yet"
+    closed = ledger.known.lines[lambda own: ~own["run"].isin(lines["run"][lines["state"] == OPEN])]
+    one_sided = [name for name, own in closed.groupby("run") if _lacks_labels(own)]
+    judged = ledger.where(lines["is_settled"] & ~lines["run"].isin(one_sided))
     findings: dict[tuple[object, ...], Figures] = {}
 
     def add(window: str, found: Iterator[Figures]) -> None:
@@ -41,13 +43,14 @@ def advice(
             key = one["kind"], one.get("outcome"), one.get("of")
             findings.setdefault(key, {"window": window} | one)
 
-    if len(known.lines) < MIN_OUTCOMES:
-        state = "one_label" if one_sided else "too_few_outcomes"
+    if _evidence(judged) < MIN_OUTCOMES:
+        is_early = len(ledger.known.lines) >= MIN_OUTCOMES or ledger.has(OPEN)
+        state = "one_label" if one_sided else "too_early" if is_early else "too_few_outcomes"
     else:
-        add("all", _of_outcomes(figures(known)))
-        if len((recent := _recent(known)).lines) >= MIN_OUTCOMES:
-            add("recent", _of_outcomes(figures(recent)))
-    recent = _recent(ledger)
+        add("all", _of_outcomes(figures(judged), len(judged.seen.lines)))
+        if _evidence(recent := _recent(judged, judged.seen)) >= MIN_OUTCOMES:
+            add("recent", _of_outcomes(figures(recent), len(recent.seen.lines)))
+    recent = _recent(ledger, ledger)
     overdue = [name for name in ledger.lines["run"].unique() if runs[name].incomplete]
     if len(recent.lines) >= MIN_OUTCOMES:
         incomplete = {one for name in recent.lines["run"].unique() for one in runs[name].incomplete}
@@ -61,9 +64,14 @@ def advice(
     }
 
 
-def _of_outcomes(figures: Figures) -> Iterator[Figures]:
-    """Yield each way in which the outcomes were not as expected."""
-    side = partial(_side, _widening(figures["known"], figures))
+def _evidence(ledger: LoggedLedger) -> float:
+    """Return the number of outcomes, of which an open row is only a part."""
+    return float(ledger.lines["evidence"].sum())
+
+
+def _of_outcomes(figures: Figures, rows: int) -> Iterator[Figures]:
+    """Yield each way in which the outcomes of a number of ``rows`` were not as expected."""
+    side = partial(_side, _widening(rows, figures))
     expected = figures["expected_payoff"]
     real = None if expected is None else expected + figures["difference"]
     bounds = [expected + one for one in figures["difference_interval"] or []]
@@ -78,7 +86,9 @@ def _of_outcomes(figures: Figures) -> Iterator[Figures]:
             yield {"kind": "mean"} | numeric["mean"]
         if side("coverage", **numeric["coverage"]) < 0:
             yield {"kind": "coverage"} | numeric["coverage"]
-    elif side("log_loss", **figures["log_loss"]) > 0:
+        if "sold_out" in numeric and side("sold_out", **numeric["sold_out"]):
+            yield {"kind": "sold_out"} | numeric["sold_out"]
+    elif figures["log_loss"] and side("log_loss", **figures["log_loss"]) > 0:
         yield {"kind": "log_loss"} | figures["log_loss"]
     for one in figures["outcomes"]:
         if side("rate", one["observed"], one["interval"], one["expected"]):
@@ -135,6 +145,6 @@ def _lacks_labels(known: pd.DataFrame) -> bool:
     return known["outcome"].nunique() == 1 and bool((1 - own).sum() >= MIN_OF_OTHER_LABELS)
 
 
-def _recent(ledger: LoggedLedger) -> LoggedLedger:
-    periods = ledger.lines["period"]
-    return ledger.where(periods >= periods.quantile(1 - RECENT, interpolation="lower"))
+def _recent(ledger: LoggedLedger, counted: LoggedLedger) -> LoggedLedger:
+    start = counted.lines["period"].quantile(1 - RECENT, interpolation="lower")
+    return ledger.where(ledger.lines["period"] >= start)

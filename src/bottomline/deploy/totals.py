@@ -1,12 +1,15 @@
 """Running totals of a batch: its rows' statuses, their drift, their actions and their money."""
 
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from bottomline.deploy.chunks import ScoredChunk
 from bottomline.deploy.decision_log import BIN, EXPLORED, NUMERIC
+from bottomline.deploy.reported import MAX_UNREPORTED
+from bottomline.deploy.sold_out import Capping
 from bottomline.errors import InputError, listing
 from bottomline.features.drift import Drift
 from bottomline.objectives.payoffs import QUANTITY, SPEND
@@ -26,7 +29,7 @@ class BatchTotals:
         self._actions = np.zeros(len(policy.problem.actions))
         self._expected, self._blank_ids, self._is_weighted = 0.0, 0, False
         self._matching, self._digests, self._weight, self._explored = 0, 0, 0.0, 0
-        self._has_odd_outcomes = False
+        self._has_odd_outcomes, self._capping = False, Capping()
         self._totals: dict[str, float] = {}
         # Rows, expected payoff and payoff: of the rows that match no training row, then the others.
         self._with_outcomes = np.zeros((2, 3))
@@ -39,6 +42,7 @@ class BatchTotals:
         self._statuses.update(chunk.lines["status"].value_counts().to_dict())
         self._first_error = self._first_error or chunk.first_error
         self._has_odd_outcomes |= bool(chunk.warning)
+        self._capping += chunk.capping
         self._actions += self._policy.problem.space.totals(log["action"].to_numpy(), weights)
         self._weight += float(weights.sum())
         for name in (name for name in (QUANTITY, SPEND) if NUMERIC + name in log):
@@ -79,6 +83,8 @@ class BatchTotals:
         )
         rows, expected, payoff = self._with_outcomes[: 1 if known else 2].sum(axis=0).tolist()
         money = {"rows": int(rows), "expected_payoff": expected, "payoff": payoff}
+        is_partial = bool(rows and (problem.censoring.is_declared or self._capping.is_clear))
+        is_counted = rows and not (is_partial or self._has_odd_outcomes)
         return {
             "rows_read": self._statuses.total(),
             "statuses": dict(self._statuses.most_common()),
@@ -109,7 +115,8 @@ class BatchTotals:
                 )
             ],
             "expected_payoff": float(self._expected) if problem.payoffs else None,
-            "with_outcomes": money if rows and not self._has_odd_outcomes else None,
+            "with_outcomes": money if is_counted else None,
+            "has_partial_outcomes": is_partial,
             "drift": self._drift.figures(),
         }
 
@@ -164,13 +171,7 @@ def scoring_sentences(figures: dict[str, Any], currency: str | None) -> list[str
             f"Of these, {figures['training_rows']:,} are training rows. What the policy earns on "
             "them proves no gain, and is not counted."
         )
-    if known := figures["with_outcomes"]:
-        real, foreseen = (money(known[key], currency) for key in ("payoff", "expected_payoff"))
-        lines.append(
-            f"On the {known['rows']:,} rows with outcomes, these decisions would have earned "
-            f"{real}, where {foreseen} was expected. For what the decisions that were taken did "
-            "earn, run the monitoring pipeline."
-        )
+    lines += _with_outcomes(figures, currency)
     if figures["drift"]:
         lines.append(drift_sentence(figures["drift"]))
     if size := figures["blank_ids"]:
@@ -188,3 +189,21 @@ def scoring_sentences(figures: dict[str, Any], currency: str | None) -> list[str
         name = numbers.get(newer["policy"], newer["policy"])
         lines.append(f"A newer candidate{other}, policy {name}, is waiting. {advice}")
     return lines
+
+
+def _with_outcomes(figures: dict[str, Any], currency: str | None) -> Iterator[str]:
+    """Say what the rows that came with outcomes would have earned, as far as that is known."""
+    if known := figures["with_outcomes"]:
+        real, foreseen = (money(known[key], currency) for key in ("payoff", "expected_payoff"))
+        new = figures["rows"] - figures["training_rows"]
+        result = f"{real}, where {foreseen} was expected"
+        if (lacking := new - known["rows"]) > MAX_UNREPORTED * new:
+            result = (
+                f"{real}. That says little of the policy, as {lacking:,} other rows have no outcome"
+            )
+        yield f"On the {known['rows']:,} rows with outcomes, these decisions would have earned {result}."
+    elif figures["has_partial_outcomes"]:
+        yield "The rows' outcomes may be open or capped by the stock, so no money is counted here."
+    else:
+        return
+    yield "For what the decisions that were taken did earn, run the monitoring pipeline."

@@ -210,6 +210,18 @@ class AtomicDataset(Result):
         return {key: usual | self._fs_args.get(key, {}) for key in keys}
 
 
+class NextTableDataset(AtomicDataset):
+    """The next training table, in Parquet. It may be the present one, so no empty one replaces it."""
+
+    def __init__(self, filepath: str, **options: Any) -> None:
+        super().__init__(filepath, "pandas.ParquetDataset", **options)
+
+    def save(self, data: pd.DataFrame) -> None:
+        """Write the table, if there is one."""
+        if len(data):
+            super().save(data)
+
+
 class ChartDataset(JSONDataset):
     """A figure in Plotly's JSON, which Kedro-Viz can show without Plotly's Python package."""
 

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from functools import partial
+from operator import add
 from typing import Any
 
 from bottomline.errors import listing
 from bottomline.objectives.constraints import KINDS
+from bottomline.report import monitoring_partial
 from bottomline.report.charts import MAX_SERIES, Axis, Chart, Series
 from bottomline.report.numbers import money, number, percent, span
 from bottomline.report.page import render
@@ -16,8 +18,11 @@ VERDICTS = {
     "retrain": "It is time to retrain",
     "not_yet": "It is not yet time to retrain",
     "too_few_outcomes": "Too few outcomes are known to say whether to retrain",
+    "too_early": "It is too early to say whether to retrain",
     "one_label": "These outcomes cannot show whether to retrain",
 }
+# Only this number of the latest policies have their gains put into words.
+MAX_EFFECTS = 2
 WINDOWS = {"all": "Over all of its decisions", "recent": "In its latest decisions"}
 
 
@@ -30,7 +35,11 @@ def render_monitoring(summary: Figures) -> str:
         "effects": [*_effects(summary)],
         "reasons": [*_reasons(summary)],
         "cautions": [*_cautions(summary)],
+        "next_table": [*monitoring_partial.next_table_sentences(summary)],
         "charts": _charts(summary),
+        "cohorts": summary.get("cohorts", []),
+        "cohort_charts": monitoring_partial.cohort_charts(summary, _event_name(summary)),
+        "in_part": summary["total"].get("partial", {}),
         "outcome_name": partial(_outcome_name, summary),
         "policy_name": partial(policy_name, summary),
         "kinds": KINDS,
@@ -43,7 +52,8 @@ def render_monitoring(summary: Figures) -> str:
 def monitoring_sentences(summary: Figures) -> list[str]:
     """Say what the decisions earned, what is still unknown, and whether to retrain."""
     verdict = f"{_verdict(summary)}."
-    return [*_totals(summary), *_effects(summary), *_cautions(summary), verdict, *_reasons(summary)]
+    found = [*_totals(summary), *_effects(summary), *_cautions(summary)]
+    return [*found, verdict, *_reasons(summary), *monitoring_partial.next_table_sentences(summary)]
 
 
 def _verdict(summary: Figures) -> str:
@@ -54,7 +64,9 @@ def _verdict(summary: Figures) -> str:
 def _totals(summary: Figures) -> Iterator[str]:
     total, write = summary["total"], partial(money, currency=summary["currency"])
     known = f"{total['known']:,} decisions with known outcomes"
-    if total["payoff"] is None:
+    if "partial" in total:
+        yield from monitoring_partial.money_sentences(summary)
+    elif total["payoff"] is None:
         yield f"There are {known}. The objective has no payoffs, so there is no money to add up."
     else:
         real, expected = write(total["payoff"]), write(total["expected_payoff"])
@@ -68,19 +80,23 @@ def _totals(summary: Figures) -> Iterator[str]:
             )
         else:
             yield f"The {known} earned a total payoff of {real}, where {expected} was expected."
-        if bounds := span(total["difference_interval"], write):
-            difference = write(total["difference"])
-            yield f"The difference is {difference}, with a 95% interval from {bounds}."
+    if bounds := span(total["difference_interval"], write):
+        words = "The difference"
+        if total.get("partial", {}).get("unsettled"):
+            words = "For the times that are fully reported, the difference from what was expected"
+        yield f"{words} is {write(total['difference'])}, with a 95% interval from {bounds}."
     unknown, logged = total["unknown"], total["decisions"]
     if unknown:
         yield f"The outcome is still unknown for {unknown:,} of the {logged:,} logged decisions."
-    else:
+    elif "partial" not in total:
         yield "No outcome is still unknown."
 
 
 def _effects(summary: Figures) -> Iterator[str]:
     """Say what each policy that explored gained over the first action, and over the best."""
-    for policy in (one for one in summary["policies"] if one.get("effect")):
+    yield from monitoring_partial.unseen_sentences(summary)
+    explored = [one for one in summary["policies"] if one.get("effect")]
+    for policy in explored[-MAX_EFFECTS:]:
         found, write = policy["effect"], partial(money, currency=summary["currency"])
         yield (
             f"Of {found['rows']:,} decisions by policy {policy_name(summary, policy['policy'])}, "
@@ -95,14 +111,17 @@ def _effects(summary: Figures) -> Iterator[str]:
             bounds = span(one["gain_interval"], write)
             interval = bounds and f", with a 95% interval from {bounds}"
             yield f"{words}{write(one['gain'])}{interval}."
+        if size := found.get("unproven"):
+            yield f"That claims nothing for {size:,} rows whose outcomes had no chance to show."
         if policy["limits"] and best is not found["over"][0]:
             yield f"The policy's limits may rule out always choosing '{best['action']}'."
-    if size := summary["experiment_rows"]:
+    if (size := summary["experiment_rows"]) and "partial" not in summary["total"]:
         yield f"The experiment's table has {size:,} rows to train on, from these outcomes alone."
 
 
 def _cautions(summary: Figures) -> Iterator[str]:
     left_out, total = summary["left_out"], summary["total"]
+    yield from monitoring_partial.cautions(summary)
     if size := left_out["outcomes_without_decision"]:
         yield f"Outcomes that belong to no logged decision are left out: {size:,}."
     if size := left_out["repeated_decisions"]:
@@ -158,11 +177,16 @@ def _finding(summary: Figures, one: Figures) -> str:
             loss = money(-one["gain"], summary["currency"])
             return f"it earned {loss} less than always choosing '{one['action']}'"
         case "rate":
-            return f"the rate of {_outcome_name(summary, one['outcome'])} was {against(percent)}"
+            rate = f"the rate of {_outcome_name(summary, one['outcome'])} was {against(percent)}"
+            return rate + " at these rows' ages" * ("so_far" in one)
+        case "sold_out":
+            return f"the share of the rows that sold out was {against(percent)}"
         case "log_loss":
             return f"its predictions had a log loss of {against(number)}"
         case "mean":
-            return f"the mean of {summary['target']} was {against(number)}"
+            is_estimate = summary["total"].get("partial", {}).get("sold_out")
+            what = "estimated mean demand" if is_estimate else f"mean of {summary['target']}"
+            return f"the {what} was {against(number)}"
         case "coverage":
             return f"the share of the outcomes inside their intervals was {against(percent)}"
         case "drift":
@@ -175,7 +199,14 @@ def _outcome_name(summary: Figures, outcome: Any) -> str:
     return str(summary["outcome_names"].get(str(outcome), f"{summary['target']} = {outcome}"))
 
 
+def _event_name(summary: Figures) -> str:
+    rates = (one for policy in summary["policies"] for one in policy["outcomes"] if "so_far" in one)
+    return next((_outcome_name(summary, one["outcome"]) for one in rates), "")
+
+
 def _constraint_value(constraint: Figures, value: float | None) -> str:
+    if value is None and constraint.get("is_estimate"):
+        return "not measurable"
     return percent(value, 2) if KINDS[constraint["kind"]].is_share else number(value)
 
 
@@ -193,13 +224,17 @@ def _constraint_name(constraint: Figures) -> str:
 
 def _charts(summary: Figures) -> dict[str, Chart]:
     charts, x = {}, Axis("Period", names=summary["period_names"])
-    priced = [one for one in summary["periods"] if one["payoff"] is not None]
+    priced = [one for one in summary["periods"] if one["difference"] is not None]
+    priced = [one for one in priced if not one.get("partial", {}).get("unsettled")]
     if len(periods := sorted({one["period"] for one in priced})) > 1:
-        real, expected = (
+        real, estimated, expected = (
             [sum(one[key] for one in priced if one["period"] == period) for period in periods]
-            for key in ("payoff", "expected_payoff")
+            for key in ("payoff", "estimated_payoff", "expected_payoff")
         )
         series = [Series("Realized", periods, real, "joined")]
+        if any(estimated):
+            both = [*map(add, real, estimated)]
+            series.append(Series("Realized and estimated", periods, both, "joined"))
         series.append(Series("Expected", periods, expected, "guide"))
         y = Axis("Payoff of the decisions with outcomes", "money", [0])
         charts["money"] = Chart("Realized and expected payoff in each period", x, y, series)

@@ -10,9 +10,14 @@ from bottomline.deploy.decision_log import DecisionLog
 from bottomline.deploy.experiments import experiment_rows
 from bottomline.deploy.history import store_outcomes
 from bottomline.deploy.monitoring import monitor
-from bottomline.deploy.outcomes import JoinedRun, JoinOptions, join_outcomes
+from bottomline.deploy.outcomes import Joined, JoinedRun, JoinOptions, join_outcomes
 from bottomline.deploy.registry import Registry
 from bottomline.deploy.tables import TableReader
+from bottomline.deploy.next_table import NextTable, may_add_rows
+from bottomline.deploy.states import Declared
+from bottomline.data.frames import as_names
+from bottomline.pipelines.ingestion.nodes import read_tables
+from bottomline.report.current_rule import baseline_column, baseline_columns
 from bottomline.errors import InputError
 from bottomline.pipelines.parameters import Parameters, naming_parameters
 from bottomline.pipelines.provenance import code_digest
@@ -22,11 +27,12 @@ from bottomline.report.monitoring import render_monitoring
 
 @naming_parameters()
 def monitor_outcomes(
-    parameters: Parameters, registry: Registry, decision_log: DecisionLog, outcomes: Source
-) -> tuple[pd.DataFrame, dict[str, Any], pd.DataFrame, Uncopied[Sequence[JoinedRun]]]:
+    parameters: Parameters, registry: Registry, decision_log: DecisionLog, outcomes: Source, source_table: Source = None
+) -> tuple[pd.DataFrame, dict[str, Any], pd.DataFrame, pd.DataFrame, Uncopied[Sequence[JoinedRun]]]:
     """Join late outcomes to the logged decisions.
 
-    Return their ledger, its figures, the rows of any runs that explored, and the joined runs.
+    Return their ledger, its figures, the rows of any runs that explored, the next table to train
+    on, which is empty if there is none, and the joined runs.
     """
     data, monitoring, report = parameters.data, parameters.monitoring, parameters.report
     if outcomes is None:
@@ -46,11 +52,22 @@ def monitor_outcomes(
         monitoring.repeats,
         [parameters.objective.model_dump(), code_digest(parameters.objective)],
         data.treatment,
+        Declared(
+            parameters.objective.build().hidden_actions,
+            data.duration,
+            data.horizon,
+            data.censored,
+            parameters.split.gap,
+            parameters.split.as_of,
+        ),
     )
     joined = join_outcomes(decision_log, reader.whole(outcomes), options)
     live = version.name if (version := registry.live()) else None
     ledger, figures = monitor(joined, live)
     rows = experiment_rows(joined.runs, data.target, data.treatment, [*data.ignore, *data.text])
+    table, of_table = _next_table(parameters, joined, source_table)
+    if of_table:  # The outcomes of the table's own rows do belong to something.
+        figures["left_out"]["outcomes_without_decision"] -= of_table.pop("not_logged", 0)
     policies = [one.run.record["policy"] for one in joined.runs]
     figures |= {
         "source": source_name(outcomes),
@@ -58,9 +75,28 @@ def monitor_outcomes(
         "outcome_names": {str(label): name for label, name in report.outcome_names.items()},
         "currency": report.currency,
         "experiment_rows": len(rows),
+        "next_table": of_table,
         "policy_numbers": registry.numbers_of([*policies, live]),
     }
-    return ledger, figures, rows, Uncopied(joined.runs)
+    return ledger, figures, rows, table, Uncopied(joined.runs)
+
+
+def _next_table(
+    parameters: Parameters, joined: Joined, source_table: Source
+) -> tuple[pd.DataFrame, dict[str, Any] | None]:
+    """Return the next table and its figures. The other figures do not depend on it."""
+    data = parameters.data
+    if not may_add_rows(joined, data.columns):
+        return pd.DataFrame(), None
+    try:
+        with naming_parameters():
+            present = read_tables(parameters, source_table)
+            named = [*parameters.report.segments, *baseline_columns(data.baseline)]
+            named += [*as_names(parameters.model.score), *(parameters.search.monotone or ())]
+            baseline = baseline_column(data.baseline, present.parsed[0])
+            return NextTable(present, joined, named, baseline).build()
+    except InputError as error:
+        return pd.DataFrame(), {"problem": str(error)}
 
 
 def log_outcomes(joined_runs: Uncopied[Sequence[JoinedRun]]) -> None:

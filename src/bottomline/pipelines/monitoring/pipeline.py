@@ -16,8 +16,8 @@ def create_pipeline() -> Pipeline:
         [
             Node(
                 func=monitor_outcomes,
-                inputs=[PARAMETERS, "registry", "decision_log", "outcomes"],
-                outputs=["monitoring_ledger", "monitoring_summary", "experiment", "joined_runs"],
+                inputs=[PARAMETERS, "registry", "decision_log", "outcomes", "source_table"],
+                outputs=["monitoring_ledger", "monitoring_summary", "experiment", "next_table", "joined_runs"],
                 name="monitor_outcomes",
             ),
             Node(

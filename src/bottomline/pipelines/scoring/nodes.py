@@ -88,7 +88,7 @@ def _reader(parameters: Parameters, policy: Policy, computed: list[str]) -> Tabl
 def _row_options(
     parameters: Parameters, policy: Policy, features: Features | None, computed: list[str]
 ) -> RowOptions:
-    data, scoring = parameters.data, parameters.scoring
+    data, scoring, logs_rows = parameters.data, parameters.scoring, _logs_rows(parameters, policy)
     of_training = policy.schema.filter or filter_in_use(
         data.filter, data.columns, policy.metadata.roles.time
     )
@@ -100,8 +100,18 @@ def _row_options(
         interval=scoring.interval,
         computed=computed,
         compute=partial(features.compute, columns=data.columns) if features and computed else None,
-        trained_on=_training_columns(parameters, policy, computed) if scoring.explore else (),
+        trained_on=_training_columns(parameters, policy, computed) if logs_rows else (),
     )
+
+
+def _logs_rows(parameters: Parameters, policy: Policy) -> bool:
+    """Say whether to log the rows. By default that is so if the decisions shape the next table."""
+    data, scoring, problem = parameters.data, parameters.scoring, policy.problem
+    if scoring.log_rows is not None:
+        return scoring.log_rows
+    is_order = problem.quantities and problem.quantities.unit_costs
+    hides = problem.objective.hidden_actions or parameters.objective.build().hidden_actions
+    return bool(scoring.explore or is_order or hides or data.duration or data.censored)
 
 
 def _training_columns(parameters: Parameters, policy: Policy, computed: list[str]) -> set[Name]:
@@ -112,4 +122,5 @@ def _training_columns(parameters: Parameters, policy: Policy, computed: list[str
     if run and run.search is None:  # A search may learn from more than a user's score or model.
         named |= {*policy.schema.columns}.difference(data.ignore, [data.id])
     hidden = {data.target, *data.columns.later(named), *read_protected(data.protected), *computed}
+    hidden |= {*policy.problem.censoring.columns}
     return {name for name in named - hidden if name is not None}
