@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from bottomline.data.frames import Flags
+from bottomline.data.frames import Flags, Floats
+from bottomline.deploy.decision_log import DecisionLog
 from bottomline.deploy.history import history_rows
 from bottomline.deploy.provenance import (
     Change,
@@ -21,9 +22,6 @@ from bottomline.deploy.provenance import (
     run_of,
 )
 from bottomline.deploy.registry import Check, Registry, Version
-from bottomline.data.frames import Floats
-from bottomline.report.numbers import percent
-from bottomline.deploy.decision_log import DecisionLog
 from bottomline.deploy.table_check import NEXT_TABLE, logged_shares
 from bottomline.errors import InputError
 from bottomline.objectives.formulas import Formula
@@ -35,6 +33,7 @@ from bottomline.report.comparison import (
 )
 from bottomline.report.deployment import Deployment
 from bottomline.report.model_card import render_card
+from bottomline.report.numbers import percent
 from bottomline.report.sections import fairness, promotion
 from bottomline.report.summary import Figures, Summary, headline_gain, may_claim_gain, new_rows
 from bottomline.training.policies import with_metadata
@@ -86,7 +85,9 @@ class Contenders:
         return figures | {"comparison": found | {"refitted_rows": size}}, lines
 
 
-def find_contenders(refit: Refit, registry: Registry, settings: ProjectSettings, log: DecisionLog | None = None) -> Contenders:
+def find_contenders(
+    refit: Refit, registry: Registry, settings: ProjectSettings, log: DecisionLog | None = None
+) -> Contenders:
     """Open the live policy, and refit the tested one on the rows up to the same time.
 
     A live policy that has seen later rows would otherwise win for that reason alone.
@@ -114,7 +115,11 @@ def _usual_shares(live: Policy, logged: pd.Series | None) -> dict[str, float]:
     validated = dict(zip(map(str, live.problem.actions), live.rule.shares, strict=False))
     if logged is None:
         return validated
-    return {name: min(validated.get(name, 1.0), share) for name, share in logged.items() if live.problem.actions}
+    return {
+        name: min(validated.get(name, 1.0), share)
+        for name, share in logged.items()
+        if live.problem.actions
+    }
 
 
 def _check_all_actions(
@@ -125,7 +130,10 @@ def _check_all_actions(
     On approved rows alone, a candidate that approves everybody would seem to lose nothing.
     """
     is_compared = decisions.notna().to_numpy()
-    names, weights = decisions[is_compared].map(str), None if weights is None else weights[is_compared]
+    names, weights = (
+        decisions[is_compared].map(str),
+        None if weights is None else weights[is_compared],
+    )
     for action, share in usual.items():
         found = np.average(names == action, weights=weights)
         is_clear = stats.binom.cdf(found * len(names), len(names), share) < LEVEL

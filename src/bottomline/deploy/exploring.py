@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from bottomline.data.frames import Floats, finite
+from bottomline.data.frames import Codes, Floats, finite
 from bottomline.data.labels import by_outcome
 from bottomline.data.observed import Observed
 from bottomline.data.timing import Timing
@@ -81,13 +81,17 @@ def cost(ledger: LoggedLedger, run: LoggedRun) -> Figures | None:
     }
 
 
+def own_actions(lines: pd.DataFrame) -> Codes:
+    """Return the policy's own action for each line, whether or not it got a random one."""
+    return np.asarray(lines.get(PREFERRED, lines["action"]).fillna(lines["action"]), np.intp)
+
+
 def estimated_measure(
     ledger: LoggedLedger, run: LoggedRun, timing: Timing | None, constraint: Constraint
 ) -> Figures:
     """Estimate a measure of the policy's own decisions, some of whose outcomes were not seen."""
     lines, weights = ledger.lines, ledger.clusters.weights
-    actions = lines.get(PREFERRED, lines["action"]).fillna(lines["action"]).to_numpy(np.intp)
-    tables = constraint.tables((len(run.actions), len(run.labels.classes)))[:, actions]
+    tables = constraint.tables((len(run.actions), len(run.labels.classes)))[:, own_actions(lines)]
     probability, (shares, information) = _probability(lines, run), _shares(ledger, run, timing)
     above, below = (tables * shares).sum(axis=2) * weights
     is_unseen = np.ptp(tables, axis=2).any(axis=0) & (information == 0)
@@ -124,7 +128,9 @@ def _shares(ledger: LoggedLedger, run: LoggedRun, timing: Timing | None) -> tupl
     lines = ledger.lines
     outcomes, chances, ages = (lines[name].to_numpy() for name in ("outcome", "chance", "age"))
     is_known, is_open = ((lines["state"] == state).to_numpy() for state in (KNOWN, OPEN))
-    observed = Observed(outcomes, is_known, ~(is_known | is_open), chances, 1.0 * is_known, ages=ages)
+    observed = Observed(
+        outcomes, is_known, ~(is_known | is_open), chances, 1.0 * is_known, ages=ages
+    )
     possible = possible_classes(_probability(lines, run), observed, timing, ledger.clusters.weights)
     return possible.shares.T, chances * possible.information
 

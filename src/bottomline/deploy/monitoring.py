@@ -13,21 +13,19 @@ import pandas as pd
 
 from bottomline.data.frames import TEXT, Floats, finite
 from bottomline.data.labels import index_of
+from bottomline.data.timing import Timing
 from bottomline.deploy.decision_log import BIN, EXPLORED, NUMERIC, PROBABILITY, LoggedRun, by_code
 from bottomline.deploy.estimates import timings_of, with_estimates
-from bottomline.deploy.exploring import cost, effect, estimated_measure
+from bottomline.deploy.exploring import cost, effect, estimated_measure, own_actions
 from bottomline.deploy.logged_ledger import LoggedLedger, bounds_of
 from bottomline.deploy.open_rows import curves
-from bottomline.deploy.reported import MAX_UNREPORTED
-from bottomline.deploy.sold_out import chance_of_selling_out, reach_supply
-from bottomline.deploy.states import HIDDEN, KNOWN, OPEN, SOLD_OUT, UNKNOWN
-from bottomline.data.timing import Timing
 from bottomline.deploy.outcomes import Joined
 from bottomline.deploy.registry import RUN_NAME
+from bottomline.deploy.reported import MAX_UNREPORTED
 from bottomline.deploy.retraining import advice
+from bottomline.deploy.sold_out import chance_of_selling_out, reach_supply
+from bottomline.deploy.states import HIDDEN, KNOWN, OPEN, SOLD_OUT, UNKNOWN
 from bottomline.features.drift import Drift
-from bottomline.ledger.intervals import Interval
-from bottomline.ledger.ledger import PairedDifference
 from bottomline.objectives.payoffs import QUANTITY, select_action
 from bottomline.report.bins import MAX_PERIODS, Bins
 from bottomline.report.sections.curves import MAX_OUTCOMES, calibration_curve
@@ -162,7 +160,9 @@ def _totals(ledger: LoggedLedger) -> Figures:
     counts = lines["state"].value_counts()
     in_part = {state: int(counts[state]) for state in (HIDDEN, OPEN, SOLD_OUT)}
     in_part["too_young"] = int((lines["is_young"] & (lines["state"] == UNKNOWN)).sum())
-    in_part["unsettled"] = int((lines["state"].isin([KNOWN, OPEN, SOLD_OUT]) & ~lines["is_settled"]).sum())
+    in_part["unsettled"] = int(
+        (lines["state"].isin([KNOWN, OPEN, SOLD_OUT]) & ~lines["is_settled"]).sum()
+    )
     return {
         "decisions": len(lines),
         "known": len(known.lines),
@@ -279,7 +279,9 @@ def _constraints(ledger: LoggedLedger, run: LoggedRun, timing: Timing | None) ->
     Random actions come on top of the constraints, so those rows do not count.
     """
     settled = ledger.settled
-    if run.constraints and EXPLORED + "is_random" in ledger.lines:
+    if run.constraints and ledger.has(HIDDEN):  # Only some actions' rows are drawn then.
+        ledger = ledger.of(ledger.lines.assign(action=own_actions(ledger.lines)))
+    elif run.constraints and EXPLORED + "is_random" in ledger.lines:
         ledger = ledger.where(ledger.lines[EXPLORED + "is_random"] != 1)
     shape = len(run.actions), len(run.labels.classes) or 1
     for constraint in run.constraints:
@@ -296,7 +298,12 @@ def _constraints(ledger: LoggedLedger, run: LoggedRun, timing: Timing | None) ->
 
 
 def _mean(
-    ledger: LoggedLedger, observed: Any, expected: Floats, variances: Floats, within: Any, margin: float = 0.0
+    ledger: LoggedLedger,
+    observed: Any,
+    expected: Floats,
+    variances: Floats,
+    within: Any,
+    margin: float = 0.0,
 ) -> Figures:
     """Return a mean, what was expected of it, and its interval, kept ``within`` a range.
 

@@ -4,7 +4,7 @@ Its cells are parsed values, so rows that came in different formats can stand to
 that the table has already is brought up to date, so the table can be its own next input.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePath
@@ -173,7 +173,11 @@ class NextTable:
         wanted = [*dict.fromkeys([*self._old, *columns.known_after, *self._flag_columns])]
         for table in self.joined.tables:
             cells = with_names(table, wanted).reset_index(drop=True)
-            own = [name for name in wanted if name in cells and name not in (columns.id, columns.target)]
+            own = [
+                name
+                for name in wanted
+                if name in cells and name not in (columns.id, columns.target)
+            ]
             parts.append(self._parsed(cells[own], columns.formats).set_axis(table.index))
         rows = pd.concat(parts)
         return rows.groupby(level=0).last()
@@ -255,7 +259,7 @@ class NextTable:
         """Return the columns that come with the outcome."""
         columns = self._columns
         given = {columns.target: lines["label"]}
-        given |= {name: lines["age"] for name in as_names(columns.duration)}
+        given |= dict.fromkeys(as_names(columns.duration), lines["age"])
         outcomes = self._parsed(pd.DataFrame(given), None)
         for name in (name for name in columns.known_after if name in cells):
             outcomes[name] = cells[name].mask(lines["state"] == HIDDEN)
@@ -264,7 +268,9 @@ class NextTable:
         is_given = lines["flag"].notna()
         shown = cells.reindex(columns=self._flag_columns)[is_given]
         own = lines[~is_given & lines["state"].isin([KNOWN, SOLD_OUT])]
-        derived = columns_showing(self._censored, str(columns.target), self._flag_columns, own, cells)
+        derived = columns_showing(
+            self._censored, str(columns.target), self._flag_columns, own, cells
+        )
         flags = _stacked([shown, self._parsed(derived, None)], ignore_index=False)
         return outcomes.join(flags.drop(columns=outcomes.columns, errors="ignore"))
 
@@ -299,7 +305,9 @@ class NextTable:
         table, changed = table.copy(), set()
         for name, given in newer.items():
             values, own = given.dropna(), table.get(name, pd.Series(np.nan, table.index))
-            changed |= {*values.index[values.astype(object) != own[values.index].astype(object).fillna("")]}
+            changed |= {
+                *values.index[values.astype(object) != own[values.index].astype(object).fillna("")]
+            }
             parts = [own.drop(values.index).to_frame(name), values.to_frame(name)]
             table[name] = _stacked(parts, ignore_index=False)[name]
         return table, len(changed)
@@ -307,7 +315,9 @@ class NextTable:
     def _decisions(self, cells: pd.DataFrame) -> pd.DataFrame:
         """Return how the logged rows got their actions, where training needs to know that."""
         columns, lines = self._columns, self._lines
-        is_hiding = (lines["state"] == HIDDEN).any() or any(one.run.hidden_actions for one in self._runs)
+        is_hiding = (lines["state"] == HIDDEN).any() or any(
+            one.run.hidden_actions for one in self._runs
+        )
         if columns.treatment is None and not is_hiding:
             return lines[[]]
         table = pd.concat([propensities(*one) for one in self._runs], ignore_index=True).fillna(0.0)
@@ -349,7 +359,7 @@ class NextTable:
             if formats is None:
                 schema = ColumnSchema(name, schema.kind)
                 is_typed = kind_of(values) == schema.kind and values.dtype.kind != "O"
-                values = values if is_typed or values.dtype.kind == "f" else values.astype(TEXT)  # noqa: PLW2901
+                values = values if is_typed or values.dtype.kind == "f" else values.astype(TEXT)
             parser, own = Parser([schema], formats or {"number": "."}), values.to_frame(name)
             own.attrs = {**cells.attrs}
             if schema.kind != "other" and values.notna().any():
@@ -375,7 +385,7 @@ def with_logged_formats(record: RowRecord, log: DecisionLog) -> RowRecord:
     runs = log.runs() if PurePath(record["source"]).suffix.lower() in PARQUET else []
     live = next((run for run in reversed(runs) if run.record["is_live"]), None)
     columns = dict(record["columns"])
-    for name, earlier in (live and live.record.get("table_columns") or {}).items():
+    for name, earlier in ((live and live.record.get("table_columns")) or {}).items():
         if name in columns and columns[name]["kind"] == earlier["kind"]:
             own = {key: columns[name][key] or earlier[key] for key in ("format", "unit")}
             columns[name] = columns[name] | own
@@ -403,7 +413,10 @@ def _stacked(tables: Sequence[pd.DataFrame], *, ignore_index: bool = True) -> pd
     """Put tables below each other. A column that is empty in one takes its type from the others."""
     if ignore_index:
         starts = np.cumsum([0, *map(len, tables)])
-        tables = [one.set_axis(start + np.arange(len(one))) for one, start in zip(tables, starts, strict=False)]
+        tables = [
+            one.set_axis(start + np.arange(len(one)))
+            for one, start in zip(tables, starts, strict=False)
+        ]
     index = pd.Index(np.concatenate([one.index for one in tables]))
     names = dict.fromkeys(name for one in tables for name in one)
     columns = {name: _column([one[name] for one in tables if name in one]) for name in names}

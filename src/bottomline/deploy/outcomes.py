@@ -9,12 +9,22 @@ import pandas as pd
 
 from bottomline.data.column_schema import ColumnSchema
 from bottomline.data.dates import SECONDS_PER_DAY
-from bottomline.data.frames import TEXT, Codes, Flags, Floats, Name, column, hashes_of, is_missing, numbers
+from bottomline.data.frames import (
+    TEXT,
+    Codes,
+    Flags,
+    Floats,
+    Name,
+    column,
+    hashes_of,
+    is_missing,
+    numbers,
+)
 from bottomline.data.labels import are_known, encode
 from bottomline.data.maturity import export_time
-from bottomline.data.split_keys import length_of
 from bottomline.data.parsing import Parser
 from bottomline.data.spelling import with_names
+from bottomline.data.split_keys import length_of
 from bottomline.deploy.decision_log import (
     EXPLORED,
     INPUT,
@@ -326,7 +336,9 @@ def _distinct(outcomes: pd.DataFrame, run: LoggedRun, options: JoinOptions) -> p
     amounts = [name for name in outcomes if name.startswith(INPUT)]
     if outcomes.duplicated("subject").any():  # A later file may fill in what an earlier one lacks.
         filled = [*amounts, "age", "flag"]
-        outcomes[filled] = outcomes[filled].fillna(outcomes.groupby("subject")[filled].transform("last"))
+        outcomes[filled] = outcomes[filled].fillna(
+            outcomes.groupby("subject")[filled].transform("last")
+        )
     outcomes = outcomes.drop_duplicates(["id", "case", "code", *amounts], keep="last")
     if (twice := outcomes.duplicated(["id", "case"])).any():
         raise InputError(

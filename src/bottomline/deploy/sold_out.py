@@ -13,14 +13,14 @@ from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Codes, Flags, Floats, Name, numbers
 from bottomline.data.schema import Schema
 from bottomline.data.spelling import with_names
-from bottomline.errors import InputError, listing
-from bottomline.objectives.formulas import Formula
-from bottomline.tasks.censoring import Censoring
 from bottomline.deploy.decision_log import NUMERIC, LoggedRun, supplies
 from bottomline.deploy.level import Level
 from bottomline.deploy.logged_payoffs import inputs_of, objective_of
+from bottomline.errors import InputError, listing
+from bottomline.objectives.formulas import Formula
 from bottomline.objectives.numeric_payoffs import OUTCOME, QuantityFormulas
 from bottomline.objectives.payoffs import QUANTITY
+from bottomline.tasks.censoring import Censoring
 
 SUPPLY = NUMERIC + "supply"
 # Outcomes are capped if MIN_ROWS equal the supply, and those above it are HARDLY_ANY beside them.

@@ -16,7 +16,7 @@ import pandas as pd
 from bottomline.data.columns import Columns
 from bottomline.data.dates import SECONDS_PER_DAY
 from bottomline.data.duplicates import row_digests
-from bottomline.data.frames import Flags, Floats, Name
+from bottomline.data.frames import Floats, Name
 from bottomline.data.labels import are_known
 from bottomline.deploy.decision_log import (
     INPUT,
@@ -74,7 +74,10 @@ class TableCheck:
         keys = [[name] for name in ours]
         if time.get("name") in table and lines["time"].notna().any():
             unit = SECONDS_PER_DAY if time["kind"] == "date" else None
-            for side, times in ((ours, self._times(time["name"])), (theirs, lines["time"].to_numpy())):
+            for side, times in (
+                (ours, self._times(time["name"])),
+                (theirs, lines["time"].to_numpy()),
+            ):
                 side["time"] = times // unit if unit else times
             keys = [[*key, "time"] for key in keys]
         elif len(keys) > 1:

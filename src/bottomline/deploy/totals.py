@@ -201,7 +201,8 @@ def _with_outcomes(figures: dict[str, Any], currency: str | None) -> Iterator[st
             result = (
                 f"{real}. That says little of the policy, as {lacking:,} other rows have no outcome"
             )
-        yield f"On the {known['rows']:,} rows with outcomes, these decisions would have earned {result}."
+        size = known["rows"]
+        yield f"On the {size:,} rows with outcomes, these decisions would have earned {result}."
     elif figures["has_partial_outcomes"]:
         yield "The rows' outcomes may be open or capped by the stock, so no money is counted here."
     else:

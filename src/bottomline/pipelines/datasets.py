@@ -211,7 +211,7 @@ class AtomicDataset(Result):
 
 
 class NextTableDataset(AtomicDataset):
-    """The next training table, in Parquet. It may be the present one, so no empty one replaces it."""
+    """The next training table. It may be the present one too, so no empty table replaces it."""
 
     def __init__(self, filepath: str, **options: Any) -> None:
         super().__init__(filepath, "pandas.ParquetDataset", **options)

@@ -269,6 +269,7 @@ class ScoringParameters(_Section):
     max_pause: float | str | None = None
     format: Literal["csv", "parquet"] = "csv"
     log: bool = True
+    log_rows: bool | None = None
     n_jobs: int = -1
     scheduler: str | None = None
 

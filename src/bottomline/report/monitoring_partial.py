@@ -16,7 +16,9 @@ def money_sentences(summary: Figures) -> Iterator[str]:
     """Say how much was seen, and what was earned. Money that nobody observed is shown apart."""
     total, write = summary["total"], partial(money, currency=summary["currency"])
     counts = [f"{total['known']:,} have a known outcome"]
-    counts += [f"{size:,} {words}" for key, words in STATES.items() if (size := total["partial"][key])]
+    counts += [
+        f"{size:,} {words}" for key, words in STATES.items() if (size := total["partial"][key])
+    ]
     yield f"Of the {total['decisions']:,} logged decisions, {_joined(counts)}."
     if total["payoff"] is None:
         return

@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from bottomline.deploy.candidates import Contenders, find_contenders, for_test_rows, within_filter
+from bottomline.deploy.decision_log import DecisionLog
 from bottomline.deploy.provenance import run_of
 from bottomline.deploy.registry import Registry
 from bottomline.pipelines.parameters import Parameters, naming_parameters
@@ -35,6 +36,7 @@ def refit_for_comparison(
     split_record: dict[str, Any],
     out_of_fold: pd.DataFrame,
     registry: Registry,
+    decision_log: DecisionLog | None = None,
 ) -> tuple[Uncopied[Contenders], bool]:
     """Return the policy and the live one as they are compared, and whether to refit on all rows."""
     settings = settings_of(parameters)
@@ -49,7 +51,7 @@ def refit_for_comparison(
         out_of_fold,
         parameters.split.refit,
     )
-    contenders = find_contenders(refit, registry, settings)
+    contenders = find_contenders(refit, registry, settings, decision_log)
     return Uncopied(contenders), refit.is_wanted
 
 

@@ -25,6 +25,7 @@ def create_pipeline() -> Pipeline:
                     "split_record",
                     "out_of_fold",
                     "registry",
+                    "decision_log",
                 ],
                 outputs=["contenders", "is_refit_wanted"],
                 name="refit_for_comparison",

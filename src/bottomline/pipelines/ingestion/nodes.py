@@ -28,7 +28,7 @@ def read_rows(
     parameters: Parameters, source_table: Source, test_file: Source = None
 ) -> pd.DataFrame:
     """Return all the parsed rows for a user's features, without the columns that come later."""
-    return parameters.data.columns.known(_tables(parameters, source_table, test_file).rows)
+    return parameters.data.columns.known(read_tables(parameters, source_table, test_file).rows)
 
 
 @naming_parameters()
@@ -44,7 +44,7 @@ def select_rows(
 
     ``with_features`` is what ``features`` made of ``read_rows``.
     """
-    tables = _tables(parameters, source_table, test_file)
+    tables = read_tables(parameters, source_table, test_file)
     if features:
         tables = tables.with_features(features, with_features)
     if parameters.model.path is not None:
@@ -84,7 +84,8 @@ def check_table(parameters: Parameters, table: pd.DataFrame, record: RowRecord) 
     return labels
 
 
-def _tables(parameters: Parameters, source: Source, test_file: Source) -> Tables:
+def read_tables(parameters: Parameters, source: Source, test_file: Source = None) -> Tables:
+    """Read and parse the table, and any test file."""
     data = parameters.data
 
     def read(source: Source, key: str) -> File:

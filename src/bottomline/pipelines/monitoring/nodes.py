@@ -5,29 +5,33 @@ from typing import Any
 
 import pandas as pd
 
+from bottomline.data.frames import as_names
 from bottomline.data.sources import Source, source_name
 from bottomline.deploy.decision_log import DecisionLog
 from bottomline.deploy.experiments import experiment_rows
 from bottomline.deploy.history import store_outcomes
 from bottomline.deploy.monitoring import monitor
+from bottomline.deploy.next_table import NextTable, may_add_rows
 from bottomline.deploy.outcomes import Joined, JoinedRun, JoinOptions, join_outcomes
 from bottomline.deploy.registry import Registry
-from bottomline.deploy.tables import TableReader
-from bottomline.deploy.next_table import NextTable, may_add_rows
 from bottomline.deploy.states import Declared
-from bottomline.data.frames import as_names
-from bottomline.pipelines.ingestion.nodes import read_tables
-from bottomline.report.current_rule import baseline_column, baseline_columns
+from bottomline.deploy.tables import TableReader
 from bottomline.errors import InputError
+from bottomline.pipelines.ingestion.nodes import read_tables
 from bottomline.pipelines.parameters import Parameters, naming_parameters
 from bottomline.pipelines.provenance import code_digest
 from bottomline.pipelines.wiring import Uncopied
+from bottomline.report.current_rule import baseline_column, baseline_columns
 from bottomline.report.monitoring import render_monitoring
 
 
 @naming_parameters()
 def monitor_outcomes(
-    parameters: Parameters, registry: Registry, decision_log: DecisionLog, outcomes: Source, source_table: Source = None
+    parameters: Parameters,
+    registry: Registry,
+    decision_log: DecisionLog,
+    outcomes: Source,
+    source_table: Source = None,
 ) -> tuple[pd.DataFrame, dict[str, Any], pd.DataFrame, pd.DataFrame, Uncopied[Sequence[JoinedRun]]]:
     """Join late outcomes to the logged decisions.
 
@@ -90,7 +94,8 @@ def _next_table(
         return pd.DataFrame(), None
     try:
         with naming_parameters():
-            present = read_tables(parameters, source_table)
+            alone = data.model_copy(update={"test_path": None})
+            present = read_tables(parameters.model_copy(update={"data": alone}), source_table)
             named = [*parameters.report.segments, *baseline_columns(data.baseline)]
             named += [*as_names(parameters.model.score), *(parameters.search.monotone or ())]
             baseline = baseline_column(data.baseline, present.parsed[0])

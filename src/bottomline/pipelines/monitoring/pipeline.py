@@ -17,7 +17,13 @@ def create_pipeline() -> Pipeline:
             Node(
                 func=monitor_outcomes,
                 inputs=[PARAMETERS, "registry", "decision_log", "outcomes", "source_table"],
-                outputs=["monitoring_ledger", "monitoring_summary", "experiment", "next_table", "joined_runs"],
+                outputs=[
+                    "monitoring_ledger",
+                    "monitoring_summary",
+                    "experiment",
+                    "next_table",
+                    "joined_runs",
+                ],
                 name="monitor_outcomes",
             ),
             Node(

@@ -13,7 +13,10 @@ from bottomline.training.tables import RowRecord, with_dates
 
 @naming_parameters()
 def split_rows(
-    parameters: Parameters, table: pd.DataFrame, table_record: RowRecord, decision_log: DecisionLog | None = None
+    parameters: Parameters,
+    table: pd.DataFrame,
+    table_record: RowRecord,
+    decision_log: DecisionLog | None = None,
 ) -> tuple[pd.DataFrame, pd.DataFrame, RowRecord]:
     """Hold out the test rows. A row that is too late, or in one of their groups, trains nothing."""
     require_same_rows(table_record, parameters.data)
@@ -21,7 +24,9 @@ def split_rows(
     record = table_record | {"split": split.model_dump()}
     if decision_log:
         own = [parameters.objective.model_dump(), code_digest(parameters.objective)]
-        check = TableCheck(with_dates(table, record), setup.columns, setup.objective.hidden_actions, own)
+        check = TableCheck(
+            with_dates(table, record), setup.columns, setup.objective.hidden_actions, own
+        )
         check.check(decision_log, parameters.monitoring.ignore_runs)
         record = with_logged_formats(record, decision_log)
     return split_table(setup, table, record, split.test_size, parameters.seed)
