@@ -49,7 +49,7 @@ def compare_with_live(
     usable = is_new & (filter_statuses(for_live.frame, live.schema.filter) == DECIDED).to_numpy()
     for policy, parsed in ((candidate, dataset), (live, for_live)):
         usable &= ~find_overlap(policy, parsed, None)[0].any
-    at = np.flatnonzero(usable & (dataset.weights > 0))
+    at = np.flatnonzero(usable & (dataset.population.weights > 0))
     if len(at) < min(MIN_ROWS, len(dataset) / 2):
         few = f"Only {len(at):,}" if len(at) else "None"
         raise InputError(
