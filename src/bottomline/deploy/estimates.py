@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bottomline.data.labels import by_outcome
 from bottomline.data.timing import Timing
-from bottomline.deploy.decision_log import PAYOFF, PROBABILITY, LoggedRun
+from bottomline.deploy.decision_log import PAYOFF, LoggedRun
 from bottomline.deploy.open_rows import event_probabilities, expected_events
 from bottomline.deploy.sold_out import demand_behind, earned_at
 from bottomline.deploy.states import HIDDEN, KNOWN, OPEN, SOLD_OUT
@@ -64,8 +63,7 @@ def _of_open(lines: pd.DataFrame, seen: pd.DataFrame, timing: Timing) -> None:
     likeliest, high = (one[is_open] for one in event_probabilities(seen, timing))
     own = seen[is_open]
     without, stake = own[PAYOFF + "0"], own[PAYOFF + "1"] - own[PAYOFF + "0"]
-    predicted = by_outcome(own[PROBABILITY + "1"].to_numpy())
-    lines.loc[own.index, "evidence"] = timing.information(predicted, own["age"].to_numpy()).clip(0)
+    lines.loc[own.index, "evidence"] = timing.shown(own["age"].to_numpy())[:, 1]
     lines.loc[own.index, "estimate"] = likeliest
     lines.loc[own.index, "estimated_payoff"] = without + stake * likeliest
     lines.loc[own.index, "margin"] = (stake * (high - likeliest)).fillna(0)

@@ -144,8 +144,13 @@ class NextTable:
     def _unread(self) -> list[Name]:
         """The columns that no model can use, but that one might if new rows left them empty."""
         columns, old = self._columns, self._old
-        named = {*self.named, *self.present.computed_with, *columns.unseen(old), *columns.trusted()}
-        named |= {*columns.text, *columns.dates, *columns.entities, columns.target, self._time}
+        named = {columns.target, self._time, *columns.text, *columns.dates, *columns.entities}
+        named |= {
+            *self.named,
+            *self.present.computed_with,
+            *columns.unseen(old),
+            *columns.trusted(),
+        }
         return [
             name
             for name, values in old.items()

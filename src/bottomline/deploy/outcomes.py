@@ -257,7 +257,8 @@ def _parsed(
 
 def _ages(table: pd.DataFrame, run: LoggedRun, options: JoinOptions) -> Floats:
     """Return each row's ``duration``, if the table has that column."""
-    if (name := options.declared.duration) not in table or len(run.labels.classes) != 2:
+    name = options.declared.duration
+    if name is None or name not in table or len(run.labels.classes) != 2:
         return np.full(len(table), np.nan)
     ages = numbers(Parser([ColumnSchema(name, "number")], options.formats).parse(table)[name])
     if (ages < 0).any():
