@@ -1,7 +1,7 @@
 """Which rows are old enough for their outcomes to be known, given the ``gap``."""
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -9,13 +9,15 @@ from scipy import stats
 
 from bottomline.data.dataset import Dataset
 from bottomline.data.dates import SECONDS_PER_DAY
-from bottomline.data.frames import Flags, Floats, is_real
+from bottomline.data.frames import Codes, Flags, Floats, is_real
 from bottomline.data.split_keys import times_of
 from bottomline.errors import InputError
 
 # Outcomes look unfinished if the rarest one's rate in the youngest part of the gap is below
 # FAR_LOWER times its rate one gap earlier, at this LEVEL of significance.
 YOUNGEST, FAR_LOWER, LEVEL = 1 / 3, 0.5, 1e-4
+# Without a gap, its rate in the LATEST share of the rows must be NEARLY_GONE.
+LATEST, NEARLY_GONE = 0.05, 0.15
 
 
 def export_time(as_of: Any, times: Floats, *, is_dated: bool) -> float:
@@ -76,16 +78,41 @@ def _seconds(moment: Any) -> float:
     )
 
 
-def _check_finished(times: Floats, outcomes: Any, gap: float) -> None:
-    """Stop if the rarest outcome fades out towards the table's end, as in an earlier export."""
-    ages, is_rare = times.max() - times, outcomes != np.bincount(outcomes).argmax()
-    young, older = is_rare[ages < YOUNGEST * gap], is_rare[(ages >= gap) & (ages < 2 * gap)]
-    if not len(older) or young.mean() >= FAR_LOWER * older.mean():
+def check_needs_no_gap(dataset: Dataset) -> None:
+    """Stop if the rarest outcome all but vanishes from the latest rows, as a slow one does."""
+    if dataset.split_keys.times is None or dataset.is_numeric:
         return
-    counts = [[one.sum(), (~one).sum()] for one in (young, older)]
-    if stats.fisher_exact(counts, alternative="less").pvalue < LEVEL:
+    dataset = dataset.complete_rows()
+    times, is_rare = cast(Floats, dataset.split_keys.times), _is_rare(dataset.outcomes)
+    middle, late = np.quantile(times, [0.5, 1 - LATEST])
+    latest, earlier = is_rare[times >= late], is_rare[(times >= middle) & (times < late)]
+    if _is_far_lower(latest, earlier, NEARLY_GONE):
+        raise InputError(
+            f"The rarer outcome has {earlier.mean():.1%} of the later rows, but only "
+            f"{latest.mean():.1%} of the very latest by {dataset.roles.time!r}, which seem too "
+            "young to have their outcomes. Set `gap` to how long one takes, and `as_of` to the day "
+            "of the export, or use `duration` and `horizon`. If all are final, set `gap` to 0."
+        )
+
+
+def _check_finished(times: Floats, outcomes: Codes, gap: float) -> None:
+    """Stop if the rarest outcome fades out towards the table's end, as in an earlier export."""
+    ages, is_rare = times.max() - times, _is_rare(outcomes)
+    young, older = is_rare[ages < YOUNGEST * gap], is_rare[(ages >= gap) & (ages < 2 * gap)]
+    if _is_far_lower(young, older, FAR_LOWER):
         raise InputError(
             f"The rarer outcome has {young.mean():.1%} of the latest rows, and {older.mean():.1%} "
             "of those one `gap` earlier, so the latest seem too young to have their outcomes. Set "
             "`as_of` to the day on which the outcomes were exported."
         )
+
+
+def _is_rare(outcomes: Codes) -> Flags:
+    return np.asarray(outcomes != np.bincount(outcomes).argmax())
+
+
+def _is_far_lower(later: Flags, earlier: Flags, factor: float) -> bool:
+    if not len(earlier) or later.mean() >= factor * earlier.mean():
+        return False
+    counts = [[one.sum(), (~one).sum()] for one in (later, earlier)]
+    return bool(stats.fisher_exact(counts, alternative="less").pvalue < LEVEL)

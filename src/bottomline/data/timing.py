@@ -9,8 +9,10 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+from sklearn.isotonic import IsotonicRegression
 
-from bottomline.data.frames import Codes, Floats, totals_by
+from bottomline.data.frames import Codes, Flags, Floats, Positions, totals_by
+from bottomline.data.split_keys import periods_of
 from bottomline.errors import InputError
 
 MAX_KNOTS = 120
@@ -18,7 +20,9 @@ MAX_KNOTS = 120
 MIN_AT_RISK = 30
 # The measured ages must reach this share of the horizon.
 MIN_REACH = 1 / 3
-STANDARD_ERRORS = 2.0
+# The hazard of each of the COHORTS is drawn towards the average, as if by PRIOR_EVENTS more events.
+COHORTS, PRIOR_EVENTS, ROUNDS = 12, 10, 20
+STANDARD_ERRORS, SAME_CLOCK = 2.0, 0.9
 NEAREST_TO_CERTAIN = 1e-9
 
 
@@ -34,17 +38,27 @@ class Timing:
     errors: Floats
 
     @classmethod
-    def fit(cls, ages: Floats, outcomes: Codes, weights: Floats, horizon: float) -> Self:
-        """Learn from each row's age at its outcome or, if that is -1, from its age so far."""
+    def fit(
+        cls, ages: Floats, outcomes: Codes, weights: Floats, horizon: float, times: Any = None
+    ) -> Self:
+        """Learn from each row's age at its outcome or, if that is -1, from its age so far.
+
+        Only the earliest rows have reached the later ages. Given the ``times`` at which the rows
+        began, the curves allow for those having been riskier or safer than the rest.
+        """
         counted = weights > 0
         ages, outcomes = ages[counted].clip(max=horizon), outcomes[counted]
         weights = weights[counted] / weights[counted].mean()
         steps, step = np.unique(ages, return_inverse=True)
-        at_risk, rows = (totals_by(step, one)[::-1].cumsum()[::-1] for one in (weights, None))
         closed = np.transpose([totals_by(step, weights * (outcomes == code)) for code in (0, 1)])
+        risks = np.ones(len(ages))
+        if times is not None:
+            risks = _risks(periods_of(times[counted], weights, COHORTS), step, outcomes, weights)
+        at_risk, rows = _reaching(step, weights), _reaching(step, None)
+        hazards = closed / np.transpose([at_risk, _reaching(step, weights * risks)])
         is_measured = rows >= min(MIN_AT_RISK, len(ages) / 10)
         is_measured |= steps < ages[outcomes < 0].min(initial=np.inf)
-        steps, hazards = steps[is_measured], (closed / at_risk[:, None])[is_measured]
+        steps, hazards = steps[is_measured], hazards[is_measured]
         curves = _incidence(hazards)
         if steps[-1] < MIN_REACH * horizon and curves[-1].sum() < 1 - MIN_REACH:
             raise InputError(
@@ -75,13 +89,31 @@ class Timing:
 
     def posterior(self, probability: Floats, ages: Floats) -> Floats:
         """Return the probabilities of rows that are still open at these ages."""
-        joint = probability.clip(NEAREST_TO_CERTAIN) * self._unshown(ages)
+        joint = (probability * (1 - self.shown(ages))).clip(NEAREST_TO_CERTAIN)
         return np.asarray(joint / joint.sum(axis=1, keepdims=True))
 
-    def information(self, probability: Floats, ages: Floats) -> Floats:
-        """Return the observed information of open rows, as a share of a closed row's."""
-        unshown = self._unshown(ages)
-        return np.asarray(1 - unshown.prod(axis=1) / (probability * unshown).sum(axis=1) ** 2)
+    def exposures(self, ages: Floats, is_open: Flags, times: Floats | None) -> Floats:
+        """Return the share of the events that rows as old as each one have shown by now.
+
+        As in Fine and Gray's model, a closed row counts by the age that it would have reached.
+        Otherwise a wave of early repayments would read as a fall in the risk.
+        """
+        shown = self.shown(ages)[:, 1]
+        if not is_open.any():
+            return np.ones(len(ages))
+        if times is not None and _fall_together(times[is_open], ages[is_open]):
+            curve = IsotonicRegression(increasing=False, out_of_bounds="clip")
+            reached = curve.fit(times[is_open], shown[is_open]).predict(times)
+            reached[times < times[is_open].min()] = 1
+        else:
+            # The Kaplan-Meier curve of the ages at which rows are open, read from the oldest down.
+            steps, step = np.unique(ages, return_inverse=True)
+            opens = totals_by(step, is_open) / _reaching(step, None)
+            by_age = np.append(self.shown(steps)[:, 1], 1.0)
+            for at in reversed(range(len(steps))):
+                by_age[at] = opens[at] * by_age[at] + (1 - opens[at]) * by_age[at + 1]
+            reached = by_age[step]
+        return np.where(is_open, shown, np.maximum(reached, shown))
 
     def bounds(self) -> list[Self]:
         """Return the curves with as few, and with as many, events as the errors allow."""
@@ -100,8 +132,26 @@ class Timing:
         """Undo ``to_dict``."""
         return cls(*(np.array(saved[key]) for key in ("ages", "incidence", "errors")))
 
-    def _unshown(self, ages: Floats) -> Floats:
-        return (1 - self.shown(ages)).clip(NEAREST_TO_CERTAIN)
+
+def _fall_together(times: Floats, ages: Floats) -> bool:
+    """Say whether the times are those at which the open rows began, going by their ages."""
+    return bool(np.ptp(times) and np.ptp(ages) and np.corrcoef(times, ages)[0, 1] < -SAME_CLOCK)
+
+
+def _reaching(step: Positions, weights: Floats | None) -> Floats:
+    """Add up the rows that reached each age."""
+    return totals_by(step, weights)[::-1].cumsum()[::-1]
+
+
+def _risks(cohorts: Positions, step: Positions, outcomes: Codes, weights: Floats) -> Floats:
+    """Return the hazard of each row's cohort, as a multiple of the average at the same age."""
+    events, risks = weights * (outcomes == 1), np.ones(len(step))
+    for _ in range(ROUNDS):
+        exposures = (totals_by(step, events) / _reaching(step, weights * risks)).cumsum()[step]
+        found, expected = (totals_by(cohorts, one) for one in (events, weights * exposures))
+        risks = ((found + PRIOR_EVENTS) / (expected + PRIOR_EVENTS))[cohorts]
+        risks /= np.average(risks, weights=weights)
+    return risks
 
 
 def _incidence(hazards: Floats) -> Floats:

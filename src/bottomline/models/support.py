@@ -75,7 +75,8 @@ def with_chances(dataset: Dataset, inputs: Collection[Name], support: Support | 
 
 
 def _features_of(dataset: Dataset, inputs: Collection[Name]) -> FeaturePipeline:
-    others = [name for name in dataset.frame if name not in inputs]
+    """Leave out the time, as an outcome that was seen long ago was still seen."""
+    others = [name for name in dataset.frame if name not in inputs or name == dataset.roles.time]
     return FeaturePipeline.for_trees(dataset.frame, others)
 
 

@@ -11,7 +11,7 @@ from bottomline.data.columns import Columns
 from bottomline.data.dataset import Dataset, check_same_order
 from bottomline.data.frames import Flags, Name, as_frame, as_names, as_series, column, named_in
 from bottomline.data.labels import Labels, as_column, index_of, known_part, no_outcome_error
-from bottomline.data.maturity import are_mature
+from bottomline.data.maturity import are_mature, check_needs_no_gap
 from bottomline.data.roles import Roles
 from bottomline.data.schema import Schema
 from bottomline.data.treatment import Assignment, check_every_action_has_rows, control_first
@@ -83,6 +83,8 @@ class Setup:
         """Mark the rows that are not too young to learn from. With a duration, none is."""
         if self.columns.duration is not None:
             return np.ones(len(dataset), dtype=bool)
+        if self.gap is None and self.as_of is None:
+            check_needs_no_gap(dataset)
         return are_mature(dataset, self.as_of)
 
     def problem_on(
@@ -113,7 +115,9 @@ class Setup:
                 dataset.treatment, problem.actions, dataset.weights, assignment.column
             )
         if (observed := dataset.observed) and observed.open.any():
-            sizes = np.where(observed.open, observed.evidence, 1.0)
+            sizes = np.where(
+                observed.hidden, observed.evidence[~observed.hidden].mean(), observed.evidence
+            )
             dataset = replace(dataset, split_keys=replace(dataset.split_keys, sizes=sizes))
         return problem, dataset
 

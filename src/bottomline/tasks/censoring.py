@@ -23,7 +23,7 @@ from bottomline.data.labels import Label, Labels, no_outcome_error
 from bottomline.data.observed import Observed
 from bottomline.data.spelling import TRUTH
 from bottomline.data.timing import Timing
-from bottomline.data.treatment import PROPENSITY, STANDARD_ERRORS
+from bottomline.data.treatment import MIN_ROWS, PROPENSITY, STANDARD_ERRORS
 from bottomline.errors import InputError
 from bottomline.objectives.base import Objective
 from bottomline.objectives.formulas import Formula
@@ -31,8 +31,8 @@ from bottomline.objectives.numeric_payoffs import OUTCOME
 
 # Stated chances may miss by this share of the rows, as a few decisions are overruled or unreported.
 SLACK = 0.02
-# The rows of the latest tenth cannot all have closed if none got half as old as the earliest did.
-TENTH, FAR_YOUNGER = 0.1, 0.5
+# The LATEST share of the rows cannot all have closed if even the oldest of them is FAR_YOUNGER.
+LATEST, FAR_YOUNGER = 0.05, 0.75
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ class Censoring:
             )
         _check_some_are_open(observed, dataset.split_keys.times)
         rows = observed.ages, observed.recorded, dataset.population.weights * ~observed.hidden
-        return replace(self, timing=Timing.fit(*rows, self.horizon))
+        return replace(self, timing=Timing.fit(*rows, self.horizon, dataset.split_keys.times))
 
     def _with_ages(self, observed: Observed, frame: pd.DataFrame) -> Observed:
         """Tell open rows from hidden ones, and take each outcome as it stood at the horizon."""
@@ -205,10 +205,10 @@ def _check_chances(chances: Floats, seen: Flags, name: Name, index: pd.Index) ->
 
 def _check_some_are_open(observed: Observed, times: Floats | None) -> None:
     """Stop if open rows seem to have been left out, or to be labelled as if they had closed."""
-    if times is None or observed.open.any():
+    if times is None or observed.open.any() or LATEST * observed.complete.sum() < MIN_ROWS:
         return
     ages, times = observed.ages[observed.complete], times[observed.complete]
-    early, late = np.quantile(times, [TENTH, 1 - TENTH])
+    early, late = np.quantile(times, [LATEST, 1 - LATEST])
     if (oldest := ages[times >= late].max()) < FAR_YOUNGER * np.median(ages[times <= early]):
         raise InputError(
             f"No row is open, although none of the latest has a `duration` above {oldest:g}. Keep "

@@ -1,6 +1,7 @@
 """The prepared rows, as a learner is handed them."""
 
 from collections.abc import Callable, Hashable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -87,6 +88,9 @@ def normalized_weights(dataset: Dataset) -> Floats | None:
     """
     if dataset.sample_weight is None:
         return None
+    if observed := dataset.observed:  # A row that says less counts as less than a row.
+        own = normalized_weights(replace(dataset.population, observed=None))
+        return observed.evidence * (1.0 if own is None else own)
     outcomes, weights = dataset.classes, dataset.sample_weight
     counted = np.unique(outcomes[weights > 0])
     scaled = weights / min(weights[(outcomes == k) & (weights > 0)].mean() for k in counted)

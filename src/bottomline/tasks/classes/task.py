@@ -29,7 +29,7 @@ from bottomline.tasks.classes.payoff_model import PayoffModel
 from bottomline.tasks.ensemble_weights import ensemble_weights
 
 # What an open row says depends on its probability, so the two are fitted in turn.
-ROUNDS_WITH_OPEN_ROWS = 6
+ROUNDS_WITH_OPEN_ROWS = 3
 
 
 class Classification(Task):
@@ -105,7 +105,8 @@ class Classification(Task):
         assert observed is not None
         timings = [timing, *(timing.bounds() if timing and observed.open.any() else ())]
         probability = self._or_base_rates(prediction, dataset)
-        return [possible_classes(probability, observed, one, observed.weights) for one in timings]
+        rows = observed.weights, dataset.split_keys.times
+        return [possible_classes(probability, observed, one, *rows) for one in timings]
 
     def stand_ins(self, prediction: Prediction, dataset: Dataset) -> Codes:
         """Draw the classes that were not seen."""
