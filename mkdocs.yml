@@ -20,6 +20,7 @@ nav:
       - guides/quantities.md
       - guides/experiments.md
       - guides/lending.md
+      - guides/unseen-outcomes.md
       - guides/own-model.md
       - guides/objectives.md
       - guides/search.md
@@ -34,6 +35,7 @@ nav:
       - methods/quantities.md
       - methods/experiments.md
       - methods/lending.md
+      - methods/unseen-outcomes.md
       - methods/features.md
       - methods/search.md
       - methods/evaluation.md

@@ -75,7 +75,7 @@ def declined(folder: Path) -> None:
 
 
 def _search(**options: Any) -> BayesSearchCV:
-    return BayesSearchCV(timeout=TIME_LIMIT, verbose=False, **{"random_state": 0} | options)
+    return BayesSearchCV(timeout=TIME_LIMIT, random_state=0, verbose=False).set_params(**options)
 
 
 def _snapshots(folder: Path) -> Iterator[tuple[str, Any, Any]]:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields, replace
+from datetime import date
 from importlib.util import find_spec
 from typing import Annotated, Any, Literal, Self, get_args
 
@@ -39,6 +40,10 @@ def _as_list(value: Any) -> Any:
 def _as_optional_list(value: Any) -> Any:
     """Tell an empty list from one that was not given. On the command line, [] is text."""
     return None if value is None else [] if value == "[]" else _as_list(value)
+
+
+def _date_as_text(value: Any) -> Any:
+    return value.isoformat() if isinstance(value, date) else value
 
 
 Names = Annotated[list[str], BeforeValidator(_as_list)]
@@ -158,7 +163,7 @@ class SplitParameters(_Section):
 
     test_size: float = Field(default=0.25, gt=0, lt=1)
     gap: float | str | None = None
-    as_of: float | str | None = None
+    as_of: Annotated[float | str | None, BeforeValidator(_date_as_text)] = None
     refit: bool | None = Field(default=None, exclude=True)  # It does not change the split.
 
 

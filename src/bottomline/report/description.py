@@ -41,6 +41,7 @@ def describe_policy(policy: Policy) -> Figures:
             "greater_is_better": bool(objective.greater_is_better),
             "metrics": own_metrics(objective),
             "has_rule": objective.decision_rule() is not None,
+            "hides_outcome": [*problem.objective.hidden_actions],
             "counts_errors": fixed is not None
             and np.array_equal(fixed, np.eye(problem.shape[1]) - 1),
             "columns": objective.payoff_columns(),

@@ -16,7 +16,6 @@ from bottomline.data.dataset import Dataset
 from bottomline.data.dates import as_moments, without_placeholders
 from bottomline.data.frames import (
     Codes,
-    Flags,
     Name,
     Positions,
     as_frame,
@@ -25,7 +24,6 @@ from bottomline.data.frames import (
     numbers,
 )
 from bottomline.data.labels import are_known
-from bottomline.data.maturity import are_mature, could_be_exported
 from bottomline.data.protected import read_protected
 from bottomline.data.roles import Roles
 from bottomline.data.schema import Schema
@@ -42,7 +40,7 @@ from bottomline.report.evaluation import Evaluation, EvaluationOptions
 from bottomline.report.overlap import Overlap, find_overlap, for_interval
 from bottomline.report.sections.headline import headline, row_figures
 from bottomline.report.summary import Figures
-from bottomline.search.bayes_search import BayesSearchCV, policy_of, training_rows_of
+from bottomline.search.bayes_search import BayesSearchCV, old_enough, policy_of, training_rows_of
 from bottomline.search.summary import summarize_trials, to_jsonable
 from bottomline.versions import versions
 
@@ -69,7 +67,7 @@ def summarize(
     roles = _roles_for(policy, dataset.frame, options.groups, options.time)
     dataset = dataset.with_roles(roles, None if np.isscalar(options.groups) else options.groups)
     kept, filtered_out = _within_filter(policy, dataset)
-    is_mature = _are_mature(model, policy, dataset, options.as_of)[kept]
+    is_mature = old_enough(model, dataset, options.as_of)[kept]
     if len(kept := kept[is_mature]) < len(dataset):
         dataset, given, named = dataset.take(kept), given.iloc[kept], named.iloc[kept]
     policy.objective.check_rows(dataset.complete_rows())
@@ -268,15 +266,6 @@ def _within_filter(policy: Policy, dataset: Dataset) -> tuple[Positions, dict[st
         "outcomes": dict(zip(map(str, labels), counts, strict=False)),
     }
     return np.flatnonzero(kept), None if kept.all() else others
-
-
-def _are_mature(model: Any, policy: Policy, dataset: Dataset, as_of: Any) -> Flags:
-    """Mark the rows that are old enough. A search's ``as_of`` holds unless some row is later."""
-    if policy.problem.timing:
-        return np.ones(len(dataset), dtype=bool)
-    if as_of is None and (earlier := getattr(model, "as_of", None)) is not None:
-        as_of = earlier if could_be_exported(dataset, earlier) else None
-    return are_mature(dataset, as_of)
 
 
 def _roles_for(policy: Policy, frame: pd.DataFrame, groups: Any, time: Name | None) -> Roles:

@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from numbers import Integral, Real
 from os import PathLike
 from typing import Any, Self
@@ -21,8 +22,10 @@ from sklearn.utils.validation import check_is_fitted
 from bottomline.data.columns import ARGUMENTS, Columns
 from bottomline.data.dataset import Dataset
 from bottomline.data.files import short_digest
-from bottomline.data.frames import Floats, Name
+from bottomline.data.frames import Flags, Floats, Name
 from bottomline.data.labels import Label
+from bottomline.data.maturity import are_mature, could_be_exported
+from bottomline.data.split_keys import SplitKeys
 from bottomline.decisions.rules import Decision
 from bottomline.errors import InputError
 from bottomline.models.learners import unfitted_copy
@@ -329,6 +332,10 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         """Score the policy by ``scoring``. A cost is negated, so that greater is better."""
         policy, objective = policy_of(self, None), self.policy_.objective
         dataset = reader_of(policy).dataset(X, y, sample_weight)
+        if (roles := policy.metadata.roles).gap and roles.time in dataset.frame:
+            keys = SplitKeys.of(dataset.frame[roles.time], None, None, may_be_missing=True)
+            dated = replace(dataset, roles=roles, split_keys=keys)
+            dataset = dataset.take(np.flatnonzero(old_enough(self, dated)))
         objective.check_rows(dataset.complete_rows())
         ledger, actions = decided_ledger(policy, dataset)
         return -objective.loss(ledger.scorer()(actions, ledger.prediction.probability))
@@ -453,6 +460,15 @@ def held_out_of(search: BayesSearchCV) -> OutOfFoldPredictions:
         return search._with_rows("out_of_fold_")
     except AttributeError as error:
         raise InputError("The search is pickled or not fitted. Fit it first.") from error
+
+
+def old_enough(model: BayesSearchCV | Policy, dataset: Dataset, as_of: Any = None) -> Flags:
+    """Mark the rows that have their outcomes. A search's ``as_of`` holds unless one is later."""
+    if (model if isinstance(model, Policy) else model.policy_).problem.timing:
+        return np.ones(len(dataset), dtype=bool)
+    if as_of is None and (earlier := getattr(model, "as_of", None)) is not None:
+        as_of = earlier if could_be_exported(dataset, earlier) else None
+    return are_mature(dataset, as_of)
 
 
 def was_fitted_on(search: BayesSearchCV, y: Any) -> bool:

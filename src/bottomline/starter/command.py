@@ -167,8 +167,14 @@ def _parameters(
             f"The column {name!r} looks like the treatment of an experiment, with the actions "
             f"{listing(actions)}. If it is, follow the comment on `treatment` in the parameters."
         )
+    if proposal.empty:
+        click.echo(
+            f"The target is empty in {proposal.empty:,} rows. Keep those rows, and follow the "
+            "comment on them in the parameters."
+        )
     return _render(
         "parameters.yml",
+        empty=proposal.empty,
         data={key: value for key, value in (data | proposal.data).items() if value is not None},
         model=own,
         classes=proposal.labels.classes,

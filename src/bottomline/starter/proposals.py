@@ -13,12 +13,13 @@ from bottomline.data.column_schema import ColumnSchema, is_identifier, kind_of
 from bottomline.data.dates import are_serials
 from bottomline.data.frames import column, numbers
 from bottomline.data.free_text import is_free_text
-from bottomline.data.labels import Labels
+from bottomline.data.labels import Labels, known_part
 from bottomline.data.numeric_labels import NumericLabels
 from bottomline.data.roles import FEW_ENTITIES, event_dates
 from bottomline.data.schema import Schema
 from bottomline.data.spelling import unify_spellings
 from bottomline.data.treatment import control_first, names_a_control
+from bottomline.errors import InputError
 from bottomline.objectives.quantities import SIGNED
 
 NAMED_AS_KEY = re.compile(r"(?i:(^|[\W_])(id|key|no|nr|number|ref))$|[a-z](ID|Id|Key|No|Number)$")
@@ -51,6 +52,7 @@ class Proposal:
     """The keys of ``data`` to fill in, and the ``entities`` and ``arms`` to point out.
 
     ``features`` are the parsed columns, and ``is_signed`` says that a number is often negative.
+    ``empty`` counts the rows that have no outcome.
     """
 
     features: pd.DataFrame
@@ -59,6 +61,7 @@ class Proposal:
     data: dict[str, Any]
     entities: list[str]
     arms: dict[str, list[str]]
+    empty: int
 
     @classmethod
     def of(
@@ -69,7 +72,9 @@ class Proposal:
         parsed = Schema.infer(cells, plain=[target], unused=cells.columns)[1]
         if serials := [name for name in parsed if name != target and _holds_serials(parsed[name])]:
             parsed = Schema.infer(parsed, plain=[target], dates=serials, unused=cells.columns)[1]
-        values = column(parsed, target, "`--target`")
+        values, is_known = known_part(column(parsed, target, "`--target`"))
+        if not is_known.any():
+            raise InputError(f"The target {target!r} is empty in every row. Name another column.")
         if outcome == "number" or (outcome is None and positive is None and _is_amount(values)):
             labels: Labels = NumericLabels.of(values, positive)
             is_signed = (numbers(values) < 0).mean() > SIGNED
@@ -88,7 +93,7 @@ class Proposal:
         }
         entities = _entity_columns(features) if time else []
         arms = _treatment_column(cells.drop(columns=target))
-        return cls(features, labels, is_signed, data, entities, arms)
+        return cls(features, labels, is_signed, data, entities, arms, int((~is_known).sum()))
 
 
 def _treatment_column(cells: pd.DataFrame) -> dict[str, list[str]]:

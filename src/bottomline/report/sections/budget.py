@@ -44,7 +44,10 @@ def sentences(summary: SummaryView) -> Iterator[str]:
                 f"used {used} in an average batch."
             )
     if share := summary.test.get("explore"):
-        yield f"The figures include the random actions that {percent(share)} of the rows get."
+        drawn = f"the random actions that {percent(share)} of the rows get"
+        if hiding := summary.objective.get("hides_outcome"):
+            drawn = f"exploring about {percent(share)} of the rows that would get {listing(hiding)}"
+        yield f"The figures include {drawn}."
     if (conditions := summary.data.get("scoring_filter")) and conditions["rows"]:
         left_out = rows(conditions["rows"], "test")
         yield f"No figure includes the {left_out} that `scoring.filter` rules out."
