@@ -14,6 +14,8 @@ from bottomline.deploy.states import HIDDEN, KNOWN, OPEN, SOLD_OUT
 
 # A payoff whose standard deviation is below this share of its size does not depend on the outcome.
 CERTAIN = 1e-9
+# Nobody saw the demand beyond the sales, so its estimate may be off by this share on every row.
+UNSEEN_TAIL = 0.1
 
 
 def timings_of(runs: Mapping[str, LoggedRun]) -> dict[str, Timing]:
@@ -27,10 +29,12 @@ def with_estimates(lines: pd.DataFrame, runs: Mapping[str, LoggedRun], own: Any)
 
     The lines get an ``estimate`` of their outcome: a number, or the probability of the event. The
     lines of one ``level`` share a fitted shift, whose uncertainty may move each ``estimate`` by its
-    ``estimate_margin`` and each payoff by its ``margin``. ``evidence`` is how much was seen.
+    ``estimate_margin`` and each payoff by its ``margin``. What no row shows, such as how far demand
+    reaches, may move all of them alike, by the ``shared_`` margins. ``evidence`` is how much of an
+    outcome was seen.
     """
     lines = lines.assign(estimate=lines["value"].astype(np.float64), level=0)
-    lines["margin"] = lines["estimate_margin"] = 0.0
+    lines[["margin", "estimate_margin", "shared_margin", "shared_estimate_margin"]] = 0.0
     lines["evidence"] = 1.0 * (lines["state"].isin([KNOWN, SOLD_OUT]) & lines["is_settled"])
     lines["expected_events"] = np.nan
     _of_hidden(lines)
@@ -60,13 +64,15 @@ def _of_open(lines: pd.DataFrame, seen: pd.DataFrame, timing: Timing) -> None:
     if not (is_open := (seen["state"] == OPEN).to_numpy()).any():
         return
     lines.loc[seen.index, "expected_events"] = expected_events(seen, timing)
-    likeliest, high = (one[is_open] for one in event_probabilities(seen, timing))
+    likeliest, high = event_probabilities(seen, timing)
     own = seen[is_open]
     without, stake = own[PAYOFF + "0"], own[PAYOFF + "1"] - own[PAYOFF + "0"]
     lines.loc[own.index, "evidence"] = timing.shown(own["age"].to_numpy())[:, 1]
     lines.loc[own.index, "estimate"] = likeliest
     lines.loc[own.index, "estimated_payoff"] = without + stake * likeliest
     lines.loc[own.index, "margin"] = (stake * (high - likeliest)).fillna(0)
+    other = event_probabilities(seen, timing.bounds()[0])[0]
+    lines.loc[own.index, "shared_margin"] = (stake * (other - likeliest)).fillna(0)
 
 
 def _of_sold_out(lines: pd.DataFrame, seen: pd.DataFrame, run: LoggedRun, objective: Any) -> None:
@@ -74,7 +80,10 @@ def _of_sold_out(lines: pd.DataFrame, seen: pd.DataFrame, run: LoggedRun, object
         return
     likeliest, high = (one[is_sold_out] for one in demand_behind(seen, is_sold_out))
     own = seen[is_sold_out]
-    earned, at_high = (earned_at(run, own, demand, objective) for demand in (likeliest, high))
+    further = likeliest + UNSEEN_TAIL * (likeliest - own["value"].to_numpy())
+    earned, at_high, at_further = (
+        earned_at(run, own, one, objective) for one in (likeliest, high, further)
+    )
     # Where a lost sale costs nothing, the payoff is the same whatever the demand was.
     is_exact = np.isclose(earned_at(run, own, 2 * high + 1, objective), own["payoff"])
     lines.loc[own.index, "estimate"] = likeliest
@@ -82,3 +91,5 @@ def _of_sold_out(lines: pd.DataFrame, seen: pd.DataFrame, run: LoggedRun, object
     lines.loc[own.index, "payoff"] = own["payoff"].where(is_exact)
     lines.loc[own.index, "estimated_payoff"] = np.where(is_exact, np.nan, earned)
     lines.loc[own.index, "margin"] = np.nan_to_num(at_high - earned)
+    lines.loc[own.index, "shared_estimate_margin"] = further - likeliest
+    lines.loc[own.index, "shared_margin"] = np.nan_to_num(at_further - earned)

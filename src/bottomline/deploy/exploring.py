@@ -10,6 +10,7 @@ from bottomline.data.timing import Timing
 from bottomline.decisions.predictions.base import Prediction
 from bottomline.deploy.decision_log import EXPLORED, PAYOFF, PROBABILITY, LoggedRun, by_code
 from bottomline.deploy.logged_ledger import LoggedLedger, bounds_of
+from bottomline.deploy.open_rows import ages_and_times
 from bottomline.deploy.states import HIDDEN, KNOWN, OPEN, SOLD_OUT
 from bottomline.ledger.estimators import PartlySeenPayoffs, TabulatedPayoffs
 from bottomline.ledger.ledger import Ledger
@@ -125,13 +126,14 @@ def _of_outcomes_seen(ledger: LoggedLedger, run: LoggedRun, timing: Timing | Non
 
 def _shares(ledger: LoggedLedger, run: LoggedRun, timing: Timing | None) -> tuple[Floats, Floats]:
     """Return each outcome's doubly robust share of each row, and how much was to be seen of it."""
-    lines = ledger.lines
-    outcomes, chances, ages = (lines[name].to_numpy() for name in ("outcome", "chance", "age"))
+    lines, weights = ledger.lines, ledger.clusters.weights
+    outcomes, chances = lines["outcome"].to_numpy(), lines["chance"].to_numpy()
     is_known, is_open = ((lines["state"] == state).to_numpy() for state in (KNOWN, OPEN))
+    ages, times = ages_and_times(lines)
     observed = Observed(
         outcomes, is_known, ~(is_known | is_open), chances, 1.0 * is_known, ages=ages
     )
-    possible = possible_classes(_probability(lines, run), observed, timing, ledger.clusters.weights)
+    possible = possible_classes(_probability(lines, run), observed, timing, weights, times)
     return possible.shares.T, chances * possible.information
 
 

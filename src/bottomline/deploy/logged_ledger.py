@@ -82,9 +82,10 @@ class LoggedLedger(Ledger):
         return bool(self.lines["state"].isin(states).any())
 
     def margin(self, name: str) -> float:
-        """Return how far the levels' uncertainty may move a total, given the rows' own margins."""
-        moves = self.lines[name].to_numpy() * self.clusters.weights
-        return float(np.linalg.norm(totals_by(self.lines["level"].to_numpy(), moves)))
+        """Return how far the estimates in a total may be off, given the rows' own margins."""
+        weights = self.clusters.weights
+        by_level = totals_by(self.lines["level"].to_numpy(), self.lines[name].to_numpy() * weights)
+        return float(np.linalg.norm(by_level) + abs(weights @ self.lines[f"shared_{name}"]))
 
     def over_expected(self, actions: Codes) -> PairedDifference:
         """Return the difference, with an interval that holds what the estimates may be off by."""

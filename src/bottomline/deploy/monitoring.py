@@ -212,7 +212,7 @@ def _events_so_far(seen: LoggedLedger) -> Figures:
     """Return the share of the rows that have had the event, against that expected at their ages."""
     lines = seen.lines
     expected = lines["expected_events"].fillna(lines[PROBABILITY + "1"]).to_numpy()
-    return _mean(seen, lines["outcome"].to_numpy() == 1, expected, expected, (0, 1))
+    return _rate(seen, lines["outcome"].to_numpy() == 1, expected)
 
 
 def _cohorts(ledger: LoggedLedger, runs: dict[str, LoggedRun], periods: Bins) -> list[Figures]:

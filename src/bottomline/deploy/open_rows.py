@@ -15,37 +15,30 @@ from bottomline.report.summary import Figures
 MAX_POINTS, MIN_AT_RISK = 48, 10
 
 
-def event_probabilities(lines: pd.DataFrame, timing: Timing) -> tuple[Floats, Floats]:
-    """Return each row's probability of the event by the horizon, given what was seen of all.
-
-    Also return it with the level at its interval's upper end. A closed row has 0 or 1.
-    """
-    outcomes, ages, weights = (lines[name].to_numpy() for name in ("outcome", "age", "weight"))
-    odds, is_open = logit(_predicted(lines)), outcomes < 0
-
-    def given_seen(shift: float) -> Floats:
-        found, prior = outcomes.astype(np.float64), by_outcome(expit(odds[is_open] + shift))
-        found[is_open] = timing.posterior(prior, ages[is_open])[:, 1]
-        return found
-
-    weights = weights / (weights.mean() or 1)
-    level = Level.fit(lambda shift: weights @ (given_seen(shift) - expit(odds + shift)))
-    return given_seen(level.shift), given_seen(level.high)
+def ages_and_times(lines: pd.DataFrame) -> tuple[Floats, Floats | None]:
+    """Return the rows' ages and any times. One that closed at an unknown age has run its term."""
+    times = lines["time"].to_numpy() if lines["time"].notna().all() else None
+    return lines["age"].fillna(np.inf).to_numpy(), times
 
 
 def expected_events(lines: pd.DataFrame, timing: Timing) -> Floats:
-    """Return each row's predicted hazard of the event, added up over the time that it was open.
+    """Return the probability that the policy gave each row of having had the event by now."""
+    return _predicted(lines) * _exposures(lines, timing)
 
-    If the policy is right, these add up to the number of events so far, however young the rows are.
+
+def event_probabilities(lines: pd.DataFrame, timing: Timing) -> tuple[Floats, Floats]:
+    """Return each open row's probability of the event by the horizon, given what was seen of all.
+
+    Also return it with the level at its interval's upper end.
     """
-    probability, ages = by_outcome(_predicted(lines)), lines["age"].to_numpy()
-    expected, before, start = np.zeros(len(lines)), np.zeros(2), None
-    for end, shown in zip(timing.ages, timing.shown(timing.ages), strict=True):
-        still_open = (probability @ (1 - before)).clip(NEAREST_TO_CERTAIN)
-        part = ages >= end if start is None else ((ages - start) / (end - start)).clip(0, 1)
-        expected += part * probability[:, 1] * (shown[1] - before[1]) / still_open
-        before, start = shown, end
-    return np.where(np.isnan(ages), probability[:, 1], expected)
+    outcomes, ages, weights = (lines[name].to_numpy() for name in ("outcome", "age", "weight"))
+    odds, exposures, is_open = logit(_predicted(lines)), _exposures(lines, timing), outcomes < 0
+    weights = weights / (weights.mean() or 1)
+    level = Level.fit(lambda shift: weights @ ((outcomes == 1) - expit(odds + shift) * exposures))
+    likeliest, high = (by_outcome(expit(odds[is_open] + shift)) for shift in level)
+    return timing.posterior(likeliest, ages[is_open])[:, 1], timing.posterior(high, ages[is_open])[
+        :, 1
+    ]
 
 
 def curves(lines: pd.DataFrame, timings: dict[str, Timing]) -> Figures:
@@ -73,3 +66,8 @@ def curves(lines: pd.DataFrame, timings: dict[str, Timing]) -> Figures:
 
 def _predicted(lines: pd.DataFrame) -> Floats:
     return lines[PROBABILITY + "1"].to_numpy().clip(NEAREST_TO_CERTAIN, 1 - NEAREST_TO_CERTAIN)
+
+
+def _exposures(lines: pd.DataFrame, timing: Timing) -> Floats:
+    ages, times = ages_and_times(lines)
+    return timing.exposures(ages, lines["outcome"].to_numpy() < 0, times)

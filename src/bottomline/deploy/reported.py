@@ -15,6 +15,8 @@ MAX_UNREPORTED = 0.1
 ROWS_PER_BLOCK, MAX_BLOCKS = 200, 100
 # A run of this many rows, none of which has been reported, says nothing of the other runs.
 MIN_ROWS_PER_RUN = 50
+# Rows of one time may differ in age by this share of the horizon, as a loan is paid out later.
+AGE_SLACK = 0.05
 # An action has (almost) no rows if it has under HARDLY_ANY of the MIN_EXPECTED or more it should.
 HARDLY_ANY, MIN_EXPECTED = 0.05, 20
 
@@ -47,6 +49,20 @@ def are_settled(
     blocks = blocks_of(rows, awaited := is_due & ~is_hidden)
     lacking, sizes = (np.bincount(blocks, one) for one in (awaited & ~is_reported, awaited))
     return np.asarray(is_due & (lacking <= most * sizes)[blocks])
+
+
+def are_out_of_date(rows: pd.DataFrame, is_open: Flags, horizon: float) -> Flags:
+    """Mark the open rows that are younger than a closed row which began just after them.
+
+    Their ages are from an earlier report. Taken for today's, they would overstate every hazard.
+    """
+    if not is_open.any() or rows["time"].isna().any():
+        return np.zeros(len(rows), dtype=bool)
+    closed = rows["age"].mask(is_open).clip(upper=horizon).fillna(0)
+    keys = [blocks_of(rows, rows["age"].notna().to_numpy()), rows["time"].to_numpy()]
+    oldest = closed.groupby(keys).max()[::-1].groupby(level=0).cummax()
+    later = oldest.reindex(pd.MultiIndex.from_arrays(keys)).to_numpy()
+    return np.asarray(is_open & (rows["age"].to_numpy() < later - AGE_SLACK * horizon))
 
 
 def lacking_actions(decisions: pd.Series, is_present: Flags, min_share: float = 0.0) -> list[str]:

@@ -31,6 +31,8 @@ FAR_FEWER = 0.25
 ROUNDING = 0.0051
 # The log's own shortage is too coarse to use where selling out was less probable than this.
 MIN_CHANCE = 0.02
+# Whole numbers are counts if their variance is this share of their mean, or more.
+NEARLY_POISSON = 0.7
 # Equally probable multiples of the mean shortage, which lie as those of an exponential tail do.
 MULTIPLES = np.diff(special.xlogy(*[np.linspace(1, 0, 9)] * 2) - np.linspace(1, 0, 9)) * 8
 
@@ -149,17 +151,26 @@ def chance_of_selling_out(lines: pd.DataFrame) -> Floats:
 def demand_behind(lines: pd.DataFrame, is_sold_out: Flags) -> tuple[Floats, Floats]:
     """Return each row's mean demand, and what it is if the level is at its interval's upper end.
 
-    Demand is taken to have a gamma distribution with the logged mean and variance, times one factor
-    that is fitted to all these rows. Where the log has the policy's own expected shortage, that
-    distribution only says how the shortage changes with the factor.
+    Demand is taken to have a gamma distribution, or for counts a negative binomial one, with the
+    logged mean and variance. One factor on the mean is fitted to all these rows. Where the log has
+    the policy's own expected shortage, that distribution only says how the factor changes it.
     """
     values, weights = lines["value"].to_numpy(), lines["weight"].to_numpy()
-    (shape, scale), capped = _gamma(lines), lines[is_sold_out]
+    (shapes, scales), capped = _gamma(lines), lines[is_sold_out]
     sales, half_step = values[is_sold_out], _half_step(values)
+    # A count's own chance variation grows with its mean, and any other with the mean's square.
+    by_chance = scales.clip(max=1) * bool(half_step)
+    is_count = by_chance[is_sold_out] >= NEARLY_POISSON
+
+    def moved(shift: float) -> tuple[Floats, Floats]:
+        scale = by_chance + (scales - by_chance) * np.exp(shift)
+        return shapes * scales * np.exp(shift) / scale, scale
 
     def beyond_sales(shift: float) -> Floats:
-        unit = scale[is_sold_out] * np.exp(shift)
-        return unit * _mean_above(shape[is_sold_out], (sales - half_step).clip(0) / unit) - sales
+        shape, scale = (one[is_sold_out] for one in moved(shift))
+        means = scale * _mean_above(shape, (sales - half_step).clip(0) / scale)
+        means[is_count] = _mean_of_counts(shape[is_count], scale[is_count], sales[is_count])
+        return means - sales
 
     correction = np.zeros(len(sales))
     if NUMERIC + "shortage" in lines:
@@ -172,8 +183,11 @@ def demand_behind(lines: pd.DataFrame, is_sold_out: Flags) -> tuple[Floats, Floa
         filled[is_sold_out] += (beyond_sales(shift) + correction).clip(0)
         return filled
 
-    weights = weights / (weights.mean() or 1)
-    level = Level.fit(lambda shift: weights @ (demand(shift) / scale / np.exp(shift) - shape))
+    def score(shift: float) -> float:
+        shape, scale = moved(shift)
+        return float(weights @ (demand(shift) / scale - shape) / (weights.mean() or 1))
+
+    level = Level.fit(score)
     return demand(level.shift), demand(level.high)
 
 
@@ -218,3 +232,15 @@ def _mean_above(shape: Floats, cut: Floats) -> Floats:
     """Return the mean of a standard gamma distribution above a cut, however far out that is."""
     above, moment = special.gammaincc(shape, cut), shape * special.gammaincc(shape + 1, cut)
     return np.asarray(np.divide(moment, above, out=cut + 1, where=above > 1e-200))
+
+
+def _mean_of_counts(shape: Floats, scale: Floats, least: Floats) -> Floats:
+    """Return a negative binomial's mean from ``least`` up. Its moments are those of a gamma."""
+    mean, dispersion = shape * scale, scale.clip(1.001)
+    size, odds = mean / (dispersion - 1), 1 - 1 / dispersion
+
+    def reaching(count: Floats, size: Floats) -> Floats:
+        return np.where(count > 0, special.betainc(count.clip(1), size, odds), 1.0)
+
+    above, moment = reaching(least, size), mean * reaching(least - 1, size + 1)
+    return np.asarray(np.divide(moment, above, out=least + dispersion - 1, where=above > 1e-200))

@@ -9,7 +9,14 @@ import pandas as pd
 from bottomline.data.frames import Flags
 from bottomline.data.labels import Label, are_known
 from bottomline.deploy.decision_log import EXPLORED, NUMERIC, LoggedRun
-from bottomline.deploy.reported import are_due, are_settled, blocks_of, lacking_actions
+from bottomline.deploy.reported import (
+    MAX_UNREPORTED,
+    are_due,
+    are_out_of_date,
+    are_settled,
+    blocks_of,
+    lacking_actions,
+)
 from bottomline.deploy.sold_out import Capping, reach_supply
 from bottomline.errors import InputError
 
@@ -51,8 +58,9 @@ def with_states(
     codes = np.select(marks, [*map(STATES.index, (HIDDEN, OPEN, SOLD_OUT, KNOWN))], len(STATES) - 1)
 
     has_outcome, is_open = has_outcome & ~is_hidden, is_open & ~is_hidden
+    is_stale = are_out_of_date(rows, is_open, declared.horizon or 0)
     lacks_zeros = _lack_zeros(rows, is_hidden)
-    is_usable = ~rows["is_young"].to_numpy()
+    is_usable, is_current = ~rows["is_young"].to_numpy(), is_open & ~is_stale
 
     def settled(is_reported: Flags) -> Flags:
         marked = are_settled(rows, is_reported, is_hidden)
@@ -65,8 +73,8 @@ def with_states(
         {
             "state": pd.Categorical.from_codes(codes, STATES),
             "block": blocks_of(rows, has_outcome),
-            "is_settled": settled(has_outcome | (is_open & any(run.timing for run in runs))),
-            "is_trainable": settled((has_outcome & has_age) | is_open),
+            "is_settled": settled(has_outcome | (is_current & any(run.timing for run in runs))),
+            "is_trainable": settled((has_outcome & has_age) | is_current),
         }
     )
     parts = np.split(np.arange(len(rows)), np.cumsum([*map(len, tables)])[:-1])
@@ -78,6 +86,7 @@ def with_states(
         "undeclared_hiding": found,
         "undeclared_cap": is_capped and declared.censored is None,
         "lacks_zeros": bool(lacks_zeros.any()),
+        "out_of_date": int(is_stale.sum()) * bool(is_stale.sum() > MAX_UNREPORTED * is_open.sum()),
         "without_age": int((has_outcome & ~has_age).sum()),
         "hidden_with_outcome": int((rows["has_outcome"] & is_hidden).sum()),
     }

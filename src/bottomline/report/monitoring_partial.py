@@ -22,7 +22,7 @@ def money_sentences(summary: Figures) -> Iterator[str]:
     yield f"Of the {total['decisions']:,} logged decisions, {_joined(counts)}."
     if total["payoff"] is None:
         return
-    yield f"The payoff that has been observed is {write(total['payoff'])}."
+    yield f"The payoff that has been observed so far is {write(total['payoff'])}."
     earned = total["payoff"] + total["estimated_payoff"]
     if size := total["estimated"]:
         yield (
@@ -90,6 +90,11 @@ def cautions(summary: Figures) -> Iterator[str]:
                 "open row with its age in the outcomes. Or say in `split.gap` how long an outcome "
                 "takes."
             )
+    if size := found.get("out_of_date"):
+        yield (
+            f"The ages of {size:,} open rows are out of date, as later rows have closed at a "
+            "greater age. List every open row in the outcomes, with its age today."
+        )
     if size := found.get("without_age"):
         yield f"For {size:,} outcomes, the column of `data.duration` is empty or absent. Add it."
     if size := counts.get("too_young"):

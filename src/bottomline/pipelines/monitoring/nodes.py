@@ -71,7 +71,7 @@ def monitor_outcomes(
     rows = experiment_rows(joined.runs, data.target, data.treatment, [*data.ignore, *data.text])
     table, of_table = _next_table(parameters, joined, source_table)
     if of_table:  # The outcomes of the table's own rows do belong to something.
-        figures["left_out"]["outcomes_without_decision"] -= of_table.pop("not_logged", 0)
+        figures["left_out"]["outcomes_without_decision"] -= of_table.pop("never_logged", 0)
     policies = [one.run.record["policy"] for one in joined.runs]
     figures |= {
         "source": source_name(outcomes),
