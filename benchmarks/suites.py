@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from benchmarks.experiments import EXPERIMENT_TASKS, EXPERIMENT_WAYS
 from benchmarks.quantities import BY_TIME_TASKS, QUANTITY_TASKS, QUANTITY_WAYS
+from benchmarks.sold_out import SOLD_OUT_TASKS, SOLD_OUT_WAYS
 from benchmarks.tasks import FEATURE_TASKS, FLAT_TASKS
 from benchmarks.ways import FEATURE_WAYS, FLAT_WAYS, Way
 
@@ -20,6 +21,7 @@ SUITES = {
     "features": Suite(FEATURE_TASKS, FEATURE_WAYS),
     "quantities": Suite(QUANTITY_TASKS, QUANTITY_WAYS),
     "quantities-by-time": Suite(BY_TIME_TASKS, QUANTITY_WAYS),
+    "sold-out": Suite(SOLD_OUT_TASKS, SOLD_OUT_WAYS),
     "experiments": Suite(EXPERIMENT_TASKS, EXPERIMENT_WAYS),
 }
 ALL_TASKS = {name: task for suite in SUITES.values() for name, task in suite.tasks.items()}

@@ -15,7 +15,9 @@ from bottomline.errors import InputError, hint
 #   time        It is a feature, and not the time of its row. Its numbers are no dates.
 #   money       Its amounts are money, as they are.
 #   change      New rows may bring new categories, numbers of any size, or no values at all.
-Check = Literal["leak", "treatment", "identifier", "time", "money", "change"]
+#   stock       It is no stock that has sold out, although the outcome stops at it.
+#   zeros       Said of the target: no row with an outcome of zero is missing from the table.
+Check = Literal["leak", "treatment", "identifier", "time", "money", "change", "stock", "zeros"]
 CHECKS: tuple[Check, ...] = get_args(Check)
 
 # A name alone switches off every check of that column. Policies store these as they are.
@@ -39,7 +41,13 @@ def read_confirmed(given: Any) -> Confirmed:
 def trusted(confirmed: Confirmed, check: Check | None = None) -> list[Name]:
     """Return the columns for which a check is switched off or, by default, for which any is."""
     pairs = (one if isinstance(one, tuple) else (one, check) for one in confirmed)
-    return [*dict.fromkeys(name for name, its in pairs if check in (None, its))]
+    of_columns = ((name, its) for name, its in pairs if its != "zeros")
+    return [*dict.fromkeys(name for name, its in of_columns if check in (None, its))]
+
+
+def is_confirmed(confirmed: Confirmed, check: Check) -> bool:
+    """Say whether any entry names a check. This is for the target, which may have no name."""
+    return any(isinstance(one, tuple) and one[1] == check for one in confirmed)
 
 
 def confirming(names: Iterable[Any], check: Check) -> str:

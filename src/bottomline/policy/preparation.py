@@ -110,6 +110,7 @@ class Setup:
             censoring=censoring,
         )
         dataset = problem.task.observed(dataset)
+        problem.task.check_recorded(dataset, target)
         if assignment:
             check_every_action_has_rows(
                 dataset.treatment, problem.actions, dataset.weights, assignment.column

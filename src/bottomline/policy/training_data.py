@@ -109,6 +109,9 @@ class TrainingData:
         final = FinalModels(features, ensemble, self.nuisances)
         calibrator, predicted = self.problem.task.calibrate(raw.held_out, final, ends_at)
         calibrated = replace(raw, predicted=predicted, calibrator=calibrator)
+        if (observed := self.dataset.observed) and observed.censored.any():
+            # The summary was made before the outcomes of those rows were estimated.
+            training = replace(training, base_rates=self.problem.task.base_rates(self.dataset))
         roles, checksum = self.dataset.roles, calibrated.checksum
         metadata = PolicyMetadata(
             roles, training, checksum, seed, dict(versions()), monotone=self.monotone

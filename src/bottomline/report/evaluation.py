@@ -44,6 +44,7 @@ class EvaluationOptions(NamedTuple):
     favorable: Any = None
     deployment: Deployment = BY_RULE
     as_of: Any = None
+    censored: Any = None
 
     @property
     def columns(self) -> list[Name]:

@@ -166,6 +166,7 @@ def evaluate(
     history: tuple[Any, Any] | None = None,
     propensity: Any = None,
     as_of: Any = None,
+    censored: Name | bool | None = None,
     protected: Collection[Name] | Mapping[Name, Any] | None = None,
     favorable: Any = None,
     alternatives: Alternatives | None = None,
@@ -215,6 +216,8 @@ def evaluate(
     as_of : date or number, optional
         The day on which these outcomes were exported. Rows that were then younger than the search's
         ``gap`` are left out. By default it is the search's, or else today.
+    censored : column name, formula or False, optional
+        What marks the rows that sold out, or False if none did. By default, as in the search.
     protected : list of column names, or dict, optional
         The columns to measure fairness by. By default, as in the search. ``[]`` measures none.
     favorable : action or list of actions, optional
@@ -265,6 +268,7 @@ def evaluate(
         favorable,
         Deployment(budget, batch_size, explore),
         as_of,
+        censored,
     )
     summary, ledger, policy = summarize(model, X, y, sample_weight, options)
     if alternatives is not None:

@@ -11,6 +11,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from bottomline.data.column_schema import kind_of
+from bottomline.data.columns import Columns
 from bottomline.data.confirmed import confirming
 from bottomline.data.dataset import Dataset
 from bottomline.data.dates import as_moments, without_placeholders
@@ -39,9 +40,11 @@ from bottomline.report.description import describe_policy
 from bottomline.report.evaluation import Evaluation, EvaluationOptions
 from bottomline.report.overlap import Overlap, find_overlap, for_interval
 from bottomline.report.sections.headline import headline, row_figures
+from bottomline.report.sections.quantities import check_is_demand
 from bottomline.report.summary import Figures
 from bottomline.search.bayes_search import BayesSearchCV, old_enough, policy_of, training_rows_of
 from bottomline.search.summary import summarize_trials, to_jsonable
+from bottomline.tasks.censoring import Censoring
 from bottomline.versions import versions
 
 
@@ -64,6 +67,7 @@ def summarize(
         _check_amounts_unchanged(policy, dataset.frame, given)
         dataset, named = _before_steps(dataset, given, options.columns)
     policy = _as_assigned(policy, dataset.frame, options)
+    policy = _as_censored(policy, dataset.frame, getattr(y, "name", None), options.censored)
     roles = _roles_for(policy, dataset.frame, options.groups, options.time)
     dataset = dataset.with_roles(roles, None if np.isscalar(options.groups) else options.groups)
     kept, filtered_out = _within_filter(policy, dataset)
@@ -94,6 +98,7 @@ def summarize(
     evaluation = replace(evaluation, named=named, training=training, options=options)
     if options.baseline is not None:
         evaluation = replace(evaluation, current=_current(evaluation, given, X, y))
+    check_is_demand(evaluation, getattr(y, "name", None))
     figures = _figures(evaluation, overlap)
     data = {"target": to_jsonable(getattr(y, "name", None)), "positive": labels.positive}
     data |= {"source": None, "test_source": None, "filtered_out": filtered_out}
@@ -136,6 +141,21 @@ def _as_assigned(policy: Policy, frame: pd.DataFrame, options: EvaluationOptions
     earlier = [*read_protected(options.protected), *baseline_columns(options.baseline)]
     assignment = (own if is_known else problem.assignment).adjusting_for(earlier)
     return replace(policy, problem=replace(problem, assignment=assignment))
+
+
+def _as_censored(policy: Policy, frame: pd.DataFrame, target: Any, censored: Any) -> Policy:
+    """Return the policy with what marks the rows that sold out, if that differs from training."""
+    if censored is None:
+        return policy
+    problem = policy.problem
+    given = Columns(censored=None if censored is False else censored)
+    own = Censoring.of(given, problem.objective, frame, target)
+    read = [name for name in own.columns if name not in policy.predictor.features.needed]
+    columns = tuple(dict.fromkeys([*problem.censoring.columns, *read]))
+    censoring = replace(
+        problem.censoring, censored=own.censored, target=own.target, columns=columns
+    )
+    return replace(policy, problem=replace(problem, censoring=censoring))
 
 
 def _current(evaluation: Evaluation, given: pd.DataFrame, X: Any, y: Any) -> Codes:

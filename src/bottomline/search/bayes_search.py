@@ -108,8 +108,8 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         It names the rows, and no model sees it. Rows that share an id are a group.
     confirmed : dict or list of column names, optional
         The checks to switch off for columns that you know to be valid, as in
-        ``{"balance": ["leak"]}``. The checks are "leak", "treatment", "identifier", "time", "money"
-        and "change". A list switches off all of them.
+        ``{"balance": ["leak"]}``. The checks are "leak", "treatment", "identifier", "time",
+        "money", "change", "stock" and, for the target, "zeros". A list switches off all of them.
     text : list of column names, optional
         Columns that are categories, although they look like numbers or dates.
     decimal : {".", ","}, optional

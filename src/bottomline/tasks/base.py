@@ -190,6 +190,9 @@ class Task(ABC):
             check_no_treatment_among(doubted, dataset.frame, self.actions)
         return is_checked
 
+    def check_recorded(self, dataset: Dataset, target: Name | None) -> None:  # noqa: B027
+        """Stop if the outcomes seem to have been recorded in part, and the user has not said so."""
+
     def check_precede_action(self, names: Sequence[Name], dataset: Dataset) -> None:  # noqa: B027
         """Stop if one of these columns seems to be measured after the action that a row got."""
 

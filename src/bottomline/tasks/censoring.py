@@ -68,6 +68,7 @@ class Censoring:
             read.append(given.censored)
         elif given.censored is not None:
             names = {*Formula(str(given.censored)).columns} - {target, OUTCOME}
+            names -= {*objective.payoff_columns()}  # Such as a capacity, which is known in time.
             read += [column(frame, one, "`censored`").name for one in sorted(names)]
         declared = given.propensity, given.duration, given.horizon, given.censored
         return cls(*declared, target if isinstance(target, str) else None, (*dict.fromkeys(read),))

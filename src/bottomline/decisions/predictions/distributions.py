@@ -6,7 +6,7 @@ Scenarios are made for a block of rows at a time, so a table never has them all 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any, NamedTuple, Self
@@ -23,6 +23,10 @@ LEVELS, SHARES = (EDGES[1:] + EDGES[:-1]) / 2, np.diff(EDGES)
 ROWS_PER_BLOCK = 1024
 # The training loss needs less precision, so it merges this number of neighbouring slices.
 MERGED_FOR_LOSS = 8
+# The level of a value is found in this number of halvings.
+HALVINGS = 14
+# Above this level, a distribution has too few slices to say how much further an outcome may go.
+FAR_OUT = 0.99
 
 
 class Scenarios(NamedTuple):
@@ -68,6 +72,23 @@ class Distribution(ABC):
     def interval(self, coverage: float) -> tuple[Floats, Floats]:
         """Return the bounds that leave equal probabilities out on both sides."""
         return self.quantile((1 - coverage) / 2), self.quantile((1 + coverage) / 2)
+
+    def share_below(self, values: Floats, *, or_equal: bool = False) -> Floats:
+        """Return each row's probability of an outcome below its value."""
+        is_below, levels = np.less_equal if or_equal else np.less, np.full(len(self), 0.5)
+        for halving in range(2, HALVINGS + 2):
+            levels += np.where(is_below(self.quantile(levels), values), 1, -1) / 2**halving
+        return levels
+
+    def at_least(self, floors: Floats, levels: Iterable[Any]) -> Floats:
+        """Return quantiles by level and row, given that each outcome is its floor or more.
+
+        An outcome goes as far beyond a floor that is FAR_OUT as it would beyond that level.
+        """
+        below = self.share_below(floors).clip(max=FAR_OUT)
+        shift = (floors - self.quantile(FAR_OUT)).clip(0)
+        quantiles = np.array([self.quantile(below + level * (1 - below)) for level in levels])
+        return np.maximum(quantiles + shift, floors)
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,6 +188,12 @@ class CalibratedDistribution(Distribution):
             np.vstack([np.where(zero > 0, 0.0, values[0]), values]),  # A payoff may divide by it.
             np.vstack([zero, shares * (1 - zero)]),
         )
+
+    def moved(self, spreads: float) -> Self:
+        """Return the distributions with each centre higher by this number of its spreads."""
+        raw, zero, centre, spread = self.parameters.T
+        parameters = np.column_stack([raw, zero, centre + spreads * spread, spread])
+        return replace(self, parameters=parameters)
 
     def crps(self, outcomes: Floats) -> Floats:
         """Return each row's continuous ranked probability score. Lower is better."""

@@ -14,6 +14,7 @@ from bottomline.report.charts import Axis, Chart, Series
 from bottomline.report.evaluation import Evaluation
 from bottomline.report.numbers import count, number, percent
 from bottomline.report.section import Section
+from bottomline.report.sections.quantities import label
 from bottomline.report.summary import Figures
 from bottomline.report.view import SummaryView
 
@@ -102,9 +103,9 @@ def _table(summary: SummaryView, title: str, bins: list[Figures]) -> Markup:
         Column(title, "name"),
         Column("Rows", "rows", count),
         Column(f"Rate of {summary.positive}", "positive_share", percent, "minor"),
-        Column("Mean outcome", "mean_outcome", number, "minor"),
+        Column(label(summary, "Mean outcome"), "mean_outcome", number, "minor"),
         Column("Mean decision", "mean_decision", number),
-        Column("Service level", "service_level", percent, "minor"),
+        Column(label(summary, "Service level"), "service_level", percent, "minor"),
         *(Column(name, share, percent) for name, share in _rates(summary).items()),
         Column("Payoff", "payoff", summary.money, "minor"),
         Column("Gain", "gain", summary.money, bars=True),

@@ -73,7 +73,7 @@ def _figures(evaluation: Evaluation) -> Figures:
 def findings(summary: SummaryView) -> list[Finding]:
     """Return those of the checks that could be made."""
     checks = (experiment.findings, _split, _time, _period, _filter, _leaks, _left_out, _features)
-    of_outcomes = (_repeats, _rates, distribution.findings, quantities.findings, _drift)
+    of_outcomes = (_repeats, _rates, distribution.findings, _drift)
     return [finding for check in (*checks, *of_outcomes) for finding in check(summary)]
 
 
@@ -122,8 +122,7 @@ def _render(summary: SummaryView) -> Iterator[Block]:
     yield heading("Data checks")
     yield facts((one.check, flag * one.caution + text(one.found)) for one in findings(summary))
     yield heading("What past rows cannot show")
-    if summary.objective.get("quantity"):
-        yield quantities.SOLD_OUT
+    yield from quantities.assumptions(summary)
     if summary.test.get("unseen"):
         yield from unseen.assumptions(summary)
     elif summary.test.get("experiment"):

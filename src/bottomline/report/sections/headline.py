@@ -162,7 +162,7 @@ def _key_figures(summary: SummaryView) -> Iterator[tuple[str, str]]:
     if (flagged := summary.test["flagged_share"]) is not None:
         yield "Rows flagged", percent(flagged)
     if supplied := new.get("quantity"):
-        yield "Service level", percent(supplied["service_level"])
+        yield quantities.label(summary, "Service level"), percent(supplied["service_level"])
 
 
 def _money_terms(summary: SummaryView) -> Iterator[str]:

@@ -99,7 +99,9 @@ class DistributionCalibration:
         # Where outcomes pile up at an end, the shape changes quickly with the centre.
         at_an_end = max((known[0] == end).mean() for end in (known[0].min(), known[0].max()))
         residuals = _residuals(transform, *known, fine=at_an_end > POINT_MASS)
-        shape = Shape(transform, *residuals, _bounds(outcomes[rows], known[3], whole=whole), whole)
+        shape = Shape(
+            transform, *residuals, bounds_of(outcomes[rows], known[3], whole=whole), whole
+        )
         held_out = cls(curves, shape).apply(raw[:, None], corrections)
         if _mean_is_off(held_out, outcomes, weights):
             # Rows differ too much to share a tail, as when outcomes fall in two distant groups.
@@ -159,7 +161,7 @@ class DistributionCalibration:
         return CalibratedDistribution(self.shape, parameters)
 
 
-def _knots(raw: Floats, count: float) -> tuple[Floats, Floats]:
+def knots_of(raw: Floats, count: float) -> tuple[Floats, Floats]:
     """Return knots that share the rows evenly, and each row's place among them."""
     size = int(np.clip(count, 1, MAX_KNOTS))
     knots = np.unique(np.quantile(raw, (np.arange(size) + 0.5) / size))
@@ -170,7 +172,7 @@ def _local_means(
     raw: Floats, target: Floats, weights: Floats, count: float
 ) -> tuple[Floats, Floats]:
     """Return the mean prediction and the mean target around each of about ``count`` knots."""
-    nearest = np.unique(_knots(raw, count)[1].round(), return_inverse=True)[1]
+    nearest = np.unique(knots_of(raw, count)[1].round(), return_inverse=True)[1]
     weights = weights / weights.mean()
     sizes = np.bincount(nearest, weights)
     # The overall mean counts as one more row, so that no rate or spread is zero by chance.
@@ -222,7 +224,9 @@ def _residuals(
     mean on the transformed scale would understate a long tail.
     """
     order = np.argsort(standardized := (scaled - centre) / spread)
-    knots, places = _knots(centre, len(centre) / (ROWS_PER_FINE_SHAPE if fine else ROWS_PER_SHAPE))
+    knots, places = knots_of(
+        centre, len(centre) / (ROWS_PER_FINE_SHAPE if fine else ROWS_PER_SHAPE)
+    )
     table = []
     for knot in range(len(knots)):
         nearness = weights * (1 - np.abs(places - knot)).clip(0)
@@ -244,7 +248,7 @@ def _mean_is_off(held_out: CalibratedDistribution, outcomes: Floats, weights: Fl
     return bool(error > max(chance, SHARE_OFF * abs(mean)))
 
 
-def _bounds(outcomes: Floats, weights: Floats, *, whole: bool) -> tuple[float, float]:
+def bounds_of(outcomes: Floats, weights: Floats, *, whole: bool) -> tuple[float, float]:
     """Return the ends that many outcomes sit on. Failing that, the outcomes keep their sign."""
     usual = outcomes[have_usual_sign(outcomes)]
     low, high = float(usual.min()), float(usual.max())

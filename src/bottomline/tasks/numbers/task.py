@@ -1,5 +1,6 @@
 """Regression: the models predict a typical value, and calibration makes it a distribution."""
 
+import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,9 +9,11 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.dataset import Dataset
-from bottomline.data.frames import Floats
+from bottomline.data.frames import Floats, Name
 from bottomline.data.labels import Label, Labels
 from bottomline.data.numeric_labels import NumericLabels, PowerTransform
+from bottomline.data.observed import PossibleOutcomes
+from bottomline.data.splitting import Fold
 from bottomline.decisions.predictions.base import Prediction
 from bottomline.decisions.predictions.distributions import (
     CalibratedDistribution,
@@ -26,11 +29,16 @@ from bottomline.models import small_trees
 from bottomline.models.learners.rows import beside
 from bottomline.objectives.constraints import Constraint
 from bottomline.objectives.metrics import BEST_FOR_MEAN, BEST_FOR_MEDIAN, own_metrics
+from bottomline.objectives.numeric_payoffs import QuantityFormulas
 from bottomline.objectives.payoffs import Payoffs
-from bottomline.tasks.base import FinalModels, HeldOut, Task
+from bottomline.objectives.supply import supply_of
+from bottomline.tasks.base import Calibrator, FinalModels, HeldOut, Task
 from bottomline.tasks.ensemble_weights import least_squares_weights
 from bottomline.tasks.numbers.calibration import DistributionCalibration
 from bottomline.tasks.numbers.calibrator import DistributionCalibrator
+from bottomline.tasks.numbers.imputation import check_some_are_complete, imputed
+from bottomline.tasks.numbers.partly_seen import as_certain, drawn, possible_numbers, with_hidden
+from bottomline.tasks.numbers.sales_checks import check_has_zeros, check_not_capped
 
 # Without a model, every row has the training outcomes' distribution in this number of slices.
 BASE_SLICES = 50
@@ -80,6 +88,48 @@ class Regression(Task):
         values, edges = dataset.outcomes[order], np.linspace(0, 1, BASE_SLICES + 1)
         return tuple(slice_means(values, dataset.weights[order], edges).tolist())
 
+    def check_recorded(self, dataset: Dataset, target: Name | None) -> None:
+        """Stop on sales that would pass for demand. Without payoffs, they may be what is wanted."""
+        if not (payoffs := self.objective.row_payoffs()):
+            return
+        is_demand = False
+        if isinstance(payoffs, QuantityFormulas):
+            is_demand = supply_of(payoffs, dataset) is not None
+            if self.censoring.censored is None:
+                check_not_capped(dataset)
+        check_has_zeros(dataset, target, is_demand=is_demand)
+
+    def with_nuisances(
+        self, dataset: Dataset, features: FeaturePipeline, folds: Sequence[Fold]
+    ) -> tuple[Dataset, None]:
+        """Estimate the outcomes of any rows that sold out."""
+        check_some_are_complete(dataset)
+        return imputed(dataset, features, self.labels.transform), None
+
+    def for_testing(
+        self, dataset: Dataset, features: FeaturePipeline, calibrator: Calibrator
+    ) -> Dataset:
+        """Give a metric that is the objective estimates which owe nothing to the policy."""
+        dataset = self.observed(dataset)
+        if self.objective.row_payoffs():
+            return dataset
+        return imputed(dataset, features, self.labels.transform)
+
+    def possible_outcomes(self, prediction: Prediction, dataset: Dataset) -> list[PossibleOutcomes]:
+        """Return outcomes from the rows' distributions or, before calibration, the stand-ins."""
+        distribution = distribution_of(prediction)
+        assert dataset.observed is not None
+        if isinstance(distribution, CalibratedDistribution):
+            return possible_numbers(distribution, dataset.observed, dataset.weights)
+        return [with_hidden(as_certain(dataset.outcomes), distribution, dataset.observed)]
+
+    def stand_ins(self, prediction: Prediction, dataset: Dataset) -> Floats:
+        """Draw the outcomes that were not seen from the rows' distributions, once there are any."""
+        distribution, observed = distribution_of(prediction), dataset.observed
+        if not (observed and isinstance(distribution, CalibratedDistribution)):
+            return dataset.outcomes
+        return drawn(distribution, observed)
+
     def scaled_labels(self, dataset: Dataset, like: Labels | None = None) -> NumericLabels:
         """Return the labels with the transform of ``like``, or with one that suits these rows."""
         if isinstance(like, NumericLabels):
@@ -89,7 +139,8 @@ class Regression(Task):
 
     def target(self, dataset: Dataset, trained: Sequence[Label]) -> Floats:
         """Return the outcomes on the models' scale."""
-        return self.labels.transform.forward(dataset.outcomes)
+        means = dataset.observed.means if dataset.observed else None
+        return self.labels.transform.forward(dataset.outcomes if means is None else means)
 
     def calibrate_trial(self, raw: Floats, dataset: Dataset) -> DistributionCalibration:
         """Fit curves over the predictions, without the trees that would correct them."""
@@ -116,6 +167,11 @@ class Regression(Task):
     ) -> tuple[DistributionCalibrator, CalibratedDistribution]:
         """Fit the curves and their trees. With times, refit those for the final models."""
         raw, rows, features = held_out.predicted, held_out.validated, final.features
+        if rows.observed and rows.observed.censored.any():
+            # The ensemble knows more than the trees that drew the first stand-ins.
+            rows = held_out.dataset.take(held_out.rows)
+            halfway = (time.monotonic() + ends_at) / 2
+            rows = imputed(rows, features, self.labels.transform, raw[:, 0], halfway)
         prepared: Any = np.zeros((len(rows), 0))
         if features.are_numbers:
             frame = held_out.dataset.frame.iloc[held_out.rows]
@@ -131,10 +187,14 @@ class Regression(Task):
         return calibrator, predicted
 
     def seconds_to_calibrate(self, dataset: Dataset, rows: int, features: FeaturePipeline) -> float:
-        """Allow for trees of the centre and of the spread and, with times, of the centre again."""
+        """Allow for trees of the centre and of the spread and, with times, of the centre again.
+
+        Drawing the outcomes of sold-out rows again takes about as long as one of those.
+        """
         if not features.are_numbers:
             return 0.0
         fits = 2 if dataset.split_keys.times is None else 3
+        fits += bool(dataset.observed and dataset.observed.censored.any())
         cells = min(rows, small_trees.MAX_ROWS) * len(features.names)
         return fits * cells * small_trees.SECONDS_PER_CELL
 
