@@ -85,10 +85,13 @@ class Trainer:
     ) -> tuple[Self, FeaturePipeline]:
         """Prepare the columns and the labels. Also return the features, with any text's models."""
         dataset, labels = data.dataset, data.problem.labels
-        if dataset.sample_weight is not None:
+        weights = normalized_weights(dataset) if learner.built_in else dataset.sample_weight
+        # Hidden rows are left out below. Only a booster reads the weights of validation rows.
+        if type(learner) is Learner and dataset.observed and np.isin(dataset.weights, (0, 1)).all():
+            weights = None
+        if weights is not None:
             learner.check_weights()
         features, encoded, by_fold = cross_fit(features, dataset, folds)
-        weights = normalized_weights(dataset) if learner.built_in else dataset.sample_weight
         # A constraint on an amount must also hold for the features that rise with it.
         tied = {name: one.rises_with for name, one in features.derived.items() if one.rises_with}
         sources = [tied.get(name, name) for name in features.sources]

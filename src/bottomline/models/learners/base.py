@@ -175,7 +175,7 @@ class Learner:
         # An ensemble hands further arguments on to its members.
         hands_on = any(one.kind is one.VAR_KEYWORD for one in own.values())
         if "sample_weight" not in own and (not hands_on or isinstance(self.estimator, Pipeline)):
-            advice = "Use another estimator, or fit without weights."
+            advice = "Use another estimator, or fit without weights and open rows."
             raise InputError(f"{self.title} takes no sample_weight. {advice}")
 
     def fit_fold(self, params: Mapping[str, Any], rows: FoldRows, seed: int) -> Fitted:

@@ -19,12 +19,12 @@ BINS, POINTS, MAX_OUTCOMES = 10, 80, 6
 
 def _figures(evaluation: Evaluation) -> list[Figures]:
     """Return the curves of the positive label or, of more than two, of the most frequent ones."""
-    dataset, probabilities = evaluation.dataset, evaluation.ledger.prediction.probability
-    if not (labels := evaluation.labels):
+    dataset, probabilities = evaluation.ledger.seen, evaluation.ledger.prediction.probability
+    if evaluation.problem.assignment or not (labels := evaluation.problem.labels.outcomes):
         return []
     sizes = np.bincount(dataset.outcomes, dataset.weights, len(labels))
     shown, point = np.sort(np.argsort(-sizes, kind="stable")[:MAX_OUTCOMES]), None
-    if evaluation.binary and sizes.all():
+    if len(labels) == 2 and sizes.all():
         shown, point = shown[1:], _operating_point(evaluation)
     counted = dataset.weights > 0
     outcomes, weights = dataset.outcomes[counted], dataset.weights[counted]
@@ -68,8 +68,7 @@ def _curves(probability: Floats, happened: Flags, weights: Floats) -> Figures:
 
 
 def _operating_point(evaluation: Evaluation) -> dict[str, float] | None:
-    weights = evaluation.dataset.weights
-    positive = evaluation.dataset.positive
+    weights, positive = evaluation.ledger.seen.weights, evaluation.ledger.seen.positive
     flagged = evaluation.actions != 0
     if not weights @ flagged:
         return None

@@ -150,7 +150,7 @@ def _render(summary: SummaryView) -> Iterator[Block]:
         own["rows"]["open"]
         and f"An open row counts as what is expected of it by the age of {count(own['horizon'])}, "
         "corrected by how the rows have done so far.",
-        "The metrics and the outcome rates are those of the rows as far as they were seen.",
+        "The metrics, curves and outcome rates are those of the rows as far as they were seen.",
     )
     if own["unmeasured"] or own.get("unproven"):
         yield heading("Rows that prove nothing")
