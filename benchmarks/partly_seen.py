@@ -1,6 +1,7 @@
 """Measure what is learned from open loans and from declined rows, and whether the claims hold."""
 
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -46,31 +47,32 @@ def open_loans(folder: Path) -> None:
 
 
 def declined(folder: Path) -> None:
-    """Train and test on the outcomes that an earlier model let through, and check the claims."""
+    """Train and test on the outcomes that an earlier model let through, and check the claims.
+
+    ``payoff``, ``gain`` and ``seen rows`` are the relative errors of the two claims, and of one
+    that goes by the seen rows alone. ``held`` says whether the gain's interval held the truth.
+    """
     lines = []
-    for name in ("taiwan", "gmsc"):
-        for seed in range(3):
-            train, test = FLAT_TASKS[name](folder).split(seed)
-            (X, y), (new, seen) = _as_decided(train, test, seed)
-            hidden = ["C_FP", "C_FN"]
-            search = _search(scoring=LOANS, ignore=hidden, propensity="chance", random_state=seed)
-            is_approved = search.fit(X, y).predict(new) == "approve"
-            earned = np.where(test.outcomes, -new["C_FN"], new["C_FP"]) * is_approved
-            claims = {
-                "stated chances": evaluate(search, new, seen).figures,
-                "estimated chances": evaluate(search, new, seen, propensity={}).figures,
-            }
-            savings = 1 - test.cost_of(~is_approved).sum() / test.cost_without_a_model()
-            for way, claim in claims.items():
-                line = {"way": way, "run": f"{name} {seed}", "savings": savings}
-                line["error of the payoff"] = claim["payoff"] / earned.sum() - 1
-                always = np.where(test.outcomes, -new["C_FN"], new["C_FP"]).sum()
-                gain = earned.sum() - always * (claim["best_constant"] == "approve")
-                line["error of the gain"] = claim["gain"] / gain - 1
+    for name, seed, chance in product(("taiwan", "gmsc"), range(3), (CHANCE, 0)):
+        train, test = FLAT_TASKS[name](folder).split(seed)
+        (X, y), (new, seen) = _as_decided(train, test, chance, seed)
+        search = _search(scoring=LOANS, ignore=["C_FP", "C_FN"], random_state=seed)
+        is_approved = search.set_params(propensity="chance").fit(X, y).predict(new) == "approve"
+        if_approved = np.where(test.outcomes, -new["C_FN"], new["C_FP"])
+        earned = if_approved * is_approved
+        line = {
+            "run": f"{name} {seed}",
+            "seen rows": earned[seen.notna()].mean() / earned.mean() - 1,
+        }
+        line["savings"] = 1 - test.cost_of(~is_approved).sum() / test.cost_without_a_model()
+        for source, propensity in {"stated": "chance", "estimated": {}}.items():
+            claim = evaluate(search, new, seen, propensity=propensity).figures
+            errors = {"payoff": claim["payoff"] / earned.sum() - 1}
+            if chance:  # Otherwise the gain is only claimed where an outcome could be seen.
+                gain = earned.sum() - if_approved.sum() * (claim["best_constant"] == "approve")
                 low, high = claim["gain_interval"]
-                line["interval holds it"] = float(low <= gain <= high)
-                line["error on seen rows"] = earned[seen.notna()].mean() / earned.mean() - 1
-                lines.append(line)
+                errors |= {"gain": claim["gain"] / gain - 1, "held": float(low <= gain <= high)}
+            lines.append({"way": f"chance {chance}, {source}"} | line | errors)
     _show(lines, "run")
 
 
@@ -96,14 +98,16 @@ def _months(dates: pd.Series) -> pd.Series:
     return 12 * parsed.dt.year + parsed.dt.month
 
 
-def _as_decided(train: Task, test: Task, seed: int) -> Iterator[tuple[pd.DataFrame, pd.Series]]:
+def _as_decided(
+    train: Task, test: Task, least: float, seed: int
+) -> Iterator[tuple[pd.DataFrame, pd.Series]]:
     """Yield both parts with each row's chance, and without the outcomes of those declined."""
     rng, first = np.random.default_rng(seed), train.take(np.arange(len(train.outcomes) // 10))
     model = LGBMClassifier(n_estimators=60, num_leaves=4, n_jobs=1, verbosity=-1)
     model.fit(first.features, first.outcomes)
     cutoff = np.quantile(np.asarray(model.predict_proba(train.features))[:, 1], SAFEST)
     for part in (train, test):
-        chance = np.where(np.asarray(model.predict_proba(part.features))[:, 1] <= cutoff, 1, CHANCE)
+        chance = np.where(np.asarray(model.predict_proba(part.features))[:, 1] <= cutoff, 1, least)
         rows = part.features.join(part.costs[["C_FP", "C_FN"]]).assign(chance=chance)
         yield rows, part.outcomes.where(rng.random(len(rows)) < chance)
 

@@ -409,6 +409,8 @@ def decided_ledger(policy: Policy, dataset: Dataset) -> tuple[PredictionLedger, 
     """Return the ledger of rows that a policy was not made from, and its decisions for them."""
     problem, predictor = policy.problem, policy.predictor
     dataset = problem.task.for_testing(dataset, predictor.features, predictor.calibrator)
+    if dataset.observed and not dataset.weights.any():
+        raise InputError("Nothing is known yet of any test row's outcome. Test on older rows too.")
     dataset = with_chances(dataset, predictor.features.input_names, problem.support)
     decider = decider_of(policy)
     ledger = PredictionLedger.build(problem, dataset, decider.predict(dataset.frame))

@@ -16,7 +16,7 @@ from bottomline.data.roles import Roles
 from bottomline.data.schema import Schema
 from bottomline.data.treatment import Assignment, check_every_action_has_rows, control_first
 from bottomline.decisions.rules import Decision
-from bottomline.errors import InputError
+from bottomline.errors import InputError, listing
 from bottomline.objectives.base import Objective
 from bottomline.objectives.table import PayoffTable
 from bottomline.policy.monotone import read_directions
@@ -95,6 +95,11 @@ class Setup:
         target = self.columns.target if target is None else target
         censoring = Censoring.of(self.columns, objective, dataset.frame, target)
         if censoring.duration is not None:
+            if len(labels.classes) > 2:
+                raise InputError(
+                    f"`duration` is for two labels, but there are {listing(labels.classes, 6)}. "
+                    "Leave the target empty while a row is open, and map the others to two."
+                )
             labels.require_positive("`duration`")
             dataset = censoring.read(dataset, showing_actions(objective, labels))
             censoring = censoring.with_timing(dataset, labels)
