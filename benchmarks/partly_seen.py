@@ -22,6 +22,8 @@ SNAPSHOTS, HORIZON = ("2009-07-01", "2010-01-01", "2010-07-01", "2011-01-01"), 4
 MONTHS_TO_CHARGE_OFF = 4
 # The earlier model approves this share of the rows, and each other row with the second chance.
 SAFEST, CHANCE = 0.6, 0.1
+# Which test rows are approved at random matters much to a claim, so that is drawn several times.
+DRAWS = 5
 LOANS = PayoffTable(
     {"approve": {0: "C_FP", 1: "-C_FN"}, "decline": {0: 0, 1: 0}}, hides_outcome=["decline"]
 )
@@ -55,24 +57,33 @@ def declined(folder: Path) -> None:
     lines = []
     for name, seed, chance in product(("taiwan", "gmsc"), range(3), (CHANCE, 0)):
         train, test = FLAT_TASKS[name](folder).split(seed)
-        (X, y), (new, seen) = _as_decided(train, test, chance, seed)
+        X, new = _with_chances(train, test, chance)
+        rng = np.random.default_rng(seed)
         search = _search(scoring=LOANS, ignore=["C_FP", "C_FN"], random_state=seed)
-        is_approved = search.set_params(propensity="chance").fit(X, y).predict(new) == "approve"
+        search.set_params(propensity="chance").fit(X, _as_seen(X, train, rng))
+        is_approved = search.predict(new) == "approve"
         if_approved = np.where(test.outcomes, -new["C_FN"], new["C_FP"])
         earned = if_approved * is_approved
-        line = {
-            "run": f"{name} {seed}",
-            "seen rows": earned[seen.notna()].mean() / earned.mean() - 1,
-        }
-        line["savings"] = 1 - test.cost_of(~is_approved).sum() / test.cost_without_a_model()
-        for source, propensity in {"stated": "chance", "estimated": {}}.items():
-            claim = evaluate(search, new, seen, propensity=propensity).figures
-            errors = {"payoff": claim["payoff"] / earned.sum() - 1}
+        savings = 1 - test.cost_of(~is_approved).sum() / test.cost_without_a_model()
+        for _, source in product(range(DRAWS if chance else 1), ("stated", "estimated")):
+            seen = _as_seen(new, test, rng)
+            claim = evaluate(search, new, seen, propensity={} if source == "estimated" else None)
+            line = {
+                "way": f"chance {chance}, {source}",
+                "run": f"{name} {seed}",
+                "savings": savings,
+            }
+            line["seen rows"] = earned[seen.notna()].mean() / earned.mean() - 1
+            line["payoff"] = claim.figures["payoff"] / earned.sum() - 1
             if chance:  # Otherwise the gain is only claimed where an outcome could be seen.
-                gain = earned.sum() - if_approved.sum() * (claim["best_constant"] == "approve")
-                low, high = claim["gain_interval"]
-                errors |= {"gain": claim["gain"] / gain - 1, "held": float(low <= gain <= high)}
-            lines.append({"way": f"chance {chance}, {source}"} | line | errors)
+                is_over_approving = claim.figures["best_constant"] == "approve"
+                gain = earned.sum() - if_approved.sum() * is_over_approving
+                low, high = claim.figures["gain_interval"]
+                line |= {
+                    "gain": claim.figures["gain"] / gain - 1,
+                    "held": 1 * (low <= gain <= high),
+                }
+            lines.append(line)
     _show(lines, "run")
 
 
@@ -98,22 +109,23 @@ def _months(dates: pd.Series) -> pd.Series:
     return 12 * parsed.dt.year + parsed.dt.month
 
 
-def _as_decided(
-    train: Task, test: Task, least: float, seed: int
-) -> Iterator[tuple[pd.DataFrame, pd.Series]]:
-    """Yield both parts with each row's chance, and without the outcomes of those declined."""
-    rng, first = np.random.default_rng(seed), train.take(np.arange(len(train.outcomes) // 10))
+def _with_chances(train: Task, test: Task, least: float) -> Iterator[pd.DataFrame]:
+    """Yield both parts' rows, with the chance that an earlier model would have approved each."""
+    first = train.take(np.arange(len(train.outcomes) // 10))
     model = LGBMClassifier(n_estimators=60, num_leaves=4, n_jobs=1, verbosity=-1)
     model.fit(first.features, first.outcomes)
-    cutoff = np.quantile(np.asarray(model.predict_proba(train.features))[:, 1], SAFEST)
-    for part in (train, test):
-        chance = np.where(np.asarray(model.predict_proba(part.features))[:, 1] <= cutoff, 1, least)
-        rows = part.features.join(part.costs[["C_FP", "C_FN"]]).assign(chance=chance)
-        yield rows, part.outcomes.where(rng.random(len(rows)) < chance)
+    risks = [np.asarray(model.predict_proba(one.features))[:, 1] for one in (train, test)]
+    for part, risk in zip((train, test), risks, strict=True):
+        chance = np.where(risk <= np.quantile(risks[0], SAFEST), 1, least)
+        yield part.features.join(part.costs[["C_FP", "C_FN"]]).assign(chance=chance)
+
+
+def _as_seen(rows: pd.DataFrame, part: Task, rng: np.random.Generator) -> pd.Series:
+    return part.outcomes.where(rng.random(len(rows)) < rows["chance"])
 
 
 def _show(lines: list[dict[str, Any]], key: str) -> None:
-    table = pd.DataFrame(lines).set_index(["way", key]).sort_index()
+    table = pd.DataFrame(lines).groupby(["way", key]).mean()
     print(table.round(3).to_string(), table.groupby("way").mean().round(4).to_string(), sep="\n")
 
 
