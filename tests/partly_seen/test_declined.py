@@ -125,7 +125,7 @@ def test_exploring_approves_most_often_near_the_boundary_and_logs_true_chances(e
 
     report = evaluate(explored, X[:2000], y[:2000], explore=0.1)
     drawn = report.ledger["decision"] != plain["decision"][:2000]
-    cost = -report.ledger["expected_payoff"][drawn].sum()
+    cost = -report.ledger["expected_payoff"][drawn & ~report.ledger["unproven"]].sum()
     assert report.figures["unseen"]["exploring_cost"] == pytest.approx(cost)
     assert "at an expected cost of" in str(report)
 
@@ -225,3 +225,35 @@ def test_complete_outcomes_give_what_they_do_without_the_setting(applicants, loa
         for one in (loan_payoffs, plain)
     ]
     pd.testing.assert_frame_equal(*ledgers)
+
+
+@pytest.mark.parametrize(
+    ("column", "words"), [("rate", "filled in after the decision"), ("was", "actions' names")]
+)
+def test_a_column_that_follows_the_decision_is_no_feature(decided, loan_payoffs, column, words):
+    X, y, _, _ = decided(1000, 0, explore=0.3)
+    later = {
+        "rate": X["risk"].where(y.notna()) ** 2,
+        "was": np.where(y.notna(), "approve", "decline"),
+    }
+    X = X.drop(columns="chance").assign(**{column: later[column]})
+    search = BayesSearchCV(scoring=loan_payoffs, **QUICK)
+    with pytest.raises(InputError, match=words):
+        search.fit(X, y)
+    chances = search.set_params(ignore=[column]).fit(X, y).out_of_fold_["out_of_fold.chance"]
+    assert chances[X["arrears"] == 1].mean() == pytest.approx(0.3, abs=0.08)
+
+
+def test_a_decline_by_a_column_that_no_model_reads_is_allowed_for(loan_payoffs, true_payoff):
+    def rows(seed):
+        rng = np.random.default_rng(seed)
+        X = pd.DataFrame({"risk": rng.normal(size=8000), "interview": rng.integers(0, 2, 8000)})
+        X["amount"], truth = 5000, expit(-3.5 + X["risk"] + 2 * X["interview"]).to_numpy()
+        is_seen = rng.random(8000) < np.where(X["interview"], 0.25, 0.9)
+        return X, pd.Series(1 * (rng.random(8000) < truth)).where(is_seen), truth
+
+    search = BayesSearchCV(scoring=loan_payoffs, ignore=["interview"], **QUICK).fit(*rows(0)[:2])
+    X, y, truth = rows(1)
+    real = true_payoff(X, truth, search.predict(X))
+    assert evaluate(search, X, y).figures["payoff"] == pytest.approx(real, rel=0.15)
+    assert evaluate(search, X.drop(columns="interview"), y).figures["payoff"] > 1.3 * real

@@ -10,7 +10,9 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from bottomline.data.column_schema import is_identifier
 from bottomline.data.dataset import Dataset
+from bottomline.data.duplicates import codes_of
 from bottomline.data.frames import Flags, Floats, Name, Positions, totals_by
 from bottomline.features.cross_fitting import parts_of
 from bottomline.features.pipeline import FeaturePipeline
@@ -30,6 +32,7 @@ from bottomline.models.small_trees import predict_trees
 MIN_SEEN, MOSTLY_HIDDEN = 20, 0.25
 # It takes this number of hidden rows to show that.
 MIN_HIDDEN = 15
+NEARLY_ALL = 0.95
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,8 +44,13 @@ class Support:
     cutoff: float | None
 
     @classmethod
-    def fit(cls, dataset: Dataset, inputs: Collection[Name]) -> tuple[Self | None, Dataset]:
-        """Learn from the ``inputs``, if they tell. Also return the rows with their chances."""
+    def fit(
+        cls, dataset: Dataset, inputs: Collection[Name], later: Collection[Name]
+    ) -> tuple[Self | None, Dataset]:
+        """Learn from the ``inputs``, if they tell. Also return the rows with their chances.
+
+        Those may depend on any column but the ``later`` ones, which follow the decision.
+        """
         if (observed := dataset.observed) is None or not observed.hidden.any():
             return None, dataset
         rows, seen = dataset.population, ~observed.hidden[:, None]
@@ -51,7 +59,9 @@ class Support:
         grower = small_trees(matrix, rows, parts_of(rows), SETTINGS)
         (trees,), scores = held_out_scores(grower, seen, np.zeros(seen.shape), STANDARD_ERRORS)
         cutoff = _cutoff(scores, seen, rows.weights)
-        return trees and cls(features, trees, cutoff), _with_chances(dataset, matrix, scores)
+        return trees and cls(features, trees, cutoff), _with_chances(
+            dataset, matrix, scores, [*features.input_names, *later]
+        )
 
     def is_proven(self, frame: pd.DataFrame) -> Flags:
         """Mark the rows that are like some whose outcomes were seen."""
@@ -60,7 +70,9 @@ class Support:
         return predict_trees(self.trees, _matrix(self.features, frame).values) > self.cutoff
 
 
-def with_chances(dataset: Dataset, inputs: Collection[Name], support: Support | None) -> Dataset:
+def with_chances(
+    dataset: Dataset, inputs: Collection[Name], later: Collection[Name], support: Support | None
+) -> Dataset:
     """Estimate the chances of rows that a policy was not made from, where none is stated.
 
     Another policy may have decided those rows, so the ``support`` only gives the first estimate.
@@ -71,7 +83,17 @@ def with_chances(dataset: Dataset, inputs: Collection[Name], support: Support | 
     matrix, scores = _matrix(features, dataset.frame), np.zeros((len(dataset), 1))
     if support:
         scores[:, 0] = predict_trees(support.trees, matrix.values)
-    return _with_chances(dataset, matrix, scores)
+    return _with_chances(dataset, matrix, scores, [*features.input_names, *later])
+
+
+def _marks_hidden_rows(values: pd.Series, hidden: Flags) -> bool:
+    """Say whether a column has one value, or none, in the hidden rows and in hardly any other."""
+    codes = codes_of(values)
+    is_usual = codes == np.bincount(codes[hidden]).argmax()
+    return bool(
+        is_usual[hidden].mean() > NEARLY_ALL
+        and (~is_usual[~hidden]).sum() > NEARLY_ALL * (~hidden).sum()
+    )
 
 
 def _features_of(dataset: Dataset, inputs: Collection[Name]) -> FeaturePipeline:
@@ -84,15 +106,28 @@ def _matrix(features: FeaturePipeline, frame: pd.DataFrame) -> FeatureMatrix:
     return FeatureMatrix(as_matrix(features.transform(frame)), features.category_places)
 
 
-def _with_chances(dataset: Dataset, matrix: FeatureMatrix, scores: Floats) -> Dataset:
-    """Refine scores by trees that also see the time, as the rule for declining may have changed."""
+def _with_chances(
+    dataset: Dataset, matrix: FeatureMatrix, scores: Floats, skipped: Collection[Name]
+) -> Dataset:
+    """Refine scores by trees that also see the time, and the columns that no model reads.
+
+    The rule for declining may have changed, or may have gone by an earlier model's score.
+    """
     observed, population = dataset.observed, dataset.population
     assert observed is not None
     at: Positions = np.flatnonzero(np.isnan(observed.chances))
     if not population.weights[at].any():
         return replace(dataset, observed=replace(observed, chances=np.nan_to_num(observed.chances)))
     rows, seen = population.take(at), ~observed.hidden[at, None]
-    inputs = Covariates.of(rows, ()).after(matrix._replace(values=matrix.values[at]))
+    skipped = {*skipped, rows.roles.id, rows.roles.group, rows.roles.time, *rows.roles.entities}
+    others = [
+        name
+        for name, values in rows.frame.items()
+        if name not in skipped
+        and not is_identifier(values)
+        and not _marks_hidden_rows(values, ~seen[:, 0])
+    ]
+    inputs = Covariates.of(rows, others).after(matrix._replace(values=matrix.values[at]))
     grower = small_trees(inputs, rows, parts_of(rows), SETTINGS)
     refined = scores[at] + held_out_scores(grower, seen, scores[at], STANDARD_ERRORS)[1]
     rates, chances = rates_by_score(refined, seen, rows.weights)[:, 0], observed.chances.copy()

@@ -411,7 +411,8 @@ def decided_ledger(policy: Policy, dataset: Dataset) -> tuple[PredictionLedger, 
     dataset = problem.task.for_testing(dataset, predictor.features, predictor.calibrator)
     if dataset.observed and not dataset.weights.any():
         raise InputError("Nothing is known yet of any test row's outcome. Test on older rows too.")
-    dataset = with_chances(dataset, predictor.features.input_names, problem.support)
+    columns = predictor.features.input_names, problem.later_columns
+    dataset = with_chances(dataset, *columns, problem.support)
     decider = decider_of(policy)
     ledger = PredictionLedger.build(problem, dataset, decider.predict(dataset.frame))
     return ledger.beside(actions := decider.actions(ledger.prediction)), actions

@@ -172,6 +172,11 @@ class DecisionProblem:
         return self.task.unknown_columns
 
     @property
+    def later_columns(self) -> tuple[Name, ...]:
+        """The columns that are filled in after the decision."""
+        return (*self.known_after, *self.task.hidden_columns)
+
+    @property
     def possible_rules(self) -> list[RuleName]:
         """The rules that the objective allows, whatever ``decision`` says."""
         return ["expected_value"] if self._needs_expected_payoffs else self.task.rules

@@ -24,6 +24,7 @@ from bottomline.policy.out_of_fold import OutOfFoldPredictions
 from bottomline.policy.policy import Policy, build_policy
 from bottomline.policy.problem import DecisionProblem
 from bottomline.tasks.base import FinalModels
+from bottomline.tasks.checks import check_known_for_every_row
 from bottomline.tasks.levelling import LatestRows
 from bottomline.tasks.predictor import Predictor
 from bottomline.versions import versions
@@ -78,7 +79,9 @@ class TrainingData:
 
     def with_nuisances(self, features: FeaturePipeline, folds: Sequence[Fold] = ()) -> Self:
         """Fit any models that the task's target needs, as an experiment's effects do."""
-        support, dataset = Support.fit(self.dataset, features.input_names)
+        support, dataset = Support.fit(
+            self.dataset, features.input_names, self.problem.later_columns
+        )
         dataset, nuisances = self.problem.task.with_nuisances(dataset, features, folds)
         problem = replace(self.problem, support=support) if support else self.problem
         return replace(self, dataset=dataset, problem=problem, nuisances=nuisances)
@@ -87,6 +90,7 @@ class TrainingData:
         """Return what a policy keeps of the rows. Stop if a feature gives the outcome away."""
         dataset, task = self.dataset, self.problem.task
         check_ordered(self.monotone, features, dataset.frame)
+        check_known_for_every_row(features.doubted(), dataset, task.actions)
         is_checked = task.check_features(features.doubted(), dataset.complete_rows(), self.target)
         rates = task.base_rates(dataset)
         return TrainingSummary.of(dataset.population, features, rates, {} if is_checked else None)

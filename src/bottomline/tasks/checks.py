@@ -6,7 +6,7 @@ import pandas as pd
 
 from bottomline.data.confirmed import confirming
 from bottomline.data.dataset import Dataset
-from bottomline.data.frames import Name
+from bottomline.data.frames import Name, is_missing
 from bottomline.data.labels import Label, Labels
 from bottomline.errors import InputError, listing
 from bottomline.features.leaks import (
@@ -14,6 +14,7 @@ from bottomline.features.leaks import (
     find_filled_in,
     find_leaks,
 )
+from bottomline.models.support import MIN_HIDDEN
 
 # A leak is described by a value of the column, if this share of an outcome's rows have it.
 MOST_ROWS = 0.9
@@ -45,6 +46,25 @@ def check_no_treatment_among(
                 f"The feature {name!r} holds the actions' names. If it is the action that each row "
                 "got in a test, name it in `treatment`. If it is your current decision, list it in "
                 f"`ignore`. If it is known before you decide, {confirming([name], 'treatment')}."
+            )
+
+
+def check_known_for_every_row(
+    names: Collection[Name], dataset: Dataset, actions: Collection[Label]
+) -> None:
+    """Stop if one of these features records the decision that hid some outcomes, or follows it."""
+    if not (observed := dataset.observed) or observed.hidden.sum() < MIN_HIDDEN:
+        return
+    check_no_treatment_among(dataset.roles.doubted(names, "treatment"), dataset.frame, actions)
+    for name in dataset.roles.doubted(names, "leak"):
+        is_empty = is_missing(dataset.frame[name])
+        if (
+            is_empty[observed.hidden].mean() > MOST_ROWS
+            and is_empty[~observed.hidden].mean() < 1 - MOST_ROWS
+        ):
+            raise InputError(
+                f"Column {name!r} is empty in just the rows whose outcomes are hidden, so it seems "
+                f"to be filled in after the decision. List it in `ignore`. {_if_known(name)}"
             )
 
 

@@ -248,7 +248,9 @@ def _rates(summary: SummaryView) -> Iterator[Finding]:
     outcomes = summary.test["checks"]["outcomes"]
     for one in outcomes if len(outcomes) > 2 else [rarest]:
         now, then, foreseen = one["share"], one["training_share"], one["predicted_share"]
-        shifted = any(_is_far(now, other, summary.test["rows"]) for other in (then, foreseen))
+        # Rows that were seen in part say as much as fewer whole ones.
+        tested = one["rows"] / now if now and summary.test.get("unseen") else summary.test["rows"]
+        shifted = any(_is_far(now, other, tested) for other in (then, foreseen))
         if shifted or one == rarest:
             found = f"The rate of {summary.outcome(one['outcome'])} is {percent(now)} in the test "
             found += f"rows, and the policy predicted {percent(foreseen)}."
@@ -257,7 +259,7 @@ def _rates(summary: SummaryView) -> Iterator[Finding]:
             yield Finding("Outcome rate", found, shifted)
 
 
-def _is_far(share: float, expected: float | None, tested: int) -> bool:
+def _is_far(share: float, expected: float | None, tested: float) -> bool:
     if not expected:
         return False
     error = (expected * (1 - expected) / tested) ** 0.5

@@ -70,7 +70,8 @@ def _of_hidden(evaluation: Evaluation, is_unmeasured: Codes) -> Figures:
         "untested": evaluation.count(shows & is_unmeasured),
         "untested_expected_payoff": finite(own[shows & is_unmeasured].sum()),
         "explored": evaluation.count(is_drawn),
-        "exploring_cost": finite((own - ledger.expected(evaluation.actions)).sum()),
+        "explored_unproven": evaluation.count(is_drawn & unproven),
+        "exploring_cost": finite((own - ledger.expected(evaluation.actions))[~unproven].sum()),
     }
 
 
@@ -95,10 +96,15 @@ def sentences(summary: SummaryView) -> Iterator[str]:
             f"so the policy gives them {listing(own['hiding'])}. Only exploring can show what they "
             "are worth."
         )
-    if own.get("explored"):
+    if proven := own.get("explored", 0) - own.get("explored_unproven", 0):
         yield (
-            f"Exploring shows the outcomes of {rows(own['explored'])} more, at an expected cost of "
+            f"Exploring shows the outcomes of {rows(proven, 'more')}, at an expected cost of "
             f"{summary.money(own['exploring_cost'])}."
+        )
+    if own.get("explored_unproven"):
+        yield (
+            f"Exploring also acts on {rows(own['explored_unproven'], 'unproven')}. What that costs "
+            "cannot be known beforehand."
         )
 
 
