@@ -103,6 +103,19 @@ def test_rows_without_stock_do_not_count_as_no_demand(kind):
     assert policy.decide(X)["forecast"].mean() == pytest.approx(demand.mean(), rel=0.06)
 
 
+def test_a_stock_that_was_chosen_with_more_knowledge_is_allowed_for():
+    def informed(seed):
+        X, sales, demand = shop(3000, seed, level=0.7)
+        # The table holds only a rough version of what the stock was chosen by.
+        X["usual"] = 35 + 0.3 * (X["usual"] - 35) + 20 * (X["noise"] - 0.5)
+        return X, sales, demand
+
+    policy, (X, sales, demand) = policy_of(*informed(0)[:2]), informed(1)
+    assert policy.decide(X)["forecast"].mean() == pytest.approx(demand.mean(), rel=0.04)
+    lost = evaluate(policy, X, sales).figures["distribution"]["lost"]["units"]
+    assert lost == pytest.approx((demand - sales).sum(), rel=0.25)
+
+
 def test_rows_without_weight_teach_nothing(new):
     X, y, _ = shop(3000, 5)
     weights = np.arange(len(X)) % 2 * 5.0

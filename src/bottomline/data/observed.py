@@ -29,6 +29,8 @@ class Observed:
         How long each row was observed, if outcomes take time.
     means : ndarray, optional
         What learners are fitted to in place of a numeric outcome, once that has been estimated.
+    stock : ndarray, optional
+        The most that each row could have sold, if the table has that.
     """
 
     recorded: Codes
@@ -39,6 +41,7 @@ class Observed:
     weights: Floats | None = None
     ages: Any = None
     means: Any = None
+    stock: Any = None
 
     @classmethod
     def of(cls, recorded: Codes, weights: Floats | None) -> Self:

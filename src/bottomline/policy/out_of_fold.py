@@ -116,7 +116,7 @@ class OutOfFoldPredictions:
         if observed := validated.observed:
             optional |= {"chance": observed.chances, "evidence": observed.evidence}
             optional |= {"complete": observed.complete, "age": observed.ages}
-            optional["stand_in"] = validated.outcomes
+            optional |= {"stand_in": validated.outcomes, "stock": observed.stock}
         ours |= {name: values for name, values in optional.items() if values is not None}
         ours |= self.calibrator.to_columns(self.predicted, validated, labels)
         return validated.frame.assign(**{PREFIX + name: values for name, values in ours.items()})
@@ -144,6 +144,8 @@ def _as_observed(dataset: Dataset, ours: _OwnColumns) -> Dataset:
     observed = replace(
         observed, complete=ours["complete"] > 0, chances=ours["chance"], evidence=ours["evidence"]
     )
+    if "stock" in ours:
+        observed = replace(observed, stock=numbers(ours.cells("stock")))
     if "age" in ours:
         ages = numbers(ours.cells("age"))
         observed = replace(observed, hidden=np.isnan(ages), ages=ages)

@@ -25,7 +25,7 @@ COMPLETE = (
 SOLD_OUT = (
     "Nobody saw how much more a sold-out row would have sold. The estimate assumes that its demand "
     "is spread like that of similar rows which had more stock. No method can know the demand above "
-    "any stock that was ever held, or what the person who chose the stock knew beyond the table. "
+    "any stock that was ever held. "
     "So the interval allows for anything from no lost sale to twice as many as estimated."
 )
 

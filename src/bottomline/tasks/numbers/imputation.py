@@ -13,6 +13,7 @@ from scipy.special import expit, logit
 from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Flags, Floats, Positions
 from bottomline.data.numeric_labels import STRAY, PowerTransform
+from bottomline.data.observed import Observed
 from bottomline.data.splitting import subsample
 from bottomline.decisions.predictions.distributions import LEVELS, CalibratedDistribution, Shape
 from bottomline.errors import InputError
@@ -28,6 +29,7 @@ from bottomline.tasks.numbers.calibration import (
     knots_of,
 )
 from bottomline.tasks.numbers.kaplan_meier import KaplanMeier
+from bottomline.tasks.numbers.stock import given_stock
 from bottomline.tasks.numbers.tobit import Tobit
 
 PARTS, MIN_COMPLETE = 3, 10
@@ -45,6 +47,12 @@ def evenly_spread(count: int) -> Floats:
     return (0.5 + np.arange(count) * 2**0.5) % 1
 
 
+def unrounded(observed: Observed) -> Floats:
+    """Return values that round to the recorded counts. A censored one is the lowest of those."""
+    jitter = np.arange(len(observed.recorded)) * GOLDEN_RATIO % 1
+    return np.nan_to_num(observed.recorded) - 0.5 + jitter * ~observed.censored
+
+
 def imputed(
     dataset: Dataset,
     features: FeaturePipeline,
@@ -60,12 +68,11 @@ def imputed(
         return dataset
     if np.count_nonzero(dataset.weights[observed.complete]) < MIN_COMPLETE:
         return dataset
-    recorded, weights = np.nan_to_num(observed.recorded), dataset.weights
     inputs, parts = _inputs(dataset, features), parts_of(dataset) % PARTS
     inputs = inputs if raw is None else beside(inputs, raw)
     forecasts = None if raw is None else transform.inverse(raw)
-    above = _uncensored(inputs, recorded, censored, weights, parts, forecasts, ends_at)[censored]
-    values = above.at_least(recorded[censored], [evenly_spread(len(above)), *MEAN_LEVELS])
+    above = _uncensored(inputs, observed, dataset.weights, parts, forecasts, ends_at)[censored]
+    values = above.at_least(observed.recorded[censored], [evenly_spread(len(above)), *MEAN_LEVELS])
     outcomes, means = dataset.outcomes.copy(), dataset.outcomes.copy()
     outcomes[censored] = values[0]
     means[censored] = transform.inverse(transform.forward(values[1:]).mean(axis=0))
@@ -94,15 +101,14 @@ def _inputs(dataset: Dataset, features: FeaturePipeline) -> FeatureMatrix:
 
 def _uncensored(
     inputs: FeatureMatrix,
-    recorded: Floats,
-    censored: Flags,
+    observed: Observed,
     weights: Floats,
     parts: Positions,
     forecasts: Floats | None,
     ends_at: float,
 ) -> CalibratedDistribution:
     """Return each row's held-out distribution of the outcome as it would be without censoring."""
-    rows = weights > 0
+    recorded, censored, rows = np.nan_to_num(observed.recorded), observed.censored, weights > 0
     whole = bool(np.count_nonzero(recorded[rows] % 1) <= STRAY * rows.sum())
     # A row that had no stock says nothing, and only gets a distribution.
     rows &= ~(censored & (recorded == 0))
@@ -112,15 +118,16 @@ def _uncensored(
         zero = _chance_of_zero(inputs, recorded, censored, weights * rows, parts, ends_at)
         rows = rows & (recorded != 0) if recorded[rows].any() else rows
 
-    # A count stands for the values that round to it, so a censored one is above the lowest of them.
-    jitter = np.where(censored, 0, np.arange(len(recorded)) * GOLDEN_RATIO % 1) - 0.5
     transform = PowerTransform.fit(recorded[rows])
-    scaled = transform.forward(recorded + whole * jitter)
+    scaled = transform.forward(unrounded(observed) if whole else recorded)
     guess = np.zeros(len(recorded)) if forecasts is None else transform.forward(forecasts)
     start = CURVES["centre"](guess[rows], scaled[rows], weights[rows])(guess)
     most = min(small_trees.MAX_ROWS, MAX_CELLS // inputs.values.shape[1])
     sample = subsample(most, np.flatnonzero(rows), 0)
     centre, spread = Tobit(inputs, scaled, censored, weights, parts, sample, ends_at).fit(start)
+    if observed.stock is not None:
+        stock = transform.forward(observed.stock)
+        centre, spread = given_stock(stock, scaled, censored, weights * rows, centre, spread)
 
     knots, places = knots_of(centre[rows], rows.sum() / ROWS_PER_SHAPE)
     residuals, table = ((scaled - centre) / spread)[rows], []

@@ -9,7 +9,8 @@ from bottomline.data.frames import Floats
 from bottomline.data.observed import Observed, PossibleOutcomes
 from bottomline.data.splitting import subsample
 from bottomline.decisions.predictions.distributions import CalibratedDistribution, Distribution
-from bottomline.tasks.numbers.imputation import evenly_spread
+from bottomline.tasks.numbers.imputation import evenly_spread, unrounded
+from bottomline.tasks.numbers.stock import given_stock
 
 # A sold-out row has an outcome for each of these slices, which get thinner where its tail is.
 EDGES = np.sin(np.linspace(0, np.pi / 2, 17))
@@ -36,7 +37,8 @@ def possible_numbers(
     found = [as_certain(recorded)]
     if censored.any():
         lost = np.zeros((len(LEVELS), len(recorded)))
-        above = at_level_of(distribution, observed, weights)[censored]
+        stocked = _given_stock(distribution, observed, weights)
+        above = _at_level_of(stocked, observed, weights)[censored]
         lost[:, censored] = above.at_least(recorded[censored], LEVELS) - recorded[censored]
         shares = np.where(censored, SHARES[:, None], (LEVELS[0] == LEVELS)[:, None])
         found = [PossibleOutcomes(recorded + times * lost, shares) for times in (1.0, *BOUNDS)]
@@ -52,7 +54,21 @@ def drawn(distribution: Distribution, observed: Observed) -> Floats:
     return outcomes
 
 
-def at_level_of(
+def _given_stock(
+    distribution: CalibratedDistribution, observed: Observed, weights: Floats
+) -> CalibratedDistribution:
+    """Return the distributions with what any stock says of the rows."""
+    if observed.stock is None:
+        return distribution
+    shape, (raw, zero, centre, spread) = distribution.shape, distribution.parameters.T
+    values = unrounded(observed) if shape.whole else observed.recorded
+    stock, values = map(shape.transform.forward, (observed.stock, values))
+    rows = observed.censored, weights * (observed.recorded != 0)
+    moved = given_stock(stock, values, *rows, centre, spread)
+    return replace(distribution, parameters=np.column_stack([raw, zero, *moved]))
+
+
+def _at_level_of(
     distribution: CalibratedDistribution, observed: Observed, weights: Floats
 ) -> CalibratedDistribution:
     """Move all centres, until the outcomes other than zero lie in their middle on average.

@@ -51,7 +51,7 @@ def check_not_capped(dataset: Dataset) -> None:
     """Stop if any column caps the outcome, as a stock caps sales."""
     frame, roles = dataset.frame, dataset.roles
     for name in roles.doubted(frame.columns.drop([*roles.derived], errors="ignore"), "stock"):
-        if share := capped_share(dataset.recorded, _as_numbers(frame[name])):
+        if share := capped_share(dataset.recorded, as_numbers(frame[name])):
             stock = name if str(name).isidentifier() else f"`{name}`"
             raise InputError(
                 f"The outcome equals {name!r} in {share:.0%} of the rows and is hardly ever more, "
@@ -162,7 +162,7 @@ def _is_uneven(items: Positions, absent: Floats) -> bool:
     return bool(np.average((shares - usual) ** 2, weights=periods) > by_chance + UNEVEN**2)
 
 
-def _as_numbers(values: pd.Series) -> Floats:
+def as_numbers(values: pd.Series) -> Floats:
     """Return a column's numbers, or NaN. One that no model reads may still be text."""
     if kind_of(values) == "text" and pd.to_numeric(values.head(100), errors="coerce").notna().any():
         values = pd.to_numeric(values.astype(object), errors="coerce")

@@ -39,6 +39,7 @@ from bottomline.tasks.numbers.calibrator import DistributionCalibrator
 from bottomline.tasks.numbers.imputation import check_some_are_complete, imputed
 from bottomline.tasks.numbers.partly_seen import as_certain, drawn, possible_numbers, with_hidden
 from bottomline.tasks.numbers.sales_checks import check_has_zeros, check_not_capped
+from bottomline.tasks.numbers.stock import with_stock
 
 # Without a model, every row has the training outcomes' distribution in this number of slices.
 BASE_SLICES = 50
@@ -98,6 +99,10 @@ class Regression(Task):
             if self.censoring.censored is None:
                 check_not_capped(dataset)
         check_has_zeros(dataset, target, is_demand=is_demand)
+
+    def observed(self, dataset: Dataset) -> Dataset:
+        """Return the rows with what was seen of each, and with any stock that they had."""
+        return with_stock(super().observed(dataset))
 
     def with_nuisances(
         self, dataset: Dataset, features: FeaturePipeline, folds: Sequence[Fold]

@@ -22,6 +22,12 @@ LEARNING_RATE, PATIENCE = 0.25, 3
 LOG_SPREADS = (-6.0, 1.0)
 
 
+def logistic_losses(values: Floats, exact: Floats, centre: Floats, log_spread: Any) -> Floats:
+    """Return minus each row's log likelihood. A value that is not ``exact`` is a lower bound."""
+    residuals = (values - centre) / np.exp(log_spread)
+    return (1 + exact) * np.logaddexp(0, residuals) + exact * (log_spread - residuals)
+
+
 @dataclass(frozen=True, eq=False)
 class Tobit:
     """Learns from the ``values`` of the ``sample`` rows, until ``time.monotonic`` is ``ends_at``.
@@ -67,12 +73,9 @@ class Tobit:
         )
 
     def _loss(self, fitted: Floats) -> float:
-        """Return minus the log likelihood."""
         values, exact, weights = self._rows
         log_spread = fitted[LOG_SPREAD].clip(*LOG_SPREADS)
-        residuals = (values - fitted[CENTRE]) / np.exp(log_spread)
-        losses = (1 + exact) * np.logaddexp(0, residuals) + exact * (log_spread - residuals)
-        return float(weights @ losses)
+        return float(weights @ logistic_losses(values, exact, fitted[CENTRE], log_spread))
 
     def _derivatives(self, fitted: Floats, which: int) -> tuple[Floats, Floats]:
         """Return each row's gradient, and a curvature that keeps Newton's steps short."""
