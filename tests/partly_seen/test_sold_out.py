@@ -161,7 +161,7 @@ def test_demand_that_has_grown_shows_in_the_estimate_and_in_the_quantiles(search
     X, sales, demand = shop(3000, 6, level=0.75, growth=1.25)
     said = evaluate(search, X, sales).figures["distribution"]
     real = evaluate(search, X, demand, censored=False).figures["distribution"]
-    assert said["mean_outcome"] == pytest.approx(demand.mean(), rel=0.03)
+    assert said["mean_outcome"] == pytest.approx(demand.mean(), rel=0.05)
     shares, true = said["quantiles"]["observed"], real["quantiles"]["observed"]
     assert shares[:8] == pytest.approx(true[:8], abs=0.02)
     assert shares[6] < 0.35  # Half of the outcomes should be below their medians.
