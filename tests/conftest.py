@@ -175,24 +175,40 @@ def browser():
         yield playwright.chromium.launch(executable_path=chromium, args=offline)
 
 
+@pytest.fixture(scope="module")
+def spare_pages(browser):
+    """The pages that no test is using. A new one takes longer to start than a file does to load."""
+    return []
+
+
 @pytest.fixture
-def show(browser, tmp_path):
+def show(browser, spare_pages, tmp_path):
     """Open a page from a file. The test fails if it writes to the console or asks for anything."""
     pages, heard = [], []
 
     def open_page(html, width=1280):
         file = tmp_path / f"page_{len(pages)}.html"
         file.write_text(html, encoding="utf-8")
-        pages.append(page := browser.new_page(viewport={"width": width, "height": 720}))
-        page.on("console", lambda message: heard.append(message.text))
-        page.on("pageerror", lambda error: heard.append(error))
-        page.on("request", lambda asked: asked.url == file.as_uri() or heard.append(asked.url))
+        listeners = {
+            "console": lambda message: heard.append(message.text),
+            "pageerror": lambda error: heard.append(error),
+            "request": lambda asked: asked.url == file.as_uri() or heard.append(asked.url),
+        }
+        page = spare_pages.pop() if spare_pages else browser.new_page()
+        pages.append((page, listeners))
+        page.set_viewport_size({"width": width, "height": 720})
+        page.emulate_media(media="null")
+        for event, listener in listeners.items():
+            page.on(event, listener)
         page.goto(file.as_uri())
         return page
 
     yield open_page
-    for page in pages:
-        page.close()
+    for page, listeners in pages:
+        page.title()  # Any events that are on their way come before the answer.
+        for event, listener in listeners.items():
+            page.remove_listener(event, listener)
+        spare_pages.append(page)
     assert heard == []
 
 

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +27,7 @@ class Project:
 
     def __init__(self, folder, preloaded, shared):
         self.folder, self._preloaded, self._shared = folder, preloaded, shared
-        self._registries = {}
+        self._registries, self._bootstrapped = {}, None
         shutil.copytree(ROOT / "conf", folder / "conf", ignore=shutil.ignore_patterns("local"))
         (folder / "conf/local").mkdir()
         (folder / "data/01_raw").mkdir(parents=True)
@@ -38,17 +39,23 @@ class Project:
         (self.folder / "conf" / env / "parameters.yml").write_text(yaml.safe_dump(sections))
 
     def session(self, env=None, **params):
-        bootstrap_project(self.folder)
+        if self._bootstrapped != (metadata := (self.folder / "pyproject.toml").read_text()):
+            bootstrap_project(self.folder)
+            self._bootstrapped = metadata
         return KedroSession.create(self.folder, env=env, runtime_params=params)
 
     def run(self, env=None, pipelines=None, options=None, **params):
         with self.session(env, **params) as session:
             session.run(pipeline_names=pipelines, **options or {})
 
-    def run_once(self, key, env="mine"):
-        """Give the project the results of a plain run, which the tests of this key share."""
+    def run_once(self, key, env="mine", **params):
+        """Give the project the results of a run, which the tests of this key share."""
+        self.once(key, lambda: self.run(env, **params))
+
+    def once(self, key, step):
+        """Give the project the data that a step leaves. Only the key's first test takes it."""
         if not (shared := self._shared / key).exists():
-            self.run(env)
+            step()
             shutil.copytree(self.folder / "data", shared)
         shutil.copytree(shared, self.folder / "data", dirs_exist_ok=True)
 
@@ -112,6 +119,8 @@ def project(tmp_path, tmp_path_factory, preloaded, payments, monkeypatch):
     """A project with a small environment, `mine`, beside those that it ships with."""
     monkeypatch.setattr(sys, "path", [*sys.path])  # Kedro adds the project to both.
     monkeypatch.setenv("PYTHONPATH", os.environ.get("PYTHONPATH", ""))
+    if not find_spec("ibis"):  # Kedro would search the path for it again for each parameter.
+        monkeypatch.setitem(sys.modules, "ibis", None)
     project = Project(tmp_path, preloaded, tmp_path_factory.getbasetemp() / "shared results")
     X, y = payments
     X.assign(status=y.map({0: "ok", 1: "fraud"})).to_csv(tmp_path / "payments.csv", index=False)
@@ -135,7 +144,11 @@ def trained(project):
 @pytest.fixture
 def live(trained):
     """The trained project, with its one policy promoted."""
-    assert trained.command("promote").exit_code == 0
+
+    def promote():
+        assert trained.command("promote").exit_code == 0
+
+    trained.once("payments, promoted", promote)
     return trained
 
 

@@ -18,7 +18,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::ResourceWarn
 @pytest.fixture
 def rows(project, months, monkeypatch):
     """The rows of a folder of CSV and Parquet files, of which one row cannot be decided."""
-    project.run("mine")
+    project.run_once("months")
     project.command("promote")
     monkeypatch.setattr(reading, "CELLS_PER_CHUNK", 500)
     rows = months(2, 2400).drop(columns="status").round({"risk": 1, "other": 0, "amount": -1})

@@ -222,8 +222,10 @@ def test_a_project_with_all_features_is_promoted_scored_monitored_and_repriced(t
 @TASKS
 def test_a_cluster_and_a_resumed_journal_change_nothing(task, project, cluster):
     table = configure(project, task, ["history", "text", "weights"], n_iter=3)
+    table[ROWS // 2 : ROWS].to_csv(project.folder / "rows.csv", index=False)
     address, rows = cluster.scheduler.address, table[ROWS:].drop(columns="y")
-    project.run("mine", search={"n_iter": 2, "scheduler": address})
+    searching = ["ingestion", "splitting", "search"]
+    project.run("mine", searching, search={"n_iter": 2, "scheduler": address})
     first = project.table("trials.csv").sort_values("trial")
     project.run("mine")
     assert (
@@ -240,7 +242,8 @@ def test_a_cluster_and_a_resumed_journal_change_nothing(task, project, cluster):
 
 
 @pytest.mark.parametrize("task", ["numbers", "experiments"])
-def test_mlflow_serves_the_live_policy(task, project):
+def test_mlflow_serves_the_live_policy(task, project, empty_store):
+    shutil.copy(empty_store, project.folder)
     configure(project, task, ["text", "limits"])[ROWS:][:20].to_csv(
         project.folder / "new.csv", index=False
     )

@@ -14,7 +14,9 @@ QUICK = {"n_iter": 1, "cv": 2, "n_jobs": 1}
 
 
 def test_the_review_environment_keeps_its_cap_and_adds_up(project, capsys):
-    project.run("review", search=QUICK)
+    project.run_once("review", "review", search=QUICK)
+    capsys.readouterr()
+    project.run("review", ["reporting"], search=QUICK)
     test, ledger = project.summary("review")["test"], project.table("ledger.csv", "review")
     rows = synthetic_transactions().loc[ledger["row"]]
     amount, fraud = rows["amount"].to_numpy(), rows["fraud"].to_numpy()
@@ -36,7 +38,7 @@ def test_the_review_environment_keeps_its_cap_and_adds_up(project, capsys):
 
 
 def test_repricing_trains_nothing_and_gives_what_a_new_search_would(project, monkeypatch):
-    project.run("review", search=QUICK)
+    project.run_once("review", "review", search=QUICK)
     before = project.summary("review")
     change = {"objective": {"table": {"review": {"0": -1}}}}  # As --params spells the outcome.
     limits = {"limits": {"max_share": {"review": 0.05}}}
@@ -90,7 +92,7 @@ def claims(project):
           table: {inspect: {yes: -3, no: -3}, pay: {yes: -claim}}
         search: {n_iter: 1, cv: 2, n_jobs: 1}
     """)
-    project.run("mine")
+    project.run_once("claims")
     return table
 
 

@@ -28,7 +28,7 @@ def cards(project):
         split={"gap": "3D"},
         search={"n_iter": 1, "cv": 2, "n_jobs": 1, "models": ["lightgbm"]},
     )
-    project.run("mine")
+    project.run_once("cards and terminals")
     assert project.command("promote", "--force").exit_code == 0
     return project
 

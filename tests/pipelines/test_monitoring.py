@@ -31,7 +31,7 @@ def monitor(project):
 
 @pytest.fixture
 def score(project, months):
-    project.run("mine")
+    project.run_once("months")
     return lambda rows, **params: project.decided(rows.drop(columns="status"), **params)
 
 

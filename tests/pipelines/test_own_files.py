@@ -201,7 +201,7 @@ def test_noise_gives_no_clear_gain_in_a_project(kind, project):
     }
     for seed in range(3):
         noise(kind, seed).to_csv(project.folder / "payments.csv", index=False)
-        project.run("mine", **options)
+        project.run("mine", ["ingestion", "splitting", "search", "evaluation"], **options)
         summary = project.summary()
         assert (summary["test"]["gain_is_clear"], summary["test"]["repeats"]) == (False, 0)
         assert summary["validation"]["savings"] < 0.3  # A leak gives nearly 1.

@@ -258,7 +258,7 @@ def test_a_refit_does_not_count_a_rise_in_the_rate_twice(project):
 
 
 def test_repricing_a_refitted_policy_trains_nothing(project, months, monkeypatch):
-    project.run("mine")
+    project.run_once("months")
     monkeypatch.delattr("bottomline.search.training.Trainer.refit")
     project.run("mine", ["repricing"], objective={"false_positive": -50})
     assert len(project.registry().versions()) == 2

@@ -63,7 +63,8 @@ def test_outcomes_can_be_named_and_the_gain_given_for_a_year(project, trained):
 
 
 def test_kedro_viz_has_a_layer_for_each_dataset_and_previews_tables_and_charts(project):
-    project.run(search={"n_iter": 1, "cv": 2, "n_jobs": 1, "models": ["lightgbm"]})
+    quick = {"n_iter": 1, "cv": 2, "n_jobs": 1, "models": ["lightgbm"]}
+    project.run(data={"filter": ["balance > 0", "day < 8"]}, search=quick)
     # Not through `kedro viz run`, which asks the internet for its latest version.
     done = project.kedro("viz", "build", "--include-previews")
     api = project.folder / "build/api"

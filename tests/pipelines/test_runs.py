@@ -240,7 +240,7 @@ def test_the_terminal_shows_one_line_and_no_traceback(project, argument, message
 
 def test_a_run_goes_on_from_its_journal_unless_a_price_has_changed(project):
     def run(**params):
-        project.run("mine", **params)
+        project.run("mine", PIPELINES[:3], **params)
         return project.table("trials.csv").sort_values("trial")["time"].tolist()
 
     first, extended = run(), run(search={"n_iter": 2})

@@ -67,16 +67,17 @@ class Own(BinaryClassificationObjective):
         return ypred_proba * X["amount"] > threshold
 
 
+FEW_ROUNDS = {"models": ["lightgbm"], "param_distributions": {"n_estimators": 20, "max_depth": 4}}
 KINDS = {
     "fraud": {"scoring": FraudCost(interchange_fee=0.2), "time": "paid", "n_iter": 2},
     "leads": {"scoring": LeadScoring(20, -1), "limits": {"min_precision": 0.2}},
     "review": {"scoring": PayoffTable(REVIEW), "limits": {"max_share": {"review": 0.02}}},
     "late": {"scoring": CostBenefitMatrix(-5, 0, -5, "-amount"), "known_after": ["amount"]},
-    "grades": {"scoring": PayoffTable(GRADES), "models": ["lightgbm"]},
+    "grades": {"scoring": PayoffTable(GRADES), **FEW_ROUNDS},
     "own": {"scoring": Own()},
     "alerts": {"scoring": SensitivityLowAlert(0.05)},
     "targets": {"scoring": {"roc_auc": 1, "f1": 1}},
-    "grades by a metric": {"scoring": "f1_macro", "models": ["lightgbm"]},
+    "grades by a metric": {"scoring": "f1_macro", **FEW_ROUNDS},
 }
 
 
