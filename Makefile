@@ -16,7 +16,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # Where a link to an OpenMP runtime goes, on a Linux that has none of its own for LightGBM.
 export LD_LIBRARY_PATH := $(if $(LD_LIBRARY_PATH),$(LD_LIBRARY_PATH):)$(CURDIR)/.venv/openmp
 
-.PHONY: run check test test-oldest lint docs viz benchmark install lock
+.PHONY: run check test pytest test-oldest lint docs viz benchmark install lock
 
 run: $(READY)
 	$(BIN)/kedro run $(ARGS)
@@ -24,8 +24,11 @@ run: $(READY)
 check: lint
 	$(call PYTEST,$(BIN)) -m "not slow" $(ARGS)
 
+# The linters use one core, so the tests start beside them.
 test: $(READY)
-	$(MAKE) --no-print-directory -j 2 lint docs
+	$(MAKE) --no-print-directory -j 2 pytest lint docs
+
+pytest: $(READY)
 	$(call PYTEST,$(BIN)) $(ARGS)
 
 # Runs the tests on the lowest versions that pyproject.toml allows, in an environment of their own.
