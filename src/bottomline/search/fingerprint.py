@@ -111,10 +111,10 @@ def installed_code(*things: Any) -> dict[str, str]:
     found = {}
     for name in sorted(names.intersection(sys.modules) - OURS_OR_PYTHON_S):
         package = sys.modules[name]
-        files = [
+        inside = (
             file for path in getattr(package, "__path__", []) for file in Path(path).rglob("*.py")
-        ]
-        files = [] if name in LIBRARIES else sorted(files) or [Path(str(package.__file__))]
+        )
+        files = [] if name in LIBRARIES else sorted(inside) or [Path(str(package.__file__))]
         source = digest([file.read_bytes() for file in files if file.is_file()])
         found[name] = f"{vars(package).get('__version__')} {source}"
     return found

@@ -20,6 +20,15 @@ from bottomline.search.training import FoldFit, Trainer, TrialError
 from bottomline.search.workers import RemoteWorkers, WorkerLostError, run_job
 
 THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "LOKY_MAX_CPU_COUNT")
+# Collecting garbage would take a seventh of the time that the libraries take to import.
+PROGRAM = f"""
+import gc
+gc.disable()
+from {__name__} import serve
+gc.freeze()
+gc.enable()
+serve()
+"""
 
 
 class Processes(RemoteWorkers):
@@ -85,7 +94,7 @@ def serve() -> None:
 def _launch() -> "subprocess.Popen[bytes]":
     same_imports = {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
     return subprocess.Popen(
-        [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
+        [sys.executable, "-P", "-c", PROGRAM],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         env=os.environ | dict.fromkeys(THREAD_COUNTS, "1") | same_imports,
