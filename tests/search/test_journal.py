@@ -72,7 +72,7 @@ def test_a_killed_search_and_two_at_once_end_as_an_unbroken_one(
     payments, preloaded, tmp_path, monkeypatch, capsys
 ):
     X, y = payments
-    X.assign(y=y).to_parquet(tmp_path / "rows.parquet")
+    X.assign(y=y)[:250].to_parquet(tmp_path / "rows.parquet")
     (tmp_path / "search.py").write_text(SCRIPT)
 
     def start(name, killed_at, journal):

@@ -160,7 +160,7 @@ def test_a_stored_journal_is_gone_on_from(name, version, recipes, tmp_path):
     recorded = pd.read_csv(f"{policy}_decided.csv")
     pd.testing.assert_frame_equal(decided, recorded, check_dtype=False, rtol=1e-4)
 
-    trials = search.set_params(max_models=1).n_iter  # A journal does not depend on the ensemble.
+    trials = search.n_iter
     for _ in ("extended", "read again"):
         assert (
             len(search.set_params(n_iter=trials + 2).fit(*recipes.table()).cv_results_)
