@@ -147,6 +147,12 @@ def test_the_report_estimates_what_the_demand_would_have_shown(reports, new):
     assert said["payoff"] == pytest.approx(reports[0].ledger["payoff"].sum())
 
 
+def test_the_stock_may_be_the_baseline(search):
+    X, sales, demand = shop(1000, 7)
+    today = evaluate(search, X, sales, baseline="stock").figures["baselines"]["today"]
+    assert today["payoff"] == pytest.approx(COSTS.score(demand, X["stock"]) * 1000, rel=0.15)
+
+
 def test_estimates_are_marked(reports):
     estimated, complete = reports
     for words in ("enough on an estimated", "Shortage cost an estimated", "lost an estimated"):
@@ -172,7 +178,9 @@ def test_a_metric_scores_demand_and_not_sales(new):
     X, sales, demand = new
     policy = policy_of(*shop(2000, 0)[:2], scoring="r2")
     real = evaluate(policy, X, demand, censored=False).figures["score"]
-    assert evaluate(policy, X, sales).figures["score"] == pytest.approx(real, abs=0.05)
+    report = evaluate(policy, X, sales)
+    assert report.figures["score"] == pytest.approx(real, abs=0.05)
+    assert "The score is an estimate" in repr(report)
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -186,8 +186,10 @@ def _holds(text: str, problem: DecisionProblem, frame: pd.DataFrame) -> Flags:
 
 
 def _check_known_in_time(read: Iterable[Name], problem: DecisionProblem) -> None:
-    keys = {*map(name_key, read)}
-    if hidden := [name for name in problem.task.hidden_columns if name_key(name) in keys]:
+    keys, unknown = {*map(name_key, read)}, problem.task.hidden_columns
+    if problem.censoring.censored not in (None, *unknown):
+        unknown = ()  # That is a formula, and the stock that it reads may be today's decision.
+    if hidden := [name for name in unknown if name_key(name) in keys]:
         raise InputError(
             f"`baseline` reads {hidden[0]!r}, which is about the action that a row got. The report "
             "already shows what those actions earned. Give a rule of the row's other columns."

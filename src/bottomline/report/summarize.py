@@ -147,6 +147,8 @@ def _as_censored(policy: Policy, frame: pd.DataFrame, target: Any, censored: Any
     """Return the policy with what marks the rows that sold out, if that differs from training."""
     if censored is None:
         return policy
+    if censored is True:
+        raise InputError("`censored` is True. Give the column or the formula that marks the rows.")
     problem = policy.problem
     given = Columns(censored=None if censored is False else censored)
     own = Censoring.of(given, problem.objective, frame, target)

@@ -134,6 +134,11 @@ def findings(summary: SummaryView) -> Iterator[Finding]:
     )
     is_clear = None not in bounds and bounds[0] * bounds[1] > 0
     yield Finding("Mean outcome", found, is_clear and abs(now - foreseen) > MEAN_SHIFT * abs(now))
+    if "lost" in own and summary.test["payoff"] is None:
+        found = (
+            "The score is an estimate, as it counts each sold-out row at a draw above its sales."
+        )
+        yield Finding("Sold out", found, True)
 
 
 def _mean(summary: SummaryView) -> str:
