@@ -138,14 +138,13 @@ class NextTable:
 
     def _cells(self) -> pd.DataFrame:
         """Return the logged rows. What the log lacks comes from the outcomes, if they have it."""
-        present, columns, parts = self._present, self._columns, []
-        for run, lines in self._runs:
-            cells = run.lines(CELL).rename(columns=lambda one: one.removeprefix(CELL))
-            cells = with_names(cells.reindex(lines.index), [*present.rows])
-            logged = present.from_log(cells[[name for name in cells if name in present.rows]])
-            reported = self._reported.reindex(lines["subject"]).set_axis(lines.index)
-            parts.append(logged.join(reported.drop(columns=logged.columns, errors="ignore")))
-        cells, lines = stacked(parts), self._lines
+        present, columns, lines = self._present, self._columns, self._lines
+        parts = [_logged_cells(run, own.index, [*present.rows]) for run, own in self._runs]
+        cells = present.from_log(stacked(parts))
+        for name, values in self._reported.reindex(lines["subject"]).set_axis(lines.index).items():
+            is_logged = np.repeat([name in one for one in parts], [*map(len, parts)])
+            own = cells.reindex(columns=[name])[is_logged]
+            cells[name] = combined([own, values[~is_logged].to_frame()])[name]
         cells[columns.id] = lines["id"].astype(TEXT)
         if columns.weight is not None:
             cells[columns.weight] = lines["weight"]
@@ -304,3 +303,10 @@ def propensities(run: LoggedRun, lines: pd.DataFrame) -> pd.DataFrame:
         certain = 1.0 * (lines["action"] == code)
         table[f"{PROPENSITY}{action}"] = lines.get(f"{EXPLORED}propensity.{code}", certain)
     return table
+
+
+def _logged_cells(run: LoggedRun, places: pd.Index, names: list[Name]) -> pd.DataFrame:
+    """Return those of some columns that a run has logged, for its rows at these places."""
+    cells = run.lines(CELL).rename(columns=lambda one: one.removeprefix(CELL)).reindex(places)
+    cells = with_names(cells, names)
+    return cells[[name for name in cells if name in names]]

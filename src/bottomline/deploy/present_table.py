@@ -93,7 +93,7 @@ class PresentTable:
         """Give values this table's types. The log holds numbers, or else text in one format."""
         text = {name: TEXT for name, values in cells.items() if values.dtype.kind == "O"}
         schemas = {name: ColumnSchema(name, one.kind) for name, one in self._schemas.items()}
-        return _parsed(cells.astype(text), schemas, {"number": "."})
+        return _parsed(cells.astype(text), schemas, {"number": ".", "date": "day"})
 
     def as_stored(self, table: pd.DataFrame) -> pd.DataFrame:
         """Give times their zones back, and keep as categories the numbers that were made so."""
