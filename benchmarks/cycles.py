@@ -7,14 +7,17 @@ money is what its decisions earn on average in the simulated world, so it holds 
 import contextlib
 import json
 import os
+import shutil
 import sys
 import traceback
 from argparse import ArgumentParser
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.metadata import entry_points
 from itertools import product
+from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 from typing import Any, Literal, NamedTuple, get_args
@@ -33,7 +36,7 @@ START = pd.Timestamp("2024-01-01")
 # The months of data before the first policy, and the first month after the world has changed.
 HISTORY, DRIFT = 9, 3
 OUTPUT, RELEASED = Path("data/07_model_output/base"), "data/06_models/base/released"
-TABLE = "data/01_raw/rows.csv"
+TABLE, FIRST = "data/01_raw/rows.csv", "first_policy"
 PRELOADED = ["bottomline.pipelines", "bottomline.command", "lightgbm", "kedro_datasets.pandas"]
 
 
@@ -226,6 +229,16 @@ def command(line: str, *, may_fail: bool = False) -> bool:
     return not status
 
 
+def decisions_by(folder: str, rows: pd.DataFrame) -> pd.Series:
+    """Decide rows in a fork too, as a learner's threads would not survive the later forks."""
+    with ProcessPoolExecutor(1, get_context("fork")) as pool:
+        return pool.submit(_decisions, folder, visible(rows)).result()
+
+
+def _decisions(folder: str, rows: pd.DataFrame) -> pd.Series:
+    return load_policy(folder).decide(rows)["decision"]
+
+
 def _exit_status() -> int:
     status = 0
     try:
@@ -258,7 +271,7 @@ def cycles(world: World, way: Way, months: int) -> Iterator[Month]:
     settings.write_text(yaml.safe_dump(parameters))
     command("kedro run")
     command("bottomline promote --force")  # There is no other policy, whatever the check says.
-    first = load_policy(RELEASED)
+    shutil.copytree(RELEASED, FIRST)
     for month in range(months):
         rows, advice = _scored(world.rows(month)), None
         decided = pd.concat([decided, rows], ignore_index=True)
@@ -272,7 +285,7 @@ def cycles(world: World, way: Way, months: int) -> Iterator[Month]:
         else:
             world.table(decided, month + 1, way).to_csv(TABLE, index=False)
         change = _retrained(world, month + 1) if month + 1 < months else None
-        by_first = world.earned(rows, first.decide(visible(rows))["decision"])
+        by_first = world.earned(rows, decisions_by(FIRST, rows))
         yield Month(rows, world.earned(rows, rows["_decision"]), by_first, advice, change)
 
 
@@ -289,8 +302,7 @@ def _retrained(world: World, month: int) -> float | None:
     rows = pd.concat([world.rows(month, draw) for draw in draws], ignore_index=True)
 
     def live_policy_earns() -> float:
-        decisions = load_policy(RELEASED).decide(visible(rows))["decision"]
-        return world.earned(rows, decisions) / len(draws)
+        return world.earned(rows, decisions_by(RELEASED, rows)) / len(draws)
 
     before = live_policy_earns()
     command("kedro run")
