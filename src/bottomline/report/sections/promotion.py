@@ -24,9 +24,9 @@ def refusals(summary: Mapping[str, Any]) -> list[str]:
     view, promotion, reasons = SummaryView(summary), summary["promotion"], []
     is_unproven = view.is_priced and not headline_gain(view.test)["gain_is_clear"]
     # The latest outcomes are mostly unseen, so they seldom prove a gain. Waiting for proof would
-    # keep an older policy that has none either, so a candidate need only lead on both estimates.
-    if is_unproven and view.test.get("unseen") and (comparison := promotion["comparison"]):
-        is_unproven = min(comparison["gain"], headline_gain(view.test)["gain"]) <= 0
+    # keep an older policy that has none either, so an estimated gain will do.
+    if is_unproven and view.test.get("unseen") and promotion["comparison"]:
+        is_unproven = headline_gain(view.test)["gain"] <= 0
     if is_unproven or not may_claim_gain(view.test):
         reasons.append(f"{verdict(view)}.")
     reasons += unseen.cautions(view)
