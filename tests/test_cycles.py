@@ -34,7 +34,9 @@ print(json.dumps([*gains, months[0].change, [one.advice for one in months]]))
 
 
 @pytest.mark.parametrize("world", ["lender", "shop"])
-def test_a_policy_that_learns_from_its_own_decisions_stays_near_the_best(world, preloaded, tmp_path):
+def test_a_policy_that_learns_from_its_own_decisions_stays_near_the_best(
+    world, preloaded, tmp_path
+):
     program = PROGRAM.format(root=str(ROOT), world=world)
     done = subprocess.run(
         [preloaded / "python", "-c", program], cwd=tmp_path, text=True, capture_output=True

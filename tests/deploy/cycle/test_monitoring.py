@@ -1,5 +1,8 @@
 """Monitoring of decisions that hid their outcomes, left them open, or capped them."""
 
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -200,3 +203,38 @@ def test_scoring_counts_no_money_on_capped_or_open_outcomes(desk_of, days, sold,
     assert desk.scored["with_outcomes"]["payoff"] == pytest.approx(shortage_and_excess(rows).sum())
     (desk := desk_of("open")).score((rows := applicants(12)).merge(book(rows, 14).dropna()))
     assert desk.scored["with_outcomes"] is None
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("kind", ["open", "shop"])
+def test_money_is_in_proportion_to_the_weights(kind, seed, desk_of, applicants, book, days, sold):
+    desk, rng = (
+        desk_of(kind, data={"weight": "n"}, scoring={"log_rows": False}),
+        np.random.default_rng(seed),
+    )
+    weights, factor, totals = rng.choice([0, 0.5, 1, 3], 400), rng.uniform(2, 9), []
+    for scale in (1, factor):
+        if kind == "shop":
+            rows = sold(desk, days(1 + seed, 400, 1.2).assign(n=scale * weights))
+            listed = rows[["key", "sales"]]
+        else:
+            rows = applicants(12 + seed, 400).assign(n=scale * weights)
+            listed = book(rows[desk.score(rows)["decision"] == "approve"], 16)
+        totals.append(desk.monitor(listed)["total"])
+        assert_ledger_adds_up(desk, totals[-1])
+        desk.log.runs()[0].remove()
+    for key in ("payoff", "estimated_payoff", "expected_payoff", "difference_interval"):
+        assert totals[1][key] == pytest.approx(factor * np.array(totals[0][key]), rel=1e-4)
+
+
+def test_a_log_of_format_3_gives_the_money_that_its_loans_earned(desk_of):
+    desk, stored = desk_of("open"), Path(__file__).parents[2] / "stored/deployment_3"
+    shutil.copytree(stored / "decision_log", desk.folder / "log")
+    rows = pd.read_csv(stored / "decided.csv")
+    summary = desk.monitor(rows[["key", "bad", "months"]])
+    total, is_declined = summary["total"], rows["decision"] == "decline"
+    assert total["payoff"] == pytest.approx((rows["amount"] * (0.12 - 0.72 * rows["bad"])).sum())
+    assert total["partial"]["hidden"] == is_declined.sum()
+    assert total["estimated"] == (rows["bad"].isna() & ~is_declined).sum()
+    assert summary["policies"][0]["exploring"]["rows"] == rows["explored"].sum()
+    assert desk.next["amount"][-len(rows) :].tolist() == rows["amount"].tolist()

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from bottomline import InputError
+from bottomline.pipelines.datasets import NextTableDataset
 
 pytestmark = pytest.mark.filterwarnings("ignore:No proven gain")
 
@@ -196,3 +197,24 @@ def test_closed_loans_are_not_brought_up_to_date_alone(
     figures = desk.monitor(pd.concat([book(loans, 13), later]))["next_table"]
     assert not figures.get("added")
     assert "are out of date" in desk.said
+
+
+def test_an_experiment_s_rows_keep_their_stated_shares(desk_of, applicants):
+    desk = desk_of("undeclared", scoring={"explore": 0.2})
+    lines = desk.score(rows := applicants(12, 300))
+    shares = {"approve": 0.7, "decline": 0.3}
+    desk.set(data={"treatment": "arm", "propensity": shares}, model={"score": None})
+    desk.table = desk.table[:100].assign(arm=["approve"] * 70 + ["decline"] * 30)
+    for _ in range(2):
+        desk.monitor(outcomes(rows))
+        assert desk.next["arm"][100:].tolist() == lines["decision"].tolist()
+        expected = [0.7] * 100 + lines["propensity_approve"].tolist()
+        assert desk.next["propensity_approve"].tolist() == pytest.approx(expected)
+        desk.adopt_next()
+
+
+def test_no_empty_table_replaces_the_stored_one(tmp_path):
+    dataset = NextTableDataset(filepath=str(tmp_path / "next_table.parquet"))
+    dataset.save(pd.DataFrame({"bad": [0, 1]}))
+    dataset.save(pd.DataFrame())
+    assert dataset.load()["bad"].tolist() == [0, 1]

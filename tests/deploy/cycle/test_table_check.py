@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 
 from bottomline import InputError
+from bottomline.deploy.candidates import Contenders
+from bottomline.report.deployment import Deployment
 
 COLUMNS = ["key", "day", "risk", "amount"]
 
@@ -72,3 +74,17 @@ def test_sales_that_the_logged_orders_capped_stop_the_run(id, desk_of, days, sol
     with pytest.raises(InputError, match=r"`data.censored` misses"):
         desk.split(table.assign(gone=False))
     desk.split(table.assign(gone=[False] * len(old) + list(rows["_demand"] >= rows["_order"])))
+
+
+def test_no_candidate_is_compared_on_approved_rows_alone(desk_of, applicants, approved):
+    loans = approved(desk := desk_of("undeclared"), rows := applicants(12))
+    policy = desk.policy
+    shares = dict(zip(policy.problem.actions, policy.rule.shares, strict=True))
+    contenders = Contenders("new", "old", live_policy=policy, live_shares=shares)
+
+    def compared(some):
+        tested = some[COLUMNS], some["_bad"], None
+        return contenders.compare(policy, tested, tested, np.ones(len(some), bool), Deployment())[0]
+
+    assert compared(rows)["comparison"]["rows"] == len(rows)
+    assert "gives 'decline' to" in compared(pd.concat([loans, rows[:100]]))["not_compared"]
