@@ -188,6 +188,7 @@ experiment:
 # The training table with the logged decisions and their outcomes. `data.path` may name it.
 next_table:
   type: bottomline.pipelines.datasets.NextTableDataset
+  dataset: pandas.ParquetDataset
   filepath: data/07_model_output/${globals:run}/next_table.parquet
   history: {path: "${globals:history}"}
   metadata: {kedro-viz: {layer: deployment}}

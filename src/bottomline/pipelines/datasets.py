@@ -213,9 +213,6 @@ class AtomicDataset(Result):
 class NextTableDataset(AtomicDataset):
     """The next training table. It may be the present one too, so no empty table replaces it."""
 
-    def __init__(self, filepath: str, **options: Any) -> None:
-        super().__init__(filepath, "pandas.ParquetDataset", **options)
-
     def save(self, data: pd.DataFrame) -> None:
         """Write the table, if there is one."""
         if len(data):

@@ -214,7 +214,7 @@ def test_an_experiment_s_rows_keep_their_stated_shares(desk_of, applicants):
 
 
 def test_no_empty_table_replaces_the_stored_one(tmp_path):
-    dataset = NextTableDataset(filepath=str(tmp_path / "next_table.parquet"))
+    dataset = NextTableDataset(str(tmp_path / "next_table.parquet"), "pandas.ParquetDataset")
     dataset.save(pd.DataFrame({"bad": [0, 1]}))
     dataset.save(pd.DataFrame())
     assert dataset.load()["bad"].tolist() == [0, 1]
