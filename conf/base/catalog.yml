@@ -185,10 +185,12 @@ experiment:
   history: {path: "${globals:history}"}
   metadata: {kedro-viz: {layer: deployment}}
 
-# The training table with the logged decisions and their outcomes. `data.path` may name it.
+# The training table with the logged decisions and their outcomes. `data.path` may name it, so a
+# run that has no table leaves it alone.
 next_table:
-  type: bottomline.pipelines.datasets.NextTableDataset
+  type: bottomline.pipelines.datasets.AtomicDataset
   dataset: pandas.ParquetDataset
+  skip_empty: true
   filepath: data/07_model_output/${globals:run}/next_table.parquet
   history: {path: "${globals:history}"}
   metadata: {kedro-viz: {layer: deployment}}

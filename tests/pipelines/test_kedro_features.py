@@ -205,6 +205,7 @@ def test_the_catalog_of_release_0_2_needs_no_edit(project, months):
     project.decided(later := months(2, 200))
     project.run("mine", ["monitoring"], monitoring={"path": "new.csv"})
     assert project.table("monitoring_ledger.csv")["outcome"].tolist() == [*later["status"]]
+    assert len(pd.read_parquet(project.file("next_table.parquet", "mine"))) == 3000
 
 
 def test_loading_a_dataset_writes_nothing(live):

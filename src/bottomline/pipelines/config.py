@@ -87,6 +87,8 @@ class ConfigLoader(OmegaConfigLoader):
             config = config | {name: _with_exact_numbers(config[name])}
         if "decisions" in config:
             config = config | {"decisions": _collecting(config["decisions"], self["globals"])}
+        if "monitoring_page" in config:
+            config = {"next_table": _next_table(self["globals"])} | config
         earlier = {name: _address_of(config.get(name, {})) for name in EarlierResults._fields}
         earlier["history"] = {"path": self["globals"]["history"].rpartition("/")[0]}
         if "registry" in config and all(one["path"] for one in earlier.values()):
@@ -97,6 +99,17 @@ class ConfigLoader(OmegaConfigLoader):
 def _address_of(entry: dict[str, Any]) -> dict[str, Any]:
     options = {key: entry[key] for key in ("credentials", "fs_args") if key in entry}
     return {"path": entry.get("filepath")} | options
+
+
+def _next_table(folders: dict[str, Any]) -> dict[str, Any]:
+    """Return the entry that a catalog of release 0.2 lacks."""
+    return {
+        "type": "bottomline.pipelines.datasets.AtomicDataset",
+        "skip_empty": True,
+        "dataset": "pandas.ParquetDataset",
+        "filepath": f"data/07_model_output/{folders['run']}/next_table.parquet",
+        "history": {"path": folders["history"]},
+    }
 
 
 def _collecting(entry: dict[str, Any], folders: dict[str, Any]) -> dict[str, Any]:

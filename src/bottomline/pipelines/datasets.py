@@ -142,6 +142,7 @@ class AtomicDataset(Result):
     """Any of Kedro's file datasets, saved so that a failure leaves the earlier file whole.
 
     ``dataset`` is that dataset's type. In a CSV file, no text can run as a spreadsheet's formula.
+    With ``skip_empty``, an empty table leaves the file as it is.
     """
 
     def __init__(
@@ -155,8 +156,10 @@ class AtomicDataset(Result):
         credentials: Options | None = None,
         fs_args: Options | None = None,
         metadata: Options | None = None,
+        skip_empty: bool = False,
     ) -> None:
         super().__init__(filepath, history, version, credentials, fs_args, metadata)
+        self._skip_empty = skip_empty
         self._type: Any = parse_dataset_definition({"type": dataset})[0]
         given = {"load_args": load_args, "save_args": save_args}
         self._arguments: Options = {key: one for key, one in given.items() if one}
@@ -167,6 +170,8 @@ class AtomicDataset(Result):
 
     def save(self, data: Any) -> None:
         """Write the file."""
+        if self._skip_empty and not len(data):
+            return
         with self.replacing() as draft:
             self.write(data, draft)
 
@@ -208,15 +213,6 @@ class AtomicDataset(Result):
         usual = {"encoding": "utf-8"} if issubclass(self._type, TextDataset) else {}
         keys = "open_args_load", "open_args_save"
         return {key: usual | self._fs_args.get(key, {}) for key in keys}
-
-
-class NextTableDataset(AtomicDataset):
-    """The next training table. It may be the present one too, so no empty table replaces it."""
-
-    def save(self, data: pd.DataFrame) -> None:
-        """Write the table, if there is one."""
-        if len(data):
-            super().save(data)
 
 
 class ChartDataset(JSONDataset):

@@ -179,6 +179,9 @@ def _places(
         name: one for name in sorted(written) if isinstance(one := catalog.get(name), Result)
     }
     shown = {label: results[name] for name, label in SHOWN.items() if name in results}
+    if {"next_table", "monitoring_summary"} <= {*results}:
+        is_written = "rows" in (catalog.load("monitoring_summary")["next_table"] or ())
+        shown |= {"next table": results["next_table"]} if is_written else {}
     if decisions:
         shown = ({} if decisions.dataset else {"decisions": decisions.lines}) | {
             "figures": decisions

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from bottomline import InputError
-from bottomline.pipelines.datasets import NextTableDataset
+from bottomline.pipelines.datasets import AtomicDataset
 
 pytestmark = pytest.mark.filterwarnings("ignore:No proven gain")
 
@@ -214,7 +214,9 @@ def test_an_experiment_s_rows_keep_their_stated_shares(desk_of, applicants):
 
 
 def test_no_empty_table_replaces_the_stored_one(tmp_path):
-    dataset = NextTableDataset(str(tmp_path / "next_table.parquet"), "pandas.ParquetDataset")
+    dataset = AtomicDataset(
+        str(tmp_path / "next.parquet"), "pandas.ParquetDataset", skip_empty=True
+    )
     dataset.save(pd.DataFrame({"bad": [0, 1]}))
     dataset.save(pd.DataFrame())
     assert dataset.load()["bad"].tolist() == [0, 1]
