@@ -121,13 +121,9 @@ def test_a_baseline_may_be_a_column_a_number_a_model_or_a_policy(
         evaluate(orders, X, y, baseline="heat > 0")
 
 
-def test_sales_that_stop_at_the_current_quantity_are_pointed_out(orders, report, new_demand):
-    X, y = new_demand
-    assert "equals the current rule's quantity" in repr(
-        evaluate(orders, X, y.clip(upper=30), baseline=30)
-    )
+def test_only_the_page_says_that_the_outcome_is_taken_for_demand(report):
     assert "sold out" not in repr(report)
-    assert "understates demand on the days that sold out" in report.html
+    assert "take the outcome to be the whole demand" in report.html
 
 
 def test_no_gain_is_claimed_on_the_training_rows(orders, demand):
