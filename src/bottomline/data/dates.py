@@ -42,6 +42,7 @@ RESPELLINGS = {
     r" (\d\d)\.(\d\d)\.(\d\d)": r" \1:\2:\3",
     r"(:\d\d)\.\d+": r"\1",
 }
+NOTHING_TO_RESPELL = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d)?)?"
 NEARLY_ALL = 0.8
 # Spreadsheets count days from here. Among dates, those of the years 1990 to 2050 are read.
 SERIAL_ORIGIN, SERIALS = "1899-12-30", (32_874, 55_153)
@@ -79,6 +80,8 @@ def zone_of_text(spellings: pd.Series) -> str | None:
 
 def _in_any_year(spellings: pd.Series, first: First) -> pd.Series:
     moments = _readings(spellings, first)
+    if not moments.hasnans:
+        return moments
     # pandas 2 reads only the years 1678 to 2261, so others are moved into that range and back.
     parts = spellings[moments.isna()].str.extract(r"^(|.*?\D)(\d{4})(|\D.*)$").dropna()
     years = parts[1].astype(int)
@@ -93,7 +96,9 @@ def _readings(spellings: pd.Series, first: First) -> pd.Series:
     is_iso = spellings.str.fullmatch(ISO, na=False)
     zoned = pd.to_datetime(spellings.where(is_iso), format="ISO8601", errors="coerce", utc=True)
     moments = zoned.dt.tz_localize(None).dt.as_unit("us")
-    if moments.isna().any() and (serials := _serials(spellings)).notna().any():
+    if not moments.hasnans:
+        return moments
+    if (serials := _serials(spellings)).notna().any():
         elapsed = pd.to_timedelta((serials * SECONDS_PER_DAY).round(), unit="s").dt.as_unit("us")
         moments = moments.fillna(pd.Timestamp(SERIAL_ORIGIN).as_unit("us") + elapsed)
     if (is_compact := moments.isna() & spellings.str.fullmatch(COMPACT, na=False)).any():
@@ -155,6 +160,8 @@ def _serials(values: pd.Series) -> pd.Series:
 
 
 def _plain(spellings: pd.Series) -> pd.Series:
+    if spellings.str.fullmatch(NOTHING_TO_RESPELL, na=True).all():
+        return spellings
     for pattern, plain in RESPELLINGS.items():
         spellings = spellings.str.replace(pattern, plain, regex=True)
     return spellings
@@ -164,7 +171,8 @@ def _parsed(spellings: pd.Series, formats: list[str]) -> pd.Series:
     """Read each spelling in the first format that fits it."""
     moments = pd.Series(pd.NaT, spellings.index, dtype="datetime64[us]")
     for one in formats:
-        left = spellings[moments.isna()]
+        if (left := spellings[moments.isna()]).empty:
+            break
         moments = moments.fillna(pd.to_datetime(left, format=one, errors="coerce").dt.as_unit("us"))
     return moments
 
