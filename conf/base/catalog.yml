@@ -158,10 +158,11 @@ decisions:
   history: {path: "${globals:history}"}
   metadata: {kedro-viz: {layer: deployment}}
 
+# Scoring adds to this, and training checks its table against it.
 decision_log:
   type: bottomline.pipelines.policies.DecisionLogDataset
   path: data/07_model_output/${globals:run}/decision_log
-  metadata: {kedro-viz: {layer: deployment}}
+  metadata: {kedro-viz: {layer: raw}}
 
 monitoring_ledger:
   type: bottomline.pipelines.datasets.AtomicDataset

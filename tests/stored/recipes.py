@@ -173,6 +173,33 @@ def store_zones(folder):
     policy.prepare(X[440:], history=(X, y)).to_csv(folder / "zones_prepared.csv", index=False)
 
 
+def table_with_loans():
+    """Return 960 loans, of which the riskiest were all declined, and some others are still open."""
+    X, y = table_with_claims()
+    row, X = X.index.to_numpy(), X.drop(columns="claim")
+    y = 1 * (X["risk"] + row * 13 % 50 > 85)
+    ends, ages = np.where(y, 1 + row % 9, 12), row * 11 % 17
+    X["months"] = np.where(X["risk"] < 75, np.minimum(ends, ages), np.nan)
+    return X, y.where(X["months"] == ends)
+
+
+def store_unseen(folder):
+    """Store a policy of format 6 or later for hidden and open outcomes, and what it reports."""
+    from bottomline import PayoffTable, evaluate
+
+    X, y = table_with_loans()
+    table = {"approve": {0: "amount", 1: "-amount"}, "decline": {}}
+    search = BayesSearchCV(scoring=PayoffTable(table, hides_outcome=["decline"]), n_iter=1, cv=2)
+    search.set_params(param_distributions={"n_estimators": 8}, models=["lightgbm"], random_state=0)
+    policy = search.set_params(duration="months", horizon=12, verbose=False).fit(X, y).policy_
+    policy.save(folder / "unseen")
+    policy.decide(X[:60], explore=0.2).to_csv(folder / "unseen_decided.csv", index=False)
+    ledger = evaluate(
+        policy, X.assign(stated=1.0 * X["months"].notna()), y, propensity="stated"
+    ).ledger
+    ledger[["seen", "unproven", "payoff"]][:60].to_csv(folder / "unseen_ledger.csv", index=False)
+
+
 CELL = """
 import bottomline as b
 
@@ -237,3 +264,4 @@ if __name__ == "__main__":
     for name in ("features", "estimates", "quantities", "experiment", "lending", "zones"):
         getattr(recipes, f"store_{name}")(folder)
     recipes.store_notebook(folder)
+    recipes.store_unseen(folder)

@@ -276,3 +276,17 @@ def test_a_decision_log_of_format_2_gives_the_money_that_its_decisions_earned(tm
     earned = np.where(flagged, -5 * ~is_fraud, -rows["amount"] * is_fraud)
     assert summary["total"]["payoff"] == pytest.approx(earned.sum())
     assert summary["total"]["known"] == len(rows)
+
+
+def test_a_policy_for_unseen_outcomes_in_format_6_still_decides_explores_and_counts(recipes):
+    folder, (X, y) = HERE / "policy_6", recipes.table_with_loans()
+    policy = load_policy(folder / "unseen")
+    stated = X.assign(stated=1.0 * X["months"].notna())
+    found = {
+        "decided": policy.decide(X[:60], explore=0.2),
+        "ledger": evaluate(policy, stated, y, propensity="stated").ledger[:60],
+    }
+    for name, lines in found.items():
+        stored = pd.read_csv(folder / f"unseen_{name}.csv")
+        pd.testing.assert_frame_equal(lines[[*stored]], stored, check_dtype=False, rtol=1e-5)
+    assert found["ledger"]["unproven"].equals((X["risk"] >= 75)[:60].rename("unproven"))

@@ -119,11 +119,11 @@ def _with_chances(
     if not population.weights[at].any():
         return replace(dataset, observed=replace(observed, chances=np.nan_to_num(observed.chances)))
     rows, seen = population.take(at), ~observed.hidden[at, None]
-    skipped = {*skipped, rows.roles.id, rows.roles.group, rows.roles.time, *rows.roles.entities}
+    keys = {rows.roles.id, rows.roles.group, rows.roles.time, *rows.roles.entities}
     others = [
         name
         for name, values in rows.frame.items()
-        if name not in skipped
+        if name not in {*skipped, *keys}
         and not is_identifier(values)
         and not _marks_hidden_rows(values, ~seen[:, 0])
     ]
