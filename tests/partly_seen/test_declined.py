@@ -50,7 +50,8 @@ def test_the_ledger_is_doubly_robust_and_has_a_line_for_every_applicant(explored
     assert figures["payoff"] == pytest.approx((expected + corrections)[is_approved].sum())
     assert figures["score"] == pytest.approx(figures["payoff"] / 800) == explored.score(X, y)
     seen = (X["amount"] * (0.12 - 0.72 * y))[is_approved].sum()
-    assert unseen["observed_payoff"] == pytest.approx(seen)
+    assert unseen["observed_payoff"] == pytest.approx(seen) == lines["observed_payoff"].sum()
+    assert lines["observed_payoff"].isna().tolist() == y.isna().tolist()
     assert unseen["estimated_payoff"] == pytest.approx(figures["payoff"] - seen)
     assert "The payoff is an estimate" in str(report)
     assert "something that the table does not hold" in report.html

@@ -111,3 +111,20 @@ def test_rows_may_be_absent_for_other_reasons(kept):
         "own season": (day < 20) | (day > 20 + 40 * (item % 2)),
     }[kept]
     fitted(X[rows], y[rows], time="day")
+
+
+@pytest.mark.parametrize("formula", ["outcome > `on shelf`", "outcome < `on shelf`"])
+def test_a_censored_that_misses_the_sold_out_rows_stops_the_fit(formula):
+    X, demand = stocked()
+    with pytest.raises(InputError, match="equals 'on shelf'"):
+        fitted(X, demand.clip(upper=X["on shelf"]), censored=formula)
+
+
+def test_a_flag_of_sold_out_rows_is_no_feature():
+    X, demand = stocked()
+    sales, shelf = demand.clip(upper=X["on shelf"]), X.pop("on shelf")
+    X["Sold out"] = np.where(demand >= shelf, "Y", "N")
+    with pytest.raises(InputError, match=r"'Sold out' seems to say.*`censored`"):
+        fitted(X, sales)
+    fitted(X, sales, censored="Sold out")
+    fitted(X.rename(columns={"Sold out": "sold_out_yesterday"}), demand)

@@ -272,7 +272,8 @@ def _check_classes(found: list[Label], positive: Label | None) -> None:
     if positive is not None:
         raise InputError(
             f"`positive` is one of two labels, but there are {len(found)} labels: "
-            f"{listing(found, 6)}. Map them to two, or leave `positive` out to tell them all apart."
+            f"{listing(found, 6)}. Map them to two, or leave `positive` out to tell them all "
+            "apart. If one means that a row has no outcome yet, leave those cells empty instead."
         )
 
 

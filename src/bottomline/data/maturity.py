@@ -10,7 +10,6 @@ from scipy import stats
 from bottomline.data.dataset import Dataset
 from bottomline.data.dates import SECONDS_PER_DAY
 from bottomline.data.frames import Codes, Flags, Floats, is_real
-from bottomline.data.split_keys import times_of
 from bottomline.errors import InputError
 
 # Outcomes look unfinished if the rarest one's rate in the youngest part of the gap is below
@@ -51,8 +50,8 @@ def are_mature(dataset: Dataset, as_of: Any) -> Flags:
             "Every row is younger than `gap`, so no outcome is known yet. Add older rows, or "
             "correct `as_of`. To learn from rows that are still open, set `duration` and `horizon`."
         )
-    if as_of is None and not dataset.is_numeric and (used := mature & known).any():
-        _check_finished(times[used], dataset.outcomes[used], gap)
+    if not dataset.is_numeric:
+        check_finished(times[mature & known], dataset.outcomes[mature & known], gap, as_of)
     return np.asarray(mature)
 
 
@@ -73,9 +72,7 @@ def _is_dated(dataset: Dataset) -> bool:
 def _seconds(moment: Any) -> float:
     """Return a moment on its own clock, as ``SplitKeys`` holds times."""
     parsed = pd.to_datetime(moment, errors="coerce", format="ISO8601")
-    return (
-        math.nan if pd.isna(parsed) else float(times_of(pd.Series([parsed.tz_localize(None)]))[0])
-    )
+    return math.nan if pd.isna(parsed) else float(parsed.tz_localize(None).timestamp())
 
 
 def check_needs_no_gap(dataset: Dataset) -> None:
@@ -84,19 +81,25 @@ def check_needs_no_gap(dataset: Dataset) -> None:
         return
     dataset = dataset.complete_rows()
     times, is_rare = cast(Floats, dataset.split_keys.times), _is_rare(dataset.outcomes)
-    middle, late = np.quantile(times, [0.5, 1 - LATEST])
-    latest, earlier = is_rare[times >= late], is_rare[(times >= middle) & (times < late)]
+    is_late = times >= np.quantile(times, 1 - LATEST)
+    latest, earlier = is_rare[is_late], is_rare[~is_late]
     if _is_far_lower(latest, earlier, NEARLY_GONE):
         raise InputError(
-            f"The rarer outcome has {earlier.mean():.1%} of the later rows, but only "
-            f"{latest.mean():.1%} of the very latest by {dataset.roles.time!r}, which seem too "
+            f"The rarer outcome has {earlier.mean():.1%} of the earlier rows, but only "
+            f"{latest.mean():.1%} of the latest by {dataset.roles.time!r}, which seem too "
             "young to have their outcomes. Set `gap` to how long one takes, and `as_of` to the day "
             "of the export, or use `duration` and `horizon`. If all are final, set `gap` to 0."
         )
 
 
-def _check_finished(times: Floats, outcomes: Codes, gap: float) -> None:
-    """Stop if the rarest outcome fades out towards the table's end, as in an earlier export."""
+def check_finished(times: Floats, outcomes: Codes, gap: float, as_of: Any) -> None:
+    """Stop if the rarest outcome fades out towards the table's end, as in an earlier export.
+
+    An ``as_of`` is believed unless it is in the future.
+    """
+    is_believed = is_real(as_of) or _seconds(as_of) <= _seconds(pd.Timestamp.now())
+    if is_believed or not len(times):
+        return
     ages, is_rare = times.max() - times, _is_rare(outcomes)
     young, older = is_rare[ages < YOUNGEST * gap], is_rare[(ages >= gap) & (ages < 2 * gap)]
     if _is_far_lower(young, older, FAR_LOWER):

@@ -131,11 +131,11 @@ def _check_all_actions(
     """
     is_compared = decisions.notna().to_numpy()
     names, weights = (
-        decisions[is_compared].map(str),
+        decisions[is_compared].map(str).str.removesuffix(".0"),  # Empty labels make floats.
         None if weights is None else weights[is_compared],
     )
     for action, share in usual.items():
-        found = np.average(names == action, weights=weights)
+        found = np.average(names == action.removesuffix(".0"), weights=weights)
         is_clear = stats.binom.cdf(found * len(names), len(names), share) < LEVEL
         if found < FAR_FEWER * share and is_clear:
             raise InputError(

@@ -52,6 +52,8 @@ EXPLORED, CELL = "explored.", "cell."
 EARLIER_COLUMN = {"zone": "UTC", "sizes": [], "sign": 0}
 # What a cell of outcomes may say until the outcome is known.
 NOT_KNOWN_YET = {*NA_WORDS, "pending", "unknown", "?"}
+# These parts of its record tell one training table from another.
+TABLE_KEYS = "rows_read", "file_sha256"
 
 
 @dataclass(frozen=True)
@@ -358,6 +360,7 @@ def _described(policy: Policy) -> dict[str, Any]:
         "timing": problem.timing and problem.timing.to_dict(),
         "digested": digested,
         "table_columns": run and run.rows.get("columns"),
+        "table": run and {key: run.rows.get(key) for key in (*TABLE_KEYS, "mature_until")},
         "is_experiment": bool(problem.assignment),
         "shares": policy.rule.shares,
         "calibration_rows": policy.metadata.checksum.rows,

@@ -19,10 +19,10 @@ from bottomline.data.labels import Labels, are_known
 from bottomline.data.reading import PARQUET
 from bottomline.data.spelling import with_names
 from bottomline.data.treatment import PROPENSITY, Assignment
-from bottomline.deploy.decision_log import CELL, EXPLORED, DecisionLog, LoggedRun
+from bottomline.deploy.decision_log import CELL, EXPLORED, TABLE_KEYS, DecisionLog, LoggedRun
 from bottomline.deploy.outcomes import Joined, JoinedRun
 from bottomline.deploy.present_table import PresentTable, combined, stacked
-from bottomline.deploy.reported import MAX_UNREPORTED, are_out_of_date
+from bottomline.deploy.reported import MAX_UNREPORTED, are_out_of_date, are_settled
 from bottomline.deploy.sold_out import censored_columns, columns_showing
 from bottomline.deploy.states import HIDDEN, KNOWN, OPEN, SOLD_OUT, UNKNOWN
 from bottomline.errors import InputError
@@ -63,6 +63,7 @@ class NextTable:
         is_seen = (places >= 0) & lines["state"].isin([KNOWN, OPEN, SOLD_OUT]).to_numpy()
         newer = stacked([others, outcomes[is_seen]]).set_axis([*other_places, *places[is_seen]])
         table, updated = self._updated(self._with_design(present.rows), newer)
+        table = table[~(is_unfinished := self._are_unfinished(newer))]
 
         is_ready = is_new & (lines["is_trainable"] & (lines["state"] != UNKNOWN)).to_numpy()
         is_added = is_ready & self._have_cells(is_ready)
@@ -79,6 +80,7 @@ class NextTable:
             "updated": updated,
             "never_logged": len(others),
             "waiting": int((is_new & ~is_ready).sum()),
+            "too_young": int(is_unfinished.sum()),
             "without_columns": int((is_ready & ~is_added).sum()),
             "empty_columns": [name for name in empty if name not in unmissed],
         }
@@ -202,24 +204,64 @@ class NextTable:
         is_read = (places >= 0) & (are_known(values) | others["label"].isna().to_numpy())
         if self._censored is not None:  # No order was logged that could show whether it sold out.
             is_read &= others["flag"].notna().to_numpy()
+        if self.joined.found.get("hidden_with_outcome"):  # These outcomes label unseen rows too.
+            is_read &= ~self._are_hidden[places]
         lines = others.assign(label=labels.decode_known(values), value=values, state=KNOWN)[is_read]
         cells = self._reported.reindex(lines["subject"]).set_axis(lines.index)
         return self._outcomes(lines, cells), places[is_read]
 
+    @cached_property
+    def _are_hidden(self) -> Flags:
+        """Marks the table's rows that have neither an outcome nor an age."""
+        rows, columns = self._present.rows, self._columns
+        has_age = rows.reindex(columns=[*as_names(columns.duration)]).notna().any(axis=1).to_numpy()
+        return np.asarray(~are_known(self._labels.recognize(rows[columns.target])) & ~has_age)
+
+    def _are_unfinished(self, newer: pd.DataFrame) -> Flags:
+        """Mark the rows that were too young when the table was exported, unless reported since.
+
+        Their cells would pass for final ones as soon as ``as_of`` moves on.
+        """
+        present, record = self._present, self.tables.record
+        trained_on = (run.record.get("table") or {} for run, _ in self._runs)
+        same = (one for one in trained_on if all(one.get(k) == record[k] for k in TABLE_KEYS))
+        until = max((one["mature_until"] or -np.inf for one in same), default=-np.inf)
+        times = present.times(present.rows)
+        marks = (times > until) & (until > -np.inf) & (self._columns.duration is None)
+        if marks.any():
+            is_reported = present.rows.index.isin(newer[self._columns.target].dropna().index)
+            is_reported &= times <= self.joined.mature_until
+            is_hidden = self._are_hidden & ~is_reported & self._hides
+            rows = pd.DataFrame({"run": 0, "time": times[marks]})
+            is_settled = are_settled(rows, is_reported[marks], is_hidden[marks])
+            marks[marks] = ~(is_settled & (is_reported | is_hidden)[marks])
+        return np.asarray(marks)
+
+    @property
+    def _hides(self) -> bool:
+        is_hidden = self._lines["state"] == HIDDEN
+        return bool(is_hidden.any()) or any(run.hidden_actions for run, _ in self._runs)
+
     def _updated(self, table: pd.DataFrame, outcomes: pd.DataFrame) -> tuple[pd.DataFrame, int]:
         """Put newer outcomes in place of the table's, and count the rows that change.
 
-        A report that a row is open is older than its outcome, and than a greater age.
+        A report that a row is open is out of date if its age is below the table's. At a greater
+        age it corrects an outcome, so that a wrong report can be put right by the next one.
         """
         target, duration = self._columns.target, self._columns.duration
         outcomes = outcomes[~outcomes.index.duplicated(keep="last")]
-        before = table.reindex(outcomes.index, columns=outcomes.columns)
+        before, table = table.reindex(outcomes.index, columns=outcomes.columns), table.copy()
+        changed = set[int]()
         if duration is not None:
             had_outcome = are_known(self._labels.recognize(before[target]))
-            is_older = (before[duration] > outcomes[duration]).fillna(False) | had_outcome
-            has_age = outcomes[duration].notna() | had_outcome
-            outcomes = outcomes[(outcomes[target].notna() | ~is_older) & has_age]
-        table, changed = table.copy(), set[int]()
+            ages, earlier = numbers(outcomes[duration]), numbers(before[duration])
+            # A row can close at the age at which an earlier report found it open.
+            is_current = np.where(had_outcome, ages > earlier, ~(ages < earlier))
+            is_open = outcomes[target].isna().to_numpy()
+            has_age = ~np.isnan(ages) | had_outcome
+            changed.update(reopened := outcomes.index[is_open & is_current & had_outcome])
+            table[target] = combined([table[[target]].drop(reopened)])[target]
+            outcomes = outcomes[(~is_open | is_current) & has_age]
         for name, cells in outcomes.items():
             values, own = cells.dropna(), table.reindex(columns=[name])
             differs = values.to_numpy(object) != own[name][values.index].to_numpy(
@@ -233,8 +275,7 @@ class NextTable:
     def _how_decided(self) -> dict[str, pd.Series]:
         """Return how the logged rows got their actions, where training needs to know that."""
         columns, lines = self._columns, self._lines
-        hides = (lines["state"] == HIDDEN).any() or any(run.hidden_actions for run, _ in self._runs)
-        if columns.treatment is None and not hides:
+        if columns.treatment is None and not self._hides:
             return {}
         if columns.treatment is None and isinstance(columns.propensity, str):
             return {columns.propensity: lines["chance"]}

@@ -11,8 +11,6 @@ from bottomline.data.column_schema import ColumnSchema
 from bottomline.data.dates import SECONDS_PER_DAY
 from bottomline.data.frames import (
     TEXT,
-    Codes,
-    Flags,
     Floats,
     Name,
     column,
@@ -21,7 +19,7 @@ from bottomline.data.frames import (
     numbers,
 )
 from bottomline.data.labels import are_known, encode
-from bottomline.data.maturity import export_time
+from bottomline.data.maturity import check_finished, export_time
 from bottomline.data.parsing import Parser
 from bottomline.data.spelling import with_names
 from bottomline.data.split_keys import length_of
@@ -39,6 +37,7 @@ from bottomline.deploy.decision_log import (
     as_typed,
 )
 from bottomline.deploy.logged_payoffs import with_payoffs
+from bottomline.deploy.reported import check_ages
 from bottomline.deploy.sold_out import censored_columns, flagged, with_supply
 from bottomline.deploy.states import Declared, with_states
 from bottomline.errors import InputError, hint, listing
@@ -84,7 +83,7 @@ class Joined(NamedTuple):
 
     ``found`` is what the outcomes showed as a whole. ``others`` are the latest outcomes of the rows
     that were never logged. ``tables`` are the outcomes' own cells, each indexed by its ``subject``,
-    a number that all lines about one row share.
+    a number that all lines about one row share. Rows after ``mature_until`` are within the gap.
     """
 
     runs: list[JoinedRun]
@@ -93,6 +92,7 @@ class Joined(NamedTuple):
     others: pd.DataFrame
     tables: list[pd.DataFrame]
     own_objective: Any
+    mature_until: float
 
 
 def join_outcomes(
@@ -129,7 +129,8 @@ def join_outcomes(
     decisions = _one_for_each(decisions, runs, options)
     used = [runs[number] for number in np.unique(decisions["run"])]
     by_run = zip(used, (own for _, own in decisions.groupby("run")), strict=True)
-    lines = [_with_outcomes(run, own, outcomes, options) for run, own in by_run]
+    mature_until = _mature_until(runs[-1], decisions, outcomes, options.declared)
+    lines = [_with_outcomes(run, own, outcomes, options, mature_until) for run, own in by_run]
     lines, found = with_states(used, lines, options.declared)
     joined = [
         JoinedRun(run, with_payoffs(run, own, own["value"].to_numpy(), options.own_objective))
@@ -141,7 +142,7 @@ def join_outcomes(
     by_table = np.split(listed["subject"].to_numpy(), np.cumsum([*map(len, parts)])[:-1])
     cells = [table.set_axis(own) for table, own in zip(tables.values(), by_table, strict=True)]
     others = _of_no_run(others, log, runs, logged["id"])
-    return Joined(joined, counts, found, others, cells, options.own_objective)
+    return Joined(joined, counts, found, others, cells, options.own_objective, mature_until)
 
 
 def _of_no_run(
@@ -378,7 +379,11 @@ def _one_for_each(
 
 
 def _with_outcomes(
-    run: LoggedRun, decisions: pd.DataFrame, outcomes: pd.DataFrame, options: JoinOptions
+    run: LoggedRun,
+    decisions: pd.DataFrame,
+    outcomes: pd.DataFrame,
+    options: JoinOptions,
+    mature_until: float,
 ) -> pd.DataFrame:
     names = ("id", "time", "group", "weight", "action", "decision", "expected_payoff")
     starts = "matches_training", "had_outcome", PROBABILITY, PAYOFF, INPUT, NUMERIC, EXPLORED
@@ -395,8 +400,9 @@ def _with_outcomes(
     late = [f"{INPUT}{one['name']}" for one in run.record["known_after"]]
     declared, ages = options.declared, theirs["age"].to_numpy(np.float64)
     if declared.horizon is not None:  # The outcome is the one at the horizon.
+        check_ages(run.timing, codes, ages, declared.horizon)
         codes[(ages > declared.horizon) | ((ages == declared.horizon) & (codes < 0))] = 0
-    is_young = _are_young(run, lines["time"].to_numpy(), codes, declared)
+    is_young = decisions["time"].to_numpy() > mature_until
     lines = lines.join(theirs[late]).assign(
         value=np.where(is_young, run.labels.unknown(len(lines)), codes),
         age=ages,
@@ -407,14 +413,21 @@ def _with_outcomes(
     return with_supply(run, lines, options.own_objective)
 
 
-def _are_young(run: LoggedRun, times: Floats, codes: Codes, declared: Declared) -> Flags:
-    """Mark the rows that are younger than the gap. With a ``duration``, they count as open."""
+def _mature_until(
+    run: LoggedRun, decisions: pd.DataFrame, outcomes: pd.DataFrame, declared: Declared
+) -> float:
+    """Return the latest time that is as old as the gap. With a ``duration``, younger is open."""
     if not declared.gap or declared.duration or not run.record["time"]:
-        return np.zeros(len(times), dtype=bool)
+        return np.inf
     is_dated = run.record["time"]["kind"] == "date"
-    known = times[are_known(codes) & ~np.isnan(times)]
-    now = export_time(declared.as_of, known, is_dated=is_dated)
-    return np.asarray(times + length_of(declared.gap, "gap", in_days=is_dated) > now)
+    gap = length_of(declared.gap, "gap", in_days=is_dated)
+    found = decisions[["time", "found"]].dropna()
+    codes = run.labels.recognize(outcomes["label"].reindex(found["found"]))
+    times, codes = found["time"].to_numpy()[are_known(codes)], codes[are_known(codes)]
+    until = export_time(declared.as_of, times, is_dated=is_dated) - gap
+    if run.labels.classes:
+        check_finished(times[times <= until], codes[times <= until], gap, declared.as_of)
+    return until
 
 
 def _check_carried_out(

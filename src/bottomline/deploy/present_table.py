@@ -96,13 +96,15 @@ class PresentTable:
         return _parsed(cells.astype(text), schemas, {"number": ".", "date": "day"})
 
     def as_stored(self, table: pd.DataFrame) -> pd.DataFrame:
-        """Give times their zones back, and keep as categories the numbers that were made so."""
+        """Give times their zones back, and keep whole numbers and categories as they were."""
         for name in (name for name in self.rows if name in table):
             if (zone := self._schemas[name].zone) and self._schemas[name].kind == "date":
                 is_summer = np.zeros(len(table), dtype=bool)
                 table[name] = table[name].dt.tz_localize(zone, is_summer, "shift_forward")
             elif self.rows[name].dtype == "category":
                 table[name] = table[name].astype("category")
+            elif self.rows[name].dtype.kind == "i" and table[name].dtype.kind == "f":
+                table[name] = table[name].convert_dtypes()
         return table
 
     @cached_property

@@ -8,7 +8,9 @@ stretch of time counts only once nearly all of its rows have been reported.
 import numpy as np
 import pandas as pd
 
-from bottomline.data.frames import Flags, Floats, Positions
+from bottomline.data.frames import Codes, Flags, Floats, Positions
+from bottomline.data.timing import Timing
+from bottomline.errors import InputError
 
 MAX_UNREPORTED = 0.1
 # Rows are judged in blocks of time, of which there are MAX_BLOCKS at most.
@@ -19,6 +21,8 @@ MIN_ROWS_PER_RUN = 50
 AGE_SLACK = 0.05
 # An action has (almost) no rows if it has under HARDLY_ANY of the MIN_EXPECTED or more it should.
 HARDLY_ANY, MIN_EXPECTED = 0.05, 20
+# Ages are doubted if FAR_FEWER events are within the horizon, or FAR_MORE rows closed, than should.
+FAR_FEWER, FAR_MORE = 0.1, 2.0
 
 
 def are_due(rows: pd.DataFrame, is_reported: Flags, is_hidden: Flags) -> Flags:
@@ -63,6 +67,31 @@ def are_out_of_date(rows: pd.DataFrame, is_open: Flags, horizon: float) -> Flags
     oldest = closed.groupby(keys).max()[::-1].groupby(level=0).cummax()
     later = oldest.reindex(pd.MultiIndex.from_arrays(keys)).to_numpy()
     return np.asarray(is_open & (rows["age"].to_numpy() < later - AGE_SLACK * horizon))
+
+
+def check_ages(timing: Timing | None, codes: Codes, ages: Floats, horizon: float) -> None:
+    """Stop if one run's ages are in another unit, or its open rows are reported as closed."""
+    if timing is None:
+        return
+    has_age, is_event, is_past = ~np.isnan(ages), codes == 1, ages > horizon
+    in_time = np.sum(is_event & (ages <= horizon))
+    if in_time < FAR_FEWER * min(np.sum(is_event & is_past), timing.rate * is_past.sum()) - 1:
+        raise InputError(
+            f"Nearly all events in the outcomes come after the `horizon` of {horizon:g}, at ages "
+            f"such as {np.median(ages[is_event & is_past]):g}. Give `duration` in the unit of the "
+            "training table."
+        )
+    if (codes[has_age] < 0).any() or not has_age.any():
+        return
+    oldest = ages[has_age].max()
+    closed, expected = (codes == 0)[has_age], timing.shown(np.array([oldest]))[0, 0]
+    # A list of the closed rows alone is fine, so only a share of all the run's rows counts.
+    if closed.sum() >= MIN_EXPECTED and closed.sum() / len(codes) > FAR_MORE * (expected + 0.1):
+        raise InputError(
+            f"The outcomes have {closed.sum():,} rows that closed without the event by the age of "
+            f"{oldest:g}, and no open one, but in training only {expected:.0%} of such rows had "
+            "closed by then. Leave the target of an open row empty."
+        )
 
 
 def lacking_actions(decisions: pd.Series, is_present: Flags, min_share: float = 0.0) -> list[str]:

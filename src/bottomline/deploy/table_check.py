@@ -97,7 +97,10 @@ class TableCheck:
                 sales = pd.Series(values[is_present], rows.index, name=self.columns.target)
                 is_flagged = flagged(str(censored), rows, sales, {}) == 1
                 values[np.flatnonzero(is_present)[is_flagged]] = np.nan
-        return lines.assign(is_present=is_present, value=values, source=run.source)
+        has_age = np.zeros(len(lines), dtype=bool)
+        if self.columns.duration in rows:
+            has_age[is_present] = rows[self.columns.duration].notna()
+        return lines.assign(is_present=is_present, value=values, has_age=has_age, source=run.source)
 
     def _check(self, key: str, lines: pd.DataFrame) -> None:
         if key == "digest":  # The policy's own training rows have always been in the table.
@@ -106,7 +109,9 @@ class TableCheck:
             return
         if NUMERIC + "quantity" not in lines:
             self._check_actions(lines, BEYOND_CHANCE * (key == "digest"))
-            self._check_labels(lines[are_known(lines["value"].to_numpy())])
+            has_outcome = are_known(lines["value"].to_numpy())
+            self._check_labels(lines[has_outcome])
+            self._check_not_open(lines[lines["is_present"] & ~has_outcome])
         elif Capping.of(lines, lines["value"].to_numpy()).is_clear:
             advice = "That table has the column 'sold_out', so set `censored` to that."
             if self.columns.censored is not None:
@@ -141,6 +146,16 @@ class TableCheck:
                     f"have the same {self.columns.target!r}, so that seems to stand for an outcome "
                     f"that nobody saw. {self._advice()}"
                 )
+
+    def _check_not_open(self, lines: pd.DataFrame) -> None:
+        """Stop if the rows whose action hid their outcomes have an age, as open rows do."""
+        own = lines[lines["decision"].isin([*map(str, self.hides_outcome)])]
+        if own["has_age"].sum() >= max(MIN_EXPECTED, len(own) / 2):
+            raise InputError(
+                f"In this table, {own['has_age'].sum():,} rows of {_source(own)} that got "
+                f"{listing(own['decision'].unique())} have a {self.columns.duration!r}, so they "
+                "would count as open rows that have done well so far. Leave it empty for them."
+            )
 
     def _advice(self) -> str:
         declare = "If that action hides the outcome, name it in a payoff table's `hides_outcome`. "

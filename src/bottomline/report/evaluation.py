@@ -122,6 +122,8 @@ class Evaluation:
             table["treatment"] = problem.space.decode(treatment.actions)
             table["propensity"] = treatment.received
         table["payoff"] = self.payoffs
+        if dataset.observed:
+            table["observed_payoff"] = self.observed_payoffs
         no_model = self.no_model.best if self.no_model else None
         others = {"today": self.current, "no_model": no_model, "forecast": self.by_forecast}
         if problem.quantities:
@@ -180,6 +182,16 @@ class Evaluation:
     def payoffs(self) -> Floats:
         """What the policy earned on each row."""
         return self.ledger.payoffs(self.actions)
+
+    @cached_property
+    def observed_payoffs(self) -> Floats:
+        """What the policy really earned on each row whose outcome is complete, and else NaN."""
+        seen, earned = self.ledger.seen, np.full(len(self.actions), np.nan)
+        if seen.observed is None or (payoffs := self.problem.payoffs) is None:
+            return self.payoffs
+        actions = self.ledger.estimator.counted(self.actions)[seen.observed.complete]
+        earned[seen.observed.complete] = payoffs.earned(seen.population.complete_rows(), actions)
+        return earned
 
     @cached_property
     def no_model(self) -> NoModel | None:

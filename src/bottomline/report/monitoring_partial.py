@@ -86,9 +86,9 @@ def cautions(summary: Figures) -> Iterator[str]:
         )
         if not found.get("lacks_zeros") and not any(one["numeric"] for one in summary["policies"]):
             yield (
-                "To count open rows, train with `data.duration` and `data.horizon`, and list each "
-                "open row with its age in the outcomes. Or say in `split.gap` how long an outcome "
-                "takes."
+                "To count open rows, list each with its age in the outcomes. That needs a policy "
+                "that was trained with `data.duration` and `data.horizon`. Or say in `split.gap` "
+                "how long an outcome takes."
             )
     if size := found.get("out_of_date"):
         yield (
@@ -122,6 +122,11 @@ def next_table_sentences(summary: Figures) -> Iterator[str]:
     )
     if size := table["waiting"]:
         yield f"It leaves out {size:,} rows until the outcomes of their time have been reported."
+    if size := table.get("too_young"):
+        yield (
+            f"It leaves out {size:,} rows of the training table that were too young to have their "
+            "outcomes when it was exported. To keep them, list them in the outcomes too."
+        )
     if size := table["without_columns"]:
         yield (
             f"It leaves out {size:,} rows whose columns are not in the log. Set `scoring.log_rows` "

@@ -10,6 +10,7 @@ import pandas as pd
 from bottomline.data.columns import Columns
 from bottomline.data.dataset import Dataset
 from bottomline.data.frames import (
+    Codes,
     Flags,
     Floats,
     Name,
@@ -85,7 +86,9 @@ class Censoring:
             Observed.of(dataset.recorded, dataset.population.sample_weight),
         )
         if self.duration is not None and (self.duration in frame or observed.hidden.any()):
-            observed = self._with_ages(observed, frame)
+            is_empty, observed = observed.hidden, self._with_ages(observed, frame)
+            if showing and not observed.hidden.any():
+                _check_none_was_declined(dataset.recorded, observed.ages, is_empty)
         if self.censored is not None:
             is_censored = self._flags(frame, observed)
             observed = replace(observed, complete=observed.complete & ~is_censored)
@@ -202,6 +205,19 @@ def _check_chances(chances: Floats, seen: Flags, name: Name, index: pd.Index) ->
                 "have an outcome. It must hold the chance that a row's outcome would be seen, also "
                 "where it was not. If some are still to come, set `duration` or `gap`."
             )
+
+
+def _check_none_was_declined(recorded: Codes, ages: Floats, is_empty: Flags) -> None:
+    """Stop if many rows stay open for longer than any other took to close, as hidden ones would."""
+    if (recorded == 0).sum() < MIN_ROWS:
+        return
+    overdue = is_empty & (FAR_YOUNGER * ages > (oldest := ages[~is_empty].max()))
+    if overdue.sum() >= max(MIN_ROWS, SLACK * len(ages)):
+        raise InputError(
+            f"No row closed after a `duration` of {oldest:g}, but {overdue.sum():,} have no "
+            "outcome at a far greater one. If an action hid their outcomes, leave their `duration` "
+            "empty. If they ended without the event, fill that in."
+        )
 
 
 def _check_some_are_open(observed: Observed, times: Floats | None) -> None:

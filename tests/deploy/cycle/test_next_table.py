@@ -220,3 +220,67 @@ def test_no_empty_table_replaces_the_stored_one(tmp_path):
     dataset.save(pd.DataFrame({"bad": [0, 1]}))
     dataset.save(pd.DataFrame())
     assert dataset.load()["bad"].tolist() == [0, 1]
+
+
+def test_a_later_report_corrects_a_wrong_outcome(desk_of, applicants, approved, book):
+    loans = approved(desk := desk_of("open"), applicants(12))
+    wrong = book(loans, 13)
+    mistaken = loans["key"][loans["_ends"] > 2][:30]
+    desk.monitor(wrong.assign(bad=wrong["bad"].mask(wrong["key"].isin(mistaken), 0)))
+    desk.adopt_next()
+    desk.monitor(right := book(loans, 14))
+    found = desk.next.set_index("key").loc[right["key"], ["bad", "months"]].astype(float)
+    np.testing.assert_array_equal(found, right[["bad", "months"]])
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda rows: rows.fillna({"bad": 0}), "Leave the target of an open row empty"),
+        (lambda rows: rows.assign(months=30 * rows["months"]), "unit of the training table"),
+    ],
+)
+def test_a_report_that_closes_open_loans_is_refused(
+    change, message, desk_of, applicants, approved, book
+):
+    loans = approved(desk := desk_of("open"), applicants(12))
+    with pytest.raises(InputError, match=message):
+        desk.monitor(change(book(loans, 14)))
+
+
+def test_declined_rows_of_the_table_get_no_outcome(desk_of, applicants):
+    desk, past = desk_of("hidden"), applicants(11, 800)
+    desk.table = desk.table.assign(bad=desk.table["bad"].where(desk.table["risk"] < 1))
+    desk.score(rows := applicants(12))
+    desk.monitor(pd.concat([outcomes(past).assign(bad=0)[past["risk"] >= 1], outcomes(rows)]))
+    assert desk.next["bad"][: len(desk.table)].isna().equals(desk.table["bad"].isna())
+
+
+def test_whole_labels_stay_whole(desk_of, applicants):
+    (desk := desk_of("undeclared", scoring={"log_rows": True})).score(rows := applicants(12))
+    desk.monitor(outcomes(rows).assign(bad=rows["_bad"].mask(rows.index % 50 == 0)))
+    assert desk.next["bad"].dtype.kind == "i"
+
+
+def test_rows_that_were_too_young_stay_only_if_they_are_reported(new_desk, applicants):
+    desk = new_desk("lender").set(
+        split={"gap": 45, "as_of": "2020-06-29"}, scoring={"log_rows": True}
+    )
+    past = pd.concat([applicants(month, 600) for month in range(6)], ignore_index=True)
+    is_young = past["day"] > "2020-05-15"
+    desk.train(past[["key", "day", "risk", "amount"]].assign(bad=past["_bad"] * ~is_young))
+    desk.score(rows := applicants(6))
+    figures = desk.set(split={"as_of": "2020-12-01"}).monitor(outcomes(rows))["next_table"]
+    assert figures["too_young"] == is_young.sum()
+    assert desk.next["bad"].tolist() == [*past["_bad"][~is_young], *rows["_bad"]]
+    assert "list them in the outcomes too" in desk.said
+    desk.monitor(outcomes(everyone := pd.concat([past, rows])))
+    assert desk.next["bad"].tolist() == everyone["_bad"].tolist()
+
+
+@pytest.mark.parametrize("as_of", [None, "2999-01-01"])
+def test_outcomes_of_an_earlier_export_are_refused(as_of, desk_of, applicants):
+    desk = desk_of("undeclared", split={"gap": 30, "as_of": as_of})
+    desk.score(rows := pd.concat([applicants(12), applicants(13)], ignore_index=True))
+    with pytest.raises(InputError, match="too young to have their outcomes"):
+        desk.monitor(outcomes(rows).assign(bad=rows["_bad"] * (rows["_month"] == 12)))

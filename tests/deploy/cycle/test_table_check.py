@@ -88,3 +88,20 @@ def test_no_candidate_is_compared_on_approved_rows_alone(desk_of, applicants, ap
 
     assert compared(rows)["comparison"]["rows"] == len(rows)
     assert "gives 'decline' to" in compared(pd.concat([loans, rows[:100]]))["not_compared"]
+
+
+def test_declined_rows_with_an_age_stop_the_run(desk_of, applicants, approved, book):
+    loans = approved(desk := desk_of("open"), rows := applicants(12))
+    new = rows[COLUMNS].merge(book(loans, 14), "left")
+    desk.split(pd.concat([desk.table, new], ignore_index=True))
+    with pytest.raises(InputError, match=r"got 'decline' have a 'months'.*Leave it empty"):
+        desk.split(pd.concat([desk.table, new.fillna({"months": 2})], ignore_index=True))
+
+
+def test_rows_that_never_close_stop_the_run_without_a_log(desk_of):
+    table = (desk := desk_of("open")).table.copy()
+    declined = table["risk"] > 1
+    table.loc[declined, "bad"] = np.nan
+    table.loc[declined, "months"] = 13 - table["day"].dt.month
+    with pytest.raises(InputError, match="If an action hid their outcomes"):
+        desk.split(table)

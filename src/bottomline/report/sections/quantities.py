@@ -74,10 +74,11 @@ def check_is_demand(evaluation: Evaluation, target: Name | None) -> None:
         return
     if np.isclose(evaluation.policy.metadata.training.base_rates, 0).any():
         check_has_zeros(dataset, target, is_demand=supply is not None)
-    is_said = problem.censoring.censored is not None or evaluation.options.censored is not None
-    if is_said or not problem.quantities:
+    if not problem.quantities:
         return
     check_not_capped(dataset)
+    if problem.censoring.censored is not None or evaluation.options.censored is not None:
+        return
     named = baseline_columns(evaluation.options.baseline)
     decided = {"the policy's quantity": evaluation.actions}
     if evaluation.current is not None and dataset.roles.doubted(named, "stock") == named:

@@ -1,11 +1,10 @@
 """How many outcomes were hidden, open or censored, and how much of the money rests on estimates."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
-from bottomline.data.frames import Codes, Floats, finite
+from bottomline.data.frames import Flags, finite
 from bottomline.errors import listing
 from bottomline.report.blocks import Block, Column, heading, note, table
 from bottomline.report.evaluation import Evaluation
@@ -30,7 +29,7 @@ def _figures(evaluation: Evaluation) -> Figures | None:
     if (observed := evaluation.dataset.observed) is None:
         return None
     problem, states = evaluation.problem, observed.states
-    seen = _observed_payoffs(evaluation)
+    seen = np.where(observed.complete, evaluation.observed_payoffs, 0)
     figures: Figures = {
         "rows": {state: evaluation.count(states == state) for state in STATES},
         "observed_payoff": finite(seen.sum()),
@@ -44,19 +43,7 @@ def _figures(evaluation: Evaluation) -> Figures | None:
     return figures
 
 
-def _observed_payoffs(evaluation: Evaluation) -> Floats:
-    """Return what the policy earned on the rows whose outcomes are complete."""
-    seen, payoffs = evaluation.ledger.seen, evaluation.problem.payoffs
-    assert seen.observed is not None
-    if payoffs is None:
-        return np.full(1, np.nan)
-    at, earned = np.flatnonzero(seen.observed.complete), np.zeros(len(seen))
-    actions = evaluation.ledger.estimator.counted(evaluation.actions)
-    earned[at] = payoffs.earned(replace(seen.population.take(at), observed=None), actions[at])
-    return earned
-
-
-def _of_hidden(evaluation: Evaluation, is_unmeasured: Codes) -> Figures:
+def _of_hidden(evaluation: Evaluation, is_unmeasured: Flags) -> Figures:
     """Return what the model expects of the rows that nothing could prove, and of exploring."""
     ledger, hiding, preferred = evaluation.ledger, evaluation.problem.hiding, evaluation.preferred
     own, shows = ledger.expected(preferred), ~hiding[preferred.astype(np.intp)]

@@ -1,5 +1,6 @@
 """Refusing sales that would pass for demand: those that a stock caps, or that lack their zeros."""
 
+import re
 from collections.abc import Iterator
 from itertools import combinations
 from typing import NamedTuple
@@ -21,6 +22,9 @@ MIN_ROWS = 20
 # A stock is reached on SOLD_OUT of the rows, and for each that exceeds it, as by a late delivery,
 # REACHED_PER_EXCESS reach it. A column that is reached on more than COPY of them is the outcome.
 SOLD_OUT, REACHED_PER_EXCESS, COPY = 0.02, 20, 0.98
+# A `censored` that marks under this share of the rows which reach their stock is mistaken.
+FEW_MARKED = 0.1
+FLAG_NAME = re.compile("(is|was)?(soldout|stockout|outofstock|oos)(flag)?", re.IGNORECASE)
 # An export of sales may have this share of zeros, as when a sale was returned on the same day.
 STRAY_ZEROS = 0.001
 # Counts would have zeros too if MANY_ONES of them are 1, or SOME_ONES while periods are absent.
@@ -48,16 +52,32 @@ def capped_share(outcomes: Floats, stock: Floats) -> float | None:
 
 
 def check_not_capped(dataset: Dataset) -> None:
-    """Stop if any column caps the outcome, as a stock caps sales."""
+    """Stop if any column caps the outcome as a stock caps sales, and those rows are not marked."""
     frame, roles = dataset.frame, dataset.roles
+    is_marked = dataset.observed.censored if dataset.observed else np.zeros(len(frame), dtype=bool)
     for name in roles.doubted(frame.columns.drop([*roles.derived], errors="ignore"), "stock"):
-        if share := capped_share(dataset.recorded, as_numbers(frame[name])):
+        share = capped_share(dataset.recorded, cap := as_numbers(frame[name]))
+        if share and np.mean(is_marked & np.isclose(dataset.recorded, cap)) < FEW_MARKED * share:
             stock = name if str(name).isidentifier() else f"`{name}`"
             raise InputError(
                 f"The outcome equals {name!r} in {share:.0%} of the rows and is hardly ever more, "
                 "as if those had sold out. Sales would then be taken for demand. Mark the sold-out "
                 f"rows in `censored`, with a column or a formula such as 'outcome >= {stock}'. If "
                 f"the outcome could not have been more, {confirming([name], 'stock')}."
+            )
+
+
+def check_no_flag(dataset: Dataset) -> None:
+    """Stop if a column is named as if it said which rows sold out."""
+    for name in dataset.roles.doubted(dataset.frame.columns, "stock"):
+        if (
+            FLAG_NAME.fullmatch(re.sub(r"[\W_]", "", str(name)))
+            and dataset.frame[name].nunique() == 2
+        ):
+            raise InputError(
+                f"The column {name!r} seems to say which rows sold out, so their sales understate "
+                f"demand. Name it in `censored`. If it means something else, "
+                f"{confirming([name], 'stock')}."
             )
 
 

@@ -38,7 +38,7 @@ from bottomline.tasks.numbers.calibration import DistributionCalibration
 from bottomline.tasks.numbers.calibrator import DistributionCalibrator
 from bottomline.tasks.numbers.imputation import check_some_are_complete, imputed
 from bottomline.tasks.numbers.partly_seen import as_certain, drawn, possible_numbers, with_hidden
-from bottomline.tasks.numbers.sales_checks import check_has_zeros, check_not_capped
+from bottomline.tasks.numbers.sales_checks import check_has_zeros, check_no_flag, check_not_capped
 from bottomline.tasks.numbers.stock import with_stock
 
 # Without a model, every row has the training outcomes' distribution in this number of slices.
@@ -96,8 +96,9 @@ class Regression(Task):
         is_demand = False
         if isinstance(payoffs, QuantityFormulas):
             is_demand = supply_of(payoffs, dataset) is not None
+            check_not_capped(dataset)
             if self.censoring.censored is None:
-                check_not_capped(dataset)
+                check_no_flag(dataset)
         check_has_zeros(dataset, target, is_demand=is_demand)
 
     def observed(self, dataset: Dataset) -> Dataset:
