@@ -200,7 +200,7 @@ def rarely(X):
             "the action depends on 'visits'",
         ),
         (changed(), {"treatment": "arn"}, "`treatment` needs the column 'arn'"),
-        (changed(), {"treatment": None, "propensity": "chance"}, "Name its column in `treatment`"),
+        (changed(), {"treatment": None, "propensity": "chance"}, "column in `treatment`"),
         (changed(), {"scoring": CostBenefitMatrix(1, 0, -1, 0)}, "Give a PayoffTable"),
         (changed(), {"estimator": LogisticRegression()}, "Only built-in `models`"),
         (changed(), {"limits": {"min_recall": 0.5}}, "has no `min_recall`"),

@@ -125,7 +125,7 @@ def test_today_s_format_has_the_stored_keys(recipes, tmp_path):
     recipes.fit("limits").policy_.save(tmp_path)
     now, then = (
         json.loads((one / "policy.json").read_text())
-        for one in (tmp_path, HERE / "policy_5/limits")
+        for one in (tmp_path, HERE / "policy_6/limits")
     )
     assert keys(now) == keys(then)
 

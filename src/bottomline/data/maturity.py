@@ -15,8 +15,9 @@ from bottomline.errors import InputError
 # Outcomes look unfinished if the rarest one's rate in the youngest part of the gap is below
 # FAR_LOWER times its rate one gap earlier, at this LEVEL of significance.
 YOUNGEST, FAR_LOWER, LEVEL = 1 / 3, 0.5, 1e-4
-# Without a gap, its rate in the LATEST share of the rows must be NEARLY_GONE.
-LATEST, NEARLY_GONE = 0.05, 0.15
+# Without a gap, its rate in the LATEST share of the rows must be NEARLY_GONE. Outcomes that take
+# time, such as defaults, are RARE, and a common one that fades is taken for drift.
+LATEST, NEARLY_GONE, RARE = 0.05, 0.15, 0.3
 
 
 def export_time(as_of: Any, times: Floats, *, is_dated: bool) -> float:
@@ -83,7 +84,7 @@ def check_needs_no_gap(dataset: Dataset) -> None:
     times, is_rare = cast(Floats, dataset.split_keys.times), _is_rare(dataset.outcomes)
     is_late = times >= np.quantile(times, 1 - LATEST)
     latest, earlier = is_rare[is_late], is_rare[~is_late]
-    if _is_far_lower(latest, earlier, NEARLY_GONE):
+    if is_rare.mean() < RARE and _is_far_lower(latest, earlier, NEARLY_GONE):
         raise InputError(
             f"The rarer outcome has {earlier.mean():.1%} of the earlier rows, but only "
             f"{latest.mean():.1%} of the latest by {dataset.roles.time!r}, which seem too "
