@@ -86,9 +86,9 @@ class Censoring:
             Observed.of(dataset.recorded, dataset.population.sample_weight),
         )
         if self.duration is not None and (self.duration in frame or observed.hidden.any()):
-            is_empty, observed = observed.hidden, self._with_ages(observed, frame)
+            observed = self._with_ages(observed, frame)
             if showing and not observed.hidden.any():
-                _check_none_was_declined(dataset.recorded, observed.ages, is_empty)
+                _check_none_was_declined(dataset.recorded, observed.ages, self.horizon)
         if self.censored is not None:
             is_censored = self._flags(frame, observed)
             observed = replace(observed, complete=observed.complete & ~is_censored)
@@ -207,11 +207,12 @@ def _check_chances(chances: Floats, seen: Flags, name: Name, index: pd.Index) ->
             )
 
 
-def _check_none_was_declined(recorded: Codes, ages: Floats, is_empty: Flags) -> None:
-    """Stop if many rows stay open for longer than any other took to close, as hidden ones would."""
+def _check_none_was_declined(recorded: Codes, ages: Floats, horizon: Any) -> None:
+    """Stop if many rows stay open past the horizon and long after any other has closed."""
     if (recorded == 0).sum() < MIN_ROWS:
         return
-    overdue = is_empty & (FAR_YOUNGER * ages > (oldest := ages[~is_empty].max()))
+    oldest = ages[recorded >= 0].max()
+    overdue = (recorded < 0) & (ages > max(horizon, oldest / FAR_YOUNGER))
     if overdue.sum() >= max(MIN_ROWS, SLACK * len(ages)):
         raise InputError(
             f"No row closed after a `duration` of {oldest:g}, but {overdue.sum():,} have no "
