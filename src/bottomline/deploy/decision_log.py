@@ -52,7 +52,7 @@ EXPLORED, CELL = "explored.", "cell."
 EARLIER_COLUMN = {"zone": "UTC", "sizes": [], "sign": 0}
 # What a cell of outcomes may say until the outcome is known.
 NOT_KNOWN_YET = {*NA_WORDS, "pending", "unknown", "?"}
-# These parts of its record tell one training table from another.
+# These keys of a training table's record tell it from any other table.
 TABLE_KEYS = "rows_read", "file_sha256"
 
 

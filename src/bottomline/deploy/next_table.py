@@ -222,13 +222,11 @@ class NextTable:
 
         Their cells would pass for final ones as soon as ``as_of`` moves on.
         """
-        present, record = self._present, self.tables.record
-        trained_on = (run.record.get("table") or {} for run, _ in self._runs)
-        same = (one for one in trained_on if all(one.get(k) == record[k] for k in TABLE_KEYS))
-        until = max((one["mature_until"] or -np.inf for one in same), default=-np.inf)
+        present, until = self._present, self._mature_at_export()
+        if until is None or self._columns.duration is not None:
+            return np.zeros(len(present.rows), dtype=bool)
         times = present.times(present.rows)
-        marks = (times > until) & (until > -np.inf) & (self._columns.duration is None)
-        if marks.any():
+        if (marks := times > until).any():
             is_reported = present.rows.index.isin(newer[self._columns.target].dropna().index)
             is_reported &= times <= self.joined.mature_until
             is_hidden = self._are_hidden & ~is_reported & self._hides
@@ -236,6 +234,13 @@ class NextTable:
             is_settled = are_settled(rows, is_reported[marks], is_hidden[marks])
             marks[marks] = ~(is_settled & (is_reported | is_hidden)[marks])
         return np.asarray(marks)
+
+    def _mature_at_export(self) -> float | None:
+        """Return the latest time in this table that was old enough, if training left any out."""
+        record = self.tables.record
+        trained_on = (run.record.get("table") or {} for run, _ in self._runs)
+        same = (one for one in trained_on if all(one.get(k) == record[k] for k in TABLE_KEYS))
+        return max(filter(None, (one["mature_until"] for one in same)), default=None)
 
     @property
     def _hides(self) -> bool:
