@@ -30,7 +30,7 @@ from bottomline.decisions.quantity_limits import (
     constrained_quantity_rule,
 )
 from bottomline.decisions.row_budget import RowAllocation
-from bottomline.decisions.rules import ExpectedValueRule, QuantityRule, Rule
+from bottomline.decisions.rules import DecisionRule, ExpectedValueRule, QuantityRule
 from bottomline.decisions.spend_budget import SpendAllocation
 from bottomline.errors import InputError, hint, listing
 from bottomline.objectives.base import Objective
@@ -101,13 +101,13 @@ class ActionSpace(ABC):
         """Stop if some rows cannot be decided, or if no decisions could keep the limits."""
 
     @abstractmethod
-    def free_rule(self, prices: Sequence[tuple[Constraint, float]] = ()) -> Rule:
+    def free_rule(self, prices: Sequence[tuple[Constraint, float]] = ()) -> DecisionRule:
         """Return the rule that takes the highest expected payoff, after any shadow prices."""
 
     @abstractmethod
     def constrained_rule(
         self, limits: Sequence[Constraint], prediction: Prediction, dataset: Dataset
-    ) -> Rule:
+    ) -> DecisionRule:
         """Return the rule that earns most and keeps the limits on these rows."""
 
     @abstractmethod
@@ -116,7 +116,7 @@ class ActionSpace(ABC):
 
     @abstractmethod
     def allocation(
-        self, budget: Sequence[Constraint], limits: Sequence[Constraint], rule: Rule
+        self, budget: Sequence[Constraint], limits: Sequence[Constraint], rule: DecisionRule
     ) -> Allocation[Any]:
         """Return what shares out a budget, for a rule that was fitted within the ``limits``."""
 
@@ -173,7 +173,7 @@ class NamedActions(ActionSpace):
                 f"the action, as in {{{self.names[0]!r}: ...}} or {{{self.names[1]!r}: ...}}."
             )
 
-    def free_rule(self, prices: Sequence[tuple[Constraint, float]] = ()) -> Rule:
+    def free_rule(self, prices: Sequence[tuple[Constraint, float]] = ()) -> DecisionRule:
         shape = len(self.names), len(self.labels.classes) or 1
         on_rows = [(one, price) for one, price in prices if one.resource != SPEND]
         penalties = [price * one.excess(*one.tables(shape)) for one, price in on_rows]
@@ -182,7 +182,7 @@ class NamedActions(ActionSpace):
 
     def constrained_rule(
         self, limits: Sequence[Constraint], prediction: Prediction, dataset: Dataset
-    ) -> Rule:
+    ) -> DecisionRule:
         matrix = self.objective.payoff_matrix() if limits_spend(limits) else None
         spends = matrix.spends(dataset.frame) if matrix else None
         return constrained_rule(limits, prediction, dataset, spends)
@@ -218,7 +218,7 @@ class NamedActions(ActionSpace):
         return tuple(budget.values())
 
     def allocation(
-        self, budget: Sequence[Constraint], limits: Sequence[Constraint], rule: Rule
+        self, budget: Sequence[Constraint], limits: Sequence[Constraint], rule: DecisionRule
     ) -> Allocation[Any]:
         if limits_spend(budget):
             return SpendAllocation(budget[0], self.objective.payoff_matrix(), rule)
@@ -268,12 +268,12 @@ class Quantities(ActionSpace):
             total = one.bound * dataset.weights.sum()
             check_reachable(formulas, frame, dataset.weights, one.resource, total)
 
-    def free_rule(self, prices: Sequence[tuple[Constraint, float]] = ()) -> Rule:
+    def free_rule(self, prices: Sequence[tuple[Constraint, float]] = ()) -> DecisionRule:
         return QuantityRule({one.resource: price for one, price in prices})
 
     def constrained_rule(
         self, limits: Sequence[Constraint], prediction: Prediction, dataset: Dataset
-    ) -> Rule:
+    ) -> DecisionRule:
         return constrained_quantity_rule(self._payoffs, limits, prediction, dataset.weights)
 
     def budget(self, given: Any) -> tuple[Constraint, ...]:
@@ -292,7 +292,7 @@ class Quantities(ActionSpace):
         return budget
 
     def allocation(
-        self, budget: Sequence[Constraint], limits: Sequence[Constraint], rule: Rule
+        self, budget: Sequence[Constraint], limits: Sequence[Constraint], rule: DecisionRule
     ) -> Allocation[Any]:
         return QuantityAllocation(budget, self._payoffs, cast(QuantityRule, rule).prices)
 

@@ -13,7 +13,7 @@ from bottomline.decisions.allocation import Allocation, Chosen
 from bottomline.decisions.payoff_checks import check_control
 from bottomline.decisions.predictions.base import Prediction
 from bottomline.decisions.predictions.effects import EffectPrediction
-from bottomline.decisions.rules import ExpectedValueRule, Rule, ThresholdRule, first_best
+from bottomline.decisions.rules import DecisionRule, ExpectedValueRule, ThresholdRule, first_best
 from bottomline.objectives.base import Objective
 from bottomline.objectives.constraints import Constraint
 from bottomline.objectives.payoffs import SPEND
@@ -53,7 +53,7 @@ class RowAllocation(Allocation[TopRows]):
         self,
         budget: Sequence[Constraint],
         limits: Sequence[Constraint],
-        rule: Rule,
+        rule: DecisionRule,
         objective: Objective,
         names: Sequence[Label],
     ) -> None:

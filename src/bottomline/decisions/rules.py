@@ -34,13 +34,13 @@ class TieBreak(NamedTuple):
     """
 
     constraint: int
-    rule: "Rule"
+    rule: "DecisionRule"
     columns: list[Name]
     share: float
 
 
 @dataclass(frozen=True)
-class Rule(ABC):
+class DecisionRule(ABC):
     """A way to decide, with whatever was tuned for it.
 
     ``shadow_prices`` has the payoff of relaxing each constraint by one row, and ``shares`` has
@@ -100,13 +100,15 @@ class Rule(ABC):
         return {"name": self.name, **tuned, **found}
 
     @staticmethod
-    def from_dict(saved: dict[str, Any]) -> "Rule":
+    def from_dict(saved: dict[str, Any]) -> "DecisionRule":
         """Undo ``to_dict``."""
         threshold = saved["threshold"]
         common = {"shadow_prices": saved["prices"], "shares": saved["shares"]}
         common["nearness"] = saved.get("nearness", 1.0)
         common["tie_breaks"] = [
-            TieBreak(one["constraint"], Rule.from_dict(one["rule"]), one["columns"], one["share"])
+            TieBreak(
+                one["constraint"], DecisionRule.from_dict(one["rule"]), one["columns"], one["share"]
+            )
             for one in saved.get("tie_breaks", ())
         ]
         if saved["name"] == "forecast":
@@ -122,7 +124,7 @@ class Rule(ABC):
 
 
 @dataclass(frozen=True)
-class ExpectedValueRule(Rule):
+class ExpectedValueRule(DecisionRule):
     """Takes the action with the highest expected payoff, and the first of those that tie.
 
     Each constraint has a table by action and outcome in ``penalties``, which charges its shadow
@@ -173,7 +175,7 @@ class ExpectedValueRule(Rule):
 
 
 @dataclass(frozen=True)
-class ThresholdRule(Rule):
+class ThresholdRule(DecisionRule):
     """Flags the rows whose probability of the positive label is above the threshold."""
 
     name: ClassVar[RuleName] = "threshold"
@@ -213,7 +215,7 @@ class ObjectiveRule(ThresholdRule):
 
 
 @dataclass(frozen=True)
-class MostProbableRule(Rule):
+class MostProbableRule(DecisionRule):
     """Of more than two outcomes, takes the highest ratio of probability to threshold."""
 
     name = "threshold"
@@ -232,7 +234,7 @@ class MostProbableRule(Rule):
 
 
 @dataclass(frozen=True)
-class QuantityRule(Rule):
+class QuantityRule(DecisionRule):
     """Takes the quantity with the highest expected payoff.
 
     ``prices`` are charged for each unit of quantity or of spend that a constraint caps. They only
@@ -257,7 +259,7 @@ class QuantityRule(Rule):
 
 
 @dataclass(frozen=True)
-class ForecastRule(Rule):
+class ForecastRule(DecisionRule):
     """Predicts a number: each row's mean, its quantile at a level, or a user's model's own.
 
     The ``log_mean`` is the mean of ``log(1 + outcome)``, transformed back. It suits log errors.

@@ -13,7 +13,7 @@ import numpy as np
 from bottomline.data.frames import Codes, Floats, Positions
 from bottomline.decisions.allocation import Allocation, Chosen
 from bottomline.decisions.predictions.base import Prediction
-from bottomline.decisions.rules import ExpectedValueRule, Rule, first_best
+from bottomline.decisions.rules import DecisionRule, ExpectedValueRule, first_best
 from bottomline.errors import InputError
 from bottomline.objectives.constraints import Constraint
 from bottomline.objectives.payoffs import PayoffMatrix, select_action
@@ -36,7 +36,7 @@ class SpendAllocation(Allocation[Steps]):
     The budget takes the place of a limit on spend. Other constraints keep their penalties.
     """
 
-    def __init__(self, budget: Constraint, matrix: PayoffMatrix | None, rule: Rule) -> None:
+    def __init__(self, budget: Constraint, matrix: PayoffMatrix | None, rule: DecisionRule) -> None:
         if matrix is None or matrix.spend is None or not isinstance(rule, ExpectedValueRule):
             raise InputError(
                 "A budget on spend needs a PayoffTable with `spend`, such as {coupon: 0.15}, and "

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from bottomline.data.files import short_digest
 from bottomline.data.reading import PARQUET
 from bottomline.data.sources import source_name
 from bottomline.decisions.exploration import Exploration
@@ -100,7 +101,7 @@ class ScoringRun:
         chosen, registry = self.chosen, self.promoter.registry
         policy, version, tables = chosen.policy, chosen.version, self.reader.tables(source)
         is_folder = isinstance(source, Path) and source.is_dir()
-        digests = [*map(self.reader.digest, tables)] if self.is_logged or self.explore else []
+        digests = [*map(self.reader.digest, tables)]
         with ExitStack() as stack:
             history = None
             if policy.predictor.features.history or chosen.is_adopted:
@@ -111,6 +112,7 @@ class ScoringRun:
             scorer = BatchScorer(policy, tables, self.reader.chunks, rows, self.batch, history)
             name = run_name()
             made_from = {"policy": chosen.name, "source": source_name(source), "run": name}
+            made_from["input"] = short_digest(" ".join(digests).encode())
             is_live = bool(version or (chosen.live and not chosen.is_shadow))
             made_from["scored_before"] = self.log.latest_of(digests, is_live=is_live)
             entry = stack.enter_context(self.log.adding(name, policy)) if self.is_logged else None

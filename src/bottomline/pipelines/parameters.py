@@ -264,6 +264,7 @@ class ScoringParameters(_Section):
     path: str | None = None
     policy: str | None = None
     trust: bool = False
+    shadow: Names = []
     budget: Any = None
     reasons: int = Field(default=0, ge=0, le=20)
     reason_codes: dict[Any, Any] | None = None
@@ -289,6 +290,7 @@ class MonitoringParameters(_Section):
     """The late outcomes, and the logged decisions that they belong to."""
 
     path: str | None = None
+    action: str | None = None
     runs: Names = []
     ignore_runs: Names = []
     repeats: Literal["first", "last", "all"] | None = None

@@ -15,7 +15,7 @@ from bottomline.data.frames import Codes, Name, Positions
 from bottomline.decisions.allocation import Allocation, Chosen
 from bottomline.decisions.exploration import Exploration, Explored, units_of
 from bottomline.decisions.predictions.base import Prediction
-from bottomline.decisions.rules import Rule
+from bottomline.decisions.rules import DecisionRule
 from bottomline.objectives.constraints import Budget
 from bottomline.policy.explain.explainer import Explainer
 from bottomline.policy.explain.reasons import Reasons
@@ -57,7 +57,7 @@ class Decider:
 
     predictor: Predictor
     problem: DecisionProblem
-    rule: Rule
+    rule: DecisionRule
     references: Sequence[ReferenceRow]
 
     @cached_property

@@ -16,7 +16,7 @@ from bottomline.decisions.best_quantity import maximize
 from bottomline.decisions.predictions.base import Prediction
 from bottomline.decisions.predictions.effects import EffectPrediction
 from bottomline.decisions.predictions.numeric import INTERVAL
-from bottomline.decisions.rules import Rule
+from bottomline.decisions.rules import DecisionRule
 from bottomline.ledger.estimators import (
     DoublyRobustPayoffs,
     Estimator,
@@ -130,7 +130,7 @@ class PredictionLedger(Ledger):
         keys = [cells, dataset.weights, dataset.recorded, *self.realized.T, *predicted]
         return np.lexsort(keys)[np.random.default_rng(0).permutation(len(frame))]
 
-    def decide(self, rule: Rule) -> Codes:
+    def decide(self, rule: DecisionRule) -> Codes:
         """Return each row's action under a rule."""
         return rule.apply(self.problem.objective, self.prediction)
 

@@ -15,7 +15,7 @@ from bottomline.data.frames import Flags, Name, Positions
 from bottomline.data.near_copies import Nearness, find_near_copies
 from bottomline.data.roles import Roles
 from bottomline.data.spelling import name_key
-from bottomline.decisions.rules import Rule
+from bottomline.decisions.rules import DecisionRule
 from bottomline.features.drift import Histogram, profile
 from bottomline.features.pipeline import FeaturePipeline
 from bottomline.policy.explain.reference_rows import ReferenceRow
@@ -160,7 +160,7 @@ class Validation:
     metrics: dict[str, float | None]
     metric_parts: dict[str, dict[str, float]]
     comparison: list[dict[str, Any]]
-    rules: list[Rule]
+    rules: list[DecisionRule]
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from bottomline.data.schema import Schema
 from bottomline.decisions.exploration import Exploration
 from bottomline.decisions.predictions.base import Prediction
 from bottomline.decisions.predictions.numeric import INTERVAL
-from bottomline.decisions.rules import Decision, ExpectedValueRule, Rule
+from bottomline.decisions.rules import Decision, DecisionRule, ExpectedValueRule
 from bottomline.errors import InputError
 from bottomline.models.ensemble import Ensemble
 from bottomline.models.support import with_chances
@@ -55,7 +55,7 @@ class Policy:
     schema: Schema
     predictor: Predictor
     problem: DecisionProblem
-    rule: Rule
+    rule: DecisionRule
     metadata: PolicyMetadata
     _out_of_fold: OutOfFoldPredictions | None = field(default=None, compare=False)
     _past: PastRows | None = field(default=None, compare=False)

@@ -14,9 +14,9 @@ from bottomline.data.roles import Roles
 from bottomline.decisions.exploration import mean_nearness
 from bottomline.decisions.predictions.base import Prediction
 from bottomline.decisions.rules import (
+    DecisionRule,
     MostProbableRule,
     ObjectiveRule,
-    Rule,
     RuleName,
     ThresholdRule,
 )
@@ -59,7 +59,7 @@ class RuleResult(NamedTuple):
 
 def select_rule(
     ledger: PredictionLedger, predictor: Predictor, held_out: OutOfFoldPredictions, roles: Roles
-) -> tuple[Rule, Validation, PredictionLedger]:
+) -> tuple[DecisionRule, Validation, PredictionLedger]:
     """Fit the policy's rule. Also return how it did out of fold, and a ledger that it can decide.
 
     The rule is fitted to the final models' predictions for the same rows if those of the folds
@@ -107,14 +107,14 @@ def select_rule(
     return replace(rule, shares=shares.tolist(), nearness=nearness), validation, ledger
 
 
-def default_rule(ledger: PredictionLedger, calibration: Any) -> Rule:
+def default_rule(ledger: PredictionLedger, calibration: Any) -> DecisionRule:
     """Return the rule that trials are scored under."""
     return untuned_rule(ledger.problem, calibration) or _first_feasible(
         ledger, ledger.problem.constraints
     )
 
 
-def untuned_rule(problem: DecisionProblem, calibration: Any) -> Rule | None:
+def untuned_rule(problem: DecisionProblem, calibration: Any) -> DecisionRule | None:
     """Return the default rule, if it takes no rows to fit it."""
     if problem.rules == ["forecast"]:
         return only[0] if len(only := problem.task.forecast_rules) == 1 else None
@@ -129,7 +129,7 @@ def untuned_rule(problem: DecisionProblem, calibration: Any) -> Rule | None:
 
 def fit_rule(
     name: RuleName, ledger: PredictionLedger, constraints: Sequence[Constraint] = ()
-) -> Rule:
+) -> DecisionRule:
     """Fit one rule."""
     problem, dataset, probability = ledger.problem, ledger.dataset, ledger.prediction.probability
     if name == "forecast":
@@ -190,17 +190,17 @@ def metrics_of(
     }
 
 
-def _best_forecast_rule(ledger: PredictionLedger) -> Rule:
+def _best_forecast_rule(ledger: PredictionLedger) -> DecisionRule:
     objective, score = ledger.problem.objective, ledger.scorer()
 
-    def loss(rule: Rule) -> float:
+    def loss(rule: DecisionRule) -> float:
         found = defined(score, ledger.decide(rule), ledger.prediction.probability)
         return np.inf if found is None else objective.loss(found)
 
     return min(ledger.problem.task.forecast_rules, key=loss)
 
 
-def _first_feasible(ledger: PredictionLedger, constraints: Sequence[Constraint]) -> Rule:
+def _first_feasible(ledger: PredictionLedger, constraints: Sequence[Constraint]) -> DecisionRule:
     *preferred, last = ledger.problem.rules
     for name in preferred:
         with suppress(InfeasibleError):
@@ -217,8 +217,12 @@ def _as_if_new(predictor: Predictor, held_out: OutOfFoldPredictions) -> Any:
 
 
 def _for_final_models(
-    rule: Rule, folds: PredictionLedger, predicted: Any, calibration: Any, columns: TieColumns
-) -> tuple[Rule, PredictionLedger]:
+    rule: DecisionRule,
+    folds: PredictionLedger,
+    predicted: Any,
+    calibration: Any,
+    columns: TieColumns,
+) -> tuple[DecisionRule, PredictionLedger]:
     """Return the rule that suits what the final models ``predicted``, and its ledger."""
     problem = folds.problem
     if problem.assignment:
@@ -235,7 +239,7 @@ def _for_final_models(
 
 
 def _if_a_cap_is_missed(
-    rule: Rule, folds: PredictionLedger, final: Prediction
+    rule: DecisionRule, folds: PredictionLedger, final: Prediction
 ) -> PredictionLedger | None:
     """Return the rows as the final models would see them if new, unless the rule suits that."""
     problem, dataset, held_out = folds.problem, folds.dataset, folds.prediction.probability
@@ -258,11 +262,11 @@ def _if_a_cap_is_missed(
     return None
 
 
-def _tie_broken(rule: Rule, ledger: PredictionLedger, columns: TieColumns) -> Rule:
+def _tie_broken(rule: DecisionRule, ledger: PredictionLedger, columns: TieColumns) -> DecisionRule:
     return with_ties_broken(rule, ledger, columns, partial(fit_rule, rule.name, ledger))
 
 
-def _alternatives(ledger: PredictionLedger, chosen: Rule) -> list[Rule]:
+def _alternatives(ledger: PredictionLedger, chosen: DecisionRule) -> list[DecisionRule]:
     """Fit each rule that the objective allows, and that can meet the constraints."""
     problem, rules = ledger.problem, []
     for name in problem.possible_rules:

@@ -17,7 +17,7 @@ from bottomline.data.near_copies import Nearness
 from bottomline.data.roles import Roles
 from bottomline.data.schema import Schema
 from bottomline.data.timing import Timing
-from bottomline.decisions.rules import Rule
+from bottomline.decisions.rules import DecisionRule
 from bottomline.errors import InputError
 from bottomline.features.drift import Histogram
 from bottomline.features.encoders import ColumnEncoder
@@ -93,7 +93,7 @@ def describe(
     schema: Schema,
     predictor: Predictor,
     problem: DecisionProblem,
-    rule: Rule,
+    rule: DecisionRule,
     metadata: PolicyMetadata,
     writer: PolicyWriter,
 ) -> Saved:
@@ -144,7 +144,7 @@ def describe(
 
 def assemble(
     reader: PolicyReader, own: Objective | None, *, trust: bool
-) -> tuple[Schema, Predictor, DecisionProblem, Rule, PolicyMetadata]:
+) -> tuple[Schema, Predictor, DecisionProblem, DecisionRule, PolicyMetadata]:
     """Return the parts of the policy that a reader has opened."""
     saved = reader.description
     learners = [_learner(entry["learner"], reader) for entry in saved["models"]]
@@ -189,7 +189,7 @@ def assemble(
         Schema({one.name: one for one in columns}, tuple(saved["schema"]["filter"])),
         Predictor(features, ensemble, calibrator),
         problem,
-        Rule.from_dict(saved["rule"]),
+        DecisionRule.from_dict(saved["rule"]),
         replace(_metadata(reader), borrows_objective="file" in stored and own is not None),
     )
 
@@ -206,7 +206,7 @@ def _describe_record(metadata: PolicyMetadata) -> Saved:
 def _metadata(reader: PolicyReader) -> PolicyMetadata:
     saved, record = reader.description, reader.description["record"]
     if validation := record.get("validation"):
-        rules = [*map(Rule.from_dict, validation["rules"])]
+        rules = [*map(DecisionRule.from_dict, validation["rules"])]
         validation = VALIDATION.from_dict(validation, rules=rules)
     return PolicyMetadata(
         ROLES.from_dict(saved["roles"]),

@@ -15,7 +15,7 @@ import pandas as pd
 from bottomline.data.column_schema import kind_of
 from bottomline.data.frames import Codes, Name, Positions, named_in
 from bottomline.data.roles import Roles
-from bottomline.decisions.rules import Rule, TieBreak, tickets_of
+from bottomline.decisions.rules import DecisionRule, TieBreak, tickets_of
 from bottomline.features.pipeline import FeaturePipeline
 from bottomline.objectives.constraints import Constraint, InfeasibleError
 from bottomline.policy.ledger import PredictionLedger
@@ -27,7 +27,7 @@ MIN_TIED, UNUSED = 20, 0.02
 MAX_ALIKE = 0.05
 HALVINGS = 10
 
-Fit = Callable[[Sequence[Constraint]], Rule]
+Fit = Callable[[Sequence[Constraint]], DecisionRule]
 
 
 class TieColumns(NamedTuple):
@@ -65,7 +65,9 @@ class TieColumns(NamedTuple):
         return [*dict.fromkeys([*self.read, *spare[:1]])]
 
 
-def with_ties_broken(rule: Rule, ledger: PredictionLedger, columns: TieColumns, fit: Fit) -> Rule:
+def with_ties_broken(
+    rule: DecisionRule, ledger: PredictionLedger, columns: TieColumns, fit: Fit
+) -> DecisionRule:
     """Return the rule with a tie-break for each constraint that ties keep it clearly within."""
     for place, constraint in enumerate(ledger.problem.constraints):
         if rule.shadow_prices[place] == 0:
@@ -90,7 +92,7 @@ def with_ties_broken(rule: Rule, ledger: PredictionLedger, columns: TieColumns, 
     return rule
 
 
-def _just_too_lax(place: int, ledger: PredictionLedger, fit: Fit) -> Rule | None:
+def _just_too_lax(place: int, ledger: PredictionLedger, fit: Fit) -> DecisionRule | None:
     """Return the first rule that violates a constraint as that is relaxed, if any does."""
     given, found = ledger.problem.constraints, None
     constraint, holds = given[place], given[place].bound

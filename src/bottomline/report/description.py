@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.frames import Floats
-from bottomline.decisions.rules import ExpectedValueRule, Rule
+from bottomline.decisions.rules import DecisionRule, ExpectedValueRule
 from bottomline.errors import listing
 from bottomline.features.history import HistoryFeatures
 from bottomline.models.score_column import ScoreColumn
@@ -96,7 +96,7 @@ def _origin(policy: Policy) -> str:
     return "model" if policy.metadata.seed is None and policy.metadata.validation else "search"
 
 
-def _break_even(rule: Rule, fixed: Floats | None) -> float | None:
+def _break_even(rule: DecisionRule, fixed: Floats | None) -> float | None:
     """Return the probability above which expected value flags a row, if all rows share it."""
     if fixed is None or fixed.shape != (2, 2) or not isinstance(rule, ExpectedValueRule):
         return None

@@ -16,7 +16,7 @@ from bottomline.data.protected import read_protected
 from bottomline.decisions.predictions.base import Prediction
 from bottomline.decisions.predictions.distributions import Distribution, EqualScenarios
 from bottomline.decisions.predictions.numeric import NumericPrediction
-from bottomline.decisions.rules import ExpectedValueRule, Rule
+from bottomline.decisions.rules import DecisionRule, ExpectedValueRule
 from bottomline.ledger.mixtures import Mixture, Strategy, averaged
 from bottomline.objectives.payoffs import Scorer
 from bottomline.objectives.supply import Supply, supply_of
@@ -101,7 +101,7 @@ class Evaluation:
             named=self.named.iloc[rows],
         )
 
-    def under(self, rule: Rule, deployment: Deployment | None = None) -> Codes:
+    def under(self, rule: DecisionRule, deployment: Deployment | None = None) -> Codes:
         """Return the policy's decisions if it had another rule, and any other ``deployment``."""
         decider = deciding(replace(decider_of(self.policy), rule=rule), self.ledger.prediction)
         return (deployment or self.deployment).run(self.ledger, decider)

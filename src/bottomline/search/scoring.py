@@ -12,7 +12,7 @@ import numpy as np
 from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Codes, Floats, Name, Positions
 from bottomline.data.splitting import Fold
-from bottomline.decisions.rules import Rule, ThresholdRule
+from bottomline.decisions.rules import DecisionRule, ThresholdRule
 from bottomline.objectives.constraints import InfeasibleError
 from bottomline.objectives.metrics import NEED_EVERY_CLASS, MetricObjective, measure
 from bottomline.policy.ledger import PredictionLedger
@@ -102,7 +102,7 @@ class TrialScorer:
         finally:
             self.seconds = time.monotonic() - started
 
-    def _scores(self, rule: Rule, raw: Floats, ledger: PredictionLedger) -> dict[str, Any]:
+    def _scores(self, rule: DecisionRule, raw: Floats, ledger: PredictionLedger) -> dict[str, Any]:
         actions = raw.argmax(axis=1) if self.problem.scores_raw_predictions else ledger.decide(rule)
         if isinstance(self.objective, MetricObjective):
             score, details = self._fold_means(self.objective, actions, raw)

@@ -20,7 +20,7 @@ from bottomline.data.labels import Label, Labels
 from bottomline.data.observed import PossibleOutcomes
 from bottomline.data.splitting import Fold
 from bottomline.decisions.predictions.base import Prediction
-from bottomline.decisions.rules import Rule, RuleName
+from bottomline.decisions.rules import DecisionRule, RuleName
 from bottomline.errors import InputError
 from bottomline.features.pipeline import FeaturePipeline
 from bottomline.models.ensemble import Ensemble
@@ -216,7 +216,7 @@ class Task(ABC):
         return ["expected_value" if self.objective.row_payoffs() else "forecast"]
 
     @property
-    def forecast_rules(self) -> list[Rule]:
+    def forecast_rules(self) -> list[DecisionRule]:
         """The forecasts that may score best, if there are no payoffs to decide by."""
         return []
 

@@ -13,7 +13,7 @@ import pandas as pd
 
 from bottomline.data.frames import Codes, Flags, Floats, Name, Positions
 from bottomline.decisions.predictions.base import Prediction
-from bottomline.decisions.rules import ExpectedValueRule, Rule
+from bottomline.decisions.rules import DecisionRule, ExpectedValueRule
 from bottomline.objectives.payoffs import select_action
 from bottomline.objectives.registry import describe_objective
 from bottomline.policy.explain.reference_rows import (
@@ -90,7 +90,7 @@ class Explainer:
 
     predictor: Predictor
     problem: DecisionProblem
-    rule: Rule
+    rule: DecisionRule
     references: Sequence[ReferenceRow]
     coalitions: int = COALITIONS
 

@@ -15,7 +15,7 @@ from bottomline.data.frames import Floats, Name, Positions, is_missing, named_in
 from bottomline.data.free_text import is_free_text
 from bottomline.data.labels import Label
 from bottomline.data.splitting import subsample
-from bottomline.decisions.rules import Rule
+from bottomline.decisions.rules import DecisionRule
 from bottomline.features.pipeline import FeaturePipeline
 from bottomline.features.text import TextEncoder
 from bottomline.policy.ledger import PredictionLedger
@@ -46,7 +46,7 @@ def columns_explained(
 def reference_rows(
     features: FeaturePipeline,
     ledger: PredictionLedger,
-    rule: Rule,
+    rule: DecisionRule,
     frame: pd.DataFrame,
     rows: Positions,
 ) -> tuple[ReferenceRow, ...]:

@@ -22,7 +22,7 @@ from bottomline.decisions.predictions.distributions import (
     slice_means,
 )
 from bottomline.decisions.predictions.numeric import NumericPrediction, distribution_of
-from bottomline.decisions.rules import ForecastRule, Rule
+from bottomline.decisions.rules import DecisionRule, ForecastRule
 from bottomline.errors import InputError
 from bottomline.features.pipeline import FeaturePipeline
 from bottomline.models import small_trees
@@ -70,7 +70,7 @@ class Regression(Task):
             )
 
     @property
-    def forecast_rules(self) -> list[Rule]:
+    def forecast_rules(self) -> list[DecisionRule]:
         """The forecasts that may score best. As in scikit-learn, a metric scores a user's own."""
         metrics = {*own_metrics(self.objective)}
         if metrics and not self.labels.is_transformed:
@@ -79,7 +79,7 @@ class Regression(Task):
             return [ForecastRule("mean")]
         if metrics and metrics <= BEST_FOR_MEDIAN:
             return [ForecastRule(0.5)]
-        rules: list[Rule] = [ForecastRule("mean"), *map(ForecastRule, FORECAST_LEVELS)]
+        rules: list[DecisionRule] = [ForecastRule("mean"), *map(ForecastRule, FORECAST_LEVELS)]
         return rules + [ForecastRule("log_mean")] * (self.labels.lowest >= 0)
 
     def base_rates(self, dataset: Dataset) -> tuple[float, ...]:
