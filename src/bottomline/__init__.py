@@ -12,6 +12,7 @@ from bottomline.objectives import (
     RegressionObjective,
     SensitivityLowAlert,
 )
+from bottomline.objectives.business_rules import Rule
 from bottomline.policy.fitting import fit_policy
 from bottomline.policy.policy import Policy, load_policy
 from bottomline.report.alternatives import find_alternatives
@@ -32,6 +33,7 @@ __all__ = [
     "QuantityPayoff",
     "RegressionObjective",
     "Report",
+    "Rule",
     "SensitivityLowAlert",
     "evaluate",
     "find_alternatives",

@@ -118,7 +118,9 @@ def test_a_budget_over_chunks_equals_one_over_the_whole(seed, size, budget, limi
     prediction = policy.problem.predict(policy.predictor, rows)
     allocation = decider_of(policy).allocation(budget)
     chunks = [(prediction.take(at), at) for at in np.array_split(np.arange(60), size)]
-    top_rows = reduce(allocation.merged, (allocation.candidates(*chunk) for chunk in chunks))
+    capacity = allocation.budget.capacity(rows)
+    parts = (allocation.candidates(own, at, capacity.take(at)) for own, at in chunks)
+    top_rows = reduce(allocation.merged, parts)
     chosen = allocation.choose(top_rows)
     actions = np.concatenate([allocation.actions(*chunk, chosen) for chunk in chunks])
     decided = policy.decide(rows, budget=budget)["decision"]

@@ -140,8 +140,6 @@ def test_random_actions_have_the_propensities_that_are_written_beside_them(polic
         assert abs(other["explored"].corr(lines["explored"])) < 0.03
     with pytest.raises(InputError, match="Give a share from 0 to 1"):
         policy.decide(X, explore=5)
-    with pytest.raises(InputError, match="could exceed a budget"):
-        policy.decide(X, explore=0.1, budget={"review": 5})
 
 
 @pytest.mark.parametrize(("idle", "spend"), [("skip", None), ("leave", {"call": 1})])

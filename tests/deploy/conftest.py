@@ -32,7 +32,7 @@ class Production:
         hidden = [] if options.pop("with_outcomes", False) else [self.target]
         table = rows.drop(columns=hidden).reset_index(drop=True)
         history, digest = options.pop("history", None), digest_of(table)
-        drawn = Exploration.of(explore, 0, lambda: digest, policy.objective, budget)
+        drawn = Exploration.of(explore, 0, policy.objective)
         trained_on = options.pop("trained_on", ())
         columns = Columns(id=self.id, target=self.target, **options)
         options = RowOptions(columns, exploration=drawn, trained_on=trained_on)

@@ -59,7 +59,7 @@ def test_values(text, expected):
         "lambda: 1",
         "[x for x in a]",
         "a if b else 0",
-        "a and b",
+        "a is b",
         "a in b",
         "a ^ 2",
         "(c := 1)",
@@ -140,7 +140,7 @@ def test_fillna_gives_a_value_for_the_missing_values_of_one_column():
     for text in ("fillna(value, 1) + value", "fillna(units, value)"):
         with pytest.raises(InputError, match=r"'value' is empty in row 1 .* fillna\(value, 100\)"):
             Formula(text).evaluate(rows)
-    with pytest.raises(InputError, match="a column first"):
+    with pytest.raises(InputError, match="a column or a comparison first"):
         Formula("fillna(2 * value, 0)")
 
 

@@ -89,11 +89,12 @@ def test_exploring_costs_what_its_random_actions_lose(policy):
     capped = policy.reprice(limits={"max_share": {"check": 0.1}})
     own, report = (evaluate(capped, X, y, explore=share) for share in (0, 0.4))
     changed = report.ledger["decision"] != own.ledger["decision"]
-    assert changed.mean() == pytest.approx(0.2, abs=0.02)
+    # Half of the drawn rows that had a check give it up, and as many others get one.
+    assert changed.mean() == pytest.approx(2 * 0.1 * 0.4 / 2, abs=0.01)
     earned = np.where(report.ledger["decision"] == "check", -5, -100 * y)
     assert report.figures["payoff"] == earned.sum()
     assert report.figures["limits"][0]["value"] == own.figures["limits"][0]["value"]
-    assert report.figures["limits"][0]["explored"] == pytest.approx(0.26, abs=0.02)
+    assert report.figures["limits"][0]["explored"] == pytest.approx(0.1, abs=0.015)
 
 
 @pytest.mark.parametrize("limits", [{"max_share": {"check": 0.3}}, {"max_mean_spend": 1.5}])

@@ -16,8 +16,11 @@ from bottomline.errors import InputError, hint
 #   money       Its amounts are money, as they are.
 #   change      New rows may bring new categories, numbers of any size, or no values at all.
 #   stock       It is no stock that has sold out, although the outcome stops at it.
+#   rule        Although it is protected, a business rule may read it.
 #   zeros       Said of the target: no row with an outcome of zero is missing from the table.
-Check = Literal["leak", "treatment", "identifier", "time", "money", "change", "stock", "zeros"]
+Check = Literal[
+    "leak", "treatment", "identifier", "time", "money", "change", "stock", "rule", "zeros"
+]
 CHECKS: tuple[Check, ...] = get_args(Check)
 
 # A name alone switches off every check of that column. Policies store these as they are.

@@ -164,6 +164,14 @@ def hashes_of(values: pd.Series | pd.Index) -> NDArray[np.uint64]:
         return pd.util.hash_pandas_object(values.map(ascii), index=False).to_numpy()
 
 
+def identities(values: pd.Series) -> NDArray[np.uint64]:
+    """Return a number for each id, which is the same for 7, 7.0 and "7", and 0 if it is empty."""
+    codes, distinct = values.array.factorize()
+    text = pd.Series(distinct).astype(TEXT).str.strip().str.removesuffix(".0")
+    hashes = pd.util.hash_array(text.to_numpy(object), categorize=False) * (text != "").to_numpy()
+    return np.append(hashes, np.uint64(0))[codes]
+
+
 def digest_of(frame: pd.DataFrame, *beside: NDArray[Any]) -> str:
     """Return a hash of a frame's cells, and of any arrays that go with its rows."""
     digest = sha256()

@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import starmap
-from numbers import Integral
 from typing import Any, ClassVar, cast
 
 import numpy as np
@@ -15,7 +14,9 @@ from bottomline.data.dataset import Dataset
 from bottomline.data.frames import TEXT, Codes, Floats, totals_by
 from bottomline.data.labels import Label, Labels, decode, index_of
 from bottomline.decisions.allocation import Allocation
+from bottomline.decisions.applied_rules import ActionRules, AppliedRules, QuantityRules
 from bottomline.decisions.best_quantity import best_quantities
+from bottomline.decisions.budget import BatchBudget
 from bottomline.decisions.lagrangian import constrained_rule
 from bottomline.decisions.payoff_checks import (
     check_control,
@@ -24,8 +25,8 @@ from bottomline.decisions.payoff_checks import (
 )
 from bottomline.decisions.predictions.base import Prediction
 from bottomline.decisions.predictions.distributions import EqualScenarios
+from bottomline.decisions.quantity_budget import QuantityAllocation
 from bottomline.decisions.quantity_limits import (
-    QuantityAllocation,
     check_reachable,
     constrained_quantity_rule,
 )
@@ -34,9 +35,10 @@ from bottomline.decisions.rules import DecisionRule, ExpectedValueRule, Quantity
 from bottomline.decisions.spend_budget import SpendAllocation
 from bottomline.errors import InputError, hint, listing
 from bottomline.objectives.base import Objective
+from bottomline.objectives.business_rules import Rule
 from bottomline.objectives.constraints import Constraint, limits_spend
 from bottomline.objectives.numeric_payoffs import QuantityFormulas
-from bottomline.objectives.payoffs import QUANTITY, SPEND, PayoffExpr, select_action
+from bottomline.objectives.payoffs import QUANTITY, SPEND, PayoffExpr, PayoffMatrix, select_action
 from bottomline.objectives.user_code import UserRule
 
 
@@ -101,6 +103,10 @@ class ActionSpace(ABC):
         """Stop if some rows cannot be decided, or if no decisions could keep the limits."""
 
     @abstractmethod
+    def applied(self, rules: Sequence[Rule], frame: pd.DataFrame) -> AppliedRules:
+        """Work business rules out for some rows."""
+
+    @abstractmethod
     def free_rule(self, prices: Sequence[tuple[Constraint, float]] = ()) -> DecisionRule:
         """Return the rule that takes the highest expected payoff, after any shadow prices."""
 
@@ -116,7 +122,7 @@ class ActionSpace(ABC):
 
     @abstractmethod
     def allocation(
-        self, budget: Sequence[Constraint], limits: Sequence[Constraint], rule: DecisionRule
+        self, budget: BatchBudget, limits: Sequence[Constraint], rule: DecisionRule
     ) -> Allocation[Any]:
         """Return what shares out a budget, for a rule that was fitted within the ``limits``."""
 
@@ -155,7 +161,10 @@ class NamedActions(ActionSpace):
         elif any(one.caps_rows and one.of is None for one in limits):
             check_control(self.names, realized, "`max_share`")
         for one in (one for one in limits if one.resource == SPEND):
-            check_spend_is_reachable(matrix.spends(dataset.frame), dataset.weights, one.bound)
+            check_spend_is_reachable(cast(PayoffMatrix, matrix.spend), dataset, one.bound)
+
+    def applied(self, rules: Sequence[Rule], frame: pd.DataFrame) -> AppliedRules:
+        return ActionRules.of(rules, self.names, frame)
 
     def check_flags_are_clear(self, what: str) -> None:
         """Stop unless it is declared that a number without an action caps all but the first.
@@ -163,7 +172,7 @@ class NamedActions(ActionSpace):
         That is so if the actions predict labels, if only the first spends nothing, or if it is an
         experiment's control and no other action spends less.
         """
-        is_free = [one.text == "0" for one in self._spend or ()]
+        is_free = [all(one.text == "0" for one in row) for row in self._spend]
         is_clear = self.is_experiment or self.predicts_labels
         if any(is_free) and not self.predicts_labels:
             is_clear = is_free[0] and (is_clear or not any(is_free[1:]))
@@ -184,7 +193,7 @@ class NamedActions(ActionSpace):
         self, limits: Sequence[Constraint], prediction: Prediction, dataset: Dataset
     ) -> DecisionRule:
         matrix = self.objective.payoff_matrix() if limits_spend(limits) else None
-        spends = matrix.spends(dataset.frame) if matrix else None
+        spends = prediction.spends(matrix) if matrix else None
         return constrained_rule(limits, prediction, dataset, spends)
 
     def budget(self, given: Any) -> tuple[Constraint, ...]:
@@ -194,7 +203,7 @@ class NamedActions(ActionSpace):
                 raise InputError(
                     "Give a budget either of spend or of rows. Put the other in `limits`."
                 )
-            return (Constraint.budget_of(SPEND, given[SPEND]),)
+            return (Constraint.budget_of("max_mean_spend", given[SPEND]),)
         is_own = isinstance(objective.decision_rule(), UserRule)
         if is_own or (len(names) > 2 and not objective.payoff_matrix()):
             raise InputError(
@@ -218,23 +227,22 @@ class NamedActions(ActionSpace):
         return tuple(budget.values())
 
     def allocation(
-        self, budget: Sequence[Constraint], limits: Sequence[Constraint], rule: DecisionRule
+        self, budget: BatchBudget, limits: Sequence[Constraint], rule: DecisionRule
     ) -> Allocation[Any]:
-        if limits_spend(budget):
-            return SpendAllocation(budget[0], self.objective.payoff_matrix(), rule)
+        if limits_spend(budget.totals):
+            return SpendAllocation(budget, self.objective.payoff_matrix(), rule)
         return RowAllocation(budget, limits, rule, self.objective, self.names)
 
     @property
-    def _spend(self) -> Sequence[PayoffExpr] | None:
-        return matrix.spend if (matrix := self.objective.payoff_matrix()) else None
+    def _spend(self) -> Sequence[Sequence[PayoffExpr]]:
+        matrix = self.objective.payoff_matrix()
+        return matrix.spend.exprs if matrix and matrix.spend else ()
 
     def _rows_for(self, name: Any, count: Any) -> Constraint:
         if (action := index_of(name, self.names)) is None:
             advice = hint(name, self.names)
             raise InputError(f"The budget names {name!r}, which is no action. {advice}")
-        if isinstance(count, bool) or not isinstance(count, Integral) or count < 0:
-            raise InputError(f"The budget is {count!r}. Give a whole number of rows, 0 or more.")
-        return Constraint("max_share", int(count), self.names[action], action, scope="batch")
+        return Constraint.budget_of("max_share", count, self.names[action], action)
 
 
 @dataclass(frozen=True)
@@ -264,9 +272,20 @@ class Quantities(ActionSpace):
         distinct = frame.drop_duplicates() if formulas.columns else frame[:1]
         scenarios = EqualScenarios.for_all(base_rates[2::5], len(distinct))
         best_quantities(formulas, distinct, scenarios, {})
-        for one in limits:
-            total = one.bound * dataset.weights.sum()
-            check_reachable(formulas, frame, dataset.weights, one.resource, total)
+        for one in limits if formulas.low else ():
+            least = dataset.weights @ formulas.use(one.resource, frame, formulas.range(frame).low)
+            check_reachable(
+                np.array([least]), one.resource, one.bound * dataset.weights.sum(keepdims=True)
+            )
+
+    def applied(self, rules: Sequence[Rule], frame: pd.DataFrame) -> AppliedRules:
+        if not self.formulas:
+            raise InputError(
+                "`rules` need actions or a quantity. Use an objective such as Newsvendor."
+            )
+        applied = QuantityRules.of(rules, frame)
+        self.formulas.range(frame, applied.permitted)  # Stops if no whole step is left.
+        return applied
 
     def free_rule(self, prices: Sequence[tuple[Constraint, float]] = ()) -> DecisionRule:
         return QuantityRule({one.resource: price for one, price in prices})
@@ -283,7 +302,9 @@ class Quantities(ActionSpace):
             raise InputError("The budget is empty. Give a total quantity, or {spend: 5000}.")
         for name in (name for name in totals if name not in resources):
             raise InputError(f"There is no budget for {name!r}. {hint(name, resources)}")
-        budget = tuple(starmap(Constraint.budget_of, totals.items()))
+        budget = tuple(
+            Constraint.budget_of(f"max_mean_{name}", one) for name, one in totals.items()
+        )
         if SPEND in totals and formulas.spend is None:
             raise InputError(
                 "A budget on spend needs the objective's `spend`, such as 'cost * quantity'. "
@@ -292,7 +313,7 @@ class Quantities(ActionSpace):
         return budget
 
     def allocation(
-        self, budget: Sequence[Constraint], limits: Sequence[Constraint], rule: DecisionRule
+        self, budget: BatchBudget, limits: Sequence[Constraint], rule: DecisionRule
     ) -> Allocation[Any]:
         return QuantityAllocation(budget, self._payoffs, cast(QuantityRule, rule).prices)
 

@@ -28,8 +28,8 @@ FAR = np.array([2, 8, 100, 1e6])[:, None]
 # Of a jump that repeats, as a pallet's cost does, NEIGHBOURS are tried on each side of the best.
 NEIGHBOURS = 2
 
-# The charge for each unit of the total quantity, and of the total spend.
-Prices = Mapping[str, float]
+# The charge for each unit of the total quantity, and of the total spend: one, or one for each row.
+Prices = Mapping[str, Any]
 Value = Callable[[Floats], Floats]
 
 
@@ -58,22 +58,24 @@ def best_quantities(
     within: Range | None = None,
 ) -> Floats:
     """Return the quantities that earn most, once they have paid any shadow prices."""
-    allowed, spend = within or formulas.range(frame), formulas.spend if prices.get(SPEND) else None
-    is_linear = not spend or is_proportional(spend, QUANTITY)
-    if formulas.unit_costs and is_linear and not allowed.step:
+    allowed = within or formulas.range(frame)
+    prices = {name: np.broadcast_to(one, len(frame)) for name, one in prices.items() if np.any(one)}
+    spend = formulas.spend if SPEND in prices else None
+    if formulas.unit_costs and (not spend or is_proportional(spend, QUANTITY)):
         under, over = (one.evaluate(frame) for one in formulas.unit_costs)
         price: Any = prices.get(QUANTITY, 0.0)
         if spend:
-            price += prices[SPEND] * spend.evaluate(frame, quantity=np.ones(len(frame)))
-        quantities = _critical_quantiles(under - price, over + price, distribution, allowed)
+            price = price + prices[SPEND] * spend.evaluate(frame, quantity=np.ones(len(frame)))
+        costs = under - price, over + price
+        quantities = _by_unit_costs(*costs, formulas.stock(frame), distribution, allowed)
     else:
         parts = [
             _search(
                 formulas,
                 frame.iloc[block],
                 distribution[block].scenarios(MERGED),
-                Range(allowed.low[block], allowed.high[block], allowed.step),
-                prices,
+                allowed.take(block),
+                {name: one[block] for name, one in prices.items()},
             )
             for block in distribution.blocks()
         ]
@@ -118,14 +120,34 @@ def _narrowed(
     return best
 
 
-def _critical_quantiles(
-    under: Floats, over: Floats, distribution: Distribution, allowed: Range
+def _by_unit_costs(
+    under: Floats, over: Floats, stock: Floats, distribution: Distribution, allowed: Range
 ) -> Floats:
     """Solve the newsvendor problem: one more unit pays while a shortage is probable enough."""
     is_between = (under > 0) & (over > 0)
     level = np.divide(under, under + over, out=np.full(len(under), 0.5), where=is_between)
     at_an_end = np.where((over < 0) | ((over == 0) & (under > 0)), np.inf, -np.inf)
-    return allowed.nearest(np.where(is_between, distribution.quantile(level), at_an_end))
+    if allowed.step is None:
+        best = distribution.quantile(level) - stock
+    else:
+        best = np.concatenate(
+            [
+                _whole_steps(distribution[b].scenarios(MERGED), level[b], stock[b], allowed.step[b])
+                for b in distribution.blocks()
+            ]
+        )
+    return allowed.nearest(np.where(is_between, best, at_an_end))
+
+
+def _whole_steps(scenarios: Scenarios, level: Floats, stock: Floats, step: Floats) -> Floats:
+    """Return the best multiple of a step. The cost is convex, so it is next to the quantile."""
+    order = np.argsort(needed := scenarios.values - stock, axis=0, kind="stable")
+    chances = np.take_along_axis(np.broadcast_to(scenarios.probabilities, needed.shape), order, 0)
+    place = (chances.cumsum(axis=0)[:-1] < level - SAME_MONEY).sum(axis=0)
+    rows = np.arange(len(level))
+    less = np.floor(needed[order[place, rows], rows] / step) * step
+    used = scenarios.mean((needed - less).clip(0, step)) / step
+    return np.asarray(less + step * (used > 1 - level + SAME_MONEY))
 
 
 def _search(
@@ -137,7 +159,7 @@ def _search(
 ) -> Floats:
     """Return a block's best quantities: infinite if there is none, and NaN if none has a payoff."""
     payoff, outcomes = formulas.payoff.bind(frame), scenarios.values
-    spend = formulas.spend.bind(frame) if formulas.spend and prices.get(SPEND) else None
+    spend = formulas.spend.bind(frame) if formulas.spend and SPEND in prices else None
 
     def value(quantity: Floats) -> Floats:
         net = scenarios.mean(payoff(quantity=quantity, outcome=outcomes))
@@ -148,7 +170,7 @@ def _search(
     def around(points: Floats) -> Iterator[Floats]:
         """Yield a breakpoint and both of its sides, as a jump may belong to either."""
         points = np.where(np.isfinite(points), points, first)
-        nudge = allowed.step or 1e-9 * (size + np.abs(points))
+        nudge = 1e-9 * (size + np.abs(points)) if allowed.step is None else allowed.step
         yield from (points - nudge, points, points + nudge)
 
     def repeats(points: list[Floats], offsets: Iterable[int]) -> Iterator[Floats]:
@@ -157,7 +179,8 @@ def _search(
             if repeating:
                 yield from around((np.floor(start + slope * point) + offset - start) / slope)
 
-    size = np.maximum(np.abs(outcomes).max(axis=0), allowed.step or 1e-9)
+    exact = outcomes - formulas.stock(frame)
+    size = np.maximum(np.abs(outcomes).max(axis=0), 1e-9 if allowed.step is None else allowed.step)
     first = np.where(np.isinf(allowed.low), np.minimum(allowed.high, 0) - size, allowed.low)
     last = np.where(np.isinf(allowed.high), np.maximum(allowed.low, 0) + size, allowed.high)
     far = [
@@ -171,13 +194,13 @@ def _search(
     with np.errstate(all="ignore"):
         lines = [*_breakpoint_lines(formulas, frame)]
         grid = first + np.linspace(0, 1, GRID + 1)[:, None] * (last - first)
-        usual = outcomes[::EVERY]
+        usual = exact[::EVERY]
         jumps = [one for start, slope, _ in lines for one in around(-start / slope)]
         candidates = np.vstack([grid, usual, *far, *jumps, *repeats([*usual, last], [0])])
         best = maximize(value, candidates, allowed, HALVINGS)
-        # A payoff usually bends where the quantity equals the outcome.
-        nearest = np.abs(outcomes - best.quantity).argmin(axis=0)
-        last_tries = [outcomes[nearest, np.arange(len(frame))]]
+        # A payoff usually bends where the quantity just covers the outcome.
+        nearest = np.abs(exact - best.quantity).argmin(axis=0)
+        last_tries = [exact[nearest, np.arange(len(frame))]]
         last_tries += repeats([best.quantity], range(1 - NEIGHBOURS, NEIGHBOURS + 1))
         for quantity in map(allowed.nearest, last_tries):
             best = best.or_better(Best(quantity, value(quantity)))

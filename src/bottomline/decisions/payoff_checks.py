@@ -70,9 +70,9 @@ def check_money_is_unscaled(
             )
 
 
-def check_spend_is_reachable(spends: Floats, weights: Floats, bound: float) -> None:
+def check_spend_is_reachable(spend: PayoffMatrix, dataset: Dataset, bound: float) -> None:
     """Stop if even each row's cheapest action spends more than a limit allows."""
-    if (least := np.average(spends.min(axis=1), weights=weights)) > bound:
+    if (least := spend.realized(dataset).min(axis=1).sum() / dataset.weights.sum()) > bound:
         raise InputError(
             f"The cheapest actions spend {least:,.6g} on an average row, but `max_mean_spend` is "
             f"{bound:,.6g}. Raise it."
@@ -87,6 +87,8 @@ def check_spend_is_a_cost(
     A bet wins its stake too, but it also loses it, so outside an experiment that is allowed.
     Without a ``dataset``, the payoffs are tried on made-up rows.
     """
+    if matrix.spend is None:
+        return
     if dataset is None:
         outcomes = np.arange(max(len(matrix.exprs[0]), 2))
         amounts = np.random.default_rng(0).uniform(1, 2, (len(outcomes), len(matrix.columns)))
@@ -94,7 +96,7 @@ def check_spend_is_a_cost(
     else:
         rows = replace(dataset, sample_weight=None)
     try:
-        payoffs, spends = matrix.realized(rows), matrix.spends(rows.frame)
+        payoffs, spends = matrix.realized(rows), matrix.spend.realized(rows)
     except InputError:  # Real rows are checked for that later, and made-up ones need not fit.
         return
     cheapest = spends.sum(axis=0).argmin()

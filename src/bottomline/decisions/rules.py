@@ -1,4 +1,4 @@
-"""The rules that turn predictions into actions. One of them decides each row, but for a budget."""
+"""The decision rules, which turn predictions into actions."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -39,13 +39,25 @@ class TieBreak(NamedTuple):
     share: float
 
 
+class Room(NamedTuple):
+    """What exploring may use of each constraint, for an average row.
+
+    ``slack`` is what the rule leaves. The random actions are sorted by which constraints they need
+    more of, and ``moves`` has what each sort would add to each constraint if all rows explored.
+    """
+
+    slack: list[float]
+    moves: list[list[float]]
+
+
 @dataclass(frozen=True)
 class DecisionRule(ABC):
     """A way to decide, with whatever was tuned for it.
 
     ``shadow_prices`` has the payoff of relaxing each constraint by one row, and ``shares`` has
     each action's share of the rows, out of fold. Exploring goes by the ``nearness`` to the boundary
-    that the rows had there, on average, if their actions hid their outcomes.
+    that the rows had there, on average, if their actions hid their outcomes, and by the ``room``
+    that the constraints left it there.
     """
 
     name: ClassVar[RuleName]
@@ -53,6 +65,7 @@ class DecisionRule(ABC):
     shares: list[float] = field(default_factory=list, kw_only=True)
     tie_breaks: list[TieBreak] = field(default_factory=list, kw_only=True)
     nearness: float = field(default=1.0, kw_only=True)
+    room: Room | None = field(default=None, kw_only=True)
 
     def __str__(self) -> str:
         threshold = self.to_dict()["threshold"]
@@ -69,7 +82,7 @@ class DecisionRule(ABC):
 
     def apply(self, objective: Objective, prediction: Prediction) -> Codes:
         """Return each row's action."""
-        actions = own = self._apply(objective, prediction)
+        actions = own = prediction.within_rules(self._apply(objective, prediction))
         for _, rule, columns, share in (one for one in self.tie_breaks if one.share):
             others = rule.apply(objective, prediction)
             tied = (others != own) & (actions == own)
@@ -96,7 +109,12 @@ class DecisionRule(ABC):
             {"constraint": place, "rule": rule.to_dict(), "columns": columns, "share": share}
             for place, rule, columns, share in self.tie_breaks
         ]
-        found = {"shares": self.shares, "tie_breaks": ties, "nearness": self.nearness}
+        found: dict[str, Any] = {
+            "shares": self.shares,
+            "tie_breaks": ties,
+            "nearness": self.nearness,
+        }
+        found["room"] = self.room and self.room._asdict()
         return {"name": self.name, **tuned, **found}
 
     @staticmethod
@@ -105,6 +123,7 @@ class DecisionRule(ABC):
         threshold = saved["threshold"]
         common = {"shadow_prices": saved["prices"], "shares": saved["shares"]}
         common["nearness"] = saved.get("nearness", 1.0)
+        common["room"] = saved.get("room") and Room(**saved["room"])
         common["tie_breaks"] = [
             TieBreak(
                 one["constraint"], DecisionRule.from_dict(one["rule"]), one["columns"], one["share"]
@@ -167,7 +186,7 @@ class ExpectedValueRule(DecisionRule):
 
     def _charged(self, objective: Objective, prediction: Prediction) -> Prediction:
         matrix = objective.payoff_matrix() if self.spend_price else None
-        return self.penalized(prediction, matrix.spends(prediction.frame) if matrix else None)
+        return self.penalized(prediction, prediction.spends(matrix) if matrix else None)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the rule as a policy stores it."""
@@ -222,7 +241,7 @@ class MostProbableRule(DecisionRule):
     thresholds: list[float]
 
     def _apply(self, objective: Objective, prediction: Prediction) -> Codes:
-        return self.scores(objective, prediction).argmax(axis=1)
+        return np.where(prediction.allowed, self.scores(objective, prediction), -1).argmax(axis=1)
 
     def scores(self, objective: Objective, prediction: Prediction) -> Floats:
         """Return each outcome's ratio of probability to threshold."""
@@ -247,7 +266,8 @@ class QuantityRule(DecisionRule):
     def _apply(self, objective: Objective, prediction: Prediction) -> Codes:
         formulas = objective.row_payoffs()
         assert isinstance(formulas, QuantityFormulas)
-        return best_quantities(formulas, prediction.frame, distribution_of(prediction), self.prices)
+        rows = prediction.frame, distribution_of(prediction)
+        return best_quantities(formulas, *rows, self.prices, prediction.range(formulas))
 
     def at_spend_price(self, price: float) -> "QuantityRule":
         """Return the rule with another shadow price for each unit of spend."""

@@ -1,7 +1,7 @@
 """Deciding tables of any length: in order, in flat memory, on this machine's cores or a cluster."""
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial, reduce
@@ -9,19 +9,23 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 import pandas as pd
 from joblib import cpu_count
 
+from bottomline.data.frames import Name
 from bottomline.deploy.chunks import ChunkScorer, ParsedChunk, RowOptions, ScoredChunk
+from bottomline.deploy.decision_log import LoggedRun
 from bottomline.deploy.history import ProjectHistory
+from bottomline.deploy.spending import Spending
 from bottomline.deploy.totals import BatchTotals
 from bottomline.deploy.workers import Job, Threads, Workers
 from bottomline.errors import InputError, RowError
 from bottomline.models.learners import Learner
 from bottomline.objectives.constraints import Budget
 from bottomline.objectives.registry import describe_objective
-from bottomline.policy.deciding import DecideOptions
-from bottomline.policy.policy import Policy, decider_of
+from bottomline.policy.deciding import DecideOptions, Granted
+from bottomline.policy.policy import Policy, allocation_of
 
 MAX_ERRORS = 0.1
 # A worker holds a file and its decisions in memory, so a larger file is sent in chunks.
@@ -29,7 +33,7 @@ MAX_BYTES_SENT_WHOLE = 32 * 2**20
 
 Table: TypeAlias = Path | pd.DataFrame
 Read = Callable[[Table], Iterable[pd.DataFrame]]
-# What is done with each parsed chunk: ``ChunkScorer.candidates`` or ``ChunkScorer.decide``.
+# What is done with each parsed chunk: a method of ``ChunkScorer``.
 Step = Callable[[ChunkScorer, ParsedChunk], Any]
 
 
@@ -43,6 +47,14 @@ class BatchOptions(NamedTuple):
     max_errors: float = MAX_ERRORS
     n_jobs: int = 1
     scheduler: str | None = None
+    per: Sequence[Name] = ()
+
+
+class EarlierRuns(NamedTuple):
+    """The logged runs that share a batch's daily budgets, and the digests of its own tables."""
+
+    runs: Sequence[LoggedRun] = ()
+    digests: Collection[str] = ()
 
 
 @dataclass(frozen=True)
@@ -67,8 +79,9 @@ class BatchStart:
 class BatchScorer:
     """The decisions of some tables, made as they are asked for.
 
-    ``read`` yields a table's chunks, whose rows are numbered from 0. Under a budget, each table is
-    read once more. So it is for a ``history``, whose features are then held for the whole batch.
+    ``read`` yields a table's chunks, whose rows are numbered from 0. Each table is read once more
+    for a budget, for its days, for exploring within it, and for a ``history``, whose features are
+    then held for the whole batch.
     """
 
     def __init__(
@@ -79,12 +92,12 @@ class BatchScorer:
         rows: RowOptions,
         options: BatchOptions,
         history: ProjectHistory | None = None,
+        earlier: EarlierRuns | None = None,
     ) -> None:
-        allocation = decider_of(policy).allocation(options.budget)
-        deciding = DecideOptions(
-            allocation, None, rows.exploration, rows.columns.group, rows.reasons
-        )
+        allocation = allocation_of(policy, options.budget, options.per)
+        deciding = DecideOptions(allocation, rows.exploration, rows.reasons)
         self._scorer, self._options = ChunkScorer(policy, rows, deciding), options
+        self._earlier = earlier or EarlierRuns()
         self._tables, self._read, self._history = tables, read, history
         self._features: list[tuple[pd.DataFrame, list[RowError]]] = []
         self.totals = BatchTotals(policy)
@@ -101,10 +114,8 @@ class BatchScorer:
             if first := next((one for one in parsed if len(one.rows)), None):
                 scorer = scorer.with_inputs_logged(first.rows)
         with closing(self._workers()) as workers:
-            if allocation := scorer.deciding.allocation:
-                candidates = self._each_chunk(workers, scorer, ChunkScorer.candidates)
-                chosen = allocation.choose(reduce(allocation.merged, candidates))
-                scorer = replace(scorer, deciding=replace(scorer.deciding, chosen=chosen))
+            if scorer.deciding.allocation:
+                scorer = self._within_budget(workers, self._after_earlier_runs(scorer))
             for chunk in self._each_chunk(workers, scorer, ChunkScorer.decide):
                 if chunk.first_error and len(self._tables) > 1:
                     named = f"In {self._tables[chunk.table].name}: {chunk.first_error}"
@@ -115,6 +126,41 @@ class BatchScorer:
                 self.totals.add(chunk)
                 yield chunk
         self.totals.check(self._options.max_errors)
+
+    def _after_earlier_runs(self, scorer: ChunkScorer) -> ChunkScorer:
+        """Find what is left of a daily budget on the batch's days."""
+        allocation, options, days = scorer.deciding.allocation, self._options, []
+        if not (allocation and options.per):
+            return scorer
+        scorer = replace(scorer, spending=(spending := Spending.of_nothing(allocation.budget)))
+        for chunk in (one for place in range(len(self._tables)) for one in self._parsed(place)):
+            if (own := scorer.days(chunk)) is None:
+                return scorer
+            days.append(own)
+        spending = spending.after(
+            *self._earlier, scorer.policy.problem, chunk.rows[:0], np.concatenate(days)
+        )
+        if spending.used is not None:
+            allocation = allocation_of(scorer.policy, options.budget, options.per, is_strict=False)
+            self.totals.spent_earlier = spending.figures()
+        return replace(
+            scorer, spending=spending, deciding=replace(scorer.deciding, allocation=allocation)
+        )
+
+    def _within_budget(self, workers: Workers, scorer: ChunkScorer) -> ChunkScorer:
+        """Share the budget out, and then what it leaves for any random actions."""
+        allocation = scorer.deciding.allocation
+        assert allocation is not None
+        candidates = self._each_chunk(workers, scorer, ChunkScorer.candidates)
+        chosen = allocation.choose(reduce(allocation.merged, candidates))
+        scorer = replace(scorer, deciding=replace(scorer.deciding, chosen=chosen))
+        self.totals.exceeded = chosen.exceeded
+        if not scorer.deciding.exploration:
+            return scorer
+        parts = [
+            one for own in self._each_chunk(workers, scorer, ChunkScorer.requests) for one in own
+        ]
+        return replace(scorer, deciding=replace(scorer.deciding, granted=Granted.of(parts)))
 
     def _workers(self) -> Workers:
         n_jobs, policy = self._options.n_jobs, self._scorer.policy

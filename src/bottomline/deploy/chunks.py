@@ -25,11 +25,14 @@ from bottomline.data.labels import are_known
 from bottomline.data.maturity import export_time
 from bottomline.data.parsing import Parser
 from bottomline.data.spelling import with_names
+from bottomline.decisions.budget import DAY, Keys
 from bottomline.decisions.exploration import Exploration
+from bottomline.decisions.exploration_limits import Requests
 from bottomline.decisions.predictions.numeric import INTERVAL
 from bottomline.deploy.decision_log import (
     NOT_KNOWN_YET,
     as_ids,
+    as_times,
     as_typed,
     cell_lines,
     explored_lines,
@@ -37,8 +40,9 @@ from bottomline.deploy.decision_log import (
 )
 from bottomline.deploy.history import history_rows
 from bottomline.deploy.sold_out import Capping
+from bottomline.deploy.spending import Spending
 from bottomline.errors import InputError, RowError
-from bottomline.policy.deciding import BY_RULE, DecideOptions, Decisions
+from bottomline.policy.deciding import Batch, DecideOptions, Decider
 from bottomline.policy.explain.reasons import Reasons
 from bottomline.policy.inputs import DECIDED, ERROR, filter_statuses, on_usable_rows, with_statuses
 from bottomline.policy.policy import Policy, decider_of, reader_of
@@ -92,6 +96,7 @@ class ScoredChunk(NamedTuple):
     """A line for every row and, for those that were decided, a line of the decision log.
 
     ``payoffs`` are NaN where a row came without its outcome, and ``digests`` sums the rows' own.
+    A number of rows have ``kept`` a decision that an earlier run paid for from the day's budget.
     """
 
     table: int
@@ -102,6 +107,7 @@ class ScoredChunk(NamedTuple):
     digests: int
     first_error: str | None
     warning: str | None
+    kept: int
 
 
 @dataclass(frozen=True)
@@ -111,6 +117,7 @@ class ChunkScorer:
     policy: Policy
     options: RowOptions
     deciding: DecideOptions
+    spending: Spending | None = None
 
     def parse(self, chunks: Iterable[pd.DataFrame], table: int) -> Iterator[ParsedChunk]:
         """Parse one table's chunks, in order, as the earlier ones settle how the later are read.
@@ -148,19 +155,26 @@ class ChunkScorer:
         read = filter(is_read, {*rows}.difference(options.trained_on))
         return replace(self, options=replace(options, trained_on={*options.trained_on, *read}))
 
+    def days(self, chunk: ParsedChunk) -> Keys | None:
+        """Return the days whose budgets a chunk's rows use, or None if the budget is not daily."""
+        assert self.spending is not None
+        keys = on_usable_rows(self.spending.keys, chunk.rows, [])
+        return pd.unique(keys[DAY]) if keys else None
+
     def candidates(self, chunk: ParsedChunk) -> list[Any]:
         """Return what it takes to share out the budget among a chunk's rows and the others."""
-        assert self.deciding.allocation is not None
-        dataset, decisions = self._decided(chunk, BY_RULE, [])
-        places = _places(chunk.table, dataset.frame)
-        return self.deciding.allocation.candidates(decisions.prediction, places)
+        return self._through(Decider.candidates, chunk, [])[2]
+
+    def requests(self, chunk: ParsedChunk) -> list[Requests]:
+        """Return what it takes to keep a chunk's random actions within the budget."""
+        return self._through(Decider.requests, chunk, [])[2]
 
     def decide(self, chunk: ParsedChunk) -> ScoredChunk:
         """Decide those of a chunk's rows that can be decided."""
         policy, options = self.policy, self.options
         statuses, errors = chunk.statuses.copy(), [*chunk.errors]
-        dataset, decisions = self._decided(chunk, self.deciding, errors)
-        rows, (prediction, actions, drawn, _) = dataset.frame, decisions
+        dataset, batch, decisions = self._through(Decider.decide, chunk, errors)
+        rows, (prediction, actions, drawn, *_) = dataset.frame, decisions
         for error in errors:
             statuses[[*error.rows]] = ERROR + error.status
         outcomes, warning = self._outcomes(rows)
@@ -170,6 +184,8 @@ class ChunkScorer:
         log = log_lines(policy, dataset, prediction, actions, digests, ids, options.columns.group)
         if drawn:
             log = log.assign(**explored_lines(policy.problem, prediction, drawn))
+        if self.spending:
+            log = log.assign(**self.spending.lines(rows))
         if options.trained_on:
             own = rows[[name for name in rows if name in options.trained_on]]
             log = log.assign(**cell_lines(policy, own, ids))
@@ -186,7 +202,12 @@ class ChunkScorer:
             int(digests.sum(dtype=np.uint64)),
             str(errors[0]) if errors else None,
             warning,
+            0 if batch.kept is None else int(np.sum(~np.isnan(batch.kept))),
         )
+
+    @property
+    def _budget_columns(self) -> list[Name]:
+        return allocation.budget.columns if (allocation := self.deciding.allocation) else []
 
     def _named(self, chunk: pd.DataFrame) -> pd.DataFrame:
         """Return the columns that matter, under their names. Nothing in another can go wrong."""
@@ -199,6 +220,7 @@ class ChunkScorer:
             *policy.problem.known_after,
             *(policy.schema.columns if options.compute else ()),
             *options.trained_on,
+            *self._budget_columns,
         }.difference([None, *options.computed])
         cells = with_names(chunk, wanted)
         for name in reader.columns():  # Here, a misspelt name can still be suggested.
@@ -217,10 +239,13 @@ class ChunkScorer:
 
     def _parser_for(self, cells: pd.DataFrame) -> Parser:
         """Return a parser by the policy's schema. A column that it says nothing of is inferred."""
-        known, columns = self.policy.schema.columns, []
+        known, columns = self.policy.schema.columns, list[ColumnSchema]()
         read = {*reader_of(self.policy).columns(self.options.filter)}
         is_plain = not self.options.compute and not reader_of(self.policy).optional_columns
         for name, values in cells.items():
+            if name in self._budget_columns and (allocation := self.deciding.allocation):
+                columns += filter(None, [allocation.budget.schema_of(values, self.policy.schema)])
+                continue
             if (
                 name in (self.options.columns.id, self.options.columns.group)
                 and name not in read
@@ -236,7 +261,9 @@ class ChunkScorer:
     def _parsed(self, cells: pd.DataFrame, parser: Parser, table: int) -> ParsedChunk:
         policy, options = self.policy, self.options
         required = reader_of(policy).columns(options.filter)
-        optional = {*cells.columns}.difference(required, [options.columns.weight])
+        optional = {*cells.columns}.difference(
+            required, [options.columns.weight], self._budget_columns
+        )
         if options.compute:  # It may read any column that is known when deciding.
             optional &= {options.columns.target, *policy.problem.known_after}
         malformed = cells.attrs.pop("malformed", {})  # pandas would copy it at every step.
@@ -259,21 +286,33 @@ class ChunkScorer:
         ids = None if options.columns.id is None else cells[options.columns.id]
         return ParsedChunk(table, rows, statuses.reindex(cells.index), ids, errors)
 
-    def _decided(
-        self, chunk: ParsedChunk, deciding: DecideOptions, errors: list[RowError]
-    ) -> tuple[Dataset, Decisions]:
-        """Return the rows that can be decided, with their weights, and their decisions."""
-        decider, weight = decider_of(self.policy), self.options.columns.weight
+    def _through(
+        self,
+        step: Callable[[Decider, Batch, DecideOptions], Any],
+        chunk: ParsedChunk,
+        errors: list[RowError],
+    ) -> tuple[Dataset, Batch, Any]:
+        """Return the rows that can be decided, with their weights, and a step's result for them."""
+        policy, decider, columns = self.policy, decider_of(self.policy), self.options.columns
 
-        def decide(rows: pd.DataFrame) -> tuple[Dataset, Decisions]:
+        def attempt(rows: pd.DataFrame) -> tuple[Dataset, Batch, Any]:
             weights = np.ones(len(rows))
-            if weight in rows:
-                weights = checked_weights(amounts(rows[weight]), rows.index)
+            if columns.weight in rows:
+                weights = checked_weights(amounts(rows[columns.weight]), rows.index)
             dataset = Dataset(rows, decider.problem.labels.unknown(len(rows)), weights)
-            places = _places(chunk.table, rows)
-            return dataset, decider.decide(decider.predict(rows), deciding, rows, places)
+            has_spent = self.spending and self.spending.used is not None
+            is_read = chunk.ids is not None and (self.deciding.exploration or has_spent)
+            ids = as_ids(chunk.ids)[rows.index] if is_read else None
+            batch = decider.batch(decider.predict(rows), self.deciding, rows, ids, columns.group)
+            batch = batch._replace(places=_places(chunk.table, rows))
+            if self.spending and has_spent:
+                training, time = policy.metadata.training, rows.get(policy.metadata.roles.time)
+                digests = training.digests_of(rows, policy.predictor.features.needed)
+                own = {"id": ids, "time": as_times(time, len(rows)), "digest": digests}
+                batch = self.spending.applied(batch, rows, pd.DataFrame(own, rows.index))
+            return dataset, batch, step(decider, batch, self.deciding)
 
-        return on_usable_rows(decide, chunk.rows, errors)
+        return on_usable_rows(attempt, chunk.rows, errors)
 
     def _typed(self, lines: pd.DataFrame) -> pd.DataFrame:
         """Give every chunk the same columns and types, even one in which no row is decided."""

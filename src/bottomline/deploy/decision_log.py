@@ -244,6 +244,10 @@ def log_lines(
     times = as_times(rows.get(policy.metadata.roles.time), size)
     is_later = times > (np.inf if training.last_time is None else training.last_time)
     problem, expected = policy.problem, prediction.expected(actions)
+    has_spend = problem.payoffs and problem.payoffs.spend and size
+    spent = (
+        prediction.spent(problem.payoffs, actions) if problem.payoffs and has_spend else expected
+    )
     prediction = prediction.under(actions)
     lines: dict[str, Any] = {
         "row": rows.index.to_numpy(dtype=np.int64),
@@ -264,7 +268,7 @@ def log_lines(
     if isinstance(prediction, NumericPrediction):
         lines |= _numeric_columns(problem, prediction, actions)
     if problem.payoffs and problem.payoffs.spend:
-        lines[NUMERIC + SPEND] = problem.payoffs.spent(rows, actions) if size else expected
+        lines[NUMERIC + SPEND] = spent
     for prefix, by_outcome in ((PROBABILITY, prediction.probability), (PAYOFF, payoffs)):
         lines |= {f"{prefix}{code}": values for code, values in enumerate(by_outcome.T)}
     bins = bins_of(policy.predictor.features, training.profile, rows)

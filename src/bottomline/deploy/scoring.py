@@ -137,13 +137,7 @@ class ScoringRun:
 
     def _row_options(self, tables: list[Table], digests: list[str]) -> RowOptions:
         """Add to ``rows`` what depends on the tables."""
-        exploration = Exploration.of(
-            self.explore,
-            self.seed,
-            lambda: " ".join(digests),
-            self.chosen.policy.objective,
-            self.batch.budget,
-        )
+        exploration = Exploration.of(self.explore, self.seed, self.chosen.policy.objective)
         files = (one for one in tables if isinstance(one, Path))
         are_typed = self.rows.typed_ids and all(one.suffix.lower() in PARQUET for one in files)
         return replace(self.rows, exploration=exploration, typed_ids=are_typed)

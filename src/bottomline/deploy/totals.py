@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from bottomline.decisions.allocation import EXCEEDED
 from bottomline.deploy.chunks import ScoredChunk
 from bottomline.deploy.decision_log import BIN, EXPLORED, NUMERIC
 from bottomline.deploy.reported import MAX_UNREPORTED
@@ -13,9 +14,10 @@ from bottomline.deploy.sold_out import Capping
 from bottomline.errors import InputError, listing
 from bottomline.features.drift import Drift
 from bottomline.objectives.payoffs import QUANTITY, SPEND
+from bottomline.policy.deciding import DECIDED_BY
 from bottomline.policy.inputs import DECIDED, ERROR
 from bottomline.policy.policy import Policy
-from bottomline.report.numbers import count, money, number, percent
+from bottomline.report.numbers import count, money, number, percent, rows
 from bottomline.report.sections.checks import drift_sentence
 
 
@@ -30,6 +32,10 @@ class BatchTotals:
         self._expected, self._blank_ids, self._is_weighted = 0.0, 0, False
         self._matching, self._digests, self._weight, self._explored = 0, 0, 0.0, 0
         self._has_odd_outcomes, self._capping = False, Capping()
+        self._ruled: Counter[str] = Counter()
+        # What earlier runs have used of a daily budget, and the groups that exceed theirs.
+        self.spent_earlier: list[dict[str, Any]] = []
+        self.exceeded, self._kept = 0, 0
         self._totals: dict[str, float] = {}
         # Rows, expected payoff and payoff: of the rows that match no training row, then the others.
         self._with_outcomes = np.zeros((2, 3))
@@ -40,6 +46,9 @@ class BatchTotals:
         weights, matching = log["weight"].to_numpy(), log["matches_training"].to_numpy()
         worth = log["expected_payoff"].to_numpy() * weights
         self._statuses.update(chunk.lines["status"].value_counts().to_dict())
+        if DECIDED_BY in chunk.lines:
+            self._ruled.update(chunk.lines[DECIDED_BY].value_counts().to_dict())
+        self._kept += chunk.kept
         self._first_error = self._first_error or chunk.first_error
         self._has_odd_outcomes |= bool(chunk.warning)
         self._capping += chunk.capping
@@ -91,6 +100,12 @@ class BatchTotals:
             "rows": self._statuses[DECIDED],
             "blank_ids": self._blank_ids,
             "explored": self._explored,
+            "rules": {one.name: self._ruled[one.name] for one in problem.rules},
+            "budget": {
+                "earlier": self.spent_earlier,
+                "kept": self._kept,
+                "exceeded": self.exceeded,
+            },
             "is_weighted": self._is_weighted,
             "caps": [
                 {"of": one.of, "bound": one.bound, "share": float(one.covers(len(shares)) @ shares)}
@@ -126,9 +141,7 @@ def scoring_sentences(figures: dict[str, Any], currency: str | None) -> list[str
     numbers, lines = figures.get("policy_numbers", {}), []
     name = numbers.get(figures["policy"], figures["policy"])
     remedy = "For a hard limit, set `scoring.budget`."
-    if figures["explored"]:
-        remedy = "The random actions come on top of it."
-    elif figures["has_budget"]:
+    if figures["has_budget"]:
         remedy = "To stay within it, set `scoring.budget` for it, or lower that budget."
     if figures["adopted"]:
         lines.append(
@@ -136,14 +149,15 @@ def scoring_sentences(figures: dict[str, Any], currency: str | None) -> list[str
             "check. From now on, only `bottomline promote` and `rollback` change the live policy."
         )
     lines.append(f"Policy {name} decided {figures['rows']:,} rows of {figures['source']}.")
-    for status, rows in figures["statuses"].items():
+    for status, size in figures["statuses"].items():
         if status != DECIDED:
-            lines.append(f"  not decided ({status}): {rows:,}")
+            lines.append(f"  not decided ({status}): {size:,}")
     for one in figures["actions"]:
         before = one["training_share"]
         shift = "" if before is None else f", against {percent(before)} in validation"
         size = count(one["rows"]) + " by weight" * figures["is_weighted"]
         lines.append(f"  {one['action']!r}: {size} ({percent(one['share'])}{shift})")
+    lines += _rules_and_budget(figures, currency)
     if size := figures["explored"]:
         lines.append(f"Of these rows, {size:,} got a random action, as `scoring.explore` asks.")
     for one in figures["totals"]:
@@ -158,9 +172,9 @@ def scoring_sentences(figures: dict[str, Any], currency: str | None) -> list[str
         if one["bound"] is not None and one["mean"] > one["bound"]:
             lines[-1] += f" That is above the limit of {one['bound']:g}. {remedy}"
     for cap in (one for one in figures["caps"] if one["share"] > one["bound"]):
-        rows = "flagged rows" if cap["of"] is None else repr(cap["of"])
+        which = "flagged rows" if cap["of"] is None else repr(cap["of"])
         lines.append(
-            f"The share of {rows} is {percent(cap['share'], 2)}, which is above the cap of "
+            f"The share of {which} is {percent(cap['share'], 2)}, which is above the cap of "
             f"{100 * cap['bound']:g}%. {remedy}"
         )
     if figures["expected_payoff"] is not None:
@@ -189,6 +203,20 @@ def scoring_sentences(figures: dict[str, Any], currency: str | None) -> list[str
         name = numbers.get(newer["policy"], newer["policy"])
         lines.append(f"A newer candidate{other}, policy {name}, is waiting. {advice}")
     return lines
+
+
+def _rules_and_budget(figures: dict[str, Any], currency: str | None) -> Iterator[str]:
+    for name, size in figures["rules"].items():
+        yield f"The rule {name!r} decided {rows(size)}."
+    budget = figures["budget"]
+    for one in budget["earlier"]:
+        used = money(one["used"], currency) if one["of"] == SPEND else count(one["used"])
+        of = "" if one["of"] is None else f" for {one['of']!r}"
+        yield f"Earlier runs have used {used} of the budget{of} on the same days."
+    if budget["kept"]:
+        yield f"They have paid for {rows(budget['kept'])} of this batch, whose decisions stay."
+    if budget["exceeded"]:
+        yield EXCEEDED.format(budget["exceeded"])
 
 
 def _with_outcomes(figures: dict[str, Any], currency: str | None) -> Iterator[str]:

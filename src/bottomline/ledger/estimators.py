@@ -32,6 +32,10 @@ class Estimator(ABC):
         """Return the decisions whose payoffs are counted for these ones."""
         return actions
 
+    def compares(self, ours: Codes, theirs: Codes) -> Flags:
+        """Mark the rows that show what one of two decisions gains over the other."""
+        return np.ones(len(ours), dtype=bool)
+
     @property
     def bounds(self) -> Sequence["Estimator"]:
         """Other estimates, between which the money that nobody observed is taken to lie."""
@@ -101,8 +105,11 @@ class DoublyRobustPayoffs(TabulatedPayoffs):
         variance = sum(
             prediction.variance(one) / select_action(chances, one) for one in (ours, theirs)
         )
-        counts = (ours != theirs) & select_action(measured(self.treatment, ours), theirs)
-        return np.sqrt(counts * variance)
+        return np.sqrt(((ours != theirs) & self.compares(ours, theirs)) * variance)
+
+    def compares(self, ours: Codes, theirs: Codes) -> Flags:
+        """Mark the rows that could have got both actions."""
+        return select_action(measured(self.treatment, ours), theirs)
 
 
 @dataclass(frozen=True)
@@ -134,6 +141,10 @@ class PartlySeenPayoffs(Estimator):
     def counted(self, actions: Codes) -> Codes:
         """Return the decisions whose payoffs are counted for these ones."""
         return np.where(self.information > 0, actions, self.hiding)
+
+    def compares(self, ours: Codes, theirs: Codes) -> Flags:
+        """Mark the rows of whose outcomes something was to be seen."""
+        return self.information > 0
 
     @property
     def bounds(self) -> Sequence[Estimator]:

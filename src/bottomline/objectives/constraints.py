@@ -7,6 +7,7 @@ and outcome says which rows count. For spend and quantity, each row adds what it
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -15,11 +16,11 @@ from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Codes, Flags, Floats, is_real
 from bottomline.data.labels import Label, Labels, index_of
 from bottomline.errors import InputError, hint, listing
-from bottomline.objectives.payoffs import QUANTITY, SPEND, Payoffs
+from bottomline.objectives.payoffs import QUANTITY, SPEND, as_payoff
 
 Shape = tuple[int, int]
 # A budget as the user gives it.
-Budget = float | Mapping[Label, float]
+Budget = float | str | Mapping[Label, float | str]
 
 # 2 rows of 100 are a share of 0.02, although floats say otherwise.
 ROUNDING = 1e-10
@@ -66,7 +67,8 @@ class Constraint:
     """A bound on an action, which is named by ``of``. Without one it is on the flagged rows.
 
     A row is flagged if it gets any action but the first. With the ``scope`` of a batch, the
-    constraint is a budget, and its bound is on the numerator alone.
+    constraint is a budget, and its bound is on the numerator alone. The formula ``column`` may then
+    give each group of rows a bound of its own.
     """
 
     kind: str
@@ -75,6 +77,7 @@ class Constraint:
     action: int | None = None
     outcome: int = 1
     scope: Literal["average", "batch"] = "average"
+    column: str | None = None
 
     def __str__(self) -> str:
         return f"{self.kind} {self.bound:g}" + ("" if self.of is None else f" of {self.of!r}")
@@ -90,11 +93,16 @@ class Constraint:
         return cls(saved["kind"], saved["bound"], saved["of"], saved["action"], saved["outcome"])
 
     @classmethod
-    def budget_of(cls, resource: str, total: Any) -> Self:
-        """Return the budget of a batch's total spend or quantity."""
-        if not (is_real(total) and 0 <= total < math.inf):
-            raise InputError(f"The budget is {total!r}. Give a number, 0 or more.")
-        return cls(f"max_mean_{resource}", float(total), scope="batch")
+    def budget_of(cls, kind: str, total: Any, of: Any = None, action: int | None = None) -> Self:
+        """Return the budget of a total, which is a number or a formula over columns."""
+        if isinstance(total, str) and as_payoff("The budget", total).columns:
+            return cls(kind, math.nan, of, action, scope="batch", column=total)
+        is_count = not KINDS[kind].resource
+        is_number = is_real(total) and 0 <= total < math.inf
+        if not is_number or (is_count and not isinstance(total, Integral)):
+            number = "a whole number of rows" if is_count else "a number"
+            raise InputError(f"The budget is {total!r}. Give {number}, 0 or more, or a column.")
+        return cls(kind, int(total) if is_count else float(total), of, action, scope="batch")
 
     @property
     def measure(self) -> Measure:
@@ -128,15 +136,21 @@ class Constraint:
         return np.array([every * one for one in self.measure.counted(every * acted, every * right)])
 
     def usage(
-        self, payoffs: Payoffs | None, shape: Shape, dataset: Dataset, actions: Codes
+        self, shape: Shape, dataset: Dataset, actions: Codes, spent: Callable[[Codes], Floats]
     ) -> Floats:
         """Return what each row's decision adds to the numerator, and to the denominator."""
         if not self.resource:
             tables, codes = self.tables(shape), actions.astype(np.intp)
             return dataset.summed(lambda rows: tables[:, codes, rows.classes] * rows.weights)
-        assert payoffs is not None
-        used = payoffs.use(self.resource, dataset.frame, actions)
+        used = actions if self.resource == QUANTITY else spent(actions)
         return np.array([used * dataset.weights, dataset.weights])
+
+    def gives_way_to(self, budget: Sequence["Constraint"], actions: int) -> bool:
+        """Say whether a budget takes the place of this limit, given the number of ``actions``."""
+        if not self.caps_rows:
+            return self.kind in [one.kind for one in budget]
+        budgeted = sum((one.covers(actions) for one in budget if one.caps_rows), np.zeros(actions))
+        return bool(budgeted[self.covers(actions)].all())
 
     def excess(self, numerator: Any, denominator: Any) -> Any:
         """Return how far the two sums are beyond the bound, in the numerator's unit."""
@@ -202,6 +216,9 @@ def feasible_thresholds(
         within &= constraint.is_satisfied(numerator, denominator, dataset.weights.sum())
         if constraint.kind == "min_precision":
             acts &= denominator > ROUNDING * dataset.weights.sum()
+    # Business rules give the rows that they decide an infinite statistic.
+    within[0] &= values[0] > -np.inf
+    within[-1] &= values[-1] < np.inf
     if not (within & acts).any():
         raise infeasible(constraints)
     return within

@@ -6,7 +6,7 @@ becomes a small NumPy function, and any other piece is refused.
 
 import ast
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from functools import reduce
 from itertools import pairwise
 from typing import Any
@@ -51,6 +51,20 @@ COMPARISONS: dict[type, Callable[..., Any]] = {
 
 def _where(test: Floats, yes: Floats, no: Floats) -> Floats:
     return np.where(np.isnan(test), np.nan, np.where(test != 0, yes, no))
+
+
+def _all(*tests: Floats) -> Floats:
+    """Give 0 if any test is false, whatever the others are, and else NaN if any is missing."""
+    fails = reduce(np.logical_or, [one == 0 for one in tests])
+    return np.where(fails, 0.0, np.where(reduce(np.logical_or, map(np.isnan, tests)), np.nan, 1.0))
+
+
+def _not(test: Floats) -> Floats:
+    return _truth(np.equal, test, 0)
+
+
+def _any(*tests: Floats) -> Floats:
+    return _not(_all(*map(_not, tests)))
 
 
 # Each function with the number of arguments it takes; None is two or more.
@@ -136,6 +150,16 @@ class Formula:
         text = PLACEHOLDER.sub(lambda found: f"`{self._backticked[found[0]]}`", ast.unparse(node))
         return Formula(text, self._allowed)
 
+    def substituting(self, texts: Mapping[str, str]) -> "Formula":
+        """Return the formula with some of its variables replaced by these formulas' texts."""
+
+        def replaced(found: re.Match[str]) -> str:
+            return texts.get(found[0], found[0])
+
+        return Formula(
+            re.sub(r""""[^"]*"|'[^']*'|`[^`]+`|\w+""", replaced, self.text), self._allowed
+        )
+
     def is_met(self, frame: pd.DataFrame) -> Flags:
         """Mark the rows that meet a filter. One on an absent column cannot apply, so all do."""
         applies = {*map(str, frame.columns)}.issuperset(self.columns)
@@ -143,10 +167,14 @@ class Formula:
 
     def is_true(self, frame: pd.DataFrame) -> Flags:
         """Mark the rows where the formula is true. It is not true of an empty cell."""
+        values = self.where_known(frame)
+        return np.asarray((values != 0) & ~np.isnan(values))
+
+    def where_known(self, frame: pd.DataFrame) -> Floats:
+        """Return a number for every row, which is NaN where it depends on an empty cell."""
         with np.errstate(all="ignore"):
             columns = _Columns(frame, self.text, allow_missing=True)
-            values = np.zeros(len(frame)) + self._operation(columns)
-        return np.asarray((values != 0) & ~np.isnan(values))
+            return np.asarray(np.zeros(len(frame)) + self._operation(columns))
 
     def _error(self, problem: str) -> InputError:
         shown = self.text if len(self.text) <= 120 else self.text[:120] + "..."
@@ -161,11 +189,10 @@ class Formula:
             return f" {placeholder} "
         return " " if match["space"] else match[0]
 
-    def _name(self, node: ast.Name, *, may_be_empty: bool = False) -> str:
+    def _name(self, node: ast.Name) -> str:
         name = self._backticked.get(node.id, node.id)
         self.columns.append(name)
-        if not may_be_empty:
-            self.required_columns.append(name)
+        self.required_columns.append(name)
         return name
 
     def _compile(self, node: ast.AST) -> Operation:
@@ -185,11 +212,19 @@ class Formula:
                 return self._apply(ARITHMETIC[type(operator)], [left, right])
             case ast.Compare(left, signs, others) if all(type(one) in COMPARISONS for one in signs):
                 return self._chain(signs, [left, *others])
+            case ast.Compare(left, [ast.In()], [ast.List(values) | ast.Tuple(values)]) if values:
+                return self._apply(_any, [ast.Compare(left, [ast.Eq()], [one]) for one in values])
+            case ast.Compare(left, [ast.NotIn()], others):
+                return self._apply(_not, [ast.Compare(left, [ast.In()], others)])
+            case ast.BoolOp(operator, operands):
+                return self._apply(_all if isinstance(operator, ast.And) else _any, operands)
+            case ast.UnaryOp(ast.Not(), operand):
+                return self._apply(_not, [operand])
             case ast.Call(ast.Name(name), arguments, []):
                 return self._call(name, arguments)
         raise self._error(
-            "may hold only numbers, columns, + - * / // % **, comparisons and the functions "
-            f"{', '.join(FUNCTIONS)}."
+            "may hold only numbers, columns, + - * / // % **, comparisons, `in [...]`, `and`, "
+            f"`or`, `not` and the functions {', '.join(FUNCTIONS)}."
         )
 
     def _apply(self, function: Callable[..., Any], operands: list[ast.expr]) -> Operation:
@@ -211,11 +246,17 @@ class Formula:
             )
         if name != "fillna":
             return self._apply(function, arguments)
-        if not isinstance(arguments[0], ast.Name):
-            raise self._error("must give fillna() a column first, as in fillna(amount, 100).")
-        filled = self._name(arguments[0], may_be_empty=True)
+        required = [*self.required_columns]
+        first = self._compile(arguments[0])
+        if not isinstance(arguments[0], ast.Name | ast.Compare | ast.BoolOp) or any(
+            getattr(one, "id", None) in self._allowed for one in ast.walk(arguments[0])
+        ):
+            raise self._error(
+                "must give fillna() a column or a comparison first, as in fillna(amount, 100)."
+            )
+        self.required_columns = required
         other = self._compile(arguments[1])
-        cells = _once(lambda columns: numbers(columns.named(filled)))
+        cells = _once(lambda columns: first(_Columns(columns.frame, self.text, allow_missing=True)))
         return lambda columns: function(cells(columns), other(columns))
 
     def _chain(self, operators: list[ast.cmpop], operands: list[ast.expr]) -> Operation:
@@ -279,6 +320,7 @@ class _Columns:
         self._allow_missing, self._is_numeric = allow_missing, is_numeric
         self.variables: dict[str, Floats] = {}
         self.read: dict[Operation, Any] = {}
+        self._spellings: dict[str, tuple[Any, pd.Series]] = {}
 
     def named(self, name: str) -> pd.Series:
         try:
@@ -295,20 +337,21 @@ class _Columns:
         values = self.named(name)
         if not self._allow_missing:
             check_no_missing(values)
-        empty = is_missing(values)
-        if pd.api.types.is_numeric_dtype(values) and not empty.all():
+        if name not in self._spellings:
+            codes, distinct = values.array.factorize()
+            spelled = pd.Series(distinct).astype(TEXT).str.strip().str.normalize("NFKC")
+            self._spellings[name] = np.where(is_missing(values), -1, codes), spelled
+        (codes, spelled), text = self._spellings[name], normalize("NFKC", text)
+        if pd.api.types.is_numeric_dtype(values) and (codes >= 0).any():
             raise InputError(
                 f"{self._user} compares the numbers in {name!r} with the text {text!r}. "
                 "Remove the quotes."
             )
-        spelled, text = values.astype(TEXT).str.strip(), normalize("NFKC", text)
-        normalized = {one: normalize("NFKC", one) for one in spelled.dropna().unique()}
-        spelled = spelled.map(normalized).astype(TEXT)
         same = (spelled == text).to_numpy()
         if (nearly := (spelled.str.lower() == text.lower()).to_numpy() & ~same).any():
             raise InputError(
                 f"{self._user} looks for {text!r}, but column {name!r} holds "
-                f"{spelled[nearly].iloc[0]!r} in {name_rows(values.index, nearly)}. "
-                "Spell them one way."
+                f"{spelled[nearly].iloc[0]!r} in "
+                f"{name_rows(values.index, np.append(nearly, False)[codes])}. Spell them one way."
             )
-        return np.where(empty, np.nan, same)
+        return np.append(same, np.nan)[codes]

@@ -13,7 +13,7 @@ from bottomline.data.frames import Codes, Floats, name_rows
 from bottomline.errors import RowError
 from bottomline.objectives.formula_parts import is_linear, terms_of
 from bottomline.objectives.formulas import Formula
-from bottomline.objectives.payoffs import PayoffExpr, PayoffMatrix, Payoffs
+from bottomline.objectives.payoffs import QUANTITY, PayoffExpr, PayoffMatrix, Payoffs
 
 OUTCOME = "outcome"
 # From outcomes, by row or by scenario and row, to what some decisions earn under each.
@@ -42,11 +42,23 @@ class ActionFormulas(NumericPayoffs, PayoffMatrix):
     """A matrix of one column, which holds each action's formula."""
 
     exprs: Sequence[Sequence[Formula]]
+    spend: "ActionFormulas | None" = None
+
+    @property
+    def reads_outcome(self) -> bool:
+        """Whether some action's amount depends on the outcome."""
+        return any(formula.variables for (formula,) in self.exprs)
+
+    @property
+    def of_outcome(self) -> list[Formula]:
+        """Each action's payoff and then, if any spend depends on the outcome, each one's spend."""
+        spends = self.spend.exprs if self.spend and self.spend.reads_outcome else ()
+        return [formula for (formula,) in (*self.exprs, *spends)]
 
     @property
     def are_linear(self) -> bool:
-        """Whether the outcome's mean is all that the expected payoffs depend on."""
-        return all(is_linear(formula) for (formula,) in self.exprs)
+        """Whether the outcome's mean is all that the expected payoffs and spends depend on."""
+        return all(map(is_linear, self.of_outcome))
 
     def earnings(self, frame: pd.DataFrame, actions: Codes) -> Earnings:
         """Prepare to work out what these decisions earn."""
@@ -80,17 +92,23 @@ class ActionFormulas(NumericPayoffs, PayoffMatrix):
 
 
 class Range(NamedTuple):
-    """The least and the greatest quantity of each row, and the step that quantities come in."""
+    """The least and the greatest quantity of each row, and any step that its quantities come in."""
 
     low: Floats
     high: Floats
-    step: float | None
+    step: Floats | None
 
     def nearest(self, quantities: Any) -> Floats:
         """Return the allowed quantities that are nearest to these."""
-        if self.step:
+        if self.step is not None:
             quantities = _multiples(np.round(quantities / self.step), self.step)
         return np.clip(quantities, self.low, self.high) + 0.0
+
+    def take(self, rows: Any) -> "Range":
+        """Return the range of these rows."""
+        return Range(
+            self.low[rows], self.high[rows], None if self.step is None else self.step[rows]
+        )
 
 
 @dataclass(frozen=True)
@@ -98,19 +116,22 @@ class QuantityFormulas(NumericPayoffs):
     """What a quantity earns, which quantities are allowed, and what a quantity spends.
 
     If there are ``unit_costs``, the payoff is nothing but those of a unit short and of a unit over.
+    It counts any stock ``on_hand`` already, so the quantity is always the order.
     """
 
     payoff: Formula
     low: Formula | None
     high: Formula | None
-    step: float | None
+    step: Formula | None
     spend: Formula | None
+    on_hand: Formula | None = None
     unit_costs: tuple[Formula, Formula] | None = None
 
     @property
     def formulas(self) -> list[PayoffExpr]:
-        """The payoff, the bounds and the spend."""
-        return [one for one in (self.payoff, self.low, self.high, self.spend) if one]
+        """The payoff, the bounds, the step, the spend and the stock."""
+        parts = self.payoff, self.low, self.high, self.step, self.spend, self.on_hand
+        return [one for one in parts if one]
 
     def earnings(self, frame: pd.DataFrame, actions: Codes) -> Earnings:
         """Prepare to work out what these quantities earn."""
@@ -128,32 +149,59 @@ class QuantityFormulas(NumericPayoffs):
             for (name, assumed), term in zip(named, terms, strict=True)
         }
 
-    def spent(self, frame: pd.DataFrame, actions: Codes) -> Floats:
-        """Return what these quantities spend on each row."""
+    def use(self, resource: str, frame: pd.DataFrame, quantities: Floats) -> Floats:
+        """Return what each row's quantity uses of the total quantity, or of the total spend."""
+        if resource == QUANTITY:
+            return quantities
         assert self.spend is not None
-        return self.spend.evaluate(frame, quantity=actions)
+        return self.spend.evaluate(frame, quantity=quantities)
 
-    def range(self, frame: pd.DataFrame) -> Range:
-        """Return the quantities that each row allows."""
+    def stock(self, frame: pd.DataFrame) -> Floats:
+        """Return what each row has on hand."""
+        return self.on_hand.evaluate(frame) if self.on_hand else np.zeros(len(frame))
+
+    def range(self, frame: pd.DataFrame, ruled: Floats | None = None) -> Range:
+        """Return the quantities that each row allows. The bounds of business rules come first."""
         low = self.low.evaluate(frame) if self.low else np.full(len(frame), -np.inf)
         high = self.high.evaluate(frame) if self.high else np.full(len(frame), np.inf)
-        first, last = low, high
-        if step := self.step:
-            first = _multiples(np.ceil(low / step - 1e-9), step)
-            last = _multiples(np.floor(high / step + 1e-9), step)
-        if (crossed := first > last).any():
-            least, most = low[crossed][0], high[crossed][0]
-            cause = "the bounds cross" if least > most else f"no multiple of {step:g} is allowed"
+        step = self.step.evaluate(frame) if self.step else None
+        if step is not None and (step <= 0).any():
             raise RowError(
-                f"`low` is {least:g} and `high` is {most:g} in {name_rows(frame.index, crossed)}, "
-                f"so {cause}. Correct the bounds, or those rows.",
-                frame.index[crossed],
-                "the bounds allow no quantity",
+                f"`step` is {step.min():g} in {name_rows(frame.index, step <= 0)}. Give a number "
+                "above 0, such as 1 for whole units.",
+                frame.index[step <= 0],
+                "the step is not above 0",
             )
-        return Range(first, last, step)
+        bounds = _in_steps(low, high, step, frame, "")
+        if ruled is not None:
+            bounds = bounds.clip(*_in_steps(ruled[0], ruled[1], step, frame, "A rule's "))
+        return Range(bounds[0], bounds[1], step)
 
 
-def _multiples(counts: Floats, step: float) -> Floats:
+def _in_steps(
+    low: Floats, high: Floats, step: Floats | None, frame: pd.DataFrame, whose: str
+) -> Floats:
+    """Return the first and the last multiple of any step within some bounds."""
+    first, last = low, high
+    if step is not None:
+        first = _multiples(np.ceil(low / step - 1e-9), step)
+        last = _multiples(np.floor(high / step + 1e-9), step)
+    if (crossed := first > last).any():
+        least, most, cause = low[crossed][0], high[crossed][0], "the bounds cross"
+        if step is not None and least <= most:
+            cause = f"no multiple of {step[crossed][0]:g} is allowed"
+        raise RowError(
+            f"{whose}`low` is {least:g} and `high` is {most:g} in "
+            f"{name_rows(frame.index, crossed)}, so {cause}. Correct the bounds, or those rows.",
+            frame.index[crossed],
+            "the bounds allow no quantity",
+        )
+    return np.array([first, last])
+
+
+def _multiples(counts: Floats, step: Floats) -> Floats:
     """Return multiples of a step as they are written, so that three times 0.1 is 0.3."""
-    per_unit = round(1 / step, 9)
-    return counts / per_unit if per_unit > 1 and per_unit.is_integer() else counts * step
+    if (step >= 1).all():
+        return counts * step
+    per_unit = np.round(1 / step, 9)
+    return np.where((per_unit > 1) & (per_unit % 1 == 0), counts / per_unit.clip(1), counts * step)

@@ -51,14 +51,6 @@ class Payoffs(ABC):
     def earned(self, dataset: Dataset, actions: Codes) -> Floats:
         """Return what these decisions earned on each row, weights included."""
 
-    @abstractmethod
-    def spent(self, frame: pd.DataFrame, actions: Codes) -> Floats:
-        """Return what these decisions spend on each row."""
-
-    def use(self, resource: str, frame: pd.DataFrame, actions: Codes) -> Floats:
-        """Return what each row's decision uses of the total quantity, or of the total spend."""
-        return actions if resource == QUANTITY else self.spent(frame, actions)
-
     @property
     def columns(self) -> list[str]:
         """The names, as text, of the columns that the payoffs read."""
@@ -78,25 +70,22 @@ class Payoffs(ABC):
 class PayoffMatrix(Payoffs):
     """What each action earns under each outcome. ``exprs`` is indexed in that order.
 
-    ``spend`` has what each action uses of a budget, which is no further cost.
+    ``spend`` has what each action uses of a budget under each outcome, which is no further cost.
     """
 
     exprs: Sequence[Sequence[PayoffExpr]]
-    spend: Sequence[PayoffExpr] | None = None
+    spend: "PayoffMatrix | None" = None
 
     @property
     def formulas(self) -> list[PayoffExpr]:
         """All the cells of the matrix, and the spends."""
-        return [expr for row in (*self.exprs, self.spend or ()) for expr in row]
+        spends = self.spend.formulas if self.spend else []
+        return [expr for row in self.exprs for expr in row] + spends
 
-    def spends(self, frame: pd.DataFrame) -> Floats:
-        """Return what each action spends, by row and action."""
-        assert self.spend is not None
-        return np.array([expr.evaluate(frame) for expr in self.spend]).T
-
-    def spent(self, frame: pd.DataFrame, actions: Codes) -> Floats:
-        """Return what these decisions spend on each row."""
-        return select_action(self.spends(frame), actions)
+    @property
+    def reads_outcome(self) -> bool:
+        """Whether some action's amount depends on the outcome."""
+        return any(expr.text != row[0].text for row in self.exprs for expr in row)
 
     def earned(self, dataset: Dataset, actions: Codes) -> Floats:
         """Return what these decisions earned on each row, weights included."""

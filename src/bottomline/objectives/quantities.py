@@ -17,6 +17,7 @@ from bottomline.objectives.formulas import Formula
 from bottomline.objectives.numeric_payoffs import OUTCOME, QuantityFormulas
 from bottomline.objectives.payoffs import QUANTITY, Payoff, Scorer, as_payoff
 from bottomline.objectives.regression import NumericObjective
+from bottomline.objectives.supply import ORDER, with_stock
 
 # More than this share of negative outcomes are not just a few returns.
 SIGNED = 0.1
@@ -27,19 +28,18 @@ class QuantityObjective(NumericObjective):
 
     low: Payoff | None
     high: Payoff | None
-    step: float | None
+    step: Payoff | None
     spend: str | None
+    on_hand: Payoff | None
 
     def __post_init__(self) -> None:
         step = self.step
-        if step is not None and not (is_real(step) and 0 < step < math.inf):
-            raise InputError(
-                f"`step` is {step!r}. Give a number above 0, such as 1 for whole units."
-            )
+        if not (isinstance(step, str | None) or (is_real(step) and 0 < step < math.inf)):
+            raise InputError(f"`step` is {step!r}. Give a number above 0, such as 1, or a column.")
         if self.high == math.inf:
             self.high = None
         formulas = self.row_payoffs()
-        if not any(one and one.columns for one in (formulas.low, formulas.high)):
+        if not any(one and one.columns for one in (formulas.low, formulas.high, formulas.step)):
             try:
                 formulas.range(pd.DataFrame(index=[0]))
             except RowError as error:
@@ -49,6 +49,10 @@ class QuantityObjective(NumericObjective):
     @abstractmethod
     def row_payoffs(self) -> QuantityFormulas:
         """Return the payoff, the bounds and the spend."""
+
+    def arguments(self) -> dict[str, Any]:
+        """Return what makes the objective again. Journals are named by these."""
+        return {k: one for k, one in super().arguments().items() if k != "on_hand" or one}
 
     def scorer(self, dataset: Dataset) -> Scorer:
         """Prepare to score many sets of quantities on the same rows."""
@@ -66,9 +70,10 @@ class QuantityObjective(NumericObjective):
         self.check_rows(dataset)
         formulas, outcomes = self.row_payoffs(), dataset.outcomes
         payoff, spread = formulas.payoff.bind(dataset.frame), outcomes.std()
+        needed = outcomes - formulas.stock(dataset.frame)
         with np.errstate(all="ignore"):
             under, exact, over = (
-                payoff(quantity=outcomes + error, outcome=outcomes) + 0 * outcomes
+                payoff(quantity=needed + error, outcome=outcomes) + 0 * outcomes
                 for error in (-spread, 0.0, spread)
             )
             spend: Any = formulas.spend and formulas.spend.bind(dataset.frame)
@@ -79,7 +84,7 @@ class QuantityObjective(NumericObjective):
             )
         if spend and np.max(spend(quantity=np.float64(1))) < 0:
             raise InputError(f"`spend` is {self.spend!r}, which is negative. Remove its minus.")
-        extra = spend(quantity=outcomes + spread) - spend(quantity=outcomes) if spend else 0
+        extra = spend(quantity=needed + spread) - spend(quantity=needed) if spend else 0
         if np.any(extra) and np.allclose(over - exact, extra, atol=0):
             raise InputError(
                 f"Under {formulas.payoff.text!r}, a unit over earns exactly its `spend`, so that "
@@ -91,13 +96,17 @@ class QuantityObjective(NumericObjective):
             None if bound in (None, -math.inf) else _of_columns(name, bound)
             for name, bound in (("`low`", self.low), ("`high`", self.high))
         )
+        step = None if self.step is None else _of_columns("`step`", self.step)
         spend = None if self.spend is None else as_payoff("`spend`", self.spend, QUANTITY, OUTCOME)
         if spend and spend.variables != {QUANTITY}:
             raise InputError(
                 f"`spend` is {self.spend!r}. Give a formula of `quantity` and the row's columns, "
                 "such as 'cost * quantity'."
             )
-        return QuantityFormulas(payoff, low, high, self.step and float(self.step), spend)
+        if self.on_hand is None:
+            return QuantityFormulas(payoff, low, high, step, spend)
+        stock = _of_columns("`on_hand`", self.on_hand)
+        return QuantityFormulas(with_stock(payoff, stock), low, high, step, spend, stock)
 
 
 @dataclass
@@ -113,10 +122,13 @@ class Newsvendor(QuantityObjective):
         columns.
     low, high : float or str, optional
         Bounds on the quantity. It is at least 0 unless ``low`` says otherwise, as ``-inf`` does.
-    step : float, optional
-        Quantities are multiples of this.
+    step : float or str, optional
+        Quantities are multiples of this, such as a pack's size. It may be a column.
     spend : str, optional
         A formula of ``quantity``, such as ``"cost * quantity"``, for a limit or a budget on spend.
+    on_hand : float or str, optional
+        The stock that is there without any order, as a column or a formula. The quantity is then
+        the order, and the stock adds to it.
 
     Examples
     --------
@@ -129,8 +141,9 @@ class Newsvendor(QuantityObjective):
     overage: Payoff
     low: Payoff | None = None
     high: Payoff | None = None
-    step: float | None = None
+    step: Payoff | None = None
     spend: str | None = None
+    on_hand: Payoff | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -191,10 +204,14 @@ class QuantityPayoff(QuantityObjective):
         A formula of ``quantity``, ``outcome`` and the row's columns. Costs are negative.
     low, high : float or str, optional
         Bounds on the quantity, which may be formulas over columns. ``low`` is 0 by default.
-    step : float, optional
-        Quantities are multiples of this.
+    step : float or str, optional
+        Quantities are multiples of this, such as a pack's size. It may be a column.
     spend : str, optional
         A formula of ``quantity``, such as ``"cost * quantity"``, for a limit or a budget on spend.
+    on_hand : float or str, optional
+        The stock that is there without any order, as a column or a formula. The decision is then
+        the order. In ``payoff``, ``quantity`` becomes the stock plus the order, and ``order`` is
+        the order alone, unless the formula itself adds the stock to ``quantity``.
 
     Examples
     --------
@@ -206,8 +223,9 @@ class QuantityPayoff(QuantityObjective):
     payoff: str
     low: Payoff | None = 0
     high: Payoff | None = None
-    step: float | None = None
+    step: Payoff | None = None
     spend: str | None = None
+    on_hand: Payoff | None = None
 
     name = "Quantity payoff"
 
@@ -218,7 +236,8 @@ class QuantityPayoff(QuantityObjective):
 
     def row_payoffs(self) -> QuantityFormulas:
         """Return the payoff, the bounds and the spend."""
-        payoff = as_payoff("`payoff`", self.payoff, QUANTITY, OUTCOME)
+        variables = QUANTITY, OUTCOME, *[ORDER] * (self.on_hand is not None)
+        payoff = as_payoff("`payoff`", self.payoff, *variables)
         for name, meaning in {QUANTITY: "the decision", OUTCOME: "the target"}.items():
             if name not in payoff.variables:
                 raise InputError(

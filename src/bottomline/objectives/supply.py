@@ -6,6 +6,7 @@ bid or a price covers nothing, and so has no service level and no forecast to or
 
 import ast
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import combinations
 from typing import NamedTuple
 
@@ -13,12 +14,15 @@ import numpy as np
 
 from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Floats
+from bottomline.errors import InputError
 from bottomline.objectives.formulas import Formula
 from bottomline.objectives.numeric_payoffs import OUTCOME, QuantityFormulas
 from bottomline.objectives.payoffs import QUANTITY
 
 # The payoff's slopes are taken over this share of the outcomes' size.
 NUDGE = 1e-4
+# Where there is stock on hand, this is what a payoff calls the order alone.
+ORDER = "order"
 
 
 class Supply(NamedTuple):
@@ -36,9 +40,28 @@ class Supply(NamedTuple):
         return np.maximum(outcomes - self.stock, np.minimum(outcomes, 0)) / self.per_unit
 
 
+@lru_cache(256)
+def with_stock(payoff: Formula, stock: Formula) -> Formula:
+    """Return the payoff of an order, given one in which ``quantity`` includes the stock.
+
+    A payoff that compares ``quantity`` and the stock's columns with the outcome is that already.
+    """
+    compared = [*_comparisons(payoff)]
+    of_both = (one.columns for one in compared if {QUANTITY, OUTCOME} <= one.variables)
+    if any({*stock.columns} & {*columns} for columns in of_both):
+        return payoff.substituting({ORDER: QUANTITY})
+    if any(one.text == f"{QUANTITY} - 0" for one in compared):
+        raise InputError(
+            f"With `on_hand`, `quantity` includes the stock, and {payoff.text!r} compares it with "
+            "0. To ask whether anything is ordered, write `order > 0`."
+        )
+    own = stock.text if isinstance(stock.tree, ast.Name | ast.Constant) else f"({stock.text})"
+    return payoff.substituting({QUANTITY: f"({QUANTITY} + {own})", ORDER: QUANTITY})
+
+
 def supply_of(formulas: QuantityFormulas, dataset: Dataset) -> Supply | None:
     """Return the rows' supply, if the payoff compares one with the outcome and peaks there."""
-    plain = Supply(np.zeros(len(dataset)), np.ones(len(dataset)))
+    plain = Supply(formulas.stock(dataset.frame), np.ones(len(dataset)))
     if formulas.unit_costs:
         return plain
     compared = [

@@ -11,7 +11,6 @@ from bottomline.data.labels import Label, Labels, as_labels, encode, index_of
 from bottomline.data.numeric_labels import NumericLabels
 from bottomline.errors import InputError, hint, listing
 from bottomline.objectives.base import Objective
-from bottomline.objectives.formulas import Formula
 from bottomline.objectives.numeric_payoffs import OUTCOME, ActionFormulas
 from bottomline.objectives.payoffs import Payoff, PayoffMatrix, Scorer, as_payoff
 
@@ -31,6 +30,8 @@ class PayoffTable(Objective):
     spend : dict, optional
         ``{action: amount}``, for a limit or a budget on spend. An amount is a number or a formula
         over columns, and one left out is 0. The payoffs must already include it as a cost.
+        One that depends on the outcome is written as a payoff is, as in ``{"coupon": {1: 5}}``,
+        and counts at its expected value.
     hides_outcome : list of actions, optional
         The actions after which nobody sees the outcome, such as declining a loan. The target may
         then be missing.
@@ -52,7 +53,7 @@ class PayoffTable(Objective):
     """
 
     table: Mapping[Any, Any]
-    spend: Mapping[Any, Payoff] | None = None
+    spend: Mapping[Any, Any] | None = None
     hides_outcome: Sequence[Any] | None = None
 
     name = "Payoff table"
@@ -81,9 +82,7 @@ class PayoffTable(Objective):
             self.spend = _by_action(self.spend, [*self.table])
         if self.hides_outcome is not None:
             self.hides_outcome = _hiding(self.hides_outcome, [*self.table])
-        formulas = self.payoff_matrix().formulas
-        reads_outcome = any(isinstance(one, Formula) and one.variables for one in formulas)
-        if self.is_numeric and not reads_outcome:
+        if not self.payoff_matrix().reads_outcome and self.is_numeric:
             raise InputError(
                 "No formula of the payoff table uses `outcome`, which is what a formula calls a "
                 "numeric target. For labels, write {action: {label: payoff}}."
@@ -101,25 +100,9 @@ class PayoffTable(Objective):
 
     def payoff_matrix(self) -> PayoffMatrix:
         """Return the payoffs, by action and outcome."""
-        spend = None
-        if self.spend is not None:
-            spend = [as_payoff(f"The spend of {a!r}", self.spend.get(a, 0)) for a in self.table]
-        if self.is_numeric:
-            named = self.table.items()
-            return ActionFormulas(
-                [[as_payoff(f"The payoff of {a!r}", one, OUTCOME)] for a, one in named], spend
-            )
-        outcomes = self._outcomes
-        return PayoffMatrix(
-            [
-                [
-                    as_payoff(f"The payoff of {action!r} for {one!r}", row.get(one, 0))
-                    for one in outcomes
-                ]
-                for action, row in self.table.items()
-            ],
-            spend,
-        )
+        spends = {a: self.spend.get(a, 0) for a in self.table} if self.spend is not None else None
+        spend = self._matrix(spends, "spend") if spends else None
+        return replace(self._matrix(self.table, "payoff"), spend=spend)
 
     def scorer(self, dataset: Dataset) -> Scorer:
         """Prepare to score many sets of decisions on the same rows."""
@@ -169,8 +152,8 @@ class PayoffTable(Objective):
     def check_rows(self, dataset: Dataset) -> None:
         """Raise ``InputError`` if the rows lack an amount, or if a spend is negative."""
         super().check_rows(dataset)
-        if (matrix := self.payoff_matrix()).spend:
-            for action, spends in zip(self.table, matrix.spends(dataset.frame).T, strict=True):
+        if spend := self.payoff_matrix().spend:
+            for action, spends in zip(self.table, spend.realized(dataset).T, strict=True):
                 if spends.min() < 0:
                     raise InputError(
                         f"The spend of {action!r} is negative. Give it without a minus."
@@ -193,6 +176,27 @@ class PayoffTable(Objective):
             outcomes = encode(as_labels(y_true), self._outcomes, "`y_true`")
         actions = encode(as_labels(y_predicted), [*self.table], "`y_predicted`")
         return self.scorer(Dataset.from_xy(X, outcomes, sample_weight))(actions, np.zeros(0))
+
+    def _matrix(self, amounts: Mapping[Label, Any], what: str) -> PayoffMatrix:
+        """Read each action's amounts. One that names no outcome is the same under each."""
+        if self.is_numeric:
+            named = amounts.items()
+            return ActionFormulas(
+                [[as_payoff(f"The {what} of {a!r}", one, OUTCOME)] for a, one in named]
+            )
+        outcomes, rows = self._outcomes, []
+        for action, given in amounts.items():
+            row = [0 if isinstance(given, Mapping) else given] * len(outcomes)
+            for name, amount in given.items() if isinstance(given, Mapping) else ():
+                if (place := index_of(name, outcomes)) is None:
+                    raise InputError(
+                        f"The {what} of {action!r} names {name!r}, which is no outcome of the "
+                        f"table. {hint(name, outcomes)}"
+                    )
+                row[place] = amount
+            names = (f"The {what} of {action!r} for {one!r}" for one in outcomes)
+            rows.append([*map(as_payoff, names, row)])
+        return PayoffMatrix(rows)
 
     @property
     def _outcomes(self) -> list[Label]:
@@ -241,7 +245,7 @@ def _passing(table: PayoffTable, labels: Labels, dataset: Dataset) -> Label:
     return actions[np.lexsort((on_positives, -on_negatives))[0]]
 
 
-def _by_action(given: Any, actions: Sequence[Label]) -> dict[Label, Payoff]:
+def _by_action(given: Any, actions: Sequence[Label]) -> dict[Label, Any]:
     """Return the spends under the table's own names for the actions."""
     if not isinstance(given, Mapping | list):
         raise InputError(f"`spend` is {given!r}. Give each action's: {{{actions[-1]}: {given}}}.")
@@ -249,7 +253,9 @@ def _by_action(given: Any, actions: Sequence[Label]) -> dict[Label, Payoff]:
     for name, amount in dict(given).items():
         if (place := index_of(_plain(name), actions)) is None:
             raise InputError(f"`spend` names {name!r}, which is no action. {hint(name, actions)}")
-        spends[actions[place]] = _plain(amount)
+        spends[actions[place]] = (_by_label if isinstance(amount, Mapping | list) else _plain)(
+            amount
+        )
     return spends
 
 

@@ -60,6 +60,8 @@ def nearest_threshold(statistic: Floats, wanted: float, allowed: Flags) -> float
 def candidate_thresholds(statistic: Floats) -> Floats:
     """Return a threshold for each way to divide the rows, from flagging all to flagging none."""
     values = np.unique(statistic)
+    finite = values[np.isfinite(values)]
+    values = values.clip(finite.min(initial=0) - 1, finite.max(initial=1) + 1)
     middles = values[:-1] / 2 + values[1:] / 2
     between = np.where(middles < values[1:], middles, values[:-1])
     below = 0.0 if values[0] > 0 else 2 * values[0] - 1

@@ -23,6 +23,7 @@ from bottomline.deploy.batch import MAX_ERRORS
 from bottomline.errors import InputError, hint
 from bottomline.models.learners import BUILT_IN, built_in
 from bottomline.objectives import Objective
+from bottomline.objectives.business_rules import read_rules
 from bottomline.objectives.formulas import Formula
 from bottomline.objectives.registry import build_objective
 from bottomline.policy.preparation import Setup
@@ -42,6 +43,10 @@ def _as_optional_list(value: Any) -> Any:
     return None if value is None else [] if value == "[]" else _as_list(value)
 
 
+def _as_rules(value: Any) -> Any:
+    return [one.to_dict() for one in read_rules(_as_optional_list(value))]
+
+
 def _date_as_text(value: Any) -> Any:
     return value.isoformat() if isinstance(value, date) else value
 
@@ -53,6 +58,7 @@ _DEFAULT = BayesSearchCV()
 _SECTION_OF = (
     {one.name: "data" for one in fields(Columns)}
     | {"explore": "scoring", "reason_codes": "scoring", "monotone": "search"}
+    | {"rules": "search", "per": "scoring"}
     | {"gap": "split", "as_of": "split", "hides_outcome": "objective"}
     | {"favorable": "fairness"}
     | dict.fromkeys(["outcome_names", "yearly_volume", "batch_size", "card"], "report")
@@ -176,6 +182,7 @@ class SearchParameters(_Section):
     algo: Literal["tpe", "random"] = "tpe"
     decision: Decision = _DEFAULT.decision
     limits: dict[str, Any] = {}
+    rules: Annotated[list[dict[str, Any]], BeforeValidator(_as_rules)] = []
     monotone: dict[str, Any] | None = None
     models: Names = [*BUILT_IN]
     spaces: dict[str, dict[str, Any]] = {}
@@ -202,7 +209,7 @@ class SearchParameters(_Section):
 
     def rule_settings(self) -> dict[str, Any]:
         """Return the keys that shape the policy's rule, and not only the search for its models."""
-        return self.model_dump(include={"decision", "limits"})
+        return self.model_dump(include={"decision", "limits", "rules"})
 
     def arguments(self) -> dict[str, Any]:
         """Return the keyword arguments for ``BayesSearchCV``."""
@@ -266,10 +273,12 @@ class ScoringParameters(_Section):
     trust: bool = False
     shadow: Names = []
     budget: Any = None
+    per: Names = []
     reasons: int = Field(default=0, ge=0, le=20)
     reason_codes: dict[Any, Any] | None = None
     interval: float = Field(default=INTERVAL, gt=0, lt=1)
     explore: float = Field(default=0.0, ge=0, le=1)
+    random_state: int | None = None
     filter: OptionalList = None
     max_errors: float = Field(default=MAX_ERRORS, ge=0, le=1)
     max_pause: float | str | None = None
@@ -338,10 +347,15 @@ class Parameters(_Section):
             raise InputError("Only a search has `fairness.alternatives`. Remove that or `model`.")
         return self
 
+    @property
+    def exploring_seed(self) -> int:
+        """What seeds the draws of `scoring.explore`."""
+        return self.seed if self.scoring.random_state is None else self.scoring.random_state
+
     def setup(self, table: pd.DataFrame) -> Setup:
         """Return what the parameters say of a table's rows and of the decisions."""
         search, columns = self.search, self.data.columns_of(table)
-        rule = search.model_dump(include={"decision", "limits", "monotone"})
+        rule = search.model_dump(include={"decision", "limits", "rules", "monotone"})
         return Setup(
             self.objective.build(), columns, gap=self.split.gap, as_of=self.split.as_of, **rule
         )

@@ -26,7 +26,7 @@ OF_THE_CHECK = {
     "data": ("baseline", "protected", "confirmed"),
     "split": ("refit",),
     "fairness": ("favorable", "candidate"),
-    "scoring": ("budget", "filter", "explore"),
+    "scoring": ("budget", "per", "filter", "explore"),
     "report": ("batch_size",),
 }
 

@@ -1,6 +1,6 @@
 """``fit_policy``: a policy for a model or a score that the user already has."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
 from os import PathLike
@@ -22,6 +22,7 @@ from bottomline.models.ensemble import Ensemble, check_forecasts
 from bottomline.models.fitted import fitted_model, input_columns, named_like
 from bottomline.models.learners.base import Model
 from bottomline.models.score_column import score_model
+from bottomline.objectives.business_rules import Rule
 from bottomline.objectives.registry import as_objective
 from bottomline.policy.out_of_fold import OutOfFoldPredictions
 from bottomline.policy.policy import Policy
@@ -41,6 +42,7 @@ def fit_policy(
     *,
     scoring: Any = "neg_log_loss",
     limits: Mapping[str, Any] | None = None,
+    rules: Sequence[Rule] | None = None,
     decision: Decision = "auto",
     known_after: Collection[Name] | None = None,
     positive: Label | None = None,
@@ -73,7 +75,7 @@ def fit_policy(
         For a numeric outcome, it is a regressor or the column that holds a forecast.
     X, y, sample_weight
         Rows that the model was not trained on. Keep other rows back for ``evaluate``.
-    scoring, limits, decision, known_after, positive : optional
+    scoring, limits, rules, decision, known_after, positive : optional
         As in ``BayesSearchCV``.
     groups : column name or array-like, optional
         Rows of one group, such as a customer, count as one observation in any interval.
@@ -116,7 +118,7 @@ def fit_policy(
     )
     if isinstance(model, str | PathLike) and Path(model).suffix in (".joblib", ".pkl", ".pickle"):
         raise InputError(f"`model` is the file {model}. Load it first, as with joblib.load.")
-    setup = Setup(as_objective(scoring), columns, decision, limits, monotone, gap, as_of)
+    setup = Setup(as_objective(scoring), columns, decision, limits, monotone, gap, as_of, rules)
     return policy_for_model(model, X, y, sample_weight, groups, setup)
 
 

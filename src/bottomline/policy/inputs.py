@@ -43,10 +43,10 @@ class InputReader:
         return self.predictor.features.needed
 
     def columns(self, conditions: Iterable[str] = ()) -> list[Name]:
-        """Return the columns that the models, the payoffs, the rule and any ``conditions`` read."""
+        """Return the columns that the models, the payoffs, the rules or any ``conditions`` read."""
         filtered = (name for one in conditions for name in Formula(one).columns)
         by_text = {str(name): name for name in self.schema.columns}
-        read = sorted({*self.problem.known_payoff_columns, *filtered})
+        read = sorted({*self.problem.known_payoff_columns, *self.problem.rule_columns, *filtered})
         own = [*self.features, *self.tie_columns]
         return [*dict.fromkeys([*own, *(by_text.get(name, name) for name in read)])]
 
@@ -79,7 +79,8 @@ class InputReader:
         history = self.predictor.features.history
         moving = [*confirmed, *([history.time] if history else ())]
         schema = self.schema.allowing_new([one for one in moving if one in self.schema.columns])
-        doubted = {*self.features} - {*confirmed}
+        ruled = named_in(self.schema.columns, self.problem.rule_columns)
+        doubted = {*self.features, *ruled} - {*confirmed}
         read, priced = [*self.columns(conditions), *also], self.problem.objective.payoff_columns()
         return ColumnCheck(schema, doubted, read, is_in_range, priced)
 

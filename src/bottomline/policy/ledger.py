@@ -11,8 +11,9 @@ import pandas as pd
 from bottomline.data.column_schema import kind_of
 from bottomline.data.dataset import Dataset
 from bottomline.data.duplicates import row_digests
-from bottomline.data.frames import Codes, Flags, Floats, Name, Positions
+from bottomline.data.frames import Codes, Flags, Floats, Name, Positions, totals_by
 from bottomline.decisions.best_quantity import maximize
+from bottomline.decisions.budget import Capacity
 from bottomline.decisions.predictions.base import Prediction
 from bottomline.decisions.predictions.effects import EffectPrediction
 from bottomline.decisions.predictions.numeric import INTERVAL
@@ -28,7 +29,7 @@ from bottomline.ledger.estimators import (
 from bottomline.ledger.intervals import Clusters
 from bottomline.ledger.ledger import Ledger
 from bottomline.ledger.mixtures import Strategy, averaged
-from bottomline.objectives.constraints import Constraint
+from bottomline.objectives.constraints import ROUNDING, Constraint
 from bottomline.objectives.metrics import defined
 from bottomline.objectives.numeric_payoffs import Range
 from bottomline.objectives.payoffs import Scorer
@@ -47,12 +48,14 @@ class PredictionLedger(Ledger):
     """A ledger with its problem, its rows and their predictions, so that it can decide them.
 
     If some outcomes were seen only in part, ``evidence`` has the rows as models learn from them.
+    ``budgeted`` has the constraints that hold for each group of rows, with the groups' totals.
     """
 
     prediction: Prediction
     problem: DecisionProblem
     dataset: Dataset
     evidence: Dataset | None = None
+    budgeted: tuple[Sequence[Constraint], Capacity] | None = None
 
     @staticmethod
     def build(
@@ -87,7 +90,8 @@ class PredictionLedger(Ledger):
     @cached_property
     def realized(self) -> Floats:
         """What each named action earned, by row and action. It is NaN if there are no payoffs."""
-        earned = [self.payoffs(self.always(code)) for code in range(len(self.problem.actions))]
+        codes = range(len(self.problem.actions))
+        earned = [self.payoffs(np.full(len(self.dataset), code)) for code in codes]
         return np.reshape(earned, (len(earned), len(self.dataset))).T
 
     def beside(self, actions: Codes) -> Self:
@@ -116,7 +120,9 @@ class PredictionLedger(Ledger):
     def take(self, places: Positions) -> Self:
         """Return the rows at these positions."""
         evidence = None if self.evidence is None else self.evidence.take(places)
-        return replace(super().take(places), dataset=self.dataset.take(places), evidence=evidence)
+        budgeted = self.budgeted and (self.budgeted[0], self.budgeted[1].take(places))
+        dataset = self.dataset.take(places)
+        return replace(super().take(places), dataset=dataset, evidence=evidence, budgeted=budgeted)
 
     def shuffled(self, names: Iterable[Name] = ()) -> Positions:
         """Return the rows in a random order that their values fix, whatever order they came in.
@@ -135,24 +141,35 @@ class PredictionLedger(Ledger):
         return rule.apply(self.problem.objective, self.prediction)
 
     def always(self, action: Any) -> Codes:
-        """Return one action for every row."""
-        return np.full(len(self.dataset), action)
+        """Return one action for every row that the business rules permit it."""
+        return self.prediction.within_rules(np.full(len(self.dataset), action))
 
     def counts(self, constraint: Constraint, actions: Codes) -> Floats:
         """Return each row's weight in a constraint's numerator, and in its denominator."""
-        return constraint.usage(self.problem.payoffs, self.problem.shape, self.dataset, actions)
+        return constraint.usage(self.problem.shape, self.dataset, actions, self._spent)
 
     def spent(self, actions: Codes) -> Floats:
-        """Return what these decisions spend on each row, weights included."""
-        assert self.problem.payoffs is not None
-        return self.problem.payoffs.spent(self.dataset.frame, actions) * self.dataset.weights
+        """Return what these decisions are expected to spend on each row, weights included."""
+        return self._spent(actions) * self.dataset.weights
 
     def satisfies(self, actions: Strategy, constraints: Iterable[Constraint]) -> bool:
-        """Say whether decisions meet these constraints."""
-        counted = (
-            (one, averaged(partial(self.counts, one), actions).sum(axis=1)) for one in constraints
+        """Say whether decisions meet these constraints, a budget in each of its groups."""
+        return all(
+            self._satisfies(averaged(partial(self.counts, one), actions), one)
+            for one in constraints
         )
-        return all(one.is_satisfied(a, b, self.dataset.weights.sum()) for one, (a, b) in counted)
+
+    def _satisfies(self, counts: Floats, constraint: Constraint) -> bool:
+        if not (self.budgeted and constraint in self.budgeted[0]):
+            above, below = counts.sum(axis=1)
+            return bool(constraint.is_satisfied(above, below, self.dataset.weights.sum()))
+        groups, totals = self.budgeted[1].by_group()
+        own = totals[:, self.budgeted[0].index(constraint)]
+        return bool((totals_by(groups, counts[0]) <= own * (1 + ROUNDING)).all())
+
+    def _spent(self, actions: Codes) -> Floats:
+        assert self.problem.payoffs is not None
+        return self.prediction.spent(self.problem.payoffs, actions)
 
     @property
     def constants(self) -> list[Any]:
@@ -179,7 +196,8 @@ class PredictionLedger(Ledger):
         return self._best_of(self.allowed_constants)
 
     def _best_of(self, actions: Sequence[int]) -> int:
-        totals, tolerance = self.realized.sum(axis=0), SAME_MONEY * np.abs(self.realized).sum()
+        totals = np.array([self.payoffs(self.always(one)).sum() for one in self.constants])
+        tolerance = SAME_MONEY * np.abs(self.realized).sum()
         return next((one for one in actions if totals[one] >= totals[actions].max() - tolerance), 0)
 
 
@@ -207,8 +225,8 @@ class QuantityLedger(PredictionLedger):
     """The ledger of decisions that are numbers."""
 
     def always(self, action: Any) -> Codes:
-        """Return one quantity for every row, or the nearest that a row allows."""
-        return self._range.nearest(np.full(len(self.dataset), float(action)))
+        """Return what brings every row's stock to one quantity, or the nearest that it allows."""
+        return self._range.nearest(float(action) - self._stock)
 
     @property
     def constants(self) -> list[Any]:
@@ -228,9 +246,14 @@ class QuantityLedger(PredictionLedger):
         return self.best_constant if is_allowed else self._best_within(constraints)
 
     @cached_property
+    def _stock(self) -> Floats:
+        formulas = self.problem.quantities
+        return formulas.stock(self.dataset.frame) if formulas else np.zeros(len(self.dataset))
+
+    @cached_property
     def _range(self) -> Range:
         if formulas := self.problem.quantities:
-            return formulas.range(self.dataset.frame)
+            return self.prediction.range(formulas)
         return Range(np.array([-np.inf]), np.array([np.inf]), None)
 
     def _best_within(self, constraints: Sequence[Constraint]) -> float:
@@ -243,6 +266,8 @@ class QuantityLedger(PredictionLedger):
             is_valid = found is not None and self.satisfies(actions, constraints)
             return np.array([-objective.loss(found or 0.0) if is_valid else -np.inf])
 
+        step = None if step is None or np.ptp(step) or self._stock.any() else step[:1]
+        low, high = low + self._stock, high + self._stock
         allowed = Range(low.min(keepdims=True), high.max(keepdims=True), step)
         outcomes = np.quantile(dataset.outcomes, np.linspace(0, 1, QUANTILES), method="nearest")
         ends = np.nan_to_num(np.append(*allowed[:2]), neginf=outcomes[0], posinf=outcomes[-1])

@@ -154,6 +154,11 @@ def _from_format_5(saved: Saved) -> Saved:
     return saved | added | {"roles": saved["roles"] | {"gap": 0.0}}
 
 
+def _from_format_6(saved: Saved) -> Saved:
+    """Format 6 had no business rules."""
+    return saved | {"business_rules": []}
+
+
 # Each step takes a description of its format, and returns one of the next.
 MIGRATIONS: dict[int, Callable[[Saved], Saved]] = {
     1: _from_format_1,
@@ -161,4 +166,5 @@ MIGRATIONS: dict[int, Callable[[Saved], Saved]] = {
     3: _from_format_3,
     4: _from_format_4,
     5: _from_format_5,
+    6: _from_format_6,
 }

@@ -99,8 +99,9 @@ class OutOfFoldPredictions:
             problem = replace(problem, payoff_model=model)
         else:
             prediction = problem.prediction(predicted, known)
-        if problem.support:
-            prediction = problem.where_proven(prediction, self.dataset.frame.iloc[self.rows])
+        if problem.support or problem.rules:
+            whole = self.dataset.frame.iloc[self.rows]
+            prediction = problem.with_rules(problem.where_proven(prediction, whole), whole)
         return PredictionLedger.build(problem, validated, prediction, self.rows)
 
     def table(self, labels: Labels) -> pd.DataFrame:

@@ -1,8 +1,9 @@
 """The policy: everything that it takes to decide a new row."""
 
-from collections.abc import Collection, Mapping
+import warnings
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property, partial
+from functools import cached_property
 from numbers import Real
 from os import PathLike
 from pathlib import Path
@@ -13,8 +14,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bottomline.data.dataset import Dataset
-from bottomline.data.frames import Codes, Floats, Name, digest_of
+from bottomline.data.frames import Codes, Floats, Name
 from bottomline.data.schema import Schema
+from bottomline.decisions.allocation import EXCEEDED, Allocation
 from bottomline.decisions.exploration import Exploration
 from bottomline.decisions.predictions.base import Prediction
 from bottomline.decisions.predictions.numeric import INTERVAL
@@ -23,6 +25,7 @@ from bottomline.errors import InputError
 from bottomline.models.ensemble import Ensemble
 from bottomline.models.support import with_chances
 from bottomline.objectives.base import Objective
+from bottomline.objectives.business_rules import Rule
 from bottomline.objectives.constraints import Budget
 from bottomline.objectives.registry import describe_objective
 from bottomline.policy import storage
@@ -36,7 +39,7 @@ from bottomline.policy.ledger import PredictionLedger
 from bottomline.policy.metadata import PolicyMetadata
 from bottomline.policy.out_of_fold import OutOfFoldPredictions
 from bottomline.policy.problem import DecisionProblem
-from bottomline.policy.repricing import PASS_THE_TABLE, revised_problem
+from bottomline.policy.repricing import PASS_THE_TABLE, check_rules_read, revised_problem
 from bottomline.policy.rule_selection import select_rule, untuned_rule
 from bottomline.policy.single_row import RowDecider
 from bottomline.tasks.predictor import Predictor
@@ -95,6 +98,7 @@ class Policy:
         X: Any,
         *,
         budget: Budget | None = None,
+        per: Collection[Name] | Name | None = None,
         reasons: int = 0,
         reason_codes: Mapping[Any, Any] | None = None,
         history: Any = None,
@@ -109,14 +113,17 @@ class Policy:
         X : table
             A pandas, Polars or Arrow table, or an array. The columns in ``known_after`` may be
             left out. They are never read.
-        budget : number or dict, optional
+        budget : number, column name or dict, optional
             The most rows of this batch that may be flagged, or get each action. They are the rows
             that gain most, so a row's decision then depends on the others. ``{"spend": total}``
             caps the spend instead. For a quantity, it is the batch's total, or a dict with
-            ``quantity``, ``spend`` or both.
+            ``quantity``, ``spend`` or both. A column or a formula may stand in place of any number.
+        per : list of column names, optional
+            The budget then holds for each group of rows that agree in these. Dates count by the
+            day. If no column is called "day", that name means the day of the search's ``time``.
         reasons : int, default 0
-            The number of columns to add, from ``reason_1`` on. They name a limit that decided, and
-            then the largest contributions of ``explain``.
+            The number of columns to add, from ``reason_1`` on. They name a rule or a limit that
+            decided, and then the largest contributions of ``explain``.
         reason_codes : dict, optional
             Your own words, as ``{action: {column: {"text": ..., "code": ...}}}``. Codes add the
             columns ``reason_code_1`` and on.
@@ -129,9 +136,10 @@ class Policy:
             The share of the rows that get a random action, which makes the batch an experiment.
             It adds the columns ``explored`` and, for each action, ``propensity_<action>``. With
             ``hides_outcome``, it is about the share of the rows with such an action that get their
-            best other action instead, most often near the boundary.
+            best other action instead, most often near the boundary. Random actions keep to the
+            rules, the limits and the budget.
         random_state : int, default 0
-            Seeds those draws, together with the rows themselves.
+            Seeds those draws, together with each row's ``id`` or, without one, its values.
 
         Returns
         -------
@@ -143,19 +151,24 @@ class Policy:
             experiment has the outcome under the first action, and ``effect_<action>`` for each
             other. If a project's filter chose the training rows there is also a ``status``, and a
             row that does not meet the filter gets no decision. With ``entities``, ``history`` says
-            whether the row's history is complete.
+            whether the row's history is complete. With ``rules``, ``decided_by`` names any that
+            forced the decision or ruled a better one out.
         """
         _check_levels("interval", [interval])
         decider, wanted = decider_of(self), reasons_for(self, reasons, reason_codes)
+        allocation, roles = allocation_of(self, budget, per), self.metadata.roles
+        exploration = Exploration.of(explore, random_state, self.objective)
         frame, statuses, prediction = self._within_filter(X, history)
-        batch = partial(digest_of, frame)
-        options = DecideOptions(
-            allocation=decider.allocation(budget),
-            exploration=Exploration.of(explore, random_state, batch, self.objective, budget),
-            group=self.metadata.roles.group,
-            reasons=wanted,
-        )
-        lines = decider.table(decider.decide(prediction, options, frame), interval)
+        if allocation:
+            frame = allocation.budget.parsed(frame, self.schema, reader_of(self).columns())
+        options = DecideOptions(allocation, exploration, wanted)
+        batch = decider.batch(prediction, options, frame, frame.get(roles.id), roles.group)
+        if allocation:
+            chosen = allocation.choose(decider.candidates(batch, options))
+            options = replace(options, chosen=chosen)
+            if chosen.exceeded:
+                warnings.warn(EXCEEDED.format(chosen.exceeded), stacklevel=2)
+        lines = decider.table(decider.decide(batch, options), interval)
         return lines if statuses is None else with_statuses(lines, statuses)
 
     def decide_one(
@@ -289,16 +302,18 @@ class Policy:
         scoring: Any = None,
         *,
         limits: Any = None,
+        rules: Sequence[Rule] | None = None,
         known_after: Collection[Name] | None = None,
         decision: Decision | None = None,
         out_of_fold: pd.DataFrame | None = None,
     ) -> "Policy":
-        """Return a policy of the same models for other payoffs or constraints, and keep this one.
+        """Return a policy of the same models for other payoffs, constraints or rules.
 
         Parameters
         ----------
-        scoring, limits, known_after, decision : optional
-            As in ``BayesSearchCV``. What is left out stays; ``limits={}`` lifts all constraints.
+        scoring, limits, rules, known_after, decision : optional
+            As in ``BayesSearchCV``. What is left out stays. ``limits={}`` lifts all constraints,
+            and ``rules=[]`` all business rules. This policy stays as it is.
         out_of_fold : DataFrame, optional
             The search's ``out_of_fold_``. Constraints, thresholds and estimates are tuned on it.
             A policy that ``fit_policy`` has just made uses its own.
@@ -315,15 +330,17 @@ class Policy:
         >>> bool((capped.predict(X) == 0).mean() < (search.predict(X) == 0).mean())
         True
         """
-        if all(one is None for one in (scoring, limits, known_after, decision, out_of_fold)):
+        if all(one is None for one in (scoring, limits, rules, known_after, decision, out_of_fold)):
             return replace(self)
         table, features = self._out_of_fold, self.predictor.features
         if out_of_fold is not None:
             table = OutOfFoldPredictions.read(out_of_fold, self.predictor, self.metadata)
         dataset = table.dataset if table else None
+        given, confirmed = (scoring, limits, rules), self.metadata.roles.trusted("rule")
         problem = revised_problem(
-            self.problem, features, dataset, scoring, limits, known_after, decision
+            self.problem, features, confirmed, dataset, *given, known_after, decision
         )
+        check_rules_read(problem, self.schema)
         metadata = replace(self.metadata, name=None, run=None, validation=None)
         if table:
             ledger = table.ledger(problem, features.input_names)
@@ -427,6 +444,20 @@ def reader_of(policy: Policy) -> InputReader:
 def decider_of(policy: Policy) -> Decider:
     """Return what decides a policy's parsed rows."""
     return Decider(policy.predictor, policy.problem, policy.rule, policy.metadata.references)
+
+
+def allocation_of(
+    policy: Policy, budget: Budget | None, per: Any = None, *, is_strict: bool = True
+) -> Allocation[Any] | None:
+    """Check ``decide``'s ``budget`` and ``per``, and return what shares the budget out."""
+    time = policy.metadata.roles.time
+    dates = time if time is not None and policy.schema.columns[time].kind == "date" else None
+    return decider_of(policy).allocation(budget, per, dates, is_strict=is_strict)
+
+
+def prediction_of(policy: Policy, X: Any) -> Prediction:
+    """Return the prediction for those of some rows that meet the policy's filter."""
+    return policy._within_filter(X, None)[2]
 
 
 def reasons_for(policy: Policy, count: Any, wordings: Any) -> Reasons:

@@ -18,6 +18,7 @@ from bottomline.data.treatment import Assignment, check_every_action_has_rows, c
 from bottomline.decisions.rules import Decision
 from bottomline.errors import InputError, listing
 from bottomline.objectives.base import Objective
+from bottomline.objectives.business_rules import read_rules, rule_columns
 from bottomline.objectives.table import PayoffTable
 from bottomline.policy.monotone import read_directions
 from bottomline.policy.problem import DecisionProblem
@@ -36,10 +37,11 @@ class Setup:
     monotone: Mapping[Name, Any] | None = None
     gap: float | str | None = None
     as_of: Any = None
+    rules: Any = None
 
     def arguments(self) -> dict[str, Any]:
         """Return the keyword arguments that say the same to ``BayesSearchCV``."""
-        names = "decision", "limits", "monotone", "gap", "as_of"
+        names = "decision", "limits", "monotone", "gap", "as_of", "rules"
         own = {name: getattr(self, name) for name in names}
         return {"scoring": self.objective, **own, **self.columns.arguments()}
 
@@ -113,6 +115,8 @@ class Setup:
             assignment=assignment,
             protected=self.columns.protected,
             censoring=censoring,
+            rules=self.rules,
+            confirmed=self.columns.trusted("rule"),
         )
         dataset = problem.task.observed(dataset)
         problem.task.check_recorded(dataset, target)
@@ -141,10 +145,11 @@ class Setup:
         self, cells: pd.DataFrame, roles: Roles, verbatim: list[Name]
     ) -> tuple[Schema, pd.DataFrame]:
         amounts = {*named_in(cells, self.objective.payoff_columns())}
+        ruled = {*named_in(cells, rule_columns(read_rules(self.rules)))} - {roles.id, roles.group}
         # Ids keep their spellings, and so do the actions' names.
-        unused = {*roles.hidden}.difference(amounts, [roles.time]).union(roles.entities)
+        unused = {*roles.hidden}.difference(amounts, ruled, [roles.time]).union(roles.entities)
         as_given = {*verbatim}.difference(amounts).union(as_names(self.columns.treatment))
-        return self.columns.parse(cells, amounts, unused, as_given)
+        return self.columns.parse(cells, amounts | ruled, unused, as_given)
 
     def _with_roles(self, dataset: Dataset, roles: Roles, groups: Any) -> Dataset:
         dataset = dataset.with_stand_ins()

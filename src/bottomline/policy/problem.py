@@ -1,4 +1,4 @@
-"""The decision problem: actions, payoffs and constraints, checked against the labels."""
+"""The decision problem: actions, payoffs, constraints and rules, checked against the labels."""
 
 import copy
 from collections.abc import Collection, Mapping
@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from bottomline.data.confirmed import confirming
 from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Codes, Flags, Name, check_no_missing, column, named_in
 from bottomline.data.labels import Label, Labels
@@ -26,6 +27,7 @@ from bottomline.errors import InputError, hint
 from bottomline.features.leaks import find_leaks
 from bottomline.models.support import Support
 from bottomline.objectives.base import Objective
+from bottomline.objectives.business_rules import Rule, read_rules, rule_columns
 from bottomline.objectives.constraints import (
     Constraint,
     Shape,
@@ -64,6 +66,7 @@ class DecisionProblem:
     protected: Protected = field(default_factory=dict)
     censoring: Censoring = field(default_factory=Censoring)
     support: Support | None = field(default=None, compare=False)
+    rules: tuple[Rule, ...] = ()
 
     def __getstate__(self) -> dict[str, Any]:
         # Without what is cached, as compiled formulas cannot be pickled.
@@ -83,10 +86,13 @@ class DecisionProblem:
         assignment: Assignment | None = None,
         protected: Protected | None = None,
         censoring: Censoring | None = None,
+        rules: Any = None,
+        confirmed: Collection[Name] = (),
     ) -> Self:
         """Check that the parts fit together and, if there are rows, that they can be decided.
 
         ``first`` is as for the objective's ``align_labels``. An experiment's is aligned already.
+        The ``rules`` may read a protected column only if it is ``confirmed``.
         """
         if decision not in get_args(Decision):
             raise InputError(f"`decision` is {decision!r}. {hint(decision, get_args(Decision))}")
@@ -100,11 +106,14 @@ class DecisionProblem:
         given = read_constraints(limits, objective.action_names(labels), labels)
         known_after, protected = tuple(known_after), protected or {}
         problem = cls(objective, labels, given, known_after, decision, None, assignment, protected)
-        problem = replace(problem, censoring=censoring or Censoring())
+        own = tuple(one.for_actions(problem.actions) for one in read_rules(rules))
+        problem = replace(problem, censoring=censoring or Censoring(), rules=own)
         problem._check_rule()
+        for one in own:
+            problem.check_decides_by(one.columns, f"The rule {one.name!r}", confirmed)
         if isinstance(limits, Mapping) and isinstance(limits.get("max_share"), Real):
             cast(NamedActions, problem.space).check_flags_are_clear("`max_share`")
-        if (matrix := problem.matrix) and matrix.spend:
+        if matrix := problem.matrix:
             check_spend_is_a_cost(problem.actions, matrix, dataset, is_experiment=bool(assignment))
         if dataset is not None:
             problem._check_rows(dataset)
@@ -182,7 +191,7 @@ class DecisionProblem:
         return ["expected_value"] if self._needs_expected_payoffs else self.task.rules
 
     @property
-    def rules(self) -> list[RuleName]:
+    def decision_rules(self) -> list[RuleName]:
         """The rules to choose from, starting with the one that trials are scored under."""
         possible = self.possible_rules
         if self.decision == "auto":
@@ -193,7 +202,7 @@ class DecisionProblem:
     @property
     def compares_rules(self) -> bool:
         """Whether another rule may take over by earning more. Under constraints, none can."""
-        return bool(self.payoffs) and len(self.rules) > 1 and not self.constraints
+        return bool(self.payoffs) and len(self.decision_rules) > 1 and not self.constraints
 
     @property
     def scores_raw_predictions(self) -> bool:
@@ -216,15 +225,40 @@ class DecisionProblem:
         late = {*map(str, self.known_after)}
         return [name for name in self.objective.payoff_columns() if name not in late]
 
+    @property
+    def rule_columns(self) -> list[str]:
+        """The names, as text, of the columns that the business rules read."""
+        return rule_columns(self.rules)
+
+    def check_decides_by(
+        self, names: Collection[Name], user: str, confirmed: Collection[Name] | None = None
+    ) -> None:
+        """Stop if a rule or a budget reads a column that no decision may depend on."""
+        read = [*map(str, names)]
+        if later := named_in(self.later_columns, read):
+            raise InputError(
+                f"{user} reads {later[0]!r}, which is not known when a row is decided. Use a "
+                "column that is."
+            )
+        if barred := [
+            one for one in named_in(self.protected, read) if one not in (confirmed or ())
+        ]:
+            advice = "Use another column."
+            if confirmed is not None:
+                advice = f"If the law allows or requires that, {confirming(barred[:1], 'rule')}."
+            raise InputError(
+                f"{user} reads {barred[0]!r}, which is `protected`, so the decisions would depend "
+                f"on it. {advice}"
+            )
+
     def predict(
         self, predictor: Predictor, frame: pd.DataFrame, *, with_payoffs: bool = True
     ) -> Prediction:
         """Return parsed rows as a rule sees them."""
-        frame = self.task.known(frame)
-        predicted = predictor.predict(frame)
+        predicted = predictor.predict(known := self.task.known(frame))
         if not with_payoffs:
-            return self.task.prediction(predicted, frame, None)
-        return self.where_proven(self.prediction(predicted, frame), frame)
+            return self.with_rules(self.task.prediction(predicted, known, None), frame)
+        return self.with_rules(self.where_proven(self.prediction(predicted, known), known), frame)
 
     def prediction(self, predicted: Any, frame: pd.DataFrame) -> Prediction:
         """Return some rows' probabilities or distributions together with those rows' payoffs."""
@@ -236,7 +270,13 @@ class DecisionProblem:
         """Allow only the actions that hide the outcome, where no such row's has been seen."""
         if self.support is None or self.support.cutoff is None:
             return prediction
-        return replace(prediction, allowed=self.support.is_proven(frame)[:, None] | self.hiding)
+        return replace(prediction, tried=self.support.is_proven(frame)[:, None] | self.hiding)
+
+    def with_rules(self, prediction: Prediction, frame: pd.DataFrame) -> Prediction:
+        """Allow only what the business rules leave to the rows of a frame."""
+        if not (self.rules and len(frame)):
+            return prediction
+        return replace(prediction, rules=self.space.applied(self.rules, frame))
 
     def outputs(
         self, prediction: Prediction, actions: Codes, interval: float = INTERVAL
@@ -289,8 +329,7 @@ class DecisionProblem:
             )
         if self.limits_spend and self.decision not in ("auto", "expected_value"):
             raise InputError("A limit on spend needs expected payoffs. Remove `decision`.")
-        read = [name for one in spend for name in one.columns] if spend and self.actions else []
-        if named_in(self.known_after, read):
+        if spend and named_in(self.known_after, spend.columns):
             raise InputError(
                 "`spend` reads a column in `known_after`. Use one that is known in time."
             )
@@ -303,6 +342,9 @@ class DecisionProblem:
             check_not_filled_in(amounts, dataset, self.labels, fix)
             for name in named_in(known, payoffs.required_columns):
                 check_no_missing(known[name], missing_advice(str(name)))  # Whatever the outcome.
+        if self.rules:
+            self.space.applied(self.rules, dataset.frame)
+            check_known_in_time(named_in(known, self.rule_columns), dataset, self.labels, fix)
         check_bands(dataset.frame, self.protected)
         objective.check(dataset)
         self.space.check_rows(self.constraints, dataset, self.task.base_rates(dataset))

@@ -1,11 +1,14 @@
-"""Giving a decision problem other payoffs or constraints, as far as its models allow."""
+"""Giving a decision problem other payoffs, constraints or rules, as far as its models allow."""
 
 from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
+import pandas as pd
+
 from bottomline.data.dataset import Dataset
-from bottomline.data.frames import Name, as_names, named_in
+from bottomline.data.frames import Name, as_names, column, named_in
+from bottomline.data.schema import Schema
 from bottomline.decisions.rules import Decision
 from bottomline.errors import InputError, listing
 from bottomline.features.pipeline import FeaturePipeline
@@ -19,9 +22,11 @@ PASS_THE_TABLE = "Pass the `out_of_fold_` table that it was made with as `out_of
 def revised_problem(
     old: DecisionProblem,
     features: FeaturePipeline,
+    confirmed: Collection[Name],
     dataset: Dataset | None,
     scoring: Any,
     limits: Any,
+    rules: Any,
     known_after: Collection[Name] | None,
     decision: Decision | None,
 ) -> DecisionProblem:
@@ -60,5 +65,15 @@ def revised_problem(
         assignment=old.assignment,
         protected=old.protected,
         censoring=old.censoring,
+        rules=old.rules if rules is None else rules,
+        confirmed=confirmed,
     )
     return replace(problem, support=old.support)
+
+
+def check_rules_read(problem: DecisionProblem, schema: Schema) -> None:
+    """Stop if a rule reads a column that the policy was not made with, and so cannot parse."""
+    names = pd.DataFrame(columns=[*map(str, schema.columns)])
+    for one in problem.rules:
+        for name in one.columns:
+            column(names, name, f"The rule {one.name!r}")

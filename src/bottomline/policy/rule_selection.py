@@ -11,7 +11,7 @@ import numpy as np
 
 from bottomline.data.frames import Codes, finite
 from bottomline.data.roles import Roles
-from bottomline.decisions.exploration import mean_nearness
+from bottomline.decisions.exploration import fitted_to
 from bottomline.decisions.predictions.base import Prediction
 from bottomline.decisions.rules import (
     DecisionRule,
@@ -23,7 +23,7 @@ from bottomline.decisions.rules import (
 from bottomline.features.cross_fitting import cross_fit
 from bottomline.ledger.ledger import PairedDifference
 from bottomline.objectives.binary import BinaryClassificationObjective
-from bottomline.objectives.constraints import Constraint, InfeasibleError
+from bottomline.objectives.constraints import Constraint, InfeasibleError, infeasible
 from bottomline.objectives.metrics import (
     defined,
     measure,
@@ -103,8 +103,11 @@ def select_rule(
     )
     taken = actions if final is ledger else final.decide(rule)
     shares = problem.space.totals(taken, dataset.weights) / dataset.weights.sum()
-    nearness = mean_nearness(problem.objective, final.prediction, taken, dataset.weights)
-    return replace(rule, shares=shares.tolist(), nearness=nearness), validation, ledger
+    excesses = (one.excess(*final.counts(one, taken).sum(axis=1)) for one in problem.constraints)
+    slack = [max(-float(one / dataset.weights.sum()), 0.0) for one in excesses]
+    decided = final.prediction, taken, dataset.weights, slack
+    for_exploring = fitted_to(problem.objective, problem.constraints, *decided)
+    return replace(rule, shares=shares.tolist(), **for_exploring), validation, ledger
 
 
 def default_rule(ledger: PredictionLedger, calibration: Any) -> DecisionRule:
@@ -116,10 +119,10 @@ def default_rule(ledger: PredictionLedger, calibration: Any) -> DecisionRule:
 
 def untuned_rule(problem: DecisionProblem, calibration: Any) -> DecisionRule | None:
     """Return the default rule, if it takes no rows to fit it."""
-    if problem.rules == ["forecast"]:
+    if problem.decision_rules == ["forecast"]:
         return only[0] if len(only := problem.task.forecast_rules) == 1 else None
     if not problem.scores_raw_predictions:
-        is_free = problem.rules[0] == "expected_value" and not problem.constraints
+        is_free = problem.decision_rules[0] == "expected_value" and not problem.constraints
         return problem.space.free_rule() if is_free else None
     even = np.full((1, problem.shape[1]), 1 / problem.shape[1])
     calibrated = calibration.apply(even) if problem.objective.reads_decisions else even
@@ -143,10 +146,15 @@ def fit_rule(
         threshold = own.tune_decision_function(
             probability, dataset, constraints, problem.known_after
         )
-        return ObjectiveRule(threshold, shadow_prices=[None] * len(constraints))
-    threshold = problem.objective.tune_threshold(
-        probability[:, 1], probability, dataset, constraints
-    )
+        rule = ObjectiveRule(threshold, shadow_prices=[None] * len(constraints))
+        if problem.rules and not ledger.satisfies(ledger.decide(rule), constraints):
+            raise infeasible(constraints)  # The function knows nothing of the business rules.
+        return rule
+    statistic = probability[:, 1]
+    if problem.rules:
+        may_pass, may_flag = ledger.prediction.permitted.T
+        statistic = np.where(may_pass, np.where(may_flag, statistic, -np.inf), np.inf)
+    threshold = problem.objective.tune_threshold(statistic, probability, dataset, constraints)
     prices = [_shadow_price(one, ThresholdRule(threshold), ledger) for one in constraints]
     return ThresholdRule(threshold, shadow_prices=prices)
 
@@ -157,7 +165,7 @@ def compare_rules(ledger: PredictionLedger, seed: int) -> list[RuleResult]:
     A threshold would flatter itself on the rows that tuned it, so each part of the rows is
     decided by a threshold that was tuned on the other parts.
     """
-    groups, names = ledger.dataset.split_keys.groups, ledger.problem.rules
+    groups, names = ledger.dataset.split_keys.groups, ledger.problem.decision_rules
     distinct, row = np.unique(ledger.rows if groups is None else groups, return_inverse=True)
     parts = np.random.default_rng(seed).permutation(len(distinct))[row] % PARTS
     by_rule = {name: np.zeros(len(parts), dtype=np.int8) for name in names}
@@ -201,7 +209,7 @@ def _best_forecast_rule(ledger: PredictionLedger) -> DecisionRule:
 
 
 def _first_feasible(ledger: PredictionLedger, constraints: Sequence[Constraint]) -> DecisionRule:
-    *preferred, last = ledger.problem.rules
+    *preferred, last = ledger.problem.decision_rules
     for name in preferred:
         with suppress(InfeasibleError):
             return fit_rule(name, ledger, constraints)
@@ -226,7 +234,8 @@ def _for_final_models(
     """Return the rule that suits what the final models ``predicted``, and its ledger."""
     problem = folds.problem
     if problem.assignment:
-        final = replace(folds, prediction=problem.prediction(predicted, folds.prediction.frame))
+        prediction = problem.prediction(predicted, folds.prediction.frame)
+        final = replace(folds, prediction=replace(prediction, rules=folds.prediction.rules))
         return _tie_broken(default_rule(final, calibration), final, columns), final
     final = folds.given(predicted)
     with suppress(InfeasibleError):
@@ -307,8 +316,9 @@ def _explain_infeasible(ledger: PredictionLedger) -> InfeasibleError:
         nearest = _nearest(constraint, can_meet)
         kept.extend(nearest)
         words.append(str(nearest[0]) if nearest else f"no {constraint.kind}")
+    within = " within the rules" * bool(ledger.problem.rules)
     return InfeasibleError(
-        f"Out of fold, {' and '.join(map(str, given))} cannot be met. "
+        f"Out of fold, {' and '.join(map(str, given))} cannot be met{within}. "
         f"The nearest that can is {' and '.join(words)}."
     )
 

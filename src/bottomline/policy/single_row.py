@@ -17,10 +17,11 @@ from bottomline.errors import InputError
 from bottomline.models.learners import Learner
 from bottomline.models.learners.rows import FeatureMatrix
 from bottomline.objectives.formulas import Formula
-from bottomline.policy.deciding import Decider
+from bottomline.policy.deciding import Batch, Decider
 from bottomline.policy.inputs import DECIDED, InputReader
 
 MAX_CACHED_HEADERS = 64
+FIRST = np.zeros(1, np.intp)
 
 
 class RowDecider:
@@ -33,6 +34,7 @@ class RowDecider:
         self._required = reader.columns(schema.filter)
         self._checked = reader.column_check().columns_one_row_can_fail
         read = {*problem.known_payoff_columns, *map(str, [*self._checked, *reader.tie_columns])}
+        read.update(problem.rule_columns)
         read.update(name for one in self._conditions for name in one.columns)
         self._in_frame = {*named_in(self._required, read)}
         self._categories = reader.predictor.features.category_places
@@ -63,8 +65,9 @@ class RowDecider:
         prediction = problem.prediction(
             predictor.calibrated(raw, features), problem.task.known(frame)
         )
-        outputs = self._decider.columns(self._decider.decide(prediction), interval)
-        line = {name: output.item() for name, output in outputs.items()}
+        batch = Batch(problem.with_rules(prediction, frame), FIRST)
+        outputs = self._decider.columns(self._decider.decide(batch), interval)
+        line = {name: output.tolist()[0] for name, output in outputs.items()}
         return line | {"status": DECIDED} if self._conditions else line
 
     def _match(self, *keys: Hashable) -> tuple[dict[Name, Hashable], pd.Index]:

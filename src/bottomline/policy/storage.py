@@ -32,6 +32,7 @@ from bottomline.models.records import Record, Saved, read_trees, write_trees
 from bottomline.models.score_column import ScoreColumn
 from bottomline.models.support import Support
 from bottomline.objectives import Objective
+from bottomline.objectives.business_rules import read_rules
 from bottomline.objectives.constraints import Constraint
 from bottomline.objectives.registry import BUILT_IN as OBJECTIVES
 from bottomline.objectives.registry import describe_objective
@@ -111,6 +112,7 @@ def describe(
         or {"file": writer.add("objective", Learner.suffix, Learner.dump(problem.objective))},
         "actions": problem.actions,
         "limits": [constraint.to_dict() for constraint in problem.given_constraints],
+        "business_rules": [one.to_dict() for one in problem.rules],
         "known_after": problem.known_after,
         "decision": problem.decision,
         "rule": rule.to_dict(),
@@ -179,6 +181,7 @@ def assemble(
             saved["censoring"], timing=saved["timing"] and Timing.from_dict(saved["timing"])
         ),
         support=saved["support"] and _support(saved["support"], reader),
+        rules=read_rules(saved["business_rules"]),
     )
     if estimates := saved["estimates"]:
         inputs = _features(estimates["preparation"], reader)

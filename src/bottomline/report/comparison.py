@@ -13,7 +13,7 @@ from bottomline.objectives.metrics import defined
 from bottomline.policy.inputs import DECIDED, filter_statuses
 from bottomline.policy.metadata import TrainingSummary
 from bottomline.policy.policy import Policy, decider_of, reader_of
-from bottomline.report.deployment import Deployment, deciding
+from bottomline.report.deployment import Deployment
 from bottomline.report.evaluation import Evaluation
 from bottomline.report.overlap import find_overlap, for_interval
 from bottomline.report.summary import Figures, interval_of
@@ -59,10 +59,8 @@ def compare_with_live(
     prediction = decider_of(live).predict(for_live.frame.iloc[at])
     deployment = deployment.checked(candidate, dataset)
     evaluation = Evaluation.build(candidate, dataset.take(at), deployment=deployment)
-    by_live = deciding(decider_of(live), prediction)
-    actions = deployment.run(
-        evaluation.ledger, lambda *batch: problem.space.recode(by_live(*batch), live.problem.space)
-    )
+    by_live = deployment.run(evaluation.ledger, decider_of(live), prediction)
+    actions = problem.space.recode(by_live, live.problem.space)
     evaluation = replace(evaluation, current=actions)
     figures = {"rows": len(at), "left_out": len(dataset) - len(at), **_changes(evaluation, actions)}
     lines = pd.DataFrame(index=at)
@@ -96,7 +94,8 @@ def score_over_no_model(
     probability = ledger.prediction.without_model(rates).probability
     others = [*map(ledger.always, ledger.allowed_constants)]
     if any(one.is_cap for one in ledger.problem.constraints):
-        others.append(np.sort(evaluation.actions)[np.argsort(ledger.shuffled())])
+        shuffled = np.sort(evaluation.actions)[np.argsort(ledger.shuffled())]
+        others.append(ledger.prediction.within_rules(shuffled))
     scored = [(defined(evaluation.scorer, one, probability), one) for one in others]
     losses = [(loss(score), one) for score, one in scored if score is not None]
     if not losses:

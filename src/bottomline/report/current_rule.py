@@ -1,7 +1,7 @@
 """The decisions to compare a policy with: a column, formulas, another policy, or a model."""
 
 import ast
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from numbers import Real
 from typing import Any
@@ -12,6 +12,7 @@ import pandas as pd
 from bottomline.data.frames import Codes, Flags, Floats, Name, amounts, check_no_missing, name_rows
 from bottomline.data.labels import MAX_CLASSES, encode, index_of
 from bottomline.data.spelling import name_key
+from bottomline.decisions.predictions.base import Prediction
 from bottomline.errors import InputError, hint, listing
 from bottomline.models.fitted import (
     explaining_failure,
@@ -21,9 +22,9 @@ from bottomline.models.fitted import (
     input_columns,
 )
 from bottomline.models.learners import check_suits_outcome
-from bottomline.objectives.constraints import Budget
 from bottomline.objectives.formulas import Formula
-from bottomline.policy.policy import Policy, reader_of
+from bottomline.policy.deciding import Decider
+from bottomline.policy.policy import Policy, decider_of, prediction_of, reader_of
 from bottomline.policy.problem import DecisionProblem
 
 # A baseline may give a quantity below zero, where none is allowed, on this share of the rows.
@@ -50,12 +51,18 @@ def baseline_actions(baseline: Any, problem: DecisionProblem, frame: pd.DataFram
 
 
 def model_actions(
-    model: Any, problem: DecisionProblem, X: pd.DataFrame, budget: Budget | None = None
+    model: Any,
+    problem: DecisionProblem,
+    X: pd.DataFrame,
+    run: Callable[[Decider, Prediction], Codes] | None = None,
 ) -> Codes:
-    """Return each row's action by a policy within any budget, or by a model's ``predict``."""
+    """Return each row's action by a model's ``predict``, or by a policy as it is ``run``."""
     if isinstance(model, Policy):
         _check_known_in_time(reader_of(model).columns(), problem)
-        decided = model.predict(X) if budget is None else model.decide(X, budget=budget)["decision"]
+        if run and len(prediction := prediction_of(model, X)) == len(X):
+            decided = model.problem.space.decode(run(decider_of(model), prediction))
+        else:
+            decided = model.predict(X)
     else:
         if not problem.actions:
             check_suits_outcome(model, numeric=True)

@@ -1,148 +1,166 @@
 """Deciding test rows as new rows will be decided: in batches under a budget, or exploring."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from bottomline.data.dataset import Dataset
-from bottomline.data.frames import Codes, Floats, Positions, is_real
-from bottomline.decisions.exploration import Exploration, units_of
+from bottomline.data.frames import Codes, Floats, Positions, as_frame, is_real, totals_by
+from bottomline.decisions.allocation import sums
+from bottomline.decisions.budget import DAY, UNLIMITED, BatchBudget, Capacity
+from bottomline.decisions.exploration import Exploration
 from bottomline.decisions.predictions.base import Prediction
 from bottomline.errors import InputError
 from bottomline.objectives.constraints import ROUNDING, Budget, Constraint
-from bottomline.policy.deciding import Decider
+from bottomline.policy.deciding import DecideOptions, Decider
 from bottomline.policy.ledger import PredictionLedger
-from bottomline.policy.policy import Policy, decider_of
+from bottomline.policy.policy import Policy, allocation_of, reader_of
 
 # The halvings that find the budget of weighted rows.
 HALVINGS = 14
 
-# Decides the rows at some positions, within any budget.
-DecideRows = Callable[[Positions, Budget | None], Codes]
-
-
-def deciding(decider: Decider, prediction: Prediction) -> DecideRows:
-    """Return what decides the predicted rows at some rising positions as one batch."""
-
-    def decide(rows: Positions, budget: Budget | None) -> Codes:
-        batch = prediction if len(rows) == len(prediction) else prediction.take(rows)
-        return decider.actions(batch, budget)
-
-    return decide
-
 
 @dataclass(frozen=True)
 class Deployment:
-    """The ``budget`` of every ``batch_size`` rows, and the share of the rows that ``explore``.
+    """The ``budget`` of every ``batch_size`` rows or of each group, and how rows ``explore``.
 
-    ``totals`` has the budget's amounts, each under the constraint that it is for an average row.
-    ``nearness`` is that of the policy's rule.
+    Rows of the table ``others``, as X, y and any weights, take their part of a daily budget.
+    ``read`` is the budget as the policy reads it, and ``sizes`` has the weight of the rows that
+    share it in each group, if those are known.
     """
 
     budget: Budget | None = None
     batch_size: float | None = None
     explore: float = 0.0
-    totals: tuple[tuple[Constraint, float], ...] = ()
-    nearness: float = 1.0
+    per: Any = None
+    seed: int = 0
+    others: tuple[Any, ...] | None = None
+    read: BatchBudget | None = None
+    sizes: pd.Series | None = None
 
     def checked(self, policy: Policy, dataset: Dataset) -> Self:
-        """Read the budget for a policy. Unless a batch has a size, these rows are one batch."""
-        problem, size = policy.problem, self.batch_size
+        """Read the budget for a policy. Unless a batch has a size, these rows are one batch.
+
+        Any part of these rows then gets its share of the budget.
+        """
+        size, frame, weights = self.batch_size, dataset.frame, dataset.weights
         if size is not None and not (is_real(size) and 1 <= size < math.inf):
             raise InputError(f"`batch_size` is {size!r}. Give a number of rows, 1 or more.")
-        if self.budget is None:
-            return replace(self, nearness=policy.rule.nearness)
-        budget, size = problem.space.budget(self.budget), size or float(dataset.weights.sum())
-        decider_of(policy).allocation(self.budget)  # Stops if the rule cannot keep to it.
-        totals = []
-        for one in budget:
-            of = None if one.action is None else problem.space.name_of(one.action)
-            totals.append((Constraint(one.kind, one.bound / size, of, one.action), one.bound))
-        return replace(self, batch_size=size, totals=tuple(totals))
+        if self.read or not (allocation := allocation_of(policy, self.budget, self.per)):
+            return self
+        if not (keys := (read := allocation.budget).keys(frame)):
+            return replace(self, read=read, batch_size=size or float(weights.sum()))
+        sizes = pd.Series(weights).groupby(read.capacity(frame).groups).sum()
+        if size:
+            sizes *= size / sizes.mean()
+        elif self.others and DAY in keys:
+            X, _, theirs = (*self.others, None)[:3]
+            rows = read.parsed(reader_of(policy).named(as_frame(X), ()), policy.schema, ())
+            theirs = pd.Series(np.ones(len(rows)) if theirs is None else np.asarray(theirs))
+            sizes += theirs.groupby(read.capacity(rows).groups).sum().reindex(sizes.index).fillna(0)
+        return replace(self, read=read, sizes=sizes)
+
+    def capacity(self, dataset: Dataset) -> Capacity:
+        """Return each row's batch or group, with that one's share of the budget."""
+        assert self.read is not None
+        capacity, weights = self.read.capacity(dataset.frame), dataset.weights
+        if self.sizes is None:
+            groups = self._batches(dataset)
+            shares = totals_by(groups, weights)[groups] / (self.batch_size or 1)
+            return Capacity(groups.astype(np.uint64), capacity.totals * shares[:, None])
+        groups, sizes = pd.factorize(capacity.groups)[0], self.sizes[capacity.groups].to_numpy()
+        shares = (totals_by(groups, weights)[groups] / sizes.clip(1e-300)).round(9)
+        # Rounding down would leave nothing of a small group's share, so it goes up or down by lot.
+        lots = (pd.util.hash_array(capacity.groups) / 2**64)[:, None]
+        counts = np.floor(np.floor(capacity.totals + ROUNDING) * shares[:, None] + lots)
+        are_counts = [one.caps_rows for one in self.read.totals]
+        return capacity._replace(
+            totals=np.where(are_counts, counts, capacity.totals * shares[:, None])
+        )
+
+    def constraints(self, ledger: PredictionLedger) -> list[Constraint]:
+        """Return each of the budget's totals as the constraint that it is for an average row."""
+        if self.read is None:
+            return []
+        means = (
+            self.capacity(ledger.dataset).by_group()[1].sum(axis=0) / ledger.dataset.weights.sum()
+        )
+        names = (
+            None if one.action is None else ledger.problem.actions[one.action]
+            for one in self.read.totals
+        )
+        return [
+            Constraint(one.kind, float(mean), name, one.action)
+            for one, mean, name in zip(self.read.totals, means, names, strict=True)
+        ]
 
     def constrained(self, ledger: PredictionLedger) -> PredictionLedger:
         """Return the ledger with the budget as constraints, in place of those that it replaces."""
-        problem, own = ledger.problem, [one for one, _ in self.totals]
-        count = len(problem.actions)
-        budgeted = np.isin(range(count), [one.action for one in own if one.action is not None])
+        problem, own = ledger.problem, self.constraints(ledger)
+        kept = [
+            c for c in problem.given_constraints if not c.gives_way_to(own, len(problem.actions))
+        ]
+        budgeted = None if self.sizes is None else (own, self.capacity(ledger.dataset))
+        problem = replace(problem, given_constraints=(*kept, *own))
+        return replace(ledger, problem=problem, budgeted=budgeted)
 
-        def is_replaced(one: Constraint) -> bool:
-            if one.caps_rows:
-                return bool(budgeted[one.covers(count)].all())
-            return one.kind in [other.kind for other in own]
+    def run(self, ledger: PredictionLedger, decider: Decider, prediction: Prediction) -> Codes:
+        """Return the actions that a ledger's rows would really get, given a policy's prediction."""
+        dataset, problem = ledger.dataset, decider.problem
+        share = self.explore if problem.matrix or not ledger.problem.matrix else 0
+        options = DecideOptions(exploration=Exploration.of(share, self.seed, problem.objective))
+        ids, group = dataset.frame.get(dataset.roles.id), dataset.roles.group
+        batch = decider.batch(prediction, options, dataset.frame, ids, group)
+        if self.read is None:
+            return decider.decide(batch, options).actions
+        capacity, read = self.capacity(dataset), self.read
 
-        kept = [one for one in problem.given_constraints if not is_replaced(one)]
-        return replace(ledger, problem=replace(problem, given_constraints=(*kept, *own)))
+        def within(totals: Floats, *, is_strict: bool) -> Codes:
+            allocation = decider.allocation(self.budget, read.per, read.time, is_strict=is_strict)
+            own = batch._replace(capacity=capacity._replace(totals=totals[groups]))
+            return decider.decide(own, replace(options, allocation=allocation)).actions
 
-    def run(self, ledger: PredictionLedger, decider: DecideRows) -> Codes:
-        """Return the actions that a ledger's rows would really get."""
-        return self.explored(ledger, self.decide(ledger, decider))
+        # A budget counts each row once, but a test row uses its weight's worth of it.
+        (groups, totals), counted = capacity.by_group(), dataset.weights[dataset.weights > 0]
+        by_group = pd.Series(dataset.weights).where(dataset.weights > 0).groupby(groups)
+        low, high = (
+            totals / one.fillna(1).to_numpy()[:, None] for one in (by_group.max(), by_group.min())
+        )
+        least, found, has_fitted = low, np.zeros(len(dataset)), np.zeros(len(totals), dtype=bool)
+        is_alike = {*(space := ledger.problem.space).names} == {*problem.actions}
+        for _ in range(HALVINGS if np.ptp(counted) else 0):
+            actions = within(middle := np.sqrt(low * high), is_strict=False)
+            uses = self.uses(ledger, space.recode(actions, problem.space) if is_alike else actions)
+            fits = sums(groups, uses, len(totals)) <= totals
+            low, high = np.where(fits, middle, low), np.where(fits, high, middle)
+            found = np.where(fits[groups].all(axis=1), actions, found).astype(actions.dtype)
+            has_fitted |= fits.all(axis=1)
+        if has_fitted.all():
+            return found
+        try:
+            actions = within(np.where(has_fitted[:, None], UNLIMITED, least), is_strict=True)
+        except InputError as error:
+            raise InputError(
+                f"{error} This budget is for {dataset.weights.sum() / len(totals):,.0f} test rows. "
+                "If a batch has another number of rows, set `batch_size`."
+            ) from error
+        return np.where(has_fitted[groups], found, actions).astype(actions.dtype)
 
-    def decide(self, ledger: PredictionLedger, decider: DecideRows) -> Codes:
-        """Return the decisions for a ledger's rows, before any is drawn at random."""
-        if self.budget is None:
-            return decider(np.arange(len(ledger.dataset)), None)
-        batches = self.batches(ledger.dataset)
-        decided = [self._within_budget(ledger, rows, decider) for rows in batches]
-        return np.concatenate(decided)[np.argsort(np.concatenate(batches))]
+    def uses(self, ledger: PredictionLedger, actions: Codes) -> Floats:
+        """Return what some decisions use, by row and total, weights included."""
+        assert self.read is not None
+        return np.transpose([ledger.counts(one, actions)[0] for one in self.read.totals])
 
-    def explored(self, ledger: PredictionLedger, actions: Codes) -> Codes:
-        """Return the decisions with the random ones among them. Every policy gets the same draw."""
-        problem, dataset = ledger.problem, ledger.dataset
-        exploration = Exploration.of(self.explore, 0, str, problem.objective, self.budget)
-        if not exploration:
-            return actions
-        units = units_of(dataset.frame, dataset.roles.group, np.argsort(ledger.shuffled()))
-        count = len(problem.actions)
-        return exploration.apply(ledger.prediction, actions, units, self.nearness, count).actions
-
-    def batches(self, dataset: Dataset) -> list[Positions]:
+    def _batches(self, dataset: Dataset) -> Positions:
         """Cut the rows into batches, in the order of their times if they have any."""
         times = dataset.split_keys.times
         order = np.arange(len(dataset)) if times is None else np.argsort(times, kind="stable")
         weights = dataset.weights[order]
         places = (weights.cumsum() - weights / 2) * (1 - ROUNDING) // self.batch_size
-        return [np.sort(rows) for rows in np.split(order, np.flatnonzero(np.diff(places)) + 1)]
-
-    def used(self, ledger: PredictionLedger, actions: Codes) -> Floats:
-        """Return how much of each of the budget's totals some decisions use, weights included."""
-        return np.array([ledger.counts(one, actions)[0].sum() for one, _ in self.totals])
-
-    def _within_budget(
-        self, ledger: PredictionLedger, rows: Positions, decider: DecideRows
-    ) -> Codes:
-        """Decide a batch with its share of the budget, of which a row uses its weight's worth."""
-        weights, batch = ledger.dataset.weights[rows], ledger.take(rows)
-        totals = np.array([total for _, total in self.totals]) * (weights.sum() / self.batch_size)
-        counted = weights[weights > 0] if weights.any() else np.ones(1)
-        low, high, found = totals / counted.max(), totals / counted.min(), None
-        for _ in range(HALVINGS if np.ptp(counted) else 0):
-            try:
-                actions = decider(rows, self._as_budget(middle := np.sqrt(low * high)))
-            except InputError:  # The rows' least quantities or spends come to more.
-                low = middle
-                continue
-            fits = self.used(batch, actions) <= totals
-            low, high = np.where(fits, middle, low), np.where(fits, high, middle)
-            found = actions if fits.all() else found
-        if found is not None:
-            return found
-        try:
-            return decider(rows, self._as_budget(totals / counted.max()))
-        except InputError as error:
-            raise InputError(
-                f"{error} This budget is for {weights.sum():,.0f} test rows. If a batch has "
-                "another number of rows, set `batch_size`."
-            ) from error
-
-    def _as_budget(self, totals: Floats) -> Budget:
-        return dict(
-            (one.resource, float(total)) if one.of is None else (one.of, int(total + ROUNDING))
-            for (one, _), total in zip(self.totals, totals, strict=True)
-        )
+        return np.asarray(places[np.argsort(order)], np.intp)
 
 
 # No budget, and no random action.

@@ -1,18 +1,20 @@
 """What a reader needs to know of the policy and its objective, and how it decides."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bottomline.data.frames import Floats
+from bottomline.data.labels import Label
 from bottomline.decisions.rules import DecisionRule, ExpectedValueRule
 from bottomline.errors import listing
 from bottomline.features.history import HistoryFeatures
 from bottomline.models.score_column import ScoreColumn
 from bottomline.objectives.metrics import own_metrics
 from bottomline.objectives.numeric_payoffs import QuantityFormulas
+from bottomline.objectives.payoffs import PayoffMatrix
 from bottomline.policy.policy import Policy
 from bottomline.policy.storage import VALIDATION
 from bottomline.report.numbers import number, percent, series
@@ -34,6 +36,7 @@ def describe_policy(policy: Policy) -> Figures:
         fixed = matrix.evaluate(pd.DataFrame(index=[0]))[0]
     features = policy.predictor.features
     read = {*features.needed, *problem.protected, *policy.rule.tie_columns}
+    read |= {*problem.rule_columns}
     regressors = getattr(problem.payoff_model, "regressors", [])
     return {
         "objective": {
@@ -46,7 +49,7 @@ def describe_policy(policy: Policy) -> Figures:
             and np.array_equal(fixed, np.eye(problem.shape[1]) - 1),
             "columns": objective.payoff_columns(),
             "payoffs": matrix and [[expr.text for expr in row] for row in matrix.exprs],
-            "spend": matrix and matrix.spend and [expr.text for expr in matrix.spend],
+            "spend": matrix and matrix.spend and _spends(matrix.spend, problem.labels.outcomes),
             "quantity": problem.quantities and _quantity(problem.quantities),
         },
         "policy": {
@@ -74,10 +77,27 @@ def describe_policy(policy: Policy) -> Figures:
 
 
 def _quantity(formulas: QuantityFormulas) -> Figures:
-    parts = {name: getattr(formulas, name) for name in ("payoff", "low", "high", "spend")}
+    parts = {
+        name: getattr(formulas, name) for name in ("payoff", "low", "high", "spend", "on_hand")
+    }
     costs = [one.text for one in formulas.unit_costs or ()]
     texts = {name: formula and formula.text for name, formula in parts.items()}
-    return texts | {"step": formulas.step, "unit_costs": costs or None}
+    step = formulas.step and (
+        formulas.step.text
+        if formulas.step.columns
+        else formulas.step.evaluate(pd.DataFrame(index=[0])).item()
+    )
+    return texts | {"step": step, "unit_costs": costs or None}
+
+
+def _spends(spend: PayoffMatrix, outcomes: Sequence[Label]) -> list[str]:
+    """Return each action's spend, by outcome if that matters."""
+    return [
+        row[0].text
+        if len({one.text for one in row}) == 1
+        else ", ".join(f"{one.text} if {name}" for name, one in zip(outcomes, row, strict=True))
+        for row in spend.exprs
+    ]
 
 
 def _history(history: HistoryFeatures) -> Figures:
@@ -109,9 +129,17 @@ def _break_even(rule: DecisionRule, fixed: Floats | None) -> float | None:
 
 def rule_sentence(summary: SummaryView) -> str:
     """Say how the policy chooses a row's action."""
+    if names := [one["name"] for one in summary.test.get("business_rules", ())]:
+        first = "These business rules come first, and bind the simple baselines too"
+        return f"{first}: {listing(names, 6)}. {_decision_rule(summary)}"
+    return _decision_rule(summary)
+
+
+def _decision_rule(summary: SummaryView) -> str:
     if summary.test.get("budget"):
         best = "highest expected gains" if summary.is_priced else "highest probabilities"
-        return f"In each batch, the budget goes to the rows with the {best}."
+        where = "group" if summary.test["budget"].get("per") else "batch"
+        return f"In each {where}, the budget goes to the rows with the {best}."
     if not (columns := summary.policy.get("tie_columns")):
         return _rule_without_ties(summary)
     return (

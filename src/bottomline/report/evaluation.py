@@ -13,6 +13,7 @@ from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Codes, Flags, Floats, Name, Positions, as_names, finite
 from bottomline.data.labels import Label
 from bottomline.data.protected import read_protected
+from bottomline.decisions.budget import BatchBudget
 from bottomline.decisions.predictions.base import Prediction
 from bottomline.decisions.predictions.distributions import Distribution, EqualScenarios
 from bottomline.decisions.predictions.numeric import NumericPrediction
@@ -20,12 +21,13 @@ from bottomline.decisions.rules import DecisionRule, ExpectedValueRule
 from bottomline.ledger.mixtures import Mixture, Strategy, averaged
 from bottomline.objectives.payoffs import Scorer
 from bottomline.objectives.supply import Supply, supply_of
+from bottomline.policy.deciding import DECIDED_BY
 from bottomline.policy.ledger import PredictionLedger
 from bottomline.policy.policy import Policy, decided_ledger, decider_of
 from bottomline.policy.problem import DecisionProblem
 from bottomline.policy.rule_selection import metrics_of
 from bottomline.report.current_rule import baseline_columns
-from bottomline.report.deployment import BY_RULE, Deployment, deciding
+from bottomline.report.deployment import BY_RULE, Deployment
 from bottomline.report.no_model import NoModel, without_model
 from bottomline.report.summary import Figures, interval_of
 
@@ -51,6 +53,7 @@ class EvaluationOptions(NamedTuple):
         """The columns that the options name, which the policy may never have seen."""
         group = as_names(self.groups) if np.isscalar(self.groups) else ()
         named = [*self.segments, *group, *as_names(self.time), *baseline_columns(self.baseline)]
+        named += BatchBudget.columns_of(self.deployment.budget, self.deployment.per)
         return [*dict.fromkeys([*named, *read_protected(self.protected)])]
 
 
@@ -84,9 +87,10 @@ class Evaluation:
         """Decide the rows by the policy, as it will run."""
         deployment = deployment.checked(policy, dataset)
         ledger, preferred = decided_ledger(policy, dataset)
-        if deployment.budget is not None:
-            preferred = deployment.decide(ledger, deciding(decider_of(policy), ledger.prediction))
-        actions = deployment.explored(ledger, preferred)
+        decided = ledger, decider_of(policy), ledger.prediction
+        if deployment.read:
+            preferred = replace(deployment, explore=0.0).run(*decided)
+        actions = deployment.run(*decided) if deployment.explore else preferred
         ledger = deployment.constrained(ledger).beside(actions)
         return cls(policy, ledger, actions, preferred, current, deployment, dataset.frame)
 
@@ -103,14 +107,17 @@ class Evaluation:
 
     def under(self, rule: DecisionRule, deployment: Deployment | None = None) -> Codes:
         """Return the policy's decisions if it had another rule, and any other ``deployment``."""
-        decider = deciding(replace(decider_of(self.policy), rule=rule), self.ledger.prediction)
-        return (deployment or self.deployment).run(self.ledger, decider)
+        decider = replace(decider_of(self.policy), rule=rule)
+        return (deployment or self.deployment).run(self.ledger, decider, self.ledger.prediction)
 
     def table(self) -> pd.DataFrame:
         """Return a line for each row, from which the payoff and every baseline can be added up."""
         problem, dataset, prediction = self.problem, self.dataset, self.ledger.prediction
         table = pd.DataFrame(problem.outputs(prediction, self.actions), prediction.frame.index)
         table["expected_payoff"] *= dataset.weights
+        if problem.rules:
+            decider = decider_of(self.policy)
+            table[DECIDED_BY] = decider.rule_names(decider.decided_by(prediction, self.actions))
         table["outcome"] = problem.labels.decode_known(dataset.recorded)
         if observed := dataset.observed:
             table["seen"], table["chance"] = observed.states, observed.chances
@@ -161,7 +168,7 @@ class Evaluation:
     def unproven(self) -> Flags:
         """Marks the rows that are like none whose outcomes the training rows showed."""
         shape = len(self.dataset), len(self.problem.actions)
-        return np.asarray(~np.broadcast_to(self.ledger.prediction.allowed, shape).all(axis=1))
+        return np.asarray(~np.broadcast_to(self.ledger.prediction.tried, shape).all(axis=1))
 
     @cached_property
     def metrics(self) -> Figures:
@@ -196,8 +203,9 @@ class Evaluation:
     @cached_property
     def no_model(self) -> NoModel | None:
         """The no-model baseline, if there are payoffs."""
-        has_payoffs = self.problem.payoffs
-        return without_model(self.policy, self.ledger, self.actions) if has_payoffs else None
+        if not self.problem.payoffs:
+            return None
+        return without_model(self.policy, self.ledger, self.actions, self.deployment)
 
     @cached_property
     def supply(self) -> Supply | None:
@@ -224,7 +232,7 @@ class Evaluation:
             return None
         prediction, forecast = self.ledger.prediction, self.distribution.mean
         if formulas := self.problem.quantities:
-            allowed, supply = formulas.range(prediction.frame), self.supply
+            allowed, supply = prediction.range(formulas), self.supply
             return allowed.nearest(supply.quantities_for(forecast)) if supply else None
         certain = prediction.given(EqualScenarios(forecast[None]))
         return ExpectedValueRule().apply(self.problem.objective, certain)

@@ -16,6 +16,7 @@ from bottomline.report.description import rule_sentence
 from bottomline.report.page import Chapters, render_blocks
 from bottomline.report.sections import (
     alternatives,
+    business_rules,
     checks,
     constraints,
     curves,
@@ -131,6 +132,7 @@ def _payoffs(view: SummaryView) -> Iterator[Block]:
 def _constraints(view: SummaryView) -> Iterator[Block]:
     yield from [*constraints.sentences(view)] or ["The decisions are under no limit."]
     yield monotone.statement(view) if view.test["monotone"] else "There is no monotone constraint."
+    yield from business_rules.SECTION.blocks(view)
 
 
 def _fairness(view: SummaryView) -> Iterator[Block]:

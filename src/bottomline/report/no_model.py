@@ -20,12 +20,13 @@ from bottomline.decisions.predictions.effects import EffectPrediction
 from bottomline.errors import InputError
 from bottomline.ledger.mixtures import Mixture, Strategy
 from bottomline.policy.ledger import PredictionLedger
-from bottomline.policy.policy import Policy
+from bottomline.policy.policy import Policy, decider_of
 from bottomline.policy.problem import DecisionProblem
+from bottomline.report.deployment import Deployment
 from bottomline.tasks.experiments.nonlinear_payoffs import NonlinearPayoffs
 from bottomline.tasks.numbers.task import BASE_SLICES
 
-MAX_ROUNDS = 40
+MAX_ROUNDS, ORDERS = 40, 16
 # The search ends when a round adds less than this share of the range of the decisions' values.
 NEGLIGIBLE = 1e-6
 # At this shadow price, every row takes the action that uses least of a cap.
@@ -43,20 +44,40 @@ class NoModel(NamedTuple):
     with_equal_room: list[Strategy]
 
 
-def without_model(policy: Policy, ledger: PredictionLedger, actions: Codes) -> NoModel:
+def without_model(
+    policy: Policy, ledger: PredictionLedger, actions: Codes, deployment: Deployment
+) -> NoModel:
     """Decide a ledger's rows without a model, beside the policy's ``actions``."""
     constants = [*map(ledger.always, ledger.constants)]
-    programmes = []
+    programmes, allowed = [], list[Strategy]()
     for prediction in _predictions(policy, ledger):
+        if ledger.budgeted:
+            allowed.append(_in_each_group(policy, ledger, prediction, deployment))
+            continue
         programmes.append(programme := _Programme(ledger, partial(_expected, ledger, prediction)))
         programme.search(constants, partial(_best_at_prices, ledger.problem, prediction))
-    if ledger.problem.actions and ledger.problem.constraints:
+    if ledger.problem.actions and ledger.problem.constraints and not ledger.budgeted:
         programmes.append(programme := _Programme(ledger, lambda one: ledger.payoffs(one).sum()))
         programme.add(*constants)
-    allowed = [mixed for one in programmes for mixed in one.best()]
+    allowed += [mixed for one in programmes for mixed in one.best()]
     allowed.append(ledger.always(ledger.best_allowed))
     best = max(allowed, key=lambda one: ledger.payoffs(one).sum())
     return NoModel(best, allowed, [mixed for one in programmes for mixed in one.best(actions)])
+
+
+def _in_each_group(
+    policy: Policy, ledger: PredictionLedger, prediction: Prediction, deployment: Deployment
+) -> Strategy:
+    """Share out each group's budget as the policy does, with tied rows in several random orders."""
+    decider, plain, parts = decider_of(policy), replace(deployment, explore=0.0), []
+    if not policy.problem.constraints:
+        decider = replace(decider, rule=policy.problem.space.free_rule())
+    shuffled, count = ledger.shuffled(), ORDERS if ledger.problem.actions else 1
+    for seed in range(count):
+        order = np.random.default_rng(seed).permutation(shuffled)
+        actions = plain.run(ledger.take(order), decider, prediction.take(order))
+        parts.append((1 / count, actions[np.argsort(order)]))
+    return Mixture(parts) if count > 1 else parts[0][1]
 
 
 class _Programme:
@@ -142,7 +163,7 @@ def _predictions(policy: Policy, ledger: PredictionLedger) -> Iterator[Predictio
         problem = ledger.problem
         if isinstance(model := problem.payoff_model, NonlinearPayoffs):
             problem = replace(problem, payoff_model=replace(model, trees=[None] * len(model.trees)))
-        yield problem.prediction(alike, prediction.frame)
+        yield replace(problem.prediction(alike, prediction.frame), rules=prediction.rules)
     elif rates:
         yield prediction.without_model(rates)
         if (history := policy.predictor.features.history) and (names := history.of_outcomes):

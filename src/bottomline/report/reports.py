@@ -156,8 +156,10 @@ def evaluate(
     *,
     baseline: Any = None,
     budget: Budget | None = None,
+    per: Collection[Name] | Name | None = None,
     batch_size: int | None = None,
     explore: float = 0.0,
+    random_state: int = 0,
     currency: str | None = None,
     segments: Collection[Name] | Name | None = None,
     groups: Any = None,
@@ -188,13 +190,14 @@ def evaluate(
         How rows are decided now: the name of a column of decisions, a formula that holds where a
         row is flagged, ``{action: formula}``, another policy, or a model, by its ``predict``.
         Where a number is decided, a column, a formula or a constant gives that number.
-    budget : number or dict, optional
+    budget, per : optional
         As in ``Policy.decide``. Every figure is then for the policy within that budget, which also
         binds the baselines that need no model, and a ``baseline`` that is a policy.
     batch_size : int, optional
         How many rows share one ``budget``. By default, all of these rows do. They are cut into
         batches in the order of their times, and a shorter batch gets its share of the budget.
-    explore : float, default 0
+        With ``per``, it is the number of rows in a real group, on average.
+    explore, random_state : optional
         As in ``Policy.decide``. Every figure then includes the random actions.
     currency : str, optional
         A symbol or a code for the payoffs' unit, such as "$" or "EUR".
@@ -206,7 +209,8 @@ def evaluate(
         The interval then allows for good and bad periods. By default, as in the search.
     training : (X, y) or (X, y, sample_weight), optional
         The rows that the search was fitted on. They help to find test rows of the same customers
-        when no ``id`` or ``groups`` was given.
+        when no ``id`` or ``groups`` was given. Any on a test row's day take their share of a
+        daily budget.
     history : (X_past, y_past), optional
         For a policy with ``entities``: the rows before these. Given a search, they are its training
         rows by default. Each test row also sees the earlier ones, and their outcomes after ``gap``.
@@ -266,7 +270,7 @@ def evaluate(
         propensity,
         protected,
         favorable,
-        Deployment(budget, batch_size, explore),
+        Deployment(budget, batch_size, explore, per, random_state, training),
         as_of,
         censored,
     )

@@ -1,7 +1,7 @@
 """From labelled rows to their ledger and all of their figures."""
 
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from os import PathLike
 from typing import Any
 
@@ -174,12 +174,10 @@ def _current(evaluation: Evaluation, given: pd.DataFrame, X: Any, y: Any) -> Cod
         baseline = baseline.with_history(*as_pair(history))
     if isinstance(baseline, Policy) and reader_of(baseline).past:
         baseline = baseline.with_history(X, y)
-    model, ledger = getattr(baseline, "policy_", baseline), evaluation.ledger
-    if not isinstance(model, Policy):
-        return model_actions(model, ledger.problem, given)
-    return evaluation.deployment.run(
-        ledger, lambda rows, budget: model_actions(model, ledger.problem, given.iloc[rows], budget)
-    )
+    model, deployment = getattr(baseline, "policy_", baseline), evaluation.deployment
+    is_plain = deployment.budget is None and not deployment.explore
+    run = None if is_plain else partial(deployment.run, evaluation.ledger)
+    return model_actions(model, evaluation.problem, given, run)
 
 
 def _figures(evaluation: Evaluation, overlap: Overlap) -> Figures:

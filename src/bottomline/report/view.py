@@ -109,6 +109,7 @@ class SummaryView(dict[str, Any]):
         if (action := {f"always_{one}": one for one in actions}.get(key)) is None:
             value = float(key.removeprefix("always_"))
             what = "a quantity of" if self.objective["quantity"] else "predicting"
+            what = "ordering up to" if (self.objective["quantity"] or {}).get("on_hand") else what
             return f"{what} {number(int(value) if value.is_integer() else value)} for every row"
         arms = (self.test.get("experiment") or {}).get("arms", ())
         is_partial = any(one["impossible"] for one in arms if one["action"] == action)

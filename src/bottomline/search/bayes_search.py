@@ -29,6 +29,7 @@ from bottomline.data.split_keys import SplitKeys
 from bottomline.decisions.rules import Decision
 from bottomline.errors import InputError
 from bottomline.models.learners import unfitted_copy
+from bottomline.objectives.business_rules import Rule
 from bottomline.objectives.registry import as_objective
 from bottomline.policy.history import as_pair
 from bottomline.policy.out_of_fold import OutOfFoldPredictions
@@ -109,7 +110,7 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
     confirmed : dict or list of column names, optional
         The checks to switch off for columns that you know to be valid, as in
         ``{"balance": ["leak"]}``. The checks are "leak", "treatment", "identifier", "time",
-        "money", "change", "stock" and, for the target, "zeros". A list switches off all of them.
+        "money", "change", "stock", "rule" and, for the target, "zeros". A list switches off all.
     text : list of column names, optional
         Columns that are categories, although they look like numbers or dates.
     decimal : {".", ","}, optional
@@ -152,6 +153,8 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         Some of ``{"max_share": {action: 0.02}, "min_precision": 0.5, "min_recall": 0.9}``. Every
         trial is scored within them, and the policy meets these constraints by shadow prices.
         ``max_mean_spend`` and, for a quantity, ``max_mean_quantity`` are for an average row.
+    rules : list of Rule, optional
+        Business rules, which force or forbid actions or bound a quantity. They bind every decision.
     monotone : dict, optional
         ``{column: 1}`` if the positive label's probability may only rise with a column, and -1 if
         it may only fall. Learners that cannot keep to that are left out, and the policy is checked.
@@ -242,6 +245,7 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         propensity: Name | Mapping[Label, float | Name] | None = None,
         decision: Decision = "auto",
         limits: Mapping[str, Any] | None = None,
+        rules: Sequence[Rule] | None = None,
         monotone: Mapping[Name, int] | None = None,
         protected: Collection[Name] | Mapping[Name, Any] | None = None,
         verbose: bool = True,
@@ -281,6 +285,7 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         self.propensity = propensity
         self.decision = decision
         self.limits = limits
+        self.rules = rules
         self.monotone = monotone
         self.protected = protected
         self.verbose = verbose
@@ -298,7 +303,7 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         config = self._config(numeric=objective.is_numeric)
         columns = Columns.of(**{name: getattr(self, name) for name in ARGUMENTS})
         rule = self.decision, self.limits, self.monotone
-        setup = Setup(objective, columns, *rule, self.gap, self.as_of)
+        setup = Setup(objective, columns, *rule, self.gap, self.as_of, self.rules)
         # The built-in learners all take the same columns.
         verbatim = config.space.learners[0].input_spec.text == "as_is"
         data = setup.prepare(X, y, sample_weight, groups, verbatim=verbatim)

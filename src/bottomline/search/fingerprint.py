@@ -23,7 +23,7 @@ import numpy as np
 import pandas as pd
 from hyperopt import pyll
 
-from bottomline.data.frames import hashes_of
+from bottomline.data.frames import hashes_of, named_in
 from bottomline.objectives.registry import describe_objective
 from bottomline.policy.out_of_fold import columns_read
 from bottomline.search.scoring import TrialScorer
@@ -39,7 +39,7 @@ OURS_OR_PYTHON_S = {"bottomline", *sys.stdlib_module_names}
 
 def fingerprint(trainer: Trainer, scorer: TrialScorer, space: Space, *rest: Any) -> str:
     """Digest the rows, the folds, the space, the objective, and whatever else is given."""
-    problem = scorer.problem
+    problem, frame = scorer.problem, scorer.out_of_fold.dataset.frame
     learners = [one.name if one.built_in else one.estimator for one in space.learners]
     features, target, weights, layout = trainer.sample
     trained = [*layout.labels.values()]
@@ -48,7 +48,7 @@ def fingerprint(trainer: Trainer, scorer: TrialScorer, space: Space, *rest: Any)
         [
             (features, target, weights),  # A list here would change the digests of stored journals.
             positive_column,
-            columns_read(scorer.objective, scorer.out_of_fold.dataset.frame),
+            columns_read(scorer.objective, frame),
             trainer.folds,
             trainer.seed,
         ],
@@ -59,6 +59,7 @@ def fingerprint(trainer: Trainer, scorer: TrialScorer, space: Space, *rest: Any)
         ],
         [[constraint.to_dict() for constraint in problem.given_constraints], problem.known_after],
         *rest,
+        *[[one.to_dict(), frame[named_in(frame, one.columns)]] for one in problem.rules],
     )
 
 

@@ -64,6 +64,7 @@ def repriced(policy: Policy, setup: Setup, out_of_fold: pd.DataFrame) -> Policy:
     return replace(policy, problem=replace(policy.problem, protected=columns.protected)).reprice(
         setup.objective,
         limits=setup.limits,
+        rules=setup.rules or (),
         known_after=columns.known_after,
         decision=setup.decision,
         out_of_fold=out_of_fold,

@@ -60,8 +60,12 @@ class Tables:
         objective: Objective,
         filter: Sequence[str],
         also_named: Collection[Name],
+        ruled: Collection[Name] = (),
     ) -> Self:
-        """Parse all files by the first one's schema. Headers take the user's spelling of a name."""
+        """Parse all files by the first one's schema. Headers take the user's spelling of a name.
+
+        Business rules read the columns ``ruled``.
+        """
         first, *others = files
         check_unique_names(first.name, [*map(str, first.cells.columns)])
         check_size(first.name, first.cells.shape[1], first.cells.size)
@@ -71,13 +75,13 @@ class Tables:
         computed_with = {*amounts, *filtered, *as_names(columns.weight)}
         ids = [*as_names(columns.id), *as_names(columns.group), *columns.entities]
         hidden = {*target, *ids, *columns.ignore, *columns.later()}  # Ids keep their spellings.
-        read = {*computed_with, *as_names(columns.time)}
+        read = {*computed_with, *as_names(columns.time), *{*ruled}.difference(ids)}
         named = {*hidden, *read, *columns.trusted(), *columns.text, *columns.dates, *also_named}
         cells = [_named(first.cells, named)]
         for name in columns.dates:
             column(cells[0], name, "`dates`")
         as_typed = replace(columns, text=(*columns.text, *ids, *as_names(columns.treatment)))
-        schema, table = as_typed.parse(cells[0], amounts, hidden - read)
+        schema, table = as_typed.parse(cells[0], {*amounts, *ruled}, hidden - read)
         parsed = [table]
         for file in others:
             own = _named(file.cells, table.columns)

@@ -10,7 +10,9 @@ import pandas as pd
 
 from bottomline.data.frames import Codes, Floats, Positions
 from bottomline.data.labels import by_outcome, compact
-from bottomline.objectives.payoffs import select_action
+from bottomline.decisions.applied_rules import ActionRules, AppliedRules, QuantityRules
+from bottomline.objectives.numeric_payoffs import QuantityFormulas, Range
+from bottomline.objectives.payoffs import SPEND, PayoffMatrix, Payoffs, select_action
 from bottomline.objectives.thresholds import SAME_MONEY
 
 # A model is weak if its probabilities have less than this share of the variance of their errors.
@@ -22,17 +24,40 @@ class Prediction:
     """All that a rule may read of some rows. Nothing in it is known only after the outcome.
 
     ``probability`` is by row and outcome. ``payoffs`` is by row, action and outcome, and is None if
-    the objective has no payoffs. ``allowed`` marks, by row and action, what a rule may choose,
-    which is only what has been tried on rows like each one.
+    the objective has no payoffs. ``tried`` marks, by row and action, what has been tried on rows
+    like each one, and ``rules`` are the business rules for these rows.
     """
 
     probability: Floats
     frame: pd.DataFrame
     payoffs: Floats | None
-    allowed: Any = field(default=True, kw_only=True)
+    tried: Any = field(default=True, kw_only=True)
+    rules: AppliedRules | None = field(default=None, kw_only=True)
 
     def __len__(self) -> int:
         return len(self.probability)
+
+    @property
+    def permitted(self) -> Any:
+        """Marks, by row and action, what the business rules leave. Without any, it is True."""
+        return self.rules.permitted if isinstance(self.rules, ActionRules) else True
+
+    @cached_property
+    def allowed(self) -> Any:
+        """Marks what may be chosen: what is permitted and, if any of that was tried, only that."""
+        if self.tried is True or self.permitted is True:
+            return self.permitted if self.tried is True else self.tried
+        both = self.permitted & self.tried
+        return np.where(both.any(axis=1, keepdims=True), both, self.permitted)
+
+    def within_rules(self, actions: Codes) -> Codes:
+        """Return these decisions, with one that is permitted in place of any that is not."""
+        return self.rules.nearest(actions) if self.rules else actions
+
+    def range(self, formulas: QuantityFormulas) -> Range:
+        """Return the quantities that the business rules and the objective allow."""
+        bounds = self.rules.permitted if isinstance(self.rules, QuantityRules) else None
+        return formulas.range(self.frame, bounds)
 
     @cached_property
     def expected_payoffs(self) -> Floats:
@@ -87,6 +112,20 @@ class Prediction:
             total += table[:, :, outcome].T * probability
         return total.T
 
+    def spends(self, matrix: PayoffMatrix) -> Floats:
+        """Return what each action is expected to spend, by row and action."""
+        assert matrix.spend is not None
+        if matrix.spend.reads_outcome:
+            return self._expected_of(matrix.spend)
+        return np.array([row[0].evaluate(self.frame) for row in matrix.spend.exprs]).T
+
+    def spent(self, payoffs: Payoffs, actions: Codes) -> Floats:
+        """Return what each row's decision is expected to spend."""
+        if isinstance(payoffs, QuantityFormulas):
+            return payoffs.use(SPEND, self.frame, actions)
+        assert isinstance(payoffs, PayoffMatrix)
+        return select_action(self.spends(payoffs), actions)
+
     def under(self, actions: Codes) -> "Prediction":
         """Return the prediction of what happens once the rows have got these actions."""
         return self
@@ -113,9 +152,12 @@ class Prediction:
     def take(self, rows: Positions) -> Self:
         """Return the rows at these positions."""
         payoffs = None if self.payoffs is None else self.payoffs[rows]
-        allowed = self.allowed is True or self.allowed[rows]
-        probability, frame = self.probability[rows], self.frame.iloc[rows]
-        return replace(self, probability=probability, frame=frame, payoffs=payoffs, allowed=allowed)
+        parts: dict[str, Any] = {"tried": self.tried is True or self.tried[rows]}
+        parts |= {"rules": self.rules and self.rules.take(rows), "frame": self.frame.iloc[rows]}
+        return replace(self, probability=self.probability[rows], payoffs=payoffs, **parts)
+
+    def _expected_of(self, spend: PayoffMatrix) -> Floats:
+        return self.expectation(spend.evaluate(self.frame))
 
     @property
     def _tied_by(self) -> list[Floats]:

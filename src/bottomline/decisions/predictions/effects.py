@@ -87,7 +87,8 @@ class EffectPrediction(Prediction):
 
     To a rule, an action's payoff is its expected one whatever the outcome. ``probability`` is that
     under the first action. Payoffs that are not linear in a numeric outcome come with ``lines``: by
-    row and action, an intercept and a slope in the outcome's mean, and a variance.
+    row and action, an intercept and a slope in the outcome's mean, and a variance. The lines of any
+    spends that depend on the outcome come after those.
     """
 
     outcomes: PotentialOutcomes
@@ -108,15 +109,15 @@ class EffectPrediction(Prediction):
         probability = np.ones((len(frame), 1)) if outcomes.shape else outcomes.means[:, 0]
         if matrix is None or not len(frame):
             return cls(
-                probability, frame, None, outcomes, matrix, np.zeros(0), allowed=outcomes.allowed
+                probability, frame, None, outcomes, matrix, np.zeros(0), tried=outcomes.allowed
             )
         if lines is None:
             means, variances = _moments(outcomes, frame, matrix)
         else:
-            means, variances = lines[..., 0] + lines[..., 1] * outcomes.means[..., 0], lines[..., 2]
+            means, variances = _on_lines(lines[:, : len(matrix.exprs)], outcomes)
         payoffs = np.broadcast_to(means[:, :, None], outcomes.means.shape)
         parts = probability, frame, payoffs, outcomes, matrix, variances, lines
-        return cls(*parts, allowed=outcomes.allowed)
+        return cls(*parts, tried=outcomes.allowed)
 
     @property
     def is_weak(self) -> bool:
@@ -138,7 +139,8 @@ class EffectPrediction(Prediction):
 
     def given(self, predicted: Any) -> Self:
         """Return the same rows with other effects."""
-        return self.of(self.outcomes.with_effects(predicted), self.frame, self.matrix, self.lines)
+        other = self.of(self.outcomes.with_effects(predicted), self.frame, self.matrix, self.lines)
+        return replace(other, rules=self.rules)
 
     def payoffs_after(self, offsets: Floats | None) -> Floats:
         """Return what each action should earn, with any ``offsets`` added to the outcomes."""
@@ -171,6 +173,11 @@ class EffectPrediction(Prediction):
         outcomes, variances = self.outcomes[rows], self.variances[rows]
         return replace(super().take(rows), outcomes=outcomes, variances=variances, lines=lines)
 
+    def _expected_of(self, spend: PayoffMatrix) -> Floats:
+        if self.lines is None:
+            return _moments(self.outcomes, self.frame, spend)[0]
+        return _on_lines(self.lines[:, len(spend.exprs) :], self.outcomes)[0].clip(0)
+
     @property
     def _tied_by(self) -> list[Floats]:
         return [*np.diff(self.outcomes.means[:, :, -1], axis=1).round(12).T]
@@ -185,6 +192,10 @@ class _AfterAction(NumericPrediction):
     def variance(self, actions: Codes) -> Floats:
         """Return the predicted variance of what each row's decision earns."""
         return select_action(self.variances, actions)
+
+
+def _on_lines(lines: Floats, outcomes: PotentialOutcomes) -> tuple[Floats, Floats]:
+    return lines[..., 0] + lines[..., 1] * outcomes.means[..., 0], lines[..., 2]
 
 
 def _moments(

@@ -11,7 +11,7 @@ from bottomline.data.frames import Codes, Floats, Positions
 from bottomline.decisions.predictions.base import Prediction
 from bottomline.decisions.predictions.distributions import Distribution, EqualScenarios, Scenarios
 from bottomline.objectives.numeric_payoffs import ActionFormulas, NumericPayoffs
-from bottomline.objectives.payoffs import Payoffs
+from bottomline.objectives.payoffs import PayoffMatrix, Payoffs
 
 # The coverage of the interval that comes with each decision, unless another is asked for.
 INTERVAL = 0.8
@@ -48,7 +48,8 @@ class NumericPrediction(Prediction):
 
     def given(self, predicted: Any) -> Self:
         """Return the same rows with other distributions."""
-        return replace(self.of(predicted, self.frame, self.formulas), allowed=self.allowed)
+        other = self.of(predicted, self.frame, self.formulas)
+        return replace(other, tried=self.tried, rules=self.rules)
 
     def expected(self, actions: Codes) -> Floats:
         """Return what each row's decision should earn, or NaN if there are no payoffs."""
@@ -76,6 +77,9 @@ class NumericPrediction(Prediction):
     def take(self, rows: Positions) -> Self:
         """Return the rows at these positions."""
         return replace(super().take(rows), distribution=self.distribution[rows])
+
+    def _expected_of(self, spend: PayoffMatrix) -> Floats:
+        return NumericPrediction.of(self.distribution, self.frame, spend).by_action
 
     @property
     def _tied_by(self) -> list[Floats]:

@@ -82,14 +82,16 @@ def evaluate_policy(
     if scoring.filter:
         kept, filtered = within_filter(policy, data.columns.separate(test_rows)[0], scoring.filter)
         test_rows = test_rows[kept]
-    rows = data.columns.separate(test_rows)
+    rows, training = data.columns.separate(test_rows), data.columns.separate(train_rows)
     report = evaluate(
         _with_report_settings(tested, parameters, split_record),
         *rows,
         baseline=data.baseline,
         budget=scoring.budget,
+        per=scoring.per,
         explore=scoring.explore,
-        training=data.columns.separate(train_rows),
+        random_state=parameters.exploring_seed,
+        training=training,
         as_of=math.inf,  # The split has left out the rows that are too young.
         protected=data.protected or [],
         favorable=fairness.favorable,
@@ -100,7 +102,14 @@ def evaluate_policy(
             report.ledger.insert(0, role, test_rows[name])
 
     is_new = ~report.ledger["repeats_training"].to_numpy()
-    deployment = Deployment(scoring.budget, parameters.report.batch_size, scoring.explore)
+    deployment = Deployment(
+        scoring.budget,
+        parameters.report.batch_size,
+        scoring.explore,
+        scoring.per,
+        parameters.exploring_seed,
+        training,
+    )
     promotion, lines = contenders.value.compare(tested, history, rows, is_new, deployment)
     promotion |= {"over_no_model": None, "min_impact_ratio": fairness.min_impact_ratio}
     if not policy.problem.payoffs and may_claim_gain(report.figures):

@@ -11,8 +11,10 @@ from bottomline.data.examples import EXAMPLES
 from bottomline.data.frames import as_names, column
 from bottomline.data.labels import Labels
 from bottomline.data.sources import Source, cells_of, source_name
+from bottomline.decisions.budget import BatchBudget
 from bottomline.errors import InputError
 from bottomline.features.computed import Features
+from bottomline.objectives.business_rules import read_rules, rule_columns
 from bottomline.pipelines.parameters import Parameters, naming_parameters
 from bottomline.policy.monotone import read_directions
 from bottomline.report.alternatives import check_comparable
@@ -101,4 +103,9 @@ def read_tables(parameters: Parameters, source: Source, test_file: Source = None
         files.append(read(test_file, "data.test_path"))
     named = [*parameters.report.segments, *baseline_columns(data.baseline)]
     named += as_names(parameters.model.score)
-    return Tables.parse(files, data.columns, parameters.objective.build(), data.filter, named)
+    named += BatchBudget.columns_of(parameters.scoring.budget, parameters.scoring.per)
+    objective, ruled = (
+        parameters.objective.build(),
+        rule_columns(read_rules(parameters.search.rules)),
+    )
+    return Tables.parse(files, data.columns, objective, data.filter, named, ruled)

@@ -1,7 +1,7 @@
 """A user's own words and codes for the reasons."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 from bottomline.data.frames import Name
 from bottomline.data.labels import index_of
 from bottomline.errors import InputError, hint
+from bottomline.objectives.business_rules import Rule
 from bottomline.policy.problem import DecisionProblem
 
 # The reasons that are no column, as ``reason_codes`` names them.
@@ -40,24 +41,30 @@ class ReasonCodes:
     """The wordings by an action's code, by a column's name, and by any of the ``SIDES``."""
 
     entries: Mapping[tuple[int, str, str | None], Wording] = field(default_factory=dict)
+    rules: Sequence[Rule] = ()
 
     @classmethod
     def of(cls, given: Any, problem: DecisionProblem, columns: list[Name]) -> Self:
         """Check the argument ``reason_codes``."""
         entries: dict[tuple[int, str, str | None], Wording] = {}
-        known = [*map(str, columns), LIMIT, TYPICAL]
+        known = [*map(str, columns), *(one.name for one in problem.rules), LIMIT, TYPICAL]
         for action, by_column in _by_action(given, problem).items():
             for name, entry in _mapping(by_column, "each column's words").items():
                 if str(name) not in known:
                     advice = hint(str(name), known)
                     raise InputError(f"`reason_codes` names {name!r}, which is no column. {advice}")
                 entries |= {(action, str(name), side): one for side, one in _sides(entry, name)}
-        return cls(entries)
+        return cls(entries, problem.rules)
 
     @property
     def has_codes(self) -> bool:
         """Whether any wording has a code."""
-        return any(one.code for one in self.entries.values())
+        return any(one.code for one in self.entries.values()) or any(r.code for r in self.rules)
+
+    def of_rule(self, action: int, place: int) -> Wording:
+        """Return the words and the code for a business rule, which by default are its own."""
+        own = self.wording(action, (rule := self.rules[place]).name).filled(rule.name)
+        return Wording(own.text, own.code or rule.code)
 
     def wording(self, action: int, name: str, side: str | None = None) -> Wording:
         """Return whatever words and code the user has for a reason."""

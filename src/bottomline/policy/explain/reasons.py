@@ -7,8 +7,9 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from bottomline.data.frames import TEXT, Codes, Floats, Name, is_missing
+from bottomline.data.frames import TEXT, Codes, Flags, Floats, Name, Positions, is_missing
 from bottomline.data.spelling import TRUTH
+from bottomline.decisions.applied_rules import NO_RULE
 from bottomline.decisions.predictions.base import Prediction
 from bottomline.decisions.rules import ExpectedValueRule, first_best
 from bottomline.errors import InputError
@@ -56,23 +57,40 @@ class Reasons:
         }
 
     def columns(
-        self, explainer: Explainer, prediction: Prediction, actions: Codes, by_rule: Codes | None
+        self,
+        explainer: Explainer,
+        prediction: Prediction,
+        actions: Codes,
+        by_rule: Codes | None,
+        decided_by: Positions | None,
     ) -> dict[str, Any]:
-        """Return those columns. A limit that decided comes first, and then the rest by size.
+        """Return those columns. A business rule or a limit that decided comes first.
 
-        Under a budget, ``by_rule`` has the actions that the rule alone would take.
+        Under a budget, ``by_rule`` has the actions that the decision rule alone would take. If the
+        business rule that a row was ``decided_by`` left it no choice, it has no other reason.
         """
         cells = np.full((len(prediction), self.count, 2), None, dtype=object)
         problem, rule, others = explainer.problem, explainer.rule, actions
         if cells.size:
-            limits = _limits(explainer, prediction, actions, by_rule)
+            limits, codes = (
+                _limits(explainer, prediction, actions, by_rule),
+                problem.space.codes(actions),
+            )
             if by_rule is not None and problem.matrix and not isinstance(rule, ExpectedValueRule):
                 explainer = replace(explainer, rule=ExpectedValueRule())  # As the budget decides.
             others = explainer.next_best(prediction, actions)
             sizes = _sizes(found := explainer.explain(prediction.frame, actions, others), problem)
             words = _Words(explainer.predictor.features, prediction.frame, found, sizes)
+            has_choice = _have_choice(prediction, actions, problem)
             for row, action in enumerate(_worded_as(prediction, actions, others, problem)):
-                listed = self._of_row(words, row, action, sizes[row], limits[row])
+                first = []
+                if decided_by is not None and decided_by[row] != NO_RULE:
+                    first.append(self.wordings.of_rule(codes[row], decided_by[row]))
+                if limit := has_choice[row] and limits[row]:
+                    first.append(self.wordings.wording(action, LIMIT).filled(limit))
+                listed = self._of_row(
+                    words, row, action, sizes[row] * (has_choice[row] or not first), first
+                )
                 cells[row, : len(listed)] = listed
         added = (
             {NEXT_BEST: problem.space.decode(others).astype(str)} if self.names_next_best else {}
@@ -81,7 +99,7 @@ class Reasons:
         return {name: pd.array(values, TEXT) for name, values in added.items()}
 
     def _of_row(
-        self, words: "_Words", row: int, action: int, sizes: Floats, limit: str | None
+        self, words: "_Words", row: int, action: int, sizes: Floats, first: list[Wording]
     ) -> list[Wording]:
         # Columns that share a wording count as one reason, which gives the largest one's value.
         totals: dict[Wording, float] = {}
@@ -94,9 +112,7 @@ class Reasons:
                 totals[key] = totals.get(key, 0.0) + sizes[place]
                 values.setdefault(key, own.filled(plain, value))
         ranked = sorted(totals, key=lambda one: -totals[one])
-        listed = [values[one] for one in ranked if totals[one] > 0]
-        if limit:
-            listed.insert(0, self.wordings.wording(action, LIMIT).filled(limit))
+        listed = first + [values[one] for one in ranked if totals[one] > 0]
         return listed[: self.count] or [
             self.wordings.wording(action, TYPICAL).filled(TYPICAL_WORDS)
         ]
@@ -138,6 +154,20 @@ def _sizes(found: Explanation, problem: DecisionProblem) -> Floats:
     return np.where((sizes > 0).any(axis=1, keepdims=True), sizes, found.relative)
 
 
+def _have_choice(prediction: Prediction, actions: Codes, problem: DecisionProblem) -> Flags:
+    """Mark the rows that business rules have neither left one action nor held to a bound."""
+    if prediction.rules is None:
+        return np.ones(len(actions), dtype=bool)
+    if problem.actions:
+        return np.asarray(prediction.permitted.sum(axis=1) > 1)
+    assert problem.quantities is not None
+    ruled, own = prediction.range(problem.quantities), problem.quantities.range(prediction.frame)
+    at_bounds = (
+        (one == actions) & (one != other) for one, other in zip(ruled[:2], own[:2], strict=True)
+    )
+    return ~(np.any([*at_bounds], axis=0) | (ruled.low == ruled.high))
+
+
 def _worded_as(
     prediction: Prediction, actions: Codes, others: Codes, problem: DecisionProblem
 ) -> list[int]:
@@ -157,13 +187,14 @@ def _worded_as(
 def _limits(
     explainer: Explainer, prediction: Prediction, actions: Codes, by_rule: Codes | None
 ) -> list[str | None]:
-    """Name what kept each row from the action that is expected to earn most, if anything did."""
+    """Name what kept each row from the permitted action that should earn most, if anything did."""
     problem, rule = explainer.problem, explainer.rule
     usual = actions if by_rule is None else by_rule
     causes = np.where(actions != usual, np.array(BUDGET_WORDS, dtype=object), np.array(None))
     if problem.matrix and (by_rule is not None or isinstance(rule, ExpectedValueRule)):
         free = ExpectedValueRule()
-        best = first_best(free.scores(problem.objective, prediction), prediction.tolerance)
+        scores = np.where(prediction.permitted, free.scores(problem.objective, prediction), -np.inf)
+        best = first_best(scores, prediction.tolerance)
         allowed = free.apply(problem.objective, prediction)
         prices = rule.shadow_prices or [None] * len(problem.constraints)
         binding = [one for one, price in zip(problem.constraints, prices, strict=False) if price]

@@ -59,7 +59,7 @@ def _decisions(evaluation: Evaluation) -> Iterator[tuple[str, Strategy]]:
     for constant in ledger.constants:
         yield f"always_{problem.space.name_of(constant)}", ledger.always(constant)
     if problem.space.predicts_labels:
-        yield "likeliest", ledger.prediction.probability.argmax(axis=1)
+        yield "likeliest", ledger.prediction.within_rules(ledger.prediction.probability.argmax(1))
 
 
 def _rules(evaluation: Evaluation) -> list[Figures]:
@@ -69,7 +69,7 @@ def _rules(evaluation: Evaluation) -> list[Figures]:
         {"rule": rule.name, "threshold": rule.to_dict()["threshold"], "chosen": rule.name == chosen}
         | strategy_figures(evaluation, evaluation.under(rule))
         # A budget goes by the expected payoffs, whatever the rule.
-        for rule in (validation.rules if validation and not evaluation.deployment.totals else [])
+        for rule in (validation.rules if validation and not evaluation.deployment.read else [])
     ]
 
 

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 
+from bottomline.decisions.allocation import sums
 from bottomline.errors import listing
+from bottomline.objectives.constraints import ROUNDING
 from bottomline.report.evaluation import Evaluation
-from bottomline.report.numbers import count, percent, rows
+from bottomline.report.numbers import count, percent, rows, series
 from bottomline.report.summary import Figures
 from bottomline.report.view import SummaryView
 
@@ -12,27 +14,46 @@ from bottomline.report.view import SummaryView
 def figures(evaluation: Evaluation) -> Figures | None:
     """Return the batches, and what the policy and the current rule use of each total in one."""
     deployment, ledger, current = evaluation.deployment, evaluation.ledger, evaluation.current
-    if deployment.budget is None:
+    if (read := deployment.read) is None:
         return None
-    batches = float(ledger.dataset.weights.sum() / deployment.batch_size)
-    used, today = (
-        [None] * len(deployment.totals)
-        if one is None
-        else (deployment.used(ledger, one) / batches).tolist()
-        for one in (evaluation.actions, current)
-    )
+    groups, available = deployment.capacity(ledger.dataset).by_group()
+    weight, is_grouped = float(ledger.dataset.weights.sum()), deployment.sizes is not None
+    batches = len(available) if is_grouped else weight / (deployment.batch_size or weight)
+    ours = deployment.uses(ledger, evaluation.actions)
+    theirs = [None] * len(read.totals) if current is None else deployment.uses(ledger, current).T
     totals = [
-        {"kind": one.kind, "of": one.of, "total": float(total), "used": ours, "today": theirs}
-        for (one, total), ours, theirs in zip(deployment.totals, used, today, strict=True)
+        {"kind": one.kind, "of": one.of, "total": float(f"{one.bound * weight / batches:.12g}")}
+        | {"used": float(used.sum() / batches)}
+        | {"today": None if today is None else float(today.sum() / batches)}
+        for one, used, today in zip(deployment.constraints(ledger), ours.T, theirs, strict=True)
     ]
-    return {"batch_size": deployment.batch_size, "batches": batches, "totals": totals}
+    size = weight / batches if is_grouped else deployment.batch_size
+    found: Figures = {"batch_size": size, "batches": batches, "totals": totals}
+    if evaluation.problem.rules:
+        is_over = sums(groups, ours, len(available)) > available * (1 + ROUNDING)
+        found["exceeded"] = int(is_over.any(axis=1).sum())
+    if deployment.sizes is not None:
+        found |= {"per": [*read.per], "share": float(weight / deployment.sizes.sum())}
+    return found
 
 
 def sentences(summary: SummaryView) -> Iterator[str]:
     """Say under what the policy ran, if its rule did not decide every test row alone."""
     if budget := summary.test.get("budget"):
         total, used = (_amounts(summary, budget, key) for key in ("total", "used"))
-        if budget["batches"] == 1:
+        if per := budget.get("per"):
+            yield (
+                f"The budget holds for each {series([*map(str, per)])}. The test rows have "
+                f"{count(budget['batches'])} such groups. An average one had "
+                f"{rows(round(budget['batch_size']))} and a budget of {total}, and the policy used "
+                f"{used}."
+            )
+            if abs(budget["share"] - 1) < 1e-6:
+                yield "If a real group has another number of rows, set `batch_size`."
+            else:
+                part = percent(budget["share"])
+                yield f"The test rows are {part} of their groups, and got as much of the budget."
+        elif budget["batches"] == 1:
             yield (
                 f"The test rows were decided as one batch, with a budget of {total}, and the "
                 f"policy used {used}. If a batch has another number of rows, set `batch_size`."
@@ -61,6 +82,8 @@ def cautions(summary: SummaryView) -> Iterator[str]:
             "as the test rows lack its columns or none of them meets it."
         )
     budget = summary.test.get("budget") or {}
+    if size := budget.get("exceeded"):
+        yield f"The business rules force more than the budget allows, in {size:,} of its groups."
     compared = budget["totals"] if budget and summary.test["baselines"].get("today") else []
     if any(one["today"] > one["total"] * (1 + 1e-9) for one in compared):
         used = _amounts(summary, budget, "today")

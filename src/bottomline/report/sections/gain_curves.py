@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from bottomline.data.frames import Codes, Floats
 from bottomline.decisions.rules import ExpectedValueRule, QuantityRule
-from bottomline.objectives.payoffs import SPEND
+from bottomline.objectives.constraints import limits_spend
 from bottomline.report.blocks import Block, Charts, code, note
 from bottomline.report.charts import DEEPEST, Axis, Chart, Series, band
 from bottomline.report.deployment import BY_RULE
@@ -44,7 +44,7 @@ def _gain_curve(evaluation: Evaluation) -> Figures | None:
     def running(values: Floats) -> Floats:
         return np.append(0, values[order].cumsum())[ends]
 
-    passing = ledger.realized[:, 0]
+    passing, flag = ledger.payoffs(ledger.always(0)), ledger.prediction.within_rules(flag)
     extra = ledger.payoffs(np.where(flagged, evaluation.actions, flag)) - passing
     start = passing - ledger.payoffs(evaluation.baseline)
     gains = running(extra) + start.sum()
@@ -73,7 +73,7 @@ def _spend_curve(evaluation: Evaluation) -> Figures | None:
     if not (payoffs and payoffs.spend and isinstance(rule, ExpectedValueRule | QuantityRule)):
         return None
 
-    is_on_spend = any(one.resource == SPEND for one, _ in evaluation.deployment.totals)
+    is_on_spend = (budget := evaluation.deployment.read) and limits_spend(budget.totals)
     decide = partial(evaluation.under, deployment=BY_RULE if is_on_spend else None)
 
     def point(actions: Codes) -> Figures:

@@ -20,7 +20,7 @@ from bottomline.report.section import Section
 from bottomline.report.view import SummaryView
 
 FORMULAS = {"payoff": "Payoff", "low": "Least quantity", "high": "Greatest quantity"}
-FORMULAS |= {"step": "Step", "spend": "Spend"}
+FORMULAS |= {"step": "Step", "spend": "Spend", "on_hand": "Stock on hand"}
 OUTCOMES_PER_TABLE = 4
 
 

@@ -7,13 +7,14 @@ of their lines.
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import cast
 
 import numpy as np
 from markupsafe import Markup
 
 from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Codes, Floats
-from bottomline.objectives.numeric_payoffs import ActionFormulas, NumericPayoffs
+from bottomline.objectives.numeric_payoffs import ActionFormulas, NumericPayoffs, QuantityFormulas
 from bottomline.objectives.payoffs import Payoffs, select_action
 from bottomline.objectives.thresholds import SAME_MONEY
 from bottomline.policy.ledger import ExperimentLedger
@@ -79,6 +80,7 @@ def _baselines(evaluation: Evaluation) -> list[Codes]:
         return allowed
     outcomes, supply = ledger.dataset.outcomes, evaluation.supply
     exact = supply.quantities_for(outcomes) if supply else evaluation.actions
+    exact = exact + cast(QuantityFormulas, ledger.problem.payoffs).stock(ledger.dataset.frame)
     others = map(ledger.always, np.unique(np.quantile(exact, CONSTANT_LEVELS)))
     return allowed + [one for one in others if ledger.satisfies(one, ledger.problem.constraints)]
 

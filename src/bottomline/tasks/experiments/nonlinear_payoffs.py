@@ -7,6 +7,7 @@ the remainder's mean from the features and the action. It has little of the outc
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from itertools import cycle
 from typing import Any, Self
 
 import numpy as np
@@ -34,7 +35,7 @@ STANDARD_ERRORS = 1.0
 class NonlinearPayoffs(PayoffEstimator):
     """Lines are fitted to the outcome's ``quantiles`` at each of the ``knots``, which are means.
 
-    An action's remainder is its one of the ``levels``, plus what any ``trees`` of its add.
+    A formula's remainder is its one of the ``levels``, plus what any ``trees`` of its add.
     """
 
     features: FeaturePipeline
@@ -61,7 +62,8 @@ class NonlinearPayoffs(PayoffEstimator):
         prepared, lines = model._prepared(known), model._lines_by_action(matrix, known, means)
         seen = _inputs(prepared, own, treatment.actions, count)
         levels, trees, rows = [], [], np.flatnonzero(weights.any(axis=1))
-        for action, (formula,) in enumerate(matrix.exprs):
+        for place, formula in enumerate(matrix.of_outcome):
+            action = place % count
             intercept, slope, _ = model._lines(formula, known, own).T
             remainder = formula.evaluate(known, outcome=dataset.outcomes)
             remainder -= intercept + slope * dataset.outcomes
@@ -75,7 +77,7 @@ class NonlinearPayoffs(PayoffEstimator):
             fitted = grower.fit("l2", rows, np.tile(remainder, 2), start, STANDARD_ERRORS)
             levels.append(float(by_arm[action]))
             trees.append(fitted and fitted[0])
-            lines[:, action, 0] += levels[-1] + (fitted[1][len(own) :] if fitted else 0)
+            lines[:, place, 0] += levels[-1] + (fitted[1][len(own) :] if fitted else 0)
         prediction = EffectPrediction.of(held_out.predicted, frame, matrix, lines)
         return replace(model, levels=levels, trees=trees), prediction
 
@@ -86,11 +88,10 @@ class NonlinearPayoffs(PayoffEstimator):
         assert isinstance(matrix, ActionFormulas)
         means = predicted.means[..., 0]
         prepared, lines = self._prepared(frame), self._lines_by_action(matrix, frame, means)
-        for action, (level, trees) in enumerate(zip(self.levels, self.trees, strict=True)):
-            as_if = _inputs(
-                prepared, means[:, action], np.full(len(frame), action), len(self.trees)
-            )
-            lines[:, action, 0] += level + (predict_trees(trees, as_if.values) if trees else 0)
+        for place, (level, trees) in enumerate(zip(self.levels, self.trees, strict=True)):
+            action = place % (count := len(matrix.exprs))
+            as_if = _inputs(prepared, means[:, action], np.full(len(frame), action), count)
+            lines[:, place, 0] += level + (predict_trees(trees, as_if.values) if trees else 0)
         return EffectPrediction.of(predicted, frame, matrix, lines)
 
     def to_dict(self, files: FileWriter) -> Saved:
@@ -116,8 +117,8 @@ class NonlinearPayoffs(PayoffEstimator):
     def _lines_by_action(
         self, matrix: ActionFormulas, frame: pd.DataFrame, means: Floats
     ) -> Floats:
-        pairs = zip(matrix.exprs, means.T, strict=True)
-        return np.stack([self._lines(formula, frame, own) for (formula,), own in pairs], axis=1)
+        pairs = zip(matrix.of_outcome, cycle(means.T))
+        return np.stack([self._lines(formula, frame, own) for formula, own in pairs], axis=1)
 
     def _lines(self, formula: Formula, frame: pd.DataFrame, means: Floats) -> Floats:
         """Return each row's intercept, slope and variance, between those at its nearest knots."""
