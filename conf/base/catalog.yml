@@ -150,6 +150,8 @@ other_policy:
   trust: ${globals:scoring.trust,false}
   metadata: {kedro-viz: {layer: models}}
 
+# To write the decisions to a database, install the `sql` extra, and put this in its place:
+#   decisions: {type: pandas.SQLTableDataset, table_name: decisions, credentials: db}
 decisions:
   type: bottomline.pipelines.datasets.DecisionsDataset
   filepath: data/07_model_output/${globals:run}/monitoring.json

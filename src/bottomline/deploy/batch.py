@@ -13,6 +13,7 @@ import pandas as pd
 from joblib import cpu_count
 
 from bottomline.deploy.chunks import ChunkScorer, ParsedChunk, RowOptions, ScoredChunk
+from bottomline.deploy.decision_log import DecisionLog
 from bottomline.deploy.history import ProjectHistory
 from bottomline.deploy.totals import BatchTotals
 from bottomline.deploy.workers import Job, Threads, Workers
@@ -49,11 +50,14 @@ class BatchOptions(NamedTuple):
 class BatchStart:
     """What comes before a batch's decisions. Whoever fails to save them must call ``abort``.
 
-    The batch ``is_shadow`` if another policy than the live one decides it.
+    The batch ``is_shadow`` if another policy than the live one decides it. If no policy is
+    live, it may be neither that nor ``is_live``. The run is in the ``log`` before its figures come.
     """
 
     is_shadow: bool
     abort: Callable[[], None]
+    is_live: bool = True
+    log: DecisionLog | None = None
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("to_"):  # A dataset for tables would save the chunks one at a time.

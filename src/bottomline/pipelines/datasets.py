@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
-from typing import Any, NewType
+from typing import TYPE_CHECKING, Any, NewType
 
 import pandas as pd
 from kedro.io import AbstractDataset, AbstractVersionedDataset, DatasetError, Version
@@ -19,6 +19,9 @@ from bottomline.data.writing import ParquetChunks, append_csv, spreadsheet_safe
 from bottomline.deploy.batch import BatchStart
 from bottomline.deploy.runs import own_input, own_output
 from bottomline.errors import InputError
+
+if TYPE_CHECKING:
+    from bottomline.pipelines.decision_table import DecisionTable
 
 Options = dict[str, Any]
 # Kedro-Viz goes by the name of a preview's type.
@@ -227,9 +230,9 @@ class DecisionsDataset(AtomicDataset):
     """Scoring's figures in ``filepath``, and beside them the file named ``decisions``.
 
     That is a CSV file or, with ``format: parquet``, a Parquet file of the same stem. A ``dataset``
-    is the entry of any Kedro dataset, which gets all the decisions at once in place of that file.
-    The node yields chunks and then the figures. Only then is anything replaced. While another
-    policy is live, the ``shadow`` files get the results.
+    is the entry of a SQL table or of any other Kedro dataset, which takes that file's place.
+    The node yields chunks and then the figures. Only then is anything replaced. The ``shadow``
+    files get the results while another policy is live or, in place of a SQL table, while none is.
     """
 
     def __init__(
@@ -261,7 +264,11 @@ class DecisionsDataset(AtomicDataset):
         self._save_args, self._open = save_args or {}, ExitStack()
         self._add: Callable[[pd.DataFrame], None] | None = None
         self._batch: BatchStart | None = None
+        self._table: DecisionTable | None = None
         self.dataset = dataset
+        # Kedro's class for SQL cannot be imported without the `sql` extra.
+        kind = dataset and parse_dataset_definition({"type": dataset.get("type")})[0]
+        self._is_sql = hasattr(kind, "engine")
 
     @cached_property
     def shadow(self) -> "DecisionsDataset":
@@ -272,9 +279,12 @@ class DecisionsDataset(AtomicDataset):
         """Add a chunk to the draft or, given the figures, put both in place."""
         if isinstance(data, BatchStart):
             self._batch = data
+            for one in (self, self.shadow):  # A batch that failed has left its chunks.
+                one._add, one._table, one._open = None, None, ExitStack()
             return
         batch = self._batch
-        target = self.shadow if batch and batch.is_shadow else self
+        is_shadow = batch and (batch.is_shadow or (self._is_sql and not batch.is_live))
+        target = self.shadow if is_shadow else self
         target.run = self.run
         try:
             target._write(data)
@@ -292,13 +302,23 @@ class DecisionsDataset(AtomicDataset):
             self._add = self._add or self._start()
             self._add(data)
             return
-        self._add = self._batch = None
-        with self._target().replacing() as draft:
+        table, log = self._table, self._batch.log if self._batch else None
+        self._add = self._batch = self._table = None
+        with self._target().replacing() as draft, ExitStack() as transaction:
+            if table:
+                writing = table.writing(data["run"], data["input"], log)
+                data = data | {"table": transaction.enter_context(writing)}
             self.write(data, draft)
             self._keep(draft)
-            self._open.close()  # It comes last, as a database's commit cannot be undone.
+            self._open.close()  # This and the commit come last, as they cannot be undone.
 
     def _start(self) -> Callable[[pd.DataFrame], None]:
+        if self.dataset and self._is_sql:
+            from bottomline.pipelines.decision_table import DecisionTable
+
+            AbstractDataset.from_config("decisions", self.dataset)  # Kedro checks the entry's keys.
+            self._table = DecisionTable(self.dataset)
+            return self._table.add
         if self.dataset:
             chunks: list[pd.DataFrame] = []
             self._open.callback(_save_at_once, self.dataset, chunks)
@@ -313,13 +333,4 @@ class DecisionsDataset(AtomicDataset):
 
 
 def _save_at_once(entry: Options, chunks: list[pd.DataFrame]) -> None:
-    dataset: Any = AbstractDataset.from_config("decisions", entry)
-    table = pd.concat(chunks, ignore_index=True)
-    if not hasattr(dataset, "engine"):
-        dataset.save(table)
-        return
-    options = dataset.DEFAULT_SAVE_ARGS | (entry.get("save_args") or {})
-    dataset.engine.hide_parameters = True  # An error would print the rows.
-    # Given an engine, as Kedro gives it, pandas commits the rows that came before an error.
-    with dataset.engine.begin() as connection:
-        table.to_sql(con=connection, **options | {"name": entry["table_name"]})
+    AbstractDataset.from_config("decisions", entry).save(pd.concat(chunks, ignore_index=True))

@@ -137,7 +137,14 @@ class RunHooks:
                 yield from candidate_sentences(summary)
                 yield from filter(None, [self._advice(catalog)])
         if decisions:
-            yield from scoring_sentences(decisions.load(), self._parameters.report.currency)
+            figures = decisions.load()
+            yield from scoring_sentences(figures, self._parameters.report.currency)
+            if table := figures.get("table"):
+                yield (
+                    f"The decisions are in the table {table['name']!r}, as the run {table['run']}."
+                    + " It already had them, so no row was added."
+                    * (table["run"] != figures["run"])
+                )
         if "monitoring_summary" in pipeline.all_outputs() and catalog.exists("monitoring_summary"):
             yield from monitoring_sentences(catalog.load("monitoring_summary"))
 

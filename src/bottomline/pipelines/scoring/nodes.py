@@ -68,7 +68,8 @@ def decide_rows(
             max_pause=scoring.max_pause,
             is_logged=scoring.log,
         ).results(new_rows)
-        yield BatchStart(chosen.is_shadow, results.close)
+        is_live = bool(chosen.version or chosen.live) and not chosen.is_shadow
+        yield BatchStart(chosen.is_shadow, results.close, is_live, decision_log)
         yield from results
     if chosen.is_adopted and (tracker := Tracker.of(registry, **parameters.mlflow.model_dump())):
         try:
