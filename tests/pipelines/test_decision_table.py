@@ -283,6 +283,12 @@ def test_names_and_values_stay_text(db, name):
     assert db.runs() == {"1": 3}
 
 
+def test_columns_that_the_database_takes_for_one_are_refused(db):
+    first, second = ("p" * 70 + one for one in "aA")
+    db.write("1", lines(**{first: 0.5}))
+    assert "apart" in refusal(lambda: db.write("2", lines(**{first: 0.5, second: 0.25})))
+
+
 def test_a_schema(db):
     assert "absent" in refusal(lambda: db.write("1", schema="absent"))
     schema = "main" if db.is_sqlite else "Risk team"

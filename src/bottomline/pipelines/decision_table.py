@@ -92,6 +92,12 @@ class DecisionTable:
 
     def _write(self, db: sa.Connection, stamp: dict[str, str], log: DecisionLog | None) -> str:
         table, inspector = self._table(), sa.inspect(db)
+        stored = pd.Series({name: self._stored_as(name) for name in self._types})
+        if alike := [*stored.index[stored.duplicated(keep=False)]]:
+            raise InputError(
+                f"The database cannot tell the columns {listing(alike)} apart. Give the actions "
+                "or the labels shorter names that differ in more than case."
+            )
         found: dict[str, Any] = {}
         if inspector.has_table(self._name, self._schema):
             columns = inspector.get_columns(self._name, self._schema)
