@@ -1,7 +1,7 @@
 """Finding a column of new rows that no longer means what it meant in training."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -31,18 +31,18 @@ class ColumnCheck:
         schema: Schema,
         features: Collection[Name],
         read: Collection[Name],
-        is_in_range: Callable[[Floats], Flags] | None = None,
-        priced: Collection[str] = (),
+        is_in_range: Mapping[Name, Callable[[Floats], Flags]],
+        priced: Collection[str],
     ) -> None:
-        """Watch the models' ``features``, and the units of all the columns ``read``.
+        """Watch the models' and the rules' ``features``, and the units of all columns ``read``.
 
-        If the one feature is a score, ``is_in_range`` marks those on the scale that it had.
+        For a feature that is a score, ``is_in_range`` marks those on the scale that it had.
         """
         features, read, self._is_in_range = {*features}, {*read}, is_in_range
         self._columns = [
             one
             for name, one in schema.columns.items()
-            if (name in features and (one.complete or one.closed or is_in_range))
+            if (name in features and (one.complete or one.closed or name in is_in_range))
             or (name in read and one.unit == "%")
         ]
         self._sized = [one for name, one in schema.columns.items() if name in read and one.sizes]
@@ -77,8 +77,8 @@ class ColumnCheck:
             elif column.unit == "%":
                 sizes = np.abs(numbers(values))
                 filled, odd = sizes > 0, sizes > 2 * (column.scale or 0.5)
-            elif self._is_in_range:
-                odd = filled & ~self._is_in_range(numbers(values))
+            elif is_in_range := self._is_in_range.get(column.name):
+                odd = filled & ~is_in_range(numbers(values))
             else:
                 odd = np.zeros(len(values), dtype=bool)
             self._filled[column.name] += int(filled.sum())
@@ -101,7 +101,7 @@ class ColumnCheck:
                         f"Column {name!r} held percentages in training, and now holds numbers "
                         f"such as {example:g}, far above any of those. Write 6% or 0.06."
                     )
-            elif self._is_in_range and filled >= MANY_ROWS and odd >= NEARLY_ALL * filled:
+            elif name in self._is_in_range and filled >= MANY_ROWS and odd >= NEARLY_ALL * filled:
                 raise InputError(
                     f"In column {name!r}, {odd:,} of {filled:,} scores, such as {example:g}, are "
                     "outside the range that the policy was fitted on. Convert them to that scale."

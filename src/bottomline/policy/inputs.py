@@ -74,8 +74,8 @@ class InputReader:
     ) -> ColumnCheck:
         """Return the check that each column, unless ``confirmed``, has kept its meaning."""
         model = self.predictor.ensemble.models[0]
-        is_score = model.learner is ScoreColumn
-        is_in_range = partial(ScoreColumn.is_in_range, model.fitted) if is_score else None
+        scores = self.features if model.learner is ScoreColumn else ()
+        is_in_range = dict.fromkeys(scores, partial(ScoreColumn.is_in_range, model.fitted))
         history = self.predictor.features.history
         moving = [*confirmed, *([history.time] if history else ())]
         schema = self.schema.allowing_new([one for one in moving if one in self.schema.columns])

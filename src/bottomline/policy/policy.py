@@ -39,7 +39,7 @@ from bottomline.policy.ledger import PredictionLedger
 from bottomline.policy.metadata import PolicyMetadata
 from bottomline.policy.out_of_fold import OutOfFoldPredictions
 from bottomline.policy.problem import DecisionProblem
-from bottomline.policy.repricing import PASS_THE_TABLE, check_rules_read, revised_problem
+from bottomline.policy.repricing import PASS_THE_TABLE, revised_problem, revised_schema
 from bottomline.policy.rule_selection import select_rule, untuned_rule
 from bottomline.policy.single_row import RowDecider
 from bottomline.tasks.predictor import Predictor
@@ -340,11 +340,11 @@ class Policy:
         problem = revised_problem(
             self.problem, features, confirmed, dataset, *given, known_after, decision
         )
-        check_rules_read(problem, self.schema)
+        schema = revised_schema(self.schema, problem, dataset)
         metadata = replace(self.metadata, name=None, run=None, validation=None)
         if table:
             ledger = table.ledger(problem, features.input_names)
-            repriced = build_policy(self.schema, self.predictor, table, ledger, metadata)
+            repriced = build_policy(schema, self.predictor, table, ledger, metadata)
             return replace(repriced, _out_of_fold=self._out_of_fold, _past=self._past)
         described = describe_objective(problem.objective)  # A user's own may always have changed.
         is_same = described and described == describe_objective(self.objective)

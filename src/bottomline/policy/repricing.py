@@ -71,9 +71,19 @@ def revised_problem(
     return replace(problem, support=old.support)
 
 
-def check_rules_read(problem: DecisionProblem, schema: Schema) -> None:
-    """Stop if a rule reads a column that the policy was not made with, and so cannot parse."""
-    names = pd.DataFrame(columns=[*map(str, schema.columns)])
+def revised_schema(schema: Schema, problem: DecisionProblem, dataset: Dataset | None) -> Schema:
+    """Return the schema with the categories of any text that a rule is the first to read.
+
+    Stop if a rule reads a column that the policy was not made with, and so cannot parse.
+    """
+    names, described = pd.DataFrame(columns=[*map(str, schema.columns)]), {}
     for one in problem.rules:
-        for name in one.columns:
-            column(names, name, f"The rule {one.name!r}")
+        for read in one.columns:
+            column(names, read, f"The rule {one.name!r}")
+    if dataset is None:
+        return schema
+    for name in named_in(schema.columns, problem.rule_columns):
+        own, roles = schema.columns[name], dataset.roles
+        if own.kind == "text" and not own.categories and name not in (roles.id, roles.group):
+            described[name] = own.describing(dataset.frame[name])
+    return replace(schema, columns={**schema.columns, **described})
