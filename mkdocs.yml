@@ -16,6 +16,7 @@ nav:
       - guides/text.md
       - guides/history.md
       - guides/payoffs.md
+      - guides/rules.md
       - guides/constraints.md
       - guides/quantities.md
       - guides/experiments.md

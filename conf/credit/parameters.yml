@@ -16,6 +16,9 @@ objective:
 search:
   n_iter: 9
   monotone: {delinquencies: 1, utilization: 1, income: -1, years_of_credit: -1}
+  rules: # Credit policy, which binds whatever the model says.
+    - {name: Five or more late payments, when: delinquencies >= 5, action: decline, code: R09}
+    - {name: The loan exceeds a year's income, when: amount > income, action: decline, code: R10}
 
 fairness:
   favorable: approve

@@ -5,6 +5,7 @@ data:
   target: churned
   id: customer
   treatment: offer # The action that each customer got in the test.
+  ignore: [may_call, team] # Only the rule and the budget read these.
   baseline: {discount: hours_a_week == 0} # The current rule: a discount for those most likely to leave.
 
 objective:
@@ -20,6 +21,13 @@ split:
 
 search:
   n_iter: 14
+  rules:
+    - {name: do not call, when: may_call == "no", forbid: call}
+
+scoring:
+  budget: {call: 1200} # Each team can make this many calls in a campaign.
+  per: team
+  explore: 0.05 # The same customers stay in this hold-out, whichever file they come in.
 
 report:
   currency: $

@@ -80,7 +80,7 @@ def test_random_actions_never_exceed_a_group_s_budget(budget):
         assert {*lines["decision"][X["fee"] > 4.5]} == {"skip"}
     assert_true_propensities(runs, TABLE)
     assert (pd.concat(runs)["propensity_call"] > 0).mean() > 0.3
-    assert policy.decide(X[::-1], **options).sort_index().equals(runs[0])
+    pd.testing.assert_frame_equal(policy.decide(X[::-1], **options).sort_index(), runs[0])
     assert runs[0]["explored"].equals(policy.decide(X, explore=0.4)["explored"])
 
 
@@ -116,7 +116,7 @@ def test_a_lender_at_its_cap_declines_a_few_to_see_others_outcomes(limits, budge
     policy, (X, _) = policy_with(LOANS, limits=limits), customers(1, 20_000)
     plain, lines = policy.decide(X, budget=budget), policy.decide(X, budget=budget, explore=0.05)
     was, now = (one["decision"] == "approve" for one in (plain, lines))
-    assert now[~was].sum() == pytest.approx(0.05 * was.sum(), rel=0.15)
+    assert now[~was].sum() == pytest.approx(0.05 * was.sum(), rel=0.25)
     assert was.sum() - 150 < now.sum() <= (8_000 if budget else was.sum() + 100)
     assert_true_propensities([lines], LOANS.table)
     roomy = policy_with(LOANS).decide(X, budget={"approve": 19_000}, explore=0.05)

@@ -154,3 +154,20 @@ def test_nested_chains_of_comparisons_work_out_each_part_once():
 def test_accents_match_in_either_unicode_form():
     rows = pd.DataFrame({"town": ["Zu\u0308rich", "Z\u00fcrich", "Zurich"]})
     assert Formula("town == 'Z\u00fcrich'").evaluate(rows).tolist() == [1, 1, 0]
+
+
+@given(cells=st.lists(st.tuples(*[st.sampled_from([True, False, None])] * 3), min_size=1))
+def test_conditions_are_open_only_where_an_empty_cell_could_change_them(cells):
+    rows = pd.DataFrame(cells, columns=[*"abc"], dtype="boolean")
+    wanted = ((rows["a"] & ~rows["b"]) | rows["c"]).astype(float)
+    np.testing.assert_array_equal(Formula("a and not b or c").where_known(rows), wanted)
+    assert (
+        Formula("fillna(a and not b or c, 7)").evaluate(rows).tolist() == wanted.fillna(7).tolist()
+    )
+
+
+def test_a_list_matches_text_or_numbers():
+    rows = pd.DataFrame({"land": ["DE", "US", None], "grade": [1, 2, 3]})
+    assert Formula('land in ["DE", "FR"]').is_true(rows).tolist() == [True, False, False]
+    assert Formula('land not in ("DE",)').is_true(rows).tolist() == [False, True, False]
+    assert Formula("grade in [1, 3]").is_true(rows).tolist() == [True, False, True]

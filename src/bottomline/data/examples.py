@@ -100,7 +100,7 @@ def synthetic_stock(days: int = 360, seed: int = 0, shops: int = 8) -> pd.DataFr
     rng = np.random.default_rng(seed)
     products = pd.DataFrame(
         {"product": ["bread", "croissant", "salad", "sushi", "cake"], "usual": [40, 25, 10, 6, 3]}
-    ).assign(price=[3.0, 1.8, 6.0, 9.0, 14.0], cost=[0.4, 0.2, 3.0, 7.0, 3.0])
+    ).assign(price=[3.0, 1.8, 6.0, 9.0, 14.0], cost=[0.4, 0.2, 3.0, 7.0, 3.0], pack=[6, 4, 2, 1, 1])
     items = pd.DataFrame({"shop": [f"shop {number + 1}" for number in range(shops)]})
     items = items.merge(products, how="cross")
     dates = pd.DataFrame({"day": pd.date_range("2025-12-25", periods=days + 7)})
@@ -113,6 +113,7 @@ def synthetic_stock(days: int = 360, seed: int = 0, shops: int = 8) -> pd.DataFr
     noise = rng.lognormal(0.5 * promotion, 0.15 + 0.25 * promotion)
     demand = pd.Series(rng.poisson(mean * noise))
     table = table.assign(item=table["shop"] + " " + table["product"], promotion=promotion)
+    table["on_hand"] = rng.poisson(table["pack"])
     table = table.assign(last_week=demand.shift(7 * len(items)), demand=demand)
     table = table.dropna().reset_index(drop=True)
     table.insert(0, "order", [f"synthetic-{number:05}" for number in range(len(table))])
@@ -124,6 +125,7 @@ def synthetic_offers(rows: int = 40_000, seed: int = 0) -> pd.DataFrame:
 
     A discount keeps those who find the price high. A call keeps those who have had faults, but
     reminds some who never use the service to cancel. Those are the likeliest to leave of all.
+    Since the test, some have asked not to be called.
     """
     rng = np.random.default_rng(seed)
     table = pd.DataFrame(
@@ -143,7 +145,10 @@ def synthetic_offers(rows: int = 40_000, seed: int = 0) -> pd.DataFrame:
     offer = rng.choice(["none", "discount", "call"], rows)
     risk -= (offer == "discount") * ~is_idle * 0.11 * table["price_rise"]
     risk -= (offer == "call") * np.where(is_idle, -0.5, 0.8 * faults)
-    return table.assign(offer=offer, churned=(rng.random(rows) < expit(risk)).astype(int))
+    churned = (rng.random(rows) < expit(risk)).astype(int)
+    table["may_call"] = np.where(rng.random(rows) < 0.1, "no", "yes")
+    table["team"] = rng.choice(["north", "south", "west"], rows)
+    return table.assign(offer=offer, churned=churned)
 
 
 def synthetic_credit(rows: int = 20_000, seed: int = 0) -> pd.DataFrame:

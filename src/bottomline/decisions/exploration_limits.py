@@ -3,11 +3,12 @@
 A drawn row asks for its random action, and has a random priority from 0 to 1. It gets the action if
 that priority is below a cut-off which the row's own draw cannot move. So the cut-off is exactly the
 probability that the request is granted. Under a limit it is fixed by the training rows. Under a
-budget it is where the other rows' requests, in the order of their priorities, leave no more room.
+budget it is planned for the batch. It is lower only if the other rows' requests, in the order of
+their priorities, happen to leave no more room.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -20,6 +21,9 @@ from bottomline.decisions.rules import Room
 from bottomline.objectives.base import Objective
 from bottomline.objectives.constraints import Constraint
 from bottomline.objectives.payoffs import select_action
+
+# Requests are planned to stay this many standard deviations within a budget, or to use half of it.
+MARGIN = 2.5
 
 
 class Draw(NamedTuple):
@@ -122,12 +126,7 @@ def within_budget(requests: Requests) -> Floats:
     _, capacity, draw, uses = requests
     (groups, totals), extra = capacity.by_group(), _extra(uses, draw.preferred)
     left = totals - sums(groups, select_action(uses, draw.preferred), len(totals))
-    if draw.makes_room.any():
-        expected = draw.chances[..., None] * extra
-        asked, offered = expected.clip(0) * draw.granted[..., None], (-expected).clip(0)
-        asked, offered = (sums(groups, one.sum(axis=1), len(totals)) for one in (asked, offered))
-        needed = _share(asked - left, offered, if_none=0).max(axis=1)[groups] * draw.makes_room
-        draw = draw._replace(granted=np.maximum(draw.granted, needed[:, None]))
+    draw = draw._replace(granted=_planned(draw, groups, extra, left))
     changes = select_action(extra, draw.wanted) * draw.is_granted[:, None]
     freed = -changes * (changes <= 0).all(axis=1, keepdims=True)
     spare = (left + sums(groups, freed, len(totals)))[groups] - freed
@@ -138,6 +137,26 @@ def within_budget(requests: Requests) -> Floats:
         cutoffs = _cutoffs(groups, draw.priority, asked, rows, room)
         granted[rows, actions] = np.minimum(granted[rows, actions], cutoffs)
     return granted
+
+
+def _planned(draw: Draw, groups: Positions, extra: Floats, left: Floats) -> Floats:
+    """Return cut-offs that no draw can move, and under which a group seldom runs out of room."""
+
+    def expected(amounts: Floats, granted: Any) -> Floats:
+        by_row = np.einsum("ra,rat->rt", draw.chances * granted, amounts)
+        return sums(groups, by_row, len(left))
+
+    more, granted = extra.clip(0), draw.granted
+    less = -extra * (extra <= 0).all(axis=2, keepdims=True)
+    asked, squares = expected(more, granted), expected(more**2, granted)
+    if draw.makes_room.any():
+        wanted = asked + np.minimum(MARGIN * np.sqrt(2 * squares), asked)
+        needed = _share(wanted - left, expected(less, 1), if_none=0).max(axis=1)
+        granted = np.maximum(granted, (needed[groups] * draw.makes_room)[:, None])
+    room = left + expected(less, granted)
+    variance = expected(less**2, granted) + squares * _share(room, asked, if_none=1)
+    shares = _share(room - np.minimum(MARGIN * np.sqrt(variance), room / 2), asked, if_none=1)
+    return np.asarray(granted * np.where(more > 0, shares[groups, None], 1).min(axis=2))
 
 
 def _cutoffs(
