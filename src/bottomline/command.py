@@ -61,7 +61,7 @@ def promote(project: "Project", policy: str | None, **options: Any) -> Iterator[
     """Make POLICY live if it passes the check. Give its number, such as 7, or its stored name.
 
     By default it takes the newest, provided that the project's files describe it and that nobody
-    has turned it down.
+    has turned it down. The check also uses what monitoring found of the policy in shadow.
     """
     yield from project.promoter.promote(policy, **options)
     if project.tracker:

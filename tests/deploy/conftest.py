@@ -15,7 +15,8 @@ from bottomline.deploy.chunks import RowOptions
 from bottomline.deploy.decision_log import DecisionLog
 from bottomline.deploy.history import store_outcomes
 from bottomline.deploy.monitoring import monitor
-from bottomline.deploy.outcomes import JoinOptions, join_outcomes
+from bottomline.deploy.outcome_files import JoinOptions
+from bottomline.deploy.outcomes import join_outcomes
 from bottomline.deploy.registry import run_name
 from bottomline.report.monitoring import monitoring_sentences, render_monitoring
 

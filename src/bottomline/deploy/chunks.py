@@ -169,7 +169,7 @@ class ChunkScorer:
         ids = None if chunk.ids is None else as_ids(chunk.ids)[rows.index]
         log = log_lines(policy, dataset, prediction, actions, digests, ids, options.columns.group)
         if drawn:
-            log = log.assign(**explored_lines(policy.problem, prediction, drawn))
+            log = log.assign(**explored_lines(drawn))
         if options.trained_on:
             own = rows[[name for name in rows if name in options.trained_on]]
             log = log.assign(**cell_lines(policy, own, ids))

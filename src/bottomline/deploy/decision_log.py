@@ -41,13 +41,17 @@ from bottomline.policy.problem import DecisionProblem
 from bottomline.policy.records import describe_labels, read_labels
 from bottomline.policy.storage import COLUMN
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 # These start the names of columns that end in an outcome's code, or in an input column's name.
 PROBABILITY, PAYOFF, BIN, INPUT = "probability.", "payoff.", "bin.", "input."
 # This starts the names of the columns of a numeric outcome, and of any spend.
 NUMERIC = "numeric."
 # These start the names of the columns of a run that explored, and of one that logged its rows.
 EXPLORED, CELL = "explored.", "cell."
+# This starts the names of the columns that say what each named action would earn.
+EACH = "each."
+# Before format 4, only a run that explored had those columns, and they started with these.
+EARLIER_EACH = tuple(EXPLORED + name for name in ("expected.", "variance.", PAYOFF))
 # What earlier logs do not say of a column. Format 1 took every time with a zone to UTC.
 EARLIER_COLUMN = {"zone": "UTC", "sizes": [], "sign": 0}
 # What a cell of outcomes may say until the outcome is known.
@@ -86,6 +90,16 @@ class LoggedRun:
     def source(self) -> str:
         """The name of the file or the folder that was scored."""
         return self.record["source"]
+
+    @property
+    def is_shadow(self) -> bool:
+        """Whether it ran beside another run, so that nobody saw its decisions."""
+        return bool(self.record.get("shadow_of"))
+
+    @property
+    def is_experiment(self) -> bool:
+        """Whether the policy's actions change the outcome."""
+        return bool(self.record.get("is_experiment"))
 
     @property
     def actions(self) -> list[Label]:
@@ -147,9 +161,13 @@ class LoggedRun:
         file = self.beside("parquet")
         if not file.exists():
             raise InputError(f"{file} is missing. Restore it, or remove {self.file.name} too.")
-        names = [name for name in self.record["columns"] if name.startswith(starts)]
+        names = {
+            name: EACH + name.removeprefix(EXPLORED) if name.startswith(EARLIER_EACH) else name
+            for name in self.record["columns"]
+        }
+        stored = [name for name, current in names.items() if current.startswith(starts)]
         with file.fs.open(str(file.path)) as opened:
-            return pd.read_parquet(opened, columns=names)
+            return pd.read_parquet(opened, columns=stored).rename(columns=names)
 
 
 class RunWriter(NamedTuple):
@@ -174,7 +192,7 @@ class DecisionLog:
         """Return the latest live run, or other run, that scored a table of these digests."""
         for run in reversed(self.runs() if digests else []):
             is_same = any(digest in digests for _, digest in run.record["tables"])
-            if is_same and run.record["is_live"] == is_live:
+            if is_same and run.record["is_live"] == is_live and not run.is_shadow:
                 return run.name
         return None
 
@@ -244,6 +262,7 @@ def log_lines(
     times = as_times(rows.get(policy.metadata.roles.time), size)
     is_later = times > (np.inf if training.last_time is None else training.last_time)
     problem, expected = policy.problem, prediction.expected(actions)
+    of_each = _each_action(problem, prediction, rows) if problem.matrix else {}
     prediction = prediction.under(actions)
     lines: dict[str, Any] = {
         "row": rows.index.to_numpy(dtype=np.int64),
@@ -276,25 +295,32 @@ def log_lines(
             lines[INPUT + name] = (
                 numbers(rows[original]) if is_number else rows[original].astype(TEXT).array
             )
-    return pd.DataFrame(lines, copy=False)
+    return pd.DataFrame(lines | of_each, copy=False)
 
 
-def explored_lines(
-    problem: DecisionProblem, prediction: Prediction, drawn: Explored
-) -> dict[str, Any]:
+def _each_action(
+    problem: DecisionProblem, prediction: Prediction, rows: pd.DataFrame
+) -> dict[str, Floats]:
+    """Return what it takes to price every named action, whichever of them is taken."""
+    size, matrix, lines = len(rows), problem.matrix, {}
+    assert matrix is not None
+    table = prediction.under(np.zeros(size, np.intp)).payoffs if size else None
+    for code in range(len(problem.actions)):
+        always, empty = np.full(size, code), np.zeros(0)
+        lines[f"expected.{code}"] = prediction.expected(always) if size else empty
+        lines[f"variance.{code}"] = prediction.variance(always) if size else empty
+        if matrix.spend:
+            lines[f"{SPEND}.{code}"] = matrix.spent(rows, always) if size else empty
+        for outcome in range(len(problem.labels.classes)):
+            lines[f"{PAYOFF}{code}.{outcome}"] = empty if table is None else table[:, code, outcome]
+    return {EACH + name: one for name, one in lines.items()}
+
+
+def explored_lines(drawn: Explored) -> dict[str, Any]:
     """Return the log's further columns for a run that explored."""
-    size = len(prediction)
     lines: dict[str, Any] = {"preferred": drawn.preferred.astype(np.int16)}
     lines["is_random"] = drawn.is_random
-    for code, propensities in enumerate(drawn.propensities.T):
-        always = np.full(size, code)
-        lines[f"propensity.{code}"] = propensities
-        lines[f"expected.{code}"] = prediction.expected(always)
-        lines[f"variance.{code}"] = prediction.variance(always) if size else propensities
-        # One action's outcome then says what every action would have earned.
-        if problem.labels.classes and not problem.assignment and prediction.payoffs is not None:
-            for outcome, payoffs in enumerate(prediction.payoffs[:, code].T):
-                lines[f"{PAYOFF}{code}.{outcome}"] = payoffs
+    lines |= {f"propensity.{code}": one for code, one in enumerate(drawn.propensities.T)}
     return {EXPLORED + name: one for name, one in lines.items()}
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 from bottomline.data.timing import Timing
 from bottomline.deploy.decision_log import PAYOFF, LoggedRun
 from bottomline.deploy.open_rows import event_probabilities, expected_events
+from bottomline.deploy.reported import MAX_UNREPORTED
 from bottomline.deploy.sold_out import demand_behind, earned_at
 from bottomline.deploy.states import HIDDEN, KNOWN, OPEN, SOLD_OUT
 
@@ -31,12 +32,15 @@ def with_estimates(lines: pd.DataFrame, runs: Mapping[str, LoggedRun], own: Any)
     lines of one ``level`` share a fitted shift, whose uncertainty may move each ``estimate`` by its
     ``estimate_margin`` and each payoff by its ``margin``. What no row shows, such as how far demand
     reaches, may move all of them alike, by the ``shared_`` margins. ``evidence`` is how much of an
-    outcome was seen.
+    outcome was seen. A line ``is_early`` if many of its block are open, as those that have closed
+    are then no fair sample.
     """
     lines = lines.assign(estimate=lines["value"].astype(np.float64), level=0)
     lines[["margin", "estimate_margin", "shared_margin", "shared_estimate_margin"]] = 0.0
     lines["evidence"] = 1.0 * (lines["state"].isin([KNOWN, SOLD_OUT]) & lines["is_settled"])
     lines["expected_events"] = np.nan
+    is_open = (1.0 * (lines["state"] == OPEN)).where(lines["state"] != HIDDEN)
+    lines["is_early"] = is_open.groupby(lines["block"]).transform("mean") > MAX_UNREPORTED
     _of_hidden(lines)
     if (lines["state"] == OPEN).any() and (timings := timings_of(runs)):
         seen = lines[lines["state"].isin([KNOWN, OPEN]) & lines["is_settled"]]

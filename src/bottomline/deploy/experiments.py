@@ -16,16 +16,17 @@ def experiment_rows(
 ) -> pd.DataFrame:
     """Return the rows of the runs that explored, with their actions, propensities and outcomes.
 
+    An overridden row keeps the action that was drawn, as only that one has these propensities.
     An ``ignored`` column that they lack is left empty, so that the project can train on them.
     """
     tables = []
     for run, lines in runs:
-        known = lines["outcome"] >= 0
+        known = (lines["outcome"] >= 0) & lines["would_show"]
         if EXPLORED + "preferred" not in lines or not run.cell_names or not known.any():
             continue
         lines = lines[known]
         table = run.lines(CELL).loc[lines.index].rename(columns=lambda one: one.removeprefix(CELL))
-        table[treatment or "decision"] = lines["decision"]
+        table[treatment or "decision"] = lines["decided"]
         table = table.join(propensities(run, lines))
         table[target] = run.labels.decode(lines["value"].to_numpy())
         tables.append(table)

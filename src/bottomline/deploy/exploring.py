@@ -8,7 +8,7 @@ from bottomline.data.labels import by_outcome
 from bottomline.data.observed import Observed
 from bottomline.data.timing import Timing
 from bottomline.decisions.predictions.base import Prediction
-from bottomline.deploy.decision_log import EXPLORED, PAYOFF, PROBABILITY, LoggedRun, by_code
+from bottomline.deploy.decision_log import EACH, EXPLORED, PAYOFF, PROBABILITY, LoggedRun, by_code
 from bottomline.deploy.logged_ledger import LoggedLedger, bounds_of
 from bottomline.deploy.open_rows import ages_and_times
 from bottomline.deploy.states import HIDDEN, KNOWN, OPEN, SOLD_OUT
@@ -30,7 +30,7 @@ def effect(ledger: LoggedLedger, run: LoggedRun, timing: Timing | None) -> Figur
         return None
     counts = lines[PREFERRED].notna() & lines["is_settled"] & ~lines["is_training_row"]
     is_partial = lines["state"][counts].isin([HIDDEN, OPEN]).any()
-    if is_tabulated := is_partial and _has_every_payoff(lines[counts]):
+    if is_tabulated := is_partial and _has_every_payoff(lines[counts], run):
         ledger = ledger.where(counts)
     elif (counts & lines["state"].isin([HIDDEN, OPEN]) & lines["payoff"].isna()).any():
         return None  # Only the policy's own expectations would speak for those rows.
@@ -64,9 +64,9 @@ def cost(ledger: LoggedLedger, run: LoggedRun) -> Figures | None:
     changed = ledger.where(lines[PREFERRED].notna() & (lines[PREFERRED] != lines["action"]))
     lines, weights = changed.lines, changed.clusters.weights
     preferred, earned = lines[PREFERRED].to_numpy(np.intp), changed.payoffs(changed.taken)
-    forgone = select_action(by_code(lines, EXPLORED + "expected."), preferred)
+    forgone = select_action(by_code(lines, EACH + "expected."), preferred)
     expected = weights * (forgone - lines["expected_payoff"].to_numpy())
-    if len(lines) and _has_every_payoff(lines):
+    if len(lines) and _has_every_payoff(lines, run):
         outcomes = np.eye(len(run.labels.classes))[lines["outcome"]]
         if (is_open := (lines["state"] == OPEN).to_numpy()).any():
             outcomes[is_open] = by_outcome(lines["estimate"].to_numpy()[is_open])
@@ -141,12 +141,15 @@ def _probability(lines: pd.DataFrame, run: LoggedRun) -> Floats:
     return by_code(lines, PROBABILITY)[:, : len(run.labels.classes)]
 
 
-def _has_every_payoff(lines: pd.DataFrame) -> bool:
-    return (first := f"{EXPLORED}{PAYOFF}0.0") in lines and bool(lines[first].notna().all())
+def _has_every_payoff(lines: pd.DataFrame, run: LoggedRun) -> bool:
+    """Say whether one action's outcome shows what every action would have earned."""
+    if run.is_experiment:
+        return False
+    return (first := f"{EACH}{PAYOFF}0.0") in lines and bool(lines[first].notna().all())
 
 
 def _payoffs(lines: pd.DataFrame, run: LoggedRun) -> Floats:
     """Return the payoffs by row, action and outcome."""
     shape = len(run.actions), len(run.labels.classes)
-    names = [f"{EXPLORED}{PAYOFF}{action}.{outcome}" for action, outcome in np.ndindex(shape)]
+    names = [f"{EACH}{PAYOFF}{action}.{outcome}" for action, outcome in np.ndindex(shape)]
     return lines[names].to_numpy().reshape(-1, *shape)

@@ -87,7 +87,8 @@ class ProjectHistory:
 
     def store(self, run: str) -> dict[str, Any]:
         """Write the batch beside a run's log, and return what the run's record says of it."""
-        if missed := {one.name for one in self.log.runs()} - self._runs_read:
+        keeping = {one.name for one in self.log.runs() if "history" in one.record}
+        if missed := keeping - self._runs_read:
             raise InputError(  # The log's lock holds only on one machine.
                 f"The run {min(missed)} has added to the history meanwhile. Score again."
             )

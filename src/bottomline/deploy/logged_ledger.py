@@ -9,7 +9,7 @@ import pandas as pd
 
 from bottomline.data.frames import Codes, Floats, Positions, finite, totals_by
 from bottomline.data.treatment import Treatment
-from bottomline.deploy.decision_log import EXPLORED, by_code
+from bottomline.deploy.decision_log import EACH, EXPLORED, by_code
 from bottomline.deploy.states import KNOWN, OPEN, SOLD_OUT
 from bottomline.ledger.estimators import DoublyRobustPayoffs, TabulatedPayoffs
 from bottomline.ledger.intervals import Clusters, Interval
@@ -54,7 +54,7 @@ class LoggedLedger(Ledger):
         earned = lines["payoff"].fillna(lines["estimated_payoff"]) * lines["weight"]
         columns = earned, lines["expected_payoff"], lines["variance"]
         realized, *moments = (one.to_numpy()[:, None] for one in columns)
-        parts = TabulatedPayoffs(realized), LoggedExpectation(*moments), _clusters(lines)
+        parts = TabulatedPayoffs(realized), LoggedExpectation(*moments), clusters_of(lines)
         return cls(*parts, np.arange(len(lines)), lines)
 
     @property
@@ -103,8 +103,8 @@ class LoggedLedger(Ledger):
     def of_every_action(self, count: int, preferred: Codes) -> Ledger:
         """Return the ledger of all ``count`` actions, for rows that might have got a random one."""
         chances, means, variances = (
-            by_code(self.lines, EXPLORED + name)[:, :count]
-            for name in ("propensity.", "expected.", "variance.")
+            by_code(self.lines, start)[:, :count]
+            for start in (EXPLORED + "propensity.", EACH + "expected.", EACH + "variance.")
         )
         got, expected = self.lines["action"].to_numpy(), means * self.clusters.weights[:, None]
         treatment = Treatment(got, chances, select_action(chances, got))
@@ -118,7 +118,7 @@ def bounds_of(interval: Interval | PairedDifference) -> list[float] | None:
     return None if low is None or high is None else [low, high]
 
 
-def _clusters(lines: pd.DataFrame) -> Clusters:
+def clusters_of(lines: pd.DataFrame) -> Clusters:
     """Take the rows of a group, or else of one id, for one observation.
 
     The intervals are for these very rows and not for later ones, so they need no blocks of time.

@@ -28,7 +28,7 @@ def with_payoffs(run: LoggedRun, lines: pd.DataFrame, outcomes: Codes, own: Any)
     payoffs = logged = np.where(known, select_action(table, rows.classes), np.nan)
     deviations = table - lines["expected_payoff"].to_numpy()[:, None]
     variance = (by_code(lines, PROBABILITY) * deviations**2).sum(axis=1)
-    actions = lines.get(NUMERIC + QUANTITY, lines["action"]).to_numpy()
+    actions = actions_of(lines)
     if NUMERIC + "payoff_variance" in lines:  # No table could hold a payoff for every number.
         variance = lines[NUMERIC + "payoff_variance"]
         payoffs = _by_formulas(objective_of(run, own), rows, actions)
@@ -41,6 +41,11 @@ def with_payoffs(run: LoggedRun, lines: pd.DataFrame, outcomes: Codes, own: Any)
         estimated_payoff=np.where(np.isnan(payoffs), logged, np.nan),
         variance=variance,
     )
+
+
+def actions_of(lines: pd.DataFrame) -> Codes:
+    """Return the codes of one run's actions, or its quantities."""
+    return np.asarray(lines.get(NUMERIC + QUANTITY, lines["action"]))
 
 
 def inputs_of(lines: pd.DataFrame) -> pd.DataFrame:
@@ -82,6 +87,6 @@ def objective_of(run: LoggedRun, own: Any) -> Objective:
             f"The objective's class or its parameters have changed since the run {run.name}, so "
             "its payoffs cannot be worked out. Undo that change, or name later runs in `runs`."
         )
-    if run.record.get("is_experiment") and isinstance(objective, PayoffTable):
+    if run.is_experiment and isinstance(objective, PayoffTable):
         return objective.for_experiment(run.labels, run.actions)
     return objective.align_labels(run.labels, None, next(iter(run.actions), None))

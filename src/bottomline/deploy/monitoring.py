@@ -3,7 +3,7 @@
 An interval says how much of a difference could be luck, if the policy's probabilities were right.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from operator import itemgetter
 from typing import Any
@@ -14,12 +14,19 @@ import pandas as pd
 from bottomline.data.frames import TEXT, Floats, finite
 from bottomline.data.labels import index_of
 from bottomline.data.timing import Timing
+from bottomline.deploy.challengers import challengers
 from bottomline.deploy.decision_log import BIN, EXPLORED, NUMERIC, PROBABILITY, LoggedRun, by_code
 from bottomline.deploy.estimates import timings_of, with_estimates
 from bottomline.deploy.exploring import cost, effect, estimated_measure, own_actions
 from bottomline.deploy.logged_ledger import LoggedLedger, bounds_of
 from bottomline.deploy.open_rows import curves
-from bottomline.deploy.outcomes import Joined
+from bottomline.deploy.outcomes import Joined, JoinedRun
+from bottomline.deploy.overrides import (
+    are_unpriced,
+    as_decided,
+    override_figures,
+    override_gains,
+)
 from bottomline.deploy.registry import RUN_NAME
 from bottomline.deploy.reported import MAX_UNREPORTED
 from bottomline.deploy.retraining import advice
@@ -40,23 +47,34 @@ def monitor(joined: Joined, live: str | None) -> tuple[pd.DataFrame, Figures]:
 
     The advice is about the ``live`` policy or, if that has decided nothing yet, the latest one.
     """
-    runs = {one.run.name: one.run for one in joined.runs}
-    lines = pd.concat([_with_run(*one) for one in joined.runs]).reset_index(names="position")
+    runs, own_objective = {one.run.name: one.run for one in joined.runs}, joined.own_objective
+    lines = _stacked(joined.runs)
     periods = _periods(lines, runs)
-    lines = with_estimates(lines.assign(period=periods.codes), runs, joined.own_objective)
+    lines = decided = with_estimates(lines.assign(period=periods.codes), runs, own_objective)
+    if has_overrides := lines["is_overridden"].any():
+        decided = _stacked((run, as_decided(run, own, own_objective)) for run, own in joined.runs)
+        decided = with_estimates(decided.assign(period=periods.codes), runs, own_objective)
+        lines["variance"] = lines["variance"].fillna(decided["variance"])
+        lines["expected_payoff"] = decided["expected_payoff"]
     timings = timings_of(runs)
     ledger, drifts = LoggedLedger.of(lines), _drifts(lines, runs)
     by_policy, run_of = ledger.by(lines["policy"]), {run.policy: run for run in runs.values()}
 
+    def of_policy(own: LoggedLedger) -> LoggedLedger:
+        """Return the same rows as they would be without overrides, to judge the policy by."""
+        return LoggedLedger.of(decided.loc[own.lines.index]) if has_overrides else own
+
     def figures(policy: str, own: LoggedLedger) -> Figures:
         drift = sum((drifts[policy, one] for one in own.lines["period"].unique()), Drift({}))
-        found = _figures(own, run := run_of[policy], timings.get(run.name))
+        found = _figures(own, of_policy(own), run := run_of[policy], timings.get(run.name))
         return {"policy": policy, **found, "drift": drift.figures()}
 
     def with_effect(policy: str, own: LoggedLedger) -> Figures:
-        run = run_of[policy]
-        found = figures(policy, own) | {"effect": effect(own, run, timings.get(run.name))}
-        return found | _where_present(exploring=cost(own, run))
+        run, drawn = run_of[policy], of_policy(own)
+        if run.is_experiment and has_overrides:  # By intention to treat.
+            drawn = LoggedLedger.of(lines.loc[own.lines.index].assign(action=drawn.lines["action"]))
+        found = figures(policy, own) | {"effect": effect(drawn, run, timings.get(run.name))}
+        return found | _where_present(exploring=cost(drawn, run))
 
     by_period = [
         {"period": int(period)} | figures(policy, some)
@@ -74,21 +92,50 @@ def monitor(joined: Joined, live: str | None) -> tuple[pd.DataFrame, Figures]:
         ),
         "period_names": periods.names,
         "policies": [
-            with_effect(name, own) | {"calibration": _calibration(own.seen, run_of[name])}
+            with_effect(name, own)
+            | {"calibration": _calibration(of_policy(own).seen, run_of[name])}
             for name, own in by_policy.items()
         ],
         "periods": sorted(by_period, key=itemgetter("period", "policy")),
         "runs": [_run_figures(own, runs[name]) for name, own in ledger.by(lines["run"]).items()],
         "retraining": {"policy": judged, "live": live}
-        | advice(by_policy[judged], partial(with_effect, judged), runs),
+        | advice(of_policy(by_policy[judged]), partial(with_effect, judged), runs),
     }
     summary |= _where_present(found=joined.found, cohorts=_cohorts(ledger, runs, periods))
+    if has_overrides or joined.challengers:
+        seen = [*_with_estimates(joined.runs, lines)]
+        summary |= _where_present(
+            challengers=[*challengers(joined.challengers, seen, own_objective)]
+        )
+    if has_overrides:
+        gains = pd.concat(
+            [
+                override_gains(*one, own_objective)
+                for one in seen
+                if one.lines["is_overridden"].any()
+            ]
+        )
+        gains.index = lines.index[lines["is_overridden"]]
+        summary["overrides"] = override_figures(gains) | {"lost": int(lines["is_lost"].sum())}
+        lines["override_gain"] = gains["gain"].where(gains["is_measured"])
+        lines["estimated_override_gain"] = gains["estimate"]
     return _table(lines, periods), summary
 
 
 def _where_present(**figures: Any) -> Figures:
     """Return the figures that apply. Where all outcomes are complete, none does."""
     return {key: one for key, one in figures.items() if one}
+
+
+def _stacked(runs: Iterable[tuple[LoggedRun, pd.DataFrame]]) -> pd.DataFrame:
+    return pd.concat([_with_run(*one) for one in runs]).reset_index(names="position")
+
+
+def _with_estimates(runs: list[JoinedRun], lines: pd.DataFrame) -> Iterator[JoinedRun]:
+    """Give each run's own lines what has been estimated from all the runs' ``lines`` together."""
+    estimates = lines.set_index("position").groupby("run")[["estimate", "is_early"]]
+    for run, own in runs:
+        yield JoinedRun(run, own.join(estimates.get_group(run.name)))
 
 
 def _with_run(run: LoggedRun, lines: pd.DataFrame) -> pd.DataFrame:
@@ -102,14 +149,18 @@ def _with_run(run: LoggedRun, lines: pd.DataFrame) -> pd.DataFrame:
 
 def _table(lines: pd.DataFrame, periods: Bins) -> pd.DataFrame:
     """Return a line for each decision that is counted, from which the money can be added up."""
-    has_outcome = lines["outcome"] >= 0
+    has_outcome, gains = lines["outcome"] >= 0, [*lines.filter(regex="^(estimated_)?override_gain")]
     lines = lines[has_outcome | (lines["is_settled"] & (lines["state"] != UNKNOWN))]
     table = lines[["run", "policy", "period", "id", "decision", "weight"]]
     table = table.assign(period=np.array(periods.names)[lines["period"]], outcome=lines["label"])
+    if gains:
+        table.insert(5, "action_taken", lines["decision"])
+        table["decision"] = lines["decided"]
     if (lines["state"] != KNOWN).any():
         table["outcome"] = lines["label"].astype(object).where(has_outcome)
         table["state"] = lines["state"].astype(TEXT)
-    money = lines[["expected_payoff", "payoff", "estimated_payoff"]].mul(lines["weight"], axis=0)
+    money = lines[["expected_payoff", "payoff", "estimated_payoff", *gains]]
+    money = money.mul(lines["weight"], axis=0)
     return table.join(money).reset_index(drop=True)
 
 
@@ -172,15 +223,20 @@ def _totals(ledger: LoggedLedger) -> Figures:
         "difference_interval": bounds_of(difference),
         "estimated": int(is_estimate.sum()),
         **({"partial": in_part} if any(in_part.values()) else {}),
+        **_where_present(
+            overridden=int(lines["is_overridden"].sum()), unpriced=int(are_unpriced(lines).sum())
+        ),
     }
 
 
-def _figures(ledger: LoggedLedger, run: LoggedRun, timing: Timing | None) -> Figures:
-    """Return the figures of some of one policy's decisions."""
+def _figures(
+    real: LoggedLedger, ledger: LoggedLedger, run: LoggedRun, timing: Timing | None
+) -> Figures:
+    """Return the ``real`` money of some of one policy's rows, and the figures of its decisions."""
     of_outcomes = _of_classes if run.labels.classes else _of_numbers
     quantity = {} if run.actions else _share(ledger, ledger.lines[NUMERIC + QUANTITY])
     return {
-        **_totals(ledger),
+        **_totals(real),
         "calibration_rows": run.record["calibration_rows"],
         **of_outcomes(ledger.seen, run),
         "actions": [*_actions(ledger, run)],
@@ -261,12 +317,12 @@ def _sold_out(seen: LoggedLedger) -> Figures:
 def _actions(ledger: LoggedLedger, run: LoggedRun) -> Iterator[Figures]:
     lines, shares = ledger.lines, run.record["shares"]
     only_flags = len(run.actions) == 2 and (*run.actions,) == run.labels.outcomes
-    only_flags &= not run.record.get("is_experiment")
+    only_flags &= not run.is_experiment
     for code, name in enumerate(run.actions):
         taken = lines["action"] == code
         yield {
             "action": name,
-            "unknown": int((taken & (lines["state"] == UNKNOWN)).sum()),
+            "unknown": int((taken & (lines["state"] == UNKNOWN) & ~lines["is_lost"]).sum()),
             "flags": bool(code) if only_flags else None,
             "training_share": shares[code] if shares else None,
             **_share(ledger, taken),
@@ -356,7 +412,7 @@ def _budgets(lines: pd.DataFrame, run: LoggedRun) -> Iterator[Figures]:
         budgets = {} if budgets is None else {(run.actions[1:] or [QUANTITY])[0]: budgets}
     for name, most in budgets.items():
         if (code := index_of(name, run.actions)) is None:
-            of, used = name, lines[NUMERIC + name].sum().item()
+            of, used = name, finite(lines[NUMERIC + name].sum(skipna=False))
         else:
             of, used = run.actions[code], int((lines["action"] == code).sum())
         yield {"action": of, "budget": most, "used": used}

@@ -21,6 +21,7 @@ from bottomline.data.spelling import with_names
 from bottomline.data.treatment import PROPENSITY, Assignment
 from bottomline.deploy.decision_log import CELL, EXPLORED, TABLE_KEYS, DecisionLog, LoggedRun
 from bottomline.deploy.outcomes import Joined, JoinedRun
+from bottomline.deploy.overrides import for_training
 from bottomline.deploy.present_table import PresentTable, combined, stacked
 from bottomline.deploy.reported import MAX_UNREPORTED, are_out_of_date, are_settled
 from bottomline.deploy.sold_out import censored_columns, columns_showing
@@ -35,7 +36,7 @@ SOLD_OUT_COLUMN = "sold_out"
 
 def may_add_rows(joined: Joined, columns: Columns) -> bool:
     """Say whether the log or the outcomes hold more of any row than its id and its outcome."""
-    usual = {columns.id, columns.target, columns.time, *columns.later()} - {None}
+    usual = {columns.id, columns.target, columns.time, joined.action, *columns.later()} - {None}
     has_more = any({*with_names(one, usual)} - usual for one in joined.tables)
     return has_more or any(run.cell_names for run, _ in joined.runs)
 
@@ -107,7 +108,10 @@ class NextTable:
         live = [one for one in self.joined.runs if one.run.record["is_live"]]
         if not live:
             raise InputError("None of these decisions is by a policy that was live.")
-        return [JoinedRun(run, own[~run.are_late(own) & own["id"].notna()]) for run, own in live]
+        return [
+            JoinedRun(run, for_training(run, own[~run.are_late(own) & own["id"].notna()]))
+            for run, own in live
+        ]
 
     @cached_property
     def _lines(self) -> pd.DataFrame:
@@ -286,10 +290,10 @@ class NextTable:
             return {columns.propensity: lines["chance"]}
         table = pd.concat([propensities(*one) for one in self._runs], ignore_index=True).fillna(0.0)
         if isinstance(columns.propensity, str):
-            own = table.columns.get_indexer(PROPENSITY + lines["decision"])
+            own = table.columns.get_indexer(PROPENSITY + lines["decided"])
             table[columns.propensity] = table.to_numpy()[np.arange(len(table)), own]
         return dict(table.items()) | dict.fromkeys(
-            map(str, as_names(columns.treatment)), lines["decision"]
+            map(str, as_names(columns.treatment)), lines["decided"]
         )
 
     def _with_design(self, table: pd.DataFrame) -> pd.DataFrame:

@@ -1,68 +1,36 @@
 """Joining late outcomes to the logged decisions that were taken."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import replace
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from bottomline.data.column_schema import ColumnSchema
 from bottomline.data.dates import SECONDS_PER_DAY
-from bottomline.data.frames import (
-    TEXT,
-    Floats,
-    Name,
-    column,
-    hashes_of,
-    is_missing,
-    numbers,
-)
-from bottomline.data.labels import are_known, encode
+from bottomline.data.frames import TEXT, Floats, Name, hashes_of
+from bottomline.data.labels import are_known
 from bottomline.data.maturity import check_finished, export_time
-from bottomline.data.parsing import Parser
-from bottomline.data.spelling import with_names
 from bottomline.data.split_keys import length_of
 from bottomline.deploy.decision_log import (
+    EACH,
     EXPLORED,
     INPUT,
-    NOT_KNOWN_YET,
     NUMERIC,
     PAYOFF,
     PROBABILITY,
     DecisionLog,
     LoggedRun,
-    as_ids,
-    as_times,
-    as_typed,
 )
 from bottomline.deploy.logged_payoffs import with_payoffs
+from bottomline.deploy.outcome_files import JoinOptions, action_column, read_outcomes, zone_of
+from bottomline.deploy.overrides import with_overrides
 from bottomline.deploy.reported import check_ages
-from bottomline.deploy.sold_out import censored_columns, flagged, with_supply
+from bottomline.deploy.sold_out import with_supply
 from bottomline.deploy.states import Declared, with_states
 from bottomline.errors import InputError, hint, listing
-from bottomline.policy.storage import COLUMN
 
 # What a spreadsheet, or a round trip through numbers, adds to an id or takes off it.
 AROUND_AN_ID = r"^'?\+?0*|\.0$"
-
-
-class JoinOptions(NamedTuple):
-    """The outcomes' columns, and which decisions they belong to.
-
-    ``runs`` and ``ignore_runs`` name scoring runs, or files that were scored. ``own_objective`` is
-    the project's objective and its module's digest, for a class of the user's own.
-    """
-
-    id: Name
-    target: Name
-    formats: Mapping[str, str | None]
-    runs: Collection[str] = ()
-    ignore_runs: Collection[str] = ()
-    repeats: Literal["first", "last", "all"] | None = None
-    own_objective: Any = None
-    treatment: Name | None = None
-    declared: Declared = Declared()
 
 
 class JoinedRun(NamedTuple):
@@ -71,7 +39,8 @@ class JoinedRun(NamedTuple):
     Beside the log's columns they have the outcome's ``value``, as the labels encode it, and its
     column in a table of payoffs, ``outcome``, which is -1 if unknown. If the ``payoff`` waits for
     an amount, it is NaN and the policy's ``estimated_payoff`` stands beside it. ``with_states``
-    describes how much was seen, and ``subject`` is as for ``Joined``.
+    describes how much was seen, and ``subject`` is as for ``Joined``. All of that is of the action
+    that was taken, and ``with_overrides`` describes what is kept of the one that was decided.
     """
 
     run: LoggedRun
@@ -84,6 +53,8 @@ class Joined(NamedTuple):
     ``found`` is what the outcomes showed as a whole. ``others`` are the latest outcomes of the rows
     that were never logged. ``tables`` are the outcomes' own cells, each indexed by its ``subject``,
     a number that all lines about one row share. Rows after ``mature_until`` are within the gap.
+    ``challengers`` are the runs of policies that were not live, and ``action`` is any column of the
+    outcomes that says which actions were taken.
     """
 
     runs: list[JoinedRun]
@@ -93,20 +64,23 @@ class Joined(NamedTuple):
     tables: list[pd.DataFrame]
     own_objective: Any
     mature_until: float
+    challengers: list[LoggedRun]
+    action: Name | None
 
 
 def join_outcomes(
     log: DecisionLog, tables: Mapping[str, pd.DataFrame], options: JoinOptions
 ) -> Joined:
     """Give each outcome in some tables to the one decision that was taken for its row."""
-    runs = _selected(log.runs(), options)
+    runs, challengers = _selected(log.runs(), options)
+    options = options._replace(action=action_column(tables.values(), options))
     logged = pd.concat([_keys(run, number) for number, run in enumerate(runs)], ignore_index=True)
     if logged["id"].isna().all():
         raise InputError(
             "The logged decisions have no ids. Score those files again, with `data.id` set and by "
             "the same policy."
         )
-    parts = [_parsed(name, table, runs, options) for name, table in tables.items()]
+    parts = [read_outcomes(name, table, runs, options) for name, table in tables.items()]
     listed = pd.concat(parts, ignore_index=True)
     logged["time"] = _on_latest_clock(logged, listed, runs)
     listed["typed_id"], listed["id"] = listed["id"], _as_logged(listed["id"], logged["id"])
@@ -114,9 +88,13 @@ def join_outcomes(
     listed["subject"] = listed.groupby(["id", "case"]).ngroup().fillna(-1).astype(np.intp)
     subjects = listed.loc[listed["subject"] >= 0, ["id", "case", "subject"]].drop_duplicates()
     decisions = decisions.merge(subjects, "left")
-    given = _furthest(listed[listed["label"].notna() | listed["age"].notna()])
+    listed["got"] = _one_action_each(listed, options)
+    given = _furthest(listed[listed[["label", "age", "got"]].notna().any(axis=1)])
+    is_reported = given["label"].notna() | given["age"].notna()
+    if not is_reported.any():
+        raise InputError(f"The column {options.target!r} is absent, or holds no outcome yet.")
     is_logged = given["subject"].isin(decisions["subject"])
-    if (outcomes := given[is_logged].copy()).empty:
+    if not (is_logged & is_reported).any():
         time = runs[-1].record["time"] if given["time"].notna().any() else None
         raise InputError(
             f"No outcome belongs to a logged decision. The outcomes have ids such as "
@@ -124,7 +102,7 @@ def join_outcomes(
             f"{listing(logged['id'].dropna().tail(2))}. Check the column {options.id!r}"
             + (f", and that {time['name']!r} is as it was scored." if time else ".")
         )
-    outcomes = _distinct(outcomes, runs[-1], options)
+    outcomes = _distinct(given[is_logged].copy(), runs[-1], options)
     decisions = decisions.merge(outcomes[["id", "case"]].reset_index(names="found"), "left")
     decisions = _one_for_each(decisions, runs, options)
     used = [runs[number] for number in np.unique(decisions["run"])]
@@ -136,13 +114,14 @@ def join_outcomes(
         JoinedRun(run, with_payoffs(run, own, own["value"].to_numpy(), options.own_objective))
         for run, own in zip(used, lines, strict=True)
     ]
-    others = given[~is_logged].drop_duplicates("subject", keep="last")
+    others = given[~is_logged & is_reported].drop_duplicates("subject", keep="last")
     counts = {"repeated_decisions": len(logged) - len(decisions)}
     counts["outcomes_without_decision"] = len(others)
     by_table = np.split(listed["subject"].to_numpy(), np.cumsum([*map(len, parts)])[:-1])
     cells = [table.set_axis(own) for table, own in zip(tables.values(), by_table, strict=True)]
     others = _of_no_run(others, log, runs, logged["id"])
-    return Joined(joined, counts, found, others, cells, options.own_objective, mature_until)
+    rest = options.own_objective, mature_until, challengers, options.action
+    return Joined(joined, counts, found, others, cells, *rest)
 
 
 def _of_no_run(
@@ -150,22 +129,37 @@ def _of_no_run(
 ) -> pd.DataFrame:
     """Leave out the outcomes that have no time, and may be for a run that was not asked for."""
     if len(others):
-        ids = [run.lines("id")["id"] for run in log.runs() if run not in runs]
+        ids = [run.lines("id")["id"] for run in log.runs() if run not in runs and not run.is_shadow]
         is_ambiguous = others["time"].isna() & others["id"].isin(pd.concat([logged[:0], *ids]))
         others = others[~is_ambiguous]
     return others.assign(id=others["typed_id"])
+
+
+def _one_action_each(listed: pd.DataFrame, options: JoinOptions) -> pd.Series:
+    """Give every line about a row the action that any of them names."""
+    named = listed.loc[listed["got"].notna(), ["subject", "id", "got"]]
+    named = named[~named.assign(got=named["got"].str.casefold()).duplicated()]
+    if (twice := named.duplicated("subject")).any():
+        raise InputError(
+            f"The {options.id!r} {named['id'][twice].iloc[0]!r} has more than one action in "
+            f"{options.action!r}. Keep the one that was taken."
+        )
+    return listed["subject"].map(named.set_index("subject")["got"]).astype(TEXT)
 
 
 def _furthest(given: pd.DataFrame) -> pd.DataFrame:
     """Of a row that has been reported while it was open, keep its outcome or its greatest age."""
     if given["label"].notna().all():
         return given
-    progress = given["age"].mask(given["label"].notna(), np.inf)
+    progress = given["age"].fillna(-1).mask(given["label"].notna(), np.inf)
     return given[progress == progress.groupby(given["subject"]).transform("max")]
 
 
-def _selected(runs: list[LoggedRun], options: JoinOptions) -> list[LoggedRun]:
-    if not runs:
+def _selected(
+    runs: list[LoggedRun], options: JoinOptions
+) -> tuple[list[LoggedRun], list[LoggedRun]]:
+    """Return the runs that somebody may have acted on, and those to compare the live ones with."""
+    if all(run.is_shadow for run in runs):
         raise InputError("No decision has been logged yet. Run the scoring pipeline first.")
     names = [name for run in runs for name in (run.name, run.source)]
     for key, wanted in {"runs": options.runs, "ignore_runs": options.ignore_runs}.items():
@@ -178,10 +172,12 @@ def _selected(runs: list[LoggedRun], options: JoinOptions) -> list[LoggedRun]:
     def is_among(run: LoggedRun, some: Collection[str]) -> bool:
         return run.name in some or run.source in some
 
-    runs = [run for run in runs if is_among(run, options.runs or names)]
-    if not (runs := [run for run in runs if not is_among(run, options.ignore_runs)]):
+    kept = [run for run in runs if not is_among(run, options.ignore_runs)]
+    if not (runs := [run for run in kept if is_among(run, options.runs or names)]):
         raise InputError("`ignore_runs` leaves no scoring run to monitor. Name fewer.")
-    return runs
+    if not (runs := [run for run in runs if not run.is_shadow]):
+        raise InputError("Only shadow runs are left to monitor. Name the live run in `runs`.")
+    return runs, [run for run in kept if not run.record["is_live"]]
 
 
 def _keys(run: LoggedRun, number: int) -> pd.DataFrame:
@@ -203,94 +199,16 @@ def _keys(run: LoggedRun, number: int) -> pd.DataFrame:
     )
 
 
-def _parsed(
-    name: str, table: pd.DataFrame, runs: list[LoggedRun], options: JoinOptions
-) -> pd.DataFrame:
-    """Return each row's id and time, any label and late amounts, and any age and sold-out flag."""
-    late = {one["name"]: one for run in runs for one in run.record["known_after"]}
-    time = runs[-1].record["time"]
-    columns = [*map(COLUMN.from_dict, [*late.values(), *filter(None, [time])])]
-    table = with_names(
-        table,
-        [
-            options.id,
-            options.target,
-            *(one.name for one in columns),
-            *filter(None, [options.treatment, options.declared.duration]),
-            *censored_columns(options.declared.censored, options.target, table),
-        ],
-    )
-    try:
-        ids = as_ids(column(table, options.id, "`id`"))
-        labels = column(table, options.target, "`data.target`")
-        for amount in late:
-            column(table, amount, "A payoff")
-        parsed = Parser(columns, options.formats).parse(table)
-        if not runs[-1].labels.classes:
-            labels = _as_values(labels, runs[-1], options)
-        ages, flags = _ages(table, runs[-1], options), np.full(len(table), np.nan)
-        if options.declared.censored and not runs[-1].labels.classes:
-            flags = flagged(options.declared.censored, table, labels, options.formats)
-    except InputError as error:
-        raise InputError(f"In {name}: {error}") from error
-    text = as_typed(labels)
-    is_label = are_known(runs[-1].labels.recognize(labels))
-    is_known = is_label | ~(is_missing(labels) | text.str.lower().isin(NOT_KNOWN_YET).to_numpy())
-    is_reported = is_known | ~np.isnan(ages)
-    if (nameless := is_reported & ids.isna().to_numpy()).any():
-        raise InputError(
-            f"In {name}, row {table.index[nameless][0]} has an outcome but no {options.id!r}. "
-            "Fill it in, or remove the row."
-        )
-    if not is_reported.any():
-        raise InputError(f"In {name}, the column {options.target!r} holds no outcome yet.")
-    times = as_times(parsed.get(time["name"]) if time else None, len(table))
-    label = labels.astype(object) if labels.dtype.kind in "biuf" else text.astype(object)
-    amounts = {f"{INPUT}{amount}": parsed[amount] for amount in late}
-    got = as_typed(table[options.treatment]) if options.treatment in table else None
-    seen = {"label": label.where(is_known), "age": ages, "flag": flags}
-    lines = pd.DataFrame({"id": ids, "time": times, **seen, "got": got, **amounts})
-    for zone in {*map(_zone, runs)} - {_zone(runs[-1])} if not np.isnan(times).all() else ():
-        there = Parser([replace(columns[-1], zone=zone)], options.formats).parse(table)
-        lines[f"time in {zone}"] = as_times(there[time["name"]], len(table))
-    return lines
-
-
-def _ages(table: pd.DataFrame, run: LoggedRun, options: JoinOptions) -> Floats:
-    """Return each row's ``duration``, if the table has that column."""
-    name = options.declared.duration
-    if name is None or name not in table or len(run.labels.classes) != 2:
-        return np.full(len(table), np.nan)
-    ages = numbers(Parser([ColumnSchema(name, "number")], options.formats).parse(table)[name])
-    if (ages < 0).any():
-        raise InputError(f"The `duration` {name!r} is negative in some rows. Give each row's age.")
-    return ages
-
-
-def _zone(run: LoggedRun) -> str | None:
-    return (run.record["time"] or {}).get("zone")
-
-
 def _on_latest_clock(logged: pd.DataFrame, outcomes: pd.DataFrame, runs: list[LoggedRun]) -> Floats:
     """Return the decisions' times, moved to the latest run's zone as the outcomes' times are."""
     times = logged["time"].to_numpy(copy=True)
     for number, run in enumerate(runs):
-        if (name := f"time in {_zone(run)}") in outcomes:
+        if (name := f"time in {zone_of(run)}") in outcomes:
             both = outcomes[[name, "time"]].dropna().drop_duplicates().sort_values(name)
             if len(both):
                 own = (logged["run"] == number).to_numpy()
                 times[own] += np.interp(times[own], both[name], both["time"] - both[name])
     return times
-
-
-def _as_values(cells: pd.Series, run: LoggedRun, options: JoinOptions) -> pd.Series:
-    """Parse numeric outcomes as they were in training, unless this table shows another format."""
-    trained = run.record.get("target") or {}
-    schema = ColumnSchema(options.target, "number", trained.get("format"), trained.get("unit"))
-    is_pending = cells.astype(TEXT).str.strip().str.lower().isin(NOT_KNOWN_YET)
-    known = cells.mask(is_pending).to_frame(options.target)
-    known.attrs = {**cells.attrs}
-    return Parser([schema], options.formats).parse(known)[options.target]
 
 
 def _as_logged(ids: pd.Series, logged: pd.Series) -> pd.Series:
@@ -387,9 +305,9 @@ def _with_outcomes(
 ) -> pd.DataFrame:
     names = ("id", "time", "group", "weight", "action", "decision", "expected_payoff")
     starts = "matches_training", "had_outcome", PROBABILITY, PAYOFF, INPUT, NUMERIC, EXPLORED
-    lines = run.lines(*names, *starts).iloc[decisions["position"]]
+    has_explored = EXPLORED + "preferred" in run.record["columns"]
+    lines = run.lines(*names, *starts, *[EACH] * has_explored).iloc[decisions["position"]]
     theirs = outcomes.reindex(decisions["found"]).set_axis(lines.index)
-    _check_carried_out(run, lines, theirs["got"].dropna(), options)
     codes = run.labels.recognize(theirs["label"])
     if (odd := ~are_known(codes) & theirs["label"].notna().to_numpy()).any():
         raise InputError(
@@ -410,7 +328,8 @@ def _with_outcomes(
         is_young=is_young,
         subject=decisions["subject"].to_numpy(),
     )
-    return with_supply(run, lines, options.own_objective)
+    lines = with_supply(run, lines, options.own_objective)
+    return with_overrides(run, lines, theirs["got"], options.action, options.own_objective)
 
 
 def _mature_until(
@@ -428,18 +347,3 @@ def _mature_until(
     if run.labels.classes:
         check_finished(times[times <= until], codes[times <= until], gap, declared.as_of)
     return until
-
-
-def _check_carried_out(
-    run: LoggedRun, lines: pd.DataFrame, got: pd.Series, options: JoinOptions
-) -> None:
-    """Stop if the outcomes say that some rows got another action than they were given."""
-    if got.empty or not run.actions:
-        return
-    codes = encode(got, run.actions, f"The outcomes' column {options.treatment!r}")
-    if len(other := got.index[codes != lines["action"][got.index]]):
-        raise InputError(
-            f"By {options.treatment!r}, {len(other):,} rows did not get the action that was "
-            f"decided, such as {lines['id'][other[0]]!r}. Their outcomes say nothing of that "
-            "action. Leave them out, or remove the column if it means something else."
-        )

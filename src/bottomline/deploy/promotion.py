@@ -6,7 +6,9 @@ from typing import Any
 
 from bottomline.deploy.provenance import ProjectSettings, changed_terms
 from bottomline.deploy.registry import Registry, Version
+from bottomline.deploy.shadow_evidence import ShadowEvidence
 from bottomline.errors import InputError, listing
+from bottomline.report.monitoring_comparisons import challenger_sentences
 from bottomline.report.numbers import money, number, ratio
 from bottomline.report.sections.promotion import change_sentences
 
@@ -120,9 +122,10 @@ class Promoter:
         if newest.name <= live.name or self._has_been_live(newest):
             return None
         check = newest.check_against(live.name)  # There is none while ``live`` is being adopted.
+        is_compared = bool(check) or ShadowEvidence.read(newest.folder, live.name).is_gain
         return {
             "policy": newest.name,
-            "passes": bool(check) and not self.registry.refusals(newest, self._minimum()),
+            "passes": is_compared and not self.registry.refusals(newest, self._minimum()),
             "has_other_terms": bool(changed_terms(live.run, newest.run)),
             "command": self._command(f"promote {self._number(newest)}"),
         }
@@ -143,6 +146,14 @@ class Promoter:
         if check := version.check_against(live.name):
             for sentence in check.comparison:  # An earlier release's has the stored name.
                 yield sentence.replace(live.name, str(self._number(live)))
+        shadow = ShadowEvidence.read(version.folder, live.name)
+        yield from shadow.comparison
+        if shadow.is_gain and not (check and shadow.applied_to(check.refusals) == check.refusals):
+            yield "The check uses this gain in shadow, in place of the comparison on test rows."
+        elif shadow.verdict:
+            yield "The check uses both this result in shadow and the policy's test rows."
+        elif shadow.comparison:
+            yield "That is not clear, so the check uses only the policy's test rows."
         if least and (own := live.checks[0].impact_ratio) is not None and own < least:
             yield (
                 f"The live policy's own lowest impact ratio was {ratio(own)}, which is below "
@@ -192,6 +203,15 @@ class Promoter:
 
     def _command(self, arguments: str) -> str:
         return f"bottomline {arguments}{self.registry.env_option}"
+
+
+def store_evidence(registry: Registry, summary: dict[str, Any]) -> None:
+    """Keep with each challenger what monitoring found. Finding nothing replaces no evidence."""
+    compared = [one for one in summary.get("challengers", []) if one["rows"]]
+    folders = {one.name: one.folder for one in registry.versions()} if compared else {}
+    for found in (one for one in compared if one["policy"] in folders):
+        evidence = ShadowEvidence(found["verdict"], [*challenger_sentences(summary, found)])
+        evidence.write(folders[found["policy"]], found["live"])
 
 
 def _gain(version: Version) -> tuple[str, str]:

@@ -19,6 +19,7 @@ import pandas as pd
 
 from bottomline.data.files import DRAFT
 from bottomline.data.locations import Location
+from bottomline.deploy.shadow_evidence import ShadowEvidence
 from bottomline.errors import InputError, hint
 from bottomline.policy.folder import DESCRIPTION, install_policy
 from bottomline.policy.metadata import RunRecord
@@ -247,11 +248,13 @@ class Registry:
 
     def refusals(self, version: Version, min_impact_ratio: float | None = None) -> list[str]:
         """Return the reasons not to let a version replace the live one."""
-        if check := version.check_against(live := self._live_name()):
-            return check.refusals + fairness.refusal(check.impact_ratio, min_impact_ratio)
+        shadow = ShadowEvidence.read(version.folder, live := self._live_name())
+        if check := version.check_against(live) or (version.checks[0] if shadow.is_gain else None):
+            too_low = fairness.refusal(check.impact_ratio, min_impact_ratio)
+            return shadow.applied_to(check.refusals) + too_low
         if live is None:
             return ["It was compared with a policy that is not live. Test it with `kedro run`."]
-        return [
+        return shadow.applied_to([]) or [
             f"It cannot be compared with the live policy {self.number(live)}, which went live "
             "after it was tested. Test it again with `kedro run`."
         ]

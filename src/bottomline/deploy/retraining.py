@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from bottomline.deploy.decision_log import PROBABILITY, LoggedRun, by_code
+from bottomline.deploy.decision_log import PAYOFF, PROBABILITY, LoggedRun, by_code
 from bottomline.deploy.logged_ledger import LoggedLedger
 from bottomline.deploy.states import OPEN
 from bottomline.objectives.constraints import KINDS
@@ -47,9 +47,9 @@ def advice(
         is_early = len(ledger.known.lines) >= MIN_OUTCOMES or ledger.has(OPEN)
         state = "one_label" if one_sided else "too_early" if is_early else "too_few_outcomes"
     else:
-        add("all", _of_outcomes(figures(judged), len(judged.seen.lines)))
+        add("all", _of_outcomes(figures(judged), judged))
         if _evidence(recent := _recent(judged, judged.seen)) >= MIN_OUTCOMES:
-            add("recent", _of_outcomes(figures(recent), len(recent.seen.lines)))
+            add("recent", _of_outcomes(figures(recent), recent))
     recent = _recent(ledger, ledger)
     overdue = [name for name in ledger.lines["run"].unique() if runs[name].incomplete]
     if len(recent.lines) >= MIN_OUTCOMES:
@@ -69,12 +69,26 @@ def _evidence(ledger: LoggedLedger) -> float:
     return float(ledger.lines["evidence"].sum())
 
 
-def _of_outcomes(figures: Figures, rows: int) -> Iterator[Figures]:
-    """Yield each way in which the outcomes of a number of ``rows`` were not as expected."""
-    side = partial(_side, _widening(rows, figures))
+def _of_outcomes(figures: Figures, ledger: LoggedLedger) -> Iterator[Figures]:
+    """Yield each way in which a ledger's outcomes were not as expected.
+
+    People may overrule just the rows that would turn out one way. So a finding must hold whatever
+    the outcomes were that their overrides hid.
+    """
+    seen, lost = ledger.seen.lines, ledger.lines[ledger.lines["is_lost"]]
+    widening, lost_share = (
+        _widening(len(seen), figures),
+        lost["weight"].sum() / (seen["weight"].sum() or 1),
+    )
+    if figures["numeric"]:  # Selecting n rows moves a total by sqrt(n) standard errors at most.
+        widening += math.sqrt(len(lost)) / 2
+    side = partial(_side, widening)
     expected = figures["expected_payoff"]
     real = None if expected is None else expected + figures["difference"]
     bounds = [expected + one for one in figures["difference_interval"] or []]
+    if bounds and len(lost):
+        best = lost.filter(regex=f"^{PAYOFF}").max(axis=1)
+        bounds[1] += (lost["weight"] * (best - lost["expected_payoff"])).sum()
     if side("payoff", real, bounds, expected) < 0:
         yield {"kind": "payoff", "observed": real, "expected": expected}
     if (effect := figures["effect"]) and not _rules_out(control := effect["over"][0], figures):
@@ -91,7 +105,11 @@ def _of_outcomes(figures: Figures, rows: int) -> Iterator[Figures]:
     elif figures["log_loss"] and side("log_loss", **figures["log_loss"]) > 0:
         yield {"kind": "log_loss"} | figures["log_loss"]
     for one in figures["outcomes"]:
-        if side("rate", one["observed"], one["interval"], one["expected"]):
+        if not (interval := one["interval"]):
+            continue
+        low = interval[0] - lost_share * one["observed"]
+        high = interval[1] + lost_share * (1 - one["observed"])
+        if side("rate", one["observed"], [low, high], one["expected"]):
             yield {"kind": "rate"} | one
     yield from _missed(figures, side, reads_outcome=True)
 

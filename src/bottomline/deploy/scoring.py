@@ -1,7 +1,7 @@
 """A scoring run: which policy decides, and the decisions with their entry in the log."""
 
 import warnings
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -20,6 +20,7 @@ from bottomline.deploy.decision_log import DecisionLog
 from bottomline.deploy.history import ProjectHistory
 from bottomline.deploy.promotion import Promoter
 from bottomline.deploy.registry import Version, run_name
+from bottomline.deploy.shadows import Beside, Shadow, shadowing
 from bottomline.deploy.tables import TableReader
 from bottomline.errors import InputError, listing
 from bottomline.policy.policy import Policy
@@ -80,6 +81,7 @@ class ScoringRun:
     """Decides a source's rows. Its entry in the ``log`` and any adoption stand or fall together.
 
     The share ``explore`` of the rows get a random action. ``max_pause`` is that of the history.
+    The ``shadows`` decide the same rows for the log alone, and each is ``beside`` this run.
     """
 
     chosen: ChosenPolicy
@@ -92,6 +94,16 @@ class ScoringRun:
     seed: int = 0
     max_pause: float | str | None = None
     is_logged: bool = True
+    shadows: Mapping[str, Shadow] = field(default_factory=dict)
+    beside: Beside | None = None
+
+    def in_shadow(self, source: Table, beside: Beside) -> Generator[Any, None, None]:
+        """Yield the results of this run as a shadow of another. It takes no random actions."""
+        if not self.is_logged:
+            raise InputError("Its decisions would not be kept. Set `scoring.log` to true.")
+        if self.chosen.name in (beside.policy, self.chosen.live and self.chosen.live.name):
+            raise InputError("It is live, or decides this run. Take it out of `scoring.shadow`.")
+        return replace(self, explore=0.0, beside=beside).results(source)
 
     def results(self, source: Table) -> Generator[pd.DataFrame | dict[str, Any], None, None]:
         """Yield the decisions chunk by chunk, and last their figures.
@@ -104,10 +116,11 @@ class ScoringRun:
         digests = [*map(self.reader.digest, tables)]
         with ExitStack() as stack:
             history = None
-            if policy.predictor.features.history or chosen.is_adopted:
+            if (policy.predictor.features.history or chosen.is_adopted) and not self.beside:
                 stack.enter_context(self.log.folder.lock())  # It must see what another run adds.
             if policy.predictor.features.history:
-                history = ProjectHistory(policy, version, registry, self.log, self.max_pause)
+                stored = registry.version(chosen.name) if self.beside else version
+                history = ProjectHistory(policy, stored, registry, self.log, self.max_pause)
             rows = self._row_options(tables, digests)
             scorer = BatchScorer(policy, tables, self.reader.chunks, rows, self.batch, history)
             name = run_name()
@@ -123,9 +136,15 @@ class ScoringRun:
                     chunk.lines.insert(0, "file", tables[chunk.table].name)
                 yield chunk.lines.assign(policy=chosen.name)
             figures = made_from | self._of_registry() | scorer.totals.figures()
+            if self.shadows:  # They come before this run counts, so they see the log as it did.
+                beside = Beside(name, chosen.name, history is not None)
+                figures["shadows"] = stack.enter_context(shadowing(self.shadows, beside, self.log))
+            if self.beside and self.beside.keeps_history:
+                history = None
             if entry:
                 facts = {
                     "is_live": is_live,
+                    "shadow_of": self.beside and self.beside.run,
                     "tables": [*zip(map(source_name, tables), digests, strict=True)],
                     "budget": self.batch.budget,
                     "has_training_rows": bool(figures["training_rows"]),

@@ -15,7 +15,7 @@ from bottomline.data.schema import Schema
 from bottomline.data.spelling import with_names
 from bottomline.deploy.decision_log import NUMERIC, LoggedRun, supplies
 from bottomline.deploy.level import Level
-from bottomline.deploy.logged_payoffs import inputs_of, objective_of
+from bottomline.deploy.logged_payoffs import actions_of, inputs_of, objective_of
 from bottomline.errors import InputError, listing
 from bottomline.objectives.formulas import Formula
 from bottomline.objectives.numeric_payoffs import OUTCOME, QuantityFormulas
@@ -137,6 +137,14 @@ def reach_supply(lines: pd.DataFrame, values: Floats) -> Flags:
     return np.asarray((low <= values) & (values <= high))
 
 
+def capped_by_supply(lines: pd.DataFrame) -> tuple[Floats, Flags]:
+    """Return the sales that the lines' own supply would have allowed, and mark where it ran out."""
+    values = lines["value"].to_numpy()
+    low, high = _bounds(lines, values)
+    most = high if _half_step(values) else lines[SUPPLY].to_numpy()
+    return np.where(values > high, most, values), values >= low
+
+
 def chance_of_selling_out(lines: pd.DataFrame) -> Floats:
     """Return the probability that the policy gave each row of reaching its supply."""
     if SUPPLY not in lines:
@@ -196,7 +204,7 @@ def earned_at(run: LoggedRun, lines: pd.DataFrame, demand: Floats, own: Any) -> 
     if (formulas := objective_of(run, own).row_payoffs()) is None:
         return np.full(len(lines), np.nan)
     sales, frame = lines["value"].to_numpy(), inputs_of(lines)
-    actions = lines.get(NUMERIC + QUANTITY, lines["action"]).to_numpy()
+    actions = actions_of(lines)
     scenarios = (Dataset(frame, sales + multiple * (demand - sales)) for multiple in MULTIPLES)
     return np.asarray(np.mean([formulas.earned(one, actions) for one in scenarios], axis=0))
 

@@ -44,7 +44,9 @@ def with_states(
 
     The lines get a ``state``, the ``chance`` that their outcome would show, and their ``block`` of
     time. One ``is_settled`` if that block has been reported fully enough to judge the policy by,
-    and ``is_trainable`` if it has been so for training.
+    and ``is_trainable`` if it has been so for training. The state goes by the action that was
+    taken. The chance goes by the one that was decided, as does ``would_show``. A line
+    ``is_lost`` if an override kept anybody from seeing the outcome of its decision.
     """
     rows = pd.concat(map(_essentials, range(len(runs)), tables), ignore_index=True)
     has_outcome = rows["has_outcome"].to_numpy()
@@ -107,7 +109,7 @@ def _hiding_actions(runs: Sequence[LoggedRun], rows: pd.DataFrame, is_reported: 
 
     A list of one label, such as of chargebacks, lacks most rows of some action for another reason.
     """
-    if not runs[-1].actions or runs[-1].record.get("is_experiment"):
+    if not runs[-1].actions or runs[-1].is_experiment:
         return []
     if rows["value"][rows["has_outcome"]].nunique() < 2:
         return []
@@ -149,8 +151,9 @@ def _lack_zeros(rows: pd.DataFrame, is_hidden: Flags) -> Flags:
 
 def _with_chances(run: LoggedRun, lines: pd.DataFrame, hiding: Collection[str]) -> pd.DataFrame:
     """Add each line's chance of showing its outcome, and read none that its action hides."""
-    is_hidden = lines["state"] == HIDDEN
-    chances = 1.0 - is_hidden
+    is_hidden, would_show = lines["state"] == HIDDEN, ~lines["decided"].isin([*hiding])
+    is_lost = lines["is_overridden"] & would_show & (is_hidden | run.is_experiment)
+    lines, chances = lines.assign(would_show=would_show, is_lost=is_lost), 1.0 * would_show
     if hiding and EXPLORED + "preferred" in lines:
         showing = [code for code, action in enumerate(run.actions) if str(action) not in hiding]
         chances = lines[[f"{EXPLORED}propensity.{code}" for code in showing]].sum(axis=1)

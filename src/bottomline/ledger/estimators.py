@@ -141,6 +141,37 @@ class PartlySeenPayoffs(Estimator):
         return [replace(self, estimates=[one]) for one in self.estimates[1:]]
 
 
+@dataclass(frozen=True)
+class PairedPayoffs(Estimator):
+    """What one set of decisions, action 1, gained on each row over another, action 0.
+
+    A gain that was not seen counts as nothing, and lies between its ``lowest`` and its ``highest``.
+    ``spreads`` are the gains' predicted standard deviations, without the weights.
+    """
+
+    gains: Floats
+    lowest: Floats
+    highest: Floats
+    spreads: Floats
+
+    def earned(self, actions: Codes) -> Floats:
+        """Return what these decisions earned on each row, beyond the other set."""
+        return np.asarray(self.gains * actions, np.float64)
+
+    def take(self, rows: Positions) -> Self:
+        """Return the rows at these positions."""
+        return type(self)(*(one[rows] for one in vars(self).values()))
+
+    def spread(self, prediction: Any, ours: Codes, theirs: Codes) -> Floats:
+        """Return the standard deviation that was predicted for each row's gain."""
+        return np.asarray(self.spreads * (ours != theirs))
+
+    @property
+    def bounds(self) -> Sequence[Estimator]:
+        """Other estimates, between which the money that nobody observed is taken to lie."""
+        return [replace(self, gains=one) for one in (self.lowest, self.highest)]
+
+
 def measured(treatment: Treatment, actions: Codes) -> Flags:
     """Mark, by row and action, what can be compared with these decisions."""
     possible = treatment.possible

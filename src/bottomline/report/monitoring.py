@@ -9,6 +9,12 @@ from bottomline.errors import listing
 from bottomline.objectives.constraints import KINDS
 from bottomline.report import monitoring_partial
 from bottomline.report.charts import MAX_SERIES, Axis, Chart, Series
+from bottomline.report.monitoring_comparisons import VERDICTS as COMPARED
+from bottomline.report.monitoring_comparisons import (
+    challenger_sentences,
+    override_sentences,
+    unpriced_sentences,
+)
 from bottomline.report.numbers import money, number, percent, span
 from bottomline.report.page import render
 from bottomline.report.sections.curves import calibration_chart
@@ -22,7 +28,7 @@ VERDICTS = {
     "one_label": "These outcomes cannot show whether to retrain",
 }
 # Only this number of the latest policies have their gains put into words.
-MAX_EFFECTS = 2
+MAX_EFFECTS, MAX_CHALLENGERS = 2, 5
 WINDOWS = {"all": "Over all of its decisions", "recent": "In its latest decisions"}
 
 
@@ -33,7 +39,13 @@ def render_monitoring(summary: Figures) -> str:
         "full_verdict": _verdict(summary),
         "totals": [*_totals(summary)],
         "effects": [*_effects(summary)],
+        "overrides": summary.get("overrides"),
+        "override_sentences": [*override_sentences(summary)],
+        "challengers": summary.get("challengers", []),
+        "challenger_sentences": partial(challenger_sentences, summary),
+        "compared": COMPARED,
         "reasons": [*_reasons(summary)],
+        "max_challengers": MAX_CHALLENGERS,
         "cautions": [*_cautions(summary)],
         "next_table": [*monitoring_partial.next_table_sentences(summary)],
         "charts": _charts(summary),
@@ -52,7 +64,10 @@ def render_monitoring(summary: Figures) -> str:
 def monitoring_sentences(summary: Figures) -> list[str]:
     """Say what the decisions earned, what is still unknown, and whether to retrain."""
     verdict = f"{_verdict(summary)}."
-    found = [*_totals(summary), *_effects(summary), *_cautions(summary)]
+    found = [*_totals(summary), *override_sentences(summary), *_effects(summary)]
+    for challenger in summary.get("challengers", [])[-MAX_CHALLENGERS:]:
+        found += challenger_sentences(summary, challenger)
+    found += _cautions(summary)
     return [*found, verdict, *_reasons(summary), *monitoring_partial.next_table_sentences(summary)]
 
 
@@ -66,6 +81,8 @@ def _totals(summary: Figures) -> Iterator[str]:
     known = f"{total['known']:,} decisions with known outcomes"
     if "partial" in total:
         yield from monitoring_partial.money_sentences(summary)
+    elif total["payoff"] is None and total.get("unpriced"):
+        yield f"There are {known}, and no payoff has been counted."
     elif total["payoff"] is None:
         yield f"There are {known}. The objective has no payoffs, so there is no money to add up."
     else:
@@ -80,6 +97,7 @@ def _totals(summary: Figures) -> Iterator[str]:
             )
         else:
             yield f"The {known} earned a total payoff of {real}, where {expected} was expected."
+    yield from unpriced_sentences(summary)
     if bounds := span(total["difference_interval"], write):
         words = "The difference"
         if total.get("partial", {}).get("unsettled"):
@@ -143,7 +161,8 @@ def _cautions(summary: Figures) -> Iterator[str]:
             "it earns on them proves no gain, and has no part in the advice on retraining."
         )
     if total["payoff"] is not None and any(
-        one["known"] and one["payoff"] is None for one in summary["policies"]
+        one["known"] and one["payoff"] is None and "unpriced" not in one
+        for one in summary["policies"]
     ):
         yield "The money leaves out the decisions of any policy whose objective has no payoffs."
 

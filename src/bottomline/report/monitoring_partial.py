@@ -67,7 +67,10 @@ def cautions(summary: Figures) -> Iterator[str]:
             "hidden. If that is so, name the action in `objective.hides_outcome`."
         )
     if size := found.get("hidden_with_outcome"):
-        yield f"Outcomes of rows whose action hides the outcome are not read: {size:,}."
+        yield (
+            f"Outcomes of rows whose action hides the outcome are not read: {size:,}. If they got "
+            "another action, say which in a column `decision` of the outcomes."
+        )
     if found.get("undeclared_cap"):
         yield (
             "The outcomes often equal the order and are hardly ever above it, so they are sales "

@@ -7,12 +7,15 @@ import pandas as pd
 
 from bottomline.data.frames import as_names
 from bottomline.data.sources import Source, source_name
+from bottomline.deploy.challengers import shadow_outcomes
 from bottomline.deploy.decision_log import DecisionLog
 from bottomline.deploy.experiments import experiment_rows
 from bottomline.deploy.history import store_outcomes
 from bottomline.deploy.monitoring import monitor
 from bottomline.deploy.next_table import NextTable, may_add_rows
-from bottomline.deploy.outcomes import Joined, JoinedRun, JoinOptions, join_outcomes
+from bottomline.deploy.outcome_files import JoinOptions
+from bottomline.deploy.outcomes import Joined, JoinedRun, join_outcomes
+from bottomline.deploy.promotion import store_evidence
 from bottomline.deploy.registry import Registry
 from bottomline.deploy.states import Declared
 from bottomline.deploy.tables import TableReader
@@ -64,6 +67,7 @@ def monitor_outcomes(
             parameters.split.gap,
             parameters.split.as_of,
         ),
+        monitoring.action,
     )
     joined = join_outcomes(decision_log, reader.whole(outcomes), options)
     live = version.name if (version := registry.live()) else None
@@ -72,7 +76,7 @@ def monitor_outcomes(
     table, of_table = _next_table(parameters, joined, source_table)
     if of_table:  # The outcomes of the table's own rows do belong to something.
         figures["left_out"]["outcomes_without_decision"] -= of_table.pop("never_logged", 0)
-    policies = [one.run.record["policy"] for one in joined.runs]
+    policies = [run.policy for run in (*(one.run for one in joined.runs), *joined.challengers)]
     figures |= {
         "source": source_name(outcomes),
         "target": data.target,
@@ -82,7 +86,7 @@ def monitor_outcomes(
         "next_table": of_table,
         "policy_numbers": registry.numbers_of([*policies, live]),
     }
-    return ledger, figures, rows, table, Uncopied(joined.runs)
+    return ledger, figures, rows, table, Uncopied([*joined.runs, *shadow_outcomes(joined)])
 
 
 def _next_table(
@@ -107,6 +111,11 @@ def _next_table(
 def log_outcomes(joined_runs: Uncopied[Sequence[JoinedRun]]) -> None:
     """Store the outcomes beside their decisions, for a policy that reads a history."""
     store_outcomes(joined_runs.value)
+
+
+def store_shadow_evidence(registry: Registry, monitoring_summary: dict[str, Any]) -> None:
+    """Store each challenger's result in the registry, for `bottomline promote`."""
+    store_evidence(registry, monitoring_summary)
 
 
 def write_monitoring_page(monitoring_summary: dict[str, Any]) -> str:

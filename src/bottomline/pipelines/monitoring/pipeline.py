@@ -5,6 +5,7 @@ from kedro.pipeline import Node, Pipeline
 from bottomline.pipelines.monitoring.nodes import (
     log_outcomes,
     monitor_outcomes,
+    store_shadow_evidence,
     write_monitoring_page,
 )
 from bottomline.pipelines.wiring import PARAMETERS
@@ -32,6 +33,13 @@ def create_pipeline() -> Pipeline:
                 outputs=None,
                 name="log_outcomes",
                 tags="writes_decision_log",
+            ),
+            Node(
+                func=store_shadow_evidence,
+                inputs=["registry", "monitoring_summary"],
+                outputs=None,
+                name="store_shadow_evidence",
+                tags="writes_registry",
             ),
             Node(
                 func=write_monitoring_page,

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,7 +17,8 @@ from bottomline.deploy.decision_log import DecisionLog
 from bottomline.deploy.promotion import Promoter
 from bottomline.deploy.provenance import computed_columns
 from bottomline.deploy.registry import Registry
-from bottomline.deploy.scoring import ScoringRun, choose_policy
+from bottomline.deploy.scoring import ChosenPolicy, ScoringRun, choose_policy
+from bottomline.deploy.shadows import Beside
 from bottomline.deploy.tables import TableReader
 from bottomline.deploy.tracking import Tracker
 from bottomline.errors import InputError
@@ -54,9 +56,10 @@ def decide_rows(
     registry.settle()  # Under a namespace, no hook has done so.
     promoter = Promoter(registry, settings_of(parameters))
     chosen = choose_policy(promoter, scoring.policy, other_policy)
-    with naming_parameters():
+
+    def run_by(chosen: ChosenPolicy, parameters: Parameters) -> ScoringRun:
         computed = computed_columns(chosen.policy, features and features.digest)
-        results = ScoringRun(
+        return ScoringRun(
             chosen,
             promoter,
             decision_log,
@@ -67,7 +70,16 @@ def decide_rows(
             seed=parameters.seed,
             max_pause=scoring.max_pause,
             is_logged=scoring.log,
-        ).results(new_rows)
+        )
+
+    def shadow(name: str, beside: Beside) -> Iterator[Any]:
+        bare = scoring.model_copy(update={"reasons": 0, "reason_codes": None, "log_rows": False})
+        run = run_by(choose_policy(promoter, name), parameters.model_copy(update={"scoring": bare}))
+        return run.in_shadow(new_rows, beside)
+
+    with naming_parameters():
+        shadows = {name: partial(shadow, name) for name in scoring.shadow}
+        results = replace(run_by(chosen, parameters), shadows=shadows).results(new_rows)
         yield BatchStart(chosen.is_shadow, results.close)
         yield from results
     if chosen.is_adopted and (tracker := Tracker.of(registry, **parameters.mlflow.model_dump())):
