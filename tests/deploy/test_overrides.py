@@ -146,3 +146,32 @@ def test_an_experiment_goes_by_the_action_that_was_drawn(production, coupons, ex
     table = experiment_rows(production.join(rows, "arm", treatment="arm").runs, "bought", "arm", [])
     assert table["arm"].tolist() == drawn.tolist()
     assert abs(np.diff(table.groupby("arm")["bought"].mean())[0]) < 0.03
+
+
+def test_without_payoffs_overrides_are_only_counted(production, month):
+    past, rows = month(1), month(2, 200)
+    X, y = past.drop(columns="status"), past["status"]
+    policy = fit_policy("risk", X, y, scoring="f1", positive="fraud", id="key")
+    taken = flipped(production.score(policy, rows), rows.index < 20)
+    production.score(policy, rows, "second", live=False)
+    summary = production.monitor(rows.assign(decision=taken["decision"]), "decision")
+    assert (summary["total"]["payoff"], summary["overrides"]["gain"]) == (None, None)
+    said = production.sentences(summary)
+    assert "20 were overridden (10.0%). Policy second cannot be compared" in said
+    assert "From 'ok' to 'fraud'" in production.page(summary)
+
+
+def test_a_budget_is_used_by_the_orders_that_were_placed(production, orders, demand_maker):
+    production.target, (X, y, _) = "demand", demand_maker(300, 1)
+    rows = X.assign(demand=y, key=range(300)).reset_index(drop=True)
+    decided = production.score(orders.policy_, rows, budget={"spend": 9000})["decision"]
+    placed = decided.astype(float).mask(rows.index < 100, 30)
+    cells = np.where(rows.index < 100, "30", "")
+    summary = production.monitor(rows.assign(decision=cells), "decision")
+    assert summary["runs"][0]["budgets"][0]["used"] == pytest.approx(placed @ rows["cost"])
+    short, margin = rows["demand"] - placed, rows["price"] - rows["cost"]
+    costs = np.maximum(margin * short, -rows["cost"] * short)
+    assert summary["total"]["payoff"] == pytest.approx(-costs.sum())
+    assert "A higher number than was decided" in production.page(summary)
+    with pytest.raises(InputError, match=r"'decision'.*'plenty'"):
+        production.join(rows.assign(decision=np.where(rows.index < 1, "plenty", "3")), "decision")

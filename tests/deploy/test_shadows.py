@@ -26,6 +26,7 @@ PARAMETERS = {
     "data": {"target": "fraud", "id": "key"},
     "objective": {"type": "cost_benefit"} | COSTS,
 }
+# The promotion check of a report words its refusals so, and the registry stores those words.
 WORSE = "It is clearly worse than the live policy."
 
 

@@ -12,7 +12,7 @@ from bottomline.deploy.logged_payoffs import actions_of
 from bottomline.deploy.other_actions import with_actions
 from bottomline.deploy.outcomes import Joined, JoinedRun
 from bottomline.deploy.paired import Pair, paired_figures
-from bottomline.errors import InputError
+from bottomline.errors import InputError, listing
 from bottomline.report.summary import Figures
 
 PREFERRED = EXPLORED + "preferred"
@@ -91,7 +91,7 @@ def _gains(run: LoggedRun, live: JoinedRun, places: pd.Series, own: Any) -> pd.D
         raise InputError("Every row came with its outcome, or one of the two was trained on it.")
     lines, theirs = lines[is_new], theirs[is_new]
     late = [f"{INPUT}{one['name']}" for one in run.record["known_after"]]
-    lines = lines.assign(**theirs.reindex(columns=[*OF_THE_ROW, *late]).set_axis(lines.index))
+    lines = lines.assign(**theirs[[*OF_THE_ROW, *late]].set_axis(lines.index))
     ours = np.asarray(lines.get(PREFERRED, actions_of(lines)))
     preferred = np.asarray(theirs.get(PREFERRED, theirs["decided_action"]))
     pair = Pair(run, lines, ours, _recoded(preferred, live.run, run), own)
@@ -120,6 +120,9 @@ def _check_alike(run: LoggedRun, live: LoggedRun) -> None:
         raise InputError("Its payoffs do not allow for the actions' effects on the outcome.")
     if run.actions and run.record["format_version"] < 4:
         raise InputError("An earlier release logged its decisions. Score the file with it again.")
+    late, read = ({one["name"] for one in side.record["known_after"]} for side in (run, live))
+    if lacking := sorted(late - read):
+        raise InputError(f"Its payoffs need {listing(lacking)}, which the live policy's do not.")
     batches = [[digest for _, digest in one.record["tables"]] for one in (run, live)]
     budget = live.record["budget"]
     if run.record["budget"] != budget or (budget is not None and batches[0] != batches[1]):

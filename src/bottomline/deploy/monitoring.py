@@ -101,25 +101,27 @@ def monitor(joined: Joined, live: str | None) -> tuple[pd.DataFrame, Figures]:
         "retraining": {"policy": judged, "live": live}
         | advice(of_policy(by_policy[judged]), partial(with_effect, judged), runs),
     }
-    summary |= _where_present(found=joined.found, cohorts=_cohorts(ledger, runs, periods))
+    cohorts = _cohorts(of_policy(ledger), runs, periods)
+    summary |= _where_present(found=joined.found, cohorts=cohorts)
     if has_overrides or joined.challengers:
-        seen = [*_with_estimates(joined.runs, lines)]
-        summary |= _where_present(
-            challengers=[*challengers(joined.challengers, seen, own_objective)]
-        )
-    if has_overrides:
-        gains = pd.concat(
-            [
-                override_gains(*one, own_objective)
-                for one in seen
-                if one.lines["is_overridden"].any()
-            ]
-        )
-        gains.index = lines.index[lines["is_overridden"]]
-        summary["overrides"] = override_figures(gains) | {"lost": int(lines["is_lost"].sum())}
-        lines["override_gain"] = gains["gain"].where(gains["is_measured"])
-        lines["estimated_override_gain"] = gains["estimate"]
+        lines, compared = _comparisons(joined, lines)
+        summary |= compared
     return _table(lines, periods), summary
+
+
+def _comparisons(joined: Joined, lines: pd.DataFrame) -> tuple[pd.DataFrame, Figures]:
+    """Return the lines with any overrides' gains, and the figures of those and of challengers."""
+    estimates = lines.set_index("position").groupby("run")[["estimate", "is_early"]]
+    runs = [JoinedRun(run, own.join(estimates.get_group(run.name))) for run, own in joined.runs]
+    objective = joined.own_objective
+    figures = _where_present(challengers=[*challengers(joined.challengers, runs, objective)])
+    parts = [override_gains(run, own, objective) for run, own in runs if own["is_overridden"].any()]
+    if parts:
+        gains = pd.concat(parts).set_axis(lines.index[lines["is_overridden"]])
+        figures["overrides"] = override_figures(gains) | {"lost": int(lines["is_lost"].sum())}
+        measured = gains["gain"].where(gains["is_measured"])
+        lines = lines.assign(override_gain=measured, estimated_override_gain=gains["estimate"])
+    return lines, figures
 
 
 def _where_present(**figures: Any) -> Figures:
@@ -129,13 +131,6 @@ def _where_present(**figures: Any) -> Figures:
 
 def _stacked(runs: Iterable[tuple[LoggedRun, pd.DataFrame]]) -> pd.DataFrame:
     return pd.concat([_with_run(*one) for one in runs]).reset_index(names="position")
-
-
-def _with_estimates(runs: list[JoinedRun], lines: pd.DataFrame) -> Iterator[JoinedRun]:
-    """Give each run's own lines what has been estimated from all the runs' ``lines`` together."""
-    estimates = lines.set_index("position").groupby("run")[["estimate", "is_early"]]
-    for run, own in runs:
-        yield JoinedRun(run, own.join(estimates.get_group(run.name)))
 
 
 def _with_run(run: LoggedRun, lines: pd.DataFrame) -> pd.DataFrame:

@@ -178,16 +178,17 @@ class Pair:
 def paired_figures(gains: pd.DataFrame) -> Figures:
     """Add up some of the lines that a ``Pair`` gave. The estimates are kept apart."""
     rows = gains[gains["is_reported"]]
-    weights, size = rows["weight"].to_numpy(), len(rows)
     figures: Figures = {
         "changed": int(gains["is_changed"].sum()),
         "measured": int(rows["is_measured"].sum()),
         "estimated": int(rows["estimate"].notna().sum()),
         "bounded": int((rows["is_bounded"] & ~rows["is_measured"]).sum()),
-        "estimated_gain": finite((weights * rows["estimate"]).sum()),
+        "estimated_gain": finite((rows["weight"] * rows["estimate"]).sum()),
         "gain": None,
         "gain_interval": None,
     }
+    rows = rows[rows["is_bounded"] | ~rows["is_changed"]]
+    weights, size = rows["weight"].to_numpy(), len(rows)
     if not weights[rows["is_measured"].to_numpy()].any():
         return figures
     gain, low, high = (weights * rows[name].to_numpy() for name in ("gain", "low", "high"))

@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from bottomline.deploy.decision_log import PAYOFF, PROBABILITY, LoggedRun, by_code
+from bottomline.deploy.decision_log import EXPLORED, PAYOFF, PROBABILITY, LoggedRun, by_code
 from bottomline.deploy.logged_ledger import LoggedLedger
-from bottomline.deploy.states import OPEN
+from bottomline.deploy.states import HIDDEN, OPEN
 from bottomline.objectives.constraints import KINDS
 from bottomline.objectives.payoffs import select_action
 from bottomline.report.summary import Figures
@@ -91,7 +91,12 @@ def _of_outcomes(figures: Figures, ledger: LoggedLedger) -> Iterator[Figures]:
         bounds[1] += (lost["weight"] * (best - lost["expected_payoff"])).sum()
     if side("payoff", real, bounds, expected) < 0:
         yield {"kind": "payoff", "observed": real, "expected": expected}
-    if (effect := figures["effect"]) and not _rules_out(control := effect["over"][0], figures):
+    # Where people stop the random rows that would go badly, the others flatter that action.
+    is_filtered = (
+        ledger.has(HIDDEN) and EXPLORED + "is_random" in lost and lost[EXPLORED + "is_random"].any()
+    )
+    effect = None if is_filtered else figures["effect"]
+    if effect and not _rules_out(control := effect["over"][0], figures):
         gain, (_, high) = control["gain"], control["gain_interval"] or (0, math.inf)
         if gain + STRICTNESS * (high - gain) < 0:
             yield {"kind": "loss"} | control

@@ -22,8 +22,8 @@ def override_sentences(summary: Figures) -> Iterator[str]:
     yield from _gain("The overrides'", found, summary)
     if size := found["lost"]:
         yield (
-            f"For {size:,} rows, nobody saw the outcome of the decision. The policy's rates leave "
-            "them out, and the advice on retraining allows for that."
+            f"The policy's rates leave out the {size:,} rows whose outcomes under its own "
+            "decisions nobody saw, and the advice on retraining allows for that."
         )
 
 
@@ -75,4 +75,5 @@ def _gain(whose: str, found: Figures, summary: Figures) -> Iterator[str]:
             f"{write(found['estimated_gain'])}, which is no proof."
         )
     if bounds and (size := found["bounded"]):
-        yield f"Allowing for any outcome on {size:,} of them, the 95% interval is from {bounds}."
+        some = "them" if size == found["estimated"] else f"{size:,} of them"
+        yield f"Allowing for any outcome on {some}, the gain's 95% interval is from {bounds}."
