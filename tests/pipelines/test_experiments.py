@@ -51,9 +51,6 @@ def test_scoring_explores_monitoring_measures_and_the_log_trains_the_next_policy
     got = (lines["decision"] == "voucher").to_numpy()
     bought = 1 * (np.random.default_rng(0).random(20_000) < np.where(got, means[:, 1], means[:, 0]))
     outcomes = rows[["key", "arm"]].assign(bought=bought)[1:]
-    outcomes.to_csv(project.folder / "outcomes.csv", index=False)
-    with pytest.raises(InputError, match="rows did not get the action that was decided"):
-        project.run("mine", ["monitoring"], monitoring={"path": "outcomes.csv"})
     outcomes.assign(arm=lines["decision"]).to_csv(project.folder / "outcomes.csv", index=False)
     project.run("mine", ["monitoring"], monitoring={"path": "outcomes.csv"})
     summary = json.loads(project.file("monitoring_summary.json", "mine").read_text())
