@@ -28,6 +28,7 @@ nav:
       - guides/long-searches.md
       - guides/report.md
       - guides/monthly-cycle.md
+      - guides/overrides-and-challengers.md
       - guides/deploying.md
       - guides/kedro.md
       - guides/migrating.md

@@ -81,8 +81,9 @@ def test_the_code_prints_what_the_page_shows(page, tmp_path, monkeypatch, capsys
         assert same_output(shown, printed), f"{code}\nshows\n{shown}\nbut prints\n{printed}"
 
 
-def test_the_monthly_cycle_runs_as_it_is_written(preloaded, tmp_path):
-    page = ROOT / "docs/guides/monthly-cycle.md"
+@pytest.mark.parametrize("name", ["monthly-cycle", "overrides-and-challengers"])
+def test_a_guide_s_commands_run_as_they_are_written(name, preloaded, tmp_path):
+    page = ROOT / f"docs/guides/{name}.md"
     (setup,) = blocks(page, "python")
     subprocess.run([preloaded / "python", "-c", setup], cwd=tmp_path, check=True)
     tools = {

@@ -251,6 +251,30 @@ def store_notebook(folder):
 
 NAMES = ["limits", "own_objective", "own_subclass", "own_estimator"]
 
+
+def store_rules(folder):
+    """Store policies of format 7 or later with rules, and what they decide within budgets."""
+    from bottomline import Newsvendor, PayoffTable, Rule, fit_policy
+
+    X, y = table()
+    offers = PayoffTable({"skip": {0: 0, 1: 0}, "call": {0: -5, 1: "amount"}}, {"call": {1: 4}})
+    rules = [
+        Rule("dear", "amount > 42", action="call"),
+        Rule("no", 'shop == "games"', forbid="call"),
+    ]
+    policy = fit_policy(
+        "risk", X, y, scoring=offers, rules=rules, limits={"max_share": {"call": 0.3}}
+    )
+    policy.save(folder / "rules")
+    lines = policy.decide(X[:60], budget={"spend": 40}, per="member", explore=0.3)
+    lines.to_csv(folder / "rules_decided.csv", index=False)
+    X, y = table_with_demand()
+    orders = Newsvendor(3, 1, step="1 + risk % 3", on_hand="amount / 10")
+    policy = fit_policy("risk", X, y, scoring=orders, rules=[Rule("shelf", high="amount")])
+    policy.save(folder / "stock")
+    policy.decide(X[:60]).to_csv(folder / "stock_decided.csv", index=False)
+
+
 if __name__ == "__main__":
     import recipes  # So that a pickle names this module, and not __main__.
 
@@ -265,3 +289,4 @@ if __name__ == "__main__":
         getattr(recipes, f"store_{name}")(folder)
     recipes.store_notebook(folder)
     recipes.store_unseen(folder)
+    recipes.store_rules(folder)

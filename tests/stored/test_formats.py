@@ -4,6 +4,7 @@ import importlib
 import json
 import shutil
 import sys
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
@@ -112,6 +113,26 @@ def test_an_earlier_policy_is_explained_against_its_features_typical_values(name
     assert total.any()
 
 
+def test_stored_rules_and_stock_decide_as_recorded(recipes):
+    X, folder = recipes.table()[0][:60], HERE / "policy_7"
+    options = {"rules": {"budget": {"spend": 40}, "per": "member", "explore": 0.3}, "stock": {}}
+    for name, own in options.items():
+        stored = pd.read_csv(folder / f"{name}_decided.csv")
+        decided = load_policy(folder / name).decide(X, **own)
+        pd.testing.assert_frame_equal(decided, stored, check_dtype=False, rtol=1e-5)
+
+
+def test_a_policy_of_format_6_explores_within_its_limits(recipes):
+    X = pd.concat([recipes.table(start)[0] for start in range(0, 4_800, 240)], ignore_index=True)
+    policy = load_policy(HERE / "policy_6/limits")
+    policy = replace(
+        policy, problem=replace(policy.problem, given_constraints=policy.problem.constraints[:1])
+    )
+    plain, lines = policy.decide(X), policy.decide(X, explore=0.5)
+    assert (lines["decision"] != plain["decision"]).mean() > 0.05
+    assert lines["propensity_1"].mean() == pytest.approx(plain["decision"].mean())
+
+
 def test_today_s_format_has_the_stored_keys(recipes, tmp_path):
     def keys(value):
         if isinstance(value, dict):
@@ -125,7 +146,7 @@ def test_today_s_format_has_the_stored_keys(recipes, tmp_path):
     recipes.fit("limits").policy_.save(tmp_path)
     now, then = (
         json.loads((one / "policy.json").read_text())
-        for one in (tmp_path, HERE / "policy_6/limits")
+        for one in (tmp_path, HERE / "policy_7/limits")
     )
     assert keys(now) == keys(then)
 

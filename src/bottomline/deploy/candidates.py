@@ -220,6 +220,7 @@ def _as_contender(live: Policy, version: Version, refit: Refit) -> Policy:
         live = refit.tested.reprice(
             problem.objective,
             limits=problem.given_constraints,
+            rules=problem.rules,
             known_after=problem.known_after,
             decision=problem.decision,
             out_of_fold=refit.out_of_fold,

@@ -42,7 +42,7 @@ from bottomline.deploy.history import history_rows
 from bottomline.deploy.sold_out import Capping
 from bottomline.deploy.spending import Spending
 from bottomline.errors import InputError, RowError
-from bottomline.policy.deciding import Batch, DecideOptions, Decider
+from bottomline.policy.deciding import DECIDED_BY, Batch, DecideOptions, Decider
 from bottomline.policy.explain.reasons import Reasons
 from bottomline.policy.inputs import DECIDED, ERROR, filter_statuses, on_usable_rows, with_statuses
 from bottomline.policy.policy import Policy, decider_of, reader_of
@@ -183,13 +183,15 @@ class ChunkScorer:
         ids = None if chunk.ids is None else as_ids(chunk.ids)[rows.index]
         log = log_lines(policy, dataset, prediction, actions, digests, ids, options.columns.group)
         if drawn:
-            log = log.assign(**explored_lines(policy.problem, prediction, drawn))
+            log = log.assign(**explored_lines(drawn))
         if self.spending:
             log = log.assign(**self.spending.lines(rows))
         if options.trained_on:
             own = rows[[name for name in rows if name in options.trained_on]]
             log = log.assign(**cell_lines(policy, own, ids))
         lines = decider_of(policy).table(decisions, options.interval)
+        if DECIDED_BY in lines:
+            log[DECIDED_BY] = lines[DECIDED_BY].array
         lines = self._typed(with_statuses(lines, statuses))
         if chunk.ids is not None:
             lines.insert(0, "id", chunk.ids if options.typed_ids else as_ids(chunk.ids))

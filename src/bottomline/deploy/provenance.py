@@ -14,6 +14,7 @@ from bottomline.policy.metadata import RunRecord
 from bottomline.policy.policy import Policy, reader_of
 
 CODE = "the digest of the objective's module"
+RULE, ORDER = "search.rules.", "the order of search.rules"
 NOT_OF_THE_RESULT = {"search.n_jobs", "search.scheduler", "data.encoding", "model.trust"}
 REPRICE = "Pass the `--params` that made them, or run the repricing pipeline."
 RETRAIN = "Undo that change, or make a new policy with `kedro run` and promote it."
@@ -78,6 +79,8 @@ class ProjectSettings:
     def protected_reads(self, policy: Policy) -> list[Name]:
         """Return the columns that a policy decides by, although the project now protects them."""
         protected = {*map(name_key, self.protected)}
+        # If it was protected then, only a business rule reads it, and that was confirmed.
+        protected -= {*map(name_key, policy.problem.protected)}
         read = reader_of(policy).columns(policy.schema.filter)
         return [name for name in read if name_key(name) in protected]
 
@@ -113,8 +116,16 @@ def run_of(policy: Policy) -> RunRecord:
 
 
 def changed_terms(before: RunRecord | None, after: RunRecord | None) -> list[Change]:
-    """Return each parameter of the objective, the constraints or the rule that differs."""
-    return changes_between(_terms(before), _terms(after)) if before and after else []
+    """Return each parameter of the objective, the constraints or the rules that differs."""
+    if not (before and after):
+        return []
+    terms = _terms(before), _terms(after)
+    orders = (
+        [key for key in one if key.startswith(RULE) and key in other]
+        for one, other in (terms, terms[::-1])
+    )
+    moved = Change(ORDER, *([key.removeprefix(RULE) for key in one] for one in orders))
+    return changes_between(*terms) + [moved] * (moved.before != moved.after)
 
 
 def changes_between(before: dict[str, Any], after: dict[str, Any]) -> list[Change]:
@@ -155,6 +166,10 @@ def _terms(record: RunRecord) -> dict[str, Any]:
     made_with = as_stored(record.configuration)
     rule = {key: made_with["search"][key] for key in ("decision", "limits")}
     nested = {"data": {"known_after": made_with["data"]["known_after"]}}
+    rule["rules"] = {
+        one["name"]: ", ".join(f"{key}: {value}" for key, value in one.items() if key != "name")
+        for one in made_with["search"].get("rules", ())
+    }
     nested |= {"objective": made_with["objective"], "search": rule}
     return dict(_flattened(nested)) | {CODE: record.objective_code and record.objective_code[:12]}
 

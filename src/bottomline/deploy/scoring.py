@@ -1,7 +1,7 @@
 """A scoring run: which policy decides, and the decisions with their entry in the log."""
 
 import warnings
-from collections.abc import Generator
+from collections.abc import Collection, Generator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,12 +14,13 @@ from bottomline.data.files import short_digest
 from bottomline.data.reading import PARQUET
 from bottomline.data.sources import source_name
 from bottomline.decisions.exploration import Exploration
-from bottomline.deploy.batch import BatchOptions, BatchScorer, Table
+from bottomline.deploy.batch import BatchOptions, BatchScorer, EarlierRuns, Table
 from bottomline.deploy.chunks import RowOptions
-from bottomline.deploy.decision_log import DecisionLog
+from bottomline.deploy.decision_log import DecisionLog, LoggedRun
 from bottomline.deploy.history import ProjectHistory
 from bottomline.deploy.promotion import Promoter
 from bottomline.deploy.registry import Version, run_name
+from bottomline.deploy.shadows import Beside, Shadow, shadowing
 from bottomline.deploy.tables import TableReader
 from bottomline.errors import InputError, listing
 from bottomline.policy.policy import Policy
@@ -42,6 +43,11 @@ class ChosenPolicy(NamedTuple):
     def is_shadow(self) -> bool:
         """Whether another policy is live."""
         return self.live is not None and self.live.name != self.name
+
+    @property
+    def is_live(self) -> bool:
+        """Whether it is the live policy, or becomes that."""
+        return bool(self.version or self.live) and not self.is_shadow
 
 
 def choose_policy(
@@ -66,9 +72,9 @@ def choose_policy(
         )
     if version and (changes := settings.changed_terms(version.run)):
         warnings.warn(
-            f"The policy keeps its own payoffs and constraints. {changes[0].sentence()} If the "
-            "policy is right, correct the parameters. Otherwise run the repricing pipeline and "
-            "`bottomline promote`.",
+            f"The policy keeps its own payoffs, constraints and rules. {changes[0].sentence()} "
+            "If the policy is right, correct the parameters. Otherwise run the repricing pipeline "
+            "and `bottomline promote`.",
             stacklevel=1,
         )
     name = version.name if version else policy.metadata.name or named
@@ -80,6 +86,8 @@ class ScoringRun:
     """Decides a source's rows. Its entry in the ``log`` and any adoption stand or fall together.
 
     The share ``explore`` of the rows get a random action. ``max_pause`` is that of the history.
+    The ``shadows`` decide the same rows for the log alone, and each is ``beside`` this run. Nobody
+    acted on the runs or the files that are ``ignored``.
     """
 
     chosen: ChosenPolicy
@@ -92,6 +100,17 @@ class ScoringRun:
     seed: int = 0
     max_pause: float | str | None = None
     is_logged: bool = True
+    shadows: Mapping[str, Shadow] = field(default_factory=dict)
+    beside: Beside | None = None
+    ignored: Collection[str] = ()
+
+    def in_shadow(self, source: Table, beside: Beside) -> Generator[Any, None, None]:
+        """Yield the results of this run as a shadow of another. It takes no random actions."""
+        if not self.is_logged:
+            raise InputError("Its decisions would not be kept. Set `scoring.log` to true.")
+        if self.chosen.name in (beside.policy, self.chosen.live and self.chosen.live.name):
+            raise InputError("It is live, or decides this run. Take it out of `scoring.shadow`.")
+        return replace(self, explore=0.0, beside=beside).results(source)
 
     def results(self, source: Table) -> Generator[pd.DataFrame | dict[str, Any], None, None]:
         """Yield the decisions chunk by chunk, and last their figures.
@@ -104,17 +123,20 @@ class ScoringRun:
         digests = [*map(self.reader.digest, tables)]
         with ExitStack() as stack:
             history = None
-            if policy.predictor.features.history or chosen.is_adopted:
+            reads_log = policy.predictor.features.history or self.batch.per or chosen.is_adopted
+            if reads_log and not self.beside:
                 stack.enter_context(self.log.folder.lock())  # It must see what another run adds.
             if policy.predictor.features.history:
-                history = ProjectHistory(policy, version, registry, self.log, self.max_pause)
-            rows = self._row_options(tables, digests)
-            scorer = BatchScorer(policy, tables, self.reader.chunks, rows, self.batch, history)
+                stored = registry.version(chosen.name) if self.beside else version
+                history = ProjectHistory(policy, stored, registry, self.log, self.max_pause)
+            rows, earlier = self._row_options(tables), EarlierRuns(self._acted_on(), digests)
+            scorer = BatchScorer(
+                policy, tables, self.reader.chunks, rows, self.batch, history, earlier
+            )
             name = run_name()
             made_from = {"policy": chosen.name, "source": source_name(source), "run": name}
             made_from["input"] = short_digest(" ".join(digests).encode())
-            is_live = bool(version or (chosen.live and not chosen.is_shadow))
-            made_from["scored_before"] = self.log.latest_of(digests, is_live=is_live)
+            made_from["scored_before"] = self.log.latest_of(digests, is_live=chosen.is_live)
             entry = stack.enter_context(self.log.adding(name, policy)) if self.is_logged else None
             for chunk in scorer.chunks():
                 if entry:
@@ -123,11 +145,18 @@ class ScoringRun:
                     chunk.lines.insert(0, "file", tables[chunk.table].name)
                 yield chunk.lines.assign(policy=chosen.name)
             figures = made_from | self._of_registry() | scorer.totals.figures()
+            if self.shadows:  # They come before this run counts, so they see the log as it did.
+                beside = Beside(name, chosen.name, history is not None)
+                figures["shadows"] = stack.enter_context(shadowing(self.shadows, beside, self.log))
+            if self.beside and self.beside.keeps_history:
+                history = None
             if entry:
                 facts = {
-                    "is_live": is_live,
+                    "is_live": chosen.is_live,
+                    "shadow_of": self.beside and self.beside.run,
                     "tables": [*zip(map(source_name, tables), digests, strict=True)],
                     "budget": self.batch.budget,
+                    "per": [*self.batch.per],
                     "has_training_rows": bool(figures["training_rows"]),
                 }
                 entry.finish(made_from | facts | (history.store(name) if history else {}))
@@ -135,7 +164,12 @@ class ScoringRun:
                 stack.enter_context(registry.adopting(version.name))
             yield figures
 
-    def _row_options(self, tables: list[Table], digests: list[str]) -> RowOptions:
+    def _acted_on(self) -> list[LoggedRun]:
+        """Return the runs that may have used a daily budget. A shadow gets what they have left."""
+        runs = (run for run in self.log.runs() if run.record["is_live"]) if self.batch.per else ()
+        return [run for run in runs if {run.name, run.source}.isdisjoint(self.ignored)]
+
+    def _row_options(self, tables: list[Table]) -> RowOptions:
         """Add to ``rows`` what depends on the tables."""
         exploration = Exploration.of(self.explore, self.seed, self.chosen.policy.objective)
         files = (one for one in tables if isinstance(one, Path))

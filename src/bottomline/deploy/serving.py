@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bottomline.errors import InputError
+from bottomline.policy.deciding import DECIDED_BY
 from bottomline.policy.policy import Policy, load_policy
 
 
@@ -23,7 +24,7 @@ class Served:
                 "load_policy, and give it one with `with_history`."
             )
         lines = self._policy.decide(_as_sent(model_input))
-        lines = lines[[*columns_of(self._policy), *["status"] * ("status" in lines)]]
+        lines = lines[[*columns_of(self._policy), *text_columns_of(self._policy)]]
         has_missing = lines.isna().any(axis=None)
         return lines.astype(object).where(lines.notna(), None) if has_missing else lines
 
@@ -34,6 +35,11 @@ def columns_of(policy: Policy) -> list[str]:
     prediction = problem.prediction(policy.predictor.calibrated(no_rows, no_rows), pd.DataFrame())
     names = problem.outputs(prediction, np.zeros(0, dtype=np.intp))
     return [name for name in names if problem.payoffs or name != "expected_payoff"]
+
+
+def text_columns_of(policy: Policy) -> list[str]:
+    """Return the columns that follow those, and say which rule or filter applied to a row."""
+    return [DECIDED_BY] * bool(policy.problem.rules) + ["status"] * bool(policy.schema.filter)
 
 
 def _as_sent(rows: pd.DataFrame) -> Any:

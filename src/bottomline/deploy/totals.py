@@ -186,6 +186,10 @@ def scoring_sentences(figures: dict[str, Any], currency: str | None) -> list[str
             "them proves no gain, and is not counted."
         )
     lines += _with_outcomes(figures, currency)
+    for one in (one for one in figures.get("shadows", ()) if not one["problem"]):
+        lines.append(
+            f"Policy {one['named']} decided {rows(one['rows'])} in shadow, for the log alone."
+        )
     if figures["drift"]:
         lines.append(drift_sentence(figures["drift"]))
     if size := figures["blank_ids"]:

@@ -164,7 +164,7 @@ def _signature(policy: Policy) -> Any:
         ColSpec(anything if name == "decision" else "double", name)
         for name in serving.columns_of(policy)
     ]
-    outputs += [ColSpec("string", "status")] * bool(policy.schema.filter)
+    outputs += [ColSpec("string", name) for name in serving.text_columns_of(policy)]
     return ModelSignature(Schema([*inputs]), Schema([*outputs]))
 
 

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,13 +11,15 @@ import pandas as pd
 from bottomline.data.frames import Name
 from bottomline.data.protected import read_protected
 from bottomline.data.sources import Source
+from bottomline.decisions.budget import BatchBudget
 from bottomline.deploy.batch import BatchOptions, BatchStart
 from bottomline.deploy.chunks import RowOptions
 from bottomline.deploy.decision_log import DecisionLog
 from bottomline.deploy.promotion import Promoter
 from bottomline.deploy.provenance import computed_columns
 from bottomline.deploy.registry import Registry
-from bottomline.deploy.scoring import ScoringRun, choose_policy
+from bottomline.deploy.scoring import ChosenPolicy, ScoringRun, choose_policy
+from bottomline.deploy.shadows import Beside
 from bottomline.deploy.tables import TableReader
 from bottomline.deploy.tracking import Tracker
 from bottomline.errors import InputError
@@ -54,22 +57,34 @@ def decide_rows(
     registry.settle()  # Under a namespace, no hook has done so.
     promoter = Promoter(registry, settings_of(parameters))
     chosen = choose_policy(promoter, scoring.policy, other_policy)
-    with naming_parameters():
+
+    def run_by(chosen: ChosenPolicy, parameters: Parameters) -> ScoringRun:
         computed = computed_columns(chosen.policy, features and features.digest)
-        results = ScoringRun(
+        return ScoringRun(
             chosen,
             promoter,
             decision_log,
             _reader(parameters, chosen.policy, computed),
             _row_options(parameters, chosen.policy, features, computed),
-            BatchOptions(scoring.budget, scoring.max_errors, scoring.n_jobs, scoring.scheduler),
+            BatchOptions(
+                scoring.budget, scoring.max_errors, scoring.n_jobs, scoring.scheduler, scoring.per
+            ),
             explore=scoring.explore,
-            seed=parameters.seed,
+            seed=parameters.exploring_seed,
             max_pause=scoring.max_pause,
             is_logged=scoring.log,
-        ).results(new_rows)
-        is_live = bool(chosen.version or chosen.live) and not chosen.is_shadow
-        yield BatchStart(chosen.is_shadow, results.close, is_live, decision_log)
+            ignored=parameters.monitoring.ignore_runs,
+        )
+
+    def shadow(name: str, beside: Beside) -> Iterator[Any]:
+        bare = scoring.model_copy(update={"reasons": 0, "reason_codes": None, "log_rows": False})
+        run = run_by(choose_policy(promoter, name), parameters.model_copy(update={"scoring": bare}))
+        return run.in_shadow(new_rows, beside)
+
+    with naming_parameters():
+        shadows = {name: partial(shadow, name) for name in scoring.shadow}
+        results = replace(run_by(chosen, parameters), shadows=shadows).results(new_rows)
+        yield BatchStart(chosen.is_shadow, results.close, chosen.is_live, decision_log)
         yield from results
     if chosen.is_adopted and (tracker := Tracker.of(registry, **parameters.mlflow.model_dump())):
         try:
@@ -120,6 +135,7 @@ def _training_columns(parameters: Parameters, policy: Policy, computed: list[str
     data, run = parameters.data, policy.metadata.run
     named = {data.weight, data.group, policy.metadata.roles.time, *parameters.report.segments}
     named |= {*reader_of(policy).columns(policy.schema.filter), *baseline_columns(data.baseline)}
+    named |= {*BatchBudget.columns_of(parameters.scoring.budget, parameters.scoring.per)}
     if run and run.search is None:  # A search may learn from more than a user's score or model.
         named |= {*policy.schema.columns}.difference(data.ignore, [data.id])
     hidden = {data.target, *data.columns.later(named), *read_protected(data.protected), *computed}

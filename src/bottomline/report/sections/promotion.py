@@ -92,7 +92,7 @@ def _render(summary: SummaryView) -> Iterator[Block]:
     if not promotion["live"]:
         yield "No policy was live when this one was tested, so there was none to compare it with."
     if promotion["changes"]:
-        yield heading("The payoffs or the constraints change")
+        yield heading("The payoffs, constraints or rules change")
         yield table(
             promotion["changes"],
             Column("Parameter", "key", code),
