@@ -309,5 +309,11 @@ def test_a_policy_for_unseen_outcomes_in_format_6_still_decides_explores_and_cou
     }
     for name, lines in found.items():
         stored = pd.read_csv(folder / f"unseen_{name}.csv")
+        if name == "decided":  # Other rows are drawn now, with the same propensities.
+            assert lines["propensity_approve"].tolist() == pytest.approx(
+                stored["propensity_approve"]
+            )
+            is_drawn = lines["explored"] | stored["explored"]
+            lines, stored = lines[~is_drawn], stored[~is_drawn]
         pd.testing.assert_frame_equal(lines[[*stored]], stored, check_dtype=False, rtol=1e-5)
     assert found["ledger"]["unproven"].equals((X["risk"] >= 75)[:60].rename("unproven"))
