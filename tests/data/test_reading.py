@@ -50,7 +50,7 @@ def read(tmp_path_factory):
             return Schema.infer(file.whole(), formats, text=text)[1]
         parser, check = (
             earlier.parser(earlier.columns, formats),
-            ColumnCheck(earlier, (), earlier.columns),
+            ColumnCheck(earlier, (), earlier.columns, {}, ()),
         )
         check.add(table := pd.concat(map(parser.parse, file.chunks())))
         check.check()

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from bottomline import CostBenefitMatrix, InputError, PayoffTable, SensitivityLowAlert
 from bottomline.objectives.metrics import Metric
-from bottomline.policy.policy import decider_of
+from bottomline.policy.policy import allocation_of
 
 CALLS = CostBenefitMatrix(true_positive="value - 10", false_positive=-10)
 X = pd.DataFrame(
@@ -116,7 +116,7 @@ def test_a_budget_over_chunks_equals_one_over_the_whole(seed, size, budget, limi
     rows = pd.DataFrame({"p": rng.integers(1, 5, 60) / 5, "m": rng.integers(1, 9, 60), "c": 9})
     policy = policy_for(THREE, rows, Y * 10, limits=limits)
     prediction = policy.problem.predict(policy.predictor, rows)
-    allocation = decider_of(policy).allocation(budget)
+    allocation = allocation_of(policy, budget)
     chunks = [(prediction.take(at), at) for at in np.array_split(np.arange(60), size)]
     capacity = allocation.budget.capacity(rows)
     parts = (allocation.candidates(own, at, capacity.take(at)) for own, at in chunks)

@@ -165,6 +165,20 @@ def test_a_missing_column_or_an_empty_cell_is_never_taken_for_false(free, ruled)
         ruled.decide(X.assign(country=X["country"] + "U"))
 
 
+def test_an_empty_cell_is_not_taken_for_a_category_called_none():
+    X, y = applicants(0)
+    X["consent"] = X["consent"].map({"yes": "all", "no": "None"})
+    rule = Rule("no", 'fillna(consent == "all", 1)', action="decline")
+    policy = fit_policy("risk", X, y, scoring=LOANS, rules=[rule])
+    rows = pd.DataFrame({"risk": 0.01, "consent": ["None", "all", None]})
+    assert policy.predict(rows).tolist() == ["approve", "decline", "decline"]
+
+
+def test_a_rule_that_looks_for_text_which_no_row_has_is_pointed_out(free):
+    with pytest.warns(UserWarning, match="'country' is never 'USA'. Did you mean 'US'"):
+        free.reprice(rules=[Rule("x", 'country == "USA"', action="decline")])
+
+
 def test_a_rule_reads_a_protected_column_only_if_that_is_confirmed():
     X, y = applicants(0)
     options = {"scoring": LOANS, "rules": [MINOR], "protected": {"age": [25]}}
@@ -189,6 +203,7 @@ def test_a_rule_reads_a_protected_column_only_if_that_is_confirmed():
         ([{"name": "x", "if": "age < 18", "action": "refer"}], "has the key 'if'"),
         ([{"name": "x", "when": "age = 18", "action": "refer"}], "cannot be read"),
         ([{"name": "x", "action": "refer", "code": 10}], "Put it in quotes"),
+        ([{"name": "x", "when": None, "action": "refer"}], "has an empty `when`"),
         (["age < 18"], "Give a list of rules"),
         ([MINOR, MINOR], "Two rules are called"),
     ],

@@ -121,6 +121,7 @@ def test_times_count_by_the_day_on_their_own_clock(policies, spell):
         ({}, {"budget": {"call": "stuff"}}, "The budget needs the column 'stuff'"),
         ({}, {"budget": {"call": "staff"}}, "in another of the same group.*`per`"),
         ({"staff": -1}, {"budget": {"call": "staff"}}, "empty or negative"),
+        ({"team": 46_091.5}, {"per": "team"}, "holds fractions"),
         ({}, {"budget": None, "per": "team"}, "Give a `budget`"),
     ],
 )

@@ -300,7 +300,7 @@ def test_only_a_promotion_changes_the_terms_that_scoring_uses(store, rows, polic
     before, _ = store.score(rows)
 
     def is_unchanged(changes):
-        with pytest.warns(UserWarning, match="keeps its own payoffs and constraints"):
+        with pytest.warns(UserWarning, match="keeps its own payoffs, constraints"):
             return store.score(rows, **changes)[0].equals(before)
 
     assert is_unchanged(DEARER)

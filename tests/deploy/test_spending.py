@@ -110,6 +110,26 @@ def test_rows_that_come_again_keep_their_reviews_and_count_once(policy, tmp_path
     assert {*opted_out["decision"]} == {"pass"}
 
 
+def test_rows_that_explored_keep_their_draws_in_a_retry_and_in_a_longer_file(policy, tmp_path):
+    desk, morning, options = Desk(tmp_path, policy), payments(1, size=30), DAILY | {"explore": 0.5}
+    first = desk.score(morning, **options)
+    longer = desk.score(pd.concat([payments(2), morning], ignore_index=True), **options)
+    drawn = ["decision", "explored", "propensity_pass", "propensity_review"]
+    assert longer[drawn][200:].reset_index(drop=True).equals(first[drawn])
+    assert desk.score(morning, **options).equals(first)
+    assert desk.figures["budget"] == desk.figures["budget"] | {"kept": 30, "changed": 0}
+    desk.score(morning[::-1].assign(risk=0.5), **options)
+    assert "have changed, count as new: 30" in " ".join(scoring_sentences(desk.figures, None))
+
+
+def test_a_team_is_the_same_in_any_spelling(policy, tmp_path):
+    desk = Desk(tmp_path, policy)
+    for seed, name, wanted in [(1, "North", 10), (2, " north", 0)]:
+        rows = payments(seed).assign(site=name)
+        lines = desk.score(rows, budget={"review": 10}, per=["site", "day"])
+        assert (lines["decision"] == "review").sum() == wanted
+
+
 def test_a_forced_row_is_decided_and_logged_even_when_the_day_is_spent(policy, tmp_path):
     desk, late = Desk(tmp_path, policy), payments(2)
     desk.score(payments(1), **DAILY)

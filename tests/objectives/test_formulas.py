@@ -65,7 +65,7 @@ def test_values(text, expected):
         "(c := 1)",
         "'text'",
         "'a' * 3",
-        "tier > 'a'",
+        "'b' > 'a'",
         "f'{a}'",
         "1j",
         "1,000",
@@ -171,3 +171,18 @@ def test_a_list_matches_text_or_numbers():
     assert Formula('land in ["DE", "FR"]').is_true(rows).tolist() == [True, False, False]
     assert Formula('land not in ("DE",)').is_true(rows).tolist() == [False, True, False]
     assert Formula("grade in [1, 3]").is_true(rows).tolist() == [True, False, True]
+
+
+def test_dates_compare_by_the_day_unless_the_text_has_a_time():
+    times = pd.to_datetime(["2026-03-09 23:00", "2026-03-10 08:00", None]).tz_localize("Asia/Tokyo")
+    rows = pd.DataFrame({"at": times, "flag": [True, False, True], "grade": "A"})
+    for text, wanted in {
+        "at == '2026-03-10'": [False, True, False],
+        "at > '2026-03-09'": [False, True, False],
+        "'2026-03-10 07:00' > at": [True, False, False],
+        "flag == 'yes'": [True, False, True],
+    }.items():
+        assert Formula(text).is_true(rows).tolist() == wanted
+    for text, message in {"at > '10/03/2026'": "Write a date", "grade > 'D'": "List the"}.items():
+        with pytest.raises(InputError, match=message):
+            Formula(text).is_true(rows)

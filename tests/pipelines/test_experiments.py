@@ -79,12 +79,10 @@ def test_scoring_explores_monitoring_measures_and_the_log_trains_the_next_policy
     capped = {"limits": {"max_share": 0.1}}
     project.run("mine", ["repricing"], search=capped)
     project.command("promote", "--force")
-    for scoring, advice in [
-        ({"budget": 500}, "lower that budget"),
-        ({"explore": 0.3}, "random actions come on top"),
-    ]:
-        project.decided(new[1:2000], scoring=scoring, search=capped)
-        assert advice in " ".join(capsys.readouterr().out.split())
+    project.decided(new[1:2000], scoring={"budget": 500}, search=capped)
+    assert "lower that budget" in " ".join(capsys.readouterr().out.split())
+    lines = project.decided(new[1:2000], scoring={"explore": 0.3}, search=capped)
+    assert lines["propensity_voucher"].mean() == pytest.approx(0.1, abs=0.02)
 
 
 def test_a_numeric_outcome_by_time_is_refitted_repriced_and_kept_within_a_budget(project, table):

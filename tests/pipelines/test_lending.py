@@ -41,7 +41,7 @@ def test_the_example_from_a_refused_candidate_to_coded_reasons(project):
     new = synthetic_credit(3000, seed=1).drop(columns=["sex", "age", "weekly_hours", "defaulted"])
     lines = project.decided(new, "credit")
     declined = lines[lines["decision"] == "decline"]
-    assert declined["reason_code_1"].str.fullmatch(r"R0\d").all()
+    assert declined["reason_code_1"].str.fullmatch(r"R\d\d").all()
     assert lines["reason_code_1"].notna().sum() == len(declined) > 50
     assert (declined["reason_code_1"][new["amount"] < 900] == "R07").mean() > 0.5
 

@@ -236,7 +236,7 @@ def test_no_run_destroys_an_earlier_one_s_policy_or_report_and_scoring_names_its
     )
     project.command("promote", "--force")
     with pytest.warns(
-        UserWarning, match="keeps its own payoffs .* -30 for `objective.false_positive`"
+        UserWarning, match="keeps its own payoffs.* -30 for `objective.false_positive`"
     ):
         assert score(X)[1]["policy"] > kept.name
     score(X, policy=str(kept / "policy"))

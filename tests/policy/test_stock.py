@@ -89,6 +89,9 @@ def test_the_service_level_and_the_baselines_count_the_stock(policy):
     assert figures["payoff"] == pytest.approx(-cost_of(lines["decision"], X, y).sum())
     assert figures["quantity"]["service_level"] == (lines["decision"] + X["stock"] >= y).mean()
 
+    costs = figures["quantity"]["shortage_cost"] + figures["quantity"]["excess_cost"]
+    assert costs == pytest.approx(-figures["payoff"])
+
     def up_to(level):
         return (((level - X["stock"]) / X["pack"]).round() * X["pack"]).clip(0)
 
@@ -143,6 +146,23 @@ def test_rules_bound_an_order_and_use_up_the_budget_first(policy):
         orders = ruled.decide(X, budget=8, per="store")["decision"]
     assert orders[3:9].tolist() == X["pack"][3:9].tolist()
     assert orders[9:].groupby(X["store"]).sum().max() <= 8
+
+
+def test_a_full_shelf_orders_nothing_and_an_earlier_bound_wins_in_whole_packs(policy):
+    X = shelves(1, 4)[0].assign(stock=[0, 17, 23, 40], pack=6, usual=5)
+    rules = [Rule("shelf", high="20 - stock"), Rule("least", low=12)]
+    assert policy.reprice(rules=rules).predict(X).tolist() == [12, 0, 0, 0]
+    with pytest.raises(InputError, match=r"In the rule 'sample', `low` is 1.*no multiple of"):
+        policy.reprice(rules=[Rule("sample", action=1)])
+
+
+def test_a_rule_is_named_where_it_keeps_a_budget_from_cutting_an_order(policy):
+    X, y = shelves(1, 30)
+    ruled = policy.reprice(rules=[Rule("least", "store == 0", low="pack")])
+    with pytest.warns(UserWarning, match="exceeded"):
+        lines = ruled.decide(X.assign(stock=0, usual=20), budget=1)
+    assert lines["decided_by"].dropna().to_dict() == dict.fromkeys(range(3), "least")
+    assert evaluate(ruled, X, y, budget=1, per="store").figures["keeps_limits"]
 
 
 @pytest.mark.parametrize(

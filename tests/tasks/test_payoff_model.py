@@ -130,7 +130,7 @@ def test_the_currency_changes_no_decision(policy_for):
 def test_fraud_cost_s_own_rule_is_not_used_on_a_late_amount(policy_for):
     X, y = claims(0, 500)
     late = {"objective": FraudCost(amount_col="claim"), "known_after": ["claim"]}
-    assert policy_for(X=X, y=y, **late).problem.rules == ["expected_value", "threshold"]
+    assert policy_for(X=X, y=y, **late).problem.decision_rules == ["expected_value", "threshold"]
     with pytest.raises(InputError, match="only what is known"):
         policy_for(X=X, y=y, decision="objective", **late)
 

@@ -164,10 +164,12 @@ def hashes_of(values: pd.Series | pd.Index) -> NDArray[np.uint64]:
         return pd.util.hash_pandas_object(values.map(ascii), index=False).to_numpy()
 
 
-def identities(values: pd.Series) -> NDArray[np.uint64]:
-    """Return a number for each id, which is the same for 7, 7.0 and "7", and 0 if it is empty."""
+def identities(values: pd.Series, *, caseless: bool = False) -> NDArray[np.uint64]:
+    """Return a number for each id, which is the same for 7, 7.0 and "007", and 0 if it is empty."""
     codes, distinct = values.array.factorize()
-    text = pd.Series(distinct).astype(TEXT).str.strip().str.removesuffix(".0")
+    text = pd.Series(distinct).astype(TEXT).str.strip()
+    text = text.str.replace(r"^0*(\d+)(\.0)?$", r"\1", regex=True)
+    text = text.str.normalize("NFKC").str.casefold() if caseless else text
     hashes = pd.util.hash_array(text.to_numpy(object), categorize=False) * (text != "").to_numpy()
     return np.append(hashes, np.uint64(0))[codes]
 

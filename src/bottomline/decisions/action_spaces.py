@@ -283,9 +283,7 @@ class Quantities(ActionSpace):
             raise InputError(
                 "`rules` need actions or a quantity. Use an objective such as Newsvendor."
             )
-        applied = QuantityRules.of(rules, frame)
-        self.formulas.range(frame, applied.permitted)  # Stops if no whole step is left.
-        return applied
+        return QuantityRules.of(rules, self.formulas.range(frame), frame)
 
     def free_rule(self, prices: Sequence[tuple[Constraint, float]] = ()) -> DecisionRule:
         return QuantityRule({one.resource: price for one, price in prices})

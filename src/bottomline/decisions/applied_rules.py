@@ -13,6 +13,7 @@ from bottomline.data.frames import Codes, Flags, Floats, Positions, name_rows
 from bottomline.data.labels import Label
 from bottomline.errors import RowError, listing
 from bottomline.objectives.business_rules import Rule
+from bottomline.objectives.numeric_payoffs import Range, in_steps
 from bottomline.objectives.payoffs import select_action
 
 # In place of a rule's place, this says that none decided the row.
@@ -48,6 +49,12 @@ class AppliedRules(ABC):
             else:
                 excluding[rows[~self._keeps(place, rows, unruled[rows])]] = place
         return np.asarray(np.where(forcing == NO_RULE, excluding, forcing))
+
+    def gave_way(self, place: int, actions: Codes) -> Flags:
+        """Mark the rows whose actions break a rule that holds there, as an earlier one has won."""
+        marks, rows = self.holds[place].copy(), np.flatnonzero(self.holds[place])
+        marks[rows] = ~self._keeps(place, rows, actions[rows])
+        return np.asarray(marks)
 
     @abstractmethod
     def nearest(self, actions: Codes) -> Codes:
@@ -113,11 +120,26 @@ class QuantityRules(AppliedRules):
     bounds: Floats
 
     @classmethod
-    def of(cls, rules: Sequence[Rule], frame: pd.DataFrame) -> Self:
-        """Work the rules out for some rows."""
-        holds = np.array([one.holds(frame) for one in rules])
-        bounds = [one.bounds(frame, rows) for one, rows in zip(rules, holds, strict=True)]
+    def of(cls, rules: Sequence[Rule], own: Range, frame: pd.DataFrame) -> Self:
+        """Work the rules out for some rows, in the steps of the objective's ``own`` range.
+
+        A rule may go below the objective's lowest quantity, but below zero only if that does.
+        """
+        holds, bounds = np.array([one.holds(frame) for one in rules]), []
+        for one, rows in zip(rules, holds, strict=True):
+            low, high = one.bounds(frame, rows)
+            low, high = (
+                np.where(np.isinf(side), side, side.clip(own.low.clip(max=0)))
+                for side in (low, high)
+            )
+            bounds.append(in_steps(low, high, own.step, frame, f"In the rule {one.name!r}, "))
         return cls(rules, holds, np.array(bounds))
+
+    def decided_by(self, actions: Codes, unruled: Codes) -> Positions:
+        """Also name a rule that kept a budget from cutting a quantity further."""
+        lower = np.where(actions < unruled, np.nextafter(actions, -np.inf), actions)
+        found = super().decided_by(actions, unruled)
+        return np.where(found == NO_RULE, super().decided_by(actions, lower), found)
 
     @cached_property
     def permitted(self) -> Floats:

@@ -62,14 +62,16 @@ class Capacity(NamedTuple):
 class BatchBudget:
     """The ``totals`` hold for each group of rows that agree in the columns ``per``.
 
-    ``time`` is the policy's column of dates, if it has one. A budget ``is_strict`` if it is an
-    error that the rows' least spends or quantities exceed it. That is not so if business rules, or
-    earlier batches, may have used it up.
+    ``time`` is the policy's column of dates, if it has one. Letter case tells groups apart only in
+    the columns that it knows for ``ids``. A budget ``is_strict`` if it is an error that the rows'
+    least spends or quantities exceed it. That is not so if business rules, or earlier batches, may
+    have used it up.
     """
 
     totals: tuple[Constraint, ...]
     per: tuple[Name, ...] = ()
     time: Name | None = None
+    ids: tuple[Name | None, ...] = ()
     is_strict: bool = True
 
     @staticmethod
@@ -112,7 +114,7 @@ class BatchBudget:
                 continue
             values = column(frame, source, "`per`")
             is_date = kind_of(values) == "date"
-            own = day_keys(seconds_of(values)) if is_date else identities(values)
+            own = day_keys(seconds_of(values)) if is_date else self._keys_of(values)
             if not own.all():
                 raise RowError(
                     f"Column {source!r} of `per` is empty in {name_rows(frame.index, own == 0)}, "
@@ -123,6 +125,15 @@ class BatchBudget:
             is_day = DAY not in keys and (is_date or name == self.time)
             keys[DAY if is_day else name] = own
         return keys
+
+    def _keys_of(self, values: pd.Series) -> Keys:
+        if values.dtype.kind == "f" and (values % 1).any():
+            raise InputError(
+                f"Column {values.name!r} of `per` holds fractions, such as "
+                f"{values[values % 1 > 0].iloc[0]:.12g}, so it names no groups. If those are a "
+                "spreadsheet's times, convert them to dates."
+            )
+        return identities(values, caseless=values.name not in self.ids)
 
     def capacity(self, frame: pd.DataFrame) -> Capacity:
         """Return the groups of some parsed rows, with their totals."""

@@ -7,13 +7,20 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.frames import Codes, Floats, Positions
+from bottomline.data.splitting import subsample
 from bottomline.decisions.allocation import Allocation, Chosen, fitting, joined, ranks, sums
 from bottomline.decisions.best_quantity import Prices
 from bottomline.decisions.budget import BatchBudget, Capacity
 from bottomline.decisions.knapsack import Options, improved
 from bottomline.decisions.predictions.base import Prediction
 from bottomline.decisions.predictions.numeric import NumericPrediction, distribution_of
-from bottomline.decisions.quantity_limits import MAX_NARROWINGS, PricedRows, Solution
+from bottomline.decisions.quantity_limits import (
+    MAX_NARROWINGS,
+    SAMPLE,
+    PricedRows,
+    Solution,
+    check_reachable,
+)
 from bottomline.objectives.numeric_payoffs import QuantityFormulas, Range
 from bottomline.objectives.payoffs import select_action
 
@@ -22,6 +29,7 @@ from bottomline.objectives.payoffs import select_action
 ROWS_TOPPED_UP, ROWS_IN_ALL, FEWEST_ROWS, MAX_TOP_UPS = 400, 20_000, 24, 5
 # Whole steps are exchanged between rows, by up to this number in each.
 EXCHANGED = 3
+HELD_BACK = 1e-12
 
 
 class _Chunk(NamedTuple):
@@ -61,11 +69,15 @@ class QuantityAllocation(Allocation[_Chunk]):
         groups, amounts = joined(capacities).by_group()
         fixed = {name: np.full(len(amounts), one) for name, one in self._fixed.items()}
         own = pd.concat(frames), whole, joined(ranges), np.ones(len(whole)), groups, fixed
-        rows, exceeded = PricedRows(self._formulas, *own), 0
-        if not self.budget.is_strict:
-            least = [rows.least(name, len(amounts)) for name in self._resources]
-            exceeded = int((np.transpose(least) > amounts).any(axis=1).sum())
-            amounts = np.maximum(amounts, np.transpose(least))
+        rows = PricedRows(self._formulas, *own)
+        least = np.transpose([rows.least(name, len(amounts)) for name in self._resources])
+        for place, name in enumerate(self._resources if self.budget.is_strict else ()):
+            check_reachable(least[:, place], name, amounts[:, place])
+        exceeded = int((least > amounts).any(axis=1).sum())
+        # Of fractions a little is held back, so that they fit in whatever order they are added up.
+        some = rows.take(subsample(SAMPLE, np.arange(len(groups)), 0))
+        has_fractions = (self._uses(some, some.best()) % 1).any(axis=0)
+        amounts = np.maximum(amounts * (1 - HELD_BACK * has_fractions), least)
         solution = rows.solve(dict(zip(self._resources, amounts.T, strict=True)))
         return Chosen(joined(places), self._filled(rows, solution, amounts), exceeded)
 
@@ -81,8 +93,6 @@ class QuantityAllocation(Allocation[_Chunk]):
         prices, quantities, larger = solution
         groups, used = rows.groups, self._uses(rows, quantities)
         extra, left = self._uses(rows, larger) - used, totals - sums(groups, used, len(totals))
-        # A little is held back, so that the total fits in whatever order it is added up.
-        left -= 1e-12 * sums(groups, np.abs(used), len(totals)) * (extra % 1).any()
         torn, quantities = np.flatnonzero(larger != quantities), quantities.copy()
         while len(torn := torn[(extra[torn] <= left[groups[torn]]).all(axis=1)]):
             fits = fitting(groups[torn], extra[torn], left)

@@ -1,7 +1,7 @@
 """Deciding tables of any length: in order, in flat memory, on this machine's cores or a cluster."""
 
 import warnings
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial, reduce
@@ -15,9 +15,9 @@ from joblib import cpu_count
 
 from bottomline.data.frames import Name
 from bottomline.deploy.chunks import ChunkScorer, ParsedChunk, RowOptions, ScoredChunk
-from bottomline.deploy.decision_log import DecisionLog, LoggedRun
+from bottomline.deploy.decision_log import DecisionLog
 from bottomline.deploy.history import ProjectHistory
-from bottomline.deploy.spending import Spending
+from bottomline.deploy.spending import EarlierRuns, Spending
 from bottomline.deploy.totals import BatchTotals
 from bottomline.deploy.workers import Job, Threads, Workers
 from bottomline.errors import InputError, RowError
@@ -48,13 +48,6 @@ class BatchOptions(NamedTuple):
     n_jobs: int = 1
     scheduler: str | None = None
     per: Sequence[Name] = ()
-
-
-class EarlierRuns(NamedTuple):
-    """The logged runs that share a batch's daily budgets, and the digests of its own tables."""
-
-    runs: Sequence[LoggedRun] = ()
-    digests: Collection[str] = ()
 
 
 @dataclass(frozen=True)
@@ -135,14 +128,14 @@ class BatchScorer:
         allocation, options, days = scorer.deciding.allocation, self._options, []
         if not (allocation and options.per):
             return scorer
-        scorer = replace(scorer, spending=(spending := Spending.of_nothing(allocation.budget)))
+        scorer = replace(
+            scorer, spending=(spending := Spending(allocation.budget, scorer.policy.problem))
+        )
         for chunk in (one for place in range(len(self._tables)) for one in self._parsed(place)):
             if (own := scorer.days(chunk)) is None:
                 return scorer
             days.append(own)
-        spending = spending.after(
-            *self._earlier, scorer.policy.problem, chunk.rows[:0], np.concatenate(days)
-        )
+        spending = spending.after(self._earlier, chunk.rows[:0], np.concatenate(days))
         if spending.used is not None:
             allocation = allocation_of(scorer.policy, options.budget, options.per, is_strict=False)
             self.totals.spent_earlier = spending.figures()

@@ -1,5 +1,6 @@
 """Parsing and deciding one chunk of a batch. Every row gets a line with a status."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -96,7 +97,7 @@ class ScoredChunk(NamedTuple):
     """A line for every row and, for those that were decided, a line of the decision log.
 
     ``payoffs`` are NaN where a row came without its outcome, and ``digests`` sums the rows' own.
-    A number of rows have ``kept`` a decision that an earlier run paid for from the day's budget.
+    ``repeats`` counts the rows that were decided earlier that day: those kept, and those changed.
     """
 
     table: int
@@ -107,7 +108,7 @@ class ScoredChunk(NamedTuple):
     digests: int
     first_error: str | None
     warning: str | None
-    kept: int
+    repeats: Counter[str]
 
 
 @dataclass(frozen=True)
@@ -163,7 +164,12 @@ class ChunkScorer:
 
     def candidates(self, chunk: ParsedChunk) -> list[Any]:
         """Return what it takes to share out the budget among a chunk's rows and the others."""
-        return self._through(Decider.candidates, chunk, [])[2]
+
+        def step(decider: Decider, batch: Batch, options: DecideOptions) -> list[Any]:
+            decider.actions(batch.prediction)  # A row that has no best quantity is refused here.
+            return decider.candidates(batch, options)
+
+        return self._through(step, chunk, [])[2]
 
     def requests(self, chunk: ParsedChunk) -> list[Requests]:
         """Return what it takes to keep a chunk's random actions within the budget."""
@@ -204,7 +210,9 @@ class ChunkScorer:
             int(digests.sum(dtype=np.uint64)),
             str(errors[0]) if errors else None,
             warning,
-            0 if batch.kept is None else int(np.sum(~np.isnan(batch.kept))),
+            Counter(kept=int(batch.kept.rows.sum()), changed=batch.kept.changed)
+            if batch.kept
+            else Counter(),
         )
 
     @property
@@ -311,6 +319,7 @@ class ChunkScorer:
                 training, time = policy.metadata.training, rows.get(policy.metadata.roles.time)
                 digests = training.digests_of(rows, policy.predictor.features.needed)
                 own = {"id": ids, "time": as_times(time, len(rows)), "digest": digests}
+                own |= {"table": chunk.table, "row": rows.index}
                 batch = self.spending.applied(batch, rows, pd.DataFrame(own, rows.index))
             return dataset, batch, step(decider, batch, self.deciding)
 

@@ -34,6 +34,7 @@ from bottomline.deploy.sold_out import chance_of_selling_out, reach_supply
 from bottomline.deploy.states import HIDDEN, KNOWN, OPEN, SOLD_OUT, UNKNOWN
 from bottomline.features.drift import Drift
 from bottomline.objectives.payoffs import QUANTITY, select_action
+from bottomline.policy.deciding import DECIDED_BY
 from bottomline.report.bins import MAX_PERIODS, Bins
 from bottomline.report.sections.curves import MAX_OUTCOMES, calibration_curve
 from bottomline.report.summary import Figures
@@ -119,6 +120,8 @@ def _comparisons(joined: Joined, lines: pd.DataFrame) -> tuple[pd.DataFrame, Fig
     if parts:
         gains = pd.concat(parts).set_axis(lines.index[lines["is_overridden"]])
         figures["overrides"] = override_figures(gains) | {"lost": int(lines["is_lost"].sum())}
+        ruled = lines.reindex(columns=[DECIDED_BY])[DECIDED_BY][lines["is_overridden"]]
+        figures["overrides"]["rules"] = ruled.value_counts().to_dict()
         measured = gains["gain"].where(gains["is_measured"])
         lines = lines.assign(override_gain=measured, estimated_override_gain=gains["estimate"])
     return lines, figures

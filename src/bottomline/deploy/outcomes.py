@@ -28,6 +28,7 @@ from bottomline.deploy.reported import check_ages
 from bottomline.deploy.sold_out import with_supply
 from bottomline.deploy.states import Declared, with_states
 from bottomline.errors import InputError, hint, listing
+from bottomline.policy.deciding import DECIDED_BY
 
 # What a spreadsheet, or a round trip through numbers, adds to an id or takes off it.
 AROUND_AN_ID = r"^'?\+?0*|\.0$"
@@ -306,7 +307,9 @@ def _with_outcomes(
     names = ("id", "time", "group", "weight", "action", "decision", "expected_payoff")
     starts = "matches_training", "had_outcome", PROBABILITY, PAYOFF, INPUT, NUMERIC, EXPLORED
     has_explored = EXPLORED + "preferred" in run.record["columns"]
-    lines = run.lines(*names, *starts, *[EACH] * has_explored).iloc[decisions["position"]]
+    lines = run.lines(*names, DECIDED_BY, *starts, *[EACH] * has_explored).iloc[
+        decisions["position"]
+    ]
     theirs = outcomes.reindex(decisions["found"]).set_axis(lines.index)
     codes = run.labels.recognize(theirs["label"])
     if (odd := ~are_known(codes) & theirs["label"].notna().to_numpy()).any():

@@ -14,13 +14,15 @@ from bottomline.data.files import short_digest
 from bottomline.data.reading import PARQUET
 from bottomline.data.sources import source_name
 from bottomline.decisions.exploration import Exploration
-from bottomline.deploy.batch import BatchOptions, BatchScorer, EarlierRuns, Table
+from bottomline.deploy.batch import BatchOptions, BatchScorer, Table
 from bottomline.deploy.chunks import RowOptions
 from bottomline.deploy.decision_log import DecisionLog, LoggedRun
 from bottomline.deploy.history import ProjectHistory
 from bottomline.deploy.promotion import Promoter
+from bottomline.deploy.provenance import as_stored
 from bottomline.deploy.registry import Version, run_name
 from bottomline.deploy.shadows import Beside, Shadow, shadowing
+from bottomline.deploy.spending import EarlierRuns
 from bottomline.deploy.tables import TableReader
 from bottomline.errors import InputError, listing
 from bottomline.policy.policy import Policy
@@ -129,7 +131,10 @@ class ScoringRun:
             if policy.predictor.features.history:
                 stored = registry.version(chosen.name) if self.beside else version
                 history = ProjectHistory(policy, stored, registry, self.log, self.max_pause)
-            rows, earlier = self._row_options(tables), EarlierRuns(self._acted_on(), digests)
+            rows, earlier = (
+                self._row_options(tables),
+                EarlierRuns(self._acted_on(), digests, self._settings),
+            )
             scorer = BatchScorer(
                 policy, tables, self.reader.chunks, rows, self.batch, history, earlier
             )
@@ -155,14 +160,20 @@ class ScoringRun:
                     "is_live": chosen.is_live,
                     "shadow_of": self.beside and self.beside.run,
                     "tables": [*zip(map(source_name, tables), digests, strict=True)],
-                    "budget": self.batch.budget,
-                    "per": [*self.batch.per],
+                    **self._settings,
                     "has_training_rows": bool(figures["training_rows"]),
                 }
                 entry.finish(made_from | facts | (history.store(name) if history else {}))
             if version and figures["adopted"]:
                 stack.enter_context(registry.adopting(version.name))
             yield figures
+
+    @property
+    def _settings(self) -> dict[str, Any]:
+        """What the decisions depend on besides the rows, as the log records it."""
+        budget = {"budget": self.batch.budget, "per": self.batch.per, "ignored": self.ignored}
+        drawn = {"explore": self.explore, "random_state": self.seed if self.explore else None}
+        return as_stored({"policy": self.chosen.name} | budget | drawn)
 
     def _acted_on(self) -> list[LoggedRun]:
         """Return the runs that may have used a daily budget. A shadow gets what they have left."""

@@ -1,9 +1,9 @@
 """What earlier runs have used of a daily budget, by the decision log."""
 
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -19,33 +19,57 @@ from bottomline.decisions.budget import (
     day_keys,
     group_keys,
 )
-from bottomline.deploy.decision_log import NUMERIC, LoggedRun
+from bottomline.decisions.exploration import Explored
+from bottomline.deploy.decision_log import EXPLORED, NUMERIC, LoggedRun
+from bottomline.deploy.logged_payoffs import actions_of
 from bottomline.deploy.registry import RUN_NAME
 from bottomline.errors import InputError
-from bottomline.objectives.payoffs import QUANTITY
-from bottomline.policy.deciding import Batch
+from bottomline.policy.deciding import Batch, Kept
 from bottomline.policy.problem import DecisionProblem
 
 # This starts the names of the log's columns that hold a row's key in each column of ``per``.
 BUDGET = "budget."
 
 
+class EarlierRuns(NamedTuple):
+    """The logged runs that share a batch's daily budgets, and the ``digests`` of its own tables.
+
+    A run whose record has all of the batch's ``settings`` would decide a table as the batch does.
+    """
+
+    runs: Sequence[LoggedRun] = ()
+    digests: Sequence[str] = ()
+    settings: Mapping[str, Any] = {}
+
+    def counted(self) -> Iterator[tuple[LoggedRun, list[int], bool]]:
+        """Yield each run, the latest first, with its tables that count and whether it is alike.
+
+        A table's latest decisions replace its earlier ones. The batch's replace them too, unless
+        it only repeats that run.
+        """
+        seen: set[str] = set()
+        for run in reversed(self.runs):
+            is_alike = all(run.record.get(key) == one for key, one in self.settings.items())
+            tables = [digest for _, digest in run.record["tables"]]
+            replaced = seen.union(() if is_alike else self.digests)
+            yield run, [at for at, digest in enumerate(tables) if digest not in replaced], is_alike
+            seen.update(tables)
+
+
 @dataclass(frozen=True)
 class Spending:
-    """What each group has ``used``, by its key, and the decision of each row that used any.
+    """What each group has ``used`` by its key, and the ``decisions`` that stay by their rows' keys.
 
-    ``today`` is the day of rows that do not give one.
+    A decision stays if it used the budget or if its run explored, as a second draw would make the
+    first one's propensity untrue. ``today`` is the day of rows that do not give one.
     """
 
     budget: BatchBudget
-    today: np.uint64
+    problem: DecisionProblem
+    today: np.uint64 = field(default_factory=lambda: _day_of(datetime.now(UTC)))
+    digests: Sequence[str] = ()
     used: pd.DataFrame | None = None
-    decisions: pd.Series | None = None
-
-    @classmethod
-    def of_nothing(cls, budget: BatchBudget) -> Self:
-        """Return the spending before the log is read."""
-        return cls(budget, _day_of(datetime.now(UTC)))
+    decisions: pd.DataFrame | None = None
 
     def keys(self, rows: pd.DataFrame) -> dict[Name, Keys]:
         """Return the rows' keys in the columns of ``per``. Only a daily budget has any."""
@@ -58,54 +82,45 @@ class Spending:
         """Return the log's columns by which a later run can tell whose budget these rows used."""
         return {f"{BUDGET}{name}": own for name, own in self.keys(rows).items()}
 
-    def after(
-        self,
-        runs: Sequence[LoggedRun],
-        digests: Collection[str],
-        problem: DecisionProblem,
-        rows: pd.DataFrame,
-        days: Keys,
-    ) -> Self:
-        """Add up what some runs used on these ``days``. ``rows`` are a sample of the batch's.
-
-        A table that is scored again replaces its earlier decisions, and ``digests`` are those of
-        the batch's own tables.
-        """
-        names, seen, parts = (
-            [f"{BUDGET}{name}" for name in self.keys(rows)],
-            {*digests},
-            list[pd.DataFrame](),
-        )
-        is_by_time = self.budget.time in self.budget.per or (
-            DAY in self.budget.per and DAY not in rows
-        )
-        for run in reversed(runs):
-            tables = [digest for _, digest in run.record["tables"]]
-            counts = [place for place, digest in enumerate(tables) if digest not in seen]
-            seen.update(tables)
-            if counts:
-                parts += self._paid_for(run, counts, problem, names, days, is_by_time)
+    def after(self, earlier: EarlierRuns, rows: pd.DataFrame, days: Keys) -> Self:
+        """Add up what some runs used on these ``days``. ``rows`` have the batch's columns."""
+        parts: list[pd.DataFrame] = []
+        for run, tables, is_alike in earlier.counted():
+            if tables and len(lines := self._on_days(run, tables, rows, days)):
+                digests = [digest for _, digest in run.record["tables"]]
+                is_retried = is_alike and lines["table"].isin(
+                    [at for at in tables if digests[at] in earlier.digests]
+                )
+                parts += self._staying(run, lines, [*self.lines(rows)], is_retried)
         if not parts:
             return self
-        paid = pd.concat(parts)
-        paid = paid[(paid["row"] == 0) | ~paid.duplicated(["row", "copy"])]
-        used = paid.groupby("group")[[*range(len(self.budget.totals))]].sum()
-        decisions = paid[paid["row"] != 0].groupby("row")["decision"].first()
-        return type(self)(self.budget, self.today, used, decisions)
+        found, totals = pd.concat(parts), [*range(len(self.budget.totals))]
+        used = found.groupby(["group", "key", "copy"])[totals].max().groupby("group").sum()
+        decisions = found.drop_duplicates(["key", "copy"]).set_index(["key", "copy"])
+        return replace(self, digests=earlier.digests, used=used, decisions=decisions)
 
-    def applied(self, batch: Batch, rows: pd.DataFrame, identified: pd.DataFrame) -> Batch:
-        """Take what is used off a batch's totals. A row that was paid for keeps its decision.
+    def applied(self, batch: Batch, rows: pd.DataFrame, lines: pd.DataFrame) -> Batch:
+        """Take what is used off a batch's totals, and mark the rows whose decisions stay.
 
-        ``identified`` has the rows' ``id``, ``time`` and ``digest``, as the log does.
+        ``lines`` have the log's columns ``id``, ``time``, ``digest``, ``table`` and ``row``.
         """
         if self.used is None or self.decisions is None or batch.capacity is None or not len(rows):
             return batch
         groups, (own, totals) = group_keys([*self.keys(rows).values()], len(rows)), batch.capacity
         totals = (totals - self.used.reindex(groups, fill_value=0.0).to_numpy()).clip(0)
-        kept = self.decisions.reindex(_row_keys(identified, groups)).to_numpy(np.float64, copy=True)
-        if rules := batch.prediction.rules:  # A customer may have opted out since.
-            kept[rules.nearest(np.nan_to_num(kept)) != kept] = np.nan
-        is_kept = ~np.isnan(kept)  # These are set aside, in a group of their own.
+        found = self.decisions.reindex(
+            pd.MultiIndex.from_frame(_row_keys(lines, groups, self.digests))
+        )
+        is_kept, found = found["action"].notna().to_numpy(), found.fillna(0)
+        actions, preferred, is_random = found[["action", "preferred", "is_random"]].to_numpy().T
+        is_kept = is_kept & (
+            batch.prediction.within_rules(actions) == actions
+        )  # It may have opted out.
+        chances = found[[f"propensity.{code}" for code in range(len(self.problem.actions))]]
+        is_known = np.isin(_subjects(lines), self.decisions["subject"]) & lines["id"].notna()
+        earlier = Explored(actions, preferred, is_random > 0, chances.to_numpy())
+        kept = Kept(is_kept, earlier, int(np.sum(is_known & ~is_kept)))
+        # Those rows are set aside, in a group of their own.
         own, totals = (
             np.where(is_kept, np.uint64(1), own),
             np.where(is_kept[:, None], UNLIMITED, totals),
@@ -118,49 +133,56 @@ class Spending:
         pairs = zip(self.budget.totals, used, strict=False)
         return [{"of": one.resource or one.of, "used": amount} for one, amount in pairs]
 
-    def _paid_for(
-        self,
-        run: LoggedRun,
-        tables: list[int],
-        problem: DecisionProblem,
-        names: list[str],
-        days: Keys,
-        is_by_time: bool,
-    ) -> Iterator[pd.DataFrame]:
-        """Yield the lines of a run's tables that used the budget on these days, if any did."""
-        lines = run.lines("table", "time", BUDGET)
+    def _on_days(
+        self, run: LoggedRun, tables: list[int], rows: pd.DataFrame, days: Keys
+    ) -> pd.DataFrame:
+        """Return the lines of some of a run's tables that are known to be of these days."""
+        lines, per, time = run.lines("table", "time", BUDGET), self.budget.per, self.budget.time
         if BUDGET + DAY not in lines:  # The run had no daily budget.
-            if not is_by_time:
-                return
-            started = datetime.strptime(run.name, RUN_NAME).replace(tzinfo=UTC)
-            is_dated = self.budget.time is not None
-            lines[BUDGET + DAY] = (
-                day_keys(lines["time"].to_numpy()) if is_dated else _day_of(started)
-            )
-        if not (counts := lines["table"].isin(tables) & lines[BUDGET + DAY].isin(days)).any():
-            return
-        lines = lines.join(run.lines("id", "digest", "decision", NUMERIC))[counts]
-        uses = self._uses(lines, problem)
-        if not len(lines := lines[uses.any(axis=1)]):
-            return
+            if time not in per and (DAY not in per or DAY in rows):
+                return lines[:0]
+            started = _day_of(datetime.strptime(run.name, RUN_NAME).replace(tzinfo=UTC))
+            lines[BUDGET + DAY] = started if time is None else day_keys(lines["time"].to_numpy())
+        lines = lines[lines["table"].isin(tables) & lines[BUDGET + DAY].isin(days)]
+        others = "id", "row", "digest", "action", "decision", NUMERIC, EXPLORED
+        return lines.join(run.lines(*others)) if len(lines) else lines
+
+    def _staying(
+        self, run: LoggedRun, lines: pd.DataFrame, names: list[str], is_retried: Any
+    ) -> Iterator[pd.DataFrame]:
+        """Yield a run's decisions that stay, with what they used."""
+        uses, actions = self._uses(lines), self.problem.actions
         if lacking := [name.removeprefix(BUDGET) for name in names if name not in lines]:
+            if not uses.any():
+                return
             raise InputError(
                 f"The run {run.name} ({run.source}) has used some of the same day's budget, but it "
                 f"did not log {lacking[0]!r}, so it is unclear whose. Score that file again first "
                 "or, if nobody acted on it, name it in `ignore_runs`."
             )
         groups = group_keys([lines[name].to_numpy() for name in names], len(lines))
-        codes = {str(name): code for code, name in enumerate(problem.actions)}
-        paid = pd.DataFrame(uses[uses.any(axis=1)]).assign(
-            group=groups, row=_row_keys(lines, groups)
+        keys = _row_keys(lines, groups, [digest for _, digest in run.record["tables"]])
+        found = (
+            pd.DataFrame(uses, lines.index)
+            .join(keys)
+            .assign(group=groups, subject=_subjects(lines))
         )
-        decisions = lines["decision"].map(codes) if codes else lines[NUMERIC + QUANTITY]
-        yield paid.assign(decision=decisions.to_numpy(float), copy=paid.groupby("row").cumcount())
+        codes = {old: actions.index(one) for old, one in enumerate(run.actions) if one in actions}
+        taken = pd.Series(actions_of(lines), lines.index)
+        own = {"action": taken, "preferred": lines.get(EXPLORED + "preferred", taken)}
+        found = found.assign(**{k: one.map(codes) if actions else one for k, one in own.items()})
+        found["is_random"] = 1.0 * lines.get(EXPLORED + "is_random", 0)
+        for code in range(len(actions)):
+            old = next((old for old, new in codes.items() if new == code), None)
+            found[f"propensity.{code}"] = 1.0 * lines.get(
+                f"{EXPLORED}propensity.{old}", taken == old
+            )
+        yield found[uses.any(axis=1) | is_retried | (EXPLORED + "preferred" in lines)]
 
-    def _uses(self, lines: pd.DataFrame, problem: DecisionProblem) -> Floats:
+    def _uses(self, lines: pd.DataFrame) -> Floats:
         """Return what some logged lines used, by line and total."""
         used = [
-            lines["decision"] == str(problem.actions[one.action])
+            lines["decision"] == str(self.problem.actions[one.action])
             if one.action is not None
             else lines.get(NUMERIC + one.resource, np.zeros(len(lines)))
             for one in self.budget.totals
@@ -168,11 +190,19 @@ class Spending:
         return np.array(used, dtype=np.float64).T
 
 
-def _row_keys(lines: pd.DataFrame, groups: Keys) -> Keys:
-    """Return what tells a row that comes again in another table. It is 0 for one without an id."""
-    ids = identities(lines["id"])
-    parts = [ids, hashes_of(lines["time"]), lines["digest"].to_numpy(np.uint64), groups]
-    return group_keys(parts, len(lines)) * (ids != 0)
+def _subjects(lines: pd.DataFrame) -> Keys:
+    return group_keys([identities(lines["id"]), hashes_of(lines["time"])], len(lines))
+
+
+def _row_keys(lines: pd.DataFrame, groups: Keys, digests: Sequence[str]) -> pd.DataFrame:
+    """Return what tells a row that comes again: its id or else its place, and its values."""
+    tables = np.array([int(digest[:15], 16) for digest in digests], np.uint64)[lines["table"]]
+    places = group_keys([tables, lines["row"].to_numpy(np.uint64)], len(lines))
+    own = np.where(lines["id"].isna(), places, _subjects(lines))
+    keys = pd.Series(
+        group_keys([own, lines["digest"].to_numpy(np.uint64), groups], len(lines)), lines.index
+    )
+    return pd.DataFrame({"key": keys, "copy": keys.groupby(keys).cumcount()})
 
 
 def _day_of(moment: datetime) -> np.uint64:

@@ -35,7 +35,7 @@ class BatchTotals:
         self._ruled: Counter[str] = Counter()
         # What earlier runs have used of a daily budget, and the groups that exceed theirs.
         self.spent_earlier: list[dict[str, Any]] = []
-        self.exceeded, self._kept = 0, 0
+        self.exceeded, self._repeats = 0, Counter(kept=0, changed=0)
         self._totals: dict[str, float] = {}
         # Rows, expected payoff and payoff: of the rows that match no training row, then the others.
         self._with_outcomes = np.zeros((2, 3))
@@ -48,7 +48,7 @@ class BatchTotals:
         self._statuses.update(chunk.lines["status"].value_counts().to_dict())
         if DECIDED_BY in chunk.lines:
             self._ruled.update(chunk.lines[DECIDED_BY].value_counts().to_dict())
-        self._kept += chunk.kept
+        self._repeats.update(chunk.repeats)
         self._first_error = self._first_error or chunk.first_error
         self._has_odd_outcomes |= bool(chunk.warning)
         self._capping += chunk.capping
@@ -103,7 +103,7 @@ class BatchTotals:
             "rules": {one.name: self._ruled[one.name] for one in problem.rules},
             "budget": {
                 "earlier": self.spent_earlier,
-                "kept": self._kept,
+                **self._repeats,
                 "exceeded": self.exceeded,
             },
             "is_weighted": self._is_weighted,
@@ -218,7 +218,13 @@ def _rules_and_budget(figures: dict[str, Any], currency: str | None) -> Iterator
         of = "" if one["of"] is None else f" for {one['of']!r}"
         yield f"Earlier runs have used {used} of the budget{of} on the same days."
     if budget["kept"]:
-        yield f"They have paid for {rows(budget['kept'])} of this batch, whose decisions stay."
+        yield f"Rows that keep an earlier decision of the same day: {budget['kept']:,}."
+    if budget["changed"]:
+        yield (
+            "Rows whose ids were decided on their day already, but which have changed, count as "
+            f"new: {budget['changed']:,}. If this file replaces an earlier one, list that run in "
+            "`monitoring.ignore_runs` and score again."
+        )
     if budget["exceeded"]:
         yield EXCEEDED.format(budget["exceeded"])
 

@@ -1,5 +1,6 @@
 """Business rules, which force or forbid actions or bound a quantity, whatever a model says."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, asdict, dataclass, fields, replace
 from typing import Any
@@ -7,11 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bottomline.data.column_schema import kind_of
 from bottomline.data.frames import Flags, Floats, column, is_missing, is_real, name_rows
 from bottomline.data.labels import Label, index_of
 from bottomline.errors import InputError, RowError, hint, listing
 from bottomline.objectives.formulas import Formula
 from bottomline.objectives.payoffs import Payoff, as_payoff
+
+MAX_SUGGESTED = 1_000
 
 
 @dataclass(frozen=True)
@@ -88,6 +92,19 @@ class Rule:
         if self.when is None:
             return np.ones(len(frame), dtype=bool)
         return np.asarray(self._known("when", frame) != 0)
+
+    def warn_if_misspelt(self, frame: pd.DataFrame) -> None:
+        """Warn if the rule applies to no training row, and looks for text that none of them has."""
+        if self.when is None or self.holds(frame).any():
+            return
+        formula, named = self._formulas("when")["when"], frame.rename(columns=str)
+        for name, text in formula.texts:
+            if kind_of(cells := named[name]) == "text" and text not in (found := {*cells.dropna()}):
+                warnings.warn(
+                    f"{self._called} applies to no training row, as {name!r} is never {text!r}. "
+                    + hint(text, sorted(map(str, found))[:MAX_SUGGESTED]),
+                    stacklevel=1,
+                )
 
     def bounds(self, frame: pd.DataFrame, holds: Flags) -> Floats:
         """Return the lowest and the highest quantity of each row. Most have no bound."""
@@ -190,4 +207,9 @@ def _from_dict(given: Any) -> Rule:
     keys = [one.name for one in fields(Rule)]
     for key in (key for key in given if key not in keys):
         raise InputError(f"The rule {given['name']!r} has the key {key!r}. {hint(key, keys)}")
+    if given.get("when", "") is None:
+        raise InputError(
+            f"The rule {given['name']!r} has an empty `when`. Give a condition or, for a rule on "
+            "every row, leave that key out."
+        )
     return Rule(**given)

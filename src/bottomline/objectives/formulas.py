@@ -7,6 +7,7 @@ becomes a small NumPy function, and any other piece is refused.
 import ast
 import re
 from collections.abc import Callable, Collection, Mapping
+from datetime import datetime
 from functools import reduce
 from itertools import pairwise
 from typing import Any
@@ -15,6 +16,8 @@ from unicodedata import normalize
 import numpy as np
 import pandas as pd
 
+from bottomline.data.column_schema import kind_of
+from bottomline.data.dates import SECONDS_PER_DAY, epoch_seconds, seconds_of
 from bottomline.data.frames import (
     TEXT,
     Flags,
@@ -26,6 +29,7 @@ from bottomline.data.frames import (
     name_rows,
     numbers,
 )
+from bottomline.data.spelling import TRUTH
 from bottomline.errors import InputError, RowError, hint
 
 ARITHMETIC: dict[type, Callable[..., Any]] = {
@@ -109,6 +113,7 @@ class Formula:
         self.variables: set[str] = set()
         self.columns: list[str] = []
         self.required_columns: list[str] = []
+        self.texts: list[tuple[str, str]] = []  # Each column that is compared with text, and that.
         self._backticked: dict[str, str] = {}
         try:
             self.tree = ast.parse(QUOTED.sub(self._mask, text).strip(), mode="eval").body
@@ -272,16 +277,23 @@ class Formula:
         return self._apply(is_true, operands)
 
     def _text_test(self, operator: ast.cmpop, left: ast.expr, right: ast.expr) -> Operation | None:
-        compare = COMPARISONS[type(operator)]
+        """Compile the comparison of a column with text, which may be a date."""
         match (left, right):
-            case (ast.Name() as node, ast.Constant(str() as text)) | (
-                ast.Constant(str() as text),
-                ast.Name() as node,
-            ) if isinstance(operator, ast.Eq | ast.NotEq):
-                name = self._name(node)
-                one = np.float64(1)
-                return _once(lambda columns: _truth(compare, columns.equals(name, text), one))
-        return None
+            case (ast.Name() as node, ast.Constant(str() as text)):
+                compare = COMPARISONS[type(operator)]
+            case (ast.Constant(str() as text), ast.Name() as node):
+                compare = _swapped(COMPARISONS[type(operator)])
+            case _:
+                return None
+        name, has_order = self._name(node), not isinstance(operator, ast.Eq | ast.NotEq)
+        self.texts.append((name, text))
+        return _once(
+            lambda columns: _truth(compare, *columns.beside(name, text, has_order=has_order))
+        )
+
+
+def _swapped(compare: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda left, right: compare(right, left)
 
 
 def missing_advice(name: str) -> str:
@@ -333,10 +345,36 @@ class _Columns:
         values = self.named(name)
         return numbers(values) if self._allow_missing else amounts(values, missing_advice(name))
 
-    def equals(self, name: str, text: str) -> Floats:
+    def beside(self, name: str, text: str, *, has_order: bool) -> tuple[Floats, Any]:
+        """Return numbers for a column's cells and for some text, which compare as those do."""
         values = self.named(name)
         if not self._allow_missing:
             check_no_missing(values)
+        if (kind := kind_of(values)) == "date":
+            return self._as_times(values, text)
+        if has_order and not is_missing(values).all():
+            raise InputError(
+                f"{self._user} puts {name!r} before or after {text!r}, but only numbers and dates "
+                "have an order. List the values, as in grade in ['E', 'F']."
+            )
+        if kind == "boolean" and text.lower() in TRUTH:
+            return numbers(values), float(TRUTH[text.lower()])
+        return self._equals(name, values, text), 1.0
+
+    def _as_times(self, values: pd.Series, text: str) -> tuple[Floats, float]:
+        """Go by the day on the column's own clock, unless the text has a time of day."""
+        try:
+            moment = datetime.fromisoformat(text).replace(tzinfo=None)
+        except ValueError:
+            raise InputError(
+                f"{self._user} compares the dates in {values.name!r} with {text!r}. Write a date "
+                "as '2026-03-10'."
+            ) from None
+        unit = 1 if ":" in text else SECONDS_PER_DAY
+        seconds = seconds_of(values), epoch_seconds(np.array([moment], "datetime64[us]"))[0]
+        return seconds[0] // unit, seconds[1] // unit
+
+    def _equals(self, name: str, values: pd.Series, text: str) -> Floats:
         if name not in self._spellings:
             codes, distinct = values.array.factorize()
             spelled = pd.Series(distinct).astype(TEXT).str.strip().str.normalize("NFKC")

@@ -172,14 +172,13 @@ class QuantityFormulas(NumericPayoffs):
                 frame.index[step <= 0],
                 "the step is not above 0",
             )
-        bounds = _in_steps(low, high, step, frame, "")
-        if ruled is not None:
-            bounds = bounds.clip(*_in_steps(ruled[0], ruled[1], step, frame, "A rule's "))
+        bounds = in_steps(low, high, step, frame)
+        bounds = bounds if ruled is None else bounds.clip(*ruled)
         return Range(bounds[0], bounds[1], step)
 
 
-def _in_steps(
-    low: Floats, high: Floats, step: Floats | None, frame: pd.DataFrame, whose: str
+def in_steps(
+    low: Floats, high: Floats, step: Floats | None, frame: pd.DataFrame, whose: str = ""
 ) -> Floats:
     """Return the first and the last multiple of any step within some bounds."""
     first, last = low, high

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bottomline.data.frames import TEXT, Codes, Floats, Name, Positions, as_names
+from bottomline.data.frames import TEXT, Codes, Flags, Floats, Name, Positions
 from bottomline.decisions.allocation import Allocation, Chosen, joined
 from bottomline.decisions.applied_rules import NO_RULE
 from bottomline.decisions.budget import BatchBudget, Capacity
@@ -19,7 +19,6 @@ from bottomline.decisions.exploration import Exploration, Explored, Units
 from bottomline.decisions.exploration_limits import Draw, Requests, uses_of, within_budget
 from bottomline.decisions.predictions.base import Prediction
 from bottomline.decisions.rules import DecisionRule
-from bottomline.errors import InputError
 from bottomline.objectives.constraints import Budget
 from bottomline.policy.explain.explainer import Explainer
 from bottomline.policy.explain.reasons import Reasons
@@ -62,17 +61,25 @@ class DecideOptions:
 BY_RULE = DecideOptions()
 
 
-class Batch(NamedTuple):
-    """Some predicted rows, with their ``places`` in their batch and what its options read of them.
+class Kept(NamedTuple):
+    """Marks the ``rows`` that keep an ``earlier`` decision of the same day, with its draw.
 
-    ``kept`` has any action that a row must keep, as it has been paid for already, and else NaN.
+    A number of other rows have ``changed`` since their decision, and so get a new one.
     """
+
+    rows: Flags
+    earlier: Explored
+    changed: int
+
+
+class Batch(NamedTuple):
+    """Predicted rows, with their ``places`` in their batch and what its options read of them."""
 
     prediction: Prediction
     places: Positions
     capacity: Capacity | None = None
     units: Units | None = None
-    kept: Floats | None = None
+    kept: Kept | None = None
 
 
 class Decisions(NamedTuple):
@@ -106,25 +113,13 @@ class Decider:
         """Return parsed rows, with any features of their history, as the rule sees them."""
         return self.problem.predict(self.predictor, rows)
 
-    def allocation(
-        self,
-        budget: Budget | None,
-        per: Any = None,
-        time: Name | None = None,
-        *,
-        is_strict: bool = True,
-    ) -> Allocation[Any] | None:
-        """Check a user's budget, and return what shares it out. ``time`` is a column of dates."""
-        if budget is None:
-            if as_names(per):
-                raise InputError("`per` says whom a budget is for. Give a `budget`, or remove it.")
-            return None
-        problem, space = self.problem, self.problem.space
-        read = BatchBudget(
-            space.budget(budget), as_names(per), time, is_strict and not problem.rules
-        )
-        problem.check_decides_by(read.columns, "The budget")
-        return space.allocation(read, problem.constraints, self.rule)
+    def allocation(self, budget: BatchBudget, given: Budget | None) -> Allocation[Any]:
+        """Return what shares out a budget, with the totals that the user has ``given``."""
+        problem = self.problem
+        totals, is_strict = problem.space.budget(given), budget.is_strict and not problem.rules
+        budget = replace(budget, totals=totals, is_strict=is_strict)
+        problem.check_decides_by(budget.columns, "The budget")
+        return problem.space.allocation(budget, problem.constraints, self.rule)
 
     def batch(
         self,
@@ -182,6 +177,9 @@ class Decider:
             granted = options.granted or Granted.of(self.requests(batch, options))
             draw = draw._replace(granted=granted.cutoffs[granted.rows.searchsorted(batch.places)])
         drawn = Explored.of(draw)
+        if batch.kept is not None:
+            for now, then in zip(drawn, batch.kept.earlier, strict=True):
+                now[batch.kept.rows] = then[batch.kept.rows]
         if decided_by is not None:
             decided_by = np.where(drawn.actions == actions, decided_by, NO_RULE)
         return Decisions(prediction, drawn.actions, drawn, reasons, decided_by)
@@ -215,7 +213,9 @@ class Decider:
         actions = options.allocation.actions(batch.prediction, batch.places, options.chosen)
         if batch.kept is None:
             return actions
-        return np.where(np.isnan(batch.kept), actions, batch.kept).astype(actions.dtype)
+        rows, earlier, _ = batch.kept
+        own = earlier.preferred if options.exploration else earlier.actions
+        return np.where(rows, own, actions).astype(actions.dtype)
 
     def _draw(self, batch: Batch, options: DecideOptions, preferred: Codes) -> Draw:
         assert options.exploration is not None
@@ -227,4 +227,4 @@ class Decider:
         limits = [None if one.gives_way_to(budget, count) else one for one in problem.constraints]
         rows = batch.prediction, preferred, batch.units
         draw = options.exploration.draw(problem.objective, self.rule, limits, *rows)
-        return draw if batch.kept is None else draw.without(~np.isnan(batch.kept))
+        return draw if batch.kept is None else draw.without(batch.kept.rows)

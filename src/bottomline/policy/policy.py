@@ -14,9 +14,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bottomline.data.dataset import Dataset
-from bottomline.data.frames import Codes, Floats, Name
+from bottomline.data.frames import Codes, Floats, Name, as_names
 from bottomline.data.schema import Schema
 from bottomline.decisions.allocation import EXCEEDED, Allocation
+from bottomline.decisions.budget import BatchBudget
 from bottomline.decisions.exploration import Exploration
 from bottomline.decisions.predictions.base import Prediction
 from bottomline.decisions.predictions.numeric import INTERVAL
@@ -39,7 +40,7 @@ from bottomline.policy.ledger import PredictionLedger
 from bottomline.policy.metadata import PolicyMetadata
 from bottomline.policy.out_of_fold import OutOfFoldPredictions
 from bottomline.policy.problem import DecisionProblem
-from bottomline.policy.repricing import PASS_THE_TABLE, revised_problem, revised_schema
+from bottomline.policy.repricing import PASS_THE_TABLE, revised_problem
 from bottomline.policy.rule_selection import select_rule, untuned_rule
 from bottomline.policy.single_row import RowDecider
 from bottomline.tasks.predictor import Predictor
@@ -340,7 +341,7 @@ class Policy:
         problem = revised_problem(
             self.problem, features, confirmed, dataset, *given, known_after, decision
         )
-        schema = revised_schema(self.schema, problem, dataset)
+        schema = problem.schema_for_rules(self.schema, dataset)
         metadata = replace(self.metadata, name=None, run=None, validation=None)
         if table:
             ledger = table.ledger(problem, features.input_names)
@@ -359,7 +360,7 @@ class Policy:
                 + PASS_THE_TABLE
             )
         rule = replace(rule, nearness=self.rule.nearness)
-        return replace(self, problem=problem, rule=rule, metadata=metadata)
+        return replace(self, schema=schema, problem=problem, rule=rule, metadata=metadata)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the policy to a folder. One already there stays whole until this one is."""
@@ -450,9 +451,14 @@ def allocation_of(
     policy: Policy, budget: Budget | None, per: Any = None, *, is_strict: bool = True
 ) -> Allocation[Any] | None:
     """Check ``decide``'s ``budget`` and ``per``, and return what shares the budget out."""
-    time = policy.metadata.roles.time
+    if budget is None:
+        if as_names(per):
+            raise InputError("`per` says whom a budget is for. Give a `budget`, or remove it.")
+        return None
+    time, ids = (roles := policy.metadata.roles).time, (roles.id, roles.group, *roles.entities)
     dates = time if time is not None and policy.schema.columns[time].kind == "date" else None
-    return decider_of(policy).allocation(budget, per, dates, is_strict=is_strict)
+    groups = BatchBudget((), as_names(per), dates, ids, is_strict)
+    return decider_of(policy).allocation(groups, budget)
 
 
 def prediction_of(policy: Policy, X: Any) -> Prediction:

@@ -66,6 +66,7 @@ class Setup:
         dataset = every if mature.all() else every.take(np.flatnonzero(mature))
         problem, dataset = self.problem_on(labels, dataset, y.name)
         monotone = read_directions(self.monotone, dataset, problem)
+        schema = problem.schema_for_rules(schema, dataset)
         schema = schema.allowing_new(_changing_columns(schema, dataset))
         too_young = None if mature.all() else every.take(np.flatnonzero(~mature))
         parts = dataset, schema, problem, counted, y.name

@@ -16,6 +16,7 @@ from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Codes, Flags, Name, check_no_missing, column, named_in
 from bottomline.data.labels import Label, Labels
 from bottomline.data.protected import Protected, check_bands
+from bottomline.data.schema import Schema
 from bottomline.data.timing import Timing
 from bottomline.data.treatment import Assignment
 from bottomline.decisions.action_spaces import ActionSpace, NamedActions
@@ -230,6 +231,23 @@ class DecisionProblem:
         """The names, as text, of the columns that the business rules read."""
         return rule_columns(self.rules)
 
+    def schema_for_rules(self, schema: Schema, dataset: Dataset | None) -> Schema:
+        """Return a schema by which the rules get their text in one spelling, and empty if it is.
+
+        Stop if a rule reads a column that the policy was not made with, and so cannot parse.
+        """
+        names, columns = pd.DataFrame(columns=[*map(str, schema.columns)]), dict(schema.columns)
+        for one in self.rules:
+            for read in one.columns:
+                column(names, read, f"The rule {one.name!r}")
+        for name in named_in(columns, self.rule_columns):
+            own = columns[name]
+            is_new = own.kind == "text" and not own.categories
+            if dataset and is_new and name not in (dataset.roles.id, dataset.roles.group):
+                own = own.describing(dataset.frame[name])
+            columns[name] = replace(own, missing_as=None)
+        return replace(schema, columns=columns)
+
     def check_decides_by(
         self, names: Collection[Name], user: str, confirmed: Collection[Name] | None = None
     ) -> None:
@@ -344,6 +362,8 @@ class DecisionProblem:
                 check_no_missing(known[name], missing_advice(str(name)))  # Whatever the outcome.
         if self.rules:
             self.space.applied(self.rules, dataset.frame)
+            for one in self.rules:
+                one.warn_if_misspelt(dataset.frame)
             check_known_in_time(named_in(known, self.rule_columns), dataset, self.labels, fix)
         check_bands(dataset.frame, self.protected)
         objective.check(dataset)

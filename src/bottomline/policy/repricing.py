@@ -4,11 +4,8 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
-import pandas as pd
-
 from bottomline.data.dataset import Dataset
-from bottomline.data.frames import Name, as_names, column, named_in
-from bottomline.data.schema import Schema
+from bottomline.data.frames import Name, as_names, named_in
 from bottomline.decisions.rules import Decision
 from bottomline.errors import InputError, listing
 from bottomline.features.pipeline import FeaturePipeline
@@ -69,21 +66,3 @@ def revised_problem(
         confirmed=confirmed,
     )
     return replace(problem, support=old.support)
-
-
-def revised_schema(schema: Schema, problem: DecisionProblem, dataset: Dataset | None) -> Schema:
-    """Return the schema with the categories of any text that a rule is the first to read.
-
-    Stop if a rule reads a column that the policy was not made with, and so cannot parse.
-    """
-    names, described = pd.DataFrame(columns=[*map(str, schema.columns)]), {}
-    for one in problem.rules:
-        for read in one.columns:
-            column(names, read, f"The rule {one.name!r}")
-    if dataset is None:
-        return schema
-    for name in named_in(schema.columns, problem.rule_columns):
-        own, roles = schema.columns[name], dataset.roles
-        if own.kind == "text" and not own.categories and name not in (roles.id, roles.group):
-            described[name] = own.describing(dataset.frame[name])
-    return replace(schema, columns={**schema.columns, **described})

@@ -27,7 +27,7 @@ HALVINGS = 14
 class Deployment:
     """The ``budget`` of every ``batch_size`` rows or of each group, and how rows ``explore``.
 
-    Rows of the table ``others``, as X, y and any weights, take their part of a daily budget.
+    A daily budget is for all the rows that the test rows are ``part_of``: X, y and any weights.
     ``read`` is the budget as the policy reads it, and ``sizes`` has the weight of the rows that
     share it in each group, if those are known.
     """
@@ -37,7 +37,7 @@ class Deployment:
     explore: float = 0.0
     per: Any = None
     seed: int = 0
-    others: tuple[Any, ...] | None = None
+    part_of: tuple[Any, ...] | None = None
     read: BatchBudget | None = None
     sizes: pd.Series | None = None
 
@@ -56,11 +56,12 @@ class Deployment:
         sizes = pd.Series(weights).groupby(read.capacity(frame).groups).sum()
         if size:
             sizes *= size / sizes.mean()
-        elif self.others and DAY in keys:
-            X, _, theirs = (*self.others, None)[:3]
+        elif self.part_of and DAY in keys:
+            X, _, theirs = (*self.part_of, None)[:3]
             rows = read.parsed(reader_of(policy).named(as_frame(X), ()), policy.schema, ())
             theirs = pd.Series(np.ones(len(rows)) if theirs is None else np.asarray(theirs))
-            sizes += theirs.groupby(read.capacity(rows).groups).sum().reindex(sizes.index).fillna(0)
+            whole = theirs.groupby(read.capacity(rows).groups).sum().reindex(sizes.index)
+            sizes = sizes.clip(lower=whole.fillna(0))
         return replace(self, read=read, sizes=sizes)
 
     def capacity(self, dataset: Dataset) -> Capacity:
@@ -81,31 +82,34 @@ class Deployment:
             totals=np.where(are_counts, counts, capacity.totals * shares[:, None])
         )
 
-    def constraints(self, ledger: PredictionLedger) -> list[Constraint]:
-        """Return each of the budget's totals as the constraint that it is for an average row."""
-        if self.read is None:
-            return []
-        means = (
-            self.capacity(ledger.dataset).by_group()[1].sum(axis=0) / ledger.dataset.weights.sum()
-        )
-        names = (
-            None if one.action is None else ledger.problem.actions[one.action]
-            for one in self.read.totals
-        )
-        return [
-            Constraint(one.kind, float(mean), name, one.action)
-            for one, mean, name in zip(self.read.totals, means, names, strict=True)
-        ]
+    def constrained(self, ledger: PredictionLedger, actions: Codes) -> PredictionLedger:
+        """Return the ledger with the budget as constraints, in place of those that it replaces.
 
-    def constrained(self, ledger: PredictionLedger) -> PredictionLedger:
-        """Return the ledger with the budget as constraints, in place of those that it replaces."""
-        problem, own = ledger.problem, self.constraints(ledger)
+        Where business rules make the policy's ``actions`` exceed it, others may do so as far.
+        """
+        if self.read is None:
+            return ledger
+        problem, (groups, totals) = ledger.problem, self.capacity(ledger.dataset).by_group()
+        if problem.rules:
+            totals = np.maximum(totals, sums(groups, self.uses(ledger, actions), len(totals)))
+        means = totals.sum(axis=0) / ledger.dataset.weights.sum()
+        own = [
+            Constraint(one.kind, float(mean), self.action_of(one, ledger), one.action)
+            for one, mean in zip(self.read.totals, means, strict=True)
+        ]
         kept = [
             c for c in problem.given_constraints if not c.gives_way_to(own, len(problem.actions))
         ]
-        budgeted = None if self.sizes is None else (own, self.capacity(ledger.dataset))
+        capacity = Capacity(groups.astype(np.uint64), totals[groups])
         problem = replace(problem, given_constraints=(*kept, *own))
-        return replace(ledger, problem=problem, budgeted=budgeted)
+        return replace(
+            ledger, problem=problem, budgeted=None if self.sizes is None else (own, capacity)
+        )
+
+    @staticmethod
+    def action_of(total: Constraint, ledger: PredictionLedger) -> Any:
+        """Return the name of the action that one of the totals is for, if it is for one."""
+        return None if total.action is None else ledger.problem.actions[total.action]
 
     def run(self, ledger: PredictionLedger, decider: Decider, prediction: Prediction) -> Codes:
         """Return the actions that a ledger's rows would really get, given a policy's prediction."""
@@ -119,7 +123,7 @@ class Deployment:
         capacity, read = self.capacity(dataset), self.read
 
         def within(totals: Floats, *, is_strict: bool) -> Codes:
-            allocation = decider.allocation(self.budget, read.per, read.time, is_strict=is_strict)
+            allocation = decider.allocation(replace(read, is_strict=is_strict), self.budget)
             own = batch._replace(capacity=capacity._replace(totals=totals[groups]))
             return decider.decide(own, replace(options, allocation=allocation)).actions
 

@@ -91,7 +91,7 @@ class Evaluation:
         if deployment.read:
             preferred = replace(deployment, explore=0.0).run(*decided)
         actions = deployment.run(*decided) if deployment.explore else preferred
-        ledger = deployment.constrained(ledger).beside(actions)
+        ledger = deployment.constrained(ledger, preferred).beside(actions)
         return cls(policy, ledger, actions, preferred, current, deployment, dataset.frame)
 
     def take(self, rows: Positions) -> Self:

@@ -19,6 +19,8 @@ def override_sentences(summary: Figures) -> Iterator[str]:
         f"Of the {total['decisions']:,} decisions, {found['changed']:,} were overridden ({share})."
         + " The money is that of the actions that were taken." * (total["payoff"] is not None)
     )
+    for name, size in found.get("rules", {}).items():
+        yield f"Of those, {size:,} had been decided by the rule {name!r}."
     yield from _gain("The overrides'", found, summary)
     if size := found["lost"]:
         yield (

@@ -158,6 +158,7 @@ def evaluate(
     budget: Budget | None = None,
     per: Collection[Name] | Name | None = None,
     batch_size: int | None = None,
+    part_of: tuple[Any, ...] | None = None,
     explore: float = 0.0,
     random_state: int = 0,
     currency: str | None = None,
@@ -197,6 +198,9 @@ def evaluate(
         How many rows share one ``budget``. By default, all of these rows do. They are cut into
         batches in the order of their times, and a shorter batch gets its share of the budget.
         With ``per``, it is the number of rows in a real group, on average.
+    part_of : (X, y) or (X, y, sample_weight), optional
+        The whole table, if these rows are a sample of it. They then get only their share of each
+        day's budget.
     explore, random_state : optional
         As in ``Policy.decide``. Every figure then includes the random actions.
     currency : str, optional
@@ -209,8 +213,7 @@ def evaluate(
         The interval then allows for good and bad periods. By default, as in the search.
     training : (X, y) or (X, y, sample_weight), optional
         The rows that the search was fitted on. They help to find test rows of the same customers
-        when no ``id`` or ``groups`` was given. Any on a test row's day take their share of a
-        daily budget.
+        when no ``id`` or ``groups`` was given.
     history : (X_past, y_past), optional
         For a policy with ``entities``: the rows before these. Given a search, they are its training
         rows by default. Each test row also sees the earlier ones, and their outcomes after ``gap``.
@@ -270,7 +273,7 @@ def evaluate(
         propensity,
         protected,
         favorable,
-        Deployment(budget, batch_size, explore, per, random_state, training),
+        Deployment(budget, batch_size, explore, per, random_state, part_of),
         as_of,
         censored,
     )

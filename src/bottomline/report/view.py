@@ -106,6 +106,10 @@ class SummaryView(dict[str, Any]):
             return BASELINES[key]
         if key == "forecast":
             return "taking the forecast as certain" if actions else "ordering the forecast"
+        return self._constant(key) + " within the rules" * bool(self.test.get("business_rules"))
+
+    def _constant(self, key: str) -> str:
+        actions = self.policy["actions"]
         if (action := {f"always_{one}": one for one in actions}.get(key)) is None:
             value = float(key.removeprefix("always_"))
             what = "a quantity of" if self.objective["quantity"] else "predicting"

@@ -54,7 +54,7 @@ def test_exploring_shows_recall_the_gain_and_its_own_cost(desk_of, applicants):
     desk, rows = desk_of("hidden", scoring={"explore": 0.3}), applicants(12, 8000)
     lines = desk.score(rows)
     is_seen, chance = lines["decision"] == "approve", lines["propensity_approve"]
-    is_own = is_seen & ~lines["explored"]
+    is_own = is_seen ^ lines["explored"]  # Some are declined, to keep the minimum recall.
     (figures,) = desk.monitor(outcomes(rows[is_seen]))["policies"]
 
     bad = lines["probability"] + is_seen * (rows["_bad"] - lines["probability"]) / chance
@@ -68,9 +68,10 @@ def test_exploring_shows_recall_the_gain_and_its_own_cost(desk_of, applicants):
         assert one["gain_interval"][0] < sign @ rows["_worth"] < one["gain_interval"][1]
 
     cost, drawn = figures["exploring"], lines["explored"]
-    assert cost["rows"] == cost["reported"] == drawn.sum()
-    assert cost["expected_cost"] == pytest.approx(-lines["expected_payoff"][drawn].sum())
-    assert cost["reported_cost"] == pytest.approx(-rows["_worth"][drawn].sum())
+    assert (cost["rows"], cost["reported"]) == (drawn.sum(), (drawn & is_seen).sum())
+    if_approved = rows["amount"] * (0.12 - 0.72 * lines["probability"])
+    assert cost["expected_cost"] == pytest.approx((1.0 * is_own - is_seen) @ if_approved)
+    assert cost["reported_cost"] == pytest.approx(-rows["_worth"][drawn & is_seen].sum())
 
 
 def test_a_hidden_payoff_that_depends_on_the_outcome_is_an_estimate(new_desk, applicants):

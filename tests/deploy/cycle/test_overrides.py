@@ -33,7 +33,7 @@ def test_what_is_hidden_goes_by_the_action_taken(desk_of, applicants):
     assert rate["observed"] == pytest.approx(rows["bad"][~added].mean())
     assert rate["interval"][1] < 0.6 * rate["expected"]
     assert summary["retraining"]["state"] == "not_yet"
-    explored = lines["explored"] & ~stopped
+    explored = lines["explored"] & (lines["decision"] == "approve") & ~stopped
     cost = summary["policies"][0]["exploring"]["reported_cost"]
     assert cost == pytest.approx(-rows["_worth"][explored].sum())
 

@@ -50,6 +50,15 @@ def test_a_rule_s_gain_is_what_the_policy_earns_less_what_it_would_without_it(po
         assert "<b>age" not in page
 
 
+def test_a_rule_that_an_earlier_one_overrules_is_pointed_out(policy):
+    X, y = loans(1)
+    report = evaluate(
+        policy.reprice(rules=[Rule("a", "team == 'a'", action="approve"), RULES[0]]), X, y
+    )
+    size = ((X["team"] == "a") & (X["age"] < 20)).sum()
+    assert f"gives way to an earlier rule on {size} rows" in " ".join(str(report).split())
+
+
 def test_the_baselines_that_need_no_model_keep_the_rules_too(policy):
     X, y = loans(1)
     baselines = evaluate(policy, X, y).figures["baselines"]
@@ -116,7 +125,7 @@ def test_test_rows_that_are_a_part_of_their_days_get_that_part_of_the_budget():
         ).sum()
 
     assert checks() > 350
-    assert checks(training=(X[500:], y[500:])) == pytest.approx(100, abs=4)
+    assert checks(part_of=(X, y)) == pytest.approx(100, abs=4)
     assert checks(batch_size=200) == pytest.approx(100, abs=4)
 
 

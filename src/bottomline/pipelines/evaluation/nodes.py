@@ -81,8 +81,11 @@ def evaluate_policy(
     tested, filtered = for_test_rows(policy, history), None
     if scoring.filter:
         kept, filtered = within_filter(policy, data.columns.separate(test_rows)[0], scoring.filter)
-        test_rows = test_rows[kept]
-    rows, training = data.columns.separate(test_rows), data.columns.separate(train_rows)
+        test_rows, table = (
+            test_rows[kept],
+            table[within_filter(policy, history[0], scoring.filter)[0]],
+        )
+    rows, whole = data.columns.separate(test_rows), data.columns.separate(table)
     report = evaluate(
         _with_report_settings(tested, parameters, split_record),
         *rows,
@@ -91,7 +94,8 @@ def evaluate_policy(
         per=scoring.per,
         explore=scoring.explore,
         random_state=parameters.exploring_seed,
-        training=training,
+        part_of=whole,
+        training=data.columns.separate(train_rows),
         as_of=math.inf,  # The split has left out the rows that are too young.
         protected=data.protected or [],
         favorable=fairness.favorable,
@@ -108,7 +112,7 @@ def evaluate_policy(
         scoring.explore,
         scoring.per,
         parameters.exploring_seed,
-        training,
+        whole,
     )
     promotion, lines = contenders.value.compare(tested, history, rows, is_new, deployment)
     promotion |= {"over_no_model": None, "min_impact_ratio": fairness.min_impact_ratio}

@@ -22,10 +22,12 @@ def figures(evaluation: Evaluation) -> Figures | None:
     ours = deployment.uses(ledger, evaluation.actions)
     theirs = [None] * len(read.totals) if current is None else deployment.uses(ledger, current).T
     totals = [
-        {"kind": one.kind, "of": one.of, "total": float(f"{one.bound * weight / batches:.12g}")}
-        | {"used": float(used.sum() / batches)}
+        {"kind": one.kind, "of": deployment.action_of(one, ledger)}
+        | {"total": float(f"{total / batches:.12g}"), "used": float(used.sum() / batches)}
         | {"today": None if today is None else float(today.sum() / batches)}
-        for one, used, today in zip(deployment.constraints(ledger), ours.T, theirs, strict=True)
+        for one, total, used, today in zip(
+            read.totals, available.sum(axis=0), ours.T, theirs, strict=True
+        )
     ]
     size = weight / batches if is_grouped else deployment.batch_size
     found: Figures = {"batch_size": size, "batches": batches, "totals": totals}

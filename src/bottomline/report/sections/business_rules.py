@@ -42,6 +42,7 @@ def _figures(evaluation: Evaluation) -> list[Figures]:
             | {
                 "applies": evaluation.count(applied.holds[place]),
                 "decided": evaluation.count(decided_by == place),
+                "gave_way": evaluation.count(applied.gave_way(place, ours)),
                 "changed": evaluation.count(is_changed),
                 "gain": finite(gain.total) if gain and (is_shown or not unseen.size) else None,
                 "gain_interval": interval_of(gain.low, gain.high) if gain and is_shown else None,
@@ -50,6 +51,15 @@ def _figures(evaluation: Evaluation) -> list[Figures]:
             }
         )
     return found
+
+
+def cautions(summary: SummaryView) -> Iterator[str]:
+    """Name the rules that some decisions break."""
+    for one in (one for one in summary.test.get("business_rules", ()) if one["gave_way"]):
+        yield (
+            f"The rule {one['name']!r} gives way to an earlier rule on {rows(one['gave_way'])}. If "
+            "it must always hold, put it first."
+        )
 
 
 def _effect_of(rule: Figures) -> str:

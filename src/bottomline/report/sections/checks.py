@@ -16,6 +16,7 @@ from bottomline.report.numbers import percent, rows, series
 from bottomline.report.section import Finding, Section
 from bottomline.report.sections import (
     budget,
+    business_rules,
     constraints,
     decisions,
     distribution,
@@ -85,7 +86,13 @@ def left_out(summary: SummaryView) -> list[str]:
 def cautions(summary: SummaryView) -> Iterator[str]:
     """Yield what qualifies the headline."""
     yield from (one.found for one in findings(summary) if one.caution)
-    for more in (unseen.cautions, decisions.cautions, constraints.cautions, budget.cautions):
+    for more in (
+        unseen.cautions,
+        decisions.cautions,
+        constraints.cautions,
+        budget.cautions,
+        business_rules.cautions,
+    ):
         yield from more(summary)
     if summary.objective["counts_errors"]:
         yield (

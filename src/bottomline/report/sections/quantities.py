@@ -41,7 +41,11 @@ def quantity_figures(evaluation: Evaluation, decisions: Strategy) -> Figures | N
         outcomes, weights = rows.outcomes, rows.weights
         gaps = outcomes - supply.of(quantities)
         with np.errstate(all="ignore"):
-            exact = payoff(quantity=supply.quantities_for(outcomes), outcome=outcomes)
+            # Unit costs are all of the payoff, so they include any stock beyond the outcome.
+            needed = (
+                outcomes - supply.stock if formulas.unit_costs else supply.quantities_for(outcomes)
+            )
+            exact = payoff(quantity=needed, outcome=outcomes)
             costs = weights * (exact - payoff(quantity=quantities, outcome=outcomes))
         is_equal = (gaps == 0) & (outcomes != 0)
         counted = quantities, gaps.clip(0), (-gaps).clip(0), gaps <= 0, is_equal
