@@ -10,7 +10,10 @@ import pytest
 from bottomline import InputError, Newsvendor, PayoffTable, Rule, fit_policy, load_policy
 from bottomline.data.locations import Location
 from bottomline.deploy.decision_log import DecisionLog
+from bottomline.deploy.monitoring import monitor
+from bottomline.deploy.outcomes import JoinOptions, join_outcomes
 from bottomline.deploy.registry import Check, Registry, run_name
+from bottomline.deploy.shadow_evidence import ShadowEvidence
 from bottomline.deploy.totals import scoring_sentences
 from bottomline.pipelines.parameters import check_parameters
 from bottomline.pipelines.scoring.nodes import decide_rows
@@ -189,3 +192,15 @@ def test_a_stored_log_of_format_4_still_says_what_was_spent(policy, tmp_path):
     second = reviews(Desk(tmp_path, policy).score(payments(2), **DAILY), payments(2))
     assert first.all()
     assert (first + second).tolist() == [10, 10]
+
+
+def test_it_also_prices_an_override_and_its_shadow_s_verdict_still_counts(tmp_path):
+    shutil.copytree(STORED / "decision_log", tmp_path / "log")
+    outcomes = payments(1, size=14)[["key", "amount"]].assign(fraud=1, decision="pass")
+    log, options = DecisionLog(Location.local(tmp_path / "log")), JoinOptions("key", "fraud", {})
+    _, summary = monitor(join_outcomes(log, {"outcomes.csv": outcomes}, options), None)
+    assert summary["total"]["payoff"] == pytest.approx(-outcomes["amount"].sum())
+    assert ShadowEvidence.read(Location.local(STORED), "live") == (
+        "gain",
+        ["It is clearly better."],
+    )

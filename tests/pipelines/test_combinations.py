@@ -38,6 +38,7 @@ FEATURES = {
     "text": {},
     "weights": {"weight": "weight"},
     "limits": {},
+    "rules": {},
 }
 TASKS = pytest.mark.parametrize("task", OBJECTIVES)
 SERVED = """
@@ -117,6 +118,8 @@ def decided_within_a_budget(task, policy, rows, features):
     assert 0.9 * total <= spend(task, lines["decision"]).sum() <= total
     assert lines["reason_1"].str.match("the budget|x is").any()
     assert ("text" in features) == ("note says" in lines.to_csv())
+    assert ("rules" in features) == ("decided_by" in lines)
+    assert "rules" not in features or not spend(task, lines["decision"])[rows["value"] < 6].any()
     return options, lines
 
 
@@ -134,6 +137,9 @@ def settings(task, features):
     search = {"n_iter": 2, "cv": 2, "n_jobs": 1, "models": ["lightgbm"]}
     if "limits" in features:
         search["limits"] = {"max_mean_spend": 24 if task == "numbers" else 0.6}
+    if "rules" in features:
+        effect = {"action": 0} if task == "numbers" else {"forbid": "offer"}
+        search["rules"] = [{"name": "small", "when": "value < 6", **effect}]
     return data, search
 
 
@@ -244,7 +250,7 @@ def test_a_cluster_and_a_resumed_journal_change_nothing(task, project, cluster):
 @pytest.mark.parametrize("task", ["numbers", "experiments"])
 def test_mlflow_serves_the_live_policy(task, project, empty_store):
     shutil.copy(empty_store, project.folder)
-    configure(project, task, ["text", "limits"])[ROWS:][:20].to_csv(
+    configure(project, task, ["text", "limits", "rules"])[ROWS:][:20].to_csv(
         project.folder / "new.csv", index=False
     )
     project.run("mine")
@@ -257,7 +263,7 @@ def test_mlflow_serves_the_live_policy(task, project, empty_store):
     own = load_policy(project.file("released", "mine")).decide(
         pd.read_csv(project.folder / "new.csv")
     )
-    assert (names, served) == ([*own], own.to_dict("list"))
+    assert (names, served) == ([*own], own.astype(object).where(own.notna(), None).to_dict("list"))
 
 
 @pytest.mark.parametrize("task", ["numbers", "experiments"])
