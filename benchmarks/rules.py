@@ -1,15 +1,17 @@
 """What business rules and budgets for groups add to the time of deciding, on one core."""
 
-import time
 import warnings
 from argparse import ArgumentParser
+from collections.abc import Callable
+from functools import partial
+from timeit import timeit
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from bottomline import BayesSearchCV, Newsvendor, PayoffTable, Policy, Rule
+from bottomline import BayesSearchCV, Newsvendor, PayoffTable, Rule
 from bottomline.data.examples import synthetic_stock, synthetic_transactions
 
 GROUPS, REPEATS = 1_000, 3
@@ -42,14 +44,10 @@ FOR_ORDERS = [
 ]
 
 
-def timed(policy: Policy, X: pd.DataFrame, **options: Any) -> float:
-    """Return the shortest of a few times of deciding."""
-    times = []
-    for _ in range(REPEATS):
-        started = time.perf_counter()
-        policy.decide(X, **options)
-        times.append(time.perf_counter() - started)
-    return min(times)
+def timed(runs: dict[str, Callable[[], Any]]) -> pd.Series:
+    """Return the shortest of a few times of each run. The runs take turns."""
+    times = [{name: timeit(run, number=1) for name, run in runs.items()} for _ in range(REPEATS)]
+    return pd.DataFrame(times).min()
 
 
 def compare(
@@ -64,11 +62,14 @@ def compare(
     search = BayesSearchCV(scoring=scoring, n_iter=8, random_state=0, verbose=False).fit(*train)
     ruled = search.policy_.reprice(rules=rules, out_of_fold=search.out_of_fold_)
     X = X.assign(team=np.random.default_rng(0).integers(GROUPS, size=len(X)).astype(str))
-    plain = timed(search.policy_, X)
-    print(f"{name}: {plain:.2f} s without rules, and {timed(ruled, X) / plain:.2f} times that with")
+    runs = {"plain": partial(search.policy_.decide, X), "rules": partial(ruled.decide, X)}
     for budget in budgets:
-        each = {key: int(share * len(X) / GROUPS) for key, share in budget.items()}
-        print(f"  {each}: {timed(ruled, X, budget=each, per='team') / plain:.2f}")
+        each: Any = {key: int(share * len(X) / GROUPS) for key, share in budget.items()}
+        runs[f"rules and {each}"] = partial(ruled.decide, X, budget=each, per="team")
+    times = timed({**runs})
+    print(
+        f"{name}: {times['plain']:.2f} s", (times / times["plain"]).round(2).to_string(), sep="\n"
+    )
 
 
 def main() -> None:

@@ -137,9 +137,12 @@ class QuantityAllocation(Allocation[_Chunk]):
                     break
                 is_within = (self._uses(rows, middle) - used <= left[groups]).all(axis=1)
                 fits, fails = np.where(is_within, middle, fits), np.where(is_within, fails, middle)
-            larger = rows.best(Range(quantities, fits.clip(max=most), step))
+            if not len(at := np.flatnonzero(fits.clip(max=most) > quantities)):
+                break
+            own, larger, gains = rows.take(at), quantities.copy(), np.zeros(len(quantities))
+            larger[at] = own.best(Range(quantities, fits.clip(max=most), step).take(at))
+            gains[at] = self._value(own, larger[at]) - self._value(own, quantities[at])
             extra = self._uses(rows, larger) - used
-            gains = self._value(rows, larger) - self._value(rows, quantities)
             gains[(extra > left[groups]).any(axis=1)] = 0
             if not (is_best := (ranks(groups, gains) == 0) & (gains > 0)).any():
                 break

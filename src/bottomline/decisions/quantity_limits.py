@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from bottomline.data.frames import Floats, Positions, totals_by
+from bottomline.data.frames import Flags, Floats, Positions, totals_by
 from bottomline.data.splitting import subsample
 from bottomline.decisions.best_quantity import best_quantities
 from bottomline.decisions.predictions.base import Prediction
@@ -39,6 +39,39 @@ class Solution(NamedTuple):
     prices: dict[str, Floats]
     quantities: Floats
     too_much: Floats
+
+
+class _Brackets:
+    """For each group, the highest price that was too low and the lowest at which its total fits."""
+
+    def __init__(self, totals: Floats) -> None:
+        self._low, self._over, self._under, self._tries = np.zeros((4, len(totals)))
+        self._high, self._enough = np.full(len(totals), np.inf), CLOSE_ENOUGH * np.abs(totals)
+        self.is_open = np.ones(len(totals), dtype=bool)
+
+    @property
+    def has_fitted(self) -> Flags:
+        """Marks the groups for which some price is high enough."""
+        return np.isfinite(self._high)
+
+    def narrow(self, prices: Floats, excess: Floats) -> Flags:
+        """Take in how far each total is exceeded at some prices, and mark the groups that fit."""
+        fits, fails = self.is_open & (excess <= 0), self.is_open & (excess > 0)
+        self._low[fails], self._over[fails] = prices[fails], excess[fails]
+        self._high[fits], self._under[fits] = prices[fits], -excess[fits]
+        self._tries += self.has_fitted
+        self.is_open &= (self._low < (1 - SAME_PRICE) * self._high) & (
+            self._tries <= MAX_NARROWINGS
+        )
+        self.is_open &= ~self.has_fitted | (self._under > self._enough)
+        return fits
+
+    def next_prices(self, attempt: int) -> Floats:
+        """Interpolate, which suits a smooth total, or halve, which is safe where it jumps."""
+        aim = (self._over + self._enough / 2) / (self._over + self._under).clip(1e-300)
+        aim = np.where(self._tries % 3 == 0, 0.5, aim.clip(1e-9, 1))
+        wider = self._low * (1 + 0.1 * 4.0 ** (attempt - 1))
+        return np.where(self.has_fitted, self._low + (self._high - self._low) * aim, wider)
 
 
 @dataclass(frozen=True)
@@ -79,44 +112,35 @@ class PricedRows:
         if not totals:
             return Solution({**self.fixed}, best := self.best(), best)
         (resource, total), *others = totals.items()
-        # By group: the highest price that was too low, and the lowest that fits, with its excess.
-        (low, over, tries, price), high = np.zeros((4, len(total))), np.full(len(total), np.inf)
-        under, is_open, own = np.zeros(len(total)), np.ones(len(total), dtype=bool), self
-        rows, prices = np.arange(len(self.groups)), dict.fromkeys(totals, 0 * total)
+        brackets, prices = _Brackets(total), dict.fromkeys(totals, price := 0 * total)
+        own, rows, left = self, np.arange(len(self.groups)), total
         quantities, too_much = np.zeros((2, len(rows)))
-        for attempt in range(MAX_WIDENINGS + MAX_NARROWINGS):
+        for attempt in range(MAX_WIDENINGS + MAX_NARROWINGS + 1):
             found = replace(own, fixed={**self.fixed, resource: price}).solve(dict(others))
-            excess = totals_by(own.groups, own.uses(resource, found.quantities), len(total)) - total
-            fits, fails = is_open & (excess <= 0), is_open & (excess > 0)
-            low[fails], over[fails], high[fits], under[fits] = (
-                *(price[fails], excess[fails]),
-                *(price[fits], excess[fits]),
-            )
+            uses = own.uses(resource, found.quantities)
+            fits = brackets.narrow(price, totals_by(own.groups, uses, len(total)) - left)
             prices = {name: np.where(fits, found.prices[name], one) for name, one in prices.items()}
             quantities[rows] = np.where(fits[own.groups], found.quantities, quantities[rows])
-            too_much[rows] = np.where(fits[own.groups], too_much[rows], found.quantities)
-            if not attempt:
-                too_much = np.where(fits[own.groups], found.too_much, too_much)
-            is_open &= (high > 0) & (low < (1 - SAME_PRICE) * high) & (tries < MAX_NARROWINGS)
-            is_open &= np.isinf(high) | (-under > CLOSE_ENOUGH * np.abs(total))
-            if not is_open.any():
+            lower = too_much[rows] if attempt else found.too_much
+            too_much[rows] = np.where(fits[own.groups], lower, found.quantities)
+            if not brackets.is_open.any():
                 break
-            if not attempt:
-                check_reachable(self.least(resource, len(total)), resource, total)
-                price = np.full(len(total), self._first_guess(resource, totals))
-            elif attempt > MAX_WIDENINGS and np.isinf(high).any():
+            if attempt > MAX_WIDENINGS and not brackets.has_fitted.all():
                 raise InputError(
                     f"No quantities keep the total {resource} within its bound. Raise it."
                 )
+            if attempt:
+                price = brackets.next_prices(attempt)
             else:
-                # Interpolating is quick for a smooth total, and halving is safe where it jumps.
-                aim = (over + CLOSE_ENOUGH * np.abs(total) / 2) / (over - under).clip(1e-300)
-                aim = np.where(tries % 3 == 2, 0.5, aim.clip(1e-9, 1))
-                wider = low * (1 + 0.1 * 4.0 ** (attempt - 1))
-                price = np.where(np.isinf(high), wider, low + (high - low) * aim)
-                tries += np.isfinite(high)
-            if not is_open[own.groups].all():
-                own = self.take(rows := rows[is_open[own.groups]])
+                check_reachable(self.least(resource, len(total)), resource, total)
+                price = np.full(len(total), self._first_guess(resource, totals))
+            # A row that has one quantity at both ends has it at any price between them.
+            is_same = (
+                brackets.has_fitted[own.groups] & (quantities == too_much)[rows] & (not others)
+            )
+            if (is_done := is_same | ~brackets.is_open[own.groups]).any():
+                left = left - totals_by(own.groups, uses * is_done, len(total))
+                own = self.take(rows := rows[~is_done])
         return Solution({**self.fixed, **prices}, quantities, too_much)
 
     def _first_guess(self, resource: str, totals: ByGroup) -> float:

@@ -131,12 +131,12 @@ class DecisionProblem:
         """What can be decided, and how it is kept within constraints."""
         return ActionSpace.of(self.objective, self.labels, is_experiment=bool(self.assignment))
 
-    @property
+    @cached_property
     def payoffs(self) -> Payoffs | None:
         """The payoffs, if the objective has any."""
         return self.objective.row_payoffs()
 
-    @property
+    @cached_property
     def matrix(self) -> PayoffMatrix | None:
         """The payoffs, if they are those of a few actions."""
         return self.objective.payoff_matrix()
