@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -38,10 +38,6 @@ class Capacity(NamedTuple):
 
     groups: Keys
     totals: Floats
-
-    def take(self, rows: Any) -> Self:
-        """Return the rows at these positions."""
-        return type(self)(self.groups[rows], self.totals[rows])
 
     def by_group(self) -> tuple[Positions, Floats]:
         """Return the number of each row's group, counted from 0, and the totals by group."""

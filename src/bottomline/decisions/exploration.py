@@ -199,8 +199,9 @@ def _offers(
 
 def _are_prohibitive(prediction: Prediction, preferred: Codes, gains: Floats) -> Flags:
     assert prediction.payoffs is not None
-    at_stake = np.abs(prediction.expected(preferred))[:, None] + np.ptp(prediction.payoffs, axis=2)
-    at_stake += select_action(np.ptp(prediction.payoffs, axis=2), preferred)[:, None]
+    ranges = np.ptp(prediction.payoffs, axis=2)
+    at_stake = np.abs(prediction.expected(preferred))[:, None] + ranges
+    at_stake += select_action(ranges, preferred)[:, None]
     marks = -gains > PROHIBITIVE * at_stake
     for action in np.flatnonzero(marks.any(axis=0)):
         spread = np.sqrt(

@@ -54,10 +54,8 @@ def best_options(options: Options, cheapest: Codes, tolerance: Floats, left: Flo
             np.maximum.at(prices, groups[~fits], returns[~fits])
         last = ~pd.Index(places[fits]).duplicated(keep="last")
         chosen[rows[places[fits][last]]] = better[fits][last]
-        left, rows = (
-            left - totals_by(groups[fits], costs[fits], len(left)),
-            rows[np.unique(places[~fits])],
-        )
+        left = left - totals_by(groups[fits], costs[fits], len(left))
+        rows = rows[np.unique(places[~fits])]
     return chosen if prices is None else improved(options, chosen, left, prices)
 
 

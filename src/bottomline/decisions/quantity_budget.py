@@ -54,10 +54,8 @@ class QuantityAllocation(Allocation[_Chunk]):
         self._fixed = {name: one for name, one in prices.items() if name not in self._resources}
 
     def _candidates(self, prediction: Prediction, rows: Positions, capacity: Capacity) -> _Chunk:
-        frame, allowed = (
-            self._formulas.select_columns(prediction.frame),
-            prediction.range(self._formulas),
-        )
+        frame = self._formulas.select_columns(prediction.frame)
+        allowed = prediction.range(self._formulas)
         return _Chunk(rows, capacity, allowed, frame, distribution_of(prediction))
 
     def _choose(self, parts: list[_Chunk]) -> Chosen:

@@ -71,10 +71,8 @@ class SpendAllocation(Allocation[Spends]):
 
     def _cheapest(self, prediction: Prediction) -> tuple[Codes, Floats, Floats]:
         """Return each row's cheapest action, and the values and the spends of all of them."""
-        values, spends = (
-            self._rule.penalized(prediction).expected_payoffs,
-            prediction.spends(self._matrix),
-        )
+        values = self._rule.penalized(prediction).expected_payoffs
+        spends = prediction.spends(self._matrix)
         possible = np.where(np.isinf(values), np.inf, spends)
         if (possible < 0).any():
             raise InputError(

@@ -7,7 +7,16 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.frames import Codes
-from bottomline.deploy.decision_log import EXPLORED, INPUT, NUMERIC, PROBABILITY, LoggedRun, by_code
+from bottomline.deploy.decision_log import (
+    EXPLORED,
+    INPUT,
+    NUMERIC,
+    PREFERRED,
+    PROBABILITY,
+    LoggedRun,
+    by_code,
+    table_keys,
+)
 from bottomline.deploy.logged_payoffs import actions_of
 from bottomline.deploy.other_actions import with_actions
 from bottomline.deploy.outcomes import Joined, JoinedRun
@@ -15,7 +24,6 @@ from bottomline.deploy.paired import Pair, paired_figures
 from bottomline.errors import InputError, listing
 from bottomline.report.summary import Figures
 
-PREFERRED = EXPLORED + "preferred"
 # What the live run's lines say of each row, whichever policy decides it.
 OF_THE_ROW = "id", "group", "weight", "value", "state", "estimate", "is_settled", "is_early"
 
@@ -61,9 +69,8 @@ def _matches(
 ) -> Iterator[tuple[LoggedRun, JoinedRun, pd.Series]]:
     """Yield the runs that share rows with a live run, and those rows' positions, by the live's."""
     for live in (one for one in joined if one.run.record["is_live"]):
-        digests = {digest for _, digest in live.run.record["tables"]}
         for run in runs:
-            if run.policy != live.run.policy and digests & {one for _, one in run.record["tables"]}:
+            if run.policy != live.run.policy and {*run.digests} & {*live.run.digests}:
                 theirs = _rows(live.run).loc[live.lines.index].reset_index(names="live")
                 ours = _rows(run).drop_duplicates().reset_index(names="own")
                 yield run, live, theirs.merge(ours).set_index("live")["own"].rename_axis(None)
@@ -72,8 +79,7 @@ def _matches(
 def _rows(run: LoggedRun) -> pd.DataFrame:
     """Return what identifies each of a run's rows: its table's digest, and its number there."""
     lines = run.lines("table", "row")
-    digests = np.array([int(digest[:15], 16) for _, digest in run.record["tables"]])
-    return lines.assign(table=digests[lines["table"]])
+    return lines.assign(table=table_keys(run.digests, lines))
 
 
 def _gains(run: LoggedRun, live: JoinedRun, places: pd.Series, own: Any) -> pd.DataFrame:
@@ -123,9 +129,10 @@ def _check_alike(run: LoggedRun, live: LoggedRun) -> None:
     late, read = ({one["name"] for one in side.record["known_after"]} for side in (run, live))
     if lacking := sorted(late - read):
         raise InputError(f"Its payoffs need {listing(lacking)}, which the live policy's do not.")
-    batches = [[digest for _, digest in one.record["tables"]] for one in (run, live)]
     budgets = [(one.record["budget"], one.record.get("per", [])) for one in (run, live)]
-    if budgets[0] != budgets[1] or (live.record["budget"] is not None and batches[0] != batches[1]):
+    if budgets[0] != budgets[1] or (
+        live.record["budget"] is not None and run.digests != live.digests
+    ):
         raise InputError("It had another budget. Score the same files with the same budget.")
 
 

@@ -35,11 +35,9 @@ from bottomline.deploy.decision_log import (
     as_ids,
     as_times,
     as_typed,
-    cell_lines,
-    explored_lines,
-    log_lines,
 )
 from bottomline.deploy.history import history_rows
+from bottomline.deploy.log_lines import cell_lines, explored_lines, log_lines
 from bottomline.deploy.sold_out import Capping
 from bottomline.deploy.spending import Spending
 from bottomline.errors import InputError, RowError

@@ -5,7 +5,7 @@ the run. Only a run with both counts. They hold all that monitoring needs, so th
 policies. The names of the columns and of the keys here are a file format.
 """
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,28 +16,19 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bottomline.data.column_schema import kind_of
-from bottomline.data.dataset import Dataset
 from bottomline.data.dates import as_moments, seconds_of, without_placeholders
-from bottomline.data.duplicates import group_digests
-from bottomline.data.frames import TEXT, Codes, Floats, Name, check_not_rounded, numbers
-from bottomline.data.labels import Label, Labels, are_known
+from bottomline.data.frames import TEXT, Codes, Floats, check_not_rounded, numbers
+from bottomline.data.labels import Label, Labels
 from bottomline.data.locations import Location
 from bottomline.data.numerals import from_exact_spelling
 from bottomline.data.spelling import NA_WORDS, name_key
 from bottomline.data.timing import Timing
 from bottomline.data.writing import ParquetChunks
-from bottomline.decisions.exploration import Explored
-from bottomline.decisions.predictions.base import Prediction
-from bottomline.decisions.predictions.numeric import INTERVAL, NumericPrediction
 from bottomline.errors import InputError
-from bottomline.features.drift import Histogram, bins_of
+from bottomline.features.drift import Histogram
 from bottomline.objectives.constraints import Constraint
-from bottomline.objectives.numeric_payoffs import QuantityFormulas
-from bottomline.objectives.payoffs import QUANTITY, SPEND, select_action
 from bottomline.objectives.registry import describe_objective
-from bottomline.objectives.supply import supply_of
-from bottomline.policy.policy import Policy, reader_of
-from bottomline.policy.problem import DecisionProblem
+from bottomline.policy.policy import Policy
 from bottomline.policy.records import describe_labels, read_labels
 from bottomline.policy.storage import COLUMN
 
@@ -48,6 +39,8 @@ PROBABILITY, PAYOFF, BIN, INPUT = "probability.", "payoff.", "bin.", "input."
 NUMERIC = "numeric."
 # These start the names of the columns of a run that explored, and of one that logged its rows.
 EXPLORED, CELL = "explored.", "cell."
+# Only a run that explored has this column, with the policy's own actions.
+PREFERRED = EXPLORED + "preferred"
 # This starts the names of the columns that say what each named action would earn.
 EACH = "each."
 # Before format 4, only a run that explored had those columns, and they started with these.
@@ -90,6 +83,11 @@ class LoggedRun:
     def source(self) -> str:
         """The name of the file or the folder that was scored."""
         return self.record["source"]
+
+    @property
+    def digests(self) -> list[str]:
+        """The digests of the tables that it scored, in their order."""
+        return [digest for _, digest in self.record["tables"]]
 
     @property
     def is_shadow(self) -> bool:
@@ -191,7 +189,7 @@ class DecisionLog:
     def latest_of(self, digests: Collection[str], *, is_live: bool) -> str | None:
         """Return the latest live run, or other run, that scored a table of these digests."""
         for run in reversed(self.runs() if digests else []):
-            is_same = any(digest in digests for _, digest in run.record["tables"])
+            is_same = any(digest in digests for digest in run.digests)
             if is_same and run.record["is_live"] == is_live and not run.is_shadow:
                 return run.name
         return None
@@ -248,133 +246,6 @@ def as_times(values: pd.Series | None, rows: int) -> Floats:
     return np.full(rows, np.nan)
 
 
-def log_lines(
-    policy: Policy,
-    dataset: Dataset,
-    prediction: Prediction,
-    actions: Codes,
-    digests: NDArray[np.uint32],
-    ids: pd.Series | None,
-    group: Name | None,
-) -> pd.DataFrame:
-    """Return a line for each decided row."""
-    rows, size, training = dataset.frame, len(dataset), policy.metadata.training
-    times = as_times(rows.get(policy.metadata.roles.time), size)
-    is_later = times > (np.inf if training.last_time is None else training.last_time)
-    problem, expected = policy.problem, prediction.expected(actions)
-    of_each = _each_action(problem, prediction, rows) if problem.matrix else {}
-    spent = expected
-    if size and problem.payoffs and problem.payoffs.spend:
-        spent = prediction.spent(problem.payoffs, actions)
-    prediction = prediction.under(actions)
-    lines: dict[str, Any] = {
-        "row": rows.index.to_numpy(dtype=np.int64),
-        "id": pd.array([None] * size, dtype=TEXT) if ids is None else ids.array,
-        "time": times,
-        "group": group_digests(rows[group]) if group in rows else np.zeros(size, np.uint32),
-        "weight": dataset.weights,
-        "action": problem.space.codes(actions).astype(np.int16),
-        "decision": as_text(actions, problem.space.decode),
-        "expected_payoff": expected,
-        "had_outcome": are_known(dataset.outcomes),
-        "matches_training": training.matches(digests) & ~is_later,
-        "digest": digests,
-    }
-    payoffs = np.full(prediction.probability.shape, np.nan)
-    if prediction.payoffs is not None:
-        payoffs = select_action(prediction.payoffs, actions)
-    if isinstance(prediction, NumericPrediction):
-        lines |= _numeric_columns(problem, prediction, actions)
-    if problem.payoffs and problem.payoffs.spend:
-        lines[NUMERIC + SPEND] = spent
-    for prefix, by_outcome in ((PROBABILITY, prediction.probability), (PAYOFF, payoffs)):
-        lines |= {f"{prefix}{code}": values for code, values in enumerate(by_outcome.T)}
-    bins = bins_of(policy.predictor.features, training.profile, rows)
-    lines |= {BIN + name: codes for name, codes in bins.items()}
-    if problem.estimates_payoffs or dataset.is_numeric:  # The payoffs will be worked out again.
-        for name in policy.problem.known_payoff_columns:
-            (original,) = (one for one in rows if str(one) == name)
-            is_number = policy.schema.columns[original].kind in ("number", "boolean")
-            lines[INPUT + name] = (
-                numbers(rows[original]) if is_number else rows[original].astype(TEXT).array
-            )
-    return pd.DataFrame(lines | of_each, copy=False)
-
-
-def _each_action(
-    problem: DecisionProblem, prediction: Prediction, rows: pd.DataFrame
-) -> dict[str, Floats]:
-    """Return what it takes to price every named action, whichever of them is taken."""
-    size, matrix, lines = len(rows), problem.matrix, {}
-    assert matrix is not None
-    table = prediction.under(np.zeros(size, np.intp)).payoffs if size else None
-    for code in range(len(problem.actions)):
-        always, empty = np.full(size, code), np.zeros(0)
-        lines[f"expected.{code}"] = prediction.expected(always) if size else empty
-        lines[f"variance.{code}"] = prediction.variance(always) if size else empty
-        if matrix.spend:
-            lines[f"{SPEND}.{code}"] = prediction.spent(matrix, always) if size else empty
-        for outcome in range(len(problem.labels.classes)):
-            lines[f"{PAYOFF}{code}.{outcome}"] = empty if table is None else table[:, code, outcome]
-    return {EACH + name: one for name, one in lines.items()}
-
-
-def explored_lines(drawn: Explored) -> dict[str, Any]:
-    """Return the log's further columns for a run that explored."""
-    lines: dict[str, Any] = {"preferred": drawn.preferred.astype(np.int16)}
-    lines["is_random"] = drawn.is_random
-    lines |= {f"propensity.{code}": one for code, one in enumerate(drawn.propensities.T)}
-    return {EXPLORED + name: one for name, one in lines.items()}
-
-
-def cell_lines(policy: Policy, rows: pd.DataFrame, ids: pd.Series | None) -> dict[str, Any]:
-    """Return the log's columns that keep these ``rows``, to train on later."""
-    read, columns = reader_of(policy).columns(), policy.schema.columns
-    cells = {  # Their types must be the same in every chunk.
-        str(name): numbers(values)
-        if name in read and columns[name].kind == "number"
-        else values.astype(TEXT).array
-        for name, values in rows.items()
-    }
-    cells |= {} if ids is None else {str(ids.name): ids.array}
-    return {CELL + name: one for name, one in cells.items()}
-
-
-def supplies(formulas: QuantityFormulas, rows: Dataset, quantities: Floats) -> Floats:
-    """Return the outcomes that some quantities just cover, or NaN if the payoff names none."""
-    supply = supply_of(formulas, rows) if len(rows) else None
-    return supply.of(quantities) if supply else np.full(len(rows), np.nan)
-
-
-def _numeric_columns(
-    problem: DecisionProblem, prediction: NumericPrediction, actions: Codes
-) -> dict[str, Floats]:
-    """Return each row's forecast and interval, and how far its outcome and payoff should stray."""
-    distribution, size = prediction.distribution, len(prediction)
-    lower, upper = distribution.interval(INTERVAL)
-    variance, coverage, zero, sold_out, shortage = np.zeros((5, size))
-    supply = np.full(size, np.nan)
-    if problem.quantities:
-        supply = supplies(problem.quantities, Dataset(prediction.frame, distribution.mean), actions)
-    for block in distribution.blocks():
-        values, _ = scenarios = distribution[block].scenarios()
-        variance[block] = scenarios.mean((values - distribution.mean[block]) ** 2)
-        coverage[block] = scenarios.mean((values >= lower[block]) & (values <= upper[block]))
-        zero[block] = scenarios.mean(values == 0)
-        if problem.quantities:
-            sold_out[block] = scenarios.mean(values >= supply[block])
-            shortage[block] = scenarios.mean(np.maximum(values - supply[block], 0))
-    columns = {"forecast": distribution.mean, "lower": lower, "upper": upper}
-    columns |= {"variance": variance, "coverage": coverage, "zero": zero}
-    if problem.payoffs:
-        columns["payoff_variance"] = prediction.variance(actions) if size else variance
-    if problem.quantities:
-        columns |= {"supply": supply, "sold_out": sold_out, "shortage": shortage}
-    if not problem.actions:
-        columns[QUANTITY] = actions.astype(np.float64)
-    return {NUMERIC + name: values for name, values in columns.items()}
-
-
 def _described(policy: Policy) -> dict[str, Any]:
     """Return what monitoring needs to know of a policy."""
     problem, columns, time = policy.problem, policy.schema.columns, policy.metadata.roles.time
@@ -400,6 +271,13 @@ def _described(policy: Policy) -> dict[str, Any]:
         "limits": [constraint.to_dict() for constraint in problem.constraints],
         "profile": {name: one.shares for name, one in training.profile.items()},
     }
+
+
+def table_keys(digests: Sequence[str], lines: pd.DataFrame) -> NDArray[np.int64]:
+    """Return a number for each line's table, which is the same in every run that scored it."""
+    return np.array([int(digest[:15], 16) for digest in digests], np.int64)[
+        lines["table"].to_numpy()
+    ]
 
 
 def by_code(lines: pd.DataFrame, prefix: str) -> Floats:

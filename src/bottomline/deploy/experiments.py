@@ -6,7 +6,7 @@ import pandas as pd
 
 from bottomline.data.frames import Name
 from bottomline.data.treatment import PROPENSITY
-from bottomline.deploy.decision_log import CELL, EXPLORED
+from bottomline.deploy.decision_log import CELL, PREFERRED
 from bottomline.deploy.next_table import propensities
 from bottomline.deploy.outcomes import JoinedRun
 
@@ -22,7 +22,7 @@ def experiment_rows(
     tables = []
     for run, lines in runs:
         known = (lines["outcome"] >= 0) & lines["would_show"]
-        if EXPLORED + "preferred" not in lines or not run.cell_names or not known.any():
+        if PREFERRED not in lines or not run.cell_names or not known.any():
             continue
         lines = lines[known]
         table = run.lines(CELL).loc[lines.index].rename(columns=lambda one: one.removeprefix(CELL))

@@ -8,7 +8,15 @@ from bottomline.data.labels import by_outcome
 from bottomline.data.observed import Observed
 from bottomline.data.timing import Timing
 from bottomline.decisions.predictions.base import Prediction
-from bottomline.deploy.decision_log import EACH, EXPLORED, PAYOFF, PROBABILITY, LoggedRun, by_code
+from bottomline.deploy.decision_log import (
+    EACH,
+    EXPLORED,
+    PAYOFF,
+    PREFERRED,
+    PROBABILITY,
+    LoggedRun,
+    by_code,
+)
 from bottomline.deploy.logged_ledger import LoggedLedger, bounds_of
 from bottomline.deploy.open_rows import ages_and_times
 from bottomline.deploy.states import HIDDEN, KNOWN, OPEN, SOLD_OUT
@@ -19,7 +27,6 @@ from bottomline.objectives.payoffs import select_action
 from bottomline.report.summary import Figures
 from bottomline.tasks.classes.partly_seen import possible_classes
 
-PREFERRED = EXPLORED + "preferred"
 # A measure cannot be estimated if a larger share of it rests on rows that could not have been seen.
 MAX_UNSEEN = 0.05
 

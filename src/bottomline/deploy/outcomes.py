@@ -17,9 +17,11 @@ from bottomline.deploy.decision_log import (
     INPUT,
     NUMERIC,
     PAYOFF,
+    PREFERRED,
     PROBABILITY,
     DecisionLog,
     LoggedRun,
+    table_keys,
 )
 from bottomline.deploy.logged_payoffs import with_payoffs
 from bottomline.deploy.outcome_files import JoinOptions, action_column, read_outcomes, zone_of
@@ -185,7 +187,6 @@ def _keys(run: LoggedRun, number: int) -> pd.DataFrame:
     """Return what identifies each of a run's decisions, and a hash of what it would earn."""
     terms = ("decision", "weight", PAYOFF, INPUT)
     lines = run.lines("id", "time", "table", "row", "had_outcome", "matches_training", *terms)
-    digests = np.array([int(digest[:15], 16) for _, digest in run.record["tables"]])
     earnings = np.zeros(len(lines), dtype=np.uint64)
     for name in (name for name in lines if name.startswith(terms)):
         earnings = pd.util.hash_array(earnings + hashes_of(lines[name]))
@@ -193,7 +194,7 @@ def _keys(run: LoggedRun, number: int) -> pd.DataFrame:
         id=lines["id"].astype(TEXT),
         run=number,
         position=np.arange(len(lines)),
-        source=digests[lines["table"]],
+        source=table_keys(run.digests, lines),
         # One that came after its outcome, or from another policy than the live one, was a trial.
         doubt=2 * run.are_late(lines) + (not run.record["is_live"]),
         earnings=earnings,
@@ -306,7 +307,7 @@ def _with_outcomes(
 ) -> pd.DataFrame:
     names = ("id", "time", "group", "weight", "action", "decision", "expected_payoff")
     starts = "matches_training", "had_outcome", PROBABILITY, PAYOFF, INPUT, NUMERIC, EXPLORED
-    has_explored = EXPLORED + "preferred" in run.record["columns"]
+    has_explored = PREFERRED in run.record["columns"]
     lines = run.lines(*names, DECIDED_BY, *starts, *[EACH] * has_explored).iloc[
         decisions["position"]
     ]

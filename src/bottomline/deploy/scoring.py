@@ -131,10 +131,8 @@ class ScoringRun:
             if policy.predictor.features.history:
                 stored = registry.version(chosen.name) if self.beside else version
                 history = ProjectHistory(policy, stored, registry, self.log, self.max_pause)
-            rows, earlier = (
-                self._row_options(tables),
-                EarlierRuns(self._acted_on(), digests, self._settings),
-            )
+            rows = self._row_options(tables)
+            earlier = EarlierRuns(self._acted_on(), digests, self._settings)
             scorer = BatchScorer(
                 policy, tables, self.reader.chunks, rows, self.batch, history, earlier
             )

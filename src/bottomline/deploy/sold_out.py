@@ -13,8 +13,9 @@ from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Codes, Flags, Floats, Name, numbers
 from bottomline.data.schema import Schema
 from bottomline.data.spelling import with_names
-from bottomline.deploy.decision_log import NUMERIC, LoggedRun, supplies
+from bottomline.deploy.decision_log import NUMERIC, LoggedRun
 from bottomline.deploy.level import Level
+from bottomline.deploy.log_lines import supplies
 from bottomline.deploy.logged_payoffs import actions_of, inputs_of, objective_of
 from bottomline.errors import InputError, listing
 from bottomline.objectives.formulas import Formula

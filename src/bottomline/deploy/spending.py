@@ -20,7 +20,7 @@ from bottomline.decisions.budget import (
     group_keys,
 )
 from bottomline.decisions.exploration import Explored
-from bottomline.deploy.decision_log import EXPLORED, NUMERIC, LoggedRun
+from bottomline.deploy.decision_log import EXPLORED, NUMERIC, PREFERRED, LoggedRun, table_keys
 from bottomline.deploy.logged_payoffs import actions_of
 from bottomline.deploy.registry import RUN_NAME
 from bottomline.errors import InputError
@@ -50,10 +50,9 @@ class EarlierRuns(NamedTuple):
         seen: set[str] = set()
         for run in reversed(self.runs):
             is_alike = all(run.record.get(key) == one for key, one in self.settings.items())
-            tables = [digest for _, digest in run.record["tables"]]
             replaced = seen.union(() if is_alike else self.digests)
-            yield run, [at for at, digest in enumerate(tables) if digest not in replaced], is_alike
-            seen.update(tables)
+            yield run, [at for at, one in enumerate(run.digests) if one not in replaced], is_alike
+            seen.update(run.digests)
 
 
 @dataclass(frozen=True)
@@ -87,10 +86,8 @@ class Spending:
         parts: list[pd.DataFrame] = []
         for run, tables, is_alike in earlier.counted():
             if tables and len(lines := self._on_days(run, tables, rows, days)):
-                digests = [digest for _, digest in run.record["tables"]]
-                is_retried = is_alike and lines["table"].isin(
-                    [at for at in tables if digests[at] in earlier.digests]
-                )
+                repeated = [at for at in tables if run.digests[at] in earlier.digests]
+                is_retried = is_alike and lines["table"].isin(repeated)
                 parts += self._staying(run, lines, [*self.lines(rows)], is_retried)
         if not parts:
             return self
@@ -113,18 +110,15 @@ class Spending:
         )
         is_kept, found = found["action"].notna().to_numpy(), found.fillna(0)
         actions, preferred, is_random = found[["action", "preferred", "is_random"]].to_numpy().T
-        is_kept = is_kept & (
-            batch.prediction.within_rules(actions) == actions
-        )  # It may have opted out.
+        # A rule may forbid the earlier decision by now, as after an opt-out.
+        is_kept = is_kept & (batch.prediction.within_rules(actions) == actions)
         chances = found[[f"propensity.{code}" for code in range(len(self.problem.actions))]]
         is_known = np.isin(_subjects(lines), self.decisions["subject"]) & lines["id"].notna()
         earlier = Explored(actions, preferred, is_random > 0, chances.to_numpy())
         kept = Kept(is_kept, earlier, int(np.sum(is_known & ~is_kept)))
         # Those rows are set aside, in a group of their own.
-        own, totals = (
-            np.where(is_kept, np.uint64(1), own),
-            np.where(is_kept[:, None], UNLIMITED, totals),
-        )
+        own = np.where(is_kept, np.uint64(1), own)
+        totals = np.where(is_kept[:, None], UNLIMITED, totals)
         return batch._replace(capacity=Capacity(own, totals), kept=kept)
 
     def figures(self) -> list[dict[str, Any]]:
@@ -161,7 +155,7 @@ class Spending:
                 "or, if nobody acted on it, name it in `ignore_runs`."
             )
         groups = group_keys([lines[name].to_numpy() for name in names], len(lines))
-        keys = _row_keys(lines, groups, [digest for _, digest in run.record["tables"]])
+        keys = _row_keys(lines, groups, run.digests)
         found = (
             pd.DataFrame(uses, lines.index)
             .join(keys)
@@ -169,7 +163,7 @@ class Spending:
         )
         codes = {old: actions.index(one) for old, one in enumerate(run.actions) if one in actions}
         taken = pd.Series(actions_of(lines), lines.index)
-        own = {"action": taken, "preferred": lines.get(EXPLORED + "preferred", taken)}
+        own = {"action": taken, "preferred": lines.get(PREFERRED, taken)}
         found = found.assign(**{k: one.map(codes) if actions else one for k, one in own.items()})
         found["is_random"] = 1.0 * lines.get(EXPLORED + "is_random", 0)
         for code in range(len(actions)):
@@ -177,7 +171,7 @@ class Spending:
             found[f"propensity.{code}"] = 1.0 * lines.get(
                 f"{EXPLORED}propensity.{old}", taken == old
             )
-        yield found[uses.any(axis=1) | is_retried | (EXPLORED + "preferred" in lines)]
+        yield found[uses.any(axis=1) | is_retried | (PREFERRED in lines)]
 
     def _uses(self, lines: pd.DataFrame) -> Floats:
         """Return what some logged lines used, by line and total."""
@@ -196,7 +190,7 @@ def _subjects(lines: pd.DataFrame) -> Keys:
 
 def _row_keys(lines: pd.DataFrame, groups: Keys, digests: Sequence[str]) -> pd.DataFrame:
     """Return what tells a row that comes again: its id or else its place, and its values."""
-    tables = np.array([int(digest[:15], 16) for digest in digests], np.uint64)[lines["table"]]
+    tables = table_keys(digests, lines).astype(np.uint64)
     places = group_keys([tables, lines["row"].to_numpy(np.uint64)], len(lines))
     own = np.where(lines["id"].isna(), places, _subjects(lines))
     keys = pd.Series(

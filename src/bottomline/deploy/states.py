@@ -8,7 +8,7 @@ import pandas as pd
 
 from bottomline.data.frames import Flags
 from bottomline.data.labels import Label, are_known
-from bottomline.deploy.decision_log import EXPLORED, NUMERIC, LoggedRun
+from bottomline.deploy.decision_log import EXPLORED, NUMERIC, PREFERRED, LoggedRun
 from bottomline.deploy.reported import (
     MAX_UNREPORTED,
     are_due,
@@ -154,7 +154,7 @@ def _with_chances(run: LoggedRun, lines: pd.DataFrame, hiding: Collection[str]) 
     is_hidden, would_show = lines["state"] == HIDDEN, ~lines["decided"].isin([*hiding])
     is_lost = lines["is_overridden"] & would_show & (is_hidden | run.is_experiment)
     lines, chances = lines.assign(would_show=would_show, is_lost=is_lost), 1.0 * would_show
-    if hiding and EXPLORED + "preferred" in lines:
+    if hiding and PREFERRED in lines:
         showing = [code for code, action in enumerate(run.actions) if str(action) not in hiding]
         chances = lines[[f"{EXPLORED}propensity.{code}" for code in showing]].sum(axis=1)
     values = np.where(is_hidden, run.labels.unknown(len(lines)), lines["value"])

@@ -47,8 +47,8 @@ class Granted(NamedTuple):
 class DecideOptions:
     """What applies to a batch besides the policy's rule.
 
-    If the batch comes in chunks, ``chosen`` says how the ``allocation`` shared out its budget, and
-    ``granted`` what that leaves for exploring.
+    ``chosen`` says how the ``allocation`` shared out its budget. If the batch comes in chunks,
+    ``granted`` says what that leaves for exploring.
     """
 
     allocation: Allocation[Any] | None = None
@@ -147,6 +147,12 @@ class Decider:
         assert batch.capacity is not None
         return options.allocation.candidates(batch.prediction, batch.places, batch.capacity)
 
+    def with_chosen(self, batch: Batch, options: DecideOptions) -> DecideOptions:
+        """Return the options with any budget shared out. These rows must be a whole batch."""
+        if options.allocation is None:
+            return options
+        return replace(options, chosen=options.allocation.choose(self.candidates(batch, options)))
+
     def requests(self, batch: Batch, options: DecideOptions) -> list[Requests]:
         """Return what it takes to keep these rows' random actions within the budget."""
         assert options.allocation is not None
@@ -158,14 +164,10 @@ class Decider:
         return [Requests(batch.places, batch.capacity, draw, uses)]
 
     def decide(self, batch: Batch, options: DecideOptions = BY_RULE) -> Decisions:
-        """Decide some rows. If nothing has been ``chosen``, they are the whole batch."""
+        """Decide some rows. Under a budget, the options must say what was ``chosen``."""
         prediction, allocation = batch.prediction, options.allocation
         actions = by_rule = self.actions(prediction)
         if allocation:
-            if options.chosen is None:
-                options = replace(
-                    options, chosen=allocation.choose(self.candidates(batch, options))
-                )
             actions = self._allocated(batch, options)
         decided_by = self.decided_by(prediction, actions) if self.problem.rules else None
         causes = by_rule if allocation else None, decided_by

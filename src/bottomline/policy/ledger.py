@@ -12,6 +12,7 @@ from bottomline.data.column_schema import kind_of
 from bottomline.data.dataset import Dataset
 from bottomline.data.duplicates import row_digests
 from bottomline.data.frames import Codes, Flags, Floats, Name, Positions, totals_by
+from bottomline.decisions.allocation import taken
 from bottomline.decisions.best_quantity import maximize
 from bottomline.decisions.budget import Capacity
 from bottomline.decisions.predictions.base import Prediction
@@ -120,7 +121,7 @@ class PredictionLedger(Ledger):
     def take(self, places: Positions) -> Self:
         """Return the rows at these positions."""
         evidence = None if self.evidence is None else self.evidence.take(places)
-        budgeted = self.budgeted and (self.budgeted[0], self.budgeted[1].take(places))
+        budgeted = self.budgeted and (self.budgeted[0], taken(self.budgeted[1], places))
         dataset = self.dataset.take(places)
         return replace(super().take(places), dataset=dataset, evidence=evidence, budgeted=budgeted)
 

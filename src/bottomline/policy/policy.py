@@ -164,11 +164,9 @@ class Policy:
             frame = allocation.budget.parsed(frame, self.schema, reader_of(self).columns())
         options = DecideOptions(allocation, exploration, wanted)
         batch = decider.batch(prediction, options, frame, frame.get(roles.id), roles.group)
-        if allocation:
-            chosen = allocation.choose(decider.candidates(batch, options))
-            options = replace(options, chosen=chosen)
-            if chosen.exceeded:
-                warnings.warn(EXCEEDED.format(chosen.exceeded), stacklevel=2)
+        options = decider.with_chosen(batch, options)
+        if options.chosen and options.chosen.exceeded:
+            warnings.warn(EXCEEDED.format(options.chosen.exceeded), stacklevel=2)
         lines = decider.table(decider.decide(batch, options), interval)
         return lines if statuses is None else with_statuses(lines, statuses)
 

@@ -74,7 +74,7 @@ class Deployment:
             return Capacity(groups.astype(np.uint64), capacity.totals * shares[:, None])
         groups, sizes = pd.factorize(capacity.groups)[0], self.sizes[capacity.groups].to_numpy()
         shares = (totals_by(groups, weights)[groups] / sizes.clip(1e-300)).round(9)
-        # Rounding down would leave nothing of a small group's share, so it goes up or down by lot.
+        # Rounding down would leave nothing of a small group's share, so it is rounded at random.
         lots = (pd.util.hash_array(capacity.groups) / 2**64)[:, None]
         counts = np.floor(np.floor(capacity.totals + ROUNDING) * shares[:, None] + lots)
         are_counts = [one.caps_rows for one in self.read.totals]
@@ -125,7 +125,8 @@ class Deployment:
         def within(totals: Floats, *, is_strict: bool) -> Codes:
             allocation = decider.allocation(replace(read, is_strict=is_strict), self.budget)
             own = batch._replace(capacity=capacity._replace(totals=totals[groups]))
-            return decider.decide(own, replace(options, allocation=allocation)).actions
+            budgeted = decider.with_chosen(own, replace(options, allocation=allocation))
+            return decider.decide(own, budgeted).actions
 
         # A budget counts each row once, but a test row uses its weight's worth of it.
         (groups, totals), counted = capacity.by_group(), dataset.weights[dataset.weights > 0]
