@@ -174,9 +174,15 @@ def test_an_empty_cell_is_not_taken_for_a_category_called_none():
     assert policy.predict(rows).tolist() == ["approve", "decline", "decline"]
 
 
-def test_a_rule_that_looks_for_text_which_no_row_has_is_pointed_out(free):
-    with pytest.warns(UserWarning, match="'country' is never 'USA'. Did you mean 'US'"):
-        free.reprice(rules=[Rule("x", 'country == "USA"', action="decline")])
+def test_a_rule_that_looks_for_text_which_no_row_has_is_refused_unless_confirmed(free):
+    rules, (X, y) = [Rule("x", 'country == "USA"', action="decline")], applicants(0)
+    with pytest.raises(InputError, match=r"'country' is never 'USA'\. Did you mean 'US'"):
+        free.reprice(rules=rules)
+    with pytest.raises(InputError, match=r"\{'country': \['change'\]\}"):
+        fit_policy("risk", X, y, scoring=LOANS, rules=rules)
+    confirmed = fit_policy("risk", X, y, scoring=LOANS, confirmed={"country": ["change"]})
+    lines = confirmed.reprice(rules=rules).decide(X.assign(country="USA"))
+    assert (lines["decided_by"] == "x").all()
 
 
 def test_a_rule_reads_a_protected_column_only_if_that_is_confirmed():

@@ -1,7 +1,6 @@
 """Business rules, which force or forbid actions or bound a quantity, whatever a model says."""
 
-import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, asdict, dataclass, fields, replace
 from typing import Any
 
@@ -9,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.column_schema import kind_of
-from bottomline.data.frames import Flags, Floats, column, is_missing, is_real, name_rows
+from bottomline.data.confirmed import confirming
+from bottomline.data.frames import Flags, Floats, Name, column, is_missing, is_real, name_rows
 from bottomline.data.labels import Label, index_of
 from bottomline.errors import InputError, RowError, hint, listing
 from bottomline.objectives.formulas import Formula
@@ -93,17 +93,20 @@ class Rule:
             return np.ones(len(frame), dtype=bool)
         return np.asarray(self._known("when", frame) != 0)
 
-    def warn_if_misspelt(self, frame: pd.DataFrame) -> None:
-        """Warn if the rule applies to no training row, and looks for text that none of them has."""
+    def check_spelling(self, frame: pd.DataFrame, changing: Collection[Name]) -> None:
+        """Stop if the rule applies to no training row, and looks for text that none of them has.
+
+        The columns that are ``changing`` may have that text in new rows.
+        """
         if self.when is None or self.holds(frame).any():
             return
         formula, named = self._formulas("when")["when"], frame.rename(columns=str)
-        for name, text in formula.texts:
+        for name, text in (one for one in formula.texts if one[0] not in map(str, changing)):
             if kind_of(cells := named[name]) == "text" and text not in (found := {*cells.dropna()}):
-                warnings.warn(
+                raise InputError(
                     f"{self._called} applies to no training row, as {name!r} is never {text!r}. "
-                    + hint(text, sorted(map(str, found))[:MAX_SUGGESTED]),
-                    stacklevel=1,
+                    f"{hint(text, sorted(map(str, found))[:MAX_SUGGESTED])} If only new rows will "
+                    f"have that value, {confirming([name], 'change')}."
                 )
 
     def bounds(self, frame: pd.DataFrame, holds: Flags) -> Floats:

@@ -246,7 +246,8 @@ class DecisionProblem:
             if dataset and is_new and name not in (dataset.roles.id, dataset.roles.group):
                 own = own.describing(dataset.frame[name])
             columns[name] = replace(own, missing_as=None)
-        return replace(schema, columns=columns)
+        changing = named_in(dataset.roles.trusted("change") if dataset else (), self.rule_columns)
+        return replace(schema, columns=columns).allowing_new(changing)
 
     def check_decides_by(
         self, names: Collection[Name], user: str, confirmed: Collection[Name] | None = None
@@ -363,7 +364,7 @@ class DecisionProblem:
         if self.rules:
             self.space.applied(self.rules, dataset.frame)
             for one in self.rules:
-                one.warn_if_misspelt(dataset.frame)
+                one.check_spelling(dataset.frame, dataset.roles.trusted("change"))
             check_known_in_time(named_in(known, self.rule_columns), dataset, self.labels, fix)
         check_bands(dataset.frame, self.protected)
         objective.check(dataset)
