@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bottomline import CostBenefitMatrix, InputError, PayoffTable, SensitivityLowAlert
+from bottomline.decisions.allocation import taken
 from bottomline.objectives.metrics import Metric
 from bottomline.policy.policy import allocation_of
 
@@ -119,7 +120,7 @@ def test_a_budget_over_chunks_equals_one_over_the_whole(seed, size, budget, limi
     allocation = allocation_of(policy, budget)
     chunks = [(prediction.take(at), at) for at in np.array_split(np.arange(60), size)]
     capacity = allocation.budget.capacity(rows)
-    parts = (allocation.candidates(own, at, capacity.take(at)) for own, at in chunks)
+    parts = (allocation.candidates(own, at, taken(capacity, at)) for own, at in chunks)
     top_rows = reduce(allocation.merged, parts)
     chosen = allocation.choose(top_rows)
     actions = np.concatenate([allocation.actions(*chunk, chosen) for chunk in chunks])
