@@ -17,7 +17,7 @@ def override_sentences(summary: Figures) -> Iterator[str]:
     share = percent(found["changed"] / total["decisions"])
     yield (
         f"Of the {total['decisions']:,} decisions, {found['changed']:,} were overridden ({share})."
-        + " The money is that of the actions that were taken." * (total["payoff"] is not None)
+        + " The payoff counts the actions really taken." * (total["payoff"] is not None)
     )
     for name, size in found.get("rules", {}).items():
         yield f"Of those, {size:,} had been decided by the rule {name!r}."
@@ -38,7 +38,7 @@ def challenger_sentences(summary: Figures, found: Figures) -> Iterator[str]:
         return
     yield (
         f"In shadow, policy {name} decided {found['changed']:,} of {found['rows']:,} rows "
-        f"otherwise than policy {live}."
+        f"differently from policy {live}."
     )
     verdict = found["verdict"]
     yield f"It is {VERDICTS[verdict].lower()}." if verdict else "No difference is proven."
@@ -74,7 +74,7 @@ def _gain(whose: str, found: Figures, summary: Figures) -> Iterator[str]:
         rows = f"{size:,} other" if found["gain"] is not None else f"{size:,} of those"
         yield (
             f"For {rows} rows, the outcomes do not show the gain. It is estimated at "
-            f"{write(found['estimated_gain'])}, which is no proof."
+            f"{write(found['estimated_gain'])}, but that is not measured."
         )
     if bounds and (size := found["bounded"]):
         some = "them" if size == found["estimated"] else f"{size:,} of them"

@@ -27,7 +27,7 @@ def test_what_is_hidden_goes_by_the_action_taken(desk_of, applicants):
     assert (found["measured"], found["estimated"]) == (added.sum(), stopped.sum())
     assert found["gain"] == pytest.approx(rows["_worth"][added].sum())
     assert found["estimated_gain"] == pytest.approx(-lines["expected_payoff"][stopped].sum())
-    assert "which is no proof" in desk.said
+    assert "but that is not measured" in desk.said
 
     (rate,) = summary["policies"][0]["outcomes"]
     assert rate["observed"] == pytest.approx(rows["bad"][~added].mean())

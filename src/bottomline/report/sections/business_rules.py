@@ -79,9 +79,8 @@ def _gain(summary: SummaryView, rule: Figures) -> str:
     small = [span(rule["gain_interval"], summary.money)]
     if rule["estimated_gain"] is not None:
         estimate = summary.money(rule["estimated_gain"])
-        small.append(
-            f"The model expects {estimate} on {rows(rule['unmeasured'])} that show nothing"
-        )
+        unmeasured = rows(rule["unmeasured"])
+        small.append(f"The model expects {estimate} on {unmeasured} where it cannot be measured")
     return stacked(words, ". ".join(filter(None, small)))
 
 
