@@ -139,19 +139,21 @@ Choose = Callable[[ExperimentTask], Decided]
 Fit = Callable[[ExperimentTask, int], Choose]
 
 
+def payoff_table(task: ExperimentTask) -> Any:
+    """Return what each action earns, as Bottomline takes it."""
+    from bottomline import PayoffTable
+
+    costs = enumerate([0.0, *[task.cost] * (task.arms - 1)])
+    if task.outcomes.nunique() == 2:
+        return PayoffTable({action: {0: -cost, 1: task.worth - cost} for action, cost in costs})
+    return PayoffTable({action: f"{task.worth} * outcome - {cost}" for action, cost in costs})
+
+
 def _bottomline() -> Fit:
-    from bottomline import BayesSearchCV, PayoffTable
+    from bottomline import BayesSearchCV
 
     def fit(train: ExperimentTask, seed: int) -> Choose:
-        costs = enumerate([0.0, *[train.cost] * (train.arms - 1)])
-        is_binary = train.outcomes.nunique() == 2
-        table = {
-            action: {0: -cost, 1: train.worth - cost}
-            if is_binary
-            else f"{train.worth} * outcome - {cost}"
-            for action, cost in costs
-        }
-        search = BayesSearchCV(scoring=PayoffTable(table), treatment="action", timeout=TIME_LIMIT)
+        search = BayesSearchCV(scoring=payoff_table(train), treatment="action", timeout=TIME_LIMIT)
         search.set_params(random_state=seed, verbose=False)
         search.fit(train.features.assign(action=train.actions), train.outcomes)
         return lambda test: Decided(search.predict(test.features))

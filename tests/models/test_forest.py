@@ -4,7 +4,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.tree import ExtraTreeRegressor
 
-from bottomline.models.learners import forest_predictor
 from bottomline.models.learners.extra_trees import ExtraTrees, Forest, Ranks
 
 
@@ -39,11 +38,10 @@ def test_smoothing_draws_a_leaf_towards_its_parent():
     assert grown(X, y, 2)[0].probability(X) == pytest.approx(by_hand, abs=1e-7)
 
 
-def test_a_row_gets_the_same_bits_alone_in_any_batch_and_from_the_file(monkeypatch):
+def test_a_row_gets_the_same_bits_alone_in_any_batch_and_from_the_file():
     ours, new = grown(*table(0), 0.3, count=30)[0], table(1)[0]
     whole = ours.probability(new).tolist()
     assert [ours.probability(row[None])[0] for row in new] == whole
-    monkeypatch.setattr(forest_predictor, "PAIRS_AT_ONCE", 64)
     assert ExtraTrees.load(ExtraTrees.dump(ours)).probability(new).tolist() == whole
 
 

@@ -1,7 +1,8 @@
 """Several models that predict as one."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from bottomline.data.frames import Floats, Name, name_rows
 from bottomline.data.labels import Labels, decode
 from bottomline.errors import RowError
 from bottomline.models.learners import Model
+from bottomline.models.learners.rows import as_matrix
+from bottomline.models.trees.arrays import Trees
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,6 +36,9 @@ class Ensemble:
             f"Ensemble({', '.join(f'{name} {share:.0%}' for name, share in self.shares.items())})"
         )
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {one.name: getattr(self, one.name) for one in fields(self)}
+
     @property
     def shares(self) -> dict[str, float]:
         """Each learner's share of the weight, largest first."""
@@ -49,20 +55,32 @@ class Ensemble:
 
     def outputs(self, features: Any) -> Floats:
         """Return each row's probabilities, or a column of numbers on the models' own scale."""
-        total: Any = 0.0
-        features = self._in_order(features)
-        inputs = {make: make(features) for make in {model.learner.inputs for model in self.models}}
-        for model, weight in zip(self.models, self.weights, strict=True):
-            total = total + weight * model.outputs(inputs[model.learner.inputs])
-        return total / sum(self.weights)
+        features, (trees, others) = self._in_order(features), self._parts
+        total: Any = trees.predict(as_matrix(features)) if trees else 0.0
+        for model, share in others:
+            total = total + share * model.outputs(features)
+        return total
 
     def predict_proba(self, X: Any) -> Floats:
         """Return each class's probability, in the order of ``classes_``."""
-        return self.labels.by_class(self.outputs(X))
+        return self.labels.by_class(self.outputs(X).clip(0, 1))
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Return the most probable label or a typical value. Neither takes account of money."""
         return self.labels.predicted_by(self.outputs(X))
+
+    @cached_property
+    def _parts(self) -> tuple[Trees | None, list[tuple[Model, Any]]]:
+        """The trees of all models as one, and each model that has none, with its share."""
+        shares = [weight / sum(self.weights) for weight in self.weights]
+        pairs = [*zip(self.models, shares, strict=True)]
+        own = [(model.trees, share) for model, share in pairs if model.trees]
+
+        def mean(outputs: list[Floats]) -> Any:
+            return sum(one * share for one, (_, share) in zip(outputs, own, strict=True))
+
+        trees = Trees.joined([one for one, _ in own], mean) if own else None
+        return trees, [(model, share) for model, share in pairs if not model.trees]
 
     def _in_order(self, features: Any) -> Any:
         given = [*getattr(features, "columns", self.names)]

@@ -51,7 +51,7 @@ def fitted_model(
         native = learner.to_model(estimator, trained_on)
         are_numbers = all(one.kind in "biuf" for one in pd.DataFrame(inputs).dtypes)
         if are_numbers and native.learner is not Learner:
-            natively = native.outputs(native.learner.inputs(inputs))
+            natively = native.library_outputs(inputs)
             model = native if np.allclose(natively, probability, atol=1e-6) else model
     if classes is None and np.corrcoef(probability[:, 1], dataset.positive)[0, 1] < 0:
         model = replace(model, columns=model.columns[::-1])

@@ -51,9 +51,7 @@ def _outputs(
 ) -> list[Floats | None]:
     inputs = features.transform(pd.DataFrame(dict(zip(features.input_names, values, strict=True))))
     return [
-        None
-        if one.learner is Learner
-        else np.nan_to_num(compact(one.outputs(one.learner.inputs(inputs))))
+        None if one.learner is Learner else np.nan_to_num(compact(one.outputs(inputs)))
         for one in models
     ]
 

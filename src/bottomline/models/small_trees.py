@@ -5,12 +5,15 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy.special import expit
 
 from bottomline.data.frames import Floats, Positions, totals_by
 from bottomline.data.splitting import subsample
+from bottomline.models.learners import BUILT_IN
+from bottomline.models.trees.arrays import Trees
 
 Loss = Literal["binary", "l2", "gamma"]
 
@@ -20,6 +23,8 @@ MAX_ROUNDS, PATIENCE = 300, 10
 MIN_ROWS, MAX_ROWS = 50, 50_000
 # About what a fit of all rounds takes, for each cell of its table.
 SECONDS_PER_CELL = 3e-6
+
+_LAID_OUT: WeakKeyDictionary[Any, Trees] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,8 +94,12 @@ class SmallTrees:
 
 
 def predict_trees(trees: Any, matrix: Floats, rounds: int | None = None) -> Floats:
-    """Return what trees add to each row's start."""
-    return trees.predict(matrix, num_iteration=rounds, raw_score=True, num_threads=1)
+    """Return what trees add to each row's start. Those that are kept are laid out only once."""
+    if rounds is not None:
+        return trees.predict(matrix, num_iteration=rounds, raw_score=True, num_threads=1)
+    if trees not in _LAID_OUT:
+        _LAID_OUT[trees] = BUILT_IN["lightgbm"].trees(trees).without_links()
+    return _LAID_OUT[trees].predict(matrix)[:, 0]
 
 
 def _losses(loss: Loss, target: Floats, value: Floats) -> Floats:

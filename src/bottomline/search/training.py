@@ -139,7 +139,7 @@ class Trainer:
     def predict_fold(self, model: Model, fold: int) -> Floats:
         """Return a model's outputs for a fold's validation rows."""
         parts = self._rows_of(fold).held_out()
-        return np.concatenate([model.outputs(model.learner.inputs(part)) for part in parts])
+        return np.concatenate([*map(model.library_outputs, parts)])
 
     def open_model(self, learner: Learner, file: bytes) -> Model:
         """Return the model in a file that ``fit_fold`` gave."""

@@ -5,8 +5,8 @@ import inspect
 import math
 import pickle
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import reduce
+from dataclasses import dataclass, fields, replace
+from functools import cached_property, reduce
 from numbers import Real
 from typing import Any, ClassVar, NamedTuple
 
@@ -27,7 +27,8 @@ from bottomline.data.labels import by_outcome, compact, index_of
 from bottomline.errors import InputError, listing
 from bottomline.features.encoders import FOR_TREES, InputSpec
 from bottomline.models.learners.layout import as_columns
-from bottomline.models.learners.rows import FoldRows, TrainingSet
+from bottomline.models.learners.rows import FoldRows, TrainingSet, as_matrix
+from bottomline.models.trees.arrays import Trees
 
 SKLEARN_MONOTONE = "monotonic_cst"
 
@@ -50,8 +51,29 @@ class Model:
         """Whether the outputs are probabilities in the outcomes' order."""
         return not self.margins and self.columns == tuple(range(len(self.columns)))
 
-    def outputs(self, inputs: Any) -> Floats:
-        """Return each row's probabilities, number or effects, given the learner's inputs."""
+    def __getstate__(self) -> dict[str, Any]:
+        return {one.name: getattr(self, one.name) for one in fields(self)}
+
+    @cached_property
+    def trees(self) -> Trees | None:
+        """The model as the compiled loops take it, unless only its library can predict with it."""
+        trees = self.learner.trees(self.fitted)
+        if trees is None or not self.columns:
+            return trees
+        if self.margins and trees.links["function"].any():
+            return None
+        trees = trees.as_probabilities(of_margins=self.margins)
+        return replace(trees, mix=trees.mix[:, self.columns])
+
+    def outputs(self, features: Any) -> Floats:
+        """Return each row's probabilities, number or effects, given its prepared columns."""
+        if self.trees is None:
+            return self.library_outputs(features)
+        return self.trees.predict(as_matrix(features))
+
+    def library_outputs(self, features: Any) -> Floats:
+        """Return the same by the library itself, which is quicker for a model that is used once."""
+        inputs = self.learner.inputs(features)
         if not self.columns:
             numbers = self.learner.predict_numbers(self.fitted, inputs)
             numbers = np.asarray(numbers, dtype=np.float64)
@@ -247,8 +269,13 @@ class Learner:
         return cls.name
 
     @staticmethod
+    def trees(fitted: Any) -> Trees | None:
+        """Return trees that give what ``predict`` does, if the model is made of plain ones."""
+        return None
+
+    @staticmethod
     def inputs(features: Any) -> Any:
-        """Return prepared columns as ``predict`` takes them. The learner's models share these."""
+        """Return prepared columns as ``predict`` takes them."""
         return features
 
     @staticmethod

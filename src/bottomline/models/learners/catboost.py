@@ -1,6 +1,7 @@
 """The adapter for CatBoost."""
 
 import inspect
+import json
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -8,9 +9,10 @@ from tempfile import TemporaryDirectory
 from typing import Any, ClassVar
 
 import catboost
+import numpy as np
 from hyperopt import hp
 
-from bottomline.features.encoders import InputSpec
+from bottomline.features.encoders import FOR_TREES, InputSpec
 from bottomline.models.learners.base import log_uniform, portfolio
 from bottomline.models.learners.booster import Booster
 from bottomline.models.learners.layout import PER_COLUMN
@@ -21,6 +23,9 @@ from bottomline.models.learners.rows import (
     as_matrix,
     category_places,
 )
+from bottomline.models.trees.arrays import Trees
+from bottomline.models.trees.loops import EXPONENTIAL, IDENTITY, LOGISTIC
+from bottomline.models.trees.reading import catboost_nodes
 
 SEARCHED = "learning_rate max_depth reg_lambda colsample_bylevel subsample"
 # The regression losses under which a prediction is the plain sum of the trees.
@@ -150,6 +155,23 @@ class CatBoost(Booster):
         return estimator if not self.is_numeric or loss in PLAIN_LOSSES else None
 
     @staticmethod
+    def trees(fitted: Any) -> Trees | None:
+        """Return the trees, if they are symmetric and combine no categories."""
+
+        def leaves_by_code() -> Any:
+            codes = np.arange(FOR_TREES.most_levels + 3.0)  # No row has had the last.
+            rows = codes[:, None].repeat(len(fitted.feature_names_), axis=1)
+            pool = CatBoost.inputs(FeatureMatrix(rows, fitted.get_cat_feature_indices()))
+            return fitted.calc_leaf_indexes(pool, thread_count=1)
+
+        saved = json.loads(_saved(fitted, "json"))
+        loss = saved["model_info"].get("params", {}).get("loss_function", {}).get("type")
+        link = EXPONENTIAL if loss == "MultiClass" else LOGISTIC
+        is_classifier = isinstance(fitted, catboost.CatBoostClassifier)
+        nodes = catboost_nodes(saved, link if is_classifier else IDENTITY, leaves_by_code)
+        return Trees.of(nodes) if nodes else None
+
+    @staticmethod
     def inputs(features: Any) -> Any:
         """Return prepared columns as a pool."""
         if not (categories := category_places(features)):
@@ -175,10 +197,7 @@ class CatBoost(Booster):
         model = fitted.copy()
         for key in OF_ONE_FIT.intersection(model.get_metadata()):
             del model.get_metadata()[key]
-        with TemporaryDirectory() as folder:
-            file = Path(folder, "model.cbm")
-            model.save_model(str(file))
-            return file.read_bytes()
+        return _saved(model, "cbm")
 
     @staticmethod
     def load(contents: bytes) -> Any:
@@ -187,6 +206,12 @@ class CatBoost(Booster):
         return (
             model if len(model.classes_) else catboost.CatBoostRegressor().load_model(blob=contents)
         )
+
+
+def _saved(model: Any, format: str) -> bytes:
+    with TemporaryDirectory() as folder:
+        model.save_model(str(file := Path(folder, "model")), format)
+        return file.read_bytes()
 
 
 def _pool(sample: TrainingSet, categories: Any) -> Any:

@@ -6,8 +6,9 @@ effect to be in proportion to the outcome, as one relative lift for everyone is.
 """
 
 import json
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from io import BytesIO
 from typing import Any, Literal, cast
 
@@ -30,6 +31,7 @@ from bottomline.models.learners.rows import (
     as_matrix,
     category_places,
 )
+from bottomline.models.trees.arrays import Trees
 
 Kind = Literal["s", "t", "dr", "lift"]
 
@@ -63,12 +65,12 @@ OUTCOME_PORTFOLIOS = {
 def target_of(dataset: Dataset) -> Any:
     """Return what effects are learned from, as one record for each row."""
     effects, weights = DoublyRobustEffects.of(dataset)
-    fields = {"outcome": dataset.outcomes, "action": dataset.treatment.actions}
-    fields |= {"effects": effects, "weights": weights}
+    columns = {"outcome": dataset.outcomes, "action": dataset.treatment.actions}
+    columns |= {"effects": effects, "weights": weights}
     if (balance := dataset.treatment.balance) is not None:
-        fields["balance"] = balance
-    records = np.empty(len(dataset), [(n, one.dtype, one.shape[1:]) for n, one in fields.items()])
-    for name, values in fields.items():
+        columns["balance"] = balance
+    records = np.empty(len(dataset), [(n, one.dtype, one.shape[1:]) for n, one in columns.items()])
+    for name, values in columns.items():
         records[name] = values
     return records
 
@@ -87,28 +89,52 @@ class EffectModel:
         """The name of its learner."""
         return f"{self.kind}_{self.parts[0].learner.name}"
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {one.name: getattr(self, one.name) for one in fields(self)}
+
     def outcomes(self, features: FeatureMatrix) -> Floats:
         """Return an S- or a T-learner's outcomes, by row, action and class."""
-        if self.kind == "t":
-            return np.stack(self._outputs(features), axis=1)
-        by_action = (
-            with_actions(features, np.full(len(features.values), action), self.actions)
-            for action in range(self.actions)
-        )
-        return np.stack([self._outputs(one)[0] for one in by_action], axis=1)
+        if self._outcome_trees:
+            return self._outcome_trees.predict(features.values)
+        return _by_action(self._outputs(features))
 
     def effects(self, features: FeatureMatrix) -> Floats:
         """Return the effects, by row, later action and class."""
-        if self.kind in ("s", "t"):
-            return effects_of(self.outcomes(features))
-        outputs = np.hstack(self._outputs(features))
-        if self.kind == "dr":
-            return outputs.reshape(len(outputs), self.actions - 1, -1)
-        return outputs[:, None, -len(self.lifts[0]) :] * np.array(self.lifts)
+        return self._effects(self._outputs(features))
+
+    @cached_property
+    def trees(self) -> Trees | None:
+        """Trees that give the effects, if all parts are made of them."""
+        return self._joined(self._effects)
+
+    @cached_property
+    def _outcome_trees(self) -> Trees | None:
+        return self._joined(_by_action)
+
+    def _joined(self, combine: Callable[[list[Floats]], Floats]) -> Trees | None:
+        parts = [part.trees for part in self.parts if part.trees]
+        if parts and self.kind == "s":
+            parts = [*map(parts[0].with_last_columns, np.eye(self.actions))]
+        return Trees.joined(parts, combine) if len(parts) >= len(self.parts) else None
 
     def _outputs(self, features: FeatureMatrix) -> list[Floats]:
-        inputs = self.parts[0].learner.inputs(features)
-        return [part.outputs(inputs) for part in self.parts]
+        if self.kind != "s":
+            return [part.library_outputs(features) for part in self.parts]
+        actions = np.arange(self.actions)[:, None].repeat(len(features.values), axis=1)
+        by_action = (with_actions(features, one, self.actions) for one in actions)
+        return [*map(self.parts[0].library_outputs, by_action)]
+
+    def _effects(self, outputs: list[Floats]) -> Floats:
+        if self.kind in ("s", "t"):
+            return effects_of(_by_action(outputs))
+        joined = np.hstack(outputs)
+        if self.kind == "dr":
+            return joined.reshape(len(joined), self.actions - 1, -1)
+        return joined[:, None, -len(self.lifts[0]) :] * np.array(self.lifts)
+
+
+def _by_action(outputs: list[Floats]) -> Floats:
+    return np.stack(outputs, axis=1)
 
 
 class EffectLearner(Learner):
@@ -223,8 +249,8 @@ class EffectLearner(Learner):
         lifts = []
         if self.kind == "lift":
             effects, weights = sample.target["effects"][rows], _weights(sample)[rows]
-            inputs = parts[0].learner.inputs(sample.features.take(rows, axis=0))
-            outcomes = parts[0].outputs(inputs)[:, -effects.shape[2] :]
+            outputs = parts[0].library_outputs(sample.features.take(rows, axis=0))
+            outcomes = outputs[:, -effects.shape[2] :]
             products = np.einsum("ra,rac,rc->ac", weights, effects, outcomes)
             lifts = (products / np.maximum(weights.T @ outcomes**2, 1e-300)).tolist()
         return Model(EffectLearner, EffectModel(self.kind, parts, _actions(sample), lifts), ())
@@ -233,6 +259,11 @@ class EffectLearner(Learner):
     def name_of(cls, fitted: Any) -> str:
         """Return the name of the learner that fitted a model."""
         return str(fitted.name)
+
+    @staticmethod
+    def trees(fitted: Any) -> Trees | None:
+        """Return trees that give the effects."""
+        return fitted.trees
 
     @staticmethod
     def inputs(features: Any) -> FeatureMatrix:

@@ -16,8 +16,8 @@ from bottomline.data.frames import Floats, Positions
 from bottomline.data.labels import compact
 from bottomline.data.splitting import subsample
 from bottomline.models.learners.base import Fitted, Learner, Model, log_uniform, portfolio, rounded
-from bottomline.models.learners.forest_predictor import ForestPredictor
 from bottomline.models.learners.rows import FoldRows, TrainingSet, as_matrix
+from bottomline.models.trees.arrays import Nodes, Trees
 
 # Trees that are grown to the end have nodes in proportion to their rows.
 MAX_ROWS_PER_FOREST = 50_000
@@ -105,6 +105,11 @@ class ExtraTrees(Learner):
         )
         cost = COST_PER_TREE * count * (1 + share_tried)
         return Fitted(Model(ExtraTrees, forest, outcomes), None, cost)
+
+    @staticmethod
+    def trees(fitted: Any) -> Trees | None:
+        """Return the trees, which have no other predictor."""
+        return fitted.trees
 
     @staticmethod
     def predict(fitted: Any, inputs: Any) -> Any:
@@ -215,14 +220,20 @@ class Forest:
 
     def probability(self, matrix: Any) -> Floats:
         """Return the mean of the leaves that each row reaches."""
-        return self._predictor.mean(matrix)
+        means = self.trees.predict(matrix)
+        return means if self.value.ndim == 2 else means[:, 0]
 
     @cached_property
-    def _predictor(self) -> ForestPredictor:
-        return ForestPredictor(self.roots, self.column, self.cut, self.right, self.value)
+    def trees(self) -> Trees:
+        """The trees as the compiled loops take them."""
+        nodes, value = np.arange(len(self.right)), self.value.reshape(len(self.right), -1)
+        left, right = (np.where(self.right == nodes, -1, one) for one in (nodes + 1, self.right))
+        splits: tuple[Any, Any, Any] = self.column, self.cut, np.zeros(len(nodes), dtype=bool)
+        shares = np.divide(value, len(self.roots), dtype=np.float64)
+        return Trees.of(Nodes(self.roots, left, right, *splits, shares, np.zeros(value.shape[1])))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_predictor"}
+        return {name: value for name, value in vars(self).items() if name != "trees"}
 
 
 def _rounded_down(cuts: Floats) -> NDArray[np.float32]:

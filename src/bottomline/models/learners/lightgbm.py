@@ -13,6 +13,8 @@ from hyperopt import hp
 from bottomline.models.learners.base import log_uniform, portfolio
 from bottomline.models.learners.booster import Booster
 from bottomline.models.learners.rows import FoldRows, TrainingSet, as_matrix, category_places
+from bottomline.models.trees.arrays import Trees
+from bottomline.models.trees.reading import lightgbm_nodes
 
 # The objectives whose outputs are probabilities, in each of their spellings.
 PROBABILITY_OBJECTIVES = {"binary", "cross_entropy", "xentropy", "multiclass", "softmax"}
@@ -182,6 +184,12 @@ class LightGBM(Booster):
     def native(self, estimator: Any) -> Any:
         """Return the trees up to the best round."""
         return self.load(self.dump(estimator.booster_))
+
+    @staticmethod
+    def trees(fitted: Any) -> Trees | None:
+        """Return the trees, unless they are linear or take zero for a missing value."""
+        nodes = lightgbm_nodes(fitted.model_to_string())
+        return Trees.of(nodes) if nodes else None
 
     @staticmethod
     def predict(fitted: Any, inputs: Any) -> Any:

@@ -1,5 +1,6 @@
 """The adapter for XGBoost."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -15,6 +16,8 @@ from bottomline.data.splitting import subsample
 from bottomline.models.learners.base import Model, log_uniform, portfolio
 from bottomline.models.learners.booster import Booster
 from bottomline.models.learners.rows import FoldRows, TrainingSet, as_matrix, category_places
+from bottomline.models.trees.arrays import Trees
+from bottomline.models.trees.reading import xgboost_nodes
 
 # Finding the cuts is most of the time that binning takes. LightGBM and CatBoost sample as many.
 ROWS_FOR_CUTS = 200_000
@@ -192,6 +195,15 @@ class XGBoost(Booster):
             return None
         booster = estimator.get_booster()
         return booster[: booster.best_iteration + 1] if booster.attr("best_iteration") else booster
+
+    @staticmethod
+    def trees(fitted: Any) -> Trees | None:
+        """Return the trees. The intercepts are what XGBoost adds to them for an empty row."""
+        if (nodes := xgboost_nodes(json.loads(fitted.save_raw("json")))) is None:
+            return None
+        trees, row = Trees.of(nodes), np.full((1, fitted.num_features()), np.nan)
+        margins = fitted.inplace_predict(row, predict_type="margin", validate_features=False)
+        return replace(trees, starts=np.ravel(margins - trees.without_links().predict(row)))
 
     @staticmethod
     def predict(fitted: Any, inputs: Any) -> Any:

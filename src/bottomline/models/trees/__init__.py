@@ -1,0 +1,1 @@
+"""The trees of every learner in one layout, and the compiled loops that predict with them."""
