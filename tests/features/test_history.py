@@ -40,8 +40,8 @@ def features(spec, table, *earlier):
     history = History(spec)
     for rows in earlier:
         history = history.adding(events(rows))
-    columns = history.features_of([events(table)], [events(table)], math.inf, table.index)
-    return pd.DataFrame(columns, table.index)
+    values, _ = history.features_of(events(table), [events(table)], math.inf, lambda: table.index)
+    return pd.DataFrame(values.T, table.index, [*spec.by_name])
 
 
 def by_hand(rows, row, entity, other, gap):

@@ -15,7 +15,7 @@ from bottomline import CostBenefitMatrix, InputError, evaluate, load_policy
 from bottomline.data.dataset import Dataset
 from bottomline.data.free_text import is_free_text, is_personal
 from bottomline.data.splitting import make_folds
-from bottomline.data.words import terms_of
+from bottomline.data.words import words_of
 from bottomline.features.cross_fitting import cross_fit
 from bottomline.features.encoders import FOR_TREES
 from bottomline.features.pipeline import FeaturePipeline
@@ -100,9 +100,9 @@ def test_a_few_categories_are_not_personal_whatever_their_header():
 @given(st.text())
 def test_no_term_holds_a_digit_or_an_address(text):
     (tidied,) = texts_of(pd.Series([f"{text} zq.xq@example.org".encode(errors="ignore").decode()]))
-    terms = " ".join(terms_of(tidied))
+    terms = " ".join(words_of(tidied))
     assert not {*terms} & {*"0123456789@"}
-    assert terms == " ".join(terms_of(tidied.removesuffix("zq.xq@example.org")))
+    assert terms == " ".join(words_of(tidied.removesuffix("zq.xq@example.org")))
 
 
 @pytest.mark.parametrize("count", [3, 5])

@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from bottomline import BayesSearchCV, CostBenefitMatrix, InputError, evaluate, load_policy
 from bottomline.data.examples import synthetic_payments
 from bottomline.data.frames import PANDAS
-from bottomline.features import events
+from bottomline.policy import history
 
 pytestmark = pytest.mark.filterwarnings("ignore:No proven gain")
 
@@ -143,9 +143,9 @@ def test_a_real_pause_can_be_allowed_and_missing_outcomes_are_pointed_out(policy
 
 def test_a_history_that_is_changed_in_place_is_read_again(policy, monkeypatch):
     rows, outcomes, read = PAST[0].copy(), PAST[1].copy(), []
-    real = events.events_of
+    real = history.events_of
     monkeypatch.setattr(
-        events, "events_of", lambda *given: read.append(len(given[1])) or real(*given)
+        history, "events_of", lambda *given: read.append(len(given[1])) or real(*given)
     )
 
     def prepared():

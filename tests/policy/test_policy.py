@@ -172,8 +172,11 @@ def test_a_library_that_reads_a_model_otherwise_is_found_out(
         member=np.where(X["noise"] > 0, "yes", "no"), opened=pd.date_range("2020", periods=600)
     )
     tune(models=[model], n_iter=1).fit(X, y).policy_.save(tmp_path)
-    learner, predict = BUILT_IN[model], BUILT_IN[model].predict
-    monkeypatch.setattr(learner, "predict", staticmethod(lambda *given: predict(*given) ** 1.05))
+    learner, trees = BUILT_IN[model], BUILT_IN[model].trees
+    misread = staticmethod(
+        lambda fitted: replace(trees(fitted), values=1.05 * trees(fitted).values)
+    )
+    monkeypatch.setattr(learner, "trees", misread)
     with pytest.raises(InputError, match=rf"is off by .* Install {learner.library} \d"):
         load_policy(tmp_path)
     monkeypatch.setattr(learner, "load", staticmethod(lambda contents: 1 / 0))

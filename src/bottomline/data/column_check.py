@@ -10,6 +10,7 @@ import pandas as pd
 from bottomline.data.column_schema import ColumnSchema
 from bottomline.data.confirmed import confirming
 from bottomline.data.frames import Flags, Floats, Name, is_missing, numbers
+from bottomline.data.plain_rows import numbers_in
 from bottomline.data.schema import Schema
 from bottomline.errors import InputError, listing
 
@@ -53,10 +54,12 @@ class ColumnCheck:
         self._usual: Counter[Name] = Counter()
         self._examples: dict[Name, Any] = {}
 
-    @property
-    def columns_one_row_can_fail(self) -> list[Name]:
-        """The percentages, as it takes many rows to show any other change."""
-        return [one.name for one in self._columns if one.unit == "%"]
+    def check_each(self, rows: Any) -> None:
+        """Raise ``InputError`` if any of these rows would fail the check alone."""
+        for column in (one for one in self._columns if one.unit == "%"):
+            if (is_odd := _are_far_above(column, numbers_in(rows, column.name, ""))).any():
+                self.add(rows[is_odd])
+                self.check()
 
     def add(self, table: pd.DataFrame) -> None:
         """Take in parsed rows."""
@@ -75,8 +78,8 @@ class ColumnCheck:
                 odd = values.isin(new).to_numpy()
                 self._usual[column.name] += int((values == column.categories[0]).sum())
             elif column.unit == "%":
-                sizes = np.abs(numbers(values))
-                filled, odd = sizes > 0, sizes > 2 * (column.scale or 0.5)
+                found = numbers(values)
+                filled, odd = np.abs(found) > 0, _are_far_above(column, found)
             elif is_in_range := self._is_in_range.get(column.name):
                 odd = filled & ~is_in_range(numbers(values))
             else:
@@ -119,6 +122,10 @@ class ColumnCheck:
                 )
         for column in (one for one in self._sized if one.name in self._size_counts):
             _check_unit(column, self._size_counts[column.name])
+
+
+def _are_far_above(column: ColumnSchema, percentages: Floats) -> Flags:
+    return np.abs(percentages) > 2 * (column.scale or 0.5)
 
 
 def _count_sizes(column: ColumnSchema, values: Floats, *, is_priced: bool) -> Any:

@@ -51,6 +51,7 @@ MANY_DAYS = 8
 # Of the first MAX_DAYS different numbers among dates, ODD_VALUES may be placeholders or mistyped.
 MAX_DAYS, ODD_VALUES = 1_000, 3
 SECONDS_PER_DAY = 86_400
+EPOCH, SECOND = np.datetime64(0, "us"), np.timedelta64(1, "s")
 # This share of the times at either end may be strays, if they are further from the rest than both
 # STRAY_SPANS times the span of the rest, and STRAY_DAYS.
 STRAY_SHARE, STRAY_SPANS, STRAY_DAYS = 0.005, 2, 180
@@ -206,7 +207,7 @@ def seconds_of(moments: pd.Series) -> Floats:
 
 def epoch_seconds(moments: NDArray[np.datetime64]) -> Floats:
     """Return the seconds since 1970 of dates that have no zone."""
-    return (moments - np.datetime64(0, "us")) / np.timedelta64(1, "s")
+    return (moments - EPOCH) / SECOND
 
 
 def without_placeholders(moments: pd.Series) -> pd.Series:

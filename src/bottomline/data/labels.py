@@ -316,7 +316,7 @@ def by_outcome(probability: Floats) -> Floats:
 
     Of two outcomes, libraries, files and users' functions give only the positive one's.
     """
-    return np.stack([1 - probability, probability]).T if probability.ndim == 1 else probability
+    return np.array([1 - probability, probability]).T if probability.ndim == 1 else probability
 
 
 def compact(columns: Floats) -> Floats:

@@ -12,12 +12,12 @@ import pandas as pd
 from bottomline.data.column_schema import ColumnSchema, Kind
 from bottomline.data.zones import REAL_YEARS, one_on_clock
 
-# A number or a boolean, a date, or text. Missing values are NaN, NaT and None.
-Scalar = float | np.datetime64 | str | None
+Scalar = float | datetime | str | None
 
 # Floats hold every whole number below this, and print it without an exponent.
 MAX_WHOLE_FLOAT = 1e15
 INT64 = range(-(2**63), 2**63)
+NUMPY = np.float64, np.integer, np.bool_, np.str_
 YEARS = range(REAL_YEARS[0] + 1, REAL_YEARS[1])
 CLOCK = r"(?:[01]\d|2[0-3]):[0-5]\d"
 ISO_8601 = re.compile(
@@ -31,7 +31,7 @@ class NeedsParserError(Exception):
 
 def parse_scalar(column: ColumnSchema, value: Any) -> Scalar:
     """Return what a ``Parser`` makes of a column that holds only this value."""
-    if isinstance(value, np.float64 | np.integer | np.bool_ | np.str_):
+    if type(value) is not str and isinstance(value, NUMPY):
         value = value.item()
     if type(value) is float and math.isnan(value):
         value = None
@@ -40,33 +40,33 @@ def parse_scalar(column: ColumnSchema, value: Any) -> Scalar:
     return BY_KIND[column.kind](column, value)
 
 
-def _number(_: ColumnSchema, value: Any) -> float:
-    if value is None:
-        return math.nan
-    if type(value) not in (float, int, bool):
+def _number(_: ColumnSchema, value: Any) -> float | None:
+    if value is not None and type(value) not in (float, int, bool):
         raise NeedsParserError
-    return float(value)
+    return value
 
 
-def _boolean(column: ColumnSchema, value: Any) -> float:
+def _boolean(column: ColumnSchema, value: Any) -> float | None:
     if value is not None and type(value) is not bool:
         raise NeedsParserError
     return _number(column, value)
 
 
 def _text(column: ColumnSchema, value: Any) -> str | None:
+    if type(value) is str:
+        return column.respell(value)
     if value is None:
         return column.missing_as
     if type(value) is float and value.is_integer() and abs(value) < MAX_WHOLE_FLOAT:
         return column.respell(f"{value:.0f}")
-    if type(value) not in (str, int, bool):
+    if type(value) not in (int, bool):
         raise NeedsParserError
     return column.respell(str(value))
 
 
-def _date(column: ColumnSchema, value: Any) -> np.datetime64:
+def _date(column: ColumnSchema, value: Any) -> datetime | None:
     if value is None or value is pd.NaT:
-        return np.datetime64("NaT", "us")
+        return None
     given = value
     if type(value) is str and ISO_8601.fullmatch(value):
         try:
@@ -80,7 +80,7 @@ def _date(column: ColumnSchema, value: Any) -> np.datetime64:
     if type(value) is not datetime or value.year not in YEARS:
         raise NeedsParserError
     in_utc = given.endswith("Z") if type(given) is str else value.tzname() == "UTC"
-    return np.datetime64(one_on_clock(value, column.zone, in_utc=in_utc), "us")
+    return one_on_clock(value, column.zone, in_utc=in_utc)
 
 
 BY_KIND: dict[Kind, Callable[[ColumnSchema, Any], Scalar]] = {

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Sequence
-from itertools import pairwise
 from unicodedata import category
 
 # Thai, Lao, Tibetan, Burmese, Khmer, kana, Han and Hangul. Spaces do not part their words, or not
@@ -29,22 +28,14 @@ IDENTIFYING_1 = re.compile(r"@|://|www\.|[0-9]")
 
 
 def words_of(text: str) -> list[str]:
-    """Return a text's words, without anything that could identify a person."""
-    return WORD.findall(IDENTIFYING.sub(" ", text))
-
-
-def terms_of(text: str) -> list[str]:
-    """Return a text's words, and each pair of neighbouring words.
+    """Return a text's words, without anything that could identify a person.
 
     Examples
     --------
-    >>> terms_of("not mine, ask jo@example.org about card 4417")
-    ['not', 'mine', 'ask', 'about', 'card', 'not mine', 'mine ask', 'ask about', 'about card']
-    >>> terms_of("晚了3天")
-    ['晚', '了', '天', '晚了', '了天']
+    >>> words_of("not mine, ask jo@example.org about card 4417"), words_of("晚了3天")
+    (['not', 'mine', 'ask', 'about', 'card'], ['晚', '了', '天'])
     """
-    words = words_of(text)
-    return [*words, *map(" ".join if text.isascii() else joined, pairwise(words))]
+    return WORD.findall(IDENTIFYING.sub(" ", text))
 
 
 def joined(words: Sequence[str]) -> str:
@@ -52,10 +43,9 @@ def joined(words: Sequence[str]) -> str:
     return ("" if all(map(IS_UNSPACED.match, words)) else " ").join(words)
 
 
-def _terms_of_version_1(text: str) -> list[str]:
-    words = WORD_1.findall(" ".join(one for one in text.split() if not IDENTIFYING_1.search(one)))
-    return [*words, *map(" ".join, pairwise(words))]
+def _words_of_version_1(text: str) -> list[str]:
+    return WORD_1.findall(" ".join(one for one in text.split() if not IDENTIFYING_1.search(one)))
 
 
 # A text model reads new rows with the version that it was trained with.
-TOKENIZERS: dict[int, Callable[[str], list[str]]] = {1: _terms_of_version_1, 2: terms_of}
+TOKENIZERS: dict[int, Callable[[str], list[str]]] = {1: _words_of_version_1, 2: words_of}

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.frames import Flags, Floats, name_rows
+from bottomline.data.plain_rows import block_of
 from bottomline.decisions.predictions.distributions import Distribution, Scenarios
 from bottomline.errors import RowError
 from bottomline.objectives.formula_parts import breakpoints_of, is_proportional
@@ -72,7 +73,7 @@ def best_quantities(
         parts = [
             _search(
                 formulas,
-                frame.iloc[block],
+                block_of(frame, block),
                 distribution[block].scenarios(MERGED),
                 allowed.take(block),
                 {name: one[block] for name, one in prices.items()},

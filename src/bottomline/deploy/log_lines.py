@@ -140,8 +140,8 @@ def _numeric_columns(
     supply = np.full(size, np.nan)
     if problem.quantities:
         supply = supplies(problem.quantities, Dataset(prediction.frame, distribution.mean), actions)
-    for block in distribution.blocks():
-        values, _ = scenarios = distribution[block].scenarios()
+    for block, scenarios in distribution.by_block():
+        values = scenarios.values
         variance[block] = scenarios.mean((values - distribution.mean[block]) ** 2)
         coverage[block] = scenarios.mean((values >= lower[block]) & (values <= upper[block]))
         zero[block] = scenarios.mean(values == 0)

@@ -1,17 +1,17 @@
 """Encoding one input column as the features that a learner is given."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Literal, Self
 from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
 
-from bottomline.data.column_schema import MIN_ROWS_PER_CATEGORY, Kind, kind_of
-from bottomline.data.dates import SECONDS_PER_DAY, epoch_seconds, seconds_of
+from bottomline.data.column_schema import MIN_ROWS_PER_CATEGORY, kind_of
+from bottomline.data.dates import SECONDS_PER_DAY
 from bottomline.data.frames import (
     PANDAS,
     TEXT,
@@ -21,7 +21,7 @@ from bottomline.data.frames import (
     column,
     numbers,
 )
-from bottomline.data.scalars import Scalar
+from bottomline.data.plain_rows import cells_in, numbers_in, seconds_in
 from bottomline.data.spelling import NA_WORDS, TRUTH, WHOLE_FLOAT, are_yes_and_no
 
 LARGEST = float(np.finfo(np.float32).max)
@@ -31,14 +31,6 @@ LARGE = 2.0**20
 CYCLES = {"hour": 1, "day_of_week": 7, "day": 31, "month": 366}
 # XGBoost or LightGBM refuses a feature whose name has one of these.
 REFUSED_IN_NAMES = re.compile(r'[\[\]<{}",:\r\n]')
-# The kinds of encoder that take one value at a time, with the kinds of column that it may be from.
-SCALAR_KINDS = {
-    "number": ("number", "boolean"),
-    "as_is": ("number", "boolean"),
-    "date": ("date",),
-    "flag": ("text",),
-    "category": ("text",),
-}
 
 
 @dataclass(frozen=True)
@@ -116,7 +108,7 @@ class ColumnEncoder:
                 return cls(name, "flag", fill=fill, reference_value=counts.idxmax())
             mode = common.index[0] if len(common) else None
             return cls(name, input_spec.text, levels=sorted(common.index), reference_value=mode)
-        measures = cls(name, kind)._measure(values)
+        measures = cls(name, kind)._measure(values.to_frame(name), name)
         if not (known := measures[~np.isnan(measures)]).size:
             return cls(name, kind, fill=0.0 if input_spec.impute else None)
         median = float(np.median(known))
@@ -137,7 +129,7 @@ class ColumnEncoder:
 
     def without_trend(self, values: pd.Series) -> Self:
         """Return a date as a feature that cannot tell one period of time from another."""
-        seconds = self._measure(values)
+        seconds = self._measure(values.to_frame(self.name), self.name)
         return replace(self, raw=False, parts=_cyclic_parts(seconds[~np.isnan(seconds)], cycles=3))
 
     @property
@@ -155,48 +147,35 @@ class ColumnEncoder:
 
     def transform(self, frame: pd.DataFrame) -> list[Any]:
         """Return the values of the prepared columns."""
-        values = column(frame, self.name, "The model")
         match self.kind:
             case "as_is":
+                values = column(frame, self.name, "The model")
                 # Under pandas 2, a user's own steps expect text as objects, and NaN if missing.
                 is_text = PANDAS < (3, 0) and isinstance(values.dtype, pd.StringDtype)
                 return [values.to_numpy(object, na_value=np.nan) if is_text else values.array]
             case "pandas_category":
-                levels = self.levels
+                values, levels = column(frame, self.name, "The model"), self.levels
                 if self.keeps_new or not levels:
                     new = values[~values.isin(levels)].dropna().astype(object).convert_dtypes()
                     levels = [*levels, *new.unique().tolist()]
                 return [pd.Categorical(values.astype(object).where(values.isin(levels)), levels)]
             case "category":
-                return [pd.Categorical.from_codes(self._codes(values), dtype=self._dtype)]
+                return [pd.Categorical.from_codes(self._codes(frame), dtype=self._dtype)]
             case "one_hot":
-                codes = self._codes(values)
+                codes = np.asarray(self._codes(frame))
                 return [(codes == code).astype(np.float64) for code in range(len(self.names))]
-        return self._numbers(lambda name: self._measure(column(frame, name, "The model")))
-
-    def takes_scalars_of(self, kind: Kind) -> bool:
-        """Say whether ``transform_scalars`` can encode a value from a column of this kind."""
-        return kind in SCALAR_KINDS.get(self.kind, ())
-
-    def transform_scalars(self, row: Mapping[Name, Scalar]) -> list[Any]:
-        """Return what ``transform`` does for one parsed row, with a category as its code."""
-        value: Any = row[self.name]
-        if self.kind == "category":
-            return [self._code(_spelling(value))]
-        if self.kind == "as_is":
-            return [value]
-        if self.kind == "number" and abs(value) <= LARGEST:  # NumPy is slow on a single number.
-            return [value - self.origin]
-        return [one[0] for one in self._numbers(lambda name: self._measure_scalar(row[name]))]
-
-    def _numbers(self, measure: Callable[[Name], Floats]) -> list[Floats]:
-        """Return the prepared columns, given a function that reads a column as numbers."""
-        measures = measure(self.name)
+        measures = self._measure(frame, self.name)
         prepared = [measures - self.origin if self.origin else measures] * self.raw
         prepared += _calendar(measures, self.parts)
         if self.reference_date is not None:
-            prepared.append((measure(self.reference_date) - measures) / SECONDS_PER_DAY)
+            prepared.append(
+                (self._measure(frame, self.reference_date) - measures) / SECONDS_PER_DAY
+            )
         return prepared
+
+    def numbers(self, rows: Any) -> list[Any]:
+        """Return the prepared columns as numbers, with a category as its code."""
+        return [self._codes(rows)] if self.kind == "category" else self.transform(rows)
 
     @cached_property
     def _dtype(self) -> pd.CategoricalDtype:
@@ -207,33 +186,23 @@ class ColumnEncoder:
         places = {normalize("NFKC", level): place for place, level in enumerate(self.levels)}
         return dict.fromkeys(["", *NA_WORDS], len(self.levels) + 1) | places
 
-    def _codes(self, values: pd.Series) -> Positions:
-        codes, spellings = _spelled(values)
-        return np.array([*map(self._code, spellings)])[codes]
+    def _codes(self, rows: Any) -> Any:
+        return _by_spelling(rows, self.name, self._places, len(self.levels))
 
-    def _code(self, spelling: str) -> int:
-        return self._places.get(spelling, len(self.levels))
-
-    def _measure(self, values: pd.Series) -> Floats:
+    def _measure(self, rows: Any, name: Name) -> Floats:
         match self.kind:
             case "flag":
-                codes, spellings = _spelled(values)
-                result = np.array([TRUTH.get(text, np.nan) for text in spellings], float)[codes]
+                result = np.array(_by_spelling(rows, name, TRUTH, np.nan), float)
             case "date":
-                result = seconds_of(values)
+                result = seconds_in(rows, name, "The model")
             case "duration":
+                values = column(rows, name, "The model")
                 is_arrow = isinstance(values.dtype, pd.ArrowDtype)
                 durations = pd.to_timedelta(values.astype(object) if is_arrow else values)
                 result = numbers(durations.dt.total_seconds())
             case _:
-                result = numbers(values)
+                result = numbers_in(rows, name, "The model")
         return self._usable(result)
-
-    def _measure_scalar(self, value: Scalar) -> Floats:
-        if self.kind == "date":
-            return self._usable(epoch_seconds(np.array([value])))
-        number = TRUTH.get(_spelling(value), np.nan) if self.kind == "flag" else value
-        return self._usable(np.array([number], float))
 
     def _usable(self, result: Floats) -> Floats:
         # Learners work in float32, and some refuse what is infinite there.
@@ -259,8 +228,13 @@ def _origin(values: Floats, median: float) -> float:
 def _calendar(seconds: Any, parts: Collection[str]) -> list[Floats]:
     if not parts:
         return []
-    moments = pd.DatetimeIndex(np.floor(seconds).astype("datetime64[s]"))
-    return [np.asarray(getattr(moments, part), dtype=np.float64) for part in parts]
+    days = seconds // SECONDS_PER_DAY
+    found = {"hour": seconds // 3600 % 24, "day_of_week": (days + 3) % 7}  # From a Thursday.
+    if "day" in parts or "month" in parts:
+        months = (dates := days.astype("datetime64[D]")).astype("datetime64[M]")
+        found["day"] = (dates - months) / np.timedelta64(1, "D") + 1
+        found["month"] = months.astype(np.int64) % 12 + 1 + 0 * days
+    return [found[part] for part in parts]
 
 
 def _cyclic_parts(seconds: Floats, cycles: int) -> list[str]:
@@ -268,6 +242,14 @@ def _cyclic_parts(seconds: Floats, cycles: int) -> list[str]:
     days = np.ptp(seconds) / SECONDS_PER_DAY / cycles
     parts = [part for part, cycle in CYCLES.items() if days > cycle]
     return [part for part, one in zip(parts, _calendar(seconds, parts), strict=True) if np.ptp(one)]
+
+
+def _by_spelling(rows: Any, name: Name, known: Mapping[str, Any], other: Any) -> Any:
+    """Look up each row's spelling of a column."""
+    if cells := cells_in(rows, name, ("text",)):
+        return [known.get(_recent_spelling(one), other) for one in cells]
+    codes, spellings = _spelled(column(rows, name, "The model"))
+    return np.array([known.get(one, other) for one in spellings])[codes]
 
 
 def _spelled(values: pd.Series) -> tuple[Positions, list[str]]:
@@ -282,3 +264,6 @@ def _spelling(text: Any) -> str:
     Yes and yes are spelled alike. So are 7, 7.0 and "7", as a NaN turns whole numbers into floats.
     """
     return WHOLE_FLOAT.sub(r"\1", normalize("NFKC", text or "").strip().lower())
+
+
+_recent_spelling = lru_cache(16_384)(_spelling)

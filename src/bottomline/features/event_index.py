@@ -1,71 +1,103 @@
-"""Looking up past rows by time and by entity."""
+"""Looking up past rows by time, by entity and by id."""
 
 from collections import Counter
+from collections.abc import Sequence
 from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
-import polars as pl
-from numpy.typing import NDArray
 
-from bottomline.data.frames import Positions
-from bottomline.features.windows import ENTITY, OUTCOME, TIME
+from bottomline.data.frames import Flags
+from bottomline.features.history import HistoryFeatures
+from bottomline.features.windows import ENTITY, ID, NULL, OUTCOME, TIME, Events, looked_up
 
-Ticks = NDArray[np.int64]
 # For more rows than this, it is quicker to take a whole period than to look each entity up.
 MAX_ROWS_LOOKED_UP = 200
+FOREVER = 2**62
+
+
+class Contents(NamedTuple):
+    """What the checks need to know of some events, in time that does not grow with them.
+
+    ``outcomes`` counts each class, and the unknown ones under None. Numbers count as zero or not.
+    """
+
+    size: int
+    last_outcome: int | None
+    outcomes: Counter[int | None]
+    filled: Flags
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        """Return the contents of several tables of events together."""
+        sizes, lasts, outcomes, filled = zip(*parts, strict=True)
+        last = max((one for one in lasts if one is not None), default=None)
+        return cls(sum(sizes), last, sum(outcomes, Counter()), np.any(filled, axis=0))
 
 
 class EventIndex:
-    """Events in the order of time, and for each entity column in the order of its keys."""
+    """Some events, given in the order of time, with their order by each column of keys."""
 
-    def __init__(self, events: pl.DataFrame) -> None:
-        self.events = events.sort(TIME).rechunk()
-        self.times: Ticks = self.events[TIME].to_numpy()
-        self.last_outcome = self.events[TIME].filter(self.events[OUTCOME].is_not_null()).max()
-        classes = self.events[OUTCOME][: None if self.events[OUTCOME].dtype == pl.Int8 else 0]
-        self.outcomes = Counter[int | None](dict(classes.value_counts().rows()))
-        self.has_nonzero = bool((self.events[OUTCOME] != 0).any())
-        self.filled = filled_columns(self.events)
-        self._periods: dict[int, Ticks] = {}
+    def __init__(self, spec: HistoryFeatures, events: Events) -> None:
+        self._spec, self.events, self.times = spec, events, events[:, TIME].copy()
+        self._periods: dict[int, Events] = {}
 
-    def periods(self, pause: int) -> Ticks:
+    @cached_property
+    def contents(self) -> Contents:
+        """What the events hold."""
+        outcomes = self.events[:, OUTCOME]
+        known = np.flatnonzero(outcomes != NULL)
+        codes = outcomes[known] if self._spec.outcome_decimals is None else outcomes[known] != 0
+        counts = Counter[int | None](dict(enumerate(np.bincount(codes).tolist())))
+        counts[None] = len(outcomes) - len(known)
+        last = int(self.times[known[-1]]) if len(known) else None
+        filled = filled_columns(self._spec, self.events)
+        return Contents(len(outcomes), last, counts, filled)
+
+    def periods(self, pause: int) -> Events:
         """Return the start and the end of each period in which no pause is longer than this."""
         if pause not in self._periods:
             self._periods[pause] = joined_periods(self.times, self.times, pause)
         return self._periods[pause]
 
-    def around(self, asked: pl.DataFrame, lookback: int) -> pl.DataFrame:
-        """Return at least those events that the asked ones can see."""
-        times = asked[TIME].to_numpy()
-        start, end = np.searchsorted(self.times, [times.min() - lookback, times.max() + 1])
-        if len(asked) > MAX_ROWS_LOOKED_UP:
-            return self.events[start:end]
-        found = [np.zeros(0, np.intp)]
-        for name, (keys, order) in self._by_entity.items():
-            for key in filter(None, np.unique(asked[name].to_numpy())):
-                own = order[keys.searchsorted(key, "left") : keys.searchsorted(key, "right")]
-                found.append(own[slice(*own.searchsorted([start, end]))])
-        return self.events[np.unique(np.concatenate(found))]
+    def around(self, asked: Events, lookback: int) -> Events:
+        """Return at least those events that the asked ones can see, and some of them twice."""
+        if len(asked) <= MAX_ROWS_LOOKED_UP:
+            return looked_up(self.events, self._by_entity, asked, ENTITY, lookback)
+        times = asked[:, TIME]
+        start, end = self.times.searchsorted([times.min() - lookback, times.max() + 1])
+        return self.events[start:end]
+
+    def with_id(self, key: int) -> Events:
+        """Return the events that have an id."""
+        asked = np.zeros((1, self.events.shape[1]), np.int64)
+        asked[0, [TIME, ID]] = FOREVER // 2, key
+        return looked_up(self.events, self._by_id, asked, ID, FOREVER)
 
     @cached_property
-    def _by_entity(self) -> dict[str, tuple[NDArray[np.uint64], Positions]]:
-        names = [name for name in self.events.columns if name.startswith(ENTITY.format(""))]
-        keys = {name: self.events[name].to_numpy() for name in names}
-        orders = {name: np.argsort(one, kind="stable") for name, one in keys.items()}
-        return {name: (keys[name][order], order) for name, order in orders.items()}
+    def _by_entity(self) -> Events:
+        return self._sorted_by(range(ENTITY, ENTITY + len(self._spec.entities)))
+
+    @cached_property
+    def _by_id(self) -> Events:
+        return self._sorted_by([ID])
+
+    def _sorted_by(self, columns: Sequence[int]) -> Events:
+        index = np.empty((len(columns), 3, len(self.times)), np.int64)
+        for place, column in enumerate(columns):
+            order = np.argsort(keys := self.events[:, column], kind="stable")
+            index[place] = keys[order], self.times[order], order
+        return index
 
 
-def joined_periods(starts: Ticks, ends: Ticks, pause: int) -> Ticks:
+def joined_periods(starts: Events, ends: Events, pause: int) -> Events:
     """Join periods, in the order of their starts, across any pause that is no longer than this."""
     ends = np.maximum.accumulate(ends)
     breaks = np.flatnonzero(starts[1:] - ends[:-1] > pause)
     return np.array([starts[[0, *breaks + 1]], ends[[*breaks, -1]]])
 
 
-def filled_columns(events: pl.DataFrame) -> set[str]:
-    """Return the columns that have a value. The entity 0 is a missing one."""
-    return {
-        one.name
-        for one in events
-        if ((one != 0) if one.name.startswith(ENTITY.format("")) else one.is_not_null()).any()
-    }
+def filled_columns(spec: HistoryFeatures, events: Events) -> Flags:
+    """Mark the entities, and then the amounts, that have a value in some event."""
+    missing = [0] * len(spec.entities) + [NULL] * len(spec.amounts)
+    return np.asarray((events[:, ENTITY:] != missing).any(axis=0))

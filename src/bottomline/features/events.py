@@ -1,63 +1,58 @@
 """The past rows that history features are computed from, each of which counts once."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-import polars as pl
-from numpy.typing import NDArray
 
-from bottomline.data.frames import TEXT, Codes, Floats, Name, check_not_rounded, column, numbers
+from bottomline.data.frames import TEXT, Codes, Floats, Name, check_not_rounded, column
+from bottomline.data.plain_rows import NUMBERS, cells_in, numbers_in
 from bottomline.data.spelling import NA_WORDS
+from bottomline.features import windows
 from bottomline.features.event_index import EventIndex
-from bottomline.features.history import OVERDUE, HistoryFeatures
-from bottomline.features.history_checks import check_complete
-from bottomline.features.windows import AMOUNT, ENTITY, OUTCOME, TIME, EntityPast, Timeline
+from bottomline.features.history import HistoryFeatures
+from bottomline.features.history_checks import HistoryCheck
+from bottomline.features.windows import BY_ID, BY_VALUES, NULL, OUTCOME, TIME, Events
 
-# What tells a row from another: its values in the history's columns, or else its id.
-BY_VALUES, BY_ID = "by values", "by id"
-# Running totals may wrap around, which their differences undo. No window's own total may.
-LARGEST_AMOUNT, LARGEST_TIME = 2.0**44, 2.0**61
+WHOLE = re.compile(r"(\d+)(?:\.0)?")
+# Whole numbers this short are their own keys, plus one. The keys of all other text are negative.
+MAX_DIGITS = 18
+# An index is merged with the next if it is smaller than MERGED_BELOW, or than GROWTH times that.
+MERGED_BELOW, GROWTH = 256, 4
 
 
-def events_of(
-    features: HistoryFeatures, frame: pd.DataFrame, outcomes: Codes | None, id: Name | None
-) -> pl.DataFrame:
+def events_of(spec: HistoryFeatures, rows: Any, outcomes: Codes | None, id: Name | None) -> Events:
     """Return what the history keeps of a table's parsed rows. Outcomes may be unknown."""
-    times = features.times_of(frame) * 10.0**features.time_decimals
-    columns = {TIME: _whole(times, LARGEST_TIME)}
-    for place, name in enumerate(features.entities):
-        columns[ENTITY.format(place)] = pl.Series(
-            _keys(column(frame, name, "The policy"), features.ids)
-        )
-    identifying = [*columns.values()]
-    for place, (name, decimals) in enumerate(features.amount_columns):
-        values = numbers(column(frame, name, "The policy")) * 10.0**decimals
-        columns[AMOUNT.format(place)] = _whole(values, LARGEST_AMOUNT)
-    contents = _hashes([*columns.values()])
-    columns[BY_VALUES] = _row_keys(contents)
-    ids = _keys(frame[id], features.ids) if id in frame.columns else np.zeros(1, np.uint64)
-    missing = pl.repeat(None, len(frame), dtype=pl.UInt64, eager=True)
-    has_ids = ids.all() and id not in features.entities
-    columns[BY_ID] = (
-        _row_keys(_hashes([*identifying, pl.Series(ids)]), contents) if has_ids else missing
-    )
-    if features.outcome_decimals is not None:
-        values = np.full(len(frame), np.nan) if outcomes is None else outcomes
-        scaled = _whole(values * 10.0**features.outcome_decimals, LARGEST_AMOUNT)
-        return pl.DataFrame(columns | {OUTCOME: scaled})
-    codes = np.full(len(frame), -1) if outcomes is None else outcomes
-    return pl.DataFrame(columns | {OUTCOME: pl.Series(codes.astype(np.int8)).replace(-1, None)})
+    numbers = [spec.times_of(rows), _as_numbers(spec, outcomes, len(rows))]
+    numbers += [numbers_in(rows, name, "The policy") for name in spec.amounts]
+    has_ids = id is not None and id in rows
+    ids = _keys(rows, id, spec.ids) if id is not None and has_ids else [0] * len(rows)
+    keys = np.array([ids, *(_keys(rows, name, spec.ids) for name in spec.entities)], np.int64)
+    has_ids = has_ids and id not in spec.entities and 0 not in ids
+    events = windows.as_events(np.array(numbers), spec.scales, keys, has_ids)
+    # Equal rows are told apart by their order, and different rows with one id by their values.
+    if has_ids and (repeated := _repeated(events, BY_ID)) is not None:
+        values = pd.Series(events[repeated, BY_VALUES])
+        ranks = values.rank(method="dense").groupby(events[repeated, BY_ID]).rank(method="dense")
+        events[repeated, BY_ID] += ranks.to_numpy(np.int64) - 1
+    if (repeated := _repeated(events, BY_VALUES)) is not None:
+        values = pd.Series(events[repeated, BY_VALUES])
+        events[repeated, BY_VALUES] += values.groupby(values).cumcount().to_numpy()
+    return events
 
 
-def without_copies(events: pl.DataFrame) -> pl.DataFrame:
+def without_copies(events: Events) -> Events:
     """Keep one of the events that have the same id and values, as overlapping exports give."""
-    if events[BY_ID].has_nulls() or events[BY_ID].n_unique() == len(events):
+    if len(events) < 2 or not events[0, BY_ID] or _repeated(events, BY_ID) is None:
         return events
-    known = pl.col(OUTCOME).drop_nulls().last().over(BY_ID)
-    return events.with_columns(known).unique(BY_ID, keep="first")
+    codes = windows.numbered(events[:, BY_ID].copy())[0]
+    kept = windows.last_of_each(events, np.arange(len(events)))
+    kept[:, BY_VALUES] = events[np.unique(codes, return_index=True)[1], BY_VALUES]
+    return kept
 
 
 @dataclass(frozen=True)
@@ -67,81 +62,112 @@ class History:
     features: HistoryFeatures
     _indexes: tuple[EventIndex, ...] = ()
 
-    def adding(self, events: pl.DataFrame) -> Self:
+    def adding(self, events: Events) -> Self:
         """Return the history with more events, which correct any that it has of the same rows.
 
         Indexes of like size are merged, so that adding a few rows seldom sorts many.
         """
-        indexes = [*self._indexes]
-        while indexes and len(indexes[-1].events) <= 2 * len(events):
-            events = _merged([indexes.pop().events, events])
-        return type(self)(self.features, (*indexes, EventIndex(events)))
+        if not len(events):
+            return self
+        indexes, tables, size = [*self._indexes], [events], len(events)
+        while indexes and len(indexes[-1].times) < max(GROWTH * size, MERGED_BELOW):
+            tables.insert(0, indexes.pop().events)
+            size += len(tables[0])
+        merged = _merged(tables) if tables[1:] else _by_time(events)
+        return type(self)(self.features, (*indexes, EventIndex(self.features, merged)))
+
+    def with_outcomes(self, ids: Sequence[str], times: Floats, outcomes: Codes) -> Self:
+        """Give each outcome to the row with its id: the one nearest its time, or else the latest.
+
+        The history has no use for the outcome of a row that it lacks.
+        """
+        spec, found = self.features, []
+        scaled = np.rint(_as_numbers(spec, outcomes, len(ids)) * spec.scales[1])
+        for id, time, outcome in zip(ids, times * spec.scales[0], scaled, strict=True):
+            own = [one.with_id(_key(id, spec.ids)) for one in self._indexes]
+            if not np.isnan(outcome) and any(one.size for one in own):
+                events = _merged(own)
+                event = events[-1 if np.isnan(time) else np.abs(events[:, TIME] - time).argmin()]
+                event[OUTCOME] = outcome.clip(-windows.LARGEST_AMOUNT, windows.LARGEST_AMOUNT)
+                found.append(event)
+        return self.adding(_merged([np.array(found)])) if found else self
 
     def features_of(
         self,
-        tables: Sequence[pl.DataFrame],
-        counted: Sequence[pl.DataFrame],
+        asked: Events,
+        counted: Sequence[Events],
         max_pause: float,
-        rows: pd.Index,
-    ) -> dict[Name, Any]:
-        """Return the features of some tables' events, with ``OVERDUE`` if that marks any.
+        rows: Callable[[], pd.Index] | None,
+    ) -> tuple[Floats, Any]:
+        """Return some events' features by feature and row, and mark any that lack due outcomes.
 
-        Those events also see the ``counted`` ones. An error names them by ``rows``.
+        Those events also see the ``counted`` ones. An error names them by ``rows``. Without that,
+        they are no batch, and are checked only as each would be alone.
         """
-        spec, asked = self.features, pl.concat(tables)
-        if asked.is_empty():
-            return {name: np.zeros(0) for name in spec.by_name}
-        columns: dict[Name, Any] = {}
-        if max_pause < np.inf:
-            overdue = check_complete(spec, self._indexes, asked, max_pause, rows)
-            columns = {OVERDUE: overdue} if overdue.any() else {}
+        spec, overdue = self.features, False
+        if not len(asked):
+            return np.zeros((len(spec.by_name), 0)), overdue
         lookback = spec.ticks(spec.lookback) + 1
-        events = _merged([*(one.around(asked, lookback) for one in self._indexes), *counted])
-        timeline, features = Timeline(events, asked), spec.by_name.values()
-        for place, entity in enumerate(spec.entities):
-            past = EntityPast(timeline, place)
-            columns |= {one.name: one.compute(past) for one in features if one.entity == entity}
-        return columns
+        stored = [one.around(asked, lookback) for one in self._indexes]
+        if max_pause < np.inf:
+            overdue = self._check.overdue(asked, stored, max_pause, rows)
+        tables = [*stored, *counted]
+        events = _merged(tables) if tables[1:] else _by_time(tables[0])
+        order = asked[:, TIME].argsort(kind="stable")
+        return windows.features(events, asked, order, spec.window_table), overdue
+
+    @cached_property
+    def _check(self) -> HistoryCheck:
+        return HistoryCheck(self.features, self._indexes)
 
 
-def _merged(tables: Sequence[pl.DataFrame]) -> pl.DataFrame:
-    """Return each row's last event, with the last outcome that any of its events has."""
-    if len(filled := [one for one in tables if len(one)]) < 2:
-        return filled[0] if filled else tables[0]
-    events = pl.concat(filled)
-    key = BY_VALUES if events[BY_ID].has_nulls() else BY_ID
-    outcomes = events.select(key, OUTCOME).drop_nulls().unique(key, keep="last")
-    return events.drop(OUTCOME).unique(key, keep="last").join(outcomes, key, "left")
+def _by_time(events: Events) -> Events:
+    times = events[:, TIME]
+    return events if (times[1:] >= times[:-1]).all() else events[times.argsort(kind="stable")]
 
 
-def _keys(values: pd.Series, matching: str) -> NDArray[np.uint64]:
-    """Return a hash of each entity, which is 0 if it is missing. 7.0 is the same as 7."""
-    check_not_rounded(values)
+def _merged(tables: Sequence[Events]) -> Events:
+    """Return each row's last event, in the order of time, which no correction changes."""
+    events = np.concatenate(tables)
+    return windows.last_of_each(events, events[:, TIME].argsort(kind="stable"))
+
+
+def _repeated(events: Events, key: int) -> Any:
+    """Mark the events whose key recurs, or return None if none does."""
+    if len(events) < 2:
+        return None
+    keys = np.sort(events[:, key])
+    recurring = keys[1:][keys[1:] == keys[:-1]]
+    return pd.Series(events[:, key]).isin(recurring).to_numpy() if len(recurring) else None
+
+
+def _as_numbers(spec: HistoryFeatures, outcomes: Codes | None, size: int) -> Any:
+    if outcomes is None:
+        return np.full(size, np.nan)
+    return np.where(outcomes < 0, np.nan, outcomes) if spec.outcome_decimals is None else outcomes
+
+
+def _keys(rows: Any, name: Name, matching: str) -> Any:
+    """Return a number for each id or entity, which holds only in this process."""
+    if cells := cells_in(rows, name, ("text",)):
+        return [_key(one or "", matching) for one in cells]
+    cells = cells_in(rows, name, NUMBERS)
+    if cells and all(type(one) is int and 0 <= one < 10**MAX_DIGITS for one in cells):
+        return [one + 1 for one in cells]
+    check_not_rounded(values := column(rows, name, "The policy"))
+    if values.dtype == np.int64 and values.between(0, 10**MAX_DIGITS - 1).all():
+        return values.to_numpy() + 1
     codes, distinct = values.array.factorize()
-    text = pl.Series(pd.array(distinct).astype(TEXT).to_numpy(object), dtype=pl.String)
-    zeros = "" if matching == "exact" else "0*"
-    text = text.str.strip_chars().str.replace(rf"^{zeros}(\d+?)(\.0)?$", "$1")
-    lower = text.str.to_lowercase()
-    keys = pd.util.hash_array(
-        (lower if matching == "caseless" else text).to_numpy(), categorize=False
-    )
-    keys[lower.is_in(["", *NA_WORDS]).to_numpy()] = 0
-    return np.append(keys, np.uint64(0))[codes]
+    texts = pd.array(distinct).astype(TEXT).to_numpy(object)
+    return np.array([*(_key(one, matching) for one in texts), 0])[codes]
 
 
-def _whole(values: Floats, largest: float) -> pl.Series:
-    finite = np.where(np.isfinite(values), values, np.nan).clip(-largest, largest)
-    return pl.Series(np.round(finite), nan_to_null=True).cast(pl.Int64)
-
-
-def _hashes(columns: Sequence[pl.Series]) -> pl.Series:
-    return pl.DataFrame({str(place): one for place, one in enumerate(columns)}).hash_rows()
-
-
-def _row_keys(hashes: pl.Series, contents: pl.Series | None = None) -> pl.Series:
-    """Return a key for each row. Equal hashes are told apart by ``contents``, or by order."""
-    if hashes.n_unique() == len(hashes):
-        return hashes
-    repeat = pl.int_range(pl.len()) if contents is None else pl.col("contents").rank("dense") - 1
-    table = hashes.to_frame("hash").with_columns(contents=contents)
-    return table.select(pl.col("hash") + repeat.over("hash").cast(pl.UInt64)).to_series()
+def _key(text: str, matching: str) -> int:
+    """Return the key of an id, which is 0 if it is missing. 7.0 is the same as 7."""
+    if (text := text.strip())[:1].isdecimal() and (whole := WHOLE.fullmatch(text)):
+        text = whole[1] if matching == "exact" else whole[1].lstrip("0") or "0"
+        if len(text) <= MAX_DIGITS and text.isascii() and (text[0] != "0" or text == "0"):
+            return int(text) + 1
+    if not text or (len(text) < 5 and text.lower() in NA_WORDS):
+        return 0
+    return hash(text.lower() if matching == "caseless" else text) | NULL

@@ -6,10 +6,10 @@ depend on the order of the rows, or on where the history starts.
 """
 
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
-from operator import methodcaller
-from typing import TYPE_CHECKING, Literal, NamedTuple, Self
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -18,10 +18,10 @@ from bottomline.data.column_schema import kind_of
 from bottomline.data.dataset import Dataset
 from bottomline.data.dates import SECONDS_PER_DAY, as_moments, seconds_of, without_placeholders
 from bottomline.data.frames import TEXT, Floats, Name, amounts, check_no_missing, column, numbers
+from bottomline.data.plain_rows import cells_in, numbers_in, seconds_in
 from bottomline.errors import InputError
-
-if TYPE_CHECKING:
-    from bottomline.features.windows import EntityPast
+from bottomline.features import windows
+from bottomline.features.windows import ENTITY, OUTCOME, WINDOW, Window
 
 DAY = SECONDS_PER_DAY
 WEEK, SAME_WEEKDAYS = int(7 * DAY), 4
@@ -42,7 +42,7 @@ class Feature(NamedTuple):
 
     name: str
     entity: Name
-    compute: Callable[["EntityPast"], Floats]
+    window: Window
     rises_with: Name | None = None
 
 
@@ -133,10 +133,24 @@ class HistoryFeatures:
         """How far back the features of a row look."""
         return self.windows[-1] + (self.gap or 0)
 
-    @property
+    @cached_property
     def by_name(self) -> dict[Name, Feature]:
         """The features, entity by entity."""
         return {one.name: one for entity in self.entities for one in self._features_of(entity)}
+
+    @cached_property
+    def window_table(self) -> Any:
+        """The features as the compiled loops take them."""
+        own = self.by_name.values()
+        return np.array(
+            [(ENTITY + self.entities.index(one.entity), *one.window) for one in own], WINDOW
+        )
+
+    @cached_property
+    def scales(self) -> Floats:
+        """What makes whole numbers of the time, the outcome and each amount."""
+        decimals = self.time_decimals, self.outcome_decimals or 0, *self.amount_decimals
+        return np.array([10.0**one for one in decimals])
 
     @property
     def of_outcomes(self) -> list[Name]:
@@ -146,6 +160,14 @@ class HistoryFeatures:
 
     def times_of(self, frame: pd.DataFrame) -> Floats:
         """Return the times of parsed rows, each of which must have one."""
+        cells = cells_in(frame, self.time, ("date",))
+        if self.is_dated and cells and None not in cells:
+            return seconds_in(frame, self.time, "The policy")
+        if (
+            not self.is_dated
+            and np.isfinite(found := numbers_in(frame, self.time, "The policy")).all()
+        ):
+            return found
         times = column(frame, self.time, "The policy")
         if not self.is_dated:
             return amounts(times, "Give every row a time.")
@@ -153,17 +175,23 @@ class HistoryFeatures:
         check_no_missing(moments, "Give every row a time.")
         return seconds_of(moments)
 
-    def statuses(self, frame: pd.DataFrame) -> pd.Series:
+    def statuses(self, frame: pd.DataFrame) -> Any:
         """Say of each row with its features whether its history is as training's was."""
+        names, counts = self._statuses
+        codes = np.zeros(len(frame), np.intp)
+        if OVERDUE in frame:
+            codes += numbers_in(frame, OVERDUE, "The policy") > 0
+        for code, name in counts:
+            codes[~(numbers_in(frame, name, "The policy") > 0)] = code
+        return names[codes]
+
+    @cached_property
+    def _statuses(self) -> tuple[Any, list[tuple[int, str]]]:
+        """The statuses, and each entity's among them with its count, the first entity last."""
         longest = self.duration(self.windows[-1]).removeprefix("1 ")
-        counts = frame[[f"rows for this {one} in the last {longest}" for one in self.entities]]
-        statuses = np.where(frame.get(OVERDUE, False), "outcomes overdue", "complete")
-        statuses = np.full(len(frame), statuses, dtype=object)
-        for entity, is_known in reversed(
-            [*zip(self.entities, counts.to_numpy().T > 0, strict=True)]
-        ):
-            statuses[~is_known] = f"none for this {entity}"
-        return pd.Series(statuses, frame.index, TEXT)
+        names = ["complete", "outcomes overdue", *(f"none for this {one}" for one in self.entities)]
+        counts = (f"rows for this {one} in the last {longest}" for one in self.entities)
+        return np.array(names, object), [*enumerate(counts, 2)][::-1]
 
     def moment(self, ticks: int) -> str:
         """Put an event's time into words."""
@@ -185,48 +213,53 @@ class HistoryFeatures:
         return f"{count} {unit}" + "s" * (count != "1")
 
     def _features_of(self, entity: Name) -> Iterator[Feature]:
-        def feature(name: str, method: str, *arguments: float) -> Feature:
-            return Feature(name, entity, methodcaller(method, *arguments))
+        def feature(name: str, *arguments: Any, **options: Any) -> Feature:
+            return Feature(name, entity, Window(*arguments, **options))
 
         this, longest = f"this {entity}", self.ticks(self.windows[-1])
         periods = {self.ticks(one): self.duration(one).removeprefix("1 ") for one in self.windows}
+        summed = [*enumerate(self.amount_columns, ENTITY + len(self.entities))]
+        age = max(self.ticks(self.gap or 0) - 1, 0)  # An outcome is known as soon as it is so old.
         for window, period in periods.items():
             recent = f"for {this} in the last {period}"
-            yield feature(f"rows {recent}", "count", window)
-            for place, (amount, decimals) in enumerate(self.amount_columns):
-                yield feature(f"total {amount} {recent}", "total", window, place, decimals)
+            yield feature(f"rows {recent}", windows.COUNT, window)
+            for place, (amount, decimals) in summed:
+                yield feature(
+                    f"total {amount} {recent}", windows.TOTAL, window, place, 10.0**decimals
+                )
             has_shares = self.gap is not None and self.outcome_decimals is None
             if has_shares and (len(self.outcomes) == 1 or window == longest):
                 known = f"for {this} in the last {period} of known outcomes"
                 for code, outcome in enumerate(self.outcomes, 1):
                     name = f"share of {outcome} {known}"
-                    yield feature(name, "share", window, self.ticks(self.gap or 0), code)
+                    yield feature(name, windows.SHARE, window, OUTCOME, age=age, other=code)
         unit, size = ("days", DAY) if self.is_dated else (f"units of {self.time}", 1)
         name = f"{unit} since the last row for {this}"
-        yield feature(name, "since_last", longest, size * 10.0**self.time_decimals)
+        yield feature(name, windows.SINCE_LAST, longest, unit=size * 10.0**self.time_decimals)
         recent = f"for {this} in the last {periods[longest]}"
-        for place, amount in enumerate(self.amounts):
+        for place, (amount, _) in summed:
             name = f"{amount} divided by its mean {recent}"
-            yield feature(name, "against_mean", longest, place)._replace(rises_with=amount)
+            yield feature(name, windows.AGAINST_MEAN, longest, place)._replace(rises_with=amount)
             for window in [*periods][-3:-1]:
                 name = f"mean {amount} for {this} in the last {periods[window]}"
                 name += f", divided by that in the last {periods[longest]}"
-                yield feature(name, "change_in_mean", window, longest, place)
-        for place, other in enumerate(self.entities):
+                yield feature(name, windows.CHANGE_IN_MEAN, window, place, other=longest)
+        for place, other in enumerate(self.entities, ENTITY):
             if other != entity:
-                yield feature(f"distinct {other} values {recent}", "distinct", longest, place)
+                yield feature(f"distinct {other} values {recent}", windows.DISTINCT, longest, place)
         if self.gap is None or self.outcome_decimals is None:
             return
-        (target,), gap, decimals = self.outcomes, self.ticks(self.gap), self.outcome_decimals
+        (target,), scale = self.outcomes, 10.0**self.outcome_decimals
         for window, period in periods.items():
             name = f"mean {target} for {this} in the last {period} of known outcomes"
-            yield feature(name, "mean_outcome", window, decimals, max(gap - 1, 0))
-        yield feature(f"last known {target} for {this}", "last_outcome", longest, decimals, gap)
+            yield feature(name, windows.MEAN, window, OUTCOME, scale, age)
+        yield feature(f"last known {target} for {this}", windows.LAST, longest, OUTCOME, scale, age)
         weeks = range(WEEK, int(self.lookback) + 1 if self.is_dated else 0, WEEK)
         ages = [self.ticks(one) - 1 for one in weeks if one >= self.gap][:SAME_WEEKDAYS]
         if ages:
             name = f"mean {target} for {this} at the same time in the last {len(ages)} known weeks"
-            yield feature(name, "mean_outcome", 1, decimals, *ages)
+            weekly = {"repeats": len(ages), "period": self.ticks(WEEK)}
+            yield feature(name, windows.MEAN, 1, OUTCOME, scale, ages[0], **weekly)
 
 
 def _windows(pauses: Floats, *, is_dated: bool) -> tuple[float, ...]:

@@ -1,19 +1,18 @@
 """Whether a history is complete enough for the rows that are to be decided."""
 
 import warnings
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
-import polars as pl
 from scipy.special import bdtr
 
-from bottomline.data.frames import Flags, name_rows
+from bottomline.data.frames import name_rows
 from bottomline.errors import InputError, RowError
-from bottomline.features.event_index import EventIndex, Ticks, filled_columns, joined_periods
+from bottomline.features.event_index import Contents, EventIndex, filled_columns, joined_periods
 from bottomline.features.history import DAY, HistoryFeatures
-from bottomline.features.windows import AMOUNT, ENTITY, OUTCOME, TIME
+from bottomline.features.windows import ENTITY, NULL, OUTCOME, TIME, Events
 
 # MANY values, all of them missing, unknown or alike, are no accident.
 MANY, FEW = 20, 3
@@ -24,72 +23,91 @@ SHARE_OF_USUAL, LEVEL = 0.1, 1e-4
 OTHERS_EXPECTED = 100
 
 
-def check_complete(
-    spec: HistoryFeatures,
-    indexes: Sequence[EventIndex],
-    asked: pl.DataFrame,
-    max_pause: float,
-    rows: pd.Index,
-) -> Flags:
-    """Stop if the history lacks rows or values that the asked events need.
+class HistoryCheck:
+    """Stops if the history lacks rows or values that some asked events need."""
 
-    Mark those for which outcomes are overdue.
-    """
-    stored, pause = [one for one in indexes if len(one.times)], spec.ticks(max_pause)
-    _check_pauses(spec, stored, asked[TIME].to_numpy(), pause, rows)
-    if sum(len(one.times) for one in stored) >= MANY:
-        _check_values(spec, stored, asked)
-    if spec.gap is None:
-        return np.zeros(len(asked), dtype=bool)
-    return _check_outcomes(spec, stored, asked, pause)
+    def __init__(self, spec: HistoryFeatures, stored: Sequence[EventIndex]) -> None:
+        self._spec, self._stored = spec, stored
+        self._contents = Contents.joined([one.contents for one in stored]) if stored else None
+        self._periods: dict[int, Events] = {}
+        self._is_filled = not self._contents or bool(self._contents.filled.all())
 
+    def overdue(
+        self,
+        asked: Events,
+        around: Sequence[Events],
+        max_pause: float,
+        rows: Callable[[], pd.Index] | None,
+    ) -> Any:
+        """Check, and mark the events for which outcomes are overdue. If none is, return False.
 
-def _check_pauses(
-    spec: HistoryFeatures, stored: Sequence[EventIndex], times: Ticks, pause: int, rows: pd.Index
-) -> None:
-    """Refuse the rows that look back over a time of which the history has nothing."""
-    periods = np.hstack([[times, times], *(one.periods(pause) for one in stored)])
-    starts, ends = periods[:, np.argsort(periods[0])]
-    starts, ends = joined_periods(starts, ends, pause)
-    own = starts.searchsorted(times, "right") - 1
-    needed = np.maximum(times - max(spec.ticks(spec.lookback), pause + 1), spec.ticks(spec.start))
-    if not (lacking := starts[own] - pause > needed).any():
-        return
-    first = np.flatnonzero(lacking)[times[lacking].argmin()]
-    start = spec.moment(starts[own[first]])
-    message = (
-        f"The history starts at {start}, but these rows look back {spec.duration(spec.lookback)}. "
-        f"Add the rows from {spec.moment(needed[first])} on."
-    )
-    if own[first]:
+        ``around`` has the stored events that they see. Events without ``rows`` are no batch.
+        """
+        spec, times, pause = self._spec, asked[:, TIME], self._spec.ticks(max_pause)
+        span = (int(times.min()), int(times.max())) if times[1:].size else (int(times[0]),) * 2
+        self._check_pauses(times, span, pause, rows or (lambda: pd.RangeIndex(len(times))))
+        if self._contents and self._contents.size >= MANY:
+            if not self._is_filled:
+                self._check_filled(asked, self._contents)
+            for place, name in enumerate(spec.entities if rows else (), ENTITY):
+                self._check_known(pd.unique(asked[:, place]), around, place, name)
+        if spec.gap is None:
+            return False
+        if self._contents:
+            self._check_outcomes(self._contents)
+        return self._overdue(asked, span, pause)
+
+    def _check_pauses(
+        self, times: Events, span: tuple[int, ...], pause: int, rows: Callable[[], pd.Index]
+    ) -> None:
+        """Refuse the rows that look back over a time of which the history has nothing."""
+        spec = self._spec
+        reach, earliest = max(spec.ticks(spec.lookback), pause + 1), spec.ticks(spec.start)
+        if pause not in self._periods:
+            parts = [one.periods(pause) for one in self._stored]
+            self._periods[pause] = _joined(parts, pause) if parts else np.zeros((2, 0), np.int64)
+        if (stored := self._periods[pause]).size:
+            first, last = stored[:, -1].tolist()
+            is_within = first <= span[0] and span[1] <= last + pause
+            if is_within and first - pause <= max(span[0] - reach, earliest):
+                return
+        starts, ends = _joined([np.array([times, times]), stored], pause)
+        own, needed = starts.searchsorted(times, "right") - 1, np.maximum(times - reach, earliest)
+        if not (lacking := starts[own] - pause > needed).any():
+            return
+        first = np.flatnonzero(lacking)[times[lacking].argmin()]
+        start = spec.moment(starts[own[first]])
         message = (
-            f"The history has no row between {spec.moment(ends[own[first] - 1])} and {start}. Add "
-            "the rows in between or, if there were none, set `max_pause` to a longer time."
+            f"The history starts at {start}, but these rows look back "
+            f"{spec.duration(spec.lookback)}. Add the rows from {spec.moment(needed[first])} on."
         )
-    if lacking.all():
-        raise InputError(message)
-    message = f"Check the time of {name_rows(rows, lacking)}. {message}"
-    raise RowError(message, rows[lacking], "the history has no rows just before this time")
+        if own[first]:
+            message = (
+                f"The history has no row between {spec.moment(ends[own[first] - 1])} and {start}. "
+                "Add the rows in between or, if there were none, set `max_pause` to a longer time."
+            )
+        if lacking.all():
+            raise InputError(message)
+        message = f"Check the time of {name_rows(rows(), lacking)}. {message}"
+        raise RowError(message, rows()[lacking], "the history has no rows just before this time")
 
-
-def _check_values(spec: HistoryFeatures, stored: Sequence[EventIndex], asked: pl.DataFrame) -> None:
-    entities = {ENTITY.format(place): name for place, name in enumerate(spec.entities)}
-    amounts = {AMOUNT.format(place): name for place, name in enumerate(spec.amounts)}
-    empty = filled_columns(asked).difference(*(one.filled for one in stored))
-    for key, name in (entities | amounts).items():
-        if key in empty:
+    def _check_filled(self, asked: Events, contents: Contents) -> None:
+        names = (*self._spec.entities, *self._spec.amounts)
+        for place in np.flatnonzero(filled_columns(self._spec, asked) & ~contents.filled):
+            name = names[place]
             raise InputError(f"The column {name!r} is empty in all of the history. Fill it in.")
-    for key, name in entities.items():
-        own = asked.select(key).unique().filter(pl.col(key) != 0)
-        if len(own) < FEW:
-            continue
-        found = pl.concat([own.join(one.events, key, "semi") for one in stored]).n_unique()
-        if found >= SHARE_OF_USUAL * len(own):
-            continue
-        known = pl.concat([one.events.select(TIME, key) for one in stored]).sort(TIME)[key]
+
+    def _check_known(self, own: Any, around: Sequence[Events], place: int, name: Any) -> None:
+        """Stop if a batch's entities are nearly all new to the history."""
+        if len(own := pd.Series(own[own != 0])) < FEW:
+            return
+        if own.isin(np.concatenate([one[:, place] for one in around])).mean() >= SHARE_OF_USUAL:
+            return
+        times, keys = np.concatenate([one.events[:, [TIME, place]] for one in self._stored]).T
+        found, known = int(own.isin(keys).sum()), keys[times.argsort(kind="stable")]
         # Entities may be new as often as those of the history's latest tenth were.
-        earlier, latest = known[: len(known) * 9 // 10], known[len(known) * 9 // 10 :].unique()
-        usual = np.isin(latest.to_numpy(), earlier.to_numpy()).mean()
+        earlier, latest = known[: len(known) * 9 // 10], pd.unique(known[len(known) * 9 // 10 :])
+        usual = np.isin(latest, earlier).mean()
         is_few = found < SHARE_OF_USUAL * usual * len(own) and bdtr(found, len(own), usual) < LEVEL
         if is_few and len(own) >= min(MANY, len(latest)):
             raise InputError(
@@ -98,38 +116,40 @@ def _check_values(spec: HistoryFeatures, stored: Sequence[EventIndex], asked: pl
                 "they are new, decide them with other rows."
             )
 
+    def _check_outcomes(self, contents: Contents) -> None:
+        spec, counts = self._spec, contents.outcomes
+        known = contents.size - counts[None]
+        only = [code for code, rows in counts.items() if code and rows == known]
+        if only and spec.outcome_decimals is None and MANY <= known < counts[None]:
+            raise InputError(
+                f"The only outcome in the history is {spec.outcomes[only[0] - 1]}, which makes its "
+                "rate 100% for every entity. Add the outcomes of the other rows too."
+            )
+        if known * spec.nonzero_share >= OTHERS_EXPECTED and counts[0] == known:
+            raise InputError(
+                f"All {known:,} outcomes in the history are the same, unlike in training. Check "
+                "that they were joined to the rows, and leave those that are not known yet missing."
+            )
 
-def _check_outcomes(
-    spec: HistoryFeatures, stored: Sequence[EventIndex], asked: pl.DataFrame, pause: int
-) -> Flags:
-    assert spec.gap is not None
-    counts = sum((one.outcomes for one in stored), Counter[int | None]())
-    unknown = counts.pop(None, 0)
-    if len(counts) == 1 and 0 not in counts and MANY <= counts.total() < unknown:
-        only = spec.outcomes[max(filter(None, counts)) - 1]
-        raise InputError(
-            f"The only outcome in the history is {only}, which makes its rate 100% for every "
-            "entity. Add the outcomes of the other rows too."
+    def _overdue(self, asked: Events, span: tuple[int, ...], pause: int) -> Any:
+        spec, contents, times = self._spec, self._contents, asked[:, TIME]
+        assert spec.gap is not None
+        gap, stored = spec.ticks(spec.gap), contents and contents.last_outcome
+        delay = min(
+            spec.ticks(max(spec.gap, DAY if spec.is_dated else spec.windows[0])), pause // 2
         )
-    zeros = sum(one.events[OUTCOME].count() for one in stored)
-    if zeros * spec.nonzero_share >= OTHERS_EXPECTED and not any(one.has_nonzero for one in stored):
-        raise InputError(
-            f"All {zeros:,} outcomes in the history are the same, unlike in training. Check that "
-            "they were joined to the rows, and leave those that are not known yet missing."
-        )
-    own = asked[TIME].filter(asked[OUTCOME].is_not_null()).max()
-    known = [one for one in (own, *(one.last_outcome for one in stored)) if isinstance(one, int)]
-    times = asked[TIME].to_numpy()
-    every, due = [np.sort(times), *(one.times for one in stored)], times - spec.ticks(spec.gap)
-    last_due = np.full(
-        len(times), first := max(min(one[0] for one in every), spec.ticks(spec.start))
-    )
-    for one in every:
-        places = one.searchsorted(due, "right")
-        last_due = np.where(places > 0, np.maximum(last_due, one[places - 1]), last_due)
-    delay = spec.ticks(max(spec.gap, DAY if spec.is_dated else spec.windows[0]))
-    latest = max([first, *known])
-    if (overdue := latest + min(delay, pause // 2) < last_due).any():
+        if isinstance(stored, int) and stored + delay >= span[1] - gap:
+            return False
+        known = [stored] if isinstance(stored, int) else []
+        known += np.sort(times[asked[:, OUTCOME] != NULL])[-1:].tolist()
+        every, due = [np.sort(times), *(one.times for one in self._stored)], times - gap
+        first = max(min(one[0] for one in every), spec.ticks(spec.start))
+        last_due, latest = np.full(len(times), first), max([first, *known])
+        for one in every:
+            places = one.searchsorted(due, "right")
+            last_due = np.where(places > 0, np.maximum(last_due, one[places - 1]), last_due)
+        if not (overdue := latest + delay < last_due).any():
+            return False
         message = (
             f"The history has no outcome {f'after {spec.moment(latest)}' if known else 'at all'}, "
             f"but the policy was trained to know each one after {spec.duration(spec.gap)}."
@@ -139,4 +159,10 @@ def _check_outcomes(
             raise InputError(f"{message} {advice}")
         marked = f"The column `history` marks the {overdue.sum():,} rows that lack some."
         warnings.warn(f"{message} {marked} {advice}", stacklevel=1)
-    return overdue
+        return overdue
+
+
+def _joined(parts: Sequence[Events], pause: int) -> Events:
+    periods = np.hstack(parts)
+    starts, ends = periods[:, periods[0].argsort(kind="stable")]
+    return joined_periods(starts, ends, pause)

@@ -1,7 +1,7 @@
 """Turning a user's columns into a learner's: decided at fit, recorded, and replayed after."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -13,14 +13,15 @@ from bottomline.data.column_schema import is_constant, is_identifier, kind_of
 from bottomline.data.dates import seconds_of, without_strays
 from bottomline.data.frames import Floats, Name, are_positions
 from bottomline.data.free_text import is_free_text, is_personal
-from bottomline.data.scalars import Scalar
+from bottomline.data.plain_rows import PlainRows, numbers_in
 from bottomline.errors import InputError
-from bottomline.features.encoders import FOR_TREES, ColumnEncoder, InputSpec
+from bottomline.features.encoders import FOR_TREES, LARGEST, ColumnEncoder, InputSpec
 from bottomline.features.history import Feature, HistoryFeatures
 from bottomline.features.text import TextEncoder
 
 # A date with this rank correlation to the time column has the same trend.
 TREND_CORRELATION = 0.95
+HISTORY = "history"
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,7 @@ class FeaturePipeline:
 
     def marks(self, frame: pd.DataFrame) -> dict[str, Any]:
         """Return the column that tells, beside each decision, what the row's history lacks."""
-        return {"history": self.history.statuses(frame).array} if self.history else {}
+        return {HISTORY: self.history.statuses(frame)} if self.history else {}
 
     def without_trend(self, frame: pd.DataFrame, time: Name, keep: Collection[Name]) -> Self:
         """Keep from the models which period a row is in, which says nothing of later periods.
@@ -151,7 +152,7 @@ class FeaturePipeline:
         """Whether all prepared columns are numbers or codes, as none is left to a user's model."""
         return all(one.kind not in ("as_is", "pandas_category") for one in self.encoders)
 
-    @property
+    @cached_property
     def category_places(self) -> list[int]:
         """The places of the prepared columns that hold the codes of categories."""
         kinds = [encoder.kind for encoder in self.encoders for _ in encoder.names]
@@ -193,10 +194,37 @@ class FeaturePipeline:
             return table.to_numpy()
         return table
 
-    def transform_scalars(self, row: Mapping[Name, Scalar]) -> Floats:
-        """Return one parsed row as a matrix of prepared columns."""
-        values = [value for encoder in self.encoders for value in encoder.transform_scalars(row)]
-        return np.array([values], dtype=np.float64)
+    def matrix(self, rows: Any) -> Floats:
+        """Return the prepared columns as trees take them, with a category as its code.
+
+        Plain numbers are encoded all at once, as a step takes about as long for one as for many.
+        """
+        steps, largest, origins = self._steps
+        is_plain, columns = type(rows) is PlainRows, []
+        for name, encoder in steps:
+            if encoder:
+                columns += encoder.numbers(rows)
+            else:
+                columns.append(
+                    rows.cells[name] if is_plain else numbers_in(rows, name, "The model")
+                )
+        matrix = np.array(columns, np.float64)
+        matrix[np.abs(matrix) > largest] = np.nan
+        matrix -= origins
+        return matrix.T
+
+    @cached_property
+    def _steps(self) -> tuple[list[tuple[Name, ColumnEncoder | None]], Floats, Floats]:
+        """Each column with its encoder unless it is a number, and the bounds and origins of all."""
+        kinds = ("number", "as_is")
+        steps = [(one.name, None if one.kind in kinds else one) for one in self.encoders]
+        own = [
+            (LARGEST, one.origin) if one.kind == "number" else (np.inf, 0.0)
+            for one in self.encoders
+            for _ in one.names
+        ]
+        largest, origins = np.array(own).T[:, :, None]
+        return steps, largest, origins
 
 
 def _is_read_as_text(values: pd.Series, spec: InputSpec) -> bool:

@@ -3,8 +3,8 @@
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 from typing import Any, Self
 from unicodedata import normalize
@@ -15,20 +15,19 @@ from scipy import sparse
 from sklearn.feature_extraction.text import (
     ENGLISH_STOP_WORDS,
     TfidfTransformer,
-    TfidfVectorizer,
 )
 from sklearn.linear_model import LogisticRegression, Ridge
 
-from bottomline.data.column_schema import Kind
 from bottomline.data.dataset import Dataset
 from bottomline.data.duplicates import codes_of
 from bottomline.data.frames import TEXT, Flags, Floats, Name, Positions, column
 from bottomline.data.numeric_labels import PowerTransform
-from bottomline.data.scalars import Scalar
+from bottomline.data.plain_rows import cells_in
 from bottomline.data.spelling import NA_WORDS
 from bottomline.data.splitting import subsample
 from bottomline.data.words import TOKENIZERS, joined, words_of
 from bottomline.features.encoders import ColumnEncoder
+from bottomline.features.vocabulary import Vocabulary
 
 # A word is kept only if MIN_TEXTS different texts have it, from as many groups and entities. A
 # rarer one can be personal data.
@@ -58,32 +57,36 @@ class TextModel:
 
     def scores(self, texts: list[str]) -> Floats:
         """Return log-odds by row and outcome, which are missing where there is no text."""
-        if not texts:
-            return np.zeros((0, len(self.intercepts)))
-        scores = self._vectorizer.transform(texts) @ self.coefficients + self.intercepts
-        return np.where(np.array([*map(bool, texts)])[:, None], scores, np.nan)
+        scores = self._vocabulary.weighted(texts, self.coefficients)[2] + self.intercepts
+        if "" in texts:
+            scores[[not one for one in texts]] = np.nan
+        return scores
 
     def strongest(self, texts: list[str], outcome: int, count: int) -> list[str]:
         """Return the words of these texts that speak most for an outcome."""
-        is_binary = len(self.intercepts) == 1
-        weights = self.coefficients[:, 0 if is_binary else outcome]
+        is_binary, (terms, values, _) = (
+            len(self.intercepts) == 1,
+            self._vocabulary.weighted(texts, self.coefficients),
+        )
+        terms, places = np.unique(terms, return_inverse=True)
+        weights = self.coefficients[terms, 0 if is_binary else outcome]
         weights = -weights if is_binary and not outcome else weights
         # Squared, so that a telling word comes before one that is merely in every text.
-        parts = np.ravel(self._vectorizer.transform(texts).sum(axis=0)) * weights * np.abs(weights)
-        parts[self._is_filler] *= FILLER_WEIGHT
-        places = np.flatnonzero(parts > max(parts.max(), 0) * LEAST_SHARE_QUOTED)
-        return [self.words[place] for place in places[np.argsort(-parts[places])[:count]]]
+        parts = np.bincount(places, values) * weights * np.abs(weights)
+        parts[self._is_filler[terms]] *= FILLER_WEIGHT
+        places = np.flatnonzero(parts > parts.max(initial=0) * LEAST_SHARE_QUOTED)
+        return [self.words[term] for term in terms[places[np.argsort(-parts[places])[:count]]]]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {one.name: getattr(self, one.name) for one in fields(self)}
 
     @cached_property
     def _is_filler(self) -> Flags:
         return np.array([ENGLISH_STOP_WORDS.issuperset(one.split()) for one in self.words])
 
     @cached_property
-    def _vectorizer(self) -> TfidfVectorizer:
-        terms_of = TOKENIZERS[self.tokenizer]
-        vectorizer = TfidfVectorizer(analyzer=terms_of, vocabulary=self.words, sublinear_tf=True)
-        vectorizer.idf_ = self.idf
-        return vectorizer
+    def _vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.words, self.idf, TOKENIZERS[self.tokenizer])
 
 
 @dataclass(frozen=True)
@@ -116,7 +119,9 @@ class TextEncoder(ColumnEncoder):
 
     def transform(self, frame: pd.DataFrame) -> list[Any]:
         """Return the values of the prepared columns."""
-        return self._encoded(texts_of(column(frame, self.name, "The model")))
+        texts = texts_in(frame, self.name)
+        lengths = np.array([*map(len, texts)], dtype=np.float64)
+        return [lengths, *(self.filled(self.model.scores(texts)) if self.model else ())]
 
     def watched(self, frame: pd.DataFrame) -> Iterator[tuple[str, Any]]:
         """Yield the length. The training rows' own scores are surer than new rows' would be."""
@@ -130,18 +135,6 @@ class TextEncoder(ColumnEncoder):
     def filled(self, scores: Floats) -> list[Floats]:
         """Return the columns of scores, without missing values if the learner takes none."""
         return [*(scores if self.fill is None else np.nan_to_num(scores, nan=self.fill)).T]
-
-    def takes_scalars_of(self, kind: Kind) -> bool:
-        """Say whether ``transform_scalars`` can encode a value from a column of this kind."""
-        return kind == "text"
-
-    def transform_scalars(self, row: Mapping[Name, Scalar]) -> list[Any]:
-        """Return what ``transform`` does for one parsed row."""
-        return [one[0] for one in self._encoded([_tidied(row[self.name])])]
-
-    def _encoded(self, texts: list[str]) -> list[Floats]:
-        lengths = np.array([*map(len, texts)], dtype=np.float64)
-        return [lengths, *(self.filled(self.model.scores(texts)) if self.model else ())]
 
 
 class TextTrainer:
@@ -207,6 +200,12 @@ class TextTrainer:
                 coefficients[:, place] = np.ravel(model.coef_)
                 intercepts[place] = np.ravel(model.intercept_)[0]
         return TextModel(self.words, self._tfidf.idf_, coefficients, intercepts, TOKENIZER)
+
+
+def texts_in(rows: Any, name: Name) -> list[str]:
+    """Return the ``texts_of`` a column."""
+    cells = cells_in(rows, name, ("text",))
+    return [*map(_tidied, cells)] if cells else texts_of(column(rows, name, "The model"))
 
 
 def texts_of(values: pd.Series) -> list[str]:

@@ -1,139 +1,301 @@
-"""Counts and sums over windows of time, as differences between running totals.
+"""The compiled loops of the history: counts and sums over each entity's windows of time.
 
-Polars sorts the events by entity and time. Each end of a window is then one binary search, so the
-work does not depend on how long the window is.
+*Events* are a table of whole numbers, with a line for each row. A window moves along them in the
+order of time, and keeps a running total for each entity, so its length does not matter.
 """
 
-from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
-import polars as pl
+from numpy.typing import NDArray
 
+from bottomline.compiling import compiled, inlined
 from bottomline.data.frames import Floats
 
-# The columns of events. Entities and amounts are numbered, and the entity 0 is a missing one.
-TIME, OUTCOME, ENTITY, AMOUNT = "time", "outcome", "entity {}", "amount {}"
+Events = NDArray[np.int64]
+
+# The columns of events. ``BY_VALUES`` and ``BY_ID`` tell a row from any other. The keys of the
+# entities start at ``ENTITY``, and the amounts follow. A key of 0 is missing, as is a NULL number.
+TIME, OUTCOME, BY_VALUES, BY_ID, ID, ENTITY = range(6)
+NULL = np.iinfo(np.int64).min
+# Running totals may wrap around, which their differences undo. No window's own total may.
+LARGEST_AMOUNT, LARGEST_TIME = 2.0**44, 2.0**61
+
+# What a feature says of its window.
+COUNT, TOTAL, MEAN, SHARE, AGAINST_MEAN, CHANGE_IN_MEAN, LAST, SINCE_LAST, DISTINCT = range(9)
 
 
-class Timeline:
-    """The ``events`` that count, and the ``asked`` ones, which are to get features."""
+class Window(NamedTuple):
+    """A ``statistic`` of an events' ``column``, over a ``length`` of time that ends ``age`` ago.
 
-    def __init__(self, events: pl.DataFrame, asked: pl.DataFrame) -> None:
-        self.events, self.asked = events.sort(TIME), asked.with_row_index("place").sort(TIME)
-        self.moments = moments = self.events[TIME].unique(maintain_order=True)
-        times = self.asked[TIME]
-        self.ranks = moments.search_sorted(self.events[TIME], "left").cast(pl.Int64)
-        # For each asked row, the number of moments that are more than ``age`` before it.
-        self.older_than = cache(lambda age: moments.search_sorted(times - age, "left"))
+    ``other`` is the outcome that a share is of, or the longer length that a change is against. A
+    mean may be of several windows, which start a ``period`` apart. Results are divided by ``unit``.
+    """
 
-
-class EntityPast:
-    """One entity column's events. Each method gives a value for each asked row, in their order."""
-
-    def __init__(self, timeline: Timeline, entity: int) -> None:
-        events, asked, name = timeline.events, timeline.asked, ENTITY.format(entity)
-        # An event's key orders it by entity and then by time, as each entity has a range of keys.
-        both = pl.concat([events[name], asked[name]]).rank("dense").cast(pl.Int64)
-        bases = both * (len(timeline.moments) + 1)
-        own = bases[: len(events)]
-        self._events = events.with_columns(base=own, key=own + timeline.ranks).sort("key")
-        asked = asked.with_row_index("by time").with_columns(base=bases[len(events) :])
-        self._asked = asked.sort("base", "by time")
-        self._timeline, self._is_named = timeline, self._asked[name] != 0
-        self._positions: dict[int, pl.Series] = {}
-        self._totals: dict[tuple[int, int], tuple[Floats, Floats]] = {}
-
-    def count(self, window: int) -> Floats:
-        """Return the number of rows in the window."""
-        return self._result(self._position(0) - self._position(window))
-
-    def total(self, window: int, amount: int, decimals: int) -> Floats:
-        """Return the sum of an amount over the window."""
-        sums = self._sum(pl.col(AMOUNT.format(amount)), window)
-        return np.asarray(self._result(sums) / 10.0**decimals)
-
-    def against_mean(self, window: int, amount: int) -> Floats:
-        """Return the row's own amount, divided by its mean over the window if that is positive."""
-        sums, counts = self._amounts(window, amount)
-        return _ratio(self._result(self._asked[AMOUNT.format(amount)]) * counts, sums)
-
-    def change_in_mean(self, window: int, longer: int, amount: int) -> Floats:
-        """Return an amount's mean over a window, divided by its mean over a longer one."""
-        recent, usual = (_ratio(*self._amounts(one, amount)) for one in (window, longer))
-        return _ratio(recent, usual)
-
-    def share(self, window: int, gap: int, outcome: int) -> Floats:
-        """Return an outcome's share of the known ones, in the window that ends ``gap`` ago."""
-        age = max(gap - 1, 0)  # An outcome is known as soon as it is that old.
-        marks = pl.col(OUTCOME) == outcome, pl.col(OUTCOME).is_not_null()
-        return _ratio(*(self._result(self._sum(one, window, age)) for one in marks))
-
-    def mean_outcome(self, window: int, decimals: int, *ages: int) -> Floats:
-        """Return a numeric outcome's mean over the windows that end each of the ``ages`` ago."""
-        sums, counts = (
-            np.sum([self._result(self._sum(one, window, age)) for age in ages], axis=0)
-            for one in (pl.col(OUTCOME), pl.col(OUTCOME).is_not_null())
-        )
-        return np.asarray(_ratio(sums, counts) / 10.0**decimals)
-
-    def last_outcome(self, window: int, decimals: int, gap: int) -> Floats:
-        """Return the mean outcome at the latest moment whose outcomes are known, in the window."""
-        age, at_once = max(gap - 1, 0), pl.col(OUTCOME).sum() / pl.col(OUTCOME).count()
-        latest = self._events.select(at_once.over("key").fill_nan(None).forward_fill()).to_series()
-        values = pl.concat([pl.Series([0.0]), latest]).gather(self._position(age))
-        known = self._result(self._sum(pl.col(OUTCOME).is_not_null(), window, age))
-        return np.where(known > 0, self._result(values) / 10.0**decimals, np.nan)
-
-    def since_last(self, window: int, unit: float) -> Floats:
-        """Return the time since the entity's last row, if that is within the window."""
-        times = pl.concat([pl.Series([0]), self._events[TIME]]).gather(self._position(0))
-        elapsed = self._result(self._asked[TIME] - times) / unit
-        return np.where(self.count(window) > 0, elapsed, np.nan)
-
-    def distinct(self, window: int, other: int) -> Floats:
-        """Return the number of another entity column's values in the window.
-
-        That is the number of its events, less the pairs of successive events of one value that it
-        holds. Only a pair that is no longer than a window can be among those.
-        """
-        name = ENTITY.format(other)
-        earlier = pl.col("position").shift(1).over("base", name)
-        events = self._events.with_row_index("position").filter(pl.col(name) != 0)
-        pairs = events.select("position", TIME, earlier=earlier).drop_nulls()
-        pairs = pairs.filter(pairs[TIME] - self._events[TIME].gather(pairs["earlier"]) <= window)
-        # A pair that begins before the window also ends before the window does.
-        ended = pairs["position"].cast(pl.Int64).search_sorted(self._position(0), "left")
-        begun = pairs["earlier"].cast(pl.Int64).sort().search_sorted(self._position(window), "left")
-        repeats = ended.cast(pl.Int64) - begun.cast(pl.Int64)
-        return self._result(self._sum(pl.col(name) != 0, window) - repeats)
-
-    def _amounts(self, window: int, amount: int) -> tuple[Floats, Floats]:
-        """Return the sum of an amount over the window, and the number of rows that have one."""
-        if (window, amount) not in self._totals:
-            values = pl.col(AMOUNT.format(amount))
-            sums, counts = (self._sum(one, window) for one in (values, values.is_not_null()))
-            self._totals[window, amount] = self._result(sums), self._result(counts)
-        return self._totals[window, amount]
-
-    def _position(self, age: int) -> pl.Series:
-        """Return the place of the entity's first event that is not more than so old."""
-        if age not in self._positions:
-            ranks = self._timeline.older_than(age).gather(self._asked["by time"])
-            found = self._events["key"].search_sorted(self._asked["base"] + ranks, "left")
-            self._positions[age] = found.cast(pl.Int64)
-        return self._positions[age]
-
-    def _sum(self, values: pl.Expr, window: int, age: int = 0) -> pl.Series:
-        running = self._events.select(values.cast(pl.Int64).fill_null(0).cum_sum()).to_series()
-        running = pl.concat([pl.Series([0]), running])
-        return running.gather(self._position(age)) - running.gather(self._position(age + window))
-
-    def _result(self, values: pl.Series) -> Floats:
-        result = np.empty(len(values))
-        numbers = values.cast(pl.Float64).to_numpy()
-        result[self._asked["place"].to_numpy()] = np.where(self._is_named, numbers, np.nan)
-        return result
+    statistic: int
+    length: int
+    column: int = TIME
+    unit: float = 1.0
+    age: int = 0
+    other: int = 0
+    repeats: int = 1
+    period: int = 0
 
 
-def _ratio(above: Floats, below: Floats) -> Floats:
-    return np.divide(above, below, out=np.full(len(above), np.nan), where=below > 0)
+WINDOW = np.dtype(
+    [("entity", "i8"), *((name, "f8" if name == "unit" else "i8") for name in Window._fields)]
+)
+
+
+@inlined
+def _mixed(first: Any, second: Any) -> Any:
+    """Hash two numbers into one, by the steps of SplitMix64."""
+    mixed = np.uint64(first) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(second)
+    mixed = (mixed ^ mixed >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    mixed = (mixed ^ mixed >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return np.int64(mixed ^ mixed >> np.uint64(31))
+
+
+@compiled
+def as_events(numbers: Floats, scales: Floats, keys: Events, has_ids: bool) -> Events:
+    """Return events, given the times, outcomes and amounts, and the keys of ids and entities."""
+    events = np.zeros((keys.shape[1], ID + len(keys) + len(numbers) - 2), np.int64)
+    amounts = ID + len(keys)
+    for row in range(len(events)):
+        for place in range(len(numbers)):
+            value, most = (
+                numbers[place, row] * scales[place],
+                LARGEST_AMOUNT if place else LARGEST_TIME,
+            )
+            whole = np.int64(np.rint(min(max(value, -most), most))) if np.isfinite(value) else NULL
+            events[row, place if place < 2 else amounts + place - 2] = whole
+        for place in range(len(keys)):
+            events[row, ID + place] = keys[place, row]
+        mixed = _mixed(1, events[row, TIME])
+        for place in range(ENTITY, amounts):
+            mixed = _mixed(mixed, events[row, place])
+        events[row, BY_ID] = _mixed(mixed, keys[0, row]) if has_ids else 0
+        for place in range(amounts, events.shape[1]):
+            mixed = _mixed(mixed, events[row, place])
+        events[row, BY_VALUES] = mixed
+    return events
+
+
+@compiled
+def numbered(keys: Events) -> tuple[Events, int]:
+    """Return each key's place among the distinct ones, as they first come, and their count."""
+    size, count = 16, 0
+    codes, firsts = np.empty(len(keys), np.int64), np.empty(len(keys) + 1, np.int64)
+    slots = np.zeros(size, np.int32)
+    for row in range(len(keys)):
+        if 4 * count >= size:  # A table that is no larger than it must be stays in the cache.
+            size *= 8
+            slots = np.zeros(size, np.int32)
+            for code in range(1, count + 1):
+                slots[_slot(slots, firsts, firsts[code])] = code
+        slot = _slot(slots, firsts, keys[row])
+        if not slots[slot]:
+            count += 1
+            slots[slot], firsts[count] = count, keys[row]
+        codes[row] = slots[slot] - 1
+    return codes, count
+
+
+@inlined
+def _slot(slots: Any, firsts: Events, key: int) -> int:
+    slot = _mixed(0, key) & (len(slots) - 1)
+    while slots[slot] and firsts[slots[slot]] != key:
+        slot = (slot + 1) & (len(slots) - 1)
+    return slot
+
+
+@compiled
+def last_of_each(events: Events, order: Events) -> Events:
+    """Return each row's last event in this order, with the last outcome that any of them has."""
+    key, keys = BY_ID, np.empty(len(order), np.int64)
+    for row in range(len(events)):
+        key = key if events[row, BY_ID] else BY_VALUES
+    for row in range(len(order)):
+        keys[row] = events[order[row], key]
+    codes, count = numbered(keys)
+    kept, seen = np.empty((count, events.shape[1]), np.int64), 0
+    for row in range(len(order)):
+        code, at = codes[row], order[row]
+        earlier, seen = kept[code, OUTCOME] if code < seen else NULL, max(seen, code + 1)
+        for column in range(events.shape[1]):
+            kept[code, column] = events[at, column]
+        kept[code, OUTCOME] = earlier if events[at, OUTCOME] == NULL else events[at, OUTCOME]
+    return kept
+
+
+@compiled
+def looked_up(events: Events, index: Events, asked: Events, first: int, before: int) -> Events:
+    """Return the events that share a key with an asked one, and are at most so long ``before`` it.
+
+    For each column from the ``first`` on, ``index`` has the events' sorted keys, their times, and
+    their places.
+    """
+    spans, size = np.zeros((len(index), len(asked), 2), np.int64), 0
+    for column in range(len(index)):
+        for row in range(len(asked)):
+            key, time = asked[row, first + column], asked[row, TIME]
+            for side in range(2 if key else 0):
+                low, high, limit = 0, index.shape[2], time + 1 if side else time - before
+                while low < high:
+                    middle = (low + high) // 2
+                    own = index[column, 0, middle]
+                    is_earlier = own < key or (own == key and index[column, 1, middle] < limit)
+                    low, high = (middle + 1, high) if is_earlier else (low, middle)
+                spans[column, row, side] = low
+            for other in range(row):  # Rows of one entity share most of their events.
+                start, end = spans[column, other, 0], spans[column, other, 1]
+                if start <= spans[column, row, 0] < end:
+                    spans[column, row, 0] = min(end, spans[column, row, 1])
+            size += spans[column, row, 1] - spans[column, row, 0]
+    found, size = np.empty((size, events.shape[1]), np.int64), 0
+    for column in range(len(index)):
+        for row in range(len(asked)):
+            for at in range(spans[column, row, 0], spans[column, row, 1]):
+                for place in range(events.shape[1]):
+                    found[size, place] = events[index[column, 2, at], place]
+                size += 1
+    return found
+
+
+@compiled
+def features(events: Events, asked: Events, order: Events, windows: Any) -> Floats:
+    """Return each window's statistic for each asked row. Events, and ``order``, go by time.
+
+    The windows of one entity must come together.
+    """
+    results, entity = np.empty((len(windows), len(asked))), -1
+    first, second = np.empty((2, len(asked)), np.int64), np.empty((2, len(asked)), np.int64)
+    past, now, count = events, asked, 0
+    for place in range(len(windows)):
+        one = windows[place]
+        if one.entity != entity:
+            entity = one.entity
+            past, now, count = _of_entity(events, asked, order, entity)
+        statistic, column = one.statistic, one.column
+        if statistic in (LAST, SINCE_LAST):
+            _latest(first, past, now, count, entity, one)
+        elif statistic == DISTINCT:
+            _distinct(first, past, now, count, entity, one)
+        else:
+            first[:] = 0
+            for repeat in range(one.repeats):
+                _add(first, past, now, count, one, one.length, one.age + repeat * one.period)
+        if statistic == CHANGE_IN_MEAN:
+            second[:] = 0
+            _add(second, past, now, count, one, one.other, 0)
+        for row in range(len(asked)):
+            total, known = float(first[0, row]), float(first[1, row])
+            if statistic in (COUNT, DISTINCT):
+                value = known
+            elif statistic == TOTAL:
+                value = total
+            elif statistic == SINCE_LAST:
+                value = total if known else np.nan
+            elif statistic == AGAINST_MEAN:
+                own = asked[order[row], column]
+                value = np.nan if own == NULL else _ratio(np.float64(own) * known, total)
+            elif statistic == CHANGE_IN_MEAN:
+                value = _ratio(_ratio(total, known), _ratio(second[0, row], second[1, row]))
+            else:
+                value = _ratio(total, known)
+            results[place, order[row]] = value / one.unit if now[2, row] else np.nan
+    return results
+
+
+@inlined
+def _ratio(above: Any, below: Any) -> Any:
+    return above / below if below > 0 else np.nan
+
+
+@compiled
+def _of_entity(events: Events, asked: Events, order: Events, entity: int) -> tuple[Any, Any, int]:
+    """Return the asked entities' events by column, with each one's number in place of its key.
+
+    Also return the asked rows' times, numbers and keys, and the count of those numbers.
+    """
+    keys, now = np.empty(len(asked) + len(events), np.int64), np.empty((3, len(asked)), np.int64)
+    for row in range(len(asked)):
+        keys[row] = asked[order[row], entity]
+    for row in range(len(events)):
+        keys[len(asked) + row] = events[row, entity]
+    codes, count, size = numbered(keys)[0], 0, 0
+    for row in range(len(asked)):
+        now[0, row], now[1, row], now[2, row] = asked[order[row], TIME], codes[row], keys[row]
+        count = max(count, codes[row] + 1)
+    for row in range(len(events)):
+        size += codes[len(asked) + row] < count
+    past, size = np.empty((events.shape[1], size), np.int64), 0
+    for row in range(len(events)):
+        if codes[len(asked) + row] < count:
+            past[TIME, size], past[OUTCOME, size] = events[row, TIME], events[row, OUTCOME]
+            for column in range(ENTITY, events.shape[1]):
+                past[column, size] = events[row, column]
+            past[entity, size], size = codes[len(asked) + row], size + 1
+    return past, now, count
+
+
+@compiled
+def _add(
+    sums: Events, past: Events, now: Events, count: int, one: Any, length: int, age: int
+) -> None:
+    """Add each asked row's total of a column over a window, and its number of known values."""
+    running, come, gone = np.zeros((count, 2), np.int64), np.uint64(0), np.uint64(0)
+    times, codes, values, size = past[TIME], past[one.entity], past[one.column], past.shape[1]
+    is_share, wanted, step = one.statistic == SHARE, one.other, np.uint64(1)
+    for row in range(now.shape[1]):
+        end = now[0, row] - age
+        while come < size and times[come] < end:
+            code, value, come = np.uint64(codes[come]), values[come], come + step
+            running[code, 0] += (value == wanted) if is_share else value * (value != NULL)
+            running[code, 1] += value != NULL
+        while gone < come and times[gone] < end - length:
+            code, value, gone = np.uint64(codes[gone]), values[gone], gone + step
+            running[code, 0] -= (value == wanted) if is_share else value * (value != NULL)
+            running[code, 1] -= value != NULL
+        code = np.uint64(now[1, row])
+        sums[0, row] += running[code, 0]
+        sums[1, row] += running[code, 1]
+
+
+@compiled
+def _latest(sums: Events, past: Events, now: Events, count: int, entity: int, one: Any) -> None:
+    """Find the total and the count of the latest known values in a window, or else their age."""
+    latest, come = np.zeros((count, 3), np.int64), 0
+    for row in range(now.shape[1]):
+        end = now[0, row] - one.age
+        while come < past.shape[1] and past[TIME, come] < end:
+            code, value, time = past[entity, come], past[one.column, come], past[TIME, come]
+            if value != NULL:
+                is_same = latest[code, 2] == time
+                latest[code, 0] = latest[code, 0] * is_same + value
+                latest[code, 1], latest[code, 2] = latest[code, 1] * is_same + 1, time
+            come += 1
+        code = now[1, row]
+        age = end - latest[code, 2]
+        sums[0, row] = age if one.statistic == SINCE_LAST else latest[code, 0]
+        sums[1, row] = latest[code, 1] if age <= one.length else 0
+
+
+@compiled
+def _distinct(sums: Events, past: Events, now: Events, count: int, entity: int, one: Any) -> None:
+    """Count another entity column's values in a window."""
+    keys, come, gone = np.empty(past.shape[1], np.int64), 0, 0
+    for row in range(len(keys)):
+        keys[row] = _mixed(_mixed(1, past[entity, row]), past[one.column, row])
+    pairs, size = numbered(keys)
+    repeats, distinct = np.zeros(size, np.int32), np.zeros(count, np.int64)
+    for row in range(now.shape[1]):
+        while come < len(keys) and past[TIME, come] < now[0, row]:
+            repeats[pairs[come]] += past[one.column, come] != 0
+            distinct[past[entity, come]] += repeats[pairs[come]] == 1
+            come += 1
+        while gone < come and past[TIME, gone] < now[0, row] - one.length:
+            distinct[past[entity, gone]] -= repeats[pairs[gone]] == 1
+            repeats[pairs[gone]] -= past[one.column, gone] != 0
+            gone += 1
+        sums[1, row] = distinct[now[1, row]]

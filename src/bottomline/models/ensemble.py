@@ -83,15 +83,15 @@ class Ensemble:
         return trees, [(model, share) for model, share in pairs if not model.trees]
 
     def _in_order(self, features: Any) -> Any:
-        given = [*getattr(features, "columns", self.names)]
-        return features[[*self.names]] if self.names and given != [*self.names] else features
+        is_named = self.names and isinstance(features, pd.DataFrame)
+        return features[[*self.names]] if is_named and [*features] != [*self.names] else features
 
 
-def check_forecasts(raw: Floats, index: pd.Index) -> None:
+def check_forecasts(raw: Floats, rows: pd.DataFrame) -> None:
     """Stop if a user's model or column gives some rows no forecast."""
     if (missing := ~np.isfinite(raw[:, 0])).any():
-        message = f"There is no forecast for {name_rows(index, missing)}. Fill in its columns."
-        raise RowError(message, index[missing], "there is no forecast")
+        message = f"There is no forecast for {name_rows(rows.index, missing)}. Fill in its columns."
+        raise RowError(message, rows.index[missing], "there is no forecast")
 
 
 def as_weight(saved: float | list[float]) -> Any:

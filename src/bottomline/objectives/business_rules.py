@@ -11,6 +11,7 @@ from bottomline.data.column_schema import kind_of
 from bottomline.data.confirmed import confirming
 from bottomline.data.frames import Flags, Floats, Name, column, is_missing, is_real, name_rows
 from bottomline.data.labels import Label, index_of
+from bottomline.data.plain_rows import named_as_text
 from bottomline.errors import InputError, RowError, hint, listing
 from bottomline.objectives.formulas import Formula
 from bottomline.objectives.payoffs import Payoff, as_payoff
@@ -161,10 +162,12 @@ class Rule:
 
     def _known(self, key: str, frame: pd.DataFrame, needed: Any = True) -> Floats:
         """Work out one of the formulas. To guess at an empty cell could break the rule."""
-        formula, named = self._formulas(key)[key], frame.rename(columns=str)
-        cells = [column(named, name, self._called) for name in formula.columns]
+        formula, named = self._formulas(key)[key], named_as_text(frame)
+        for name in (name for name in formula.columns if name not in named):
+            column(named, name, self._called)
         values = formula.where_known(named)
-        if (is_open := np.isnan(values) & needed).any():
+        if np.count_nonzero(is_open := np.isnan(values) & needed):
+            cells = [named[name] for name in formula.columns]
             empty = [one.name for one in cells if is_missing(one[is_open]).any()]
             cause = f"reads an empty {empty[0]!r}" if empty else f"has no value for `{key}`"
             example = f"fillna({formula.text}, 1)" if key == "when" else "fillna(column, 0)"

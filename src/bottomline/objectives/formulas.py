@@ -8,9 +8,9 @@ import ast
 import re
 from collections.abc import Callable, Collection, Mapping
 from datetime import datetime
-from functools import reduce
+from functools import lru_cache, reduce
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 from unicodedata import normalize
 
 import numpy as np
@@ -22,12 +22,18 @@ from bottomline.data.frames import (
     TEXT,
     Flags,
     Floats,
-    amounts,
     check_no_missing,
     column,
     is_missing,
     name_rows,
     numbers,
+)
+from bottomline.data.plain_rows import (
+    amounts_in,
+    cells_in,
+    named_as_text,
+    numbers_in,
+    series_of,
 )
 from bottomline.data.spelling import TRUTH
 from bottomline.errors import InputError, RowError, hint
@@ -125,12 +131,20 @@ class Formula:
                 "cannot be read. Check its brackets and operators, and put a column name with "
                 "spaces or symbols between backticks."
             ) from None
+        self._constant = None
+        if not self.columns and not self.variables:
+            with np.errstate(all="ignore"):
+                value = self._operation(cast("_Columns", None))
+            self._constant = value if np.isfinite(value) else None
 
     def evaluate(self, frame: pd.DataFrame, **variables: Floats) -> Floats:
         """Return a finite number for every row. An empty cell is an error."""
-        shape = np.broadcast_shapes(len(frame), *map(np.shape, variables.values()))
-        values = np.zeros(shape) + self.bind(frame)(**variables)
-        if not (is_finite := np.isfinite(values)).all():
+        if self._constant is not None and not variables:
+            return np.zeros(len(frame)) + self._constant
+        values = self.bind(frame)(**variables) + np.zeros(len(frame))
+        for one in variables.values():  # It need not read them all.
+            values = values if np.ndim(one) <= values.ndim else values + np.zeros(one.shape)
+        if np.count_nonzero(is_finite := np.isfinite(values)) < values.size:
             bad = np.asarray(~np.atleast_2d(is_finite).all(axis=0))
             error = self._error(
                 f"gives {values[~is_finite][0]} in {name_rows(frame.index, bad)}. Guard the "
@@ -251,7 +265,7 @@ class Formula:
             )
         if name != "fillna":
             return self._apply(function, arguments)
-        required = [*self.required_columns]
+        required, known = [*self.required_columns], len(self.columns)
         first = self._compile(arguments[0])
         if not isinstance(arguments[0], ast.Name | ast.Compare | ast.BoolOp) or any(
             getattr(one, "id", None) in self._allowed for one in ast.walk(arguments[0])
@@ -262,6 +276,8 @@ class Formula:
         self.required_columns = required
         other = self._compile(arguments[1])
         cells = _once(lambda columns: first(_Columns(columns.frame, self.text, allow_missing=True)))
+        if len(self.columns) == known:  # It reads no column, and so needs no rows.
+            cells = first
         return lambda columns: function(cells(columns), other(columns))
 
     def _chain(self, operators: list[ast.cmpop], operands: list[ast.expr]) -> Operation:
@@ -296,6 +312,7 @@ def _swapped(compare: Callable[..., Any]) -> Callable[..., Any]:
     return lambda left, right: compare(right, left)
 
 
+@lru_cache(1024)
 def missing_advice(name: str) -> str:
     """Say what to do about empty cells in a column that a payoff reads."""
     spelled = name if name.isidentifier() else f"`{name}`"
@@ -327,12 +344,15 @@ class _Columns:
     def __init__(
         self, frame: pd.DataFrame, formula: str, *, allow_missing: bool, is_numeric: bool = False
     ) -> None:
-        self.frame = frame if frame.columns.inferred_type == "string" else frame.rename(columns=str)
-        self._user = f"The formula {formula!r}"
+        self.frame, self._formula = named_as_text(frame), formula
         self._allow_missing, self._is_numeric = allow_missing, is_numeric
         self.variables: dict[str, Floats] = {}
         self.read: dict[Operation, Any] = {}
         self._spellings: dict[str, tuple[Any, pd.Series]] = {}
+
+    @property
+    def _user(self) -> str:
+        return f"The formula {self._formula!r}"
 
     def named(self, name: str) -> pd.Series:
         try:
@@ -342,11 +362,17 @@ class _Columns:
             raise InputError(f"{error}{advice}") from None
 
     def number(self, name: str) -> Floats:
-        values = self.named(name)
-        return numbers(values) if self._allow_missing else amounts(values, missing_advice(name))
+        if name not in self.frame:
+            self.named(name)
+        if self._allow_missing:
+            return numbers_in(self.frame, name, "")
+        return amounts_in(self.frame, name, "", missing_advice(name))
 
     def beside(self, name: str, text: str, *, has_order: bool) -> tuple[Floats, Any]:
         """Return numbers for a column's cells and for some text, which compare as those do."""
+        if cells := cells_in(self.frame, name, ("text",)):
+            given = self._formula, name, text, has_order, self._allow_missing
+            return np.array([_one_beside(one, *given) for one in cells]), 1.0
         values = self.named(name)
         if not self._allow_missing:
             check_no_missing(values)
@@ -393,3 +419,14 @@ class _Columns:
                 f"{name_rows(values.index, np.append(nearly, False)[codes])}. Spell them one way."
             )
         return np.append(same, np.nan)[codes]
+
+
+@lru_cache(16_384)
+def _one_beside(
+    cell: str | None, formula: str, name: str, text: str, has_order: bool, allow_missing: bool
+) -> float:
+    """Compare one cell with text. pandas is slow to do so, and the same values keep coming."""
+    columns = _Columns(
+        series_of([cell], "text", name).to_frame(), formula, allow_missing=allow_missing
+    )
+    return float(columns.beside(name, text, has_order=has_order)[0][0])

@@ -4,10 +4,12 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from bottomline.data.dataset import Dataset
-from bottomline.data.frames import Floats, amounts, column, name_rows
+from bottomline.data.frames import Floats, name_rows
+from bottomline.data.plain_rows import amounts_in
 from bottomline.errors import InputError, RowError
 from bottomline.objectives.base import BuiltInRule
 from bottomline.objectives.payoffs import PayoffExpr, as_payoff
@@ -91,8 +93,8 @@ class _ShareLost:
 
 
 def _amounts(frame: pd.DataFrame, name: str | int) -> Floats:
-    amount = amounts(column(frame, name, "FraudCost (`amount_col`)"))
-    if (negative := amount < 0).any():
+    amount = amounts_in(frame, name, "FraudCost (`amount_col`)")
+    if np.count_nonzero(negative := amount < 0):
         raise RowError(
             f"Column {name!r} is negative in {name_rows(frame.index, negative)}, "
             "which would make a missed fraud a gain. Leave refunds out, or drop the sign.",

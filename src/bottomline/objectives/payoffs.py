@@ -96,11 +96,11 @@ class PayoffMatrix(Payoffs):
     ) -> Floats:
         """Return the payoffs by row, action and outcome, with ``estimates`` in place of some."""
         payoffs = np.empty((len(self.exprs), len(self.exprs[0]), len(frame)))
-        for action, outcome in np.ndindex(payoffs.shape[:2]):
-            estimate = (estimates or {}).get((action, outcome))
-            expr = self.exprs[action][outcome]
-            payoffs[action, outcome] = expr.evaluate(frame) if estimate is None else estimate
-        return np.moveaxis(payoffs, -1, 0)
+        for action, exprs in enumerate(self.exprs):
+            for outcome, expr in enumerate(exprs):
+                estimate = estimates.get((action, outcome)) if estimates else None
+                payoffs[action, outcome] = expr.evaluate(frame) if estimate is None else estimate
+        return payoffs.transpose(2, 0, 1)
 
     def realized(self, dataset: Dataset) -> Floats:
         """Return what each action would have earned on each row, weights included.

@@ -19,6 +19,7 @@ from bottomline.decisions.exploration import Exploration, Explored, Units
 from bottomline.decisions.exploration_limits import Draw, Requests, uses_of, within_budget
 from bottomline.decisions.predictions.base import Prediction
 from bottomline.decisions.rules import DecisionRule
+from bottomline.features.pipeline import HISTORY
 from bottomline.objectives.constraints import Budget
 from bottomline.policy.explain.explainer import Explainer
 from bottomline.policy.explain.reasons import Reasons
@@ -194,7 +195,7 @@ class Decider:
 
     def rule_names(self, places: Positions) -> Any:
         """Return the names of the business rules at these places."""
-        return pd.array([*(one.name for one in self.problem.rules), None], TEXT)[places]
+        return np.array([*(one.name for one in self.problem.rules), np.nan], object)[places]
 
     def columns(self, decisions: Decisions, interval: float) -> dict[str, Any]:
         """Return the decisions as users see them."""
@@ -207,7 +208,16 @@ class Decider:
 
     def table(self, decisions: Decisions, interval: float) -> pd.DataFrame:
         """Return those columns on the rows' index."""
-        return pd.DataFrame(self.columns(decisions, interval), decisions.prediction.frame.index)
+        columns = self.columns(decisions, interval)
+        for name in columns.keys() & {DECIDED_BY, HISTORY, *decisions.reasons}:
+            columns[name] = pd.array(columns[name], TEXT)
+        return pd.DataFrame(columns, decisions.prediction.frame.index)
+
+    def dicts(self, decisions: Decisions, interval: float) -> list[dict[str, Any]]:
+        """Return the same as a dict of Python's own values for each row."""
+        columns = self.columns(decisions, interval)
+        lines = zip(*[one.tolist() for one in columns.values()], strict=True)
+        return [dict(zip(columns, line, strict=True)) for line in lines]
 
     def _allocated(self, batch: Batch, options: DecideOptions) -> Codes:
         assert options.allocation is not None

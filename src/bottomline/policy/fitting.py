@@ -162,7 +162,7 @@ def _policy_of(features: FeaturePipeline, model: Model, data: TrainingData) -> P
     ensemble = Ensemble([model], [1.0], data.problem.labels, features.names)
     raw = ensemble.outputs(features.transform(dataset.frame))
     if dataset.is_numeric:
-        check_forecasts(raw, dataset.frame.index)
+        check_forecasts(raw, dataset.frame)
         is_too_good = np.std(raw[:, 0] - dataset.outcomes) < FEW_ERRORS * dataset.outcomes.std()
     else:
         errors = np.count_nonzero(raw.argmax(axis=1) != dataset.outcomes)

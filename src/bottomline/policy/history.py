@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -11,22 +11,23 @@ import pandas as pd
 from bottomline.data.dataset import check_same_order
 from bottomline.data.frames import PANDAS, Codes, Name, as_series, is_missing, name_rows
 from bottomline.data.labels import Labels, are_known
+from bottomline.data.plain_rows import PlainRows
 from bottomline.data.schema import Schema
 from bottomline.data.spelling import with_names
 from bottomline.data.split_keys import length_of
 from bottomline.errors import InputError
-from bottomline.features.history import HistoryFeatures
+from bottomline.features.events import History, events_of, without_copies
+from bottomline.features.history import OVERDUE, HistoryFeatures
+from bottomline.features.windows import Events
 from bottomline.objectives.formulas import Formula
-
-if TYPE_CHECKING:
-    from bottomline.features.events import History
+from bottomline.objectives.payoffs import as_payoff
 
 
 @dataclass(frozen=True)
 class PastRows:
-    """A policy's history, and how tables are read into it. Polars is imported only if needed."""
+    """A policy's history, and how tables are read into it."""
 
-    history: "History"
+    history: History
     schema: Schema
     labels: Labels
     id: Name | None
@@ -37,8 +38,6 @@ class PastRows:
         cls, features: HistoryFeatures, schema: Schema, labels: Labels, id: Name | None
     ) -> Self:
         """Return a history without any row."""
-        from bottomline.features.events import History
-
         return cls(History(features), schema, labels, id, features.max_pause)
 
     def allowing(self, max_pause: Any) -> Self:
@@ -60,8 +59,19 @@ class PastRows:
             raise InputError(f"In `history`: {error}") from error
         return replace(self, history=self.history.adding(counted))
 
+    def adding_parsed(self, rows: Any) -> Self:
+        """Return the history with more parsed rows, whose outcomes are not known yet."""
+        return replace(self, history=self.history.adding(self._events(rows, None)[1]))
+
     def joined(self, frame: pd.DataFrame, outcomes: Codes | None = None) -> pd.DataFrame:
         """Return parsed rows with their features. Each also sees the earlier ones among them."""
+        if isinstance(frame, PlainRows):
+            asked, counted = self._events(frame, outcomes)
+            values, overdue = self.history.features_of(asked, [counted], self.max_pause, None)
+            columns = dict(zip(self.history.features.by_name, values.tolist(), strict=True))
+            return frame.joined(
+                columns if overdue is False else columns | {OVERDUE: overdue.tolist()}
+            )
         (features,) = self.features_of([(frame, outcomes)])
         own = frame.drop(columns=features.columns, errors="ignore")
         return pd.concat([own, features], axis="columns")
@@ -75,21 +85,26 @@ class PastRows:
         """
         asked, counted = zip(*(self._events(*table) for table in tables), strict=True)
         blank = [frame[[]] for frame, _ in tables]
-        rows = pd.concat(blank, keys=range(len(blank))).index if blank[1:] else blank[0].index
-        columns = self.history.features_of(asked, counted, self.max_pause, rows)
-        whole, ends = pd.DataFrame(columns, copy=False), np.cumsum([0, *map(len, asked)])
+
+        def rows() -> pd.Index:
+            return pd.concat(blank, keys=range(len(blank))).index if blank[1:] else blank[0].index
+
+        every = np.concatenate(asked) if asked[1:] else asked[0]
+        values, overdue = self.history.features_of(every, counted, self.max_pause, rows)
+        whole = pd.DataFrame(values.T, columns=[*self.history.features.by_name], copy=False)
+        if overdue is not False:
+            whole.insert(0, OVERDUE, overdue)
+        ends = np.cumsum([0, *map(len, asked)])
         return [
             whole.iloc[start:end].set_axis(frame.index)
             for (frame, _), (start, end) in zip(tables, pairwise(ends), strict=True)
         ]
 
-    def _events(self, frame: pd.DataFrame, outcomes: Codes | None) -> tuple[Any, Any]:
+    def _events(self, frame: pd.DataFrame, outcomes: Codes | None) -> tuple[Events, Events]:
         """Return all the events, and those that count: training saw only the rows of its filter."""
-        from bottomline.features.events import events_of, without_copies
-
         events = events_of(self.history.features, frame, outcomes, self.id)
-        kept = [Formula(one).is_met(frame) for one in self.schema.filter]
-        return events, without_copies(events.filter(np.all(kept, axis=0)) if kept else events)
+        kept = [as_payoff("The filter", one).is_met(frame) for one in self.schema.filter]
+        return events, without_copies(events[np.all(kept, axis=0)] if kept else events)
 
     def _outcomes(self, frame: pd.DataFrame, y: Any) -> Codes | None:
         if y is None:

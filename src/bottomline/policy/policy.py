@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from numbers import Real
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 
 from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Codes, Floats, Name, as_names
+from bottomline.data.scalars import NeedsParserError
 from bottomline.data.schema import Schema
 from bottomline.decisions.allocation import EXCEEDED, Allocation
 from bottomline.decisions.budget import BatchBudget
@@ -30,7 +32,8 @@ from bottomline.objectives.business_rules import Rule
 from bottomline.objectives.constraints import Budget
 from bottomline.objectives.registry import describe_objective
 from bottomline.policy import storage
-from bottomline.policy.deciding import DecideOptions, Decider
+from bottomline.policy.deciding import BY_RULE, Batch, DecideOptions, Decider
+from bottomline.policy.dicts import DictReader
 from bottomline.policy.explain.reasons import Reasons
 from bottomline.policy.explain.reference_rows import reference_rows
 from bottomline.policy.folder import PolicyReader, PolicyWriter
@@ -42,8 +45,9 @@ from bottomline.policy.out_of_fold import OutOfFoldPredictions
 from bottomline.policy.problem import DecisionProblem
 from bottomline.policy.repricing import PASS_THE_TABLE, revised_problem
 from bottomline.policy.rule_selection import select_rule, untuned_rule
-from bottomline.policy.single_row import RowDecider
 from bottomline.tasks.predictor import Predictor
+
+FIRST = np.zeros(1, np.intp)
 
 
 @dataclass(frozen=True, repr=False)
@@ -171,13 +175,19 @@ class Policy:
         return lines if statuses is None else with_statuses(lines, statuses)
 
     def decide_one(
-        self, row: Mapping[Any, Any], *, history: Any = None, interval: float = INTERVAL
+        self,
+        row: Mapping[Any, Any],
+        *,
+        reasons: int = 0,
+        reason_codes: Mapping[Any, Any] | None = None,
+        history: Any = None,
+        interval: float = INTERVAL,
     ) -> dict[str, Any]:
         """Decide one row, with exactly the result or the error of ``decide``, in less time.
 
         It is quickest on numbers, booleans, categories, missing values, and dates as objects or in
         ISO 8601. A row with any other value, such as "$1,200.50", takes as long as in ``decide``.
-        So does every row if the policy has a history, estimates payoffs, or holds code of your own.
+        So does every row if the policy estimates payoffs, or holds code of your own.
 
         Parameters
         ----------
@@ -185,7 +195,7 @@ class Policy:
             Each column's value, by the column's name.
         history : (X_past, y_past), optional
             As in ``decide``. In a service, give it once to ``with_history`` instead.
-        interval : float, default 0.8
+        reasons, reason_codes, interval : optional
             As in ``decide``.
 
         Returns
@@ -202,16 +212,28 @@ class Policy:
         >>> policy.decide_one(X.iloc[0].to_dict())["decision"]
         0
         """
-        if not isinstance(row, Mapping):
+        if not isinstance(row, (dict, Mapping)):
             raise InputError(
                 f"`row` is a {type(row).__name__}. Give a dict of each column's value, or pass a "
                 "table to `decide`."
             )
         _check_levels("interval", [interval])
-        if line := self._row_decider.decide(row, interval):
-            return line
-        lines = self.decide(pd.DataFrame([dict(row)]), history=history, interval=interval)
-        return lines.to_dict("records")[0]
+        options = BY_RULE
+        if reasons != 0 or reason_codes is not None:
+            options = DecideOptions(reasons=reasons_for(self, reasons, reason_codes))
+        with suppress(NeedsParserError, InputError):  # Only `decide` words an error.
+            dicts, reader, decider = self._given(history)._for_dicts
+            batch = Batch(decider.predict(reader.with_past(dicts.parse([row]))), FIRST)
+            (line,) = decider.dicts(decider.decide(batch, options), interval)
+            return line | {"status": DECIDED} if self.schema.filter else line
+        given: dict[str, Any] = {
+            "reasons": reasons,
+            "reason_codes": reason_codes,
+            "interval": interval,
+        }
+        return self.decide(pd.DataFrame([dict(row)]), history=history, **given).to_dict("records")[
+            0
+        ]
 
     def explain(self, X: Any, *, history: Any = None, details: bool = False) -> pd.DataFrame:
         """Return each column's contribution to each row's decision, as Shapley values.
@@ -294,7 +316,9 @@ class Policy:
             return self
         labels, id = self.problem.labels, self.metadata.roles.id
         past = self._past or PastRows.none(features, self.schema, labels, id)
-        return replace(self, _past=past.adding(X, y).allowing(max_pause))
+        policy = replace(self, _past=past.adding(X, y).allowing(max_pause))
+        vars(policy)["_shared"] = self._shared
+        return policy
 
     def reprice(
         self,
@@ -367,8 +391,14 @@ class Policy:
         writer.write(Path(path), storage.describe(*parts, writer))
 
     @cached_property
-    def _row_decider(self) -> RowDecider:
-        return RowDecider(reader_of(self), decider_of(self))
+    def _for_dicts(self) -> tuple[DictReader, InputReader, Decider]:
+        dicts = self._shared.get("dicts") or DictReader(reader_of(self), self.schema.filter)
+        return self._shared.setdefault("dicts", dicts), reader_of(self), decider_of(self)
+
+    @cached_property
+    def _shared(self) -> dict[str, Any]:
+        """What is worked out once for the policy, whatever its history."""
+        return {}
 
     def _within_filter(
         self, X: Any, history: Any
@@ -399,7 +429,7 @@ class Policy:
 
 def _check_levels(name: str, levels: list[Any]) -> None:
     for level in levels:
-        if not (isinstance(level, Real) and 0 < float(level) < 1):
+        if not (isinstance(level, (float, Real)) and 0 < float(level) < 1):
             raise InputError(f"`{name}` has {level!r}. Give a share between 0 and 1: 95% is 0.95.")
 
 
@@ -442,7 +472,10 @@ def reader_of(policy: Policy) -> InputReader:
 
 def decider_of(policy: Policy) -> Decider:
     """Return what decides a policy's parsed rows."""
-    return Decider(policy.predictor, policy.problem, policy.rule, policy.metadata.references)
+    if "decider" not in policy._shared:
+        parts = policy.predictor, policy.problem, policy.rule, policy.metadata.references
+        policy._shared["decider"] = Decider(*parts)
+    return policy._shared["decider"]
 
 
 def allocation_of(

@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bottomline.data.dataset import Dataset
-from bottomline.data.frames import Codes, Flags, Floats, Name, Positions, as_names, finite
+from bottomline.data.frames import TEXT, Codes, Flags, Floats, Name, Positions, as_names, finite
 from bottomline.data.labels import Label
 from bottomline.data.protected import read_protected
 from bottomline.decisions.budget import BatchBudget
@@ -117,7 +117,9 @@ class Evaluation:
         table["expected_payoff"] *= dataset.weights
         if problem.rules:
             decider = decider_of(self.policy)
-            table[DECIDED_BY] = decider.rule_names(decider.decided_by(prediction, self.actions))
+            table[DECIDED_BY] = pd.array(
+                decider.rule_names(decider.decided_by(prediction, self.actions)), TEXT
+            )
         table["outcome"] = problem.labels.decode_known(dataset.recorded)
         if observed := dataset.observed:
             table["seen"], table["chance"] = observed.states, observed.chances

@@ -114,7 +114,7 @@ class Calibrator(ABC):
         """Return the calibrator, corrected for any drift that the latest rows show."""
         return self
 
-    def check(self, raw: Floats, index: pd.Index) -> None:  # noqa: B027
+    def check(self, raw: Floats, rows: pd.DataFrame) -> None:  # noqa: B027
         """Stop on raw outputs that cannot be calibrated."""
 
     def point_predictions(self, raw: Floats) -> Floats:
@@ -247,7 +247,7 @@ class Task(ABC):
 
     def known(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Return the columns that are known when a row is decided."""
-        if post_outcome := [name for name in self.unknown_columns if name in frame.columns]:
+        if post_outcome := [name for name in self.unknown_columns if name in frame]:
             return frame.drop(columns=post_outcome)
         return frame
 

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from bottomline.errors import InputError, RowError
 from bottomline.features.pipeline import FeaturePipeline
 from bottomline.models.ensemble import Ensemble
 from bottomline.models.learners import Learner
+from bottomline.models.learners.rows import FeatureMatrix
 from bottomline.tasks.base import Calibrator
 
 ROWS_FOR_IMPORTANCES = 500
@@ -30,13 +32,24 @@ class Predictor:
     ensemble: Ensemble
     calibrator: Calibrator
 
+    @cached_property
+    def takes_matrix(self) -> bool:
+        """Whether no model is a user's own, which would take a frame."""
+        return all(model.learner is not Learner for model in self.ensemble.models)
+
+    def prepared(self, frame: pd.DataFrame) -> Any:
+        """Return the features of parsed rows, in the form that is quickest for the models."""
+        if self.takes_matrix:
+            return FeatureMatrix(self.features.matrix(frame), self.features.category_places)
+        return self.features.transform(frame)
+
     def predict_raw(self, frame: pd.DataFrame) -> Floats:
         """Return the ensemble's outputs, before calibration."""
-        return self._outputs(frame, self.features.transform(frame))
+        return self._outputs(frame, self.prepared(frame))
 
     def predict(self, frame: pd.DataFrame) -> Any:
         """Return each row's probabilities, or its distribution."""
-        features = self.features.transform(frame)
+        features = self.prepared(frame)
         return self.calibrated(self._outputs(frame, features), features)
 
     def calibrated(self, raw: Floats, features: Any) -> Any:
@@ -71,7 +84,7 @@ class Predictor:
             if self.ensemble.models[0].learner is not Learner:
                 raise
             raise self._refusal(frame, error) from error
-        self.calibrator.check(raw, frame.index)
+        self.calibrator.check(raw, frame)
         return raw
 
     def _refusal(self, frame: pd.DataFrame, error: Exception) -> InputError:

@@ -106,11 +106,8 @@ class Prediction:
 
     def expectation(self, table: Floats) -> Floats:
         """Average a table by action and outcome, or one for each row, over the outcomes."""
-        table = np.broadcast_to(table, (len(self), *table.shape[-2:]))
-        total = np.zeros(table.shape[1::-1])
-        for outcome, probability in enumerate(self.probability.T):
-            total += table[:, :, outcome].T * probability
-        return total.T
+        weighted = (table if table.ndim == 3 else table[None]).T * self.probability.T[:, None]
+        return np.transpose(sum(weighted))
 
     def spends(self, matrix: PayoffMatrix) -> Floats:
         """Return what each action is expected to spend, by row and action."""

@@ -7,7 +7,7 @@ Scenarios are made for a block of rows at a time, so a table never has them all 
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from functools import cached_property, reduce
 from typing import Any, NamedTuple, Self
 
@@ -15,12 +15,13 @@ import numpy as np
 
 from bottomline.data.frames import Floats
 from bottomline.data.numeric_labels import PowerTransform
+from bottomline.decisions.predictions import slices
 
 # The slices get thinner towards both ends. Policies store a value for each, so this is a format.
 SLICES = 96
 EDGES = (1 - np.cos(np.linspace(0, np.pi, SLICES + 1))) / 2
 LEVELS, SHARES = (EDGES[1:] + EDGES[:-1]) / 2, np.diff(EDGES)
-ROWS_PER_BLOCK = 1024
+ROWS_PER_BLOCK, FEW_ROWS = 1024, 64
 # The training loss needs less precision, so it merges this number of neighbouring slices.
 MERGED_FOR_LOSS = 8
 # The level of a value is found in this number of halvings.
@@ -37,8 +38,10 @@ class Scenarios(NamedTuple):
 
     def mean(self, of: Any) -> Floats:
         """Average an array by scenario and row. The order of the sum is the same in any batch."""
-        weighted = np.broadcast_to(of * self.probabilities, self.values.shape)
-        return reduce(np.add, weighted)
+        weighted = of * self.probabilities
+        if weighted.shape != self.values.shape:
+            weighted = np.broadcast_to(weighted, self.values.shape)
+        return weighted.cumsum(0)[-1] if weighted.shape[1] < FEW_ROWS else reduce(np.add, weighted)
 
 
 class Distribution(ABC):
@@ -63,11 +66,20 @@ class Distribution(ABC):
         for start in range(0, max(len(self), 1), ROWS_PER_BLOCK):
             yield slice(start, start + ROWS_PER_BLOCK)
 
+    def by_block(self) -> Iterable[tuple[slice, Scenarios]]:
+        """Yield each of those blocks with its scenarios. A lone block's are made only once."""
+        if len(self) <= FEW_ROWS:
+            return [(slice(0, FEW_ROWS), self._all_scenarios)]
+        return ((block, self[block].scenarios()) for block in self.blocks())
+
+    @cached_property
+    def _all_scenarios(self) -> Scenarios:
+        return self.scenarios()
+
     @cached_property
     def mean(self) -> Floats:
         """Each row's mean, which is its forecast."""
-        parts = (self[block].scenarios() for block in self.blocks())
-        return np.concatenate([one.mean(one.values) for one in parts])
+        return np.concatenate([one.mean(one.values) for _, one in self.by_block()])
 
     def interval(self, coverage: float) -> tuple[Floats, Floats]:
         """Return the bounds that leave equal probabilities out on both sides."""
@@ -133,11 +145,15 @@ class Shape:
     bounds: tuple[float, float]
     whole: bool
 
-    def between_knots(self, centre: Floats) -> tuple[Any, Any, Floats]:
-        """Return each row's two nearest knots, and the weight of the second."""
-        place = np.interp(centre, self.knots, np.arange(len(self.knots)))
-        first = place.astype(np.intp)
-        return first, np.minimum(first + 1, len(self.knots) - 1), place - first
+    @cached_property
+    def arrays(self) -> tuple[Any, ...]:
+        """The shape as the compiled loops take it."""
+        settings = np.array([*astuple(self.transform), *self.bounds, self.whole], np.float64)
+        return (
+            np.array(self.knots, np.float64),
+            np.array(self.residuals, np.float64, order="C"),
+            settings,
+        )
 
     def possible(self, values: Floats) -> Floats:
         """Return the nearest values that an outcome can have."""
@@ -164,30 +180,16 @@ class CalibratedDistribution(Distribution):
 
     def quantile(self, level: Any) -> Floats:
         """Return each row's quantile at a level, or at a level of its own."""
-        zero = self.parameters[:, 1]
-        if not zero.any():
-            return self._unless_zero(level + zero)
-        # A level is below the zeros, above them or among them, depending on the outcomes' signs.
-        below, above = level / (1 - zero), (level - zero) / (1 - zero)
-        lowest = np.where(above > 0, self._unless_zero(above), -np.inf)
-        return np.clip(0.0, lowest, np.where(below < 1, self._unless_zero(below), np.inf))
+        levels = np.zeros(len(self)) + level
+        return slices.quantiles(levels, self._table, LEVELS, *self.shape.arrays)
 
     def scenarios(self, merged: int = 1) -> Scenarios:
         """Return the rows' scenarios, of which the first is an outcome of zero."""
-        shape, (_, zero, centre, spread) = self.shape, self.parameters.T
-        first, second, weight = shape.between_knots(centre)
-        table = shape.residuals.T
-        residuals = table[:, first] * (1 - weight) + table[:, second] * weight
-        values, shares = shape.transform.inverse(centre + spread * residuals), SHARES[:, None]
-        if merged > 1:
-            weighted = values * shares
-            shares = SHARES.reshape(-1, merged).sum(axis=1, keepdims=True)
-            values = reduce(np.add, (weighted[start::merged] for start in range(merged))) / shares
-        values = shape.possible(values)
-        return Scenarios(
-            np.vstack([np.where(zero > 0, 0.0, values[0]), values]),  # A payoff may divide by it.
-            np.vstack([zero, shares * (1 - zero)]),
-        )
+        return Scenarios(*slices.scenarios(self._table, SHARES, merged, *self.shape.arrays))
+
+    @cached_property
+    def _table(self) -> Floats:
+        return np.array(self.parameters, np.float64, order="C")
 
     def moved(self, spreads: float) -> Self:
         """Return the distributions with each centre higher by this number of its spreads."""
@@ -207,19 +209,6 @@ class CalibratedDistribution(Distribution):
             errors = outcomes[block] - values
             losses.append(2 * scenarios.mean(errors * (levels - (errors < 0))))
         return np.concatenate(losses)
-
-    def _unless_zero(self, level: Floats) -> Floats:
-        """Return the quantiles of the outcome, given that it is not an exact zero."""
-        shape, (_, _, centre, spread) = self.shape, self.parameters.T
-        first, second, weight = shape.between_knots(centre)
-        place = np.interp(level, LEVELS, np.arange(SLICES))
-        lower = np.minimum(place.astype(np.intp), SLICES - 2)
-        low, high = (
-            shape.residuals[first, at] * (1 - weight) + shape.residuals[second, at] * weight
-            for at in (lower, lower + 1)
-        )
-        residual = np.minimum(low + (place - lower) * (high - low), high)
-        return shape.possible(shape.transform.inverse(centre + spread * residual))
 
 
 def slice_means(values: Floats, weights: Floats, edges: Floats) -> Floats:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.frames import Codes, Flags, Floats, Positions
+from bottomline.data.plain_rows import block_of
 from bottomline.decisions.predictions.base import Prediction
 from bottomline.decisions.predictions.distributions import (
     ROWS_PER_BLOCK,
@@ -69,16 +70,16 @@ class PotentialOutcomes:
 
     def with_effects(self, effects: Floats) -> Self:
         """Return outcomes that differ by these effects, and have the same level as before."""
-        changes = np.pad(effects, ((0, 0), (1, 0), (0, 0)))
+        changes = np.concatenate([np.zeros((len(effects), 1, effects.shape[2])), effects], axis=1)
         levels = (self.means[:, :, -effects.shape[2] :] - changes) * self.allowed[:, :, None]
         first = sum(levels.swapaxes(0, 1)) / self.allowed.sum(axis=1, keepdims=True)
         if self.shape:
             return replace(self, means=first[:, None] + changes)
         # The level gives way to keep probabilities in range, as the effects are what decides.
-        first = np.clip(first, -changes.min(axis=1), 1 - changes.max(axis=1))
-        later = np.moveaxis(first[:, None] + changes, 2, 0)
-        means = np.array([1 - sum(later), *later]).clip(NEAREST_TO_CERTAIN)
-        return replace(self, means=np.moveaxis(means / sum(means), 0, 2))
+        first = np.minimum(np.maximum(first, -changes.min(axis=1)), 1 - changes.max(axis=1))
+        later = (first[:, None] + changes).transpose(2, 0, 1)
+        means = np.maximum([1 - sum(later), *later], NEAREST_TO_CERTAIN)
+        return replace(self, means=(means / sum(means)).transpose(1, 2, 0))
 
 
 @dataclass(frozen=True)
@@ -203,8 +204,10 @@ def _moments(
 ) -> tuple[Floats, Floats]:
     """Return the mean and the variance of each action's payoff, by row and action."""
     if not outcomes.shape:
-        table = np.moveaxis(matrix.evaluate(frame), 2, 0)
-        chances = np.moveaxis(outcomes.means, 2, 0)
+        table, chances = (
+            matrix.evaluate(frame).transpose(2, 0, 1),
+            outcomes.means.transpose(2, 0, 1),
+        )
         mean: Any = sum(table * chances)
         return mean, np.asarray(sum((table - mean) ** 2 * chances))
     assert isinstance(matrix, ActionFormulas)
@@ -213,7 +216,7 @@ def _moments(
         block = slice(start, start + 4 * ROWS_PER_BLOCK)
         for action, (formula,) in enumerate(matrix.exprs):
             scenarios = outcomes.shape.around(outcomes.means[block, action, 0]).scenarios()
-            earned = formula.evaluate(frame.iloc[block], outcome=scenarios.values)
+            earned = formula.evaluate(block_of(frame, block), outcome=scenarios.values)
             means[block, action] = scenarios.mean(earned)
             variances[block, action] = scenarios.mean((earned - means[block, action]) ** 2)
     return means, variances

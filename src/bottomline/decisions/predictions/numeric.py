@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.frames import Codes, Floats, Positions
+from bottomline.data.plain_rows import block_of
 from bottomline.decisions.predictions.base import Prediction
 from bottomline.decisions.predictions.distributions import Distribution, EqualScenarios, Scenarios
 from bottomline.objectives.numeric_payoffs import ActionFormulas, NumericPayoffs
@@ -34,8 +35,8 @@ class NumericPrediction(Prediction):
         certain, payoffs = np.ones((len(frame), 1)), None
         if isinstance(formulas, ActionFormulas) and len(frame):
             payoffs = np.empty((len(frame), len(formulas.exprs), 1))
-            for block in distribution.blocks():
-                scenarios, rows = distribution[block].scenarios(), frame.iloc[block]
+            for block, scenarios in distribution.by_block():
+                rows = block_of(frame, block)
                 for action, (formula,) in enumerate(formulas.exprs):
                     earned = formula.evaluate(rows, outcome=scenarios.values)
                     is_fixed = not formula.variables
@@ -89,8 +90,8 @@ class NumericPrediction(Prediction):
         """Sum up, for each row, what some decisions earn in its scenarios."""
         assert self.formulas is not None
         sums = []
-        for block in self.distribution.blocks():
-            scenarios, rows = self.distribution[block].scenarios(), self.frame.iloc[block]
+        for block, scenarios in self.distribution.by_block():
+            rows = block_of(self.frame, block)
             earned = (self.formulas.earnings(rows, one[block]) for one in decisions)
             sums.append(summarize(scenarios, *(earn(scenarios.values) for earn in earned)))
         return np.concatenate(sums)

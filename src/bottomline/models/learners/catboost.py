@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 
 import catboost
 import numpy as np
+import pandas as pd
 from hyperopt import hp
 
 from bottomline.features.encoders import FOR_TREES, InputSpec
@@ -176,10 +177,15 @@ class CatBoost(Booster):
         """Return prepared columns as a pool."""
         if not (categories := category_places(features)):
             return catboost.Pool(as_matrix(features), thread_count=1)
-        if isinstance(features, FeatureMatrix):  # CatBoost refuses a category that is a float.
-            codes, features = features.values[:, categories], features.values.astype(object)
-            features[:, categories] = codes.astype(int)
-        return catboost.Pool(features, cat_features=categories, thread_count=1)
+        if not isinstance(features, FeatureMatrix):
+            return catboost.Pool(features, cat_features=categories, thread_count=1)
+        # CatBoost refuses a category that is a float, and names that the model lacks.
+        columns = enumerate(features.values.T)
+        table = pd.DataFrame(
+            {at: one.astype(int) if at in categories else one for at, one in columns}
+        )
+        pool = catboost.Pool(table, cat_features=categories, thread_count=1)
+        return pool.set_feature_names([""] * table.shape[1])
 
     @staticmethod
     def predict(fitted: Any, inputs: Any) -> Any:

@@ -114,4 +114,5 @@ def category_places(features: Any) -> list[int]:
 
 def beside(features: Any, column: Floats) -> FeatureMatrix:
     """Return prepared columns with one more, as the trees take them."""
-    return FeatureMatrix(np.column_stack([as_matrix(features), column]), category_places(features))
+    columns = np.concatenate([as_matrix(features).T, column.reshape(1, -1)])
+    return FeatureMatrix(columns.T, category_places(features))

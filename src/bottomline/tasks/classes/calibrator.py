@@ -135,7 +135,7 @@ def column_names(labels: Labels) -> list[str]:
 
 def _log_odds(probability: Any) -> Floats:
     """Return the log-odds against the first outcome, by outcome and row."""
-    clipped = np.clip(probability, NEAREST_TO_CERTAIN, 1 - NEAREST_TO_CERTAIN)
+    clipped = np.minimum(np.maximum(probability, NEAREST_TO_CERTAIN), 1 - NEAREST_TO_CERTAIN)
     return logit(clipped.T[1:]) if clipped.shape[1] == 2 else np.log(clipped.T[1:] / clipped.T[0])
 
 

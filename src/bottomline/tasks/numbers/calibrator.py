@@ -144,9 +144,9 @@ class DistributionCalibrator(Calibrator):
         moved = self.calibration.at_level(predicted[off], outcomes[off], weights)
         return replace(self, calibration=moved)
 
-    def check(self, raw: Floats, index: pd.Index) -> None:
+    def check(self, raw: Floats, rows: pd.DataFrame) -> None:
         """Stop if some rows have no forecast."""
-        check_forecasts(raw, index)
+        check_forecasts(raw, rows)
 
     def apply(self, raw: Floats, features: Any) -> CalibratedDistribution:
         """Return each row's distribution."""
