@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy.special import boxcox1p, ndtri
+from scipy.special import boxcox1p, inv_boxcox1p, ndtri
 
 from bottomline.data.column_schema import ColumnSchema, kind_of
 from bottomline.data.frames import Flags, Floats, is_missing, name_rows, numbers
@@ -66,16 +66,10 @@ class PowerTransform:
 
     def inverse(self, scaled: Floats) -> Floats:
         """Undo ``forward``."""
-        return self.origin + self.unit * from_power(scaled * self.deviation + self.mean, self.power)
-
-
-def from_power(distance: Any, power: float) -> Any:
-    """Undo Box and Cox's transform, of a number or an array. The power is 1, 0.5, 0.25 or 0."""
-    if not power:
-        return np.copysign(np.expm1(abs(distance)), distance)
-    size = abs(distance) * power
-    size = size * (2 + size) if power < 1 else size
-    return np.copysign(size * (2 + size) if power < 0.5 else size, distance)
+        distance = scaled * self.deviation + self.mean
+        if self.power != 1:
+            distance = np.copysign(inv_boxcox1p(np.abs(distance), self.power), distance)
+        return self.origin + self.unit * distance
 
 
 @dataclass(frozen=True)

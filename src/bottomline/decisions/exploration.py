@@ -53,7 +53,10 @@ class Explored(NamedTuple):
         """Return what the decisions say of the draw, and the reasons for those not drawn."""
         names = (f"{PROPENSITY}{action}" for action in actions)
         columns = {"explored": self.is_random} | dict(zip(names, self.propensities.T, strict=True))
-        kept = {name: pd.Series(one).mask(self.is_random).array for name, one in reasons.items()}
+        kept = {
+            name: np.where(self.is_random, np.nan, one.astype(object))
+            for name, one in reasons.items()
+        }
         return columns | kept
 
 

@@ -7,9 +7,6 @@ import numpy as np
 
 from bottomline.compiling import compiled, inlined
 from bottomline.data.frames import Floats
-from bottomline.data.numeric_labels import from_power
-
-_from_power = inlined(from_power)
 
 
 @compiled
@@ -100,6 +97,14 @@ def _between(knots: Floats, value: float) -> tuple[int, int, float]:
         second,
         (value - knots[first]) / (knots[second] - knots[first]) if is_between else 0.0,
     )
+
+
+@inlined
+def _from_power(distance: float, power: float) -> float:
+    """Undo Box and Cox's transform. Its power is 1, 0.5, 0.25 or 0, so squaring mostly does."""
+    size = abs(distance) * power if power else np.expm1(abs(distance))
+    size = size * (2 + size) if 0 < power < 1 else size
+    return np.copysign(size * (2 + size) if 0 < power < 0.5 else size, distance)
 
 
 @inlined

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.linear_model import Ridge as LinearRidge
 
+from bottomline.compiling import compiled
 from bottomline.data.frames import Floats
 from bottomline.models.learners.base import Fitted, Learner, Model, log_uniform, portfolio
 from bottomline.models.learners.rows import FoldRows, TrainingSet, as_matrix, category_places
@@ -22,6 +24,19 @@ class RidgeSettings(BaseEstimator):
     """What a space may set. The ``penalty`` is for each row."""
 
     penalty: float = 0.1
+
+
+class Curves(dict[str, Any]):
+    """A fitted model, as its file has it."""
+
+    @cached_property
+    def arrays(self) -> tuple[Any, ...]:
+        """Where each curve starts, the knots and the values of all, and those of missing values."""
+        curves = self["curves"]
+        starts = np.cumsum([0, *(len(one["knots"]) for one in curves)])
+        return starts, *(
+            np.hstack([one[key] for one in curves]) for key in ("knots", "values", "missing")
+        )
 
 
 class Ridge(Learner):
@@ -57,17 +72,15 @@ class Ridge(Learner):
         for (knots, basis, _), own in zip(bases, np.split(model.coef_, ends), strict=False):
             *values, missing = (basis @ own).tolist()
             curves.append({"knots": knots.tolist(), "values": values, "missing": missing})
-        fitted = {"intercept": float(model.intercept_), "curves": curves}
+        fitted = Curves(intercept=float(model.intercept_), curves=curves)
         return fitted, Model(Ridge, fitted, ())
 
     @staticmethod
     def predict(fitted: Any, inputs: Any) -> Any:
         """Return each row's number."""
-        total = np.full(len(inputs), fitted["intercept"])
-        for curve, values in zip(fitted["curves"], inputs.T, strict=True):
-            known = np.interp(values, curve["knots"], curve["values"])
-            total += np.where(np.isnan(values), curve["missing"], known)
-        return total
+        return (
+            _sums(np.array(inputs.T, np.float64, order="C"), *fitted.arrays) + fitted["intercept"]
+        )
 
     @staticmethod
     def dump(fitted: Any) -> bytes:
@@ -77,7 +90,27 @@ class Ridge(Learner):
     @staticmethod
     def load(contents: bytes) -> Any:
         """Make a model from the contents of its file."""
-        return json.loads(contents)
+        return Curves(json.loads(contents))
+
+
+@compiled
+def _sums(columns: Floats, starts: Any, knots: Floats, values: Floats, missing: Floats) -> Floats:
+    """Add up each row's places on the curves, which are straight between their knots."""
+    total = np.zeros(columns.shape[1])
+    for column in range(len(columns)):
+        for row in range(len(total)):
+            value, at, size = (
+                columns[column, row],
+                starts[column],
+                starts[column + 1] - starts[column],
+            )
+            while size > 1:
+                at, size = at + size // 2 * (knots[at + size // 2] <= value), size - size // 2
+            total[row] += missing[column] if np.isnan(value) else values[at]
+            if at + 1 < starts[column + 1] and value > knots[at]:
+                slope = (values[at + 1] - values[at]) / (knots[at + 1] - knots[at])
+                total[row] += slope * (value - knots[at])
+    return total
 
 
 def _basis(values: Floats, *, is_category: bool) -> tuple[Floats, Any, Any]:

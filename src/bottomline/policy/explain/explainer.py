@@ -6,28 +6,31 @@ of all that lies between the columns and the rule: the ensemble, its calibration
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from bottomline.data.frames import Codes, Flags, Floats, Name, Positions
+from bottomline.data.frames import Codes, Flags, Floats, Name, Positions, named_in
 from bottomline.decisions.predictions.base import Prediction
 from bottomline.decisions.rules import DecisionRule, ExpectedValueRule
 from bottomline.objectives.payoffs import select_action
 from bottomline.objectives.registry import describe_objective
+from bottomline.policy.explain.mixer import Mixer, TypicalRows
 from bottomline.policy.explain.reference_rows import (
     ReferenceRow,
     by_encoders,
     columns_explained,
-    with_references,
 )
-from bottomline.policy.explain.shapley import COALITIONS, Design, design_for
+from bottomline.policy.explain.shapley import COALITIONS, MAX_COLUMNS, design_for
 from bottomline.policy.inputs import on_usable_rows
 from bottomline.policy.problem import DecisionProblem
 from bottomline.tasks.predictor import Predictor
 
-CELLS_AT_ONCE, MIN_WIDTH = 2_000_000, 30
+CELLS_AT_ONCE, MIN_WIDTH, MAX_ROWS_AT_ONCE = 1_000_000, 30, 2048
+# Sums of these tell sets of columns apart, and are exact as floats.
+KEYS = np.append(2.0 ** np.arange(40), np.random.RandomState(0).randint(2**39, 2**40, MAX_COLUMNS))
 # A contribution below this share of a row's largest margin is rounding.
 ROUNDING = 1e-9
 
@@ -35,8 +38,8 @@ ROUNDING = 1e-9
 class Explanation(NamedTuple):
     """Each row's ``contributions``, which add up to its ``margin`` less the ``reference``'s.
 
-    ``other`` is the action that the margin is over, and ``typical`` has the values of the row that
-    each one was compared with. Where a number is decided, the margin is that number.
+    ``other`` is the action that the margin is over, and each row was compared with the ``typical``
+    values at its place in ``compared``. Where a number is decided, the margin is that number.
 
     ``relative`` has the contributions to the margin as a share of the money at stake. An amount
     that only scales the payoffs, and so can change no decision, has none of those.
@@ -50,38 +53,8 @@ class Explanation(NamedTuple):
     margin: Floats
     reference: Floats
     other: Codes
-    typical: pd.DataFrame
-
-
-class _Mixer(NamedTuple):
-    """The arrays of some rows and their references, with the column that each belongs to."""
-
-    prepared: list[tuple[int, Any]]
-    read: dict[Name, tuple[int | None, Any]]
-    references: Positions
-
-    def differs(self, varied: Flags) -> Flags:
-        """Mark, by row and column, where a row is unlike its reference."""
-        marks = np.zeros(varied.shape, dtype=bool)
-        for place, values in [*self.prepared, *self.read.values()]:
-            if place is not None and varied[:, place].any():
-                codes = pd.Series(values).factorize()[0]
-                marks[:, place] |= codes[: len(marks)] != codes[self.references]
-        return marks & varied
-
-    def for_models(self, rows: Positions, replaced: Flags) -> list[Any]:
-        """Return some rows' prepared columns, with the reference's values where ``replaced``."""
-        sources = np.where(replaced.T, self.references[rows], rows)
-        return [values.take(sources[place]) for place, values in self.prepared]
-
-    def for_payoffs(self, rows: Positions, replaced: Flags) -> pd.DataFrame:
-        """Return the same of the parsed columns that the payoffs and the rule read."""
-        sources = np.where(replaced.T, self.references[rows], rows)
-        read = {
-            name: values.take(rows if place is None else sources[place])
-            for name, (place, values) in self.read.items()
-        }
-        return pd.DataFrame(read, pd.RangeIndex(len(rows)), copy=False)
+    typical: dict[Name, pd.Series]
+    compared: Positions
 
 
 @dataclass(frozen=True)
@@ -106,7 +79,9 @@ class Explainer:
         frame, problem = prediction.frame, self.problem
         columns = columns_explained(self.predictor.features, problem, frame)
         none = np.zeros((0, len(columns)))
-        found = Explanation(columns, none, none, none > 0, none[:, 0], none[:, 0], actions, frame)
+        found = Explanation(
+            columns, none, none, none > 0, none[:, 0], none[:, 0], actions, {}, actions
+        )
         if len(frame):
             found = self.explain(frame, actions, self.next_best(prediction, actions))
         lines = pd.DataFrame(found.contributions, frame.index, columns)
@@ -120,86 +95,75 @@ class Explainer:
 
     def explain(self, frame: pd.DataFrame, chosen: Codes, other: Codes) -> Explanation:
         """Explain the margin of each parsed row's ``chosen`` action over its ``other`` one."""
-        features, problem = self.predictor.features, self.problem
-        columns, references = columns_explained(features, problem, frame), self._references()
-        by_action = {one.action: place for place, one in enumerate(references)}
+        problem, typical = self.problem, self._typical(frame)
+        columns = [*typical.cells]
+        by_action = {one.action: place for place, one in enumerate(typical.references)}
         own = np.array([by_action.get(name, 0) for name in problem.actions] or [0])[other]
-        # A user's own rule, and the estimates of payoffs, may read any column.
-        reads_all = problem.payoff_model or not describe_objective(problem.objective)
-        both = with_references(frame if reads_all else frame[columns], references)
-        places = {name: place for place, name in enumerate(columns)}
-        read = [n for n in both if reads_all or str(n) in problem.known_payoff_columns]
-        mixer = _Mixer(
-            [
-                (places[one.name], array)
-                for one in features.encoders
-                for array in one.transform(both)
-            ],
-            {name: (places.get(name), both[name].array) for name in read},
-            len(frame) + own,
-        )
-        varied = np.array([[name in one.values for name in columns] for one in references])
-        differs, design = mixer.differs(varied[own]), design_for(len(columns), self.coalitions)
-        width = max(len(mixer.prepared) + len(read), MIN_WIDTH)
-        size = max(CELLS_AT_ONCE // (width * len(design.coalitions)), 1)
-        contributions, ends = np.empty((2, *differs.shape)), np.empty((2, len(frame)))
+        priced = named_in(columns, problem.known_payoff_columns)
+        mixer = Mixer(self.predictor, typical, frame, [*frame] if self._reads_all else priced, own)
+        design, places = design_for(len(columns), self.coalitions), [*map(columns.index, priced)]
+        size = CELLS_AT_ONCE // (max(mixer.width, MIN_WIDTH) * len(design.coalitions))
+        size = min(max(size, 1), MAX_ROWS_AT_ONCE)
+        contributions, ends = np.empty((2, *mixer.differs.shape)), np.empty((2, len(frame)))
+        no_better, count = np.zeros(mixer.differs.shape, dtype=bool), len(design.coalitions)
+        # An amount may lower the margin through the payoffs alone, as a fixed cost does, or with
+        # the models too.
+        alone = np.eye(len(columns), dtype=bool)[places]
+        in_models = np.vstack([~design.coalitions, alone & False, alone])
+        in_payoffs = np.vstack([~design.coalitions, alone, alone])
+        in_models[:, len(self.predictor.features.encoders) :] = False
         for start in range(0, len(frame), size):
             rows = np.arange(start, min(start + size, len(frame)))
-            margins = self._margins(mixer, design, rows, differs[rows], chosen, other)
+            found = self._margins(mixer, rows, in_models, in_payoffs, chosen, other)
+            margins, whole = found[..., :count], found[..., count - 1 : count]
+            margins = np.where(np.isnan(margins), whole, margins)
             shares = np.einsum("grk,kc->grc", margins, design.weights)
             least = ROUNDING * np.abs(margins).max(axis=2, keepdims=True)
             contributions[:, rows] = np.where(np.abs(shares) > least, shares, 0.0)
             ends[:, rows] = margins[0, :, -1], margins[0, :, 0]
-        no_better = np.zeros(differs.shape, dtype=bool)
-        for place in np.flatnonzero(np.isin([*map(str, columns)], problem.known_payoff_columns)):
-            replaced = differs & (np.arange(len(columns)) == place)
-            no_better[:, place] = ~self._lowers_margin(mixer, replaced, chosen, other)
-        typical = both[columns].iloc[mixer.references].set_axis(frame.index)
-        return Explanation(
-            columns, contributions[0], contributions[1], no_better, ends[0], ends[1], other, typical
-        )
+            changed = np.minimum(*np.hsplit(found[1, :, count:], 2))
+            no_better[rows[:, None], places] = changed >= whole[1] - ROUNDING * np.abs(whole[1])
+        parts = contributions[0], contributions[1], no_better, ends[0], ends[1]
+        return Explanation(columns, *parts, other, typical.cells, own)
 
-    def _lowers_margin(self, mixer: _Mixer, replaced: Flags, chosen: Codes, other: Codes) -> Flags:
-        """Mark the rows whose relative margin falls with the ``replaced`` values.
+    @cached_property
+    def _reads_all(self) -> bool:
+        """Whether a user's own rule, or the estimates of payoffs, may read any column."""
+        return bool(self.problem.payoff_model or not describe_objective(self.problem.objective))
 
-        It may do so through the payoffs alone, as a fixed cost does, or with the models too.
-        """
-        rows, kept = np.arange(len(replaced)), np.zeros_like(replaced)
-        before, after = (self._predicted(mixer, rows, one) for one in (kept, replaced))
-        own, *changed = (
-            self._of_rows(predicted, mixer.for_payoffs(rows, marks), chosen, other)[1]
-            for predicted, marks in ((before, kept), (before, replaced), (after, replaced))
-        )
-        return np.asarray(~(np.minimum(*changed) >= own - ROUNDING * np.abs(own)))
-
-    def _predicted(self, mixer: _Mixer, rows: Positions, replaced: Flags) -> Any:
-        predictor = self.predictor
-        table = predictor.features.as_table(mixer.for_models(rows, replaced))
-        return predictor.calibrated(predictor.ensemble.outputs(table), table)
-
-    def _references(self) -> Sequence[ReferenceRow]:
-        return self.references or [by_encoders(self.predictor.features)]
+    def _typical(self, frame: pd.DataFrame) -> TypicalRows:
+        """Return the references. For built-in models, any rows would give them the same values."""
+        if "_typical_rows" not in vars(self) or not self.predictor.takes_matrix:
+            columns = columns_explained(features := self.predictor.features, self.problem, frame)
+            references = self.references or [by_encoders(features)]
+            found = TypicalRows.of(references, self.predictor, frame[columns])
+            vars(self)["_typical_rows"] = found
+            return found
+        return vars(self)["_typical_rows"]
 
     def _margins(
         self,
-        mixer: _Mixer,
-        design: Design,
+        mixer: Mixer,
         rows: Positions,
-        differs: Flags,
+        in_models: Flags,
+        in_payoffs: Flags,
         chosen: Codes,
         other: Codes,
     ) -> Floats:
-        """Return both margins by row and coalition. The models see each distinct row only once."""
-        count = len(self.predictor.features.encoders)
-        replaced = (differs[:, None] & ~design.coalitions).reshape(-1, differs.shape[1])
-        of_row = rows.repeat(len(design.coalitions))
-        own, again = _distinct(of_row, replaced)
-        seen, alike = _distinct(of_row[own], replaced[own, :count])
-        predicted = self._predicted(mixer, of_row[own[seen]], replaced[own[seen]])
-        frame = mixer.for_payoffs(of_row[own], replaced[own])
-        margins = self._of_rows(predicted[alike], frame, chosen[of_row[own]], other[of_row[own]])
-        margins = margins[:, again].reshape(2, len(rows), -1)
-        return np.where(np.isnan(margins), margins[..., -1:], margins)
+        """Return both margins by row, and by which columns are replaced in the models and payoffs.
+
+        The models see each distinct row only once.
+        """
+        differs, predictor = mixer.differs[rows], self.predictor
+        keys = ((differs * KEYS[: differs.shape[1]]) @ in_models.T).astype(np.int64)
+        alike, distinct = pd.factorize((keys + (np.arange(len(rows))[:, None] << 52)).ravel())
+        seen, (row, case) = np.empty(len(distinct), np.intp), np.indices(keys.shape).reshape(2, -1)
+        seen[alike] = np.arange(len(alike))
+        table = mixer.for_models(rows[row[seen]], in_models[case[seen]] & differs[row[seen]])
+        predicted = predictor.calibrated(predictor.ensemble.outputs(table), table)
+        frame = mixer.for_payoffs(of_row := rows[row], in_payoffs[case] & differs[row])
+        margins = self._of_rows(predicted[alike], frame, chosen[of_row], other[of_row])
+        return margins.reshape(2, len(rows), -1)
 
     def _of_rows(self, predicted: Any, frame: pd.DataFrame, chosen: Codes, other: Codes) -> Floats:
         """Return the margins, and the relative ones. They are NaN where a formula fails."""
@@ -221,10 +185,3 @@ def differences(prediction: Prediction, ours: Codes, theirs: Codes) -> Floats:
     """Return how much more one action earns than another, by row and outcome."""
     assert prediction.payoffs is not None
     return select_action(prediction.payoffs, ours) - select_action(prediction.payoffs, theirs)
-
-
-def _distinct(rows: Positions, marks: Flags) -> tuple[Positions, Positions]:
-    """Return the first place of each pair of a row and its marks, and each one's among those."""
-    keys = np.random.RandomState(0).randint(2**63, size=marks.shape[1] + 1, dtype=np.uint64)
-    hashes = marks @ keys[1:] + rows.astype(np.uint64) * keys[:1]
-    return np.unique(hashes, return_index=True, return_inverse=True)[1:]

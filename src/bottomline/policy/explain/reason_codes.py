@@ -33,7 +33,7 @@ class Wording(NamedTuple):
                 return format(float(value), found[1]) if found[1] else value
             return value
 
-        return self._replace(text=VALUE.sub(written, self.text) if self.text else plain)
+        return type(self)(VALUE.sub(written, self.text) if self.text else plain, self.code)
 
 
 @dataclass(frozen=True)

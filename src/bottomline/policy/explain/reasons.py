@@ -1,20 +1,24 @@
 """Putting a decision's largest contributions into words."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cache
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from bottomline.data.frames import TEXT, Codes, Flags, Floats, Name, Positions, is_missing
+from bottomline.data.dates import seconds_of
+from bottomline.data.frames import Codes, Flags, Floats, Name, Positions, is_missing, numbers
+from bottomline.data.plain_rows import NUMBERS, cells_in
 from bottomline.data.spelling import TRUTH
 from bottomline.decisions.applied_rules import NO_RULE
 from bottomline.decisions.predictions.base import Prediction
 from bottomline.decisions.rules import ExpectedValueRule, first_best
 from bottomline.errors import InputError
 from bottomline.features.pipeline import FeaturePipeline
-from bottomline.features.text import TextEncoder, texts_of
+from bottomline.features.text import TextEncoder, texts_in
 from bottomline.policy.explain.explainer import Explainer, Explanation, differences
 from bottomline.policy.explain.reason_codes import LIMIT, TYPICAL, ReasonCodes, Wording
 from bottomline.policy.explain.shapley import MAX_COLUMNS
@@ -25,6 +29,8 @@ BUDGET_WORDS = "the budget went to rows that gain more"
 UNTRIED_WORDS = "the experiment did not try the other actions on such rows"
 UNPROVEN_WORDS = "no outcome of such rows has been seen"
 TYPICAL_WORDS = "a typical row gets this decision too"
+SIDES = np.array([None, "low", "high", "missing"])
+NO_WORDING = Wording()
 
 
 @dataclass(frozen=True)
@@ -69,6 +75,8 @@ class Reasons:
         Under a budget, ``by_rule`` has the actions that the decision rule alone would take. If the
         business rule that a row was ``decided_by`` left it no choice, it has no other reason.
         """
+        if not self.count:
+            return {}
         cells = np.full((len(prediction), self.count, 2), None, dtype=object)
         problem, rule, others = explainer.problem, explainer.rule, actions
         if cells.size:
@@ -80,7 +88,7 @@ class Reasons:
                 explainer = replace(explainer, rule=ExpectedValueRule())  # As the budget decides.
             others = explainer.next_best(prediction, actions)
             sizes = _sizes(found := explainer.explain(prediction.frame, actions, others), problem)
-            words = _Words(explainer.predictor.features, prediction.frame, found, sizes)
+            words = _Words(explainer.predictor.features, prediction.frame, found)
             has_choice = _have_choice(prediction, actions, problem)
             for row, action in enumerate(_worded_as(prediction, actions, others, problem)):
                 first = []
@@ -92,55 +100,66 @@ class Reasons:
                     words, row, action, sizes[row] * (has_choice[row] or not first), first
                 )
                 cells[row, : len(listed)] = listed
-        added = (
-            {NEXT_BEST: problem.space.decode(others).astype(str)} if self.names_next_best else {}
-        )
-        added |= {name: cells[:, rank, at] for name, (rank, at) in self._places.items()}
-        return {name: pd.array(values, TEXT) for name, values in added.items()}
+        cells[np.equal(cells, np.array(None))] = np.nan
+        added = {name: cells[:, rank, at] for name, (rank, at) in self._places.items()}
+        named = {NEXT_BEST: problem.space.decode(others).astype(str)}
+        return named | added if self.names_next_best else added
 
     def _of_row(
         self, words: "_Words", row: int, action: int, sizes: Floats, first: list[Wording]
     ) -> list[Wording]:
         # Columns that share a wording count as one reason, which gives the largest one's value.
-        totals: dict[Wording, float] = {}
-        values: dict[Wording, Wording] = {}
-        for place in np.argsort(-sizes, kind="stable").tolist():
-            if sizes[place]:
-                name, side, value, plain = words.of(row, place)
-                own = self.wordings.wording(action, name, side)
-                key = own if own.text else own._replace(text=plain)
-                totals[key] = totals.get(key, 0.0) + sizes[place]
-                values.setdefault(key, own.filled(plain, value))
-        ranked = sorted(totals, key=lambda one: -totals[one])
-        listed = first + [values[one] for one in ranked if totals[one] > 0]
-        return listed[: self.count] or [
-            self.wordings.wording(action, TYPICAL).filled(TYPICAL_WORDS)
-        ]
+        totals: dict[Any, float] = {}
+        largest: dict[Any, tuple[Wording, int]] = {}
+        places, wordings = np.argsort(-sizes, kind="stable"), self.wordings
+        places = places[sizes[places] != 0][: None if wordings.entries else self.count]
+        for place, size in zip(places.tolist(), sizes[places].tolist(), strict=True):
+            own = NO_WORDING
+            if wordings.entries:
+                own = wordings.wording(action, words.names[place], words.sides(place)[row])
+            key = own if own.text else place
+            totals[key] = totals.get(key, 0.0) + size
+            largest.setdefault(key, (own, place))
+        ranked = [key for key in sorted(totals, key=lambda one: -totals[one]) if totals[key] > 0]
+        shown = (largest[key] for key in ranked[: self.count])
+        listed = first + [own.filled(*words.of(row, place)) for own, place in shown]
+        return listed[: self.count] or [wordings.wording(action, TYPICAL).filled(TYPICAL_WORDS)]
 
 
 class _Words:
-    """Each row's values as a reason gives them, and on which side of the typical ones they lie."""
+    """Each row's values as a reason gives them, and on which side of the typical ones they lie.
 
-    def __init__(
-        self, features: FeaturePipeline, frame: pd.DataFrame, found: Explanation, sizes: Floats
-    ) -> None:
-        texts = {one.name: one for one in features.encoders if isinstance(one, TextEncoder)}
+    A column is looked at only once a reason needs it.
+    """
+
+    def __init__(self, features: FeaturePipeline, frame: pd.DataFrame, found: Explanation) -> None:
+        self._features, self._frame, self._found = features, frame, found
+        self._encoders = {one.name: one for one in features.encoders}
+        self.names = [*map(str, found.columns)]
+        self.sides, self._values = cache(self._sides), cache(self._spelling)
+
+    def of(self, row: int, place: int) -> tuple[str, str]:
+        """Return a reason in our own words, and the row's value."""
+        verb, value = self._values(place)(row)
+        return f"{self.names[place]} {verb} {value}", value
+
+    def _spelling(self, place: int) -> Callable[[int], tuple[str, str]]:
+        name, found = self._found.columns[place], self._found
+        if isinstance(encoder := self._encoders.get(name), TextEncoder):
+            return _quoting(encoder, self._frame, found.typical[name].tolist(), found.compared)
+        cells = cells_in(self._frame, name, (*NUMBERS, "text")) or self._frame[name].array
+        is_derived = name in self._features.derived
+        return lambda row: ("is", _spelled(cells[row], is_derived=is_derived))
+
+    def _sides(self, place: int) -> list[str | None]:
+        name, found = self._found.columns[place], self._found
+        cells, typical = cells_in(self._frame, name, NUMBERS), found.typical[name]
+        ours = np.array(cells, np.float64) if cells else _in_order(self._frame[name])
+        is_empty = np.isnan(ours) if cells else is_missing(self._frame[name])
         # It may be such a date's weekday that counts, and not that it is early or late.
-        cyclic, self._columns = {one.name for one in features.encoders if one.parts}, []
-        for name, counts in zip(found.columns, (sizes != 0).T, strict=True):
-            cells, typical = frame[name], found.typical[name]
-            if name in texts:
-                values, verbs = _quoted(texts[name], cells, typical, counts)
-            else:
-                values = _spelled(cells, is_derived=name in features.derived)
-                verbs = ["is"] * len(cells)
-            sides = _side(cells, cells if name in cyclic else typical)
-            self._columns.append((str(name), sides, values, verbs))
-
-    def of(self, row: int, place: int) -> tuple[str, str | None, str, str]:
-        """Return a column's name, the row's side and value, and the reason in our own words."""
-        name, sides, values, verbs = self._columns[place]
-        return name, sides[row], values[row], f"{name} {verbs[row]} {values[row]}"
+        is_cyclic = name in self._encoders and self._encoders[name].parts
+        theirs = ours if is_cyclic else _in_order(typical)[found.compared]
+        return SIDES[(ours < theirs) + 2 * (ours > theirs) + 3 * is_empty].tolist()
 
 
 def _sizes(found: Explanation, problem: DecisionProblem) -> Floats:
@@ -207,38 +226,38 @@ def _limits(
     return [*causes]
 
 
-def _side(cells: pd.Series, typical: pd.Series) -> list[str | None]:
-    sides = np.where(is_missing(cells), np.array("missing", dtype=object), np.array(None))
-    if cells.dtype.kind not in "biufMm":
-        cells, typical = (
-            one.astype(TEXT).str.lower().map(TRUTH).astype(float) for one in (cells, typical)
-        )
-    sides[cells.lt(typical).fillna(False).to_numpy(bool)] = "low"
-    sides[cells.gt(typical).fillna(False).to_numpy(bool)] = "high"
-    return [*sides]
+def _in_order(cells: pd.Series) -> Floats:
+    """Return numbers that rise with some values. Of all text, only yes and no have an order."""
+    if cells.dtype.kind in "biuf":
+        return numbers(cells)
+    if cells.dtype.kind in "Mm":
+        return seconds_of(cells) if cells.dtype.kind == "M" else numbers(cells.dt.total_seconds())
+    return np.array([TRUTH.get(str(one).lower(), np.nan) for one in cells.tolist()], np.float64)
 
 
-def _spelled(cells: pd.Series, *, is_derived: bool) -> list[str]:
+def _spelled(value: Any, *, is_derived: bool) -> str:
+    if pd.isna(value) is True:
+        return "not known" if is_derived else "empty"
     if is_derived:
-        cells = cells.map(lambda one: float(f"{one:.4g}" if abs(one) < 1e3 else f"{one:.0f}"))
-    elif cells.dtype == np.float64:
-        cells = cells.map(lambda one: float(f"{one:.15g}"))
-    spelled = cells.astype(TEXT).str.removesuffix(".0")
-    return [*spelled.fillna("not known" if is_derived else "empty")]
+        value = float(f"{value:.4g}" if abs(value) < 1e3 else f"{value:.0f}")
+    elif isinstance(value, float):
+        value = float(f"{value:.15g}")
+    is_time = isinstance(value, pd.Timestamp | pd.Timedelta)
+    return str(value).removesuffix(" 00:00:00" if is_time else ".0")
 
 
-def _quoted(
-    encoder: TextEncoder, cells: pd.Series, typical: pd.Series, counts: Any
-) -> tuple[list[str], list[str]]:
+def _quoting(
+    encoder: TextEncoder, frame: pd.DataFrame, typical: list[str], compared: Positions
+) -> Callable[[int], tuple[str, str]]:
     """Give only the words that many training rows had too, and that moved the text's score."""
-    ours, theirs = (
-        np.nan_to_num(encoder.transform(one.to_frame())[1:]) for one in (cells, typical)
-    )
-    moves = np.reshape(ours - theirs, (-1, len(cells)))
-    outcomes = moves.argmax(axis=0) if len(moves) > 1 else 1 * (moves.sum(axis=0) > 0)
-    values, verbs = [], []
-    for text, outcome, is_needed in zip(texts_of(cells), outcomes, counts, strict=True):
-        words = encoder.quote([text], outcome) if is_needed else None
-        values.append(words or f"{len(text)} characters")
-        verbs.append("says" if words else "has")
-    return values, verbs
+    texts, outcomes = texts_in(frame, encoder.name), np.zeros(len(frame), np.intp)
+    if model := encoder.model:
+        ours, theirs = (np.nan_to_num(model.scores(one)) for one in (texts, typical))
+        moves = ours - theirs[compared]
+        outcomes = moves.argmax(axis=1) if moves.shape[1] > 1 else 1 * (moves[:, 0] > 0)
+
+    def quoted(row: int) -> tuple[str, str]:
+        words = encoder.quote([texts[row]], outcomes[row])
+        return ("says", words) if words else ("has", f"{len(texts[row])} characters")
+
+    return quoted

@@ -83,10 +83,7 @@ def by_encoders(features: FeaturePipeline) -> ReferenceRow:
 
 def with_references(frame: pd.DataFrame, references: Sequence[ReferenceRow]) -> pd.DataFrame:
     """Return the rows followed by the references. A value that one lacks is the first row's."""
-    columns = {
-        name: _extended(values, [one.values.get(name, values.iloc[0]) for one in references])
-        for name, values in frame.items()
-    }
+    columns = {name: extended(values, references) for name, values in frame.items()}
     return pd.DataFrame(columns, pd.RangeIndex(len(frame) + len(references)))
 
 
@@ -112,8 +109,9 @@ def _typical(values: pd.Series, weights: Floats) -> list[Any]:
     return [""] * (kind == "text" and is_free_text(values))
 
 
-def _extended(values: pd.Series, added: list[Any]) -> pd.Series:
-    """Return a column with more values, in its own type wherever that can hold them."""
+def extended(values: pd.Series, references: Sequence[ReferenceRow]) -> pd.Series:
+    """Return a column with the references' values, in its own type wherever that can hold them."""
+    added = [one.values.get(values.name, values.iloc[0]) for one in references]
     extra = pd.Series(added, dtype=object)
     if values.dtype == "category":
         new = extra[extra.notna() & ~extra.isin(values.cat.categories)].unique().tolist()
