@@ -35,7 +35,7 @@ pytest: $(READY)
 test-oldest: $(READY)
 	$(BIN)/uv venv --quiet --clear --python 3.11 $(OLDEST)
 	$(BIN)/uv pip compile --quiet --python $(OLDEST) --resolution lowest-direct pyproject.toml \
-		--extra dask --extra mlflow --extra sql --extra viz --output-file $(OLDEST)/floors.txt
+		--extra dask --extra mlflow --extra serve --extra sql --extra viz --output-file $(OLDEST)/floors.txt
 	$(BIN)/uv pip install --quiet --python $(OLDEST) -r $(OLDEST)/floors.txt --editable '.[dev]'
 	$(call PYTEST,$(OLDEST)/bin) $(ARGS)
 

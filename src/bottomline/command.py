@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import wraps
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from bottomline.deploy import runs
+from bottomline.errors import InputError
 from bottomline.starter.command import init
 from bottomline.terminal import plain_errors
 
@@ -91,7 +93,11 @@ def rollback(project: "Project") -> Iterator[str]:
 @in_project
 def prune(project: "Project", keep: int, log_days: int | None, dry_run: bool) -> Iterator[str]:
     """Remove old runs and journals. The live policy and the one before it always stay."""
+    from bottomline.pipelines.scoring.runs import log_served
+
     registry = project.promoter.registry
+    if project.decision_log and not dry_run:  # That needs the policies which decided.
+        log_served(project.parameters, registry, project.decision_log)
     removed = runs.prune(registry, project.folders, keep, dry_run=dry_run)
     if log_days is not None and project.decision_log:
         removed += runs.prune_log(project.decision_log, registry, log_days, dry_run=dry_run)
@@ -99,3 +105,18 @@ def prune(project: "Project", keep: int, log_days: int | None, dry_run: bool) ->
         yield f"{'Would remove' if dry_run else 'Removed'} {folder.shown}"
     if not removed:
         yield "There is nothing to remove."
+
+
+@main.command()
+@click.option("--host", default="127.0.0.1", show_default=True, help="Any other needs a token.")
+@click.option("--port", type=click.IntRange(0, 65_535), default=8000, show_default=True)
+@click.option("--workers", type=click.IntRange(1), default=1, help="The number of processes.")
+@in_project
+def serve(project: "Project", host: str, port: int, workers: int) -> Iterable[str]:
+    """Decide live requests over HTTP by the live policy, and log each decision."""
+    if not all(map(find_spec, ("orjson", "prometheus_client", "starlette", "uvicorn"))):
+        raise InputError("This needs Uvicorn. Install Bottomline again, with its `serve` extra.")
+    from bottomline.pipelines import serving
+
+    serving.serve(project, (host, port), workers)
+    return ["The service has stopped, and its decisions are in the log."]

@@ -1,8 +1,10 @@
 """The guide's lines add features to a project, and our pipelines to another project."""
 
+import json
 import re
 import shutil
 import sys
+from contextlib import chdir, closing
 from pathlib import Path
 from textwrap import indent
 
@@ -17,6 +19,9 @@ from kedro.pipeline import Node, Pipeline
 from bottomline import InputError, load_policy
 from bottomline.command import main
 from bottomline.pipelines import create_pipelines
+from bottomline.pipelines.project import open_project
+from bottomline.pipelines.scoring.runs import log_served
+from bottomline.pipelines.serving import worker_for
 
 pytestmark = pytest.mark.slow
 
@@ -57,6 +62,23 @@ def extended(project, tmp_path_factory):
     yield project
     for name in [name for name in sys.modules if name.startswith("card_fraud")]:
         del sys.modules[name]
+
+
+def test_a_feature_node_reaches_the_service_which_keeps_no_input_of_it(extended, new_payments):
+    extended.run("mine", data={"ignore": "risk"})
+    assert extended.command("promote", "--force").exit_code == 0
+    X = new_payments[0][:5]
+    with chdir(extended.folder), open_project("mine", "data.ignore=risk", None, None) as opened:
+        with closing(worker_for(opened)) as worker:
+            (answers,) = worker.decide([X.to_dict("records")])
+        with opened.decision_log.open_requests() as store:
+            assert json.loads(store.cells(0)[0][1])["rows"].keys() & {"risk", "exposure"} == {
+                "exposure"
+            }
+        log_served(opened.parameters, opened.promoter.registry, opened.decision_log)
+    wanted = extended.live_policy().decide(with_features(X))["probability"].tolist()
+    assert [json.loads(one)["probability"] for one in answers] == wanted
+    assert opened.decision_log.runs()[0].lines("probability.1").squeeze().tolist() == wanted
 
 
 def test_a_feature_node_reaches_training_and_scoring(extended, new_payments, monkeypatch):

@@ -133,7 +133,7 @@ def are_positions(names: list[Any]) -> bool:
 
 def column(frame: pd.DataFrame, name: Hashable, user: str) -> pd.Series:
     """Return a column. If it is absent, the error says that ``user`` ("The model") needs it."""
-    if name not in frame.columns:
+    if name not in frame:
         advice = column_hint(frame, name)
         raise InputError(f"{user} needs the column {name!r}, which the table lacks. {advice}")
     return frame[name]

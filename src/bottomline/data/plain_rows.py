@@ -50,6 +50,11 @@ class PlainRows:
         """The same rows in pandas."""
         return pd.DataFrame({name: self[name] for name in self.cells}, range(self._size))
 
+    @property
+    def index(self) -> pd.Index:
+        """The rows' numbers."""
+        return pd.RangeIndex(self._size)
+
     def drop(self, *, columns: Collection[Name]) -> "PlainRows":
         """Return the rows without some columns."""
         cells = {name: one for name, one in self.cells.items() if name not in columns}

@@ -35,6 +35,8 @@ def parse_scalar(column: ColumnSchema, value: Any) -> Scalar:
         value = value.item()
     if type(value) is float and math.isnan(value):
         value = None
+    if value is None and column.kind == "other":
+        return None
     if column.kind not in BY_KIND or (type(value) is int and value not in INT64):
         raise NeedsParserError
     return BY_KIND[column.kind](column, value)

@@ -50,6 +50,8 @@ from bottomline.policy.policy import Policy, decider_of, reader_of
 ROWS_PER_TABLE = 2**40
 ROWS_PROBED = 100
 
+Step = Callable[[Decider, Batch, DecideOptions], Any]
+
 
 @dataclass(frozen=True)
 class RowOptions:
@@ -173,11 +175,11 @@ class ChunkScorer:
         """Return what it takes to keep a chunk's random actions within the budget."""
         return self._through(Decider.requests, chunk, [])[2]
 
-    def decide(self, chunk: ParsedChunk) -> ScoredChunk:
-        """Decide those of a chunk's rows that can be decided."""
+    def decide(self, chunk: ParsedChunk, step: Step = Decider.decide) -> ScoredChunk:
+        """Decide those of a chunk's rows that can be decided. Another ``step`` may know them."""
         policy, options = self.policy, self.options
         statuses, errors = chunk.statuses.copy(), [*chunk.errors]
-        dataset, batch, decisions = self._through(Decider.decide, chunk, errors)
+        dataset, batch, decisions = self._through(step, chunk, errors)
         rows, (prediction, actions, drawn, *_) = dataset.frame, decisions
         for error in errors:
             statuses[[*error.rows]] = ERROR + error.status
@@ -217,10 +219,11 @@ class ChunkScorer:
     def _budget_columns(self) -> list[Name]:
         return allocation.budget.columns if (allocation := self.deciding.allocation) else []
 
-    def _named(self, chunk: pd.DataFrame) -> pd.DataFrame:
-        """Return the columns that matter, under their names. Nothing in another can go wrong."""
+    @property
+    def wanted(self) -> set[Any]:
+        """The columns that matter. Nothing in another can go wrong."""
         policy, options, reader = self.policy, self.options, reader_of(self.policy)
-        wanted = {
+        return {
             *(getattr(options.columns, role) for role in ("id", "target", "weight", "group")),
             policy.metadata.roles.time,
             *reader.columns(options.filter),
@@ -230,7 +233,11 @@ class ChunkScorer:
             *options.trained_on,
             *self._budget_columns,
         }.difference([None, *options.computed])
-        cells = with_names(chunk, wanted)
+
+    def _named(self, chunk: pd.DataFrame) -> pd.DataFrame:
+        """Return the columns that are wanted, under their names."""
+        policy, options, reader = self.policy, self.options, reader_of(self.policy)
+        cells = with_names(chunk, wanted := self.wanted)
         for name in reader.columns():  # Here, a misspelt name can still be suggested.
             if name in wanted:
                 column(cells, name, "The policy")
@@ -296,7 +303,7 @@ class ChunkScorer:
 
     def _through(
         self,
-        step: Callable[[Decider, Batch, DecideOptions], Any],
+        step: Step,
         chunk: ParsedChunk,
         errors: list[RowError],
     ) -> tuple[Dataset, Batch, Any]:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +25,7 @@ from bottomline.data.numerals import from_exact_spelling
 from bottomline.data.spelling import NA_WORDS, name_key
 from bottomline.data.timing import Timing
 from bottomline.data.writing import ParquetChunks
+from bottomline.deploy.request_store import RequestStore
 from bottomline.errors import InputError
 from bottomline.features.drift import Histogram
 from bottomline.objectives.constraints import Constraint
@@ -177,9 +179,24 @@ class RunWriter(NamedTuple):
 
 @dataclass(frozen=True)
 class DecisionLog:
-    """The scoring runs in a folder."""
+    """The scoring runs in a folder. A service keeps its ``requests`` in a file of this machine."""
 
     folder: Location
+    requests: Path | None = None
+
+    @property
+    def has_requests(self) -> bool:
+        """Whether a service has stored any."""
+        return self.requests is not None and self.requests.exists()
+
+    def open_requests(self) -> RequestStore:
+        """Open the service's store."""
+        if self.requests is None:
+            raise InputError(
+                "The service stores its decisions on this machine first. Give the catalog's "
+                "`decision_log` a local file for that, as in `requests: {path: requests.sqlite}`."
+            )
+        return RequestStore(self.requests)
 
     def runs(self) -> list[LoggedRun]:
         """Return the runs, the earliest first."""

@@ -6,7 +6,8 @@ that are named here. Those names are a file format.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
@@ -19,10 +20,11 @@ from bottomline.data.locations import Location
 from bottomline.data.zones import on_clock
 from bottomline.deploy.decision_log import DecisionLog, LoggedRun, as_ids, as_text
 from bottomline.deploy.outcomes import JoinedRun
-from bottomline.deploy.registry import Registry, Version, run_name
+from bottomline.deploy.registry import RUN_NAME, Registry, Version, run_name
 from bottomline.errors import InputError, RowError
 from bottomline.features.history import OVERDUE, HistoryFeatures
-from bottomline.policy.policy import Policy, reader_of
+from bottomline.policy.history import PastRows
+from bottomline.policy.policy import Policy
 
 OUTCOME, TABLE, ROW, ZONE = "history.outcome", "history.table", "history.row", "history.zone"
 
@@ -58,16 +60,14 @@ class ProjectHistory:
         self, tables: Sequence[pd.DataFrame]
     ) -> list[tuple[pd.DataFrame, list[RowError]]]:
         """Return the features for each table of ``history_rows``, and errors for rows without."""
-        policy, history, self._batch = self.policy, _features(self.policy), tables
-        labels, earliest = policy.problem.labels, self._span[0] - history.lookback
-        policy = policy.with_history(tables[0][:0], max_pause=self.max_pause)
-        for rows in self._stored(earliest):
-            if {*history.columns} <= {*rows.columns}:
-                rows = _on_clock_of(policy, rows)
-                known = rows[OUTCOME].where(are_known(labels.recognize(rows[OUTCOME])))
-                policy = policy.with_history(rows, known)
-        past, errors = reader_of(policy).past, [list[RowError]() for _ in tables]
-        assert past is not None
+        self._batch, labels = tables, self.policy.problem.labels
+        history = _features(self.policy)
+        first = min(float(history.times_of(rows).min(initial=np.inf)) for rows in tables)
+        past, since = self.stored(first - history.lookback)
+        if self.log.has_requests:
+            with self.log.open_requests() as store:
+                past = with_posted(past, store.outcomes(since=since))
+        errors = [list[RowError]() for _ in tables]
         while True:
             try:
                 given = [(rows, labels.recognize(rows[OUTCOME])) for rows in self._batch]
@@ -92,18 +92,33 @@ class ProjectHistory:
             raise InputError(  # The log's lock holds only on one machine.
                 f"The run {min(missed)} has added to the history meanwhile. Score again."
             )
-        tables = pd.concat(self._batch, keys=range(len(self._batch)), names=[TABLE, ROW])
-        with (self.log.folder / f"{run}.history.parquet").replacing() as draft:
-            tables.reset_index().to_parquet(draft)
-        incomplete = _features(self.policy).of_outcomes if self._are_overdue else []
-        return {"history": {"last_time": self._span[1], "incomplete": incomplete}}
+        return store_rows(self.policy, self.log, run, self._batch, self._are_overdue)
 
-    @property
-    def _span(self) -> tuple[float, float]:
-        times = np.concatenate([_features(self.policy).times_of(rows) for rows in self._batch])
-        return float(times.min(initial=np.inf)), float(times.max(initial=-np.inf))
+    def stored(self, earliest: float | None = None) -> tuple[PastRows, float]:
+        """Return the rows from a time on, or else those that the latest rows and any later need.
 
-    def _stored(self, earliest: float) -> Iterator[pd.DataFrame]:
+        Also return the time on this machine's clock from which their outcomes can have been posted.
+        """
+        policy, history = self.policy, _features(self.policy)
+        runs = [one for one in self.log.runs() if "history" in one.record]
+        self._runs_read = {run.name for run in runs}
+        ends = [one.record["history"]["last_time"] for one in runs]
+        if earliest is None:
+            earliest = max(ends, default=-np.inf) - 2 * history.lookback
+        runs = [run for run, end in zip(runs, ends, strict=True) if end >= earliest]
+        labels, id = policy.problem.labels, policy.metadata.roles.id
+        past = PastRows.none(history, policy.schema, labels, id).allowing(self.max_pause)
+        for rows in self._stored(runs):
+            if {*history.columns} <= {*rows.columns}:
+                rows = _on_clock_of(policy, rows)
+                past = past.adding(
+                    rows, rows[OUTCOME].where(are_known(labels.recognize(rows[OUTCOME])))
+                )
+        if not runs or (policy.metadata.training.last_time or 0) >= earliest:
+            return past, 0.0
+        return past, datetime.strptime(runs[0].name, RUN_NAME).replace(tzinfo=UTC).timestamp()
+
+    def _stored(self, runs: list[LoggedRun]) -> Iterator[pd.DataFrame]:
         """Yield the stored tables. Where they differ about a row, the later one is right.
 
         A newer candidate may be an experiment, so its table only fills in what the others lack.
@@ -119,10 +134,6 @@ class ProjectHistory:
         ]
         if newer and (own is None or newer[-1].name != own.name):
             yield _read(newer[-1].history)
-        runs = self.log.runs()
-        self._runs_read = {run.name for run in runs}
-        runs = [run for run in runs if "history" in run.record]
-        runs = [run for run in runs if run.record["history"]["last_time"] >= earliest]
         corrected = []
         for run in (one for one in runs if own and one.name < own.name):
             tables, has_late_outcomes = _scored(run)
@@ -135,6 +146,29 @@ class ProjectHistory:
                 yield from (*corrected, table.assign(**{OUTCOME: None}))
         for run in (one for one in runs if not own or one.name >= own.name):
             yield from _scored(run)[0]
+
+
+def store_rows(
+    policy: Policy, log: DecisionLog, run: str, tables: Sequence[pd.DataFrame], are_overdue: bool
+) -> dict[str, Any]:
+    """Write tables of ``history_rows`` beside a run, and return what its record says of them."""
+    rows, history = (
+        pd.concat(tables, keys=range(len(tables)), names=[TABLE, ROW]),
+        _features(policy),
+    )
+    with (log.folder / f"{run}.history.parquet").replacing() as draft:
+        rows.reset_index().to_parquet(draft)
+    last = max(float(history.times_of(one).max(initial=-np.inf)) for one in tables)
+    return {"history": {"last_time": last, "incomplete": history.of_outcomes * are_overdue}}
+
+
+def with_posted(past: PastRows, posted: Sequence[tuple[int, str, Any, str]]) -> PastRows:
+    """Return a history with the ``outcomes`` of a service's store."""
+    if not posted:
+        return past
+    _, ids, times, labels = zip(*posted, strict=True)
+    codes = past.labels.recognize(pd.Series(labels, dtype=TEXT))
+    return replace(past, history=past.history.with_outcomes(ids, np.array(times, float), codes))
 
 
 def _on_clock_of(policy: Policy, rows: pd.DataFrame) -> pd.DataFrame:

@@ -165,6 +165,10 @@ def prune_log(log: DecisionLog, registry: Registry, days: int, *, dry_run: bool)
         old = [name for name in sorted(names - kept) if _start_of(name) and name < oldest]
         for name in () if dry_run else old:
             LoggedRun(log.folder / f"{name}.json").remove()
+        if log.has_requests and not dry_run:
+            with log.open_requests() as store:
+                before = min(one.timestamp() for one in map(_start_of, [oldest, *kept]) if one)
+                store.forget(before, ["batches", "answers", "outcomes"])
     return [log.folder / f"{name}.*" for name in old]
 
 

@@ -106,13 +106,13 @@ class ScoringRun:
     beside: Beside | None = None
     ignored: Collection[str] = ()
 
-    def in_shadow(self, source: Table, beside: Beside) -> Generator[Any, None, None]:
+    def in_shadow(self, beside: Beside) -> Generator[Any, None, None]:
         """Yield the results of this run as a shadow of another. It takes no random actions."""
         if not self.is_logged:
             raise InputError("Its decisions would not be kept. Set `scoring.log` to true.")
         if self.chosen.name in (beside.policy, self.chosen.live and self.chosen.live.name):
             raise InputError("It is live, or decides this run. Take it out of `scoring.shadow`.")
-        return replace(self, explore=0.0, beside=beside).results(source)
+        return replace(self, explore=0.0, beside=beside).results(beside.source)
 
     def results(self, source: Table) -> Generator[pd.DataFrame | dict[str, Any], None, None]:
         """Yield the decisions chunk by chunk, and last their figures.
@@ -132,7 +132,7 @@ class ScoringRun:
                 stored = registry.version(chosen.name) if self.beside else version
                 history = ProjectHistory(policy, stored, registry, self.log, self.max_pause)
             rows = self._row_options(tables)
-            earlier = EarlierRuns(self._acted_on(), digests, self._settings)
+            earlier = EarlierRuns(self.acted_on(), digests, self.settings)
             scorer = BatchScorer(
                 policy, tables, self.reader.chunks, rows, self.batch, history, earlier
             )
@@ -149,7 +149,7 @@ class ScoringRun:
                 yield chunk.lines.assign(policy=chosen.name)
             figures = made_from | self._of_registry() | scorer.totals.figures()
             if self.shadows:  # They come before this run counts, so they see the log as it did.
-                beside = Beside(name, chosen.name, history is not None)
+                beside = Beside(name, chosen.name, history is not None, source)
                 figures["shadows"] = stack.enter_context(shadowing(self.shadows, beside, self.log))
             if self.beside and self.beside.keeps_history:
                 history = None
@@ -158,7 +158,7 @@ class ScoringRun:
                     "is_live": chosen.is_live,
                     "shadow_of": self.beside and self.beside.run,
                     "tables": [*zip(map(source_name, tables), digests, strict=True)],
-                    **self._settings,
+                    **self.settings,
                     "has_training_rows": bool(figures["training_rows"]),
                 }
                 entry.finish(made_from | facts | (history.store(name) if history else {}))
@@ -167,13 +167,13 @@ class ScoringRun:
             yield figures
 
     @property
-    def _settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, Any]:
         """What the decisions depend on besides the rows, as the log records it."""
         budget = {"budget": self.batch.budget, "per": self.batch.per, "ignored": self.ignored}
         drawn = {"explore": self.explore, "random_state": self.seed if self.explore else None}
         return as_stored({"policy": self.chosen.name} | budget | drawn)
 
-    def _acted_on(self) -> list[LoggedRun]:
+    def acted_on(self) -> list[LoggedRun]:
         """Return the runs that may have used a daily budget. A shadow gets what they have left."""
         runs = (run for run in self.log.runs() if run.record["is_live"]) if self.batch.per else ()
         return [run for run in runs if {run.name, run.source}.isdisjoint(self.ignored)]

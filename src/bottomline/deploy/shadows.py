@@ -11,11 +11,12 @@ from bottomline.errors import InputError
 
 
 class Beside(NamedTuple):
-    """The run that a shadow run is beside, and whether that one adds the rows to the history."""
+    """The run that a shadow run is beside, whether that adds to the history, and its rows."""
 
     run: str
     policy: str | None
     keeps_history: bool
+    source: Any
 
 
 # Gives a shadow run's results, the last of which are its figures.

@@ -68,10 +68,12 @@ class EventIndex:
         start, end = self.times.searchsorted([times.min() - lookback, times.max() + 1])
         return self.events[start:end]
 
-    def with_id(self, key: int) -> Events:
-        """Return the events that have an id."""
-        asked = np.zeros((1, self.events.shape[1]), np.int64)
-        asked[0, [TIME, ID]] = FOREVER // 2, key
+    def with_ids(self, keys: Events) -> Events:
+        """Return the events that have any of these ids."""
+        if len(keys) > MAX_ROWS_LOOKED_UP:
+            return self.events[np.isin(self.events[:, ID], keys)]
+        asked = np.zeros((len(keys), self.events.shape[1]), np.int64)
+        asked[:, TIME], asked[:, ID] = FOREVER // 2, keys
         return looked_up(self.events, self._by_id, asked, ID, FOREVER)
 
     @cached_property

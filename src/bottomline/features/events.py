@@ -16,7 +16,7 @@ from bottomline.features import windows
 from bottomline.features.event_index import EventIndex
 from bottomline.features.history import HistoryFeatures
 from bottomline.features.history_checks import HistoryCheck
-from bottomline.features.windows import BY_ID, BY_VALUES, NULL, OUTCOME, TIME, Events
+from bottomline.features.windows import BY_ID, BY_VALUES, ID, NULL, OUTCOME, TIME, Events
 
 WHOLE = re.compile(r"(\d+)(?:\.0)?")
 # Whole numbers this short are their own keys, plus one. The keys of all other text are negative.
@@ -81,16 +81,21 @@ class History:
 
         The history has no use for the outcome of a row that it lacks.
         """
-        spec, found = self.features, []
+        spec = self.features
         scaled = np.rint(_as_numbers(spec, outcomes, len(ids)) * spec.scales[1])
-        for id, time, outcome in zip(ids, times * spec.scales[0], scaled, strict=True):
-            own = [one.with_id(_key(id, spec.ids)) for one in self._indexes]
-            if not np.isnan(outcome) and any(one.size for one in own):
-                events = _merged(own)
-                event = events[-1 if np.isnan(time) else np.abs(events[:, TIME] - time).argmin()]
-                event[OUTCOME] = outcome.clip(-windows.LARGEST_AMOUNT, windows.LARGEST_AMOUNT)
-                found.append(event)
-        return self.adding(_merged([np.array(found)])) if found else self
+        keys = np.array([_key(one, spec.ids) for one in ids], np.int64)
+        if not self._indexes:
+            return self
+        events = _merged([one.with_ids(np.unique(keys)) for one in self._indexes])
+        events = events[events[:, ID].argsort(kind="stable")]
+        firsts, ends = (events[:, ID].searchsorted(keys, side) for side in ("left", "right"))
+        places = ends - 1
+        for at in np.flatnonzero((firsts < places) & ~np.isnan(times)):
+            distances = events[firsts[at] : ends[at], TIME] - times[at] * spec.scales[0]
+            places[at] = firsts[at] + np.abs(distances).argmin()
+        found = events[places[is_found := (firsts < ends) & ~np.isnan(scaled)]]
+        found[:, OUTCOME] = scaled[is_found].clip(-windows.LARGEST_AMOUNT, windows.LARGEST_AMOUNT)
+        return self.adding(_merged([found]))
 
     def features_of(
         self,

@@ -181,7 +181,7 @@ class Formula:
 
     def is_met(self, frame: pd.DataFrame) -> Flags:
         """Mark the rows that meet a filter. One on an absent column cannot apply, so all do."""
-        applies = {*map(str, frame.columns)}.issuperset(self.columns)
+        applies = {*map(str, frame)}.issuperset(self.columns)
         return self.is_true(frame) if applies else np.ones(len(frame), dtype=bool)
 
     def is_true(self, frame: pd.DataFrame) -> Flags:

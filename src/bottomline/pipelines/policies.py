@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -96,17 +97,24 @@ class RegistryDataset(PathDataset):
 
 
 class DecisionLogDataset(PathDataset):
-    """The decision log in the folder ``path``."""
+    """The decision log in the folder ``path``.
+
+    A service first stores its decisions in a local file, which is in that folder unless
+    ``requests: {path: file}`` names another.
+    """
 
     def __init__(
         self,
         path: str,
+        requests: Options | None = None,
         credentials: Options | None = None,
         fs_args: Options | None = None,
         metadata: Options | None = None,
     ) -> None:
         super().__init__(path, credentials, fs_args, metadata)
-        self._log = DecisionLog(locate(path, credentials, fs_args))
+        folder = locate(path, credentials, fs_args)
+        file = locate(**requests) if requests else folder / "requests.sqlite"
+        self._log = DecisionLog(folder, Path(file.path) if file.is_local else None)
 
     def load(self) -> Any:
         """Return the log."""

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from kedro.framework.context import KedroContext
 from kedro.framework.session import KedroSession
 from kedro.framework.startup import bootstrap_project
 from kedro.utils import find_kedro_project
@@ -16,19 +17,24 @@ from bottomline.deploy.runs import RunFolders
 from bottomline.deploy.tracking import Tracker
 from bottomline.errors import InputError
 from bottomline.pipelines.hooks import markers_folder
-from bottomline.pipelines.parameters import check_parameters
+from bottomline.pipelines.parameters import Parameters, check_parameters
 from bottomline.pipelines.policies import RegistryDataset
 from bottomline.pipelines.provenance import settings_of
 from bottomline.pipelines.wiring import PARAMETER
 
 
 class Project(NamedTuple):
-    """What those commands work on."""
+    """What those commands work on. ``options`` open it again, and ``prefix`` is its namespace's."""
 
     promoter: Promoter
     tracker: Tracker | None
     folders: RunFolders
     decision_log: DecisionLog | None
+    parameters: Parameters
+    context: KedroContext
+    catalog: Any
+    prefix: str
+    options: tuple[str | None, str, str | None, str | None]
 
 
 @contextmanager
@@ -63,4 +69,9 @@ def open_project(
             Tracker.of(registry, **parameters.mlflow.model_dump()),
             RunFolders(history and history.parent, journals, markers_folder(root, catalog)),
             catalog.load(log) if (log := f"{prefix}decision_log") in catalog else None,
+            parameters,
+            context,
+            catalog,
+            prefix,
+            (env, params, conf_source, namespace),
         )

@@ -45,18 +45,23 @@ class DictReader:
         self._numbers = [one for one in columns.values() if one.kind == "number"]
         self._others = [one for one in columns.values() if one.kind != "number"]
         self._kinds = {one.name: one.kind for one in (*self._numbers, *self._others)}
+        self._optional = columns.keys() - {*self._required}
         self._is_checked = any(one.unit == "%" for one in self._numbers)
         self._header = lru_cache(MAX_CACHED_HEADERS)(self._match)
         # A user's own code, and the estimates of payoffs, may read any column.
         reads_all = reader.optional_columns or reader.problem.payoff_model
-        self._is_supported = reader.predictor.takes_matrix and not reads_all
+        are_known = all(columns[name].kind != "other" for name in self._required)
+        self._is_supported = reader.predictor.takes_matrix and are_known and not reads_all
 
     def parse(self, rows: Sequence[Mapping[Any, Any]]) -> PlainRows:
         """Return the rows as a parser would, or raise ``NeedsParserError``."""
         if not self._is_supported:
             raise NeedsParserError
         columns = zip(*map(self._values, rows), strict=True)
-        parsed = PlainRows(dict(zip(self._kinds, columns, strict=True)), self._kinds, len(rows))
+        cells: dict[Name, Any] = dict(zip(self._kinds, columns, strict=True))
+        for name in (name for name in self._optional if cells[name].count(None) == len(rows)):
+            del cells[name]
+        parsed = PlainRows(cells, self._kinds, len(rows))
         if not all(condition.is_true(parsed).all() for condition in self._conditions):
             raise NeedsParserError
         if self._is_checked:

@@ -17,12 +17,14 @@ from bottomline.deploy.outcome_files import JoinOptions
 from bottomline.deploy.outcomes import Joined, JoinedRun, join_outcomes
 from bottomline.deploy.promotion import store_evidence
 from bottomline.deploy.registry import Registry
+from bottomline.deploy.served_runs import posted_outcomes
 from bottomline.deploy.states import Declared
 from bottomline.deploy.tables import TableReader
 from bottomline.errors import InputError
 from bottomline.pipelines.ingestion.nodes import read_tables
 from bottomline.pipelines.parameters import Parameters, naming_parameters
 from bottomline.pipelines.provenance import code_digest
+from bottomline.pipelines.scoring.runs import log_served
 from bottomline.pipelines.wiring import Uncopied
 from bottomline.report.current_rule import baseline_column, baseline_columns
 from bottomline.report.monitoring import render_monitoring
@@ -42,7 +44,9 @@ def monitor_outcomes(
     on, which is empty if there is none, and the joined runs.
     """
     data, monitoring, report = parameters.data, parameters.monitoring, parameters.report
-    if outcomes is None:
+    log_served(parameters, registry, decision_log)
+    posted = posted_outcomes(decision_log) if outcomes is None else {}
+    if outcomes is None and not posted:
         raise InputError("Name the outcomes: add `--params monitoring.path=outcomes.csv`.")
     if data.id is None:
         raise InputError(
@@ -69,7 +73,7 @@ def monitor_outcomes(
         ),
         monitoring.action,
     )
-    joined = join_outcomes(decision_log, reader.whole(outcomes), options)
+    joined = join_outcomes(decision_log, posted or reader.whole(outcomes), options)
     live = version.name if (version := registry.live()) else None
     ledger, figures = monitor(joined, live)
     rows = experiment_rows(joined.runs, data.target, data.treatment, [*data.ignore, *data.text])
@@ -78,7 +82,7 @@ def monitor_outcomes(
         figures["left_out"]["outcomes_without_decision"] -= of_table.pop("never_logged", 0)
     policies = [run.policy for run in (*(one.run for one in joined.runs), *joined.challengers)]
     figures |= {
-        "source": source_name(outcomes),
+        "source": min(posted, default=source_name(outcomes)),
         "target": data.target,
         "outcome_names": {str(label): name for label, name in report.outcome_names.items()},
         "currency": report.currency,

@@ -1,0 +1,1 @@
+"""Deciding live requests over HTTP. This needs the extra ``serve``."""
