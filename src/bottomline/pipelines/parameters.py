@@ -186,7 +186,7 @@ class SearchParameters(_Section):
     monotone: dict[str, Any] | None = None
     models: Names = [*BUILT_IN]
     spaces: dict[str, dict[str, Any]] = {}
-    max_models: int = Field(default=_DEFAULT.max_models, gt=0)
+    max_models: int | None = Field(default=_DEFAULT.max_models, gt=0)
     n_jobs: int = -1
     scheduler: str | None = None
     lag: int = Field(default=_DEFAULT.lag, gt=0)

@@ -95,9 +95,10 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         A folder that keeps each finished trial. The same search goes on from those that it finds.
     models : list of str, optional
         Some of "xgboost", "extra_trees", "lightgbm" and "catboost". All four by default.
-    max_models : int, default 4
+    max_models : int, optional
         The most fitted models that the policy may hold. With 1 it is the best trial, refitted.
-        With room for two trials' fold models, such as 20 for five folds, it holds those instead.
+        From 6 on, it holds the trials' fold models instead. The default is 12 for classes, and 4
+        for a numeric outcome, an experiment, folds by time, or fewer than four folds.
     lag : int, default 4
         How many trials are under way at once. Trial ``i`` learns from those up to ``i - lag``.
     positive : label, optional
@@ -224,7 +225,7 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         scheduler: str | None = None,
         journal: str | PathLike[str] | None = None,
         models: Sequence[str] | None = None,
-        max_models: int = 4,
+        max_models: int | None = None,
         lag: int = 4,
         positive: Label | None = None,
         ignore: Collection[Name] | None = None,
@@ -422,9 +423,8 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         return int(check_random_state(state).randint(2**31 - 1))
 
     def _check_numbers(self) -> None:
-        counts = {"max_models": self.max_models, "lag": self.lag}
-        if self.n_iter is not None:
-            counts["n_iter"] = self.n_iter
+        given = {"max_models": self.max_models, "n_iter": self.n_iter}
+        counts = {"lag": self.lag} | {name: one for name, one in given.items() if one is not None}
         for name, count in counts.items():
             if not (isinstance(count, Integral) and count > 0):
                 raise InputError(f"`{name}` is {count!r}. Give a whole number, 1 or more.")

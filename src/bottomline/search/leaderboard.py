@@ -21,6 +21,10 @@ from bottomline.search.trials import Predictions, Trial
 MAX_MEMBERS = 8
 # With room for fewer trials' fold models than this, more trials with a model each do better.
 MIN_BAGGED = 2
+# The mean of so many of a trial's fold models earns nearly what that of all does.
+MIN_FOLD_MODELS = 3
+# The default of ``max_models``: for classes with at least MANY_FOLDS folds, and for anything else.
+MODELS_FOR_CLASSES, MANY_FOLDS, OTHER_MODELS = 12, 4, 4
 # The trees that correct a distribution take about this number of the quickest trial's folds.
 FOLDS_TO_CORRECT = 2
 # The cost of predicting with LightGBM's default model, which has 100 trees of 31 leaves.
@@ -112,7 +116,7 @@ class BuiltEnsemble(NamedTuple):
 class EnsembleBuilder:
     """Chooses the trials that a policy is made from, and gets their models.
 
-    A trial brings its fold models if there is room for them and they have seen every row between
+    A trial brings fold models if there is room for them and they have seen every row between
     them. Otherwise, and for a user's estimator, it is refitted on all rows. Room for
     fold models shows that speed matters little, so only refitted trials are charged for it.
     """
@@ -120,7 +124,7 @@ class EnsembleBuilder:
     space: Space
     trainer: Trainer
     labels: Labels
-    max_models: int
+    max_models: int | None
 
     def __post_init__(self) -> None:
         folds, seen = self.trainer.folds, np.zeros(len(self.trainer.sample.target), dtype=bool)
@@ -128,9 +132,11 @@ class EnsembleBuilder:
             seen[fold.train] = True
         seen = seen if self.trainer.used is None else seen[self.trainer.used]
         self._built_in = self.space.learners[0].built_in
-        room = self.max_models // len(folds)
+        is_usual = self.trainer.sample.classes and len(folds) >= MANY_FOLDS and seen.all()
+        self._models_at_most = self.max_models or (MODELS_FOR_CLASSES if is_usual else OTHER_MODELS)
+        room = self._models_at_most // min(len(folds), MIN_FOLD_MODELS)
         self._bags = self._built_in and bool(seen.all()) and room >= MIN_BAGGED
-        self._most = room if self._bags else self.max_models if self._built_in else 1
+        self._most = room if self._bags else self._models_at_most if self._built_in else 1
 
     def refit_seconds(self, trials: Sequence[Trial], folds: int) -> float:
         """Estimate how long these trials' refits would take, from the time of their first folds.
@@ -151,7 +157,7 @@ class EnsembleBuilder:
         members, raw = self._choose(leaderboard, scorer)
         models, weights, estimator = [], [], None
         for scored, weight in members:
-            estimator, own = self._models(scored)
+            estimator, own = self._models(scored, self._models_at_most // len(members), len(models))
             models += own
             weights += [weight / len(own)] * len(own)
         ensemble = Ensemble(
@@ -185,10 +191,12 @@ class EnsembleBuilder:
         per_model = scored.trial.cost / len(self.trainer.folds)
         return per_model * self.space.learners[scored.learner].prediction_cost
 
-    def _models(self, scored: ScoredTrial) -> tuple[Any, list[Model]]:
+    def _models(self, scored: ScoredTrial, most: int, first: int) -> tuple[Any, list[Model]]:
+        """Return a trial's models. The trials take the folds in turn, so all rows count alike."""
         candidate = self.space.decode(scored.trial.point)
         if self._bags and (files := scored.predictions.models):
-            return None, [self.trainer.open_model(candidate.learner, file) for file in files]
+            places = sorted({(first + step) % len(files) for step in range(most)})
+            return None, [self.trainer.open_model(candidate.learner, files[at]) for at in places]
         estimator, model = self.trainer.refit(candidate, scored.trial.details["rounds"])
         return estimator, [model]
 

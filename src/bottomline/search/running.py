@@ -55,7 +55,7 @@ class SearchConfig(NamedTuple):
     lag: int
     warm_start: Trials | None
     journal: str | PathLike[str] | None
-    max_models: int
+    max_models: int | None
     n_jobs: int | None
     scheduler: str | None
     verbose: bool

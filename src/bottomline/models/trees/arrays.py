@@ -12,9 +12,9 @@ from bottomline.data.frames import Flags, Floats
 from bottomline.models.trees import loops
 from bottomline.models.trees.loops import INPUT, LINK, NODE, TREE
 
-# A step of a walk takes as long as this number of splits in a loop over all rows. A split on more
-# categories than a word has bits takes MANY_LEVELS times as long as any other.
-SPLITS_PER_STEP, MANY_LEVELS = 8, 8
+# A step of a walk takes as long as SPLITS_PER_STEP splits in a loop over all rows. By its ``sets``,
+# a split takes SPLIT_EFFORTS times as long, and a step STEP_EFFORTS times.
+SPLITS_PER_STEP, SPLIT_EFFORTS, STEP_EFFORTS = 14, np.array([1, 2, 16]), np.array([1, 1.4, 2.2])
 # Loops over all rows hold each row's node, or its place within a level, in a byte.
 MAX_NODES, MAX_LEVELS = 256, 8
 
@@ -72,13 +72,13 @@ class Trees:
         is_leaf = given.left[order] < 0
         inputs, own, cuts, words = _inputs(given)
         nodes["child"], nodes["input"], nodes["cut"] = child, own[order], cuts[order]
-        levels = inputs["levels"][nodes["input"]]
-        effort = np.add.reduceat(np.where(levels < 63, 1, MANY_LEVELS) * ~is_leaf, starts)
-        is_small = (sizes <= MAX_NODES) & (effort <= SPLITS_PER_STEP * (depths + 1))
+        kinds = np.digitize(inputs["levels"], [1, loops.MANY_LEVELS])[nodes["input"]]
+        sets, effort = np.maximum.reduceat(kinds, starts), np.add.reduceat(SPLIT_EFFORTS[kinds] * ~is_leaf, starts)
+        is_small = (sizes <= MAX_NODES) & (effort <= SPLITS_PER_STEP * STEP_EFFORTS[sets] * (depths + 1))
         trees, width = np.zeros(len(starts), TREE), given.value.shape[1]
         trees["root"], trees["size"], trees["depth"] = starts, sizes, depths
         trees["values"], trees["width"], trees["score"] = starts * width, width, given.score
-        trees["has_sets"] = np.maximum.reduceat(levels, starts) > 0
+        trees["sets"] = sets
         trees["loop"] = np.where(is_small, loops.BY_SPLIT, loops.BY_ROW)
         trees["loop"][given.is_symmetric & (depths <= MAX_LEVELS)] = loops.BY_LEVEL
         values = [one.T.ravel() for one in np.split(given.value[order], starts[1:])]
@@ -101,7 +101,7 @@ class Trees:
         *befores, totals = np.cumsum([[0] * 5, *sizes], axis=0)
         for part, (node, place, word, value, score) in zip(parts, befores, strict=True):
             nodes.append(part.nodes.copy())
-            nodes[-1]["cut"][part.inputs["levels"][part.nodes["input"]] > 0] += word
+            nodes[-1]["cut"][part.inputs["levels"][part.nodes["input"]] >= loops.MANY_LEVELS] += word
             nodes[-1]["input"] = places[place + part.nodes["input"]]
             trees.append(_shifted(part.trees, root=node, values=value, score=score))
             links.append(_shifted(part.links, score=score))
@@ -165,16 +165,17 @@ def _inputs(given: Nodes) -> tuple[Any, Any, Floats, Any]:
         size = levels[columns[nodes[0]]] + 2
         bits = np.full(size + -size % 64, marks[-1])
         bits[: min(len(marks), size)], bits[size - 1] = marks[:size], given.missing_right[nodes[0]]
-        if (packed := np.packbits(bits, bitorder="little").tobytes()) not in starts:
+        packed, own = np.packbits(bits, bitorder="little").tobytes(), slice(nodes.start, nodes.stop)
+        if len(packed) > 8 and packed not in starts:
             starts[packed] = len(words) // 8
             words += packed
-        kinds[nodes.start : nodes.stop], cuts[nodes.start : nodes.stop] = 2, starts[packed]
-    own, keys = pd.factorize(3 * columns + kinds)
+        kinds[own], cuts[own] = 2, starts[packed] if len(packed) > 8 else np.frombuffer(packed, "<f8")
+    places, keys = pd.factorize(3 * columns + kinds)
     inputs = np.zeros(len(keys), INPUT)
     inputs["column"], inputs["is_float32"] = keys // 3, given.is_float32
     inputs["levels"] = [levels[key // 3] if key % 3 == 2 else 0 for key in keys]
     inputs["missing"] = np.choose(keys % 3, [-np.inf, np.inf, inputs["levels"] + 1])
-    return inputs, own, cuts, np.frombuffer(words, "<u8").astype(np.uint64)
+    return inputs, places, cuts, np.frombuffer(words, "<u8").astype(np.uint64)
 
 
 def _shifted(records: Any, **offsets: int) -> Any:

@@ -1,7 +1,8 @@
 """The compiled loops that take rows down trees. Their sums are the same in any batch.
 
 The two children of a node lie side by side, and a leaf is its own child. A table holds a block of
-rows by *input*, which is a column with its missing values filled in, so that no step branches.
+rows by *input*, which is a column with its missing values filled in, so that no step branches. A
+category of few levels is NaN there, and one bit in a second table.
 """
 
 from typing import Any
@@ -12,7 +13,7 @@ from bottomline.compiling import compiled, inlined
 from bottomline.data.frames import Floats
 
 # A row goes to the second child if its input is above ``cut``. If the input has categories, it does
-# so if the category's bit is set in the words that start at ``cut``.
+# so if its category's bit is set: in ``cut`` itself or, with MANY_LEVELS, in the words from there.
 NODE = np.dtype([("cut", "f8"), ("child", "u4"), ("input", "u4")], align=True)
 # An input with a number of ``levels`` gives any other category that number as its code. A column
 # that the matrix lacks is missing in every row.
@@ -22,7 +23,7 @@ INPUT = np.dtype([("column", "i8"), ("missing", "f8"), ("levels", "i8"), ("is_fl
 TREE = np.dtype(
     [
         (name, "i8")
-        for name in ("root", "size", "depth", "values", "width", "score", "loop", "has_sets")
+        for name in ("root", "size", "depth", "values", "width", "score", "loop", "sets")
     ]
 )
 # What makes outputs of ``width`` scores, which add up to 1 if they are ``shares``.
@@ -30,6 +31,8 @@ LINK = np.dtype([("score", "i8"), ("width", "i8"), ("function", "i8"), ("shares"
 
 # Infinite values become this, so that only missing ones lie beyond every cut.
 LARGEST = float(np.finfo(np.float64).max)
+MANY_LEVELS, NO_BIT = 63, np.uint64(0)
+NO_SETS, FEW_LEVELS, ANY_LEVELS = range(3)
 IDENTITY, LOGISTIC, EXPONENTIAL = range(3)
 BY_ROW, BY_SPLIT, BY_LEVEL = range(3)
 # Loops over a block's rows pay from MANY_ROWS on. Until then, the trees are walked side by side.
@@ -59,17 +62,18 @@ def predict(
     """
     rows = shape[0]
     size = min(max(rows, 1), max(CELLS_PER_BLOCK // len(inputs), MIN_BLOCK), MAX_BLOCK)
-    table, scores = np.empty((len(inputs), size)), np.empty((len(starts), size))
+    table, bits = np.empty((len(inputs), size)), np.zeros((len(inputs), size), np.uint64)
+    scores = np.empty((len(starts), size))
     results = np.zeros((mix.shape[1], rows))
     for first in range(0, rows, size):
         count = min(size, rows - first)
-        _fill(table, count, cells[first * shape[2] :], shape, inputs)
+        _fill(table, bits, count, cells[first * shape[2] :], shape, inputs)
         for score in range(len(starts)):
             scores[score, :] = starts[score]
         if count < MANY_ROWS:
-            _add_few(scores, table, count, nodes, inputs, trees, words, values)
+            _add_few(scores, table, bits, count, nodes, inputs, trees, words, values)
         else:
-            _add_many(scores, table, count, nodes, inputs, trees, words, values)
+            _add_many(scores, table, bits, count, nodes, inputs, trees, words, values)
         _link(scores, count, links)
         for score in range(len(mix)):
             for result in range(mix.shape[1]):
@@ -80,7 +84,7 @@ def predict(
 
 
 @compiled
-def _fill(table: Floats, count: int, cells: Floats, shape: Any, inputs: Any) -> None:
+def _fill(table: Floats, bits: Any, count: int, cells: Floats, shape: Any, inputs: Any) -> None:
     step = np.uint64(shape[2])
     for place in range(len(inputs)):
         column, missing, levels = inputs[place].column, inputs[place].missing, inputs[place].levels
@@ -95,21 +99,29 @@ def _fill(table: Floats, count: int, cells: Floats, shape: Any, inputs: Any) -> 
             if levels:
                 value = value if 0 <= value < levels else levels
             table[place, row] = missing if np.isnan(given) else value
+        for row in range(count if 0 < levels < MANY_LEVELS else 0):
+            bits[place, row] = np.uint64(1) << np.uint64(np.int32(table[place, row]))
+            table[place, row] = np.nan
 
 
 @inlined
-def _goes_right(value: float, cut: float, has_levels: bool, words: Any) -> Any:
-    code, start = np.uint32(value if has_levels else 0), np.uint32(cut if has_levels else 0)
-    bit = words[start + (code >> 6)] >> np.uint64(code & 63) & np.uint64(1)
-    return np.uint32(bit) & np.uint32(has_levels) | np.uint32(value > cut) & np.uint32(
-        not has_levels
-    )
+def _goes_right(node: Any, value: float, bit: Any) -> Any:
+    return np.uint32(value > node.cut) | np.uint32(bit & np.float64(node.cut).view(np.uint64) != 0)
+
+
+@inlined
+def _goes_right_of_any(node: Any, value: float, bit: Any, levels: int, words: Any) -> Any:
+    is_many = levels >= MANY_LEVELS
+    code, start = np.uint32(value if is_many else 0), np.uint32(node.cut if is_many else 0)
+    is_set = np.uint32(words[start + (code >> 6)] >> np.uint64(code & 63) & np.uint64(1))
+    return is_set | _goes_right(node, value, bit) & np.uint32(not is_many)
 
 
 @compiled
 def _add_few(
     scores: Floats,
     table: Floats,
+    bits: Any,
     count: int,
     nodes: Any,
     inputs: Any,
@@ -119,41 +131,37 @@ def _add_few(
 ) -> None:
     """Take each row down several trees at once, as one step must wait for the one before."""
     at, roots = np.empty(SIDE_BY_SIDE, np.uint32), np.empty(SIDE_BY_SIDE, np.uint32)
-    cells = np.empty(len(inputs))
+    cells, own = np.empty(len(inputs)), np.empty(len(inputs), np.uint64)
     for row in range(count):
         for place in range(len(inputs)):
-            cells[place] = table[place, row]
+            cells[place], own[place] = table[place, row], bits[place, row]
         for first in range(0, len(trees), SIDE_BY_SIDE):
-            together, depth, has_sets = np.uint64(min(SIDE_BY_SIDE, len(trees) - first)), 0, 0
-            is_symmetric = True
-            for place in range(together):
-                tree = trees[np.uint64(first) + place]
-                at[place], roots[place] = 0, tree.root
-                depth, has_sets = max(depth, tree.depth), has_sets | tree.has_sets
-                is_symmetric &= tree.loop == BY_LEVEL
-            for place in range(together if is_symmetric else 0):
-                now = offset = np.uint32(0)
-                for _ in range(trees[np.uint64(first) + place].depth):
-                    node = nodes[roots[place] + offset]
-                    has_levels = inputs[node.input].levels > 0
-                    right = _goes_right(cells[node.input], node.cut, has_levels, words)
-                    now, offset = np.uint32(2 * now + 1 + right), np.uint32(2 * offset + 1)
+            group, depth, sets, is_symmetric = trees[first : first + SIDE_BY_SIDE], 0, NO_SETS, True
+            for place in range(len(group)):
+                at[place], roots[place] = 0, group[place].root
+                depth, sets = max(depth, group[place].depth), max(sets, group[place].sets)
+                is_symmetric &= group[place].loop == BY_LEVEL and sets < ANY_LEVELS
+            for place in range(len(group) if is_symmetric else 0):
+                now = level = np.uint32(0)
+                for _ in range(group[place].depth):
+                    node = nodes[roots[place] + level]
+                    right = _goes_right(node, cells[node.input], own[node.input])
+                    now, level = np.uint32(2 * now + 1 + right), np.uint32(2 * level + 1)
                 at[place] = now
             for _ in range(0 if is_symmetric else depth):
                 moved = np.uint32(0)
-                for place in range(together):
+                for place in range(len(group)):
                     node = nodes[roots[place] + at[place]]
-                    moved |= node.child ^ at[place]
-                    if has_sets:
-                        has_levels = inputs[node.input].levels > 0
-                        right = _goes_right(cells[node.input], node.cut, has_levels, words)
+                    value, bit = cells[node.input], own[node.input]
+                    if sets == ANY_LEVELS:
+                        right = _goes_right_of_any(node, value, bit, inputs[node.input].levels, words)
                     else:
-                        right = np.uint32(cells[node.input] > node.cut)
-                    at[place] = node.child + right
+                        right = _goes_right(node, value, bit)
+                    moved, at[place] = moved | node.child ^ at[place], node.child + right
                 if not moved:
                     break
-            for place in range(together):
-                tree = trees[np.uint64(first) + place]
+            for place in range(len(group)):
+                tree = group[place]
                 for k in range(tree.width):
                     scores[tree.score + k, row] += values[tree.values + k * tree.size + at[place]]
 
@@ -162,6 +170,7 @@ def _add_few(
 def _add_many(
     scores: Floats,
     table: Floats,
+    bits: Any,
     count: int,
     nodes: Any,
     inputs: Any,
@@ -182,7 +191,7 @@ def _add_many(
     for tree in trees:
         own, is_symmetric = nodes[tree.root : tree.root + tree.size], tree.loop == BY_LEVEL
         if tree.loop == BY_ROW:
-            _walk(leaves, table, own, inputs, words, tree.has_sets)
+            _walk(leaves, table, bits, own, inputs, words, tree.sets)
         small[:] = 0
         for step in range(0 if tree.loop == BY_ROW else tree.depth if is_symmetric else tree.size):
             # The nodes of a symmetric tree's level have one split, which gives one bit of the leaf.
@@ -193,14 +202,17 @@ def _add_many(
                 move = 255, step, node.child - step, node.child - step + 1
             else:
                 continue
-            place, cut = node.input, node.cut
-            if inputs[place].levels:
-                _mark(singles, place, cut, words, inputs[place].levels)
-                _split(small, singles, spare, np.float32(0), move)
-            elif is_exact[place]:
-                _split(small, singles, place, _rounded_down(cut), move)
+            at, cut, levels = node.input, node.cut, inputs[node.input].levels
+            if levels >= MANY_LEVELS:
+                for row in range(count):
+                    singles[spare, row] = _goes_right_of_any(node, table[at, row], NO_BIT, levels, words)
+                _split(small, singles, spare, np.float32(0), move, _is_above)
+            elif levels:
+                _split(small, bits, at, np.float64(cut).view(np.uint64), move, _is_among)
+            elif is_exact[at]:
+                _split(small, singles, at, _rounded_down(cut), move, _is_above)
             else:
-                _split(small, table, place, cut, move)
+                _split(small, table, at, cut, move, _is_above)
         for k in range(tree.width):
             first = tree.values + k * tree.size + is_symmetric * (tree.size // 2)
             target, added = scores[tree.score + k], values[first:]
@@ -213,17 +225,23 @@ def _add_many(
 
 
 @inlined
-def _split(at: Any, table: Any, place: Any, cut: Any, move: tuple[int, int, int, int]) -> None:
+def _split(at: Any, table: Any, place: Any, cut: Any, move: Any, goes_right: Any) -> None:
     """Move on the rows that are at one node. Comparing all is quicker than looking those up."""
-    mask, here, left, right = (
-        np.uint8(move[0]),
-        np.uint8(move[1]),
-        np.uint8(move[2]),
-        np.uint8(move[3]),
-    )
+    mask, here = np.uint8(move[0]), np.uint8(move[1])
+    left, right = np.uint8(move[2]), np.uint8(move[3])
     for row in range(len(at)):
-        step = right if table[place, row] > cut else left
+        step = right if goes_right(table[place, row], cut) else left
         at[row] += step if np.uint8(at[row] & mask) == here else np.uint8(0)
+
+
+@inlined
+def _is_above(value: Any, cut: Any) -> Any:
+    return value > cut
+
+
+@inlined
+def _is_among(bit: Any, bits: Any) -> Any:
+    return bit & bits != 0
 
 
 @inlined
@@ -232,32 +250,26 @@ def _rounded_down(cut: float) -> Any:
     return np.nextafter(nearest, np.float32(-np.inf)) if nearest > cut else nearest
 
 
-@inlined
-def _mark(singles: Any, place: Any, cut: float, words: Any, levels: int) -> None:
-    """Mark, in the last line, the rows whose category is in a set."""
-    word, spare = words[np.uint32(cut)], np.uint32(len(singles) - 1)
-    for row in range(singles.shape[1] if levels < 63 else 0):
-        bit = word >> np.uint64(np.int32(singles[place, row])) & np.uint64(1)
-        singles[spare, row] = np.int32(bit)
-    for row in range(0 if levels < 63 else singles.shape[1]):
-        singles[spare, row] = _goes_right(singles[place, row], cut, True, words)
-
-
 @compiled
-def _walk(leaves: Any, table: Floats, nodes: Any, inputs: Any, words: Any, has_sets: bool) -> None:
+def _walk(
+    leaves: Any, table: Floats, bits: Any, nodes: Any, inputs: Any, words: Any, sets: int
+) -> None:
     """Put each row's leaf in the first line of ``leaves``. The others hold the rows under way."""
     rows, at, walking = leaves[1], leaves[2], leaves.shape[1]
     for row in range(walking):
         rows[row], at[row] = row, 0
     while walking:
         for _ in range(STEPS):
-            for place in range(walking if has_sets else 0):
-                node = nodes[at[place]]
-                value, has_levels = table[node.input, rows[place]], inputs[node.input].levels > 0
-                at[place] = node.child + _goes_right(value, node.cut, has_levels, words)
-            for place in range(0 if has_sets else walking):
+            for place in range(walking if sets == NO_SETS else 0):
                 node = nodes[at[place]]
                 at[place] = node.child + np.uint32(table[node.input, rows[place]] > node.cut)
+            for place in range(walking if sets == FEW_LEVELS else 0):
+                node, row = nodes[at[place]], rows[place]
+                at[place] = node.child + _goes_right(node, table[node.input, row], bits[node.input, row])
+            for place in range(walking if sets == ANY_LEVELS else 0):
+                node, row = nodes[at[place]], rows[place]
+                value, bit, levels = table[node.input, row], bits[node.input, row], inputs[node.input].levels
+                at[place] = node.child + _goes_right_of_any(node, value, bit, levels, words)
         left = 0
         for place in range(walking):
             row, now = rows[place], at[place]
