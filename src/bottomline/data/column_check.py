@@ -71,19 +71,21 @@ class ColumnCheck:
             )
         for column in (one for one in self._columns if one.name in columns):
             values = columns[column.name]
-            filled = ~(is_missing(values) if column.kind == "text" else pd.isna(values.array))
             if column.closed:
-                found = values[filled].unique()
-                new = [one for one in found if column.known.find(str(one)) is None]
-                odd = values.isin(new).to_numpy()
-                self._usual[column.name] += int((values == column.categories[0]).sum())
+                codes, found = values.array.factorize()
+                texts = [*map(str, found), ""]
+                filled = np.array([bool(one.strip()) for one in texts])[codes]
+                odd = filled & np.array([column.known.find(one) is None for one in texts])[codes]
+                is_usual = np.array([one == column.categories[0] for one in texts])
+                self._usual[column.name] += np.count_nonzero(is_usual[codes])
             elif column.unit == "%":
                 found = numbers(values)
                 filled, odd = np.abs(found) > 0, _are_far_above(column, found)
             elif is_in_range := self._is_in_range.get(column.name):
+                filled = ~is_missing(values)
                 odd = filled & ~is_in_range(numbers(values))
             else:
-                odd = np.zeros(len(values), dtype=bool)
+                filled, odd = ~is_missing(values), np.zeros(len(values), dtype=bool)
             self._filled[column.name] += int(filled.sum())
             self._odd[column.name] += int(odd.sum())
             if odd.any():

@@ -29,6 +29,7 @@ from bottomline.data.split_keys import SplitKeys
 from bottomline.decisions.rules import Decision
 from bottomline.errors import InputError
 from bottomline.models.learners import unfitted_copy
+from bottomline.models.trees.arrays import compile_loops
 from bottomline.objectives.business_rules import Rule
 from bottomline.objectives.registry import as_objective
 from bottomline.policy.history import as_pair
@@ -401,6 +402,7 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
 
     def _config(self, *, numeric: bool) -> SearchConfig:
         self._check_numbers()
+        compile_loops()
         given = self.estimator, self.param_distributions, self.models
         return SearchConfig(
             ends_at=time.monotonic() + (self.timeout or math.inf),

@@ -132,10 +132,11 @@ class EnsembleBuilder:
             seen[fold.train] = True
         seen = seen if self.trainer.used is None else seen[self.trainer.used]
         self._built_in = self.space.learners[0].built_in
-        is_usual = self.trainer.sample.classes and len(folds) >= MANY_FOLDS and seen.all()
+        may_bag = self._built_in and bool(seen.all())
+        is_usual = may_bag and len(folds) >= MANY_FOLDS and self.trainer.sample.classes
         self._models_at_most = self.max_models or (MODELS_FOR_CLASSES if is_usual else OTHER_MODELS)
         room = self._models_at_most // min(len(folds), MIN_FOLD_MODELS)
-        self._bags = self._built_in and bool(seen.all()) and room >= MIN_BAGGED
+        self._bags = may_bag and room >= MIN_BAGGED
         self._most = room if self._bags else self._models_at_most if self._built_in else 1
 
     def refit_seconds(self, trials: Sequence[Trial], folds: int) -> float:
@@ -155,7 +156,7 @@ class EnsembleBuilder:
     def build(self, leaderboard: Leaderboard, scorer: TrialScorer) -> BuiltEnsemble:
         """Return the policy's models."""
         members, raw = self._choose(leaderboard, scorer)
-        models, weights, estimator = [], [], None
+        models, weights, estimator = list[Model](), [], None
         for scored, weight in members:
             estimator, own = self._models(scored, self._models_at_most // len(members), len(models))
             models += own

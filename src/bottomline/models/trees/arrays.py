@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -73,8 +73,13 @@ class Trees:
         inputs, own, cuts, words = _inputs(given)
         nodes["child"], nodes["input"], nodes["cut"] = child, own[order], cuts[order]
         kinds = np.digitize(inputs["levels"], [1, loops.MANY_LEVELS])[nodes["input"]]
-        sets, effort = np.maximum.reduceat(kinds, starts), np.add.reduceat(SPLIT_EFFORTS[kinds] * ~is_leaf, starts)
-        is_small = (sizes <= MAX_NODES) & (effort <= SPLITS_PER_STEP * STEP_EFFORTS[sets] * (depths + 1))
+        sets, effort = (
+            np.maximum.reduceat(kinds, starts),
+            np.add.reduceat(SPLIT_EFFORTS[kinds] * ~is_leaf, starts),
+        )
+        is_small = (sizes <= MAX_NODES) & (
+            effort <= SPLITS_PER_STEP * STEP_EFFORTS[sets] * (depths + 1)
+        )
         trees, width = np.zeros(len(starts), TREE), given.value.shape[1]
         trees["root"], trees["size"], trees["depth"] = starts, sizes, depths
         trees["values"], trees["width"], trees["score"] = starts * width, width, given.score
@@ -101,7 +106,9 @@ class Trees:
         *befores, totals = np.cumsum([[0] * 5, *sizes], axis=0)
         for part, (node, place, word, value, score) in zip(parts, befores, strict=True):
             nodes.append(part.nodes.copy())
-            nodes[-1]["cut"][part.inputs["levels"][part.nodes["input"]] >= loops.MANY_LEVELS] += word
+            nodes[-1]["cut"][part.inputs["levels"][part.nodes["input"]] >= loops.MANY_LEVELS] += (
+                word
+            )
             nodes[-1]["input"] = places[place + part.nodes["input"]]
             trees.append(_shifted(part.trees, root=node, values=value, score=score))
             links.append(_shifted(part.links, score=score))
@@ -150,6 +157,14 @@ class Trees:
         return *layout, self.values, self.starts, self.links, mix
 
 
+@cache
+def compile_loops() -> None:
+    """Compile the loops or load them from their cache, so that no timed step has to."""
+    leaf, nothing = np.array([-1]), np.zeros(1)
+    nodes = Nodes([0], leaf, leaf, leaf, nothing, nothing > 0, nothing[:, None], nothing)
+    Trees.of(nodes).predict(np.zeros((1, 1)))
+
+
 def _inputs(given: Nodes) -> tuple[Any, Any, Floats, Any]:
     """Return the inputs that a model needs, each node's input and cut, and the words of sets."""
     is_split = given.left >= 0
@@ -169,7 +184,10 @@ def _inputs(given: Nodes) -> tuple[Any, Any, Floats, Any]:
         if len(packed) > 8 and packed not in starts:
             starts[packed] = len(words) // 8
             words += packed
-        kinds[own], cuts[own] = 2, starts[packed] if len(packed) > 8 else np.frombuffer(packed, "<f8")
+        kinds[own], cuts[own] = (
+            2,
+            starts[packed] if len(packed) > 8 else np.frombuffer(packed, "<f8"),
+        )
     places, keys = pd.factorize(3 * columns + kinds)
     inputs = np.zeros(len(keys), INPUT)
     inputs["column"], inputs["is_float32"] = keys // 3, given.is_float32

@@ -21,10 +21,7 @@ INPUT = np.dtype([("column", "i8"), ("missing", "f8"), ("levels", "i8"), ("is_fl
 # The ``size`` nodes from ``root`` on count their children from there. Each has ``width`` numbers
 # from ``values`` on, which a leaf adds to the scores from ``score`` on.
 TREE = np.dtype(
-    [
-        (name, "i8")
-        for name in ("root", "size", "depth", "values", "width", "score", "loop", "sets")
-    ]
+    [(name, "i8") for name in ("root", "size", "depth", "values", "width", "score", "loop", "sets")]
 )
 # What makes outputs of ``width`` scores, which add up to 1 if they are ``shares``.
 LINK = np.dtype([("score", "i8"), ("width", "i8"), ("function", "i8"), ("shares", "?")], True)
@@ -154,7 +151,9 @@ def _add_few(
                     node = nodes[roots[place] + at[place]]
                     value, bit = cells[node.input], own[node.input]
                     if sets == ANY_LEVELS:
-                        right = _goes_right_of_any(node, value, bit, inputs[node.input].levels, words)
+                        right = _goes_right_of_any(
+                            node, value, bit, inputs[node.input].levels, words
+                        )
                     else:
                         right = _goes_right(node, value, bit)
                     moved, at[place] = moved | node.child ^ at[place], node.child + right
@@ -205,7 +204,9 @@ def _add_many(
             at, cut, levels = node.input, node.cut, inputs[node.input].levels
             if levels >= MANY_LEVELS:
                 for row in range(count):
-                    singles[spare, row] = _goes_right_of_any(node, table[at, row], NO_BIT, levels, words)
+                    singles[spare, row] = _goes_right_of_any(
+                        node, table[at, row], NO_BIT, levels, words
+                    )
                 _split(small, singles, spare, np.float32(0), move, _is_above)
             elif levels:
                 _split(small, bits, at, np.float64(cut).view(np.uint64), move, _is_among)
@@ -265,10 +266,16 @@ def _walk(
                 at[place] = node.child + np.uint32(table[node.input, rows[place]] > node.cut)
             for place in range(walking if sets == FEW_LEVELS else 0):
                 node, row = nodes[at[place]], rows[place]
-                at[place] = node.child + _goes_right(node, table[node.input, row], bits[node.input, row])
+                at[place] = node.child + _goes_right(
+                    node, table[node.input, row], bits[node.input, row]
+                )
             for place in range(walking if sets == ANY_LEVELS else 0):
                 node, row = nodes[at[place]], rows[place]
-                value, bit, levels = table[node.input, row], bits[node.input, row], inputs[node.input].levels
+                value, bit, levels = (
+                    table[node.input, row],
+                    bits[node.input, row],
+                    inputs[node.input].levels,
+                )
                 at[place] = node.child + _goes_right_of_any(node, value, bit, levels, words)
         left = 0
         for place in range(walking):
