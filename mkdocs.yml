@@ -30,6 +30,7 @@ nav:
       - guides/monthly-cycle.md
       - guides/overrides-and-challengers.md
       - guides/deploying.md
+      - guides/serving.md
       - guides/kedro.md
       - guides/migrating.md
   - Methods:

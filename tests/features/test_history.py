@@ -1,6 +1,7 @@
 """History features equal a brute-force count, and nothing that was not yet known changes them."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -156,3 +157,35 @@ def test_the_windows_suit_the_span_and_the_spacing_of_the_rows(step, count, days
     dataset = Dataset(frame, np.arange(count) % 2).with_roles(Roles(time="at", entities=("card",)))
     windows = HistoryFeatures.fit(dataset, [], None, ["bad"]).windows
     assert [one / DAY for one in windows] == pytest.approx(days)
+
+
+@given(TABLES, GAPS, st.booleans())
+def test_outcomes_by_id_count_as_if_the_rows_had_come_with_them(table, gap, are_many):
+    """With many ids, they are not looked up one by one."""
+    spec, table = spec_for(gap), table.assign(id=table.index % 7).drop_duplicates(["id", "at"])
+    history, others = History(spec), np.arange(100, 100 + are_many * MAX_ROWS_LOOKED_UP)
+    for _, rows in table.groupby(table["at"] % 2):
+        history = history.adding(events_of(spec, rows, None, "id"))
+    is_latest = table["at"] == table.groupby("id")["at"].transform("max")
+    ids, times = np.append(table["id"], others), np.append(table["at"].mask(is_latest), 0 * others)
+    history = history.with_outcomes([*map(str, ids)], times, np.append(table["y"], 0 * others + 1))
+    values, _ = history.features_of(events_of(spec, table, None, "id"), [], math.inf, None)
+    np.testing.assert_array_equal(values.T, features(spec, table))
+
+
+@given(TABLES, st.sampled_from([1, 3]))
+def test_a_numeric_outcomes_means_equal_a_brute_force_count(table, gap):
+    spec = replace(spec_for(gap), entities=("card",), outcomes=("y",), outcome_decimals=4)
+    table = table.assign(y=table["amount"]).dropna(subset="card")
+    for (_, row), (_, found) in zip(
+        table.iterrows(), features(spec, table).iterrows(), strict=True
+    ):
+        ages = row["at"] - table["at"]
+        known = table[(table["card"] == row["card"]) & ages.between(gap, gap + 3)].dropna(
+            subset="y"
+        )
+        last = known["y"][known["at"] == known["at"].max()].mean()
+        mean = found["mean y for this card in the last 4 units of at of known outcomes"]
+        assert [mean, found["last known y for this card"]] == pytest.approx(
+            [known["y"].mean(), last], nan_ok=True
+        )

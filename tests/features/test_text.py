@@ -2,12 +2,14 @@
 
 import json
 import time
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
@@ -15,11 +17,11 @@ from bottomline import CostBenefitMatrix, InputError, evaluate, load_policy
 from bottomline.data.dataset import Dataset
 from bottomline.data.free_text import is_free_text, is_personal
 from bottomline.data.splitting import make_folds
-from bottomline.data.words import words_of
+from bottomline.data.words import TOKENIZERS, joined, words_of
 from bottomline.features.cross_fitting import cross_fit
 from bottomline.features.encoders import FOR_TREES
 from bottomline.features.pipeline import FeaturePipeline
-from bottomline.features.text import texts_of
+from bottomline.features.text import TextModel, texts_of
 
 FILLER = ["the", "parcel", "came", "on", "time", "and", "my", "order", "was", "in", "a", "box"]
 SYLLABLES = [one + other for one in "bdfgklmnprst" for other in "aeiou"]
@@ -255,3 +257,39 @@ def test_under_a_short_timeout_text_is_learned_from_fewer_rows(tune, monkeypatch
         return max(rows)
 
     assert most_rows(0.001) < most_rows(60) == most_rows(None) == 900
+
+
+PIECES = [
+    "not",
+    "good",
+    "caf\u00e9",
+    "\u665a",
+    "\u4e86",
+    "\u0915\u093f",
+    "a",
+    "7",
+    "@",
+    ",",
+    " ",
+    " ",
+    " ",
+]
+TEXTS = st.lists(
+    st.lists(st.sampled_from(PIECES), max_size=25).map("".join), min_size=1, max_size=6
+)
+
+
+@given(TEXTS, TEXTS, st.sampled_from(sorted(TOKENIZERS)))
+def test_scores_are_those_of_scikit_learns_tf_idf(known, new, version):
+    def terms_of(text):
+        words = TOKENIZERS[version](text)
+        return [*words, *map(joined if version > 1 else " ".join, pairwise(words))]
+
+    terms = sorted({term for text in [*known, "not good"] for term in terms_of(text)})[::-1]
+    terms = [term for place, term in enumerate(terms) if place % 3 < 2]  # Some pairs lose a word.
+    rng = np.random.default_rng(0)
+    idf, weights = rng.uniform(1, 5, len(terms)), rng.normal(size=(len(terms), 3))
+    theirs = TfidfVectorizer(analyzer=terms_of, vocabulary=terms, sublinear_tf=True)
+    theirs.idf_, texts = idf, [one for one in known + new if one] or ["a"]
+    ours = TextModel(terms, idf, weights, np.ones(3), version).scores(texts)
+    np.testing.assert_allclose(ours, theirs.transform(texts) @ weights + 1, atol=1e-12)

@@ -212,3 +212,15 @@ def test_repricing_keeps_the_history_and_an_own_estimator_gets_it_too(search, po
 def test_wrong_entities_are_named(options, words):
     with pytest.raises(InputError, match=words):
         searched(**options)
+
+
+@pytest.mark.parametrize("numbered", [False, True], ids=["text ids", "whole ids"])
+def test_rows_that_come_one_by_one_get_a_batchs_lines_without_pandas(numbered, monkeypatch):
+    table = X.assign(card=X["card"].str[5:].astype(int), payment=X.index) if numbered else X
+    policy = searched(table[:6000], y[:6000]).policy_.with_history(table[:6000], y[:6000])
+    new = table[6000:6400]
+    lines = policy.decide(new, reasons=2).fillna("").to_dict("records")
+    monkeypatch.delattr("bottomline.data.parsing.Parser.parse")
+    for row, line in zip(new.to_dict("records"), lines, strict=True):
+        assert pd.Series(policy.decide_one(row, reasons=2)).fillna("").to_dict() == line
+        policy = policy.with_history([row])

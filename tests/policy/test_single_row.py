@@ -253,3 +253,14 @@ def test_a_policy_that_has_decided_still_pickles_and_serves_several_threads(name
 def test_a_row_must_be_a_dict():
     with pytest.raises(InputError, match="`row` is a DataFrame"):
         policy_and_rows("lightgbm")[0].decide_one(X[:1])
+
+
+@pytest.mark.parametrize("name", [*QUICK, "estimates"])
+def test_one_row_gets_its_reasons_of_a_batch(name):
+    policy, rows = policy_and_rows(name)
+    first = str(policy.predictor.features.input_names[0])
+    words = {first: {"low": "low {value}", "high": {"text": "high", "code": "H"}}}
+    given = {"reasons": 3, "reason_codes": dict.fromkeys(policy.problem.actions, words)}
+    lines = policy.decide(rows[:20], **given).dropna(subset="decision")
+    alone = [policy.decide_one(row, **given) for row in rows.loc[lines.index].to_dict("records")]
+    assert [*map(exactly, alone)] == [*map(exactly, lines.to_dict("records"))]

@@ -77,7 +77,7 @@ class ColumnCheck:
                 filled = np.array([bool(one.strip()) for one in texts])[codes]
                 odd = filled & np.array([column.known.find(one) is None for one in texts])[codes]
                 is_usual = np.array([one == column.categories[0] for one in texts])
-                self._usual[column.name] += np.count_nonzero(is_usual[codes])
+                self._usual[column.name] += int(is_usual[codes].sum())
             elif column.unit == "%":
                 found = numbers(values)
                 filled, odd = np.abs(found) > 0, _are_far_above(column, found)

@@ -117,7 +117,7 @@ class History:
         if max_pause < np.inf:
             overdue = self._check.overdue(asked, stored, max_pause, rows)
         tables = [*stored, *counted]
-        events = _merged(tables) if tables[1:] else _by_time(tables[0])
+        events = _merged(tables) if stored or counted[1:] else _by_time(counted[0])
         order = asked[:, TIME].argsort(kind="stable")
         return windows.features(events, asked, order, spec.window_table), overdue
 

@@ -1,6 +1,7 @@
 """Giving rows their history features, from the past rows that a user passes."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, Self
@@ -12,6 +13,7 @@ from bottomline.data.dataset import check_same_order
 from bottomline.data.frames import PANDAS, Codes, Name, as_series, is_missing, name_rows
 from bottomline.data.labels import Labels, are_known
 from bottomline.data.plain_rows import PlainRows
+from bottomline.data.scalars import NeedsParserError, parse_scalar
 from bottomline.data.schema import Schema
 from bottomline.data.spelling import with_names
 from bottomline.data.split_keys import length_of
@@ -21,6 +23,8 @@ from bottomline.features.history import OVERDUE, HistoryFeatures
 from bottomline.features.windows import Events
 from bottomline.objectives.formulas import Formula
 from bottomline.objectives.payoffs import as_payoff
+
+MAX_PLAIN_ROWS = 100
 
 
 @dataclass(frozen=True)
@@ -52,8 +56,9 @@ class PastRows:
         read = [*self.history.features.columns, *filter(None, [self.id])]
         read += [name for one in self.schema.filter for name in Formula(one).columns]
         try:
-            frame = with_names(self.schema.name_columns(X), read)
-            frame = self.schema.parser(read).parse(frame[[one for one in frame if one in read]])
+            if (frame := self._plain(X, read)) is None:
+                frame = with_names(self.schema.name_columns(X), read)
+                frame = self.schema.parser(read).parse(frame[[one for one in frame if one in read]])
             _, counted = self._events(frame, self._outcomes(frame, y))
         except InputError as error:
             raise InputError(f"In `history`: {error}") from error
@@ -99,6 +104,18 @@ class PastRows:
             whole.iloc[start:end].set_axis(frame.index)
             for (frame, _), (start, end) in zip(tables, pairwise(ends), strict=True)
         ]
+
+    def _plain(self, X: Any, read: list[Name]) -> Any:
+        """Parse a few dicts of plain values without pandas. Return None for any other rows."""
+        if type(X) is not list or not 0 < len(X) <= MAX_PLAIN_ROWS or {*map(type, X)} != {dict}:
+            return None
+        with suppress(KeyError, NeedsParserError):
+            own = {name: self.schema.columns[name] for name in read}
+            cells: Any = {
+                name: [parse_scalar(one, row[name]) for row in X] for name, one in own.items()
+            }
+            return PlainRows(cells, {name: one.kind for name, one in own.items()}, len(X))
+        return None
 
     def _events(self, frame: pd.DataFrame, outcomes: Codes | None) -> tuple[Events, Events]:
         """Return all the events, and those that count: training saw only the rows of its filter."""

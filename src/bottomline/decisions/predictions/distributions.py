@@ -155,10 +155,6 @@ class Shape:
             settings,
         )
 
-    def possible(self, values: Floats) -> Floats:
-        """Return the nearest values that an outcome can have."""
-        return (np.round(values) if self.whole else values).clip(*self.bounds) + 0.0
-
 
 @dataclass(frozen=True, eq=False)
 class CalibratedDistribution(Distribution):
