@@ -23,6 +23,7 @@ from bottomline import InputError
 from bottomline.data.examples import synthetic_payments
 from bottomline.deploy import served_runs
 from bottomline.deploy.request_store import RequestStore
+from bottomline.errors import RowError
 from bottomline.pipelines.project import open_project
 from bottomline.pipelines.scoring.runs import log_served
 from bottomline.pipelines.serving import worker_for
@@ -156,7 +157,8 @@ def test_each_answer_is_decide_ones_and_is_monitored_once_after_a_kill(payments_
     rows, policy = as_json(table.drop(columns="status")), project.live_policy()
     with serving(project, "--workers=2", "--params=scoring.reasons=2") as client:
         answers = client.decide_all(rows[:300] * 2)[:300] + client.ok("/decide", rows[300:])
-        retyped = dict(reversed(rows[0].items())) | {"note": None}
+        retyped = {name.upper(): str(one).replace("T", " ") for name, one in rows[0].items()}
+        retyped |= {"attempt": 2, "KEY": int(rows[0]["key"])}
         assert client.ok("/decide", [retyped, rows[0]]) == [answers[0]] * 2
         assert metric(client, "bottomline_decisions_total") == 400
         assert metric(client, "bottomline_requests_total", path="/decide", status="200") == 602
@@ -186,6 +188,7 @@ def test_bad_requests_are_refused_alone_and_no_value_is_printed(payments_live, m
     bad = [
         (row | {"risk": secret}, 422, "'risk'"),
         (row | {"amount": None}, 422, "'amount'"),
+        (row | {"amount": True}, 422, "'amount'"),
         (row | {"at": secret}, 422, "'at'"),
         (row | {"key": None}, 422, "'key'"),
         ({name: row[name] for name in row if name != "risk"}, 422, "'risk'"),
@@ -286,7 +289,7 @@ def test_a_daily_budget_exploring_rules_and_a_shadow_work_as_in_scoring(payments
         scoring={"budget": {"review": 8}, "per": ["day"], "explore": 0.2},
     )
     project.run("mine")
-    project.run("mine", seed=1)
+    project.run("mine")
     assert project.command("promote", "2", "--force").exit_code == 0
     new = table.drop(columns="status")
     scored = project.decided(new[:10])
@@ -304,7 +307,8 @@ def test_a_daily_budget_exploring_rules_and_a_shadow_work_as_in_scoring(payments
     table[["key", "status"]].to_csv(project.folder / "outcomes.csv", index=False)
     project.run("mine", ["monitoring"], monitoring={"path": "outcomes.csv"})
     summary = json.loads(project.file("monitoring_summary.json", "mine").read_text())
-    assert [one["rows"] for one in summary["challengers"]] == [250]
+    (twin,) = summary["challengers"]  # It is the same policy, so it can gain nothing.
+    assert (twin["rows"], twin["changed"]) == (250, 0)
 
 
 def test_a_token_is_read_from_the_credentials_or_the_environment(payments_live, months):
@@ -410,7 +414,7 @@ OFFERS = {"type": "payoff_table", "table": {"none": "outcome", "coupon": "outcom
 @pytest.mark.parametrize(
     "sections",
     [
-        {"objective": ORDERS, "scoring": {"reasons": 2, "budget": 10_000, "per": ["day", "shop"]}},
+        {"objective": ORDERS, "scoring": {"budget": 10_000, "per": ["day", "shop"]}},
         {"objective": OFFERS, "data": {"treatment": "offer"}, "scoring": {"explore": 0.3}},
         {"objective": ORDERS, "data": {"filter": "heat > 0.2", "weight": "size", "group": "shop"}},
         {"objective": ORDERS, "data": {"id": None, "time": "at", "entities": ["shop"]}},
@@ -452,3 +456,54 @@ def test_any_kind_of_policy_answers_and_logs_what_scoring_does(project, sections
     pd.testing.assert_frame_equal(answers.infer_objects(), scored[[*answers]], check_dtype=False)
     served = logged(project).drop(columns="row")
     pd.testing.assert_frame_equal(served, lines.drop(columns="row"), check_like=True)
+
+
+ODD_VALUES = [
+    None,
+    True,
+    0,
+    -1,
+    2**63,
+    2**64 - 1,
+    1e30,
+    0.5,
+    "",
+    "7",
+    "1,5",
+    "x",
+    "2025-02-03",
+    "=1",
+]
+
+
+def test_any_row_that_is_answered_can_be_logged_beside_the_others(payments_live, months):
+    rows = as_json(months(2, 80).drop(columns="status"))
+    odd = [(name, value) for name in rows[0] for value in ODD_VALUES]
+    requests = [[row | {name: value}] for row, (name, value) in zip(rows, odd, strict=False)]
+    with worker_of(payments_live, "scoring.log_rows=true") as worker:
+        results = worker.decide(requests)
+    assert {*map(type, results)} == {list, InputError, RowError}
+    assert len(logged(payments_live, "id")) == sum(type(one) is list for one in results)
+
+
+def test_a_later_outcome_corrects_an_earlier_one_in_any_form(payments_live, months):
+    first, second, third = rows = as_json(months(2, 3).drop(columns="status"))
+    rows.append(again := third | {"at": "2025-02-28T12:00:00"})
+    posts = [
+        {"key": first["key"], "status": "ok", "decision": "fraud"},
+        {"key": int(first["key"]), "status": "fraud", "at": first["at"]},
+        second | {"status": "ok"},
+        {"key": second["key"], "status": "pending"},
+        {"key": second["key"], "status": "fraud"},
+        third | {"status": "ok"},
+        again | {"status": "fraud"},
+    ]
+    with worker_of(payments_live) as worker:
+        answers_of(worker, rows)
+        assert worker.add_outcomes([[one] for one in posts]) == [1] * len(posts)
+        (error,) = worker.add_outcomes([[posts[0] | {"decision": "blocked"}]])
+        assert "no action" in str(error)
+    payments_live.run("mine", ["monitoring"])
+    ledger = payments_live.table("monitoring_ledger.csv")
+    assert ledger["outcome"].tolist() == ["fraud", "fraud", "ok", "fraud"]
+    assert ledger["payoff"][0] == 0

@@ -103,7 +103,9 @@ class Parser:
 
     def _read(self, column: ColumnSchema, cells: pd.Series) -> _Readings | None:
         """Read text in each format that may apply, and keep those that read the most rows."""
-        if column.kind in ("text", "other") or kind_of(cells) in (column.kind, "boolean"):
+        if column.kind in ("text", "other") or (kind := kind_of(cells)) == column.kind:
+            return None
+        if kind == "boolean" and cells.notna().any():
             return None
         if column.kind == "number" and cells.dtype == "category":
             cells = cells.astype(object)

@@ -55,6 +55,11 @@ class PlainRows:
         """The rows' numbers."""
         return pd.RangeIndex(self._size)
 
+    def take(self, places: Sequence[int]) -> "PlainRows":
+        """Return the rows at these positions."""
+        cells: Any = {name: [one[at] for at in places] for name, one in self.cells.items()}
+        return PlainRows(cells, self.kinds, len(places))
+
     def drop(self, *, columns: Collection[Name]) -> "PlainRows":
         """Return the rows without some columns."""
         cells = {name: one for name, one in self.cells.items() if name not in columns}

@@ -42,8 +42,14 @@ def parse_scalar(column: ColumnSchema, value: Any) -> Scalar:
     return BY_KIND[column.kind](column, value)
 
 
-def _number(_: ColumnSchema, value: Any) -> float | None:
-    if value is not None and type(value) not in (float, int, bool):
+def takes_truths(column: ColumnSchema) -> bool:
+    """Say whether true and false make sense in a column, as they do not among larger numbers."""
+    return column.kind != "number" or column.scale in (None, 0, 1)
+
+
+def _number(column: ColumnSchema, value: Any) -> float | None:
+    is_truth = type(value) is bool and takes_truths(column)
+    if value is not None and type(value) not in (float, int) and not is_truth:
         raise NeedsParserError
     return value
 

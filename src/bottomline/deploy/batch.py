@@ -40,7 +40,8 @@ Step = Callable[[ChunkScorer, ParsedChunk], Any]
 class BatchOptions(NamedTuple):
     """What applies to a batch as a whole, and where it is decided.
 
-    ``max_errors`` is the share of the rows that may have an error before the batch fails.
+    ``max_errors`` is the share of the rows that may have an error before the batch fails. The
+    rows may use the budget up ``in_order``, as requests do.
     """
 
     budget: Budget | None = None
@@ -48,6 +49,7 @@ class BatchOptions(NamedTuple):
     n_jobs: int = 1
     scheduler: str | None = None
     per: Sequence[Name] = ()
+    in_order: bool = False
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,7 @@ class BatchScorer:
         history: ProjectHistory | None = None,
         earlier: EarlierRuns | None = None,
     ) -> None:
-        allocation = allocation_of(policy, options.budget, options.per)
+        allocation = allocation_of(policy, options.budget, options.per, in_order=options.in_order)
         deciding = DecideOptions(allocation, rows.exploration, rows.reasons)
         self._scorer, self._options = ChunkScorer(policy, rows, deciding), options
         self._earlier = earlier or EarlierRuns()

@@ -3,6 +3,7 @@
 Its decisions later become runs of the decision log. Its tables are a file format.
 """
 
+import json
 import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -27,11 +28,11 @@ TABLES = (
     # Rows that were decided together, as JSON by column, and the run that they are to be or are in.
     "batches (number INTEGER PRIMARY KEY AUTOINCREMENT, at REAL, setup INTEGER, size INTEGER, "
     "run TEXT, is_logged INTEGER DEFAULT 0, cells BLOB)",
-    "answers (number INTEGER PRIMARY KEY, at REAL, key BLOB UNIQUE, answer BLOB)",
+    "answers (number INTEGER PRIMARY KEY, at REAL, id TEXT, cells BLOB, answer BLOB)",
     "used (at REAL, total TEXT, key TEXT, amount REAL, PRIMARY KEY (total, key))",
     # The time is empty text if none was given.
     "outcomes (number INTEGER PRIMARY KEY AUTOINCREMENT, at REAL, id TEXT, time, label TEXT, "
-    "cells BLOB, UNIQUE (id, time))",
+    "cells TEXT, UNIQUE (id, time))",
 )
 
 
@@ -83,21 +84,20 @@ class RequestStore:
         finally:
             self._db.rollback()
 
-    def answers(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
-        """Return the answers that any of these requests have had."""
-        query = (
-            f"SELECT key, answer FROM answers WHERE key IN ({','.join('?' * len(keys))}) AND at > ?"
-        )
-        return dict(self._db.execute(query, [*keys, time.time() - REPEATS_FOR]))
+    def answers(self, ids: Sequence[str]) -> list[tuple[str, bytes, bytes]]:
+        """Return the id, the cells and the answer of each recent row that has one of these ids."""
+        query = f"SELECT id, cells, answer FROM answers WHERE id IN ({','.join('?' * len(ids))})"
+        since = time.time() - REPEATS_FOR
+        return self._db.execute(f"{query} AND at > ? ORDER BY number", [*ids, since]).fetchall()
 
     def add(
-        self, setup: str, size: int, cells: bytes, answers: Iterable[tuple[bytes, bytes]]
+        self, setup: str, size: int, cells: bytes, answers: Iterable[tuple[str, bytes, bytes]]
     ) -> int:
-        """Store some decided rows and their answers by key. Return the batch's number."""
+        """Store some decided rows, and their ``answers``. Return the batch's number."""
         now, execute = time.time(), self._db.execute
         execute("INSERT OR IGNORE INTO setups (record) VALUES (?)", [setup])
         self._db.executemany(
-            "INSERT OR REPLACE INTO answers (at, key, answer) VALUES (?, ?, ?)",
+            "INSERT INTO answers (at, id, cells, answer) VALUES (?, ?, ?, ?)",
             [(now, *one) for one in answers],
         )
         query = "INSERT INTO batches (at, setup, size, cells) "
@@ -139,12 +139,17 @@ class RequestStore:
         query += "SET amount = amount + excluded.amount, at = excluded.at"
         self._db.execute(query, [time.time(), total, str(key), amount])
 
-    def add_outcomes(self, lines: Iterable[tuple[str, float | str, str | None, bytes]]) -> None:
-        """Store ids, times, labels and cells. Each replaces any with the same id and time."""
+    def add_outcome(
+        self, id: str, at: float | str, label: str | None, cells: dict[Any, Any]
+    ) -> None:
+        """Store an outcome. It corrects any of the same id and time, and keeps its other cells."""
+        query = "SELECT cells FROM outcomes WHERE id = ? AND time = ?"
+        for (earlier,) in self._db.execute(query, [id, at]).fetchall():
+            cells = json.loads(earlier) | cells
         query = (
             "INSERT OR REPLACE INTO outcomes (at, id, time, label, cells) VALUES (?, ?, ?, ?, ?)"
         )
-        self._db.executemany(query, [(time.time(), *one) for one in lines])
+        self._db.execute(query, [time.time(), id, at, label, json.dumps(cells)])
 
     def outcomes(self, after: int = 0, since: float = 0.0) -> list[tuple[int, str, Any, str]]:
         """Return the number, id, any time and label of each known outcome after a number."""
@@ -156,7 +161,7 @@ class RequestStore:
         """Return the number of the latest outcome."""
         return self._db.execute("SELECT max(number) FROM outcomes").fetchone()[0] or 0
 
-    def outcome_cells(self) -> list[bytes]:
+    def outcome_cells(self) -> list[str]:
         """Return each outcome as it was posted."""
         return [one for (one,) in self._db.execute("SELECT cells FROM outcomes ORDER BY number")]
 
@@ -179,6 +184,7 @@ class RequestStore:
             if not self._db.execute("PRAGMA user_version").fetchone()[0]:
                 for table in TABLES:
                     self._db.execute(f"CREATE TABLE {table}")
+                self._db.execute("CREATE INDEX answers_by_id ON answers (id)")
                 self._db.execute("INSERT INTO identity VALUES (?)", [uuid4().hex])
                 self._db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
         self._db.execute("PRAGMA busy_timeout = 0")

@@ -132,10 +132,9 @@ class ScoringRun:
                 stored = registry.version(chosen.name) if self.beside else version
                 history = ProjectHistory(policy, stored, registry, self.log, self.max_pause)
             rows = self._row_options(tables)
-            earlier = EarlierRuns(self.acted_on(), digests, self.settings)
-            scorer = BatchScorer(
-                policy, tables, self.reader.chunks, rows, self.batch, history, earlier
-            )
+            batch = (self.beside and self.beside.batch) or self.batch
+            earlier = EarlierRuns([] if batch.in_order else self.acted_on(), digests, self.settings)
+            scorer = BatchScorer(policy, tables, self.reader.chunks, rows, batch, history, earlier)
             name = run_name()
             made_from = {"policy": chosen.name, "source": source_name(source), "run": name}
             made_from["input"] = short_digest(" ".join(digests).encode())

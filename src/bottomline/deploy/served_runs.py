@@ -11,13 +11,16 @@ from contextlib import ExitStack
 from dataclasses import replace
 from datetime import UTC, date, datetime
 from itertools import groupby
-from typing import Any
+from types import NoneType
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
 from bottomline.data.frames import Name
+from bottomline.decisions.budget import group_keys
 from bottomline.decisions.exploration import Explored
+from bottomline.deploy.batch import BatchOptions
 from bottomline.deploy.chunks import ChunkScorer
 from bottomline.deploy.decision_log import DecisionLog, LoggedRun
 from bottomline.deploy.history import store_rows
@@ -34,6 +37,8 @@ from bottomline.policy.deciding import BY_RULE, Batch, DecideOptions, Decider, D
 SOURCE = "requests"
 # The keys of a stored batch: the rows by column, what they got, and any further columns of the log.
 ROWS, DECIDED, LINES = "rows", "decided", "lines"
+# Among what they got: what their group had left of each total of a budget, and what exploring used.
+LEFT, EXPLORING = "left", "exploring"
 MAX_ROWS_PER_RUN = 200_000
 
 # Gives the scoring run, without any rows, that a stored setup describes.
@@ -81,13 +86,22 @@ def log_requests(log: DecisionLog, run_of: RunOf) -> int:
     return sum(one.size for one in batches)
 
 
-def posted_outcomes(log: DecisionLog) -> dict[str, pd.DataFrame]:
-    """Return any outcomes that were posted to a service, as monitoring takes its tables."""
+def posted_outcomes(log: DecisionLog, id: Name) -> dict[str, pd.DataFrame]:
+    """Return any outcomes that were posted to a service, as monitoring takes its tables.
+
+    If an id was decided only once, all that was posted for it is of one row, with a time or not.
+    """
     if not log.has_requests:
         return {}
     with log.open_requests() as store:
-        rows = [*map(json.loads, store.outcome_cells())]
-    return {"the posted outcomes": pd.DataFrame(rows)} if rows else {}
+        posted = [*map(json.loads, store.outcome_cells())]
+    logged = [run.lines("id", "time") for run in log.runs() if posted and not run.is_shadow]
+    ids = pd.concat(logged).drop_duplicates()["id"] if logged else pd.Series([])
+    recurring, rows = {*ids[ids.duplicated()]}, dict[Any, Any]()
+    for place, one in enumerate(posted):
+        key = place if one.get(str(id)) in recurring else one.get(str(id))
+        rows[key] = rows.get(key, {}) | one
+    return {"the posted outcomes": pd.DataFrame([*rows.values()])} if rows else {}
 
 
 def _parts(batches: list[StoredBatch]) -> Iterator[list[StoredBatch]]:
@@ -131,10 +145,12 @@ def _write(run: ScoringRun, name: str, store: RequestStore, numbers: list[int]) 
     scorer, totals = ChunkScorer(policy, options, BY_RULE), BatchTotals(policy)
     chunk = next(scorer.parse([table], 0))  # It is too late to refuse the rows as a whole.
     if chunk.errors:
-        raise InputError(f"The requests of {name} cannot be logged. {chunk.errors[0]}")
+        raise InputError(f"The requests of {name} cannot be logged, as {chunk.errors[0].status}.")
+    keys = {key: np.array(one, np.uint64) for key, one in lines.items()}
+    table, batch_options = _for_shadows(table, run.batch, [*keys.values()], decided)
 
     def as_answered(_: Decider, batch: Batch, __: DecideOptions) -> Decisions:
-        arrays = {key: np.array(one) for key, one in decided.items()}
+        arrays = {k: np.array(one) for k, one in decided.items() if k not in (LEFT, EXPLORING)}
         decided_by = arrays.pop("decided_by", None)
         drawn = Explored(**arrays) if "preferred" in arrays else None
         return Decisions(batch.prediction, arrays["actions"], drawn, {}, decided_by)
@@ -150,10 +166,9 @@ def _write(run: ScoringRun, name: str, store: RequestStore, numbers: list[int]) 
     facts |= run.settings | {"has_training_rows": bool(totals.figures()["training_rows"])}
     with ExitStack() as stack:
         entry = stack.enter_context(run.log.adding(name, policy))
-        keys = {key: np.array(one, np.uint64) for key, one in lines.items()}
         entry.add(scored.log.assign(**keys, table=np.int32(0)))
         has_history = policy.predictor.features.history is not None
-        beside = Beside(name, run.chosen.name, has_history, table)
+        beside = Beside(name, run.chosen.name, has_history, table, batch_options)
         stack.enter_context(shadowing(run.shadows, beside, run.log))
         if has_history:
             are_overdue = OVERDUE in features
@@ -161,10 +176,35 @@ def _write(run: ScoringRun, name: str, store: RequestStore, numbers: list[int]) 
         entry.finish(facts)
 
 
+def _for_shadows(
+    table: pd.DataFrame, options: BatchOptions, keys: list[Any], decided: dict[str, Any]
+) -> tuple[pd.DataFrame, BatchOptions]:
+    """Give shadows the budget that the live policy's own decisions had, to use in order."""
+    if not keys:
+        return table, options
+    groups = pd.factorize(group_keys(keys, len(table)))[0]
+    left, exploring = (pd.DataFrame(decided[key]).groupby(groups) for key in (LEFT, EXPLORING))
+    totals = (
+        (left.transform("first") - exploring.transform("sum")).clip(lower=0).add_prefix("_left_")
+    )
+    given = options.budget
+    budget = dict(zip(given, totals, strict=True)) if isinstance(given, dict) else totals.columns[0]
+    own = options._replace(budget=budget, per=["_group"], in_order=True)
+    return table.join(totals).assign(_group=groups), own
+
+
 def _by_name(cells: dict[str, list[Any]], names: list[Name]) -> dict[Name, Any]:
-    """Give columns their own names again. Whole numbers keep their digits beside missing ones."""
-    own = {str(name): name for name in names}
-    return {
-        own.get(name, name): pd.array(one) if {*map(type, one)} == {int, type(None)} else one
-        for name, one in cells.items()
-    }
+    """Give columns their own names again, and one type for all of their numbers."""
+    own, table = {str(name): name for name in names}, {}
+    for name, values in cells.items():
+        types, typed = {*map(type, values)}, cast("Any", values)
+        if types == {int, NoneType} and max(abs(one or 0) for one in values) < 2**63:
+            typed = pd.array(values, "Int64")  # Long ids keep their digits.
+        elif (
+            types <= {int, float, bool, NoneType}
+            and not types.isdisjoint([int, float])
+            and types != {int}
+        ):
+            typed = np.array(values, np.float64)
+        table[own.get(name, name)] = typed
+    return table

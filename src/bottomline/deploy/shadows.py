@@ -6,17 +6,22 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from bottomline.deploy.batch import BatchOptions
 from bottomline.deploy.decision_log import DecisionLog, LoggedRun
 from bottomline.errors import InputError
 
 
 class Beside(NamedTuple):
-    """The run that a shadow run is beside, whether that adds to the history, and its rows."""
+    """The run that a shadow run is beside, whether that adds to the history, and its rows.
+
+    Any ``batch`` options say what is left of the budget, and take the place of the shadow's own.
+    """
 
     run: str
     policy: str | None
     keeps_history: bool
     source: Any
+    batch: BatchOptions | None = None
 
 
 # Gives a shadow run's results, the last of which are its figures.

@@ -25,6 +25,7 @@ from bottomline.pipelines.datasets import DecisionsDataset, Result
 from bottomline.pipelines.parameters import Parameters, check_parameters
 from bottomline.pipelines.policies import RegistryDataset
 from bottomline.pipelines.provenance import settings_of
+from bottomline.pipelines.scoring.runs import log_served
 from bottomline.pipelines.wiring import PARAMETER
 from bottomline.report.monitoring import monitoring_sentences
 from bottomline.report.printed import candidate_sentences, run_sentences
@@ -66,6 +67,8 @@ class RunHooks:
         run = Run(name or run_name(), markers_folder(self._project, catalog))
         if isinstance(registry := catalog.get("registry"), RegistryDataset):
             registry.settle()  # It takes over any released policy while its rows are there.
+            if "decision_log" in pipeline.inputs():
+                log_served(self._parameters, registry.load(), catalog.load("decision_log"))
         inputs = [one.location for key, one in results.items() if key in pipeline.inputs()]
         self._runs[id(catalog)] = run
         try:

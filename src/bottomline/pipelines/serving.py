@@ -57,11 +57,11 @@ def worker_for(project: Project) -> Worker:
     """Return a worker that follows the project's live policy."""
     runs, parameters = _runs(project), project.parameters
     action = parameters.monitoring.action or parameters.data.treatment or DECISION
-    return Worker(runs.promoter.registry, runs.log, lambda: _live_policy(runs), [action])
+    return Worker(runs.promoter.registry, runs.log, lambda: _live_policy(runs), action)
 
 
 def _log_requests() -> None:
-    with plain_errors(), open_project(*json.loads(os.environ[OPTIONS])[0]) as project:
+    with server.without_row_values(), open_project(*json.loads(os.environ[OPTIONS])[0]) as project:
         assert project.decision_log is not None
         log_served(project.parameters, project.promoter.registry, project.decision_log)
 

@@ -21,6 +21,7 @@ from bottomline.data.schema import Schema
 from bottomline.decisions.allocation import EXCEEDED, Allocation
 from bottomline.decisions.budget import BatchBudget
 from bottomline.decisions.exploration import Exploration
+from bottomline.decisions.in_order import InOrder
 from bottomline.decisions.predictions.base import Prediction
 from bottomline.decisions.predictions.numeric import INTERVAL
 from bottomline.decisions.rules import Decision, DecisionRule, ExpectedValueRule
@@ -479,7 +480,12 @@ def decider_of(policy: Policy) -> Decider:
 
 
 def allocation_of(
-    policy: Policy, budget: Budget | None, per: Any = None, *, is_strict: bool = True
+    policy: Policy,
+    budget: Budget | None,
+    per: Any = None,
+    *,
+    is_strict: bool = True,
+    in_order: bool = False,
 ) -> Allocation[Any] | None:
     """Check ``decide``'s ``budget`` and ``per``, and return what shares the budget out."""
     if budget is None:
@@ -488,8 +494,11 @@ def allocation_of(
         return None
     time, ids = (roles := policy.metadata.roles).time, (roles.id, roles.group, *roles.entities)
     dates = time if time is not None and policy.schema.columns[time].kind == "date" else None
-    groups = BatchBudget((), as_names(per), dates, ids, is_strict)
-    return decider_of(policy).allocation(groups, budget)
+    groups = BatchBudget((), as_names(per), dates, ids, is_strict and not in_order)
+    allocation = decider_of(policy).allocation(groups, budget)
+    return (
+        InOrder(allocation.budget, allocation, policy.problem.payoffs) if in_order else allocation
+    )
 
 
 def prediction_of(policy: Policy, X: Any) -> Prediction:

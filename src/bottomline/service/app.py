@@ -27,8 +27,8 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from bottomline.errors import InputError
-from bottomline.service.deciding import Row
 from bottomline.service.openapi import MAX_ROWS, description
+from bottomline.service.tables import Row
 from bottomline.service.worker import Worker, without_values
 
 MAX_BYTES = 2**20
@@ -124,7 +124,9 @@ class Service:
             scheme, _, given = request.headers.get("authorization", "").partition(" ")
             is_right = hmac.compare_digest(given.strip().encode("latin-1"), self._token)
             if not is_right or scheme.lower() != "bearer":
-                advice = "Send the service's token in the header `Authorization: Bearer <token>`."
+                advice = (
+                    "The token is wrong or missing. Send it as `Authorization: Bearer <token>`."
+                )
                 raise HTTPException(401, advice, {"WWW-Authenticate": "Bearer"})
         elif "origin" in request.headers:  # Any page that the user opens can reach loopback.
             raise HTTPException(403, "Requests from a browser need a token. Set BOTTOMLINE_TOKEN.")
@@ -212,7 +214,7 @@ def _refusal(error: Exception) -> Response:
     if isinstance(error, HTTPException):
         status, message, headers = error.status_code, error.detail, error.headers
     elif isinstance(error, InputError | ClientDisconnect):
-        message = str(error)
+        message = str(error).replace("`max_pause`", "`scoring.max_pause`")
     else:
         logger.error("A request failed. %s", without_values(error))
         status, message = 500, "The request failed, and nothing was stored. See the service's logs."

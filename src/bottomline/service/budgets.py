@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 
 from bottomline.data.frames import Floats
-from bottomline.decisions.budget import DAY, BatchBudget, Capacity, group_keys
+from bottomline.decisions.budget import DAY, Capacity, group_keys
+from bottomline.decisions.in_order import InOrder
 from bottomline.deploy.request_store import RequestStore
 from bottomline.deploy.scoring import ScoringRun
+from bottomline.deploy.served_runs import EXPLORING, LEFT
 from bottomline.deploy.spending import BUDGET, EarlierRuns, Spending
 from bottomline.errors import InputError
 from bottomline.objectives.constraints import Constraint
-from bottomline.objectives.payoffs import QUANTITY
 from bottomline.policy.deciding import Batch, Decisions
 from bottomline.policy.problem import DecisionProblem
 
@@ -24,8 +25,9 @@ NOT_DAILY = (
 class DailyBudget:
     """Counts this store's requests as they come, and all other decisions by the log."""
 
-    def __init__(self, budget: BatchBudget, problem: DecisionProblem, run: ScoringRun) -> None:
-        self._budget, self._problem, self._run = budget, problem, run
+    def __init__(self, allocation: InOrder, problem: DecisionProblem, run: ScoringRun) -> None:
+        self._allocation, self._problem, self._run = allocation, problem, run
+        self._budget = budget = allocation.budget
         known = run.chosen.policy.schema.columns
         if not any(
             one == DAY or one not in known or known[one].kind == "date" for one in budget.per
@@ -52,21 +54,19 @@ class DailyBudget:
         left = (batch.capacity.totals - [used[group] for group in groups]).clip(0)
         return batch._replace(capacity=Capacity(batch.capacity.groups, left)), lines
 
-    def record(self, decisions: Decisions, lines: dict[str, Any], store: RequestStore) -> None:
-        """Store what some decisions use."""
-        groups = group_keys([*lines.values()], len(decisions.actions))
-        for name, total in zip(self._names, self._budget.totals, strict=True):
-            uses = self._uses(total, decisions)
-            for group in np.unique(groups[uses != 0]):
-                store.use(name, int(group), float(uses[groups == group].sum()))
-
-    def _uses(self, total: Constraint, decisions: Decisions) -> Floats:
-        if total.action is not None:
-            return np.asarray(decisions.actions == total.action, np.float64)
-        if total.resource == QUANTITY:
-            return decisions.actions
-        assert self._problem.payoffs is not None
-        return decisions.prediction.spent(self._problem.payoffs, decisions.actions)
+    def record(
+        self, batch: Batch, decisions: Decisions, lines: dict[str, Any], store: RequestStore
+    ) -> dict[str, Any]:
+        """Store what some decisions use. Return what a shadow must know of the budget, by row."""
+        groups, prediction = group_keys([*lines.values()], len(batch.places)), decisions.prediction
+        uses = own = self._allocation.uses(prediction, decisions.actions)
+        for name, used in zip(self._names, uses.T, strict=True):
+            for group in np.unique(groups[used != 0]):
+                store.use(name, int(group), float(used[groups == group].sum()))
+        if decisions.drawn:
+            own = self._allocation.uses(prediction, decisions.drawn.preferred)
+        assert batch.capacity is not None
+        return {LEFT: batch.capacity.totals.tolist(), EXPLORING: (uses - own).tolist()}
 
     def _name_of(self, total: Constraint) -> str:
         """Name a total in a way that holds under any policy."""

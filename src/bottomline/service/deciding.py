@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,22 +14,25 @@ from bottomline.data.column_schema import ColumnSchema, Kind
 from bottomline.data.dataset import checked_weights
 from bottomline.data.frames import Name, check_no_missing
 from bottomline.data.plain_rows import PlainRows, amounts_in
-from bottomline.data.scalars import NeedsParserError
+from bottomline.data.scalars import NeedsParserError, takes_truths
 from bottomline.decisions.exploration import Exploration
+from bottomline.decisions.in_order import InOrder
 from bottomline.deploy.chunks import ChunkScorer
 from bottomline.deploy.decision_log import as_ids
 from bottomline.deploy.history import ProjectHistory, with_posted
 from bottomline.deploy.request_store import RequestStore
 from bottomline.deploy.scoring import ScoringRun
 from bottomline.deploy.served_runs import DECIDED, LINES, ROWS, decided_cells, joined_cells
+from bottomline.errors import InputError
 from bottomline.policy import inputs
 from bottomline.policy.deciding import DecideOptions
 from bottomline.policy.dicts import DictReader
 from bottomline.policy.history import PastRows
 from bottomline.policy.policy import allocation_of, decider_of, reader_of
 from bottomline.service.budgets import DailyBudget
+from bottomline.service.tables import Row, ids_of, table_of
 
-Row = dict[str, Any]
+USED_UP = "the budget is used up"
 AS_JSON = orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
 
 
@@ -57,10 +60,16 @@ class LivePolicy:
             orjson.dumps(setup, str, AS_JSON).decode(),
         )
         self._reader, self._decider = reader_of(policy), decider_of(policy)
-        allocation = allocation_of(policy, run.batch.budget, run.batch.per, is_strict=False)
+        allocation = allocation_of(policy, run.batch.budget, run.batch.per, in_order=True)
         exploration = Exploration.of(run.explore, run.seed, policy.objective)
-        self.options = DecideOptions(allocation, exploration, rows.reasons)
-        self._budget = allocation and DailyBudget(allocation.budget, policy.problem, run)
+        self.options = DecideOptions(
+            allocation, exploration, replace(rows.reasons, budget_words=USED_UP)
+        )
+        self._budget = (
+            DailyBudget(allocation, policy.problem, run)
+            if isinstance(allocation, InOrder)
+            else None
+        )
         self.scorer = ChunkScorer(
             policy, replace(rows, trained_on={*rows.trained_on, *for_shadows}), self.options
         )
@@ -73,8 +82,10 @@ class LivePolicy:
         ]
         self.progress, self._outcomes_since = Progress(None), 0.0
         self._kept: set[Name] | None = None
+        self._compared = [*self.required, policy.metadata.roles.time, rows.columns.weight]
+        self._compared += allocation.budget.columns if allocation else []
         self.reads_log = bool(allocation or policy.predictor.features.history)
-        self.has_undated_budget = allocation is not None and allocation.budget.time is None
+        self._has_undated_budget = allocation is not None and allocation.budget.time is None
 
     def load_history(self, store: RequestStore) -> None:
         """Read all that the project has stored of the entities' past."""
@@ -97,37 +108,39 @@ class LivePolicy:
             past = self._with_batches(past, batches)
         self.progress = Progress(with_posted(past, posted), batch, last)
 
-    def decide_plain(
-        self, rows: Sequence[Row], keys: Sequence[bytes], store: RequestStore
-    ) -> list[Row]:
-        """Decide rows of any number of requests, or raise ``NeedsParserError``."""
+    def answer_plain(self, rows: Sequence[Row], store: RequestStore, new: list[Row]) -> list[bytes]:
+        """Answer rows of any number of requests, or raise ``NeedsParserError``.
+
+        The lines of those that had no answer yet are added to ``new``.
+        """
         parsed, id = self._dicts.parse(rows), self.run.rows.columns.id
         if self.run.rows.compute or (id is not None and None in parsed.cells.get(id, [None])):
             raise NeedsParserError
-        return self._decide(parsed, keys, store)
+        return self._answers(parsed, store, new)
 
-    def decide(self, rows: dict[int, Row], keys: Sequence[bytes], store: RequestStore) -> list[Row]:
-        """Decide one request's rows, given by their places in it, or say what is wrong with one."""
-        cells = pd.DataFrame([*rows.values()], [*rows], dtype=object)
-        cells = cells.apply(
-            lambda one: one if one.hasnans and _has_long(one) else one.infer_objects()
-        )
+    def answer(self, rows: Sequence[Row], store: RequestStore, new: list[Row]) -> list[bytes]:
+        """Answer one request's rows, or say what is wrong with one of them."""
+        id, columns = self.run.rows.columns.id, self.policy.schema.columns
+        cells = table_of(rows, self.scorer.wanted, [*[id] * (id is not None), *self.required])
         (chunk,) = self.scorer.parse([cells], 0)
         for error in chunk.errors:
             raise error
         parsed = chunk.rows[[name for name in chunk.rows if name in self._stored(chunk.rows)]]
         time = [one for one in parsed if one == self.policy.metadata.roles.time]
         self.policy.schema.parser(time).parse(parsed[time])  # The log needs it, if no model does.
+        for name in (one for one in parsed if one in cells and one in columns):
+            if bool in map(type, cells[name].tolist()) and not takes_truths(columns[name]):
+                raise InputError(f"Column {name!r} holds true or false. Send a number.")
         if chunk.ids is not None:
-            check_no_missing(ids := as_ids(chunk.ids), "Give each row an id.")
-            is_read = ids.name in self.required
-            parsed = parsed if is_read else parsed.assign(**{ids.name: ids[parsed.index]})
-        own = [key for place, key in zip(rows, keys, strict=False) if place in parsed.index]
-        lines = dict(zip(parsed.index, self._decide(parsed, own, store), strict=True))
-        blank = dict.fromkeys(self.answer_keys())
+            check_no_missing(ids := ids_of(chunk.ids), "Give each row an id.")
+            parsed = (
+                parsed if id in self.required else parsed.assign(**{str(id): ids[parsed.index]})
+            )
+        answers = dict(zip(parsed.index, self._answers(parsed, store, new), strict=True))
+        blank = dict.fromkeys(self.answer_keys()) if len(answers) < len(rows) else {}
         return [
-            lines.get(place) or blank | {"status": chunk.statuses[place], "policy": self.name}
-            for place in rows
+            answers.get(place) or orjson.dumps(blank | {"status": status, "policy": self.name})
+            for place, status in chunk.statuses.items()
         ]
 
     def answer_keys(self) -> list[str]:
@@ -157,30 +170,59 @@ class LivePolicy:
         with suppress(Exception):  # The row need not make sense.
             policy.decide_one(row, reasons=self.options.reasons.count)
 
-    def _decide(self, parsed: Any, keys: Sequence[bytes], store: RequestStore) -> list[Row]:
-        if not len(parsed):
-            return []
+    def _answers(self, parsed: Any, store: RequestStore, new: list[Row]) -> list[bytes]:
+        """Give a row that has come before the answer that it had, and decide the others."""
+        if not len(parsed) or (id := self.run.rows.columns.id) is None:
+            return self._decide(parsed, [], store, new) if len(parsed) else []
+        cells = _as_lists(parsed)
+        ids = [str(one).removesuffix(".0") for one in cells[id]]
+        compared = {str(name): cells[name] for name in self._compared if name in cells}
+        if self._has_undated_budget:
+            compared["(day)"] = [date.today()] * len(ids)
+        each = zip(*compared.values(), strict=True)
+        rows = [orjson.dumps(dict(zip(compared, one, strict=True)), _as_text) for one in each]
+        earlier: dict[str, list[tuple[bytes, bytes | int]]] = {}
+        for one, row, answer in store.answers(ids):
+            earlier.setdefault(one, []).append((row, answer))
+        found: list[bytes | int] = []
+        places: list[int] = []
+        for place, (one, row) in enumerate(zip(ids, rows, strict=True)):
+            alike = one in earlier and [then for old, then in earlier[one] if _are_alike(old, row)]
+            found.append(alike[0] if alike else len(places))
+            if not alike:
+                earlier.setdefault(one, []).append((row, len(places)))
+                places.append(place)
+        own = parsed if len(places) == len(ids) else parsed.take(places)
+        keys = [(ids[place], rows[place]) for place in places]
+        answers = self._decide(own, keys, store, new) if places else []
+        return [answers[one] if isinstance(one, int) else one for one in found]
+
+    def _decide(
+        self, parsed: Any, keys: Sequence[tuple[str, bytes]], store: RequestStore, new: list[Row]
+    ) -> list[bytes]:
         decider, options, columns = self._decider, self.options, self.run.rows.columns
         if columns.weight is not None and columns.weight in parsed:
             checked_weights(amounts_in(parsed, columns.weight, ""), parsed.index)
-        rows, used = past.joined(parsed) if (past := self.progress.past) else parsed, None
+        rows = past.joined(parsed) if (past := self.progress.past) else parsed
+        groups: dict[str, Any] = {}
         ids = as_ids(parsed[columns.id]) if options.exploration and columns.id is not None else None
         batch = decider.batch(decider.predict(rows), options, parsed, ids, columns.group)
         if self._budget:
-            batch, used = self._budget.with_rest(batch, parsed, store)
+            batch, groups = self._budget.with_rest(batch, parsed, store)
         decisions = decider.decide(batch, decider.with_chosen(batch, options))
         last = {"status": inputs.DECIDED} if self.run.rows.filter else {}
         last["policy"] = self.name or ""
         lines = [line | last for line in decider.dicts(decisions, self.run.rows.interval)]
-        past = past and past.adding_parsed(parsed)
-        cells = rows.cells if isinstance(rows, PlainRows) else _as_lists(rows)
-        stored = {ROWS: cells, DECIDED: decided_cells(decisions), LINES: used or {}}
-        answers = zip(keys, map(orjson.dumps, lines), strict=False)
-        number = store.add(self._setup, len(lines), orjson.dumps(stored, str, AS_JSON), answers)
-        if self._budget and used:
-            self._budget.record(decisions, used, store)
+        past, decided = past and past.adding_parsed(parsed), decided_cells(decisions)
+        stored, answers = {ROWS: _as_lists(rows), LINES: groups}, [*map(orjson.dumps, lines)]
+        if self._budget:
+            decided |= self._budget.record(batch, decisions, groups, store)
+        cells = orjson.dumps(stored | {DECIDED: decided}, _as_text, AS_JSON)
+        by_id = ((*key, answer) for key, answer in zip(keys, answers, strict=False))
+        number = store.add(self._setup, len(lines), cells, by_id)
         self.progress = self.progress._replace(past=past, batch=number)
-        return lines
+        new += lines
+        return answers
 
     def _stored(self, rows: pd.DataFrame) -> set[Name]:
         """Return the columns that the log needs. Feature nodes get more, which are not kept."""
@@ -222,12 +264,19 @@ class LivePolicy:
         return self.policy.schema.columns.get(name) or ColumnSchema(name, "other")
 
 
-def _has_long(cells: pd.Series) -> bool:
-    """Say whether floats would round some whole number, as they do a long id."""
-    return any(type(one) is int and abs(one) > 2**53 for one in cells)
+def _are_alike(first: bytes, second: bytes) -> bool:
+    """Say whether two rows agree in the columns that both have, as policies may read others."""
+    one, other = orjson.loads(first), orjson.loads(second)
+    return all(one[name] == other[name] for name in one.keys() & other.keys())
 
 
-def _as_lists(rows: pd.DataFrame) -> dict[Name, list[Any]]:
+def _as_text(value: Any) -> str:
+    return value.isoformat() if isinstance(value, datetime) else str(value)
+
+
+def _as_lists(rows: Any) -> dict[Name, Any]:
+    if isinstance(rows, PlainRows):
+        return rows.cells
     return {
         name: one.astype(object).where(one.notna(), None).tolist() for name, one in rows.items()
     }

@@ -1,56 +1,71 @@
 """Checking the outcomes that are posted to a service, and putting them as its store keeps them."""
 
+import json
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-import orjson
 import pandas as pd
 
-from bottomline.data.frames import Name, check_no_missing, column, is_missing, name_rows
-from bottomline.data.labels import are_known
-from bottomline.data.spelling import with_names
-from bottomline.deploy.decision_log import as_ids, as_text, as_times
+from bottomline.data.frames import (
+    Flags,
+    Name,
+    check_no_missing,
+    is_missing,
+    name_rows,
+    numbers,
+)
+from bottomline.data.labels import are_known, index_of
+from bottomline.deploy.decision_log import NOT_KNOWN_YET, as_text, as_times, as_typed
 from bottomline.deploy.scoring import ScoringRun
-from bottomline.errors import InputError
+from bottomline.errors import InputError, listing
+from bottomline.service.tables import Row, ids_of, table_of
 
 
-def outcome_columns(run: ScoringRun, others: Collection[Name]) -> list[Name]:
-    """Return the columns of an outcome that monitoring reads, with the id and the target first."""
+def outcome_columns(run: ScoringRun, action: Name) -> list[Name]:
+    """Return the columns of an outcome that monitoring reads, such as the ``action`` taken."""
     policy, columns = run.chosen.policy, run.rows.columns
-    later = (policy.metadata.roles.time, *policy.problem.later_columns, *others)
+    later = (policy.metadata.roles.time, *policy.problem.later_columns, action)
     return [one for one in dict.fromkeys([columns.id, columns.target, *later]) if one is not None]
 
 
 def outcome_lines(
-    run: ScoringRun, names: Sequence[Name], rows: Sequence[dict[str, Any]]
-) -> Iterator[tuple[str, float | str, str | None, bytes]]:
+    run: ScoringRun, action: Name, rows: Sequence[Row]
+) -> Iterator[tuple[str, float | str, str | None, dict[Any, Any]]]:
     """Yield each row's id, time, label and cells, or say what is wrong with one of them."""
-    policy, columns = run.chosen.policy, run.rows.columns
+    policy, columns, labels = run.chosen.policy, run.rows.columns, run.chosen.policy.problem.labels
     if columns.id is None:
         raise InputError("Outcomes are joined to decisions by id. Name its column in `data.id`.")
-    table = with_names(pd.DataFrame(rows, dtype=object), names)
-    check_no_missing(ids := column(table, columns.id, "An outcome"), "Give each outcome an id.")
-    ids = pd.concat(
-        [as_ids(ids[kind == ids.map(type)].infer_objects()) for kind in {*map(type, ids)}]
-    )
-    labels, given = policy.problem.labels, column(table, columns.target, "An outcome")
-    codes = labels.recognize(given.infer_objects())
-    if (odd := ~are_known(codes) & ~is_missing(given)).any():
-        raise InputError(
-            f"Column {columns.target!r} holds {given[odd].iloc[0]!r} in "
-            f"{name_rows(table.index, odd)}, which is {labels.not_one}. Correct it, or send null "
-            "if the outcome is not known yet."
+    table = table_of(rows, outcome_columns(run, action), [columns.id, columns.target])
+    check_no_missing(ids := ids_of(table[columns.id]), "Give each outcome an id.")
+    given, time = table[columns.target], policy.metadata.roles.time
+    is_open = is_missing(given) | as_typed(given).str.lower().isin(NOT_KNOWN_YET).to_numpy()
+    is_known = are_known(codes := labels.recognize(given))
+    _refuse(given, ~is_known & ~is_open, f"{labels.not_one}. Send null if it is not known yet")
+    if action in table and (actions := policy.problem.actions):
+        are_odd = [index_of(one, actions) is None for one in as_typed(table[action]).fillna("")]
+        _refuse(
+            table[action],
+            are_odd & ~is_missing(table[action]),
+            f"no action. Choose from {listing(actions)}",
         )
-    table, time = table[[name for name in names if name in table]], policy.metadata.roles.time
+    for name in {columns.duration, None if policy.problem.actions else action}.intersection(table):
+        _refuse(table[name], (numbers(table[name]) < 0) & (name != action), "negative. Give an age")
     read = [name for name in table if name in (time, *policy.problem.known_after)]
-    parsed = policy.schema.parser(read).parse(table[read].infer_objects())
-    times = as_times(parsed.get(time), len(table))
-    texts = [
-        one if is_known else None
-        for one, is_known in zip(as_text(codes, labels.decode), are_known(codes), strict=True)
-    ]
-    cells = table.where(table.notna(), None).assign(**{str(columns.id): ids}).to_dict("records")
-    for at, text, own in zip(times.tolist(), texts, cells, strict=True):
-        own[columns.target] = text
-        yield own[columns.id], "" if math.isnan(at) else at, text, orjson.dumps(own)
+    parsed = policy.schema.parser(read).parse(table[read])
+    times, texts = as_times(parsed.get(time), len(table)).tolist(), as_text(codes, labels.decode)
+    table = table.assign(**parsed, **{str(columns.id): ids})
+    if time in table and table[time].dtype.kind == "M":
+        table[time] = table[time].dt.strftime("%Y-%m-%dT%H:%M:%S")
+    for place, cells in enumerate(json.loads(table.to_json(orient="records", double_precision=15))):
+        text, at = texts[place] if is_known[place] else None, times[place]
+        own = {name: one for name, one in cells.items() if one is not None} | {
+            str(columns.target): text
+        }
+        yield ids[place], "" if math.isnan(at) else at, text, own
+
+
+def _refuse(cells: pd.Series, odd: Flags, problem: str) -> None:
+    if odd.any():
+        value, rows = cells[odd].tolist()[0], name_rows(cells.index, odd)
+        raise InputError(f"Column {cells.name!r} holds {value!r} in {rows}, which is {problem}.")

@@ -3,6 +3,7 @@
 import ipaddress
 import logging
 import os
+import re
 import signal
 import socket
 import threading
@@ -17,11 +18,12 @@ import uvicorn
 
 from bottomline.errors import InputError
 from bottomline.service.app import METRICS_FOLDER, Service
-from bottomline.service.worker import Worker
+from bottomline.service.worker import Worker, without_values
 
 TOKEN, MIN_TOKEN_LENGTH = "BOTTOMLINE_TOKEN", 16
 # Each addition to the log is a run of its own, and monitoring is quicker with few of those.
 SECONDS_BETWEEN_RUNS = 6 * 3600
+SHADOW_FAILED = re.compile(r"Policy \S+ did not run in shadow\.")
 
 
 def checked_token(host: str, token: Any) -> str | None:
@@ -61,6 +63,21 @@ def run(
         if workers > 1:
             os.environ[METRICS_FOLDER] = folder
         uvicorn.run(factory, factory=True, host=host, port=port, workers=workers, **settings)
+
+
+@contextmanager
+def without_row_values() -> Iterator[None]:
+    """Show what goes wrong while requests are added to the log, but no message about a row."""
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        try:
+            yield
+        except Exception as error:
+            raise SystemExit(
+                f"The decisions are stored, but not in the log yet. {without_values(error)} "
+                "Monitoring tries again, and names the cause."
+            ) from None
+    for found in filter(None, (SHADOW_FAILED.match(str(one.message)) for one in caught)):
+        logging.getLogger(__name__).warning("%s Score a file with it to see why.", found[0])
 
 
 def _check_free(host: str, port: int) -> None:
@@ -106,5 +123,4 @@ def _logging_regularly(log_requests: Callable[[], Any]) -> Iterator[None]:
         yield
     finally:
         has_stopped.set()
-    with warnings.catch_warnings(action="default"):
-        log_requests()
+    log_requests()

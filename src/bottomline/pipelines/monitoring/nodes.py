@@ -45,7 +45,7 @@ def monitor_outcomes(
     """
     data, monitoring, report = parameters.data, parameters.monitoring, parameters.report
     log_served(parameters, registry, decision_log)
-    posted = posted_outcomes(decision_log) if outcomes is None else {}
+    posted = posted_outcomes(decision_log, data.id) if outcomes is None and data.id else {}
     if outcomes is None and not posted:
         raise InputError("Name the outcomes: add `--params monitoring.path=outcomes.csv`.")
     if data.id is None:

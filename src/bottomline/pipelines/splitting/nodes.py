@@ -4,11 +4,9 @@ import pandas as pd
 
 from bottomline.deploy.decision_log import DecisionLog
 from bottomline.deploy.next_table import with_logged_formats
-from bottomline.deploy.registry import Registry
 from bottomline.deploy.table_check import TableCheck
 from bottomline.pipelines.parameters import Parameters, naming_parameters
 from bottomline.pipelines.provenance import code_digest, require_same_rows
-from bottomline.pipelines.scoring.runs import log_served
 from bottomline.training.holdout import split_table
 from bottomline.training.tables import RowRecord, with_dates
 
@@ -19,14 +17,11 @@ def split_rows(
     table: pd.DataFrame,
     table_record: RowRecord,
     decision_log: DecisionLog | None = None,
-    registry: Registry | None = None,
 ) -> tuple[pd.DataFrame, pd.DataFrame, RowRecord]:
     """Hold out the test rows. A row that is too late, or in one of their groups, trains nothing."""
     require_same_rows(table_record, parameters.data)
     setup, split = parameters.setup(table), parameters.split
     record = table_record | {"split": split.model_dump()}
-    if decision_log and registry:
-        log_served(parameters, registry, decision_log)
     if decision_log:
         own = [parameters.objective.model_dump(), code_digest(parameters.objective)]
         check = TableCheck(

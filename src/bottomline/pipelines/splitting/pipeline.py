@@ -12,7 +12,7 @@ def create_pipeline() -> Pipeline:
         [
             Node(
                 func=split_rows,
-                inputs=[PARAMETERS, "table", "table_record", "decision_log", "registry"],
+                inputs=[PARAMETERS, "table", "table_record", "decision_log"],
                 outputs=["train_rows", "test_rows", "split_record"],
                 name="split_rows",
             ),

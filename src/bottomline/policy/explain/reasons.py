@@ -40,6 +40,7 @@ class Reasons:
     count: int = 0
     wordings: ReasonCodes = field(default_factory=ReasonCodes)
     names_next_best: bool = False
+    budget_words: str = BUDGET_WORDS
 
     @classmethod
     def of(cls, count: Any, given: Any, problem: DecisionProblem, columns: list[Name]) -> Self:
@@ -81,7 +82,7 @@ class Reasons:
         problem, rule, others = explainer.problem, explainer.rule, actions
         if cells.size:
             limits, codes = (
-                _limits(explainer, prediction, actions, by_rule),
+                _limits(explainer, prediction, actions, by_rule, self.budget_words),
                 problem.space.codes(actions),
             )
             if by_rule is not None and problem.matrix and not isinstance(rule, ExpectedValueRule):
@@ -204,12 +205,16 @@ def _worded_as(
 
 
 def _limits(
-    explainer: Explainer, prediction: Prediction, actions: Codes, by_rule: Codes | None
+    explainer: Explainer,
+    prediction: Prediction,
+    actions: Codes,
+    by_rule: Codes | None,
+    budget_words: str,
 ) -> list[str | None]:
     """Name what kept each row from the permitted action that should earn most, if anything did."""
     problem, rule = explainer.problem, explainer.rule
     usual = actions if by_rule is None else by_rule
-    causes = np.where(actions != usual, np.array(BUDGET_WORDS, dtype=object), np.array(None))
+    causes = np.where(actions != usual, np.array(budget_words, dtype=object), np.array(None))
     if problem.matrix and (by_rule is not None or isinstance(rule, ExpectedValueRule)):
         free = ExpectedValueRule()
         scores = np.where(prediction.permitted, free.scores(problem.objective, prediction), -np.inf)
@@ -220,7 +225,7 @@ def _limits(
         named = " and ".join(map(str, binding or problem.constraints))
         causes[actions == usual] = f"the limit {named} rules out a better action"
         if not named:
-            causes[:] = BUDGET_WORDS
+            causes[:] = budget_words
         causes[actions == allowed] = UNPROVEN_WORDS if problem.support else UNTRIED_WORDS
         causes[actions == best] = None
     return [*causes]
