@@ -32,6 +32,8 @@ from bottomline.service.tables import Row
 from bottomline.service.worker import Worker, without_values
 
 MAX_BYTES = 2**20
+# Requests are gathered for so many turns of the event loop, which an idle one takes in microseconds.
+TURNS = 4
 SECONDS_BETWEEN_CHECKS = 1.0
 # The folder in which several processes keep their metrics, as Prometheus's client reads it.
 METRICS_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
@@ -52,9 +54,16 @@ class Queue:
         """Return a request's result, or raise its error."""
         loop = asyncio.get_running_loop()
         if not self._waiting:
-            loop.call_soon(self._run)
+            loop.call_soon(self._gather, TURNS)
         self._waiting.append((rows, future := loop.create_future()))
         return future
+
+    def _gather(self, turns: int) -> None:
+        """Let the loop read what has arrived meanwhile, as a larger batch costs less for each."""
+        if turns:
+            asyncio.get_running_loop().call_soon(self._gather, turns - 1)
+        else:
+            self._run()
 
     def _run(self) -> None:
         count = size = 0

@@ -1,5 +1,6 @@
 """Running the service on Uvicorn, and adding its decisions to the log as it goes."""
 
+import gc
 import ipaddress
 import logging
 import os
@@ -98,6 +99,7 @@ def app_of(worker: Worker, token: str | None) -> Any:
     warnings.simplefilter("ignore")  # From here on, they could quote a row.
     logging.getLogger("kedro").setLevel(logging.CRITICAL)  # So could an error in a feature node.
     threading.Thread(target=_end_with_parent, daemon=True).start()
+    gc.freeze()  # Or else each full collection would stop requests to visit every imported object.
     return app
 
 
