@@ -3,6 +3,7 @@
 import http.client
 import json
 import os
+import shutil
 import signal
 import socket
 import sqlite3
@@ -31,6 +32,7 @@ from bottomline.service.server import checked_token
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:No proven gain")]
 
+STORED = Path(__file__).parents[1] / "stored"
 TOKEN = "a token for these tests alone"
 CARDS = synthetic_payments(12_000, days=90)
 DAYS = (CARDS["paid_at"] - pd.Timestamp("2026-01-01")).dt.days
@@ -484,6 +486,18 @@ def test_any_row_that_is_answered_can_be_logged_beside_the_others(payments_live,
         results = worker.decide(requests)
     assert {*map(type, results)} == {list, InputError, RowError}
     assert len(logged(payments_live, "id")) == sum(type(one) is list for one in results)
+
+
+def test_requests_and_outcomes_that_were_stored_in_format_1_are_monitored(project):
+    for folder in ("project_1", "requests_1"):
+        shutil.copytree(STORED / folder, project.folder, dirs_exist_ok=True)
+    answered = pd.read_csv(project.folder / "answered.csv")
+    project.run(None, ["monitoring"], data={"id": "key"})
+    is_flagged, is_fraud = answered["decision"] == "fraud", answered["status"] == "fraud"
+    truth = -5 * (is_flagged & ~is_fraud) - answered["amount"] * (~is_flagged & is_fraud)
+    assert truth.sum() < 0
+    ledger = project.table("monitoring_ledger.csv", "base")
+    assert ledger["payoff"].tolist() == pytest.approx(truth.tolist())
 
 
 def test_a_later_outcome_corrects_an_earlier_one_in_any_form(payments_live, months):

@@ -32,7 +32,7 @@ from bottomline.service.tables import Row
 from bottomline.service.worker import Worker, without_values
 
 MAX_BYTES = 2**20
-# Requests are gathered for so many turns of the event loop, which an idle one takes in microseconds.
+# Requests are gathered for so many turns of the event loop. An idle turn takes microseconds.
 TURNS = 4
 SECONDS_BETWEEN_CHECKS = 1.0
 # The folder in which several processes keep their metrics, as Prometheus's client reads it.
