@@ -88,7 +88,7 @@ def write_rows(file: Path, test: Task, rows: int) -> pd.DataFrame:
 def speed(folder: Path) -> None:
     """Score each task's rows on one core and on two. A file of few rows shows the start's time."""
     figures = {}
-    for name in ("bank", "taiwan", "gmsc", "fraud"):
+    for name in ("bank", "fraud"):
         with TemporaryDirectory() as scratch:
             test = prepare(project := Path(scratch, "project"), TASKS[name](folder))
             write_rows(project / "new.parquet", test, 1_000)

@@ -119,7 +119,9 @@ class History:
         tables = [*stored, *counted]
         events = _merged(tables) if stored or counted[1:] else _by_time(counted[0])
         order = asked[:, TIME].argsort(kind="stable")
-        return windows.features(events, asked, order, spec.window_table), overdue
+        values = np.empty((len(spec.window_table), len(asked)))  # NumPy gets large pages.
+        windows.features(values, events, asked, order, spec.window_table)
+        return values, overdue
 
     @cached_property
     def _check(self) -> HistoryCheck:

@@ -163,12 +163,12 @@ def looked_up(events: Events, index: Events, asked: Events, first: int, before: 
 
 
 @compiled
-def features(events: Events, asked: Events, order: Events, windows: Any) -> Floats:
-    """Return each window's statistic for each asked row. Events, and ``order``, go by time.
+def features(results: Floats, events: Events, asked: Events, order: Events, windows: Any) -> None:
+    """Fill in each window's statistic for each asked row. Events, and ``order``, go by time.
 
     The windows of one entity must come together.
     """
-    results, entity = np.empty((len(windows), len(asked))), -1
+    entity = -1
     first, second = np.empty((2, len(asked)), np.int64), np.empty((2, len(asked)), np.int64)
     past, now, count = events, asked, 0
     for place in range(len(windows)):
@@ -204,7 +204,6 @@ def features(events: Events, asked: Events, order: Events, windows: Any) -> Floa
             else:
                 value = _ratio(total, known)
             results[place, order[row]] = value / one.unit if now[2, row] else np.nan
-    return results
 
 
 @inlined
