@@ -272,7 +272,10 @@ def test_it_follows_a_promotion_and_a_rollback_without_dropping_a_request(paymen
     assert by_policy == {name: sent.count(name) for name in (first, second)}
 
 
-def test_a_daily_budget_exploring_rules_and_a_shadow_work_as_in_scoring(payments_live, months):
+@pytest.mark.parametrize("threads", [1, 8])
+def test_a_daily_budget_exploring_rules_and_a_shadow_work_as_in_scoring(
+    payments_live, months, threads
+):
     project, table = payments_live, months(2, 1400)
     data = {
         "path": "payments.csv",
@@ -296,7 +299,7 @@ def test_a_daily_budget_exploring_rules_and_a_shadow_work_as_in_scoring(payments
     new = table.drop(columns="status")
     scored = project.decided(new[:10])
     with serving(project, "--workers=2", "--params=scoring.shadow=3") as client:
-        answers = pd.DataFrame(client.decide_all(as_json(new[10:260])))
+        answers = pd.DataFrame(client.decide_all(as_json(new[10:260]), threads))
     decided = pd.concat([scored, answers, project.decided(new[260:300])], ignore_index=True)
     reviews = (decided["decision"] == "review").groupby(table["at"][:300].dt.day).sum()
     assert reviews.max() == 8 == reviews.median()
@@ -309,8 +312,10 @@ def test_a_daily_budget_exploring_rules_and_a_shadow_work_as_in_scoring(payments
     table[["key", "status"]].to_csv(project.folder / "outcomes.csv", index=False)
     project.run("mine", ["monitoring"], monitoring={"path": "outcomes.csv"})
     summary = json.loads(project.file("monitoring_summary.json", "mine").read_text())
-    (twin,) = summary["challengers"]  # It is the same policy, so it can gain nothing.
-    assert (twin["rows"], twin["changed"]) == (250, 0)
+    (twin,) = summary["challengers"]  # It is the same policy.
+    assert twin["rows"] == 250
+    # A random action can free a day's last review, which rows of its own batch come too early for.
+    assert twin["changed"] == 0 or threads > 1
 
 
 def test_a_token_is_read_from_the_credentials_or_the_environment(payments_live, months):
