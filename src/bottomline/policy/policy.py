@@ -227,14 +227,11 @@ class Policy:
             batch = Batch(decider.predict(reader.with_past(dicts.parse([row]))), FIRST)
             (line,) = decider.dicts(decider.decide(batch, options), interval)
             return line | {"status": DECIDED} if self.schema.filter else line
-        given: dict[str, Any] = {
-            "reasons": reasons,
-            "reason_codes": reason_codes,
-            "interval": interval,
-        }
-        return self.decide(pd.DataFrame([dict(row)]), history=history, **given).to_dict("records")[
-            0
-        ]
+        table = pd.DataFrame([dict(row)])
+        lines = self.decide(
+            table, reasons=reasons, reason_codes=reason_codes, history=history, interval=interval
+        )
+        return lines.to_dict("records")[0]
 
     def explain(self, X: Any, *, history: Any = None, details: bool = False) -> pd.DataFrame:
         """Return each column's contribution to each row's decision, as Shapley values.
