@@ -32,7 +32,7 @@ def search_on(X: pd.DataFrame, y: pd.Series) -> BayesSearchCV:
 
 def features_of(policy: Policy, X: pd.DataFrame, y: pd.Series) -> None:
     """Compute the features of all the rows, as training does."""
-    reader_of(policy.with_history(X[:0])).with_past(X, y.to_numpy())
+    reader_of(policy.with_history(X[:0])).with_derived(X, y.to_numpy())
 
 
 def building(_: Path) -> None:

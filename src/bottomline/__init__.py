@@ -1,5 +1,6 @@
 """Tune gradient-boosted models for money, not accuracy."""
 
+from bottomline.data.related import Related
 from bottomline.errors import InputError
 from bottomline.objectives import (
     BinaryClassificationObjective,
@@ -32,6 +33,7 @@ __all__ = [
     "Policy",
     "QuantityPayoff",
     "RegressionObjective",
+    "Related",
     "Report",
     "Rule",
     "SensitivityLowAlert",

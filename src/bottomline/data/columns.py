@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import pandas as pd
 
+from bottomline.data.column_schema import ColumnSchema
 from bottomline.data.confirmed import Check, Confirmed, read_confirmed, trusted
 from bottomline.data.frames import (
     Floats,
@@ -20,6 +21,7 @@ from bottomline.data.frames import (
 )
 from bottomline.data.labels import Label
 from bottomline.data.protected import Protected, read_protected
+from bottomline.data.related import Related, read_related
 from bottomline.data.roles import Roles
 from bottomline.data.schema import Schema
 from bottomline.data.treatment import PROPENSITY
@@ -29,7 +31,7 @@ from bottomline.errors import InputError
 # Python the target, the weights and the groups are passed beside ``X``.
 ARGUMENTS = ["positive", "id", "time", "entities", "ignore", "known_after", "protected"]
 ARGUMENTS += ["confirmed", "text", "decimal", "day_first", "treatment", "propensity"]
-ARGUMENTS += ["duration", "horizon", "censored"]
+ARGUMENTS += ["duration", "horizon", "censored", "related"]
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,7 @@ class Columns:
     duration: Name | None = None
     horizon: float | None = None
     censored: Name | None = None
+    related: Mapping[str, Related] = field(default_factory=dict)
 
     @classmethod
     def of(cls, **given: Any) -> Self:
@@ -66,6 +69,7 @@ class Columns:
             given[role] = tuple(dict.fromkeys(as_names(given.get(role))))
         given["protected"] = read_protected(given.get("protected"))
         given["confirmed"] = read_confirmed(given.get("confirmed"))
+        given["related"] = read_related(given.get("related"))
         return cls(**given)
 
     def __post_init__(self) -> None:
@@ -91,6 +95,17 @@ class Columns:
         """How numbers and dates are written, as far as the user has said."""
         first = None if self.day_first is None else ("month", "day")[self.day_first]
         return {"number": self.decimal, "date": first}
+
+    @property
+    def links(self) -> tuple[Name, ...]:
+        """The columns that join related tables."""
+        joined = (one for one in self.related.values() if one.parent is None)
+        return tuple(dict.fromkeys(name for one in joined for name in one.link))
+
+    def keys_in(self, cells: pd.DataFrame) -> tuple[Name, ...]:
+        """Return those of the ``links`` that are ids, and no dates."""
+        named = [name for name in self.links if name in cells and name != self.time]
+        return tuple(n for n in named if ColumnSchema.infer(n, cells[n], plain=True).kind != "date")
 
     def arguments(self) -> dict[str, Any]:
         """Return the keyword arguments that declare the same to ``BayesSearchCV``."""
@@ -136,10 +151,12 @@ class Columns:
         """Check the declaration on a table without its target, and say what it hides there."""
         self._check_names(X)
         self._check_conflicts()
-        for name in filter(None, [self.id, *self.entities]):
+        for name in filter(None, [self.id, *self.entities, *self.links]):
             check_not_rounded(X[name])
         named = {name: getattr(self, name) for name in ("id", "group", "time", "entities")}
-        return Roles(tuple(self.unseen()), self.confirmed, **named).hiding_entities(X)
+        return Roles(
+            tuple(self.unseen()), self.confirmed, **named, keys=self.keys_in(X)
+        ).hiding_entities(X)
 
     def parse(
         self,
@@ -152,7 +169,7 @@ class Columns:
         return Schema.infer(
             cells,
             self.formats,
-            text={*self.text, *self.entities},
+            text={*self.text, *self.entities, *{*self.keys_in(cells)}.difference(amounts)},
             verbatim=verbatim,
             plain={*amounts, *self.trusted("time")},
             dates=self.dates,
@@ -171,6 +188,7 @@ class Columns:
         roles = ("id", "group", "time", "entities", "known_after", "protected", "treatment")
         named = {role: as_names(getattr(self, role)) for role in (*roles, "duration")}
         named |= {"propensity": (*self._propensities,), "confirmed": (*self.trusted(),)}
+        named["related"] = self.links
         for role in ("weight", "text", "ignore"):
             named[role] = tuple(one for one in as_names(getattr(self, role)) if one != self.target)
         for role, names in named.items():
@@ -181,6 +199,9 @@ class Columns:
         for role in ("time", "entities", "treatment"):
             if both := [name for name in as_names(getattr(self, role)) if name in self.protected]:
                 raise InputError(f"{both[0]!r} is `protected`, so take it out of `{role}`.")
+        for role, names in {"protected": self.protected, "known_after": self.known_after}.items():
+            if both := [name for name in self.links if name in names]:
+                raise InputError(f"{both[0]!r} is in `{role}`, so it cannot join a related table.")
         if self.entities and self.time in (None, *self.entities):
             raise InputError(
                 "`entities` need the order of the rows. Name another column in `time`."

@@ -65,9 +65,10 @@ class PlainRows:
         cells = {name: one for name, one in self.cells.items() if name not in columns}
         return PlainRows(cells, self.kinds, self._size)
 
-    def joined(self, cells: Mapping[Name, Sequence[Any]]) -> "PlainRows":
-        """Return the rows with more columns."""
-        return PlainRows({**self.cells, **cells}, self.kinds, self._size)
+    def joined(self, cells: Mapping[Name, Sequence[Any]], kinds: Any = None) -> "PlainRows":
+        """Return the rows with more columns, and the ``kinds`` of any that are no numbers."""
+        kinds = {**self.kinds, **kinds} if kinds else self.kinds
+        return PlainRows({**self.cells, **cells}, kinds, self._size)
 
 
 def series_of(cells: Sequence[Any], kind: Kind, name: Name) -> pd.Series:

@@ -51,6 +51,8 @@ class Roles:
     time_inferred: bool = False
     # The columns, such as a card or a shop, whose past rows become features.
     entities: tuple[Name, ...] = ()
+    # The columns that join related tables.
+    keys: tuple[Name, ...] = ()
     # The columns that were computed from other rows, and so say nothing of which row this is.
     derived: tuple[Name, ...] = ()
     # How long an outcome takes to be known, as ``SplitKeys`` holds it.
@@ -59,6 +61,11 @@ class Roles:
     def __post_init__(self) -> None:
         # JSON gives a stored policy's pairs back as lists.
         object.__setattr__(self, "confirmed", read_confirmed(self.confirmed))
+
+    @property
+    def recurring(self) -> tuple[Name, ...]:
+        """The ids whose earlier rows are there to be learned from, and so do not link rows."""
+        return (*self.entities, *(self.keys if self.time is not None else ()))
 
     def trusted(self, check: Check) -> list[Name]:
         """Return the columns for which the user has switched off a check."""
@@ -81,10 +88,9 @@ class Roles:
         return replace(self, hidden=tuple(dict.fromkeys(hidden)), group=group, grouped=grouped)
 
     def hiding_entities(self, frame: pd.DataFrame) -> Self:
-        """Hide the entities that have too many values to be categories, as those are ids."""
-        doubted = (
-            name for name in self.doubted(self.entities, "identifier") if name not in self.hidden
-        )
+        """Hide the entities and keys that have too many values to be categories, as ids do."""
+        named = self.doubted(dict.fromkeys([*self.entities, *self.keys]), "identifier")
+        doubted = (name for name in named if name not in self.hidden)
         ids = (name for name in doubted if codes_of(frame[name]).max(initial=0) > FEW_ENTITIES)
         return replace(self, hidden=(*self.hidden, *ids))
 
@@ -118,20 +124,21 @@ class Roles:
                 "Pass one group a row, or a column's name."
             )
         keys = SplitKeys.of(time, groups, gap, may_be_missing=self.time_inferred)
-        if keys.gap or self.entities:
+        if keys.gap or self.recurring:
             check_counts_time(time, keys.gap)
         if keys.each_stands_alone:
             return keys
         ids = self._repeated_ids(frame)
-        unique = [self.id] if ids is None and self.id not in self.entities else []
+        unique = [self.id] if ids is None and self.id not in self.recurring else []
         compared = frame.drop(columns=[*unique, *self.derived], errors="ignore")
-        # An entity's earlier outcomes are there to be learned from, and do not link its rows.
-        seen = [*dict.fromkeys([*self.features(frame), *self.entities])]
-        links = linked_rows(compared, seen, outcomes, [*self.trusted("identifier"), *self.entities])
+        seen = [*dict.fromkeys([*self.features(frame), *self.entities, *self.keys])]
+        links = linked_rows(
+            compared, seen, outcomes, [*self.trusted("identifier"), *self.recurring]
+        )
         return replace(keys, groups=merged([keys.groups, ids, links]), links=links)
 
     def _repeated_ids(self, frame: pd.DataFrame) -> Any:
-        if self.id is None or self.id not in frame.columns or self.id in self.entities:
+        if self.id is None or self.id not in frame.columns or self.id in self.recurring:
             return None
         codes = codes_of(frame[self.id])
         codes = grouping_only(codes, codes > 0)

@@ -248,7 +248,8 @@ class ChunkScorer:
                 )
         if options.columns.id is not None:
             column(cells, options.columns.id, "`id`")
-        for key in {options.columns.group, *policy.metadata.roles.entities}.intersection(cells):
+        roles = policy.metadata.roles
+        for key in {options.columns.group, *roles.entities, *roles.keys}.intersection(cells):
             check_not_rounded(cells[key])
         return cells[[name for name in cells if name in wanted]]
 
@@ -291,9 +292,9 @@ class ChunkScorer:
         if compute := options.compute:
             of_new = policy.schema.parser(options.computed)
             rows = on_usable_rows(lambda some: some.join(of_new.parse(compute(some))), rows, errors)
-        if history := policy.predictor.features.history:
+        if clock := policy.predictor.features.clock:
             rows = on_usable_rows(
-                lambda some: some[np.isfinite(history.times_of(some))], rows, errors
+                lambda some: some[np.isfinite(clock.times_of(some))], rows, errors
             )
         statuses = filter_statuses(rows, options.filter)
         if options.filter:

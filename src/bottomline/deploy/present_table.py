@@ -55,7 +55,13 @@ class PresentTable:
         """The columns that no model can use, but that one might if new rows left them empty."""
         columns = self.columns
         kept = {self.time, *self.late, *self.named, *self.tables.computed_with, *columns.unseen()}
-        kept |= {*columns.text, *columns.dates, *columns.entities, *columns.trusted()}
+        kept |= {
+            *columns.text,
+            *columns.dates,
+            *columns.entities,
+            *columns.links,
+            *columns.trusted(),
+        }
         return [name for name, one in self.rows.items() if name not in kept and _is_unusable(one)]
 
     @cached_property

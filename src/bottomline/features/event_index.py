@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 
 from bottomline.data.frames import Flags
 from bottomline.features.history import HistoryFeatures
@@ -28,6 +29,17 @@ class Contents(NamedTuple):
     filled: Flags
 
     @classmethod
+    def of(cls, spec: HistoryFeatures, events: Events) -> Self:
+        """Sum up events that are in the order of time."""
+        outcomes = events[:, OUTCOME]
+        known = np.flatnonzero(outcomes != NULL)
+        codes = outcomes[known] if spec.outcome_decimals is None else outcomes[known] != 0
+        counts = Counter[int | None](dict(enumerate(np.bincount(codes).tolist())))
+        counts[None] = len(outcomes) - len(known)
+        last = int(events[known[-1], TIME]) if len(known) else None
+        return cls(len(outcomes), last, counts, filled_columns(spec, events))
+
+    @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
         """Return the contents of several tables of events together."""
         sizes, lasts, outcomes, filled = zip(*parts, strict=True)
@@ -38,30 +50,29 @@ class Contents(NamedTuple):
 class EventIndex:
     """Some events, given in the order of time, with their order by each column of keys."""
 
-    def __init__(self, spec: HistoryFeatures, events: Events) -> None:
-        self._spec, self.events, self.times = spec, events, events[:, TIME].copy()
+    def __init__(self, entities: int, events: Events) -> None:
+        self._entities, self.events, self.times = entities, events, events[:, TIME].copy()
         self._periods: dict[int, Events] = {}
+        self._contents: Contents | None = None
+
+    def contents(self, spec: HistoryFeatures) -> Contents:
+        """Return what the events of a history hold."""
+        self._contents = self._contents or Contents.of(spec, self.events)
+        return self._contents
 
     @cached_property
-    def contents(self) -> Contents:
-        """What the events hold."""
-        outcomes = self.events[:, OUTCOME]
-        known = np.flatnonzero(outcomes != NULL)
-        codes = outcomes[known] if self._spec.outcome_decimals is None else outcomes[known] != 0
-        counts = Counter[int | None](dict(enumerate(np.bincount(codes).tolist())))
-        counts[None] = len(outcomes) - len(known)
-        last = int(self.times[known[-1]]) if len(known) else None
-        filled = filled_columns(self._spec, self.events)
-        return Contents(len(outcomes), last, counts, filled)
+    def keys(self) -> pd.Index:
+        """The distinct keys of the first entity."""
+        return pd.Index(pd.unique(self.events[:, ENTITY]))
 
     def periods(self, pause: int) -> Events:
         """Return the start and the end of each period in which no pause is longer than this."""
         if pause not in self._periods:
-            self._periods[pause] = joined_periods(self.times, self.times, pause)
+            self._periods[pause] = _joined_periods(self.times, self.times, pause)
         return self._periods[pause]
 
     def around(self, asked: Events, lookback: int) -> Events:
-        """Return at least those events that the asked ones can see, and some of them twice."""
+        """Return at least those events that the asked ones can see. A few may see one twice."""
         if len(asked) <= MAX_ROWS_LOOKED_UP:
             return looked_up(self.events, self._by_entity, asked, ENTITY, lookback)
         times = asked[:, TIME]
@@ -78,7 +89,7 @@ class EventIndex:
 
     @cached_property
     def _by_entity(self) -> Events:
-        return self._sorted_by(range(ENTITY, ENTITY + len(self._spec.entities)))
+        return self._sorted_by(range(ENTITY, ENTITY + self._entities))
 
     @cached_property
     def _by_id(self) -> Events:
@@ -92,7 +103,14 @@ class EventIndex:
         return index
 
 
-def joined_periods(starts: Events, ends: Events, pause: int) -> Events:
+def periods_of(parts: Sequence[Events], pause: int) -> Events:
+    """Return the ``periods`` of several tables of events together, given those of each."""
+    periods = np.hstack(parts)
+    starts, ends = periods[:, periods[0].argsort(kind="stable")]
+    return _joined_periods(starts, ends, pause)
+
+
+def _joined_periods(starts: Events, ends: Events, pause: int) -> Events:
     """Join periods, in the order of their starts, across any pause that is no longer than this."""
     ends = np.maximum.accumulate(ends)
     breaks = np.flatnonzero(starts[1:] - ends[:-1] > pause)

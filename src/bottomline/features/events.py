@@ -1,6 +1,5 @@
-"""The past rows that history features are computed from, each of which counts once."""
+"""The events that features are computed from: a policy's own past rows, or a related table's."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,18 +8,15 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from bottomline.data.frames import TEXT, Codes, Floats, Name, check_not_rounded, column
-from bottomline.data.plain_rows import NUMBERS, cells_in, numbers_in
-from bottomline.data.spelling import NA_WORDS
+from bottomline.data.frames import Codes, Floats, Name
+from bottomline.data.plain_rows import numbers_in
 from bottomline.features import windows
-from bottomline.features.event_index import EventIndex
+from bottomline.features.event_index import MAX_ROWS_LOOKED_UP, EventIndex
+from bottomline.features.event_values import key_of, keys_of
 from bottomline.features.history import HistoryFeatures
 from bottomline.features.history_checks import HistoryCheck
-from bottomline.features.windows import BY_ID, BY_VALUES, ID, NULL, OUTCOME, TIME, Events
+from bottomline.features.windows import BY_ID, BY_VALUES, ID, OUTCOME, TIME, Events
 
-WHOLE = re.compile(r"(\d+)(?:\.0)?")
-# Whole numbers this short are their own keys, plus one. The keys of all other text are negative.
-MAX_DIGITS = 18
 # An index is merged with the next if it is smaller than MERGED_BELOW, or than GROWTH times that.
 MERGED_BELOW, GROWTH = 256, 4
 
@@ -30,15 +26,20 @@ def events_of(spec: HistoryFeatures, rows: Any, outcomes: Codes | None, id: Name
     numbers = [spec.times_of(rows), _as_numbers(spec, outcomes, len(rows))]
     numbers += [numbers_in(rows, name, "The policy") for name in spec.amounts]
     has_ids = id is not None and id in rows
-    ids = _keys(rows, id, spec.ids) if id is not None and has_ids else [0] * len(rows)
-    keys = np.array([ids, *(_keys(rows, name, spec.ids) for name in spec.entities)], np.int64)
+    ids = keys_of(rows, id, spec.ids) if id is not None and has_ids else [0] * len(rows)
+    keys = np.array([ids, *(keys_of(rows, name, spec.ids) for name in spec.entities)], np.int64)
     has_ids = has_ids and id not in spec.entities and 0 not in ids
     events = windows.as_events(np.array(numbers), spec.scales, keys, has_ids)
-    # Equal rows are told apart by their order, and different rows with one id by their values.
+    # Different rows with one id are told apart by their values.
     if has_ids and (repeated := _repeated(events, BY_ID)) is not None:
         values = pd.Series(events[repeated, BY_VALUES])
         ranks = values.rank(method="dense").groupby(events[repeated, BY_ID]).rank(method="dense")
         events[repeated, BY_ID] += ranks.to_numpy(np.int64) - 1
+    return told_apart(events)
+
+
+def told_apart(events: Events) -> Events:
+    """Tell the equal events of one table apart by their order, so that each of them counts."""
     if (repeated := _repeated(events, BY_VALUES)) is not None:
         values = pd.Series(events[repeated, BY_VALUES])
         events[repeated, BY_VALUES] += values.groupby(values).cumcount().to_numpy()
@@ -56,25 +57,53 @@ def without_copies(events: Events) -> Events:
 
 
 @dataclass(frozen=True)
-class History:
-    """Past rows, each of which counts once however often it is added."""
+class EventStore:
+    """A table's events, each of which counts once however often it is added.
 
-    features: HistoryFeatures
-    _indexes: tuple[EventIndex, ...] = ()
+    They have a key for each of a number of ``entities``.
+    """
+
+    entities: int
+    indexes: tuple[EventIndex, ...] = ()
 
     def adding(self, events: Events) -> Self:
-        """Return the history with more events, which correct any that it has of the same rows.
+        """Return the store with more events, which correct any that it has of the same rows.
 
         Indexes of like size are merged, so that adding a few rows seldom sorts many.
         """
         if not len(events):
             return self
-        indexes, tables, size = [*self._indexes], [events], len(events)
+        indexes, tables, size = [*self.indexes], [events], len(events)
         while indexes and len(indexes[-1].times) < max(GROWTH * size, MERGED_BELOW):
             tables.insert(0, indexes.pop().events)
             size += len(tables[0])
         merged = _merged(tables) if tables[1:] else _by_time(events)
-        return type(self)(self.features, (*indexes, EventIndex(self.features, merged)))
+        return type(self)(self.entities, (*indexes, EventIndex(self.entities, merged)))
+
+    def around(self, asked: Events, lookback: int) -> list[Events]:
+        """Return at least those events of each index that the asked ones can see."""
+        return [one.around(asked, lookback) for one in self.indexes]
+
+
+def window_features(table: Any, asked: Events, seen: Sequence[Events]) -> Floats:
+    """Return each window's statistic for each asked event, from the events that those can see."""
+    may_repeat = seen[1:] or 1 < len(asked) <= MAX_ROWS_LOOKED_UP
+    events = _merged(seen) if may_repeat else _by_time(seen[0])
+    values = np.empty((len(table), len(asked)))  # NumPy gets large pages.
+    windows.features(values, events, asked, asked[:, TIME].argsort(kind="stable"), table)
+    return values
+
+
+@dataclass(frozen=True)
+class History:
+    """The events of a policy's own past rows, which may get their outcomes later."""
+
+    features: HistoryFeatures
+    store: EventStore
+
+    def adding(self, events: Events) -> Self:
+        """Return the history with more events."""
+        return type(self)(self.features, self.store.adding(events)) if len(events) else self
 
     def with_outcomes(self, ids: Sequence[str], times: Floats, outcomes: Codes) -> Self:
         """Give each outcome to the row with its id: the one nearest its time, or else the latest.
@@ -83,10 +112,10 @@ class History:
         """
         spec = self.features
         scaled = np.rint(_as_numbers(spec, outcomes, len(ids)) * spec.scales[1])
-        keys = np.array([_key(one, spec.ids) for one in ids], np.int64)
-        if not self._indexes:
+        keys = np.array([key_of(one, spec.ids) for one in ids], np.int64)
+        if not self.store.indexes:
             return self
-        events = _merged([one.with_ids(np.unique(keys)) for one in self._indexes])
+        events = _merged([one.with_ids(np.unique(keys)) for one in self.store.indexes])
         events = events[events[:, ID].argsort(kind="stable")]
         firsts, ends = (events[:, ID].searchsorted(keys, side) for side in ("left", "right"))
         places = ends - 1
@@ -112,20 +141,14 @@ class History:
         spec, overdue = self.features, False
         if not len(asked):
             return np.zeros((len(spec.by_name), 0)), overdue
-        lookback = spec.ticks(spec.lookback) + 1
-        stored = [one.around(asked, lookback) for one in self._indexes]
+        stored = self.store.around(asked, spec.ticks(spec.lookback) + 1)
         if max_pause < np.inf:
             overdue = self._check.overdue(asked, stored, max_pause, rows)
-        tables = [*stored, *counted]
-        events = _merged(tables) if stored or counted[1:] else _by_time(counted[0])
-        order = asked[:, TIME].argsort(kind="stable")
-        values = np.empty((len(spec.window_table), len(asked)))  # NumPy gets large pages.
-        windows.features(values, events, asked, order, spec.window_table)
-        return values, overdue
+        return window_features(spec.window_table, asked, [*stored, *counted]), overdue
 
     @cached_property
     def _check(self) -> HistoryCheck:
-        return HistoryCheck(self.features, self._indexes)
+        return HistoryCheck(self.features, self.store.indexes)
 
 
 def _by_time(events: Events) -> Events:
@@ -152,29 +175,3 @@ def _as_numbers(spec: HistoryFeatures, outcomes: Codes | None, size: int) -> Any
     if outcomes is None:
         return np.full(size, np.nan)
     return np.where(outcomes < 0, np.nan, outcomes) if spec.outcome_decimals is None else outcomes
-
-
-def _keys(rows: Any, name: Name, matching: str) -> Any:
-    """Return a number for each id or entity, which holds only in this process."""
-    if cells := cells_in(rows, name, ("text",)):
-        return [_key(one or "", matching) for one in cells]
-    cells = cells_in(rows, name, NUMBERS)
-    if cells and all(type(one) is int and 0 <= one < 10**MAX_DIGITS for one in cells):
-        return [one + 1 for one in cells]
-    check_not_rounded(values := column(rows, name, "The policy"))
-    if values.dtype == np.int64 and values.between(0, 10**MAX_DIGITS - 1).all():
-        return values.to_numpy() + 1
-    codes, distinct = values.array.factorize()
-    texts = pd.array(distinct).astype(TEXT).to_numpy(object)
-    return np.array([*(_key(one, matching) for one in texts), 0])[codes]
-
-
-def _key(text: str, matching: str) -> int:
-    """Return the key of an id, which is 0 if it is missing. 7.0 is the same as 7."""
-    if (text := text.strip())[:1].isdecimal() and (whole := WHOLE.fullmatch(text)):
-        text = whole[1] if matching == "exact" else whole[1].lstrip("0") or "0"
-        if len(text) <= MAX_DIGITS and text.isascii() and (text[0] != "0" or text == "0"):
-            return int(text) + 1
-    if not text or (len(text) < 5 and text.lower() in NA_WORDS):
-        return 0
-    return hash(text.lower() if matching == "caseless" else text) | NULL

@@ -5,7 +5,6 @@ outcomes of those at least ``gap`` old. Times and amounts are whole numbers here
 depend on the order of the rows, or on where the history starts.
 """
 
-import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,20 +15,16 @@ import pandas as pd
 
 from bottomline.data.column_schema import kind_of
 from bottomline.data.dataset import Dataset
-from bottomline.data.dates import SECONDS_PER_DAY, as_moments, seconds_of, without_placeholders
-from bottomline.data.frames import TEXT, Floats, Name, amounts, check_no_missing, column, numbers
-from bottomline.data.plain_rows import cells_in, numbers_in, seconds_in
+from bottomline.data.frames import Floats, Name, numbers
+from bottomline.data.plain_rows import numbers_in
 from bottomline.errors import InputError
 from bottomline.features import windows
+from bottomline.features.clock import DAY, Clock
+from bottomline.features.event_values import decimals_for, differ_by_zeros
 from bottomline.features.windows import ENTITY, OUTCOME, WINDOW, Window
 
-DAY = SECONDS_PER_DAY
 WEEK, SAME_WEEKDAYS = int(7 * DAY), 4
-UNITS = {"day": DAY, "hour": 3600, "minute": 60, "second": 1}
-WINDOWS = (60, 3600, DAY, 7 * DAY, 30 * DAY, 90 * DAY, 365 * DAY)
-# For rows that come once a month, as 30 days do not always reach the month before.
-MONTHLY_WINDOWS = (31 * DAY, 92 * DAY, 184 * DAY, 366 * DAY)
-MAX_WINDOWS, MAX_AMOUNTS = 4, 2
+MAX_AMOUNTS = 2
 # A column that no payoff reads is an amount if it has MIN_AMOUNTS values, hardly any below zero,
 # few zeros, unlike rainfall, and a mean of SKEW times its median.
 MIN_AMOUNTS, SKEW = 20, 1.1
@@ -38,16 +33,16 @@ OVERDUE = "(outcomes overdue)"
 
 
 class Feature(NamedTuple):
-    """One feature of an entity's past. It may rise with a column of the row itself."""
+    """A feature that comes from other rows of an entity. It may rise with a row's own column."""
 
     name: str
     entity: Name
-    window: Window
+    window: Window = Window(windows.COUNT, 0)
     rises_with: Name | None = None
 
 
 @dataclass(frozen=True)
-class HistoryFeatures:
+class HistoryFeatures(Clock):
     """Which features are made of the entities' past. Durations are in seconds if ``is_dated``.
 
     Attributes
@@ -71,9 +66,6 @@ class HistoryFeatures:
         The share of training's outcomes that were not zero, or not the first class.
     """
 
-    time: Name
-    is_dated: bool
-    time_decimals: int
     entities: tuple[Name, ...]
     amounts: tuple[Name, ...]
     amount_decimals: tuple[int, ...]
@@ -95,26 +87,26 @@ class HistoryFeatures:
         assert roles.time is not None
         assert dataset.split_keys.times is not None
         times = np.unique(dataset.split_keys.times)
-        is_dated, pauses = kind_of(frame[roles.time]) != "number", np.diff(times)
+        clock, pauses = Clock.of(frame[roles.time], times), np.diff(times)
         if not len(pauses):
             raise InputError("Every row has the same time, so no row has a history. Name another.")
-        windows = _windows(pauses, is_dated=is_dated)
-        at_least = min(2 * DAY, windows[-1]) if is_dated else windows[0]
+        windows = clock.usual_windows(pauses)
+        at_least = min(2 * DAY, windows[-1]) if clock.is_dated else windows[0]
         summed = _amounts(dataset, priced)
         return cls(
-            roles.time,
-            is_dated,
-            6 if is_dated else _decimals(np.abs(times).max(), 14),
+            clock.time,
+            clock.is_dated,
+            clock.time_decimals,
             roles.entities,
             summed,
-            tuple(_decimals(_usual_size(frame[name]), 8) for name in summed),
+            tuple(decimals_for(frame[name]) for name in summed),
             windows,
             gap,
             tuple(outcomes),
             float(times[0]),
             float(max(2 * pauses.max(), windows[-1] / 10, at_least)),
-            _decimals(_usual_size(pd.Series(dataset.outcomes)), 8) if dataset.is_numeric else None,
-            "exact" if any(_differ_by_zeros(frame[one]) for one in roles.entities) else "unpadded",
+            decimals_for(pd.Series(dataset.outcomes)) if dataset.is_numeric else None,
+            "exact" if any(differ_by_zeros(frame[one]) for one in roles.entities) else "unpadded",
             float(np.mean(dataset.outcomes != 0)),
         )
 
@@ -158,23 +150,6 @@ class HistoryFeatures:
         others = replace(self, gap=None).by_name
         return [name for name in self.by_name if name not in others]
 
-    def times_of(self, frame: pd.DataFrame) -> Floats:
-        """Return the times of parsed rows, each of which must have one."""
-        cells = cells_in(frame, self.time, ("date",))
-        if self.is_dated and cells and None not in cells:
-            return seconds_in(frame, self.time, "The policy")
-        if (
-            not self.is_dated
-            and np.isfinite(found := numbers_in(frame, self.time, "The policy")).all()
-        ):
-            return found
-        times = column(frame, self.time, "The policy")
-        if not self.is_dated:
-            return amounts(times, "Give every row a time.")
-        moments = without_placeholders(as_moments(times)).rename(self.time).set_axis(frame.index)
-        check_no_missing(moments, "Give every row a time.")
-        return seconds_of(moments)
-
     def statuses(self, frame: pd.DataFrame) -> Any:
         """Say of each row with its features whether its history is as training's was."""
         names, counts = self._statuses
@@ -188,40 +163,21 @@ class HistoryFeatures:
     @cached_property
     def _statuses(self) -> tuple[Any, list[tuple[int, str]]]:
         """The statuses, and each entity's among them with its count, the first entity last."""
-        longest = self.duration(self.windows[-1]).removeprefix("1 ")
+        longest = self.period(self.windows[-1])
         names = ["complete", "outcomes overdue", *(f"none for this {one}" for one in self.entities)]
-        counts = (f"rows for this {one} in the last {longest}" for one in self.entities)
+        counts = (f"rows for this {one} in {longest}" for one in self.entities)
         return np.array(names, object), [*enumerate(counts, 2)][::-1]
-
-    def moment(self, ticks: int) -> str:
-        """Put an event's time into words."""
-        time = ticks / 10.0**self.time_decimals
-        if not self.is_dated:
-            return f"{self.time} {time:.12g}"
-        return str(pd.Timestamp(round(time), unit="s")).removesuffix(" 00:00:00")
-
-    def ticks(self, time: float) -> int:
-        """Return a time or a duration as the whole number that events hold."""
-        return round(time * 10.0**self.time_decimals)
-
-    def duration(self, length: float) -> str:
-        """Put a duration into words."""
-        if not self.is_dated:
-            return f"{length:g} unit{'s' * (length != 1)} of {self.time}"
-        unit = next((unit for unit, size in UNITS.items() if length >= size), "day")
-        count = f"{length / UNITS[unit]:.1f}".removesuffix(".0")
-        return f"{count} {unit}" + "s" * (count != "1")
 
     def _features_of(self, entity: Name) -> Iterator[Feature]:
         def feature(name: str, *arguments: Any, **options: Any) -> Feature:
             return Feature(name, entity, Window(*arguments, **options))
 
         this, longest = f"this {entity}", self.ticks(self.windows[-1])
-        periods = {self.ticks(one): self.duration(one).removeprefix("1 ") for one in self.windows}
+        periods = {self.ticks(one): self.period(one) for one in self.windows}
         summed = [*enumerate(self.amount_columns, ENTITY + len(self.entities))]
         age = max(self.ticks(self.gap or 0) - 1, 0)  # An outcome is known as soon as it is so old.
         for window, period in periods.items():
-            recent = f"for {this} in the last {period}"
+            recent = f"for {this} in {period}"
             yield feature(f"rows {recent}", windows.COUNT, window)
             for place, (amount, decimals) in summed:
                 yield feature(
@@ -229,20 +185,20 @@ class HistoryFeatures:
                 )
             has_shares = self.gap is not None and self.outcome_decimals is None
             if has_shares and (len(self.outcomes) == 1 or window == longest):
-                known = f"for {this} in the last {period} of known outcomes"
+                known = f"for {this} in {period} of known outcomes"
                 for code, outcome in enumerate(self.outcomes, 1):
                     name = f"share of {outcome} {known}"
                     yield feature(name, windows.SHARE, window, OUTCOME, age=age, other=code)
-        unit, size = ("days", DAY) if self.is_dated else (f"units of {self.time}", 1)
+        unit, size = self.unit
         name = f"{unit} since the last row for {this}"
-        yield feature(name, windows.SINCE_LAST, longest, unit=size * 10.0**self.time_decimals)
-        recent = f"for {this} in the last {periods[longest]}"
+        yield feature(name, windows.SINCE_LAST, longest, unit=size)
+        recent = f"for {this} in {periods[longest]}"
         for place, (amount, _) in summed:
             name = f"{amount} divided by its mean {recent}"
             yield feature(name, windows.AGAINST_MEAN, longest, place)._replace(rises_with=amount)
             for window in [*periods][-3:-1]:
-                name = f"mean {amount} for {this} in the last {periods[window]}"
-                name += f", divided by that in the last {periods[longest]}"
+                name = f"mean {amount} for {this} in {periods[window]}"
+                name += f", divided by that in {periods[longest]}"
                 yield feature(name, windows.CHANGE_IN_MEAN, window, place, other=longest)
         for place, other in enumerate(self.entities, ENTITY):
             if other != entity:
@@ -251,7 +207,7 @@ class HistoryFeatures:
             return
         (target,), scale = self.outcomes, 10.0**self.outcome_decimals
         for window, period in periods.items():
-            name = f"mean {target} for {this} in the last {period} of known outcomes"
+            name = f"mean {target} for {this} in {period} of known outcomes"
             yield feature(name, windows.MEAN, window, OUTCOME, scale, age)
         yield feature(f"last known {target} for {this}", windows.LAST, longest, OUTCOME, scale, age)
         weeks = range(WEEK, int(self.lookback) + 1 if self.is_dated else 0, WEEK)
@@ -260,19 +216,6 @@ class HistoryFeatures:
             name = f"mean {target} for {this} at the same time in the last {len(ages)} known weeks"
             weekly = {"repeats": len(ages), "period": self.ticks(WEEK)}
             yield feature(name, windows.MEAN, 1, OUTCOME, scale, ages[0], **weekly)
-
-
-def _windows(pauses: Floats, *, is_dated: bool) -> tuple[float, ...]:
-    """Return lengths that reach an earlier row, and that the rows span."""
-    span, step = pauses.sum(), pauses.min()
-    if is_dated:
-        usual: Collection[float] = MONTHLY_WINDOWS if np.median(pauses) >= 28 * DAY else WINDOWS
-    else:
-        usual = sorted({float(f"{span / 2 / 5**power:.1g}") for power in range(MAX_WINDOWS)})
-    fitting = [one for one in usual if step <= one <= span] or [step]
-    if len(fitting) > MAX_WINDOWS and fitting[-1] == WINDOWS[-1]:
-        fitting.remove(WINDOWS[-2])  # With years of rows, the last day still matters most.
-    return tuple(map(float, fitting[-MAX_WINDOWS:]))
 
 
 def _amounts(dataset: Dataset, priced: Collection[str]) -> tuple[Name, ...]:
@@ -291,19 +234,3 @@ def _amounts(dataset: Dataset, priced: Collection[str]) -> tuple[Name, ...]:
 def _is_like_money(values: Floats) -> bool:
     low, quartile, median = np.quantile(values, [0.05, 0.25, 0.5])
     return bool(low >= 0 and quartile > 0 and values.mean() > SKEW * median)
-
-
-def _differ_by_zeros(ids: pd.Series) -> bool:
-    text = pd.Series(ids.dropna().unique()).astype(TEXT).str.strip().drop_duplicates()
-    return not text[text.str.fullmatch("[0-9]+")].str.lstrip("0").is_unique
-
-
-def _usual_size(values: pd.Series) -> float:
-    sizes = np.abs(numbers(values))
-    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
-    return float(np.median(sizes)) if len(sizes) else 1.0
-
-
-def _decimals(size: float, digits: int) -> int:
-    """Return the decimal places that leave ``digits`` digits to a number of this ``size``."""
-    return digits - math.ceil(math.log10(size))

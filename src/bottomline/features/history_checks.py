@@ -10,8 +10,9 @@ from scipy.special import bdtr
 
 from bottomline.data.frames import name_rows
 from bottomline.errors import InputError, RowError
-from bottomline.features.event_index import Contents, EventIndex, filled_columns, joined_periods
-from bottomline.features.history import DAY, HistoryFeatures
+from bottomline.features.clock import DAY
+from bottomline.features.event_index import Contents, EventIndex, filled_columns, periods_of
+from bottomline.features.history import HistoryFeatures
 from bottomline.features.windows import ENTITY, NULL, OUTCOME, TIME, Events
 
 # MANY values, all of them missing, unknown or alike, are no accident.
@@ -28,7 +29,7 @@ class HistoryCheck:
 
     def __init__(self, spec: HistoryFeatures, stored: Sequence[EventIndex]) -> None:
         self._spec, self._stored = spec, stored
-        self._contents = Contents.joined([one.contents for one in stored]) if stored else None
+        self._contents = Contents.joined([one.contents(spec) for one in stored]) if stored else None
         self._periods: dict[int, Events] = {}
         self._is_filled = not self._contents or bool(self._contents.filled.all())
 
@@ -65,13 +66,13 @@ class HistoryCheck:
         reach, earliest = max(spec.ticks(spec.lookback), pause + 1), spec.ticks(spec.start)
         if pause not in self._periods:
             parts = [one.periods(pause) for one in self._stored]
-            self._periods[pause] = _joined(parts, pause) if parts else np.zeros((2, 0), np.int64)
+            self._periods[pause] = periods_of(parts, pause) if parts else np.zeros((2, 0), np.int64)
         if (stored := self._periods[pause]).size:
             first, last = stored[:, -1].tolist()
             is_within = first <= span[0] and span[1] <= last + pause
             if is_within and first - pause <= max(span[0] - reach, earliest):
                 return
-        starts, ends = _joined([np.array([times, times]), stored], pause)
+        starts, ends = periods_of([np.array([times, times]), stored], pause)
         own, needed = starts.searchsorted(times, "right") - 1, np.maximum(times - reach, earliest)
         if not (lacking := starts[own] - pause > needed).any():
             return
@@ -160,9 +161,3 @@ class HistoryCheck:
         marked = f"The column `history` marks the {overdue.sum():,} rows that lack some."
         warnings.warn(f"{message} {marked} {advice}", stacklevel=1)
         return overdue
-
-
-def _joined(parts: Sequence[Events], pause: int) -> Events:
-    periods = np.hstack(parts)
-    starts, ends = periods[:, periods[0].argsort(kind="stable")]
-    return joined_periods(starts, ends, pause)

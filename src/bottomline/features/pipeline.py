@@ -15,8 +15,10 @@ from bottomline.data.frames import Floats, Name, are_positions
 from bottomline.data.free_text import is_free_text, is_personal
 from bottomline.data.plain_rows import PlainRows, numbers_in
 from bottomline.errors import InputError
+from bottomline.features.clock import Clock
 from bottomline.features.encoders import FOR_TREES, LARGEST, ColumnEncoder, InputSpec
 from bottomline.features.history import Feature, HistoryFeatures
+from bottomline.features.related.features import RelatedFeatures
 from bottomline.features.text import TextEncoder
 
 # A date with this rank correlation to the time column has the same trend.
@@ -32,8 +34,9 @@ class FeaturePipeline:
     encoders: list[ColumnEncoder]
     plain_names: bool = False
     left_out: list[Any] = field(default_factory=list)  # Each name, with the reason.
-    # Its features are columns of the parsed rows, which the encoders take like any other.
+    # The features of these are columns of the parsed rows, which the encoders take like any other.
     history: HistoryFeatures | None = None
+    related: RelatedFeatures | None = None
 
     @classmethod
     def fit(
@@ -81,24 +84,33 @@ class FeaturePipeline:
     def needed(self) -> list[Name]:
         """The user's columns that the features are made from."""
         own = (name for name in self.input_names if name not in self.derived)
-        return [*dict.fromkeys([*own, *(self.history.columns if self.history else ())])]
+        joined = (name for one in (self.history, self.related) if one for name in one.columns)
+        return [*dict.fromkeys([*own, *joined])]
 
     @cached_property
     def derived(self) -> dict[Name, Feature]:
-        """The features of the history, by name."""
-        return self.history.by_name if self.history else {}
+        """The features of the history and of related tables, by name."""
+        parts = (one.by_name for one in (self.history, self.related) if one)
+        return {name: feature for part in parts for name, feature in part.items()}
+
+    @property
+    def clock(self) -> Clock | None:
+        """The time as of which those features are computed, if any depends on one."""
+        return self.history or (self.related.clock if self.related else None)
 
     def doubted(self, trusted: Collection[Name] = ()) -> list[Name]:
-        """Return the columns that could give the outcome away, which the history cannot."""
+        """Return the columns that could give the outcome away. A look-up's were checked before."""
         exempt = {*trusted, *self.derived}
         return [name for name in self.input_names if name not in exempt]
 
-    def with_history(self, history: HistoryFeatures) -> Self:
+    def with_derived(
+        self, history: HistoryFeatures | None, related: RelatedFeatures | None
+    ) -> Self:
         """Return the pipeline, knowing that its last columns are not the user's own."""
-        derived = history.by_name
+        derived = replace(self, history=history, related=related).derived
         columns = [name for name in self.columns if name not in derived]
         left_out = [one for one in self.left_out if one[0] not in derived]
-        return replace(self, columns=columns, left_out=left_out, history=history)
+        return replace(self, columns=columns, left_out=left_out, history=history, related=related)
 
     def marks(self, frame: pd.DataFrame) -> dict[str, Any]:
         """Return the column that tells, beside each decision, what the row's history lacks."""

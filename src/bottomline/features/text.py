@@ -227,7 +227,7 @@ def _common_words(texts: list[str], dataset: Dataset) -> tuple[list[str], Any]:
     sample = counts[rows]
     kept = np.flatnonzero(np.bincount(sample.indices, minlength=len(terms)) >= MIN_TEXTS)
     kept = kept[np.argsort(-sample[:, kept].sum(axis=0), kind="stable")[:MAX_WORDS]]
-    named = (dataset.frame[name] for name in dataset.roles.entities)
+    named = (dataset.frame[name] for name in dataset.roles.recurring)
     owners = [pd.Series(one) for one in (dataset.split_keys.groups, *named) if one is not None]
     # An entity with few values, such as a country, is not a person.
     owners = [pd.Series(texts), *(one for one in owners if one.nunique() >= 10 * MIN_TEXTS)]

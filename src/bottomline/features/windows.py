@@ -1,4 +1,4 @@
-"""The compiled loops of the history: counts and sums over each entity's windows of time.
+"""The compiled loops over events: counts and sums over each entity's windows of time.
 
 *Events* are a table of whole numbers, with a line for each row. A window moves along them in the
 order of time, and keeps a running total for each entity, so its length does not matter.
@@ -23,12 +23,13 @@ LARGEST_AMOUNT, LARGEST_TIME = 2.0**44, 2.0**61
 
 # What a feature says of its window.
 COUNT, TOTAL, MEAN, SHARE, AGAINST_MEAN, CHANGE_IN_MEAN, LAST, SINCE_LAST, DISTINCT = range(9)
+LOWEST, HIGHEST, SINCE_FIRST = range(9, 12)
 
 
 class Window(NamedTuple):
     """A ``statistic`` of an events' ``column``, over a ``length`` of time that ends ``age`` ago.
 
-    ``other`` is the outcome that a share is of, or the longer length that a change is against. A
+    ``other`` is the value that a share is of, or the longer length that a change is against. A
     mean may be of several windows, which start a ``period`` apart. Results are divided by ``unit``.
     """
 
@@ -56,6 +57,29 @@ def _mixed(first: Any, second: Any) -> Any:
     return np.int64(mixed ^ mixed >> np.uint64(31))
 
 
+@inlined
+def _whole(value: float, most: float) -> Any:
+    return np.int64(np.rint(min(max(value, -most), most))) if np.isfinite(value) else NULL
+
+
+@compiled
+def as_whole(numbers: Floats, scale: float, most: float) -> Events:
+    """Return numbers times a scale as whole numbers, whose size is at ``most`` a limit."""
+    whole = np.empty(len(numbers), np.int64)
+    for row in range(len(numbers)):
+        whole[row] = _whole(numbers[row] * scale, most)
+    return whole
+
+
+@compiled
+def combined(first: Events, second: Events) -> Events:
+    """Return one key for each two, which is missing if either is."""
+    keys = np.empty(len(first), np.int64)
+    for row in range(len(keys)):
+        keys[row] = _mixed(_mixed(1, first[row]), second[row]) if first[row] and second[row] else 0
+    return keys
+
+
 @compiled
 def as_events(numbers: Floats, scales: Floats, keys: Events, has_ids: bool) -> Events:
     """Return events, given the times, outcomes and amounts, and the keys of ids and entities."""
@@ -63,11 +87,8 @@ def as_events(numbers: Floats, scales: Floats, keys: Events, has_ids: bool) -> E
     amounts = ID + len(keys)
     for row in range(len(events)):
         for place in range(len(numbers)):
-            value, most = (
-                numbers[place, row] * scales[place],
-                LARGEST_AMOUNT if place else LARGEST_TIME,
-            )
-            whole = np.int64(np.rint(min(max(value, -most), most))) if np.isfinite(value) else NULL
+            most = LARGEST_AMOUNT if place else LARGEST_TIME
+            whole = _whole(numbers[place, row] * scales[place], most)
             events[row, place if place < 2 else amounts + place - 2] = whole
         for place in range(len(keys)):
             events[row, ID + place] = keys[place, row]
@@ -168,23 +189,31 @@ def features(results: Floats, events: Events, asked: Events, order: Events, wind
 
     The windows of one entity must come together.
     """
-    entity = -1
+    entity, paired, added = -1, -1, (-1, 0, 0, 0, 0)
+    pairs, size = np.empty(0, np.int64), 0
     first, second = np.empty((2, len(asked)), np.int64), np.empty((2, len(asked)), np.int64)
     past, now, count = events, asked, 0
     for place in range(len(windows)):
         one = windows[place]
         if one.entity != entity:
-            entity = one.entity
+            entity, paired, added = one.entity, -1, (-1, 0, 0, 0, 0)
             past, now, count = _of_entity(events, asked, order, entity)
         statistic, column = one.statistic, one.column
+        before, added = added, (-1, 0, 0, 0, 0)
         if statistic in (LAST, SINCE_LAST):
             _latest(first, past, now, count, entity, one)
         elif statistic == DISTINCT:
-            _distinct(first, past, now, count, entity, one)
+            if column != paired:
+                paired, (pairs, size) = column, _pairs(past[entity], past[column])
+            _distinct(first, past, now, count, pairs, size, one)
+        elif statistic in (LOWEST, HIGHEST, SINCE_FIRST):
+            _extreme(first, past, now, count, one)
         else:
-            first[:] = 0
-            for repeat in range(one.repeats):
-                _add(first, past, now, count, one, one.length, one.age + repeat * one.period)
+            added = column, one.length, one.age, one.repeats, (statistic == SHARE) * (one.other + 1)
+            if added != before:  # A mean that follows its total has the same sums.
+                first[:] = 0
+                for repeat in range(one.repeats):
+                    _add(first, past, now, count, one, one.length, one.age + repeat * one.period)
         if statistic == CHANGE_IN_MEAN:
             second[:] = 0
             _add(second, past, now, count, one, one.other, 0)
@@ -194,8 +223,8 @@ def features(results: Floats, events: Events, asked: Events, order: Events, wind
                 value = known
             elif statistic == TOTAL:
                 value = total
-            elif statistic == SINCE_LAST:
-                value = total if known else np.nan
+            elif statistic in (SINCE_LAST, SINCE_FIRST):
+                value = float(now[0, row] - first[0, row]) if known else np.nan
             elif statistic == AGAINST_MEAN:
                 own = asked[order[row], column]
                 value = np.nan if own == NULL else _ratio(np.float64(own) * known, total)
@@ -263,7 +292,7 @@ def _add(
 
 @compiled
 def _latest(sums: Events, past: Events, now: Events, count: int, entity: int, one: Any) -> None:
-    """Find the total and the count of the latest known values in a window, or else their age."""
+    """Find the total and the count of the latest known values in a window, or else their time."""
     latest, come = np.zeros((count, 3), np.int64), 0
     for row in range(now.shape[1]):
         end = now[0, row] - one.age
@@ -275,26 +304,69 @@ def _latest(sums: Events, past: Events, now: Events, count: int, entity: int, on
                 latest[code, 1], latest[code, 2] = latest[code, 1] * is_same + 1, time
             come += 1
         code = now[1, row]
-        age = end - latest[code, 2]
-        sums[0, row] = age if one.statistic == SINCE_LAST else latest[code, 0]
-        sums[1, row] = latest[code, 1] if age <= one.length else 0
+        sums[0, row] = latest[code, 2 if one.statistic == SINCE_LAST else 0]
+        sums[1, row] = latest[code, 1] if end - latest[code, 2] <= one.length else 0
 
 
 @compiled
-def _distinct(sums: Events, past: Events, now: Events, count: int, entity: int, one: Any) -> None:
-    """Count another entity column's values in a window."""
-    keys, come, gone = np.empty(past.shape[1], np.int64), 0, 0
+def _extreme(sums: Events, past: Events, now: Events, count: int, one: Any) -> None:
+    """Find the lowest or the highest known value in a window, and whether there is one.
+
+    Each entity has a queue of the events that no later one surpasses, linked in both directions.
+    """
+    times, codes, values, size = past[TIME], past[one.entity], past[one.column], past.shape[1]
+    sign, come = 1 if one.statistic == HIGHEST else -1, 0
+    ends, links = np.full((count, 2), -1, np.int32), np.empty((size, 2), np.int32)
+    for row in range(now.shape[1]):
+        end = now[0, row] - one.age
+        while come < size and times[come] < end:
+            if values[come] != NULL and times[come] >= end - one.length:
+                code, value = codes[come], sign * values[come]
+                last = ends[code, 1]
+                while last >= 0 and sign * values[last] <= value:
+                    last = links[last, 0]
+                links[come, 0], links[come, 1], ends[code, 1] = last, -1, come
+                if last >= 0:
+                    links[last, 1] = come
+                else:
+                    ends[code, 0] = come
+            come += 1
+        code = now[1, row]
+        head = ends[code, 0]
+        while head >= 0 and times[head] < end - one.length:
+            head = links[head, 1]
+        ends[code, 0] = head
+        if head >= 0:
+            links[head, 0] = -1
+        else:
+            ends[code, 1] = -1
+        sums[0, row], sums[1, row] = values[head] if head >= 0 else 0, head >= 0
+
+
+@compiled
+def _pairs(codes: Events, values: Events) -> tuple[Events, int]:
+    """Return the ``numbered`` pairs of an entity and another column's value."""
+    keys = np.empty(len(codes), np.int64)
     for row in range(len(keys)):
-        keys[row] = _mixed(_mixed(1, past[entity, row]), past[one.column, row])
-    pairs, size = numbered(keys)
+        keys[row] = _mixed(_mixed(1, codes[row]), values[row])
+    return numbered(keys)
+
+
+@compiled
+def _distinct(
+    sums: Events, past: Events, now: Events, count: int, pairs: Events, size: int, one: Any
+) -> None:
+    """Count the distinct keys of another column in a window."""
+    times, codes, keys, come, gone = past[TIME], past[one.entity], past[one.column], 0, 0
     repeats, distinct = np.zeros(size, np.int32), np.zeros(count, np.int64)
     for row in range(now.shape[1]):
-        while come < len(keys) and past[TIME, come] < now[0, row]:
-            repeats[pairs[come]] += past[one.column, come] != 0
-            distinct[past[entity, come]] += repeats[pairs[come]] == 1
+        end = now[0, row] - one.age
+        while come < len(keys) and times[come] < end:
+            repeats[pairs[come]] += keys[come] != 0
+            distinct[codes[come]] += repeats[pairs[come]] == 1
             come += 1
-        while gone < come and past[TIME, gone] < now[0, row] - one.length:
-            distinct[past[entity, gone]] -= repeats[pairs[gone]] == 1
-            repeats[pairs[gone]] -= past[one.column, gone] != 0
+        while gone < come and times[gone] < end - one.length:
+            distinct[codes[gone]] -= repeats[pairs[gone]] == 1
+            repeats[pairs[gone]] -= keys[gone] != 0
             gone += 1
         sums[1, row] = distinct[now[1, row]]

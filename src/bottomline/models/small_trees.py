@@ -81,7 +81,7 @@ class SmallTrees:
         for one, trees in zip(np.unique(own), boosters, strict=True):
             part = self.parts == one
             held_out[part] = predict_trees(trees, self.matrix[part], rounds)
-        before, after = (_losses(loss, target, start + one)[rows] for one in (0.0, held_out))
+        before, after = (losses(loss, target, start + one)[rows] for one in (0.0, held_out))
         gains = weights * (before - after)
         spread = gains - gains.mean()
         spread = spread if self.groups is None else totals_by(self.groups[rows], spread)
@@ -102,7 +102,8 @@ def predict_trees(trees: Any, matrix: Floats, rounds: int | None = None) -> Floa
     return _LAID_OUT[trees].predict(matrix)[:, 0]
 
 
-def _losses(loss: Loss, target: Floats, value: Floats) -> Floats:
+def losses(loss: Loss, target: Floats, value: Floats) -> Floats:
+    """Return each row's loss, given the value that trees add up to."""
     if loss == "binary":
         return -np.log(expit(np.where(target, value, -value)))
     return (target - value) ** 2 if loss == "l2" else value + target / np.exp(value)

@@ -119,7 +119,7 @@ def _with_chances(
     if not population.weights[at].any():
         return replace(dataset, observed=replace(observed, chances=np.nan_to_num(observed.chances)))
     rows, seen = population.take(at), ~observed.hidden[at, None]
-    keys = {rows.roles.id, rows.roles.group, rows.roles.time, *rows.roles.entities}
+    keys = {rows.roles.id, rows.roles.group, rows.roles.time, *rows.roles.recurring}
     others = [
         name
         for name, values in rows.frame.items()

@@ -18,7 +18,7 @@ from bottomline.data.schema import Schema
 from bottomline.data.spelling import with_names
 from bottomline.data.split_keys import length_of
 from bottomline.errors import InputError
-from bottomline.features.events import History, events_of, without_copies
+from bottomline.features.events import EventStore, History, events_of, without_copies
 from bottomline.features.history import OVERDUE, HistoryFeatures
 from bottomline.features.windows import Events
 from bottomline.objectives.formulas import Formula
@@ -42,7 +42,13 @@ class PastRows:
         cls, features: HistoryFeatures, schema: Schema, labels: Labels, id: Name | None
     ) -> Self:
         """Return a history without any row."""
-        return cls(History(features), schema, labels, id, features.max_pause)
+        return cls(
+            History(features, EventStore(len(features.entities))),
+            schema,
+            labels,
+            id,
+            features.max_pause,
+        )
 
     def allowing(self, max_pause: Any) -> Self:
         """Allow another time without rows, given as ``gap`` is."""

@@ -11,9 +11,11 @@ import pandas as pd
 from bottomline.data.column_check import ColumnCheck
 from bottomline.data.dataset import Dataset, check_same_order
 from bottomline.data.frames import TEXT, Codes, Name, named_in
+from bottomline.data.related import check_given
 from bottomline.data.schema import Schema
 from bottomline.data.spelling import name_key, with_names
 from bottomline.errors import InputError, RowError, listing
+from bottomline.features.related.rows import RelatedRows
 from bottomline.models.score_column import ScoreColumn
 from bottomline.objectives.formulas import Formula
 from bottomline.objectives.registry import describe_objective
@@ -34,6 +36,7 @@ class InputReader:
     problem: DecisionProblem
     predictor: Predictor
     past: PastRows | None = None
+    tables: RelatedRows | None = None
     # The columns by which the rule breaks ties under a constraint.
     tie_columns: tuple[Name, ...] = ()
 
@@ -76,8 +79,8 @@ class InputReader:
         model = self.predictor.ensemble.models[0]
         scores = self.features if model.learner is ScoreColumn else ()
         is_in_range = dict.fromkeys(scores, partial(ScoreColumn.is_in_range, model.fitted))
-        history = self.predictor.features.history
-        moving = [*confirmed, *([history.time] if history else ())]
+        clock = self.predictor.features.clock
+        moving = [*confirmed, *([clock.time] if clock else ())]
         schema = self.schema.allowing_new([one for one in moving if one in self.schema.columns])
         ruled = named_in(self.schema.columns, self.problem.rule_columns)
         doubted = {*self.features, *ruled} - {*confirmed}
@@ -91,8 +94,17 @@ class InputReader:
         check.check()
         return frame
 
-    def with_past(self, frame: pd.DataFrame, outcomes: Codes | None = None) -> pd.DataFrame:
-        """Return parsed rows with any features of their history."""
+    def with_related(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Return parsed rows with any features of related tables."""
+        if self.tables is not None:
+            return self.tables.joined(frame)
+        if related := self.predictor.features.related:
+            check_given(None, related.table)
+        return frame
+
+    def with_derived(self, frame: pd.DataFrame, outcomes: Codes | None = None) -> pd.DataFrame:
+        """Return parsed rows with any features of their history and of related tables."""
+        frame = self.with_related(frame)
         if (history := self.predictor.features.history) is None:
             return frame
         if self.past is None:
@@ -125,7 +137,7 @@ class InputReader:
         priced = self.problem.objective.payoff_columns()
         frame = self.checked(frame, named_in(self.problem.known_after, priced))
         dataset = Dataset.from_xy(frame, self.problem.labels.encode_known(y), sample_weight)
-        frame = self.with_past(dataset.frame, dataset.outcomes)
+        frame = self.with_derived(dataset.frame, dataset.outcomes)
         return replace(dataset, frame=frame).with_stand_ins()
 
 

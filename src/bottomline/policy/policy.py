@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Codes, Floats, Name, as_names
+from bottomline.data.related import check_given
 from bottomline.data.scalars import NeedsParserError
 from bottomline.data.schema import Schema
 from bottomline.decisions.allocation import EXCEEDED, Allocation
@@ -26,6 +27,7 @@ from bottomline.decisions.predictions.base import Prediction
 from bottomline.decisions.predictions.numeric import INTERVAL
 from bottomline.decisions.rules import Decision, DecisionRule, ExpectedValueRule
 from bottomline.errors import InputError
+from bottomline.features.related.rows import RelatedRows
 from bottomline.models.ensemble import Ensemble
 from bottomline.models.support import with_chances
 from bottomline.objectives.base import Objective
@@ -68,6 +70,7 @@ class Policy:
     metadata: PolicyMetadata
     _out_of_fold: OutOfFoldPredictions | None = field(default=None, compare=False)
     _past: PastRows | None = field(default=None, compare=False)
+    _tables: RelatedRows | None = field(default=None, compare=False)
 
     def __repr__(self) -> str:
         constraints = "".join(f"{one}, " for one in self.problem.constraints)
@@ -108,6 +111,7 @@ class Policy:
         reasons: int = 0,
         reason_codes: Mapping[Any, Any] | None = None,
         history: Any = None,
+        tables: Any = None,
         interval: float = INTERVAL,
         explore: float = 0.0,
         random_state: int = 0,
@@ -136,6 +140,9 @@ class Policy:
         history : (X_past, y_past), optional
             For a policy with ``entities``: the earlier rows, and their outcomes, which are missing
             where they are not known yet. A row also sees the earlier rows of ``X`` itself.
+        tables : dict, optional
+            For a policy with ``related``: the rows of each table that it reads, by name. They may
+            include later events than a row's, which that row does not see.
         interval : float, default 0.8
             For a numeric outcome, the probability that it lies from ``lower`` to ``upper``.
         explore : float, default 0
@@ -164,7 +171,7 @@ class Policy:
         decider, wanted = decider_of(self), reasons_for(self, reasons, reason_codes)
         allocation, roles = allocation_of(self, budget, per), self.metadata.roles
         exploration = Exploration.of(explore, random_state, self.objective)
-        frame, statuses, prediction = self._within_filter(X, history)
+        frame, statuses, prediction = with_arguments(self, history, tables)._within_filter(X)
         if allocation:
             frame = allocation.budget.parsed(frame, self.schema, reader_of(self).columns())
         options = DecideOptions(allocation, exploration, wanted)
@@ -182,6 +189,7 @@ class Policy:
         reasons: int = 0,
         reason_codes: Mapping[Any, Any] | None = None,
         history: Any = None,
+        tables: Any = None,
         interval: float = INTERVAL,
     ) -> dict[str, Any]:
         """Decide one row, with exactly the result or the error of ``decide``, in less time.
@@ -194,8 +202,8 @@ class Policy:
         ----------
         row : dict
             Each column's value, by the column's name.
-        history : (X_past, y_past), optional
-            As in ``decide``. In a service, give it once to ``with_history`` instead.
+        history, tables : optional
+            As in ``decide``. In a service, give them once to ``with_history`` and ``with_tables``.
         reasons, reason_codes, interval : optional
             As in ``decide``.
 
@@ -223,17 +231,24 @@ class Policy:
         if reasons != 0 or reason_codes is not None:
             options = DecideOptions(reasons=reasons_for(self, reasons, reason_codes))
         with suppress(NeedsParserError, InputError):  # Only `decide` words an error.
-            dicts, reader, decider = self._given(history)._for_dicts
-            batch = Batch(decider.predict(reader.with_past(dicts.parse([row]))), FIRST)
+            dicts, reader, decider = with_arguments(self, history, tables)._for_dicts
+            batch = Batch(decider.predict(reader.with_derived(dicts.parse([row]))), FIRST)
             (line,) = decider.dicts(decider.decide(batch, options), interval)
             return line | {"status": DECIDED} if self.schema.filter else line
         table = pd.DataFrame([dict(row)])
         lines = self.decide(
-            table, reasons=reasons, reason_codes=reason_codes, history=history, interval=interval
+            table,
+            reasons=reasons,
+            reason_codes=reason_codes,
+            history=history,
+            tables=tables,
+            interval=interval,
         )
         return lines.to_dict("records")[0]
 
-    def explain(self, X: Any, *, history: Any = None, details: bool = False) -> pd.DataFrame:
+    def explain(
+        self, X: Any, *, history: Any = None, tables: Any = None, details: bool = False
+    ) -> pd.DataFrame:
         """Return each column's contribution to each row's decision, as Shapley values.
 
         A row's *margin* is the expected payoff of its action, less that of its next best action.
@@ -243,7 +258,7 @@ class Policy:
 
         Parameters
         ----------
-        X, history
+        X, history, tables
             As in ``decide``.
         details : bool, default False
             Whether to add ``(decision)``, ``(next best)``, ``(margin)`` and ``(reference)``.
@@ -263,7 +278,7 @@ class Policy:
         >>> fit_policy("mean radius", X, y, scoring=costs, positive=0).explain(X).columns.tolist()
         ['mean radius', 'mean area']
         """
-        _, statuses, prediction = self._within_filter(X, history)
+        _, statuses, prediction = with_arguments(self, history, tables)._within_filter(X)
         decider = decider_of(self)
         lines = decider.explainer.table(prediction, decider.actions(prediction), details=details)
         if statuses is None:
@@ -271,29 +286,33 @@ class Policy:
         decided = np.flatnonzero(statuses == DECIDED)
         return lines.set_axis(decided).reindex(range(len(statuses))).set_axis(statuses.index)
 
-    def predict(self, X: Any, *, history: Any = None) -> NDArray[Any]:
+    def predict(self, X: Any, *, history: Any = None, tables: Any = None) -> NDArray[Any]:
         """Return each row's decision: one of your labels, an action's name or a number."""
         if self.schema.filter:
-            return self.decide(X, history=history)["decision"].to_numpy()
-        reader = reader_of(self._given(history))
+            return self.decide(X, history=history, tables=tables)["decision"].to_numpy()
+        reader = reader_of(with_arguments(self, history, tables))
         with_payoffs = isinstance(self.rule, ExpectedValueRule)
-        frame = reader.with_past(reader.checked(reader.parse(X, reader.columns())))
+        frame = reader.with_derived(reader.checked(reader.parse(X, reader.columns())))
         prediction = self.problem.predict(self.predictor, frame, with_payoffs=with_payoffs)
         return self.problem.space.decode(decider_of(self).actions(prediction))
 
-    def predict_proba(self, X: Any, *, history: Any = None) -> Floats:
+    def predict_proba(self, X: Any, *, history: Any = None, tables: Any = None) -> Floats:
         """Return the calibrated probabilities that the rule uses, a column for each class."""
-        return self.problem.task.probabilities(self._predicted(X, history))
+        return self.problem.task.probabilities(with_arguments(self, history, tables)._predicted(X))
 
-    def predict_quantiles(self, X: Any, levels: Any, *, history: Any = None) -> Floats:
+    def predict_quantiles(
+        self, X: Any, levels: Any, *, history: Any = None, tables: Any = None
+    ) -> Floats:
         """Return the quantiles of a numeric outcome, by row and level. They never cross."""
         _check_levels("levels", wanted := np.ravel(levels).tolist())
-        return self.problem.task.quantiles(self._predicted(X, history), wanted)
+        return self.problem.task.quantiles(
+            with_arguments(self, history, tables)._predicted(X), wanted
+        )
 
-    def prepare(self, X: Any, *, history: Any = None) -> Any:
+    def prepare(self, X: Any, *, history: Any = None, tables: Any = None) -> Any:
         """Return the features as the models, and so ``best_estimator_``, take them."""
-        features, reader = self.predictor.features, reader_of(self._given(history))
-        frame = reader.with_past(reader.parse(X, reader.features))
+        features, reader = self.predictor.features, reader_of(with_arguments(self, history, tables))
+        frame = reader.with_derived(reader.parse(X, reader.features))
         return features.in_table_order(features.transform(frame))
 
     def with_history(self, X: Any, y: Any = None, *, max_pause: Any = None) -> "Policy":
@@ -314,9 +333,23 @@ class Policy:
             return self
         labels, id = self.problem.labels, self.metadata.roles.id
         past = self._past or PastRows.none(features, self.schema, labels, id)
-        policy = replace(self, _past=past.adding(X, y).allowing(max_pause))
-        vars(policy)["_shared"] = self._shared
-        return policy
+        return _holding(self, _past=past.adding(X, y).allowing(max_pause))
+
+    def with_tables(self, tables: Mapping[str, Any], *, max_pause: Any = None) -> "Policy":
+        """Return the policy with related tables at hand, so that its methods need no ``tables``.
+
+        The rows are indexed, and each decision then reads only those of its own keys. They are
+        added to any that the policy has: an event that it has already counts once, and a look-up's
+        row takes the place of the one with its key. They are never saved or pickled with it.
+
+        Parameters
+        ----------
+        tables : dict
+            The rows of each table, by name. The first call needs all that the policy reads.
+        max_pause : float or str, optional
+            As in ``Related``, for all the tables.
+        """
+        return holding_tables(self, tables, max_pause, is_final=False)
 
     def reprice(
         self,
@@ -366,7 +399,9 @@ class Policy:
         if table:
             ledger = table.ledger(problem, features.input_names)
             repriced = build_policy(schema, self.predictor, table, ledger, metadata)
-            return replace(repriced, _out_of_fold=self._out_of_fold, _past=self._past)
+            return replace(
+                repriced, _out_of_fold=self._out_of_fold, _past=self._past, _tables=self._tables
+            )
         described = describe_objective(problem.objective)  # A user's own may always have changed.
         is_same = described and described == describe_objective(self.objective)
         if is_same and replace(problem, objective=self.objective) == self.problem:
@@ -395,34 +430,58 @@ class Policy:
 
     @cached_property
     def _shared(self) -> dict[str, Any]:
-        """What is worked out once for the policy, whatever its history."""
+        """What is worked out once for the policy, whatever rows it has at hand."""
         return {}
 
-    def _within_filter(
-        self, X: Any, history: Any
-    ) -> tuple[pd.DataFrame, pd.Series | None, Prediction]:
+    def _within_filter(self, X: Any) -> tuple[pd.DataFrame, pd.Series | None, Prediction]:
         """Return the parsed rows that meet any filter, all rows' statuses, and the prediction."""
-        reader, conditions = reader_of(self._given(history)), self.schema.filter
+        reader, conditions = reader_of(self), self.schema.filter
         frame = reader.parse(X, reader.columns(conditions))
         statuses = filter_statuses(frame, conditions) if conditions else None
         if statuses is not None:
             frame = frame[(statuses == DECIDED).to_numpy()]
-        rows = reader.with_past(reader.checked(frame))
+        rows = reader.with_derived(reader.checked(frame))
         return frame, statuses, decider_of(self).predict(rows)
 
-    def _predicted(self, X: Any, history: Any) -> Any:
-        reader = reader_of(self._given(history))
+    def _predicted(self, X: Any) -> Any:
+        reader = reader_of(self)
         frame = reader.checked(reader.parse(X, reader.features))
-        return self.predictor.predict(reader.with_past(frame))
+        return self.predictor.predict(reader.with_derived(frame))
 
-    def _given(self, history: Any) -> "Policy":
-        """Return the policy with a ``history`` argument, which is indexed again if it changes."""
-        if history is None or self.predictor.features.history is None:
-            return self
-        snapshot, last = Snapshot(*as_pair(history)), vars(self).get("_last_given")
-        if last is None or last[0] != snapshot:
-            last = vars(self)["_last_given"] = snapshot, self.with_history(*history)
-        return last[1]
+
+def with_arguments(policy: Policy, history: Any, tables: Any) -> Policy:
+    """Return a policy with the arguments of these names, which are indexed again if they change."""
+    features = policy.predictor.features
+    history = as_pair(history) if history is not None and features.history else None
+    if tables is not None and features.related:
+        tables = check_given(tables, features.related.table)
+        tables = {name: tables[name] for name in features.related.table}
+    else:
+        tables = None
+    if history is None and not tables:
+        return policy
+    marks = history and Snapshot(*history), [Snapshot(one, None) for one in (tables or {}).values()]
+    if (last := vars(policy).get("_last_given")) is None or last[0] != marks:
+        held = policy.with_history(*history) if history else policy
+        held = holding_tables(held, tables, None, is_final=True) if tables else held
+        last = vars(policy)["_last_given"] = marks, held
+    return last[1]
+
+
+def holding_tables(policy: Policy, tables: Any, max_pause: Any, *, is_final: bool) -> Policy:
+    """Do what ``with_tables`` does. Tables that are final take the place of any others."""
+    if (features := policy.predictor.features.related) is None:
+        return policy
+    rows = RelatedRows.none(features, policy.schema)
+    if held := policy._tables:
+        rows = replace(rows, max_pause=held.max_pause) if is_final else held
+    return _holding(policy, _tables=rows.adding(tables, is_final=is_final).allowing(max_pause))
+
+
+def _holding(policy: Policy, **rows: Any) -> Policy:
+    held = replace(policy, **rows)
+    vars(held)["_shared"] = policy._shared
+    return held
 
 
 def _check_levels(name: str, levels: list[Any]) -> None:
@@ -464,7 +523,7 @@ def decided_ledger(policy: Policy, dataset: Dataset) -> tuple[PredictionLedger, 
 
 def reader_of(policy: Policy) -> InputReader:
     """Return what parses a policy's input."""
-    parts = policy.schema, policy.problem, policy.predictor, policy._past
+    parts = policy.schema, policy.problem, policy.predictor, policy._past, policy._tables
     return InputReader(*parts, tie_columns=policy.rule.tie_columns)
 
 
@@ -500,7 +559,7 @@ def allocation_of(
 
 def prediction_of(policy: Policy, X: Any) -> Prediction:
     """Return the prediction for those of some rows that meet the policy's filter."""
-    return policy._within_filter(X, None)[2]
+    return policy._within_filter(X)[2]
 
 
 def reasons_for(policy: Policy, count: Any, wordings: Any) -> Reasons:

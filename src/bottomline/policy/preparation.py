@@ -148,7 +148,8 @@ class Setup:
         amounts = {*named_in(cells, self.objective.payoff_columns())}
         ruled = {*named_in(cells, rule_columns(read_rules(self.rules)))} - {roles.id, roles.group}
         # Ids keep their spellings, and so do the actions' names.
-        unused = {*roles.hidden}.difference(amounts, ruled, [roles.time]).union(roles.entities)
+        unused = {*roles.hidden}.difference(amounts, ruled, [roles.time])
+        unused |= {*roles.entities, *{*roles.keys} - amounts}
         as_given = {*verbatim}.difference(amounts).union(as_names(self.columns.treatment))
         return self.columns.parse(cells, amounts | ruled, unused, as_given)
 
@@ -186,7 +187,7 @@ class Setup:
 def _changing_columns(schema: Schema, dataset: Dataset) -> list[Name]:
     """Return the columns in which later rows, or those of other groups, may bring new values."""
     roles, times, groups = dataset.roles, dataset.split_keys.times, dataset.split_keys.groups
-    names = [*roles.trusted("change"), *roles.entities]
+    names = [*roles.trusted("change"), *roles.entities, *roles.keys]
     if times is not None:
         names += schema.with_own_categories(dataset.frame, times > np.quantile(times, 0.75))
     if groups is not None:

@@ -13,6 +13,8 @@ from bottomline.data.splitting import Fold
 from bottomline.errors import InputError
 from bottomline.features.history import HistoryFeatures
 from bottomline.features.pipeline import FeaturePipeline
+from bottomline.features.related.features import RelatedFeatures
+from bottomline.features.related.rows import RelatedRows
 from bottomline.models.ensemble import Ensemble
 from bottomline.models.nuisances import Nuisances
 from bottomline.models.support import Support
@@ -47,6 +49,7 @@ class TrainingData:
     nuisances: Nuisances | None = None
     monotone: Directions = field(default_factory=dict)
     too_young: Dataset | None = None
+    related: RelatedFeatures | None = None
 
     def scaled(self, like: Labels | None = None) -> Self:
         """Have models learn the outcome on the scale of other labels, or on one that suits it."""
@@ -76,6 +79,11 @@ class TrainingData:
         past = (past.adding(*others) if others else past).allowing(math.inf)
         frame = past.joined(dataset.frame, dataset.recorded)
         return replace(self, dataset=replace(dataset, frame=frame), history=features)
+
+    def with_related(self, rows: RelatedRows) -> Self:
+        """Add the features of related tables as columns."""
+        dataset = replace(self.dataset, frame=rows.joined(self.dataset.frame))
+        return replace(self, dataset=dataset, related=rows.features)
 
     def with_nuisances(self, features: FeaturePipeline, folds: Sequence[Fold] = ()) -> Self:
         """Fit any models that the task's target needs, as an experiment's effects do."""

@@ -91,6 +91,7 @@ def find_alternatives(
     sample_weight: Any = None,
     groups: Any = None,
     history: Any = None,
+    tables: Any = None,
     *,
     favorable: Any = None,
     trials: int = 5,
@@ -105,7 +106,7 @@ def find_alternatives(
     ----------
     search : BayesSearchCV
         A search with ``protected`` columns, which was fitted in this process.
-    X, y, sample_weight, groups, history
+    X, y, sample_weight, groups, history, tables
         What its ``fit`` was given.
     favorable : action or list of actions, optional
         As in ``evaluate``.
@@ -133,7 +134,9 @@ def find_alternatives(
     searches = {ORIGINAL: search}
     for name, plan in plans.items():
         try:
-            searches[name] = _search_for(search, plan).fit(X, y, sample_weight, groups, history)
+            searches[name] = _search_for(search, plan).fit(
+                X, y, sample_weight, groups, history, tables
+            )
         except InputError as error:  # A user's own steps may ask for each column by its name.
             warnings.warn(f"The alternative {name!r} is left out. {error}", stacklevel=2)
     lines = _compared(searches, wanted)

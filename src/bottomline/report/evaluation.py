@@ -47,6 +47,7 @@ class EvaluationOptions(NamedTuple):
     deployment: Deployment = BY_RULE
     as_of: Any = None
     censored: Any = None
+    tables: Any = None
 
     @property
     def columns(self) -> list[Name]:

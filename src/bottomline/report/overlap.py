@@ -64,7 +64,7 @@ def find_overlap(
     both = pd.concat([training.frame[names], test.frame[names]], ignore_index=True)
     outcomes, size = np.append(training.outcomes, test.outcomes), len(training)
     features = [name for name in names if name in seen or name == roles.time]
-    exempt = [*roles.trusted("identifier"), *roles.entities, *policy.problem.known_after]
+    exempt = [*roles.trusted("identifier"), *roles.recurring, *policy.problem.known_after]
     if (links := linked_rows(both, features, outcomes, exempt)) is not None:
         if np.isin(links[size:], links[:size]).any():
             # The split parted copies. Among coarse rows it is unknown which, so take it as random.
@@ -82,4 +82,4 @@ def for_interval(policy: Policy, roles: Roles, frame: pd.DataFrame) -> Roles:
     """Return the roles by which test rows are linked. Here, an entity may link its rows too."""
     features = policy.predictor.features
     hidden = tuple(name for name in frame.columns if name not in features.needed)
-    return replace(roles, hidden=hidden, entities=(), derived=tuple(features.derived))
+    return replace(roles, hidden=hidden, entities=(), keys=(), derived=tuple(features.derived))

@@ -167,6 +167,7 @@ def evaluate(
     time: Name | None = None,
     training: tuple[Any, ...] | None = None,
     history: tuple[Any, Any] | None = None,
+    tables: Mapping[str, Any] | None = None,
     propensity: Any = None,
     as_of: Any = None,
     censored: Name | bool | None = None,
@@ -217,6 +218,9 @@ def evaluate(
     history : (X_past, y_past), optional
         For a policy with ``entities``: the rows before these. Given a search, they are its training
         rows by default. Each test row also sees the earlier ones, and their outcomes after ``gap``.
+    tables : dict, optional
+        For a policy with ``related``: the rows of its tables, up to the last of these rows. Given a
+        search, they are by default those that it was fitted on.
     propensity : column name or dict, optional
         For an experiment or hidden outcomes, as in the search. Give it if these rows were assigned
         in another way, or ``{}`` to have it estimated.
@@ -276,6 +280,7 @@ def evaluate(
         Deployment(budget, batch_size, explore, per, random_state, part_of),
         as_of,
         censored,
+        tables,
     )
     summary, ledger, policy = summarize(model, X, y, sample_weight, options)
     if alternatives is not None:

@@ -33,7 +33,7 @@ from bottomline.data.treatment import Assignment
 from bottomline.errors import InputError, listing
 from bottomline.policy.history import as_pair
 from bottomline.policy.inputs import DECIDED, filter_statuses
-from bottomline.policy.policy import Policy, reader_of
+from bottomline.policy.policy import Policy, reader_of, with_arguments
 from bottomline.report.contents import SECTIONS
 from bottomline.report.current_rule import baseline_actions, baseline_columns, model_actions
 from bottomline.report.description import describe_policy
@@ -56,7 +56,7 @@ def summarize(
     history = options.history
     if history is not None and steps:
         history = _transformed(as_pair(history)[0], steps), history[1]
-    policy, training, made = _origins(model, history)
+    policy, training, made = _origins(model, history, options.tables)
     own = policy
     if options.protected is None:
         options = options._replace(protected=policy.problem.protected)
@@ -78,6 +78,7 @@ def summarize(
     if options.training is not None:
         rows = _transformed(options.training[0], steps)
         lenient = replace(reader, past=reader.past and reader.past.allowing(np.inf))
+        lenient = replace(lenient, tables=reader.tables and reader.tables.allowing(np.inf))
         training = lenient.dataset(rows, *options.training[1:])
         training = own.problem.task.observed(training) if training.observed else training
         if (group := policy.metadata.roles.group) in training.frame:
@@ -169,9 +170,9 @@ def _current(evaluation: Evaluation, given: pd.DataFrame, X: Any, y: Any) -> Cod
     if not hasattr(baseline, "predict"):
         return baseline_actions(baseline, evaluation.problem, evaluation.named)
     if isinstance(baseline, BayesSearchCV):
-        baseline = policy_of(baseline, history)
-    elif isinstance(baseline, Policy) and history is not None:
-        baseline = baseline.with_history(*as_pair(history))
+        baseline = policy_of(baseline, history, evaluation.options.tables)
+    elif isinstance(baseline, Policy):
+        baseline = with_arguments(baseline, history, evaluation.options.tables)
     if isinstance(baseline, Policy) and reader_of(baseline).past:
         baseline = baseline.with_history(X, y)
     model, deployment = getattr(baseline, "policy_", baseline), evaluation.deployment
@@ -245,14 +246,16 @@ def _before_steps(
     return replace(dataset, frame=frame), named
 
 
-def _origins(model: Any, history: Any) -> tuple[Policy, Dataset | None, dict[str, Any]]:
+def _origins(
+    model: Any, history: Any, tables: Any
+) -> tuple[Policy, Dataset | None, dict[str, Any]]:
     """Return the policy, its training rows, and what is known of the search that made it."""
     if isinstance(model, Policy):
         run = model.metadata.run
         search = run and run.search and dict(run.search)
         made = {"alternatives": search.pop("alternatives", None) if search else None}
         made |= {"search": search, "configuration": run and run.configuration}
-        return model if history is None else model.with_history(*as_pair(history)), None, made
+        return with_arguments(model, history, tables), None, made
     if isinstance(model, str | PathLike):
         raise InputError(
             f"`model` is the text {str(model)!r}. Open a saved policy with load_policy."
@@ -269,7 +272,7 @@ def _origins(model: Any, history: Any) -> tuple[Policy, Dataset | None, dict[str
     given = {name: value for name, value in arguments.items() if name not in ("trials", "verbose")}
     made = {"alternatives": None, "search": summarize_trials(model.cv_results_, model.estimator)}
     made |= {"configuration": to_jsonable(given)}
-    return policy_of(model, history), training_rows_of(model), made
+    return policy_of(model, history, tables), training_rows_of(model), made
 
 
 def _within_filter(policy: Policy, dataset: Dataset) -> tuple[Positions, dict[str, Any] | None]:

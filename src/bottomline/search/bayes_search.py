@@ -3,7 +3,7 @@
 import copy
 import math
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from numbers import Integral, Real
@@ -25,7 +25,9 @@ from bottomline.data.files import short_digest
 from bottomline.data.frames import Flags, Floats, Name
 from bottomline.data.labels import Label
 from bottomline.data.maturity import are_mature, could_be_exported
+from bottomline.data.related import Related
 from bottomline.data.split_keys import SplitKeys
+from bottomline.data.splitting import make_folds
 from bottomline.decisions.rules import Decision
 from bottomline.errors import InputError
 from bottomline.models.learners import unfitted_copy
@@ -34,8 +36,9 @@ from bottomline.objectives.business_rules import Rule
 from bottomline.objectives.registry import as_objective
 from bottomline.policy.history import as_pair
 from bottomline.policy.out_of_fold import OutOfFoldPredictions
-from bottomline.policy.policy import Policy, decided_ledger, reader_of
+from bottomline.policy.policy import Policy, decided_ledger, reader_of, with_arguments
 from bottomline.policy.preparation import Setup
+from bottomline.policy.related import chosen_related
 from bottomline.search.running import SearchConfig, run_search
 from bottomline.search.spaces import space_for
 from bottomline.search.study import algorithm
@@ -138,6 +141,9 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
     entities : list of column names, optional
         Columns such as a card or a shop. With ``time``, each entity's earlier rows become features,
         and with ``gap`` so do their outcomes. The policy then needs a history to decide.
+    related : dict of Related, optional
+        Other tables to learn from, by name. ``fit`` takes their rows as ``tables``, and keeps the
+        features that help on the folds. The policy then needs the tables that those read.
     known_after : list of column names, optional
         Columns that a payoff reads but that come too late to decide by, such as a claim's size.
         The rule uses an estimate of each such payoff, and new rows need not have the columns.
@@ -242,6 +248,7 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         horizon: float | None = None,
         censored: Name | None = None,
         entities: Collection[Name] | None = None,
+        related: Mapping[str, Related] | None = None,
         known_after: Collection[Name] | None = None,
         treatment: Name | None = None,
         propensity: Name | Mapping[Label, float | Name] | None = None,
@@ -282,6 +289,7 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         self.horizon = horizon
         self.censored = censored
         self.entities = entities
+        self.related = related
         self.known_after = known_after
         self.treatment = treatment
         self.propensity = propensity
@@ -293,13 +301,20 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         self.verbose = verbose
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, history: Any = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        groups: Any = None,
+        history: Any = None,
+        tables: Mapping[str, Any] | None = None,
     ) -> Self:
         """Search, and build the policy. All input is checked before any model is trained.
 
         ``sample_weight`` says how many rows each row stands for. ``groups`` gives each row's group,
         such as its customer, and a group is never on two sides of a split. With ``entities``,
         ``history`` is a pair of other rows and their outcomes, which count but are not trained on.
+        ``tables`` has the rows of each ``related`` table.
         """
         objective = as_objective(self.scoring, self.weights_matrix)
         config = self._config(numeric=objective.is_numeric)
@@ -313,7 +328,12 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
             data = data.with_history(
                 data.choose_history(self.gap), history if history is None else as_pair(history)
             )
+        if columns.related or tables:
+            folds = make_folds(config.cv, data.dataset, config.seed)
+            config = config._replace(cv=folds) if isinstance(config.cv, Iterator) else config
+            data = data.with_related(chosen_related(data, columns, tables, folds))
         result = run_search(data, config)
+        self._tables = tables and dict(tables)
         self.policy_, self._out_of_fold = result.policy, result.out_of_fold
         self.best_estimator_, self._too_young = result.estimator, data.too_young
         self.best_params_, self.best_score_ = dict(result.best.params), -result.best.loss
@@ -326,14 +346,14 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         self._outcomes = short_digest(data.problem.labels.encode_known(y).tobytes())
         return self
 
-    def predict(self, X: Any, *, history: Any = None) -> NDArray[Any]:
+    def predict(self, X: Any, *, history: Any = None, tables: Any = None) -> NDArray[Any]:
         """Return the policy's decisions: labels, actions' names or numbers."""
-        return policy_of(self, history).predict(X)
+        return policy_of(self, history, tables).predict(X)
 
     @available_if(lambda search: search._has_classes())  # type: ignore[untyped-decorator]
-    def predict_proba(self, X: Any, *, history: Any = None) -> Floats:
+    def predict_proba(self, X: Any, *, history: Any = None, tables: Any = None) -> Floats:
         """Return the calibrated probabilities that the rule uses, in the order of ``classes_``."""
-        return policy_of(self, history).predict_proba(X)
+        return policy_of(self, history, tables).predict_proba(X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Score the policy by ``scoring``. A cost is negated, so that greater is better."""
@@ -403,11 +423,11 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
     def _config(self, *, numeric: bool) -> SearchConfig:
         self._check_numbers()
         compile_loops()
-        given = self.estimator, self.param_distributions, self.models
+        tuned = self.estimator, self.param_distributions, self.models
         return SearchConfig(
             ends_at=time.monotonic() + (self.timeout or math.inf),
             seed=self._seed(),
-            space=space_for(*given, numeric=numeric, effects=self.treatment is not None),
+            space=space_for(*tuned, numeric=numeric, effects=self.treatment is not None),
             algo=algorithm(self.algo),
             warm_start=self.trials,
             **{name: getattr(self, name) for name in AS_GIVEN},
@@ -425,8 +445,10 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         return int(check_random_state(state).randint(2**31 - 1))
 
     def _check_numbers(self) -> None:
-        given = {"max_models": self.max_models, "n_iter": self.n_iter}
-        counts = {"lag": self.lag} | {name: one for name, one in given.items() if one is not None}
+        optional = {"max_models": self.max_models, "n_iter": self.n_iter}
+        counts = {"lag": self.lag} | {
+            name: one for name, one in optional.items() if one is not None
+        }
         for name, count in counts.items():
             if not (isinstance(count, Integral) and count > 0):
                 raise InputError(f"`{name}` is {count!r}. Give a whole number, 1 or more.")
@@ -440,7 +462,7 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         return {
             name: value
             for name, value in state.items()
-            if name not in ("_out_of_fold", "_too_young")
+            if name not in ("_out_of_fold", "_too_young", "_tables")
         }
 
     def __sklearn_clone__(self) -> Self:
@@ -488,10 +510,11 @@ def training_rows_of(search: BayesSearchCV) -> Dataset | None:
     return search._out_of_fold.dataset if "_out_of_fold" in vars(search) else None
 
 
-def policy_of(search: BayesSearchCV, history: Any) -> Policy:
-    """Return a search's policy with a history, which by default is the training rows."""
+def policy_of(search: BayesSearchCV, history: Any, tables: Any = None) -> Policy:
+    """Return a search's policy with a history and tables, by default those of its fit."""
     check_is_fitted(search)
-    policy, rows = search.policy_, training_rows_of(search)
+    tables = vars(search).get("_tables") if tables is None else tables
+    policy, rows = with_arguments(search.policy_, None, tables), training_rows_of(search)
     if history is not None:
         return policy.with_history(*as_pair(history))
     if rows is None or not rows.roles.entities:

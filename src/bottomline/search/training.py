@@ -198,8 +198,7 @@ def features_for(
     features = FeaturePipeline.fit(
         frame, roles.hidden, spec, roles.trusted("identifier") if learner.built_in else None
     )
-    if data.history is not None:
-        features = features.with_history(data.history)
+    features = features.with_derived(data.history, data.related)
     if roles.time is not None:
         features = features.without_trend(frame, roles.time, roles.trusted("time"))
     if learner.built_in and journal_format is None:

@@ -74,6 +74,11 @@ class Tables:
         filtered = (name for condition in filter for name in Formula(condition).columns)
         computed_with = {*amounts, *filtered, *as_names(columns.weight)}
         ids = [*as_names(columns.id), *as_names(columns.group), *columns.entities]
+        ids += [
+            name
+            for name in columns.keys_in(_named(first.cells, columns.links))
+            if name not in amounts
+        ]
         hidden = {*target, *ids, *columns.ignore, *columns.later()}  # Ids keep their spellings.
         read = {*computed_with, *as_names(columns.time), *{*ruled}.difference(ids)}
         named = {*hidden, *read, *columns.trusted(), *columns.text, *columns.dates, *also_named}

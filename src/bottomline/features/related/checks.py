@@ -1,0 +1,115 @@
+"""Whether a related table fits the rows that it is joined to, and is up to date."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import bdtr
+
+from bottomline.data.column_check import ColumnCheck
+from bottomline.data.confirmed import trusted
+from bottomline.data.frames import name_rows
+from bottomline.data.schema import Schema
+from bottomline.errors import InputError, RowError, listing
+from bottomline.features.clock import Clock
+from bottomline.features.event_index import periods_of
+from bottomline.features.events import EventStore
+from bottomline.features.history_checks import LEVEL, MANY, SHARE_OF_USUAL
+from bottomline.features.related.features import EventFeatures, RelatedTable, Values
+from bottomline.features.windows import Events
+
+# A look-up is refused if it has less than this share of the keys that it usually would.
+SHARE_LOOKED_UP = 0.5
+# A pause that has ended is allowed up to this share of the longest window, as for a holiday.
+SHARE_OF_WINDOW = 0.05
+ROWS_MATCHED = 50_000
+
+
+def check_unique(table: RelatedTable, rows: pd.DataFrame, keys: Events) -> None:
+    """Stop if a look-up has several rows for a key."""
+    if (repeated := pd.Index(keys).duplicated() & (keys != 0)).any():
+        key = rows.loc[repeated, [*table.key.columns]].astype(object).iloc[0]
+        raise InputError(
+            f"The key {listing(table.key.columns)} is repeated: {listing(key)} comes again in "
+            f"{name_rows(rows.index, repeated)}. A look-up has one row for each key, so keep one. "
+            "If the rows are events, name their time."
+        )
+
+
+def check_unchanged(table: RelatedTable, values: Values) -> None:
+    """Stop if one of a table's own columns no longer means what it meant in training."""
+    exempt = trusted(table.confirmed, "change")
+    rows = {
+        one.columns[0]: one.decoded(cells[:: len(cells) // ROWS_MATCHED + 1])
+        for one, cells in sorted(values.items(), key=lambda pair: pair[0].form)
+        if one.table == table.name and one.form in ("category", "number")
+    }
+    own = {one.name: one for one in table.columns if one.name in rows and one.name not in exempt}
+    for name in [name for name, one in own.items() if one.sizes and rows[name].dtype == object]:
+        del own[name]  # Only the shares of some of its numbers are read.
+    check = ColumnCheck(Schema(own), own, own, {}, ())
+    check.add(pd.DataFrame(rows).fillna(np.nan))
+    check.check()
+
+
+def check_matched(table: RelatedTable, keys: Events, known: Iterable[pd.Index]) -> None:
+    """Stop if far fewer of many keys are ``known`` than were in training."""
+    if len(keys) < MANY or len(own := pd.unique(keys[:: len(keys) // ROWS_MATCHED + 1])) < MANY:
+        return
+    own, share = own[own != 0], SHARE_OF_USUAL if table.time else SHARE_LOOKED_UP
+    found = int(np.any([one.get_indexer(own) >= 0 for one in known], axis=0).sum())
+    if found < share * table.matched * len(own) and bdtr(found, len(own), table.matched) < LEVEL:
+        raise InputError(
+            f"{f'Only {found:,}' if found else 'None'} of {len(own):,} values of "
+            f"{listing(table.link.columns)} match when {table.name!r} is joined, where "
+            f"{table.matched:.0%} did in training. Bring that table up to date, and write the keys "
+            "the same way in both. If they are just new, decide them with other rows."
+        )
+
+
+def check_covered(
+    table: RelatedTable,
+    features: EventFeatures,
+    clock: Clock,
+    store: EventStore,
+    times: Events,
+    max_pause: float,
+    rows: Any,
+) -> None:
+    """Refuse the rows that look back over a time for which a table has no events."""
+    name, pause, due = table.name, clock.ticks(max_pause), times - table.age(clock)
+    if not store.indexes:
+        raise InputError(f"The table {name!r} has no events. Pass all of its rows.")
+    reach, earliest = clock.ticks(features.longest_window), clock.ticks(table.start)
+    ended = max(pause, round(SHARE_OF_WINDOW * reach))
+    parts = [one.periods(ended) for one in store.indexes]
+    starts, ends = periods_of(parts, ended) if parts[1:] else parts[0]
+    own, since = starts.searchsorted(due, "right") - 1, np.maximum(due - reach, earliest)
+    needed = since if features.lookback < np.inf else np.full(len(due), earliest)
+    begun, quiet = due > earliest, f"`max_pause` to more than {clock.duration(max_pause)}"
+    if (refused := begun & (starts[0] - ended > needed)).any():
+        message = (
+            f"The table {name!r} starts at {clock.moment(starts[0])}, but the policy reads its "
+            f"events from {clock.moment(needed[refused].min())} on. Add those."
+        )
+    elif (refused := begun & (own == len(ends) - 1) & (due > ends[-1] + pause)).any():
+        message = (
+            f"The table {name!r} is stale: its last event is of {clock.moment(ends[-1])}, and rows "
+            f"of {clock.moment(times.max())} are to be decided. Add the newer events or, if there "
+            f"were none, set {quiet}."
+        )
+    else:
+        is_inside = (own >= 0) & (due > ends[own] + ended)
+        if not (refused := begun & (is_inside | (own > 0) & (starts[own] - ended > since))).any():
+            return
+        after = (own + is_inside)[refused].min()
+        message = (
+            f"The table {name!r} has no event between {clock.moment(ends[after - 1])} and "
+            f"{clock.moment(starts[after])}. Add those or, if there were none, set `max_pause` "
+            "to a longer time."
+        )
+    if refused.all():
+        raise InputError(message)
+    message = f"{message} It affects {name_rows(rows.index, refused)}."
+    raise RowError(message, rows.index[refused], f"{name} lacks the events before this time")

@@ -1,0 +1,302 @@
+"""Learning how to read the related tables, and all the features that they could give.
+
+Nothing here reads an event that the last training row could not see, or any outcome.
+"""
+
+import math
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bottomline.data.column_schema import ColumnSchema, kind_of
+from bottomline.data.columns import Columns
+from bottomline.data.confirmed import read_confirmed, trusted
+from bottomline.data.dataset import Dataset
+from bottomline.data.frames import TEXT, Floats, Name, as_names, column, hashes_of
+from bottomline.data.related import Related, check_given, in_table
+from bottomline.data.schema import Schema
+from bottomline.data.spelling import name_key
+from bottomline.data.split_keys import length_of
+from bottomline.errors import InputError, listing
+from bottomline.features.clock import DAY, Clock
+from bottomline.features.event_values import differ_by_zeros
+from bottomline.features.related.candidates import Sampled, of_events, of_look_up
+from bottomline.features.related.checks import check_unique
+from bottomline.features.related.features import (
+    Field,
+    RelatedFeature,
+    RelatedFeatures,
+    RelatedTable,
+)
+from bottomline.features.related.reading import cells_from, parsed
+from bottomline.features.related.rows import RelatedRows
+from bottomline.features.windows import NULL, Events
+
+# Columns are described by about this many rows.
+ROWS_SAMPLED = 20_000
+# Keys that match less than this share on both sides match by accident.
+BY_ACCIDENT = 0.01
+# The default `max_pause` of dated events is at least this.
+USUAL_PAUSE = 2 * DAY
+
+
+class Planned(NamedTuple):
+    """All the features that the tables could give, at hand, and each table's parsed rows."""
+
+    rows: RelatedRows
+    frames: dict[str, pd.DataFrame]
+
+
+def plan(columns: Columns, schema: Schema, dataset: Dataset, tables: Any) -> Planned:
+    """Read the tables that ``columns`` declares, and check them against the training rows."""
+    tables, clock, times = check_given(tables, columns.related), None, np.zeros(len(dataset))
+    for name in sorted(tables.keys() - columns.related.keys(), key=str):
+        raise InputError(f"`tables` has {name!r}, which `related` lacks. Declare or remove it.")
+    if (time := columns.time) is not None and dataset.split_keys.times is not None:
+        clock = Clock.of(dataset.frame[time], dataset.split_keys.times)
+        times = clock.times_of(dataset.frame)
+    zone = None if time is None else schema.columns[time].zone
+    planner = _Planner(columns, clock, zone, times, {None: dataset.frame})
+    for name, related in columns.related.items():
+        with in_table(name):
+            planner.read(name, related, tables[name])
+    features = planner.features()
+    frames = {name: planner.frames[name] for name in columns.related}
+    spec = RelatedFeatures(
+        clock, (*planner.tables.values(),), features, (*columns.formats.items(),)
+    )
+    rows = RelatedRows(spec, zone, math.inf).adding(frames, is_final=True)
+    measured = tuple(planner.measured(one, rows) for one in spec.tables)
+    return Planned(replace(rows, features=replace(spec, tables=measured)), frames)
+
+
+@dataclass
+class _Planner:
+    """Reads one table after another. The ``frames`` start with the training rows, under None."""
+
+    columns: Columns
+    clock: Clock | None
+    zone: str | None
+    times: Floats
+    frames: dict[str | None, pd.DataFrame]
+    tables: dict[str, RelatedTable] = field(default_factory=dict)
+
+    def read(self, name: str, related: Related, given: Any) -> None:
+        """Parse a table, whose parent has been read."""
+        parent, children = self.frames[related.parent], self.columns.related.values()
+        links = [one for child in children if child.parent == name for one in child.link]
+        settings = {"text": as_names(related.text), "ignore": as_names(related.ignore)}
+        settings["confirmed"] = (*trusted(confirmed := read_confirmed(related.confirmed)),)
+        named = [*related.key, *as_names(related.time), *links, *chain(*settings.values())]
+        cells = cells_from(given, named)
+        for setting, names in ({"on": related.key} | settings).items():
+            for one in names:
+                column(cells, one, f"`{setting}`")
+        if odd := [one for one in cells if not isinstance(one, str | int)]:
+            raise InputError(f"A column is named {odd[0]!r}. Name it with text or a whole number.")
+        theirs = [column(parent, one, "Its parent") for one in related.link]
+        table = RelatedTable(name, *_keys(name, related, theirs, cells), (), confirmed)
+        known: dict[Name, ColumnSchema] = {}
+        if related.time is not None:
+            table, cells = self._with_times(table, related, cells)
+            known = {one.name: one for one in table.columns}
+        for own, values in zip(related.key, theirs, strict=True):
+            known.setdefault(own, ColumnSchema(own, "date" if values.dtype.kind == "M" else "text"))
+        hidden = {*settings["ignore"], *named_like(cells, self.columns.protected)} - {*links}
+        for own in (one for one in cells if one not in known and one not in hidden):
+            is_text = own in settings["text"] or _are_codes(cells[own])
+            found = ColumnSchema.infer(own, cells[own][: 0 if is_text else None], plain=own in links)
+            is_text |= own in links and found.kind != "date"
+            known[own] = ColumnSchema(own, "text") if is_text else found
+        readable = [one for one in known.values() if one.kind not in ("other", "duration")]
+        found_columns, rows = parsed(cells, readable, self.columns.formats)
+        table, keys = replace(table, columns=(*found_columns,)), table.key.of(rows)
+        if related.time is None:
+            check_unique(table, rows, keys)
+        self.tables[name] = replace(table, matched=self._matched(table, rows, keys))
+        self.frames[name] = rows
+
+    def features(self) -> tuple[RelatedFeature, ...]:
+        """Return the candidates, and describe the columns that they read."""
+        found: list[RelatedFeature] = []
+        for table in [*self.tables.values()]:
+            rows, related = self.frames[table.name], self.columns.related[table.name]
+            if table.time and self.clock:
+                with in_table(table.name):
+                    lengths = [self._length(one, "windows") for one in as_names(related.windows)]
+                span = self.times.max() - table.start
+                columns = [*self._through(table, self._sample(table, rows))]
+                found += of_events(table, self.clock, columns, lengths, span)
+            elif not any(one.time for one in self._above(table)):
+                asked = table.link.of(self.frames[table.parent])
+                rows = rows[np.isin(table.key.of(rows), asked)]
+                found += of_look_up(self.clock, [*self._own(table, self._sample(table, rows))])
+        return tuple({one.name: one for one in found}.values())
+
+    def measured(self, table: RelatedTable, rows: RelatedRows) -> RelatedTable:
+        """Add when a table's events start and how long they pause. Stop if they end too early."""
+        if not (table.time and (clock := self.clock)):
+            return table
+        store, own = rows.events[table.name], rows.features.of_events[table.name]
+        if not store.indexes:
+            raise InputError(f"No event of {table.name!r} is earlier than a row. Check its times.")
+        ticks, scale = store.indexes[0].times, 10.0**clock.time_decimals
+        since = ticks.searchsorted(clock.ticks(self.times.min() - own.longest_window))
+        pauses = np.diff(ticks[max(since - 1, 0) :]) / scale
+        pause = 2 * float(pauses.max(initial=0)) or None
+        pause = pause and max(pause, USUAL_PAUSE if clock.is_dated else own.longest_window / 100)
+        if (given := self.columns.related[table.name].max_pause) is not None:
+            with in_table(table.name):
+                pause = self._length(given, "max_pause")
+        end, last = ticks[-1] + table.age(clock), clock.ticks(self.times.max())
+        if pause is not None and last - end > pause * scale:
+            raise InputError(
+                f"The table {table.name!r} is stale: it has no event after "
+                f"{clock.moment(ticks[-1])}, but the rows go on until {clock.moment(last)}. Add "
+                f"the newer events or, if there were none, set `related.{table.name}.max_pause`."
+            )
+        pause = None if pause == math.inf else pause
+        return replace(table, start=float(ticks[0] / scale), max_pause=pause)
+
+    def _length(self, given: Any, setting: str) -> float:
+        length = length_of(given, setting, in_days=bool(self.clock and self.clock.is_dated))
+        if (setting == "windows" and not length) or (setting != "max_pause" and length == math.inf):
+            raise InputError(f"`{setting}` has {given!r}. Give a length of time, such as 7D.")
+        return length
+
+    def _above(self, table: RelatedTable) -> Iterator[RelatedTable]:
+        while table.parent is not None:
+            yield (table := self.tables[table.parent])
+
+    def _with_times(
+        self, table: RelatedTable, related: Related, cells: pd.DataFrame
+    ) -> tuple[RelatedTable, pd.DataFrame]:
+        """Read a table's times, and keep the events that the last training row can see."""
+        clock, name, above = self.clock, related.time, [*self._above(table)]
+        if clock is None or name is None:
+            raise InputError("Its events need the time of each decision. Name that in `time`.")
+        if above and not above[0].time and any(one.time for one in above):
+            raise InputError(
+                f"Its parent {table.parent!r} is a look-up for other events, and events cannot be "
+                "joined through that. Join it to a table of events, or to the rows themselves."
+            )
+        table = replace(table, delay=self._length(related.delay, "delay"))
+        if name not in cells and above and (theirs := above[0].time) and theirs.columns == (name,):
+            is_seen = np.isin(table.key.of(cells), table.link.of(self.frames[table.parent]))
+            return replace(table, time=theirs, start=above[0].start), cells[is_seen]
+        (schema,), times = times_in(cells, name, self.zone, self.columns, is_dated=clock.is_dated)
+        time = Field(table.name, (name,), "time", clock.time_decimals)
+        ticks, last = time.of(times), clock.ticks(self.times.max())
+        earlier = ticks[(ticks != NULL) & (ticks < last)]
+        is_daily = clock.is_dated and not (earlier % clock.ticks(DAY)).any()
+        table = replace(table, columns=(schema,), time=time, is_daily=is_daily)
+        if not (is_seen := (ticks != NULL) & (ticks < last - table.age(clock))).any():
+            raise InputError(
+                f"No value of {name!r} is earlier than the last row's time, {clock.moment(last)}, "
+                "so no row has any event. Check the times and `delay`."
+            )
+        cells = cells.copy(deep=False)
+        cells[name] = times[name]
+        start = float(earlier.min() / 10.0**clock.time_decimals)
+        return replace(table, start=start), cells if is_seen.all() else cells[is_seen]
+
+    def _matched(self, table: RelatedTable, rows: pd.DataFrame, keys: Events) -> float:
+        """Return the share of the parent's keys that match. Stop if that is next to none."""
+        parent = self.frames[table.parent]
+        links, own = table.link.of(parent), pd.Index(pd.unique(keys[keys != 0]))
+        asked = pd.Index(pd.unique(links[links != 0]))
+        if (found := asked.isin(own).sum()) <= BY_ACCIDENT * min(len(asked), len(own)):
+            sides = (parent[[*table.link.columns]], rows[[*table.key.columns]])
+            theirs, ours = (
+                listing(one.dropna().astype(object)[:1].to_numpy().flat) for one in sides
+            )
+            raise InputError(
+                f"{f'Only {found:,}' if found else 'None'} of its keys match. Its "
+                f"{listing(table.key.columns)} has values such as {ours or 'none'}, and the "
+                f"parent's has {theirs or 'none'}. Write them the same way, or correct `on`."
+            )
+        if not (table.time and table.parent is None and self.clock):
+            return float(found / len(asked))
+        # A row's entity may have got its first event only after the decision.
+        firsts = pd.Series(table.time.of(rows)).groupby(keys).min()
+        latest = self.times >= np.quantile(self.times, 0.9)
+        due = pd.Series(self.times[latest] * 10.0**self.clock.time_decimals).groupby(links[latest])
+        return float((firsts.reindex(due.min().index) < due.min() - table.age(self.clock)).mean())
+
+    def _sample(self, table: RelatedTable, rows: pd.DataFrame) -> pd.DataFrame:
+        """Draw rows by their keys and times, so that their order does not matter."""
+        if len(rows) <= ROWS_SAMPLED:
+            return rows
+        names = [*table.key.columns, *(table.time.columns if table.time else ())]
+        hashes = sum(hashes_of(rows[name]) for name in names if name in rows)
+        return rows[hashes % np.uint64(len(rows) // ROWS_SAMPLED + 1) == 0]
+
+    def _through(self, table: RelatedTable, rows: pd.DataFrame) -> Iterator[Sampled]:
+        """Yield the columns of some rows, and those of the look-ups that they join."""
+        yield from self._own(table, rows)
+        for child in [one for one in self.tables.values() if one.parent == table.name]:
+            if child.time is None:
+                keys = child.key.of(theirs := self.frames[child.name])
+                places = pd.Index(keys[keys != 0]).get_indexer(child.link.of(rows))
+                yield from self._through(child, theirs[keys != 0].iloc[places[places >= 0]])
+
+    def _own(self, table: RelatedTable, rows: pd.DataFrame) -> Iterator[Sampled]:
+        """Yield those of a table's columns that may become features, and describe them."""
+        related, columns = self.columns.related[table.name], {c.name: c for c in table.columns}
+        others = {*related.key, *as_names(related.time), *as_names(related.ignore)}
+        others |= {*named_like(rows, self.columns.protected)}
+        time = rows.get(related.time) if table.time else None
+        whole = rows if table.time else self._sample(table, self.frames[table.name])
+        for name in (name for name in columns if name not in others and len(rows)):
+            sampled = Sampled.of(table.name, columns[name], rows[name], time)
+            columns[name] = sampled.describing(whole[name])
+            yield sampled
+        self.tables[table.name] = replace(table, columns=(*columns.values(),))
+
+
+def times_in(
+    cells: pd.DataFrame, name: Name, zone: str | None, columns: Columns, *, is_dated: bool
+) -> tuple[list[ColumnSchema], pd.DataFrame]:
+    """Parse the times of events, on the clock of the decisions' ``zone``."""
+    found = ColumnSchema.infer(name, column(cells, name, "Its time"), plain=not is_dated)
+    if found.kind == ("number" if is_dated else "date") and cells[name].notna().any():
+        raise InputError(
+            f"Its time {name!r} holds {found.kind}s, unlike the time of the decisions. Convert one "
+            "of them."
+        )
+    schema = ColumnSchema(name, "date" if is_dated else "number", zone=zone)
+    read, times = parsed(cells, [schema], columns.formats)
+    if found.zone and not zone:
+        raise InputError(
+            f"Its time {name!r} has a zone, and the time of the decisions has none, so it is "
+            "unclear which came first. Give both a zone, or neither."
+        )
+    return read, times
+
+
+def named_like(cells: pd.DataFrame, names: Collection[Name]) -> list[Name]:
+    """Return the columns that are any spelling of these names."""
+    keys = {*map(name_key, names)}
+    return [one for one in cells if name_key(one) in keys]
+
+
+def _are_codes(values: pd.Series) -> bool:
+    """Say whether a column holds ids of which some have letters, as in 536365 and C536379."""
+    if values.dtype.kind != "O" or kind_of(values) != "text":
+        return False
+    text = pd.Series(values.iloc[:: len(values) // ROWS_SAMPLED + 1].dropna().unique()).astype(TEXT)
+    has_letters = text.str.fullmatch(r"[A-Za-z]+\d{3,}|\d{3,}[A-Za-z]")
+    return bool(has_letters.sum() > 1 and not text.str.contains(r"\d[.,]\d").any())
+
+
+def _keys(
+    name: str, related: Related, theirs: list[pd.Series], cells: pd.DataFrame
+) -> tuple[Field, Field]:
+    """Return the key in the parent and in the table. Leading zeros count if they tell ids apart."""
+    is_exact = any(map(differ_by_zeros, [*theirs, *(cells[one] for one in related.key)]))
+    form: Any = "exact key" if is_exact else "key"
+    return Field(related.parent, related.link, form), Field(name, related.key, form)

@@ -1,0 +1,294 @@
+"""A policy's related tables at hand, which give rows their features."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from bottomline.data.frames import TEXT, Floats, Name, hashes_of, numbers
+from bottomline.data.plain_rows import PlainRows
+from bottomline.data.related import check_given, in_table
+from bottomline.data.schema import Schema
+from bottomline.data.split_keys import length_of
+from bottomline.errors import InputError
+from bottomline.features import windows
+from bottomline.features.clock import DAY
+from bottomline.features.event_index import FOREVER
+from bottomline.features.events import EventStore, told_apart, window_features
+from bottomline.features.related.checks import (
+    check_covered,
+    check_matched,
+    check_unchanged,
+    check_unique,
+)
+from bottomline.features.related.features import (
+    AGE,
+    RelatedFeature,
+    RelatedFeatures,
+    RelatedTable,
+    Values,
+)
+from bottomline.features.related.reading import cells_from, parsed
+from bottomline.features.windows import BY_VALUES, ENTITY, NULL, TIME, Events
+
+ROWS_AT_ONCE, EVENTS_CHECKED = 4_096, 20_000
+
+
+class LookUp(NamedTuple):
+    """Rows by their ``keys``. Each of the ``values`` ends on a missing one, for any other key."""
+
+    keys: pd.Index
+    values: Values
+
+    @classmethod
+    def of(cls, keys: Events, values: Values, earlier: Self | None) -> Self:
+        """Index rows, which take the place of any ``earlier`` ones with their keys."""
+        if earlier:
+            keys = np.append(earlier.keys, keys)
+            values = {key: np.append(earlier.values[key][:-1], one) for key, one in values.items()}
+        kept = (keys != 0) & ~pd.Index(keys).duplicated("last")
+        ended = {key: np.append(one[kept], key.missing) for key, one in values.items()}
+        return cls(pd.Index(keys[kept]), ended)
+
+    def at(self, keys: Events) -> Values:
+        """Return the values of the row that each key has."""
+        places = self.keys.get_indexer(keys)
+        return {key: one[places] for key, one in self.values.items()}
+
+
+@dataclass(frozen=True)
+class RelatedRows:
+    """The rows of a policy's related tables, indexed by their keys.
+
+    ``zone`` is that of the decisions' times. ``max_pause`` takes the place of each table's own.
+    ``parents`` has, for events that join other events, the key and the time of those.
+    ``compared`` has the columns by which a table's events are recognized if they come again.
+    """
+
+    features: RelatedFeatures
+    zone: str | None = None
+    max_pause: float | None = None
+    look_ups: Mapping[str, LookUp] = field(default_factory=dict)
+    events: Mapping[str, EventStore] = field(default_factory=dict)
+    parents: Mapping[str, LookUp] = field(default_factory=dict)
+    compared: Mapping[str, list[Name]] = field(default_factory=dict)
+    _checked: set[tuple[str, int]] = field(default_factory=set)
+
+    @classmethod
+    def none(cls, features: RelatedFeatures, schema: Schema) -> Self:
+        """Return a policy's tables before any has been given."""
+        return cls(features, schema.columns[features.clock.time].zone if features.clock else None)
+
+    def allowing(self, max_pause: Any) -> Self:
+        """Allow another time without events, given as ``gap`` is."""
+        if max_pause is None or (clock := self.features.clock) is None:
+            return self
+        return replace(self, max_pause=length_of(max_pause, "max_pause", in_days=clock.is_dated))
+
+    def adding(self, tables: Any, *, is_final: bool = False) -> Self:
+        """Return these rows and those of more tables. At first, every table must be among them.
+
+        If no more are to come, as ``is_final`` says, columns that no feature needs are not read.
+        """
+        spec, rows = self.features, self
+        held = {*self.look_ups, *self.events}
+        tables = check_given(tables, [name for name in spec.table if name not in held])
+        # Events take their values from look-ups, and their keys from their parents' events.
+        for table in sorted(spec.tables, key=lambda one: one.time is not None):
+            if table.name in tables:
+                with in_table(table.name):
+                    rows = rows._with(table, tables[table.name], is_final=is_final)
+        return rows
+
+    def joined(self, rows: Any) -> Any:
+        """Return parsed rows with their features."""
+        is_plain, spec = isinstance(rows, PlainRows), self.features
+        if not spec.features:
+            return rows
+        values = self._looked_up(None, {one: one.of(rows) for one in spec.fields_in(None)})
+        if not is_plain:  # Those may be of many requests, which do not answer for each other.
+            self._check_matched(values)
+        times = spec.clock.times_of(rows) if spec.clock else np.zeros(len(rows))
+        columns: dict[Name, Any] = {}
+        for name, own in spec.of_events.items():
+            found = self._of_events(spec.table[name], values, times, rows)
+            columns |= zip(own.names, found, strict=True)
+        for one in spec.features:
+            if one.name not in columns and one.field:
+                columns[one.name] = _as_feature(one, one.field.decoded(values[one.field]), times)
+        if is_plain:
+            texts = {name: "text" for name, one in columns.items() if one.dtype == object}
+            return rows.joined({name: one.tolist() for name, one in columns.items()}, texts)
+        typed = {
+            k: pd.array(one, TEXT) if one.dtype == object else one for k, one in columns.items()
+        }
+        features = pd.DataFrame(
+            {name: typed[name] for name in spec.by_name}, rows.index, copy=False
+        )
+        return pd.concat([rows.drop(columns=[*typed], errors="ignore"), features], axis="columns")
+
+    def _with(self, table: RelatedTable, given: Any, *, is_final: bool) -> Self:
+        spec, name = self.features, table.name
+        rows = self._parsed(table, given, is_final=is_final)
+        values = {one: one.of(rows) for one in spec.fields_in(name)}
+        if table.time is None:
+            check_unchanged(table, values)
+            check_unique(table, rows, values[table.key])
+            look_up = LookUp.of(values[table.key], values, self.look_ups.get(name))
+            return replace(self, look_ups={**self.look_ups, name: look_up})
+        values = self._looked_up(name, values)
+        keys, times = self._keys_and_times(table, values)
+        parents = {
+            one.name: self._as_parent(one, values[one.link], keys, times)
+            for one in spec.children(name)
+            if one.time
+        }
+        store = self.events.get(name, EventStore(1))
+        if own := spec.of_events.get(name):
+            identities = np.arange(len(rows)) if is_final else _identities(rows, table)
+            events = _as_events(times, identities, [keys, *(values[one] for one in own.fields)])
+            store = store.adding(events if is_final else told_apart(events))
+        return replace(
+            self,
+            events={**self.events, name: store},
+            parents={**self.parents, **parents},
+            compared={name: [*rows], **self.compared},
+        )
+
+    def _parsed(self, table: RelatedTable, given: Any, *, is_final: bool) -> pd.DataFrame:
+        fields, time = self.features.fields_in(table.name), table.time and table.time.columns[0]
+        needed = {name for one in fields for name in one.columns}
+        wanted = needed if is_final or time is None else {one.name for one in table.columns}
+        wanted = {*self.compared.get(table.name, wanted)}
+        columns = [
+            replace(one, zone=self.zone) if one.name == time else one
+            for one in table.columns
+            if one.name in wanted
+        ]
+        cells = cells_from(given, wanted)
+        if cells.empty and table.name in {*self.look_ups, *self.events}:
+            cells = pd.DataFrame(columns=[*wanted])
+        if lacking := [one for one in self.compared.get(table.name, ()) if one not in cells]:
+            raise InputError(
+                f"The new rows lack the column {lacking[0]!r}, without which a row that comes "
+                "twice cannot be recognized. Add it."
+            )
+        return parsed(cells, columns, dict(self.features.formats), wanted - needed)[1]
+
+    def _looked_up(self, name: str | None, values: Values) -> Values:
+        """Add to the values of a table's rows those of the look-ups that join it."""
+        for table in (one for one in self.features.children(name) if one.time is None):
+            found = self.look_ups[table.name].at(values[table.link])
+            values = values | self._looked_up(table.name, found)
+        return values
+
+    def _check_matched(self, values: Values) -> None:
+        for table in (one for one in self.features.tables if one.link in values):
+            if table.time is None:
+                check_matched(table, values[table.link], [self.look_ups[table.name].keys])
+            elif table.name in self.features.of_events and table.name not in self.parents:
+                known = (one.keys for one in self.events[table.name].indexes)
+                check_matched(table, values[table.link], known)
+
+    def _check_latest(self, table: RelatedTable, until: int) -> None:
+        """Check the values of the latest events before a time, so that no later one can matter."""
+        own, index = self.features.of_events[table.name], self.events[table.name].indexes[0]
+        end = int(index.times.searchsorted(until))
+        end -= end % (1 << max(end.bit_length() - 6, 0))  # Nearby times share one check.
+        if (mark := (table.name, end)) not in self._checked:
+            latest = index.events[max(end - EVENTS_CHECKED, 0) : end, ENTITY + 1 :]
+            values = dict(zip(own.fields, latest.T, strict=True))
+            with in_table(table.name):
+                check_unchanged(table, values)
+            self._check_matched(values)
+            self._checked.add(mark)
+
+    def _keys_and_times(self, table: RelatedTable, values: Values) -> tuple[Events, Events]:
+        """Return what joins some events to the decided rows, and their times.
+
+        An event that joins another is seen only when that one is, too.
+        """
+        clock, keys = self.features.clock, values[table.key]
+        assert clock is not None
+        assert table.time is not None
+        times = values.get(table.time, np.full(len(keys), NULL + 1))
+        if parent := self.parents.get(table.name):
+            keys, seen = parent.at(keys).values()
+            late = np.maximum(times, seen - table.age(clock))
+            times = np.where((times == NULL) | (seen == NULL), NULL, late)
+        elif table.is_daily:
+            times = np.where(times == NULL, NULL, times - times % clock.ticks(DAY))
+        return keys, times
+
+    def _as_parent(self, child: RelatedTable, links: Events, keys: Events, times: Events) -> LookUp:
+        """Index events by what a child joins them on. Of several, the earliest counts."""
+        clock, table = self.features.clock, self.features.table[child.parent or ""]
+        assert clock is not None
+        assert table.time is not None
+        order = np.flatnonzero(times != NULL)
+        order = order[times[order].argsort(kind="stable")[::-1]]
+        pairs = pd.DataFrame({"link": links[order], "key": keys[order]}).drop_duplicates()
+        if not pairs["link"][(pairs != 0).all(axis=1)].is_unique:
+            raise InputError(
+                f"Rows with the same {child.link.columns[0]!r} have different values of "
+                f"{table.key.columns[0]!r}, so it is unclear whom a row of {child.name!r} belongs "
+                "to. Join that table on a column that names one event."
+            )
+        values = {table.key: keys[order], table.time: times[order] + table.age(clock)}
+        return LookUp.of(links[order], values, self.parents.get(child.name))
+
+    def _of_events(self, table: RelatedTable, values: Values, times: Floats, rows: Any) -> Floats:
+        clock, own = self.features.clock, self.features.of_events[table.name]
+        assert clock is not None
+        first = next(one for one in self.features.path_to(table.name) if one.time)
+        asked = np.zeros((len(rows), ENTITY + 1), np.int64)
+        asked[:, TIME] = windows.as_whole(times, 10.0**clock.time_decimals, windows.LARGEST_TIME)
+        asked[:, ENTITY] = values[first.link]
+        if not len(asked):
+            return np.zeros((len(own.names), 0))
+        store = self.events[table.name]
+        pause = self.max_pause if self.max_pause is not None else table.max_pause
+        if pause is not None and pause < math.inf:
+            check_covered(table, own, clock, store, asked[:, TIME], pause, rows)
+        if store.indexes:
+            self._check_latest(table, asked[:, TIME].min() - table.age(clock))
+        reach = min(own.lookback * 10.0**clock.time_decimals, FOREVER)
+        seen = store.around(asked, math.ceil(reach) + table.age(clock) + 1)
+        no_events = np.zeros((0, ENTITY + 1 + len(own.fields)), np.int64)
+        return window_features(own.windows, asked, seen or [no_events])
+
+
+def _as_feature(feature: RelatedFeature, values: Any, times: Floats) -> Any:
+    """Return a look-up's values. A date counts days, until the decision if that has a date."""
+    if feature.field and feature.field.form == "time":
+        return (times - values if feature.statistic == AGE else values) / DAY
+    return values
+
+
+def _identities(rows: pd.DataFrame, table: RelatedTable) -> Events:
+    """Return a number for each row, which is the same however its values were written."""
+    identities = np.ones(len(rows), np.int64)
+    texts = {one.name for one in table.columns if one.kind == "text"}
+    for name in sorted(rows, key=str):
+        if name in texts or rows[name].dtype.kind not in "biufM":
+            cells = table.key._replace(columns=(name,)).of(rows)
+        else:
+            values = rows[name] if rows[name].dtype.kind == "M" else pd.Series(numbers(rows[name]))
+            cells = hashes_of(values).view(np.int64)
+        identities = windows.combined(identities, np.where(cells == 0, NULL, cells))
+    return identities
+
+
+def _as_events(times: Events, identities: Events, columns: list[Events]) -> Events:
+    """Lay columns out as events, in the order of time. Those without a time have not happened."""
+    order = times.argsort(kind="stable")[np.count_nonzero(times == NULL) :]
+    events = np.zeros((len(order), ENTITY + len(columns)), np.int64)
+    placed = [(TIME, times), (BY_VALUES, identities), *enumerate(columns, ENTITY)]
+    for start in range(0, len(order), ROWS_AT_ONCE):  # A block stays in the processor's cache.
+        block = slice(start, start + ROWS_AT_ONCE)
+        for place, values in placed:
+            events[block, place] = values[order[block]]
+    return events
