@@ -97,7 +97,7 @@ def prune(project: "Project", keep: int, log_days: int | None, dry_run: bool) ->
 
     registry = project.promoter.registry
     if project.decision_log and not dry_run:  # That needs the policies which decided.
-        log_served(project.parameters, registry, project.decision_log)
+        log_served(project.parameters, registry, project.decision_log, project.catalog.load)
     removed = runs.prune(registry, project.folders, keep, dry_run=dry_run)
     if log_days is not None and project.decision_log:
         removed += runs.prune_log(project.decision_log, registry, log_days, dry_run=dry_run)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -180,6 +180,58 @@ def synthetic_credit(rows: int = 20_000, seed: int = 0) -> pd.DataFrame:
     return table.assign(defaulted=(rng.random(rows) < expit(risk)).astype(int))
 
 
+def synthetic_shop(customers: int = 3_000, seed: int = 0) -> dict[str, pd.DataFrame]:
+    """Generate a shop's tables, and whether each month's members cancel. None of it is real.
+
+    A member orders less for some weeks before cancelling, and often complains of a late delivery.
+    Those who buy groceries stay longer. The newsletters have nothing to do with it.
+    """
+    rng, start, days = np.random.default_rng(seed), pd.Timestamp("2025-01-01"), 570
+    ids = np.char.add("member-", np.arange(customers).astype(str))
+    plan = rng.choice(["monthly", "yearly"], customers, p=[0.6, 0.4])
+    taste, rate = rng.beta(1, 1.5, customers), rng.gamma(4, 1 / 32, customers)
+    leaves = 120 + rng.exponential(420 * (0.5 + 2 * taste) * np.where(plan == "yearly", 2, 1))
+
+    def events(counts: Any, time: str) -> tuple[pd.DataFrame, Any, Any]:
+        member = np.repeat(np.arange(customers), rng.poisson(counts))
+        day = rng.uniform(0, days, len(member))
+        moments = start + pd.to_timedelta(np.round(day * 86_400), "s")
+        return pd.DataFrame({"member": ids[member], time: moments}), member, leaves[member] - day
+
+    def kept(table: pd.DataFrame, chances: Any) -> pd.DataFrame:
+        rows = table[rng.random(len(table)) < chances]
+        return rows.sort_values(table.columns[1], kind="stable", ignore_index=True)
+
+    products = pd.DataFrame({"product": np.arange(100, 160)})
+    products["department"] = np.repeat(["groceries", "clothes", "toys"], 20)
+    orders, member, left = events(rate * days, "placed_at")
+    is_grocery = rng.random(len(orders)) < taste[member]
+    orders["product"] = np.where(
+        is_grocery, *rng.integers([[100], [120]], [[120], [160]], (2, len(orders)))
+    )
+    orders["amount"] = np.round(rng.lognormal(3.4, 0.6, len(orders)), 2)
+    orders = kept(orders, np.select([left < 0, left < 70], [0, 0.3], 1))
+    tickets, _, left = events(np.full(customers, days / 30), "opened_at")
+    is_late = rng.random(len(tickets)) < np.where(left < 50, 0.7, 0.2)
+    tickets["topic"] = np.where(is_late, "late delivery", rng.choice(["bill", "return"], len(left)))
+    tickets = kept(tickets, np.select([left < 0, left < 50], [0, 0.8], 0.12))
+    newsletters = kept(events(np.full(customers, days / 60), "sent_at")[0], 1)
+    months = pd.DataFrame({"month": pd.date_range("2025-05-01", "2026-06-01", freq="MS")})
+    members = pd.DataFrame({"member": ids, "plan": plan})
+    rows = months.merge(
+        members.assign(value=np.round(rng.lognormal(4.6, 0.4, customers), 2), leaves=leaves),
+        "cross",
+    )
+    left = rows.pop("leaves") - (rows["month"] - start).dt.days
+    rows = rows.drop(columns="plan").assign(cancelled=(left < 28).astype(int))[left >= 0]
+    tables = {"members": members, "orders": orders, "products": products, "tickets": tickets}
+    return {"months": rows.reset_index(drop=True), **tables, "newsletters": newsletters}
+
+
+def _of_shop(name: str) -> Example:
+    return Example(lambda: synthetic_shop()[name], f"a synthetic shop's {name}")
+
+
 EXAMPLES = {
     "breast_cancer": Example(breast_cancer, "scikit-learn's breast cancer data"),
     "synthetic_credit": Example(synthetic_credit, "synthetic loan applications"),
@@ -187,4 +239,7 @@ EXAMPLES = {
     "synthetic_offers": Example(synthetic_offers, "a synthetic test of offers"),
     "synthetic_payments": Example(synthetic_payments, "synthetic payments"),
     "synthetic_stock": Example(synthetic_stock, "synthetic demand"),
+} | {
+    f"shop_{name}": _of_shop(name)
+    for name in ("months", "members", "orders", "products", "tickets", "newsletters")
 }

@@ -180,7 +180,11 @@ class BatchScorer:
             yield from results
 
     def _jobs(self, step: Step, reads_files: bool) -> Iterator[Job]:
-        sends_files = reads_files and len(self._tables) > 1 and not self._history
+        sends_files = (
+            reads_files
+            and len(self._tables) > 1
+            and not self._scorer.policy.predictor.features.derived
+        )
         for number, table in enumerate(self._tables):
             if sends_files and table.stat().st_size <= MAX_BYTES_SENT_WHOLE:
                 yield partial(_on_file, step, self._read, number, table.name, table.read_bytes())
@@ -188,7 +192,7 @@ class BatchScorer:
             for chunk in self._parsed(number):
                 if self._features:
                     chunk = chunk.with_features(*self._features[number])
-                yield partial(_on_chunk, step, chunk)
+                yield partial(_on_chunk, step, self._scorer.with_related(chunk))
 
     def _parsed(self, number: int) -> Iterator[ParsedChunk]:
         table = self._tables[number]

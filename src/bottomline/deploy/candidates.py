@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -25,7 +25,7 @@ from bottomline.deploy.registry import Check, Registry, Version
 from bottomline.deploy.table_check import NEXT_TABLE, logged_shares
 from bottomline.errors import InputError
 from bottomline.objectives.formulas import Formula
-from bottomline.policy.policy import Policy, reader_of
+from bottomline.policy.policy import Policy, holding_tables, reader_of
 from bottomline.report.comparison import (
     Rows,
     compare_with_live,
@@ -62,11 +62,17 @@ class Contenders:
     live_shares: Mapping[str, float] = field(default_factory=dict)
 
     def compare(
-        self, tested: Policy, table: Rows, rows: Rows, is_new: Flags, deployment: Deployment
+        self,
+        tested: Policy,
+        table: Rows,
+        tables: Any,
+        rows: Rows,
+        is_new: Flags,
+        deployment: Deployment,
     ) -> tuple[Figures, pd.DataFrame]:
         """Return the summary's ``promotion`` for the test ``rows``, and its columns of the ledger.
 
-        ``tested`` comes from ``for_test_rows``, and ``table`` is the history.
+        ``tested`` comes from ``for_test_rows``,. ``table`` is the history, beside any ``tables``.
         """
         figures: Figures = {"live": self.live, "comparison": None}
         figures["not_compared"] = self.not_compared
@@ -74,9 +80,9 @@ class Contenders:
         if self.live_policy is None:
             return figures, pd.DataFrame()
         try:
-            live, size = _with_history(self.live_policy, table), None
+            live, size = _with_history(self.live_policy, table, tables), None
             if self.refitted:
-                tested, size = for_test_rows(self.refitted[0], table), self.refitted[1]
+                tested, size = for_test_rows(self.refitted[0], table, tables), self.refitted[1]
             found, lines = compare_with_live(tested, live, rows, is_new, deployment)
             if deployment.budget is None:  # A budget's share depends on the size of the batch.
                 _check_all_actions(lines["decision_live"], rows[2], self.live_shares)
@@ -146,9 +152,9 @@ def _check_all_actions(
             )
 
 
-def for_test_rows(policy: Policy, table: Rows) -> Policy:
+def for_test_rows(policy: Policy, table: Rows, tables: Any) -> Policy:
     """Return a run's policy as it decides that run's test rows, with the table as its history."""
-    return _trusting_own_file(_with_history(policy, table))
+    return _trusting_own_file(_with_history(policy, table, tables))
 
 
 def within_filter(
@@ -239,7 +245,9 @@ def _trusting_own_file(policy: Policy) -> Policy:
     return replace(policy, schema=policy.schema.allowing_new(policy.schema.columns))
 
 
-def _with_history(policy: Policy, table: Rows) -> Policy:
-    """Give a policy the table as its history, with whatever pauses that has."""
+def _with_history(policy: Policy, table: Rows, tables: Any) -> Policy:
+    """Give a policy its related tables, and the table as its history, whatever its pauses."""
     X, y, _ = table
-    return policy.with_history(X, y, max_pause=math.inf)
+    return holding_tables(
+        policy.with_history(X, y, max_pause=math.inf), tables, None, is_final=True
+    )

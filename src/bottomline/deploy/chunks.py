@@ -140,6 +140,12 @@ class ChunkScorer:
         """Return what a policy's history keeps of a chunk's rows."""
         return history_rows(self.policy, chunk.rows, self._outcomes(chunk.rows)[0])
 
+    def with_related(self, chunk: ParsedChunk) -> ParsedChunk:
+        """Add any features of related tables, and errors for the rows that cannot have them."""
+        errors = [*chunk.errors]
+        rows = on_usable_rows(reader_of(self.policy).with_related, chunk.rows, errors)
+        return chunk._replace(rows=rows, errors=errors)
+
     def with_inputs_logged(self, rows: pd.DataFrame) -> "ChunkScorer":
         """Also log each column without which ``compute`` fails on these rows, or gives others."""
         compute, options = self.options.compute, self.options

@@ -1,4 +1,4 @@
-"""The SQLite file in which a service keeps each decision before it answers, and posted outcomes.
+"""The SQLite file in which a service keeps each decision before it answers, and what is posted.
 
 Its decisions later become runs of the decision log. Its tables are a file format.
 """
@@ -14,7 +14,7 @@ from uuid import uuid4
 
 from bottomline.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # For so many seconds, a request that comes again gets its first answer.
 REPEATS_FOR = 24 * 3600
 # SQLite's own wait for a lock sleeps for up to a tenth of a second at a time.
@@ -33,6 +33,9 @@ TABLES = (
     # The time is empty text if none was given.
     "outcomes (number INTEGER PRIMARY KEY AUTOINCREMENT, at REAL, id TEXT, time, label TEXT, "
     "cells TEXT, UNIQUE (id, time))",
+    # Rows of a related table, as JSON by column. Format 1 lacks this table.
+    "related (number INTEGER PRIMARY KEY AUTOINCREMENT, at REAL, name TEXT, version TEXT, "
+    "cells BLOB)",
 )
 
 
@@ -44,6 +47,15 @@ class StoredBatch(NamedTuple):
     setup: str
     size: int
     run: str | None
+
+
+class PostedRows(NamedTuple):
+    """Rows of a related table, with the ``version`` that the catalog's table had when they came."""
+
+    number: int
+    table: str
+    version: str
+    cells: bytes
 
 
 class RequestStore:
@@ -165,6 +177,16 @@ class RequestStore:
         """Return each outcome as it was posted."""
         return [one for (one,) in self._db.execute("SELECT cells FROM outcomes ORDER BY number")]
 
+    def add_related(self, table: str, version: str, cells: bytes) -> int:
+        """Store rows of a related table, and return the post's number."""
+        query = "INSERT INTO related (at, name, version, cells) VALUES (?, ?, ?, ?)"
+        return self._db.execute(query, [time.time(), table, version, cells]).lastrowid or 0
+
+    def related(self, after: int = 0) -> list[PostedRows]:
+        """Return the posts of related rows after a number, the earliest first."""
+        query = "SELECT number, name, version, cells FROM related WHERE number > ? ORDER BY number"
+        return [*map(PostedRows._make, self._db.execute(query, [after]))]
+
     def forget(self, before: float, tables: Sequence[str] = ("batches", "answers")) -> None:
         """Delete what is older than a time, a little at once. Rows that are not logged stay."""
         for table in tables:
@@ -181,12 +203,13 @@ class RequestStore:
         self._waiting("PRAGMA journal_mode = WAL")
         self._db.execute("PRAGMA synchronous = FULL")
         with self.writing():
-            if not self._db.execute("PRAGMA user_version").fetchone()[0]:
+            if (version := self._db.execute("PRAGMA user_version").fetchone()[0]) < FORMAT_VERSION:
                 for table in TABLES:
-                    self._db.execute(f"CREATE TABLE {table}")
+                    self._db.execute(f"CREATE TABLE IF NOT EXISTS {table}")
+                self._db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+            if not version:
                 self._db.execute("CREATE INDEX answers_by_id ON answers (id)")
                 self._db.execute("INSERT INTO identity VALUES (?)", [uuid4().hex])
-                self._db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
         self._db.execute("PRAGMA busy_timeout = 0")
 
     def _waiting(self, statement: str) -> None:

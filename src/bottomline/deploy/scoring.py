@@ -21,6 +21,7 @@ from bottomline.deploy.history import ProjectHistory
 from bottomline.deploy.promotion import Promoter
 from bottomline.deploy.provenance import as_stored
 from bottomline.deploy.registry import Version, run_name
+from bottomline.deploy.related import HeldTables, TableSource
 from bottomline.deploy.shadows import Beside, Shadow, shadowing
 from bottomline.deploy.spending import EarlierRuns
 from bottomline.deploy.tables import TableReader
@@ -87,7 +88,8 @@ def choose_policy(
 class ScoringRun:
     """Decides a source's rows. Its entry in the ``log`` and any adoption stand or fall together.
 
-    The share ``explore`` of the rows get a random action. ``max_pause`` is that of the history.
+    The share ``explore`` of the rows get a random action. ``max_pause`` is that of the history and
+    of the ``related`` tables.
     The ``shadows`` decide the same rows for the log alone, and each is ``beside`` this run. Nobody
     acted on the runs or the files that are ``ignored``.
     """
@@ -105,6 +107,7 @@ class ScoringRun:
     shadows: Mapping[str, Shadow] = field(default_factory=dict)
     beside: Beside | None = None
     ignored: Collection[str] = ()
+    related: Mapping[str, TableSource] = field(default_factory=dict)
 
     def in_shadow(self, beside: Beside) -> Generator[Any, None, None]:
         """Yield the results of this run as a shadow of another. It takes no random actions."""
@@ -120,7 +123,7 @@ class ScoringRun:
         The run is logged, and its policy adopted, before the figures come. Closing undoes both.
         """
         chosen, registry = self.chosen, self.promoter.registry
-        policy, version, tables = chosen.policy, chosen.version, self.reader.tables(source)
+        policy, version, tables = self._with_related(), chosen.version, self.reader.tables(source)
         is_folder = isinstance(source, Path) and source.is_dir()
         digests = [*map(self.reader.digest, tables)]
         with ExitStack() as stack:
@@ -176,6 +179,15 @@ class ScoringRun:
         """Return the runs that may have used a daily budget. A shadow gets what they have left."""
         runs = (run for run in self.log.runs() if run.record["is_live"]) if self.batch.per else ()
         return [run for run in runs if {run.name, run.source}.isdisjoint(self.ignored)]
+
+    def _with_related(self) -> Policy:
+        """Return the policy with its related tables, and any rows that a service was sent."""
+        policy, posts = self.chosen.policy, None
+        if policy.predictor.features.related and self.log.has_requests:
+            with self.log.open_requests() as store:
+                posts = store.related() or None
+        held = HeldTables.read(policy, self.related, posts, self.max_pause)
+        return replace(policy, _tables=held.rows) if held else policy
 
     def _row_options(self, tables: list[Table]) -> RowOptions:
         """Add to ``rows`` what depends on the tables."""

@@ -17,7 +17,7 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from bottomline.data.frames import Name
+from bottomline.data.frames import TEXT, Name
 from bottomline.decisions.budget import group_keys
 from bottomline.decisions.exploration import Explored
 from bottomline.deploy.batch import BatchOptions
@@ -131,7 +131,7 @@ def _write(run: ScoringRun, name: str, store: RequestStore, numbers: list[int]) 
     batches = [json.loads(cells) for number, cells in found if number in wanted]
     cells, decided, lines = (joined_cells(batches, key) for key in (ROWS, DECIDED, LINES))
     derived = [*policy.predictor.features.derived, OVERDUE]
-    features = {one: np.array(cells.pop(str(one)), float) for one in derived if one in cells}
+    features = {one: _typed(cells.pop(str(one))) for one in derived if one in cells}
     table = pd.DataFrame(_by_name(cells, [*policy.schema.columns]))
     for one in (
         one for one in policy.schema.columns.values() if one.kind == "date" and one.name in table
@@ -191,6 +191,11 @@ def _for_shadows(
     budget = dict(zip(given, totals, strict=True)) if isinstance(given, dict) else totals.columns[0]
     own = options._replace(budget=budget, per=["_group"], in_order=True)
     return table.join(totals).assign(_group=groups), own
+
+
+def _typed(values: list[Any]) -> Any:
+    """Return a stored feature, which is a look-up's category or else a number."""
+    return pd.array(values, TEXT) if str in map(type, values) else np.array(values, float)
 
 
 def _by_name(cells: dict[str, list[Any]], names: list[Name]) -> dict[Name, Any]:

@@ -23,6 +23,11 @@ class Served:
                 "This policy needs a history, which MLflow's requests cannot bring. Open it with "
                 "load_policy, and give it one with `with_history`."
             )
+        if (related := self._policy.predictor.features.related) and related.tables:
+            raise InputError(
+                "This policy needs related tables, which MLflow's requests cannot bring. Open it "
+                "with load_policy, and give them to `with_tables`."
+            )
         lines = self._policy.decide(_as_sent(model_input))
         lines = lines[[*columns_of(self._policy), *text_columns_of(self._policy)]]
         has_missing = lines.isna().any(axis=None)

@@ -13,13 +13,15 @@ from bottomline.data.splitting import Fold, subsample
 from bottomline.features.pipeline import FeaturePipeline
 from bottomline.models.small_trees import Loss, losses
 
-SETTINGS = {"learning_rate": 0.1, "num_leaves": 8, "lambda_l2": 5, "feature_fraction": 0.3}
-SETTINGS |= {"max_bin": 31, "seed": 0, "num_threads": 1, "force_col_wise": True, "verbosity": -1}
-ROUNDS, MAX_FOLDS, MAX_CLASSES, MAX_VALIDATED = 80, 5, 5, 4_000
+# Shallow trees with random cuts spread their reliance over features that say the same.
+SETTINGS = {"learning_rate": 0.05, "num_leaves": 4, "extra_trees": True, "feature_fraction": 0.15}
+SETTINGS |= {"lambda_l2": 5, "max_bin": 31, "seed": 0}
+SETTINGS |= {"num_threads": 1, "force_col_wise": True, "verbosity": -1}
+ROUNDS, MAX_FOLDS, MAX_CLASSES, MAX_VALIDATED = 120, 5, 5, 4_000
 # The best features are kept, up to MAX_KEPT, until they have SHARE_KEPT of the usefulness.
 MAX_KEPT, SHARE_KEPT = 60, 0.98
 # A group of features is useful if it lowers the loss by this many standard errors.
-STANDARD_ERRORS = 2.0
+STANDARD_ERRORS = 1.5
 
 
 class _Target(NamedTuple):
@@ -48,7 +50,7 @@ class _HeldOut(NamedTuple):
     def is_useful(self, names: Collection[Name]) -> bool:
         """Say whether some columns together lower the loss by more than chance would."""
         gains = self.gains(names)
-        return bool(gains.sum() > STANDARD_ERRORS * np.linalg.norm(gains - gains.mean()))
+        return bool(gains.sum() > STANDARD_ERRORS * np.linalg.norm(_centred(gains)))
 
 
 def useful_features(
@@ -69,9 +71,8 @@ def useful_features(
         useless = {name for names in groups if not found.is_useful(names) for name in names}
         names = [one for one in features.input_names if one in candidates and one not in useless]
         gains = pd.Series({name: found.gains([name]).sum() for name in names}, dtype=float)
-        shares = (
-            gains[gains > 0].sort_values(ascending=False, kind="stable") / gains[gains > 0].sum()
-        )
+        gains = gains[gains > 0]
+        shares = gains.sort_values(ascending=False, kind="stable") / gains.sum()
         for name, share in shares[shares.cumsum() - shares < SHARE_KEPT].items():
             kept[name] = max(kept.get(name, 0.0), share)
     return sorted(kept, key=lambda name: -kept[name])[:MAX_KEPT]
@@ -90,9 +91,13 @@ def _targets(dataset: Dataset) -> Iterator[_Target]:
     for got in _indicators(actions[0]) if actions else ():
         yield _Target("binary", got, weights)
         # The mean of this product is in proportion to the action's effect.
-        yield _Target("l2", np.prod([one - one.mean() for one in (own[0].values, got)], 0), weights)
+        yield _Target("l2", _centred(own[0].values) * _centred(got), weights)
     if dataset.observed and dataset.observed.hidden.any():
-        yield _Target("binary", dataset.observed.hidden * 1.0, everyone)
+        yield _Target("binary", dataset.observed.hidden.astype(np.float64), everyone)
+
+
+def _centred(values: Any) -> Any:
+    return values - values.mean(axis=0)
 
 
 def _indicators(codes: Codes) -> list[Floats]:
@@ -129,7 +134,7 @@ def _held_out(
         return None
     at, width = np.concatenate(rows), len(features.sources)
     # A column earns nothing by moving all of a period's rows alike.
-    centred = np.concatenate([(one - one.mean(axis=0))[:, :width] for one in parts])
+    centred = np.concatenate([_centred(one)[:, :width] for one in parts])
     outputs = np.concatenate(parts).sum(axis=1)
     validated = _Target(loss, values[at], weights[at])
     return _HeldOut(validated, outputs, pd.DataFrame(centred, columns=features.sources))

@@ -1,6 +1,6 @@
 """The Kedro pipelines. Each is a folder with ``nodes.py`` and ``pipeline.py``."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from kedro.pipeline import Pipeline
 
@@ -16,6 +16,7 @@ from bottomline.pipelines import (
     splitting,
 )
 from bottomline.pipelines.features import ROWS
+from bottomline.pipelines.related import declared
 from bottomline.pipelines.wiring import INPUTS, OPTIONAL_INPUTS, PARAMETERS
 
 DEFAULT = ("ingestion", "splitting", "search", "evaluation", "reporting")
@@ -26,6 +27,7 @@ def create_pipelines(
     *,
     namespace: str | None = None,
     inputs: Mapping[str, str] | None = None,
+    related: Sequence[str] | None = None,
 ) -> dict[str, Pipeline]:
     """Return each pipeline by name, for a project's ``register_pipelines``.
 
@@ -40,6 +42,8 @@ def create_pipelines(
     inputs : dict, optional
         With a namespace, your own dataset for ``source_table`` and ``new_rows``, and for any of
         ``test_file``, ``model_file``, ``journal`` and ``outcomes``.
+    related : list of str, optional
+        With a namespace, the tables in its ``data.related``. Each is a dataset of that name.
     """
     inputs, features = dict(inputs or {}), features if features and features.nodes else None
     if unknown := [name for name in inputs if name not in INPUTS]:
@@ -48,27 +52,31 @@ def create_pipelines(
         raise InputError(f"The feature nodes must start from {ROWS!r} and end in one dataset.")
 
     absent = {*OPTIONAL_INPUTS, "other_policy"}.difference(inputs) if namespace else set()
-    testing = evaluation.create_pipeline() + reporting.create_pipeline()
+    tables = [*related] if related is not None else [] if namespace else declared()
+    testing = evaluation.create_pipeline(tables) + reporting.create_pipeline(tables)
     pipelines = {
-        "ingestion": ingestion.create_pipeline(features, absent),
+        "ingestion": ingestion.create_pipeline(features, absent, tables),
         "splitting": splitting.create_pipeline(),
-        "search": search.create_pipeline(absent),
-        "evaluation": evaluation.create_pipeline(),
-        "reporting": reporting.create_pipeline(),
+        "search": search.create_pipeline(absent, tables),
+        "evaluation": evaluation.create_pipeline(tables),
+        "reporting": reporting.create_pipeline(tables),
         "repricing": repricing.create_pipeline() + testing,
-        "scoring": scoring.create_pipeline(features, absent),
+        "scoring": scoring.create_pipeline(features, absent, tables),
     }
     if "outcomes" not in absent:
         pipelines["monitoring"] = monitoring.create_pipeline()
 
     if features:  # What the feature nodes read is the project's own, and keeps its name.
         inputs |= {name: name for name in features.inputs() - {ROWS, "parameters"}}
+    inputs |= {name: name for name in tables}
     if namespace:
         inputs[PARAMETERS] = f"params:{namespace}"
     pipelines = {name: _renamed(one, inputs, namespace) for name, one in pipelines.items()}
     prefix = f"{namespace}." if namespace else ""
     named = {prefix + name: one for name, one in pipelines.items()}
-    return named | {namespace or "__default__": Pipeline([pipelines[name] for name in DEFAULT])}
+    return named | {
+        namespace or "__default__": sum((pipelines[name] for name in DEFAULT), Pipeline([]))
+    }
 
 
 def _renamed(pipeline: Pipeline, inputs: dict[str, str], namespace: str | None) -> Pipeline:

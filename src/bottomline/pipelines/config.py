@@ -14,7 +14,9 @@ from yaml import YAMLError
 from bottomline.data.labels import index_of
 from bottomline.deploy.registry import EarlierResults, run_name
 from bottomline.errors import InputError
+from bottomline.pipelines import create_pipelines, related
 from bottomline.pipelines.datasets import DecisionsDataset
+from bottomline.pipelines.features import ROWS
 from bottomline.pipelines.parameters import Parameters
 from bottomline.pipelines.wiring import INPUTS, PARAMETER
 
@@ -65,6 +67,8 @@ class ConfigLoader(OmegaConfigLoader):
         folders = {"run": run, "history": f"data/09_history/{run}/{run_name()}"}
         self["parameters"] = parameters | {PARAMETER: ours}
         sections = {key: ours[key] for key in ours.keys() & GLOBAL_SECTIONS}
+        self._related = _related_in(ours)
+        related.declare(self._related)
         self["globals"] = literal(_overridden(shared, sections)) | folders
 
     def written_parameters(self) -> dict[str, Any]:
@@ -83,7 +87,8 @@ class ConfigLoader(OmegaConfigLoader):
                 "This catalog is from release 0.1. Make a new project with `bottomline init`, and "
                 "copy its conf/base/catalog.yml over this one. Your stored results still open."
             )
-        for name in config.keys() & INPUTS:
+        config = related.catalog_entries(self._related, config, self["globals"]["run"]) | config
+        for name in config.keys() & {*INPUTS, *self._related}:
             config = config | {name: _with_exact_numbers(config[name])}
         if "decisions" in config:
             config = config | {"decisions": _collecting(config["decisions"], self["globals"])}
@@ -94,6 +99,22 @@ class ConfigLoader(OmegaConfigLoader):
         if "registry" in config and all(one["path"] for one in earlier.values()):
             config = config | {"registry": {"earlier": earlier} | config["registry"]}
         return config
+
+
+def _related_in(parameters: dict[str, Any]) -> dict[str, Any]:
+    """Return the related tables by name. Any other mistake is for the check of the parameters."""
+    tables = data.get("related") if isinstance(data := parameters.get("data"), dict) else None
+    if not (isinstance(tables, dict) and tables):
+        return {}
+    ours = {name for one in create_pipelines(related=()).values() for name in one.datasets()}
+    ours |= {"parameters", ROWS, "features", related.STORED, related.CURRENT}
+    for name in tables:
+        if not re.fullmatch(r"[A-Za-z]\w*", str(name), re.ASCII) or name in ours:
+            raise InputError(
+                f"A related table cannot be called {name!r}. Give it a name of letters, digits and "
+                "underscores that none of Bottomline's own datasets has."
+            )
+    return tables
 
 
 def _address_of(entry: dict[str, Any]) -> dict[str, Any]:

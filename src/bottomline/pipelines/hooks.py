@@ -68,7 +68,9 @@ class RunHooks:
         if isinstance(registry := catalog.get("registry"), RegistryDataset):
             registry.settle()  # It takes over any released policy while its rows are there.
             if "decision_log" in pipeline.inputs():
-                log_served(self._parameters, registry.load(), catalog.load("decision_log"))
+                log_served(
+                    self._parameters, registry.load(), catalog.load("decision_log"), catalog.load
+                )
         inputs = [one.location for key, one in results.items() if key in pipeline.inputs()]
         self._runs[id(catalog)] = run
         try:

@@ -17,6 +17,7 @@ from bottomline.data.examples import EXAMPLES
 from bottomline.data.frames import as_names
 from bottomline.data.labels import Label
 from bottomline.data.numerals import Decimal
+from bottomline.data.related import Related
 from bottomline.decisions.predictions.numeric import INTERVAL
 from bottomline.decisions.rules import Decision
 from bottomline.deploy.batch import MAX_ERRORS
@@ -84,6 +85,30 @@ class _Section(BaseModel):
         return given
 
 
+class RelatedParameters(_Section):
+    """Where a related table comes from. The other keys are the arguments of ``Related``."""
+
+    model_config = ConfigDict(extra="allow")
+
+    path: str | None = None
+    example: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_the_key(cls, given: Any) -> Any:
+        """YAML reads the key `on` as true."""
+        if not isinstance(given, dict):
+            return given
+        return {"on" if key is True else key: one for key, one in given.items()}
+
+    @property
+    def declared(self) -> Related:
+        """What these keys declare of the table."""
+        return Related(**self.model_extra or {})
+
+
 class DataParameters(_Section):
     """Where the table comes from, and what its columns are for."""
 
@@ -97,6 +122,7 @@ class DataParameters(_Section):
     time: str | None = None
     group: str | None = None
     entities: OptionalList = None
+    related: dict[str, RelatedParameters] | None = None
     ignore: Names = []
     confirmed: Annotated[list[str | dict[str, Any]], BeforeValidator(_as_list)] = []
     known_after: Names = []
@@ -119,10 +145,9 @@ class DataParameters(_Section):
     def _check(self) -> Self:
         if self.path is not None and self.example is not None:
             raise InputError("Give either a `path` or an `example`.")
-        if self.example is not None and self.example not in EXAMPLES:
-            raise InputError(
-                f"There is no example {self.example!r}. {hint(self.example, EXAMPLES)}"
-            )
+        for example in [self.example, *(one.example for one in (self.related or {}).values())]:
+            if example is not None and example not in EXAMPLES:
+                raise InputError(f"There is no example {example!r}. {hint(example, EXAMPLES)}")
         protected = self.columns.protected
         for condition in self.filter:
             if read := [name for name in Formula(condition).columns if name in protected]:
@@ -137,7 +162,9 @@ class DataParameters(_Section):
     @property
     def columns(self) -> Columns:
         """What these keys declare of the columns."""
-        return Columns.of(**{one.name: getattr(self, one.name) for one in fields(Columns)})
+        given = {one.name: getattr(self, one.name) for one in fields(Columns)}
+        related = {name: one.model_extra for name, one in (self.related or {}).items()}
+        return Columns.of(**given | {"related": related})
 
     def columns_of(self, table: pd.DataFrame) -> Columns:
         """Return the ``columns`` with all of a table's that no model sees listed in ``ignore``."""
@@ -338,7 +365,7 @@ class Parameters(_Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        for key in ("entities", "treatment"):
+        for key in ("entities", "related", "treatment"):
             if getattr(self.data, key) and self.model.is_given:
                 raise InputError(
                     f"Only a search can learn from `data.{key}`. Remove that or `model`."
@@ -373,7 +400,9 @@ def naming_parameters() -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        error.args = (str(error).replace("`groups`", "`data.group`"),)
+        error.args = (
+            str(error).replace("`groups`", "`data.group`").replace("`related.", "`data.related."),
+        )
         settings = re.compile(f"`({'|'.join(_SECTION_OF)})`")
         error.args = (settings.sub(lambda key: f"`{_SECTION_OF[key[1]]}.{key[1]}`", str(error)),)
         raise

@@ -63,7 +63,12 @@ def worker_for(project: Project) -> Worker:
 def _log_requests() -> None:
     with server.without_row_values(), open_project(*json.loads(os.environ[OPTIONS])[0]) as project:
         assert project.decision_log is not None
-        log_served(project.parameters, project.promoter.registry, project.decision_log)
+        log_served(
+            project.parameters,
+            project.promoter.registry,
+            project.decision_log,
+            project.catalog.load,
+        )
 
 
 def _token(project: Project, host: str) -> str | None:
@@ -78,7 +83,14 @@ def _runs(project: Project) -> ScoringRuns:
     assert project.decision_log is not None
     features = _features(project)
     digest = features and features.digest
-    return ScoringRuns(project.parameters, project.promoter, project.decision_log, digest, features)
+    return ScoringRuns(
+        project.parameters,
+        project.promoter,
+        project.decision_log,
+        project.catalog.load,
+        digest,
+        features,
+    )
 
 
 def _features(project: Project) -> Features | None:

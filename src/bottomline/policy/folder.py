@@ -14,7 +14,7 @@ from bottomline.data.locations import Location
 from bottomline.errors import InputError
 from bottomline.policy.migrations import MIGRATIONS
 
-FORMAT_VERSION = 7
+FORMAT_VERSION = 8
 DESCRIPTION = "policy.json"
 OUR_FILE = re.compile(r"[a-z]+-(?P<digest>[0-9a-f]{16})\.[a-z]+")
 

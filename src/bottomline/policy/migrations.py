@@ -159,6 +159,16 @@ def _from_format_6(saved: Saved) -> Saved:
     return saved | {"business_rules": []}
 
 
+def _from_format_7(saved: Saved) -> Saved:
+    """Format 7 had no related tables."""
+
+    def unrelated(part: Saved) -> Saved:
+        return part | {"preparation": part["preparation"] | {"related": None}}
+
+    others = {key: saved[key] and unrelated(saved[key]) for key in ("estimates", "support")}
+    return unrelated(saved) | others | {"roles": saved["roles"] | {"keys": []}}
+
+
 # Each step takes a description of its format, and returns one of the next.
 MIGRATIONS: dict[int, Callable[[Saved], Saved]] = {
     1: _from_format_1,
@@ -167,4 +177,5 @@ MIGRATIONS: dict[int, Callable[[Saved], Saved]] = {
     4: _from_format_4,
     5: _from_format_5,
     6: _from_format_6,
+    7: _from_format_7,
 }

@@ -13,16 +13,24 @@ from typing import Any
 import numpy as np
 
 from bottomline.data.column_schema import ColumnSchema
+from bottomline.data.confirmed import read_confirmed
 from bottomline.data.near_copies import Nearness
 from bottomline.data.roles import Roles
 from bottomline.data.schema import Schema
 from bottomline.data.timing import Timing
 from bottomline.decisions.rules import DecisionRule
 from bottomline.errors import InputError
+from bottomline.features.clock import Clock
 from bottomline.features.drift import Histogram
 from bottomline.features.encoders import ColumnEncoder
 from bottomline.features.history import HistoryFeatures
 from bottomline.features.pipeline import FeaturePipeline
+from bottomline.features.related.features import (
+    Field,
+    RelatedFeature,
+    RelatedFeatures,
+    RelatedTable,
+)
 from bottomline.features.text import TextEncoder, TextModel
 from bottomline.models.ensemble import Ensemble, as_weight
 from bottomline.models.learners import BUILT_IN, Learner, Model
@@ -64,7 +72,9 @@ COLUMN = Record(
     tuples="categories sizes",
 )
 ROLES = Record(
-    Roles, "confirmed id group grouped time time_inferred entities gap", tuples="confirmed entities"
+    Roles,
+    "confirmed id group grouped time time_inferred entities keys gap",
+    tuples="confirmed entities keys",
 )
 CENSORING = Record(
     Censoring, "propensity duration horizon censored target columns", tuples="columns"
@@ -81,6 +91,10 @@ HISTORY = Record(
     "max_pause outcome_decimals ids nonzero_share",
     tuples="entities amounts amount_decimals windows outcomes",
 )
+RELATED_TABLE = Record(RelatedTable, "name confirmed matched delay is_daily start max_pause")
+RELATED_FEATURE = Record(RelatedFeature, "name table statistic window level")
+CLOCK = Record(Clock, "time is_dated time_decimals")
+FIELD = Record(Field, "table columns form decimals levels", tuples="columns levels")
 MODEL = Record(Model, "columns margins", tuples="columns")
 CHECKSUM = Record(OofChecksum, "rows squares")
 TRAINING = Record(TrainingSummary, "base_rates total chance last_time", tuples="base_rates")
@@ -284,6 +298,7 @@ def _describe_features(features: FeaturePipeline, writer: PolicyWriter) -> Saved
     return FEATURES.to_dict(features) | {
         "features": [*map(entry, features.encoders)],
         "history": features.history and HISTORY.to_dict(features.history),
+        "related": features.related and _describe_related(features.related),
     }
 
 
@@ -301,7 +316,49 @@ def _features(saved: Saved, reader: PolicyReader) -> FeaturePipeline:
         return TEXT_ENCODER.from_dict(entry, model=model)
 
     history = saved["history"] and HISTORY.from_dict(saved["history"])
-    return FEATURES.from_dict(saved, encoders=[*map(encoder, saved["features"])], history=history)
+    related = saved["related"] and _related(saved["related"])
+    encoders = [*map(encoder, saved["features"])]
+    return FEATURES.from_dict(saved, encoders=encoders, history=history, related=related)
+
+
+def _describe_related(related: RelatedFeatures) -> Saved:
+    def fields(record: Any, *keys: str) -> Saved:
+        return {key: (one := getattr(record, key)) and FIELD.to_dict(one) for key in keys}
+
+    return {
+        "clock": related.clock and CLOCK.to_dict(related.clock),
+        "tables": [
+            RELATED_TABLE.to_dict(one)
+            | fields(one, "link", "key", "time")
+            | {"columns": [*map(COLUMN.to_dict, one.columns)]}
+            for one in related.tables
+        ],
+        "features": [
+            RELATED_FEATURE.to_dict(one) | fields(one, "field") for one in related.features
+        ],
+        "formats": related.formats,
+        "unused": related.unused,
+        "left_out": related.left_out,
+    }
+
+
+def _related(saved: Saved) -> RelatedFeatures:
+    def fields(entry: Saved, *keys: str) -> Saved:
+        return {key: entry[key] and FIELD.from_dict(entry[key]) for key in keys}
+
+    def table(entry: Saved) -> RelatedTable:
+        own = entry | {"confirmed": read_confirmed(entry["confirmed"])}
+        columns = tuple(map(COLUMN.from_dict, entry["columns"]))
+        return RELATED_TABLE.from_dict(own, columns=columns, **fields(entry, "link", "key", "time"))
+
+    return RelatedFeatures(
+        saved["clock"] and CLOCK.from_dict(saved["clock"]),
+        tuple(map(table, saved["tables"])),
+        tuple(RELATED_FEATURE.from_dict(one, **fields(one, "field")) for one in saved["features"]),
+        tuple(map(tuple, saved["formats"])),
+        tuple(saved["unused"]),
+        tuple(map(tuple, saved["left_out"])),
+    )
 
 
 def _describe_training(training: TrainingSummary, writer: PolicyWriter) -> Saved:

@@ -106,6 +106,7 @@ class Service:
         routes = [
             self._route("POST", "/decide", self._decide),
             self._route("POST", "/outcomes", self._add_outcomes),
+            self._route("POST", "/tables/{name}", self._add_related),
             Route("/health", self._health),
             self._route("GET", "/metrics", self._metrics),
             self._route("GET", "/openapi.json", self._openapi),
@@ -156,6 +157,11 @@ class Service:
         count = await self._outcomes.result_of((await _rows_of(request))[0])
         self._posted.inc(count)
         return _json(orjson.dumps({"stored": count}))
+
+    async def _add_related(self, request: Request) -> Response:
+        rows, _ = await _rows_of(request)
+        self._worker.add_related(request.path_params["name"], rows)
+        return _json(orjson.dumps({"stored": len(rows)}))
 
     async def _health(self, _: Request) -> Response:
         status = "ok" if self._worker.problem is None else "the live policy cannot be loaded"

@@ -20,28 +20,30 @@ from bottomline.decisions.in_order import InOrder
 from bottomline.deploy.chunks import ChunkScorer
 from bottomline.deploy.decision_log import as_ids
 from bottomline.deploy.history import ProjectHistory, with_posted
+from bottomline.deploy.related import HeldTables, posted_table
 from bottomline.deploy.request_store import RequestStore
 from bottomline.deploy.scoring import ScoringRun
 from bottomline.deploy.served_runs import DECIDED, LINES, ROWS, decided_cells, joined_cells
-from bottomline.errors import InputError
+from bottomline.errors import InputError, hint
 from bottomline.policy import inputs
 from bottomline.policy.deciding import DecideOptions
 from bottomline.policy.dicts import DictReader
 from bottomline.policy.history import PastRows
 from bottomline.policy.policy import allocation_of, decider_of, reader_of
 from bottomline.service.budgets import DailyBudget
-from bottomline.service.tables import Row, ids_of, table_of
+from bottomline.service.tables import Row, ids_of, related_cells, table_of
 
 USED_UP = "the budget is used up"
 AS_JSON = orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
 
 
 class Progress(NamedTuple):
-    """A policy's history, with the last batch and the last outcome of the store that it has."""
+    """A policy's history and related tables, and the store's last batch and outcome in those."""
 
     past: PastRows | None
     batch: int = 0
     outcome: int = 0
+    tables: HeldTables | None = None
 
 
 class LivePolicy:
@@ -88,17 +90,23 @@ class LivePolicy:
         self._has_undated_budget = allocation is not None and allocation.budget.time is None
 
     def load_history(self, store: RequestStore) -> None:
-        """Read all that the project has stored of the entities' past."""
+        """Read all that the project has stored of the entities' past, and any related tables."""
         run, batch = self.run, store.last_logged()
+        if self.policy.predictor.features.related:
+            tables = HeldTables.read(self.policy, run.related, store.related(), run.max_pause)
+            self.progress = Progress(None, tables=tables)
         if self.policy.predictor.features.history:
             parts = run.chosen.version, run.promoter.registry, run.log, run.max_pause
             past, self._outcomes_since = ProjectHistory(self.policy, *parts).stored()
-            self.progress = Progress(past, batch)
+            self.progress = self.progress._replace(past=past, batch=batch)
             self.catch_up(store)
 
     def catch_up(self, store: RequestStore) -> None:
-        """Add to the history what other workers have decided, and any new outcomes."""
-        past, batch, outcome = self.progress
+        """Add what other workers have decided, and whatever has been posted since."""
+        past, batch, outcome, tables = self.progress
+        if tables:
+            tables = tables.with_posts(store.related(tables.last_post))
+            self.progress = self.progress._replace(tables=tables)
         if past is None:
             return
         last = store.last_outcome()  # An outcome comes after its row, so this is read first.
@@ -106,7 +114,24 @@ class LivePolicy:
         if found := store.cells(batch):
             batches, batch = [orjson.loads(cells) for _, cells in found], found[-1][0]
             past = self._with_batches(past, batches)
-        self.progress = Progress(with_posted(past, posted), batch, last)
+        self.progress = Progress(with_posted(past, posted), batch, last, tables)
+
+    def add_related(self, name: str, rows: Sequence[Row], store: RequestStore) -> None:
+        """Store rows of a related table, unless the policy reads that and cannot read them."""
+        if name not in self.run.related:
+            advice = hint(name, self.run.related) if self.run.related else "Declare it first."
+            raise InputError(f"There is no table {name[:100]!r} in `data.related`. {advice}")
+        if not rows:
+            return
+        held = self.progress.tables
+        table = held.rows.features.table.get(name) if held else None
+        cells = orjson.dumps(related_cells(rows, held.rows if held else None, table))
+        number = store.add_related(name, held.versions.get(name, "") if held else "", cells)
+        if held and table:
+            added = held.rows.adding_to(table, posted_table(cells))
+            self.progress = self.progress._replace(
+                tables=replace(held, rows=added, last_post=number)
+            )
 
     def answer_plain(self, rows: Sequence[Row], store: RequestStore, new: list[Row]) -> list[bytes]:
         """Answer rows of any number of requests, or raise ``NeedsParserError``.
@@ -162,10 +187,11 @@ class LivePolicy:
         )
         row = {name: {"text": "0", "number": 1}.get(one.kind) for name, one in columns.items()}
         row |= metadata.references[0].values if metadata.references else {}
-        if past:
-            spec, last = past.history.features, metadata.training.last_time or 0
-            row[spec.time] = pd.Timestamp(round(last), unit="s") if spec.is_dated else last
-        policy = replace(self.policy, _past=past and replace(past, max_pause=np.inf))
+        if clock := self.policy.predictor.features.clock:
+            last = metadata.training.last_time or 0
+            row[clock.time] = pd.Timestamp(round(last), unit="s") if clock.is_dated else last
+        tables = self.progress.tables.rows.allowing(np.inf) if self.progress.tables else None
+        policy = replace(self.policy, _past=past and past.allowing(np.inf), _tables=tables)
         policy = replace(policy, schema=replace(policy.schema, filter=()))
         with suppress(Exception):  # The row need not make sense.
             policy.decide_one(row, reasons=self.options.reasons.count)
@@ -203,7 +229,8 @@ class LivePolicy:
         decider, options, columns = self._decider, self.options, self.run.rows.columns
         if columns.weight is not None and columns.weight in parsed:
             checked_weights(amounts_in(parsed, columns.weight, ""), parsed.index)
-        rows = past.joined(parsed) if (past := self.progress.past) else parsed
+        rows = tables.rows.joined(parsed) if (tables := self.progress.tables) else parsed
+        rows = past.joined(rows) if (past := self.progress.past) else rows
         groups: dict[str, Any] = {}
         ids = as_ids(parsed[columns.id]) if options.exploration and columns.id is not None else None
         batch = decider.batch(decider.predict(rows), options, parsed, ids, columns.group)

@@ -5,6 +5,7 @@ from typing import Any
 
 from bottomline.data.column_schema import ColumnSchema
 from bottomline.data.frames import Name
+from bottomline.service.deciding import LivePolicy
 from bottomline.service.worker import Worker
 from bottomline.versions import __version__
 
@@ -48,6 +49,9 @@ def description(worker: Worker, *, has_token: bool) -> dict[str, Any]:
         "/health": _get("Name the policy that answers.", security=[]),
         "/metrics": _get("Give counts and times in Prometheus's format."),
     }
+    for place, (name, row) in enumerate(_related_rows(live).items(), 1):
+        schemas[title := f"RelatedRow{place}"] = row
+        paths[f"/tables/{name}"] = _post(f"Add a row to {name}, or a list of rows.", title, stored)
     security = {"securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}}
     return {
         "openapi": "3.1.0",
@@ -56,6 +60,15 @@ def description(worker: Worker, *, has_token: bool) -> dict[str, Any]:
         "components": {"schemas": schemas} | (security if has_token else {}),
         "security": [{"token": []}] * has_token,
     }
+
+
+def _related_rows(live: LivePolicy) -> dict[str, Any]:
+    """Describe a row of each related table. One that the policy does not read may hold anything."""
+    rows = {name: _object((), ()) for name in live.run.related}
+    if held := live.progress.tables:
+        for table in held.rows.features.tables:
+            rows[table.name] = _object(table.columns, held.rows.required_in(table.name))
+    return rows
 
 
 def _object(columns: Iterable[ColumnSchema], required: Iterable[Name | None]) -> dict[str, Any]:

@@ -6,10 +6,12 @@ from typing import Any
 
 import pandas as pd
 
-from bottomline.data.frames import Name
+from bottomline.data.frames import Name, check_no_missing
 from bottomline.data.spelling import name_key
 from bottomline.deploy.decision_log import as_ids
 from bottomline.errors import InputError
+from bottomline.features.related.features import RelatedTable
+from bottomline.features.related.rows import RelatedRows
 
 Row = dict[str, Any]
 
@@ -18,6 +20,13 @@ def table_of(
     rows: Sequence[Row], names: Collection[Name], required: Collection[Any]
 ) -> pd.DataFrame:
     """Return the rows' values under these names, however each row has spelled them."""
+    table = pd.DataFrame(_named(rows, names, required), range(len(rows)), dtype=object)
+    return pd.DataFrame({name: _typed(one) for name, one in table.items()}, table.index)
+
+
+def _named(
+    rows: Sequence[Row], names: Collection[Name], required: Collection[Any]
+) -> list[dict[Name, Any]]:
     spelled, named = {name_key(name): name for name in names}, []
     exact = {str(name): name for name in names}
     for place, row in enumerate(rows):
@@ -31,8 +40,29 @@ def table_of(
             )
             raise InputError(f"The column {name!r} is not in row {place}. {advice}")
         named.append({name: one for name, one in found.items() if name is not None})
-    table = pd.DataFrame(named, range(len(rows)), dtype=object)
-    return pd.DataFrame({name: _typed(one) for name, one in table.items()}, table.index)
+    return named
+
+
+def related_cells(
+    rows: Sequence[Row], held: RelatedRows | None, table: RelatedTable | None
+) -> dict[str, list[Any]]:
+    """Return posted rows by column. If the policy reads the ``table``, each row must be whole."""
+    names: list[Name] = [*dict.fromkeys(key for row in rows for key in row)]
+    required: list[Name] = []
+    if held and table:
+        required = held.required_in(table.name)
+        known = {name_key(one.name): one.name for one in table.columns}
+        names = [*known.values(), *(one for one in names if name_key(one) not in known)]
+    named = _named(rows, names, required)
+    cells = {
+        name: [row.get(name) for row in named]
+        for name in names
+        if any(name in row for row in named)
+    }
+    for name in (*table.key.columns, *(table.time.columns if table.time else ())) if table else ():
+        if name in required:
+            check_no_missing(pd.Series(cells[name], dtype=object, name=name), "Fill it in.")
+    return {str(name): values for name, values in cells.items()}
 
 
 def ids_of(cells: pd.Series) -> pd.Series:

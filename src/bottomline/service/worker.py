@@ -4,8 +4,8 @@ import logging
 import sqlite3
 import traceback
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from bottomline.data.frames import Name
@@ -49,13 +49,17 @@ class Worker:
         return outcome_columns(self.live.run, self._action)
 
     def follow(self) -> None:
-        """Load the live policy again if it or the log has changed. Any thread may call this.
+        """Load the live policy again if it, the log or a table has changed.
 
-        Until that has succeeded, the earlier policy goes on answering.
+        Any thread may call this. Until it has succeeded, the earlier policy goes on answering.
         """
         try:
             name, files = state = self._state()
-            if name != self.live.name or (self.live.reads_log and files != self._seen[1]):
+            tables = self.live.progress.tables
+            has_changed = (self.live.reads_log and files != self._seen[1]) or (
+                tables and tables.is_outdated
+            )
+            if name != self.live.name or has_changed:
                 before, self.live = self.live.name, self._loaded()
                 if self.live.name != before:
                     logger.info(
@@ -70,15 +74,9 @@ class Worker:
 
     def decide(self, requests: Sequence[Sequence[Row]]) -> list[list[bytes] | Exception]:
         """Store each request's answers, and return them as JSON, or else its error."""
-        live = self.live
-        progress, new = live.progress, list[Row]()
-        try:
-            with self._store.writing():
-                live.catch_up(self._store)
-                results = self._apart(live, requests, new)
-        except BaseException:
-            live.progress = progress
-            raise
+        new: list[Row] = []
+        with self._caught_up() as live:
+            results = self._apart(live, requests, new)
         is_named = bool(live.policy.problem.actions)
         self.decided.update([(live.name, one["decision"] if is_named else "") for one in new])
         return results
@@ -97,6 +95,24 @@ class Worker:
             for line in lines:
                 self._store.add_outcome(*line)
         return results
+
+    def add_related(self, name: str, rows: Sequence[Row]) -> None:
+        """Store rows of a related table, or raise ``InputError``."""
+        with self._caught_up() as live:
+            live.add_related(name, rows, self._store)
+
+    @contextmanager
+    def _caught_up(self) -> Iterator[LivePolicy]:
+        """Give the live policy with all that the store has, in one transaction."""
+        live = self.live
+        progress = live.progress
+        try:
+            with self._store.writing():
+                live.catch_up(self._store)
+                yield live
+        except BaseException:
+            live.progress = progress
+            raise
 
     def _results(self, live: LivePolicy, requests: Sequence[Sequence[Row]], new: list[Row]) -> Any:
         """Decide all the requests together if their rows are plain, and else one after another."""

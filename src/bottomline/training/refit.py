@@ -1,6 +1,8 @@
 """Refitting a tested policy on all the stored rows, or on those up to a time."""
 
 import json
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,6 +12,7 @@ import pandas as pd
 from bottomline.data.files import short_digest
 from bottomline.data.frames import Flags, Name
 from bottomline.data.split_keys import times_of
+from bottomline.features.related.rows import RelatedRows
 from bottomline.policy.metadata import RunRecord
 from bottomline.policy.policy import Policy
 from bottomline.policy.preparation import Setup
@@ -23,7 +26,7 @@ from bottomline.training.tables import with_dates
 class Refit:
     """A ``tested`` policy, with the stored rows that it can be refitted on.
 
-    ``asked`` says whether the user wants it refitted, if they have said.
+    ``asked`` says whether the user wants it refitted, if they have said. ``tables`` are related.
     """
 
     setup: Setup
@@ -33,6 +36,7 @@ class Refit:
     test_rows: pd.DataFrame
     out_of_fold: pd.DataFrame
     asked: bool | None = None
+    tables: Mapping[str, pd.DataFrame] | None = None
 
     @property
     def is_wanted(self) -> bool:
@@ -121,4 +125,7 @@ class Refit:
         data = data.scaled(like=tested.problem.labels)
         if features.history:
             data = data.with_history(features.history, columns.separate(self.table)[:2])
+        if features.related:
+            rows_at_hand = RelatedRows.none(features.related, data.schema).allowing(math.inf)
+            data = data.with_related(rows_at_hand.adding(self.tables, is_final=True))
         return data

@@ -98,6 +98,11 @@ class Prediction:
         """Return the same rows under another model's predictions."""
         return replace(self, probability=predicted)
 
+    def mixed(self, others: Sequence[Any]) -> Self:
+        """Return the same rows, if any one of their ``others`` predictions may be the right one."""
+        payoffs = None if self.payoffs is None else np.mean([one.payoffs for one in others], axis=0)
+        return replace(self.given(np.mean([one.probability for one in others], 0)), payoffs=payoffs)
+
     def expected(self, actions: Codes) -> Floats:
         """Return what each row's decision should earn, or NaN if there are no payoffs."""
         if self.payoffs is None:

@@ -1,5 +1,6 @@
 """The prediction for an experiment: each row's outcome under each action, and its payoff there."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -142,6 +143,11 @@ class EffectPrediction(Prediction):
         """Return the same rows with other effects."""
         other = self.of(self.outcomes.with_effects(predicted), self.frame, self.matrix, self.lines)
         return replace(other, rules=self.rules)
+
+    def mixed(self, others: Sequence[Any]) -> Self:
+        """Return the same rows, if any one of their ``others`` predictions may be the right one."""
+        outcomes = replace(self.outcomes, means=np.mean([one.outcomes.means for one in others], 0))
+        return replace(self.of(outcomes, self.frame, self.matrix, self.lines), rules=self.rules)
 
     def payoffs_after(self, offsets: Floats | None) -> Floats:
         """Return what each action should earn, with any ``offsets`` added to the outcomes."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import cycle
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +17,7 @@ from bottomline.objectives.payoffs import PayoffMatrix, Payoffs
 
 # The coverage of the interval that comes with each decision, unless another is asked for.
 INTERVAL = 0.8
+MIXED_SCENARIOS = 96
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,12 @@ class NumericPrediction(Prediction):
         """Return the same rows with other distributions."""
         other = self.of(predicted, self.frame, self.formulas)
         return replace(other, tried=self.tried, rules=self.rules)
+
+    def mixed(self, others: Sequence[Any]) -> Self:
+        """Return the same rows, if any one of their ``others`` predictions may be the right one."""
+        levels = (np.arange(MIXED_SCENARIOS) + 0.5) / MIXED_SCENARIOS
+        values = [one.distribution.quantile(level) for one, level in zip(cycle(others), levels)]
+        return self.given(EqualScenarios(np.sort(values, axis=0)))
 
     def expected(self, actions: Codes) -> Floats:
         """Return what each row's decision should earn, or NaN if there are no payoffs."""

@@ -203,6 +203,11 @@ class RelatedFeatures:
         """The tables by name."""
         return {one.name: one for one in self.tables}
 
+    @property
+    def in_order(self) -> list[RelatedTable]:
+        """The tables as they are read. Events need their look-ups, and their parent's events."""
+        return sorted(self.tables, key=lambda one: one.time is not None)
+
     @cached_property
     def by_name(self) -> dict[Name, Feature]:
         """The features, each with the decided table's column that leads to it."""
@@ -233,6 +238,10 @@ class RelatedFeatures:
         own = [one.link for one in self.children(name)] + [one.field for one in self.features]
         own += [self.table[name].key, self.table[name].time] if name else []
         return [*dict.fromkeys(one for one in own if one and one.table == name)]
+
+    def columns_in(self, name: str) -> list[Name]:
+        """Return the columns that a table must have."""
+        return [*dict.fromkeys(column for one in self.fields_in(name) for column in one.columns)]
 
     @cached_property
     def of_events(self) -> dict[str, "EventFeatures"]:

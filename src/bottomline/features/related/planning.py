@@ -106,13 +106,8 @@ class _Planner:
             known = {one.name: one for one in table.columns}
         for own, values in zip(related.key, theirs, strict=True):
             known.setdefault(own, ColumnSchema(own, "date" if values.dtype.kind == "M" else "text"))
-        hidden = {*settings["ignore"], *named_like(cells, self.columns.protected)} - {*links}
-        for own in (one for one in cells if one not in known and one not in hidden):
-            is_text = own in settings["text"] or _are_codes(cells[own])
-            found = ColumnSchema.infer(own, cells[own][: 0 if is_text else None], plain=own in links)
-            is_text |= own in links and found.kind != "date"
-            known[own] = ColumnSchema(own, "text") if is_text else found
-        readable = [one for one in known.values() if one.kind not in ("other", "duration")]
+        others = schemas_of(name, cells[[one for one in cells if one not in known]], self.columns)
+        readable = [*known.values(), *others]
         found_columns, rows = parsed(cells, readable, self.columns.formats)
         table, keys = replace(table, columns=(*found_columns,)), table.key.of(rows)
         if related.time is None:
@@ -256,6 +251,22 @@ class _Planner:
             columns[name] = sampled.describing(whole[name])
             yield sampled
         self.tables[table.name] = replace(table, columns=(*columns.values(),))
+
+
+def schemas_of(name: str, cells: pd.DataFrame, columns: Columns) -> Iterator[ColumnSchema]:
+    """Say how to read each of some columns of a table, unless it is of no use."""
+    related, children = columns.related[name], columns.related.values()
+    links = {one for child in children if child.parent == name for one in child.link}
+    hidden = {*named_like(cells, [*as_names(related.ignore), *columns.protected])} - links
+    text = named_like(cells, as_names(related.text))
+    for own in (one for one in cells if one not in hidden):
+        found = ColumnSchema(own, "text")
+        if own not in text and not _are_codes(cells[own]):
+            found = ColumnSchema.infer(own, cells[own], plain=own in links)
+        if own in links and found.kind != "date":
+            yield ColumnSchema(own, "text")
+        elif found.kind not in ("other", "duration"):
+            yield found
 
 
 def times_in(

@@ -96,12 +96,18 @@ class RelatedRows:
         spec, rows = self.features, self
         held = {*self.look_ups, *self.events}
         tables = check_given(tables, [name for name in spec.table if name not in held])
-        # Events take their values from look-ups, and their keys from their parents' events.
-        for table in sorted(spec.tables, key=lambda one: one.time is not None):
-            if table.name in tables:
-                with in_table(table.name):
-                    rows = rows._with(table, tables[table.name], is_final=is_final)
+        for table in (one for one in spec.in_order if one.name in tables):
+            rows = rows.adding_to(table, tables[table.name], is_final=is_final)
         return rows
+
+    def adding_to(self, table: RelatedTable, given: Any, *, is_final: bool = False) -> Self:
+        """Add rows to one table. The tables before it, ``in_order``, must have theirs."""
+        with in_table(table.name):
+            return self._with(table, given, is_final=is_final)
+
+    def required_in(self, name: str) -> list[Name]:
+        """Return the columns that further rows of a table must have."""
+        return self.compared.get(name) or self.features.columns_in(name)
 
     def joined(self, rows: Any) -> Any:
         """Return parsed rows with their features."""
@@ -159,8 +165,7 @@ class RelatedRows:
         )
 
     def _parsed(self, table: RelatedTable, given: Any, *, is_final: bool) -> pd.DataFrame:
-        fields, time = self.features.fields_in(table.name), table.time and table.time.columns[0]
-        needed = {name for one in fields for name in one.columns}
+        needed, time = {*self.features.columns_in(table.name)}, table.time and table.time.columns[0]
         wanted = needed if is_final or time is None else {one.name for one in table.columns}
         wanted = {*self.compared.get(table.name, wanted)}
         columns = [

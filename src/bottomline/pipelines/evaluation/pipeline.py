@@ -1,5 +1,7 @@
 """The evaluation pipeline."""
 
+from collections.abc import Sequence
+
 from kedro.pipeline import Node, Pipeline
 
 from bottomline.pipelines.evaluation.nodes import (
@@ -7,13 +9,16 @@ from bottomline.pipelines.evaluation.nodes import (
     number_policy,
     refit_for_comparison,
 )
+from bottomline.pipelines.related import STORED, gathering
 from bottomline.pipelines.wiring import PARAMETERS
 
 
-def create_pipeline() -> Pipeline:
+def create_pipeline(related: Sequence[str] = ()) -> Pipeline:
     """Return the nodes from a policy to its ledger and its summary."""
+    tables = [STORED] * bool(related)
     return Pipeline(
         [
+            *gathering(related, STORED),
             Node(
                 func=refit_for_comparison,
                 inputs=[
@@ -26,6 +31,7 @@ def create_pipeline() -> Pipeline:
                     "out_of_fold",
                     "registry",
                     "decision_log",
+                    *tables,
                 ],
                 outputs=["contenders", "is_refit_wanted"],
                 name="refit_for_comparison",
@@ -49,6 +55,7 @@ def create_pipeline() -> Pipeline:
                     "contenders",
                     "is_refit_wanted",
                     "policy_numbers",
+                    *tables,
                 ],
                 outputs=["ledger", "summary"],
                 name="evaluate_policy",

@@ -1,15 +1,18 @@
 """The ingestion pipeline."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from kedro.pipeline import Node, Pipeline
 
 from bottomline.pipelines.features import ROWS, collecting
 from bottomline.pipelines.ingestion.nodes import read_rows, select_rows
+from bottomline.pipelines.related import storing
 from bottomline.pipelines.wiring import PARAMETERS, without
 
 
-def create_pipeline(features: Pipeline | None = None, absent: Collection[str] = ()) -> Pipeline:
+def create_pipeline(
+    features: Pipeline | None = None, absent: Collection[str] = (), related: Sequence[str] = ()
+) -> Pipeline:
     """Return the nodes from the source to the table, with any ``features`` between them."""
     sources = {"parameters": PARAMETERS, "source_table": "source_table", "test_file": "test_file"}
     inputs = sources | {"model_file": "model_file"}
@@ -30,5 +33,6 @@ def create_pipeline(features: Pipeline | None = None, absent: Collection[str] = 
                 outputs=["table", "table_record"],
                 name="select_rows",
             ),
+            *map(storing, related),
         ]
     )

@@ -44,7 +44,7 @@ def monitor_outcomes(
     on, which is empty if there is none, and the joined runs.
     """
     data, monitoring, report = parameters.data, parameters.monitoring, parameters.report
-    log_served(parameters, registry, decision_log)
+    log_served(parameters, registry, decision_log, lambda _: None)
     posted = posted_outcomes(decision_log, data.id) if outcomes is None and data.id else {}
     if outcomes is None and not posted:
         raise InputError("Name the outcomes: add `--params monitoring.path=outcomes.csv`.")

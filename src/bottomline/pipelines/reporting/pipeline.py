@@ -1,7 +1,10 @@
 """The reporting pipeline."""
 
+from collections.abc import Sequence
+
 from kedro.pipeline import Node, Pipeline
 
+from bottomline.pipelines.related import STORED, gathering
 from bottomline.pipelines.reporting.nodes import (
     draw_charts,
     refit_policy,
@@ -12,10 +15,12 @@ from bottomline.pipelines.reporting.nodes import (
 from bottomline.pipelines.wiring import PARAMETERS
 
 
-def create_pipeline() -> Pipeline:
+def create_pipeline(related: Sequence[str] = ()) -> Pipeline:
     """Return the nodes from a summary to the report, and to a candidate in the registry."""
+    tables = [STORED] * bool(related)
     return Pipeline(
         [
+            *gathering(related, STORED),
             Node(
                 func=write_report,
                 inputs=["summary", "policy"],
@@ -40,6 +45,7 @@ def create_pipeline() -> Pipeline:
                     "split_record",
                     "out_of_fold",
                     "registry",
+                    *tables,
                 ],
                 outputs="final_policy",
                 name="refit_policy",

@@ -17,6 +17,7 @@ from bottomline.errors import InputError
 from bottomline.features.computed import Features
 from bottomline.pipelines.parameters import Parameters, naming_parameters
 from bottomline.pipelines.provenance import settings_of
+from bottomline.pipelines.related import Tables
 from bottomline.pipelines.scoring.runs import ScoringRuns, log_served
 from bottomline.policy.policy import Policy
 
@@ -28,6 +29,7 @@ def decide_rows(
     new_rows: Source,
     other_policy: Policy | None = None,
     features: Features | None = None,
+    tables: Tables | None = None,
     *,
     namespaced: bool = False,
 ) -> Iterator[BatchStart | pd.DataFrame | dict[str, Any]]:
@@ -47,9 +49,10 @@ def decide_rows(
     registry.settle()  # Under a namespace, no hook has done so.
     promoter = Promoter(registry, settings_of(parameters))
     chosen = choose_policy(promoter, scoring.policy, other_policy)
-    runs = ScoringRuns(parameters, promoter, decision_log, features and features.digest, features)
+    load, digest = (tables.value if tables else {}).get, features and features.digest
+    runs = ScoringRuns(parameters, promoter, decision_log, load, digest, features)
     with naming_parameters():
-        log_served(parameters, registry, decision_log)
+        log_served(parameters, registry, decision_log, load)
         results = runs.by(chosen).results(new_rows)
         yield BatchStart(chosen.is_shadow, results.close, chosen.is_live, decision_log)
         yield from results

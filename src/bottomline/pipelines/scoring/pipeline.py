@@ -1,16 +1,19 @@
 """The scoring pipeline."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import partial, update_wrapper
 
 from kedro.pipeline import Node, Pipeline
 
 from bottomline.pipelines.features import collecting
+from bottomline.pipelines.related import CURRENT, gathering
 from bottomline.pipelines.scoring.nodes import decide_rows
 from bottomline.pipelines.wiring import PARAMETERS, without
 
 
-def create_pipeline(features: Pipeline | None = None, absent: Collection[str] = ()) -> Pipeline:
+def create_pipeline(
+    features: Pipeline | None = None, absent: Collection[str] = (), related: Sequence[str] = ()
+) -> Pipeline:
     """Return the nodes from new rows to their decisions, which compute any ``features``."""
     inputs = {
         "parameters": PARAMETERS,
@@ -18,11 +21,11 @@ def create_pipeline(features: Pipeline | None = None, absent: Collection[str] = 
         "decision_log": "decision_log",
         "new_rows": "new_rows",
         "other_policy": "other_policy",
-    }
-    nodes = []
+    } | ({"tables": CURRENT} if related else {})
+    nodes = gathering(related, CURRENT)
     if features:
         inputs["features"] = "features"
-        nodes = [collecting(features)]
+        nodes.append(collecting(features))
     decide = partial(decide_rows, namespaced="other_policy" in absent)
     return Pipeline(
         [

@@ -1,12 +1,13 @@
 """Scoring runs as the parameters describe them, for files and for the requests of a service."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from bottomline.data.frames import Name
 from bottomline.data.protected import read_protected
+from bottomline.data.sources import Source
 from bottomline.decisions.budget import BatchBudget
 from bottomline.deploy.batch import BatchOptions
 from bottomline.deploy.chunks import RowOptions
@@ -21,6 +22,7 @@ from bottomline.deploy.tables import TableReader
 from bottomline.features.computed import Features
 from bottomline.pipelines.parameters import Parameters
 from bottomline.pipelines.provenance import settings_of
+from bottomline.pipelines.related import sources_of
 from bottomline.policy.policy import Policy, reader_of, reasons_for
 from bottomline.report.current_rule import baseline_columns
 from bottomline.training.policies import filter_in_use
@@ -35,11 +37,15 @@ NO_REASONS = {"reasons": 0, "reason_codes": None}
 
 @dataclass(frozen=True)
 class ScoringRuns:
-    """Makes any policy's run. Without ``features``, the rows bring their ``digest``'s columns."""
+    """Makes any policy's run. Without ``features``, the rows bring their ``digest``'s columns.
+
+    ``load`` gives the catalog's entry for a related table.
+    """
 
     parameters: Parameters
     promoter: Promoter
     log: DecisionLog
+    load: Callable[[str], Source]
     digest: str | None = None
     features: Features | None = None
 
@@ -62,6 +68,7 @@ class ScoringRuns:
             is_logged=scoring.log,
             shadows={name: partial(self._in_shadow, name) for name in scoring.shadow},
             ignored=parameters.monitoring.ignore_runs,
+            related=sources_of(parameters, self.load),
         )
 
     def setup(self, chosen: ChosenPolicy) -> dict[str, Any]:
@@ -96,12 +103,13 @@ class ScoringRuns:
         )
 
 
-def log_served(parameters: Parameters, registry: Registry, log: DecisionLog) -> None:
+def log_served(
+    parameters: Parameters, registry: Registry, log: DecisionLog, load: Callable[[str], Source]
+) -> None:
     """Add to the log any decisions of a service that it lacks, before something reads it."""
     if log.has_requests:
-        log_requests(
-            log, ScoringRuns(parameters, Promoter(registry, settings_of(parameters)), log).of_setup
-        )
+        promoter = Promoter(registry, settings_of(parameters))
+        log_requests(log, ScoringRuns(parameters, promoter, log, load).of_setup)
 
 
 def _reader(parameters: Parameters, policy: Policy, computed: list[str]) -> TableReader:

@@ -1,14 +1,15 @@
 """The search pipeline."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from kedro.pipeline import Node, Pipeline
 
+from bottomline.pipelines.related import STORED, gathering
 from bottomline.pipelines.search.nodes import search_for_policy
 from bottomline.pipelines.wiring import PARAMETERS, without
 
 
-def create_pipeline(absent: Collection[str] = ()) -> Pipeline:
+def create_pipeline(absent: Collection[str] = (), related: Sequence[str] = ()) -> Pipeline:
     """Return the node from the training rows to a policy."""
     inputs = {
         "parameters": PARAMETERS,
@@ -17,9 +18,10 @@ def create_pipeline(absent: Collection[str] = ()) -> Pipeline:
         "journal": "journal",
         "model_file": "model_file",
         "table": "table",
-    }
+    } | ({"tables": STORED} if related else {})
     return Pipeline(
         [
+            *gathering(related, STORED),
             Node(
                 func=search_for_policy,
                 inputs=without(absent, inputs),

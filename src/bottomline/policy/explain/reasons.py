@@ -243,7 +243,7 @@ def _in_order(cells: pd.Series) -> Floats:
 def _spelled(value: Any, *, is_derived: bool) -> str:
     if pd.isna(value) is True:
         return "not known" if is_derived else "empty"
-    if is_derived:
+    if is_derived and not isinstance(value, str):
         value = float(f"{value:.4g}" if abs(value) < 1e3 else f"{value:.0f}")
     elif isinstance(value, float):
         value = float(f"{value:.15g}")

@@ -1,0 +1,125 @@
+"""A project's related tables: their catalog entries, and the nodes that read them."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial, update_wrapper
+from typing import Any
+
+import pandas as pd
+from kedro.framework import project
+from kedro.pipeline import Node
+
+from bottomline.data.examples import EXAMPLES
+from bottomline.data.sources import Source
+from bottomline.deploy.batch import Table
+from bottomline.deploy.related import TableSource, rows_of
+from bottomline.deploy.tables import TableReader
+from bottomline.errors import InputError
+from bottomline.pipelines.parameters import Parameters, naming_parameters
+from bottomline.pipelines.wiring import PARAMETERS, Uncopied
+from bottomline.training.related import as_stored
+from bottomline.training.tables import RowRecord
+
+# The datasets that hold all the tables: as ingestion has stored them, and as they are now.
+STORED, CURRENT = "related_tables", "current_tables"
+Tables = Uncopied[dict[str, Any]]
+
+# The tables of the parameters that were loaded last. Kedro makes pipelines without any parameters.
+_declared: list[str] = []
+
+
+def declare(names: Collection[str]) -> None:
+    """Have the project's pipelines read these tables from now on."""
+    if (names := sorted(names)) != _declared:
+        _declared[:] = names
+        if project.PACKAGE_NAME:
+            project.pipelines.configure(f"{project.PACKAGE_NAME}.pipeline_registry")
+
+
+def declared() -> list[str]:
+    """Return the tables that the project's parameters declare."""
+    return [*_declared]
+
+
+def catalog_entries(
+    tables: Mapping[str, Any], catalog: Collection[str], run: str
+) -> dict[str, Any]:
+    """Return an entry for each table that names its own file, and one for its stored rows."""
+    entries = {}
+    for name, table in tables.items():
+        has_source = isinstance(table, dict) and (table.get("path") or table.get("example"))
+        if bool(has_source) == (name in catalog):
+            raise InputError(
+                f"The catalog has an entry {name!r}, so remove `data.related.{name}.path`, or give "
+                "the table another name."
+                if has_source
+                else f"The related table {name!r} is missing. Name its file in "
+                f"`data.related.{name}.path`, or add an entry {name!r} to the catalog."
+            )
+        if has_source:
+            entries[name] = {
+                "type": "bottomline.pipelines.datasets.PathDataset",
+                "path": table.get("path"),
+                "metadata": {"kedro-viz": {"layer": "raw"}},
+            }
+        entries[f"stored_{name}"] = {
+            "type": "bottomline.pipelines.datasets.AtomicDataset",
+            "dataset": "pandas.ParquetDataset",
+            "filepath": f"data/03_primary/{run}/related_{name}.parquet",
+            "metadata": {"kedro-viz": {"layer": "primary"}},
+        }
+    return entries
+
+
+def storing(name: str) -> Node:
+    """Return the node that keeps a table as training read it."""
+    return Node(
+        func=update_wrapper(partial(store_table, name=name), store_table),
+        inputs=[PARAMETERS, "table_record", name],
+        outputs=f"stored_{name}",
+        name=f"read_related_{name}",
+    )
+
+
+def gathering(names: Sequence[str], output: str) -> list[Node]:
+    """Return the node that makes the dataset ``STORED`` or ``CURRENT``, if there are tables."""
+    if not names:
+        return []
+    inputs = [f"stored_{name}" if output == STORED else name for name in names]
+    collect = update_wrapper(partial(collect_tables, names=names), collect_tables)
+    return [Node(func=collect, inputs=inputs, outputs=output, name=f"collect_{output}")]
+
+
+@naming_parameters()
+def store_table(
+    parameters: Parameters, record: RowRecord, source: Source, *, name: str
+) -> pd.DataFrame:
+    """Return a related table's rows, with the times on the clock of the main table's."""
+    if (own := sources_of(parameters, lambda _: source).get(name)) is None:
+        raise InputError(f"The pipelines read the table {name!r}. Declare it in `data.related`.")
+    columns = parameters.data.columns
+    time = record["columns"].get(columns.time)
+    return as_stored(name, rows_of(name, own.load(), own.reader), columns, time)
+
+
+def collect_tables(*tables: Any, names: Sequence[str]) -> Tables:
+    """Return the tables by name."""
+    return Uncopied(dict(zip(names, tables, strict=True)))
+
+
+def sources_of(parameters: Parameters, load: Callable[[str], Source]) -> dict[str, TableSource]:
+    """Return each declared table, given what loads the catalog's entry of a name."""
+    data, sources = parameters.data, {}
+
+    def source(name: str) -> Table:
+        own = (data.related or {})[name]
+        if (found := EXAMPLES[own.example].make() if own.example else load(name)) is None:
+            raise InputError(f"The related table {name!r} is missing. Add it to the catalog.")
+        return found
+
+    for name, one in (data.related or {}).items():
+        header = [*map(str, one.declared.key)]
+        reader = TableReader(
+            header, f"data.related.{name}.path", one.encoding or data.encoding, one.sheet
+        )
+        sources[name] = TableSource(partial(source, name), reader)
+    return sources
