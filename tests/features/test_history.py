@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 
 from bottomline.data.dataset import Dataset
 from bottomline.data.roles import Roles
+from bottomline.features.clock import DAY
 from bottomline.features.event_index import MAX_ROWS_LOOKED_UP
-from bottomline.features.events import History, events_of
-from bottomline.features.history import DAY, HistoryFeatures
+from bottomline.features.events import EventStore, History, events_of
+from bottomline.features.history import HistoryFeatures
 
 COLUMNS = ["at", "card", "shop", "amount", "y"]
 ROW = st.tuples(
@@ -38,7 +39,7 @@ def features(spec, table, *earlier):
     def events(rows):
         return events_of(spec, rows, rows["y"].to_numpy(), "id")
 
-    history = History(spec)
+    history = History(spec, EventStore(len(spec.entities)))
     for rows in earlier:
         history = history.adding(events(rows))
     values, _ = history.features_of(events(table), [events(table)], math.inf, lambda: table.index)
@@ -163,7 +164,10 @@ def test_the_windows_suit_the_span_and_the_spacing_of_the_rows(step, count, days
 def test_outcomes_by_id_count_as_if_the_rows_had_come_with_them(table, gap, are_many):
     """With many ids, they are not looked up one by one."""
     spec, table = spec_for(gap), table.assign(id=table.index % 7).drop_duplicates(["id", "at"])
-    history, others = History(spec), np.arange(100, 100 + are_many * MAX_ROWS_LOOKED_UP)
+    history, others = (
+        History(spec, EventStore(len(spec.entities))),
+        np.arange(100, 100 + are_many * MAX_ROWS_LOOKED_UP),
+    )
     for _, rows in table.groupby(table["at"] % 2):
         history = history.adding(events_of(spec, rows, None, "id"))
     is_latest = table["at"] == table.groupby("id")["at"].transform("max")

@@ -154,6 +154,32 @@ def cards(project):
     return project
 
 
+def test_an_event_that_is_posted_changes_the_next_decision_and_outlasts_a_kill(project):
+    rng = np.random.default_rng(0)
+    logins = pd.DataFrame({"card": rng.choice(CARDS["card"], 9_000)})
+    logins["at"] = CARDS["paid_at"].sample(9_000, random_state=0).to_numpy()
+    before = CARDS[CARDS["fraud"] == 1].assign(at=lambda one: one["paid_at"] - pd.Timedelta("9min"))
+    pd.concat([logins, before[["card", "at"]]]).to_csv(project.folder / "logins.csv", index=False)
+    CARDS.to_csv(project.folder / "payments.csv", index=False)
+    related = {"logins": {"path": "logins.csv", "on": "card", "time": "at"}}
+    project.configure(
+        "mine",
+        data={"path": "payments.csv", "target": "fraud", "time": "paid_at", "related": related},
+        objective={"type": "cost_benefit", "false_positive": -10, "false_negative": "-amount"},
+        search={"n_iter": 1, "cv": 2, "n_jobs": 1, "models": ["lightgbm"]},
+    )
+    project.run("mine")
+    row = as_json(CARDS[-1:].drop(columns="fraud"))[0] | {"paid_at": "2026-04-01T12:00:00"}
+    with serving(project) as client:
+        assert client.ok("/decide", row)["probability"] < 0.05
+        login = {"card": row["card"], "at": "2026-04-01T11:51:00"}
+        assert client.ok("/tables/logins", login) == {"stored": 1}
+        assert client.send("/tables/logins", login | {"at": "noon"})[0] == 422
+        assert (after := client.ok("/decide", row))["probability"] > 0.5
+    with serving(project) as client:
+        assert client.ok("/decide", row) == after
+
+
 def test_each_answer_is_decide_ones_and_is_monitored_once_after_a_kill(payments_live, months):
     project, table = payments_live, months(2, 400)
     rows, policy = as_json(table.drop(columns="status")), project.live_policy()
@@ -405,7 +431,9 @@ def worker_of(project, params=""):
     with chdir(project.folder), open_project("mine", params, None, None) as opened:
         with closing(worker := worker_for(opened)):
             yield worker
-        log_served(opened.parameters, opened.promoter.registry, opened.decision_log)
+        log_served(
+            opened.parameters, opened.promoter.registry, opened.decision_log, opened.catalog.load
+        )
 
 
 def answers_of(worker, rows):

@@ -275,6 +275,42 @@ def store_rules(folder):
     policy.decide(X[:60]).to_csv(folder / "stock_decided.csv", index=False)
 
 
+def related_tables():
+    """Return rows with their outcomes, and tables of events and look-ups that explain those."""
+    rng, start = np.random.default_rng(0), pd.Timestamp("2025-01-01")
+    X = pd.DataFrame({"customer": rng.integers(0, 80, 900), "amount": rng.uniform(5, 50, 900)})
+    X["at"] = start + pd.to_timedelta(np.sort(rng.integers(500, 4_000, 900)), "h")
+    visits = pd.DataFrame({"who": rng.integers(0, 80, 4_000), "page": rng.integers(0, 9, 4_000)})
+    visits["seen"] = start + pd.to_timedelta(np.arange(4_000), "h")
+    pages = pd.DataFrame({"page": range(9), "topic": ["help", "news", "shop"] * 3})
+    customers = pd.DataFrame({"customer": range(80), "tier": ["a", "b"] * 40})
+    helped = visits[visits["page"] % 3 == 0]
+    recent = [
+        ((helped["who"] == who) & (at - helped["seen"]).dt.days.between(1, 14)).sum()
+        for who, _, at in X.values
+    ]
+    y = (rng.logistic(size=900) + 2 * np.array(recent) + 2 * (X["customer"] % 2) > 4.5) * 1
+    return X, y, {"visits": visits, "pages": pages, "customers": customers}
+
+
+def store_related(folder):
+    """Store a policy of format 8 or later that reads related tables, and what it decides."""
+    from bottomline import Related
+
+    X, y, tables = related_tables()
+    related = {
+        "visits": Related({"customer": "who"}, "seen", "1D"),
+        "pages": Related("page", parent="visits", confirmed={"topic": ["change"]}),
+        "customers": Related("customer"),
+    }
+    space = {"n_estimators": 12, "num_leaves": 4, "learning_rate": 0.3}
+    search = BayesSearchCV(None, space, MONEY, 1, cv=2, random_state=0, models=["lightgbm"])
+    search.set_params(time="at", related=related, verbose=False).fit(X, y, tables=tables)
+    search.policy_.save(folder / "related")
+    lines = search.policy_.decide(X[-60:], tables=tables, reasons=1)
+    lines.to_csv(folder / "related_decided.csv", index=False)
+
+
 if __name__ == "__main__":
     import recipes  # So that a pickle names this module, and not __main__.
 
@@ -290,3 +326,4 @@ if __name__ == "__main__":
     recipes.store_notebook(folder)
     recipes.store_unseen(folder)
     recipes.store_rules(folder)
+    recipes.store_related(folder)

@@ -20,6 +20,9 @@ from bottomline.data.locations import Location
 from bottomline.deploy.decision_log import DecisionLog
 from bottomline.deploy.monitoring import monitor
 from bottomline.deploy.outcomes import JoinOptions, join_outcomes
+from bottomline.deploy.related import HeldTables, TableSource
+from bottomline.deploy.request_store import RequestStore
+from bottomline.deploy.tables import TableReader
 from bottomline.versions import versions
 
 HERE = Path(__file__).parent
@@ -122,6 +125,26 @@ def test_stored_rules_and_stock_decide_as_recorded(recipes):
         pd.testing.assert_frame_equal(decided, stored, check_dtype=False, rtol=1e-5)
 
 
+def test_a_stored_policy_reads_its_related_tables_as_recorded(recipes):
+    X, _, tables = recipes.related_tables()
+    policy, stored = load_policy(HERE / "policy_8/related"), HERE / "policy_8/related_decided.csv"
+    decided = policy.decide(X[-60:], tables=tables, reasons=1).reset_index(drop=True)
+    pd.testing.assert_frame_equal(decided, pd.read_csv(stored), check_dtype=False, rtol=1e-5)
+    assert policy.predictor.features.related.table.keys() == tables.keys()
+
+
+def test_rows_that_were_posted_in_format_2_are_added_to_their_tables(recipes, tmp_path):
+    X, _, tables = recipes.related_tables()
+    policy = load_policy(HERE / "policy_8/related")
+    with RequestStore(Path(shutil.copy(HERE / "requests_2/requests.sqlite", tmp_path))) as store:
+        posts = store.related()
+    exported = tables | {"visits": tables["visits"][:-150], "customers": tables["customers"][:-5]}
+    reader = TableReader([], "")
+    sources = {name: TableSource(one.copy, reader) for name, one in exported.items()}
+    held = replace(policy, _tables=HeldTables.read(policy, sources, posts, None).rows)
+    assert held.decide(X[-60:]).equals(policy.decide(X[-60:], tables=tables))
+
+
 def test_a_policy_of_format_6_explores_within_its_limits(recipes):
     X = pd.concat([recipes.table(start)[0] for start in range(0, 4_800, 240)], ignore_index=True)
     policy = load_policy(HERE / "policy_6/limits")
@@ -146,7 +169,7 @@ def test_today_s_format_has_the_stored_keys(recipes, tmp_path):
     recipes.fit("limits").policy_.save(tmp_path)
     now, then = (
         json.loads((one / "policy.json").read_text())
-        for one in (tmp_path, HERE / "policy_7/limits")
+        for one in (tmp_path, HERE / "policy_8/limits")
     )
     assert keys(now) == keys(then)
 

@@ -28,10 +28,14 @@ WORD = re.compile(r"[^\W\d_]{2}")
 def find_header(rows: Sequence[Row], wanted: Collection[str]) -> int | None:
     """Return the place of the first row with the most ``wanted`` names as cells, if any has one.
 
-    A name alone on its line is a title, if any line has more cells.
+    A name alone on its line is a title, if any line has more cells. If no name is wanted, it is
+    the first row that is more than half as full as any.
     """
     names, keys = [{*map(name_key, row)} - {""} for row in rows], {*map(name_key, wanted)}
-    fewest = min(2, max(map(len, names), default=0))
+    most = max(map(len, names), default=0)
+    if not keys:
+        return next((place for place, row in enumerate(names) if len(row) > most / 2), None)
+    fewest = min(2, most)
     found = [len(row & keys) * (len(row) >= fewest) for row in names]
     return found.index(max(found)) if any(found) else None
 

@@ -154,14 +154,22 @@ def profile(
 ) -> dict[str, Histogram]:
     """Return how each feature is spread in the training rows.
 
-    The first rows have a short past, so a feature of the history is taken from the later ones.
+    The first rows have a short past, so a feature of events is taken from the later ones. One
+    that reads all earlier events moves on by nature, and is left out.
     Every batch has a month and weather of its own, so only the range of a seasonal feature counts.
     """
     training = training.take(subsample(MAX_ROWS, np.flatnonzero(training.weights), 0))
     weights = later = training.weights
-    if history := features.history:
-        times = history.times_of(training.frame)
-        later = weights * (times >= min(history.start + history.lookback, np.quantile(times, 0.9)))
+    history, related = features.history, features.related
+    starts = [history.start + history.lookback] if history else []
+    if related:
+        starts += [
+            related.table[k].start + one.longest_window for k, one in related.of_events.items()
+        ]
+    if starts and features.clock:
+        times = features.clock.times_of(training.frame)
+        later = weights * (times >= min(max(starts), np.quantile(times, 0.9)))
+    growing = related.growing if related else ()
     periods = _periods(training.frame, time)
 
     def histogram(values: Any, weights: Floats) -> Histogram:
@@ -172,6 +180,7 @@ def profile(
     return {
         name: histogram(values, later if encoder.name in features.derived else weights)
         for encoder in features.encoders
+        if encoder.name not in growing
         for name, values in encoder.watched(training.frame)
     }
 
@@ -192,4 +201,4 @@ def bins_of(
 ) -> dict[str, Codes]:
     """Return each row's bin in each column of a profile."""
     watched = (one for encoder in features.encoders if profile for one in encoder.watched(frame))
-    return {name: profile[name].places(values) for name, values in watched}
+    return {name: profile[name].places(values) for name, values in watched if name in profile}

@@ -15,10 +15,11 @@ from bottomline.features.event_index import MAX_ROWS_LOOKED_UP, EventIndex
 from bottomline.features.event_values import key_of, keys_of
 from bottomline.features.history import HistoryFeatures
 from bottomline.features.history_checks import HistoryCheck
-from bottomline.features.windows import BY_ID, BY_VALUES, ID, OUTCOME, TIME, Events
+from bottomline.features.windows import BY_ID, BY_VALUES, ENTITY, ID, OUTCOME, TIME, Events
 
 # An index is merged with the next if it is smaller than MERGED_BELOW, or than GROWTH times that.
 MERGED_BELOW, GROWTH = 256, 4
+EVENTS_AT_ONCE = 50_000
 
 
 def events_of(spec: HistoryFeatures, rows: Any, outcomes: Codes | None, id: Name | None) -> Events:
@@ -90,7 +91,17 @@ def window_features(table: Any, asked: Events, seen: Sequence[Events]) -> Floats
     may_repeat = seen[1:] or 1 < len(asked) <= MAX_ROWS_LOOKED_UP
     events = _merged(seen) if may_repeat else _by_time(seen[0])
     values = np.empty((len(table), len(asked)))  # NumPy gets large pages.
-    windows.features(values, events, asked, asked[:, TIME].argsort(kind="stable"), table)
+    order, count = asked[:, TIME].argsort(kind="stable"), len(events) // EVENTS_AT_ONCE
+    if count < 2 or table["entity"][0] != table["entity"][-1]:
+        windows.features(values, events, asked, order, table)
+        return values
+    # One entity's events say nothing of another's, so a part is summed while it is in the cache.
+    (rows, ends), (own, own_ends) = (
+        windows.in_parts(keys, count) for keys in (events[:, ENTITY], asked[order, ENTITY])
+    )
+    for part, places in zip(np.split(rows, ends), np.split(order[own], own_ends), strict=True):
+        if len(places):
+            windows.features(values, events.take(part, axis=0), asked, places, table)
     return values
 
 

@@ -35,6 +35,7 @@ BY_CHANCE = 1e-9
 # A mediator rules the outcome out for at least SHARE_RULED_OUT of the rows. That share differs
 # between the actions by STANDARD_ERRORS.
 SHARE_RULED_OUT, STANDARD_ERRORS = 0.25, 4.0
+MAX_STATUSES = 10
 # A confounder's numbers are put in CONFOUNDER_BINS, and each bin's mean is shrunk by PRIOR_ROWS.
 CONFOUNDER_BINS, PRIOR_ROWS = 16, 10
 
@@ -71,6 +72,23 @@ def find_filled_in(dataset: Dataset, names: Collection[Name]) -> tuple[Name, int
             rate = np.mean(dataset.outcomes == outcomes[0])
             if rate < 0.5 and rate ** len(outcomes) < BY_CHANCE:
                 return name, int(outcomes[0])
+    return None
+
+
+def find_status(dataset: Dataset, names: Collection[Name]) -> Name | None:
+    """Return a column of few values, or of some empty ones, that rule an outcome out altogether.
+
+    Where a customer has a row for each month, today's status does not show in which month they
+    left. But none of those who are still active has ever left.
+    """
+    outcomes = dataset.outcomes if not dataset.is_numeric else np.zeros(len(dataset), np.intp)
+    occurred = outcomes != np.bincount(outcomes).argmax()
+    for name in names:
+        codes = codes_of(values := dataset.frame[name])
+        codes = codes if codes.max() <= MAX_STATUSES else values.isna().to_numpy() * 1
+        never = (np.bincount(codes, occurred) == 0)[codes]
+        if never.mean() >= SHARE_RULED_OUT and (1 - occurred.mean()) ** never.sum() < BY_CHANCE:
+            return name
     return None
 
 

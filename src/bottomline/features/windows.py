@@ -109,6 +109,9 @@ def numbered(keys: Events) -> tuple[Events, int]:
     codes, firsts = np.empty(len(keys), np.int64), np.empty(len(keys) + 1, np.int64)
     slots = np.zeros(size, np.int32)
     for row in range(len(keys)):
+        if row and keys[row] == keys[row - 1]:  # As the lines of one order do.
+            codes[row] = codes[row - 1]
+            continue
         if 4 * count >= size:  # A table that is no larger than it must be stays in the cache.
             size *= 8
             slots = np.zeros(size, np.int32)
@@ -128,6 +131,21 @@ def _slot(slots: Any, firsts: Events, key: int) -> int:
     while slots[slot] and firsts[slots[slot]] != key:
         slot = (slot + 1) & (len(slots) - 1)
     return slot
+
+
+@compiled
+def in_parts(keys: Events, count: int) -> tuple[Events, Events]:
+    """Return an order that puts keys in ``count`` parts by their hash, and where those meet."""
+    parts, starts = np.empty(len(keys), np.int32), np.zeros(count + 1, np.int64)
+    for row in range(len(keys)):
+        parts[row] = (_mixed(2, keys[row]) >> 1) % count
+        starts[parts[row] + 1] += 1
+    starts, order = starts.cumsum(), np.empty(len(keys), np.int64)
+    ends = starts[1:-1].copy()
+    for row in range(len(keys)):
+        order[starts[parts[row]]] = row
+        starts[parts[row]] += 1
+    return order, ends
 
 
 @compiled
@@ -185,13 +203,13 @@ def looked_up(events: Events, index: Events, asked: Events, first: int, before: 
 
 @compiled
 def features(results: Floats, events: Events, asked: Events, order: Events, windows: Any) -> None:
-    """Fill in each window's statistic for each asked row. Events, and ``order``, go by time.
+    """Fill in each window's statistic for the asked rows in ``order``.
 
-    The windows of one entity must come together.
+    That order and the events go by time. The windows of one entity must come together.
     """
     entity, paired, added = -1, -1, (-1, 0, 0, 0, 0)
     pairs, size = np.empty(0, np.int64), 0
-    first, second = np.empty((2, len(asked)), np.int64), np.empty((2, len(asked)), np.int64)
+    first, second = np.empty((2, len(order)), np.int64), np.empty((2, len(order)), np.int64)
     past, now, count = events, asked, 0
     for place in range(len(windows)):
         one = windows[place]
@@ -217,7 +235,7 @@ def features(results: Floats, events: Events, asked: Events, order: Events, wind
         if statistic == CHANGE_IN_MEAN:
             second[:] = 0
             _add(second, past, now, count, one, one.other, 0)
-        for row in range(len(asked)):
+        for row in range(len(order)):
             total, known = float(first[0, row]), float(first[1, row])
             if statistic in (COUNT, DISTINCT):
                 value = known
@@ -246,24 +264,24 @@ def _of_entity(events: Events, asked: Events, order: Events, entity: int) -> tup
 
     Also return the asked rows' times, numbers and keys, and the count of those numbers.
     """
-    keys, now = np.empty(len(asked) + len(events), np.int64), np.empty((3, len(asked)), np.int64)
-    for row in range(len(asked)):
+    keys, now = np.empty(len(order) + len(events), np.int64), np.empty((3, len(order)), np.int64)
+    for row in range(len(order)):
         keys[row] = asked[order[row], entity]
     for row in range(len(events)):
-        keys[len(asked) + row] = events[row, entity]
+        keys[len(order) + row] = events[row, entity]
     codes, count, size = numbered(keys)[0], 0, 0
-    for row in range(len(asked)):
+    for row in range(len(order)):
         now[0, row], now[1, row], now[2, row] = asked[order[row], TIME], codes[row], keys[row]
         count = max(count, codes[row] + 1)
     for row in range(len(events)):
-        size += codes[len(asked) + row] < count
+        size += codes[len(order) + row] < count
     past, size = np.empty((events.shape[1], size), np.int64), 0
     for row in range(len(events)):
-        if codes[len(asked) + row] < count:
+        if codes[len(order) + row] < count:
             past[TIME, size], past[OUTCOME, size] = events[row, TIME], events[row, OUTCOME]
             for column in range(ENTITY, events.shape[1]):
                 past[column, size] = events[row, column]
-            past[entity, size], size = codes[len(asked) + row], size + 1
+            past[entity, size], size = codes[len(order) + row], size + 1
     return past, now, count
 
 

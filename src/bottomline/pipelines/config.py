@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -101,15 +101,20 @@ class ConfigLoader(OmegaConfigLoader):
         return config
 
 
+@cache
+def own_datasets() -> set[str]:
+    """Return the names that Bottomline's pipelines use, which no related table may have."""
+    names = {name for one in create_pipelines(related=()).values() for name in one.datasets()}
+    return names | {"parameters", ROWS, "features", related.STORED, related.CURRENT}
+
+
 def _related_in(parameters: dict[str, Any]) -> dict[str, Any]:
     """Return the related tables by name. Any other mistake is for the check of the parameters."""
     tables = data.get("related") if isinstance(data := parameters.get("data"), dict) else None
     if not (isinstance(tables, dict) and tables):
         return {}
-    ours = {name for one in create_pipelines(related=()).values() for name in one.datasets()}
-    ours |= {"parameters", ROWS, "features", related.STORED, related.CURRENT}
     for name in tables:
-        if not re.fullmatch(r"[A-Za-z]\w*", str(name), re.ASCII) or name in ours:
+        if not re.fullmatch(r"[A-Za-z]\w*", str(name), re.ASCII) or name in own_datasets():
             raise InputError(
                 f"A related table cannot be called {name!r}. Give it a name of letters, digits and "
                 "underscores that none of Bottomline's own datasets has."

@@ -13,7 +13,7 @@ from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Name, hashes_of
 from bottomline.data.splitting import Fold, subsample
 from bottomline.errors import InputError
-from bottomline.features.leaks import find_leaks
+from bottomline.features.leaks import find_leaks, find_status
 from bottomline.features.related.features import AGE, RelatedFeatures
 from bottomline.features.related.planning import plan
 from bottomline.features.related.rows import RelatedRows
@@ -72,7 +72,14 @@ def _check_look_ups(spec: RelatedFeatures, sample: Dataset) -> None:
         and not spec.table[one.source].time
         and one.field.columns[0] not in trusted(spec.table[one.source].confirmed, "leak")
     }
-    for name in find_leaks(sample.complete_rows(), doubted) or ():
+    rows, joined = (
+        sample.complete_rows(),
+        [one.name for one in spec.features if one.table == one.source],
+    )
+    leaks = find_leaks(rows, doubted) or [
+        find_status(rows, [one for one in joined if one in doubted])
+    ]
+    for name in filter(None, leaks):
         table, column = doubted[str(name)]
         raise InputError(
             f"The column {column!r} of the table {table!r} gives the outcome away, so it was "

@@ -5,6 +5,7 @@ import keyword
 import re
 import shlex
 import shutil
+from collections.abc import Sequence
 from functools import partial
 from importlib.metadata import version
 from importlib.util import find_spec
@@ -12,13 +13,17 @@ from pathlib import Path
 from typing import Any
 
 import click
+import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from bottomline.data.frames import column
 from bottomline.data.reading import TableFile
+from bottomline.deploy.related import rows_of
+from bottomline.deploy.tables import TableReader
 from bottomline.errors import InputError, listing
-from bottomline.pipelines.config import literal
+from bottomline.pipelines.config import literal, own_datasets
 from bottomline.starter.proposals import Proposal
+from bottomline.starter.related import propose_related, table_name
 from bottomline.terminal import plain_errors
 
 PARAMETERS, RAW = "conf/base/parameters.yml", "data/01_raw"
@@ -32,6 +37,12 @@ GITIGNORE = "# Credentials, your rows and every result\nconf/local/*\n!conf/loca
 @click.argument("folder", type=click.Path(path_type=Path))
 @click.option("--data", type=click.Path(path_type=Path), help="Your table. Without it, an example.")
 @click.option("--target", help="The column of outcomes.")
+@click.option(
+    "--related",
+    multiple=True,
+    type=click.Path(exists=True, path_type=Path),
+    help="Another table to learn from, as a file or a folder. Repeat it for each one.",
+)
 @click.option("--positive", help="Which of two labels is the event to act on.")
 @click.option(
     "--outcome",
@@ -54,6 +65,7 @@ def init(
     folder: Path,
     data: Path | None,
     target: str | None,
+    related: tuple[Path, ...],
     positive: str | None,
     outcome: str | None,
     encoding: str | None,
@@ -64,17 +76,17 @@ def init(
 ) -> None:
     """Write a Kedro project to FOLDER."""
     if (data is None) != (target is None) or (
-        data is None and (positive or outcome or score or model)
+        data is None and (positive or outcome or score or model or related)
     ):
         raise click.UsageError("Give --data and --target together.")
-    if score and model:
-        raise click.UsageError("Give either --score or --model.")
+    if sum(map(bool, (score, model, related))) > 1:
+        raise click.UsageError("Give either --score or --model, and neither with --related.")
     if bool(model) != trust:
         raise click.UsageError("Opening a model runs code, so give --model and --trust together.")
     table = TableFile(data, [target], encoding, sheet, "--data") if data and target else None
     with plain_errors():
         try:
-            write_project(folder, table, positive, score or model, outcome)
+            write_project(folder, table, positive, score or model, outcome, related)
         except InputError as error:  # There are no parameters yet, so name the options.
             words = re.sub(r"`(?:data\.)?(positive|encoding|sheet)`", r"`--\1`", str(error))
             raise InputError(words) from error
@@ -90,6 +102,7 @@ def write_project(
     positive: str | None,
     model: str | Path | None,
     outcome: str | None = None,
+    related: Sequence[Path] = (),
 ) -> None:
     """Write a project for a table, or for the bank example. No file is ever overwritten."""
     title = folder.resolve().name
@@ -106,7 +119,10 @@ def write_project(
         names = (PARAMETERS, f"{RAW}/bank-full.csv.gz", f"{RAW}/README.md")
         copies |= {name: _shipped(name) for name in names}
     else:
-        texts[PARAMETERS] = _parameters(table, positive, model, outcome)
+        texts[PARAMETERS] = _parameters(table, positive, model, outcome, related)
+        for path in related:
+            files = TableReader([], "--related").tables(path)
+            copies |= {f"{RAW}/{one.relative_to(path.parent).as_posix()}": one for one in files}
         copies[f"{RAW}/{table.path.name}"] = table.path
         if isinstance(model, Path):
             copies[f"{RAW}/{model.name}"] = model
@@ -149,10 +165,16 @@ def _shipped(name: str) -> Path:
 
 
 def _parameters(
-    table: TableFile, positive: str | None, model: str | Path | None, outcome: str | None
+    table: TableFile,
+    positive: str | None,
+    model: str | Path | None,
+    outcome: str | None,
+    related: Sequence[Path],
 ) -> str:
     (target,) = table.wanted
-    proposal = Proposal.of(table.whole(), target, positive, outcome)
+    proposal = Proposal.of(
+        cells := table.whole(), target, positive, outcome, has_related=bool(related)
+    )
     path = f"{RAW}/{table.path.name}"
     data = {"path": path, "encoding": table.encoding, "sheet": table.sheet, "target": target}
     own: dict[str, Any] = {}
@@ -181,4 +203,16 @@ def _parameters(
         is_signed=proposal.is_signed,
         entities=entities,
         arms=arms,
+        related=_related(cells.drop(columns=target), related, table.path),
     )
+
+
+def _related(main: pd.DataFrame, paths: Sequence[Path], data: Path) -> dict[str, dict[str, Any]]:
+    """Return the settings of each related table, starting with its path."""
+    files = {table_name(one): one for one in paths}
+    if len({data.name, *(one.name for one in paths)}) <= len(paths) or len(files) < len(paths):
+        raise InputError("Two of the tables' files have the same name. Rename one.")
+    files = {name + "_table" * (name in own_datasets()): one for name, one in files.items()}
+    tables = {name: rows_of(name, one, TableReader([], "--related")) for name, one in files.items()}
+    proposed = propose_related(main, tables) if tables else {}
+    return {name: {"path": f"{RAW}/{files[name].name}"} | one for name, one in proposed.items()}

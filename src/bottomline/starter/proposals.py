@@ -65,7 +65,13 @@ class Proposal:
 
     @classmethod
     def of(
-        cls, cells: pd.DataFrame, target: str, positive: str | None, outcome: str | None
+        cls,
+        cells: pd.DataFrame,
+        target: str,
+        positive: str | None,
+        outcome: str | None,
+        *,
+        has_related: bool = False,
     ) -> Self:
         """Look at a table. ``outcome`` is "class" or "number", if the user has said."""
         # A column that cannot be parsed stays text. The run will say which setting it needs.
@@ -81,7 +87,8 @@ class Proposal:
         else:
             labels, is_signed = Labels.find(unify_spellings(values, [positive]), positive), False
         features = parsed.drop(columns=target)
-        dated = event_dates(features, features)
+        # Related events are read up to the time, so a later date would let the outcome in.
+        dated = event_dates(features, features)[:: -1 if has_related else 1]
         attributes = [name for name in dated if NAMED_AS_ATTRIBUTE.search(str(name))]
         time = next((n for n in dated if n not in attributes and features[n].notna().all()), None)
         data = {

@@ -16,7 +16,7 @@ from bottomline.data.column_schema import (
 )
 from bottomline.data.frames import TEXT, numbers
 from bottomline.data.free_text import is_free_text, is_personal
-from bottomline.data.spelling import NA_WORDS, count_spellings, text_key
+from bottomline.data.spelling import NA_WORDS, WHOLE_FLOAT, count_spellings, text_key
 from bottomline.features.clock import DAY, Clock
 from bottomline.features.event_values import decimals_for
 from bottomline.features.related.features import AGE, VALUE, Field, RelatedFeature, RelatedTable
@@ -26,8 +26,8 @@ COUNTED = (3600, *(days * DAY for days in (1, 3, 7, 14, 30, 60, 180, 365)))
 MAIN = (14 * DAY, 60 * DAY, 365 * DAY)
 # A look-up keeps MAX_LEVELS categories. Of events, MAX_SHARES with MIN_SHARE each have a feature.
 MAX_LEVELS, MAX_SHARES, MIN_SHARE = 250, 8, 0.02
-# Whole numbers are also categories if there are at most FEW, and also ids if there are more.
-FEW = 12
+# Whole numbers are also categories if there are at most FEW, and also ids if more are LARGE.
+FEW, LARGE = 12, 100
 
 
 class Sampled(NamedTuple):
@@ -59,7 +59,8 @@ class Sampled(NamedTuple):
         )
         number = field._replace(form="number", decimals=decimals_for(values))
         shares = _shares(known) if is_whole and 2 < count <= FEW else None
-        return cls(table, schema, None if is_serial else number, key if is_whole else None, shares)
+        is_id = is_whole and known.min() >= 0 and known.median() > LARGE
+        return cls(table, schema, None if is_serial else number, key if is_id else None, shares)
 
     def describing(self, values: pd.Series) -> ColumnSchema:
         """Return the schema by which later values are checked. It lists no rare category."""
@@ -68,7 +69,7 @@ class Sampled(NamedTuple):
         if self.schema.kind != "text" or self.shares is None:
             return self.schema
         levels = self.category(MAX_SHARES, MIN_SHARE).levels
-        is_closed = _shares(values.dropna()).reindex(levels).sum() >= NEARLY_ALL
+        is_closed = levels and _shares(values.dropna()).reindex(levels).sum() >= NEARLY_ALL
         return replace(self.schema, categories=levels, closed=bool(is_closed))
 
     def category(self, most: int, least: float = 0.0) -> Field:
@@ -92,12 +93,9 @@ def of_look_up(clock: Clock | None, columns: Sequence[Sampled]) -> Iterator[Rela
 def of_events(
     table: RelatedTable, clock: Clock, columns: Sequence[Sampled], given: list[float], span: float
 ) -> Iterator[RelatedFeature]:
-    """Yield the features of events that ``span`` a time, over the ``given`` windows or usual ones.
-
-    Their other dates are left out, as those are mostly filled in after the event.
-    """
+    """Yield the features of events that ``span`` a time, over the ``given`` windows or others."""
     counted, main = _windows(table, clock, span) if not given else (sorted(given),) * 2
-    events, longest = table.name, main[-1]
+    events, longest, bounded = table.name, main[-1], max(filter(None, main))
     sources = Counter(str(one.schema.name) for one in columns)
 
     def over(
@@ -113,7 +111,7 @@ def of_events(
 
     yield from over(counted, events, "count", None)
     if clock.is_dated and table.time and table.time.table == events:
-        days = [one for one in counted if not one or one > DAY]
+        days = [one for one in main if not one or one > DAY]
         yield from over(
             days, f"days with {events}", "distinct", Field(events, table.time.columns, "key")
         )
@@ -128,12 +126,10 @@ def of_events(
                 yield from over([window], f"total {name} of {events}", "total", field)
                 yield from over([window], f"mean {name} of {events}", "mean", field)
             for extreme in ("lowest", "highest"):
-                yield from over(main[1:-1] or main, f"{extreme} {name} of {events}", extreme, field)
+                yield from over([bounded], f"{extreme} {name} of {events}", extreme, field)
             yield RelatedFeature(f"latest {name} of {events}", events, "latest", field, longest)
         if one.key:
-            yield from over(
-                main[1:-1] or main, f"distinct {name} values of {events}", "distinct", one.key
-            )
+            yield from over([bounded], f"distinct {name} values of {events}", "distinct", one.key)
         field = one.category(MAX_SHARES, MIN_SHARE)
         is_either = one.shares is not None and len(one.shares) == 2
         for at, level in enumerate(field.levels[: 1 if is_either else None]):
@@ -156,11 +152,14 @@ def _windows(table: RelatedTable, clock: Clock, span: float) -> tuple[list[float
 
 def _shares(values: pd.Series) -> pd.Series:
     """Return the share of each category that recurs, the most frequent first."""
-    counts = count_spellings(
-        values.astype(TEXT).str.strip().str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
-    )
-    counts = counts[[text_key(one) not in ("", *NA_WORDS) for one in counts.index]]
-    return counts[counts >= MIN_ROWS_PER_CATEGORY] / max(counts.sum(), 1)
+    counts = values.value_counts()
+    if len(counts) > 2 * MAX_LEVELS:
+        values = values[values.isin(counts.index[counts > counts.iloc[2 * MAX_LEVELS]])]
+    text = values.astype(TEXT).str.strip().str.replace(WHOLE_FLOAT.pattern, r"\1", regex=True)
+    found = count_spellings(text) if len(text) else counts[:0]
+    is_empty = np.array([text_key(one) in ("", *NA_WORDS) for one in found.index], dtype=bool)
+    total = max(counts.sum() - found[is_empty].sum(), 1)
+    return found[~is_empty & (found >= MIN_ROWS_PER_CATEGORY)] / total
 
 
 def _rise_together(values: pd.Series, time: pd.Series) -> bool:

@@ -220,6 +220,11 @@ class RelatedFeatures:
         keys = [name for one in self.children(None) for name in one.link.columns]
         return [*dict.fromkeys([*keys, *([self.clock.time] if self.clock else ())])]
 
+    @property
+    def growing(self) -> set[str]:
+        """The features that change with time alone: ages, and those of all earlier events."""
+        return {one.name for one in self.features if one.statistic != VALUE and not one.window}
+
     def children(self, name: str | None) -> list[RelatedTable]:
         """Return the tables that join this one."""
         return [one for one in self.tables if one.parent == name]

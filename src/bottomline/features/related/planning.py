@@ -21,7 +21,7 @@ from bottomline.data.related import Related, check_given, in_table
 from bottomline.data.schema import Schema
 from bottomline.data.spelling import name_key
 from bottomline.data.split_keys import length_of
-from bottomline.errors import InputError, listing
+from bottomline.errors import InputError, RowError, listing
 from bottomline.features.clock import DAY, Clock
 from bottomline.features.event_values import differ_by_zeros
 from bottomline.features.related.candidates import Sampled, of_events, of_look_up
@@ -37,9 +37,11 @@ from bottomline.features.related.rows import RelatedRows
 from bottomline.features.windows import NULL, Events
 
 # Columns are described by about this many rows.
-ROWS_SAMPLED = 20_000
+ROWS_SAMPLED = 10_000
 # Keys that match less than this share on both sides match by accident.
 BY_ACCIDENT = 0.01
+# A column of numbers may have this many other values, which are then mistakes.
+TYPOS = 4
 # The default `max_pause` of dated events is at least this.
 USUAL_PAUSE = 2 * DAY
 
@@ -261,11 +263,12 @@ def schemas_of(name: str, cells: pd.DataFrame, columns: Columns) -> Iterator[Col
     text = named_like(cells, as_names(related.text))
     for own in (one for one in cells if one not in hidden):
         found = ColumnSchema(own, "text")
-        if own not in text and not _are_codes(cells[own]):
-            found = ColumnSchema.infer(own, cells[own], plain=own in links)
-        if own in links and found.kind != "date":
-            yield ColumnSchema(own, "text")
-        elif found.kind not in ("other", "duration"):
+        if own not in text:
+            found = _inferred(cells[own], columns, is_key=own in links)
+        if own in links:
+            yield found if found.kind == "date" else ColumnSchema(own, "text")
+        # An event's other dates are mostly filled in afterwards.
+        elif found.kind not in ("other", "duration", "date" if related.time else None):
             yield found
 
 
@@ -273,8 +276,9 @@ def times_in(
     cells: pd.DataFrame, name: Name, zone: str | None, columns: Columns, *, is_dated: bool
 ) -> tuple[list[ColumnSchema], pd.DataFrame]:
     """Parse the times of events, on the clock of the decisions' ``zone``."""
-    found = ColumnSchema.infer(name, column(cells, name, "Its time"), plain=not is_dated)
-    if found.kind == ("number" if is_dated else "date") and cells[name].notna().any():
+    some = column(cells, name, "Its time").iloc[:: len(cells) // ROWS_SAMPLED + 1]
+    found = ColumnSchema.infer(name, some, plain=not is_dated)
+    if found.kind == ("number" if is_dated else "date") and some.notna().any():
         raise InputError(
             f"Its time {name!r} holds {found.kind}s, unlike the time of the decisions. Convert one "
             "of them."
@@ -295,13 +299,20 @@ def named_like(cells: pd.DataFrame, names: Collection[Name]) -> list[Name]:
     return [one for one in cells if name_key(one) in keys]
 
 
-def _are_codes(values: pd.Series) -> bool:
-    """Say whether a column holds ids of which some have letters, as in 536365 and C536379."""
-    if values.dtype.kind != "O" or kind_of(values) != "text":
-        return False
-    text = pd.Series(values.iloc[:: len(values) // ROWS_SAMPLED + 1].dropna().unique()).astype(TEXT)
-    has_letters = text.str.fullmatch(r"[A-Za-z]+\d{3,}|\d{3,}[A-Za-z]")
-    return bool(has_letters.sum() > 1 and not text.str.contains(r"\d[.,]\d").any())
+def _inferred(values: pd.Series, columns: Columns, *, is_key: bool) -> ColumnSchema:
+    """Decide a column's kind. Numbers among many other values, such as C5364 or 2 LB, are text."""
+    some, text = values.iloc[:: len(values) // ROWS_SAMPLED + 1], ColumnSchema(values.name, "text")
+    if values.dtype.kind != "O" or kind_of(some) != "text":
+        return ColumnSchema.infer(values.name, some, plain=is_key)
+    distinct = some.dropna().drop_duplicates()
+    if len(distinct) and not distinct.astype(TEXT).str.contains(r"\d").any():
+        return text
+    found = ColumnSchema.infer(values.name, some if len(distinct) else values, plain=is_key)
+    try:
+        parsed(distinct.to_frame(), [found] * (found.kind == "number"), columns.formats)
+    except InputError as error:  # Any other mistake shows when the whole column is parsed.
+        return text if isinstance(error, RowError) and len([*error.rows]) > TYPOS else found
+    return found
 
 
 def _keys(

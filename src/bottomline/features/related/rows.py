@@ -34,7 +34,7 @@ from bottomline.features.related.features import (
 from bottomline.features.related.reading import cells_from, parsed
 from bottomline.features.windows import BY_VALUES, ENTITY, NULL, TIME, Events
 
-ROWS_AT_ONCE, EVENTS_CHECKED = 4_096, 20_000
+ROWS_AT_ONCE, EVENTS_CHECKED = 2_000, 20_000
 
 
 class LookUp(NamedTuple):
@@ -194,9 +194,8 @@ class RelatedRows:
         for table in (one for one in self.features.tables if one.link in values):
             if table.time is None:
                 check_matched(table, values[table.link], [self.look_ups[table.name].keys])
-            elif table.name in self.features.of_events and table.name not in self.parents:
-                known = (one.keys for one in self.events[table.name].indexes)
-                check_matched(table, values[table.link], known)
+            elif table.name not in self.parents and (indexes := self.events[table.name].indexes):
+                check_matched(table, values[table.link], (one.keys for one in indexes))
 
     def _check_latest(self, table: RelatedTable, until: int) -> None:
         """Check the values of the latest events before a time, so that no later one can matter."""
@@ -289,11 +288,15 @@ def _identities(rows: pd.DataFrame, table: RelatedTable) -> Events:
 
 def _as_events(times: Events, identities: Events, columns: list[Events]) -> Events:
     """Lay columns out as events, in the order of time. Those without a time have not happened."""
-    order = times.argsort(kind="stable")[np.count_nonzero(times == NULL) :]
-    events = np.zeros((len(order), ENTITY + len(columns)), np.int64)
-    placed = [(TIME, times), (BY_VALUES, identities), *enumerate(columns, ENTITY)]
-    for start in range(0, len(order), ROWS_AT_ONCE):  # A block stays in the processor's cache.
-        block = slice(start, start + ROWS_AT_ONCE)
-        for place, values in placed:
-            events[block, place] = values[order[block]]
-    return events
+    places = np.empty(len(times), np.intp)
+    places[times.argsort()] = np.arange(len(times))
+    events = np.empty((len(times), ENTITY + len(columns)), np.int64)
+    block = np.zeros(
+        (ROWS_AT_ONCE, events.shape[1]), np.int64
+    )  # It stays in the processor's cache.
+    for start in range(0, len(times), ROWS_AT_ONCE):
+        rows = places[own := slice(start, start + ROWS_AT_ONCE)]
+        for place, values in [(TIME, times), (BY_VALUES, identities), *enumerate(columns, ENTITY)]:
+            block[: len(rows), place] = values[own]
+        events[rows] = block[: len(rows)]
+    return events[np.count_nonzero(times == NULL) :]

@@ -65,7 +65,7 @@ def _without(evaluation: Evaluation, names: list[Name]) -> Prediction:
     usual = np.mean(
         [predictor.predict_raw(one) for one in _swapped(frame, names, order, 2)], axis=0
     )
-    added = predictor.predict_raw(frame) - usual
+    added = (predictor.predict_raw(frame) - usual).reshape(len(frame), -1)
     expected = _expected(predictor, frame, names, added[:, added.var(axis=0).argmax()], order)
     order = order[expected[order].argsort(kind="stable")]
     decider = decider_of(evaluation.policy)
