@@ -15,6 +15,7 @@ nav:
       - guides/checks.md
       - guides/text.md
       - guides/history.md
+      - guides/related.md
       - guides/payoffs.md
       - guides/rules.md
       - guides/constraints.md
@@ -87,5 +88,5 @@ plugins:
             inherited_members: [score, optimize_threshold]
             filters: # The public classes and functions, then their public members.
               - "^([A-Z][a-z]\\w+|evaluate|find_alternatives|fit_policy|load_policy)$"
-              - "^(fit|predict|predict_proba|predict_quantiles|score|decide|decide_one|explain|with_history|prepare|reprice|save|objective|blend)$"
+              - "^(fit|predict|predict_proba|predict_quantiles|score|decide|decide_one|explain|with_history|with_tables|prepare|reprice|save|objective|blend)$"
               - "^(objective_function|decision_function|optimize_threshold|figures|html|charts|model_card)$"

@@ -103,6 +103,7 @@ def test_the_live_policy_is_compared_on_the_stored_tables_after_repricing(shop):
     (shop.folder / "products.csv").unlink()
     shop.run("mine", ["repricing"], objective={"false_positive": -3})
     assert shop.summary()["promotion"]["comparison"]
+    shop.run("mine", options={"from_nodes": ["search_for_policy"]})
     with pytest.raises(InputError, match=r"`data.related` is .* Run again from the ingestion"):
         shop.run("mine", ["search"], data={"related": {"orders": {"delay": "3D"}}})
 

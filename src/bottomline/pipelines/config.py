@@ -105,7 +105,7 @@ class ConfigLoader(OmegaConfigLoader):
 def own_datasets() -> set[str]:
     """Return the names that Bottomline's pipelines use, which no related table may have."""
     names = {name for one in create_pipelines(related=()).values() for name in one.datasets()}
-    return names | {"parameters", ROWS, "features", related.STORED, related.CURRENT}
+    return names | {"parameters", ROWS, "features"}
 
 
 def _related_in(parameters: dict[str, Any]) -> dict[str, Any]:

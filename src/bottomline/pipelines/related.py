@@ -15,13 +15,12 @@ from bottomline.deploy.related import TableSource, rows_of
 from bottomline.deploy.tables import TableReader
 from bottomline.errors import InputError
 from bottomline.pipelines.parameters import Parameters, naming_parameters
-from bottomline.pipelines.wiring import PARAMETERS, Uncopied
+from bottomline.pipelines.wiring import PARAMETERS
 from bottomline.training.related import as_stored
 from bottomline.training.tables import RowRecord
 
-# The datasets that hold all the tables: as ingestion has stored them, and as they are now.
-STORED, CURRENT = "related_tables", "current_tables"
-Tables = Uncopied[dict[str, Any]]
+# What comes before a table's name in the argument of a node, and in the dataset of its stored rows.
+PREFIX = "related_"
 
 # The tables of the parameters that were loaded last. Kedro makes pipelines without any parameters.
 _declared: list[str] = []
@@ -61,10 +60,10 @@ def catalog_entries(
                 "path": table.get("path"),
                 "metadata": {"kedro-viz": {"layer": "raw"}},
             }
-        entries[f"stored_{name}"] = {
+        entries[PREFIX + name] = {
             "type": "bottomline.pipelines.datasets.AtomicDataset",
             "dataset": "pandas.ParquetDataset",
-            "filepath": f"data/03_primary/{run}/related_{name}.parquet",
+            "filepath": f"data/03_primary/{run}/{PREFIX}{name}.parquet",
             "metadata": {"kedro-viz": {"layer": "primary"}},
         }
     return entries
@@ -75,18 +74,21 @@ def storing(name: str) -> Node:
     return Node(
         func=update_wrapper(partial(store_table, name=name), store_table),
         inputs=[PARAMETERS, "table_record", name],
-        outputs=f"stored_{name}",
+        outputs=PREFIX + name,
         name=f"read_related_{name}",
     )
 
 
-def gathering(names: Sequence[str], output: str) -> list[Node]:
-    """Return the node that makes the dataset ``STORED`` or ``CURRENT``, if there are tables."""
-    if not names:
-        return []
-    inputs = [f"stored_{name}" if output == STORED else name for name in names]
-    collect = update_wrapper(partial(collect_tables, names=names), collect_tables)
-    return [Node(func=collect, inputs=inputs, outputs=output, name=f"collect_{output}")]
+def with_tables(inputs: Sequence[str] | Mapping[str, str], names: Sequence[str]) -> dict[str, str]:
+    """Return a node's inputs by argument, with the tables as ingestion has stored them."""
+    if not isinstance(inputs, Mapping):
+        inputs = {"parameters" if one == PARAMETERS else one: one for one in inputs}
+    return {**inputs, **{PREFIX + name: PREFIX + name for name in names}}
+
+
+def by_name(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the tables that a node has got, by their own names."""
+    return {key.removeprefix(PREFIX): one for key, one in arguments.items()}
 
 
 @naming_parameters()
@@ -99,11 +101,6 @@ def store_table(
     columns = parameters.data.columns
     time = record["columns"].get(columns.time)
     return as_stored(name, rows_of(name, own.load(), own.reader), columns, time)
-
-
-def collect_tables(*tables: Any, names: Sequence[str]) -> Tables:
-    """Return the tables by name."""
-    return Uncopied(dict(zip(names, tables, strict=True)))
 
 
 def sources_of(parameters: Parameters, load: Callable[[str], Source]) -> dict[str, TableSource]:

@@ -13,7 +13,7 @@ from bottomline.deploy.provenance import run_of
 from bottomline.deploy.registry import Registry
 from bottomline.pipelines.parameters import Parameters, naming_parameters
 from bottomline.pipelines.provenance import require_same_models, settings_of
-from bottomline.pipelines.related import Tables
+from bottomline.pipelines.related import by_name
 from bottomline.pipelines.wiring import Uncopied
 from bottomline.policy.policy import Policy
 from bottomline.report.comparison import score_over_no_model
@@ -38,7 +38,7 @@ def refit_for_comparison(
     out_of_fold: pd.DataFrame,
     registry: Registry,
     decision_log: DecisionLog | None = None,
-    tables: Tables | None = None,
+    **tables: pd.DataFrame,
 ) -> tuple[Uncopied[Contenders], bool]:
     """Return the policy and the live one as they are compared, and whether to refit on all rows."""
     settings = settings_of(parameters)
@@ -52,7 +52,7 @@ def refit_for_comparison(
         test_rows,
         out_of_fold,
         parameters.split.refit,
-        tables.value if tables else None,
+        by_name(tables),
     )
     contenders = find_contenders(refit, registry, settings, decision_log)
     return Uncopied(contenders), refit.is_wanted
@@ -77,11 +77,11 @@ def evaluate_policy(
     contenders: Uncopied[Contenders],
     is_refit_wanted: bool,
     policy_numbers: dict[str, int],
-    tables: Tables | None = None,
+    **tables: pd.DataFrame,
 ) -> tuple[pd.DataFrame, Any]:
     """Decide the test rows, also by the live policy. Return the ledger and the run's summary."""
     data, scoring, fairness = parameters.data, parameters.scoring, parameters.fairness
-    history, related = data.columns.separate(table), tables.value if tables else None
+    history, related = data.columns.separate(table), by_name(tables)
     tested, filtered = for_test_rows(policy, history, related), None
     if scoring.filter:
         kept, filtered = within_filter(policy, data.columns.separate(test_rows)[0], scoring.filter)

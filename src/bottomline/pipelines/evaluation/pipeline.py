@@ -9,30 +9,30 @@ from bottomline.pipelines.evaluation.nodes import (
     number_policy,
     refit_for_comparison,
 )
-from bottomline.pipelines.related import STORED, gathering
+from bottomline.pipelines.related import with_tables
 from bottomline.pipelines.wiring import PARAMETERS
 
 
 def create_pipeline(related: Sequence[str] = ()) -> Pipeline:
     """Return the nodes from a policy to its ledger and its summary."""
-    tables = [STORED] * bool(related)
     return Pipeline(
         [
-            *gathering(related, STORED),
             Node(
                 func=refit_for_comparison,
-                inputs=[
-                    PARAMETERS,
-                    "policy",
-                    "table",
-                    "train_rows",
-                    "test_rows",
-                    "split_record",
-                    "out_of_fold",
-                    "registry",
-                    "decision_log",
-                    *tables,
-                ],
+                inputs=with_tables(
+                    [
+                        PARAMETERS,
+                        "policy",
+                        "table",
+                        "train_rows",
+                        "test_rows",
+                        "split_record",
+                        "out_of_fold",
+                        "registry",
+                        "decision_log",
+                    ],
+                    related,
+                ),
                 outputs=["contenders", "is_refit_wanted"],
                 name="refit_for_comparison",
             ),
@@ -45,18 +45,20 @@ def create_pipeline(related: Sequence[str] = ()) -> Pipeline:
             ),
             Node(
                 func=evaluate_policy,
-                inputs=[
-                    PARAMETERS,
-                    "policy",
-                    "table",
-                    "train_rows",
-                    "test_rows",
-                    "split_record",
-                    "contenders",
-                    "is_refit_wanted",
-                    "policy_numbers",
-                    *tables,
-                ],
+                inputs=with_tables(
+                    [
+                        PARAMETERS,
+                        "policy",
+                        "table",
+                        "train_rows",
+                        "test_rows",
+                        "split_record",
+                        "contenders",
+                        "is_refit_wanted",
+                        "policy_numbers",
+                    ],
+                    related,
+                ),
                 outputs=["ledger", "summary"],
                 name="evaluate_policy",
             ),

@@ -11,7 +11,7 @@ from bottomline.deploy.tracking import Tracker
 from bottomline.errors import InputError
 from bottomline.pipelines.parameters import Parameters, naming_parameters
 from bottomline.pipelines.provenance import require_same_models, settings_of
-from bottomline.pipelines.related import Tables
+from bottomline.pipelines.related import by_name
 from bottomline.pipelines.wiring import Uncopied
 from bottomline.policy.policy import Policy
 from bottomline.report.charts import as_plotly
@@ -42,7 +42,7 @@ def refit_policy(
     split_record: dict[str, Any],
     out_of_fold: pd.DataFrame,
     registry: Registry,
-    tables: Tables | None = None,
+    **tables: pd.DataFrame,
 ) -> Uncopied[Candidate]:
     """Return the policy that is to be stored, refitted on all rows if the summary says so."""
     _require_current(summary, policy)
@@ -58,7 +58,7 @@ def refit_policy(
             test_rows,
             out_of_fold,
             parameters.split.refit,
-            tables.value if tables else None,
+            by_name(tables),
         )
         policy, digest = refitted(refit, registry), refit.digest
     return Uncopied(Candidate.of(policy, parameters.data.columns.separate(table), digest))

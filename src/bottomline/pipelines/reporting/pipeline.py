@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from kedro.pipeline import Node, Pipeline
 
-from bottomline.pipelines.related import STORED, gathering
+from bottomline.pipelines.related import with_tables
 from bottomline.pipelines.reporting.nodes import (
     draw_charts,
     refit_policy,
@@ -17,10 +17,8 @@ from bottomline.pipelines.wiring import PARAMETERS
 
 def create_pipeline(related: Sequence[str] = ()) -> Pipeline:
     """Return the nodes from a summary to the report, and to a candidate in the registry."""
-    tables = [STORED] * bool(related)
     return Pipeline(
         [
-            *gathering(related, STORED),
             Node(
                 func=write_report,
                 inputs=["summary", "policy"],
@@ -35,18 +33,20 @@ def create_pipeline(related: Sequence[str] = ()) -> Pipeline:
             ),
             Node(
                 func=refit_policy,
-                inputs=[
-                    PARAMETERS,
-                    "policy",
-                    "summary",
-                    "table",
-                    "train_rows",
-                    "test_rows",
-                    "split_record",
-                    "out_of_fold",
-                    "registry",
-                    *tables,
-                ],
+                inputs=with_tables(
+                    [
+                        PARAMETERS,
+                        "policy",
+                        "summary",
+                        "table",
+                        "train_rows",
+                        "test_rows",
+                        "split_record",
+                        "out_of_fold",
+                        "registry",
+                    ],
+                    related,
+                ),
                 outputs="final_policy",
                 name="refit_policy",
             ),

@@ -17,7 +17,7 @@ from bottomline.errors import InputError
 from bottomline.features.computed import Features
 from bottomline.pipelines.parameters import Parameters, naming_parameters
 from bottomline.pipelines.provenance import settings_of
-from bottomline.pipelines.related import Tables
+from bottomline.pipelines.related import by_name
 from bottomline.pipelines.scoring.runs import ScoringRuns, log_served
 from bottomline.policy.policy import Policy
 
@@ -29,9 +29,9 @@ def decide_rows(
     new_rows: Source,
     other_policy: Policy | None = None,
     features: Features | None = None,
-    tables: Tables | None = None,
     *,
     namespaced: bool = False,
+    **tables: Source,
 ) -> Iterator[BatchStart | pd.DataFrame | dict[str, Any]]:
     """Yield the batch's start, its decisions chunk by chunk, and last their figures.
 
@@ -49,7 +49,7 @@ def decide_rows(
     registry.settle()  # Under a namespace, no hook has done so.
     promoter = Promoter(registry, settings_of(parameters))
     chosen = choose_policy(promoter, scoring.policy, other_policy)
-    load, digest = (tables.value if tables else {}).get, features and features.digest
+    load, digest = by_name(tables).get, features and features.digest
     runs = ScoringRuns(parameters, promoter, decision_log, load, digest, features)
     with naming_parameters():
         log_served(parameters, registry, decision_log, load)

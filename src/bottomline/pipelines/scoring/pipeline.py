@@ -6,7 +6,7 @@ from functools import partial, update_wrapper
 from kedro.pipeline import Node, Pipeline
 
 from bottomline.pipelines.features import collecting
-from bottomline.pipelines.related import CURRENT, gathering
+from bottomline.pipelines.related import PREFIX
 from bottomline.pipelines.scoring.nodes import decide_rows
 from bottomline.pipelines.wiring import PARAMETERS, without
 
@@ -21,11 +21,11 @@ def create_pipeline(
         "decision_log": "decision_log",
         "new_rows": "new_rows",
         "other_policy": "other_policy",
-    } | ({"tables": CURRENT} if related else {})
-    nodes = gathering(related, CURRENT)
+    } | {PREFIX + name: name for name in related}
+    nodes = []
     if features:
         inputs["features"] = "features"
-        nodes.append(collecting(features))
+        nodes = [collecting(features)]
     decide = partial(decide_rows, namespaced="other_policy" in absent)
     return Pipeline(
         [

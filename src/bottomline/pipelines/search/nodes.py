@@ -8,7 +8,7 @@ import pandas as pd
 from bottomline.deploy.registry import run_name
 from bottomline.pipelines.parameters import FairnessParameters, Parameters, naming_parameters
 from bottomline.pipelines.provenance import code_digest, require_same_split
-from bottomline.pipelines.related import Tables
+from bottomline.pipelines.related import by_name
 from bottomline.policy.fitting import policy_for_model
 from bottomline.policy.metadata import RunRecord
 from bottomline.policy.policy import Policy
@@ -34,7 +34,7 @@ def search_for_policy(
     journal: Path | None = None,
     model_file: Path | None = None,
     table: pd.DataFrame | None = None,
-    tables: Tables | None = None,
+    **tables: pd.DataFrame,
 ) -> tuple[pd.DataFrame, pd.DataFrame, Policy]:
     """Return the trials, the out-of-fold table and the policy. A user's model needs no trials.
 
@@ -53,7 +53,7 @@ def search_for_policy(
         options |= parameters.search.arguments()
         history = None if table is None else setup.columns.separate(table)[:2]
         search = BayesSearchCV(random_state=parameters.seed, journal=journal, **options)
-        given: Any = *rows, history, tables and tables.value
+        given: Any = *rows, history, by_name(tables)
         search, facts = _candidate(search.fit(*given), parameters.fairness, *given)
         policy, out_of_fold, trials = search.policy_, search.out_of_fold_, search.cv_results_
         summary = summarize_trials(trials, None) | {"members": members_of(trials)} | facts

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from kedro.pipeline import Node, Pipeline
 
-from bottomline.pipelines.related import STORED, gathering
+from bottomline.pipelines.related import with_tables
 from bottomline.pipelines.search.nodes import search_for_policy
 from bottomline.pipelines.wiring import PARAMETERS, without
 
@@ -18,13 +18,12 @@ def create_pipeline(absent: Collection[str] = (), related: Sequence[str] = ()) -
         "journal": "journal",
         "model_file": "model_file",
         "table": "table",
-    } | ({"tables": STORED} if related else {})
+    }
     return Pipeline(
         [
-            *gathering(related, STORED),
             Node(
                 func=search_for_policy,
-                inputs=without(absent, inputs),
+                inputs=with_tables(without(absent, inputs), related),
                 outputs=["trials", "out_of_fold", "policy"],
                 name="search_for_policy",
                 tags="writes_journal",
