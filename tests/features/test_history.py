@@ -13,6 +13,7 @@ from bottomline.data.dataset import Dataset
 from bottomline.data.roles import Roles
 from bottomline.features.clock import DAY
 from bottomline.features.event_index import MAX_ROWS_LOOKED_UP
+from bottomline.features.event_values import key_of, keys_of
 from bottomline.features.events import EventStore, History, events_of
 from bottomline.features.history import HistoryFeatures
 
@@ -193,3 +194,12 @@ def test_a_numeric_outcomes_means_equal_a_brute_force_count(table, gap):
         assert [mean, found["last known y for this card"]] == pytest.approx(
             [known["y"].mean(), last], nan_ok=True
         )
+
+
+@pytest.mark.parametrize("matching", ["exact", "unpadded", "caseless"])
+def test_many_ids_get_the_keys_that_each_has_alone(matching):
+    rng = np.random.default_rng(0)
+    pieces = [*"0179aZ-. é", "", "", "none", "NaN", "#N/A", ".0", "123456789", "٣"]
+    ids = ["".join(rng.choice(pieces, rng.integers(1, 6))) for _ in range(5_000)]
+    found = keys_of(pd.DataFrame({"id": ids}), "id", matching)
+    assert found.tolist() == [key_of(one, matching) for one in ids]

@@ -19,6 +19,7 @@ from bottomline.data.frames import (
     column,
     is_real,
 )
+from bottomline.data.free_text import ROWS_LOOKED_AT
 from bottomline.data.labels import Label
 from bottomline.data.protected import Protected, read_protected
 from bottomline.data.related import Related, read_related
@@ -105,7 +106,8 @@ class Columns:
     def keys_in(self, cells: pd.DataFrame) -> tuple[Name, ...]:
         """Return those of the ``links`` that are ids, and no dates."""
         named = [name for name in self.links if name in cells and name != self.time]
-        return tuple(n for n in named if ColumnSchema.infer(n, cells[n], plain=True).kind != "date")
+        some = cells[named].iloc[:: len(cells) // ROWS_LOOKED_AT + 1]
+        return tuple(n for n in named if ColumnSchema.infer(n, some[n], plain=True).kind != "date")
 
     def arguments(self) -> dict[str, Any]:
         """Return the keyword arguments that declare the same to ``BayesSearchCV``."""

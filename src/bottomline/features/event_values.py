@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from bottomline.data.frames import TEXT, Name, check_not_rounded, column, numbers
 from bottomline.data.plain_rows import NUMBERS, cells_in
@@ -15,7 +16,11 @@ from bottomline.features.windows import NULL
 WHOLE = re.compile(r"(\d+)(?:\.0)?")
 # Whole numbers this short are their own keys, plus one. The keys of all other text are negative.
 MAX_DIGITS = 18
-AMOUNT_DIGITS = 8
+PLAIN_WHOLE, CODE = (
+    rf"[1-9][0-9]{{0,{MAX_DIGITS - 1}}}",
+    "[A-Za-z][!-~]{4,}|[0-9]+[A-Za-z-][!-~]{3,}",
+)
+FEW_TEXTS, AMOUNT_DIGITS = 500, 8
 
 
 def keys_of(rows: Any, name: Name, matching: str) -> Any:
@@ -29,8 +34,19 @@ def keys_of(rows: Any, name: Name, matching: str) -> Any:
     if values.dtype == np.int64 and values.between(0, 10**MAX_DIGITS - 1).all():
         return values.to_numpy() + 1
     codes, distinct = values.array.factorize()
-    texts = pd.array(distinct).astype(TEXT).to_numpy(object)
-    return np.array([*(key_of(one, matching) for one in texts), 0])[codes]
+    return np.append(_keys_of_texts(pd.Series(pd.array(distinct).astype(TEXT)), matching), 0)[codes]
+
+
+def _keys_of_texts(texts: pd.Series, matching: str) -> Any:
+    """Return what ``key_of`` does for each text. It is quicker for those in the two usual forms."""
+    keys, rest = np.zeros(len(texts), np.int64), np.ones(len(texts), bool)
+    if len(texts) > FEW_TEXTS and matching != "caseless":
+        is_whole, is_code = (texts.str.fullmatch(one).to_numpy(bool) for one in (PLAIN_WHOLE, CODE))
+        keys[is_whole] = pa.array(texts[is_whole]).cast(pa.int64()).to_numpy() + 1
+        keys[is_code] = np.fromiter(map(hash, texts[is_code].to_numpy(object)), np.int64) | NULL
+        rest = ~(is_whole | is_code)
+    keys[rest] = [key_of(one, matching) for one in texts[rest].to_numpy(object)]
+    return keys
 
 
 def key_of(text: str, matching: str) -> int:

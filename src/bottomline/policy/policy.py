@@ -340,7 +340,8 @@ class Policy:
 
         The rows are indexed, and each decision then reads only those of its own keys. They are
         added to any that the policy has: an event that it has already counts once, and a look-up's
-        row takes the place of the one with its key. They are never saved or pickled with it.
+        row takes the place of the one with its key. Events keep the look-ups' values that they were
+        added with. No row is ever saved or pickled with the policy.
 
         Parameters
         ----------

@@ -11,6 +11,7 @@ from bottomline.data.labels import Label
 from bottomline.decisions.rules import DecisionRule, ExpectedValueRule
 from bottomline.errors import listing
 from bottomline.features.history import HistoryFeatures
+from bottomline.features.related.features import RelatedFeatures
 from bottomline.models.score_column import ScoreColumn
 from bottomline.objectives.metrics import own_metrics
 from bottomline.objectives.numeric_payoffs import QuantityFormulas
@@ -71,6 +72,7 @@ def describe_policy(policy: Policy) -> Figures:
             "left_out": dict(features.left_out),
             "text": [one.name for one in features.encoders if one.kind == "text"],
             "history": features.history and _history(features.history),
+            "related": features.related and _related(features.related),
         },
         "validation": metadata.validation and VALIDATION.to_dict(metadata.validation),
     }
@@ -97,6 +99,15 @@ def _spends(spend: PayoffMatrix, outcomes: Sequence[Label]) -> list[str]:
         if len({one.text for one in row}) == 1
         else ", ".join(f"{one.text} if {name}" for name, one in zip(outcomes, row, strict=True))
         for row in spend.exprs
+    ]
+
+
+def _related(related: RelatedFeatures) -> list[Figures]:
+    """Name the tables that are read, each of events with how long those take to arrive."""
+    clock = related.clock
+    return [
+        {"table": one.name, "delay": clock.duration(one.delay) if clock and one.time else None}
+        for one in related.tables
     ]
 
 

@@ -14,7 +14,7 @@ from bottomline.data.column_schema import (
     ColumnSchema,
     is_identifier,
 )
-from bottomline.data.frames import TEXT, numbers
+from bottomline.data.frames import TEXT, is_missing, numbers
 from bottomline.data.free_text import is_free_text, is_personal
 from bottomline.data.spelling import NA_WORDS, WHOLE_FLOAT, count_spellings, text_key
 from bottomline.features.clock import DAY, Clock
@@ -64,13 +64,14 @@ class Sampled(NamedTuple):
 
     def describing(self, values: pd.Series) -> ColumnSchema:
         """Return the schema by which later values are checked. It lists no rare category."""
-        if self.schema.kind == "number":
+        if self.schema.kind != "text":
             return self.schema.describing(values)
-        if self.schema.kind != "text" or self.shares is None:
+        if self.shares is None:
             return self.schema
         levels = self.category(MAX_SHARES, MIN_SHARE).levels
         is_closed = levels and _shares(values.dropna()).reindex(levels).sum() >= NEARLY_ALL
-        return replace(self.schema, categories=levels, closed=bool(is_closed))
+        is_complete = not is_missing(values).any()
+        return replace(self.schema, categories=levels, closed=bool(is_closed), complete=is_complete)
 
     def category(self, most: int, least: float = 0.0) -> Field:
         """Return the column as its ``most`` frequent categories, of at ``least`` a share."""

@@ -43,7 +43,7 @@ def check_unchanged(table: RelatedTable, values: Values) -> None:
     rows = {
         one.columns[0]: one.decoded(cells[:: len(cells) // ROWS_MATCHED + 1])
         for one, cells in sorted(values.items(), key=lambda pair: pair[0].form)
-        if one.table == table.name and one.form in ("category", "number")
+        if one.table == table.name and not one.form.endswith("key")
     }
     own = {one.name: one for one in table.columns if one.name in rows and one.name not in exempt}
     for name in [name for name, one in own.items() if one.sizes and rows[name].dtype == object]:

@@ -32,12 +32,12 @@ def parsed(
 ) -> tuple[list[ColumnSchema], pd.DataFrame]:
     """Return these columns with the formats that their cells showed, and parsed.
 
-    Keys and categories may stay numbers. A date that stands for "unknown" is missing.
+    Keys and categories stay as they are. A date that stands for "unknown" is missing.
     """
     for one in (one for one in columns if one.name not in optional):
         column(cells, one.name, "The policy")
     present = [one for one in columns if one.name in cells]
-    read = [one for one in present if one.kind != "text" or cells[one.name].dtype.kind not in "iuf"]
+    read = [one for one in present if one.kind != "text" or cells.attrs.get("in_workbook")]
     parser = Parser((replace(one, categories=()) for one in read), formats)
     rows = parser.parse(cells[[one.name for one in present]], optional)
     for name in (name for name, dtype in rows.dtypes.items() if dtype.kind == "M"):

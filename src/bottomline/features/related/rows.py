@@ -55,7 +55,10 @@ class LookUp(NamedTuple):
 
     def at(self, keys: Events) -> Values:
         """Return the values of the row that each key has."""
-        places = self.keys.get_indexer(keys)
+        if len(keys) == 1:  # pandas takes far longer over an array.
+            places = [self.keys.get_loc(keys[0]) if keys[0] in self.keys else -1]
+        else:
+            places = self.keys.get_indexer(keys)
         return {key: one[places] for key, one in self.values.items()}
 
 
@@ -115,7 +118,7 @@ class RelatedRows:
         if not spec.features:
             return rows
         values = self._looked_up(None, {one: one.of(rows) for one in spec.fields_in(None)})
-        if not is_plain:  # Those may be of many requests, which do not answer for each other.
+        if not is_plain:  # Plain rows may be of many requests, so they are no batch to check.
             self._check_matched(values)
         times = spec.clock.times_of(rows) if spec.clock else np.zeros(len(rows))
         columns: dict[Name, Any] = {}
@@ -125,16 +128,11 @@ class RelatedRows:
         for one in spec.features:
             if one.name not in columns and one.field:
                 columns[one.name] = _as_feature(one, one.field.decoded(values[one.field]), times)
+        texts = {name: "text" for name, one in columns.items() if one.dtype == object}
         if is_plain:
-            texts = {name: "text" for name, one in columns.items() if one.dtype == object}
             return rows.joined({name: one.tolist() for name, one in columns.items()}, texts)
-        typed = {
-            k: pd.array(one, TEXT) if one.dtype == object else one for k, one in columns.items()
-        }
-        features = pd.DataFrame(
-            {name: typed[name] for name in spec.by_name}, rows.index, copy=False
-        )
-        return pd.concat([rows.drop(columns=[*typed], errors="ignore"), features], axis="columns")
+        features = pd.DataFrame(columns, rows.index, copy=False).astype(dict.fromkeys(texts, TEXT))
+        return pd.concat([rows.drop(columns=[*columns], errors="ignore"), features], axis="columns")
 
     def _with(self, table: RelatedTable, given: Any, *, is_final: bool) -> Self:
         spec, name = self.features, table.name
@@ -291,9 +289,8 @@ def _as_events(times: Events, identities: Events, columns: list[Events]) -> Even
     places = np.empty(len(times), np.intp)
     places[times.argsort()] = np.arange(len(times))
     events = np.empty((len(times), ENTITY + len(columns)), np.int64)
-    block = np.zeros(
-        (ROWS_AT_ONCE, events.shape[1]), np.int64
-    )  # It stays in the processor's cache.
+    # A block is filled column by column while it is in the processor's cache.
+    block = np.zeros((ROWS_AT_ONCE, events.shape[1]), np.int64)
     for start in range(0, len(times), ROWS_AT_ONCE):
         rows = places[own := slice(start, start + ROWS_AT_ONCE)]
         for place, values in [(TIME, times), (BY_VALUES, identities), *enumerate(columns, ENTITY)]:

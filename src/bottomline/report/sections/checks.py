@@ -223,6 +223,14 @@ def _features(summary: SummaryView) -> Iterator[Finding]:
         entities = " and ".join(map(repr, history["entities"]))
         past = f"The models read the last {history['windows'][-1]} of each {entities}."
         yield Finding("History", f"{past} {outcomes}")
+    if tables := summary.policy.get("related"):
+        assumed = (
+            f"The figures assume that an event reaches {one['table']!r} within {one['delay']}."
+            if one["delay"]
+            else f"The figures assume that {one['table']!r} was the same at every decision."
+            for one in tables
+        )
+        yield Finding("Related tables", " ".join(assumed).replace("within 0 days", "at once"))
 
 
 def _repeats(summary: SummaryView) -> Iterator[Finding]:
