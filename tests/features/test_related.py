@@ -1,6 +1,7 @@
 """Features of related tables, against the same figures worked out row by row with pandas."""
 
 import re
+from io import StringIO
 
 import numpy as np
 import pandas as pd
@@ -167,6 +168,14 @@ def test_events_that_are_added_again_count_once_and_equal_ones_each_count():
     assert len(united([first["orders"], orders[600:900], orders[:40]])) == len(orders)
 
 
+@pytest.mark.parametrize("style", [{"float_format": "%.3f"}, {"date_format": "%Y-%m-%dT%H:%M:%S"}])
+def test_exports_that_overlap_may_write_their_values_differently(style):
+    orders = shop()[1]["orders"]
+    later = orders[500:].assign(customer=lambda one: one["customer"].mask(one.index == 899))
+    files = orders[:700].to_csv(index=False), later.to_csv(index=False, **style)
+    assert len(united([pd.read_csv(StringIO(one), dtype=str) for one in files])) == len(orders)
+
+
 def test_a_look_up_s_new_row_takes_the_place_of_the_one_with_its_key():
     X, tables = shop()
     rows, frame = planned(X, tables)
@@ -277,6 +286,8 @@ def changed(name, change):
             "Did you mean 'custmer'",
         ),
         (changed("orders", lambda _: "orders.csv"), "Read the file"),
+        (changed("orders", lambda one: one[:0]), "It has no rows"),
+        (changed("orders", lambda one: one.assign(placed="soon")), r"such as 2025-04-13\.$"),
         (changed("orders", lambda _: None), "'orders' is missing"),
         (lambda tables: tables | {"extra": tables["orders"]}, "`tables` has 'extra'"),
         (lambda tables: [*tables.values()], "must be a dict"),

@@ -20,6 +20,7 @@ from bottomline.pipelines.project import open_project
 from bottomline.pipelines.scoring.runs import log_served
 from bottomline.pipelines.serving import worker_for
 from bottomline.service.openapi import description
+from bottomline.starter.related import propose_related
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:No proven gain")]
 
@@ -215,6 +216,16 @@ def test_a_posted_look_up_row_holds_until_a_new_export_has_its_key(shop):
             TABLES["members"][::-1].to_parquet("members.parquet")
             worker.follow()
             assert plan_of(worker) == exported
+
+
+def test_a_key_of_numbers_is_found_by_its_name_in_both_tables():
+    rng = np.random.default_rng(0)
+    rows, events = (
+        pd.DataFrame({"cust": rng.integers(0, 200, size), "amount": rng.gamma(2, 9, size).round(2)})
+        for size in (900, 5_000)
+    )
+    events["at"] = pd.date_range("2026", periods=5_000, freq="h")
+    assert propose_related(rows, {"events": events}) == {"events": {"on": "cust", "time": "at"}}
 
 
 def test_init_proposes_each_table_s_key_parent_and_time(tmp_path):

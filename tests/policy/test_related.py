@@ -125,6 +125,12 @@ def orders_where(condition):
     return {"orders": TABLES["orders"].query(condition)}
 
 
+def recent(**columns):
+    orders = TABLES["orders"]
+    is_recent = orders["placed_at"] > "2026-02-15"
+    return {"orders": pd.concat([orders[~is_recent], orders[is_recent].assign(**columns)])}
+
+
 @pytest.mark.parametrize(
     ("changed", "message"),
     [
@@ -151,6 +157,22 @@ def orders_where(condition):
             {"tickets": TABLES["tickets"].assign(topic=lambda one: one["topic"].str[:2])},
             "values are new",
         ),
+        (recent(member=lambda one: "x" + one["member"]), "keys in its latest events, 0 occur"),
+        (recent(member=None), "'member' is empty in"),
+        (recent(placed_at=pd.NaT), "'placed_at' is empty in"),
+        (orders_where("member < 'member-2'"), "Only .* match"),
+        ({"orders": pd.concat([TABLES["orders"]] * 2)}, "2.0 rows for each key and time"),
+        ({"tickets": TABLES["tickets"].assign(topic=None)}, "'topic' is empty in all"),
+        (
+            {
+                "tickets": TABLES["tickets"]
+                .set_index("opened_at")
+                .tz_localize("Asia/Tokyo")
+                .reset_index()
+            },
+            "has a zone",
+        ),
+        (orders_where("placed_at < '2026-03-26' or placed_at == placed_at.max()"), "is stale"),
         ({"tickets": None}, "'tickets' is missing"),
     ],
 )
@@ -169,6 +191,8 @@ def test_only_the_rows_after_a_table_s_end_are_refused_and_a_pause_can_be_allowe
         policy.decide(X[LATER], tables=tables)
     assert [*raised.value.rows] == [*X.index[X["month"] > "2026-04-01"]]
     assert len(policy.with_tables(tables, max_pause="60D").decide(X[LATER])) == LATER.sum()
+    with pytest.raises(InputError, match="Did you mean 'tickets'"):
+        policy.with_tables(TABLES).with_tables({"ticket": TABLES["tickets"]})
     unknown = NEW.iloc[0].to_dict() | {"member": "new"}
     assert 0 < policy.decide_one(unknown, tables=TABLES)["probability"] < 1
 

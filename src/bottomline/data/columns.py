@@ -17,6 +17,7 @@ from bottomline.data.frames import (
     as_names,
     check_not_rounded,
     column,
+    column_hint,
     is_real,
 )
 from bottomline.data.free_text import ROWS_LOOKED_AT
@@ -190,7 +191,12 @@ class Columns:
         roles = ("id", "group", "time", "entities", "known_after", "protected", "treatment")
         named = {role: as_names(getattr(self, role)) for role in (*roles, "duration")}
         named |= {"propensity": (*self._propensities,), "confirmed": (*self.trusted(),)}
-        named["related"] = self.links
+        for table, one in self.related.items():
+            for name in (name for name in one.link if one.parent is None and name not in X):
+                raise InputError(
+                    f"The table {table!r} joins on {name!r}, which the decided rows lack. Name its "
+                    f"`parent`, or write `on` as {{their column: {name!r}}}. {column_hint(X, name)}"
+                )
         for role in ("weight", "text", "ignore"):
             named[role] = tuple(one for one in as_names(getattr(self, role)) if one != self.target)
         for role, names in named.items():

@@ -7,8 +7,10 @@ from typing import Any
 
 import pandas as pd
 
+from bottomline.data.column_schema import kind_of
 from bottomline.data.confirmed import read_confirmed
-from bottomline.data.frames import Name, as_names, hashes_of
+from bottomline.data.frames import Name, as_names, hashes_of, identities
+from bottomline.data.schema import Schema
 from bottomline.errors import InputError, hint, listing
 
 
@@ -117,7 +119,9 @@ def united(parts: Sequence[pd.DataFrame]) -> pd.DataFrame:
     if not parts[1:]:
         return parts[0]
     whole = pd.concat(parts, keys=range(len(parts)))
-    cells = pd.DataFrame({place: hashes_of(one) for place, (_, one) in enumerate(whole.items())})
+    # Exports write one value in many ways, such as 17.0 for 17 in a column with an empty cell.
+    values = Schema.infer(whole.reset_index(drop=True), unused=whole.columns)[1]
+    cells = pd.DataFrame({place: _hashes(one) for place, (_, one) in enumerate(values.items())})
     rows = pd.util.hash_pandas_object(cells, index=False).to_frame("row")
     rows["repeat"] = rows.groupby([whole.index.get_level_values(0), "row"]).cumcount()
     whole = whole[~rows.duplicated().to_numpy()].reset_index(drop=True)
@@ -135,6 +139,10 @@ def in_table(name: str) -> Iterator[None]:
         for setting in ("text", "ignore", "confirmed", "delay", "windows", "max_pause"):
             message = message.replace(f"`{setting}`", f"`related.{name}.{setting}`")
         raise InputError(f"In the table {name!r}: {message}") from error
+
+
+def _hashes(values: pd.Series) -> Any:
+    return identities(values) if kind_of(values) == "text" else hashes_of(values)
 
 
 def _is_name(name: Any) -> bool:

@@ -25,7 +25,7 @@ from bottomline.deploy.registry import Check, Registry, Version
 from bottomline.deploy.table_check import NEXT_TABLE, logged_shares
 from bottomline.errors import InputError
 from bottomline.objectives.formulas import Formula
-from bottomline.policy.policy import Policy, holding_tables, reader_of
+from bottomline.policy.policy import Policy, reader_of, with_arguments
 from bottomline.report.comparison import (
     Rows,
     compare_with_live,
@@ -248,6 +248,4 @@ def _trusting_own_file(policy: Policy) -> Policy:
 def _with_history(policy: Policy, table: Rows, tables: Any) -> Policy:
     """Give a policy its related tables, and the table as its history, whatever its pauses."""
     X, y, _ = table
-    return holding_tables(
-        policy.with_history(X, y, max_pause=math.inf), tables, None, is_final=True
-    )
+    return with_arguments(policy.with_history(X, y, max_pause=math.inf), None, tables)

@@ -350,7 +350,7 @@ class Policy:
         max_pause : float or str, optional
             As in ``Related``, for all the tables.
         """
-        return holding_tables(self, tables, max_pause, is_final=False)
+        return _holding_tables(self, tables, max_pause, is_final=False)
 
     def reprice(
         self,
@@ -464,12 +464,12 @@ def with_arguments(policy: Policy, history: Any, tables: Any) -> Policy:
     marks = history and Snapshot(*history), [Snapshot(one, None) for one in (tables or {}).values()]
     if (last := vars(policy).get("_last_given")) is None or last[0] != marks:
         held = policy.with_history(*history) if history else policy
-        held = holding_tables(held, tables, None, is_final=True) if tables else held
+        held = _holding_tables(held, tables, None, is_final=True) if tables else held
         last = vars(policy)["_last_given"] = marks, held
     return last[1]
 
 
-def holding_tables(policy: Policy, tables: Any, max_pause: Any, *, is_final: bool) -> Policy:
+def _holding_tables(policy: Policy, tables: Any, max_pause: Any, *, is_final: bool) -> Policy:
     """Do what ``with_tables`` does. Tables that are final take the place of any others."""
     if (features := policy.predictor.features.related) is None:
         return policy

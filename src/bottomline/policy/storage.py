@@ -91,7 +91,9 @@ HISTORY = Record(
     "max_pause outcome_decimals ids nonzero_share",
     tuples="entities amounts amount_decimals windows outcomes",
 )
-RELATED_TABLE = Record(RelatedTable, "name confirmed matched delay is_daily start max_pause")
+RELATED_TABLE = Record(
+    RelatedTable, "name confirmed matched delay is_daily start max_pause returning repeats"
+)
 RELATED_FEATURE = Record(RelatedFeature, "name table statistic window level")
 CLOCK = Record(Clock, "time is_dated time_decimals")
 FIELD = Record(Field, "table columns form decimals levels", tuples="columns levels")

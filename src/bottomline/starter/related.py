@@ -1,6 +1,7 @@
 """What ``bottomline init`` proposes for related tables: what each joins, by which key and time."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bottomline.data.column_schema import ColumnSchema, kind_of
+from bottomline.data.column_schema import NEARLY_ALL, ColumnSchema, kind_of
 from bottomline.data.frames import identities
 from bottomline.data.roles import FEW_ENTITIES
 from bottomline.data.schema import Schema
@@ -44,8 +45,10 @@ def propose_related(
     main: pd.DataFrame, tables: Mapping[str, pd.DataFrame]
 ) -> dict[str, dict[str, Any]]:
     """Return each table's settings. Those that can join the ``main`` one do so."""
-    keys: dict[str | None, Any] = {name: _keys_in(one) for name, one in tables.items()}
-    keys[None] = _keys_in(main)
+    names = Counter(_letters(name) for one in (main, *tables.values()) for name in one)
+    shared = {name for name, count in names.items() if count > 1}
+    keys: dict[str | None, Any] = {name: _keys_in(one, shared) for name, one in tables.items()}
+    keys[None] = _keys_in(main, shared)
     found: dict[str, dict[str, Any]] = {}
     while waiting := [name for name in tables if name not in found]:
         joins = [
@@ -56,23 +59,28 @@ def propose_related(
         ]
         if not joins:
             raise InputError(
-                f"No column of {waiting[0]!r} has the ids of another table. Leave it out of "
-                "`--related`, and declare it in `data.related` yourself."
+                f"The key of {waiting[0]!r} was not found. Give it the name that it has in the "
+                "other table, or leave the table out and declare it in `data.related` yourself."
             )
         best = max(joins, key=lambda one: one.rank)
         found[best.table] = _settings(best, tables[best.table], found.get(best.parent or "", {}))
     return found
 
 
-def _keys_in(table: pd.DataFrame) -> dict[str, pd.Index]:
+def _keys_in(table: pd.DataFrame, shared: set[str]) -> dict[str, pd.Index]:
     """Return the distinct values of each column that may be a key, named by their kind."""
     kinds = {name: _kind(values) for name, values in table.items()}
     return {
         name: pd.Index(np.setdiff1d(identities(table[name]), np.uint64(0)), name=kind)
         for name, kind in kinds.items()
         if kind == "text"
-        or (kind != "date" and (NAMED_AS_KEY.search(name) or NAMED_AS_ENTITY.search(name)))
+        or (kind == "number" and _letters(name) in shared)
+        or (kind != "date" and _is_named_as_id(name))
     }
+
+
+def _is_named_as_id(name: str) -> bool:
+    return bool(NAMED_AS_KEY.search(name) or NAMED_AS_ENTITY.search(name))
 
 
 def _kind(values: pd.Series) -> str:
@@ -92,7 +100,14 @@ def _joins(
             shared = asked.isin(known).sum() / max(min(len(asked), len(known)), 1)
             # Serial numbers overlap by chance, but codes do not.
             if shared >= MIN_SHARED and (is_same or is_named or asked.name == known.name == "text"):
-                rank = parent is None, is_same and _letters(own) != "id", len(asked), shared
+                is_id = _is_named_as_id(own) or known.name == "text"
+                rank = (
+                    parent is None and (is_id or shared > NEARLY_ALL),
+                    is_id,
+                    is_same and _letters(own) != "id",
+                    len(asked),
+                    shared,
+                )
                 yield _Join(rank, name, parent, theirs, own)
 
 

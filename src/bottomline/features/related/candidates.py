@@ -28,6 +28,7 @@ MAIN = (14 * DAY, 60 * DAY, 365 * DAY)
 MAX_LEVELS, MAX_SHARES, MIN_SHARE = 250, 8, 0.02
 # Whole numbers are also categories if there are at most FEW, and also ids if more are LARGE.
 FEW, LARGE = 12, 100
+MOSTLY_EMPTY = 0.8
 
 
 class Sampled(NamedTuple):
@@ -64,14 +65,13 @@ class Sampled(NamedTuple):
 
     def describing(self, values: pd.Series) -> ColumnSchema:
         """Return the schema by which later values are checked. It lists no rare category."""
+        # Any column that was often filled may not be empty throughout.
+        is_filled = bool(is_missing(values).mean() < MOSTLY_EMPTY)
         if self.schema.kind != "text":
-            return self.schema.describing(values)
-        if self.shares is None:
-            return self.schema
+            return replace(self.schema.describing(values), complete=is_filled)
         levels = self.category(MAX_SHARES, MIN_SHARE).levels
         is_closed = levels and _shares(values.dropna()).reindex(levels).sum() >= NEARLY_ALL
-        is_complete = not is_missing(values).any()
-        return replace(self.schema, categories=levels, closed=bool(is_closed), complete=is_complete)
+        return replace(self.schema, categories=levels, closed=bool(is_closed), complete=is_filled)
 
     def category(self, most: int, least: float = 0.0) -> Field:
         """Return the column as its ``most`` frequent categories, of at ``least`` a share."""

@@ -15,15 +15,19 @@ from bottomline.errors import InputError, RowError, listing
 from bottomline.features.clock import Clock
 from bottomline.features.event_index import periods_of
 from bottomline.features.events import EventStore
-from bottomline.features.history_checks import LEVEL, MANY, SHARE_OF_USUAL
-from bottomline.features.related.features import EventFeatures, RelatedTable, Values
-from bottomline.features.windows import Events
+from bottomline.features.history_checks import FEW, LEVEL, MANY, SHARE_OF_USUAL
+from bottomline.features.related.features import OTHER, EventFeatures, RelatedTable, Values
+from bottomline.features.windows import ENTITY, TIME, Events, combined
 
-# A look-up is refused if it has less than this share of the keys that it usually would.
-SHARE_LOOKED_UP = 0.5
+# A look-up, or a table of events, is refused if it has less than this share of the usual keys.
+SHARE_LOOKED_UP, SHARE_WITH_EVENTS = 0.5, 0.25
+# A key or a time that was never empty may be so in this share of the events.
+SHARE_EMPTY = 0.02
+# Events are refused if there are this many times as many for each key and time as in training.
+DOUBLED = 1.8
 # A pause that has ended is allowed up to this share of the longest window, as for a holiday.
 SHARE_OF_WINDOW = 0.05
-ROWS_MATCHED = 50_000
+ROWS_MATCHED, EVENTS_COMPARED = 50_000, 2_000
 
 
 def check_unique(table: RelatedTable, rows: pd.DataFrame, keys: Events) -> None:
@@ -50,22 +54,80 @@ def check_unchanged(table: RelatedTable, values: Values) -> None:
         del own[name]  # Only the shares of some of its numbers are read.
     check = ColumnCheck(Schema(own), own, own, {}, ())
     check.add(pd.DataFrame(rows).fillna(np.nan))
-    check.check()
+    try:
+        check.check()
+    except InputError as error:  # The new categories themselves are no longer known.
+        raise InputError(str(error).replace(f", such as {OTHER!r}", "")) from error
 
 
 def check_matched(table: RelatedTable, keys: Events, known: Iterable[pd.Index]) -> None:
     """Stop if far fewer of many keys are ``known`` than were in training."""
-    if len(keys) < MANY or len(own := pd.unique(keys[:: len(keys) // ROWS_MATCHED + 1])) < MANY:
+    if _may_change(table) or len(keys) < MANY:
         return
-    own, share = own[own != 0], SHARE_OF_USUAL if table.time else SHARE_LOOKED_UP
+    if len(own := pd.unique(keys[:: len(keys) // ROWS_MATCHED + 1])) < MANY:
+        return
+    own, share = own[own != 0], SHARE_WITH_EVENTS if table.time else SHARE_LOOKED_UP
     found = int(np.any([one.get_indexer(own) >= 0 for one in known], axis=0).sum())
     if found < share * table.matched * len(own) and bdtr(found, len(own), table.matched) < LEVEL:
         raise InputError(
             f"{f'Only {found:,}' if found else 'None'} of {len(own):,} values of "
             f"{listing(table.link.columns)} match when {table.name!r} is joined, where "
             f"{table.matched:.0%} did in training. Bring that table up to date, and write the keys "
-            "the same way in both. If they are just new, decide them with other rows."
+            "the same way in both. If they are just new, decide them with other rows, or train "
+            f"with {_confirmed(table)}."
         )
+
+
+def check_filled(table: RelatedTable, values: Values) -> None:
+    """Stop if events lack the key or the time that all of training's had, as they would be lost."""
+    complete = {one.name for one in table.columns if one.complete}
+    for one in (one for one in (table.key, table.time) if one and one in values):
+        empty = np.count_nonzero(values[one] == one.missing)
+        if {*one.columns} <= complete and empty >= max(MANY, SHARE_EMPTY * len(values[one])):
+            raise InputError(
+                f"{listing(one.columns)} is empty in {empty:,} rows, and was in none in training. "
+                "Fill it in, or leave those rows out."
+            )
+
+
+def regularities(events: Events) -> tuple[int, int, float]:
+    """Count the keys of the latest events, and those of them that are also in much earlier ones.
+
+    Also return the number of events for each key and time, halfway through the table.
+    """
+    size, middle = min(EVENTS_COMPARED, len(events) // 4), len(events) // 2
+    latest = pd.Index(pd.unique(events[len(events) - size :, ENTITY]))
+    returning = latest.isin(pd.unique(events[: len(events) * 3 // 4, ENTITY])).sum()
+    some = events[middle - size : middle + size]
+    pairs = len(pd.unique(combined(some[:, ENTITY].copy(), some[:, TIME] | 1)))
+    return len(latest), int(returning), len(some) / max(pairs, 1)
+
+
+def check_regular(table: RelatedTable, events: Events) -> None:
+    """Stop if the latest events have keys of another kind, or if every event is there twice."""
+    if len(events) < MANY**2 or _may_change(table):
+        return
+    keys, returning, repeats = regularities(events)
+    is_few = returning < SHARE_OF_USUAL * table.returning * keys
+    if is_few and bdtr(returning, keys, table.returning) < LEVEL:
+        raise InputError(
+            f"Of the {keys:,} keys in its latest events, {returning:,} occur in its earlier ones, "
+            f"where {table.returning:.0%} did in training. Write {listing(table.key.columns)} the "
+            f"same way throughout or, if the keys are just new, train with {_confirmed(table)}."
+        )
+    if repeats >= DOUBLED * table.repeats:
+        raise InputError(
+            f"It has {repeats:.1f} rows for each key and time, where training had "
+            f"{table.repeats:.1f}. Remove the rows that are there twice."
+        )
+
+
+def _may_change(table: RelatedTable) -> bool:
+    return table.key.columns[0] in trusted(table.confirmed, "change")
+
+
+def _confirmed(table: RelatedTable) -> str:
+    return f"{ {table.key.columns[0]: ['change']} } in `related.{table.name}.confirmed`"
 
 
 def check_covered(
@@ -87,17 +149,20 @@ def check_covered(
     starts, ends = periods_of(parts, ended) if parts[1:] else parts[0]
     own, since = starts.searchsorted(due, "right") - 1, np.maximum(due - reach, earliest)
     needed = since if features.lookback < np.inf else np.full(len(due), earliest)
-    begun, quiet = due > earliest, f"`max_pause` to more than {clock.duration(max_pause)}"
+    # A few events with mistyped years do not bring a table up to date.
+    later = sum(len(one.times) - one.times.searchsorted(ends, "right") for one in store.indexes)
+    begun, is_last = due > earliest, (own >= 0) & (np.asarray(later)[own] < FEW)
     if (refused := begun & (starts[0] - ended > needed)).any():
         message = (
             f"The table {name!r} starts at {clock.moment(starts[0])}, but the policy reads its "
             f"events from {clock.moment(needed[refused].min())} on. Add those."
         )
-    elif (refused := begun & (own == len(ends) - 1) & (due > ends[-1] + pause)).any():
+    elif (refused := begun & is_last & (due > ends[own] + pause)).any():
+        last = ends[own[refused].min()]
         message = (
-            f"The table {name!r} is stale: its last event is of {clock.moment(ends[-1])}, and rows "
-            f"of {clock.moment(times.max())} are to be decided. Add the newer events or, if there "
-            f"were none, set {quiet}."
+            f"The table {name!r} is stale: its last event is of {clock.moment(last)}, and rows of "
+            f"{clock.moment(times.max())} are to be decided. Add the newer events or, if there "
+            "were none, allow that long a pause with `max_pause`."
         )
     else:
         is_inside = (own >= 0) & (due > ends[own] + ended)

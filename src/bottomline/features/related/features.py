@@ -130,6 +130,8 @@ class RelatedTable:
         from the next day on.
     start : float
         The time of the first event.
+    returning, repeats : float
+        What ``regularities`` found in the events.
     """
 
     name: str
@@ -143,6 +145,8 @@ class RelatedTable:
     is_daily: bool = False
     start: float = 0.0
     max_pause: float | None = None
+    returning: float = 0.0
+    repeats: float = 1.0
 
     @property
     def parent(self) -> str | None:

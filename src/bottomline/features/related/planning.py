@@ -25,14 +25,14 @@ from bottomline.errors import InputError, RowError, listing
 from bottomline.features.clock import DAY, Clock
 from bottomline.features.event_values import differ_by_zeros
 from bottomline.features.related.candidates import Sampled, of_events, of_look_up
-from bottomline.features.related.checks import check_unique
+from bottomline.features.related.checks import check_unique, regularities
 from bottomline.features.related.features import (
     Field,
     RelatedFeature,
     RelatedFeatures,
     RelatedTable,
 )
-from bottomline.features.related.reading import cells_from, parsed
+from bottomline.features.related.reading import cells_from, check_has_no_zone, parsed
 from bottomline.features.related.rows import RelatedRows
 from bottomline.features.windows import NULL, Events
 
@@ -95,6 +95,8 @@ class _Planner:
         settings["confirmed"] = (*trusted(confirmed := read_confirmed(related.confirmed)),)
         named = [*related.key, *as_names(related.time), *links, *chain(*settings.values())]
         cells = cells_from(given, named)
+        if not len(cells):
+            raise InputError("It has no rows. Export it again, or take it out of `related`.")
         for setting, names in ({"on": related.key} | settings).items():
             for one in names:
                 column(cells, one, f"`{setting}`")
@@ -107,11 +109,15 @@ class _Planner:
             table, cells = self._with_times(table, related, cells)
             known = {one.name: one for one in table.columns}
         for own, values in zip(related.key, theirs, strict=True):
-            known.setdefault(own, ColumnSchema(own, "date" if values.dtype.kind == "M" else "text"))
+            kind: Any = "date" if values.dtype.kind == "M" else "text"
+            known.setdefault(own, ColumnSchema(own, kind))
         others = schemas_of(name, cells[[one for one in cells if one not in known]], self.columns)
         readable = [*known.values(), *others]
         found_columns, rows = parsed(cells, readable, self.columns.formats)
-        table, keys = replace(table, columns=(*found_columns,)), table.key.of(rows)
+        keys = table.key.of(rows)
+        filled = related.key if keys.all() else ()
+        read = (replace(one, complete=True) if one.name in filled else one for one in found_columns)
+        table = replace(table, columns=(*read,))
         if related.time is None:
             check_unique(table, rows, keys)
         self.tables[name] = replace(table, matched=self._matched(table, rows, keys))
@@ -157,6 +163,8 @@ class _Planner:
                 f"the newer events or, if there were none, set `related.{table.name}.max_pause`."
             )
         pause = None if pause == math.inf else pause
+        keys, returning, repeats = regularities(store.indexes[0].events)
+        table = replace(table, returning=returning / max(keys, 1), repeats=max(repeats, 1.0))
         return replace(table, start=float(ticks[0] / scale), max_pause=pause)
 
     def _length(self, given: Any, setting: str) -> float:
@@ -190,6 +198,7 @@ class _Planner:
         ticks, last = time.of(times), clock.ticks(self.times.max())
         earlier = ticks[(ticks != NULL) & (ticks < last)]
         is_daily = clock.is_dated and not (earlier % clock.ticks(DAY)).any()
+        schema = replace(schema, complete=bool((ticks != NULL).all()))
         table = replace(table, columns=(schema,), time=time, is_daily=is_daily)
         if not (is_seen := (ticks != NULL) & (ticks < last - table.age(clock))).any():
             raise InputError(
@@ -284,13 +293,9 @@ def times_in(
             "of them."
         )
     schema = ColumnSchema(name, "date" if is_dated else "number", zone=zone)
-    read, times = parsed(cells, [schema], columns.formats)
-    if found.zone and not zone:
-        raise InputError(
-            f"Its time {name!r} has a zone, and the time of the decisions has none, so it is "
-            "unclear which came first. Give both a zone, or neither."
-        )
-    return read, times
+    if not zone:
+        check_has_no_zone(cells[name])
+    return parsed(cells, [schema], columns.formats)
 
 
 def named_like(cells: pd.DataFrame, names: Collection[Name]) -> list[Name]:

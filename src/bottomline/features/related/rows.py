@@ -13,14 +13,16 @@ from bottomline.data.plain_rows import PlainRows
 from bottomline.data.related import check_given, in_table
 from bottomline.data.schema import Schema
 from bottomline.data.split_keys import length_of
-from bottomline.errors import InputError
+from bottomline.errors import InputError, hint
 from bottomline.features import windows
 from bottomline.features.clock import DAY
 from bottomline.features.event_index import FOREVER
 from bottomline.features.events import EventStore, told_apart, window_features
 from bottomline.features.related.checks import (
     check_covered,
+    check_filled,
     check_matched,
+    check_regular,
     check_unchanged,
     check_unique,
 )
@@ -31,7 +33,7 @@ from bottomline.features.related.features import (
     RelatedTable,
     Values,
 )
-from bottomline.features.related.reading import cells_from, parsed
+from bottomline.features.related.reading import cells_from, check_has_no_zone, parsed
 from bottomline.features.windows import BY_VALUES, ENTITY, NULL, TIME, Events
 
 ROWS_AT_ONCE, EVENTS_CHECKED = 2_000, 20_000
@@ -99,6 +101,8 @@ class RelatedRows:
         spec, rows = self.features, self
         held = {*self.look_ups, *self.events}
         tables = check_given(tables, [name for name in spec.table if name not in held])
+        for name in (name for name in tables if name not in (*spec.table, *spec.unused)):
+            raise InputError(f"The policy has no related table {name!r}. {hint(name, spec.table)}")
         for table in (one for one in spec.in_order if one.name in tables):
             rows = rows.adding_to(table, tables[table.name], is_final=is_final)
         return rows
@@ -143,6 +147,7 @@ class RelatedRows:
             check_unique(table, rows, values[table.key])
             look_up = LookUp.of(values[table.key], values, self.look_ups.get(name))
             return replace(self, look_ups={**self.look_ups, name: look_up})
+        check_filled(table, values)
         values = self._looked_up(name, values)
         keys, times = self._keys_and_times(table, values)
         parents = {
@@ -179,6 +184,8 @@ class RelatedRows:
                 f"The new rows lack the column {lacking[0]!r}, without which a row that comes "
                 "twice cannot be recognized. Add it."
             )
+        if time in wanted and time in cells and not self.zone:
+            check_has_no_zone(cells[time])
         return parsed(cells, columns, dict(self.features.formats), wanted - needed)[1]
 
     def _looked_up(self, name: str | None, values: Values) -> Values:
@@ -205,6 +212,7 @@ class RelatedRows:
             values = dict(zip(own.fields, latest.T, strict=True))
             with in_table(table.name):
                 check_unchanged(table, values)
+                check_regular(table, index.events[:end])
             self._check_matched(values)
             self._checked.add(mark)
 
@@ -223,7 +231,7 @@ class RelatedRows:
             times = np.where((times == NULL) | (seen == NULL), NULL, late)
         elif table.is_daily:
             times = np.where(times == NULL, NULL, times - times % clock.ticks(DAY))
-        return keys, times
+        return keys, np.where(keys == 0, NULL, times)
 
     def _as_parent(self, child: RelatedTable, links: Events, keys: Events, times: Events) -> LookUp:
         """Index events by what a child joins them on. Of several, the earliest counts."""

@@ -116,7 +116,7 @@ def _render(summary: SummaryView) -> Iterator[Block]:
 
     def added(one: Figures) -> Block:
         if not one["features"]:
-            return "Nothing, so it is not read"
+            return "Nothing beyond the rest, so it is not read"
         bounds = one["gain_interval"] and span(one["gain_interval"], summary.money)
         return stacked(summary.money(one["gain"]), bounds) if one["gain"] is not None else ""
 
@@ -129,10 +129,11 @@ def _render(summary: SummaryView) -> Iterator[Block]:
         *[Column("Adds, with its 95% interval", added)] * (lines[0]["gain"] is not None),
     )
     yield note(
-        "Each table is measured by deciding the test rows again without it, and without the tables "
-        "that join it. Its features are then averaged over those of similar rows. The models are "
-        "not trained again, so the figure is an estimate of what dropping the table would cost. "
-        "Tables that show the same thing each add little, so the figures do not sum to the gain.",
+        "Each figure estimates what this policy would lose without a table and those that join "
+        "it. The test rows are decided again, with the table's features averaged over those of "
+        "similar rows. The models are not trained again, so a table that is not read cannot stand "
+        "in for it. Tables that show the same thing each add little, so the figures do not sum to "
+        "the gain.",
         *(
             f"In {one['table']!r}, {listing(one['left_out'])} was left out, as its dates lie after "
             "some decisions, and may have been written since."
