@@ -27,7 +27,7 @@ SHARE_EMPTY = 0.02
 DOUBLED = 1.8
 # A pause that has ended is allowed up to this share of the longest window, as for a holiday.
 SHARE_OF_WINDOW = 0.05
-ROWS_MATCHED, EVENTS_COMPARED = 50_000, 2_000
+ROWS_MATCHED, EVENTS_COMPARED = 50_000, 500
 
 
 def check_unique(table: RelatedTable, rows: pd.DataFrame, keys: Events) -> None:

@@ -206,7 +206,7 @@ class RelatedRows:
         """Check the values of the latest events before a time, so that no later one can matter."""
         own, index = self.features.of_events[table.name], self.events[table.name].indexes[0]
         end = int(index.times.searchsorted(until))
-        end -= end % (1 << max(end.bit_length() - 6, 0))  # Nearby times share one check.
+        end -= end % (1 << max(end.bit_length() - 9, 0))  # Nearby times share one check.
         if (mark := (table.name, end)) not in self._checked:
             latest = index.events[max(end - EVENTS_CHECKED, 0) : end, ENTITY + 1 :]
             values = dict(zip(own.fields, latest.T, strict=True))
