@@ -8,6 +8,7 @@ import os
 import subprocess
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,8 +18,7 @@ import pandas as pd
 
 from benchmarks.measures import run_measures
 from benchmarks.related_tasks import TASKS, RelatedTask, coupons
-from benchmarks.speed import median_seconds
-from bottomline import BayesSearchCV, CostBenefitMatrix
+from bottomline import BayesSearchCV, CostBenefitMatrix, Policy
 from bottomline.data.columns import Columns
 from bottomline.features.related.planning import plan
 from bottomline.policy.policy import reader_of, with_arguments
@@ -55,6 +55,11 @@ def every_feature(task: RelatedTask) -> int:
     return rows.joined(data.dataset.frame).shape[1] - task.X.shape[1]
 
 
+def kept_features(task: RelatedTask, policy: Policy) -> None:
+    """Read the tables, and compute what a policy reads for every row, as deciding does."""
+    reader_of(with_arguments(replace(policy), None, task.tables)).with_related(task.X)
+
+
 def cpu_seconds(call: Callable[[], Any]) -> float:
     """Return the CPU time of a call."""
     started = time.process_time()
@@ -83,12 +88,9 @@ def speed(data: Path) -> None:
         saved = max(one["savings"] for one in theirs)
         best = min(one["seconds"] for one in theirs)
 
-        def kept(task: RelatedTask = task, policy: Any = policy) -> None:
-            reader_of(with_arguments(policy.reprice(), None, task.tables)).with_related(task.X)
-
         ours = [
             np.median([cpu_seconds(one) for _ in SEEDS])
-            for one in (partial(every_feature, task), kept)
+            for one in (partial(every_feature, task), partial(kept_features, task, policy))
         ]
         print(
             f"{name}: Featuretools saves {saved:.3f} in {best:.1f} s. "
@@ -99,9 +101,9 @@ def speed(data: Path) -> None:
 
 
 def growth(data: Path) -> None:
-    """Time all the candidates for the coupons' 1.5 million events, and for ten times as many."""
+    """Time the features of the coupons' 1.5 million events, and for ten times as many."""
     task = coupons(data)
-    every_feature(task)
+    policy = searched(task, n_iter=1, random_state=0).policy_
 
     def tenfold(rows: pd.DataFrame) -> pd.DataFrame:
         if "household_id" not in rows:
@@ -115,9 +117,19 @@ def growth(data: Path) -> None:
     larger = task._replace(
         X=tenfold(task.X), y=pd.concat([task.y] * 10, ignore_index=True), tables=tables
     )
-    small, large = median_seconds(3, partial(every_feature, task), partial(every_feature, larger))
-    events = len(tables["transactions"])
-    print(f"{events:,} events: {large:.1f} s, or {large / small:.1f} times a tenth's")
+    calls: dict[str, Any] = {"All": every_feature, "Kept": partial(kept_features, policy=policy)}
+    for name, call in calls.items():
+        times: list[list[Any]] = [[], []]
+        for _ in SEEDS:
+            for own, one in zip(times, (task, larger), strict=True):
+                before = os.times()
+                call(one)
+                own.append(np.subtract(os.times(), before)[[-1, 0]])
+        small, large = np.median(times, axis=1)
+        print(
+            f"{name} features of {len(tables['transactions']):,} events: {large[0]:.1f} s, or "
+            f"{large[0] / small[0]:.1f} times a tenth's, and {large[1] / small[1]:.1f} in user time"
+        )
 
 
 if __name__ == "__main__":

@@ -75,7 +75,9 @@ def test_a_feature_node_reaches_the_service_which_keeps_no_input_of_it(extended,
             assert json.loads(store.cells(0)[0][1])["rows"].keys() & {"risk", "exposure"} == {
                 "exposure"
             }
-        log_served(opened.parameters, opened.promoter.registry, opened.decision_log)
+        log_served(
+            opened.parameters, opened.promoter.registry, opened.decision_log, opened.catalog.load
+        )
     wanted = extended.live_policy().decide(with_features(X))["probability"].tolist()
     assert [json.loads(one)["probability"] for one in answers] == wanted
     assert opened.decision_log.runs()[0].lines("probability.1").squeeze().tolist() == wanted

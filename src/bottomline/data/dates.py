@@ -43,6 +43,7 @@ RESPELLINGS = {
     r"(:\d\d)\.\d+": r"\1",
 }
 NOTHING_TO_RESPELL = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d)?)?"
+FAR_YEAR = r"(?:^|\D)(?:0\d|1[0-6]|2[2-9]|[3-9]\d)\d\d(?:\D|$)"
 NEARLY_ALL = 0.8
 # Spreadsheets count days from here. Among dates, those of the years 1990 to 2050 are read.
 SERIAL_ORIGIN, SERIALS = "1899-12-30", (32_874, 55_153)
@@ -84,7 +85,8 @@ def _in_any_year(spellings: pd.Series, first: First) -> pd.Series:
     if not moments.hasnans:
         return moments
     # pandas 2 reads only the years 1678 to 2261, so others are moved into that range and back.
-    parts = spellings[moments.isna()].str.extract(r"^(|.*?\D)(\d{4})(|\D.*)$").dropna()
+    far = spellings[moments.isna() & spellings.str.contains(FAR_YEAR, na=False)]
+    parts = far.str.extract(r"^(|.*?\D)(\d{4})(|\D.*)$").dropna()
     years = parts[1].astype(int)
     if (years := years[(years > 0) & ~years.between(1678, 2261)]).empty:
         return moments
@@ -99,22 +101,29 @@ def _readings(spellings: pd.Series, first: First) -> pd.Series:
     moments = zoned.dt.tz_localize(None).dt.as_unit("us")
     if not moments.hasnans:
         return moments
-    if (serials := _serials(spellings)).notna().any():
+    if (
+        (serials := _serials(spellings.mask(spellings.str.contains("[:/]", na=False))))
+        .notna()
+        .any()
+    ):
         elapsed = pd.to_timedelta((serials * SECONDS_PER_DAY).round(), unit="s").dt.as_unit("us")
         moments = moments.fillna(pd.Timestamp(SERIAL_ORIGIN).as_unit("us") + elapsed)
     if (is_compact := moments.isna() & spellings.str.fullmatch(COMPACT, na=False)).any():
         moments = moments.fillna(_parsed(spellings.where(is_compact), ["%Y%m%d"]))
-    rest = spellings[moments.isna()]
+    pattern = f"^({DAY})(?:[T, ]+({CLOCK}))?$"
+    rest = spellings[moments.isna() & spellings.str.fullmatch(pattern, na=False)]
     if rest.empty:
         return moments
-    day, clock = rest.str.extract(f"^({DAY})(?:[T, ]+({CLOCK}))?$").T.to_numpy()
-    days = pd.Series(day, rest.index, dtype=TEXT)
-    days = days.str.replace(r"([A-Za-z]{3})[A-Za-z]*", r"-\1-", regex=True)
+    # Many moments share a day or a time of day, so each of those is read once.
+    (day, days), (clock, clocks) = (
+        rest.str.replace(pattern, part, regex=True).factorize() for part in (r"\1", r"\2")
+    )
+    days = pd.Series(days).str.replace(r"([A-Za-z]{3})[A-Za-z]*", r"-\1-", regex=True)
     days = days.str.replace(r"[-/., ]+", "-", regex=True).str.strip("-")
-    clocks = pd.Series(clock, rest.index, dtype=TEXT).fillna("0:00").str.replace(" ", "")
-    times = _parsed(clocks, CLOCKS)
-    midnights = _parsed(days, FORMATS[first] + EITHER_WAY)
-    return moments.fillna(midnights + (times - times.dt.normalize()))
+    times = _parsed(pd.Series(clocks).replace("", "0:00").str.replace(" ", ""), CLOCKS)
+    midnights = _parsed(days, FORMATS[first] + EITHER_WAY).to_numpy()
+    found = midnights[day] + (times - times.dt.normalize()).to_numpy()[clock]
+    return moments.fillna(pd.Series(found, rest.index))
 
 
 def are_serials(values: pd.Series) -> bool:

@@ -5,7 +5,6 @@ from functools import partial, update_wrapper
 from typing import Any
 
 import pandas as pd
-from kedro.framework import project
 from kedro.pipeline import Node
 
 from bottomline.data.examples import EXAMPLES
@@ -30,6 +29,8 @@ def declare(names: Collection[str]) -> None:
     """Have the project's pipelines read these tables from now on."""
     if (names := sorted(names)) != _declared:
         _declared[:] = names
+        from kedro.framework import project  # Here, as importing it sets up logging.
+
         if project.PACKAGE_NAME:
             project.pipelines.configure(f"{project.PACKAGE_NAME}.pipeline_registry")
 

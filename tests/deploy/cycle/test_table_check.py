@@ -84,7 +84,9 @@ def test_no_candidate_is_compared_on_approved_rows_alone(desk_of, applicants, ap
 
     def compared(some):
         tested = some[COLUMNS], some["_bad"], None
-        return contenders.compare(policy, tested, tested, np.ones(len(some), bool), Deployment())[0]
+        return contenders.compare(
+            policy, tested, None, tested, np.ones(len(some), bool), Deployment()
+        )[0]
 
     assert compared(rows)["comparison"]["rows"] == len(rows)
     assert "gives 'decline' to" in compared(pd.concat([loans, rows[:100]]))["not_compared"]
