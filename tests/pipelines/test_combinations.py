@@ -272,3 +272,28 @@ def test_a_stored_registry_keeps_its_checks(task, project):
     stored = Path(__file__).parents[1] / "stored/deployment_1_of_other_tasks" / task
     shutil.copytree(stored, project.folder, dirs_exist_ok=True)
     assert (project.registry().live().checks[0].impact_ratio is None) == (task == "numbers")
+
+
+@pytest.mark.parametrize("task", ["numbers", "experiments"])
+def test_a_signal_in_related_tables_is_learned_scored_and_monitored(project, task):
+    table, (data, search) = table_for(task), settings(task, ["time"])
+    visits = pd.DataFrame({"key": table["key"], "at": table["day"] - pd.Timedelta("1h")})
+    moods = np.where(table["note"].str.contains("keen"), "keen", "bored")
+    tables = {"visits": visits.assign(x=table.pop("x")), "moods": table[["key"]].assign(mood=moods)}
+    related = {"visits": {"on": "key", "time": "at"}, "moods": {"on": "key"}}
+    for name, rows in (tables | {"rows": table[:ROWS]}).items():
+        rows.to_csv(project.folder / f"{name}.csv", index=False)
+    data["related"] = {name: one | {"path": f"{name}.csv"} for name, one in related.items()}
+    data |= {"path": "rows.csv", "target": "y"}
+    project.configure("mine", data=data, objective=OBJECTIVES[task], search=search)
+    project.run("mine")
+    figures, ledger, new = project.summary()["test"], project.table("ledger.csv"), table[ROWS:]
+    tested = table.set_index("key").loc[ledger["id"]]
+    assert_money_is_right(task, tested, np.ones(len(ledger)), ledger, figures)
+    assert all(one["gain"] > 0 for one in figures["related"])
+    decided = project.decided(new.drop(columns=["y", "arm"], errors="ignore"))["decision"]
+    assert decided.tolist() == project.live_policy().predict(new, tables=tables).tolist()
+    new[["key", "y"]].to_csv(project.folder / "outcomes.csv", index=False)
+    project.run("mine", ["monitoring"], monitoring={"path": "outcomes.csv"})
+    monitored = project.table("monitoring_ledger.csv")["payoff"].sum()
+    assert monitored == pytest.approx(earned(task, new, decided).sum())

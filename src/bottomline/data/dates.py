@@ -26,7 +26,8 @@ DAY = "|".join(
 )
 COMPACT = r"(?:(?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d|99991231)"
 # Among dates, databases write these for "none" or "unknown".
-NO_DAY = r"-|(?:0+|-1|9{8})(?:\.0)?"
+# pandas 2.2 anchors only the outer branches of a pattern, so those for `fullmatch` are grouped.
+NO_DAY = r"(?:-|(?:0+|-1|9{8})(?:\.0)?)"
 CLOCK = r"\d\d?:\d\d(?::\d\d)?(?: ?[AaPp][Mm])?"
 EITHER_WAY = ["%Y-%m-%d", "%d-%b-%Y", "%d-%b-%y", "%b-%d-%Y"]
 FORMATS = {"day": ["%d-%m-%Y", "%d-%m-%y"], "month": ["%m-%d-%Y", "%m-%d-%y"]}

@@ -18,7 +18,7 @@ WHOLE = re.compile(r"(\d+)(?:\.0)?")
 MAX_DIGITS = 18
 PLAIN_WHOLE, CODE = (
     rf"[1-9][0-9]{{0,{MAX_DIGITS - 1}}}",
-    "[A-Za-z][!-~]{4,}|[0-9]+[A-Za-z-][!-~]{3,}",
+    "(?:[A-Za-z][!-~]{4,}|[0-9]+[A-Za-z-][!-~]{3,})",
 )
 FEW_TEXTS, AMOUNT_DIGITS = 500, 8
 

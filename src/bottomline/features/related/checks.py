@@ -9,7 +9,7 @@ from scipy.special import bdtr
 
 from bottomline.data.column_check import ColumnCheck
 from bottomline.data.confirmed import trusted
-from bottomline.data.frames import name_rows
+from bottomline.data.frames import TEXT, name_rows
 from bottomline.data.schema import Schema
 from bottomline.errors import InputError, RowError, listing
 from bottomline.features.clock import Clock
@@ -53,7 +53,9 @@ def check_unchanged(table: RelatedTable, values: Values) -> None:
     for name in [name for name, one in own.items() if one.sizes and rows[name].dtype == object]:
         del own[name]  # Only the shares of some of its numbers are read.
     check = ColumnCheck(Schema(own), own, own, {}, ())
-    check.add(pd.DataFrame(rows).fillna(np.nan))
+    check.add(
+        pd.DataFrame({k: pd.array(v, TEXT) if v.dtype == object else v for k, v in rows.items()})
+    )
     try:
         check.check()
     except InputError as error:  # The new categories themselves are no longer known.

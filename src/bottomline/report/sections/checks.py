@@ -224,13 +224,20 @@ def _features(summary: SummaryView) -> Iterator[Finding]:
         past = f"The models read the last {history['windows'][-1]} of each {entities}."
         yield Finding("History", f"{past} {outcomes}")
     if tables := summary.policy.get("related"):
-        assumed = (
-            f"The figures assume that an event reaches {one['table']!r} within {one['delay']}."
-            if one["delay"]
-            else f"The figures assume that {one['table']!r} was the same at every decision."
+        delays = [
+            f"those of {one['table']!r} within {one['delay']}".replace("within 0 days", "at once")
             for one in tables
+            if one["delay"]
+        ]
+        look_ups = [repr(one["table"]) for one in tables if not one["delay"]]
+        found = (
+            [f"The figures assume that events arrive in time: {series(delays)}."] if delays else []
         )
-        yield Finding("Related tables", " ".join(assumed).replace("within 0 days", "at once"))
+        if look_ups:
+            found.append(
+                f"Every decision is taken to have seen today's rows of {series(look_ups)}."
+            )
+        yield Finding("Related tables", " ".join(found))
 
 
 def _repeats(summary: SummaryView) -> Iterator[Finding]:
