@@ -23,7 +23,7 @@ from bottomline.features.related.features import AGE, VALUE, Field, RelatedFeatu
 
 # Events are counted over each of these lengths of time, and described over the MAIN ones.
 COUNTED = (3600, *(days * DAY for days in (1, 3, 7, 14, 30, 60, 180, 365)))
-MAIN = (14 * DAY, 60 * DAY, 365 * DAY)
+MAIN = tuple(days * DAY for days in (14, 60, 180, 365))
 # A look-up keeps MAX_LEVELS categories. Of events, MAX_SHARES with MIN_SHARE each have a feature.
 MAX_LEVELS, MAX_SHARES, MIN_SHARE = 250, 8, 0.02
 # Whole numbers are also categories if there are at most FEW, and also ids if more are LARGE.
