@@ -37,8 +37,8 @@ class Related:
         The lengths of time to sum events over, given as ``delay`` is. By default they are chosen
         from the rows' times, and include all earlier events.
     max_pause : float or str, optional
-        The longest time without any event that is no sign of a stale table. By default it is twice
-        the longest pause in training, and at least two days.
+        How long the table may go without any event before it counts as stale. By default it is
+        twice the longest pause in training, and at least two days.
     ignore, text, confirmed : optional
         As in ``BayesSearchCV``, for this table's columns. The checks are "leak" and "change".
 

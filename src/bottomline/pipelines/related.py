@@ -80,7 +80,9 @@ def storing(name: str) -> Node:
     )
 
 
-def with_tables(inputs: Sequence[str] | Mapping[str, str], names: Sequence[str]) -> dict[str, str]:
+def with_related_inputs(
+    inputs: Sequence[str] | Mapping[str, str], names: Sequence[str]
+) -> dict[str, str]:
     """Return a node's inputs by argument, with the tables as ingestion has stored them."""
     if not isinstance(inputs, Mapping):
         inputs = {"parameters" if one == PARAMETERS else one: one for one in inputs}

@@ -64,7 +64,7 @@ def _distinct(features: pd.DataFrame) -> set[Name]:
 
 
 def _check_look_ups(spec: RelatedFeatures, sample: Dataset) -> None:
-    """Stop if a look-up gives the outcome away. Having no times, it may be of any day."""
+    """Stop if a look-up gives the outcome away. Its values may date from after a decision."""
     doubted = {
         one.name: (one.source, one.field.columns[0])
         for one in spec.features
@@ -72,14 +72,9 @@ def _check_look_ups(spec: RelatedFeatures, sample: Dataset) -> None:
         and not spec.table[one.source].time
         and one.field.columns[0] not in trusted(spec.table[one.source].confirmed, "leak")
     }
-    rows, joined = (
-        sample.complete_rows(),
-        [one.name for one in spec.features if one.table == one.source],
-    )
-    leaks = find_leaks(rows, doubted) or [
-        find_status(rows, [one for one in joined if one in doubted])
-    ]
-    for name in filter(None, leaks):
+    rows = sample.complete_rows()
+    direct = [one.name for one in spec.features if one.name in doubted and one.table == one.source]
+    for name in filter(None, find_leaks(rows, doubted) or [find_status(rows, direct)]):
         table, column = doubted[str(name)]
         raise InputError(
             f"The column {column!r} of the table {table!r} gives the outcome away, so it was "

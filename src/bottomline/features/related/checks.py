@@ -87,8 +87,8 @@ def check_filled(table: RelatedTable, values: Values) -> None:
         empty = np.count_nonzero(values[one] == one.missing)
         if {*one.columns} <= complete and empty >= max(MANY, SHARE_EMPTY * len(values[one])):
             raise InputError(
-                f"{listing(one.columns)} is empty in {empty:,} rows, and was in none in training. "
-                "Fill it in, or leave those rows out."
+                f"{listing(one.columns)} is empty in {empty:,} rows, but was never empty in "
+                "training. Fill it in, or leave those rows out."
             )
 
 

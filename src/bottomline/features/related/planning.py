@@ -254,7 +254,7 @@ class _Planner:
         """Yield those of a table's columns that may become features, and describe them."""
         related, columns = self.columns.related[table.name], {c.name: c for c in table.columns}
         others = {*related.key, *as_names(related.time), *as_names(related.ignore)}
-        others |= {*named_like(rows, self.columns.protected)}
+        others |= {*_spellings_of(rows, self.columns.protected)}
         time = rows.get(related.time) if table.time else None
         whole = rows if table.time else self._sample(table, self.frames[table.name])
         for name in (name for name in columns if name not in others and len(rows)):
@@ -268,8 +268,8 @@ def schemas_of(name: str, cells: pd.DataFrame, columns: Columns) -> Iterator[Col
     """Say how to read each of some columns of a table, unless it is of no use."""
     related, children = columns.related[name], columns.related.values()
     links = {one for child in children if child.parent == name for one in child.link}
-    hidden = {*named_like(cells, [*as_names(related.ignore), *columns.protected])} - links
-    text = named_like(cells, as_names(related.text))
+    hidden = {*_spellings_of(cells, [*as_names(related.ignore), *columns.protected])} - links
+    text = _spellings_of(cells, as_names(related.text))
     for own in (one for one in cells if one not in hidden):
         found = ColumnSchema(own, "text")
         if own not in text:
@@ -298,7 +298,7 @@ def times_in(
     return parsed(cells, [schema], columns.formats)
 
 
-def named_like(cells: pd.DataFrame, names: Collection[Name]) -> list[Name]:
+def _spellings_of(cells: pd.DataFrame, names: Collection[Name]) -> list[Name]:
     """Return the columns that are any spelling of these names."""
     keys = {*map(name_key, names)}
     return [one for one in cells if name_key(one) in keys]

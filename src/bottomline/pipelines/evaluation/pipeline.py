@@ -9,7 +9,7 @@ from bottomline.pipelines.evaluation.nodes import (
     number_policy,
     refit_for_comparison,
 )
-from bottomline.pipelines.related import with_tables
+from bottomline.pipelines.related import with_related_inputs
 from bottomline.pipelines.wiring import PARAMETERS
 
 
@@ -19,7 +19,7 @@ def create_pipeline(related: Sequence[str] = ()) -> Pipeline:
         [
             Node(
                 func=refit_for_comparison,
-                inputs=with_tables(
+                inputs=with_related_inputs(
                     [
                         PARAMETERS,
                         "policy",
@@ -45,7 +45,7 @@ def create_pipeline(related: Sequence[str] = ()) -> Pipeline:
             ),
             Node(
                 func=evaluate_policy,
-                inputs=with_tables(
+                inputs=with_related_inputs(
                     [
                         PARAMETERS,
                         "policy",

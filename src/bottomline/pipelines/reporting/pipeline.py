@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from kedro.pipeline import Node, Pipeline
 
-from bottomline.pipelines.related import with_tables
+from bottomline.pipelines.related import with_related_inputs
 from bottomline.pipelines.reporting.nodes import (
     draw_charts,
     refit_policy,
@@ -33,7 +33,7 @@ def create_pipeline(related: Sequence[str] = ()) -> Pipeline:
             ),
             Node(
                 func=refit_policy,
-                inputs=with_tables(
+                inputs=with_related_inputs(
                     [
                         PARAMETERS,
                         "policy",

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from kedro.pipeline import Node, Pipeline
 
-from bottomline.pipelines.related import with_tables
+from bottomline.pipelines.related import with_related_inputs
 from bottomline.pipelines.search.nodes import search_for_policy
 from bottomline.pipelines.wiring import PARAMETERS, without
 
@@ -23,7 +23,7 @@ def create_pipeline(absent: Collection[str] = (), related: Sequence[str] = ()) -
         [
             Node(
                 func=search_for_policy,
-                inputs=with_tables(without(absent, inputs), related),
+                inputs=with_related_inputs(without(absent, inputs), related),
                 outputs=["trials", "out_of_fold", "policy"],
                 name="search_for_policy",
                 tags="writes_journal",

@@ -234,9 +234,7 @@ def _features(summary: SummaryView) -> Iterator[Finding]:
             [f"The figures assume that events arrive in time: {series(delays)}."] if delays else []
         )
         if look_ups:
-            found.append(
-                f"Every decision is taken to have seen today's rows of {series(look_ups)}."
-            )
+            found.append(f"The figures assume that the values in {series(look_ups)} never changed.")
         yield Finding("Related tables", " ".join(found))
 
 

@@ -116,7 +116,7 @@ def _render(summary: SummaryView) -> Iterator[Block]:
 
     def added(one: Figures) -> Block:
         if not one["features"]:
-            return "Nothing beyond the rest, so it is not read"
+            return "Did not help in training, so it is not used"
         bounds = one["gain_interval"] and span(one["gain_interval"], summary.money)
         return stacked(summary.money(one["gain"]), bounds) if one["gain"] is not None else ""
 
