@@ -204,3 +204,24 @@ monitoring_page:
   filepath: data/08_reporting/${globals:run}/monitoring.html
   history: {path: "${globals:history}"}
   metadata: {kedro-viz: {layer: deployment}}
+
+backtest_ledger:
+  type: bottomline.pipelines.datasets.AtomicDataset
+  dataset: pandas.CSVDataset
+  filepath: data/07_model_output/${globals:run}/backtest_ledger.csv
+  history: {path: "${globals:history}"}
+  metadata: {kedro-viz: {layer: model_output}}
+
+backtest_summary:
+  type: bottomline.pipelines.datasets.AtomicDataset
+  dataset: json.JSONDataset
+  filepath: data/07_model_output/${globals:run}/backtest_summary.json
+  history: {path: "${globals:history}"}
+  metadata: {kedro-viz: {layer: model_output}}
+
+backtest_page:
+  type: bottomline.pipelines.datasets.AtomicDataset
+  dataset: text.TextDataset
+  filepath: data/08_reporting/${globals:run}/backtest.html
+  history: {path: "${globals:history}"}
+  metadata: {kedro-viz: {layer: reporting}}

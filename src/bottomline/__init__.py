@@ -1,5 +1,6 @@
 """Tune gradient-boosted models for money, not accuracy."""
 
+from bottomline.backtesting.running import backtest
 from bottomline.data.related import Related
 from bottomline.errors import InputError
 from bottomline.objectives import (
@@ -37,6 +38,7 @@ __all__ = [
     "Report",
     "Rule",
     "SensitivityLowAlert",
+    "backtest",
     "evaluate",
     "find_alternatives",
     "fit_policy",

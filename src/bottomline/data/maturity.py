@@ -29,10 +29,15 @@ def export_time(as_of: Any, times: Floats, *, is_dated: bool) -> float:
         return math.inf
     if as_of is None:
         return max(_seconds(pd.Timestamp.now()), float(times.max(initial=-math.inf)))
-    if is_dated == is_real(as_of) or (is_dated and math.isnan(_seconds(as_of))):
+    return moment_of(as_of, "as_of", is_dated=is_dated)
+
+
+def moment_of(given: Any, setting: str, *, is_dated: bool) -> float:
+    """Return a setting's date or number as ``SplitKeys`` holds times."""
+    if is_dated == is_real(given) or math.isnan(moment := _seconds(given) if is_dated else given):
         wanted = "a date such as 2026-12-31" if is_dated else "a number, as the times are"
-        raise InputError(f"`as_of` is {as_of!r}. Give {wanted}.")
-    return _seconds(as_of) if is_dated else float(as_of)
+        raise InputError(f"`{setting}` is {given!r}. Give {wanted}.")
+    return float(moment)
 
 
 def are_mature(dataset: Dataset, as_of: Any) -> Flags:

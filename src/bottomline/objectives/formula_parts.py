@@ -1,7 +1,7 @@
 """The parts of a formula: the terms that add up to it, and the places where it jumps or bends."""
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
@@ -40,6 +40,39 @@ def terms_of(formula: Formula) -> list[Formula]:
     # Identical terms are one assumption.
     texts = (" + ".join([text] * found.count(text)) for text in dict.fromkeys(found))
     return [Formula(text, formula.variables) for text in texts]
+
+
+def sizes_of(formula: Formula) -> dict[str, float]:
+    """Return each term without its sign, with the number that it starts with, or else with 1.
+
+    Examples
+    --------
+    >>> sizes_of(Formula("-3 - 0.25 * amount + fee"))
+    {'3': 3, '0.25 * amount': 0.25, 'fee': 1}
+    """
+    found = {}
+
+    def record(term: ast.expr) -> ast.expr:
+        found[formula.part(_unsigned(term)).text] = _size(term)
+        return term
+
+    _with_each_term(formula.tree, record)
+    return found
+
+
+def resized(formula: Formula, term: str, size: float) -> Formula:
+    """Return the formula with another number at the start of one of its ``sizes_of``.
+
+    Examples
+    --------
+    >>> resized(resized(Formula("-3 - max(1, fee)"), "3", 5), "max(1, fee)", 1.5).text
+    '-5 - 1.5 * max(1, fee)'
+    """
+
+    def change(one: ast.expr) -> ast.expr:
+        return _with_size(one, size) if formula.part(_unsigned(one)).text == term else one
+
+    return formula.part(_with_each_term(formula.tree, change))
 
 
 @lru_cache(256)
@@ -109,6 +142,44 @@ def _switches(node: ast.AST) -> Iterator[tuple[ast.expr, bool]]:
     for pair in compared:
         if not any(isinstance(one, ast.Constant) and isinstance(one.value, str) for one in pair):
             yield ast.BinOp(pair[0], ast.Sub(), pair[1]), False
+
+
+def _with_each_term(node: ast.expr, change: Callable[[ast.expr], ast.expr]) -> ast.expr:
+    match node:
+        case ast.BinOp(left, ast.Add() | ast.Sub() as sign, right):
+            return ast.BinOp(_with_each_term(left, change), sign, _with_each_term(right, change))
+        case ast.UnaryOp(ast.USub(), ast.BinOp(op=ast.Add() | ast.Sub()) as operand):
+            return ast.UnaryOp(ast.USub(), _with_each_term(operand, change))
+    return change(node)
+
+
+def _unsigned(term: ast.expr) -> ast.expr:
+    match term:
+        case ast.BinOp(left, ast.Mult() | ast.Div() as operator, right):
+            return ast.BinOp(_unsigned(left), operator, right)
+        case ast.UnaryOp(ast.USub(), operand):
+            return _unsigned(operand)
+    return term
+
+
+def _size(term: ast.expr) -> float:
+    match term:
+        case ast.BinOp(first, ast.Mult() | ast.Div()) | ast.UnaryOp(ast.USub(), first):
+            return _size(first)
+        case ast.Constant(int() | float() as number):
+            return number
+    return 1
+
+
+def _with_size(term: ast.expr, size: float) -> ast.expr:
+    match term:
+        case ast.BinOp(left, ast.Mult() | ast.Div() as operator, right):
+            return ast.BinOp(_with_size(left, size), operator, right)
+        case ast.UnaryOp(ast.USub(), operand):
+            return _negated(_with_size(operand, size))
+        case ast.Constant(int() | float()):
+            return ast.Constant(size)
+    return term if size == 1 else ast.BinOp(ast.Constant(size), ast.Mult(), term)
 
 
 def _negated(node: ast.expr) -> ast.expr:

@@ -6,6 +6,7 @@ from kedro.pipeline import Pipeline
 
 from bottomline.errors import InputError, hint
 from bottomline.pipelines import (
+    backtest,
     evaluation,
     ingestion,
     monitoring,
@@ -62,6 +63,7 @@ def create_pipelines(
         "reporting": reporting.create_pipeline(tables),
         "repricing": repricing.create_pipeline() + testing,
         "scoring": scoring.create_pipeline(features, absent, tables),
+        "backtest": backtest.create_pipeline(features, absent, tables),
     }
     if "outcomes" not in absent:
         pipelines["monitoring"] = monitoring.create_pipeline()

@@ -93,7 +93,7 @@ class ConfigLoader(OmegaConfigLoader):
         if "decisions" in config:
             config = config | {"decisions": _collecting(config["decisions"], self["globals"])}
         if "monitoring_page" in config:
-            config = {"next_table": _next_table(self["globals"])} | config
+            config = _added_entries(self["globals"]) | config
         earlier = {name: _address_of(config.get(name, {})) for name in EarlierResults._fields}
         earlier["history"] = {"path": self["globals"]["history"].rpartition("/")[0]}
         if "registry" in config and all(one["path"] for one in earlier.values()):
@@ -127,14 +127,23 @@ def _address_of(entry: dict[str, Any]) -> dict[str, Any]:
     return {"path": entry.get("filepath")} | options
 
 
-def _next_table(folders: dict[str, Any]) -> dict[str, Any]:
-    """Return the entry that a catalog of release 0.2 lacks."""
+def _added_entries(folders: dict[str, Any]) -> dict[str, Any]:
+    """Return the entries that a catalog of release 0.2 lacks."""
+    files = {
+        "next_table": ("pandas.ParquetDataset", "07_model_output", "next_table.parquet"),
+        "backtest_ledger": ("pandas.CSVDataset", "07_model_output", "backtest_ledger.csv"),
+        "backtest_summary": ("json.JSONDataset", "07_model_output", "backtest_summary.json"),
+        "backtest_page": ("text.TextDataset", "08_reporting", "backtest.html"),
+    }
     return {
-        "type": "bottomline.pipelines.datasets.AtomicDataset",
-        "skip_empty": True,
-        "dataset": "pandas.ParquetDataset",
-        "filepath": f"data/07_model_output/{folders['run']}/next_table.parquet",
-        "history": {"path": folders["history"]},
+        name: {
+            "type": "bottomline.pipelines.datasets.AtomicDataset",
+            "skip_empty": name == "next_table",
+            "dataset": dataset,
+            "filepath": f"data/{layer}/{folders['run']}/{file}",
+            "history": {"path": folders["history"]},
+        }
+        for name, (dataset, layer, file) in files.items()
     }
 
 

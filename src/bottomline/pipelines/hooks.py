@@ -28,12 +28,16 @@ from bottomline.pipelines.provenance import settings_of
 from bottomline.pipelines.scoring.runs import log_served
 from bottomline.pipelines.wiring import PARAMETER
 from bottomline.report.monitoring import monitoring_sentences
-from bottomline.report.printed import candidate_sentences, run_sentences
+from bottomline.report.printed import candidate_sentences, result_sentences, run_sentences
 
 # The results that a run ends by naming, with their labels.
 SHOWN = {"report": "report", "model_card": "card"}
 SHOWN |= {name: name for name in ("policy", "summary", "ledger", "trials")}
-SHOWN |= {f"monitoring_{name}": name for name in ("page", "summary", "ledger")}
+SHOWN |= {
+    f"{pipeline}_{name}": name
+    for pipeline in ("monitoring", "backtest")
+    for name in ("page", "summary", "ledger")
+}
 MARKERS = "data/.runs"
 
 
@@ -150,6 +154,8 @@ class RunHooks:
                     + " It already had them, so no row was added."
                     * (table["run"] != figures["run"])
                 )
+        if "backtest_summary" in pipeline.all_outputs() and catalog.exists("backtest_summary"):
+            yield from result_sentences(catalog.load("backtest_summary"))
         if "monitoring_summary" in pipeline.all_outputs() and catalog.exists("monitoring_summary"):
             yield from monitoring_sentences(catalog.load("monitoring_summary"))
 

@@ -29,6 +29,7 @@ from bottomline.objectives.formulas import Formula
 from bottomline.objectives.registry import build_objective
 from bottomline.policy.preparation import Setup
 from bottomline.report.current_rule import baseline_column
+from bottomline.report.deployment import Deployment
 from bottomline.report.model_card import read_statements
 from bottomline.search.bayes_search import BayesSearchCV
 from bottomline.search.spaces import space_for
@@ -64,6 +65,7 @@ _SECTION_OF = (
     | {"favorable": "fairness"}
     | dict.fromkeys(["outcome_names", "yearly_volume", "batch_size", "card"], "report")
     | dict.fromkeys(["runs", "ignore_runs", "repeats"], "monitoring")
+    | dict.fromkeys(["start", "every", "duration_unit"], "backtest")
     | dict.fromkeys(["max_errors", "max_pause"], "scoring")
 )
 
@@ -276,6 +278,15 @@ class ReportParameters(_Section):
     yearly_volume: float | None = Field(default=None, gt=0, allow_inf_nan=False)
     batch_size: int | None = Field(default=None, gt=0)
     card: Annotated[dict[str, str], BeforeValidator(read_statements)] = {}
+    what_if: bool = True
+
+
+class BacktestParameters(_Section):
+    """The periods of a backtest."""
+
+    start: Annotated[float | str | None, BeforeValidator(_date_as_text)] = None
+    every: float | str | None = None
+    duration_unit: float | str | None = None
 
 
 class FairnessParameters(_Section):
@@ -360,6 +371,7 @@ class Parameters(_Section):
     fairness: FairnessParameters = Field(default=FairnessParameters(), exclude=True)
     scoring: ScoringParameters = Field(default=ScoringParameters(), exclude=True)
     monitoring: MonitoringParameters = Field(default=MonitoringParameters(), exclude=True)
+    backtest: BacktestParameters = Field(default=BacktestParameters(), exclude=True)
     mlflow: MlflowParameters = Field(default=MlflowParameters(), exclude=True)
     seed: int = Field(default=0, ge=0, lt=2**32, strict=True)
 
@@ -378,6 +390,12 @@ class Parameters(_Section):
     def exploring_seed(self) -> int:
         """What seeds the draws of `scoring.explore`."""
         return self.seed if self.scoring.random_state is None else self.scoring.random_state
+
+    @property
+    def deployment(self) -> Deployment:
+        """How new rows are to be decided, besides by the policy's rule."""
+        scoring, size = self.scoring, self.report.batch_size
+        return Deployment(scoring.budget, size, scoring.explore, scoring.per, self.exploring_seed)
 
     def setup(self, table: pd.DataFrame) -> Setup:
         """Return what the parameters say of a table's rows and of the decisions."""

@@ -469,6 +469,12 @@ def with_arguments(policy: Policy, history: Any, tables: Any) -> Policy:
     return last[1]
 
 
+def with_out_of_fold(policy: Policy, table: pd.DataFrame) -> Policy:
+    """Return a policy that can be repriced many times, without reading its table each time."""
+    read = OutOfFoldPredictions.read(table, policy.predictor, policy.metadata)
+    return _holding(policy, _out_of_fold=read)
+
+
 def _holding_tables(policy: Policy, tables: Any, max_pause: Any, *, is_final: bool) -> Policy:
     """Do what ``with_tables`` does. Tables that are final take the place of any others."""
     if (features := policy.predictor.features.related) is None:

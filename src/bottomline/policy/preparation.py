@@ -72,6 +72,14 @@ class Setup:
         parts = dataset, schema, problem, counted, y.name
         return TrainingData(*parts, monotone=monotone, too_young=too_young)
 
+    def parsed(self, table: pd.DataFrame, *, verbatim: bool) -> tuple[Schema, pd.DataFrame]:
+        """Parse a table as ``prepare`` would, and leave its target as it is."""
+        columns = self.columns
+        X = table.drop(columns=columns.target)
+        own = X.columns.drop(columns.unseen(), errors="ignore").tolist() if verbatim else []
+        schema, frame = self._parse(X, columns.roles(X), own)
+        return schema, frame.assign(**{str(columns.target): table[columns.target]})
+
     def dataset_of(self, table: pd.DataFrame) -> tuple[Labels, Dataset]:
         """Return the labels and the rows of a table that is parsed already, and has its target."""
         X, y, weights = self.columns.separate(table)

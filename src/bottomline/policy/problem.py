@@ -277,6 +277,10 @@ class DecisionProblem:
         predicted = predictor.predict(known := self.task.known(frame))
         if not with_payoffs:
             return self.with_rules(self.task.prediction(predicted, known, None), frame)
+        return self.for_rule(predicted, known, frame)
+
+    def for_rule(self, predicted: Any, known: pd.DataFrame, frame: pd.DataFrame) -> Prediction:
+        """Do the same, given what a predictor made of the rows' ``known`` columns."""
         return self.with_rules(self.where_proven(self.prediction(predicted, known), known), frame)
 
     def prediction(self, predicted: Any, frame: pd.DataFrame) -> Prediction:

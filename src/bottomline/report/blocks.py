@@ -79,6 +79,25 @@ def tiles(values: Mapping[str, str], style: str = "") -> Markup:
     return Markup("<dl{}>{}</dl>").format(_class(style), every)
 
 
+def first_screen(
+    about: Iterable[Any],
+    verdict: str,
+    lead: Iterable[Sentence],
+    figures: Iterable[Markup],
+    next_step: Iterable[Sentence],
+    cautions: Iterable[str],
+) -> list[Block]:
+    """Return the top of any page: what it is about, the result, what to do, and any cautions."""
+    return [
+        paragraph(" · ".join(map(str, filter(None, about))), style="kicker"),
+        Markup("<h1>{}</h1>").format(verdict),
+        paragraph(*lead, style="lead"),
+        *figures,
+        paragraph(bold("What to do next."), *next_step, style="next"),
+        *(paragraph(one, style="caution") for one in cautions),
+    ]
+
+
 class Column(NamedTuple):
     """A table's column. ``value`` is a key of each line or a function of it. ``write`` words it.
 

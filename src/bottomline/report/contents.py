@@ -1,5 +1,6 @@
-"""The report's sections, in the order of the page. The headline comes before them all."""
+"""The report's sections, in the order of the page. The first screen comes before them all."""
 
+from bottomline.report import backtest
 from bottomline.report.section import Chapter
 from bottomline.report.sections import (
     alternatives,
@@ -14,6 +15,7 @@ from bottomline.report.sections import (
     experiment,
     fairness,
     gain_curves,
+    headline,
     importance,
     monotone,
     payoffs,
@@ -25,9 +27,11 @@ from bottomline.report.sections import (
     sensitivity,
     unseen,
     validation,
+    what_if,
 )
 
 CHAPTERS = (
+    Chapter("result", "The result in detail", [headline.SECTION]),
     Chapter(
         "money",
         "Where the money comes from",
@@ -48,6 +52,7 @@ CHAPTERS = (
     Chapter("experiment", "What the experiment shows", [experiment.SECTION]),
     Chapter("fairness", "How it treats each group", [fairness.SECTION, alternatives.SECTION]),
     Chapter("promotion", "Should this policy go live?", [promotion.SECTION]),
+    Chapter("what-if", "What if a cost or a capacity changes?", [what_if.SECTION]),
     Chapter("costs", "What if the payoffs are wrong?", [sensitivity.SECTION]),
     Chapter(
         "trust",
@@ -65,3 +70,15 @@ CHAPTERS = (
     Chapter("record", "For the record", [record.SECTION]),
 )
 SECTIONS = [section for chapter in CHAPTERS for section in chapter.sections]
+
+OF_BACKTEST = (
+    Chapter("periods", "The money over time", [backtest.MONEY]),
+    Chapter("retraining", "How often to retrain", [backtest.RETRAINING]),
+    Chapter(
+        "money",
+        "Where the money comes from",
+        [payoffs.SECTION, *decisions.SECTIONS, baselines.SECTIONS[0], breakdown.SECTIONS[0]],
+    ),
+    Chapter("method", "What the backtest assumes", [backtest.METHOD]),
+    Chapter("record", "For the record", [record.SECTION]),
+)

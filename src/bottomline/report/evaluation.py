@@ -33,7 +33,7 @@ from bottomline.report.summary import Figures, interval_of
 
 
 class EvaluationOptions(NamedTuple):
-    """The arguments of ``evaluate`` that have these names."""
+    """The arguments of ``evaluate`` that have these names, and the ``sections`` if not all."""
 
     baseline: Any = None
     segments: Collection[Name] = ()
@@ -48,6 +48,7 @@ class EvaluationOptions(NamedTuple):
     as_of: Any = None
     censored: Any = None
     tables: Any = None
+    sections: Collection[str] = ()
 
     @property
     def columns(self) -> list[Name]:
@@ -87,13 +88,24 @@ class Evaluation:
     ) -> Self:
         """Decide the rows by the policy, as it will run."""
         deployment = deployment.checked(policy, dataset)
-        ledger, preferred = decided_ledger(policy, dataset)
+        return cls.of_ledger(policy, *decided_ledger(policy, dataset), deployment, current)
+
+    @classmethod
+    def of_ledger(
+        cls,
+        policy: Policy,
+        ledger: PredictionLedger,
+        preferred: Codes,
+        deployment: Deployment,
+        current: Codes | None = None,
+    ) -> Self:
+        """Do the same for rows that the policy has predicted, and decided by its rule alone."""
         decided = ledger, decider_of(policy), ledger.prediction
         if deployment.read:
             preferred = replace(deployment, explore=0.0).run(*decided)
         actions = deployment.run(*decided) if deployment.explore else preferred
         ledger = deployment.constrained(ledger, preferred).beside(actions)
-        return cls(policy, ledger, actions, preferred, current, deployment, dataset.frame)
+        return cls(policy, ledger, actions, preferred, current, deployment, ledger.dataset.frame)
 
     def take(self, rows: Positions) -> Self:
         """Return the evaluation of the rows at these positions."""
@@ -113,14 +125,8 @@ class Evaluation:
 
     def table(self) -> pd.DataFrame:
         """Return a line for each row, from which the payoff and every baseline can be added up."""
-        problem, dataset, prediction = self.problem, self.dataset, self.ledger.prediction
-        table = pd.DataFrame(problem.outputs(prediction, self.actions), prediction.frame.index)
-        table["expected_payoff"] *= dataset.weights
-        if problem.rules:
-            decider = decider_of(self.policy)
-            table[DECIDED_BY] = pd.array(
-                decider.rule_names(decider.decided_by(prediction, self.actions)), TEXT
-            )
+        problem, dataset = self.problem, self.dataset
+        table = decided_lines(self.policy, self.ledger.prediction, self.actions, dataset.weights)
         table["outcome"] = problem.labels.decode_known(dataset.recorded)
         if observed := dataset.observed:
             table["seen"], table["chance"] = observed.states, observed.chances
@@ -277,3 +283,16 @@ class Evaluation:
         parts = np.array([actions for _, actions in decisions.parts])
         shared: Any = None if self.problem.actions else averaged(np.asarray, decisions)
         return np.where((parts == parts[0]).all(axis=0), decode(parts[0]), shared)
+
+
+def decided_lines(
+    policy: Policy, prediction: Prediction, actions: Codes, weights: Floats
+) -> pd.DataFrame:
+    """Return the ledger's columns that were known when the rows were decided."""
+    lines = pd.DataFrame(policy.problem.outputs(prediction, actions), prediction.frame.index)
+    lines["expected_payoff"] *= weights
+    if policy.problem.rules:
+        decider = decider_of(policy)
+        names = decider.rule_names(decider.decided_by(prediction, actions))
+        lines[DECIDED_BY] = pd.array(names, TEXT)
+    return lines

@@ -60,7 +60,7 @@ def description_of(policy: Policy) -> bytes:
 
 def render_card(summary: Mapping[str, Any], description: bytes) -> str:
     """Return the page, given the saved policy's ``policy.json``, which has its files' hashes."""
-    view = SummaryView(summary)
+    view = SummaryView({**summary, "what_if": None})
     digest = sha256(description).hexdigest()
     chapters: Chapters = [
         ("decides", "How it decides", [facts(_how_it_decides(view))]),

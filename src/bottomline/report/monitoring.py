@@ -8,6 +8,7 @@ from typing import Any
 from bottomline.errors import listing
 from bottomline.objectives.constraints import KINDS
 from bottomline.report import monitoring_partial
+from bottomline.report.blocks import first_screen, tiles
 from bottomline.report.charts import MAX_SERIES, Axis, Chart, Series
 from bottomline.report.monitoring_comparisons import VERDICTS as COMPARED
 from bottomline.report.monitoring_comparisons import (
@@ -34,20 +35,27 @@ WINDOWS = {"all": "Over all of its decisions", "recent": "In its latest decision
 
 def render_monitoring(summary: Figures) -> str:
     """Return the page. It shows what the summary holds, and works out no figure of its own."""
+    state, challengers = summary["retraining"]["state"], summary.get("challengers", [])
     names = summary | {
-        "verdict": VERDICTS[summary["retraining"]["state"]],
-        "full_verdict": _verdict(summary),
-        "totals": [*_totals(summary)],
-        "effects": [*_effects(summary)],
+        "title": f"Bottomline monitoring: {summary['source']}",
+        "style": f"monitoring {'proven' if state == 'not_yet' else 'unproven'}",
+        "header": first_screen(
+            ["Bottomline monitoring", summary["source"]],
+            VERDICTS[state],
+            _totals(summary),
+            [tiles(dict(_key_figures(summary)), "key")],
+            [f"{_verdict(summary)}.", *_reasons(summary)],
+            _cautions(summary),
+        ),
+        "details": [
+            override_sentences(summary),
+            *(challenger_sentences(summary, one) for one in challengers[-MAX_CHALLENGERS:]),
+            _effects(summary),
+            monitoring_partial.next_table_sentences(summary),
+        ],
         "overrides": summary.get("overrides"),
-        "override_sentences": [*override_sentences(summary)],
-        "challengers": summary.get("challengers", []),
-        "challenger_sentences": partial(challenger_sentences, summary),
+        "challengers": challengers,
         "compared": COMPARED,
-        "reasons": [*_reasons(summary)],
-        "max_challengers": MAX_CHALLENGERS,
-        "cautions": [*_cautions(summary)],
-        "next_table": [*monitoring_partial.next_table_sentences(summary)],
         "charts": _charts(summary),
         "cohorts": summary.get("cohorts", []),
         "cohort_charts": monitoring_partial.cohort_charts(summary, _event_name(summary)),
@@ -74,6 +82,22 @@ def monitoring_sentences(summary: Figures) -> list[str]:
 def _verdict(summary: Figures) -> str:
     retraining = summary["retraining"]
     return f"{VERDICTS[retraining['state']]} policy {policy_name(summary, retraining['policy'])}"
+
+
+def _key_figures(summary: Figures) -> Iterator[tuple[str, str]]:
+    total, write = summary["total"], partial(money, currency=summary["currency"])
+    in_part = total.get("partial", {})
+    if total["payoff"] is not None:
+        yield "Realized payoff", write(total["payoff"])
+        if total["estimated"]:
+            yield "Estimated payoff", write(total["estimated_payoff"])
+        if not in_part.get("unsettled"):
+            yield "Expected payoff", write(total["expected_payoff"])
+    yield "Outcomes known", number(total["known"])
+    for key, name in {"open": "Still open", "sold_out": "Sold out", "hidden": "Hidden"}.items():
+        if in_part.get(key):
+            yield name, number(in_part[key])
+    yield "Still unknown", number(total["unknown"])
 
 
 def _totals(summary: Figures) -> Iterator[str]:

@@ -45,12 +45,19 @@ class NoModel(NamedTuple):
 
 
 def without_model(
-    policy: Policy, ledger: PredictionLedger, actions: Codes, deployment: Deployment
+    policy: Policy,
+    ledger: PredictionLedger,
+    actions: Codes,
+    deployment: Deployment,
+    later_rates: Floats | None = None,
 ) -> NoModel:
-    """Decide a ledger's rows without a model, beside the policy's ``actions``."""
+    """Decide a ledger's rows without a model, beside the policy's ``actions``.
+
+    ``later_rates`` has each row's own base rates, if those were kept up to date.
+    """
     constants = [*map(ledger.always, ledger.constants)]
     programmes, allowed = [], list[Strategy]()
-    for prediction in _predictions(policy, ledger):
+    for prediction in _predictions(policy, ledger, later_rates):
         if ledger.budgeted:
             allowed.append(_in_each_group(policy, ledger, prediction, deployment))
             continue
@@ -152,7 +159,9 @@ def _best_at_prices(problem: DecisionProblem, prediction: Prediction, prices: Fl
     return rule.apply(problem.objective, prediction)
 
 
-def _predictions(policy: Policy, ledger: PredictionLedger) -> Iterator[Prediction]:
+def _predictions(
+    policy: Policy, ledger: PredictionLedger, later_rates: Floats | None
+) -> Iterator[Prediction]:
     """Yield what can be expected without a model: the usual outcome, and an entity's own past."""
     prediction, rates = ledger.prediction, policy.metadata.training.base_rates
     if isinstance(prediction, EffectPrediction):
@@ -166,6 +175,9 @@ def _predictions(policy: Policy, ledger: PredictionLedger) -> Iterator[Predictio
         yield replace(problem.prediction(alike, prediction.frame), rules=prediction.rules)
     elif rates:
         yield prediction.without_model(rates)
+        if later_rates is not None:
+            is_numeric = ledger.dataset.is_numeric
+            yield prediction.given(EqualScenarios(later_rates.T) if is_numeric else later_rates)
         if (history := policy.predictor.features.history) and (names := history.of_outcomes):
             past = np.array([numbers(prediction.frame[name]) for name in names])
             own = _numbers_by_past if ledger.dataset.is_numeric else _classes_by_past

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from bottomline.report import backtest
 from bottomline.report.sections import checks, constraints, fairness, headline, promotion, search
 from bottomline.report.view import SummaryView
 
@@ -10,6 +11,8 @@ from bottomline.report.view import SummaryView
 def result_sentences(summary: Mapping[str, Any]) -> list[str]:
     """Return the result on the test rows, and what qualifies it."""
     view = SummaryView(summary)
+    if "backtest" in summary:
+        return backtest.sentences(view)
     return [*_results(view), *checks.cautions(view)]
 
 

@@ -1,8 +1,9 @@
 """``evaluate``: the evaluation and its report as one call."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from html import escape
 from os import PathLike
 from pathlib import Path
@@ -25,7 +26,8 @@ from bottomline.report.page import charts_of, render_chart, render_page
 from bottomline.report.printed import result_sentences
 from bottomline.report.sections.headline import yearly_gain
 from bottomline.report.summarize import summarize
-from bottomline.report.summary import FORMAT_VERSION, Summary, names_by_label
+from bottomline.report.summary import FORMAT_VERSION, Figures, Summary, names_by_label
+from bottomline.report.what_if import WhatIf
 from bottomline.search.bayes_search import BayesSearchCV
 
 
@@ -83,15 +85,22 @@ class Report:
 
     Attributes
     ----------
-    summary : dict
-        Every figure of the page, as a run writes them to ``summary.json``.
     ledger : DataFrame
         A line for each row. Its ``payoff`` adds up to the summary's.
     """
 
-    summary: Summary
+    _summary: dict[str, Any]
     ledger: pd.DataFrame
-    _policy: Policy
+    _policy: Policy | None = None
+    _what_if: Callable[[], list[Figures]] | None = None
+
+    @cached_property
+    def summary(self) -> Summary:
+        """Every figure of the page. Those under ``what_if`` are worked out at this point."""
+        what_if = self._what_if() if self._what_if else []
+        vars(self)["_what_if"] = None  # It holds the rows.
+        self._summary["what_if"] = what_if
+        return cast("Summary", self._summary)
 
     @property
     def figures(self) -> dict[str, Any]:
@@ -100,7 +109,8 @@ class Report:
         ``gain`` is over the best constant action. With a ``baseline``, the headline's gain is under
         ``today``. If the constraints rule that action out, it is under ``best_allowed``.
         """
-        return self.summary["test"]
+        figures: Figures = self._summary["test"]
+        return figures
 
     @property
     def html(self) -> str:
@@ -110,20 +120,27 @@ class Report:
     @property
     def charts(self) -> Mapping[str, ReportChart]:
         """The page's charts by name. A notebook shows each alone, and each has ``save(path)``."""
-        charts, currency = charts_of(self.summary), self.summary["currency"]
+        charts, currency = charts_of(self._summary), self._summary["currency"]
         return _Charts({name: ReportChart(chart, currency) for name, chart in charts.items()})
 
     @property
     def model_card(self) -> ModelCard:
         """The policy's model card, which has ``html`` and ``save(path)``."""
-        return ModelCard(render_card(self.summary, description_of(self._policy)))
+        if self._policy is None:
+            raise InputError(
+                "A backtest has many policies, so no model card. Evaluate one of them."
+            )
+        return ModelCard(render_card(self._summary, description_of(self._policy)))
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the page to an HTML file, which opens offline."""
         _write_page(self.html, path)
 
     def __repr__(self) -> str:
-        return "\n".join(result_sentences(self.summary))
+        return "\n".join(result_sentences(self._summary))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"summary": self.summary} | vars(self)
 
     def _repr_html_(self) -> str:
         return _framed(self.html, "Report")
@@ -132,7 +149,10 @@ class Report:
 def _framed(html: str, title: str) -> str:
     """In a frame, the page's style and the notebook's leave each other alone."""
     style = "width: 100%; height: 46rem; border: 1px solid #dde2e8"
-    return f'<iframe title="{title}" sandbox style="{style}" srcdoc="{escape(html)}"></iframe>'
+    # A link within the page would otherwise lead to the notebook's own address.
+    page = escape(html.replace("<head>", '<head><base href="about:srcdoc">', 1))
+    sandbox = "allow-scripts" * ("<script>" in html)
+    return f'<iframe title="{title}" sandbox="{sandbox}" style="{style}" srcdoc="{page}"></iframe>'
 
 
 def _write_page(html: str, path: str | PathLike[str]) -> None:
@@ -177,6 +197,8 @@ def evaluate(
     card: Mapping[str, str] | None = None,
     outcome_names: Mapping[Any, str] | None = None,
     yearly_volume: float | None = None,
+    what_if: bool = True,
+    out_of_fold: pd.DataFrame | None = None,
 ) -> Report:
     """Work out what a policy earns on rows whose outcomes are known, and report on it.
 
@@ -242,6 +264,12 @@ def evaluate(
         A noun for any of the labels, such as ``{1: "default"}``, for the report to use.
     yearly_volume : float, optional
         How many rows the policy decides in a year. The headline then gives the gain a year too.
+    what_if : bool, default True
+        Whether the page lets its reader move each cost and each capacity. That reprices the policy
+        six times for each, when the page or the ``summary`` is first asked for.
+    out_of_fold : DataFrame, optional
+        For those repricings, the ``out_of_fold_`` of the search that made a policy. Without it, a
+        policy with constraints or a tuned threshold gets no such controls.
 
     Returns
     -------
@@ -258,10 +286,7 @@ def evaluate(
     >>> report.figures["payoff"] == float(report.ledger["payoff"].sum())
     True
     """
-    if currency is not None and not isinstance(currency, str):
-        raise InputError(f"`currency` is {currency!r}. Give a symbol or a code, such as 'EUR'.")
-    if not isinstance(outcome_names, Mapping | None):
-        raise InputError(f"`outcome_names` is {outcome_names!r}. Give a dict: {{1: 'default'}}.")
+    check_wording(currency, outcome_names)
     if yearly_volume is not None and not (is_real(yearly_volume) and 0 < yearly_volume < math.inf):
         raise InputError(f"`yearly_volume` is {yearly_volume!r}. Give a positive number of rows.")
     if not isinstance(alternatives, Alternatives | None):
@@ -282,7 +307,8 @@ def evaluate(
         censored,
         tables,
     )
-    summary, ledger, policy = summarize(model, X, y, sample_weight, options)
+    found = summarize(model, X, y, sample_weight, options)
+    summary, ledger, policy = found[:3]
     if alternatives is not None:
         summary["alternatives"] = alternatives.figures(policy)
     summary |= {
@@ -291,4 +317,13 @@ def evaluate(
         "outcome_names": names_by_label(outcome_names or {}, summary["policy"]["outcomes"]),
         "yearly": yearly_gain(summary["test"], ledger, yearly_volume),
     }
-    return Report(cast("Summary", {"format_version": FORMAT_VERSION} | summary), ledger, policy)
+    varied = WhatIf(found, out_of_fold).figures if what_if else None
+    return Report({"format_version": FORMAT_VERSION} | summary, ledger, policy, varied)
+
+
+def check_wording(currency: Any, outcome_names: Any) -> None:
+    """Check the arguments of these names."""
+    if currency is not None and not isinstance(currency, str):
+        raise InputError(f"`currency` is {currency!r}. Give a symbol or a code, such as 'EUR'.")
+    if not isinstance(outcome_names, Mapping | None):
+        raise InputError(f"`outcome_names` is {outcome_names!r}. Give a dict: {{1: 'default'}}.")

@@ -1,9 +1,10 @@
 """From labelled rows to their ledger and all of their figures."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, reduce
 from os import PathLike
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -33,6 +34,7 @@ from bottomline.data.treatment import Assignment
 from bottomline.errors import InputError, listing
 from bottomline.policy.history import as_pair
 from bottomline.policy.inputs import DECIDED, filter_statuses
+from bottomline.policy.out_of_fold import OutOfFoldPredictions
 from bottomline.policy.policy import Policy, reader_of, with_arguments
 from bottomline.report.contents import SECTIONS
 from bottomline.report.current_rule import baseline_actions, baseline_columns, model_actions
@@ -42,16 +44,37 @@ from bottomline.report.overlap import Overlap, find_overlap, for_interval
 from bottomline.report.sections.headline import headline, row_figures
 from bottomline.report.sections.quantities import check_is_demand
 from bottomline.report.summary import Figures
-from bottomline.search.bayes_search import BayesSearchCV, old_enough, policy_of, training_rows_of
+from bottomline.search.bayes_search import (
+    BayesSearchCV,
+    held_out_of,
+    old_enough,
+    policy_of,
+    training_rows_of,
+)
 from bottomline.search.summary import summarize_trials, to_jsonable
 from bottomline.tasks.censoring import Censoring
 from bottomline.versions import versions
 
 
+class Summarized(NamedTuple):
+    """A summary with its ledger, the policy as it was given, and what they were worked out from.
+
+    ``current`` gives the baseline's decisions in another evaluation of the same rows.
+    ``held_out`` has a search's out-of-fold predictions, if it was fitted in this process.
+    """
+
+    summary: dict[str, Any]
+    ledger: pd.DataFrame
+    policy: Policy
+    evaluation: Evaluation
+    current: Callable[[Evaluation], Codes]
+    held_out: OutOfFoldPredictions | None
+
+
 def summarize(
     model: Any, X: Any, y: Any, sample_weight: Any, options: EvaluationOptions
-) -> tuple[dict[str, Any], pd.DataFrame, Policy]:
-    """Return the summary of what a policy earns on these rows, its ledger, and the policy."""
+) -> Summarized:
+    """Work out what a policy earns on these rows."""
     model, steps = _last_step(model)
     history = options.history
     if history is not None and steps:
@@ -97,24 +120,31 @@ def summarize(
             )
     evaluation = Evaluation.build(policy, dataset, deployment=options.deployment)
     evaluation = replace(evaluation, named=named, training=training, options=options)
+    current = partial(current_actions, given=given, X=X, y=y)
     if options.baseline is not None:
-        evaluation = replace(evaluation, current=_current(evaluation, given, X, y))
+        evaluation = replace(evaluation, current=current(evaluation))
     check_is_demand(evaluation, getattr(y, "name", None))
-    figures = _figures(evaluation, overlap)
+    figures = all_figures(evaluation, overlap)
     data = {"target": to_jsonable(getattr(y, "name", None)), "positive": labels.positive}
     data |= {"source": None, "test_source": None, "filtered_out": filtered_out}
     data["too_young"] = int((~is_mature).sum())
     data |= {"time": roles.time, "time_inferred": roles.time_inferred, "group": roles.group}
-    spans = {"training": _span(training, roles.time), "test": _span(dataset, roles.time)}
+    spans = {"training": time_span(training, roles.time), "test": time_span(dataset, roles.time)}
     data["dates"] = spans if spans["test"] else None
     data |= {"test_sha256": digest_of(dataset.frame, dataset.outcomes, dataset.weights)}
     made_with = {"search": policy.metadata.versions, "evaluation": dict(versions())}
     summary = {"data": data, "test": figures, **describe_policy(policy), **made}
     table = evaluation.table().assign(repeats_training=overlap.any)
-    return summary | {"seed": policy.metadata.seed, "versions": made_with}, table, own
+    summary |= {"seed": policy.metadata.seed, "versions": made_with}
+    return Summarized(summary, table, own, evaluation, current, _held_out(model))
 
 
-def _span(dataset: Dataset | None, time: Name | None) -> list[str] | None:
+def _held_out(model: Any) -> OutOfFoldPredictions | None:
+    is_fitted_here = isinstance(model, BayesSearchCV) and training_rows_of(model) is not None
+    return held_out_of(model) if is_fitted_here else None
+
+
+def time_span(dataset: Dataset | None, time: Name | None) -> list[str] | None:
     """Return the rows' first and last time as text, if they have any."""
     if dataset is None or time not in dataset.frame or dataset.frame[time].isna().all():
         return None
@@ -161,7 +191,7 @@ def _as_censored(policy: Policy, frame: pd.DataFrame, target: Any, censored: Any
     return replace(policy, problem=replace(problem, censoring=censoring))
 
 
-def _current(evaluation: Evaluation, given: pd.DataFrame, X: Any, y: Any) -> Codes:
+def current_actions(evaluation: Evaluation, given: pd.DataFrame, X: Any, y: Any) -> Codes:
     """Return the baseline's decisions for the ``given`` rows, which are those of X that count.
 
     A policy runs as the evaluated one does, and sees the history and the test rows if it reads any.
@@ -181,7 +211,7 @@ def _current(evaluation: Evaluation, given: pd.DataFrame, X: Any, y: Any) -> Cod
     return model_actions(model, evaluation.problem, given, run)
 
 
-def _figures(evaluation: Evaluation, overlap: Overlap) -> Figures:
+def all_figures(evaluation: Evaluation, overlap: Overlap) -> Figures:
     """Return the figures that a summary holds under ``test``."""
     dataset, training, repeated = evaluation.dataset, evaluation.training, overlap.any
     is_checked = training is not None or bool(evaluation.policy.metadata.training.digests)
@@ -195,7 +225,7 @@ def _figures(evaluation: Evaluation, overlap: Overlap) -> Figures:
         "without_repeats": headline(evaluation.take(new)) if is_mixed else None,
     }
     for key, figures_of, _ in SECTIONS:
-        if figures_of is not None:
+        if figures_of is not None and key in (evaluation.options.sections or [key]):
             assert key not in figures, f"A section may not replace the figure {key!r}."
             figures[key] = figures_of(evaluation)
     if figures["checks"]["leaks"]:

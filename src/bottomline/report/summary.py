@@ -32,6 +32,9 @@ class Summary(TypedDict):
     outcome_names: dict[str, str]
     alternatives: Figures | None
     card: dict[str, str]
+    what_if: list[Figures]
+    # Only in a backtest, which has fewer of the keys above.
+    backtest: NotRequired[Figures]
     # Only in a project.
     promotion: NotRequired[Figures]
     refit: NotRequired[Figures | None]

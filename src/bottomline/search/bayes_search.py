@@ -30,7 +30,7 @@ from bottomline.data.split_keys import SplitKeys
 from bottomline.data.splitting import make_folds
 from bottomline.decisions.rules import Decision
 from bottomline.errors import InputError
-from bottomline.models.learners import unfitted_copy
+from bottomline.models.learners import has_own_encoder, unfitted_copy
 from bottomline.models.trees.arrays import compile_loops
 from bottomline.objectives.business_rules import Rule
 from bottomline.objectives.registry import as_objective
@@ -316,13 +316,10 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         ``history`` is a pair of other rows and their outcomes, which count but are not trained on.
         ``tables`` has the rows of each ``related`` table.
         """
-        objective = as_objective(self.scoring, self.weights_matrix)
-        config = self._config(numeric=objective.is_numeric)
-        columns = Columns.of(**{name: getattr(self, name) for name in ARGUMENTS})
-        rule = self.decision, self.limits, self.monotone
-        setup = Setup(objective, columns, *rule, self.gap, self.as_of, self.rules)
+        setup = setup_of(self)
+        config, columns = config_of(self), setup.columns
         # The built-in learners all take the same columns.
-        verbatim = config.space.learners[0].input_spec.text == "as_is"
+        verbatim = has_own_encoder(config.space.learners[0])
         data = setup.prepare(X, y, sample_weight, groups, verbatim=verbatim)
         if data.dataset.roles.entities:
             data = data.with_history(
@@ -420,19 +417,6 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
             )
         return self._out_of_fold
 
-    def _config(self, *, numeric: bool) -> SearchConfig:
-        self._check_numbers()
-        compile_loops()
-        tuned = self.estimator, self.param_distributions, self.models
-        return SearchConfig(
-            ends_at=time.monotonic() + (self.timeout or math.inf),
-            seed=self._seed(),
-            space=space_for(*tuned, numeric=numeric, effects=self.treatment is not None),
-            algo=algorithm(self.algo),
-            warm_start=self.trials,
-            **{name: getattr(self, name) for name in AS_GIVEN},
-        )
-
     def _seed(self) -> int:
         state = self.random_state
         # Under a new seed each time, a search could never go on from its own trials.
@@ -481,6 +465,29 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
             tags.estimator_type, tags.classifier_tags = "regressor", None
             tags.regressor_tags = RegressorTags()
         return tags
+
+
+def setup_of(search: BayesSearchCV) -> Setup:
+    """Return what a search's arguments say of the rows and of the decisions."""
+    objective = as_objective(search.scoring, search.weights_matrix)
+    columns = Columns.of(**{name: getattr(search, name) for name in ARGUMENTS})
+    rule = search.decision, search.limits, search.monotone
+    return Setup(objective, columns, *rule, search.gap, search.as_of, search.rules)
+
+
+def config_of(search: BayesSearchCV) -> SearchConfig:
+    """Check the arguments that say how a search is to run, starting now."""
+    search._check_numbers()
+    compile_loops()
+    tuned = search.estimator, search.param_distributions, search.models
+    return SearchConfig(
+        ends_at=time.monotonic() + (search.timeout or math.inf),
+        seed=search._seed(),
+        space=space_for(*tuned, numeric=search._is_numeric(), effects=search.treatment is not None),
+        algo=algorithm(search.algo),
+        warm_start=search.trials,
+        **{name: getattr(search, name) for name in AS_GIVEN},
+    )
 
 
 def held_out_of(search: BayesSearchCV) -> OutOfFoldPredictions:

@@ -12,7 +12,6 @@ from typing import Any
 from distributed import Client, KilledWorker
 
 from bottomline.errors import InputError
-from bottomline.search.training import FoldFit, Trainer, TrialError
 from bottomline.search.workers import RemoteWorkers, WorkerLostError, run_job
 
 SECONDS_TO_WAIT_FOR_WORKERS = 60
@@ -53,9 +52,9 @@ def no_workers(address: str) -> InputError:
 class Cluster(RemoteWorkers):
     """The workers of a scheduler, as they come and go."""
 
-    def __init__(self, trainer: Trainer, address: str) -> None:
+    def __init__(self, shared: Any, address: str) -> None:
         super().__init__()
-        self._trainer, self._address = trainer, address
+        self._shared, self._address = shared, address
         self._threads: dict[str, int] = {}
         self._rows_on: dict[str, Any] = {}
         self._worker_of: dict[Any, str] = {}
@@ -94,7 +93,7 @@ class Cluster(RemoteWorkers):
         try:
             if worker not in self._rows_on or self._rows_on[worker].status != "finished":
                 (self._rows_on[worker],) = self._client.scatter(
-                    [self._trainer], workers=[worker], hash=False, timeout=2
+                    [self._shared], workers=[worker], hash=False, timeout=2
                 )
         except (OSError, KeyError):  # It has died or paused since it was counted.
             future: Any = Future()
@@ -105,7 +104,7 @@ class Cluster(RemoteWorkers):
         self._worker_of[future] = worker
         return future
 
-    def _result(self, future: Any) -> FoldFit | TrialError:
+    def _result(self, future: Any) -> Any:
         del self._worker_of[future]
         try:
             return future.result()

@@ -16,7 +16,6 @@ from typing import IO, Any, cast
 
 import cloudpickle
 
-from bottomline.search.training import FoldFit, Trainer, TrialError
 from bottomline.search.workers import RemoteWorkers, WorkerLostError, run_job
 
 THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "LOKY_MAX_CPU_COUNT")
@@ -34,9 +33,9 @@ serve()
 class Processes(RemoteWorkers):
     """Up to ``count`` worker processes. Each starts when it is needed, and gets the rows once."""
 
-    def __init__(self, trainer: Trainer, count: int) -> None:
+    def __init__(self, shared: Any, count: int) -> None:
         super().__init__()
-        self._trainer, self._count = trainer, count
+        self._shared, self._count = shared, count
         self._threads = ThreadPoolExecutor(count)
         self._workers: dict[int, subprocess.Popen[bytes]] = {}  # By the thread that talks to it.
         self._starting, self._closed = threading.Lock(), False
@@ -57,10 +56,10 @@ class Processes(RemoteWorkers):
     def _submit(self, message: bytes) -> Any:
         return self._threads.submit(self._ask, message)
 
-    def _result(self, future: Any) -> FoldFit | TrialError:
+    def _result(self, future: Any) -> Any:
         return future.result()
 
-    def _ask(self, message: bytes) -> FoldFit | TrialError:
+    def _ask(self, message: bytes) -> Any:
         thread = threading.get_ident()
         messages: list[Any] = [message]
         with self._starting:
@@ -69,7 +68,7 @@ class Processes(RemoteWorkers):
             if thread in self._workers and self._workers[thread].poll() is not None:
                 _reap(self._workers.pop(thread))  # It was killed while idle: no job is to blame.
             if thread not in self._workers:
-                self._workers[thread], messages = _launch(), [self._trainer, message]
+                self._workers[thread], messages = _launch(), [self._shared, message]
         worker = self._workers[thread]
         try:
             for message in messages:
@@ -82,13 +81,13 @@ class Processes(RemoteWorkers):
 
 
 def serve() -> None:
-    """Be a worker: read the trainer, then answer each order until the pipe closes."""
+    """Be a worker: read what the jobs share, then answer each job until the pipe closes."""
     messages, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What a learner prints must not get into the answers.
     with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError), messages, answers:
-        trainer = pickle.load(messages)
+        shared = pickle.load(messages)
         while True:
-            _send(run_job(trainer, pickle.load(messages)), answers)
+            _send(run_job(shared, pickle.load(messages)), answers)
 
 
 def _launch() -> "subprocess.Popen[bytes]":

@@ -10,9 +10,8 @@ from bottomline.data.frames import Floats, totals_by
 from bottomline.data.labels import compact
 from bottomline.search.scoring import TrialScorer
 from bottomline.search.spaces import Candidate
-from bottomline.search.training import FoldFit, TrialError
+from bottomline.search.training import FoldFit, FoldJob, TrialError
 from bottomline.search.trials import Predictions, Result, State, Trial
-from bottomline.search.workers import Job
 
 # A trial may be pruned after each of its first PRUNING_FOLDS. The rest then run side by side.
 PRUNING_FOLDS = 2
@@ -51,12 +50,12 @@ class RunningTrial:
         """How many folds, from the first on, have been fitted."""
         return next(fold for fold in range(self.started + 1) if fold not in self._fits)
 
-    def next_job(self) -> Job | None:
+    def next_job(self) -> FoldJob | None:
         """Return a fold that may start now, if there is one."""
         if self._errors or self.started == self._cleared:
             return None
         self.started += 1
-        return Job(self._trial.number, self._candidate, self.started - 1)
+        return FoldJob(self._trial.number, self._candidate, self.started - 1)
 
     def record(self, fold: int, fit: FoldFit | TrialError) -> Result | None:
         """Take in a fold. Return the trial's result if that ends it."""

@@ -11,6 +11,7 @@ import pandas as pd
 from bottomline.data.frames import Positions
 from bottomline.features.pipeline import FeaturePipeline
 from bottomline.models.ensemble import Ensemble, as_weight
+from bottomline.models.learners import Learner
 from bottomline.policy.out_of_fold import PREFIX, OutOfFoldPredictions
 from bottomline.policy.policy import Policy
 from bottomline.policy.training_data import TrainingData
@@ -20,9 +21,9 @@ from bottomline.search.training import Trainer, features_for
 
 
 def members_of(trials: pd.DataFrame) -> list[dict[str, Any]]:
-    """Return what it takes to train each built-in trial of the ensemble again, as JSON holds it."""
+    """Return what it takes to train each trial of the ensemble again."""
     return [
-        {"params": to_jsonable(one.params)}
+        {"params": to_jsonable(one.params) if MODEL in one.params else one.params}
         | {"weight": getattr(one, "weight_by_action", float(one.weight))}
         | {"rounds": None if pd.isna(one.rounds) else int(one.rounds)}
         for one in trials[trials["weight"] > 0].sort_values("trial").itertuples()
@@ -30,11 +31,15 @@ def members_of(trials: pd.DataFrame) -> list[dict[str, Any]]:
 
 
 def refit_models(
-    members: Sequence[Mapping[str, Any]], data: TrainingData, seed: int
+    members: Sequence[Mapping[str, Any]], data: TrainingData, seed: int, own: Learner | None = None
 ) -> tuple[FeaturePipeline, Ensemble]:
-    """Train each member on all of these rows, with its own hyperparameters and weight."""
+    """Train each member on all of these rows, with its own hyperparameters and weight.
+
+    The members are built-in learners, or else the user's ``own``.
+    """
     settings = [dict(member["params"]) for member in members]
-    candidates = [Candidate(data.problem.task.learner(one.pop(MODEL)), one) for one in settings]
+    task = data.problem.task
+    candidates = [Candidate(own or task.learner(one.pop(MODEL)), one) for one in settings]
     learner = candidates[0].learner
     features = features_for(data, learner)
     trainer, features = Trainer.prepare(data.with_nuisances(features), features, learner, [], seed)

@@ -89,7 +89,7 @@ def run_search(data: TrainingData, config: SearchConfig) -> SearchResult:
     scorer = TrialScorer(data.problem, data.dataset, folds, features.input_names)
     trainer, features = Trainer.prepare(data, features, learner, folds, config.seed)
     builder = EnsembleBuilder(space, trainer, data.problem.labels, config.max_models)
-    workers = _workers(trainer, config.n_jobs, config.scheduler)
+    workers = workers_for(trainer, config.n_jobs, config.scheduler)
     with deferring_ctrl_c() as interrupts:
         budget = TimeBudget.of(
             config.timeout, config.ends_at, interrupts, scorer, builder, features
@@ -97,6 +97,7 @@ def run_search(data: TrainingData, config: SearchConfig) -> SearchResult:
         with closing(workers):
             identity = _identity(data, config, trainer, scorer)
             scheduler, history = _run_trials(config, identity, trainer, scorer, budget, workers)
+        trainer.forget_bins()
         scorer = scorer.first(scheduler.n_folds)
         estimator, ensemble, raw, weights = builder.build(scheduler.leaderboard, scorer)
     held_out = replace(scorer.out_of_fold, predicted=raw)
@@ -152,7 +153,7 @@ def _identity(
     return fingerprint(trainer, scorer, config.space, config.algo, config.lag, *added)
 
 
-def _workers(trainer: Trainer, n_jobs: int | None, scheduler: str | None) -> Workers:
+def workers_for(shared: Any, n_jobs: int | None, scheduler: str | None) -> Workers:
     """Return the workers that ``BayesSearchCV``'s arguments of these names ask for."""
     if scheduler is not None:
         try:
@@ -161,11 +162,11 @@ def _workers(trainer: Trainer, n_jobs: int | None, scheduler: str | None) -> Wor
             raise InputError(
                 "`scheduler` needs Dask. Install Bottomline again, with its `dask` extra."
             ) from error
-        return Cluster(trainer, scheduler)
+        return Cluster(shared, scheduler)
     if n_jobs is None or n_jobs == 1:
-        return ThisProcess(trainer)
+        return ThisProcess(shared)
     cores = cpu_count()
-    return Processes(trainer, min(n_jobs, cores) if n_jobs > 0 else max(cores + 1 + n_jobs, 1))
+    return Processes(shared, min(n_jobs, cores) if n_jobs > 0 else max(cores + 1 + n_jobs, 1))
 
 
 def _earlier_features(

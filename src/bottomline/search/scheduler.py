@@ -18,10 +18,10 @@ from bottomline.search.scoring import TrialScorer
 from bottomline.search.spaces import Space
 from bottomline.search.study import Study
 from bottomline.search.time_budget import TimeBudget
-from bottomline.search.training import FoldFit, TrialError
+from bottomline.search.training import FoldFit, FoldJob, TrialError
 from bottomline.search.trials import Result, State, Trial
 from bottomline.search.warm_start import ResumeState
-from bottomline.search.workers import Job, Workers
+from bottomline.search.workers import Workers
 
 # A run of repeated points this long ends a search that only the timeout would end.
 EXHAUSTED_REPEATS = 50
@@ -116,7 +116,7 @@ class Scheduler:
         if not self._has_result():
             workers.require_any(at_once=self._budget.seconds_left([], 1) <= 0)
 
-    def _record(self, job: Job, fit: FoldFit | TrialError) -> None:
+    def _record(self, job: FoldJob, fit: FoldFit | TrialError) -> None:
         number, running = job.trial, self._running[job.trial]
         if result := running.record(job.fold, fit):
             self._ended[number] = result

@@ -41,6 +41,23 @@ class FoldFit(NamedTuple):
     seconds: float
 
 
+class FoldJob(NamedTuple):
+    """One fold of one trial."""
+
+    trial: int
+    candidate: Candidate
+    fold: int
+
+    @property
+    def title(self) -> str:
+        """The learner's name in a message."""
+        return self.candidate.learner.title
+
+    def run(self, shared: "Trainer") -> "FoldFit | TrialError":
+        """Fit the fold."""
+        return shared.fit_fold(self.candidate, self.fold)
+
+
 class TrialError(Exception):
     """Why a trial failed. It is plain text, as not every error can be sent from a worker."""
 

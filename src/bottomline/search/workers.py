@@ -1,28 +1,33 @@
-"""Where folds are fitted: what every kind of worker offers, and the one that is this process."""
+"""Where jobs run: what every kind of worker offers, and the one that is this process."""
 
 import pickle
 from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Iterator, Sequence
 from queue import Empty, SimpleQueue
-from typing import Any, NamedTuple
+from typing import Any, Protocol
 
 import cloudpickle
 
 from bottomline.errors import InputError
-from bottomline.search.spaces import Candidate
-from bottomline.search.training import FoldFit, Trainer, TrialError
+from bottomline.search.training import TrialError
 
 LONGEST_WAIT = 1.0
 
 
-class Job(NamedTuple):
-    """One fold of one trial."""
+class Job(Protocol):
+    """A fold of a trial, or a date of a backtest."""
 
-    trial: int
-    candidate: Candidate
-    fold: int
+    @property
+    def title(self) -> str:
+        """What a message calls it."""
+
+    def run(self, shared: Any) -> Any:
+        """Do the work, given what each worker was sent once."""
 
 
-Done = tuple[Job, FoldFit | TrialError]
+# A job with its result, which is a ``TrialError`` if the job could not be done.
+Done = tuple[Any, Any]
 
 
 class WorkerLostError(Exception):
@@ -30,7 +35,7 @@ class WorkerLostError(Exception):
 
 
 class Workers(ABC):
-    """Fits folds. What a job gives does not depend on where or when it runs."""
+    """Runs jobs. What a job gives does not depend on where or when it runs."""
 
     @abstractmethod
     def room(self) -> int:
@@ -51,12 +56,26 @@ class Workers(ABC):
     def close(self) -> None:
         """Give up the jobs that are still running."""
 
+    def results(self, jobs: Sequence[Job]) -> Iterator[Any]:
+        """Yield each job's result in the jobs' order, while the workers go on with later ones."""
+        waiting, done = deque(jobs), {}
+        for job in jobs:
+            while True:
+                while waiting and self.room() > 0:
+                    self.start(waiting.popleft())
+                if id(job) in done:
+                    break
+                self.require_any(at_once=False)
+                if ended := self.collect(LONGEST_WAIT):
+                    done[id(ended[0])] = ended[1]
+            yield done.pop(id(job))
+
 
 class ThisProcess(Workers):
-    """Fits one fold at a time, here."""
+    """Runs one job at a time, here."""
 
-    def __init__(self, trainer: Trainer) -> None:
-        self._trainer = trainer
+    def __init__(self, shared: Any) -> None:
+        self._shared = shared
         self._jobs: list[Job] = []
 
     def room(self) -> int:
@@ -70,11 +89,11 @@ class ThisProcess(Workers):
     def collect(self, seconds: float) -> Done | None:
         """Do the job, however long it takes."""
         job = self._jobs.pop()
-        return job, self._trainer.fit_fold(job.candidate, job.fold)
+        return job, job.run(self._shared)
 
     def close(self) -> None:
-        """Free the bins."""
-        self._trainer.forget_bins()
+        """Give up any job that has not run."""
+        self._jobs.clear()
 
 
 class RemoteWorkers(Workers):
@@ -99,7 +118,7 @@ class RemoteWorkers(Workers):
         """Have ``run_job`` run on a worker, and return a future."""
 
     @abstractmethod
-    def _result(self, future: Any) -> FoldFit | TrialError:
+    def _result(self, future: Any) -> Any:
         """Return what a future gave, or raise ``WorkerLostError``."""
 
     def room(self) -> int:
@@ -110,10 +129,10 @@ class RemoteWorkers(Workers):
     def start(self, job: Job) -> None:
         """Send a job to a worker."""
         try:
-            message = cloudpickle.dumps((job.candidate, job.fold))
+            message = cloudpickle.dumps(job)
         except (TypeError, pickle.PicklingError) as error:
             raise InputError(
-                f"{job.candidate.learner.title} cannot be sent to a worker: {error}. "
+                f"{job.title} cannot be sent to a worker: {error}. "
                 "Leave out `n_jobs` and `scheduler`."
             ) from error
         future = self._submit(message)
@@ -139,10 +158,10 @@ class RemoteWorkers(Workers):
         return None
 
 
-def run_job(trainer: Trainer, message: bytes) -> FoldFit | TrialError:
+def run_job(shared: Any, message: bytes) -> Any:
     """Do a job that was sent. One whose classes the worker lacks fails, and says so."""
     try:
-        candidate, fold = pickle.loads(message)
+        job = pickle.loads(message)
     except Exception as error:
         return TrialError.of(error)
-    return trainer.fit_fold(candidate, fold)
+    return job.run(shared)

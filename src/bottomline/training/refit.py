@@ -13,6 +13,7 @@ from bottomline.data.files import short_digest
 from bottomline.data.frames import Flags, Name
 from bottomline.data.split_keys import times_of
 from bottomline.features.related.rows import RelatedRows
+from bottomline.models.learners import Learner, has_own_encoder
 from bottomline.policy.metadata import RunRecord
 from bottomline.policy.policy import Policy
 from bottomline.policy.preparation import Setup
@@ -27,6 +28,7 @@ class Refit:
     """A ``tested`` policy, with the stored rows that it can be refitted on.
 
     ``asked`` says whether the user wants it refitted, if they have said. ``tables`` are related.
+    ``learner`` is the user's estimator, if the search tuned one.
     """
 
     setup: Setup
@@ -37,6 +39,7 @@ class Refit:
     out_of_fold: pd.DataFrame
     asked: bool | None = None
     tables: Mapping[str, pd.DataFrame] | None = None
+    learner: Learner | None = None
 
     @property
     def is_wanted(self) -> bool:
@@ -102,7 +105,8 @@ class Refit:
         elif earlier:
             models = earlier.predictor.features, earlier.predictor.ensemble
         else:
-            models = refit_models(run.search["members"], data, tested.metadata.seed or 0)
+            seed = tested.metadata.seed or 0
+            models = refit_models(run.search["members"], data, seed, self.learner)
         test = np.flatnonzero(self._is_test[used])
         policy = refitted_policy(tested, self.out_of_fold, data, test, models)
         record = replace(run, rows=run.rows | {"refit_rows": len(rows)})
@@ -121,7 +125,9 @@ class Refit:
             setup, objective=tested.objective, columns=columns, monotone=tested.metadata.monotone
         )
         is_model = run.configuration.get("model", {}).get("path") is not None
-        data = setup.prepare(*columns.for_fit(rows), verbatim=is_model)
+        data = setup.prepare(
+            *columns.for_fit(rows), verbatim=is_model or has_own_encoder(self.learner)
+        )
         data = data.scaled(like=tested.problem.labels)
         if features.history:
             data = data.with_history(features.history, columns.separate(self.table)[:2])

@@ -97,7 +97,7 @@ class Tables:
                 parsed.append(schema.parser(table, columns.formats).parse(cells[-1], hidden - read))
         record = {
             "source": first.name,
-            "columns": {name: _described(one) for name, one in schema.columns.items()},
+            "columns": {name: described(one) for name, one in schema.columns.items()},
             "rows_read": sum(map(len, cells)),
             "file_sha256": first.cells.attrs.get("sha256"),
             "test_file_sha256": others[0].cells.attrs.get("sha256") if others else None,
@@ -115,8 +115,8 @@ class Tables:
         new, size = features.checked(self.rows, result, self.columns), len(self.parsed[0])
         parts = new[:size], new[size:].reset_index(drop=True)
         parsed = [table.join(part) for table, part in zip(self.parsed, parts, strict=False)]
-        described = {name: _described(_schema_of(name, new[name])) for name in new}
-        record = self.record | {"columns": self.record["columns"] | described}
+        added = {name: described(_schema_of(name, new[name])) for name in new}
+        record = self.record | {"columns": self.record["columns"] | added}
         record["features"] = {"columns": [*new], "digest": features.digest}
         return replace(self, parsed=parsed, record=record)
 
@@ -201,7 +201,8 @@ def _schema_of(name: Name, values: pd.Series) -> ColumnSchema:
     return ColumnSchema(name, kind, zone=zone_of(values) if kind == "date" else None)
 
 
-def _described(schema: ColumnSchema) -> dict[str, Any]:
+def described(schema: ColumnSchema) -> dict[str, Any]:
+    """Return how a column is written, as a record holds it."""
     return {"kind": schema.kind, "format": schema.format, "unit": schema.unit, "zone": schema.zone}
 
 

@@ -24,6 +24,7 @@ __all__ = [
     "TrainingSet",
     "built_in",
     "check_suits_outcome",
+    "has_own_encoder",
     "learner_for",
     "takes_any_labels",
     "unfitted_copy",
@@ -128,3 +129,8 @@ def _adapter(estimator: Any) -> type[Learner]:
         one for one in adapters if isinstance(estimator, one.classifier_class | one.regressor_class)
     )
     return next(suitable, Learner)
+
+
+def has_own_encoder(learner: Learner | None) -> bool:
+    """Say whether a learner is a user's estimator that takes text as it was typed."""
+    return learner is not None and learner.input_spec.text == "as_is"

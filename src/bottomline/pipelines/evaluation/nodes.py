@@ -17,7 +17,6 @@ from bottomline.pipelines.related import by_name
 from bottomline.pipelines.wiring import Uncopied
 from bottomline.policy.policy import Policy
 from bottomline.report.comparison import score_over_no_model
-from bottomline.report.deployment import Deployment
 from bottomline.report.reports import evaluate
 from bottomline.report.summary import may_claim_gain
 from bottomline.training.policies import with_metadata
@@ -77,6 +76,7 @@ def evaluate_policy(
     contenders: Uncopied[Contenders],
     is_refit_wanted: bool,
     policy_numbers: dict[str, int],
+    out_of_fold: pd.DataFrame,
     **tables: pd.DataFrame,
 ) -> tuple[pd.DataFrame, Any]:
     """Decide the test rows, also by the live policy. Return the ledger and the run's summary."""
@@ -103,6 +103,7 @@ def evaluate_policy(
         as_of=math.inf,  # The split has left out the rows that are too young.
         protected=data.protected or [],
         favorable=fairness.favorable,
+        out_of_fold=out_of_fold,
         **parameters.report.model_dump(),
     )
     for role, name in {"group": data.group, "id": data.id}.items():
@@ -110,14 +111,7 @@ def evaluate_policy(
             report.ledger.insert(0, role, test_rows[name])
 
     is_new = ~report.ledger["repeats_training"].to_numpy()
-    deployment = Deployment(
-        scoring.budget,
-        parameters.report.batch_size,
-        scoring.explore,
-        scoring.per,
-        parameters.exploring_seed,
-        whole,
-    )
+    deployment = replace(parameters.deployment, part_of=whole)
     promotion, lines = contenders.value.compare(tested, history, related, rows, is_new, deployment)
     promotion |= {"over_no_model": None, "min_impact_ratio": fairness.min_impact_ratio}
     if not policy.problem.payoffs and may_claim_gain(report.figures):

@@ -56,6 +56,7 @@ def create_pipeline(related: Sequence[str] = ()) -> Pipeline:
                         "contenders",
                         "is_refit_wanted",
                         "policy_numbers",
+                        "out_of_fold",
                     ],
                     related,
                 ),

@@ -73,7 +73,16 @@ def _figures(evaluation: Evaluation) -> Figures:
 
 def findings(summary: SummaryView) -> list[Finding]:
     """Return those of the checks that could be made."""
-    checks = (experiment.findings, _split, _time, _period, _filter, _leaks, _left_out, _features)
+    checks = (
+        experiment.findings,
+        _split,
+        _time,
+        short_period,
+        _filter,
+        _leaks,
+        _left_out,
+        _features,
+    )
     of_outcomes = (_repeats, _rates, distribution.findings, _drift)
     return [finding for check in (*checks, *of_outcomes) for finding in check(summary)]
 
@@ -92,8 +101,13 @@ def cautions(summary: SummaryView) -> Iterator[str]:
         constraints.cautions,
         budget.cautions,
         business_rules.cautions,
+        without_money,
     ):
         yield from more(summary)
+
+
+def without_money(summary: SummaryView) -> Iterator[str]:
+    """Say if the payoffs only count errors."""
     if summary.objective["counts_errors"]:
         yield (
             "Every error costs 1, so the figures count errors and not money. "
@@ -172,7 +186,8 @@ def _time(summary: SummaryView) -> Iterator[Finding]:
         yield Finding("Time", found)
 
 
-def _period(summary: SummaryView) -> Iterator[Finding]:
+def short_period(summary: SummaryView) -> Iterator[Finding]:
+    """Say if the rows span too little time for their interval."""
     if summary.test["period_too_short"]:
         found = "The test period is too short to show how the gain changes over time, so the "
         yield Finding("Test period", found + "interval may be too narrow.", caution=True)

@@ -1,18 +1,17 @@
-"""The first screen: the policy's score, its gain over each baseline, and what qualifies them."""
+"""The headline: the policy's score, its gain over each baseline, and what qualifies them."""
 
 import math
 from collections.abc import Iterator
 
 import pandas as pd
-from markupsafe import Markup
 
 from bottomline.errors import listing
-from bottomline.report import layout
-from bottomline.report.blocks import Block, bold, note, paragraph, tiles
+from bottomline.report.blocks import Block, bold, note, paragraph
 from bottomline.report.description import rule_sentence
 from bottomline.report.evaluation import Evaluation
 from bottomline.report.no_model import NoModel
 from bottomline.report.numbers import count, number, percent, rows, series, shown_savings, span
+from bottomline.report.section import Section
 from bottomline.report.sections import (
     budget,
     checks,
@@ -29,32 +28,31 @@ from bottomline.report.view import SummaryView
 
 ONLY_WITH_PAYOFFS = ["gain_standard_error", "gain_interval", "gain_is_clear", "best_constant"]
 ONLY_WITH_PAYOFFS += ["best_allowed", "today", "yardstick", "no_model", "forecast"]
-INTERVAL_BAR = Markup(
-    '<div class="interval" role="img" aria-label="The gain and its 95% interval, compared with '
-    'zero"><i class="reach" style="left: {reach.left}%; width: {reach.width}%"></i>'
-    '<i class="zero" style="left: {reach.zero}%"><span>0</span></i>'
-    '<i class="point" style="left: {point}%"></i>'
-    '<i class="label" style="left: {point}%; translate: -{point}%">{label}</i></div>'
-)
 
 
 def headline(evaluation: Evaluation) -> Figures:
     """Return the score and the money. A figure that does not apply, or is undefined, is None."""
-    ledger, name_of = evaluation.ledger, evaluation.problem.space.name_of
+    ledger = evaluation.ledger
     figures = {"rows": len(ledger.dataset), **strategy_figures(evaluation, evaluation.actions)}
     figures |= dict.fromkeys(ONLY_WITH_PAYOFFS)
     if not ledger.problem.payoffs:
         return figures
-    constants, allowed = map(ledger.always, ledger.constants), ledger.allowed_constants
-    figures |= evaluation.gain_over(ledger.always(ledger.best_constant), constants)
-    figures["best_constant"] = name_of(ledger.best_constant)
-    if ledger.best_constant not in allowed:
-        gain = evaluation.gain_over(ledger.always(ledger.best_allowed), map(ledger.always, allowed))
-        figures["best_allowed"] = {"action": name_of(ledger.best_allowed)} | gain
     if evaluation.no_model is not None:
         figures["no_model"] = _over_no_model(evaluation, evaluation.no_model)
     if evaluation.by_forecast is not None:
         figures["forecast"] = evaluation.gain_over(evaluation.by_forecast)
+    return figures | gains(evaluation)
+
+
+def gains(evaluation: Evaluation) -> Figures:
+    """Return the gains over the best constant actions and the current rule."""
+    ledger, name_of = evaluation.ledger, evaluation.problem.space.name_of
+    constants, allowed = map(ledger.always, ledger.constants), ledger.allowed_constants
+    figures = evaluation.gain_over(ledger.always(ledger.best_constant), constants)
+    figures["best_constant"] = name_of(ledger.best_constant)
+    if ledger.best_constant not in allowed:
+        gain = evaluation.gain_over(ledger.always(ledger.best_allowed), map(ledger.always, allowed))
+        figures["best_allowed"] = {"action": name_of(ledger.best_allowed)} | gain
     if evaluation.current is None:
         return figures | {"yardstick": f"always_{name_of(ledger.best_allowed)}"}
     return figures | {"yardstick": "today", "today": evaluation.gain_over(evaluation.current)}
@@ -108,64 +106,18 @@ def yearly_gain(test: Figures, ledger: pd.DataFrame, volume: float | None) -> Fi
     }
 
 
-def tone(summary: SummaryView) -> str:
-    """Return the style that colours the first screen."""
-    if not may_claim_gain(summary.test):
-        return "unproven"
-    is_clear = headline_gain(summary.test)["gain_is_clear"]
-    return ("proven" if is_clear else "unproven") if summary.is_priced else "scored"
-
-
-def render(summary: SummaryView) -> Iterator[Block]:
-    """Yield the first screen."""
-    test, data, said = summary.test, summary.data, sentences(summary)
-    subject = summary.get("outcome_names", {}).get(str(data["positive"])) or data["target"]
-    about = subject and f"{summary.terms.subject} {subject}"
-    kicker = " · ".join(filter(None, ["Bottomline report", about, data["source"]]))
-    yield paragraph(kicker, style="kicker")
-    yield Markup("<h1>{}</h1>").format(verdict(summary))
-    yield paragraph(*said[:2], style="lead")
-    if may_claim_gain(test) and (gain := headline_gain(test))["gain_interval"]:
-        low, high = gain["gain_interval"]
-        yield INTERVAL_BAR.format(
-            reach=layout.bar(low, high, []),
-            point=layout.bar(gain["gain"], gain["gain"], [low, high]).left,
-            label=f"95% interval: {summary.money(low)} to {summary.money(high)}",
-        )
+def details(summary: SummaryView) -> Iterator[Block]:
+    """Yield what the first screen leaves out."""
     yield paragraph(bold("How it decides."), rule_sentence(summary), style="rule")
-    if may_claim_gain(test):
-        yield tiles(dict(_key_figures(summary)), "key")
-    yield from said[2:]
-    for one, sentence in zip(test["limits"], constraints.sentences(summary), strict=True):
-        yield paragraph(sentence, style="caution" if one["state"] == "broken" else "")
+    yield from sentences(summary)[2:]
+    yield from constraints.sentences(summary)
     yield paragraph(*fairness.sentences(summary))
     yield from refit_sentences(summary)
-    yield from (paragraph(one, style="caution") for one in checks.cautions(summary))
-    yield note(*_money_terms(summary), *_row_terms(summary))
+    yield note(*money_terms(summary), *_row_terms(summary))
 
 
-def _key_figures(summary: SummaryView) -> Iterator[tuple[str, str]]:
-    new, gain = new_rows(summary.test), headline_gain(summary.test)
-    word = "Gain" if gain["gain_is_clear"] else "Difference"
-    if not summary.is_priced:
-        yield "Score", number(new["score"])
-    else:
-        yield f"Total {word.lower()}", summary.money(gain["gain"])
-        if yearly := summary.get("yearly"):
-            yield f"{word} a year", summary.money(yearly["gain"])
-        yield f"{word} per row", summary.money(gain["gain_per_row"])
-    if gain["gain_is_clear"] and shown_savings(gain["savings"]) is not None:
-        yield "Savings", percent(gain["savings"])
-    if added := new["no_model"]:
-        doubt = "" if added["gain_is_clear"] else " (no gain proven)"
-        yield f"Added by the model{doubt}", summary.money(added["gain"])
-    if (flagged := summary.test["flagged_share"]) is not None:
-        yield "Rows flagged", percent(flagged)
-    if supplied := new.get("quantity"):
-        yield quantities.label(summary, "Service level"), percent(supplied["service_level"])
-
-
-def _money_terms(summary: SummaryView) -> Iterator[str]:
+def money_terms(summary: SummaryView) -> Iterator[str]:
+    """Say what the figures mean."""
     if not summary.is_priced:
         yield (
             "This objective does not give each row a payoff, so the report shows scores and no "
@@ -219,6 +171,10 @@ def verdict(summary: SummaryView) -> str:
         return f"The policy scores {score} ({name}; {summary.better} is better)"
     baseline, gain = summary.baseline_kind, headline_gain(test)
     amount = summary.money(abs(gain["gain"]))
+    if "backtest" in summary and (is_loss(gain) or gain["gain_is_clear"]):
+        return (
+            f"It would have earned {amount} {'less' if is_loss(gain) else 'more'} than {baseline}"
+        )
     if is_loss(gain):
         return f"The policy loses money: it earns {amount} less than {baseline}"
     if not gain["gain_is_clear"]:
@@ -244,12 +200,12 @@ def sentences(summary: SummaryView) -> list[str]:
     return [
         f"{tested}, the policy's payoff is {summary.money(test['payoff'])}, compared with "
         f"{summary.money(test['payoff'] - test['gain_over_yardstick'])} for {baseline}.",
-        _gain(summary, headline_gain(whole), baseline),
+        gain_sentence(summary, headline_gain(whole), baseline),
         *budget.sentences(summary),
         *_yearly(summary),
         *_constant_gain(summary),
         *_forecast_gain(summary),
-        *_model_gain(summary),
+        *model_gain(summary),
         *(() if is_part else quantities.sentences(summary)),
         *experiment.sentences(summary),
         *unseen.sentences(summary),
@@ -273,7 +229,7 @@ def _constant_gain(summary: SummaryView) -> Iterator[str]:
     allowed, best = test["best_allowed"], summary.baseline(f"always_{test['best_constant']}")
     if test["today"]:
         simple = summary.baseline(f"always_{allowed['action']}") if allowed else best
-        yield _gain(summary, allowed or test, simple)
+        yield gain_sentence(summary, allowed or test, simple)
     if allowed:
         other = summary.money(test["payoff"] - test["gain"])
         ruled_out = _limits(summary) + (" rule" if summary.test["limits"] else " rules")
@@ -287,13 +243,13 @@ def _forecast_gain(summary: SummaryView) -> Iterator[str]:
         return
     name = summary.baseline("forecast")
     if summary.test["baselines"]["forecast"]["keeps_limits"]:
-        yield _gain(summary, gain, name)
+        yield gain_sentence(summary, gain, name)
     else:
         other = summary.money(test["payoff"] - gain["gain"])
         yield f"The payoff of {name} would be {other}, but that violates {_limits(summary)}."
 
 
-def _model_gain(summary: SummaryView) -> Iterator[str]:
+def model_gain(summary: SummaryView) -> Iterator[str]:
     """Split the headline's gain into the part that needs no model, and the part that does."""
     if not (added := new_rows(summary.test)["no_model"]):
         return
@@ -347,7 +303,8 @@ def _other_scores(summary: SummaryView) -> Iterator[str]:
         yield f"The best simple rule is {name}, which scores {number(scores[best])}."
 
 
-def _gain(summary: SummaryView, gain: Figures, baseline: str) -> str:
+def gain_sentence(summary: SummaryView, gain: Figures, baseline: str) -> str:
+    """Say what the gain over a baseline is, and whether it is proven."""
     if gain["gain_interval"] == [0, 0] or gain["gain"] == gain.get("gain_standard_error") == 0:
         return f"There is no proven gain over {baseline}, which earns the same on every row."
     savings = gain["savings"] if gain["gain_is_clear"] else None
@@ -373,3 +330,6 @@ def _limits(summary: SummaryView) -> str:
     if not summary.test.get("budget"):
         return "the constraints"
     return "the budget or the constraints" if summary.test["limits"] else "the budget"
+
+
+SECTION = Section("test", render=details)

@@ -1,0 +1,1 @@
+"""The walk-forward backtest: the cycle of training, promoting and deciding, at past dates."""
