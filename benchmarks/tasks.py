@@ -83,7 +83,7 @@ def _annuity(yearly_rate: float) -> float:
     return float(monthly / (1 - (1 + monthly) ** -24))
 
 
-def _credit(features: pd.DataFrame, default: pd.Series, line: pd.Series) -> Task:
+def credit(features: pd.DataFrame, default: pd.Series, line: pd.Series) -> Task:
     """Price loans as Bahnsen, Aouada and Ottersten do (ICMLA 2014)."""
     margin, rate, mean_line = _annuity(0.0479) / _annuity(0.0294) - 1, default.mean(), line.mean()
     refused = margin * line - (1 - rate) * margin * mean_line + 0.75 * rate * mean_line
@@ -100,7 +100,7 @@ def _bank(folder: Path) -> Task:
 def _taiwan(folder: Path) -> Task:
     rows = pd.read_csv(folder / "taiwan_default.csv.gz").drop(columns="ID")
     default = rows.pop("default_payment_next_month")
-    return _credit(rows, default, rows["LIMIT_BAL"])
+    return credit(rows, default, rows["LIMIT_BAL"])
 
 
 def _gmsc(folder: Path) -> Task:
@@ -108,7 +108,7 @@ def _gmsc(folder: Path) -> Task:
     rows = rows.query("MonthlyIncome > 0 and DebtRatio < 1").copy()
     default, income = rows.pop("SeriousDlqin2yrs"), rows["MonthlyIncome"]
     affordable = income * (1 - rows["DebtRatio"]) / _annuity(0.0479)
-    return _credit(rows, default, np.minimum(3 * income, affordable).clip(upper=25_000))
+    return credit(rows, default, np.minimum(3 * income, affordable).clip(upper=25_000))
 
 
 def _fraud(folder: Path) -> Task:
@@ -126,7 +126,7 @@ def _tv(folder: Path) -> Task:
 def _hmeq(folder: Path) -> Task:
     rows = pd.read_csv(folder / "hmeq_sas_names.csv")
     default = rows.pop("BAD")
-    return _credit(rows, default, rows["LOAN"])
+    return credit(rows, default, rows["LOAN"])
 
 
 def _adult(folder: Path) -> Task:

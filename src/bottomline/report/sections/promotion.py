@@ -23,9 +23,10 @@ def refusals(summary: Mapping[str, Any]) -> list[str]:
     """
     view, promotion, reasons = SummaryView(summary), summary["promotion"], []
     is_unproven = view.is_priced and not headline_gain(view.test)["gain_is_clear"]
-    # The latest outcomes are mostly unseen, so they seldom prove a gain. Waiting for proof would
-    # keep an older policy that has none either, so an estimated gain will do.
-    if is_unproven and view.test.get("unseen") and promotion["comparison"]:
+    # Rows that drift or are mostly unseen seldom prove a gain. Waiting for proof would keep an
+    # older policy that has none either, so an estimated gain will do.
+    is_hard_to_prove = view.data["time"] is not None or view.test.get("unseen")
+    if is_unproven and is_hard_to_prove and promotion["comparison"]:
         is_unproven = headline_gain(view.test)["gain"] <= 0
     if is_unproven or not may_claim_gain(view.test):
         reasons.append(f"{verdict(view)}.")
