@@ -313,3 +313,16 @@ def coupons():
     search = BayesSearchCV(scoring=PayoffTable(table, {"coupon": 1.5}), n_iter=5, cv=3)
     search.set_params(treatment="arm", ignore=["chance"], random_state=0, verbose=False)
     return search.fit(*make_experiment(4000, 0)[:2])
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _without_what_if():
+    """Each report would reprice its policy some twenty times, which few tests need."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("bottomline.report.what_if.STEPS", 0)
+        yield
+
+
+@pytest.fixture
+def what_if(monkeypatch):
+    monkeypatch.setattr("bottomline.report.what_if.STEPS", 3)

@@ -91,7 +91,7 @@ class Replay:
         self._first, dataset = self._read(0, np.ones(len(self.rows), dtype=bool))
         roles = for_interval(self._first, self._first.metadata.roles, dataset.frame)
         self._dataset = dataset.with_roles(roles)
-        self._deployment = terms.options.deployment.checked(self._first, self._dataset.population)
+        self._deployment = terms.options.deployment.checked(self._first, self._dataset)
         self._decided = dict(self._decide())
 
     @cached_property

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from itertools import accumulate, islice
-from operator import itemgetter
+from operator import itemgetter, sub
+from typing import Any
 
 from markupsafe import Markup
 
@@ -26,6 +27,8 @@ from bottomline.report.sections import budget, checks, constraints, decisions, h
 from bottomline.report.summary import Figures, headline_gain, is_loss
 from bottomline.report.view import SummaryView
 
+# A schedule is often enough if it gives up less than this share of the gain.
+NEGLIGIBLE = 0.05
 SCHEDULES = {"every_1": "retraining in every period", "never": "never retraining"}
 SCHEDULES["unchecked"] = "retraining in every period, without the promotion check"
 
@@ -67,31 +70,29 @@ def _results(summary: SummaryView) -> Iterator[str]:
 
 
 def _advice(summary: SummaryView) -> Iterator[str]:
-    """Name the least frequent schedule that, like all the more frequent, is not clearly worse."""
+    """Name the least frequent schedule that, like all the more frequent, gives up little."""
     lines = {one["schedule"]: one for one in summary["backtest"]["schedules"]}
-    if not headline_gain(summary.test)["gain_is_clear"]:
+    if not (gain := headline_gain(summary.test))["gain_is_clear"]:
         yield f"Do not rely on a gain over {summary.baseline_kind} yet."
     if not (never := lines.get("never")):
         yield "To learn how often to retrain, run the backtest with more than one period."
         return
     schedules = [one for name, one in lines.items() if name != "unchecked"]
-    enough = schedules[[*map(is_loss, schedules), True].index(True) - 1]
+    are_costly = [one["gain"] < -NEGLIGIBLE * abs(gain["gain"]) for one in schedules]
+    enough = schedules[[*are_costly, True].index(True) - 1]
     if enough is never:
-        yield "These periods prove no gain from retraining, so monitor and retrain when needed."
+        yield "Retraining added little in these periods, so retrain when monitoring says so."
     elif enough is schedules[0]:
-        yield "Retrain in every period, as doing so less often earned clearly less."
+        yield "Retrain in every period."
     else:
-        yield f"Retrain at least once in {_periods(int(enough['schedule'].split('_')[1]))}."
-    more, bounds = -never["gain"], [-one for one in reversed(never["gain_interval"] or ())]
-    yield (
-        f"Compared with never retraining, retraining in every period earned "
-        f"{summary.money(abs(more))} {'less' if more < 0 else 'more'}"
-        + (
-            f". The difference has a 95% interval from {span(bounds, summary.money)}."
-            if bounds
-            else "."
+        yield f"Retrain at least once in {enough['schedule'].removeprefix('every_')} periods."
+    if (more := -never["gain"]) and (bounds := never["gain_interval"]):
+        yield (
+            f"The gain of retraining in every period over never retraining is {summary.money(more)}"
+            f", with a 95% interval from {span([-bounds[1], -bounds[0]], summary.money)}."
         )
-    )
+        if more > 0 and not is_loss(never):
+            yield "That gain is not proven."
 
 
 def _cautions(summary: SummaryView) -> Iterator[str]:
@@ -99,7 +100,7 @@ def _cautions(summary: SummaryView) -> Iterator[str]:
     if first["refusals"]:
         yield (
             "The first candidate failed the promotion check, and was used all the same, as there "
-            f"was no other. {' '.join(first['refusals'])}"
+            f"was no other. The check said: {' '.join(first['refusals'])}"
         )
     if (refused := sum(bool(one["refusals"]) for one in later)) > len(later) / 2:
         yield f"The promotion check refused {refused} of the {len(later)} later candidates."
@@ -125,8 +126,8 @@ def _render_money(summary: SummaryView) -> Iterator[Block]:
         range(len(periods)),
     )
 
-    def line(name: str, key: str, style: str = "joined") -> Series:
-        return Series(name, places, [one[key] for one in periods], style)  # type: ignore[arg-type]
+    def line(name: str, key: str, style: Any = "joined") -> Series:
+        return Series(name, places, [one[key] for one in periods], style)
 
     def summed(one: Series) -> Series:
         return one._replace(y=[*accumulate(one.y)])
@@ -136,12 +137,15 @@ def _render_money(summary: SummaryView) -> Iterator[Block]:
         summed(line(capitalized(summary.baseline()), "payoff_baseline")),
         summed(line(capitalized(summary.baseline("no_model")), "payoff_no_model")),
     ]
-    ahead = [one._replace(y=[a - b for a, b in zip(ours.y, one.y, strict=True)]) for one in others]
+    ahead = [
+        Series(f"Over {summary.baseline(key)}", places, [*map(sub, ours.y, one.y)], "joined")
+        for key, one in zip((None, "no_model"), others, strict=True)
+    ]
     gains = [line("Gain", "gain"), *band(places, [one["gain_interval"] for one in periods])]
     expected = [line("Realized", "payoff"), line("Expected", "expected_payoff", "guide")]
     if summary.test.get("unseen"):
         expected[0] = expected[0]._replace(name="Realized or estimated")
-    payoff, gain = Axis("Payoff", "money", [0]), Axis("Gain over each baseline", "money", [0])
+    payoff, gain = Axis("Payoff", "money", [0]), Axis("Gain", "money", [0])
     charts = {
         "cumulative_payoff": Chart("Cumulative payoff", x, payoff, [*others, ours]),
         "cumulative_gain": Chart("Cumulative gain", x, gain, ahead),
@@ -201,7 +205,9 @@ def _render_retraining(summary: SummaryView) -> Iterator[Block]:
     )
     yield note(
         "Each schedule uses the same candidates, at its own dates, if they passed the check. The "
-        "difference is from retraining in every period, and does not count the work of retraining."
+        "difference is from retraining in every period, and does not count the work of retraining.",
+        f"The advice takes a schedule to be often enough if it gives up under {NEGLIGIBLE:.0%} of "
+        "the gain.",
     )
     yield heading("The promotion check at each date")
     yield table(

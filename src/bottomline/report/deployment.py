@@ -46,7 +46,7 @@ class Deployment:
 
         Any part of these rows then gets its share of the budget.
         """
-        size, frame, weights = self.batch_size, dataset.frame, dataset.weights
+        size, frame, weights = self.batch_size, dataset.frame, dataset.population.weights
         if size is not None and not (is_real(size) and 1 <= size < math.inf):
             raise InputError(f"`batch_size` is {size!r}. Give a number of rows, 1 or more.")
         if self.read or not (allocation := allocation_of(policy, self.budget, self.per)):

@@ -134,7 +134,8 @@ class WhatIf:
                 value, parameters, evaluation = (
                     (label, None, self._assumed) if other == size else scenario(other)
                 )
-                lines.append({"value": value, "parameters": parameters} | self._result(evaluation))
+                line = {"size": other, "value": value, "parameters": parameters}
+                lines.append(line | self._result(evaluation))
         return lines
 
     def _evaluated(self, policy: Policy, budget: Budget | None = None) -> Evaluation:

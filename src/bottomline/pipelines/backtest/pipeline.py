@@ -9,8 +9,6 @@ from bottomline.pipelines.backtest.nodes import run_backtest, write_backtest_pag
 from bottomline.pipelines.related import with_related_inputs
 from bottomline.pipelines.wiring import PARAMETERS, without
 
-NAMESPACE = "backtest"
-
 
 def create_pipeline(
     features: Pipeline | None = None, absent: Collection[str] = (), related: Sequence[str] = ()
@@ -22,10 +20,13 @@ def create_pipeline(
     reading = ingestion.create_pipeline(features, absent, related)
     parameters = {name for name in reading.inputs() if name.startswith("params:")}
     sources = reading.inputs() - parameters - {"parameters"}
-    reading = Pipeline(reading, inputs=sources, parameters=parameters, namespace=NAMESPACE)
-    read = with_related_inputs(["table", "table_record"], related)
-    inputs = {"parameters": PARAMETERS, "journal": "journal"}
-    inputs |= {argument: f"{NAMESPACE}.{name}" for argument, name in read.items()}
+    own = {
+        name: f"backtest_{name}" for name in with_related_inputs(["table", "table_record"], related)
+    }
+    reading = Pipeline(
+        reading, inputs=sources, outputs=own, parameters=parameters, namespace="backtest"
+    )
+    inputs = {"parameters": PARAMETERS, "journal": "journal"} | own
     return reading + Pipeline(
         [
             Node(

@@ -34,6 +34,7 @@ CONTROL = Markup(
     'aria-labelledby="what-if-{place}"><div class="marks" aria-hidden="true">{marks}</div>'
     '<div aria-live="polite">{results}</div></div>{table}</div>'
 )
+MARK = Markup("<span>{}</span>")
 RESULT = Markup('<div class="result" data-value="{}">{}</div>')
 
 
@@ -53,7 +54,7 @@ def _render(summary: SummaryView) -> Iterator[Block]:
             name=_name(summary, control),
             last=len(lines) - 1,
             assumed=[one["chosen"] for one in lines].index(True),
-            marks=Markup("<i></i>") * len(lines),
+            marks=Markup().join(MARK.format(_label(control, one["size"])) for one in lines),
             results=Markup().join(_result(summary, one) for one in lines),
             table=_table(summary, lines),
         )
@@ -99,17 +100,18 @@ def _decisions(summary: SummaryView) -> list[Column]:
 def _result(summary: SummaryView, line: Figures) -> Markup:
     word = "Gain" if line["gain_is_clear"] else "Difference (no gain proven)"
     figures = {word: summary.money(line["gain"])}
-    figures["95% interval"] = span(line["gain_interval"], summary.money) or "None"
+    figures["95% interval"] = span(line["gain_interval"], summary.money) or "Too few rows"
     for column in _decisions(summary):
         assert callable(column.value)
         figures[column.heading] = column.write(column.value(line))
-    figures["Decisions that change"] = percent(line["changed_share"])
     parts = [
         paragraph(
             bold("As assumed:" if line["chosen"] else "What if it were"),
-            code(line["label"]) + ("." if line["chosen"] else "?"),
+            bold(line["label"] + ("." if line["chosen"] else "?")),
             f"The payoff {'is' if line['chosen'] else 'would be'} {summary.money(line['payoff'])}, "
             f"and the gain is over {summary.baseline(line['yardstick'])}.",
+            not line["chosen"]
+            and f"Of the decisions, {percent(line['changed_share'])} would change.",
         ),
         tiles(figures),
     ]
