@@ -28,6 +28,7 @@ nav:
       - guides/search.md
       - guides/long-searches.md
       - guides/report.md
+      - guides/backtest.md
       - guides/monthly-cycle.md
       - guides/overrides-and-challengers.md
       - guides/deploying.md
@@ -87,6 +88,6 @@ plugins:
             merge_init_into_class: true
             inherited_members: [score, optimize_threshold]
             filters: # The public classes and functions, then their public members.
-              - "^([A-Z][a-z]\\w+|evaluate|find_alternatives|fit_policy|load_policy)$"
+              - "^([A-Z][a-z]\\w+|backtest|evaluate|find_alternatives|fit_policy|load_policy)$"
               - "^(fit|predict|predict_proba|predict_quantiles|score|decide|decide_one|explain|with_history|with_tables|prepare|reprice|save|objective|blend)$"
-              - "^(objective_function|decision_function|optimize_threshold|figures|html|charts|model_card)$"
+              - "^(objective_function|decision_function|optimize_threshold|summary|figures|html|charts|model_card)$"
