@@ -160,8 +160,23 @@ def test_retraining_pays_after_a_change_and_the_page_says_how_often(half_year, q
     never = {one["schedule"]: one for one in found["schedules"]}["never"]
     assert never["gain"] < -0.3 * abs(report.figures["payoff"])
     assert [one["searched"] for one in found["periods"]] == [True, False, True, False, False]
-    assert "Retrain " in repr(report)
-    assert "The worst period began at 2025-02-01" in repr(report)
+    assert "Retraining every month was often enough" in repr(report)
+    assert "periods of 1 month. In the worst, which began at 2025-02-01" in repr(report)
+
+
+@pytest.mark.parametrize(
+    ("behind", "advice"),
+    [
+        ([0, 0.3, 0.01, 0.5], "Retraining every 3 months was often enough"),
+        ([0, 0.3, 0.3, 0.04], "Retraining added little"),
+        ([0, -0.2, 0.0, 0.0], "Retraining every 2 months was often enough"),
+    ],
+)
+def test_the_advice_is_the_rarest_schedule_that_is_near_the_best(behind, advice, half_year, quick):
+    report = backtest(quick(), *half_year(), start="2025-03-01", every="month")
+    for line, share in zip(report.summary["backtest"]["schedules"], behind, strict=False):
+        line["gain"] = -share * report.figures["gain"]
+    assert advice in repr(report)
 
 
 def test_a_refused_candidate_decides_nothing(half_year, quick):
@@ -204,7 +219,7 @@ def test_rows_that_are_too_young_are_decided_and_earn_nothing_yet(half_year, qui
     assert ledger["decision"].tolist() == whole["decision"].tolist()
     assert ledger["payoff"].isna().equals(is_young[ledger.index])
     assert report.figures["payoff"] == pytest.approx(whole["payoff"][~is_young].sum())
-    assert report.summary["backtest"]["periods"][-1]["payoff"] is None
+    assert report.summary["backtest"]["periods"][-1]["gain"] is None
     assert f"No sum includes the {is_young.sum()} rows" in report.html
 
 

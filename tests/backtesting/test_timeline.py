@@ -28,6 +28,8 @@ def timeline_of(table, start, unit=None):
     ("every", "second"),
     [
         ("month", "2024-02-29"),
+        ("monthly", "2024-02-29"),
+        ("daily", "2024-02-01"),
         ("MS", "2024-02-29"),
         ("3 months", "2024-04-30"),
         ("quarter", "2024-04-30"),
@@ -43,7 +45,7 @@ def test_a_period_is_a_length_or_a_number_of_calendar_months(every, second):
     assert step.after(*seconds("2024-01-31"), np.array([1])) == seconds(second)
 
 
-@pytest.mark.parametrize("every", ["3m", "0D", -1, "monthly", True, "0 months", float("inf")])
+@pytest.mark.parametrize("every", ["3m", "0D", -1, "often", True, "0 months", float("inf")])
 def test_any_other_period_is_refused(every):
     with pytest.raises(InputError, match=r"`every` is .* such as 7D, 12h, month or 3 months"):
         Step.of(every, "every", is_dated=True)
@@ -74,6 +76,8 @@ def test_the_open_rows_show_the_unit_of_the_duration(days):
     issued = pd.Timestamp("2025-01-01") - pd.to_timedelta(ages * days, "D").round("s")
     table = pd.DataFrame({"issued": issued, "months": ages // 1, "lost": 0.0})
     table["bad"] = [np.nan, np.nan, 0, 1] * 10
-    assert timeline_of(table, issued[9]).unit == days * 86_400
+    assert timeline_of(table, issued[9]).unit.length == days * 86_400
+    with pytest.raises(InputError, match="`duration_unit` is '12h', but the ages"):
+        timeline_of(table, issued[9], "12h")
     with pytest.raises(InputError, match="Set `duration_unit`, such as month or day"):
         timeline_of(table.fillna(0), issued[9])

@@ -146,7 +146,7 @@ def test_every_number_on_the_page_is_in_the_summary(report, show):
 def test_the_first_screen_has_the_result_and_the_ledger_adds_up_to_it(report, show):
     test, ledger, page = report.figures, report.ledger, show(report.html, width=390)
     headings = {*page.locator("h2").all_inner_texts()}
-    assert page.locator(".rule").bounding_box()["y"] < 500
+    assert page.locator(".lead").bounding_box()["y"] < 300
     assert {"Can the model be trusted?", "How the model was chosen", "For the record"} < headings
     if test["payoff"] is None:
         assert numbers.number(test["score"]) in page.inner_text("h1")

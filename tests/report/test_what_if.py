@@ -195,7 +195,9 @@ def review():
 
 def test_what_repricing_cannot_do_gets_no_control(review):
     X, y = table(1)
-    assert evaluate(review.policy_, X, y).summary["what_if"] == []
+    page = evaluate(review.policy_, X, y).html
+    assert 'type="range" min' not in page
+    assert page.count("table that it was made with") == 1
     assert "<script" not in evaluate(review, X, y, what_if=False).html
     report = evaluate(review.policy_, X, y, out_of_fold=review.out_of_fold_)
     copy = pickle.loads(stored := pickle.dumps(report))

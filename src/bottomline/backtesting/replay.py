@@ -33,6 +33,9 @@ LESS_OFTEN = (2, 3, 6, 12)
 # The sections of a report that read the decisions and the money, and no one policy's predictions.
 SECTIONS = ("checks", "baselines", "actions", "outcomes", "results", "largest_rows", "limits")
 UNSEEN = ("rows", "observed_payoff", "estimated_payoff", "horizon", "hiding", "unmeasured")
+# What a period has once any of its rows is old enough.
+MONEY = ["payoff", "payoff_baseline", "payoff_no_model", "gain", "gain_interval"]
+MONEY += ["expected_payoff", "over_expected", "over_expected_interval"]
 
 
 class Decided(NamedTuple):
@@ -145,10 +148,13 @@ class Replay:
     def by_period(self) -> list[Figures]:
         """Return each period's training and, if it has any outcomes yet, its money."""
         timeline, evaluation = self._cycle.timeline, self.evaluation
+        is_young = ~timeline.is_mature[self.rows]
         lines: list[Figures] = [
             {"start": timeline.name(date), "rows": int((self.periods == place).sum())}
+            | {"too_young": int((self.periods[is_young] == place).sum())}
             | {"policy": self.live[place] + 1, "known_rows": turn.rows}
-            | {"searched": turn.is_searched, "refusals": turn.refusals, "payoff": None}
+            | {"searched": turn.is_searched, "refusals": turn.refusals}
+            | dict.fromkeys(MONEY)
             for place, (date, turn) in enumerate(zip(timeline.dates, self._turns, strict=True))
         ]
         ledger, joined = evaluation.ledger, self._joined

@@ -202,11 +202,14 @@ def report_of(
     data["too_young"] = len(replay.rows) - len(replay.counted)
     data["test_sha256"] = digest_of(dataset.frame, dataset.outcomes, dataset.weights)
     shared = ("name", "actions", "outcomes", "history", "related")
+    timeline = cycle.timeline
+    lengths = {"every": timeline.every, "duration_unit": columns.duration and timeline.unit}
+    found = {k: one and [*one.counted(is_dated=timeline.is_dated)] for k, one in lengths.items()}
     summary = {
         "format_version": FORMAT_VERSION,
         "data": data,
         "test": replay.figures(),
-        "backtest": {"periods": replay.by_period(), "schedules": replay.by_schedule()},
+        "backtest": found | {"periods": replay.by_period(), "schedules": replay.by_schedule()},
         "objective": first["objective"],
         "policy": {key: first["policy"][key] for key in shared},
         "configuration": configuration,

@@ -21,7 +21,7 @@ from bottomline.errors import InputError
 MAX_PERIODS, DEFAULT_PERIODS = 400, 12
 DAYS = {"hour": 1 / 24, "day": 1, "week": 7, "month": 30.4375, "quarter": 91.3125, "year": 365.25}
 # A small "m" is left out, as pandas takes it for minutes.
-IN_WORDS = re.compile(rf"([1-9]\d*)? *(?:({'|'.join(DAYS)})s?|([MQY])S?)")
+IN_WORDS = re.compile(rf"([1-9]\d*)? *(?:({'|'.join(DAYS)})(?:s|ly)?|([MQY])S?)")
 MONTHS = {"M": 1, "Q": 3, "Y": 12, "month": 1, "quarter": 3, "year": 12}
 # The open rows' ages show a unit of time if they are within this share of it.
 NEAR_UNIT = 0.15
@@ -36,7 +36,7 @@ class Step(NamedTuple):
     @classmethod
     def of(cls, given: Any, setting: str, *, is_dated: bool) -> Self:
         """Read what ``gap`` may be, or words such as "month" and "2 weeks"."""
-        if is_dated and (found := IN_WORDS.fullmatch(str(given).strip())):
+        if is_dated and (found := IN_WORDS.fullmatch(str(given).strip().replace("daily", "day"))):
             count, unit = int(found[1] or 1), found[2] or found[3]
             months = count * MONTHS.get(unit, 0)
             return cls((months * DAYS["month"] or count * DAYS[unit]) * SECONDS_PER_DAY, months)
@@ -50,6 +50,15 @@ class Step(NamedTuple):
                 wanted = "a number of days, or text such as 7D, 12h, month or 3 months"
             raise InputError(f"`{setting}` is {given!r}. Give {wanted}.")
         return cls(length)
+
+    def counted(self, *, is_dated: bool) -> tuple[float, str | None]:
+        """Return the length as a number of the longest unit that fits, if the times are dates."""
+        if not is_dated:
+            return self.length, None
+        if self.months:
+            return self.months, "month"
+        days = self.length / SECONDS_PER_DAY
+        return (days * 24, "hour") if days % 1 else (days, "day")
 
     def after(self, start: float, counts: Floats | Positions) -> Floats:
         """Return the moments that are these numbers of steps after the start."""
@@ -83,7 +92,7 @@ class Timeline:
     is_mature: Flags
     gap: float
     ages: Floats | None
-    unit: float
+    unit: Step
 
     @classmethod
     def of(
@@ -113,12 +122,11 @@ class Timeline:
         if columns.duration is None:
             if unit is not None:
                 raise InputError("`duration_unit` is for a search with a `duration`. Remove it.")
-            return cls(*periods, dataset.split_keys.gap, None, 1.0)
+            return cls(*periods, dataset.split_keys.gap, None, Step(1.0))
         ages = numbers(dataset.frame[columns.duration])
-        if unit is None:
-            is_open = ~are_known(dataset.recorded) & (ages < (columns.horizon or 0))
-            unit = _shown_unit(times[is_open], ages[is_open], is_dated=is_dated)
-        return cls(*periods, 0.0, ages, Step.of(unit, "duration_unit", is_dated=is_dated).length)
+        is_open = ~are_known(dataset.recorded) & (ages < (columns.horizon or 0))
+        shown = _shown_unit(times[is_open], ages[is_open], is_dated=is_dated)
+        return cls(*periods, 0.0, ages, _checked_unit(unit, shown, is_dated=is_dated))
 
     @property
     def dates(self) -> list[float]:
@@ -138,7 +146,7 @@ class Timeline:
         rows = table[known := self.known(date)]
         if self.ages is None:
             return rows
-        ages, reached = self.ages[known], (date - self.times[known]) / self.unit
+        ages, reached = self.ages[known], (date - self.times[known]) / self.unit.length
         # A whole age may have been rounded down, so its outcome is known only when that unit ends.
         if not (ages[ages + 1 <= reached] % 1).any():
             reached = np.floor(reached.round(9)) - 1
@@ -157,7 +165,7 @@ def time_as_text(time: float, *, is_dated: bool) -> str:
 
 
 def _shown_unit(times: Floats, ages: Floats, *, is_dated: bool) -> Any:
-    """Return the unit of a duration. The rows that are still open were all measured on one day."""
+    """Return any unit of a duration that the open rows show, as all were measured on one day."""
     units: dict[Any, float] = {1: 1.0}
     if is_dated:
         units = {name: days * SECONDS_PER_DAY for name, days in DAYS.items()}
@@ -170,8 +178,23 @@ def _shown_unit(times: Floats, ages: Floats, *, is_dated: bool) -> Any:
         for name, length in units.items():
             if abs(np.polyfit(ages, times, 1)[0] / length + 1) < NEAR_UNIT:
                 return name
-    example = "such as month or day" if is_dated else "which is 1 if `time` has the same unit"
-    raise InputError(
-        "To tell when each outcome became known, a backtest needs the length of one unit of "
-        f"`duration`. Set `duration_unit`, {example}."
-    )
+    return None
+
+
+def _checked_unit(given: Any, shown: Any, *, is_dated: bool) -> Step:
+    """Return the unit of a duration. One that is too short would show outcomes too early."""
+    if given is None and shown is None:
+        example = "such as month or day" if is_dated else "which is 1 if `time` has the same unit"
+        raise InputError(
+            "To tell when each outcome became known, a backtest needs the length of one unit of "
+            f"`duration`. Set `duration_unit`, {example}."
+        )
+    units = [
+        Step.of(k, "duration_unit", is_dated=is_dated) for k in (given, shown) if k is not None
+    ]
+    if abs(units[0].length / units[-1].length - 1) > NEAR_UNIT:
+        raise InputError(
+            f"`duration_unit` is {given!r}, but the ages of the rows that are still open show that "
+            f"it is {shown!r}. Correct it, or leave it out."
+        )
+    return units[0]

@@ -22,6 +22,8 @@ from bottomline.versions import versions
 
 # The settings are searched for again when the known rows have grown by this factor.
 GROWTH = 2
+# An error in a first training on less than this share of the rows may be for want of rows.
+FEW = 0.25
 FORMAT = "Backtest: {percentage:3.0f}%|{bar}| {n}/{total} periods [{elapsed}<{remaining}{postfix}]"
 # The search's arguments that change no result. `as_of` changes only which rows are known.
 OF_NO_RESULT = ("n_jobs", "scheduler", "journal", "verbose", "as_of")
@@ -30,7 +32,7 @@ OF_NO_RESULT = ("n_jobs", "scheduler", "journal", "verbose", "as_of")
 def live_places(turns: list[Turn], every: int = 1) -> list[int]:
     """Return whose candidate is live after each turn, if only every so many turns are taken.
 
-    The first goes live whatever its check says, as there is no other.
+    The first goes live whatever its check says, so that every period has a policy.
     """
     places: list[int] = []
     for place, turn in enumerate(turns):
@@ -101,7 +103,8 @@ def _last_time(cycle: Cycle, place: int) -> float:
 def _at_date(cycle: Cycle, place: int, error: Exception) -> InputError:
     timeline = cycle.timeline
     date = timeline.dates[place]
-    advice = "" if place else " If those rows are too few, choose a later `start`."
+    is_few = not place and timeline.known(date).mean() < FEW
+    advice = " If those rows are too few, choose a later `start`." * bool(is_few)
     return InputError(
         f"At {timeline.name(date)}, with the {timeline.known(date).sum():,} rows that were known "
         f"then: {error}{advice}"

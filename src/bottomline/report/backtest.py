@@ -29,8 +29,6 @@ from bottomline.report.view import SummaryView
 
 # A schedule is often enough if it gives up less than this share of the gain.
 NEGLIGIBLE = 0.05
-SCHEDULES = {"every_1": "retraining in every period", "never": "never retraining"}
-SCHEDULES["unchecked"] = "retraining in every period, without the promotion check"
 
 
 def top(summary: SummaryView) -> list[Block]:
@@ -51,72 +49,90 @@ def _counted(summary: SummaryView) -> list[Figures]:
     return [one for one in summary["backtest"]["periods"] if one["payoff"] is not None]
 
 
+def _worst(summary: SummaryView) -> Figures | None:
+    """Return the worst of the periods whose rows all have their outcomes, if there are several."""
+    whole = [one for one in _counted(summary) if not one["too_young"]]
+    return min(whole, key=itemgetter("gain")) if len(whole) > 1 else None
+
+
 def _results(summary: SummaryView) -> Iterator[str]:
     test, periods = summary.test, _counted(summary)
     other = summary.money(test["payoff"] - test["gain_over_yardstick"])
     yield (
-        f"On the {rows(test['rows'])} of {_periods(len(periods))} from {periods[0]['start']}, the "
+        f"On the {rows(test['rows'])} from {' to '.join(summary.data['dates']['test'])}, the "
         f"payoff would have been {summary.money(test['payoff'])}, compared with {other} for "
         f"{summary.baseline()}."
     )
     yield headline.gain_sentence(summary, headline_gain(test), summary.baseline())
-    if len(periods) > 1:
-        worst, ahead = min(periods, key=itemgetter("gain")), sum(p["gain"] > 0 for p in periods)
-        result = "a loss" if worst["gain"] < 0 else "a gain"
+    if worst := _worst(summary):
         yield (
-            f"It was ahead in {_periods(ahead)}. The worst period began at {worst['start']}, with "
-            f"{result} of {summary.money(abs(worst['gain']))}."
+            f"The policies were ahead in {sum(one['gain'] > 0 for one in periods)} of the "
+            f"{len(periods)} periods of {_length(summary, 'every')}. In the worst, which began at "
+            f"{worst['start']}, they were {summary.money(abs(worst['gain']))} "
+            f"{'behind' if worst['gain'] < 0 else 'ahead'}."
         )
 
 
 def _advice(summary: SummaryView) -> Iterator[str]:
-    """Name the least frequent schedule that, like all the more frequent, gives up little."""
-    lines = {one["schedule"]: one for one in summary["backtest"]["schedules"]}
+    """Name the least frequent schedule that earned nearly as much as the best one."""
+    schedules = [one for one in summary["backtest"]["schedules"] if one["schedule"] != "unchecked"]
     if not (gain := headline_gain(summary.test))["gain_is_clear"]:
         yield f"Do not rely on a gain over {summary.baseline_kind} yet."
-    if not (never := lines.get("never")):
+    if len(schedules) == 1:
         yield "To learn how often to retrain, run the backtest with more than one period."
         return
-    schedules = [one for name, one in lines.items() if name != "unchecked"]
-    are_costly = [one["gain"] < -NEGLIGIBLE * abs(gain["gain"]) for one in schedules]
-    enough = schedules[[*are_costly, True].index(True) - 1]
+    least = max(one["gain"] for one in schedules) - NEGLIGIBLE * abs(gain["gain"])
+    enough, never = [one for one in schedules if one["gain"] >= least][-1], schedules[-1]
     if enough is never:
         yield "Retraining added little in these periods, so retrain when monitoring says so."
-    elif enough is schedules[0]:
-        yield "Retrain in every period."
-    else:
-        yield f"Retrain at least once in {enough['schedule'].removeprefix('every_')} periods."
-    if (more := -never["gain"]) and (bounds := never["gain_interval"]):
-        yield (
-            f"The gain of retraining in every period over never retraining is {summary.money(more)}"
-            f", with a 95% interval from {span([-bounds[1], -bounds[0]], summary.money)}."
-        )
-        if more > 0 and not is_loss(never):
-            yield "That gain is not proven."
+        return
+    more = summary.money(enough["gain"] - never["gain"])
+    yield (
+        f"{capitalized(_schedule(summary, enough))} was often enough, and earned {more} more than "
+        f"never retraining{'' if is_loss(never) else ', although that could be luck'}."
+    )
 
 
 def _cautions(summary: SummaryView) -> Iterator[str]:
     first, *later = summary["backtest"]["periods"]
     if first["refusals"]:
+        own = [one["gain"] for one in _counted(summary) if one["policy"] == first["policy"]]
         yield (
-            "The first candidate failed the promotion check, and was used all the same, as there "
-            f"was no other. The check said: {' '.join(first['refusals'])}"
+            "The first policy failed the promotion check, so you might not have used it. The "
+            f"backtest uses it for {_in_units(len(own), 'period')}, in which its gain is "
+            f"{summary.money(sum(own))}. The check said: {' '.join(first['refusals'])}"
         )
     if (refused := sum(bool(one["refusals"]) for one in later)) > len(later) / 2:
-        yield f"The promotion check refused {refused} of the {len(later)} later candidates."
+        yield f"The promotion check refused {refused} of the {len(later)} later policies."
     test = summary.test
     if (bounds := test["over_expected_interval"]) and bounds[1] < 0:
         less = summary.money(-test["over_expected"])
         yield f"The policies earned clearly less than they expected, by {less}."
     yield from shared.broken_constraints(summary)
-    yield from (one.found for one in checks.short_period(summary))
+    if headline_gain(test)["gain_is_clear"]:
+        yield from (one.found for one in checks.short_period(summary))
     for more in (decisions.cautions, constraints.cautions, budget.cautions):
         yield from more(summary)
     yield from checks.without_money(summary)
 
 
-def _periods(size: int) -> str:
-    return f"{size} period{'s' * (size != 1)}"
+def _in_units(size: float, unit: str) -> str:
+    return f"{size:,.12g} {unit}{'s' * (size != 1)}"
+
+
+def _length(summary: SummaryView, key: str) -> str:
+    size, unit = summary["backtest"][key]
+    return _in_units(size, unit) if unit else f"{size:,.12g} in '{summary.data['time']}'"
+
+
+def _schedule(summary: SummaryView, line: Figures) -> str:
+    if (name := line["schedule"]) == "never":
+        return "never retraining"
+    periods = 1 if name == "unchecked" else int(name.removeprefix("every_"))
+    size, unit = summary["backtest"]["every"]
+    length = _in_units(size * periods, unit) if unit else _in_units(periods, "period")
+    unchecked = ", without the promotion check" * (name == "unchecked")
+    return f"retraining every {length.removeprefix('1 ')}{unchecked}"
 
 
 def _render_money(summary: SummaryView) -> Iterator[Block]:
@@ -163,50 +179,50 @@ def _render_money(summary: SummaryView) -> Iterator[Block]:
         bounds and f"The difference has a 95% interval from {bounds}.",
         *headline.model_gain(summary),
     )
-    worst = min(periods, key=itemgetter("gain")) if len(periods) > 1 else None
+    worst = _worst(summary)
     yield heading("Each period")
     yield table(
         [one | {"chosen": one is worst} for one in summary["backtest"]["periods"]],
         Column("Start", lambda one: stacked(one["start"], one["chosen"] and "The worst period")),
-        Column("Rows", "rows", count, "minor"),
+        Column("Rows counted", lambda one: one["rows"] - one["too_young"], count, "minor"),
         Column("Policy", "policy", style="minor"),
         Column("Expected", "expected_payoff", summary.money, "minor"),
+        Column("Baseline", "payoff_baseline", summary.money, "minor"),
         Column("Payoff", "payoff", summary.money),
         Column("Gain, with its 95% interval", lambda one: _gain(summary, one)),
     )
     young = summary.data["too_young"]
     yield note(
-        "A policy has the number of the period for which it was trained.",
+        "A policy has the number of the period for which it was trained. A period without rows is "
+        "left out. The total's interval also allows for good and bad periods, so it is not the sum "
+        "of these.",
+        not test["today"]
+        and "The best simple rule is known only afterwards, so each end of that interval is the "
+        "lowest against any simple rule.",
         young and f"No sum includes the {rows(young)} whose outcomes are younger than the gap.",
         *budget.sentences(summary),
     )
 
 
 def _gain(summary: SummaryView, line: Figures) -> Markup:
-    bounds = line.get("gain_interval")
-    return stacked(
-        summary.money(line.get("gain")), bounds != [0, 0] and span(bounds, summary.money)
-    )
+    bounds = line["gain_interval"]
+    return stacked(summary.money(line["gain"]), bounds != [0, 0] and span(bounds, summary.money))
 
 
 def _render_retraining(summary: SummaryView) -> Iterator[Block]:
-    def name(line: Figures) -> str:
-        every = f"retraining once in {line['schedule'].removeprefix('every_')} periods"
-        return capitalized(SCHEDULES.get(line["schedule"], every))
-
     periods, schedules = summary["backtest"]["periods"], summary["backtest"]["schedules"]
     yield paragraph(*_advice(summary))
     yield table(
         [one | {"chosen": one is schedules[0]} for one in schedules],
-        Column("Schedule", name),
+        Column("Schedule", lambda one: capitalized(_schedule(summary, one))),
         Column("Policies used", "policies", count, "minor"),
         Column("Payoff", "payoff", summary.money),
         Column("Difference, with its 95% interval", lambda one: _gain(summary, one)),
     )
     yield note(
-        "Each schedule uses the same candidates, at its own dates, if they passed the check. The "
-        "difference is from retraining in every period, and does not count the work of retraining.",
-        f"The advice takes a schedule to be often enough if it gives up under {NEGLIGIBLE:.0%} of "
+        "Each schedule uses the same policies, at its own dates, if they passed the check. The "
+        "difference is from the first line, and does not count the work of retraining.",
+        f"A schedule is often enough if it is behind the best one by less than {NEGLIGIBLE:.0%} of "
         "the gain.",
     )
     yield heading("The promotion check at each date")
@@ -229,8 +245,14 @@ def _render_method(summary: SummaryView) -> Iterator[Block]:
         [
             (
                 "Training",
-                "Each candidate learned only from the rows, the outcomes and the related events "
+                "Each policy learned only from the rows, the outcomes and the related events "
                 "that were known at its date. It was checked on the latest of those rows.",
+            ),
+            (
+                "Durations",
+                bool(summary["backtest"]["duration_unit"])
+                and f"One unit of a duration is taken to be {_length(summary, 'duration_unit')}. "
+                "An outcome was known only once its duration had passed.",
             ),
             (
                 "Searches",
@@ -245,7 +267,7 @@ def _render_method(summary: SummaryView) -> Iterator[Block]:
             (
                 "Hidden outcomes",
                 bool(hides)
-                and "The candidates learned from the outcomes that were really seen. A policy in "
+                and "The policies learned from the outcomes that were really seen. A policy in "
                 "use would not have seen those of the rows it turned away, unless it explored.",
             ),
         ]

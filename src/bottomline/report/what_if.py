@@ -3,7 +3,6 @@
 import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from numbers import Integral
@@ -66,7 +65,7 @@ class WhatIf:
         with warnings.catch_warnings():  # They would be about policies that nobody has asked for.
             warnings.simplefilter("ignore")
             controls = [*self._costs(), *self._limits(), *self._budgets()]
-        return [one for one in controls if len(one["scenarios"]) > 1]
+        return [one for one in controls if len(one["scenarios"]) > 1 or one["refusal"]]
 
     def _costs(self) -> Iterator[Figures]:
         problem, objective = self._policy.problem, self._policy.objective
@@ -86,7 +85,7 @@ class WhatIf:
             named = {"action": cost.action, "outcome": cost.outcome, "arguments": cost.arguments}
             assumed = with_size(cost.term, cost.term, cost.size)
             scenarios = self._scenarios(assumed, cost.size, partial(scenario, cost))
-            yield {"kind": "cost", **named, "scenarios": scenarios}
+            yield {"kind": "cost", **named} | scenarios
 
     def _limits(self) -> Iterator[Figures]:
         given = self._policy.problem.given_constraints
@@ -99,7 +98,7 @@ class WhatIf:
         for limit in given:
             if limit.is_cap and limit in self._assumed.problem.constraints:
                 scenarios = self._scenarios(limit.bound, limit.bound, partial(scenario, limit))
-                yield {"kind": limit.kind, "action": limit.of, "scenarios": scenarios}
+                yield {"kind": limit.kind, "action": limit.of} | scenarios
 
     def _budgets(self) -> Iterator[Figures]:
         given = self._assumed.deployment.budget
@@ -117,26 +116,26 @@ class WhatIf:
             term, size = next(iter(sizes_of(as_payoff("The budget", total)).items()))
             assumed = with_size(total, term, size)
             scenarios = self._scenarios(assumed, size, partial(scenario, name, term))
-            yield {"kind": "budget", "action": name, "scenarios": scenarios}
+            yield {"kind": "budget", "action": name} | scenarios
 
     def _written(self, parameters: Figures, argument: str) -> Figures:
         """Return a repricing as it is written in a project and in Python."""
         rows = ", out_of_fold=search.out_of_fold_" * self._is_of_search
         return {"yaml": _as_yaml(parameters), "python": f"policy.reprice({argument}{rows})"}
 
-    def _scenarios(
-        self, label: Any, size: float, scenario: Callable[[float], Scenario]
-    ) -> list[Figures]:
-        """Return the result of each size, less any that ``reprice`` or ``evaluate`` refuses."""
-        lines = []
+    def _scenarios(self, label: Any, size: float, scenario: Callable[[float], Scenario]) -> Figures:
+        """Return each size's result, and the reason if ``reprice`` or ``evaluate`` refuses any."""
+        lines, refusal = [], None
         for other in _sizes_around(size):
-            with suppress(InputError):
+            try:
                 value, parameters, evaluation = (
                     (label, None, self._assumed) if other == size else scenario(other)
                 )
                 line = {"size": other, "value": value, "parameters": parameters}
                 lines.append(line | self._result(evaluation))
-        return lines
+            except InputError as error:
+                refusal = str(error)
+        return {"scenarios": lines, "refusal": refusal}
 
     def _evaluated(self, policy: Policy, budget: Budget | None = None) -> Evaluation:
         """Do what ``evaluate`` does for a repriced policy, without predicting the rows again."""

@@ -171,10 +171,10 @@ def verdict(summary: SummaryView) -> str:
         return f"The policy scores {score} ({name}; {summary.better} is better)"
     baseline, gain = summary.baseline_kind, headline_gain(test)
     amount = summary.money(abs(gain["gain"]))
-    if "backtest" in summary and (is_loss(gain) or gain["gain_is_clear"]):
-        return (
-            f"It would have earned {amount} {'less' if is_loss(gain) else 'more'} than {baseline}"
-        )
+    if "backtest" in summary and gain["gain"]:
+        result = f"{amount} {'more' if gain['gain'] > 0 else 'less'} than {baseline}"
+        doubt = "" if is_loss(gain) or gain["gain_is_clear"] else ", which could be luck"
+        return f"It would have earned {result}{doubt}"
     if is_loss(gain):
         return f"The policy loses money: it earns {amount} less than {baseline}"
     if not gain["gain_is_clear"]:

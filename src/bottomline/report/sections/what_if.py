@@ -22,7 +22,7 @@ from bottomline.report.blocks import (
     table,
     tiles,
 )
-from bottomline.report.numbers import capitalized, number, percent, series, span
+from bottomline.report.numbers import number, percent, series, span
 from bottomline.report.section import Section
 from bottomline.report.sections.breakdown import shown_actions
 from bottomline.report.summary import Figures
@@ -44,7 +44,10 @@ def _render(summary: SummaryView) -> Iterator[Block]:
         "Each one changes a single cost or capacity, and leaves the others as assumed. The policy "
         "is repriced for it, and decides the test rows again.",
     )
-    for place, control in enumerate(summary["what_if"]):
+    fixed = [one for one in summary["what_if"] if len(one["scenarios"]) < 2]
+    for reason in dict.fromkeys(one["refusal"] for one in fixed):
+        yield note("Not every cost and capacity can be moved here.", reason)
+    for place, control in enumerate(one for one in summary["what_if"] if one not in fixed):
         lines = [
             one | {"chosen": not one["parameters"], "label": _label(control, one["value"])}
             for one in control["scenarios"]
@@ -74,11 +77,14 @@ def _name(summary: SummaryView, control: Figures) -> Markup:
         words = f"The limit on the {KINDS[kind].words}{of}"
     elif action is None and control["outcome"] is None:
         names = [name for name in control["arguments"] if name not in ("table", "spend")]
-        words = f"In the {series(names or ['payoffs'])}"
+        words = f"The amount in the {series(names or ['payoffs'])}"
     else:
         outcome = control["outcome"]
         row = "any row" if outcome is None else f"a row with {summary.outcome(outcome)}"
-        words = capitalized(row if action is None else f"{summary.action(action).doing} {row}")
+        words = row if action is None else f"{summary.action(action).doing} {row}"
+        words = f"The money for {words}"
+    if summary["currency"] and kind == "cost":
+        words += f", in {summary['currency']}"
     return Markup("{}: {}").format(words, code(_label(control, assumed["value"])))
 
 
@@ -109,7 +115,8 @@ def _result(summary: SummaryView, line: Figures) -> Markup:
             bold("As assumed:" if line["chosen"] else "What if it were"),
             bold(line["label"] + ("." if line["chosen"] else "?")),
             f"The payoff {'is' if line['chosen'] else 'would be'} {summary.money(line['payoff'])}, "
-            f"and the gain is over {summary.baseline(line['yardstick'])}.",
+            f"compared with {summary.money(line['payoff'] - line['gain'])} for "
+            f"{summary.baseline(line['yardstick'])}.",
             not line["chosen"]
             and f"Of the decisions, {percent(line['changed_share'])} would change.",
         ),
