@@ -16,7 +16,7 @@ from sklearn.base import clone
 
 from benchmarks.measures import run_measures
 from benchmarks.partly_seen import FEATURES, HORIZON, MONTHS_TO_CHARGE_OFF
-from benchmarks.tasks import COSTS, FEATURE_TASKS, TASKS, Task, credit
+from benchmarks.tasks import COSTS, TASKS, Task, credit, handbook
 from bottomline import BayesSearchCV, CostBenefitMatrix, Newsvendor, backtest
 
 PERIODS = 12
@@ -45,8 +45,8 @@ def _bank(folder: Path) -> Case:
 
 
 def _handbook(folder: Path) -> Case:
-    task = FEATURE_TASKS["handbook"](folder)
-    return _of_task(task, pd.Timestamp("2018-04-27"), pd.Timedelta(days=2), **task.history or {})
+    task = handbook(folder, until="2018-06-09")
+    return _of_task(task, pd.Timestamp("2018-05-16"), pd.Timedelta(days=2), **task.history or {})
 
 
 def _bakery(folder: Path) -> Case:

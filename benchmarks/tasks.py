@@ -147,9 +147,10 @@ def _telco(folder: Path) -> Task:
     return make_task(rows, churn, C_FP=2 * monthly, C_FN=12 * monthly)
 
 
-def _handbook(folder: Path) -> Task:
+def handbook(folder: Path, until: str = "2018-05-21") -> Task:
+    """Return the simulated payments before a day."""
     rows = pd.read_csv(folder / "handbook_simulated.csv.gz", parse_dates=["TX_DATETIME"])
-    rows, entities = rows[rows["TX_DATETIME"] < "2018-05-21"], ["CUSTOMER_ID", "TERMINAL_ID"]
+    rows, entities = rows[rows["TX_DATETIME"] < until], ["CUSTOMER_ID", "TERMINAL_ID"]
     features = rows[["TX_DATETIME", *entities, "TX_AMOUNT"]]
     task = make_task(features, rows["TX_FRAUD"], C_TP=3, C_FP=3, C_FN=rows["TX_AMOUNT"])
     return task._replace(history={"time": "TX_DATETIME", "entities": entities, "gap": 7})
@@ -183,6 +184,6 @@ TASKS: dict[str, Callable[[Path], Task]] = {
 }
 # No default was chosen on the last three.
 FLAT_TASKS = TASKS | {"adult": _adult, "heloc": _heloc, "telco": _telco}
-FEATURE_TASKS = {"handbook": _handbook, "no_shows": _no_shows, "reviews": _reviews}
+FEATURE_TASKS = {"handbook": handbook, "no_shows": _no_shows, "reviews": _reviews}
 # Its rows have near-copies, which reward a model for remembering them. It is in no mean.
 WITH_COPIES = "hmeq"

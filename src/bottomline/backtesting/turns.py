@@ -22,8 +22,6 @@ from bottomline.versions import versions
 
 # The settings are searched for again when the known rows have grown by this factor.
 GROWTH = 2
-# An error in a first training on less than this share of the rows may be for want of rows.
-FEW = 0.25
 FORMAT = "Backtest: {percentage:3.0f}%|{bar}| {n}/{total} periods [{elapsed}<{remaining}{postfix}]"
 # The search's arguments that change no result. `as_of` changes only which rows are known.
 OF_NO_RESULT = ("n_jobs", "scheduler", "journal", "verbose", "as_of")
@@ -103,8 +101,7 @@ def _last_time(cycle: Cycle, place: int) -> float:
 def _at_date(cycle: Cycle, place: int, error: Exception) -> InputError:
     timeline = cycle.timeline
     date = timeline.dates[place]
-    is_few = not place and timeline.known(date).mean() < FEW
-    advice = " If those rows are too few, choose a later `start`." * bool(is_few)
+    advice = "" if place else " If those rows are too few, choose a later `start`."
     return InputError(
         f"At {timeline.name(date)}, with the {timeline.known(date).sum():,} rows that were known "
         f"then: {error}{advice}"

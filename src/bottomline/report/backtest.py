@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import accumulate, islice
 from operator import itemgetter, sub
+from statistics import median
 from typing import Any
 
 from markupsafe import Markup
@@ -50,16 +51,23 @@ def _counted(summary: SummaryView) -> list[Figures]:
 
 
 def _worst(summary: SummaryView) -> Figures | None:
-    """Return the worst of the periods whose rows all have their outcomes, if there are several."""
-    whole = [one for one in _counted(summary) if not one["too_young"]]
-    return min(whole, key=itemgetter("gain")) if len(whole) > 1 else None
+    """Return the worst of several periods. A part of one gains little for its size alone."""
+    periods = _counted(summary)
+    least = median(map(_size, periods)) / 2
+    whole = (one for one in periods if one["gain"] < 0 or _size(one) >= least)
+    return min(whole, key=itemgetter("gain")) if len(periods) > 1 else None
+
+
+def _size(period: Figures) -> int:
+    return int(period["rows"] - period["too_young"])
 
 
 def _results(summary: SummaryView) -> Iterator[str]:
     test, periods = summary.test, _counted(summary)
     other = summary.money(test["payoff"] - test["gain_over_yardstick"])
+    days = (one.partition(" ")[0] for one in summary.data["dates"]["test"])
     yield (
-        f"On the {rows(test['rows'])} from {' to '.join(summary.data['dates']['test'])}, the "
+        f"On the {rows(test['rows'])} from {' to '.join(days)}, the "
         f"payoff would have been {summary.money(test['payoff'])}, compared with {other} for "
         f"{summary.baseline()}."
     )
@@ -184,7 +192,7 @@ def _render_money(summary: SummaryView) -> Iterator[Block]:
     yield table(
         [one | {"chosen": one is worst} for one in summary["backtest"]["periods"]],
         Column("Start", lambda one: stacked(one["start"], one["chosen"] and "The worst period")),
-        Column("Rows counted", lambda one: one["rows"] - one["too_young"], count, "minor"),
+        Column("Rows counted", _size, count, "minor"),
         Column("Policy", "policy", style="minor"),
         Column("Expected", "expected_payoff", summary.money, "minor"),
         Column("Baseline", "payoff_baseline", summary.money, "minor"),

@@ -1,7 +1,5 @@
 """Holding out a stored table's test rows."""
 
-import logging
-
 import numpy as np
 import pandas as pd
 
@@ -10,8 +8,6 @@ from bottomline.data.splitting import hold_out
 from bottomline.errors import InputError
 from bottomline.policy.preparation import Setup
 from bottomline.training.tables import RowRecord, with_dates
-
-logger = logging.getLogger(__name__)
 
 
 def split_table(
@@ -53,7 +49,6 @@ def split_table(
         raise InputError("No row is left to train on. Hold out fewer, or shorten `gap`.")
     if not len(test):
         raise InputError("No row is left to test on. Raise `split.test_size`.")
-    logger.info("Fitting on %s rows and holding out %s.", f"{len(train):,}", f"{len(test):,}")
     facts: RowRecord = {
         "split_seed": seed,
         "train_rows": len(train),
@@ -63,5 +58,4 @@ def split_table(
     }
     if times is not None and not is_mature.all():
         facts |= {"too_young": len(table) - len(mature), "mature_until": float(times[mature].max())}
-        logger.info("Left out %s rows that are younger than the gap.", f"{facts['too_young']:,}")
     return table.iloc[mature[train]], table.iloc[mature[test]].sort_index(), record | facts

@@ -1,5 +1,7 @@
 """The node from a project's checked rows to its training rows and test rows."""
 
+import logging
+
 import pandas as pd
 
 from bottomline.deploy.decision_log import DecisionLog
@@ -9,6 +11,8 @@ from bottomline.pipelines.parameters import Parameters, naming_parameters
 from bottomline.pipelines.provenance import code_digest, require_same_rows
 from bottomline.training.holdout import split_table
 from bottomline.training.tables import RowRecord, with_dates
+
+logger = logging.getLogger(__name__)
 
 
 @naming_parameters()
@@ -29,4 +33,8 @@ def split_rows(
         )
         check.check(decision_log, parameters.monitoring.ignore_runs)
         record = with_logged_formats(record, decision_log)
-    return split_table(setup, table, record, split.test_size, parameters.seed)
+    train, test, record = split_table(setup, table, record, split.test_size, parameters.seed)
+    logger.info("Fitting on %s rows and holding out %s.", f"{len(train):,}", f"{len(test):,}")
+    if young := record.get("too_young"):
+        logger.info("Left out %s rows that are younger than the gap.", f"{young:,}")
+    return train, test, record

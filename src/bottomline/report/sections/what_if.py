@@ -57,7 +57,7 @@ def _render(summary: SummaryView) -> Iterator[Block]:
             name=_name(summary, control),
             last=len(lines) - 1,
             assumed=[one["chosen"] for one in lines].index(True),
-            marks=Markup().join(MARK.format(_label(control, one["size"])) for one in lines),
+            marks=Markup().join(MARK.format(_mark(control, one)) for one in lines),
             results=Markup().join(_result(summary, one) for one in lines),
             table=_table(summary, lines),
         )
@@ -92,6 +92,13 @@ def _label(control: Figures, value: Any) -> str:
     if control["kind"] in KINDS and KINDS[control["kind"]].is_share:
         return f"{100 * value:.10g}%"
     return value if isinstance(value, str) else f"{value:,.12g}"
+
+
+def _mark(control: Figures, line: Figures) -> str:
+    """Write a size. In a formula, it is a factor."""
+    return _label(control, line["size"]) + "\N{MULTIPLICATION SIGN}" * isinstance(
+        line["value"], str
+    )
 
 
 def _decisions(summary: SummaryView) -> list[Column]:
