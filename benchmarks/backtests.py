@@ -20,6 +20,8 @@ from benchmarks.tasks import COSTS, TASKS, Task, credit, handbook
 from bottomline import BayesSearchCV, CostBenefitMatrix, Newsvendor, backtest
 
 PERIODS = 12
+# On the two larger tasks, twelve searches of the default size would take hours.
+FEWER_TRIALS = 12
 COST = CostBenefitMatrix("-C_TP", "-C_TN", "-C_FP", "-C_FN")
 
 
@@ -46,13 +48,15 @@ def _bank(folder: Path) -> Case:
 
 def _handbook(folder: Path) -> Case:
     task = handbook(folder, until="2018-06-09")
-    return _of_task(task, pd.Timestamp("2018-05-16"), pd.Timedelta(days=2), **task.history or {})
+    case = _of_task(task, pd.Timestamp("2018-05-16"), pd.Timedelta(days=2), **task.history or {})
+    kept = case.X["TERMINAL_ID"] % 4 == 0
+    return Case(case.search.set_params(n_iter=FEWER_TRIALS), case.X[kept], case.y[kept], *case[3:])
 
 
 def _bakery(folder: Path) -> Case:
     rows = pd.read_csv(folder / "bakery.csv.gz", parse_dates=["date"])
     search = BayesSearchCV(scoring=Newsvendor(3, 1), time="date", text=["store", "product"])
-    search.set_params(random_state=0, verbose=False)
+    search.set_params(n_iter=FEWER_TRIALS, random_state=0, verbose=False)
     y, start = rows.pop("demand"), pd.Timestamp("2018-05-06")
     return Case(search, rows, y, start, pd.Timedelta(days=30))
 

@@ -55,8 +55,8 @@ def test_a_period_gets_the_decisions_of_a_real_run_on_that_day(dated, capsys):
 
 
 def test_a_mistake_names_the_project_s_key(dated):
-    with pytest.raises(InputError, match=r"`backtest\.every` is 'monthly'"):
-        dated.run("mine", ["backtest"], backtest={"every": "monthly"})
+    with pytest.raises(InputError, match=r"`backtest\.every` is 'often'"):
+        dated.run("mine", ["backtest"], backtest={"every": "often"})
     with pytest.raises(InputError, match="Remove `model`"):
         dated.run("mine", ["backtest"], model={"score": "amount"})
 
