@@ -72,7 +72,7 @@ def test_a_batch_s_job_is_taken_from_a_worker_that_pauses_before_it_starts(worke
 
 
 def test_a_cluster_that_stays_paused_is_not_waited_for_forever(workers, monkeypatch):
-    monkeypatch.setattr("bottomline.deploy.cluster.SECONDS_TO_WAIT_FOR_WORKERS", 0)
+    monkeypatch.setattr("bottomline.partitions.cluster.SECONDS_TO_WAIT_FOR_WORKERS", 0)
     for worker in workers.workers.values():
         pause(workers, worker)
     with pytest.raises(InputError, match="paused"):

@@ -18,7 +18,7 @@ from bottomline.deploy.candidates import Contenders, for_test_rows, within_filte
 from bottomline.errors import InputError
 from bottomline.models.learners import Learner, has_own_encoder
 from bottomline.policy.metadata import RunRecord
-from bottomline.policy.policy import Policy
+from bottomline.policy.policy import Policy, lenient
 from bottomline.policy.preparation import Setup
 from bottomline.report.comparison import Rows
 from bottomline.report.evaluation import EvaluationOptions
@@ -203,11 +203,6 @@ class Cycle:
             changes["cv"] = FOLDS_WITHOUT_SEARCH if isinstance(own.cv, Integral) else own.cv
         search: BayesSearchCV = clone(own).set_params(**changes)
         return search
-
-
-def lenient(policy: Policy) -> Policy:
-    """Turn the checks for changed columns off, as all of a backtest's rows are of one table."""
-    return replace(policy, schema=policy.schema.allowing_new(policy.schema.columns))
 
 
 def _point_of(document: Mapping[str, Any]) -> Point:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 
 from bottomline.data.column_schema import ColumnSchema
@@ -34,6 +35,8 @@ from bottomline.errors import InputError
 ARGUMENTS = ["positive", "id", "time", "entities", "ignore", "known_after", "protected"]
 ARGUMENTS += ["confirmed", "text", "decimal", "day_first", "treatment", "propensity"]
 ARGUMENTS += ["duration", "horizon", "censored", "related"]
+# The column of a sample that says how many of its table's rows each row stands for.
+STANDS_FOR = "(rows that it stands for)"
 
 
 @dataclass(frozen=True)
@@ -143,7 +146,8 @@ class Columns:
         """Return a table without its target, the target, and the weights if there are any."""
         target = column(table, self.target, "`target`")
         weights = amounts(column(table, self.weight, "`weight`")) if self.weight else None
-        return table.drop(columns=self.target), target, weights
+        X = table.drop(columns=[self.target, STANDS_FOR], errors="ignore")
+        return X, target, sampling_weights(table, weights)
 
     def for_fit(self, table: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series, Floats | None, Any]:
         """Return what ``separate`` does, and then the groups if there are any."""
@@ -216,3 +220,10 @@ class Columns:
             )
         if late := [name for name in self.entities if name in self.known_after]:
             raise InputError(f"{late[0]!r} is in `known_after`, so take it out of `entities`.")
+
+
+def sampling_weights(rows: pd.DataFrame, own: Floats | None) -> Floats | None:
+    """Return some rows' ``own`` weights, times how many rows each stands for if it was sampled."""
+    if STANDS_FOR not in rows:
+        return own
+    return np.asarray(rows[STANDS_FOR].fillna(1).to_numpy() * (1.0 if own is None else own))

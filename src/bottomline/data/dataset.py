@@ -115,6 +115,13 @@ class Dataset:
         keys = roles.split_keys(self.frame, self.outcomes, groups, gap)
         return replace(self, roles=replace(roles, gap=keys.gap or roles.gap), split_keys=keys)
 
+    def standing_for(self, counts: Floats) -> Self:
+        """Return the rows with their weights multiplied, as those of a sample are."""
+        observed = self.observed and replace(
+            self.observed, weights=self.population.weights * counts
+        )
+        return replace(self, sample_weight=self.weights * counts, observed=observed)
+
     def take(self, rows: Positions) -> Self:
         """Return the rows at these positions."""
         weights = None if self.sample_weight is None else self.sample_weight[rows]

@@ -1,6 +1,7 @@
 """Frames from whatever was passed as ``X``, and numbers from their columns."""
 
 import math
+import sys
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from hashlib import sha256
 from itertools import chain
@@ -41,6 +42,8 @@ def as_frame(X: Any) -> pd.DataFrame:
         X = pd.DataFrame(X)
     elif isinstance(X, dict) and not sparse.issparse(X):
         X = pd.DataFrame(X if any(map(pd.api.types.is_list_like, X.values())) else [X])
+    elif is_dask(X):
+        X = X.compute()
     elif not isinstance(X, pd.DataFrame):
         table = narwhals.from_native(X, pass_through=True)
         if isinstance(table, narwhals.DataFrame | narwhals.LazyFrame):
@@ -61,6 +64,12 @@ def as_frame(X: Any) -> pd.DataFrame:
         X = np.array(X, dtype=object)  # NumPy would turn the numbers of a mixed row into text.
     array = check_array(X, dtype=None, ensure_all_finite=False, input_name="X")
     return _in_usual_types(pd.DataFrame(array, copy=False).infer_objects())
+
+
+def is_dask(table: Any) -> bool:
+    """Say whether this is a Dask DataFrame or Series, without importing Dask."""
+    module = sys.modules.get("dask.dataframe")
+    return module is not None and isinstance(table, module.DataFrame | module.Series)
 
 
 def _in_usual_types(frame: pd.DataFrame) -> pd.DataFrame:

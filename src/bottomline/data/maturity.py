@@ -9,7 +9,7 @@ from scipy import stats
 
 from bottomline.data.dataset import Dataset
 from bottomline.data.dates import SECONDS_PER_DAY
-from bottomline.data.frames import Codes, Flags, Floats, is_real
+from bottomline.data.frames import Flags, Floats, is_real
 from bottomline.errors import InputError
 
 # Outcomes look unfinished if the rarest one's rate in the youngest part of the gap is below
@@ -57,8 +57,15 @@ def are_mature(dataset: Dataset, as_of: Any) -> Flags:
             "correct `as_of`. To learn from rows that are still open, set `duration` and `horizon`."
         )
     if not dataset.is_numeric:
-        check_finished(times[mature & known], dataset.outcomes[mature & known], gap, as_of)
+        check_finished(times[mature & known], _is_rare(dataset)[mature & known], gap, as_of)
     return np.asarray(mature)
+
+
+def mature_until(dataset: Dataset, as_of: Any) -> float:
+    """Return the latest time that any mature row of the same table can have."""
+    if (times := dataset.split_keys.times) is None or not dataset.roles.gap:
+        return math.inf
+    return export_time(as_of, times, is_dated=_is_dated(dataset)) - dataset.roles.gap
 
 
 def could_be_exported(dataset: Dataset, as_of: Any) -> bool:
@@ -86,10 +93,12 @@ def check_needs_no_gap(dataset: Dataset) -> None:
     if dataset.split_keys.times is None or dataset.is_numeric:
         return
     dataset = dataset.complete_rows()
-    times, is_rare = cast(Floats, dataset.split_keys.times), _is_rare(dataset.outcomes)
+    times, is_rare = cast(Floats, dataset.split_keys.times), _is_rare(dataset)
     is_late = times >= np.quantile(times, 1 - LATEST)
     latest, earlier = is_rare[is_late], is_rare[~is_late]
-    if is_rare.mean() < RARE and _is_far_lower(latest, earlier, NEARLY_GONE):
+    if np.average(is_rare, weights=dataset.weights) < RARE and _is_far_lower(
+        latest, earlier, NEARLY_GONE
+    ):
         raise InputError(
             f"The rarer outcome has {earlier.mean():.1%} of the earlier rows, but only "
             f"{latest.mean():.1%} of the latest by {dataset.roles.time!r}, which seem too "
@@ -98,7 +107,7 @@ def check_needs_no_gap(dataset: Dataset) -> None:
         )
 
 
-def check_finished(times: Floats, outcomes: Codes, gap: float, as_of: Any) -> None:
+def check_finished(times: Floats, is_rare: Flags, gap: float, as_of: Any) -> None:
     """Stop if the rarest outcome fades out towards the table's end, as in an earlier export.
 
     An ``as_of`` is believed unless it is in the future.
@@ -106,7 +115,7 @@ def check_finished(times: Floats, outcomes: Codes, gap: float, as_of: Any) -> No
     is_believed = is_real(as_of) or _seconds(as_of) <= _seconds(pd.Timestamp.now())
     if is_believed or not len(times):
         return
-    ages, is_rare = times.max() - times, _is_rare(outcomes)
+    ages = times.max() - times
     young, older = is_rare[ages < YOUNGEST * gap], is_rare[(ages >= gap) & (ages < 2 * gap)]
     if _is_far_lower(young, older, FAR_LOWER):
         raise InputError(
@@ -116,8 +125,8 @@ def check_finished(times: Floats, outcomes: Codes, gap: float, as_of: Any) -> No
         )
 
 
-def _is_rare(outcomes: Codes) -> Flags:
-    return np.asarray(outcomes != np.bincount(outcomes).argmax())
+def _is_rare(dataset: Dataset) -> Flags:
+    return np.asarray(dataset.outcomes != np.bincount(dataset.outcomes, dataset.weights).argmax())
 
 
 def _is_far_lower(later: Flags, earlier: Flags, factor: float) -> bool:

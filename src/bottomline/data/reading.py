@@ -47,9 +47,10 @@ OTHER_FORMATS += ".sav .rds .rdata .mat .npy .npz .h5 .pkl .pickle .db .sqlite .
 READABLE = "delimited text such as CSV, Parquet, an Excel or ODS workbook, or SAS's .sas7bdat"
 FEW_ROWS = 10
 CELLS_PER_CHUNK, BYTES_PER_BLOCK = 1_000_000, 2**16
-# A table to train on is held in memory, and so is any workbook.
+# The limits of a table that is held in memory. Any workbook is.
 MAX_COLUMNS, MAX_CELLS = 5_000, 200_000_000
 MAX_BYTES, MAX_WORKBOOK_BYTES = 2 * 10**9, 10**8
+FEWER = "Export fewer rows or columns."
 # Follows the last line, to show whether a quote has swallowed it.
 END = "\x1a\x1a"
 
@@ -73,19 +74,13 @@ class TableFile:
     sheet: str | None = None
     key: str = "data.path"
 
-    def whole(self) -> pd.DataFrame:
+    def whole(self, advice: str = FEWER) -> pd.DataFrame:
         """Return all the rows, unless they are too many. ``attrs`` has the file's ``sha256``."""
         with self._reading():
-            self._check_unpacked_size("Train on a sample of its rows.")
+            self._check_unpacked_size(advice)
         chunks, cells = [], 0
-        for chunk in self.chunks():
-            for problem in chunk.attrs.get("malformed", {}).values():
-                raise InputError(
-                    f"In {self.path.name}, {problem}. Remove that line, or quote the cells that "
-                    "hold the delimiter."
-                )
-            cells += chunk.size
-            check_size(self.path.name, chunk.shape[1], cells)
+        for chunk in self.sound_chunks(CELLS_PER_CHUNK):
+            check_size(self.path.name, chunk.shape[1], cells := cells + chunk.size, advice)
             chunks.append(chunk)
         table = pd.concat(chunks)
         with self.path.open("rb") as file:
@@ -98,6 +93,35 @@ class TableFile:
         ``attrs["malformed"]`` says, by row, what is wrong with any line of the wrong length.
         """
         return self._chunks(CELLS_PER_CHUNK)
+
+    def sound_chunks(self, cells: int) -> Iterator[pd.DataFrame]:
+        """Yield about so many cells at a time, and stop at a line of the wrong length."""
+        for chunk in self._chunks(cells):
+            for problem in chunk.attrs.get("malformed", {}).values():
+                raise InputError(
+                    f"In {self.path.name}, {problem}. Remove that line, or quote the cells that "
+                    "hold the delimiter."
+                )
+            yield chunk
+
+    def count_rows(self, enough: float) -> int:
+        """Count the rows, or the lines of text until they are ``enough``. A workbook has few."""
+        with self._reading():
+            if self._suffix in PARQUET:
+                with parquet.open_file(self.path) as file:
+                    return int(file.metadata.num_rows)
+            if self._suffix == ".sas7bdat":
+                with self._sas_reader() as reader:
+                    return int(reader.row_count)
+            if self._suffix in WORKBOOKS:
+                return 0
+            lines = 0
+            with self._unpacked() as file:
+                blocks = iter(partial(file.read, BYTES_PER_BLOCK), b"")
+                for block in islice(blocks, MAX_BYTES // BYTES_PER_BLOCK):
+                    if (lines := lines + block.count(b"\n")) > enough:
+                        break
+            return lines
 
     def has_rows(self) -> bool:
         """Say whether there is a first row, without reading the others."""
@@ -148,18 +172,18 @@ class TableFile:
             raise InputError(f"Only text is read compressed. Unpack {self.path.name}.")
 
     def _check_unpacked_size(self, advice: str) -> None:
-        if any(size > MAX_BYTES for size in accumulate(self._unpacked_sizes())):
+        if any(size > MAX_BYTES for size in accumulate(self._unpacked_sizes(advice))):
             raise InputError(
                 f"{self.path.name} holds more than {MAX_BYTES / 1e6:,.0f} MB of data, which is the "
                 f"limit. {advice}"
             )
 
-    def _unpacked_sizes(self) -> Iterator[int]:
+    def _unpacked_sizes(self, advice: str) -> Iterator[int]:
         """Yield the size of each part of the contents, keeping none of them in memory."""
         if self._suffix in PARQUET:
             with parquet.open_file(self.path) as file:
                 columns = len(file.schema_arrow.names)
-                check_size(self.path.name, columns, columns * file.metadata.num_rows)
+                check_size(self.path.name, columns, columns * file.metadata.num_rows, advice)
                 yield from parquet.unpacked_sizes(file)
         elif self._suffix == ".sas7bdat":
             with self._sas_reader() as reader:
@@ -356,16 +380,15 @@ def check_unique_names(source: str, names: Sequence[str]) -> None:
         raise InputError(f"{source} has more than one column named {repeated}. Rename one.")
 
 
-def check_size(source: str, columns: int, cells: int) -> None:
-    """Stop if a table is too large to train on."""
+def check_size(source: str, columns: int, cells: int, advice: str = FEWER) -> None:
+    """Stop if a table is too large to hold in memory."""
     if columns > MAX_COLUMNS:
         raise InputError(
             f"{source} has {columns:,} columns, and the limit is {MAX_COLUMNS:,}. Export fewer."
         )
     if cells > MAX_CELLS:
         raise InputError(
-            f"{source} has more than {MAX_CELLS:,} cells, which is the limit. Sample the commoner "
-            "outcome down, and name a column of weights in `data.weight`."
+            f"{source} has more than {MAX_CELLS:,} cells, which is the limit in memory. {advice}"
         )
 
 

@@ -7,10 +7,9 @@ from typing import TypeAlias
 
 import pandas as pd
 
-from bottomline.data.frames import TEXT, Name, as_frame
-from bottomline.data.reading import TableFile
+from bottomline.data.frames import TEXT, Name
+from bottomline.data.locations import Location
 from bottomline.data.spelling import with_names
-from bottomline.errors import InputError
 
 # A table, or the file that holds it.
 Source: TypeAlias = pd.DataFrame | Path | None
@@ -21,18 +20,7 @@ PANDAS_MISSING += ["1.#QNAN", "<NA>", "N/A", "NA", "NULL", "NaN", "None", "n/a",
 
 def source_name(source: Source) -> str:
     """Return what messages and the report call a table."""
-    return source.name if isinstance(source, PurePath) else "the catalog's table"
-
-
-def cells_of(
-    source: Source, key: str, target: str, encoding: str | None, sheet: str | None
-) -> pd.DataFrame:
-    """Return all the cells of the table that the parameter ``key`` names."""
-    if source is None:
-        raise InputError(f"There is no table to read. Name a file in `{key}`, or in the catalog.")
-    if isinstance(source, Path):
-        return TableFile(source, [target], encoding, sheet, key).whole()
-    return as_frame(source)
+    return source.name if isinstance(source, PurePath | Location) else "the catalog's table"
 
 
 def with_pandas_missing(cells: pd.DataFrame, names: Collection[Name]) -> pd.DataFrame:

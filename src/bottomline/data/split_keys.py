@@ -24,6 +24,7 @@ from bottomline.data.frames import (
     amounts,
     check_no_missing,
     check_not_rounded,
+    numbers,
 )
 from bottomline.data.spelling import text_key
 from bottomline.errors import InputError
@@ -131,8 +132,15 @@ def times_of(time: pd.Series) -> Floats:
         if _nearly_all_spell(time, [YEAR_LAST]):
             raise _spelled_time_error(time)
         return amounts(time)
-    seconds = pd.Series(without_strays(seconds_of(without_placeholders(as_moments(time)))))
+    seconds = pd.Series(without_strays(known_times(time)))
     return seconds.fillna(seconds.min()).fillna(0).to_numpy()
+
+
+def known_times(time: pd.Series) -> Floats:
+    """Return each row's own time, whatever the other rows are, or NaN if it is unknown."""
+    if pd.api.types.is_numeric_dtype(time):
+        return numbers(time)
+    return seconds_of(without_placeholders(as_moments(time)))
 
 
 def periods_of(times: Floats, weights: Floats, count: int) -> Positions:

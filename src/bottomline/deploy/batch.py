@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from pathlib import Path
@@ -11,7 +11,6 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
-from joblib import cpu_count
 
 from bottomline.data.frames import Name
 from bottomline.deploy.chunks import ChunkScorer, ParsedChunk, RowOptions, ScoredChunk
@@ -19,13 +18,12 @@ from bottomline.deploy.decision_log import DecisionLog
 from bottomline.deploy.history import ProjectHistory
 from bottomline.deploy.spending import EarlierRuns, Spending
 from bottomline.deploy.totals import BatchTotals
-from bottomline.deploy.workers import Job, Threads, Workers
 from bottomline.errors import InputError, RowError
-from bottomline.models.learners import Learner
 from bottomline.objectives.constraints import Budget
-from bottomline.objectives.registry import describe_objective
+from bottomline.partitions.table import Running, naming
+from bottomline.partitions.workers import Job, Workers
 from bottomline.policy.deciding import DecideOptions, Granted
-from bottomline.policy.policy import Policy, allocation_of
+from bottomline.policy.policy import Policy, allocation_of, has_own_code
 
 MAX_ERRORS = 0.1
 # A worker holds a file and its decisions in memory, so a larger file is sent in chunks.
@@ -161,19 +159,8 @@ class BatchScorer:
         return replace(scorer, deciding=replace(scorer.deciding, granted=Granted.of(parts)))
 
     def _workers(self) -> Workers:
-        n_jobs, policy = self._options.n_jobs, self._scorer.policy
-        if (address := self._options.scheduler) is not None:
-            try:
-                from bottomline.deploy.cluster import ClusterWorkers
-            except ImportError as error:
-                raise InputError(
-                    "`scheduler` needs Dask. Install Bottomline again, with its `dask` extra."
-                ) from error
-            return ClusterWorkers(address)
-        has_own_model = any(one.learner is Learner for one in policy.predictor.ensemble.models)
-        if has_own_model or not describe_objective(policy.objective):
-            return Threads(1)  # A user's own code need not be safe in threads.
-        return Threads(min(n_jobs, cpu_count()) if n_jobs > 0 else max(cpu_count() + 1 + n_jobs, 1))
+        options, policy = self._options, self._scorer.policy
+        return Running(1 if has_own_code(policy) else options.n_jobs, options.scheduler).workers()
 
     def _each_chunk(self, workers: Workers, scorer: ChunkScorer, step: Step) -> Iterator[Any]:
         for results in workers.run(scorer, self._jobs(step, workers.reads_files)):
@@ -196,7 +183,7 @@ class BatchScorer:
 
     def _parsed(self, number: int) -> Iterator[ParsedChunk]:
         table = self._tables[number]
-        with _naming(table.name if len(self._tables) > 1 else None):
+        with naming(table.name if len(self._tables) > 1 else None):
             yield from self._scorer.parse(self._read(table), number)
 
 
@@ -208,17 +195,6 @@ def _on_file(
     step: Step, read: Read, number: int, name: str, contents: bytes, scorer: ChunkScorer
 ) -> list[Any]:
     """Read a file that was sent whole, as a worker need not see the project's folders."""
-    with TemporaryDirectory() as folder, _naming(name):
+    with TemporaryDirectory() as folder, naming(name):
         (file := Path(folder, name)).write_bytes(contents)
         return [step(scorer, chunk) for chunk in scorer.parse(read(file), number)]
-
-
-@contextmanager
-def _naming(file: str | None) -> Iterator[None]:
-    """Have an error say which of several files it is in."""
-    try:
-        yield
-    except InputError as error:
-        if file is None or file in str(error):
-            raise
-        raise InputError(f"In {file}: {error}") from error

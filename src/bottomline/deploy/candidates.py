@@ -11,8 +11,9 @@ import pandas as pd
 from scipy import stats
 
 from bottomline.data.frames import Flags, Floats
+from bottomline.data.split_keys import times_of
 from bottomline.deploy.decision_log import DecisionLog
-from bottomline.deploy.history import history_rows
+from bottomline.deploy.history import history_rows, latest_history_rows
 from bottomline.deploy.provenance import (
     Change,
     ProjectSettings,
@@ -25,7 +26,8 @@ from bottomline.deploy.registry import Check, Registry, Version
 from bottomline.deploy.table_check import NEXT_TABLE, logged_shares
 from bottomline.errors import InputError
 from bottomline.objectives.formulas import Formula
-from bottomline.policy.policy import Policy, reader_of, with_arguments
+from bottomline.partitions.table import Partitions
+from bottomline.policy.policy import Policy, lenient, reader_of, with_arguments
 from bottomline.report.comparison import (
     Rows,
     compare_with_live,
@@ -184,11 +186,23 @@ class Candidate(NamedTuple):
     history: pd.DataFrame | None = None
 
     @classmethod
-    def of(cls, policy: Policy, table: Rows, refit: str | None = None) -> "Candidate":
-        """Return the candidate, with what its history needs of the training table."""
-        if not policy.predictor.features.history:
+    def of(
+        cls,
+        policy: Policy,
+        table: Rows,
+        refit: str | None = None,
+        every_row: Partitions | None = None,
+    ) -> "Candidate":
+        """Return the candidate, with what its history needs of the training table.
+
+        If the ``table`` is a sample, that comes from ``every_row``.
+        """
+        if not (history := policy.predictor.features.history):
             return cls(policy, refit)
         X, y, _ = table
+        if every_row:
+            last = times_of(X[history.time]).max()
+            return cls(policy, refit, latest_history_rows(policy, every_row, last))
         return cls(policy, refit, history_rows(policy, X, policy.problem.labels.recognize(y)))
 
     def register(self, registry: Registry, summary: Summary, settings: ProjectSettings) -> Version:
@@ -240,9 +254,7 @@ def _as_contender(live: Policy, version: Version, refit: Refit) -> Policy:
 
 def _trusting_own_file(policy: Policy) -> Policy:
     """Turn the checks for changed columns off, if the test rows are of the training file."""
-    if run_of(policy).rows["test_file_rows"]:
-        return policy
-    return replace(policy, schema=policy.schema.allowing_new(policy.schema.columns))
+    return policy if run_of(policy).rows["test_file_rows"] else lenient(policy)
 
 
 def _with_history(policy: Policy, table: Rows, tables: Any) -> Policy:

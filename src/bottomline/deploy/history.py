@@ -23,6 +23,7 @@ from bottomline.deploy.outcomes import JoinedRun
 from bottomline.deploy.registry import RUN_NAME, Registry, Version, run_name
 from bottomline.errors import InputError, RowError
 from bottomline.features.history import OVERDUE, HistoryFeatures
+from bottomline.partitions.table import Partitions, stacked
 from bottomline.policy.history import PastRows
 from bottomline.policy.policy import Policy
 
@@ -38,6 +39,18 @@ def history_rows(policy: Policy, rows: pd.DataFrame, outcomes: Codes) -> pd.Data
             stored[name] = as_ids(rows[name])
     zone = policy.schema.columns[history.time].zone or ""
     return stored.assign(**{OUTCOME: _outcome_texts(policy.problem.labels, outcomes), ZONE: zone})
+
+
+def latest_history_rows(policy: Policy, table: Partitions, last: float) -> pd.DataFrame:
+    """Return what is stored of a large table: the rows that those from ``last`` on can see."""
+    history = _features(policy)
+    first = last - history.lookback - history.max_pause  # A row may come a little late.
+
+    def latest(rows: pd.DataFrame) -> pd.DataFrame:
+        rows = rows[history.times_of(rows) >= first]
+        return history_rows(policy, rows, policy.problem.labels.recognize(rows[table.target]))
+
+    return stacked([*table.each(latest, "History")])
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """The events that features are computed from: a policy's own past rows, or a related table's."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -11,6 +11,7 @@ import pandas as pd
 from bottomline.data.frames import Codes, Floats, Name
 from bottomline.data.plain_rows import numbers_in
 from bottomline.features import windows
+from bottomline.features.event_files import EventFiles, by_file
 from bottomline.features.event_index import MAX_ROWS_LOOKED_UP, EventIndex
 from bottomline.features.event_values import key_of, keys_of
 from bottomline.features.history import HistoryFeatures
@@ -107,14 +108,23 @@ def window_features(table: Any, asked: Events, seen: Sequence[Events]) -> Floats
 
 @dataclass(frozen=True)
 class History:
-    """The events of a policy's own past rows, which may get their outcomes later."""
+    """The events of a policy's own past rows, which may get their outcomes later.
+
+    Those of tables in partitions are in ``files``.
+    """
 
     features: HistoryFeatures
     store: EventStore
+    files: tuple[EventFiles, ...] = ()
 
     def adding(self, events: Events) -> Self:
         """Return the history with more events."""
-        return type(self)(self.features, self.store.adding(events)) if len(events) else self
+        return replace(self, store=self.store.adding(events)) if len(events) else self
+
+    def adding_chunks(self, chunks: Iterable[Events]) -> Self:
+        """Return the history with the events of one more table, however many those are."""
+        files = EventFiles(self.features, chunks, lambda one: without_copies(told_apart(one)))
+        return replace(self, files=(*self.files, files))
 
     def with_outcomes(self, ids: Sequence[str], times: Floats, outcomes: Codes) -> Self:
         """Give each outcome to the row with its id: the one nearest its time, or else the latest.
@@ -153,13 +163,32 @@ class History:
         if not len(asked):
             return np.zeros((len(spec.by_name), 0)), overdue
         stored = self.store.around(asked, spec.ticks(spec.lookback) + 1)
+        if self.files:
+            if max_pause < np.inf:
+                self._check.check_pauses(asked, max_pause, rows)
+            return self._from_files(asked, [*stored, *counted]), overdue
         if max_pause < np.inf:
             overdue = self._check.overdue(asked, stored, max_pause, rows)
         return window_features(spec.window_table, asked, [*stored, *counted]), overdue
 
+    def _from_files(self, asked: Events, others: Sequence[Events]) -> Floats:
+        """Compute each entity's features a file at a time, as no key's rows need another's."""
+        spec, table = self.features, self.features.window_table
+        values, times = np.empty((len(table), len(asked))), asked[:, TIME]
+        span = int(times.min()) - spec.ticks(spec.lookback) - 1, int(times.max())
+        for column in np.unique(table["entity"]).tolist():
+            own, held = np.flatnonzero(table["entity"] == column), np.concatenate(others)
+            beside = dict(by_file(held, column))
+            for name, places in by_file(asked, column):
+                seen = [one.between(name, *span) for one in self.files]
+                seen.append(held[beside.get(name, [])])
+                values[np.ix_(own, places)] = window_features(table[own], asked[places], seen)
+        return values
+
     @cached_property
     def _check(self) -> HistoryCheck:
-        return HistoryCheck(self.features, self.store.indexes)
+        outlines = (one.outline for one in self.files)
+        return HistoryCheck(self.features, (*outlines, *self.store.indexes))
 
 
 def _by_time(events: Events) -> Events:

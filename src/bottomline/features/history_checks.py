@@ -44,9 +44,7 @@ class HistoryCheck:
 
         ``around`` has the stored events that they see. Events without ``rows`` are no batch.
         """
-        spec, times, pause = self._spec, asked[:, TIME], self._spec.ticks(max_pause)
-        span = (int(times.min()), int(times.max())) if times[1:].size else (int(times[0]),) * 2
-        self._check_pauses(times, span, pause, rows or (lambda: pd.RangeIndex(len(times))))
+        spec, (span, pause) = self._spec, self.check_pauses(asked, max_pause, rows)
         if self._contents and self._contents.size >= MANY:
             if not self._is_filled:
                 self._check_filled(asked, self._contents)
@@ -57,6 +55,15 @@ class HistoryCheck:
         if self._contents:
             self._check_outcomes(self._contents)
         return self._overdue(asked, span, pause)
+
+    def check_pauses(
+        self, asked: Events, max_pause: float, rows: Callable[[], pd.Index] | None
+    ) -> tuple[tuple[int, ...], int]:
+        """Check only that no period is missing. Return the events' span and the pause, in ticks."""
+        times, pause = asked[:, TIME], self._spec.ticks(max_pause)
+        span = (int(times.min()), int(times.max())) if times[1:].size else (int(times[0]),) * 2
+        self._check_pauses(times, span, pause, rows or (lambda: pd.RangeIndex(len(times))))
+        return span, pause
 
     def _check_pauses(
         self, times: Events, span: tuple[int, ...], pause: int, rows: Callable[[], pd.Index]

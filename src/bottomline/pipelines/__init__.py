@@ -17,6 +17,7 @@ from bottomline.pipelines import (
     splitting,
 )
 from bottomline.pipelines.features import ROWS
+from bottomline.pipelines.large import SOURCE_FILES
 from bottomline.pipelines.related import declared
 from bottomline.pipelines.wiring import INPUTS, OPTIONAL_INPUTS, PARAMETERS
 
@@ -52,16 +53,18 @@ def create_pipelines(
     if features and (ROWS not in features.inputs() or len(features.outputs()) != 1):
         raise InputError(f"The feature nodes must start from {ROWS!r} and end in one dataset.")
 
-    absent = {*OPTIONAL_INPUTS, "other_policy"}.difference(inputs) if namespace else set()
+    absent = (
+        {*OPTIONAL_INPUTS, "other_policy", SOURCE_FILES}.difference(inputs) if namespace else set()
+    )
     tables = [*related] if related is not None else [] if namespace else declared()
-    testing = evaluation.create_pipeline(tables) + reporting.create_pipeline(tables)
+    testing = evaluation.create_pipeline(absent, tables), reporting.create_pipeline(absent, tables)
     pipelines = {
         "ingestion": ingestion.create_pipeline(features, absent, tables),
         "splitting": splitting.create_pipeline(),
         "search": search.create_pipeline(absent, tables),
-        "evaluation": evaluation.create_pipeline(tables),
-        "reporting": reporting.create_pipeline(tables),
-        "repricing": repricing.create_pipeline() + testing,
+        "evaluation": testing[0],
+        "reporting": testing[1],
+        "repricing": sum(testing, repricing.create_pipeline()),
         "scoring": scoring.create_pipeline(features, absent, tables),
         "backtest": backtest.create_pipeline(features, absent, tables),
     }

@@ -17,6 +17,7 @@ from bottomline.errors import InputError
 from bottomline.pipelines import create_pipelines, related
 from bottomline.pipelines.datasets import DecisionsDataset
 from bottomline.pipelines.features import ROWS
+from bottomline.pipelines.large import SOURCE_FILES
 from bottomline.pipelines.parameters import Parameters
 from bottomline.pipelines.wiring import INPUTS, PARAMETER
 
@@ -90,6 +91,8 @@ class ConfigLoader(OmegaConfigLoader):
         config = related.catalog_entries(self._related, config, self["globals"]["run"]) | config
         for name in config.keys() & {*INPUTS, *self._related}:
             config = config | {name: _with_exact_numbers(config[name])}
+        if "source_table" in config:
+            config = config | _in_place(config["source_table"])
         if "decisions" in config:
             config = config | {"decisions": _collecting(config["decisions"], self["globals"])}
         if "monitoring_page" in config:
@@ -120,6 +123,15 @@ def _related_in(parameters: dict[str, Any]) -> dict[str, Any]:
                 "underscores that none of Bottomline's own datasets has."
             )
     return tables
+
+
+def _in_place(entry: dict[str, Any]) -> dict[str, Any]:
+    """Return the table's entry, and one that gives its partitions to the nodes after ingestion."""
+    kind, own = str(entry.get("type")), "bottomline.pipelines.datasets.LocationDataset"
+    if kind == "bottomline.pipelines.datasets.PathDataset":
+        return dict.fromkeys(["source_table", SOURCE_FILES], entry | {"type": own})
+    is_lazy = kind.removeprefix("kedro_datasets.").startswith("dask.")
+    return {SOURCE_FILES: entry if is_lazy else {"type": own, "path": None}}
 
 
 def _address_of(entry: dict[str, Any]) -> dict[str, Any]:

@@ -86,6 +86,14 @@ class PathDataset(AbstractDataset[None, Path | None]):
         return {"path": self._address}
 
 
+class LocationDataset(PathDataset):
+    """A table's file or folder. It loads as its location, so only what is read is copied."""
+
+    def load(self) -> Any:
+        """Return the location, or None."""
+        return self.location
+
+
 class Result(AbstractVersionedDataset[Any, Any]):
     """What a run writes. With ``history: {path: folder}``, a copy is first kept in that folder.
 

@@ -27,6 +27,7 @@ from bottomline.objectives import Objective
 from bottomline.objectives.business_rules import read_rules
 from bottomline.objectives.formulas import Formula
 from bottomline.objectives.registry import build_objective
+from bottomline.partitions.sampling import MIN_SAMPLE_SIZE
 from bottomline.policy.preparation import Setup
 from bottomline.report.current_rule import baseline_column
 from bottomline.report.deployment import Deployment
@@ -60,7 +61,7 @@ _DEFAULT = BayesSearchCV()
 _SECTION_OF = (
     {one.name: "data" for one in fields(Columns)}
     | {"explore": "scoring", "reason_codes": "scoring", "monotone": "search"}
-    | {"rules": "search", "per": "scoring"}
+    | {"rules": "search", "sample_size": "search", "per": "scoring"}
     | {"gap": "split", "as_of": "split", "hides_outcome": "objective"}
     | {"favorable": "fairness"}
     | dict.fromkeys(["outcome_names", "yearly_volume", "batch_size", "card"], "report")
@@ -219,6 +220,7 @@ class SearchParameters(_Section):
     n_jobs: int = -1
     scheduler: str | None = None
     lag: int = Field(default=_DEFAULT.lag, gt=0)
+    sample_size: int | float = Field(default=_DEFAULT.sample_size, ge=MIN_SAMPLE_SIZE)
 
     @model_validator(mode="before")
     @classmethod

@@ -23,6 +23,8 @@ from bottomline.features.history import OVERDUE, HistoryFeatures
 from bottomline.features.windows import Events
 from bottomline.objectives.formulas import Formula
 from bottomline.objectives.payoffs import as_payoff
+from bottomline.partitions.sources import is_dask, partitions_of
+from bottomline.partitions.table import Partitions
 
 MAX_PLAIN_ROWS = 100
 
@@ -59,16 +61,14 @@ class PastRows:
 
     def adding(self, X: Any, y: Any) -> Self:
         """Return the history with more rows. ``y`` is missing where it is not known yet."""
-        read = [*self.history.features.columns, *filter(None, [self.id])]
-        read += [name for one in self.schema.filter for name in Formula(one).columns]
         try:
-            if (frame := self._plain(X, read)) is None:
-                frame = with_names(self.schema.name_columns(X), read)
-                frame = self.schema.parser(read).parse(frame[[one for one in frame if one in read]])
-            _, counted = self._events(frame, self._outcomes(frame, y))
+            if (table := partitions_of(X, y)) is None:
+                return replace(self, history=self.history.adding(self._read(X, y)))
+            empty = self.none(self.history.features, self.schema, self.labels, self.id)
+            chunks = table.each(lambda rows: empty._read(rows, rows[table.target]), "History")
+            return replace(self, history=self.history.adding_chunks(chunks))
         except InputError as error:
             raise InputError(f"In `history`: {error}") from error
-        return replace(self, history=self.history.adding(counted))
 
     def adding_parsed(self, rows: Any) -> Self:
         """Return the history with more parsed rows, whose outcomes are not known yet."""
@@ -110,6 +110,14 @@ class PastRows:
             whole.iloc[start:end].set_axis(frame.index)
             for (frame, _), (start, end) in zip(tables, pairwise(ends), strict=True)
         ]
+
+    def _read(self, X: Any, y: Any) -> Events:
+        read = [*self.history.features.columns, *filter(None, [self.id])]
+        read += [name for one in self.schema.filter for name in Formula(one).columns]
+        if (frame := self._plain(X, read)) is None:
+            frame = with_names(self.schema.name_columns(X), read)
+            frame = self.schema.parser(read).parse(frame[[one for one in frame if one in read]])
+        return self._events(frame, self._outcomes(frame, y))[1]
 
     def _plain(self, X: Any, read: list[Name]) -> Any:
         """Parse a few dicts of plain values without pandas. Return None for any other rows."""
@@ -169,7 +177,9 @@ class Snapshot:
         is_known = PANDAS >= (3, 0) and isinstance(X, pd.DataFrame)
         self._held = [values for _, values in X.items()] if is_known else []
         self._marks: list[Any] = [(one.name, _memory_of(one)) for one in self._held] or [object()]
-        if isinstance(y, pd.Series):
+        if is_dask(X) or isinstance(X, Partitions):
+            self._held, self._marks = [X, y], [id(X), id(y)]
+        elif isinstance(y, pd.Series):
             self._held.append(y.copy(deep=False))
             self._marks.append(_memory_of(y))
         elif y is not None:

@@ -73,6 +73,8 @@ class TrainingSummary:
         The ROC AUC of each feature that gives the outcome away, if they were checked.
     columns : tuple
         The order in which columns enter a digest. Up to format 4, it was that of their names.
+    share : float
+        The share of the table's rows that were drawn, and so are summed up here.
     """
 
     base_rates: tuple[float, ...] = ()
@@ -85,6 +87,7 @@ class TrainingSummary:
     leaks: dict[Name, float] | None = None
     columns: tuple[Name, ...] = ()
     near_copies: tuple[NearCopies, ...] = ()
+    share: float = 1.0
 
     @classmethod
     def of(

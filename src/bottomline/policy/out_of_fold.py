@@ -31,7 +31,8 @@ class OutOfFoldPredictions:
     """The rows at ``rows`` were validated in ``folds``, and this was ``predicted`` for them.
 
     That is the models' raw outputs, which the default ``calibrator`` leaves as they are. Once a
-    policy's has been applied, it is probabilities, distributions or potential outcomes.
+    policy's has been applied, it is probabilities, distributions or potential outcomes. If the
+    ``dataset`` is a sample of the training rows, ``drawn`` has its positions among those.
     """
 
     dataset: Dataset
@@ -39,6 +40,7 @@ class OutOfFoldPredictions:
     folds: Positions
     predicted: Any
     calibrator: Calibrator = field(default_factory=ProbabilityCalibrator)
+    drawn: Positions | None = None
 
     @classmethod
     def read(cls, table: Any, predictor: Predictor, metadata: PolicyMetadata) -> Self:
@@ -66,6 +68,11 @@ class OutOfFoldPredictions:
                 "predictions would give a wrong rule. Pass that table, whole."
             )
         return read
+
+    @property
+    def training_rows(self) -> Positions:
+        """The validated rows' positions among all the training rows."""
+        return self.rows if self.drawn is None else self.drawn[self.rows]
 
     @property
     def checksum(self) -> OofChecksum:
@@ -107,7 +114,7 @@ class OutOfFoldPredictions:
     def table(self, labels: Labels) -> pd.DataFrame:
         """Return a line for each validated row: the row's own columns, then those of the search."""
         validated = self.dataset.take(self.rows)
-        ours = {"row": self.rows, "fold": self.folds}
+        ours = {"row": self.training_rows, "fold": self.folds}
         ours["outcome"] = labels.decode_known(validated.recorded)
         optional: dict[str, Any] = {
             "weight": validated.population.sample_weight,

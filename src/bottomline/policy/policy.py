@@ -29,6 +29,7 @@ from bottomline.decisions.rules import Decision, DecisionRule, ExpectedValueRule
 from bottomline.errors import InputError
 from bottomline.features.related.rows import RelatedRows
 from bottomline.models.ensemble import Ensemble
+from bottomline.models.learners import Learner
 from bottomline.models.support import with_chances
 from bottomline.objectives.base import Objective
 from bottomline.objectives.business_rules import Rule
@@ -469,6 +470,16 @@ def with_arguments(policy: Policy, history: Any, tables: Any) -> Policy:
     return last[1]
 
 
+def lenient(policy: Policy) -> Policy:
+    """Turn the checks for changed columns off, for rows of a table that has been checked."""
+    return replace(policy, schema=policy.schema.allowing_new(policy.schema.columns))
+
+
+def with_past(policy: Policy, past: PastRows) -> Policy:
+    """Return a policy with a history that has been read already, for the same features."""
+    return _holding(policy, _past=past)
+
+
 def with_out_of_fold(policy: Policy, table: pd.DataFrame) -> Policy:
     """Return a policy that can be repriced many times, without reading its table each time."""
     read = OutOfFoldPredictions.read(table, policy.predictor, policy.metadata)
@@ -562,6 +573,12 @@ def allocation_of(
     return (
         InOrder(allocation.budget, allocation, policy.problem.payoffs) if in_order else allocation
     )
+
+
+def has_own_code(policy: Policy) -> bool:
+    """Say whether a policy runs a user's own code, which need not be safe in threads."""
+    has_own_model = any(one.learner is Learner for one in policy.predictor.ensemble.models)
+    return has_own_model or not describe_objective(policy.objective)
 
 
 def prediction_of(policy: Policy, X: Any) -> Prediction:

@@ -20,6 +20,7 @@ from bottomline.errors import InputError, listing
 from bottomline.objectives.base import Objective
 from bottomline.objectives.business_rules import read_rules, rule_columns
 from bottomline.objectives.table import PayoffTable
+from bottomline.partitions.sampling import Importance
 from bottomline.policy.monotone import read_directions
 from bottomline.policy.problem import DecisionProblem
 from bottomline.policy.training_data import TrainingData
@@ -79,6 +80,17 @@ class Setup:
         own = X.columns.drop(columns.unseen(), errors="ignore").tolist() if verbatim else []
         schema, frame = self._parse(X, columns.roles(X), own)
         return schema, frame.assign(**{str(columns.target): table[columns.target]})
+
+    def importance(self, target: Name, weight: Name | None) -> Importance:
+        """Return what decides a row's chance to be in a sample."""
+        columns = self.columns
+        partly = (
+            columns.treatment,
+            columns.duration,
+            columns.censored,
+            self.objective.hidden_actions,
+        )
+        return Importance.of(self.objective, target, weight, is_plain=not any(partly))
 
     def dataset_of(self, table: pd.DataFrame) -> tuple[Labels, Dataset]:
         """Return the labels and the rows of a table that is parsed already, and has its target."""

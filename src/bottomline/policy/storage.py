@@ -372,6 +372,7 @@ def _describe_training(training: TrainingSummary, writer: PolicyWriter) -> Saved
         "digests": _add_json(writer, "digests", digests) if training.digests else None,
         "leaks": None if training.leaks is None else [*training.leaks.items()],
         "columns": training.columns,
+        **({"share": training.share} if training.share < 1 else {}),
         "near_copies": [
             NEARNESS.to_dict(nearness)
             | {"cells": _add_json(writer, "cells", b64encode(cells).decode()), "chance": chance}
@@ -389,6 +390,7 @@ def _training(saved: Saved, reader: PolicyReader) -> TrainingSummary:
         groups=b64decode(groups),
         leaks=None if saved["leaks"] is None else dict(saved["leaks"]),
         columns=tuple(saved.get("columns", ())),
+        share=saved.get("share", 1.0),
         near_copies=tuple(
             NearCopies(
                 NEARNESS.from_dict(one),

@@ -37,7 +37,8 @@ class TrainingData:
     """The parsed rows, how they were read, and the decision problem on them.
 
     ``counted`` are the columns that a position in a learner's setting counts. Rows that are
-    ``too_young`` to have their outcomes serve only as history.
+    ``too_young`` to have their outcomes serve only as history. The ``past`` is kept if it is in
+    files, as those take long to write.
     """
 
     dataset: Dataset
@@ -50,6 +51,7 @@ class TrainingData:
     monotone: Directions = field(default_factory=dict)
     too_young: Dataset | None = None
     related: RelatedFeatures | None = None
+    past: PastRows | None = None
 
     def scaled(self, like: Labels | None = None) -> Self:
         """Have models learn the outcome on the scale of other labels, or on one that suits it."""
@@ -66,7 +68,7 @@ class TrainingData:
             [f"{target} = {label}" for label in self.problem.labels.outcomes[1:]] or [str(target)],
         )
 
-    def with_history(self, features: HistoryFeatures, others: tuple[Any, Any] | None) -> Self:
+    def with_history(self, features: HistoryFeatures, *others: tuple[Any, Any]) -> Self:
         """Add the features as columns. Each row sees the earlier ones, and any ``others``."""
         dataset = self.dataset
         for name in () if others else features.entities:
@@ -76,9 +78,11 @@ class TrainingData:
                     "it from `entities`, which is for ids that recur, such as a card's."
                 )
         past = PastRows.none(features, self.schema, self.problem.labels, dataset.roles.id)
-        past = (past.adding(*others) if others else past).allowing(math.inf)
-        frame = past.joined(dataset.frame, dataset.recorded)
-        return replace(self, dataset=replace(dataset, frame=frame), history=features)
+        for rows in others:
+            past = past.adding(*rows)
+        frame = past.allowing(math.inf).joined(dataset.frame, dataset.recorded)
+        kept = past if past.history.files else None
+        return replace(self, dataset=replace(dataset, frame=frame), history=features, past=kept)
 
     def with_related(self, rows: RelatedRows) -> Self:
         """Add the features of related tables as columns."""

@@ -5,12 +5,13 @@ import warnings
 from collections.abc import Iterator, Mapping
 from itertools import chain
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
+from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Codes, Name, as_names, finite
 from bottomline.errors import InputError, hint
 from bottomline.policy.ledger import PredictionLedger
@@ -18,7 +19,12 @@ from bottomline.policy.policy import Policy, decider_of
 from bottomline.policy.problem import DecisionProblem
 from bottomline.report.groups import favorable_actions, groups_of, impact_ratios, proxies_of
 from bottomline.report.summary import Figures, interval_of
-from bottomline.search.bayes_search import BayesSearchCV, held_out_of, was_fitted_on
+from bottomline.search.bayes_search import (
+    BayesSearchCV,
+    held_out_of,
+    training_rows_of,
+    was_fitted_on,
+)
 from bottomline.search.spaces import MODEL
 from bottomline.search.trials import State
 
@@ -197,7 +203,7 @@ def _held_out(search: BayesSearchCV) -> tuple[PredictionLedger, "pd.Series[int]"
     policy, predictions = search.policy_, held_out_of(search)
     ledger = predictions.ledger(policy.problem, policy.predictor.features.input_names)
     ledger = ledger.reading(predictions.dataset.frame, policy.rule.tie_columns)
-    rows, first = np.unique(predictions.rows, return_index=True)
+    rows, first = np.unique(predictions.training_rows, return_index=True)
     actions = decider_of(policy).actions(ledger.prediction).astype(np.intp)
     return ledger, pd.Series(first, rows), actions
 
@@ -208,7 +214,7 @@ def _compared(searches: dict[str, BayesSearchCV], wanted: Any) -> list[Figures]:
     places = pd.DataFrame({name: one[1] for name, one in found.items()}).dropna().astype(np.intp)
     decided = {name: one[2][places[name]] for name, one in found.items()}
     ledger = found[ORIGINAL][0].take(places[ORIGINAL].to_numpy())
-    frame = held_out_of(searches[ORIGINAL]).dataset.frame.iloc[places.index]
+    frame = cast(Dataset, training_rows_of(searches[ORIGINAL])).frame.iloc[places.index]
     favoured = [wanted[actions] for actions in decided.values()]
     protected = groups_of(frame, ledger.problem.protected, favoured)
     rows = ledger.dataset.weights.sum()

@@ -10,7 +10,8 @@ import pandas as pd
 from bottomline.data.column_schema import kind_of
 from bottomline.data.dates import as_moments, without_placeholders
 from bottomline.data.frames import TEXT, Flags, Floats, Positions, is_missing, numbers
-from bottomline.data.spelling import unify_spellings
+from bottomline.data.spelling import text_key, unify_spellings
+from bottomline.data.split_keys import known_times
 
 EMPTY = "(empty)"
 MAX_LEVELS, QUANTILES, MAX_PERIODS = 12, 5, 16
@@ -27,10 +28,22 @@ PERIODS = {
 
 
 class Bins(NamedTuple):
-    """Each row's place among the ``names``."""
+    """Each row's place among the ``names``. Bins of numbers or times have their ``starts``."""
 
     codes: Positions
     names: list[str]
+    starts: Floats | None = None
+
+    def place(self, values: pd.Series) -> Positions:
+        """Put other rows of the same column into these bins. The last takes any without a value."""
+        if self.starts is not None:
+            found = known_times(values)
+            codes = (self.starts.searchsorted(found, "right") - 1).clip(0)
+            return np.where(np.isnan(found), len(self.names) - 1, codes)
+        places = {text_key(name): place for place, name in enumerate(self.names)}
+        codes, distinct = values.astype(TEXT).array.factorize()
+        own = [places.get(text_key(one), len(self.names) - 2) for one in distinct.tolist()]
+        return np.where(is_missing(values), len(self.names) - 1, np.array([*own, 0])[codes])
 
     @classmethod
     def of_values(cls, values: pd.Series, apart: Flags | None = None) -> Self:
@@ -49,7 +62,7 @@ class Bins(NamedTuple):
             case _:
                 bins = cls._of_levels(unify_spellings(known.astype(TEXT)), apart)
         codes[~empty], codes[empty] = bins.codes, len(bins.names)
-        return cls(codes, [*bins.names, EMPTY])
+        return cls(codes, [*bins.names, EMPTY], bins.starts)
 
     @classmethod
     def of_bands(cls, values: pd.Series, starts: Sequence[float]) -> Self:
@@ -72,14 +85,18 @@ class Bins(NamedTuple):
             )
             codes = np.full(len(times), len(known.names))
             codes[~unknown] = known.codes
-            return cls(codes, [*known.names, "(unknown)"])
+            return cls(codes, [*known.names, "(unknown)"], known.starts)
         first, last = moments.min(), moments.max()
         whole_days = (moments == moments.dt.normalize()).all()
         for unit in [*PERIODS][2 * whole_days :]:
             if (last.to_period(unit) - first.to_period(unit)).n < MAX_PERIODS:
                 codes, periods = moments.dt.to_period(unit).factorize(sort=True)
-                return cls(codes, periods.start_time.strftime(PERIODS[unit]).tolist())
-        return cls._of_numbers(numbers(moments.dt.year), MAX_LEVELS)
+                names = periods.start_time.strftime(PERIODS[unit]).tolist()
+                return cls(codes, names, known_times(periods.start_time.to_series()))
+        codes, names, years = cls._of_numbers(numbers(moments.dt.year), MAX_LEVELS)
+        return cls(
+            codes, names, known_times(pd.to_datetime(pd.Series(years, dtype=int), format="%Y"))
+        )
 
     @classmethod
     def _of_numbers(cls, values: Floats, count: int, apart: Any = ()) -> Self:
@@ -94,14 +111,17 @@ class Bins(NamedTuple):
         ends = [(ordered[start], ordered[end - 1]) for start, end in pairwise(edges)]
         written = _written({end for pair in ends for end in pair})
         names = [" to ".join(dict.fromkeys(map(written.__getitem__, pair))) for pair in ends]
-        return cls(np.searchsorted(starts, values, side="right") - 1, names)
+        return cls(np.searchsorted(starts, values, side="right") - 1, names, starts)
 
     @classmethod
     def _of_levels(cls, text: pd.Series, apart: Flags) -> Self:
         ranked = text.value_counts().index
         shown = len(ranked) if len(ranked) <= MAX_LEVELS else MAX_LEVELS - 1
         shown = max(shown, ranked.get_indexer(text[apart]).max(initial=-1) + 1)
-        names = [*ranked[:shown], f"({len(ranked) - shown:,} others)"]
+        names = [
+            *ranked[:shown],
+            f"({rest:,} others)" if (rest := len(ranked) - shown) else "(others)",
+        ]
         return cls(ranked.get_indexer(text).clip(max=shown), names)
 
 

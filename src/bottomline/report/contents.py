@@ -23,6 +23,7 @@ from bottomline.report.sections import (
     quantities,
     record,
     related,
+    rows_used,
     search,
     sensitivity,
     unseen,
@@ -66,7 +67,7 @@ CHAPTERS = (
             checks.SECTION,
         ],
     ),
-    Chapter("search", "How the model was chosen", [search.SECTION]),
+    Chapter("search", "How the model was chosen", [search.SECTION, rows_used.SECTION]),
     Chapter("record", "For the record", [record.SECTION]),
 )
 SECTIONS = [section for chapter in CHAPTERS for section in chapter.sections]

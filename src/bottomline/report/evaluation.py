@@ -21,6 +21,7 @@ from bottomline.decisions.rules import DecisionRule, ExpectedValueRule
 from bottomline.ledger.mixtures import Mixture, Strategy, averaged
 from bottomline.objectives.payoffs import Scorer
 from bottomline.objectives.supply import Supply, supply_of
+from bottomline.partitions.table import Partitions
 from bottomline.policy.deciding import DECIDED_BY
 from bottomline.policy.ledger import PredictionLedger
 from bottomline.policy.policy import Policy, decided_ledger, decider_of
@@ -33,7 +34,10 @@ from bottomline.report.summary import Figures, interval_of
 
 
 class EvaluationOptions(NamedTuple):
-    """The arguments of ``evaluate`` that have these names, and the ``sections`` if not all."""
+    """The arguments of ``evaluate`` that have these names, and the ``sections`` if not all.
+
+    If the rows are a sample, all of them are ``later`` rows of any history.
+    """
 
     baseline: Any = None
     segments: Collection[Name] = ()
@@ -49,6 +53,7 @@ class EvaluationOptions(NamedTuple):
     censored: Any = None
     tables: Any = None
     sections: Collection[str] = ()
+    later: Partitions | None = None
 
     @property
     def columns(self) -> list[Name]:

@@ -13,6 +13,10 @@ from bottomline.data.roles import Roles
 from bottomline.data.split_keys import SplitKeys
 from bottomline.policy.policy import Policy
 
+# A policy that learned from a sample knows only that sample's rows, which have the rare outcomes.
+# If this share of the test rows seems to be of the same table, the others are no fair test either.
+MANY_COPIES = 0.02
+
 
 class Overlap(NamedTuple):
     """Marks on the test rows, by the reason why a model finds them easier than new rows."""
@@ -55,6 +59,9 @@ def find_overlap(
         matching, near = matching & earlier, near & earlier
     if summary.are_training_rows(int(matching.sum()), len(test), int(digests.sum(dtype=np.uint64))):
         copies = matching
+        found = np.average(matching, weights=test.weights)
+        if summary.share < 1 and found >= MANY_COPIES * summary.share:
+            copies = np.ones(len(test), dtype=bool) if summary.last_time is None else earlier
     copies = copies | near
     if training is None or training.split_keys.each_stands_alone:
         return Overlap(copies, shared, earlier), test

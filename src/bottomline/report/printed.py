@@ -4,7 +4,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from bottomline.report import backtest
-from bottomline.report.sections import checks, constraints, fairness, headline, promotion, search
+from bottomline.report.sections import (
+    checks,
+    constraints,
+    fairness,
+    headline,
+    promotion,
+    rows_used,
+    search,
+)
 from bottomline.report.view import SummaryView
 
 
@@ -40,4 +48,5 @@ def candidate_sentences(summary: Mapping[str, Any]) -> list[str]:
 
 
 def _results(view: SummaryView) -> list[str]:
-    return [*headline.sentences(view), *constraints.sentences(view), *fairness.sentences(view)]
+    sections = headline, constraints, fairness, rows_used
+    return [one for section in sections for one in section.sentences(view)]

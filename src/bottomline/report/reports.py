@@ -9,18 +9,24 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, NoReturn, cast
 
+import numpy as np
 import pandas as pd
 from sklearn.pipeline import Pipeline
 
 from bottomline.data.files import replacing
 from bottomline.data.frames import Name, as_names, is_real
+from bottomline.data.reading import FEWER
 from bottomline.errors import InputError, hint
 from bottomline.objectives.constraints import Budget
+from bottomline.partitions.sampling import SAMPLE_SIZE, Importance, check_sample_size
+from bottomline.partitions.sources import Labelled, labelled
+from bottomline.partitions.table import Partitions, Running
 from bottomline.policy.policy import Policy
 from bottomline.report.alternatives import Alternatives
 from bottomline.report.charts import Chart
 from bottomline.report.deployment import Deployment
 from bottomline.report.evaluation import EvaluationOptions
+from bottomline.report.every_row import WHOLE_FOR_A_BUDGET, Sample, over_every_row
 from bottomline.report.model_card import description_of, read_statements, render_card
 from bottomline.report.page import charts_of, render_chart, render_page
 from bottomline.report.printed import result_sentences
@@ -86,7 +92,8 @@ class Report:
     Attributes
     ----------
     ledger : DataFrame
-        A line for each row. Its ``payoff`` adds up to the summary's.
+        A line for each row or, of too many rows to hold, their sums by period, decision and
+        outcome. Its ``payoff`` adds up to the summary's.
     """
 
     _summary: dict[str, Any]
@@ -199,6 +206,9 @@ def evaluate(
     yearly_volume: float | None = None,
     what_if: bool = True,
     out_of_fold: pd.DataFrame | None = None,
+    sample_size: float = SAMPLE_SIZE,
+    n_jobs: int | None = None,
+    scheduler: str | None = None,
 ) -> Report:
     """Work out what a policy earns on rows whose outcomes are known, and report on it.
 
@@ -209,7 +219,8 @@ def evaluate(
         scikit-learn ``Pipeline`` must end in a search.
     X, y, sample_weight
         Rows that the search never saw: no gain is claimed on any that it did. ``X`` includes the
-        columns in ``known_after``, and any that says how much was seen of the outcome.
+        columns in ``known_after``, and any that says how much was seen of the outcome. It may be a
+        Dask DataFrame, as in the search's ``fit``.
     baseline : str, dict, Policy or fitted model, optional
         How rows are decided now: the name of a column of decisions, a formula that holds where a
         row is flagged, ``{action: formula}``, another policy, or a model, by its ``predict``.
@@ -270,6 +281,9 @@ def evaluate(
     out_of_fold : DataFrame, optional
         For those repricings, the ``out_of_fold_`` of the search that made a policy. Without it, a
         policy with constraints or a tuned threshold gets no such controls.
+    sample_size, n_jobs, scheduler : optional
+        For a Dask DataFrame. Of more than twice ``sample_size`` rows, that many are held in memory
+        for the charts, and the money is added up over every row, on these cores or this cluster.
 
     Returns
     -------
@@ -292,6 +306,19 @@ def evaluate(
     if not isinstance(alternatives, Alternatives | None):
         raise InputError("`alternatives` must be what find_alternatives returned.")
     statements = read_statements(card)
+    check_sample_size(sample_size)
+    table = later = None
+    if isinstance(X, Sample):
+        X, table = X
+    elif given := labelled(X, y, sample_weight, groups, Running(n_jobs, scheduler, verbose=True)):
+        rows, later = _held(
+            model, given, 2 * sample_size if budget is None else math.inf, random_state
+        )
+        X, y, sample_weight, own = given.separate(rows)
+        table, groups = (
+            given._replace(table=later) if later else None,
+            groups if np.isscalar(groups) else own,
+        )
     options = EvaluationOptions(
         baseline,
         as_names(segments),
@@ -306,9 +333,10 @@ def evaluate(
         as_of,
         censored,
         tables,
+        later=later,
     )
     found = summarize(model, X, y, sample_weight, options)
-    summary, ledger, policy = found[:3]
+    summary, ledger, policy = (over_every_row(found, table) if table else found)[:3]
     if alternatives is not None:
         summary["alternatives"] = alternatives.figures(policy)
     summary |= {
@@ -319,6 +347,21 @@ def evaluate(
     }
     varied = WhatIf(found, out_of_fold).figures if what_if else None
     return Report({"format_version": FORMAT_VERSION} | summary, ledger, policy, varied)
+
+
+def _held(
+    model: Any, given: Labelled, size: float, seed: int
+) -> tuple[pd.DataFrame, Partitions | None]:
+    """Draw the rows to hold. The steps of a pipeline may need all of them, as a budget does."""
+    if size == math.inf or not isinstance(policy := getattr(model, "policy_", model), Policy):
+        return given.table.whole(WHOLE_FOR_A_BUDGET if size == math.inf else FEWER), None
+    problem, target = policy.problem, given.table.target
+    is_plain = not (
+        problem.assignment or problem.hiding.any() or problem.timing or problem.censoring.censored
+    )
+    return given.held(
+        Importance.of(policy.objective, target, given.weight, is_plain=is_plain), size, seed
+    )
 
 
 def check_wording(currency: Any, outcome_names: Any) -> None:

@@ -26,6 +26,7 @@ from bottomline.data.frames import (
     numbers,
 )
 from bottomline.data.labels import are_known
+from bottomline.data.maturity import are_mature
 from bottomline.data.protected import read_protected
 from bottomline.data.roles import Roles
 from bottomline.data.schema import Schema
@@ -46,8 +47,8 @@ from bottomline.report.sections.quantities import check_is_demand
 from bottomline.report.summary import Figures
 from bottomline.search.bayes_search import (
     BayesSearchCV,
+    as_of_for,
     held_out_of,
-    old_enough,
     policy_of,
     training_rows_of,
 )
@@ -81,6 +82,7 @@ def summarize(
         history = _transformed(as_pair(history)[0], steps), history[1]
     policy, training, made = _origins(model, history, options.tables)
     own = policy
+    policy = policy.with_history(options.later) if options.later else policy
     if options.protected is None:
         options = options._replace(protected=policy.problem.protected)
     given, reader, labels = as_frame(X), reader_of(policy), policy.problem.labels
@@ -94,7 +96,8 @@ def summarize(
     roles = _roles_for(policy, dataset.frame, options.groups, options.time)
     dataset = dataset.with_roles(roles, None if np.isscalar(options.groups) else options.groups)
     kept, filtered_out = _within_filter(policy, dataset)
-    is_mature = old_enough(model, dataset, options.as_of)[kept]
+    options = options._replace(as_of=as_of_for(model, dataset, options.as_of))
+    is_mature = are_mature(dataset, options.as_of)[kept]
     if len(kept := kept[is_mature]) < len(dataset):
         dataset, given, named = dataset.take(kept), given.iloc[kept], named.iloc[kept]
     policy.objective.check_rows(dataset.complete_rows())
@@ -204,7 +207,7 @@ def current_actions(evaluation: Evaluation, given: pd.DataFrame, X: Any, y: Any)
     elif isinstance(baseline, Policy):
         baseline = with_arguments(baseline, history, evaluation.options.tables)
     if isinstance(baseline, Policy) and reader_of(baseline).past:
-        baseline = baseline.with_history(X, y)
+        baseline = baseline.with_history(evaluation.options.later or X, y)
     model, deployment = getattr(baseline, "policy_", baseline), evaluation.deployment
     is_plain = deployment.budget is None and not deployment.explore
     run = None if is_plain else partial(deployment.run, evaluation.ledger)
@@ -283,9 +286,9 @@ def _origins(
     if isinstance(model, Policy):
         run = model.metadata.run
         search = run and run.search and dict(run.search)
-        made = {"alternatives": search.pop("alternatives", None) if search else None}
-        made |= {"search": search, "configuration": run and run.configuration}
-        return with_arguments(model, history, tables), None, made
+        found = {"alternatives": search.pop("alternatives", None) if search else None}
+        found |= {"search": search, "configuration": run and run.configuration}
+        return with_arguments(model, history, tables), None, found
     if isinstance(model, str | PathLike):
         raise InputError(
             f"`model` is the text {str(model)!r}. Open a saved policy with load_policy."
@@ -300,7 +303,11 @@ def _origins(
     if not isinstance(model.cv, int) and not hasattr(model.cv, "split"):
         arguments["cv"] = f"{model.n_splits_} given splits"
     given = {name: value for name, value in arguments.items() if name not in ("trials", "verbose")}
-    made = {"alternatives": None, "search": summarize_trials(model.cv_results_, model.estimator)}
+    made: dict[str, Any] = {
+        "alternatives": None,
+        "search": summarize_trials(model.cv_results_, model.estimator),
+    }
+    made["search"]["rows_used"] = vars(model).get("rows_used_")
     made |= {"configuration": to_jsonable(given)}
     return policy_of(model, history, tables), training_rows_of(model), made
 

@@ -34,12 +34,16 @@ from bottomline.models.learners import has_own_encoder, unfitted_copy
 from bottomline.models.trees.arrays import compile_loops
 from bottomline.objectives.business_rules import Rule
 from bottomline.objectives.registry import as_objective
+from bottomline.partitions.sampling import HELD, SAMPLE_SIZE, check_sample_size
+from bottomline.partitions.sources import labelled
+from bottomline.partitions.table import Running
 from bottomline.policy.history import as_pair
 from bottomline.policy.out_of_fold import OutOfFoldPredictions
-from bottomline.policy.policy import Policy, decided_ledger, reader_of, with_arguments
+from bottomline.policy.policy import Policy, decided_ledger, reader_of, with_arguments, with_past
 from bottomline.policy.preparation import Setup
 from bottomline.policy.related import chosen_related
-from bottomline.search.running import SearchConfig, run_search
+from bottomline.search.large import of_sample, search_rows
+from bottomline.search.running import SearchConfig
 from bottomline.search.spaces import space_for
 from bottomline.search.study import algorithm
 from bottomline.search.warm_start import seed_of
@@ -54,6 +58,7 @@ AS_GIVEN = (
     "n_jobs",
     "scheduler",
     "verbose",
+    "sample_size",
 )
 
 
@@ -105,6 +110,10 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         for a numeric outcome, an experiment, folds by time, or fewer than four folds.
     lag : int, default 4
         How many trials are under way at once. Trial ``i`` learns from those up to ``i - lag``.
+    sample_size : int, default 250,000
+        With more than twice as many rows, the trials run on a weighted sample of this size, and the
+        best are then fitted to more rows. Of a Dask DataFrame, four times as many rows are held in
+        memory. With ``math.inf``, every step uses all the rows.
     positive : label, optional
         The event to act on. Needed for two labels other than 0 and 1, unless the scoring
         treats them alike.
@@ -201,6 +210,8 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
     feature_importances_ : ndarray
         For each column of ``X``, its share of how far the probabilities move when one column is
         shuffled, on 500 training rows. It is worked out on request, and a pickled search lacks it.
+    rows_used_ : dict or None
+        For a large table, how many rows each step used, and the learning curve.
     classes_, n_features_in_, feature_names_in_, n_splits_
         As in scikit-learn.
 
@@ -234,6 +245,7 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         models: Sequence[str] | None = None,
         max_models: int | None = None,
         lag: int = 4,
+        sample_size: float = SAMPLE_SIZE,
         positive: Label | None = None,
         ignore: Collection[Name] | None = None,
         id: Name | None = None,
@@ -275,6 +287,7 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         self.models = models
         self.max_models = max_models
         self.lag = lag
+        self.sample_size = sample_size
         self.positive = positive
         self.ignore = ignore
         self.id = id
@@ -315,24 +328,38 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         such as its customer, and a group is never on two sides of a split. With ``entities``,
         ``history`` is a pair of other rows and their outcomes, which count but are not trained on.
         ``tables`` has the rows of each ``related`` table.
+
+        If ``X`` is a Dask DataFrame, each of ``y``, ``sample_weight`` and ``groups`` is a Dask
+        Series or the name of one of its columns.
         """
         setup = setup_of(self)
         config, columns = config_of(self), setup.columns
         # The built-in learners all take the same columns.
         verbatim = has_own_encoder(config.space.learners[0])
+        running, table = Running(self.n_jobs, self.scheduler, self.verbose), None
+        if given := labelled(X, y, sample_weight, groups, running):
+            by = setup.importance(given.table.target, given.weight)
+            rows, table = given.held(by, HELD * self.sample_size, config.seed)
+            X, y, sample_weight, groups = given.separate(rows)
         data = setup.prepare(X, y, sample_weight, groups, verbatim=verbatim)
         if data.dataset.roles.entities:
-            data = data.with_history(
-                data.choose_history(self.gap), history if history is None else as_pair(history)
-            )
+            others = [as_pair(history)] if history is not None else []
+            others += [(table, None)] if table else []
+            data = data.with_history(data.choose_history(self.gap), *others)
         if columns.related or tables:
             folds = make_folds(config.cv, data.dataset, config.seed)
             config = config._replace(cv=folds) if isinstance(config.cv, Iterator) else config
             data = data.with_related(chosen_related(data, columns, tables, folds))
-        result = run_search(data, config)
+        result = search_rows(data, config)
+        self.rows_used_ = result.rows_used
         self._tables = tables and dict(tables)
         self.policy_, self._out_of_fold = result.policy, result.out_of_fold
         self.best_estimator_, self._too_young = result.estimator, data.too_young
+        self._training_rows, self._past = result.training_rows, data.past if table else None
+        if table:
+            self.policy_, self.rows_used_ = of_sample(
+                self.policy_, result.rows_used, len(y), table.rows
+            )
         self.best_params_, self.best_score_ = dict(result.best.params), -result.best.loss
         self.cv_results_, self.trials_ = result.table, result.history
         validation = result.policy.metadata.validation
@@ -438,6 +465,7 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
                 raise InputError(f"`{name}` is {count!r}. Give a whole number, 1 or more.")
         if self.timeout is not None and not (isinstance(self.timeout, Real) and self.timeout > 0):
             raise InputError(f"`timeout` is {self.timeout!r}. Give a number of seconds above 0.")
+        check_sample_size(self.sample_size)
         if self.n_jobs is not None and not (isinstance(self.n_jobs, Integral) and self.n_jobs):
             raise InputError(f"`n_jobs` is {self.n_jobs!r}. Give a number of cores, or -1 for all.")
 
@@ -446,7 +474,7 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         return {
             name: value
             for name, value in state.items()
-            if name not in ("_out_of_fold", "_too_young", "_tables")
+            if name not in ("_out_of_fold", "_training_rows", "_too_young", "_past", "_tables")
         }
 
     def __sklearn_clone__(self) -> Self:
@@ -499,12 +527,17 @@ def held_out_of(search: BayesSearchCV) -> OutOfFoldPredictions:
 
 
 def old_enough(model: BayesSearchCV | Policy, dataset: Dataset, as_of: Any = None) -> Flags:
-    """Mark the rows that have their outcomes. A search's ``as_of`` holds unless one is later."""
+    """Mark the rows that have their outcomes."""
+    return are_mature(dataset, as_of_for(model, dataset, as_of))
+
+
+def as_of_for(model: BayesSearchCV | Policy, dataset: Dataset, as_of: Any) -> Any:
+    """Return when some rows were exported. A search's ``as_of`` holds unless a row is later."""
     if (model if isinstance(model, Policy) else model.policy_).problem.timing:
-        return np.ones(len(dataset), dtype=bool)
+        return math.inf
     if as_of is None and (earlier := getattr(model, "as_of", None)) is not None:
-        as_of = earlier if could_be_exported(dataset, earlier) else None
-    return are_mature(dataset, as_of)
+        return earlier if could_be_exported(dataset, earlier) else None
+    return as_of
 
 
 def was_fitted_on(search: BayesSearchCV, y: Any) -> bool:
@@ -514,7 +547,7 @@ def was_fitted_on(search: BayesSearchCV, y: Any) -> bool:
 
 def training_rows_of(search: BayesSearchCV) -> Dataset | None:
     """Return the rows that a search was fitted on. A pickled search has none."""
-    return search._out_of_fold.dataset if "_out_of_fold" in vars(search) else None
+    return vars(search).get("_training_rows")
 
 
 def policy_of(search: BayesSearchCV, history: Any, tables: Any = None) -> Policy:
@@ -526,6 +559,8 @@ def policy_of(search: BayesSearchCV, history: Any, tables: Any = None) -> Policy
         return policy.with_history(*as_pair(history))
     if rows is None or not rows.roles.entities:
         return policy
+    if search._past:
+        return with_past(policy, search._past)
     for one in filter(None, [rows, search._too_young]):
         policy = policy.with_history(one.frame, policy.problem.labels.decode_known(one.recorded))
     return policy

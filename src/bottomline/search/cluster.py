@@ -9,44 +9,17 @@ from collections import Counter
 from concurrent.futures import CancelledError, Future
 from typing import Any
 
-from distributed import Client, KilledWorker
+from distributed import KilledWorker
 
 from bottomline.errors import InputError
+from bottomline.partitions.cluster import (
+    SECONDS_TO_WAIT_FOR_WORKERS,
+    connect,
+    has_started,
+    no_workers,
+    running_workers,
+)
 from bottomline.search.workers import RemoteWorkers, WorkerLostError, run_job
-
-SECONDS_TO_WAIT_FOR_WORKERS = 60
-
-
-def connect(address: str) -> Client:
-    """Return a client of the scheduler at an address."""
-    try:
-        return Client(address, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"No Dask scheduler answers at {address!r}: {error}. Start one, or leave out "
-            "`scheduler`."
-        ) from error
-
-
-def running_workers(client: Any) -> dict[str, int]:
-    """Return the threads of each worker that takes jobs. ``nthreads`` counts paused ones too."""
-    return client.sync(client.scheduler.ncores_running)
-
-
-def has_started(client: Client, future: Any) -> bool:
-    """Say whether a worker is in the middle of a job, which it finishes even if it is paused."""
-    try:
-        return bool(client.call_stack(keys=[future.key]))
-    except (OSError, KeyError):  # The worker has died.
-        return False
-
-
-def no_workers(address: str) -> InputError:
-    """Return the error for a cluster that has nothing to run a job on."""
-    return InputError(
-        f"The Dask scheduler at {address!r} has no workers that take jobs. Start some with "
-        "`dask worker`, or give more memory to any that are paused."
-    )
 
 
 class Cluster(RemoteWorkers):

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
@@ -12,14 +13,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from hyperopt import Trials
-from joblib import cpu_count
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
+from bottomline.data.dataset import Dataset
 from bottomline.data.splitting import Fold, make_folds
-from bottomline.errors import InputError
 from bottomline.features.cross_fitting import within
 from bottomline.features.pipeline import FeaturePipeline
+from bottomline.partitions.workers import cores_for, require_dask
 from bottomline.policy.out_of_fold import OutOfFoldPredictions
 from bottomline.policy.policy import Policy
 from bottomline.policy.training_data import TrainingData
@@ -59,18 +60,35 @@ class SearchConfig(NamedTuple):
     n_jobs: int | None
     scheduler: str | None
     verbose: bool
+    sample_size: float
 
 
 class SearchResult(NamedTuple):
-    """What a search made and found. ``history`` is its trials in hyperopt's form."""
+    """What a search made and found. ``history`` is its trials in hyperopt's form.
+
+    ``trials`` are in the order of their numbers. ``rows_used`` describes any sampling.
+    """
 
     policy: Policy
     out_of_fold: OutOfFoldPredictions
     estimator: Any
     best: Trial
-    table: pd.DataFrame
     history: Trials
     n_folds: int
+    trials: Sequence[Trial]
+    weights: Mapping[int, Any]
+    training_rows: Dataset
+    rows_used: dict[str, Any] | None = None
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row for each trial, best first."""
+        return tabulate(self.trials, self.weights)
+
+    @property
+    def members(self) -> list[Trial]:
+        """The trials that the policy is made from."""
+        return [one for one in self.trials if np.any(self.weights.get(one.number, 0))]
 
 
 def run_search(data: TrainingData, config: SearchConfig) -> SearchResult:
@@ -111,9 +129,10 @@ def run_search(data: TrainingData, config: SearchConfig) -> SearchResult:
         budget.corrections_end_at,
     )
     policy = data.levelled(policy)
-    table, best = tabulate(scheduler.study.trials, weights), scheduler.leaderboard.best
+    best = scheduler.leaderboard.best
     assert best is not None
-    return SearchResult(policy, held_out, estimator, best.trial, table, history, scorer.n_folds)
+    found = history, scorer.n_folds, scheduler.study.trials, weights, held_out.dataset
+    return SearchResult(policy, held_out, estimator, best.trial, *found)
 
 
 def _run_trials(
@@ -156,17 +175,11 @@ def _identity(
 def workers_for(shared: Any, n_jobs: int | None, scheduler: str | None) -> Workers:
     """Return the workers that ``BayesSearchCV``'s arguments of these names ask for."""
     if scheduler is not None:
-        try:
-            from bottomline.search.cluster import Cluster
-        except ImportError as error:
-            raise InputError(
-                "`scheduler` needs Dask. Install Bottomline again, with its `dask` extra."
-            ) from error
+        require_dask()
+        from bottomline.search.cluster import Cluster
+
         return Cluster(shared, scheduler)
-    if n_jobs is None or n_jobs == 1:
-        return ThisProcess(shared)
-    cores = cpu_count()
-    return Processes(shared, min(n_jobs, cores) if n_jobs > 0 else max(cores + 1 + n_jobs, 1))
+    return ThisProcess(shared) if n_jobs in (None, 1) else Processes(shared, cores_for(n_jobs))
 
 
 def _earlier_features(

@@ -1,12 +1,17 @@
 """Holding out a stored table's test rows."""
 
+from dataclasses import asdict
+
 import numpy as np
 import pandas as pd
 
+from bottomline.data.columns import STANDS_FOR
 from bottomline.data.confirmed import confirming
+from bottomline.data.maturity import mature_until
 from bottomline.data.splitting import hold_out
 from bottomline.errors import InputError
 from bottomline.policy.preparation import Setup
+from bottomline.training.large import Sides
 from bottomline.training.tables import RowRecord, with_dates
 
 
@@ -26,10 +31,13 @@ def split_table(
         dataset = setup.problem_on(labels, dataset)[1]
     keys, roles = dataset.split_keys, dataset.roles
     if record["test_file_rows"]:
-        tested = mature >= len(table) - record["test_file_rows"]
-        if not tested.any():
+        is_tested = mature >= len(table) - record["test_file_rows"]
+        if not is_tested.any():
             raise InputError("Every test row is younger than `gap`. Test on older rows.")
-        train, test = np.flatnonzero(keys.may_train(tested)), np.flatnonzero(tested)
+        train, test = np.flatnonzero(keys.may_train(is_tested)), np.flatnonzero(is_tested)
+    elif "sample" in record:
+        sides = Sides.of(dataset, test_size, seed, mature_until(dataset, setup.as_of))
+        (train, test), record = sides.hold_out(dataset), record | {"sides": asdict(sides)}
     else:
         train, test = hold_out(dataset.outcomes, test_size, seed, keys)
     trained_on = dataset.outcomes[train][dataset.weights[train] > 0]
@@ -49,13 +57,19 @@ def split_table(
         raise InputError("No row is left to train on. Hold out fewer, or shorten `gap`.")
     if not len(test):
         raise InputError("No row is left to test on. Raise `split.test_size`.")
+    # The counts of a sample's rows are estimates of the table's.
+    counts = table[STANDS_FOR].fillna(1).to_numpy() if STANDS_FOR in table else np.ones(len(table))
+    total, own, tested = (round(counts[one].sum()) for one in (mature, mature[train], mature[test]))
     facts: RowRecord = {
         "split_seed": seed,
-        "train_rows": len(train),
-        "set_aside": len(mature) - len(train) - len(test),
+        "train_rows": own,
+        "set_aside": total - own - tested if len(mature) > len(train) + len(test) else 0,
         "inferred_time": roles.time if roles.time_inferred else None,
         "linked": keys.groups is not None and (roles.group is None or keys.links is not None),
     }
     if times is not None and not is_mature.all():
-        facts |= {"too_young": len(table) - len(mature), "mature_until": float(times[mature].max())}
+        facts |= {
+            "too_young": round(counts[~is_mature].sum()),
+            "mature_until": float(times[mature].max()),
+        }
     return table.iloc[mature[train]], table.iloc[mature[test]].sort_index(), record | facts

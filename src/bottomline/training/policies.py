@@ -9,7 +9,7 @@ from typing import Any
 import joblib
 import pandas as pd
 
-from bottomline.data.columns import Columns
+from bottomline.data.columns import STANDS_FOR, Columns
 from bottomline.data.frames import Name
 from bottomline.errors import InputError
 from bottomline.objectives.formulas import Formula
@@ -24,7 +24,11 @@ def for_search(setup: Setup, rows: pd.DataFrame, record: RowRecord) -> Setup:
     The split has left out any rows that were too young, so all of these are old enough.
     """
     columns, kinds = setup.columns, record["columns"]
-    text = tuple(name for name in rows if name != columns.target and kinds[name]["kind"] == "text")
+    text = tuple(
+        name
+        for name in rows
+        if name not in (columns.target, STANDS_FOR) and kinds[name]["kind"] == "text"
+    )
     parsed = replace(columns, text=text, dates=(), decimal=None, day_first=None)
     return replace(setup, columns=parsed, as_of=math.inf)
 

@@ -9,11 +9,13 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from bottomline.data.columns import STANDS_FOR
 from bottomline.data.files import short_digest
 from bottomline.data.frames import Flags, Name
 from bottomline.data.split_keys import times_of
 from bottomline.features.related.rows import RelatedRows
 from bottomline.models.learners import Learner, has_own_encoder
+from bottomline.partitions.table import Partitions
 from bottomline.policy.metadata import RunRecord
 from bottomline.policy.policy import Policy
 from bottomline.policy.preparation import Setup
@@ -28,7 +30,8 @@ class Refit:
     """A ``tested`` policy, with the stored rows that it can be refitted on.
 
     ``asked`` says whether the user wants it refitted, if they have said. ``tables`` are related.
-    ``learner`` is the user's estimator, if the search tuned one.
+    ``learner`` is the user's estimator, if the search tuned one. If the ``table`` is a sample, any
+    history comes from ``every_row``.
     """
 
     setup: Setup
@@ -40,6 +43,7 @@ class Refit:
     asked: bool | None = None
     tables: Mapping[str, pd.DataFrame] | None = None
     learner: Learner | None = None
+    every_row: Partitions | None = None
 
     @property
     def is_wanted(self) -> bool:
@@ -119,7 +123,7 @@ class Refit:
             setup, hidden = for_search(self.setup, rows, run.rows), run.search.get("without", ())
         else:
             setup = for_own_model(self.setup, rows, run.rows)
-            hidden = rows.columns.drop(features.input_names)
+            hidden = rows.columns.drop([*features.input_names, STANDS_FOR], errors="ignore")
         columns = setup.columns.ignoring(hidden)
         setup = replace(
             setup, objective=tested.objective, columns=columns, monotone=tested.metadata.monotone
@@ -130,7 +134,8 @@ class Refit:
         )
         data = data.scaled(like=tested.problem.labels)
         if features.history:
-            data = data.with_history(features.history, columns.separate(self.table)[:2])
+            past = (self.every_row, None) if self.every_row else columns.separate(self.table)[:2]
+            data = data.with_history(features.history, past)
         if features.related:
             rows_at_hand = RelatedRows.none(features.related, data.schema).allowing(math.inf)
             data = data.with_related(rows_at_hand.adding(self.tables, is_final=True))

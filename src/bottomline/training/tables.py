@@ -15,6 +15,7 @@ from bottomline.data.frames import Name, as_names, column, digest_of
 from bottomline.data.labels import Labels
 from bottomline.data.parsing import Parser
 from bottomline.data.reading import check_size, check_unique_names
+from bottomline.data.schema import Schema
 from bottomline.data.sources import Source, with_pandas_missing, with_spaces
 from bottomline.data.spelling import unify_spellings, with_names
 from bottomline.data.zones import zone_of
@@ -42,7 +43,8 @@ class File(NamedTuple):
 class Tables:
     """The table and then any test file, before and after parsing.
 
-    ``computed_with`` are the columns that the payoffs, the ``filter`` and the weights read.
+    ``computed_with`` are the columns that the payoffs, the ``filter`` and the weights read. The
+    ``schema`` parsed the cells, and left any ``optional`` column that it could not read.
     """
 
     columns: Columns
@@ -51,6 +53,8 @@ class Tables:
     files: list[File]
     parsed: list[pd.DataFrame]
     record: RowRecord
+    schema: Schema
+    optional: set[Name]
 
     @classmethod
     def parse(
@@ -103,7 +107,7 @@ class Tables:
             "test_file_sha256": others[0].cells.attrs.get("sha256") if others else None,
         }
         renamed = [file._replace(cells=one) for file, one in zip(files, cells, strict=True)]
-        return cls(columns, filter, computed_with, renamed, parsed, record)
+        return cls(columns, filter, computed_with, renamed, parsed, record, schema, hidden - read)
 
     @property
     def rows(self) -> pd.DataFrame:
@@ -154,9 +158,9 @@ class Tables:
         table = self._kept(whole, [self.columns.positive])
         dropped, own_rows = whole[target].drop(table.index), len(table)
         labels = check(table, self.record)
-        logger.info(
-            "Kept %s of %s rows of %s.", f"{own_rows:,}", f"{len(whole):,}", self.files[0].name
-        )
+        sample = self.record.get("sample") or {"of": own_rows, "sizes": [len(whole)]}
+        kept, read = sample["of"], sum(sample["sizes"])
+        logger.info("Kept %s of %s rows of %s.", f"{kept:,}", f"{read:,}", self.files[0].name)
         for file, given in zip(self.files[1:], self.parsed[1:], strict=True):
             with _in_file(file):
                 tested = self._kept(given, [])
@@ -167,9 +171,10 @@ class Tables:
                 table = pd.concat([table, tested]).astype({target: dtype})
                 check(table, self.record)
         counts = {str(one): int(dropped.isin([one]).sum()) for one in labels.classes}
+        left_out = sample.get("filtered_out") or {"rows": len(dropped), "outcomes": counts}
         return table, self.record | {
-            "rows_kept": len(table),
-            "filtered_out": {"rows": len(dropped), "outcomes": counts} if len(dropped) else None,
+            "rows_kept": kept + len(table) - own_rows,
+            "filtered_out": left_out if left_out["rows"] else None,
             "test_file_rows": len(table) - own_rows,
             "sha256": digest_of(table, table.index.to_numpy()),
         }

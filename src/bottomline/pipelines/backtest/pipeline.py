@@ -6,6 +6,7 @@ from kedro.pipeline import Node, Pipeline
 
 from bottomline.pipelines import ingestion
 from bottomline.pipelines.backtest.nodes import run_backtest, write_backtest_page
+from bottomline.pipelines.large import SOURCE_FILES
 from bottomline.pipelines.related import with_related_inputs
 from bottomline.pipelines.wiring import PARAMETERS, without
 
@@ -17,7 +18,7 @@ def create_pipeline(
 
     The rows are read into datasets of its own, so the stored policy keeps those it was made from.
     """
-    reading = ingestion.create_pipeline(features, absent, related)
+    reading = ingestion.create_pipeline(features, {*absent, SOURCE_FILES}, related)
     parameters = {name for name in reading.inputs() if name.startswith("params:")}
     sources = reading.inputs() - parameters - {"parameters"}
     own = {

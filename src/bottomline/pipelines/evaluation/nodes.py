@@ -2,23 +2,30 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from pathlib import PurePath
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from bottomline.deploy.candidates import Contenders, find_contenders, for_test_rows, within_filter
 from bottomline.deploy.decision_log import DecisionLog
 from bottomline.deploy.provenance import run_of
 from bottomline.deploy.registry import Registry
+from bottomline.objectives.formulas import Formula
+from bottomline.partitions.sources import Labelled
+from bottomline.pipelines.large import every_row
 from bottomline.pipelines.parameters import Parameters, naming_parameters
 from bottomline.pipelines.provenance import require_same_models, settings_of
 from bottomline.pipelines.related import by_name
 from bottomline.pipelines.wiring import Uncopied
 from bottomline.policy.policy import Policy
 from bottomline.report.comparison import score_over_no_model
+from bottomline.report.every_row import WHOLE_FOR_A_BUDGET, Sample
 from bottomline.report.reports import evaluate
 from bottomline.report.summary import may_claim_gain
+from bottomline.training.large import Sides
 from bottomline.training.policies import with_metadata
 from bottomline.training.refit import Refit
 
@@ -37,6 +44,7 @@ def refit_for_comparison(
     out_of_fold: pd.DataFrame,
     registry: Registry,
     decision_log: DecisionLog | None = None,
+    source_files: Any = None,
     **tables: pd.DataFrame,
 ) -> tuple[Uncopied[Contenders], bool]:
     """Return the policy and the live one as they are compared, and whether to refit on all rows."""
@@ -52,6 +60,7 @@ def refit_for_comparison(
         out_of_fold,
         parameters.split.refit,
         by_name(tables),
+        every_row=every_row(parameters, source_files, split_record),
     )
     contenders = find_contenders(refit, registry, settings, decision_log)
     return Uncopied(contenders), refit.is_wanted
@@ -77,28 +86,44 @@ def evaluate_policy(
     is_refit_wanted: bool,
     policy_numbers: dict[str, int],
     out_of_fold: pd.DataFrame,
+    source_files: Any = None,
     **tables: pd.DataFrame,
 ) -> tuple[pd.DataFrame, Any]:
     """Decide the test rows, also by the live policy. Return the ledger and the run's summary."""
     data, scoring, fairness = parameters.data, parameters.scoring, parameters.fairness
-    history, related = data.columns.separate(table), by_name(tables)
+    large, related = every_row(parameters, source_files, split_record), by_name(tables)
+    history: Any = (large, None, None) if large else data.columns.separate(table)
     tested, filtered = for_test_rows(policy, history, related), None
+    large = (
+        large.then(Sides(**split_record["sides"]).tested)
+        if large and "sides" in split_record
+        else None
+    )
+    if large and scoring.budget is not None:
+        test_rows, large = large.whole(WHOLE_FOR_A_BUDGET), None
     if scoring.filter:
         kept, filtered = within_filter(policy, data.columns.separate(test_rows)[0], scoring.filter)
-        test_rows, table = (
-            test_rows[kept],
-            table[within_filter(policy, history[0], scoring.filter)[0]],
-        )
+        test_rows = test_rows[kept]
+        table = table[within_filter(policy, data.columns.separate(table)[0], scoring.filter)[0]]
+        for formula in map(Formula, scoring.filter):
+            if large and formula.text not in filtered["not_applied"]:
+                large = large.then(partial(_meeting, formula))
     rows, whole = data.columns.separate(test_rows), data.columns.separate(table)
+    # A sample cannot say how large a day is to the row, and whole days need no share.
+    sides = split_record.get("sides")
+    part_of = None if sides and sides["time"] and not sides["group"] else whole
     report = evaluate(
         _with_report_settings(tested, parameters, split_record),
-        *rows,
+        Sample(rows[0], Labelled(large, data.weight, data.group, (data.target,)))
+        if large
+        else rows[0],
+        *rows[1:],
         baseline=data.baseline,
         budget=scoring.budget,
         per=scoring.per,
         explore=scoring.explore,
         random_state=parameters.exploring_seed,
-        part_of=whole,
+        part_of=part_of,
         training=data.columns.separate(train_rows),
         as_of=math.inf,  # The split has left out the rows that are too young.
         protected=data.protected or [],
@@ -106,12 +131,9 @@ def evaluate_policy(
         out_of_fold=out_of_fold,
         **parameters.report.model_dump(),
     )
-    for role, name in {"group": data.group, "id": data.id}.items():
-        if name:
-            report.ledger.insert(0, role, test_rows[name])
-
-    is_new = ~report.ledger["repeats_training"].to_numpy()
-    deployment = replace(parameters.deployment, part_of=whole)
+    is_summed = "repeats_training" not in (ledger := report.ledger)
+    is_new = np.ones(len(test_rows), bool) if is_summed else ~ledger["repeats_training"].to_numpy()
+    deployment = replace(parameters.deployment, part_of=part_of)
     promotion, lines = contenders.value.compare(tested, history, related, rows, is_new, deployment)
     promotion |= {"over_no_model": None, "min_impact_ratio": fairness.min_impact_ratio}
     if not policy.problem.payoffs and may_claim_gain(report.figures):
@@ -127,7 +149,16 @@ def evaluate_policy(
         "refit": {"rows": len(table)} if is_refit_wanted else None,
         "policy_numbers": policy_numbers,
     }
-    return report.ledger.reset_index(names="row").join(lines), summary
+    if is_summed:
+        return ledger, summary
+    for role, name in {"group": data.group, "id": data.id}.items():
+        if name:
+            ledger.insert(0, role, test_rows[name])
+    return ledger.reset_index(names="row").join(lines), summary
+
+
+def _meeting(condition: Formula, rows: pd.DataFrame) -> pd.DataFrame:
+    return rows[condition.is_true(rows)]
 
 
 def _with_report_settings(

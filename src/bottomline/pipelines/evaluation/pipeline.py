@@ -1,6 +1,6 @@
 """The evaluation pipeline."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from kedro.pipeline import Node, Pipeline
 
@@ -9,11 +9,12 @@ from bottomline.pipelines.evaluation.nodes import (
     number_policy,
     refit_for_comparison,
 )
+from bottomline.pipelines.large import SOURCE_FILES
 from bottomline.pipelines.related import with_related_inputs
 from bottomline.pipelines.wiring import PARAMETERS
 
 
-def create_pipeline(related: Sequence[str] = ()) -> Pipeline:
+def create_pipeline(absent: Collection[str] = (), related: Sequence[str] = ()) -> Pipeline:
     """Return the nodes from a policy to its ledger and its summary."""
     return Pipeline(
         [
@@ -27,6 +28,7 @@ def create_pipeline(related: Sequence[str] = ()) -> Pipeline:
                         "train_rows",
                         "test_rows",
                         "split_record",
+                        *{SOURCE_FILES}.difference(absent),
                         "out_of_fold",
                         "registry",
                         "decision_log",
@@ -53,6 +55,7 @@ def create_pipeline(related: Sequence[str] = ()) -> Pipeline:
                         "train_rows",
                         "test_rows",
                         "split_record",
+                        *{SOURCE_FILES}.difference(absent),
                         "contenders",
                         "is_refit_wanted",
                         "policy_numbers",

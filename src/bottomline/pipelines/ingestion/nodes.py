@@ -1,28 +1,40 @@
 """The nodes from a project's table to its checked rows."""
 
+import math
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
 from bottomline.data.examples import EXAMPLES
-from bottomline.data.frames import as_names, column
+from bottomline.data.frames import as_frame, as_names, column, is_dask
 from bottomline.data.labels import Labels
-from bottomline.data.sources import Source, cells_of, source_name
+from bottomline.data.locations import Location
+from bottomline.data.sources import Source, source_name
 from bottomline.decisions.budget import BatchBudget
 from bottomline.errors import InputError
 from bottomline.features.computed import Features
 from bottomline.objectives.business_rules import read_rules, rule_columns
+from bottomline.partitions.sampling import HELD
+from bottomline.pipelines.large import files_of, partitions_in
 from bottomline.pipelines.parameters import Parameters, naming_parameters
 from bottomline.policy.monotone import read_directions
 from bottomline.report.alternatives import check_comparable
 from bottomline.report.current_rule import baseline_actions, baseline_columns
 from bottomline.report.groups import favorable_actions
 from bottomline.report.summary import names_by_label
+from bottomline.training.large import sampled
 from bottomline.training.policies import load_model
 from bottomline.training.tables import File, RowRecord, Tables, with_dates
+
+# What to do about too many cells, if all the rows must be held, and if they need not.
+ADVICE = (
+    "A test file, a backtest, `model.path`, feature nodes and the next table need all their rows "
+    "at once, so give those fewer.",
+    "Export fewer columns, or lower `sample_size`.",
+)
 
 
 @naming_parameters()
@@ -41,12 +53,19 @@ def select_rows(
     model_file: Path | None = None,
     features: Features | None = None,
     with_features: Any = None,
+    source_files: Any = None,
 ) -> tuple[pd.DataFrame, RowRecord]:
     """Parse the columns, keep the rows that pass the filter, and check that each can be scored.
 
-    ``with_features`` is what ``features`` made of ``read_rows``.
+    ``with_features`` is what ``features`` made of ``read_rows``. If the ``source_files`` have too
+    many rows to hold, a weighted sample of them is returned.
     """
-    tables = read_tables(parameters, source_table, test_file)
+    data, size = parameters.data, HELD * parameters.search.sample_size
+    needs_all = parameters.model.path is not None or (data.entities and test_file is not None)
+    if source_files is None or needs_all:
+        tables = read_tables(parameters, source_table, test_file)
+    else:
+        tables = _held(parameters, source_files, test_file, size)
     if features:
         tables = tables.with_features(features, with_features)
     if parameters.model.path is not None:
@@ -86,21 +105,47 @@ def check_table(parameters: Parameters, table: pd.DataFrame, record: RowRecord) 
     return labels
 
 
+def _held(parameters: Parameters, source: Any, test_file: Source, size: float) -> Tables:
+    """Read and parse the table or, if it has more than ``size`` rows, a sample of that size."""
+    if not is_dask(source) and (file := _read(parameters, source, "data.path", size)):
+        return _parsed(parameters, file, test_file)
+    table = partitions_in(parameters, source).surveyed(parameters.seed)
+    if table.rows <= size:
+        return read_tables(parameters, source, test_file)
+    pilot = _parsed(parameters, File(source_name(source), None, table.pilot), test_file)
+    by = parameters.setup(pilot.parsed[0]).importance(
+        parameters.data.target, parameters.data.weight
+    )
+    return sampled(pilot, table, by, size, parameters.seed)
+
+
 def read_tables(parameters: Parameters, source: Source, test_file: Source = None) -> Tables:
-    """Read and parse the table, and any test file."""
-    data = parameters.data
+    """Read and parse the whole table, and any test file."""
+    if source is None and parameters.data.example is not None:
+        example = EXAMPLES[parameters.data.example]
+        return _parsed(parameters, File(example.source, None, example.make()), test_file)
+    return _parsed(parameters, cast(File, _read(parameters, source, "data.path")), test_file)
 
-    def read(source: Source, key: str) -> File:
-        cells = cells_of(source, key, data.target, data.encoding, data.sheet)
-        return File(source_name(source), source, cells)
 
-    if source is None and data.example is not None:
-        example = EXAMPLES[data.example]
-        files = [read(example.make(), "data.example")._replace(name=example.source)]
-    else:
-        files = [read(source, "data.path")]
+def _read(
+    parameters: Parameters, source: Source, key: str, max_rows: float = math.inf
+) -> File | None:
+    """Return all the cells that the parameter ``key`` names, unless they have too many rows."""
+    if source is None:
+        raise InputError(f"There is no table to read. Name a file in `{key}`, or in the catalog.")
+    if not isinstance(source, Location | Path):
+        return File(source_name(source), source, as_frame(source))
+    files = files_of(parameters, source, key)
+    if (cells := files.whole(max_rows, ADVICE[max_rows < math.inf])) is None:
+        return None
+    is_reread = parameters.model.path is not None and not files.location.is_folder()
+    return File(source_name(source), files.location.fetch(cells) if is_reread else None, cells)
+
+
+def _parsed(parameters: Parameters, file: File, test_file: Source) -> Tables:
+    data, files = parameters.data, [file]
     if test_file is not None or data.test_path is not None:
-        files.append(read(test_file, "data.test_path"))
+        files.append(cast(File, _read(parameters, test_file, "data.test_path")))
     named = [*parameters.report.segments, *baseline_columns(data.baseline)]
     named += as_names(parameters.model.score)
     named += BatchBudget.columns_of(parameters.scoring.budget, parameters.scoring.per)

@@ -6,6 +6,7 @@ from kedro.pipeline import Node, Pipeline
 
 from bottomline.pipelines.features import ROWS, collecting
 from bottomline.pipelines.ingestion.nodes import read_rows, select_rows
+from bottomline.pipelines.large import SOURCE_FILES
 from bottomline.pipelines.related import storing
 from bottomline.pipelines.wiring import PARAMETERS, without
 
@@ -17,7 +18,9 @@ def create_pipeline(
     sources = {"parameters": PARAMETERS, "source_table": "source_table", "test_file": "test_file"}
     inputs = sources | {"model_file": "model_file"}
     nodes = []
-    if features:
+    if not features:  # A user's own nodes take all the rows at once.
+        inputs[SOURCE_FILES] = SOURCE_FILES
+    else:
         inputs |= {"features": "features", "with_features": min(features.outputs())}
         nodes = [
             Node(func=read_rows, inputs=without(absent, sources), outputs=ROWS, name="read_rows"),

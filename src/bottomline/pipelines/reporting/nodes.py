@@ -9,6 +9,7 @@ from bottomline.deploy.provenance import rerun_from
 from bottomline.deploy.registry import Registry
 from bottomline.deploy.tracking import Tracker
 from bottomline.errors import InputError
+from bottomline.pipelines.large import every_row
 from bottomline.pipelines.parameters import Parameters, naming_parameters
 from bottomline.pipelines.provenance import require_same_models, settings_of
 from bottomline.pipelines.related import by_name
@@ -42,11 +43,12 @@ def refit_policy(
     split_record: dict[str, Any],
     out_of_fold: pd.DataFrame,
     registry: Registry,
+    source_files: Any = None,
     **tables: pd.DataFrame,
 ) -> Uncopied[Candidate]:
     """Return the policy that is to be stored, refitted on all rows if the summary says so."""
     _require_current(summary, policy)
-    digest = None
+    digest, whole = None, every_row(parameters, source_files, split_record)
     if summary["refit"]:
         settings_of(parameters).require_same_terms(policy)
         require_same_models(policy, parameters, split_record, table)
@@ -59,9 +61,10 @@ def refit_policy(
             out_of_fold,
             parameters.split.refit,
             by_name(tables),
+            every_row=whole,
         )
         policy, digest = refitted(refit, registry), refit.digest
-    return Uncopied(Candidate.of(policy, parameters.data.columns.separate(table), digest))
+    return Uncopied(Candidate.of(policy, parameters.data.columns.separate(table), digest, whole))
 
 
 def register_candidate(

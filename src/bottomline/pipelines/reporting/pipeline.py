@@ -1,9 +1,10 @@
 """The reporting pipeline."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from kedro.pipeline import Node, Pipeline
 
+from bottomline.pipelines.large import SOURCE_FILES
 from bottomline.pipelines.related import with_related_inputs
 from bottomline.pipelines.reporting.nodes import (
     draw_charts,
@@ -15,7 +16,7 @@ from bottomline.pipelines.reporting.nodes import (
 from bottomline.pipelines.wiring import PARAMETERS
 
 
-def create_pipeline(related: Sequence[str] = ()) -> Pipeline:
+def create_pipeline(absent: Collection[str] = (), related: Sequence[str] = ()) -> Pipeline:
     """Return the nodes from a summary to the report, and to a candidate in the registry."""
     return Pipeline(
         [
@@ -42,6 +43,7 @@ def create_pipeline(related: Sequence[str] = ()) -> Pipeline:
                         "train_rows",
                         "test_rows",
                         "split_record",
+                        *{SOURCE_FILES}.difference(absent),
                         "out_of_fold",
                         "registry",
                     ],

@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from bottomline.deploy.registry import run_name
+from bottomline.pipelines.large import every_row
 from bottomline.pipelines.parameters import FairnessParameters, Parameters, naming_parameters
 from bottomline.pipelines.provenance import code_digest, require_same_split
 from bottomline.pipelines.related import by_name
@@ -14,6 +15,7 @@ from bottomline.policy.metadata import RunRecord
 from bottomline.policy.policy import Policy
 from bottomline.report.alternatives import ORIGINAL, find_alternatives
 from bottomline.search.bayes_search import BayesSearchCV
+from bottomline.search.large import of_sample
 from bottomline.search.refit import members_of
 from bottomline.search.summary import summarize_trials
 from bottomline.training.policies import (
@@ -34,6 +36,7 @@ def search_for_policy(
     journal: Path | None = None,
     model_file: Path | None = None,
     table: pd.DataFrame | None = None,
+    source_files: Any = None,
     **tables: pd.DataFrame,
 ) -> tuple[pd.DataFrame, pd.DataFrame, Policy]:
     """Return the trials, the out-of-fold table and the policy. A user's model needs no trials.
@@ -42,7 +45,10 @@ def search_for_policy(
     """
     require_same_split(split_record, parameters)
     setup = parameters.setup(train_rows)
-    rows = setup.columns.for_fit(train_rows)
+    rows, whole = (
+        setup.columns.for_fit(train_rows),
+        every_row(parameters, source_files, split_record),
+    )
     if parameters.model.is_given:
         model = parameters.model.score or load_model(model_file)
         policy = policy_for_model(model, *rows, for_own_model(setup, train_rows, split_record))
@@ -51,12 +57,17 @@ def search_for_policy(
     else:
         options = for_search(setup, train_rows, split_record).arguments()
         options |= parameters.search.arguments()
-        history = None if table is None else setup.columns.separate(table)[:2]
+        history: Any = None if table is None else setup.columns.separate(table)[:2]
+        history = (whole, None) if whole else history
         search = BayesSearchCV(random_state=parameters.seed, journal=journal, **options)
         given: Any = *rows, history, by_name(tables)
         search, facts = _candidate(search.fit(*given), parameters.fairness, *given)
         policy, out_of_fold, trials = search.policy_, search.out_of_fold_, search.cv_results_
         summary = summarize_trials(trials, None) | {"members": members_of(trials)} | facts
+        used = search.rows_used_
+        if whole:
+            policy, used = of_sample(policy, used, len(train_rows), split_record["train_rows"])
+        summary |= {"rows_used": used} if used else {}
     code = code_digest(parameters.objective)
     run = RunRecord(split_record, parameters.configuration(), code, summary)
     policy = with_metadata(for_files(policy, setup.columns, split_record), run=run, name=run_name())

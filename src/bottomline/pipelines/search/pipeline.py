@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 
 from kedro.pipeline import Node, Pipeline
 
+from bottomline.pipelines.large import SOURCE_FILES
 from bottomline.pipelines.related import with_related_inputs
 from bottomline.pipelines.search.nodes import search_for_policy
 from bottomline.pipelines.wiring import PARAMETERS, without
@@ -18,6 +19,7 @@ def create_pipeline(absent: Collection[str] = (), related: Sequence[str] = ()) -
         "journal": "journal",
         "model_file": "model_file",
         "table": "table",
+        SOURCE_FILES: SOURCE_FILES,
     }
     return Pipeline(
         [

@@ -41,10 +41,10 @@ def strategy_figures(evaluation: Evaluation, actions: Strategy) -> Figures:
 
 
 def _baselines(evaluation: Evaluation) -> Figures:
-    return {key: strategy_figures(evaluation, one) for key, one in _decisions(evaluation)}
+    return {key: strategy_figures(evaluation, one) for key, one in strategies_of(evaluation)}
 
 
-def _decisions(evaluation: Evaluation) -> Iterator[tuple[str, Strategy]]:
+def strategies_of(evaluation: Evaluation) -> Iterator[tuple[str, Strategy]]:
     """Yield each baseline's key in the summary, with its decisions."""
     ledger, problem, objective = evaluation.ledger, evaluation.problem, evaluation.problem.objective
     if evaluation.current is not None:

@@ -5,9 +5,10 @@ from itertools import starmap
 from operator import itemgetter
 from typing import Any
 
+import pandas as pd
 from markupsafe import Markup
 
-from bottomline.data.frames import Floats, column, finite, totals_by
+from bottomline.data.frames import Name, column, finite, totals_by
 from bottomline.report.bins import Bins
 from bottomline.report.blocks import Block, Charts, Column, heading, nth, table
 from bottomline.report.charts import Axis, Chart, Series
@@ -21,49 +22,55 @@ from bottomline.report.view import SummaryView
 MAX_ACTIONS = 4
 
 
-def _segments(evaluation: Evaluation) -> list[Figures]:
+def segment_bins(evaluation: Evaluation) -> dict[Name, Bins]:
+    """Return the bins of each segment's column."""
     names, frame = evaluation.options.segments, evaluation.named
-    bins = {str(name): Bins.of_values(column(frame, name, "`segments`")) for name in names}
-    return [{"column": name, "bands": _by_bin(evaluation, one)} for name, one in bins.items()]
+    return {name: Bins.of_values(column(frame, name, "`segments`")) for name in names}
+
+
+def _segments(evaluation: Evaluation) -> list[Figures]:
+    return [
+        {"column": str(name), "bands": bands(sums_by_bin(evaluation, one))}
+        for name, one in segment_bins(evaluation).items()
+    ]
 
 
 def _periods(evaluation: Evaluation) -> list[Figures]:
     frame, time = evaluation.dataset.frame, evaluation.dataset.roles.time
-    return [] if time is None else _by_bin(evaluation, Bins.of_times(frame[time]))
+    return [] if time is None else bands(sums_by_bin(evaluation, Bins.of_times(frame[time])))
 
 
-def _by_bin(evaluation: Evaluation, bins: Bins) -> list[Figures]:
-    """Return the rows, the money and each action's share, for each bin that has any rows."""
-    weights, count = evaluation.dataset.weights, len(bins.names)
-
-    def total(values: Any) -> Floats:
-        return totals_by(bins.codes, values, count)
-
-    rows, payoff, gain = total(weights), total(evaluation.payoffs), total(evaluation.gains)
-    codes = range(len(evaluation.problem.actions))
-    actions = [total(weights * (evaluation.actions == code)) for code in codes]
-    positives = total(weights * evaluation.dataset.positive)
-    summed, sums = evaluation.dataset.summed, {}
+def sums_by_bin(evaluation: Evaluation, bins: Bins) -> pd.DataFrame:
+    """Add up the rows, the money and each action's rows. Other rows' sums can be added to these."""
+    weights, summed = evaluation.dataset.weights, evaluation.dataset.summed
+    sums: dict[Any, Any] = {"rows": weights, "payoff": evaluation.payoffs, "gain": evaluation.gains}
+    sums |= {
+        code: weights * (evaluation.actions == code)
+        for code in range(len(evaluation.problem.actions))
+    }
+    if evaluation.binary:
+        sums["positive_share"] = weights * evaluation.dataset.positive
     if evaluation.dataset.is_numeric:
-        sums["mean_outcome"] = total(summed(lambda one: one.weights * one.outcomes))
+        sums["mean_outcome"] = summed(lambda one: one.weights * one.outcomes)
     if not evaluation.problem.actions:
-        sums["mean_decision"] = total(weights * evaluation.actions)
+        sums["mean_decision"] = weights * evaluation.actions
     if supply := evaluation.supply:
         covered = supply.of(evaluation.actions)
-        sums["service_level"] = total(summed(lambda one: one.weights * (covered >= one.outcomes)))
-    return [
-        {
-            "name": name,
-            **{key: float(one[place] / rows[place]) for key, one in sums.items()},
-            "rows": float(rows[place]),
-            "positive_share": float(positives[place] / rows[place]) if evaluation.binary else None,
-            "action_shares": [float(taken[place] / rows[place]) for taken in actions],
-            "payoff": finite(payoff[place]),
-            "gain": finite(gain[place]),
-        }
-        for place, name in enumerate(bins.names)
-        if rows[place]
-    ]
+        sums["service_level"] = summed(lambda one: one.weights * (covered >= one.outcomes))
+    totals = {key: totals_by(bins.codes, one, len(bins.names)) for key, one in sums.items()}
+    return pd.DataFrame(totals, bins.names)
+
+
+def bands(sums: pd.DataFrame) -> list[Figures]:
+    """Return the rows, the money and each action's share, for each bin that has any rows."""
+    lines = []
+    for name, own in sums[sums["rows"] > 0].iterrows():
+        money, means = own[["payoff", "gain"]], own.drop(["rows", "payoff", "gain"]) / own["rows"]
+        line = {"name": name, "rows": float(own["rows"]), "positive_share": None}
+        line |= {key: float(one) for key, one in means.items() if isinstance(key, str)}
+        line["action_shares"] = [float(one) for key, one in means.items() if isinstance(key, int)]
+        lines.append(line | {key: finite(one) for key, one in money.items()})
+    return lines
 
 
 def shown_actions(summary: SummaryView) -> list[int]:

@@ -62,10 +62,14 @@ def _results(evaluation: Evaluation) -> list[Figures]:
 
 
 def _largest_rows(evaluation: Evaluation) -> Figures | None:
-    """Return how much of the gain over the baseline a few rows make."""
-    if not (gain := evaluation.gains.sum()) > 0:
+    return largest_rows(evaluation.gains, evaluation.gains.sum())
+
+
+def largest_rows(gains: Floats, gain: float) -> Figures | None:
+    """Return how much of the ``gain`` over the baseline a few rows make, which are among these."""
+    if not gain > 0:
         return None
-    largest = np.sort(evaluation.gains[evaluation.gains > 0])[-LARGEST_ROWS:]
+    largest = np.sort(gains[gains > 0])[-LARGEST_ROWS:]
     theirs = float(largest.sum())
     return {
         "rows": len(largest),

@@ -38,7 +38,7 @@ def headline(evaluation: Evaluation) -> Figures:
     if not ledger.problem.payoffs:
         return figures
     if evaluation.no_model is not None:
-        figures["no_model"] = _over_no_model(evaluation, evaluation.no_model)
+        figures["no_model"] = over_no_model(evaluation, evaluation.no_model)
     if evaluation.by_forecast is not None:
         figures["forecast"] = evaluation.gain_over(evaluation.by_forecast)
     return figures | gains(evaluation)
@@ -73,7 +73,7 @@ def row_figures(evaluation: Evaluation) -> Figures:
     }
 
 
-def _over_no_model(evaluation: Evaluation, no_model: NoModel) -> Figures:
+def over_no_model(evaluation: Evaluation, no_model: NoModel) -> Figures:
     """Return what the model adds, and what can be gained without it."""
     ledger, added = evaluation.ledger, evaluation.gain_over(no_model.best, no_model.allowed)
     if no_model.with_equal_room and (interval := added["gain_interval"]):
@@ -94,8 +94,10 @@ def yearly_gain(test: Figures, ledger: pd.DataFrame, volume: float | None) -> Fi
     """Scale the headline's gain and its interval from its own rows to a year's rows."""
     if volume is None or test["payoff"] is None or not may_claim_gain(test):
         return None
-    new, gain = ledger[~ledger["repeats_training"]], headline_gain(test)
-    population = math.fsum(new["weight"]) if "weight" in new else len(new)
+    gain, population = headline_gain(test), test["population"] or test["rows"]
+    if test["repeats"]:
+        new = ledger[~ledger["repeats_training"]]
+        population = math.fsum(new["weight"]) if "weight" in new else len(new)
     scale, interval = float(volume) / population, gain["gain_interval"]
     return {
         "volume": float(volume),

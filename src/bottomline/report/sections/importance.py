@@ -71,7 +71,7 @@ def _words(encoder: TextEncoder, frame: pd.DataFrame, effects: Floats) -> list[s
 
 def _extremes(values: pd.Series, effects: Floats, weights: Floats) -> list[str | None]:
     """Name the bin that most raises the margin, and the one that most lowers it."""
-    codes, names = Bins.of_values(values)
+    codes, names, _ = Bins.of_values(values)
     means = {
         names[place]: np.average(effects[codes == place], weights=weights[codes == place])
         for place in np.flatnonzero(np.bincount(codes) >= MIN_ROWS_PER_BIN)

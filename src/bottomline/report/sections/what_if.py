@@ -43,6 +43,9 @@ def _render(summary: SummaryView) -> Iterator[Block]:
         bold("These are what-if figures, and not this policy's results."),
         "Each one changes a single cost or capacity, and leaves the others as assumed. The policy "
         "is repriced for it, and decides the test rows again.",
+        bool(summary.test.get("sample"))
+        and "All of them are estimated from a sample of those rows, so even the assumed one is a "
+        "little off the headline.",
     )
     fixed = [one for one in summary["what_if"] if len(one["scenarios"]) < 2]
     for reason in dict.fromkeys(one["refusal"] for one in fixed):

@@ -1,13 +1,16 @@
-"""Running the jobs of a batch in order, with only a few of them under way at a time."""
+"""Running jobs in order, with only a few of them under way at a time."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol
 
-from bottomline.deploy.chunks import ChunkScorer
+from joblib import cpu_count
 
-Job = Callable[[ChunkScorer], list[Any]]
+from bottomline.errors import InputError
+
+# It is given what all the jobs share.
+Job = Callable[[Any], list[Any]]
 
 
 class Workers(Protocol):
@@ -15,7 +18,7 @@ class Workers(Protocol):
 
     reads_files: bool
 
-    def run(self, scorer: ChunkScorer, jobs: Iterable[Job]) -> Iterator[list[Any]]:
+    def run(self, shared: Any, jobs: Iterable[Job]) -> Iterator[list[Any]]:
         """Yield each job's results in order, with only a few jobs under way at a time."""
 
     def close(self) -> None:
@@ -30,11 +33,11 @@ class Threads:
     def __init__(self, count: int) -> None:
         self._count, self._threads = count, ThreadPoolExecutor(count)
 
-    def run(self, scorer: ChunkScorer, jobs: Iterable[Job]) -> Iterator[list[Any]]:
+    def run(self, shared: Any, jobs: Iterable[Job]) -> Iterator[list[Any]]:
         """Yield each job's results in order, with only a few jobs under way at a time."""
         if self._count == 1:
-            return (job(scorer) for job in jobs)
-        futures = (self._threads.submit(job, scorer) for job in jobs)
+            return (job(shared) for job in jobs)
+        futures = (self._threads.submit(job, shared) for job in jobs)
         return (future.result() for future in ahead(futures, lambda: self._count + 1))
 
     def close(self) -> None:
@@ -51,3 +54,19 @@ def ahead(futures: Iterable[Any], count: Callable[[], int]) -> Iterator[Any]:
             yield started.popleft()
     while started:
         yield started.popleft()
+
+
+def cores_for(n_jobs: int | None) -> int:
+    """Return the number of cores that an argument ``n_jobs`` asks for."""
+    n_jobs, cores = n_jobs or 1, cpu_count()
+    return min(n_jobs, cores) if n_jobs > 0 else max(cores + 1 + n_jobs, 1)
+
+
+def require_dask() -> None:
+    """Stop if a scheduler is named, but Dask is not installed."""
+    try:
+        import distributed  # noqa: F401
+    except ImportError as error:
+        raise InputError(
+            "`scheduler` needs Dask. Install Bottomline again, with its `dask` extra."
+        ) from error

@@ -1,4 +1,4 @@
-"""Scoring on a Dask cluster. Only a run that names a scheduler imports this module.
+"""Jobs on a Dask cluster. Only a run that names a scheduler imports this module.
 
 The scheduler holds each job until its result is fetched, so it can give a lost job to another
 worker. Jobs only return values, so one that runs twice does no harm.
@@ -13,18 +13,44 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 import cloudpickle
-from distributed import KilledWorker
+from distributed import Client, KilledWorker
 
-from bottomline.deploy.chunks import ChunkScorer
-from bottomline.deploy.workers import Job, ahead
 from bottomline.errors import InputError
-from bottomline.search.cluster import (
-    SECONDS_TO_WAIT_FOR_WORKERS,
-    connect,
-    has_started,
-    no_workers,
-    running_workers,
-)
+from bottomline.partitions.workers import Job, ahead
+
+SECONDS_TO_WAIT_FOR_WORKERS = 60
+
+
+def connect(address: str) -> Client:
+    """Return a client of the scheduler at an address."""
+    try:
+        return Client(address, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"No Dask scheduler answers at {address!r}: {error}. Start one, or leave out "
+            "`scheduler`."
+        ) from error
+
+
+def running_workers(client: Any) -> dict[str, int]:
+    """Return the threads of each worker that takes jobs. ``nthreads`` counts paused ones too."""
+    return client.sync(client.scheduler.ncores_running)
+
+
+def has_started(client: Client, future: Any) -> bool:
+    """Say whether a worker is in the middle of a job, which it finishes even if it is paused."""
+    try:
+        return bool(client.call_stack(keys=[future.key]))
+    except (OSError, KeyError):  # The worker has died.
+        return False
+
+
+def no_workers(address: str) -> InputError:
+    """Return the error for a cluster that has nothing to run a job on."""
+    return InputError(
+        f"The Dask scheduler at {address!r} has no workers that take jobs. Start some with "
+        "`dask worker`, or give more memory to any that are paused."
+    )
 
 
 class _Sent(NamedTuple):
@@ -40,12 +66,12 @@ class ClusterWorkers:
     def __init__(self, address: str) -> None:
         self._address, self._client = address, connect(address)
 
-    def run(self, scorer: ChunkScorer, jobs: Iterable[Job]) -> Iterator[list[Any]]:
+    def run(self, shared: Any, jobs: Iterable[Job]) -> Iterator[list[Any]]:
         """Yield each job's results in order, with only a few jobs under way at a time."""
         if not (self._threads() or self._client.nthreads()):  # A paused worker may resume.
             raise no_workers(self._address)
-        shared = self._finished(self._submit(pickle.loads, cloudpickle.dumps(scorer)))
-        sent = (self._submit(_run, cloudpickle.dumps(job), shared) for job in jobs)
+        held = self._finished(self._submit(pickle.loads, cloudpickle.dumps(shared)))
+        sent = (self._submit(_run, cloudpickle.dumps(job), held) for job in jobs)
         for one in ahead(sent, lambda: self._threads() + 1):
             yield self._result(self._finished(one))
 
@@ -92,16 +118,16 @@ class ClusterWorkers:
             raise self._stopped("gave up on a job, whose workers kept dying") from error
         except ImportError as error:
             raise InputError(
-                f"A Dask worker cannot open the policy: {error}. Install Bottomline, and any "
+                f"A Dask worker cannot open its job: {error}. Install Bottomline, and any "
                 "module of your own that the project uses, on every worker."
             ) from error
 
     def _stopped(self, how: str) -> InputError:
         return InputError(
-            f"The Dask scheduler at {self._address!r} {how}, so no decisions are written. Check "
+            f"The Dask scheduler at {self._address!r} {how}, so no results are written. Check "
             "the cluster, and run again."
         )
 
 
-def _run(job: bytes, scorer: ChunkScorer) -> list[Any]:
-    return pickle.loads(job)(scorer)
+def _run(job: bytes, shared: Any) -> list[Any]:
+    return pickle.loads(job)(shared)

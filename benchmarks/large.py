@@ -1,0 +1,115 @@
+"""Measure tables that are too large to hold, on synthetic payments of 20 columns.
+
+LARGE_ROWS gives the folders' sizes in millions of rows, with commas between them. A million rows
+take 80 MB of the temporary folder. LARGE_PARAMS is passed on to `kedro run --params`.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pandas as pd
+import psutil
+from scipy.special import expit
+
+from benchmarks.measures import run_measures
+from bottomline import BayesSearchCV, CostBenefitMatrix
+
+ROWS_PER_FILE, FIRST_DAY, DAYS = 500_000, pd.Timestamp("2024-01-01"), 730
+COSTS = CostBenefitMatrix(true_positive=-3, false_positive=-3, false_negative="-amount")
+PARAMETERS = """
+data: {path: payments, target: fraud, id: payment, time: paid_at, ignore: [card]}
+objective: {type: cost_benefit, true_positive: -3, false_positive: -3, false_negative: -amount}
+split: {gap: 7D}
+search: {n_iter: 6}
+"""
+
+
+def payments(part: int, parts: int) -> tuple[pd.DataFrame, pd.Series]:
+    """Return one of a table's parts, in the order of time, and each row's chance of fraud."""
+    rng, size = np.random.default_rng(part), ROWS_PER_FILE
+    rows = pd.DataFrame(rng.normal(size=(13, size)).astype(np.float32).T).add_prefix("x")
+    seconds = (part + np.sort(rng.random(size))) / parts * DAYS * 86_400
+    country, channel = rng.zipf(1.4, size) % 60, rng.choice(["shop", "web", "phone"], size)
+    rows = rows.assign(
+        payment=part * size + np.arange(size),
+        paid_at=FIRST_DAY + pd.to_timedelta(seconds.round(), "s"),
+        card=rng.integers(0, 10_000 * parts, size),
+        country=np.char.add("C", country.astype(str)),
+        channel=channel,
+        amount=rng.lognormal(3.8, 1.2, size).round(2),
+    )
+    odds = -6.6 + rows.iloc[:, :4].sum(axis="columns") / 2 + 0.8 * rows["x4"] * rows["x5"]
+    odds += np.sin(2 * rows["x6"]) + (channel == "web") * rows["x7"].abs() + np.sin(country) / 2
+    chance = expit(odds + 0.3 * np.log(rows["amount"] / 45))
+    return rows.assign(fraud=(rng.random(size) < chance).astype(np.int8)), chance
+
+
+def folders(_: Path) -> None:
+    """Time `kedro run` from a folder to its report, and watch the memory of every process."""
+    tools, params = Path(sys.executable).parent, os.environ.get("LARGE_PARAMS")
+    for millions in map(int, os.environ.get("LARGE_ROWS", "20,100").split(",")):
+        with TemporaryDirectory() as name:
+            subprocess.run([tools / "bottomline", "init", name], check=True, capture_output=True)
+            Path(name, "conf/base/parameters.yml").write_text(PARAMETERS, encoding="utf-8")
+            (folder := Path(name, "payments")).mkdir()
+            for part in range(parts := millions * 10**6 // ROWS_PER_FILE):
+                payments(part, parts)[0].to_parquet(folder / f"{part:04}.parquet")
+            command = [tools / "kedro", "run", *([f"--params={params}"] if params else [])]
+            started, peak = time.perf_counter(), _largest_process(command, name)
+            summary = json.loads(next(Path(name).glob("data/**/summary.json")).read_bytes())
+            print(
+                f"{millions} million rows: {time.perf_counter() - started:.0f} s, and {peak:,} MB "
+                f"in the largest process. Savings {summary['test']['savings']:.4f} on "
+                f"{summary['test']['rows']:,} rows. {summary['search']['rows_used']}"
+            )
+
+
+def _largest_process(command: list[Path | str], folder: str) -> int:
+    """Run a command, and return the highest peak of memory among its processes, in MB."""
+    peak = 0
+    with psutil.Popen(command, cwd=folder, stdout=sys.stderr) as run:
+        while run.poll() is None:
+            with suppress(psutil.Error, OSError, IndexError):
+                for one in [run, *run.children(recursive=True)]:
+                    status = Path(f"/proc/{one.pid}/status").read_text(encoding="utf-8")
+                    peak = max(peak, int(status.partition("VmHWM:")[2].split()[0]))
+            time.sleep(0.2)
+    assert run.returncode == 0
+    return peak * 1024 // 10**6
+
+
+def against_all_rows(_: Path) -> None:
+    """Compare the default sample with every step on all of 5 million rows, on 5 million more."""
+    train, test = ([payments(part, 20) for part in range(first, first + 10)] for first in (0, 10))
+    (X, _), (rows, chance) = (
+        [pd.concat(one, ignore_index=True) for one in zip(*side, strict=True)]
+        for side in (train, test)
+    )
+    del train, test
+    y, amounts = X.pop("fraud"), rows["amount"]
+
+    def savings(flags: pd.Series, fraud: pd.Series) -> float:
+        cost = min(3 * len(rows), amounts @ fraud)
+        return float(1 - np.where(flags, 3, amounts * fraud).sum() / cost)
+
+    print(f"The true probabilities save {savings(chance * amounts > 3, rows['fraud']):.4f}")
+    for name, options in {"A sample": {}, "All rows": {"sample_size": np.inf}}.items():
+        search = BayesSearchCV(scoring=COSTS, n_iter=6, cv=3, ignore=["payment", "paid_at", "card"])
+        started = time.perf_counter()
+        search.set_params(random_state=0, n_jobs=-1, **options).fit(X, y)
+        seconds, flags = time.perf_counter() - started, search.predict(rows[X.columns])
+        print(
+            f"{name}: {seconds:.0f} s. Savings {savings(flags, rows['fraud']):.4f}, and "
+            f"{savings(flags, chance):.4f} in expectation. {search.rows_used_}"
+        )
+
+
+if __name__ == "__main__":
+    run_measures(__doc__, folders, against_all_rows)
