@@ -88,14 +88,14 @@ def cores(data: Path) -> None:
 
 
 def rows(_: Path) -> None:
-    """Print how time and memory grow from 100,000 to 1,000,000 rows."""
-    small, large = (
-        in_new_process(size, param_distributions=SAME_WORK, n_iter=4) for size in (10**5, 10**6)
-    )
-    print(
-        f"{small.seconds:.1f} s, then {large.seconds:.1f} s: {large.seconds / small.seconds:.1f} "
-        f"times. The process peaked at {large.peak / large.table:.2f} times the larger table."
-    )
+    """Print how time and memory grow from 100,000 to 4,000,000 rows."""
+    options = {"param_distributions": SAME_WORK, "models": [*SAME_WORK], "n_iter": 4}
+    for size in (10**5, 10**6, 4 * 10**6):
+        cost = in_new_process(size, **options)
+        print(
+            f"{size:,} rows: {cost.seconds:.1f} s, and the process peaked at "
+            f"{cost.peak / cost.table:.2f} times the table."
+        )
 
 
 def trials(_: Path) -> None:

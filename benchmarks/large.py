@@ -61,7 +61,7 @@ def folders(_: Path) -> None:
             (folder := Path(name, "payments")).mkdir()
             for part in range(parts := millions * 10**6 // ROWS_PER_FILE):
                 payments(part, parts)[0].to_parquet(folder / f"{part:04}.parquet")
-            command = [tools / "kedro", "run", *([f"--params={params}"] if params else [])]
+            command = [str(tools / "kedro"), "run", *([f"--params={params}"] if params else [])]
             started, peak = time.perf_counter(), _largest_process(command, name)
             summary = json.loads(next(Path(name).glob("data/**/summary.json")).read_bytes())
             print(
@@ -71,7 +71,7 @@ def folders(_: Path) -> None:
             )
 
 
-def _largest_process(command: list[Path | str], folder: str) -> int:
+def _largest_process(command: list[str], folder: str) -> int:
     """Run a command, and return the highest peak of memory among its processes, in MB."""
     peak = 0
     with psutil.Popen(command, cwd=folder, stdout=sys.stderr) as run:
@@ -103,7 +103,7 @@ def against_all_rows(_: Path) -> None:
     for name, options in {"A sample": {}, "All rows": {"sample_size": np.inf}}.items():
         search = BayesSearchCV(scoring=COSTS, n_iter=6, cv=3, ignore=["payment", "paid_at", "card"])
         started = time.perf_counter()
-        search.set_params(random_state=0, n_jobs=-1, **options).fit(X, y)
+        search.set_params(random_state=0, **options).fit(X, y)
         seconds, flags = time.perf_counter() - started, search.predict(rows[X.columns])
         print(
             f"{name}: {seconds:.0f} s. Savings {savings(flags, rows['fraud']):.4f}, and "

@@ -228,7 +228,8 @@ def _of_classes(dataset: Dataset, names: Collection[Name]) -> dict[Name, Leak] |
     rng = np.random.default_rng(0)
     by_outcome = [np.flatnonzero(dataset.outcomes == outcome) for outcome in tested]
     drawn = [rng.permutation(subsample(MAX_ROWS, rows, 0)) for rows in by_outcome]
-    sample = Dataset(dataset.frame[[*names]], dataset.outcomes).take(np.concatenate(drawn))
+    kept = np.concatenate(drawn)
+    sample = Dataset(dataset.frame.iloc[kept][[*names]], dataset.outcomes[kept])
     pairs = zip(by_outcome, drawn, strict=True)
     weights = np.concatenate([np.full(len(some), len(all) / len(some)) for all, some in pairs])
     tester = _Tester({int(one): sample.outcomes == one for one in tested}, weights)

@@ -1,6 +1,7 @@
 """Turning a user's columns into a learner's: decided at fit, recorded, and replayed after."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -24,6 +25,7 @@ from bottomline.features.text import TextEncoder
 # A date with this rank correlation to the time column has the same trend.
 TREND_CORRELATION = 0.95
 HISTORY = "history"
+FIRST_ROWS = 20_000
 
 
 @dataclass(frozen=True)
@@ -152,7 +154,14 @@ class FeaturePipeline:
 
         Learners draw columns by position, so another order would give other models.
         """
-        return replace(self, encoders=sorted(self.encoders, key=lambda one: _values_of(one, frame)))
+        # The first rows nearly always settle it, and all the rows' keys are half the table's size.
+        heads = {one.name: _values_of(one, frame.head(FIRST_ROWS)) for one in self.encoders}
+        counts = Counter(heads.values())
+
+        def key(one: ColumnEncoder) -> bytes:
+            return heads[one.name] if counts[heads[one.name]] == 1 else _values_of(one, frame)
+
+        return replace(self, encoders=sorted(self.encoders, key=key))
 
     @property
     def sources(self) -> list[Name]:

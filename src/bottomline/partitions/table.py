@@ -15,7 +15,14 @@ from tqdm import tqdm
 from bottomline.data.frames import Floats, Name
 from bottomline.data.reading import check_size
 from bottomline.errors import InputError, RowError, listing
-from bottomline.partitions.workers import Job, Threads, Workers, cores_for, require_dask
+from bottomline.partitions.workers import (
+    Job,
+    Threads,
+    Workers,
+    cores_for,
+    release_memory,
+    require_dask,
+)
 
 Result = TypeVar("Result")
 Step = Callable[[pd.DataFrame], pd.DataFrame]
@@ -144,6 +151,7 @@ class Partitions:
                     bar.update(place - bar.n)
                     yield place, size, found
             bar.update(len(counted) - bar.n)
+        release_memory()
         if not any(counted):
             raise InputError(f"{self.name} has no rows. Export the table again.")
         if self.sizes not in (None, tuple(counted)):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol
 
+import pyarrow as pa
 from joblib import cpu_count
 
 from bottomline.errors import InputError
@@ -60,6 +61,12 @@ def cores_for(n_jobs: int | None) -> int:
     """Return the number of cores that an argument ``n_jobs`` asks for."""
     n_jobs, cores = n_jobs or 1, cpu_count()
     return min(n_jobs, cores) if n_jobs > 0 else max(cores + 1 + n_jobs, 1)
+
+
+def release_memory() -> None:
+    """Give freed memory back to the system, as the next step may ask another allocator for more."""
+    pa.default_memory_pool().release_unused()
+    pa.system_memory_pool().release_unused()
 
 
 def require_dask() -> None:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.dataset import check_same_order
-from bottomline.data.frames import PANDAS, Codes, Name, as_series, is_missing, name_rows
+from bottomline.data.frames import PANDAS, Codes, Name, as_series, is_dask, is_missing, name_rows
 from bottomline.data.labels import Labels, are_known
 from bottomline.data.plain_rows import PlainRows
 from bottomline.data.scalars import NeedsParserError, parse_scalar
@@ -23,7 +23,7 @@ from bottomline.features.history import OVERDUE, HistoryFeatures
 from bottomline.features.windows import Events
 from bottomline.objectives.formulas import Formula
 from bottomline.objectives.payoffs import as_payoff
-from bottomline.partitions.sources import is_dask, partitions_of
+from bottomline.partitions.sources import partitions_of
 from bottomline.partitions.table import Partitions
 
 MAX_PLAIN_ROWS = 100

@@ -14,6 +14,7 @@ from bottomline.data.frames import Positions, finite, named_in
 from bottomline.data.splitting import Fold, make_folds
 from bottomline.objectives.registry import describe_objective
 from bottomline.partitions.sampling import Importance, Sampler, tickets
+from bottomline.partitions.workers import release_memory
 from bottomline.policy.metadata import TrainingSummary
 from bottomline.policy.policy import Policy
 from bottomline.policy.training_data import TrainingData
@@ -48,7 +49,9 @@ def search_rows(data: TrainingData, config: SearchConfig) -> SearchResult:
     timeout = config.timeout and SHARE_FOR_TRIALS * config.timeout
     ends_at = config.ends_at - (config.timeout or 0) + (timeout or 0)
     found = run_search(sample, config._replace(timeout=timeout, ends_at=ends_at))
-    found = found._replace(training_rows=data.dataset)
+    unneeded: dict[str, Any] = dict.fromkeys(["policy", "out_of_fold", "estimator"])
+    found = found._replace(training_rows=data.dataset, **unneeded)
+    del sample
     used: dict[str, Any] = {"trials": len(drawn), "curve": []}
 
     per_row = sum(one.time for one in found.members) / found.n_folds / len(drawn)
@@ -118,6 +121,7 @@ def _learning_curve(
         if not isinstance(fit := trainer.fit_fold(candidate, 0), FoldFit):
             raise fit
         del trainer
+        release_memory()
         score = TrialScorer(sample.problem, sample.dataset, folds, features.input_names)(fit.raw)
         pays = bool(score.training_loss < before * (1 - MIN_FALL))
         point = {"size": size, "rows": len(folds[0].train), "loss": score.training_loss}
@@ -136,6 +140,7 @@ def _thinned(
     data: TrainingData, rows: Positions, size: float, seed: int
 ) -> tuple[TrainingData, Positions]:
     """Keep about ``size`` of some rows, and all the others. Also return the kept positions."""
+    release_memory()
     dataset, chances = data.dataset, np.ones(len(data.dataset))
     if size >= len(rows):
         return data, np.arange(len(dataset))

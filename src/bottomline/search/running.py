@@ -20,7 +20,7 @@ from bottomline.data.dataset import Dataset
 from bottomline.data.splitting import Fold, make_folds
 from bottomline.features.cross_fitting import within
 from bottomline.features.pipeline import FeaturePipeline
-from bottomline.partitions.workers import cores_for, require_dask
+from bottomline.partitions.workers import cores_for, release_memory, require_dask
 from bottomline.policy.out_of_fold import OutOfFoldPredictions
 from bottomline.policy.policy import Policy
 from bottomline.policy.training_data import TrainingData
@@ -116,6 +116,7 @@ def run_search(data: TrainingData, config: SearchConfig) -> SearchResult:
             identity = _identity(data, config, trainer, scorer)
             scheduler, history = _run_trials(config, identity, trainer, scorer, budget, workers)
         trainer.forget_bins()
+        release_memory()
         scorer = scorer.first(scheduler.n_folds)
         estimator, ensemble, raw, weights = builder.build(scheduler.leaderboard, scorer)
     held_out = replace(scorer.out_of_fold, predicted=raw)

@@ -6,6 +6,7 @@ row can go through the files again.
 
 import json
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -92,6 +93,28 @@ def all_rows(table: Partitions, record: RowRecord) -> Partitions:
     """Return the parsed rows that a stored sample was drawn from."""
     sample = record["sample"]
     return replace(table, sizes=tuple(sample["sizes"])).then(ChunkReader(**sample["reader"]))
+
+
+def all_test_rows(table: Partitions, record: RowRecord) -> Partitions | None:
+    """Return the test rows among ``all_rows``, unless they come from a file of their own."""
+    return table.then(Sides(**record["sides"]).tested) if "sides" in record else None
+
+
+def meeting(table: Partitions, conditions: list[str]) -> Partitions:
+    """Return the rows that meet some more conditions."""
+    for formula in map(Formula, conditions):
+        table = table.then(partial(_meeting, formula))
+    return table
+
+
+def _meeting(condition: Formula, rows: pd.DataFrame) -> pd.DataFrame:
+    return rows[condition.is_true(rows)]
+
+
+def tests_whole_days(record: RowRecord) -> bool:
+    """Say whether the test has all the rows of its days, which a sample's size cannot show."""
+    sides = record.get("sides")
+    return bool(sides and sides["time"] and not sides["group"])
 
 
 def evenly_drawn(rows: pd.DataFrame) -> pd.DataFrame:

@@ -18,7 +18,7 @@ Binned = TypeVar("Binned")
 ROWS_AT_ONCE = 16_384
 # All learners' bins for five folds come to about three times a table of float64. Beyond this many
 # cells, that matters more than the time to bin again, and a fold keeps one learner's only.
-MAX_CELLS_FOR_ALL_BINS = 20_000_000
+MAX_CELLS_FOR_ALL_BINS = 10_000_000
 
 
 class FeatureMatrix(NamedTuple):

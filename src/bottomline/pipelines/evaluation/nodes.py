@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from functools import partial
 from pathlib import PurePath
 from typing import Any
 
@@ -25,7 +24,7 @@ from bottomline.report.comparison import score_over_no_model
 from bottomline.report.every_row import WHOLE_FOR_A_BUDGET, Sample
 from bottomline.report.reports import evaluate
 from bottomline.report.summary import may_claim_gain
-from bottomline.training.large import Sides
+from bottomline.training.large import all_test_rows, meeting, tests_whole_days
 from bottomline.training.policies import with_metadata
 from bottomline.training.refit import Refit
 
@@ -94,29 +93,23 @@ def evaluate_policy(
     large, related = every_row(parameters, source_files, split_record), by_name(tables)
     history: Any = (large, None, None) if large else data.columns.separate(table)
     tested, filtered = for_test_rows(policy, history, related), None
-    large = (
-        large.then(Sides(**split_record["sides"]).tested)
-        if large and "sides" in split_record
-        else None
-    )
+    large = large and all_test_rows(large, split_record)
     if large and scoring.budget is not None:
         test_rows, large = large.whole(WHOLE_FOR_A_BUDGET), None
     if scoring.filter:
         kept, filtered = within_filter(policy, data.columns.separate(test_rows)[0], scoring.filter)
         test_rows = test_rows[kept]
         table = table[within_filter(policy, data.columns.separate(table)[0], scoring.filter)[0]]
-        for formula in map(Formula, scoring.filter):
-            if large and formula.text not in filtered["not_applied"]:
-                large = large.then(partial(_meeting, formula))
+        applied = [
+            one for one in scoring.filter if Formula(one).text not in filtered["not_applied"]
+        ]
+        large = large and meeting(large, applied)
     rows, whole = data.columns.separate(test_rows), data.columns.separate(table)
-    # A sample cannot say how large a day is to the row, and whole days need no share.
-    sides = split_record.get("sides")
-    part_of = None if sides and sides["time"] and not sides["group"] else whole
+    part_of = None if tests_whole_days(split_record) else whole
+    summed = large and Sample(rows[0], Labelled(large, data.weight, data.group, (data.target,)))
     report = evaluate(
         _with_report_settings(tested, parameters, split_record),
-        Sample(rows[0], Labelled(large, data.weight, data.group, (data.target,)))
-        if large
-        else rows[0],
+        summed or rows[0],
         *rows[1:],
         baseline=data.baseline,
         budget=scoring.budget,
@@ -142,11 +135,12 @@ def evaluate_policy(
     # Only a run knows which file the rows came from, and how they were split.
     facts = {key: split_record.get(key) for key in ROW_FACTS} | {"scoring_filter": filtered}
     facts["test_source"] = PurePath(data.test_path).name if data.test_path else facts["source"]
+    refit = {"rows": len(table)} | ({"is_sample": True} if "sample" in split_record else {})
     summary = {
         **report.summary,
         "data": report.summary["data"] | facts,
         "promotion": promotion,
-        "refit": {"rows": len(table)} if is_refit_wanted else None,
+        "refit": refit if is_refit_wanted else None,
         "policy_numbers": policy_numbers,
     }
     if is_summed:
@@ -155,10 +149,6 @@ def evaluate_policy(
         if name:
             ledger.insert(0, role, test_rows[name])
     return ledger.reset_index(names="row").join(lines), summary
-
-
-def _meeting(condition: Formula, rows: pd.DataFrame) -> pd.DataFrame:
-    return rows[condition.is_true(rows)]
 
 
 def _with_report_settings(

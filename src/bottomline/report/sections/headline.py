@@ -217,11 +217,12 @@ def sentences(summary: SummaryView) -> list[str]:
 def refit_sentences(summary: SummaryView) -> Iterator[str]:
     """Say which model the figures describe, if another one is stored."""
     if refit := summary.get("refit"):
+        which = "a weighted sample of" if refit.get("is_sample") else "all"
         yield (
             f"These figures describe the policy as fitted to the {summary.data['train_rows']:,} "
-            f"{summary.fitted_rows}. The candidate that is stored for scoring is refitted on all "
-            f"{refit['rows']:,} rows, so that it also learns from the test rows. No rows are left "
-            "to test that one on."
+            f"{summary.fitted_rows}. The candidate that is stored for scoring is refitted on "
+            f"{which} {refit['rows']:,} rows, so that it also learns from the test rows. No rows "
+            "are left to test that one on."
         )
 
 
