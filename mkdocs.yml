@@ -27,6 +27,7 @@ nav:
       - guides/objectives.md
       - guides/search.md
       - guides/long-searches.md
+      - guides/large-tables.md
       - guides/report.md
       - guides/backtest.md
       - guides/monthly-cycle.md
@@ -43,6 +44,7 @@ nav:
       - methods/unseen-outcomes.md
       - methods/features.md
       - methods/search.md
+      - methods/large-tables.md
       - methods/evaluation.md
       - methods/production.md
       - methods/benchmarks.md

@@ -242,6 +242,13 @@ def test_a_cluster_gives_the_same_even_if_a_worker_is_killed(many, cluster, tmp_
     cluster.wait_for_workers(2)
 
 
+def test_a_sample_that_could_not_be_held_is_refused_before_it_is_drawn(many, monkeypatch):
+    monkeypatch.setattr("bottomline.partitions.table.PILOT_ROWS", 1_000)
+    monkeypatch.setattr("bottomline.data.reading.MAX_CELLS", 40_000)
+    with pytest.raises(InputError, match=r"more than 40,000 cells.* lower `sample_size`"):
+        quick().fit(parted(many()[0]), "fraud")
+
+
 @pytest.mark.parametrize(
     ("given", "message"),
     [

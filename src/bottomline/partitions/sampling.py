@@ -14,12 +14,14 @@ from scipy.optimize import brentq
 
 from bottomline.data.columns import STANDS_FOR
 from bottomline.data.frames import Floats, Name, identities, is_real, named_in
+from bottomline.data.reading import check_size
 from bottomline.errors import InputError
-from bottomline.partitions.table import PILOT_ROWS, Partitions, stacked
+from bottomline.partitions.table import Partitions, stacked
 
 # The rows that trials are run on. Twice as many are searched whole, and a table in partitions is
 # held in memory up to HELD times as many.
 SAMPLE_SIZE, MIN_SAMPLE_SIZE, HELD = 250_000, 1_000, 4
+NARROWER = "Export fewer columns, or lower `sample_size`."
 
 
 class Importance(NamedTuple):
@@ -105,7 +107,9 @@ def draw(table: Partitions, by: Importance, size: float, seed: int) -> tuple[pd.
 
     Also return the number of rows that they were drawn from, which its steps may have lowered.
     """
-    kept = table.rows * len(table.pilot) / min(table.rows, PILOT_ROWS)
+    kept = table.rows * len(table.pilot) / table.pilot_rows
+    width = table.pilot.shape[1]
+    check_size(f"The sample of {table.name}", width, round(min(size, kept) * width), NARROWER)
     sampler = Sampler.fit(table.pilot, by, size / kept)
 
     def drawn(rows: pd.DataFrame) -> tuple[pd.DataFrame, int]:

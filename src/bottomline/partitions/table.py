@@ -83,6 +83,11 @@ class Partitions:
         assert self.sizes is not None
         return sum(self.sizes)
 
+    @property
+    def pilot_rows(self) -> int:
+        """The number of the pilot's rows before any step."""
+        return min(self.rows, PILOT_ROWS)
+
     def then(self, step: Step) -> Self:
         """Return the table with one more step."""
         pilot = None if self.pilot is None else step(self.pilot)
@@ -119,6 +124,7 @@ class Partitions:
         for place, size, (rows, own) in self._run(None, "Counting", drawing):
             kept.append(rows.set_axis(rows.index + sum(sizes[:place])))
             sizes[place], tickets = sizes[place] + size, np.append(tickets, own)
+            check_size(self.name, width := rows.shape[1], width * min(len(tickets), PILOT_ROWS))
             if len(tickets) > 2 * PILOT_ROWS:
                 highest = float(np.partition(tickets, PILOT_ROWS)[PILOT_ROWS])
                 kept, tickets = [stacked(kept)[tickets < highest]], tickets[tickets < highest]

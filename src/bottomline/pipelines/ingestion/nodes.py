@@ -17,7 +17,7 @@ from bottomline.decisions.budget import BatchBudget
 from bottomline.errors import InputError
 from bottomline.features.computed import Features
 from bottomline.objectives.business_rules import read_rules, rule_columns
-from bottomline.partitions.sampling import HELD
+from bottomline.partitions.sampling import HELD, NARROWER
 from bottomline.pipelines.large import files_of, partitions_in
 from bottomline.pipelines.parameters import Parameters, naming_parameters
 from bottomline.policy.monotone import read_directions
@@ -33,7 +33,7 @@ from bottomline.training.tables import File, RowRecord, Tables, with_dates
 ADVICE = (
     "A test file, a backtest, `model.path`, feature nodes and the next table need all their rows "
     "at once, so give those fewer.",
-    "Export fewer columns, or lower `sample_size`.",
+    NARROWER,
 )
 
 
