@@ -75,12 +75,21 @@ def test_a_folder_as_spark_writes_it(many, tmp_path):
     assert Files(Location.local(tmp_path), "fraud").whole(899) is None
 
 
+def test_dates_may_be_text_in_some_of_the_files(many, tmp_path):
+    rows = many(200)[0]
+    rows[:100].to_parquet(tmp_path / "a.parquet")
+    rows[100:].astype({"at": str}).to_parquet(tmp_path / "b.parquet")
+    found = Files(Location.local(tmp_path), "fraud").whole()["at"]
+    assert found.tolist() == [*rows["at"][:100].astype(str), *rows["at"][100:].astype(str)]
+
+
 @pytest.mark.parametrize(
     ("contents", "message"),
     [
         ("fraud,amount\n1,2\n0,3,4,5\n1,2\n", "In b.csv, the header has 2 cells"),
-        ("fraud,price\n1,2\n", "b.csv and the files before it differ in .*'amount'"),
-        ("amount,price\n1,2\n", "b.csv has no column 'fraud'"),
+        ("fraud,price\n1,2\n", "a.csv and b.csv differ in .*'amount'"),
+        ("amount,price\n1,2\n", "b.csv has no column 'fraud'.* move it out of the folder"),
+        ("", "b.csv is empty"),
     ],
 )
 def test_a_damaged_file_is_named(contents, message, tmp_path):

@@ -138,13 +138,32 @@ def test_a_small_folder_is_as_one_file_and_one_large_file_as_a_folder(project):
     assert project.summary()["test"]["rows"] == 5_900
 
 
-def test_a_bad_cell_or_a_damaged_file_is_named_before_the_search(project, monkeypatch):
-    monkeypatch.setattr("bottomline.partitions.table.PILOT_ROWS", 500)
+@pytest.mark.parametrize("time", [None, "paid_at"])
+def test_scoring_counts_no_money_on_rows_that_the_sample_may_have_left_out(time, project, capsys):
+    ignored = [one for one in PLAIN["ignore"] if one != time]
+    write(project, data=PLAIN | {"time": time, "ignore": ignored}, split={"refit": False})
+    project.run("mine")
+    project.command("promote", "--force")
+    ROWS.to_parquet(file := project.folder / "all.parquet", index=False)
+    capsys.readouterr()
+    project.run("mine", ["scoring"], scoring={"path": str(file)})
+    said, policy = " ".join(capsys.readouterr().out.split()), project.live_policy()
+    new = ROWS[:0]
+    if time:
+        new = ROWS[ROWS[time] > pd.Timestamp(policy.metadata.training.last_time, unit="s")]
+        assert f"would have earned {earned(policy.predict(new), new):,.2f}" in said
+    assert f"{len(ROWS) - len(new):,} may be training rows" in said
+    assert ("would have earned" in said) == bool(time)
+
+
+@pytest.mark.parametrize(("pilot", "size"), [(500, 1_500), (23_900, 1_500), (500, 10_000)])
+def test_a_bad_cell_or_a_damaged_file_is_named_before_the_search(pilot, size, project, monkeypatch):
+    monkeypatch.setattr("bottomline.partitions.table.PILOT_ROWS", pilot)
     rows = ROWS.astype({"amount": object})
     rows.loc[15_007, "amount"] = "see note"
     write(project, rows.astype({"amount": str}), "csv")
     with pytest.raises(InputError, match=r"In part-3\.csv: .*'amount'.* row 7 holds 'see note'"):
-        project.run("mine")
+        project.run("mine", search={"sample_size": size})
     (project.folder / "parts/part-1.parquet").write_bytes(b"PAR1 cut short")
     with pytest.raises(InputError, match=r"part-1\.parquet cannot be read"):
         project.run("mine")

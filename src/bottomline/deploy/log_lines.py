@@ -62,7 +62,7 @@ def log_lines(
         "decision": as_text(actions, problem.space.decode),
         "expected_payoff": expected,
         "had_outcome": are_known(dataset.outcomes),
-        "matches_training": training.matches(digests) & ~is_later,
+        "matches_training": (training.matches(digests) | (training.share < 1)) & ~is_later,
         "digest": digests,
     }
     payoffs = np.full(prediction.probability.shape, np.nan)

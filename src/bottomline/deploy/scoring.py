@@ -25,6 +25,7 @@ from bottomline.deploy.related import HeldTables, TableSource
 from bottomline.deploy.shadows import Beside, Shadow, shadowing
 from bottomline.deploy.spending import EarlierRuns
 from bottomline.deploy.tables import TableReader
+from bottomline.deploy.totals import for_the_log
 from bottomline.errors import InputError, listing
 from bottomline.policy.policy import Policy
 
@@ -161,7 +162,7 @@ class ScoringRun:
                     "shadow_of": self.beside and self.beside.run,
                     "tables": [*zip(map(source_name, tables), digests, strict=True)],
                     **self.settings,
-                    "has_training_rows": bool(figures["training_rows"]),
+                    **for_the_log(figures),
                 }
                 entry.finish(made_from | facts | (history.store(name) if history else {}))
             if version and figures["adopted"]:

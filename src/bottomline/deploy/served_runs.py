@@ -28,7 +28,7 @@ from bottomline.deploy.registry import RUN_NAME
 from bottomline.deploy.request_store import REPEATS_FOR, RequestStore, StoredBatch
 from bottomline.deploy.scoring import ScoringRun
 from bottomline.deploy.shadows import Beside, shadowing
-from bottomline.deploy.totals import BatchTotals
+from bottomline.deploy.totals import BatchTotals, for_the_log
 from bottomline.errors import InputError
 from bottomline.features.history import OVERDUE
 from bottomline.policy.deciding import BY_RULE, Batch, DecideOptions, Decider, Decisions
@@ -163,7 +163,7 @@ def _write(run: ScoringRun, name: str, store: RequestStore, numbers: list[int]) 
     digest = run.reader.digest(run.reader.tables(table)[0])
     facts = {"source": SOURCE, "run": name, "store": store.name, "is_live": True, "shadow_of": None}
     facts |= {"input": digest[:16], "scored_before": None, "tables": [(SOURCE, digest)]}
-    facts |= run.settings | {"has_training_rows": bool(totals.figures()["training_rows"])}
+    facts |= run.settings | for_the_log(totals.figures())
     with ExitStack() as stack:
         entry = stack.enter_context(run.log.adding(name, policy))
         entry.add(scored.log.assign(**keys, table=np.int32(0)))

@@ -204,7 +204,9 @@ def _acted_on(log: DecisionLog, ignored: Collection[str]) -> Iterator[tuple[Logg
         if rows < MAX_ROWS and run.record["is_live"] and not {run.name, run.source} & {*ignored}:
             lines = run.lines("had_outcome", "matches_training", *starts)
             rows += len(lines)
-            yield run, lines[~run.are_late(lines)]
+            lines = lines[~run.are_late(lines)]
+            knows = run.record.get("knows_training_rows", True)
+            yield run, lines.assign(matches_training=lines["matches_training"] & knows)
 
 
 def _paired(ours: pd.DataFrame, theirs: pd.DataFrame) -> Any:

@@ -26,6 +26,7 @@ class BatchTotals:
 
     def __init__(self, policy: Policy) -> None:
         self._policy, self._drift = policy, Drift(policy.metadata.training.profile)
+        self._training, self._known = policy.metadata.training, 0
         self._statuses: Counter[str] = Counter()
         self._first_error: str | None = None
         self._actions = np.zeros(len(policy.problem.actions))
@@ -60,6 +61,7 @@ class BatchTotals:
         self._expected += float(worth.sum())
         self._drift.add({name: log[BIN + name].to_numpy() for name in self._drift.columns}, weights)
         self._matching += int(matching.sum())
+        self._known += int(self._training.matches(log["digest"].to_numpy()[matching]).sum())
         self._digests += chunk.digests
         self._blank_ids += int(log["id"].isna().sum()) if "id" in chunk.lines else 0
         self._is_weighted |= bool((weights != 1).any())
@@ -87,9 +89,10 @@ class BatchTotals:
         """Return the totals so far. Training rows have no part in the money with outcomes."""
         problem, shares = self._policy.problem, self._actions / (self._actions.sum() or 1)
         trained: list[Any] = [*self._policy.rule.shares] or [None] * len(shares)
-        known = self._policy.metadata.training.are_training_rows(
-            self._matching, self._statuses[DECIDED], self._digests
-        )
+        training, decided = self._training, self._statuses[DECIDED]
+        known = training.are_training_rows(self._known, decided, self._digests)
+        if known and training.share < 1 and training.last_time is None:
+            known = training.hides_training_rows(self._known / decided)
         rows, expected, payoff = self._with_outcomes[: 1 if known else 2].sum(axis=0).tolist()
         money = {"rows": int(rows), "expected_payoff": expected, "payoff": payoff}
         is_partial = bool(rows and (problem.censoring.is_declared or self._capping.is_clear))
@@ -123,6 +126,7 @@ class BatchTotals:
                 if problem.payoffs
             ],
             "training_rows": self._matching if known else 0,
+            "knows_training_rows": training.share == 1,
             "actions": [
                 {"action": action, "rows": float(rows), "share": float(now), "training_share": then}
                 for action, rows, now, then in zip(
@@ -134,6 +138,12 @@ class BatchTotals:
             "has_partial_outcomes": is_partial,
             "drift": self._drift.figures(),
         }
+
+
+def for_the_log(figures: dict[str, Any]) -> dict[str, bool]:
+    """Return what a run's record needs of its totals, to tell what ``matches_training`` means."""
+    knows = figures["knows_training_rows"]
+    return {"has_training_rows": bool(figures["training_rows"]), "knows_training_rows": knows}
 
 
 def scoring_sentences(figures: dict[str, Any], currency: str | None) -> list[str]:
@@ -181,9 +191,10 @@ def scoring_sentences(figures: dict[str, Any], currency: str | None) -> list[str
         total = money(figures["expected_payoff"], currency)
         lines.append(f"The expected payoff of all the decided rows is {total}.")
     if figures["training_rows"]:
+        verb = "are" if figures["knows_training_rows"] else "may be"
         lines.append(
-            f"Of these, {figures['training_rows']:,} are training rows. What the policy earns on "
-            "them proves no gain, and is not counted."
+            f"Of these, {figures['training_rows']:,} {verb} training rows. What the policy earns "
+            "on them proves no gain, and is not counted."
         )
     lines += _with_outcomes(figures, currency)
     for one in (one for one in figures.get("shadows", ()) if not one["problem"]):

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import PurePosixPath
@@ -24,6 +23,8 @@ from bottomline.partitions.table import CELLS_PER_CHUNK, Partition, Partitions, 
 MAX_BYTES_PER_JOB = 2**28
 # What Spark and Hive call the folder of the rows whose key is missing.
 NO_KEY = "__HIVE_DEFAULT_PARTITION__"
+# How the names of the empty objects end that stand for folders in a store such as S3.
+MARKERS = ("/", "_$folder$")
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,10 @@ class Files:
         return Partitions(self.location.name, tuple(parts), self.target, running)
 
     def whole(self, max_rows: float = math.inf, advice: str = FEWER) -> pd.DataFrame | None:
-        """Return all the rows, unless a quick count finds more than ``max_rows``."""
+        """Return all the rows, unless a quick count finds more than ``max_rows``.
+
+        A folder's have the number of each file's rows in ``attrs["sizes"]``.
+        """
         files = {}
         for name in self._sizes():
             files[name] = self._file(name, self)
@@ -57,7 +61,9 @@ class Files:
                 return None
         if not self.location.is_folder():
             return files[self.location.name].whole(advice)
-        return self.partitions(Running()).whole(advice).reset_index(drop=True)
+        rows, sizes = self.partitions(Running()).whole_with_sizes(advice)
+        (rows := rows.reset_index(drop=True)).attrs["sizes"] = sizes
+        return rows
 
     def _sizes(self) -> dict[str, int]:
         """Return the files' sizes by their paths in the folder, without hidden and marker files."""
@@ -67,8 +73,13 @@ class Files:
         sizes = {}
         for path, facts in sorted(place.fs.find(str(place.path), detail=True).items()):
             name = PurePosixPath(path).relative_to(place.path)
-            if not any(one.startswith((".", "_", "~$")) for one in name.parts) and facts["size"]:
-                sizes[str(name)] = facts["size"]
+            if any(one.startswith((".", "_", "~$")) for one in name.parts) or path.endswith(
+                MARKERS
+            ):
+                continue
+            if not facts["size"]:
+                raise InputError(f"{place / str(name)} is empty. Export it again, or delete it.")
+            sizes[str(name)] = facts["size"]
         if not sizes:
             raise InputError(f"The folder {place} holds no files. Correct `{self.key}`.")
         return sizes
@@ -88,11 +99,17 @@ class Files:
         folders = (one.partition("=") for one in PurePosixPath(name).parent.parts)
         keys = {key: None if one == NO_KEY else unquote(one) for key, mark, one in folders if mark}
         owner = replace(self)
-        with suppress(NoRowsError):  # Dask and Spark write a part even if it has no rows.
+        try:
             for chunk in self._file(name, owner).sound_chunks(CELLS_PER_CHUNK):
                 for key in (one for one in keys if one not in chunk):
                     chunk[key] = pd.Series(keys[key], chunk.index, TEXT)
                 yield chunk
+        except NoRowsError:  # Dask and Spark write a part even if it has no rows.
+            return
+        except InputError as error:
+            if self.location.is_folder():
+                error.args = (f"{error} If it is no part of the table, move it out of the folder.",)
+            raise
 
 
 def of_dask(frame: Any, target: Name, running: Running) -> Partitions:
@@ -150,6 +167,8 @@ def labelled(X: Any, y: Any, weights: Any, groups: Any, running: Running) -> Lab
     for role, one in given.items():
         if isinstance(one, str) and one not in X.columns:
             raise InputError(f"`{role}` is {one!r}, which X lacks. {hint(one, X.columns)}")
+        if getattr(one, "ndim", 1) != 1:
+            raise InputError(f"`{role}` is a table. Give one column, or its name.")
         names[role] = one if isinstance(one, str) else role if one.name is None else one.name
         if not isinstance(one, str):
             if one.npartitions != X.npartitions:
@@ -157,10 +176,21 @@ def labelled(X: Any, y: Any, weights: Any, groups: Any, running: Running) -> Lab
             if names[role] in X.columns and X[names[role]]._name != one._name:
                 names[role] = f"{names[role]} ({role})"
             added += [names[role]] * (names[role] not in X.columns)
-            X = X.assign(**{names[role]: one})
+            beside = partial(_beside, role, names[role])
+            X = X.map_partitions(
+                beside, one, meta=beside(X._meta, one._meta), enforce_metadata=False
+            )
     table = of_dask(X, names["y"], running)
     own = dict.fromkeys([names["y"], *added])
     return Labelled(table, names.get("sample_weight"), names.get("groups"), (*own,))
+
+
+def _beside(role: str, name: Name, rows: pd.DataFrame, values: pd.Series) -> pd.DataFrame:
+    if not rows.index.equals(values.index):
+        raise InputError(f"X and `{role}` have other rows. Take both from one frame.")
+    rows = rows.copy(deep=False)
+    rows[name] = values
+    return rows
 
 
 def partitions_of(X: Any, y: Any) -> Partitions | None:

@@ -1,6 +1,7 @@
 """A table of any length, of which no process holds more than a few chunks at a time."""
 
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
@@ -12,7 +13,8 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from bottomline.data.frames import Floats, Name
+from bottomline.data.column_schema import kind_of
+from bottomline.data.frames import TEXT, Floats, Name
 from bottomline.data.reading import check_size
 from bottomline.errors import InputError, RowError, listing
 from bottomline.partitions.workers import (
@@ -99,19 +101,28 @@ class Partitions:
 
     def chunks(self, title: str) -> Iterator[pd.DataFrame]:
         """Yield the chunks themselves, which this machine reads."""
+        return self._here.each(pd.DataFrame, title)
+
+    @property
+    def _here(self) -> Self:
         parts = tuple(one._replace(is_read_here=True) for one in self.parts)
-        here = replace(self, parts=parts, running=self.running._replace(scheduler=None))
-        return here.each(pd.DataFrame, title)
+        return replace(self, parts=parts, running=self.running._replace(scheduler=None))
 
     def whole(self, advice: str) -> pd.DataFrame:
         """Return all the rows, unless they are too many to hold."""
-        chunks, cells = [], 0
-        for chunk in self.chunks("Reading"):
-            check_size(self.name, chunk.shape[1], cells := cells + chunk.size, advice)
-            chunks.append(chunk)
+        return self.whole_with_sizes(advice)[0]
+
+    def whole_with_sizes(self, advice: str) -> tuple[pd.DataFrame, dict[str, int]]:
+        """Also return the number of rows that each partition has before any step, by its name."""
+        chunks, cells, sizes = [], 0, Counter[str]()
+        for place, size, chunk in self._here._run(pd.DataFrame, "Reading"):
+            sizes[self.parts[place].name] += size
+            if chunk is not None:
+                check_size(self.name, chunk.shape[1], cells := cells + chunk.size, advice)
+                chunks.append(chunk)
         if not chunks:
             raise InputError(f"No row of {self.name} is left. Correct the filter or the split.")
-        return stacked(chunks)
+        return stacked(chunks), sizes
 
     def surveyed(self, seed: int) -> Self:
         """Count the rows, draw the pilot, and check that all partitions have the same columns."""
@@ -148,9 +159,10 @@ class Partitions:
         with bar, closing(self.running.workers()) as workers:
             for results in workers.run((self.steps, work), self._jobs(by_place)):
                 for place, names, size, found in results:
-                    if odd := {*names} ^ {*(first := first or names)}:
+                    first = first or (self.parts[place].name, names)
+                    if odd := {*names} ^ {*first[1]}:
                         raise InputError(
-                            f"{self.parts[place].name} and the files before it differ in the "
+                            f"{first[0]} and {self.parts[place].name} differ in the "
                             f"columns {listing(sorted(odd))}. Give all of them the same columns."
                         )
                     counted[place] += size
@@ -192,6 +204,8 @@ def _stacked(parts: list[pd.Series]) -> Any:
     # A partition in which a column is empty need not know the column's type.
     if len({str(one.dtype) for one in parts}) > 1 and (filled := [k for k in parts if k.count()]):
         parts = [one if one.count() else filled[0][:0].reindex(one.index) for one in parts]
+        if any(kind_of(one) == "text" for one in filled):
+            parts = [one.astype(TEXT) if one.dtype.kind == "M" else one for one in parts]
     return pd.concat(parts, ignore_index=True)
 
 

@@ -24,6 +24,9 @@ from bottomline.policy.explain.reference_rows import ReferenceRow
 MARGIN, LEVEL = 1.25, 0.001
 # A row is near a training row if it shares a cell with one in this many grids.
 MIN_CELLS = 2
+# A sample has the rare outcomes, so leaving out only its rows biases the rest. If this share of
+# some rows seems to be of the table that it was drawn from, none of them is known to be new.
+MANY_COPIES = 0.02
 
 
 class NearCopies(NamedTuple):
@@ -139,6 +142,10 @@ class TrainingSummary:
     def are_training_rows(self, matching: int, rows: int, total: int) -> bool:
         """Say whether more rows match than chance explains. ``total`` sums their digests."""
         return total == self.total or _is_beyond(self.chance, matching, rows)
+
+    def hides_training_rows(self, matching: float) -> bool:
+        """Say whether rows of which this share match a sample's also have many that it lacks."""
+        return self.share < 1 and self.last_time is None and matching >= MANY_COPIES * self.share
 
 
 class OofChecksum(NamedTuple):

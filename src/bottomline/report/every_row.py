@@ -25,7 +25,7 @@ from bottomline.report.bins import Bins
 from bottomline.report.evaluation import Evaluation
 from bottomline.report.no_model import NoModel
 from bottomline.report.part_totals import LOTS, POLICY, TABLES, ChunkEvaluator, Totals
-from bottomline.report.sections import breakdown, decisions, headline
+from bottomline.report.sections import breakdown, decisions, headline, quantities
 from bottomline.report.sections.constraints import STANDARD_ERRORS
 from bottomline.report.summarize import Summarized
 from bottomline.report.summary import Figures
@@ -48,7 +48,7 @@ class Sample(NamedTuple):
 def over_every_row(found: Summarized, table: Labelled) -> Summarized:
     """Return a sample's summary with the table's exact sums, and a ledger of those sums."""
     test, sample = found.summary["test"], found.evaluation
-    facts = {"rows": test["rows"], "not_summed": _why_not_summed(found)}
+    facts = {"rows": test["rows"], "not_summed": _why_not_summed(found), "summed": []}
     if facts["not_summed"]:
         return found._replace(summary=found.summary | {"test": test | {"sample": facts}})
     evaluator = _evaluator(found, table)
@@ -60,7 +60,8 @@ def over_every_row(found: Summarized, table: Labelled) -> Summarized:
     if best != evaluator.settled:  # The sample had taken another of two near ones for the best.
         totals = _totals(evaluator := replace(evaluator, settled=best), table)
     test = test | _money(sample, _cell_ledger(sample, evaluator, totals, names), totals, test)
-    test |= _tables(sample, evaluator, totals, test) | {"sample": facts}
+    test |= (tables := _tables(sample, evaluator, totals, test))
+    test["sample"] = facts | {"summed": ["baselines", *tables]}
     if table.weight is None:
         test["population"] = None
     ledger = totals.ledger.reset_index().astype({"rows": np.int64})
@@ -219,11 +220,13 @@ def _money(sample: Evaluation, ledger: _CellLedger, totals: Totals, test: Figure
         allowed: list[Any] = [ledger.of("no_model"), ledger.always(ledger.best_allowed)]
         strategies["no_model"] = best = max(allowed, key=lambda one: ledger.payoffs(one).sum())
         exact["no_model"] = headline.over_no_model(cells, NoModel(best, allowed, []))
-    lines = {}
+    lines: dict[str, Figures] = {}
     for name, actions in strategies.items():
         lines[name] = {"payoff": finite(ledger.payoffs(actions).sum())}
         lines[name] |= ledger.gain(actions, ledger.always(ledger.best_constant))
         lines[name]["gain_over_yardstick"] = ledger.gain(actions, cells.baseline)["gain"]
+        summed = totals.sums.get(("quantity", actions[0]))
+        lines[name]["quantity"] = quantities.quantity_figures(summed)
         if sample.binary:
             flagged = totals.sums["flagged"][actions[0]].item()
             lines[name] |= {"flagged": flagged, "flagged_share": flagged / weight}

@@ -13,10 +13,6 @@ from bottomline.data.roles import Roles
 from bottomline.data.split_keys import SplitKeys
 from bottomline.policy.policy import Policy
 
-# A policy that learned from a sample knows only that sample's rows, which have the rare outcomes.
-# If this share of the test rows seems to be of the same table, the others are no fair test either.
-MANY_COPIES = 0.02
-
 
 class Overlap(NamedTuple):
     """Marks on the test rows, by the reason why a model finds them easier than new rows."""
@@ -24,11 +20,12 @@ class Overlap(NamedTuple):
     training_rows: Flags
     shared_group: Flags
     not_later: Flags
+    unknown: Flags
 
     @property
     def any(self) -> Flags:
         """Marks the rows that are not new, for any reason."""
-        return self.training_rows | self.shared_group | self.not_later
+        return self.training_rows | self.shared_group | self.not_later | self.unknown
 
     def counts(self) -> dict[str, int]:
         """Count the rows of each reason, each row under the first that applies to it."""
@@ -47,7 +44,7 @@ def find_overlap(
     keys, seen = test.split_keys, policy.predictor.features.needed
     for name in seen:
         column(test.frame, name, "The model")
-    copies, earlier = np.zeros((2, len(test)), dtype=bool)
+    copies, earlier, unknown = np.zeros((3, len(test)), dtype=bool)
     shared = summary.shares_a_group(test, roles)
     digests = summary.digests_of(test.frame, seen)
     matching = summary.matches(digests)
@@ -59,12 +56,10 @@ def find_overlap(
         matching, near = matching & earlier, near & earlier
     if summary.are_training_rows(int(matching.sum()), len(test), int(digests.sum(dtype=np.uint64))):
         copies = matching
-        found = np.average(matching, weights=test.weights)
-        if summary.share < 1 and found >= MANY_COPIES * summary.share:
-            copies = np.ones(len(test), dtype=bool) if summary.last_time is None else earlier
+        unknown[:] = summary.hides_training_rows(np.average(matching, weights=test.weights))
     copies = copies | near
     if training is None or training.split_keys.each_stands_alone:
-        return Overlap(copies, shared, earlier), test
+        return Overlap(copies, shared, earlier, unknown), test
 
     others = {roles.id, *policy.predictor.features.derived}
     names = [name for name in training.frame if name in test.frame and name not in others]
@@ -82,7 +77,7 @@ def find_overlap(
         copies = copies | (linked & np.isin(digests, summary.digests_of(training.frame, seen)))
         shared = shared | linked
         test = replace(test, split_keys=replace(keys, groups=merged([keys.groups, links[size:]])))
-    return Overlap(copies, shared, earlier), test
+    return Overlap(copies, shared, earlier, unknown), test
 
 
 def for_interval(policy: Policy, roles: Roles, frame: pd.DataFrame) -> Roles:

@@ -22,7 +22,7 @@ from bottomline.policy.policy import Policy, reader_of
 from bottomline.report.bins import Bins
 from bottomline.report.evaluation import Evaluation, EvaluationOptions
 from bottomline.report.no_model import NoModel
-from bottomline.report.sections import baselines, breakdown, decisions
+from bottomline.report.sections import baselines, breakdown, decisions, quantities
 from bottomline.report.summarize import current_actions
 
 # For the interval, each period's rows are added up in this many lots. A group stays in one lot.
@@ -107,6 +107,9 @@ class ChunkEvaluator:
             ),
             "flagged": np.array([weights @ (one != 0) for one in strategies.values()]),
         }
+        for place, one in enumerate(strategies.values()):
+            if (summed := quantities.quantity_sums(evaluation, one)) is not None:
+                sums["quantity", place] = summed
         for section in decisions.SECTIONS:
             if section.key in TABLES and section.figures:
                 lines = pd.DataFrame(section.figures(evaluation), columns=TABLE_SUMS)

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from bottomline.report.blocks import Block
+from bottomline.report.blocks import Block, note
 from bottomline.report.evaluation import Evaluation
+from bottomline.report.numbers import rows
 from bottomline.report.view import SummaryView
 
 
@@ -24,7 +25,12 @@ class Section(NamedTuple):
     def blocks(self, summary: SummaryView) -> list[Block]:
         """Return what the page shows of this topic."""
         held = summary.test.get(self.key, summary.get(self.key))
-        return [*self.render(summary)] if self.render and held not in (None, [], {}) else []
+        blocks = [*self.render(summary)] if self.render and held not in (None, [], {}) else []
+        sample = summary.test.get("sample")
+        if blocks and self.figures and sample and self.key not in sample["summed"]:
+            drawn = rows(sample["rows"], "test")
+            blocks.append(note(f"These figures are estimates from a weighted sample of {drawn}."))
+        return blocks
 
 
 class Chapter(NamedTuple):

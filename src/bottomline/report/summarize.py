@@ -225,6 +225,7 @@ def all_figures(evaluation: Evaluation, overlap: Overlap) -> Figures:
         **row_figures(evaluation),
         "repeats": int(repeated.sum()) if is_checked else None,
         "repeats_by_reason": overlap.counts(),
+        "sample": None,
         "without_repeats": headline(evaluation.take(new)) if is_mixed else None,
     }
     for key, figures_of, _ in SECTIONS:

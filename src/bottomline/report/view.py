@@ -56,6 +56,14 @@ class SummaryView(dict[str, Any]):
         self.decision = "action" if self.policy["actions"] else "quantity"
         self.better = "higher" if self.objective["greater_is_better"] else "lower"
 
+    @property
+    def counted_training_rows(self) -> str:
+        """The number of a project's training rows, with their name. A sample gives an estimate."""
+        size, used = self.data["train_rows"], (self["search"] or {}).get("rows_used")
+        if used and used["given"] < used["table"]:
+            return f"about {round(size, 2 - len(str(size))):,} {self.fitted_rows}"
+        return f"{size:,} {self.fitted_rows}"
+
     def money(self, value: float | None) -> str:
         """Write a sum in the report's currency."""
         return money(value, self["currency"])

@@ -17,10 +17,13 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from bottomline.data.frames import column
-from bottomline.data.reading import TableFile
+from bottomline.data.locations import Location
 from bottomline.deploy.related import rows_of
 from bottomline.deploy.tables import TableReader
 from bottomline.errors import InputError, listing
+from bottomline.partitions.sampling import HELD, SAMPLE_SIZE
+from bottomline.partitions.sources import Files
+from bottomline.partitions.table import Running
 from bottomline.pipelines.config import literal, own_datasets
 from bottomline.starter.proposals import Proposal
 from bottomline.starter.related import propose_related, table_name
@@ -35,7 +38,9 @@ GITIGNORE = "# Credentials, your rows and every result\nconf/local/*\n!conf/loca
 
 @click.command()
 @click.argument("folder", type=click.Path(path_type=Path))
-@click.option("--data", type=click.Path(path_type=Path), help="Your table. Without it, an example.")
+@click.option(
+    "--data", type=click.Path(path_type=Path), help="A file or a folder. By default, an example."
+)
 @click.option("--target", help="The column of outcomes.")
 @click.option(
     "--related",
@@ -83,7 +88,9 @@ def init(
         raise click.UsageError("Give either --score or --model, and neither with --related.")
     if bool(model) != trust:
         raise click.UsageError("Opening a model runs code, so give --model and --trust together.")
-    table = TableFile(data, [target], encoding, sheet, "--data") if data and target else None
+    table = None
+    if data and target:
+        table = Files(Location.local(data), target, encoding, sheet, "--data")
     with plain_errors():
         try:
             write_project(folder, table, positive, score or model, outcome, related)
@@ -98,7 +105,7 @@ def init(
 
 def write_project(
     folder: Path,
-    table: TableFile | None,
+    table: Files | None,
     positive: str | None,
     model: str | Path | None,
     outcome: str | None = None,
@@ -123,7 +130,8 @@ def write_project(
         for path in related:
             files = TableReader([], "--related").tables(path)
             copies |= {f"{RAW}/{one.relative_to(path.parent).as_posix()}": one for one in files}
-        copies[f"{RAW}/{table.path.name}"] = table.path
+        if not table.location.is_folder():
+            copies[f"{RAW}/{table.location.name}"] = Path(table.location.path)
         if isinstance(model, Path):
             copies[f"{RAW}/{model.name}"] = model
     if folder.is_file():
@@ -165,17 +173,18 @@ def _shipped(name: str) -> Path:
 
 
 def _parameters(
-    table: TableFile,
+    table: Files,
     positive: str | None,
     model: str | Path | None,
     outcome: str | None,
     related: Sequence[Path],
 ) -> str:
-    (target,) = table.wanted
-    proposal = Proposal.of(
-        cells := table.whole(), target, positive, outcome, has_related=bool(related)
-    )
-    path = f"{RAW}/{table.path.name}"
+    target, place = table.target, Path(table.location.path)
+    if (cells := table.whole(HELD * SAMPLE_SIZE)) is None:
+        cells = table.partitions(Running(verbose=True)).surveyed(0).pilot.reset_index(drop=True)
+        click.echo(f"The parameters are proposed from a sample of {len(cells):,} rows.")
+    proposal = Proposal.of(cells, target, positive, outcome, has_related=bool(related))
+    path = place.resolve().as_posix() if place.is_dir() else f"{RAW}/{place.name}"
     data = {"path": path, "encoding": table.encoding, "sheet": table.sheet, "target": target}
     own: dict[str, Any] = {}
     if isinstance(model, Path):
@@ -203,7 +212,7 @@ def _parameters(
         is_signed=proposal.is_signed,
         entities=entities,
         arms=arms,
-        related=_related(cells.drop(columns=target), related, table.path),
+        related=_related(cells.drop(columns=target), related, place),
     )
 
 

@@ -1,7 +1,8 @@
 """From the cells of a table and of any test file, to the rows that a run stores."""
 
 import logging
-from collections.abc import Callable, Collection, Iterator, Sequence
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
@@ -32,11 +33,31 @@ RowRecord = dict[str, Any]
 
 
 class File(NamedTuple):
-    """A table's name in messages, where it came from, and its cells as they were typed."""
+    """A table's name in messages, where it came from, and its cells as they were typed.
+
+    If those come from partitions, ``sizes`` has the number of each one's rows, by its name.
+    """
 
     name: str
     source: Source
     cells: pd.DataFrame
+    sizes: Mapping[str, int] = {}
+
+    @contextmanager
+    def naming_rows(self, numbers: Any = None) -> Iterator[None]:
+        """Have an error name a row by its partition. ``numbers`` are the rows' in the table."""
+        try:
+            yield
+        except InputError as error:
+            if not (found := re.search(r"(?<!')\brow (\d+)", words := str(error))):
+                raise
+            row = int(found[1]) if numbers is None else numbers[int(found[1])]
+            for name, size in self.sizes.items():
+                if row < size:
+                    words = f"{words[: found.start(1)]}{row}{words[found.end(1) :]}"
+                    raise InputError(f"In {name}: {words}") from error
+                row -= size
+            raise
 
 
 @dataclass(frozen=True)
@@ -90,14 +111,15 @@ class Tables:
         for name in columns.dates:
             column(cells[0], name, "`dates`")
         as_typed = replace(columns, text=(*columns.text, *ids, *as_names(columns.treatment)))
-        schema, table = as_typed.parse(cells[0], {*amounts, *ruled}, hidden - read)
+        with first.naming_rows(first.cells.index if first.sizes else None):
+            schema, table = as_typed.parse(cells[0], {*amounts, *ruled}, hidden - read)
         parsed = [table]
         for file in others:
             own = _named(file.cells, table.columns)
             for name in table:
                 column(own, name, "`data.test_path`")
             cells.append(own[table.columns])
-            with _in_file(file):
+            with _in_file(file), file.naming_rows():
                 parsed.append(schema.parser(table, columns.formats).parse(cells[-1], hidden - read))
         record = {
             "source": first.name,
@@ -155,9 +177,10 @@ class Tables:
         The rows of a test file come last, numbered as in that file.
         """
         target, whole = self.columns.target, self.parsed[0]
-        table = self._kept(whole, [self.columns.positive])
+        with self.files[0].naming_rows():
+            table = self._kept(whole, [self.columns.positive])
+            labels = check(table, self.record)
         dropped, own_rows = whole[target].drop(table.index), len(table)
-        labels = check(table, self.record)
         sample = self.record.get("sample") or {"of": own_rows, "sizes": [len(whole)]}
         kept, read = sample["of"], sum(sample["sizes"])
         logger.info("Kept %s of %s rows of %s.", f"{kept:,}", f"{read:,}", self.files[0].name)

@@ -112,7 +112,8 @@ def _held(parameters: Parameters, source: Any, test_file: Source, size: float) -
     table = partitions_in(parameters, source).surveyed(parameters.seed)
     if table.rows <= size:
         return read_tables(parameters, source, test_file)
-    pilot = _parsed(parameters, File(source_name(source), None, table.pilot), test_file)
+    sizes = {part.name: one for part, one in zip(table.parts, table.sizes or (), strict=True)}
+    pilot = _parsed(parameters, File(source_name(source), None, table.pilot, sizes), test_file)
     by = parameters.setup(pilot.parsed[0]).importance(
         parameters.data.target, parameters.data.weight
     )
@@ -139,7 +140,8 @@ def _read(
     if (cells := files.whole(max_rows, ADVICE[max_rows < math.inf])) is None:
         return None
     is_reread = parameters.model.path is not None and not files.location.is_folder()
-    return File(source_name(source), files.location.fetch(cells) if is_reread else None, cells)
+    copy = files.location.fetch(cells) if is_reread else None
+    return File(source_name(source), copy, cells, cells.attrs.pop("sizes", {}))
 
 
 def _parsed(parameters: Parameters, file: File, test_file: Source) -> Tables:

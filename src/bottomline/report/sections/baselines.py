@@ -12,7 +12,7 @@ from bottomline.report.description import RULES
 from bottomline.report.evaluation import Evaluation
 from bottomline.report.numbers import capitalized, number, percent
 from bottomline.report.section import Section
-from bottomline.report.sections.quantities import quantity_figures
+from bottomline.report.sections.quantities import quantity_figures, quantity_sums
 from bottomline.report.summary import Figures
 from bottomline.report.view import SummaryView
 
@@ -29,7 +29,7 @@ def strategy_figures(evaluation: Evaluation, actions: Strategy) -> Figures:
     return {
         "flagged": flagged,
         "flagged_share": None if flagged is None else flagged / evaluation.count(True),
-        "quantity": quantity_figures(evaluation, actions),
+        "quantity": quantity_figures(quantity_sums(evaluation, actions)),
         "keeps_limits": ledger.satisfies(actions, problem.constraints),
         "score": averaged(lambda one: defined(evaluation.scorer, one, probability), actions)
         if scored

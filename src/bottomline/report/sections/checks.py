@@ -33,6 +33,7 @@ NOT_NEW = {
     "training_rows": "are {} or copies of them",
     "shared_group": "share a group, such as a customer, with {}",
     "not_later": "are not later than the {}",
+    "unknown": "cannot be told from {}",
 }
 FEW_ROWS = 30
 # A share has shifted if it is off by the factor SHIFT, and by SHIFT_ERRORS standard errors.
@@ -127,6 +128,11 @@ def repeats_advice(summary: SummaryView) -> str:
         words += (
             f" The outcome changes with {data['time']!r}, so test on later rows. If your "
             "dates are ordinary features, list them all in `confirmed`, for the check 'time'."
+        )
+    if summary.test["repeats_by_reason"].get("unknown"):
+        words += (
+            " The policy knows only a sample of its table, and many test rows match that sample. "
+            "Drop the test rows that are in the table, or raise `sample_size`."
         )
     return words
 

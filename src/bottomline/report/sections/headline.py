@@ -166,7 +166,7 @@ def verdict(summary: SummaryView) -> str:
     if leaks := test["checks"]["leaks"]:
         return f"No gain is claimed: {listing(leaks)} gives the outcome away"
     if not may_claim_gain(test):
-        reason = NOT_NEW[max(NOT_NEW, key=test["repeats_by_reason"].get)]
+        reason = NOT_NEW[max(counts := test["repeats_by_reason"], key=counts.get)]
         return f"No gain is claimed: these rows {reason.format(summary.fitted_rows)}"
     if not summary.is_priced:
         score, name = number(new_rows(test)["score"]), summary.objective["name"]
@@ -219,8 +219,8 @@ def refit_sentences(summary: SummaryView) -> Iterator[str]:
     if refit := summary.get("refit"):
         which = "a weighted sample of" if refit.get("is_sample") else "all"
         yield (
-            f"These figures describe the policy as fitted to the {summary.data['train_rows']:,} "
-            f"{summary.fitted_rows}. The candidate that is stored for scoring is refitted on "
+            f"These figures describe the policy as fitted to {summary.counted_training_rows}. "
+            f"The candidate that is stored for scoring is refitted on "
             f"{which} {refit['rows']:,} rows, so that it also learns from the test rows. No rows "
             "are left to test that one on."
         )

@@ -69,8 +69,11 @@ def comparison_sentences(summary: Mapping[str, Any]) -> list[str]:
     result = "No difference is proven"
     if found["gain_is_clear"] or is_loss(found):
         result = f"This policy is clearly {'better' if found['gain_is_clear'] else 'worse'}"
+    tested = f"the {rows(found['rows'], 'test')} that neither was trained on"
+    if view.test.get("sample"):
+        tested = f"the test rows that neither was trained on, as {found['rows']:,} of them estimate"
     return [
-        f"On the {rows(found['rows'], 'test')} that neither was trained on, this policy's {total} "
+        f"On {tested}, this policy's {total} "
         f"is {write(found['candidate'])}, compared with {write(found['live'])} for the live policy "
         f"{policy_name(summary, promotion['live'])}.",
         f"{result}: its {lead} is {write(found['gain'])}, with a 95% interval from "

@@ -30,8 +30,8 @@ SOLD_OUT = (
 )
 
 
-def quantity_figures(evaluation: Evaluation, decisions: Strategy) -> Figures | None:
-    """Return the units that were short and over, and what they cost against an exact quantity."""
+def quantity_sums(evaluation: Evaluation, decisions: Strategy) -> Floats | None:
+    """Add up what ``quantity_figures`` takes, if the decisions are quantities."""
     formulas, supply, dataset = evaluation.problem.quantities, evaluation.supply, evaluation.dataset
     if not (formulas and supply):
         return None
@@ -53,12 +53,18 @@ def quantity_figures(evaluation: Evaluation, decisions: Strategy) -> Figures | N
         return np.array([*totals, costs[gaps > 0].sum(), costs[gaps < 0].sum()])
 
     summed = averaged(lambda quantities: dataset.summed(partial(sums, quantities)), decisions)
-    total, short, over, enough, equal, *costs = summed.tolist()
-    (shortage, excess), rows = map(finite, costs), float(dataset.weights.sum())
+    demand = dataset.summed(lambda one: one.weights @ one.outcomes)
+    return np.array([dataset.weights.sum(), demand, (dataset.outcomes < 0).sum(), *summed])
+
+
+def quantity_figures(sums: Floats | None) -> Figures | None:
+    """Return the units that were short and over, and what they cost against an exact quantity."""
+    if sums is None:
+        return None
+    rows, demand, negative, total, short, over, enough, equal, *costs = sums.tolist()
+    shortage, excess = map(finite, costs)
     # Under a fixed cost or a discount, the exact quantity is not always the best one.
     are_costs = all(one is not None and one >= 0 for one in (shortage, excess))
-    demand = dataset.summed(lambda one: one.weights @ one.outcomes)
-    is_demand = dataset.outcomes.min() >= 0 and demand > 0
     return {
         "mean": total / rows,
         "units_short": short,
@@ -66,7 +72,7 @@ def quantity_figures(evaluation: Evaluation, decisions: Strategy) -> Figures | N
         "shortage_cost": shortage if are_costs else None,
         "excess_cost": excess if are_costs else None,
         "service_level": enough / rows,
-        "fill_rate": float(1 - short / demand) if is_demand else None,
+        "fill_rate": 1 - short / demand if demand > 0 and not negative else None,
         "equal_share": equal / rows,
     }
 

@@ -29,7 +29,7 @@ def lines(summary: SummaryView, policy_digest: str = "") -> Iterator[tuple[str, 
     if "rows_read" in data:
         tested = (
             f"Of the {data['rows_read']:,} rows that were read, {data['rows_kept']:,} were kept. "
-            f"There are {data['train_rows']:,} {summary.fitted_rows} and {summary.test['rows']:,} "
+            f"There are {summary.counted_training_rows} and {summary.test['rows']:,} "
             "test rows. The test rows played no part in choosing the policy."
         )
     yield "Rows", tested

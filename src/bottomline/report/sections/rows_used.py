@@ -20,8 +20,8 @@ def sentences(summary: SummaryView) -> Iterator[str]:
     """Say which figures are exact, and which are estimates from a sample."""
     if used := (summary["search"] or {}).get("rows_used"):
         yield (
-            f"Of {rows(used['table'], 'training')}, the trials used a weighted sample of "
-            f"{used['trials']:,}, and the final models used {used['final']:,}."
+            f"The trials used a weighted sample of {rows(used['trials'], 'training')}, and the "
+            f"final models used {used['final']:,}."
         )
     if not (sample := summary.test.get("sample")):
         return
@@ -45,8 +45,9 @@ def _render(summary: SummaryView) -> Iterator[Block]:
         return
     used: dict[str, Any] = (summary["search"] or {}).get("rows_used") or {}
     sample = summary.test.get("sample") or {}
+    is_estimate = "train_rows" in summary.data and used.get("given") != used.get("table")
     steps = {
-        "The training rows": used.get("table"),
+        "The training rows" + ", estimated" * is_estimate: used.get("table"),
         "Held in memory": used.get("given"),
         "The trials": used.get("trials"),
         "The final models": used.get("final"),
