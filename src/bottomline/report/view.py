@@ -57,10 +57,16 @@ class SummaryView(dict[str, Any]):
         self.better = "higher" if self.objective["greater_is_better"] else "lower"
 
     @property
+    def holds_a_sample(self) -> bool:
+        """Whether the search was given only a sample of the table."""
+        used = (self["search"] or {}).get("rows_used")
+        return bool(used and used["given"] < used["table"])
+
+    @property
     def counted_training_rows(self) -> str:
         """The number of a project's training rows, with their name. A sample gives an estimate."""
-        size, used = self.data["train_rows"], (self["search"] or {}).get("rows_used")
-        if used and used["given"] < used["table"]:
+        size = self.data["train_rows"]
+        if self.holds_a_sample:
             return f"about {round(size, 2 - len(str(size))):,} {self.fitted_rows}"
         return f"{size:,} {self.fitted_rows}"
 

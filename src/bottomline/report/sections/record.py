@@ -34,7 +34,9 @@ def lines(summary: SummaryView, policy_digest: str = "") -> Iterator[tuple[str, 
         )
     yield "Rows", tested
     yield "SHA-256 of policy.json", policy_digest and code(policy_digest)
-    yield from ((title, code(data[key])) for key, title in DIGESTS.items() if data.get(key))
+    of_sample = " in the sample" * summary.holds_a_sample
+    for key, title in DIGESTS.items():
+        yield title + of_sample * title.endswith("rows"), data.get(key) and code(data[key])
     yield "Random seed", summary["seed"] is not None and str(summary["seed"])
     yield "Software versions", _listed(versions["evaluation"])
     if versions["search"] and versions["search"] != versions["evaluation"]:

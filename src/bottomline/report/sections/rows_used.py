@@ -45,7 +45,7 @@ def _render(summary: SummaryView) -> Iterator[Block]:
         return
     used: dict[str, Any] = (summary["search"] or {}).get("rows_used") or {}
     sample = summary.test.get("sample") or {}
-    is_estimate = "train_rows" in summary.data and used.get("given") != used.get("table")
+    is_estimate = "train_rows" in summary.data and summary.holds_a_sample
     steps = {
         "The training rows" + ", estimated" * is_estimate: used.get("table"),
         "Held in memory": used.get("given"),
