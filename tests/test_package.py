@@ -42,10 +42,18 @@ def boosters_to_decide(tmp_path):
 
 
 def test_importing_the_library_is_quiet_and_leaves_kedro_and_the_boosters_out():
-    code = "import sys, logging, bottomline\n"
+    code = "import sys, logging\nfrom bottomline import *\n"
     code += f"print({BOOSTERS | {'kedro'}} & {{*sys.modules}}, logging.root.handlers)"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert (done.stdout, done.stderr) == ("set() []\n", "")
+
+
+def test_the_command_s_help_needs_no_data_library():
+    code = "import sys\nfrom bottomline.command import main\n"
+    code += "main(['init', '--help'], standalone_mode=False)\nprint('numpy' in sys.modules)"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert "--target" in done.stdout
+    assert done.stdout.endswith("False\n")
 
 
 @pytest.mark.parametrize("model", [*sorted(BOOSTERS), "extra_trees"])

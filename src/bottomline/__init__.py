@@ -1,46 +1,22 @@
 """Tune gradient-boosted models for money, not accuracy."""
 
-from bottomline.backtesting.running import backtest
-from bottomline.data.related import Related
-from bottomline.errors import InputError
-from bottomline.objectives import (
-    BinaryClassificationObjective,
-    CostBenefitMatrix,
-    FraudCost,
-    LeadScoring,
-    Newsvendor,
-    PayoffTable,
-    QuantityPayoff,
-    RegressionObjective,
-    SensitivityLowAlert,
-)
-from bottomline.objectives.business_rules import Rule
-from bottomline.policy.fitting import fit_policy
-from bottomline.policy.policy import Policy, load_policy
-from bottomline.report.alternatives import find_alternatives
-from bottomline.report.reports import Report, evaluate
-from bottomline.search.bayes_search import BayesSearchCV
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from bottomline.versions import __version__ as __version__
 
-__all__ = [
-    "BayesSearchCV",
-    "BinaryClassificationObjective",
-    "CostBenefitMatrix",
-    "FraudCost",
-    "InputError",
-    "LeadScoring",
-    "Newsvendor",
-    "PayoffTable",
-    "Policy",
-    "QuantityPayoff",
-    "RegressionObjective",
-    "Related",
-    "Report",
-    "Rule",
-    "SensitivityLowAlert",
-    "backtest",
-    "evaluate",
-    "find_alternatives",
-    "fit_policy",
-    "load_policy",
-]
+if TYPE_CHECKING:
+    from bottomline.api import *  # noqa: F403
+    from bottomline.api import __all__ as __all__
+else:
+    # The library loads at its first use, so that a command or a worker imports only what it needs.
+    def __getattr__(name: str) -> Any:
+        if name == "__all__" or not name.startswith("_"):
+            api = import_module("bottomline.api")
+            globals().update({one: getattr(api, one) for one in ["__all__", *api.__all__]})
+        if name not in globals():
+            raise AttributeError(f"module 'bottomline' has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*__getattr__("__all__"), *globals()})

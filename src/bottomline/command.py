@@ -1,24 +1,96 @@
-"""The ``bottomline`` command. Kedro logs as it is imported, so `init` keeps clear of it."""
+"""The ``bottomline`` command. Each subcommand imports what it needs, so that help is quick."""
 
+import re
+import shlex
 from collections.abc import Callable, Iterable, Iterator
 from functools import wraps
 from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from bottomline.deploy import runs
 from bottomline.errors import InputError
-from bottomline.starter.command import init
 from bottomline.terminal import plain_errors
 
 if TYPE_CHECKING:
     from bottomline.pipelines.project import Project
 
 
-@click.group(commands=[init])
+@click.group()
 def main() -> None:
     """Tune models for money, not accuracy."""
+
+
+@main.command()
+@click.argument("folder", type=click.Path(path_type=Path))
+@click.option(
+    "--data", type=click.Path(path_type=Path), help="A file or a folder. By default, an example."
+)
+@click.option("--target", help="The column of outcomes.")
+@click.option(
+    "--related",
+    multiple=True,
+    type=click.Path(exists=True, path_type=Path),
+    help="Another table to learn from, as a file or a folder. Repeat it for each one.",
+)
+@click.option("--positive", help="Which of two labels is the event to act on.")
+@click.option(
+    "--outcome",
+    type=click.Choice(["class", "number"]),
+    help="Which objective to start from. By default, many different numbers are a number.",
+)
+@click.option(
+    "--encoding",
+    help="The text file's encoding. UTF-8, UTF-16 and cp1252 are read without this option.",
+)
+@click.option("--sheet", help="The sheet of a workbook, if several have the target.")
+@click.option("--score", help="A column of scores to decide by, in place of a search.")
+@click.option(
+    "--model",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="A fitted model's joblib or pickle file to decide by, in place of a search.",
+)
+@click.option("--trust", is_flag=True, help="Allow the --model file to be opened, which runs code.")
+def init(
+    folder: Path,
+    data: Path | None,
+    target: str | None,
+    related: tuple[Path, ...],
+    positive: str | None,
+    outcome: str | None,
+    encoding: str | None,
+    sheet: str | None,
+    score: str | None,
+    model: Path | None,
+    trust: bool,
+) -> None:
+    """Write a Kedro project to FOLDER."""
+    if (data is None) != (target is None) or (
+        data is None and (positive or outcome or score or model or related)
+    ):
+        raise click.UsageError("Give --data and --target together.")
+    if sum(map(bool, (score, model, related))) > 1:
+        raise click.UsageError("Give either --score or --model, and neither with --related.")
+    if bool(model) != trust:
+        raise click.UsageError("Opening a model runs code, so give --model and --trust together.")
+    from bottomline.data.locations import Location
+    from bottomline.partitions.sources import Files
+    from bottomline.starter.project import PARAMETERS, write_project
+
+    table = None
+    if data and target:
+        table = Files(Location.local(data), target, encoding, sheet, "--data")
+    with plain_errors():
+        try:
+            write_project(folder, table, positive, score or model, outcome, related)
+        except InputError as error:  # There are no parameters yet, so name the options.
+            words = re.sub(r"`(?:data\.)?(positive|encoding|sheet)`", r"`--\1`", str(error))
+            raise InputError(words) from error
+    click.echo(
+        f"Wrote the project. Say what a decision is worth in {folder / PARAMETERS}, then run"
+    )
+    click.echo(f"  cd {shlex.quote(str(folder))} && kedro run")
 
 
 def in_project(command: Callable[..., Iterable[str]]) -> Callable[..., None]:
@@ -93,6 +165,7 @@ def rollback(project: "Project") -> Iterator[str]:
 @in_project
 def prune(project: "Project", keep: int, log_days: int | None, dry_run: bool) -> Iterator[str]:
     """Remove old runs and journals. The live policy and the one before it always stay."""
+    from bottomline.deploy import runs
     from bottomline.pipelines.scoring.runs import log_served
 
     registry = project.promoter.registry

@@ -199,7 +199,7 @@ def test_the_time_and_a_repeating_id_are_proposed(payments, tmp_path):
 
 @pytest.mark.parametrize("held", [100, 1_000])
 def test_a_folder_stays_where_it_is(held, payments, tmp_path, monkeypatch):
-    monkeypatch.setattr("bottomline.starter.command.SAMPLE_SIZE", held)
+    monkeypatch.setattr("bottomline.starter.project.SAMPLE_SIZE", held)
     rows = payments[0].assign(y=payments[1], paid=pd.date_range("2025", periods=600))
     rows.assign(half=rows.index // 300).to_parquet(tmp_path / "parts", partition_cols=["half"])
     done = init(tmp_path / "p", "--data", tmp_path / "parts", "--target", "y")

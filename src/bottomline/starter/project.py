@@ -1,9 +1,8 @@
-"""``bottomline init``, which writes a project."""
+"""Writing a new project, for ``bottomline init``."""
 
 import json
 import keyword
 import re
-import shlex
 import shutil
 from collections.abc import Sequence
 from functools import partial
@@ -17,7 +16,6 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from bottomline.data.frames import column
-from bottomline.data.locations import Location
 from bottomline.deploy.related import rows_of
 from bottomline.deploy.tables import TableReader
 from bottomline.errors import InputError, listing
@@ -27,80 +25,12 @@ from bottomline.partitions.table import Running
 from bottomline.pipelines.config import literal, own_datasets
 from bottomline.starter.proposals import Proposal
 from bottomline.starter.related import propose_related, table_name
-from bottomline.terminal import plain_errors
 
 PARAMETERS, RAW = "conf/base/parameters.yml", "data/01_raw"
 # A project's files that come from a template, each of which is named after its file.
 TEMPLATED = ["pyproject.toml", "{}/__main__.py", "{}/cli.py", "{}/features.py"]
 TEMPLATED += ["{}/pipeline_registry.py", "{}/settings.py"]
 GITIGNORE = "# Credentials, your rows and every result\nconf/local/*\n!conf/local/.gitkeep\ndata/\n"
-
-
-@click.command()
-@click.argument("folder", type=click.Path(path_type=Path))
-@click.option(
-    "--data", type=click.Path(path_type=Path), help="A file or a folder. By default, an example."
-)
-@click.option("--target", help="The column of outcomes.")
-@click.option(
-    "--related",
-    multiple=True,
-    type=click.Path(exists=True, path_type=Path),
-    help="Another table to learn from, as a file or a folder. Repeat it for each one.",
-)
-@click.option("--positive", help="Which of two labels is the event to act on.")
-@click.option(
-    "--outcome",
-    type=click.Choice(["class", "number"]),
-    help="Which objective to start from. By default, many different numbers are a number.",
-)
-@click.option(
-    "--encoding",
-    help="The text file's encoding. UTF-8, UTF-16 and cp1252 are read without this option.",
-)
-@click.option("--sheet", help="The sheet of a workbook, if several have the target.")
-@click.option("--score", help="A column of scores to decide by, in place of a search.")
-@click.option(
-    "--model",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="A fitted model's joblib or pickle file to decide by, in place of a search.",
-)
-@click.option("--trust", is_flag=True, help="Allow the --model file to be opened, which runs code.")
-def init(
-    folder: Path,
-    data: Path | None,
-    target: str | None,
-    related: tuple[Path, ...],
-    positive: str | None,
-    outcome: str | None,
-    encoding: str | None,
-    sheet: str | None,
-    score: str | None,
-    model: Path | None,
-    trust: bool,
-) -> None:
-    """Write a Kedro project to FOLDER."""
-    if (data is None) != (target is None) or (
-        data is None and (positive or outcome or score or model or related)
-    ):
-        raise click.UsageError("Give --data and --target together.")
-    if sum(map(bool, (score, model, related))) > 1:
-        raise click.UsageError("Give either --score or --model, and neither with --related.")
-    if bool(model) != trust:
-        raise click.UsageError("Opening a model runs code, so give --model and --trust together.")
-    table = None
-    if data and target:
-        table = Files(Location.local(data), target, encoding, sheet, "--data")
-    with plain_errors():
-        try:
-            write_project(folder, table, positive, score or model, outcome, related)
-        except InputError as error:  # There are no parameters yet, so name the options.
-            words = re.sub(r"`(?:data\.)?(positive|encoding|sheet)`", r"`--\1`", str(error))
-            raise InputError(words) from error
-    click.echo(
-        f"Wrote the project. Say what a decision is worth in {folder / PARAMETERS}, then run"
-    )
-    click.echo(f"  cd {shlex.quote(str(folder))} && kedro run")
 
 
 def write_project(
