@@ -97,7 +97,7 @@ def cluster():
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 60}
     # Workers are forked from a process that has imported the libraries, as that takes seconds.
     forking = dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"})
-    preloaded = ["distributed", "bottomline", "lightgbm", "xgboost", "catboost"]
+    preloaded = ["distributed", "bottomline.api", "lightgbm", "xgboost", "catboost"]
     get_mp_context().set_forkserver_preload(preloaded)
     with (
         forking,
