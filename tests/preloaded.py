@@ -21,7 +21,7 @@ import sys
 import threading
 from pathlib import Path
 
-LIBRARIES = ["bottomline.pipelines.policies", "catboost", "lightgbm", "xgboost"]
+LIBRARIES = ["bottomline.api", "bottomline.pipelines.policies", "catboost", "lightgbm", "xgboost"]
 LIBRARIES += ["mlflow.pyfunc", "mlflow.store.tracking.sqlalchemy_store"]
 LIBRARIES += ["dynaconf", "omegaconf", "pathspec", "pluggy", "pyarrow.dataset", "pyarrow.parquet"]
 
