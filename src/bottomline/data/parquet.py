@@ -15,7 +15,7 @@ ROWS_PER_MEASUREMENT = 1_000
 
 def open_file(path: Path) -> ParquetFile:
     """Open a file. In nanoseconds, Spark's timestamps such as 9999-12-31 would overflow."""
-    return ParquetFile(path, coerce_int96_timestamp_unit="us")
+    return ParquetFile(path, coerce_int96_timestamp_unit="us", pre_buffer=False, buffer_size=2**18)
 
 
 def frames(file: ParquetFile, size: int) -> Iterator[pd.DataFrame]:

@@ -29,7 +29,7 @@ from bottomline.partitions.workers import (
 Result = TypeVar("Result")
 Step = Callable[[pd.DataFrame], pd.DataFrame]
 
-CELLS_PER_CHUNK = 4_000_000
+CELLS_PER_CHUNK = 2_000_000
 # The size of the uniform sample from which the columns' types and the outcomes' shares are read.
 PILOT_ROWS = 100_000
 FORMAT = "{desc}: {percentage:3.0f}%|{bar}| {n}/{total} partitions [{elapsed}<{remaining}]"
@@ -146,6 +146,7 @@ class Partitions:
         self, work: Any, title: str, by_place: Callable[[int], Any] | None = None
     ) -> Iterator[tuple[int, int, Any]]:
         """Yield each chunk's partition, its number of rows, and the result of the work on it."""
+        release_memory()
         counted, first = [0] * len(self.parts), None
         every = 0.1 if sys.stderr.isatty() else 5
         bar = tqdm(

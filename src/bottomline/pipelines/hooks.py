@@ -20,6 +20,7 @@ from bottomline.deploy.totals import scoring_sentences
 from bottomline.deploy.tracking import absolute_uri
 from bottomline.errors import InputError, hint
 from bottomline.objectives.constraints import KINDS
+from bottomline.partitions.workers import release_memory
 from bottomline.pipelines.config import ConfigLoader
 from bottomline.pipelines.datasets import DecisionsDataset, Result
 from bottomline.pipelines.parameters import Parameters, check_parameters
@@ -84,6 +85,11 @@ class RunHooks:
             raise
         for result in results.values():
             result.run = run.name
+
+    @hook_impl
+    def before_node_run(self) -> None:
+        """Give back what the last node and the loading of this one's inputs have freed."""
+        release_memory()
 
     @hook_impl
     def on_pipeline_error(self, pipeline: Pipeline, catalog: DataCatalog) -> None:

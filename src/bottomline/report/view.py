@@ -64,11 +64,12 @@ class SummaryView(dict[str, Any]):
 
     @property
     def counted_training_rows(self) -> str:
-        """The number of a project's training rows, with their name. A sample gives an estimate."""
-        size = self.data["train_rows"]
-        if self.holds_a_sample:
-            return f"about {round(size, 2 - len(str(size))):,} {self.fitted_rows}"
-        return f"{size:,} {self.fitted_rows}"
+        """The number of a project's training rows, with their name."""
+        return f"{self.counted(self.data['train_rows'])} {self.fitted_rows}"
+
+    def counted(self, size: int) -> str:
+        """Write a number of rows that a split has counted. From a sample, it is an estimate."""
+        return f"about {round(size, 2 - len(str(size))):,}" if self.holds_a_sample else f"{size:,}"
 
     def money(self, value: float | None) -> str:
         """Write a sum in the report's currency."""

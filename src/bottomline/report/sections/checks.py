@@ -223,15 +223,18 @@ def _leaks(summary: SummaryView) -> Iterator[Finding]:
 
 
 def _left_out(summary: SummaryView) -> Iterator[Finding]:
+    def counted(size: int) -> str:
+        return f"{summary.counted(size)} rows" if summary.holds_a_sample else rows(size)
+
     for reason, words in LEFT_OUT.items():
         if names := [name for name, why in summary.policy["left_out"].items() if why == reason]:
             yield Finding("Columns", f"Columns that {words} were left out: {listing(names)}.")
     if young := summary.data.get("too_young"):
-        found = f"No figure includes the {rows(young)} whose outcomes were younger than the gap."
+        found = f"No figure includes the {counted(young)} whose outcomes were younger than the gap."
         yield Finding("Rows", found)
     if aside := summary.data.get("set_aside"):
         why = f"so that the test rows share no period, group or copy with the {summary.fitted_rows}"
-        yield Finding("Rows", f"The split set aside {rows(aside)}, {why}.")
+        yield Finding("Rows", f"The split set aside {counted(aside)}, {why}.")
 
 
 def _features(summary: SummaryView) -> Iterator[Finding]:
