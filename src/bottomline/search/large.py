@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 from numbers import Integral
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -59,7 +60,7 @@ def search_rows(data: TrainingData, config: SearchConfig) -> SearchResult:
     size = most = min(len(fold.train), max(in_time, size))
     if _is_plain(data):
         used["curve"] = [*_learning_curve(data, config, fold, found, most)]
-        size = [one for one in used["curve"] if one["pays"]][-1]["size"]
+        size = min(used["curve"], key=itemgetter("loss"))["size"]
     sample, drawn = _thinned(data, fold.train, size, config.seed)
     if config.verbose:
         logger.info("Fitting the best trials to %s rows.", f"{len(drawn):,}")

@@ -69,7 +69,7 @@ def _render(summary: SummaryView) -> Iterator[Block]:
         )
         could_grow = curve[1:] and curve[-1]["pays"] and used["final"] < used["table"]
         yield note(
-            "The final models use the last size that clearly lowered the loss.",
+            "The final models use the size with the lowest loss.",
             could_grow
             and "More rows may earn more. To hold more in memory, raise the sample size.",
         )
