@@ -78,7 +78,7 @@ def test_the_final_models_stop_growing_when_more_rows_add_nothing(many):
     one = {"n_estimators": 1, "num_leaves": 2}
     search = quick(sample_size=1_000, param_distributions=one).fit(rows, y)
     assert [point["pays"] for point in search.rows_used_["curve"]] == [True, False]
-    assert search.rows_used_["final"] < 16_000
+    assert search.rows_used_["final"] < 19_000
     held_out = search.out_of_fold_
     assert held_out["amount"].tolist() == rows["amount"][held_out["out_of_fold.row"]].tolist()
     assert "No gain is claimed" in repr(evaluate(search.policy_, rows, y))

@@ -41,16 +41,16 @@ def test_bands_have_names_that_a_reader_knows(values, names):
 
 
 def test_many_levels_end_in_one_band_and_a_common_number_gets_its_own():
-    codes, names = Bins.of_values(pd.Series([f"shop {n}" for n in range(30)] + ["shop 7"] * 5))
+    codes, names, _ = Bins.of_values(pd.Series([f"shop {n}" for n in range(30)] + ["shop 7"] * 5))
     assert (names[0], names[codes.max()], codes.max()) == ("shop 7", "(19 others)", 11)
-    codes, names = Bins.of_values(pd.Series([0] * 80 + [*range(1, 21)]))
+    codes, names, _ = Bins.of_values(pd.Series([0] * 80 + [*range(1, 21)]))
     assert [names[code] for code in np.unique(codes)] == ["0", "1 to 20"]
 
 
 @given(st.lists(st.one_of(st.integers(-20, 20), st.floats(width=32)), min_size=1, max_size=80))
 def test_bands_of_numbers_are_few_and_in_order(numbers):
     values = pd.Series(numbers, dtype=float)
-    codes, names = Bins.of_values(values)
+    codes, names, _ = Bins.of_values(values)
     known = codes[np.argsort(values.to_numpy())][: values.count()]
     assert (np.diff(known) >= 0).all()
     assert values.groupby(codes).nunique().sum() == values.nunique()

@@ -94,9 +94,8 @@ class Bins(NamedTuple):
                 names = periods.start_time.strftime(PERIODS[unit]).tolist()
                 return cls(codes, names, known_times(periods.start_time.to_series()))
         codes, names, years = cls._of_numbers(numbers(moments.dt.year), MAX_LEVELS)
-        return cls(
-            codes, names, known_times(pd.to_datetime(pd.Series(years, dtype=int), format="%Y"))
-        )
+        starts = pd.to_datetime([str(int(year)) for year in years], format="%Y").to_series()
+        return cls(codes, names, known_times(starts))
 
     @classmethod
     def _of_numbers(cls, values: Floats, count: int, apart: Any = ()) -> Self:
