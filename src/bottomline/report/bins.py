@@ -94,6 +94,7 @@ class Bins(NamedTuple):
                 names = periods.start_time.strftime(PERIODS[unit]).tolist()
                 return cls(codes, names, known_times(periods.start_time.to_series()))
         codes, names, years = cls._of_numbers(numbers(moments.dt.year), MAX_LEVELS)
+        assert years is not None
         starts = pd.to_datetime([str(int(year)) for year in years], format="%Y").to_series()
         return cls(codes, names, known_times(starts))
 
