@@ -136,7 +136,7 @@ class Replay:
 
     def figures(self) -> Figures:
         """Return the figures of all the periods together, as a summary's ``test`` holds them."""
-        nothing = np.zeros((3, len(self.counted)), dtype=bool)
+        nothing = np.zeros((len(Overlap._fields), len(self.counted)), dtype=bool)
         figures = all_figures(self.evaluation, Overlap(*nothing))
         figures["checks"] = {"leaks": figures["checks"]["leaks"]}
         for limit in figures["limits"]:

@@ -9,7 +9,7 @@ from scipy import stats
 
 from bottomline.data.dataset import Dataset
 from bottomline.data.dates import SECONDS_PER_DAY
-from bottomline.data.frames import Flags, Floats, is_real
+from bottomline.data.frames import Codes, Flags, Floats, is_real
 from bottomline.errors import InputError
 
 # Outcomes look unfinished if the rarest one's rate in the youngest part of the gap is below
@@ -57,7 +57,8 @@ def are_mature(dataset: Dataset, as_of: Any) -> Flags:
             "correct `as_of`. To learn from rows that are still open, set `duration` and `horizon`."
         )
     if not dataset.is_numeric:
-        check_finished(times[mature & known], _is_rare(dataset)[mature & known], gap, as_of)
+        own = mature & known
+        check_finished(times[own], dataset.outcomes[own], gap, as_of, dataset.weights[own])
     return np.asarray(mature)
 
 
@@ -93,7 +94,8 @@ def check_needs_no_gap(dataset: Dataset) -> None:
     if dataset.split_keys.times is None or dataset.is_numeric:
         return
     dataset = dataset.complete_rows()
-    times, is_rare = cast(Floats, dataset.split_keys.times), _is_rare(dataset)
+    times = cast(Floats, dataset.split_keys.times)
+    is_rare = _is_rare(dataset.outcomes, dataset.weights)
     is_late = times >= np.quantile(times, 1 - LATEST)
     latest, earlier = is_rare[is_late], is_rare[~is_late]
     if np.average(is_rare, weights=dataset.weights) < RARE and _is_far_lower(
@@ -107,7 +109,9 @@ def check_needs_no_gap(dataset: Dataset) -> None:
         )
 
 
-def check_finished(times: Floats, is_rare: Flags, gap: float, as_of: Any) -> None:
+def check_finished(
+    times: Floats, outcomes: Codes, gap: float, as_of: Any, weights: Floats | None = None
+) -> None:
     """Stop if the rarest outcome fades out towards the table's end, as in an earlier export.
 
     An ``as_of`` is believed unless it is in the future.
@@ -115,7 +119,7 @@ def check_finished(times: Floats, is_rare: Flags, gap: float, as_of: Any) -> Non
     is_believed = is_real(as_of) or _seconds(as_of) <= _seconds(pd.Timestamp.now())
     if is_believed or not len(times):
         return
-    ages = times.max() - times
+    ages, is_rare = times.max() - times, _is_rare(outcomes, weights)
     young, older = is_rare[ages < YOUNGEST * gap], is_rare[(ages >= gap) & (ages < 2 * gap)]
     if _is_far_lower(young, older, FAR_LOWER):
         raise InputError(
@@ -125,8 +129,8 @@ def check_finished(times: Floats, is_rare: Flags, gap: float, as_of: Any) -> Non
         )
 
 
-def _is_rare(dataset: Dataset) -> Flags:
-    return np.asarray(dataset.outcomes != np.bincount(dataset.outcomes, dataset.weights).argmax())
+def _is_rare(outcomes: Codes, weights: Floats | None) -> Flags:
+    return np.asarray(outcomes != np.bincount(outcomes, weights).argmax())
 
 
 def _is_far_lower(later: Flags, earlier: Flags, factor: float) -> bool:

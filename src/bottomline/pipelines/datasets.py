@@ -89,6 +89,16 @@ class PathDataset(AbstractDataset[None, Path | None]):
 class LocationDataset(PathDataset):
     """A table's file or folder. It loads as its location, so only what is read is copied."""
 
+    # Kedro records a dataset's arguments wrongly if its constructor is inherited.
+    def __init__(
+        self,
+        path: str | None,
+        credentials: Options | None = None,
+        fs_args: Options | None = None,
+        metadata: Options | None = None,
+    ) -> None:
+        super().__init__(path, credentials, fs_args, metadata)
+
     def load(self) -> Any:
         """Return the location, or None."""
         return self.location
