@@ -59,7 +59,7 @@ class SummaryView(dict[str, Any]):
     @property
     def holds_a_sample(self) -> bool:
         """Whether the search was given only a sample of the table."""
-        used = (self["search"] or {}).get("rows_used")
+        used = (self.get("search") or {}).get("rows_used")
         return bool(used and used["given"] < used["table"])
 
     @property
