@@ -41,7 +41,7 @@ def test_a_period_gets_the_decisions_of_a_real_run_on_that_day(dated, capsys):
     assert ledger["row"].tolist() == later.index.tolist()
     assert ledger["payoff"].sum() == pytest.approx(summary["test"]["payoff"])
     assert "backtest.html" in (printed := capsys.readouterr().out)
-    assert "of 2 periods" in printed
+    assert "of the 2 periods of 15 days" in printed
     assert "rows.csv" in dated.file("backtest.html", "mine").read_text()
     assert not [*dated.folder.glob("data/03_primary/*/*")]
 
