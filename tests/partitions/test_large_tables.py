@@ -197,8 +197,8 @@ def test_the_training_table_proves_no_gain_although_most_of_it_was_not_drawn(man
     mixed = pd.concat([rows[:1_000], many(9_000, seed=1)[0].drop(columns="at")], ignore_index=True)
     report = evaluate(load_policy(tmp_path), *pair(mixed))
     assert report.figures["repeats_by_reason"]["training_rows"] <= 1_000
-    assert "these rows cannot be told from training rows" in repr(report)
-    assert "Drop the test rows that are in the table" in report.html
+    assert "these rows may be training rows" in repr(report)
+    assert "Drop the test rows that are in the training table" in report.html
 
 
 def test_a_budget_is_shared_out_among_all_the_test_rows(many):
@@ -262,8 +262,8 @@ def test_a_sample_that_could_not_be_held_is_refused_before_it_is_drawn(many, mon
     ("given", "message"),
     [
         (lambda frame: (frame, "frod"), "`y` is 'frod', which X lacks. Choose from 'at'"),
-        (lambda frame: (frame, frame["fraud"].repartition(npartitions=2)), "other partitions"),
-        (lambda frame: (frame, frame[frame["risk"] > 0]["fraud"]), "X and `y` have other rows"),
+        (lambda frame: (frame, frame["fraud"].repartition(npartitions=2)), "differ in partitions"),
+        (lambda frame: (frame, frame[frame["risk"] > 0]["fraud"]), "X and `y` have different rows"),
         (lambda frame: (frame, frame[["fraud"]]), "`y` is a table"),
         (lambda frame: (frame[frame["risk"] > 99], "fraud"), "has no rows"),
     ],

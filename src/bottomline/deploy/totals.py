@@ -91,7 +91,7 @@ class BatchTotals:
         trained: list[Any] = [*self._policy.rule.shares] or [None] * len(shares)
         training, decided = self._training, self._statuses[DECIDED]
         known = training.are_training_rows(self._known, decided, self._digests)
-        if known and training.share < 1 and training.last_time is None:
+        if known and training.is_undated_sample:
             known = training.hides_training_rows(self._known / decided)
         rows, expected, payoff = self._with_outcomes[: 1 if known else 2].sum(axis=0).tolist()
         money = {"rows": int(rows), "expected_payoff": expected, "payoff": payoff}

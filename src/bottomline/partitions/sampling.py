@@ -93,7 +93,7 @@ class Sampler:
 def check_sample_size(size: Any) -> None:
     """Check an argument ``sample_size``."""
     if not (is_real(size) and size >= MIN_SAMPLE_SIZE):
-        raise InputError(f"`sample_size` is {size!r}. Give a number from {MIN_SAMPLE_SIZE:,} up.")
+        raise InputError(f"`sample_size` is {size!r}. Give a number, {MIN_SAMPLE_SIZE:,} or more.")
 
 
 def tickets(keys: Any, seed: int, purpose: str) -> Floats:

@@ -49,7 +49,7 @@ class Files:
     def whole(self, max_rows: float = math.inf, advice: str = FEWER) -> pd.DataFrame | None:
         """Return all the rows, unless a quick count finds more than ``max_rows``.
 
-        A folder's have the number of each file's rows in ``attrs["sizes"]``.
+        For a folder, ``attrs["sizes"]`` has the number of rows in each file.
         """
         files = {}
         for name in self._sizes():
@@ -108,7 +108,7 @@ class Files:
             return
         except InputError as error:
             if self.location.is_folder():
-                error.args = (f"{error} If it is no part of the table, move it out of the folder.",)
+                error.args = (f"{error} If it is not a data file, move it out of the folder.",)
             raise
 
 
@@ -172,7 +172,7 @@ def labelled(X: Any, y: Any, weights: Any, groups: Any, running: Running) -> Lab
         names[role] = one if isinstance(one, str) else role if one.name is None else one.name
         if not isinstance(one, str):
             if one.npartitions != X.npartitions:
-                raise InputError(f"X and `{role}` have other partitions. Take both from one frame.")
+                raise InputError(f"X and `{role}` differ in partitions. Take both from one frame.")
             if names[role] in X.columns and X[names[role]]._name != one._name:
                 names[role] = f"{names[role]} ({role})"
             added += [names[role]] * (names[role] not in X.columns)
@@ -187,7 +187,7 @@ def labelled(X: Any, y: Any, weights: Any, groups: Any, running: Running) -> Lab
 
 def _beside(role: str, name: Name, rows: pd.DataFrame, values: pd.Series) -> pd.DataFrame:
     if not rows.index.equals(values.index):
-        raise InputError(f"X and `{role}` have other rows. Take both from one frame.")
+        raise InputError(f"X and `{role}` have different rows. Take both from one frame.")
     rows = rows.copy(deep=False)
     rows[name] = values
     return rows

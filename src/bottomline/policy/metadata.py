@@ -143,9 +143,14 @@ class TrainingSummary:
         """Say whether more rows match than chance explains. ``total`` sums their digests."""
         return total == self.total or _is_beyond(self.chance, matching, rows)
 
+    @property
+    def is_undated_sample(self) -> bool:
+        """Whether the table had rows that neither a digest nor a time can identify."""
+        return self.share < 1 and self.last_time is None
+
     def hides_training_rows(self, matching: float) -> bool:
-        """Say whether rows of which this share match a sample's also have many that it lacks."""
-        return self.share < 1 and self.last_time is None and matching >= MANY_COPIES * self.share
+        """Say whether this share of matching rows implies many more that were not in the sample."""
+        return self.is_undated_sample and matching >= MANY_COPIES * self.share
 
 
 class OofChecksum(NamedTuple):

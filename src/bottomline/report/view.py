@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from bottomline.report.charts import Axis
-from bottomline.report.numbers import capitalized, money, number
+from bottomline.report.numbers import capitalized, money, number, rows
 from bottomline.report.summary import Figures
 
 BASELINES = {
@@ -62,14 +62,11 @@ class SummaryView(dict[str, Any]):
         used = (self.get("search") or {}).get("rows_used")
         return bool(used and used["given"] < used["table"])
 
-    @property
-    def counted_training_rows(self) -> str:
-        """The number of a project's training rows, with their name."""
-        return f"{self.counted(self.data['train_rows'])} {self.fitted_rows}"
-
-    def counted(self, size: int) -> str:
+    def counted(self, size: int, name: str = "") -> str:
         """Write a number of rows that a split has counted. From a sample, it is an estimate."""
-        return f"about {round(size, 2 - len(str(size))):,}" if self.holds_a_sample else f"{size:,}"
+        if self.holds_a_sample:
+            return f"about {round(size, 2 - len(str(size))):,} {name or 'rows'}"
+        return f"{size:,} {name}" if name else rows(size)
 
     def money(self, value: float | None) -> str:
         """Write a sum in the report's currency."""

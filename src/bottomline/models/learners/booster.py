@@ -10,7 +10,6 @@ from bottomline.features.encoders import FOR_TREES, InputSpec
 from bottomline.models.learners.base import Fitted, Learner, Model, rounded
 from bottomline.models.learners.layout import as_columns
 from bottomline.models.learners.rows import FoldRows, TrainingSet, category_places
-from bottomline.partitions.workers import release_memory
 
 MAX_ROUNDS = 1_000
 PATIENCE = 25
@@ -148,7 +147,6 @@ class Booster(Learner, ABC):
 
     def fit(self, estimator: Any, train: TrainingSet, validation: TrainingSet | None) -> int | None:
         """Fit an estimator. If it stopped early on the validation rows, return its rounds."""
-        release_memory()  # CatBoost's allocator cannot use what the others have freed.
         if validation is not None and self.stops_early(estimator):
             return self.fit_stopping_early(estimator, train, validation)
         return super().fit(estimator, train, None)

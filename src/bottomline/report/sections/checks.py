@@ -33,7 +33,7 @@ NOT_NEW = {
     "training_rows": "are {} or copies of them",
     "shared_group": "share a group, such as a customer, with {}",
     "not_later": "are not later than the {}",
-    "unknown": "cannot be told from {}",
+    "unknown": "may be {}",
 }
 FEW_ROWS = 30
 # A share has shifted if it is off by the factor SHIFT, and by SHIFT_ERRORS standard errors.
@@ -131,8 +131,8 @@ def repeats_advice(summary: SummaryView) -> str:
         )
     if summary.test["repeats_by_reason"].get("unknown"):
         words += (
-            " The policy knows only a sample of its table, and many test rows match that sample. "
-            "Drop the test rows that are in the table, or raise `sample_size`."
+            " The policy was trained on a sample, and many test rows match rows of that sample. "
+            "Drop the test rows that are in the training table, or raise `sample_size`."
         )
     return words
 
@@ -223,18 +223,15 @@ def _leaks(summary: SummaryView) -> Iterator[Finding]:
 
 
 def _left_out(summary: SummaryView) -> Iterator[Finding]:
-    def counted(size: int) -> str:
-        return f"{summary.counted(size)} rows" if summary.holds_a_sample else rows(size)
-
     for reason, words in LEFT_OUT.items():
         if names := [name for name, why in summary.policy["left_out"].items() if why == reason]:
             yield Finding("Columns", f"Columns that {words} were left out: {listing(names)}.")
     if young := summary.data.get("too_young"):
-        found = f"No figure includes the {counted(young)} whose outcomes were younger than the gap."
-        yield Finding("Rows", found)
+        which = f"{summary.counted(young)} whose outcomes were younger than the gap"
+        yield Finding("Rows", f"No figure includes the {which}.")
     if aside := summary.data.get("set_aside"):
         why = f"so that the test rows share no period, group or copy with the {summary.fitted_rows}"
-        yield Finding("Rows", f"The split set aside {counted(aside)}, {why}.")
+        yield Finding("Rows", f"The split set aside {summary.counted(aside)}, {why}.")
 
 
 def _features(summary: SummaryView) -> Iterator[Finding]:

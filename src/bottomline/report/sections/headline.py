@@ -218,11 +218,11 @@ def refit_sentences(summary: SummaryView) -> Iterator[str]:
     """Say which model the figures describe, if another one is stored."""
     if refit := summary.get("refit"):
         which = "a weighted sample of" if refit.get("is_sample") else "all"
+        trained = summary.counted(summary.data["train_rows"], summary.fitted_rows)
         yield (
-            f"These figures describe the policy as fitted to {summary.counted_training_rows}. "
-            f"The candidate that is stored for scoring is refitted on "
-            f"{which} {refit['rows']:,} rows, so that it also learns from the test rows. No rows "
-            "are left to test that one on."
+            f"These figures describe the policy as fitted to {trained}. The candidate that is "
+            f"stored for scoring is refitted on {which} {refit['rows']:,} rows, so that it also "
+            "learns from the test rows. No rows are left to test that one on."
         )
 
 

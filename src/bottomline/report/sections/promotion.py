@@ -71,7 +71,8 @@ def comparison_sentences(summary: Mapping[str, Any]) -> list[str]:
         result = f"This policy is clearly {'better' if found['gain_is_clear'] else 'worse'}"
     tested = f"the {rows(found['rows'], 'test')} that neither was trained on"
     if view.test.get("sample"):
-        tested = f"the test rows that neither was trained on, as {found['rows']:,} of them estimate"
+        tested = "the test rows that neither was trained on"
+        total = f"estimated {total}"
     return [
         f"On {tested}, this policy's {total} "
         f"is {write(found['candidate'])}, compared with {write(found['live'])} for the live policy "

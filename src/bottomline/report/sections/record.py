@@ -27,9 +27,10 @@ def lines(summary: SummaryView, policy_digest: str = "") -> Iterator[tuple[str, 
     yield "Name of the policy", name
     tested = policy_digest and f"The policy was tested on {rows(summary.test['rows'])}."
     if "rows_read" in data:
+        trained = summary.counted(data["train_rows"], summary.fitted_rows)
         tested = (
             f"Of the {data['rows_read']:,} rows that were read, {data['rows_kept']:,} were kept. "
-            f"There are {summary.counted_training_rows} and {summary.test['rows']:,} "
+            f"There are {trained} and {summary.test['rows']:,} "
             "test rows. The test rows played no part in choosing the policy."
         )
     yield "Rows", tested
