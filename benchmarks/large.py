@@ -9,9 +9,11 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,6 +24,7 @@ from benchmarks.measures import run_measures
 from bottomline import BayesSearchCV, CostBenefitMatrix
 
 ROWS_PER_FILE, FIRST_DAY, DAYS = 500_000, pd.Timestamp("2024-01-01"), 730
+CARDS = 1_000_000
 COSTS = CostBenefitMatrix(true_positive=-3, false_positive=-3, false_negative="-amount")
 PARAMETERS = """
 data: {path: payments, target: fraud, id: payment, time: paid_at, ignore: [card]}
@@ -51,24 +54,71 @@ def payments(part: int, parts: int) -> tuple[pd.DataFrame, pd.Series]:
     return rows.assign(fraud=(rng.random(size) < chance).astype(np.int8)), chance
 
 
+def logins(part: int, parts: int) -> pd.DataFrame:
+    """Return one of the parts of a table of events of 8 columns, in the order of time."""
+    rng, size = np.random.default_rng([1, part]), ROWS_PER_FILE
+    seconds = (part + np.sort(rng.random(size))) / parts * DAYS * 86_400
+    card = rng.integers(0, CARDS, size)
+    return pd.DataFrame(
+        {
+            "card": np.char.add("card-", card.astype(str)),
+            "at": FIRST_DAY + pd.to_timedelta(seconds.round(), "s"),
+            "device": rng.choice(["phone", "laptop", "tablet"], size),
+            "result": np.where(rng.random(size) < _carelessness(card) / 2, "failed", "passed"),
+            "network": rng.integers(1_000, 9_000, size),
+            "minutes": rng.gamma(2, 3, size).round(1),
+            "pages": rng.poisson(4, size),
+            "distance": rng.lognormal(2, 1, size).round(2),
+        }
+    )
+
+
+def _carelessness(card: np.ndarray) -> np.ndarray:
+    return (card % 100 / 100) ** 3
+
+
 def folders(_: Path) -> None:
     """Time `kedro run` from a folder to its report, and watch the memory of every process."""
+    for summary in _runs(PARAMETERS, "payments", lambda *part: payments(*part)[0]):
+        print(f"On {summary['test']['rows']:,} test rows. {summary['search']['rows_used']}")
+
+
+def related(_: Path) -> None:
+    """Do the same for a related table. The 100,000 rows to decide say nothing by themselves."""
+    rng, size = np.random.default_rng(0), 100_000
+    card, days = rng.integers(0, CARDS, size), np.sort(rng.uniform(DAYS / 2, DAYS, size))
+    rows = pd.DataFrame({"payment": range(size), "card": np.char.add("card-", card.astype(str))})
+    rows = rows.assign(
+        paid_at=FIRST_DAY + pd.to_timedelta(days, "D").round("s"),
+        amount=rng.lognormal(3.8, 1.2, size).round(2),
+        fraud=(rng.random(size) < _carelessness(card) / 5).astype(np.int8),
+    )
+    declared = "related: {logins: {path: logins, on: card, time: at}}"
+    parameters = PARAMETERS.replace("payments", "payments.parquet")
+    for summary in _runs(parameters.replace("ignore: [card]", declared), "logins", logins, rows):
+        print(summary["test"]["related"])
+
+
+def _runs(parameters: str, table: str, part_of: Any, rows: Any = None) -> Iterator[Any]:
+    """Yield the summary of a run for each size of a table. Any other ``rows`` are the payments."""
     tools, params = Path(sys.executable).parent, os.environ.get("LARGE_PARAMS")
     for millions in map(int, os.environ.get("LARGE_ROWS", "20,100").split(",")):
         with TemporaryDirectory() as name:
             subprocess.run([tools / "bottomline", "init", name], check=True, capture_output=True)
-            Path(name, "conf/base/parameters.yml").write_text(PARAMETERS, encoding="utf-8")
-            (folder := Path(name, "payments")).mkdir()
+            Path(name, "conf/base/parameters.yml").write_text(parameters, encoding="utf-8")
+            if rows is not None:
+                rows.to_parquet(Path(name, "payments.parquet"))
+            (folder := Path(name, table)).mkdir()
             for part in range(parts := millions * 10**6 // ROWS_PER_FILE):
-                payments(part, parts)[0].to_parquet(folder / f"{part:04}.parquet")
+                part_of(part, parts).to_parquet(folder / f"{part:04}.parquet")
             command = [str(tools / "kedro"), "run", *([f"--params={params}"] if params else [])]
             started, peak = time.perf_counter(), _largest_process(command, name)
             summary = json.loads(next(Path(name).glob("data/**/summary.json")).read_bytes())
             print(
-                f"{millions} million rows: {time.perf_counter() - started:.0f} s, and {peak:,} MB "
-                f"in the largest process. Savings {summary['test']['savings']:.4f} on "
-                f"{summary['test']['rows']:,} rows. {summary['search']['rows_used']}"
+                f"{millions} million {table}: {time.perf_counter() - started:.0f} s, and {peak:,} "
+                f"MB in the largest process. Savings {summary['test']['savings']:.4f}."
             )
+            yield summary
 
 
 def _largest_process(command: list[str], folder: str) -> int:
@@ -112,4 +162,4 @@ def against_all_rows(_: Path) -> None:
 
 
 if __name__ == "__main__":
-    run_measures(__doc__, folders, against_all_rows)
+    run_measures(__doc__, folders, related, against_all_rows)

@@ -1,8 +1,12 @@
 """The error that bad input raises, and the wording its messages share."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import Any
+
+# How a message names the first row at fault.
+ROW = re.compile(r"(?<!')\brow (\d+)")
 
 
 class InputError(ValueError):

@@ -10,9 +10,12 @@ import pytest
 from bottomline import CostBenefitMatrix, InputError, Related
 from bottomline.data.columns import Columns
 from bottomline.data.related import united
-from bottomline.features import events
+from bottomline.features import event_files, events
+from bottomline.features.related import large, planning
+from bottomline.features.related import rows as related_rows
 from bottomline.features.related.planning import plan
 from bottomline.features.related.rows import RelatedRows
+from bottomline.partitions.table import Partition, Partitions, Running
 from bottomline.policy.preparation import Setup
 
 START, DAY = pd.Timestamp("2025-01-01"), pd.Timedelta(days=1)
@@ -22,6 +25,24 @@ RELATED = {
     "customers": Related(on={"customer": "id"}),
     "regions": Related(on="region", parent="customers"),
 }
+
+
+@pytest.fixture(autouse=True, params=["in memory", "in partitions"])
+def either_way(request, monkeypatch):
+    """Run each test again with any table of over 45 cells in many chunks and many parts."""
+    if request.param == "in partitions":
+        monkeypatch.setattr(large, "MAX_CELLS_HELD", 45)
+        monkeypatch.setattr(event_files, "CELLS_PER_PART", 2_000)
+        for module in (planning, related_rows):
+            monkeypatch.setattr(module, "held", lambda one, **_: large.held(parted(one)))
+
+
+def parted(rows):
+    if not (isinstance(rows, pd.DataFrame) and len(rows)):
+        return rows
+    parts = (rows.iloc[one].reset_index(drop=True) for one in np.array_split(range(len(rows)), 3))
+    parts = [Partition(f"part {at}", lambda one=one: [one]) for at, one in enumerate(parts)]
+    return Partitions("The table", tuple(parts), "", Running())
 
 
 def shop(seed=0, unit="h", rows=60, orders=900):
@@ -67,6 +88,10 @@ def again(rows, frame, *tables):
     for one in tables:
         held = held.adding(one)
     return held.joined(frame)
+
+
+def together(*parts):
+    return united(pd.concat(parts, ignore_index=True), [*map(len, parts)])
 
 
 def by_its_name(name, past, now, delay):
@@ -165,7 +190,7 @@ def test_events_that_are_added_again_count_once_and_equal_ones_each_count():
     first = tables | {"orders": orders.drop(range(700, 900))}
     found = again(rows, frame, first, {"orders": as_text}, {"orders": orders[:40]})
     pd.testing.assert_frame_equal(found, rows.joined(frame))
-    assert len(united([first["orders"], orders[600:900], orders[:40]])) == len(orders)
+    assert len(together(first["orders"], orders[600:900], orders[:40])) == len(orders)
 
 
 @pytest.mark.parametrize("style", [{"float_format": "%.3f"}, {"date_format": "%Y-%m-%dT%H:%M:%S"}])
@@ -173,7 +198,7 @@ def test_exports_that_overlap_may_write_their_values_differently(style):
     orders = shop()[1]["orders"]
     later = orders[500:].assign(customer=lambda one: one["customer"].mask(one.index == 899))
     files = orders[:700].to_csv(index=False), later.to_csv(index=False, **style)
-    assert len(united([pd.read_csv(StringIO(one), dtype=str) for one in files])) == len(orders)
+    assert len(together(*(pd.read_csv(StringIO(one), dtype=str) for one in files))) == len(orders)
 
 
 def test_a_look_up_s_new_row_takes_the_place_of_the_one_with_its_key():

@@ -20,7 +20,7 @@ from bottomline.pipelines.project import open_project
 from bottomline.pipelines.scoring.runs import log_served
 from bottomline.pipelines.serving import worker_for
 from bottomline.service.openapi import description
-from bottomline.starter.related import propose_related
+from bottomline.starter.related import Sample, propose_related
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:No proven gain")]
 
@@ -225,7 +225,9 @@ def test_a_key_of_numbers_is_found_by_its_name_in_both_tables():
         for size in (900, 5_000)
     )
     events["at"] = pd.date_range("2026", periods=5_000, freq="h")
-    assert propose_related(rows, {"events": events}) == {"events": {"on": "cust", "time": "at"}}
+    assert propose_related(Sample(rows), {"events": Sample(events)}) == {
+        "events": {"on": "cust", "time": "at"}
+    }
 
 
 def test_init_proposes_each_table_s_key_parent_and_time(tmp_path):

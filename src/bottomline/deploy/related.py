@@ -10,15 +10,17 @@ from typing import Any, NamedTuple, Self
 
 import pandas as pd
 
-from bottomline.data.frames import TEXT, digest_of
+from bottomline.data.files import short_digest
+from bottomline.data.frames import TEXT, as_frame, digest_of
 from bottomline.data.related import in_table, united
-from bottomline.data.spelling import with_names
 from bottomline.deploy.batch import Table
 from bottomline.deploy.request_store import PostedRows
 from bottomline.deploy.tables import TableReader
-from bottomline.errors import InputError, listing
+from bottomline.errors import InputError
 from bottomline.features.related.features import RelatedTable
+from bottomline.features.related.large import held, without_overlap
 from bottomline.features.related.rows import RelatedRows
+from bottomline.partitions.table import Partitions
 from bottomline.policy.policy import Policy
 
 
@@ -29,18 +31,20 @@ class TableSource(NamedTuple):
     reader: TableReader
 
 
-def rows_of(name: str, source: Table, reader: TableReader) -> pd.DataFrame:
-    """Return a related table's cells. A row that is in two files of a folder counts once."""
+def rows_of(name: str, source: Table, reader: TableReader) -> Any:
+    """Return a related table's cells, or the partitions of one that is too large to hold.
+
+    A row that is in two files of a folder counts once.
+    """
     with in_table(name):
-        (first, one), *others = reader.whole(source).items()
-        parts = [one, *(with_names(rows, one.columns) for _, rows in others)]
-        for (file, _), rows in zip(others, parts[1:], strict=True):
-            if odd := sorted({*one.columns} ^ {*rows.columns}, key=str):
-                raise InputError(
-                    f"Only one of {first} and {file} has {listing(odd)}. Give every file the same "
-                    "columns."
-                )
-        return united(parts)
+        if not isinstance(source, Path):
+            found = held(source, verbose=True)
+            return (
+                found if isinstance(found, Partitions) else as_frame(found).reset_index(drop=True)
+            )
+        if isinstance(found := held(reader.partitions(source), verbose=True), Partitions):
+            return without_overlap(found)
+        return united(found, found.attrs.pop("sizes").values())
 
 
 @dataclass(frozen=True)
@@ -77,7 +81,7 @@ class HeldTables:
             if isinstance(source := sources[name].load(), Path):
                 files[source] = _state_of(source)
             cells = rows_of(name, source, sources[name].reader)
-            versions[name] = "" if table.time or posts is None else digest_of(cells)
+            versions[name] = "" if table.time or posts is None else _digest(cells)
             own = [one for one in posts or () if one.table == name]
             rows = _with_posts(rows, table, [one for one in own if one.version != versions[name]])
             rows = rows.adding_to(table, cells, is_final=posts is None)
@@ -110,9 +114,9 @@ def _with_posts(rows: RelatedRows, table: RelatedTable, posts: list[PostedRows])
     try:
         if len({tuple(one.columns) for one in parts}) > 1:
             raise InputError("They have different columns.")
-        if table.time:
-            return rows.adding_to(table, united(parts))
         whole = pd.concat(parts, ignore_index=True)
+        if table.time:
+            return rows.adding_to(table, united(whole, [*map(len, parts)]))
         keys = whole.reindex(columns=[*table.key.columns]).astype(TEXT)
         return rows.adding_to(table, whole[~keys.duplicated(keep="last")])
     except InputError as error:
@@ -124,8 +128,14 @@ def _with_posts(rows: RelatedRows, table: RelatedTable, posts: list[PostedRows])
         return rows
 
 
+def _digest(table: Any) -> str:
+    if not isinstance(table, Partitions):
+        return digest_of(table)
+    return short_digest("".join(table.each(digest_of, "Comparing")).encode())
+
+
 def _state_of(path: Path) -> list[tuple[str, int, int]] | None:
     with suppress(OSError):
-        files = sorted(path.iterdir()) if path.is_dir() else [path]
+        files = sorted(path.rglob("*")) if path.is_dir() else [path]
         return [(one.name, one.stat().st_mtime_ns, one.stat().st_size) for one in files]
     return None

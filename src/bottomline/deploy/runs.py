@@ -9,7 +9,7 @@ import json
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from hashlib import sha256
+from hashlib import file_digest
 from pathlib import Path
 from typing import NamedTuple
 
@@ -198,4 +198,7 @@ def _system_of(location: Location) -> str:
 def _contents(result: Location) -> bytes | None:
     """Return what identifies a result. fsspec's `ukey` will not do, as reading may change it."""
     file = result / DESCRIPTION if result.is_folder() else result
-    return sha256(file.read_bytes()).digest() if file.exists() else None
+    if not file.exists():
+        return None
+    with file.fs.open(str(file.path)) as contents:
+        return file_digest(contents, "sha256").digest()

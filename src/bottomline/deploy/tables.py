@@ -8,10 +8,13 @@ from pathlib import Path
 import pandas as pd
 
 from bottomline.data.frames import as_frame, digest_of
+from bottomline.data.locations import Location
 from bottomline.data.reading import TableFile
 from bottomline.data.sources import source_name, with_pandas_missing
 from bottomline.deploy.batch import Table
 from bottomline.errors import InputError
+from bottomline.partitions.sources import Files
+from bottomline.partitions.table import Partitions, Running
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,12 @@ class TableReader:
             else next(self.chunks(one))
             for one in self.tables(source)
         }
+
+    def partitions(self, source: Path) -> Partitions:
+        """Return a file, or the files of a folder and of its subfolders, to be read one by one."""
+        column = self.header[0] if self.header else None
+        files = Files(Location.local(source), column, self.encoding, self.sheet, self.key)
+        return files.partitions(Running())
 
     def digest(self, table: Table) -> str:
         """Return what identifies a table's contents."""

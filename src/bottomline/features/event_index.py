@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -50,8 +50,13 @@ class Contents(NamedTuple):
 class EventIndex:
     """Some events, given in the order of time, with their order by each column of keys."""
 
+    # The share of a table's events that these are, and the longest pause that ``outline`` may miss.
+    share, resolution = 1.0, 0
+
     def __init__(self, entities: int, events: Events) -> None:
         self._entities, self.events, self.times = entities, events, events[:, TIME].copy()
+        # The starts and the ends of the periods that have events, as finely as they are known.
+        self.outline: Any = self.times, self.times
         self._periods: dict[int, Events] = {}
         self._contents: Contents | None = None
 
@@ -60,15 +65,16 @@ class EventIndex:
         self._contents = self._contents or Contents.of(spec, self.events)
         return self._contents
 
-    @cached_property
-    def keys(self) -> pd.Index:
-        """The distinct keys of the first entity."""
-        return pd.Index(pd.unique(self.events[:, ENTITY]))
+    def has(self, keys: Events, last: int = FOREVER) -> Flags:
+        """Mark the first entity's keys that have an event up to a time."""
+        known, firsts = self._firsts
+        places = known.get_indexer(keys)
+        return np.asarray((places >= 0) & (firsts[places] <= last))
 
     def periods(self, pause: int) -> Events:
         """Return the start and the end of each period in which no pause is longer than this."""
         if pause not in self._periods:
-            self._periods[pause] = _joined_periods(self.times, self.times, pause)
+            self._periods[pause] = _joined_periods(self.outline[0], self.outline[1], pause)
         return self._periods[pause]
 
     def around(self, asked: Events, lookback: int) -> Events:
@@ -86,6 +92,11 @@ class EventIndex:
         asked = np.zeros((len(keys), self.events.shape[1]), np.int64)
         asked[:, TIME], asked[:, ID] = FOREVER // 2, keys
         return looked_up(self.events, self._by_id, asked, ID, FOREVER)
+
+    @cached_property
+    def _firsts(self) -> tuple[pd.Index, Events]:
+        is_first = ~pd.Index(keys := self.events[:, ENTITY]).duplicated()
+        return pd.Index(keys[is_first]), self.times[is_first]
 
     @cached_property
     def _by_entity(self) -> Events:
@@ -114,7 +125,7 @@ def _joined_periods(starts: Events, ends: Events, pause: int) -> Events:
     """Join periods, in the order of their starts, across any pause that is no longer than this."""
     ends = np.maximum.accumulate(ends)
     breaks = np.flatnonzero(starts[1:] - ends[:-1] > pause)
-    return np.array([starts[[0, *breaks + 1]], ends[[*breaks, -1]]])
+    return np.array([starts[np.append(0, breaks + 1)], ends[np.append(breaks, -1)]])
 
 
 def filled_columns(spec: HistoryFeatures, events: Events) -> Flags:

@@ -11,8 +11,8 @@ import pandas as pd
 from bottomline.data.frames import Codes, Floats, Name
 from bottomline.data.plain_rows import numbers_in
 from bottomline.features import windows
-from bottomline.features.event_files import EventFiles, by_file
-from bottomline.features.event_index import MAX_ROWS_LOOKED_UP, EventIndex
+from bottomline.features.event_files import EventFiles
+from bottomline.features.event_index import FOREVER, MAX_ROWS_LOOKED_UP, EventIndex
 from bottomline.features.event_values import key_of, keys_of
 from bottomline.features.history import HistoryFeatures
 from bottomline.features.history_checks import HistoryCheck
@@ -62,11 +62,18 @@ def without_copies(events: Events) -> Events:
 class EventStore:
     """A table's events, each of which counts once however often it is added.
 
-    They have a key for each of a number of ``entities``.
+    They have a key for each of a number of ``entities``. Those that came in partitions are in
+    ``files``.
     """
 
     entities: int
     indexes: tuple[EventIndex, ...] = ()
+    files: tuple[EventFiles, ...] = ()
+
+    @property
+    def parts(self) -> tuple[EventIndex, ...]:
+        """The files and the indexes. The first has most of the events."""
+        return (*self.files, *self.indexes)
 
     def adding(self, events: Events) -> Self:
         """Return the store with more events, which correct any that it has of the same rows.
@@ -80,11 +87,37 @@ class EventStore:
             tables.insert(0, indexes.pop().events)
             size += len(tables[0])
         merged = _merged(tables) if tables[1:] else _by_time(events)
-        return type(self)(self.entities, (*indexes, EventIndex(self.entities, merged)))
+        return replace(self, indexes=(*indexes, EventIndex(self.entities, merged)))
+
+    def adding_files(self, files: EventFiles) -> Self:
+        """Return the store with the events of some sorted files."""
+        return replace(self, files=(*self.files, files)) if files.outline.size else self
 
     def around(self, asked: Events, lookback: int) -> list[Events]:
         """Return at least those events of each index that the asked ones can see."""
         return [one.around(asked, lookback) for one in self.indexes]
+
+    def features(self, table: Any, asked: Events, lookback: int, held: Sequence[Events]) -> Floats:
+        """Return each window's statistic, from the files and the events that are ``held``.
+
+        The files are read a part at a time, as no key's rows need another's.
+        """
+        if not self.files:
+            return window_features(table, asked, held)
+        values, others = np.empty((len(table), len(asked))), np.concatenate(held)
+        for column in np.unique(table["entity"]).tolist():
+            own, files = (
+                np.flatnonzero(table["entity"] == column),
+                [one.by_column[column] for one in self.files],
+            )
+            beside = files[0].by_part(others[:, column])
+            for part, places in files[0].by_part(asked[:, column]).items():
+                keys, times = asked[places, column], asked[places, TIME]
+                first = max(int(times.min()) - lookback, -FOREVER)
+                seen = [one.rows_of(keys, first, int(times.max())) for one in files]
+                seen += [others[beside[part]]] if part in beside else []
+                values[np.ix_(own, places)] = window_features(table[own], asked[places], seen)
+        return values
 
 
 def window_features(table: Any, asked: Events, seen: Sequence[Events]) -> Floats:
@@ -108,14 +141,10 @@ def window_features(table: Any, asked: Events, seen: Sequence[Events]) -> Floats
 
 @dataclass(frozen=True)
 class History:
-    """The events of a policy's own past rows, which may get their outcomes later.
-
-    Those of tables in partitions are in ``files``.
-    """
+    """The events of a policy's own past rows, which may get their outcomes later."""
 
     features: HistoryFeatures
     store: EventStore
-    files: tuple[EventFiles, ...] = ()
 
     def adding(self, events: Events) -> Self:
         """Return the history with more events."""
@@ -123,8 +152,12 @@ class History:
 
     def adding_chunks(self, chunks: Iterable[Events]) -> Self:
         """Return the history with the events of one more table, however many those are."""
-        files = EventFiles(self.features, chunks, lambda one: without_copies(told_apart(one)))
-        return replace(self, files=(*self.files, files))
+        spec = self.features
+        files = EventFiles(len(spec.entities), ENTITY + len(spec.entities) + len(spec.amounts))
+        for events in chunks:
+            files.add(events)
+        files.sort(lambda events: without_copies(told_apart(events)))
+        return replace(self, store=self.store.adding_files(files))
 
     def with_outcomes(self, ids: Sequence[str], times: Floats, outcomes: Codes) -> Self:
         """Give each outcome to the row with its id: the one nearest its time, or else the latest.
@@ -162,33 +195,16 @@ class History:
         spec, overdue = self.features, False
         if not len(asked):
             return np.zeros((len(spec.by_name), 0)), overdue
-        stored = self.store.around(asked, spec.ticks(spec.lookback) + 1)
-        if self.files:
-            if max_pause < np.inf:
-                self._check.check_pauses(asked, max_pause, rows)
-            return self._from_files(asked, [*stored, *counted]), overdue
-        if max_pause < np.inf:
+        stored = self.store.around(asked, lookback := spec.ticks(spec.lookback) + 1)
+        if max_pause < np.inf and self.store.files:
+            self._check.check_pauses(asked, max_pause, rows)
+        elif max_pause < np.inf:
             overdue = self._check.overdue(asked, stored, max_pause, rows)
-        return window_features(spec.window_table, asked, [*stored, *counted]), overdue
-
-    def _from_files(self, asked: Events, others: Sequence[Events]) -> Floats:
-        """Compute each entity's features a file at a time, as no key's rows need another's."""
-        spec, table = self.features, self.features.window_table
-        values, times = np.empty((len(table), len(asked))), asked[:, TIME]
-        span = int(times.min()) - spec.ticks(spec.lookback) - 1, int(times.max())
-        for column in np.unique(table["entity"]).tolist():
-            own, held = np.flatnonzero(table["entity"] == column), np.concatenate(others)
-            beside = dict(by_file(held, column))
-            for name, places in by_file(asked, column):
-                seen = [one.between(name, *span) for one in self.files]
-                seen.append(held[beside.get(name, [])])
-                values[np.ix_(own, places)] = window_features(table[own], asked[places], seen)
-        return values
+        return self.store.features(spec.window_table, asked, lookback, [*stored, *counted]), overdue
 
     @cached_property
     def _check(self) -> HistoryCheck:
-        outlines = (one.outline for one in self.files)
-        return HistoryCheck(self.features, (*outlines, *self.store.indexes))
+        return HistoryCheck(self.features, self.store.parts)
 
 
 def _by_time(events: Events) -> Events:

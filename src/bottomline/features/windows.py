@@ -167,6 +167,27 @@ def last_of_each(events: Events, order: Events) -> Events:
     return kept
 
 
+@inlined
+def _place(keys: Events, times: Events, key: int, time: int) -> int:
+    """Return where a key and a time belong among events that are sorted by both."""
+    low, high = 0, len(keys)
+    while low < high:
+        middle = (low + high) // 2
+        is_earlier = keys[middle] < key or (keys[middle] == key and times[middle] < time)
+        low, high = (middle + 1, high) if is_earlier else (low, middle)
+    return low
+
+
+@compiled
+def spans_of(events: Events, column: int, keys: Events, first: int, last: int) -> Events:
+    """Return where each key's events of a period start and end. They are sorted by key and time."""
+    spans = np.empty((2, len(keys)), np.int64)
+    for row in range(len(keys)):
+        for side, time in enumerate((first, last + 1)):
+            spans[side, row] = _place(events[:, column], events[:, TIME], keys[row], time)
+    return spans
+
+
 @compiled
 def looked_up(events: Events, index: Events, asked: Events, first: int, before: int) -> Events:
     """Return the events that share a key with an asked one, and are at most so long ``before`` it.
@@ -179,13 +200,8 @@ def looked_up(events: Events, index: Events, asked: Events, first: int, before: 
         for row in range(len(asked)):
             key, time = asked[row, first + column], asked[row, TIME]
             for side in range(2 if key else 0):
-                low, high, limit = 0, index.shape[2], time + 1 if side else time - before
-                while low < high:
-                    middle = (low + high) // 2
-                    own = index[column, 0, middle]
-                    is_earlier = own < key or (own == key and index[column, 1, middle] < limit)
-                    low, high = (middle + 1, high) if is_earlier else (low, middle)
-                spans[column, row, side] = low
+                limit = time + 1 if side else time - before
+                spans[column, row, side] = _place(index[column, 0], index[column, 1], key, limit)
             for other in range(row):  # Rows of one entity share most of their events.
                 start, end = spans[column, other, 0], spans[column, other, 1]
                 if start <= spans[column, row, 0] < end:

@@ -5,19 +5,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import PurePosixPath
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 from urllib.parse import unquote
 
 import pandas as pd
 
 from bottomline.data.columns import STANDS_FOR, sampling_weights
 from bottomline.data.dataset import checked_weights
-from bottomline.data.frames import TEXT, Name, as_frame, is_dask
+from bottomline.data.frames import TEXT, Name, as_frame, as_names, is_dask
 from bottomline.data.locations import Location
 from bottomline.data.reading import FEWER, NoRowsError, TableFile
 from bottomline.errors import InputError, hint
 from bottomline.partitions.sampling import Importance, draw
-from bottomline.partitions.table import CELLS_PER_CHUNK, Partition, Partitions, Running
+from bottomline.partitions.table import CELLS_PER_CHUNK, Partition, Partitions, Running, Whole
 
 # A job keeps its file's results until it ends, so a larger file is handed out in chunks.
 MAX_BYTES_PER_JOB = 2**28
@@ -32,7 +32,7 @@ class Files:
     """A file, or a folder's files. The other fields are those of ``TableFile``."""
 
     location: Location
-    target: str
+    target: Name | None
     encoding: str | None = None
     sheet: str | None = None
     key: str = "data.path"
@@ -44,7 +44,7 @@ class Files:
             Partition(name, partial(self._chunks, name), size > most)
             for name, size in self._sizes().items()
         )
-        return Partitions(self.location.name, tuple(parts), self.target, running)
+        return Partitions(self.location.name, tuple(parts), self.target or "", running)
 
     def whole(self, max_rows: float = math.inf, advice: str = FEWER) -> pd.DataFrame | None:
         """Return all the rows, unless a quick count finds more than ``max_rows``.
@@ -61,7 +61,7 @@ class Files:
                 return None
         if not self.location.is_folder():
             return files[self.location.name].whole(advice)
-        rows, sizes = self.partitions(Running()).whole_with_sizes(advice)
+        rows, sizes = cast(Whole, self.partitions(Running()).up_to(math.inf, advice))
         (rows := rows.reset_index(drop=True)).attrs["sizes"] = sizes
         return rows
 
@@ -87,7 +87,13 @@ class Files:
     def _file(self, name: str, owner: object) -> TableFile:
         """Return one of the files. The copy of a remote one lasts as long as its ``owner``."""
         place = self.location / name if self.location.is_folder() else self.location
-        return TableFile(place.fetch(owner), [self.target], self.encoding, self.sheet, self.key)
+        return TableFile(
+            place.fetch(owner),
+            [*map(str, as_names(self.target))],
+            self.encoding,
+            self.sheet,
+            self.key,
+        )
 
     def _chunks(self, name: str) -> Iterator[pd.DataFrame]:
         """Yield a file's rows. A folder such as ``month=5`` gives them one more column."""

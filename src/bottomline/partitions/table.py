@@ -1,5 +1,6 @@
 """A table of any length, of which no process holds more than a few chunks at a time."""
 
+import math
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -7,7 +8,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import accumulate, repeat
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -15,8 +16,9 @@ from tqdm import tqdm
 
 from bottomline.data.column_schema import kind_of
 from bottomline.data.frames import TEXT, Floats, Name
-from bottomline.data.reading import check_size
-from bottomline.errors import InputError, RowError, listing
+from bottomline.data.reading import FEWER, check_size
+from bottomline.data.spelling import with_names
+from bottomline.errors import ROW, InputError, listing
 from bottomline.partitions.workers import (
     Job,
     Threads,
@@ -32,7 +34,7 @@ Step = Callable[[pd.DataFrame], pd.DataFrame]
 CELLS_PER_CHUNK = 2_000_000
 # The size of the uniform sample from which the columns' types and the outcomes' shares are read.
 PILOT_ROWS = 100_000
-FORMAT = "{desc}: {percentage:3.0f}%|{bar}| {n}/{total} partitions [{elapsed}<{remaining}]"
+FORMAT = "{desc}: {percentage:3.0f}%|{bar}| [{elapsed}<{remaining}]"
 
 
 class Partition(NamedTuple):
@@ -44,6 +46,13 @@ class Partition(NamedTuple):
     name: str
     chunks: Callable[[], Iterable[pd.DataFrame]]
     is_read_here: bool = False
+
+
+class Whole(NamedTuple):
+    """A table's rows, and the number that each partition has before any step, by its name."""
+
+    rows: pd.DataFrame
+    sizes: dict[str, int]
 
 
 class Running(NamedTuple):
@@ -67,7 +76,7 @@ class Running(NamedTuple):
 class Partitions:
     """A table's partitions, whose chunks each go through some ``steps``, such as parsing.
 
-    The table has its ``target`` among its columns. Once the partitions' ``sizes`` are known, rows
+    The table has any ``target`` among its columns. Once the partitions' ``sizes`` are known, rows
     are numbered from the start of the table. The ``pilot`` is a uniform sample of them.
     """
 
@@ -104,25 +113,32 @@ class Partitions:
         return self._here.each(pd.DataFrame, title)
 
     @property
+    def in_this_process(self) -> Self:
+        """The table with threads in the place of any cluster's workers."""
+        return replace(self, running=self.running._replace(scheduler=None))
+
+    @property
     def _here(self) -> Self:
         parts = tuple(one._replace(is_read_here=True) for one in self.parts)
-        return replace(self, parts=parts, running=self.running._replace(scheduler=None))
+        return replace(self.in_this_process, parts=parts)
 
     def whole(self, advice: str) -> pd.DataFrame:
         """Return all the rows, unless they are too many to hold."""
-        return self.whole_with_sizes(advice)[0]
+        return cast(Whole, self.up_to(math.inf, advice)).rows
 
-    def whole_with_sizes(self, advice: str) -> tuple[pd.DataFrame, dict[str, int]]:
-        """Also return the number of rows that each partition has before any step, by its name."""
+    def up_to(self, most: float, advice: str = FEWER) -> Whole | None:
+        """Return all the rows, or None as soon as they have more than ``most`` cells."""
         chunks, cells, sizes = [], 0, Counter[str]()
         for place, size, chunk in self._here._run(pd.DataFrame, "Reading"):
             sizes[self.parts[place].name] += size
             if chunk is not None:
-                check_size(self.name, chunk.shape[1], cells := cells + chunk.size, advice)
+                if (cells := cells + chunk.size) > most:
+                    return None
+                check_size(self.name, chunk.shape[1], cells, advice)
                 chunks.append(chunk)
         if not chunks:
             raise InputError(f"No row of {self.name} is left. Correct the filter or the split.")
-        return stacked(chunks), sizes
+        return Whole(stacked(chunks), sizes)
 
     def surveyed(self, seed: int) -> Self:
         """Count the rows, draw the pilot, and check that all partitions have the same columns."""
@@ -152,24 +168,24 @@ class Partitions:
         bar = tqdm(
             None,
             title,
-            len(counted),
+            self.rows if self.sizes else len(counted),
             bar_format=FORMAT,
             disable=not self.running.verbose,
             mininterval=every,
         )
         with bar, closing(self.running.workers()) as workers:
             for results in workers.run((self.steps, work), self._jobs(by_place)):
-                for place, names, size, found in results:
-                    first = first or (self.parts[place].name, names)
-                    if odd := {*names} ^ {*first[1]}:
+                for place, blank, size, found in results:
+                    first = first or (self.parts[place].name, [*blank])
+                    if odd := {*with_names(blank, first[1])} ^ {*first[1]}:
                         raise InputError(
                             f"{first[0]} and {self.parts[place].name} differ in the "
                             f"columns {listing(sorted(odd))}. Give all of them the same columns."
                         )
                     counted[place] += size
-                    bar.update(place - bar.n)
+                    bar.update(size if self.sizes else place - bar.n)
                     yield place, size, found
-            bar.update(len(counted) - bar.n)
+            bar.update(bar.total - bar.n)
         release_memory()
         if not any(counted):
             raise InputError(f"{self.name} has no rows. Export the table again.")
@@ -191,6 +207,7 @@ class Partitions:
 def stacked(chunks: list[pd.DataFrame]) -> pd.DataFrame:
     """Put chunks together a column at a time, as each may have found other categories."""
     names = chunks[0].columns
+    chunks = [with_names(one, names) for one in chunks]
     table = pd.DataFrame(
         {name: _stacked([one[name] for one in chunks]) for name in names}, copy=False
     )
@@ -233,10 +250,10 @@ def _job(name: str, read: Any, place: int, first: int, own: Any, shared: Any) ->
         for chunk in filter(len, read()):
             try:
                 found = done(chunk.set_axis(chunk.index + first))
-            except RowError:
-                done(chunk)  # Its error numbers the rows as the partition does.
+            except InputError as error:
+                error.args = (ROW.sub(lambda row: f"row {int(row[1]) - first}", str(error), 1),)
                 raise
-            results.append((place, [*chunk.columns], len(chunk), found))
+            results.append((place, pd.DataFrame(columns=chunk.columns), len(chunk), found))
     return results
 
 

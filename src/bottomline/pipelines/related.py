@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial, update_wrapper
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from kedro.pipeline import Node
+from pyarrow.parquet import read_metadata
 
 from bottomline.data.examples import EXAMPLES
 from bottomline.data.sources import Source
@@ -13,9 +15,12 @@ from bottomline.deploy.batch import Table
 from bottomline.deploy.related import TableSource, rows_of
 from bottomline.deploy.tables import TableReader
 from bottomline.errors import InputError
+from bottomline.features.related import large
+from bottomline.partitions.table import Partitions
+from bottomline.pipelines.datasets import AtomicDataset, Options
 from bottomline.pipelines.parameters import Parameters, naming_parameters
 from bottomline.pipelines.wiring import PARAMETERS
-from bottomline.training.related import as_stored
+from bottomline.training.related import as_stored, write_stored
 from bottomline.training.tables import RowRecord
 
 # What comes before a table's name in the argument of a node, and in the dataset of its stored rows.
@@ -23,6 +28,24 @@ PREFIX = "related_"
 
 # The tables of the parameters that were loaded last. Kedro makes pipelines without any parameters.
 _declared: list[str] = []
+
+
+class StoredTable(AtomicDataset):
+    """A related table as a run has read it. One that is too large to hold loads as partitions."""
+
+    def __init__(self, filepath: str, metadata: Options | None = None) -> None:
+        super().__init__(filepath, "pandas.ParquetDataset", metadata=metadata)
+
+    def load(self) -> Any:
+        """Read the file, or its pilot."""
+        facts = read_metadata(file := self._existing().fetch(self))
+        if facts.num_rows * facts.num_columns <= large.MAX_CELLS_HELD:
+            return pd.read_parquet(file)
+        return large.surveyed(TableReader([], "data.related").partitions(file), verbose=True)
+
+    def write(self, data: Any, draft: Path) -> None:
+        """Write the rows, or have a function write them."""
+        data(draft) if callable(data) else super().write(data, draft)
 
 
 def declare(names: Collection[str]) -> None:
@@ -62,8 +85,7 @@ def catalog_entries(
                 "metadata": {"kedro-viz": {"layer": "raw"}},
             }
         entries[PREFIX + name] = {
-            "type": "bottomline.pipelines.datasets.AtomicDataset",
-            "dataset": "pandas.ParquetDataset",
+            "type": "bottomline.pipelines.related.StoredTable",
             "filepath": f"data/03_primary/{run}/{PREFIX}{name}.parquet",
             "metadata": {"kedro-viz": {"layer": "primary"}},
         }
@@ -95,15 +117,15 @@ def by_name(arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 
 @naming_parameters()
-def store_table(
-    parameters: Parameters, record: RowRecord, source: Source, *, name: str
-) -> pd.DataFrame:
-    """Return a related table's rows, with the times on the clock of the main table's."""
+def store_table(parameters: Parameters, record: RowRecord, source: Source, *, name: str) -> Any:
+    """Return a related table's rows on the main table's clock or, if many, what writes them."""
     if (own := sources_of(parameters, lambda _: source).get(name)) is None:
         raise InputError(f"The pipelines read the table {name!r}. Declare it in `data.related`.")
     columns = parameters.data.columns
     time = record["columns"].get(columns.time)
-    return as_stored(name, rows_of(name, own.load(), own.reader), columns, time)
+    if isinstance(table := rows_of(name, own.load(), own.reader), Partitions):
+        return partial(naming_parameters()(write_stored), name, table, columns, time)
+    return as_stored(name, table, columns, time)
 
 
 def sources_of(parameters: Parameters, load: Callable[[str], Source]) -> dict[str, TableSource]:

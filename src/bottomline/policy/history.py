@@ -65,7 +65,9 @@ class PastRows:
             if (table := partitions_of(X, y)) is None:
                 return replace(self, history=self.history.adding(self._read(X, y)))
             empty = self.none(self.history.features, self.schema, self.labels, self.id)
-            chunks = table.each(lambda rows: empty._read(rows, rows[table.target]), "History")
+            chunks = table.in_this_process.each(  # Keys hold in no other.
+                lambda rows: empty._read(rows, rows[table.target]), "History"
+            )
             return replace(self, history=self.history.adding_chunks(chunks))
         except InputError as error:
             raise InputError(f"In `history`: {error}") from error

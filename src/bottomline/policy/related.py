@@ -26,10 +26,10 @@ SHARE_LATER = 0.01
 
 
 def chosen_related(
-    data: TrainingData, columns: Columns, tables: Any, folds: list[Fold]
+    data: TrainingData, columns: Columns, tables: Any, folds: list[Fold], *, verbose: bool
 ) -> RelatedRows:
     """Compute every feature of the tables for some training rows, and keep the useful ones."""
-    candidates, frames = plan(columns, data.schema, data.dataset, tables)
+    candidates, tables = plan(columns, data.schema, data.dataset, tables, verbose=verbose)
     spec, rows = candidates.features, subsample(ROWS_FOR_SELECTION, np.arange(len(data.dataset)), 0)
     sample = data.dataset.take(rows)
     others = sample.roles.features(sample.frame)
@@ -51,7 +51,7 @@ def chosen_related(
     kept = replace(
         kept, left_out=tuple((one.table, one.field.columns[0]) for one in later if one.field)
     )
-    return RelatedRows.none(kept, data.schema).allowing(math.inf).adding(frames, is_final=True)
+    return RelatedRows.none(kept, data.schema).allowing(math.inf).adding(tables, is_final=True)
 
 
 def _distinct(features: pd.DataFrame) -> set[Name]:

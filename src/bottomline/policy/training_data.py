@@ -81,7 +81,7 @@ class TrainingData:
         for rows in others:
             past = past.adding(*rows)
         frame = past.allowing(math.inf).joined(dataset.frame, dataset.recorded)
-        kept = past if past.history.files else None
+        kept = past if past.history.store.files else None
         return replace(self, dataset=replace(dataset, frame=frame), history=features, past=kept)
 
     def with_related(self, rows: RelatedRows) -> Self:

@@ -349,7 +349,8 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         if columns.related or tables:
             folds = make_folds(config.cv, data.dataset, config.seed)
             config = config._replace(cv=folds) if isinstance(config.cv, Iterator) else config
-            data = data.with_related(chosen_related(data, columns, tables, folds))
+            related = chosen_related(data, columns, tables, folds, verbose=self.verbose)
+            data = data.with_related(related)
         result = search_rows(data, config)
         self.rows_used_ = result.rows_used
         self._tables = tables and dict(tables)

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import click
-import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from bottomline.data.frames import column
@@ -21,10 +20,10 @@ from bottomline.deploy.tables import TableReader
 from bottomline.errors import InputError, listing
 from bottomline.partitions.sampling import HELD, SAMPLE_SIZE
 from bottomline.partitions.sources import Files
-from bottomline.partitions.table import Running
+from bottomline.partitions.table import Partitions, Running
 from bottomline.pipelines.config import literal, own_datasets
 from bottomline.starter.proposals import Proposal
-from bottomline.starter.related import propose_related, table_name
+from bottomline.starter.related import Sample, propose_related, table_name
 
 PARAMETERS, RAW = "conf/base/parameters.yml", "data/01_raw"
 # A project's files that come from a template, each of which is named after its file.
@@ -57,11 +56,8 @@ def write_project(
         copies |= {name: _shipped(name) for name in names}
     else:
         texts[PARAMETERS] = _parameters(table, positive, model, outcome, related)
-        for path in related:
-            files = TableReader([], "--related").tables(path)
-            copies |= {f"{RAW}/{one.relative_to(path.parent).as_posix()}": one for one in files}
-        if not table.location.is_folder():
-            copies[f"{RAW}/{table.location.name}"] = Path(table.location.path)
+        paths = (Path(table.location.path), *related)
+        copies |= {_address(one): one for one in paths if not one.is_dir()}
         if isinstance(model, Path):
             copies[f"{RAW}/{model.name}"] = model
     if folder.is_file():
@@ -109,13 +105,17 @@ def _parameters(
     outcome: str | None,
     related: Sequence[Path],
 ) -> str:
-    target, place = table.target, Path(table.location.path)
+    target, place, share = str(table.target), Path(table.location.path), 1.0
     if (cells := table.whole(HELD * SAMPLE_SIZE)) is None:
-        cells = table.partitions(Running(verbose=True)).surveyed(0).pilot.reset_index(drop=True)
+        cells, share = _sample(table.partitions(Running(verbose=True)).surveyed(0))
         click.echo(f"The parameters are proposed from a sample of {len(cells):,} rows.")
     proposal = Proposal.of(cells, target, positive, outcome, has_related=bool(related))
-    path = place.resolve().as_posix() if place.is_dir() else f"{RAW}/{place.name}"
-    data = {"path": path, "encoding": table.encoding, "sheet": table.sheet, "target": target}
+    data = {
+        "path": _address(place),
+        "encoding": table.encoding,
+        "sheet": table.sheet,
+        "target": target,
+    }
     own: dict[str, Any] = {}
     if isinstance(model, Path):
         own = {"path": f"{RAW}/{model.name}", "trust": True}
@@ -142,16 +142,28 @@ def _parameters(
         is_signed=proposal.is_signed,
         entities=entities,
         arms=arms,
-        related=_related(cells.drop(columns=target), related, place),
+        related=_related(Sample(cells.drop(columns=target), share), related, place),
     )
 
 
-def _related(main: pd.DataFrame, paths: Sequence[Path], data: Path) -> dict[str, dict[str, Any]]:
+def _address(path: Path) -> str:
+    """Return where a project reads a table. A file is copied into it, and a folder is not."""
+    return path.resolve().as_posix() if path.is_dir() else f"{RAW}/{path.name}"
+
+
+def _sample(table: Any) -> Sample:
+    if not isinstance(table, Partitions):
+        return Sample(table)
+    return Sample(table.pilot.reset_index(drop=True), table.pilot_rows / table.rows)
+
+
+def _related(main: Sample, paths: Sequence[Path], data: Path) -> dict[str, dict[str, Any]]:
     """Return the settings of each related table, starting with its path."""
     files = {table_name(one): one for one in paths}
     if len({data.name, *(one.name for one in paths)}) <= len(paths) or len(files) < len(paths):
         raise InputError("Two of the tables' files have the same name. Rename one.")
     files = {name + "_table" * (name in own_datasets()): one for name, one in files.items()}
-    tables = {name: rows_of(name, one, TableReader([], "--related")) for name, one in files.items()}
+    reader = TableReader([], "--related")
+    tables = {name: _sample(rows_of(name, one, reader)) for name, one in files.items()}
     proposed = propose_related(main, tables) if tables else {}
-    return {name: {"path": f"{RAW}/{files[name].name}"} | one for name, one in proposed.items()}
+    return {name: {"path": _address(files[name])} | one for name, one in proposed.items()}

@@ -25,6 +25,13 @@ ROWS_FOR_TYPES = 20_000
 NAMED_AS_BIRTH = re.compile(r"(?i)birth|born|dob|sign.?up|since")
 
 
+class Sample(NamedTuple):
+    """A ``share`` of a table's rows. The smaller that is, the fewer of its keys meet or repeat."""
+
+    rows: pd.DataFrame
+    share: float = 1.0
+
+
 class _Join(NamedTuple):
     """A way to join a table. The better of two is the greater."""
 
@@ -41,21 +48,19 @@ def table_name(path: Path) -> str:
     return name if name[:1].isalpha() else f"table_{name}"
 
 
-def propose_related(
-    main: pd.DataFrame, tables: Mapping[str, pd.DataFrame]
-) -> dict[str, dict[str, Any]]:
+def propose_related(main: Sample, tables: Mapping[str, Sample]) -> dict[str, dict[str, Any]]:
     """Return each table's settings. Those that can join the ``main`` one do so."""
-    names = Counter(_letters(name) for one in (main, *tables.values()) for name in one)
+    every: dict[str | None, Sample] = {None: main} | dict(tables)
+    names = Counter(_letters(name) for one in every.values() for name in one.rows)
     shared = {name for name, count in names.items() if count > 1}
-    keys: dict[str | None, Any] = {name: _keys_in(one, shared) for name, one in tables.items()}
-    keys[None] = _keys_in(main, shared)
+    keys = {name: _keys_in(one.rows, shared) for name, one in every.items()}
     found: dict[str, dict[str, Any]] = {}
     while waiting := [name for name in tables if name not in found]:
         joins = [
             one
             for name in waiting
             for parent in (None, *found)
-            for one in _joins(keys, name, parent)
+            for one in _joins(keys, name, parent, min(every[name].share, every[parent].share))
         ]
         if not joins:
             raise InputError(
@@ -90,7 +95,7 @@ def _kind(values: pd.Series) -> str:
 
 
 def _joins(
-    keys: Mapping[str | None, dict[str, pd.Index]], name: str, parent: str | None
+    keys: Mapping[str | None, dict[str, pd.Index]], name: str, parent: str | None, share: float
 ) -> Iterator[_Join]:
     for theirs, asked in keys[parent].items():
         for own, known in keys[name].items():
@@ -99,7 +104,8 @@ def _joins(
             is_named |= _letters(theirs) == "id" != _letters(own) and parent is None
             shared = asked.isin(known).sum() / max(min(len(asked), len(known)), 1)
             # Serial numbers overlap by chance, but codes do not.
-            if shared >= MIN_SHARED and (is_same or is_named or asked.name == known.name == "text"):
+            is_likely = is_same or is_named or asked.name == known.name == "text"
+            if is_likely and shared >= MIN_SHARED * share:
                 is_id = _is_named_as_id(own) or known.name == "text"
                 rank = (
                     parent is None and (is_id or shared > NEARLY_ALL),
@@ -111,10 +117,11 @@ def _joins(
                 yield _Join(rank, name, parent, theirs, own)
 
 
-def _settings(join: _Join, cells: pd.DataFrame, of_parent: Mapping[str, Any]) -> dict[str, Any]:
+def _settings(join: _Join, table: Sample, of_parent: Mapping[str, Any]) -> dict[str, Any]:
+    cells, share = table
     some = cells.iloc[:: len(cells) // ROWS_FOR_TYPES + 1]
     rows, time = Schema.infer(some, unused=some.columns)[1], None
-    if cells[join.own].dropna().duplicated().mean() >= REPEATED:
+    if cells[join.own].dropna().duplicated().mean() >= REPEATED * share:
         dates = [one for one in rows if kind_of(rows[one]) == "date" and rows[one].notna().any()]
         # Of an event's dates, the later ones are filled in afterwards.
         time = min(

@@ -1,7 +1,6 @@
 """From the cells of a table and of any test file, to the rows that a run stores."""
 
 import logging
-import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -20,7 +19,7 @@ from bottomline.data.schema import Schema
 from bottomline.data.sources import Source, with_pandas_missing, with_spaces
 from bottomline.data.spelling import unify_spellings, with_names
 from bottomline.data.zones import zone_of
-from bottomline.errors import InputError
+from bottomline.errors import ROW, InputError
 from bottomline.features.computed import Features
 from bottomline.models.fitted import input_columns
 from bottomline.objectives.base import Objective
@@ -49,13 +48,12 @@ class File(NamedTuple):
         try:
             yield
         except InputError as error:
-            if not (found := re.search(r"(?<!')\brow (\d+)", words := str(error))):
+            if not (found := ROW.search(words := str(error))):
                 raise
             row = int(found[1]) if numbers is None else numbers[int(found[1])]
             for name, size in self.sizes.items():
                 if row < size:
-                    words = f"{words[: found.start(1)]}{row}{words[found.end(1) :]}"
-                    raise InputError(f"In {name}: {words}") from error
+                    raise InputError(f"In {name}: {ROW.sub(f'row {row}', words, 1)}") from error
                 row -= size
             raise
 

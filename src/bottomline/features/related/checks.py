@@ -13,11 +13,12 @@ from bottomline.data.frames import TEXT, name_rows
 from bottomline.data.schema import Schema
 from bottomline.errors import InputError, RowError, listing
 from bottomline.features.clock import Clock
-from bottomline.features.event_index import periods_of
+from bottomline.features.event_index import EventIndex, periods_of
 from bottomline.features.events import EventStore
 from bottomline.features.history_checks import FEW, LEVEL, MANY, SHARE_OF_USUAL
 from bottomline.features.related.features import OTHER, EventFeatures, RelatedTable, Values
-from bottomline.features.windows import ENTITY, TIME, Events, combined
+from bottomline.features.related.look_ups import LookUp
+from bottomline.features.windows import ENTITY, Events, combined
 
 # A look-up, or a table of events, is refused if it has less than this share of the usual keys.
 SHARE_LOOKED_UP, SHARE_WITH_EVENTS = 0.5, 0.25
@@ -62,14 +63,14 @@ def check_unchanged(table: RelatedTable, values: Values) -> None:
         raise InputError(str(error).replace(f", such as {OTHER!r}", "")) from error
 
 
-def check_matched(table: RelatedTable, keys: Events, known: Iterable[pd.Index]) -> None:
+def check_matched(table: RelatedTable, keys: Events, known: Iterable[LookUp | EventIndex]) -> None:
     """Stop if far fewer of many keys are ``known`` than were in training."""
     if _may_change(table) or len(keys) < MANY:
         return
     if len(own := pd.unique(keys[:: len(keys) // ROWS_MATCHED + 1])) < MANY:
         return
     own, share = own[own != 0], SHARE_WITH_EVENTS if table.time else SHARE_LOOKED_UP
-    found = int(np.any([one.get_indexer(own) >= 0 for one in known], axis=0).sum())
+    found = int(np.any([one.has(own) for one in known], axis=0).sum())
     if found < share * table.matched * len(own) and bdtr(found, len(own), table.matched) < LEVEL:
         raise InputError(
             f"{f'Only {found:,}' if found else 'None'} of {len(own):,} values of "
@@ -92,24 +93,27 @@ def check_filled(table: RelatedTable, values: Values) -> None:
             )
 
 
-def regularities(events: Events) -> tuple[int, int, float]:
-    """Count the keys of the latest events, and those of them that are also in much earlier ones.
+def regularities(index: EventIndex, end: int) -> tuple[int, int, float]:
+    """Count the keys in the last of ``end`` events, and those of them that have much earlier ones.
 
     Also return the number of events for each key and time, halfway through the table.
     """
-    size, middle = min(EVENTS_COMPARED, len(events) // 4), len(events) // 2
-    latest = pd.Index(pd.unique(events[len(events) - size :, ENTITY]))
-    returning = latest.isin(pd.unique(events[: len(events) * 3 // 4, ENTITY])).sum()
-    some = events[middle - size : middle + size]
-    pairs = len(pd.unique(combined(some[:, ENTITY].copy(), some[:, TIME] | 1)))
-    return len(latest), int(returning), len(some) / max(pairs, 1)
+    keys, times = index.events[:end, ENTITY], index.times[:end]
+    if not (size := min(EVENTS_COMPARED, end // 4)):
+        return 0, 0, 0.0
+    latest = pd.unique(keys[-size:])
+    returning = index.has(latest, times[end * 3 // 4] - 1).sum()
+    # With all the events of their times, these show the same in any order and in a sample.
+    some = slice(*times.searchsorted([times[end // 2 - size], times[end // 2 + size] + 1]))
+    pairs = len(pd.unique(combined(keys[some].copy(), times[some] | 1)))
+    return len(latest), int(returning), len(times[some]) / max(pairs, 1)
 
 
-def check_regular(table: RelatedTable, events: Events) -> None:
-    """Stop if the latest events have keys of another kind, or if every event is there twice."""
-    if len(events) < MANY**2 or _may_change(table):
+def check_regular(table: RelatedTable, index: EventIndex, end: int) -> None:
+    """Stop if the last of ``end`` events have keys of another kind, or if each is there twice."""
+    if end < MANY**2 or _may_change(table):
         return
-    keys, returning, repeats = regularities(events)
+    keys, returning, repeats = regularities(index, end)
     is_few = returning < SHARE_OF_USUAL * table.returning * keys
     if is_few and bdtr(returning, keys, table.returning) < LEVEL:
         raise InputError(
@@ -143,16 +147,16 @@ def check_covered(
 ) -> None:
     """Refuse the rows that look back over a time for which a table has no events."""
     name, pause, due = table.name, clock.ticks(max_pause), times - table.age(clock)
-    if not store.indexes:
+    if not store.parts:
         raise InputError(f"The table {name!r} has no events. Pass all of its rows.")
     reach, earliest = clock.ticks(features.longest_window), clock.ticks(table.start)
     ended = max(pause, round(SHARE_OF_WINDOW * reach))
-    parts = [one.periods(ended) for one in store.indexes]
+    parts = [one.periods(ended) for one in store.parts]
     starts, ends = periods_of(parts, ended) if parts[1:] else parts[0]
     own, since = starts.searchsorted(due, "right") - 1, np.maximum(due - reach, earliest)
     needed = since if features.lookback < np.inf else np.full(len(due), earliest)
     # A few events with mistyped years do not bring a table up to date.
-    later = sum(len(one.times) - one.times.searchsorted(ends, "right") for one in store.indexes)
+    later = sum((len(k.times) - k.times.searchsorted(ends, "right")) / k.share for k in store.parts)
     begun, is_last = due > earliest, (own >= 0) & (np.asarray(later)[own] < FEW)
     if (refused := begun & (starts[0] - ended > needed)).any():
         message = (

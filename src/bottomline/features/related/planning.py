@@ -16,7 +16,7 @@ from bottomline.data.column_schema import ColumnSchema, kind_of
 from bottomline.data.columns import Columns
 from bottomline.data.confirmed import read_confirmed, trusted
 from bottomline.data.dataset import Dataset
-from bottomline.data.frames import TEXT, Floats, Name, as_names, column, hashes_of
+from bottomline.data.frames import TEXT, Flags, Floats, Name, as_names, column, hashes_of
 from bottomline.data.related import Related, check_given, in_table
 from bottomline.data.schema import Schema
 from bottomline.data.spelling import name_key
@@ -25,16 +25,18 @@ from bottomline.errors import InputError, RowError, listing
 from bottomline.features.clock import DAY, Clock
 from bottomline.features.event_values import differ_by_zeros
 from bottomline.features.related.candidates import Sampled, of_events, of_look_up
-from bottomline.features.related.checks import check_unique, regularities
+from bottomline.features.related.checks import ROWS_MATCHED, check_unique, regularities
 from bottomline.features.related.features import (
     Field,
     RelatedFeature,
     RelatedFeatures,
     RelatedTable,
 )
+from bottomline.features.related.large import at_hand, first_rows, held, parsing
 from bottomline.features.related.reading import cells_from, check_has_no_zone, parsed
 from bottomline.features.related.rows import RelatedRows
 from bottomline.features.windows import NULL, Events
+from bottomline.partitions.table import Partitions
 
 # Columns are described by about this many rows.
 ROWS_SAMPLED = 10_000
@@ -47,13 +49,15 @@ USUAL_PAUSE = 2 * DAY
 
 
 class Planned(NamedTuple):
-    """All the features that the tables could give, at hand, and each table's parsed rows."""
+    """All the features that the tables could give, at hand, and what training reads of each."""
 
     rows: RelatedRows
-    frames: dict[str, pd.DataFrame]
+    tables: dict[str, pd.DataFrame | Partitions]
 
 
-def plan(columns: Columns, schema: Schema, dataset: Dataset, tables: Any) -> Planned:
+def plan(
+    columns: Columns, schema: Schema, dataset: Dataset, tables: Any, *, verbose: bool = False
+) -> Planned:
     """Read the tables that ``columns`` declares, and check them against the training rows."""
     tables, clock, times = check_given(tables, columns.related), None, np.zeros(len(dataset))
     for name in sorted(tables.keys() - columns.related.keys(), key=str):
@@ -65,20 +69,22 @@ def plan(columns: Columns, schema: Schema, dataset: Dataset, tables: Any) -> Pla
     planner = _Planner(columns, clock, zone, times, {None: dataset.frame})
     for name, related in columns.related.items():
         with in_table(name):
-            planner.read(name, related, tables[name])
+            planner.read(name, related, held(tables[name], verbose=verbose))
     features = planner.features()
-    frames = {name: planner.frames[name] for name in columns.related}
     spec = RelatedFeatures(
         clock, (*planner.tables.values(),), features, (*columns.formats.items(),)
     )
-    rows = RelatedRows(spec, zone, math.inf).adding(frames, is_final=True)
+    rows = RelatedRows(spec, zone, math.inf).adding(planner.whole, is_final=True)
     measured = tuple(planner.measured(one, rows) for one in spec.tables)
-    return Planned(replace(rows, features=replace(spec, tables=measured)), frames)
+    return Planned(replace(rows, features=replace(spec, tables=measured)), planner.whole)
 
 
 @dataclass
 class _Planner:
-    """Reads one table after another. The ``frames`` start with the training rows, under None."""
+    """Reads one table after another. The ``frames`` start with the training rows, under None.
+
+    Of a table in partitions, they have only the pilot. All the rows to index are in ``whole``.
+    """
 
     columns: Columns
     clock: Clock | None
@@ -86,6 +92,7 @@ class _Planner:
     times: Floats
     frames: dict[str | None, pd.DataFrame]
     tables: dict[str, RelatedTable] = field(default_factory=dict)
+    whole: dict[str, Any] = field(default_factory=dict)
 
     def read(self, name: str, related: Related, given: Any) -> None:
         """Parse a table, whose parent has been read."""
@@ -94,7 +101,7 @@ class _Planner:
         settings = {"text": as_names(related.text), "ignore": as_names(related.ignore)}
         settings["confirmed"] = (*trusted(confirmed := read_confirmed(related.confirmed)),)
         named = [*related.key, *as_names(related.time), *links, *chain(*settings.values())]
-        cells = cells_from(given, named)
+        cells = cells_from(at_hand(given), named)
         if not len(cells):
             raise InputError("It has no rows. Export it again, or take it out of `related`.")
         for setting, names in ({"on": related.key} | settings).items():
@@ -120,8 +127,11 @@ class _Planner:
         table = replace(table, columns=(*read,))
         if related.time is None:
             check_unique(table, rows, keys)
-        self.tables[name] = replace(table, matched=self._matched(table, rows, keys))
-        self.frames[name] = rows
+        self.tables[name], self.frames[name], self.whole[name] = table, rows, rows
+        if isinstance(given, Partitions):
+            large = parsing(given, found_columns, self.columns.formats)
+            self.whole[name] = large.then(lambda rows: rows[self._are_seen(table, rows)])
+        self.tables[name] = replace(table, matched=self._matched(table, keys))
 
     def features(self) -> tuple[RelatedFeature, ...]:
         """Return the candidates, and describe the columns that they read."""
@@ -136,6 +146,7 @@ class _Planner:
                 found += of_events(table, self.clock, columns, lengths, span)
             elif not any(one.time for one in self._above(table)):
                 asked = table.link.of(self.frames[table.parent])
+                rows = self._rows_with(table.name, table.key, self._some(table.name, asked))
                 rows = rows[np.isin(table.key.of(rows), asked)]
                 found += of_look_up(self.clock, [*self._own(table, self._sample(table, rows))])
         return tuple({one.name: one for one in found}.values())
@@ -145,27 +156,28 @@ class _Planner:
         if not (table.time and (clock := self.clock)):
             return table
         store, own = rows.events[table.name], rows.features.of_events[table.name]
-        if not store.indexes:
+        if not store.parts:
             raise InputError(f"No event of {table.name!r} is earlier than a row. Check its times.")
-        ticks, scale = store.indexes[0].times, 10.0**clock.time_decimals
-        since = ticks.searchsorted(clock.ticks(self.times.min() - own.longest_window))
-        pauses = np.diff(ticks[max(since - 1, 0) :]) / scale
-        pause = 2 * float(pauses.max(initial=0)) or None
+        index, scale = store.parts[0], 10.0**clock.time_decimals
+        starts, ends = index.outline
+        since = max(ends.searchsorted(clock.ticks(self.times.min() - own.longest_window)), 1)
+        pauses = starts[since:] - ends[since - 1 : -1]
+        pause = 2 * float(pauses.max(initial=index.resolution) / scale) or None
         pause = pause and max(pause, USUAL_PAUSE if clock.is_dated else own.longest_window / 100)
         if (given := self.columns.related[table.name].max_pause) is not None:
             with in_table(table.name):
                 pause = self._length(given, "max_pause")
-        end, last = ticks[-1] + table.age(clock), clock.ticks(self.times.max())
+        end, last = ends[-1] + table.age(clock), clock.ticks(self.times.max())
         if pause is not None and last - end > pause * scale:
             raise InputError(
                 f"The table {table.name!r} is stale: it has no event after "
-                f"{clock.moment(ticks[-1])}, but the rows go on until {clock.moment(last)}. Add "
+                f"{clock.moment(ends[-1])}, but the rows go on until {clock.moment(last)}. Add "
                 f"the newer events or, if there were none, set `related.{table.name}.max_pause`."
             )
         pause = None if pause == math.inf else pause
-        keys, returning, repeats = regularities(store.indexes[0].events)
+        keys, returning, repeats = regularities(index, len(index.times))
         table = replace(table, returning=returning / max(keys, 1), repeats=max(repeats, 1.0))
-        return replace(table, start=float(ticks[0] / scale), max_pause=pause)
+        return replace(table, start=float(starts[0] / scale), max_pause=pause)
 
     def _length(self, given: Any, setting: str) -> float:
         length = length_of(given, setting, in_days=bool(self.clock and self.clock.is_dated))
@@ -191,7 +203,8 @@ class _Planner:
             )
         table = replace(table, delay=self._length(related.delay, "delay"))
         if name not in cells and above and (theirs := above[0].time) and theirs.columns == (name,):
-            is_seen = np.isin(table.key.of(cells), table.link.of(self.frames[table.parent]))
+            parents = self._rows_with(table.parent, table.link, keys := table.key.of(cells))
+            is_seen = np.isin(keys, table.link.of(parents))
             return replace(table, time=theirs, start=above[0].start), cells[is_seen]
         (schema,), times = times_in(cells, name, self.zone, self.columns, is_dated=clock.is_dated)
         time = Field(table.name, (name,), "time", clock.time_decimals)
@@ -200,7 +213,7 @@ class _Planner:
         is_daily = clock.is_dated and not (earlier % clock.ticks(DAY)).any()
         schema = replace(schema, complete=bool((ticks != NULL).all()))
         table = replace(table, columns=(schema,), time=time, is_daily=is_daily)
-        if not (is_seen := (ticks != NULL) & (ticks < last - table.age(clock))).any():
+        if not (is_seen := self._are_seen(table, times)).any():
             raise InputError(
                 f"No value of {name!r} is earlier than the last row's time, {clock.moment(last)}, "
                 "so no row has any event. Check the times and `delay`."
@@ -210,13 +223,43 @@ class _Planner:
         start = float(earlier.min() / 10.0**clock.time_decimals)
         return replace(table, start=start), cells if is_seen.all() else cells[is_seen]
 
-    def _matched(self, table: RelatedTable, rows: pd.DataFrame, keys: Events) -> float:
+    def _are_seen(self, table: RelatedTable, rows: pd.DataFrame) -> Flags:
+        """Mark the rows that their own time, if they have one, lets the last training row see."""
+        if not (table.time and table.time.table == table.name and (clock := self.clock)):
+            return np.ones(len(rows), bool)
+        ticks = table.time.of(rows)
+        return np.asarray(
+            (ticks != NULL) & (ticks < clock.ticks(self.times.max()) - table.age(clock))
+        )
+
+    def _is_large(self, name: str | None) -> bool:
+        return isinstance(self.whole.get(name or ""), Partitions)
+
+    def _some(self, name: str | None, rows: Any) -> Any:
+        """Return as many of some rows as are looked for in a table."""
+        return rows[:: len(rows) // ROWS_MATCHED + 1] if self._is_large(name) else rows
+
+    def _rows_with(self, name: str | None, key: Field, keys: Events) -> pd.DataFrame:
+        """Return rows of a table, among which is the earliest one with each of some keys."""
+        if name is None or not self._is_large(name):
+            return self.frames[name]
+        time = self.tables[name].time
+        return first_rows(
+            self.whole[name], key, keys, time if time and time.table == name else None
+        )
+
+    def _matched(self, table: RelatedTable, keys: Events) -> float:
         """Return the share of the parent's keys that match. Stop if that is next to none."""
-        parent = self.frames[table.parent]
-        links, own = table.link.of(parent), pd.Index(pd.unique(keys[keys != 0]))
-        asked = pd.Index(pd.unique(links[links != 0]))
-        if (found := asked.isin(own).sum()) <= BY_ACCIDENT * min(len(asked), len(own)):
-            sides = (parent[[*table.link.columns]], rows[[*table.key.columns]])
+        name, parent = table.name, self.frames[table.parent]
+        rows = self._rows_with(name, table.key, links := table.link.of(self._some(name, parent)))
+        known = table.key.of(rows) if self._is_large(name) else keys
+        found, share = _matching(links, known)
+        if (
+            share <= BY_ACCIDENT
+            and _matching(keys, table.link.of(self._rows_with(table.parent, table.link, keys)))[1]
+            <= BY_ACCIDENT
+        ):
+            sides = (parent[[*table.link.columns]], self.frames[name][[*table.key.columns]])
             theirs, ours = (
                 listing(one.dropna().astype(object)[:1].to_numpy().flat) for one in sides
             )
@@ -226,11 +269,14 @@ class _Planner:
                 f"parent's has {theirs or 'none'}. Write them the same way, or correct `on`."
             )
         if not (table.time and table.parent is None and self.clock):
-            return float(found / len(asked))
+            return share
         # A row's entity may have got its first event only after the decision.
-        firsts = pd.Series(table.time.of(rows)).groupby(keys).min()
-        latest = self.times >= np.quantile(self.times, 0.9)
-        due = pd.Series(self.times[latest] * 10.0**self.clock.time_decimals).groupby(links[latest])
+        firsts, times = (
+            pd.Series(table.time.of(rows)).groupby(known).min(),
+            self._some(name, self.times),
+        )
+        latest = times >= np.quantile(times, 0.9)
+        due = pd.Series(times[latest] * 10.0**self.clock.time_decimals).groupby(links[latest])
         return float((firsts.reindex(due.min().index) < due.min() - table.age(self.clock)).mean())
 
     def _sample(self, table: RelatedTable, rows: pd.DataFrame) -> pd.DataFrame:
@@ -246,8 +292,9 @@ class _Planner:
         yield from self._own(table, rows)
         for child in [one for one in self.tables.values() if one.parent == table.name]:
             if child.time is None:
-                keys = child.key.of(theirs := self.frames[child.name])
-                places = pd.Index(keys[keys != 0]).get_indexer(child.link.of(rows))
+                theirs = self._rows_with(child.name, child.key, links := child.link.of(rows))
+                keys = child.key.of(theirs)
+                places = pd.Index(keys[keys != 0]).get_indexer(links)
                 yield from self._through(child, theirs[keys != 0].iloc[places[places >= 0]])
 
     def _own(self, table: RelatedTable, rows: pd.DataFrame) -> Iterator[Sampled]:
@@ -296,6 +343,12 @@ def times_in(
     if not zone:
         check_has_no_zone(cells[name])
     return parsed(cells, [schema], columns.formats)
+
+
+def _matching(keys: Events, known: Events) -> tuple[int, float]:
+    """Return the number and the share of some distinct keys that are among the ``known`` ones."""
+    found = pd.Index(pd.unique(keys[keys != 0])).isin(pd.unique(known))
+    return int(found.sum()), float(found.sum() / max(len(found), 1))
 
 
 def _spellings_of(cells: pd.DataFrame, names: Collection[Name]) -> list[Name]:

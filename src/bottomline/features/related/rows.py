@@ -3,7 +3,8 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -16,9 +17,11 @@ from bottomline.data.split_keys import length_of
 from bottomline.errors import InputError, hint
 from bottomline.features import windows
 from bottomline.features.clock import DAY
+from bottomline.features.event_files import EventFiles, KeyedFile
 from bottomline.features.event_index import FOREVER
-from bottomline.features.events import EventStore, told_apart, window_features
+from bottomline.features.events import EventStore, told_apart
 from bottomline.features.related.checks import (
+    EVENTS_COMPARED,
     check_covered,
     check_filled,
     check_matched,
@@ -28,40 +31,19 @@ from bottomline.features.related.checks import (
 )
 from bottomline.features.related.features import (
     AGE,
+    Field,
     RelatedFeature,
     RelatedFeatures,
     RelatedTable,
     Values,
 )
+from bottomline.features.related.large import at_hand, held, parsing
+from bottomline.features.related.look_ups import KEY, LookUp, as_rows, file_for
 from bottomline.features.related.reading import cells_from, check_has_no_zone, parsed
 from bottomline.features.windows import BY_VALUES, ENTITY, NULL, TIME, Events
+from bottomline.partitions.table import Partitions, stacked
 
 ROWS_AT_ONCE, EVENTS_CHECKED = 2_000, 20_000
-
-
-class LookUp(NamedTuple):
-    """Rows by their ``keys``. Each of the ``values`` ends on a missing one, for any other key."""
-
-    keys: pd.Index
-    values: Values
-
-    @classmethod
-    def of(cls, keys: Events, values: Values, earlier: Self | None) -> Self:
-        """Index rows, which take the place of any ``earlier`` ones with their keys."""
-        if earlier:
-            keys = np.append(earlier.keys, keys)
-            values = {key: np.append(earlier.values[key][:-1], one) for key, one in values.items()}
-        kept = (keys != 0) & ~pd.Index(keys).duplicated("last")
-        ended = {key: np.append(one[kept], key.missing) for key, one in values.items()}
-        return cls(pd.Index(keys[kept]), ended)
-
-    def at(self, keys: Events) -> Values:
-        """Return the values of the row that each key has."""
-        if len(keys) == 1:  # pandas takes far longer over an array.
-            places = [self.keys.get_loc(keys[0]) if keys[0] in self.keys else -1]
-        else:
-            places = self.keys.get_indexer(keys)
-        return {key: one[places] for key, one in self.values.items()}
 
 
 @dataclass(frozen=True)
@@ -99,8 +81,8 @@ class RelatedRows:
         If no more are to come, as ``is_final`` says, columns that no feature needs are not read.
         """
         spec, rows = self.features, self
-        held = {*self.look_ups, *self.events}
-        tables = check_given(tables, [name for name in spec.table if name not in held])
+        known = {*self.look_ups, *self.events}
+        tables = check_given(tables, [name for name in spec.table if name not in known])
         for name in (name for name in tables if name not in (*spec.table, *spec.unused)):
             raise InputError(f"The policy has no related table {name!r}. {hint(name, spec.table)}")
         for table in (one for one in spec.in_order if one.name in tables):
@@ -139,27 +121,25 @@ class RelatedRows:
         return pd.concat([rows.drop(columns=[*columns], errors="ignore"), features], axis="columns")
 
     def _with(self, table: RelatedTable, given: Any, *, is_final: bool) -> Self:
-        spec, name = self.features, table.name
-        rows = self._parsed(table, given, is_final=is_final)
-        values = {one: one.of(rows) for one in spec.fields_in(name)}
+        """Check a table's rows or its pilot, and index them."""
+        rows, large = self._parsed(table, held(given), is_final=is_final)
+        name, values = table.name, self._values(table, rows)
         if table.time is None:
             check_unchanged(table, values)
-            check_unique(table, rows, values[table.key])
-            look_up = LookUp.of(values[table.key], values, self.look_ups.get(name))
-            return replace(self, look_ups={**self.look_ups, name: look_up})
+            check_unique(table, rows, keys := values[table.key])
+            earlier = self.look_ups.get(name)
+            found = (
+                LookUp.in_file(self._look_up_file(table, large), values, earlier)
+                if large
+                else LookUp.of(keys, values, earlier)
+            )
+            return replace(self, look_ups={**self.look_ups, name: found})
         check_filled(table, values)
-        values = self._looked_up(name, values)
-        keys, times = self._keys_and_times(table, values)
-        parents = {
-            one.name: self._as_parent(one, values[one.link], keys, times)
-            for one in spec.children(name)
-            if one.time
-        }
-        store = self.events.get(name, EventStore(1))
-        if own := spec.of_events.get(name):
-            identities = np.arange(len(rows)) if is_final else _identities(rows, table)
-            events = _as_events(times, identities, [keys, *(values[one] for one in own.fields)])
-            store = store.adding(events if is_final else told_apart(events))
+        store, parents = (
+            self._events_in_files(table, large, is_final=is_final)
+            if large
+            else self._events_in_memory(table, rows, values, is_final=is_final)
+        )
         return replace(
             self,
             events={**self.events, name: store},
@@ -167,7 +147,79 @@ class RelatedRows:
             compared={name: [*rows], **self.compared},
         )
 
-    def _parsed(self, table: RelatedTable, given: Any, *, is_final: bool) -> pd.DataFrame:
+    def _values(self, table: RelatedTable, rows: pd.DataFrame) -> Values:
+        return {one: one.of(rows) for one in self.features.fields_in(table.name)}
+
+    def _look_up_file(self, table: RelatedTable, large: Partitions) -> KeyedFile:
+        def checked(rows: Events) -> Events:
+            for key in rows[pd.Index(rows[:, KEY]).duplicated(), KEY][:1]:
+                own = stacked([k[table.key.of(k) == key][:2] for k in large.chunks("Checking")])
+                check_unique(table, own, table.key.of(own))
+            return rows
+
+        file = file_for(len(self.features.fields_in(table.name)))
+        for values in large.each(partial(self._values, table), f"Indexing {table.name}"):
+            file.add(as_rows(values[table.key], values.values()))
+        file.sort(checked)
+        return file
+
+    def _events_in_memory(
+        self, table: RelatedTable, rows: pd.DataFrame, values: Values, *, is_final: bool
+    ) -> tuple[EventStore, dict[str, LookUp]]:
+        """Return the table's events, and what finds them for each table of events that joins it."""
+        identities = np.arange(len(rows)) if is_final else _identities(rows, table)
+        events, links = self._as_events(table, values, identities)
+        parents = {}
+        for child, own in links.items():
+            link, *found = _earliest(table, child, own).T[KEY:]
+            by_field = dict(zip(_found_by_link(table), found, strict=True))
+            parents[child.name] = LookUp.of(link, by_field, self.parents.get(child.name))
+        store = self.events.get(table.name, EventStore(1))
+        return store.adding(events if is_final else told_apart(events)), parents
+
+    def _events_in_files(
+        self, table: RelatedTable, large: Partitions, *, is_final: bool
+    ) -> tuple[EventStore, dict[str, LookUp]]:
+        """Do the same for a table in partitions."""
+
+        def read(rows: pd.DataFrame) -> tuple[Events, dict[RelatedTable, Events]]:
+            identities = rows.index.to_numpy() if is_final else _identities(rows, table)
+            return self._as_events(table, self._values(table, rows), identities)
+
+        none, children = read(large.pilot)
+        files, by_child = EventFiles(1, none.shape[1]), {one: file_for(2) for one in children}
+        for events, links in large.each(read, f"Indexing {table.name}"):
+            files.add(events)
+            for child, file in by_child.items():
+                file.add(links[child])
+        files.sort(np.asarray if is_final else told_apart)
+        parents = {}
+        for child, file in by_child.items():
+            file.sort(partial(_earliest, table, child))
+            earlier = self.parents.get(child.name)
+            parents[child.name] = LookUp.in_file(file, _found_by_link(table), earlier)
+        return self.events.get(table.name, EventStore(1)).adding_files(files), parents
+
+    def _as_events(
+        self, table: RelatedTable, values: Values, identities: Events
+    ) -> tuple[Events, dict[RelatedTable, Events]]:
+        """Return rows as events and, for each table of events that joins them, as a look-up."""
+        spec, values = self.features, self._looked_up(table.name, values)
+        assert spec.clock is not None
+        keys, times = self._keys_and_times(table, values)
+        links = {
+            one: as_rows(values[one.link], [keys, times + table.age(spec.clock)])[times != NULL]
+            for one in spec.children(table.name)
+            if one.time
+        }
+        if own := spec.of_events.get(table.name):
+            return _laid_out(times, identities, [keys, *(values[k] for k in own.fields)]), links
+        return np.zeros((0, ENTITY + 1), np.int64), links
+
+    def _parsed(
+        self, table: RelatedTable, given: Any, *, is_final: bool
+    ) -> tuple[pd.DataFrame, Partitions | None]:
+        """Return a table's parsed rows or, for a large one, its pilot and its partitions."""
         needed, time = {*self.features.columns_in(table.name)}, table.time and table.time.columns[0]
         wanted = needed if is_final or time is None else {one.name for one in table.columns}
         wanted = {*self.compared.get(table.name, wanted)}
@@ -176,7 +228,7 @@ class RelatedRows:
             for one in table.columns
             if one.name in wanted
         ]
-        cells = cells_from(given, wanted)
+        cells = cells_from(at_hand(given), wanted)
         if cells.empty and table.name in {*self.look_ups, *self.events}:
             cells = pd.DataFrame(columns=[*wanted])
         if lacking := [one for one in self.compared.get(table.name, ()) if one not in cells]:
@@ -186,7 +238,9 @@ class RelatedRows:
             )
         if time in wanted and time in cells and not self.zone:
             check_has_no_zone(cells[time])
-        return parsed(cells, columns, dict(self.features.formats), wanted - needed)[1]
+        options = dict(self.features.formats), wanted - needed
+        found, rows = parsed(cells, columns, *options)
+        return rows, parsing(given, found, *options) if isinstance(given, Partitions) else None
 
     def _looked_up(self, name: str | None, values: Values) -> Values:
         """Add to the values of a table's rows those of the look-ups that join it."""
@@ -198,21 +252,22 @@ class RelatedRows:
     def _check_matched(self, values: Values) -> None:
         for table in (one for one in self.features.tables if one.link in values):
             if table.time is None:
-                check_matched(table, values[table.link], [self.look_ups[table.name].keys])
-            elif table.name not in self.parents and (indexes := self.events[table.name].indexes):
-                check_matched(table, values[table.link], (one.keys for one in indexes))
+                check_matched(table, values[table.link], [self.look_ups[table.name]])
+            elif table.name not in self.parents and (parts := self.events[table.name].parts):
+                check_matched(table, values[table.link], parts)
 
     def _check_latest(self, table: RelatedTable, until: int) -> None:
         """Check the values of the latest events before a time, so that no later one can matter."""
-        own, index = self.features.of_events[table.name], self.events[table.name].indexes[0]
+        own, index = self.features.of_events[table.name], self.events[table.name].parts[0]
         end = int(index.times.searchsorted(until))
         end -= end % (1 << max(end.bit_length() - 9, 0))  # Nearby times share one check.
         if (mark := (table.name, end)) not in self._checked:
-            latest = index.events[max(end - EVENTS_CHECKED, 0) : end, ENTITY + 1 :]
+            size = max(round(EVENTS_CHECKED * index.share), EVENTS_COMPARED)
+            latest = index.events[max(end - size, 0) : end, ENTITY + 1 :]
             values = dict(zip(own.fields, latest.T, strict=True))
             with in_table(table.name):
                 check_unchanged(table, values)
-                check_regular(table, index.events[:end])
+                check_regular(table, index, end)
             self._check_matched(values)
             self._checked.add(mark)
 
@@ -233,23 +288,6 @@ class RelatedRows:
             times = np.where(times == NULL, NULL, times - times % clock.ticks(DAY))
         return keys, np.where(keys == 0, NULL, times)
 
-    def _as_parent(self, child: RelatedTable, links: Events, keys: Events, times: Events) -> LookUp:
-        """Index events by what a child joins them on. Of several, the earliest counts."""
-        clock, table = self.features.clock, self.features.table[child.parent or ""]
-        assert clock is not None
-        assert table.time is not None
-        order = np.flatnonzero(times != NULL)
-        order = order[times[order].argsort(kind="stable")[::-1]]
-        pairs = pd.DataFrame({"link": links[order], "key": keys[order]}).drop_duplicates()
-        if not pairs["link"][(pairs != 0).all(axis=1)].is_unique:
-            raise InputError(
-                f"Rows with the same {child.link.columns[0]!r} have different values of "
-                f"{table.key.columns[0]!r}, so it is unclear whom a row of {child.name!r} belongs "
-                "to. Join that table on a column that names one event."
-            )
-        values = {table.key: keys[order], table.time: times[order] + table.age(clock)}
-        return LookUp.of(links[order], values, self.parents.get(child.name))
-
     def _of_events(self, table: RelatedTable, values: Values, times: Floats, rows: Any) -> Floats:
         clock, own = self.features.clock, self.features.of_events[table.name]
         assert clock is not None
@@ -263,12 +301,12 @@ class RelatedRows:
         pause = self.max_pause if self.max_pause is not None else table.max_pause
         if pause is not None and pause < math.inf:
             check_covered(table, own, clock, store, asked[:, TIME], pause, rows)
-        if store.indexes:
+        if store.parts:
             self._check_latest(table, asked[:, TIME].min() - table.age(clock))
         reach = min(own.lookback * 10.0**clock.time_decimals, FOREVER)
-        seen = store.around(asked, math.ceil(reach) + table.age(clock) + 1)
+        seen = store.around(asked, lookback := math.ceil(reach) + table.age(clock) + 1)
         no_events = np.zeros((0, ENTITY + 1 + len(own.fields)), np.int64)
-        return window_features(own.windows, asked, seen or [no_events])
+        return store.features(own.windows, asked, lookback, seen or [no_events])
 
 
 def _as_feature(feature: RelatedFeature, values: Any, times: Floats) -> Any:
@@ -292,7 +330,27 @@ def _identities(rows: pd.DataFrame, table: RelatedTable) -> Events:
     return identities
 
 
-def _as_events(times: Events, identities: Events, columns: list[Events]) -> Events:
+def _found_by_link(table: RelatedTable) -> list[Field]:
+    """Return what an event gives those that join it: its key, and when it is seen."""
+    assert table.time is not None
+    return [table.key, table.time]
+
+
+def _earliest(table: RelatedTable, child: RelatedTable, rows: Events) -> Events:
+    """Of the events that a child joins by one link, keep the earliest."""
+    links, keys, times = rows.T[KEY:]
+    pairs = pd.DataFrame({"link": links, "key": keys}).drop_duplicates()
+    if not pairs["link"][(pairs != 0).all(axis=1)].is_unique:
+        raise InputError(
+            f"Rows with the same {child.link.columns[0]!r} have different values of "
+            f"{table.key.columns[0]!r}, so it is unclear whom a row of {child.name!r} belongs "
+            "to. Join that table on a column that names one event."
+        )
+    order = times.argsort(kind="stable")
+    return rows[order[~pd.Index(links[order]).duplicated()]]
+
+
+def _laid_out(times: Events, identities: Events, columns: list[Events]) -> Events:
     """Lay columns out as events, in the order of time. Those without a time have not happened."""
     places = np.empty(len(times), np.intp)
     places[times.argsort()] = np.arange(len(times))
