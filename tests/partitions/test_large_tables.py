@@ -251,6 +251,20 @@ def test_a_cluster_gives_the_same_even_if_a_worker_is_killed(many, cluster, tmp_
     cluster.wait_for_workers(2)
 
 
+def test_a_cluster_gives_the_same_features_to_keys_that_are_text(many, cluster, monkeypatch):
+    monkeypatch.setattr("bottomline.features.related.large.MAX_CELLS_HELD", 1_000)
+    rows = many()[0].assign(card=lambda one: "card-" + one["card"].astype(str))
+    visits = parted(rows[["card", "at", "risk"]].assign(at=rows["at"] - pd.Timedelta(minutes=1)))
+    options = {"time": "at", "entities": ["card"], "gap": "3D", "ignore": ["risk"]}
+    options["related"] = {"visits": Related("card", "at")}
+    alone, shared = (
+        quick(**options, scheduler=one).fit(parted(rows), "fraud", tables={"visits": visits})
+        for one in (None, cluster.scheduler.address)
+    )
+    assert "latest risk of visits" in training_rows_of(alone).frame
+    pd.testing.assert_frame_equal(training_rows_of(shared).frame, training_rows_of(alone).frame)
+
+
 def test_a_sample_that_could_not_be_held_is_refused_before_it_is_drawn(many, monkeypatch):
     monkeypatch.setattr("bottomline.partitions.table.PILOT_ROWS", 1_000)
     monkeypatch.setattr("bottomline.data.reading.MAX_CELLS", 40_000)

@@ -15,6 +15,7 @@ from kedro.framework.project import pipelines
 from bottomline import InputError
 from bottomline.command import main
 from bottomline.data.examples import synthetic_shop
+from bottomline.features.related import large
 from bottomline.pipelines import create_pipelines
 from bottomline.pipelines.project import open_project
 from bottomline.pipelines.scoring.runs import log_served
@@ -35,6 +36,7 @@ RELATED = {
     "tickets": {"on": "member", "time": "opened_at"},
     "newsletters": {"path": "newsletters.csv", "on": "member", "time": "sent_at"},
 }
+also_in_partitions = pytest.mark.parametrize("shop", [large.MAX_CELLS_HELD, 1_000], indirect=True)
 
 
 def export(folder, until):
@@ -52,7 +54,9 @@ def export(folder, until):
 
 
 @pytest.fixture
-def shop(project):
+def shop(project, request, monkeypatch):
+    cells = getattr(request, "param", large.MAX_CELLS_HELD)
+    monkeypatch.setattr(large, "MAX_CELLS_HELD", cells)
     export(project.folder, "2026-04-01")
     ROWS[ROWS["month"] < "2026-04-01"].to_csv(project.folder / "months.csv", index=False)
     data = {"path": "months.csv", "target": "cancelled", "id": "key", "time": "month"}
@@ -71,7 +75,7 @@ def shop(project):
     (project.folder / "conf/mine/credentials.yml").write_text(yaml.safe_dump({"db": address}))
     query = {"type": "pandas.SQLQueryDataset", "sql": "SELECT * FROM tickets", "credentials": "db"}
     project.edit_catalog(tickets=query)
-    project.run_once("related tables")
+    project.run_once(f"related tables of {cells} cells")
     assert project.command("promote", "--force").exit_code == 0
     return project
 
@@ -80,6 +84,7 @@ def earned(decisions):
     return (decisions * (0.4 * NEW["value"] * NEW["cancelled"] - 6)).sum()
 
 
+@also_in_partitions
 def test_files_a_folder_and_a_query_are_learned_from_scored_and_monitored(shop):
     adds = {one["table"]: one for one in shop.summary()["test"]["related"]}
     assert adds.keys() == RELATED.keys()
@@ -158,6 +163,7 @@ def probabilities(worker, rows):
     return [json.loads(answer)["probability"] for (answer,) in answers]
 
 
+@also_in_partitions
 def test_posted_rows_reach_every_worker_and_scoring_and_count_once(shop):
     expected = shop.live_policy().predict_proba(NEW, tables=TABLES)[:, 1].tolist()
     with chdir(shop.folder), open_project("mine", "", None, None) as opened:
@@ -196,6 +202,7 @@ def test_posted_rows_reach_every_worker_and_scoring_and_count_once(shop):
     assert shop.table("monitoring_ledger.csv")["payoff"].sum() == pytest.approx(truth)
 
 
+@also_in_partitions
 def test_a_posted_look_up_row_holds_until_a_new_export_has_its_key(shop):
     export(shop.folder, "2026-05-01")
     member, policy = NEW["member"][0], shop.live_policy()

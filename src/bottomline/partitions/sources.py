@@ -68,8 +68,10 @@ class Files:
     def _sizes(self) -> dict[str, int]:
         """Return the files' sizes by their paths in the folder, without hidden and marker files."""
         place = self.location
+        if not place.exists():
+            raise InputError(f"There is no file {place}. Correct `{self.key}`.")
         if not place.is_folder():
-            return {place.name: place.fs.size(str(place.path)) if place.exists() else 0}
+            return {place.name: place.fs.size(str(place.path))}
         sizes = {}
         for path, facts in sorted(place.fs.find(str(place.path), detail=True).items()):
             name = PurePosixPath(path).relative_to(place.path)

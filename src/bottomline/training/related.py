@@ -41,7 +41,8 @@ def write_stored(name: str, table: Partitions, columns: Columns, time: Time, pat
 
     with in_table(name), ParquetChunks(path) as file:
         schemas, pilot = _parsed(name, table.pilot, columns, time)
-        types = {one: _type_for(values) for one, values in pilot.items()}
+        cells = cells_from(table.pilot, pilot.columns)
+        types = {one: _type_for(values, cells[one]) for one, values in pilot.items()}
         for rows in table.each(stored, f"Storing {name}"):
             file.add(rows)
 
@@ -69,9 +70,9 @@ def _parsed(
     return schemas, rows
 
 
-def _type_for(values: pd.Series) -> Any:
+def _type_for(values: pd.Series, cells: pd.Series) -> Any:
     """Return a type for a column of the pilot that also holds what other rows may have."""
-    if (kind := values.dtype.kind) in "iu" and values.abs().gt(LONG).any():
+    if (kind := values.dtype.kind) in "iu" and (cells.dtype.kind == kind or values.max() > LONG):
         return "Int64" if kind == "i" else "UInt64"
     if kind == "M":
         return values.dt.as_unit("us").dtype
