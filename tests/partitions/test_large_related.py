@@ -112,7 +112,7 @@ def after(day):
         (lambda one: one[after(90)(one)], "starts at"),
         (lambda one: one[~after(100)(one) | after(140)(one)], "has no event between 2025-04-1"),
         (lambda one: pd.concat([one, one]), "2.0 rows for each key and time"),
-        (lambda one: one.assign(total=one["total"] * 100 ** after(150)(one)), "total"),
+        (lambda one: one.assign(total=one["total"] * 100 ** after(50)(one)), "total"),
         (lambda one: one.assign(buyer="b" + one["buyer"]), "values of 'buyer' match"),
     ],
 )
