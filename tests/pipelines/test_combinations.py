@@ -297,3 +297,24 @@ def test_a_signal_in_related_tables_is_learned_scored_and_monitored(project, tas
     project.run("mine", ["monitoring"], monitoring={"path": "outcomes.csv"})
     monitored = project.table("monitoring_ledger.csv")["payoff"].sum()
     assert monitored == pytest.approx(earned(task, new, decided).sum())
+
+
+@TASKS
+@pytest.mark.parametrize("score", ["x", "total value for this customer in the last 7 days"])
+def test_a_score_with_entities_is_promoted_scored_and_monitored(project, task, score):
+    table = configure(project, task, ["history", "weights", "rules"])
+    project.run("mine", model={"score": score})
+    figures, ledger, new = project.summary()["test"], project.table("ledger.csv"), table[ROWS:]
+    if task != "experiments":  # There the columns that the score leaves adjust the ledger.
+        tested = table.set_index("key").loc[ledger["id"]]
+        assert_money_is_right(task, tested, tested["weight"], ledger, figures)
+    assert score != "x" or headline_gain(figures)["gain_is_clear"]
+    assert project.command("promote", "--force").exit_code == 0
+    lines = project.decided(new.drop(columns=["y", "arm"], errors="ignore"), model={"score": score})
+    expected = project.live_policy().predict(new, history=(table[:ROWS], table["y"][:ROWS]))
+    assert lines["decision"].tolist() == expected.tolist()
+    assert ("history" in lines) == (score != "x")
+    new[["key", "y"]].to_csv(project.folder / "outcomes.csv", index=False)
+    project.run("mine", ["monitoring"], monitoring={"path": "outcomes.csv"}, model={"score": score})
+    monitored = project.table("monitoring_ledger.csv")["payoff"].sum()
+    assert monitored == pytest.approx(earned(task, new, lines["decision"]) @ new["weight"])

@@ -18,6 +18,7 @@ from sklearn.svm import LinearSVC
 from xgboost import XGBClassifier
 
 from bottomline import CostBenefitMatrix, InputError, PayoffTable, evaluate, fit_policy, load_policy
+from bottomline.data.examples import synthetic_payments
 from bottomline.deploy.batch import BatchOptions, BatchScorer
 from bottomline.deploy.chunks import RowOptions
 
@@ -341,3 +342,76 @@ def test_labels_without_an_index_go_with_shuffled_rows_by_position(form):
     assert policy.decide(X).equals(aligned.decide(X))
     with warnings.catch_warnings(action="ignore"):
         assert evaluate(policy, X, form(y)).ledger.equals(evaluate(policy, X, y).ledger)
+
+
+def offers(arms, numeric=False):
+    costs = dict(zip(arms, (0, 1.5, 1.5), strict=False))
+    if numeric:
+        return PayoffTable({arm: f"value * outcome - {one}" for arm, one in costs.items()})
+    return PayoffTable({arm: {0: -one, 1: f"value - {one}"} for arm, one in costs.items()})
+
+
+@pytest.mark.parametrize("numeric", [False, True])
+@pytest.mark.parametrize("confounding", [0, 1])
+@pytest.mark.parametrize("arms", [("none", "coupon"), ("none", "coupon", "call")])
+def test_a_score_in_an_experiment_earns_what_it_claims(
+    arms, confounding, numeric, experiment_maker, tmp_path
+):
+    def rows(seed):
+        X, y, means = experiment_maker(8_000, seed, confounding / len(arms), arms, numeric)
+        return X.drop(columns="chance").assign(score=-np.exp(X["thrift"])), y, means
+
+    (X, y, _), (new, outcomes, means) = rows(0), rows(1)
+    fit_policy("score", X, y, scoring=offers(arms, numeric), treatment="arm").save(tmp_path)
+    decided = (policy := load_policy(tmp_path)).decide(new[["score", "value"]])
+    effects = decided["effect_coupon"].groupby(np.sign(new["thrift"]).to_numpy()).mean()
+    assert effects.tolist() == pytest.approx([0.03, 0.27], abs=0.05)
+    payoffs = means * new[["value"]].to_numpy() - 1.5 * (np.arange(len(arms)) > 0)
+    true = payoffs[np.arange(8_000), pd.Index(arms).get_indexer(decided["decision"])].sum()
+    figures = evaluate(policy, new, outcomes).figures
+    true -= payoffs[:, arms.index(figures["best_constant"])].sum()
+    assert figures["gain_interval"][0] < true < figures["gain_interval"][1]
+    assert true > 0.3 * 8_000
+
+
+def test_an_effect_may_be_highest_in_the_middle_of_a_score_or_for_its_code():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"risk": rng.random(20_000), "arm": rng.choice(["none", "coupon"], 20_000)})
+    X.loc[:1_999, "risk"] = 99
+    lift = 0.4 * (X["risk"].between(0.3, 0.7) | (X["risk"] == 99)) * (X["arm"] == "coupon")
+    y, X["value"] = 1 * (rng.random(20_000) < 0.2 + lift), 10
+    policy = fit_policy("risk", X, y, scoring=offers(("none", "coupon")), treatment="arm")
+    decided = policy.predict({"risk": [0.05, 0.5, 0.95, 99], "value": 10})
+    assert decided.tolist() == ["none", "coupon", "none", "coupon"]
+
+
+def test_an_experiment_refuses_an_estimator_and_a_column_from_afterwards(experiment_maker):
+    X, y, _ = experiment_maker(2_000, 0)
+    options = {"scoring": offers(("none", "coupon")), "treatment": "arm", "ignore": ["chance"]}
+    with pytest.raises(InputError, match="Put its predicted effects in a column"):
+        fit_policy(LogisticRegression().fit(X[["value"]], y), X, y, **options)
+    with pytest.raises(InputError, match="'spent'"):
+        fit_policy("thrift", X.assign(spent=y * X["value"]), y, **options)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [LGBMClassifier(n_estimators=30, verbosity=-1), RandomForestClassifier(20, random_state=0)],
+)
+def test_a_model_gets_the_features_of_the_history_that_it_was_fitted_on(model, tune, tmp_path):
+    X = synthetic_payments(12_000)[["paid_at", "card", "terminal", "amount", "fraud"]]
+    y, first, second, last = X.pop("fraud"), slice(7_000), slice(7_000, 9_000), slice(9_000, None)
+    options = {"scoring": COSTS, "time": "paid_at", "entities": ["card", "terminal"], "gap": "3D"}
+    search = tune(**options, n_iter=1, models=["lightgbm"]).fit(X[first], y[first])
+    prepared = search.policy_.prepare(X, history=(X, y)).filter(regex="amount|this")
+    model, history = model.fit(prepared[first], y[first]), (X[first], y[first])
+    fit_policy(model, X[second], y[second], history=history, **options).save(tmp_path)
+    policy = load_policy(tmp_path, trust=True)
+    ours = policy.prepare(X[last], history=(X, y))
+    assert ours[prepared.columns].to_numpy() == pytest.approx(prepared[last], nan_ok=True)
+    assert evaluate(policy, X[last], y[last], history=(X, y)).figures["savings"] > 0.5
+    with pytest.raises(InputError, match="Give the same `entities` and `gap`"):
+        fit_policy(model, X[second], y[second], **options | {"gap": None})
+    with pytest.warns(UserWarning, match="No proven gain"):
+        plain = fit_policy("amount", X[second], y[second], **options)
+    assert len(plain.decide({"amount": [5, 500]})) == 2

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from catboost import CatBoostClassifier
 from hyperopt import hp
-from lightgbm import LGBMClassifier
+from lightgbm import LGBMClassifier, LGBMRegressor
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
@@ -127,6 +127,59 @@ def test_a_score_s_special_code_has_no_place_in_the_order(wavy):
     assert np.diff(policy.predict_proba({"score": [-99, 1]})[:, 1]) < 0
 
 
+def demand(X, kind, seed=0):
+    """The outcome rises with debt overall, while its spread and its zeros go both ways."""
+    rng, debt = np.random.default_rng(seed), X["my debt"]
+    y = 5 + debt + 2 * np.sin(3 * debt) + rng.normal(size=len(X)) * (0.3 + 5 * (debt % 4 < 1.5))
+    is_zero = rng.random(len(X)) < 0.25 + 0.2 * np.sin(debt)
+    return {
+        "amounts": np.exp(y / 4),
+        "counts": y.clip(0).round().mask(is_zero, 0),
+        "losses": (y - 25).clip(upper=-1).mask(is_zero, 0),
+        "either sign": (y - 10).mask(is_zero, 0),
+    }[kind].rename("demand")
+
+
+@pytest.mark.filterwarnings("ignore:No proven gain")
+@pytest.mark.parametrize("kind", ["amounts", "counts", "losses", "either sign"])
+@pytest.mark.parametrize("time", [None, "opened"])
+def test_every_quantile_and_order_of_a_number_keeps_to_it(kind, time, wavy, tune, tmp_path):
+    X, options = wavy[0], {"scoring": Newsvendor(1, 1, low=-99), "time": time, "n_iter": 3}
+    y = demand(X, kind) * (1 + (X["opened"] > "2022"))
+    tune(**options, monotone={"my debt": 1}).fit(X, y).policy_.save(tmp_path)
+    grid = pd.concat([X[:20].assign(**{"my debt": one}) for one in np.linspace(-1, 11, 120)])
+    lines = (policy := load_policy(tmp_path)).decide(grid)[["forecast", "decision"]]
+    found = np.c_[policy.predict_quantiles(grid, np.linspace(0.01, 0.99, 25)), lines]
+    moved = np.diff(found.reshape(120, 20, -1), axis=0)
+    assert moved.min() >= -1e-9
+    assert moved.sum(axis=0)[:, -2].min() > 2
+    report = evaluate(policy, X, demand(X, kind, 1))
+    assert report.figures["monotone"][0]["violations"] == 0
+    assert "The forecast never falls with a rise in my debt" in report.html
+
+
+def test_a_number_s_intervals_still_widen_and_hold(tune):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"price": rng.uniform(1, 9, 12_000)})
+    y = ((10 - X["price"]) * rng.normal(10, 1, 12_000)).rename("demand")
+    search = tune(scoring=Newsvendor(4, 1), monotone={"price": -1}, models=["lightgbm"])
+    lines = search.fit(X[:6_000], y[:6_000]).policy_.decide(X[6_000:], interval=0.8)
+    is_held = y[6_000:].between(lines["lower"], lines["upper"])
+    assert is_held.groupby(X["price"] // 3).mean().tolist() == pytest.approx([0.8] * 3, abs=0.05)
+
+
+@pytest.mark.filterwarnings("ignore:No proven gain")
+def test_a_regressor_is_constrained_or_checked(wavy, tune):
+    X, y = wavy[0][["my debt", "other"]], demand(wavy[0], "amounts")
+    own = LGBMRegressor(n_estimators=30, verbosity=-1)
+    options = {"scoring": Newsvendor(4, 1), "monotone": {"my debt": 1}}
+    with pytest.raises(InputError, match=r"not monotone in 'my debt'.*the forecast falls"):
+        fit_policy(own.fit(X[:600], y[:600]), X[600:], y[600:], **options)
+    assert tune(own, n_iter=1, **options).fit(X, y).policy_.metadata.monotone == {"my debt": 1}
+    with pytest.warns(UserWarning, match="goes against the monotone constraint on 'my debt'"):
+        tune(**options | {"monotone": {"my debt": -1}}).fit(X, y)
+
+
 OWN_STEPS = make_pipeline(make_column_transformer(("passthrough", ["my debt"])), LGBMClassifier())
 OPPOSED = {"lightgbm": {"monotone_constraints": {"my debt": -1}}}
 
@@ -145,8 +198,6 @@ OPPOSED = {"lightgbm": {"monotone_constraints": {"my debt": -1}}}
         ({"estimator": LogisticRegression()}, "give it to fit_policy"),
         ({"estimator": OWN_STEPS}, "give it to fit_policy"),
         ({"param_distributions": OPPOSED}, "both directions"),
-        ({"scoring": Newsvendor(1, 2)}, "numeric outcome"),
-        ({"scoring": "r2", "monotone": None, "param_distributions": OPPOSED}, "numeric outcome"),
     ],
 )
 def test_what_could_not_hold_is_refused(options, message, wavy, tune):

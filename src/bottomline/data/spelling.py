@@ -35,6 +35,11 @@ def name_key(name: Hashable) -> str:
     return text_key(str(name).replace("_", " "))
 
 
+def plain_name(name: Hashable) -> str:
+    """Return a column's name as every booster takes it."""
+    return re.sub(r"\W", "_", str(name))
+
+
 def with_names(frame: pd.DataFrame, names: Collection[Any]) -> pd.DataFrame:
     """Give columns these ``names``, wherever just one column is another spelling of one."""
     present, wanted = {*frame.columns}, {*names}

@@ -5,6 +5,7 @@ outcomes of those at least ``gap`` old. Times and amounts are whole numbers here
 depend on the order of the rows, or on where the history starts.
 """
 
+import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -17,9 +18,10 @@ from bottomline.data.column_schema import kind_of
 from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Floats, Name, numbers
 from bottomline.data.plain_rows import numbers_in
+from bottomline.data.spelling import plain_name
 from bottomline.errors import InputError
 from bottomline.features import windows
-from bottomline.features.clock import DAY, Clock
+from bottomline.features.clock import DAY, MONTHLY_WINDOWS, WINDOWS, Clock
 from bottomline.features.event_values import decimals_for, differ_by_zeros
 from bottomline.features.windows import ENTITY, OUTCOME, WINDOW, Window
 
@@ -108,6 +110,21 @@ class HistoryFeatures(Clock):
             decimals_for(pd.Series(dataset.outcomes)) if dataset.is_numeric else None,
             "exact" if any(differ_by_zeros(frame[one]) for one in roles.entities) else "unpadded",
             float(np.mean(dataset.outcomes != 0)),
+        )
+
+    def like(self, names: Collection[Name], frame: pd.DataFrame) -> Self:
+        """Return the features with the windows and the amounts that others' ``names`` speak of."""
+        said = "\n".join(map(plain_name, names))
+        usual = sorted({*WINDOWS, *MONTHLY_WINDOWS}) if self.is_dated else []
+        lengths = tuple(float(one) for one in usual if plain_name(self.period(one)) in said)
+        summed = tuple(
+            one
+            for one in frame.select_dtypes("number")
+            if re.search(f"(?m)^(total_|mean_)?{plain_name(one)}_(for_this|divided_by)_", said)
+        )
+        decimals = tuple(decimals_for(frame[one]) for one in summed)
+        return replace(
+            self, windows=lengths or self.windows, amounts=summed, amount_decimals=decimals
         )
 
     @property

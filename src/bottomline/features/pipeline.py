@@ -1,6 +1,5 @@
 """Turning a user's columns into a learner's: decided at fit, recorded, and replayed after."""
 
-import re
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
@@ -15,6 +14,7 @@ from bottomline.data.dates import seconds_of, without_strays
 from bottomline.data.frames import Floats, Name, are_positions
 from bottomline.data.free_text import is_free_text, is_personal
 from bottomline.data.plain_rows import PlainRows, numbers_in
+from bottomline.data.spelling import plain_name
 from bottomline.errors import InputError
 from bottomline.features.clock import Clock
 from bottomline.features.encoders import FOR_TREES, LARGEST, ColumnEncoder, InputSpec
@@ -184,7 +184,7 @@ class FeaturePipeline:
         """The names of the prepared columns."""
         names = [name for encoder in self.encoders for name in encoder.names]
         if self.plain_names:
-            names = [re.sub(r"\W", "_", str(one)) for one in names]
+            names = [*map(plain_name, names)]
         return _distinct(names)
 
     def in_table_order(self, prepared: Any) -> Any:

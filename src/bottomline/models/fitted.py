@@ -27,7 +27,7 @@ from bottomline.models.learners.rows import TrainingSet
 
 
 def fitted_model(
-    estimator: Any, names: Sequence[Name], dataset: Dataset, labels: Labels
+    estimator: Any, names: Sequence[Name], dataset: Dataset, labels: Labels, *, plain_names: bool
 ) -> tuple[FeaturePipeline, Model]:
     """Return a copy of a fitted estimator, and the features that hand it the named columns.
 
@@ -35,7 +35,7 @@ def fitted_model(
     """
     frame, estimator = dataset.frame, copy.deepcopy(estimator)
     learner, features = adapted(estimator), features_as_fitted(estimator, names, frame)
-    inputs = features.transform(frame)
+    inputs = (features := replace(features, plain_names=plain_names)).transform(frame)
     classes = _classes_for(estimator, labels) if labels.classes else []
     layout = Layout(dict(zip(labels.outcomes, (0, 1) if classes is None else classes, strict=True)))
     trained_on = TrainingSet(None, None, None, layout)

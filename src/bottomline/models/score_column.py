@@ -4,15 +4,17 @@ import json
 from typing import Any
 
 import numpy as np
+from scipy.linalg import block_diag
 from scipy.optimize import minimize
 from scipy.special import expit, logit, ndtri
 
 from bottomline.data.dataset import Dataset
-from bottomline.data.frames import Flags, Floats, Name, amounts
+from bottomline.data.frames import Flags, Floats, Name, Positions, amounts
 from bottomline.data.labels import Labels
 from bottomline.errors import InputError
 from bottomline.features.encoders import ColumnEncoder
 from bottomline.features.pipeline import FeaturePipeline
+from bottomline.models.doubly_robust import DoublyRobustEffects
 from bottomline.models.learners.base import Learner, Model
 from bottomline.models.learners.rows import as_matrix
 
@@ -22,7 +24,10 @@ MIN_ROWS_PER_CODE = 20
 
 
 class ScoreColumn(Learner):
-    """A monotone curve from a score to log-odds. Missing values and codes have their own rates."""
+    """A monotone curve from a score to log-odds, or in an experiment any curve to the effects.
+
+    Missing values and codes have their own.
+    """
 
     name, suffix, library = "score", ".json", "numpy"
     inputs = staticmethod(as_matrix)
@@ -38,8 +43,12 @@ class ScoreColumn(Learner):
 
     @classmethod
     def predict_numbers(cls, fitted: Any, inputs: Any) -> Any:
-        """Return the column as it is, as for a numeric outcome it holds a forecast."""
-        return inputs[:, 0]
+        """Return the effects or else, as the column then holds a forecast, its own values."""
+        if "effects" not in fitted:
+            return inputs[:, 0]
+        effects = np.array(fitted["effects"])
+        lower, upper, share = _places(inputs[:, 0], fitted)
+        return effects[lower] + share[:, None, None] * (effects[upper] - effects[lower])
 
     @staticmethod
     def is_in_range(fitted: Any, scores: Floats) -> Flags:
@@ -58,26 +67,34 @@ class ScoreColumn(Learner):
         return json.loads(contents)
 
 
-def score_model(name: Name, dataset: Dataset, labels: Labels) -> tuple[FeaturePipeline, Model]:
-    """Learn what probability each value of a score column stands for, and in which direction."""
-    if dataset.is_numeric:
-        forecasts = amounts(dataset.frame[name])
-        known_range = {"scores": [forecasts.min(), forecasts.max()], "codes": []}
-        encoder = ColumnEncoder(name, "number", reference_value=float(np.median(forecasts)))
-        features = FeaturePipeline(dataset.frame.columns.tolist(), [encoder])
-        return features, Model(ScoreColumn, known_range, ())
-    if labels.positive is None:
+def score_features(name: Name, dataset: Dataset, labels: Labels) -> FeaturePipeline:
+    """Check a score column, and return the features that consist of it."""
+    if dataset.is_numeric and not dataset.treatment:
+        scores = amounts(dataset.frame[name])
+    elif labels.positive is None and not dataset.treatment:
         raise InputError(
             f"One score cannot tell {len(labels.classes)} labels apart. Pass a fitted classifier."
         )
-    (scores,) = ColumnEncoder(name, "number").transform(dataset.frame)
-    codes, weights = _special_codes(scores), dataset.weights / dataset.weights.mean()
-    known = ~np.isnan(scores) & ~np.isin(scores, codes) & (weights > 0)
-    if len(np.unique(scores[known])) < 2 or len(np.unique(dataset.outcomes[known])) < 2:
-        raise InputError(
-            f"Column {name!r} cannot rank the rows: it needs two or more different scores, and "
-            "scores for both labels. Name the column that holds the score."
-        )
+    else:
+        scores, _, known = _scores_in(name, dataset)
+        if len(np.unique(scores := scores[known])) < 2 or not np.ptp(dataset.outcomes[known]):
+            raise InputError(
+                f"Column {name!r} cannot rank the rows: it needs two or more different scores, and "
+                "scores for both labels. Name the column that holds the score."
+            )
+    encoder = ColumnEncoder(name, "number", reference_value=float(np.median(scores)))
+    return FeaturePipeline(dataset.frame.columns.tolist(), [encoder])
+
+
+def score_model(name: Name, dataset: Dataset) -> Model:
+    """Learn what each value of a score column stands for, and in which direction."""
+    if dataset.treatment:
+        return Model(ScoreColumn, _effect_curves(name, dataset), ())
+    if dataset.is_numeric:
+        forecasts = amounts(dataset.frame[name])
+        return Model(ScoreColumn, {"scores": [forecasts.min(), forecasts.max()], "codes": []}, ())
+    scores, codes, known = _scores_in(name, dataset)
+    weights = dataset.weights / dataset.weights.mean()
 
     def log_odds_of(rows: Flags) -> float:
         # The base rate counts as two more rows, and so is used alone where there are none.
@@ -91,9 +108,58 @@ def score_model(name: Name, dataset: Dataset, labels: Labels) -> tuple[FeaturePi
         "codes": [[code, log_odds_of(scores == code)] for code in codes],
         "missing": log_odds_of(np.isnan(scores)),
     }
-    model = Model(ScoreColumn, curve, (0, 1))
-    encoder = ColumnEncoder(name, "number", reference_value=float(np.median(scores[known])))
-    return FeaturePipeline(dataset.frame.columns.tolist(), [encoder]), model
+    return Model(ScoreColumn, curve, (0, 1))
+
+
+def _scores_in(name: Name, dataset: Dataset) -> tuple[Floats, list[float], Flags]:
+    """Return a column's scores and its special codes, and mark the rows with an ordinary one."""
+    (scores,) = ColumnEncoder(name, "number").transform(dataset.frame)
+    codes = _special_codes(scores)
+    return scores, codes, ~np.isnan(scores) & ~np.isin(scores, codes) & (dataset.weights > 0)
+
+
+def _effect_curves(name: Name, dataset: Dataset) -> dict[str, Any]:
+    """Fit a few straight pieces to each action's doubly robust effects, by least squares.
+
+    They may go both ways, as an offer often works best on those of a middling risk. The ``effects``
+    are those at each knot, then of each code, and last of a missing score.
+    """
+    scores, codes, known = _scores_in(name, dataset)
+    knots = np.unique(np.quantile(scores[known], np.linspace(0, 1, KNOTS)))
+    curve: dict[str, Any] = {"scores": knots.tolist(), "codes": [[one, None] for one in codes]}
+    lower, upper, share = _places(scores, curve)
+    ranks = np.sort(scores[known]).searchsorted(knots) / known.sum()
+    # The score itself, without its outliers, and then one to four pieces of its rank.
+    bases = [knots.clip(*np.quantile(knots, [0.01, 0.99]))[:, None]]
+    for edges in (np.linspace(0, 1, count + 1) for count in range(1, MAX_BENDS)):
+        bases.append(ranks[:, None].clip(edges[:-1], edges[1:]))
+    # A rare kind of score has too few rows for an effect of its own, and gets a typical score's.
+    sizes = np.bincount(lower, minlength=len(knots) + len(codes) + 1)[len(knots) :]
+    others = np.eye(len(sizes))[:, sizes >= ROWS_PER_BEND]
+    target, effects = DoublyRobustEffects.of(dataset), []
+    for action in range(target.values.shape[1]):
+        weights, fits = target.weights[:, action] * dataset.weights, []
+        roots, rows = np.sqrt(weights)[:, None], weights.sum() ** 2 / (weights @ weights or 1)
+        for basis in bases:
+            centred = (basis - basis.mean(axis=0)) / (np.ptp(basis) or 1)
+            table = np.c_[np.ones(len(knots) + len(sizes)), block_diag(centred, others)]
+            design = table[lower] + share[:, None] * (table[upper] - table[lower])
+            line = np.linalg.lstsq(roots * design, roots * target.values[:, action], rcond=None)[0]
+            error = np.sum((roots * (design @ line - target.values[:, action])) ** 2)
+            # Akaike's criterion, doubled, as the best of several fits is partly luck.
+            fits.append((rows * np.log(error or 1) + 4 * basis.shape[1], table @ line))
+        effects.append(min(fits, key=lambda fit: fit[0])[1])
+    return curve | {"effects": np.stack(effects, axis=1).tolist()}
+
+
+def _places(scores: Floats, curve: Any) -> tuple[Positions, Positions, Floats]:
+    """Return the two effects that each score lies between, and its share of the way."""
+    count = len(curve["scores"])
+    places = np.interp(scores, curve["scores"], np.arange(count))
+    for place, (code, _) in enumerate(curve["codes"], count):
+        places[scores == code] = place
+    places[np.isnan(scores)] = count + len(curve["codes"])
+    return np.floor(places).astype(np.intp), np.ceil(places).astype(np.intp), places % 1
 
 
 def _special_codes(scores: Floats) -> list[float]:

@@ -379,11 +379,8 @@ class Parameters(_Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        for key in ("entities", "related", "treatment"):
-            if getattr(self.data, key) and self.model.is_given:
-                raise InputError(
-                    f"Only a search can learn from `data.{key}`. Remove that or `model`."
-                )
+        if self.data.related and self.model.is_given:
+            raise InputError("Only a search can learn from `data.related`. Remove that or `model`.")
         if self.fairness.seeks_alternatives and self.model.is_given:
             raise InputError("Only a search has `fairness.alternatives`. Remove that or `model`.")
         return self

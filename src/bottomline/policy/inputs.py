@@ -77,7 +77,7 @@ class InputReader:
     ) -> ColumnCheck:
         """Return the check that each column, unless ``confirmed``, has kept its meaning."""
         model = self.predictor.ensemble.models[0]
-        scores = self.features if model.learner is ScoreColumn else ()
+        scores = self.predictor.features.doubted() if model.learner is ScoreColumn else ()
         is_in_range = dict.fromkeys(scores, partial(ScoreColumn.is_in_range, model.fitted))
         clock = self.predictor.features.clock
         moving = [*confirmed, *([clock.time] if clock else ())]

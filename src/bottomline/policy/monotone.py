@@ -17,7 +17,8 @@ from bottomline.models.score_column import ScoreColumn
 from bottomline.policy.problem import DecisionProblem
 from bottomline.tasks.predictor import Predictor
 
-# 1 if the positive label's probability may only rise with a column, and -1 if it may only fall.
+# 1 if the prediction may only rise with a column, and -1 if it may only fall. That is the positive
+# label's probability, or a number's forecast and all its quantiles.
 Directions = dict[Name, int]
 
 WORDS = {"increasing": 1, "decreasing": -1}
@@ -29,13 +30,13 @@ FLAT, CLEAR = 0.02, 4
 
 
 class ResponseCurve(NamedTuple):
-    """The mean probability of some rows as one column takes each of its ``values``.
+    """The mean prediction of some rows as one column takes each of its ``values``.
 
-    ``violations`` counts those of the rows whose own probability ever goes the wrong way.
+    ``violations`` counts those of the rows whose own prediction ever goes the wrong way.
     """
 
     values: pd.Series
-    probability: Floats
+    mean: Floats
     rows: int
     violations: int
 
@@ -50,14 +51,15 @@ def read_directions(given: Any, dataset: Dataset, problem: DecisionProblem) -> D
         direction = WORDS.get(value) if isinstance(value, str) else value
         if isinstance(direction, bool) or direction not in (1, -1, 0):
             raise InputError(
-                f"`monotone` gives {name!r} the direction {value!r}. Give 1 if the positive "
-                "label's probability may only rise with it, or -1 if it may only fall."
+                f"`monotone` gives {name!r} the direction {value!r}. Give 1 if the "
+                "prediction may only rise with it, or -1 if it may only fall."
             )
         if direction and name in dataset.roles.hidden:
             raise InputError(f"No model reads {name!r}, so take it out of `monotone`.")
         directions |= {name: int(direction)} if direction else {}
     if directions:
         problem.task.check_monotone("`monotone`")
+    if directions and not dataset.is_numeric:
         problem.labels.require_positive("`monotone`")
     return directions
 
@@ -91,9 +93,10 @@ def response_curves(
             continue
         values = frame[encoder.name].iloc[known[_grid(order[known])]]
         grid = _with_each(frame.iloc[sample], values, predictor.features)
-        probability = predictor.predict(grid)[:, 1].reshape(len(values), len(sample))
-        is_wrong = directions[encoder.name] * np.diff(probability, axis=0) < -TOLERANCE
-        mean = np.average(probability, axis=1, weights=dataset.weights[sample])
+        found = predictor.calibrator.monotone_values(predictor.predict(grid))
+        found = found.reshape(len(values), len(sample))
+        is_wrong = directions[encoder.name] * np.diff(found, axis=0) < -TOLERANCE * _unit(dataset)
+        mean = np.average(found, axis=1, weights=dataset.weights[sample])
         curves[encoder.name] = ResponseCurve(
             values, mean, len(sample), int(is_wrong.any(axis=0).sum())
         )
@@ -101,29 +104,37 @@ def response_curves(
 
 
 def verify(predictor: Predictor, dataset: Dataset, directions: Directions) -> None:
-    """Stop if the calibrated probability goes against a constraint anywhere on the grid."""
+    """Stop if the calibrated prediction goes against a constraint anywhere on the grid."""
+    word, asked = ("forecast", "") if dataset.is_numeric else ("probability", " and `positive`")
     for name, curve in response_curves(predictor, dataset, directions).items():
         if curve.violations:
             raise InputError(
-                f"The model is not monotone in {name!r}: as it rises, the probability "
+                f"The model is not monotone in {name!r}: as it rises, the {word} "
                 f"{'falls' if directions[name] > 0 else 'rises'} somewhere for {curve.violations} "
-                f"of {curve.rows} rows. Check the direction and `positive`, and that the model is "
+                f"of {curve.rows} rows. Check the direction{asked}, and that the model is "
                 "trained under that constraint. Or take the column out of `monotone`."
             )
-        if np.ptp(curve.probability) < FLAT and _trend(dataset, name) * directions[name] < -CLEAR:
+        is_flat = np.ptp(curve.mean) < FLAT * _unit(dataset)
+        if is_flat and _trend(dataset, name) * directions[name] < -CLEAR:
             warnings.warn(
                 f"The outcome goes against the monotone constraint on {name!r}, so the models "
-                "ignore that column. Check its direction, and `positive`.",
+                f"ignore that column. Check its direction{asked}.",
                 stacklevel=2,
             )
 
 
+def _unit(dataset: Dataset) -> float:
+    """Return the size against which a change in the prediction is small or large."""
+    return float(np.nanstd(dataset.outcomes)) if dataset.is_numeric else 1.0
+
+
 def _trend(dataset: Dataset, name: Name) -> float:
-    """Return a column's rank correlation with the positive label, in standard errors."""
+    """Return a column's rank correlation with the outcome, in standard errors."""
     ranks = dataset.frame[name].rank().to_numpy(float, na_value=np.nan)
-    known = ~np.isnan(ranks)
+    outcomes = pd.Series(dataset.outcomes).rank().to_numpy()
+    known = ~np.isnan(ranks + outcomes)
     with np.errstate(all="ignore"):
-        return float(np.corrcoef(ranks[known], dataset.positive[known])[0, 1] * known.sum() ** 0.5)
+        return float(np.corrcoef(ranks[known], outcomes[known])[0, 1] * known.sum() ** 0.5)
 
 
 def _grid(values: Floats) -> Positions:

@@ -122,7 +122,7 @@ class TrainingData:
         ``ledger`` is that of the held-out rows. Also return the calibrated predictions. A
         distribution's corrections stop when ``time.monotonic`` reads ``ends_at``.
         """
-        final = FinalModels(features, ensemble, self.nuisances)
+        final = FinalModels(features, ensemble, self.nuisances, bool(self.monotone))
         calibrator, predicted = self.problem.task.calibrate(raw.held_out, final, ends_at)
         calibrated = replace(raw, predicted=predicted, calibrator=calibrator)
         if (observed := self.dataset.observed) and observed.censored.any():

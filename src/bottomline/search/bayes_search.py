@@ -173,8 +173,9 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
     rules : list of Rule, optional
         Business rules, which force or forbid actions or bound a quantity. They bind every decision.
     monotone : dict, optional
-        ``{column: 1}`` if the positive label's probability may only rise with a column, and -1 if
-        it may only fall. Learners that cannot keep to that are left out, and the policy is checked.
+        ``{column: 1}`` if the positive label's probability, or a numeric outcome's forecast and
+        quantiles, may only rise with a column, and -1 if they may only fall. Learners that cannot
+        keep to that are left out, and the policy is checked.
     protected : list of column names, or dict, optional
         Columns that no model or rule reads, and by which ``evaluate`` measures fairness. A dict
         gives the numbers at which bands start: ``{"sex": None, "age": [25, 62]}``.

@@ -121,8 +121,7 @@ def _parameters(
         own = {"path": f"{RAW}/{model.name}", "trust": True}
     elif model is not None:
         own = {"score": column(proposal.features, model, "`--score`").name}
-    # Only a search can learn from these.
-    entities, arms = ([], {}) if own else (proposal.entities, proposal.arms)
+    entities, arms = [] if own else proposal.entities, {} if "path" in own else proposal.arms
     for name, actions in arms.items():
         click.echo(
             f"The column {name!r} looks like the treatment of an experiment, with the actions "

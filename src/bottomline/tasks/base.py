@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
+import numpy as np
 import pandas as pd
 
 from bottomline.data.dataset import Dataset
@@ -59,6 +60,7 @@ class FinalModels(NamedTuple):
     features: FeaturePipeline
     ensemble: Ensemble
     nuisances: Nuisances | None
+    is_monotone: bool = False
 
 
 class NumberColumns(Protocol):
@@ -117,6 +119,10 @@ class Calibrator(ABC):
     def check(self, raw: Floats, rows: pd.DataFrame) -> None:  # noqa: B027
         """Stop on raw outputs that cannot be calibrated."""
 
+    def monotone_values(self, predicted: Any) -> Floats:
+        """Return the numbers that a monotone constraint is on."""
+        return np.asarray(predicted[:, 1])
+
     def point_predictions(self, raw: Floats) -> Floats:
         """Return the numbers whose change shows how much a column matters."""
         return raw
@@ -159,7 +165,6 @@ class Task(ABC):
     calibrator: ClassVar[type[Calibrator]]
     # Only a task that ``estimates_payoffs`` needs one.
     payoff_estimator: ClassVar[type[PayoffEstimator]]
-    why_not_monotone: ClassVar[str]
     # What to do about a column that a payoff reads, but that is known only afterwards.
     late_column_advice: ClassVar[str] = (
         "List it in `known_after`, and the rule will use an estimate instead."
@@ -177,10 +182,8 @@ class Task(ABC):
     def check(self, decision: str, constraints: Sequence[Constraint]) -> None:
         """Stop if a part of the decision problem does not suit the task."""
 
-    def check_monotone(self, setting: str) -> None:
-        """Stop unless the models predict one probability, whose order the calibration keeps."""
-        why = self.why_not_monotone
-        raise InputError(f"{why}, so {setting} would not hold. It is for two labels. Remove it.")
+    def check_monotone(self, setting: str) -> None:  # noqa: B027
+        """Stop unless the models predict one number, whose order the calibration keeps."""
 
     def check_features(self, names: Sequence[Name], dataset: Dataset, target: Name | None) -> bool:
         """Stop if a feature gives the outcome or the action away. Say if the rows could tell."""

@@ -36,7 +36,7 @@ class Layout:
     unordered : list
         The input columns that a learner does not get as one number, such as categories.
     monotone : dict
-        The direction in which the positive label's probability must go with some input columns.
+        The direction in which a number, or the positive label's probability, goes with a column.
     """
 
     labels: Mapping[Label, Label] = field(default_factory=dict)
@@ -49,7 +49,7 @@ class Layout:
     @property
     def sign(self) -> int:
         """1 if the positive label is the learner's later class, which its constraints are on."""
-        first, positive = self.labels.values()
+        first, positive = self.labels.values() or (0, 1)  # A number has no labels.
         return 1 if sorted([first, positive])[0] == first else -1
 
     def constraining(self, setting: str, own: Any = None) -> dict[str, Any]:

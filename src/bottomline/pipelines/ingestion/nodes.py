@@ -100,7 +100,7 @@ def check_table(parameters: Parameters, table: pd.DataFrame, record: RowRecord) 
                 f"The report always shows the target. Take {name!r} out of `report.segments`."
             )
         column(table, name, "`report.segments`")
-    if parameters.model.score is not None:
+    if parameters.model.score is not None and not data.entities:  # It may be of their past.
         column(table, parameters.model.score, "`model.score`")
     return labels
 

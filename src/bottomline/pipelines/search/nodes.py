@@ -49,16 +49,17 @@ def search_for_policy(
         setup.columns.for_fit(train_rows),
         every_row(parameters, source_files, split_record),
     )
+    history: Any = None if table is None else setup.columns.separate(table)[:2]
+    history = (whole, None) if whole else history
     if parameters.model.is_given:
         model = parameters.model.score or load_model(model_file)
-        policy = policy_for_model(model, *rows, for_own_model(setup, train_rows, split_record))
+        own = for_own_model(setup, train_rows, split_record)
+        policy = policy_for_model(model, *rows, own, history)
         out_of_fold, summary = policy.out_of_fold_, None
         trials = pd.DataFrame(columns=["trial", "score", "params"])
     else:
         options = for_search(setup, train_rows, split_record).arguments()
         options |= parameters.search.arguments()
-        history: Any = None if table is None else setup.columns.separate(table)[:2]
-        history = (whole, None) if whole else history
         search = BayesSearchCV(random_state=parameters.seed, journal=journal, **options)
         given: Any = *rows, history, by_name(tables)
         search, facts = _candidate(search.fit(*given), parameters.fairness, *given)

@@ -1,4 +1,4 @@
-"""Whether the probabilities keep to their monotone constraints."""
+"""Whether the predictions keep to their monotone constraints."""
 
 from collections.abc import Iterator
 
@@ -18,15 +18,24 @@ def _figures(evaluation: Evaluation) -> list[Figures]:
     """Return each monotone constraint with its curve, and count the rows that violate it."""
     policy, figures = evaluation.policy, []
     curves = response_curves(policy.predictor, evaluation.dataset, policy.metadata.monotone)
+    key = "forecast" if evaluation.dataset.is_numeric else "probability"
     for name, direction in policy.metadata.monotone.items():
         if curve := curves.get(name):
             values = curve.values.astype(float if curve.values.dtype.kind in "iuf" else str)
             figures.append(
                 {"column": str(name), "direction": direction, "values": values.tolist()}
-                | {"probability": curve.probability.tolist()}
+                | {key: curve.mean.tolist()}
                 | {"rows": curve.rows, "violations": curve.violations}
             )
     return figures
+
+
+def _key(summary: SummaryView) -> str:
+    return "forecast" if "forecast" in summary.test["monotone"][0] else "probability"
+
+
+def _subject(summary: SummaryView) -> str:
+    return "forecast" if _key(summary) == "forecast" else f"probability of {summary.positive}"
 
 
 def statement(summary: SummaryView) -> Markup:
@@ -35,9 +44,7 @@ def statement(summary: SummaryView) -> Markup:
     for direction, never in ((1, "falls"), (-1, "rises")):
         if names := [one["column"] for one in curves if one["direction"] == direction]:
             any_of = "any of " * (len(names) > 1) + ", ".join(names)
-            stated.append(
-                f"The probability of {summary.positive} never {never} with a rise in {any_of}."
-            )
+            stated.append(f"The {_subject(summary)} never {never} with a rise in {any_of}.")
     violated = [
         f"The constraint on {one['column']} was violated for {rows(one['violations'])}."
         for one in curves
@@ -45,23 +52,24 @@ def statement(summary: SummaryView) -> Markup:
     ]
     return paragraph(
         *stated,
-        "A missing value has no place in that order, and its risk is learned freely. This was "
+        "A missing value has no place in that order, and is learned freely. This was "
         f"checked by moving each column over its range in {rows(curves[0]['rows'], 'test')}, with "
         "the other columns fixed.",
         *violated or ["No row violated a constraint."],
         columns
-        and "The constraints are on the probability. A decision also depends on the payoffs, which "
-        f"read {', '.join(columns)}.",
+        and f"The constraints are on the {_key(summary)}. A decision also depends on the payoffs, "
+        f"which read {', '.join(columns)}.",
         style="caution" if violated else "",
     )
 
 
 def _render(summary: SummaryView) -> Iterator[Block]:
-    charts, y = {}, Axis(f"Mean probability of {summary.positive}", "share")
+    key, charts = _key(summary), {}
+    y = Axis(f"Mean {_subject(summary)}", "number" if key == "forecast" else "share")
     for curve in summary.test["monotone"]:
         name, values = curve["column"], curve["values"]
         names = values if isinstance(values[0], str) else ()
-        drawn = Series(name, range(len(names)) if names else values, curve["probability"])
+        drawn = Series(name, range(len(names)) if names else values, curve[key])
         charts[f"monotone_{name}"] = Chart(name, Axis(name, names=names), y, [drawn])
     yield heading("Monotone constraints")
     yield statement(summary)

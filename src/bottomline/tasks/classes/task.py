@@ -38,7 +38,6 @@ class Classification(Task):
     loss_name = "log_loss"
     calibrator = ProbabilityCalibrator
     payoff_estimator = PayoffModel
-    why_not_monotone = "With more than two labels, each probability depends on the others"
 
     def check(self, decision: str, constraints: Sequence[Constraint]) -> None:
         """Stop if no rule can meet the constraints, or the objective lacks the one asked for."""
@@ -79,7 +78,10 @@ class Classification(Task):
     def check_monotone(self, setting: str) -> None:
         """Stop unless there are two labels."""
         if self.labels.positive is None:
-            super().check_monotone(setting)
+            raise InputError(
+                "With more than two labels, each probability depends on the others, so "
+                f"{setting} would not hold. Remove it."
+            )
 
     @property
     def rules(self) -> list[RuleName]:

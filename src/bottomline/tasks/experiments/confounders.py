@@ -46,7 +46,7 @@ def known_before(
     """Return the ``covariates``, and the other unread columns that are known before the action."""
     roles, paid_by = dataset.roles, task.objective.payoff_columns()
     declared = {*task.protected, *covariates, *roles.trusted("treatment"), *roles.recurring}
-    declared |= {name for name, reason in features.left_out if reason in ("personal", "time")}
+    declared |= {name for name, why in features.left_out if why in ("personal", "time", "unread")}
     unread = _unread(task, dataset, features)
     return [name for name in unread if name in declared or str(name) in paid_by]
 

@@ -58,7 +58,6 @@ class Experiment(Task):
     loss_name = "effect_error"
     calibrator = ExperimentCalibrator
     payoff_estimator = NonlinearPayoffs
-    why_not_monotone = "The models of an experiment predict differences between outcomes"
     late_column_advice = "Make the amount the target, with a formula of `outcome` for each action."
 
     outcome: Task
@@ -79,6 +78,13 @@ class Experiment(Task):
                 advice = "Give each action its own payoff in the table."
             raise InputError(f"With `treatment`, a payoff cannot read {late[0]!r}. {advice}")
         self.outcome.check(decision, constraints)
+
+    def check_monotone(self, setting: str) -> None:
+        """Stop, as a difference of two monotone outcomes need not be monotone."""
+        raise InputError(
+            f"The models of an experiment predict differences between outcomes, so {setting} would "
+            "not hold. Remove it."
+        )
 
     def check_features(self, names: Sequence[Name], dataset: Dataset, target: Name | None) -> bool:
         """Stop if a feature gives the outcome or the action away, or is filled in with either."""

@@ -12,6 +12,7 @@ from typing import Literal, Self
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit, logit
+from sklearn.isotonic import isotonic_regression
 
 from bottomline.data.frames import Flags, Floats
 from bottomline.data.numeric_labels import STRAY, PowerTransform, have_usual_sign
@@ -55,6 +56,12 @@ class Curve:
         """Return the curve's value at each prediction."""
         return self.slope * raw + np.interp(raw, self.knots, self.values)
 
+    def monotone(self, direction: int) -> Self:
+        """Return the nearest curve that goes only in one direction."""
+        slope = self.slope * (self.slope * direction > 0)
+        values = isotonic_regression(self(self.knots), increasing=direction > 0)
+        return replace(self, values=values - slope * self.knots, slope=slope)
+
 
 @dataclass(frozen=True, eq=False)
 class DistributionCalibration:
@@ -71,42 +78,55 @@ class DistributionCalibration:
         weights: Floats,
         transform: PowerTransform,
         correct: Corrector | None = None,
+        *,
+        is_monotone: bool = False,
     ) -> tuple[Self, CalibratedDistribution]:
         """Calibrate held-out predictions, which are on the transformed scale.
 
-        Also return the rows' own distributions. Each correction in those is held out too.
+        Also return the rows' own distributions. Each correction in those is held out too. If it
+        ``is_monotone``, no quantile falls as the prediction rises. The spread is then constant,
+        and the shape takes over how it changes.
         """
         curves: dict[Part, Curve] = {}
         corrections: dict[Part, Floats] = {}
 
-        def learn(part: Part, over: Floats, rows: Flags, target: Floats) -> Floats:
+        def learn(part: Part, over: Floats, rows: Flags, target: Floats, direction: int) -> Floats:
+            over = over * bool(direction) if is_monotone else over
             curves[part] = CURVES[part](over[rows], target[rows], weights[rows])
-            if correct:
+            if is_monotone:
+                curves[part] = curves[part].monotone(direction)
+            elif correct:
                 corrections[part] = correct(part, rows, target, curves[part](over))
             return curves[part](over) + corrections.get(part, 0.0)
 
-        rows, is_zero = weights > 0, outcomes == 0
-        if POINT_MASS * weights.sum() <= weights @ is_zero and (rows & ~is_zero).any():
-            learn("zero", raw, rows, is_zero * 1.0)
-            rows = rows & ~is_zero
+        def shape_of(bounds: tuple[float, float], *, fine: bool) -> Shape:
+            knots, residuals = _residuals(transform, *known, fine=fine or is_monotone)
+            if is_monotone:
+                slices = knots + spread[0] * residuals.T
+                residuals = (np.array([*map(isotonic_regression, slices)]) - knots).T / spread[0]
+            return Shape(transform, knots, residuals, bounds, whole)
+
+        counted, is_zero = weights > 0, outcomes == 0
+        has_zeros = POINT_MASS * weights.sum() <= weights @ is_zero and (counted & ~is_zero).any()
+        rows = counted & ~is_zero if has_zeros else counted
         whole = bool(np.count_nonzero(outcomes[rows] % 1) <= STRAY * rows.sum())
+        low, high = bounds_of(outcomes[rows], weights[rows], whole=whole)
+        if has_zeros:  # A zero is at one end of the outcomes only if the others have one sign.
+            learn("zero", raw, counted, is_zero * 1.0, int(high <= 0) - int(low >= 0))
         # A count stands for the values that round to it, which makes its quantiles move smoothly.
         jitter = np.arange(len(outcomes)) * GOLDEN_RATIO % 1 - 0.5 if whole else 0.0
         scaled = transform.forward(outcomes + jitter)
-        centre = learn("centre", raw, rows, scaled)
-        spread = np.exp(learn("spread", centre, rows, np.abs(scaled - centre)))
+        centre = learn("centre", raw, rows, scaled, 1)
+        spread = np.exp(learn("spread", centre, rows, np.abs(scaled - centre), 0))
         known = [one[rows] for one in (scaled, centre, spread, weights)]
         # Where outcomes pile up at an end, the shape changes quickly with the centre.
         at_an_end = max((known[0] == end).mean() for end in (known[0].min(), known[0].max()))
-        residuals = _residuals(transform, *known, fine=at_an_end > POINT_MASS)
-        shape = Shape(
-            transform, *residuals, bounds_of(outcomes[rows], known[3], whole=whole), whole
-        )
+        shape = shape_of((low, high), fine=at_an_end > POINT_MASS)
         held_out = cls(curves, shape).apply(raw[:, None], corrections)
         if _mean_is_off(held_out, outcomes, weights):
             # Rows differ too much to share a tail, as when outcomes fall in two distant groups.
-            seen = float(outcomes[rows].min()), float(outcomes[rows].max())
-            shape = Shape(transform, *_residuals(transform, *known, fine=True), seen, whole)
+            seen = outcomes[rows].clip(low, high) if is_monotone else outcomes[rows]
+            shape = shape_of((float(seen.min()), float(seen.max())), fine=True)
             held_out = replace(held_out, shape=shape)
         return cls(curves, shape), held_out
 

@@ -53,10 +53,13 @@ class DistributionCalibrator(Calibrator):
         parts: Positions,
         transform: PowerTransform,
         ends_at: float = math.inf,
+        *,
+        is_monotone: bool = False,
     ) -> tuple[Self, CalibratedDistribution]:
         """Learn from the rows that have any weight, until ``time.monotonic`` reads ``ends_at``.
 
-        Also return every row's distribution, by trees that saw no row of the same part.
+        Also return every row's distribution, by trees that saw no row of the same part. One that
+        ``is_monotone`` has no trees, as those would not keep the order.
         """
         grower, trees = SmallTrees(*inputs, weights, parts, ends_at=ends_at), {}
 
@@ -72,7 +75,7 @@ class DistributionCalibrator(Calibrator):
             return np.zeros(len(raw))
 
         calibration, held_out = DistributionCalibration.fit(
-            raw, outcomes, weights, transform, correct
+            raw, outcomes, weights, transform, correct, is_monotone=is_monotone
         )
         return cls(calibration, trees), held_out
 
@@ -143,6 +146,10 @@ class DistributionCalibrator(Calibrator):
             return self
         moved = self.calibration.at_level(predicted[off], outcomes[off], weights)
         return replace(self, calibration=moved)
+
+    def monotone_values(self, predicted: CalibratedDistribution) -> Floats:
+        """Return the means, which move as every quantile does."""
+        return predicted.mean
 
     def check(self, raw: Floats, rows: pd.DataFrame) -> None:
         """Stop if some rows have no forecast."""

@@ -53,7 +53,6 @@ class Regression(Task):
 
     loss_name = "crps"
     calibrator = DistributionCalibrator
-    why_not_monotone = "A numeric outcome's distribution is calibrated row by row"
 
     labels: NumericLabels
 
@@ -184,10 +183,11 @@ class Regression(Task):
             prepared = features.transform_without_words(frame)
         # Trees on the prediction alone would only repeat the curves, so no part is held out.
         inputs, parts = beside(prepared, raw), held_out.parts * features.are_numbers
+        given = inputs, raw[:, 0], rows.outcomes, rows.weights, parts, self.labels.transform
         calibrator, predicted = DistributionCalibrator.fit(
-            inputs, raw[:, 0], rows.outcomes, rows.weights, parts, self.labels.transform, ends_at
+            *given, ends_at, is_monotone=final.is_monotone
         )
-        if features.are_numbers and rows.split_keys.times is not None:
+        if features.are_numbers and rows.split_keys.times is not None and not final.is_monotone:
             later = final.ensemble.outputs(features.transform(frame))[:, 0]
             calibrator = calibrator.for_later_models(inputs, later, rows, parts, ends_at)
         return calibrator, predicted
