@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.model_selection import train_test_split
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.model_selection import cross_val_predict, train_test_split
 
 from benchmarks.ways import TIME_LIMIT, Decided, Way, categories_of
 
 ECONML = ("econml", "lightgbm", "scikit-learn", "pandas")
+MIN_PROPENSITY = 0.05
 WELFARE = "year age educ income marital sex race polviews partyid childs wrkstat hrs1 prestg80"
 
 
@@ -71,10 +73,24 @@ class Instances(NamedTuple):
     """Simulations on the same features. Each seed takes one of its own."""
 
     tasks: list[ExperimentTask]
+    tests_only_overlap: bool = False
 
     def split(self, seed: int, most: int) -> tuple[ExperimentTask, ExperimentTask]:
         """Return the two halves of a seed's simulation."""
-        return self.tasks[seed % len(self.tasks)].split(seed, most)
+        train, test = (whole := self.tasks[seed % len(self.tasks)]).split(seed, most)
+        if self.tests_only_overlap:
+            test = test.take(np.flatnonzero(_have_overlap(whole)[test.actions.index]))
+        return train, test
+
+
+def _have_overlap(task: ExperimentTask) -> pd.Series:
+    """Mark the rows that could have got either action, by a model that is no tool's own."""
+    trees = HistGradientBoostingClassifier(
+        max_leaf_nodes=8, learning_rate=0.05, max_iter=200, random_state=0
+    )
+    rows = pd.get_dummies(task.features, dtype=float)
+    chances = cross_val_predict(trees, rows, task.actions, method="predict_proba")
+    return pd.Series(chances.min(axis=1) >= MIN_PROPENSITY, task.actions.index)
 
 
 def _outcomes_by_lightgbm(
@@ -135,6 +151,8 @@ EXPERIMENT_TASKS = {
     "welfare": _welfare,
     "acic": _acic,
 }
+OVERLAP_TASKS = {name: one for name, one in EXPERIMENT_TASKS.items() if name != "acic"}
+OVERLAP_TASKS["acic-overlap"] = lambda folder: _acic(folder)._replace(tests_only_overlap=True)
 Choose = Callable[[ExperimentTask], Decided]
 Fit = Callable[[ExperimentTask, int], Choose]
 

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from benchmarks.experiments import EXPERIMENT_TASKS, EXPERIMENT_WAYS
+from benchmarks.experiments import EXPERIMENT_TASKS, EXPERIMENT_WAYS, OVERLAP_TASKS
 from benchmarks.quantities import BY_TIME_TASKS, QUANTITY_TASKS, QUANTITY_WAYS
 from benchmarks.sold_out import SOLD_OUT_TASKS, SOLD_OUT_WAYS
 from benchmarks.tasks import FEATURE_TASKS, FLAT_TASKS
@@ -23,6 +23,7 @@ SUITES = {
     "quantities-by-time": Suite(BY_TIME_TASKS, QUANTITY_WAYS),
     "sold-out": Suite(SOLD_OUT_TASKS, SOLD_OUT_WAYS),
     "experiments": Suite(EXPERIMENT_TASKS, EXPERIMENT_WAYS),
+    "experiments-with-overlap": Suite(OVERLAP_TASKS, EXPERIMENT_WAYS),
 }
 ALL_TASKS = {name: task for suite in SUITES.values() for name, task in suite.tasks.items()}
 WAYS = {name: way for suite in SUITES.values() for name, way in suite.ways.items()}
