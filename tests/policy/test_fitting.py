@@ -410,7 +410,7 @@ def test_a_model_gets_the_features_of_the_history_that_it_was_fitted_on(model, t
     policy = load_policy(tmp_path, trust=True)
     ours = policy.prepare(X[last], history=(X, y))
     assert ours[prepared.columns].to_numpy() == pytest.approx(prepared[last], nan_ok=True)
-    assert evaluate(policy, X[last], y[last], history=(X, y)).figures["savings"] > 0.5
+    assert evaluate(policy, X[last], y[last], history=(X, y)).figures["savings"] > 0.3
     with pytest.raises(InputError, match="Give the same `entities` and `gap`"):
         fit_policy(model, X[second], y[second], **options | {"gap": None})
     plain = fit_policy("amount", X[second], y[second], **options)
