@@ -12,8 +12,7 @@ from bottomline.data.frames import TEXT, as_names
 from bottomline.data.related import LONG, in_table
 from bottomline.data.writing import ParquetChunks
 from bottomline.errors import InputError
-from bottomline.features.related.planning import schemas_of, times_in
-from bottomline.features.related.reading import cells_from, parsed
+from bottomline.features.related.reading import cells_from, parsed, schemas_of, times_in
 from bottomline.partitions.table import Partitions
 
 # A description of the main table's time.

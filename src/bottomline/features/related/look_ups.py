@@ -1,6 +1,6 @@
 """Finding a table's row by its key, in memory or in temporary files."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -8,7 +8,7 @@ import pandas as pd
 
 from bottomline.data.frames import Flags
 from bottomline.features.event_files import KeyedFile
-from bottomline.features.related.features import Field, Values
+from bottomline.features.related.features import Field, RelatedFeatures, Values
 from bottomline.features.windows import Events
 
 # In a file, the key follows a time that is not used, and the values follow the key.
@@ -66,6 +66,16 @@ class LookUp(NamedTuple):
         held = as_rows(own, self._replace(files=()).at(own).values())
         rows = np.concatenate([*(one.rows_of(keys) for one in self.files), held])
         return self.of(rows[:, KEY], dict(zip(self.values, rows.T[KEY + 1 :], strict=True)), None)
+
+
+def looked_up(
+    features: RelatedFeatures, look_ups: Mapping[str, LookUp], name: str | None, values: Values
+) -> Values:
+    """Add to the values of a table's rows those of the look-ups that join it."""
+    for table in (one for one in features.children(name) if one.time is None):
+        found = look_ups[table.name].at(values[table.link])
+        values = values | looked_up(features, look_ups, table.name, found)
+    return values
 
 
 def as_rows(keys: Events, values: Iterable[Events]) -> Events:

@@ -4,7 +4,7 @@ Nothing here reads an event that the last training row could not see, or any out
 """
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any, NamedTuple
@@ -12,16 +12,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bottomline.data.column_schema import ColumnSchema, kind_of
+from bottomline.data.column_schema import ColumnSchema
 from bottomline.data.columns import Columns
 from bottomline.data.confirmed import read_confirmed, trusted
 from bottomline.data.dataset import Dataset
-from bottomline.data.frames import TEXT, Flags, Floats, Name, as_names, column, hashes_of
+from bottomline.data.frames import Flags, Floats, Name, as_names, column, hashes_of
 from bottomline.data.related import Related, check_given, in_table
 from bottomline.data.schema import Schema
-from bottomline.data.spelling import name_key
 from bottomline.data.split_keys import length_of
-from bottomline.errors import InputError, RowError, listing
+from bottomline.errors import InputError, listing
 from bottomline.features.clock import DAY, Clock
 from bottomline.features.event_values import differ_by_zeros
 from bottomline.features.related.candidates import Sampled, of_events, of_look_up
@@ -33,17 +32,20 @@ from bottomline.features.related.features import (
     RelatedTable,
 )
 from bottomline.features.related.large import at_hand, first_rows, held, parsing
-from bottomline.features.related.reading import cells_from, check_has_no_zone, parsed
+from bottomline.features.related.reading import (
+    ROWS_SAMPLED,
+    cells_from,
+    parsed,
+    schemas_of,
+    spellings_of,
+    times_in,
+)
 from bottomline.features.related.rows import RelatedRows
 from bottomline.features.windows import NULL, Events
 from bottomline.partitions.table import Partitions
 
-# Columns are described by about this many rows.
-ROWS_SAMPLED = 10_000
 # Keys that match less than this share on both sides match by accident.
 BY_ACCIDENT = 0.01
-# A column of numbers may have this many other values, which are then mistakes.
-TYPOS = 4
 # The default `max_pause` of dated events is at least this.
 USUAL_PAUSE = 2 * DAY
 
@@ -301,7 +303,7 @@ class _Planner:
         """Yield those of a table's columns that may become features, and describe them."""
         related, columns = self.columns.related[table.name], {c.name: c for c in table.columns}
         others = {*related.key, *as_names(related.time), *as_names(related.ignore)}
-        others |= {*_spellings_of(rows, self.columns.protected)}
+        others |= {*spellings_of(rows, self.columns.protected)}
         time = rows.get(related.time) if table.time else None
         whole = rows if table.time else self._sample(table, self.frames[table.name])
         for name in (name for name in columns if name not in others and len(rows)):
@@ -311,66 +313,10 @@ class _Planner:
         self.tables[table.name] = replace(table, columns=(*columns.values(),))
 
 
-def schemas_of(name: str, cells: pd.DataFrame, columns: Columns) -> Iterator[ColumnSchema]:
-    """Say how to read each of some columns of a table, unless it is of no use."""
-    related, children = columns.related[name], columns.related.values()
-    links = {one for child in children if child.parent == name for one in child.link}
-    hidden = {*_spellings_of(cells, [*as_names(related.ignore), *columns.protected])} - links
-    text = _spellings_of(cells, as_names(related.text))
-    for own in (one for one in cells if one not in hidden):
-        found = ColumnSchema(own, "text")
-        if own not in text:
-            found = _inferred(cells[own], columns, is_key=own in links)
-        if own in links:
-            yield found if found.kind == "date" else ColumnSchema(own, "text")
-        # An event's other dates are mostly filled in afterwards.
-        elif found.kind not in ("other", "duration", "date" if related.time else None):
-            yield found
-
-
-def times_in(
-    cells: pd.DataFrame, name: Name, zone: str | None, columns: Columns, *, is_dated: bool
-) -> tuple[list[ColumnSchema], pd.DataFrame]:
-    """Parse the times of events, on the clock of the decisions' ``zone``."""
-    some = column(cells, name, "Its time").iloc[:: len(cells) // ROWS_SAMPLED + 1]
-    found = ColumnSchema.infer(name, some, plain=not is_dated)
-    if found.kind == ("number" if is_dated else "date") and some.notna().any():
-        raise InputError(
-            f"Its time {name!r} holds {found.kind}s, unlike the time of the decisions. Convert one "
-            "of them."
-        )
-    schema = ColumnSchema(name, "date" if is_dated else "number", zone=zone)
-    if not zone:
-        check_has_no_zone(cells[name])
-    return parsed(cells, [schema], columns.formats)
-
-
 def _matching(keys: Events, known: Events) -> tuple[int, float]:
     """Return the number and the share of some distinct keys that are among the ``known`` ones."""
     found = pd.Index(pd.unique(keys[keys != 0])).isin(pd.unique(known))
     return int(found.sum()), float(found.sum() / max(len(found), 1))
-
-
-def _spellings_of(cells: pd.DataFrame, names: Collection[Name]) -> list[Name]:
-    """Return the columns that are any spelling of these names."""
-    keys = {*map(name_key, names)}
-    return [one for one in cells if name_key(one) in keys]
-
-
-def _inferred(values: pd.Series, columns: Columns, *, is_key: bool) -> ColumnSchema:
-    """Decide a column's kind. Numbers among many other values, such as C5364 or 2 LB, are text."""
-    some, text = values.iloc[:: len(values) // ROWS_SAMPLED + 1], ColumnSchema(values.name, "text")
-    if values.dtype.kind != "O" or kind_of(some) != "text":
-        return ColumnSchema.infer(values.name, some, plain=is_key)
-    distinct = some.dropna().drop_duplicates()
-    if len(distinct) and not distinct.astype(TEXT).str.contains(r"\d").any():
-        return text
-    found = ColumnSchema.infer(values.name, some if len(distinct) else values, plain=is_key)
-    try:
-        parsed(distinct.to_frame(), [found] * (found.kind == "number"), columns.formats)
-    except InputError as error:  # Any other mistake shows when the whole column is parsed.
-        return text if isinstance(error, RowError) and len([*error.rows]) > TYPOS else found
-    return found
 
 
 def _keys(

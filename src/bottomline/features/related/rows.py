@@ -3,13 +3,12 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from bottomline.data.frames import TEXT, Floats, Name, hashes_of, numbers
+from bottomline.data.frames import TEXT, Floats, Name
 from bottomline.data.plain_rows import PlainRows
 from bottomline.data.related import check_given, in_table
 from bottomline.data.schema import Schema
@@ -17,9 +16,8 @@ from bottomline.data.split_keys import length_of
 from bottomline.errors import InputError, hint
 from bottomline.features import windows
 from bottomline.features.clock import DAY
-from bottomline.features.event_files import EventFiles, KeyedFile
 from bottomline.features.event_index import FOREVER
-from bottomline.features.events import EventStore, told_apart
+from bottomline.features.events import EventStore
 from bottomline.features.related.checks import (
     EVENTS_COMPARED,
     check_covered,
@@ -31,19 +29,19 @@ from bottomline.features.related.checks import (
 )
 from bottomline.features.related.features import (
     AGE,
-    Field,
     RelatedFeature,
     RelatedFeatures,
     RelatedTable,
     Values,
 )
+from bottomline.features.related.indexing import Indexer
 from bottomline.features.related.large import at_hand, held, parsing
-from bottomline.features.related.look_ups import KEY, LookUp, as_rows, file_for
+from bottomline.features.related.look_ups import LookUp, looked_up
 from bottomline.features.related.reading import cells_from, check_has_no_zone, parsed
-from bottomline.features.windows import BY_VALUES, ENTITY, NULL, TIME, Events
-from bottomline.partitions.table import Partitions, stacked
+from bottomline.features.windows import ENTITY, TIME
+from bottomline.partitions.table import Partitions
 
-ROWS_AT_ONCE, EVENTS_CHECKED = 2_000, 20_000
+EVENTS_CHECKED = 20_000
 
 
 @dataclass(frozen=True)
@@ -103,7 +101,8 @@ class RelatedRows:
         is_plain, spec = isinstance(rows, PlainRows), self.features
         if not spec.features:
             return rows
-        values = self._looked_up(None, {one: one.of(rows) for one in spec.fields_in(None)})
+        values = {one: one.of(rows) for one in spec.fields_in(None)}
+        values = looked_up(spec, self.look_ups, None, values)
         if not is_plain:  # Plain rows may be of many requests, so they are no batch to check.
             self._check_matched(values)
         times = spec.clock.times_of(rows) if spec.clock else np.zeros(len(rows))
@@ -123,22 +122,16 @@ class RelatedRows:
     def _with(self, table: RelatedTable, given: Any, *, is_final: bool) -> Self:
         """Check a table's rows or its pilot, and index them."""
         rows, large = self._parsed(table, held(given), is_final=is_final)
-        name, values = table.name, self._values(table, rows)
+        indexer = Indexer(self.features, table, self.look_ups, self.parents, is_final)
+        name, values = table.name, indexer.values(rows)
         if table.time is None:
             check_unchanged(table, values)
-            check_unique(table, rows, keys := values[table.key])
-            earlier = self.look_ups.get(name)
-            found = (
-                LookUp.in_file(self._look_up_file(table, large), values, earlier)
-                if large
-                else LookUp.of(keys, values, earlier)
-            )
-            return replace(self, look_ups={**self.look_ups, name: found})
+            check_unique(table, rows, values[table.key])
+            return replace(self, look_ups={**self.look_ups, name: indexer.look_up(values, large)})
         check_filled(table, values)
+        store = self.events.get(name, EventStore(1))
         store, parents = (
-            self._events_in_files(table, large, is_final=is_final)
-            if large
-            else self._events_in_memory(table, rows, values, is_final=is_final)
+            indexer.in_files(store, large) if large else indexer.in_memory(store, rows, values)
         )
         return replace(
             self,
@@ -146,75 +139,6 @@ class RelatedRows:
             parents={**self.parents, **parents},
             compared={name: [*rows], **self.compared},
         )
-
-    def _values(self, table: RelatedTable, rows: pd.DataFrame) -> Values:
-        return {one: one.of(rows) for one in self.features.fields_in(table.name)}
-
-    def _look_up_file(self, table: RelatedTable, large: Partitions) -> KeyedFile:
-        def checked(rows: Events) -> Events:
-            for key in rows[pd.Index(rows[:, KEY]).duplicated(), KEY][:1]:
-                own = stacked([k[table.key.of(k) == key][:2] for k in large.chunks("Checking")])
-                check_unique(table, own, table.key.of(own))
-            return rows
-
-        file = file_for(len(self.features.fields_in(table.name)))
-        for values in large.each(partial(self._values, table), f"Indexing {table.name}"):
-            file.add(as_rows(values[table.key], values.values()))
-        file.sort(checked)
-        return file
-
-    def _events_in_memory(
-        self, table: RelatedTable, rows: pd.DataFrame, values: Values, *, is_final: bool
-    ) -> tuple[EventStore, dict[str, LookUp]]:
-        """Return the table's events, and what finds them for each table of events that joins it."""
-        identities = np.arange(len(rows)) if is_final else _identities(rows, table)
-        events, links = self._as_events(table, values, identities)
-        parents = {}
-        for child, own in links.items():
-            link, *found = _earliest(table, child, own).T[KEY:]
-            by_field = dict(zip(_found_by_link(table), found, strict=True))
-            parents[child.name] = LookUp.of(link, by_field, self.parents.get(child.name))
-        store = self.events.get(table.name, EventStore(1))
-        return store.adding(events if is_final else told_apart(events)), parents
-
-    def _events_in_files(
-        self, table: RelatedTable, large: Partitions, *, is_final: bool
-    ) -> tuple[EventStore, dict[str, LookUp]]:
-        """Do the same for a table in partitions."""
-
-        def read(rows: pd.DataFrame) -> tuple[Events, dict[RelatedTable, Events]]:
-            identities = rows.index.to_numpy() if is_final else _identities(rows, table)
-            return self._as_events(table, self._values(table, rows), identities)
-
-        none, children = read(large.pilot)
-        files, by_child = EventFiles(1, none.shape[1]), {one: file_for(2) for one in children}
-        for events, links in large.each(read, f"Indexing {table.name}"):
-            files.add(events)
-            for child, file in by_child.items():
-                file.add(links[child])
-        files.sort(np.asarray if is_final else told_apart)
-        parents = {}
-        for child, file in by_child.items():
-            file.sort(partial(_earliest, table, child))
-            earlier = self.parents.get(child.name)
-            parents[child.name] = LookUp.in_file(file, _found_by_link(table), earlier)
-        return self.events.get(table.name, EventStore(1)).adding_files(files), parents
-
-    def _as_events(
-        self, table: RelatedTable, values: Values, identities: Events
-    ) -> tuple[Events, dict[RelatedTable, Events]]:
-        """Return rows as events and, for each table of events that joins them, as a look-up."""
-        spec, values = self.features, self._looked_up(table.name, values)
-        assert spec.clock is not None
-        keys, times = self._keys_and_times(table, values)
-        links = {
-            one: as_rows(values[one.link], [keys, times + table.age(spec.clock)])[times != NULL]
-            for one in spec.children(table.name)
-            if one.time
-        }
-        if own := spec.of_events.get(table.name):
-            return _laid_out(times, identities, [keys, *(values[k] for k in own.fields)]), links
-        return np.zeros((0, ENTITY + 1), np.int64), links
 
     def _parsed(
         self, table: RelatedTable, given: Any, *, is_final: bool
@@ -242,13 +166,6 @@ class RelatedRows:
         found, rows = parsed(cells, columns, *options)
         return rows, parsing(given, found, *options) if isinstance(given, Partitions) else None
 
-    def _looked_up(self, name: str | None, values: Values) -> Values:
-        """Add to the values of a table's rows those of the look-ups that join it."""
-        for table in (one for one in self.features.children(name) if one.time is None):
-            found = self.look_ups[table.name].at(values[table.link])
-            values = values | self._looked_up(table.name, found)
-        return values
-
     def _check_matched(self, values: Values) -> None:
         for table in (one for one in self.features.tables if one.link in values):
             if table.time is None:
@@ -270,23 +187,6 @@ class RelatedRows:
                 check_regular(table, index, end)
             self._check_matched(values)
             self._checked.add(mark)
-
-    def _keys_and_times(self, table: RelatedTable, values: Values) -> tuple[Events, Events]:
-        """Return what joins some events to the decided rows, and their times.
-
-        An event that joins another is seen only when that one is, too.
-        """
-        clock, keys = self.features.clock, values[table.key]
-        assert clock is not None
-        assert table.time is not None
-        times = values.get(table.time, np.full(len(keys), NULL + 1))
-        if parent := self.parents.get(table.name):
-            keys, seen = parent.at(keys).values()
-            late = np.maximum(times, seen - table.age(clock))
-            times = np.where((times == NULL) | (seen == NULL), NULL, late)
-        elif table.is_daily:
-            times = np.where(times == NULL, NULL, times - times % clock.ticks(DAY))
-        return keys, np.where(keys == 0, NULL, times)
 
     def _of_events(self, table: RelatedTable, values: Values, times: Floats, rows: Any) -> Floats:
         clock, own = self.features.clock, self.features.of_events[table.name]
@@ -314,52 +214,3 @@ def _as_feature(feature: RelatedFeature, values: Any, times: Floats) -> Any:
     if feature.field and feature.field.form == "time":
         return (times - values if feature.statistic == AGE else values) / DAY
     return values
-
-
-def _identities(rows: pd.DataFrame, table: RelatedTable) -> Events:
-    """Return a number for each row, which is the same however its values were written."""
-    identities = np.ones(len(rows), np.int64)
-    texts = {one.name for one in table.columns if one.kind == "text"}
-    for name in sorted(rows, key=str):
-        if name in texts or rows[name].dtype.kind not in "biufM":
-            cells = table.key._replace(columns=(name,)).of(rows)
-        else:
-            values = rows[name] if rows[name].dtype.kind == "M" else pd.Series(numbers(rows[name]))
-            cells = hashes_of(values).view(np.int64)
-        identities = windows.combined(identities, np.where(cells == 0, NULL, cells))
-    return identities
-
-
-def _found_by_link(table: RelatedTable) -> list[Field]:
-    """Return what an event gives those that join it: its key, and when it is seen."""
-    assert table.time is not None
-    return [table.key, table.time]
-
-
-def _earliest(table: RelatedTable, child: RelatedTable, rows: Events) -> Events:
-    """Of the events that a child joins by one link, keep the earliest."""
-    links, keys, times = rows.T[KEY:]
-    pairs = pd.DataFrame({"link": links, "key": keys}).drop_duplicates()
-    if not pairs["link"][(pairs != 0).all(axis=1)].is_unique:
-        raise InputError(
-            f"Rows with the same {child.link.columns[0]!r} have different values of "
-            f"{table.key.columns[0]!r}, so it is unclear whom a row of {child.name!r} belongs "
-            "to. Join that table on a column that names one event."
-        )
-    order = times.argsort(kind="stable")
-    return rows[order[~pd.Index(links[order]).duplicated()]]
-
-
-def _laid_out(times: Events, identities: Events, columns: list[Events]) -> Events:
-    """Lay columns out as events, in the order of time. Those without a time have not happened."""
-    places = np.empty(len(times), np.intp)
-    places[times.argsort()] = np.arange(len(times))
-    events = np.empty((len(times), ENTITY + len(columns)), np.int64)
-    # A block is filled column by column while it is in the processor's cache.
-    block = np.zeros((ROWS_AT_ONCE, events.shape[1]), np.int64)
-    for start in range(0, len(times), ROWS_AT_ONCE):
-        rows = places[own := slice(start, start + ROWS_AT_ONCE)]
-        for place, values in [(TIME, times), (BY_VALUES, identities), *enumerate(columns, ENTITY)]:
-            block[: len(rows), place] = values[own]
-        events[rows] = block[: len(rows)]
-    return events[np.count_nonzero(times == NULL) :]
