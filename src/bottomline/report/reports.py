@@ -227,7 +227,8 @@ def evaluate(
         Where a number is decided, a column, a formula or a constant gives that number.
     budget, per : optional
         As in ``Policy.decide``. Every figure is then for the policy within that budget, which also
-        binds the baselines that need no model, and a ``baseline`` that is a policy.
+        binds the baselines that need no model, and a ``baseline`` that is a policy. A row counts
+        towards it as often as its weight says.
     batch_size : int, optional
         How many rows share one ``budget``. By default, all of these rows do. They are cut into
         batches in the order of their times, and a shorter batch gets its share of the budget.
