@@ -12,12 +12,14 @@ import click
 
 from bottomline.errors import InputError
 from bottomline.terminal import plain_errors
+from bottomline.versions import __version__
 
 if TYPE_CHECKING:
     from bottomline.pipelines.project import Project
 
 
 @click.group()
+@click.version_option(__version__)
 def main() -> None:
     """Tune models for money, not accuracy."""
 

@@ -327,3 +327,21 @@ def test_the_page_in_a_browser(half_year, quick, show):
         page.set_viewport_size({"width": width, "height": 720})
         page.emulate_media(media=media)
         assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+@pytest.mark.filterwarnings("ignore:No proven gain")
+def test_each_period_s_spend_is_what_its_own_policy_expected():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(
+        {"at": pd.date_range("2025", "2025-05-31", 6_000), "x": rng.normal(size=6_000)}
+    )
+    y = 1 * (rng.logistic(size=6_000) < np.where(X["at"] < "2025-03", 0.4, 2) * X["x"] - 2)
+    mail = PayoffTable({"skip": {0: 0, 1: 0}, "mail": {0: -1, 1: 20}}, {"mail": {0: 1, 1: 6}})
+    search = BayesSearchCV(scoring=mail, time="at", models=["lightgbm"], n_iter=1, verbose=False)
+    search.set_params(random_state=0, cv=2)
+    report = backtest(search, X, y, start="2025-03-01", every="month", budget={"spend": 300})
+    lines, budget = report.ledger, report.figures["budget"]
+    spent = (lines["decision"] == "mail") @ (1 + 5 * lines["probability"])
+    assert lines["policy"].nunique() > 1  # The first, which expects too little, gets no more.
+    assert budget["totals"][0]["used"] * budget["batches"] == pytest.approx(spent)
+    assert "known at once" in report.html

@@ -9,10 +9,9 @@ import pytest
 
 from bottomline import CostBenefitMatrix, InputError, Related
 from bottomline.data.columns import Columns
-from bottomline.data.related import united
+from bottomline.data.overlap import united
 from bottomline.features import event_files, events
-from bottomline.features.related import large, planning
-from bottomline.features.related import rows as related_rows
+from bottomline.features.related import large
 from bottomline.features.related.planning import plan
 from bottomline.features.related.rows import RelatedRows
 from bottomline.partitions.table import Partition, Partitions, Running
@@ -33,8 +32,7 @@ def either_way(request, monkeypatch):
     if request.param == "in partitions":
         monkeypatch.setattr(large, "MAX_CELLS_HELD", 45)
         monkeypatch.setattr(event_files, "CELLS_PER_PART", 2_000)
-        for module in (planning, related_rows):
-            monkeypatch.setattr(module, "held", lambda one, **_: large.held(parted(one)))
+        monkeypatch.setattr(large, "held", lambda one, held=large.held, **_: held(parted(one)))
 
 
 def parted(rows):
@@ -91,7 +89,7 @@ def again(rows, frame, *tables):
 
 
 def together(*parts):
-    return united(pd.concat(parts, ignore_index=True), [*map(len, parts)])
+    return united(pd.concat(parts, ignore_index=True), dict(enumerate(map(len, parts))))
 
 
 def by_its_name(name, past, now, delay):

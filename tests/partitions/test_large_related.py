@@ -7,7 +7,7 @@ import pytest
 
 from bottomline import CostBenefitMatrix, InputError, Related
 from bottomline.data.columns import Columns
-from bottomline.deploy.related import rows_of
+from bottomline.deploy.related import TableSource
 from bottomline.deploy.tables import TableReader
 from bottomline.features import event_files
 from bottomline.features.related import large
@@ -136,7 +136,7 @@ def test_a_table_that_has_outgrown_memory_since_training_raises_no_alarm(monkeyp
 @pytest.mark.parametrize(
     ("name", "change", "message"),
     [
-        ("products", {"product": 7}, "'product' is repeated: 7 comes again in row 4999"),
+        ("products", {"product": 7}, "partition 3: .* 7 comes again in row 1249"),
         ("orders", {"placed": "soon"}, "'orders': In partition 3: .*row 4999"),
         ("orders", {"order": "order-0"}, "unclear whom a row of 'lines' belongs to"),
     ],
@@ -151,6 +151,37 @@ def test_a_mistake_that_the_pilot_lacks_is_found(name, change, message):
         planned(X, parted(tables | {name: rows}))
 
 
+def read(folder, **settings):
+    declared = Related("buyer", "placed", **settings)
+    return TableSource(None, TableReader(["buyer"], "path"), declared).rows("orders", folder)
+
+
+@pytest.mark.parametrize("most", [3_000, 10**6])
+def test_a_subfolder_may_name_an_export_or_tell_events_apart(most, tmp_path, monkeypatch):
+    def count(**settings):
+        return len(as_stored("orders", read(tmp_path, **settings), COLUMNS, {"kind": "date"}))
+
+    monkeypatch.setattr(large, "MAX_CELLS_HELD", most)
+    orders = shop()[1]["orders"]
+    for name, rows in {"part=1": orders[:2_000], "part=2": orders[1_500:3_000]}.items():
+        (tmp_path / name).mkdir()
+        rows.to_csv(tmp_path / name / "a.csv", index=False)
+    with pytest.raises(InputError, match=r"differ only in 'part'.*`related.orders.ignore`"):
+        count()
+    assert (count(ignore=["part"]), count(confirmed=["part"])) == (3_000, 3_500)
+    orders[3_000:4_000].assign(placed="soon").to_csv(tmp_path / "part=2/b.csv", index=False)
+    with pytest.raises(InputError, match=r"In part=2/b.csv: .*row \d{1,2} "):
+        count(ignore=["part"])
+
+
+def test_a_partition_that_dask_cannot_compute_is_named():
+    X, tables = shop()
+    given = parted(tables)
+    broken = given["orders"].map_partitions(lambda one: one[["nothing"]], meta=tables["orders"][:0])
+    with pytest.raises(InputError, match="'orders': Dask cannot compute partition 0: KeyError"):
+        planned(X, given | {"orders": broken})
+
+
 def test_overlapping_files_are_stored_as_they_would_be_if_they_were_small(tmp_path, monkeypatch):
     orders = shop()[1]["orders"].assign(code=lambda one: (one.index % 900).astype(str))
     orders.loc[9_500, "code"] = "C12"  # The pilot takes this column for numbers.
@@ -162,10 +193,9 @@ def test_overlapping_files_are_stored_as_they_would_be_if_they_were_small(tmp_pa
     later.to_csv(folder / "b.csv", index=False, date_format=day_first, float_format="%.3f")
     later[600:700].to_csv(folder / "c.csv", index=False, date_format=day_first)
     columns = Columns.of(time="at", related={"orders": Related("buyer", "placed", text=["code"])})
-    reading = "orders", folder.parent, TableReader(["buyer"], "path")
-    write_stored("orders", rows_of(*reading), columns, {"kind": "date"}, tmp_path / "stored")
+    write_stored("orders", read(folder.parent), columns, {"kind": "date"}, tmp_path / "stored")
     monkeypatch.setattr(large, "MAX_CELLS_HELD", 10**6)
-    small = as_stored("orders", rows_of(*reading), columns, {"kind": "date"})
+    small = as_stored("orders", read(folder.parent), columns, {"kind": "date"})
     for found in (pd.read_parquet(tmp_path / "stored"), small):
         pd.testing.assert_frame_equal(found, orders, check_dtype=False)
 

@@ -410,7 +410,10 @@ def test_a_model_gets_the_features_of_the_history_that_it_was_fitted_on(model, t
     policy = load_policy(tmp_path, trust=True)
     ours = policy.prepare(X[last], history=(X, y))
     assert ours[prepared.columns].to_numpy() == pytest.approx(prepared[last], nan_ok=True)
-    assert evaluate(policy, X[last], y[last], history=(X, y)).figures["savings"] > 0.3
+    figures = evaluate(policy, X[last], y[last], history=(X, y), baseline=model).figures
+    assert figures["savings"] > 0.3
+    own = COSTS.score(y[last], model.predict(prepared[last]), X[last])
+    assert figures["baselines"]["today"]["payoff"] == pytest.approx(own * 3_000)
     with pytest.raises(InputError, match="Give the same `entities` and `gap`"):
         fit_policy(model, X[second], y[second], **options | {"gap": None})
     plain = fit_policy("amount", X[second], y[second], **options)

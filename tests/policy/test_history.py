@@ -133,6 +133,10 @@ def test_overdue_outcomes_are_pointed_out_however_long_the_longest_window_is():
     assert len(search.predict(rows[~past][:3])) == 3  # A Monday, with nothing due from the weekend.
     with pytest.warns(UserWarning, match="no outcome after 2024-11-29"):
         search.predict(rows[~past][:15])
+    known = rows["day"] < "2024-12-04"
+    history = rows[known], sales[known].where(rows["day"] < "2024-12-03")  # It lacks only a day.
+    with pytest.warns(UserWarning, match="no outcome after 2024-12-02"):
+        search.predict(rows[~known][:3], history=history)
 
 
 def test_a_real_pause_can_be_allowed_and_missing_outcomes_are_pointed_out(policy):

@@ -209,3 +209,16 @@ def test_ages_that_fare_alike_stay_in_bands(policy):
     X["age"] = np.random.default_rng(2).integers(18, 80, len(X))
     (age,) = evaluate(policy, X, y, protected="age").figures["fairness"]["columns"]
     assert len(age["groups"]) == 5
+
+
+@pytest.mark.filterwarnings("ignore:No proven gain")
+def test_a_baseline_that_expects_too_little_gets_no_more_of_a_spend():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"x": rng.normal(size=9_000), "wave": rng.integers(0, 3, 9_000)})
+    y, rare = (1 * (rng.logistic(size=9_000) < X["x"].to_numpy() - one) for one in (1, 3))
+    mail = PayoffTable({"skip": {0: 0, 1: 0}, "mail": {0: -1, 1: 40}}, {"mail": {0: 1, 1: 6}})
+    ours, stale = (fit_policy("x", X[:6_000], one[:6_000], scoring=mail) for one in (y, rare))
+    asked = {"budget": {"spend": 300}, "per": ["wave"], "baseline": stale}
+    figures = evaluate(ours, X[6_000:], y[6_000:], **asked).figures
+    assert 285 < figures["budget"]["totals"][0]["today"] <= 300
+    assert figures["baselines"]["no_model"]["keeps_limits"]

@@ -23,7 +23,7 @@ from bottomline import (
 )
 from bottomline.data.examples import synthetic_transactions
 from bottomline.data.labels import Labels
-from bottomline.objectives.costs import costs_of, with_separate_costs
+from bottomline.objectives.costs import costs_of, with_itemized_spend, with_separate_costs
 from bottomline.objectives.formula_parts import resized, sizes_of
 from bottomline.objectives.formulas import Formula
 from bottomline.report.summary import headline_gain
@@ -248,3 +248,13 @@ def test_the_controls_by_keyboard_and_mouse_on_a_phone_on_paper_and_without_scri
     frame.get_by_role("link", name="What if a cost or a capacity changes?").click()
     frame.get_by_role("slider").nth(1).press("End")
     assert shows(frame.locator(".what-if").nth(1), 7.5)
+
+
+@pytest.mark.parametrize("spend", [{0: 0.8, 1: 5.8}, {0: "0.8", 1: "5 + 0.8"}])
+def test_a_spend_that_adds_up_fees_follows_each_of_them(spend):
+    table = {"skip": {0: 0, 1: 0}, "mail": {0: -0.8, 1: "margin - 5 - 0.8"}}
+    objective = with_itemized_spend(PayoffTable(table, {"mail": spend}))
+    costs = {one.term: one for one in costs_of(objective, Labels((0, 1), 1), is_experiment=False)}
+    for term, size, sums in (("5", 15, [0.8, 15.8]), ("0.8", 2, [2, 7])):
+        cells = costs[term].applied(objective, size).spend["mail"].values()
+        assert [sum(sizes_of(Formula(str(one))).values()) for one in cells] == pytest.approx(sums)

@@ -42,6 +42,12 @@ class JoinedPayoffs(Estimator):
             lambda part, *both: part.estimator.spread(part.prediction, *both), ours, theirs
         )
 
+    def spent(self, prediction: Any, payoffs: Any, actions: Codes) -> Floats:
+        """Return what each row's decision was expected to spend."""
+        return self._joined(
+            lambda part, own: part.prediction.spent(part.problem.payoffs, own), actions
+        )
+
     def counted(self, actions: Codes) -> Codes:
         """Return the decisions whose payoffs are counted for these ones."""
 

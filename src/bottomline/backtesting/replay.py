@@ -116,7 +116,7 @@ class Replay:
             part = PredictionLedger.build(policy.problem, rows, prediction.take(at))
             parts.append(part.beside(own[at]))
         joined = JoinedPayoffs(parts, kept.searchsorted(periods), first.problem.space)
-        ledger = replace(self._deployment.constrained(ledger, actions), estimator=joined)
+        ledger = self._deployment.constrained(replace(ledger, estimator=joined), actions)
         evaluation = JoinedEvaluation(
             first,
             ledger,

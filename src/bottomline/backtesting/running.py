@@ -203,6 +203,7 @@ def report_of(
     data["test_sha256"] = digest_of(dataset.frame, dataset.outcomes, dataset.weights)
     shared = ("name", "actions", "outcomes", "history", "related")
     timeline = cycle.timeline
+    data["has_instant_outcomes"] = cycle.setup.gap is None and columns.duration is None
     lengths = {"every": timeline.every, "duration_unit": columns.duration and timeline.unit}
     found = {k: one and [*one.counted(is_dated=timeline.is_dated)] for k, one in lengths.items()}
     summary = {

@@ -5,20 +5,9 @@ from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
-from bottomline.data.column_schema import ColumnSchema
 from bottomline.data.confirmed import read_confirmed
-from bottomline.data.frames import Flags, Name, Positions, as_names, hashes_of, identities, numbers
-from bottomline.data.parsing import Parser
-from bottomline.data.schema import Schema
-from bottomline.data.spelling import with_names
-from bottomline.errors import InputError, RowError, hint, listing
-
-ROWS_FOR_FORMATS = 10_000
-# Numbers of this size are ids, which a float may not tell apart.
-LONG = 2**50
+from bottomline.data.frames import Name, as_names
+from bottomline.errors import InputError, hint, listing
 
 
 @dataclass(frozen=True)
@@ -119,55 +108,6 @@ def check_given(tables: Any, names: Collection[str]) -> Mapping[str, Any]:
             f"The related table {name!r} is missing. Pass it as tables={{{name!r}: ...}}.{given}"
         )
     return tables
-
-
-def united(whole: pd.DataFrame, sizes: Collection[int]) -> pd.DataFrame:
-    """Drop the rows that an earlier part of a table has too, given the parts' sizes."""
-    if len(sizes) < 2:
-        return whole
-    parts = np.repeat(np.arange(len(sizes)), [*sizes])
-    return whole[~are_copies(RowHasher(whole)(whole), parts)].reset_index(drop=True)
-
-
-def are_copies(hashes: Positions, parts: Positions) -> Flags:
-    """Mark the rows that are in an earlier part too. Each of a part's own equal rows counts."""
-    copies, recurs = np.zeros(len(hashes), bool), pd.Index(hashes).duplicated(keep=False)
-    rows = pd.DataFrame({"hash": hashes[recurs], "part": parts[recurs]})
-    rows["repeat"] = rows.groupby(["part", "hash"], sort=False).cumcount()
-    copies[recurs] = rows.duplicated(["hash", "repeat"])
-    return copies
-
-
-class RowHasher:
-    """Gives each row a number, which is the same however an export has written its values.
-
-    An example is 17.0 for 17, in a column with an empty cell. The ``sample`` shows the formats.
-    """
-
-    def __init__(self, sample: pd.DataFrame) -> None:
-        sample = sample.iloc[:: len(sample) // ROWS_FOR_FORMATS + 1]
-        self._schema = Schema.infer(sample, unused=sample.columns)[0]
-
-    def __call__(self, cells: pd.DataFrame) -> Positions:
-        """Return the numbers, none of which is 0."""
-        cells, hashes = with_names(cells, self._schema.columns), np.zeros(len(cells), np.uint64)
-        for name, one in self._schema.columns.items():
-            hashes = pd.util.hash_array(hashes + self._of_column(one, cells[name]))
-        return hashes.view(np.int64) | 1
-
-    def _of_column(self, schema: ColumnSchema, cells: pd.Series) -> Any:
-        """Hash the values, and the text of any cell that cannot be read or would be rounded."""
-        if schema.kind not in ("number", "boolean", "date") or (schema.scale or 0) > LONG:
-            return identities(cells)
-        try:
-            values = Parser([schema]).parse(cells.to_frame())[schema.name]
-        except InputError as error:
-            odd = cells.index.isin(error.rows if isinstance(error, RowError) else ())
-            if not odd.any():
-                return identities(cells)
-            return np.where(odd, identities(cells), self._of_column(schema, cells.mask(odd)))
-        known = values.dt.as_unit("us") if values.dtype.kind == "M" else pd.Series(numbers(values))
-        return hashes_of(known) * values.notna().to_numpy()
 
 
 @contextmanager

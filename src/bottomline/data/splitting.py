@@ -99,7 +99,10 @@ def make_folds(cv: Any, dataset: Dataset, seed: int) -> list[Fold]:
             classes = {0: "no rows", 1: "one class only"}.get(seen, f"{seen} of the classes only")
             advice = "Use fewer or stratified folds."
             if keys.times is not None:
-                advice = "Add earlier rows, or shorten the gap."
+                advice = (
+                    "Each split trains only on rows that are a `gap` older than those it validates "
+                    "on. Add earlier rows or, if the outcomes are known sooner, shorten the gap."
+                )
             if keys.times is not None and time_inferred:
                 advice = (
                     "The folds follow a date column, as the outcome moves with it. If that is an "

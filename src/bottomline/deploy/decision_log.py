@@ -45,6 +45,8 @@ EXPLORED, CELL = "explored.", "cell."
 PREFERRED = EXPLORED + "preferred"
 # This starts the names of the columns that say what each named action would earn.
 EACH = "each."
+# What a decision really spent, if that depends on the outcome.
+SPENT = "spent"
 # Before format 4, only a run that explored had those columns, and they started with these.
 EARLIER_EACH = tuple(EXPLORED + name for name in ("expected.", "variance.", PAYOFF))
 # What earlier logs do not say of a column. Format 1 took every time with a zone to UTC.

@@ -22,6 +22,7 @@ from bottomline.deploy.decision_log import (
     NUMERIC,
     PAYOFF,
     PROBABILITY,
+    SPENT,
     as_text,
     as_times,
 )
@@ -88,10 +89,13 @@ def log_lines(
 
 def _each_action(problem: DecisionProblem, prediction: Prediction) -> dict[str, Floats]:
     """Return what it takes to price every named action, whichever of them is taken."""
-    size, matrix, lines = len(prediction), problem.matrix, {}
+    size, matrix, lines = len(prediction), problem.matrix, dict[str, Floats]()
     assert matrix is not None
     table = prediction.under(np.zeros(size, np.intp)).payoffs if size else None
     spends = prediction.spends(matrix) if matrix.spend and size else None
+    if matrix.spend and matrix.spend.reads_outcome:
+        spent = matrix.spend.evaluate(prediction.frame)
+        lines |= {f"{SPENT}.{k}.{j}": spent[:, k, j] for k, j in np.ndindex(spent.shape[1:])}
     for code in range(len(problem.actions)):
         always, empty = np.full(size, code), np.zeros(0)
         lines[f"expected.{code}"] = prediction.expected(always) if size else empty

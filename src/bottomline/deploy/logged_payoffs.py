@@ -10,10 +10,19 @@ import pandas as pd
 from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Codes, Floats
 from bottomline.data.labels import are_known
-from bottomline.deploy.decision_log import INPUT, NUMERIC, PAYOFF, PROBABILITY, LoggedRun, by_code
+from bottomline.deploy.decision_log import (
+    EACH,
+    INPUT,
+    NUMERIC,
+    PAYOFF,
+    PROBABILITY,
+    SPENT,
+    LoggedRun,
+    by_code,
+)
 from bottomline.errors import InputError
 from bottomline.objectives import Objective, PayoffTable
-from bottomline.objectives.payoffs import QUANTITY, PayoffExpr, select_action
+from bottomline.objectives.payoffs import QUANTITY, SPEND, PayoffExpr, select_action
 from bottomline.objectives.registry import build_objective
 from bottomline.policy.inputs import on_usable_rows
 
@@ -34,6 +43,10 @@ def with_payoffs(run: LoggedRun, lines: pd.DataFrame, outcomes: Codes, own: Any)
         payoffs = _by_formulas(objective_of(run, own), rows, actions)
     elif run.record["known_after"]:
         payoffs = _by_late_amounts(objective_of(run, own), rows, actions)
+    if NUMERIC + SPEND in lines and (each := run.lines(f"{EACH}{SPENT}.")).shape[1]:
+        spent = each.loc[lines.index].to_numpy().reshape(len(lines), len(run.actions), -1)
+        real = select_action(select_action(spent, actions), rows.classes)
+        lines = lines.assign(**{NUMERIC + SPENT: np.where(known, real, lines[NUMERIC + SPEND])})
     return lines.assign(
         value=outcomes,
         outcome=np.where(known, rows.classes, -1),

@@ -15,7 +15,15 @@ from bottomline.data.frames import TEXT, Floats, finite
 from bottomline.data.labels import index_of
 from bottomline.data.timing import Timing
 from bottomline.deploy.challengers import challengers
-from bottomline.deploy.decision_log import BIN, EXPLORED, NUMERIC, PROBABILITY, LoggedRun, by_code
+from bottomline.deploy.decision_log import (
+    BIN,
+    EXPLORED,
+    NUMERIC,
+    PROBABILITY,
+    SPENT,
+    LoggedRun,
+    by_code,
+)
 from bottomline.deploy.estimates import timings_of, with_estimates
 from bottomline.deploy.exploring import cost, effect, estimated_measure, own_actions
 from bottomline.deploy.logged_ledger import LoggedLedger, bounds_of
@@ -33,7 +41,7 @@ from bottomline.deploy.retraining import advice
 from bottomline.deploy.sold_out import chance_of_selling_out, reach_supply
 from bottomline.deploy.states import HIDDEN, KNOWN, OPEN, SOLD_OUT, UNKNOWN
 from bottomline.features.drift import Drift
-from bottomline.objectives.payoffs import QUANTITY, select_action
+from bottomline.objectives.payoffs import QUANTITY, SPEND, select_action
 from bottomline.policy.deciding import DECIDED_BY
 from bottomline.report.bins import MAX_PERIODS, Bins
 from bottomline.report.sections.curves import MAX_OUTCOMES, calibration_curve
@@ -413,8 +421,10 @@ def _budgets(lines: pd.DataFrame, run: LoggedRun) -> Iterator[Figures]:
             of, used = name, finite(lines[NUMERIC + name].sum(skipna=False))
         else:
             of, used = run.actions[code], int((lines["action"] == code).sum())
-        per = {"per": run.record["per"]} if run.record.get("per") else {}
-        yield {"action": of, "budget": most, "used": used} | per
+        more = {"per": run.record["per"]} if run.record.get("per") else {}
+        if name == SPEND and NUMERIC + SPENT in lines and lines[NUMERIC + SPENT].notna().all():
+            more["expected"], used = used, float(lines[NUMERIC + SPENT].sum())
+        yield {"action": of, "budget": most, "used": used} | more
 
 
 def _shown_outcomes(run: LoggedRun) -> list[int]:

@@ -34,7 +34,8 @@ class JoinOptions(NamedTuple):
 
     ``runs`` and ``ignore_runs`` name scoring runs, or files that were scored. ``own_objective`` is
     the project's objective and its module's digest, for a class of the user's own. ``action``
-    names the column of the actions that were taken.
+    names the column of the actions that were taken, and ``baseline`` any that has them in the
+    training table.
     """
 
     id: Name
@@ -47,13 +48,16 @@ class JoinOptions(NamedTuple):
     treatment: Name | None = None
     declared: Declared = Declared()
     action: Name | None = None
+    baseline: Name | None = None
 
 
 def action_column(tables: Collection[pd.DataFrame], options: JoinOptions) -> Name | None:
     """Return the column that says which action each row really got, if any table has one."""
-    usual = [
-        one for one in (options.treatment, DECISION) if one not in (options.id, options.target)
-    ]
+    usual = [options.treatment, DECISION]
+    for table in tables:  # If it says which rows sold out, it has the orders that were placed.
+        read = censored_columns(options.declared.censored, options.target, table)
+        usual += [options.baseline] * (options.baseline in read)
+    usual = [one for one in usual if one not in (options.id, options.target)]
     for name in filter(None, [options.action] if options.action else usual):
         if any(name in with_names(table, [name]) for table in tables):
             return name

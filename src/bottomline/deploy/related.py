@@ -12,7 +12,8 @@ import pandas as pd
 
 from bottomline.data.files import short_digest
 from bottomline.data.frames import TEXT, as_frame, digest_of
-from bottomline.data.related import in_table, united
+from bottomline.data.overlap import united
+from bottomline.data.related import Related, in_table
 from bottomline.deploy.batch import Table
 from bottomline.deploy.request_store import PostedRows
 from bottomline.deploy.tables import TableReader
@@ -29,22 +30,21 @@ class TableSource(NamedTuple):
 
     load: Callable[[], Table]
     reader: TableReader
+    declared: Related | None = None
 
+    def rows(self, name: str, source: Any) -> Any:
+        """Return the cells of what was loaded, or its partitions if it is too large to hold.
 
-def rows_of(name: str, source: Table, reader: TableReader) -> Any:
-    """Return a related table's cells, or the partitions of one that is too large to hold.
-
-    A row that is in two files of a folder counts once.
-    """
-    with in_table(name):
-        if not isinstance(source, Path):
-            found = held(source, verbose=True)
+        A row that is in two files of a folder counts once.
+        """
+        with in_table(name):
+            if isinstance(source, Path):
+                table = held(self.reader.partitions(source), verbose=True)
+                return without_overlap(table, self.declared)
+            table = held(source, verbose=True)
             return (
-                found if isinstance(found, Partitions) else as_frame(found).reset_index(drop=True)
+                table if isinstance(table, Partitions) else as_frame(table).reset_index(drop=True)
             )
-        if isinstance(found := held(reader.partitions(source), verbose=True), Partitions):
-            return without_overlap(found)
-        return united(found, found.attrs.pop("sizes").values())
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class HeldTables:
                 )
             if isinstance(source := sources[name].load(), Path):
                 files[source] = _state_of(source)
-            cells = rows_of(name, source, sources[name].reader)
+            cells = sources[name].rows(name, source)
             versions[name] = "" if table.time or posts is None else _digest(cells)
             own = [one for one in posts or () if one.table == name]
             rows = _with_posts(rows, table, [one for one in own if one.version != versions[name]])
@@ -116,7 +116,7 @@ def _with_posts(rows: RelatedRows, table: RelatedTable, posts: list[PostedRows])
             raise InputError("They have different columns.")
         whole = pd.concat(parts, ignore_index=True)
         if table.time:
-            return rows.adding_to(table, united(whole, [*map(len, parts)]))
+            return rows.adding_to(table, united(whole, dict(enumerate(map(len, parts)))))
         keys = whole.reindex(columns=[*table.key.columns]).astype(TEXT)
         return rows.adding_to(table, whole[~keys.duplicated(keep="last")])
     except InputError as error:

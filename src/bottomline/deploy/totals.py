@@ -96,6 +96,7 @@ class BatchTotals:
         rows, expected, payoff = self._with_outcomes[: 1 if known else 2].sum(axis=0).tolist()
         money = {"rows": int(rows), "expected_payoff": expected, "payoff": payoff}
         is_partial = bool(rows and (problem.censoring.is_declared or self._capping.is_clear))
+        spend = problem.matrix and problem.matrix.spend
         is_counted = rows and not (is_partial or self._has_odd_outcomes)
         return {
             "rows_read": self._statuses.total(),
@@ -122,6 +123,7 @@ class BatchTotals:
                         (c.bound for c in problem.constraints if c.resource == name), None
                     )
                 }
+                | ({"is_expected": True} if name == SPEND and spend and spend.reads_outcome else {})
                 for name, total in self._totals.items()
                 if problem.payoffs
             ],
@@ -175,7 +177,8 @@ def scoring_sentences(figures: dict[str, Any], currency: str | None) -> list[str
             money(one[key], currency) if one["of"] == SPEND else number(one[key])
             for key in ("total", "mean")
         )
-        lines.append(f"The total {one['of']} is {total}, which is {mean} a row.")
+        expected = "expected " * one.get("is_expected", False)
+        lines.append(f"The {expected}total {one['of']} is {total}, which is {mean} a row.")
         lines[-1] += (
             " Both are by weight, while a budget counts each row once." * figures["is_weighted"]
         )

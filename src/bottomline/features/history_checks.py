@@ -146,7 +146,7 @@ class HistoryCheck:
         delay = min(
             spec.ticks(max(spec.gap, DAY if spec.is_dated else spec.windows[0])), pause // 2
         )
-        if isinstance(stored, int) and stored + delay >= span[1] - gap:
+        if isinstance(stored, int) and stored + delay > span[1] - gap:
             return False
         known = [stored] if isinstance(stored, int) else []
         known += np.sort(times[asked[:, OUTCOME] != NULL])[-1:].tolist()
@@ -156,7 +156,7 @@ class HistoryCheck:
         for one in every:
             places = one.searchsorted(due, "right")
             last_due = np.where(places > 0, np.maximum(last_due, one[places - 1]), last_due)
-        if not (overdue := latest + delay < last_due).any():
+        if not (overdue := latest + delay <= last_due).any():
             return False
         message = (
             f"The history has no outcome {f'after {spec.moment(latest)}' if known else 'at all'}, "

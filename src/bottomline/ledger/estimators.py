@@ -28,6 +28,10 @@ class Estimator(ABC):
         """Return the standard deviation that a prediction implies for each row's gain."""
         return prediction.spread(ours, theirs)
 
+    def spent(self, prediction: Any, payoffs: Payoffs, actions: Codes) -> Floats:
+        """Return what a prediction expects each row's decision to spend, without its weight."""
+        return np.asarray(prediction.spent(payoffs, actions))
+
     def counted(self, actions: Codes) -> Codes:
         """Return the decisions whose payoffs are counted for these ones."""
         return actions

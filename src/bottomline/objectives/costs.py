@@ -6,6 +6,8 @@ A cost is a term of a payoff. One fee is often a term of several payoffs, and th
 import copy
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, replace
+from itertools import combinations
+from math import isclose
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -23,6 +25,7 @@ from bottomline.objectives.table import PayoffTable
 Path = tuple[Any, ...]
 ARGUMENTS: dict[type, list[str]] = {FraudCost: [*LARGEST_SHARES], QuantityPayoff: ["payoff"]}
 ARGUMENTS[Newsvendor] = ["underage", "overage"]
+MAX_FEES = 8
 
 
 class Cost(NamedTuple):
@@ -81,6 +84,26 @@ def with_separate_costs(objective: Objective) -> Objective:
             for label, one in row.items()
         }
     return replace(objective, table=table)
+
+
+def with_itemized_spend(objective: Objective) -> Objective:
+    """Write a spend that is the sum of its action's fees as that sum, so that it follows each."""
+    if not isinstance(objective, PayoffTable) or not isinstance(objective.spend, Mapping):
+        return objective
+    arguments = copy.deepcopy(arguments_of(objective))
+    for *keys, last in _paths(objective.spend, ("spend",)):
+        holder, action = _at(arguments, keys), [*keys, last][1]
+        cells = (
+            _at(objective.table, one) for one in _paths(objective.table.get(action), (action,))
+        )
+        sizes = {k: v for one in cells for k, v in sizes_of(_formula(one)).items()}
+        fees = [term for term in sizes if not Formula(term).columns][:MAX_FEES]
+        for terms in (own for count in range(len(fees)) for own in combinations(fees, count + 1)):
+            total = sum(sizes[one] for one in terms)
+            if isinstance(holder[last], Real) and isclose(holder[last], total):
+                holder[last] = " + ".join(terms) if terms[1:] else holder[last]
+                break
+    return type(objective)(**arguments)
 
 
 def costs_of(objective: Objective, labels: Labels, *, is_experiment: bool) -> list[Cost]:

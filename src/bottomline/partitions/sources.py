@@ -69,7 +69,7 @@ class Files:
         """Return the files' sizes by their paths in the folder, without hidden and marker files."""
         place = self.location
         if not place.exists():
-            raise InputError(f"There is no file {place}. Correct `{self.key}`.")
+            raise InputError(f"There is no file or folder {place}. Correct `{self.key}`.")
         if not place.is_folder():
             return {place.name: place.fs.size(str(place.path))}
         sizes = {}
@@ -109,8 +109,9 @@ class Files:
         owner = replace(self)
         try:
             for chunk in self._file(name, owner).sound_chunks(CELLS_PER_CHUNK):
-                for key in (one for one in keys if one not in chunk):
+                for key in (added := tuple(one for one in keys if one not in chunk)):
                     chunk[key] = pd.Series(keys[key], chunk.index, TEXT)
+                chunk.attrs["folders"] = added
                 yield chunk
         except NoRowsError:  # Dask and Spark write a part even if it has no rows.
             return
@@ -126,8 +127,8 @@ def of_dask(frame: Any, target: Name, running: Running) -> Partitions:
 
     has_client = get_scheduler() is not None  # type: ignore[no-untyped-call]
     parts = (
-        Partition(f"partition {place}", partial(_computed, one, has_client), has_client)
-        for place, one in enumerate(frame.partitions)
+        Partition(name, partial(_computed, name, one, has_client), has_client)
+        for name, one in ((f"partition {at}", one) for at, one in enumerate(frame.partitions))
     )
     return Partitions("The Dask DataFrame", tuple(parts), target, running)
 
@@ -208,7 +209,12 @@ def partitions_of(X: Any, y: Any) -> Partitions | None:
     return found.table if is_dask(X) and (found := labelled(X, y, None, None, Running())) else None
 
 
-def _computed(partition: Any, has_client: bool) -> Iterator[pd.DataFrame]:
-    rows = as_frame(partition.compute(scheduler=None if has_client else "sync"))
+def _computed(name: str, partition: Any, has_client: bool) -> Iterator[pd.DataFrame]:
+    try:
+        rows = as_frame(partition.compute(scheduler=None if has_client else "sync"))
+    except InputError:
+        raise
+    except Exception as error:  # It runs the user's own steps, which may raise anything.
+        raise InputError(f"Dask cannot compute {name}: {type(error).__name__}: {error}") from error
     rows, size = rows.reset_index(drop=True), CELLS_PER_CHUNK // max(rows.shape[1], 1) + 1
     return (rows.iloc[start : start + size] for start in range(0, len(rows), size))

@@ -3,7 +3,7 @@
 import math
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial, reduce
@@ -95,6 +95,11 @@ class Partitions:
         return sum(self.sizes)
 
     @property
+    def sizes_by_name(self) -> dict[str, int]:
+        """Each partition's number of rows before any step."""
+        return {part.name: one for part, one in zip(self.parts, self.sizes or (), strict=True)}
+
+    @property
     def pilot_rows(self) -> int:
         """The number of the pilot's rows before any step."""
         return min(self.rows, PILOT_ROWS)
@@ -110,7 +115,7 @@ class Partitions:
 
     def chunks(self, title: str) -> Iterator[pd.DataFrame]:
         """Yield the chunks themselves, which this machine reads."""
-        return self._here.each(pd.DataFrame, title)
+        return self._here.each(_itself, title)
 
     @property
     def in_this_process(self) -> Self:
@@ -129,7 +134,7 @@ class Partitions:
     def up_to(self, most: float, advice: str = FEWER) -> Whole | None:
         """Return all the rows, or None as soon as they have more than ``most`` cells."""
         chunks, cells, sizes = [], 0, Counter[str]()
-        for place, size, chunk in self._here._run(pd.DataFrame, "Reading"):
+        for place, size, chunk in self._here._run(_itself, "Reading"):
             sizes[self.parts[place].name] += size
             if chunk is not None:
                 if (cells := cells + chunk.size) > most:
@@ -218,6 +223,10 @@ def stacked(chunks: list[pd.DataFrame]) -> pd.DataFrame:
     return table
 
 
+def _itself(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows
+
+
 def _stacked(parts: list[pd.Series]) -> Any:
     # A partition in which a column is empty need not know the column's type.
     if len({str(one.dtype) for one in parts}) > 1 and (filled := [k for k in parts if k.count()]):
@@ -236,6 +245,23 @@ def naming(part: str | None) -> Iterator[None]:
         if part is None or part in str(error):
             raise
         raise InputError(f"In {part}: {error}") from error
+
+
+@contextmanager
+def naming_rows(sizes: Mapping[str, int], numbers: Any = None) -> Iterator[None]:
+    """Have an error name a row by its partition. ``numbers`` are the rows' in the table."""
+    try:
+        yield
+    except InputError as error:
+        words = str(error)
+        if not (found := ROW.search(words)) or any(f"In {one}" in words for one in sizes):
+            raise
+        row = int(found[1]) if numbers is None else numbers[int(found[1])]
+        for name, size in sizes.items():
+            if row < size:
+                raise InputError(f"In {name}: {ROW.sub(f'row {row}', words, 1)}") from error
+            row -= size
+        raise
 
 
 def _job(name: str, read: Any, place: int, first: int, own: Any, shared: Any) -> list[Any]:

@@ -1,6 +1,7 @@
 """A project's related tables: their catalog entries, and the nodes that read them."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import partial, update_wrapper
 from pathlib import Path
 from typing import Any
@@ -12,11 +13,11 @@ from pyarrow.parquet import read_metadata
 from bottomline.data.examples import EXAMPLES
 from bottomline.data.sources import Source
 from bottomline.deploy.batch import Table
-from bottomline.deploy.related import TableSource, rows_of
+from bottomline.deploy.related import TableSource
 from bottomline.deploy.tables import TableReader
 from bottomline.errors import InputError
 from bottomline.features.related import large
-from bottomline.partitions.table import Partitions
+from bottomline.partitions.table import Partitions, Running
 from bottomline.pipelines.datasets import AtomicDataset, Options
 from bottomline.pipelines.parameters import Parameters, naming_parameters
 from bottomline.pipelines.wiring import PARAMETERS
@@ -41,7 +42,8 @@ class StoredTable(AtomicDataset):
         facts = read_metadata(file := self._existing().fetch(self))
         if facts.num_rows * facts.num_columns <= large.MAX_CELLS_HELD:
             return pd.read_parquet(file)
-        return large.surveyed(TableReader([], "data.related").partitions(file), verbose=True)
+        table = TableReader([], "data.related").partitions(file).surveyed(0)
+        return replace(table, running=Running(verbose=True))
 
     def write(self, data: Any, draft: Path) -> None:
         """Write the rows, or have a function write them."""
@@ -123,7 +125,7 @@ def store_table(parameters: Parameters, record: RowRecord, source: Source, *, na
         raise InputError(f"The pipelines read the table {name!r}. Declare it in `data.related`.")
     columns = parameters.data.columns
     time = record["columns"].get(columns.time)
-    if isinstance(table := rows_of(name, own.load(), own.reader), Partitions):
+    if isinstance(table := own.rows(name, own.load()), Partitions):
         return partial(naming_parameters()(write_stored), name, table, columns, time)
     return as_stored(name, table, columns, time)
 
@@ -143,5 +145,5 @@ def sources_of(parameters: Parameters, load: Callable[[str], Source]) -> dict[st
         reader = TableReader(
             header, f"data.related.{name}.path", one.encoding or data.encoding, one.sheet
         )
-        sources[name] = TableSource(partial(source, name), reader)
+        sources[name] = TableSource(partial(source, name), reader, one.declared)
     return sources

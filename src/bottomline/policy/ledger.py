@@ -170,7 +170,7 @@ class PredictionLedger(Ledger):
 
     def _spent(self, actions: Codes) -> Floats:
         assert self.problem.payoffs is not None
-        return self.prediction.spent(self.problem.payoffs, actions)
+        return self.estimator.spent(self.prediction, self.problem.payoffs, actions)
 
     @property
     def constants(self) -> list[Any]:

@@ -531,7 +531,10 @@ def decided_ledger(policy: Policy, dataset: Dataset) -> tuple[PredictionLedger, 
     problem, predictor = policy.problem, policy.predictor
     dataset = problem.task.for_testing(dataset, predictor.features, predictor.calibrator)
     if dataset.observed and not dataset.weights.any():
-        raise InputError("Nothing is known yet of any test row's outcome. Test on older rows too.")
+        raise InputError(
+            "Nothing is known yet of any outcome of the rows to test on. Wait until some are old "
+            "enough to show one, or test on older rows that no policy here was trained on."
+        )
     columns = predictor.features.input_names, problem.later_columns
     dataset = with_chances(dataset, *columns, problem.support)
     decider = decider_of(policy)

@@ -103,6 +103,11 @@ def _advice(summary: SummaryView) -> Iterator[str]:
 
 def _cautions(summary: SummaryView) -> Iterator[str]:
     first, *later = summary["backtest"]["periods"]
+    if summary.data.get("has_instant_outcomes"):
+        yield (
+            "The backtest takes each outcome to have been known at once. If they take time, set "
+            "`gap`, or the figures may be too good."
+        )
     if first["refusals"]:
         own = [one["gain"] for one in _counted(summary) if one["policy"] == first["policy"]]
         yield (

@@ -88,7 +88,8 @@ class Bins(NamedTuple):
             return cls(codes, [*known.names, "(unknown)"], known.starts)
         first, last = moments.min(), moments.max()
         whole_days = (moments == moments.dt.normalize()).all()
-        for unit in [*PERIODS][2 * whole_days :]:
+        whole_months = whole_days and (moments.dt.day == 1).all() and first < last
+        for unit in [*PERIODS][2 * whole_days + 2 * whole_months :]:
             if (last.to_period(unit) - first.to_period(unit)).n < MAX_PERIODS:
                 codes, periods = moments.dt.to_period(unit).factorize(sort=True)
                 names = periods.start_time.strftime(PERIODS[unit]).tolist()

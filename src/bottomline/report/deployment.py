@@ -21,6 +21,8 @@ from bottomline.policy.policy import Policy, allocation_of, reader_of
 
 # The halvings that find the budget of weighted rows.
 HALVINGS = 14
+# A budget that another policy exceeds is lowered in proportion, and by this much more.
+SHRINK = 0.999
 
 
 @dataclass(frozen=True)
@@ -134,19 +136,31 @@ class Deployment:
         low, high = (
             totals / one.fillna(1).to_numpy()[:, None] for one in (by_group.max(), by_group.min())
         )
-        least, found, has_fitted = low, np.zeros(len(dataset)), np.zeros(len(totals), dtype=bool)
         is_alike = {*(space := ledger.problem.space).names} == {*problem.actions}
+
+        def used_by(actions: Codes) -> Floats:
+            own = space.recode(actions, problem.space) if is_alike else actions
+            return sums(groups, self.uses(ledger, own), len(totals))
+
+        # Whoever expects less of an outcome that spends would otherwise get more of the budget.
+        spend, is_strict = ledger.problem.matrix and ledger.problem.matrix.spend, True
+        is_other = spend and spend.reads_outcome and prediction is not ledger.prediction
+        for _ in range(HALVINGS if is_other else 0):
+            used = used_by(within(low, is_strict=False))
+            if not (is_over := (used > totals) & [not k.caps_rows for k in read.totals]).any():
+                break
+            low, is_strict = low * np.where(is_over, SHRINK * totals / used.clip(1e-300), 1), False
+        least, found, has_fitted = low, np.zeros(len(dataset)), np.zeros(len(totals), dtype=bool)
         for _ in range(HALVINGS if np.ptp(counted) else 0):
             actions = within(middle := np.sqrt(low * high), is_strict=False)
-            uses = self.uses(ledger, space.recode(actions, problem.space) if is_alike else actions)
-            fits = sums(groups, uses, len(totals)) <= totals
+            fits = used_by(actions) <= totals
             low, high = np.where(fits, middle, low), np.where(fits, high, middle)
             found = np.where(fits[groups].all(axis=1), actions, found).astype(actions.dtype)
             has_fitted |= fits.all(axis=1)
         if has_fitted.all():
             return found
         try:
-            actions = within(np.where(has_fitted[:, None], UNLIMITED, least), is_strict=True)
+            actions = within(np.where(has_fitted[:, None], UNLIMITED, least), is_strict=is_strict)
         except InputError as error:
             raise InputError(
                 f"{error} This budget is for {dataset.weights.sum() / len(totals):,.0f} test rows. "

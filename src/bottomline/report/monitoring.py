@@ -90,7 +90,8 @@ def _key_figures(summary: Figures) -> Iterator[tuple[str, str]]:
     if total["payoff"] is not None:
         yield "Realized payoff", write(total["payoff"])
         if total["estimated"]:
-            yield "Estimated payoff", write(total["estimated_payoff"])
+            yield "Estimated for the rest", write(total["estimated_payoff"])
+            yield "Both together", write(total["payoff"] + total["estimated_payoff"])
         if not in_part.get("unsettled"):
             yield "Expected payoff", write(total["expected_payoff"])
     yield "Outcomes known", number(total["known"])

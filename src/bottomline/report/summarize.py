@@ -30,9 +30,11 @@ from bottomline.data.maturity import are_mature
 from bottomline.data.protected import read_protected
 from bottomline.data.roles import Roles
 from bottomline.data.schema import Schema
+from bottomline.data.spelling import plain_name
 from bottomline.data.split_keys import SplitKeys
 from bottomline.data.treatment import Assignment
 from bottomline.errors import InputError, listing
+from bottomline.models.fitted import feature_names
 from bottomline.policy.history import as_pair
 from bottomline.policy.inputs import DECIDED, filter_statuses
 from bottomline.policy.out_of_fold import OutOfFoldPredictions
@@ -211,6 +213,11 @@ def current_actions(evaluation: Evaluation, given: pd.DataFrame, X: Any, y: Any)
     model, deployment = getattr(baseline, "policy_", baseline), evaluation.deployment
     is_plain = deployment.budget is None and not deployment.explore
     run = None if is_plain else partial(deployment.run, evaluation.ledger)
+    if not isinstance(model, Policy):  # It may have been fitted on what `prepare` names so.
+        derived, frame = evaluation.policy.predictor.features.derived, evaluation.dataset.frame
+        ours = {plain_name(one): one for one in derived if one in frame}
+        read = (one for one in feature_names(model) or () if plain_name(one) in ours)
+        given = given.assign(**{one: frame[ours[plain_name(one)]].array for one in read})
     return model_actions(model, evaluation.problem, given, run)
 
 

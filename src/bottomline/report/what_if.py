@@ -19,6 +19,7 @@ from bottomline.objectives.costs import (
     Cost,
     arguments_of,
     costs_of,
+    with_itemized_spend,
     with_separate_costs,
     with_size,
 )
@@ -70,6 +71,7 @@ class WhatIf:
     def _costs(self) -> Iterator[Figures]:
         problem, objective = self._policy.problem, self._policy.objective
         objective = with_separate_costs(objective) if problem.assignment else objective
+        objective = with_itemized_spend(objective)
 
         def scenario(cost: Cost, size: float) -> Scenario:
             changed = cost.applied(objective, size)

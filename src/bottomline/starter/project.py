@@ -15,7 +15,7 @@ import click
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from bottomline.data.frames import column
-from bottomline.deploy.related import rows_of
+from bottomline.deploy.related import TableSource
 from bottomline.deploy.tables import TableReader
 from bottomline.errors import InputError, listing
 from bottomline.partitions.sampling import HELD, SAMPLE_SIZE
@@ -162,7 +162,7 @@ def _related(main: Sample, paths: Sequence[Path], data: Path) -> dict[str, dict[
     if len({data.name, *(one.name for one in paths)}) <= len(paths) or len(files) < len(paths):
         raise InputError("Two of the tables' files have the same name. Rename one.")
     files = {name + "_table" * (name in own_datasets()): one for name, one in files.items()}
-    reader = TableReader([], "--related")
-    tables = {name: _sample(rows_of(name, one, reader)) for name, one in files.items()}
+    source = TableSource(Path, TableReader([], "--related"))
+    tables = {name: _sample(source.rows(name, one)) for name, one in files.items()}
     proposed = propose_related(main, tables) if tables else {}
     return {name: {"path": _address(files[name])} | one for name, one in proposed.items()}

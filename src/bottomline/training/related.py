@@ -9,9 +9,10 @@ import pandas as pd
 from bottomline.data.column_schema import ColumnSchema
 from bottomline.data.columns import Columns
 from bottomline.data.frames import TEXT, as_names
-from bottomline.data.related import LONG, in_table
+from bottomline.data.overlap import LONG
 from bottomline.data.writing import ParquetChunks
 from bottomline.errors import InputError
+from bottomline.features.related.large import reading
 from bottomline.features.related.reading import cells_from, parsed, schemas_of, times_in
 from bottomline.partitions.table import Partitions
 
@@ -21,10 +22,10 @@ Time = Mapping[str, Any] | None
 
 def as_stored(name: str, table: Any, columns: Columns, time: Time) -> pd.DataFrame:
     """Parse a table once for all the nodes that read it."""
-    with in_table(name):
-        if isinstance(table, Partitions):
-            table = table.whole("A backtest needs all its rows at once, so give it fewer.")
-        rows = _parsed(name, table, columns, time)[1]
+    with reading(name, table) as cells:
+        if isinstance(cells, Partitions):
+            cells = cells.whole("A backtest needs all its rows at once, so give it fewer.")
+        rows = _parsed(name, cells, columns, time)[1]
     rows.attrs = {}
     mixed = [one for one in rows if pd.api.types.infer_dtype(rows[one]).startswith("mixed")]
     return rows.astype(dict.fromkeys(mixed, TEXT)).rename(columns=str).reset_index(drop=True)
@@ -38,7 +39,7 @@ def write_stored(name: str, table: Partitions, columns: Columns, time: Time, pat
         values = dict(rows.items()) | dict(parsed(rows, schemas, columns.formats)[1].items())
         return pd.DataFrame({str(one): _typed(values[one], types[one]) for one in pilot})
 
-    with in_table(name), ParquetChunks(path) as file:
+    with reading(name, table), ParquetChunks(path) as file:
         schemas, pilot = _parsed(name, table.pilot, columns, time)
         cells = cells_from(table.pilot, pilot.columns)
         types = {one: _type_for(values, cells[one]) for one, values in pilot.items()}

@@ -19,11 +19,12 @@ from bottomline.data.schema import Schema
 from bottomline.data.sources import Source, with_pandas_missing, with_spaces
 from bottomline.data.spelling import unify_spellings, with_names
 from bottomline.data.zones import zone_of
-from bottomline.errors import ROW, InputError
+from bottomline.errors import InputError
 from bottomline.features.computed import Features
 from bottomline.models.fitted import input_columns
 from bottomline.objectives.base import Objective
 from bottomline.objectives.formulas import Formula
+from bottomline.partitions.table import naming_rows
 
 logger = logging.getLogger(__name__)
 
@@ -41,21 +42,6 @@ class File(NamedTuple):
     source: Source
     cells: pd.DataFrame
     sizes: Mapping[str, int] = {}
-
-    @contextmanager
-    def naming_rows(self, numbers: Any = None) -> Iterator[None]:
-        """Have an error name a row by its partition. ``numbers`` are the rows' in the table."""
-        try:
-            yield
-        except InputError as error:
-            if not (found := ROW.search(words := str(error))):
-                raise
-            row = int(found[1]) if numbers is None else numbers[int(found[1])]
-            for name, size in self.sizes.items():
-                if row < size:
-                    raise InputError(f"In {name}: {ROW.sub(f'row {row}', words, 1)}") from error
-                row -= size
-            raise
 
 
 @dataclass(frozen=True)
@@ -109,7 +95,7 @@ class Tables:
         for name in columns.dates:
             column(cells[0], name, "`dates`")
         as_typed = replace(columns, text=(*columns.text, *ids, *as_names(columns.treatment)))
-        with first.naming_rows(first.cells.index if first.sizes else None):
+        with naming_rows(first.sizes, first.cells.index if first.sizes else None):
             schema, table = as_typed.parse(cells[0], {*amounts, *ruled}, hidden - read)
         parsed = [table]
         for file in others:
@@ -117,7 +103,7 @@ class Tables:
             for name in table:
                 column(own, name, "`data.test_path`")
             cells.append(own[table.columns])
-            with _in_file(file), file.naming_rows():
+            with _in_file(file), naming_rows(file.sizes):
                 parsed.append(schema.parser(table, columns.formats).parse(cells[-1], hidden - read))
         record = {
             "source": first.name,
@@ -175,7 +161,7 @@ class Tables:
         The rows of a test file come last, numbered as in that file.
         """
         target, whole = self.columns.target, self.parsed[0]
-        with self.files[0].naming_rows():
+        with naming_rows(self.files[0].sizes):
             table = self._kept(whole, [self.columns.positive])
             labels = check(table, self.record)
         dropped, own_rows = whole[target].drop(table.index), len(table)

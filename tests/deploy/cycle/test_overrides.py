@@ -92,3 +92,24 @@ def test_a_day_sells_out_at_the_order_that_was_placed(change, desk_of, days, sol
         assert found["gain"] == pytest.approx(gains[~is_out].sum())
         assert found["estimated_gain"] == pytest.approx(gains[is_out].sum(), rel=0.25)
     assert pd.to_numeric(desk.ledger["action_taken"]).tolist() == placed.tolist()
+
+
+def test_the_column_of_past_orders_also_says_which_were_placed(desk_of, days, sold):
+    desk = desk_of("shop", data={"baseline": "ordered", "censored": "sales >= ordered"})
+    rows = sold(desk, days(1, 2000))
+    placed, demand = rows["_order"] + 4 * (rows.index % 3 == 0), rows["_demand"]
+    total = desk.monitor(rows[["key"]].assign(sales=demand.clip(upper=placed), ordered=placed))
+    assert total["total"]["payoff"] == pytest.approx(cost(placed, demand)[demand < placed].sum())
+
+
+def test_a_spend_that_depends_on_the_outcome_counts_as_it_turned_out(desk_of, applicants):
+    spend = {"approve": {0: 1, 1: "0.01 * amount"}}
+    desk = desk_of("hidden", objective={"spend": spend}, scoring={"budget": {"spend": 9_000}})
+    desk.policy = desk.policy.reprice(desk.parameters.objective.build())
+    rows, _ = underwritten(desk, applicants(12, 6000, shift=1))
+    (budget,) = desk.monitor(rows[["key", "bad", "decision"]])["runs"][0]["budgets"]
+    real = np.where(rows["_bad"], 0.01 * rows["amount"], 1)[rows["_booked"]].sum()
+    assert budget["used"] == pytest.approx(real)
+    assert budget["expected"] != pytest.approx(real, rel=0.05)
+    assert "was expected" in desk.page
+    assert desk.scored["totals"][0]["is_expected"]

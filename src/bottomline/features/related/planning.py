@@ -31,7 +31,7 @@ from bottomline.features.related.features import (
     RelatedFeatures,
     RelatedTable,
 )
-from bottomline.features.related.large import at_hand, first_rows, held, parsing
+from bottomline.features.related.large import at_hand, first_rows, parsing, reading
 from bottomline.features.related.reading import (
     ROWS_SAMPLED,
     cells_from,
@@ -70,8 +70,8 @@ def plan(
     zone = None if time is None else schema.columns[time].zone
     planner = _Planner(columns, clock, zone, times, {None: dataset.frame})
     for name, related in columns.related.items():
-        with in_table(name):
-            planner.read(name, related, held(tables[name], verbose=verbose))
+        with reading(name, tables[name], verbose=verbose) as table:
+            planner.read(name, related, table)
     features = planner.features()
     spec = RelatedFeatures(
         clock, (*planner.tables.values(),), features, (*columns.formats.items(),)

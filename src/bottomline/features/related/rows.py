@@ -35,7 +35,7 @@ from bottomline.features.related.features import (
     Values,
 )
 from bottomline.features.related.indexing import Indexer
-from bottomline.features.related.large import at_hand, held, parsing
+from bottomline.features.related.large import at_hand, parsing, reading
 from bottomline.features.related.look_ups import LookUp, looked_up
 from bottomline.features.related.reading import cells_from, check_has_no_zone, parsed
 from bottomline.features.windows import ENTITY, TIME
@@ -89,8 +89,8 @@ class RelatedRows:
 
     def adding_to(self, table: RelatedTable, given: Any, *, is_final: bool = False) -> Self:
         """Add rows to one table. The tables before it, ``in_order``, must have theirs."""
-        with in_table(table.name):
-            return self._with(table, given, is_final=is_final)
+        with reading(table.name, given) as rows:
+            return self._with(table, rows, is_final=is_final)
 
     def required_in(self, name: str) -> list[Name]:
         """Return the columns that further rows of a table must have."""
@@ -121,7 +121,7 @@ class RelatedRows:
 
     def _with(self, table: RelatedTable, given: Any, *, is_final: bool) -> Self:
         """Check a table's rows or its pilot, and index them."""
-        rows, large = self._parsed(table, held(given), is_final=is_final)
+        rows, large = self._parsed(table, given, is_final=is_final)
         indexer = Indexer(self.features, table, self.look_ups, self.parents, is_final)
         name, values = table.name, indexer.values(rows)
         if table.time is None:

@@ -112,8 +112,8 @@ def _held(parameters: Parameters, source: Any, test_file: Source, size: float) -
     table = partitions_in(parameters, source).surveyed(parameters.seed)
     if table.rows <= size:
         return read_tables(parameters, source, test_file)
-    sizes = {part.name: one for part, one in zip(table.parts, table.sizes or (), strict=True)}
-    pilot = _parsed(parameters, File(source_name(source), None, table.pilot, sizes), test_file)
+    file = File(source_name(source), None, table.pilot, table.sizes_by_name)
+    pilot = _parsed(parameters, file, test_file)
     by = parameters.setup(pilot.parsed[0]).importance(
         parameters.data.target, parameters.data.weight
     )

@@ -72,6 +72,7 @@ def monitor_outcomes(
             parameters.split.as_of,
         ),
         monitoring.action,
+        data.baseline if isinstance(data.baseline, str) else None,
     )
     joined = join_outcomes(decision_log, posted or reader.whole(outcomes), options)
     live = version.name if (version := registry.live()) else None

@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from bottomline.data.frames import Name, column, finite, totals_by
 from bottomline.report.bins import Bins
-from bottomline.report.blocks import Block, Charts, Column, heading, nth, table
+from bottomline.report.blocks import Block, Charts, Column, heading, note, nth, table
 from bottomline.report.charts import Axis, Chart, Series
 from bottomline.report.evaluation import Evaluation
 from bottomline.report.numbers import count, number, percent
@@ -95,6 +95,7 @@ def _render_segments(summary: SummaryView) -> Iterator[Block]:
     for segment in summary.test["segments"]:
         yield heading(f"Results by {segment['column']}")
         yield _table(summary, segment["column"], segment["bands"])
+        yield from _of_estimates(summary)
 
 
 def _render_periods(summary: SummaryView) -> Iterator[Block]:
@@ -102,6 +103,15 @@ def _render_periods(summary: SummaryView) -> Iterator[Block]:
     if len(summary.test["periods"]) > 1:
         yield Charts(dict(_charts(summary)), side_by_side=True)
     yield _table(summary, str(summary.data["time"]), summary.test["periods"])
+    yield from _of_estimates(summary)
+
+
+def _of_estimates(summary: SummaryView) -> Iterator[Block]:
+    if summary.test.get("unseen") and summary.is_priced:
+        yield note(
+            "Each line's money is an estimate that rests on its own few outcomes, so it can be far "
+            "off. Rely only on the total, which has an interval."
+        )
 
 
 def _table(summary: SummaryView, title: str, bins: list[Figures]) -> Markup:

@@ -138,9 +138,9 @@ def _render_spend(summary: SummaryView) -> Iterator[Block]:
     by_action = zip(summary.objective["spend"] or (), summary.policy["actions"], strict=False)
     formulas = Markup(", ").join(code(one) + f" for '{action}'" for one, action in by_action)
     yield note(
-        f"The policy spends {summary.money(own['spend'])} on these rows. The other points are what "
-        "it would do under a tighter or looser limit on spend, up to where it expects no return "
-        "from more.",
+        f"The policy expects to spend {summary.money(own['spend'])} on these rows. The other "
+        "points are what it would do under a tighter or looser limit on spend, up to where it "
+        "expects no return from more.",
         formulas and Markup("The spend is {}.").format(formulas),
     )
 

@@ -72,6 +72,7 @@ def comparison_sentences(summary: Mapping[str, Any]) -> list[str]:
     tested = f"the {rows(found['rows'], 'test')} that neither was trained on"
     if view.test.get("sample"):
         tested = "the test rows that neither was trained on"
+    if any(view.test.get(key) for key in ("sample", "unseen", "experiment")):
         total = f"estimated {total}"
     return [
         f"On {tested}, this policy's {total} "

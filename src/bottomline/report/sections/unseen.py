@@ -103,6 +103,8 @@ def cautions(summary: SummaryView) -> Iterator[str]:
             f"The policy would act on {rows(own['untested'], 'test')} whose outcomes could not "
             "have been seen, so nothing shows what those would earn or lose. Score with `explore` "
             "first, so that some such rows get an outcome."
+            + " If some rows have none only because they are still open, set `duration` instead."
+            * (own["horizon"] is None)
         )
 
 
@@ -140,6 +142,8 @@ def _render(summary: SummaryView) -> Iterator[Block]:
         own["rows"]["hidden"]
         and "A hidden row counts as what the model expects of it, corrected by the model's errors "
         "on the seen rows, each divided by its chance of being seen.",
+        own["horizon"] is not None
+        and f"An event after the age of {count(own['horizon'])} counts as none, in the money too.",
         own["rows"]["open"]
         and f"An open row counts as what is expected of it by the age of {count(own['horizon'])}, "
         "corrected by how the rows have done so far.",

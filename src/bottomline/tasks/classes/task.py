@@ -179,8 +179,10 @@ class Classification(Task):
 
     def _or_base_rates(self, prediction: Prediction, dataset: Dataset) -> Floats:
         """Return the probabilities, which a search has none of when it builds its ledger."""
-        probability = prediction.probability
-        return np.where(np.isnan(probability), self.base_rates(dataset), probability)
+        is_unknown = np.isnan(probability := prediction.probability)
+        return np.where(
+            is_unknown, self.base_rates(dataset) if is_unknown.any() else 0, probability
+        )
 
     @property
     def _has_threshold(self) -> bool:
