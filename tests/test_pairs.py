@@ -172,6 +172,8 @@ def test_features_work_together(task, features, tmp_path):
     half = 4_200 if "sampled" in features else 1_500
     X, y, earned = world(task, 2 * half)
     train, test = slice(half), slice(half, None)
+    if "groups" in features and not features & {"entities", "related"}:
+        X.loc[half:, "customer"] += " anew"  # Otherwise no test row would be new.
     X, y, roles = as_seen(X, y, features)
     policy, given = fitted(task, features, X, y, roles, train)
     policy.save(tmp_path)

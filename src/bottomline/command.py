@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from bottomline.errors import InputError
+from bottomline.loading import without_collecting
 from bottomline.terminal import plain_errors
 from bottomline.versions import __version__
 
@@ -76,9 +77,10 @@ def init(
         raise click.UsageError("Give either --score or --model, and neither with --related.")
     if bool(model) != trust:
         raise click.UsageError("Opening a model runs code, so give --model and --trust together.")
-    from bottomline.data.locations import Location
-    from bottomline.partitions.sources import Files
-    from bottomline.starter.project import PARAMETERS, write_project
+    with without_collecting():
+        from bottomline.data.locations import Location
+        from bottomline.partitions.sources import Files
+        from bottomline.starter.project import PARAMETERS, write_project
 
     table = None
     if data and target:

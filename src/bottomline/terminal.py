@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import click
 
 from bottomline.errors import InputError
+from bottomline.loading import collecting_only_new
 
 NO_ROOM = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
 
@@ -16,7 +17,7 @@ NO_ROOM = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
 def plain_errors(*also: type[Exception]) -> Iterator[None]:
     """Give a message in place of a traceback, if the user can put it right, as with ``also``."""
     try:
-        with warnings.catch_warnings():
+        with collecting_only_new(), warnings.catch_warnings():
             warnings.showwarning = lambda text, *_, **__: click.echo(f"Warning: {text}", err=True)
             yield
     except Exception as error:

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from scipy.signal import lfilter
 
-from bottomline import CostBenefitMatrix, InputError, evaluate
+from bottomline import CostBenefitMatrix, InputError, PayoffTable, evaluate, fit_policy
 from bottomline.data.split_keys import SplitKeys
 from bottomline.ledger.intervals import Clusters
 from bottomline.policy.policy import reader_of
@@ -165,3 +165,16 @@ def test_a_simple_rule_that_lost_only_by_luck_leaves_the_gain_unproven(policy_fo
     assert (figures["best_constant"], figures["gain"]) == (1, 99)
     assert figures["gain"] > 10 * figures["gain_standard_error"]
     assert not figures["gain_is_clear"]
+
+
+@pytest.mark.filterwarnings("ignore:No proven gain")
+def test_an_interval_reaches_no_loss_that_the_worst_outcomes_could_not_give():
+    rng, days = np.random.default_rng(0), np.repeat([0, 40, 80], 500)
+    X = pd.DataFrame({"x": rng.normal(size=1_500)})
+    mail = PayoffTable({"skip": {0: 0, 1: 0}, "mail": {0: -1, 1: 20}})
+    y = 1 * (rng.logistic(size=1_500) < 2 * X["x"].to_numpy() - 4)
+    policy = fit_policy("x", X.assign(day=days), y, scoring=mail, time="day")
+    X, y = X + 0.01, 1 * (rng.logistic(size=1_500) < 2 * X["x"].to_numpy() - 5 + days / 20)
+    report = evaluate(policy, X.assign(day=days + 100), y, baseline="skip")
+    mailed = (report.ledger["decision"] == "mail").sum()
+    assert -1.3 * mailed < report.figures["today"]["gain_interval"][0] < -mailed

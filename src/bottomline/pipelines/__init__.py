@@ -5,21 +5,24 @@ from collections.abc import Mapping, Sequence
 from kedro.pipeline import Pipeline
 
 from bottomline.errors import InputError, hint
-from bottomline.pipelines import (
-    backtest,
-    evaluation,
-    ingestion,
-    monitoring,
-    reporting,
-    repricing,
-    scoring,
-    search,
-    splitting,
-)
-from bottomline.pipelines.features import ROWS
-from bottomline.pipelines.large import SOURCE_FILES
-from bottomline.pipelines.related import declared
-from bottomline.pipelines.wiring import INPUTS, OPTIONAL_INPUTS, PARAMETERS
+from bottomline.loading import without_collecting
+
+with without_collecting():
+    from bottomline.pipelines import (
+        backtest,
+        evaluation,
+        ingestion,
+        monitoring,
+        reporting,
+        repricing,
+        scoring,
+        search,
+        splitting,
+    )
+    from bottomline.pipelines.features import ROWS
+    from bottomline.pipelines.large import SOURCE_FILES
+    from bottomline.pipelines.related import declared
+    from bottomline.pipelines.wiring import INPUTS, OPTIONAL_INPUTS, PARAMETERS
 
 DEFAULT = ("ingestion", "splitting", "search", "evaluation", "reporting")
 

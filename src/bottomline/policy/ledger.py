@@ -28,12 +28,12 @@ from bottomline.ledger.estimators import (
     measured,
 )
 from bottomline.ledger.intervals import Clusters
-from bottomline.ledger.ledger import Ledger
+from bottomline.ledger.ledger import Ledger, PairedDifference
 from bottomline.ledger.mixtures import Strategy, averaged
 from bottomline.objectives.constraints import ROUNDING, Constraint
 from bottomline.objectives.metrics import defined
 from bottomline.objectives.numeric_payoffs import Range
-from bottomline.objectives.payoffs import Scorer
+from bottomline.objectives.payoffs import Scorer, select_action
 from bottomline.objectives.table import PayoffTable
 from bottomline.objectives.thresholds import SAME_MONEY
 from bottomline.policy.problem import DecisionProblem
@@ -159,6 +159,25 @@ class PredictionLedger(Ledger):
             self._satisfies(averaged(partial(self.counts, one), actions), one)
             for one in constraints
         )
+
+    def _over(self, ours: Codes, theirs: Strategy) -> PairedDifference:
+        """Keep the interval within what the best and the worst outcome of every row would give."""
+        gain, problem, payoffs = super()._over(ours, theirs), self.problem, self.prediction.payoffs
+        is_exact = problem.labels.classes and not (problem.assignment or problem.estimates_payoffs)
+        if not is_exact or payoffs is None or not np.isfinite(gain.standard_error):
+            return gain
+
+        def by_outcome(actions: Codes) -> Floats:
+            return select_action(payoffs, self.estimator.counted(actions))
+
+        gains = (by_outcome(ours) - averaged(by_outcome, theirs)).T * self.clusters.weights
+        worst, best, (low, high) = gains.min(axis=0), gains.max(axis=0), gain[2:]
+        # Other rows would have other amounts, so those sums have intervals too.
+        if low < worst.sum():
+            low = float(np.clip(self.clusters.interval(worst).low, low, gain.total))
+        if high > best.sum():
+            high = float(np.clip(self.clusters.interval(best).high, gain.total, high))
+        return gain._replace(low=low, high=high)
 
     def _satisfies(self, counts: Floats, constraint: Constraint) -> bool:
         if not (self.budgeted and constraint in self.budgeted[0]):
