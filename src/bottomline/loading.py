@@ -1,4 +1,4 @@
-"""Keeping the garbage collector off the libraries, which nearly halves a short command's time."""
+"""Keeping the garbage collector from scanning the libraries, which slows a short command."""
 
 import atexit
 import gc
@@ -20,7 +20,7 @@ def without_collecting() -> Iterator[None]:
 
 @contextmanager
 def collecting_only_new() -> Iterator[None]:
-    """Have the collector pass over what a command has loaded, also when its process ends."""
+    """Have the collector skip what a command has loaded, also when its process ends."""
     atexit.unregister(gc.freeze)
     atexit.register(gc.freeze)
     gc.freeze()

@@ -142,8 +142,9 @@ class ScoringRun:
             name = run_name()
             made_from = {"policy": chosen.name, "source": source_name(source), "run": name}
             made_from["input"] = short_digest(" ".join(digests).encode())
-            before = self.log.latest_of(digests, is_live=chosen.is_live)
-            made_from["scored_before"] = before if self.is_logged else None
+            made_from["scored_before"] = (
+                self.log.latest_of(digests, is_live=chosen.is_live) if self.is_logged else None
+            )
             entry = stack.enter_context(self.log.adding(name, policy)) if self.is_logged else None
             for chunk in scorer.chunks():
                 if entry:

@@ -106,10 +106,8 @@ class EventStore:
             return window_features(table, asked, held)
         values, others = np.empty((len(table), len(asked))), np.concatenate(held)
         for column in np.unique(table["entity"]).tolist():
-            own, files = (
-                np.flatnonzero(table["entity"] == column),
-                [one.by_column[column] for one in self.files],
-            )
+            own = np.flatnonzero(table["entity"] == column)
+            files = [one.by_column[column] for one in self.files]
             beside = files[0].by_part(others[:, column])
             for part, places in files[0].by_part(asked[:, column]).items():
                 keys, times = asked[places, column], asked[places, TIME]

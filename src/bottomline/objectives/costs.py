@@ -93,17 +93,20 @@ def with_itemized_spend(objective: Objective) -> Objective:
     arguments = copy.deepcopy(arguments_of(objective))
     for *keys, last in _paths(objective.spend, ("spend",)):
         holder, action = _at(arguments, keys), [*keys, last][1]
-        cells = (
-            _at(objective.table, one) for one in _paths(objective.table.get(action), (action,))
-        )
-        sizes = {k: v for one in cells for k, v in sizes_of(_formula(one)).items()}
-        fees = [term for term in sizes if not Formula(term).columns][:MAX_FEES]
-        for terms in (own for count in range(len(fees)) for own in combinations(fees, count + 1)):
-            total = sum(sizes[one] for one in terms)
-            if isinstance(holder[last], Real) and isclose(holder[last], total):
-                holder[last] = " + ".join(terms) if terms[1:] else holder[last]
-                break
+        if isinstance(holder[last], Real):
+            holder[last] = _as_fees(holder[last], objective.table, action)
     return type(objective)(**arguments)
+
+
+def _as_fees(amount: Any, table: Any, action: Label) -> Any:
+    """Return an amount as a sum of the fixed numbers in an action's payoffs, if it is one."""
+    cells = (_formula(_at(table, one)) for one in _paths(table.get(action), (action,)))
+    sizes = {term: size for one in cells for term, size in sizes_of(one).items()}
+    fees = [term for term in sizes if not Formula(term).columns][:MAX_FEES]
+    for terms in (own for count in range(len(fees)) for own in combinations(fees, count + 1)):
+        if isclose(amount, sum(sizes[one] for one in terms)):
+            return " + ".join(terms) if terms[1:] else amount
+    return amount
 
 
 def costs_of(objective: Objective, labels: Labels, *, is_experiment: bool) -> list[Cost]:

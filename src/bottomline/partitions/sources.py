@@ -61,9 +61,7 @@ class Files:
                 return None
         if not self.location.is_folder():
             return files[self.location.name].whole(advice)
-        rows, sizes = cast(Whole, self.partitions(Running()).up_to(math.inf, advice))
-        (rows := rows.reset_index(drop=True)).attrs["sizes"] = sizes
-        return rows
+        return cast(Whole, self.partitions(Running()).up_to(math.inf, advice)).with_sizes()
 
     def _sizes(self) -> dict[str, int]:
         """Return the files' sizes by their paths in the folder, without hidden and marker files."""

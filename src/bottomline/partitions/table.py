@@ -54,6 +54,12 @@ class Whole(NamedTuple):
     rows: pd.DataFrame
     sizes: dict[str, int]
 
+    def with_sizes(self) -> pd.DataFrame:
+        """Return the rows numbered from 0, with the sizes in ``attrs["sizes"]``."""
+        rows = self.rows.reset_index(drop=True)
+        rows.attrs["sizes"] = self.sizes
+        return rows
+
 
 class Running(NamedTuple):
     """Where the partitions are worked on, as in the search's arguments of these names."""

@@ -175,7 +175,7 @@ def policy_for_model(
     if is_score:
         features = score_features(read[0], data.dataset, labels)
     else:
-        is_plain = [*spelled] != [*spelled.values()]
+        is_plain = any(theirs != ours for theirs, ours in spelled.items())
         features, fitted = fitted_model(model, read, data.dataset, labels, plain_names=is_plain)
     # Unlike an ignored column, one that the model merely does not read may break ties, and
     # adjusts an experiment's estimates.

@@ -65,9 +65,8 @@ class PastRows:
             if (table := partitions_of(X, y)) is None:
                 return replace(self, history=self.history.adding(self._read(X, y)))
             empty = self.none(self.history.features, self.schema, self.labels, self.id)
-            chunks = table.in_this_process.each(  # Keys hold in no other.
-                lambda rows: empty._read(rows, rows[table.target]), "History"
-            )
+            here = table.in_this_process  # Each process hashes keys differently.
+            chunks = here.each(lambda rows: empty._read(rows, rows[here.target]), "History")
             return replace(self, history=self.history.adding_chunks(chunks))
         except InputError as error:
             raise InputError(f"In `history`: {error}") from error

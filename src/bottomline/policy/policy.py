@@ -532,8 +532,8 @@ def decided_ledger(policy: Policy, dataset: Dataset) -> tuple[PredictionLedger, 
     dataset = problem.task.for_testing(dataset, predictor.features, predictor.calibrator)
     if dataset.observed and not dataset.weights.any():
         raise InputError(
-            "Nothing is known yet of any outcome of the rows to test on. Wait until some are old "
-            "enough to show one, or test on older rows that no policy here was trained on."
+            "Nothing is known yet of any test row's outcome, among the rows that can be used. Wait "
+            "for more outcomes, or add older rows that were not used in training."
         )
     columns = predictor.features.input_names, problem.later_columns
     dataset = with_chances(dataset, *columns, problem.support)

@@ -105,8 +105,8 @@ def _cautions(summary: SummaryView) -> Iterator[str]:
     first, *later = summary["backtest"]["periods"]
     if summary.data.get("has_instant_outcomes"):
         yield (
-            "The backtest takes each outcome to have been known at once. If they take time, set "
-            "`gap`, or the figures may be too good."
+            "The backtest assumes that each outcome was known at once. If outcomes take time to "
+            "arrive, set `gap`. Without it, the figures may be too good."
         )
     if first["refusals"]:
         own = [one["gain"] for one in _counted(summary) if one["policy"] == first["policy"]]

@@ -142,7 +142,7 @@ class Deployment:
             own = space.recode(actions, problem.space) if is_alike else actions
             return sums(groups, self.uses(ledger, own), len(totals))
 
-        # Whoever expects less of an outcome that spends would otherwise get more of the budget.
+        # A policy that underestimates its spend would otherwise get more of the budget.
         spend, is_strict = ledger.problem.matrix and ledger.problem.matrix.spend, True
         is_other = spend and spend.reads_outcome and prediction is not ledger.prediction
         for _ in range(HALVINGS if is_other else 0):

@@ -33,10 +33,9 @@ def held(table: Any, *, verbose: bool = False) -> Any:
     if not isinstance(table, Partitions) or table.sizes:
         return table
     if (whole := table.up_to(MAX_CELLS_HELD)) is None:
-        # No cluster works on it, as its keys hold only in this process.
+        # No cluster works on it, as each process hashes keys differently.
         return replace(table, running=Running(verbose=verbose)).surveyed(0)
-    (rows := whole.rows.reset_index(drop=True)).attrs["sizes"] = whole.sizes
-    return rows
+    return whole.with_sizes()
 
 
 def at_hand(table: Any) -> Any:

@@ -110,7 +110,7 @@ def _of_estimates(summary: SummaryView) -> Iterator[Block]:
     if summary.test.get("unseen") and summary.is_priced:
         yield note(
             "Each line's money is an estimate that rests on its own few outcomes, so it can be far "
-            "off. Rely only on the total, which has an interval."
+            "off. Rely only on the total gain, which has an interval."
         )
 
 
