@@ -1,6 +1,6 @@
 """Measure what is learned from open loans and from declined rows, and whether the claims hold."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,14 @@ from bottomline import BayesSearchCV, PayoffTable, evaluate
 FEATURES = """loan_amnt int_rate annual_inc dti delinq_2yrs inq_last_6mths open_acc pub_rec
 revol_bal revol_util total_acc grade home_ownership purpose"""
 SNAPSHOTS, HORIZON = ("2009-07-01", "2010-01-01", "2010-07-01", "2011-01-01"), 42
+LATER_SNAPSHOTS = (
+    "2010-07-01",
+    "2011-01-01",
+    "2011-07-01",
+    "2012-01-01",
+    "2012-07-01",
+    "2013-01-01",
+)
 # A loan is charged off this number of months after its last payment.
 MONTHS_TO_CHARGE_OFF = 4
 # The earlier model approves this share of the rows, and each other row with the second chance.
@@ -45,6 +53,24 @@ def open_loans(folder: Path) -> None:
             score = 1 - log_loss(real, predicted) / log_loss(real, 0 * predicted + real.mean())
             line = {"way": way, "day": day, "open": 1 - closed.mean(), "score": score}
             lines.append(line | {"predicted over real": predicted.mean() / real.mean()})
+    _show(lines, "day")
+
+
+def young_loans(folder: Path) -> None:
+    """Test on the latest half and fifth of the loans, and hold the claims against their ends."""
+    lines, rows = [], _lending_club(folder)
+    earned = 0.8 * (36 * rows["installment"] - rows["loan_amnt"]) - 0.06 * rows["loan_amnt"]
+    payoffs = {"C_FP": earned, "C_FN": 0.42 * rows["loan_amnt"]}
+    final = earned.mask(rows["charged_off"] == 1, -payoffs["C_FN"])
+    for (day, (X, y), _), share in product(_snapshots(folder, LATER_SNAPSHOTS), (0.5, 0.8)):
+        X, old = X.join(pd.DataFrame(payoffs)), X["issued"] < X["issued"].quantile(share)
+        search = _search(scoring=LOANS, ignore=[*payoffs], timeout=None, n_iter=1, time="issued")
+        search.set_params(duration="months", horizon=HORIZON).fit(X[old], y[old])
+        claim = evaluate(search, X[~old], y[~old])
+        real = final[claim.ledger.index][claim.ledger["decision"] == "approve"].sum()
+        low, high = claim.figures["unseen"]["payoff_interval"]
+        line = {"way": f"trained on {share}", "day": day, "held": 1 * (low <= real <= high)}
+        lines.append(line | {"payoff": claim.figures["payoff"] / real - 1})
     _show(lines, "day")
 
 
@@ -91,14 +117,18 @@ def _search(**options: Any) -> BayesSearchCV:
     return BayesSearchCV(timeout=TIME_LIMIT, random_state=0, verbose=False).set_params(**options)
 
 
-def _snapshots(folder: Path) -> Iterator[tuple[str, Any, Any]]:
-    """Yield each day, with the loans as they stood then, and the next ones as they ended."""
+def _lending_club(folder: Path) -> pd.DataFrame:
     rows = pd.read_csv(folder / "lending_club_2007_2011.csv.gz", low_memory=False)
-    rows = rows[rows["term"] == 36]
+    return rows[rows["term"] == 36]
+
+
+def _snapshots(folder: Path, days: Sequence[str] = SNAPSHOTS) -> Iterator[tuple[str, Any, Any]]:
+    """Yield each day, with the loans as they stood then, and the next ones as they ended."""
+    rows = _lending_club(folder)
     issued, paid = (_months(rows[name]) for name in ("issue_d", "last_pymnt_d"))
     bad, features = rows["charged_off"], rows[FEATURES.split()].assign(issued=issued)
     ended = paid.fillna(issued) + MONTHS_TO_CHARGE_OFF * bad
-    for day, today in zip(SNAPSHOTS, _months(pd.Series(SNAPSHOTS)), strict=True):
+    for day, today in zip(days, _months(pd.Series(days)), strict=True):
         old, new = issued < today, (issued >= today) & (issued < today + 6)
         book = features.assign(months=ended.clip(upper=today) - issued)[old]
         yield day, (book, bad.where(ended <= today)[old]), (features[new], bad[new])
@@ -130,4 +160,4 @@ def _show(lines: list[dict[str, Any]], key: str) -> None:
 
 
 if __name__ == "__main__":
-    run_measures(__doc__, open_loans, declined)
+    run_measures(__doc__, open_loans, young_loans, declined)

@@ -166,6 +166,21 @@ def test_without_a_time_the_day_is_that_of_scoring_and_other_groups_start_afresh
     assert (lines["decision"] == "review").sum() == 8
 
 
+def test_files_share_the_budget_of_a_campaign_that_has_a_date(policy, tmp_path):
+    desk, asked = Desk(tmp_path, policy), {"budget": {"review": 10}, "per": ["team", "began"]}
+    files = [payments(day, (day,)).assign(team=7, began="2026-05-01") for day in (1, 9)]
+    files.append(payments(20, (20,)).assign(team=7, began="2026-05-20"))
+    used = [(desk.score(rows, **asked)["decision"] == "review").sum() for rows in files]
+    assert used == [10, 0, 10]
+
+
+def test_a_row_that_a_file_repeats_is_pointed_out(policy, tmp_path):
+    desk, rows = Desk(tmp_path, policy), payments(1)
+    others = [rows[3:5].assign(risk=0.9), rows[5:7].assign(key=["a", "b"])]
+    assert len(desk.score(pd.concat([rows, rows[:3], *others]))) == 207
+    assert "id, time and features: at least 3." in " ".join(scoring_sentences(desk.figures, None))
+
+
 def test_a_day_s_orders_share_its_total(tmp_path):
     desk = Desk(tmp_path, trained(Newsvendor(3, 1, step=2, low=0), time="at"))
     options = {"budget": 100, "per": "at"}

@@ -38,6 +38,28 @@ def test_the_interval_holds_the_gain_that_the_book_will_make(search, book, true_
     assert abs(np.mean(errors)) < 0.1
 
 
+def test_the_payoff_s_interval_allows_for_defaults_that_come_later(book, loan_payoffs):
+    def loans(seed, oldest, lateness):
+        X, _, real, truth = book(60_000, seed)
+        rng = np.random.default_rng(seed)
+        ends = np.where(real, np.ceil(24 * rng.random(len(X)) ** (1 / lateness)), 24)
+        ages = rng.integers(6, oldest, len(X))
+        return X.assign(months=np.minimum(ends, ages), score=truth), real.where(ends <= ages), real
+
+    policy = fit_policy("score", *loans(0, 40, 1)[:2], scoring=loan_payoffs, **DECLARED)
+    X, y, real = loans(1, 14, 1.2)
+    report = evaluate(policy, X, y)
+    final = len(X) * loan_payoffs.score(real, report.ledger["decision"], X)
+    low, high = report.figures["unseen"]["payoff_interval"]
+    assert 0.7 * final < low < final < report.figures["payoff"] < high
+    assert "The whole payoff has a 95% interval" in str(report)
+    # No good loan has closed yet, which does not make that the rarest outcome.
+    assert [one["rows"] for one in report.figures["checks"]["outcomes"]] == [
+        y.isna().sum(),
+        y.sum(),
+    ]
+
+
 def test_the_outcome_is_the_one_at_the_horizon(book):
     X, y, real, truth = book(6000, 0, 60)
     X["score"] = truth

@@ -248,12 +248,15 @@ def test_a_date_that_describes_the_customer_is_proposed_as_a_feature(payments, t
 
 
 def test_ids_that_recur_are_proposed_as_entities(tmp_path):
-    synthetic_payments(6_000).to_csv(tmp_path / "t.csv", index=False)
+    rows = synthetic_payments(6_000)
+    rows.insert(0, "city_id", rows.index % 40)
+    rows.insert(0, "store_id", rows.index % 80)
+    rows.to_csv(tmp_path / "t.csv", index=False)
     assert init(tmp_path / "p", "--data", tmp_path / "t.csv", "--target", "fraud").exit_code == 0
     text = (tmp_path / "p/conf/base/parameters.yml").read_text()
     assert "entities" not in yaml.safe_load(text)["data"]
     uncommented = yaml.safe_load(text.replace("# entities:", "entities:"))
-    assert uncommented["data"]["entities"] == ["card", "terminal"]
+    assert uncommented["data"]["entities"] == ["store_id", "card", "terminal"]
 
 
 def test_a_numeric_target_gets_a_project_that_runs(demand, kedro, tmp_path):

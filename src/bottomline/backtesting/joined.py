@@ -42,6 +42,12 @@ class JoinedPayoffs(Estimator):
             lambda part, *both: part.estimator.spread(part.prediction, *both), ours, theirs
         )
 
+    def own_spread(self, prediction: Any, actions: Codes) -> Floats:
+        """Return the standard deviation that was predicted for each row's payoff."""
+        return self._joined(
+            lambda part, own: part.estimator.own_spread(part.prediction, own), actions
+        )
+
     def spent(self, prediction: Any, payoffs: Any, actions: Codes) -> Floats:
         """Return what each row's decision was expected to spend."""
         return self._joined(

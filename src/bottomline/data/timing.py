@@ -22,6 +22,9 @@ MIN_AT_RISK = 30
 MIN_REACH = 1 / 3
 # The hazard of each of the COHORTS is drawn towards the average, as if by PRIOR_EVENTS more events.
 COHORTS, PRIOR_EVENTS, ROUNDS = 12, 10, 20
+# A later cohort's events may come sooner or later: the odds that one has shown by an age may differ
+# by this factor, as they did between the half-years of Lending Club's loans.
+COHORT_ODDS = 4 / 3
 STANDARD_ERRORS, SAME_CLOCK = 2.0, 0.9
 NEAREST_TO_CERTAIN = 1e-9
 
@@ -116,11 +119,14 @@ class Timing:
         return np.where(is_open, shown, np.maximum(reached, shown))
 
     def bounds(self) -> list[Self]:
-        """Return the curves with as few, and with as many, events as the errors allow."""
-        first, event = self.incidence.T
-        moved = (np.maximum.accumulate(event + side * self.errors) for side in (-1, 1))
-        curves = (np.column_stack([first, one.clip(0, 1)]) for one in moved)
-        return [replace(self, incidence=one) for one in curves]
+        """Return the curves with the fewest and earliest events, and with the most and latest."""
+        (first, event), found = self.incidence.T, []
+        for side in (-1, 1):
+            moved = np.maximum.accumulate(event + side * self.errors).clip(0, 1)
+            shares = moved / (moved[-1] or 1)
+            shares /= shares + (1 - shares) * COHORT_ODDS**side
+            found.append(replace(self, incidence=np.column_stack([first, moved[-1] * shares])))
+        return found
 
     def to_dict(self) -> dict[str, Any]:
         """Return the curves as a policy and the decision log store them."""

@@ -75,7 +75,7 @@ def _of_open(lines: pd.DataFrame, seen: pd.DataFrame, timing: Timing) -> None:
     lines.loc[own.index, "estimate"] = likeliest
     lines.loc[own.index, "estimated_payoff"] = without + stake * likeliest
     lines.loc[own.index, "margin"] = (stake * (high - likeliest)).fillna(0)
-    other = event_probabilities(seen, timing.bounds()[0])[0]
+    other = event_probabilities(seen, timing.bounds()[1])[0]
     lines.loc[own.index, "shared_margin"] = (stake * (other - likeliest)).fillna(0)
 
 

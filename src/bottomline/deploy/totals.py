@@ -31,6 +31,7 @@ class BatchTotals:
         self._first_error: str | None = None
         self._actions = np.zeros(len(policy.problem.actions))
         self._expected, self._blank_ids, self._is_weighted = 0.0, 0, False
+        self._copies = 0
         self._matching, self._digests, self._weight, self._explored = 0, 0, 0.0, 0
         self._has_odd_outcomes, self._capping = False, Capping()
         self._ruled: Counter[str] = Counter()
@@ -64,6 +65,8 @@ class BatchTotals:
         self._known += int(self._training.matches(log["digest"].to_numpy()[matching]).sum())
         self._digests += chunk.digests
         self._blank_ids += int(log["id"].isna().sum()) if "id" in chunk.lines else 0
+        alike = log.loc[log["digest"].duplicated(keep=False), ["id", "time", "digest"]]
+        self._copies += int(alike[alike["id"].notna()].duplicated().sum())
         self._is_weighted |= bool((weights != 1).any())
         known = ~np.isnan(chunk.payoffs)
         for place, values in enumerate((np.ones(len(log)), worth, chunk.payoffs)):
@@ -103,6 +106,7 @@ class BatchTotals:
             "statuses": dict(self._statuses.most_common()),
             "rows": self._statuses[DECIDED],
             "blank_ids": self._blank_ids,
+            "copies": self._copies,
             "explored": self._explored,
             "rules": {one.name: self._ruled[one.name] for one in problem.rules},
             "budget": {
@@ -208,6 +212,11 @@ def scoring_sentences(figures: dict[str, Any], currency: str | None) -> list[str
         lines.append(drift_sentence(figures["drift"]))
     if size := figures["blank_ids"]:
         lines.append(f"Rows with an empty id can never be joined to an outcome: {size:,}.")
+    if size := figures["copies"]:
+        lines.append(
+            f"Rows that repeat another's id, time and features: at least {size:,}. Each has a "
+            "decision of its own, so remove them if they should not be acted on twice."
+        )
     if earlier := figures["scored_before"]:
         lines.append(
             f"The run {earlier} has already scored these rows. If its decisions differ from this "

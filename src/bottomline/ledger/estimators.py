@@ -28,6 +28,10 @@ class Estimator(ABC):
         """Return the standard deviation that a prediction implies for each row's gain."""
         return prediction.spread(ours, theirs)
 
+    def own_spread(self, prediction: Any, actions: Codes) -> Floats:
+        """Return the standard deviation that a prediction implies for each row's payoff."""
+        return np.asarray(np.sqrt(prediction.variance(actions)))
+
     def spent(self, prediction: Any, payoffs: Payoffs, actions: Codes) -> Floats:
         """Return what a prediction expects each row's decision to spend, without its weight."""
         return np.asarray(prediction.spent(payoffs, actions))
@@ -141,6 +145,11 @@ class PartlySeenPayoffs(Estimator):
         """Allow for the rare rows whose large corrections may happen not to be among these."""
         spreads = prediction.spread(self.counted(ours), self.counted(theirs))
         return np.asarray(spreads / np.sqrt(self.information.clip(1e-12)))
+
+    def own_spread(self, prediction: Any, actions: Codes) -> Floats:
+        """Return the predicted spread, which is larger the less was to be seen of a row."""
+        information = np.where(self.information > 0, self.information, 1)
+        return np.asarray(np.sqrt(prediction.variance(self.counted(actions)) / information))
 
     def counted(self, actions: Codes) -> Codes:
         """Return the decisions whose payoffs are counted for these ones."""

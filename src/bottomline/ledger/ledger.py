@@ -1,6 +1,6 @@
 """The ledger: the expected and the realized payoffs of some rows."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, Protocol, Self
@@ -101,15 +101,20 @@ class Ledger:
         differences = self.payoffs(actions) - self.expected(actions)
         return self._summed(differences, np.sqrt(self.prediction.variance(actions)))
 
+    def total(self, actions: Codes) -> PairedDifference:
+        """Return what these decisions earned, with its interval."""
+        spreads = self.estimator.own_spread(self.prediction, actions)
+        return self._estimated(lambda one: one.earned(actions), spreads)
+
     def _over(self, ours: Codes, theirs: Strategy) -> PairedDifference:
         spreads = averaged(partial(self.estimator.spread, self.prediction, ours), theirs)
-        gain = self._summed(self.payoffs(ours) - self.payoffs(theirs), spreads)
-        # Money that nobody observed is no proof, so the interval holds whatever it may have been.
-        moves = [
-            float(np.sum(one.earned(ours) - averaged(one.earned, theirs))) - gain.total
-            for one in self.estimator.bounds
-        ]
-        return gain._replace(low=gain.low + min([0, *moves]), high=gain.high + max([0, *moves]))
+        return self._estimated(lambda one: one.earned(ours) - averaged(one.earned, theirs), spreads)
+
+    def _estimated(self, money: Callable[[Estimator], Floats], spreads: Floats) -> PairedDifference:
+        """Money that nobody observed is no proof, so the interval holds whatever it may be."""
+        found = self._summed(money(self.estimator), spreads)
+        moves = [0, *(float(money(one).sum()) - found.total for one in self.estimator.bounds)]
+        return found._replace(low=found.low + min(moves), high=found.high + max(moves))
 
     def _summed(self, differences: Floats, spreads: Floats) -> PairedDifference:
         """Return the total, with a standard error of at least what the predicted spreads imply.

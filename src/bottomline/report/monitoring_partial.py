@@ -27,7 +27,7 @@ def money_sentences(summary: Figures) -> Iterator[str]:
     if size := total["estimated"]:
         yield (
             f"That of {size:,} other rows is an estimate, of {write(total['estimated_payoff'])}, "
-            f"which makes {write(earned)}."
+            f"which makes {write(earned)}. Later outcomes will revise it, for earlier periods too."
         )
     if not total["partial"]["unsettled"]:
         yield f"The policy expected {write(total['expected_payoff'])}."

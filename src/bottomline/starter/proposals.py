@@ -35,7 +35,7 @@ NAMED_AS_CUSTOMER = re.compile(
 )
 NAMED_AS_ENTITY = re.compile(
     r"(?i)card|terminal|merchant|device|store|shop|seller|supplier|vendor|agent|customer|client"
-    r"|account|user|patient|member|product"
+    r"|account|user|patient|member|product|item|sku"
 )
 NAMED_AS_TREATMENT = re.compile(
     r"(?i)treat|^(arm|variant|offer|promotion|coupon|experiment)$|holdout"
@@ -152,7 +152,7 @@ def _is_key(values: pd.Series) -> bool:
 
 
 def _entity_columns(table: pd.DataFrame) -> list[str]:
-    """Return the columns of many ids that recur, whose past may be worth learning from."""
+    """Return the columns of many ids that recur, and those with the most ids if there are many."""
 
     def is_entity(name: str, values: pd.Series) -> bool:
         is_id = NAMED_AS_KEY.search(name) or NAMED_AS_ENTITY.fullmatch(name)
@@ -160,4 +160,6 @@ def _entity_columns(table: pd.DataFrame) -> list[str]:
             return False
         return bool(FEW_ENTITIES < values.nunique() <= values.count() / MIN_ROWS_PER_ENTITY)
 
-    return [name for name, values in table.items() if is_entity(name, values)][:MAX_ENTITIES]
+    found = table[[name for name, values in table.items() if is_entity(name, values)]]
+    finest = sorted(found, key=lambda name: -found[name].nunique())[:MAX_ENTITIES]
+    return [name for name in found if name in finest]

@@ -61,7 +61,7 @@ def _figures(evaluation: Evaluation) -> Figures:
     outcomes = [
         {
             "outcome": label,
-            "rows": int(np.count_nonzero(test.weights[test.recorded == code])),
+            "rows": int(np.count_nonzero(seen.weights[seen.outcomes == code])),
             "share": shares[code],
             "predicted_share": float(predicted[code]),
             "training_share": rates[code] if rates else None,

@@ -24,8 +24,9 @@ COMPLETE = (
 )
 SOLD_OUT = (
     "Nobody saw how much more a sold-out row would have sold. The estimate assumes that its demand "
-    "is spread like that of similar rows which had more stock. No method can know the demand above "
-    "any stock that was ever held. "
+    "is spread like that of similar rows which had more stock. That overstates what was lost if a "
+    "shelf was empty for another reason than high demand. No method can know the demand above any "
+    "stock that was ever held. "
     "So the interval allows for anything from no lost sale to twice as many as estimated."
 )
 

@@ -8,9 +8,9 @@ from bottomline.data.frames import Flags, finite
 from bottomline.errors import listing
 from bottomline.report.blocks import Block, Column, heading, note, table
 from bottomline.report.evaluation import Evaluation
-from bottomline.report.numbers import count, percent, rows
+from bottomline.report.numbers import count, percent, rows, span
 from bottomline.report.section import Section
-from bottomline.report.summary import Figures
+from bottomline.report.summary import Figures, interval_of
 from bottomline.report.view import SummaryView
 
 STATES = {
@@ -30,10 +30,12 @@ def _figures(evaluation: Evaluation) -> Figures | None:
         return None
     problem, states = evaluation.problem, observed.states
     seen = np.where(observed.complete, evaluation.observed_payoffs, 0)
+    total = evaluation.ledger.total(evaluation.actions) if problem.payoffs else None
     figures: Figures = {
         "rows": {state: evaluation.count(states == state) for state in STATES},
         "observed_payoff": finite(seen.sum()),
         "estimated_payoff": finite((evaluation.payoffs - seen).sum()),
+        "payoff_interval": total and interval_of(total.low, total.high),
         "horizon": problem.censoring.horizon,
         "hiding": [*problem.objective.hidden_actions],
         "unmeasured": evaluation.count(observed.chances == 0),
@@ -72,10 +74,13 @@ def sentences(summary: SummaryView) -> Iterator[str]:
         for state, size in own["rows"].items()
         if size and state != "complete"
     ]
+    bounds = span(own.get("payoff_interval"), summary.money)
     yield (
         f"The payoff is an estimate, as not every outcome was seen: {' and '.join(shares)}. The "
         f"rows whose outcomes are complete earned {summary.money(own['observed_payoff'])}, and "
         f"{summary.money(own['estimated_payoff'])} is estimated for the others."
+        + f" The whole payoff has a 95% interval from {bounds}."
+        * bool(bounds)
     )
     if own.get("unproven"):
         yield (
@@ -125,7 +130,8 @@ def assumptions(summary: SummaryView) -> Iterator[str]:
     if own["rows"]["open"]:
         yield (
             "They also assume that each outcome will show at the same ages as it did in the "
-            f"{summary.fitted_rows}. No method can know what happens at ages that no row has "
+            f"{summary.fitted_rows}, and the interval allows for somewhat earlier or later ones. "
+            "No method can know what happens at ages that no row has "
             "reached, so the interval allows for anything from no further event to an unchanged "
             "rate of them."
         )
