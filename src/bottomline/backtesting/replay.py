@@ -32,8 +32,8 @@ from bottomline.report.summary import Figures, interval_of
 LESS_OFTEN = (2, 3, 6, 12)
 # The sections of a report that read the decisions and the money, and no one policy's predictions.
 SECTIONS = ("checks", "baselines", "actions", "outcomes", "results", "largest_rows", "limits")
-UNSEEN = ("rows", "observed_payoff", "estimated_payoff", "payoff_interval", "horizon", "hiding")
-UNSEEN += ("unmeasured",)
+UNSEEN = ["rows", "observed_payoff", "estimated_payoff", "payoff_interval", "horizon", "hiding"]
+UNSEEN += ["unmeasured"]
 # What a period has once any of its rows is old enough.
 MONEY = ["payoff", "payoff_baseline", "payoff_no_model", "gain", "gain_interval"]
 MONEY += ["expected_payoff", "over_expected", "over_expected_interval"]
