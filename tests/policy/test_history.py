@@ -81,6 +81,18 @@ def test_overlapping_exports_count_each_row_once(policy):
     pd.testing.assert_frame_equal(prepared, expected)
 
 
+def test_a_corrected_row_is_known_by_an_id_that_is_column_0():
+    numbered = X[["payment", "paid_at", "card", "amount"]].set_axis(range(4), axis="columns")
+    numbered[2] = pd.factorize(numbered[2])[0]
+    past, new = (numbered[:6000], PAST[1]), numbered[6000:6100]
+    roles = {"id": 0, "time": 1, "entities": [2], "models": ["lightgbm"]}
+    policy = BayesSearchCV(n_iter=1, cv=2, verbose=False, **roles).fit(*past).policy_
+    corrected = past[0].copy()
+    corrected[3] += 1
+    prepared = policy.with_history(*past).prepare(new, history=(corrected, past[1]))
+    np.testing.assert_array_equal(prepared, policy.prepare(new, history=(corrected, past[1])))
+
+
 def test_a_history_with_a_zone_is_read_by_its_own_clock(policy):
     def zoned(rows):
         return rows.assign(paid_at=rows["paid_at"].dt.tz_localize("CET"))

@@ -104,6 +104,14 @@ def test_it_holds_through_the_features_of_a_history(wavy, tune):
     assert np.diff(rates).min() >= 0 < np.ptp(rates)
 
 
+def test_it_holds_through_the_history_of_an_amount_that_is_column_0(wavy, tune):
+    X = pd.DataFrame({0: wavy[0]["my debt"], 1: wavy[0]["opened"], 2: np.arange(1200) % 60})
+    options = {"time": 1, "entities": [2], "monotone": {0: 1}}
+    search = tune(scoring=CostBenefitMatrix(0, 0, -4, "-`0`"), **options).fit(X, wavy[1])
+    assert any("divided by its mean" in name for name in search.policy_.predictor.features.derived)
+    assert search.policy_.metadata.monotone == {0: 1}
+
+
 def test_a_fitted_model_is_checked(wavy):
     X, y = wavy[0][["my debt", "other"]], wavy[1]
     free = LGBMClassifier(n_estimators=30, verbosity=-1).fit(X[:600], y[:600])

@@ -10,7 +10,16 @@ import numpy as np
 import pandas as pd
 
 from bottomline.data.dataset import check_same_order
-from bottomline.data.frames import PANDAS, Codes, Name, as_series, is_dask, is_missing, name_rows
+from bottomline.data.frames import (
+    PANDAS,
+    Codes,
+    Name,
+    as_names,
+    as_series,
+    is_dask,
+    is_missing,
+    name_rows,
+)
 from bottomline.data.labels import Labels, are_known
 from bottomline.data.plain_rows import PlainRows
 from bottomline.data.scalars import NeedsParserError, parse_scalar
@@ -113,7 +122,7 @@ class PastRows:
         ]
 
     def _read(self, X: Any, y: Any) -> Events:
-        read = [*self.history.features.columns, *filter(None, [self.id])]
+        read = [*self.history.features.columns, *as_names(self.id)]
         read += [name for one in self.schema.filter for name in Formula(one).columns]
         if (frame := self._plain(X, read)) is None:
             frame = with_names(self.schema.name_columns(X), read)

@@ -110,8 +110,8 @@ class Trainer:
             learner.check_weights()
         features, encoded, by_fold = cross_fit(features, dataset, folds)
         # A constraint on an amount must also hold for the features that rise with it.
-        tied = {name: one.rises_with for name, one in features.derived.items() if one.rises_with}
-        sources = [tied.get(name, name) for name in features.sources]
+        tied = {name: one.rises_with for name, one in features.derived.items()}
+        sources = [name if (own := tied.get(name)) is None else own for name in features.sources]
         layout = Layout(
             trained_labels(learner, labels),
             features.columns,
