@@ -248,6 +248,24 @@ def test_events_that_join_events_are_seen_once_both_have_arrived(has_own_time):
     assert found.tolist() == pytest.approx(truth)
 
 
+def test_an_event_joins_the_earliest_of_its_parents_whichever_was_added_first():
+    X, tables = shop()
+    orders = tables["orders"][["customer", "placed"]].assign(order=range(900))
+    amended = orders.assign(placed=orders["placed"] + 9 * DAY)
+    lines = pd.DataFrame({"order": range(900), "price": np.arange(900) % 37})
+    related = {
+        "orders": Related(on="customer", time="placed"),
+        "lines": Related(on="order", time="placed", parent="orders"),
+    }
+    both = {"orders": pd.concat([orders, amended], ignore_index=True), "lines": lines}
+    rows, frame = planned(X, both, related)
+    at_once = again(rows, frame, both)
+    for first, second in [(orders, amended), (amended, orders)]:
+        steps = {"orders": first, "lines": lines[:1]}, {"orders": second, "lines": lines[1:]}
+        others = X["customer"] != orders["customer"][0]
+        pd.testing.assert_frame_equal(again(rows, frame, *steps)[others], at_once[others])
+
+
 def test_times_may_be_numbers_and_windows_may_be_given():
     X, tables = shop(unit="D")
     X["at"], orders = (X["at"] - START).dt.days, tables["orders"]

@@ -63,7 +63,7 @@ class Indexer:
         """Add events, which have these values."""
         (events, links), parents = self._events(rows.reset_index(drop=True), values), {}
         for child, own in links.items():
-            link, *found = _earliest(self.table, child, own).T[KEY:]
+            link, *found = self._earliest(child, own).T[KEY:]
             by_field = dict(zip(self._found_by_link, found, strict=True))
             parents[child.name] = LookUp.of(link, by_field, self.parents.get(child.name))
         return store.adding(events if self.is_final else told_apart(events)), parents
@@ -82,7 +82,7 @@ class Indexer:
                 file.add(links[child])
         files.sort(np.asarray if self.is_final else told_apart)
         for child, file in by_child.items():
-            file.sort(partial(_earliest, self.table, child))
+            file.sort(partial(self._earliest, child))
             earlier = self.parents.get(child.name)
             parents[child.name] = LookUp.in_file(file, self._found_by_link, earlier)
         return store.adding_files(files), parents
@@ -92,6 +92,22 @@ class Indexer:
         """What an event gives those that join it: its key, and when it is seen."""
         assert self.table.time is not None
         return [self.table.key, self.table.time]
+
+    def _earliest(self, child: RelatedTable, rows: Events) -> Events:
+        """Of the events that a child joins by one link, keep the earliest of any added so far."""
+        links, keys, times = rows.T[KEY:]
+        pairs = pd.DataFrame({"link": links, "key": keys}).drop_duplicates()
+        if not pairs["link"][(pairs != 0).all(axis=1)].is_unique:
+            raise InputError(
+                f"Rows with the same {child.link.columns[0]!r} have different values of "
+                f"{self.table.key.columns[0]!r}, so it is unclear whom a row of {child.name!r} "
+                "belongs to. Join that table on a column that names one event."
+            )
+        if earlier := self.parents.get(child.name):
+            known, seen = earlier.at(links).values()
+            times = np.where((known == keys) & (seen != NULL), np.minimum(seen, times), times)
+        order = times.argsort(kind="stable")
+        return as_rows(links, [keys, times])[order[~pd.Index(links[order]).duplicated()]]
 
     def _events(
         self, rows: pd.DataFrame, values: Values
@@ -141,20 +157,6 @@ def _identities(rows: pd.DataFrame, table: RelatedTable) -> Events:
             cells = hashes_of(values).view(np.int64)
         identities = windows.combined(identities, np.where(cells == 0, NULL, cells))
     return identities
-
-
-def _earliest(table: RelatedTable, child: RelatedTable, rows: Events) -> Events:
-    """Of the events that a child joins by one link, keep the earliest."""
-    links, keys, times = rows.T[KEY:]
-    pairs = pd.DataFrame({"link": links, "key": keys}).drop_duplicates()
-    if not pairs["link"][(pairs != 0).all(axis=1)].is_unique:
-        raise InputError(
-            f"Rows with the same {child.link.columns[0]!r} have different values of "
-            f"{table.key.columns[0]!r}, so it is unclear whom a row of {child.name!r} belongs "
-            "to. Join that table on a column that names one event."
-        )
-    order = times.argsort(kind="stable")
-    return rows[order[~pd.Index(links[order]).duplicated()]]
 
 
 def _laid_out(times: Events, identities: Events, columns: list[Events]) -> Events:
