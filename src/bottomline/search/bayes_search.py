@@ -6,23 +6,22 @@ import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from numbers import Integral, Real
 from os import PathLike
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from hyperopt import Trials, tpe
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import RegressorTags, Tags, check_random_state
+from sklearn.utils import RegressorTags, Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from bottomline.data.columns import ARGUMENTS, Columns
 from bottomline.data.dataset import Dataset
 from bottomline.data.files import short_digest
-from bottomline.data.frames import Flags, Floats, Name
+from bottomline.data.frames import Floats, Name
 from bottomline.data.labels import Label
 from bottomline.data.maturity import are_mature, could_be_exported
 from bottomline.data.related import Related
@@ -34,10 +33,10 @@ from bottomline.models.learners import has_own_encoder, unfitted_copy
 from bottomline.models.trees.arrays import compile_loops
 from bottomline.objectives.business_rules import Rule
 from bottomline.objectives.registry import as_objective
-from bottomline.partitions.sampling import HELD, SAMPLE_SIZE, check_sample_size
+from bottomline.partitions.sampling import HELD, SAMPLE_SIZE
 from bottomline.partitions.sources import labelled
 from bottomline.partitions.table import Running
-from bottomline.policy.history import as_pair
+from bottomline.policy.history import PastRows, as_pair
 from bottomline.policy.out_of_fold import OutOfFoldPredictions
 from bottomline.policy.policy import Policy, decided_ledger, reader_of, with_arguments, with_past
 from bottomline.policy.preparation import Setup
@@ -46,20 +45,24 @@ from bottomline.search.large import of_sample, search_rows
 from bottomline.search.running import SearchConfig
 from bottomline.search.spaces import space_for
 from bottomline.search.study import algorithm
-from bottomline.search.warm_start import seed_of
+from bottomline.search.warm_start import seed_for
 
-AS_GIVEN = (
-    "cv",
-    "n_iter",
-    "timeout",
-    "lag",
-    "journal",
-    "max_models",
-    "n_jobs",
-    "scheduler",
-    "verbose",
-    "sample_size",
-)
+AS_GIVEN = ["cv", "n_iter", "timeout", "lag", "journal", "max_models", "n_jobs", "scheduler"]
+AS_GIVEN += ["verbose", "sample_size"]
+
+
+class KeptRows(NamedTuple):
+    """The rows that a fitted search holds on to, and that a pickled one leaves out.
+
+    Those that were ``too_young`` to train on are a part of the history, unless the ``past`` of a
+    large table has them already.
+    """
+
+    out_of_fold: OutOfFoldPredictions
+    training: Dataset
+    too_young: Dataset | None
+    past: PastRows | None
+    tables: Mapping[str, Any] | None
 
 
 class BayesSearchCV(ClassifierMixin, BaseEstimator):
@@ -353,15 +356,11 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
             related = chosen_related(data, columns, tables, folds, verbose=self.verbose)
             data = data.with_related(related)
         result = search_rows(data, config)
-        self.rows_used_ = result.rows_used
-        self._tables = tables and dict(tables)
-        self.policy_, self._out_of_fold = result.policy, result.out_of_fold
-        self.best_estimator_, self._too_young = result.estimator, data.too_young
-        self._training_rows, self._past = result.training_rows, data.past if table else None
-        if table:
-            self.policy_, self.rows_used_ = of_sample(
-                self.policy_, result.rows_used, len(y), table.rows
-            )
+        made = result.policy, result.rows_used
+        self.policy_, self.rows_used_ = of_sample(*made, len(y), table.rows) if table else made
+        kept = result.out_of_fold, result.training_rows, data.too_young
+        self._rows = KeptRows(*kept, data.past if table else None, tables and dict(tables))
+        self.best_estimator_ = result.estimator
         self.best_params_, self.best_score_ = dict(result.best.params), -result.best.loss
         self.cv_results_, self.trials_ = result.table, result.history
         validation = result.policy.metadata.validation
@@ -388,7 +387,7 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
         if (roles := policy.metadata.roles).gap and roles.time in dataset.frame:
             keys = SplitKeys.of(dataset.frame[roles.time], None, None, may_be_missing=True)
             dated = replace(dataset, roles=roles, split_keys=keys)
-            dataset = dataset.take(np.flatnonzero(old_enough(self, dated)))
+            dataset = dataset.take(np.flatnonzero(are_mature(dated, as_of_for(self, dated, None))))
         objective.check_rows(dataset.complete_rows())
         ledger, actions = decided_ledger(policy, dataset)
         return -objective.loss(ledger.scorer()(actions, ledger.prediction.probability))
@@ -439,45 +438,15 @@ class BayesSearchCV(ClassifierMixin, BaseEstimator):
 
     def _with_rows(self, attribute: str) -> OutOfFoldPredictions:
         check_is_fitted(self)
-        if "_out_of_fold" not in vars(self):
+        if "_rows" not in vars(self):
             raise AttributeError(
                 f"Only a search that was fitted here has `{attribute}`, as a pickled one holds no "
                 "training rows. Save that attribute itself before you pickle the search."
             )
-        return self._out_of_fold
-
-    def _seed(self) -> int:
-        state = self.random_state
-        # Under a new seed each time, a search could never go on from its own trials.
-        if state is None and (state := seed_of(self.trials)) is None and self.journal:
-            state = 0
-        if isinstance(state, Integral) and 0 <= int(state) < 2**32:
-            return int(state)
-        if isinstance(state, np.random.Generator):
-            return int(state.integers(2**31))
-        return int(check_random_state(state).randint(2**31 - 1))
-
-    def _check_numbers(self) -> None:
-        optional = {"max_models": self.max_models, "n_iter": self.n_iter}
-        counts = {"lag": self.lag} | {
-            name: one for name, one in optional.items() if one is not None
-        }
-        for name, count in counts.items():
-            if not (isinstance(count, Integral) and count > 0):
-                raise InputError(f"`{name}` is {count!r}. Give a whole number, 1 or more.")
-        if self.timeout is not None and not (isinstance(self.timeout, Real) and self.timeout > 0):
-            raise InputError(f"`timeout` is {self.timeout!r}. Give a number of seconds above 0.")
-        check_sample_size(self.sample_size)
-        if self.n_jobs is not None and not (isinstance(self.n_jobs, Integral) and self.n_jobs):
-            raise InputError(f"`n_jobs` is {self.n_jobs!r}. Give a number of cores, or -1 for all.")
+        return self._rows.out_of_fold
 
     def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__()
-        return {
-            name: value
-            for name, value in state.items()
-            if name not in ("_out_of_fold", "_training_rows", "_too_young", "_past", "_tables")
-        }
+        return {name: value for name, value in super().__getstate__().items() if name != "_rows"}
 
     def __sklearn_clone__(self) -> Self:
         # ``clone`` refuses some estimators, and would part the settings that share an expression.
@@ -507,16 +476,16 @@ def setup_of(search: BayesSearchCV) -> Setup:
 
 def config_of(search: BayesSearchCV) -> SearchConfig:
     """Check the arguments that say how a search is to run, starting now."""
-    search._check_numbers()
+    SearchConfig.check(given := {name: getattr(search, name) for name in AS_GIVEN})
     compile_loops()
     tuned = search.estimator, search.param_distributions, search.models
     return SearchConfig(
         ends_at=time.monotonic() + (search.timeout or math.inf),
-        seed=search._seed(),
+        seed=seed_for(search.random_state, search.trials, has_journal=bool(search.journal)),
         space=space_for(*tuned, numeric=search._is_numeric(), effects=search.treatment is not None),
         algo=algorithm(search.algo),
         warm_start=search.trials,
-        **{name: getattr(search, name) for name in AS_GIVEN},
+        **given,
     )
 
 
@@ -526,11 +495,6 @@ def held_out_of(search: BayesSearchCV) -> OutOfFoldPredictions:
         return search._with_rows("out_of_fold_")
     except AttributeError as error:
         raise InputError("The search is pickled or not fitted. Fit it first.") from error
-
-
-def old_enough(model: BayesSearchCV | Policy, dataset: Dataset, as_of: Any = None) -> Flags:
-    """Mark the rows that have their outcomes."""
-    return are_mature(dataset, as_of_for(model, dataset, as_of))
 
 
 def as_of_for(model: BayesSearchCV | Policy, dataset: Dataset, as_of: Any) -> Any:
@@ -549,20 +513,21 @@ def was_fitted_on(search: BayesSearchCV, y: Any) -> bool:
 
 def training_rows_of(search: BayesSearchCV) -> Dataset | None:
     """Return the rows that a search was fitted on. A pickled search has none."""
-    return vars(search).get("_training_rows")
+    return search._rows.training if "_rows" in vars(search) else None
 
 
 def policy_of(search: BayesSearchCV, history: Any, tables: Any = None) -> Policy:
     """Return a search's policy with a history and tables, by default those of its fit."""
     check_is_fitted(search)
-    tables = vars(search).get("_tables") if tables is None else tables
-    policy, rows = with_arguments(search.policy_, None, tables), training_rows_of(search)
+    kept: KeptRows | None = vars(search).get("_rows")
+    tables = kept.tables if kept and tables is None else tables
+    policy = with_arguments(search.policy_, None, tables)
     if history is not None:
         return policy.with_history(*as_pair(history))
-    if rows is None or not rows.roles.entities:
+    if kept is None or not kept.training.roles.entities:
         return policy
-    if search._past:
-        return with_past(policy, search._past)
-    for one in filter(None, [rows, search._too_young]):
+    if kept.past:
+        return with_past(policy, kept.past)
+    for one in filter(None, [kept.training, kept.too_young]):
         policy = policy.with_history(one.frame, policy.problem.labels.decode_known(one.recorded))
     return policy

@@ -103,9 +103,8 @@ def of_sample(
     """Record that a search was given only some of a table's ``rows``."""
     training = replace(policy.metadata.training, share=min(held / rows, 1.0))
     used = used or {"given": held, "trials": held, "final": held, "validation": None, "curve": []}
-    return replace(policy, metadata=replace(policy.metadata, training=training)), used | {
-        "table": rows
-    }
+    metadata = replace(policy.metadata, training=training)
+    return replace(policy, metadata=metadata), used | {"table": rows}
 
 
 def _learning_curve(

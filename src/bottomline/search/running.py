@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
+from numbers import Integral, Real
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,8 +19,10 @@ from tqdm import tqdm
 
 from bottomline.data.dataset import Dataset
 from bottomline.data.splitting import Fold, make_folds
+from bottomline.errors import InputError
 from bottomline.features.cross_fitting import within
 from bottomline.features.pipeline import FeaturePipeline
+from bottomline.partitions.sampling import check_sample_size
 from bottomline.partitions.workers import cores_for, release_memory, require_dask
 from bottomline.policy.out_of_fold import OutOfFoldPredictions
 from bottomline.policy.policy import Policy
@@ -61,6 +64,20 @@ class SearchConfig(NamedTuple):
     scheduler: str | None
     verbose: bool
     sample_size: float
+
+    @staticmethod
+    def check(given: Mapping[str, Any]) -> None:
+        """Check the numbers that a user has given for these fields."""
+        optional = [name for name in ("max_models", "n_iter") if given[name] is not None]
+        for name in ("lag", *optional):
+            if not (isinstance(count := given[name], Integral) and int(count) > 0):
+                raise InputError(f"`{name}` is {count!r}. Give a whole number, 1 or more.")
+        timeout, n_jobs = given["timeout"], given["n_jobs"]
+        if timeout is not None and not (isinstance(timeout, Real) and float(timeout) > 0):
+            raise InputError(f"`timeout` is {timeout!r}. Give a number of seconds above 0.")
+        check_sample_size(given["sample_size"])
+        if n_jobs is not None and not (isinstance(n_jobs, Integral) and n_jobs):
+            raise InputError(f"`n_jobs` is {n_jobs!r}. Give a number of cores, or -1 for all.")
 
 
 class SearchResult(NamedTuple):

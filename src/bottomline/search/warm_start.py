@@ -4,9 +4,12 @@ import copy
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Integral
 from typing import Any, NamedTuple
 
+import numpy as np
 from hyperopt import JOB_STATE_NEW, STATUS_OK, Trials
+from sklearn.utils import check_random_state
 
 from bottomline.errors import InputError, listing
 from bottomline.search.leaderboard import Leaderboard
@@ -50,10 +53,17 @@ class WarmStartMetadata(NamedTuple):
     resume: ResumeState
 
 
-def seed_of(given: Any) -> int | None:
-    """Return the seed of the search that made a warm start, if a search of ours did."""
-    attached = given.attachments.get(ATTACHMENT) if isinstance(given, Trials) else None
-    return attached.seed if attached else None
+def seed_for(state: Any, trials: Any, *, has_journal: bool) -> int:
+    """Return the seed of a search that has this ``random_state`` and this warm start."""
+    # Under a new seed each time, a search could never go on from its own trials.
+    if state is None:
+        attached = trials.attachments.get(ATTACHMENT) if isinstance(trials, Trials) else None
+        state = attached.seed if attached else 0 if has_journal else None
+    if isinstance(state, Integral) and 0 <= int(state) < 2**32:
+        return int(state)
+    if isinstance(state, np.random.Generator):
+        return int(state.integers(2**31))
+    return int(check_random_state(state).randint(2**31 - 1))
 
 
 def start_from(given: Trials | None, space: Space, fingerprint: str) -> ResumeState:
