@@ -11,12 +11,10 @@ import pandas as pd
 
 from bottomline.data.dataset import check_same_order
 from bottomline.data.frames import (
-    PANDAS,
     Codes,
     Name,
     as_names,
     as_series,
-    is_dask,
     is_missing,
     name_rows,
 )
@@ -33,7 +31,6 @@ from bottomline.features.windows import Events
 from bottomline.objectives.formulas import Formula
 from bottomline.objectives.payoffs import as_payoff
 from bottomline.partitions.sources import partitions_of
-from bottomline.partitions.table import Partitions
 
 MAX_PLAIN_ROWS = 100
 
@@ -175,41 +172,3 @@ def as_pair(history: Any) -> tuple[Any, Any]:
             "`history` must be a pair of the earlier rows and their outcomes: (X_past, y_past)."
         )
     return history[0], history[1]
-
-
-class Snapshot:
-    """Equal to another if both are of the same, unchanged history. It reads no pandas column.
-
-    pandas 3 moves a column to other memory before it changes one that is also held here.
-    """
-
-    def __init__(self, X: Any, y: Any) -> None:
-        is_known = PANDAS >= (3, 0) and isinstance(X, pd.DataFrame)
-        self._held = [values for _, values in X.items()] if is_known else []
-        self._marks: list[Any] = [(one.name, _memory_of(one)) for one in self._held] or [object()]
-        if is_dask(X) or isinstance(X, Partitions):
-            self._held, self._marks = [X, y], [id(X), id(y)]
-        elif isinstance(y, pd.Series):
-            self._held.append(y.copy(deep=False))
-            self._marks.append(_memory_of(y))
-        elif y is not None:
-            self._held.append(np.array(y))
-            self._marks.append(self._held[-1].tobytes())
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Snapshot) and self._marks == other._marks
-
-
-def _memory_of(values: pd.Series) -> Any:
-    """Return where a column's values are, or else something that equals nothing."""
-    if isinstance(values.dtype, pd.DatetimeTZDtype):
-        return _memory_of(pd.Series(values.array.view("int64"), copy=False)), values.dtype
-    array = values.to_numpy() if isinstance(values.dtype, np.dtype) else values.array
-    if isinstance(array, pd.Categorical):
-        return _memory_of(pd.Series(array.codes, copy=False)), id(array.categories)
-    if isinstance(array, np.ndarray):
-        return array.__array_interface__["data"][0], array.dtype, array.shape, array.strides
-    if isinstance(array, pd.arrays.ArrowExtensionArray):
-        chunks = array.__arrow_array__().chunks
-        return [(one.offset, len(one), [b and b.address for b in one.buffers()]) for one in chunks]
-    return object()

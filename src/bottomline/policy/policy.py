@@ -29,7 +29,6 @@ from bottomline.decisions.rules import Decision, DecisionRule, ExpectedValueRule
 from bottomline.errors import InputError
 from bottomline.features.related.rows import RelatedRows
 from bottomline.models.ensemble import Ensemble
-from bottomline.models.learners import Learner
 from bottomline.models.support import with_chances
 from bottomline.objectives.base import Objective
 from bottomline.objectives.business_rules import Rule
@@ -40,15 +39,15 @@ from bottomline.policy.deciding import BY_RULE, Batch, DecideOptions, Decider
 from bottomline.policy.dicts import DictReader
 from bottomline.policy.explain.reasons import Reasons
 from bottomline.policy.explain.reference_rows import reference_rows
-from bottomline.policy.folder import PolicyReader, PolicyWriter
-from bottomline.policy.history import PastRows, Snapshot, as_pair
+from bottomline.policy.history import PastRows, as_pair
 from bottomline.policy.inputs import DECIDED, InputReader, filter_statuses, with_statuses
 from bottomline.policy.ledger import PredictionLedger
 from bottomline.policy.metadata import PolicyMetadata
 from bottomline.policy.out_of_fold import OutOfFoldPredictions
 from bottomline.policy.problem import DecisionProblem
-from bottomline.policy.repricing import PASS_THE_TABLE, revised_problem
-from bottomline.policy.rule_selection import select_rule, untuned_rule
+from bottomline.policy.repricing import is_unchanged, revised_problem, rule_without_rows
+from bottomline.policy.rule_selection import select_rule
+from bottomline.policy.snapshot import Snapshot
 from bottomline.tasks.predictor import Predictor
 
 FIRST = np.zeros(1, np.intp)
@@ -404,26 +403,15 @@ class Policy:
             return replace(
                 repriced, _out_of_fold=self._out_of_fold, _past=self._past, _tables=self._tables
             )
-        described = describe_objective(problem.objective)  # A user's own may always have changed.
-        is_same = described and described == describe_objective(self.objective)
-        if is_same and replace(problem, objective=self.objective) == self.problem:
+        if is_unchanged(problem, self.problem):
             return replace(self)
-        rule = untuned_rule(problem, self.predictor.calibrator)
-        if rule is None or problem.estimates_payoffs:
-            tuned = "quantile" if problem.objective.is_numeric else "threshold"
-            what = "estimates" if rule else "shadow prices" if problem.constraints else tuned
-            raise InputError(
-                f"The {what} must be fitted again, and this policy has no rows for that. "
-                + PASS_THE_TABLE
-            )
-        rule = replace(rule, nearness=self.rule.nearness)
+        rule = replace(rule_without_rows(problem, self.predictor), nearness=self.rule.nearness)
         return replace(self, schema=schema, problem=problem, rule=rule, metadata=metadata)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the policy to a folder. One already there stays whole until this one is."""
-        writer = PolicyWriter()
         parts = self.schema, self.predictor, self.problem, self.rule, self.metadata
-        writer.write(Path(path), storage.describe(*parts, writer))
+        storage.save(Path(path), *parts)
 
     @cached_property
     def _for_dicts(self) -> tuple[DictReader, InputReader, Decider]:
@@ -580,8 +568,7 @@ def allocation_of(
 
 def has_own_code(policy: Policy) -> bool:
     """Say whether a policy runs a user's own code, which need not be safe in threads."""
-    has_own_model = any(one.learner is Learner for one in policy.predictor.ensemble.models)
-    return has_own_model or not describe_objective(policy.objective)
+    return not (policy.predictor.takes_matrix and describe_objective(policy.objective))
 
 
 def prediction_of(policy: Policy, X: Any) -> Prediction:
@@ -623,9 +610,8 @@ def load_policy(
     ...     load_policy(folder).decide(X).equals(search.policy_.decide(X))
     True
     """
-    reader = PolicyReader(Path(path))
     try:
-        return Policy(*storage.assemble(reader, objective, trust=trust))
+        return Policy(*storage.load(Path(path), objective, trust=trust))
     except ImportError as error:
         raise InputError(
             f"The policy in {path} uses a class of your own, which cannot be imported: {error}. "

@@ -6,12 +6,14 @@ from typing import Any
 
 from bottomline.data.dataset import Dataset
 from bottomline.data.frames import Name, as_names, named_in
-from bottomline.decisions.rules import Decision
+from bottomline.decisions.rules import Decision, DecisionRule
 from bottomline.errors import InputError, listing
 from bottomline.features.pipeline import FeaturePipeline
-from bottomline.objectives.registry import as_objective
+from bottomline.objectives.registry import as_objective, describe_objective
 from bottomline.objectives.table import PayoffTable
 from bottomline.policy.problem import DecisionProblem
+from bottomline.policy.rule_selection import untuned_rule
+from bottomline.tasks.predictor import Predictor
 
 PASS_THE_TABLE = "Pass the `out_of_fold_` table that it was made with as `out_of_fold`."
 
@@ -66,3 +68,23 @@ def revised_problem(
         confirmed=confirmed,
     )
     return replace(problem, support=old.support)
+
+
+def is_unchanged(problem: DecisionProblem, old: DecisionProblem) -> bool:
+    """Say whether a problem is as it was. A user's own objective may always have changed."""
+    described = describe_objective(problem.objective)
+    is_same = described is not None and described == describe_objective(old.objective)
+    return is_same and replace(problem, objective=old.objective) == old
+
+
+def rule_without_rows(problem: DecisionProblem, predictor: Predictor) -> DecisionRule:
+    """Return the problem's rule, or stop if that has to be fitted to rows."""
+    rule = untuned_rule(problem, predictor.calibrator)
+    if rule is None or problem.estimates_payoffs:
+        tuned = "quantile" if problem.objective.is_numeric else "threshold"
+        what = "estimates" if rule else "shadow prices" if problem.constraints else tuned
+        raise InputError(
+            f"The {what} must be fitted again, and this policy has no rows for that. "
+            + PASS_THE_TABLE
+        )
+    return rule

@@ -8,6 +8,7 @@ import json
 from base64 import b64decode, b64encode
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -106,18 +107,18 @@ VALIDATION = Record(Validation, "score gain gain_per_row savings metrics metric_
 RUN = Record(RunRecord, "rows configuration objective_code search")
 
 
-def describe(
+def save(
+    folder: Path,
     schema: Schema,
     predictor: Predictor,
     problem: DecisionProblem,
     rule: DecisionRule,
     metadata: PolicyMetadata,
-    writer: PolicyWriter,
-) -> Saved:
-    """Hand a policy's files to the writer, and return the description that names them."""
-    ensemble = predictor.ensemble
+) -> None:
+    """Write a policy's files, and the description that names them."""
+    writer, ensemble = PolicyWriter(), predictor.ensemble
     check = ModelCheck.of(ensemble.models, predictor.features, schema)
-    return {
+    description = {
         "schema": {
             "columns": [*map(COLUMN.to_dict, schema.columns.values())],
             "filter": schema.filter,
@@ -158,12 +159,14 @@ def describe(
         "out_of_fold": CHECKSUM.to_dict(metadata.checksum),
         "record": _describe_record(metadata),
     }
+    writer.write(folder, description)
 
 
-def assemble(
-    reader: PolicyReader, own: Objective | None, *, trust: bool
+def load(
+    folder: Path, own: Objective | None, *, trust: bool
 ) -> tuple[Schema, Predictor, DecisionProblem, DecisionRule, PolicyMetadata]:
-    """Return the parts of the policy that a reader has opened."""
+    """Return the parts of the policy in a folder."""
+    reader = PolicyReader(folder)
     saved = reader.description
     learners = [_learner(entry["learner"], reader) for entry in saved["models"]]
     pickled = ["an estimator"] * any(learner.load is Learner.load for learner in learners)
