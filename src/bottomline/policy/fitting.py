@@ -18,7 +18,7 @@ from bottomline.decisions.rules import Decision
 from bottomline.errors import InputError, hint, listing
 from bottomline.features.cross_fitting import parts_of
 from bottomline.features.pipeline import FeaturePipeline
-from bottomline.models.ensemble import Ensemble, check_forecasts
+from bottomline.models.ensemble import Ensemble
 from bottomline.models.fitted import fitted_model, input_columns, named_like
 from bottomline.models.learners.base import Model
 from bottomline.models.score_column import score_features, score_model
@@ -30,10 +30,6 @@ from bottomline.policy.out_of_fold import OutOfFoldPredictions
 from bottomline.policy.policy import Policy
 from bottomline.policy.preparation import Setup
 from bottomline.policy.training_data import TrainingData
-
-# A model that makes fewer errors than this share of the rarest label's rows has likely seen them.
-# So has one whose errors are less than this share of a numeric outcome's spread.
-FEW_ERRORS = 0.02
 
 
 def fit_policy(
@@ -210,14 +206,7 @@ def _policy_of(
     dataset, rows = data.dataset, np.arange(len(data.dataset))
     ensemble = Ensemble([model], [1.0], data.problem.labels, features.names)
     raw = ensemble.outputs(features.transform(dataset.frame))
-    if dataset.treatment:
-        is_too_good = False
-    elif dataset.is_numeric:
-        check_forecasts(raw, dataset.frame)
-        is_too_good = np.std(raw[:, 0] - dataset.outcomes) < FEW_ERRORS * dataset.outcomes.std()
-    else:
-        errors = np.count_nonzero(raw.argmax(axis=1) != dataset.outcomes)
-        is_too_good = errors < FEW_ERRORS * np.bincount(dataset.outcomes).min()
+    is_too_good = data.problem.task.seems_trained_on(raw, dataset)
     if is_too_good and (doubted := features.doubted(dataset.roles.trusted("leak"))):
         raise InputError(
             "The model is right on nearly every row, as if it had been trained on them, and the "

@@ -59,8 +59,8 @@ def read_directions(given: Any, dataset: Dataset, problem: DecisionProblem) -> D
         directions |= {name: int(direction)} if direction else {}
     if directions:
         problem.task.check_monotone("`monotone`")
-    if directions and not dataset.is_numeric:
-        problem.labels.require_positive("`monotone`")
+        if problem.labels.assumed:
+            problem.labels.require_positive("`monotone`")
     return directions
 
 

@@ -199,6 +199,10 @@ class Task(ABC):
     def check_precede_action(self, names: Sequence[Name], dataset: Dataset) -> None:  # noqa: B027
         """Stop if one of these columns seems to be measured after the action that a row got."""
 
+    def seems_trained_on(self, raw: Floats, dataset: Dataset) -> bool:
+        """Say whether a user's model is so accurate on some rows that it has likely seen them."""
+        return False
+
     def repriced(self, objective: Objective) -> Objective:
         """Return another objective as the task's models can serve it, or stop if they cannot."""
         if objective.is_numeric == bool(self.labels.classes):

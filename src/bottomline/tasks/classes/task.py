@@ -30,6 +30,7 @@ from bottomline.tasks.ensemble_weights import ensemble_weights
 
 # What an open row says depends on its probability, so the two are fitted in turn.
 ROUNDS_WITH_OPEN_ROWS = 3
+FEW_ERRORS = 0.02
 
 
 class Classification(Task):
@@ -82,6 +83,11 @@ class Classification(Task):
                 "With more than two labels, each probability depends on the others, so "
                 f"{setting} would not hold. Remove it."
             )
+
+    def seems_trained_on(self, raw: Floats, dataset: Dataset) -> bool:
+        """Say whether the errors are fewer than the share FEW_ERRORS of the rarest label's rows."""
+        errors = np.count_nonzero(raw.argmax(axis=1) != dataset.outcomes)
+        return bool(errors < FEW_ERRORS * np.bincount(dataset.outcomes).min())
 
     @property
     def rules(self) -> list[RuleName]:

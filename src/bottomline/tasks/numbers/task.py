@@ -26,6 +26,7 @@ from bottomline.decisions.rules import DecisionRule, ForecastRule
 from bottomline.errors import InputError
 from bottomline.features.pipeline import FeaturePipeline
 from bottomline.models import small_trees
+from bottomline.models.ensemble import check_forecasts
 from bottomline.models.learners.rows import beside
 from bottomline.objectives.constraints import Constraint
 from bottomline.objectives.metrics import BEST_FOR_MEAN, BEST_FOR_MEDIAN, own_metrics
@@ -45,6 +46,7 @@ from bottomline.tasks.numbers.stock import with_stock
 BASE_SLICES = 50
 # The quantiles that are tried as the prediction, where the objective does not say which is best.
 FORECAST_LEVELS = (0.01, 0.02, *(step / 20 for step in range(1, 20)), 0.98, 0.99)
+SMALL_ERRORS = 0.02
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,11 @@ class Regression(Task):
                 f"A payoff reads {late[0]!r}, which is in `known_after`. With a numeric outcome, "
                 "only the outcome itself can be unknown. Use a column that holds an estimate."
             )
+
+    def seems_trained_on(self, raw: Floats, dataset: Dataset) -> bool:
+        """Say whether the errors' spread is below the share SMALL_ERRORS of the outcome's."""
+        check_forecasts(raw, dataset.frame)
+        return bool(np.std(raw[:, 0] - dataset.outcomes) < SMALL_ERRORS * dataset.outcomes.std())
 
     @property
     def forecast_rules(self) -> list[DecisionRule]:
