@@ -13,7 +13,7 @@ from bottomline.data.dataset import Dataset
 from bottomline.data.duplicates import codes_of
 from bottomline.data.frames import Floats, Name, Positions, totals_by
 from bottomline.features.pipeline import FeaturePipeline
-from bottomline.models.learners.rows import FeatureMatrix, as_matrix
+from bottomline.models.learners.rows import FeatureMatrix
 
 # The name of the rows' groups, which need not be a column.
 GROUPS = "groups"
@@ -46,8 +46,7 @@ class Covariates(NamedTuple):
         if names:
             frame = dataset.frame[[*names]]
             features = FeaturePipeline.for_trees(frame)
-            matrix = FeatureMatrix(as_matrix(features.transform(frame)), features.category_places)
-            found = cls(matrix, features.sources, groupings)
+            found = cls(FeatureMatrix.of(features.transform(frame)), features.sources, groupings)
         times, time = dataset.split_keys.times, dataset.roles.time
         if times is not None and time is not None:
             found = found._adding(time, (times - times.min())[:, None])

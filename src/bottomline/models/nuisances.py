@@ -16,7 +16,7 @@ from bottomline.data.splitting import Fold
 from bottomline.data.treatment import Treatment
 from bottomline.models.covariates import Covariates
 from bottomline.models.learners import FoldRows, Layout, TrainingSet, built_in
-from bottomline.models.learners.effects import EffectLearner, EffectModel, balanced, with_actions
+from bottomline.models.learners.effects import EffectModel, balanced, with_actions
 from bottomline.models.learners.rows import FeatureMatrix, normalized_weights
 from bottomline.models.propensities import AssignmentModel, small_trees
 
@@ -42,7 +42,7 @@ class Nuisances(NamedTuple):
         names: list[Name],
     ) -> tuple[Self, Treatment]:
         """Also return the rows' treatment, with predictions by models that never saw each row."""
-        features = EffectLearner.inputs(prepared)
+        features = FeatureMatrix.of(prepared)
         assignment, treatment = AssignmentModel.fit(
             features, covariates, dataset, parts, count, names
         )
@@ -70,7 +70,7 @@ class Nuisances(NamedTuple):
         self, prepared: Any, covariates: Covariates, dataset: Dataset, parts: Positions
     ) -> Treatment:
         """Return other rows' treatment, with estimates of their propensities."""
-        features = EffectLearner.inputs(prepared)
+        features = FeatureMatrix.of(prepared)
         treatment = self.assignment.treatment_of(features, covariates, dataset, parts)
         treatment = replace(treatment, predicted=self.outcome.outcomes(features))
         return _with_offsets(features, covariates, replace(dataset, treatment=treatment), parts)

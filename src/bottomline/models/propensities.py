@@ -62,7 +62,7 @@ class AssignmentModel:
         if treatment.propensities is None:
             trees, scores = held_out_scores(grower, got, np.zeros(got.shape), STANDARD_ERRORS)
             model = cls(trees, _cutoffs(scores, got, dataset))
-            plain = _with_estimates(dataset, scores, model._allows(scores))
+            plain = _with_estimates(dataset, scores, _above(scores, model.cutoffs))
             adjusted, confounders = model._adjusted(
                 features, covariates, dataset, parts, scores, None if covariates.sources else plain
             )
@@ -71,18 +71,14 @@ class AssignmentModel:
             return replace(model, confounders=confounders), adjusted
         every = small_trees(covariates.after(features), dataset, parts, SETTINGS)
         _check_stated(every, got, treatment.propensities, [*names, *covariates.sources])
-        trees, scores = held_out_scores(
-            grower, treatment.possible, np.zeros(got.shape), STANDARD_ERRORS
-        )
-        floors = np.full(count, 0.5)
-        return cls(
-            trees, _lowest(scores, treatment.possible, weights, floors, floors * 0)
-        ), treatment
+        possible, floors = treatment.possible, np.full(count, 0.5)
+        trees, scores = held_out_scores(grower, possible, np.zeros(got.shape), STANDARD_ERRORS)
+        return cls(trees, _lowest(scores, possible, weights, floors, floors * 0)), treatment
 
     def allowed(self, features: FeatureMatrix) -> Flags:
         """Mark, by row and action, what rows like each one could have got."""
         needed = [cutoff is not None for cutoff in self.cutoffs]
-        return self._allows(self._predict(features, needed))
+        return _above(self._predict(features, needed), self.cutoffs)
 
     def treatment_of(
         self, features: FeatureMatrix, covariates: Covariates, dataset: Dataset, parts: Positions
@@ -101,9 +97,6 @@ class AssignmentModel:
                 scores[:, action] = predict_trees(trees, features.values)
         return scores
 
-    def _allows(self, scores: Floats) -> Flags:
-        return _above(scores, self.cutoffs)
-
     def _adjusted(
         self,
         features: FeatureMatrix,
@@ -114,15 +107,14 @@ class AssignmentModel:
         first: Treatment | None = None,
     ) -> tuple[Treatment, tuple[Name, ...]]:
         """Refine the scores, unless that gave ``first``, and again if groups are still uneven."""
-        found = (
-            (first, ()) if first else self._refined(features, covariates, dataset, parts, scores)
-        )
+        rows = dataset, parts, scores
+        found = (first, ()) if first else self._refined(features, covariates, *rows)
         if dataset.treatment.received is not None:
             return found
         more = covariates.with_group_shares(replace(dataset, treatment=found[0]), parts)
         if more.sources == covariates.sources:
             return found
-        return self._refined(features, more, dataset, parts, scores)
+        return self._refined(features, more, *rows)
 
     def _refined(
         self,
@@ -136,11 +128,10 @@ class AssignmentModel:
         grower = small_trees(covariates.after(features), dataset, parts, SETTINGS)
         got = dataset.treatment.actions[:, None] == np.arange(scores.shape[1])
         # Once training has shown a confounder, a few rows need not prove it again.
-        trees, added = held_out_scores(
-            grower, got, scores, 0.0 if self.confounders else STANDARD_ERRORS
-        )
+        standard_errors = 0.0 if self.confounders else STANDARD_ERRORS
+        trees, added = held_out_scores(grower, got, scores, standard_errors)
         refined, sources = scores + added, covariates.sources
-        possible = self._allows(scores) & _above(refined, _cutoffs(refined, got, dataset))
+        possible = _above(scores, self.cutoffs) & _above(refined, _cutoffs(refined, got, dataset))
         gains = sum(one.feature_importance("gain") for one in trees if one)
         gains = np.zeros(grower.matrix.shape[1]) + gains
         matters = gains[features.values.shape[1] :] > SHARE_OF_GAIN * gains.sum()
@@ -224,10 +215,8 @@ def _with_estimates(dataset: Dataset, scores: Floats, possible: Flags) -> Treatm
     """Turn scores into propensities. If those of the rows' own actions were stated, they stay."""
     treatment = dataset.treatment
     got = treatment.actions[:, None] == np.arange(scores.shape[1])
-    rates = (
-        np.maximum(rates_by_score(scores, got, dataset.weights), _floors(dataset, got)[0])
-        * possible
-    )
+    floors, _ = _floors(dataset, got)
+    rates = np.maximum(rates_by_score(scores, got, dataset.weights), floors) * possible
     propensities = rates / np.maximum(rates.sum(axis=1, keepdims=True), 1e-300)
     if treatment.received is not None:
         return replace(treatment, propensities=propensities)
@@ -239,9 +228,8 @@ def _check_stated(grower: SmallTrees, got: Flags, stated: Floats, names: list[Na
     """Stop if a column predicts the action better than the stated propensities do."""
     rows = np.flatnonzero(grower.weights)
     for marked, chances in zip(got.T * 1.0, stated.T, strict=True):
-        if fitted := grower.fit(
-            "binary", rows, marked, logit(chances.clip(1e-6, 1 - 1e-6)), TO_OVERRULE
-        ):
+        odds = logit(chances.clip(1e-6, 1 - 1e-6))
+        if fitted := grower.fit("binary", rows, marked, odds, TO_OVERRULE):
             name = names[fitted[0].feature_importance("gain").argmax()]
             raise InputError(
                 f"Beyond what `propensity` says, the action depends on {name!r}. If that is known "

@@ -55,19 +55,18 @@ class Support:
             return None, dataset
         rows, seen = dataset.population, ~observed.hidden[:, None]
         features = _features_of(rows, inputs)
-        matrix = _matrix(features, rows.frame)
+        matrix = FeatureMatrix.of(features.transform(rows.frame))
         grower = small_trees(matrix, rows, parts_of(rows), SETTINGS)
         (trees,), scores = held_out_scores(grower, seen, np.zeros(seen.shape), STANDARD_ERRORS)
         cutoff = _cutoff(scores, seen, rows.weights)
-        return trees and cls(features, trees, cutoff), _with_chances(
-            dataset, matrix, scores, [*features.input_names, *later]
-        )
+        dataset = _with_chances(dataset, matrix, scores, [*features.input_names, *later])
+        return trees and cls(features, trees, cutoff), dataset
 
     def is_proven(self, frame: pd.DataFrame) -> Flags:
         """Mark the rows that are like some whose outcomes were seen."""
         if self.cutoff is None or not len(frame):
             return np.ones(len(frame), dtype=bool)
-        return predict_trees(self.trees, _matrix(self.features, frame).values) > self.cutoff
+        return predict_trees(self.trees, as_matrix(self.features.transform(frame))) > self.cutoff
 
 
 def with_chances(
@@ -80,7 +79,8 @@ def with_chances(
     if dataset.observed is None or not np.isnan(dataset.observed.chances).any():
         return dataset
     features = support.features if support else _features_of(dataset, inputs)
-    matrix, scores = _matrix(features, dataset.frame), np.zeros((len(dataset), 1))
+    matrix = FeatureMatrix.of(features.transform(dataset.frame))
+    scores = np.zeros((len(dataset), 1))
     if support:
         scores[:, 0] = predict_trees(support.trees, matrix.values)
     return _with_chances(dataset, matrix, scores, [*features.input_names, *later])
@@ -100,10 +100,6 @@ def _features_of(dataset: Dataset, inputs: Collection[Name]) -> FeaturePipeline:
     """Leave out the time, as an outcome that was seen long ago was still seen."""
     others = [name for name in dataset.frame if name not in inputs or name == dataset.roles.time]
     return FeaturePipeline.for_trees(dataset.frame, others)
-
-
-def _matrix(features: FeaturePipeline, frame: pd.DataFrame) -> FeatureMatrix:
-    return FeatureMatrix(as_matrix(features.transform(frame)), features.category_places)
 
 
 def _with_chances(

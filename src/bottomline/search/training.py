@@ -106,7 +106,7 @@ class Trainer:
         # Hidden rows are left out below. Only a booster reads the weights of validation rows.
         if type(learner) is Learner and dataset.observed and np.isin(dataset.weights, (0, 1)).all():
             weights = None
-        if weights is not None:
+        if weights is not None and not learner.built_in:
             learner.check_weights()
         features, encoded, by_fold = cross_fit(features, dataset, folds)
         # A constraint on an amount must also hold for the features that rise with it.

@@ -192,7 +192,7 @@ class Learner:
         return estimator
 
     def check_weights(self) -> None:
-        """Raise ``InputError`` if the estimator cannot be trained on weighted rows."""
+        """Raise ``InputError`` if a user's estimator cannot be trained on weighted rows."""
         own = inspect.signature(self.estimator.fit).parameters
         # An ensemble hands further arguments on to its members.
         hands_on = any(one.kind is one.VAR_KEYWORD for one in own.values())

@@ -28,8 +28,6 @@ from bottomline.models.learners.rows import (
     FeatureMatrix,
     FoldRows,
     TrainingSet,
-    as_matrix,
-    category_places,
 )
 from bottomline.models.trees.arrays import Trees
 
@@ -142,6 +140,7 @@ class EffectLearner(Learner):
 
     name, suffix, library = "effects", ".npz", "lightgbm"
     built_in = True
+    inputs = staticmethod(FeatureMatrix.of)
 
     def __init__(self, name: str, *, numeric: bool) -> None:
         kind, _, base = name.partition("_")
@@ -190,9 +189,6 @@ class EffectLearner(Learner):
     def coerce_params(self, params: Mapping[str, Any]) -> dict[str, Any]:
         """Return a point of the space with each value in the type that the learner takes."""
         return self.base.coerce_params(params)
-
-    def check_weights(self) -> None:
-        """Every built-in learner takes weights."""
 
     def fit_fold(self, params: Mapping[str, Any], rows: FoldRows, seed: int) -> Fitted:
         """Fit each part on a fold. The learners of one kind share the parts' rows."""
@@ -264,11 +260,6 @@ class EffectLearner(Learner):
     def trees(fitted: Any) -> Trees | None:
         """Return trees that give the effects."""
         return fitted.trees
-
-    @staticmethod
-    def inputs(features: Any) -> FeatureMatrix:
-        """Return prepared columns as numbers, which every part takes."""
-        return FeatureMatrix(as_matrix(features), category_places(features))
 
     @staticmethod
     def predict(fitted: Any, inputs: Any) -> Any:

@@ -59,20 +59,16 @@ class ExtraTrees(Learner):
 
     def default_space(self) -> dict[str, Any]:
         """Return the space to search if the user gives none."""
+        fewest, most = (0.2, 1) if self.is_numeric else (0.02, 0.6)
         return {
             "n_estimators": hp.quniform("n_estimators", 20, 60, 10),
-            "max_features": log_uniform(
-                "max_features", *(0.2, 1) if self.is_numeric else (0.02, 0.6)
-            ),
+            "max_features": log_uniform("max_features", fewest, most),
             "smoothing": log_uniform("smoothing", 0.05, 10),
         }
 
     def coerce_params(self, params: Mapping[str, Any]) -> dict[str, Any]:
         """Round the settings that must be whole numbers."""
         return rounded(params, {"n_estimators", "max_depth"})
-
-    def check_weights(self) -> None:
-        """Extra trees take weights."""
 
     def fit_fold(self, params: Mapping[str, Any], rows: FoldRows, seed: int) -> Fitted:
         """Grow a forest on a fold's training rows."""
@@ -100,11 +96,9 @@ class ExtraTrees(Learner):
         ]
         forest = Forest.from_trees([tree.tree_ for tree in grown], ranks, smoothing)
         share_tried = grown[0].max_features_ / len(ranks.knots)
-        outcomes = tuple(
-            range(target.shape[1] if target.ndim == 2 else 0 if self.is_numeric else 2)
-        )
+        outcomes = range(target.shape[1] if target.ndim == 2 else 0 if self.is_numeric else 2)
         cost = COST_PER_TREE * count * (1 + share_tried)
-        return Fitted(Model(ExtraTrees, forest, outcomes), None, cost)
+        return Fitted(Model(ExtraTrees, forest, tuple(outcomes)), None, cost)
 
     @staticmethod
     def trees(fitted: Any) -> Trees | None:

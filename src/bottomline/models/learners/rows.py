@@ -27,6 +27,11 @@ class FeatureMatrix(NamedTuple):
     values: Floats
     categories: list[int]
 
+    @classmethod
+    def of(cls, features: Any) -> "FeatureMatrix":
+        """Convert prepared columns."""
+        return cls(as_matrix(features), category_places(features))
+
 
 class TrainingSet(NamedTuple):
     """Prepared rows, with their labels as the learner takes them."""
