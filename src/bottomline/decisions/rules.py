@@ -109,13 +109,8 @@ class DecisionRule(ABC):
             {"constraint": place, "rule": rule.to_dict(), "columns": columns, "share": share}
             for place, rule, columns, share in self.tie_breaks
         ]
-        found: dict[str, Any] = {
-            "shares": self.shares,
-            "tie_breaks": ties,
-            "nearness": self.nearness,
-        }
-        found["room"] = self.room and self.room._asdict()
-        return {"name": self.name, **tuned, **found}
+        found = {"shares": self.shares, "tie_breaks": ties, "nearness": self.nearness}
+        return {"name": self.name, **tuned, **found, "room": self.room and self.room._asdict()}
 
     @staticmethod
     def from_dict(saved: dict[str, Any]) -> "DecisionRule":
@@ -161,9 +156,7 @@ class ExpectedValueRule(DecisionRule):
 
     def scores(self, objective: Objective, prediction: Prediction) -> Floats:
         """Return each action's expected payoff, whether or not a constraint allows it."""
-        assert prediction.payoffs is not None
-        actions = range(prediction.payoffs.shape[1])
-        return np.column_stack([prediction.expected(np.full(len(prediction), a)) for a in actions])
+        return prediction.by_action
 
     def penalized(self, prediction: Prediction, spends: Floats | None = None) -> Prediction:
         """Return the prediction less the penalties, and less the price of any ``spends``."""

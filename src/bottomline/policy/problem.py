@@ -172,11 +172,6 @@ class DecisionProblem:
         return self.objective.own_constraints + self.given_constraints
 
     @property
-    def limits_spend(self) -> bool:
-        """Whether a constraint is on the spend."""
-        return limits_spend(self.constraints)
-
-    @property
     def unknown_columns(self) -> tuple[Name, ...]:
         """The columns that a row is decided without: those that come later, and protected ones."""
         return self.task.unknown_columns
@@ -208,12 +203,10 @@ class DecisionProblem:
     @property
     def scores_raw_predictions(self) -> bool:
         """Whether, as in scikit-learn, a metric scores the model's own most probable class."""
-        tuned = self.constraints or (
-            self.decision == "threshold" and self.objective.reads_decisions
-        )
-        return isinstance(self.objective, MetricObjective) and not (
-            tuned or self.objective.is_numeric
-        )
+        if not isinstance(objective := self.objective, MetricObjective) or objective.is_numeric:
+            return False
+        is_tuned = self.decision == "threshold" and objective.reads_decisions
+        return not (is_tuned or self.constraints)
 
     @property
     def estimates_payoffs(self) -> bool:
@@ -259,9 +252,8 @@ class DecisionProblem:
                 f"{user} reads {later[0]!r}, which is not known when a row is decided. Use a "
                 "column that is."
             )
-        if barred := [
-            one for one in named_in(self.protected, read) if one not in (confirmed or ())
-        ]:
+        allowed = confirmed or ()
+        if barred := [one for one in named_in(self.protected, read) if one not in allowed]:
             advice = "Use another column."
             if confirmed is not None:
                 advice = f"If the law allows or requires that, {confirming(barred[:1], 'rule')}."
@@ -314,7 +306,8 @@ class DecisionProblem:
     @property
     def _needs_expected_payoffs(self) -> bool:
         """Whether no threshold will do. One that is tuned on estimated money follows its noise."""
-        return self.limits_spend or bool(self.payoffs and self.task.may_be_partly_seen)
+        is_estimated = bool(self.payoffs and self.task.may_be_partly_seen)
+        return is_estimated or limits_spend(self.constraints)
 
     def _check_censoring(self) -> None:
         if read := named_in(self.censoring.columns, self.objective.payoff_columns()):
@@ -344,13 +337,13 @@ class DecisionProblem:
         self.task.check(self.decision, self.constraints)
 
     def _check_spend(self) -> None:
-        spend = self.payoffs and self.payoffs.spend
-        if self.limits_spend and not spend:
+        spend, is_limited = self.payoffs and self.payoffs.spend, limits_spend(self.constraints)
+        if is_limited and not spend:
             raise InputError(
                 "`max_mean_spend` needs the objective's `spend`, such as "
                 f"{self.space.example_of_spend}. Add it."
             )
-        if self.limits_spend and self.decision not in ("auto", "expected_value"):
+        if is_limited and self.decision not in ("auto", "expected_value"):
             raise InputError("A limit on spend needs expected payoffs. Remove `decision`.")
         if spend and named_in(self.known_after, spend.columns):
             raise InputError(

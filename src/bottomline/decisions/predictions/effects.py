@@ -131,10 +131,6 @@ class EffectPrediction(Prediction):
         """What each action should earn, by row and action, whether or not it is allowed."""
         return self._payoffs[:, :, 0]
 
-    def expected(self, actions: Codes) -> Floats:
-        """Return what each row's decision should earn."""
-        return select_action(self._payoffs[:, :, 0], actions) if len(self) else np.zeros(0)
-
     def variance(self, actions: Codes) -> Floats:
         """Return the predicted variance of what each row's decision earns."""
         return select_action(self.variances, actions)
@@ -152,14 +148,14 @@ class EffectPrediction(Prediction):
     def payoffs_after(self, offsets: Floats | None) -> Floats:
         """Return what each action should earn, with any ``offsets`` added to the outcomes."""
         if offsets is None:
-            return self._payoffs[:, :, 0]
+            return self.by_action
         outcomes = replace(self.outcomes, means=self.outcomes.means + offsets[:, None])
-        return self.of(outcomes, self.frame, self.matrix, self.lines)._payoffs[:, :, 0]
+        return self.of(outcomes, self.frame, self.matrix, self.lines).by_action
 
     def payoffs_without_effects(self) -> Floats:
         """Return what each action would earn, by row and action, if none changed the outcome."""
         if not isinstance(self.matrix, ActionFormulas):
-            return self.given(0 * self.outcomes.raw)._payoffs[:, :, 0]
+            return self.given(0 * self.outcomes.raw).by_action
         level = self.outcomes.means[:, 0, 0]
         earned = [one.bind(self.frame)(outcome=level) + 0 * level for (one,) in self.matrix.exprs]
         return np.nan_to_num(np.transpose(earned))
