@@ -185,6 +185,5 @@ def _extra(uses: Floats, preferred: Codes) -> Floats:
 
 
 def _share(part: Floats, whole: Floats, if_none: float) -> Floats:
-    return np.divide(part, whole, out=np.full(whole.shape, float(if_none)), where=whole > 0).clip(
-        0, 1
-    )
+    shares = np.divide(part, whole, out=np.full(whole.shape, float(if_none)), where=whole > 0)
+    return shares.clip(0, 1)

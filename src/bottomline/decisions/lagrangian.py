@@ -280,7 +280,6 @@ def _as_penalized(constraint: Constraint, probabilities: Floats, dataset: Datase
     allowed[-1] = False  # Flagging none.
     slack = dataset.weights * (right - constraint.bound)
     threshold = best_threshold_by_gain(probability, slack, allowed)
-    enough = slack @ (probability > constraint.bound) > ENOUGH_SLACK * max(
-        slack @ (probability > threshold), 0
-    )
+    most = max(slack @ (probability > threshold), 0)
+    enough = slack @ (probability > constraint.bound) > ENOUGH_SLACK * most
     return constraint if enough else replace(constraint, bound=threshold)

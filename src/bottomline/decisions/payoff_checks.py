@@ -105,9 +105,8 @@ def check_spend_is_a_cost(
     for action, gain, spend in zip(actions, gains.T, extra.T, strict=True):
         is_added, spent = np.isclose(gain, spend), spend > 0
         is_suspect = is_experiment or (gain[spent] >= 0).all()
-        if is_suspect and any(
-            is_added[spent & (results == one)].all() for one in {*results[spent]}
-        ):
+        by_result = (is_added[spent & (results == one)].all() for one in {*results[spent]})
+        if is_suspect and any(by_result):
             raise InputError(
                 f"{action!r} earns exactly its `spend` more than {actions[cheapest]!r}, so that "
                 "cost has the wrong sign. In the payoffs, put a minus before each cost."

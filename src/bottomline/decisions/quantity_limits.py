@@ -60,9 +60,8 @@ class _Brackets:
         self._low[fails], self._over[fails] = prices[fails], excess[fails]
         self._high[fits], self._under[fits] = prices[fits], -excess[fits]
         self._tries += self.has_fitted
-        self.is_open &= (self._low < (1 - SAME_PRICE) * self._high) & (
-            self._tries <= MAX_NARROWINGS
-        )
+        self.is_open &= self._low < (1 - SAME_PRICE) * self._high
+        self.is_open &= self._tries <= MAX_NARROWINGS
         self.is_open &= ~self.has_fitted | (self._under > self._enough)
         return fits
 

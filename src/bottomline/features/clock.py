@@ -46,10 +46,8 @@ class Clock:
         cells = cells_in(frame, self.time, ("date",))
         if self.is_dated and cells and None not in cells:
             return seconds_in(frame, self.time, "The policy")
-        if (
-            not self.is_dated
-            and np.isfinite(found := numbers_in(frame, self.time, "The policy")).all()
-        ):
+        found = None if self.is_dated else numbers_in(frame, self.time, "The policy")
+        if found is not None and np.isfinite(found).all():
             return found
         times = column(frame, self.time, "The policy")
         if not self.is_dated:

@@ -16,10 +16,8 @@ from bottomline.features.windows import NULL
 WHOLE = re.compile(r"(\d+)(?:\.0)?")
 # Whole numbers this short are their own keys, plus one. The keys of all other text are negative.
 MAX_DIGITS = 18
-PLAIN_WHOLE, CODE = (
-    rf"[1-9][0-9]{{0,{MAX_DIGITS - 1}}}",
-    "(?:[A-Za-z][!-~]{4,}|[0-9]+[A-Za-z-][!-~]{3,})",
-)
+PLAIN_WHOLE = rf"[1-9][0-9]{{0,{MAX_DIGITS - 1}}}"
+CODE = "(?:[A-Za-z][!-~]{4,}|[0-9]+[A-Za-z-][!-~]{3,})"
 FEW_TEXTS, AMOUNT_DIGITS = 500, 8
 
 

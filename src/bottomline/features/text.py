@@ -64,10 +64,8 @@ class TextModel:
 
     def strongest(self, texts: list[str], outcome: int, count: int) -> list[str]:
         """Return the words of these texts that speak most for an outcome."""
-        is_binary, (terms, values, _) = (
-            len(self.intercepts) == 1,
-            self._vocabulary.weighted(texts, self.coefficients),
-        )
+        is_binary = len(self.intercepts) == 1
+        terms, values, _ = self._vocabulary.weighted(texts, self.coefficients)
         terms, places = np.unique(terms, return_inverse=True)
         weights = self.coefficients[terms, 0 if is_binary else outcome]
         weights = -weights if is_binary and not outcome else weights

@@ -42,10 +42,8 @@ class Vocabulary(dict[str, bytes]):
         """Return the terms of one text after another, their weights, and each text's scores."""
         end, find = np.int32(END).tobytes(), self.__getitem__
         codes = end.join([*(b"".join(map(find, text.split())) for text in texts), b""])
-        words, weights = (
-            np.frombuffer(codes, np.int32),
-            np.require(coefficients, np.float64, ["C", "W"]),
-        )
+        words = np.frombuffer(codes, np.int32)
+        weights = np.require(coefficients, np.float64, ["C", "W"])
         return _weighted(words, len(texts), *self._arrays, weights)
 
 

@@ -86,9 +86,8 @@ def measure(metric: str, dataset: Dataset, predicted: Codes, probability: Floats
     """Return what the scikit-learn scorer of this name makes of these predictions."""
     weights = {} if dataset.sample_weight is None else {"sample_weight": dataset.sample_weight}
     if dataset.is_numeric:
-        return float(
-            get_scorer(metric)(_ReplayNumbers(predicted), None, dataset.outcomes, **weights)
-        )
+        numbers = _ReplayNumbers(predicted)
+        return float(get_scorer(metric)(numbers, None, dataset.outcomes, **weights))
     replay = _Replay(predicted, probability)
     if metric == "neg_log_loss":  # Its scorer fails if a class happens to be absent.
         return -float(log_loss(dataset.outcomes, probability, labels=replay.classes_, **weights))

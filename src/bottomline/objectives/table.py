@@ -253,9 +253,8 @@ def _by_action(given: Any, actions: Sequence[Label]) -> dict[Label, Any]:
     for name, amount in dict(given).items():
         if (place := index_of(_plain(name), actions)) is None:
             raise InputError(f"`spend` names {name!r}, which is no action. {hint(name, actions)}")
-        spends[actions[place]] = (_by_label if isinstance(amount, Mapping | list) else _plain)(
-            amount
-        )
+        read = _by_label if isinstance(amount, Mapping | list) else _plain
+        spends[actions[place]] = read(amount)
     return spends
 
 

@@ -39,6 +39,7 @@ class UserScore:
                 "a `sample_weight` argument and use it."
             )
         call = _caller(self.function, "y_true", "y_predicted", "X")
+        truth = dataset.outcomes if dataset.is_numeric else dataset.positive
 
         def predicted(actions: Codes, probability: Floats) -> Any:
             if dataset.is_numeric:
@@ -47,9 +48,7 @@ class UserScore:
 
         return lambda actions, probability: float(
             call(
-                y_true=pd.Series(
-                    dataset.outcomes.copy() if dataset.is_numeric else dataset.positive
-                ),
+                y_true=pd.Series(truth.copy()),
                 y_predicted=pd.Series(predicted(actions, probability)),
                 X=dataset.frame.reset_index(drop=True),
                 y_train=None,

@@ -40,11 +40,9 @@ class Importance(NamedTuple):
         if not is_plain:
             return cls(weight=weight)
         amounts = objective.payoff_columns()
-        return (
-            cls(None, [*amounts, target], weight)
-            if objective.is_numeric
-            else cls(target, amounts, weight)
-        )
+        if objective.is_numeric:
+            return cls(None, [*amounts, target], weight)
+        return cls(target, amounts, weight)
 
 
 @dataclass(frozen=True)

@@ -54,10 +54,8 @@ class Files:
         files = {}
         for name in self._sizes():
             files[name] = self._file(name, self)
-            if (
-                max_rows < math.inf
-                and (max_rows := max_rows - files[name].count_rows(max_rows)) < 0
-            ):
+            max_rows -= files[name].count_rows(max_rows) if max_rows < math.inf else 0
+            if max_rows < 0:
                 return None
         if not self.location.is_folder():
             return files[self.location.name].whole(advice)
@@ -73,9 +71,8 @@ class Files:
         sizes = {}
         for path, facts in sorted(place.fs.find(str(place.path), detail=True).items()):
             name = PurePosixPath(path).relative_to(place.path)
-            if any(one.startswith((".", "_", "~$")) for one in name.parts) or path.endswith(
-                MARKERS
-            ):
+            is_hidden = any(one.startswith((".", "_", "~$")) for one in name.parts)
+            if is_hidden or path.endswith(MARKERS):
                 continue
             if not facts["size"]:
                 raise InputError(f"{place / str(name)} is empty. Export it again, or delete it.")
@@ -87,13 +84,8 @@ class Files:
     def _file(self, name: str, owner: object) -> TableFile:
         """Return one of the files. The copy of a remote one lasts as long as its ``owner``."""
         place = self.location / name if self.location.is_folder() else self.location
-        return TableFile(
-            place.fetch(owner),
-            [*map(str, as_names(self.target))],
-            self.encoding,
-            self.sheet,
-            self.key,
-        )
+        target = [*map(str, as_names(self.target))]
+        return TableFile(place.fetch(owner), target, self.encoding, self.sheet, self.key)
 
     def _chunks(self, name: str) -> Iterator[pd.DataFrame]:
         """Yield a file's rows. A folder such as ``month=5`` gives them one more column."""
@@ -164,11 +156,8 @@ def labelled(X: Any, y: Any, weights: Any, groups: Any, running: Running) -> Lab
     """Put the arguments of ``fit`` into one table, if each is Dask's or names a column of X."""
     given = {"y": y, "sample_weight": weights, "groups": groups}
     given = {role: one for role, one in given.items() if one is not None}
-    if not (
-        is_dask(X)
-        and "y" in given
-        and all(is_dask(k) or isinstance(k, str) for k in given.values())
-    ):
+    are_columns = all(is_dask(one) or isinstance(one, str) for one in given.values())
+    if not (is_dask(X) and "y" in given and are_columns):
         return None
     names, added = {}, []
     for role, one in given.items():

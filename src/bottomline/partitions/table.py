@@ -222,10 +222,8 @@ def stacked(chunks: list[pd.DataFrame]) -> pd.DataFrame:
     table = pd.DataFrame(
         {name: _stacked([one[name] for one in chunks]) for name in names}, copy=False
     )
-    table.index, table.attrs = (
-        chunks[0].index.append([k.index for k in chunks[1:]]),
-        chunks[0].attrs,
-    )
+    table.index = chunks[0].index.append([k.index for k in chunks[1:]])
+    table.attrs = chunks[0].attrs
     return table
 
 

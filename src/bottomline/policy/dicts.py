@@ -38,10 +38,8 @@ class DictReader:
     def __init__(
         self, reader: InputReader, conditions: Sequence[str], also: Sequence[ColumnSchema] = ()
     ) -> None:
-        self._reader, self._conditions = (
-            replace(reader, past=None, tables=None),
-            [*map(Formula, conditions)],
-        )
+        self._reader = replace(reader, past=None, tables=None)
+        self._conditions = [*map(Formula, conditions)]
         self._required, known = reader.columns(conditions), reader.schema.columns
         columns = {one.name: one for one in also}
         columns |= {name: known.get(name, ColumnSchema(name, "other")) for name in self._required}

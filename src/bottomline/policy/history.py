@@ -50,13 +50,8 @@ class PastRows:
         cls, features: HistoryFeatures, schema: Schema, labels: Labels, id: Name | None
     ) -> Self:
         """Return a history without any row."""
-        return cls(
-            History(features, EventStore(len(features.entities))),
-            schema,
-            labels,
-            id,
-            features.max_pause,
-        )
+        history = History(features, EventStore(len(features.entities)))
+        return cls(history, schema, labels, id, features.max_pause)
 
     def allowing(self, max_pause: Any) -> Self:
         """Allow another time without rows, given as ``gap`` is."""

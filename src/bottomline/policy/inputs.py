@@ -122,18 +122,16 @@ class InputReader:
         Columns that the policy does not read are parsed if they can be, and so are those that
         it never saw but that are named in ``also``.
         """
-        frame = self.parse(X, self.columns(self.schema.filter), self.schema.columns).copy(
-            deep=False
-        )
+        frame = self.parse(X, self.columns(self.schema.filter), self.schema.columns)
+        frame = frame.copy(deep=False)
         check_same_order(frame, y)
         given = frame.columns
         for name in also:
             if name not in (named := with_names(frame[[*given]], [name])):
                 continue
-            is_parsed = name_key(name) in map(name_key, self.schema.columns)
-            frame[name] = (named if is_parsed else Schema.infer(named[[name]], unused=[name])[1])[
-                name
-            ]
+            if name_key(name) not in map(name_key, self.schema.columns):
+                _, named = Schema.infer(named[[name]], unused=[name])
+            frame[name] = named[name]
         priced = self.problem.objective.payoff_columns()
         frame = self.checked(frame, named_in(self.problem.known_after, priced))
         dataset = Dataset.from_xy(frame, self.problem.labels.encode_known(y), sample_weight)

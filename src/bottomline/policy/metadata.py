@@ -107,15 +107,12 @@ class TrainingSummary:
         near = []
         if keys.links is not None:
             near = find_near_copies(dataset.frame[features.needed], dataset.outcomes)
+        named = _named_groups(dataset, dataset.roles, repeated=True) if keys.times is None else ()
         return cls(
             rates,
             profile(features, dataset, dataset.roles.time),
             _packed([digests]),
-            _packed(
-                [*_named_groups(dataset, dataset.roles, repeated=True)]
-                if keys.times is None
-                else []
-            ),
+            _packed([*named]),
             int(digests.sum(dtype=np.uint64)),
             _chance([digests], groups, 1),
             None if keys.times is None else float(keys.times.max()),

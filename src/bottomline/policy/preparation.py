@@ -84,21 +84,16 @@ class Setup:
     def importance(self, target: Name, weight: Name | None) -> Importance:
         """Return what decides a row's chance to be in a sample."""
         columns = self.columns
-        partly = (
-            columns.treatment,
-            columns.duration,
-            columns.censored,
-            self.objective.hidden_actions,
-        )
-        return Importance.of(self.objective, target, weight, is_plain=not any(partly))
+        partly = columns.treatment, columns.duration, columns.censored
+        is_plain = not (any(partly) or self.objective.hidden_actions)
+        return Importance.of(self.objective, target, weight, is_plain=is_plain)
 
     def dataset_of(self, table: pd.DataFrame) -> tuple[Labels, Dataset]:
         """Return the labels and the rows of a table that is parsed already, and has its target."""
         X, y, weights = self.columns.separate(table)
         labels = self._labels_of(y)
-        columns = self.columns.ignoring(
-            Censoring.of(self.columns, self.objective, X, y.name).columns
-        )
+        censoring = Censoring.of(self.columns, self.objective, X, y.name)
+        columns = self.columns.ignoring(censoring.columns)
         dataset = Dataset.from_xy(X, labels.encode_known(y), weights)
         return labels, self._with_roles(dataset, columns.roles(X), None)
 

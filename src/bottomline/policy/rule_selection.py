@@ -112,9 +112,8 @@ def select_rule(
 
 def default_rule(ledger: PredictionLedger, calibration: Any) -> DecisionRule:
     """Return the rule that trials are scored under."""
-    return untuned_rule(ledger.problem, calibration) or _first_feasible(
-        ledger, ledger.problem.constraints
-    )
+    problem = ledger.problem
+    return untuned_rule(problem, calibration) or _first_feasible(ledger, problem.constraints)
 
 
 def untuned_rule(problem: DecisionProblem, calibration: Any) -> DecisionRule | None:
@@ -351,10 +350,8 @@ def _shadow_price(
     others = np.flatnonzero((actions != action) & (weights > 0))
     places = ledger.prediction.probability[others, 1] * (-1 if action else 1)
     following = others[places <= np.sort(places)[:NEXT_ROWS].max(initial=-np.inf)]
-    if (
-        -constraint.excess(*ledger.counts(constraint, actions).sum(axis=1))
-        >= weights[following].sum()
-    ):
+    slack = -constraint.excess(*ledger.counts(constraint, actions).sum(axis=1))
+    if slack >= weights[following].sum():
         return 0.0
     expected = ledger.prediction.take(following).expected_payoffs
     gains = expected[:, action] - expected[:, 1 - action]

@@ -235,6 +235,5 @@ def _module_of(thing: type | FunctionType | ModuleType) -> str:
 def _is_installed(thing: type | FunctionType | ModuleType) -> bool:
     module = _module_of(thing)
     file = getattr(sys.modules.get(module), "__file__", None) or ""
-    return module.partition(".")[0] in OURS_OR_PYTHON_S or not INSTALLED.isdisjoint(
-        Path(file).parts
-    )
+    is_ours_or_python_s = module.partition(".")[0] in OURS_OR_PYTHON_S
+    return is_ours_or_python_s or not INSTALLED.isdisjoint(Path(file).parts)

@@ -50,9 +50,8 @@ def own_directions(data: TrainingData, space: Space) -> Iterator[Directions]:
         given: Directions = {}
         is_readable = learner.takes_monotone or data.problem.assignment
         # Of more than two labels, a booster constrains each one's score and no probability.
-        for setting, value in (
-            _fixed(learner, branch) if is_readable and not labels.classes[2:] else ()
-        ):
+        fixed = _fixed(learner, branch) if is_readable and not labels.classes[2:] else ()
+        for setting, value in fixed:
             given |= layout.by_name(setting, value)
         hidden = data.dataset.roles.hidden
         if given := {name: one for name, one in given.items() if one and name not in hidden}:

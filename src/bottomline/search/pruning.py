@@ -73,9 +73,8 @@ class RunningTrial:
             except Exception as error:
                 self._errors[folds] = TrialError.of(error)
                 return self._failed()
-        if self._incumbent and should_prune(
-            self._pooled(folds), self._incumbent, self._scorer, folds
-        ):
+        incumbent = self._incumbent
+        if incumbent and should_prune(self._pooled(folds), incumbent, self._scorer, folds):
             return Result(replace(self.trial, state=State.PRUNED, details=self._first_fold()))
         self._cleared = folds + 1 if folds < PRUNING_FOLDS else self._scorer.n_folds
         return None

@@ -64,27 +64,20 @@ def sampled(pilot: Tables, table: Partitions, by: Importance, size: float, seed:
     """Check every row of a table, and put a sample in the place of its parsed ``pilot``."""
     columns, schema = pilot.columns, [*map(COLUMN.to_dict, pilot.schema.columns.values())]
     assert columns.target is not None
-    fields = (
-        schema,
-        columns.formats,
-        sorted(pilot.optional, key=str),
-        [*pilot.filter],
-        columns.target,
-    )
-    reader = json.loads(json.dumps(asdict(ChunkReader(*fields))))
+    optional = sorted(pilot.optional, key=str)
+    unstored = ChunkReader(schema, columns.formats, optional, [*pilot.filter], columns.target)
+    reader = json.loads(json.dumps(asdict(unstored)))
     drawn, table = table.pilot.index, table.then(ChunkReader(**reader))
     if table.pilot.empty:
         raise InputError("Hardly any row passes the filter. Correct `data.filter`.")
     rows, kept = draw(table, by, size, seed)
     dropped = pilot.parsed[0][columns.target][~drawn.isin(table.pilot.index)]
-    outcomes = dropped.astype(TEXT).value_counts(normalize=True).head(MAX_CLASSES) * (
-        table.rows - kept
-    )
+    shares = dropped.astype(TEXT).value_counts(normalize=True).head(MAX_CLASSES)
     record: RowRecord = pilot.record | {"rows_read": table.rows + sum(map(len, pilot.parsed[1:]))}
     record["sample"] = {"reader": reader, "sizes": table.sizes and [*table.sizes], "of": kept}
     record["sample"]["filtered_out"] = {
         "rows": table.rows - kept,
-        "outcomes": outcomes.round().astype(int).to_dict(),
+        "outcomes": (shares * (table.rows - kept)).round().astype(int).to_dict(),
     }
     return replace(pilot, parsed=[rows, *pilot.parsed[1:]], record=record)
 
@@ -154,10 +147,8 @@ class Sides:
         if keys.times is None:
             return sides
         start = replace(keys, sizes=dataset.weights).moment_after(1 - test_size)
-        if (
-            frame[roles.time].dtype.kind == "M"
-            and keys.times.max() - start > MANY_DAYS * SECONDS_PER_DAY
-        ):
+        is_dated = frame[roles.time].dtype.kind == "M"
+        if is_dated and keys.times.max() - start > MANY_DAYS * SECONDS_PER_DAY:
             start = round(start / SECONDS_PER_DAY) * SECONDS_PER_DAY
         # A time far beyond all of the sample's is mistyped.
         until = min(until, keys.times.max() + np.ptp(keys.times))
@@ -167,17 +158,14 @@ class Sides:
         """Mark the training rows and the test rows."""
         keys: Any = row_digests(rows, self.contents) if self.contents else rows.index
         if self.group is not None:
-            keys = np.where(
-                own := identities(rows[self.group], caseless=True), own, keys.astype(np.uint64)
-            )
+            own = identities(rows[self.group], caseless=True)
+            keys = np.where(own, own, keys.astype(np.uint64))
         lots = tickets(keys, self.seed, "split")
         if self.time is None:
             return lots >= self.test_size, lots < self.test_size
         times = known_times(rows[self.time])
-        earlier, later = (
-            ~(times >= self.start - self.gap),
-            (times >= self.start) & (times <= self.until),
-        )
+        earlier = ~(times >= self.start - self.gap)
+        later = (times >= self.start) & (times <= self.until)
         if self.group is None:
             return earlier, later
         return earlier & (lots >= LATER_SHARE), later & (lots < LATER_SHARE)
@@ -190,11 +178,9 @@ class Sides:
         """Split a sample, unless that parts rows which tell each other's outcomes."""
         train, test = map(np.flatnonzero, self(dataset.frame))
         groups = dataset.split_keys.groups
-        if (
-            groups is not None
-            and len(test)
-            and np.isin(groups[test], groups[train]).mean() > MAX_LINKED
-        ):
+        if groups is None or not len(test):
+            return train, test
+        if np.isin(groups[test], groups[train]).mean() > MAX_LINKED:
             raise InputError(
                 "Many rows are near-copies of others, or share a customer, and so large a table "
                 "can keep those together only by a column. Name it in `groups`."

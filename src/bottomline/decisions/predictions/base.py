@@ -62,11 +62,9 @@ class Prediction:
     @cached_property
     def expected_payoffs(self) -> Floats:
         """What each action should earn, by row and action. It is -inf if it is not allowed."""
-        return (
-            self.by_action
-            if self.allowed is True
-            else np.where(self.allowed, self.by_action, -np.inf)
-        )
+        if self.allowed is True:
+            return self.by_action
+        return np.where(self.allowed, self.by_action, -np.inf)
 
     @cached_property
     def by_action(self) -> Floats:

@@ -149,11 +149,8 @@ class Shape:
     def arrays(self) -> tuple[Any, ...]:
         """The shape as the compiled loops take it."""
         settings = np.array([*astuple(self.transform), *self.bounds, self.whole], np.float64)
-        return (
-            np.array(self.knots, np.float64),
-            np.array(self.residuals, np.float64, order="C"),
-            settings,
-        )
+        residuals = np.array(self.residuals, np.float64, order="C")
+        return np.array(self.knots, np.float64), residuals, settings
 
 
 @dataclass(frozen=True, eq=False)

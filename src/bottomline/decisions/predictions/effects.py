@@ -206,10 +206,8 @@ def _moments(
 ) -> tuple[Floats, Floats]:
     """Return the mean and the variance of each action's payoff, by row and action."""
     if not outcomes.shape:
-        table, chances = (
-            matrix.evaluate(frame).transpose(2, 0, 1),
-            outcomes.means.transpose(2, 0, 1),
-        )
+        table = matrix.evaluate(frame).transpose(2, 0, 1)
+        chances = outcomes.means.transpose(2, 0, 1)
         mean: Any = sum(table * chances)
         return mean, np.asarray(sum((table - mean) ** 2 * chances))
     assert isinstance(matrix, ActionFormulas)

@@ -24,11 +24,9 @@ def scenarios(
     firsts, seconds, own = np.empty(rows, np.uint32), np.empty(rows, np.uint32), np.empty((4, rows))
     zero, centre, spread, weight = own[0], own[1], own[2], own[3]
     for row in range(rows):
-        zero[row], centre[row], spread[row] = (
-            parameters[row, 1],
-            parameters[row, 2],
-            parameters[row, 3],
-        )
+        zero[row] = parameters[row, 1]
+        centre[row] = parameters[row, 2]
+        spread[row] = parameters[row, 3]
         firsts[row], seconds[row], weight[row] = _between(knots, centre[row])
     scaled, (origin, unit, power, mean, deviation, low, high, whole) = np.empty(rows), settings
     for scenario in range(1, count + 1):
@@ -61,10 +59,8 @@ def quantiles(
     settings: Floats,
 ) -> Floats:
     """Return each row's quantile at its ``wanted`` level. ``levels`` are those of the slices."""
-    found, (origin, unit, power, mean, deviation, low, high, whole) = (
-        np.empty(len(wanted)),
-        settings,
-    )
+    found = np.empty(len(wanted))
+    origin, unit, power, mean, deviation, low, high, whole = settings
     for row in range(len(wanted)):
         zero, centre, spread = parameters[row, 1], parameters[row, 2], parameters[row, 3]
         first, second, weight = _between(knots, centre)

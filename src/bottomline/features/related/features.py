@@ -77,9 +77,8 @@ class Field(NamedTuple):
     def decoded(self, values: Events) -> Any:
         """Return the numbers or the categories that some values stand for."""
         if self.form == "category":
-            return np.array([*self.levels, OTHER, None], object)[
-                np.where(values == NULL, -1, values)
-            ]
+            levels = np.array([*self.levels, OTHER, None], object)
+            return levels[np.where(values == NULL, -1, values)]
         return np.where(values == NULL, np.nan, values / 10.0**self.decimals)
 
     def _keys(self, rows: Any, name: Name) -> Events:

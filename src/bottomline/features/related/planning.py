@@ -273,10 +273,8 @@ class _Planner:
         if not (table.time and table.parent is None and self.clock):
             return share
         # A row's entity may have got its first event only after the decision.
-        firsts, times = (
-            pd.Series(table.time.of(rows)).groupby(known).min(),
-            self._some(name, self.times),
-        )
+        firsts = pd.Series(table.time.of(rows)).groupby(known).min()
+        times = self._some(name, self.times)
         latest = times >= np.quantile(times, 0.9)
         due = pd.Series(times[latest] * 10.0**self.clock.time_decimals).groupby(links[latest])
         return float((firsts.reindex(due.min().index) < due.min() - table.age(self.clock)).mean())

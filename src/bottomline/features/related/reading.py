@@ -63,12 +63,11 @@ def parsed(
 def check_has_no_zone(times: pd.Series) -> None:
     """Stop if events' times have a zone. It is for decisions whose times have none."""
     some = times.iloc[:: len(times) // TIMES_LOOKED_AT + 1].dropna()
-    kind = kind_of(some)
-    if (
-        zone_of_text(some.astype(TEXT).str.strip())
-        if kind == "text"
-        else kind == "date" and zone_of(some)
-    ):
+    if (kind := kind_of(some)) == "text":
+        zone = zone_of_text(some.astype(TEXT).str.strip())
+    else:
+        zone = zone_of(some) if kind == "date" else None
+    if zone:
         raise InputError(
             f"Its time {times.name!r} has a zone, and the time of the decisions has none, so it is "
             "unclear which came first. Write both without a zone, or train with both in one."

@@ -34,9 +34,8 @@ class Curves(dict[str, Any]):
         """Where each curve starts, the knots and the values of all, and those of missing values."""
         curves = self["curves"]
         starts = np.cumsum([0, *(len(one["knots"]) for one in curves)])
-        return starts, *(
-            np.hstack([one[key] for one in curves]) for key in ("knots", "values", "missing")
-        )
+        keys = "knots", "values", "missing"
+        return starts, *(np.hstack([one[key] for one in curves]) for key in keys)
 
 
 class Ridge(Learner):
@@ -78,9 +77,8 @@ class Ridge(Learner):
     @staticmethod
     def predict(fitted: Any, inputs: Any) -> Any:
         """Return each row's number."""
-        return (
-            _sums(np.array(inputs.T, np.float64, order="C"), *fitted.arrays) + fitted["intercept"]
-        )
+        columns = np.array(inputs.T, np.float64, order="C")
+        return _sums(columns, *fitted.arrays) + fitted["intercept"]
 
     @staticmethod
     def dump(fitted: Any) -> bytes:
@@ -99,11 +97,9 @@ def _sums(columns: Floats, starts: Any, knots: Floats, values: Floats, missing: 
     total = np.zeros(columns.shape[1])
     for column in range(len(columns)):
         for row in range(len(total)):
-            value, at, size = (
-                columns[column, row],
-                starts[column],
-                starts[column + 1] - starts[column],
-            )
+            value = columns[column, row]
+            at = starts[column]
+            size = starts[column + 1] - starts[column]
             while size > 1:
                 at, size = at + size // 2 * (knots[at + size // 2] <= value), size - size // 2
             total[row] += missing[column] if np.isnan(value) else values[at]
@@ -122,8 +118,7 @@ def _basis(values: Floats, *, is_category: bool) -> tuple[Floats, Any, Any]:
         basis = sparse.identity(len(knots) + 1, format="csr")
         return knots, basis, basis[np.searchsorted(knots, values)]
     knots = np.unique(known[np.linspace(0, len(known) - 1, KNOTS).astype(int)])
-    ranks = (np.searchsorted(known, knots) + np.searchsorted(known, knots, "right")) / len(
-        known
-    ) - 1
+    below, up_to = known.searchsorted(knots), known.searchsorted(knots, "right")
+    ranks = (below + up_to) / len(known) - 1
     terms = np.column_stack([np.nan_to_num(np.interp(values, knots, ranks)) * ~missing, missing])
     return knots, np.array([*([rank, 0] for rank in ranks), [0, 1]]), sparse.csr_matrix(terms)

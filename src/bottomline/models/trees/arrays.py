@@ -73,13 +73,10 @@ class Trees:
         inputs, own, cuts, words = _inputs(given)
         nodes["child"], nodes["input"], nodes["cut"] = child, own[order], cuts[order]
         kinds = np.digitize(inputs["levels"], [1, loops.MANY_LEVELS])[nodes["input"]]
-        sets, effort = (
-            np.maximum.reduceat(kinds, starts),
-            np.add.reduceat(SPLIT_EFFORTS[kinds] * ~is_leaf, starts),
-        )
-        is_small = (sizes <= MAX_NODES) & (
-            effort <= SPLITS_PER_STEP * STEP_EFFORTS[sets] * (depths + 1)
-        )
+        sets = np.maximum.reduceat(kinds, starts)
+        effort = np.add.reduceat(SPLIT_EFFORTS[kinds] * ~is_leaf, starts)
+        effort_to_walk = SPLITS_PER_STEP * STEP_EFFORTS[sets] * (depths + 1)
+        is_small = (sizes <= MAX_NODES) & (effort <= effort_to_walk)
         trees, width = np.zeros(len(starts), TREE), given.value.shape[1]
         trees["root"], trees["size"], trees["depth"] = starts, sizes, depths
         trees["values"], trees["width"], trees["score"] = starts * width, width, given.score
@@ -106,9 +103,8 @@ class Trees:
         *befores, totals = np.cumsum([[0] * 5, *sizes], axis=0)
         for part, (node, place, word, value, score) in zip(parts, befores, strict=True):
             nodes.append(part.nodes.copy())
-            nodes[-1]["cut"][part.inputs["levels"][part.nodes["input"]] >= loops.MANY_LEVELS] += (
-                word
-            )
+            has_words = part.inputs["levels"][part.nodes["input"]] >= loops.MANY_LEVELS
+            nodes[-1]["cut"][has_words] += word
             nodes[-1]["input"] = places[place + part.nodes["input"]]
             trees.append(_shifted(part.trees, root=node, values=value, score=score))
             links.append(_shifted(part.links, score=score))
@@ -184,10 +180,8 @@ def _inputs(given: Nodes) -> tuple[Any, Any, Floats, Any]:
         if len(packed) > 8 and packed not in starts:
             starts[packed] = len(words) // 8
             words += packed
-        kinds[own], cuts[own] = (
-            2,
-            starts[packed] if len(packed) > 8 else np.frombuffer(packed, "<f8"),
-        )
+        kinds[own] = 2
+        cuts[own] = starts[packed] if len(packed) > 8 else np.frombuffer(packed, "<f8")
     places, keys = pd.factorize(3 * columns + kinds)
     inputs = np.zeros(len(keys), INPUT)
     inputs["column"], inputs["is_float32"] = keys // 3, given.is_float32
