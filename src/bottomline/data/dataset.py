@@ -110,6 +110,14 @@ class Dataset:
             for values, shares in scenarios
         )
 
+    def by_scenario(self) -> tuple[Self, Any]:
+        """Return a weighted row for each outcome that a row may have, and the rows' positions."""
+        if self.possible is None:
+            return self, slice(None)
+        values, shares, _ = self.possible
+        rows = (at := np.nonzero(shares))[1]
+        return type(self)(self.frame.iloc[rows], values[at], self.weights[rows] * shares[at]), rows
+
     def with_roles(self, roles: Roles, groups: Any = None, gap: Any = None) -> Self:
         """Return the dataset with these column roles, and the times and groups that they give."""
         keys = roles.split_keys(self.frame, self.outcomes, groups, gap)

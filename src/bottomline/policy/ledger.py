@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -278,13 +278,18 @@ class QuantityLedger(PredictionLedger):
 
     def _best_within(self, constraints: Sequence[Constraint]) -> float:
         dataset, objective = self.dataset, self.problem.objective
-        score, (low, high, step) = objective.scorer(dataset), self._range
+        scored, rows = dataset.by_scenario() if self.problem.payoffs else (dataset, slice(None))
+        score, (low, high, step) = objective.scorer(scored), self._range
+
+        @cache
+        def value_of(quantity: float) -> float:
+            actions = self.always(quantity)
+            found = defined(score, actions[rows], np.zeros(0))
+            is_valid = found is not None and self.satisfies(actions, constraints)
+            return -objective.loss(found or 0.0) if is_valid else -np.inf
 
         def value(quantity: Floats) -> Floats:
-            actions = self.always(quantity[0])
-            found = defined(score, actions, np.zeros(0))
-            is_valid = found is not None and self.satisfies(actions, constraints)
-            return np.array([-objective.loss(found or 0.0) if is_valid else -np.inf])
+            return np.array([value_of(quantity[0])])
 
         step = None if step is None or np.ptp(step) or self._stock.any() else step[:1]
         low, high = low + self._stock, high + self._stock

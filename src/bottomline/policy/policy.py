@@ -1,7 +1,7 @@
 """The policy: everything that it takes to decide a new row."""
 
 import warnings
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
@@ -387,26 +387,10 @@ class Policy:
         """
         if all(one is None for one in (scoring, limits, rules, known_after, decision, out_of_fold)):
             return replace(self)
-        table, features = self._out_of_fold, self.predictor.features
+        table = self._out_of_fold
         if out_of_fold is not None:
             table = OutOfFoldPredictions.read(out_of_fold, self.predictor, self.metadata)
-        dataset = table.dataset if table else None
-        given, confirmed = (scoring, limits, rules), self.metadata.roles.trusted("rule")
-        problem = revised_problem(
-            self.problem, features, confirmed, dataset, *given, known_after, decision
-        )
-        schema = problem.schema_for_rules(self.schema, dataset)
-        metadata = replace(self.metadata, name=None, run=None, validation=None)
-        if table:
-            ledger = table.ledger(problem, features.input_names)
-            repriced = build_policy(schema, self.predictor, table, ledger, metadata)
-            return replace(
-                repriced, _out_of_fold=self._out_of_fold, _past=self._past, _tables=self._tables
-            )
-        if is_unchanged(problem, self.problem):
-            return replace(self)
-        rule = replace(rule_without_rows(problem, self.predictor), nearness=self.rule.nearness)
-        return replace(self, schema=schema, problem=problem, rule=rule, metadata=metadata)
+        return _repriced(self, table, build_policy, scoring, limits, rules, known_after, decision)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the policy to a folder. One already there stays whole until this one is."""
@@ -507,11 +491,47 @@ def build_policy(
 
     The search, ``fit_policy`` and repricing all end here.
     """
-    rule, validation, ledger = select_rule(ledger, predictor, held_out, metadata.roles)
+    selected = select_rule(ledger, predictor, held_out, metadata.roles)
     rows = held_out.dataset.frame, held_out.rows
-    references = reference_rows(predictor.features, ledger, rule, *rows)
-    metadata = replace(metadata, validation=validation, references=references)
-    return Policy(schema, predictor, ledger.problem, rule, metadata)
+    references = reference_rows(predictor.features, selected.ledger, selected.rule, *rows)
+    metadata = replace(metadata, validation=selected.validation(), references=references)
+    return Policy(schema, predictor, ledger.problem, selected.rule, metadata)
+
+
+def for_what_if(policy: Policy, scoring: Any = None, limits: Any = None) -> Policy:
+    """Return a policy that decides as ``reprice``'s does, without the time to validate it."""
+
+    def build(
+        schema: Schema,
+        predictor: Predictor,
+        held_out: OutOfFoldPredictions,
+        ledger: PredictionLedger,
+        metadata: PolicyMetadata,
+    ) -> Policy:
+        rule = select_rule(ledger, predictor, held_out, metadata.roles).rule
+        return Policy(schema, predictor, ledger.problem, rule, metadata)
+
+    return _repriced(policy, policy._out_of_fold, build, scoring, limits, None, None, None)
+
+
+def _repriced(
+    policy: Policy, table: OutOfFoldPredictions | None, build: Callable[..., Policy], *changes: Any
+) -> Policy:
+    features, dataset = policy.predictor.features, table.dataset if table else None
+    confirmed = policy.metadata.roles.trusted("rule")
+    problem = revised_problem(policy.problem, features, confirmed, dataset, *changes)
+    schema = problem.schema_for_rules(policy.schema, dataset)
+    metadata = replace(policy.metadata, name=None, run=None, validation=None)
+    if table:
+        ledger = table.ledger(problem, features.input_names)
+        built = build(schema, policy.predictor, table, ledger, metadata)
+        return replace(
+            built, _out_of_fold=policy._out_of_fold, _past=policy._past, _tables=policy._tables
+        )
+    if is_unchanged(problem, policy.problem):
+        return replace(policy)
+    rule = replace(rule_without_rows(problem, policy.predictor), nearness=policy.rule.nearness)
+    return replace(policy, schema=schema, problem=problem, rule=rule, metadata=metadata)
 
 
 def decided_ledger(policy: Policy, dataset: Dataset) -> tuple[PredictionLedger, Codes]:

@@ -57,10 +57,42 @@ class RuleResult(NamedTuple):
     gain: PairedDifference
 
 
+class Selection(NamedTuple):
+    """A policy's rule, with the out-of-fold ``ledger`` and the ``actions`` that validate it.
+
+    ``final`` is the ledger that the rule was last fitted to, and ``results`` compare it to others.
+    """
+
+    rule: DecisionRule
+    ledger: PredictionLedger
+    actions: Codes
+    final: PredictionLedger
+    results: list[RuleResult]
+
+    def validation(self) -> Validation:
+        """Return how the rule did out of fold, and warn if it has no proven gain."""
+        rule, ledger, actions, final, results = self
+        if (problem := ledger.problem).payoffs:
+            _warn_if_no_gain(ledger, actions)
+        metrics = metrics_of(ledger, actions, problem.task.ranking_metrics)
+        return Validation(
+            score=defined(ledger.scorer(), actions, ledger.prediction.probability),
+            **ledger.gain(actions, ledger.always(ledger.best_allowed)),
+            metrics=metrics,
+            metric_parts=metric_parts(problem.objective, metrics),
+            comparison=[
+                {"rule": name, "payoff": payoff, "advantage": gain.total}
+                | {"standard_error": finite(gain.standard_error), "chosen": name == rule.name}
+                for name, payoff, gain in results
+            ],
+            rules=_alternatives(final, rule) if problem.payoffs else [],
+        )
+
+
 def select_rule(
     ledger: PredictionLedger, predictor: Predictor, held_out: OutOfFoldPredictions, roles: Roles
-) -> tuple[DecisionRule, Validation, PredictionLedger]:
-    """Fit the policy's rule. Also return how it did out of fold, and a ledger that it can decide.
+) -> Selection:
+    """Fit the policy's rule.
 
     The rule is fitted to the final models' predictions for the same rows if those of the folds
     would mislead it: in an experiment, whose effects are mostly noise, where rows tie at another
@@ -73,7 +105,9 @@ def select_rule(
     )
     if may_mislead:
         columns = TieColumns.of(problem, predictor.features, roles, held_out.dataset.frame)
-        ledger = ledger.reading(held_out.dataset.frame, [*columns.read, *columns.spare])
+        ledger = ledger.reading(
+            held_out.dataset.frame, [*columns.read, *columns.id, *columns.unread]
+        )
     results = compare_rules(ledger, SEED) if problem.compares_rules else []
     try:
         rule = (
@@ -82,32 +116,18 @@ def select_rule(
     except InfeasibleError:
         raise _explain_infeasible(ledger) from None
     rule = _tie_broken(rule, ledger, columns)
-    ledger = ledger.beside(actions := ledger.decide(rule))
-    if problem.payoffs:
-        _warn_if_no_gain(ledger, actions)
-    metrics, final = metrics_of(ledger, actions, problem.task.ranking_metrics), ledger
+    ledger = final = ledger.beside(actions := ledger.decide(rule))
     if may_mislead:
         predicted = _as_if_new(predictor, held_out)
         rule, final = _for_final_models(rule, ledger, predicted, calibration, columns)
-    validation = Validation(
-        score=defined(ledger.scorer(), actions, folds.probability),
-        **ledger.gain(actions, ledger.always(ledger.best_allowed)),
-        metrics=metrics,
-        metric_parts=metric_parts(problem.objective, metrics),
-        comparison=[
-            {"rule": name, "payoff": payoff, "advantage": gain.total}
-            | {"standard_error": finite(gain.standard_error), "chosen": name == rule.name}
-            for name, payoff, gain in results
-        ],
-        rules=_alternatives(final, rule) if problem.payoffs else [],
-    )
     taken = actions if final is ledger else final.decide(rule)
     shares = problem.space.totals(taken, dataset.weights) / dataset.weights.sum()
     excesses = (one.excess(*final.counts(one, taken).sum(axis=1)) for one in problem.constraints)
     slack = [max(-float(one / dataset.weights.sum()), 0.0) for one in excesses]
     decided = final.prediction, taken, dataset.weights, slack
     for_exploring = fitted_to(problem.objective, problem.constraints, *decided)
-    return replace(rule, shares=shares.tolist(), **for_exploring), validation, ledger
+    rule = replace(rule, shares=shares.tolist(), **for_exploring)
+    return Selection(rule, ledger, actions, final, results)
 
 
 def default_rule(ledger: PredictionLedger, calibration: Any) -> DecisionRule:

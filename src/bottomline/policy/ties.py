@@ -7,7 +7,7 @@ that is just too lax, and a lottery of their own values says which of the two a 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -31,10 +31,12 @@ Fit = Callable[[Sequence[Constraint]], DecisionRule]
 
 
 class TieColumns(NamedTuple):
-    """The columns that a policy reads anyway, and the ``spare`` ones that may break a tie."""
+    """The columns that a policy reads anyway, and the ``id`` and others that may break a tie."""
 
     read: Sequence[Name] = ()
-    spare: Sequence[Name] = ()
+    id: Sequence[Name] = ()
+    unread: Sequence[Name] = ()
+    frame: Any = None
 
     @classmethod
     def of(
@@ -45,12 +47,11 @@ class TieColumns(NamedTuple):
 
         def usable(names: Sequence[Name | None]) -> list[Name]:
             found = [name for name in frame if name in names and name != roles.time]
-            plain = [n for n in found if kind_of(frame[n]) in ("number", "boolean", "text")]
-            return sorted(plain, key=lambda name: np.sort(tickets_of(frame, [name])).sum())
+            return [name for name in found if kind_of(frame[name]) in ("number", "boolean", "text")]
 
         paid_by = named_in(frame, problem.known_payoff_columns)
         unread = [name for name, why in features.left_out if why in ("identifier", "unread")]
-        return cls(usable([*features.needed, *paid_by]), usable([roles.id]) + usable(unread))
+        return cls(usable([*features.needed, *paid_by]), usable([roles.id]), usable(unread), frame)
 
     def for_rows(self, tied: pd.DataFrame) -> list[Name]:
         """Return columns that tell these rows apart, with a spare one only if that is needed.
@@ -61,8 +62,13 @@ class TieColumns(NamedTuple):
         def are_fine(names: Sequence[Name]) -> bool:
             return _most_alike(tickets_of(tied, names)) <= MAX_ALIKE * len(tied)
 
-        spare = [] if are_fine(self.read) else [name for name in self.spare if are_fine([name])]
-        return [*dict.fromkeys([*self.read, *spare[:1]])]
+        def by_values(names: Sequence[Name]) -> list[Name]:
+            return sorted(names, key=lambda name: np.sort(tickets_of(self.frame, [name])).sum())
+
+        if are_fine(read := by_values(self.read)):
+            return read
+        spare = [name for name in (*self.id, *by_values(self.unread)) if are_fine([name])]
+        return [*dict.fromkeys([*read, *spare[:1]])]
 
 
 def with_ties_broken(

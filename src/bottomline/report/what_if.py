@@ -27,7 +27,13 @@ from bottomline.objectives.formula_parts import sizes_of
 from bottomline.objectives.payoffs import as_payoff
 from bottomline.objectives.registry import describe_objective
 from bottomline.policy.ledger import PredictionLedger
-from bottomline.policy.policy import Policy, allocation_of, decider_of, with_out_of_fold
+from bottomline.policy.policy import (
+    Policy,
+    allocation_of,
+    decider_of,
+    for_what_if,
+    with_out_of_fold,
+)
 from bottomline.report.evaluation import Evaluation
 from bottomline.report.sections.headline import gains
 from bottomline.report.summarize import Summarized
@@ -79,7 +85,7 @@ class WhatIf:
             written = ", ".join(f"{name}={one!r}" for name, one in arguments.items())
             call = f"{type(changed).__name__}({written})"
             parameters = self._written({"objective": {"type": kind} | arguments}, call)
-            repriced = self._evaluated(self._policy.reprice(changed))
+            repriced = self._evaluated(for_what_if(self._policy, changed))
             return with_size(cost.term, cost.term, size), parameters, repriced
 
         costs = costs_of(objective, problem.labels, is_experiment=bool(problem.assignment))
@@ -94,7 +100,7 @@ class WhatIf:
 
         def scenario(limit: Constraint, size: float) -> Scenario:
             limits = _as_limits([replace(k, bound=size) if k is limit else k for k in given])
-            repriced = self._evaluated(self._policy.reprice(limits=limits))
+            repriced = self._evaluated(for_what_if(self._policy, limits=limits))
             return size, self._written({"search": {"limits": limits}}, f"{limits=}"), repriced
 
         for limit in given:
@@ -171,13 +177,17 @@ class WhatIf:
         space, assumed = self._assumed.problem.space, self._assumed.actions
         if len(new := np.flatnonzero(self._is_new)) < len(assumed):
             evaluation, assumed = evaluation.take(new), assumed[new]
-        found, weights = gains(evaluation), evaluation.dataset.weights
-        gain = found.get("today") or found.get("best_allowed") or found
+        if evaluation.current is None:
+            found = gains(evaluation)
+            yardstick, gain = found["yardstick"], found.get("best_allowed") or found
+        else:  # The best constant takes long to find, and is not needed.
+            yardstick, gain = "today", evaluation.gain_over(evaluation.current)
+        weights = evaluation.dataset.weights
         actions = space.recode(evaluation.actions, evaluation.problem.space)
         shares = [float(np.average(actions == k, weights=weights)) for k in range(len(space.names))]
         return {key: gain[key] for key in ("gain", "gain_interval", "gain_is_clear")} | {
             "payoff": finite(evaluation.payoffs.sum()),
-            "yardstick": found["yardstick"],
+            "yardstick": yardstick,
             "action_shares": shares,
             "mean_decision": None if shares else float(np.average(actions, weights=weights)),
             "changed_share": float(np.average(actions != assumed, weights=weights)),
