@@ -6,7 +6,7 @@ from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 
 # It is not read from the package's metadata, which the code inside an MLflow model lacks.
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 LIBRARIES = ("xgboost", "lightgbm", "catboost", "hyperopt", "sklearn", "pandas", "numpy", "scipy")
 
 

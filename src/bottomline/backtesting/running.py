@@ -204,7 +204,8 @@ def report_of(
     shared = ("name", "actions", "outcomes", "history", "related")
     timeline = cycle.timeline
     data["has_instant_outcomes"] = cycle.setup.gap is None and columns.duration is None
-    lengths = {"every": timeline.every, "duration_unit": columns.duration and timeline.unit}
+    unit = None if columns.duration is None else timeline.unit
+    lengths = {"every": timeline.every, "duration_unit": unit}
     found = {k: one and [*one.counted(is_dated=timeline.is_dated)] for k, one in lengths.items()}
     summary = {
         "format_version": FORMAT_VERSION,

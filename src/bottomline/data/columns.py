@@ -127,7 +127,8 @@ class Columns:
 
     def later(self, names: Iterable[Any] = ()) -> list[Name]:
         """Return the columns that a row lacks when it is decided, with any logged in ``names``."""
-        logged = [name for name in names if self.treatment and str(name).startswith(PROPENSITY)]
+        is_experiment = self.treatment is not None
+        logged = [name for name in names if is_experiment and str(name).startswith(PROPENSITY)]
         logged += [name for name in names if name == self.censored]  # It may be a formula instead.
         named = [*as_names(self.treatment), *as_names(self.duration), *self._propensities]
         return [*self.known_after, *named, *logged]
@@ -158,7 +159,7 @@ class Columns:
         """Check the declaration on a table without its target, and say what it hides there."""
         self._check_names(X)
         self._check_conflicts()
-        for name in filter(None, [self.id, *self.entities, *self.links]):
+        for name in (*as_names(self.id), *self.entities, *self.links):
             check_not_rounded(X[name])
         named = {name: getattr(self, name) for name in ("id", "group", "time", "entities")}
         return Roles(

@@ -85,7 +85,7 @@ class Setup:
         """Return what decides a row's chance to be in a sample."""
         columns = self.columns
         partly = columns.treatment, columns.duration, columns.censored
-        is_plain = not (any(partly) or self.objective.hidden_actions)
+        is_plain = all(one is None for one in partly) and not self.objective.hidden_actions
         return Importance.of(self.objective, target, weight, is_plain=is_plain)
 
     def dataset_of(self, table: pd.DataFrame) -> tuple[Labels, Dataset]:
