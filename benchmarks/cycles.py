@@ -30,8 +30,8 @@ from scipy.special import expit
 
 from bottomline import load_policy
 
-# How the next table is made: by monitoring, from every outcome, or by a user of release 0.2.
-Way = Literal["monitoring", "every_outcome", "by_hand"]
+# How the next table is made: by monitoring, or from every outcome.
+Way = Literal["monitoring", "every_outcome"]
 START = pd.Timestamp("2024-01-01")
 # The months of data before the first policy, and the first month after the world has changed.
 HISTORY, DRIFT = 9, 3
@@ -60,12 +60,11 @@ class Lender:
         """Return the settings that differ between the ways."""
         table = {"approve": {0: "0.15 * amount", 1: "-0.6 * amount"}, "decline": {0: 0, 1: 0}}
         objective: dict[str, Any] = {"type": "payoff_table", "table": table}
-        data = {"monitoring": {"duration": "months", "horizon": self.TERM}}
-        data["by_hand"] = {"weight": "weight"}
-        if way == "monitoring":
-            objective["hides_outcome"] = ["decline"]
-        explore = 0 if way == "every_outcome" else self.EXPLORE
-        return {"data": data.get(way, {}), "objective": objective, "scoring": {"explore": explore}}
+        if way == "every_outcome":
+            return {"data": {}, "objective": objective, "scoring": {}}
+        data = {"duration": "months", "horizon": self.TERM}
+        objective["hides_outcome"] = ["decline"]
+        return {"data": data, "objective": objective, "scoring": {"explore": self.EXPLORE}}
 
     def rows(self, month: int, draw: int = 0) -> pd.DataFrame:
         """Return a month's applicants. Columns that start with an underscore are the truth."""
@@ -87,7 +86,7 @@ class Lender:
     def before(self, rows: pd.DataFrame) -> pd.DataFrame:
         """Add the decisions of the loan officers, who came before any policy."""
         is_approved = rows["_luck"] < rows["_habit"]
-        return rows.assign(_decision=np.where(is_approved, "approve", "decline"), _chance=1.0)
+        return rows.assign(_decision=np.where(is_approved, "approve", "decline"))
 
     def outcomes(self, decided: pd.DataFrame, now: int) -> pd.DataFrame:
         """Return the loan book at the start of a month. An open loan has its age and no outcome."""
@@ -99,17 +98,10 @@ class Lender:
         )
 
     def table(self, decided: pd.DataFrame, now: int, way: Way) -> pd.DataFrame:
-        """Return the table that a user assembles.
-
-        Release 0.2 takes only whole outcomes. So it gets the loans of the months that have run
-        their term, each weighted by one over its chance of approval, up to a limit.
-        """
+        """Return the table that a user assembles."""
         if way == "every_outcome":
             return visible(decided).assign(bad=decided["_bad"])
-        if way == "monitoring":
-            return visible(decided).merge(self.outcomes(decided, now), "left")
-        loans = decided.query(f"_decision == 'approve' and _month <= {now - self.TERM}")
-        return visible(loans).assign(bad=loans["_bad"], weight=1 / loans["_chance"].clip(0.1))
+        return visible(decided).merge(self.outcomes(decided, now), "left")
 
     def earned(self, rows: pd.DataFrame, decisions: Any) -> float:
         """Return what some decisions earn on average."""
@@ -163,13 +155,11 @@ class Shop:
         return decided[["id"]].assign(sales=decided[["_demand", "_decision"]].min(axis=1))
 
     def table(self, decided: pd.DataFrame, now: int, way: Way) -> pd.DataFrame:
-        """Return the table that a user assembles. Release 0.2 can only take sales for demand."""
+        """Return the table that a user assembles."""
         if way == "every_outcome":
             return visible(decided).assign(sales=decided["_demand"])
         table = visible(decided).assign(sales=self.outcomes(decided, now)["sales"])
-        if way == "monitoring":
-            table["sold_out"] = decided["_demand"] >= decided["_decision"]
-        return table
+        return table.assign(sold_out=decided["_demand"] >= decided["_decision"])
 
     def earned(self, rows: pd.DataFrame, decisions: Any) -> float:
         """Return what some orders earn on average, which is the cost of shortage and excess."""
@@ -293,7 +283,7 @@ def _scored(rows: pd.DataFrame) -> pd.DataFrame:
     visible(rows).to_csv("new.csv", index=False)
     command("kedro run --pipelines scoring --params scoring.path=new.csv")
     lines = pd.read_csv(OUTPUT / "decisions.csv")
-    return rows.assign(_decision=lines["decision"], _chance=lines.get("propensity_approve", 1.0))
+    return rows.assign(_decision=lines["decision"])
 
 
 def _retrained(world: World, month: int) -> float | None:
@@ -320,7 +310,7 @@ def main() -> None:
     """Print each month, and each way's gain."""
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("--worlds", nargs="+", choices=WORLDS, default=[*WORLDS])
-    parser.add_argument("--ways", nargs="+", choices=get_args(Way), default=get_args(Way)[:2])
+    parser.add_argument("--ways", nargs="+", choices=get_args(Way), default=get_args(Way))
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     parser.add_argument("--months", type=int, default=12)
     parser.add_argument("--keep", type=Path, help="a folder in which to keep the projects")
