@@ -181,6 +181,13 @@ def test_a_row_that_a_file_repeats_is_pointed_out(policy, tmp_path):
     assert "id, time and features: at least 3." in " ".join(scoring_sentences(desk.figures, None))
 
 
+def test_a_copy_of_a_row_that_was_decided_has_not_changed(policy, tmp_path):
+    desk, rows = Desk(tmp_path, policy), payments(1)
+    desk.score(rows, **DAILY)
+    desk.score(pd.concat([rows[::-1], rows]), **DAILY)
+    assert (desk.figures["budget"]["kept"], desk.figures["budget"]["changed"]) == (20, 0)
+
+
 def test_a_day_s_orders_share_its_total(tmp_path):
     desk = Desk(tmp_path, trained(Newsvendor(3, 1, step=2, low=0), time="at"))
     options = {"budget": 100, "per": "at"}

@@ -60,6 +60,37 @@ def test_the_payoff_s_interval_allows_for_defaults_that_come_later(book, loan_pa
     ]
 
 
+def test_an_estimate_is_held_against_what_any_outcomes_could_give(search, book):
+    X, y, _, _ = book(300, 3, 5)
+    X["chance"] = np.where(np.arange(300) < 100, 0.02, 1)
+    hidden = (X.index > 1) & (X.index < 100)
+    X.loc[0, ["amount", "months", "arrears"]] = 500_000, 2, 1
+    X, y = X.assign(months=X["months"].mask(hidden)), y.mask(hidden).mask(X.index == 0, 1)
+    report = evaluate(search, X, y, propensity="chance", baseline={"approve": "amount > 0"})
+    by_outcome = [
+        search.scoring.score(0 * X.index + k, report.ledger["decision"], X) for k in (1, 0)
+    ]
+    low, high = report.figures["unseen"]["payoff_interval"]
+    assert 300 * by_outcome[0] - 1e-6 <= low <= high <= 300 * by_outcome[1] + 1e-6
+    declined = X[report.ledger["decision"] == "decline"]
+    lost = -len(declined) * search.scoring.score(
+        [1] * len(declined), ["approve"] * len(declined), declined
+    )
+    assert report.figures["unseen"]["possible_gain"][1] == pytest.approx(lost)
+    assert report.figures["today"]["gain"] > lost
+    assert "Do not quote the estimated difference" in str(report)
+
+
+def test_open_loans_that_are_taken_for_declined_ones_are_pointed_out(book, loan_payoffs):
+    X, y, _, truth = book(6000, 0, 60)
+    policy = fit_policy(
+        "score", X.assign(score=truth).drop(columns="months"), y, scoring=loan_payoffs
+    )
+    X, y, _, truth = book(3000, 1, 5)
+    report = evaluate(policy, X.assign(score=truth), y)
+    assert "If such rows are only still open" in str(report)
+
+
 def test_the_outcome_is_the_one_at_the_horizon(book):
     X, y, real, truth = book(6000, 0, 60)
     X["score"] = truth

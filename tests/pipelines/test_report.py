@@ -42,6 +42,8 @@ def test_currency_and_segments_change_without_a_search_and_are_checked_before_on
     for name, message in (("shops", "Did you mean 'shop'"), ("status", "Take 'status' out")):
         with pytest.raises(InputError, match=message):
             project.run("mine", report={"segments": name})
+    with pytest.raises(InputError, match=r"`scoring.budget`.*'campaign'"):
+        project.run("mine", scoring={"budget": 5, "per": ["day", "campaign"]})
     assert not [*project.folder.glob("data/06_models/*")]
     project.run_once("payments")
     before = project.summary()

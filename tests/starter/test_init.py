@@ -247,6 +247,18 @@ def test_a_date_that_describes_the_customer_is_proposed_as_a_feature(payments, t
     assert (data.get("time"), data["confirmed"]) == (None, {"signup": ["time"]})
 
 
+def test_a_book_whose_good_loans_are_all_open_has_two_labels(tmp_path):
+    rows = synthetic_payments(2_000)
+    rows.assign(fraud=rows["fraud"].where(rows["fraud"] == 1)).to_csv(
+        tmp_path / "t.csv", index=False
+    )
+    assert init(tmp_path / "p", "--data", tmp_path / "t.csv", "--target", "fraud").exit_code == 0
+    assert (
+        yaml.safe_load((tmp_path / "p/conf/base/parameters.yml").read_text())["data"]["positive"]
+        == 1
+    )
+
+
 def test_ids_that_recur_are_proposed_as_entities(tmp_path):
     rows = synthetic_payments(6_000)
     rows.insert(0, "city_id", rows.index % 40)

@@ -105,9 +105,8 @@ class Spending:
             return batch
         groups, (own, totals) = group_keys([*self.keys(rows).values()], len(rows)), batch.capacity
         totals = (totals - self.used.reindex(groups, fill_value=0.0).to_numpy()).clip(0)
-        found = self.decisions.reindex(
-            pd.MultiIndex.from_frame(_row_keys(lines, groups, self.digests))
-        )
+        keys = _row_keys(lines, groups, self.digests)
+        found = self.decisions.reindex(pd.MultiIndex.from_frame(keys))
         is_kept, found = found["action"].notna().to_numpy(), found.fillna(0)
         actions, preferred, is_random = found[["action", "preferred", "is_random"]].to_numpy().T
         # A rule may forbid the earlier decision by now, as after an opt-out.
@@ -115,7 +114,7 @@ class Spending:
         chances = found[[f"propensity.{code}" for code in range(len(self.problem.actions))]]
         is_known = np.isin(_subjects(lines), self.decisions["subject"]) & lines["id"].notna()
         earlier = Explored(actions, preferred, is_random > 0, chances.to_numpy())
-        kept = Kept(is_kept, earlier, int(np.sum(is_known & ~is_kept)))
+        kept = Kept(is_kept, earlier, int(np.sum(is_known & ~is_kept & (keys["copy"] == 0))))
         # Those rows are set aside, in a group of their own.
         own = np.where(is_kept, np.uint64(1), own)
         totals = np.where(is_kept[:, None], UNLIMITED, totals)

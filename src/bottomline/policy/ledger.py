@@ -160,18 +160,36 @@ class PredictionLedger(Ledger):
             for one in constraints
         )
 
-    def _over(self, ours: Codes, theirs: Strategy) -> PairedDifference:
-        """Keep the interval within what the best and the worst outcome of every row would give."""
-        gain, problem, payoffs = super()._over(ours, theirs), self.problem, self.prediction.payoffs
+    def extremes(self, ours: Codes, theirs: Strategy | None = None) -> Floats | None:
+        """Return the least and the most that any outcome gives each row, beyond other decisions.
+
+        That is unknown for a number, in an experiment, and where an amount is known only later.
+        """
+        problem, payoffs = self.problem, self.prediction.payoffs
         is_exact = problem.labels.classes and not (problem.assignment or problem.estimates_payoffs)
-        if not is_exact or payoffs is None or not np.isfinite(gain.standard_error):
-            return gain
+        if not is_exact or payoffs is None:
+            return None
 
         def by_outcome(actions: Codes) -> Floats:
             return select_action(payoffs, self.estimator.counted(actions))
 
-        gains = (by_outcome(ours) - averaged(by_outcome, theirs)).T * self.clusters.weights
-        worst, best, (low, high) = gains.min(axis=0), gains.max(axis=0), gain[2:]
+        money = by_outcome(ours) - (0 if theirs is None else averaged(by_outcome, theirs))
+        return np.array([money.min(axis=1), money.max(axis=1)]) * self.clusters.weights
+
+    def total(self, actions: Codes) -> PairedDifference:
+        """Keep the interval within what the best and the worst outcome of every row would give."""
+        found = super().total(actions)
+        if (extremes := self.extremes(actions)) is None:
+            return found
+        low, high = np.clip(found[2:], *extremes.sum(axis=1)).tolist()
+        return found._replace(low=low, high=high)
+
+    def _over(self, ours: Codes, theirs: Strategy) -> PairedDifference:
+        """Do the same for a gain, which is also claimed of later rows."""
+        gain = super()._over(ours, theirs)
+        if (extremes := self.extremes(ours, theirs)) is None or np.isinf(gain.standard_error):
+            return gain
+        (worst, best), (low, high) = extremes, gain[2:]
         # Other rows would have other amounts, so those sums have intervals too.
         if low < worst.sum():
             low = float(np.clip(self.clusters.interval(worst).low, low, gain.total))

@@ -85,6 +85,8 @@ class Proposal:
             labels: Labels = NumericLabels.of(values, positive)
             is_signed = (numbers(values) < 0).mean() > SIGNED
         else:
+            if not is_known.all() and values.isin([1]).all():  # The other rows are still open.
+                values = pd.Series([0, 1]).astype(values.dtype)
             labels, is_signed = Labels.find(unify_spellings(values, [positive]), positive), False
         features = parsed.drop(columns=target)
         # Related events are read up to the time, so a later date would let the outcome in.

@@ -13,7 +13,8 @@ from bottomline.data.frames import as_frame, as_names, column, is_dask
 from bottomline.data.labels import Labels
 from bottomline.data.locations import Location
 from bottomline.data.sources import Source, source_name
-from bottomline.decisions.budget import BatchBudget
+from bottomline.data.spelling import with_names
+from bottomline.decisions.budget import DAY, BatchBudget
 from bottomline.errors import InputError
 from bottomline.features.computed import Features
 from bottomline.objectives.business_rules import read_rules, rule_columns
@@ -81,8 +82,11 @@ def check_table(parameters: Parameters, table: pd.DataFrame, record: RowRecord) 
     labels, dataset = setup.dataset_of(with_dates(table, record))
     problem, dataset = setup.problem_on(labels, dataset.take(np.flatnonzero(setup.mature(dataset))))
     read_directions(setup.monotone, dataset, problem)
-    if parameters.scoring.budget is not None:
-        problem.space.budget(parameters.scoring.budget)
+    if (budget := parameters.scoring.budget) is not None:
+        problem.space.budget(budget)
+        for name in BatchBudget.columns_of(budget, parameters.scoring.per):
+            if name != DAY:
+                column(with_names(table, [name]), name, "To measure `scoring.budget`, the report")
     favorable_actions(fairness.favorable, problem)
     if fairness.min_impact_ratio and not (problem.protected and problem.actions):
         raise InputError(

@@ -98,6 +98,7 @@ def cautions(summary: SummaryView) -> Iterator[str]:
     yield from (one.found for one in findings(summary) if one.caution)
     for more in (
         unseen.cautions,
+        unseen.estimate_cautions,
         decisions.cautions,
         constraints.cautions,
         budget.cautions,

@@ -22,6 +22,8 @@ STATES = {
 # A policy is untested if more than this share of the rows on which it takes a showing action are
 # rows whose outcomes could not have been seen.
 MAX_UNTESTED = 0.1
+# If more than this share of the outcomes are hidden, open rows may have been taken for hidden ones.
+MOSTLY = 0.9
 
 
 def _figures(evaluation: Evaluation) -> Figures | None:
@@ -31,11 +33,15 @@ def _figures(evaluation: Evaluation) -> Figures | None:
     problem, states = evaluation.problem, observed.states
     seen = np.where(observed.complete, evaluation.observed_payoffs, 0)
     total = evaluation.ledger.total(evaluation.actions) if problem.payoffs else None
+    extremes = (
+        evaluation.ledger.extremes(evaluation.actions, evaluation.baseline) if total else None
+    )
     figures: Figures = {
         "rows": {state: evaluation.count(states == state) for state in STATES},
         "observed_payoff": finite(seen.sum()),
         "estimated_payoff": finite((evaluation.payoffs - seen).sum()),
         "payoff_interval": total and interval_of(total.low, total.high),
+        "possible_gain": None if extremes is None else extremes.sum(axis=1).tolist(),
         "horizon": problem.censoring.horizon,
         "hiding": [*problem.objective.hidden_actions],
         "unmeasured": evaluation.count(observed.chances == 0),
@@ -110,6 +116,24 @@ def cautions(summary: SummaryView) -> Iterator[str]:
             "first, so that some such rows get an outcome."
             + " If some rows have none only because they are still open, set `duration` instead."
             * (own["horizon"] is None)
+        )
+
+
+def estimate_cautions(summary: SummaryView) -> Iterator[str]:
+    """Say if so little was seen that the estimate is impossible, or that a setting is missing."""
+    if not (own := summary.test.get("unseen")):
+        return
+    gain, possible = summary.test["gain_over_yardstick"], own.get("possible_gain")
+    if possible and not possible[0] - 0.01 <= gain <= possible[1] + 0.01:
+        yield (
+            f"Do not quote the estimated difference of {summary.money(gain)}. Whatever the "
+            f"outcomes are, it is from {span(possible, summary.money)}. So few outcomes have been "
+            "seen that single rows stand for very many. Test again when more are known."
+        )
+    if own["horizon"] is None and own["rows"]["hidden"] > MOSTLY * sum(own["rows"].values()):
+        yield (
+            f"Nearly every test row has no outcome, and counts as given {listing(own['hiding'])}. "
+            "If such rows are only still open, set `duration` and `horizon`."
         )
 
 
