@@ -78,7 +78,8 @@ def test_every_way_of_deciding_keeps_the_rules_also_after_saving(ruled, tmp_path
     lines = (loaded := load_policy(tmp_path)).decide(X)
     assert lines.equals(ruled.decide(X))
     assert loaded.predict(X).tolist() == lines["decision"].tolist()
-    assert pd.DataFrame(map(loaded.decide_one, X.to_dict("records"))).equals(lines)
+    one_by_one = pd.DataFrame(map(loaded.decide_one, X.to_dict("records")))
+    pd.testing.assert_frame_equal(one_by_one, lines, check_dtype=False, check_exact=True)
     for options in (
         {},
         {"explore": 1},

@@ -65,7 +65,7 @@ class Ledger:
 
     def by(self, keys: Any) -> dict[Any, Self]:
         """Return the ledger of each key's rows, in the order in which the keys first occur."""
-        places = pd.Series(self.rows).groupby(pd.array(keys), sort=False).indices
+        places = pd.Series(self.rows).groupby(np.asarray(keys), sort=False).indices
         return {key: self.take(own) if len(places) > 1 else self for key, own in places.items()}
 
     def payoffs(self, decisions: Strategy) -> Floats:

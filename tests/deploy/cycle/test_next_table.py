@@ -278,7 +278,7 @@ def test_rows_that_were_too_young_stay_only_if_they_are_reported(new_desk, appli
     assert desk.next["bad"].tolist() == everyone["_bad"].tolist()
 
 
-@pytest.mark.parametrize("as_of", [None, "2999-01-01"])
+@pytest.mark.parametrize("as_of", [None, "2199-01-01"])
 def test_outcomes_of_an_earlier_export_are_refused(as_of, desk_of, applicants):
     desk = desk_of("undeclared", split={"gap": 30, "as_of": as_of})
     desk.score(rows := pd.concat([applicants(12), applicants(13)], ignore_index=True))
