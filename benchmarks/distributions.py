@@ -43,7 +43,7 @@ def _rows(size: int, rng: np.random.Generator) -> tuple[pd.DataFrame, Any, Any]:
 
 
 def _one_simulation(quantile: Callable[[Any, Any, Any], Any], seed: int) -> dict[str, float]:
-    rng, costs = np.random.default_rng(seed), Newsvendor(UNDERAGE, OVERAGE)
+    rng, costs = np.random.default_rng(seed), Newsvendor(UNDERAGE, OVERAGE, low=-1e6)
     (X, *of_training), (new, *of_test) = (_rows(size, rng) for size in (TRAINING_ROWS, TEST_ROWS))
     y = quantile(rng.uniform(size=len(X)), *of_training)
     outcomes = quantile(rng.uniform(size=len(new)), *of_test)

@@ -39,7 +39,7 @@ def test_every_decision_gets_one_line_with_its_latest_outcome(desk_of, applicant
     desk.adopt_next()
     figures = desk.monitor(first)["next_table"]  # An older report changes nothing.
     assert (figures["added"], figures["updated"]) == (0, 0)
-    assert desk.next.astype(object).fillna("").equals(table.astype(object).fillna(""))
+    pd.testing.assert_frame_equal(desk.next.astype("string"), table.astype("string"))
     desk.train(desk.table)
     assert "propensity_approve" not in desk.policy.predictor.features.input_names
 
