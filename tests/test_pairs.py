@@ -185,7 +185,7 @@ def test_features_work_together(task, features, tmp_path):
     lines = policy.decide(X[test], reasons=1, **asked, **given)
     amounts = (lines["decision"] if is_quantity else lines["decision"] == "act").to_numpy()
     assert amounts.any()
-    assert not asked or pd.Series(amounts).groupby(X["team"][test].array).sum().max() <= most
+    assert not asked or pd.Series(amounts).groupby(X["team"][test].to_numpy()).sum().max() <= most
     assert "rules" not in features or not amounts[X["value"][test] < 6].any()
     if not asked:
         row = policy.decide_one(X.iloc[-1].to_dict(), **given)

@@ -97,7 +97,8 @@ def test_files_a_folder_and_a_query_are_learned_from_scored_and_monitored(shop):
     decided = shop.decided(NEW.drop(columns="cancelled"), scoring={"budget": 40, "reasons": 1})
     expected = shop.live_policy().decide(NEW, tables=TABLES, budget=40, reasons=1)
     assert decided["probability"].tolist() == pytest.approx(expected["probability"].tolist())
-    assert decided[["decision", "reason_1"]].equals(expected[["decision", "reason_1"]])
+    for name in ("decision", "reason_1"):
+        assert decided[name].fillna("").tolist() == expected[name].fillna("").tolist()
     NEW[["key", "cancelled"]].to_csv(shop.folder / "outcomes.csv", index=False)
     shop.run("mine", ["monitoring"], monitoring={"path": "outcomes.csv"})
     assert shop.table("monitoring_ledger.csv")["payoff"].sum() == pytest.approx(

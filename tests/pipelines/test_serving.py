@@ -192,7 +192,8 @@ def test_each_answer_is_decide_ones_and_is_monitored_once_after_a_kill(payments_
         assert metric(client, "bottomline_requests_total", path="/decide", status="200") == 602
         document = client.ok("/openapi.json")
     expected = policy.decide(pd.DataFrame(rows), reasons=2).assign(policy=policy.metadata.name)
-    pd.testing.assert_frame_equal(pd.DataFrame(answers), expected, check_dtype=False, rtol=1e-12)
+    found = pd.DataFrame(answers).astype(expected.dtypes)
+    pd.testing.assert_frame_equal(found, expected, rtol=1e-12)
     schemas = document["components"]["schemas"]
     assert {*schemas["Row"]["required"]} >= {"key", "risk", "amount"}
     validate(rows[0], schemas["Row"])

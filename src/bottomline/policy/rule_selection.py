@@ -277,7 +277,7 @@ def _if_a_cap_is_missed(
     # The final models have moved towards each row's own outcome, by a share that a line shows.
     errors = np.eye(held_out.shape[1])[dataset.outcomes] - held_out
     terms = np.column_stack([(one - one.mean(axis=0)).ravel() for one in (errors, held_out)])
-    pull = np.linalg.lstsq(terms, final.probability.ravel())[0][0]
+    pull = np.linalg.lstsq(terms, final.probability.ravel(), rcond=None)[0][0]
     if abs(pull) * errors.std() >= MEMORIZED * final.probability.std(axis=0).mean():
         return None
     probability = (final.probability - pull * errors).clip(1e-9)
