@@ -209,6 +209,11 @@ def known_part(y: Any) -> tuple[pd.Series, Flags]:
     return values.astype(np.int64) if are_whole else values, is_known
 
 
+def with_open_label(values: pd.Series) -> pd.Series:
+    """Return both labels if only the event has occurred, as where all the other rows are open."""
+    return pd.Series([0, 1]).astype(values.dtype) if values.isin([1]).all() else values
+
+
 def no_outcome_error(target: Any, index: pd.Index, empty: Flags) -> InputError:
     """Return the error for empty outcomes that no setting explains."""
     named = "The target" if target is None else f"The target {target!r}"

@@ -1,7 +1,7 @@
 """The policy: everything that it takes to decide a new row."""
 
 import warnings
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
@@ -390,7 +390,7 @@ class Policy:
         table = self._out_of_fold
         if out_of_fold is not None:
             table = OutOfFoldPredictions.read(out_of_fold, self.predictor, self.metadata)
-        return _repriced(self, table, build_policy, scoring, limits, rules, known_after, decision)
+        return _repriced(self, table, scoring, limits, rules, known_after, decision)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the policy to a folder. One already there stays whole until this one is."""
@@ -486,36 +486,29 @@ def build_policy(
     held_out: OutOfFoldPredictions,
     ledger: PredictionLedger,
     metadata: PolicyMetadata,
+    *,
+    validate: bool = True,
 ) -> Policy:
     """Fit the rule to the ledger of a predictor's held-out predictions, and return the policy.
 
-    The search, ``fit_policy`` and repricing all end here.
+    The search, ``fit_policy`` and repricing all end here. Unless it is to ``validate`` the rule,
+    the policy gets no out-of-fold figures and no new reference rows, which deciding does not need.
     """
     selected = select_rule(ledger, predictor, held_out, metadata.roles)
-    rows = held_out.dataset.frame, held_out.rows
-    references = reference_rows(predictor.features, selected.ledger, selected.rule, *rows)
-    metadata = replace(metadata, validation=selected.validation(), references=references)
+    if validate:
+        rows = held_out.dataset.frame, held_out.rows
+        references = reference_rows(predictor.features, selected.ledger, selected.rule, *rows)
+        metadata = replace(metadata, validation=selected.validation(), references=references)
     return Policy(schema, predictor, ledger.problem, selected.rule, metadata)
 
 
 def for_what_if(policy: Policy, scoring: Any = None, limits: Any = None) -> Policy:
     """Return a policy that decides as ``reprice``'s does, without the time to validate it."""
-
-    def build(
-        schema: Schema,
-        predictor: Predictor,
-        held_out: OutOfFoldPredictions,
-        ledger: PredictionLedger,
-        metadata: PolicyMetadata,
-    ) -> Policy:
-        rule = select_rule(ledger, predictor, held_out, metadata.roles).rule
-        return Policy(schema, predictor, ledger.problem, rule, metadata)
-
-    return _repriced(policy, policy._out_of_fold, build, scoring, limits, None, None, None)
+    return _repriced(policy, policy._out_of_fold, scoring, limits, None, None, None, validate=False)
 
 
 def _repriced(
-    policy: Policy, table: OutOfFoldPredictions | None, build: Callable[..., Policy], *changes: Any
+    policy: Policy, table: OutOfFoldPredictions | None, *changes: Any, validate: bool = True
 ) -> Policy:
     features, dataset = policy.predictor.features, table.dataset if table else None
     confirmed = policy.metadata.roles.trusted("rule")
@@ -524,7 +517,7 @@ def _repriced(
     metadata = replace(policy.metadata, name=None, run=None, validation=None)
     if table:
         ledger = table.ledger(problem, features.input_names)
-        built = build(schema, policy.predictor, table, ledger, metadata)
+        built = build_policy(schema, policy.predictor, table, ledger, metadata, validate=validate)
         return replace(
             built, _out_of_fold=policy._out_of_fold, _past=policy._past, _tables=policy._tables
         )

@@ -10,7 +10,14 @@ import pandas as pd
 from bottomline.data.columns import Columns
 from bottomline.data.dataset import Dataset, check_same_order
 from bottomline.data.frames import Flags, Name, as_frame, as_names, as_series, column, named_in
-from bottomline.data.labels import Labels, as_column, index_of, known_part, no_outcome_error
+from bottomline.data.labels import (
+    Labels,
+    as_column,
+    index_of,
+    known_part,
+    no_outcome_error,
+    with_open_label,
+)
 from bottomline.data.maturity import are_mature, check_needs_no_gap
 from bottomline.data.roles import Roles
 from bottomline.data.schema import Schema
@@ -152,9 +159,8 @@ class Setup:
         may_be_empty = self.objective.hidden_actions or columns.duration is not None or self.gap
         if not is_known.any() or not (is_known.all() or may_be_empty):
             raise no_outcome_error(y.name, y.index, ~is_known)
-        # Where rows can only end by the event, as by churn, all the others are open.
-        if columns.duration is not None and values.isin([1]).all():
-            values = pd.Series([0, 1]).astype(values.dtype)
+        if columns.duration is not None:
+            values = with_open_label(values)
         return self.objective.labels_of(values, columns.positive, columns.decimal)
 
     def _parse(

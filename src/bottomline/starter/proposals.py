@@ -13,7 +13,7 @@ from bottomline.data.column_schema import ColumnSchema, is_identifier, kind_of
 from bottomline.data.dates import are_serials
 from bottomline.data.frames import column, numbers
 from bottomline.data.free_text import is_free_text
-from bottomline.data.labels import Labels, known_part
+from bottomline.data.labels import Labels, known_part, with_open_label
 from bottomline.data.numeric_labels import NumericLabels
 from bottomline.data.roles import FEW_ENTITIES, event_dates
 from bottomline.data.schema import Schema
@@ -85,8 +85,7 @@ class Proposal:
             labels: Labels = NumericLabels.of(values, positive)
             is_signed = (numbers(values) < 0).mean() > SIGNED
         else:
-            if not is_known.all() and values.isin([1]).all():  # The other rows are still open.
-                values = pd.Series([0, 1]).astype(values.dtype)
+            values = values if is_known.all() else with_open_label(values)
             labels, is_signed = Labels.find(unify_spellings(values, [positive]), positive), False
         features = parsed.drop(columns=target)
         # Related events are read up to the time, so a later date would let the outcome in.
@@ -154,7 +153,7 @@ def _is_key(values: pd.Series) -> bool:
 
 
 def _entity_columns(table: pd.DataFrame) -> list[str]:
-    """Return the columns of many ids that recur, and those with the most ids if there are many."""
+    """Return the columns of ids that recur. Of too many, keep those with the most distinct ids."""
 
     def is_entity(name: str, values: pd.Series) -> bool:
         is_id = NAMED_AS_KEY.search(name) or NAMED_AS_ENTITY.fullmatch(name)

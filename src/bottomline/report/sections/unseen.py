@@ -126,14 +126,15 @@ def estimate_cautions(summary: SummaryView) -> Iterator[str]:
     gain, possible = summary.test["gain_over_yardstick"], own.get("possible_gain")
     if possible and not possible[0] - 0.01 <= gain <= possible[1] + 0.01:
         yield (
-            f"Do not quote the estimated difference of {summary.money(gain)}. Whatever the "
-            f"outcomes are, it is from {span(possible, summary.money)}. So few outcomes have been "
-            "seen that single rows stand for very many. Test again when more are known."
+            f"Do not quote the estimated difference of {summary.money(gain)}. The possible "
+            f"outcomes only allow a difference from {span(possible, summary.money)}. The estimate "
+            "gives a few rows a very large weight, so test again when more outcomes are known."
         )
     if own["horizon"] is None and own["rows"]["hidden"] > MOSTLY * sum(own["rows"].values()):
         yield (
-            f"Nearly every test row has no outcome, and counts as given {listing(own['hiding'])}. "
-            "If such rows are only still open, set `duration` and `horizon`."
+            "Most test rows have no outcome, so the report assumes that they were given "
+            f"{listing(own['hiding'])}. If such rows are only still open, set `duration` and "
+            "`horizon`."
         )
 
 
